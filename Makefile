@@ -1,0 +1,39 @@
+# Each target first installs what it needs; see docs/building.md.
+SETUP := tools/setup
+RUN := $(SETUP)/env
+BUILD := build/release
+DEMO := build/demo
+BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-utils
+CMAKE_OPTIONS :=
+
+.PHONY: all demo test bench clean
+.NOTPARALLEL:
+
+all: $(BUILD)/build.ninja
+	@$(RUN) cmake --build $(BUILD) --target tern_command
+
+$(BUILD)/build.ninja:
+	@$(SETUP)/packages $(BUILD_PACKAGES)
+	@$(SETUP)/sources
+	@$(RUN) cmake --preset release -C .deps/sources.cmake --log-level=WARNING $(CMAKE_OPTIONS)
+
+test: $(BUILD)/build.ninja
+	@$(SETUP)/packages libcriterion-dev
+	@$(SETUP)/packages "$$($(SETUP)/sanitizer-package)"
+	@$(RUN) cmake --preset release -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS)
+	@$(RUN) cmake --build $(BUILD)
+	@$(RUN) $(BUILD)/tests/tern_tests
+
+demo: all $(DEMO)/resnet50.onnx
+	@echo "==> Classifying $(DEMO)/photo.png"
+	@$(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png --labels $(DEMO)/labels.txt
+
+$(DEMO)/resnet50.onnx: tools/demo/prepare.py
+	@$(SETUP)/python tools/demo/requirements.txt tools/demo/prepare.py $(DEMO)
+
+MODELS := $(DEMO)/resnet50.onnx
+bench: all $(MODELS)
+	@$(SETUP)/python tools/bench/requirements.txt tools/bench/compare.py --tern $(BUILD)/tern $(MODELS)
+
+clean:
+	rm -rf build

@@ -1,0 +1,40 @@
+# Source dependencies, each pinned to an upstream commit. FETCHCONTENT_SOURCE_DIR_<NAME> supplies a local copy.
+include(FetchContent)
+if(POLICY CMP0135)
+  cmake_policy(SET CMP0135 NEW)
+endif()
+
+function(tern_fetch name repository commit)
+  # A SOURCE_SUBDIR that does not exist unpacks the source without adding its targets.
+  FetchContent_Declare(${name} URL https://github.com/${repository}/archive/${commit}.tar.gz SOURCE_SUBDIR none)
+  FetchContent_MakeAvailable(${name})
+  string(TOUPPER ${name} upper)
+  set(${upper}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
+endfunction()
+
+tern_fetch(xnnpack google/XNNPACK 4ea82e595b36106653175dcb04b2aa532660d0d8)
+tern_fetch(pthreadpool Maratyszcza/pthreadpool 560c60d342a76076f0557a3946924c6478470044)
+tern_fetch(fxdiv Maratyszcza/FXdiv b408327ac2a15ec3e43352421954f5b1967701d1)
+tern_fetch(cpuinfo pytorch/cpuinfo 877328f188a3c7d1fa855871a278eb48d530c4c0)
+tern_fetch(nanopb nanopb/nanopb cad3c18ef15a663e30e3e43e3a752b66378adec1)
+tern_fetch(inih benhoyt/inih 23acf2dd5af5287b0f170908c607560ab3995dae)
+tern_fetch(stb nothings/stb 5c205738c191bcb0abc65c4febfa9bd25ff35234)
+
+foreach(library XNNPACK CPUINFO PTHREADPOOL)
+  set(${library}_LIBRARY_TYPE static CACHE STRING "")
+endforeach()
+set(CPUINFO_LOG_LEVEL none CACHE STRING "")
+foreach(option BUILD_TESTS BUILD_BENCHMARKS BUILD_ALL_MICROKERNELS ENABLE_KLEIDIAI ENABLE_ARM_SME ENABLE_ARM_SME2
+    # tern computes in FP32, so the integer and half-precision kernels would only lengthen the build.
+    ENABLE_AVXVNNI ENABLE_AVXVNNIINT8 ENABLE_AVX256VNNI ENABLE_AVX256VNNIGFNI ENABLE_AVX512VNNI ENABLE_AVX512VNNIGFNI
+    ENABLE_AVX512AMX ENABLE_AVX512FP16 ENABLE_AVX512VBMI ENABLE_ARM_I8MM ENABLE_ARM_BF16)
+  set(XNNPACK_${option} OFF CACHE BOOL "")
+endforeach()
+set(CMAKE_POLICY_VERSION_MINIMUM 3.5) # CMake 4 refuses FXdiv's older minimum.
+add_subdirectory(${XNNPACK_SOURCE_DIR} ${PROJECT_BINARY_DIR}/xnnpack EXCLUDE_FROM_ALL)
+
+add_library(tern_parsers OBJECT
+  ${NANOPB_SOURCE_DIR}/pb_common.c ${NANOPB_SOURCE_DIR}/pb_decode.c ${INIH_SOURCE_DIR}/ini.c)
+target_include_directories(tern_parsers SYSTEM PUBLIC ${NANOPB_SOURCE_DIR} ${INIH_SOURCE_DIR})
+target_compile_definitions(tern_parsers PUBLIC
+  PB_BUFFER_ONLY INI_ALLOW_MULTILINE=0 INI_STOP_ON_FIRST_ERROR=1 INI_MAX_LINE=1024)

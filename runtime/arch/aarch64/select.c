@@ -1,0 +1,3 @@
+#include "arch/kernels.h"
+
+const tern_kernels *tern_best_kernels(void) { return &tern_kernels_baseline; }

@@ -1,0 +1,40 @@
+/* The few vector operations that C's operators lack, for Armv8.0. */
+#ifndef TERN_ARCH_AARCH64_VECTOR_H
+#define TERN_ARCH_AARCH64_VECTOR_H
+
+#include <arm_neon.h>
+#include <stdint.h>
+
+#define VEC_NAME "NEON"
+#define VEC_LANES 4
+typedef float32x4_t vec;
+
+static inline vec vec_splat(float x) { return vdupq_n_f32(x); }
+static inline vec vec_load(const float *from) { return vld1q_f32(from); }
+static inline void vec_store(float *to, vec x) { vst1q_f32(to, x); }
+static inline vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
+static inline vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+static inline vec vec_round(vec x) { return vrndnq_f32(x); }
+static inline vec vec_min(vec a, vec b) { return vminq_f32(a, b); }
+static inline vec vec_max(vec a, vec b) { return vmaxq_f32(a, b); }
+static inline vec vec_clamp(vec x, vec low, vec high) { return vminq_f32(vmaxq_f32(x, low), high); }
+
+static inline vec vec_load_some(const float *from, int64_t count) {
+    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+static inline void vec_store_some(float *to, vec x, int64_t count) {
+    if (count & 2) vst1_f32(to, vget_low_f32(x)), x = vextq_f32(x, x, 2), to += 2;
+    if (count & 1) vst1q_lane_f32(to, x, 0);
+}
+
+static inline void vec_transpose_4x4(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    float32x4x2_t even = vzipq_f32(vec_load(from), vec_load(from + 2 * from_stride));
+    float32x4x2_t odd = vzipq_f32(vec_load(from + from_stride), vec_load(from + 3 * from_stride));
+    for (int64_t half = 0; half < 2; half++) {
+        vec_store(to + 2 * half * to_stride, vzip1q_f32(even.val[half], odd.val[half]));
+        vec_store(to + (2 * half + 1) * to_stride, vzip2q_f32(even.val[half], odd.val[half]));
+    }
+}
+
+#endif

@@ -1,0 +1,85 @@
+/* Transcendental functions on vectors, to about three units in the last place, or 3e-7 absolute for erf. */
+#ifndef TERN_ARCH_TRANSCENDENTAL_H
+#define TERN_ARCH_TRANSCENDENTAL_H
+
+#include "arch/vector.h"
+#include <math.h>
+
+/* Highest power first. */
+#define POLYNOMIAL(x, ...) polynomial(x, (const float[]){__VA_ARGS__}, TERN_COUNT(((const float[]){__VA_ARGS__})))
+
+SPECIALISED vec polynomial(vec x, const float *coefficients, int count) {
+    vec sum = vec_splat(coefficients[0]);
+#pragma GCC unroll 8
+    for (int i = 1; i < count; i++) sum = vec_fma(sum, x, vec_splat(coefficients[i]));
+    return sum;
+}
+
+SPECIALISED vec between(vec x, float low, float high) { return vec_clamp(x, vec_splat(low), vec_splat(high)); }
+
+/* exp(x) for x from -87 to 88, as 2^n times a Taylor series in the remainder. */
+SPECIALISED vec exp_in_range(vec x) {
+    const float pusher = 0x1.8p23F + 127; /* Leaves n, with the exponent's bias, in the low bits. */
+    vec pushed = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(pusher)), n = pushed - pusher;
+    vec rest = vec_fma(n, vec_splat(-0x1.62ep-1F), x); /* ln 2 in two parts, so that this one is exact. */
+    rest = vec_fma(n, vec_splat((float)(0x1.62ep-1 - M_LN2)), rest);
+    return POLYNOMIAL(rest, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1) * (vec)((uvec)pushed << 23);
+}
+
+/* Squaring reaches infinity and zero. */
+SPECIALISED vec vec_exp(vec x) {
+    vec root = exp_in_range(between(x * 0.5F, -80, 80));
+    return root * root;
+}
+
+/* log((1 + s) / (1 - s)), for |s| up to 1/3. */
+SPECIALISED vec log_ratio(vec s) {
+    return s * POLYNOMIAL(s * s, 2 / 13.0F, 2 / 11.0F, 2 / 9.0F, 2 / 7.0F, 2 / 5.0F, 2 / 3.0F, 2);
+}
+
+SPECIALISED vec vec_log(vec x) {
+    ivec exponent = (ivec)((uvec)x - (uvec)vec_splat((float)M_SQRT1_2)) >> 23;
+    vec mantissa = (vec)((uvec)x - ((uvec)exponent << 23));
+    vec result = vec_fma(__builtin_convertvector(exponent, vec), vec_splat((float)M_LN2),
+                         log_ratio((mantissa - 1) / (mantissa + 1)));
+    vec special = vec_select(x == 0, vec_splat(-INFINITY), vec_select(x < 0, vec_splat(NAN), x));
+    return vec_select((x > 0) & (x < INFINITY), result, special);
+}
+
+SPECIALISED vec one_plus_exp_of_minus(vec x) { return 1 + exp_in_range(between(-x, -87, 88)); }
+
+SPECIALISED vec vec_tanh(vec x) {
+    vec size = vec_abs(x);
+    vec small = size * POLYNOMIAL(x * x, 62 / 2835.0F, -17 / 315.0F, 2 / 15.0F, -1 / 3.0F, 1);
+    return vec_with_sign_of(vec_select(size < 0.3F, small, 1 - 2 / one_plus_exp_of_minus(-2 * size)), x);
+}
+
+SPECIALISED vec vec_softplus(vec x) {
+    vec tail = vec_exp(-vec_abs(x));
+    return between(x, 0, INFINITY) + log_ratio(tail / (tail + 2));
+}
+
+/* tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). */
+SPECIALISED vec vec_mish(vec x) {
+    vec e = exp_in_range(between(x, -87, 20)), n = e * (e + 2);
+    return x * (n / (n + 2));
+}
+
+/* 1 - erf(size), by formula 7.1.26 of Abramowitz and Stegun. */
+SPECIALISED vec erf_complement(vec size) {
+    vec t = 1 / vec_fma(size, vec_splat(0.3275911F), vec_splat(1));
+    return t * POLYNOMIAL(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F) *
+           exp_in_range(between(-size * size, -87, 0));
+}
+
+SPECIALISED vec vec_erf(vec x) {
+    vec size = vec_abs(x), small = size * (float)M_2_SQRTPI * POLYNOMIAL(x * x, -1 / 42.0F, 1 / 10.0F, -1 / 3.0F, 1);
+    return vec_with_sign_of(vec_select(size < 0.25F, small, 1 - erf_complement(size)), x);
+}
+
+SPECIALISED vec vec_gelu(vec x) {
+    vec tail = 0.5F * erf_complement(vec_abs(x) * (float)M_SQRT1_2);
+    return x * vec_select(x < 0, tail, 1 - tail);
+}
+
+#endif

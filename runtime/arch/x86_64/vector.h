@@ -1,0 +1,76 @@
+/* The few vector operations that C's operators lack, for AVX2 with FMA, or else SSE2. */
+#ifndef TERN_ARCH_X86_64_VECTOR_H
+#define TERN_ARCH_X86_64_VECTOR_H
+
+#include <immintrin.h>
+#include <stdint.h>
+
+#ifdef __AVX2__
+#define VEC_NAME "AVX2"
+#define VEC_LANES 8
+#define VEC_CALL(name) _mm256_##name##_ps
+typedef __m256 vec;
+#else
+#define VEC_NAME "SSE2"
+#define VEC_LANES 4
+#define VEC_CALL(name) _mm_##name##_ps
+typedef __m128 vec;
+#endif
+
+static inline vec vec_splat(float x) { return VEC_CALL(set1)(x); }
+static inline vec vec_load(const float *from) { return VEC_CALL(loadu)(from); }
+static inline void vec_store(float *to, vec x) { VEC_CALL(storeu)(to, x); }
+static inline vec vec_sqrt(vec x) { return VEC_CALL(sqrt)(x); }
+
+/* These instructions give their second operand if either is NaN. */
+static inline vec vec_clamp(vec x, vec low, vec high) { return VEC_CALL(min)(high, VEC_CALL(max)(low, x)); }
+
+#ifdef __AVX2__
+static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+static inline vec vec_round(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+static inline vec vec_either_nan(vec a, vec b) { return _mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
+
+static inline __m256i vec_first(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+static inline vec vec_load_some(const float *from, int64_t count) { return _mm256_maskload_ps(from, vec_first(count)); }
+
+/* Masked stores are very slow on some processors. */
+static inline void vec_store_some(float *to, vec x, int64_t count) {
+    __m128 part = _mm256_castps256_ps128(x);
+    if (count & 4) _mm_storeu_ps(to, part), part = _mm256_extractf128_ps(x, 1), to += 4;
+    if (count & 2) _mm_storeu_si64(to, _mm_castps_si128(part)), part = _mm_movehl_ps(part, part), to += 2;
+    if (count & 1) _mm_store_ss(to, part);
+}
+#else
+static inline vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
+static inline vec vec_either_nan(vec a, vec b) { return _mm_cmpunord_ps(a, b); }
+
+/* Adding 2^23 pushes the fraction out of the mantissa. Larger numbers have none. */
+static inline vec vec_round(vec x) {
+    vec sign = _mm_and_ps(x, vec_splat(-0.0F)), size = _mm_xor_ps(x, sign);
+    vec push = _mm_and_ps(_mm_cmplt_ps(size, vec_splat(0x1p23F)), vec_splat(0x1p23F));
+    return _mm_or_ps(size + push - push, sign);
+}
+
+static inline vec vec_load_some(const float *from, int64_t count) {
+    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+static inline void vec_store_some(float *to, vec x, int64_t count) {
+    for (int lane = 0; lane < count; lane++) to[lane] = x[lane];
+}
+#endif
+
+static inline vec vec_min(vec a, vec b) { return VEC_CALL(or)(VEC_CALL(min)(a, b), vec_either_nan(a, b)); }
+static inline vec vec_max(vec a, vec b) { return VEC_CALL(or)(VEC_CALL(max)(a, b), vec_either_nan(a, b)); }
+
+static inline void vec_transpose_4x4(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    __m128 rows[4];
+    for (int i = 0; i < 4; i++) rows[i] = _mm_loadu_ps(from + i * from_stride);
+    _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
+    for (int i = 0; i < 4; i++) _mm_storeu_ps(to + i * to_stride, rows[i]);
+}
+
+#endif

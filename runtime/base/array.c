@@ -1,0 +1,101 @@
+#include "base/array.h"
+
+#include <string.h>
+
+tern_array tern_array_dense(tern_type type, const void *data, const tern_shape *shape) {
+    return (tern_array){.type = type, .data = (void *)data, .view = tern_view_dense(shape)};
+}
+
+static int64_t scale_index(const tern_array *array, const int64_t *at) {
+    return array->scale_axis < 0 ? 0 : at[array->scale_axis];
+}
+
+double tern_array_real(const tern_array *array, const int64_t *at) {
+    double stored = tern_load_real(array->type, array->data, tern_view_offset(&array->view, at));
+    if (!array->scales) return stored;
+    int64_t which = scale_index(array, at);
+    return (float)(stored - (array->zeros ? array->zeros[which] : 0)) * array->scales[which];
+}
+
+int64_t tern_array_integer(const tern_array *array, const int64_t *at) {
+    return tern_load_integer(array->type, array->data, tern_view_offset(&array->view, at));
+}
+
+void tern_array_set_real(const tern_array *array, const int64_t *at, double value) {
+    tern_store_real(array->type, array->data, tern_view_offset(&array->view, at), value);
+}
+
+void tern_array_set_integer(const tern_array *array, const int64_t *at, int64_t value) {
+    tern_store_integer(array->type, array->data, tern_view_offset(&array->view, at), value);
+}
+
+void tern_array_move(const tern_array *to, const int64_t *to_at, const tern_array *from, const int64_t *from_at) {
+    if (tern_array_is_real(from))
+        tern_array_set_real(to, to_at, tern_array_real(from, from_at));
+    else
+        tern_array_set_integer(to, to_at, tern_array_integer(from, from_at));
+}
+
+/* Copies along `axis` from `at`. Weights and frames take this path, so FP32 has a loop of its own. */
+static void copy_line(const tern_array *to, const tern_array *from, tern_index at, int axis) {
+    int64_t length = to->view.shape.dims[axis], to_step = to->view.strides[axis], from_step = from->view.strides[axis];
+    int64_t to_offset = tern_view_offset(&to->view, at.at), from_offset = tern_view_offset(&from->view, at.at);
+    if (from->scales && (from->zeros || from->scale_axis == axis)) {
+        for (; at.at[axis] < length; at.at[axis]++) tern_array_move(to, at.at, from, at.at);
+        return;
+    }
+    float scale = from->scales ? from->scales[scale_index(from, at.at)] : 1;
+    if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
+        char *target = (char *)to->data + to_offset * 4;
+        const char *source = (const char *)from->data + from_offset * 4;
+        for (int64_t i = 0; i < length; i++) {
+            float value;
+            memcpy(&value, source + i * from_step * 4, 4);
+            value *= scale;
+            memcpy(target + i * to_step * 4, &value, 4);
+        }
+    } else if (tern_array_is_real(from)) {
+        for (int64_t i = 0; i < length; i++)
+            tern_store_real(to->type, to->data, to_offset + i * to_step,
+                            tern_load_real(from->type, from->data, from_offset + i * from_step) * scale);
+    } else {
+        for (int64_t i = 0; i < length; i++)
+            tern_store_integer(to->type, to->data, to_offset + i * to_step,
+                               tern_load_integer(from->type, from->data, from_offset + i * from_step));
+    }
+}
+
+void tern_array_copy(const tern_array *to, const tern_array *from) {
+    tern_shape lines = to->view.shape;
+    int64_t elements = tern_shape_elements(&lines), size = (int64_t)tern_type_size(to->type);
+    if (elements == 0) return;
+    if (to->type == from->type && !from->scales && tern_view_is_dense(&to->view, TERN_ROW_MAJOR) &&
+        tern_view_is_dense(&from->view, TERN_ROW_MAJOR)) {
+        memmove((char *)to->data + to->view.offset * size, (char *)from->data + from->view.offset * size,
+                (size_t)(elements * size));
+    } else if (elements == 1) {
+        tern_array_move(to, (tern_index){0}.at, from, (tern_index){0}.at);
+    } else {
+        int axis = lines.rank - 1;
+        while (lines.dims[axis] == 1) axis--;
+        lines.dims[axis] = 1;
+        TERN_EACH_INDEX (line, &lines) copy_line(to, from, line, axis);
+    }
+}
+
+tern_array tern_array_permute(const tern_array *array, tern_order order) {
+    tern_array result = *array;
+    result.view = tern_view_permute(&array->view, order);
+    for (int axis = 0; axis < array->view.shape.rank; axis++)
+        if (order.axes[axis] == array->scale_axis) result.scale_axis = axis;
+    return result;
+}
+
+bool tern_array_fits_device(const tern_array *array, int64_t *misfit) {
+    if (tern_array_is_real(array) || tern_type_highest(array->type) <= INT32_MAX) return true;
+    TERN_EACH_INDEX (index, &array->view.shape) {
+        *misfit = tern_array_integer(array, index.at);
+        if (*misfit < INT32_MIN || *misfit > INT32_MAX) return false;
+    }
+    return true;
+}

@@ -1,0 +1,15 @@
+/* Read-only mappings of whole files. */
+#ifndef TERN_BASE_FILE_H
+#define TERN_BASE_FILE_H
+
+#include "base/error.h"
+
+typedef struct tern_bytes {
+    const uint8_t *data;
+    size_t size;
+} tern_bytes;
+
+tern_status tern_file_map(const char *path, tern_bytes *file, tern_error *error);
+void tern_file_unmap(tern_bytes file);
+
+#endif

@@ -1,0 +1,47 @@
+/* Loading work that allocates from a pool and stops at its first failure.
+ *
+ * Decoding, importing, the passes and planning own nothing but pool memory, so a failure jumps straight back to
+ * tern_attempt() and the owner frees the pool. Code that holds any other resource returns statuses instead. */
+#ifndef TERN_BASE_JOB_H
+#define TERN_BASE_JOB_H
+
+#include "base/error.h"
+#include <setjmp.h>
+
+/* Memory that is freed all at once. Zero is an empty pool. */
+typedef struct tern_pool {
+    struct tern_chunk *chunks;
+    char *next, *end;
+} tern_pool;
+
+void tern_pool_free(tern_pool *pool);
+
+typedef struct tern_job {
+    tern_pool *pool;
+    const char *subject; /* What is being worked on, to put before a failure's message; or NULL. */
+    tern_error *error;
+    volatile tern_status status;
+    jmp_buf escape;
+} tern_job;
+
+/* Calls `work`, and returns the status that it stopped with. The job is valid only during the call. */
+tern_status tern_attempt(tern_pool *pool, void (*work)(tern_job *job, void *context), void *context, tern_error *error);
+
+_Noreturn void tern_stop(tern_job *job, tern_status status, const char *format, ...) TERN_PRINTF(3);
+
+#define tern_refuse(job, ...) tern_stop(job, TERN_MODEL_REFUSED, __VA_ARGS__)
+
+/* Zeroed memory, never NULL. */
+void *tern_allocate(tern_job *job, int64_t count, size_t size);
+#define TERN_NEW(job, type, count) ((type *)tern_allocate(job, count, sizeof(type)))
+
+/* Makes room for one more item in an array of `count` items that only this function has sized. */
+void *tern_grow(tern_job *job, void *items, int count, size_t size);
+
+/* Adds a zeroed item to such an array, and gives it as an lvalue. */
+#define TERN_PUSH(job, items, count) (*((items) = tern_grow(job, items, count, sizeof *(items)), &(items)[(count)++]))
+
+char *tern_copy_text(tern_job *job, const char *text, size_t length);
+char *tern_format(tern_job *job, const char *format, ...) TERN_PRINTF(2);
+
+#endif

@@ -1,0 +1,187 @@
+#include "cpu/backend.h"
+
+#include "base/clock.h"
+#include "cpu/task.h"
+#include "cpu/worker.h"
+#include <stdlib.h>
+#include <string.h>
+#include <xnnpack.h>
+
+enum { ALIGNMENT = 64 };
+
+#define ENTRY(NAME, name) &tern_cpu_##name,
+static const tern_cpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
+#undef ENTRY
+
+typedef struct cpu_runner {
+    tern_runner base;
+    tern_settings settings;
+    tern_worker worker;
+    bool in_background; /* Whether the worker has the current run. */
+    double *step_ms;
+
+    tern_cpu_task *tasks;
+    int task_count;
+    char *memory;          /* The arena, the constants, then the ports. */
+    char **addresses;      /* Of every buffer. */
+    char **port_addresses; /* The ports' own memory, for when they are not bound. */
+} cpu_runner;
+
+static tern_needs needs(const tern_step *step, const tern_target *target) {
+    return primitives[step->op]->needs(step, target);
+}
+
+static tern_precision precision(tern_precision wanted) {
+    (void)wanted;
+    return TERN_PRECISION_FP32;
+}
+
+static float *locate(const cpu_runner *cpu, int buffer, int64_t offset) {
+    return buffer == TERN_NO_BUFFER ? NULL : (float *)cpu->addresses[buffer] + offset;
+}
+
+static void run_frame(void *context) {
+    const cpu_runner *cpu = context;
+    for (int i = 0; i < cpu->task_count; i++) {
+        tern_cpu_task *task = &cpu->tasks[i];
+        double start = cpu->step_ms ? tern_clock_ms() : 0;
+        for (int j = 0; j < TERN_MAX_INPUTS; j++)
+            task->in[j] = locate(cpu, task->step.inputs[j].buffer, task->in_offsets[j]);
+        for (int j = 0; j < TERN_MAX_OUTPUTS; j++)
+            task->out[j] = locate(cpu, task->step.outputs[j].buffer, task->out_offsets[j]);
+        task->scratch = locate(cpu, task->step.scratch, 0);
+        primitives[task->step.op]->run(task);
+        if (cpu->step_ms) cpu->step_ms[i] = tern_clock_ms() - start;
+    }
+    tern_worker_rest(&cpu->worker);
+}
+
+static void close_cpu(tern_runner *runner) {
+    cpu_runner *cpu = (cpu_runner *)runner;
+    tern_worker_stop(&cpu->worker);
+    for (int i = 0; i < cpu->task_count; i++) {
+        if (cpu->tasks[i].step.twin >= 0) continue;
+        if (cpu->tasks[i].layer) xnn_delete_operator(cpu->tasks[i].layer);
+        free(cpu->tasks[i].packed);
+    }
+    free(cpu->tasks);
+    free(cpu->memory);
+    free(cpu->addresses);
+    free(cpu);
+}
+
+static tern_status open_cpu(const tern_settings *settings, tern_runner **runner, tern_error *error) {
+    if (xnn_initialize(NULL) != xnn_status_success)
+        return tern_fail(
+            error, TERN_BACKEND_UNAVAILABLE,
+            "XNNPACK cannot identify this processor; it needs to read /proc/cpuinfo and /sys/devices/system/cpu");
+    cpu_runner *cpu = calloc(1, sizeof *cpu);
+    if (!cpu) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CPU back end");
+    cpu->settings = *settings;
+    tern_append(cpu->base.device_name, sizeof cpu->base.device_name, "XNNPACK and %s", tern_best_kernels()->name);
+    tern_status status = settings->threads > 1 || settings->background
+                             ? tern_worker_start(&cpu->worker, settings, run_frame, cpu, error)
+                             : TERN_OK;
+    if (status == TERN_OK)
+        *runner = &cpu->base;
+    else
+        close_cpu(&cpu->base);
+    return status;
+}
+
+static size_t aligned(size_t bytes) { return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT); }
+
+static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_error *error) {
+    size_t ports_start = plan->arena_bytes + plan->constant_bytes, bytes = ports_start + ALIGNMENT;
+    for (int i = 0; i < plan->port_count; i++) bytes += aligned(plan->buffers[i].bytes);
+    cpu->tasks = calloc((size_t)plan->step_count + 1, sizeof *cpu->tasks);
+    cpu->addresses = calloc((size_t)plan->buffer_count + (size_t)plan->port_count, sizeof *cpu->addresses);
+    if (!cpu->tasks || !cpu->addresses || posix_memalign((void **)&cpu->memory, ALIGNMENT, bytes) != 0)
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes for tensors", bytes);
+    memset(cpu->memory, 0, bytes); /* Touches every page now, so that no run has to. */
+    tern_plan_write_constants(plan, cpu->memory + plan->arena_bytes);
+
+    cpu->port_addresses = cpu->addresses + plan->buffer_count;
+    for (int i = 0; i < plan->port_count; ports_start += aligned(plan->buffers[i++].bytes))
+        cpu->addresses[i] = cpu->port_addresses[i] = cpu->memory + ports_start;
+    for (int i = plan->port_count; i < plan->buffer_count; i++)
+        cpu->addresses[i] = cpu->memory + plan->buffers[i].offset +
+                            (plan->buffers[i].region == TERN_REGION_CONSTANT ? plan->arena_bytes : 0);
+    return TERN_OK;
+}
+
+static int64_t take_offset(tern_operand *operand) {
+    int64_t offset = operand->view.offset;
+    operand->view.offset = 0;
+    return offset;
+}
+
+static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *staging, tern_error *error) {
+    tern_cpu_task *task = &cpu->tasks[cpu->task_count++];
+    *task = (tern_cpu_task){
+        .step = *step, .kernels = tern_best_kernels(), .pool = cpu->worker.pool, .threads = cpu->settings.threads};
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) task->in_offsets[i] = take_offset(&task->step.inputs[i]);
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) task->out_offsets[i] = take_offset(&task->step.outputs[i]);
+    if (step->twin >= 0) {
+        task->layer = cpu->tasks[step->twin].layer;
+        task->packed = cpu->tasks[step->twin].packed;
+    } else if (primitives[step->op]->prepare) {
+        TERN_TRY(primitives[step->op]->prepare(task, staging, error));
+    }
+    task->step.name = NULL; /* These point into the model. */
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) task->step.inputs[i].constant = NULL;
+    return TERN_OK;
+}
+
+static tern_status prepare(tern_runner *runner, const tern_verified_plan *verified, tern_error *error) {
+    cpu_runner *cpu = (cpu_runner *)runner;
+    const tern_plan *plan = tern_verified(verified);
+    TERN_TRY(reserve_memory(cpu, plan, error));
+
+    size_t staging_bytes = 0; /* Weights go from the file to their packed form through one layer-sized buffer. */
+    for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        size_t bytes = tern_operand_bytes(&step->inputs[TERN_WEIGHTS]) + tern_operand_bytes(&step->inputs[TERN_BIAS]);
+        if (step->needs.packed_bytes && bytes > staging_bytes) staging_bytes = bytes;
+    }
+    float *staging = malloc(staging_bytes + XNN_EXTRA_BYTES);
+    tern_status status =
+        staging ? TERN_OK
+                : tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes to pack weights", staging_bytes);
+    for (int i = 0; i < plan->step_count && status == TERN_OK; i++)
+        status = add_task(cpu, &plan->steps[i], staging, error);
+    free(staging);
+    return status;
+}
+
+static void *host_memory(tern_runner *runner, int port) { return ((cpu_runner *)runner)->addresses[port]; }
+
+static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
+    cpu_runner *cpu = (cpu_runner *)runner;
+    if (buffer && (buffer->kind != TERN_BUFFER_ADDRESS || !buffer->address))
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "must be an address, and not NULL, since the engine is on the CPU");
+    cpu->addresses[port] = buffer ? (char *)buffer->address + buffer->offset : cpu->port_addresses[port];
+    return TERN_OK;
+}
+
+static tern_status submit(tern_runner *runner, bool caller_waits, double *step_ms, tern_error *error) {
+    cpu_runner *cpu = (cpu_runner *)runner;
+    (void)error;
+    cpu->step_ms = step_ms;
+    /* A caller that would only wait can lead the pool itself, unless the engine has cores of its own. */
+    cpu->in_background = cpu->worker.started && (!caller_waits || cpu->settings.pinned);
+    if (cpu->in_background)
+        tern_worker_submit(&cpu->worker);
+    else
+        run_frame(cpu);
+    return TERN_OK;
+}
+
+static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
+    cpu_runner *cpu = (cpu_runner *)runner;
+    if (!cpu->in_background || tern_worker_wait(&cpu->worker, timeout_ns)) return TERN_OK;
+    return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
+}
+
+const tern_backend tern_cpu_backend = {TERN_DEVICE_CPU, ALIGNMENT,   needs, precision, open_cpu,    prepare,
+                                       close_cpu,       host_memory, bind,  submit,    wait_for_run};

@@ -1,0 +1,80 @@
+/* The loop over pixels, and the two primitives whose taps are fixed: pool and resize. */
+#include "cpu/pixels.h"
+
+static void do_pixels(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
+    tern_pixel_work *work = *(tern_pixel_work *const *)context;
+    const int64_t *dims = out_dims(task), stride = tern_view_pixel_stride(out_view(task, 0));
+    tern_shape pixels = TERN_SHAPE(dims[0], dims[2], dims[3]);
+    tern_taps taps;
+    (void)thread;
+    for (tern_index pixel = tern_index_at(&pixels, begin); begin < end; begin++, tern_index_next(&pixel, &pixels)) {
+        tern_start_taps(&taps, task->out[0] + begin * stride, dims[1]);
+        work(task, &taps, pixel.at[0], pixel.at[1], pixel.at[2]);
+        tern_flush_taps(task->kernels->mix, &taps);
+    }
+}
+
+void tern_cpu_each_pixel(const tern_cpu_task *task, tern_pixel_work *work, int64_t taps) {
+    const int64_t *dims = out_dims(task);
+    tern_cpu_parallel(task, do_pixels, &work, dims[0] * dims[2] * dims[3],
+                      (dims[1] + 8) * tern_min(taps, TERN_CPU_SMALL_WORK));
+}
+
+tern_needs tern_cpu_pixel_needs(const tern_step *step, const tern_target *target) {
+    (void)target;
+    tern_needs needs = {.kernel = "vector", .inputs = {TERN_LAYOUT_PIXELS}, .outputs = {TERN_LAYOUT_PIXELS}};
+    for (int i = 1; i < TERN_MAX_INPUTS && step->op == TERN_OP_RESIZE; i++) needs.inputs[i] = TERN_LAYOUT_DENSE;
+    return needs;
+}
+
+/* The taps of a window that fall before `limit`, when its first is at `origin`. */
+static int64_t taps_before(const tern_window *window, int axis, int64_t origin, int64_t limit) {
+    int64_t reach = tern_max(limit - origin, 0);
+    return tern_min(window->dilation[axis] == 1 ? reach : tern_divide_up(reach, window->dilation[axis]),
+                    window->kernel[axis]);
+}
+
+static void pool_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
+    const tern_pool_params *params = &task->step.params.pool;
+    const tern_window *window = &params->window;
+    int64_t origin[2], first[2], end[2], cells = 1;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t size = in_dims(task, 0)[2 + axis];
+        origin[axis] = (axis ? x : y) * window->stride[axis] - window->pad_begin[axis];
+        first[axis] = taps_before(window, axis, origin[axis], 0);
+        end[axis] = taps_before(window, axis, origin[axis], size);
+        cells *= params->kind == TERN_POOL_AVERAGE
+                     ? end[axis] - first[axis]
+                     : taps_before(window, axis, origin[axis], size + window->pad_end[axis]);
+    }
+    taps->maximum = params->kind == TERN_POOL_MAX;
+    float weight = taps->maximum ? 1 : 1 / (float)tern_max(cells, 1);
+    for (int64_t i = first[0]; i < end[0]; i++)
+        for (int64_t j = first[1]; j < end[1]; j++)
+            tern_add_tap(
+                task, taps,
+                tern_cpu_at(task, 0, n, 0, origin[0] + i * window->dilation[0], origin[1] + j * window->dilation[1]),
+                weight);
+}
+
+static void run_pool(const tern_cpu_task *task) {
+    const int *kernel = task->step.params.pool.window.kernel;
+    tern_cpu_each_pixel(task, pool_pixel, (int64_t)kernel[0] * kernel[1]);
+}
+
+static void resize_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
+    const int32_t *rows = tern_cpu_integers(task->in[TERN_RESIZE_ROWS]),
+                  *columns = tern_cpu_integers(task->in[TERN_RESIZE_COLUMNS]);
+    int64_t row_taps = in_dims(task, TERN_RESIZE_ROWS)[1], column_taps = in_dims(task, TERN_RESIZE_COLUMNS)[1];
+    for (int64_t i = y * row_taps; i < (y + 1) * row_taps; i++)
+        for (int64_t j = x * column_taps; j < (x + 1) * column_taps; j++)
+            tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, rows[i], columns[j]),
+                         task->in[TERN_RESIZE_ROW_WEIGHTS][i] * task->in[TERN_RESIZE_COLUMN_WEIGHTS][j]);
+}
+
+static void run_resize(const tern_cpu_task *task) {
+    tern_cpu_each_pixel(task, resize_pixel, in_dims(task, TERN_RESIZE_ROWS)[1] * in_dims(task, TERN_RESIZE_COLUMNS)[1]);
+}
+
+const tern_cpu_primitive tern_cpu_pool = {tern_cpu_pixel_needs, NULL, run_pool};
+const tern_cpu_primitive tern_cpu_resize = {tern_cpu_pixel_needs, NULL, run_resize};

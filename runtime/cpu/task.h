@@ -1,0 +1,63 @@
+/* A step as the CPU runs it, and the table that every primitive must have a row in. */
+#ifndef TERN_CPU_TASK_H
+#define TERN_CPU_TASK_H
+
+#include "arch/kernels.h"
+#include "plan/plan.h"
+#include <pthreadpool.h>
+
+typedef struct tern_cpu_task {
+    tern_step step; /* Its views start at 0, since the pointers below include their offsets. */
+    const tern_kernels *kernels;
+    pthreadpool_t pool; /* NULL with one thread. */
+    int threads;
+
+    /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(). */
+    float *in[TERN_MAX_INPUTS], *out[TERN_MAX_OUTPUTS];
+    void *scratch;
+    int64_t in_offsets[TERN_MAX_INPUTS], out_offsets[TERN_MAX_OUTPUTS];
+
+    /* Made by `prepare`, and shared with any twins. */
+    struct xnn_operator *layer;
+    float *packed;
+} tern_cpu_task;
+
+typedef struct tern_cpu_primitive {
+    tern_needs (*needs)(const tern_step *step, const tern_target *target);
+    /* NULL if there is nothing to pack. `staging` has room for the step's weights and bias. */
+    tern_status (*prepare)(tern_cpu_task *task, float *staging, tern_error *error);
+    void (*run)(const tern_cpu_task *task);
+} tern_cpu_primitive;
+
+#define TERN_DECLARE(NAME, name) extern const tern_cpu_primitive tern_cpu_##name;
+TERN_PRIMITIVES(TERN_DECLARE)
+#undef TERN_DECLARE
+
+static inline const tern_view *in_view(const tern_cpu_task *task, int i) { return &task->step.inputs[i].view; }
+static inline const tern_view *out_view(const tern_cpu_task *task, int i) { return &task->step.outputs[i].view; }
+static inline const int64_t *in_dims(const tern_cpu_task *task, int i) { return in_view(task, i)->shape.dims; }
+static inline const int64_t *out_dims(const tern_cpu_task *task) { return out_view(task, 0)->shape.dims; }
+static inline int32_t *tern_cpu_integers(const float *operand) { return (int32_t *)operand; }
+
+/* Below this many elements of work, waking another thread costs more than it saves. */
+enum { TERN_CPU_SMALL_WORK = 16384 };
+
+/* Does items `begin` to `end - 1`. `thread` is below the task's `threads`, for sharing out scratch memory. */
+typedef void tern_cpu_work(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread);
+
+/* Shares `count` items, each touching about `cost` elements, among the threads. */
+void tern_cpu_parallel(const tern_cpu_task *task, tern_cpu_work *work, const void *context, int64_t count,
+                       int64_t cost);
+
+/* Strided memory, for building one primitive out of another. */
+typedef struct tern_cpu_tensor {
+    float *data;
+    tern_view view;
+} tern_cpu_tensor;
+
+/* All tensors have one shape. The first is the result. */
+void tern_cpu_run_copy(const tern_cpu_task *task, tern_cpu_tensor to, tern_cpu_tensor from);
+void tern_cpu_run_map(const tern_cpu_task *task, const tern_program *program, const tern_cpu_tensor *tensors,
+                      int count);
+
+#endif

@@ -1,0 +1,68 @@
+#include "engine/choice.h"
+
+#include "cpu/backend.h"
+#include <string.h>
+
+const tern_backend *tern_backend_of(tern_device_kind kind) {
+    return kind == TERN_DEVICE_CPU ? &tern_cpu_backend : NULL;
+}
+
+static tern_status check_options(const tern_engine_options *options, tern_error *error) {
+    const char *problem = NULL;
+    if (options->board && options->board_text) problem = "give board or board_text, not both";
+    if ((unsigned)options->precision > TERN_PRECISION_FP16) problem = "precision is not a tern_precision";
+    if (options->threads < 0 || options->threads > TERN_MAX_THREADS) problem = "threads must be from 0 to 256";
+    if (options->row_capacity < 0) problem = "row_capacity must not be negative";
+    if (options->shape_count < 0 || (options->shape_count && !options->shapes))
+        problem = "shapes does not match shape_count";
+    if (options->output_count < 0 || (options->output_count && !options->outputs))
+        problem = "outputs does not match output_count";
+    return problem ? tern_fail(error, TERN_INVALID_ARGUMENT, "in the engine's options, %s", problem) : TERN_OK;
+}
+
+static tern_status choose_cores(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
+    tern_settings *settings = &choice->settings;
+    settings->cores = choice->board.cores;
+    if (options->cores && !tern_cores_parse(options->cores, &settings->cores))
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "cores is '%s', but must be a list such as 0,3-5",
+                         options->cores);
+    settings->pinned = CPU_COUNT(&settings->cores) > 0;
+
+    /* The caller's own list stands as given, since the calling thread may itself be pinned elsewhere. */
+    cpu_set_t allowed;
+    if (!options->cores && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        if (!settings->pinned)
+            settings->cores = allowed;
+        else if (!options->plan_only)
+            CPU_AND(&settings->cores, &settings->cores, &allowed);
+    }
+    int cores = CPU_COUNT(&settings->cores);
+    if (settings->pinned && cores == 0)
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "this thread may not run on any of the cores that profile '%s' lists; "
+                         "name others in the options, or use another profile",
+                         choice->board.name);
+    settings->threads =
+        options->threads ? options->threads
+                         : (int)tern_clamp(cores, 1, choice->board.threads ? choice->board.threads : TERN_MAX_THREADS);
+    return TERN_OK;
+}
+
+tern_status tern_choose(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
+    TERN_TRY(check_options(options, error));
+    tern_board *board = &choice->board;
+    TERN_TRY(options->board_text
+                 ? tern_board_parse(options->board_text, strlen(options->board_text), "board_text", board, error)
+                 : tern_board_find(options->board ? options->board : "generic", board, error));
+    choice->named = options->backend && strcasecmp(options->backend, "auto") != 0;
+    if (choice->named) {
+        board->backend_count = 1;
+        if (!tern_backend_kind(options->backend, strlen(options->backend), &board->backends[0]))
+            return tern_fail(error, TERN_INVALID_ARGUMENT,
+                             "there is no back end '%s'; choose auto, cpu, cuda or vulkan", options->backend);
+    }
+    if (options->memory_limit) board->memory_budget = options->memory_limit;
+    choice->settings =
+        (tern_settings){.precision = options->precision, .background = options->background || options->cores};
+    return choose_cores(options, choice, error);
+}

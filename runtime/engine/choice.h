@@ -1,0 +1,19 @@
+/* Turns the caller's options and the board's profile into a list of back ends to try, and their settings. */
+#ifndef TERN_ENGINE_CHOICE_H
+#define TERN_ENGINE_CHOICE_H
+
+#include "plan/backend.h"
+#include "plan/board.h"
+
+typedef struct tern_choice {
+    tern_board board; /* Its back ends and memory budget are replaced by the caller's, if given. */
+    bool named;       /* Whether the caller named the back end. */
+    tern_settings settings;
+} tern_choice;
+
+tern_status tern_choose(const tern_engine_options *options, tern_choice *choice, tern_error *error);
+
+/* NULL if this build does not have it. */
+const tern_backend *tern_backend_of(tern_device_kind kind);
+
+#endif

@@ -1,0 +1,167 @@
+/* From a model to an engine: import, optimise, then plan and prepare on each back end in turn until one works. */
+#include "engine/choice.h"
+#include "engine/engine.h"
+#include "graph/passes/passes.h"
+#include "onnx/import.h"
+#include "plan/describe.h"
+#include "reference/reference.h"
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct creation {
+    tern_graph_source *build;
+    const void *source;
+    const tern_engine_options *options;
+    tern_choice choice;
+    tern_engine *engine;
+    tern_pool pool; /* For the graph and the plans, which the engine does not keep. */
+    tern_graph *graph;
+    const tern_verified_plan *plan;
+    char reason[sizeof((tern_error *)0)->message];
+} creation;
+
+static void build_graph(tern_job *job, void *context) {
+    creation *c = context;
+    c->graph = tern_graph_create(job, tern_reference_evaluate);
+    c->build(c->graph, c->source, c->options);
+    tern_optimize(c->graph);
+}
+
+static void make_plan(tern_job *job, void *context) {
+    creation *c = context;
+    tern_engine *engine = c->engine;
+    const tern_backend *backend = engine->backend;
+    tern_target target = {.device = engine->runner ? engine->runner->device : (tern_device){.kind = backend->kind},
+                          .alignment = backend->alignment,
+                          .threads = c->choice.settings.threads,
+                          .needs = backend->needs};
+    c->graph->job = job;
+    tern_plan *plan = tern_plan_steps(c->graph, &target);
+    tern_plan_memory(job, plan);
+
+    const tern_engine_info *info = &engine->info;
+    size_t limit = c->choice.board.memory_budget;
+    tern_describe_memory(plan, &engine->info);
+    if (limit && info->total_bytes > limit)
+        tern_stop(job, TERN_OUT_OF_MEMORY,
+                  "the model needs %zu bytes (weights %zu, tables %zu, arena %zu, inputs and outputs %zu), "
+                  "which is %zu more than the limit of %zu; raise the limit, or use smaller inputs",
+                  info->total_bytes, info->weight_bytes, info->table_bytes, info->arena_bytes, info->io_bytes,
+                  info->total_bytes - limit, limit);
+    c->plan = tern_verify(job, plan);
+}
+
+static tern_status try_backend(creation *c, tern_device_kind kind, tern_error *error) {
+    tern_engine *engine = c->engine;
+    const tern_backend *backend = engine->backend = tern_backend_of(kind);
+    if (!backend) return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "this build of tern does not have it");
+    if (!c->options->plan_only) TERN_TRY(backend->open(&c->choice.settings, &engine->runner, error));
+    tern_status status = tern_attempt(&c->pool, make_plan, c, error);
+    if (status == TERN_OK && engine->runner) status = backend->prepare(engine->runner, c->plan, error);
+    if (status != TERN_OK && engine->runner) {
+        backend->close(engine->runner);
+        engine->runner = NULL;
+    }
+    return status;
+}
+
+static tern_status try_backends(creation *c, tern_error *error) {
+    const tern_board *board = &c->choice.board;
+    tern_status worst = TERN_BACKEND_UNAVAILABLE;
+    for (int i = 0; i < board->backend_count; i++) {
+        tern_error problem;
+        tern_status status = try_backend(c, board->backends[i], &problem);
+        tern_append(c->reason, sizeof c->reason, "%s%s: ", i ? "; " : "", tern_device_kind_name(board->backends[i]));
+        if (status == TERN_OK) {
+            tern_append(c->reason, sizeof c->reason,
+                        c->choice.named ? "asked for by name"
+                        : i             ? "the next in profile '%s'"
+                                        : "the first in profile '%s'",
+                        board->name);
+            return TERN_OK;
+        }
+        tern_append(c->reason, sizeof c->reason, "%s", problem.message);
+        if (status != TERN_BACKEND_UNAVAILABLE) worst = status;
+    }
+    return tern_fail(error, worst, "%s%s", c->choice.named ? "" : "no back end can run the model. ", c->reason);
+}
+
+static tern_engine_port record_port(tern_job *job, const tern_port *port, int first_output) {
+    size_t elements = (size_t)tern_elements(port->value);
+    tern_type bound_type = tern_device_type(port->type);
+    bool counted = port->count_port >= 0;
+    return (tern_engine_port){.info = {.name = tern_copy_text(job, port->name, strlen(port->name)),
+                                       .type = port->type,
+                                       .shape = port->value->shape,
+                                       .bytes = elements * tern_type_size(port->type),
+                                       .bound_type = bound_type,
+                                       .bound_bytes = elements * tern_type_size(bound_type),
+                                       .variable_axis = counted ? port->count_axis : -1},
+                              .count_port = counted ? first_output + port->count_port : -1};
+}
+
+/* Copies what the engine tells its caller into the engine's own pool. */
+static void record(tern_job *job, void *context) {
+    const creation *c = context;
+    const tern_graph *graph = c->graph;
+    const tern_plan *plan = tern_verified(c->plan);
+    tern_engine *engine = c->engine;
+    engine->input_count = graph->input_count;
+    engine->output_count = graph->visible_output_count;
+    engine->port_count = plan->port_count;
+    engine->overflow_port = graph->overflow_port < 0 ? -1 : graph->input_count + graph->overflow_port;
+    engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);
+    for (int i = 0; i < plan->port_count; i++)
+        engine->ports[i] =
+            record_port(job, i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count],
+                        graph->input_count);
+    engine->steps = TERN_NEW(job, tern_step_info, plan->step_count);
+    for (int i = 0; i < plan->step_count; i++) engine->steps[i] = tern_describe_step(job, &plan->steps[i]);
+
+    tern_engine_info *info = &engine->info;
+    info->backend = tern_device_kind_name(engine->backend->kind);
+    info->board = tern_format(job, "%s", c->choice.board.name);
+    info->reason = tern_format(job, "%s", c->reason);
+    info->device = plan->target.device;
+    info->device_name = engine->runner ? engine->runner->device_name : "not opened";
+    info->precision = engine->backend->precision(c->options->precision);
+    info->threads = c->choice.settings.threads;
+}
+
+tern_status tern_engine_create_from(tern_graph_source *build, const void *source, const tern_engine_options *options,
+                                    tern_engine **engine, tern_error *error) {
+    if (engine) *engine = NULL;
+    if (!engine || !source)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the model and the place for the engine must not be NULL");
+    static const tern_engine_options defaults;
+    creation c = {.build = build, .source = source, .options = options ? options : &defaults};
+    TERN_TRY(tern_choose(c.options, &c.choice, error));
+    c.engine = calloc(1, sizeof *c.engine);
+    if (!c.engine) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
+
+    tern_status status = tern_attempt(&c.pool, build_graph, &c, error);
+    if (status == TERN_OK) status = try_backends(&c, error);
+    if (status == TERN_OK) status = tern_attempt(&c.engine->pool, record, &c, error);
+    tern_pool_free(&c.pool);
+    if (status == TERN_OK)
+        *engine = c.engine;
+    else
+        tern_engine_destroy(c.engine);
+    return status;
+}
+
+static void import_model(tern_graph *graph, const void *model, const tern_engine_options *options) {
+    tern_onnx_import(graph, model, options);
+}
+
+tern_status tern_engine_create(const tern_model *model, const tern_engine_options *options, tern_engine **engine,
+                               tern_error *error) {
+    return tern_engine_create_from(import_model, model, options, engine, error);
+}
+
+void tern_engine_destroy(tern_engine *engine) {
+    if (!engine) return;
+    if (engine->runner) engine->backend->close(engine->runner);
+    tern_pool_free(&engine->pool);
+    free(engine);
+}

@@ -1,0 +1,39 @@
+/* The engine's insides, shared by the files that implement its API. */
+#ifndef TERN_ENGINE_ENGINE_H
+#define TERN_ENGINE_ENGINE_H
+
+#include "plan/backend.h"
+
+typedef struct tern_engine_port {
+    tern_tensor_info info;
+    int count_port; /* The port that holds its row count, or -1. */
+    bool filled;    /* Written or bound, for an input; computed, for an output. */
+    bool bound;
+    tern_buffer binding;
+} tern_engine_port;
+
+struct tern_engine {
+    tern_pool pool;
+    const tern_backend *backend;
+    tern_runner *runner; /* NULL if the engine is only a plan. */
+    bool running;
+
+    tern_engine_port *ports; /* Inputs, outputs, then the engine's own outputs; as the plan's first buffers. */
+    int input_count, output_count, port_count;
+    int overflow_port; /* Or -1. */
+
+    tern_engine_info info;
+    tern_step_info *steps;
+};
+
+/* Adds the primitives of a model, or of a test, to an empty graph and finishes it. */
+typedef void tern_graph_source(tern_graph *graph, const void *source, const tern_engine_options *options);
+
+/* tern_engine_create(), for any graph. */
+tern_status tern_engine_create_from(tern_graph_source *build, const void *source, const tern_engine_options *options,
+                                    tern_engine **engine, tern_error *error);
+
+/* Refuses while a run is in progress, or if the engine is only a plan. */
+tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error);
+
+#endif

@@ -1,0 +1,38 @@
+/* What an engine says about itself. */
+#include "engine/engine.h"
+
+#include <string.h>
+
+const char *tern_version(void) { return TERN_VERSION; }
+
+int tern_engine_input_count(const tern_engine *engine) { return engine->input_count; }
+
+int tern_engine_output_count(const tern_engine *engine) { return engine->output_count; }
+
+const tern_tensor_info *tern_engine_input(const tern_engine *engine, int index) {
+    return index >= 0 && index < engine->input_count ? &engine->ports[index].info : NULL;
+}
+
+const tern_tensor_info *tern_engine_output(const tern_engine *engine, int index) {
+    return index >= 0 && index < engine->output_count ? &engine->ports[engine->input_count + index].info : NULL;
+}
+
+static int find(const tern_engine_port *ports, int count, const char *name) {
+    for (int i = 0; i < count && name; i++)
+        if (strcmp(ports[i].info.name, name) == 0) return i;
+    return -1;
+}
+
+int tern_engine_find_input(const tern_engine *engine, const char *name) {
+    return find(engine->ports, engine->input_count, name);
+}
+
+int tern_engine_find_output(const tern_engine *engine, const char *name) {
+    return find(engine->ports + engine->input_count, engine->output_count, name);
+}
+
+const tern_engine_info *tern_engine_describe(const tern_engine *engine) { return &engine->info; }
+
+const tern_step_info *tern_engine_step(const tern_engine *engine, int index) {
+    return index >= 0 && index < engine->info.step_count ? &engine->steps[index] : NULL;
+}

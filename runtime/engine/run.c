@@ -1,0 +1,47 @@
+#include "engine/engine.h"
+
+tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error) {
+    if (!engine) return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine is NULL");
+    if (!engine->runner)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created with plan_only, so it cannot run");
+    if (engine->running)
+        return tern_fail(error, TERN_STILL_RUNNING, "a run is in progress; end it with tern_engine_wait()");
+    return TERN_OK;
+}
+
+static tern_status start(tern_engine *engine, bool caller_waits, double *step_ms, tern_error *error) {
+    TERN_TRY(tern_engine_require_idle(engine, error));
+    for (const tern_engine_port *input = engine->ports; input < engine->ports + engine->input_count; input++)
+        if (!input->filled && input->info.bytes)
+            return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
+                             input->info.name);
+    TERN_TRY(engine->backend->submit(engine->runner, caller_waits, step_ms, error));
+    engine->running = true;
+    return TERN_OK;
+}
+
+tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error) {
+    if (!engine || !engine->running)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no submitted run to wait for");
+    tern_status status = engine->backend->wait(engine->runner, timeout_ns, error);
+    if (status == TERN_STILL_RUNNING) return status;
+    engine->running = false;
+    for (int i = engine->input_count; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;
+    return status;
+}
+
+tern_status tern_engine_submit(tern_engine *engine, tern_error *error) { return start(engine, false, NULL, error); }
+
+tern_status tern_engine_run(tern_engine *engine, tern_error *error) {
+    TERN_TRY(start(engine, true, NULL, error));
+    return tern_engine_wait(engine, TERN_WAIT_FOREVER, error);
+}
+
+tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count, tern_error *error) {
+    TERN_TRY(tern_engine_require_idle(engine, error));
+    if (!step_ms || count < engine->info.step_count)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for the times of %d steps",
+                         engine->info.step_count);
+    TERN_TRY(start(engine, true, step_ms, error));
+    return tern_engine_wait(engine, TERN_WAIT_FOREVER, error);
+}

@@ -1,0 +1,91 @@
+/* Gathers, reductions, matrix products and counted rows. */
+#include "graph/build.h"
+
+/* Whether constant indices are evenly spaced and in range, and so are just a slice. */
+static bool is_progression(tern_graph *graph, const tern_value *list, int64_t size, int64_t *start, int64_t *step) {
+    bool even = true;
+    for (int64_t i = 0; i < tern_dim(list, 0); i++) {
+        int64_t index = tern_array_integer(list->constant, &i);
+        if (index < -size || index >= size)
+            tern_refuse(graph->job, "index %lld is outside an axis of size %lld", (long long)index, (long long)size);
+        if (index < 0) index += size;
+        if (i == 0) *start = index;
+        if (i == 1) *step = index - *start;
+        even = even && index == *start + i * *step;
+    }
+    return even;
+}
+
+tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, int axis) {
+    if (tern_is_real(indices))
+        tern_refuse(graph->job, "the indices must be integers, not %s", tern_type_name(indices->type));
+    tern_value *list = tern_merge_axes(graph, indices, 0, tern_rank(indices));
+    bool counted = data->count && data->count_axis == axis;
+    int64_t start = 0, step = 1;
+    if (list->constant && !list->count && !counted &&
+        is_progression(graph, list, tern_dim(data, axis), &start, &step)) {
+        if (tern_rank(indices) == 0) return tern_pick(graph, data, axis, start);
+        return tern_split_axis(graph, tern_slice(graph, data, axis, start, tern_dim(list, 0), step), axis,
+                               indices->shape);
+    }
+    if (counted) /* Negative indices count from the last real row. */
+        list = tern_where(graph, tern_with(graph, TERN_FN_LESS, list, 0), tern_add(graph, list, data->count), list);
+    tern_shape shape = data->shape;
+    shape.dims[axis] = tern_dim(list, 0);
+    list = tern_broadcast(graph, tern_along(graph, list, axis, shape.rank), shape);
+    tern_value *taken = TERN_EMIT(graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, data, list);
+    return tern_split_axis(graph, taken, axis, indices->shape);
+}
+
+tern_value *tern_reduce(tern_graph *graph, tern_value *value, tern_reduction kind, int axis) {
+    return TERN_EMIT(graph, TERN_OP_REDUCE, (&(tern_params){.reduce = {axis, kind}}), value);
+}
+
+tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {
+    if (tern_rank(a) == 0 || tern_rank(b) == 0) tern_refuse(graph->job, "a scalar is not a matrix");
+    if (tern_rank(b) == 1) {
+        tern_value *column = tern_matmul(graph, a, tern_unsqueeze(graph, b, 1));
+        return tern_pick(graph, column, tern_rank(column) - 1, 0);
+    }
+    if (tern_rank(a) == 1) {
+        tern_value *row = tern_matmul(graph, tern_unsqueeze(graph, a, 0), b);
+        return tern_pick(graph, row, tern_rank(row) - 2, 0);
+    }
+    int rank = (int)tern_max(tern_rank(a), tern_rank(b));
+    if (a->constant && !b->constant && tern_rank(a) == 2) { /* Only the second operand can be prepacked. */
+        tern_value *flipped =
+            tern_matmul(graph, tern_swap_axes(graph, b, rank - 2, rank - 1), tern_swap_axes(graph, a, 0, 1));
+        return tern_swap_axes(graph, flipped, rank - 2, rank - 1);
+    }
+    if (!b->constant || tern_rank(b) != 2) {
+        a = tern_raise_rank(graph, a, rank);
+        b = tern_raise_rank(graph, b, rank);
+        tern_shape a_shape = a->shape, b_shape = b->shape;
+        for (int axis = 0; axis < rank - 2; axis++) {
+            if (a_shape.dims[axis] == 1) a_shape.dims[axis] = b_shape.dims[axis];
+            if (b_shape.dims[axis] == 1) b_shape.dims[axis] = a_shape.dims[axis];
+        }
+        a = tern_broadcast(graph, a, a_shape);
+        b = tern_broadcast(graph, b, b_shape);
+    }
+    return TERN_EMIT(graph, TERN_OP_MATMUL, NULL, a, b);
+}
+
+tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double filler) {
+    if (!value->count) return value;
+    tern_value *rows = tern_iota(graph, tern_dim(value, value->count_axis), value->count_axis, tern_rank(value));
+    return tern_where(graph, tern_less(graph, rows, value->count), tern_recount(graph, value, NULL, 0),
+                      tern_scalar(graph, value->type, filler));
+}
+
+void tern_note_overflow(tern_graph *graph, tern_value *flag) {
+    graph->overflow = graph->overflow ? tern_binary(graph, TERN_FN_OR, graph->overflow, flag) : flag;
+}
+
+tern_value *tern_compact(tern_graph *graph, tern_value *mask, int64_t capacity) {
+    mask = tern_fill_unused_rows(graph, mask, 0);
+    int64_t limit = mask->constant ? tern_elements(mask) : tern_min(capacity, tern_elements(mask));
+    tern_node *node = tern_graph_add(graph, TERN_OP_COMPACT, &(tern_params){.compact = {(int)limit}}, &mask, 1);
+    if (limit < tern_elements(mask)) tern_note_overflow(graph, node->outputs[2]);
+    return tern_recount(graph, node->outputs[0], node->outputs[1], 0);
+}

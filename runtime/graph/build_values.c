@@ -1,0 +1,132 @@
+/* Constants and pointwise functions. */
+#include "graph/build.h"
+
+static tern_value *new_list(tern_graph *graph, int64_t count, int64_t **numbers) {
+    *numbers = TERN_NEW(graph->job, int64_t, count);
+    return tern_graph_constant(graph, TERN_INT64, tern_array_dense(TERN_INT64, *numbers, &TERN_SHAPE(count)));
+}
+
+tern_value *tern_scalar(tern_graph *graph, tern_type type, double number) {
+    tern_type stored = tern_type_is_real(type) ? TERN_FLOAT32 : TERN_INT64;
+    void *data = TERN_NEW(graph->job, int64_t, 1);
+    tern_store_real(stored, data, 0, number);
+    return tern_graph_constant(graph, type, tern_array_dense(stored, data, &(tern_shape){0}));
+}
+
+tern_value *tern_integers(tern_graph *graph, const int64_t *numbers, int count) {
+    int64_t *copy;
+    tern_value *list = new_list(graph, count, &copy);
+    for (int i = 0; i < count; i++) copy[i] = numbers[i];
+    return list;
+}
+
+tern_value *tern_integer(tern_graph *graph, int64_t number) {
+    int64_t *data = TERN_NEW(graph->job, int64_t, 1);
+    *data = number;
+    return tern_graph_constant(graph, TERN_INT64, tern_array_dense(TERN_INT64, data, &(tern_shape){0}));
+}
+
+tern_value *tern_iota(tern_graph *graph, int64_t count, int axis, int rank) {
+    int64_t *numbers;
+    tern_value *list = new_list(graph, count, &numbers);
+    for (int64_t i = 0; i < count; i++) numbers[i] = i;
+    return tern_along(graph, list, axis, rank);
+}
+
+bool tern_is_scalar(const tern_value *value, double *number) {
+    if (!value->constant || tern_elements(value) != 1) return false;
+    *number = tern_array_real(value->constant, (tern_index){0}.at);
+    return true;
+}
+
+float *tern_constant_reals(tern_graph *graph, const tern_value *value) {
+    float *numbers = TERN_NEW(graph->job, float, tern_elements(value)), *next = numbers;
+    TERN_EACH_INDEX (index, &value->shape) *next++ = (float)tern_array_real(value->constant, index.at);
+    return numbers;
+}
+
+tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_value *scales, tern_value *zeros,
+                                int axis) {
+    tern_array array = *constant->constant;
+    bool had_axis = array.scales && array.scale_axis >= 0;
+    bool has_axis = tern_elements(scales) != 1 || (zeros && tern_elements(zeros) != 1);
+    if ((array.scales && zeros) || (had_axis && has_axis && array.scale_axis != axis))
+        array = tern_array_dense(TERN_FLOAT32, tern_constant_reals(graph, constant), &constant->shape);
+    else if (had_axis)
+        axis = array.scale_axis;
+    else if (!has_axis)
+        axis = -1;
+
+    tern_shape list = TERN_SHAPE(axis < 0 ? 1 : tern_dim(constant, axis));
+    float *new_scales = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, scales, 0, 1), list));
+    float *new_zeros = NULL;
+    if (zeros) new_zeros = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, zeros, 0, 1), list));
+    if (array.zeros) new_zeros = TERN_NEW(graph->job, float, list.dims[0]);
+    for (int64_t i = 0; array.scales && i < list.dims[0]; i++) {
+        new_scales[i] *= array.scales[had_axis ? i : 0];
+        if (array.zeros) new_zeros[i] = array.zeros[had_axis ? i : 0];
+    }
+    array.scales = new_scales;
+    array.zeros = new_zeros;
+    array.scale_axis = axis;
+    return tern_graph_constant(graph, tern_is_real(constant) ? constant->type : scales->type, array);
+}
+
+tern_value *tern_apply(tern_graph *graph, tern_function function, tern_value *a, tern_value *b, tern_value *c) {
+    tern_value *arguments[] = {a, b, c};
+    int count = c ? 3 : b ? 2 : 1, rank = 0;
+    const tern_value *typical = function == TERN_FN_SELECT ? b : a;
+    if (!tern_function_accepts(function, !tern_is_real(typical)))
+        tern_refuse(graph->job, "%s is not defined on %s", tern_function_name(function), tern_type_name(typical->type));
+
+    tern_params params = {
+        .map = {.length = 1, .code = {{.function = function, .on_integers = !tern_is_real(typical)}}}};
+    for (int i = 0; i < count; i++) {
+        bool condition = function == TERN_FN_SELECT && i == 0;
+        if (tern_is_real(arguments[i]) != (tern_is_real(typical) && !condition))
+            tern_refuse(graph->job, "%s cannot mix %s and %s", tern_function_name(function),
+                        tern_type_name(arguments[i]->type), condition ? "bool" : tern_type_name(typical->type));
+        rank = (int)tern_max(rank, tern_rank(arguments[i]));
+        params.map.code[0].sources[i] = TERN_SOURCE_INPUT + i;
+    }
+    for (int i = 0; i < count; i++) arguments[i] = tern_raise_rank(graph, arguments[i], rank);
+
+    tern_value *result = tern_graph_add(graph, TERN_OP_MAP, &params, arguments, count)->outputs[0];
+    if (tern_function_compares(function))
+        result->type = TERN_BOOL;
+    else if (tern_is_real(result) == tern_is_real(typical))
+        result->type = typical->type;
+    return result;
+}
+
+tern_value *tern_with(tern_graph *graph, tern_function function, tern_value *a, double number) {
+    return tern_binary(graph, function, a, tern_scalar(graph, a->type, number));
+}
+
+tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high) {
+    return tern_apply(graph, TERN_FN_CLAMP, a, tern_scalar(graph, a->type, low), tern_scalar(graph, a->type, high));
+}
+
+tern_value *tern_wrap(tern_graph *graph, tern_value *value) {
+    size_t size = tern_type_size(value->type);
+    bool device_wraps = size == 4 && !value->constant;
+    if (tern_is_real(value) || value->type == TERN_BOOL || size == 8 || device_wraps) return value;
+    double lowest = (double)tern_type_lowest(value->type), mask = (double)tern_type_highest(value->type) - lowest;
+    if (lowest == 0) return tern_with(graph, TERN_FN_AND, value, mask);
+    value = tern_with(graph, TERN_FN_AND, tern_with(graph, TERN_FN_SUB, value, lowest), mask);
+    return tern_with(graph, TERN_FN_ADD, value, lowest);
+}
+
+tern_value *tern_cast(tern_graph *graph, tern_value *value, tern_type type) {
+    if (value->type == type) return value;
+    if (type == TERN_BOOL) return tern_with(graph, TERN_FN_EQUAL, tern_with(graph, TERN_FN_EQUAL, value, 0), 0);
+    if (tern_is_real(value) != tern_type_is_real(type)) {
+        value = tern_unary(graph, tern_is_real(value) ? TERN_FN_TO_INTEGER : TERN_FN_TO_REAL, value);
+        value->type = type;
+        return tern_wrap(graph, value);
+    }
+    bool fits = tern_type_lowest(value->type) >= tern_type_lowest(type) &&
+                tern_type_highest(value->type) <= tern_type_highest(type);
+    value = tern_retype(graph, value, type);
+    return fits ? value : tern_wrap(graph, value);
+}

@@ -1,0 +1,84 @@
+/* A count follows its rows through every op that treats rows alike. */
+#include "graph/rules.h"
+
+#include <string.h>
+
+enum { MIXES_ROWS = -1, PICKS_ROWS = -2, COMPARISON_BUDGET = 4096 };
+
+static int through_view(const tern_selection *view, const tern_value *input) {
+    int axis = input->count_axis;
+    for (int result = 0; result < view->shape.rank; result++)
+        if (view->source[result] == axis && view->step[result] == 1 &&
+            view->shape.dims[result] == tern_dim(input, axis))
+            return result;
+    return MIXES_ROWS;
+}
+
+/* The output axis that the counted axis of an input becomes. */
+static int follow(const tern_node *node, int position) {
+    const tern_value *input = node->inputs[position];
+    const tern_params *params = &node->params;
+    int axis = input->count_axis, along = tern_op_axis(node->op, params);
+    switch (node->op) {
+    case TERN_OP_VIEW: return through_view(&params->view, input);
+    case TERN_OP_RESHAPE: return tern_shape_kept_axis(&input->shape, axis, &params->reshape);
+    case TERN_OP_MAP: return tern_dim(input, axis) == tern_dim(node->outputs[0], axis) ? axis : MIXES_ROWS;
+    case TERN_OP_GATHER: return position == 0 && axis == along ? PICKS_ROWS : axis;
+    case TERN_OP_PAD: return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
+    case TERN_OP_MATMUL: return axis < tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1) ? axis : MIXES_ROWS;
+    case TERN_OP_ROI_ALIGN:
+    case TERN_OP_DEFORM_PSROI_POOL: return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
+    case TERN_OP_NMS:
+    case TERN_OP_COMPACT: return MIXES_ROWS;
+    default: return (along < 0 ? axis == 0 : axis != along) ? axis : MIXES_ROWS;
+    }
+}
+
+static bool same_constant(const tern_value *a, const tern_value *b, int *budget) {
+    if (a->constant->data == b->constant->data && a->constant->scales == b->constant->scales &&
+        tern_view_equal(&a->constant->view, &b->constant->view))
+        return true;
+    TERN_EACH_INDEX (index, &a->shape)
+        if (--*budget < 0 || tern_array_real(a->constant, index.at) != tern_array_real(b->constant, index.at))
+            return false;
+    return true;
+}
+
+/* Whether two values are computed alike. Exporters repeat a mask or a slice for each tensor that it applies to. */
+static bool same_value(const tern_value *a, const tern_value *b, int *budget) {
+    if (a == b) return true;
+    if (!a || !b || --*budget < 0 || !tern_shape_equal(&a->shape, &b->shape)) return false;
+    if (a->constant && b->constant) return same_constant(a, b, budget);
+    const tern_node *p = a->producer, *q = b->producer;
+    if (!p || !q || p->op != q->op || p->input_count != q->input_count) return false;
+    for (int i = 0; i < p->output_count; i++)
+        if ((p->outputs[i] == a) != (q->outputs[i] == b)) return false;
+    *budget -= 16; /* Also bounds the depth. */
+    for (int i = 0; i < p->input_count; i++)
+        if (!same_value(p->inputs[i], q->inputs[i], budget)) return false;
+    char p_key[sizeof(tern_params)], q_key[sizeof(tern_params)];
+    size_t size = tern_params_key(p->op, &p->params, p_key);
+    return size == tern_params_key(q->op, &q->params, q_key) && memcmp(p_key, q_key, size) == 0;
+}
+
+void tern_follow_counts(tern_graph *graph, tern_node *node) {
+    tern_value *first = node->outputs[0];
+    for (int i = 0; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        if (!input || !input->count) continue;
+        int axis = follow(node, i), budget = COMPARISON_BUDGET;
+        if (axis == PICKS_ROWS) continue;
+        if (axis == MIXES_ROWS ||
+            (first->count && (first->count_axis != axis || !same_value(first->count, input->count, &budget))))
+            tern_refuse(
+                graph->job,
+                "axis %d of an input (at most %s) has a size that depends on the data, as after NMS or NonZero, "
+                "and this use does not treat its rows alike; end the model before this node by naming its "
+                "inputs as the outputs, and do the rest in your program",
+                input->count_axis, TERN_SHAPE_OF(input));
+        for (int j = 0; j < node->output_count; j++) {
+            node->outputs[j]->count = input->count;
+            node->outputs[j]->count_axis = axis;
+        }
+    }
+}

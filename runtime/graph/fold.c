@@ -1,0 +1,77 @@
+/* Constant folding. It runs as each node is added, since later shapes may depend on the result. */
+#include "graph/rules.h"
+
+/* Integers are held in 64 bits, whatever their type. */
+static tern_array allocate_like(tern_graph *graph, const tern_value *value) {
+    tern_type type = tern_is_real(value) ? TERN_FLOAT32 : TERN_INT64;
+    return tern_array_dense(type, tern_allocate(graph->job, tern_elements(value), tern_type_size(type)), &value->shape);
+}
+
+static tern_array materialise(tern_graph *graph, const tern_value *value) {
+    tern_array dense = allocate_like(graph, value);
+    tern_array_copy(&dense, value->constant);
+    return dense;
+}
+
+/* Views and reshapes share their input's data where they can, so that weights stay in the file. */
+static tern_array fold_view(tern_graph *graph, const tern_value *input, const tern_selection *selection) {
+    tern_array array = *input->constant;
+    if (array.scales && array.scale_axis >= 0) {
+        int kept = -1;
+        for (int axis = 0; axis < selection->shape.rank; axis++)
+            if (selection->source[axis] == array.scale_axis && selection->step[axis] == 1) kept = axis;
+        if (kept >= 0 && selection->start[array.scale_axis] == 0)
+            array.scale_axis = kept;
+        else
+            array = materialise(graph, input);
+    }
+    array.view = tern_view_select(&array.view, selection);
+    return array;
+}
+
+static tern_array fold_reshape(tern_graph *graph, const tern_value *input, const tern_shape *shape) {
+    tern_array array = *input->constant;
+    bool scaled_by_axis = array.scales && array.scale_axis >= 0;
+    if (scaled_by_axis) array.scale_axis = tern_shape_kept_axis(&input->shape, array.scale_axis, shape);
+    if ((scaled_by_axis && array.scale_axis < 0) || !tern_view_reshape(&input->constant->view, shape, &array.view)) {
+        array = materialise(graph, input);
+        array.view = tern_view_dense(shape);
+    }
+    return array;
+}
+
+static tern_array fold_concat(tern_graph *graph, const tern_node *node) {
+    tern_array whole = allocate_like(graph, node->outputs[0]), piece = whole;
+    int axis = node->params.concat.axis;
+    int64_t start = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        piece.view = tern_view_slice(&whole.view, axis, start, tern_dim(node->inputs[i], axis));
+        tern_array_copy(&piece, node->inputs[i]->constant);
+        start += tern_dim(node->inputs[i], axis);
+    }
+    return whole;
+}
+
+bool tern_fold(tern_graph *graph, tern_node *node) {
+    bool all_empty = true;
+    for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
+    if (all_empty) return true;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant) return false;
+
+    tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
+    if (node->op == TERN_OP_VIEW) {
+        *results = fold_view(graph, node->inputs[0], &node->params.view);
+    } else if (node->op == TERN_OP_RESHAPE) {
+        *results = fold_reshape(graph, node->inputs[0], &node->params.reshape);
+    } else if (node->op == TERN_OP_CONCAT) {
+        *results = fold_concat(graph, node);
+    } else {
+        const tern_array *inputs[TERN_MAX_INPUTS] = {0};
+        for (int i = 0; i < node->input_count; i++) inputs[i] = node->inputs[i] ? node->inputs[i]->constant : NULL;
+        for (int i = 0; i < node->output_count; i++) results[i] = allocate_like(graph, node->outputs[i]);
+        graph->evaluate(node->op, &node->params, inputs, results);
+    }
+    for (int i = 0; i < node->output_count; i++) node->outputs[i]->constant = &results[i];
+    return true;
+}

@@ -1,0 +1,81 @@
+#include "graph/graph.h"
+
+#include "graph/rules.h"
+#include <string.h>
+
+enum { MAX_NODES = 1 << 18 };
+
+tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
+    tern_graph *graph = TERN_NEW(job, tern_graph, 1);
+    *graph = (tern_graph){.job = job, .evaluate = evaluate, .origin = "", .overflow_port = -1};
+    return graph;
+}
+
+tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape *shape) {
+    if (!tern_shape_fits(shape))
+        tern_refuse(graph->job, "a tensor would be %s, but sizes must be from 0 to %d elements",
+                    tern_shape_text(shape).text, TERN_MAX_ELEMENTS);
+    tern_value *value = TERN_NEW(graph->job, tern_value, 1);
+    *value = (tern_value){.id = graph->value_count++, .type = type, .shape = *shape};
+    if (tern_elements(value) == 0) {
+        tern_array *nothing = TERN_NEW(graph->job, tern_array, 1);
+        *nothing = tern_array_dense(tern_device_type(type), "", shape);
+        value->constant = nothing;
+    }
+    return value;
+}
+
+tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array array) {
+    tern_value *value = tern_graph_value(graph, type, &array.view.shape);
+    value->constant = memcpy(TERN_NEW(graph->job, tern_array, 1), &array, sizeof array);
+    return value;
+}
+
+tern_value *tern_graph_input(tern_graph *graph, const char *name, tern_type type, const tern_shape *shape) {
+    tern_value *value = tern_graph_value(graph, type, shape);
+    TERN_PUSH(graph->job, graph->inputs, graph->input_count) = (tern_port){name, value, value->type, -1, -1};
+    return value;
+}
+
+void tern_graph_output(tern_graph *graph, const char *name, tern_value *value) {
+    TERN_PUSH(graph->job, graph->outputs, graph->output_count) = (tern_port){name, value, value->type, -1, -1};
+}
+
+void tern_graph_finish(tern_graph *graph) {
+    graph->visible_output_count = graph->output_count;
+    for (int i = 0; i < graph->visible_output_count; i++) {
+        tern_value *value = graph->outputs[i].value;
+        if (!value->count) continue;
+        graph->outputs[i].count_port = graph->output_count;
+        graph->outputs[i].count_axis = value->count_axis;
+        tern_graph_output(graph, "row count", value->count);
+    }
+    if (graph->overflow) {
+        graph->overflow_port = graph->output_count;
+        tern_graph_output(graph, "overflow", graph->overflow);
+    }
+}
+
+tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *params, tern_value *const *inputs,
+                          int input_count) {
+    tern_node *node = TERN_NEW(graph->job, tern_node, 1);
+    *node = (tern_node){.op = op, .name = graph->origin, .input_count = input_count};
+    if (params) node->params = *params;
+    node->inputs = TERN_NEW(graph->job, tern_value *, tern_max(input_count, TERN_MAX_INPUTS));
+    for (int i = 0; i < input_count; i++) node->inputs[i] = inputs[i];
+    if (tern_op_is_dense(op)) node->input_count = TERN_MAX_INPUTS; /* Passes fill in the optional ones. */
+
+    tern_infer_outputs(graph, node);
+    tern_follow_counts(graph, node);
+    if (tern_fold(graph, node)) return node;
+
+    for (int i = 0; i < input_count; i++)
+        if (inputs[i] && tern_elements(inputs[i]) == 0)
+            tern_refuse(graph->job, "%s cannot work from an empty tensor (%s)", tern_op_name(op),
+                        TERN_SHAPE_OF(inputs[i]));
+    if (graph->node_count == MAX_NODES)
+        tern_refuse(graph->job, "the model unrolls to more than %d operations; export fewer time steps", MAX_NODES);
+    for (int i = 0; i < node->output_count; i++) node->outputs[i]->producer = node;
+    TERN_PUSH(graph->job, graph->nodes, graph->node_count) = node;
+    return node;
+}

@@ -1,0 +1,91 @@
+/* A graph of primitives with fixed shapes. It lives in its job's pool, and every failure stops that job. */
+#ifndef TERN_GRAPH_GRAPH_H
+#define TERN_GRAPH_GRAPH_H
+
+#include "base/array.h"
+#include "base/job.h"
+#include "graph/primitive.h"
+
+typedef struct tern_node tern_node;
+
+typedef struct tern_value {
+    int id;         /* Below tern_graph.value_count, for tables. */
+    tern_type type; /* As the model has it. A device holds tern_device_type() of it. */
+    tern_shape shape;
+    tern_node *producer;        /* NULL for inputs and constants. */
+    const tern_array *constant; /* Set if the contents are known, as they are for every empty tensor. */
+    /* If set, the size of `count_axis` is only a capacity, and this one-element integer says how many rows are real. */
+    struct tern_value *count;
+    int count_axis;
+    int uses; /* By nodes and as an output; see tern_drop_dead_nodes(). */
+} tern_value;
+
+struct tern_node {
+    tern_op op;
+    const char *name;
+    tern_params params;
+    tern_value **inputs; /* NULL where an optional one is absent. There is room for TERN_MAX_INPUTS at least. */
+    int input_count;
+    tern_value *outputs[TERN_MAX_OUTPUTS];
+    int output_count;
+};
+
+typedef struct tern_port {
+    const char *name;
+    tern_value *value;
+    tern_type type; /* The value's own may change as passes merge values. */
+    int count_port; /* The output that holds this output's row count, or -1. */
+    int count_axis;
+} tern_port;
+
+/* Computes one primitive on the host. Absent inputs are NULL. */
+typedef void tern_evaluator(tern_op op, const tern_params *params, const tern_array *const *inputs,
+                            const tern_array *outputs);
+
+typedef struct tern_graph {
+    tern_job *job;
+    tern_evaluator *evaluate; /* Folds constants. */
+    const char *origin;       /* The name that new nodes take. */
+    int value_count;
+
+    tern_node **nodes; /* Producers come before their consumers. */
+    int node_count;
+    tern_port *inputs, *outputs;
+    int input_count, output_count;
+
+    /* The outputs past these are the engine's own: row counts, and the overflow flag. */
+    int visible_output_count;
+    tern_value *overflow; /* Not 0 if any rows were dropped; or NULL if none can be. */
+    int overflow_port;
+} tern_graph;
+
+tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate);
+tern_value *tern_graph_input(tern_graph *graph, const char *name, tern_type type, const tern_shape *shape);
+void tern_graph_output(tern_graph *graph, const char *name, tern_value *value);
+
+/* Call once, after the last output. */
+void tern_graph_finish(tern_graph *graph);
+
+tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape *shape);
+
+/* The array's data must outlive the graph. */
+tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array array);
+
+/* Checks the operands and adds a node, or folds it if its inputs are constant. Either way, it has the outputs. */
+tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *params, tern_value *const *inputs,
+                          int input_count);
+
+/* The same with the inputs listed, for the first output. */
+#define TERN_EMIT(graph, op, params, ...)                                                                          \
+    (tern_graph_add(graph, op, params, (tern_value *[]){__VA_ARGS__}, TERN_COUNT(((tern_value *[]){__VA_ARGS__}))) \
+         ->outputs[0])
+
+static inline int tern_rank(const tern_value *value) { return value->shape.rank; }
+static inline int64_t tern_dim(const tern_value *value, int axis) { return value->shape.dims[axis]; }
+static inline int64_t tern_elements(const tern_value *value) { return tern_shape_elements(&value->shape); }
+static inline bool tern_is_real(const tern_value *value) { return tern_type_is_real(value->type); }
+
+/* For messages. */
+#define TERN_SHAPE_OF(value) (tern_shape_text(&(value)->shape).text)
+
+#endif

@@ -1,0 +1,93 @@
+/* Each of these activations is x * gate(x). Exporters scatter its constants in many ways, so the match looks through
+ * scales and shifts wherever they are, and checks only their combined effect. */
+#include "graph/passes/match.h"
+
+#include <math.h>
+
+enum { MAX_PEELS = 4 };
+
+/* Some value is worth scale * inner + shift. */
+typedef struct affine {
+    tern_value *inner;
+    double scale, shift;
+} affine;
+
+static bool close_to(double x, double target) { return fabs(x - target) <= 1e-5 * fabs(target); }
+
+/* Looks through one step of arithmetic with a scalar, if there is one. */
+static bool peel(affine *f) {
+    const tern_node *node = f->inner->producer;
+    tern_function function = tern_function_of(node);
+    bool commutes = function == TERN_FN_ADD || function == TERN_FN_MUL;
+    if (!commutes && function != TERN_FN_SUB && function != TERN_FN_DIV) return false;
+    double number;
+    if (tern_is_scalar(node->inputs[1], &number))
+        f->inner = node->inputs[0];
+    else if (commutes && tern_is_scalar(node->inputs[0], &number))
+        f->inner = node->inputs[1];
+    else
+        return false;
+    if (function == TERN_FN_ADD) f->shift += f->scale * number;
+    if (function == TERN_FN_SUB) f->shift -= f->scale * number;
+    if (function == TERN_FN_MUL) f->scale *= number;
+    if (function == TERN_FN_DIV) f->scale /= number;
+    return true;
+}
+
+/* Stops early at `goal`, which may be NULL. */
+static affine peel_to(tern_value *value, const tern_value *goal) {
+    affine f = {value, 1, 0};
+    for (int i = 0; i < MAX_PEELS && f.inner != goal && peel(&f);) i++;
+    return f;
+}
+
+static bool is_affine(tern_value *value, const tern_value *x, double scale, double shift) {
+    affine f = peel_to(value, x);
+    return f.inner == x && close_to(f.scale, scale) && close_to(f.shift, shift);
+}
+
+/* The activation that equals factor * x * gate, or TERN_FN_MOVE. */
+static tern_function identify(double factor, const tern_value *x, tern_value *gate) {
+    affine outer = peel_to(gate, NULL);
+    const tern_node *core = outer.inner->producer;
+    double scale = factor * outer.scale, shift = factor * outer.shift, low, high;
+    bool plain = close_to(scale, 1) && shift == 0;
+    switch (tern_function_of(core)) {
+    case TERN_FN_SIGMOID: return plain && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;
+    case TERN_FN_TANH:
+        core = tern_match(core->inputs[0], TERN_FN_SOFTPLUS);
+        return plain && core && core->inputs[0] == x ? TERN_FN_MISH : TERN_FN_MOVE;
+    case TERN_FN_ERF:
+        return close_to(scale, 0.5) && close_to(shift, 0.5) && is_affine(core->inputs[0], x, M_SQRT1_2, 0)
+                   ? TERN_FN_GELU
+                   : TERN_FN_MOVE;
+    case TERN_FN_CLAMP:
+        if (!tern_is_scalar(core->inputs[1], &low) || !tern_is_scalar(core->inputs[2], &high)) return TERN_FN_MOVE;
+        bool is_ramp = low == 0 && high > 0 && is_affine(core->inputs[0], x, high / 6, high / 2);
+        return is_ramp && close_to(scale * high, 1) && shift == 0 ? TERN_FN_HARD_SWISH : TERN_FN_MOVE;
+    default: return TERN_FN_MOVE;
+    }
+}
+
+static void recognise(tern_node *node) {
+    affine whole = peel_to(node->outputs[0], NULL);
+    const tern_node *product = tern_match(whole.inner, TERN_FN_MUL);
+    for (int side = 0; side < 2 && product && whole.shift == 0; side++) {
+        affine x = {product->inputs[side], 1, 0};
+        for (int peels = 0; peels < MAX_PEELS && x.shift == 0; peels++) {
+            tern_function found = identify(whole.scale * x.scale, x.inner, product->inputs[1 - side]);
+            if (found != TERN_FN_MOVE) {
+                node->params.map.code[0] = (tern_instruction){.function = found, .sources = {TERN_SOURCE_INPUT}};
+                node->inputs[0] = x.inner;
+                node->input_count = 1;
+                return;
+            }
+            if (!peel(&x)) break;
+        }
+    }
+}
+
+void tern_recognise_activations(tern_graph *graph) {
+    for (int i = 0; i < graph->node_count; i++) recognise(graph->nodes[i]);
+    tern_drop_dead_nodes(graph);
+}

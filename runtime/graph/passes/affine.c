@@ -1,0 +1,43 @@
+#include "graph/passes/match.h"
+
+#include <math.h>
+
+/* A constant that varies only along `axis`, as a list of `count` finite numbers; otherwise NULL. */
+static tern_value *per_channel(tern_graph *graph, tern_value *value, int axis, int64_t count, bool invert) {
+    if (!value->constant || tern_elements(value) != tern_dim(value, axis)) return NULL;
+    tern_value *list = tern_broadcast(graph, tern_along(graph, value, 0, 1), TERN_SHAPE(count));
+    if (invert) list = tern_div(graph, tern_real(graph, 1), list);
+    for (int64_t i = 0; i < count; i++)
+        if (!isfinite(tern_array_real(list->constant, &i))) return NULL;
+    return list;
+}
+
+static bool fold(tern_graph *graph, tern_node *node, int side) {
+    tern_function function = tern_function_of(node);
+    bool scales = function == TERN_FN_MUL || (function == TERN_FN_DIV && side == 0);
+    bool shifts = function == TERN_FN_ADD || (function == TERN_FN_SUB && side == 0);
+    tern_node *dense = scales || shifts ? tern_match_dense(node, side) : NULL;
+    if (!dense || dense->inputs[TERN_RESIDUAL] || dense->params.dense.epilogue.activation != TERN_FN_MOVE) return false;
+
+    tern_value **weights = &dense->inputs[TERN_WEIGHTS], **bias = &dense->inputs[TERN_BIAS];
+    bool is_matmul = dense->op == TERN_OP_MATMUL;
+    int axis = is_matmul ? tern_rank(node->outputs[0]) - 1 : 1;
+    tern_value *list =
+        per_channel(graph, node->inputs[1 - side], axis, tern_dim(node->outputs[0], axis), function == TERN_FN_DIV);
+    if (!list || (scales && !(*weights)->constant)) return false;
+
+    if (scales) {
+        *weights = tern_scale_constant(graph, *weights, list, NULL, is_matmul ? tern_rank(*weights) - 1 : 0);
+        if (*bias) *bias = tern_mul(graph, *bias, list);
+    } else {
+        *bias = tern_binary(graph, function, *bias ? *bias : tern_real(graph, 0), list);
+    }
+    tern_absorb(node, dense);
+    return true;
+}
+
+void tern_fold_affine(tern_graph *graph) {
+    for (int i = 0; i < graph->node_count; i++)
+        if (!fold(graph, graph->nodes[i], 0)) fold(graph, graph->nodes[i], 1);
+    tern_drop_dead_nodes(graph);
+}

@@ -1,0 +1,35 @@
+#include "graph/passes/passes.h"
+
+void tern_optimize(tern_graph *graph) {
+    tern_drop_dead_nodes(graph);
+    tern_merge_duplicates(graph);
+    tern_recognise_activations(graph);
+    tern_recognise_norms(graph);
+    tern_fold_pads(graph);
+    tern_fold_affine(graph);
+    tern_fuse_epilogues(graph);
+    tern_fuse_maps(graph);
+}
+
+void tern_drop_dead_nodes(tern_graph *graph) {
+    for (int i = 0; i < graph->node_count; i++) {
+        tern_node *node = graph->nodes[i];
+        for (int j = 0; j < node->output_count; j++) node->outputs[j]->uses = 0;
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j]) node->inputs[j]->uses = 0;
+    }
+    for (int i = 0; i < graph->output_count; i++) graph->outputs[i].value->uses++;
+
+    for (int i = graph->node_count - 1; i >= 0; i--) {
+        tern_node *node = graph->nodes[i];
+        int uses = 0;
+        for (int j = 0; j < node->output_count; j++) uses += node->outputs[j]->uses;
+        if (!uses) graph->nodes[i] = NULL;
+        for (int j = 0; j < node->input_count && uses; j++)
+            if (node->inputs[j]) node->inputs[j]->uses++;
+    }
+    int kept = 0;
+    for (int i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]) graph->nodes[kept++] = graph->nodes[i];
+    graph->node_count = kept;
+}

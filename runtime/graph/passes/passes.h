@@ -1,0 +1,34 @@
+/* Rewrites of a finished graph. Each keeps the outputs' values, up to rounding, and leaves no dead nodes. */
+#ifndef TERN_GRAPH_PASSES_H
+#define TERN_GRAPH_PASSES_H
+
+#include "graph/graph.h"
+
+/* All of the passes below, in their order. */
+void tern_optimize(tern_graph *graph);
+
+/* Also counts the uses of every value, which the other passes rely on. */
+void tern_drop_dead_nodes(tern_graph *graph);
+
+/* Computes equal nodes once, and removes views that change nothing. */
+void tern_merge_duplicates(tern_graph *graph);
+
+/* Finds SiLU, Mish, GELU and hard-swish that are spelled out in simpler functions. */
+void tern_recognise_activations(tern_graph *graph);
+
+/* Finds layer and RMS normalisation that is spelled out with means. */
+void tern_recognise_norms(tern_graph *graph);
+
+/* Moves zero padding into the convolution that follows it. */
+void tern_fold_pads(tern_graph *graph);
+
+/* Moves a scale or shift for each channel, such as batch norm, into the weights and bias before it. */
+void tern_fold_affine(tern_graph *graph);
+
+/* Moves a residual sum and an activation into the convolution or matrix product before them. */
+void tern_fuse_epilogues(tern_graph *graph);
+
+/* Joins maps into longer programs, and turns their one-element constants into immediates. */
+void tern_fuse_maps(tern_graph *graph);
+
+#endif

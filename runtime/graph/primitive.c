@@ -1,0 +1,70 @@
+#include "graph/primitive.h"
+
+#include <string.h>
+
+const char *tern_op_name(tern_op op) {
+#define NAME_OF(NAME, name) #name,
+    static const char *const names[] = {TERN_PRIMITIVES(NAME_OF) "view", "reshape", "concat"};
+#undef NAME_OF
+    return names[op];
+}
+
+bool tern_op_is_dense(tern_op op) {
+    return op == TERN_OP_CONV || op == TERN_OP_CONV_TRANSPOSE || op == TERN_OP_DEFORM_CONV || op == TERN_OP_MATMUL;
+}
+
+int tern_op_axis(tern_op op, const tern_params *params) {
+    switch (op) {
+    case TERN_OP_REDUCE:
+    case TERN_OP_SCAN:
+    case TERN_OP_SCATTER: return params->reduce.axis;
+    case TERN_OP_GATHER:
+    case TERN_OP_CONCAT: return params->gather.axis;
+    case TERN_OP_SOFTMAX: return params->softmax.axis;
+    case TERN_OP_NORMALIZE: return params->normalize.axis;
+    case TERN_OP_TOPK: return params->topk.axis;
+    default: return -1;
+    }
+}
+
+static size_t params_size(tern_op op, const tern_params *params) {
+    if (tern_op_is_dense(op)) return sizeof params->dense;
+    switch (op) {
+    case TERN_OP_MAP: return offsetof(tern_program, code) + (size_t)params->map.length * sizeof(tern_instruction);
+    case TERN_OP_POOL: return sizeof params->pool;
+    case TERN_OP_REDUCE:
+    case TERN_OP_SCAN:
+    case TERN_OP_SCATTER: return sizeof params->reduce;
+    case TERN_OP_SOFTMAX: return sizeof params->softmax;
+    case TERN_OP_NORMALIZE: return sizeof params->normalize;
+    case TERN_OP_PAD: return sizeof params->pad;
+    case TERN_OP_GATHER:
+    case TERN_OP_CONCAT: return sizeof params->gather;
+    case TERN_OP_GRID_SAMPLE: return sizeof params->grid_sample;
+    case TERN_OP_ROI_ALIGN: return sizeof params->roi_align;
+    case TERN_OP_DEFORM_PSROI_POOL: return sizeof params->psroi;
+    case TERN_OP_TOPK: return sizeof params->topk;
+    case TERN_OP_NMS:
+    case TERN_OP_COMPACT: return sizeof params->nms;
+    default: return 0;
+    }
+}
+
+size_t tern_params_key(tern_op op, const tern_params *params, void *key) {
+    if (op != TERN_OP_VIEW && op != TERN_OP_RESHAPE) {
+        memcpy(key, params, params_size(op, params));
+        return params_size(op, params);
+    }
+    /* Shapes have padding and unused entries, so their fields are listed one by one. */
+    const tern_shape *shape = op == TERN_OP_VIEW ? &params->view.shape : &params->reshape;
+    int64_t fields[4 * TERN_MAX_RANK];
+    size_t count = 0;
+    for (int axis = 0; axis < shape->rank; axis++) fields[count++] = shape->dims[axis];
+    for (int axis = 0; op == TERN_OP_VIEW && axis < TERN_MAX_RANK; axis++) {
+        fields[count++] = params->view.start[axis];
+        fields[count++] = axis < shape->rank ? params->view.source[axis] : 0;
+        fields[count++] = axis < shape->rank ? params->view.step[axis] : 0;
+    }
+    memcpy(key, fields, count * sizeof *fields);
+    return count * sizeof *fields;
+}

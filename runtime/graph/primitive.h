@@ -1,0 +1,215 @@
+/* The closed set of operations that every back end implements, and their parameters.
+ *
+ * Shapes here are logical: an image is always [N, C, H, W], whatever its order in memory. Operands are real unless
+ * stated. Back ends never see an empty tensor. Parameters hold only 4-byte fields, so they compare as bytes. */
+#ifndef TERN_GRAPH_PRIMITIVE_H
+#define TERN_GRAPH_PRIMITIVE_H
+
+#include "base/view.h"
+#include "graph/program.h"
+
+#define TERN_PRIMITIVES(X)                  \
+    X(CONV, conv)                           \
+    X(CONV_TRANSPOSE, conv_transpose)       \
+    X(MATMUL, matmul)                       \
+    X(MAP, map)                             \
+    X(POOL, pool)                           \
+    X(REDUCE, reduce)                       \
+    X(SOFTMAX, softmax)                     \
+    X(NORMALIZE, normalize)                 \
+    X(SCAN, scan)                           \
+    X(COPY, copy)                           \
+    X(PAD, pad)                             \
+    X(GATHER, gather)                       \
+    X(SCATTER, scatter)                     \
+    X(RESIZE, resize)                       \
+    X(GRID_SAMPLE, grid_sample)             \
+    X(ROI_ALIGN, roi_align)                 \
+    X(DEFORM_CONV, deform_conv)             \
+    X(DEFORM_PSROI_POOL, deform_psroi_pool) \
+    X(TOPK, topk)                           \
+    X(NMS, nms)                             \
+    X(COMPACT, compact)
+
+typedef enum tern_op {
+#define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
+    TERN_PRIMITIVES(TERN_ENUMERATE)
+#undef TERN_ENUMERATE
+        TERN_PRIMITIVE_COUNT,
+    /* These only rearrange elements. The planner turns each into strides or, failing that, into `copy` steps, which
+     * take one operand to another of the same shape. */
+    TERN_OP_VIEW = TERN_PRIMITIVE_COUNT,
+    TERN_OP_RESHAPE,
+    TERN_OP_CONCAT
+} tern_op;
+
+enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
+
+/* ---- Dense ----
+ * conv, conv_transpose: input [N, C, H, W], constant weights [M, C / groups, kH, kW]  ->  [N, M, H', W']
+ * deform_conv: the same, with offsets [N, 2 * G * kH * kW, H', W'] (y first) and an optional mask of half the channels
+ * matmul: input [..., M, K], weights [K, N] or [..., K, N] with the same leading axes  ->  [..., M, N]
+ * Each takes an optional constant bias for its output channels, and an optional residual of the output's shape. */
+enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_OFFSETS, TERN_MASK };
+
+/* Height, then width. A transposed window crops by its pads, and grows by a negative pad_end above -stride. */
+typedef struct tern_window {
+    int kernel[2], stride[2], dilation[2], pad_begin[2], pad_end[2];
+} tern_window;
+
+/* activation(sum + bias + residual), or with `residual_last`, activation(sum + bias) + residual. */
+typedef struct tern_epilogue {
+    tern_function activation; /* TERN_FN_MOVE for none. */
+    float arguments[2];       /* Its second and third. */
+    int residual_last;
+} tern_epilogue;
+
+typedef struct tern_dense_params {
+    tern_epilogue epilogue;
+    tern_window window; /* Not for matmul, like the groups. */
+    int groups;
+    int offset_groups; /* G, for deform_conv. */
+} tern_dense_params;
+
+/* ---- Windows and rows ----
+ * pool: [N, C, H, W]  ->  [N, C, H', W']. A window wholly in the padding gives -infinity or, averaged, 0. */
+typedef enum tern_pool_kind { TERN_POOL_MAX, TERN_POOL_AVERAGE, TERN_POOL_AVERAGE_WITH_PADS } tern_pool_kind;
+
+typedef struct tern_pool_params {
+    tern_pool_kind kind;
+    tern_window window;
+    int ceil_mode; /* Adds a last window that overhangs the padding, unless it would start past the input. */
+} tern_pool_params;
+
+typedef enum tern_reduction {
+    TERN_REDUCE_SUM,
+    TERN_REDUCE_PRODUCT,
+    TERN_REDUCE_MAX,
+    TERN_REDUCE_MIN,
+    TERN_REDUCE_MEAN,    /* Reals only. */
+    TERN_REDUCE_ARG_MAX, /* The first of equals; NaN counts as the largest. */
+    TERN_REDUCE_ARG_MIN,
+    TERN_REDUCE_NONE /* For scatter, where the last update wins. */
+} tern_reduction;
+
+/* reduce: reals or integers  ->  the same with `axis` of size 1
+ * scan: the running sum or product along `axis`, of reals or integers
+ * scatter: data, integer indices, updates shaped as the indices  ->  data, with each update combined into the place
+ *   that its index names along `axis`. Negative indices count from the end, and those out of range are skipped. */
+typedef struct tern_reduce_params {
+    int axis;
+    tern_reduction kind;
+} tern_reduce_params;
+
+typedef struct tern_softmax_params {
+    int axis;
+    int logarithm;
+} tern_softmax_params;
+
+/* normalize: (x - mean) / sqrt(variance + epsilon) along `axis`. Unless `centred`, the mean is taken as 0. */
+typedef struct tern_normalize_params {
+    int axis;
+    int centred;
+    float epsilon;
+} tern_normalize_params;
+
+/* ---- Movement, of reals or integers ----
+ * pad: data, and for TERN_PAD_CONSTANT a one-element value. Amounts are not negative. */
+typedef enum tern_pad_mode { TERN_PAD_CONSTANT, TERN_PAD_EDGE, TERN_PAD_REFLECT, TERN_PAD_WRAP } tern_pad_mode;
+
+typedef struct tern_pad_params {
+    tern_pad_mode mode;
+    int before[TERN_MAX_RANK], after[TERN_MAX_RANK];
+} tern_pad_params;
+
+/* gather: data, integer indices of the same rank  ->  shaped as the indices, each of which replaces its own position
+ * along `axis`. Negative indices count from the end, and those out of range are clamped. Also for concat. */
+typedef struct tern_axis_params {
+    int axis;
+} tern_axis_params;
+
+/* ---- Sampling ----
+ * resize: [N, C, H, W], then constant tables: rows [H', taps] and their weights, columns [W', taps] and theirs
+ *   ->  [N, C, H', W']. The tables hold every interpolation rule, so all back ends round coordinates alike. */
+enum { TERN_RESIZE_ROWS = 1, TERN_RESIZE_ROW_WEIGHTS, TERN_RESIZE_COLUMNS, TERN_RESIZE_COLUMN_WEIGHTS };
+
+/* grid_sample: [N, C, H, W], grid [N, H', W', 2] (x first, -1 to 1)  ->  [N, C, H', W'] */
+typedef enum tern_interpolation { TERN_NEAREST, TERN_LINEAR, TERN_CUBIC } tern_interpolation;
+
+typedef struct tern_grid_sample_params {
+    tern_interpolation interpolation;
+    tern_pad_mode border; /* Constant (zero), edge or reflect. */
+    int align_corners;
+} tern_grid_sample_params;
+
+/* roi_align: [N, C, H, W], boxes [R, 4] (x1, y1, x2, y2), integer images [R]  ->  [R, C, height, width].
+ * A box whose image is out of range gives zeros. */
+typedef struct tern_roi_align_params {
+    int height, width;
+    int samples; /* For each bin and axis. 0 takes the bin's size rounded up, but at most TERN_MAX_BIN_SAMPLES. */
+    float scale;
+    int half_pixel;
+    int maximum; /* The largest weighted corner, as ONNX defines it, in place of the mean. */
+} tern_roi_align_params;
+
+enum { TERN_MAX_BIN_SAMPLES = 1024 };
+
+/* deform_psroi_pool: [N, channels * groups^2, H, W], boxes [R, 5] (image first), optional shifts [R, 2K, parts, parts]
+ *   ->  [R, channels, size, size]. A box whose image is out of range gives zeros. */
+typedef struct tern_psroi_params {
+    int size, channels, groups, parts, samples;
+    float scale, shift_scale;
+} tern_psroi_params;
+
+/* ---- Selection ----
+ * topk: reals or integers  ->  the best k along `axis` in order, and their indices. Of equals the first wins, and NaN
+ * counts as the largest. */
+typedef struct tern_topk_params {
+    int axis, k, largest;
+} tern_topk_params;
+
+/* nms: boxes [B, C, N, 4] (two opposite corners), scores [B, C, N], and two one-element thresholds
+ *   ->  for each image and class, indices [B, C, limit] and their scores, best first, filled up with -1 and -infinity.
+ * A box is kept if it scores above the one threshold and overlaps no better kept box above the other. */
+enum { TERN_NMS_BOXES, TERN_NMS_SCORES, TERN_NMS_OVERLAP, TERN_NMS_FLOOR };
+
+/* compact: integers [N]  ->  the positions [limit] of those that are not 0, filled up with 0; how many of the
+ * positions are in use [1]; and how many did not fit [1]. */
+typedef struct tern_limit_params {
+    int limit;
+} tern_limit_params;
+
+typedef union tern_params {
+    tern_program map; /* First and largest, so that {0} clears the whole union. Inputs broadcast on axes of size 1. */
+    tern_dense_params dense;
+    tern_pool_params pool;
+    tern_reduce_params reduce, scan, scatter;
+    tern_softmax_params softmax;
+    tern_normalize_params normalize;
+    tern_pad_params pad;
+    tern_axis_params gather, concat;
+    tern_grid_sample_params grid_sample;
+    tern_roi_align_params roi_align;
+    tern_psroi_params psroi;
+    tern_topk_params topk;
+    tern_limit_params nms, compact;
+    tern_selection view;
+    tern_shape reshape;
+} tern_params;
+
+const char *tern_op_name(tern_op op);
+
+/* Whether the op takes tern_dense_params. */
+bool tern_op_is_dense(tern_op op);
+
+/* The one axis that the op works along, or -1. */
+int tern_op_axis(tern_op op, const tern_params *params);
+
+/* Writes bytes that are equal just when the parameters are, at most sizeof(tern_params). Returns how many. */
+size_t tern_params_key(tern_op op, const tern_params *params, void *key);
+
+static inline int64_t tern_window_extent(const tern_window *window, int axis) {
+    return (int64_t)(window->kernel[axis] - 1) * window->dilation[axis] + 1;
+}
+
+#endif

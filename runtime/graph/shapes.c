@@ -1,0 +1,274 @@
+/* The shape rule of each op. Whatever passes here is safe for the reference and for every back end. */
+#include "graph/rules.h"
+
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_refuse(graph->job, __VA_ARGS__))
+
+static void give(tern_graph *graph, tern_node *node, tern_type type, tern_shape shape) {
+    node->outputs[node->output_count++] = tern_graph_value(graph, type, &shape);
+}
+
+static void require_kind(tern_graph *graph, const tern_value *value, bool real, const char *role) {
+    REQUIRE(tern_is_real(value) == real, "the %s must be %s, not %s", role, real ? "floating-point" : "integer",
+            tern_type_name(value->type));
+}
+
+static void require_reals(tern_graph *graph, const tern_value *value, int rank, const char *role) {
+    require_kind(graph, value, true, role);
+    REQUIRE(tern_rank(value) == rank, "the %s must have %d axes, but the shape is %s", role, rank,
+            TERN_SHAPE_OF(value));
+}
+
+/* Passes an absent operand. */
+static void require(tern_graph *graph, const tern_value *value, bool real, tern_shape shape, const char *role) {
+    if (!value) return;
+    require_kind(graph, value, real, role);
+    REQUIRE(tern_shape_equal(&value->shape, &shape), "the shape of the %s must be %s, not %s", role,
+            tern_shape_text(&shape).text, TERN_SHAPE_OF(value));
+}
+
+static int64_t window_outputs(tern_graph *graph, const tern_node *node, const tern_window *window, int axis) {
+    bool transposed = node->op == TERN_OP_CONV_TRANSPOSE;
+    int64_t size = tern_dim(node->inputs[0], 2 + axis), stride = window->stride[axis];
+    int64_t before = window->pad_begin[axis], after = window->pad_end[axis];
+    REQUIRE(window->kernel[axis] > 0 && stride > 0 && window->dilation[axis] > 0,
+            "kernel sizes, strides and dilations must be positive");
+    REQUIRE(before >= 0 && after > (transposed ? -stride : -1), "pads must not be negative");
+    int64_t extent = tern_window_extent(window, axis), room = size + before + after - extent;
+    if (transposed) return (size - 1) * stride + extent - before - after;
+
+    bool ceil_mode = node->op == TERN_OP_POOL && node->params.pool.ceil_mode;
+    REQUIRE(room > (ceil_mode ? -stride : -1),
+            "a window of %lld does not fit the padded input (%s); use a larger input", (long long)extent,
+            TERN_SHAPE_OF(node->inputs[0]));
+    int64_t last = ceil_mode ? tern_divide_up(room, stride) : room / stride;
+    return ceil_mode && last * stride >= size + before ? last : last + 1;
+}
+
+static void give_dense(tern_graph *graph, tern_node *node, tern_shape shape, int channel_axis) {
+    const tern_value *bias = node->inputs[TERN_BIAS];
+    REQUIRE(!bias || bias->constant, "the bias must be a constant");
+    require(graph, bias, true, TERN_SHAPE(shape.dims[channel_axis]), "bias");
+    require(graph, node->inputs[TERN_RESIDUAL], true, shape, "residual");
+    give(graph, node, node->inputs[TERN_IN]->type, shape);
+}
+
+static void infer_conv(tern_graph *graph, tern_node *node) {
+    const tern_dense_params *params = &node->params.dense;
+    const tern_value *x = node->inputs[TERN_IN], *weights = node->inputs[TERN_WEIGHTS];
+    require_reals(graph, x, 4, "input");
+    require_reals(graph, weights, 4, "weights");
+    REQUIRE(weights->constant, "the weights must be a constant; export them as an initializer");
+    int64_t batch = tern_dim(x, 0), channels = tern_dim(x, 1), filters = tern_dim(weights, 0);
+    REQUIRE(params->groups > 0 && filters % params->groups == 0 && tern_dim(weights, 1) * params->groups == channels,
+            "weights %s in %d group(s) do not fit an input of %lld channels", TERN_SHAPE_OF(weights), params->groups,
+            (long long)channels);
+    REQUIRE(tern_dim(weights, 2) == params->window.kernel[0] && tern_dim(weights, 3) == params->window.kernel[1],
+            "kernel_shape disagrees with the weights (%s)", TERN_SHAPE_OF(weights));
+    int64_t height = window_outputs(graph, node, &params->window, 0);
+    int64_t width = window_outputs(graph, node, &params->window, 1);
+    give_dense(graph, node, TERN_SHAPE(batch, filters, height, width), 1);
+    if (node->op != TERN_OP_DEFORM_CONV) return;
+
+    REQUIRE(params->offset_groups > 0 && channels % params->offset_groups == 0,
+            "%d offset groups do not divide %lld channels", params->offset_groups, (long long)channels);
+    int64_t taps = params->offset_groups * tern_dim(weights, 2) * tern_dim(weights, 3);
+    require(graph, node->inputs[TERN_OFFSETS], true, TERN_SHAPE(batch, 2 * taps, height, width), "offsets");
+    require(graph, node->inputs[TERN_MASK], true, TERN_SHAPE(batch, taps, height, width), "mask");
+}
+
+static void infer_matmul(tern_graph *graph, tern_node *node) {
+    const tern_value *a = node->inputs[TERN_IN], *b = node->inputs[TERN_WEIGHTS];
+    require_kind(graph, a, true, "first operand");
+    require_kind(graph, b, true, "second operand");
+    int rank = tern_rank(a);
+    bool fits = rank >= 2 && (tern_rank(b) == 2 || tern_rank(b) == rank) &&
+                tern_dim(a, rank - 1) == tern_dim(b, tern_rank(b) - 2);
+    for (int axis = 0; axis < tern_rank(b) - 2; axis++) fits = fits && tern_dim(a, axis) == tern_dim(b, axis);
+    REQUIRE(fits, "matrices %s and %s cannot be multiplied", TERN_SHAPE_OF(a), TERN_SHAPE_OF(b));
+    tern_shape shape = a->shape;
+    shape.dims[rank - 1] = tern_dim(b, tern_rank(b) - 1);
+    give_dense(graph, node, shape, rank - 1);
+}
+
+static void infer_map(tern_graph *graph, tern_node *node) {
+    tern_shape shape = node->inputs[0]->shape;
+    for (int i = 1; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        bool fits = tern_rank(input) == shape.rank;
+        for (int axis = 0; axis < shape.rank && fits; axis++)
+            fits = shape.dims[axis] == 1 || tern_dim(input, axis) == 1 || tern_dim(input, axis) == shape.dims[axis];
+        REQUIRE(fits, "shapes %s and %s do not broadcast", tern_shape_text(&shape).text, TERN_SHAPE_OF(input));
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (shape.dims[axis] == 1) shape.dims[axis] = tern_dim(input, axis);
+    }
+    const tern_program *program = &node->params.map;
+    give(graph, node, tern_instruction_gives_integer(&program->code[program->length - 1]) ? TERN_INT64 : TERN_FLOAT32,
+         shape);
+}
+
+static void infer_pool(tern_graph *graph, tern_node *node) {
+    const tern_value *x = node->inputs[0];
+    require_reals(graph, x, 4, "input");
+    tern_shape shape = x->shape;
+    for (int axis = 0; axis < 2; axis++)
+        shape.dims[2 + axis] = window_outputs(graph, node, &node->params.pool.window, axis);
+    give(graph, node, x->type, shape);
+}
+
+static void infer_reduce(tern_graph *graph, tern_node *node) {
+    const tern_value *x = node->inputs[0];
+    tern_reduction kind = node->params.reduce.kind;
+    if (kind == TERN_REDUCE_MEAN) require_kind(graph, x, true, "input");
+    tern_shape shape = x->shape;
+    shape.dims[node->params.reduce.axis] = 1;
+    give(graph, node, kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN ? TERN_INT64 : x->type, shape);
+}
+
+static void infer_pad(tern_graph *graph, tern_node *node) {
+    const tern_pad_params *pad = &node->params.pad;
+    const tern_value *x = node->inputs[0];
+    if (pad->mode == TERN_PAD_CONSTANT) require(graph, node->inputs[1], tern_is_real(x), TERN_SHAPE(1), "pad value");
+    tern_shape shape = x->shape;
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += (int64_t)pad->before[axis] + pad->after[axis];
+    give(graph, node, x->type, shape);
+    REQUIRE(pad->mode == TERN_PAD_CONSTANT || tern_elements(x) || !tern_elements(node->outputs[0]),
+            "an empty tensor can only be padded with a constant");
+}
+
+static void infer_indexed(tern_graph *graph, tern_node *node) {
+    const tern_value *data = node->inputs[0], *indices = node->inputs[1];
+    int along = tern_op_axis(node->op, &node->params);
+    require_kind(graph, indices, false, "indices");
+    bool fits = tern_rank(indices) == tern_rank(data) && (tern_dim(data, along) || !tern_elements(indices));
+    for (int axis = 0; axis < tern_rank(data) && fits; axis++)
+        fits = axis == along || tern_dim(indices, axis) <= tern_dim(data, axis);
+    REQUIRE(fits, "indices %s do not fit data %s on axis %d", TERN_SHAPE_OF(indices), TERN_SHAPE_OF(data), along);
+    if (node->op == TERN_OP_SCATTER) require(graph, node->inputs[2], tern_is_real(data), indices->shape, "updates");
+    give(graph, node, data->type, node->op == TERN_OP_SCATTER ? data->shape : indices->shape);
+}
+
+/* Gives [batch, channels, height, width], sampled from the first input. */
+static void give_sampled(tern_graph *graph, tern_node *node, tern_shape shape) {
+    const tern_value *x = node->inputs[0];
+    require_reals(graph, x, 4, "input");
+    give(graph, node, x->type, shape);
+    REQUIRE(tern_elements(x) || !tern_elements(node->outputs[0]), "an empty image (%s) cannot be sampled",
+            TERN_SHAPE_OF(x));
+}
+
+static void infer_grid_sample(tern_graph *graph, tern_node *node) {
+    const tern_value *x = node->inputs[0], *grid = node->inputs[1];
+    give_sampled(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(grid, 1), tern_dim(grid, 2)));
+    require(graph, grid, true, TERN_SHAPE(tern_dim(x, 0), tern_dim(grid, 1), tern_dim(grid, 2), 2), "grid");
+}
+
+static void infer_roi_align(tern_graph *graph, tern_node *node) {
+    const tern_roi_align_params *params = &node->params.roi_align;
+    int64_t boxes = tern_dim(node->inputs[1], 0);
+    REQUIRE(params->samples >= 0 && params->samples <= TERN_MAX_BIN_SAMPLES, "sampling_ratio must be from 0 to %d",
+            TERN_MAX_BIN_SAMPLES);
+    require(graph, node->inputs[1], true, TERN_SHAPE(boxes, 4), "boxes");
+    require(graph, node->inputs[2], false, TERN_SHAPE(boxes), "batch indices");
+    give_sampled(graph, node, TERN_SHAPE(boxes, tern_dim(node->inputs[0], 1), params->height, params->width));
+}
+
+static void infer_psroi(tern_graph *graph, tern_node *node) {
+    const tern_psroi_params *params = &node->params.psroi;
+    const tern_value *x = node->inputs[0], *shifts = node->inputs[2];
+    int64_t boxes = tern_dim(node->inputs[1], 0), cells = (int64_t)params->groups * params->groups;
+    REQUIRE(params->size > 0 && params->channels > 0 && params->groups > 0 && params->parts > 0 &&
+                params->samples > 0 && params->samples <= TERN_MAX_BIN_SAMPLES,
+            "pooled_size, output_dim, group_size and part_size must be positive, and sample_per_part from 1 to %d",
+            TERN_MAX_BIN_SAMPLES);
+    require(graph, node->inputs[1], true, TERN_SHAPE(boxes, 5), "boxes");
+    give_sampled(graph, node, TERN_SHAPE(boxes, params->channels, params->size, params->size));
+    REQUIRE(tern_dim(x, 1) % cells == 0 && tern_dim(x, 1) / cells == params->channels,
+            "the input (%s) must have output_dim * group_size^2 = %d * %d^2 channels", TERN_SHAPE_OF(x),
+            params->channels, params->groups);
+    if (!shifts) return;
+    int64_t classes = tern_max(tern_dim(shifts, 1) / 2, 1);
+    require(graph, shifts, true, TERN_SHAPE(boxes, 2 * classes, params->parts, params->parts), "offsets");
+    REQUIRE(params->channels % classes == 0, "the offsets have %lld classes, which do not divide output_dim = %d",
+            (long long)classes, params->channels);
+}
+
+static void infer_topk(tern_graph *graph, tern_node *node) {
+    const tern_topk_params *params = &node->params.topk;
+    tern_shape shape = node->inputs[0]->shape;
+    REQUIRE(params->k >= 0 && params->k <= shape.dims[params->axis], "k is %d, but axis %d of %s is shorter", params->k,
+            params->axis, tern_shape_text(&shape).text);
+    shape.dims[params->axis] = params->k;
+    give(graph, node, node->inputs[0]->type, shape);
+    give(graph, node, TERN_INT64, shape);
+}
+
+static void infer_nms(tern_graph *graph, tern_node *node) {
+    const tern_value *scores = node->inputs[TERN_NMS_SCORES];
+    require_reals(graph, scores, 3, "scores");
+    int64_t images = tern_dim(scores, 0), classes = tern_dim(scores, 1);
+    require(graph, node->inputs[TERN_NMS_BOXES], true, TERN_SHAPE(images, classes, tern_dim(scores, 2), 4), "boxes");
+    require(graph, node->inputs[TERN_NMS_OVERLAP], true, TERN_SHAPE(1), "overlap threshold");
+    require(graph, node->inputs[TERN_NMS_FLOOR], true, TERN_SHAPE(1), "score threshold");
+    give(graph, node, TERN_INT64, TERN_SHAPE(images, classes, node->params.nms.limit));
+    give(graph, node, scores->type, TERN_SHAPE(images, classes, node->params.nms.limit));
+}
+
+static void infer_concat(tern_graph *graph, tern_node *node) {
+    const tern_value *first = node->inputs[0];
+    int axis = node->params.concat.axis;
+    tern_shape shape = first->shape;
+    int64_t total = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        shape.dims[axis] = tern_dim(node->inputs[i], axis);
+        require(graph, node->inputs[i], tern_is_real(first), shape, "next tensor to join");
+        total += shape.dims[axis];
+    }
+    shape.dims[axis] = total;
+    give(graph, node, first->type, shape);
+}
+
+void tern_infer_outputs(tern_graph *graph, tern_node *node) {
+    const tern_value *x = node->inputs[0];
+    switch (node->op) {
+    case TERN_OP_CONV:
+    case TERN_OP_CONV_TRANSPOSE:
+    case TERN_OP_DEFORM_CONV: infer_conv(graph, node); break;
+    case TERN_OP_MATMUL: infer_matmul(graph, node); break;
+    case TERN_OP_MAP: infer_map(graph, node); break;
+    case TERN_OP_POOL: infer_pool(graph, node); break;
+    case TERN_OP_REDUCE: infer_reduce(graph, node); break;
+    case TERN_OP_SOFTMAX:
+    case TERN_OP_NORMALIZE:
+        require_kind(graph, x, true, "input");
+        give(graph, node, x->type, x->shape);
+        break;
+    case TERN_OP_SCAN:
+    case TERN_OP_COPY: give(graph, node, x->type, x->shape); break;
+    case TERN_OP_PAD: infer_pad(graph, node); break;
+    case TERN_OP_GATHER:
+    case TERN_OP_SCATTER: infer_indexed(graph, node); break;
+    case TERN_OP_RESIZE:
+        give_sampled(graph, node,
+                     TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(node->inputs[TERN_RESIZE_ROWS], 0),
+                                tern_dim(node->inputs[TERN_RESIZE_COLUMNS], 0)));
+        break;
+    case TERN_OP_GRID_SAMPLE: infer_grid_sample(graph, node); break;
+    case TERN_OP_ROI_ALIGN: infer_roi_align(graph, node); break;
+    case TERN_OP_DEFORM_PSROI_POOL: infer_psroi(graph, node); break;
+    case TERN_OP_TOPK: infer_topk(graph, node); break;
+    case TERN_OP_NMS: infer_nms(graph, node); break;
+    case TERN_OP_COMPACT:
+        require(graph, x, false, TERN_SHAPE(tern_elements(x)), "condition");
+        give(graph, node, TERN_INT64, TERN_SHAPE(node->params.compact.limit));
+        give(graph, node, TERN_INT64, TERN_SHAPE(1));
+        give(graph, node, TERN_INT64, TERN_SHAPE(1));
+        break;
+    case TERN_OP_VIEW: give(graph, node, x->type, node->params.view.shape); break;
+    case TERN_OP_RESHAPE:
+        give(graph, node, x->type, node->params.reshape);
+        REQUIRE(tern_elements(node->outputs[0]) == tern_elements(x), "%s cannot be reshaped to %s", TERN_SHAPE_OF(x),
+                TERN_SHAPE_OF(node->outputs[0]));
+        break;
+    case TERN_OP_CONCAT: infer_concat(graph, node); break;
+    }
+}

@@ -1,0 +1,291 @@
+/* tern runs ONNX models on robots.
+ *
+ * Load a model, create an engine from it, then for each frame write the inputs, run, and read the outputs.
+ * Once an engine exists, no run can fail for a missing kernel, a misplaced tensor or a failed allocation.
+ *
+ * Failure: a call that can fail returns a status and, if `error` is not NULL, describes the cause there. A failed
+ * call changes nothing unless its comment says so. The library never prints, exits or aborts.
+ *
+ * Threads: a model is read-only, so threads may share it. An engine serves one thread at a time, and engines are
+ * independent of each other.
+ *
+ * Growth: structs and enums gain members at their end. Start every struct from zero, which means the default. */
+#ifndef TERN_TERN_H
+#define TERN_TERN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's version, as "major.minor.patch". */
+const char *tern_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum tern_status {
+    TERN_OK = 0,
+    TERN_STILL_RUNNING,       /* The run has not finished; wait again. */
+    TERN_INVALID_ARGUMENT,    /* A mistake in the call, the options or the board profile. */
+    TERN_FILE_ERROR,          /* A file could not be opened or read. */
+    TERN_MODEL_REFUSED,       /* The model is damaged, or asks for something that tern cannot do. */
+    TERN_BACKEND_UNAVAILABLE, /* No back end that was asked for can run here. */
+    TERN_OUT_OF_MEMORY,       /* An allocation failed, or the engine would pass its memory limit. */
+    TERN_RECREATE_ENGINE,     /* This engine can only be destroyed; a new one may work. */
+    TERN_RESTART_PROCESS,     /* The device cannot be used again by this process. */
+    TERN_INTERNAL_ERROR       /* A fault in tern, caught before anything ran. */
+} tern_status;
+
+typedef struct tern_error {
+    tern_status status;
+    char message[2048]; /* Names the node or tensor, the values and the remedy. Holds no control characters. */
+} tern_error;
+
+/* A few words for a status, in static storage. */
+const char *tern_status_name(tern_status status);
+
+/* ---- Tensors ---- */
+
+/* Element types, numbered as in ONNX. A bool is one byte. */
+typedef enum tern_type {
+    TERN_TYPE_UNKNOWN = 0,
+    TERN_FLOAT32 = 1,
+    TERN_UINT8 = 2,
+    TERN_INT8 = 3,
+    TERN_UINT16 = 4,
+    TERN_INT16 = 5,
+    TERN_INT32 = 6,
+    TERN_INT64 = 7,
+    TERN_BOOL = 9,
+    TERN_FLOAT16 = 10,
+    TERN_FLOAT64 = 11,
+    TERN_UINT32 = 12,
+    TERN_UINT64 = 13,
+    TERN_BFLOAT16 = 16
+} tern_type;
+
+/* The bytes in one element, or 0 for an unknown type. */
+size_t tern_type_size(tern_type type);
+/* A name such as "float32", in static storage. */
+const char *tern_type_name(tern_type type);
+
+#define TERN_MAX_RANK 8
+/* A dimension, or a rank, that the model leaves open. */
+#define TERN_OPEN (-1)
+
+typedef struct tern_shape {
+    int rank;
+    int64_t dims[TERN_MAX_RANK];
+} tern_shape;
+
+/* The product of the dimensions, none of which may be open. */
+int64_t tern_shape_elements(const tern_shape *shape);
+
+/* An input or output. Its data is dense and row-major. A model's tensors have a name, type and shape only. */
+typedef struct tern_tensor_info {
+    const char *name;
+    tern_type type;       /* What tern_engine_write() takes and tern_engine_read() gives. */
+    tern_shape shape;     /* For an output whose size depends on the data, the largest that it can be. */
+    size_t bytes;         /* The size of `shape` in `type`. */
+    tern_type bound_type; /* What a bound buffer holds: TERN_FLOAT32 for real numbers, otherwise TERN_INT32. */
+    size_t bound_bytes;   /* The size of `shape` in `bound_type`. */
+    int variable_axis;    /* The axis whose size depends on the data (as after NMS), or -1. */
+} tern_tensor_info;
+
+/* ---- Models ---- */
+
+typedef struct tern_model tern_model;
+
+/* Maps an ONNX file, and any external data that it names in its own folder. The files must not be written to until
+ * the model is destroyed; replacing them by renaming is safe. On failure *model is NULL. */
+tern_status tern_model_load_file(const char *path, tern_model **model, tern_error *error);
+
+/* Reads an ONNX file in place. `data` needs no alignment, is never written to, and must outlive the model. External
+ * data is refused. On failure *model is NULL. */
+tern_status tern_model_load_memory(const void *data, size_t size, tern_model **model, tern_error *error);
+
+/* Engines keep nothing of their model, so it may be destroyed once they are created. NULL is allowed. */
+void tern_model_destroy(tern_model *model);
+
+/* The inputs that a caller must supply, as the file declares them: dimensions and rank may be TERN_OPEN.
+ * The model owns the result, which is NULL if `index` is out of range. */
+int tern_model_input_count(const tern_model *model);
+const tern_tensor_info *tern_model_input(const tern_model *model, int index);
+
+/* ---- Engines ---- */
+
+typedef struct tern_engine tern_engine;
+
+typedef enum tern_precision {
+    TERN_PRECISION_FP32 = 0,
+    TERN_PRECISION_FP16 /* Permits half-precision storage and products. The CPU back end stays in FP32. */
+} tern_precision;
+
+typedef struct tern_input_shape {
+    const char *name;
+    tern_shape shape;
+} tern_input_shape;
+
+/* Nothing here needs to outlive tern_engine_create(). */
+typedef struct tern_engine_options {
+    /* "cpu", "cuda" or "vulkan", which never falls back. NULL or "auto" takes the first of the board's back ends
+     * that opens and prepares the whole model. */
+    const char *backend;
+    /* The name of a built-in profile, or the path of a profile. NULL is "generic". */
+    const char *board;
+    /* The text of a profile, for firmware without files. Give this or `board`. */
+    const char *board_text;
+    tern_precision precision;
+
+    /* CPU threads that share a run. 0 takes the board's number, or else one for each core.
+     * With 1, and neither of the next two options, a run stays on the calling thread, takes no lock and makes no
+     * system call. */
+    int threads;
+    /* The cores for the engine's own threads, as in "0,3-5". NULL takes the board's, or else those of the caller. */
+    const char *cores;
+    /* Gives even a one-thread engine a thread of its own, so that tern_engine_submit() returns at once. */
+    bool background;
+
+    /* The most that tern_engine_info.total_bytes may be. 0 takes the board's budget, if it has one. */
+    size_t memory_limit;
+
+    /* Shapes for the inputs whose dimensions the model leaves open. */
+    const tern_input_shape *shapes;
+    int shape_count;
+
+    /* Tensors to compute in place of the model's outputs. Operators that they do not need are ignored. */
+    const char *const *outputs;
+    int output_count;
+
+    /* The most rows that NonMaxSuppression, NonZero or Compress may give. 0 reserves room for the worst case.
+     * Past it, NMS keeps the highest scores and the others the first rows; see tern_engine_overflowed(). */
+    int row_capacity;
+
+    /* Plans without opening a device or packing weights. Such an engine describes itself but cannot run. */
+    bool plan_only;
+} tern_engine_options;
+
+/* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that no later call allocates.
+ * `options` may be NULL. On failure *engine is NULL. */
+tern_status tern_engine_create(const tern_model *model, const tern_engine_options *options, tern_engine **engine,
+                               tern_error *error);
+
+/* Waits for any run in progress, then frees everything. NULL is allowed. */
+void tern_engine_destroy(tern_engine *engine);
+
+/* Inputs and outputs, in the model's order. The engine owns the results, which are NULL if `index` is out of range. */
+int tern_engine_input_count(const tern_engine *engine);
+int tern_engine_output_count(const tern_engine *engine);
+const tern_tensor_info *tern_engine_input(const tern_engine *engine, int index);
+const tern_tensor_info *tern_engine_output(const tern_engine *engine, int index);
+
+/* The index for a name, or -1. */
+int tern_engine_find_input(const tern_engine *engine, const char *name);
+int tern_engine_find_output(const tern_engine *engine, const char *name);
+
+/* ---- Data in and out ----
+ * Between tern_engine_submit() and the tern_engine_wait() that ends the run, these return TERN_STILL_RUNNING. */
+
+/* Copies in an input, which keeps its value until it is written again. `size` must be the input's `bytes`.
+ * Devices hold integers in 32 bits, so a value outside that range is an error. A bound input cannot be written. */
+tern_status tern_engine_write(tern_engine *engine, int input, const void *data, size_t size, tern_error *error);
+
+/* Gives the true shape of an output of the last run. */
+tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error);
+
+/* Copies out an output of the last run, dense in its true shape. `size` is the room at `data`; the output's `bytes`
+ * is always enough. */
+tern_status tern_engine_read(const tern_engine *engine, int output, void *data, size_t size, tern_error *error);
+
+/* Whether the last run dropped rows for want of tern_engine_options.row_capacity. */
+bool tern_engine_overflowed(const tern_engine *engine);
+
+typedef enum tern_device_kind { TERN_DEVICE_CPU = 0, TERN_DEVICE_CUDA, TERN_DEVICE_VULKAN } tern_device_kind;
+
+typedef struct tern_device {
+    tern_device_kind kind;
+    int index; /* Which device of that kind; the CPU is 0. */
+} tern_device;
+
+typedef enum tern_buffer_kind {
+    TERN_BUFFER_ADDRESS = 0, /* `address` is a pointer in the device's address space. */
+    TERN_BUFFER_HANDLE       /* `handle` is an object of the device's API. */
+} tern_buffer_kind;
+
+/* Memory that the caller owns. For host memory, set `address` and `size`. */
+typedef struct tern_buffer {
+    tern_buffer_kind kind;
+    tern_device device;
+    void *address;
+    uint64_t handle;
+    size_t offset; /* Bytes from the start of the memory to the tensor. */
+    size_t size;   /* Bytes available from `offset` on. */
+} tern_buffer;
+
+/* Makes runs use the caller's memory in place, until another buffer or NULL is bound. The memory holds the tensor's
+ * full `shape` in its `bound_type`, is aligned to an element, and must stay valid while bound. Inputs are never written
+ * to. A buffer that is on another device, too short, or an output's and overlapping another is refused.
+ * After binding NULL an input must be written again, and after any binding an output must be computed again. */
+tern_status tern_engine_bind_input(tern_engine *engine, int input, const tern_buffer *buffer, tern_error *error);
+tern_status tern_engine_bind_output(tern_engine *engine, int output, const tern_buffer *buffer, tern_error *error);
+
+/* ---- Running ---- */
+
+#define TERN_WAIT_FOREVER UINT64_MAX
+
+/* Runs the model and waits for it. Every input must have been written or bound. */
+tern_status tern_engine_run(tern_engine *engine, tern_error *error);
+
+/* Starts a run, which tern_engine_wait() must end. An engine that has no thread of its own does the whole run
+ * here. */
+tern_status tern_engine_submit(tern_engine *engine, tern_error *error);
+
+/* Waits at most `timeout_ns` for the submitted run; 0 polls. After TERN_STILL_RUNNING the run goes on. */
+tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error);
+
+/* As tern_engine_run(), and stores each step's time in `step_ms`, which has room for `count` >= step_count values. */
+tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count, tern_error *error);
+
+/* ---- What an engine chose ---- */
+
+typedef struct tern_engine_info {
+    const char *backend; /* "cpu", "cuda" or "vulkan". */
+    const char *board;   /* The profile's name. */
+    const char *reason;  /* Why this back end was chosen, and why each earlier one was passed over. */
+    tern_device device;
+    const char *device_name;
+    tern_precision precision; /* What the back end computes in. */
+    int threads;
+    int step_count;
+
+    size_t weight_bytes;    /* Packed weights and other constants. The packing is estimated from the shapes. */
+    size_t table_bytes;     /* The back end's look-up tables, estimated likewise. */
+    size_t arena_bytes;     /* All inner tensors and scratch memory. */
+    size_t peak_live_bytes; /* The largest set of those that is in use at once. */
+    size_t io_bytes;        /* Inputs and outputs. */
+    size_t total_bytes;     /* Weights, tables, arena, inputs and outputs. */
+} tern_engine_info;
+
+/* One step of a run. The texts are for people, and may change between releases. */
+typedef struct tern_step_info {
+    const char *name;      /* The ONNX node that it came from, or that node's first output. */
+    const char *primitive; /* Such as "conv". */
+    const char *detail;    /* Such as "3x3/2 +residual relu". */
+    const char *kernel;    /* What the back end runs it with. */
+    tern_shape shape;      /* Of its first output. */
+    uint64_t flops;        /* Multiplications and additions, for convolutions and matrix products; otherwise 0. */
+    uint64_t bytes;        /* Read and written, weights included. */
+} tern_step_info;
+
+/* The engine owns the results. A step is NULL if `index` is out of range. */
+const tern_engine_info *tern_engine_describe(const tern_engine *engine);
+const tern_step_info *tern_engine_step(const tern_engine *engine, int index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

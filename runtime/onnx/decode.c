@@ -1,0 +1,163 @@
+/* From a file's bytes to nodes, weights and names. Field numbers are those of onnx.proto. */
+#include "onnx/model.h"
+
+#include "onnx/wire.h"
+#include <string.h>
+
+enum { MODEL_GRAPH = 7, MODEL_OPSETS = 8, OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
+enum { GRAPH_NODES = 1, GRAPH_WEIGHTS = 5, GRAPH_INPUTS = 11, GRAPH_OUTPUTS = 12, GRAPH_SPARSE_WEIGHTS = 15 };
+enum { NODE_INPUTS = 1, NODE_OUTPUTS, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTES, NODE_DOMAIN = 7 };
+enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_REAL, ATTRIBUTE_INTEGER, ATTRIBUTE_TEXT, ATTRIBUTE_TENSOR };
+enum { ATTRIBUTE_REALS = 7, ATTRIBUTE_INTEGERS, ATTRIBUTE_TEXTS, ATTRIBUTE_KIND = 20 };
+enum { KIND_REAL = 1, KIND_INTEGER };
+enum { INFO_NAME = 1, INFO_TYPE, TYPE_TENSOR = 1, TENSOR_ELEMENT = 1, TENSOR_SHAPE, SHAPE_DIMS = 1, DIM_VALUE = 1 };
+enum { OLDEST_OPSET = 7, NEWEST_OPSET = 27 };
+
+static bool has_text_at(tern_bytes file, size_t offset, const char *text) {
+    return file.size >= offset + strlen(text) && memcmp(file.data + offset, text, strlen(text)) == 0;
+}
+
+/* Names what people most often pass in place of a model. */
+static void check_format(tern_job *job, tern_bytes file) {
+    if (file.size == 0) tern_refuse(job, "the file is empty; export or download it again");
+    if (has_text_at(file, 0, "version https://git-lfs"))
+        tern_refuse(
+            job, "this is a Git LFS pointer, not the model; run 'git lfs install && git lfs pull' where you cloned it");
+    if (has_text_at(file, 0, "PK\3\4") || has_text_at(file, 0, "\x80\x02\x8a"))
+        tern_refuse(job,
+                    "this is an archive, such as a TorchScript file or PyTorch checkpoint; load it in PyTorch, call "
+                    "eval(), and write an ONNX file with torch.onnx.export()");
+    if (has_text_at(file, 4, "TFL3"))
+        tern_refuse(job, "this is a TensorFlow Lite file; convert it to ONNX with tf2onnx");
+    if (has_text_at(file, 4, "ORTM"))
+        tern_refuse(job, "this is in ONNX Runtime's own format; use the ONNX file that it was made from");
+    if (has_text_at(file, 0, "<"))
+        tern_refuse(job, "this is a web page or XML, not an ONNX model; download the raw file");
+    if (tern_wire_is_whole(file)) return;
+    if (!has_text_at(file, 0, "\x08")) tern_refuse(job, "this is not an ONNX model");
+    tern_refuse(job,
+                "the file is truncated or damaged: it ends after %zu bytes, in mid-field; copy or download it again",
+                file.size);
+}
+
+static const char *read_domain(tern_job *job, tern_bytes message, uint32_t number) {
+    const char *domain = tern_wire_text(job, message, number);
+    return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+}
+
+static int read_opset(tern_job *job, tern_bytes file) {
+    int count;
+    tern_bytes *opsets = tern_wire_messages(job, file, MODEL_OPSETS, &count);
+    if (count == 0 || !tern_wire_bytes(job, file, MODEL_GRAPH).data)
+        tern_refuse(job, "the file has no graph or no opset, so it is truncated or is not an ONNX model");
+    for (int i = 0; i < count; i++) {
+        if (*read_domain(job, opsets[i], OPSET_DOMAIN)) continue;
+        int64_t version = tern_wire_integer(job, opsets[i], OPSET_VERSION, 0);
+        if (version < OLDEST_OPSET || version > NEWEST_OPSET)
+            tern_refuse(job,
+                        "the model uses opset %lld, and tern reads %d to %d; export it again with opset 17, or use "
+                        "onnx.version_converter",
+                        (long long)version, OLDEST_OPSET, NEWEST_OPSET);
+        return (int)version;
+    }
+    return NEWEST_OPSET; /* It has only custom operators. */
+}
+
+static onnx_attribute read_attribute(tern_job *job, tern_model *model, tern_bytes message) {
+    onnx_attribute result = {.name = tern_wire_text(job, message, ATTRIBUTE_NAME)};
+    result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGER, &result.integer_count);
+    if (!result.integers) result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGERS, &result.integer_count);
+    result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXT, &result.text_count);
+    if (!result.texts) result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXTS, &result.text_count);
+    tern_bytes reals = tern_wire_fixed(job, message, ATTRIBUTE_REAL),
+               tensor = tern_wire_bytes(job, message, ATTRIBUTE_TENSOR);
+    if (!reals.size) reals = tern_wire_fixed(job, message, ATTRIBUTE_REALS);
+    if (tensor.data) result.tensor = tern_onnx_decode_tensor(job, model, tensor);
+
+    /* Writers that follow proto3 leave out a single value of zero. */
+    int64_t kind = tern_wire_integer(job, message, ATTRIBUTE_KIND, 0);
+    if (kind == KIND_INTEGER && !result.integers) TERN_PUSH(job, result.integers, result.integer_count) = 0;
+    if (kind == KIND_REAL && !reals.size) TERN_PUSH(job, result.reals, result.real_count) = 0;
+
+    for (int64_t i = 0; i < (int64_t)(reals.size / sizeof(float)); i++)
+        TERN_PUSH(job, result.reals, result.real_count) = (float)tern_load_real(TERN_FLOAT32, reals.data, i);
+    for (int i = 0; i < result.integer_count; i++)
+        TERN_PUSH(job, result.reals, result.real_count) = (float)result.integers[i];
+    return result;
+}
+
+static onnx_node read_node(tern_job *job, tern_model *model, tern_bytes message) {
+    onnx_node node = {.name = tern_wire_text(job, message, NODE_NAME),
+                      .domain = read_domain(job, message, NODE_DOMAIN),
+                      .op_type = tern_wire_text(job, message, NODE_OP_TYPE)};
+    node.inputs = tern_wire_texts(job, message, NODE_INPUTS, &node.input_count);
+    node.outputs = tern_wire_texts(job, message, NODE_OUTPUTS, &node.output_count);
+    for (int i = 0; i < node.output_count && !*node.name; i++) node.name = node.outputs[i];
+    tern_bytes *attributes = tern_wire_messages(job, message, NODE_ATTRIBUTES, &node.attribute_count);
+    node.attributes = TERN_NEW(job, onnx_attribute, node.attribute_count);
+    for (int i = 0; i < node.attribute_count; i++) node.attributes[i] = read_attribute(job, model, attributes[i]);
+    return node;
+}
+
+static tern_tensor_info read_input(tern_job *job, const char *name, tern_bytes message) {
+    tern_bytes tensor = tern_wire_bytes(job, tern_wire_bytes(job, message, INFO_TYPE), TYPE_TENSOR);
+    tern_bytes shape = tern_wire_bytes(job, tensor, TENSOR_SHAPE);
+    tern_tensor_info info = {
+        .name = name, .type = (tern_type)tern_wire_integer(job, tensor, TENSOR_ELEMENT, 0), .variable_axis = -1};
+    tern_bytes *dims = tern_wire_messages(job, shape, SHAPE_DIMS, &info.shape.rank);
+    if (info.shape.rank > TERN_MAX_RANK)
+        tern_refuse(job, "input '%s' has %d axes; the limit is %d", name, info.shape.rank, TERN_MAX_RANK);
+    for (int axis = 0; axis < info.shape.rank; axis++)
+        info.shape.dims[axis] = tern_max(tern_wire_integer(job, dims[axis], DIM_VALUE, TERN_OPEN), TERN_OPEN);
+    if (!shape.data) info.shape.rank = TERN_OPEN;
+    return info;
+}
+
+static void define(tern_job *job, tern_model *model, const char *name, const onnx_tensor *weight,
+                   const onnx_node *producer) {
+    onnx_symbol *symbol = TERN_NEW(job, onnx_symbol, 1);
+    *symbol = (onnx_symbol){model->symbol_count++, weight, producer};
+    if (tern_table_add(job, &model->symbols, name, strlen(name), symbol) != symbol)
+        tern_refuse(job, "tensor '%s' is defined twice; export the model again", name);
+}
+
+const onnx_symbol *tern_onnx_symbol(const tern_model *model, const char *name) {
+    return tern_table_get(&model->symbols, name, strlen(name));
+}
+
+void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file) {
+    check_format(job, file);
+    model->opset = read_opset(job, file);
+    tern_bytes graph = tern_wire_bytes(job, file, MODEL_GRAPH);
+    if (tern_wire_bytes(job, graph, GRAPH_SPARSE_WEIGHTS).data)
+        tern_refuse(job, "the model has sparse weights; export it with dense ones");
+
+    int count;
+    tern_bytes *list = tern_wire_messages(job, graph, GRAPH_WEIGHTS, &count);
+    for (int i = 0; i < count; i++) {
+        const onnx_tensor *weight = tern_onnx_decode_tensor(job, model, list[i]);
+        define(job, model, weight->name, weight, NULL);
+    }
+
+    list = tern_wire_messages(job, graph, GRAPH_INPUTS, &count);
+    for (int i = 0; i < count; i++) {
+        const char *name = tern_wire_text(job, list[i], INFO_NAME);
+        const onnx_symbol *known = tern_onnx_symbol(model, name);
+        if (known && known->weight) continue;
+        define(job, model, name, NULL, NULL);
+        TERN_PUSH(job, model->inputs, model->input_count) = read_input(job, name, list[i]);
+    }
+
+    list = tern_wire_messages(job, graph, GRAPH_NODES, &model->node_count);
+    model->nodes = TERN_NEW(job, onnx_node, model->node_count);
+    for (int i = 0; i < model->node_count; i++) {
+        onnx_node *node = &model->nodes[i];
+        *node = read_node(job, model, list[i]);
+        for (int j = 0; j < node->output_count; j++)
+            if (*node->outputs[j]) define(job, model, node->outputs[j], NULL, node);
+    }
+
+    list = tern_wire_messages(job, graph, GRAPH_OUTPUTS, &count);
+    for (int i = 0; i < count; i++)
+        TERN_PUSH(job, model->outputs, model->output_count) = tern_wire_text(job, list[i], INFO_NAME);
+}

@@ -1,0 +1,107 @@
+/* Operators that move elements to or from places that a tensor names. */
+#include "onnx/operator.h"
+
+static tern_value *gather(onnx_call *c) { return tern_take(c->graph, c->in[0], c->in[1], tern_onnx_axis(c, 0)); }
+
+/* Makes negative indices count from the end of an axis of `data`. */
+static tern_value *from_start(tern_graph *g, tern_value *indices, const tern_value *data, int axis) {
+    tern_value *size = data->count && data->count_axis == axis ? tern_pick(g, data->count, 0, 0)
+                                                               : tern_integer(g, tern_dim(data, axis));
+    return tern_where(g, tern_with(g, TERN_FN_LESS, indices, 0), tern_add(g, indices, size), indices);
+}
+
+static tern_value *gather_elements(onnx_call *c) {
+    int axis = tern_onnx_axis(c, 0);
+    tern_value *indices = c->in[0]->count ? from_start(c->graph, c->in[1], c->in[0], axis) : c->in[1];
+    return TERN_EMIT(c->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, c->in[0], indices);
+}
+
+/* Turns tuples that index `data` from `first` on into positions along those axes merged. Stores the tuples' length. */
+static tern_value *merge_tuples(const onnx_call *c, int first, int *length) {
+    tern_graph *g = c->graph;
+    tern_value *data = c->in[0], *tuples = c->in[1], *position = NULL;
+    int last = tern_rank(tuples) - 1;
+    if (first < 0 || last < first || tern_dim(tuples, last) < 1 || tern_dim(tuples, last) > tern_rank(data) - first)
+        tern_refuse(c->job, "indices %s do not fit data %s", TERN_SHAPE_OF(tuples), TERN_SHAPE_OF(data));
+    *length = (int)tern_dim(tuples, last);
+    if (*length == 1 && !data->count) return tern_pick(g, tuples, last, 0);
+    for (int i = 0; i < *length; i++) {
+        tern_value *index = from_start(g, tern_pick(g, tuples, last, i), data, first + i);
+        position = position ? tern_add(g, tern_with(g, TERN_FN_MUL, position, (double)tern_dim(data, first + i)), index)
+                            : index;
+    }
+    return position;
+}
+
+/* Repeats positions over the axes of `data` that follow their own. */
+static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value *data) {
+    tern_shape shape = data->shape;
+    int axis = tern_rank(positions) - 1;
+    shape.dims[axis] = tern_dim(positions, axis);
+    while (tern_rank(positions) < shape.rank) positions = tern_unsqueeze(g, positions, tern_rank(positions));
+    return tern_broadcast(g, positions, shape);
+}
+
+static tern_value *gather_nd(onnx_call *c) {
+    tern_graph *g = c->graph;
+    int batch = tern_onnx_int(c, "batch_dims", 0), length;
+    tern_value *positions = merge_tuples(c, batch, &length), *data = c->in[0];
+    if (data->count && data->count_axis >= batch && data->count_axis < batch + length)
+        data = tern_recount(g, data, NULL, 0);
+    data = tern_merge_axes(g, data, batch, batch + length);
+    tern_value *list = spread(g, tern_merge_axes(g, positions, batch, tern_rank(positions)), data);
+    tern_shape parts = {.rank = tern_rank(positions) - batch};
+    for (int axis = 0; axis < parts.rank; axis++) parts.dims[axis] = tern_dim(positions, batch + axis);
+    return tern_split_axis(g, TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {batch}}, data, list), batch,
+                           parts);
+}
+
+static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value *indices, tern_value *updates,
+                                int axis) {
+    static const tern_reduction kinds[] = {TERN_REDUCE_NONE, TERN_REDUCE_SUM, TERN_REDUCE_PRODUCT, TERN_REDUCE_MAX,
+                                           TERN_REDUCE_MIN};
+    tern_params params = {.scatter = {axis, kinds[tern_onnx_choice(c, "reduction", "none add mul max min")]}};
+    if (tern_elements(indices) == 0) return data;
+    if (indices->count && indices->count_axis == axis) { /* Unused rows point out of range, and so are skipped. */
+        indices = tern_fill_unused_rows(c->graph, indices, TERN_MAX_ELEMENTS);
+        if (updates->count && updates->count_axis == axis) updates = tern_recount(c->graph, updates, NULL, 0);
+    }
+    tern_value *result = TERN_EMIT(c->graph, TERN_OP_SCATTER, &params, data, indices, updates);
+    return params.scatter.kind == TERN_REDUCE_NONE ? result : tern_wrap(c->graph, result);
+}
+
+static tern_value *scatter_elements(onnx_call *c) {
+    return emit_scatter(c, c->in[0], c->in[1], c->in[2], tern_onnx_axis(c, 0));
+}
+
+static tern_value *scatter_nd(onnx_call *c) {
+    tern_graph *g = c->graph;
+    int length;
+    tern_value *positions = merge_tuples(c, 0, &length), *data = tern_merge_axes(g, c->in[0], 0, length);
+    tern_value *list = spread(g, tern_merge_axes(g, positions, 0, tern_rank(positions)), data);
+    return tern_reshape(g, emit_scatter(c, data, list, tern_reshape(g, c->in[2], list->shape), 0), c->in[0]->shape);
+}
+
+static tern_value *one_hot(onnx_call *c) {
+    tern_graph *g = c->graph;
+    double depth;
+    if (!tern_is_scalar(tern_onnx_fixed(c, 1), &depth) || !(depth >= 1 && depth <= TERN_MAX_ELEMENTS) ||
+        tern_elements(c->in[2]) != 2)
+        tern_refuse(c->job, "the depth must be one positive number, and there must be two values");
+    int rank = tern_rank(c->in[0]) + 1, axis = tern_onnx_check_axis(c, tern_onnx_int(c, "axis", -1), rank);
+    tern_value *classes = tern_iota(g, (int64_t)depth, axis, rank), *values = tern_along(g, c->in[2], 0, 1);
+    tern_value *indices = from_start(g, tern_unsqueeze(g, tern_cast(g, c->in[0], TERN_INT64), axis), classes, axis);
+    return tern_where(g, tern_binary(g, TERN_FN_EQUAL, indices, classes), tern_pick(g, values, 0, 1),
+                      tern_pick(g, values, 0, 0));
+}
+
+const onnx_operator tern_onnx_indexing[] = {
+    {"Gather", 2, gather, 0},
+    {"GatherElements", 2, gather_elements, 0},
+    {"GatherND", 2, gather_nd, 0},
+    {"OneHot", 3, one_hot, 0},
+    {"Scatter", 3, scatter_elements, 0},
+    {"ScatterElements", 3, scatter_elements, 0},
+    {"ScatterND", 3, scatter_nd, 0},
+    {0},
+};

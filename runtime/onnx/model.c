@@ -1,0 +1,59 @@
+#include "onnx/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct source {
+    tern_model *model;
+    const char *path; /* Or NULL, for `bytes`. */
+    tern_bytes bytes;
+} source;
+
+static void load(tern_job *job, void *context) {
+    source *from = context;
+    if (from->path) {
+        const char *slash = strrchr(from->path, '/');
+        from->model->folder = tern_copy_text(job, from->path, slash ? (size_t)(slash + 1 - from->path) : 0);
+        tern_error error;
+        if (tern_onnx_map(job, from->model, from->path, &from->bytes, &error) != TERN_OK)
+            tern_stop(job, error.status, "%s", error.message);
+        job->subject = from->path;
+    }
+    tern_onnx_decode(job, from->model, from->bytes);
+}
+
+static tern_status load_from(source from, tern_model **model, tern_error *error) {
+    if (model) *model = NULL;
+    if (!model || (!from.path && !from.bytes.data))
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "the model's source and the place for the result must not be NULL");
+    from.model = calloc(1, sizeof *from.model);
+    if (!from.model) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a model");
+    tern_status status = tern_attempt(&from.model->pool, load, &from, error);
+    if (status == TERN_OK)
+        *model = from.model;
+    else
+        tern_model_destroy(from.model);
+    return status;
+}
+
+tern_status tern_model_load_file(const char *path, tern_model **model, tern_error *error) {
+    return load_from((source){.path = path}, model, error);
+}
+
+tern_status tern_model_load_memory(const void *data, size_t size, tern_model **model, tern_error *error) {
+    return load_from((source){.bytes = {data, size}}, model, error);
+}
+
+void tern_model_destroy(tern_model *model) {
+    if (!model) return;
+    for (int i = 0; i < model->mapping_count; i++) tern_file_unmap(model->mappings[i]);
+    tern_pool_free(&model->pool);
+    free(model);
+}
+
+int tern_model_input_count(const tern_model *model) { return model->input_count; }
+
+const tern_tensor_info *tern_model_input(const tern_model *model, int index) {
+    return index >= 0 && index < model->input_count ? &model->inputs[index] : NULL;
+}

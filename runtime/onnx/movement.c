@@ -1,0 +1,173 @@
+/* Operators that move elements by a fixed pattern. */
+#include "onnx/operator.h"
+
+#include <stdlib.h>
+
+static tern_value *transpose(onnx_call *c) {
+    int rank = tern_rank(c->in[0]);
+    onnx_list list = tern_onnx_list(c, "perm", -1);
+    if (list.count && (list.count != rank || tern_onnx_axis_set(c, list, rank) != (1U << rank) - 1))
+        tern_refuse(c->job, "perm must list each axis of %s once", TERN_SHAPE_OF(c->in[0]));
+    tern_order order = TERN_ROW_MAJOR;
+    for (int axis = 0; axis < rank; axis++)
+        order.axes[axis] = list.count ? tern_onnx_check_axis(c, list.at[axis], rank) : rank - 1 - axis;
+    return tern_transpose(c->graph, c->in[0], order);
+}
+
+static tern_value *concat(onnx_call *c) {
+    int rank = 0; /* Old exporters join an empty list to tensors of any rank. */
+    for (int i = 0; i < c->node->input_count; i++) rank = (int)tern_max(rank, tern_rank(c->in[i]));
+    return tern_concat(c->graph, c->in, c->node->input_count,
+                       tern_onnx_check_axis(c, tern_onnx_int(c, "axis", 1), rank));
+}
+
+static tern_value *split(onnx_call *c) {
+    int axis = tern_onnx_axis(c, 0), parts = c->node->output_count;
+    onnx_list sizes = tern_onnx_list(c, "split", 1);
+    if (sizes.count && sizes.count != parts)
+        tern_refuse(c->job, "there are %d sizes for %d outputs", sizes.count, parts);
+    int64_t total = tern_dim(c->in[0], axis), start = 0;
+    for (int i = 0; i < parts; i++) {
+        int64_t length = sizes.count ? sizes.at[i] : tern_min(tern_divide_up(total, parts), total - start);
+        if (length < 0 || length > total - start || (i == parts - 1 && length != total - start))
+            tern_refuse(c->job, "the sizes do not add up to axis %d of %s", axis, TERN_SHAPE_OF(c->in[0]));
+        c->out[i] = tern_slice(c->graph, c->in[0], axis, start, length, 1);
+        start += length;
+    }
+    return c->out[0];
+}
+
+static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64_t start, int64_t end, int64_t step) {
+    tern_graph *g = c->graph;
+    int64_t size = tern_dim(x, axis);
+    tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
+    if (count && (start < 0 || end < 0 || step < 0))
+        tern_refuse(c->job,
+                    "axis %d has a size that depends on the data, so it can only be sliced forwards from its start; "
+                    "end the model before this node, and do the rest in your program",
+                    axis);
+    if (step == 0) tern_refuse(c->job, "a step is 0");
+    step = tern_clamp(step, -TERN_MAX_ELEMENTS, TERN_MAX_ELEMENTS);
+    start = tern_clamp(start < 0 ? start + size : start, 0, step > 0 ? size : size - 1);
+    end = tern_clamp(end < 0 ? end + size : end, step > 0 ? 0 : -1, step > 0 ? size : size - 1);
+    int64_t length = size ? tern_divide_up(tern_max(step > 0 ? end - start : start - end, 0), llabs(step)) : 0;
+    if (!count || length == size) return tern_slice(g, x, axis, start, length, step);
+
+    count = tern_with(g, TERN_FN_DIV, tern_with(g, TERN_FN_ADD, count, (double)(step - 1 - start)), (double)step);
+    x = tern_slice(g, tern_recount(g, x, NULL, 0), axis, start, length, step);
+    return tern_recount(g, x, tern_clip(g, count, 0, (double)length), axis);
+}
+
+static tern_value *slice(onnx_call *c) {
+    tern_value *x = c->in[0];
+    onnx_list starts = tern_onnx_list(c, "starts", 1), ends = tern_onnx_list(c, "ends", 2);
+    onnx_list axes = tern_onnx_list(c, "axes", 3), steps = tern_onnx_list(c, NULL, 4);
+    if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
+        (steps.count && steps.count != starts.count))
+        tern_refuse(c->job, "starts, ends, axes and steps must be equally long");
+    for (int i = 0; i < starts.count; i++)
+        x = slice_axis(c, x, tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x)), starts.at[i],
+                       ends.at[i], steps.count ? steps.at[i] : 1);
+    return x;
+}
+
+static tern_value *tile(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    tern_shape repeats = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
+    if (repeats.rank != tern_rank(x))
+        tern_refuse(c->job, "there are %d repeats for %s", repeats.rank, TERN_SHAPE_OF(x));
+    for (int axis = 0; axis < repeats.rank; axis++) {
+        if (repeats.dims[axis] == 1) continue;
+        x = tern_unsqueeze(g, x, axis);
+        tern_shape shape = x->shape;
+        shape.dims[axis] = repeats.dims[axis];
+        x = tern_merge_axes(g, tern_broadcast(g, x, shape), axis, axis + 2);
+    }
+    return x;
+}
+
+static tern_value *emit_pad(const onnx_call *c, tern_value *value, tern_pad_params pad, tern_value *filler) {
+    bool grows = false;
+    for (int axis = 0; axis < tern_rank(value); axis++) grows = grows || pad.before[axis] || pad.after[axis];
+    if (!grows) return value;
+    filler = pad.mode == TERN_PAD_CONSTANT ? tern_reshape(c->graph, filler, TERN_SHAPE(1)) : NULL;
+    return TERN_EMIT(c->graph, TERN_OP_PAD, &(tern_params){.pad = pad}, value, filler);
+}
+
+tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_params pad, double filler) {
+    return emit_pad(c, value, pad, tern_scalar(c->graph, value->type, filler));
+}
+
+static tern_value *pad(onnx_call *c) {
+    tern_value *x = c->in[0];
+    onnx_list amounts = tern_onnx_list(c, "pads", 1), axes = tern_onnx_list(c, NULL, 3);
+    int count = axes.count ? axes.count : tern_rank(x);
+    if (amounts.count != 2 * count) tern_refuse(c->job, "pads must have %d values, not %d", 2 * count, amounts.count);
+    tern_pad_params params = {.mode = tern_onnx_choice(c, "mode", "constant edge reflect wrap")};
+    for (int i = 0; i < count; i++) {
+        int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
+        int before = tern_onnx_narrow(c, amounts.at[i], "a pad"),
+            after = tern_onnx_narrow(c, amounts.at[count + i], "a pad");
+        int64_t kept = tern_dim(x, axis) + tern_min(before, 0) + tern_min(after, 0);
+        x = tern_slice(c->graph, x, axis, -tern_min(before, 0), kept, 1);
+        params.before[axis] = (int)tern_max(before, 0);
+        params.after[axis] = (int)tern_max(after, 0);
+    }
+    if (c->in[2] && tern_elements(c->in[2])) return emit_pad(c, x, params, c->in[2]);
+    return tern_onnx_pad_with(c, x, params, tern_is_real(x) ? tern_onnx_real(c, "value", 0) : 0);
+}
+
+static int64_t block_size(const onnx_call *c) {
+    int64_t size = tern_onnx_int(c, "blocksize", 0);
+    if (tern_rank(c->in[0]) != 4 || size < 1 || size > 1 << 15)
+        tern_refuse(c->job, "blocksize %lld does not suit %s", (long long)size, TERN_SHAPE_OF(c->in[0]));
+    return size;
+}
+
+/* Reshapes an image whose axes come in `order`, by way of channels-last, which is how its neighbours hold it. */
+static tern_value *regroup(tern_graph *g, tern_value *parts, tern_order order, tern_shape pixels) {
+    return tern_transpose(g, tern_reshape(g, tern_transpose(g, parts, order), pixels), (tern_order){{0, 3, 1, 2}});
+}
+
+static tern_value *depth_to_space(onnx_call *c) {
+    const int64_t *dims = c->in[0]->shape.dims, block = block_size(c), channels = dims[1] / (block * block);
+    bool depth_first = tern_onnx_choice(c, "mode", "DCR CRD") == 0;
+    tern_value *parts = tern_split_axis(
+        c->graph, c->in[0], 1, depth_first ? TERN_SHAPE(block, block, channels) : TERN_SHAPE(channels, block, block));
+    return regroup(c->graph, parts, depth_first ? (tern_order){{0, 4, 1, 5, 2, 3}} : (tern_order){{0, 4, 2, 5, 3, 1}},
+                   TERN_SHAPE(dims[0], dims[2] * block, dims[3] * block, channels));
+}
+
+static tern_value *space_to_depth(onnx_call *c) {
+    const int64_t *dims = c->in[0]->shape.dims, block = block_size(c), height = dims[2] / block,
+                  width = dims[3] / block;
+    tern_value *parts = tern_reshape(c->graph, c->in[0], TERN_SHAPE(dims[0], dims[1], height, block, width, block));
+    return regroup(c->graph, parts, (tern_order){{0, 2, 4, 3, 5, 1}},
+                   TERN_SHAPE(dims[0], height, width, block * block * dims[1]));
+}
+
+static tern_value *triangle(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    int rows = tern_onnx_check_axis(c, -2, tern_rank(x));
+    tern_value *diagonal =
+        tern_sub(g, tern_iota(g, tern_dim(x, rows + 1), 1, 2), tern_iota(g, tern_dim(x, rows), 0, 2));
+    tern_value *k = c->in[1] ? c->in[1] : tern_integer(g, 0);
+    bool upper = tern_onnx_int(c, "upper", 1);
+    return tern_where(g, tern_binary(g, TERN_FN_LESS_EQUAL, upper ? k : diagonal, upper ? diagonal : k), x,
+                      tern_scalar(g, x->type, 0));
+}
+
+const onnx_operator tern_onnx_movement[] = {
+    {"Concat", ONNX_ALL_INPUTS, concat, 0},
+    {"DepthToSpace", 1, depth_to_space, 0},
+    {"Pad", 1, pad, 0},
+    {"Slice", 1, slice, 0},
+    {"SpaceToDepth", 1, space_to_depth, 0},
+    {"Split", 1, split, 0},
+    {"Tile", 2, tile, 0},
+    {"Transpose", 1, transpose, 0},
+    {"Trilu", 1, triangle, 0},
+    {0},
+};

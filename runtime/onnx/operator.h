@@ -1,0 +1,105 @@
+/* How an ONNX operator is written: a row in its family's table, and a function that rewrites it as primitives. */
+#ifndef TERN_ONNX_OPERATOR_H
+#define TERN_ONNX_OPERATOR_H
+
+#include "graph/build.h"
+#include "onnx/model.h"
+
+enum { ONNX_SLOTS = 8, ONNX_ALL_INPUTS = -1 };
+
+typedef struct onnx_call {
+    tern_graph *graph;
+    tern_job *job;
+    const onnx_node *node;
+    int opset;
+    int variant; /* From the operator's row. */
+    int64_t row_capacity;
+    tern_value **in, **out; /* At least ONNX_SLOTS each. An absent input is NULL. */
+} onnx_call;
+
+typedef struct onnx_operator {
+    const char *name;
+    int required;                       /* How many leading inputs must be present, or ONNX_ALL_INPUTS. */
+    tern_value *(*lower)(onnx_call *c); /* Returns the first output, and stores any others. */
+    int variant;                        /* Lets operators share a function. */
+} onnx_operator;
+
+/* Each table ends with an empty row. The last is for custom operators, which are known by name in any domain. */
+extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_onnx_dense[], tern_onnx_pooling[],
+    tern_onnx_rows[], tern_onnx_norms[], tern_onnx_shapes[], tern_onnx_movement[], tern_onnx_indexing[],
+    tern_onnx_sampling[], tern_onnx_selection[], tern_onnx_recurrent[], tern_onnx_custom[];
+
+/* NULL if tern does not have it. */
+const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
+
+tern_value *tern_onnx_constant(tern_graph *graph, const onnx_tensor *tensor);
+
+/* ---- Inputs ---- */
+
+tern_value *tern_onnx_required(const onnx_call *c, int input);
+
+/* An input that must be known at load. */
+tern_value *tern_onnx_fixed(const onnx_call *c, int input);
+
+/* Such an input's one element. */
+int64_t tern_onnx_fixed_integer(const onnx_call *c, int input);
+
+/* Whether the model names this output. */
+bool tern_onnx_wants(const onnx_call *c, int output);
+
+/* ---- Attributes ---- */
+
+typedef struct onnx_list {
+    int count;
+    const int64_t *at;
+} onnx_list;
+
+const onnx_attribute *tern_onnx_attribute(const onnx_node *node, const char *name);
+const char *tern_onnx_node_text(const onnx_node *node, const char *name, const char *absent);
+float tern_onnx_real(const onnx_call *c, const char *name, float absent);
+
+/* Refuses a value outside 32 bits. */
+int tern_onnx_int(const onnx_call *c, const char *name, int absent);
+int tern_onnx_narrow(const onnx_call *c, int64_t value, const char *what);
+
+/* The position of a text attribute among `choices`, which are separated by spaces. The first is the default. */
+int tern_onnx_choice(const onnx_call *c, const char *name, const char *choices);
+
+/* Many lists are attributes in old opsets and inputs in new ones. `name` may be NULL and `input` may be -1. */
+onnx_list tern_onnx_list(const onnx_call *c, const char *name, int input);
+
+tern_type tern_onnx_type(const onnx_call *c, const char *name, tern_type absent);
+
+/* ---- Axes and shapes ---- */
+
+/* Counts a negative axis from the end, and refuses one out of range. */
+int tern_onnx_check_axis(const onnx_call *c, int64_t axis, int rank);
+
+/* The "axis" attribute, for the first input. */
+int tern_onnx_axis(const onnx_call *c, int absent);
+
+/* A bit for each listed axis. */
+unsigned tern_onnx_axis_set(const onnx_call *c, onnx_list axes, int rank);
+
+tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims);
+
+/* ---- Shared between families ---- */
+
+/* [N, C, W] becomes [N, C, 1, W], and back again if the first input was so. */
+tern_value *tern_onnx_as_image(const onnx_call *c, tern_value *value);
+tern_value *tern_onnx_from_image(const onnx_call *c, tern_value *value);
+
+/* Reads kernel_shape (unless there are `weights`), strides, dilations, pads and auto_pad for the first input. */
+tern_window tern_onnx_window(const onnx_call *c, const tern_value *weights, bool transposed);
+
+tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_params pad, double filler);
+
+/* Adds a bias, which may be NULL, along axis 1. A pass folds it into the convolution. */
+tern_value *tern_onnx_add_bias(const onnx_call *c, tern_value *value, tern_value *bias);
+
+tern_value *tern_onnx_resize(onnx_call *c);
+tern_value *tern_onnx_efficient_nms(onnx_call *c);
+
+_Noreturn void tern_onnx_refuse_training(const onnx_call *c);
+
+#endif

@@ -1,0 +1,238 @@
+/* Arithmetic, comparisons, casts and activations. */
+#include "onnx/operator.h"
+
+#include <math.h>
+
+static tern_value *identity(onnx_call *c) { return c->in[0]; }
+
+static tern_value *unary(onnx_call *c) { return tern_unary(c->graph, c->variant, c->in[0]); }
+
+static tern_value *rounding(onnx_call *c) { return tern_is_real(c->in[0]) ? unary(c) : c->in[0]; }
+
+static tern_value *binary(onnx_call *c) { return tern_binary(c->graph, c->variant, c->in[0], c->in[1]); }
+
+static tern_value *reversed(onnx_call *c) { return tern_binary(c->graph, c->variant, c->in[1], c->in[0]); }
+
+static tern_value *arithmetic(onnx_call *c) { return tern_wrap(c->graph, binary(c)); }
+
+static tern_value *variadic(onnx_call *c) {
+    tern_value *result = c->in[0];
+    for (int i = 1; i < c->node->input_count; i++) result = tern_binary(c->graph, c->variant, result, c->in[i]);
+    return result;
+}
+
+static tern_value *mean(onnx_call *c) { return tern_with(c->graph, TERN_FN_DIV, variadic(c), c->node->input_count); }
+
+static tern_value *modulo(onnx_call *c) {
+    return tern_binary(c->graph, tern_onnx_int(c, "fmod", 0) ? TERN_FN_FMOD : TERN_FN_MOD, c->in[0], c->in[1]);
+}
+
+static tern_value *power(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0], *y = c->in[1];
+    double exponent;
+    if (tern_is_scalar(y, &exponent) && (exponent == 2 || exponent == 3)) {
+        x = tern_raise_rank(g, x, tern_rank(y));
+        return tern_wrap(g, exponent == 2 ? tern_mul(g, x, x) : tern_mul(g, tern_mul(g, x, x), x));
+    }
+    if (!tern_is_real(x) && !tern_is_real(y)) return tern_wrap(g, tern_binary(g, TERN_FN_POW, x, y));
+    return tern_cast(g, tern_binary(g, TERN_FN_POW, tern_cast(g, x, TERN_FLOAT32), tern_cast(g, y, TERN_FLOAT32)),
+                     x->type);
+}
+
+static tern_value *negate(onnx_call *c) { return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_MUL, c->in[0], -1)); }
+
+static tern_value *reciprocal(onnx_call *c) {
+    return tern_div(c->graph, tern_scalar(c->graph, c->in[0]->type, 1), c->in[0]);
+}
+
+static tern_value *sign(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0], *zero = tern_scalar(g, x->type, 0);
+    tern_value *not_positive = tern_where(g, tern_less(g, x, zero), tern_scalar(g, x->type, -1), x);
+    return tern_where(g, tern_less(g, zero, x), tern_scalar(g, x->type, 1), not_positive);
+}
+
+static tern_value *tangent(onnx_call *c) {
+    return tern_div(c->graph, tern_unary(c->graph, TERN_FN_SIN, c->in[0]), tern_unary(c->graph, TERN_FN_COS, c->in[0]));
+}
+
+static tern_value *logical_not(onnx_call *c) { return tern_with(c->graph, TERN_FN_EQUAL, c->in[0], 0); }
+
+static tern_value *bitwise_not(onnx_call *c) {
+    return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_XOR, c->in[0], -1));
+}
+
+static tern_value *bit_shift(onnx_call *c) {
+    c->variant = tern_onnx_choice(c, "direction", "LEFT RIGHT") ? TERN_FN_SHIFT_RIGHT : TERN_FN_SHIFT_LEFT;
+    return arithmetic(c);
+}
+
+static tern_value *is_nan(onnx_call *c) {
+    return tern_with(c->graph, TERN_FN_EQUAL, tern_binary(c->graph, TERN_FN_EQUAL, c->in[0], c->in[0]), 0);
+}
+
+static tern_value *is_infinite(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = tern_cast(g, c->in[0], TERN_FLOAT32);
+    return tern_binary(g, TERN_FN_OR,
+                       tern_with(g, TERN_FN_EQUAL, x, tern_onnx_int(c, "detect_positive", 1) ? INFINITY : NAN),
+                       tern_with(g, TERN_FN_EQUAL, x, tern_onnx_int(c, "detect_negative", 1) ? -INFINITY : NAN));
+}
+
+static tern_value *where(onnx_call *c) { return tern_where(c->graph, c->in[0], c->in[1], c->in[2]); }
+
+static tern_value *cast(onnx_call *c) {
+    return tern_cast(c->graph, c->in[0], tern_onnx_type(c, "to", TERN_TYPE_UNKNOWN));
+}
+
+static tern_value *cast_like(onnx_call *c) { return tern_cast(c->graph, c->in[0], c->in[1]->type); }
+
+static tern_value *dropout(onnx_call *c) {
+    double training = 0, ratio = 0.5;
+    if (c->in[2] && !tern_is_scalar(c->in[2], &training)) training = 1;
+    if (c->in[1]) tern_is_scalar(c->in[1], &ratio);
+    if (training != 0 && ratio != 0) tern_onnx_refuse_training(c);
+    c->out[1] =
+        tern_broadcast(c->graph, tern_scalar(c->graph, c->opset < 10 ? c->in[0]->type : TERN_BOOL, 1), c->in[0]->shape);
+    return c->in[0];
+}
+
+static tern_value *clip(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0], *low = c->in[1], *high = c->in[2];
+    if (tern_is_real(x) && !low) low = tern_real(g, tern_onnx_real(c, "min", -INFINITY));
+    if (tern_is_real(x) && !high) high = tern_real(g, tern_onnx_real(c, "max", INFINITY));
+    if (low && high) return tern_apply(g, TERN_FN_CLAMP, x, low, high);
+    if (low) return tern_binary(g, TERN_FN_MAX, x, low);
+    return high ? tern_binary(g, TERN_FN_MIN, x, high) : x;
+}
+
+static tern_value *relu(onnx_call *c) {
+    return tern_is_real(c->in[0]) ? tern_clip(c->graph, c->in[0], 0, INFINITY)
+                                  : tern_with(c->graph, TERN_FN_MAX, c->in[0], 0);
+}
+
+static tern_value *leaky_relu(onnx_call *c) {
+    return tern_with(c->graph, TERN_FN_LEAKY_RELU, c->in[0], tern_onnx_real(c, "alpha", 0.01F));
+}
+
+static tern_value *thresholded_relu(onnx_call *c) {
+    tern_graph *g = c->graph;
+    return tern_where(g, tern_less(g, tern_real(g, tern_onnx_real(c, "alpha", 1)), c->in[0]), c->in[0],
+                      tern_real(g, 0));
+}
+
+static tern_value *hard_sigmoid(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *scaled = tern_with(g, TERN_FN_MUL, c->in[0], tern_onnx_real(c, "alpha", 0.2F));
+    return tern_clip(g, tern_with(g, TERN_FN_ADD, scaled, tern_onnx_real(c, "beta", 0.5F)), 0, 1);
+}
+
+/* x where it is positive, and alpha * (exp(exponent) - 1) elsewhere. */
+static tern_value *exponential_unit(tern_graph *g, tern_value *x, tern_value *exponent, float alpha) {
+    tern_value *curve =
+        tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_SUB, tern_unary(g, TERN_FN_EXP, exponent), 1), alpha);
+    return tern_where(g, tern_with(g, TERN_FN_LESS, x, 0), curve, x);
+}
+
+static tern_value *elu(onnx_call *c) {
+    return exponential_unit(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1));
+}
+
+static tern_value *celu(onnx_call *c) {
+    float alpha = tern_onnx_real(c, "alpha", 1);
+    return exponential_unit(c->graph, c->in[0], tern_with(c->graph, TERN_FN_DIV, c->in[0], alpha), alpha);
+}
+
+static tern_value *selu(onnx_call *c) {
+    tern_value *unit = exponential_unit(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1.6732632F));
+    return tern_with(c->graph, TERN_FN_MUL, unit, tern_onnx_real(c, "gamma", 1.050701F));
+}
+
+static tern_value *softsign(onnx_call *c) {
+    return tern_div(c->graph, c->in[0],
+                    tern_with(c->graph, TERN_FN_ADD, tern_unary(c->graph, TERN_FN_ABS, c->in[0]), 1));
+}
+
+static tern_value *gated(tern_graph *g, tern_value *x, tern_value *logit, double scale) {
+    return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, scale == 1 ? logit : tern_with(g, TERN_FN_MUL, logit, scale)));
+}
+
+static tern_value *swish(onnx_call *c) { return gated(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1)); }
+
+static tern_value *gelu(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    if (!tern_onnx_choice(c, "approximate", "none tanh")) return tern_unary(g, TERN_FN_GELU, x);
+    tern_value *cubic =
+        tern_mul(g, x, tern_with(g, TERN_FN_ADD, tern_with(g, TERN_FN_MUL, tern_mul(g, x, x), 0.044715), 1));
+    return gated(g, x, cubic, 2 * sqrt(2 / M_PI)); /* (1 + tanh(y)) / 2 is sigmoid(2y). */
+}
+
+const onnx_operator tern_onnx_pointwise[] = {
+    {"Abs", 1, unary, TERN_FN_ABS},
+    {"Add", 2, arithmetic, TERN_FN_ADD},
+    {"And", 2, binary, TERN_FN_AND},
+    {"Atan", 1, unary, TERN_FN_ATAN},
+    {"BitShift", 2, bit_shift, 0},
+    {"BitwiseAnd", 2, binary, TERN_FN_AND},
+    {"BitwiseNot", 1, bitwise_not, 0},
+    {"BitwiseOr", 2, binary, TERN_FN_OR},
+    {"BitwiseXor", 2, binary, TERN_FN_XOR},
+    {"Cast", 1, cast, 0},
+    {"CastLike", 2, cast_like, 0},
+    {"Ceil", 1, rounding, TERN_FN_CEIL},
+    {"Celu", 1, celu, 0},
+    {"Clip", 1, clip, 0},
+    {"Cos", 1, unary, TERN_FN_COS},
+    {"Div", 2, binary, TERN_FN_DIV},
+    {"Dropout", 1, dropout, 0},
+    {"Elu", 1, elu, 0},
+    {"Equal", 2, binary, TERN_FN_EQUAL},
+    {"Erf", 1, unary, TERN_FN_ERF},
+    {"Exp", 1, unary, TERN_FN_EXP},
+    {"Floor", 1, rounding, TERN_FN_FLOOR},
+    {"Gelu", 1, gelu, 0},
+    {"Greater", 2, reversed, TERN_FN_LESS},
+    {"GreaterOrEqual", 2, reversed, TERN_FN_LESS_EQUAL},
+    {"HardSigmoid", 1, hard_sigmoid, 0},
+    {"HardSwish", 1, unary, TERN_FN_HARD_SWISH},
+    {"Identity", 1, identity, 0},
+    {"IsInf", 1, is_infinite, 0},
+    {"IsNaN", 1, is_nan, 0},
+    {"LeakyRelu", 1, leaky_relu, 0},
+    {"Less", 2, binary, TERN_FN_LESS},
+    {"LessOrEqual", 2, binary, TERN_FN_LESS_EQUAL},
+    {"Log", 1, unary, TERN_FN_LOG},
+    {"Max", ONNX_ALL_INPUTS, variadic, TERN_FN_MAX},
+    {"Mean", ONNX_ALL_INPUTS, mean, TERN_FN_ADD},
+    {"Min", ONNX_ALL_INPUTS, variadic, TERN_FN_MIN},
+    {"Mish", 1, unary, TERN_FN_MISH},
+    {"Mod", 2, modulo, 0},
+    {"Mul", 2, arithmetic, TERN_FN_MUL},
+    {"Neg", 1, negate, 0},
+    {"Not", 1, logical_not, 0},
+    {"Or", 2, binary, TERN_FN_OR},
+    {"Pow", 2, power, 0},
+    {"PRelu", 2, binary, TERN_FN_LEAKY_RELU},
+    {"Reciprocal", 1, reciprocal, 0},
+    {"Relu", 1, relu, 0},
+    {"Round", 1, rounding, TERN_FN_ROUND},
+    {"Selu", 1, selu, 0},
+    {"Sigmoid", 1, unary, TERN_FN_SIGMOID},
+    {"Sign", 1, sign, 0},
+    {"Sin", 1, unary, TERN_FN_SIN},
+    {"Softplus", 1, unary, TERN_FN_SOFTPLUS},
+    {"Softsign", 1, softsign, 0},
+    {"Sqrt", 1, unary, TERN_FN_SQRT},
+    {"Sub", 2, arithmetic, TERN_FN_SUB},
+    {"Sum", ONNX_ALL_INPUTS, variadic, TERN_FN_ADD},
+    {"Swish", 1, swish, 0},
+    {"Tan", 1, tangent, 0},
+    {"Tanh", 1, unary, TERN_FN_TANH},
+    {"ThresholdedRelu", 1, thresholded_relu, 0},
+    {"Where", 3, where, 0},
+    {"Xor", 2, binary, TERN_FN_XOR},
+    {0},
+};

@@ -1,0 +1,133 @@
+/* Reductions, softmax and running totals. */
+#include "onnx/operator.h"
+
+#include <float.h>
+
+static unsigned reduced_axes(const onnx_call *c) {
+    onnx_list axes = tern_onnx_list(c, "axes", 1);
+    if (axes.count || tern_onnx_int(c, "noop_with_empty_axes", 0))
+        return tern_onnx_axis_set(c, axes, tern_rank(c->in[0]));
+    return (1U << tern_rank(c->in[0])) - 1;
+}
+
+/* Keeps the axes. Each run of neighbouring axes is one reduction. */
+static tern_value *reduce_over(const onnx_call *c, tern_value *x, tern_reduction kind) {
+    unsigned axes = reduced_axes(c);
+    for (int begin = 0; begin < tern_rank(x); begin++) {
+        tern_shape ones = {0};
+        while (axes >> (begin + ones.rank) & 1) ones.dims[ones.rank++] = 1;
+        if (!ones.rank) continue;
+        x = tern_reduce(c->graph, tern_merge_axes(c->graph, x, begin, begin + ones.rank), kind, begin);
+        x = tern_split_axis(c->graph, x, begin, ones);
+        begin += ones.rank;
+    }
+    return x;
+}
+
+static tern_value *drop_axes(const onnx_call *c, tern_value *x, unsigned axes) {
+    for (int axis = tern_rank(x) - 1; axis >= 0 && !tern_onnx_int(c, "keepdims", 1); axis--)
+        if (axes >> axis & 1) x = tern_pick(c->graph, x, axis, 0);
+    return x;
+}
+
+static tern_value *finish(const onnx_call *c, tern_value *x) {
+    return drop_axes(c, tern_cast(c->graph, x, c->in[0]->type), reduced_axes(c));
+}
+
+static tern_value *as_real(const onnx_call *c) {
+    return tern_is_real(c->in[0]) ? c->in[0] : tern_cast(c->graph, c->in[0], TERN_FLOAT32);
+}
+
+static tern_value *reduce(onnx_call *c) {
+    tern_value *x = c->variant == TERN_REDUCE_MEAN ? as_real(c) : c->in[0];
+    tern_value *result = reduce_over(c, x, c->variant);
+    if (!tern_is_real(x) && tern_elements(x) == 0 && tern_type_size(x->type) < 8) /* The identity is that of int64. */
+        result = tern_clip(c->graph, result, (double)tern_type_lowest(x->type), (double)tern_type_highest(x->type));
+    return finish(c, result);
+}
+
+static tern_value *sum_of_squares(const onnx_call *c, tern_value *x) {
+    return reduce_over(c, tern_mul(c->graph, x, x), TERN_REDUCE_SUM);
+}
+
+static tern_value *reduce_sum_square(onnx_call *c) { return finish(c, sum_of_squares(c, c->in[0])); }
+
+static tern_value *reduce_l1(onnx_call *c) {
+    return finish(c, reduce_over(c, tern_unary(c->graph, TERN_FN_ABS, c->in[0]), TERN_REDUCE_SUM));
+}
+
+static tern_value *reduce_l2(onnx_call *c) {
+    return finish(c, tern_unary(c->graph, TERN_FN_SQRT, sum_of_squares(c, as_real(c))));
+}
+
+static tern_value *reduce_log_sum(onnx_call *c) {
+    return finish(c, tern_unary(c->graph, TERN_FN_LOG, reduce_over(c, as_real(c), TERN_REDUCE_SUM)));
+}
+
+static tern_value *reduce_log_sum_exp(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = as_real(c), *peak = tern_clip(g, reduce_over(c, x, TERN_REDUCE_MAX), -FLT_MAX, FLT_MAX);
+    tern_value *sum = reduce_over(c, tern_unary(g, TERN_FN_EXP, tern_sub(g, x, peak)), TERN_REDUCE_SUM);
+    return finish(c, tern_add(g, tern_unary(g, TERN_FN_LOG, sum), peak));
+}
+
+static tern_value *arg_extreme(onnx_call *c) {
+    tern_graph *g = c->graph;
+    int axis = tern_onnx_axis(c, 0);
+    bool last = tern_onnx_int(c, "select_last_index", 0);
+    tern_value *position = tern_reduce(g, last ? tern_reverse(g, c->in[0], axis) : c->in[0], c->variant, axis);
+    if (last) position = tern_sub(g, tern_integer(g, tern_dim(c->in[0], axis) - 1), position);
+    return drop_axes(c, position, 1U << axis);
+}
+
+enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
+
+static tern_value *softmax(onnx_call *c) {
+    tern_graph *g = c->graph;
+    int axis = tern_onnx_axis(c, c->opset < 13 ? 1 : -1);
+    tern_value *x = c->opset < 13 ? tern_merge_axes(g, c->in[0], axis, tern_rank(c->in[0])) : c->in[0];
+    if (c->variant == HARDMAX)
+        x = tern_cast(g,
+                      tern_binary(g, TERN_FN_EQUAL, tern_reduce(g, x, TERN_REDUCE_ARG_MAX, axis),
+                                  tern_iota(g, tern_dim(x, axis), axis, tern_rank(x))),
+                      x->type);
+    else
+        x = TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {axis, c->variant == LOG_SOFTMAX}}), x);
+    return tern_reshape(g, x, c->in[0]->shape);
+}
+
+static tern_value *cumulative(onnx_call *c) {
+    tern_graph *g = c->graph;
+    int axis = tern_onnx_check_axis(c, tern_onnx_fixed_integer(c, 1), tern_rank(c->in[0]));
+    bool reverse = tern_onnx_int(c, "reverse", 0);
+    tern_value *x = reverse ? tern_reverse(g, c->in[0], axis) : c->in[0];
+    if (tern_onnx_int(c, "exclusive", 0) && tern_elements(x)) {
+        tern_pad_params shift = {0};
+        shift.before[axis] = 1;
+        x = tern_onnx_pad_with(c, tern_slice(g, x, axis, 0, tern_dim(x, axis) - 1, 1), shift,
+                               c->variant == TERN_REDUCE_PRODUCT);
+    }
+    x = TERN_EMIT(g, TERN_OP_SCAN, (&(tern_params){.scan = {axis, c->variant}}), x);
+    return reverse ? tern_reverse(g, x, axis) : x;
+}
+
+const onnx_operator tern_onnx_rows[] = {
+    {"ArgMax", 1, arg_extreme, TERN_REDUCE_ARG_MAX},
+    {"ArgMin", 1, arg_extreme, TERN_REDUCE_ARG_MIN},
+    {"CumProd", 2, cumulative, TERN_REDUCE_PRODUCT},
+    {"CumSum", 2, cumulative, TERN_REDUCE_SUM},
+    {"Hardmax", 1, softmax, HARDMAX},
+    {"LogSoftmax", 1, softmax, LOG_SOFTMAX},
+    {"ReduceL1", 1, reduce_l1, 0},
+    {"ReduceL2", 1, reduce_l2, 0},
+    {"ReduceLogSum", 1, reduce_log_sum, 0},
+    {"ReduceLogSumExp", 1, reduce_log_sum_exp, 0},
+    {"ReduceMax", 1, reduce, TERN_REDUCE_MAX},
+    {"ReduceMean", 1, reduce, TERN_REDUCE_MEAN},
+    {"ReduceMin", 1, reduce, TERN_REDUCE_MIN},
+    {"ReduceProd", 1, reduce, TERN_REDUCE_PRODUCT},
+    {"ReduceSum", 1, reduce, TERN_REDUCE_SUM},
+    {"ReduceSumSquare", 1, reduce_sum_square, 0},
+    {"Softmax", 1, softmax, SOFTMAX},
+    {0},
+};

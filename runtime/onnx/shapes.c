@@ -1,0 +1,139 @@
+/* Operators that make constants, or read or change only a shape. */
+#include "onnx/operator.h"
+
+#include <math.h>
+#include <string.h>
+
+static tern_value *constant(onnx_call *c) {
+    const onnx_attribute *value = c->node->attribute_count ? &c->node->attributes[0] : &(onnx_attribute){.name = ""};
+    if (value->tensor) return tern_onnx_constant(c->graph, value->tensor);
+    bool integers = strncmp(value->name, "value_int", 9) == 0;
+    if (!integers && strncmp(value->name, "value_float", 11) != 0)
+        tern_refuse(c->job, "only dense tensors of numbers can be constants");
+    tern_value *list =
+        integers ? tern_integers(c->graph, value->integers, value->integer_count)
+                 : tern_graph_constant(c->graph, TERN_FLOAT32,
+                                       tern_array_dense(TERN_FLOAT32, value->reals, &TERN_SHAPE(value->real_count)));
+    return value->name[strlen(value->name) - 1] == 's' ? list : tern_reshape(c->graph, list, (tern_shape){0});
+}
+
+static tern_value *constant_of_shape(onnx_call *c) {
+    const onnx_attribute *value = tern_onnx_attribute(c->node, "value");
+    tern_value *filler = value && value->tensor ? tern_onnx_constant(c->graph, value->tensor) : tern_real(c->graph, 0);
+    return tern_broadcast(c->graph, tern_reshape(c->graph, filler, (tern_shape){0}),
+                          tern_onnx_shape(c, tern_onnx_list(c, NULL, 0)));
+}
+
+static tern_value *range(onnx_call *c) {
+    tern_graph *g = c->graph;
+    double start, limit, step;
+    if (!tern_is_scalar(tern_onnx_fixed(c, 0), &start) || !tern_is_scalar(tern_onnx_fixed(c, 1), &limit) ||
+        !tern_is_scalar(tern_onnx_fixed(c, 2), &step))
+        tern_refuse(c->job, "start, limit and delta must be scalars");
+    double count = ceil((limit - start) / step);
+    if (!(count <= TERN_MAX_ELEMENTS)) tern_refuse(c->job, "%g to %g by %g has too many elements", start, limit, step);
+    tern_value *steps = tern_cast(g, tern_iota(g, (int64_t)fmax(count, 0), 0, 1), c->in[0]->type);
+    return tern_add(g, tern_mul(g, steps, c->in[2]), c->in[0]);
+}
+
+/* A counted axis gives its count, which is known only at run time. */
+static tern_value *dimension(const onnx_call *c, int axis) {
+    const tern_value *x = c->in[0];
+    return x->count && x->count_axis == axis ? x->count : tern_integers(c->graph, &x->shape.dims[axis], 1);
+}
+
+static tern_value *shape(onnx_call *c) {
+    int rank = tern_rank(c->in[0]), count = 0;
+    onnx_list bounds[] = {tern_onnx_list(c, "start", -1), tern_onnx_list(c, "end", -1)};
+    int64_t limits[] = {0, rank};
+    for (int i = 0; i < 2; i++)
+        if (bounds[i].count)
+            limits[i] = tern_clamp(bounds[i].at[0] < 0 ? bounds[i].at[0] + rank : bounds[i].at[0], 0, rank);
+    tern_value *dims[TERN_MAX_RANK];
+    for (int axis = (int)limits[0]; axis < limits[1]; axis++) dims[count++] = dimension(c, axis);
+    return count ? tern_concat(c->graph, dims, count, 0) : tern_integers(c->graph, NULL, 0);
+}
+
+static tern_value *size(onnx_call *c) {
+    tern_value *product = tern_integer(c->graph, 1);
+    for (int axis = 0; axis < tern_rank(c->in[0]); axis++) product = tern_mul(c->graph, product, dimension(c, axis));
+    return tern_reshape(c->graph, product, (tern_shape){0});
+}
+
+static tern_value *reshape(onnx_call *c) {
+    tern_value *x = c->in[0];
+    tern_shape shape = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
+    int inferred = -1;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dims[axis] == 0 && !tern_onnx_int(c, "allowzero", 0) && axis < tern_rank(x))
+            shape.dims[axis] = tern_dim(x, axis);
+        if (shape.dims[axis] == -1 && inferred < 0) inferred = axis;
+    }
+    if (inferred < 0) return tern_reshape(c->graph, x, shape);
+
+    shape.dims[inferred] = 1;
+    if (!tern_shape_fits(&shape) || !tern_shape_elements(&shape) || tern_elements(x) % tern_shape_elements(&shape)) {
+        shape.dims[inferred] = TERN_OPEN;
+        tern_refuse(c->job, "%s cannot be reshaped to %s", TERN_SHAPE_OF(x), tern_shape_text(&shape).text);
+    }
+    shape.dims[inferred] = tern_elements(x) / tern_shape_elements(&shape);
+    x = tern_reshape(c->graph, x, shape);
+    /* With room for a single row, any axis of size 1 could be the counted one; the inferred one is. */
+    bool ambiguous = x->count && tern_dim(x, x->count_axis) == 1 && shape.dims[inferred] == 1;
+    return ambiguous ? tern_recount(c->graph, x, x->count, inferred) : x;
+}
+
+static tern_value *flatten(onnx_call *c) {
+    const tern_shape *shape = &c->in[0]->shape;
+    int axis = tern_onnx_int(c, "axis", 1) == shape->rank ? shape->rank : tern_onnx_axis(c, 1);
+    return tern_reshape(c->graph, c->in[0],
+                        TERN_SHAPE(tern_shape_product(shape, 0, axis), tern_shape_product(shape, axis, shape->rank)));
+}
+
+static tern_value *squeeze(onnx_call *c) {
+    tern_value *x = c->in[0];
+    unsigned axes = tern_onnx_axis_set(c, tern_onnx_list(c, "axes", 1), tern_rank(x));
+    for (int axis = tern_rank(x) - 1; axis >= 0; axis--) {
+        bool counted = x->count && x->count_axis == axis;
+        if (axes ? !(axes >> axis & 1) : tern_dim(x, axis) != 1 || counted) continue;
+        if (tern_dim(x, axis) != 1)
+            tern_refuse(c->job, "axis %d of %s is not of size 1", axis, TERN_SHAPE_OF(c->in[0]));
+        x = tern_pick(c->graph, x, axis, 0);
+    }
+    return x;
+}
+
+static tern_value *unsqueeze(onnx_call *c) {
+    tern_value *x = c->in[0];
+    onnx_list list = tern_onnx_list(c, "axes", 1);
+    if (list.count > TERN_MAX_RANK - tern_rank(x))
+        tern_refuse(c->job, "the result would have more than %d axes", TERN_MAX_RANK);
+    unsigned axes = tern_onnx_axis_set(c, list, tern_rank(x) + list.count);
+    if (__builtin_popcount(axes) != list.count) tern_refuse(c->job, "an axis is listed twice");
+    for (int axis = 0; axis < TERN_MAX_RANK; axis++)
+        if (axes >> axis & 1) x = tern_unsqueeze(c->graph, x, axis);
+    return x;
+}
+
+static tern_value *expand(onnx_call *c) {
+    tern_shape wanted = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
+    tern_value *x = tern_raise_rank(c->graph, c->in[0], wanted.rank);
+    tern_shape shape = x->shape;
+    for (int axis = 0; axis < wanted.rank; axis++)
+        if (wanted.dims[axis] != 1) shape.dims[shape.rank - wanted.rank + axis] = wanted.dims[axis];
+    return tern_broadcast(c->graph, x, shape);
+}
+
+const onnx_operator tern_onnx_shapes[] = {
+    {"Constant", 0, constant, 0},
+    {"ConstantOfShape", 1, constant_of_shape, 0},
+    {"Expand", 2, expand, 0},
+    {"Flatten", 1, flatten, 0},
+    {"Range", 3, range, 0},
+    {"Reshape", 2, reshape, 0},
+    {"Shape", 1, shape, 0},
+    {"Size", 1, size, 0},
+    {"Squeeze", 1, squeeze, 0},
+    {"Unsqueeze", 1, unsqueeze, 0},
+    {0},
+};

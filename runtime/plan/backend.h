@@ -1,0 +1,47 @@
+/* What a back end gives the engine. Every slot is required. */
+#ifndef TERN_PLAN_BACKEND_H
+#define TERN_PLAN_BACKEND_H
+
+#include "base/cores.h"
+#include "plan/verify.h"
+
+/* The caller's options, with the board's defaults filled in. */
+typedef struct tern_settings {
+    tern_precision precision;
+    int threads;
+    bool pinned; /* Whether `cores` was asked for, rather than inherited. */
+    cpu_set_t cores;
+    bool background;
+} tern_settings;
+
+/* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
+typedef struct tern_runner {
+    tern_device device;
+    char device_name[128];
+} tern_runner;
+
+typedef struct tern_backend {
+    tern_device_kind kind;
+    size_t alignment;
+    tern_needs (*needs)(const tern_step *step, const tern_target *target);
+    /* What it computes in when `wanted` is permitted. */
+    tern_precision (*precision)(tern_precision wanted);
+
+    /* TERN_BACKEND_UNAVAILABLE means that there is no driver or device. On failure nothing is held. */
+    tern_status (*open)(const tern_settings *settings, tern_runner **runner, tern_error *error);
+    /* The last call that may allocate. It keeps nothing of the plan. After a failure the runner can only be closed. */
+    tern_status (*prepare)(tern_runner *runner, const tern_verified_plan *plan, tern_error *error);
+    /* Waits for any run first. */
+    void (*close)(tern_runner *runner);
+
+    /* Ports are the plan's first buffers. This is the host memory through which one is written or read. */
+    void *(*host_memory)(tern_runner *runner, int port);
+    /* The engine has checked the buffer's device and size. NULL brings back the runner's own memory. */
+    tern_status (*bind)(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error);
+
+    /* With `caller_waits`, the back end may do the work on the calling thread. `step_ms` may be NULL. */
+    tern_status (*submit)(tern_runner *runner, bool caller_waits, double *step_ms, tern_error *error);
+    tern_status (*wait)(tern_runner *runner, uint64_t timeout_ns, tern_error *error);
+} tern_backend;
+
+#endif

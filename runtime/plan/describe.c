@@ -1,0 +1,96 @@
+#include "plan/describe.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { DETAIL = 256 };
+
+static void describe_window(char *text, const tern_window *window) {
+    tern_append(text, DETAIL, " %dx%d", window->kernel[0], window->kernel[1]);
+    if (window->stride[0] > 1 || window->stride[1] > 1) tern_append(text, DETAIL, "/%d", window->stride[0]);
+    if (window->stride[0] != window->stride[1]) tern_append(text, DETAIL, "x%d", window->stride[1]);
+    if (window->dilation[0] > 1 || window->dilation[1] > 1) tern_append(text, DETAIL, " dilated");
+}
+
+static const char *function_name(tern_function function, float low, float high) {
+    if (function == TERN_FN_CLAMP && low == 0 && (isinf(high) || high == 6)) return high == 6 ? "relu6" : "relu";
+    return tern_function_name(function);
+}
+
+static void describe_dense(char *text, const tern_step *step) {
+    const tern_dense_params *params = &step->params.dense;
+    const tern_epilogue *epilogue = &params->epilogue;
+    bool residual = step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN;
+    if (step->op != TERN_OP_MATMUL) describe_window(text, &params->window);
+    if (params->groups > 1)
+        tern_append(text, DETAIL, step->inputs[TERN_WEIGHTS].view.shape.dims[1] == 1 ? " depthwise" : " grouped");
+    if (residual && !epilogue->residual_last) tern_append(text, DETAIL, " +residual");
+    if (epilogue->activation != TERN_FN_MOVE)
+        tern_append(text, DETAIL, " %s",
+                    function_name(epilogue->activation, epilogue->arguments[0], epilogue->arguments[1]));
+    if (residual && epilogue->residual_last) tern_append(text, DETAIL, " +residual");
+}
+
+static void describe_detail(char *text, const tern_step *step) {
+    static const char *const reductions[] = {"sum", "product", "max", "min", "mean", "arg_max", "arg_min", "replace"};
+    const tern_params *params = &step->params;
+    if (tern_op_is_dense(step->op)) describe_dense(text, step);
+    for (int i = 0; step->op == TERN_OP_MAP && i < params->map.length; i++) {
+        const tern_instruction *instruction = &params->map.code[i];
+        tern_append(
+            text, DETAIL, " %s",
+            function_name(instruction->function, instruction->immediates[1].real, instruction->immediates[2].real));
+    }
+    if (step->op == TERN_OP_POOL) {
+        tern_append(text, DETAIL, params->pool.kind == TERN_POOL_MAX ? " max" : " average");
+        describe_window(text, &params->pool.window);
+    }
+    if (step->op == TERN_OP_REDUCE || step->op == TERN_OP_SCAN || step->op == TERN_OP_SCATTER)
+        tern_append(text, DETAIL, " %s", reductions[params->reduce.kind]);
+    if (tern_op_axis(step->op, params) >= 0) tern_append(text, DETAIL, " axis %d", tern_op_axis(step->op, params));
+}
+
+static uint64_t count_flops(const tern_step *step) {
+    if (!tern_op_is_dense(step->op)) return 0;
+    const tern_shape *input = &step->inputs[TERN_IN].view.shape, *weights = &step->inputs[TERN_WEIGHTS].view.shape,
+                     *output = &step->outputs[0].view.shape;
+    if (step->op == TERN_OP_MATMUL) return 2 * (uint64_t)(tern_shape_elements(output) * input->dims[input->rank - 1]);
+    const tern_shape *walked = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;
+    return 2 * (uint64_t)(tern_shape_elements(walked) / walked->dims[1] * tern_shape_elements(weights));
+}
+
+static uint64_t distinct_bytes(const tern_operand *operand) {
+    uint64_t bytes = tern_type_size(operand->type);
+    for (int axis = 0; axis < operand->view.shape.rank; axis++)
+        if (operand->view.strides[axis] != 0) bytes *= (uint64_t)operand->view.shape.dims[axis];
+    return bytes;
+}
+
+tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
+    char detail[DETAIL] = "";
+    describe_detail(detail, step);
+    tern_step_info info = {.name = tern_format(job, "%s", step->name),
+                           .primitive = tern_op_name(step->op),
+                           .detail = tern_format(job, "%s", detail + strspn(detail, " ")),
+                           .kernel = step->needs.kernel,
+                           .shape = step->outputs[0].view.shape,
+                           .flops = count_flops(step)};
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) info.bytes += distinct_bytes(&step->inputs[i]);
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) info.bytes += distinct_bytes(&step->outputs[i]);
+    return info;
+}
+
+void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
+    info->step_count = plan->step_count;
+    info->arena_bytes = plan->arena_bytes;
+    info->peak_live_bytes = plan->peak_live_bytes;
+    info->weight_bytes = plan->constant_bytes;
+    info->table_bytes = info->io_bytes = 0;
+    for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (step->twin >= 0) continue;
+        info->weight_bytes += step->needs.packed_bytes;
+        info->table_bytes += step->needs.table_bytes;
+    }
+    for (int i = 0; i < plan->port_count; i++) info->io_bytes += plan->buffers[i].bytes;
+    info->total_bytes = info->weight_bytes + info->table_bytes + info->arena_bytes + info->io_bytes;
+}

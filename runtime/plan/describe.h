@@ -1,0 +1,13 @@
+/* What a plan tells its user. */
+#ifndef TERN_PLAN_DESCRIBE_H
+#define TERN_PLAN_DESCRIBE_H
+
+#include "plan/plan.h"
+
+/* The texts are copied into the job's pool. */
+tern_step_info tern_describe_step(tern_job *job, const tern_step *step);
+
+/* Fills in the step count and the sizes. */
+void tern_describe_memory(const tern_plan *plan, tern_engine_info *info);
+
+#endif

@@ -1,0 +1,61 @@
+/* The backward sweep, which lets producers write straight into concats and outputs. */
+#include "plan/layout.h"
+
+tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order) {
+    size_t bytes = (size_t)tern_elements(value) * tern_type_size(tern_device_type(value->type));
+    TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) =
+        (tern_plan_buffer){.region = TERN_REGION_ARENA, .device = p->plan->target.device, .bytes = bytes};
+    return (tern_place){true, p->plan->buffer_count - 1, tern_view_ordered(&value->shape, order)};
+}
+
+tern_place tern_output_place(const tern_graph *graph, int output) {
+    return (tern_place){true, graph->input_count + output, tern_view_dense(&graph->outputs[output].value->shape)};
+}
+
+bool tern_home_suits(const tern_place *home, const tern_view *natural) {
+    return home->known && tern_view_innermost(&home->view) == tern_view_innermost(natural);
+}
+
+static void offer(tern_planner *p, const tern_value *value, tern_place home) {
+    if (value->producer && !p->homes[value->id].known) p->homes[value->id] = home;
+}
+
+/* Works out where a view's input must lie for its output to be at `*home`. Fails if it drops or repeats elements. */
+static bool undo_view(const tern_node *node, tern_place *home) {
+    const tern_selection *selection = &node->params.view;
+    tern_view input = {.shape = node->inputs[0]->shape, .offset = home->view.offset};
+    if (tern_elements(node->inputs[0]) != tern_elements(node->outputs[0])) return false;
+    for (int axis = 0; axis < selection->shape.rank; axis++) {
+        if (selection->shape.dims[axis] == 1) continue;
+        if (selection->source[axis] < 0 || selection->step[axis] != 1) return false;
+        input.strides[selection->source[axis]] = home->view.strides[axis];
+    }
+    home->view = input;
+    return true;
+}
+
+static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_view *natural) {
+    tern_place *whole = &p->homes[concat->outputs[0]->id];
+    if (!tern_home_suits(whole, natural)) *whole = tern_new_place(p, concat->outputs[0], tern_view_order(natural));
+    int axis = concat->params.concat.axis;
+    int64_t start = 0;
+    for (int i = 0; i < concat->input_count; start += tern_dim(concat->inputs[i++], axis))
+        offer(p, concat->inputs[i],
+              (tern_place){true, whole->buffer,
+                           tern_view_slice(&whole->view, axis, start, tern_dim(concat->inputs[i], axis))});
+}
+
+void tern_offer_homes(tern_planner *p, const tern_place *natural) {
+    const tern_graph *graph = p->graph;
+    for (int i = 0; i < graph->output_count; i++) offer(p, graph->outputs[i].value, tern_output_place(graph, i));
+    for (int i = graph->node_count - 1; i >= 0; i--) {
+        const tern_node *node = graph->nodes[i];
+        tern_place home = p->homes[node->outputs[0]->id];
+        if (node->op == TERN_OP_CONCAT) offer_pieces(p, node, &natural[node->outputs[0]->id].view);
+        bool passes_through =
+            home.known &&
+            ((node->op == TERN_OP_VIEW && undo_view(node, &home)) ||
+             (node->op == TERN_OP_RESHAPE && tern_view_reshape(&home.view, &node->inputs[0]->shape, &home.view)));
+        if (passes_through) offer(p, node->inputs[0], home);
+    }
+}

@@ -1,0 +1,117 @@
+/* A plan: the steps of a run, and where on one device each operand lies. It lives in its job's pool. */
+#ifndef TERN_PLAN_PLAN_H
+#define TERN_PLAN_PLAN_H
+
+#include "graph/graph.h"
+
+typedef enum tern_region {
+    TERN_REGION_ARENA,    /* Shared by tensors whose lives do not overlap. */
+    TERN_REGION_CONSTANT, /* Filled once. */
+    TERN_REGION_INPUT,    /* Each input and output is memory of its own, with no padding, so callers can bind theirs. */
+    TERN_REGION_OUTPUT
+} tern_region;
+
+typedef struct tern_plan_buffer {
+    tern_region region;
+    tern_device device;
+    size_t offset; /* Bytes into the arena or the constants. */
+    size_t bytes;
+    size_t padding; /* Bytes after it that may be read, and hold anything. */
+    /* A constant's source, and its own type and layout. */
+    tern_array source;
+    tern_type type;
+    tern_view view;
+} tern_plan_buffer;
+
+enum { TERN_NO_BUFFER = -1 };
+
+typedef struct tern_operand {
+    tern_type type;             /* As on the device. TERN_TYPE_UNKNOWN if an optional operand is absent. */
+    int buffer;                 /* TERN_NO_BUFFER if it is absent or prepacked. */
+    tern_view view;             /* The inputs of a map are broadcast to the shape of its output. */
+    const tern_array *constant; /* Its contents, if they are known. Valid only until the back end has prepared. */
+} tern_operand;
+
+typedef enum tern_layout {
+    TERN_LAYOUT_ANY,      /* Any strides. */
+    TERN_LAYOUT_GAPLESS,  /* Dense, in the same order of axes as the first input. */
+    TERN_LAYOUT_DENSE,    /* Dense and row-major. */
+    TERN_LAYOUT_ROWS,     /* Row-major, but rows may be further apart than their length. */
+    TERN_LAYOUT_PIXELS,   /* Channels-last, but pixels may be further apart than their channels. */
+    TERN_LAYOUT_PREPACKED /* A constant that the back end copies into a form of its own. */
+} tern_layout;
+
+/* What a back end asks of the planner for one step. */
+typedef struct tern_needs {
+    const char *kernel; /* Its name for what will run, in static storage. */
+    tern_layout inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
+    unsigned overwrites; /* A bit for each input whose exact place the first output may take. */
+    size_t overread;     /* Bytes that it may read past the end of the first input. */
+    size_t scratch_bytes;
+    size_t packed_bytes, table_bytes; /* What it will allocate for itself. */
+} tern_needs;
+
+typedef struct tern_step {
+    tern_op op; /* Always a primitive. */
+    const char *name;
+    tern_params params;
+    tern_operand inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
+    int scratch; /* A buffer, or TERN_NO_BUFFER. */
+    int twin;    /* An earlier step that differs only in its buffers and offsets, and whose packing it shares; or -1. */
+    tern_needs needs;
+} tern_step;
+
+/* All that planning knows of a back end. It needs no open device, so a PC can plan for a board. */
+typedef struct tern_target {
+    tern_device device;
+    size_t alignment; /* Of every buffer. */
+    int threads;
+    /* Goes by the step's op and parameters, and its operands' types, shapes and constness, but not their strides. */
+    tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
+} tern_target;
+
+typedef struct tern_plan {
+    tern_target target;
+    tern_step *steps;
+    tern_plan_buffer *buffers; /* The graph's inputs come first, then its outputs. */
+    int step_count, buffer_count, port_count;
+    size_t arena_bytes, constant_bytes, peak_live_bytes;
+} tern_plan;
+
+/* Chooses every tensor's layout, and lists the steps. The buffers have no offsets yet. */
+tern_plan *tern_plan_steps(const tern_graph *graph, const tern_target *target);
+
+/* Gives the buffers their offsets. */
+void tern_plan_memory(tern_job *job, tern_plan *plan);
+
+/* Whether a view has a layout, where `order` is that of the step's first input. */
+bool tern_layout_accepts(tern_layout layout, const tern_view *view, tern_order order);
+
+/* The steps between which a buffer is in use; `first` is -1 if it never is. */
+typedef struct tern_lifetime {
+    int first, last;
+} tern_lifetime;
+
+tern_lifetime *tern_plan_lifetimes(tern_job *job, const tern_plan *plan);
+
+/* Whether a step may write its first output over one of its inputs, whose buffer is not used afterwards. */
+bool tern_step_may_overwrite(const tern_plan *plan, int step, int input, const tern_lifetime *lifetimes);
+
+/* Fills `constant_bytes` of host memory. */
+void tern_plan_write_constants(const tern_plan *plan, void *memory);
+
+static inline size_t tern_operand_bytes(const tern_operand *operand) {
+    return (size_t)tern_shape_elements(&operand->view.shape) * tern_type_size(operand->type);
+}
+
+const char *tern_device_kind_name(tern_device_kind kind);
+
+/* As in "cuda:0", for messages: pass `tern_device_text(device).text` straight to the printing call. */
+typedef struct tern_device_string {
+    char text[32];
+} tern_device_string;
+tern_device_string tern_device_text(tern_device device);
+
+static inline bool tern_same_device(tern_device a, tern_device b) { return a.kind == b.kind && a.index == b.index; }
+
+#endif

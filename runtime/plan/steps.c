@@ -1,0 +1,243 @@
+/* The forward sweep, which turns nodes into steps whose operands have the layouts that the back end needs. */
+#include "plan/layout.h"
+
+#include <string.h>
+
+static tern_operand operand_for(const tern_value *value) {
+    return (tern_operand){tern_device_type(value->type), TERN_NO_BUFFER, tern_view_dense(&value->shape),
+                          value->constant};
+}
+
+static void put(tern_operand *operand, tern_place place) {
+    operand->buffer = place.buffer;
+    operand->view = place.view;
+}
+
+static tern_step blank_step(const tern_planner *p, tern_op op) {
+    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER, .twin = -1};
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) step.inputs[i].buffer = TERN_NO_BUFFER;
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) step.outputs[i].buffer = TERN_NO_BUFFER;
+    return step;
+}
+
+static void add_step(tern_planner *p, tern_step *step) {
+    tern_plan *plan = p->plan;
+    if (step->needs.scratch_bytes) {
+        step->scratch = plan->buffer_count;
+        TERN_PUSH(p->job, plan->buffers, plan->buffer_count) = (tern_plan_buffer){
+            .region = TERN_REGION_ARENA, .device = plan->target.device, .bytes = step->needs.scratch_bytes};
+    }
+    if (step->needs.overread) {
+        size_t *padding = &plan->buffers[step->inputs[0].buffer].padding;
+        if (*padding < step->needs.overread) *padding = step->needs.overread;
+    }
+    TERN_PUSH(p->job, plan->steps, plan->step_count) = *step;
+}
+
+static tern_order order_for(tern_layout layout, tern_order free_choice) {
+    if (layout == TERN_LAYOUT_PIXELS) return TERN_CHANNELS_LAST;
+    return layout == TERN_LAYOUT_ROWS || layout == TERN_LAYOUT_DENSE ? TERN_ROW_MAJOR : free_choice;
+}
+
+static tern_place place_constant(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
+    tern_place *place = &p->copies[value->id];
+    if (place->known && tern_layout_accepts(layout, &place->view, order)) return *place;
+    tern_array source = *value->constant;
+    for (int axis = 0; axis < tern_rank(value) && layout == TERN_LAYOUT_ANY; axis++) /* Repeats need no room. */
+        if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis))
+            source.view.shape.dims[axis] = 1;
+    int64_t misfit;
+    if (!tern_array_fits_device(&source, &misfit))
+        tern_refuse(p->job,
+                    "node '%s' computes with the constant %lld at run time, but devices hold integers in 32 bits",
+                    p->step_name, (long long)misfit);
+
+    tern_plan_buffer buffer = {.region = TERN_REGION_CONSTANT,
+                               .device = p->plan->target.device,
+                               .source = source,
+                               .type = tern_device_type(value->type),
+                               .view = tern_view_ordered(&source.view.shape, order_for(layout, order))};
+    buffer.bytes = (size_t)tern_shape_elements(&buffer.view.shape) * tern_type_size(buffer.type);
+    TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) = buffer;
+    return *place = (tern_place){true, p->plan->buffer_count - 1, tern_view_broadcast(&buffer.view, &value->shape)};
+}
+
+/* Makes sure that a value is at `to`. */
+static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place to) {
+    tern_place from =
+        value->constant ? place_constant(p, value, TERN_LAYOUT_ANY, tern_view_order(&to.view)) : p->places[value->id];
+    if (from.buffer == to.buffer && tern_view_equal(&from.view, &to.view)) return to;
+    tern_step step = blank_step(p, TERN_OP_COPY);
+    step.inputs[0] = step.outputs[0] = operand_for(value);
+    step.needs = p->plan->target.needs(&step, &p->plan->target);
+    put(&step.inputs[0], from);
+    put(&step.outputs[0], to);
+    add_step(p, &step);
+    return to;
+}
+
+static bool can_read(const tern_planner *p, const tern_place *place, tern_layout layout, bool padded) {
+    return place->known && tern_layout_accepts(layout, &place->view, tern_view_order(&place->view)) &&
+           !(padded && place->buffer < p->plan->port_count);
+}
+
+static tern_place place_input(tern_planner *p, const tern_value *value, tern_layout layout, bool padded) {
+    tern_place *place = &p->places[value->id], *copy = &p->copies[value->id];
+    if (can_read(p, place, layout, padded)) return *place;
+    if (!can_read(p, copy, layout, padded))
+        *copy = copy_to(p, value, tern_new_place(p, value, order_for(layout, tern_view_order(&place->view))));
+    return *copy;
+}
+
+/* Of the inputs that are computed, the one whose order of axes the output should follow: the largest, and of equals
+ * one that is not row-major, since that came from a convolution and is likely going to another. */
+static tern_order leading_order(const tern_planner *p, const tern_node *node) {
+    tern_order order = TERN_ROW_MAJOR;
+    int64_t best = -1;
+    for (int i = 0; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        if (!input || input->constant || tern_rank(input) != tern_rank(node->outputs[0])) continue;
+        const tern_view *view = &p->places[input->id].view;
+        int64_t places = 1;
+        for (int axis = 0; axis < view->shape.rank; axis++) places *= view->strides[axis] ? view->shape.dims[axis] : 1;
+        int64_t score = 2 * places + (tern_view_innermost(view) != view->shape.rank - 1);
+        if (score > best) best = score, order = tern_view_order(view);
+    }
+    return order;
+}
+
+static tern_place place_output(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
+    const tern_place *home = &p->homes[value->id];
+    tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order));
+    bool at_home = layout == TERN_LAYOUT_ANY ? tern_home_suits(home, &natural)
+                                             : home->known && tern_layout_accepts(layout, &home->view, order);
+    return p->places[value->id] = at_home ? *home : tern_new_place(p, value, order_for(layout, order));
+}
+
+static bool same_geometry(const tern_operand *a, const tern_operand *b) {
+    tern_view moved = a->view;
+    moved.offset = b->view.offset;
+    return a->type == b->type && tern_view_equal(&moved, &b->view);
+}
+
+/* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
+static int find_twin(tern_planner *p, const tern_node *node, const tern_step *step) {
+    if (step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
+    int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
+    const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
+    bool same = other && other->op == step->op &&
+                memcmp(&other->params.dense, &step->params.dense, sizeof step->params.dense) == 0 &&
+                other->inputs[TERN_BIAS].constant == step->inputs[TERN_BIAS].constant &&
+                other->inputs[TERN_RESIDUAL].type == step->inputs[TERN_RESIDUAL].type &&
+                same_geometry(&other->inputs[TERN_IN], &step->inputs[TERN_IN]) &&
+                same_geometry(other->outputs, step->outputs);
+    if (same) return *latest - 1;
+    *latest = p->plan->step_count + 1;
+    return -1;
+}
+
+static void place_primitive(tern_planner *p, const tern_node *node) {
+    tern_step step = blank_step(p, node->op);
+    step.params = node->params;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i]) step.inputs[i] = operand_for(node->inputs[i]);
+    for (int i = 0; i < node->output_count; i++) step.outputs[i] = operand_for(node->outputs[i]);
+    const tern_needs *needs = &step.needs;
+    step.needs = p->plan->target.needs(&step, &p->plan->target);
+
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant)
+            put(&step.inputs[i], place_input(p, node->inputs[i], needs->inputs[i], i == 0 && needs->overread));
+    tern_order order =
+        needs->inputs[0] == TERN_LAYOUT_GAPLESS ? tern_view_order(&step.inputs[0].view) : leading_order(p, node);
+    for (int i = 0; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        if (input && input->constant && needs->inputs[i] != TERN_LAYOUT_PREPACKED)
+            put(&step.inputs[i],
+                place_constant(p, input, needs->inputs[i],
+                               tern_rank(input) == tern_rank(node->outputs[0]) ? order : TERN_ROW_MAJOR));
+        if (node->op == TERN_OP_MAP)
+            step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &node->outputs[0]->shape);
+    }
+    for (int i = 0; i < node->output_count; i++)
+        put(&step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
+    step.twin = find_twin(p, node, &step);
+    add_step(p, &step);
+}
+
+static tern_place place_reshape(tern_planner *p, const tern_value *input, const tern_value *output) {
+    tern_place place = p->places[input->id], destination = p->homes[output->id];
+    if (tern_view_reshape(&place.view, &output->shape, &place.view)) return place;
+    place = destination;
+    if (!place.known || !tern_view_reshape(&place.view, &input->shape, &destination.view)) {
+        place = destination = tern_new_place(p, output, TERN_ROW_MAJOR);
+        destination.view = tern_view_dense(&input->shape);
+    }
+    copy_to(p, input, destination);
+    return place;
+}
+
+static tern_place place_concat(tern_planner *p, const tern_node *node) {
+    const tern_value *output = node->outputs[0];
+    tern_place whole =
+        p->homes[output->id].known ? p->homes[output->id] : tern_new_place(p, output, leading_order(p, node));
+    int axis = node->params.concat.axis;
+    int64_t start = 0;
+    for (int i = 0; i < node->input_count; start += tern_dim(node->inputs[i++], axis))
+        copy_to(p, node->inputs[i],
+                (tern_place){true, whole.buffer,
+                             tern_view_slice(&whole.view, axis, start, tern_dim(node->inputs[i], axis))});
+    return whole;
+}
+
+static void sweep(tern_planner *p) {
+    for (int i = 0; i < p->graph->node_count; i++) {
+        const tern_node *node = p->graph->nodes[i];
+        tern_place *place = &p->places[node->outputs[0]->id];
+        p->step_name = node->name;
+        if (node->op == TERN_OP_VIEW) {
+            *place = p->places[node->inputs[0]->id];
+            place->view = tern_view_select(&place->view, &node->params.view);
+        } else if (node->op == TERN_OP_RESHAPE) {
+            *place = place_reshape(p, node->inputs[0], node->outputs[0]);
+        } else if (node->op == TERN_OP_CONCAT) {
+            *place = place_concat(p, node);
+        } else {
+            place_primitive(p, node);
+        }
+    }
+    for (int i = 0; i < p->graph->output_count; i++) {
+        const tern_port *output = &p->graph->outputs[i];
+        p->step_name = output->name;
+        if (tern_elements(output->value)) copy_to(p, output->value, tern_output_place(p->graph, i));
+    }
+}
+
+static tern_planner start(const tern_graph *graph, const tern_target *target) {
+    tern_job *job = graph->job;
+    tern_planner p = {.graph = graph,
+                      .job = job,
+                      .plan = TERN_NEW(job, tern_plan, 1),
+                      .places = TERN_NEW(job, tern_place, graph->value_count),
+                      .homes = TERN_NEW(job, tern_place, graph->value_count),
+                      .copies = TERN_NEW(job, tern_place, graph->value_count),
+                      .packed_by = TERN_NEW(job, int, graph->value_count)};
+    p.plan->target = *target;
+    p.plan->port_count = graph->input_count + graph->output_count;
+    for (int i = 0; i < p.plan->port_count; i++) {
+        bool is_input = i < graph->input_count;
+        const tern_value *value = is_input ? graph->inputs[i].value : graph->outputs[i - graph->input_count].value;
+        tern_place place = tern_new_place(&p, value, TERN_ROW_MAJOR);
+        p.plan->buffers[i].region = is_input ? TERN_REGION_INPUT : TERN_REGION_OUTPUT;
+        if (is_input) p.places[value->id] = place;
+    }
+    return p;
+}
+
+tern_plan *tern_plan_steps(const tern_graph *graph, const tern_target *target) {
+    tern_planner trial = start(graph, target), final = start(graph, target);
+    sweep(&trial);
+    tern_offer_homes(&final, trial.places);
+    sweep(&final);
+    return final.plan;
+}

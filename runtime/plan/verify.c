@@ -1,0 +1,189 @@
+#include "plan/verify.h"
+
+#include <stdlib.h>
+
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_stop(v->job, TERN_INTERNAL_ERROR, __VA_ARGS__))
+
+struct tern_verified_plan {
+    const tern_plan *plan;
+};
+
+typedef struct verifier {
+    tern_job *job;
+    const tern_plan *plan;
+    const tern_lifetime *lifetimes;
+    struct contents {
+        size_t written; /* Bytes. */
+        uint64_t *bits; /* One for each element, only while the buffer is being filled in pieces. */
+    } * contents;
+    int *live, live_count;
+} verifier;
+
+const tern_plan *tern_verified(const tern_verified_plan *verified) { return verified->plan; }
+
+static void check_buffer(verifier *v, int index) {
+    const tern_plan *plan = v->plan;
+    REQUIRE(index >= 0 && index < plan->buffer_count, "there is no buffer %d", index);
+    const tern_plan_buffer *buffer = &plan->buffers[index];
+    REQUIRE(tern_same_device(buffer->device, plan->target.device), "buffer %d is on %s, but the engine is on %s", index,
+            tern_device_text(buffer->device).text, tern_device_text(plan->target.device).text);
+    REQUIRE(buffer->offset % plan->target.alignment == 0, "buffer %d is misaligned, at byte %zu", index,
+            buffer->offset);
+    size_t room = buffer->region == TERN_REGION_ARENA      ? plan->arena_bytes
+                  : buffer->region == TERN_REGION_CONSTANT ? plan->constant_bytes
+                                                           : buffer->bytes;
+    REQUIRE(buffer->offset + buffer->bytes + buffer->padding <= room, "buffer %d overruns its region of %zu bytes",
+            index, room);
+}
+
+static void check_operand(verifier *v, const tern_operand *operand, tern_layout layout, tern_order order,
+                          size_t overread) {
+    if (operand->type == TERN_TYPE_UNKNOWN || layout == TERN_LAYOUT_PREPACKED) {
+        REQUIRE(operand->buffer == TERN_NO_BUFFER && (operand->type == TERN_TYPE_UNKNOWN || operand->constant),
+                "an operand to prepack is not a constant");
+        return;
+    }
+    check_buffer(v, operand->buffer);
+    const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
+    int64_t begin, end;
+    tern_view_span(&operand->view, &begin, &end);
+    size_t bytes = (size_t)end * tern_type_size(operand->type);
+    REQUIRE(tern_operand_bytes(operand) > 0, "an operand is empty");
+    REQUIRE(begin >= 0 && bytes <= buffer->bytes && bytes + overread <= buffer->bytes + buffer->padding,
+            "an operand overruns buffer %d: it spans elements %lld to %lld and %zu bytes more, of %zu bytes",
+            operand->buffer, (long long)begin, (long long)end, overread, buffer->bytes + buffer->padding);
+    REQUIRE(tern_layout_accepts(layout, &operand->view, order),
+            "the operand in buffer %d is not laid out as the kernel needs", operand->buffer);
+}
+
+static void check_operands(verifier *v, const tern_step *step) {
+    tern_needs needs = v->plan->target.needs(step, &v->plan->target);
+    tern_order order = tern_view_order(&step->inputs[0].view);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+        check_operand(v, &step->inputs[i], needs.inputs[i], order, i ? 0 : needs.overread);
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) check_operand(v, &step->outputs[i], needs.outputs[i], order, 0);
+    REQUIRE(needs.overwrites == step->needs.overwrites, "its record of what it may overwrite is wrong");
+    if (!needs.scratch_bytes && step->scratch == TERN_NO_BUFFER) return;
+    check_buffer(v, step->scratch);
+    const tern_plan_buffer *scratch = &v->plan->buffers[step->scratch];
+    REQUIRE(scratch->region == TERN_REGION_ARENA && scratch->bytes >= needs.scratch_bytes,
+            "it would overrun its scratch memory");
+}
+
+/* Whether all of a run of bits have the expected value. Leaves them set. */
+static bool claim_run(uint64_t *bits, int64_t begin, int64_t end, bool expected) {
+    for (int64_t word = begin / 64; word * 64 < end; word++) {
+        uint64_t mask = ~0ULL << tern_max(begin - word * 64, 0) & ~0ULL >> tern_max(word * 64 + 64 - end, 0);
+        if ((bits[word] & mask) != (expected ? mask : 0)) return false;
+        bits[word] |= mask;
+    }
+    return true;
+}
+
+static bool claim(uint64_t *bits, tern_view view, bool expected) {
+    tern_views_simplify(&view, 1);
+    int last = view.shape.rank - 1;
+    int64_t run = view.strides[last] == 1 ? view.shape.dims[last] : 1;
+    view.shape.dims[last] /= run;
+    TERN_EACH_INDEX (index, &view.shape) {
+        int64_t begin = tern_view_offset(&view, index.at);
+        if (!claim_run(bits, begin, begin + run, expected)) return false;
+    }
+    return true;
+}
+
+static void check_read(verifier *v, const tern_operand *operand) {
+    const struct contents *contents = &v->contents[operand->buffer];
+    const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
+    REQUIRE(buffer->region == TERN_REGION_CONSTANT || buffer->region == TERN_REGION_INPUT ||
+                contents->written == buffer->bytes || (contents->bits && claim(contents->bits, operand->view, true)),
+            "buffer %d is read before it is written", operand->buffer);
+}
+
+static void check_write(verifier *v, const tern_operand *operand) {
+    struct contents *contents = &v->contents[operand->buffer];
+    const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
+    REQUIRE(buffer->region == TERN_REGION_ARENA || buffer->region == TERN_REGION_OUTPUT, "buffer %d is read-only",
+            operand->buffer);
+    size_t bytes = tern_operand_bytes(operand);
+    bool whole = bytes == buffer->bytes && tern_view_is_dense(&operand->view, tern_view_order(&operand->view));
+    if (!whole && !contents->bits)
+        contents->bits = TERN_NEW(v->job, uint64_t, (int64_t)(buffer->bytes / tern_type_size(operand->type) / 64 + 1));
+    REQUIRE(contents->written + bytes <= buffer->bytes && (whole || claim(contents->bits, operand->view, false)),
+            "part of buffer %d is written twice", operand->buffer);
+    contents->written += bytes;
+}
+
+static bool is_handed_over(const verifier *v, int step, int from, int to) {
+    const tern_step *s = &v->plan->steps[step];
+    if (to != s->outputs[0].buffer || v->plan->buffers[from].offset != v->plan->buffers[to].offset) return false;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+        if (s->inputs[i].buffer == from) return tern_step_may_overwrite(v->plan, step, i, v->lifetimes);
+    return false;
+}
+
+static void bring_to_life(verifier *v, int step, int index) {
+    if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step ||
+        v->plan->buffers[index].region != TERN_REGION_ARENA)
+        return;
+    const tern_plan_buffer *buffer = &v->plan->buffers[index];
+    int kept = 0;
+    for (int i = 0; i < v->live_count; i++) {
+        const tern_plan_buffer *other = &v->plan->buffers[v->live[i]];
+        if (v->lifetimes[v->live[i]].last < step || v->live[i] == index) continue;
+        bool apart = other->offset + other->bytes <= buffer->offset || buffer->offset + buffer->bytes <= other->offset;
+        REQUIRE(apart || is_handed_over(v, step, v->live[i], index), "buffers %d and %d overlap while both are live",
+                v->live[i], index);
+        v->live[kept++] = v->live[i];
+    }
+    v->live[kept] = index;
+    v->live_count = kept + 1;
+}
+
+static void check_flow(verifier *v, int index) {
+    const tern_step *step = &v->plan->steps[index];
+    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+        if (step->inputs[i].buffer != TERN_NO_BUFFER) check_read(v, &step->inputs[i]);
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+        if (step->outputs[i].buffer != TERN_NO_BUFFER) check_write(v, &step->outputs[i]);
+        bring_to_life(v, index, step->outputs[i].buffer);
+    }
+    bring_to_life(v, index, step->scratch);
+}
+
+static void name_step(verifier *v, int index) {
+    v->job->subject =
+        tern_format(v->job, "the plan is faulty at step %d ('%.200s')", index, v->plan->steps[index].name);
+}
+
+const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
+    verifier *v = &(verifier){.job = job,
+                              .plan = plan,
+                              .contents = TERN_NEW(job, struct contents, plan->buffer_count),
+                              .live = TERN_NEW(job, int, plan->buffer_count)};
+    for (int i = 0; i < plan->step_count; i++) {
+        name_step(v, i);
+        check_operands(v, &plan->steps[i]);
+    }
+    v->lifetimes = tern_plan_lifetimes(job, plan);
+    for (int i = 0; i < plan->step_count; i++) {
+        name_step(v, i);
+        check_flow(v, i);
+    }
+    job->subject = "the plan is faulty";
+    size_t constants_end = 0;
+    for (int i = 0; i < plan->buffer_count; i++) {
+        const tern_plan_buffer *buffer = &plan->buffers[i];
+        if (buffer->region == TERN_REGION_ARENA) continue;
+        check_buffer(v, i);
+        REQUIRE(buffer->region != TERN_REGION_OUTPUT || v->contents[i].written == buffer->bytes,
+                "output buffer %d is not written whole", i);
+        if (buffer->region != TERN_REGION_CONSTANT) continue;
+        REQUIRE(buffer->offset >= constants_end, "constant buffer %d overlaps the one before", i);
+        constants_end = buffer->offset + buffer->bytes;
+    }
+    job->subject = NULL;
+    tern_verified_plan *verified = TERN_NEW(job, tern_verified_plan, 1);
+    verified->plan = plan;
+    return verified;
+}

@@ -1,0 +1,23 @@
+/* The parts of the reference, for its own files. */
+#ifndef TERN_REFERENCE_PRIMITIVES_H
+#define TERN_REFERENCE_PRIMITIVES_H
+
+#include "base/array.h"
+#include "graph/primitive.h"
+
+typedef void tern_reference(const tern_params *params, const tern_array *const *in, const tern_array *out);
+
+#define TERN_DECLARE(NAME, name) tern_reference tern_reference_##name;
+TERN_PRIMITIVES(TERN_DECLARE)
+#undef TERN_DECLARE
+
+float tern_reference_real_function(tern_function function, float a, float b, float c);
+
+/* Bilinear interpolation in one plane of an image, which is 0 outside. */
+double tern_reference_bilinear(const tern_array *image, int64_t n, int64_t c, float y, float x);
+
+#define AT(...) ((const int64_t[TERN_MAX_RANK]){__VA_ARGS__})
+
+static inline int64_t dim(const tern_array *array, int axis) { return array->view.shape.dims[axis]; }
+
+#endif

@@ -1,0 +1,171 @@
+/* Primitives that work along one axis. */
+#include "reference/primitives.h"
+
+#include <math.h>
+
+/* The starts of all lines along an axis. */
+static tern_shape lines_of(const tern_array *array, int axis) {
+    tern_shape lines = array->view.shape;
+    lines.dims[axis] = 1;
+    return lines;
+}
+
+static tern_index moved(tern_index index, int axis, int64_t position) {
+    index.at[axis] = position;
+    return index;
+}
+
+static double real_at(const tern_array *array, tern_index line, int axis, int64_t position) {
+    return tern_array_real(array, moved(line, axis, position).at);
+}
+
+/* A running result. Which member counts depends on the array's kind. */
+typedef struct total {
+    double real;
+    int64_t integer;
+} total;
+
+static total load(const tern_array *array, tern_index index) {
+    return tern_array_is_real(array) ? (total){.real = tern_array_real(array, index.at)}
+                                     : (total){.integer = tern_array_integer(array, index.at)};
+}
+
+static void store(const tern_array *array, tern_index index, total value) {
+    if (tern_array_is_real(array))
+        tern_array_set_real(array, index.at, value.real);
+    else
+        tern_array_set_integer(array, index.at, value.integer);
+}
+
+static total combine(tern_reduction kind, total a, total b) {
+    uint64_t x = (uint64_t)a.integer, y = (uint64_t)b.integer;
+    switch (kind) {
+    case TERN_REDUCE_PRODUCT: return (total){a.real * b.real, (int64_t)(x * y)};
+    case TERN_REDUCE_MAX:
+        return (total){a.real > b.real || isnan(a.real) ? a.real : b.real, tern_max(a.integer, b.integer)};
+    case TERN_REDUCE_MIN:
+        return (total){a.real < b.real || isnan(a.real) ? a.real : b.real, tern_min(a.integer, b.integer)};
+    case TERN_REDUCE_NONE: return b;
+    default: return (total){a.real + b.real, (int64_t)(x + y)};
+    }
+}
+
+static total identity(tern_reduction kind) {
+    if (kind == TERN_REDUCE_MAX) return (total){-INFINITY, INT64_MIN};
+    if (kind == TERN_REDUCE_MIN) return (total){INFINITY, INT64_MAX};
+    return kind == TERN_REDUCE_PRODUCT ? (total){1, 1} : (total){0, 0};
+}
+
+static bool exceeds(total a, total b) {
+    return a.real > b.real || (isnan(a.real) && !isnan(b.real)) || a.integer > b.integer;
+}
+
+/* Whether position `a` of a line ranks before position `b`. */
+static bool precedes(const tern_array *x, tern_index line, int axis, bool largest, int64_t a, int64_t b) {
+    total first = load(x, moved(line, axis, a)), second = load(x, moved(line, axis, b));
+    if (exceeds(first, second)) return largest;
+    return exceeds(second, first) ? !largest : a < b;
+}
+
+/* The best position that ranks after `previous`, or the best of all if that is -1. */
+static int64_t next_best(const tern_array *x, tern_index line, int axis, bool largest, int64_t previous) {
+    int64_t best = -1;
+    for (int64_t i = 0; i < dim(x, axis); i++)
+        if ((previous < 0 || precedes(x, line, axis, largest, previous, i)) &&
+            (best < 0 || precedes(x, line, axis, largest, i, best)))
+            best = i;
+    return best;
+}
+
+void tern_reference_reduce(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    tern_reduction kind = params->reduce.kind;
+    int axis = params->reduce.axis;
+    TERN_EACH_INDEX (line, &out->view.shape) {
+        total result = identity(kind);
+        if (kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN)
+            result.integer = next_best(in[0], line, axis, kind == TERN_REDUCE_ARG_MAX, -1);
+        else
+            for (int64_t i = 0; i < dim(in[0], axis); i++)
+                result = combine(kind, result, load(in[0], moved(line, axis, i)));
+        if (kind == TERN_REDUCE_MEAN) result.real /= (double)dim(in[0], axis);
+        store(out, line, result);
+    }
+}
+
+void tern_reference_scan(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    int axis = params->scan.axis;
+    tern_shape lines = lines_of(out, axis);
+    TERN_EACH_INDEX (line, &lines) {
+        total running = identity(params->scan.kind);
+        for (int64_t i = 0; i < dim(out, axis); i++) {
+            running = combine(params->scan.kind, running, load(in[0], moved(line, axis, i)));
+            store(out, moved(line, axis, i), running);
+        }
+    }
+}
+
+void tern_reference_softmax(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    int axis = params->softmax.axis;
+    tern_shape lines = lines_of(out, axis);
+    TERN_EACH_INDEX (line, &lines) {
+        double peak = -INFINITY, sum = 0;
+        for (int64_t i = 0; i < dim(out, axis); i++) peak = fmax(peak, real_at(in[0], line, axis, i));
+        for (int64_t i = 0; i < dim(out, axis); i++) sum += exp(real_at(in[0], line, axis, i) - peak);
+        for (int64_t i = 0; i < dim(out, axis); i++) {
+            double logarithm = real_at(in[0], line, axis, i) - peak - log(sum);
+            tern_array_set_real(out, moved(line, axis, i).at, params->softmax.logarithm ? logarithm : exp(logarithm));
+        }
+    }
+}
+
+void tern_reference_normalize(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    int axis = params->normalize.axis;
+    int64_t length = dim(out, axis);
+    tern_shape lines = lines_of(out, axis);
+    TERN_EACH_INDEX (line, &lines) {
+        double mean = 0, variance = 0;
+        for (int64_t i = 0; i < length && params->normalize.centred; i++)
+            mean += real_at(in[0], line, axis, i) / (double)length;
+        for (int64_t i = 0; i < length; i++) variance += pow(real_at(in[0], line, axis, i) - mean, 2) / (double)length;
+        for (int64_t i = 0; i < length; i++)
+            tern_array_set_real(out, moved(line, axis, i).at,
+                                (real_at(in[0], line, axis, i) - mean) / sqrt(variance + params->normalize.epsilon));
+    }
+}
+
+void tern_reference_topk(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    int axis = params->topk.axis;
+    tern_shape lines = lines_of(out, axis);
+    TERN_EACH_INDEX (line, &lines) {
+        int64_t best = -1;
+        for (int64_t rank = 0; rank < params->topk.k; rank++) {
+            best = next_best(in[0], line, axis, params->topk.largest, best);
+            store(&out[0], moved(line, axis, rank), load(in[0], moved(line, axis, best)));
+            tern_array_set_integer(&out[1], moved(line, axis, rank).at, best);
+        }
+    }
+}
+
+/* Where an index points along `axis` of `data`, which may be out of range. */
+static int64_t indexed_position(const tern_array *data, const tern_array *indices, tern_index index, int axis) {
+    int64_t position = tern_array_integer(indices, index.at);
+    return position < 0 ? position + dim(data, axis) : position;
+}
+
+void tern_reference_gather(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    int axis = params->gather.axis;
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        int64_t position = tern_clamp(indexed_position(in[0], in[1], index, axis), 0, dim(in[0], axis) - 1);
+        store(out, index, load(in[0], moved(index, axis, position)));
+    }
+}
+
+void tern_reference_scatter(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    int axis = params->scatter.axis;
+    tern_array_copy(out, in[0]);
+    TERN_EACH_INDEX (index, &in[1]->view.shape) {
+        tern_index target = moved(index, axis, indexed_position(in[0], in[1], index, axis));
+        if (target.at[axis] >= 0 && target.at[axis] < dim(out, axis))
+            store(out, target, combine(params->scatter.kind, load(out, target), load(in[2], index)));
+    }
+}

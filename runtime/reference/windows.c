@@ -1,0 +1,76 @@
+/* Primitives that read a fixed neighbourhood of each output. */
+#include "reference/primitives.h"
+
+#include <math.h>
+
+void tern_reference_copy(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    (void)params;
+    TERN_EACH_INDEX (index, &out->view.shape) tern_array_move(out, index.at, in[0], index.at);
+}
+
+/* Where a position outside [0, size) reads from, or -1 for the constant. */
+static int64_t padded_source(tern_pad_mode mode, int64_t position, int64_t size) {
+    if (mode == TERN_PAD_CONSTANT) return position >= 0 && position < size ? position : -1;
+    if (mode == TERN_PAD_EDGE || size == 1) return tern_clamp(position, 0, size - 1);
+    while (position < 0 || position >= size) {
+        if (mode == TERN_PAD_WRAP)
+            position += position < 0 ? size : -size;
+        else
+            position = position < 0 ? -position : 2 * (size - 1) - position;
+    }
+    return position;
+}
+
+void tern_reference_pad(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        tern_index from = {.valid = true};
+        for (int axis = 0; axis < out->view.shape.rank; axis++) {
+            from.at[axis] =
+                padded_source(params->pad.mode, index.at[axis] - params->pad.before[axis], dim(in[0], axis));
+            from.valid = from.valid && from.at[axis] >= 0;
+        }
+        tern_array_move(out, index.at, from.valid ? in[0] : in[1], from.valid ? from.at : AT(0));
+    }
+}
+
+void tern_reference_pool(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    const tern_window *window = &params->pool.window;
+    tern_shape kernel = TERN_SHAPE(window->kernel[0], window->kernel[1]);
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        double sum = 0, cells = 0;
+        float peak = -INFINITY;
+        TERN_EACH_INDEX (tap, &kernel) {
+            tern_index from = index;
+            bool inside = true, within_pads = true;
+            for (int axis = 0; axis < 2; axis++) {
+                int64_t place = index.at[2 + axis] * window->stride[axis] - window->pad_begin[axis] +
+                                tap.at[axis] * window->dilation[axis];
+                inside = inside && place >= 0 && place < dim(in[0], 2 + axis);
+                within_pads = within_pads && place < dim(in[0], 2 + axis) + window->pad_end[axis];
+                from.at[2 + axis] = place;
+            }
+            cells += params->pool.kind == TERN_POOL_AVERAGE_WITH_PADS ? within_pads : inside;
+            if (!inside) continue;
+            sum += tern_array_real(in[0], from.at);
+            peak = tern_reference_real_function(TERN_FN_MAX, peak, (float)tern_array_real(in[0], from.at), 0);
+        }
+        tern_array_set_real(out, index.at, params->pool.kind == TERN_POOL_MAX ? peak : sum / fmax(cells, 1));
+    }
+}
+
+void tern_reference_resize(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    (void)params;
+    tern_shape taps = TERN_SHAPE(dim(in[TERN_RESIZE_ROWS], 1), dim(in[TERN_RESIZE_COLUMNS], 1));
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        double sum = 0;
+        TERN_EACH_INDEX (tap, &taps) {
+            const int64_t row[] = {index.at[2], tap.at[0]}, column[] = {index.at[3], tap.at[1]};
+            int64_t y = tern_array_integer(in[TERN_RESIZE_ROWS], row),
+                    x = tern_array_integer(in[TERN_RESIZE_COLUMNS], column);
+            sum += tern_array_real(in[TERN_RESIZE_ROW_WEIGHTS], row) *
+                   tern_array_real(in[TERN_RESIZE_COLUMN_WEIGHTS], column) *
+                   tern_array_real(in[0], AT(index.at[0], index.at[1], y, x));
+        }
+        tern_array_set_real(out, index.at, sum);
+    }
+}

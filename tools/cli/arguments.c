@@ -1,0 +1,174 @@
+#include "arguments.h"
+
+#include "output.h"
+#include <getopt.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum option_id {
+    INPUT,
+    OUTPUT_DIR,
+    LABELS,
+    TOP,
+    MEAN,
+    DEVIATION,
+    CROP,
+    RUNS,
+    PROFILE,
+    JSON,
+    BACKEND,
+    PRECISION,
+    THREADS,
+    CORES,
+    BOARD,
+    SHAPE,
+    TENSOR,
+    MAX_ROWS,
+    MEMORY,
+    HELP,
+    OPTION_COUNT
+} option_id;
+
+static const struct {
+    const char *name, *value;
+    int commands;
+    const char *help;
+} options[OPTION_COUNT] = {
+    [INPUT] = {"input", "NAME=FILE", RUN | BENCH,
+               "a .npy file for an input; NAME= may be left out if there is only one"},
+    [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
+    [LABELS] = {"labels", "FILE", CLASSIFY, "the names of the classes, one on each line"},
+    [TOP] = {"top", "N", CLASSIFY, "how many classes to show (5)"},
+    [MEAN] = {"mean", "R,G,B", CLASSIFY, "subtracted from pixels of 0 to 1 (0.485,0.456,0.406)"},
+    [DEVIATION] = {"std", "R,G,B", CLASSIFY, "what they are then divided by (0.229,0.224,0.225)"},
+    [CROP] = {"crop", "SHARE", CLASSIFY, "how much of the shorter side to keep, around the centre (0.875)"},
+    [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
+    [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
+    [JSON] = {"json", NULL, CLASSIFY | BENCH | PLAN, "print JSON"},
+    [BACKEND] = {"backend", "NAME", EVERY_COMMAND, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
+    [PRECISION] = {"precision", "NAME", EVERY_COMMAND,
+                   "fp32, or fp16 to permit half precision; the CPU stays in FP32 (fp32)"},
+    [THREADS] = {"threads", "N", EVERY_COMMAND, "CPU threads (the board's number, or one for each core)"},
+    [CORES] = {"cores", "LIST", EVERY_COMMAND, "the cores to run on, as in 0,3-5 (the board's)"},
+    [BOARD] = {"board", "NAME|FILE", EVERY_COMMAND, "a board profile (generic)"},
+    [SHAPE] = {"shape", "NAME=DIMS", EVERY_COMMAND,
+               "fixes an open input shape, as in images=1x3x640x640; an open batch is 1"},
+    [TENSOR] = {"tensor", "NAME", EVERY_COMMAND,
+                "compute this inner tensor in place of the model's outputs; may be repeated"},
+    [MAX_ROWS] = {"max-rows", "N", EVERY_COMMAND, "the most rows that NMS or NonZero may give (the worst case)"},
+    [MEMORY] = {"memory-mib", "N", EVERY_COMMAND, "refuse to use more memory than this (the board's budget)"},
+    [HELP] = {"help", NULL, EVERY_COMMAND, "show this"},
+};
+
+void print_command_help(const command *cmd) {
+    printf("Usage: tern %s %s [OPTION]...\n\n%s\n\nOptions, with their defaults:\n", cmd->name, cmd->usage,
+           cmd->description);
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (options[i].commands & cmd->bit)
+            printf("  --%s %-*s %s\n", options[i].name, 17 - (int)strlen(options[i].name),
+                   options[i].value ? options[i].value : "", options[i].help);
+}
+
+static _Noreturn void reject(option_id id, const char *value, const char *expected) {
+    quit(EXIT_BAD_USAGE, "--%s must be %s, not '%s'", options[id].name, expected, value);
+}
+
+static int read_count(option_id id, const char *text, int most) {
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (*end || number < 1 || number > most) reject(id, text, format_text("a whole number from 1 to %d", most));
+    return (int)number;
+}
+
+/* One number stands for all three. */
+static void read_colours(option_id id, const char *text, float *colours) {
+    const char *next = text;
+    for (int i = 0; i < 3; i++) {
+        char *end;
+        colours[i] = strtof(next, &end);
+        bool ends_well = strchr(text, ',') && i < 2 ? *end == ',' : !*end;
+        if (end == next || !ends_well || !isfinite(colours[i]) || (id == DEVIATION && colours[i] <= 0))
+            reject(id, text, id == DEVIATION ? "one or three positive numbers" : "one or three numbers");
+        if (*end) next = end + 1;
+    }
+}
+
+static tern_input_shape read_shape(const char *text) {
+    const char *next = strrchr(text, '=');
+    if (!next) reject(SHAPE, text, "like images=1x3x640x640");
+    tern_input_shape result = {.name = format_text("%.*s", (int)(next - text), text)};
+    for (char *end; *next; next = end) {
+        if (!strchr("=xX,", *next) || next[1] < '0' || next[1] > '9' || result.shape.rank == TERN_MAX_RANK)
+            reject(SHAPE, text, "like images=1x3x640x640, with at most 8 axes");
+        result.shape.dims[result.shape.rank++] = strtoll(next + 1, &end, 10);
+    }
+    return result;
+}
+
+static void apply(arguments *args, option_id id, const char *value) {
+    tern_engine_options *engine = &args->engine;
+    char *end;
+    switch (id) {
+    case INPUT: args->inputs[args->input_count++] = value; break;
+    case OUTPUT_DIR: args->output_dir = value; break;
+    case LABELS: args->labels = value; break;
+    case TOP: args->top = read_count(id, value, INT32_MAX); break;
+    case MEAN: read_colours(id, value, args->mean); break;
+    case DEVIATION: read_colours(id, value, args->deviation); break;
+    case CROP:
+        args->crop = strtof(value, &end);
+        if (*end || !(args->crop > 0 && args->crop <= 1)) reject(id, value, "above 0 and at most 1");
+        break;
+    case RUNS: args->runs = read_count(id, value, 10000000); break;
+    case PROFILE: args->profile = true; break;
+    case JSON: args->json = true; break;
+    case BACKEND: engine->backend = value; break;
+    case PRECISION:
+        engine->precision = strcasecmp(value, "fp16") == 0 ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32;
+        if (engine->precision == TERN_PRECISION_FP32 && strcasecmp(value, "fp32") != 0)
+            reject(id, value, "fp32 or fp16");
+        break;
+    case THREADS: engine->threads = read_count(id, value, 256); break;
+    case CORES: engine->cores = value; break;
+    case BOARD: engine->board = value; break;
+    case SHAPE: ((tern_input_shape *)engine->shapes)[engine->shape_count++] = read_shape(value); break;
+    case TENSOR: ((const char **)engine->outputs)[engine->output_count++] = value; break;
+    case MAX_ROWS: engine->row_capacity = read_count(id, value, INT32_MAX); break;
+    case MEMORY: engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20; break;
+    default: break;
+    }
+}
+
+arguments parse_arguments(const command *cmd, int argc, char **argv) {
+    enum { FIRST_ID = 256 }; /* Clear of what getopt returns by itself. */
+    arguments args = {.engine = {.shapes = allocate((size_t)argc, sizeof(tern_input_shape)),
+                                 .outputs = allocate((size_t)argc, sizeof(char *))},
+                      .inputs = allocate((size_t)argc, sizeof(char *)),
+                      .runs = 50,
+                      .top = 5,
+                      .mean = {0.485F, 0.456F, 0.406F},
+                      .deviation = {0.229F, 0.224F, 0.225F},
+                      .crop = 0.875F};
+    struct option known[OPTION_COUNT + 1] = {0};
+    for (int i = 0, count = 0; i < OPTION_COUNT; i++)
+        if (options[i].commands & cmd->bit)
+            known[count++] = (struct option){options[i].name, options[i].value != NULL, NULL, FIRST_ID + i};
+
+    for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+        if (id == ':') quit(EXIT_BAD_USAGE, "%s needs a value; see 'tern %s --help'", argv[optind - 1], cmd->name);
+        if (id == '?')
+            quit(EXIT_BAD_USAGE, "'%s' has no option %s; see 'tern %s --help'", cmd->name,
+                 optopt > 0 && optopt < FIRST_ID ? format_text("-%c", optopt) : argv[optind - 1], cmd->name);
+        if (id == 'h' || id == FIRST_ID + HELP) {
+            print_command_help(cmd);
+            exit(EXIT_SUCCESS);
+        }
+        apply(&args, (option_id)(id - FIRST_ID), optarg);
+    }
+    if (argc - optind != (cmd->bit == CLASSIFY ? 2 : 1) || (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
+        quit(EXIT_BAD_USAGE, "usage: tern %s %s [OPTION]...; see 'tern %s --help'", cmd->name, cmd->usage, cmd->name);
+    args.model = argv[optind];
+    args.image = argv[optind + 1];
+    return args;
+}

@@ -1,0 +1,95 @@
+#include "loaded.h"
+#include "output.h"
+#include "report.h"
+#include <stdlib.h>
+#include <string.h>
+
+enum { WARM_UP_RUNS = 2, MOST_PROFILED_RUNS = 200 };
+
+/* A line of /proc/self/status, or 0. */
+static size_t process_bytes(const char *field) {
+    FILE *status = fopen("/proc/self/status", "r");
+    size_t kibibytes = 0;
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, field, strlen(field)) == 0) kibibytes = strtoul(line + strlen(field), NULL, 10);
+    if (status) fclose(status);
+    return kibibytes * 1024;
+}
+
+/* Integers stay 0, which is a valid index. */
+static void fill_with_noise(const tern_array *input) {
+    unsigned short seed[3] = {1, 2, 3};
+    for (int64_t i = 0, count = tern_shape_elements(&input->view.shape); i < count && tern_array_is_real(input); i++)
+        tern_store_real(input->type, input->data, i, erand48(seed));
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Sorts the times. */
+static double median(double *times, int count) {
+    qsort(times, (size_t)count, sizeof *times, ascending);
+    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+static double *profile_steps(const loaded *l, int runs) {
+    size_t steps = (size_t)l->info->step_count;
+    double *medians = allocate(steps, sizeof *medians), *times = allocate(steps * (size_t)runs, sizeof *times);
+    tern_error error;
+    for (int run = 0; run < runs; run++) {
+        check(tern_engine_profile(l->engine, medians, (int)steps, &error), &error);
+        for (size_t step = 0; step < steps; step++) times[step * (size_t)runs + (size_t)run] = medians[step];
+    }
+    for (size_t step = 0; step < steps; step++) medians[step] = median(times + step * (size_t)runs, runs);
+    free(times);
+    return medians;
+}
+
+static void bench(const arguments *args) {
+    loaded l = load(args, false);
+    size_t resident = process_bytes("VmRSS:");
+    make_host_tensors(&l);
+    for (int i = 0; i < tern_engine_input_count(l.engine); i++)
+        if (!l.files[i].data) fill_with_noise(&l.inputs[i]);
+
+    double first_result = l.load_ms + infer(&l), *times = allocate((size_t)args->runs, sizeof *times);
+    for (int i = 0; i < WARM_UP_RUNS; i++) infer(&l);
+    for (int i = 0; i < args->runs; i++) times[i] = infer(&l);
+    double middle = median(times, args->runs), p99 = times[tern_divide_up(99LL * args->runs, 100) - 1],
+           worst = times[args->runs - 1];
+    double *step_ms = args->profile ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
+
+    if (args->json) {
+        putchar('{');
+        print_json_backend(stdout, l.info);
+        printf(",\n \"runs\": %d, \"median_ms\": %.5f, \"p99_ms\": %.5f, \"worst_ms\": %.5f, \"load_ms\": %.3f, "
+               "\"first_result_ms\": %.3f,\n ",
+               args->runs, middle, p99, worst, l.load_ms, first_result);
+        print_json_memory(l.info);
+        printf(",\n \"resident_bytes\": %zu, \"peak_resident_bytes\": %zu%s", resident, process_bytes("VmHWM:"),
+               step_ms ? ",\n " : "");
+        if (step_ms) print_json_steps(l.engine, step_ms);
+        puts("}");
+    } else {
+        print_backend(l.info);
+        printf("latency   median %.3f ms, p99 %.3f ms, worst %.3f ms, over %d runs\n", middle, p99, worst, args->runs);
+        printf("start     first result after %.1f ms, of which %.1f ms is loading\n", first_result, l.load_ms);
+        print_memory(l.info);
+        printf("process   %.1f MiB resident after loading, %.1f MiB at its peak\n", mebibytes(resident),
+               mebibytes(process_bytes("VmHWM:")));
+        if (step_ms) print_steps(l.engine, step_ms);
+    }
+    free(times);
+    free(step_ms);
+    tern_engine_destroy(l.engine);
+}
+
+const command bench_command = {
+    "bench",
+    BENCH,
+    "MODEL",
+    "measure latency, start-up time and memory",
+    "Times runs from writing the inputs to reading the outputs, after three that warm up. Inputs without\n"
+    "a file get seeded noise from 0 to 1, or zeros if they are integers.",
+    bench};

@@ -1,0 +1,125 @@
+#include "loaded.h"
+
+#include "base/clock.h"
+#include "npy.h"
+#include "output.h"
+#include <string.h>
+
+/* Names and paths may both hold '=', so the longest name that fits wins. */
+static int input_named_by(const tern_model *model, const char *argument, const char **path) {
+    int count = tern_model_input_count(model), found = -1;
+    char names[1024] = "";
+    *path = argument;
+    for (int i = 0; i < count; i++) {
+        const char *name = tern_model_input(model, i)->name;
+        size_t length = strlen(name);
+        if (strncmp(argument, name, length) == 0 && argument[length] == '=' && argument + length >= *path)
+            found = i, *path = argument + length + 1;
+        tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", name);
+    }
+    if (found < 0 && (count != 1 || strchr(argument, '=')))
+        quit(EXIT_BAD_USAGE, "--input %s does not start with an input's name and '='; the model has %s", argument,
+             count ? names : "no inputs");
+    return found < 0 ? 0 : found;
+}
+
+static tern_array *read_files(const arguments *args, const tern_model *model, bool needs_files) {
+    tern_array *files = allocate((size_t)tern_model_input_count(model), sizeof *files);
+    for (int i = 0; i < args->input_count; i++) {
+        const char *path;
+        int input = input_named_by(model, args->inputs[i], &path);
+        if (files[input].data) quit(EXIT_BAD_USAGE, "input '%s' is given twice", tern_model_input(model, input)->name);
+        files[input] = read_npy(path);
+    }
+    for (int i = 0; i < tern_model_input_count(model) && needs_files; i++) {
+        const tern_tensor_info *input = tern_model_input(model, i);
+        if (!files[i].data)
+            quit(EXIT_BAD_USAGE, "input '%s' (%s %s) has no value; add --input %s=FILE.npy", input->name,
+                 tern_type_name(input->type), tern_shape_text(&input->shape).text, input->name);
+    }
+    return files;
+}
+
+/* Adds the shapes of the files, and a batch of 1 where nothing else is open. */
+static void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files) {
+    int given = options->shape_count;
+    tern_input_shape *shapes = allocate((size_t)given + (size_t)tern_model_input_count(model), sizeof *shapes);
+    options->shapes = memcpy(shapes, options->shapes, (size_t)given * sizeof *shapes);
+    for (int i = 0; i < tern_model_input_count(model); i++) {
+        const tern_tensor_info *input = tern_model_input(model, i);
+        tern_shape shape = files[i].data ? files[i].view.shape : input->shape;
+        if (shape.rank > 1 && shape.dims[0] == TERN_OPEN) shape.dims[0] = 1;
+        bool wanted = tern_shape_fits(&shape);
+        for (int j = 0; j < given; j++) {
+            if (strcmp(shapes[j].name, input->name) != 0) continue;
+            if (files[i].data && !tern_shape_equal(&shapes[j].shape, &shape))
+                quit(EXIT_BAD_USAGE, "--shape makes '%s' %s, but its file is %s", input->name,
+                     tern_shape_text(&shapes[j].shape).text, tern_shape_text(&shape).text);
+            wanted = false;
+        }
+        if (wanted) shapes[options->shape_count++] = (tern_input_shape){input->name, shape};
+    }
+}
+
+loaded load(const arguments *args, bool needs_files) {
+    double start = tern_clock_ms();
+    tern_error error;
+    tern_model *model;
+    check(tern_model_load_file(args->model, &model, &error), &error);
+    loaded l = {.files = read_files(args, model, needs_files)};
+    tern_engine_options options = args->engine;
+    complete_shapes(&options, model, l.files);
+    check(tern_engine_create(model, &options, &l.engine, &error), &error);
+    tern_model_destroy(model);
+    l.info = tern_engine_describe(l.engine);
+    l.load_ms = tern_clock_ms() - start;
+    return l;
+}
+
+/* NumPy's defaults are float64 and int64, so a file of the same kind is converted. */
+static void fill_from_file(const tern_tensor_info *input, const tern_array *to, const tern_array *file) {
+    if (tern_array_is_real(to) != tern_array_is_real(file))
+        quit(EXIT_BAD_USAGE, "input '%s' is %s, but its file holds %s; convert it with astype() before saving",
+             input->name, tern_type_name(input->type), tern_type_name(file->type));
+    if (!tern_array_is_real(file) && file->type != to->type) {
+        TERN_EACH_INDEX (index, &file->view.shape) {
+            int64_t value = tern_array_integer(file, index.at);
+            if (value < tern_type_lowest(to->type) || value > tern_type_highest(to->type))
+                quit(EXIT_BAD_USAGE, "input '%s' is %s, but its file holds %lld", input->name,
+                     tern_type_name(input->type), (long long)value);
+        }
+    }
+    tern_array_copy(to, file);
+}
+
+static tern_array host_tensor(const tern_tensor_info *info) {
+    return tern_array_dense(info->type, allocate(info->bytes, 1), &info->shape);
+}
+
+void make_host_tensors(loaded *l) {
+    l->inputs = allocate((size_t)tern_engine_input_count(l->engine), sizeof *l->inputs);
+    l->outputs = allocate((size_t)tern_engine_output_count(l->engine), sizeof *l->outputs);
+    for (int i = 0; i < tern_engine_input_count(l->engine); i++) {
+        l->inputs[i] = host_tensor(tern_engine_input(l->engine, i));
+        if (l->files[i].data) fill_from_file(tern_engine_input(l->engine, i), &l->inputs[i], &l->files[i]);
+    }
+    for (int i = 0; i < tern_engine_output_count(l->engine); i++)
+        l->outputs[i] = host_tensor(tern_engine_output(l->engine, i));
+}
+
+double infer(const loaded *l) {
+    tern_error error;
+    double start = tern_clock_ms();
+    for (int i = 0; i < tern_engine_input_count(l->engine); i++)
+        check(tern_engine_write(l->engine, i, l->inputs[i].data, tern_engine_input(l->engine, i)->bytes, &error),
+              &error);
+    check(tern_engine_run(l->engine, &error), &error);
+    for (int i = 0; i < tern_engine_output_count(l->engine); i++) {
+        tern_shape shape;
+        check(tern_engine_output_shape(l->engine, i, &shape, &error), &error);
+        check(tern_engine_read(l->engine, i, l->outputs[i].data, tern_engine_output(l->engine, i)->bytes, &error),
+              &error);
+        l->outputs[i].view = tern_view_dense(&shape);
+    }
+    return tern_clock_ms() - start;
+}

@@ -1,0 +1,90 @@
+#include "npy.h"
+
+#include "base/file.h"
+#include "output.h"
+#include <stdlib.h>
+#include <string.h>
+
+static const char magic[] = "\x93NUMPY";
+enum { MAGIC_BYTES = 6, VERSION_END = 8, HEADER_ALIGNMENT = 64, MAX_HEADER = 4096 };
+
+static const char *const codes[] = {
+    [TERN_FLOAT16] = "f2", [TERN_FLOAT32] = "f4", [TERN_FLOAT64] = "f8", [TERN_BOOL] = "b1",
+    [TERN_INT8] = "i1",    [TERN_INT16] = "i2",   [TERN_INT32] = "i4",   [TERN_INT64] = "i8",
+    [TERN_UINT8] = "u1",   [TERN_UINT16] = "u2",  [TERN_UINT32] = "u4",  [TERN_UINT64] = "u8"};
+
+/* The header is a Python dictionary. Returns where a key's value starts, past any opening quote or bracket. */
+static const char *value_of(const char *path, const char *header, const char *key) {
+    const char *found = strstr(header, key);
+    if (!found) quit(EXIT_FAILED, "'%s' is damaged: its header has no '%s'", path, key);
+    found += strlen(key);
+    return found + strspn(found, "'\": (");
+}
+
+static tern_type read_type(const char *path, const char *text) {
+    for (int type = 0; type < TERN_COUNT(codes) && *text && strchr("<|=", *text); type++)
+        if (codes[type] && strncmp(text + 1, codes[type], 2) == 0 && (text[3] == '\'' || text[3] == '"'))
+            return (tern_type)type;
+    quit(EXIT_FAILED, "'%s' holds '%.*s', not little-endian numbers; convert it with astype() before saving", path,
+         (int)strcspn(text, "'\""), text);
+}
+
+static tern_shape read_shape(const char *path, const char *text) {
+    tern_shape shape = {0};
+    for (char *end; *text >= '0' && *text <= '9' && shape.rank < TERN_MAX_RANK; text = end + strspn(end, "L, "))
+        shape.dims[shape.rank++] = strtoll(text, &end, 10);
+    if (*text != ')' || !tern_shape_fits(&shape))
+        quit(EXIT_FAILED, "'%s' has a shape that is damaged, or past the limits of %d axes and %d elements", path,
+             TERN_MAX_RANK, TERN_MAX_ELEMENTS);
+    return shape;
+}
+
+tern_array read_npy(const char *path) {
+    tern_bytes file;
+    tern_error error;
+    check(tern_file_map(path, &file, &error), &error);
+    if (file.size < VERSION_END + 4 || memcmp(file.data, magic, MAGIC_BYTES) != 0)
+        quit(EXIT_FAILED, "'%s' is not a .npy file; write one array with numpy.save()", path);
+    tern_type length_type = file.data[MAGIC_BYTES] == 1 ? TERN_UINT16 : TERN_UINT32;
+    size_t start = VERSION_END + tern_type_size(length_type),
+           length = (size_t)tern_load_integer(length_type, file.data + VERSION_END, 0);
+    if (length > file.size - start || length >= MAX_HEADER)
+        quit(EXIT_FAILED, "'%s' is truncated or damaged in its header", path);
+    char header[MAX_HEADER] = "";
+    memcpy(header, file.data + start, length);
+
+    tern_shape shape = read_shape(path, value_of(path, header, "shape"));
+    tern_array array =
+        tern_array_dense(read_type(path, value_of(path, header, "descr")), file.data + start + length, &shape);
+    size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(array.type),
+           present = file.size - start - length;
+    if (bytes != present)
+        quit(EXIT_FAILED, "'%s' is truncated or damaged: %s %s takes %zu bytes, and it has %zu", path,
+             tern_type_name(array.type), tern_shape_text(&shape).text, bytes, present);
+    if (*value_of(path, header, "fortran_order") == 'T') {
+        tern_order reversed = TERN_ROW_MAJOR;
+        for (int axis = 0; axis < shape.rank; axis++) reversed.axes[axis] = shape.rank - 1 - axis;
+        array.view = tern_view_ordered(&shape, reversed);
+    }
+    return array;
+}
+
+void write_npy(const char *path, tern_type type, const tern_shape *shape, const void *data) {
+    size_t elements = (size_t)tern_shape_elements(shape);
+    tern_array given = tern_array_dense(type, data, shape), array = given;
+    if (type == TERN_BFLOAT16) {
+        array = tern_array_dense(TERN_FLOAT32, allocate(elements, sizeof(float)), shape);
+        tern_array_copy(&array, &given);
+    }
+    char header[512] = "";
+    tern_append(header, sizeof header, "{'descr': '<%s', 'fortran_order': False, 'shape': (", codes[array.type]);
+    for (int axis = 0; axis < shape->rank; axis++)
+        tern_append(header, sizeof header, "%lld, ", (long long)shape->dims[axis]);
+    tern_append(header, sizeof header, ")}");
+    int length = (int)tern_round_up((int64_t)strlen(header) + VERSION_END + 3, HEADER_ALIGNMENT) - VERSION_END - 2;
+
+    new_file file = begin_file(path);
+    fprintf(file.stream, "%s\1%c%c%c%-*s\n", magic, 0, length & 0xff, length >> 8, length - 1, header);
+    fwrite(array.data, tern_type_size(array.type), elements, file.stream);
+    finish_file(file);
+}

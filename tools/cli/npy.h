@@ -1,0 +1,13 @@
+/* NumPy's .npy files. */
+#ifndef TERN_CLI_NPY_H
+#define TERN_CLI_NPY_H
+
+#include "base/array.h"
+
+/* The file stays mapped. */
+tern_array read_npy(const char *path);
+
+/* `data` is dense and row-major. NumPy has no bfloat16, so that is written as float32. */
+void write_npy(const char *path, tern_type type, const tern_shape *shape, const void *data);
+
+#endif

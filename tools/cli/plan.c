@@ -1,0 +1,65 @@
+#include "loaded.h"
+#include "output.h"
+#include "report.h"
+
+typedef const tern_tensor_info *tensor_getter(const tern_engine *engine, int index);
+
+static void print_tensors(const tern_engine *engine, const char *heading, tensor_getter *get) {
+    const tern_tensor_info *tensor;
+    for (int i = 0; (tensor = get(engine, i)); i++) {
+        printf("%-9s %s %s  ", heading, tern_type_name(tensor->type), tern_shape_text(&tensor->shape).text);
+        if (tensor->variable_axis >= 0) printf("(at most, on axis %d)  ", tensor->variable_axis);
+        print_text(stdout, tensor->name);
+        putchar('\n');
+    }
+}
+
+static void print_json_tensors(const tern_engine *engine, const char *member, tensor_getter *get) {
+    const tern_tensor_info *tensor;
+    printf(",\n \"%s\": [", member);
+    for (int i = 0; (tensor = get(engine, i)); i++) {
+        printf("%s{\"variable_axis\": %d, ", i ? ", " : "", tensor->variable_axis);
+        print_json_tensor(stdout, tensor, &tensor->shape);
+        putchar('}');
+    }
+    putchar(']');
+}
+
+static void plan(const arguments *given) {
+    arguments args = *given;
+    args.engine.plan_only = args.engine.board != NULL;
+    loaded l = load(&args, false);
+    if (args.json) {
+        putchar('{');
+        print_json_backend(stdout, l.info);
+        fputs(",\n ", stdout);
+        print_json_memory(l.info);
+        print_json_tensors(l.engine, "inputs", tern_engine_input);
+        print_json_tensors(l.engine, "outputs", tern_engine_output);
+        fputs(",\n ", stdout);
+        print_json_steps(l.engine, NULL);
+        puts("}");
+    } else {
+        uint64_t flops = 0, bytes = 0;
+        for (int i = 0; i < l.info->step_count; i++)
+            flops += tern_engine_step(l.engine, i)->flops, bytes += tern_engine_step(l.engine, i)->bytes;
+        print_backend(l.info);
+        printf("why       %s\n", l.info->reason);
+        print_tensors(l.engine, "input", tern_engine_input);
+        print_tensors(l.engine, "output", tern_engine_output);
+        print_memory(l.info);
+        printf("work      %d steps, %.3g GFLOP, %.1f MiB read and written\n", l.info->step_count, (double)flops / 1e9,
+               mebibytes(bytes));
+        print_steps(l.engine, NULL);
+    }
+    tern_engine_destroy(l.engine);
+}
+
+const command plan_command = {
+    "plan",
+    PLAN,
+    "MODEL",
+    "show the back end chosen and why, the memory, and every step",
+    "Shows which back end would run the model and why, its inputs and outputs, the memory that it takes,\n"
+    "and every step of a run. With --board no device is opened, so a PC can plan for a board.",
+    plan};

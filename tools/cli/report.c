@@ -1,0 +1,87 @@
+#include "report.h"
+
+#include "base/shape.h"
+#include "output.h"
+
+static const char *precision_name(const tern_engine_info *info) {
+    return info->precision == TERN_PRECISION_FP16 ? "fp16" : "fp32";
+}
+
+void print_backend(const tern_engine_info *info) {
+    printf("back end  %s (%s), %s, %d thread%s\n", info->backend, info->device_name, precision_name(info),
+           info->threads, info->threads == 1 ? "" : "s");
+}
+
+void print_memory(const tern_engine_info *info) {
+    printf("memory    %.1f MiB: weights %.1f, tables %.1f, arena %.1f (%.1f live at once), inputs and outputs %.1f\n",
+           mebibytes(info->total_bytes), mebibytes(info->weight_bytes), mebibytes(info->table_bytes),
+           mebibytes(info->arena_bytes), mebibytes(info->peak_live_bytes), mebibytes(info->io_bytes));
+}
+
+void print_steps(const tern_engine *engine, const double *step_ms) {
+    int count = tern_engine_describe(engine)->step_count;
+    double total = 0;
+    for (int i = 0; i < count && step_ms; i++) total += step_ms[i];
+    printf("\nstep %s %-38s %-16s %-14s node\n", step_ms ? "      ms  share GFLOP/s " : "    MFLOP     KiB ",
+           "operation", "output", "kernel");
+    for (int i = 0; i < count; i++) {
+        const tern_step_info *step = tern_engine_step(engine, i);
+        char operation[300] = "";
+        tern_append(operation, sizeof operation, "%s %s", step->primitive, step->detail);
+        if (step_ms)
+            printf("%4d %8.3f %5.1f%% %7.1f ", i, step_ms[i], 100 * step_ms[i] / total,
+                   step->flops ? (double)step->flops / step_ms[i] / 1e6 : 0);
+        else
+            printf("%4d %9.1f %7.0f ", i, (double)step->flops / 1e6, (double)step->bytes / 1024);
+        printf(" %-38s %-16s %-14s ", operation, tern_shape_text(&step->shape).text, step->kernel);
+        print_text(stdout, step->name);
+        putchar('\n');
+    }
+}
+
+static void print_member(FILE *file, const char *name, const char *text) {
+    fprintf(file, "\"%s\": ", name);
+    print_json_text(file, text);
+    fputs(", ", file);
+}
+
+void print_json_backend(FILE *file, const tern_engine_info *info) {
+    print_member(file, "backend", info->backend);
+    print_member(file, "device", info->device_name);
+    print_member(file, "board", info->board);
+    print_member(file, "reason", info->reason);
+    print_member(file, "precision", precision_name(info));
+    fprintf(file, "\"threads\": %d", info->threads);
+}
+
+void print_json_memory(const tern_engine_info *info) {
+    printf("\"weight_bytes\": %zu, \"table_bytes\": %zu, \"arena_bytes\": %zu, \"peak_live_bytes\": %zu, \"io_bytes\": "
+           "%zu, \"total_bytes\": %zu",
+           info->weight_bytes, info->table_bytes, info->arena_bytes, info->peak_live_bytes, info->io_bytes,
+           info->total_bytes);
+}
+
+void print_json_steps(const tern_engine *engine, const double *step_ms) {
+    fputs("\"steps\": [", stdout);
+    for (int i = 0; i < tern_engine_describe(engine)->step_count; i++) {
+        const tern_step_info *step = tern_engine_step(engine, i);
+        printf("%s\n  {", i ? "," : "");
+        print_member(stdout, "name", step->name);
+        print_member(stdout, "primitive", step->primitive);
+        print_member(stdout, "detail", step->detail);
+        print_member(stdout, "kernel", step->kernel);
+        if (step_ms) printf("\"median_ms\": %.5f, ", step_ms[i]);
+        printf("\"flops\": %llu, \"bytes\": %llu, \"shape\": ", (unsigned long long)step->flops,
+               (unsigned long long)step->bytes);
+        print_json_shape(stdout, &step->shape);
+        putchar('}');
+    }
+    putchar(']');
+}
+
+void print_json_tensor(FILE *file, const tern_tensor_info *tensor, const tern_shape *shape) {
+    print_member(file, "name", tensor->name);
+    print_member(file, "type", tern_type_name(tensor->type));
+    fputs("\"shape\": ", file);
+    print_json_shape(file, shape);
+}

@@ -1,0 +1,52 @@
+#include "loaded.h"
+#include "npy.h"
+#include "output.h"
+#include "report.h"
+#include <unistd.h>
+
+static void write_report(const char *path, const loaded *l, double run_ms) {
+    new_file file = begin_file(path);
+    fputc('{', file.stream);
+    print_json_backend(file.stream, l->info);
+    fprintf(file.stream, ",\n \"load_ms\": %.3f, \"run_ms\": %.3f, \"overflowed\": %s,\n \"outputs\": [", l->load_ms,
+            run_ms, tern_engine_overflowed(l->engine) ? "true" : "false");
+    for (int i = 0; i < tern_engine_output_count(l->engine); i++) {
+        fprintf(file.stream, "%s\n  {\"file\": \"output_%d.npy\", ", i ? "," : "", i);
+        print_json_tensor(file.stream, tern_engine_output(l->engine, i), &l->outputs[i].view.shape);
+        fputc('}', file.stream);
+    }
+    fputs("]}\n", file.stream);
+    finish_file(file);
+}
+
+static void run(const arguments *args) {
+    loaded l = load(args, true);
+    make_host_tensors(&l);
+    double run_ms = infer(&l);
+
+    make_folders(args->output_dir);
+    const char *report = format_text("%s/report.json", args->output_dir);
+    unlink(report); /* A report vouches for the files beside it, so an old one goes before they change. */
+    for (int i = 0; i < tern_engine_output_count(l.engine); i++) {
+        const tern_array *output = &l.outputs[i];
+        write_npy(format_text("%s/output_%d.npy", args->output_dir, i), output->type, &output->view.shape,
+                  output->data);
+        printf("output_%d.npy  %s %s  ", i, tern_type_name(output->type), tern_shape_text(&output->view.shape).text);
+        print_text(stdout, tern_engine_output(l.engine, i)->name);
+        putchar('\n');
+    }
+    write_report(report, &l, run_ms);
+    printf("ran on %s in %.3g ms\n", l.info->backend, run_ms);
+    if (tern_engine_overflowed(l.engine))
+        fputs("tern: some rows were dropped; raise --max-rows to keep them\n", stderr);
+    tern_engine_destroy(l.engine);
+}
+
+const command run_command = {
+    "run",
+    RUN,
+    "MODEL [--input NAME=FILE.npy]... --output-dir DIR",
+    "run a model on .npy files and write its outputs",
+    "Runs the model once. Writes DIR/output_0.npy and so on, in the model's order and types, and then\n"
+    "DIR/report.json, which says what ran. Open dimensions are taken from the input files.",
+    run};

@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+# Shared by the set-up scripts. Everything they fetch goes under .deps/ in the checkout.
+
+deps=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)/.deps
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+# Runs apt-get with its lists and downloads in a private folder, which needs no root.
+private_apt() {
+    local folder=$1
+    shift
+    mkdir -p "$folder/lists/partial" "$folder/archives/partial"
+    apt-get -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder" -o Debug::NoLocking=1 \
+        -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 "$@"
+}
