@@ -25,7 +25,7 @@ include(cmake/library.cmake)
 tern_add_library(tern)
 add_library(tern::tern ALIAS tern)
 
-if(TERN_BUILD_TOOLS)
+if(TERN_BUILD_TOOLS OR TERN_BUILD_TESTS)
   add_subdirectory(tools/cli)
 endif()
 if(TERN_BUILD_TESTS)

@@ -20,9 +20,10 @@ $(BUILD)/build.ninja:
 test: $(BUILD)/build.ninja
 	@$(SETUP)/packages libcriterion-dev
 	@$(SETUP)/packages "$$($(SETUP)/sanitizer-package)"
-	@$(RUN) cmake --preset release -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS)
+	@$(RUN) cmake -B $(BUILD) -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS) >/dev/null
 	@$(RUN) cmake --build $(BUILD)
-	@$(RUN) $(BUILD)/tests/tern_tests
+	@$(RUN) $(BUILD)/tests/tern_tests --list | grep -c '^backend:' >/dev/null # Criterion passes if it finds no tests.
+	@$(RUN) $(BUILD)/tests/tern_tests --timeout 600
 
 demo: all $(DEMO)/resnet50.onnx
 	@echo "==> Classifying $(DEMO)/photo.png"

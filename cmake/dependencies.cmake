@@ -38,3 +38,4 @@ add_library(tern_parsers OBJECT
 target_include_directories(tern_parsers SYSTEM PUBLIC ${NANOPB_SOURCE_DIR} ${INIH_SOURCE_DIR})
 target_compile_definitions(tern_parsers PUBLIC
   PB_BUFFER_ONLY INI_ALLOW_MULTILINE=0 INI_STOP_ON_FIRST_ERROR=1 INI_MAX_LINE=1024)
+set_source_files_properties(${INIH_SOURCE_DIR}/ini.c PROPERTIES COMPILE_OPTIONS [[-DINI_INLINE_COMMENT_PREFIXES="\073\043"]]) # ; and #

@@ -40,6 +40,7 @@ function(tern_add_library name)
     list(APPEND parts ${name}_${isa})
   endforeach()
 
+  add_custom_target(${name}_objects DEPENDS ${parts}) # Compiles tern's own code without waiting for XNNPACK.
   add_library(${name} STATIC $<TARGET_OBJECTS:tern_parsers>)
   foreach(part ${parts})
     target_link_libraries(${part} PRIVATE tern_flags)
@@ -49,5 +50,4 @@ function(tern_add_library name)
   endforeach()
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/runtime/include)
   target_link_libraries(${name} PRIVATE XNNPACK Threads::Threads m)
-  target_link_options(${name} INTERFACE LINKER:--gc-sections)
 endfunction()

@@ -22,7 +22,7 @@ typedef struct cpu_runner {
 
     tern_cpu_task *tasks;
     int task_count;
-    char *memory;          /* The arena, the constants, then the ports. */
+    char *memory;          /* The arena, the constants, then the inputs. */
     char **addresses;      /* Of every buffer. */
     char **port_addresses; /* The ports' own memory, for when they are not bound. */
 } cpu_runner;
@@ -31,9 +31,14 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     return primitives[step->op]->needs(step, target);
 }
 
-static tern_precision precision(tern_precision wanted) {
-    (void)wanted;
-    return TERN_PRECISION_FP32;
+static tern_target target_for(const tern_settings *settings, const tern_runner *runner) {
+    (void)runner;
+    return (tern_target){.device = {.kind = TERN_DEVICE_CPU},
+                         .alignment = ALIGNMENT,
+                         .threads = settings->threads,
+                         .precision = TERN_PRECISION_FP32,
+                         .outputs_in_arena = true,
+                         .needs = needs};
 }
 
 static float *locate(const cpu_runner *cpu, int buffer, int64_t offset) {
@@ -92,8 +97,9 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
 static size_t aligned(size_t bytes) { return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT); }
 
 static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_error *error) {
-    size_t ports_start = plan->arena_bytes + plan->constant_bytes, bytes = ports_start + ALIGNMENT;
-    for (int i = 0; i < plan->port_count; i++) bytes += aligned(plan->buffers[i].bytes);
+    size_t inputs_start = plan->arena_bytes + plan->constant_bytes, bytes = inputs_start + ALIGNMENT;
+    for (int i = 0; i < plan->port_count; i++)
+        if (plan->buffers[i].region == TERN_REGION_INPUT) bytes += aligned(plan->buffers[i].bytes);
     cpu->tasks = calloc((size_t)plan->step_count + 1, sizeof *cpu->tasks);
     cpu->addresses = calloc((size_t)plan->buffer_count + (size_t)plan->port_count, sizeof *cpu->addresses);
     if (!cpu->tasks || !cpu->addresses || posix_memalign((void **)&cpu->memory, ALIGNMENT, bytes) != 0)
@@ -102,11 +108,15 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
     tern_plan_write_constants(plan, cpu->memory + plan->arena_bytes);
 
     cpu->port_addresses = cpu->addresses + plan->buffer_count;
-    for (int i = 0; i < plan->port_count; ports_start += aligned(plan->buffers[i++].bytes))
-        cpu->addresses[i] = cpu->port_addresses[i] = cpu->memory + ports_start;
-    for (int i = plan->port_count; i < plan->buffer_count; i++)
-        cpu->addresses[i] = cpu->memory + plan->buffers[i].offset +
-                            (plan->buffers[i].region == TERN_REGION_CONSTANT ? plan->arena_bytes : 0);
+    for (int i = 0; i < plan->buffer_count; i++) {
+        const tern_plan_buffer *buffer = &plan->buffers[i];
+        size_t start = buffer->region == TERN_REGION_INPUT      ? inputs_start
+                       : buffer->region == TERN_REGION_CONSTANT ? plan->arena_bytes
+                                                                : 0;
+        cpu->addresses[i] = cpu->memory + start + buffer->offset;
+        if (buffer->region == TERN_REGION_INPUT) inputs_start += aligned(buffer->bytes);
+        if (i < plan->port_count) cpu->port_addresses[i] = cpu->addresses[i];
+    }
     return TERN_OK;
 }
 
@@ -183,5 +193,5 @@ static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_e
     return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
 }
 
-const tern_backend tern_cpu_backend = {TERN_DEVICE_CPU, ALIGNMENT,   needs, precision, open_cpu,    prepare,
-                                       close_cpu,       host_memory, bind,  submit,    wait_for_run};
+const tern_backend tern_cpu_backend = {target_for,  open_cpu, prepare, close_cpu,
+                                       host_memory, bind,     submit,  wait_for_run};

@@ -30,11 +30,7 @@ static void build_graph(tern_job *job, void *context) {
 static void make_plan(tern_job *job, void *context) {
     creation *c = context;
     tern_engine *engine = c->engine;
-    const tern_backend *backend = engine->backend;
-    tern_target target = {.device = engine->runner ? engine->runner->device : (tern_device){.kind = backend->kind},
-                          .alignment = backend->alignment,
-                          .threads = c->choice.settings.threads,
-                          .needs = backend->needs};
+    tern_target target = engine->backend->target(&c->choice.settings, engine->runner);
     c->graph->job = job;
     tern_plan *plan = tern_plan_steps(c->graph, &target);
     tern_plan_memory(job, plan);
@@ -119,12 +115,12 @@ static void record(tern_job *job, void *context) {
     for (int i = 0; i < plan->step_count; i++) engine->steps[i] = tern_describe_step(job, &plan->steps[i]);
 
     tern_engine_info *info = &engine->info;
-    info->backend = tern_device_kind_name(engine->backend->kind);
+    info->backend = tern_device_kind_name(plan->target.device.kind);
     info->board = tern_format(job, "%s", c->choice.board.name);
     info->reason = tern_format(job, "%s", c->reason);
     info->device = plan->target.device;
     info->device_name = engine->runner ? engine->runner->device_name : "not opened";
-    info->precision = engine->backend->precision(c->options->precision);
+    info->precision = plan->target.precision;
     info->threads = c->choice.settings.threads;
 }
 

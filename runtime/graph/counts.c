@@ -76,7 +76,7 @@ void tern_follow_counts(tern_graph *graph, tern_node *node) {
                 "and this use does not treat its rows alike; end the model before this node by naming its "
                 "inputs as the outputs, and do the rest in your program",
                 input->count_axis, TERN_SHAPE_OF(input));
-        for (int j = 0; j < node->output_count; j++) {
+        for (int j = 0; j < node->output_count && !node->outputs[j]->count; j++) {
             node->outputs[j]->count = input->count;
             node->outputs[j]->count_axis = axis;
         }

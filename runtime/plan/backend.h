@@ -16,16 +16,12 @@ typedef struct tern_settings {
 
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
 typedef struct tern_runner {
-    tern_device device;
     char device_name[128];
 } tern_runner;
 
 typedef struct tern_backend {
-    tern_device_kind kind;
-    size_t alignment;
-    tern_needs (*needs)(const tern_step *step, const tern_target *target);
-    /* What it computes in when `wanted` is permitted. */
-    tern_precision (*precision)(tern_precision wanted);
+    /* What to plan for. `runner` is NULL if no device has been opened. */
+    tern_target (*target)(const tern_settings *settings, const tern_runner *runner);
 
     /* TERN_BACKEND_UNAVAILABLE means that there is no driver or device. On failure nothing is held. */
     tern_status (*open)(const tern_settings *settings, tern_runner **runner, tern_error *error);

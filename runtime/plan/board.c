@@ -110,6 +110,7 @@ tern_status tern_board_parse(const char *text, size_t size, const char *origin, 
                          origin);
     char *copy = strndup(text, size);
     if (!copy) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);
+    for (char *end = copy; (end = strchr(end, '\r'));) *end = end[1] == '\n' ? ' ' : '\n'; /* inih knows only LF. */
     *board = (tern_board){.name = "custom"};
     parser p = {.board = board};
     int line = ini_parse_string(copy, read_entry, &p);

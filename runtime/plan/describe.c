@@ -91,6 +91,7 @@ void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
         info->weight_bytes += step->needs.packed_bytes;
         info->table_bytes += step->needs.table_bytes;
     }
-    for (int i = 0; i < plan->port_count; i++) info->io_bytes += plan->buffers[i].bytes;
+    for (int i = 0; i < plan->port_count; i++)
+        if (!tern_is_in_arena(plan, i)) info->io_bytes += plan->buffers[i].bytes;
     info->total_bytes = info->weight_bytes + info->table_bytes + info->arena_bytes + info->io_bytes;
 }

@@ -113,7 +113,7 @@ static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
         if (taken != TERN_NO_BUFFER) block_of[step->outputs[0].buffer] = block_of[taken];
         for (int j = 0; j <= TERN_MAX_OUTPUTS; j++) {
             int buffer = j < TERN_MAX_OUTPUTS ? step->outputs[j].buffer : step->scratch;
-            if (buffer == TERN_NO_BUFFER || plan->buffers[buffer].region != TERN_REGION_ARENA) continue;
+            if (buffer == TERN_NO_BUFFER || !tern_is_in_arena(plan, buffer)) continue;
             if (!block_of[buffer]) (block_of[buffer] = &p->blocks[p->count++])->life.first = i;
             block_of[buffer]->life.last = lifetimes[buffer].last;
             block_of[buffer]->bytes = tern_max(block_of[buffer]->bytes, footprint(plan, &plan->buffers[buffer]));

@@ -26,6 +26,8 @@ tern_lifetime *tern_plan_lifetimes(tern_job *job, const tern_plan *plan) {
         for (int j = 0; j < TERN_MAX_OUTPUTS; j++) touch(lifetimes, step->outputs[j].buffer, i);
         touch(lifetimes, step->scratch, i);
     }
+    for (int i = 0; i < plan->port_count; i++)
+        if (plan->buffers[i].region == TERN_REGION_OUTPUT) lifetimes[i].last = plan->step_count - 1;
     return lifetimes;
 }
 

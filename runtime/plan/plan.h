@@ -7,7 +7,7 @@
 typedef enum tern_region {
     TERN_REGION_ARENA,    /* Shared by tensors whose lives do not overlap. */
     TERN_REGION_CONSTANT, /* Filled once. */
-    TERN_REGION_INPUT,    /* Each input and output is memory of its own, with no padding, so callers can bind theirs. */
+    TERN_REGION_INPUT,    /* Each input and output is a whole buffer with no padding, so callers can bind theirs. */
     TERN_REGION_OUTPUT
 } tern_region;
 
@@ -66,6 +66,8 @@ typedef struct tern_target {
     tern_device device;
     size_t alignment; /* Of every buffer. */
     int threads;
+    tern_precision precision; /* What it will compute in. */
+    bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
     /* Goes by the step's op and parameters, and its operands' types, shapes and constness, but not their strides. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;
@@ -87,7 +89,12 @@ void tern_plan_memory(tern_job *job, tern_plan *plan);
 /* Whether a view has a layout, where `order` is that of the step's first input. */
 bool tern_layout_accepts(tern_layout layout, const tern_view *view, tern_order order);
 
-/* The steps between which a buffer is in use; `first` is -1 if it never is. */
+static inline bool tern_is_in_arena(const tern_plan *plan, int buffer) {
+    tern_region region = plan->buffers[buffer].region;
+    return region == TERN_REGION_ARENA || (region == TERN_REGION_OUTPUT && plan->target.outputs_in_arena);
+}
+
+/* The steps between which a buffer is in use; `first` is -1 if it never is. Outputs last to the end. */
 typedef struct tern_lifetime {
     int first, last;
 } tern_lifetime;

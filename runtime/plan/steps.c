@@ -223,6 +223,7 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
                       .copies = TERN_NEW(job, tern_place, graph->value_count),
                       .packed_by = TERN_NEW(job, int, graph->value_count)};
     p.plan->target = *target;
+    p.plan->steps = TERN_NEW(job, tern_step, 0); /* Never NULL, even if there is nothing to do. */
     p.plan->port_count = graph->input_count + graph->output_count;
     for (int i = 0; i < p.plan->port_count; i++) {
         bool is_input = i < graph->input_count;

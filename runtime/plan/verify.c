@@ -29,7 +29,7 @@ static void check_buffer(verifier *v, int index) {
             tern_device_text(buffer->device).text, tern_device_text(plan->target.device).text);
     REQUIRE(buffer->offset % plan->target.alignment == 0, "buffer %d is misaligned, at byte %zu", index,
             buffer->offset);
-    size_t room = buffer->region == TERN_REGION_ARENA      ? plan->arena_bytes
+    size_t room = tern_is_in_arena(plan, index)            ? plan->arena_bytes
                   : buffer->region == TERN_REGION_CONSTANT ? plan->constant_bytes
                                                            : buffer->bytes;
     REQUIRE(buffer->offset + buffer->bytes + buffer->padding <= room, "buffer %d overruns its region of %zu bytes",
@@ -123,9 +123,7 @@ static bool is_handed_over(const verifier *v, int step, int from, int to) {
 }
 
 static void bring_to_life(verifier *v, int step, int index) {
-    if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step ||
-        v->plan->buffers[index].region != TERN_REGION_ARENA)
-        return;
+    if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step || !tern_is_in_arena(v->plan, index)) return;
     const tern_plan_buffer *buffer = &v->plan->buffers[index];
     int kept = 0;
     for (int i = 0; i < v->live_count; i++) {

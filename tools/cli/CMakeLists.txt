@@ -11,9 +11,13 @@ file(CONFIGURE OUTPUT stb.c CONTENT [[
 add_library(tern_stb STATIC ${CMAKE_CURRENT_BINARY_DIR}/stb.c)
 target_include_directories(tern_stb SYSTEM PUBLIC ${STB_SOURCE_DIR})
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_executable(tern_command ${sources})
-target_include_directories(tern_command PRIVATE ${PROJECT_SOURCE_DIR}/runtime) # For the helpers in base/.
-target_link_libraries(tern_command PRIVATE tern tern_flags tern_stb)
-target_link_options(tern_command PRIVATE LINKER:--as-needed)
-set_target_properties(tern_command PROPERTIES OUTPUT_NAME tern RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+function(tern_add_command name library folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/cli/*.c)
+  add_executable(${name} ${sources})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/runtime) # For the helpers in base/.
+  target_link_libraries(${name} PRIVATE ${library} tern_flags tern_stb)
+  target_link_options(${name} PRIVATE LINKER:--as-needed,--gc-sections)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME tern RUNTIME_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+tern_add_command(tern_command tern ${PROJECT_BINARY_DIR})

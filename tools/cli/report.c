@@ -13,7 +13,7 @@ void print_backend(const tern_engine_info *info) {
 }
 
 void print_memory(const tern_engine_info *info) {
-    printf("memory    %.1f MiB: weights %.1f, tables %.1f, arena %.1f (%.1f live at once), inputs and outputs %.1f\n",
+    printf("memory    %.1f MiB: weights %.1f, tables %.1f, arena %.1f (%.1f live at once), I/O %.1f\n",
            mebibytes(info->total_bytes), mebibytes(info->weight_bytes), mebibytes(info->table_bytes),
            mebibytes(info->arena_bytes), mebibytes(info->peak_live_bytes), mebibytes(info->io_bytes));
 }

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
 REPOSITORY = "microsoft/resnet-50"
-PHOTO = "skimage/data/coffee.png"  # By Rachel Michetti, CC0.
+PHOTO = "skimage/data/chelsea.png"  # By Stefan van der Walt, CC0.
 
 
 class ResNet:

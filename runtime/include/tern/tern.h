@@ -263,9 +263,9 @@ typedef struct tern_engine_info {
 
     size_t weight_bytes;    /* Packed weights and other constants. The packing is estimated from the shapes. */
     size_t table_bytes;     /* The back end's look-up tables, estimated likewise. */
-    size_t arena_bytes;     /* All inner tensors and scratch memory. */
+    size_t arena_bytes;     /* Inner tensors and scratch memory, and on the CPU the outputs too. */
     size_t peak_live_bytes; /* The largest set of those that is in use at once. */
-    size_t io_bytes;        /* Inputs and outputs. */
+    size_t io_bytes;        /* Inputs, and any outputs that are not in the arena. */
     size_t total_bytes;     /* Weights, tables, arena, inputs and outputs. */
 } tern_engine_info;
 

@@ -1,0 +1,16 @@
+set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+tern_add_library(tern_sanitized ${sanitize} -O1 -g -fno-omit-frame-pointer -DTERN_SANITIZED)
+target_compile_options(tern_sanitized INTERFACE ${sanitize} -O1 -g -fno-omit-frame-pointer)
+target_link_options(tern_sanitized INTERFACE ${sanitize})
+
+find_library(CRITERION criterion REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *.c support/*.c)
+add_executable(tern_tests ${sources})
+target_include_directories(tern_tests PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})
+target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels)
+add_test(NAME tern_tests COMMAND tern_tests)
+
+# The command again, under the sanitizers, for the tests in commands/.
+tern_add_command(tern_sanitized_command tern_sanitized ${CMAKE_CURRENT_BINARY_DIR})
+target_sources(tern_sanitized_command PRIVATE commands/sanitizer_options.c)

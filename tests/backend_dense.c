@@ -1,0 +1,107 @@
+/* Every back end's convolutions and matrix products, against the reference. */
+#include "support/trial.h"
+
+#include <math.h>
+
+static tern_epilogue draw_epilogue(trial *t) {
+    static const tern_epilogue epilogues[] = {{TERN_FN_MOVE, {0}, 0},
+                                              {TERN_FN_CLAMP, {0, INFINITY}, 0},
+                                              {TERN_FN_CLAMP, {-0.5F, 0.5F}, 0},
+                                              {TERN_FN_CLAMP, {1, -1}, 0},
+                                              {TERN_FN_LEAKY_RELU, {0.1F}, 0},
+                                              {TERN_FN_SILU, {0}, 0},
+                                              {TERN_FN_MISH, {0}, 0},
+                                              {TERN_FN_GELU, {0}, 0},
+                                              {TERN_FN_HARD_SWISH, {0}, 0},
+                                              {TERN_FN_SIGMOID, {0}, 0},
+                                              {TERN_FN_TANH, {0}, 0}};
+    tern_epilogue epilogue = epilogues[draw(t, 0, TERN_COUNT(epilogues) - 1)];
+    epilogue.residual_last = chance(t, 0.5);
+    return epilogue;
+}
+
+static double far_offset(trial *t) {
+    return chance(t, 0.01) ? (chance(t, 0.5) ? NAN : 1e30) : chance(t, 0.2) ? draw(t, -3, 3) : draw_real(t, -3, 3);
+}
+
+/* Dense, depthwise, grouped and pointwise layers come up about equally. */
+static void build_conv(trial *t, tern_op op) {
+    int style = draw(t, 0, 3), groups = style == 1 ? draw(t, 2, 21) : style == 2 ? draw(t, 2, 3) : 1;
+    int per_group = style == 1 ? 1 : draw(t, 1, style == 3 ? 40 : 9),
+        filters = style == 1 ? 1 : draw(t, 1, style == 2 ? 9 : 37);
+    tern_params params = {.dense = {.epilogue = draw_epilogue(t), .groups = groups}};
+    tern_window *window = &params.dense.window;
+    tern_shape input = S(draw_size(t, 2), (int64_t)groups * per_group, 0, 0),
+               output = S(input.dims[0], (int64_t)groups * filters, 0, 0);
+    for (int axis = 0; axis < 2; axis++) {
+        window->kernel[axis] = style == 3 ? 1 : draw(t, 1, style == 1 ? 7 : 4);
+        int stride = window->stride[axis] = style == 3 || chance(t, 0.4) ? 1 : draw(t, 1, 3);
+        window->dilation[axis] = chance(t, 0.75) ? 1 : draw(t, 2, 3);
+        int extent = (int)tern_window_extent(window, axis),
+            before = window->pad_begin[axis] = style == 3 ? 0 : draw(t, 0, 2);
+        int after = window->pad_end[axis] = style == 3 ? 0 : draw(t, op == TERN_OP_CONV_TRANSPOSE ? 1 - stride : 0, 2);
+        int size = draw(t, 1, 7) + (op == TERN_OP_CONV_TRANSPOSE ? (int)tern_max(before + after + 1 - extent, 0)
+                                                                 : (int)tern_max(extent - before - after - 1, 0));
+        input.dims[2 + axis] = size;
+        output.dims[2 + axis] = op == TERN_OP_CONV_TRANSPOSE ? (size - 1) * stride + extent - before - after
+                                                             : (size + before + after - extent) / stride + 1;
+    }
+    tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, input, ordinary)};
+    in[TERN_WEIGHTS] = trial_constant(t, chance(t, 0.8) ? TERN_FLOAT32 : TERN_FLOAT16,
+                                      S(output.dims[1], per_group, window->kernel[0], window->kernel[1]), ordinary);
+    if (chance(t, 0.7)) in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(output.dims[1]), ordinary);
+    if (chance(t, 0.4)) in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, output, ordinary);
+    if (op == TERN_OP_DEFORM_CONV) {
+        int offset_groups = draw(t, 1, 4);
+        while (input.dims[1] % offset_groups) offset_groups--;
+        params.dense.offset_groups = offset_groups;
+        output.dims[1] = (int64_t)offset_groups * window->kernel[0] * window->kernel[1];
+        if (chance(t, 0.7)) in[TERN_MASK] = trial_input(t, TERN_FLOAT32, output, ordinary);
+        output.dims[1] *= 2;
+        in[TERN_OFFSETS] = trial_input(t, TERN_FLOAT32, output, far_offset);
+    }
+    trial_output(t, tern_graph_add(t->graph, op, &params, in, TERN_MAX_INPUTS)->outputs[0]);
+}
+
+BACKEND_TEST(backend, conv, TERN_OP_CONV, 80) { build_conv(t, TERN_OP_CONV); }
+
+BACKEND_TEST(backend, conv_transpose, TERN_OP_CONV_TRANSPOSE, 60) { build_conv(t, TERN_OP_CONV_TRANSPOSE); }
+
+BACKEND_TEST(backend, deform_conv, TERN_OP_DEFORM_CONV, 40) { build_conv(t, TERN_OP_DEFORM_CONV); }
+
+BACKEND_TEST(backend, deform_conv_in_several_bands, TERN_OP_DEFORM_CONV, 2) {
+    tern_params params = {
+        .dense = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1, .offset_groups = 1}};
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 96, 13, 11 + t->seed), ordinary);
+    tern_value *offsets = trial_input(t, TERN_FLOAT32, S(1, 18, 13, 11 + t->seed), far_offset);
+    t->tolerance = 1e-4;
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_DEFORM_CONV, &params, x,
+                              trial_constant(t, TERN_FLOAT32, S(2, 96, 3, 3), ordinary), NULL, NULL, offsets));
+}
+
+BACKEND_TEST(backend, matmul, TERN_OP_MATMUL, 80) {
+    int rows = draw_size(t, 30), depth = draw(t, 1, 40), columns = draw_size(t, chance(t, 0.9) ? 40 : 300),
+        leading = draw(t, 0, 2);
+    tern_shape a = {.rank = leading + 2};
+    for (int axis = 0; axis < leading; axis++) a.dims[axis] = draw(t, 1, 2);
+    tern_shape b = a, product = a;
+    a.dims[leading] = product.dims[leading] = rows;
+    a.dims[leading + 1] = b.dims[leading] = depth;
+    b.dims[leading + 1] = product.dims[leading + 1] = columns;
+    if (chance(t, 0.5)) b = S(depth, columns);
+
+    tern_params params = {.dense = {.epilogue = draw_epilogue(t)}};
+    tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, a, ordinary)};
+    in[TERN_WEIGHTS] = (chance(t, 0.5) ? trial_constant : trial_input)(t, TERN_FLOAT32, b, ordinary);
+    if (chance(t, 0.5)) in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(columns), ordinary);
+    if (chance(t, 0.4)) in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, product, ordinary);
+    trial_output(t, tern_graph_add(t->graph, TERN_OP_MATMUL, &params, in, TERN_MAX_INPUTS)->outputs[0]);
+}
+
+BACKEND_TEST(backend, weights_shared_between_steps, TERN_OP_MATMUL, 4) {
+    tern_value *weights = trial_constant(t, TERN_FLOAT32, S(9, 9), ordinary),
+               *state = trial_input(t, TERN_FLOAT32, S(2, 9), ordinary);
+    for (int step = 0; step < 5; step++)
+        state = tern_unary(t->graph, TERN_FN_TANH, tern_matmul(t->graph, state, weights));
+    trial_output(t, state);
+}

@@ -1,0 +1,120 @@
+/* Every back end's pooling and sampling, against the reference; and whole random graphs, for the passes and planner. */
+#include "support/trial.h"
+
+#include <math.h>
+
+static tern_value *some_image(trial *t, int batch, int channels) {
+    int height = draw(t, 1, 12), width = draw(t, 1, 12);
+    return trial_input(t, TERN_FLOAT32, S(batch, channels, height, width), ordinary);
+}
+
+BACKEND_TEST(backend, pool, TERN_OP_POOL, 60) {
+    int batch = draw_size(t, 2);
+    tern_value *x = some_image(t, batch, draw_size(t, 45));
+    tern_params params = {.pool = {.kind = (tern_pool_kind)(t->seed % 3), .ceil_mode = chance(t, 0.4)}};
+    tern_window *window = &params.pool.window;
+    for (int axis = 0; axis < 2; axis++) {
+        window->stride[axis] = draw(t, 1, 3);
+        window->dilation[axis] = chance(t, 0.7) ? 1 : 2;
+        window->pad_begin[axis] = draw(t, 0, 2);
+        window->pad_end[axis] = draw(t, 0, 2);
+        int room = (int)tern_dim(x, 2 + axis) + window->pad_begin[axis] + window->pad_end[axis];
+        window->kernel[axis] = draw(t, 1, (room - 1) / window->dilation[axis] + 1);
+    }
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_POOL, &params, x));
+}
+
+static double table_index(trial *t) { return draw(t, 0, 1000); }
+
+BACKEND_TEST(backend, resize, TERN_OP_RESIZE, 30) {
+    int batch = draw_size(t, 2);
+    tern_value *in[5] = {some_image(t, batch, draw_size(t, 45))};
+    for (int axis = 0; axis < 2; axis++) {
+        int size = draw_size(t, 14), taps = draw(t, 1, t->seed % 5 ? 2 : 7);
+        in[1 + 2 * axis] = tern_with(t->graph, TERN_FN_MOD, trial_constant(t, TERN_INT32, S(size, taps), table_index),
+                                     (double)tern_dim(in[0], 2 + axis));
+        in[2 + 2 * axis] = trial_constant(t, TERN_FLOAT32, S(size, taps), ordinary);
+    }
+    trial_output(t, tern_graph_add(t->graph, TERN_OP_RESIZE, NULL, in, TERN_COUNT(in))->outputs[0]);
+}
+
+static double unusable(trial *t) { return chance(t, 0.5) ? NAN : INFINITY; }
+
+/* Multiples of 1/64 are exact, so nearest-neighbour ties fall the same way on every device. */
+static double grid_point(trial *t) { return chance(t, 0.01) ? unusable(t) : draw(t, -160, 160) / 64.0; }
+
+BACKEND_TEST(backend, grid_sample, TERN_OP_GRID_SAMPLE, 54) {
+    int batch = draw_size(t, 2), height = draw_size(t, 9), width = draw(t, 1, 9);
+    tern_value *x = some_image(t, batch, draw(t, 1, 21));
+    tern_params params = {
+        .grid_sample = {(tern_interpolation)(t->seed % 3), (tern_pad_mode)(t->seed / 3 % 3), t->seed / 9 % 2}};
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_GRID_SAMPLE, &params, x,
+                              trial_input(t, TERN_FLOAT32, S(batch, height, width, 2), grid_point)));
+}
+
+static double box_corner(trial *t) { return chance(t, 0.01) ? NAN : draw_real(t, -6, 26); }
+static double image_index(trial *t) { return draw(t, -1, 2); }
+
+BACKEND_TEST(backend, roi_align, TERN_OP_ROI_ALIGN, 40) {
+    int boxes = draw_size(t, 6), height = draw(t, 1, 4), width = draw(t, 1, 4);
+    tern_value *x = some_image(t, 2, draw(t, 1, 21)), *corners = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
+    tern_params params = {.roi_align = {height, width, t->seed % 3, 0.5F, t->seed / 3 % 2, t->seed / 6 % 2}};
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_ROI_ALIGN, &params, x, corners,
+                              trial_input(t, TERN_INT64, S(boxes), image_index)));
+}
+
+BACKEND_TEST(backend, deform_psroi_pool, TERN_OP_DEFORM_PSROI_POOL, 40) {
+    int boxes = draw_size(t, 6), classes = draw(t, 1, 2), channels = classes * draw(t, 1, 9), groups = draw(t, 1, 3);
+    int size = draw(t, 1, 4), parts = draw(t, 1, 4), samples = draw(t, 1, 3);
+    tern_value *x = some_image(t, 2, channels * groups * groups), *fields[2];
+    fields[0] = trial_input(t, TERN_FLOAT32, S(boxes, 1), image_index);
+    fields[1] = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
+    tern_value *shifts =
+        t->seed % 3 ? trial_input(t, TERN_FLOAT32, S(boxes, 2L * classes, parts, parts), ordinary) : NULL;
+    /* An odd scale keeps samples off the image's edge, where rounding decides whether they count. */
+    tern_params params = {.psroi = {size, channels, groups, parts, samples, 0.4937F, 0.1F}};
+    fields[1] =
+        tern_where(t->graph, tern_less(t->graph, tern_unary(t->graph, TERN_FN_ABS, fields[1]), tern_real(t->graph, 1)),
+                   tern_real(t->graph, 1), fields[1]);
+    trial_output(
+        t, TERN_EMIT(t->graph, TERN_OP_DEFORM_PSROI_POOL, &params, x, tern_concat(t->graph, fields, 2, 1), shifts));
+}
+
+static double small_weight(trial *t) { return ordinary(t) / 4; }
+
+static tern_value *some_layer(trial *t, tern_value *x, tern_value *other) {
+    tern_graph *g = t->graph;
+    int64_t channels = tern_dim(x, 1);
+    int kernel = chance(t, 0.5) ? 1 : 3, pad = kernel / 2, filters = draw(t, 1, 8),
+        start = draw(t, 0, (int)channels - 1);
+    tern_window window = {{kernel, kernel}, {1, 1}, {1, 1}, {pad, pad}, {pad, pad}};
+    switch (draw(t, 0, 11)) {
+    case 0: return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, x));
+    case 1: return tern_clip(g, x, 0, INFINITY);
+    case 2:
+        return tern_binary(g, chance(t, 0.5) ? TERN_FN_MUL : TERN_FN_SUB, x,
+                           trial_constant(t, TERN_FLOAT32, S(channels, 1, 1), ordinary));
+    case 3: return tern_add(g, x, tern_dim(other, 1) == channels ? other : tern_slice(g, other, 1, 0, 1, 1));
+    case 4:
+    case 5: return channels > 16 ? x : tern_concat(g, (tern_value *[]){x, other, x}, draw(t, 2, 3), 1);
+    case 6: return tern_slice(g, x, 1, start, draw(t, 1, (int)channels - start), 1);
+    case 7: return chance(t, 0.5) ? tern_swap_axes(g, x, 2, 3) : tern_reshape(g, tern_swap_axes(g, x, 1, 3), x->shape);
+    case 8: return TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {draw(t, 0, 3), 0}}), x);
+    case 9: return TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {.window = window}}), x);
+    default:
+        return TERN_EMIT(g, TERN_OP_CONV, (&(tern_params){.dense = {.window = window, .groups = 1}}), x,
+                         trial_constant(t, TERN_FLOAT32, S(filters, channels, kernel, kernel), small_weight));
+    }
+}
+
+BACKEND_TEST(backend, random_networks, TERN_OP_CONV, 100) {
+    int batch = draw(t, 1, 2), side = draw(t, 1, 5), count = 1;
+    tern_value *values[24] = {trial_input(t, TERN_FLOAT32, S(batch, 3, side, side), ordinary)};
+    for (; count < TERN_COUNT(values); count++) {
+        tern_value *x = values[count - 1 - (chance(t, 0.8) ? 0 : draw(t, 0, count - 1))];
+        values[count] = some_layer(t, x, values[draw(t, 0, count - 1)]);
+        if (chance(t, 0.08)) trial_output(t, values[count]);
+    }
+    t->tolerance = 1e-4;
+    trial_output(t, values[count - 1]);
+}

@@ -1,0 +1,92 @@
+/* Every back end's map, against the reference. */
+#include "support/trial.h"
+
+#include <math.h>
+
+/* Covers many magnitudes, exact halves, and the ends of the line. */
+static double any_real(trial *t) {
+    static const double special[] = {0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, INFINITY, -INFINITY, NAN};
+    if (chance(t, 0.1)) return special[draw(t, 0, TERN_COUNT(special) - 1)];
+    return ordinary(t) * pow(10, draw(t, -3, 2));
+}
+
+static double finite_real(trial *t) {
+    return chance(t, 0.1) ? draw(t, -4, 4) / 2.0 : ordinary(t) * pow(10, draw(t, -3, 2));
+}
+
+static tern_shape broadcast_from(trial *t, tern_shape shape) {
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (chance(t, 0.25)) shape.dims[axis] = 1;
+    return shape;
+}
+
+/* These have no agreed value at infinity, or at a NaN in a later argument. */
+static bool needs_finite(tern_function function) {
+    return (function >= TERN_FN_CLAMP && function <= TERN_FN_HARD_SWISH) || function == TERN_FN_TO_INTEGER;
+}
+
+static void build_function(trial *t, bool integers) {
+    tern_function function = (tern_function)(t->seed % TERN_FUNCTION_COUNT);
+    while (!tern_function_accepts(function, integers)) function = (tern_function)draw(t, 0, TERN_FUNCTION_COUNT - 1);
+    tern_shape shape = draw_shape(t, t->seed % 7 ? 600 : 40000);
+    tern_value *arguments[3] = {0};
+    for (int i = 0; i < tern_function_arguments(function); i++) {
+        bool is_integer = integers || (function == TERN_FN_SELECT && i == 0);
+        generator *make = is_integer ? small_integer : needs_finite(function) ? finite_real : any_real;
+        arguments[i] = (i && chance(t, 0.3) ? trial_constant : trial_input)(t, is_integer ? TERN_INT32 : TERN_FLOAT32,
+                                                                            i ? broadcast_from(t, shape) : shape, make);
+    }
+    t->tolerance = 2e-6;
+    trial_output(t, tern_apply(t->graph, function, arguments[0], arguments[1], arguments[2]));
+}
+
+BACKEND_TEST(backend, functions_on_reals, TERN_OP_MAP, 3 * TERN_FUNCTION_COUNT) { build_function(t, false); }
+
+BACKEND_TEST(backend, functions_on_integers, TERN_OP_MAP, 2 * TERN_FUNCTION_COUNT) { build_function(t, true); }
+
+/* Small results must be right in proportion too, which dividing by the argument shows. */
+BACKEND_TEST(backend, functions_near_zero, TERN_OP_MAP, 4) {
+    static const tern_function functions[] = {TERN_FN_TANH, TERN_FN_ERF, TERN_FN_SILU, TERN_FN_GELU};
+    tern_value *x = tern_with(t->graph, TERN_FN_MUL, trial_input(t, TERN_FLOAT32, S(500), finite_real), 0.01);
+    t->tolerance = 3e-6;
+    trial_output(t, tern_div(t->graph, tern_unary(t->graph, functions[t->seed], x), x));
+}
+
+static double extreme_integer(trial *t) {
+    static const double extremes[] = {INT32_MIN, INT32_MAX, -1, 0, 1};
+    return extremes[draw(t, 0, TERN_COUNT(extremes) - 1)];
+}
+
+BACKEND_TEST(backend, integers_wrap_and_never_trap, TERN_OP_MAP, 6) {
+    static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB, TERN_FN_MUL,
+                                              TERN_FN_DIV, TERN_FN_MOD, TERN_FN_FMOD};
+    tern_value *a = trial_input(t, TERN_INT32, S(200), extreme_integer),
+               *b = trial_input(t, TERN_INT32, S(200), extreme_integer);
+    trial_output(t, tern_wrap(t->graph, tern_binary(t->graph, functions[t->seed], a, b)));
+}
+
+static double huge_real(trial *t) { return any_real(t) * pow(10, draw(t, 0, 12)); }
+
+BACKEND_TEST(backend, conversion_to_integers_saturates, TERN_OP_MAP, 2) {
+    tern_value *x = tern_unary(t->graph, TERN_FN_TO_INTEGER, trial_input(t, TERN_FLOAT32, S(300), huge_real));
+    trial_output(t, tern_clip(t->graph, x, INT32_MIN, INT32_MAX)); /* Constants have 64 bits. */
+}
+
+/* Long expressions with shared terms, which the passes cut into programs. */
+BACKEND_TEST(backend, fused_programs, TERN_OP_MAP, 60) {
+    static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB,  TERN_FN_MUL,     TERN_FN_MIN,
+                                              TERN_FN_MAX, TERN_FN_TANH, TERN_FN_SIGMOID, TERN_FN_ABS};
+    tern_shape shape = draw_shape(t, 2000);
+    tern_value *values[40];
+    int count = 0, inputs = draw(t, 1, 5), total = draw(t, inputs + 1, TERN_COUNT(values));
+    for (; count < inputs; count++)
+        values[count] = trial_input(t, TERN_FLOAT32, count ? broadcast_from(t, shape) : shape, ordinary);
+    for (; count < total; count++) {
+        tern_function function = functions[draw(t, 0, TERN_COUNT(functions) - 1)];
+        tern_value *a = values[draw(t, (int)tern_max(count - 3, 0), count - 1)];
+        tern_value *b = chance(t, 0.3) ? tern_real(t->graph, ordinary(t)) : values[draw(t, 0, count - 1)];
+        values[count] = tern_binary(t->graph, function, a, tern_function_arguments(function) == 2 ? b : NULL);
+    }
+    trial_output(t, values[count - 1]);
+    if (chance(t, 0.3)) trial_output(t, values[count / 2]);
+}

@@ -1,0 +1,37 @@
+"""Runs the tern command, built with the sanitizers, on models that the tests write."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+COMMAND = os.environ.get("TERN", "build/release/tests/tern")
+
+
+class Tern:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, status=0):
+        done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False)
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else done.stdout
+
+    def save(self, model, name="model.onnx"):
+        (self.folder / name).write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
+        return self.folder / name
+
+    def run(self, model, inputs, *options, status=0):
+        """Gives the outputs, or the message if `status` is not 0."""
+        for i, (name, value) in enumerate(inputs.items()):
+            np.save(self.folder / f"{i}.npy", value)
+            options += ("--input", f"{name}={self.folder}/{i}.npy")
+        out = self.folder / "out"
+        printed = self("run", self.save(model), "--output-dir", out, *options, status=status)
+        return printed if status else [np.load(out / f"output_{i}.npy") for i in range(printed.count("output_"))]
+
+
+@pytest.fixture
+def tern(tmp_path):
+    return Tern(tmp_path)

@@ -1,0 +1,143 @@
+"""The importer against ONNX Runtime, on forms that ONNX's own one-node tests leave out."""
+
+import itertools
+
+import numpy as np
+import pytest
+from models import assert_same, check, floats, ints, model, node, noise, one, oracle
+
+IMAGE = noise(2, 4, 6, 7)
+CASES = {
+    "conv_1d": one("Conv", noise(2, 4, 9), noise(6, 2, 3), noise(6), group=2, strides=[2], pads=[2, 1]),
+    "conv_same_lower": one("Conv", IMAGE, noise(3, 4, 2, 4), auto_pad="SAME_LOWER", strides=[2, 1]),
+    "conv_transpose_grouped": one("ConvTranspose", IMAGE, noise(4, 3, 3, 2), noise(6), group=2, strides=[2, 3]),
+    "conv_transpose_1d": one("ConvTranspose", noise(1, 3, 5), noise(3, 2, 4), strides=[2], output_padding=[1]),
+    "conv_transpose_same": one("ConvTranspose", IMAGE, noise(4, 2, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"),
+    "max_pool_1d": one("MaxPool", noise(1, 3, 10), kernel_shape=[3], strides=[2], ceil_mode=1),
+    "old_softmax": one("Softmax", IMAGE, axis=2, opset=9),
+    "old_clip": one("Clip", IMAGE, max=0.5, opset=7),
+    "old_slice": one("Slice", IMAGE, starts=[1, -3], ends=[3, 99], axes=[1, 3], opset=9),
+    "old_pad": one("Pad", IMAGE, pads=[0, 1, -1, 2, 0, 0, 1, -2], value=3.0, opset=9),
+    "old_topk": one("TopK", IMAGE, k=2, axis=1, opset=9, outputs=("y", "i")),
+    "old_upsample": one("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 1.5], mode="linear", opset=7),
+    "old_resize_down": one("Resize", IMAGE, floats(1, 1, 0.6, 0.6), opset=10),
+    "resize_channels_last": one("Resize", IMAGE, None, floats(1, 2, 1.5, 1), mode="linear"),
+    "resize_1d": one("Resize", noise(1, 2, 5), None, None, ints(1, 2, 8), mode="linear"),
+    "resize_integers": one("Resize", (IMAGE * 9).astype(np.int32), None, floats(1, 1, 2, 3)),
+    "reduce_scattered_axes": one("ReduceMean", IMAGE, axes=[0, 2], keepdims=0),
+    "gather_uneven": one("Gather", IMAGE, ints(5, -1, 0, 0).reshape(2, 2), axis=3),
+    "gather_reversed": one("Gather", IMAGE, ints(3, 2, 1, 0), axis=1),
+    "tile": one("Tile", IMAGE, ints(2, 1, 3, 2)),
+    "depth_to_space": one("DepthToSpace", IMAGE, blocksize=2, mode="CRD"),
+    "bytes_wrap": one("Mul", np.arange(256, dtype=np.uint8), np.uint8(3)),
+    "signed_bytes_wrap": one("Add", np.arange(-128, 128, dtype=np.int8), np.int8(100)),
+    "cast_narrows": one("Cast", ints(-1, 300, 128), to=3),
+    "cast_to_bool": one("Cast", floats(0, -0.5, 2), to=9),
+    "doubles": one("Add", IMAGE.astype("d"), np.float64(2)),
+    "scalar": one("Exp", np.array(1, "f")),
+    "empty_batch": one("Conv", noise(0, 4, 5, 5), noise(3, 4, 3, 3)),
+    "output_is_input": (model([], {"y": IMAGE}), {"y": IMAGE}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_node(tern, name):
+    check(tern, *CASES[name])
+
+
+def test_constant_on_the_left_of_matmul(tern):
+    check(tern, model([node("MatMul", ["w", "x"], ["y"])], {"x": IMAGE}, {"w": noise(5, 6)}), {"x": IMAGE})
+
+
+def test_half_precision_model(tern):
+    graph, inputs = one("Conv", IMAGE.astype("e"), noise(3, 4, 3, 3).astype("e"), noise(3).astype("e"))
+    check(tern, graph, inputs, tolerance=5e-3)
+
+
+def test_qdq_weights_for_each_channel_under_batch_norm(tern):
+    constants = {
+        "q": (noise(3, 4, 3, 3) * 30 + 128).clip(0, 255).astype(np.uint8),
+        "scales": floats(0.01, 0.02, 0.03),
+        "zeros": np.uint8([120, 128, 130]),
+        **{name: abs(noise(3, seed=i)) + 0.1 for i, name in enumerate("sbmv")},
+    }
+    nodes = [
+        node("DequantizeLinear", ["q", "scales", "zeros"], ["w"], axis=0),
+        node("Conv", ["x", "w"], ["t"]),
+        node("BatchNormalization", ["t", *"sbmv"], ["y"]),
+    ]
+    check(tern, model(nodes, {"x": IMAGE}, constants), {"x": IMAGE})
+
+
+RECURRENT_OPTIONS = [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})]
+RECURRENT_OPTIONS += [("LSTM", 4, {"input_forget": 1}), ("LSTM", 4, {"clip": 0.7}), ("GRU", 3, {"clip": 0.7})]
+
+
+@pytest.mark.parametrize(("cell", "direction"), itertools.product(RECURRENT_OPTIONS, ["reverse", "bidirectional"]))
+def test_recurrent_with_state_and_lengths(tern, cell, direction):
+    op, gates, attributes = cell
+    sides = 2 if direction == "bidirectional" else 1
+    inputs = {"x": noise(4, 3, 2), "lengths": np.int32([4, 1, 3]), "h": noise(sides, 3, 5)}
+    weights = {"w": noise(sides, gates * 5, 2), "r": noise(sides, gates * 5, 5) / 2, "b": noise(sides, gates * 10)}
+    names, outputs = ["x", "w", "r", "b", "lengths", "h"], ["y", "last"]
+    if op == "LSTM":
+        inputs["c"], weights["p"] = noise(sides, 3, 5, seed=1), noise(sides, 15)
+        names, outputs = [*names, "c", "p"], [*outputs, "cell"]
+    layer = node(op, names, outputs, hidden_size=5, direction=direction, **attributes)
+    check(tern, model([layer], inputs, weights, outputs), inputs)
+
+
+def test_keras_style_lstm_activations(tern):
+    activations = {"activations": ["HardSigmoid", "Tanh", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]}
+    check(tern, *one("LSTM", noise(3, 1, 2), noise(1, 8, 2), noise(1, 8, 2, seed=1), hidden_size=2, **activations))
+
+
+def nms_model(tail, outputs, **constants):
+    rng = np.random.default_rng(1)
+    corners = rng.integers(0, 60, (2, 50, 2))
+    inputs = {
+        "boxes": np.concatenate([corners, corners + rng.integers(5, 30, (2, 50, 2))], 2).astype("f"),
+        "scores": (rng.permutation(300).reshape(2, 3, 50) / 300).astype("f"),
+    }
+    constants |= {"limit": ints(20), "iou": floats(0.40003), "floor": floats(0.7)}
+    nms = node("NonMaxSuppression", ["boxes", "scores", "limit", "iou", "floor"], ["picked"])
+    return model([nms, *tail], inputs, constants, outputs), inputs
+
+
+def test_counts_follow_rows_after_nms(tern):
+    tail = [
+        node("GatherND", ["scores", "picked"], ["kept"]),
+        node("Slice", ["kept", "one", "many", "zero", "two"], ["some"]),
+        node("Gather", ["kept", "last"], ["final"]),
+        node("Shape", ["picked"], ["shape"]),
+        node("Gather", ["shape", "one"], ["columns"]),
+        node("Concat", ["last", "one", "columns"], ["wanted"], axis=0),
+        node("Reshape", ["picked", "wanted"], ["reshaped"]),
+        node("ScatterND", ["scores", "picked", "negative"], ["marked"]),
+        node("Neg", ["kept"], ["negative"]),
+    ]
+    constants = {"zero": ints(0), "one": ints(1), "two": ints(2), "many": ints(1000), "last": ints(-1)}
+    check(tern, *nms_model(tail, ["some", "final", "shape", "reshaped", "marked"], **constants))
+
+
+def test_a_lower_capacity_keeps_the_highest_scores(tern):
+    graph, inputs = nms_model([], ["picked"])
+    (everything,) = oracle(graph, inputs)
+    scores = inputs["scores"][tuple(everything.T)]
+    assert_same(tern.run(graph, inputs, "--max-rows", 7), [everything[scores >= np.sort(scores)[-7]]])
+    assert '"overflowed": true' in (tern.folder / "out/report.json").read_text()
+    assert_same(tern.run(graph, inputs, "--max-rows", len(everything)), [everything])
+    assert '"overflowed": false' in (tern.folder / "out/report.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "tail", [[node("ReduceMax", ["picked"], ["y"])], [node("Concat", ["picked", "picked"], ["y"], axis=0)]]
+)
+def test_mixing_counted_rows_is_refused(tern, tail):
+    assert "depends on the data" in tern.run(*nms_model(tail, ["y"]), status=3)
+
+
+def test_training_mode_is_refused(tern):
+    assert "eval()" in tern.run(*one("Dropout", IMAGE, np.float32(0.5), np.bool_(True)), status=3)
+    statistics = [noise(4) ** 2] * 4
+    assert "eval()" in tern.run(*one("BatchNormalization", IMAGE, *statistics, opset=9, outputs="ymvab"), status=3)

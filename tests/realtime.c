@@ -1,0 +1,185 @@
+/* What a control loop relies on: no allocation, no system call, its own cores, and the same bits every time. */
+#include "engine/engine.h"
+#include "support/graphs.h"
+#include <dirent.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sanitizer/allocator_interface.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { CHANNELS = 18, SIDE = 24, ELEMENTS = CHANNELS * SIDE * SIDE };
+
+static void add_output(tern_graph *g, tern_value *value) { tern_graph_output(g, "y", value); }
+
+#define OUTPUT(op, params, ...) add_output(g, TERN_EMIT(g, TERN_OP_##op, params, __VA_ARGS__))
+#define P(...) (&(tern_params){__VA_ARGS__})
+
+static void every_primitive(tern_graph *g, const void *source, const tern_engine_options *options) {
+    (void)source, (void)options;
+    tern_value *x = real_input(g, S(1, CHANNELS, SIDE, SIDE)), *indices = tern_cast(g, x, TERN_INT32),
+               *weights = counting(g, S(8, CHANNELS, 3, 3));
+    tern_value *row = tern_merge_axes(g, x, 0, 4),
+               *boxes = tern_split_axis(g, tern_slice(g, row, 0, 0, 20, 1), 0, S(4, 5));
+    tern_window window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, strided = {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
+    add_output(g, tern_unary(g, TERN_FN_SILU, convolve(g, convolve(g, x, 16, 3), CHANNELS, 1)));
+    OUTPUT(CONV, P(.dense = {.window = window, .groups = CHANNELS}), x, counting(g, S(CHANNELS, 1, 3, 3)));
+    OUTPUT(CONV_TRANSPOSE, P(.dense = {.window = strided, .groups = 1}), x, weights);
+    OUTPUT(DEFORM_CONV, P(.dense = {.window = window, .groups = 1, .offset_groups = 1}), x, weights, NULL, NULL, x);
+    add_output(g, tern_matmul(g, tern_matmul(g, x, counting(g, S(SIDE, SIDE))), x));
+    OUTPUT(POOL, P(.pool = {.window = window}), x);
+    add_output(g, tern_reduce(g, x, TERN_REDUCE_MEAN, 1));
+    OUTPUT(SOFTMAX, P(.softmax = {1, 0}), x);
+    OUTPUT(NORMALIZE, P(.normalize = {3, 1, 1}), x);
+    OUTPUT(SCAN, P(.scan = {2, TERN_REDUCE_SUM}), x);
+    OUTPUT(PAD, P(.pad = {TERN_PAD_REFLECT, {0, 0, 1, 1}, {0}}), x);
+    OUTPUT(GATHER, P(.gather = {2}), x, indices);
+    OUTPUT(SCATTER, P(.scatter = {2, TERN_REDUCE_SUM}), x, indices, x);
+    OUTPUT(RESIZE, NULL, x, INTEGERS(S(1, 1), 0), REALS(S(1, 1), 1), INTEGERS(S(1, 1), 0), REALS(S(1, 1), 1));
+    OUTPUT(GRID_SAMPLE, P(.grid_sample = {TERN_LINEAR, TERN_PAD_EDGE, 0}), x, tern_slice(g, x, 3, 0, 2, 1));
+    OUTPUT(ROI_ALIGN, P(.roi_align = {2, 2, 2, 1, 1, 0}), x, tern_slice(g, boxes, 1, 0, 4, 1),
+           INTEGERS(S(4), 0, 0, 0, 0));
+    OUTPUT(DEFORM_PSROI_POOL, P(.psroi = {2, CHANNELS, 1, 2, 2, 1, 0}), x, boxes);
+    OUTPUT(TOPK, P(.topk = {0, 300, 1}), row);
+    OUTPUT(NMS, P(.nms = {5}), tern_slice(g, x, 3, 0, 4, 1), tern_pick(g, x, 3, 5), REALS(S(1), 0.5), REALS(S(1), 0));
+    add_output(g, tern_compact(g, tern_merge_axes(g, indices, 0, 4), ELEMENTS));
+    tern_graph_finish(g);
+}
+
+typedef struct loop {
+    tern_engine *engine;
+    float input[ELEMENTS], output[ELEMENTS], spare[ELEMENTS];
+} loop;
+
+static loop *start_loop(tern_engine_options options) {
+    loop *l = calloc(1, sizeof *l);
+    tern_error error;
+    options.backend = "cpu";
+    cr_assert_eq(tern_engine_create_from(every_primitive, l, &options, &l->engine, &error), TERN_OK, "%s",
+                 error.message);
+    for (int i = 0; i < ELEMENTS; i++) l->input[i] = (float)(i * 37 % 101) / 25 - 2;
+    for (int op = 0; op < TERN_PRIMITIVE_COUNT; op++) {
+        int step = 0;
+        while (tern_engine_step(l->engine, step) &&
+               strcmp(tern_engine_step(l->engine, step)->primitive, tern_op_name((tern_op)op)) != 0)
+            step++;
+        cr_assert(tern_engine_step(l->engine, step), "the model has no %s", tern_op_name((tern_op)op));
+    }
+    return l;
+}
+
+static void end_loop(loop *l) {
+    tern_engine_destroy(l->engine);
+    free(l);
+}
+
+/* Uses every call that a loop might. Criterion's assertions allocate, so this only reports success. */
+static bool run_frames(loop *l) {
+    tern_engine *e = l->engine;
+    tern_buffer input = {.address = l->input, .size = sizeof l->input},
+                output = {.address = l->spare, .size = sizeof l->spare};
+    return !(tern_engine_write(e, 0, l->input, sizeof l->input, NULL) || tern_engine_run(e, NULL) ||
+             tern_engine_read(e, 0, l->output, sizeof l->output, NULL) || tern_engine_bind_input(e, 0, &input, NULL) ||
+             tern_engine_bind_output(e, 0, &output, NULL) || tern_engine_submit(e, NULL) ||
+             tern_engine_wait(e, TERN_WAIT_FOREVER, NULL) || tern_engine_bind_input(e, 0, NULL, NULL) ||
+             tern_engine_bind_output(e, 0, NULL, NULL));
+}
+
+static atomic_int allocations;
+
+static void count_allocation(const volatile void *memory, size_t size) { (void)memory, (void)size, allocations++; }
+static void ignore_release(const volatile void *memory) { (void)memory; }
+
+/* The sanitizer's hook sees every allocator call in the process, on any thread, XNNPACK's and the C library's too. */
+Test(realtime, no_run_allocates) {
+    cr_assert(__sanitizer_install_malloc_and_free_hooks(count_allocation, ignore_release));
+    for (int threads = 1; threads <= 2; threads++) {
+        allocations = 0;
+        loop *l = start_loop((tern_engine_options){.threads = threads});
+        int while_loading = atomic_exchange(&allocations, 0);
+        bool ran = run_frames(l);
+        int while_running = allocations;
+        cr_assert(ran && while_loading > 0);
+        cr_assert_eq(while_running, 0, "%d allocations with %d threads", while_running, threads);
+        end_loop(l);
+    }
+}
+
+/* Returns how a child process ended that may make no system call but exit. */
+static int run_without_system_calls(loop *l, bool planted_call) {
+    struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL)};
+    pid_t child = fork();
+    if (child == 0) {
+        bool ran = run_frames(l); /* The sanitizer maps memory for each new size of stack frame. */
+        prctl(PR_SET_DUMPABLE, 0);
+        if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){TERN_COUNT(rules), rules}))
+            _exit(77);
+        if (planted_call) sched_yield();
+        syscall(SYS_exit_group, !(ran && run_frames(l)));
+    }
+    int status;
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    return status;
+}
+
+Test(realtime, one_thread_makes_no_system_call) {
+    loop *l = start_loop((tern_engine_options){.threads = 1});
+    int status = run_without_system_calls(l, false), control = run_without_system_calls(l, true);
+    end_loop(l);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 77) cr_skip_test("this system has no seccomp filters");
+    cr_assert(WIFSIGNALED(control));
+    cr_assert_eq(status, 0, "the child ended with %#x", status);
+}
+
+static int threads_confined_to(int core) {
+    DIR *tasks = opendir("/proc/self/task");
+    int count = 0;
+    for (struct dirent *task; (task = readdir(tasks));) {
+        cpu_set_t cores;
+        pid_t id = (pid_t)strtol(task->d_name, NULL, 10);
+        count += id > 0 && sched_getaffinity(id, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) == 1 &&
+                 CPU_ISSET(core, &cores);
+    }
+    closedir(tasks);
+    return count;
+}
+
+Test(realtime, threads_stay_on_their_cores) {
+    int core = sched_getcpu(), before = threads_confined_to(core);
+    char list[16] = "";
+    tern_append(list, sizeof list, "%d", core);
+    loop *l = start_loop((tern_engine_options){.threads = 2, .cores = list});
+    cr_assert_eq(threads_confined_to(core), before + 2);
+    end_loop(l);
+}
+
+static void *keep_running(void *context) {
+    bool ran = true;
+    for (int frame = 0; frame < 5; frame++) ran = ran && run_frames(context);
+    return ran ? context : NULL;
+}
+
+Test(realtime, engines_side_by_side_give_the_same_bits) {
+    loop *detector = start_loop((tern_engine_options){.threads = 2}),
+         *policy = start_loop((tern_engine_options){.threads = 1});
+    pthread_t other;
+    void *result;
+    cr_assert_eq(pthread_create(&other, NULL, keep_running, detector), 0);
+    cr_assert(keep_running(policy));
+    cr_assert(pthread_join(other, &result) == 0 && result);
+    cr_assert_neq(policy->output[ELEMENTS / 2], policy->output[ELEMENTS - 1]);
+    cr_assert_arr_eq(detector->output, policy->output, sizeof policy->output);
+    cr_assert_arr_eq(detector->spare, policy->output, sizeof policy->output);
+    end_loop(detector);
+    end_loop(policy);
+}
