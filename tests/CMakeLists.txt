@@ -14,3 +14,6 @@ add_test(NAME tern_tests COMMAND tern_tests)
 # The command again, under the sanitizers, for the tests in commands/.
 tern_add_command(tern_sanitized_command tern_sanitized ${CMAKE_CURRENT_BINARY_DIR})
 target_sources(tern_sanitized_command PRIVATE commands/sanitizer_options.c)
+
+add_executable(minimal ${PROJECT_SOURCE_DIR}/examples/minimal.c)
+target_link_libraries(minimal PRIVATE tern::tern tern_flags)

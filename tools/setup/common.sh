@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Shared by the set-up scripts. Everything they fetch goes under .deps/ in the checkout.
 
+# shellcheck disable=SC2034 # For the scripts that source this.
 deps=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)/.deps
 
 say() { printf '==> %s\n' "$*" >&2; }
