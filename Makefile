@@ -4,6 +4,7 @@ RUN := $(SETUP)/env
 BUILD := build/release
 DEMO := build/demo
 BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-utils
+VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
 .PHONY: all demo test bench clean
@@ -14,20 +15,25 @@ all: $(BUILD)/build.ninja
 
 $(BUILD)/build.ninja:
 	@$(SETUP)/packages $(BUILD_PACKAGES)
+	@$(SETUP)/conda glslang glslang || $(SETUP)/packages glslang-tools # conda-forge's has cooperative matrices.
 	@$(SETUP)/sources
 	@$(RUN) cmake --preset release -C .deps/sources.cmake --log-level=WARNING $(CMAKE_OPTIONS)
 
 test: $(BUILD)/build.ninja
-	@$(SETUP)/packages libcriterion-dev
+	@$(SETUP)/packages libcriterion-dev $(VULKAN_PACKAGES) vulkan-validationlayers
 	@$(SETUP)/packages "$$($(SETUP)/sanitizer-package)"
 	@$(RUN) cmake -B $(BUILD) -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS) >/dev/null
 	@$(RUN) cmake --build $(BUILD)
 	@$(RUN) $(BUILD)/tests/tern_tests --list | grep -c '^backend:' >/dev/null # Criterion passes if it finds no tests.
-	@$(RUN) $(BUILD)/tests/tern_tests --timeout 600
+	@$(RUN) $(BUILD)/tests/tern_tests --timeout 900
 
+CLASSIFY := $(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png --labels $(DEMO)/labels.txt
 demo: all $(DEMO)/resnet50.onnx
-	@echo "==> Classifying $(DEMO)/photo.png"
-	@$(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png --labels $(DEMO)/labels.txt
+	@echo "==> Classifying $(DEMO)/photo.png on the CPU"
+	@$(CLASSIFY) --backend cpu
+	@$(SETUP)/packages $(VULKAN_PACKAGES)
+	@echo "==> The same on Vulkan. Without a GPU this runs on a software driver, which can take half a minute"
+	@$(RUN) $(CLASSIFY) --backend vulkan --cache $(DEMO)/cache || [ $$? = 4 ]
 
 $(DEMO)/resnet50.onnx: tools/demo/prepare.py
 	@$(SETUP)/python tools/demo/requirements.txt tools/demo/prepare.py $(DEMO)

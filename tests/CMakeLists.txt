@@ -3,12 +3,15 @@ tern_add_library(tern_sanitized ${sanitize} -O1 -g -fno-omit-frame-pointer -DTER
 target_compile_options(tern_sanitized INTERFACE ${sanitize} -O1 -g -fno-omit-frame-pointer)
 target_link_options(tern_sanitized INTERFACE ${sanitize})
 
+if(NOT TERN_VULKAN)
+  message(FATAL_ERROR "The tests cover every back end, so they need TERN_VULKAN")
+endif()
 find_library(CRITERION criterion REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.c support/*.c)
 add_executable(tern_tests ${sources})
 target_include_directories(tern_tests PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})
-target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels)
+target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels,--wrap=dlopen,--wrap=dlsym)
 add_test(NAME tern_tests COMMAND tern_tests)
 
 # The command again, under the sanitizers, for the tests in commands/.

@@ -1,7 +1,6 @@
 /* The public API, as firmware uses it. */
 #include "support/graphs.h"
 #include "support/onnx_writer.h"
-#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +10,7 @@ static tern_engine *engine;
 static void destroy_engine(void) {
     tern_engine_destroy(engine);
     engine = NULL;
-    cr_expect_eq(__lsan_do_recoverable_leak_check(), 0);
+    expect_no_leaks();
 }
 
 TestSuite(api, .fini = destroy_engine);
@@ -23,6 +22,8 @@ TestSuite(api, .fini = destroy_engine);
 static tern_status create(message graph, tern_engine_options options) {
     tern_engine_destroy(engine);
     engine = NULL;
+    if (!options.backend && !options.board && !options.board_text)
+        options.backend = "cpu"; /* Even if there is a GPU. */
     message file = onnx_file(&graph);
     char *memory = malloc(file.size + 1);
     tern_model *model;
@@ -34,7 +35,6 @@ static tern_status create(message graph, tern_engine_options options) {
 }
 
 #define OPTIONS(...) ((tern_engine_options){__VA_ARGS__})
-#define ON_CPU OPTIONS(.backend = "cpu")
 
 /* y = relu(x w), with its nodes out of order. */
 static message policy(int64_t batch) {
@@ -81,7 +81,7 @@ Test(api, write_run_read) {
 
 Test(api, misuse_is_named) {
     float room[3];
-    OK(create(policy(1), ON_CPU));
+    OK(create(policy(1), OPTIONS(0)));
     INVALID(tern_engine_run(engine, &error), "input 'x' has no value");
     INVALID(WRITE(0, float, 1), "takes 8 bytes, not 4");
     INVALID(WRITE(1, float, 1, 2), "there is no input 1");
@@ -93,12 +93,12 @@ Test(api, misuse_is_named) {
     INVALID(create(policy(1), OPTIONS(.threads = -1)), "threads");
     INVALID(create(policy(1), OPTIONS(.backend = "opencl")), "no back end 'opencl'");
     INVALID(create(policy(1), OPTIONS(.board = "toaster")), "generic");
-    INVALID(create(policy(1), OPTIONS(.backend = "cpu", .cores = "1000")), "offline");
+    INVALID(create(policy(1), OPTIONS(.cores = "1000")), "offline");
     cr_assert_null(engine);
 }
 
 Test(api, open_dimensions) {
-    INVALID(create(policy(TERN_OPEN), ON_CPU), "'x' has an open shape (?x2)");
+    INVALID(create(policy(TERN_OPEN), OPTIONS(0)), "'x' has an open shape (?x2)");
     INVALID(create(policy(TERN_OPEN), OPTIONS(.shapes = &(tern_input_shape){"x", S(2, 3)}, .shape_count = 1)),
             "cannot be 2x3");
     INVALID(create(policy(TERN_OPEN), OPTIONS(.shapes = &(tern_input_shape){"w", S(2, 2)}, .shape_count = 1)),
@@ -113,7 +113,7 @@ Test(api, inner_outputs_cut_off_a_refused_tail) {
     message graph = policy(1);
     onnx_add_node(&graph, "Frobnicate", "y", "z");
     onnx_output(&graph, "z");
-    expect_error(create(graph, ON_CPU), &error, TERN_MODEL_REFUSED, "Frobnicate");
+    expect_error(create(graph, OPTIONS(0)), &error, TERN_MODEL_REFUSED, "Frobnicate");
     INVALID(create(graph, OPTIONS(.outputs = (const char *[]){"hiden"}, .output_count = 1)), "no tensor 'hiden'");
     OK(create(graph, OPTIONS(.outputs = (const char *[]){"hidden"}, .output_count = 1)));
     OK(WRITE(0, float, 1, 2));
@@ -122,7 +122,7 @@ Test(api, inner_outputs_cut_off_a_refused_tail) {
 }
 
 Test(api, integers_convert_and_are_checked) {
-    OK(create(one_node("Neg", TERN_INT64, S(2)), ON_CPU));
+    OK(create(one_node("Neg", TERN_INT64, S(2)), OPTIONS(0)));
     cr_assert(tern_engine_input(engine, 0)->bound_type == TERN_INT32 && tern_engine_input(engine, 0)->bound_bytes == 8);
     OK(WRITE(0, int64_t, 5, -INT32_MAX));
     INVALID(WRITE(0, int64_t, 7, 1LL << 31), "holds 2147483648");
@@ -149,7 +149,7 @@ Test(api, outputs_report_their_true_shape_and_overflow) {
 
 Test(api, bound_buffers_are_used_in_place) {
     float first[2] = {1, 2}, second[3] = {9, 2, 0}, result[3] = {0};
-    OK(create(policy(1), ON_CPU));
+    OK(create(policy(1), OPTIONS(0)));
     OK(tern_engine_bind_input(engine, 0, HOST(first), &error));
     OK(tern_engine_bind_output(engine, 0, HOST(result), &error));
     OK(tern_engine_run(engine, &error));
@@ -170,7 +170,7 @@ Test(api, bound_buffers_are_used_in_place) {
 
 Test(api, bad_bindings_are_refused) {
     float memory[4] = {1, 2};
-    OK(create(policy(1), ON_CPU));
+    OK(create(policy(1), OPTIONS(0)));
     OK(tern_engine_bind_input(engine, 0, HOST(memory), &error));
     INVALID(tern_engine_bind_input(
                 engine, 0, &(tern_buffer){.device = {TERN_DEVICE_CUDA, 1}, .address = memory, .size = 16}, &error),
@@ -214,13 +214,13 @@ Test(api, says_why_it_chose_a_back_end) {
 }
 
 Test(api, memory_limit_and_planning_alone) {
-    OK(create(policy(1), OPTIONS(.backend = "cpu", .plan_only = true)));
+    OK(create(policy(1), OPTIONS(.plan_only = true)));
     size_t needed = tern_engine_describe(engine)->total_bytes;
     cr_assert_str_eq(tern_engine_step(engine, 1)->detail, "relu");
     INVALID(tern_engine_run(engine, &error), "plan_only");
-    expect_error(create(policy(1), OPTIONS(.backend = "cpu", .memory_limit = needed - 1)), &error, TERN_OUT_OF_MEMORY,
+    expect_error(create(policy(1), OPTIONS(.memory_limit = needed - 1)), &error, TERN_OUT_OF_MEMORY,
                  "1 more than the limit");
-    OK(create(policy(1), OPTIONS(.backend = "cpu", .memory_limit = needed)));
+    OK(create(policy(1), OPTIONS(.memory_limit = needed)));
 }
 
 Test(api, malformed_graphs_are_refused) {
@@ -234,7 +234,7 @@ Test(api, malformed_graphs_are_refused) {
         message graph = policy(1);
         onnx_add_node(&graph, cases[i][0], cases[i][1], cases[i][2]);
         onnx_output(&graph, "z");
-        expect_error(create(graph, ON_CPU), &error, TERN_MODEL_REFUSED, cases[i][3]);
+        expect_error(create(graph, OPTIONS(0)), &error, TERN_MODEL_REFUSED, cases[i][3]);
     }
 }
 
@@ -253,7 +253,7 @@ Test(api, a_changed_byte_never_crashes) {
     for (size_t i = 0; i < graph.size * 8; i++) {
         message damaged = graph;
         damaged.bytes[i / 8] ^= 1U << i % 8;
-        tern_status status = create(damaged, OPTIONS(.backend = "cpu", .threads = 1));
+        tern_status status = create(damaged, OPTIONS(.threads = 1));
         cr_assert(status == TERN_OK || status == TERN_MODEL_REFUSED || status == TERN_INVALID_ARGUMENT, "%s",
                   error.message);
         loaded += status == TERN_OK;

@@ -105,3 +105,9 @@ BACKEND_TEST(backend, weights_shared_between_steps, TERN_OP_MATMUL, 4) {
         state = tern_unary(t->graph, TERN_FN_TANH, tern_matmul(t->graph, state, weights));
     trial_output(t, state);
 }
+
+BACKEND_TEST(backend, deep_product, TERN_OP_MATMUL, 1) {
+    t->tolerance = 1e-4;
+    tern_value *x = tern_with(t->graph, TERN_FN_MUL, trial_input(t, TERN_FLOAT32, S(2, 70000), ordinary), 0.01);
+    trial_output(t, tern_matmul(t->graph, x, trial_constant(t, TERN_FLOAT32, S(70000, 3), ordinary)));
+}

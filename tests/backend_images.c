@@ -118,3 +118,14 @@ BACKEND_TEST(backend, random_networks, TERN_OP_CONV, 100) {
     t->tolerance = 1e-4;
     trial_output(t, values[count - 1]);
 }
+
+BACKEND_TEST(backend, large_windows, TERN_OP_POOL, 3) {
+    tern_params params = {.pool = {(tern_pool_kind)t->seed, {{270, 260}, {9, 9}, {1, 1}, {3, 0}, {0, 2}}, 1}};
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 1, 271, 263), ordinary);
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_POOL, &params, x));
+    if (t->seed == 0) /* One bin that is larger than the image. */
+        trial_output(t, TERN_EMIT(t->graph, TERN_OP_ROI_ALIGN, (&(tern_params){.roi_align = {1, 1, 0, 1, 1, 0}}),
+                                  tern_with(t->graph, TERN_FN_ADD, x, 1),
+                                  constant_of(t->graph, TERN_FLOAT32, S(1, 4), LIST(-20.3, -30.2, 300.4, 280.1)),
+                                  constant_of(t->graph, TERN_INT64, S(1), LIST(0))));
+}

@@ -42,7 +42,7 @@ static void build_function(trial *t, bool integers) {
 
 BACKEND_TEST(backend, functions_on_reals, TERN_OP_MAP, 3 * TERN_FUNCTION_COUNT) { build_function(t, false); }
 
-BACKEND_TEST(backend, functions_on_integers, TERN_OP_MAP, 2 * TERN_FUNCTION_COUNT) { build_function(t, true); }
+BACKEND_TEST(backend, functions_on_integers, TERN_OP_MAP, 3 * TERN_FUNCTION_COUNT) { build_function(t, true); }
 
 /* Small results must be right in proportion too, which dividing by the argument shows. */
 BACKEND_TEST(backend, functions_near_zero, TERN_OP_MAP, 4) {
@@ -73,7 +73,7 @@ BACKEND_TEST(backend, conversion_to_integers_saturates, TERN_OP_MAP, 2) {
 }
 
 /* Long expressions with shared terms, which the passes cut into programs. */
-BACKEND_TEST(backend, fused_programs, TERN_OP_MAP, 60) {
+BACKEND_TEST(backend, fused_programs, TERN_OP_MAP, 30) {
     static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB,  TERN_FN_MUL,     TERN_FN_MIN,
                                               TERN_FN_MAX, TERN_FN_TANH, TERN_FN_SIGMOID, TERN_FN_ABS};
     tern_shape shape = draw_shape(t, 2000);

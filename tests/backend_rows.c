@@ -151,3 +151,20 @@ BACKEND_TEST(backend, nms, TERN_OP_NMS, 30) {
     trial_output(t, node->outputs[0]);
     trial_output(t, node->outputs[1]);
 }
+
+/* Longer than a GPU's group takes at once, and than some drivers let one thread loop. */
+BACKEND_TEST(backend, long_lines, TERN_OP_REDUCE, 2) {
+    tern_graph *g = t->graph;
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(2, 70001), ordinary),
+               *counts = trial_input(t, TERN_INT32, S(2, 70001), small_integer);
+    trial_output(t, tern_reduce(g, x, t->seed ? TERN_REDUCE_ARG_MIN : TERN_REDUCE_MEAN, 1));
+    trial_output(
+        t, tern_with(g, TERN_FN_MUL, TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {1, t->seed}}), x), 1e5));
+    trial_output(t, TERN_EMIT(g, TERN_OP_NORMALIZE, (&(tern_params){.normalize = {1, t->seed, 0.1F}}), x));
+    trial_output(t, TERN_EMIT(g, TERN_OP_SCAN, (&(tern_params){.scan = {1, TERN_REDUCE_SUM}}), counts));
+    trial_output(t, TERN_EMIT(g, TERN_OP_TOPK, (&(tern_params){.topk = {1, 4, t->seed}}), x));
+    trial_output(t, TERN_EMIT(g, TERN_OP_SCATTER,
+                              (&(tern_params){.scatter = {1, t->seed ? TERN_REDUCE_SUM : TERN_REDUCE_NONE}}),
+                              tern_slice(g, counts, 1, 0, 9, 1), counts, counts));
+    t->tolerance = 1e-4;
+}

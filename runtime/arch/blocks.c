@@ -50,10 +50,10 @@ SPECIALISED vec identity(tern_fold_kind kind) {
 }
 
 SPECIALISED vec join(tern_fold_kind kind, vec a, vec b) {
-    return kind == TERN_FOLD_MAX       ? vec_max(a, b)
-           : kind == TERN_FOLD_MIN     ? vec_min(a, b)
-           : kind == TERN_FOLD_PRODUCT ? a * b
-                                       : a + b;
+    if (kind == TERN_FOLD_MAX) return vec_max(a, b);
+    if (kind == TERN_FOLD_MIN) return vec_min(a, b);
+    if (kind == TERN_FOLD_PRODUCT) return a * b;
+    return a + b;
 }
 
 SPECIALISED vec include(tern_fold_kind kind, vec total, vec x) {

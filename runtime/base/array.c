@@ -40,24 +40,26 @@ void tern_array_move(const tern_array *to, const int64_t *to_at, const tern_arra
 static void copy_line(const tern_array *to, const tern_array *from, tern_index at, int axis) {
     int64_t length = to->view.shape.dims[axis], to_step = to->view.strides[axis], from_step = from->view.strides[axis];
     int64_t to_offset = tern_view_offset(&to->view, at.at), from_offset = tern_view_offset(&from->view, at.at);
-    if (from->scales && (from->zeros || from->scale_axis == axis)) {
+    if (from->zeros) {
         for (; at.at[axis] < length; at.at[axis]++) tern_array_move(to, at.at, from, at.at);
         return;
     }
-    float scale = from->scales ? from->scales[scale_index(from, at.at)] : 1;
+    const float one = 1, *scales = from->scales ? from->scales + scale_index(from, at.at) : &one;
+    int64_t scale_step = from->scales && from->scale_axis == axis;
     if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
         char *target = (char *)to->data + to_offset * 4;
         const char *source = (const char *)from->data + from_offset * 4;
         for (int64_t i = 0; i < length; i++) {
             float value;
             memcpy(&value, source + i * from_step * 4, 4);
-            value *= scale;
+            value *= scales[i * scale_step];
             memcpy(target + i * to_step * 4, &value, 4);
         }
     } else if (tern_array_is_real(from)) {
         for (int64_t i = 0; i < length; i++)
             tern_store_real(to->type, to->data, to_offset + i * to_step,
-                            tern_load_real(from->type, from->data, from_offset + i * from_step) * scale);
+                            tern_load_real(from->type, from->data, from_offset + i * from_step) *
+                                scales[i * scale_step]);
     } else {
         for (int64_t i = 0; i < length; i++)
             tern_store_integer(to->type, to->data, to_offset + i * to_step,
@@ -88,6 +90,17 @@ tern_array tern_array_permute(const tern_array *array, tern_order order) {
     result.view = tern_view_permute(&array->view, order);
     for (int axis = 0; axis < array->view.shape.rank; axis++)
         if (order.axes[axis] == array->scale_axis) result.scale_axis = axis;
+    return result;
+}
+
+tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, int64_t length, int64_t step) {
+    tern_array result = *array;
+    result.view = tern_view_slice(&array->view, axis, start, length);
+    result.view.strides[axis] *= step;
+    if (array->scales && array->scale_axis == axis) {
+        result.scales += start;
+        if (array->zeros) result.zeros += start;
+    }
     return result;
 }
 

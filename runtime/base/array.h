@@ -34,6 +34,9 @@ void tern_array_copy(const tern_array *to, const tern_array *from);
 
 tern_array tern_array_permute(const tern_array *array, tern_order order);
 
+/* The step must be 1 along the axis of the scales. */
+tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, int64_t length, int64_t step);
+
 /* Whether all integers fit 32 bits; if not, `misfit` is the first that does not. */
 bool tern_array_fits_device(const tern_array *array, int64_t *misfit);
 

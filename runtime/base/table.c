@@ -8,9 +8,13 @@ struct tern_entry {
     void *value;
 };
 
+uint64_t tern_hash(uint64_t hash, const void *data, size_t size) {
+    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
+    return hash;
+}
+
 static struct tern_entry *locate(const tern_table *table, const void *key, size_t size) {
-    uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a. */
-    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *)key)[i]) * 0x100000001b3U;
+    uint64_t hash = tern_hash(TERN_HASH_START, key, size);
     for (hash ^= hash >> 32;; hash++) {
         struct tern_entry *entry = &table->entries[hash & (table->capacity - 1)];
         if (!entry->key || (entry->size == size && memcmp(entry->key, key, size) == 0)) return entry;

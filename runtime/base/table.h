@@ -4,6 +4,11 @@
 
 #include "base/job.h"
 
+#define TERN_HASH_START 0xcbf29ce484222325U
+
+/* FNV-1a, continuing from `hash`. */
+uint64_t tern_hash(uint64_t hash, const void *data, size_t size);
+
 /* Zero is an empty table. */
 typedef struct tern_table {
     struct tern_entry *entries;

@@ -1,9 +1,13 @@
 #include "engine/choice.h"
 
 #include "cpu/backend.h"
+#include "gpu/vulkan/backend.h"
 #include <string.h>
 
 const tern_backend *tern_backend_of(tern_device_kind kind) {
+#ifdef TERN_VULKAN
+    if (kind == TERN_DEVICE_VULKAN) return &tern_vulkan_backend;
+#endif
     return kind == TERN_DEVICE_CPU ? &tern_cpu_backend : NULL;
 }
 
@@ -12,6 +16,7 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
     if (options->board && options->board_text) problem = "give board or board_text, not both";
     if ((unsigned)options->precision > TERN_PRECISION_FP16) problem = "precision is not a tern_precision";
     if (options->threads < 0 || options->threads > TERN_MAX_THREADS) problem = "threads must be from 0 to 256";
+    if ((unsigned)options->gpu_priority > TERN_PRIORITY_HIGH) problem = "gpu_priority is not a tern_priority";
     if (options->row_capacity < 0) problem = "row_capacity must not be negative";
     if (options->shape_count < 0 || (options->shape_count && !options->shapes))
         problem = "shapes does not match shape_count";
@@ -54,15 +59,17 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
     TERN_TRY(options->board_text
                  ? tern_board_parse(options->board_text, strlen(options->board_text), "board_text", board, error)
                  : tern_board_find(options->board ? options->board : "generic", board, error));
-    choice->named = options->backend && strcasecmp(options->backend, "auto") != 0;
-    if (choice->named) {
+    bool named = options->backend && strcasecmp(options->backend, "auto") != 0;
+    if (named) {
         board->backend_count = 1;
         if (!tern_backend_kind(options->backend, strlen(options->backend), &board->backends[0]))
             return tern_fail(error, TERN_INVALID_ARGUMENT,
                              "there is no back end '%s'; choose auto, cpu, cuda or vulkan", options->backend);
     }
     if (options->memory_limit) board->memory_budget = options->memory_limit;
-    choice->settings =
-        (tern_settings){.precision = options->precision, .background = options->background || options->cores};
+    choice->settings = (tern_settings){.precision = options->precision,
+                                       .named = named,
+                                       .priority = options->gpu_priority,
+                                       .background = options->background || options->cores};
     return choose_cores(options, choice, error);
 }

@@ -7,7 +7,6 @@
 
 typedef struct tern_choice {
     tern_board board; /* Its back ends and memory budget are replaced by the caller's, if given. */
-    bool named;       /* Whether the caller named the back end. */
     tern_settings settings;
 } tern_choice;
 

@@ -70,16 +70,17 @@ static tern_status try_backends(creation *c, tern_error *error) {
         tern_append(c->reason, sizeof c->reason, "%s%s: ", i ? "; " : "", tern_device_kind_name(board->backends[i]));
         if (status == TERN_OK) {
             tern_append(c->reason, sizeof c->reason,
-                        c->choice.named ? "asked for by name"
-                        : i             ? "the next in profile '%s'"
-                                        : "the first in profile '%s'",
+                        c->choice.settings.named ? "asked for by name"
+                        : i                      ? "the next in profile '%s'"
+                                                 : "the first in profile '%s'",
                         board->name);
             return TERN_OK;
         }
         tern_append(c->reason, sizeof c->reason, "%s", problem.message);
         if (status != TERN_BACKEND_UNAVAILABLE) worst = status;
     }
-    return tern_fail(error, worst, "%s%s", c->choice.named ? "" : "no back end can run the model. ", c->reason);
+    return tern_fail(error, worst, "%s%s", c->choice.settings.named ? "" : "no back end can run the model. ",
+                     c->reason);
 }
 
 static tern_engine_port record_port(tern_job *job, const tern_port *port, int first_output) {
@@ -121,7 +122,16 @@ static void record(tern_job *job, void *context) {
     info->device = plan->target.device;
     info->device_name = engine->runner ? engine->runner->device_name : "not opened";
     info->precision = plan->target.precision;
-    info->threads = c->choice.settings.threads;
+    info->threads = plan->target.threads;
+}
+
+static void open_cache(creation *c) {
+    const tern_engine_options *options = c->options;
+    if (options->cache_data)
+        tern_cache_read(&c->engine->cache, (tern_bytes){options->cache_data, options->cache_size});
+    else if (options->cache_path)
+        tern_cache_load(&c->engine->cache, options->cache_path);
+    if (options->cache_data || options->cache_path) c->choice.settings.cache = &c->engine->cache;
 }
 
 tern_status tern_engine_create_from(tern_graph_source *build, const void *source, const tern_engine_options *options,
@@ -135,9 +145,11 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
     c.engine = calloc(1, sizeof *c.engine);
     if (!c.engine) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
 
+    open_cache(&c);
     tern_status status = tern_attempt(&c.pool, build_graph, &c, error);
     if (status == TERN_OK) status = try_backends(&c, error);
     if (status == TERN_OK) status = tern_attempt(&c.engine->pool, record, &c, error);
+    if (status == TERN_OK && c.options->cache_path) tern_cache_save(&c.engine->cache, c.options->cache_path);
     tern_pool_free(&c.pool);
     if (status == TERN_OK)
         *engine = c.engine;
@@ -158,6 +170,7 @@ tern_status tern_engine_create(const tern_model *model, const tern_engine_option
 void tern_engine_destroy(tern_engine *engine) {
     if (!engine) return;
     if (engine->runner) engine->backend->close(engine->runner);
+    tern_cache_free(&engine->cache);
     tern_pool_free(&engine->pool);
     free(engine);
 }

@@ -17,6 +17,7 @@ struct tern_engine {
     const tern_backend *backend;
     tern_runner *runner; /* NULL if the engine is only a plan. */
     bool running;
+    tern_cache cache;
 
     tern_engine_port *ports; /* Inputs, outputs, then the engine's own outputs; as the plan's first buffers. */
     int input_count, output_count, port_count;

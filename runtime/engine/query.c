@@ -31,6 +31,11 @@ int tern_engine_find_output(const tern_engine *engine, const char *name) {
     return find(engine->ports + engine->input_count, engine->output_count, name);
 }
 
+const void *tern_engine_cache(const tern_engine *engine, size_t *size) {
+    *size = engine->cache.size;
+    return engine->cache.data;
+}
+
 const tern_engine_info *tern_engine_describe(const tern_engine *engine) { return &engine->info; }
 
 const tern_step_info *tern_engine_step(const tern_engine *engine, int index) {

@@ -27,9 +27,13 @@ tern_value *tern_integer(tern_graph *graph, int64_t number) {
 }
 
 tern_value *tern_iota(tern_graph *graph, int64_t count, int axis, int rank) {
-    int64_t *numbers;
-    tern_value *list = new_list(graph, count, &numbers);
-    for (int64_t i = 0; i < count; i++) numbers[i] = i;
+    tern_value *list = tern_table_get(&graph->iotas, &count, sizeof count);
+    if (!list) {
+        int64_t *numbers;
+        list = new_list(graph, count, &numbers);
+        for (int64_t i = 0; i < count; i++) numbers[i] = i;
+        tern_table_add(graph->job, &graph->iotas, list->shape.dims, sizeof count, list);
+    }
     return tern_along(graph, list, axis, rank);
 }
 

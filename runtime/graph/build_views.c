@@ -66,22 +66,7 @@ tern_value *tern_unsqueeze(tern_graph *graph, tern_value *value, int axis) {
     return select_from(graph, value, &selection);
 }
 
-/* If a range lies within one piece of a concat, that piece. This keeps the fixed dimensions of a shape constant when
- * another of them is a count. */
-static tern_value *narrow_to_piece(tern_value *value, int axis, int64_t *start, int64_t length) {
-    const tern_node *concat = value->producer;
-    if (!concat || concat->op != TERN_OP_CONCAT || concat->params.concat.axis != axis || value->count) return value;
-    int64_t within = *start;
-    for (int i = 0; i < concat->input_count && within >= 0; within -= tern_dim(concat->inputs[i++], axis)) {
-        if (within + length > tern_dim(concat->inputs[i], axis)) continue;
-        *start = within;
-        return concat->inputs[i];
-    }
-    return value;
-}
-
 tern_value *tern_pick(tern_graph *graph, tern_value *value, int axis, int64_t position) {
-    value = narrow_to_piece(value, axis, &position, 1);
     tern_selection selection = tern_select_all(&value->shape);
     selection.start[axis] = position;
     selection.shape.rank--;
@@ -93,7 +78,6 @@ tern_value *tern_pick(tern_graph *graph, tern_value *value, int axis, int64_t po
 }
 
 tern_value *tern_slice(tern_graph *graph, tern_value *value, int axis, int64_t start, int64_t length, int64_t step) {
-    if (step == 1 && length > 0) value = narrow_to_piece(value, axis, &start, length);
     tern_selection selection = tern_select_all(&value->shape);
     selection.start[axis] = length > 0 ? start : 0;
     selection.step[axis] = length > 1 ? step : 1;
@@ -149,6 +133,13 @@ tern_value *tern_recount(tern_graph *graph, tern_value *value, tern_value *count
     double rows;
     result->count = NULL;
     if (count && tern_is_scalar(count, &rows)) return tern_slice(graph, result, axis, 0, (int64_t)rows, 1);
+    if (count && tern_dim(result, axis) ==
+                     1) { /* An axis of size 1 could not be told from others like it, or from a broadcast. */
+        tern_shape roomier = result->shape;
+        roomier.dims[axis] = 2;
+        result = tern_broadcast(graph, result, roomier);
+    }
+    if (count) count->capacity = tern_dim(result, axis);
     result->count = count;
     result->count_axis = axis;
     return result;

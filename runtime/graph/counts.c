@@ -23,7 +23,11 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_VIEW: return through_view(&params->view, input);
     case TERN_OP_RESHAPE: return tern_shape_kept_axis(&input->shape, axis, &params->reshape);
     case TERN_OP_MAP: return tern_dim(input, axis) == tern_dim(node->outputs[0], axis) ? axis : MIXES_ROWS;
-    case TERN_OP_GATHER: return position == 0 && axis == along ? PICKS_ROWS : axis;
+    case TERN_OP_GATHER:
+        return position == 0 && (axis == along || tern_dim(input, axis) != tern_dim(node->outputs[0], axis))
+                   ? PICKS_ROWS
+                   : axis;
+    case TERN_OP_SCATTER: return position == 0 && axis != along ? axis : MIXES_ROWS;
     case TERN_OP_PAD: return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
     case TERN_OP_MATMUL: return axis < tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1) ? axis : MIXES_ROWS;
     case TERN_OP_ROI_ALIGN:

@@ -52,12 +52,46 @@ static tern_array fold_concat(tern_graph *graph, const tern_node *node) {
     return whole;
 }
 
+const tern_value *tern_trace_element(const tern_value *value, tern_index *index) {
+    for (const tern_node *node; !value->capacity && (node = value->producer) && node->op >= TERN_OP_VIEW;) {
+        tern_view dense = tern_view_dense(node->op == TERN_OP_VIEW ? &node->inputs[0]->shape : &value->shape);
+        int piece = 0;
+        if (node->op == TERN_OP_VIEW) dense = tern_view_select(&dense, &node->params.view);
+        if (node->op == TERN_OP_CONCAT) {
+            int axis = node->params.concat.axis;
+            while (index->at[axis] >= tern_dim(node->inputs[piece], axis))
+                index->at[axis] -= tern_dim(node->inputs[piece++], axis);
+        } else {
+            *index = tern_index_at(&node->inputs[0]->shape, tern_view_offset(&dense, index->at));
+        }
+        value = node->inputs[piece];
+    }
+    return value;
+}
+
+/* A shape that holds a count is not constant, but its other dimensions are, once they are taken out of it. */
+static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
+    tern_value *output = node->outputs[0];
+    if (node->op != TERN_OP_VIEW || tern_is_real(output) || tern_elements(output) > TERN_MAX_RANK) return false;
+    tern_array *result = TERN_NEW(graph->job, tern_array, 1);
+    *result = allocate_like(graph, output);
+    tern_view dense = tern_view_dense(&node->inputs[0]->shape), selected = tern_view_select(&dense, &node->params.view);
+    TERN_EACH_INDEX (index, &output->shape) {
+        tern_index from = tern_index_at(&dense.shape, tern_view_offset(&selected, index.at));
+        const tern_value *source = tern_trace_element(node->inputs[0], &from);
+        if (!source->constant) return false;
+        tern_array_move(result, index.at, source->constant, from.at);
+    }
+    output->constant = result;
+    return true;
+}
+
 bool tern_fold(tern_graph *graph, tern_node *node) {
     bool all_empty = true;
     for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
     if (all_empty) return true;
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !node->inputs[i]->constant) return false;
+        if (node->inputs[i] && !node->inputs[i]->constant) return fold_dimensions(graph, node);
 
     tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
     if (node->op == TERN_OP_VIEW) {

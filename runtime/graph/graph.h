@@ -3,7 +3,7 @@
 #define TERN_GRAPH_GRAPH_H
 
 #include "base/array.h"
-#include "base/job.h"
+#include "base/table.h"
 #include "graph/primitive.h"
 
 typedef struct tern_node tern_node;
@@ -17,7 +17,8 @@ typedef struct tern_value {
     /* If set, the size of `count_axis` is only a capacity, and this one-element integer says how many rows are real. */
     struct tern_value *count;
     int count_axis;
-    int uses; /* By nodes and as an output; see tern_drop_dead_nodes(). */
+    int64_t capacity; /* If this value is itself such a count, the size of the axes that it counts. */
+    int uses;         /* By nodes and as an output; see tern_drop_dead_nodes(). */
 } tern_value;
 
 struct tern_node {
@@ -47,6 +48,7 @@ typedef struct tern_graph {
     tern_evaluator *evaluate; /* Folds constants. */
     const char *origin;       /* The name that new nodes take. */
     int value_count;
+    tern_table iotas; /* By length, so that equal ones are the same constant. */
 
     tern_node **nodes; /* Producers come before their consumers. */
     int node_count;
@@ -74,6 +76,9 @@ tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array ar
 /* Checks the operands and adds a node, or folds it if its inputs are constant. Either way, it has the outputs. */
 tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *params, tern_value *const *inputs,
                           int input_count);
+
+/* Follows one element of a value back through views, reshapes and concats, to the value that it came from. */
+const tern_value *tern_trace_element(const tern_value *value, tern_index *index);
 
 /* The same with the inputs listed, for the first output. */
 #define TERN_EMIT(graph, op, params, ...)                                                                          \

@@ -162,6 +162,7 @@ static void import_node(const importer *in, const onnx_node *node) {
                       .job = in->job,
                       .node = node,
                       .opset = in->model->opset,
+                      .producer = in->model->producer,
                       .variant = op->variant,
                       .row_capacity = in->options->row_capacity ? in->options->row_capacity : TERN_MAX_ELEMENTS,
                       .in = TERN_NEW(in->job, tern_value *, tern_max(node->input_count, ONNX_SLOTS)),

@@ -17,20 +17,23 @@ static tern_value *gather_elements(onnx_call *c) {
 }
 
 /* Turns tuples that index `data` from `first` on into positions along those axes merged. Stores the tuples' length. */
-static tern_value *merge_tuples(const onnx_call *c, int first, int *length) {
+static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int *length) {
     tern_graph *g = c->graph;
-    tern_value *data = c->in[0], *tuples = c->in[1], *position = NULL;
+    tern_value *data = c->in[0], *tuples = c->in[1], *position = NULL, *valid = NULL;
     int last = tern_rank(tuples) - 1;
     if (first < 0 || last < first || tern_dim(tuples, last) < 1 || tern_dim(tuples, last) > tern_rank(data) - first)
         tern_refuse(c->job, "indices %s do not fit data %s", TERN_SHAPE_OF(tuples), TERN_SHAPE_OF(data));
     *length = (int)tern_dim(tuples, last);
     if (*length == 1 && !data->count) return tern_pick(g, tuples, last, 0);
     for (int i = 0; i < *length; i++) {
-        tern_value *index = from_start(g, tern_pick(g, tuples, last, i), data, first + i);
-        position = position ? tern_add(g, tern_with(g, TERN_FN_MUL, position, (double)tern_dim(data, first + i)), index)
-                            : index;
+        double size = (double)tern_dim(data, first + i);
+        tern_value *given = from_start(g, tern_pick(g, tuples, last, i), data, first + i),
+                   *index = tern_clip(g, given, 0, size - 1);
+        tern_value *inside = tern_binary(g, TERN_FN_EQUAL, given, index);
+        position = position ? tern_add(g, tern_with(g, TERN_FN_MUL, position, size), index) : index;
+        valid = valid ? tern_binary(g, TERN_FN_AND, valid, inside) : inside;
     }
-    return position;
+    return clamps ? position : tern_where(g, valid, position, tern_integer(g, TERN_MAX_ELEMENTS));
 }
 
 /* Repeats positions over the axes of `data` that follow their own. */
@@ -45,7 +48,7 @@ static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value
 static tern_value *gather_nd(onnx_call *c) {
     tern_graph *g = c->graph;
     int batch = tern_onnx_int(c, "batch_dims", 0), length;
-    tern_value *positions = merge_tuples(c, batch, &length), *data = c->in[0];
+    tern_value *positions = merge_tuples(c, batch, true, &length), *data = c->in[0];
     if (data->count && data->count_axis >= batch && data->count_axis < batch + length)
         data = tern_recount(g, data, NULL, 0);
     data = tern_merge_axes(g, data, batch, batch + length);
@@ -62,9 +65,16 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
                                            TERN_REDUCE_MIN};
     tern_params params = {.scatter = {axis, kinds[tern_onnx_choice(c, "reduction", "none add mul max min")]}};
     if (tern_elements(indices) == 0) return data;
-    if (indices->count && indices->count_axis == axis) { /* Unused rows point out of range, and so are skipped. */
-        indices = tern_fill_unused_rows(c->graph, indices, TERN_MAX_ELEMENTS);
-        if (updates->count && updates->count_axis == axis) updates = tern_recount(c->graph, updates, NULL, 0);
+    if (indices->count) { /* Unused rows point out of range, and so are skipped. */
+        int counted = indices->count_axis;
+        int64_t rows = tern_dim(indices, counted);
+        if (counted != axis && tern_rank(data) == tern_rank(indices)) rows = tern_min(rows, tern_dim(data, counted));
+        if (!tern_shape_equal(&indices->shape, &updates->shape))
+            tern_refuse(c->job, "the updates (%s) must be shaped as the indices (%s)", TERN_SHAPE_OF(updates),
+                        TERN_SHAPE_OF(indices));
+        indices =
+            tern_slice(c->graph, tern_fill_unused_rows(c->graph, indices, TERN_MAX_ELEMENTS), counted, 0, rows, 1);
+        updates = tern_slice(c->graph, tern_recount(c->graph, updates, NULL, 0), counted, 0, rows, 1);
     }
     tern_value *result = TERN_EMIT(c->graph, TERN_OP_SCATTER, &params, data, indices, updates);
     return params.scatter.kind == TERN_REDUCE_NONE ? result : tern_wrap(c->graph, result);
@@ -77,7 +87,7 @@ static tern_value *scatter_elements(onnx_call *c) {
 static tern_value *scatter_nd(onnx_call *c) {
     tern_graph *g = c->graph;
     int length;
-    tern_value *positions = merge_tuples(c, 0, &length), *data = tern_merge_axes(g, c->in[0], 0, length);
+    tern_value *positions = merge_tuples(c, 0, false, &length), *data = tern_merge_axes(g, c->in[0], 0, length);
     tern_value *list = spread(g, tern_merge_axes(g, positions, 0, tern_rank(positions)), data);
     return tern_reshape(g, emit_scatter(c, data, list, tern_reshape(g, c->in[2], list->shape), 0), c->in[0]->shape);
 }

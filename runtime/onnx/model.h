@@ -45,6 +45,7 @@ struct tern_model {
     const char *folder; /* Ends in '/' or is empty; NULL for a model in memory. */
 
     int opset;
+    const char *producer;
     onnx_node *nodes;
     tern_tensor_info *inputs; /* Without the weights that older files list among them. */
     const char **outputs;

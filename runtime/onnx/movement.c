@@ -47,7 +47,7 @@ static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64
                     "end the model before this node, and do the rest in your program",
                     axis);
     if (step == 0) tern_refuse(c->job, "a step is 0");
-    step = tern_clamp(step, -TERN_MAX_ELEMENTS, TERN_MAX_ELEMENTS);
+    step = tern_clamp(step, -tern_max(size, 1), tern_max(size, 1));
     start = tern_clamp(start < 0 ? start + size : start, 0, step > 0 ? size : size - 1);
     end = tern_clamp(end < 0 ? end + size : end, step > 0 ? 0 : -1, step > 0 ? size : size - 1);
     int64_t length = size ? tern_divide_up(tern_max(step > 0 ? end - start : start - end, 0), llabs(step)) : 0;

@@ -12,7 +12,8 @@ typedef struct onnx_call {
     tern_job *job;
     const onnx_node *node;
     int opset;
-    int variant; /* From the operator's row. */
+    const char *producer; /* The program that wrote the file. */
+    int variant;          /* From the operator's row. */
     int64_t row_capacity;
     tern_value **in, **out; /* At least ONNX_SLOTS each. An absent input is NULL. */
 } onnx_call;

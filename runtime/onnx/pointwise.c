@@ -7,6 +7,8 @@ static tern_value *identity(onnx_call *c) { return c->in[0]; }
 
 static tern_value *unary(onnx_call *c) { return tern_unary(c->graph, c->variant, c->in[0]); }
 
+static tern_value *absolute(onnx_call *c) { return tern_wrap(c->graph, unary(c)); }
+
 static tern_value *rounding(onnx_call *c) { return tern_is_real(c->in[0]) ? unary(c) : c->in[0]; }
 
 static tern_value *binary(onnx_call *c) { return tern_binary(c->graph, c->variant, c->in[0], c->in[1]); }
@@ -103,6 +105,11 @@ static tern_value *clip(onnx_call *c) {
     tern_value *x = c->in[0], *low = c->in[1], *high = c->in[2];
     if (tern_is_real(x) && !low) low = tern_real(g, tern_onnx_real(c, "min", -INFINITY));
     if (tern_is_real(x) && !high) high = tern_real(g, tern_onnx_real(c, "max", INFINITY));
+    for (int i = 0; i < 2 && !tern_is_real(x) && !x->constant;
+         i++) { /* Exporters write "no bound" as the ends of int64. */
+        tern_value **bound = i ? &high : &low;
+        if (*bound && (*bound)->constant && !tern_is_real(*bound)) *bound = tern_clip(g, *bound, INT32_MIN, INT32_MAX);
+    }
     if (low && high) return tern_apply(g, TERN_FN_CLAMP, x, low, high);
     if (low) return tern_binary(g, TERN_FN_MAX, x, low);
     return high ? tern_binary(g, TERN_FN_MIN, x, high) : x;
@@ -171,7 +178,7 @@ static tern_value *gelu(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_pointwise[] = {
-    {"Abs", 1, unary, TERN_FN_ABS},
+    {"Abs", 1, absolute, TERN_FN_ABS},
     {"Add", 2, arithmetic, TERN_FN_ADD},
     {"And", 2, binary, TERN_FN_AND},
     {"Atan", 1, unary, TERN_FN_ATAN},

@@ -2,6 +2,7 @@
 #include "onnx/operator.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { HALF_PIXEL, HALF_PIXEL_SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NEAREST, CROP };
 enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
@@ -157,7 +158,9 @@ static void read_sizes(resizing *r) {
         if (!(axis->scale > 0 && axis->exact_to < (float)TERN_MAX_ELEMENTS))
             tern_refuse(c->job, "cannot resize by %g", axis->scale);
         axis->to = scales ? (int64_t)axis->exact_to : policy ? (int64_t)roundf(axis->exact_to) : sizes.at[i];
-        if (!scales && !policy) axis->exact_to = (float)axis->to;
+        /* ONNX aligns corners to the unrounded size, but PyTorch trained the model with the rounded one. */
+        bool from_pytorch = r->coordinates == ALIGN_CORNERS && strcmp(c->producer, "pytorch") == 0;
+        if (from_pytorch || (!scales && !policy)) axis->exact_to = (float)axis->to;
         if (axis->to && !axis->from) tern_refuse(c->job, "an empty axis cannot be resized");
     }
 }

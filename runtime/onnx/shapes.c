@@ -17,11 +17,43 @@ static tern_value *constant(onnx_call *c) {
     return value->name[strlen(value->name) - 1] == 's' ? list : tern_reshape(c->graph, list, (tern_shape){0});
 }
 
+/* A shape that is fixed, but for one axis that may be a count, and then has its capacity. */
+typedef struct wanted_shape {
+    tern_shape shape;
+    tern_value *count;
+    int count_axis;
+} wanted_shape;
+
+static wanted_shape read_shape(const onnx_call *c, int input) {
+    const tern_value *list = c->in[input];
+    wanted_shape wanted = {.shape = {.rank = (int)tern_elements(list)}};
+    bool traced = !list->constant && !list->count && !tern_is_real(list) && wanted.shape.rank <= TERN_MAX_RANK;
+    for (int axis = 0; axis < wanted.shape.rank && traced; axis++) {
+        tern_index index = tern_index_at(&list->shape, axis);
+        const tern_value *source = tern_trace_element(list, &index);
+        traced = source->constant || (source->capacity && !wanted.count);
+        if (source->constant)
+            wanted.shape.dims[axis] =
+                tern_onnx_narrow(c, tern_array_integer(source->constant, index.at), "a dimension");
+        else
+            wanted.count = (tern_value *)source, wanted.count_axis = axis, wanted.shape.dims[axis] = source->capacity;
+    }
+    return traced ? wanted : (wanted_shape){.shape = tern_onnx_shape(c, tern_onnx_list(c, NULL, input))};
+}
+
+/* Broadcasts. Selecting by a counted condition gives the result the count, and checks it against any that it has. */
+static tern_value *stretch(tern_graph *g, tern_value *x, tern_shape shape, const wanted_shape *wanted) {
+    x = tern_broadcast(g, x, shape);
+    if (!wanted->count) return x;
+    tern_value *rows = tern_broadcast(g, tern_integer(g, 1), wanted->shape);
+    return tern_where(g, tern_recount(g, rows, wanted->count, wanted->count_axis), x, x);
+}
+
 static tern_value *constant_of_shape(onnx_call *c) {
     const onnx_attribute *value = tern_onnx_attribute(c->node, "value");
     tern_value *filler = value && value->tensor ? tern_onnx_constant(c->graph, value->tensor) : tern_real(c->graph, 0);
-    return tern_broadcast(c->graph, tern_reshape(c->graph, filler, (tern_shape){0}),
-                          tern_onnx_shape(c, tern_onnx_list(c, NULL, 0)));
+    wanted_shape wanted = read_shape(c, 0);
+    return stretch(c->graph, tern_reshape(c->graph, filler, (tern_shape){0}), wanted.shape, &wanted);
 }
 
 static tern_value *range(onnx_call *c) {
@@ -60,27 +92,33 @@ static tern_value *size(onnx_call *c) {
     return tern_reshape(c->graph, product, (tern_shape){0});
 }
 
+static void infer_dimension(const onnx_call *c, tern_shape *shape, int axis) {
+    int64_t elements = tern_elements(c->in[0]);
+    shape->dims[axis] = 1;
+    bool divides = tern_shape_fits(shape) && tern_shape_elements(shape) && elements % tern_shape_elements(shape) == 0;
+    shape->dims[axis] = divides ? elements / tern_shape_elements(shape) : TERN_OPEN;
+    if (!divides)
+        tern_refuse(c->job, "%s cannot be reshaped to %s", TERN_SHAPE_OF(c->in[0]), tern_shape_text(shape).text);
+}
+
 static tern_value *reshape(onnx_call *c) {
     tern_value *x = c->in[0];
-    tern_shape shape = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
-    int inferred = -1;
-    for (int axis = 0; axis < shape.rank; axis++) {
-        if (shape.dims[axis] == 0 && !tern_onnx_int(c, "allowzero", 0) && axis < tern_rank(x))
-            shape.dims[axis] = tern_dim(x, axis);
-        if (shape.dims[axis] == -1 && inferred < 0) inferred = axis;
+    wanted_shape wanted = read_shape(c, 1);
+    tern_shape *shape = &wanted.shape;
+    int inferred = -1, varying = wanted.count ? wanted.count_axis : -1; /* The axis whose size follows the data. */
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] == -1 && inferred < 0) inferred = axis;
+        if (shape->dims[axis] != 0 || tern_onnx_int(c, "allowzero", 0) || axis >= tern_rank(x)) continue;
+        shape->dims[axis] = tern_dim(x, axis);
+        if (x->count && x->count_axis == axis) varying = axis;
     }
-    if (inferred < 0) return tern_reshape(c->graph, x, shape);
-
-    shape.dims[inferred] = 1;
-    if (!tern_shape_fits(&shape) || !tern_shape_elements(&shape) || tern_elements(x) % tern_shape_elements(&shape)) {
-        shape.dims[inferred] = TERN_OPEN;
-        tern_refuse(c->job, "%s cannot be reshaped to %s", TERN_SHAPE_OF(x), tern_shape_text(&shape).text);
-    }
-    shape.dims[inferred] = tern_elements(x) / tern_shape_elements(&shape);
-    x = tern_reshape(c->graph, x, shape);
-    /* With room for a single row, any axis of size 1 could be the counted one; the inferred one is. */
-    bool ambiguous = x->count && tern_dim(x, x->count_axis) == 1 && shape.dims[inferred] == 1;
-    return ambiguous ? tern_recount(c->graph, x, x->count, inferred) : x;
+    if (inferred >= 0) infer_dimension(c, shape, inferred);
+    x = tern_reshape(c->graph, x, *shape);
+    if (x->count ? x->count_axis != (varying < 0 ? inferred : varying) : wanted.count != NULL)
+        tern_refuse(c->job,
+                    "a size depends on the data, as after NMS or NonZero, and the new shape does not keep that axis; "
+                    "end the model before this node, and do the rest in your program");
+    return x;
 }
 
 static tern_value *flatten(onnx_call *c) {
@@ -116,12 +154,12 @@ static tern_value *unsqueeze(onnx_call *c) {
 }
 
 static tern_value *expand(onnx_call *c) {
-    tern_shape wanted = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
-    tern_value *x = tern_raise_rank(c->graph, c->in[0], wanted.rank);
+    wanted_shape wanted = read_shape(c, 1);
+    tern_value *x = tern_raise_rank(c->graph, c->in[0], wanted.shape.rank);
     tern_shape shape = x->shape;
-    for (int axis = 0; axis < wanted.rank; axis++)
-        if (wanted.dims[axis] != 1) shape.dims[shape.rank - wanted.rank + axis] = wanted.dims[axis];
-    return tern_broadcast(c->graph, x, shape);
+    for (int axis = 0; axis < wanted.shape.rank; axis++)
+        if (wanted.shape.dims[axis] != 1) shape.dims[shape.rank - wanted.shape.rank + axis] = wanted.shape.dims[axis];
+    return stretch(c->graph, x, shape, &wanted);
 }
 
 const onnx_operator tern_onnx_shapes[] = {

@@ -2,6 +2,7 @@
 #ifndef TERN_PLAN_BACKEND_H
 #define TERN_PLAN_BACKEND_H
 
+#include "base/cache.h"
 #include "base/cores.h"
 #include "plan/verify.h"
 
@@ -12,6 +13,9 @@ typedef struct tern_settings {
     bool pinned; /* Whether `cores` was asked for, rather than inherited. */
     cpu_set_t cores;
     bool background;
+    bool named; /* Whether the caller named the back end. */
+    tern_priority priority;
+    tern_cache *cache; /* NULL if the caller wants none. Valid until the back end has prepared. */
 } tern_settings;
 
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */

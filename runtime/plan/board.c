@@ -106,7 +106,8 @@ tern_status tern_board_parse(const char *text, size_t size, const char *origin, 
         return tern_fail(error, TERN_INVALID_ARGUMENT, "%s is too large for a board profile: the limit is %d bytes",
                          origin, MAX_PROFILE_BYTES);
     if (memchr(text, 0, size))
-        return tern_fail(error, TERN_INVALID_ARGUMENT, "%s is not UTF-8 text; if it is UTF-16, save it again as UTF-8",
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "%s holds a zero byte, so it is not UTF-8 text; if it is UTF-16, save it again as UTF-8",
                          origin);
     char *copy = strndup(text, size);
     if (!copy) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);

@@ -74,7 +74,8 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
                            .detail = tern_format(job, "%s", detail + strspn(detail, " ")),
                            .kernel = step->needs.kernel,
                            .shape = step->outputs[0].view.shape,
-                           .flops = count_flops(step)};
+                           .flops = count_flops(step),
+                           .dispatches = step->needs.dispatches};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) info.bytes += distinct_bytes(&step->inputs[i]);
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) info.bytes += distinct_bytes(&step->outputs[i]);
     return info;
@@ -86,7 +87,10 @@ void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
     info->peak_live_bytes = plan->peak_live_bytes;
     info->weight_bytes = plan->constant_bytes;
     info->table_bytes = info->io_bytes = 0;
+    info->dispatch_count = info->finishing_dispatch_count = 0;
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        info->dispatch_count += step->needs.dispatches;
+        info->finishing_dispatch_count += step->needs.finishing_dispatches;
         if (step->twin >= 0) continue;
         info->weight_bytes += step->needs.packed_bytes;
         info->table_bytes += step->needs.table_bytes;

@@ -2,22 +2,24 @@
 #include "plan/layout.h"
 
 tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order) {
-    size_t bytes = (size_t)tern_elements(value) * tern_type_size(tern_device_type(value->type));
+    size_t bytes = (size_t)tern_elements(value) * tern_type_size(tern_stored_type(p, value));
     TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) =
         (tern_plan_buffer){.region = TERN_REGION_ARENA, .device = p->plan->target.device, .bytes = bytes};
-    return (tern_place){true, p->plan->buffer_count - 1, tern_view_ordered(&value->shape, order)};
+    return (tern_place){tern_stored_type(p, value), p->plan->buffer_count - 1, tern_view_ordered(&value->shape, order)};
 }
 
 tern_place tern_output_place(const tern_graph *graph, int output) {
-    return (tern_place){true, graph->input_count + output, tern_view_dense(&graph->outputs[output].value->shape)};
+    const tern_value *value = graph->outputs[output].value;
+    return (tern_place){tern_device_type(value->type), graph->input_count + output, tern_view_dense(&value->shape)};
 }
 
 bool tern_home_suits(const tern_place *home, const tern_view *natural) {
-    return home->known && tern_view_innermost(&home->view) == tern_view_innermost(natural);
+    return home->type && tern_view_innermost(&home->view) == tern_view_innermost(natural);
 }
 
 static void offer(tern_planner *p, const tern_value *value, tern_place home) {
-    if (value->producer && !p->homes[value->id].known) p->homes[value->id] = home;
+    if (value->producer && home.type == tern_stored_type(p, value) && !p->homes[value->id].type)
+        p->homes[value->id] = home;
 }
 
 /* Works out where a view's input must lie for its output to be at `*home`. Fails if it drops or repeats elements. */
@@ -41,7 +43,7 @@ static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_vi
     int64_t start = 0;
     for (int i = 0; i < concat->input_count; start += tern_dim(concat->inputs[i++], axis))
         offer(p, concat->inputs[i],
-              (tern_place){true, whole->buffer,
+              (tern_place){whole->type, whole->buffer,
                            tern_view_slice(&whole->view, axis, start, tern_dim(concat->inputs[i], axis))});
 }
 
@@ -53,7 +55,7 @@ void tern_offer_homes(tern_planner *p, const tern_place *natural) {
         tern_place home = p->homes[node->outputs[0]->id];
         if (node->op == TERN_OP_CONCAT) offer_pieces(p, node, &natural[node->outputs[0]->id].view);
         bool passes_through =
-            home.known &&
+            home.type &&
             ((node->op == TERN_OP_VIEW && undo_view(node, &home)) ||
              (node->op == TERN_OP_RESHAPE && tern_view_reshape(&home.view, &node->inputs[0]->shape, &home.view)));
         if (passes_through) offer(p, node->inputs[0], home);

@@ -10,7 +10,7 @@
 #include "plan/plan.h"
 
 typedef struct tern_place {
-    bool known;
+    tern_type type; /* TERN_TYPE_UNKNOWN if there is no place. */
     int buffer;
     tern_view view;
 } tern_place;
@@ -21,11 +21,19 @@ typedef struct tern_planner {
     tern_plan *plan;
     const char *step_name;
     /* By value: */
+    const bool *halves;
     tern_place *places;
     tern_place *homes;
     tern_place *copies; /* The latest copy in another layout. */
     int *packed_by;     /* One more than the latest step that prepacked it. */
 } tern_planner;
+
+/* By value, whether it is stored in FP16. */
+bool *tern_choose_halves(const tern_graph *graph, tern_precision precision);
+
+static inline tern_type tern_stored_type(const tern_planner *p, const tern_value *value) {
+    return p->halves[value->id] ? TERN_FLOAT16 : tern_device_type(value->type);
+}
 
 /* A new buffer in the arena. */
 tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order);

@@ -48,7 +48,8 @@ typedef struct tern_needs {
     unsigned overwrites; /* A bit for each input whose exact place the first output may take. */
     size_t overread;     /* Bytes that it may read past the end of the first input. */
     size_t scratch_bytes;
-    size_t packed_bytes, table_bytes; /* What it will allocate for itself. */
+    int dispatches, finishing_dispatches; /* On a GPU. The second are those that add up a split reduction. */
+    size_t packed_bytes, table_bytes;     /* What it will allocate for itself. */
 } tern_needs;
 
 typedef struct tern_step {
@@ -68,6 +69,7 @@ typedef struct tern_target {
     int threads;
     tern_precision precision; /* What it will compute in. */
     bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
+    const void *details;      /* The back end's own. */
     /* Goes by the step's op and parameters, and its operands' types, shapes and constness, but not their strides. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;

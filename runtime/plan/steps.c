@@ -9,6 +9,7 @@ static tern_operand operand_for(const tern_value *value) {
 }
 
 static void put(tern_operand *operand, tern_place place) {
+    operand->type = place.type;
     operand->buffer = place.buffer;
     operand->view = place.view;
 }
@@ -41,7 +42,7 @@ static tern_order order_for(tern_layout layout, tern_order free_choice) {
 
 static tern_place place_constant(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
     tern_place *place = &p->copies[value->id];
-    if (place->known && tern_layout_accepts(layout, &place->view, order)) return *place;
+    if (place->type && tern_layout_accepts(layout, &place->view, order)) return *place;
     tern_array source = *value->constant;
     for (int axis = 0; axis < tern_rank(value) && layout == TERN_LAYOUT_ANY; axis++) /* Repeats need no room. */
         if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis))
@@ -59,7 +60,8 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
                                .view = tern_view_ordered(&source.view.shape, order_for(layout, order))};
     buffer.bytes = (size_t)tern_shape_elements(&buffer.view.shape) * tern_type_size(buffer.type);
     TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) = buffer;
-    return *place = (tern_place){true, p->plan->buffer_count - 1, tern_view_broadcast(&buffer.view, &value->shape)};
+    return *place =
+               (tern_place){buffer.type, p->plan->buffer_count - 1, tern_view_broadcast(&buffer.view, &value->shape)};
 }
 
 /* Makes sure that a value is at `to`. */
@@ -77,7 +79,7 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
 }
 
 static bool can_read(const tern_planner *p, const tern_place *place, tern_layout layout, bool padded) {
-    return place->known && tern_layout_accepts(layout, &place->view, tern_view_order(&place->view)) &&
+    return place->type && tern_layout_accepts(layout, &place->view, tern_view_order(&place->view)) &&
            !(padded && place->buffer < p->plan->port_count);
 }
 
@@ -110,7 +112,7 @@ static tern_place place_output(tern_planner *p, const tern_value *value, tern_la
     const tern_place *home = &p->homes[value->id];
     tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order));
     bool at_home = layout == TERN_LAYOUT_ANY ? tern_home_suits(home, &natural)
-                                             : home->known && tern_layout_accepts(layout, &home->view, order);
+                                             : home->type && tern_layout_accepts(layout, &home->view, order);
     return p->places[value->id] = at_home ? *home : tern_new_place(p, value, order_for(layout, order));
 }
 
@@ -169,7 +171,7 @@ static tern_place place_reshape(tern_planner *p, const tern_value *input, const 
     tern_place place = p->places[input->id], destination = p->homes[output->id];
     if (tern_view_reshape(&place.view, &output->shape, &place.view)) return place;
     place = destination;
-    if (!place.known || !tern_view_reshape(&place.view, &input->shape, &destination.view)) {
+    if (!place.type || !tern_view_reshape(&place.view, &input->shape, &destination.view)) {
         place = destination = tern_new_place(p, output, TERN_ROW_MAJOR);
         destination.view = tern_view_dense(&input->shape);
     }
@@ -180,12 +182,12 @@ static tern_place place_reshape(tern_planner *p, const tern_value *input, const 
 static tern_place place_concat(tern_planner *p, const tern_node *node) {
     const tern_value *output = node->outputs[0];
     tern_place whole =
-        p->homes[output->id].known ? p->homes[output->id] : tern_new_place(p, output, leading_order(p, node));
+        p->homes[output->id].type ? p->homes[output->id] : tern_new_place(p, output, leading_order(p, node));
     int axis = node->params.concat.axis;
     int64_t start = 0;
     for (int i = 0; i < node->input_count; start += tern_dim(node->inputs[i++], axis))
         copy_to(p, node->inputs[i],
-                (tern_place){true, whole.buffer,
+                (tern_place){whole.type, whole.buffer,
                              tern_view_slice(&whole.view, axis, start, tern_dim(node->inputs[i], axis))});
     return whole;
 }
@@ -217,6 +219,7 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
     tern_job *job = graph->job;
     tern_planner p = {.graph = graph,
                       .job = job,
+                      .halves = tern_choose_halves(graph, target->precision),
                       .plan = TERN_NEW(job, tern_plan, 1),
                       .places = TERN_NEW(job, tern_place, graph->value_count),
                       .homes = TERN_NEW(job, tern_place, graph->value_count),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 COMMAND = os.environ.get("TERN", "build/release/tests/tern")
+BACKEND = os.environ.get("TERN_TEST_BACKEND", "cpu")
 
 
 class Tern:
@@ -28,7 +29,7 @@ class Tern:
             np.save(self.folder / f"{i}.npy", value)
             options += ("--input", f"{name}={self.folder}/{i}.npy")
         out = self.folder / "out"
-        printed = self("run", self.save(model), "--output-dir", out, *options, status=status)
+        printed = self("run", self.save(model), "--output-dir", out, "--backend", BACKEND, *options, status=status)
         return printed if status else [np.load(out / f"output_{i}.npy") for i in range(printed.count("output_"))]
 
 

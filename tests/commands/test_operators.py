@@ -31,6 +31,8 @@ CASES = {
     "depth_to_space": one("DepthToSpace", IMAGE, blocksize=2, mode="CRD"),
     "bytes_wrap": one("Mul", np.arange(256, dtype=np.uint8), np.uint8(3)),
     "signed_bytes_wrap": one("Add", np.arange(-128, 128, dtype=np.int8), np.int8(100)),
+    "abs_wraps": one("Abs", np.int8([-128, -3])),
+    "clip_to_int64_max": one("Clip", ints(-4, 9), np.int64(0), np.int64(2**63 - 1)),
     "cast_narrows": one("Cast", ints(-1, 300, 128), to=3),
     "cast_to_bool": one("Cast", floats(0, -0.5, 2), to=9),
     "doubles": one("Add", IMAGE.astype("d"), np.float64(2)),
@@ -141,3 +143,67 @@ def test_training_mode_is_refused(tern):
     assert "eval()" in tern.run(*one("Dropout", IMAGE, np.float32(0.5), np.bool_(True)), status=3)
     statistics = [noise(4) ** 2] * 4
     assert "eval()" in tern.run(*one("BatchNormalization", IMAGE, *statistics, opset=9, outputs="ymvab"), status=3)
+
+
+def after_a_mask(tail, keep, outputs=("y",), **constants):
+    """`rows` is the [n, 1] positions where `keep` is true, and `some` is those rows of the [len(keep), 4] `data`."""
+    inputs = {"keep": np.array(keep, bool), "data": noise(len(keep), 4)}
+    nodes = [node("NonZero", ["keep"], ["found"]), node("Transpose", ["found"], ["rows"])]
+    nodes += [node("GatherND", ["data", "rows"], ["some"]), *tail]
+    return model(nodes, inputs, constants, outputs), inputs
+
+
+@pytest.mark.parametrize("keep", [[0], [1], [1, 0, 1, 1, 0, 0]])
+def test_counts_keep_their_axis(tern, keep):
+    tail = [
+        node("Unsqueeze", ["data", "zero"], ["batch"]),
+        node("Gather", ["batch", "rows"], ["y"], axis=1),
+        node("Flatten", ["y"], ["flat"], axis=2),
+        node("Mul", ["rows", "zero"], ["columns"]),
+        node("Slice", ["some", "zero", "one", "one"], ["updates"]),
+        node("ScatterElements", ["data", "columns", "updates"], ["marked"], axis=1),
+    ]
+    check(tern, *after_a_mask(tail, keep, ["y", "flat", "marked"], zero=ints(0), one=ints(1)))
+
+
+def test_a_count_passes_through_shape(tern):
+    tail = [
+        node("Shape", ["some"], ["shape"]),
+        node("Cast", ["shape"], ["narrow"], to=6),
+        node("Slice", ["narrow", "one", "two"], ["width"]),
+        node("Cast", ["width"], ["wide"], to=7),
+        node("Div", ["wide", "two"], ["half"]),
+        node("Slice", ["shape", "zero", "one"], ["count"]),
+        node("Concat", ["count", "two", "half"], ["wanted"], axis=0),
+        node("Reshape", ["some", "wanted"], ["y"]),
+        node("ConstantOfShape", ["shape"], ["zeros"]),
+        node("Expand", ["rows", "shape"], ["spread"]),
+    ]
+    constants = {"zero": ints(0), "one": ints(1), "two": ints(2)}
+    check(tern, *after_a_mask(tail, [1, 0, 1, 1, 0], ["y", "zeros", "spread"], **constants))
+
+
+def test_a_size_that_only_equals_the_capacity_is_refused(tern):
+    graph = after_a_mask([node("Reshape", ["some", "shape"], ["y"])], [1, 0, 1, 0], shape=ints(4, -1))
+    assert "depends on the data" in tern.run(*graph, status=3)
+
+
+def test_a_second_mask_on_many_rows(tern):
+    tail = [node("ReduceMax", ["some"], ["best"], axes=[1], keepdims=0), node("Greater", ["best", "one"], ["good"])]
+    tail += [node("Compress", ["some", "good"], [name], axis=0) for name in "ab"] + [node("Add", ["a", "b"], ["y"])]
+    check(tern, *after_a_mask(tail, noise(8400) > 0, one=np.float32(1)))
+
+
+def test_each_part_of_an_index_is_checked(tern):
+    inputs = {"at": ints(0, 3, -1, 0).reshape(2, 2), "data": floats(1, 2, 3, 4).reshape(2, 2)}
+    nodes = [node("ScatterND", ["data", "at", "new"], ["y"]), node("GatherND", ["data", "at"], ["taken"])]
+    graph = model(nodes, inputs, {"new": floats(8, 9)}, ["y", "taken"])
+    assert_same(tern.run(graph, inputs), [floats(1, 2, 9, 4).reshape(2, 2), floats(2, 3)])
+
+
+def test_aligned_corners_follow_the_exporter(tern):
+    options = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    graph, inputs = one("Resize", np.arange(7, dtype="f"), None, floats(0.5), **options)
+    assert_same(tern.run(graph, inputs), [floats(0, 2.4, 4.8)])
+    graph.producer_name = "pytorch"
+    assert_same(tern.run(graph, inputs), [floats(0, 3, 6)])

@@ -2,6 +2,7 @@
 
 #include "reference/reference.h"
 #include <math.h>
+#include <sanitizer/lsan_interface.h>
 #include <string.h>
 
 typedef struct attempt {
@@ -19,6 +20,8 @@ tern_status try_graph(void (*body)(tern_graph *g), tern_error *error) {
     tern_pool_free(&pool);
     return status;
 }
+
+void expect_no_leaks(void) { cr_expect_eq(__lsan_do_recoverable_leak_check(), 0); }
 
 void expect_error(tern_status status, const tern_error *error, tern_status expected, const char *text) {
     cr_assert_eq(status, expected, "got '%s': %s", tern_status_name(status), status ? error->message : "");

@@ -25,6 +25,7 @@ tern_status try_graph(void (*body)(tern_graph *g), tern_error *error);
     }                                                                                          \
     static void suite##_##name##_body(tern_graph *g)
 
+void expect_no_leaks(void);
 void expect_error(tern_status status, const tern_error *error, tern_status expected, const char *text);
 
 /* Constants with the values listed, which `count` must match. */

@@ -1,4 +1,11 @@
-/* Criterion takes a plain exit for a pass once the test's body has ended, so a finding must abort. */
 #include <sanitizer/asan_interface.h>
+#include <sanitizer/lsan_interface.h>
 
-const char *__asan_default_options(void) { return "abort_on_error=1"; }
+/* Criterion takes a plain exit for a pass once the test's body has ended, so a finding must abort. */
+const char *__asan_default_options(void) { return "abort_on_error=1:print_suppressions=0:malloc_context_size=2"; }
+
+/* Vulkan's drivers and layers leak a little. Each record has just the
+ * allocator's caller, so this hides nothing that tern allocates. The layer reports Vulkan objects that tern leaks. */
+const char *__lsan_default_suppressions(void) {
+    return "leak:libvulkan\nleak:libVkLayer\nleak:libvk_swiftshader\nleak:libLLVM\nleak:libstdc++\n";
+}

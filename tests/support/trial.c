@@ -3,26 +3,43 @@
 #include "arch/kernels.h"
 #include "engine/engine.h"
 #include "reference/reference.h"
+#include "support/vulkan_spy.h"
 #include <math.h>
-#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A new back end adds its rows here. */
+/* A GPU's driver compiles kernels for every new shape, so those rows take a share of the seeds. */
 static const struct configuration {
-    const char *name, *backend;
-    int threads;
+    const char *name;
+    tern_engine_options options;
     bool baseline_kernels;
-} configurations[] = {
-    {"cpu", "cpu", 1, false},
-    {"cpu, two threads", "cpu", 2, false},
-    {"cpu, baseline kernels", "cpu", 1, true},
+    vulkan_spy vulkan;
+    int seed_divisor;
+} configurations[CONFIGURATION_COUNT] = {
+    [CPU] = {"cpu", {.backend = "cpu", .threads = 1}, .seed_divisor = 1},
+    [CPU_THREADED] = {"cpu, two threads", {.backend = "cpu", .threads = 2}, .seed_divisor = 1},
+    [CPU_BASELINE] = {"cpu, baseline kernels",
+                      {.backend = "cpu", .threads = 1},
+                      .baseline_kernels = true,
+                      .seed_divisor = 1},
+    [VULKAN] = {"vulkan", {.backend = "vulkan"}, .seed_divisor = 3},
+    [VULKAN_AT_ITS_LEAST] = {"vulkan, at its least",
+                             {.backend = "vulkan"},
+                             .vulkan = {.least_limits = true, .group_count = 3, .discrete = true, .incoherent = true},
+                             .seed_divisor = 16},
+    [VULKAN_FP16] = {"vulkan, fp16", {.backend = "vulkan", .precision = TERN_PRECISION_FP16}, .seed_divisor = 10},
 };
 
-struct criterion_test_params all_configurations(void) {
-    static int indices[TERN_COUNT(configurations)];
-    for (int i = 0; i < TERN_COUNT(indices); i++) indices[i] = i;
-    return cr_make_param_array(int, indices, TERN_COUNT(indices));
+/* Only tensors that feed a dense layer are ever FP16. */
+struct criterion_test_params configurations_for(tern_op primitive) {
+    static int indices[CONFIGURATION_COUNT];
+    const char *only = getenv("TERN_TEST_BACKEND");
+    size_t count = 0;
+    for (int i = 0; i < CONFIGURATION_COUNT; i++)
+        if ((!only || strcmp(only, configurations[i].options.backend) == 0) &&
+            (!configurations[i].options.precision || tern_op_is_dense(primitive)))
+            indices[count++] = i;
+    return cr_make_param_array(int, indices, count);
 }
 
 static bool use_baseline_kernels;
@@ -109,7 +126,7 @@ typedef struct comparison {
     const struct configuration *configuration;
     void (*build)(trial *t);
     tern_op primitive;
-    int seed, steps_seen;
+    int seed, steps_seen, steps_run;
 } comparison;
 
 static trial build_trial(const comparison *c, tern_graph *graph, bool folding) {
@@ -151,7 +168,8 @@ static void compare_output(const comparison *c, const trial *t, tern_engine *eng
 static void compare(tern_job *job, void *context) {
     comparison *c = context;
     trial expected = build_trial(c, tern_graph_create(job, tern_reference_evaluate), true);
-    tern_engine_options options = {.backend = c->configuration->backend, .threads = c->configuration->threads};
+    tern_engine_options options = c->configuration->options;
+    if (options.precision == TERN_PRECISION_FP16) expected.tolerance = 1e-2; /* Each operand is off by up to 5e-4. */
     tern_engine *engine;
     tern_error error;
     tern_status status = tern_engine_create_from(build_for_engine, c, &options, &engine, &error);
@@ -164,19 +182,30 @@ static void compare(tern_job *job, void *context) {
     for (int i = 0; i < tern_engine_output_count(engine); i++) compare_output(c, &expected, engine, i);
     for (int i = 0; tern_engine_step(engine, i); i++)
         c->steps_seen += strcmp(tern_engine_step(engine, i)->primitive, tern_op_name(c->primitive)) == 0;
+    c->steps_run += tern_engine_describe(engine)->step_count;
     tern_engine_destroy(engine);
 }
 
 void run_trials(int configuration, void (*build)(trial *t), tern_op primitive, int seeds) {
-    comparison c = {&configurations[configuration], build, primitive, 0, 0};
+    comparison c = {&configurations[configuration], build, primitive, 0, 0, 0};
     use_baseline_kernels = c.configuration->baseline_kernels;
-    for (; c.seed < seeds; c.seed++) {
+    spy = c.configuration->vulkan;
+    enum { FEW_SEEDS = 6 }; /* Each of so few is a case of its own. */
+    int divisor = c.configuration->seed_divisor;
+    if (seeds > FEW_SEEDS && divisor > 1) {
+        /* The rows with the fewest take the last seeds, so that they add to the others. */
+        c.seed = divisor > 3 ? seeds - (int)tern_divide_up(seeds, divisor) : 0;
+        seeds = divisor > 3 ? seeds : (int)tern_divide_up(seeds, divisor);
+    }
+    int trials = 0,
+        step_budget = divisor > 1 && seeds > FEW_SEEDS ? 540 / divisor : INT32_MAX; /* For tests of whole networks. */
+    for (; c.seed < seeds && c.steps_run < step_budget; c.seed++, trials++) {
         tern_pool pool = {0};
         tern_error error;
         cr_assert_eq(tern_attempt(&pool, compare, &c, &error), TERN_OK, "%s, seed %d: %s", c.configuration->name,
                      c.seed, error.message);
         tern_pool_free(&pool);
     }
-    cr_assert_geq(c.steps_seen, seeds / 2, "only %d steps were %s", c.steps_seen, tern_op_name(primitive));
-    cr_assert_eq(__lsan_do_recoverable_leak_check(), 0);
+    cr_assert_geq(c.steps_seen, trials / 2, "only %d steps were %s", c.steps_seen, tern_op_name(primitive));
+    expect_no_leaks();
 }

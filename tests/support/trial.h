@@ -39,18 +39,21 @@ tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *m
 tern_value *trial_constant(trial *t, tern_type type, tern_shape shape, generator *make);
 void trial_output(trial *t, tern_value *value);
 
+/* A new back end adds its rows here, and in trial.c. */
+enum { CPU, CPU_THREADED, CPU_BASELINE, VULKAN, VULKAN_AT_ITS_LEAST, VULKAN_FP16, CONFIGURATION_COUNT };
+
 /* Requires that at least half as many steps as seeds were of `primitive`. */
 void run_trials(int configuration, void (*build)(trial *t), tern_op primitive, int seeds);
 
-struct criterion_test_params all_configurations(void);
+struct criterion_test_params configurations_for(tern_op primitive);
 
 /* A test for every back end. The body builds a graph in `t->graph`. */
-#define BACKEND_TEST(suite, name, primitive, seeds)                           \
-    static void suite##_##name##_build(trial *t);                             \
-    ParameterizedTestParameters(suite, name) { return all_configurations(); } \
-    ParameterizedTest(const int *configuration, suite, name) {                \
-        run_trials(*configuration, suite##_##name##_build, primitive, seeds); \
-    }                                                                         \
+#define BACKEND_TEST(suite, name, primitive, seeds)                                    \
+    static void suite##_##name##_build(trial *t);                                      \
+    ParameterizedTestParameters(suite, name) { return configurations_for(primitive); } \
+    ParameterizedTest(const int *configuration, suite, name) {                         \
+        run_trials(*configuration, suite##_##name##_build, primitive, seeds);          \
+    }                                                                                  \
     static void suite##_##name##_build(trial *t)
 
 #endif

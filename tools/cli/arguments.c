@@ -26,6 +26,7 @@ typedef enum option_id {
     TENSOR,
     MAX_ROWS,
     MEMORY,
+    CACHE,
     HELP,
     OPTION_COUNT
 } option_id;
@@ -58,6 +59,7 @@ static const struct {
                 "compute this inner tensor in place of the model's outputs; may be repeated"},
     [MAX_ROWS] = {"max-rows", "N", EVERY_COMMAND, "the most rows that NMS or NonZero may give (the worst case)"},
     [MEMORY] = {"memory-mib", "N", EVERY_COMMAND, "refuse to use more memory than this (the board's budget)"},
+    [CACHE] = {"cache", "FILE", EVERY_COMMAND, "keep compiled GPU code in this file, to load sooner next time"},
     [HELP] = {"help", NULL, EVERY_COMMAND, "show this"},
 };
 
@@ -135,6 +137,7 @@ static void apply(arguments *args, option_id id, const char *value) {
     case SHAPE: ((tern_input_shape *)engine->shapes)[engine->shape_count++] = read_shape(value); break;
     case TENSOR: ((const char **)engine->outputs)[engine->output_count++] = value; break;
     case MAX_ROWS: engine->row_capacity = read_count(id, value, INT32_MAX); break;
+    case CACHE: engine->cache_path = value; break;
     case MEMORY: engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20; break;
     default: break;
     }

@@ -33,6 +33,8 @@ static void plan(const arguments *given) {
         putchar('{');
         print_json_backend(stdout, l.info);
         fputs(",\n ", stdout);
+        printf("\"dispatches\": %d, \"finishing_dispatches\": %d, ", l.info->dispatch_count,
+               l.info->finishing_dispatch_count);
         print_json_memory(l.info);
         print_json_tensors(l.engine, "inputs", tern_engine_input);
         print_json_tensors(l.engine, "outputs", tern_engine_output);
@@ -50,6 +52,9 @@ static void plan(const arguments *given) {
         print_memory(l.info);
         printf("work      %d steps, %.3g GFLOP, %.1f MiB read and written\n", l.info->step_count, (double)flops / 1e9,
                mebibytes(bytes));
+        if (l.info->dispatch_count)
+            printf("launches  %d dispatches, and %d more that finish split reductions\n",
+                   l.info->dispatch_count - l.info->finishing_dispatch_count, l.info->finishing_dispatch_count);
         print_steps(l.engine, NULL);
     }
     tern_engine_destroy(l.engine);

@@ -8,8 +8,9 @@ static const char *precision_name(const tern_engine_info *info) {
 }
 
 void print_backend(const tern_engine_info *info) {
-    printf("back end  %s (%s), %s, %d thread%s\n", info->backend, info->device_name, precision_name(info),
-           info->threads, info->threads == 1 ? "" : "s");
+    printf("back end  %s (%s), %s", info->backend, info->device_name, precision_name(info));
+    if (info->device.kind == TERN_DEVICE_CPU) printf(", %d thread%s", info->threads, info->threads == 1 ? "" : "s");
+    putchar('\n');
 }
 
 void print_memory(const tern_engine_info *info) {
@@ -70,6 +71,7 @@ void print_json_steps(const tern_engine *engine, const double *step_ms) {
         print_member(stdout, "primitive", step->primitive);
         print_member(stdout, "detail", step->detail);
         print_member(stdout, "kernel", step->kernel);
+        printf("\"dispatches\": %d, ", step->dispatches);
         if (step_ms) printf("\"median_ms\": %.5f, ", step_ms[i]);
         printf("\"flops\": %llu, \"bytes\": %llu, \"shape\": ", (unsigned long long)step->flops,
                (unsigned long long)step->bytes);

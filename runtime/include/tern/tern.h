@@ -9,7 +9,8 @@
  * Threads: a model is read-only, so threads may share it. An engine serves one thread at a time, and engines are
  * independent of each other.
  *
- * Growth: structs and enums gain members at their end. Start every struct from zero, which means the default. */
+ * Growth: structs and enums gain members at their end, so compile against the header of the library that you link.
+ * Start every struct from zero, which means the default. */
 #ifndef TERN_TERN_H
 #define TERN_TERN_H
 
@@ -88,9 +89,9 @@ int64_t tern_shape_elements(const tern_shape *shape);
 typedef struct tern_tensor_info {
     const char *name;
     tern_type type;       /* What tern_engine_write() takes and tern_engine_read() gives. */
-    tern_shape shape;     /* For an output whose size depends on the data, the largest that it can be. */
+    tern_shape shape;     /* For an output whose size depends on the data, a capacity that it never passes. */
     size_t bytes;         /* The size of `shape` in `type`. */
-    tern_type bound_type; /* What a bound buffer holds: TERN_FLOAT32 for real numbers, otherwise TERN_INT32. */
+    tern_type bound_type; /* What a bound buffer holds: the type on the device. */
     size_t bound_bytes;   /* The size of `shape` in `bound_type`. */
     int variable_axis;    /* The axis whose size depends on the data (as after NMS), or -1. */
 } tern_tensor_info;
@@ -123,6 +124,8 @@ typedef enum tern_precision {
     TERN_PRECISION_FP32 = 0,
     TERN_PRECISION_FP16 /* Permits half-precision storage and products. The CPU back end stays in FP32. */
 } tern_precision;
+
+typedef enum tern_priority { TERN_PRIORITY_NORMAL = 0, TERN_PRIORITY_LOW, TERN_PRIORITY_HIGH } tern_priority;
 
 typedef struct tern_input_shape {
     const char *name;
@@ -166,9 +169,19 @@ typedef struct tern_engine_options {
 
     /* Plans without opening a device or packing weights. Such an engine describes itself but cannot run. */
     bool plan_only;
+
+    /* Of this engine's work against other users of the GPU, where the driver allows it. High may need privileges. */
+    tern_priority gpu_priority;
+
+    /* A cache of compiled GPU code, which shortens later loads. It is read from `cache_data`, or else from the file
+     * `cache_path`, which is replaced in one step if there is more to keep. A stale, damaged or unwritable cache is
+     * harmless. With either set, even with a size of 0, tern_engine_cache() gives the new contents. */
+    const char *cache_path;
+    const void *cache_data;
+    size_t cache_size;
 } tern_engine_options;
 
-/* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that no later call allocates.
+/* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
  * `options` may be NULL. On failure *engine is NULL. */
 tern_status tern_engine_create(const tern_model *model, const tern_engine_options *options, tern_engine **engine,
                                tern_error *error);
@@ -212,7 +225,7 @@ typedef struct tern_device {
 
 typedef enum tern_buffer_kind {
     TERN_BUFFER_ADDRESS = 0, /* `address` is a pointer in the device's address space. */
-    TERN_BUFFER_HANDLE       /* `handle` is an object of the device's API. */
+    TERN_BUFFER_HANDLE       /* `handle` is a buffer object of the device's own API. */
 } tern_buffer_kind;
 
 /* Memory that the caller owns. For host memory, set `address` and `size`. */
@@ -226,9 +239,10 @@ typedef struct tern_buffer {
 } tern_buffer;
 
 /* Makes runs use the caller's memory in place, until another buffer or NULL is bound. The memory holds the tensor's
- * full `shape` in its `bound_type`, is aligned to an element, and must stay valid while bound. Inputs are never written
- * to. A buffer that is on another device, too short, or an output's and overlapping another is refused.
- * After binding NULL an input must be written again, and after any binding an output must be computed again. */
+ * full `shape` in its `bound_type`, is aligned to an element, and must stay valid while bound. An input must be ready
+ * when a run starts and is never written to, and an output is ready when the run ends. A buffer that is on another
+ * device, too short, or an output's and overlapping another is refused. After binding NULL an input must be written
+ * again, and after any binding an output must be computed again. */
 tern_status tern_engine_bind_input(tern_engine *engine, int input, const tern_buffer *buffer, tern_error *error);
 tern_status tern_engine_bind_output(tern_engine *engine, int output, const tern_buffer *buffer, tern_error *error);
 
@@ -239,7 +253,7 @@ tern_status tern_engine_bind_output(tern_engine *engine, int output, const tern_
 /* Runs the model and waits for it. Every input must have been written or bound. */
 tern_status tern_engine_run(tern_engine *engine, tern_error *error);
 
-/* Starts a run, which tern_engine_wait() must end. An engine that has no thread of its own does the whole run
+/* Starts a run, which tern_engine_wait() must end. A CPU engine that has no thread of its own does the whole run
  * here. */
 tern_status tern_engine_submit(tern_engine *engine, tern_error *error);
 
@@ -267,6 +281,10 @@ typedef struct tern_engine_info {
     size_t peak_live_bytes; /* The largest set of those that is in use at once. */
     size_t io_bytes;        /* Inputs, and any outputs that are not in the arena. */
     size_t total_bytes;     /* Weights, tables, arena, inputs and outputs. */
+
+    /* A GPU's kernel launches in one run, before any step is cut to fit a limit; and how many of them only add up a
+     * split reduction. */
+    int dispatch_count, finishing_dispatch_count;
 } tern_engine_info;
 
 /* One step of a run. The texts are for people, and may change between releases. */
@@ -278,11 +296,15 @@ typedef struct tern_step_info {
     tern_shape shape;      /* Of its first output. */
     uint64_t flops;        /* Multiplications and additions, for convolutions and matrix products; otherwise 0. */
     uint64_t bytes;        /* Read and written, weights included. */
+    int dispatches;        /* On a GPU. */
 } tern_step_info;
 
 /* The engine owns the results. A step is NULL if `index` is out of range. */
 const tern_engine_info *tern_engine_describe(const tern_engine *engine);
 const tern_step_info *tern_engine_step(const tern_engine *engine, int index);
+
+/* The cache's contents, which the engine owns; or NULL, with a size of 0, if there are none. */
+const void *tern_engine_cache(const tern_engine *engine, size_t *size);
 
 #ifdef __cplusplus
 }

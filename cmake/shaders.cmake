@@ -1,0 +1,36 @@
+# Compiles each shader with and without FP16 buffers, and embeds the SPIR-V in the library tern_shaders.
+find_program(TERN_GLSLANG NAMES glslang glslangValidator REQUIRED)
+set(shaders ${PROJECT_SOURCE_DIR}/shaders)
+set(built ${PROJECT_BINARY_DIR}/shaders)
+set(compile ${TERN_GLSLANG} --quiet --target-env vulkan1.1 -g0)
+file(MAKE_DIRECTORY ${built})
+file(GLOB kernels CONFIGURE_DEPENDS ${shaders}/*.comp)
+file(GLOB includes CONFIGURE_DEPENDS ${shaders}/*.glsl ${shaders}/*.inc)
+
+file(WRITE ${built}/probe.comp "#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
+execute_process(COMMAND ${compile} ${built}/probe.comp -o ${built}/probe.spv RESULT_VARIABLE too_old OUTPUT_QUIET)
+if(too_old)
+  message(NOTICE "This glslang predates cooperative matrices, so FP16 on Vulkan will not use a GPU's matrix units.")
+  list(FILTER kernels EXCLUDE REGEX gemm_matrix)
+endif()
+
+foreach(kernel ${kernels})
+  get_filename_component(name ${kernel} NAME_WE)
+  foreach(half 0 1)
+    if(name STREQUAL gemm_matrix AND NOT half)
+      continue()
+    endif()
+    set(symbol ${name}_${half})
+    add_custom_command(OUTPUT ${built}/${symbol}.h DEPENDS ${kernel} ${includes} COMMAND_EXPAND_LISTS
+      COMMAND ${compile} $<${half}:-DHALF_STORAGE> --vn ${symbol} ${kernel} -o ${built}/${symbol}.h)
+    list(APPEND headers ${built}/${symbol}.h)
+    string(APPEND arrays "static\n#include \"${symbol}.h\"\n")
+    string(APPEND rows "[TERN_KERNEL_${name}][${half}] = {${symbol}, sizeof ${symbol}},\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${built}/shaders.c @ONLY CONTENT
+  "#include \"gpu/vulkan/shaders.h\"\n@arrays@const tern_spirv tern_vulkan_shaders[TERN_GPU_KERNEL_COUNT][2] = {\n@rows@};\n")
+
+add_library(tern_shaders OBJECT ${built}/shaders.c ${headers})
+target_include_directories(tern_shaders PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(tern_shaders PRIVATE tern_flags)

@@ -1,0 +1,30 @@
+/* The one cache: blobs under 64-bit keys, as bytes that may live in a file. Nothing here can fail, since whatever is
+ * missing, damaged or unwritable is simply worked out again.
+ *
+ * The bytes are "terncach", then entries, newest first: key, size and checksum (64 bits each), then the blob. */
+#ifndef TERN_BASE_CACHE_H
+#define TERN_BASE_CACHE_H
+
+#include "base/file.h"
+
+/* Zero is an empty cache. */
+typedef struct tern_cache {
+    uint8_t *data; /* Only whole, sound entries. */
+    size_t size;
+    bool changed;
+} tern_cache;
+
+/* Copies what is sound. */
+void tern_cache_read(tern_cache *cache, tern_bytes bytes);
+void tern_cache_load(tern_cache *cache, const char *path);
+
+/* Empty if it is not there. Valid until the cache changes. */
+tern_bytes tern_cache_find(const tern_cache *cache, uint64_t key);
+void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob);
+
+/* If it has changed, replaces the file in one step. */
+void tern_cache_save(const tern_cache *cache, const char *path);
+
+void tern_cache_free(tern_cache *cache);
+
+#endif

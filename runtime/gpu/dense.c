@@ -1,0 +1,211 @@
+/* conv, conv_transpose, deform_conv and matmul. All but depthwise layers become the product of gemm.h. */
+#include "gpu/gemm.h"
+
+enum { MOST_DEPTHWISE_TAPS = 4096, MOST_SAMPLE_BYTES = 16 << 20 };
+
+/* [N, C, H, W] as [groups, N, C / groups, H, W]. */
+static gpu_tensor grouped(gpu_tensor tensor, int groups) {
+    if (!gpu_present(&tensor)) return tensor;
+    const int64_t *dims = gpu_dims(&tensor), *strides = tensor.view.strides, channels = dims[1] / groups;
+    return gpu_viewed(tensor, (tern_view){TERN_SHAPE(groups, dims[0], channels, dims[2], dims[3]),
+                                          {channels * strides[1], strides[0], strides[1], strides[2], strides[3]},
+                                          tensor.view.offset});
+}
+
+static gpu_product product_of(const gpu_piece *p) {
+    const tern_dense_params *params = &p->params.dense;
+    return (gpu_product){.image = grouped(p->in[TERN_IN], params->groups),
+                         .residual = grouped(p->in[TERN_RESIDUAL], params->groups),
+                         .result = grouped(p->out[0], params->groups),
+                         .window = params->window,
+                         .epilogue = params->epilogue,
+                         .may_split = !p->is_part};
+}
+
+static bool is_depthwise(const gpu_piece *p) {
+    const int64_t *weights = gpu_dims(&p->in[TERN_WEIGHTS]);
+    return p->params.dense.groups > 1 && weights[1] == 1 && weights[0] == p->params.dense.groups &&
+           weights[2] * weights[3] <= MOST_DEPTHWISE_TAPS;
+}
+
+static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
+    gpu_filters filters = tern_gpu_pack_filters(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], 1);
+    tern_gpu_begin(l, TERN_KERNEL_depthwise, &p->in[TERN_IN], &filters.tensor, &p->in[TERN_RESIDUAL], p->out, 0);
+    int64_t threads = tern_gpu_walk_pixels(l, NULL, &p->in[TERN_RESIDUAL].view, true);
+    tern_gpu_set_across(l, 1, &filters.matrix, 2);
+    tern_gpu_set(l, P_ALONG + 1, filters.matrix.strides[1]);
+    tern_gpu_set(l, P_KIND, p->op == TERN_OP_CONV_TRANSPOSE);
+    tern_gpu_set_image(l, &p->in[TERN_IN].view, &p->params.dense.window);
+    tern_gpu_set_epilogue(l, &p->params.dense.epilogue, &filters);
+    tern_gpu_launch_threads(l, threads);
+}
+
+static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
+    if (is_depthwise(p)) {
+        lower_depthwise(l, p);
+        return;
+    }
+    gpu_product product = product_of(p);
+    product.filters =
+        tern_gpu_pack_filters(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], p->params.dense.groups);
+    tern_gpu_run_product(l, &product);
+}
+
+static void every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t step) {
+    if (!gpu_present(tensor)) return;
+    *tensor = gpu_slice(*tensor, axis, first, tern_divide_up(gpu_dims(tensor)[axis] - first, step));
+    tensor->view.strides[axis] *= step;
+}
+
+/* Narrows a transposed convolution to the outputs that are `phase` past a multiple of the stride. They all meet the
+ * same few taps, at steps backwards through the input, so they are an ordinary convolution. */
+static void take_phase(gpu_product *product, tern_array *weights, int axis, int phase) {
+    tern_window *window = &product->window;
+    int64_t stride = window->stride[axis], dilation = window->dilation[axis], kernel = window->kernel[axis];
+    int64_t spread = phase + window->pad_begin[axis], first = 0, skip = 1;
+    while (first < kernel && (spread - first * dilation) % stride != 0) first++;
+    while (skip < kernel && skip * dilation % stride != 0) skip++;
+    window->kernel[axis] = (int)tern_divide_up(kernel - first, skip);
+    window->stride[axis] = 1;
+    window->dilation[axis] = (int)(-skip * dilation / stride);
+    window->pad_begin[axis] = (int)((first * dilation - spread) / stride);
+    *weights = tern_array_slice(weights, 2 + axis, first, window->kernel[axis], skip);
+    every_nth(&product->result, 3 + axis, phase, stride);
+    every_nth(&product->residual, 3 + axis, phase, stride);
+}
+
+static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
+    if (is_depthwise(p)) {
+        lower_depthwise(l, p);
+        return;
+    }
+    const int *stride = p->params.dense.window.stride;
+    tern_shape phases = TERN_SHAPE(tern_min(stride[0], gpu_dims(p->out)[2]), tern_min(stride[1], gpu_dims(p->out)[3]));
+    TERN_EACH_INDEX (phase, &phases) {
+        gpu_product product = product_of(p);
+        tern_array weights = p->in[TERN_WEIGHTS].contents;
+        for (int axis = 0; axis < 2; axis++) take_phase(&product, &weights, axis, (int)phase.at[axis]);
+        product.filters = tern_gpu_pack_filters(l, &weights, &p->in[TERN_BIAS], p->params.dense.groups);
+        product.may_split = false; /* The phases fill the device between them. */
+        tern_gpu_run_product(l, &product);
+    }
+}
+
+/* Some rows of one image. */
+static gpu_tensor band_of(gpu_tensor tensor, int64_t image, int64_t first, int64_t rows) {
+    return gpu_present(&tensor) ? gpu_slice(gpu_slice(tensor, 0, image, 1), 2, first, rows) : tensor;
+}
+
+/* `samples` is [rows, columns, taps, channels]. */
+static void sample_band(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
+    const int64_t *dims = gpu_dims(samples), *to = samples->view.strides, taps = dims[2];
+    int64_t groups = p->params.dense.offset_groups, run = dims[3] / groups;
+    gpu_tensor x = gpu_slice(p->in[TERN_IN], 0, image, 1),
+               offsets = band_of(p->in[TERN_OFFSETS], image, first, dims[0]),
+               mask = band_of(p->in[TERN_MASK], image, first, dims[0]);
+    const int64_t *o = offsets.view.strides, *m = mask.view.strides, channel = x.view.strides[1];
+    tern_shape shape = TERN_SHAPE(dims[0], dims[1], taps, groups, run);
+    tern_view views[] = {{shape, {0, 0, 0, run * channel, channel}, x.view.offset},
+                         {shape, {o[2], o[3], 2 * o[1], 2 * taps * o[1]}, 0},
+                         {shape, {m[2], m[3], m[1], taps * m[1]}, 0},
+                         {shape, {to[0], to[1], to[2], run, 1}, 0}};
+    tern_gpu_begin(l, TERN_KERNEL_deform_sample, &x, &offsets, &mask, samples, 0);
+    int64_t threads = tern_gpu_walk_quads(l, views);
+    tern_view runs = grouped(x, (int)groups).view;
+    tern_gpu_set_across(l, 0, &runs, 2);
+    tern_gpu_set_image(l, &x.view, &p->params.dense.window);
+    tern_gpu_set(l, P_ALONG + 1, o[1]);
+    l->launch.arguments.first = (int32_t)first;
+    tern_gpu_launch_threads(l, threads);
+}
+
+/* Samples a band of rows, in which each pixel's taps lie side by side, and convolves that with a stride of all taps. */
+static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
+    const tern_dense_params *params = &p->params.dense;
+    const int64_t *dims = gpu_dims(p->out), channels = gpu_dims(&p->in[TERN_IN])[1];
+    int taps = params->window.kernel[0] * params->window.kernel[1];
+    tern_type type = l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32;
+    int64_t row_bytes = dims[3] * taps * channels * (int64_t)tern_type_size(type);
+    int64_t band = tern_clamp(tern_min(MOST_SAMPLE_BYTES, l->limits->range) / row_bytes, 1, dims[2]);
+    gpu_tensor room = tern_gpu_scratch(l, type, tern_view_dense(&TERN_SHAPE(band, dims[3], taps, channels)));
+    gpu_product product = {
+        .window = {{1, taps}, {1, taps}, {1, 1}, {0, 0}, {0, 0}},
+        .epilogue = params->epilogue,
+        .may_split = !p->is_part && band == dims[2],
+        .filters = tern_gpu_pack_filters(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], params->groups)};
+    int64_t samples_end = l->scratch_used, scratch_end = samples_end;
+    l->kernel = "deform_sample+gemm";
+    for (int64_t image = 0; image < dims[0]; image++) {
+        for (int64_t first = 0; first < dims[2]; first += band) {
+            int64_t rows = tern_min(band, dims[2] - first);
+            gpu_tensor samples = gpu_slice(room, 0, 0, rows);
+            sample_band(l, p, &samples, image, first);
+            product.image = grouped(
+                gpu_viewed(room, tern_view_ordered(&TERN_SHAPE(1, channels, rows, dims[3] * taps), TERN_CHANNELS_LAST)),
+                params->groups);
+            product.residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, rows), params->groups);
+            product.result = grouped(band_of(p->out[0], image, first, rows), params->groups);
+            l->scratch_used = samples_end; /* Each band reuses the last one's partial sums. */
+            tern_gpu_run_product(l, &product);
+            scratch_end = tern_max(scratch_end, l->scratch_used);
+        }
+    }
+    l->scratch_used = scratch_end;
+}
+
+/* An input of under four channels is gathered anyway, so it may lie as it likes. */
+static void conv_needs(const tern_step *step, tern_needs *needs) {
+    bool few_channels = step->op == TERN_OP_CONV && step->inputs[TERN_IN].view.shape.dims[1] < 4;
+    needs->inputs[TERN_IN] = few_channels ? TERN_LAYOUT_ANY : TERN_LAYOUT_PIXELS;
+    needs->inputs[TERN_WEIGHTS] = needs->inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
+    needs->outputs[0] = TERN_LAYOUT_PIXELS;
+}
+
+/* Evenly spaced rows, in `groups` equal runs, as an image one pixel high. */
+static gpu_tensor rows_as_image(gpu_tensor tensor, int64_t groups) {
+    if (!gpu_present(&tensor)) return tensor;
+    int64_t columns = gpu_dims(&tensor)[tensor.view.shape.rank - 1], rows = gpu_elements(&tensor) / columns / groups,
+            pitch = tern_view_row_stride(&tensor.view);
+    return gpu_viewed(
+        tensor,
+        (tern_view){TERN_SHAPE(groups, 1, columns, 1, rows), {rows * pitch, 0, 1, 0, pitch}, tensor.view.offset});
+}
+
+static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
+    const gpu_tensor *right = &p->in[TERN_WEIGHTS];
+    int rank = right->view.shape.rank;
+    int64_t groups = tern_shape_product(&right->view.shape, 0, rank - 2), depth = gpu_dims(right)[rank - 2],
+            columns = gpu_dims(right)[rank - 1];
+    gpu_product product = {.image = rows_as_image(p->in[TERN_IN], groups),
+                           .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
+                           .result = rows_as_image(p->out[0], groups),
+                           .window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
+                           .epilogue = p->params.dense.epilogue,
+                           .may_split = !p->is_part};
+    if (right->contents.data && rank == 2) {
+        tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});
+        weights.view.shape = TERN_SHAPE(columns, depth, 1, 1);
+        product.filters = tern_gpu_pack_filters(l, &weights, &p->in[TERN_BIAS], 1);
+    } else {
+        int64_t pitch = tern_view_row_stride(&right->view);
+        product.filters = (gpu_filters){
+            .tensor = *right,
+            .matrix = {TERN_SHAPE(groups, depth, columns), {depth * pitch, pitch, 1}, right->view.offset}};
+        gpu_tensor run = tern_gpu_begin_packing(l, TERN_FLOAT32);
+        tern_gpu_pack_bias(l, &product.filters, &run, &p->in[TERN_BIAS], 1);
+    }
+    tern_gpu_run_product(l, &product);
+}
+
+static void matmul_needs(const tern_step *step, tern_needs *needs) {
+    const tern_operand *right = &step->inputs[TERN_WEIGHTS];
+    needs->inputs[TERN_IN] = needs->inputs[TERN_RESIDUAL] = needs->outputs[0] = TERN_LAYOUT_ROWS;
+    needs->inputs[TERN_WEIGHTS] =
+        right->constant && right->view.shape.rank == 2 ? TERN_LAYOUT_PREPACKED : TERN_LAYOUT_ROWS;
+    needs->inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
+}
+
+const tern_gpu_primitive tern_gpu_conv = {lower_conv, conv_needs};
+const tern_gpu_primitive tern_gpu_conv_transpose = {lower_conv_transpose, conv_needs};
+const tern_gpu_primitive tern_gpu_deform_conv = {lower_deform_conv, conv_needs};
+const tern_gpu_primitive tern_gpu_matmul = {lower_matmul, matmul_needs};

@@ -1,0 +1,153 @@
+/* Lowers each step, in as many pieces as the device's limits call for. */
+#include "gpu/lowering.h"
+
+#include <string.h>
+
+#define ENTRY(NAME, name) &tern_gpu_##name,
+static const tern_gpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
+#undef ENTRY
+
+const tern_gpu_limits tern_gpu_least_limits[2] = {{.range = 128 << 20, .busy_groups = 32},
+                                                  {.range = 128 << 20, .busy_groups = 32, .half = true}};
+
+const char *tern_gpu_kernel_name(tern_gpu_kernel kernel) {
+#define NAME_OF(name) #name,
+    static const char *const names[] = {TERN_GPU_KERNELS(NAME_OF)};
+#undef NAME_OF
+    return names[kernel];
+}
+
+static gpu_piece unplaced_piece(const tern_step *step) {
+    gpu_piece piece = {.op = step->op, .params = step->params};
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        piece.in[i] = (gpu_tensor){.type = step->inputs[i].type, .view = step->inputs[i].view};
+        if (step->inputs[i].constant) piece.in[i].contents = *step->inputs[i].constant;
+    }
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++)
+        piece.out[i] = (gpu_tensor){.type = step->outputs[i].type, .view = step->outputs[i].view};
+    return piece;
+}
+
+static gpu_lowering rehearse(const tern_gpu_limits *limits, const gpu_piece *piece) {
+    gpu_lowering l = {.limits = limits};
+    primitives[piece->op]->lower(&l, piece);
+    return l;
+}
+
+static tern_needs needs_of(const tern_step *step, const tern_target *target) {
+    gpu_piece piece = unplaced_piece(step);
+    gpu_lowering l = rehearse(target->details, &piece);
+    tern_needs needs = {.kernel = l.kernel,
+                        .scratch_bytes = (size_t)l.scratch_used,
+                        .packed_bytes = (size_t)tern_round_up(l.weights_end, TERN_GPU_ALIGNMENT),
+                        .dispatches = l.launch_count,
+                        .finishing_dispatches = l.finishing_count};
+    if (primitives[step->op]->needs) primitives[step->op]->needs(step, &needs);
+    return needs;
+}
+
+tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
+    return (tern_target){.device = device,
+                         .alignment = TERN_GPU_ALIGNMENT,
+                         .threads = 1,
+                         .precision = limits->half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
+                         .details = limits,
+                         .needs = needs_of};
+}
+
+/* Takes the cut that leaves the least out of range. */
+static bool choose_cut(const tern_gpu_limits *limits, const gpu_piece *piece, int64_t excess, gpu_piece *best) {
+    int64_t least = excess;
+    for (int way = 0; way < TERN_GPU_CUTS; way++) {
+        gpu_piece halves[2];
+        if (!tern_gpu_cut(piece, way, halves)) continue;
+        int64_t left = tern_max(rehearse(limits, &halves[0]).excess, rehearse(limits, &halves[1]).excess);
+        if (left >= least) continue;
+        least = left;
+        memcpy(best, halves, sizeof halves);
+    }
+    return least < excess;
+}
+
+static void lower_piece(gpu_lowering *l, const gpu_piece *piece, int64_t scratch_bytes) {
+    int64_t excess = rehearse(l->limits, piece).excess;
+    if (excess) {
+        gpu_piece *halves = TERN_NEW(l->job, gpu_piece, 2);
+        if (!choose_cut(l->limits, piece, excess, halves))
+            tern_stop(l->job, TERN_BACKEND_UNAVAILABLE,
+                      "an operand is past the device's limit of %lld bytes in one binding, and cannot be split; use "
+                      "smaller inputs",
+                      (long long)l->limits->range);
+        for (int i = 0; i < 2; i++) lower_piece(l, &halves[i], scratch_bytes);
+        return;
+    }
+    l->scratch_used = 0;
+    primitives[piece->op]->lower(l, piece);
+    if (l->too_long)
+        tern_stop(l->job, TERN_BACKEND_UNAVAILABLE,
+                  "it would keep one GPU thread looping for too long; use a smaller window");
+    if (l->scratch_used > scratch_bytes) tern_stop(l->job, TERN_INTERNAL_ERROR, "it would overrun its scratch memory");
+}
+
+static void place(const tern_plan *plan, const tern_gpu_program *program, int buffer, gpu_tensor *tensor) {
+    static const tern_gpu_space spaces[] = {[TERN_REGION_ARENA] = TERN_SPACE_ARENA,
+                                            [TERN_REGION_CONSTANT] = TERN_SPACE_WEIGHTS,
+                                            [TERN_REGION_INPUT] = TERN_SPACE_INPUTS,
+                                            [TERN_REGION_OUTPUT] = TERN_SPACE_OUTPUTS};
+    if (buffer == TERN_NO_BUFFER) return;
+    tensor->space = spaces[plan->buffers[buffer].region];
+    tensor->start = buffer < plan->port_count ? program->port_offsets[buffer] : (int64_t)plan->buffers[buffer].offset;
+}
+
+static void place_buffers(tern_job *job, const tern_plan *plan, tern_gpu_program *program) {
+    program->sizes[TERN_SPACE_ARENA] = (int64_t)plan->arena_bytes;
+    program->sizes[TERN_SPACE_WEIGHTS] = (int64_t)plan->constant_bytes;
+    program->port_offsets = TERN_NEW(job, int64_t, plan->port_count);
+    for (int i = 0; i < plan->buffer_count; i++) {
+        const tern_plan_buffer *buffer = &plan->buffers[i];
+        if (buffer->region == TERN_REGION_CONSTANT)
+            TERN_PUSH(job, program->uploads, program->upload_count) = (tern_gpu_upload){
+                (int64_t)buffer->offset, (int64_t)buffer->bytes, buffer->source, buffer->type, buffer->view};
+        if (i >= plan->port_count) continue;
+        int64_t *size = &program->sizes[buffer->region == TERN_REGION_INPUT ? TERN_SPACE_INPUTS : TERN_SPACE_OUTPUTS];
+        program->port_offsets[i] = *size;
+        *size += tern_round_up((int64_t)buffer->bytes, TERN_GPU_ALIGNMENT);
+    }
+}
+
+const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified) {
+    const tern_plan *plan = tern_verified(verified);
+    tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
+    place_buffers(job, plan, program);
+    int64_t *packed_at = TERN_NEW(job, int64_t, plan->step_count), *weights_size = &program->sizes[TERN_SPACE_WEIGHTS];
+    for (int index = 0; index < plan->step_count; index++) {
+        const tern_step *step = &plan->steps[index];
+        gpu_piece piece = unplaced_piece(step);
+        for (int i = 0; i < TERN_MAX_INPUTS; i++) place(plan, program, step->inputs[i].buffer, &piece.in[i]);
+        for (int i = 0; i < TERN_MAX_OUTPUTS; i++) place(plan, program, step->outputs[i].buffer, &piece.out[i]);
+
+        /* Pieces pack their own weights, so only whole steps can share them. */
+        bool whole = !rehearse(plan->target.details, &piece).excess,
+             shares = whole && step->twin >= 0 && packed_at[step->twin] >= 0;
+        packed_at[index] = whole ? *weights_size : -1;
+        gpu_lowering l = {.limits = plan->target.details,
+                          .job = job,
+                          .program = program,
+                          .step = index,
+                          .scratch_start =
+                              step->scratch == TERN_NO_BUFFER ? 0 : (int64_t)plan->buffers[step->scratch].offset,
+                          .weights_end = shares ? packed_at[step->twin] : *weights_size,
+                          .weights_exist = shares};
+        job->subject = tern_format(job, "node '%.200s'", step->name);
+        lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
+        *weights_size = tern_max(*weights_size, l.weights_end);
+    }
+    job->subject = NULL;
+    tern_gpu_place_barriers(program->launches, program->launch_count);
+    return program;
+}
+
+void tern_gpu_write_upload(const tern_gpu_upload *upload, void *memory) {
+    tern_array to = {.type = upload->type, .data = memset(memory, 0, (size_t)upload->size), .view = upload->view};
+    tern_array_copy(&to, &upload->source);
+}

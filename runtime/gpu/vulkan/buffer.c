@@ -1,0 +1,103 @@
+#include "gpu/vulkan/buffer.h"
+
+/* Higher is better, and 0 is unusable. Reading uncached memory is very slow, and writing it is not. */
+static int merit(VkMemoryPropertyFlags flags, tern_vulkan_use use) {
+    const VkMemoryPropertyFlags known = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                                        VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    bool local = flags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, visible = flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+    bool coherent = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, cached = flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    if (flags & ~known) return 0;
+    if (use == TERN_VULKAN_DEVICE_ONLY) return 1 + 2 * local + !visible;
+    return !visible ? 0 : use == TERN_VULKAN_HOST_READS ? 1 + 2 * cached + coherent : 1 + coherent;
+}
+
+tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t size, tern_vulkan_use use,
+                                      const char *purpose, tern_vulkan_buffer *buffer, tern_error *error) {
+    const tern_vulkan_api *vk = &device->vk;
+    char doing[128] = "";
+    buffer->size = (VkDeviceSize)tern_round_up(tern_max(size, 1), TERN_GPU_ALIGNMENT);
+    tern_append(doing, sizeof doing, "reserving %llu bytes for %s", (unsigned long long)buffer->size, purpose);
+    if (buffer->size > device->largest_allocation)
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s would pass the device's limit of %llu in one allocation",
+                         doing, (unsigned long long)device->largest_allocation);
+    VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                               .size = buffer->size,
+                               .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    TERN_VULKAN_TRY(vk->CreateBuffer(device->handle, &info, NULL, &buffer->handle), doing);
+
+    VkMemoryRequirements needs;
+    VkPhysicalDeviceMemoryProperties kinds;
+    vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
+    vk->GetPhysicalDeviceMemoryProperties(device->physical, &kinds);
+    VkMemoryAllocateInfo allocation = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = needs.size};
+    int best = 0;
+    for (uint32_t i = 0; i < kinds.memoryTypeCount; i++) {
+        const VkMemoryType *type = &kinds.memoryTypes[i];
+        if (!(needs.memoryTypeBits >> i & 1) || kinds.memoryHeaps[type->heapIndex].size < needs.size ||
+            merit(type->propertyFlags, use) <= best)
+            continue;
+        best = merit(type->propertyFlags, use);
+        allocation.memoryTypeIndex = i;
+        buffer->coherent = type->propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    }
+    TERN_VULKAN_TRY(best ? vk->AllocateMemory(device->handle, &allocation, NULL, &buffer->memory)
+                         : VK_ERROR_OUT_OF_DEVICE_MEMORY,
+                    doing);
+    TERN_VULKAN_TRY(vk->BindBufferMemory(device->handle, buffer->handle, buffer->memory, 0), doing);
+    if (use != TERN_VULKAN_DEVICE_ONLY)
+        TERN_VULKAN_TRY(vk->MapMemory(device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer->mapped),
+                        doing);
+    return TERN_OK;
+}
+
+void tern_vulkan_destroy_buffer(const tern_vulkan_device *device, tern_vulkan_buffer *buffer) {
+    if (buffer->handle) device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
+    if (buffer->memory) device->vk.FreeMemory(device->handle, buffer->memory, NULL);
+    *buffer = (tern_vulkan_buffer){0};
+}
+
+static VkResult synchronise(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer,
+                            PFN_vkFlushMappedMemoryRanges call) {
+    VkMappedMemoryRange whole = {
+        .sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, .memory = buffer->memory, .size = VK_WHOLE_SIZE};
+    return buffer->coherent ? VK_SUCCESS : call(device->handle, 1, &whole);
+}
+
+VkResult tern_vulkan_flush(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer) {
+    return synchronise(device, buffer, device->vk.FlushMappedMemoryRanges);
+}
+
+VkResult tern_vulkan_invalidate(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer) {
+    return synchronise(device, buffer, device->vk.InvalidateMappedMemoryRanges);
+}
+
+tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_program *program,
+                               const tern_vulkan_buffer *weights, tern_vulkan_buffer *staging, tern_error *error) {
+    const char *doing = "uploading the weights";
+    const tern_gpu_upload *uploads = program->uploads;
+    int64_t room = tern_min(4 << 20, program->sizes[TERN_SPACE_WEIGHTS]);
+    for (int i = 0; i < program->upload_count; i++) room = tern_max(room, uploads[i].size);
+    TERN_TRY(tern_vulkan_create_buffer(device, room, TERN_VULKAN_HOST_WRITES, "staging", staging, error));
+
+    VkCommandBuffer commands = VK_NULL_HANDLE;
+    for (int next = 0; next < program->upload_count;) {
+        int64_t start = uploads[next].offset, end = start;
+        for (; next < program->upload_count && uploads[next].offset + uploads[next].size <= start + room; next++) {
+            tern_gpu_write_upload(&uploads[next], staging->mapped + (uploads[next].offset - start));
+            end = uploads[next].offset + uploads[next].size;
+        }
+        TERN_VULKAN_TRY(tern_vulkan_flush(device, staging), doing);
+        TERN_VULKAN_TRY(tern_vulkan_new_commands(device, &commands), doing);
+        device->vk.CmdCopyBuffer(commands, staging->handle, weights->handle, 1,
+                                 &(VkBufferCopy){0, (VkDeviceSize)start, (VkDeviceSize)(end - start)});
+        tern_vulkan_barrier(device, commands, false);
+        TERN_VULKAN_TRY(device->vk.EndCommandBuffer(commands), doing);
+        TERN_VULKAN_TRY(tern_vulkan_submit(device, commands), doing);
+        VkResult result = tern_vulkan_wait(device, tern_vulkan_patience_ns(device));
+        if (result != VK_SUCCESS)
+            return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
+    }
+    tern_vulkan_destroy_buffer(device, staging);
+    return TERN_OK;
+}

@@ -1,0 +1,229 @@
+#include "gpu/vulkan/device.h"
+
+#include "gpu/vulkan/shaders.h"
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_LISTED = 64, MATRIX_SHARED_BYTES = 26112 };
+
+/* Higher is better, and 0 is unusable. */
+static int merit(const VkPhysicalDeviceProperties *properties) {
+    if (properties->apiVersion < VK_API_VERSION_1_1) return 0;
+    if (properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) return 1;
+    return properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 3 : 2;
+}
+
+static tern_status choose_device(tern_vulkan_device *d, const tern_settings *settings, tern_error *error) {
+    VkPhysicalDevice all[MOST_LISTED];
+    uint32_t count = MOST_LISTED;
+    TERN_VULKAN_TRY(d->vk.EnumeratePhysicalDevices(d->vk.instance, &count, all), "looking for a GPU");
+    for (uint32_t i = 0; i < count; i++) {
+        VkPhysicalDeviceProperties properties;
+        d->vk.GetPhysicalDeviceProperties(all[i], &properties);
+        if (merit(&properties) <= merit(&d->properties)) continue;
+        d->index = (int)i;
+        d->physical = all[i];
+        d->properties = properties;
+    }
+    if (!d->physical)
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "no device has Vulkan 1.1; install the GPU's driver");
+    if (d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && !settings->named)
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE,
+                         "%s is a software driver, which is used only when asked for by name",
+                         d->properties.deviceName);
+    return TERN_OK;
+}
+
+/* A chain of optional features, and the extensions that go with them. */
+typedef struct features {
+    VkPhysicalDevice16BitStorageFeatures storage;
+    VkPhysicalDeviceShaderFloat16Int8Features arithmetic;
+    VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+} features;
+
+static const char *const matrix_extensions[] = {VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
+                                                VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
+                                                VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME};
+
+/* Asks for the features that FP16 needs, and with `matrix`, those of the matrix units. */
+static void *chain_features(features *f, bool matrix) {
+    f->matrix = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = matrix};
+    f->memory_model = (VkPhysicalDeviceVulkanMemoryModelFeatures){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,
+        .pNext = &f->matrix,
+        .vulkanMemoryModel = matrix};
+    f->arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
+        .pNext = &f->memory_model,
+        .shaderFloat16 = matrix};
+    f->storage =
+        (VkPhysicalDevice16BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
+                                               .pNext = matrix ? &f->arithmetic : NULL,
+                                               .storageBuffer16BitAccess = true};
+    return &f->storage;
+}
+
+static bool has_extensions(const tern_vulkan_device *d, const char *const *names, int wanted) {
+    uint32_t count = 0;
+    int found = 0;
+    d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, NULL);
+    VkExtensionProperties *all = calloc(count + 1, sizeof *all);
+    if (!all || d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, all) < VK_SUCCESS) count = 0;
+    for (uint32_t i = 0; i < count; i++)
+        for (int j = 0; j < wanted; j++) found += strcmp(all[i].extensionName, names[j]) == 0;
+    free(all);
+    return found >= wanted;
+}
+
+/* Takes the largest FP16 product with FP32 sums that tiles the kernel's 64x64x32 evenly among the subgroups. */
+static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
+    VkCooperativeMatrixPropertiesKHR shapes[MOST_LISTED];
+    uint32_t count = MOST_LISTED, best = 0, subgroups = TERN_GPU_THREADS / subgroup_size;
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+    if (!subgroups || d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(d->physical, &count, shapes) < VK_SUCCESS)
+        return;
+    for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
+        bool typed = s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == s->AType &&
+                     s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType &&
+                     s->scope == VK_SCOPE_SUBGROUP_KHR;
+        uint32_t volume = s->MSize * s->NSize * s->KSize;
+        if (!typed || volume <= best || 64 % s->MSize || 64 % s->NSize || 32 % s->KSize ||
+            64 / s->MSize * (64 / s->NSize) % subgroups)
+            continue;
+        best = volume;
+        d->limits.matrix.rows = (int)s->MSize;
+        d->limits.matrix.columns = (int)s->NSize;
+        d->limits.matrix.depth = (int)s->KSize;
+        d->limits.matrix.subgroups = (int)subgroups;
+    }
+}
+
+static void read_limits(tern_vulkan_device *d, tern_precision precision) {
+    VkPhysicalDeviceSubgroupProperties subgroup = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
+    VkPhysicalDeviceMaintenance3Properties memory = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES, .pNext = &subgroup};
+    d->vk.GetPhysicalDeviceProperties2(
+        d->physical,
+        &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &memory});
+    d->largest_allocation = memory.maxMemoryAllocationSize;
+    /* Vulkan does not say how many cores a GPU has. These suit a Jetson's 2 to 16 and a card's hundred. */
+    d->limits =
+        (tern_gpu_limits){.range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
+                          .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
+    if (precision != TERN_PRECISION_FP16) return;
+
+    features f;
+    bool matrix = tern_vulkan_shaders[TERN_KERNEL_gemm_matrix][1].size &&
+                  d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
+                  d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES &&
+                  has_extensions(d, matrix_extensions, TERN_COUNT(matrix_extensions));
+    d->vk.GetPhysicalDeviceFeatures2(d->physical,
+                                     &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                                                  .pNext = chain_features(&f, matrix)});
+    d->limits.half = f.storage.storageBuffer16BitAccess;
+    if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel && f.matrix.cooperativeMatrix)
+        choose_matrix_shape(d, subgroup.subgroupSize);
+}
+
+static tern_status create_device(tern_vulkan_device *d, tern_priority priority, tern_error *error) {
+    VkQueueFamilyProperties families[MOST_LISTED];
+    uint32_t count = MOST_LISTED, family = 0;
+    d->vk.GetPhysicalDeviceQueueFamilyProperties(d->physical, &count, families);
+    while (family < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) family++;
+    if (family == count)
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no compute queue", d->properties.deviceName);
+    d->timestamp_bits = families[family].timestampValidBits;
+
+    const char *extensions[TERN_COUNT(matrix_extensions) + 1] = {VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME};
+    uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && has_extensions(d, extensions, 1),
+             matrix = d->limits.matrix.rows ? TERN_COUNT(matrix_extensions) : 0;
+    memcpy(extensions + prioritised, matrix_extensions, sizeof matrix_extensions);
+    VkDeviceQueueGlobalPriorityCreateInfoEXT global = {
+        .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_GLOBAL_PRIORITY_CREATE_INFO_EXT,
+        .globalPriority =
+            priority == TERN_PRIORITY_HIGH ? VK_QUEUE_GLOBAL_PRIORITY_HIGH_EXT : VK_QUEUE_GLOBAL_PRIORITY_LOW_EXT};
+    VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                     .pNext = prioritised ? &global : NULL,
+                                     .queueFamilyIndex = family,
+                                     .queueCount = 1,
+                                     .pQueuePriorities = &(float){1}};
+    features f;
+    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                               .pNext = d->limits.half ? chain_features(&f, matrix) : NULL,
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queue,
+                               .enabledExtensionCount = prioritised + matrix,
+                               .ppEnabledExtensionNames = extensions};
+    TERN_VULKAN_TRY(d->vk.CreateDevice(d->physical, &info, NULL, &d->handle), "opening the device");
+    d->vk.GetDeviceQueue(d->handle, family, 0, &d->queue);
+
+    VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                    .queueFamilyIndex = family};
+    TERN_VULKAN_TRY(d->vk.CreateCommandPool(d->handle, &pool, NULL, &d->commands), "opening the device");
+    TERN_VULKAN_TRY(d->vk.CreateFence(d->handle, &(VkFenceCreateInfo){.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO},
+                                      NULL, &d->fence),
+                    "opening the device");
+    return TERN_OK;
+}
+
+tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings, tern_error *error) {
+    TERN_TRY(tern_vulkan_open_api(&device->vk, error));
+    TERN_TRY(choose_device(device, settings, error));
+    read_limits(device, settings->precision);
+    return create_device(device, settings->priority, error);
+}
+
+void tern_vulkan_close(tern_vulkan_device *device) {
+    if (device->handle) {
+        device->vk.DestroyFence(device->handle, device->fence, NULL);
+        device->vk.DestroyCommandPool(device->handle, device->commands, NULL);
+        device->vk.DestroyDevice(device->handle, NULL);
+    }
+    tern_vulkan_close_api(&device->vk);
+}
+
+VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuffer *commands) {
+    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                        .commandPool = device->commands,
+                                        .commandBufferCount = 1};
+    VkResult result = *commands ? VK_SUCCESS : device->vk.AllocateCommandBuffers(device->handle, &info, commands);
+    return result != VK_SUCCESS
+               ? result
+               : device->vk.BeginCommandBuffer(
+                     *commands, &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
+}
+
+VkResult tern_vulkan_submit(tern_vulkan_device *device, VkCommandBuffer commands) {
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+    VkResult result = device->vk.ResetFences(device->handle, 1, &device->fence);
+    if (result == VK_SUCCESS) result = device->vk.QueueSubmit(device->queue, 1, &info, device->fence);
+    device->busy = result == VK_SUCCESS;
+    return result;
+}
+
+VkResult tern_vulkan_wait(tern_vulkan_device *device, uint64_t timeout_ns) {
+    VkResult result = device->vk.WaitForFences(device->handle, 1, &device->fence, VK_TRUE, timeout_ns);
+    device->busy = result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST;
+    return result;
+}
+
+uint64_t tern_vulkan_patience_ns(const tern_vulkan_device *device) {
+    return (device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? 3600 : 30) * 1000000000ULL;
+}
+
+void tern_vulkan_barrier(const tern_vulkan_device *device, VkCommandBuffer commands, bool kernels_only) {
+    VkPipelineStageFlags before = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, after = before;
+    VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
+                               VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    if (!kernels_only) {
+        before |= VK_PIPELINE_STAGE_TRANSFER_BIT;
+        after |= VK_PIPELINE_STAGE_TRANSFER_BIT | VK_PIPELINE_STAGE_HOST_BIT;
+        barrier.srcAccessMask |= VK_ACCESS_TRANSFER_WRITE_BIT;
+        barrier.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT | VK_ACCESS_HOST_READ_BIT;
+    }
+    device->vk.CmdPipelineBarrier(commands, before, after, 0, 1, &barrier, 0, NULL, 0, NULL);
+}

@@ -1,0 +1,42 @@
+/* A Vulkan device with one compute queue, and buffers on it. */
+#ifndef TERN_GPU_VULKAN_DEVICE_H
+#define TERN_GPU_VULKAN_DEVICE_H
+
+#include "gpu/program.h"
+#include "gpu/vulkan/api.h"
+#include "plan/backend.h"
+
+typedef struct tern_vulkan_device {
+    tern_vulkan_api vk;
+    int index; /* Among the loader's devices. */
+    VkPhysicalDevice physical;
+    VkPhysicalDeviceProperties properties;
+    VkDeviceSize largest_allocation;
+    tern_gpu_limits limits;
+
+    VkDevice handle;
+    VkQueue queue;
+    uint32_t timestamp_bits;
+    VkCommandPool commands;
+    VkFence fence;
+    bool busy; /* Whether submitted work may still be running. */
+} tern_vulkan_device;
+
+/* Close a zeroed device afterwards, even if this fails. */
+tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings, tern_error *error);
+
+/* It must not be busy. Its command buffers go with it. */
+void tern_vulkan_close(tern_vulkan_device *device);
+
+/* Begins recording, and first allocates `*commands` if it is NULL. */
+VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuffer *commands);
+VkResult tern_vulkan_submit(tern_vulkan_device *device, VkCommandBuffer commands);
+VkResult tern_vulkan_wait(tern_vulkan_device *device, uint64_t timeout_ns);
+
+/* How long to wait before taking the device for hung. */
+uint64_t tern_vulkan_patience_ns(const tern_vulkan_device *device);
+
+/* Makes everything written so far, by kernels or copies, visible to kernels, copies and the host. */
+void tern_vulkan_barrier(const tern_vulkan_device *device, VkCommandBuffer commands, bool kernels_only);
+
+#endif

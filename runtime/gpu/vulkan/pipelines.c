@@ -1,0 +1,169 @@
+#include "gpu/vulkan/pipelines.h"
+
+#include "base/table.h"
+#include "gpu/vulkan/shaders.h"
+#include <stdlib.h>
+
+static const char doing[] = "building the kernels";
+
+static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipelines *p, tern_error *error) {
+    VkDescriptorSetLayoutBinding slots[TERN_GPU_SLOTS];
+    for (uint32_t i = 0; i < TERN_GPU_SLOTS; i++)
+        slots[i] =
+            (VkDescriptorSetLayoutBinding){i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+    VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                           .bindingCount = TERN_GPU_SLOTS,
+                                           .pBindings = slots};
+    TERN_VULKAN_TRY(d->vk.CreateDescriptorSetLayout(d->handle, &set, NULL, &p->slots), doing);
+    VkPipelineLayoutCreateInfo layout = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+        .setLayoutCount = 1,
+        .pSetLayouts = &p->slots,
+        .pushConstantRangeCount = 1,
+        .pPushConstantRanges = &(VkPushConstantRange){VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(tern_gpu_arguments)}};
+    TERN_VULKAN_TRY(d->vk.CreatePipelineLayout(d->handle, &layout, NULL, &p->layout), doing);
+    uint32_t sets = (uint32_t)p->launch_count + 1;
+    VkDescriptorPoolCreateInfo pool = {
+        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+        .maxSets = sets,
+        .poolSizeCount = 1,
+        .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sets * TERN_GPU_SLOTS}};
+    TERN_VULKAN_TRY(d->vk.CreateDescriptorPool(d->handle, &pool, NULL, &p->pool), doing);
+    return TERN_OK;
+}
+
+/* An unused slot must still be bound. It is only ever declared for reading, and nothing writes the weights. */
+static tern_status describe_slots(const tern_vulkan_device *d, const tern_vulkan_pipelines *p,
+                                  const tern_gpu_launch *launch, const tern_vulkan_buffer *spaces, VkDescriptorSet *set,
+                                  tern_error *error) {
+    VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                        .descriptorPool = p->pool,
+                                        .descriptorSetCount = 1,
+                                        .pSetLayouts = &p->slots};
+    TERN_VULKAN_TRY(d->vk.AllocateDescriptorSets(d->handle, &info, set), doing);
+    for (uint32_t slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+        tern_gpu_binding binding =
+            launch->bindings[slot].size ? launch->bindings[slot] : (tern_gpu_binding){TERN_SPACE_WEIGHTS, 0, 16, false};
+        VkDescriptorBufferInfo range = {spaces[binding.space].handle, (VkDeviceSize)binding.offset,
+                                        (VkDeviceSize)binding.size};
+        VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                      .dstSet = *set,
+                                      .dstBinding = slot,
+                                      .descriptorCount = 1,
+                                      .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                                      .pBufferInfo = &range};
+        d->vk.UpdateDescriptorSets(d->handle, 1, &write, 0, NULL);
+    }
+    return TERN_OK;
+}
+
+static void require(tern_job *job, VkResult result) {
+    if (result != VK_SUCCESS)
+        tern_stop(job, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
+}
+
+static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipelines *p, const tern_gpu_launch *launch,
+                    VkPipeline *pipeline) {
+    const tern_spirv *spirv = &tern_vulkan_shaders[launch->kernel][d->limits.half];
+    VkShaderModule *module = &p->modules[launch->kernel];
+    VkShaderModuleCreateInfo source = {
+        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = spirv->size, .pCode = spirv->words};
+    if (!*module) require(job, d->vk.CreateShaderModule(d->handle, &source, NULL, module));
+
+    VkSpecializationMapEntry *entries = TERN_NEW(job, VkSpecializationMapEntry, launch->parameter_count);
+    for (int i = 0; i < launch->parameter_count; i++)
+        entries[i] = (VkSpecializationMapEntry){
+            (uint32_t)launch->parameters[i].id,
+            (uint32_t)(i * sizeof(tern_gpu_parameter) + offsetof(tern_gpu_parameter, value)), sizeof(int32_t)};
+    VkSpecializationInfo constants = {(uint32_t)launch->parameter_count, entries,
+                                      (size_t)launch->parameter_count * sizeof(tern_gpu_parameter), launch->parameters};
+    VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                        .layout = p->layout,
+                                        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                                  .module = *module,
+                                                  .pName = "main",
+                                                  .pSpecializationInfo = &constants}};
+    require(job, d->vk.CreateComputePipelines(d->handle, p->cache, 1, &info, NULL, pipeline));
+}
+
+typedef struct compilation {
+    const tern_vulkan_device *device;
+    const tern_gpu_program *program;
+    tern_cache *cache;
+    tern_vulkan_pipelines *pipelines;
+} compilation;
+
+/* A driver checks its cache against itself, but some are careless about it, and none drops another release's kernels.
+ */
+static uint64_t cache_key(const VkPhysicalDeviceProperties *properties) {
+    uint32_t identity[] = {properties->vendorID, properties->deviceID, properties->driverVersion};
+    uint64_t key =
+        tern_hash(tern_hash(TERN_HASH_START, identity, sizeof identity), properties->pipelineCacheUUID, VK_UUID_SIZE);
+    for (int kernel = 0; kernel < TERN_GPU_KERNEL_COUNT; kernel++)
+        key = tern_hash(key, tern_vulkan_shaders[kernel][1].words, tern_vulkan_shaders[kernel][1].size);
+    return key;
+}
+
+/* Every Vulkan object goes straight into `pipelines`, so stopping the job loses none. */
+static void compile_all(tern_job *job, void *context) {
+    const compilation *c = context;
+    const tern_vulkan_device *d = c->device;
+    tern_vulkan_pipelines *p = c->pipelines;
+    uint64_t key = c->cache ? cache_key(&d->properties) : 0;
+    tern_bytes known = c->cache ? tern_cache_find(c->cache, key) : (tern_bytes){0};
+    VkPipelineCacheCreateInfo cache = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                       .initialDataSize = known.size,
+                                       .pInitialData = known.data};
+    if (c->cache && d->vk.CreatePipelineCache(d->handle, &cache, NULL, &p->cache) != VK_SUCCESS)
+        p->cache = VK_NULL_HANDLE;
+
+    tern_table built[TERN_GPU_KERNEL_COUNT] = {0};
+    for (int i = 0; i < p->launch_count; i++) {
+        const tern_gpu_launch *launch = &c->program->launches[i];
+        struct tern_vulkan_launch *own = &p->launches[i];
+        const struct tern_vulkan_launch *first =
+            tern_table_add(job, &built[launch->kernel], launch->parameters,
+                           (size_t)launch->parameter_count * sizeof *launch->parameters, own);
+        own->borrowed = first != own;
+        own->pipeline = first->pipeline;
+        if (!own->borrowed) compile(job, d, p, launch, &own->pipeline);
+    }
+
+    size_t size;
+    if (!p->cache || d->vk.GetPipelineCacheData(d->handle, p->cache, &size, NULL) != VK_SUCCESS || size == known.size)
+        return;
+    uint8_t *data = TERN_NEW(job, uint8_t, (int64_t)size);
+    if (d->vk.GetPipelineCacheData(d->handle, p->cache, &size, data) == VK_SUCCESS)
+        tern_cache_store(c->cache, key, (tern_bytes){data, size});
+}
+
+tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
+                                         const tern_vulkan_buffer *spaces, tern_cache *cache,
+                                         tern_vulkan_pipelines *pipelines, tern_error *error) {
+    pipelines->launches = calloc((size_t)program->launch_count + 1, sizeof *pipelines->launches);
+    if (!pipelines->launches)
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %d launches", program->launch_count);
+    pipelines->launch_count = program->launch_count;
+    TERN_TRY(create_layouts(device, pipelines, error));
+    for (int i = 0; i < program->launch_count; i++)
+        TERN_TRY(describe_slots(device, pipelines, &program->launches[i], spaces, &pipelines->launches[i].set, error));
+    tern_pool pool = {0};
+    tern_status status = tern_attempt(&pool, compile_all, &(compilation){device, program, cache, pipelines}, error);
+    tern_pool_free(&pool);
+    return status;
+}
+
+void tern_vulkan_destroy_pipelines(const tern_vulkan_device *device, tern_vulkan_pipelines *pipelines) {
+    const tern_vulkan_api *vk = &device->vk;
+    if (!pipelines->launches) return;
+    for (int i = 0; i < pipelines->launch_count; i++)
+        if (!pipelines->launches[i].borrowed)
+            vk->DestroyPipeline(device->handle, pipelines->launches[i].pipeline, NULL);
+    for (int kernel = 0; kernel < TERN_GPU_KERNEL_COUNT; kernel++)
+        vk->DestroyShaderModule(device->handle, pipelines->modules[kernel], NULL);
+    vk->DestroyPipelineCache(device->handle, pipelines->cache, NULL);
+    vk->DestroyDescriptorPool(device->handle, pipelines->pool, NULL);
+    vk->DestroyPipelineLayout(device->handle, pipelines->layout, NULL);
+    vk->DestroyDescriptorSetLayout(device->handle, pipelines->slots, NULL);
+}

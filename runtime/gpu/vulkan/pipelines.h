@@ -1,0 +1,30 @@
+/* A compiled pipeline and a descriptor set for each launch. */
+#ifndef TERN_GPU_VULKAN_PIPELINES_H
+#define TERN_GPU_VULKAN_PIPELINES_H
+
+#include "gpu/vulkan/buffer.h"
+
+/* Zero is none. */
+typedef struct tern_vulkan_pipelines {
+    VkDescriptorSetLayout slots;
+    VkPipelineLayout layout;
+    VkDescriptorPool pool;
+    VkPipelineCache cache;
+    VkShaderModule modules[TERN_GPU_KERNEL_COUNT];
+    struct tern_vulkan_launch {
+        VkPipeline pipeline;
+        bool borrowed; /* From an earlier launch. */
+        VkDescriptorSet set;
+    } * launches;
+    int launch_count;
+} tern_vulkan_pipelines;
+
+/* Reads and updates `cache`, which may be NULL. Destroy the pipelines afterwards, even if this fails. */
+tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
+                                         const tern_vulkan_buffer *spaces, tern_cache *cache,
+                                         tern_vulkan_pipelines *pipelines, tern_error *error);
+
+/* The owner frees `launches`, which it may do without this if the device is hung. */
+void tern_vulkan_destroy_pipelines(const tern_vulkan_device *device, tern_vulkan_pipelines *pipelines);
+
+#endif

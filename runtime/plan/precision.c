@@ -1,0 +1,31 @@
+/* Which tensors may be FP16: those that only feed convolutions and matrix products, through whatever lies between.
+ * So everything from the last such layer to the outputs stays FP32, and so do coordinates. */
+#include "plan/layout.h"
+
+static bool is_coordinate(tern_op op, int input) {
+    if (op == TERN_OP_DEFORM_CONV) return input == TERN_OFFSETS;
+    return op == TERN_OP_NMS ||
+           (input > 0 && (op == TERN_OP_GRID_SAMPLE || op == TERN_OP_ROI_ALIGN || op == TERN_OP_DEFORM_PSROI_POOL));
+}
+
+/* Totals soon pass FP16's largest value. */
+static bool accumulates(const tern_node *node) {
+    bool combines = node->op == TERN_OP_REDUCE || node->op == TERN_OP_SCAN || node->op == TERN_OP_SCATTER;
+    return combines && node->params.reduce.kind <= TERN_REDUCE_PRODUCT;
+}
+
+bool *tern_choose_halves(const tern_graph *graph, tern_precision precision) {
+    bool *halves = TERN_NEW(graph->job, bool, graph->value_count),
+         *precise = TERN_NEW(graph->job, bool, graph->value_count);
+    for (int i = 0; i < graph->output_count; i++) precise[graph->outputs[i].value->id] = true;
+    for (int i = graph->node_count - 1; i >= 0 && precision == TERN_PRECISION_FP16; i--) {
+        const tern_node *node = graph->nodes[i];
+        const tern_value *output = node->outputs[0];
+        halves[output->id] =
+            tern_is_real(output) && !precise[output->id] && !accumulates(node) && node->output_count == 1;
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j] && (is_coordinate(node->op, j) || !(tern_op_is_dense(node->op) || halves[output->id])))
+                precise[node->inputs[j]->id] = true;
+    }
+    return halves;
+}

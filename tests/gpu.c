@@ -1,0 +1,102 @@
+/* The lowering that the GPU back ends share. It needs no device. */
+#include "gpu/program.h"
+#include "graph/passes/passes.h"
+#include "support/graphs.h"
+
+static tern_gpu_binding reads(int64_t offset, int64_t size) {
+    return (tern_gpu_binding){TERN_SPACE_ARENA, offset, size, false};
+}
+static tern_gpu_binding writes(int64_t offset, int64_t size) {
+    return (tern_gpu_binding){TERN_SPACE_ARENA, offset, size, true};
+}
+
+/* One binding for each launch. Gives a '|' for each barrier and a '.' for each launch. */
+static void expect_barriers(const char *expected, const tern_gpu_binding *bindings) {
+    tern_gpu_launch launches[8] = {0};
+    char pattern[32] = "";
+    int count = 0;
+    for (const char *c = expected; *c; c++)
+        if (*c == '.') launches[count].bindings[count % TERN_GPU_SLOTS] = bindings[count], count++;
+    tern_gpu_place_barriers(launches, count);
+    for (int i = 0; i < count; i++) tern_append(pattern, sizeof pattern, launches[i].after_barrier ? "|." : ".");
+    cr_expect_str_eq(pattern, expected, "got %s, not %s", pattern, expected);
+}
+
+#define BARRIERS(expected, ...) expect_barriers(expected, (tern_gpu_binding[]){__VA_ARGS__})
+
+Test(hazards, read_after_write) { BARRIERS(".|.", writes(0, 256), reads(255, 16)); }
+Test(hazards, write_after_read) { BARRIERS(".|.", reads(0, 256), writes(128, 16)); }
+Test(hazards, write_after_write) { BARRIERS(".|.", writes(128, 16), writes(0, 256)); }
+Test(hazards, reach_past_unrelated_launches) {
+    BARRIERS("...|.", writes(0, 16), writes(256, 16), reads(512, 16), reads(0, 16));
+}
+Test(hazards, end_at_a_barrier) { BARRIERS("..|..", writes(0, 16), writes(256, 16), reads(0, 16), reads(256, 16)); }
+
+Test(hazards, are_not_imagined) {
+    BARRIERS("..", reads(0, 256), reads(0, 256));
+    BARRIERS("..", writes(0, 256), writes(256, 256));
+    BARRIERS("..", writes(0, 256), (tern_gpu_binding){TERN_SPACE_OUTPUTS, 0, 256, true});
+    BARRIERS("..", writes(0, 256), reads(16, 0));
+}
+
+static const tern_plan *plan;
+
+static const tern_gpu_program *lowered(tern_graph *g, tern_value *output, const tern_gpu_limits *limits) {
+    tern_graph_output(g, "y", output);
+    tern_graph_finish(g);
+    tern_optimize(g);
+    tern_target target = tern_gpu_target((tern_device){TERN_DEVICE_VULKAN, 0}, limits);
+    tern_plan *made = tern_plan_steps(g, &target);
+    tern_plan_memory(g->job, made);
+    plan = made;
+    return tern_gpu_lower(g->job, tern_verify(g->job, made));
+}
+
+static void expect_kernels(const tern_gpu_program *program, const char *expected) {
+    char names[512] = "";
+    for (int i = 0; i < program->launch_count; i++)
+        tern_append(names, sizeof names, "%s%s",
+                    !i                                   ? ""
+                    : program->launches[i].after_barrier ? " | "
+                                                         : " ",
+                    tern_gpu_kernel_name(program->launches[i].kernel));
+    cr_assert_str_eq(names, expected, "the launches are: %s", names);
+}
+
+GRAPH_TEST(lowering, branches_run_side_by_side) {
+    tern_value *x = real_input(g, S(1, 3, 64, 64)), *left = convolve(g, x, 8, 3), *right = convolve(g, x, 8, 1);
+    expect_kernels(lowered(g, tern_mul(g, left, right), tern_gpu_least_limits), "gemm gemm | map | copy");
+}
+
+GRAPH_TEST(lowering, few_tiles_split_the_depth) {
+    expect_kernels(
+        lowered(g, tern_matmul(g, real_input(g, S(1, 2048)), counting(g, S(2048, 10))), tern_gpu_least_limits),
+        "gemm | gemm_finish");
+    cr_assert(plan->steps[0].needs.dispatches == 2 && plan->steps[0].needs.finishing_dispatches == 1);
+}
+
+GRAPH_TEST(lowering, twins_upload_their_weights_once) {
+    tern_value *weights = counting(g, S(16, 16)), *x = real_input(g, S(1, 16));
+    for (int step = 0; step < 10; step++) x = tern_matmul(g, x, weights);
+    cr_assert_eq(lowered(g, x, tern_gpu_least_limits)->upload_count, 1);
+}
+
+GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
+    tern_value *y = TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {.window = {{1, 1}, {2, 2}, {1, 1}, {0}, {0}}}}),
+                              convolve(g, real_input(g, S(1, 3, 8, 8)), 8, 3));
+    lowered(g, tern_unary(g, TERN_FN_EXP, convolve(g, y, 8, 1)), &tern_gpu_least_limits[TERN_PRECISION_FP16]);
+    for (int i = 0; i < plan->step_count; i++)
+        cr_expect_eq(plan->steps[i].outputs[0].type, i < 2 ? TERN_FLOAT16 : TERN_FLOAT32, "step %d", i);
+}
+
+GRAPH_TEST(lowering, a_huge_layer_is_cut_to_the_least_range) {
+    tern_value *weights = tern_broadcast(g, tern_real(g, 1), S(25088, 4096));
+    const tern_gpu_program *program =
+        lowered(g, tern_matmul(g, real_input(g, S(1, 25088)), weights), tern_gpu_least_limits);
+    cr_assert_eq(program->sizes[TERN_SPACE_WEIGHTS], 25088L * 4096 * 4);
+    for (int i = 0; i < program->launch_count; i++) cr_assert_leq(program->launches[i].bindings[1].size, 128 << 20);
+}
+
+FAILING_GRAPH_TEST(lowering, what_cannot_be_cut_is_refused, TERN_BACKEND_UNAVAILABLE, "limit of 134217728 bytes") {
+    lowered(g, tern_reduce(g, real_input(g, S(1 << 26)), TERN_REDUCE_MAX, 0), tern_gpu_least_limits);
+}

@@ -1,0 +1,213 @@
+/* The Vulkan back end's plumbing. Its kernels are tested with every back end's. */
+#include "engine/engine.h"
+#include "support/trial.h"
+#include "support/vulkan_spy.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static tern_error error;
+static tern_engine *engine;
+
+#define OK(call) cr_assert_eq(call, TERN_OK, "%s", error.message)
+#define OPTIONS(...) ((tern_engine_options){__VA_ARGS__})
+#define ON_VULKAN OPTIONS(.backend = "vulkan")
+
+/* The sum of x + w. */
+static void two_steps(tern_graph *g, const void *source, const tern_engine_options *options) {
+    (void)source, (void)options;
+    tern_graph_output(g, "y", tern_reduce(g, tern_add(g, real_input(g, S(4)), counting(g, S(4))), TERN_REDUCE_SUM, 0));
+    tern_graph_finish(g);
+}
+
+static void destroy_engine(void) {
+    tern_engine_destroy(engine);
+    engine = NULL;
+}
+
+TestSuite(vulkan, .fini = destroy_engine);
+
+static tern_status create(tern_engine_options options) {
+    destroy_engine();
+    return tern_engine_create_from(two_steps, &spy, &options, &engine, &error);
+}
+
+static void write_input(float x) { OK(tern_engine_write(engine, 0, (float[]){x, x, x, x}, 4 * sizeof x, &error)); }
+
+static void expect_run(float x) {
+    float y;
+    write_input(x);
+    OK(tern_engine_run(engine, &error));
+    OK(tern_engine_read(engine, 0, &y, sizeof y, &error));
+    cr_assert_eq(y, 4 * x + 6);
+}
+
+Test(vulkan, a_frame_is_one_submission_of_what_was_recorded) {
+    for (int variant = 0; variant < 4; variant++) {
+        destroy_engine();
+        spy = (vulkan_spy){.discrete = variant & 1, .incoherent = variant & 2};
+        OK(create(ON_VULKAN));
+        vulkan_spy loaded = spy;
+        for (int frame = 0; frame < 3; frame++) expect_run((float)frame);
+        cr_assert(spy.submissions == loaded.submissions + 3 && spy.allocations == loaded.allocations &&
+                  spy.dispatches == loaded.dispatches);
+    }
+}
+
+Test(vulkan, the_validation_layer_sees_a_missing_barrier) {
+    spy.drops_barriers = true;
+    OK(create(ON_VULKAN));
+    cr_assert_gt(spy.messages, 0);
+}
+
+static void expect_passed_over(const char *reason) {
+    vulkan_spy before = spy;
+    expect_error(create(ON_VULKAN), &error, TERN_BACKEND_UNAVAILABLE, reason);
+    spy = before;
+    OK(create(OPTIONS(0)));
+    cr_assert_str_eq(tern_engine_describe(engine)->backend, "cpu");
+    cr_assert(strstr(tern_engine_describe(engine)->reason, reason));
+    expect_run(1);
+}
+
+Test(vulkan, auto_moves_on) {
+    spy = (vulkan_spy){.no_loader = true};
+    expect_passed_over("no Vulkan loader");
+    spy = (vulkan_spy){.no_device = true};
+    expect_passed_over("no device has Vulkan 1.1");
+    for (int allocation = 1; allocation <= 7; allocation++) {
+        spy = (vulkan_spy){.discrete = true, .failing_allocation = allocation};
+        expect_passed_over("ran out of memory while reserving");
+    }
+}
+
+Test(vulkan, auto_takes_a_gpu_but_no_software_driver) {
+    OK(create(ON_VULKAN));
+    bool is_software = strstr(tern_engine_describe(engine)->device_name, "software");
+    OK(create(OPTIONS(0)));
+    cr_assert_str_eq(tern_engine_describe(engine)->backend, is_software ? "cpu" : "vulkan");
+    destroy_engine();
+    spy.discrete = true;
+    OK(create(OPTIONS(0)));
+    cr_assert_str_eq(tern_engine_describe(engine)->backend, "vulkan");
+}
+
+Test(vulkan, a_lost_device_ends_the_engine) {
+    float y;
+    OK(create(ON_VULKAN));
+    expect_run(1);
+    spy.lost = true;
+    expect_error(tern_engine_run(engine, &error), &error, TERN_RECREATE_ENGINE, "the device was lost");
+    spy.lost = false;
+    expect_error(tern_engine_run(engine, &error), &error, TERN_RECREATE_ENGINE, "the device was lost");
+    expect_error(tern_engine_read(engine, 0, &y, sizeof y, &error), &error, TERN_INVALID_ARGUMENT, "no value");
+    OK(create(ON_VULKAN));
+    expect_run(2);
+}
+
+Test(vulkan, a_slow_run_goes_on_and_a_hung_one_ends_the_engine) {
+    OK(create(ON_VULKAN));
+    write_input(1);
+    OK(tern_engine_submit(engine, &error));
+    spy.hung = true;
+    expect_error(tern_engine_wait(engine, 1000, &error), &error, TERN_STILL_RUNNING, "not finished");
+    spy.hung = false;
+    OK(tern_engine_wait(engine, TERN_WAIT_FOREVER, &error));
+    spy.hung = true;
+    expect_error(tern_engine_run(engine, &error), &error, TERN_RECREATE_ENGINE, "stopped responding");
+    destroy_engine();
+    spy.hung = false;
+    OK(create(ON_VULKAN));
+    expect_run(2);
+}
+
+Test(vulkan, host_memory_cannot_be_bound) {
+    float x[4];
+    OK(create(ON_VULKAN));
+    expect_error(tern_engine_bind_input(engine, 0, &(tern_buffer){.address = x, .size = sizeof x}, &error), &error,
+                 TERN_INVALID_ARGUMENT, "'x0' is on cpu:0, but the engine is on vulkan:");
+}
+
+Test(vulkan, profiles_with_timestamps) {
+    double step_ms[2] = {-1, -1};
+    OK(create(OPTIONS(.backend = "vulkan", .gpu_priority = TERN_PRIORITY_LOW)));
+    write_input(1);
+    OK(tern_engine_profile(engine, step_ms, 2, &error));
+    cr_assert(step_ms[0] >= 0 && step_ms[1] >= 0 && step_ms[0] + step_ms[1] > 0 && step_ms[0] + step_ms[1] < 60000);
+    expect_run(3);
+}
+
+Test(vulkan, a_cache_is_used_only_if_it_is_sound) {
+    char path[] = "/tmp/tern-cache-XXXXXX";
+    close(mkstemp(path));
+    size_t size;
+    OK(create(OPTIONS(.backend = "vulkan", .cache_path = path)));
+    const void *contents = tern_engine_cache(engine, &size);
+    cr_assert(size > 0 && spy.cache_bytes_given == 0);
+    char *bytes = memcpy(malloc(size), contents, size);
+
+    OK(create(OPTIONS(.backend = "vulkan", .cache_path = path)));
+    cr_assert_gt(spy.cache_bytes_given, 0);
+    cr_assert_eq(truncate(path, (off_t)size - 1), 0);
+    for (int load = 0; load < 2; load++) { /* The first rebuilds it. */
+        OK(create(OPTIONS(.backend = "vulkan", .cache_path = path)));
+        cr_assert_eq(spy.cache_bytes_given > 0, load == 1);
+    }
+    for (int damaged = 0; damaged < 2; damaged++, bytes[size - 1] ^= 1) {
+        OK(create(
+            OPTIONS(.backend = "vulkan", .cache_data = bytes, .cache_size = size, .cache_path = "/nonexistent/cache")));
+        cr_assert_eq(spy.cache_bytes_given > 0, !damaged);
+        expect_run(1);
+    }
+    free(bytes);
+    unlink(path);
+}
+
+static void wide_product(trial *t) {
+    trial_output(t, tern_matmul(t->graph, trial_input(t, TERN_FLOAT32, S(70, 45), ordinary),
+                                trial_constant(t, TERN_FLOAT32, S(45, 83), ordinary)));
+}
+
+Test(vulkan, uses_cooperative_matrices_where_offered) {
+    run_trials(VULKAN_FP16, wide_product, TERN_OP_MATMUL, 2);
+    if (!spy.offers_matrices && !getenv("TERN_EXPECT_MATRICES"))
+        cr_skip_test("this driver or build has no cooperative matrices");
+    cr_assert_eq(spy.matrix_pipelines, 2);
+}
+
+/* With a range of 4 KiB, small tensors stand in for those of over 128 MiB. */
+static void oversized(trial *t) {
+    tern_graph *g = t->graph;
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(t->seed % 2 + 1, 4, 31, 12), ordinary),
+               *weights = trial_constant(t, TERN_FLOAT32, S(4, 4, 3, 1), ordinary);
+    tern_window window = {{3, 1}, {2, 1}, {1, 1}, {1, 0}, {1, 0}};
+    tern_value *rows = tern_with(g, TERN_FN_DIV, tern_iota(g, 40, 0, 2), 2);
+    spy.range = 4096;
+    switch (t->seed) {
+    case 0:
+        x = TERN_EMIT(g, TERN_OP_CONV, (&(tern_params){.dense = {.window = window, .groups = 1}}), x, weights);
+        break;
+    case 1:
+        x = TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {TERN_POOL_AVERAGE_WITH_PADS, window, 1}}), x);
+        break;
+    case 2:
+        x = TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, (&(tern_params){.dense = {.window = window, .groups = 1}}),
+                      tern_slice(g, x, 2, 0, 13, 1), weights);
+        break;
+    case 3:
+        x = TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {3, 0}}),
+                      tern_unary(g, TERN_FN_EXP, tern_reshape(g, x, S(2, 4, 93, 4))));
+        break;
+    case 4:
+        x = TERN_EMIT(g, TERN_OP_RESIZE, NULL, x, rows, trial_constant(t, TERN_FLOAT32, S(40, 1), ordinary),
+                      tern_iota(g, 12, 0, 2), counting(g, S(12, 1)));
+        break;
+    default:
+        x = tern_matmul(g, trial_input(t, TERN_FLOAT32, S(2, 40), ordinary),
+                        trial_constant(t, TERN_FLOAT32, S(40, 45), ordinary));
+    }
+    tern_graph_output(g, "y", x);
+}
+
+Test(vulkan, cuts_steps_to_fit_the_range) { run_trials(VULKAN_AT_ITS_LEAST, oversized, TERN_OP_COPY, 6); }
