@@ -77,7 +77,7 @@ BACKEND_TEST(backend, fused_programs, TERN_OP_MAP, 30) {
     static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB,  TERN_FN_MUL,     TERN_FN_MIN,
                                               TERN_FN_MAX, TERN_FN_TANH, TERN_FN_SIGMOID, TERN_FN_ABS};
     tern_shape shape = draw_shape(t, 2000);
-    tern_value *values[40];
+    tern_value *values[40] = {0};
     int count = 0, inputs = draw(t, 1, 5), total = draw(t, inputs + 1, TERN_COUNT(values));
     for (; count < inputs; count++)
         values[count] = trial_input(t, TERN_FLOAT32, count ? broadcast_from(t, shape) : shape, ordinary);

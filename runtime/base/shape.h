@@ -43,8 +43,9 @@ static inline void tern_index_next(tern_index *index, const tern_shape *shape) {
     index->valid = false;
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is a declaration. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `index` is a declaration. */
 #define TERN_EACH_INDEX(index, shape) \
     for (tern_index index = tern_index_at(shape, 0); index.valid; tern_index_next(&index, shape))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -5,11 +5,12 @@
 #include "plan/verify.h"
 
 /* Each is a file in shaders/, whose first comment says what its slots hold. */
-#define TERN_GPU_KERNELS(X)                                                                                        \
-    X(compact)                                                                                                     \
-    X(copy) X(deform_sample) X(depthwise) X(gather) X(gemm) X(gemm_finish) X(gemm_matrix) X(grid_sample) X(map)    \
-        X(merge) X(nms) X(normalize) X(pad) X(pick) X(pool) X(psroi_pool) X(reduce) X(resize) X(roi_align) X(scan) \
-            X(scatter) X(sort)
+/* clang-format off */
+#define TERN_GPU_KERNELS(X) \
+    X(compact) X(copy) X(deform_sample) X(depthwise) X(gather) X(gemm) X(gemm_finish) X(gemm_matrix) X(grid_sample) \
+    X(map) X(merge) X(nms) X(normalize) X(pad) X(pick) X(pool) X(psroi_pool) X(reduce) X(resize) X(roi_align) \
+    X(scan) X(scatter) X(sort)
+/* clang-format on */
 
 typedef enum tern_gpu_kernel {
 #define TERN_ENUMERATE(name) TERN_KERNEL_##name,
@@ -90,7 +91,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits);
 
 /* The result lives in the job's pool, and points into the plan. Work that cannot be cut to fit the limits stops the
  * job with TERN_BACKEND_UNAVAILABLE. */
-const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *plan);
+const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified);
 
 /* Sets `after_barrier` wherever a launch would otherwise race with an earlier one. */
 void tern_gpu_place_barriers(tern_gpu_launch *launches, int count);

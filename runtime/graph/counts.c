@@ -1,8 +1,6 @@
 /* A count follows its rows through every op that treats rows alike. */
 #include "graph/rules.h"
 
-#include <string.h>
-
 enum { MIXES_ROWS = -1, PICKS_ROWS = -2, COMPARISON_BUDGET = 4096 };
 
 static int through_view(const tern_selection *view, const tern_value *input) {
@@ -60,9 +58,7 @@ static bool same_value(const tern_value *a, const tern_value *b, int *budget) {
     *budget -= 16; /* Also bounds the depth. */
     for (int i = 0; i < p->input_count; i++)
         if (!same_value(p->inputs[i], q->inputs[i], budget)) return false;
-    char p_key[sizeof(tern_params)], q_key[sizeof(tern_params)];
-    size_t size = tern_params_key(p->op, &p->params, p_key);
-    return size == tern_params_key(q->op, &q->params, q_key) && memcmp(p_key, q_key, size) == 0;
+    return tern_params_equal(p->op, &p->params, &q->params);
 }
 
 void tern_follow_counts(tern_graph *graph, tern_node *node) {

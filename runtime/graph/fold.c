@@ -86,12 +86,14 @@ static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
     return true;
 }
 
+static bool is_unknown(const tern_value *input) { return input && !input->constant; }
+
 bool tern_fold(tern_graph *graph, tern_node *node) {
     bool all_empty = true;
     for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
     if (all_empty) return true;
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !node->inputs[i]->constant) return fold_dimensions(graph, node);
+        if (is_unknown(node->inputs[i])) return fold_dimensions(graph, node);
 
     tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
     if (node->op == TERN_OP_VIEW) {

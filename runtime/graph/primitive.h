@@ -207,6 +207,7 @@ int tern_op_axis(tern_op op, const tern_params *params);
 
 /* Writes bytes that are equal just when the parameters are, at most sizeof(tern_params). Returns how many. */
 size_t tern_params_key(tern_op op, const tern_params *params, void *key);
+bool tern_params_equal(tern_op op, const tern_params *a, const tern_params *b);
 
 static inline int64_t tern_window_extent(const tern_window *window, int axis) {
     return (int64_t)(window->kernel[axis] - 1) * window->dilation[axis] + 1;

@@ -1,8 +1,6 @@
 /* The forward sweep, which turns nodes into steps whose operands have the layouts that the back end needs. */
 #include "plan/layout.h"
 
-#include <string.h>
-
 static tern_operand operand_for(const tern_value *value) {
     return (tern_operand){tern_device_type(value->type), TERN_NO_BUFFER, tern_view_dense(&value->shape),
                           value->constant};
@@ -127,8 +125,7 @@ static int find_twin(tern_planner *p, const tern_node *node, const tern_step *st
     if (step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
     const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
-    bool same = other && other->op == step->op &&
-                memcmp(&other->params.dense, &step->params.dense, sizeof step->params.dense) == 0 &&
+    bool same = other && other->op == step->op && tern_params_equal(step->op, &other->params, &step->params) &&
                 other->inputs[TERN_BIAS].constant == step->inputs[TERN_BIAS].constant &&
                 other->inputs[TERN_RESIDUAL].type == step->inputs[TERN_RESIDUAL].type &&
                 same_geometry(&other->inputs[TERN_IN], &step->inputs[TERN_IN]) &&

@@ -163,9 +163,8 @@ static void spy_CmdPipelineBarrier(VkCommandBuffer commands, VkPipelineStageFlag
                                    VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier *barriers,
                                    uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                                    const VkImageMemoryBarrier *images) {
-    if (!spy.drops_barriers)
-        REAL(CmdPipelineBarrier)
-        (commands, before, after, flags, count, barriers, buffer_count, buffers, image_count, images);
+    if (!spy.drops_barriers) REAL(CmdPipelineBarrier)
+    (commands, before, after, flags, count, barriers, buffer_count, buffers, image_count, images);
 }
 
 static struct module {
@@ -278,13 +277,14 @@ static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence
     return spy.hung ? VK_TIMEOUT : spy.lost ? VK_ERROR_DEVICE_LOST : outcome;
 }
 
-#define INTERCEPTED(X)                                                                                                 \
-    X(CreateInstance)                                                                                                  \
-    X(DestroyInstance) X(EnumeratePhysicalDevices) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceMemoryProperties) \
-        X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(AllocateMemory) X(FreeMemory) X(MapMemory)                \
-            X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) X(UpdateDescriptorSets) X(CmdDispatch)          \
-                X(CmdPipelineBarrier) X(CreateShaderModule) X(CreateComputePipelines) X(CreatePipelineCache)           \
-                    X(QueueSubmit) X(WaitForFences)
+/* clang-format off */
+#define INTERCEPTED(X) \
+    X(CreateInstance) X(DestroyInstance) X(EnumeratePhysicalDevices) X(GetPhysicalDeviceProperties) \
+    X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(AllocateMemory) \
+    X(FreeMemory) X(MapMemory) X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) X(UpdateDescriptorSets) \
+    X(CmdDispatch) X(CmdPipelineBarrier) X(CreateShaderModule) X(CreateComputePipelines) X(CreatePipelineCache) \
+    X(QueueSubmit) X(WaitForFences)
+/* clang-format on */
 
 static PFN_vkVoidFunction find(VkInstance handle, const char *wanted) {
     PFN_vkVoidFunction real = real_find(handle, wanted);

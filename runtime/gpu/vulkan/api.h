@@ -7,26 +7,22 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
-#define TERN_VULKAN_FUNCTIONS(X)                                                                                   \
-    X(DestroyInstance)                                                                                             \
-    X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) X(GetPhysicalDeviceProperties)               \
-        X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties)         \
-            X(GetPhysicalDeviceQueueFamilyProperties) X(CreateDevice) X(DestroyDevice) X(GetDeviceQueue)           \
-                X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(AllocateMemory) X(FreeMemory)    \
-                    X(BindBufferMemory) X(MapMemory) X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges)    \
-                        X(CreateShaderModule) X(DestroyShaderModule) X(CreateDescriptorSetLayout)                  \
-                            X(DestroyDescriptorSetLayout) X(CreatePipelineLayout) X(DestroyPipelineLayout)         \
-                                X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData)             \
-                                    X(CreateComputePipelines) X(DestroyPipeline) X(CreateDescriptorPool)           \
-                                        X(DestroyDescriptorPool) X(AllocateDescriptorSets) X(UpdateDescriptorSets) \
-                                            X(CreateCommandPool) X(DestroyCommandPool) X(AllocateCommandBuffers)   \
-                                                X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdBindPipeline)       \
-                                                    X(CmdBindDescriptorSets) X(CmdPushConstants) X(CmdDispatch)    \
-                                                        X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CreateQueryPool)  \
-                                                            X(DestroyQueryPool) X(CmdResetQueryPool)               \
-                                                                X(CmdWriteTimestamp) X(GetQueryPoolResults)        \
-                                                                    X(CreateFence) X(DestroyFence) X(ResetFences)  \
-                                                                        X(WaitForFences) X(QueueSubmit)
+/* clang-format off */
+#define TERN_VULKAN_FUNCTIONS(X) \
+    X(DestroyInstance) X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) \
+    X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
+    X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) X(CreateDevice) X(DestroyDevice) \
+    X(GetDeviceQueue) X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(AllocateMemory) \
+    X(FreeMemory) X(BindBufferMemory) X(MapMemory) X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) \
+    X(CreateShaderModule) X(DestroyShaderModule) X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) \
+    X(CreatePipelineLayout) X(DestroyPipelineLayout) X(CreatePipelineCache) X(DestroyPipelineCache) \
+    X(GetPipelineCacheData) X(CreateComputePipelines) X(DestroyPipeline) X(CreateDescriptorPool) \
+    X(DestroyDescriptorPool) X(AllocateDescriptorSets) X(UpdateDescriptorSets) X(CreateCommandPool) \
+    X(DestroyCommandPool) X(AllocateCommandBuffers) X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdBindPipeline) \
+    X(CmdBindDescriptorSets) X(CmdPushConstants) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) \
+    X(CreateQueryPool) X(DestroyQueryPool) X(CmdResetQueryPool) X(CmdWriteTimestamp) X(GetQueryPoolResults) \
+    X(CreateFence) X(DestroyFence) X(ResetFences) X(WaitForFences) X(QueueSubmit)
+/* clang-format on */
 
 typedef struct tern_vulkan_api {
     void *library;

@@ -39,20 +39,25 @@ typedef struct features {
     VkPhysicalDevice16BitStorageFeatures storage;
     VkPhysicalDeviceShaderFloat16Int8Features arithmetic;
     VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+    VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 } features;
 
-static const char *const matrix_extensions[] = {VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
-                                                VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
-                                                VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME};
+static const char *const matrix_extensions[] = {
+    VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
+    VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
 
 /* Asks for the features that FP16 needs, and with `matrix`, those of the matrix units. */
 static void *chain_features(features *f, bool matrix) {
     f->matrix = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = matrix};
+    f->subgroups = (VkPhysicalDeviceSubgroupSizeControlFeatures){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
+        .pNext = &f->matrix,
+        .computeFullSubgroups = matrix};
     f->memory_model = (VkPhysicalDeviceVulkanMemoryModelFeatures){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,
-        .pNext = &f->matrix,
+        .pNext = &f->subgroups,
         .vulkanMemoryModel = matrix};
     f->arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
@@ -124,7 +129,8 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
                                      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                                                   .pNext = chain_features(&f, matrix)});
     d->limits.half = f.storage.storageBuffer16BitAccess;
-    if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel && f.matrix.cooperativeMatrix)
+    if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel &&
+        f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix)
         choose_matrix_shape(d, subgroup.subgroupSize);
 }
 

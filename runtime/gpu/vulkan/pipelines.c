@@ -84,6 +84,8 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipe
                                                   .module = *module,
                                                   .pName = "main",
                                                   .pSpecializationInfo = &constants}};
+    if (launch->kernel == TERN_KERNEL_gemm_matrix)
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     require(job, d->vk.CreateComputePipelines(d->handle, p->cache, 1, &info, NULL, pipeline));
 }
 
