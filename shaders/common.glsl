@@ -36,6 +36,17 @@ bool is_finite(float x) { return (BITS(x) & 0x7fffffffu) < 0x7f800000u; }
 float greater(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
 float lesser(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
 
+// The product of two such numbers is exact.
+float leading_bits(float x) { return REAL(BITS(x) & 0xfffff000u); }
+
+// GPUs divide by multiplying with a reciprocal, so 41 / 41 can be below 1. This corrects the quotient by its exact
+// remainder, for results that are then floored or compared.
+float divide(float a, float b) {
+    precise float q = a / b, q_high = leading_bits(q), q_low = q - q_high, b_high = leading_bits(b), b_low = b - b_high;
+    precise float rest = a - q_high * b_high - q_high * b_low - q_low * b_high - q_low * b_low, better = q + rest / b;
+    return is_finite(q) && is_finite(b) && is_finite(better) && q != 0.0 ? better : q;
+}
+
 // Each buffer is declared once for every type that it may be read as. Values travel as the bits of FP32 or integers.
 #ifdef HALF_STORAGE
 #define HALF_VIEWS(n, access)                                                          \

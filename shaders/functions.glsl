@@ -69,9 +69,6 @@ float exact_exp(float x) {
     return scaled_exp(rest, int(n));
 }
 
-// The product of two such numbers is exact.
-float leading_bits(float x) { return REAL(BITS(x) & 0xfffff000u); }
-
 // Splits x into a mantissa near 1 and its power of two.
 float split_exponent(float x, out int exponent) {
     exponent = int(BITS(x) - BITS(HALF_ROOT)) >> 23;
@@ -145,6 +142,7 @@ uint on_real(int function, float a, float b) {
     bool ordered = !is_nan(a) && !is_nan(b);
     float rest;
     switch (function) {
+    case FN_DIV: return BITS(divide(a, b));
     case FN_MIN: return BITS(lesser(a, b));
     case FN_MAX: return BITS(greater(a, b));
     case FN_POW: return BITS(power(a, b));
@@ -171,7 +169,6 @@ uvec4 on_reals(int function, vec4 a, vec4 b, vec4 c) {
     case FN_ADD: return BITS(a + b);
     case FN_SUB: return BITS(a - b);
     case FN_MUL: return BITS(a * b);
-    case FN_DIV: return BITS(a / b);
     case FN_ABS: return BITS(a) & 0x7fffffffu;
     case FN_FLOOR: return BITS(floor(a));
     case FN_CEIL: return BITS(ceil(a));

@@ -18,7 +18,7 @@ vec4 box_at(int first, int position) {
 bool overlaps(vec4 a, vec4 b) {
     precise vec2 common_sides = max(min(a.zw, b.zw) - max(a.xy, b.xy), 0.0), a_sides = a.zw - a.xy, b_sides = b.zw - b.xy;
     precise float common_area = common_sides.x * common_sides.y, both = a_sides.x * a_sides.y + b_sides.x * b_sides.y - common_area;
-    return (common_area > 0.0 ? common_area / both : 0.0) > REAL(load1(0));
+    return (common_area > 0.0 ? divide(common_area, both) : 0.0) > REAL(load1(0));
 }
 
 void settle(int line) {

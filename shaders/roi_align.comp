@@ -19,7 +19,8 @@ void main() {
     Place p = locate(max(item, 0));
     int image = int(load2(p.offset[2]));
     precise vec2 low = box_corner(p, 0), size = box_corner(p, 2) - low;
-    precise vec2 bin = (HALF_PIXEL != 0 ? size : max(without_nan(size, 1.0), 1.0)) / vec2(SIZES2, SIZES1), first = low + vec2(output_pixel(p)) * bin;
+    if (HALF_PIXEL == 0) size = max(without_nan(size, 1.0), 1.0);
+    precise vec2 bin = vec2(divide(size.x, float(SIZES2)), divide(size.y, float(SIZES1))), first = low + vec2(output_pixel(p)) * bin;
     ivec2 samples = SAMPLES > 0 ? ivec2(SAMPLES) : ivec2(clamp(ceil(without_nan(bin, 0.0)), 0.0, float(MOST_SAMPLES)));
     bool wanted = item >= 0 && uint(image) < uint(IMAGES) && samples.x > 0 && samples.y > 0;
 

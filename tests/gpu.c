@@ -89,6 +89,12 @@ GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
         cr_expect_eq(plan->steps[i].outputs[0].type, i < 2 ? TERN_FLOAT16 : TERN_FLOAT32, "step %d", i);
 }
 
+GRAPH_TEST(lowering, a_residual_is_as_precise_as_its_sum) {
+    tern_value *x = real_input(g, S(1, 3, 8, 8)), *anchors = tern_unary(g, TERN_FN_EXP, x);
+    lowered(g, tern_add(g, anchors, convolve(g, x, 3, 1)), &tern_gpu_least_limits[TERN_PRECISION_FP16]);
+    cr_assert_eq(plan->steps[1].inputs[TERN_RESIDUAL].type, TERN_FLOAT32);
+}
+
 GRAPH_TEST(lowering, a_huge_layer_is_cut_to_the_least_range) {
     tern_value *weights = tern_broadcast(g, tern_real(g, 1), S(25088, 4096));
     const tern_gpu_program *program =

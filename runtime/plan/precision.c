@@ -23,9 +23,11 @@ bool *tern_choose_halves(const tern_graph *graph, tern_precision precision) {
         const tern_value *output = node->outputs[0];
         halves[output->id] =
             tern_is_real(output) && !precise[output->id] && !accumulates(node) && node->output_count == 1;
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j] && (is_coordinate(node->op, j) || !(tern_op_is_dense(node->op) || halves[output->id])))
+        for (int j = 0; j < node->input_count; j++) {
+            bool is_factor = tern_op_is_dense(node->op) && j != TERN_RESIDUAL;
+            if (node->inputs[j] && (is_coordinate(node->op, j) || !(is_factor || halves[output->id])))
                 precise[node->inputs[j]->id] = true;
+        }
     }
     return halves;
 }

@@ -26,8 +26,8 @@ tern_status tern_vulkan_open_api(tern_vulkan_api *vk, tern_error *error) {
     VkApplicationInfo application = {
         .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "tern", .apiVersion = VK_API_VERSION_1_1};
     VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
-    TERN_VULKAN_TRY(((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &vk->instance),
-                    "opening Vulkan");
+    TERN_VULKAN_CREATE(vk->instance, ((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &vk->instance),
+                       "opening Vulkan");
 
     const char *missing = NULL;
 #define FIND(name) vk->name = (PFN_vk##name)find(vk->instance, "vk" #name)

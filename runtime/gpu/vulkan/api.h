@@ -47,4 +47,12 @@ const char *tern_vulkan_result_text(VkResult result);
             return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(outcome), doing); \
     } while (0)
 
+/* The same for a call that creates `handle`, which a driver may leave as anything when it fails. */
+#define TERN_VULKAN_CREATE(handle, call, doing)              \
+    do {                                                     \
+        VkResult created = (call);                           \
+        if (created < VK_SUCCESS) (handle) = VK_NULL_HANDLE; \
+        TERN_VULKAN_TRY(created, doing);                     \
+    } while (0)
+
 #endif

@@ -148,7 +148,8 @@ static tern_status load_program(vulkan_runner *r, const tern_plan *plan, const t
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                   .queryCount = (uint32_t)r->step_count + 1};
-    TERN_VULKAN_TRY(r->device.vk.CreateQueryPool(r->device.handle, &info, NULL, &r->timestamps), "recording the frame");
+    TERN_VULKAN_CREATE(r->timestamps, r->device.vk.CreateQueryPool(r->device.handle, &info, NULL, &r->timestamps),
+                       "recording the frame");
     return record_frame(r, program, true, &r->timed_frame, error);
 }
 
@@ -167,6 +168,8 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, 
     tern_status status = tern_attempt(&pool, lower, &lowered, error);
     if (status == TERN_OK) status = load_program((vulkan_runner *)runner, tern_verified(plan), lowered.program, error);
     tern_pool_free(&pool);
+    if (status != TERN_OK)
+        ((vulkan_runner *)runner)->failure = VK_ERROR_INITIALIZATION_FAILED; /* So closing does not wait. */
     return status;
 }
 
@@ -209,10 +212,9 @@ static VkResult read_timestamps(const vulkan_runner *r) {
 
 static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
     vulkan_runner *r = (vulkan_runner *)runner;
-    uint64_t patience = tern_vulkan_patience_ns(&r->device);
-    VkResult result = tern_vulkan_wait(&r->device, timeout_ns < patience ? timeout_ns : patience);
-    if (result == VK_TIMEOUT && timeout_ns < patience)
-        return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
+    bool has_limit = timeout_ns != TERN_WAIT_FOREVER;
+    VkResult result = tern_vulkan_wait(&r->device, has_limit ? timeout_ns : tern_vulkan_patience_ns(&r->device));
+    if (result == VK_TIMEOUT && has_limit) return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
     if (result == VK_SUCCESS) result = tern_vulkan_invalidate(&r->device, &r->host_outputs);
     if (result == VK_SUCCESS && r->step_ms) result = read_timestamps(r);
     return check_run(r, result, error);

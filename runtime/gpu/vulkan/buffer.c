@@ -24,7 +24,7 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
                                .size = buffer->size,
                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    TERN_VULKAN_TRY(vk->CreateBuffer(device->handle, &info, NULL, &buffer->handle), doing);
+    TERN_VULKAN_CREATE(buffer->handle, vk->CreateBuffer(device->handle, &info, NULL, &buffer->handle), doing);
 
     VkMemoryRequirements needs;
     VkPhysicalDeviceMemoryProperties kinds;
@@ -41,9 +41,10 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
         allocation.memoryTypeIndex = i;
         buffer->coherent = type->propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     }
-    TERN_VULKAN_TRY(best ? vk->AllocateMemory(device->handle, &allocation, NULL, &buffer->memory)
-                         : VK_ERROR_OUT_OF_DEVICE_MEMORY,
-                    doing);
+    TERN_VULKAN_CREATE(buffer->memory,
+                       best ? vk->AllocateMemory(device->handle, &allocation, NULL, &buffer->memory)
+                            : VK_ERROR_OUT_OF_DEVICE_MEMORY,
+                       doing);
     TERN_VULKAN_TRY(vk->BindBufferMemory(device->handle, buffer->handle, buffer->memory, 0), doing);
     if (use != TERN_VULKAN_DEVICE_ONLY)
         TERN_VULKAN_TRY(vk->MapMemory(device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer->mapped),

@@ -58,7 +58,8 @@ static void *chain_features(features *f, bool matrix) {
     f->memory_model = (VkPhysicalDeviceVulkanMemoryModelFeatures){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,
         .pNext = &f->subgroups,
-        .vulkanMemoryModel = matrix};
+        .vulkanMemoryModel = matrix,
+        .vulkanMemoryModelDeviceScope = matrix};
     f->arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
         .pNext = &f->memory_model,
@@ -130,7 +131,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
                                                                   .pNext = chain_features(&f, matrix)});
     d->limits.half = f.storage.storageBuffer16BitAccess;
     if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel &&
-        f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix)
+        f.memory_model.vulkanMemoryModelDeviceScope && f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix)
         choose_matrix_shape(d, subgroup.subgroupSize);
 }
 
@@ -163,16 +164,18 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                .pQueueCreateInfos = &queue,
                                .enabledExtensionCount = prioritised + matrix,
                                .ppEnabledExtensionNames = extensions};
-    TERN_VULKAN_TRY(d->vk.CreateDevice(d->physical, &info, NULL, &d->handle), "opening the device");
+    TERN_VULKAN_CREATE(d->handle, d->vk.CreateDevice(d->physical, &info, NULL, &d->handle), "opening the device");
     d->vk.GetDeviceQueue(d->handle, family, 0, &d->queue);
 
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                     .queueFamilyIndex = family};
-    TERN_VULKAN_TRY(d->vk.CreateCommandPool(d->handle, &pool, NULL, &d->commands), "opening the device");
-    TERN_VULKAN_TRY(d->vk.CreateFence(d->handle, &(VkFenceCreateInfo){.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO},
-                                      NULL, &d->fence),
-                    "opening the device");
+    TERN_VULKAN_CREATE(d->commands, d->vk.CreateCommandPool(d->handle, &pool, NULL, &d->commands),
+                       "opening the device");
+    TERN_VULKAN_CREATE(d->fence,
+                       d->vk.CreateFence(d->handle, &(VkFenceCreateInfo){.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO},
+                                         NULL, &d->fence),
+                       "opening the device");
     return TERN_OK;
 }
 

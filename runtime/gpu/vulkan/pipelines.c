@@ -14,21 +14,21 @@ static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipel
     VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                            .bindingCount = TERN_GPU_SLOTS,
                                            .pBindings = slots};
-    TERN_VULKAN_TRY(d->vk.CreateDescriptorSetLayout(d->handle, &set, NULL, &p->slots), doing);
+    TERN_VULKAN_CREATE(p->slots, d->vk.CreateDescriptorSetLayout(d->handle, &set, NULL, &p->slots), doing);
     VkPipelineLayoutCreateInfo layout = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
         .setLayoutCount = 1,
         .pSetLayouts = &p->slots,
         .pushConstantRangeCount = 1,
         .pPushConstantRanges = &(VkPushConstantRange){VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(tern_gpu_arguments)}};
-    TERN_VULKAN_TRY(d->vk.CreatePipelineLayout(d->handle, &layout, NULL, &p->layout), doing);
+    TERN_VULKAN_CREATE(p->layout, d->vk.CreatePipelineLayout(d->handle, &layout, NULL, &p->layout), doing);
     uint32_t sets = (uint32_t)p->launch_count + 1;
     VkDescriptorPoolCreateInfo pool = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
         .maxSets = sets,
         .poolSizeCount = 1,
         .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sets * TERN_GPU_SLOTS}};
-    TERN_VULKAN_TRY(d->vk.CreateDescriptorPool(d->handle, &pool, NULL, &p->pool), doing);
+    TERN_VULKAN_CREATE(p->pool, d->vk.CreateDescriptorPool(d->handle, &pool, NULL, &p->pool), doing);
     return TERN_OK;
 }
 
@@ -68,7 +68,9 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipe
     VkShaderModule *module = &p->modules[launch->kernel];
     VkShaderModuleCreateInfo source = {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = spirv->size, .pCode = spirv->words};
-    if (!*module) require(job, d->vk.CreateShaderModule(d->handle, &source, NULL, module));
+    VkShaderModule made = *module;
+    if (!made) require(job, d->vk.CreateShaderModule(d->handle, &source, NULL, &made));
+    *module = made;
 
     VkSpecializationMapEntry *entries = TERN_NEW(job, VkSpecializationMapEntry, launch->parameter_count);
     for (int i = 0; i < launch->parameter_count; i++)
