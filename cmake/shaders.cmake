@@ -1,5 +1,5 @@
 # Compiles each shader with and without FP16 buffers, and embeds the SPIR-V in the library tern_shaders.
-find_program(TERN_GLSLANG NAMES glslang glslangValidator REQUIRED)
+find_program(TERN_GLSLANG NAMES glslang glslangValidator NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 set(shaders ${PROJECT_SOURCE_DIR}/shaders)
 set(built ${PROJECT_BINARY_DIR}/shaders)
 set(compile ${TERN_GLSLANG} --quiet --target-env vulkan1.1 -g0)
@@ -14,6 +14,9 @@ if(too_old)
   list(FILTER kernels EXCLUDE REGEX gemm_matrix)
 endif()
 
+set(packed "")
+set(embeds "")
+set(rows "")
 foreach(kernel ${kernels})
   get_filename_component(name ${kernel} NAME_WE)
   foreach(half 0 1)
@@ -21,16 +24,15 @@ foreach(kernel ${kernels})
       continue()
     endif()
     set(symbol ${name}_${half})
-    add_custom_command(OUTPUT ${built}/${symbol}.h DEPENDS ${kernel} ${includes} COMMAND_EXPAND_LISTS
-      COMMAND ${compile} $<${half}:-DHALF_STORAGE> --vn ${symbol} ${kernel} -o ${built}/${symbol}.h)
-    list(APPEND headers ${built}/${symbol}.h)
-    string(APPEND arrays "static\n#include \"${symbol}.h\"\n")
-    string(APPEND rows "[TERN_KERNEL_${name}][${half}] = {${symbol}, sizeof ${symbol}},\n")
+    set(spirv ${built}/${symbol}.spv)
+    add_custom_command(OUTPUT ${spirv}.gz DEPENDS ${kernel} ${includes} COMMAND_EXPAND_LISTS
+      COMMAND ${compile} $<${half}:-DHALF_STORAGE> ${kernel} -o ${spirv}
+      COMMAND ${CMAKE_COMMAND} -DFILE=${spirv} -P ${CMAKE_CURRENT_LIST_DIR}/pack.cmake)
+    list(APPEND packed ${spirv}.gz)
+    string(APPEND embeds "TERN_EMBED(${symbol}, \"${spirv}.gz\");\n")
+    string(APPEND rows "[TERN_KERNEL_${name}][${half}] = TERN_PACKED(${symbol}),\n")
   endforeach()
 endforeach()
 file(CONFIGURE OUTPUT ${built}/shaders.c @ONLY CONTENT
-  "#include \"gpu/vulkan/shaders.h\"\n@arrays@const tern_spirv tern_vulkan_shaders[TERN_GPU_KERNEL_COUNT][2] = {\n@rows@};\n")
-
-add_library(tern_shaders OBJECT ${built}/shaders.c ${headers})
-target_include_directories(tern_shaders PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
-target_link_libraries(tern_shaders PRIVATE tern_flags)
+  "#include \"gpu/vulkan/shaders.h\"\n@embeds@const tern_packed tern_vulkan_shaders[TERN_GPU_KERNEL_COUNT][2] = {\n@rows@};\n")
+tern_add_embedding(tern_shaders ${built}/shaders.c ${packed})

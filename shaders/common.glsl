@@ -138,7 +138,7 @@ Place locate(int item) {
     return place;
 }
 
-// These follow the enums in runtime/graph/primitive.h.
+// These follow the enums in runtime/graph/kinds.h.
 const int SUM = 0, PRODUCT = 1, MAXIMUM = 2, MINIMUM = 3, MEAN = 4, ARG_MAX = 5, ARG_MIN = 6;
 const int PAD_CONSTANT = 0, PAD_EDGE = 1, PAD_REFLECT = 2, PAD_WRAP = 3;
 

@@ -1,6 +1,6 @@
 // The map functions. GLSL leaves many edge cases undefined and allows coarse sines, so those are spelled out.
 
-// In the order of TERN_FUNCTIONS in runtime/graph/program.h.
+// In the order of TERN_FUNCTIONS in runtime/graph/kinds.h.
 const int FN_MOVE = 0, FN_ADD = 1, FN_SUB = 2, FN_MUL = 3, FN_DIV = 4, FN_MIN = 5, FN_MAX = 6, FN_POW = 7, FN_MOD = 8,
           FN_FMOD = 9, FN_ABS = 10, FN_FLOOR = 11, FN_CEIL = 12, FN_ROUND = 13, FN_SQRT = 14, FN_EXP = 15, FN_LOG = 16,
           FN_SIN = 17, FN_COS = 18, FN_ATAN = 19, FN_ERF = 20, FN_TANH = 21, FN_SIGMOID = 22, FN_SOFTPLUS = 23,

@@ -3,15 +3,18 @@ tern_add_library(tern_sanitized ${sanitize} -O1 -g -fno-omit-frame-pointer -DTER
 target_compile_options(tern_sanitized INTERFACE ${sanitize} -O1 -g -fno-omit-frame-pointer)
 target_link_options(tern_sanitized INTERFACE ${sanitize})
 
-if(NOT TERN_VULKAN)
-  message(FATAL_ERROR "The tests cover every back end, so they need TERN_VULKAN")
+if(NOT TERN_VULKAN OR NOT TERN_CUDA)
+  message(FATAL_ERROR "The tests cover every back end, so they need TERN_VULKAN and TERN_CUDA")
 endif()
+add_subdirectory(simulator)
+
 find_library(CRITERION criterion REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.c support/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c support/*.c ../tools/selftest/cases_*.c ../tools/selftest/trial.c)
 add_executable(tern_tests ${sources})
-target_include_directories(tern_tests PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
+target_include_directories(tern_tests PRIVATE . ../runtime ../tools)
 target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})
-target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels,--wrap=dlopen,--wrap=dlsym)
+target_compile_definitions(tern_tests PRIVATE SIMULATOR_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/simulator/sanitized")
+target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels,--wrap=tern_cuda_images,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym)
 add_test(NAME tern_tests COMMAND tern_tests)
 
 # The command again, under the sanitizers, for the tests in commands/.

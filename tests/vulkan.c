@@ -1,6 +1,7 @@
 /* The Vulkan back end's plumbing. Its kernels are tested with every back end's. */
 #include "engine/engine.h"
-#include "support/trial.h"
+#include "support/configurations.h"
+#include "support/libraries.h"
 #include "support/vulkan_spy.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,8 +73,9 @@ static void expect_passed_over(const char *reason) {
 }
 
 Test(vulkan, auto_moves_on) {
-    spy = (vulkan_spy){.no_loader = true};
+    missing_library = "vulkan";
     expect_passed_over("no Vulkan loader");
+    missing_library = NULL;
     spy = (vulkan_spy){.no_device = true};
     expect_passed_over("no device has Vulkan 1.1");
     for (int allocation = 1; allocation <= 7; allocation++) {

@@ -15,6 +15,7 @@ const char *tern_status_name(tern_status status) {
     case TERN_RECREATE_ENGINE: return "recreate the engine";
     case TERN_RESTART_PROCESS: return "restart the process";
     case TERN_INTERNAL_ERROR: return "internal error";
+    case TERN_WRONG_RESULT: return "wrong result";
     }
     return "unknown status";
 }

@@ -174,12 +174,12 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
     return TERN_OK;
 }
 
-static tern_status submit(tern_runner *runner, bool caller_waits, double *step_ms, tern_error *error) {
+static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
     cpu_runner *cpu = (cpu_runner *)runner;
     (void)error;
-    cpu->step_ms = step_ms;
+    cpu->step_ms = submission->step_ms;
     /* A caller that would only wait can lead the pool itself, unless the engine has cores of its own. */
-    cpu->in_background = cpu->worker.started && (!caller_waits || cpu->settings.pinned);
+    cpu->in_background = cpu->worker.started && (!submission->caller_waits || cpu->settings.pinned);
     if (cpu->in_background)
         tern_worker_submit(&cpu->worker);
     else

@@ -1,10 +1,14 @@
 #include "engine/choice.h"
 
 #include "cpu/backend.h"
+#include "gpu/cuda/backend.h"
 #include "gpu/vulkan/backend.h"
 #include <string.h>
 
 const tern_backend *tern_backend_of(tern_device_kind kind) {
+#ifdef TERN_CUDA
+    if (kind == TERN_DEVICE_CUDA) return &tern_cuda_backend;
+#endif
 #ifdef TERN_VULKAN
     if (kind == TERN_DEVICE_VULKAN) return &tern_vulkan_backend;
 #endif
@@ -17,6 +21,7 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
     if ((unsigned)options->precision > TERN_PRECISION_FP16) problem = "precision is not a tern_precision";
     if (options->threads < 0 || options->threads > TERN_MAX_THREADS) problem = "threads must be from 0 to 256";
     if ((unsigned)options->gpu_priority > TERN_PRIORITY_HIGH) problem = "gpu_priority is not a tern_priority";
+    if ((unsigned)options->cudnn > TERN_CUDNN_FORCE) problem = "cudnn is not a tern_cudnn_use";
     if (options->row_capacity < 0) problem = "row_capacity must not be negative";
     if (options->shape_count < 0 || (options->shape_count && !options->shapes))
         problem = "shapes does not match shape_count";
@@ -70,6 +75,7 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
     choice->settings = (tern_settings){.precision = options->precision,
                                        .named = named,
                                        .priority = options->gpu_priority,
+                                       .cudnn = options->cudnn ? options->cudnn : board->cudnn,
                                        .background = options->background || options->cores};
     return choose_cores(options, choice, error);
 }

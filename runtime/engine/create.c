@@ -44,6 +44,7 @@ static void make_plan(tern_job *job, void *context) {
                   "which is %zu more than the limit of %zu; raise the limit, or use smaller inputs",
                   info->total_bytes, info->weight_bytes, info->table_bytes, info->arena_bytes, info->io_bytes,
                   info->total_bytes - limit, limit);
+    if (engine->runner) engine->runner->spare_bytes = limit ? limit - info->total_bytes : SIZE_MAX;
     c->plan = tern_verify(job, plan);
 }
 
@@ -97,6 +98,18 @@ static tern_engine_port record_port(tern_job *job, const tern_port *port, int fi
                               .count_port = counted ? first_output + port->count_port : -1};
 }
 
+static void record_runner(tern_engine *engine) {
+    static const tern_runner unopened = {.device_name = "not opened"};
+    const tern_runner *runner = engine->runner ? engine->runner : &unopened;
+    tern_engine_info *info = &engine->info;
+    info->device_name = runner->device_name;
+    info->details = runner->details;
+    info->table_bytes += runner->workspace_bytes;
+    info->total_bytes += runner->workspace_bytes;
+    for (int i = 0; i < info->step_count && runner->step_kernels; i++)
+        if (runner->step_kernels[i]) engine->steps[i].kernel = runner->step_kernels[i];
+}
+
 /* Copies what the engine tells its caller into the engine's own pool. */
 static void record(tern_job *job, void *context) {
     const creation *c = context;
@@ -120,9 +133,9 @@ static void record(tern_job *job, void *context) {
     info->board = tern_format(job, "%s", c->choice.board.name);
     info->reason = tern_format(job, "%s", c->reason);
     info->device = plan->target.device;
-    info->device_name = engine->runner ? engine->runner->device_name : "not opened";
     info->precision = plan->target.precision;
     info->threads = plan->target.threads;
+    record_runner(engine);
 }
 
 static void open_cache(creation *c) {

@@ -60,6 +60,10 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
     tern_shape shape;
     TERN_TRY(tern_engine_output_shape(engine, output, &shape, error));
     const tern_tensor_info *info = tern_engine_output(engine, output);
+    if (engine->ports[engine->input_count + output].bound && engine->info.device.kind != TERN_DEVICE_CPU)
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "output '%s' is bound to memory on %s; use it there, or bind NULL", info->name,
+                         tern_device_text(engine->info.device).text);
     size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(info->type);
     if (size < bytes || (bytes && !data))
         return tern_fail(error, TERN_INVALID_ARGUMENT,

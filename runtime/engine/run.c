@@ -9,13 +9,13 @@ tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *erro
     return TERN_OK;
 }
 
-static tern_status start(tern_engine *engine, bool caller_waits, double *step_ms, tern_error *error) {
+static tern_status start(tern_engine *engine, tern_submission submission, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
     for (const tern_engine_port *input = engine->ports; input < engine->ports + engine->input_count; input++)
         if (!input->filled && input->info.bytes)
             return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
                              input->info.name);
-    TERN_TRY(engine->backend->submit(engine->runner, caller_waits, step_ms, error));
+    TERN_TRY(engine->backend->submit(engine->runner, &submission, error));
     engine->running = true;
     return TERN_OK;
 }
@@ -30,10 +30,22 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
     return status;
 }
 
-tern_status tern_engine_submit(tern_engine *engine, tern_error *error) { return start(engine, false, NULL, error); }
+tern_status tern_engine_submit(tern_engine *engine, tern_error *error) {
+    return start(engine, (tern_submission){0}, error);
+}
+
+tern_status tern_engine_submit_on(tern_engine *engine, const tern_stream *stream, tern_error *error) {
+    TERN_TRY(tern_engine_require_idle(engine, error));
+    if (!stream || stream->device.kind != TERN_DEVICE_CUDA)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the stream must be one of CUDA's; or use tern_engine_submit()");
+    if (!tern_same_device(stream->device, engine->info.device))
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the stream is on %s, but the engine is on %s",
+                         tern_device_text(stream->device).text, tern_device_text(engine->info.device).text);
+    return start(engine, (tern_submission){.stream = stream}, error);
+}
 
 tern_status tern_engine_run(tern_engine *engine, tern_error *error) {
-    TERN_TRY(start(engine, true, NULL, error));
+    TERN_TRY(start(engine, (tern_submission){.caller_waits = true}, error));
     return tern_engine_wait(engine, TERN_WAIT_FOREVER, error);
 }
 
@@ -42,6 +54,6 @@ tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count,
     if (!step_ms || count < engine->info.step_count)
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for the times of %d steps",
                          engine->info.step_count);
-    TERN_TRY(start(engine, true, step_ms, error));
+    TERN_TRY(start(engine, (tern_submission){.caller_waits = true, .step_ms = step_ms}, error));
     return tern_engine_wait(engine, TERN_WAIT_FOREVER, error);
 }

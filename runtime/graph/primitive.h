@@ -73,24 +73,11 @@ typedef struct tern_dense_params {
 
 /* ---- Windows and rows ----
  * pool: [N, C, H, W]  ->  [N, C, H', W']. A window wholly in the padding gives -infinity or, averaged, 0. */
-typedef enum tern_pool_kind { TERN_POOL_MAX, TERN_POOL_AVERAGE, TERN_POOL_AVERAGE_WITH_PADS } tern_pool_kind;
-
 typedef struct tern_pool_params {
     tern_pool_kind kind;
     tern_window window;
     int ceil_mode; /* Adds a last window that overhangs the padding, unless it would start past the input. */
 } tern_pool_params;
-
-typedef enum tern_reduction {
-    TERN_REDUCE_SUM,
-    TERN_REDUCE_PRODUCT,
-    TERN_REDUCE_MAX,
-    TERN_REDUCE_MIN,
-    TERN_REDUCE_MEAN,    /* Reals only. */
-    TERN_REDUCE_ARG_MAX, /* The first of equals; NaN counts as the largest. */
-    TERN_REDUCE_ARG_MIN,
-    TERN_REDUCE_NONE /* For scatter, where the last update wins. */
-} tern_reduction;
 
 /* reduce: reals or integers  ->  the same with `axis` of size 1
  * scan: the running sum or product along `axis`, of reals or integers
@@ -115,8 +102,6 @@ typedef struct tern_normalize_params {
 
 /* ---- Movement, of reals or integers ----
  * pad: data, and for TERN_PAD_CONSTANT a one-element value. Amounts are not negative. */
-typedef enum tern_pad_mode { TERN_PAD_CONSTANT, TERN_PAD_EDGE, TERN_PAD_REFLECT, TERN_PAD_WRAP } tern_pad_mode;
-
 typedef struct tern_pad_params {
     tern_pad_mode mode;
     int before[TERN_MAX_RANK], after[TERN_MAX_RANK];
@@ -134,8 +119,6 @@ typedef struct tern_axis_params {
 enum { TERN_RESIZE_ROWS = 1, TERN_RESIZE_ROW_WEIGHTS, TERN_RESIZE_COLUMNS, TERN_RESIZE_COLUMN_WEIGHTS };
 
 /* grid_sample: [N, C, H, W], grid [N, H', W', 2] (x first, -1 to 1)  ->  [N, C, H', W'] */
-typedef enum tern_interpolation { TERN_NEAREST, TERN_LINEAR, TERN_CUBIC } tern_interpolation;
-
 typedef struct tern_grid_sample_params {
     tern_interpolation interpolation;
     tern_pad_mode border; /* Constant (zero), edge or reflect. */
@@ -151,8 +134,6 @@ typedef struct tern_roi_align_params {
     int half_pixel;
     int maximum; /* The largest weighted corner, as ONNX defines it, in place of the mean. */
 } tern_roi_align_params;
-
-enum { TERN_MAX_BIN_SAMPLES = 1024 };
 
 /* deform_psroi_pool: [N, channels * groups^2, H, W], boxes [R, 5] (image first), optional shifts [R, 2K, parts, parts]
  *   ->  [R, channels, size, size]. A box whose image is out of range gives zeros. */

@@ -15,13 +15,23 @@ typedef struct tern_settings {
     bool background;
     bool named; /* Whether the caller named the back end. */
     tern_priority priority;
-    tern_cache *cache; /* NULL if the caller wants none. Valid until the back end has prepared. */
+    tern_cudnn_use cudnn; /* Never the default. */
+    tern_cache *cache;    /* NULL if the caller wants none. Valid until the back end has prepared. */
 } tern_settings;
 
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
 typedef struct tern_runner {
-    char device_name[128];
+    char device_name[128], details[512];
+    size_t spare_bytes;        /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
+    size_t workspace_bytes;    /* How much of that the back end took. */
+    const char **step_kernels; /* If not NULL, for each step a static name in place of the planned kernel, or NULL. */
 } tern_runner;
+
+typedef struct tern_submission {
+    bool caller_waits;         /* Then the back end may do the work on the calling thread. */
+    double *step_ms;           /* May be NULL. */
+    const tern_stream *stream; /* On CUDA, the caller's; or NULL. */
+} tern_submission;
 
 typedef struct tern_backend {
     /* What to plan for. `runner` is NULL if no device has been opened. */
@@ -39,8 +49,7 @@ typedef struct tern_backend {
     /* The engine has checked the buffer's device and size. NULL brings back the runner's own memory. */
     tern_status (*bind)(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error);
 
-    /* With `caller_waits`, the back end may do the work on the calling thread. `step_ms` may be NULL. */
-    tern_status (*submit)(tern_runner *runner, bool caller_waits, double *step_ms, tern_error *error);
+    tern_status (*submit)(tern_runner *runner, const tern_submission *submission, tern_error *error);
     tern_status (*wait)(tern_runner *runner, uint64_t timeout_ns, tern_error *error);
 } tern_backend;
 

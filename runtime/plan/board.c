@@ -18,6 +18,14 @@ bool tern_backend_kind(const char *name, size_t length, tern_device_kind *kind) 
     return false;
 }
 
+tern_cudnn_use tern_cudnn_use_named(const char *name) {
+    static const char *const names[] = {
+        [TERN_CUDNN_AUTO] = "auto", [TERN_CUDNN_OFF] = "off", [TERN_CUDNN_FORCE] = "force"};
+    int use = TERN_CUDNN_FORCE;
+    while (use != TERN_CUDNN_DEFAULT && strcasecmp(name, names[use]) != 0) use--;
+    return (tern_cudnn_use)use;
+}
+
 /* -1 unless the text is a whole number from 0 to `most`. */
 static long read_number(const char *text, long most) {
     char *end;
@@ -65,6 +73,11 @@ static bool read_cores(tern_board *board, const char *value) {
     return strcasecmp(value, "all") == 0 || tern_cores_parse(value, &board->cores);
 }
 
+static bool read_cudnn(tern_board *board, const char *value) {
+    board->cudnn = tern_cudnn_use_named(value);
+    return board->cudnn != TERN_CUDNN_DEFAULT;
+}
+
 static const struct key {
     const char *section, *name;
     bool (*read)(tern_board *board, const char *value);
@@ -76,6 +89,7 @@ static const struct key {
     {"board", "memory_mib", read_memory, "a whole number of MiB, or 0 for no budget"},
     {"cpu", "threads", read_threads, "a number up to 256, or 0 for one on each core"},
     {"cpu", "cores", read_cores, "a list such as 0,3-5, or all"},
+    {"cuda", "cudnn", read_cudnn, "auto, off or force"},
 };
 
 typedef struct parser {
@@ -112,7 +126,7 @@ tern_status tern_board_parse(const char *text, size_t size, const char *origin, 
     char *copy = strndup(text, size);
     if (!copy) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);
     for (char *end = copy; (end = strchr(end, '\r'));) *end = end[1] == '\n' ? ' ' : '\n'; /* inih knows only LF. */
-    *board = (tern_board){.name = "custom"};
+    *board = (tern_board){.name = "custom", .cudnn = TERN_CUDNN_AUTO};
     parser p = {.board = board};
     int line = ini_parse_string(copy, read_entry, &p);
     free(copy);

@@ -14,6 +14,7 @@ typedef struct tern_board {
     size_t memory_budget; /* 0 for none. */
     int threads;          /* 0 for one on each core. */
     cpu_set_t cores;      /* Empty for all. */
+    tern_cudnn_use cudnn;
 } tern_board;
 
 /* `origin` names the text in messages. */
@@ -24,6 +25,9 @@ tern_status tern_board_find(const char *name_or_path, tern_board *board, tern_er
 
 /* Reads "cpu", "cuda" or "vulkan", in either case. */
 bool tern_backend_kind(const char *name, size_t length, tern_device_kind *kind);
+
+/* Reads "auto", "off" or "force", in either case. Anything else gives TERN_CUDNN_DEFAULT. */
+tern_cudnn_use tern_cudnn_use_named(const char *name);
 
 /* The files in boards/, embedded by the build. The list ends with an empty row. */
 typedef struct tern_board_file {

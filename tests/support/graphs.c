@@ -29,13 +29,6 @@ void expect_error(tern_status status, const tern_error *error, tern_status expec
     cr_assert(strstr(error->message, text), "'%s' is not in: %s", text, error->message);
 }
 
-tern_value *constant_of(tern_graph *g, tern_type type, tern_shape shape, const double *values, int count) {
-    cr_assert_eq(count, tern_shape_elements(&shape));
-    void *data = tern_allocate(g->job, count, tern_type_size(type));
-    for (int i = 0; i < count; i++) tern_store_real(type, data, i, values[i]);
-    return tern_graph_constant(g, type, tern_array_dense(type, data, &shape));
-}
-
 tern_value *counting(tern_graph *g, tern_shape shape) {
     return tern_reshape(g, tern_cast(g, tern_iota(g, tern_shape_elements(&shape), 0, 1), TERN_FLOAT32), shape);
 }

@@ -2,7 +2,7 @@
 #ifndef TERN_TESTS_GRAPHS_H
 #define TERN_TESTS_GRAPHS_H
 
-#include "graph/build.h"
+#include "selftest/trial.h"
 #include <criterion/criterion.h>
 
 /* Runs `body` on an empty graph, and returns the status that it stopped with. */
@@ -28,12 +28,6 @@ tern_status try_graph(void (*body)(tern_graph *g), tern_error *error);
 void expect_no_leaks(void);
 void expect_error(tern_status status, const tern_error *error, tern_status expected, const char *text);
 
-/* Constants with the values listed, which `count` must match. */
-tern_value *constant_of(tern_graph *g, tern_type type, tern_shape shape, const double *values, int count);
-#define LIST(...) (const double[]){__VA_ARGS__}, TERN_COUNT(((const double[]){__VA_ARGS__}))
-#define REALS(shape, ...) constant_of(g, TERN_FLOAT32, shape, LIST(__VA_ARGS__))
-#define INTEGERS(shape, ...) constant_of(g, TERN_INT64, shape, LIST(__VA_ARGS__))
-
 /* A real constant that holds 0, 1, 2... */
 tern_value *counting(tern_graph *g, tern_shape shape);
 
@@ -45,7 +39,5 @@ tern_value *convolve(tern_graph *g, tern_value *x, int filters, int kernel);
 /* The value must be a constant with these elements, in row-major order. */
 void expect_values(const tern_value *value, const double *expected, int count, int line);
 #define EXPECT_VALUES(value, ...) expect_values(value, LIST(__VA_ARGS__), __LINE__)
-
-#define S TERN_SHAPE
 
 #endif

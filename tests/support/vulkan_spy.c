@@ -295,10 +295,7 @@ static PFN_vkVoidFunction find(VkInstance handle, const char *wanted) {
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
-void *__real_dlopen(const char *name, int flags), *__wrap_dlopen(const char *name, int flags);
 void *__real_dlsym(void *library, const char *name), *__wrap_dlsym(void *library, const char *name);
-
-void *__wrap_dlopen(const char *name, int flags) { return __real_dlopen(spy.no_loader ? "libabsent.so" : name, flags); }
 
 /* The sanitizers call this too, before they have started. */
 __attribute__((no_sanitize("address", "undefined"))) void *__wrap_dlsym(void *library, const char *name) {

@@ -14,7 +14,7 @@ typedef struct vulkan_spy {
     /* Mapped memory is a copy, which only flushing and invalidating bring into step. */
     bool incoherent;
 
-    bool no_loader, no_device, hung, lost, drops_barriers;
+    bool no_device, hung, lost, drops_barriers;
     int failing_allocation; /* Counting from 1. */
 
     int messages, submissions, allocations, dispatches, matrix_pipelines;

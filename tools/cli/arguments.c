@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include "output.h"
+#include "plan/board.h"
 #include <getopt.h>
 #include <math.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ typedef enum option_id {
     MAX_ROWS,
     MEMORY,
     CACHE,
+    CUDNN,
     HELP,
     OPTION_COUNT
 } option_id;
@@ -59,7 +61,8 @@ static const struct {
                 "compute this inner tensor in place of the model's outputs; may be repeated"},
     [MAX_ROWS] = {"max-rows", "N", EVERY_COMMAND, "the most rows that NMS or NonZero may give (the worst case)"},
     [MEMORY] = {"memory-mib", "N", EVERY_COMMAND, "refuse to use more memory than this (the board's budget)"},
-    [CACHE] = {"cache", "FILE", EVERY_COMMAND, "keep compiled GPU code in this file, to load sooner next time"},
+    [CACHE] = {"cache", "FILE", EVERY_COMMAND, "keep compiled GPU code and tuning here, to load sooner next time"},
+    [CUDNN] = {"cudnn", "USE", EVERY_COMMAND, "auto for where it is faster, off, or force (the board's)"},
     [HELP] = {"help", NULL, EVERY_COMMAND, "show this"},
 };
 
@@ -138,6 +141,10 @@ static void apply(arguments *args, option_id id, const char *value) {
     case TENSOR: ((const char **)engine->outputs)[engine->output_count++] = value; break;
     case MAX_ROWS: engine->row_capacity = read_count(id, value, INT32_MAX); break;
     case CACHE: engine->cache_path = value; break;
+    case CUDNN:
+        engine->cudnn = tern_cudnn_use_named(value);
+        if (engine->cudnn == TERN_CUDNN_DEFAULT) reject(id, value, "auto, off or force");
+        break;
     case MEMORY: engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20; break;
     default: break;
     }

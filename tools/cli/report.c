@@ -11,6 +11,7 @@ void print_backend(const tern_engine_info *info) {
     printf("back end  %s (%s), %s", info->backend, info->device_name, precision_name(info));
     if (info->device.kind == TERN_DEVICE_CPU) printf(", %d thread%s", info->threads, info->threads == 1 ? "" : "s");
     putchar('\n');
+    if (*info->details) printf("details   %s\n", info->details);
 }
 
 void print_memory(const tern_engine_info *info) {
@@ -49,6 +50,7 @@ static void print_member(FILE *file, const char *name, const char *text) {
 void print_json_backend(FILE *file, const tern_engine_info *info) {
     print_member(file, "backend", info->backend);
     print_member(file, "device", info->device_name);
+    print_member(file, "details", info->details);
     print_member(file, "board", info->board);
     print_member(file, "reason", info->reason);
     print_member(file, "precision", precision_name(info));

@@ -189,9 +189,9 @@ static tern_status check_run(vulkan_runner *r, VkResult result, tern_error *erro
                      tern_vulkan_result_text(result), r->base.device_name);
 }
 
-static tern_status submit(tern_runner *runner, bool caller_waits, double *step_ms, tern_error *error) {
+static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
     vulkan_runner *r = (vulkan_runner *)runner;
-    (void)caller_waits;
+    double *step_ms = submission->step_ms;
     if (step_ms && !r->timed_frame)
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no timestamps to profile with", r->base.device_name);
     r->step_ms = step_ms;

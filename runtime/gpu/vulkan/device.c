@@ -122,7 +122,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     if (precision != TERN_PRECISION_FP16) return;
 
     features f;
-    bool matrix = tern_vulkan_shaders[TERN_KERNEL_gemm_matrix][1].size &&
+    bool matrix = tern_vulkan_shaders[TERN_KERNEL_gemm_matrix][1].begin &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
                   d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES &&
                   has_extensions(d, matrix_extensions, TERN_COUNT(matrix_extensions));

@@ -64,13 +64,15 @@ static void require(tern_job *job, VkResult result) {
 
 static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipelines *p, const tern_gpu_launch *launch,
                     VkPipeline *pipeline) {
-    const tern_spirv *spirv = &tern_vulkan_shaders[launch->kernel][d->limits.half];
-    VkShaderModule *module = &p->modules[launch->kernel];
-    VkShaderModuleCreateInfo source = {
-        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = spirv->size, .pCode = spirv->words};
-    VkShaderModule made = *module;
-    if (!made) require(job, d->vk.CreateShaderModule(d->handle, &source, NULL, &made));
-    *module = made;
+    VkShaderModule *module = &p->modules[launch->kernel], made;
+    if (!*module) {
+        tern_bytes spirv = tern_unpack(job, &tern_vulkan_shaders[launch->kernel][d->limits.half]);
+        VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                           .codeSize = spirv.size,
+                                           .pCode = (const uint32_t *)spirv.data};
+        require(job, d->vk.CreateShaderModule(d->handle, &source, NULL, &made));
+        *module = made;
+    }
 
     VkSpecializationMapEntry *entries = TERN_NEW(job, VkSpecializationMapEntry, launch->parameter_count);
     for (int i = 0; i < launch->parameter_count; i++)
@@ -105,7 +107,7 @@ static uint64_t cache_key(const VkPhysicalDeviceProperties *properties) {
     uint64_t key =
         tern_hash(tern_hash(TERN_HASH_START, identity, sizeof identity), properties->pipelineCacheUUID, VK_UUID_SIZE);
     for (int kernel = 0; kernel < TERN_GPU_KERNEL_COUNT; kernel++)
-        key = tern_hash(key, tern_vulkan_shaders[kernel][1].words, tern_vulkan_shaders[kernel][1].size);
+        key = tern_hash_packed(key, &tern_vulkan_shaders[kernel][1]);
     return key;
 }
 

@@ -37,7 +37,8 @@ typedef enum tern_status {
     TERN_OUT_OF_MEMORY,       /* An allocation failed, or the engine would pass its memory limit. */
     TERN_RECREATE_ENGINE,     /* This engine can only be destroyed; a new one may work. */
     TERN_RESTART_PROCESS,     /* The device cannot be used again by this process. */
-    TERN_INTERNAL_ERROR       /* A fault in tern, caught before anything ran. */
+    TERN_INTERNAL_ERROR,      /* A fault in tern, caught before anything ran. */
+    TERN_WRONG_RESULT         /* A check ran, and an output was not what was expected. */
 } tern_status;
 
 typedef struct tern_error {
@@ -127,6 +128,14 @@ typedef enum tern_precision {
 
 typedef enum tern_priority { TERN_PRIORITY_NORMAL = 0, TERN_PRIORITY_LOW, TERN_PRIORITY_HIGH } tern_priority;
 
+/* Whether the CUDA back end uses cuDNN for convolutions. It never keeps one that disagrees with its own kernel. */
+typedef enum tern_cudnn_use {
+    TERN_CUDNN_DEFAULT = 0, /* As the board's profile says. */
+    TERN_CUDNN_AUTO,        /* Where it is installed and, timed at load, is faster. */
+    TERN_CUDNN_OFF,
+    TERN_CUDNN_FORCE /* Even where it is slower. Without cuDNN, the back end is unavailable. */
+} tern_cudnn_use;
+
 typedef struct tern_input_shape {
     const char *name;
     tern_shape shape;
@@ -173,12 +182,16 @@ typedef struct tern_engine_options {
     /* Of this engine's work against other users of the GPU, where the driver allows it. High may need privileges. */
     tern_priority gpu_priority;
 
-    /* A cache of compiled GPU code, which shortens later loads. It is read from `cache_data`, or else from the file
-     * `cache_path`, which is replaced in one step if there is more to keep. A stale, damaged or unwritable cache is
-     * harmless. With either set, even with a size of 0, tern_engine_cache() gives the new contents. */
+    /* A cache of compiled GPU code and tuning, which shortens later loads. It is read from `cache_data`, or else from
+     * the file `cache_path`, which is replaced in one step if there is more to keep. A stale, damaged or unwritable
+     * cache is harmless. With either set, even with a size of 0, tern_engine_cache() gives the new contents. */
     const char *cache_path;
     const void *cache_data;
     size_t cache_size;
+
+    /* Timing can choose differently from one load to the next, which changes the last bits of results. They repeat
+     * with the same cache, or with cuDNN off. */
+    tern_cudnn_use cudnn;
 } tern_engine_options;
 
 /* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
@@ -210,7 +223,7 @@ tern_status tern_engine_write(tern_engine *engine, int input, const void *data, 
 tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error);
 
 /* Copies out an output of the last run, dense in its true shape. `size` is the room at `data`; the output's `bytes`
- * is always enough. */
+ * is always enough. An output that is bound to a GPU's memory cannot be read. */
 tern_status tern_engine_read(const tern_engine *engine, int output, void *data, size_t size, tern_error *error);
 
 /* Whether the last run dropped rows for want of tern_engine_options.row_capacity. */
@@ -228,7 +241,7 @@ typedef enum tern_buffer_kind {
     TERN_BUFFER_HANDLE       /* `handle` is a buffer object of the device's own API. */
 } tern_buffer_kind;
 
-/* Memory that the caller owns. For host memory, set `address` and `size`. */
+/* Memory that the caller owns. For host memory, set `address` and `size`. For CUDA's, set `device` too. */
 typedef struct tern_buffer {
     tern_buffer_kind kind;
     tern_device device;
@@ -257,6 +270,17 @@ tern_status tern_engine_run(tern_engine *engine, tern_error *error);
  * here. */
 tern_status tern_engine_submit(tern_engine *engine, tern_error *error);
 
+/* A queue of work in a device's own API. Only CUDA has them: `handle` is a CUstream or cudaStream_t of the primary
+ * context, and NULL is the default stream. */
+typedef struct tern_stream {
+    tern_device device;
+    void *handle;
+} tern_stream;
+
+/* As tern_engine_submit(), in order with the caller's stream: the run follows the work that is on it now, and work put
+ * on it afterwards sees the bound outputs. The host does not wait, and tern_engine_wait() must still end the run. */
+tern_status tern_engine_submit_on(tern_engine *engine, const tern_stream *stream, tern_error *error);
+
 /* Waits at most `timeout_ns` for the submitted run; 0 polls. After TERN_STILL_RUNNING the run goes on. */
 tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error);
 
@@ -276,7 +300,7 @@ typedef struct tern_engine_info {
     int step_count;
 
     size_t weight_bytes;    /* Packed weights and other constants. The packing is estimated from the shapes. */
-    size_t table_bytes;     /* The back end's look-up tables, estimated likewise. */
+    size_t table_bytes;     /* The back end's look-up tables, estimated likewise, and cuDNN's workspace. */
     size_t arena_bytes;     /* Inner tensors and scratch memory, and on the CPU the outputs too. */
     size_t peak_live_bytes; /* The largest set of those that is in use at once. */
     size_t io_bytes;        /* Inputs, and any outputs that are not in the arena. */
@@ -285,6 +309,8 @@ typedef struct tern_engine_info {
     /* A GPU's kernel launches in one run, before any step is cut to fit a limit; and how many of them only add up a
      * split reduction. */
     int dispatch_count, finishing_dispatch_count;
+
+    const char *details; /* For people: a GPU's driver, which kernels it loaded, and cuDNN's part. May be empty. */
 } tern_engine_info;
 
 /* One step of a run. The texts are for people, and may change between releases. */

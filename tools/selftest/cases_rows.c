@@ -1,5 +1,5 @@
-/* Every back end's primitives that work along an axis or move data, against the reference. */
-#include "support/trial.h"
+/* Primitives that work along an axis or move data. */
+#include "cases.h"
 
 #include <math.h>
 
@@ -26,7 +26,7 @@ static tern_value *input_for(trial *t, tern_reduction kind, bool integers) {
                        kind == TERN_REDUCE_PRODUCT ? draw_shape(t, 1500) : some_shape(t), make);
 }
 
-BACKEND_TEST(backend, reduce, TERN_OP_REDUCE, 84) {
+void case_reduce(trial *t) {
     tern_reduction kind = (tern_reduction)(t->seed % TERN_REDUCE_NONE);
     tern_value *x = input_for(t, kind, kind != TERN_REDUCE_MEAN && chance(t, 0.3));
     int axis = some_axis(t, x);
@@ -34,7 +34,7 @@ BACKEND_TEST(backend, reduce, TERN_OP_REDUCE, 84) {
     trial_output(t, tern_reduce(t->graph, x, has_no_integer ? TERN_REDUCE_SUM : kind, axis));
 }
 
-BACKEND_TEST(backend, scan, TERN_OP_SCAN, 30) {
+void case_scan(trial *t) {
     tern_reduction kind = t->seed % 2 ? TERN_REDUCE_SUM : TERN_REDUCE_PRODUCT;
     tern_value *x = input_for(t, kind, chance(t, 0.4));
     t->tolerance = 3e-4; /* A running sum in FP32 carries its rounding along. */
@@ -43,7 +43,7 @@ BACKEND_TEST(backend, scan, TERN_OP_SCAN, 30) {
 
 static double logit(trial *t) { return chance(t, 0.02) ? -1000 : 100 + 8 * ordinary(t); }
 
-BACKEND_TEST(backend, softmax, TERN_OP_SOFTMAX, 40) {
+void case_softmax(trial *t) {
     tern_value *x = trial_input(t, TERN_FLOAT32, some_shape(t), logit);
     trial_output(t,
                  TERN_EMIT(t->graph, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {some_axis(t, x), t->seed % 2}}), x));
@@ -51,14 +51,14 @@ BACKEND_TEST(backend, softmax, TERN_OP_SOFTMAX, 40) {
 
 static double far_from_zero(trial *t) { return 20 + ordinary(t); }
 
-BACKEND_TEST(backend, normalize, TERN_OP_NORMALIZE, 40) {
+void case_normalize(trial *t) {
     tern_value *x = trial_input(t, TERN_FLOAT32, some_shape(t), far_from_zero);
     t->tolerance = 1e-4; /* The mean of values near 20 is rounded to 2e-6, and epsilon lets that grow 30 times. */
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_NORMALIZE,
                               (&(tern_params){.normalize = {some_axis(t, x), t->seed % 2, 1e-3F}}), x));
 }
 
-BACKEND_TEST(backend, topk, TERN_OP_TOPK, 40) {
+void case_topk(trial *t) {
     tern_value *x = input_for(t, TERN_REDUCE_MAX, chance(t, 0.3));
     int axis = some_axis(t, x), most = (int)tern_min(tern_dim(x, axis), tern_elements(x) > 2000 ? 5 : 60);
     tern_params params = {.topk = {axis, most ? draw_size(t, most) : 0, t->seed % 2}};
@@ -67,13 +67,13 @@ BACKEND_TEST(backend, topk, TERN_OP_TOPK, 40) {
     trial_output(t, node->outputs[1]);
 }
 
-BACKEND_TEST(backend, copy, TERN_OP_COPY, 80) {
+void case_copy(trial *t) {
     t->tolerance = 0;
     tern_value *x = some_input(t, chance(t, 0.3));
     trial_output(t, chance(t, 0.5) ? x : tern_merge_axes(t->graph, x, some_axis(t, x), tern_rank(x)));
 }
 
-BACKEND_TEST(backend, pad, TERN_OP_PAD, 48) {
+void case_pad(trial *t) {
     tern_value *x = trial_input(t, chance(t, 0.3) ? TERN_INT32 : TERN_FLOAT32, draw_shape(t, 500), small_integer);
     tern_params params = {.pad = {.mode = tern_elements(x) ? (tern_pad_mode)(t->seed % 4) : TERN_PAD_CONSTANT}};
     for (int axis = 0; axis < tern_rank(x); axis++) {
@@ -103,7 +103,7 @@ static tern_value *indices_into(trial *t, const tern_value *data, int along, int
     return trial_input(t, TERN_INT64, shape, wild_index);
 }
 
-BACKEND_TEST(backend, gather, TERN_OP_GATHER, 40) {
+void case_gather(trial *t) {
     tern_value *data = filled_input(t, chance(t, 0.3));
     int axis = some_axis(t, data);
     if (t->seed % 2)
@@ -116,7 +116,7 @@ BACKEND_TEST(backend, gather, TERN_OP_GATHER, 40) {
                                   axis));
 }
 
-BACKEND_TEST(backend, scatter, TERN_OP_SCATTER, 40) {
+void case_scatter(trial *t) {
     static const tern_reduction kinds[] = {TERN_REDUCE_NONE, TERN_REDUCE_SUM, TERN_REDUCE_PRODUCT, TERN_REDUCE_MAX,
                                            TERN_REDUCE_MIN};
     tern_value *data = filled_input(t, chance(t, 0.3));
@@ -128,7 +128,7 @@ BACKEND_TEST(backend, scatter, TERN_OP_SCATTER, 40) {
 
 static double sometimes(trial *t) { return chance(t, t->seed % 4 / 3.0) ? draw(t, 1, 3) : 0; }
 
-BACKEND_TEST(backend, compact, TERN_OP_COMPACT, 24) {
+void case_compact(trial *t) {
     tern_value *mask = trial_input(t, TERN_INT32, S(draw_size(t, t->seed % 3 ? 100 : 30000)), sometimes);
     tern_params params = {.compact = {tern_elements(mask) ? draw(t, 1, (int)tern_elements(mask)) : 0}};
     tern_node *node = tern_graph_add(t->graph, TERN_OP_COMPACT, &params, &mask, 1);
@@ -138,7 +138,7 @@ BACKEND_TEST(backend, compact, TERN_OP_COMPACT, 24) {
 static double whole_pixel(trial *t) { return draw(t, 0, 40); }
 static double tied_score(trial *t) { return chance(t, 0.01) ? NAN : draw(t, -10, 90) / 100.0; }
 
-BACKEND_TEST(backend, nms, TERN_OP_NMS, 30) {
+void case_nms(trial *t) {
     tern_graph *g = t->graph;
     int images = draw(t, 1, 2), classes = draw(t, 1, 3), count = draw_size(t, t->seed % 10 ? 90 : 700);
     tern_value *boxes = trial_input(t, TERN_FLOAT32, S(images, chance(t, 0.5) ? 1 : classes, count, 4), whole_pixel);
@@ -153,7 +153,7 @@ BACKEND_TEST(backend, nms, TERN_OP_NMS, 30) {
 }
 
 /* Longer than a GPU's group takes at once, and than some drivers let one thread loop. */
-BACKEND_TEST(backend, long_lines, TERN_OP_REDUCE, 2) {
+void case_long_lines(trial *t) {
     tern_graph *g = t->graph;
     tern_value *x = trial_input(t, TERN_FLOAT32, S(2, 70001), ordinary),
                *counts = trial_input(t, TERN_INT32, S(2, 70001), small_integer);

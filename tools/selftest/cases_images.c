@@ -1,5 +1,5 @@
-/* Every back end's pooling and sampling, against the reference; and whole random graphs, for the passes and planner. */
-#include "support/trial.h"
+/* Pooling and sampling; and whole random graphs, for the passes and planner. */
+#include "cases.h"
 
 #include <math.h>
 
@@ -8,7 +8,7 @@ static tern_value *some_image(trial *t, int batch, int channels) {
     return trial_input(t, TERN_FLOAT32, S(batch, channels, height, width), ordinary);
 }
 
-BACKEND_TEST(backend, pool, TERN_OP_POOL, 60) {
+void case_pool(trial *t) {
     int batch = draw_size(t, 2);
     tern_value *x = some_image(t, batch, draw_size(t, 45));
     tern_params params = {.pool = {.kind = (tern_pool_kind)(t->seed % 3), .ceil_mode = chance(t, 0.4)}};
@@ -26,7 +26,7 @@ BACKEND_TEST(backend, pool, TERN_OP_POOL, 60) {
 
 static double table_index(trial *t) { return draw(t, 0, 1000); }
 
-BACKEND_TEST(backend, resize, TERN_OP_RESIZE, 30) {
+void case_resize(trial *t) {
     int batch = draw_size(t, 2);
     tern_value *in[5] = {some_image(t, batch, draw_size(t, 45))};
     for (int axis = 0; axis < 2; axis++) {
@@ -43,7 +43,7 @@ static double unusable(trial *t) { return chance(t, 0.5) ? NAN : INFINITY; }
 /* Multiples of 1/64 are exact, so nearest-neighbour ties fall the same way on every device. */
 static double grid_point(trial *t) { return chance(t, 0.01) ? unusable(t) : draw(t, -160, 160) / 64.0; }
 
-BACKEND_TEST(backend, grid_sample, TERN_OP_GRID_SAMPLE, 54) {
+void case_grid_sample(trial *t) {
     int batch = draw_size(t, 2), height = draw_size(t, 9), width = draw(t, 1, 9);
     tern_value *x = some_image(t, batch, draw(t, 1, 21));
     tern_params params = {
@@ -55,7 +55,7 @@ BACKEND_TEST(backend, grid_sample, TERN_OP_GRID_SAMPLE, 54) {
 static double box_corner(trial *t) { return chance(t, 0.01) ? NAN : draw_real(t, -6, 26); }
 static double image_index(trial *t) { return draw(t, -1, 2); }
 
-BACKEND_TEST(backend, roi_align, TERN_OP_ROI_ALIGN, 40) {
+void case_roi_align(trial *t) {
     int boxes = draw_size(t, 6), height = draw(t, 1, 4), width = draw(t, 1, 4);
     tern_value *x = some_image(t, 2, draw(t, 1, 21)), *corners = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
     tern_params params = {.roi_align = {height, width, t->seed % 3, 0.5F, t->seed / 3 % 2, t->seed / 6 % 2}};
@@ -63,7 +63,7 @@ BACKEND_TEST(backend, roi_align, TERN_OP_ROI_ALIGN, 40) {
                               trial_input(t, TERN_INT64, S(boxes), image_index)));
 }
 
-BACKEND_TEST(backend, deform_psroi_pool, TERN_OP_DEFORM_PSROI_POOL, 40) {
+void case_deform_psroi_pool(trial *t) {
     int boxes = draw_size(t, 6), classes = draw(t, 1, 2), channels = classes * draw(t, 1, 9), groups = draw(t, 1, 3);
     int size = draw(t, 1, 4), parts = draw(t, 1, 4), samples = draw(t, 1, 3);
     tern_value *x = some_image(t, 2, channels * groups * groups), *fields[2];
@@ -107,7 +107,7 @@ static tern_value *some_layer(trial *t, tern_value *x, tern_value *other) {
     }
 }
 
-BACKEND_TEST(backend, random_networks, TERN_OP_CONV, 100) {
+void case_random_networks(trial *t) {
     int batch = draw(t, 1, 2), side = draw(t, 1, 5), count = 1;
     tern_value *values[24] = {trial_input(t, TERN_FLOAT32, S(batch, 3, side, side), ordinary)};
     for (; count < TERN_COUNT(values); count++) {
@@ -119,7 +119,7 @@ BACKEND_TEST(backend, random_networks, TERN_OP_CONV, 100) {
     trial_output(t, values[count - 1]);
 }
 
-BACKEND_TEST(backend, large_windows, TERN_OP_POOL, 3) {
+void case_large_windows(trial *t) {
     tern_params params = {.pool = {(tern_pool_kind)t->seed, {{270, 260}, {9, 9}, {1, 1}, {3, 0}, {0, 2}}, 1}};
     tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 1, 271, 263), ordinary);
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_POOL, &params, x));

@@ -2,13 +2,10 @@
  *
  * The graph is built twice. With constants for inputs, the reference folds it whole; with real inputs, an engine runs
  * it. Inputs arrive through random transposes and slices, and outputs leave through a concat, to vary the strides. */
-#ifndef TERN_TESTS_TRIAL_H
-#define TERN_TESTS_TRIAL_H
+#ifndef TERN_SELFTEST_TRIAL_H
+#define TERN_SELFTEST_TRIAL_H
 
-#include "support/graphs.h"
-#include <criterion/parameterized.h>
-
-enum { MOST_TRIAL_INPUTS = 8 };
+#include "graph/build.h"
 
 typedef struct trial {
     tern_graph *graph;
@@ -17,7 +14,7 @@ typedef struct trial {
 
     unsigned short state[3];
     bool folding;
-    tern_array inputs[MOST_TRIAL_INPUTS]; /* From the folding pass, for the engine. */
+    tern_array *inputs; /* From the folding pass, for the engine. */
     int input_count;
 } trial;
 
@@ -39,21 +36,30 @@ tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *m
 tern_value *trial_constant(trial *t, tern_type type, tern_shape shape, generator *make);
 void trial_output(trial *t, tern_value *value);
 
-/* A new back end adds its rows here, and in trial.c. */
-enum { CPU, CPU_THREADED, CPU_BASELINE, VULKAN, VULKAN_AT_ITS_LEAST, VULKAN_FP16, CONFIGURATION_COUNT };
+/* Filters that keep a layer's results about as large as its inputs. */
+tern_value *trial_weights(trial *t, tern_shape shape);
 
-/* Requires that at least half as many steps as seeds were of `primitive`. */
-void run_trials(int configuration, void (*build)(trial *t), tern_op primitive, int seeds);
+/* Constants with the values listed, which `count` must match. */
+tern_value *constant_of(tern_graph *g, tern_type type, tern_shape shape, const double *values, int count);
+#define LIST(...) (const double[]){__VA_ARGS__}, TERN_COUNT(((const double[]){__VA_ARGS__}))
+#define REALS(shape, ...) constant_of(g, TERN_FLOAT32, shape, LIST(__VA_ARGS__))
+#define INTEGERS(shape, ...) constant_of(g, TERN_INT64, shape, LIST(__VA_ARGS__))
 
-struct criterion_test_params configurations_for(tern_op primitive);
+#define S TERN_SHAPE
 
-/* A test for every back end. The body builds a graph in `t->graph`. */
-#define BACKEND_TEST(suite, name, primitive, seeds)                                    \
-    static void suite##_##name##_build(trial *t);                                      \
-    ParameterizedTestParameters(suite, name) { return configurations_for(primitive); } \
-    ParameterizedTest(const int *configuration, suite, name) {                         \
-        run_trials(*configuration, suite##_##name##_build, primitive, seeds);          \
-    }                                                                                  \
-    static void suite##_##name##_build(trial *t)
+typedef struct trial_case {
+    const char *name;
+    void (*build)(trial *t);
+    tern_op primitive;
+} trial_case;
+
+/* Steps that have run: all, those of the case's primitive, and those on two kinds of kernel. */
+typedef struct trial_totals {
+    int steps, wanted_steps, cudnn_steps, half2_steps;
+} trial_totals;
+
+/* Gives TERN_WRONG_RESULT if the engine and the reference differ. Adds to `totals`. */
+tern_status run_trial(const trial_case *what, int seed, const tern_engine_options *options, trial_totals *totals,
+                      tern_error *error);
 
 #endif

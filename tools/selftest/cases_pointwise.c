@@ -1,5 +1,5 @@
-/* Every back end's map, against the reference. */
-#include "support/trial.h"
+/* The map primitive. */
+#include "cases.h"
 
 #include <math.h>
 
@@ -40,12 +40,12 @@ static void build_function(trial *t, bool integers) {
     trial_output(t, tern_apply(t->graph, function, arguments[0], arguments[1], arguments[2]));
 }
 
-BACKEND_TEST(backend, functions_on_reals, TERN_OP_MAP, 3 * TERN_FUNCTION_COUNT) { build_function(t, false); }
+void case_functions_on_reals(trial *t) { build_function(t, false); }
 
-BACKEND_TEST(backend, functions_on_integers, TERN_OP_MAP, 3 * TERN_FUNCTION_COUNT) { build_function(t, true); }
+void case_functions_on_integers(trial *t) { build_function(t, true); }
 
 /* Small results must be right in proportion too, which dividing by the argument shows. */
-BACKEND_TEST(backend, functions_near_zero, TERN_OP_MAP, 4) {
+void case_functions_near_zero(trial *t) {
     static const tern_function functions[] = {TERN_FN_TANH, TERN_FN_ERF, TERN_FN_SILU, TERN_FN_GELU};
     tern_value *x = tern_with(t->graph, TERN_FN_MUL, trial_input(t, TERN_FLOAT32, S(500), finite_real), 0.01);
     t->tolerance = 3e-6;
@@ -57,7 +57,7 @@ static double extreme_integer(trial *t) {
     return extremes[draw(t, 0, TERN_COUNT(extremes) - 1)];
 }
 
-BACKEND_TEST(backend, integers_wrap_and_never_trap, TERN_OP_MAP, 6) {
+void case_integers_wrap_and_never_trap(trial *t) {
     static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB, TERN_FN_MUL,
                                               TERN_FN_DIV, TERN_FN_MOD, TERN_FN_FMOD};
     tern_value *a = trial_input(t, TERN_INT32, S(200), extreme_integer),
@@ -67,13 +67,13 @@ BACKEND_TEST(backend, integers_wrap_and_never_trap, TERN_OP_MAP, 6) {
 
 static double huge_real(trial *t) { return any_real(t) * pow(10, draw(t, 0, 12)); }
 
-BACKEND_TEST(backend, conversion_to_integers_saturates, TERN_OP_MAP, 2) {
+void case_conversion_to_integers_saturates(trial *t) {
     tern_value *x = tern_unary(t->graph, TERN_FN_TO_INTEGER, trial_input(t, TERN_FLOAT32, S(300), huge_real));
     trial_output(t, tern_clip(t->graph, x, INT32_MIN, INT32_MAX)); /* Constants have 64 bits. */
 }
 
 /* Long expressions with shared terms, which the passes cut into programs. */
-BACKEND_TEST(backend, fused_programs, TERN_OP_MAP, 30) {
+void case_fused_programs(trial *t) {
     static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB,  TERN_FN_MUL,     TERN_FN_MIN,
                                               TERN_FN_MAX, TERN_FN_TANH, TERN_FN_SIGMOID, TERN_FN_ABS};
     tern_shape shape = draw_shape(t, 2000);

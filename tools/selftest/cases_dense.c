@@ -1,5 +1,5 @@
-/* Every back end's convolutions and matrix products, against the reference. */
-#include "support/trial.h"
+/* Convolutions and matrix products. */
+#include "cases.h"
 
 #include <math.h>
 
@@ -63,13 +63,37 @@ static void build_conv(trial *t, tern_op op) {
     trial_output(t, tern_graph_add(t->graph, op, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }
 
-BACKEND_TEST(backend, conv, TERN_OP_CONV, 80) { build_conv(t, TERN_OP_CONV); }
+void case_conv(trial *t) { build_conv(t, TERN_OP_CONV); }
 
-BACKEND_TEST(backend, conv_transpose, TERN_OP_CONV_TRANSPOSE, 60) { build_conv(t, TERN_OP_CONV_TRANSPOSE); }
+/* Layers between other layers, which are the ones that may be FP16 or go to cuDNN. Their sizes reach every tile. */
+void case_conv_chain(trial *t) {
+    static const int widths[] = {8, 16, 24, 32, 64, 72, 5};
+    int batch = draw(t, 1, 2), height = draw(t, 1, 11), width = draw(t, 1, 11);
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(batch, 8, height, width), ordinary);
+    for (int layer = 0; layer < 4; layer++) {
+        int kernel = chance(t, 0.5) ? 1 : 3, stride = chance(t, 0.8) ? 1 : 2, pad = kernel / 2,
+            filters = widths[draw(t, 0, TERN_COUNT(widths) - 1)];
+        if (tern_dim(x, 1) > 8 && chance(t, 0.3)) x = tern_slice(t->graph, x, 1, 8, tern_dim(x, 1) - 8, 1);
+        int groups = tern_dim(x, 1) % 2 == 0 && filters % 2 == 0 && chance(t, 0.2) ? 2 : 1;
+        tern_params params = {
+            .dense = {
+                draw_epilogue(t), {{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}}, groups, 0}};
+        tern_value *weights = trial_weights(t, S(filters, tern_dim(x, 1) / groups, kernel, kernel));
+        tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(filters), ordinary) : NULL;
+        tern_value *y = TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, bias);
+        if (chance(t, 0.4))
+            y = TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, NULL,
+                          chance(t, 0.7) ? y : trial_constant(t, TERN_FLOAT32, y->shape, ordinary));
+        x = stride == 1 && chance(t, 0.3) ? tern_concat(t->graph, (tern_value *[]){y, x}, 2, 1) : y;
+    }
+    trial_output(t, x);
+}
 
-BACKEND_TEST(backend, deform_conv, TERN_OP_DEFORM_CONV, 40) { build_conv(t, TERN_OP_DEFORM_CONV); }
+void case_conv_transpose(trial *t) { build_conv(t, TERN_OP_CONV_TRANSPOSE); }
 
-BACKEND_TEST(backend, deform_conv_in_several_bands, TERN_OP_DEFORM_CONV, 2) {
+void case_deform_conv(trial *t) { build_conv(t, TERN_OP_DEFORM_CONV); }
+
+void case_deform_conv_in_several_bands(trial *t) {
     tern_params params = {
         .dense = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1, .offset_groups = 1}};
     tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 96, 13, 11 + t->seed), ordinary);
@@ -79,7 +103,7 @@ BACKEND_TEST(backend, deform_conv_in_several_bands, TERN_OP_DEFORM_CONV, 2) {
                               trial_constant(t, TERN_FLOAT32, S(2, 96, 3, 3), ordinary), NULL, NULL, offsets));
 }
 
-BACKEND_TEST(backend, matmul, TERN_OP_MATMUL, 80) {
+void case_matmul(trial *t) {
     int rows = draw_size(t, 30), depth = draw(t, 1, 40), columns = draw_size(t, chance(t, 0.9) ? 40 : 300),
         leading = draw(t, 0, 2);
     tern_shape a = {.rank = leading + 2};
@@ -98,7 +122,7 @@ BACKEND_TEST(backend, matmul, TERN_OP_MATMUL, 80) {
     trial_output(t, tern_graph_add(t->graph, TERN_OP_MATMUL, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }
 
-BACKEND_TEST(backend, weights_shared_between_steps, TERN_OP_MATMUL, 4) {
+void case_weights_shared_between_steps(trial *t) {
     tern_value *weights = trial_constant(t, TERN_FLOAT32, S(9, 9), ordinary),
                *state = trial_input(t, TERN_FLOAT32, S(2, 9), ordinary);
     for (int step = 0; step < 5; step++)
@@ -106,7 +130,7 @@ BACKEND_TEST(backend, weights_shared_between_steps, TERN_OP_MATMUL, 4) {
     trial_output(t, state);
 }
 
-BACKEND_TEST(backend, deep_product, TERN_OP_MATMUL, 1) {
+void case_deep_product(trial *t) {
     t->tolerance = 1e-4;
     tern_value *x = tern_with(t->graph, TERN_FN_MUL, trial_input(t, TERN_FLOAT32, S(2, 70000), ordinary), 0.01);
     trial_output(t, tern_matmul(t->graph, x, trial_constant(t, TERN_FLOAT32, S(70000, 3), ordinary)));

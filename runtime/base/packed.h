@@ -1,0 +1,27 @@
+/* Files that the build compresses and links in: GPU code, which would otherwise be most of the library. */
+#ifndef TERN_BASE_PACKED_H
+#define TERN_BASE_PACKED_H
+
+#include "base/file.h"
+#include "base/job.h"
+
+/* A gzip file, less its header of ten bytes. Zero is absent. */
+typedef struct tern_packed {
+    const uint8_t *begin, *end;
+} tern_packed;
+
+/* At file scope. Then TERN_PACKED(name) is its initialiser. */
+#define TERN_EMBED(name, path)                                                                         \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\", 10\n" #name "_end:\n.popsection"); \
+    extern const uint8_t name[] __attribute__((visibility("hidden"))),                                 \
+        name##_end[] __attribute__((visibility("hidden")))
+#define TERN_PACKED(name) \
+    { name, name##_end }
+
+/* The contents, in the job's pool: aligned, and followed by a zero. */
+tern_bytes tern_unpack(tern_job *job, const tern_packed *packed);
+
+/* Continues a hash with what tells the contents apart. */
+uint64_t tern_hash_packed(uint64_t hash, const tern_packed *packed);
+
+#endif

@@ -1,0 +1,178 @@
+#include "gpu/cuda/backend.h"
+
+#include "gpu/cuda/tuning.h"
+#include <stdlib.h>
+
+enum { GROUPS_PER_MULTIPROCESSOR = 8 };
+
+typedef struct cuda_runner {
+    tern_runner base;
+    tern_cuda_frame frame;
+    tern_gpu_limits limits;
+    tern_settings settings;
+    const tern_verified_plan *plan; /* Only while it is prepared. */
+    CUevent handover;               /* Between the caller's stream and the engine's. */
+    double *step_ms;
+    CUresult failure; /* Once set, nothing more is submitted. */
+} cuda_runner;
+
+static tern_target target_for(const tern_settings *settings, const tern_runner *runner) {
+    return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, runner ? &((const cuda_runner *)runner)->limits
+                                                                      : &tern_gpu_least_limits[settings->precision]);
+}
+
+/* Freeing waits for the GPU, so what a hung one still uses is left to the driver at exit. */
+static void close_cuda(tern_runner *runner) {
+    cuda_runner *r = (cuda_runner *)runner;
+    tern_cuda_device *device = &r->frame.device;
+    if (device->stream && tern_cuda_enter(device) == CUDA_SUCCESS &&
+        (r->failure == CUDA_ERROR_TIMEOUT || tern_cuda_wait(device, TERN_WAIT_FOREVER) == CUDA_ERROR_TIMEOUT)) {
+        tern_cuda_leave(device);
+        device->context = NULL;
+    }
+    if (device->entered) tern_cuda_destroy_event(device, r->handover);
+    tern_cuda_free_frame(&r->frame);
+    tern_cuda_close(device);
+    free(r->base.step_kernels);
+    free(r);
+}
+
+/* Runs a part of loading, and leaves the context however that ends. */
+static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *runner), tern_error *error) {
+    tern_pool pool = {0};
+    tern_status status = tern_attempt(&pool, work, r, error);
+    CUresult left = tern_cuda_leave(&r->frame.device);
+    tern_pool_free(&pool);
+    if (status == TERN_RESTART_PROCESS) r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait. */
+    if (status != TERN_OK || !left) return status;
+    return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while leaving the context",
+                     tern_cuda_result_text(&r->frame.device.cu, left));
+}
+
+static void open_device(tern_job *job, void *runner) {
+    cuda_runner *r = runner;
+    tern_cuda_device *device = &r->frame.device;
+    const tern_cuda_gpu *gpu = &device->gpu;
+    tern_cuda_find(job, device);
+    tern_cuda_open(job, device, r->settings.priority);
+    tern_cuda_load_module(job, device, r->settings.cache, &r->frame.module);
+    tern_cuda_create_event(job, device, CU_EVENT_DISABLE_TIMING, &r->handover);
+    r->limits = (tern_gpu_limits){.range = INT32_MAX,
+                                  .busy_groups = GROUPS_PER_MULTIPROCESSOR * gpu->multiprocessors,
+                                  .half = r->settings.precision == TERN_PRECISION_FP16};
+    tern_append(r->base.device_name, sizeof r->base.device_name, "%s", gpu->name);
+    tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
+                gpu->driver / 1000, gpu->driver % 1000 / 10, r->frame.module.origin);
+}
+
+static tern_status open_cuda(const tern_settings *settings, tern_runner **runner, tern_error *error) {
+    cuda_runner *r = calloc(1, sizeof *r);
+    if (!r) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
+    r->settings = *settings;
+    tern_status status = attempt(r, open_device, error);
+    if (status == TERN_OK)
+        *runner = &r->base;
+    else
+        close_cuda(&r->base);
+    return status;
+}
+
+static void name_kernels(tern_job *job, cuda_runner *r) {
+    const tern_cuda_frame *f = &r->frame;
+    const char **names = r->base.step_kernels = calloc((size_t)f->step_count + 1, sizeof *names);
+    if (!names) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
+    for (const tern_cuda_task *task = f->tasks; task < f->tasks + f->task_count; task++) {
+        tern_cuda_kernel kernel = task->launch.kernel;
+        if (task->layer.convolution) names[task->launch.step] = "cudnn";
+        if (kernel >= TERN_CUDA_gemm_4_half2 && kernel <= TERN_CUDA_gemm_8_wide_half2)
+            names[task->launch.step] = "gemm, half2";
+    }
+}
+
+static void load_plan(tern_job *job, void *runner) {
+    cuda_runner *r = runner;
+    tern_cuda_frame *f = &r->frame;
+    const tern_plan *plan = tern_verified(r->plan);
+    const tern_gpu_program *program = tern_gpu_lower(job, r->plan);
+    tern_cuda_require(job, &f->device.cu, tern_cuda_enter(&f->device), "entering the context");
+    tern_cuda_fill_memory(job, &f->device, plan, program, &f->memory);
+    tern_cuda_build_frame(job, plan, program, f);
+    const char *cudnn = tern_cuda_tune(job, plan, &r->settings, r->base.spare_bytes, f);
+    tern_cuda_record_frame(job, f);
+    name_kernels(job, r);
+    r->base.workspace_bytes = f->cudnn.workspace_size;
+    tern_append(r->base.details, sizeof r->base.details, "; %s; %s", cudnn, f->graph ? "one graph" : "plain launches");
+}
+
+static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, tern_error *error) {
+    ((cuda_runner *)runner)->plan = plan;
+    return attempt((cuda_runner *)runner, load_plan, error);
+}
+
+static void *host_memory(tern_runner *runner, int port) {
+    return tern_cuda_host_memory(&((cuda_runner *)runner)->frame.memory, port);
+}
+
+/* Leaves the context, and ends the engine if anything failed. */
+static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) {
+    CUresult left = tern_cuda_leave(&r->frame.device);
+    r->failure = result ? result : left;
+    if (!r->failure) return TERN_OK;
+    bool fatal = tern_cuda_is_fatal(r->failure);
+    return tern_fail(error, fatal ? TERN_RESTART_PROCESS : TERN_RECREATE_ENGINE, "%s during a run on %s; %s",
+                     tern_cuda_result_text(&r->frame.device.cu, r->failure), r->base.device_name,
+                     fatal ? "restart the process to use CUDA again" : "destroy this engine and create another");
+}
+
+static CUresult enter(cuda_runner *r) { return r->failure ? r->failure : tern_cuda_enter(&r->frame.device); }
+
+static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    tern_cuda_memory *memory = &r->frame.memory;
+    CUresult entered = enter(r);
+    tern_status status = buffer && !entered
+                             ? tern_cuda_check_buffer(&r->frame.device, buffer, memory->port_list[port].size, error)
+                             : TERN_OK;
+    tern_error problem;
+    if (conclude(r, entered, &problem) != TERN_OK)
+        return tern_fail(error, problem.status, "cannot be bound: %s", problem.message);
+    if (status == TERN_OK) tern_cuda_bind(memory, port, buffer);
+    return status;
+}
+
+static CUresult hand_over(const cuda_runner *r, CUstream from, CUstream to) {
+    TERN_CUDA_TRY(r->frame.device.cu.cuEventRecord(r->handover, from));
+    return r->frame.device.cu.cuStreamWaitEvent(to, r->handover, 0);
+}
+
+static CUresult start_run(cuda_runner *r, const tern_stream *callers) {
+    tern_cuda_frame *f = &r->frame;
+    TERN_CUDA_TRY(enter(r));
+    if (callers) TERN_CUDA_TRY(hand_over(r, callers->handle, f->device.stream));
+    TERN_CUDA_TRY(tern_cuda_send_inputs(&f->device, &f->memory));
+    TERN_CUDA_TRY(tern_cuda_start_frame(f, r->step_ms != NULL));
+    if (callers) TERN_CUDA_TRY(hand_over(r, f->device.stream, callers->handle));
+    return tern_cuda_fetch_outputs(&f->device, &f->memory);
+}
+
+static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    r->step_ms = submission->step_ms;
+    return conclude(r, start_run(r, submission->stream), error);
+}
+
+static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    CUresult result = enter(r);
+    if (!result) result = tern_cuda_wait(&r->frame.device, timeout_ns);
+    if (result == CUDA_ERROR_NOT_READY) {
+        TERN_TRY(conclude(r, CUDA_SUCCESS, error));
+        return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
+    }
+    if (!result) tern_cuda_collect_outputs(&r->frame.memory);
+    if (!result && r->step_ms) result = tern_cuda_read_stamps(&r->frame, r->step_ms);
+    return conclude(r, result, error);
+}
+
+const tern_backend tern_cuda_backend = {target_for,  open_cuda, prepare, close_cuda,
+                                        host_memory, bind,      submit,  wait_for_run};

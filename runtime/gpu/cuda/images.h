@@ -1,0 +1,17 @@
+/* The compiled kernels that the build embeds. */
+#ifndef TERN_GPU_CUDA_IMAGES_H
+#define TERN_GPU_CUDA_IMAGES_H
+
+#include "base/packed.h"
+
+typedef struct tern_cuda_image {
+    int sm;      /* A cubin's only GPU, or the oldest that PTX runs on. */
+    int version; /* Of the CUDA that made a cubin, as in 12060; or of the PTX language, as in 63. */
+    bool is_ptx;
+    tern_packed contents;
+} tern_cuda_image;
+
+/* Any cubins, and last the PTX. */
+const tern_cuda_image *tern_cuda_images(void);
+
+#endif

@@ -1,0 +1,111 @@
+/* When convolutions go to cuDNN, on the simulator. */
+#include "selftest/cases.h"
+#include "support/configurations.h"
+#include "support/cuda_engine.h"
+#include <stdlib.h>
+#include <string.h>
+
+TestSuite(cudnn, .fini = destroy_engine);
+
+static void expect_layers(tern_engine_options options, int expected, const char *details) {
+    OK(create(options));
+    int count = 0, before = simulator->convolutions;
+    for (int i = 0; tern_engine_step(engine, i); i++)
+        count += strcmp(tern_engine_step(engine, i)->kernel, "cudnn") == 0;
+    cr_assert_eq(count, expected, "%s", tern_engine_describe(engine)->details);
+    expect_details(details);
+    for (int run = 0; run < 2; run++) OK(try_run(run));
+    cr_assert_eq(simulator->convolutions - before, simulator->no_graphs ? 2 * expected : 0);
+}
+
+Test(cudnn, is_kept_where_it_is_faster) {
+    use_board("tx2");
+    expect_layers(ON_CUDA(), 1, "cuDNN 8.2.1 runs 1 of the 3 layers that suit it; one graph");
+    simulator->no_graphs = true;
+    expect_layers(ON_CUDA(), 1, "plain launches");
+    simulator->cudnn_slow = true;
+    expect_layers(ON_CUDA(), 0, "runs 0 of the 3");
+    expect_all_released();
+}
+
+Test(cudnn, an_option_or_the_profile_turns_it_off_or_forces_it) {
+    use_board("orin");
+    const char *off = "[board]\nbackends = cuda\n[cuda]\ncudnn = OFF",
+               *force = "[board]\nbackends = cuda\n[cuda]\ncudnn = force";
+    expect_layers(ON_CUDA(.board_text = off), 0, "cuDNN is off");
+    expect_layers(ON_CUDA(.board_text = force, .cudnn = TERN_CUDNN_OFF), 0, "cuDNN is off");
+    cr_assert_eq(simulator->cudnn_starts, 0);
+    expect_layers(ON_CUDA(.board_text = force), 3, "cuDNN 9.3.0 runs 3 of the 3");
+    expect_layers(ON_CUDA(.board_text = off, .cudnn = TERN_CUDNN_FORCE), 3, "one graph");
+}
+
+Test(cudnn, wrong_numbers_are_caught_even_if_it_is_forced) {
+    use_board("xavier");
+    for (simulator->cudnn_wrong = 1; simulator->cudnn_wrong <= 3; simulator->cudnn_wrong++) {
+        expect_layers(ON_CUDA(), 0, "gave wrong numbers for 1");
+        if (simulator->cudnn_wrong < 3) /* The stray write of 3 is soon overwritten, unless it falls between pixels. */
+            expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE), 0, "gave wrong numbers for 3");
+    }
+}
+
+struct absence {
+    char board[8], library[24], reason[32];
+};
+
+/* The simulator aborts, as cuDNN does, if it is called without one of these. */
+ParameterizedTestParameters(cudnn, may_be_missing_in_whole_or_part) {
+    static struct absence absences[] = {
+        {"tx2", "libcudnn", "there is no libcudnn.so"},   {"tx2", "_cnn_infer", "cuDNN 8 is not whole"},
+        {"xavier", "_ops_infer", "cuDNN 8 is not whole"}, {"orin", "_graph", "cuDNN 9 is not whole"},
+        {"orin", "_precompiled", "cuDNN 9 is not whole"}, {"orin", "cublas", "cuDNN 9 needs cuBLAS"}};
+    return cr_make_param_array(struct absence, absences, TERN_COUNT(absences));
+}
+
+ParameterizedTest(const struct absence *absence, cudnn, may_be_missing_in_whole_or_part) {
+    use_board(absence->board);
+    missing_library = absence->library;
+    expect_layers(ON_CUDA(), 0, absence->reason);
+    expect_error(create(ON_CUDA(.cudnn = TERN_CUDNN_FORCE)), &error, TERN_BACKEND_UNAVAILABLE, absence->reason);
+    expect_all_released();
+}
+
+Test(cudnn, one_for_a_newer_driver_is_passed_over) {
+    use_board("orin");
+    simulator->driver = 11040;
+    expect_layers(ON_CUDA(), 0, "is for CUDA 12, which is newer than the driver");
+}
+
+Test(cudnn, the_cache_remembers_the_choices) {
+    use_board("orin");
+    for (int slow = 0; slow < 2; slow++) {
+        size_t size;
+        simulator->cudnn_slow = slow;
+        OK(create(ON_CUDA(.cache_data = "")));
+        const void *contents = tern_engine_cache(engine, &size);
+        char *cache = memcpy(malloc(size), contents, size);
+        simulator_state before = *simulator;
+        simulator->cudnn_slow = !slow;
+        expect_layers(ON_CUDA(.cache_data = cache, .cache_size = size), !slow, "one graph");
+        cr_assert_eq(simulator->convolutions - before.convolutions, slow ? 0 : 2); /* To load it, and to record it. */
+        cr_assert_eq(simulator->cudnn_starts - before.cudnn_starts, !slow);
+        free(cache);
+    }
+}
+
+Test(cudnn, its_workspace_counts_against_the_memory_limit) {
+    use_board("orin");
+    OK(create(ON_CUDA(.cudnn = TERN_CUDNN_OFF)));
+    size_t planned = tern_engine_describe(engine)->total_bytes;
+    expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE), 3, "");
+    cr_assert_gt(tern_engine_describe(engine)->total_bytes, planned);
+    expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE, .memory_limit = planned), 1, "");
+    cr_assert_eq(tern_engine_describe(engine)->total_bytes, planned);
+}
+
+Test(cudnn, takes_layers_of_many_shapes_in_fp32) {
+    cr_assert_geq(run_trials(TX2_CUDNN, case_conv_chain, TERN_OP_CONV, 6).cudnn_steps, 6);
+}
+
+Test(cudnn, takes_layers_of_many_shapes_in_fp16) {
+    cr_assert_geq(run_trials(ORIN_CUDNN_FP16, case_conv_chain, TERN_OP_CONV, 6).cudnn_steps, 6);
+}

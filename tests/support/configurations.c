@@ -1,0 +1,85 @@
+#include "support/configurations.h"
+
+#include "arch/kernels.h"
+#include "support/libraries.h"
+#include "support/vulkan_spy.h"
+#include <stdlib.h>
+#include <string.h>
+
+#define FP16 .precision = TERN_PRECISION_FP16
+#define CUDA(board, use, ...) {.backend = "cuda", .cudnn = TERN_CUDNN_##use, __VA_ARGS__}, .simulated = board
+
+/* A Vulkan driver compiles kernels for every new shape, and the simulated boards all run the same kernels, so those
+ * rows take a share of the seeds. */
+static const struct configuration {
+    const char *name;
+    tern_engine_options options;
+    const char *simulated;
+    bool baseline_kernels;
+    vulkan_spy vulkan;
+    int seed_divisor;
+} configurations[CONFIGURATION_COUNT] = {
+    [CPU] = {"cpu", {.backend = "cpu", .threads = 1}, .seed_divisor = 1},
+    [CPU_THREADED] = {"cpu, two threads", {.backend = "cpu", .threads = 2}, .seed_divisor = 1},
+    [CPU_BASELINE] = {"cpu, baseline kernels",
+                      {.backend = "cpu", .threads = 1},
+                      .baseline_kernels = true,
+                      .seed_divisor = 1},
+    [VULKAN] = {"vulkan", {.backend = "vulkan"}, .seed_divisor = 3},
+    [VULKAN_AT_ITS_LEAST] = {"vulkan, at its least",
+                             {.backend = "vulkan"},
+                             .vulkan = {.least_limits = true, .group_count = 3, .discrete = true, .incoherent = true},
+                             .seed_divisor = 16},
+    [VULKAN_FP16] = {"vulkan, fp16", {.backend = "vulkan", FP16}, .seed_divisor = 10},
+    [TX2] = {"simulated TX2", CUDA("tx2", OFF, ), .seed_divisor = 1},
+    [TX2_CUDNN] = {"simulated TX2, cuDNN", CUDA("tx2", FORCE, ), .seed_divisor = 8},
+    [TX2_FP16] = {"simulated TX2, fp16", CUDA("tx2", OFF, FP16), .seed_divisor = 2},
+    [XAVIER] = {"simulated Xavier", CUDA("xavier", OFF, ), .seed_divisor = 8},
+    [XAVIER_CUDNN] = {"simulated Xavier, cuDNN", CUDA("xavier", AUTO, ), .seed_divisor = 8},
+    [ORIN] = {"simulated Orin", CUDA("orin", OFF, ), .seed_divisor = 8},
+    [ORIN_CUDNN] = {"simulated Orin, cuDNN", CUDA("orin", FORCE, ), .seed_divisor = 8},
+    [ORIN_CUDNN_FP16] = {"simulated Orin, cuDNN, fp16", CUDA("orin", FORCE, FP16), .seed_divisor = 4},
+};
+
+/* Only tensors that feed a dense layer are ever FP16. */
+struct criterion_test_params configurations_for(tern_op primitive) {
+    static int indices[CONFIGURATION_COUNT];
+    const char *only = getenv("TERN_TEST_BACKEND");
+    size_t count = 0;
+    for (int i = 0; i < CONFIGURATION_COUNT; i++)
+        if ((!only || strcmp(only, configurations[i].options.backend) == 0) &&
+            (!configurations[i].options.precision || tern_op_is_dense(primitive)))
+            indices[count++] = i;
+    return cr_make_param_array(int, indices, count);
+}
+
+static bool use_baseline_kernels;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
+const tern_kernels *__real_tern_best_kernels(void), *__wrap_tern_best_kernels(void);
+const tern_kernels *__wrap_tern_best_kernels(void) {
+    return use_baseline_kernels ? &tern_kernels_baseline : __real_tern_best_kernels();
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op primitive, int seeds) {
+    enum { FEW_SEEDS = 6 }; /* Each of so few is a case of its own. */
+    const struct configuration *c = &configurations[configuration];
+    const simulator_state *simulator = c->simulated ? simulate(c->simulated, NULL) : NULL;
+    use_baseline_kernels = c->baseline_kernels;
+    spy = c->vulkan;
+
+    /* The rows with the fewest take the last seeds, so that they add to the others. */
+    int divisor = seeds > FEW_SEEDS ? c->seed_divisor : 1, share = (int)tern_divide_up(seeds, divisor);
+    int first = divisor > 3 ? seeds - share : 0, trials = 0;
+    int step_budget = divisor > 1 ? 540 / divisor : INT32_MAX; /* For tests of whole networks. */
+    trial_totals totals = {0};
+    for (tern_error error; trials < share && totals.steps < step_budget; trials++)
+        cr_assert_eq(run_trial(&(trial_case){c->name, build, primitive}, first + trials, &c->options, &totals, &error),
+                     TERN_OK, "%s, %s", c->name, error.message);
+    cr_assert_geq(totals.wanted_steps, trials / 2, "only %d steps were %s", totals.wanted_steps,
+                  tern_op_name(primitive));
+    cr_assert(!simulator || (simulator->objects == 0 && simulator->context_depth == 0));
+    expect_no_leaks();
+    return totals;
+}

@@ -1,0 +1,32 @@
+/* The back ends, devices and options that each trial is run on. */
+#ifndef TERN_TESTS_CONFIGURATIONS_H
+#define TERN_TESTS_CONFIGURATIONS_H
+
+#include "support/graphs.h"
+#include <criterion/parameterized.h>
+
+/* A new back end adds its rows here, and in configurations.c. */
+enum {
+    CPU,
+    CPU_THREADED,
+    CPU_BASELINE,
+    VULKAN,
+    VULKAN_AT_ITS_LEAST,
+    VULKAN_FP16,
+    TX2,
+    TX2_CUDNN,
+    TX2_FP16,
+    XAVIER,
+    XAVIER_CUDNN,
+    ORIN,
+    ORIN_CUDNN,
+    ORIN_CUDNN_FP16,
+    CONFIGURATION_COUNT
+};
+
+struct criterion_test_params configurations_for(tern_op primitive);
+
+/* Requires that at least half as many steps as seeds were of `primitive`. */
+trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op primitive, int seeds);
+
+#endif
