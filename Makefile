@@ -7,16 +7,19 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all demo test bench clean
+.PHONY: all tools cross demo test bench clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
-	@$(RUN) cmake --build $(BUILD) --target tern_command
+	@$(RUN) cmake --build $(BUILD) --target tern tern_command tern_selftest
 
-$(BUILD)/build.ninja:
+tools:
 	@$(SETUP)/packages $(BUILD_PACKAGES)
 	@$(SETUP)/conda glslang glslang || $(SETUP)/packages glslang-tools # conda-forge's has cooperative matrices.
 	@$(SETUP)/sources
+
+$(BUILD)/build.ninja:
+	@$(MAKE) --no-print-directory tools
 	@$(RUN) cmake --preset release -C .deps/sources.cmake --log-level=WARNING $(CMAKE_OPTIONS)
 
 test: $(BUILD)/build.ninja
@@ -26,6 +29,26 @@ test: $(BUILD)/build.ninja
 	@$(RUN) cmake --build $(BUILD)
 	@$(RUN) $(BUILD)/tests/tern_tests --list | grep -c '^backend:' >/dev/null # Criterion passes if it finds no tests.
 	@$(RUN) $(BUILD)/tests/tern_tests --timeout 900
+
+# make cross BOARD=jetson-tx2 [STATIC=1] [SYSROOT=DIR]; see docs/shipping.md.
+BOARD :=
+CROSS := build/aarch64$(if $(SYSROOT),-$(notdir $(abspath $(SYSROOT))))
+DELIVERY := build/$(basename $(notdir $(BOARD)))$(if $(STATIC),-static)
+cross:
+	@[ -f "boards/$(BOARD).ini" ] || [ -f "$(BOARD)" ] || { \
+	    echo "Give BOARD=FILE, or one of:" $(basename $(notdir $(wildcard boards/*.ini))) >&2; exit 2; }
+	@$(MAKE) --no-print-directory tools
+	@$(SETUP)/packages lld binutils-aarch64-linux-gnu
+	@$(if $(SYSROOT),true,$(SETUP)/conda aarch64 gxx_impl_linux-aarch64=14.3 sysroot_linux-aarch64=2.17)
+	@$(RUN) cmake --preset aarch64 -B $(CROSS) -C .deps/sources.cmake --log-level=WARNING \
+	    -DTERN_BOARD=$(if $(wildcard $(BOARD)),$(abspath $(BOARD)),$(BOARD)) -DTERN_STATIC=$(if $(STATIC),ON,OFF) \
+	    -DTERN_TARGET_SYSROOT=$(abspath $(SYSROOT)) $(CMAKE_OPTIONS) >/dev/null
+	@$(RUN) cmake --build $(CROSS)
+	@rm -rf $(DELIVERY)/usr
+	@$(RUN) cmake --install $(CROSS) --strip --prefix $(DELIVERY)/usr >/dev/null
+	@$(RUN) cpack --config $(CROSS)/CPackConfig.cmake -B $(DELIVERY) >/dev/null
+	@rm -rf $(DELIVERY)/_CPack_Packages
+	@echo "==> For the board:" && ls -d $(DELIVERY)/tern_* $(DELIVERY)/usr/bin/*
 
 CLASSIFY := $(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png --labels $(DEMO)/labels.txt
 demo: all $(DEMO)/resnet50.onnx

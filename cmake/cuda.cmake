@@ -1,6 +1,5 @@
 # Compiles the CUDA kernels to portable PTX with clang, and that to cubins if there is a CUDA Toolkit. The library
 # tern_cuda_images embeds them.
-set(TERN_CUDA_ARCHITECTURES "53;62;72;87" CACHE STRING "GPUs to add cubins for, of those that nvcc knows")
 if(CMAKE_C_COMPILER_ID STREQUAL Clang AND NOT ANDROID)
   set(TERN_CLANG ${CMAKE_C_COMPILER} CACHE FILEPATH "The clang that compiles the CUDA kernels")
 endif()

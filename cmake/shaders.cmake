@@ -1,5 +1,6 @@
 # Compiles each shader with and without FP16 buffers, and embeds the SPIR-V in the library tern_shaders.
-find_program(TERN_GLSLANG NAMES glslang glslangValidator NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+find_program(TERN_GLSLANG NAMES glslang glslangValidator HINTS ${PROJECT_SOURCE_DIR}/.deps/conda/glslang/bin
+  NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 set(shaders ${PROJECT_SOURCE_DIR}/shaders)
 set(built ${PROJECT_BINARY_DIR}/shaders)
 set(compile ${TERN_GLSLANG} --quiet --target-env vulkan1.1 -g0)

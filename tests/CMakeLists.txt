@@ -18,8 +18,23 @@ target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels,--wrap=te
 add_test(NAME tern_tests COMMAND tern_tests)
 
 # The command again, under the sanitizers, for the tests in commands/.
-tern_add_command(tern_sanitized_command tern_sanitized ${CMAKE_CURRENT_BINARY_DIR})
-target_sources(tern_sanitized_command PRIVATE commands/sanitizer_options.c)
+tern_add_program(tern_sanitized_command tern ${CMAKE_CURRENT_BINARY_DIR} tern_sanitized ${TERN_COMMAND_SOURCES}
+  commands/sanitizer_options.c)
+
+# The self-test again, with faults that an environment variable plants.
+get_target_property(sources tern_selftest SOURCES)
+tern_add_program(tern_faulty_selftest faulty-selftest ${CMAKE_CURRENT_BINARY_DIR} tern_internal ${sources}
+  commands/planted_faults.c)
+target_link_options(tern_faulty_selftest PRIVATE LINKER:--wrap=tern_best_kernels)
+
+tern_add_program(cudnn_descriptors cudnn_descriptors ${CMAKE_CURRENT_BINARY_DIR} tern_internal toolkit/descriptors.c)
+
+# Built so that the linters see it; tests/shipping runs it.
+add_library(firmware_example OBJECT ${PROJECT_SOURCE_DIR}/examples/firmware/main.c)
+target_link_libraries(firmware_example PRIVATE tern::tern tern_flags)
+foreach(name policy_onnx perception_onnx)
+  tern_embed_model(firmware_example ${name} ${PROJECT_SOURCE_DIR}/LICENSE)
+endforeach()
 
 add_executable(minimal ${PROJECT_SOURCE_DIR}/examples/minimal.c)
 target_link_libraries(minimal PRIVATE tern::tern tern_flags)

@@ -240,7 +240,7 @@ static void *load_again_and_again(void *failures) {
     for (int seed = 0; seed < 5; seed++) {
         tern_engine_options options = ON_CUDA();
         *(int *)failures += run_trial(&(trial_case){"", case_conv_chain, TERN_OP_CONV}, seed, &options,
-                                      &(trial_totals){0}, NULL) != TERN_OK;
+                                      &(trial_totals){0}, NULL, NULL) != TERN_OK;
     }
     return NULL;
 }

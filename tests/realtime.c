@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { CHANNELS = 18, SIDE = 24, ELEMENTS = CHANNELS * SIDE * SIDE };
@@ -160,6 +161,20 @@ Test(realtime, threads_stay_on_their_cores) {
     tern_append(list, sizeof list, "%d", core);
     loop *l = start_loop((tern_engine_options){.threads = 2, .cores = list});
     cr_assert_eq(threads_confined_to(core), before + 2);
+    end_loop(l);
+}
+
+/* Left to itself, the pool would spin for tens of milliseconds after each frame. */
+Test(realtime, threads_sleep_between_frames) {
+    loop *l = start_loop((tern_engine_options){.threads = 3});
+    clock_t idle = CLOCKS_PER_SEC;
+    for (int frame = 0; frame < 3; frame++) {
+        cr_assert(run_frames(l));
+        clock_t before = clock();
+        usleep(50000);
+        idle = tern_min(idle, clock() - before);
+    }
+    cr_assert_lt(idle, CLOCKS_PER_SEC / 500);
     end_loop(l);
 }
 

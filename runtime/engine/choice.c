@@ -1,6 +1,7 @@
 #include "engine/choice.h"
 
 #include "cpu/backend.h"
+#include "engine/machine.h"
 #include "gpu/cuda/backend.h"
 #include "gpu/vulkan/backend.h"
 #include <string.h>
@@ -30,6 +31,17 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
     return problem ? tern_fail(error, TERN_INVALID_ARGUMENT, "in the engine's options, %s", problem) : TERN_OK;
 }
 
+bool tern_is_named(const char *name) { return name && strcasecmp(name, "auto") != 0; }
+
+static tern_status find_board(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
+    choice->how_known = NULL;
+    if (options->board_text)
+        return tern_board_parse(options->board_text, strlen(options->board_text), "board_text", &choice->board, error);
+    if (tern_is_named(options->board)) return tern_board_find(options->board, &choice->board, error);
+    bool may_use_cuda = !tern_is_named(options->backend) || strcasecmp(options->backend, "cuda") == 0;
+    return tern_recognise_board(may_use_cuda, &choice->board, &choice->how_known, error);
+}
+
 static tern_status choose_cores(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
     tern_settings *settings = &choice->settings;
     settings->cores = choice->board.cores;
@@ -41,10 +53,10 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
     /* The caller's own list stands as given, since the calling thread may itself be pinned elsewhere. */
     cpu_set_t allowed;
     if (!options->cores && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        if (!settings->pinned)
-            settings->cores = allowed;
-        else if (!options->plan_only)
-            CPU_AND(&settings->cores, &settings->cores, &allowed);
+        if (!options->plan_only) CPU_AND(&settings->cores, &settings->cores, &allowed);
+        /* A profile that nobody asked for gives way to where the caller was put. */
+        if (choice->how_known && CPU_COUNT(&settings->cores) == 0) settings->pinned = false;
+        if (!settings->pinned) settings->cores = allowed;
     }
     int cores = CPU_COUNT(&settings->cores);
     if (settings->pinned && cores == 0)
@@ -61,10 +73,8 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
 tern_status tern_choose(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
     TERN_TRY(check_options(options, error));
     tern_board *board = &choice->board;
-    TERN_TRY(options->board_text
-                 ? tern_board_parse(options->board_text, strlen(options->board_text), "board_text", board, error)
-                 : tern_board_find(options->board ? options->board : "generic", board, error));
-    bool named = options->backend && strcasecmp(options->backend, "auto") != 0;
+    bool named = tern_is_named(options->backend);
+    TERN_TRY(find_board(options, choice, error));
     if (named) {
         board->backend_count = 1;
         if (!tern_backend_kind(options->backend, strlen(options->backend), &board->backends[0]))

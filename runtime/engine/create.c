@@ -104,6 +104,7 @@ static void record_runner(tern_engine *engine) {
     tern_engine_info *info = &engine->info;
     info->device_name = runner->device_name;
     info->details = runner->details;
+    info->software_gpu = runner->software_gpu;
     info->table_bytes += runner->workspace_bytes;
     info->total_bytes += runner->workspace_bytes;
     for (int i = 0; i < info->step_count && runner->step_kernels; i++)
@@ -134,6 +135,7 @@ static void record(tern_job *job, void *context) {
     info->reason = tern_format(job, "%s", c->reason);
     info->device = plan->target.device;
     info->precision = plan->target.precision;
+    info->memory_limit = c->choice.board.memory_budget;
     info->threads = plan->target.threads;
     record_runner(engine);
 }

@@ -15,8 +15,7 @@ static void load(tern_job *job, void *context) {
         const char *slash = strrchr(from->path, '/');
         from->model->folder = tern_copy_text(job, from->path, slash ? (size_t)(slash + 1 - from->path) : 0);
         tern_error error;
-        if (tern_onnx_map(job, from->model, from->path, &from->bytes, &error) != TERN_OK)
-            tern_stop(job, error.status, "%s", error.message);
+        tern_require(job, tern_onnx_map(job, from->model, from->path, &from->bytes, &error), &error);
         job->subject = from->path;
     }
     tern_onnx_decode(job, from->model, from->bytes);

@@ -22,6 +22,7 @@ typedef struct tern_settings {
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
 typedef struct tern_runner {
     char device_name[128], details[512];
+    bool software_gpu;
     size_t spare_bytes;        /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
     size_t workspace_bytes;    /* How much of that the back end took. */
     const char **step_kernels; /* If not NULL, for each step a static name in place of the planned kernel, or NULL. */

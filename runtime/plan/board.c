@@ -38,10 +38,23 @@ static bool read_format(tern_board *board, const char *value) {
     return read_number(value, FORMAT) == FORMAT;
 }
 
+static bool read_text(char *text, size_t capacity, const char *value) {
+    text[0] = '\0';
+    tern_append(text, capacity, "%s", value);
+    for (char *tab = text; tab < text + strlen(text); tab++)
+        if (value[tab - text] == '\t') *tab = ' ';
+    return *value && strlen(value) < capacity;
+}
+
 static bool read_name(tern_board *board, const char *value) {
-    board->name[0] = '\0';
-    tern_append(board->name, sizeof board->name, "%s", value);
-    return *value && strlen(value) < sizeof board->name;
+    return read_text(board->name, sizeof board->name, value);
+}
+static bool read_socs(tern_board *board, const char *value) {
+    return read_text(board->socs, sizeof board->socs, value);
+}
+
+static bool read_modules(tern_board *board, const char *value) {
+    return read_text(board->modules, sizeof board->modules, value);
 }
 
 static bool read_backends(tern_board *board, const char *value) {
@@ -73,6 +86,11 @@ static bool read_cores(tern_board *board, const char *value) {
     return strcasecmp(value, "all") == 0 || tern_cores_parse(value, &board->cores);
 }
 
+static bool read_sm(tern_board *board, const char *value) {
+    board->sm = (int)read_number(value, 999);
+    return board->sm >= 53;
+}
+
 static bool read_cudnn(tern_board *board, const char *value) {
     board->cudnn = tern_cudnn_use_named(value);
     return board->cudnn != TERN_CUDNN_DEFAULT;
@@ -85,10 +103,13 @@ static const struct key {
 } keys[] = {
     {"board", "format", read_format, "1, the only format that this release reads"},
     {"board", "name", read_name, "a name of 1 to 63 bytes"},
+    {"board", "soc", read_socs, "device-tree entries such as nvidia,tegra234, in 1 to 127 bytes"},
+    {"board", "modules", read_modules, "parts of device-tree entries such as p3767-0000, in 1 to 127 bytes"},
     {"board", "backends", read_backends, "a list of cuda, vulkan and cpu, each at most once"},
     {"board", "memory_mib", read_memory, "a whole number of MiB, or 0 for no budget"},
     {"cpu", "threads", read_threads, "a number up to 256, or 0 for one on each core"},
     {"cpu", "cores", read_cores, "a list such as 0,3-5, or all"},
+    {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
     {"cuda", "cudnn", read_cudnn, "auto, off or force"},
 };
 

@@ -9,11 +9,13 @@ enum { TERN_BACKEND_KINDS = TERN_DEVICE_VULKAN + 1, TERN_MAX_THREADS = 256 };
 
 typedef struct tern_board {
     char name[64];
+    char socs[128], modules[128];                  /* What the device tree must have one of, with spaces between. */
     tern_device_kind backends[TERN_BACKEND_KINDS]; /* In order of preference. */
     int backend_count;
     size_t memory_budget; /* 0 for none. */
     int threads;          /* 0 for one on each core. */
     cpu_set_t cores;      /* Empty for all. */
+    int sm;               /* Of its CUDA GPU, as in 87; or 0. */
     tern_cudnn_use cudnn;
 } tern_board;
 

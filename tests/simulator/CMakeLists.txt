@@ -3,7 +3,6 @@
 set(cudnn_8 cudnn_ops_infer.so.8 cudnn_cnn_infer.so.8)
 set(cudnn_9 cudnn_graph.so.9 cudnn_ops.so.9 cudnn_cnn.so.9 cudnn_heuristic.so.9 cudnn_engines_precompiled.so.9
   cudnn_engines_runtime_compiled.so.9 cublasLt.so.12)
-file(CONFIGURE OUTPUT part.c CONTENT "typedef int nothing;\n")
 
 function(simulator_library target folder soname)
   add_library(${target} SHARED ${ARGN})
@@ -37,7 +36,7 @@ foreach(flavour fast sanitized)
     target_compile_definitions(cuda_${id} PRIVATE BOARD_SM=${sm})
     target_compile_definitions(cudnn_${id} PRIVATE BOARD_SM=${sm})
     foreach(part ${cudnn_${major}})
-      simulator_library(${id}_${part} ${folder}/cudnn ${part} ${CMAKE_CURRENT_BINARY_DIR}/part.c)
+      simulator_library(${id}_${part} ${folder}/cudnn ${part} $<TARGET_OBJECTS:tern_nothing>)
     endforeach()
     # Empty files end the loader's search, which hides any real cuDNN.
     file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})

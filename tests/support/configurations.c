@@ -70,13 +70,16 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
     spy = c->vulkan;
 
     /* The rows with the fewest take the last seeds, so that they add to the others. */
-    int divisor = seeds > FEW_SEEDS ? c->seed_divisor : 1, share = (int)tern_divide_up(seeds, divisor);
+    const char *fewer = getenv("TERN_TEST_SHARE");
+    int divisor = seeds > FEW_SEEDS ? c->seed_divisor * (fewer ? (int)strtol(fewer, NULL, 10) : 1) : 1,
+        share = (int)tern_divide_up(seeds, divisor);
     int first = divisor > 3 ? seeds - share : 0, trials = 0;
     int step_budget = divisor > 1 ? 540 / divisor : INT32_MAX; /* For tests of whole networks. */
     trial_totals totals = {0};
     for (tern_error error; trials < share && totals.steps < step_budget; trials++)
-        cr_assert_eq(run_trial(&(trial_case){c->name, build, primitive}, first + trials, &c->options, &totals, &error),
-                     TERN_OK, "%s, %s", c->name, error.message);
+        cr_assert_eq(
+            run_trial(&(trial_case){c->name, build, primitive}, first + trials, &c->options, &totals, NULL, &error),
+            TERN_OK, "%s, %s", c->name, error.message);
     cr_assert_geq(totals.wanted_steps, trials / 2, "only %d steps were %s", totals.wanted_steps,
                   tern_op_name(primitive));
     cr_assert(!simulator || (simulator->objects == 0 && simulator->context_depth == 0));

@@ -17,6 +17,12 @@ typedef enum option_id {
     CROP,
     RUNS,
     PROFILE,
+    DATA,
+    TOLERANCE,
+    MODEL_ONLY,
+    RECORD,
+    THOROUGH,
+    SOAK,
     JSON,
     BACKEND,
     PRECISION,
@@ -38,7 +44,7 @@ static const struct {
     int commands;
     const char *help;
 } options[OPTION_COUNT] = {
-    [INPUT] = {"input", "NAME=FILE", RUN | BENCH,
+    [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST,
                "a .npy file for an input; NAME= may be left out if there is only one"},
     [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
     [LABELS] = {"labels", "FILE", CLASSIFY, "the names of the classes, one on each line"},
@@ -48,27 +54,33 @@ static const struct {
     [CROP] = {"crop", "SHARE", CLASSIFY, "how much of the shorter side to keep, around the centre (0.875)"},
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
-    [JSON] = {"json", NULL, CLASSIFY | BENCH | PLAN, "print JSON"},
-    [BACKEND] = {"backend", "NAME", EVERY_COMMAND, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
-    [PRECISION] = {"precision", "NAME", EVERY_COMMAND,
+    [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
+    [TOLERANCE] = {"tolerance", "SHARE", SELFTEST, "how far the model's outputs may be off (0.001, or 0.05 in FP16)"},
+    [MODEL_ONLY] = {"model-only", NULL, SELFTEST, "leave out the built-in checks"},
+    [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
+    [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
+    [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
+    [JSON] = {"json", NULL, CLASSIFY | BENCH | PLAN | BOARDS | SELFTEST, "print JSON"},
+    [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
+    [PRECISION] = {"precision", "NAME", WITH_ENGINE,
                    "fp32, or fp16 to permit half precision; the CPU stays in FP32 (fp32)"},
-    [THREADS] = {"threads", "N", EVERY_COMMAND, "CPU threads (the board's number, or one for each core)"},
-    [CORES] = {"cores", "LIST", EVERY_COMMAND, "the cores to run on, as in 0,3-5 (the board's)"},
-    [BOARD] = {"board", "NAME|FILE", EVERY_COMMAND, "a board profile (generic)"},
-    [SHAPE] = {"shape", "NAME=DIMS", EVERY_COMMAND,
+    [THREADS] = {"threads", "N", WITH_ENGINE, "CPU threads (the board's number, or one for each core)"},
+    [CORES] = {"cores", "LIST", WITH_ENGINE, "the cores to run on, as in 0,3-5 (the board's)"},
+    [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
+    [SHAPE] = {"shape", "NAME=DIMS", WITH_MODEL,
                "fixes an open input shape, as in images=1x3x640x640; an open batch is 1"},
-    [TENSOR] = {"tensor", "NAME", EVERY_COMMAND,
+    [TENSOR] = {"tensor", "NAME", WITH_MODEL,
                 "compute this inner tensor in place of the model's outputs; may be repeated"},
-    [MAX_ROWS] = {"max-rows", "N", EVERY_COMMAND, "the most rows that NMS or NonZero may give (the worst case)"},
-    [MEMORY] = {"memory-mib", "N", EVERY_COMMAND, "refuse to use more memory than this (the board's budget)"},
-    [CACHE] = {"cache", "FILE", EVERY_COMMAND, "keep compiled GPU code and tuning here, to load sooner next time"},
-    [CUDNN] = {"cudnn", "USE", EVERY_COMMAND, "auto for where it is faster, off, or force (the board's)"},
-    [HELP] = {"help", NULL, EVERY_COMMAND, "show this"},
+    [MAX_ROWS] = {"max-rows", "N", WITH_MODEL, "the most rows that NMS or NonZero may give (the worst case)"},
+    [MEMORY] = {"memory-mib", "N", WITH_ENGINE, "refuse to use more memory than this (the board's budget)"},
+    [CACHE] = {"cache", "FILE", WITH_ENGINE, "keep compiled GPU code and tuning here, to load sooner next time"},
+    [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
+    [HELP] = {"help", NULL, WITH_ENGINE | BOARDS, "show this"},
 };
 
 void print_command_help(const command *cmd) {
-    printf("Usage: tern %s %s [OPTION]...\n\n%s\n\nOptions, with their defaults:\n", cmd->name, cmd->usage,
-           cmd->description);
+    printf("Usage: %s%s%s [OPTION]...\n\n%s\n\nOptions, with their defaults:\n", cmd->name, *cmd->usage ? " " : "",
+           cmd->usage, cmd->description);
     for (int i = 0; i < OPTION_COUNT; i++)
         if (options[i].commands & cmd->bit)
             printf("  --%s %-*s %s\n", options[i].name, 17 - (int)strlen(options[i].name),
@@ -127,6 +139,15 @@ static void apply(arguments *args, option_id id, const char *value) {
         break;
     case RUNS: args->runs = read_count(id, value, 10000000); break;
     case PROFILE: args->profile = true; break;
+    case DATA: args->data = value; break;
+    case TOLERANCE:
+        args->tolerance = strtod(value, &end);
+        if (*end || !(args->tolerance > 0 && args->tolerance < 1)) reject(id, value, "above 0 and below 1");
+        break;
+    case MODEL_ONLY: args->model_only = true; break;
+    case RECORD: args->record = true; break;
+    case THOROUGH: args->thorough = true; break;
+    case SOAK: args->soak = read_count(id, value, 10000000); break;
     case JSON: args->json = true; break;
     case BACKEND: engine->backend = value; break;
     case PRECISION:
@@ -166,9 +187,9 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
             known[count++] = (struct option){options[i].name, options[i].value != NULL, NULL, FIRST_ID + i};
 
     for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
-        if (id == ':') quit(EXIT_BAD_USAGE, "%s needs a value; see 'tern %s --help'", argv[optind - 1], cmd->name);
+        if (id == ':') quit(EXIT_BAD_USAGE, "%s needs a value; see '%s --help'", argv[optind - 1], cmd->name);
         if (id == '?')
-            quit(EXIT_BAD_USAGE, "'%s' has no option %s; see 'tern %s --help'", cmd->name,
+            quit(EXIT_BAD_USAGE, "'%s' has no option %s; see '%s --help'", cmd->name,
                  optopt > 0 && optopt < FIRST_ID ? format_text("-%c", optopt) : argv[optind - 1], cmd->name);
         if (id == 'h' || id == FIRST_ID + HELP) {
             print_command_help(cmd);
@@ -176,9 +197,10 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         }
         apply(&args, (option_id)(id - FIRST_ID), optarg);
     }
-    if (argc - optind != (cmd->bit == CLASSIFY ? 2 : 1) || (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
-        quit(EXIT_BAD_USAGE, "usage: tern %s %s [OPTION]...; see 'tern %s --help'", cmd->name, cmd->usage, cmd->name);
-    args.model = argv[optind];
-    args.image = argv[optind + 1];
+    int given = argc - optind, most = cmd->bit == CLASSIFY ? 2 : cmd->bit != DOCTOR;
+    if (given > most || (given < most && *cmd->usage != '[') ||
+        (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
+        quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);
+    for (int i = 0; i < given; i++) args.operands[i] = argv[optind + i];
     return args;
 }

@@ -1,27 +1,10 @@
 #include "loaded.h"
 #include "output.h"
+#include "process.h"
 #include "report.h"
 #include <stdlib.h>
-#include <string.h>
 
 enum { WARM_UP_RUNS = 2, MOST_PROFILED_RUNS = 200 };
-
-/* A line of /proc/self/status, or 0. */
-static size_t process_bytes(const char *field) {
-    FILE *status = fopen("/proc/self/status", "r");
-    size_t kibibytes = 0;
-    for (char line[256]; status && fgets(line, sizeof line, status);)
-        if (strncmp(line, field, strlen(field)) == 0) kibibytes = strtoul(line + strlen(field), NULL, 10);
-    if (status) fclose(status);
-    return kibibytes * 1024;
-}
-
-/* Integers stay 0, which is a valid index. */
-static void fill_with_noise(const tern_array *input) {
-    unsigned short seed[3] = {1, 2, 3};
-    for (int64_t i = 0, count = tern_shape_elements(&input->view.shape); i < count && tern_array_is_real(input); i++)
-        tern_store_real(input->type, input->data, i, erand48(seed));
-}
 
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -50,8 +33,7 @@ static void bench(const arguments *args) {
     loaded l = load(args, false);
     size_t resident = process_bytes("VmRSS:");
     make_host_tensors(&l);
-    for (int i = 0; i < tern_engine_input_count(l.engine); i++)
-        if (!l.files[i].data) fill_with_noise(&l.inputs[i]);
+    fill_with_noise(&l);
 
     double first_result = l.load_ms + infer(&l), *times = allocate((size_t)args->runs, sizeof *times);
     for (int i = 0; i < WARM_UP_RUNS; i++) infer(&l);
@@ -86,7 +68,7 @@ static void bench(const arguments *args) {
 }
 
 const command bench_command = {
-    "bench",
+    "tern bench",
     BENCH,
     "MODEL",
     "measure latency, start-up time and memory",

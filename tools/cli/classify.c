@@ -24,13 +24,13 @@ static tern_array as_picture(const loaded *l) {
 
 /* Cuts the model's aspect ratio from the middle of the picture, and scales it. */
 static uint8_t *read_cropped(const arguments *args, int width, int height, int channels) {
-    FILE *file = fopen(args->image, "rb");
-    if (!file) quit(EXIT_FAILED, "cannot read '%s': %s", args->image, strerror(errno));
+    FILE *file = fopen(args->operands[1], "rb");
+    if (!file) quit(EXIT_FAILED, "cannot read '%s': %s", args->operands[1], strerror(errno));
     int full_width, full_height;
     uint8_t *full = stbi_load_from_file(file, &full_width, &full_height, NULL, channels);
     fclose(file);
     if (!full)
-        quit(EXIT_FAILED, "cannot read '%s' as a JPEG or PNG of at most 16384 pixels a side: %s", args->image,
+        quit(EXIT_FAILED, "cannot read '%s' as a JPEG or PNG of at most 16384 pixels a side: %s", args->operands[1],
              stbi_failure_reason());
 
     double scale = args->crop * fmin((double)full_width / width, (double)full_height / height);
@@ -128,7 +128,7 @@ static void classify(const arguments *args) {
 }
 
 const command classify_command = {
-    "classify",
+    "tern classify",
     CLASSIFY,
     "MODEL IMAGE",
     "name what is in a JPEG or PNG picture",

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "npy.h"
 #include "output.h"
+#include <stdlib.h>
 #include <string.h>
 
 /* Names and paths may both hold '=', so the longest name that fits wins. */
@@ -40,8 +41,7 @@ static tern_array *read_files(const arguments *args, const tern_model *model, bo
     return files;
 }
 
-/* Adds the shapes of the files, and a batch of 1 where nothing else is open. */
-static void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files) {
+void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files) {
     int given = options->shape_count;
     tern_input_shape *shapes = allocate((size_t)given + (size_t)tern_model_input_count(model), sizeof *shapes);
     options->shapes = memcpy(shapes, options->shapes, (size_t)given * sizeof *shapes);
@@ -65,7 +65,7 @@ loaded load(const arguments *args, bool needs_files) {
     double start = tern_clock_ms();
     tern_error error;
     tern_model *model;
-    check(tern_model_load_file(args->model, &model, &error), &error);
+    check(tern_model_load_file(args->operands[0], &model, &error), &error);
     loaded l = {.files = read_files(args, model, needs_files)};
     tern_engine_options options = args->engine;
     complete_shapes(&options, model, l.files);
@@ -105,6 +105,16 @@ void make_host_tensors(loaded *l) {
     }
     for (int i = 0; i < tern_engine_output_count(l->engine); i++)
         l->outputs[i] = host_tensor(tern_engine_output(l->engine, i));
+}
+
+void fill_with_noise(const loaded *l) {
+    for (int input = 0; input < tern_engine_input_count(l->engine); input++) {
+        const tern_array *array = &l->inputs[input];
+        unsigned short seed[3] = {1, 2, 3};
+        if (l->files[input].data || !tern_array_is_real(array)) continue;
+        for (int64_t i = 0, count = tern_shape_elements(&array->view.shape); i < count; i++)
+            tern_store_real(array->type, array->data, i, erand48(seed));
+    }
 }
 
 double infer(const loaded *l) {

@@ -1,15 +1,17 @@
 #include "arguments.h"
 #include "output.h"
-#include <errno.h>
-#include <locale.h>
+#include "process.h"
 #include <string.h>
 
-static const command *const commands[] = {&run_command, &classify_command, &bench_command, &plan_command};
+static const command *const commands[] = {&run_command,  &classify_command, &bench_command,
+                                          &plan_command, &doctor_command,   &boards_command};
+
+static const char *word_for(const command *cmd) { return cmd->name + strlen("tern "); }
 
 static void print_help(FILE *file) {
-    fputs("Usage: tern COMMAND MODEL.onnx [OPTION]...\n\nRuns ONNX models on this board.\n\nCommands:\n", file);
+    fputs("Usage: tern COMMAND [MODEL.onnx] [OPTION]...\n\nRuns ONNX models on this board.\n\nCommands:\n", file);
     for (int i = 0; i < TERN_COUNT(commands); i++)
-        fprintf(file, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(file, "  %-9s %s\n", word_for(commands[i]), commands[i]->summary);
     fputs("\n'tern COMMAND --help' lists a command's options, and 'tern --version' gives the version.\n"
           "Exit status: 0 done, 1 failed, 2 bad usage, 3 model refused, 4 back end unavailable.\n",
           file);
@@ -17,12 +19,12 @@ static void print_help(FILE *file) {
 
 static const command *find_command(const char *name) {
     for (int i = 0; i < TERN_COUNT(commands); i++)
-        if (strcmp(commands[i]->name, name) == 0) return commands[i];
+        if (strcmp(word_for(commands[i]), name) == 0) return commands[i];
     quit(EXIT_BAD_USAGE, "there is no command '%s'; see 'tern --help'", name);
 }
 
 int main(int argc, char **argv) {
-    setlocale(LC_CTYPE, "C.UTF-8");
+    begin_process();
     if (argc < 2) {
         print_help(stderr);
         return EXIT_BAD_USAGE;
@@ -36,7 +38,6 @@ int main(int argc, char **argv) {
         arguments args = parse_arguments(cmd, argc - 1, argv + 1);
         cmd->run(&args);
     }
-    if (fflush(stdout) != 0 || ferror(stdout))
-        quit(EXIT_FAILED, "cannot write to standard output: %s", strerror(errno));
+    finish_printing();
     return 0;
 }

@@ -50,6 +50,9 @@ static void plan(const arguments *given) {
         print_tensors(l.engine, "input", tern_engine_input);
         print_tensors(l.engine, "output", tern_engine_output);
         print_memory(l.info);
+        if (l.info->memory_limit)
+            printf("fits      in %.0f%% of the limit of %.0f MiB\n",
+                   100.0 * (double)l.info->total_bytes / (double)l.info->memory_limit, mebibytes(l.info->memory_limit));
         printf("work      %d steps, %.3g GFLOP, %.1f MiB read and written\n", l.info->step_count, (double)flops / 1e9,
                mebibytes(bytes));
         if (l.info->dispatch_count)
@@ -61,7 +64,7 @@ static void plan(const arguments *given) {
 }
 
 const command plan_command = {
-    "plan",
+    "tern plan",
     PLAN,
     "MODEL",
     "show the back end chosen and why, the memory, and every step",

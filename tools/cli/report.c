@@ -3,7 +3,7 @@
 #include "base/shape.h"
 #include "output.h"
 
-static const char *precision_name(const tern_engine_info *info) {
+const char *precision_name(const tern_engine_info *info) {
     return info->precision == TERN_PRECISION_FP16 ? "fp16" : "fp32";
 }
 
@@ -59,9 +59,9 @@ void print_json_backend(FILE *file, const tern_engine_info *info) {
 
 void print_json_memory(const tern_engine_info *info) {
     printf("\"weight_bytes\": %zu, \"table_bytes\": %zu, \"arena_bytes\": %zu, \"peak_live_bytes\": %zu, \"io_bytes\": "
-           "%zu, \"total_bytes\": %zu",
+           "%zu, \"total_bytes\": %zu, \"memory_limit\": %zu",
            info->weight_bytes, info->table_bytes, info->arena_bytes, info->peak_live_bytes, info->io_bytes,
-           info->total_bytes);
+           info->total_bytes, info->memory_limit);
 }
 
 void print_json_steps(const tern_engine *engine, const double *step_ms) {

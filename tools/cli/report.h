@@ -5,6 +5,8 @@
 #include "tern/tern.h"
 #include <stdio.h>
 
+const char *precision_name(const tern_engine_info *info);
+
 void print_backend(const tern_engine_info *info);
 void print_memory(const tern_engine_info *info);
 

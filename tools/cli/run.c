@@ -43,7 +43,7 @@ static void run(const arguments *args) {
 }
 
 const command run_command = {
-    "run",
+    "tern run",
     RUN,
     "MODEL [--input NAME=FILE.npy]... --output-dir DIR",
     "run a model on .npy files and write its outputs",

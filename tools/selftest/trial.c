@@ -116,22 +116,18 @@ static void build_for_engine(tern_graph *graph, const void *source, const tern_e
     build_trial(source, graph, false);
 }
 
-static void require(tern_job *job, tern_status status, const tern_error *error) {
-    if (status != TERN_OK) tern_stop(job, status, "%s", error->message);
-}
-
 static void compare_output(const trial *t, const tern_engine *engine, int output) {
     tern_job *job = t->graph->job;
     const tern_value *expected = t->graph->outputs[output].value;
     const tern_tensor_info *info = tern_engine_output(engine, output);
     tern_shape shape;
     tern_error error;
-    require(job, tern_engine_output_shape(engine, output, &shape, &error), &error);
+    tern_require(job, tern_engine_output_shape(engine, output, &shape, &error), &error);
     if (!tern_shape_equal(&shape, &expected->shape))
         tern_stop(job, TERN_WRONG_RESULT, "output %d is %s, not %s", output, tern_shape_text(&shape).text,
                   TERN_SHAPE_OF(expected));
     tern_array actual = tern_array_dense(info->type, tern_allocate(job, (int64_t)info->bytes, 1), &shape);
-    require(job, tern_engine_read(engine, output, actual.data, info->bytes, &error), &error);
+    tern_require(job, tern_engine_read(engine, output, actual.data, info->bytes, &error), &error);
     TERN_EACH_INDEX (index, &shape) {
         double got = tern_array_real(&actual, index.at), want = tern_array_real(expected->constant, index.at);
         bool close = tern_is_real(expected) && isfinite(want) && fabs(got - want) <= t->tolerance * fmax(1, fabs(want));
@@ -148,12 +144,14 @@ static void compare(tern_job *job, void *context) {
     if (c->options->precision == TERN_PRECISION_FP16)
         expected.tolerance = 1e-2; /* Each operand is off by up to 5e-4. */
     tern_error error;
-    require(job, tern_engine_create_from(build_for_engine, c, c->options, &c->engine, &error), &error);
+    tern_require(job, tern_engine_create_from(build_for_engine, c, c->options, &c->engine, &error), &error);
     tern_engine *engine = c->engine;
     for (int i = 0; i < expected.input_count; i++)
-        require(job, tern_engine_write(engine, i, expected.inputs[i].data, tern_engine_input(engine, i)->bytes, &error),
-                &error);
-    for (int run = 0; run < 2; run++) require(job, tern_engine_run(engine, &error), &error); /* Then on a used arena. */
+        tern_require(job,
+                     tern_engine_write(engine, i, expected.inputs[i].data, tern_engine_input(engine, i)->bytes, &error),
+                     &error);
+    for (int run = 0; run < 2; run++)
+        tern_require(job, tern_engine_run(engine, &error), &error); /* Then on a used arena. */
     for (int i = 0; i < tern_engine_output_count(engine); i++) compare_output(&expected, engine, i);
 
     const tern_step_info *step;
@@ -165,11 +163,14 @@ static void compare(tern_job *job, void *context) {
 }
 
 tern_status run_trial(const trial_case *what, int seed, const tern_engine_options *options, trial_totals *totals,
-                      tern_error *error) {
+                      tern_engine **kept, tern_error *error) {
     comparison c = {what, seed, options, totals, NULL};
     tern_pool pool = {0};
     tern_status status = tern_attempt(&pool, compare, &c, error);
-    tern_engine_destroy(c.engine);
+    if (kept && status == TERN_OK)
+        *kept = c.engine;
+    else
+        tern_engine_destroy(c.engine);
     tern_pool_free(&pool);
     return status;
 }

@@ -58,8 +58,9 @@ typedef struct trial_totals {
     int steps, wanted_steps, cudnn_steps, half2_steps;
 } trial_totals;
 
-/* Gives TERN_WRONG_RESULT if the engine and the reference differ. Adds to `totals`. */
+/* Gives TERN_WRONG_RESULT if the engine and the reference differ. Adds to `totals`. If it succeeds and `kept` is not
+ * NULL, the engine goes there, with its inputs written. */
 tern_status run_trial(const trial_case *what, int seed, const tern_engine_options *options, trial_totals *totals,
-                      tern_error *error);
+                      tern_engine **kept, tern_error *error);
 
 #endif

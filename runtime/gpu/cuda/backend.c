@@ -49,6 +49,16 @@ static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *run
                      tern_cuda_result_text(&r->frame.device.cu, left));
 }
 
+static void find_device(tern_job *job, void *device) { tern_cuda_find(job, device); }
+
+int tern_cuda_integrated_sm(void) {
+    tern_pool pool = {0};
+    tern_cuda_device device = {0};
+    bool found = tern_attempt(&pool, find_device, &device, NULL) == TERN_OK;
+    tern_pool_free(&pool);
+    return found && device.gpu.integrated ? device.gpu.sm : 0;
+}
+
 static void open_device(tern_job *job, void *runner) {
     cuda_runner *r = runner;
     tern_cuda_device *device = &r->frame.device;

@@ -2,6 +2,12 @@
 
 #include <dlfcn.h>
 
+#ifdef __ANDROID__
+#define LOADER "libvulkan.so"
+#else
+#define LOADER "libvulkan.so.1"
+#endif
+
 const char *tern_vulkan_result_text(VkResult result) {
     switch (result) {
     case VK_ERROR_OUT_OF_HOST_MEMORY: return "the driver ran out of host memory";
@@ -16,7 +22,7 @@ const char *tern_vulkan_result_text(VkResult result) {
 }
 
 tern_status tern_vulkan_open_api(tern_vulkan_api *vk, tern_error *error) {
-    vk->library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    vk->library = dlopen(LOADER, RTLD_NOW | RTLD_LOCAL);
     PFN_vkGetInstanceProcAddr find =
         vk->library ? (PFN_vkGetInstanceProcAddr)dlsym(vk->library, "vkGetInstanceProcAddr") : NULL;
     if (!find)

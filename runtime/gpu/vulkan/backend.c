@@ -60,8 +60,14 @@ static tern_status open_vulkan(const tern_settings *settings, tern_runner **runn
         return status;
     }
     const VkPhysicalDeviceProperties *properties = &r->device.properties;
+    const tern_gpu_limits *limits = &r->device.limits;
+    r->base.software_gpu = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     tern_append(r->base.device_name, sizeof r->base.device_name, "%.100s%s", properties->deviceName,
-                properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? ", a software driver" : "");
+                r->base.software_gpu ? ", a software driver" : "");
+    tern_append(r->base.details, sizeof r->base.details, "Vulkan %u.%u.%u, driver version 0x%x%s",
+                VK_API_VERSION_MAJOR(properties->apiVersion), VK_API_VERSION_MINOR(properties->apiVersion),
+                VK_API_VERSION_PATCH(properties->apiVersion), properties->driverVersion,
+                limits->matrix.rows ? "; cooperative matrices" : "");
     r->shares_memory = properties->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     r->cache = settings->cache;
     *runner = &r->base;

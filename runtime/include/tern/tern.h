@@ -146,7 +146,7 @@ typedef struct tern_engine_options {
     /* "cpu", "cuda" or "vulkan", which never falls back. NULL or "auto" takes the first of the board's back ends
      * that opens and prepares the whole model. */
     const char *backend;
-    /* The name of a built-in profile, or the path of a profile. NULL is "generic". */
+    /* The name of a built-in profile, or the path of a profile. NULL or "auto" recognises the board. */
     const char *board;
     /* The text of a profile, for firmware without files. Give this or `board`. */
     const char *board_text;
@@ -287,6 +287,12 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
 /* As tern_engine_run(), and stores each step's time in `step_ms`, which has room for `count` >= step_count values. */
 tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count, tern_error *error);
 
+/* Runs the engine on stored inputs and compares with stored outputs, as before accepting a new model. `folder` holds
+ * test_data_set_0 and so on, as ONNX lays them out, or is one such set. A value may be off by `tolerance` times its
+ * size; values below 1 count as 1, or as the output's largest if that is smaller. Integers must be equal. 0 takes
+ * 1e-3, or 5e-2 in FP16. A difference gives TERN_WRONG_RESULT. This allocates, and overwrites the inputs. */
+tern_status tern_engine_check(tern_engine *engine, const char *folder, double tolerance, tern_error *error);
+
 /* ---- What an engine chose ---- */
 
 typedef struct tern_engine_info {
@@ -311,6 +317,8 @@ typedef struct tern_engine_info {
     int dispatch_count, finishing_dispatch_count;
 
     const char *details; /* For people: a GPU's driver, which kernels it loaded, and cuDNN's part. May be empty. */
+    size_t memory_limit; /* From the options or the profile; 0 if there is none. */
+    bool software_gpu;   /* Whether the device is a driver that runs on the CPU, which `auto` never takes. */
 } tern_engine_info;
 
 /* One step of a run. The texts are for people, and may change between releases. */

@@ -5,7 +5,7 @@
 #include <__clang_cuda_builtin_vars.h>
 
 #define DEVICE static inline __attribute__((device, always_inline))
-#define ENTRY extern "C" __attribute__((global, launch_bounds(THREADS)))
+#define ENTRY extern "C" __attribute__((global, launch_bounds(THREADS, 3))) /* Left to choose, ptxas spills. */
 #define SHARED __attribute__((shared))
 #define GLOBAL __attribute__((address_space(1)))
 

@@ -1,0 +1,85 @@
+/* Running an engine on stored inputs, and comparing with stored outputs. */
+#include "engine/engine.h"
+#include "onnx/data_set.h"
+#include <math.h>
+
+typedef struct checking {
+    tern_engine *engine;
+    const char *folder;
+    double tolerance;
+    int set;
+    bool finished;
+} checking;
+
+static const tern_array *read_files(tern_job *job, const char *folder, const char *kind, const tern_engine_port *ports,
+                                    int count) {
+    const tern_tensor_info **tensors = TERN_NEW(job, const tern_tensor_info *, count);
+    for (int i = 0; i < count; i++) tensors[i] = &ports[i].info;
+    return tern_data_set_read(job, folder, kind, tensors, count);
+}
+
+static double least_scale(const tern_array *expected) {
+    double largest = 0;
+    for (int64_t i = 0, count = tern_shape_elements(&expected->view.shape); i < count; i++) {
+        double size = fabs(tern_load_real(expected->type, expected->data, i));
+        if (isfinite(size)) largest = fmax(largest, size);
+    }
+    return fmin(largest, 1);
+}
+
+static void compare(tern_job *job, const checking *c, int output, const tern_array *expected) {
+    const tern_tensor_info *info = tern_engine_output(c->engine, output);
+    void *actual = tern_allocate(job, (int64_t)info->bytes, 1);
+    tern_shape shape;
+    tern_error error;
+    tern_require(job, tern_engine_output_shape(c->engine, output, &shape, &error), &error);
+    if (!tern_shape_equal(&shape, &expected->view.shape))
+        tern_stop(job, TERN_WRONG_RESULT, "output '%s' is %s, but %s was expected", info->name,
+                  tern_shape_text(&shape).text, tern_shape_text(&expected->view.shape).text);
+    tern_require(job, tern_engine_read(c->engine, output, actual, info->bytes, &error), &error);
+    double floor = least_scale(expected), tolerance = tern_type_is_real(info->type) ? c->tolerance : 0;
+    for (int64_t i = 0, count = tern_shape_elements(&shape); i < count; i++) {
+        double got = tern_load_real(info->type, actual, i), want = tern_load_real(info->type, expected->data, i);
+        bool close = isfinite(want) && fabs(got - want) <= tolerance * fmax(fabs(want), floor);
+        if (!close && got != want && !(isnan(got) && isnan(want)))
+            tern_stop(job, TERN_WRONG_RESULT, "output '%s' has %.9g at element %lld, but %.9g was expected, within %g",
+                      info->name, got, (long long)i, want, tolerance * fmax(fabs(want), floor));
+    }
+}
+
+static void check_set(tern_job *job, void *context) {
+    checking *c = context;
+    tern_engine *engine = c->engine;
+    const char *folder = tern_data_set_folder(job, c->folder, c->set);
+    c->finished = !folder;
+    if (c->finished) return;
+    const tern_array *inputs = read_files(job, folder, "input", engine->ports, engine->input_count);
+    const tern_array *outputs =
+        read_files(job, folder, "output", engine->ports + engine->input_count, engine->output_count);
+    job->subject = folder;
+    tern_error error;
+    for (int i = 0; i < engine->input_count; i++) {
+        const tern_tensor_info *info = &engine->ports[i].info;
+        if (!tern_shape_equal(&info->shape, &inputs[i].view.shape))
+            tern_stop(job, TERN_INVALID_ARGUMENT, "input '%s' is %s in its file, but %s in the engine", info->name,
+                      tern_shape_text(&inputs[i].view.shape).text, tern_shape_text(&info->shape).text);
+        tern_require(job, tern_engine_write(engine, i, inputs[i].data, info->bytes, &error), &error);
+    }
+    tern_require(job, tern_engine_run(engine, &error), &error);
+    for (int i = 0; i < engine->output_count; i++) compare(job, c, i, &outputs[i]);
+}
+
+tern_status tern_engine_check(tern_engine *engine, const char *folder, double tolerance, tern_error *error) {
+    TERN_TRY(tern_engine_require_idle(engine, error));
+    if (!folder || !(tolerance >= 0 && tolerance < 1))
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "the folder must not be NULL, and the tolerance must be below 1 and not negative");
+    if (tolerance == 0) tolerance = engine->info.precision == TERN_PRECISION_FP16 ? 5e-2 : 1e-3;
+    tern_status status = TERN_OK;
+    for (checking c = {engine, folder, tolerance, 0, false}; !c.finished && status == TERN_OK; c.set++) {
+        tern_pool pool = {0};
+        status = tern_attempt(&pool, check_set, &c, error);
+        tern_pool_free(&pool);
+    }
+    return status;
+}

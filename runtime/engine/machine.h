@@ -1,0 +1,11 @@
+/* Finding out what this machine is. */
+#ifndef TERN_ENGINE_MACHINE_H
+#define TERN_ENGINE_MACHINE_H
+
+#include "plan/board.h"
+
+/* Gives the built-in profile that suits it, and in static storage, how that was known. Asking the GPU starts CUDA, so
+ * on a PC that is done only if `may_use_cuda`. */
+tern_status tern_recognise_board(bool may_use_cuda, tern_board *board, const char **how, tern_error *error);
+
+#endif

@@ -1,0 +1,206 @@
+"""What `make cross` delivers, under qemu; and the library as firmware uses it, outside the checkout.
+
+Run `make` first. Emulation shows that the code is right, and nothing about speed."""
+
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+ROOT = Path.cwd()
+BOARD, STATIC = ROOT / "build/jetson-tx2", ROOT / "build/raspberry-pi-4-static"
+SYSROOT = ROOT / ".deps/conda/aarch64/aarch64-conda-linux-gnu/sysroot"
+ARM = "aarch64-linux-gnu-"
+
+
+def run(*command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def qemu(*command, cpu="cortex-a57", sysroot=SYSROOT, status=0):
+    return run("qemu-aarch64", "-cpu", cpu, "-L", sysroot, *command, status=status)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cross_builds():
+    run("make", "cross", "BOARD=raspberry-pi-4", "STATIC=1")
+    run("make", "cross", "BOARD=jetson-tx2")
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "my models"
+    folder.mkdir()
+    for name, op, shape, weights in [
+        ("policy", "MatMul", (1, 48), (48, 12)),
+        ("perception", "Conv", (1, 3, 16, 16), (8, 3, 3, 3)),
+    ]:
+        graph = helper.make_graph(
+            [helper.make_node(op, ["x", "w"], ["y"])],
+            name,
+            [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+            [helper.make_empty_tensor_value_info("y")],
+            [numpy_helper.from_array(np.ones(weights, "f"), "w")],
+        )
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / f"{name}.onnx")
+    return [f"-D{name.upper()}={folder}/{name}.onnx" for name in ("policy", "perception")]
+
+
+def build_firmware(folder, *options, cmake="cmake"):
+    shutil.copytree(ROOT / "examples/firmware", folder / "source")
+    (folder / "build").mkdir()
+    run(cmake, "../source", "-DCMAKE_C_FLAGS=-Wall -O2", *options, cwd=folder / "build")
+    run(cmake, "--build", ".", cwd=folder / "build")
+    return folder / "build/firmware"
+
+
+def expect_stock_board_binary(program):
+    versions = {
+        tuple(map(int, v.split("."))) for v in re.findall(r"GLIBC_([\d.]+)", run(f"{ARM}objdump", "-T", program))
+    }
+    assert max(versions) <= (2, 27)
+    dynamic = run(f"{ARM}readelf", "-d", program)
+    assert set(re.findall(r"library: \[lib(\w+)", dynamic)) <= {"c", "m", "dl", "pthread", "rt"}
+    assert "PATH" not in dynamic
+    assert min(int(a, 16) for a in re.findall(r"LOAD.* (0x\w+)$", run(f"{ARM}readelf", "-lW", program), re.M)) >= 16384
+
+
+@pytest.mark.parametrize("name", ["tern", "tern-selftest"])
+def test_commands_suit_a_stock_board(name):
+    expect_stock_board_binary(BOARD / "usr/bin" / name)
+    assert "no dynamic section" in run(f"{ARM}readelf", "-d", STATIC / "usr/bin" / name)
+
+
+@pytest.mark.parametrize(("cpu", "options"), [("cortex-a57", ["--thorough"]), ("cortex-a76", [])])
+def test_the_selftest_passes_on_neon(cpu, options):
+    assert "XNNPACK and NEON" in qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", *options, cpu=cpu)
+
+
+def test_a_static_selftest_needs_no_libraries_and_takes_16_kib_pages():
+    assert "PASSED" in qemu(
+        "-p", 16384, STATIC / "usr/bin/tern-selftest", "--board", "raspberry-pi-5", sysroot="/absent"
+    )
+
+
+def test_a_tx2_is_known_by_its_device_tree_and_fails_without_its_gpu(tmp_path):
+    (tmp_path / "proc/device-tree").mkdir(parents=True)
+    (tmp_path / "proc/device-tree/compatible").write_bytes(b"nvidia,quill\0nvidia,tegra186\0")
+    for library in ("lib", "lib64"):
+        (tmp_path / library).mkdir()
+        for file in (SYSROOT / "lib64").glob("*.so*"):
+            shutil.copy(file, tmp_path / library)
+    report = json.loads(qemu(BOARD / "usr/bin/tern-selftest", "--json", sysroot=tmp_path, status=1))
+    assert report["board"] == "jetson-tx2"
+    devices = [(c["backend"], c["result"], c["message"]) for c in report["checks"] if c["check"] == "device"]
+    assert [device[:2] for device in devices] == [("cuda", "failed"), ("vulkan", "skipped"), ("cpu", "passed")]
+    assert "no NVIDIA driver" in devices[0][2]
+    assert "no Vulkan loader" in devices[1][2]
+
+
+@pytest.mark.parametrize("library", [BOARD / "usr/lib/libtern.a", ROOT / "build/release/libtern.a"])
+def test_the_library_exports_its_api_and_nothing_else(library):
+    headers = "".join(path.read_text() for path in (ROOT / "runtime/include/tern").iterdir())
+    declared = set(re.findall(r"\b(tern_\w+)\(", re.sub(r"/\*.*?\*/", "", headers, flags=re.S)))
+    assert set(re.findall(r"^\w+ \w (\w+)", run("nm", "-g", "--defined-only", library), re.M)) == declared
+    assert not re.search(r" U (__aarch64_|_Z|__cxa_|__gxx)", run("nm", library))  # gcc 7 could not supply these.
+
+
+def test_packages(tmp_path):
+    (deb,), (tarball,) = BOARD.glob("*.deb"), BOARD.glob("*.tar.gz")
+    assert run("dpkg-deb", "-f", deb, "Architecture").strip() == "arm64"
+    run("dpkg-deb", "-x", deb, tmp_path)
+    files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
+    with tarfile.open(tarball) as archive:
+        assert files == {member.name for member in archive if member.isfile()}
+    assert {"usr/bin/tern-selftest", "usr/lib/libtern.a", "usr/lib/systemd/system/tern-selftest.service"} <= files
+    assert not [name for name in files if "cud" in name or "xnn" in name.lower()]
+    notices = (tmp_path / "usr/share/doc/tern/THIRD-PARTY-NOTICES").read_text()
+    assert all(f"= {name} =" in notices for name in ["XNNPACK", "pthreadpool", "cpuinfo", "nanopb", "inih", "stb"])
+
+
+@pytest.mark.parametrize(
+    ("delivery", "what", "target"), [(BOARD, "three back ends", 2.5), (STATIC, "the CPU alone", 1.2)]
+)
+def test_firmware_from_the_package(tmp_path, models, capsys, delivery, what, target):
+    with tarfile.open(next(delivery.glob("*.tar.gz"))) as archive:
+        archive.extractall(tmp_path / "root")
+    toolchain = f"-DCMAKE_TOOLCHAIN_FILE={ROOT}/cmake/toolchains/aarch64.cmake"
+    firmware = build_firmware(tmp_path, toolchain, f"-Dtern_DIR={tmp_path}/root/usr/lib/cmake/tern", *models)
+    expect_stock_board_binary(firmware)
+    assert re.match(r"500 control steps, and [1-9]\d* frames on cpu", qemu(firmware))
+    run(f"{ARM}strip", firmware)
+    size = (firmware.stat().st_size - sum(Path(option.split("=")[1]).stat().st_size for option in models)) / 1e6
+    with capsys.disabled():
+        print(f"\nThe firmware example with {what}: {size:.2f} MB, against a target of {target}")
+    assert size <= target
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", "build/release", "--prefix", prefix)
+    return prefix
+
+
+def test_firmware_with_a_tx2s_own_gcc_and_cmake(tmp_path, models):
+    """conda-forge has gcc 7 only for this machine, so it compiles the example here, but links nothing for the board."""
+    run("tools/setup/conda", "old-cmake", "cmake=3.10.2")
+    run("tools/setup/conda", "old-gcc", "gcc_impl_linux-64=7.5")
+    old = ROOT / ".deps/conda"
+    options = [
+        f"-DCMAKE_TOOLCHAIN_FILE={ROOT}/cmake/toolchains/aarch64.cmake",
+        f"-Dtern_DIR={BOARD}/usr/lib/cmake/tern",
+    ]
+    assert "500 control" in qemu(build_firmware(tmp_path, *options, *models, cmake=old / "old-cmake/bin/cmake"))
+    gcc = next(old.glob("old-gcc/bin/x86_64-*-gcc"))
+    generated = tmp_path / "build/tern_models/firmware"
+    sources = [tmp_path / "source/main.c", *generated.glob("*.c")]
+    run(gcc, "-c", "-Wall", "-Werror", f"-I{BOARD}/usr/include", f"-I{generated}", *sources, cwd=tmp_path)
+
+
+def test_cpp_firmware_with_pkg_config_and_an_xnnpack_of_its_own(tmp_path, installed, models):
+    source = tmp_path / "main.cpp"
+    source.write_text("""
+        #include <tern/tern.h>
+        extern "C" int xnn_initialize(void *) { return 1; }
+        extern "C" bool cpuinfo_initialize() { return false; }
+        int main(int, char **argv) {
+            tern_model *model;
+            tern_engine *engine;
+            return tern_model_load_file(argv[1], &model, nullptr) || tern_engine_create(model, nullptr, &engine, nullptr);
+        }""")
+    flags = run("pkg-config", "--cflags", "--libs", installed / "lib/pkgconfig/tern.pc").split()
+    run("g++", "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror", source, *flags, "-o", tmp_path / "main")
+    run(tmp_path / "main", models[1].split("=")[1])
+
+
+def test_firmware_from_the_installed_package(tmp_path, installed, models):
+    assert "500 control steps" in run(build_firmware(tmp_path, f"-DCMAKE_PREFIX_PATH={installed}", *models))
+
+
+def test_firmware_from_a_git_url(tmp_path, models):
+    """This is gcc's build of the library too."""
+    repository = tmp_path / "tern"
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        (repository / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(name, repository / name)
+    git = ["git", "-C", repository, "-c", "user.name=tests", "-c", "user.email=tests@invalid"]
+    for step in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "The working tree"]):
+        run(*git, *step)
+    offline = ["-C", ROOT / ".deps/sources.cmake", f"-DTERN_XNNPACK_OBJECT={ROOT}/build/release/xnnpack.o"]
+    options = [
+        f"-DTERN_GIT_URL=file://{repository}",
+        "-GNinja",
+        "-DCMAKE_C_COMPILER=gcc",
+        "-DTERN_WARNINGS_AS_ERRORS=ON",
+    ]
+    assert "500 control steps" in run(build_firmware(tmp_path, *options, *offline, *models))

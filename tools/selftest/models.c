@@ -1,0 +1,101 @@
+/* The user's own model, and its data sets. */
+#include "checks.h"
+#include "cli/loaded.h"
+#include "cli/output.h"
+#include "onnx/data_set.h"
+#include <libgen.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct model_check {
+    const arguments *args;
+    tern_engine_options options;
+    tern_model *model;
+    tern_engine *engine;
+    int set;
+    bool finished;
+} model_check;
+
+static const char *data_folder(const arguments *args) {
+    return args->data ? args->data : dirname(format_text("%s", args->operands[0]));
+}
+
+/* Each set may have shapes of its own, so each has its own engine. */
+static void check_set(tern_job *job, void *context) {
+    model_check *c = context;
+    const char *folder = tern_data_set_folder(job, data_folder(c->args), c->set);
+    c->finished = !folder;
+    if (c->finished) return;
+    int count = tern_model_input_count(c->model);
+    const tern_tensor_info **inputs = TERN_NEW(job, const tern_tensor_info *, count);
+    for (int i = 0; i < count; i++) inputs[i] = tern_model_input(c->model, i);
+    tern_engine_options options = c->options;
+    complete_shapes(&options, c->model, tern_data_set_read(job, folder, "input", inputs, count));
+    tern_error error;
+    tern_engine_destroy(c->engine);
+    tern_require(job, tern_engine_create(c->model, &options, &c->engine, &error), &error);
+    tern_require(job, tern_engine_check(c->engine, folder, c->args->tolerance, &error), &error);
+}
+
+tern_engine *check_model(results *r, const arguments *args, const tern_engine_options *options) {
+    model_check c = {.args = args, .options = *options};
+    tern_error error;
+    tern_status status = tern_model_load_file(args->operands[0], &c.model, &error);
+    for (; status == TERN_OK && !c.finished; c.set++) {
+        tern_pool pool = {0};
+        status = tern_attempt(&pool, check_set, &c, &error);
+        tern_pool_free(&pool);
+    }
+    tern_model_destroy(c.model);
+    add_result(r, args->operands[0], status == TERN_OK ? PASSED : FAILED,
+               status == TERN_OK ? format_text("%d data set%s", c.set - 1, c.set == 2 ? "" : "s") : error.message);
+    if (status == TERN_OK) return c.engine;
+    tern_engine_destroy(c.engine);
+    return NULL;
+}
+
+static void put_varint(FILE *file, uint64_t number) {
+    for (; number >= 0x80; number >>= 7) fputc((int)(number & 0x7f) | 0x80, file);
+    fputc((int)number, file);
+}
+
+static void put_number(FILE *file, unsigned field, uint64_t number) {
+    put_varint(file, field << 3);
+    put_varint(file, number);
+}
+
+static void put_bytes(FILE *file, unsigned field, const void *data, size_t size) {
+    put_varint(file, field << 3 | 2);
+    put_varint(file, size);
+    fwrite(data, 1, size, file);
+}
+
+/* It has no name, since a model may give two outputs the same one. */
+static void write_tensor(const char *folder, const char *kind, int number, const tern_array *array) {
+    enum { DIMS = 1, TYPE = 2, RAW = 9 };
+    const tern_shape *shape = &array->view.shape;
+    new_file file = begin_file(format_text("%s/%s_%d.pb", folder, kind, number));
+    for (int axis = 0; axis < shape->rank; axis++) put_number(file.stream, DIMS, (uint64_t)shape->dims[axis]);
+    put_number(file.stream, TYPE, array->type);
+    put_bytes(file.stream, RAW, array->data, (size_t)tern_shape_elements(shape) * tern_type_size(array->type));
+    finish_file(file);
+}
+
+void record_data_set(const arguments *args) {
+    loaded l = load(args, false);
+    make_host_tensors(&l);
+    fill_with_noise(&l);
+    infer(&l);
+
+    const char *folder;
+    int set = 0;
+    do folder = format_text("%s/test_data_set_%d", data_folder(args), set++);
+    while (access(folder, F_OK) == 0);
+    const char *partial = format_text("%s.%d.partial", folder, (int)getpid());
+    make_folders(partial);
+    for (int i = 0; i < tern_engine_input_count(l.engine); i++) write_tensor(partial, "input", i, &l.inputs[i]);
+    for (int i = 0; i < tern_engine_output_count(l.engine); i++) write_tensor(partial, "output", i, &l.outputs[i]);
+    if (rename(partial, folder) != 0) quit(EXIT_FAILED, "cannot write '%s': %m", folder);
+    printf("wrote %s from a run on %s\n", folder, l.info->backend);
+    tern_engine_destroy(l.engine);
+}

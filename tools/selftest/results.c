@@ -1,0 +1,54 @@
+#include "results.h"
+
+#include "base/clock.h"
+#include "cli/output.h"
+
+static int total(const results *r) { return r->counts[PASSED] + r->counts[FAILED] + r->counts[SKIPPED]; }
+
+results begin_results(bool json, const char *board) {
+    if (json) {
+        printf("{\"version\": \"%s\", \"board\": ", tern_version());
+        print_json_text(stdout, board);
+        fputs(", \"checks\": [", stdout);
+    } else {
+        printf("tern-selftest %s, on profile %s\n\n%-8s %-34s %-7s %7s\n", tern_version(), board, "back end", "check",
+               "result", "ms");
+    }
+    return (results){.json = json, .since_ms = tern_clock_ms()};
+}
+
+void add_result(results *r, const char *check, outcome what, const char *message) {
+    static const char *const words[] = {"passed", "failed", "skipped"}, *const loud[] = {"passed", "FAILED", "skipped"};
+    double now = tern_clock_ms(), ms = now - r->since_ms;
+    if (r->json) {
+        printf("%s\n  {\"backend\": \"%s\", \"check\": ", total(r) ? "," : "", r->backend);
+        print_json_text(stdout, check);
+        printf(", \"result\": \"%s\", \"ms\": %.1f, \"message\": ", words[what], ms);
+        print_json_text(stdout, message);
+        putchar('}');
+    } else {
+        printf("%-8s ", r->backend);
+        printf("%*s %-7s %7.0f%s", (int)tern_max(34 - print_text(stdout, check), 0), "", loud[what], ms,
+               *message ? "  " : "");
+        print_text(stdout, message);
+        putchar('\n');
+    }
+    fflush(stdout); /* In case a driver crashes. */
+    r->counts[what]++;
+    r->since_ms = now;
+}
+
+bool add_status(results *r, const char *check, tern_status status, const tern_error *error) {
+    add_result(r, check, status == TERN_OK ? PASSED : FAILED, status == TERN_OK ? "" : error->message);
+    return status == TERN_OK;
+}
+
+bool finish_results(const results *r) {
+    bool passed = r->counts[PASSED] && !r->counts[FAILED];
+    if (r->json)
+        printf("],\n \"passed\": %s}\n", passed ? "true" : "false");
+    else
+        printf("\n%s: %d passed, %d failed, %d skipped\n", passed ? "PASSED" : "FAILED", r->counts[PASSED],
+               r->counts[FAILED], r->counts[SKIPPED]);
+    return passed;
+}

@@ -1,0 +1,27 @@
+/* The self-test's report: a table that grows as checks end, or one JSON object. */
+#ifndef TERN_SELFTEST_RESULTS_H
+#define TERN_SELFTEST_RESULTS_H
+
+#include "tern/tern.h"
+
+typedef enum outcome { PASSED, FAILED, SKIPPED } outcome;
+
+typedef struct results {
+    bool json;
+    const char *backend; /* That the next checks are on. */
+    int counts[3];       /* By outcome. */
+    double since_ms;
+} results;
+
+results begin_results(bool json, const char *board);
+
+/* It is timed from the end of the one before. */
+void add_result(results *r, const char *check, outcome what, const char *message);
+
+/* Passed, or failed with the error's message. Returns whether it passed. */
+bool add_status(results *r, const char *check, tern_status status, const tern_error *error);
+
+/* Returns whether the unit passed. */
+bool finish_results(const results *r);
+
+#endif
