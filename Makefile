@@ -50,15 +50,17 @@ cross:
 	@rm -rf $(DELIVERY)/_CPack_Packages
 	@echo "==> For the board:" && ls -d $(DELIVERY)/tern_* $(DELIVERY)/usr/bin/*
 
-CLASSIFY := $(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png --labels $(DEMO)/labels.txt
+CLASSIFY := $(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png
 demo: all $(DEMO)/resnet50.onnx
 	@echo "==> Classifying $(DEMO)/photo.png on the CPU"
 	@$(CLASSIFY) --backend cpu
+	@echo "==> Finding objects in $(DEMO)/scene.png, and drawing them in $(DEMO)/boxes.png"
+	@$(BUILD)/tern detect $(DEMO)/detr.onnx $(DEMO)/scene.png --head decoded --score 0.8 --output $(DEMO)/boxes.png
 	@$(SETUP)/packages $(VULKAN_PACKAGES)
-	@echo "==> The same on Vulkan. Without a GPU this runs on a software driver, which can take half a minute"
+	@echo "==> Classifying again, on Vulkan. Without a GPU this runs on a software driver, which can take half a minute"
 	@$(RUN) $(CLASSIFY) --backend vulkan --cache $(DEMO)/cache || [ $$? = 4 ]
 
-$(DEMO)/resnet50.onnx: tools/demo/prepare.py
+$(DEMO)/resnet50.onnx: tools/demo/prepare.py tools/demo/network.py
 	@$(SETUP)/python tools/demo/requirements.txt tools/demo/prepare.py $(DEMO)
 
 MODELS := $(DEMO)/resnet50.onnx

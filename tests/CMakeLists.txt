@@ -38,3 +38,7 @@ endforeach()
 
 add_executable(minimal ${PROJECT_SOURCE_DIR}/examples/minimal.c)
 target_link_libraries(minimal PRIVATE tern::tern tern_flags)
+
+add_executable(camera ${PROJECT_SOURCE_DIR}/examples/camera/main.c commands/fake_camera.c)
+target_link_libraries(camera PRIVATE tern::tern tern_flags)
+target_link_options(camera PRIVATE LINKER:--wrap=ioctl)

@@ -132,6 +132,7 @@ Test(cuda, the_wrong_buffer_is_refused_before_any_launch) {
     char *memory = firmware_memory(BYTES);
     cr_assert(!cu.cuMemHostAlloc(&pinned, BYTES, 0));
     simulator->foreign_memory = 1;
+    simulator->graph_launches = 0;
     const struct {
         tern_buffer buffer;
         const char *message;

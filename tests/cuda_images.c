@@ -78,9 +78,9 @@ Test(cuda_images, a_refusal_names_the_gpu_the_driver_the_images_and_the_remedy) 
 Test(cuda_images, ptx_that_is_too_new_is_refused) {
     use_board("tx2");
     simulator->newest_ptx = 62;
-    expect_passed_over("too new for the driver's compiler");
+    expect_passed_over("perhaps as too new; update the driver (it says: Unsupported .version)");
     simulator->driver = 11040; /* Which has another code for it. */
-    expect_passed_over("too new for the driver's compiler");
+    expect_passed_over("perhaps as too new");
 }
 
 Test(cuda_images, an_old_gpu_and_too_many_registers_are_refused) {

@@ -1,4 +1,5 @@
 /* When convolutions go to cuDNN, on the simulator. */
+#include "engine/engine.h"
 #include "selftest/cases.h"
 #include "support/configurations.h"
 #include "support/cuda_engine.h"
@@ -42,9 +43,8 @@ Test(cudnn, an_option_or_the_profile_turns_it_off_or_forces_it) {
 Test(cudnn, wrong_numbers_are_caught_even_if_it_is_forced) {
     use_board("xavier");
     for (simulator->cudnn_wrong = 1; simulator->cudnn_wrong <= 3; simulator->cudnn_wrong++) {
-        expect_layers(ON_CUDA(), 0, "gave wrong numbers for 1");
-        if (simulator->cudnn_wrong < 3) /* The stray write of 3 is soon overwritten, unless it falls between pixels. */
-            expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE), 0, "gave wrong numbers for 3");
+        expect_layers(ON_CUDA(), 0, simulator->cudnn_wrong < 3 ? "wrong numbers for 3" : "wrong numbers");
+        expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE), 0, "wrong numbers");
     }
 }
 
@@ -67,6 +67,28 @@ ParameterizedTest(const struct absence *absence, cudnn, may_be_missing_in_whole_
     expect_layers(ON_CUDA(), 0, absence->reason);
     expect_error(create(ON_CUDA(.cudnn = TERN_CUDNN_FORCE)), &error, TERN_BACKEND_UNAVAILABLE, absence->reason);
     expect_all_released();
+}
+
+/* Its sums are tiny beside its bias. */
+static void faint_layer(trial *t) {
+    tern_graph *g = t->graph;
+    tern_params params = {.dense = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1}};
+    tern_value *weights = tern_with(g, TERN_FN_MUL, trial_weights(t, S(8, 8, 3, 3)), 1e-4);
+    tern_value *x = tern_unary(g, TERN_FN_ABS, real_input(g, S(1, 8, 4, 4)));
+    tern_graph_output(g, "y", TERN_EMIT(g, TERN_OP_CONV, &params, x, weights, counting(g, S(8))));
+}
+
+static void build_faint_layer(tern_graph *g, const void *source, const tern_engine_options *options) {
+    (void)source, (void)options;
+    faint_layer(&(trial){.graph = g});
+    tern_graph_finish(g);
+}
+
+Test(cudnn, a_bias_does_not_hide_wrong_numbers) {
+    use_board("orin");
+    simulator->cudnn_wrong = 1;
+    OK(tern_engine_create_from(build_faint_layer, &error, &ON_CUDA(), &engine, &error));
+    expect_details("gave wrong numbers for 1");
 }
 
 Test(cudnn, one_for_a_newer_driver_is_passed_over) {

@@ -1,6 +1,7 @@
 /* What a control loop relies on: no allocation, no system call, its own cores, and the same bits every time. */
 #include "engine/engine.h"
 #include "support/graphs.h"
+#include "vision/frames.h"
 #include <dirent.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -50,6 +51,10 @@ static void every_primitive(tern_graph *g, const void *source, const tern_engine
     OUTPUT(TOPK, P(.topk = {0, 300, 1}), row);
     OUTPUT(NMS, P(.nms = {5}), tern_slice(g, x, 3, 0, 4, 1), tern_pick(g, x, 3, 5), REALS(S(1), 0.5), REALS(S(1), 0));
     add_output(g, tern_compact(g, tern_merge_axes(g, indices, 0, 4), ELEMENTS));
+    tern_params frame = {.image = tern_image_params_for(
+                             g->job, &(tern_frame_layout){.format = TERN_PIXELS_NV12, .width = 96, .height = 64},
+                             &(tern_preparation){0}, (int[]){3, 64, 64})};
+    OUTPUT(IMAGE, &frame, tern_merge_axes(g, indices, 0, 4), INTEGERS(S(1), 0));
     tern_graph_finish(g);
 }
 

@@ -5,8 +5,8 @@ file(CONFIGURE OUTPUT stb.c CONTENT [[
 #define STBI_MAX_DIMENSIONS 16384
 #define STB_IMAGE_IMPLEMENTATION
 #include <stb_image.h>
-#define STB_IMAGE_RESIZE_IMPLEMENTATION
-#include <stb_image_resize2.h>
+#define STB_IMAGE_WRITE_IMPLEMENTATION
+#include <stb_image_write.h>
 ]])
 add_library(tern_stb STATIC ${CMAKE_CURRENT_BINARY_DIR}/stb.c)
 target_include_directories(tern_stb SYSTEM PUBLIC ${STB_SOURCE_DIR})

@@ -49,6 +49,15 @@ typedef void tern_taps_kernel(const tern_taps *taps);
 typedef void tern_multiply_kernel(tern_block product, tern_block left, tern_block right, tern_extent extent,
                                   int64_t depth);
 
+/* Makes rows `begin` to `end - 1`. The column stride of `pixels` is that between pixels. */
+typedef void tern_image_kernel(const tern_image_params *params, const uint8_t *frame, tern_block pixels, float *scratch,
+                               int64_t begin, int64_t end);
+
+/* The floats in one plane of one of its source rows, with room to spare. */
+static inline int64_t tern_image_pitch(const tern_image_params *params) {
+    return tern_round_up(params->size[1] + 1, 16);
+}
+
 typedef struct tern_kernels {
     const char *name;
     tern_apply_kernel *on_reals, *on_integers;
@@ -56,6 +65,7 @@ typedef struct tern_kernels {
     tern_fold_kernel *fold;
     tern_taps_kernel *mix, *filter;
     tern_multiply_kernel *multiply;
+    tern_image_kernel *image;
 } tern_kernels;
 
 /* The best that this processor can run. */

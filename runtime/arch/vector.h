@@ -26,6 +26,7 @@ tern_copy_kernel FOR_ISA(tern_copy);
 tern_fold_kernel FOR_ISA(tern_fold);
 tern_taps_kernel FOR_ISA(tern_mix), FOR_ISA(tern_filter);
 tern_multiply_kernel FOR_ISA(tern_multiply);
+tern_image_kernel FOR_ISA(tern_image);
 
 /* For loops that take their operation as an argument, and must be specialised for it. */
 #define SPECIALISED static inline __attribute__((always_inline))

@@ -110,9 +110,9 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
     cpu->port_addresses = cpu->addresses + plan->buffer_count;
     for (int i = 0; i < plan->buffer_count; i++) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
-        size_t start = buffer->region == TERN_REGION_INPUT      ? inputs_start
-                       : buffer->region == TERN_REGION_CONSTANT ? plan->arena_bytes
-                                                                : 0;
+        size_t start = buffer->region == TERN_REGION_INPUT ? inputs_start
+                       : tern_is_in_arena(plan, i)         ? 0
+                                                           : plan->arena_bytes;
         cpu->addresses[i] = cpu->memory + start + buffer->offset;
         if (buffer->region == TERN_REGION_INPUT) inputs_start += aligned(buffer->bytes);
         if (i < plan->port_count) cpu->port_addresses[i] = cpu->addresses[i];

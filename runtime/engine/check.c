@@ -55,7 +55,7 @@ static void check_set(tern_job *job, void *context) {
     if (c->finished) return;
     const tern_array *inputs = read_files(job, folder, "input", engine->ports, engine->input_count);
     const tern_array *outputs =
-        read_files(job, folder, "output", engine->ports + engine->input_count, engine->output_count);
+        read_files(job, folder, "output", engine->ports + engine->first_output, engine->output_count);
     job->subject = folder;
     tern_error error;
     for (int i = 0; i < engine->input_count; i++) {

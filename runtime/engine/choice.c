@@ -4,6 +4,7 @@
 #include "engine/machine.h"
 #include "gpu/cuda/backend.h"
 #include "gpu/vulkan/backend.h"
+#include "tern/vision.h"
 #include <string.h>
 
 const tern_backend *tern_backend_of(tern_device_kind kind) {
@@ -28,6 +29,13 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
         problem = "shapes does not match shape_count";
     if (options->output_count < 0 || (options->output_count && !options->outputs))
         problem = "outputs does not match output_count";
+    if (options->state_count < 0 || (options->state_count && !options->states))
+        problem = "states does not match state_count";
+    for (int i = 0; i < options->state_count && !problem; i++)
+        if (!options->states[i].input || !options->states[i].source) problem = "a state needs an input and a source";
+    const tern_vision *vision = options->vision;
+    if (vision && (vision->frame_count < 0 || (vision->frame_count && !vision->frames)))
+        problem = "frames does not match frame_count";
     return problem ? tern_fail(error, TERN_INVALID_ARGUMENT, "in the engine's options, %s", problem) : TERN_OK;
 }
 

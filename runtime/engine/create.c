@@ -1,8 +1,8 @@
 /* From a model to an engine: import, optimise, then plan and prepare on each back end in turn until one works. */
+#include "engine/assemble.h"
 #include "engine/choice.h"
 #include "engine/engine.h"
 #include "graph/passes/passes.h"
-#include "onnx/import.h"
 #include "plan/describe.h"
 #include "reference/reference.h"
 #include <stdlib.h>
@@ -95,7 +95,8 @@ static tern_engine_port record_port(tern_job *job, const tern_port *port, int fi
                                        .bound_type = bound_type,
                                        .bound_bytes = elements * tern_type_size(bound_type),
                                        .variable_axis = counted ? port->count_axis : -1},
-                              .count_port = counted ? first_output + port->count_port : -1};
+                              .count_port = counted ? first_output + port->count_port : -1,
+                              .role = port->role};
 }
 
 static void record_runner(tern_engine *engine) {
@@ -117,7 +118,8 @@ static void record(tern_job *job, void *context) {
     const tern_graph *graph = c->graph;
     const tern_plan *plan = tern_verified(c->plan);
     tern_engine *engine = c->engine;
-    engine->input_count = graph->input_count;
+    engine->input_count = graph->input_count - graph->own_input_count;
+    engine->first_output = graph->input_count;
     engine->output_count = graph->visible_output_count;
     engine->port_count = plan->port_count;
     engine->overflow_port = graph->overflow_port < 0 ? -1 : graph->input_count + graph->overflow_port;
@@ -136,8 +138,10 @@ static void record(tern_job *job, void *context) {
     info->device = plan->target.device;
     info->precision = plan->target.precision;
     info->memory_limit = c->choice.board.memory_budget;
+    for (int i = 0; i < graph->input_count; i++) info->class_count += graph->inputs[i].role.class_count;
     info->threads = plan->target.threads;
     record_runner(engine);
+    if (engine->runner) tern_engine_start_controls(engine);
 }
 
 static void open_cache(creation *c) {
@@ -173,13 +177,9 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
     return status;
 }
 
-static void import_model(tern_graph *graph, const void *model, const tern_engine_options *options) {
-    tern_onnx_import(graph, model, options);
-}
-
 tern_status tern_engine_create(const tern_model *model, const tern_engine_options *options, tern_engine **engine,
                                tern_error *error) {
-    return tern_engine_create_from(import_model, model, options, engine, error);
+    return tern_engine_create_from(tern_assemble, model, options, engine, error);
 }
 
 void tern_engine_destroy(tern_engine *engine) {

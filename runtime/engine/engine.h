@@ -10,6 +10,7 @@ typedef struct tern_engine_port {
     bool filled;    /* Written or bound, for an input; computed, for an output. */
     bool bound;
     tern_buffer binding;
+    tern_port_role role;
 } tern_engine_port;
 
 struct tern_engine {
@@ -19,9 +20,9 @@ struct tern_engine {
     bool running;
     tern_cache cache;
 
-    tern_engine_port *ports; /* Inputs, outputs, then the engine's own outputs; as the plan's first buffers. */
-    int input_count, output_count, port_count;
-    int overflow_port; /* Or -1. */
+    tern_engine_port *ports; /* As the plan's first buffers: inputs, the engine's own, outputs, the engine's own. */
+    int input_count, first_output, output_count, port_count;
+    int overflow_port, carries_port; /* Or -1. */
 
     tern_engine_info info;
     tern_step_info *steps;
@@ -36,5 +37,12 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
 
 /* Refuses while a run is in progress, or if the engine is only a plan. */
 tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error);
+
+/* tern_engine_output_shape(), for an output that the host can read. */
+tern_status tern_engine_readable_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error);
+
+/* Gives the engine's own inputs their first values. */
+void tern_engine_start_controls(tern_engine *engine);
+void tern_engine_carry_state(const tern_engine *engine, bool carries);
 
 #endif

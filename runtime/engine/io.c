@@ -7,7 +7,7 @@ static tern_status find_port(const tern_engine *engine, bool is_output, int inde
     if (index < 0 || index >= count)
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no %s %d; the engine has %d",
                          is_output ? "output" : "input", index, count);
-    *port = is_output ? engine->input_count + index : index;
+    *port = is_output ? engine->first_output + index : index;
     return TERN_OK;
 }
 
@@ -56,20 +56,25 @@ tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern
     return TERN_OK;
 }
 
+tern_status tern_engine_readable_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error) {
+    TERN_TRY(tern_engine_output_shape(engine, output, shape, error));
+    const tern_engine_port *port = &engine->ports[engine->first_output + output];
+    if (!port->bound || engine->info.device.kind == TERN_DEVICE_CPU) return TERN_OK;
+    return tern_fail(error, TERN_INVALID_ARGUMENT, "output '%s' is bound to memory on %s; use it there, or bind NULL",
+                     port->info.name, tern_device_text(engine->info.device).text);
+}
+
 tern_status tern_engine_read(const tern_engine *engine, int output, void *data, size_t size, tern_error *error) {
     tern_shape shape;
-    TERN_TRY(tern_engine_output_shape(engine, output, &shape, error));
+    TERN_TRY(tern_engine_readable_shape(engine, output, &shape, error));
     const tern_tensor_info *info = tern_engine_output(engine, output);
-    if (engine->ports[engine->input_count + output].bound && engine->info.device.kind != TERN_DEVICE_CPU)
-        return tern_fail(error, TERN_INVALID_ARGUMENT,
-                         "output '%s' is bound to memory on %s; use it there, or bind NULL", info->name,
-                         tern_device_text(engine->info.device).text);
     size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(info->type);
     if (size < bytes || (bytes && !data))
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "output '%s' is %s %s, which takes %zu bytes, but there is room for %zu", info->name,
                          tern_type_name(info->type), tern_shape_text(&shape).text, bytes, data ? size : 0);
-    tern_array from = host_array(engine, engine->input_count + output), to = tern_array_dense(info->type, data, &shape);
+    tern_array from = host_array(engine, engine->first_output + output),
+               to = tern_array_dense(info->type, data, &shape);
     from.view.shape = shape;
     tern_array_copy(&to, &from);
     return TERN_OK;
@@ -106,7 +111,7 @@ static tern_status check_binding(const tern_engine *engine, int port, const tern
                          tern_type_size(info->bound_type));
     for (int i = 0; i < engine->port_count; i++) {
         const tern_engine_port *other = &engine->ports[i];
-        bool one_is_written = i >= engine->input_count || port >= engine->input_count;
+        bool one_is_written = i >= engine->first_output || port >= engine->first_output;
         if (i != port && other->bound && one_is_written &&
             overlap(buffer, info->bound_bytes, &other->binding, other->info.bound_bytes))
             return tern_fail(error, TERN_INVALID_ARGUMENT,

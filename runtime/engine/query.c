@@ -14,7 +14,7 @@ const tern_tensor_info *tern_engine_input(const tern_engine *engine, int index) 
 }
 
 const tern_tensor_info *tern_engine_output(const tern_engine *engine, int index) {
-    return index >= 0 && index < engine->output_count ? &engine->ports[engine->input_count + index].info : NULL;
+    return index >= 0 && index < engine->output_count ? &engine->ports[engine->first_output + index].info : NULL;
 }
 
 static int find(const tern_engine_port *ports, int count, const char *name) {
@@ -28,7 +28,7 @@ int tern_engine_find_input(const tern_engine *engine, const char *name) {
 }
 
 int tern_engine_find_output(const tern_engine *engine, const char *name) {
-    return find(engine->ports + engine->input_count, engine->output_count, name);
+    return find(engine->ports + engine->first_output, engine->output_count, name);
 }
 
 const void *tern_engine_cache(const tern_engine *engine, size_t *size) {

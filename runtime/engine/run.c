@@ -26,7 +26,8 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
     tern_status status = engine->backend->wait(engine->runner, timeout_ns, error);
     if (status == TERN_STILL_RUNNING) return status;
     engine->running = false;
-    for (int i = engine->input_count; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;
+    tern_engine_carry_state(engine, status == TERN_OK);
+    for (int i = engine->first_output; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;
     return status;
 }
 

@@ -99,7 +99,8 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
         if (axis > 0) return false;
         begin = 1, end = 3;
         break;
-    case TERN_OP_COMPACT: return false;
+    case TERN_OP_COMPACT:
+    case TERN_OP_IMAGE: return false;
     default:
         if (axis == tern_op_axis(piece->op, params)) return false;
         end = TERN_MAP_INPUTS;

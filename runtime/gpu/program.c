@@ -93,7 +93,8 @@ static void place(const tern_plan *plan, const tern_gpu_program *program, int bu
     static const tern_gpu_space spaces[] = {[TERN_REGION_ARENA] = TERN_SPACE_ARENA,
                                             [TERN_REGION_CONSTANT] = TERN_SPACE_WEIGHTS,
                                             [TERN_REGION_INPUT] = TERN_SPACE_INPUTS,
-                                            [TERN_REGION_OUTPUT] = TERN_SPACE_OUTPUTS};
+                                            [TERN_REGION_OUTPUT] = TERN_SPACE_OUTPUTS,
+                                            [TERN_REGION_STATE] = TERN_SPACE_WEIGHTS};
     if (buffer == TERN_NO_BUFFER) return;
     tensor->space = spaces[plan->buffers[buffer].region];
     tensor->start = buffer < plan->port_count ? program->port_offsets[buffer] : (int64_t)plan->buffers[buffer].offset;

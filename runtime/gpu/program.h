@@ -9,7 +9,7 @@
 #define TERN_GPU_KERNELS(X) \
     X(compact) X(copy) X(deform_sample) X(depthwise) X(gather) X(gemm) X(gemm_finish) X(gemm_matrix) X(grid_sample) \
     X(map) X(merge) X(nms) X(normalize) X(pad) X(pick) X(pool) X(psroi_pool) X(reduce) X(resize) X(roi_align) \
-    X(scan) X(scatter) X(sort)
+    X(scan) X(scatter) X(sort) X(frame)
 /* clang-format on */
 
 typedef enum tern_gpu_kernel {

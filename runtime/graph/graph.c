@@ -31,14 +31,25 @@ tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array ar
     return value;
 }
 
+static tern_port port_for(const char *name, tern_value *value) {
+    return (tern_port){name, value, value->type, .count_port = -1, .count_axis = -1};
+}
+
 tern_value *tern_graph_input(tern_graph *graph, const char *name, tern_type type, const tern_shape *shape) {
     tern_value *value = tern_graph_value(graph, type, shape);
-    TERN_PUSH(graph->job, graph->inputs, graph->input_count) = (tern_port){name, value, value->type, -1, -1};
+    TERN_PUSH(graph->job, graph->inputs, graph->input_count) = port_for(name, value);
+    return value;
+}
+
+tern_value *tern_graph_own_input(tern_graph *graph, tern_port_role role, tern_type type, int64_t length) {
+    tern_value *value = tern_graph_input(graph, "", type, &TERN_SHAPE(length));
+    graph->inputs[graph->input_count - 1].role = role;
+    graph->own_input_count++;
     return value;
 }
 
 void tern_graph_output(tern_graph *graph, const char *name, tern_value *value) {
-    TERN_PUSH(graph->job, graph->outputs, graph->output_count) = (tern_port){name, value, value->type, -1, -1};
+    TERN_PUSH(graph->job, graph->outputs, graph->output_count) = port_for(name, value);
 }
 
 void tern_graph_finish(tern_graph *graph) {
@@ -54,6 +65,12 @@ void tern_graph_finish(tern_graph *graph) {
         graph->overflow_port = graph->output_count;
         tern_graph_output(graph, "overflow", graph->overflow);
     }
+}
+
+void tern_graph_carry(tern_graph *graph, tern_value *value, tern_value *stored) {
+    tern_graph_output(graph, "state", value);
+    graph->outputs[graph->output_count - 1].stored = stored;
+    graph->state_count++;
 }
 
 tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *params, tern_value *const *inputs,

@@ -31,12 +31,30 @@ struct tern_node {
     int output_count;
 };
 
+/* The inputs that the engine fills itself. A row's frames come just before their start. */
+typedef enum tern_port_kind {
+    TERN_PORT_TENSOR,
+    TERN_PORT_FRAMES,
+    TERN_PORT_FRAME_START,
+    TERN_PORT_THRESHOLDS,
+    TERN_PORT_CARRIES /* 0 until state has a value. */
+} tern_port_kind;
+
+typedef struct tern_port_role {
+    tern_port_kind kind;
+    int frame, row, buffer_count, frame_bytes; /* Of frames. */
+    float initial[2];                          /* Of thresholds. */
+    int class_count;                           /* Likewise: of their head. */
+} tern_port_role;
+
 typedef struct tern_port {
     const char *name;
     tern_value *value;
     tern_type type; /* The value's own may change as passes merge values. */
     int count_port; /* The output that holds this output's row count, or -1. */
     int count_axis;
+    tern_port_role role;
+    tern_value *stored; /* For an output that is state: the value, with no producer, that has it in the next run. */
 } tern_port;
 
 /* Computes one primitive on the host. Absent inputs are NULL. */
@@ -55,7 +73,9 @@ typedef struct tern_graph {
     tern_port *inputs, *outputs;
     int input_count, output_count;
 
-    /* The outputs past these are the engine's own: row counts, and the overflow flag. */
+    int own_input_count; /* The last inputs. */
+    int state_count;     /* The last outputs, which stay on the device. */
+    /* The outputs past these are the engine's own: row counts, the overflow flag, and state. */
     int visible_output_count;
     tern_value *overflow; /* Not 0 if any rows were dropped; or NULL if none can be. */
     int overflow_port;
@@ -65,8 +85,14 @@ tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate);
 tern_value *tern_graph_input(tern_graph *graph, const char *name, tern_type type, const tern_shape *shape);
 void tern_graph_output(tern_graph *graph, const char *name, tern_value *value);
 
+/* A list that the engine fills. These come after all other inputs. */
+tern_value *tern_graph_own_input(tern_graph *graph, tern_port_role role, tern_type type, int64_t length);
+
 /* Call once, after the last output. */
 void tern_graph_finish(tern_graph *graph);
+
+/* Then this may make a value the next run's `stored`, which is from tern_graph_value(). */
+void tern_graph_carry(tern_graph *graph, tern_value *value, tern_value *stored);
 
 tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape *shape);
 

@@ -43,6 +43,7 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_GRID_SAMPLE: return sizeof params->grid_sample;
     case TERN_OP_ROI_ALIGN: return sizeof params->roi_align;
     case TERN_OP_DEFORM_PSROI_POOL: return sizeof params->psroi;
+    case TERN_OP_IMAGE: return sizeof params->image;
     case TERN_OP_TOPK: return sizeof params->topk;
     case TERN_OP_NMS:
     case TERN_OP_COMPACT: return sizeof params->nms;

@@ -29,7 +29,8 @@
     X(DEFORM_PSROI_POOL, deform_psroi_pool) \
     X(TOPK, topk)                           \
     X(NMS, nms)                             \
-    X(COMPACT, compact)
+    X(COMPACT, compact)                     \
+    X(IMAGE, image)
 
 typedef enum tern_op {
 #define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
@@ -160,6 +161,39 @@ typedef struct tern_limit_params {
     int limit;
 } tern_limit_params;
 
+/* ---- Camera ----
+ * image: integers [words] that hold frames of bytes, and [1] the byte at which one starts, which is clamped
+ *   ->  [1, channels, height, width]. Pairs are height, then width. */
+typedef struct tern_component {
+    int offset, row_stride, step; /* In bytes. A step is from 1 to 4, and not 3 if columns are shifted. */
+    int column_shift, row_shift;  /* 1 where two pixels share it. */
+} tern_component;
+
+typedef struct tern_image_params {
+    int size[2], bytes;           /* Of a frame. */
+    tern_component components[3]; /* Red, green and blue; or Y, U and V. */
+    /* Each colour is then max(Y - black, 0) * luma_gain + chroma . (U - 128, V - 128), from 0 to 255. */
+    int is_yuv;
+    float black, luma_gain, chroma[3][2];
+
+    int channels, output[2];
+    int corner[2], scaled[2]; /* Where the whole frame lies in the result. It may overhang. */
+    float step[2];            /* From one of the result's pixels to the next, in the frame's. */
+    float mix[3][4];          /* A channel is this times red, green, blue and 1; or outside the frame, `padding`. */
+    float padding[3];
+} tern_image_params;
+
+static inline bool tern_image_covers(const tern_image_params *params, int axis, int64_t pixel) {
+    return pixel >= params->corner[axis] && pixel - params->corner[axis] < params->scaled[axis];
+}
+
+/* Where in the frame a pixel of the result is sampled. Every back end rounds as this does. */
+static inline float tern_image_source(const tern_image_params *params, int axis, int64_t pixel) {
+    float at = ((float)(pixel - params->corner[axis]) + 0.5F) * params->step[axis] - 0.5F,
+          last = (float)(params->size[axis] - 1);
+    return at < 0 ? 0 : at > last ? last : at;
+}
+
 typedef union tern_params {
     tern_program map; /* First and largest, so that {0} clears the whole union. Inputs broadcast on axes of size 1. */
     tern_dense_params dense;
@@ -174,6 +208,7 @@ typedef union tern_params {
     tern_psroi_params psroi;
     tern_topk_params topk;
     tern_limit_params nms, compact;
+    tern_image_params image;
     tern_selection view;
     tern_shape reshape;
 } tern_params;

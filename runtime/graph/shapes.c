@@ -213,6 +213,15 @@ static void infer_nms(tern_graph *graph, tern_node *node) {
     give(graph, node, scores->type, TERN_SHAPE(images, classes, node->params.nms.limit));
 }
 
+static void infer_image(tern_graph *graph, tern_node *node) {
+    const tern_image_params *params = &node->params.image;
+    int64_t words = tern_elements(node->inputs[0]);
+    require(graph, node->inputs[0], false, TERN_SHAPE(words), "frames");
+    require(graph, node->inputs[1], false, TERN_SHAPE(1), "start of the frame");
+    REQUIRE(params->bytes <= 4 * words, "a frame of %d bytes does not fit %lld words", params->bytes, (long long)words);
+    give(graph, node, TERN_FLOAT32, TERN_SHAPE(1, params->channels, params->output[0], params->output[1]));
+}
+
 static void infer_concat(tern_graph *graph, tern_node *node) {
     const tern_value *first = node->inputs[0];
     int axis = node->params.concat.axis;
@@ -256,6 +265,7 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
     case TERN_OP_ROI_ALIGN: infer_roi_align(graph, node); break;
     case TERN_OP_DEFORM_PSROI_POOL: infer_psroi(graph, node); break;
     case TERN_OP_TOPK: infer_topk(graph, node); break;
+    case TERN_OP_IMAGE: infer_image(graph, node); break;
     case TERN_OP_NMS: infer_nms(graph, node); break;
     case TERN_OP_COMPACT:
         require(graph, x, false, TERN_SHAPE(tern_elements(x)), "condition");

@@ -4,7 +4,14 @@
 #include "onnx/wire.h"
 #include <string.h>
 
-enum { MODEL_PRODUCER = 2, MODEL_GRAPH = 7, MODEL_OPSETS = 8, OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
+enum {
+    MODEL_PRODUCER = 2,
+    MODEL_GRAPH = 7,
+    MODEL_OPSETS = 8,
+    MODEL_METADATA = 14,
+    OPSET_DOMAIN = 1,
+    OPSET_VERSION = 2
+};
 enum { GRAPH_NODES = 1, GRAPH_WEIGHTS = 5, GRAPH_INPUTS = 11, GRAPH_OUTPUTS = 12, GRAPH_SPARSE_WEIGHTS = 15 };
 enum { NODE_INPUTS = 1, NODE_OUTPUTS, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTES, NODE_DOMAIN = 7 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_REAL, ATTRIBUTE_INTEGER, ATTRIBUTE_TEXT, ATTRIBUTE_TENSOR };
@@ -125,10 +132,21 @@ const onnx_symbol *tern_onnx_symbol(const tern_model *model, const char *name) {
     return tern_table_get(&model->symbols, name, strlen(name));
 }
 
+static void read_metadata(tern_job *job, tern_model *model, tern_bytes file) {
+    enum { KEY = 1, VALUE };
+    int count;
+    tern_bytes *entries = tern_wire_messages(job, file, MODEL_METADATA, &count);
+    for (int i = 0; i < count; i++) {
+        const char *key = tern_wire_text(job, entries[i], KEY);
+        tern_table_add(job, &model->metadata, key, strlen(key), (void *)tern_wire_text(job, entries[i], VALUE));
+    }
+}
+
 void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file) {
     check_format(job, file);
     model->opset = read_opset(job, file);
     model->producer = tern_wire_text(job, file, MODEL_PRODUCER);
+    read_metadata(job, model, file);
     tern_bytes graph = tern_wire_bytes(job, file, MODEL_GRAPH);
     if (tern_wire_bytes(job, graph, GRAPH_SPARSE_WEIGHTS).data)
         tern_refuse(job, "the model has sparse weights; export it with dense ones");

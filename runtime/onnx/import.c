@@ -3,7 +3,7 @@
 #include "onnx/operator.h"
 #include <string.h>
 
-typedef struct importer {
+typedef struct tern_importer {
     tern_graph *graph;
     tern_job *job;
     const tern_model *model;
@@ -11,6 +11,8 @@ typedef struct importer {
     tern_value **values;     /* By symbol. */
     const onnx_node **order; /* The nodes that the outputs need, producers first. */
     int needed_count;
+    const char *const *wanted;
+    int wanted_count;
 } importer;
 
 enum { UNSEEN, WANTED, OPEN, PLACED };
@@ -34,7 +36,9 @@ static void mark_needed(const importer *in, const char *const *outputs, int coun
     for (int i = 0; i < count; i++) {
         const onnx_symbol *symbol = outputs[i] ? tern_onnx_symbol(in->model, outputs[i]) : NULL;
         if (!symbol)
-            tern_stop(in->job, in->options->output_count ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED,
+            tern_stop(in->job,
+                      in->options->output_count || in->options->state_count ? TERN_INVALID_ARGUMENT
+                                                                            : TERN_MODEL_REFUSED,
                       "the model has no tensor '%s' to give as an output", outputs[i] ? outputs[i] : "");
         TERN_PUSH(in->job, pending, listed) = symbol->producer;
     }
@@ -98,7 +102,11 @@ static void refuse_unknown_operators(const importer *in) {
                     seen.count > 1 ? "s" : "", list, seen.count > 1 ? "them" : "it");
 }
 
-static tern_shape input_shape(const importer *in, const tern_tensor_info *input) {
+tern_shape tern_onnx_input_shape(const importer *in, int index) {
+    const tern_tensor_info *input = &in->model->inputs[index];
+    if (!tern_type_size(input->type))
+        tern_refuse(in->job, "input '%s' is not a tensor of numbers that tern reads (ONNX type %d)", input->name,
+                    (int)input->type);
     const tern_shape *declared = &input->shape, *given = NULL;
     for (int i = 0; i < in->options->shape_count; i++)
         if (strcmp(in->options->shapes[i].name, input->name) == 0) given = &in->options->shapes[i].shape;
@@ -121,26 +129,14 @@ static tern_shape input_shape(const importer *in, const tern_tensor_info *input)
     return given ? *given : *declared;
 }
 
-static void import_inputs(const importer *in) {
-    for (int i = 0; i < in->options->shape_count; i++) {
-        const char *name = in->options->shapes[i].name;
-        const onnx_symbol *symbol = name ? tern_onnx_symbol(in->model, name) : NULL;
-        if (symbol && !symbol->weight && !symbol->producer) continue;
-        char names[1024] = "";
-        for (int j = 0; j < in->model->input_count; j++)
-            tern_append(names, sizeof names, "%s'%s'", j ? ", " : "", in->model->inputs[j].name);
-        tern_stop(in->job, TERN_INVALID_ARGUMENT, "the model has no input '%s'; it has %s", name ? name : "",
-                  *names ? names : "none");
+int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name) {
+    char names[1024] = "";
+    for (int i = 0; i < model->input_count; i++) {
+        if (name && strcmp(name, model->inputs[i].name) == 0) return i;
+        tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", model->inputs[i].name);
     }
-    for (int i = 0; i < in->model->input_count; i++) {
-        const tern_tensor_info *input = &in->model->inputs[i];
-        if (!tern_type_size(input->type))
-            tern_refuse(in->job, "input '%s' is not a tensor of numbers that tern reads (ONNX type %d)", input->name,
-                        (int)input->type);
-        tern_shape shape = input_shape(in, input);
-        in->values[tern_onnx_symbol(in->model, input->name)->id] =
-            tern_graph_input(in->graph, input->name, input->type, &shape);
-    }
+    tern_stop(job, TERN_INVALID_ARGUMENT, "the model has no input '%s'; it has %s", name ? name : "",
+              *names ? names : "none");
 }
 
 static tern_value *value_of(const importer *in, const char *name) {
@@ -177,23 +173,27 @@ static void import_node(const importer *in, const onnx_node *node) {
     in->job->subject = NULL;
 }
 
-void tern_onnx_import(tern_graph *graph, const tern_model *model, const tern_engine_options *options) {
-    importer in = {.graph = graph,
-                   .job = graph->job,
-                   .model = model,
-                   .options = options,
-                   .values = TERN_NEW(graph->job, tern_value *, model->symbol_count)};
-    const char *const *outputs = options->output_count ? options->outputs : model->outputs;
-    int output_count = options->output_count ? options->output_count : model->output_count;
-    if (output_count == 0) tern_refuse(in.job, "the model has no outputs");
+importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
+                          const char *const *wanted, int count) {
+    importer *in = TERN_NEW(graph->job, importer, 1);
+    *in = (importer){.graph = graph,
+                     .job = graph->job,
+                     .model = model,
+                     .options = options,
+                     .values = TERN_NEW(graph->job, tern_value *, model->symbol_count),
+                     .wanted = wanted,
+                     .wanted_count = count};
+    char *states = TERN_NEW(in->job, char, model->node_count);
+    mark_needed(in, wanted, count, states);
+    sort_needed(in, states);
+    refuse_unknown_operators(in);
+    for (int i = 0; i < options->shape_count; i++) tern_onnx_find_input(in->job, model, options->shapes[i].name);
+    return in;
+}
 
-    char *states = TERN_NEW(in.job, char, model->node_count);
-    mark_needed(&in, outputs, output_count, states);
-    sort_needed(&in, states);
-    refuse_unknown_operators(&in);
-
-    import_inputs(&in);
-    for (int i = 0; i < in.needed_count; i++) import_node(&in, in.order[i]);
-    for (int i = 0; i < output_count; i++) tern_graph_output(graph, outputs[i], value_of(&in, outputs[i]));
-    tern_graph_finish(graph);
+void tern_onnx_import(const importer *in, tern_value *const *inputs, tern_value **results) {
+    for (int i = 0; i < in->model->input_count; i++)
+        in->values[tern_onnx_symbol(in->model, in->model->inputs[i].name)->id] = inputs[i];
+    for (int i = 0; i < in->needed_count; i++) import_node(in, in->order[i]);
+    for (int i = 0; i < in->wanted_count; i++) results[i] = value_of(in, in->wanted[i]);
 }

@@ -4,8 +4,20 @@
 
 #include "graph/graph.h"
 
-/* Fills and finishes an empty graph, going by the options' shapes, outputs and row capacity.
- * The graph's constants and names point into the model. */
-void tern_onnx_import(tern_graph *graph, const tern_model *model, const tern_engine_options *options);
+typedef struct tern_importer tern_importer;
+
+/* Finds the nodes that the `wanted` tensors need, and refuses any operator that tern lacks. */
+tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
+                               const char *const *wanted, int count);
+
+/* Its index. Stops the job if there is none. */
+int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name);
+
+/* With any open dimensions taken from the options. */
+tern_shape tern_onnx_input_shape(const tern_importer *importer, int index);
+
+/* Adds the nodes, given a value for each of the model's inputs, and gives the wanted tensors. The graph's constants and
+ * names point into the model. */
+void tern_onnx_import(const tern_importer *importer, tern_value *const *inputs, tern_value **results);
 
 #endif

@@ -56,3 +56,7 @@ int tern_model_input_count(const tern_model *model) { return model->input_count;
 const tern_tensor_info *tern_model_input(const tern_model *model, int index) {
     return index >= 0 && index < model->input_count ? &model->inputs[index] : NULL;
 }
+
+const char *tern_model_metadata(const tern_model *model, const char *key) {
+    return tern_table_get(&model->metadata, key, strlen(key));
+}

@@ -46,6 +46,7 @@ struct tern_model {
 
     int opset;
     const char *producer;
+    tern_table metadata;
     onnx_node *nodes;
     tern_tensor_info *inputs; /* Without the weights that older files list among them. */
     const char **outputs;

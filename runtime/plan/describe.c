@@ -41,6 +41,9 @@ static void describe_detail(char *text, const tern_step *step) {
             text, DETAIL, " %s",
             function_name(instruction->function, instruction->immediates[1].real, instruction->immediates[2].real));
     }
+    if (step->op == TERN_OP_IMAGE)
+        tern_append(text, DETAIL, " from %dx%d %s", params->image.size[1], params->image.size[0],
+                    params->image.is_yuv ? "YUV" : "RGB");
     if (step->op == TERN_OP_POOL) {
         tern_append(text, DETAIL, params->pool.kind == TERN_POOL_MAX ? " max" : " average");
         describe_window(text, &params->pool.window);

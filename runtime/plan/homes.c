@@ -49,7 +49,9 @@ static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_vi
 
 void tern_offer_homes(tern_planner *p, const tern_place *natural) {
     const tern_graph *graph = p->graph;
-    for (int i = 0; i < graph->output_count; i++) offer(p, graph->outputs[i].value, tern_output_place(graph, i));
+    /* State is copied at the end, since it is still read before that. */
+    for (int i = 0; i < graph->output_count - graph->state_count; i++)
+        offer(p, graph->outputs[i].value, tern_output_place(graph, i));
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
         tern_place home = p->homes[node->outputs[0]->id];

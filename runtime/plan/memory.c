@@ -135,7 +135,9 @@ void tern_plan_memory(tern_job *job, tern_plan *plan) {
     for (int i = 0; i < plan->buffer_count; i++) {
         tern_plan_buffer *buffer = &plan->buffers[i];
         if (block_of[i]) buffer->offset = (size_t)block_of[i]->best_offset;
-        if (buffer->region != TERN_REGION_CONSTANT) continue;
+        if (buffer->region != TERN_REGION_CONSTANT && buffer->region != TERN_REGION_STATE) continue;
+        /* Nothing writes the first bytes, so a GPU can bind them where a kernel has no operand. */
+        if (buffer->region == TERN_REGION_STATE && !plan->constant_bytes) plan->constant_bytes = plan->target.alignment;
         buffer->offset = plan->constant_bytes;
         plan->constant_bytes += (size_t)footprint(plan, buffer);
     }

@@ -8,7 +8,8 @@ typedef enum tern_region {
     TERN_REGION_ARENA,    /* Shared by tensors whose lives do not overlap. */
     TERN_REGION_CONSTANT, /* Filled once. */
     TERN_REGION_INPUT,    /* Each input and output is a whole buffer with no padding, so callers can bind theirs. */
-    TERN_REGION_OUTPUT
+    TERN_REGION_OUTPUT,
+    TERN_REGION_STATE /* Among the constants, but rewritten at the end of each run. */
 } tern_region;
 
 typedef struct tern_plan_buffer {
@@ -17,6 +18,7 @@ typedef struct tern_plan_buffer {
     size_t offset; /* Bytes into the arena or the constants. */
     size_t bytes;
     size_t padding; /* Bytes after it that may be read, and hold anything. */
+    bool lent;      /* An input that is filled in place, even during a run, so it must not be copied. */
     /* A constant's source, and its own type and layout. */
     tern_array source;
     tern_type type;
@@ -77,7 +79,7 @@ typedef struct tern_target {
 typedef struct tern_plan {
     tern_target target;
     tern_step *steps;
-    tern_plan_buffer *buffers; /* The graph's inputs come first, then its outputs. */
+    tern_plan_buffer *buffers; /* The graph's inputs come first, then its outputs, of which state is no port. */
     int step_count, buffer_count, port_count;
     size_t arena_bytes, constant_bytes, peak_live_bytes;
 } tern_plan;

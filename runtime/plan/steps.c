@@ -224,13 +224,16 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
                       .packed_by = TERN_NEW(job, int, graph->value_count)};
     p.plan->target = *target;
     p.plan->steps = TERN_NEW(job, tern_step, 0); /* Never NULL, even if there is nothing to do. */
-    p.plan->port_count = graph->input_count + graph->output_count;
-    for (int i = 0; i < p.plan->port_count; i++) {
+    p.plan->port_count = graph->input_count + graph->output_count - graph->state_count;
+    for (int i = 0; i < graph->input_count + graph->output_count; i++) {
         bool is_input = i < graph->input_count;
-        const tern_value *value = is_input ? graph->inputs[i].value : graph->outputs[i - graph->input_count].value;
-        tern_place place = tern_new_place(&p, value, TERN_ROW_MAJOR);
-        p.plan->buffers[i].region = is_input ? TERN_REGION_INPUT : TERN_REGION_OUTPUT;
-        if (is_input) p.places[value->id] = place;
+        const tern_port *port = is_input ? &graph->inputs[i] : &graph->outputs[i - graph->input_count];
+        tern_place place = tern_new_place(&p, port->value, TERN_ROW_MAJOR);
+        p.plan->buffers[i].region = is_input       ? TERN_REGION_INPUT
+                                    : port->stored ? TERN_REGION_STATE
+                                                   : TERN_REGION_OUTPUT;
+        p.plan->buffers[i].lent = port->role.kind == TERN_PORT_FRAMES;
+        if (is_input || port->stored) p.places[(is_input ? port->value : port->stored)->id] = place;
     }
     return p;
 }

@@ -21,6 +21,10 @@ typedef struct verifier {
 
 const tern_plan *tern_verified(const tern_verified_plan *verified) { return verified->plan; }
 
+static bool is_lasting(const tern_plan_buffer *buffer) {
+    return buffer->region == TERN_REGION_CONSTANT || buffer->region == TERN_REGION_STATE;
+}
+
 static void check_buffer(verifier *v, int index) {
     const tern_plan *plan = v->plan;
     REQUIRE(index >= 0 && index < plan->buffer_count, "there is no buffer %d", index);
@@ -29,9 +33,9 @@ static void check_buffer(verifier *v, int index) {
             tern_device_text(buffer->device).text, tern_device_text(plan->target.device).text);
     REQUIRE(buffer->offset % plan->target.alignment == 0, "buffer %d is misaligned, at byte %zu", index,
             buffer->offset);
-    size_t room = tern_is_in_arena(plan, index)            ? plan->arena_bytes
-                  : buffer->region == TERN_REGION_CONSTANT ? plan->constant_bytes
-                                                           : buffer->bytes;
+    size_t room = tern_is_in_arena(plan, index) ? plan->arena_bytes
+                  : is_lasting(buffer)          ? plan->constant_bytes
+                                                : buffer->bytes;
     REQUIRE(buffer->offset + buffer->bytes + buffer->padding <= room, "buffer %d overruns its region of %zu bytes",
             index, room);
 }
@@ -95,15 +99,17 @@ static bool claim(uint64_t *bits, tern_view view, bool expected) {
 static void check_read(verifier *v, const tern_operand *operand) {
     const struct contents *contents = &v->contents[operand->buffer];
     const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
-    REQUIRE(buffer->region == TERN_REGION_CONSTANT || buffer->region == TERN_REGION_INPUT ||
-                contents->written == buffer->bytes || (contents->bits && claim(contents->bits, operand->view, true)),
+    REQUIRE(buffer->region != TERN_REGION_STATE || !contents->written, "state buffer %d is read after it is replaced",
+            operand->buffer);
+    REQUIRE(is_lasting(buffer) || buffer->region == TERN_REGION_INPUT || contents->written == buffer->bytes ||
+                (contents->bits && claim(contents->bits, operand->view, true)),
             "buffer %d is read before it is written", operand->buffer);
 }
 
 static void check_write(verifier *v, const tern_operand *operand) {
     struct contents *contents = &v->contents[operand->buffer];
     const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
-    REQUIRE(buffer->region == TERN_REGION_ARENA || buffer->region == TERN_REGION_OUTPUT, "buffer %d is read-only",
+    REQUIRE(buffer->region != TERN_REGION_CONSTANT && buffer->region != TERN_REGION_INPUT, "buffer %d is read-only",
             operand->buffer);
     size_t bytes = tern_operand_bytes(operand);
     bool whole = bytes == buffer->bytes && tern_view_is_dense(&operand->view, tern_view_order(&operand->view));
@@ -174,9 +180,9 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
         if (buffer->region == TERN_REGION_ARENA) continue;
         check_buffer(v, i);
-        REQUIRE(buffer->region != TERN_REGION_OUTPUT || v->contents[i].written == buffer->bytes,
-                "output buffer %d is not written whole", i);
-        if (buffer->region != TERN_REGION_CONSTANT) continue;
+        bool is_result = buffer->region == TERN_REGION_OUTPUT || buffer->region == TERN_REGION_STATE;
+        REQUIRE(!is_result || v->contents[i].written == buffer->bytes, "output buffer %d is not written whole", i);
+        if (!is_lasting(buffer)) continue;
         REQUIRE(buffer->offset >= constants_end, "constant buffer %d overlaps the one before", i);
         constants_end = buffer->offset + buffer->bytes;
     }

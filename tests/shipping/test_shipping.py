@@ -170,13 +170,14 @@ def test_firmware_with_a_tx2s_own_gcc_and_cmake(tmp_path, models):
 def test_cpp_firmware_with_pkg_config_and_an_xnnpack_of_its_own(tmp_path, installed, models):
     source = tmp_path / "main.cpp"
     source.write_text("""
-        #include <tern/tern.h>
+        #include <tern/vision.h>
         extern "C" int xnn_initialize(void *) { return 1; }
         extern "C" bool cpuinfo_initialize() { return false; }
         int main(int, char **argv) {
             tern_model *model;
             tern_engine *engine;
-            return tern_model_load_file(argv[1], &model, nullptr) || tern_engine_create(model, nullptr, &engine, nullptr);
+            return tern_model_load_file(argv[1], &model, nullptr) ||
+                   tern_engine_create(model, nullptr, &engine, nullptr);
         }""")
     flags = run("pkg-config", "--cflags", "--libs", installed / "lib/pkgconfig/tern.pc").split()
     run("g++", "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror", source, *flags, "-o", tmp_path / "main")

@@ -245,7 +245,7 @@ static void convolve(const void *data) {
             if (simulator.cudnn_wrong != 2 || pixel != 1) tern_store_real(type_of(p), p->y, at, sum);
         }
     }
-    if (simulator.cudnn_wrong == 3) tern_store_real(type_of(p), p->y, dims[1], 1000);
+    if (simulator.cudnn_wrong == 3) tern_store_real(type_of(p), p->y, dims[1], -1e4);
     free(x);
     free(window);
     free(weights);

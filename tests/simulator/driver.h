@@ -51,6 +51,7 @@ extern _Thread_local int captures_on_this_thread;
 /* ---- Memory ---- */
 
 bool is_device_memory(CUdeviceptr address, size_t size);
+bool is_pinned_memory(CUdeviceptr address);
 
 /* The host faults on device memory, but for while work runs. */
 void expose_memory(bool exposed);

@@ -37,6 +37,8 @@ bool is_device_memory(CUdeviceptr address, size_t size) {
     return is_within(pointer_to(address), size, CU_MEMORYTYPE_DEVICE);
 }
 
+bool is_pinned_memory(CUdeviceptr address) { return is_within(pointer_to(address), 1, CU_MEMORYTYPE_HOST); }
+
 void expose_memory(bool exposed) {
     for (const allocation *a = allocations; a; a = a->next)
         if (a->type == CU_MEMORYTYPE_DEVICE)
@@ -80,8 +82,15 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
 
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
     CALL(NOT_CAPTURING);
-    RULE(flags == 0, "those flags are not simulated");
+    RULE(flags == 0 || flags == CU_MEMHOSTALLOC_DEVICEMAP, "those flags are not simulated");
     return allocate(size, CU_MEMORYTYPE_HOST, (char **)address);
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *mapped, void *address, unsigned flags) {
+    CALL(IN_CONTEXT);
+    RULE(!flags && is_within(address, 1, CU_MEMORYTYPE_HOST), "only pinned memory can be mapped");
+    *mapped = (uintptr_t)address;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {

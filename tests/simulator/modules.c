@@ -54,10 +54,13 @@ static CUresult check_image(const char *image, size_t *size) {
     return simulator.rejects_cubins && !strstr(image, compiled_here) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
     CALL(NOT_CAPTURING);
     size_t size;
     CUresult result = check_image(image, &size);
+    RULE(count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+         "those options are not simulated");
+    if (result == CUDA_ERROR_INVALID_PTX) snprintf(values[0], (size_t)values[1], "Unsupported .version");
     if (result) return result;
     *module = new_object(sizeof **module);
     (*module)->image = memcpy(malloc(size), image, size);
@@ -137,7 +140,7 @@ typedef struct kernel_launch {
     tern_cuda_arguments arguments;
 } kernel_launch;
 
-/* The host could read its own memory, but a Jetson's GPU cannot. */
+/* The host could read its ordinary memory, but a Jetson's GPU cannot. */
 static void run_kernel(const void *data) {
     const kernel_launch *l = data;
     for (const tern_cuda_slot *slot = l->arguments.slots; slot < l->arguments.slots + 4; slot++) {
@@ -145,7 +148,8 @@ static void run_kernel(const void *data) {
             sticky_failure = CUDA_ERROR_ILLEGAL_ADDRESS;
         CUdeviceptr address =
             slot->address + (slot->port && !sticky_failure ? *(CUdeviceptr *)pointer_to(slot->port) : 0);
-        if (address && !is_device_memory(address, 1)) sticky_failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+        if (address && !is_device_memory(address, 1) && !is_pinned_memory(address))
+            sticky_failure = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
     if (!sticky_failure) run_grid(l->kernel, &l->arguments, l->blocks);
 }

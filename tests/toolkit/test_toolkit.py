@@ -35,7 +35,8 @@ def listed(lists, header="gpu/cuda/symbols.h"):
 PROTOTYPE = """
 #include "gpu/cuda/symbols.h"
 #define CONSTANT(name, value) _Static_assert(name == (value), #name);
-#define FUNCTION(name, parameters) _Static_assert(__builtin_types_compatible_p(__typeof__(name), RESULT parameters), #name);
+#define FUNCTION(name, parameters) \\
+    _Static_assert(__builtin_types_compatible_p(__typeof__(name), RESULT parameters), #name);
 """
 
 
@@ -48,7 +49,7 @@ def test_the_drivers_prototypes_and_constants():
     {PROTOTYPE}
     #define RESULT CUresult
     TERN_CUDA_FUNCTIONS(FUNCTION) TERN_CUDA_LATER_FUNCTIONS(FUNCTION) TERN_CUDA_CONSTANTS(CONSTANT)
-    _Static_assert(sizeof(CUresult) == sizeof(unsigned) && sizeof(CUdevice) == sizeof(int) && sizeof(CUdeviceptr) == 8, "");
+    _Static_assert(sizeof(CUresult) == 4 && sizeof(CUdevice) == 4 && sizeof(CUdeviceptr) == 8, "");
     """
     run("clang", "-fsyntax-only", "-xc", *INCLUDES, "-", stdin=source)
 

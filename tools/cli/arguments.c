@@ -10,8 +10,21 @@
 typedef enum option_id {
     INPUT,
     OUTPUT_DIR,
+    HEAD,
     LABELS,
     TOP,
+    SCORE,
+    OVERLAP,
+    AGNOSTIC,
+    CLASSES,
+    OUTPUT,
+    FRAME,
+    GSTREAMER,
+    COLOUR_SPACE,
+    STATE,
+    FIT,
+    ORDER,
+    SCALE,
     MEAN,
     DEVIATION,
     CROP,
@@ -44,14 +57,34 @@ static const struct {
     int commands;
     const char *help;
 } options[OPTION_COUNT] = {
-    [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST,
+    [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | WITH_PICTURE,
                "a .npy file for an input; NAME= may be left out if there is only one"},
     [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
-    [LABELS] = {"labels", "FILE", CLASSIFY, "the names of the classes, one on each line"},
+    [HEAD] = {"head", "FAMILY", DETECT | BENCH | PLAN,
+              "yolov5 (also v4 and v7), yolov8 (also 11), yolox, centernet or decoded"},
+    [LABELS] = {"labels", "FILE", WITH_PICTURE, "the names of the classes, one on each line (the model's own)"},
     [TOP] = {"top", "N", CLASSIFY, "how many classes to show (5)"},
-    [MEAN] = {"mean", "R,G,B", CLASSIFY, "subtracted from pixels of 0 to 1 (0.485,0.456,0.406)"},
-    [DEVIATION] = {"std", "R,G,B", CLASSIFY, "what they are then divided by (0.229,0.224,0.225)"},
-    [CROP] = {"crop", "SHARE", CLASSIFY, "how much of the shorter side to keep, around the centre (0.875)"},
+    [SCORE] = {"score", "SHARE", DETECT | BENCH, "what a box must score above (0.25)"},
+    [OVERLAP] = {"overlap", "SHARE", DETECT,
+                 "how much a box may overlap a better one (0.45; 1 for the last two heads)"},
+    [AGNOSTIC] = {"agnostic", NULL, DETECT, "let boxes suppress those of other classes too"},
+    [CLASSES] = {"classes", "N", DETECT, "how many classes a YOLO model has, if masks or key points follow them"},
+    [OUTPUT] = {"output", "FILE", DETECT, "draw the boxes on the picture, and write it as a .png or .jpg"},
+    [FRAME] = {"frame", "FORMAT:WxH", WITH_FRAMES,
+               "of raw frames: rgb, bgr, rgba, bgra, grey, nv12, i420, yuyv or uyvy"},
+    [GSTREAMER] = {"gstreamer", NULL, WITH_PICTURE | RUN,
+                   "their rows are padded as GStreamer's are, which matters at odd sizes"},
+    [COLOUR_SPACE] = {"colour", "NAME", WITH_PICTURE | RUN,
+                      "of YUV frames: bt601, bt709, bt601-full or bt709-full (bt601)"},
+    [STATE] = {"state", "INPUT=FROM", WITH_PICTURE,
+               "feed an input from an output, or the frame input, of the run before"},
+    [FIT] = {"fit", "HOW", WITH_PICTURE | RUN, "stretch, letterbox, corner or crop (the head's; crop to classify)"},
+    [ORDER] = {"order", "NAME", WITH_PICTURE | RUN, "rgb or bgr, as the model takes its channels (the head's; rgb)"},
+    [SCALE] = {"scale", "NUMBER", WITH_PICTURE | RUN, "what levels of 0 to 255 are multiplied by (the head's; 1/255)"},
+    [MEAN] = {"mean", "A,B,C", WITH_PICTURE | RUN, "what is then subtracted (the head's; ImageNet's to classify)"},
+    [DEVIATION] = {"std", "A,B,C", WITH_PICTURE | RUN,
+                   "what they are then divided by (the head's; ImageNet's to classify)"},
+    [CROP] = {"crop", "SHARE", WITH_PICTURE | RUN, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
     [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
@@ -60,7 +93,7 @@ static const struct {
     [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
     [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
     [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
-    [JSON] = {"json", NULL, CLASSIFY | BENCH | PLAN | BOARDS | SELFTEST, "print JSON"},
+    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | SELFTEST, "print JSON"},
     [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
     [PRECISION] = {"precision", "NAME", WITH_ENGINE,
                    "fp32, or fp16 to permit half precision; the CPU stays in FP32 (fp32)"},
@@ -98,6 +131,39 @@ static int read_count(option_id id, const char *text, int most) {
     return (int)number;
 }
 
+/* Its place among words with spaces between them. */
+static int read_choice(option_id id, const char *text, size_t length, const char *words) {
+    const char *word = words;
+    for (int index = 0; *word; index++, word += strcspn(word, " "), word += *word == ' ')
+        if (strcspn(word, " ") == length && strncasecmp(word, text, length) == 0) return index;
+    reject(id, text, format_text("one of %s", words));
+}
+
+#define CHOICE(words) read_choice(id, value, strlen(value), words)
+
+static float read_share(option_id id, const char *text, bool may_be_zero) {
+    char *end;
+    float share = strtof(text, &end);
+    if (*end || end == text || !(share >= 0 && share <= 1) || (share == 0 && !may_be_zero))
+        reject(id, text, may_be_zero ? "from 0 to 1" : "above 0 and at most 1");
+    return share;
+}
+
+static void read_frame(const char *text, tern_frame_layout *frame) {
+    size_t length = strcspn(text, ":");
+    int used = 0;
+    frame->format = (tern_pixel_format)read_choice(FRAME, text, length, "rgb bgr rgba bgra grey nv12 i420 yuyv uyvy");
+    if (sscanf(text + length, ":%5d%*1[xX]%5d%n", &frame->width, &frame->height, &used) != 2 ||
+        text[length + (size_t)used] || frame->width < 1 || frame->height < 1)
+        reject(FRAME, text, "like nv12:1280x720");
+}
+
+static tern_state read_state(const char *text) {
+    const char *sign = strchr(text, '=');
+    if (!sign) reject(STATE, text, "like previous=image");
+    return (tern_state){format_text("%.*s", (int)(sign - text), text), sign + 1};
+}
+
 /* One number stands for all three. */
 static void read_colours(option_id id, const char *text, float *colours) {
     const char *next = text;
@@ -133,9 +199,23 @@ static void apply(arguments *args, option_id id, const char *value) {
     case TOP: args->top = read_count(id, value, INT32_MAX); break;
     case MEAN: read_colours(id, value, args->mean); break;
     case DEVIATION: read_colours(id, value, args->deviation); break;
-    case CROP:
-        args->crop = strtof(value, &end);
-        if (*end || !(args->crop > 0 && args->crop <= 1)) reject(id, value, "above 0 and at most 1");
+    case CROP: args->crop = read_share(id, value, false); break;
+    case HEAD: args->head.family = (tern_head_family)(1 + CHOICE("yolov5 yolov8 yolox centernet decoded")); break;
+    case SCORE: args->score = read_share(id, value, true); break;
+    case OVERLAP: args->overlap = read_share(id, value, true); break;
+    case AGNOSTIC: args->head.class_agnostic = true; break;
+    case CLASSES: args->head.class_count = read_count(id, value, 1000000); break;
+    case OUTPUT: args->output = value; break;
+    case FRAME: read_frame(value, &args->frame); break;
+    case GSTREAMER: args->gstreamer = true; break;
+    case COLOUR_SPACE: args->frame.colour_space = (tern_colour_space)CHOICE("bt601 bt709 bt601-full bt709-full"); break;
+    case STATE: ((tern_state *)engine->states)[engine->state_count++] = read_state(value); break;
+    case FIT: args->fit = CHOICE("stretch letterbox corner crop"); break;
+    case ORDER: args->bgr = CHOICE("rgb bgr"); break;
+    case SCALE:
+        args->scale = strtof(value, &end);
+        if (*end == '/') args->scale /= strtof(end + 1, &end);
+        if (*end || !(args->scale > 0 && isfinite(args->scale))) reject(id, value, "a positive number, or like 1/255");
         break;
     case RUNS: args->runs = read_count(id, value, 10000000); break;
     case PROFILE: args->profile = true; break;
@@ -174,13 +254,16 @@ static void apply(arguments *args, option_id id, const char *value) {
 arguments parse_arguments(const command *cmd, int argc, char **argv) {
     enum { FIRST_ID = 256 }; /* Clear of what getopt returns by itself. */
     arguments args = {.engine = {.shapes = allocate((size_t)argc, sizeof(tern_input_shape)),
-                                 .outputs = allocate((size_t)argc, sizeof(char *))},
+                                 .outputs = allocate((size_t)argc, sizeof(char *)),
+                                 .states = allocate((size_t)argc, sizeof(tern_state))},
                       .inputs = allocate((size_t)argc, sizeof(char *)),
                       .runs = 50,
                       .top = 5,
-                      .mean = {0.485F, 0.456F, 0.406F},
-                      .deviation = {0.229F, 0.224F, 0.225F},
-                      .crop = 0.875F};
+                      .fit = -1,
+                      .bgr = -1,
+                      .mean = {NAN},
+                      .score = -1,
+                      .overlap = -1};
     struct option known[OPTION_COUNT + 1] = {0};
     for (int i = 0, count = 0; i < OPTION_COUNT; i++)
         if (options[i].commands & cmd->bit)
@@ -197,7 +280,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         }
         apply(&args, (option_id)(id - FIRST_ID), optarg);
     }
-    int given = argc - optind, most = cmd->bit == CLASSIFY ? 2 : cmd->bit != DOCTOR;
+    int given = argc - optind, most = cmd->bit & WITH_PICTURE ? 2 : cmd->bit != DOCTOR;
     if (given > most || (given < most && *cmd->usage != '[') ||
         (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);

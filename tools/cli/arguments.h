@@ -2,12 +2,17 @@
 #ifndef TERN_CLI_ARGUMENTS_H
 #define TERN_CLI_ARGUMENTS_H
 
-#include "tern/tern.h"
+#include "tern/vision.h"
 #include <stdio.h>
 
 /* A bit for each command, to say which take an option. */
-enum { RUN = 1, CLASSIFY = 2, BENCH = 4, PLAN = 8, DOCTOR = 16, BOARDS = 32, SELFTEST = 64 };
-enum { WITH_MODEL = RUN | CLASSIFY | BENCH | PLAN | SELFTEST, WITH_ENGINE = WITH_MODEL | DOCTOR };
+enum { RUN = 1, CLASSIFY = 2, BENCH = 4, PLAN = 8, DOCTOR = 16, BOARDS = 32, SELFTEST = 64, DETECT = 128 };
+enum {
+    WITH_PICTURE = CLASSIFY | DETECT,
+    WITH_FRAMES = WITH_PICTURE | RUN | BENCH | PLAN,
+    WITH_MODEL = WITH_FRAMES | SELFTEST,
+    WITH_ENGINE = WITH_MODEL | DOCTOR
+};
 
 typedef struct arguments {
     const char *operands[2]; /* As the usage lists them; NULL where one is left out. */
@@ -18,7 +23,14 @@ typedef struct arguments {
     int runs, top, soak;
     bool json, profile, thorough, model_only, record;
     double tolerance;
-    float mean[3], deviation[3], crop;
+
+    /* For pictures and frames. Where one is not given, it is 0; or if that means something, negative or NaN. */
+    const char *output;
+    tern_head head;
+    tern_frame_layout frame;
+    bool gstreamer;
+    int fit, bgr;
+    float scale, mean[3], deviation[3], crop, score, overlap;
 } arguments;
 
 typedef struct command {
@@ -28,7 +40,8 @@ typedef struct command {
     void (*run)(const arguments *args);
 } command;
 
-extern const command run_command, classify_command, bench_command, plan_command, doctor_command, boards_command;
+extern const command run_command, detect_command, classify_command, bench_command, plan_command, doctor_command,
+    boards_command;
 
 /* argv[0] is the command's name. Exits after --help or a mistake. */
 arguments parse_arguments(const command *cmd, int argc, char **argv);

@@ -1,4 +1,4 @@
-#include "loaded.h"
+#include "camera.h"
 #include "output.h"
 #include "process.h"
 #include "report.h"
@@ -30,10 +30,15 @@ static double *profile_steps(const loaded *l, int runs) {
 }
 
 static void bench(const arguments *args) {
-    loaded l = load(args, false);
+    loaded l = load_as_asked(args, false);
     size_t resident = process_bytes("VmRSS:");
     make_host_tensors(&l);
     fill_with_noise(&l);
+    size_t size;
+    uint8_t *frame = tern_engine_frame_buffer(l.engine, 0, 0, 0, &size);
+    for (unsigned short seed[3] = {1, 2, 3}; size;) frame[--size] = (uint8_t)nrand48(seed);
+    tern_error error;
+    if (args->head.family) check(tern_engine_set_thresholds(l.engine, args->score, args->overlap, &error), &error);
 
     double first_result = l.load_ms + infer(&l), *times = allocate((size_t)args->runs, sizeof *times);
     for (int i = 0; i < WARM_UP_RUNS; i++) infer(&l);
@@ -54,7 +59,7 @@ static void bench(const arguments *args) {
         if (step_ms) print_json_steps(l.engine, step_ms);
         puts("}");
     } else {
-        print_backend(l.info);
+        print_backend(stdout, l.info);
         printf("latency   median %.3f ms, p99 %.3f ms, worst %.3f ms, over %d runs\n", middle, p99, worst, args->runs);
         printf("start     first result after %.1f ms, of which %.1f ms is loading\n", first_result, l.load_ms);
         print_memory(l.info);
@@ -73,5 +78,6 @@ const command bench_command = {
     "MODEL",
     "measure latency, start-up time and memory",
     "Times runs from writing the inputs to reading the outputs, after three that warm up. Inputs without\n"
-    "a file get seeded noise from 0 to 1, or zeros if they are integers.",
+    "a file get seeded noise from 0 to 1, or zeros if they are integers. With --frame, the first input is a\n"
+    "frame of noise in the engine's own buffer.",
     bench};

@@ -2,11 +2,13 @@
 
 #include "base/file.h"
 #include "output.h"
+#include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
 
 enum { MAX_LABEL_BYTES = 16 << 20 };
 
-const char **read_labels(const char *path, int count) {
+labels read_labels(const char *path, int count) {
     tern_bytes file;
     tern_error error;
     check(tern_file_map(path, &file, &error), &error);
@@ -19,16 +21,61 @@ const char **read_labels(const char *path, int count) {
     if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
 
     /* Blank lines are skipped. If one stood for a class, the count shows it. */
-    const char **labels = allocate((size_t)count, sizeof *labels);
-    int found = 0;
+    labels l = {allocate(strlen(text) / 2 + 1, sizeof *l.names), 0};
     for (char *line = strtok_r(text, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
         line += strspn(line, " \t");
         for (size_t length = strlen(line); length && strchr(" \t", line[length - 1]);) line[--length] = '\0';
-        if (*line && found++ < count) labels[found - 1] = line;
+        if (*line) l.names[l.count++] = line;
     }
-    if (found != count)
+    if (count && l.count != count)
         quit(EXIT_FAILED,
              "'%s' has %d labels, but the model has %d classes; it needs one name on each line, and no heading", path,
-             found, count);
-    return labels;
+             l.count, count);
+    return l;
+}
+
+/* Undoes the escapes of a quoted string in place, which never makes it longer. Returns what follows it. */
+static char *unquote(char *quote) {
+    char *from = quote + 1, *to = quote, closing = *quote;
+    while (*from && *from != closing) {
+        if (*from == '\\' && from[1] == 'u' && strspn(from + 2, "0123456789abcdefABCDEF") >= 4) {
+            size_t length =
+                wcrtomb(to, (wchar_t)strtol((char[]){from[2], from[3], from[4], from[5], 0}, NULL, 16), NULL);
+            if (length > 4) *to = '?', length = 1;
+            to += length, from += 6;
+        } else {
+            from += *from == '\\' && from[1];
+            *to++ = *from++;
+        }
+    }
+    char *next = from + (*from != '\0');
+    *to = '\0';
+    return next;
+}
+
+labels labels_in(const char *given) {
+    char *text = format_text("%s", given ? given : "");
+    int room = (int)tern_min((int64_t)strlen(text), MAX_LABEL_BYTES), index = 0;
+    labels l = {allocate((size_t)room, sizeof *l.names), 0};
+    while (*(text += strcspn(text, "'\"0123456789"))) {
+        char *item = text;
+        if (strchr("'\"", *text))
+            text = unquote(item);
+        else
+            text += strspn(text, "0123456789");
+        if (text[strspn(text, " \t\r\n")] == ':') {
+            index = (int)tern_clamp(strtol(item, NULL, 10), 0, room);
+        } else if (index < room && strlen(item) < (size_t)(text - item)) { /* Not a bare number. */
+            l.names[index++] = item;
+            l.count = (int)tern_max(l.count, index);
+        }
+    }
+    return l;
+}
+
+const char *label_of(const labels *l, int class_index) {
+    static char unnamed[24];
+    if (class_index >= 0 && class_index < l->count && l->names[class_index]) return l->names[class_index];
+    snprintf(unnamed, sizeof unnamed, "class %d", class_index);
+    return unnamed;
 }

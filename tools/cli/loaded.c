@@ -32,7 +32,7 @@ static tern_array *read_files(const arguments *args, const tern_model *model, bo
         if (files[input].data) quit(EXIT_BAD_USAGE, "input '%s' is given twice", tern_model_input(model, input)->name);
         files[input] = read_npy(path);
     }
-    for (int i = 0; i < tern_model_input_count(model) && needs_files; i++) {
+    for (int i = args->engine.vision != NULL; i < tern_model_input_count(model) && needs_files; i++) {
         const tern_tensor_info *input = tern_model_input(model, i);
         if (!files[i].data)
             quit(EXIT_BAD_USAGE, "input '%s' (%s %s) has no value; add --input %s=FILE.npy", input->name,
@@ -61,18 +61,35 @@ void complete_shapes(tern_engine_options *options, const tern_model *model, cons
     }
 }
 
-loaded load(const arguments *args, bool needs_files) {
-    double start = tern_clock_ms();
+static double started_ms;
+
+tern_model *load_model(const arguments *args) {
     tern_error error;
     tern_model *model;
+    started_ms = tern_clock_ms();
     check(tern_model_load_file(args->operands[0], &model, &error), &error);
-    loaded l = {.files = read_files(args, model, needs_files)};
+    return model;
+}
+
+loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
+    tern_error error;
+    tern_array *files = read_files(args, model, needs_files);
     tern_engine_options options = args->engine;
-    complete_shapes(&options, model, l.files);
+    loaded l = {.files = allocate((size_t)tern_model_input_count(model), sizeof *l.files)};
+    complete_shapes(&options, model, files);
     check(tern_engine_create(model, &options, &l.engine, &error), &error);
+    for (int i = 0; i < tern_model_input_count(model); i++) {
+        const char *name = tern_model_input(model, i)->name;
+        int input = tern_engine_find_input(l.engine, name);
+        if (input >= 0) l.files[input] = files[i];
+        if (input < 0 && files[i].data)
+            quit(EXIT_BAD_USAGE, "input '%s' is fed from frames or state, so it takes no file", name);
+    }
+    const char *names = tern_model_metadata(model, "names");
+    l.names = names ? format_text("%s", names) : NULL;
     tern_model_destroy(model);
     l.info = tern_engine_describe(l.engine);
-    l.load_ms = tern_clock_ms() - start;
+    l.load_ms = tern_clock_ms() - started_ms;
     return l;
 }
 
@@ -117,13 +134,15 @@ void fill_with_noise(const loaded *l) {
     }
 }
 
-double infer(const loaded *l) {
+void write_inputs(const loaded *l) {
     tern_error error;
-    double start = tern_clock_ms();
     for (int i = 0; i < tern_engine_input_count(l->engine); i++)
         check(tern_engine_write(l->engine, i, l->inputs[i].data, tern_engine_input(l->engine, i)->bytes, &error),
               &error);
-    check(tern_engine_run(l->engine, &error), &error);
+}
+
+void read_outputs(const loaded *l) {
+    tern_error error;
     for (int i = 0; i < tern_engine_output_count(l->engine); i++) {
         tern_shape shape;
         check(tern_engine_output_shape(l->engine, i, &shape, &error), &error);
@@ -131,5 +150,13 @@ double infer(const loaded *l) {
               &error);
         l->outputs[i].view = tern_view_dense(&shape);
     }
+}
+
+double infer(const loaded *l) {
+    tern_error error;
+    double start = tern_clock_ms();
+    write_inputs(l);
+    check(tern_engine_run(l->engine, &error), &error);
+    read_outputs(l);
     return tern_clock_ms() - start;
 }

@@ -9,6 +9,7 @@ typedef struct loaded {
     tern_engine *engine;
     const tern_engine_info *info;
     double load_ms;
+    const char *names;            /* A copy of the model's metadata of that key; or NULL. */
     tern_array *files;            /* From --input, for each input; `data` is NULL if there is none. */
     tern_array *inputs, *outputs; /* From make_host_tensors(). */
 } loaded;
@@ -16,8 +17,14 @@ typedef struct loaded {
 /* Adds the shapes of the files, one for each input, and a batch of 1 where nothing else is open. */
 void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files);
 
-/* With `needs_files`, every input must have one. The model is gone by the time this returns. */
-loaded load(const arguments *args, bool needs_files);
+tern_model *load_model(const arguments *args);
+
+/* Destroys the model. With `needs_files`, every input must have one. */
+loaded load_engine(const arguments *args, tern_model *model, bool needs_files);
+
+static inline loaded load(const arguments *args, bool needs_files) {
+    return load_engine(args, load_model(args), needs_files);
+}
 
 /* The inputs hold their files' values, or zeros. */
 void make_host_tensors(loaded *l);
@@ -25,7 +32,12 @@ void make_host_tensors(loaded *l);
 /* Gives seeded values from 0 to 1 to the real inputs that have no file. Integers stay 0, which is a valid index. */
 void fill_with_noise(const loaded *l);
 
-/* Writes the inputs, runs, and reads the outputs, which take their true shapes. Returns the milliseconds taken. */
+void write_inputs(const loaded *l);
+
+/* They take their true shapes. */
+void read_outputs(const loaded *l);
+
+/* Writes, runs and reads. Returns the milliseconds taken. */
 double infer(const loaded *l);
 
 #endif

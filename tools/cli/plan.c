@@ -1,4 +1,4 @@
-#include "loaded.h"
+#include "camera.h"
 #include "output.h"
 #include "report.h"
 
@@ -28,7 +28,7 @@ static void print_json_tensors(const tern_engine *engine, const char *member, te
 static void plan(const arguments *given) {
     arguments args = *given;
     args.engine.plan_only = args.engine.board != NULL;
-    loaded l = load(&args, false);
+    loaded l = load_as_asked(&args, false);
     if (args.json) {
         putchar('{');
         print_json_backend(stdout, l.info);
@@ -45,7 +45,7 @@ static void plan(const arguments *given) {
         uint64_t flops = 0, bytes = 0;
         for (int i = 0; i < l.info->step_count; i++)
             flops += tern_engine_step(l.engine, i)->flops, bytes += tern_engine_step(l.engine, i)->bytes;
-        print_backend(l.info);
+        print_backend(stdout, l.info);
         printf("why       %s\n", l.info->reason);
         print_tensors(l.engine, "input", tern_engine_input);
         print_tensors(l.engine, "output", tern_engine_output);

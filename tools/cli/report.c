@@ -7,11 +7,12 @@ const char *precision_name(const tern_engine_info *info) {
     return info->precision == TERN_PRECISION_FP16 ? "fp16" : "fp32";
 }
 
-void print_backend(const tern_engine_info *info) {
-    printf("back end  %s (%s), %s", info->backend, info->device_name, precision_name(info));
-    if (info->device.kind == TERN_DEVICE_CPU) printf(", %d thread%s", info->threads, info->threads == 1 ? "" : "s");
-    putchar('\n');
-    if (*info->details) printf("details   %s\n", info->details);
+void print_backend(FILE *file, const tern_engine_info *info) {
+    fprintf(file, "back end  %s (%s), %s", info->backend, info->device_name, precision_name(info));
+    if (info->device.kind == TERN_DEVICE_CPU)
+        fprintf(file, ", %d thread%s", info->threads, info->threads == 1 ? "" : "s");
+    fputc('\n', file);
+    if (*info->details) fprintf(file, "details   %s\n", info->details);
 }
 
 void print_memory(const tern_engine_info *info) {

@@ -7,7 +7,7 @@
 
 const char *precision_name(const tern_engine_info *info);
 
-void print_backend(const tern_engine_info *info);
+void print_backend(FILE *file, const tern_engine_info *info);
 void print_memory(const tern_engine_info *info);
 
 /* `step_ms` may be NULL. */

@@ -1,4 +1,4 @@
-#include "loaded.h"
+#include "camera.h"
 #include "npy.h"
 #include "output.h"
 #include "report.h"
@@ -20,7 +20,8 @@ static void write_report(const char *path, const loaded *l, double run_ms) {
 }
 
 static void run(const arguments *args) {
-    loaded l = load(args, true);
+    loaded l = load_as_asked(args, true);
+    if (args->frame.width) read_one_frame(&l);
     make_host_tensors(&l);
     double run_ms = infer(&l);
 
@@ -48,5 +49,6 @@ const command run_command = {
     "MODEL [--input NAME=FILE.npy]... --output-dir DIR",
     "run a model on .npy files and write its outputs",
     "Runs the model once. Writes DIR/output_0.npy and so on, in the model's order and types, and then\n"
-    "DIR/report.json, which says what ran. Open dimensions are taken from the input files.",
+    "DIR/report.json, which says what ran. Open dimensions are taken from the input files. With --frame, the\n"
+    "first input is one raw frame from standard input.",
     run};

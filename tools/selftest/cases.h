@@ -39,6 +39,7 @@
     X(compact, COMPACT, 24, 2)                                \
     X(nms, NMS, 30, 2)                                        \
     X(long_lines, REDUCE, 2, 0)                               \
+    X(image, IMAGE, 72, 2)                                    \
     X(detector, NMS, 2, 1)                                    \
     X(classifier, CONV, 2, 1)                                 \
     X(dcn_block, DEFORM_CONV, 2, 1)

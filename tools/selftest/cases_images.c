@@ -1,5 +1,6 @@
 /* Pooling and sampling; and whole random graphs, for the passes and planner. */
 #include "cases.h"
+#include "vision/frames.h"
 
 #include <math.h>
 
@@ -78,6 +79,28 @@ void case_deform_psroi_pool(trial *t) {
                    tern_real(t->graph, 1), fields[1]);
     trial_output(
         t, TERN_EMIT(t->graph, TERN_OP_DEFORM_PSROI_POOL, &params, x, tern_concat(t->graph, fields, 2, 1), shifts));
+}
+
+static double any_word(trial *t) { return draw_real(t, INT32_MIN, INT32_MAX); }
+
+void case_image(trial *t) {
+    tern_frame_layout layout = {.format = (tern_pixel_format)((t->seed + TERN_PIXELS_GREY) % 9),
+                                .colour_space = (tern_colour_space)(t->seed / 9 % 4)};
+    layout.width = draw(t, 1, 70);
+    layout.height = draw(t, 1, 30);
+    if (chance(t, 0.5)) layout.strides[0] = 4 * (size_t)layout.width + (size_t)draw(t, 0, 5);
+    layout.offsets[0] = (size_t)draw(t, 0, 6);
+    tern_preparation preparation = {
+        .padding = 114, .scale = 0.004F, .mean = {0.4F, 0.5F, 0.6F}, .deviation = {1, 2, 3}};
+    preparation.fit = (tern_fit)draw(t, 0, TERN_FIT_CROP);
+    preparation.crop_share = (float)draw_real(t, 0.5, 1);
+    preparation.bgr = chance(t, 0.5);
+    int size[3] = {chance(t, 0.8) ? 3 : 1};
+    for (int axis = 1; axis < 3; axis++) size[axis] = draw(t, 1, t->seed % 5 ? 40 : 150);
+    tern_params params = {.image = tern_image_params_for(t->graph->job, &layout, &preparation, size)};
+    tern_value *words = trial_input(t, TERN_INT32, S(params.image.bytes / 4 + 2), any_word);
+    trial_output(t,
+                 TERN_EMIT(t->graph, TERN_OP_IMAGE, &params, words, trial_input(t, TERN_INT32, S(1), small_integer)));
 }
 
 static double small_weight(trial *t) { return ordinary(t) / 4; }

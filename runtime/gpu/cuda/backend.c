@@ -125,6 +125,10 @@ static void *host_memory(tern_runner *runner, int port) {
 
 /* Leaves the context, and ends the engine if anything failed. */
 static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) {
+    if (result == CUDA_ERROR_UNKNOWN && r->frame.device.entered) { /* cuDNN does not say if the context is dead. */
+        CUresult state = tern_cuda_wait(&r->frame.device, 0);
+        if (tern_cuda_is_fatal(state)) result = state;
+    }
     CUresult left = tern_cuda_leave(&r->frame.device);
     r->failure = result ? result : left;
     if (!r->failure) return TERN_OK;

@@ -37,36 +37,34 @@ static void fill_with_noise(tern_job *job, const tern_cuda_contest *c, const ter
 
 /* The output is filled too, so that a part left unwritten shows, as does a write between its pixels. */
 static void seed_operands(tern_job *job, const tern_cuda_contest *c) {
-    const tern_operand *residual = &c->step->inputs[TERN_RESIDUAL];
     fill_with_noise(job, c, c->step->outputs, c->rival->layer.y, 0);
     fill_with_noise(job, c, &c->step->inputs[TERN_IN], c->rival->layer.x, 1);
-    if (residual->type != TERN_TYPE_UNKNOWN)
-        fill_with_noise(job, c, residual, c->rival->launch.arguments.slots[2].address, 2);
 }
 
-/* Infinite if cuDNN declines. */
-static float time_once(tern_job *job, const tern_cuda_contest *c, const tern_cuda_task *tasks, int count) {
-    const tern_cuda_device *d = &c->frame->device;
-    const CUevent *stamps = c->frame->stamps;
-    require(job, c, d->cu.cuEventRecord(stamps[0], d->stream));
+/* Fails if cuDNN declines. */
+static bool run_once(tern_job *job, const tern_cuda_contest *c, const tern_cuda_task *tasks, int count) {
     CUresult started = tern_cuda_start_tasks(c->frame, tasks, count);
-    if (tasks == c->own) require(job, c, started);
-    require(job, c, d->cu.cuEventRecord(stamps[1], d->stream));
+    if (!tasks->layer.convolution) require(job, c, started);
     settle(job, c);
-    float ms;
-    require(job, c, d->cu.cuEventElapsedTime(&ms, stamps[0], stamps[1]));
-    return started == CUDA_SUCCESS ? ms : INFINITY;
+    return started == CUDA_SUCCESS;
 }
 
-/* The first run may load code, and the GPU's clock may still be rising, so short layers run several times. */
+/* As a graph, since a run will not pay for the host's part either. The tasks have run before. */
 static float best_time(tern_job *job, const tern_cuda_contest *c, const tern_cuda_task *tasks, int count) {
     enum { MOST_RUNS = 8, ENOUGH_MS = 5 };
-    float best = INFINITY, total = 0;
+    const tern_cuda_frame *f = c->frame;
+    const tern_cuda_api *cu = &f->device.cu;
+    float best = INFINITY, total = 0, ms;
+    tern_cuda_record_tasks(c->frame, tasks, count);
     for (int run = 0; run < MOST_RUNS && total < ENOUGH_MS; run++) {
-        float ms = time_once(job, c, tasks, count);
-        if (isinf(ms)) return ms;
+        require(job, c, cu->cuEventRecord(f->stamps[0], f->device.stream));
+        require(job, c,
+                f->graph ? cu->cuGraphLaunch(f->graph, f->device.stream) : tern_cuda_start_tasks(f, tasks, count));
+        require(job, c, cu->cuEventRecord(f->stamps[1], f->device.stream));
+        settle(job, c);
+        require(job, c, cu->cuEventElapsedTime(&ms, f->stamps[0], f->stamps[1]));
         best = fminf(best, ms);
-        total += run ? ms : 0;
+        total += ms;
     }
     return best;
 }
@@ -78,18 +76,21 @@ static void download(tern_job *job, const tern_cuda_contest *c, void *to) {
     settle(job, c);
 }
 
-/* Relative to the largest value. TF32 is off by some 3e-4, and another order of FP32 sums by some 1e-6. */
+/* Relative to the largest value. TF32 is off by some 3e-4, and another order of FP32 sums by some 1e-6.
+ * Weights that are all zero prove nothing. */
 static bool agrees(const tern_cuda_contest *c) {
     tern_type type = c->step->outputs->type;
+    const tern_view *view = &c->step->outputs->view;
+    int64_t pixel_stride = tern_view_pixel_stride(view);
     double largest = 0, worst = 0;
     for (int64_t i = 0, count = tern_cuda_span(c->step->outputs); i < count; i++) {
         double expected = tern_load_real(type, c->expected, i),
                miss = fabs(tern_load_real(type, c->actual, i) - expected);
         if (!isfinite(miss)) return false;
-        largest = fmax(largest, fabs(expected));
+        if (i % pixel_stride < view->shape.dims[1]) largest = fmax(largest, fabs(expected));
         worst = fmax(worst, miss);
     }
-    return worst <= largest * (type == TERN_FLOAT16 ? 5e-3 : 5e-5);
+    return largest > 0 && worst <= largest * (type == TERN_FLOAT16 ? 5e-3 : 5e-5);
 }
 
 static bool fits(const tern_cuda_contest *c, int algorithm) {
@@ -98,27 +99,35 @@ static bool fits(const tern_cuda_contest *c, int algorithm) {
 }
 
 bool tern_cuda_rival_runs(tern_job *job, const tern_cuda_contest *c, int algorithm) {
-    return fits(c, algorithm) && isfinite(time_once(job, c, c->rival, 1));
+    return fits(c, algorithm) && run_once(job, c, c->rival, 1);
+}
+
+/* A bias or an activation could hide an error, and a verdict serves every layer of the same shape. */
+static bool compute_sums(tern_job *job, const tern_cuda_contest *c, const tern_cuda_task *tasks, int count, void *to) {
+    tern_cuda_task bare[2]; /* A product has one launch, or two halves. */
+    for (int i = 0; i < count; i++) {
+        bare[i] = tasks[i];
+        tern_cuda_arguments *a = &bare[i].launch.arguments;
+        a->HAS_BIAS = a->ACTIVATION = 0;
+        a->OPTIONAL &= ~(1 << 2);
+    }
+    seed_operands(job, c);
+    if (!run_once(job, c, bare, count)) return false;
+    download(job, c, to);
+    return true;
 }
 
 int tern_cuda_hold_contest(tern_job *job, const tern_cuda_contest *c, bool forced) {
-    seed_operands(job, c);
-    float record = best_time(job, c, c->own, c->own_count);
-    if (forced) record = INFINITY;
-    download(job, c, c->expected);
-
     int verdict = TERN_CUDNN_DECLINES;
+    float record = INFINITY;
+    compute_sums(job, c, c->own, c->own_count, c->expected);
     for (int i = 0; i < TERN_COUNT(algorithms); i++) {
-        if (!fits(c, algorithms[i])) continue;
-        seed_operands(job, c);
-        float ms = best_time(job, c, c->rival, 1);
-        if (isfinite(ms) && verdict == TERN_CUDNN_DECLINES) verdict = TERN_CUDNN_SLOWER;
-        if (ms >= record) continue;
-        download(job, c, c->actual);
-        if (agrees(c))
-            verdict = algorithms[i], record = ms;
-        else if (verdict < 0)
-            verdict = TERN_CUDNN_DISAGREES;
+        if (!fits(c, algorithms[i]) || !compute_sums(job, c, c->rival, 1, c->actual)) continue;
+        bool right = agrees(c);
+        float ms = right ? best_time(job, c, c->rival, 1) : INFINITY;
+        if (ms < record) verdict = algorithms[i], record = ms;
+        if (!right && verdict < 0) verdict = TERN_CUDNN_DISAGREES;
     }
-    return verdict;
+    /* tern's kernel goes last, by when the GPU's clock has risen. */
+    return verdict >= 0 && !forced && best_time(job, c, c->own, c->own_count) <= record ? TERN_CUDNN_SLOWER : verdict;
 }

@@ -8,7 +8,7 @@
 enum { TERN_CUDNN_SLOWER = -1, TERN_CUDNN_DISAGREES = -2, TERN_CUDNN_DECLINES = -3 };
 
 typedef struct tern_cuda_contest {
-    const tern_cuda_frame *frame;
+    tern_cuda_frame *frame; /* Its graph and stamps are borrowed. */
     const tern_step *step;
     const tern_cuda_task *own; /* The step's tasks. */
     int own_count;

@@ -30,25 +30,37 @@ CUresult tern_cuda_start_tasks(const tern_cuda_frame *f, const tern_cuda_task *t
     return CUDA_SUCCESS;
 }
 
-/* In thread-local mode, other threads may go on allocating and waiting while this one captures. */
-static CUresult capture(const tern_cuda_frame *f, CUgraphExec *instance) {
+/* In thread-local mode, other threads may go on allocating and waiting for their own streams. */
+static CUresult capture(const tern_cuda_frame *f, const tern_cuda_task *tasks, int count, CUgraphExec *instance) {
     const tern_cuda_api *cu = &f->device.cu;
     CUgraph graph;
     TERN_CUDA_TRY(cu->cuStreamBeginCapture_v2(f->device.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    CUresult result = tern_cuda_start_tasks(f, f->tasks, f->task_count);
+    CUresult result = tern_cuda_start_tasks(f, tasks, count);
     TERN_CUDA_TRY(cu->cuStreamEndCapture(f->device.stream, &graph));
     if (!result) result = cu->cuGraphInstantiate(instance, graph, NULL, NULL, 0);
     cu->cuGraphDestroy(graph);
     return result;
 }
 
+/* A thread that waits for the whole device breaks a capture, so it is worth trying again. */
+void tern_cuda_record_tasks(tern_cuda_frame *f, const tern_cuda_task *tasks, int count) {
+    enum { ATTEMPTS = 3 };
+    CUgraphExec instance;
+    if (f->graph) f->device.cu.cuGraphExecDestroy(f->graph);
+    f->graph = NULL;
+    for (int attempt = 0; attempt < ATTEMPTS && count && !f->graph; attempt++)
+        if (capture(f, tasks, count, &instance) == CUDA_SUCCESS) f->graph = instance;
+}
+
 void tern_cuda_record_frame(tern_job *job, tern_cuda_frame *f) {
     const tern_cuda_api *cu = &f->device.cu;
-    CUgraphExec instance;
     CUresult result = CUDA_SUCCESS;
-    if (f->task_count && capture(f, &instance) == CUDA_SUCCESS) f->graph = instance;
+    tern_cuda_record_tasks(f, f->tasks, f->task_count);
     /* Otherwise the first run would upload it. */
     if (f->graph && cu->cuGraphUpload) result = cu->cuGraphUpload(f->graph, f->device.stream);
+    /* Without a graph, nothing has shown that cuDNN takes its layers as they finally are. */
+    for (int i = 0; i < f->task_count && !f->graph && !result; i++)
+        if (f->tasks[i].layer.convolution) result = tern_cuda_start_tasks(f, &f->tasks[i], 1);
     tern_cuda_require(job, cu, result ? result : tern_cuda_wait(&f->device, TERN_WAIT_FOREVER), "recording the frame");
 }
 

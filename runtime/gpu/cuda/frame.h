@@ -30,7 +30,10 @@ void tern_cuda_build_frame(tern_job *job, const tern_plan *plan, const tern_gpu_
 /* Puts tasks on the stream, one call at a time. */
 CUresult tern_cuda_start_tasks(const tern_cuda_frame *frame, const tern_cuda_task *tasks, int count);
 
-/* Records the tasks as a graph, if the driver can. */
+/* Replaces the graph with one of these tasks, if the driver can record that. */
+void tern_cuda_record_tasks(tern_cuda_frame *frame, const tern_cuda_task *tasks, int count);
+
+/* The same for all tasks, once they are final. */
 void tern_cuda_record_frame(tern_job *job, tern_cuda_frame *frame);
 
 /* Puts the tasks on the stream: as the graph, or if `timed`, between the stamps. */

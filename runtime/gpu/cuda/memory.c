@@ -26,9 +26,12 @@ void tern_cuda_fill_memory(tern_job *job, const tern_cuda_device *device, const 
     tern_cuda_allocate(job, device, program->sizes[TERN_SPACE_ARENA], "the arena", &m->arena);
     tern_cuda_allocate(job, device, size, "the inputs and outputs", &m->ports);
     void *pinned;
-    tern_cuda_require(job, &device->cu, device->cu.cuMemHostAlloc(&pinned, (size_t)size, 0),
+    tern_cuda_require(job, &device->cu, device->cu.cuMemHostAlloc(&pinned, (size_t)size, CU_MEMHOSTALLOC_DEVICEMAP),
                       "reserving host memory for the inputs and outputs");
     m->pinned = memset(pinned, 0, (size_t)size);
+    CUdeviceptr mapped;
+    tern_cuda_require(job, &device->cu, device->cu.cuMemHostGetDevicePointer_v2(&mapped, pinned, 0),
+                      "mapping host memory");
 
     bool uncached = device->gpu.integrated && device->gpu.sm < FIRST_COHERENT_SM;
     m->cached = uncached ? malloc((size_t)size) : NULL;
@@ -40,7 +43,9 @@ void tern_cuda_fill_memory(tern_job *job, const tern_cuda_device *device, const 
         bool is_input = plan->buffers[i].region == TERN_REGION_INPUT;
         m->port_list[i] = (tern_cuda_port){(is_input ? inputs : outputs) + program->port_offsets[i],
                                            (int64_t)plan->buffers[i].bytes, is_input, false};
-        tern_cuda_bind(m, i, NULL);
+        /* Kernels read a frame once, so they do that where the camera put it. */
+        tern_buffer in_place = {.offset = mapped + (CUdeviceptr)m->port_list[i].offset};
+        tern_cuda_bind(m, i, plan->buffers[i].lent ? &in_place : NULL);
     }
     upload_weights(job, device, program, m->weights);
 }

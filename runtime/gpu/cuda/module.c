@@ -29,7 +29,8 @@ static const char *explain(const loading *l, CUresult result) {
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
     case CUDA_ERROR_INVALID_IMAGE: return "the driver rejects it";
     case CUDA_ERROR_INVALID_PTX:
-    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION: return "it is too new for the driver's compiler; update the driver";
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+        return "the driver's compiler rejects it, perhaps as too new; update the driver";
     case CUDA_ERROR_JIT_COMPILER_NOT_FOUND: return "the driver has no compiler; install libnvidia-ptxjitcompiler.so.1";
     case CUDA_ERROR_JIT_COMPILATION_DISABLED: return "compiling is switched off; unset CUDA_DISABLE_PTX_JIT";
     default:
@@ -60,7 +61,12 @@ static const char *resolve(const loading *l, tern_cuda_kernel kernel) {
 
 static const char *try_image(const loading *l, const void *image) {
     CUmodule handle;
-    const char *problem = explain(l, l->device->cu.cuModuleLoadData(&handle, image));
+    char log[300] = "";
+    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)(sizeof log - 1)}; /* NOLINT(performance-no-int-to-ptr) */
+    const char *problem =
+        explain(l, l->device->cu.cuModuleLoadDataEx(&handle, image, TERN_COUNT(options), options, values));
+    if (problem && *log) return tern_format(l->job, "%s (it says: %s)", problem, log);
     if (!problem) l->module->handle = handle;
     for (int kernel = 0; kernel < TERN_CUDA_KERNEL_COUNT && !problem; kernel++)
         problem = resolve(l, (tern_cuda_kernel)kernel);

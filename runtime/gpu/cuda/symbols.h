@@ -23,7 +23,8 @@
                          unsigned count, CUjit_option *options, void **values)) \
     X(cuLinkComplete, (CUlinkState link, void **cubin, size_t *size)) \
     X(cuLinkDestroy, (CUlinkState link)) \
-    X(cuModuleLoadData, (CUmodule *module, const void *image)) \
+    X(cuModuleLoadDataEx, (CUmodule *module, const void *image, unsigned count, CUjit_option *options, \
+                           void **values)) \
     X(cuModuleUnload, (CUmodule module)) \
     X(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name)) \
     X(cuFuncGetAttribute, (int *value, CUfunction_attribute attribute, CUfunction function)) \
@@ -47,6 +48,7 @@
     X(cuMemAlloc_v2, (CUdeviceptr *address, size_t size)) \
     X(cuMemFree_v2, (CUdeviceptr address)) \
     X(cuMemHostAlloc, (void **address, size_t size, unsigned flags)) \
+    X(cuMemHostGetDevicePointer_v2, (CUdeviceptr *mapped, void *address, unsigned flags)) \
     X(cuMemFreeHost, (void *address)) \
     X(cuMemGetAddressRange_v2, (CUdeviceptr *start, size_t *size, CUdeviceptr address)) \
     X(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address)) \
@@ -78,7 +80,8 @@
     X(CU_POINTER_ATTRIBUTE_CONTEXT, 1) X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) X(CU_MEMORYTYPE_HOST, 1) X(CU_MEMORYTYPE_DEVICE, 2) \
     X(CU_STREAM_NON_BLOCKING, 1) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) X(CU_EVENT_DISABLE_TIMING, 2) \
-    X(CU_JIT_INPUT_PTX, 1)
+    X(CU_JIT_INPUT_PTX, 1) X(CU_MEMHOSTALLOC_DEVICEMAP, 2) X(CU_JIT_ERROR_LOG_BUFFER, 5) \
+    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)
 
 /* In cuDNN 8.2 and all later. */
 #define TERN_CUDNN_FUNCTIONS(X) \

@@ -53,7 +53,6 @@ static bool is_candidate(candidate *c, int task_count) {
         (tern_cudnn_shape){input->type == TERN_FLOAT16, step->params.dense.groups, .window = step->params.dense.window};
     bool suits = suits_cudnn(input, c->tasks->launch.arguments.slots[0], s->input, &s->input_pixel_stride) &&
                  suits_cudnn(step->outputs, last[3], s->output, &s->output_pixel_stride);
-    for (int axis = 0; axis < 4; axis++) suits = suits && residual->view.strides[axis] >= 0;
     for (int axis = 0; axis < 2; axis++) { /* Uneven pads will do if even ones give the same size. */
         int64_t room = s->input[2 + axis] + 2L * s->window.pad_begin[axis] - tern_window_extent(&s->window, axis);
         suits = suits && room >= 0 && room / s->window.stride[axis] + 1 == s->output[2 + axis];
@@ -126,7 +125,8 @@ static void try_candidate(tuning *t, const candidate *c, const room *r) {
     bool described = tern_cudnn_describe(&f->cudnn, &c->shape, &rival->layer);
     if (described && verdict_on(t, c) == UNDECIDED) {
         choice made = {c->key, tern_cuda_hold_contest(t->job, &contest, t->forced)};
-        TERN_PUSH(t->job, t->choices, t->choice_count) = made;
+        /* That may be for want of memory, so it is asked again next time. */
+        if (made.verdict != TERN_CUDNN_DECLINES) TERN_PUSH(t->job, t->choices, t->choice_count) = made;
     }
     if (described && verdict_on(t, c) >= 0 && tern_cuda_rival_runs(t->job, &contest, verdict_on(t, c))) {
         rival->layer.weights = own[1].address;
@@ -177,6 +177,7 @@ static int shrink_workspace(const tuning *t) {
         if (size > needed) needed = size < cudnn->workspace_size ? size : cudnn->workspace_size;
         winners++;
     }
+    tern_cuda_record_tasks(t->frame, NULL, 0);
     if (!winners) tern_cudnn_stop(&t->frame->device, cudnn);
     tern_cuda_free(&t->frame->device, &cudnn->workspace);
     if (needed) tern_cuda_allocate(t->job, &t->frame->device, (int64_t)needed, "cuDNN", &cudnn->workspace);
@@ -187,7 +188,7 @@ static int shrink_workspace(const tuning *t) {
 static tern_status choose(tuning *t, tern_cache *cache, size_t workspace_size, tern_error *error) {
     tern_cuda_frame *f = t->frame;
     TERN_TRY(tern_cudnn_find(&f->device.gpu, &f->cudnn, error));
-    uint64_t key = tern_hash(f->module.key + t->forced, f->cudnn.version, sizeof f->cudnn.version);
+    uint64_t key = tern_hash(f->module.key + workspace_size + t->forced, f->cudnn.version, sizeof f->cudnn.version);
     tern_bytes known = cache ? tern_cache_find(cache, key) : (tern_bytes){0};
     for (size_t at = 0; at + sizeof(choice) <= known.size; at += sizeof(choice))
         memcpy(&TERN_PUSH(t->job, t->choices, t->choice_count), known.data + at, sizeof(choice));

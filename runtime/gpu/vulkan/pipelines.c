@@ -32,7 +32,7 @@ static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipel
     return TERN_OK;
 }
 
-/* An unused slot must still be bound. It is only ever declared for reading, and nothing writes the weights. */
+/* An unused slot must still be bound. It is only ever declared for reading, and nothing writes those bytes. */
 static tern_status describe_slots(const tern_vulkan_device *d, const tern_vulkan_pipelines *p,
                                   const tern_gpu_launch *launch, const tern_vulkan_buffer *spaces, VkDescriptorSet *set,
                                   tern_error *error) {

@@ -117,6 +117,9 @@ void tern_model_destroy(tern_model *model);
 int tern_model_input_count(const tern_model *model);
 const tern_tensor_info *tern_model_input(const tern_model *model, int index);
 
+/* The text that the file has under a key, such as "names"; or NULL. The model owns it. */
+const char *tern_model_metadata(const tern_model *model, const char *key);
+
 /* ---- Engines ---- */
 
 typedef struct tern_engine tern_engine;
@@ -140,6 +143,13 @@ typedef struct tern_input_shape {
     const char *name;
     tern_shape shape;
 } tern_input_shape;
+
+/* An input that is fed from the run before, without leaving the device. It is not among the engine's inputs. At first,
+ * and after a reset, it is zero; or if `source` is a frame input, that same run's frame. */
+typedef struct tern_state {
+    const char *input;
+    const char *source; /* An output, an inner tensor or another input, of the same type and shape. */
+} tern_state;
 
 /* Nothing here needs to outlive tern_engine_create(). */
 typedef struct tern_engine_options {
@@ -192,6 +202,12 @@ typedef struct tern_engine_options {
     /* Timing can choose differently from one load to the next, which changes the last bits of results. They repeat
      * with the same cache, or with cuDNN off. */
     tern_cudnn_use cudnn;
+
+    const tern_state *states;
+    int state_count;
+
+    /* Frames in and boxes out; see tern/vision.h. May be NULL. */
+    const struct tern_vision *vision;
 } tern_engine_options;
 
 /* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
@@ -226,7 +242,7 @@ tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern
  * is always enough. An output that is bound to a GPU's memory cannot be read. */
 tern_status tern_engine_read(const tern_engine *engine, int output, void *data, size_t size, tern_error *error);
 
-/* Whether the last run dropped rows for want of tern_engine_options.row_capacity. */
+/* Whether the last run dropped rows for want of tern_engine_options.row_capacity, or of a head's max_candidates. */
 bool tern_engine_overflowed(const tern_engine *engine);
 
 typedef enum tern_device_kind { TERN_DEVICE_CPU = 0, TERN_DEVICE_CUDA, TERN_DEVICE_VULKAN } tern_device_kind;
@@ -284,6 +300,9 @@ tern_status tern_engine_submit_on(tern_engine *engine, const tern_stream *stream
 /* Waits at most `timeout_ns` for the submitted run; 0 polls. After TERN_STILL_RUNNING the run goes on. */
 tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error);
 
+/* Has the next run start as the first did, for every tern_state. */
+tern_status tern_engine_reset_state(tern_engine *engine, tern_error *error);
+
 /* As tern_engine_run(), and stores each step's time in `step_ms`, which has room for `count` >= step_count values. */
 tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count, tern_error *error);
 
@@ -305,7 +324,7 @@ typedef struct tern_engine_info {
     int threads;
     int step_count;
 
-    size_t weight_bytes;    /* Packed weights and other constants. The packing is estimated from the shapes. */
+    size_t weight_bytes;    /* Packed weights, other constants and state. Packing is estimated from the shapes. */
     size_t table_bytes;     /* The back end's look-up tables, estimated likewise, and cuDNN's workspace. */
     size_t arena_bytes;     /* Inner tensors and scratch memory, and on the CPU the outputs too. */
     size_t peak_live_bytes; /* The largest set of those that is in use at once. */
@@ -319,7 +338,12 @@ typedef struct tern_engine_info {
     const char *details; /* For people: a GPU's driver, which kernels it loaded, and cuDNN's part. May be empty. */
     size_t memory_limit; /* From the options or the profile; 0 if there is none. */
     bool software_gpu;   /* Whether the device is a driver that runs on the CPU, which `auto` never takes. */
+    int class_count;     /* That the head tells apart; 0 if there is none, or it cannot know. */
 } tern_engine_info;
+
+/* The names of the steps that prepare frames and choose boxes. */
+#define TERN_FRAME_STEP "(frame)"
+#define TERN_HEAD_STEP "(head)"
 
 /* One step of a run. The texts are for people, and may change between releases. */
 typedef struct tern_step_info {

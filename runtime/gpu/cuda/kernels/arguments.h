@@ -7,6 +7,7 @@
 #define TERN_CUDA_KERNELS(X) \
     X(compact) X(copy) X(deform_sample) X(depthwise) X(gather) X(gemm_finish) X(grid_sample) X(map) X(merge) X(nms) \
     X(normalize) X(pad) X(pick) X(pool) X(psroi_pool) X(reduce) X(resize) X(roi_align) X(scan) X(scatter) X(sort) \
+    X(frame) \
     X(gemm_1) X(gemm_2) X(gemm_4) X(gemm_8) X(gemm_8_wide) X(gemm_4_half2) X(gemm_8_half2) X(gemm_8_wide_half2) \
     X(epilogue) X(noise)
 /* clang-format on */

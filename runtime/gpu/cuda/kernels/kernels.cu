@@ -4,6 +4,7 @@
 #include "common.cuh"
 
 #include "elements.cuh"
+#include "frame.cuh"
 #include "gemm.cuh"
 #include "map.cuh"
 #include "pixels.cuh"

@@ -1,0 +1,10 @@
+/* A model's graph, with the frames before it, the head after it, and its state around it. */
+#ifndef TERN_ENGINE_ASSEMBLE_H
+#define TERN_ENGINE_ASSEMBLE_H
+
+#include "graph/graph.h"
+
+/* A tern_graph_source, whose source is a tern_model. */
+void tern_assemble(tern_graph *graph, const void *model, const tern_engine_options *options);
+
+#endif

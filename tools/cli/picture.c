@@ -1,0 +1,90 @@
+#include "picture.h"
+
+#include "base/file.h"
+#include "output.h"
+#include <stb_image.h>
+#include <stb_image_write.h>
+#include <string.h>
+
+/* 0 past the end. */
+static size_t number_at(tern_bytes bytes, size_t offset, size_t size, bool big_endian) {
+    size_t number = 0;
+    for (size_t i = 0; i < size && offset + size <= bytes.size; i++)
+        number = number << 8 | bytes.data[offset + (big_endian ? i : size - 1 - i)];
+    return number;
+}
+
+static bool has_at(tern_bytes bytes, size_t offset, const char *text, size_t size) {
+    return offset + size <= bytes.size && memcmp(bytes.data + offset, text, size) == 0;
+}
+
+/* The rest of the file from its EXIF data on, which is in a JPEG's segment or a PNG's chunk. */
+static tern_bytes find_exif(tern_bytes file) {
+    bool is_png = has_at(file, 1, "PNG", 3);
+    for (size_t at = is_png ? 8 : 2; at + 10 < file.size && (is_png || file.data[at] == 0xff);) {
+        size_t start = at + (is_png ? 8 : 10);
+        if (is_png ? has_at(file, at + 4, "eXIf", 4) : file.data[at + 1] == 0xe1 && has_at(file, at + 4, "Exif\0", 6))
+            return (tern_bytes){file.data + start, file.size - start};
+        at += is_png ? 12 + number_at(file, at, 4, true) : 2 + number_at(file, at + 2, 2, true);
+    }
+    return (tern_bytes){0};
+}
+
+static int orientation(tern_bytes file) {
+    enum { ENTRY_BYTES = 12, ORIENTATION = 0x112 };
+    tern_bytes exif = find_exif(file);
+    bool big = has_at(exif, 0, "MM", 2);
+    size_t table = number_at(exif, 4, 4, big), count = number_at(exif, table, 2, big);
+    for (size_t entry = table + 2; count--; entry += ENTRY_BYTES)
+        if (number_at(exif, entry, 2, big) == ORIENTATION) return (int)number_at(exif, entry + 8, 2, big);
+    return 1;
+}
+
+static picture upright(picture stored, int tag) {
+    if (tag < 2 || tag > 8) return stored;
+    bool swapped = tag >= 5, flip_x = tag == 2 || tag == 3 || tag >= 7,
+         flip_y = tag == 3 || tag == 4 || tag == 6 || tag == 7;
+    picture p = {allocate((size_t)stored.width * (size_t)stored.height, 3), swapped ? stored.height : stored.width,
+                 swapped ? stored.width : stored.height};
+    for (int64_t y = 0; y < stored.height; y++) {
+        for (int64_t x = 0; x < stored.width; x++) {
+            int64_t across = flip_x ? stored.width - 1 - x : x, down = flip_y ? stored.height - 1 - y : y;
+            memcpy(p.pixels + 3 * (swapped ? across * p.width + down : down * p.width + across),
+                   stored.pixels + 3 * (y * stored.width + x), 3);
+        }
+    }
+    stbi_image_free(stored.pixels);
+    return p;
+}
+
+picture read_picture(const char *path) {
+    tern_bytes file;
+    tern_error error;
+    picture p;
+    check(tern_file_map(path, &file, &error), &error);
+    p.pixels =
+        stbi_load_from_memory(file.data, (int)tern_min((int64_t)file.size, INT32_MAX), &p.width, &p.height, NULL, 3);
+    if (!p.pixels)
+        quit(EXIT_FAILED, "cannot read '%s' as a JPEG or PNG of at most %d pixels a side: %s", path,
+             TERN_MAX_FRAME_SIDE, stbi_failure_reason());
+    p = upright(p, orientation(file));
+    tern_file_unmap(file);
+    return p;
+}
+
+bool is_png_name(const char *path) {
+    const char *ending = strrchr(path, '.') ? strrchr(path, '.') : "";
+    if (strcasecmp(ending, ".png") != 0 && strcasecmp(ending, ".jpg") != 0 && strcasecmp(ending, ".jpeg") != 0)
+        quit(EXIT_BAD_USAGE, "'%s' must end in .png, .jpg or .jpeg", path);
+    return strcasecmp(ending, ".png") == 0;
+}
+
+static void put_bytes(void *stream, void *data, int size) { fwrite(data, 1, (size_t)size, stream); }
+
+void write_picture(const char *path, const picture *p) {
+    new_file file = begin_file(path);
+    if (!(is_png_name(path) ? stbi_write_png_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 0)
+                            : stbi_write_jpg_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 90)))
+        quit(EXIT_FAILED, "out of memory");
+    finish_file(file);
+}
