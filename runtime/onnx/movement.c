@@ -1,6 +1,7 @@
 /* Operators that move elements by a fixed pattern. */
 #include "onnx/operator.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static tern_value *transpose(onnx_call *c) {
@@ -99,23 +100,83 @@ tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_p
     return emit_pad(c, value, pad, tern_scalar(c->graph, value->type, filler));
 }
 
+/* An integer as `scale * unknown + offset`. A constant has no unknown. */
+typedef struct linear_form {
+    const tern_value *unknown;
+    double scale, offset;
+} linear_form;
+
+/* Follows an element of a list back through sums, differences and products with constants. */
+static linear_form trace_linear(const tern_value *list, int64_t position) {
+    tern_index index = tern_index_at(&list->shape, position);
+    linear_form form = {tern_trace_element(list, &index), 1, 0};
+    while (!form.unknown->constant) {
+        const tern_node *node = form.unknown->producer;
+        if (!node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1) return form;
+        tern_function function = node->params.map.code[0].function;
+        double number;
+        int other = tern_is_scalar(node->inputs[0], &number);
+        if (!other && !tern_is_scalar(node->inputs[1], &number)) return form;
+        if (function == TERN_FN_MUL) {
+            form.scale *= number;
+        } else if (function == TERN_FN_ADD || function == TERN_FN_SUB) {
+            form.offset += form.scale * (function == TERN_FN_SUB && !other ? -number : number);
+            if (function == TERN_FN_SUB && other) form.scale = -form.scale;
+        } else {
+            return form;
+        }
+        index = (tern_index){0};
+        form.unknown = tern_trace_element(node->inputs[other], &index);
+    }
+    return (linear_form){.offset = form.offset + form.scale * tern_array_real(form.unknown->constant, index.at)};
+}
+
+/* Detectors pad their rows by `size - count`. That is known only at run time, but the result has a fixed size, so this
+ * gives the amounts that take the capacity to it. */
+static onnx_list amounts_to_fixed_size(const onnx_call *c) {
+    const tern_value *x = c->in[0], *list = c->in[1];
+    int count = 2 * tern_rank(x), end = tern_rank(x) + x->count_axis;
+    linear_form rows = trace_linear(x->count, 0);
+    int64_t *amounts = TERN_NEW(c->job, int64_t, count);
+    bool fixed = !list->count && !tern_is_real(list) && tern_elements(list) == count;
+    for (int i = 0; i < count && fixed; i++) {
+        linear_form form = trace_linear(list, i);
+        double amount = i == end ? form.offset + rows.offset - (double)tern_dim(x, x->count_axis) : form.offset;
+        fixed = i == end ? form.unknown == rows.unknown && form.scale == -rows.scale : !form.unknown;
+        fixed = fixed && fabs(amount) <= TERN_MAX_ELEMENTS;
+        if (fixed) amounts[i] = (int64_t)amount;
+    }
+    if (!fixed)
+        tern_refuse(c->job, "the padded size depends on the data; pad the rows up to a fixed number, or end the model "
+                            "before this node");
+    return (onnx_list){count, amounts};
+}
+
 static tern_value *pad(onnx_call *c) {
+    tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    onnx_list amounts = tern_onnx_list(c, "pads", 1), axes = tern_onnx_list(c, NULL, 3);
+    tern_value *filler = c->in[2] && tern_elements(c->in[2])
+                             ? c->in[2]
+                             : tern_scalar(g, x->type, tern_is_real(x) ? tern_onnx_real(c, "value", 0) : 0);
+    tern_pad_params params = {.mode = tern_onnx_choice(c, "mode", "constant edge reflect wrap")};
+    double number;
+    bool fills = x->count && c->in[1] && !c->in[1]->constant && !c->in[3] && params.mode == TERN_PAD_CONSTANT &&
+                 tern_is_scalar(filler, &number);
+    onnx_list amounts = fills ? amounts_to_fixed_size(c) : tern_onnx_list(c, "pads", 1);
+    onnx_list axes = tern_onnx_list(c, NULL, 3);
+    if (fills) x = tern_fill_unused_rows(g, x, number);
     int count = axes.count ? axes.count : tern_rank(x);
     if (amounts.count != 2 * count) tern_refuse(c->job, "pads must have %d values, not %d", 2 * count, amounts.count);
-    tern_pad_params params = {.mode = tern_onnx_choice(c, "mode", "constant edge reflect wrap")};
     for (int i = 0; i < count; i++) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
         int before = tern_onnx_narrow(c, amounts.at[i], "a pad"),
             after = tern_onnx_narrow(c, amounts.at[count + i], "a pad");
         int64_t kept = tern_dim(x, axis) + tern_min(before, 0) + tern_min(after, 0);
-        x = tern_slice(c->graph, x, axis, -tern_min(before, 0), kept, 1);
+        x = tern_slice(g, x, axis, -tern_min(before, 0), kept, 1);
         params.before[axis] = (int)tern_max(before, 0);
         params.after[axis] = (int)tern_max(after, 0);
     }
-    if (c->in[2] && tern_elements(c->in[2])) return emit_pad(c, x, params, c->in[2]);
-    return tern_onnx_pad_with(c, x, params, tern_is_real(x) ? tern_onnx_real(c, "value", 0) : 0);
+    return emit_pad(c, x, params, filler);
 }
 
 static int64_t block_size(const onnx_call *c) {

@@ -82,7 +82,39 @@ static tern_value *is_infinite(onnx_call *c) {
                        tern_with(g, TERN_FN_EQUAL, x, tern_onnx_int(c, "detect_negative", 1) ? -INFINITY : NAN));
 }
 
-static tern_value *where(onnx_call *c) { return tern_where(c->graph, c->in[0], c->in[1], c->in[2]); }
+/* PyTorch writes expand() as Where(Equal(shape, -1), 1, shape). A shape that holds a count must come through that
+ * with its elements still traceable, so both operators look at such short lists one element at a time. */
+static bool may_be_shape(const tern_value *list) {
+    return !list->constant && !list->count && !tern_is_real(list) && tern_rank(list) == 1 &&
+           tern_elements(list) <= TERN_MAX_RANK;
+}
+
+static bool is_fixed_list(const tern_value *list, const tern_value *like) {
+    return list->constant && !list->count && !tern_is_real(list) && tern_shape_equal(&list->shape, &like->shape);
+}
+
+static tern_value *equal(onnx_call *c) {
+    const tern_value *list = c->in[0];
+    if (!may_be_shape(list) || !is_fixed_list(c->in[1], list)) return binary(c);
+    int64_t answers[TERN_MAX_RANK];
+    for (int64_t i = 0; i < tern_elements(list); i++) {
+        tern_index index = tern_index_at(&list->shape, i);
+        const tern_value *source = tern_trace_element(list, &index);
+        int64_t other = tern_array_integer(c->in[1]->constant, &i);
+        if (!source->constant && !(source->capacity && other < 0)) return binary(c); /* No count is negative. */
+        answers[i] = source->constant && tern_array_integer(source->constant, index.at) == other;
+    }
+    return tern_retype(c->graph, tern_integers(c->graph, answers, (int)tern_elements(list)), TERN_BOOL);
+}
+
+static tern_value *where(onnx_call *c) {
+    tern_value *list = c->in[2], *elements[TERN_MAX_RANK];
+    if (!may_be_shape(list) || !is_fixed_list(c->in[0], list) || !is_fixed_list(c->in[1], list))
+        return tern_where(c->graph, c->in[0], c->in[1], list);
+    for (int64_t i = 0; i < tern_elements(list); i++)
+        elements[i] = tern_slice(c->graph, tern_array_integer(c->in[0]->constant, &i) ? c->in[1] : list, 0, i, 1, 1);
+    return tern_concat(c->graph, elements, (int)tern_elements(list), 0);
+}
 
 static tern_value *cast(onnx_call *c) {
     return tern_cast(c->graph, c->in[0], tern_onnx_type(c, "to", TERN_TYPE_UNKNOWN));
@@ -196,7 +228,7 @@ const onnx_operator tern_onnx_pointwise[] = {
     {"Div", 2, binary, TERN_FN_DIV},
     {"Dropout", 1, dropout, 0},
     {"Elu", 1, elu, 0},
-    {"Equal", 2, binary, TERN_FN_EQUAL},
+    {"Equal", 2, equal, TERN_FN_EQUAL},
     {"Erf", 1, unary, TERN_FN_ERF},
     {"Exp", 1, unary, TERN_FN_EXP},
     {"Floor", 1, rounding, TERN_FN_FLOOR},

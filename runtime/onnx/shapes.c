@@ -101,6 +101,13 @@ static void infer_dimension(const onnx_call *c, tern_shape *shape, int axis) {
         tern_refuse(c->job, "%s cannot be reshaped to %s", TERN_SHAPE_OF(c->in[0]), tern_shape_text(shape).text);
 }
 
+/* How many positions of `axis` each counted row fills if the reshape merges later axes into the rows, or else 0. */
+static int64_t row_length(const tern_value *x, const tern_shape *shape, int axis) {
+    int64_t rows = tern_dim(x, x->count_axis);
+    bool aligned = tern_shape_product(shape, 0, axis) == tern_shape_product(&x->shape, 0, x->count_axis);
+    return aligned && rows && shape->dims[axis] % rows == 0 ? shape->dims[axis] / rows : 0;
+}
+
 static tern_value *reshape(onnx_call *c) {
     tern_value *x = c->in[0];
     wanted_shape wanted = read_shape(c, 1);
@@ -113,6 +120,10 @@ static tern_value *reshape(onnx_call *c) {
         if (x->count && x->count_axis == axis) varying = axis;
     }
     if (inferred >= 0) infer_dimension(c, shape, inferred);
+    int64_t length = x->count && inferred >= 0 && varying < 0 ? row_length(x, shape, inferred) : 0;
+    if (length > 1) /* The real rows still come first. */
+        return tern_recount(c->graph, tern_reshape(c->graph, tern_recount(c->graph, x, NULL, 0), *shape),
+                            tern_with(c->graph, TERN_FN_MUL, x->count, (double)length), inferred);
     x = tern_reshape(c->graph, x, *shape);
     if (x->count ? x->count_axis != (varying < 0 ? inferred : varying) : wanted.count != NULL)
         tern_refuse(c->job,

@@ -183,6 +183,44 @@ def test_a_count_passes_through_shape(tern):
     check(tern, *after_a_mask(tail, [1, 0, 1, 1, 0], ["y", "zeros", "spread"], **constants))
 
 
+@pytest.mark.parametrize("keep", [[0, 0], [1, 0, 1, 1, 0]])
+def test_a_count_passes_through_pytorchs_expand(tern, keep):
+    tail = [
+        node("Shape", ["rows"], ["count"], end=1),
+        node("Concat", ["count", "minus", "three"], ["asked"], axis=0),
+        node("Equal", ["asked", "minuses"], ["kept"]),
+        node("Where", ["kept", "ones", "asked"], ["shape"]),
+        node("Unsqueeze", ["some", "minus"], ["column"]),
+        node("Expand", ["column", "shape"], ["y"]),
+    ]
+    constants = {"minus": ints(-1), "three": ints(3), "minuses": ints(-1, -1, -1), "ones": ints(1, 1, 1)}
+    check(tern, *after_a_mask(tail, keep, ["y", "kept"], **constants))
+
+
+def padded_rows(keep, size, per_row=4):
+    """Flattens the rows, and pads them by `(size - count) * per_row`, as Ultralytics does after NMS."""
+    tail = [
+        node("Shape", ["some"], ["count"], end=1),
+        node("Sub", ["size", "count"], ["missing"]),
+        node("Mul", ["missing", "per_row"], ["after"]),
+        node("Concat", ["one", "after"], ["pads"], axis=0),
+        node("Reshape", ["some", "minus"], ["flat"]),
+        node("Pad", ["flat", "pads", "filler"], ["y"]),
+    ]
+    constants = {"size": ints(size), "per_row": ints(per_row), "one": ints(1), "minus": ints(-1)}
+    return after_a_mask(tail, keep, ["y", "flat"], filler=np.float32(7), **constants)
+
+
+@pytest.mark.parametrize("keep", [[0], [1], [1, 0, 1, 1, 0]])
+@pytest.mark.parametrize("size", [2, 5, 8])
+def test_counted_rows_are_padded_to_a_fixed_size(tern, keep, size):
+    check(tern, *padded_rows(keep, size))
+
+
+def test_padding_that_leaves_the_size_open_is_refused(tern):
+    assert "depends on the data" in tern.run(*padded_rows([1, 0, 1], 5, per_row=3), status=3)
+
+
 def test_a_size_that_only_equals_the_capacity_is_refused(tern):
     graph = after_a_mask([node("Reshape", ["some", "shape"], ["y"])], [1, 0, 1, 0], shape=ints(4, -1))
     assert "depends on the data" in tern.run(*graph, status=3)
