@@ -36,7 +36,7 @@ add_subdirectory(${XNNPACK_SOURCE_DIR} ${PROJECT_BINARY_DIR}/xnnpack EXCLUDE_FRO
 
 # Compiling only these takes a fifth of the time. Anything else that tern came to need would fail to link.
 foreach(part IN ITEMS "microkernels-prod;/(f32-(i?gemm|dwconv|vmulcaddc)|x32-packw)/"
-    "operators;/(convolution-nhwc|deconvolution-nhwc|fully-connected-nc|operator-delete)\\." "subgraph;^$" "reference-ukernels;^$")
+    "operators;/(convolution-nhwc|deconvolution-nhwc|operator-delete)\\." "subgraph;^$" "reference-ukernels;^$")
   list(POP_FRONT part target pattern)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "${pattern}")
@@ -45,7 +45,7 @@ endforeach()
 
 set(roots xnn_initialize xnn_run_operator xnn_delete_operator pthreadpool_create pthreadpool_destroy
   pthreadpool_parallelize_1d pthreadpool_parallelize_1d_with_thread)
-foreach(operator convolution2d_nhwc deconvolution2d_nhwc fully_connected_nc)
+foreach(operator convolution2d_nhwc deconvolution2d_nhwc)
   list(APPEND roots xnn_create_${operator}_f32 xnn_reshape_${operator}_f32 xnn_setup_${operator}_f32)
 endforeach()
 set(TERN_XNNPACK_OBJECT ${PROJECT_BINARY_DIR}/xnnpack.o)

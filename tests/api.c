@@ -216,7 +216,7 @@ Test(api, says_why_it_chose_a_back_end) {
 Test(api, memory_limit_and_planning_alone) {
     OK(create(policy(1), OPTIONS(.plan_only = true)));
     size_t needed = tern_engine_describe(engine)->total_bytes;
-    cr_assert_str_eq(tern_engine_step(engine, 1)->detail, "relu");
+    cr_assert_str_eq(tern_engine_step(engine, 0)->detail, "relu");
     INVALID(tern_engine_run(engine, &error), "plan_only");
     expect_error(create(policy(1), OPTIONS(.memory_limit = needed - 1)), &error, TERN_OUT_OF_MEMORY,
                  "1 more than the limit");

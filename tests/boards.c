@@ -76,12 +76,12 @@ Test(boards, every_key_of_format_1) {
     tern_board board;
     cr_assert_eq(
         parse("[board]\nformat = 1\nname = rover\nsoc = a,b\tc,d\nmodules = p1-\nbackends = cuda\nmemory_mib = "
-              "64\n[cpu]\nthreads = 3\ncores = 0,3-5\n[cuda]\nsm = 62\ncudnn = force\n",
+              "64\n[cpu]\nthreads = 3\ncores = 0,3-5\nconvolutions = XNNPACK\n[cuda]\nsm = 62\ncudnn = force\n",
               &board, NULL),
         TERN_OK);
     cr_assert(strcmp(board.socs, "a,b c,d") == 0 && strcmp(board.modules, "p1-") == 0);
     cr_assert(board.sm == 62 && board.cudnn == TERN_CUDNN_FORCE && board.memory_budget == 64 << 20 &&
-              board.threads == 3);
+              board.threads == 3 && board.xnnpack_only);
 }
 
 Test(boards, as_people_save_them) {
@@ -114,6 +114,7 @@ Test(boards, mistakes_are_named) {
         {"[board]\nmemory_mib = 4G\n", "a whole number of MiB"},
         {"[cpu]\nthreads = -1\n", "threads is '-1'"},
         {"[cpu]\ncores = 3-\n", "such as 0,3-5"},
+        {"[cpu]\nconvolutions = fast\n", "auto or xnnpack"},
         {"[cuda]\ncudnn = yes\n", "auto, off or force"},
         {"[cuda]\nsm = 8.7\n", "as 87 is for sm_87"},
         {"[board\n", "line 1: expected [section]"},

@@ -23,8 +23,20 @@ static void copy_singly(tern_block to, tern_block from, tern_extent extent) {
             *corner(to, row, column).data = *corner(from, row, column).data;
 }
 
+/* The last vector of a row overlaps the one before, rather than being short. */
+static void copy_rows(tern_block to, tern_block from, tern_extent extent, int64_t vectors) {
+    for (int64_t last = extent.columns - VEC_LANES; extent.rows--;
+         to.data += to.row_stride, from.data += from.row_stride) {
+        ROLLED_FOR (int64_t i = 0; i < vectors - 1; i++)
+            vec_store(to.data + i * VEC_LANES, vec_load(from.data + i * VEC_LANES));
+        vec_store(to.data + last, vec_load(from.data + last));
+    }
+}
+
 void FOR_ISA(tern_copy)(tern_block to, tern_block from, tern_extent extent) {
-    if (to.column_stride == 1 && (from.column_stride == 0 || from.column_stride == 1)) {
+    if (to.column_stride == 1 && from.column_stride == 1 && extent.columns >= VEC_LANES) {
+        copy_rows(to, from, extent, tern_divide_up(extent.columns, VEC_LANES));
+    } else if (to.column_stride == 1 && (from.column_stride == 0 || from.column_stride == 1)) {
         vec_each(same, 1, to, &from, extent);
     } else if (to.column_stride == 1 && from.row_stride == 1) {
         int64_t rows = extent.rows & ~3, columns = extent.columns & ~3;

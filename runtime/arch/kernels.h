@@ -58,6 +58,79 @@ static inline int64_t tern_image_pitch(const tern_image_params *params) {
     return tern_round_up(params->size[1] + 1, 16);
 }
 
+/* ---- Dense layers. Weights are packed in panels: for each step of the depth, those of TERN_PANEL filters. ---- */
+
+enum {
+    TERN_PANEL = 16,
+    TERN_TILE_ROWS = 6,     /* Rows go fastest in multiples of this. */
+    TERN_LEAST_CHANNELS = 8 /* They fill a vector on every architecture. */
+};
+
+/* result = clamp(start + left * panel + addend). `addend` and `bounds` may be NULL. */
+typedef struct tern_panel_product {
+    const float *start, *addend, *bounds; /* TERN_PANEL values for every row; a matrix; the lowest and the highest. */
+    float *result;
+    const float *left, *panel;
+    int64_t result_stride, addend_stride, stride, rows, depth;
+    /* Weights to bring into the cache meanwhile. Each tile of rows fetches `pace` floats for two steps of the depth. */
+    const float *ahead;
+    int64_t pace;
+} tern_panel_product;
+
+typedef void tern_panel_kernel(const tern_panel_product *product);
+
+/* Where one panel's sums go. */
+typedef struct tern_panel_output {
+    const tern_epilogue *epilogue;
+    const float *bias, *residual; /* The first has TERN_PANEL values. The second may be NULL. */
+    float *result;
+    int64_t stride, residual_stride, columns;
+} tern_panel_output;
+
+/* Applies the epilogue to the sums of `rows` rows, and stores them from row `first` on. */
+typedef void tern_finish_kernel(const tern_panel_output *output, const float *sums, int64_t first, int64_t rows);
+
+/* X(name, then along one axis: outputs in a tile, the stride, inputs and points, points with weights of their own) */
+#define TERN_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(six, 6, 1, 8, 8) X(strided, 4, 2, 9, 6)
+
+enum { TERN_WINOGRAD_MOST_POINTS = 9 };
+
+/* A transformed tensor has a matrix for each point of a tile, and they are `step` apart. */
+typedef struct tern_winograd_kernels {
+    /* From [channel][tap][TERN_PANEL], to a panel for each point. */
+    void (*weights)(float *to, int64_t step, const float *from, int64_t channels);
+    /* From one tile's pixels, row by row, to one row of each matrix. It has at least TERN_LEAST_CHANNELS. */
+    void (*input)(float *to, int64_t step, const float *const *pixels, int64_t channels);
+    /* From the sums of tiles that lie side by side, to rows of pixels with TERN_PANEL values each. */
+    void (*output)(float *to, int64_t row_stride, const float *from, int64_t step, int64_t tiles);
+} tern_winograd_kernels;
+
+/* A 3x3 depthwise convolution, with a stride of 1, of one small block of the output. It has at least
+ * TERN_LEAST_CHANNELS. */
+enum { TERN_BLOCK_ROWS = 2, TERN_BLOCK_COLUMNS = 4 };
+
+typedef struct tern_depthwise_block {
+    float *inputs[(TERN_BLOCK_ROWS + 2) * (TERN_BLOCK_COLUMNS + 2)]; /* Pixels, row by row. */
+    float *outputs[TERN_BLOCK_ROWS * TERN_BLOCK_COLUMNS];
+    const float *weights; /* A row of channels for each tap, then one for the bias. */
+    int64_t channels;
+    float low, high;
+} tern_depthwise_block;
+
+typedef void tern_depthwise_kernel(const tern_depthwise_block *block);
+
+/* Bilinear samples of an image that is zero outside. Any coordinates are safe. */
+typedef struct tern_samples {
+    tern_block image; /* Its strides are between rows and between pixels. */
+    tern_extent size;
+    float *result;
+    int64_t result_stride, length; /* Between samples, and the channels in each. */
+    int count;
+    float rows[TERN_MAX_TAPS], columns[TERN_MAX_TAPS], weights[TERN_MAX_TAPS];
+} tern_samples;
+
+typedef void tern_sample_kernel(const tern_samples *samples);
+
 typedef struct tern_kernels {
     const char *name;
     tern_apply_kernel *on_reals, *on_integers;
@@ -66,6 +139,11 @@ typedef struct tern_kernels {
     tern_taps_kernel *mix, *filter;
     tern_multiply_kernel *multiply;
     tern_image_kernel *image;
+    tern_panel_kernel *multiply_panel;
+    tern_finish_kernel *finish_panel;
+    const tern_winograd_kernels *winograd; /* By scheme. */
+    tern_depthwise_kernel *depthwise;
+    tern_sample_kernel *sample;
 } tern_kernels;
 
 /* The best that this processor can run. */

@@ -1,7 +1,8 @@
-/* Sums of products: weighted taps, and matrices. */
+/* Sums of products: weighted taps, bilinear samples, and matrices. */
 #include "arch/vector.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MIX_SUM, MIX_MAXIMUM, FILTER };
 
@@ -39,6 +40,48 @@ void FOR_ISA(tern_mix)(const tern_taps *taps) {
 
 void FOR_ISA(tern_filter)(const tern_taps *taps) { combine(FILTER, taps); }
 
+SPECIALISED void blend_at(float *to, const float *const *corners, const vec *weights, int64_t at, int64_t lanes) {
+    vec sum = vec_read(corners[0] + at, lanes) * weights[0];
+    UNROLLED_FOR (int i = 1; i < 4; i++) sum = vec_fma(vec_read(corners[i] + at, lanes), weights[i], sum);
+    vec_write(to + at, sum, lanes);
+}
+
+/* Along one axis: two neighbours and their shares. One that is outside has no share, and the other's place. */
+typedef struct neighbours {
+    int64_t offsets[2];
+    float shares[2];
+} neighbours;
+
+SPECIALISED neighbours around(float at, int64_t size, int64_t stride) {
+    int64_t first = (int64_t)at - (at < 0);
+    float past = at - (float)first;
+    return (neighbours){{tern_max(first, 0) * stride, tern_min(first + 1, size - 1) * stride},
+                        {first < 0 ? 0 : 1 - past, first + 1 < size ? past : 0}};
+}
+
+void FOR_ISA(tern_sample)(const tern_samples *s) {
+    const int64_t length = s->length;
+    float *to = s->result;
+    for (int i = 0; i < s->count; i++, to += s->result_stride) {
+        float y = s->rows[i], x = s->columns[i];
+        if (!(y > -1 && y < (float)s->size.rows && x > -1 && x < (float)s->size.columns)) {
+            memset(to, 0, (size_t)length * sizeof *to);
+            continue;
+        }
+        neighbours down = around(y, s->size.rows, s->image.row_stride),
+                   across = around(x, s->size.columns, s->image.column_stride);
+        const float *corners[4];
+        vec weights[4];
+        UNROLLED_FOR (int j = 0; j < 4; j++) {
+            corners[j] = s->image.data + down.offsets[j / 2] + across.offsets[j % 2];
+            weights[j] = vec_splat(s->weights[i] * down.shares[j / 2] * across.shares[j % 2]);
+        }
+        int64_t at = 0;
+        for (; at + VEC_LANES <= length; at += VEC_LANES) blend_at(to, corners, weights, at, VEC_LANES);
+        if (at < length) blend_at(to, corners, weights, at, (length - at) % VEC_LANES);
+    }
+}
+
 enum { TILE_ROWS = 6 };
 
 /* A tile of `width` vectors, of which the last has `lanes` values. Rows past the end repeat the last one. */
@@ -48,15 +91,13 @@ SPECIALISED void multiply_tile(tern_block product, tern_block left, tern_block r
     const float *factors[TILE_ROWS];
     for (int row = 0; row < TILE_ROWS; row++) factors[row] = left.data + tern_min(row, rows - 1) * left.row_stride;
     for (int64_t k = 0; k < depth; k++) {
-#pragma GCC unroll 6
-        for (int row = 0; row < TILE_ROWS; row++)
+        UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++)
             for (int64_t i = 0; i < width; i++)
                 sums[row][i] =
                     vec_fma(vec_splat(factors[row][k * left.column_stride]),
                             vec_read(right.data + k * right.row_stride + i * VEC_LANES, lanes), sums[row][i]);
     }
-#pragma GCC unroll 6
-    for (int row = 0; row < TILE_ROWS; row++)
+    UNROLLED_FOR (int row = 0; row < TILE_ROWS; row++)
         for (int64_t i = 0; i < width; i++)
             vec_write(product.data + tern_min(row, rows - 1) * product.row_stride + i * VEC_LANES, sums[row][i], lanes);
 }

@@ -10,8 +10,7 @@
 
 SPECIALISED vec polynomial(vec x, const float *coefficients, int count) {
     vec sum = vec_splat(coefficients[0]);
-#pragma GCC unroll 8
-    for (int i = 1; i < count; i++) sum = vec_fma(sum, x, vec_splat(coefficients[i]));
+    UNROLLED_FOR (int i = 1; i < count; i++) sum = vec_fma(sum, x, vec_splat(coefficients[i]));
     return sum;
 }
 
@@ -81,5 +80,17 @@ SPECIALISED vec vec_gelu(vec x) {
     vec tail = 0.5F * erf_complement(vec_abs(x) * (float)M_SQRT1_2);
     return x * vec_select(x < 0, tail, 1 - tail);
 }
+
+/* The functions that an epilogue may have: X(NAME, arguments, expression) */
+#define ACTIVATIONS(X)                                \
+    X(MOVE, 1, a)                                     \
+    X(TANH, 1, vec_tanh(a))                           \
+    X(SIGMOID, 1, 1 / one_plus_exp_of_minus(a))       \
+    X(CLAMP, 3, vec_clamp(a, b, c))                   \
+    X(LEAKY_RELU, 2, vec_select(a < 0, (a) * (b), a)) \
+    X(SILU, 1, a / one_plus_exp_of_minus(a))          \
+    X(MISH, 1, vec_mish(a))                           \
+    X(GELU, 1, vec_gelu(a))                           \
+    X(HARD_SWISH, 1, (a)*between(a *(1 / 6.0F) + 0.5F, 0, 1))
 
 #endif

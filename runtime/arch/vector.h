@@ -2,7 +2,8 @@
  *
  * An architecture's header gives VEC_NAME, VEC_LANES and: splat, load and store (unaligned), load_some and store_some
  * (1 to VEC_LANES - 1 values), sqrt, fma, round (ties to even), min and max (NaN if either is), clamp (NaN if x is),
- * and transpose_4x4. */
+ * and transpose_4x4. It also gives VEC_TILE_ROWS, the rows of a panel's sums that fit the registers, and `vec_quad`:
+ * four neighbouring factors, in whatever form it can multiply by fastest. load_quad reads all, start_quad the first. */
 #ifndef TERN_ARCH_VECTOR_H
 #define TERN_ARCH_VECTOR_H
 
@@ -27,9 +28,24 @@ tern_fold_kernel FOR_ISA(tern_fold);
 tern_taps_kernel FOR_ISA(tern_mix), FOR_ISA(tern_filter);
 tern_multiply_kernel FOR_ISA(tern_multiply);
 tern_image_kernel FOR_ISA(tern_image);
+tern_panel_kernel FOR_ISA(tern_multiply_panel);
+tern_finish_kernel FOR_ISA(tern_finish_panel);
+tern_depthwise_kernel FOR_ISA(tern_depthwise);
+tern_sample_kernel FOR_ISA(tern_sample);
+extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 
 /* For loops that take their operation as an argument, and must be specialised for it. */
 #define SPECIALISED static inline __attribute__((always_inline))
+
+/* Loops whose bounds are constant once they are specialised; and short loops that unrolling would only slow. Given a
+ * count, clang unrolls before it knows the bounds, and then leaves a loop. */
+#ifdef __clang__
+#define UNROLLED_FOR(...) _Pragma("clang loop unroll(full)") for (__VA_ARGS__)
+#define ROLLED_FOR(...) _Pragma("clang loop unroll(disable)") for (__VA_ARGS__)
+#else
+#define UNROLLED_FOR(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#define ROLLED_FOR(...) for (__VA_ARGS__)
+#endif
 
 /* Casts between these and `vec` keep the bits. A comparison gives -1 or 0 in each lane. */
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));

@@ -36,6 +36,16 @@ void tern_array_move(const tern_array *to, const int64_t *to_at, const tern_arra
         tern_array_set_integer(to, to_at, tern_array_integer(from, from_at));
 }
 
+static inline void scale_floats(char *to, int64_t to_step, const char *from, int64_t from_step, const float *scales,
+                                int64_t scale_step, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        float value;
+        memcpy(&value, from + i * from_step * 4, 4);
+        value *= scales[i * scale_step];
+        memcpy(to + i * to_step * 4, &value, 4);
+    }
+}
+
 /* Copies along `axis` from `at`. Weights and frames take this path, so FP32 has a loop of its own. */
 static void copy_line(const tern_array *to, const tern_array *from, tern_index at, int axis) {
     int64_t length = to->view.shape.dims[axis], to_step = to->view.strides[axis], from_step = from->view.strides[axis];
@@ -49,12 +59,10 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
     if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
         char *target = (char *)to->data + to_offset * 4;
         const char *source = (const char *)from->data + from_offset * 4;
-        for (int64_t i = 0; i < length; i++) {
-            float value;
-            memcpy(&value, source + i * from_step * 4, 4);
-            value *= scales[i * scale_step];
-            memcpy(target + i * to_step * 4, &value, 4);
-        }
+        if (to_step == 1 && from_step == 1 && !scale_step) /* So that the compiler can use vectors. */
+            scale_floats(target, 1, source, 1, &(float){*scales}, 0, length);
+        else
+            scale_floats(target, to_step, source, from_step, scales, scale_step, length);
     } else if (tern_array_is_real(from)) {
         for (int64_t i = 0; i < length; i++)
             tern_store_real(to->type, to->data, to_offset + i * to_step,

@@ -2,6 +2,7 @@
 #ifndef TERN_BASE_ARRAY_H
 #define TERN_BASE_ARRAY_H
 
+#include "base/file.h"
 #include "base/type.h"
 #include "base/view.h"
 
@@ -13,6 +14,7 @@ typedef struct tern_array {
      * Both lists run along `scale_axis`, or hold one value if that is -1. `zeros` may be NULL. */
     const float *scales, *zeros;
     int scale_axis;
+    tern_bytes mapped; /* The part of a mapped file that it came from, if any. */
 } tern_array;
 
 tern_array tern_array_dense(tern_type type, const void *data, const tern_shape *shape);

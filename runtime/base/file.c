@@ -29,3 +29,8 @@ tern_status tern_file_map(const char *path, tern_bytes *file, tern_error *error)
 void tern_file_unmap(tern_bytes file) {
     if (file.size) munmap((void *)file.data, file.size);
 }
+
+void tern_file_forget(tern_bytes part) {
+    size_t into_page = (uintptr_t)part.data % (size_t)getpagesize();
+    if (part.size) madvise((void *)(part.data - into_page), into_page + part.size, MADV_DONTNEED);
+}

@@ -12,4 +12,7 @@ typedef struct tern_bytes {
 tern_status tern_file_map(const char *path, tern_bytes *file, tern_error *error);
 void tern_file_unmap(tern_bytes file);
 
+/* Takes part of a mapping out of the process's memory, until it is next read. */
+void tern_file_forget(tern_bytes part);
+
 #endif

@@ -1,13 +1,14 @@
 #include "cpu/backend.h"
 
 #include "base/clock.h"
-#include "cpu/task.h"
+#include "cpu/panels.h"
 #include "cpu/worker.h"
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <xnnpack.h>
 
-enum { ALIGNMENT = 64 };
+enum { ALIGNMENT = 64, LARGE_PAGE = 2 << 20 };
 
 #define ENTRY(NAME, name) &tern_cpu_##name,
 static const tern_cpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
@@ -18,26 +19,34 @@ typedef struct cpu_runner {
     tern_settings settings;
     tern_worker worker;
     bool in_background; /* Whether the worker has the current run. */
+    bool pool_awake;
     double *step_ms;
 
     tern_cpu_task *tasks;
     int task_count;
-    char *memory;          /* The arena, the constants, then the inputs. */
+    char *memory; /* The arena, the constants, the inputs, then the weights that tern packs. */
+    char *next_packed;
     char **addresses;      /* Of every buffer. */
     char **port_addresses; /* The ports' own memory, for when they are not bound. */
 } cpu_runner;
 
+static const tern_cpu_primitive *method_for(const tern_step *step, bool xnnpack_only) {
+    return primitives[step->op]->choose ? primitives[step->op]->choose(step, xnnpack_only) : primitives[step->op];
+}
+
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    return primitives[step->op]->needs(step, target);
+    return method_for(step, *(const bool *)target->details)->needs(step, target);
 }
 
 static tern_target target_for(const tern_settings *settings, const tern_runner *runner) {
+    static const bool choices[] = {false, true}; /* A plan outlives the settings. */
     (void)runner;
     return (tern_target){.device = {.kind = TERN_DEVICE_CPU},
                          .alignment = ALIGNMENT,
                          .threads = settings->threads,
                          .precision = TERN_PRECISION_FP32,
                          .outputs_in_arena = true,
+                         .details = &choices[settings->xnnpack_only],
                          .needs = needs};
 }
 
@@ -46,7 +55,8 @@ static float *locate(const cpu_runner *cpu, int buffer, int64_t offset) {
 }
 
 static void run_frame(void *context) {
-    const cpu_runner *cpu = context;
+    cpu_runner *cpu = context;
+    cpu->pool_awake = false;
     for (int i = 0; i < cpu->task_count; i++) {
         tern_cpu_task *task = &cpu->tasks[i];
         double start = cpu->step_ms ? tern_clock_ms() : 0;
@@ -55,20 +65,17 @@ static void run_frame(void *context) {
         for (int j = 0; j < TERN_MAX_OUTPUTS; j++)
             task->out[j] = locate(cpu, task->step.outputs[j].buffer, task->out_offsets[j]);
         task->scratch = locate(cpu, task->step.scratch, 0);
-        primitives[task->step.op]->run(task);
+        task->method->run(task);
         if (cpu->step_ms) cpu->step_ms[i] = tern_clock_ms() - start;
     }
-    tern_worker_rest(&cpu->worker);
+    if (cpu->pool_awake) tern_worker_rest(&cpu->worker);
 }
 
 static void close_cpu(tern_runner *runner) {
     cpu_runner *cpu = (cpu_runner *)runner;
     tern_worker_stop(&cpu->worker);
-    for (int i = 0; i < cpu->task_count; i++) {
-        if (cpu->tasks[i].step.twin >= 0) continue;
-        if (cpu->tasks[i].layer) xnn_delete_operator(cpu->tasks[i].layer);
-        free(cpu->tasks[i].packed);
-    }
+    for (int i = 0; i < cpu->task_count; i++)
+        if (cpu->tasks[i].layer && cpu->tasks[i].step.twin < 0) xnn_delete_operator(cpu->tasks[i].layer);
     free(cpu->tasks);
     free(cpu->memory);
     free(cpu->addresses);
@@ -96,15 +103,27 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
 
 static size_t aligned(size_t bytes) { return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT); }
 
+static size_t own_packed_bytes(const cpu_runner *cpu, const tern_step *step) {
+    return step->twin >= 0 || method_for(step, cpu->settings.xnnpack_only)->xnnpack ? 0
+                                                                                    : aligned(step->needs.packed_bytes);
+}
+
 static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_error *error) {
     size_t inputs_start = plan->arena_bytes + plan->constant_bytes, bytes = inputs_start + ALIGNMENT;
     for (int i = 0; i < plan->port_count; i++)
         if (plan->buffers[i].region == TERN_REGION_INPUT) bytes += aligned(plan->buffers[i].bytes);
+    size_t packed_start = bytes = aligned(bytes);
+    for (int i = 0; i < plan->step_count; i++) bytes += own_packed_bytes(cpu, &plan->steps[i]);
     cpu->tasks = calloc((size_t)plan->step_count + 1, sizeof *cpu->tasks);
     cpu->addresses = calloc((size_t)plan->buffer_count + (size_t)plan->port_count, sizeof *cpu->addresses);
     if (!cpu->tasks || !cpu->addresses || posix_memalign((void **)&cpu->memory, ALIGNMENT, bytes) != 0)
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes for tensors", bytes);
-    memset(cpu->memory, 0, bytes); /* Touches every page now, so that no run has to. */
+    char *first_page = cpu->memory + -(uintptr_t)cpu->memory % LARGE_PAGE;
+    /* Only a hint. Large pages fault less at load, and miss the TLB less in a run. */
+    if (first_page < cpu->memory + bytes)
+        madvise(first_page, (size_t)(cpu->memory + bytes - first_page), MADV_HUGEPAGE);
+    memset(cpu->memory, 0, packed_start); /* Touches every page now, so that no run has to. */
+    cpu->next_packed = cpu->memory + packed_start;
     tern_plan_write_constants(plan, cpu->memory + plan->arena_bytes);
 
     cpu->port_addresses = cpu->addresses + plan->buffer_count;
@@ -128,15 +147,22 @@ static int64_t take_offset(tern_operand *operand) {
 
 static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *staging, tern_error *error) {
     tern_cpu_task *task = &cpu->tasks[cpu->task_count++];
-    *task = (tern_cpu_task){
-        .step = *step, .kernels = tern_best_kernels(), .pool = cpu->worker.pool, .threads = cpu->settings.threads};
+    *task = (tern_cpu_task){.step = *step,
+                            .method = method_for(step, cpu->settings.xnnpack_only),
+                            .kernels = tern_best_kernels(),
+                            .pool = cpu->worker.pool,
+                            .pool_awake = &cpu->pool_awake,
+                            .threads = cpu->settings.threads};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) task->in_offsets[i] = take_offset(&task->step.inputs[i]);
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) task->out_offsets[i] = take_offset(&task->step.outputs[i]);
     if (step->twin >= 0) {
         task->layer = cpu->tasks[step->twin].layer;
         task->packed = cpu->tasks[step->twin].packed;
-    } else if (primitives[step->op]->prepare) {
-        TERN_TRY(primitives[step->op]->prepare(task, staging, error));
+    } else if (task->method->prepare) {
+        task->packed = memset(cpu->next_packed, 0, own_packed_bytes(cpu, step));
+        cpu->next_packed += own_packed_bytes(cpu, step);
+        TERN_TRY(task->method->prepare(task, staging, error));
+        if (step->inputs[TERN_WEIGHTS].constant) tern_file_forget(step->inputs[TERN_WEIGHTS].constant->mapped);
     }
     task->step.name = NULL; /* These point into the model. */
     for (int i = 0; i < TERN_MAX_INPUTS; i++) task->step.inputs[i].constant = NULL;
@@ -151,7 +177,10 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *verifi
     size_t staging_bytes = 0; /* Weights go from the file to their packed form through one layer-sized buffer. */
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         size_t bytes = tern_operand_bytes(&step->inputs[TERN_WEIGHTS]) + tern_operand_bytes(&step->inputs[TERN_BIAS]);
-        if (step->needs.packed_bytes && bytes > staging_bytes) staging_bytes = bytes;
+        if (!step->needs.packed_bytes) continue;
+        if (!method_for(step, cpu->settings.xnnpack_only)->xnnpack)
+            bytes = 2 * sizeof(float) * TERN_PANEL * (size_t)tern_cpu_layer_of(step).depth;
+        if (bytes > staging_bytes) staging_bytes = bytes;
     }
     float *staging = malloc(staging_bytes + XNN_EXTRA_BYTES);
     tern_status status =

@@ -1,4 +1,4 @@
-/* The CPU back end: XNNPACK for the dense layers, and tern's vector kernels for the rest. */
+/* The CPU back end: XNNPACK's convolutions, and tern's own vector kernels. */
 #ifndef TERN_CPU_BACKEND_H
 #define TERN_CPU_BACKEND_H
 

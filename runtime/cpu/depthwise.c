@@ -2,8 +2,6 @@
 #include "cpu/dense.h"
 #include "cpu/pixels.h"
 
-#include <stdlib.h>
-
 enum { XNNPACK_DEPTHWISE_TAPS = 25 };
 
 bool tern_cpu_prefers_depthwise(const tern_step *step) {
@@ -22,8 +20,8 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 }
 
 static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
-    staging = task->packed = calloc(1, task->step.needs.packed_bytes);
-    if (!task->packed) return tern_cpu_check(task, xnn_status_out_of_memory, error);
+    (void)error;
+    staging = task->packed;
     tern_cpu_stage(task, TERN_WEIGHTS, (tern_order){{1, 2, 3, 0}}, &staging);
     tern_cpu_stage(task, TERN_BIAS, TERN_ROW_MAJOR, &staging);
     return TERN_OK;
@@ -71,4 +69,4 @@ static void run(const tern_cpu_task *task) {
     tern_cpu_finish(task, false);
 }
 
-const tern_cpu_primitive tern_cpu_depthwise = {needs, prepare, run};
+const tern_cpu_primitive tern_cpu_depthwise = {.needs = needs, .prepare = prepare, .run = run};

@@ -26,4 +26,4 @@ static void run(const tern_cpu_task *task) {
                       6L * params->size[1]);
 }
 
-const tern_cpu_primitive tern_cpu_image = {needs, NULL, run};
+const tern_cpu_primitive tern_cpu_image = {.needs = needs, .run = run};

@@ -50,4 +50,4 @@ static void run(const tern_cpu_task *task) {
     tern_cpu_run_map(task, &task->step.params.map, tensors, 1 + count);
 }
 
-const tern_cpu_primitive tern_cpu_map = {needs, NULL, run};
+const tern_cpu_primitive tern_cpu_map = {.needs = needs, .run = run};

@@ -140,7 +140,7 @@ static void run_scatter(const tern_cpu_task *task) {
     tern_cpu_each_tile(task, scatter_tile, NULL, tensors, TERN_COUNT(tensors));
 }
 
-const tern_cpu_primitive tern_cpu_copy = {vector_needs, NULL, run_copy};
-const tern_cpu_primitive tern_cpu_pad = {vector_needs, NULL, run_pad};
-const tern_cpu_primitive tern_cpu_gather = {vector_needs, NULL, run_gather};
-const tern_cpu_primitive tern_cpu_scatter = {vector_needs, NULL, run_scatter};
+const tern_cpu_primitive tern_cpu_copy = {.needs = vector_needs, .run = run_copy};
+const tern_cpu_primitive tern_cpu_pad = {.needs = vector_needs, .run = run_pad};
+const tern_cpu_primitive tern_cpu_gather = {.needs = vector_needs, .run = run_gather};
+const tern_cpu_primitive tern_cpu_scatter = {.needs = vector_needs, .run = run_scatter};

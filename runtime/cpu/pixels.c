@@ -76,5 +76,5 @@ static void run_resize(const tern_cpu_task *task) {
     tern_cpu_each_pixel(task, resize_pixel, in_dims(task, TERN_RESIZE_ROWS)[1] * in_dims(task, TERN_RESIZE_COLUMNS)[1]);
 }
 
-const tern_cpu_primitive tern_cpu_pool = {tern_cpu_pixel_needs, NULL, run_pool};
-const tern_cpu_primitive tern_cpu_resize = {tern_cpu_pixel_needs, NULL, run_resize};
+const tern_cpu_primitive tern_cpu_pool = {.needs = tern_cpu_pixel_needs, .run = run_pool};
+const tern_cpu_primitive tern_cpu_resize = {.needs = tern_cpu_pixel_needs, .run = run_resize};

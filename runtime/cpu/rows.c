@@ -154,7 +154,7 @@ static void run_softmax(const tern_cpu_task *task) { each_group(task, softmax_gr
 static void run_normalize(const tern_cpu_task *task) { each_group(task, normalize_group); }
 static void run_scan(const tern_cpu_task *task) { each_group(task, scan_group); }
 
-const tern_cpu_primitive tern_cpu_reduce = {needs, NULL, run_reduce};
-const tern_cpu_primitive tern_cpu_softmax = {needs, NULL, run_softmax};
-const tern_cpu_primitive tern_cpu_normalize = {needs, NULL, run_normalize};
-const tern_cpu_primitive tern_cpu_scan = {needs, NULL, run_scan};
+const tern_cpu_primitive tern_cpu_reduce = {.needs = needs, .run = run_reduce};
+const tern_cpu_primitive tern_cpu_softmax = {.needs = needs, .run = run_softmax};
+const tern_cpu_primitive tern_cpu_normalize = {.needs = needs, .run = run_normalize};
+const tern_cpu_primitive tern_cpu_scan = {.needs = needs, .run = run_scan};

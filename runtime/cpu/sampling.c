@@ -140,6 +140,6 @@ static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
 
 static void run_psroi(const tern_cpu_task *task) { tern_cpu_each_pixel(task, psroi_pixel, 64); }
 
-const tern_cpu_primitive tern_cpu_grid_sample = {tern_cpu_pixel_needs, NULL, run_grid_sample};
-const tern_cpu_primitive tern_cpu_roi_align = {tern_cpu_pixel_needs, NULL, run_roi_align};
-const tern_cpu_primitive tern_cpu_deform_psroi_pool = {tern_cpu_pixel_needs, NULL, run_psroi};
+const tern_cpu_primitive tern_cpu_grid_sample = {.needs = tern_cpu_pixel_needs, .run = run_grid_sample};
+const tern_cpu_primitive tern_cpu_roi_align = {.needs = tern_cpu_pixel_needs, .run = run_roi_align};
+const tern_cpu_primitive tern_cpu_deform_psroi_pool = {.needs = tern_cpu_pixel_needs, .run = run_psroi};

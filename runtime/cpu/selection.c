@@ -158,6 +158,6 @@ static void run_compact(const tern_cpu_task *task) {
     *tern_cpu_integers(task->out[2]) = found < limit ? 0 : found - limit;
 }
 
-const tern_cpu_primitive tern_cpu_topk = {topk_needs, NULL, run_topk};
-const tern_cpu_primitive tern_cpu_nms = {nms_needs, NULL, run_nms};
-const tern_cpu_primitive tern_cpu_compact = {compact_needs, NULL, run_compact};
+const tern_cpu_primitive tern_cpu_topk = {.needs = topk_needs, .run = run_topk};
+const tern_cpu_primitive tern_cpu_nms = {.needs = nms_needs, .run = run_nms};
+const tern_cpu_primitive tern_cpu_compact = {.needs = compact_needs, .run = run_compact};

@@ -10,6 +10,7 @@ typedef struct tern_cpu_task {
     tern_step step; /* Its views start at 0, since the pointers below include their offsets. */
     const tern_kernels *kernels;
     pthreadpool_t pool; /* NULL with one thread. */
+    bool *pool_awake;   /* Set by a step that uses it. */
     int threads;
 
     /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(). */
@@ -17,16 +18,21 @@ typedef struct tern_cpu_task {
     void *scratch;
     int64_t in_offsets[TERN_MAX_INPUTS], out_offsets[TERN_MAX_OUTPUTS];
 
-    /* Made by `prepare`, and shared with any twins. */
+    const struct tern_cpu_primitive *method;
+
+    /* Shared with any twins. `packed` has the step's packed_bytes, at first zero, unless XNNPACK does the packing. */
     struct xnn_operator *layer;
     float *packed;
 } tern_cpu_task;
 
 typedef struct tern_cpu_primitive {
     tern_needs (*needs)(const tern_step *step, const tern_target *target);
-    /* NULL if there is nothing to pack. `staging` has room for the step's weights and bias. */
+    /* NULL if there is nothing to pack. `staging` has room for the step's weights and bias, or for two panels. */
     tern_status (*prepare)(tern_cpu_task *task, float *staging, tern_error *error);
     void (*run)(const tern_cpu_task *task);
+    /* A primitive with several methods has only this. */
+    const struct tern_cpu_primitive *(*choose)(const tern_step *step, bool xnnpack_only);
+    bool xnnpack;
 } tern_cpu_primitive;
 
 #define TERN_DECLARE(NAME, name) extern const tern_cpu_primitive tern_cpu_##name;
@@ -38,6 +44,11 @@ static inline const tern_view *out_view(const tern_cpu_task *task, int i) { retu
 static inline const int64_t *in_dims(const tern_cpu_task *task, int i) { return in_view(task, i)->shape.dims; }
 static inline const int64_t *out_dims(const tern_cpu_task *task) { return out_view(task, 0)->shape.dims; }
 static inline int32_t *tern_cpu_integers(const float *operand) { return (int32_t *)operand; }
+
+/* Between the rows of a matrix product's operand, or the pixels of a convolution's. */
+static inline int64_t tern_cpu_row_stride(const tern_cpu_task *task, const tern_view *view) {
+    return task->step.op == TERN_OP_MATMUL ? tern_view_row_stride(view) : tern_view_pixel_stride(view);
+}
 
 /* Below this many elements of work, waking another thread costs more than it saves. */
 enum { TERN_CPU_SMALL_WORK = 16384 };

@@ -92,6 +92,7 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
     if (options->memory_limit) board->memory_budget = options->memory_limit;
     choice->settings = (tern_settings){.precision = options->precision,
                                        .named = named,
+                                       .xnnpack_only = board->xnnpack_only,
                                        .priority = options->gpu_priority,
                                        .cudnn = options->cudnn ? options->cudnn : board->cudnn,
                                        .background = options->background || options->cores};

@@ -90,13 +90,13 @@ onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_byte
 
     size_t size = (size_t)tern_shape_elements(&shape) * tern_type_size(tensor->type);
     tern_bytes data = tern_wire_bytes(job, message, RAW);
-    if (tern_wire_integer(job, message, LOCATION, 0))
-        data = external_data(job, model, message, tensor->name, size);
-    else if (!data.size)
-        data = listed_data(job, message, tensor->type);
+    bool external = tern_wire_integer(job, message, LOCATION, 0), listed = !external && !data.size;
+    if (external) data = external_data(job, model, message, tensor->name, size);
+    if (listed) data = listed_data(job, message, tensor->type);
     if (data.size != size)
         tensor->problem = tern_format(job, "holds %zu bytes, but %s %s takes %zu; the file is damaged", data.size,
                                       tern_type_name(tensor->type), tern_shape_text(&shape).text, size);
     tensor->array = tern_array_dense(tensor->type, data.size ? data.data : (const uint8_t *)"", &shape);
+    if (model->folder && !listed) tensor->array.mapped = data;
     return tensor;
 }

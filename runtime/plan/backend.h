@@ -13,6 +13,7 @@ typedef struct tern_settings {
     bool pinned; /* Whether `cores` was asked for, rather than inherited. */
     cpu_set_t cores;
     bool background;
+    bool xnnpack_only;
     bool named; /* Whether the caller named the back end. */
     tern_priority priority;
     tern_cudnn_use cudnn; /* Never the default. */

@@ -15,6 +15,7 @@ typedef struct tern_board {
     size_t memory_budget; /* 0 for none. */
     int threads;          /* 0 for one on each core. */
     cpu_set_t cores;      /* Empty for all. */
+    bool xnnpack_only;    /* Whether to leave XNNPACK every convolution that it has a kernel for. */
     int sm;               /* Of its CUDA GPU, as in 87; or 0. */
     tern_cudnn_use cudnn;
 } tern_board;

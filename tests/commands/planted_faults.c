@@ -1,5 +1,6 @@
 /* Spoils one of the CPU's kernels, as PLANTED_FAULT says, to show that the self-test can fail. */
 #include "arch/kernels.h"
+#include "base/clock.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,17 +12,20 @@ static void mix_wrongly(const tern_taps *taps) {
     taps->result[0] += 1e-3F;
 }
 
-/* Right at first, as a unit is until it warms up. */
+/* Each result is close enough, but they do not repeat. */
 static void fold_unsteadily(tern_fold_kind kind, float *results, tern_block from, tern_extent extent, bool by_row) {
-    static _Atomic int calls;
     __real_tern_best_kernels()->fold(kind, results, from, extent, by_row);
-    if (++calls > 3000) results[0] *= 1.00001F;
+    results[0] *= 1 + 1e-6F * (float)(random() % 10);
 }
 
+/* By the clock, so that a slow machine leaks as much as a fast one. */
 static void fold_and_leak(tern_fold_kind kind, float *results, tern_block from, tern_extent extent, bool by_row) {
     static void *volatile leaked;
+    static _Atomic double due_ms;
     __real_tern_best_kernels()->fold(kind, results, from, extent, by_row);
-    leaked = memset(malloc(2048), 1, 2048);
+    if (tern_clock_ms() < due_ms) return;
+    due_ms = tern_clock_ms() + 50;
+    leaked = memset(malloc(1 << 20), 1, 1 << 20);
     (void)leaked;
 }
 

@@ -112,7 +112,7 @@ def test_bench_and_plan_agree(tern):
     assert bench["load_ms"] < bench["first_result_ms"]
     assert (bench["runs"], bench["total_bytes"]) == (7, plan["total_bytes"])
     assert [step["flops"] for step in bench["steps"]] == [0, 2 * 36 * 4 * 27, 0]
-    assert [step["kernel"] for step in plan["steps"]] == ["vector", "xnnpack", "vector"]
+    assert [step["kernel"] for step in plan["steps"]] == ["vector", "unfolded panels", "vector"]
 
 
 @pytest.fixture

@@ -75,7 +75,9 @@ RECURRENT_OPTIONS = [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_
 RECURRENT_OPTIONS += [("LSTM", 4, {"input_forget": 1}), ("LSTM", 4, {"clip": 0.7}), ("GRU", 3, {"clip": 0.7})]
 
 
-@pytest.mark.parametrize(("cell", "direction"), itertools.product(RECURRENT_OPTIONS, ["reverse", "bidirectional"]))
+@pytest.mark.parametrize(
+    ("cell", "direction"), list(itertools.product(RECURRENT_OPTIONS, ["reverse", "bidirectional"]))
+)
 def test_recurrent_with_state_and_lengths(tern, cell, direction):
     op, gates, attributes = cell
     sides = 2 if direction == "bidirectional" else 1

@@ -89,6 +89,29 @@ void case_conv_chain(trial *t) {
     trial_output(t, x);
 }
 
+/* 3x3 layers with enough channels and pixels for each of the CPU's Winograd schemes, and for several bands. */
+void case_wide_conv(trial *t) {
+    bool deep = t->seed % 4 == 3;
+    int stride = t->seed % 3 == 2 ? 2 : 1, channels = deep ? draw(t, 65, 80) : draw(t, 33, 48), side = deep ? 6 : 12;
+    tern_params params = {.dense = {draw_epilogue(t), {{3, 3}, {stride, stride}, {1, 1}, {0}, {0}}, 1, 0}};
+    tern_window *window = &params.dense.window;
+    tern_shape input = S(t->seed > 2 ? draw_size(t, 2) : 1, channels, 0, 0),
+               output = S(input.dims[0], draw(t, 33, 50), 0, 0);
+    for (int axis = 0; axis < 2; axis++) {
+        output.dims[2 + axis] =
+            side * (axis && t->seed > 2 ? draw(t, 1, 3) : 1) + (t->seed % 3 ? 2 : 0) - draw(t, 0, 1);
+        window->pad_begin[axis] = draw(t, 0, 2);
+        window->pad_end[axis] = draw(t, 0, 2);
+        input.dims[2 + axis] =
+            (output.dims[2 + axis] - 1) * stride + 3 - window->pad_begin[axis] - window->pad_end[axis];
+    }
+    tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, input, ordinary),
+                                       trial_weights(t, S(output.dims[1], channels, 3, 3))};
+    if (chance(t, 0.7)) in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(output.dims[1]), ordinary);
+    if (chance(t, 0.4)) in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, output, ordinary);
+    trial_output(t, tern_graph_add(t->graph, TERN_OP_CONV, &params, in, TERN_MAX_INPUTS)->outputs[0]);
+}
+
 void case_conv_transpose(trial *t) { build_conv(t, TERN_OP_CONV_TRANSPOSE); }
 
 void case_deform_conv(trial *t) { build_conv(t, TERN_OP_DEFORM_CONV); }

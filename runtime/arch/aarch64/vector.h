@@ -7,6 +7,7 @@
 
 #define VEC_NAME "NEON"
 #define VEC_LANES 4
+#define VEC_TILE_ROWS 6 /* 24 registers of sums, 6 of factors and 2 of weights. */
 typedef float32x4_t vec;
 
 static inline vec vec_splat(float x) { return vdupq_n_f32(x); }
@@ -18,6 +19,13 @@ static inline vec vec_round(vec x) { return vrndnq_f32(x); }
 static inline vec vec_min(vec a, vec b) { return vminq_f32(a, b); }
 static inline vec vec_max(vec a, vec b) { return vmaxq_f32(a, b); }
 static inline vec vec_clamp(vec x, vec low, vec high) { return vminq_f32(vmaxq_f32(x, low), high); }
+
+typedef vec vec_quad;
+static inline vec_quad vec_load_quad(const float *from) { return vld1q_f32(from); }
+static inline vec_quad vec_start_quad(const float *from) { return vld1q_dup_f32(from); }
+
+/* No later load may start before these are computed, since it would need a register that is not free yet. */
+static inline void vec_settle(vec a, vec b) { __asm__ volatile("" ::"w"(a), "w"(b) : "memory"); }
 
 static inline vec vec_load_some(const float *from, int64_t count) {
     return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};

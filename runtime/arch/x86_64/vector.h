@@ -8,11 +8,13 @@
 #ifdef __AVX2__
 #define VEC_NAME "AVX2"
 #define VEC_LANES 8
+#define VEC_TILE_ROWS 6
 #define VEC_CALL(name) _mm256_##name##_ps
 typedef __m256 vec;
 #else
 #define VEC_NAME "SSE2"
 #define VEC_LANES 4
+#define VEC_TILE_ROWS 3
 #define VEC_CALL(name) _mm_##name##_ps
 typedef __m128 vec;
 #endif
@@ -21,6 +23,13 @@ static inline vec vec_splat(float x) { return VEC_CALL(set1)(x); }
 static inline vec vec_load(const float *from) { return VEC_CALL(loadu)(from); }
 static inline void vec_store(float *to, vec x) { VEC_CALL(storeu)(to, x); }
 static inline vec vec_sqrt(vec x) { return VEC_CALL(sqrt)(x); }
+
+typedef const float *vec_quad;
+static inline vec_quad vec_load_quad(const float *from) { return from; }
+static inline vec_quad vec_start_quad(const float *from) { return from; }
+
+/* Keeps the compiler from loading so far ahead that it runs out of registers. */
+static inline void vec_settle(vec a, vec b) { __asm__ volatile("" ::"x"(a), "x"(b) : "memory"); }
 
 /* These instructions give their second operand if either is NaN. */
 static inline vec vec_clamp(vec x, vec low, vec high) { return VEC_CALL(min)(high, VEC_CALL(max)(low, x)); }

@@ -1,0 +1,165 @@
+/* Winograd's transforms for 3x3 convolutions. Each scheme is given along one axis, and applied along both.
+ *
+ * A scheme evaluates the filter as a polynomial at some points. For each point, the input is weighted by the
+ * coefficients of the polynomial that is zero at all of the others. Dividing by that polynomial's own value there is
+ * left to the output, so that weights are cheap enough to transform during a run. */
+#include "arch/vector.h"
+
+typedef void transform(vec *to, const vec *from);
+
+SPECIALISED vec plus(vec sum, float factor, vec x) { return vec_fma(vec_splat(factor), x, sum); }
+
+SPECIALISED void both_signs(vec *to, vec even, float point, vec odd) {
+    to[0] = plus(even, point, odd);
+    to[1] = plus(even, -point, odd);
+}
+
+/* ---- Four outputs, from the points 0, +-NEAR, +-FAR and infinity. These round less than whole numbers do. ---- */
+
+#define NEAR (2 / 3.0F)
+#define FAR 1.5F
+
+SPECIALISED void four_weights(vec *to, const vec *g) {
+    to[0] = g[0];
+    both_signs(to + 1, plus(g[0], NEAR * NEAR, g[2]), NEAR, g[1]);
+    both_signs(to + 3, plus(g[0], FAR * FAR, g[2]), FAR, g[1]);
+    to[5] = g[2];
+}
+
+SPECIALISED void four_input(vec *to, const vec *d) {
+    const float near = NEAR * NEAR, far = FAR * FAR;
+    to[0] = plus(d[0] + d[4], -near - far, d[2]);
+    both_signs(to + 1, plus(d[4], -far, d[2]), NEAR, plus(d[3], -far, d[1]));
+    both_signs(to + 3, plus(d[4], -near, d[2]), FAR, plus(d[3], -near, d[1]));
+    to[5] = plus(d[1] + d[5], -near - far, d[3]);
+}
+
+SPECIALISED void four_output(vec *to, const vec *m) {
+    const float gap = FAR * FAR - NEAR * NEAR, a = -0.5F / (NEAR * NEAR * gap), b = 0.5F / (FAR * FAR * gap);
+    vec sums[] = {m[1] + m[2], m[3] + m[4]}, differences[] = {m[1] - m[2], m[3] - m[4]};
+    to[0] = plus(plus(m[0], a, sums[0]), b, sums[1]);
+    to[1] = plus(a * NEAR * differences[0], b * FAR, differences[1]);
+    to[2] = plus(a * NEAR * NEAR * sums[0], b * FAR * FAR, sums[1]);
+    to[3] = plus(plus(m[5], a * NEAR * NEAR * NEAR, differences[0]), b * FAR * FAR * FAR, differences[1]);
+}
+
+/* ---- Six outputs, from 0, +-1, +-2, +-1/2 and infinity. ---- */
+
+SPECIALISED void six_weights(vec *to, const vec *g) {
+    to[0] = g[0];
+    both_signs(to + 1, g[0] + g[2], 1, g[1]);
+    both_signs(to + 3, plus(g[0], 4, g[2]), 2, g[1]);
+    both_signs(to + 5, plus(g[0], 0.25F, g[2]), 0.5F, g[1]);
+    to[7] = g[2];
+}
+
+/* The other two pairs of points have the squares `p` and `q`. */
+SPECIALISED void six_input_pair(vec *to, const vec *d, float point, float p, float q) {
+    both_signs(to, plus(plus(d[6], -p - q, d[4]), p * q, d[2]), point, plus(plus(d[5], -p - q, d[3]), p * q, d[1]));
+}
+
+SPECIALISED void six_input(vec *to, const vec *d) {
+    to[0] = plus(d[0] - d[6], 5.25F, d[4] - d[2]);
+    six_input_pair(to + 1, d, 1, 4, 0.25F);
+    six_input_pair(to + 3, d, 2, 1, 0.25F);
+    six_input_pair(to + 5, d, 0.5F, 1, 4);
+    to[7] = plus(d[7] - d[1], 5.25F, d[3] - d[5]);
+}
+
+SPECIALISED void six_output(vec *to, const vec *m) {
+    vec ones[] = {(m[1] + m[2]) * (-2 / 9.0F), (m[1] - m[2]) * (-2 / 9.0F)}, twos[] = {m[3] + m[4], m[3] - m[4]},
+        halves[] = {m[5] + m[6], m[5] - m[6]};
+    UNROLLED_FOR (int i = 0; i < 6; i++)
+        to[i] = plus(plus(ones[i % 2], (float)(1 << i) / 90, twos[i % 2]), (float)(32 >> i) / 45, halves[i % 2]);
+    to[0] += m[0];
+    to[5] += m[7];
+}
+
+/* ---- Four outputs at a stride of 2. The outer taps see the even inputs, and are a two-tap filter that is evaluated at
+ * 0, +-1, 2 and infinity. The middle tap multiplies each odd input directly. ---- */
+
+SPECIALISED void strided_weights(vec *to, const vec *g) {
+    to[0] = g[0];
+    both_signs(to + 1, g[0], 1, g[2]);
+    to[3] = plus(g[0], 2, g[2]);
+    to[4] = g[2];
+    to[5] = g[1];
+}
+
+SPECIALISED void strided_input(vec *to, const vec *d) {
+    to[3] = d[6] - d[2];
+    to[0] = plus(to[3], 2, d[0] - d[4]);
+    both_signs(to + 1, plus(d[6], -2, d[4]), 1, plus(d[4], -2, d[2]));
+    to[4] = plus(d[8] - d[4], -2, to[3]);
+    UNROLLED_FOR (int i = 0; i < 4; i++) to[5 + i] = d[2 * i + 1];
+}
+
+SPECIALISED void strided_output(vec *to, const vec *m) {
+    vec ones[2];
+    both_signs(ones, m[1] * -0.5F, -1 / 6.0F, m[2]);
+    UNROLLED_FOR (int i = 0; i < 4; i++) to[i] = plus(ones[i % 2] + m[5 + i], (float)(1 << i) / 6, m[3]);
+    to[0] = plus(to[0], 0.5F, m[0]);
+    to[3] += m[4];
+}
+
+/* ---- Both axes ---- */
+
+enum { MOST = TERN_WINOGRAD_MOST_POINTS };
+
+/* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide. Their places are given by a
+ * table of pointers plus `at`, or else are `from_step` apart. */
+SPECIALISED void transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
+                                  const float *const *table, int64_t at, const float *from, int64_t from_step) {
+    vec half_done[MOST][MOST], line[MOST], result[MOST];
+    for (int64_t row = 0; row < from_side; row++) {
+        UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step)
+            line[i] = vec_load(from_step ? from : table[row * from_side + i] + at);
+        along(result, line);
+        UNROLLED_FOR (int64_t i = 0; i < to_side; i++) half_done[i][row] = result[i];
+    }
+    for (int64_t column = 0; column < to_side; column++, to.data += to.column_stride) {
+        along(result, half_done[column]);
+        UNROLLED_FOR (int64_t i = 0; i < to_side; i++) vec_store(to.data + i * to.row_stride, result[i]);
+    }
+}
+
+SPECIALISED void weights(transform *along, int side, float *to, int64_t step, const float *from, int64_t channels) {
+    for (; channels--; to += TERN_PANEL, from += 9L * TERN_PANEL) {
+        __builtin_prefetch(from);
+        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES)
+            transform_square(along, side, 3, (tern_block){to + at, side * step, step}, NULL, 0, from + at, TERN_PANEL);
+    }
+}
+
+/* The last vector overlaps the one before, rather than being short. */
+SPECIALISED void input(transform *along, int side, float *to, int64_t step, const float *const *pixels,
+                       int64_t channels) {
+    for (int64_t done = 0; done < channels; done += VEC_LANES) {
+        int64_t at = tern_min(done, channels - VEC_LANES);
+        transform_square(along, side, side, (tern_block){to + at, side * step, step}, pixels, at, pixels[0], 0);
+    }
+}
+
+SPECIALISED void output(transform *along, int side, int points, float *to, int64_t row_stride, const float *from,
+                        int64_t step, int64_t tiles) {
+    if (!step) __builtin_unreachable();
+    for (; tiles--; to += (int64_t)side * TERN_PANEL, from += TERN_PANEL)
+        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES)
+            transform_square(along, side, points, (tern_block){to + at, row_stride, TERN_PANEL}, NULL, 0, from + at,
+                             step);
+}
+
+#define DEFINE(name, side, stride, points, weight_points)                                                          \
+    static void name##_all_weights(float *to, int64_t step, const float *from, int64_t channels) {                 \
+        weights(name##_weights, weight_points, to, step, from, channels);                                          \
+    }                                                                                                              \
+    static void name##_all_input(float *to, int64_t step, const float *const *pixels, int64_t channels) {          \
+        input(name##_input, points, to, step, pixels, channels);                                                   \
+    }                                                                                                              \
+    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t tiles) { \
+        output(name##_output, side, points, to, row_stride, from, step, tiles);                                    \
+    }
+TERN_WINOGRAD_SCHEMES(DEFINE)
+
+#define ROW(name, ...) {name##_all_weights, name##_all_input, name##_all_output},
+const tern_winograd_kernels FOR_ISA(tern_winograd)[] = {TERN_WINOGRAD_SCHEMES(ROW)};

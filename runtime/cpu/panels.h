@@ -1,0 +1,58 @@
+/* What tern's own dense layers share. Their filters are packed in panels, and their rows or pixels are done in bands:
+ * a band is gathered into a thread's scratch memory once, and then multiplied by each panel. */
+#ifndef TERN_CPU_PANELS_H
+#define TERN_CPU_PANELS_H
+
+#include "cpu/task.h"
+
+/* For a convolution or a matrix product with constant weights. */
+typedef struct tern_cpu_layer {
+    int64_t rows; /* Or pixels, of the output. */
+    int64_t groups;
+    int64_t filters; /* In each group, like the next two. */
+    int64_t channels, depth;
+    int64_t panels; /* In all groups. */
+} tern_cpu_layer;
+
+tern_cpu_layer tern_cpu_layer_of(const tern_step *step);
+
+/* The packed form is every panel's bias, and then `panel_size` floats for each panel. */
+tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const char *kernel,
+                                int64_t panel_size, int64_t scratch_per_thread);
+
+static inline float *tern_cpu_panel(const tern_cpu_task *task, const tern_cpu_layer *layer, int64_t panel_size,
+                                    int64_t panel) {
+    return task->packed + layer->panels * TERN_PANEL + panel * panel_size;
+}
+
+/* Stores the panel's bias in its place, and its weights at `to`, as [channel][tap][TERN_PANEL]. `staging` has room for
+ * as many. */
+void tern_cpu_read_panel(const tern_cpu_task *task, int64_t panel, float *to, float *staging);
+
+/* Where the whole layer goes in this run, and then one of its panels. */
+tern_panel_output tern_cpu_layer_output(const tern_cpu_task *task);
+tern_panel_output tern_cpu_panel_output(const tern_panel_output *whole, const tern_cpu_layer *layer, int64_t panel);
+
+typedef struct tern_cpu_bands {
+    int64_t count, panels;
+    int64_t cost; /* Of one panel for one band, in products. */
+    void (*gather)(const tern_cpu_task *task, const void *context, int64_t band, float *scratch);
+    void (*multiply)(const tern_cpu_task *task, const void *context, int64_t band, int64_t panel, float *scratch);
+    const void *context;
+} tern_cpu_bands;
+
+void tern_cpu_each_band(const tern_cpu_task *task, const tern_cpu_bands *bands);
+
+static const float tern_cpu_zeros[TERN_PANEL];
+
+/* The size of bands that share `rows` evenly, with about `most` at most. */
+static inline int64_t tern_cpu_even_band(int64_t rows, int64_t most) {
+    return tern_min(tern_round_up(tern_divide_up(rows, tern_divide_up(rows, most)), TERN_TILE_ROWS), rows);
+}
+
+/* The pace at which a product of `rows` rows fetches one whole panel ahead, or as much as it can. */
+static inline int64_t tern_cpu_pace(int64_t rows) {
+    return tern_min(TERN_PANEL, tern_divide_up(2L * TERN_TILE_ROWS * TERN_PANEL, rows));
+}
+
+#endif

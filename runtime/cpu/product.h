@@ -1,0 +1,16 @@
+/* A dense layer as one matrix product, with a row for each pixel of the output. */
+#ifndef TERN_CPU_PRODUCT_H
+#define TERN_CPU_PRODUCT_H
+
+#include "cpu/panels.h"
+
+/* Writes `count` rows from `first` on, each as [group][tap][channel]. */
+typedef void tern_row_source(const tern_cpu_task *task, int64_t first, int64_t count, float *to);
+
+/* Without a source, the rows of the input are used where they lie. */
+tern_needs tern_cpu_product_needs(const tern_step *step, const tern_target *target, const char *kernel,
+                                  tern_row_source *source);
+tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_error *error);
+void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source);
+
+#endif

@@ -1,0 +1,196 @@
+/* 3x3 convolutions by Winograd's method. The output is cut into square tiles, and a band is some of those. Each point
+ * of a transformed tile is one matrix product over the channels. */
+#include "cpu/dense.h"
+#include "cpu/panels.h"
+#include "cpu/pixels.h"
+#include <string.h>
+
+static const struct scheme {
+    const char *name;
+    int64_t side, stride, points, weight_points;
+} schemes[] = {
+#define ROW(name, side, stride, points, weight_points) \
+    {"winograd " #side "x" #side, side, stride, points, weight_points},
+    TERN_WINOGRAD_SCHEMES(ROW)};
+
+/* In floats, for one layer's weights; and in channels. */
+enum { MOST_TRANSFORMED = 1100000, TRANSFORMED_PER_TILE = 48000, CHUNK = 64 };
+
+typedef struct tiling {
+    tern_cpu_layer layer;
+    const struct scheme *scheme;
+    int64_t down, across, tiles, band_tiles;
+    /* Transformed weights are four or seven times as large. Where that is much, or there are few tiles to use them, a
+     * run transforms them itself, `chunk` channels at a time. Otherwise `chunk` is 0. */
+    int64_t chunk;
+    int64_t panel_size;
+    /* Scratch memory holds these in turn. The steps are between points, and keep them off each other's cache sets. */
+    int64_t input_step, sum_step, weight_step;
+    int64_t sums, weights, strip, zeros, end;
+    tern_panel_output output; /* During a run. */
+} tiling;
+
+static int64_t square(int64_t x) { return x * x; }
+
+static int64_t apart(int64_t floats) { return tern_round_up(floats, 2L * TERN_PANEL) + TERN_PANEL; }
+
+static tiling tile_with(const tern_step *step, const struct scheme *s) {
+    const int64_t *dims = step->outputs[0].view.shape.dims;
+    tiling t = {.layer = tern_cpu_layer_of(step),
+                .scheme = s,
+                .down = tern_divide_up(dims[2], s->side),
+                .across = tern_divide_up(dims[3], s->side)};
+    int64_t channels = t.layer.channels,
+            transformed = square(s->weight_points) * channels * t.layer.panels * TERN_PANEL;
+    t.tiles = dims[0] * t.down * t.across;
+    if (transformed > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t.tiles)) t.chunk = tern_min(channels, CHUNK);
+    t.band_tiles = tern_cpu_even_band(t.tiles, t.chunk ? 54 : 24);
+    t.panel_size = t.chunk ? t.layer.depth * TERN_PANEL : square(s->weight_points) * apart(channels * TERN_PANEL);
+
+    t.input_step = apart(t.band_tiles * channels);
+    t.sum_step = apart(t.band_tiles * TERN_PANEL);
+    t.weight_step = apart((t.chunk ? t.chunk : channels) * TERN_PANEL);
+    t.sums = square(s->points) * t.input_step;
+    t.weights = t.sums + square(s->points) * t.sum_step;
+    t.strip = t.weights + (t.chunk ? square(s->weight_points) * t.weight_step : 0);
+    t.zeros = t.strip + square(s->side) * tern_min(t.band_tiles, t.across) * TERN_PANEL;
+    t.end = t.zeros + channels;
+    return t;
+}
+
+/* In multiplications, with what else it does counted as a number of those for each value. */
+static double cost_of(const tiling *t) {
+    double channels = (double)t->layer.channels, filters = (double)t->layer.panels * TERN_PANEL;
+    double per_point = channels * filters + 10 * channels + 8 * filters;
+    double passes = (double)tern_divide_up(t->tiles, t->band_tiles) * (t->chunk ? 4 : 1);
+    return (double)(t->tiles * square(t->scheme->points)) * per_point +
+           passes * (double)square(t->scheme->weight_points) * channels * filters;
+}
+
+/* Its scheme is NULL if a plain product is cheaper. */
+static tiling best_tiling(const tern_step *step) {
+    const tern_window *w = &step->params.dense.window;
+    tern_cpu_layer layer = tern_cpu_layer_of(step);
+    tiling best = {0};
+    double least = (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + 4);
+    if (layer.groups > 1 || layer.channels < TERN_LEAST_CHANNELS) return best;
+    for (const struct scheme *s = schemes; s < schemes + TERN_COUNT(schemes); s++) {
+        bool fits = true;
+        for (int axis = 0; axis < 2; axis++)
+            fits = fits && w->kernel[axis] == 3 && w->dilation[axis] == 1 && w->stride[axis] == s->stride;
+        if (!fits) continue;
+        tiling t = tile_with(step, s);
+        if (cost_of(&t) < least) best = t, least = cost_of(&t);
+    }
+    return best;
+}
+
+bool tern_cpu_prefers_winograd(const tern_step *step) { return best_tiling(step).scheme; }
+
+static tern_needs needs(const tern_step *step, const tern_target *target) {
+    tiling t = best_tiling(step);
+    return tern_cpu_panel_needs(step, target, t.scheme->name, t.panel_size, t.end);
+}
+
+static const tern_winograd_kernels *transforms(const tern_cpu_task *task, const tiling *t) {
+    return &task->kernels->winograd[t->scheme - schemes];
+}
+
+static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
+    tiling t = best_tiling(&task->step);
+    float *plain = staging + t.layer.depth * TERN_PANEL;
+    (void)error;
+    for (int64_t panel = 0; panel < t.layer.panels; panel++) {
+        float *to = tern_cpu_panel(task, &t.layer, t.panel_size, panel);
+        tern_cpu_read_panel(task, panel, t.chunk ? to : plain, staging);
+        if (!t.chunk) transforms(task, &t)->weights(to, t.weight_step, plain, t.layer.channels);
+    }
+    return TERN_OK;
+}
+
+static int64_t tiles_in(const tiling *t, int64_t band) {
+    return tern_min(t->band_tiles, t->tiles - band * t->band_tiles);
+}
+
+static void gather(const tern_cpu_task *task, const void *context, int64_t band, float *scratch) {
+    const tiling *t = context;
+    const struct scheme *s = t->scheme;
+    const int *pads = task->step.params.dense.window.pad_begin;
+    const int64_t *dims = in_dims(task, TERN_IN);
+    float *zeros = memset(scratch + t->zeros, 0, (size_t)t->layer.channels * sizeof(float));
+    tern_shape grid = TERN_SHAPE(dims[0], t->down, t->across);
+    tern_index tile = tern_index_at(&grid, band * t->band_tiles);
+    for (int64_t i = 0; i < tiles_in(t, band); i++, tern_index_next(&tile, &grid)) {
+        float *pixels[TERN_WINOGRAD_MOST_POINTS * TERN_WINOGRAD_MOST_POINTS];
+        tern_cpu_list_pixels(pixels, task->in[TERN_IN], in_view(task, TERN_IN), tile.at[0],
+                             tile.at[1] * s->side * s->stride - pads[0], tile.at[2] * s->side * s->stride - pads[1],
+                             (tern_extent){s->points, s->points}, zeros);
+        transforms(task, t)->input(scratch + i * t->layer.channels, t->input_step, (const float **)pixels,
+                                   t->layer.channels);
+    }
+}
+
+/* For the channels from `first` on. */
+static void multiply_points(const tern_cpu_task *task, const tiling *t, float *scratch, const float *weights,
+                            int64_t first, tern_panel_product p) {
+    const struct scheme *s = t->scheme;
+    p.left = scratch + first;
+    p.result = scratch + t->sums;
+    for (int64_t i = 0; i < s->points; i++) {
+        for (int64_t j = 0; j < s->points; j++, p.left += t->input_step, p.result += t->sum_step) {
+            p.addend = first ? p.result : NULL;
+            int64_t last = s->weight_points - 1; /* Any further points share the last one's weights. */
+            p.panel = weights + (tern_min(i, last) * s->weight_points + tern_min(j, last)) * t->weight_step;
+            p.ahead = t->chunk ? p.ahead : p.panel + t->weight_step;
+            task->kernels->multiply_panel(&p);
+            if (t->chunk) p.ahead += tern_divide_up(9 * p.depth * TERN_PANEL, square(s->points));
+        }
+    }
+}
+
+/* Each run of tiles along a row goes through the strip, so that the epilogue sees long lines. */
+static void finish(const tern_cpu_task *task, const tiling *t, int64_t band, int64_t panel, float *scratch) {
+    const int64_t *dims = out_dims(task), side = t->scheme->side;
+    tern_panel_output output = tern_cpu_panel_output(&t->output, &t->layer, panel);
+    for (int64_t done = 0, run; done < tiles_in(t, band); done += run) {
+        int64_t tile = band * t->band_tiles + done, line = tile / t->across, x = tile % t->across * side,
+                n = line / t->down, y = line % t->down * side;
+        run = tern_min(tiles_in(t, band) - done, t->across - tile % t->across);
+        int64_t pitch = run * side * TERN_PANEL;
+        transforms(task, t)->output(scratch + t->strip, pitch, scratch + t->sums + done * TERN_PANEL, t->sum_step, run);
+        for (int64_t i = 0; i < tern_min(side, dims[2] - y); i++)
+            task->kernels->finish_panel(&output, scratch + t->strip + i * pitch, (n * dims[2] + y + i) * dims[3] + x,
+                                        tern_min(run * side, dims[3] - x));
+    }
+}
+
+static void multiply(const tern_cpu_task *task, const void *context, int64_t band, int64_t panel, float *scratch) {
+    const tiling *t = context;
+    const int64_t channels = t->layer.channels;
+    const float *packed = tern_cpu_panel(task, &t->layer, t->panel_size, panel);
+    tern_panel_product p = {.start = tern_cpu_zeros,
+                            .result_stride = TERN_PANEL,
+                            .addend_stride = TERN_PANEL,
+                            .stride = channels,
+                            .rows = tiles_in(t, band),
+                            .depth = channels};
+    p.pace = tern_cpu_pace(t->chunk ? 4 * p.rows : p.rows);
+    if (!t->chunk) multiply_points(task, t, scratch, packed, 0, p);
+    for (int64_t first = 0; t->chunk && first < channels; first += p.depth) {
+        p.depth = tern_min(t->chunk, channels - first);
+        p.ahead = packed + (first + p.depth) * 9 * TERN_PANEL;
+        transforms(task, t)->weights(scratch + t->weights, t->weight_step, packed + first * 9 * TERN_PANEL, p.depth);
+        multiply_points(task, t, scratch, scratch + t->weights, first, p);
+    }
+    finish(task, t, band, panel, scratch);
+}
+
+static void run(const tern_cpu_task *task) {
+    tiling t = best_tiling(&task->step);
+    t.output = tern_cpu_layer_output(task);
+    tern_cpu_each_band(task, &(tern_cpu_bands){tern_divide_up(t.tiles, t.band_tiles), t.layer.panels,
+                                               t.band_tiles * square(t.scheme->points) * t.layer.channels * TERN_PANEL,
+                                               gather, multiply, &t});
+}
+
+const tern_cpu_primitive tern_cpu_winograd = {.needs = needs, .prepare = prepare, .run = run};

@@ -1,0 +1,38 @@
+"""Each of the CPU's methods is chosen where it should be, and agrees with ONNX Runtime."""
+
+import json
+
+import numpy as np
+import pytest
+from models import assert_same, model, node, noise, oracle
+
+# Input, filters, kernel, stride, groups, and the method. The deeper Winograd layers transform weights during a run.
+LAYERS = [
+    ((2, 24, 19, 23), 40, 1, 1, 1, "panels"),
+    ((1, 300, 9, 9), 200, 1, 1, 1, "panels"),
+    ((2, 3, 45, 37), 20, 7, 2, 1, "unfolded panels"),
+    ((1, 40, 15, 15), 33, 1, 2, 1, "unfolded panels"),
+    ((2, 41, 15, 19), 50, 3, 1, 1, "winograd 4x4"),
+    ((1, 200, 8, 7), 136, 3, 1, 1, "winograd 4x4"),
+    ((2, 43, 35, 41), 37, 3, 1, 1, "winograd 6x6"),
+    ((1, 150, 47, 48), 130, 3, 1, 1, "winograd 6x6"),
+    ((1, 35, 63, 55), 70, 3, 2, 1, "winograd 4x4"),
+    ((1, 170, 31, 32), 180, 3, 2, 1, "winograd 4x4"),
+    ((2, 21, 13, 10), 21, 3, 1, 21, "depthwise 3x3"),
+    ((1, 21, 13, 10), 21, 3, 2, 21, "xnnpack"),
+    ((1, 40, 12, 12), 40, 3, 1, 2, "xnnpack"),
+]
+
+
+@pytest.mark.parametrize("activation", ["Relu", "HardSwish"])
+@pytest.mark.parametrize(("shape", "filters", "side", "stride", "groups", "method"), LAYERS)
+def test_method(tern, shape, filters, side, stride, groups, method, activation):
+    weights = noise(filters, shape[1] // groups, side, side)
+    conv = node("Conv", ["x", "w", "b"], ["sums"], strides=[stride] * 2, pads=[side // 2] * 4, group=groups)
+    inputs, constants = {"x": noise(*shape)}, {"w": weights / np.sqrt(weights[0].size, dtype="f"), "b": noise(filters)}
+    graph = model([conv, node(activation, ["sums"], ["y"])], inputs, constants)
+    for use, expected in ("auto", method), ("xnnpack", "xnnpack"):
+        board = tern.save(f"[board]\nbackends = cpu\n[cpu]\nthreads = 2\nconvolutions = {use}\n".encode(), "board.ini")
+        steps = json.loads(tern("plan", tern.save(graph), "--board", board, "--json"))["steps"]
+        assert [step["kernel"] for step in steps if step["primitive"] == "conv"] == [expected]
+        assert_same(tern.run(graph, inputs, "--board", board), oracle(graph, inputs))
