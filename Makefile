@@ -7,8 +7,9 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross demo test bench clean
+.PHONY: all tools cross demo test bench bench-arm clean
 .NOTPARALLEL:
+.DELETE_ON_ERROR:
 
 all: $(BUILD)/build.ninja
 	@$(RUN) cmake --build $(BUILD) --target tern tern_command tern_selftest
@@ -63,9 +64,25 @@ demo: all $(DEMO)/resnet50.onnx
 $(DEMO)/resnet50.onnx: tools/demo/prepare.py tools/demo/network.py
 	@$(SETUP)/python tools/demo/requirements.txt tools/demo/prepare.py $(DEMO)
 
-MODELS := $(DEMO)/resnet50.onnx
+# See docs/performance.md.
+BENCH := PIP_NO_DEPS=1 $(SETUP)/python tools/bench/requirements.txt
+NETWORKS := build/networks
+MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2 yolov5s)
+DETECTOR :=
+$(NETWORKS)/%.onnx: tools/bench/networks.py
+	@$(BENCH) $< $@
+
 bench: all $(MODELS)
-	@$(SETUP)/python tools/bench/requirements.txt tools/bench/compare.py --tern $(BUILD)/tern $(MODELS)
+	@$(SETUP)/packages $(VULKAN_PACKAGES)
+	@$(RUN) cmake --build $(BUILD) --target peak >/dev/null
+	@$(BENCH) tools/bench/run.py $(MODELS) $(BENCH_OPTIONS)
+	@$(BENCH) tools/bench/growth.py $(BUILD)/tern
+	@$(if $(DETECTOR),$(BENCH) tools/bench/frames.py $(BUILD)/tern $(DETECTOR))
+
+bench-arm: $(MODELS)
+	@$(MAKE) --no-print-directory cross BOARD=generic STATIC=1 >/dev/null
+	@$(SETUP)/packages qemu-user llvm
+	@$(BENCH) tools/bench/arm.py $(CROSS) $(MODELS)
 
 clean:
 	rm -rf build
