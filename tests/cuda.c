@@ -102,11 +102,11 @@ static tern_status bind_input(tern_buffer buffer) { return tern_engine_bind_inpu
 
 Test(cuda, bound_memory_is_used_in_place_at_any_offset) {
     OK(create(ON_CUDA()));
-    char *memory = firmware_memory(3 * BYTES);
+    char *memory = firmware_memory(3L * BYTES);
     for (size_t offset = 0; offset <= 16; offset += 4) {
         float x[ELEMENTS], y[ELEMENTS];
         tern_buffer in = {.device = gpu, .address = memory, .offset = offset, .size = BYTES},
-                    out = {.device = gpu, .address = memory + 2 * BYTES - offset, .size = BYTES};
+                    out = {.device = gpu, .address = memory + 2L * BYTES - offset, .size = BYTES};
         fill_input(x, (int)offset);
         cr_assert(!cu.cuMemcpyHtoDAsync_v2((uintptr_t)memory + offset, x, BYTES, NULL));
         simulator_state before = *simulator;
@@ -163,8 +163,8 @@ Test(cuda, a_run_keeps_its_place_in_the_callers_stream) {
     CUstream stream;
     float *host;
     OK(create(ON_CUDA()));
-    char *memory = firmware_memory(2 * BYTES);
-    cr_assert(!cu.cuMemHostAlloc((void **)&host, 2 * BYTES, 0) &&
+    char *memory = firmware_memory(2L * BYTES);
+    cr_assert(!cu.cuMemHostAlloc((void **)&host, 2L * BYTES, 0) &&
               !cu.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0));
     OK(bind_input((tern_buffer){.device = gpu, .address = memory, .size = BYTES}));
     OK(tern_engine_bind_output(engine, 0, &(tern_buffer){.device = gpu, .address = memory + BYTES, .size = BYTES},

@@ -18,8 +18,7 @@ TestSuite(vision, .fini = destroy_engine);
 
 #define OK(call) cr_assert_eq(call, TERN_OK, "%s", error.message)
 #define INVALID(call, text) expect_error(call, &error, TERN_INVALID_ARGUMENT, text)
-#define FRAMES(...) \
-    .vision = &(tern_vision) { .frames = &(tern_frame_input){__VA_ARGS__}, .frame_count = 1 }
+#define FRAMES(...) .vision = (&(tern_vision){.frames = &(tern_frame_input){__VA_ARGS__}, .frame_count = 1})
 
 static void use_device(int device) {
     backend = (const char *[]){"cpu", "cuda", "vulkan", "vulkan"}[device];

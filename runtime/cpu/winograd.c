@@ -71,7 +71,7 @@ static double cost_of(const tiling *t) {
 static tiling best_tiling(const tern_step *step) {
     const tern_window *w = &step->params.dense.window;
     tern_cpu_layer layer = tern_cpu_layer_of(step);
-    tiling best = {0};
+    tiling best = {.band_tiles = 1};
     double least = (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + 4);
     if (layer.groups > 1 || layer.channels < TERN_LEAST_CHANNELS) return best;
     for (const struct scheme *s = schemes; s < schemes + TERN_COUNT(schemes); s++) {

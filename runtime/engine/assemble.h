@@ -5,6 +5,6 @@
 #include "graph/graph.h"
 
 /* A tern_graph_source, whose source is a tern_model. */
-void tern_assemble(tern_graph *graph, const void *model, const tern_engine_options *options);
+void tern_assemble(tern_graph *graph, const void *source, const tern_engine_options *options);
 
 #endif

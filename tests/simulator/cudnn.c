@@ -200,7 +200,7 @@ static int64_t filter_elements(const struct cudnnFilterStruct *f) {
 static tern_type type_of(const problem *p) { return p->in.type == CUDNN_DATA_HALF ? TERN_FLOAT16 : TERN_FLOAT32; }
 
 static float *widened(tern_type type, const void *data, int64_t count) {
-    float *result = malloc((size_t)count * sizeof *result);
+    float *result = calloc((size_t)count, sizeof *result);
     for (int64_t i = 0; i < count; i++) result[i] = (float)tern_load_real(type, data, i);
     return result;
 }

@@ -80,7 +80,7 @@ extern const host_kernel host_kernels[];
 enum { BLOCK_THREADS = 128 };
 
 /* Runs each block in turn, with a fibre for each thread. */
-void run_grid(const host_kernel *kernel, const tern_cuda_arguments *arguments, int blocks);
+void run_grid(const host_kernel *chosen, const tern_cuda_arguments *given, int blocks);
 void wait_at_barrier(void);
 extern int running_thread __attribute__((visibility("hidden"))), running_block __attribute__((visibility("hidden")));
 

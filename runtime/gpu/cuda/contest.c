@@ -104,7 +104,7 @@ bool tern_cuda_rival_runs(tern_job *job, const tern_cuda_contest *c, int algorit
 
 /* A bias or an activation could hide an error, and a verdict serves every layer of the same shape. */
 static bool compute_sums(tern_job *job, const tern_cuda_contest *c, const tern_cuda_task *tasks, int count, void *to) {
-    tern_cuda_task bare[2]; /* A product has one launch, or two halves. */
+    tern_cuda_task bare[2] = {0}; /* A product has one launch, or two halves. */
     for (int i = 0; i < count; i++) {
         bare[i] = tasks[i];
         tern_cuda_arguments *a = &bare[i].launch.arguments;

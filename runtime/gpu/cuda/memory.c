@@ -62,7 +62,7 @@ void tern_cuda_free_memory(const tern_cuda_device *device, tern_cuda_memory *m) 
 
 tern_cuda_slot tern_cuda_slot_of(const tern_cuda_memory *m, const tern_gpu_program *program,
                                  const tern_gpu_binding *binding, int64_t bytes) {
-    CUdeviceptr offset = (CUdeviceptr)(binding->offset + bytes);
+    CUdeviceptr offset = (CUdeviceptr)binding->offset + (CUdeviceptr)bytes;
     if (binding->space == TERN_SPACE_WEIGHTS) return (tern_cuda_slot){m->weights + offset, 0};
     if (binding->space == TERN_SPACE_ARENA) return (tern_cuda_slot){m->arena + offset, 0};
     int port = 0;
