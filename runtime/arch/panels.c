@@ -88,8 +88,10 @@ SPECIALISED void finish_rows(vec_function *activation, residual_use use, bool wh
             if (!whole && at >= columns) break;
             int64_t lanes = whole ? VEC_LANES : tern_min(VEC_LANES, columns - at);
             vec x = vec_load(sums + at) + bias[at / VEC_LANES];
-            x = activation(use == FIRST ? x + vec_read(residual + at, lanes) : x, b, c);
-            vec_write(to + at, use == LAST ? x + vec_read(residual + at, lanes) : x, lanes);
+            if (use == FIRST) x += vec_read(residual + at, lanes);
+            x = activation(x, b, c);
+            if (use == LAST) x += vec_read(residual + at, lanes);
+            vec_write(to + at, x, lanes);
         }
     }
 }

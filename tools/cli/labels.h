@@ -10,7 +10,7 @@ typedef struct labels {
 labels read_labels(const char *path, int count);
 
 /* From a model's metadata: a list, or a dictionary by class, as Python or JSON writes them. NULL has none. */
-labels labels_in(const char *text);
+labels labels_in(const char *given);
 
 /* "class 7" if it has no name. That lasts until the next call. */
 const char *label_of(const labels *l, int class_index);

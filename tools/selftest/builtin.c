@@ -13,7 +13,8 @@ static const struct row {
     TRIAL_CASES(ROW)};
 
 /* A seed counts only if the case's primitive ran, which it may not on an empty tensor. */
-static tern_status run_seeds(const struct row *row, int wanted, const tern_engine_options *options, tern_error *error) {
+static tern_status run_seeds(const struct row *row, int64_t wanted, const tern_engine_options *options,
+                             tern_error *error) {
     int counted = 0;
     for (int i = 1; i <= row->seeds && counted < wanted; i++) { /* Seed 0 is often the largest, so it comes last. */
         trial_totals totals = {0};
@@ -29,7 +30,7 @@ void check_cases(results *r, const tern_engine_options *given, bool on_gpu, bool
     for (int half = 0; half <= on_gpu; half++) {
         options.precision = half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32;
         for (const struct row *row = rows; row < rows + TERN_COUNT(rows); row++) {
-            int wanted = thorough ? tern_min(row->seeds, half ? 8 : 48) : tern_min(row->quick_seeds, half ? 1 : 2);
+            int64_t wanted = thorough ? tern_min(row->seeds, half ? 8 : 48) : tern_min(row->quick_seeds, half ? 1 : 2);
             if (!wanted || (half && !tern_op_is_dense(row->what.primitive))) continue;
             tern_error error;
             char name[64] = "";

@@ -6,7 +6,7 @@
 #include "results.h"
 
 /* Every case against the reference; on a GPU, the dense ones in FP16 too. */
-void check_cases(results *r, const tern_engine_options *options, bool on_gpu, bool thorough);
+void check_cases(results *r, const tern_engine_options *given, bool on_gpu, bool thorough);
 
 void check_wrong_device(results *r, tern_engine *engine);
 

@@ -15,7 +15,7 @@ static tern_engine *open_backend(results *r, const arguments *args, tern_engine_
     const tern_engine_info *info = engine ? tern_engine_describe(engine) : NULL;
     if (info && info->software_gpu && !tern_is_named(args->engine.backend))
         status = tern_fail(&error, TERN_BACKEND_UNAVAILABLE, "there is only %s", info->device_name);
-    if (status == TERN_OK) {
+    if (info && status == TERN_OK) {
         add_result(r, "device", PASSED,
                    format_text("%s%s%s", info->device_name, *info->details ? "; " : "", info->details));
         return engine;
