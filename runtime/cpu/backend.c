@@ -46,6 +46,7 @@ static tern_target target_for(const tern_settings *settings, const tern_runner *
                          .threads = settings->threads,
                          .precision = TERN_PRECISION_FP32,
                          .outputs_in_arena = true,
+                         .band_bytes = settings->xnnpack_only ? 0 : 1 << 20,
                          .details = &choices[settings->xnnpack_only],
                          .needs = needs};
 }

@@ -32,6 +32,7 @@ static void make_plan(tern_job *job, void *context) {
     tern_engine *engine = c->engine;
     tern_target target = engine->backend->target(&c->choice.settings, engine->runner);
     c->graph->job = job;
+    if (target.band_bytes) tern_band_depthwise(c->graph, target.band_bytes);
     tern_plan *plan = tern_plan_steps(c->graph, &target);
     tern_plan_memory(job, plan);
 

@@ -71,6 +71,7 @@ typedef struct tern_target {
     int threads;
     tern_precision precision; /* What it will compute in. */
     bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
+    int64_t band_bytes;       /* For tern_band_depthwise(), or 0. */
     const void *details;      /* The back end's own. */
     /* Goes by the step's op and parameters, and its operands' types, shapes and constness, but not their strides. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);

@@ -1,4 +1,4 @@
-"""Each of the CPU's methods is chosen where it should be, and agrees with ONNX Runtime."""
+"""Each of the CPU's ways to convolve is chosen where it should be, and agrees with ONNX Runtime."""
 
 import json
 
@@ -36,3 +36,26 @@ def test_method(tern, shape, filters, side, stride, groups, method, activation):
         steps = json.loads(tern("plan", tern.save(graph), "--board", board, "--json"))["steps"]
         assert [step["kernel"] for step in steps if step["primitive"] == "conv"] == [expected]
         assert_same(tern.run(graph, inputs, "--board", board), oracle(graph, inputs))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_layers_around_a_large_depthwise_one_run_in_bands(tern, seed):
+    draw = np.random.default_rng(seed).integers
+    shape, nodes, constants = (1, 8, int(draw(150, 170)), 200), [], {}
+
+    def conv(x, channels, filters, side, groups=1, stride=1, dilation=1):
+        name = f"conv{len(nodes)}"
+        constants[f"{name}.w"] = noise(filters, channels // groups, side, side, seed=len(nodes)) / (4 * side)
+        window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": draw(0, side, 4).tolist()}
+        nodes.append(node("Conv", [x, f"{name}.w"], [name], group=groups, **window))
+        return name
+
+    x = conv("x", 8, 40, int(draw(1, 4)))
+    x = conv(conv(x, 40, 40, int(draw(2, 6)), 40, int(draw(1, 3)), int(draw(1, 3))), 40, 96, 1)
+    y = conv(conv(x, 96, 96, 3, 96), 96, 7, 1)  # This chain starts where the first ends.
+    inputs = {"x": noise(*shape)}
+    inputs["residual"] = noise(*oracle(model(nodes, inputs, constants, [y]), inputs)[0].shape)
+    graph = model([*nodes, node("Add", [y, "residual"], ["y"])], inputs, constants)
+    steps = json.loads(tern("plan", tern.save(graph), "--backend", "cpu", "--json"))["steps"]
+    assert sum(step["primitive"] == "conv" for step in steps) >= 3 * 4 + 2 * 2
+    assert_same(tern.run(graph, inputs, "--backend", "cpu"), oracle(graph, inputs))

@@ -24,7 +24,7 @@ class Graph:
     def weights(self, *shape: int) -> str:
         return self.constant((self.noise.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype("f"))
 
-    def add(self, op: str, *inputs: str, channels: int = 0, **attributes: Any) -> str:
+    def add(self, op: str, *inputs: str, channels: Any = 0, **attributes: Any) -> str:
         name = f"{op}{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         self.channels[name] = channels or self.channels[inputs[0]]
@@ -114,9 +114,8 @@ def yolov5s(height: int = 640, width: int = 640) -> onnx.ModelProto:
     for level in levels[3], levels[2]:
         narrowed.append(g.conv(x, g.channels[level]))
         doubling = g.constant(np.array([1, 1, 2, 2], "f"))
-        y = g.add(
-            "Resize", narrowed[-1], "", doubling, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-        )
+        rules = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        y = g.add("Resize", narrowed[-1], "", doubling, cubic_coeff_a=-0.75, **rules)  # As PyTorch writes it.
         x = cross_stage(g.concat(y, level), g.channels[level])
     maps = [x]
     for side in reversed(narrowed):

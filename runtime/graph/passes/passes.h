@@ -31,4 +31,8 @@ void tern_fuse_epilogues(tern_graph *graph);
 /* Joins maps into longer programs, and turns their one-element constants into immediates. */
 void tern_fuse_maps(tern_graph *graph);
 
+/* Not among those, since it suits only a CPU. Cuts the layers around a depthwise one into bands of rows, where its
+ * input is at least twice `cache_bytes`. */
+void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes);
+
 #endif
