@@ -1,6 +1,6 @@
 #include "npy.h"
 
-#include "base/file.h"
+#include "base/job.h"
 #include "output.h"
 #include <stdlib.h>
 #include <string.h>
@@ -14,58 +14,73 @@ static const char *const codes[] = {
     [TERN_UINT8] = "u1",   [TERN_UINT16] = "u2",  [TERN_UINT32] = "u4",  [TERN_UINT64] = "u8"};
 
 /* The header is a Python dictionary. Returns where a key's value starts, past any opening quote or bracket. */
-static const char *value_of(const char *path, const char *header, const char *key) {
+static const char *value_of(tern_job *job, const char *header, const char *key) {
     const char *found = strstr(header, key);
-    if (!found) quit(EXIT_FAILED, "'%s' is damaged: its header has no '%s'", path, key);
+    if (!found) tern_refuse(job, "is damaged: its header has no '%s'", key);
     found += strlen(key);
     return found + strspn(found, "'\": (");
 }
 
-static tern_type read_type(const char *path, const char *text) {
+static tern_type read_type(tern_job *job, const char *text) {
     for (int type = 0; type < TERN_COUNT(codes) && *text && strchr("<|=", *text); type++)
         if (codes[type] && strncmp(text + 1, codes[type], 2) == 0 && (text[3] == '\'' || text[3] == '"'))
             return (tern_type)type;
-    quit(EXIT_FAILED, "'%s' holds '%.*s', not little-endian numbers; convert it with astype() before saving", path,
-         (int)strcspn(text, "'\""), text);
+    tern_refuse(job, "holds '%.*s', not little-endian numbers; convert it with astype() before saving",
+                (int)strcspn(text, "'\""), text);
 }
 
-static tern_shape read_shape(const char *path, const char *text) {
+static tern_shape read_shape(tern_job *job, const char *text) {
     tern_shape shape = {0};
     for (char *end; *text >= '0' && *text <= '9' && shape.rank < TERN_MAX_RANK; text = end + strspn(end, "L, "))
         shape.dims[shape.rank++] = strtoll(text, &end, 10);
     if (*text != ')' || !tern_shape_fits(&shape))
-        quit(EXIT_FAILED, "'%s' has a shape that is damaged, or past the limits of %d axes and %d elements", path,
-             TERN_MAX_RANK, TERN_MAX_ELEMENTS);
+        tern_refuse(job, "has a shape that is damaged, or past the limits of %d axes and %d elements", TERN_MAX_RANK,
+                    TERN_MAX_ELEMENTS);
     return shape;
 }
 
-tern_array read_npy(const char *path) {
+typedef struct parsing {
     tern_bytes file;
-    tern_error error;
-    check(tern_file_map(path, &file, &error), &error);
+    tern_array *array;
+} parsing;
+
+static void parse(tern_job *job, void *context) {
+    tern_bytes file = ((parsing *)context)->file;
     if (file.size < VERSION_END + 4 || memcmp(file.data, magic, MAGIC_BYTES) != 0)
-        quit(EXIT_FAILED, "'%s' is not a .npy file; write one array with numpy.save()", path);
+        tern_refuse(job, "is not a .npy file; write one array with numpy.save()");
     tern_type length_type = file.data[MAGIC_BYTES] == 1 ? TERN_UINT16 : TERN_UINT32;
     size_t start = VERSION_END + tern_type_size(length_type),
            length = (size_t)tern_load_integer(length_type, file.data + VERSION_END, 0);
-    if (length > file.size - start || length >= MAX_HEADER)
-        quit(EXIT_FAILED, "'%s' is truncated or damaged in its header", path);
+    if (length > file.size - start || length >= MAX_HEADER) tern_refuse(job, "is truncated or damaged in its header");
     char header[MAX_HEADER] = "";
     memcpy(header, file.data + start, length);
 
-    tern_shape shape = read_shape(path, value_of(path, header, "shape"));
+    tern_shape shape = read_shape(job, value_of(job, header, "shape"));
     tern_array array =
-        tern_array_dense(read_type(path, value_of(path, header, "descr")), file.data + start + length, &shape);
+        tern_array_dense(read_type(job, value_of(job, header, "descr")), file.data + start + length, &shape);
     size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(array.type),
            present = file.size - start - length;
     if (bytes != present)
-        quit(EXIT_FAILED, "'%s' is truncated or damaged: %s %s takes %zu bytes, and it has %zu", path,
-             tern_type_name(array.type), tern_shape_text(&shape).text, bytes, present);
-    if (*value_of(path, header, "fortran_order") == 'T') {
+        tern_refuse(job, "is truncated or damaged: %s %s takes %zu bytes, and it has %zu", tern_type_name(array.type),
+                    tern_shape_text(&shape).text, bytes, present);
+    if (*value_of(job, header, "fortran_order") == 'T') {
         tern_order reversed = TERN_ROW_MAJOR;
         for (int axis = 0; axis < shape.rank; axis++) reversed.axes[axis] = shape.rank - 1 - axis;
         array.view = tern_view_ordered(&shape, reversed);
     }
+    *((parsing *)context)->array = array;
+}
+
+tern_status parse_npy(tern_bytes file, tern_array *array, tern_error *error) {
+    return tern_attempt(&(tern_pool){0}, parse, &(parsing){file, array}, error);
+}
+
+tern_array read_npy(const char *path) {
+    tern_bytes file;
+    tern_array array;
+    tern_error error;
+    check(tern_file_map(path, &file, &error), &error);
+    if (parse_npy(file, &array, &error) != TERN_OK) quit(EXIT_FAILED, "'%s' %s", path, error.message);
     return array;
 }
 

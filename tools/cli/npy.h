@@ -3,6 +3,10 @@
 #define TERN_CLI_NPY_H
 
 #include "base/array.h"
+#include "base/file.h"
+
+/* The array points into the file. A failure's message reads on from the file's name. */
+tern_status parse_npy(tern_bytes file, tern_array *array, tern_error *error);
 
 /* The file stays mapped. */
 tern_array read_npy(const char *path);

@@ -1,0 +1,48 @@
+"""Usage: seeds.py TARGET FOLDER. Writes a fuzzer's first inputs, from the profiles and from what the tests build."""
+
+import itertools
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+LARGEST_MODEL = 4096
+
+
+def profile(folder):
+    for path in (ROOT / "boards").glob("*.ini"):
+        shutil.copy(path, folder)
+
+
+def npy(folder):
+    forms = itertools.product("efdbhiqBHIQ?", [(), (0,), (3,), (2, 1, 3)], "CF", [(1, 0), (2, 0)])
+    for i, (code, shape, order, version) in enumerate(forms):
+        with (folder / f"{i}.npy").open("wb") as file:
+            np.lib.format.write_array(file, np.ones(shape, code, order), version)
+
+
+def models():
+    sys.path.append(str(ROOT / "tests/commands"))
+    import onnx_cases
+    import test_operators
+
+    for name in onnx_cases.NAMES:
+        if case := onnx_cases.load(name):
+            yield case[0]
+            onnx_cases.freeze(case[0], case[1], case[1])  # Now it is all constant folding.
+            yield case[0]
+    yield from (graph for graph, _ in test_operators.CASES.values())
+    yield test_operators.padded_rows([1, 0, 1], 5)[0]
+    yield test_operators.nms_model([], ["picked"])[0]
+
+
+def model(folder):
+    for i, graph in enumerate(models()):
+        if graph.ByteSize() <= LARGEST_MODEL:
+            (folder / f"{i}.onnx").write_bytes(graph.SerializeToString())
+
+
+if __name__ == "__main__":
+    {"model": model, "profile": profile, "npy": npy}[sys.argv[1]](Path(sys.argv[2]))
