@@ -23,7 +23,7 @@ void tern_pool_free(tern_pool *pool) {
 }
 
 tern_status tern_attempt(tern_pool *pool, void (*work)(tern_job *, void *), void *context, tern_error *error) {
-    tern_job job = {.pool = pool, .error = error};
+    tern_job job = {.pool = pool, .room = TERN_AMPLE_ROOM, .error = error};
     if (setjmp(job.escape) == 0) work(&job, context);
     return job.status;
 }
@@ -52,6 +52,10 @@ void *tern_allocate(tern_job *job, int64_t count, size_t size) {
     if (count < 0 || (uint64_t)count > PTRDIFF_MAX / 2 / size)
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %lld items of %zu bytes", (long long)count, size);
     int64_t bytes = count * (int64_t)size;
+    job->room -= tern_round_up(bytes, _Alignof(max_align_t));
+    if (job->room < 0)
+        tern_refuse(job, "the model's graph, without its weights, is past the limit on memory for loading; split it "
+                         "into smaller models, or export fewer time steps");
     if (bytes >= CHUNK_BYTES / 4) return add_chunk(job, (size_t)bytes);
 
     tern_pool *pool = job->pool;

@@ -16,9 +16,12 @@ typedef struct tern_pool {
 
 void tern_pool_free(tern_pool *pool);
 
+#define TERN_AMPLE_ROOM (INT64_MAX / 2)
+
 typedef struct tern_job {
     tern_pool *pool;
     const char *subject; /* What is being worked on, to put before a failure's message; or NULL. */
+    int64_t room;        /* The bytes that it may still allocate, if a model is not to be refused as too large. */
     tern_error *error;
     volatile tern_status status;
     jmp_buf escape;

@@ -4,6 +4,7 @@
 /* Whether constant indices are evenly spaced and in range, and so are just a slice. */
 static bool is_progression(tern_graph *graph, const tern_value *list, int64_t size, int64_t *start, int64_t *step) {
     bool even = true;
+    tern_spend(graph, (double)tern_elements(list));
     for (int64_t i = 0; i < tern_dim(list, 0); i++) {
         int64_t index = tern_array_integer(list->constant, &i);
         if (index < -size || index >= size)

@@ -2,7 +2,7 @@
 #include "graph/build.h"
 
 static tern_value *new_list(tern_graph *graph, int64_t count, int64_t **numbers) {
-    *numbers = TERN_NEW(graph->job, int64_t, count);
+    *numbers = tern_constant_memory(graph, count, TERN_INT64);
     return tern_graph_constant(graph, TERN_INT64, tern_array_dense(TERN_INT64, *numbers, &TERN_SHAPE(count)));
 }
 
@@ -44,7 +44,7 @@ bool tern_is_scalar(const tern_value *value, double *number) {
 }
 
 float *tern_constant_reals(tern_graph *graph, const tern_value *value) {
-    float *numbers = TERN_NEW(graph->job, float, tern_elements(value)), *next = numbers;
+    float *numbers = tern_constant_memory(graph, tern_elements(value), TERN_FLOAT32), *next = numbers;
     TERN_EACH_INDEX (index, &value->shape) *next++ = (float)tern_array_real(value->constant, index.at);
     return numbers;
 }
@@ -65,7 +65,7 @@ tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_va
     float *new_scales = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, scales, 0, 1), list));
     float *new_zeros = NULL;
     if (zeros) new_zeros = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, zeros, 0, 1), list));
-    if (array.zeros) new_zeros = TERN_NEW(graph->job, float, list.dims[0]);
+    if (array.zeros) new_zeros = tern_constant_memory(graph, list.dims[0], TERN_FLOAT32);
     for (int64_t i = 0; array.scales && i < list.dims[0]; i++) {
         new_scales[i] *= array.scales[had_axis ? i : 0];
         if (array.zeros) new_zeros[i] = array.zeros[had_axis ? i : 0];

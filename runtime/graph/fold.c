@@ -1,10 +1,12 @@
 /* Constant folding. It runs as each node is added, since later shapes may depend on the result. */
 #include "graph/rules.h"
 
+enum { LONGEST_TRACE = 256, LARGEST_PATTERN = 1 << 18 };
+
 /* Integers are held in 64 bits, whatever their type. */
 static tern_array allocate_like(tern_graph *graph, const tern_value *value) {
     tern_type type = tern_is_real(value) ? TERN_FLOAT32 : TERN_INT64;
-    return tern_array_dense(type, tern_allocate(graph->job, tern_elements(value), tern_type_size(type)), &value->shape);
+    return tern_array_dense(type, tern_constant_memory(graph, tern_elements(value), type), &value->shape);
 }
 
 static tern_array materialise(tern_graph *graph, const tern_value *value) {
@@ -53,7 +55,9 @@ static tern_array fold_concat(tern_graph *graph, const tern_node *node) {
 }
 
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index) {
-    for (const tern_node *node; !value->capacity && (node = value->producer) && node->op >= TERN_OP_VIEW;) {
+    for (int budget = LONGEST_TRACE; !value->capacity;) {
+        const tern_node *node = value->producer;
+        if (!node || node->op < TERN_OP_VIEW || (budget -= node->input_count) < 0) break;
         tern_view dense = tern_view_dense(node->op == TERN_OP_VIEW ? &node->inputs[0]->shape : &value->shape);
         int piece = 0;
         if (node->op == TERN_OP_VIEW) dense = tern_view_select(&dense, &node->params.view);
@@ -88,12 +92,29 @@ static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
 
 static bool is_unknown(const tern_value *input) { return input && !input->constant; }
 
+/* Without the repeats of a broadcast. */
+static int64_t distinct_elements(const tern_array *array) {
+    int64_t count = 1;
+    for (int axis = 0; axis < array->view.shape.rank; axis++)
+        if (array->view.strides[axis]) count *= array->view.shape.dims[axis];
+    return count;
+}
+
+/* A large result of small constants, such as an attention mask, is left to the device. */
+static bool is_large_pattern(const tern_node *node) {
+    bool large = node->op == TERN_OP_MAP && tern_elements(node->outputs[0]) > LARGEST_PATTERN;
+    for (int i = 0; i < node->input_count && large; i++)
+        large = distinct_elements(node->inputs[i]->constant) <= LARGEST_PATTERN;
+    return large;
+}
+
 bool tern_fold(tern_graph *graph, tern_node *node) {
     bool all_empty = true;
     for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
     if (all_empty) return true;
     for (int i = 0; i < node->input_count; i++)
         if (is_unknown(node->inputs[i])) return fold_dimensions(graph, node);
+    if (is_large_pattern(node)) return false;
 
     tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
     if (node->op == TERN_OP_VIEW) {
@@ -103,6 +124,7 @@ bool tern_fold(tern_graph *graph, tern_node *node) {
     } else if (node->op == TERN_OP_CONCAT) {
         *results = fold_concat(graph, node);
     } else {
+        tern_spend(graph, tern_folding_cost(node));
         const tern_array *inputs[TERN_MAX_INPUTS] = {0};
         for (int i = 0; i < node->input_count; i++) inputs[i] = node->inputs[i] ? node->inputs[i]->constant : NULL;
         for (int i = 0; i < node->output_count; i++) results[i] = allocate_like(graph, node->outputs[i]);

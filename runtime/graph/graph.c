@@ -1,13 +1,13 @@
 #include "graph/graph.h"
 
+#include "base/model_limits.h"
 #include "graph/rules.h"
 #include <string.h>
 
-enum { MAX_NODES = 1 << 18 };
-
 tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
     tern_graph *graph = TERN_NEW(job, tern_graph, 1);
-    *graph = (tern_graph){.job = job, .evaluate = evaluate, .origin = "", .overflow_port = -1};
+    *graph = (tern_graph){
+        .job = job, .evaluate = evaluate, .origin = "", .folding_steps = TERN_FOLDING_STEPS, .overflow_port = -1};
     return graph;
 }
 
@@ -90,8 +90,9 @@ tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *para
         if (inputs[i] && tern_elements(inputs[i]) == 0)
             tern_refuse(graph->job, "%s cannot work from an empty tensor (%s)", tern_op_name(op),
                         TERN_SHAPE_OF(inputs[i]));
-    if (graph->node_count == MAX_NODES)
-        tern_refuse(graph->job, "the model unrolls to more than %d operations; export fewer time steps", MAX_NODES);
+    if (graph->node_count == TERN_MAX_OPERATIONS)
+        tern_refuse(graph->job, "the model unrolls to more than %d operations; export fewer time steps",
+                    TERN_MAX_OPERATIONS);
     for (int i = 0; i < node->output_count; i++) node->outputs[i]->producer = node;
     TERN_PUSH(graph->job, graph->nodes, graph->node_count) = node;
     return node;

@@ -65,6 +65,7 @@ typedef struct tern_graph {
     tern_job *job;
     tern_evaluator *evaluate; /* Folds constants. */
     const char *origin;       /* The name that new nodes take. */
+    int64_t folding_steps;    /* What is left for work on constants; see tern_spend(). */
     int value_count;
     tern_table iotas; /* By length, so that equal ones are the same constant. */
 
@@ -99,11 +100,18 @@ tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape
 /* The array's data must outlive the graph. */
 tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array array);
 
+/* Counts work on constants, before it is done, and refuses a model that needs too much. A step reads one element. */
+void tern_spend(tern_graph *graph, double steps);
+
+/* Zeroed room for a constant's elements, which counts as such work. */
+void *tern_constant_memory(tern_graph *graph, int64_t count, tern_type type);
+
 /* Checks the operands and adds a node, or folds it if its inputs are constant. Either way, it has the outputs. */
 tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *params, tern_value *const *inputs,
                           int input_count);
 
-/* Follows one element of a value back through views, reshapes and concats, to the value that it came from. */
+/* Follows one element of a value back through views, reshapes and concats, to the value that it came from.
+ * It stops short if the way is very long. */
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index);
 
 /* The same with the inputs listed, for the first output. */

@@ -10,6 +10,9 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node);
 /* Passes the row counts of the inputs on to the outputs, or refuses a use that would read rows past a count. */
 void tern_follow_counts(tern_graph *graph, tern_node *node);
 
+/* How many steps of tern_spend() the reference takes over a primitive. */
+double tern_folding_cost(const tern_node *node);
+
 /* Turns the outputs into constants if they can be known now, and says whether it did. */
 bool tern_fold(tern_graph *graph, tern_node *node);
 

@@ -9,7 +9,7 @@ tern_value *tern_onnx_add_bias(const onnx_call *c, tern_value *value, tern_value
     return tern_add(c->graph, value, tern_along(c->graph, bias, 1, tern_rank(value)));
 }
 
-static tern_value *conv(onnx_call *c) {
+tern_value *tern_onnx_conv(onnx_call *c) {
     tern_value *x = tern_onnx_as_image(c, c->in[0]), *weights = tern_onnx_as_image(c, c->in[1]);
     tern_params params = {
         .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
@@ -72,11 +72,14 @@ static tern_value *gemm(onnx_call *c) {
     return c->in[2] && beta != 0 ? tern_add(g, product, times(g, c->in[2], beta)) : product;
 }
 
+static const char conv_limits[] = "Constant weights, and one or two spatial axes";
+
 const onnx_operator tern_onnx_dense[] = {
-    {"Conv", 2, conv, 0},
-    {"ConvTranspose", 2, conv_transpose, 0},
-    {"DeformConv", 3, deform_conv, 0},
-    {"Gemm", 2, gemm, 0},
-    {"MatMul", 2, matmul, 0},
+    {"Conv", 2, tern_onnx_conv, 0, conv_limits},
+    {"ConvTranspose", 2, conv_transpose, 0, conv_limits},
+    {"DeformConv", 3, deform_conv, 0, "Constant weights, and two spatial axes"},
+    {"Einsum", ONNX_ALL_INPUTS, tern_onnx_einsum, 0, "No letter twice in one term. Products are floating-point only"},
+    {"Gemm", 2, gemm, 0, "Floating-point only"},
+    {"MatMul", 2, matmul, 0, "Floating-point only"},
     {0},
 };

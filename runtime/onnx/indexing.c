@@ -105,13 +105,29 @@ static tern_value *one_hot(onnx_call *c) {
                       tern_pick(g, values, 0, 0));
 }
 
+static tern_value *reverse_sequence(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    tern_onnx_refuse_counts(c);
+    int rank = tern_rank(x), time = tern_onnx_check_axis(c, tern_onnx_int(c, "time_axis", 0), rank);
+    int batch = tern_onnx_check_axis(c, tern_onnx_int(c, "batch_axis", 1), rank);
+    if (time == batch || tern_elements(c->in[1]) != tern_dim(x, batch))
+        tern_refuse(c->job, "time and the batch must be two axes of %s, with a length for each row of the batch",
+                    TERN_SHAPE_OF(x));
+    tern_value *steps = tern_iota(g, tern_dim(x, time), time, rank), *lengths = tern_along(g, c->in[1], batch, rank);
+    tern_value *mirrored = tern_sub(g, tern_with(g, TERN_FN_SUB, lengths, 1), steps);
+    tern_value *sources = tern_where(g, tern_less(g, steps, lengths), mirrored, steps);
+    return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {time}}, x, tern_broadcast(g, sources, x->shape));
+}
+
 const onnx_operator tern_onnx_indexing[] = {
-    {"Gather", 2, gather, 0},
-    {"GatherElements", 2, gather_elements, 0},
-    {"GatherND", 2, gather_nd, 0},
-    {"OneHot", 3, one_hot, 0},
-    {"Scatter", 3, scatter_elements, 0},
-    {"ScatterElements", 3, scatter_elements, 0},
-    {"ScatterND", 3, scatter_nd, 0},
+    {"Gather", 2, gather, 0, "At run time, an index out of range is clamped"},
+    {"GatherElements", 2, gather_elements, 0, "At run time, an index out of range is clamped"},
+    {"GatherND", 2, gather_nd, 0, "At run time, an index out of range is clamped"},
+    {"OneHot", 3, one_hot, 0, NULL},
+    {"ReverseSequence", 2, reverse_sequence, 0, NULL},
+    {"Scatter", 3, scatter_elements, 0, "An index out of range is skipped"},
+    {"ScatterElements", 3, scatter_elements, 0, "An index out of range is skipped"},
+    {"ScatterND", 3, scatter_nd, 0, "An index out of range is skipped"},
     {0},
 };

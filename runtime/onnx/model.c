@@ -9,11 +9,22 @@ typedef struct source {
     tern_bytes bytes;
 } source;
 
+tern_status tern_onnx_map(tern_job *job, tern_model *model, const char *path, tern_bytes *file, tern_error *error) {
+    const tern_bytes *known = tern_table_get(&model->mapped_paths, path, strlen(path));
+    if (!known) {
+        tern_bytes *slot =
+            &TERN_PUSH(job, model->mappings, model->mapping_count); /* First, so that no mapping leaks. */
+        TERN_TRY(tern_file_map(path, slot, error));
+        known = tern_table_add(job, &model->mapped_paths, tern_copy_text(job, path, strlen(path)), strlen(path), slot);
+    }
+    *file = *known;
+    return TERN_OK;
+}
+
 static void load(tern_job *job, void *context) {
     source *from = context;
     if (from->path) {
-        const char *slash = strrchr(from->path, '/');
-        from->model->folder = tern_copy_text(job, from->path, slash ? (size_t)(slash + 1 - from->path) : 0);
+        from->model->path = tern_copy_text(job, from->path, strlen(from->path));
         tern_error error;
         tern_require(job, tern_onnx_map(job, from->model, from->path, &from->bytes, &error), &error);
         job->subject = from->path;

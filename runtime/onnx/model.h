@@ -13,6 +13,9 @@ typedef struct onnx_tensor {
     const char *problem; /* Why it cannot be used, which matters only if something needs it; or NULL. */
 } onnx_tensor;
 
+typedef struct onnx_graph onnx_graph;
+typedef struct onnx_function onnx_function;
+
 /* A single value is held as a list of one. Integers are also listed as reals. */
 typedef struct onnx_attribute {
     const char *name;
@@ -21,6 +24,8 @@ typedef struct onnx_attribute {
     const char **texts;
     int integer_count, real_count, text_count;
     onnx_tensor *tensor;
+    const onnx_graph *graph;
+    const char *reference; /* In a function, the caller's attribute that it stands for; otherwise "". */
 } onnx_attribute;
 
 typedef struct onnx_node {
@@ -28,41 +33,64 @@ typedef struct onnx_node {
     const char **inputs, **outputs;      /* "" where an optional one is left out. */
     onnx_attribute *attributes;
     int input_count, output_count, attribute_count;
+    int read_count;                /* Past its own inputs, `inputs` lists the outer tensors that its branches read. */
+    const onnx_function *function; /* That it calls, or NULL. */
 } onnx_node;
 
 /* What a name stands for: a weight, an input, or the output of a node. */
 typedef struct onnx_symbol {
-    int id; /* Below tern_model.symbol_count. */
+    int id; /* Below the count of its graph's symbols. */
     const onnx_tensor *weight;
     const onnx_node *producer;
 } onnx_symbol;
+
+/* The model's own graph, a branch, or the body of a function. */
+struct onnx_graph {
+    onnx_node *nodes;
+    const char **inputs, **outputs; /* Without the weights that older files list among the inputs. */
+    int node_count, input_count, output_count;
+    tern_table symbols;
+};
+
+struct onnx_function {
+    onnx_graph body;
+    int opset;
+    onnx_attribute *defaults;
+    int default_count;
+    int64_t text_bytes; /* Its size in the file, without weights. */
+};
 
 struct tern_model {
     tern_pool pool;
     tern_bytes *mappings;
     int mapping_count;
     tern_table mapped_paths;
-    const char *folder; /* Ends in '/' or is empty; NULL for a model in memory. */
+    const char *path;     /* NULL for a model in memory. */
+    int64_t weight_bytes; /* In the file and beside it. */
 
     int opset;
     const char *producer;
     tern_table metadata;
-    onnx_node *nodes;
-    tern_tensor_info *inputs; /* Without the weights that older files list among them. */
+    onnx_graph graph;
+    tern_table functions;
+    int node_count; /* In all graphs. */
+
+    tern_tensor_info *inputs; /* Those of `graph`, like the outputs. */
     const char **outputs;
-    int node_count, input_count, output_count;
-    tern_table symbols;
-    int symbol_count;
+    int input_count, output_count;
 };
 
 /* Fills a model from a file's bytes. */
 void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file);
 onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_bytes message);
 
+/* Of a tensor that is kept in another file, and takes `size` bytes unless its message says otherwise. */
+tern_bytes tern_onnx_external_data(tern_job *job, tern_model *model, tern_bytes message, const char *name, size_t size);
+
 /* Maps a file once, for as long as the model lives. */
 tern_status tern_onnx_map(tern_job *job, tern_model *model, const char *path, tern_bytes *file, tern_error *error);
 
 /* NULL if there is none. */
-const onnx_symbol *tern_onnx_symbol(const tern_model *model, const char *name);
+const onnx_symbol *tern_onnx_symbol(const onnx_graph *graph, const char *name);
 
 #endif

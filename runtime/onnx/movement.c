@@ -108,11 +108,13 @@ typedef struct linear_form {
 
 /* Follows an element of a list back through sums, differences and products with constants. */
 static linear_form trace_linear(const tern_value *list, int64_t position) {
+    enum { LONGEST_SUM = 32 };
     tern_index index = tern_index_at(&list->shape, position);
     linear_form form = {tern_trace_element(list, &index), 1, 0};
-    while (!form.unknown->constant) {
+    for (int budget = LONGEST_SUM; !form.unknown->constant; budget--) {
         const tern_node *node = form.unknown->producer;
-        if (!node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1) return form;
+        if (!budget || !node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1)
+            return form;
         tern_function function = node->params.map.code[0].function;
         double number;
         int other = tern_is_scalar(node->inputs[0], &number);
@@ -179,6 +181,25 @@ static tern_value *pad(onnx_call *c) {
     return emit_pad(c, x, params, filler);
 }
 
+static tern_value *centre_crop_pad(onnx_call *c) {
+    tern_value *x = c->in[0];
+    tern_onnx_refuse_counts(c);
+    onnx_list axes = tern_onnx_list(c, "axes", -1);
+    tern_shape sizes = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
+    if (sizes.rank != (axes.count ? axes.count : tern_rank(x)) || !tern_shape_fits(&sizes))
+        tern_refuse(c->job, "%s is not a size for each chosen axis of %s", tern_shape_text(&sizes).text,
+                    TERN_SHAPE_OF(x));
+    tern_pad_params params = {0};
+    for (int i = 0; i < sizes.rank; i++) {
+        int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
+        int64_t kept = tern_min(sizes.dims[i], tern_dim(x, axis)), added = sizes.dims[i] - kept;
+        x = tern_slice(c->graph, x, axis, (tern_dim(x, axis) - kept) / 2, kept, 1);
+        params.before[axis] = (int)(added / 2);
+        params.after[axis] = (int)(added - added / 2);
+    }
+    return tern_onnx_pad_with(c, x, params, 0);
+}
+
 static int64_t block_size(const onnx_call *c) {
     int64_t size = tern_onnx_int(c, "blocksize", 0);
     if (tern_rank(c->in[0]) != 4 || size < 1 || size > 1 << 15)
@@ -221,14 +242,15 @@ static tern_value *triangle(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_movement[] = {
-    {"Concat", ONNX_ALL_INPUTS, concat, 0},
-    {"DepthToSpace", 1, depth_to_space, 0},
-    {"Pad", 1, pad, 0},
-    {"Slice", 1, slice, 0},
-    {"SpaceToDepth", 1, space_to_depth, 0},
-    {"Split", 1, split, 0},
-    {"Tile", 2, tile, 0},
-    {"Transpose", 1, transpose, 0},
-    {"Trilu", 1, triangle, 0},
+    {"CenterCropPad", 2, centre_crop_pad, 0, NULL},
+    {"Concat", ONNX_ALL_INPUTS, concat, 0, NULL},
+    {"DepthToSpace", 1, depth_to_space, 0, NULL},
+    {"Pad", 1, pad, 0, NULL},
+    {"Slice", 1, slice, 0, NULL},
+    {"SpaceToDepth", 1, space_to_depth, 0, NULL},
+    {"Split", 1, split, 0, NULL},
+    {"Tile", 2, tile, 0, NULL},
+    {"Transpose", 1, transpose, 0, NULL},
+    {"Trilu", 1, triangle, 0, NULL},
     {0},
 };

@@ -92,12 +92,12 @@ static tern_value *local_response_norm(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_norms[] = {
-    {"BatchNormalization", 5, batch_norm, 0},
-    {"GroupNormalization", 3, group_norm, 0},
-    {"InstanceNormalization", 3, instance_norm, 0},
-    {"LayerNormalization", 2, layer_norm, true},
-    {"LpNormalization", 1, lp_norm, 0},
-    {"LRN", 1, local_response_norm, 0},
-    {"RMSNormalization", 2, layer_norm, false},
+    {"BatchNormalization", 5, batch_norm, 0, "Not in training mode"},
+    {"GroupNormalization", 3, group_norm, 0, NULL},
+    {"InstanceNormalization", 3, instance_norm, 0, NULL},
+    {"LayerNormalization", 2, layer_norm, true, NULL},
+    {"LpNormalization", 1, lp_norm, 0, "p is 1 or 2"},
+    {"LRN", 1, local_response_norm, 0, NULL},
+    {"RMSNormalization", 2, layer_norm, false, NULL},
     {0},
 };

@@ -2,6 +2,26 @@
 
 #include <string.h>
 
+const onnx_family tern_onnx_families[] = {
+    {"Dense", tern_onnx_dense},
+    {"Attention", tern_onnx_attention},
+    {"Recurrent", tern_onnx_recurrent},
+    {"Pooling", tern_onnx_pooling},
+    {"Patches", tern_onnx_patches},
+    {"Norms", tern_onnx_norms},
+    {"Pointwise", tern_onnx_pointwise},
+    {"Trigonometry", tern_onnx_trigonometry},
+    {"Quantised", tern_onnx_quantized},
+    {"Rows", tern_onnx_rows},
+    {"Shapes", tern_onnx_shapes},
+    {"Movement", tern_onnx_movement},
+    {"Indexing", tern_onnx_indexing},
+    {"Sampling", tern_onnx_sampling},
+    {"Selection", tern_onnx_selection},
+    {"Control", tern_onnx_control},
+    {0},
+};
+
 static const onnx_operator *find_in(const onnx_operator *table, const char *name) {
     for (; table->name; table++)
         if (strcmp(table->name, name) == 0) return table;
@@ -9,14 +29,11 @@ static const onnx_operator *find_in(const onnx_operator *table, const char *name
 }
 
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node) {
-    static const onnx_operator *const families[] = {tern_onnx_dense,    tern_onnx_pointwise, tern_onnx_shapes,
-                                                    tern_onnx_movement, tern_onnx_pooling,   tern_onnx_rows,
-                                                    tern_onnx_norms,    tern_onnx_indexing,  tern_onnx_quantized,
-                                                    tern_onnx_sampling, tern_onnx_selection, tern_onnx_recurrent};
     const onnx_operator *found = NULL;
-    for (int i = 0; i < TERN_COUNT(families) && !found && !*node->domain; i++)
-        found = find_in(families[i], node->op_type);
-    if (!found && strcmp(node->domain, "com.microsoft") == 0) found = find_in(tern_onnx_quantized, node->op_type);
+    for (const onnx_family *family = tern_onnx_families; family->name && !found && !*node->domain; family++)
+        found = find_in(family->operators, node->op_type);
+    bool is_qdq = strcmp(node->op_type, "QuantizeLinear") == 0 || strcmp(node->op_type, "DequantizeLinear") == 0;
+    if (is_qdq && strcmp(node->domain, "com.microsoft") == 0) found = find_in(tern_onnx_quantized, node->op_type);
     if (strcmp(node->op_type, "Plugin") == 0 && strcmp(tern_onnx_node_text(node, "name", ""), "DCNv2") != 0)
         return NULL;
     return found ? found : find_in(tern_onnx_custom, node->op_type);
@@ -46,6 +63,15 @@ int64_t tern_onnx_fixed_integer(const onnx_call *c, int input) {
     onnx_list list = tern_onnx_list(c, NULL, input);
     if (list.count != 1) tern_refuse(c->job, "input %d must hold one integer, not %d", input, list.count);
     return list.at[0];
+}
+
+void tern_onnx_refuse_counts(const onnx_call *c) {
+    for (int i = 0; i < c->node->input_count; i++)
+        if (c->in[i] && c->in[i]->count)
+            tern_refuse(c->job,
+                        "the size of input '%s' depends on the data, as after NMS or NonZero; end the model before "
+                        "this node, and do the rest in your program",
+                        c->node->inputs[i]);
 }
 
 bool tern_onnx_wants(const onnx_call *c, int output) {
@@ -102,7 +128,7 @@ onnx_list tern_onnx_list(const onnx_call *c, const char *name, int input) {
     const tern_value *value = tern_onnx_fixed(c, input);
     if (tern_is_real(value))
         tern_refuse(c->job, "input %d must hold integers, not %s", input, tern_type_name(value->type));
-    int64_t *numbers = TERN_NEW(c->job, int64_t, tern_elements(value));
+    int64_t *numbers = tern_constant_memory(c->graph, tern_elements(value), TERN_INT64);
     tern_array list = tern_array_dense(TERN_INT64, numbers, &value->shape);
     tern_array_copy(&list, value->constant);
     return (onnx_list){(int)tern_elements(value), numbers};

@@ -5,11 +5,14 @@
 #include "graph/build.h"
 #include "onnx/model.h"
 
-enum { ONNX_SLOTS = 8, ONNX_ALL_INPUTS = -1 };
+enum { ONNX_SLOTS = 9, ONNX_ALL_INPUTS = -1 };
+
+typedef struct onnx_scope onnx_scope;
 
 typedef struct onnx_call {
     tern_graph *graph;
     tern_job *job;
+    const onnx_scope *scope;
     const onnx_node *node;
     int opset;
     const char *producer; /* The program that wrote the file. */
@@ -23,12 +26,22 @@ typedef struct onnx_operator {
     int required;                       /* How many leading inputs must be present, or ONNX_ALL_INPUTS. */
     tern_value *(*lower)(onnx_call *c); /* Returns the first output, and stores any others. */
     int variant;                        /* Lets operators share a function. */
+    const char *limits;                 /* What it does not do, for `tern operators` and the manual; or NULL. */
 } onnx_operator;
+
+typedef struct onnx_family {
+    const char *name;
+    const onnx_operator *operators;
+} onnx_family;
+
+/* The standard operators. It ends with an empty row. */
+extern const onnx_family tern_onnx_families[];
 
 /* Each table ends with an empty row. The last is for custom operators, which are known by name in any domain. */
 extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_onnx_dense[], tern_onnx_pooling[],
     tern_onnx_rows[], tern_onnx_norms[], tern_onnx_shapes[], tern_onnx_movement[], tern_onnx_indexing[],
-    tern_onnx_sampling[], tern_onnx_selection[], tern_onnx_recurrent[], tern_onnx_custom[];
+    tern_onnx_sampling[], tern_onnx_selection[], tern_onnx_recurrent[], tern_onnx_control[], tern_onnx_attention[],
+    tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_custom[];
 
 /* NULL if tern does not have it. */
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
@@ -44,6 +57,9 @@ tern_value *tern_onnx_fixed(const onnx_call *c, int input);
 
 /* Such an input's one element. */
 int64_t tern_onnx_fixed_integer(const onnx_call *c, int input);
+
+/* For an operator that would mistake the capacity of counted rows for their number. */
+void tern_onnx_refuse_counts(const onnx_call *c);
 
 /* Whether the model names this output. */
 bool tern_onnx_wants(const onnx_call *c, int output);
@@ -93,11 +109,19 @@ tern_value *tern_onnx_from_image(const onnx_call *c, tern_value *value);
 /* Reads kernel_shape (unless there are `weights`), strides, dilations, pads and auto_pad for the first input. */
 tern_window tern_onnx_window(const onnx_call *c, const tern_value *weights, bool transposed);
 
+/* The same for one spatial axis of an image of any rank, as the window's height. `kernel` is the default size. */
+tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, int axis, int kernel, bool transposed);
+
 tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_params pad, double filler);
 
 /* Adds a bias, which may be NULL, along axis 1. A pass folds it into the convolution. */
 tern_value *tern_onnx_add_bias(const onnx_call *c, tern_value *value, tern_value *bias);
 
+/* Where in the input each element of a max-pool's result came from. */
+tern_value *tern_onnx_max_positions(const onnx_call *c, const tern_value *result);
+
+tern_value *tern_onnx_conv(onnx_call *c);
+tern_value *tern_onnx_einsum(onnx_call *c);
 tern_value *tern_onnx_resize(onnx_call *c);
 tern_value *tern_onnx_efficient_nms(onnx_call *c);
 

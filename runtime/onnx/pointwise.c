@@ -55,10 +55,6 @@ static tern_value *sign(onnx_call *c) {
     return tern_where(g, tern_less(g, zero, x), tern_scalar(g, x->type, 1), not_positive);
 }
 
-static tern_value *tangent(onnx_call *c) {
-    return tern_div(c->graph, tern_unary(c->graph, TERN_FN_SIN, c->in[0]), tern_unary(c->graph, TERN_FN_COS, c->in[0]));
-}
-
 static tern_value *logical_not(onnx_call *c) { return tern_with(c->graph, TERN_FN_EQUAL, c->in[0], 0); }
 
 static tern_value *bitwise_not(onnx_call *c) {
@@ -162,6 +158,17 @@ static tern_value *thresholded_relu(onnx_call *c) {
                       tern_real(g, 0));
 }
 
+static tern_value *shrink(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = tern_cast(g, c->in[0], TERN_FLOAT32);
+    float bias = tern_onnx_real(c, "bias", 0), threshold = tern_onnx_real(c, "lambd", 0.5F);
+    tern_value *above =
+        tern_where(g, tern_less(g, tern_real(g, threshold), x), tern_with(g, TERN_FN_SUB, x, bias), tern_real(g, 0));
+    return tern_cast(
+        g, tern_where(g, tern_with(g, TERN_FN_LESS, x, -threshold), tern_with(g, TERN_FN_ADD, x, bias), above),
+        c->in[0]->type);
+}
+
 static tern_value *hard_sigmoid(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *scaled = tern_with(g, TERN_FN_MUL, c->in[0], tern_onnx_real(c, "alpha", 0.2F));
@@ -210,68 +217,65 @@ static tern_value *gelu(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_pointwise[] = {
-    {"Abs", 1, absolute, TERN_FN_ABS},
-    {"Add", 2, arithmetic, TERN_FN_ADD},
-    {"And", 2, binary, TERN_FN_AND},
-    {"Atan", 1, unary, TERN_FN_ATAN},
-    {"BitShift", 2, bit_shift, 0},
-    {"BitwiseAnd", 2, binary, TERN_FN_AND},
-    {"BitwiseNot", 1, bitwise_not, 0},
-    {"BitwiseOr", 2, binary, TERN_FN_OR},
-    {"BitwiseXor", 2, binary, TERN_FN_XOR},
-    {"Cast", 1, cast, 0},
-    {"CastLike", 2, cast_like, 0},
-    {"Ceil", 1, rounding, TERN_FN_CEIL},
-    {"Celu", 1, celu, 0},
-    {"Clip", 1, clip, 0},
-    {"Cos", 1, unary, TERN_FN_COS},
-    {"Div", 2, binary, TERN_FN_DIV},
-    {"Dropout", 1, dropout, 0},
-    {"Elu", 1, elu, 0},
-    {"Equal", 2, equal, TERN_FN_EQUAL},
-    {"Erf", 1, unary, TERN_FN_ERF},
-    {"Exp", 1, unary, TERN_FN_EXP},
-    {"Floor", 1, rounding, TERN_FN_FLOOR},
-    {"Gelu", 1, gelu, 0},
-    {"Greater", 2, reversed, TERN_FN_LESS},
-    {"GreaterOrEqual", 2, reversed, TERN_FN_LESS_EQUAL},
-    {"HardSigmoid", 1, hard_sigmoid, 0},
-    {"HardSwish", 1, unary, TERN_FN_HARD_SWISH},
-    {"Identity", 1, identity, 0},
-    {"IsInf", 1, is_infinite, 0},
-    {"IsNaN", 1, is_nan, 0},
-    {"LeakyRelu", 1, leaky_relu, 0},
-    {"Less", 2, binary, TERN_FN_LESS},
-    {"LessOrEqual", 2, binary, TERN_FN_LESS_EQUAL},
-    {"Log", 1, unary, TERN_FN_LOG},
-    {"Max", ONNX_ALL_INPUTS, variadic, TERN_FN_MAX},
-    {"Mean", ONNX_ALL_INPUTS, mean, TERN_FN_ADD},
-    {"Min", ONNX_ALL_INPUTS, variadic, TERN_FN_MIN},
-    {"Mish", 1, unary, TERN_FN_MISH},
-    {"Mod", 2, modulo, 0},
-    {"Mul", 2, arithmetic, TERN_FN_MUL},
-    {"Neg", 1, negate, 0},
-    {"Not", 1, logical_not, 0},
-    {"Or", 2, binary, TERN_FN_OR},
-    {"Pow", 2, power, 0},
-    {"PRelu", 2, binary, TERN_FN_LEAKY_RELU},
-    {"Reciprocal", 1, reciprocal, 0},
-    {"Relu", 1, relu, 0},
-    {"Round", 1, rounding, TERN_FN_ROUND},
-    {"Selu", 1, selu, 0},
-    {"Sigmoid", 1, unary, TERN_FN_SIGMOID},
-    {"Sign", 1, sign, 0},
-    {"Sin", 1, unary, TERN_FN_SIN},
-    {"Softplus", 1, unary, TERN_FN_SOFTPLUS},
-    {"Softsign", 1, softsign, 0},
-    {"Sqrt", 1, unary, TERN_FN_SQRT},
-    {"Sub", 2, arithmetic, TERN_FN_SUB},
-    {"Sum", ONNX_ALL_INPUTS, variadic, TERN_FN_ADD},
-    {"Swish", 1, swish, 0},
-    {"Tan", 1, tangent, 0},
-    {"Tanh", 1, unary, TERN_FN_TANH},
-    {"ThresholdedRelu", 1, thresholded_relu, 0},
-    {"Where", 3, where, 0},
-    {"Xor", 2, binary, TERN_FN_XOR},
+    {"Abs", 1, absolute, TERN_FN_ABS, NULL},
+    {"Add", 2, arithmetic, TERN_FN_ADD, NULL},
+    {"And", 2, binary, TERN_FN_AND, NULL},
+    {"BitShift", 2, bit_shift, 0, NULL},
+    {"BitwiseAnd", 2, binary, TERN_FN_AND, NULL},
+    {"BitwiseNot", 1, bitwise_not, 0, NULL},
+    {"BitwiseOr", 2, binary, TERN_FN_OR, NULL},
+    {"BitwiseXor", 2, binary, TERN_FN_XOR, NULL},
+    {"Cast", 1, cast, 0, NULL},
+    {"CastLike", 2, cast_like, 0, NULL},
+    {"Ceil", 1, rounding, TERN_FN_CEIL, NULL},
+    {"Celu", 1, celu, 0, NULL},
+    {"Clip", 1, clip, 0, NULL},
+    {"Div", 2, binary, TERN_FN_DIV, "Integer division by 0 gives 0"},
+    {"Dropout", 1, dropout, 0, "Not in training mode"},
+    {"Elu", 1, elu, 0, NULL},
+    {"Equal", 2, equal, TERN_FN_EQUAL, NULL},
+    {"Erf", 1, unary, TERN_FN_ERF, NULL},
+    {"Exp", 1, unary, TERN_FN_EXP, NULL},
+    {"Floor", 1, rounding, TERN_FN_FLOOR, NULL},
+    {"Gelu", 1, gelu, 0, NULL},
+    {"Greater", 2, reversed, TERN_FN_LESS, NULL},
+    {"GreaterOrEqual", 2, reversed, TERN_FN_LESS_EQUAL, NULL},
+    {"HardSigmoid", 1, hard_sigmoid, 0, NULL},
+    {"HardSwish", 1, unary, TERN_FN_HARD_SWISH, NULL},
+    {"Identity", 1, identity, 0, NULL},
+    {"IsInf", 1, is_infinite, 0, NULL},
+    {"IsNaN", 1, is_nan, 0, NULL},
+    {"LeakyRelu", 1, leaky_relu, 0, NULL},
+    {"Less", 2, binary, TERN_FN_LESS, NULL},
+    {"LessOrEqual", 2, binary, TERN_FN_LESS_EQUAL, NULL},
+    {"Log", 1, unary, TERN_FN_LOG, NULL},
+    {"Max", ONNX_ALL_INPUTS, variadic, TERN_FN_MAX, NULL},
+    {"Mean", ONNX_ALL_INPUTS, mean, TERN_FN_ADD, NULL},
+    {"Min", ONNX_ALL_INPUTS, variadic, TERN_FN_MIN, NULL},
+    {"Mish", 1, unary, TERN_FN_MISH, NULL},
+    {"Mod", 2, modulo, 0, "Integer division by 0 gives 0"},
+    {"Mul", 2, arithmetic, TERN_FN_MUL, NULL},
+    {"Neg", 1, negate, 0, NULL},
+    {"Not", 1, logical_not, 0, NULL},
+    {"Or", 2, binary, TERN_FN_OR, NULL},
+    {"Pow", 2, power, 0, NULL},
+    {"PRelu", 2, binary, TERN_FN_LEAKY_RELU, NULL},
+    {"Reciprocal", 1, reciprocal, 0, NULL},
+    {"Relu", 1, relu, 0, NULL},
+    {"Round", 1, rounding, TERN_FN_ROUND, NULL},
+    {"Selu", 1, selu, 0, NULL},
+    {"Shrink", 1, shrink, 0, NULL},
+    {"Sigmoid", 1, unary, TERN_FN_SIGMOID, NULL},
+    {"Sign", 1, sign, 0, NULL},
+    {"Softplus", 1, unary, TERN_FN_SOFTPLUS, NULL},
+    {"Softsign", 1, softsign, 0, NULL},
+    {"Sqrt", 1, unary, TERN_FN_SQRT, NULL},
+    {"Sub", 2, arithmetic, TERN_FN_SUB, NULL},
+    {"Sum", ONNX_ALL_INPUTS, variadic, TERN_FN_ADD, NULL},
+    {"Swish", 1, swish, 0, NULL},
+    {"Tanh", 1, unary, TERN_FN_TANH, NULL},
+    {"ThresholdedRelu", 1, thresholded_relu, 0, NULL},
+    {"Where", 3, where, 0, NULL},
+    {"Xor", 2, binary, TERN_FN_XOR, NULL},
     {0},
 };

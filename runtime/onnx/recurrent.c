@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM, unrolled. The input's share of every step is one matrix product. */
 #include "onnx/operator.h"
 
+#include "base/model_limits.h"
 #include <math.h>
 #include <string.h>
 
@@ -159,6 +160,10 @@ static tern_value *recurrent(onnx_call *c) {
         if (c->in[input] && tern_rank(c->in[input]) == 3) c->in[input] = tern_swap_axes(g, c->in[input], 0, batch_axis);
 
     int64_t steps = tern_dim(c->in[INPUT], 0), batch = tern_dim(c->in[INPUT], 1), size = tern_dim(c->in[RECURRENCE], 2);
+    if (steps > TERN_MAX_TIME_STEPS)
+        tern_refuse(c->job,
+                    "it has %lld time steps, and the limit is %d; export fewer, and carry the state between runs",
+                    (long long)steps, TERN_MAX_TIME_STEPS);
     expect_shape(c, WEIGHTS, TERN_SHAPE(directions, c->variant * size, tern_dim(c->in[INPUT], 2)));
     expect_shape(c, RECURRENCE, TERN_SHAPE(directions, c->variant * size, size));
     expect_shape(c, BIAS, TERN_SHAPE(directions, size * c->variant * 2));
@@ -180,9 +185,11 @@ static tern_value *recurrent(onnx_call *c) {
     return batch_axis ? tern_transpose(g, all, (tern_order){{2, 0, 1, 3}}) : all;
 }
 
+static const char limits[] = "Unrolled. Activations: Sigmoid, Tanh, Relu, LeakyRelu, HardSigmoid";
+
 const onnx_operator tern_onnx_recurrent[] = {
-    {"GRU", 3, recurrent, GRU},
-    {"LSTM", 3, recurrent, LSTM},
-    {"RNN", 3, recurrent, RNN},
+    {"GRU", 3, recurrent, GRU, limits},
+    {"LSTM", 3, recurrent, LSTM, limits},
+    {"RNN", 3, recurrent, RNN, limits},
     {0},
 };

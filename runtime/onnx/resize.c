@@ -66,8 +66,8 @@ static void make_tables(const resizing *r, const axis_map *axis, tern_value **ta
     tern_shape shape = TERN_SHAPE(axis->to, single ? 1 : 2 * (int64_t)reach);
     if (!tern_shape_fits(&shape))
         tern_refuse(c->job, "an axis of %lld cannot be resized to %lld", (long long)axis->from, (long long)axis->to);
-    int32_t *indices = TERN_NEW(c->job, int32_t, tern_shape_elements(&shape));
-    float *weights = TERN_NEW(c->job, float, tern_shape_elements(&shape));
+    int32_t *indices = tern_constant_memory(c->graph, tern_shape_elements(&shape), TERN_INT32);
+    float *weights = tern_constant_memory(c->graph, tern_shape_elements(&shape), TERN_FLOAT32);
     tables[0] = tern_graph_constant(c->graph, TERN_INT32, tern_array_dense(TERN_INT32, indices, &shape));
     tables[1] = tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, weights, &shape));
 
@@ -113,7 +113,7 @@ static tern_value *resize_axis(const resizing *r, tern_value *x, int axis) {
 static tern_value *extrapolate(const resizing *r, tern_value *x, int axis) {
     const onnx_call *c = r->call;
     const axis_map *map = &r->axes[axis];
-    int64_t *outside = TERN_NEW(c->job, int64_t, map->to);
+    int64_t *outside = tern_constant_memory(c->graph, map->to, TERN_INT64);
     for (int64_t i = 0; i < map->to; i++)
         outside[i] = source_place(r, map, i) < 0 || source_place(r, map, i) > (float)(map->from - 1);
     return tern_where(c->graph,

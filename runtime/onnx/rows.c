@@ -11,8 +11,7 @@ static unsigned reduced_axes(const onnx_call *c) {
 }
 
 /* Keeps the axes. Each run of neighbouring axes is one reduction. */
-static tern_value *reduce_over(const onnx_call *c, tern_value *x, tern_reduction kind) {
-    unsigned axes = reduced_axes(c);
+static tern_value *reduce_axes(const onnx_call *c, tern_value *x, tern_reduction kind, unsigned axes) {
     for (int begin = 0; begin < tern_rank(x); begin++) {
         tern_shape ones = {0};
         while (axes >> (begin + ones.rank) & 1) ones.dims[ones.rank++] = 1;
@@ -22,6 +21,10 @@ static tern_value *reduce_over(const onnx_call *c, tern_value *x, tern_reduction
         begin += ones.rank;
     }
     return x;
+}
+
+static tern_value *reduce_over(const onnx_call *c, tern_value *x, tern_reduction kind) {
+    return reduce_axes(c, x, kind, reduced_axes(c));
 }
 
 static tern_value *drop_axes(const onnx_call *c, tern_value *x, unsigned axes) {
@@ -71,6 +74,17 @@ static tern_value *reduce_log_sum_exp(onnx_call *c) {
     return finish(c, tern_add(g, tern_unary(g, TERN_FN_LOG, sum), peak));
 }
 
+static tern_value *standardise(onnx_call *c) {
+    tern_graph *g = c->graph;
+    static const int64_t all_but_channels[] = {0, 2, 3};
+    onnx_list list = tern_onnx_list(c, "axes", -1);
+    if (!list.count) list = (onnx_list){TERN_COUNT(all_but_channels), all_but_channels};
+    unsigned axes = tern_onnx_axis_set(c, list, tern_rank(c->in[0]));
+    tern_value *centred = tern_sub(g, c->in[0], reduce_axes(c, c->in[0], TERN_REDUCE_MEAN, axes));
+    tern_value *variance = reduce_axes(c, tern_mul(g, centred, centred), TERN_REDUCE_MEAN, axes);
+    return tern_div(g, centred, tern_with(g, TERN_FN_ADD, tern_unary(g, TERN_FN_SQRT, variance), 1e-9));
+}
+
 static tern_value *arg_extreme(onnx_call *c) {
     tern_graph *g = c->graph;
     int axis = tern_onnx_axis(c, 0);
@@ -112,22 +126,23 @@ static tern_value *cumulative(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_rows[] = {
-    {"ArgMax", 1, arg_extreme, TERN_REDUCE_ARG_MAX},
-    {"ArgMin", 1, arg_extreme, TERN_REDUCE_ARG_MIN},
-    {"CumProd", 2, cumulative, TERN_REDUCE_PRODUCT},
-    {"CumSum", 2, cumulative, TERN_REDUCE_SUM},
-    {"Hardmax", 1, softmax, HARDMAX},
-    {"LogSoftmax", 1, softmax, LOG_SOFTMAX},
-    {"ReduceL1", 1, reduce_l1, 0},
-    {"ReduceL2", 1, reduce_l2, 0},
-    {"ReduceLogSum", 1, reduce_log_sum, 0},
-    {"ReduceLogSumExp", 1, reduce_log_sum_exp, 0},
-    {"ReduceMax", 1, reduce, TERN_REDUCE_MAX},
-    {"ReduceMean", 1, reduce, TERN_REDUCE_MEAN},
-    {"ReduceMin", 1, reduce, TERN_REDUCE_MIN},
-    {"ReduceProd", 1, reduce, TERN_REDUCE_PRODUCT},
-    {"ReduceSum", 1, reduce, TERN_REDUCE_SUM},
-    {"ReduceSumSquare", 1, reduce_sum_square, 0},
-    {"Softmax", 1, softmax, SOFTMAX},
+    {"ArgMax", 1, arg_extreme, TERN_REDUCE_ARG_MAX, NULL},
+    {"ArgMin", 1, arg_extreme, TERN_REDUCE_ARG_MIN, NULL},
+    {"CumProd", 2, cumulative, TERN_REDUCE_PRODUCT, NULL},
+    {"CumSum", 2, cumulative, TERN_REDUCE_SUM, NULL},
+    {"Hardmax", 1, softmax, HARDMAX, NULL},
+    {"LogSoftmax", 1, softmax, LOG_SOFTMAX, NULL},
+    {"MeanVarianceNormalization", 1, standardise, 0, NULL},
+    {"ReduceL1", 1, reduce_l1, 0, NULL},
+    {"ReduceL2", 1, reduce_l2, 0, NULL},
+    {"ReduceLogSum", 1, reduce_log_sum, 0, NULL},
+    {"ReduceLogSumExp", 1, reduce_log_sum_exp, 0, NULL},
+    {"ReduceMax", 1, reduce, TERN_REDUCE_MAX, NULL},
+    {"ReduceMean", 1, reduce, TERN_REDUCE_MEAN, NULL},
+    {"ReduceMin", 1, reduce, TERN_REDUCE_MIN, NULL},
+    {"ReduceProd", 1, reduce, TERN_REDUCE_PRODUCT, NULL},
+    {"ReduceSum", 1, reduce, TERN_REDUCE_SUM, NULL},
+    {"ReduceSumSquare", 1, reduce_sum_square, 0, NULL},
+    {"Softmax", 1, softmax, SOFTMAX, NULL},
     {0},
 };

@@ -170,9 +170,9 @@ tern_value *tern_onnx_efficient_nms(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_selection[] = {
-    {"Compress", 2, compress, 0},
-    {"NonMaxSuppression", 2, non_max_suppression, 0},
-    {"NonZero", 1, non_zero, 0},
-    {"TopK", 1, topk, 0},
+    {"Compress", 2, compress, 0, "The size of the result depends on the data"},
+    {"NonMaxSuppression", 2, non_max_suppression, 0, "The size of the result depends on the data"},
+    {"NonZero", 1, non_zero, 0, "The size of the result depends on the data"},
+    {"TopK", 1, topk, 0, NULL},
     {0},
 };

@@ -68,6 +68,16 @@ static tern_value *range(onnx_call *c) {
     return tern_add(g, tern_mul(g, steps, c->in[2]), c->in[0]);
 }
 
+static tern_value *eye_like(onnx_call *c) {
+    tern_graph *g = c->graph;
+    const tern_value *x = c->in[0];
+    tern_onnx_refuse_counts(c);
+    if (tern_rank(x) != 2) tern_refuse(c->job, "the input must be a matrix, not %s", TERN_SHAPE_OF(x));
+    tern_value *diagonal = tern_with(g, TERN_FN_ADD, tern_iota(g, tern_dim(x, 0), 0, 2), tern_onnx_int(c, "k", 0));
+    return tern_cast(g, tern_binary(g, TERN_FN_EQUAL, diagonal, tern_iota(g, tern_dim(x, 1), 1, 2)),
+                     tern_onnx_type(c, "dtype", x->type));
+}
+
 /* A counted axis gives its count, which is known only at run time. */
 static tern_value *dimension(const onnx_call *c, int axis) {
     const tern_value *x = c->in[0];
@@ -174,15 +184,16 @@ static tern_value *expand(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_shapes[] = {
-    {"Constant", 0, constant, 0},
-    {"ConstantOfShape", 1, constant_of_shape, 0},
-    {"Expand", 2, expand, 0},
-    {"Flatten", 1, flatten, 0},
-    {"Range", 3, range, 0},
-    {"Reshape", 2, reshape, 0},
-    {"Shape", 1, shape, 0},
-    {"Size", 1, size, 0},
-    {"Squeeze", 1, squeeze, 0},
-    {"Unsqueeze", 1, unsqueeze, 0},
+    {"Constant", 0, constant, 0, "Dense tensors of numbers only"},
+    {"ConstantOfShape", 1, constant_of_shape, 0, NULL},
+    {"Expand", 2, expand, 0, NULL},
+    {"EyeLike", 1, eye_like, 0, NULL},
+    {"Flatten", 1, flatten, 0, NULL},
+    {"Range", 3, range, 0, NULL},
+    {"Reshape", 2, reshape, 0, NULL},
+    {"Shape", 1, shape, 0, NULL},
+    {"Size", 1, size, 0, NULL},
+    {"Squeeze", 1, squeeze, 0, NULL},
+    {"Unsqueeze", 1, unsqueeze, 0, NULL},
     {0},
 };

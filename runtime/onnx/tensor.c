@@ -2,61 +2,8 @@
 #include "onnx/model.h"
 
 #include "onnx/wire.h"
-#include <stdlib.h>
-#include <string.h>
 
-enum { DIMS = 1, TYPE, FLOATS = 4, INT32S, INT64S = 7, NAME, RAW, DOUBLES, UINT64S, EXTERNAL = 13, LOCATION };
-enum { ENTRY_KEY = 1, ENTRY_VALUE };
-
-tern_status tern_onnx_map(tern_job *job, tern_model *model, const char *path, tern_bytes *file, tern_error *error) {
-    const tern_bytes *known = tern_table_get(&model->mapped_paths, path, strlen(path));
-    if (!known) {
-        tern_bytes *slot =
-            &TERN_PUSH(job, model->mappings, model->mapping_count); /* First, so that no mapping leaks. */
-        TERN_TRY(tern_file_map(path, slot, error));
-        known = tern_table_add(job, &model->mapped_paths, tern_copy_text(job, path, strlen(path)), strlen(path), slot);
-    }
-    *file = *known;
-    return TERN_OK;
-}
-
-static const char *external_entry(tern_job *job, tern_bytes message, const char *key) {
-    int count;
-    tern_bytes *entries = tern_wire_messages(job, message, EXTERNAL, &count);
-    for (int i = 0; i < count; i++)
-        if (strcmp(tern_wire_text(job, entries[i], ENTRY_KEY), key) == 0)
-            return tern_wire_text(job, entries[i], ENTRY_VALUE);
-    return "";
-}
-
-static bool leaves_folder(const char *location) {
-    for (const char *dots = location; (dots = strstr(dots, "..")); dots++)
-        if ((dots == location || dots[-1] == '/') && (dots[2] == '/' || !dots[2])) return true;
-    return *location == '/';
-}
-
-static tern_bytes external_data(tern_job *job, tern_model *model, tern_bytes message, const char *name, size_t size) {
-    const char *location = external_entry(job, message, "location"), *length = external_entry(job, message, "length");
-    if (!model->folder)
-        tern_refuse(job, "tensor '%s' is kept in the file '%s'; load the model from a path, or save it as one file",
-                    name, location);
-    if (leaves_folder(location))
-        tern_refuse(job, "tensor '%s' is kept in '%s', outside the model's folder; save the model again", name,
-                    location);
-    tern_bytes file;
-    tern_error error;
-    if (tern_onnx_map(job, model, tern_format(job, "%s%s", model->folder, location), &file, &error) != TERN_OK)
-        tern_refuse(job, "its weights are in another file, which must be copied along with it: %s", error.message);
-    uint64_t offset = strtoull(external_entry(job, message, "offset"), NULL, 10);
-    if (*length) size = strtoull(length, NULL, 10);
-    if (offset > file.size || size > file.size - offset)
-        tern_refuse(
-            job,
-            "'%s' is truncated or is a Git LFS pointer: tensor '%s' needs %zu bytes from byte %llu, and the file "
-            "has %zu; copy or download it again",
-            location, name, size, (unsigned long long)offset, file.size);
-    return (tern_bytes){file.data + offset, size};
-}
+enum { DIMS = 1, TYPE, FLOATS = 4, INT32S, INT64S = 7, NAME, RAW, DOUBLES, UINT64S, LOCATION = 14 };
 
 static tern_bytes listed_data(tern_job *job, tern_bytes message, tern_type type) {
     if (type == TERN_FLOAT32 || type == TERN_FLOAT64)
@@ -71,6 +18,15 @@ static tern_bytes listed_data(tern_job *job, tern_bytes message, tern_type type)
     /* Narrowed in place. Half-precision numbers are listed as their bits. */
     for (int i = 0; i < count; i++) tern_store_integer(type, numbers, i, numbers[i]);
     return (tern_bytes){(const uint8_t *)numbers, (size_t)count * tern_type_size(type)};
+}
+
+/* Weights do not count towards the job's limit, but more of them than the shape holds do. */
+static tern_bytes listed_weights(tern_job *job, tern_bytes message, tern_type type, int64_t elements) {
+    int64_t room = job->room;
+    job->room += 4 * elements * (int64_t)sizeof(int64_t); /* The most that a growing list takes. */
+    tern_bytes data = listed_data(job, message, type);
+    job->room = tern_min(room, job->room);
+    return data;
 }
 
 onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_bytes message) {
@@ -91,12 +47,13 @@ onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_byte
     size_t size = (size_t)tern_shape_elements(&shape) * tern_type_size(tensor->type);
     tern_bytes data = tern_wire_bytes(job, message, RAW);
     bool external = tern_wire_integer(job, message, LOCATION, 0), listed = !external && !data.size;
-    if (external) data = external_data(job, model, message, tensor->name, size);
-    if (listed) data = listed_data(job, message, tensor->type);
+    if (external) data = tern_onnx_external_data(job, model, message, tensor->name, size);
+    if (listed) data = listed_weights(job, message, tensor->type, tern_shape_elements(&shape));
+    if (!external) model->weight_bytes += (int64_t)data.size;
     if (data.size != size)
         tensor->problem = tern_format(job, "holds %zu bytes, but %s %s takes %zu; the file is damaged", data.size,
                                       tern_type_name(tensor->type), tern_shape_text(&shape).text, size);
     tensor->array = tern_array_dense(tensor->type, data.size ? data.data : (const uint8_t *)"", &shape);
-    if (model->folder && !listed) tensor->array.mapped = data;
+    if (model->path && !listed) tensor->array.mapped = data;
     return tensor;
 }

@@ -73,6 +73,14 @@ int64_t tern_wire_integer(tern_job *job, tern_bytes message, uint32_t number, in
     return stream.bytes_left ? read_integer(job, &stream) : absent;
 }
 
+int tern_wire_count(tern_job *job, tern_bytes message, uint32_t number, int most) {
+    int count = 0;
+    tern_bytes payload;
+    for (pb_istream_t stream = open_stream(message); count <= most && next_field(job, &stream, number, &payload);)
+        count++;
+    return count;
+}
+
 tern_bytes *tern_wire_messages(tern_job *job, tern_bytes message, uint32_t number, int *count) {
     tern_bytes *list = NULL, payload;
     *count = 0;

@@ -16,6 +16,9 @@ const char *tern_wire_text(tern_job *job, tern_bytes message, uint32_t number);
 
 int64_t tern_wire_integer(tern_job *job, tern_bytes message, uint32_t number, int64_t absent);
 
+/* How often a field occurs. It stops counting past `most`. */
+int tern_wire_count(tern_job *job, tern_bytes message, uint32_t number, int most);
+
 /* Repeated fields, packed or not. */
 tern_bytes *tern_wire_messages(tern_job *job, tern_bytes message, uint32_t number, int *count);
 const char **tern_wire_texts(tern_job *job, tern_bytes message, uint32_t number, int *count);

@@ -12,13 +12,8 @@ void tern_reference_copy(const tern_params *params, const tern_array *const *in,
 static int64_t padded_source(tern_pad_mode mode, int64_t position, int64_t size) {
     if (mode == TERN_PAD_CONSTANT) return position >= 0 && position < size ? position : -1;
     if (mode == TERN_PAD_EDGE || size == 1) return tern_clamp(position, 0, size - 1);
-    while (position < 0 || position >= size) {
-        if (mode == TERN_PAD_WRAP)
-            position += position < 0 ? size : -size;
-        else
-            position = position < 0 ? -position : 2 * (size - 1) - position;
-    }
-    return position;
+    int64_t period = mode == TERN_PAD_WRAP ? size : 2 * (size - 1), phase = (position % period + period) % period;
+    return phase < size ? phase : period - phase;
 }
 
 void tern_reference_pad(const tern_params *params, const tern_array *const *in, const tern_array *out) {

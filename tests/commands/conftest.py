@@ -1,6 +1,7 @@
 """Runs the tern command, built with the sanitizers, on models that the tests write."""
 
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -30,7 +31,7 @@ class Tern:
             options += ("--input", f"{name}={self.folder}/{i}.npy")
         out = self.folder / "out"
         printed = self("run", self.save(model), "--output-dir", out, "--backend", BACKEND, *options, status=status)
-        return printed if status else [np.load(out / f"output_{i}.npy") for i in range(printed.count("output_"))]
+        return printed if status else [np.load(out / name) for name in re.findall(r"^output_\d+\.npy", printed, re.M)]
 
 
 @pytest.fixture

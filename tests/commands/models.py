@@ -56,3 +56,17 @@ def assert_same(actual, expected, tolerance=1e-4):
 
 def check(tern, graph, inputs, tolerance=1e-4):
     assert_same(tern.run(graph, inputs), oracle(graph, inputs), tolerance)
+
+
+def function(name, inputs, outputs, nodes, opset=17):
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, inputs, outputs, nodes, opsets)
+
+
+def with_functions(graph, *functions):
+    graph.functions.extend(functions)
+    return graph
+
+
+def branch(nodes, output, **constants):
+    return model(nodes, {}, constants, [output]).graph

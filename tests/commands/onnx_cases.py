@@ -6,7 +6,6 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
-NAMES = sorted(path.name.removeprefix("test_") for path in FOLDER.iterdir())
 INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 NUMPY_TYPES = {getattr(TensorProto, name) for name in ["FLOAT16", "FLOAT", "DOUBLE", "BOOL", *INTEGERS]}
 
@@ -16,6 +15,14 @@ SIZES |= {"delta", "limit", "pads", "repeats", "roi", "scales", "shape", "size",
 SIZES |= {"steps", "ratio", "training_mode"}
 WEIGHTS = {"W", "w", "w_scale", "w_zero_point"}
 OTHERS = {"ConstantOfShape": {"input"}, "If": {"cond"}, "TopK": {"K"}}
+
+
+def fits_npy(folder):
+    graph = onnx.load(folder / "model.onnx").graph
+    return all(port.type.tensor_type.elem_type in NUMPY_TYPES for port in [*graph.input, *graph.output])
+
+
+NAMES = sorted(path.name.removeprefix("test_") for path in FOLDER.iterdir() if fits_npy(path))
 
 
 def fixed_names(graph):
@@ -33,12 +40,10 @@ def freeze(model, inputs, names):
 
 
 def load(name):
-    """Gives the model, its inputs and its expected outputs; or None if .npy files cannot hold those."""
+    """Gives the model, its inputs and its expected outputs."""
     folder = FOLDER / f"test_{name}"
     model = onnx.load(folder / "model.onnx")
     graph = model.graph
-    if any(port.type.tensor_type.elem_type not in NUMPY_TYPES for port in [*graph.input, *graph.output]):
-        return None
 
     def read(kind, ports):
         paths = [folder / f"test_data_set_0/{kind}_{i}.pb" for i in range(len(ports))]

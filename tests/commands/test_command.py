@@ -94,6 +94,43 @@ def test_external_data(tern):
     assert "outside the model's folder" in tern.run(graph, inputs, status=3)
 
 
+def with_external_weights(folder, **entries):
+    """Saves a model that adds X, which it keeps in the file `weights`."""
+    graph, _ = one("Add", X, X)
+    folder.mkdir(exist_ok=True)
+    onnx.save(graph, folder / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    for entry in graph.graph.initializer[0].external_data:
+        entry.value = entries.get(entry.key, entry.value)
+    (folder / "model.onnx").write_bytes(graph.SerializeToString())
+    return folder / "model.onnx"
+
+
+def test_a_link_does_not_lead_out_of_the_models_folder(tern):
+    path, other = with_external_weights(tern.folder / "model"), tern.folder / "model_other"
+    with_external_weights(other)
+    (path.parent / "weights").unlink()
+    (path.parent / "weights").symlink_to(other / "weights")
+    assert "outside the model's folder" in tern("plan", path, status=3)
+    path.unlink()
+    path.symlink_to(other / "model.onnx")  # As in a download cache.
+    assert "add" in tern("plan", path)
+
+
+@pytest.mark.parametrize(
+    ("entries", "text"),
+    [
+        ({"offset": "-8"}, "not a number of bytes"),
+        ({"length": "24 bytes"}, "not a number of bytes"),
+        ({"offset": "9" * 30}, "truncated"),
+        ({"offset": "8", "length": str(2**64 - 4)}, "truncated"),
+        ({"location": "w" * 5000}, "copied along"),
+        ({"location": ""}, "folder"),
+    ],
+)
+def test_damaged_external_entries(tern, entries, text):
+    assert text in tern("plan", with_external_weights(tern.folder, **entries), status=3)
+
+
 def test_names_stay_text(tern):
     name = 'a="b"\\ \x1b[2J\n../é'
     graph = model([node("Neg", [name], [name + "!"])], {name: X}, outputs=[name + "!"])

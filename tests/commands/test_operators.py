@@ -7,6 +7,7 @@ import pytest
 from models import assert_same, check, floats, ints, model, node, noise, one, oracle
 
 IMAGE = noise(2, 4, 6, 7)
+BYTES = (abs(IMAGE) * 60).astype(np.uint8)
 CASES = {
     "conv_1d": one("Conv", noise(2, 4, 9), noise(6, 2, 3), noise(6), group=2, strides=[2], pads=[2, 1]),
     "conv_same_lower": one("Conv", IMAGE, noise(3, 4, 2, 4), auto_pad="SAME_LOWER", strides=[2, 1]),
@@ -38,6 +39,17 @@ CASES = {
     "doubles": one("Add", IMAGE.astype("d"), np.float64(2)),
     "scalar": one("Exp", np.array(1, "f")),
     "empty_batch": one("Conv", noise(0, 4, 5, 5), noise(3, 4, 3, 3)),
+    "max_pool_3d": one("MaxPool", noise(2, 2, 5, 4, 6), kernel_shape=[2, 3, 2], strides=[2, 1, 3], pads=[1, 0, 1] * 2),
+    "max_pool_indices": one("MaxPool", IMAGE, kernel_shape=[3, 2], pads=[1] * 4, dilations=[1, 2], outputs="yi"),
+    "max_pool_indices_by_column": one("MaxPool", IMAGE, kernel_shape=[2, 2], storage_order=1, outputs="yi"),
+    "max_pool_indices_1d": one("MaxPool", noise(2, 3, 7), kernel_shape=[2], strides=[2], ceil_mode=1, outputs="yi"),
+    "lp_pool_overhang": one("LpPool", IMAGE, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1, p=3, opset=18),
+    "global_lp_pool": one("GlobalLpPool", IMAGE),
+    "col2im_batch": one("Col2Im", noise(2, 12, 6), ints(3, 6), ints(2, 3), strides=[1, 2], pads=[0, 1] * 2, opset=18),
+    "affine_grid_of_one_row": one("AffineGrid", noise(2, 2, 3), ints(2, 1, 1, 4), opset=20),
+    "dynamic_quantize_zeros": one("DynamicQuantizeLinear", floats(0, 0), outputs="ysz"),
+    "matmul_integer_by_column": one("MatMulInteger", BYTES[0], BYTES[0, 0].T, np.uint8(9), BYTES[1, 0, :, 0]),
+    "conv_integer": one("ConvInteger", BYTES, BYTES[..., :3, :3], np.uint8(200), np.uint8(3), pads=[1] * 4),
     "output_is_input": (model([], {"y": IMAGE}), {"y": IMAGE}),
 }
 
@@ -45,6 +57,69 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_one_node(tern, name):
     check(tern, *CASES[name])
+
+
+@pytest.mark.parametrize("op", ["Acos", "Acosh", "Asin", "Asinh", "Atanh", "Cosh", "Sinh"])
+def test_trigonometry_keeps_its_digits_at_the_ends(tern, op):
+    x = floats(0, 1e-20, 1e-5, 0.09, 0.11, 0.5, 0.999, 1, 1.001, 3, 89, 5000, 1e30, np.inf)
+    x = np.concatenate([x, -x])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, op.lower().replace("a", "arc", op[0] == "A"))(x.astype("d")).astype("f")
+    np.testing.assert_allclose(tern.run(*one(op, x))[0], expected, rtol=2e-5)
+
+
+EINSUMS = {
+    "bqhd,bkhd->bhqk": [(2, 3, 4, 5), (2, 6, 4, 5)],
+    "bchw, nc -> bnhw": [(2, 3, 4, 5), (6, 3)],
+    "...ij,...jk": [(2, 1, 3, 4), (5, 4, 2)],
+    "i,j": [(3,), (4,)],
+    "ij,ij->": [(3, 4), (3, 4)],
+    "abc->ca": [(2, 3, 4)],
+    "bA": [(2, 3)],
+    "ab,bcx,cd->da": [(2, 3), (3, 4, 2), (4, 5)],
+}
+
+
+@pytest.mark.parametrize("equation", EINSUMS)
+def test_einsum(tern, equation):
+    inputs = {f"x{i}": noise(*shape, seed=i) for i, shape in enumerate(EINSUMS[equation])}
+    graph = model([node("Einsum", list(inputs), ["y"], equation=equation)], inputs)
+    assert_same(tern.run(graph, inputs), [np.einsum(equation, *inputs.values())])
+
+
+@pytest.mark.parametrize("equation", ["ii->i", "ijk", "ij->k", "ij,jk", "i.j", "ij-"])
+def test_einsum_that_does_not_fit(tern, equation):
+    assert f"equation '{equation}'" in tern.run(*one("Einsum", noise(3, 3), equation=equation), status=3)
+
+
+def test_quantized_conv_with_a_scale_for_each_filter(tern):
+    weights = (noise(3, 4, 3, 3) * 30).astype(np.int8)
+    x_encoding, y_encoding = (np.float32(0.02), np.uint8(50)), (np.float32(0.1), np.uint8(128))
+    w_encoding = floats(0.01, 0.02, 0.03), np.int8([0, 0, 0])
+    bias = np.int32([900, -4000, 7])
+    graph, inputs = one("QLinearConv", BYTES, *x_encoding, weights, *w_encoding, *y_encoding, bias, pads=[1] * 4)
+    difference = tern.run(graph, inputs)[0].astype(int) - oracle(graph, inputs)[0]
+    assert abs(difference).max() <= 1 and np.count_nonzero(difference) < 3  # A tie may round either way.
+
+
+def test_unpooling_undoes_pooling(tern):
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    nodes = [node("MaxPool", ["x"], ["t", "i"], **window), node("MaxUnpool", ["t", "i"], ["y"], **window)]
+    inputs = {"x": noise(2, 3, 4, 6)}
+    check(tern, model(nodes, inputs), inputs)
+
+
+def test_a_query_that_sees_no_key_gives_zeros(tern):
+    inputs = {name: noise(1, 2, 3, 4, seed=i) for i, name in enumerate("qkv")}
+    inputs["mask"] = np.tri(3, k=-1, dtype=bool)
+    (y,) = tern.run(model([node("Attention", list(inputs), ["y"])], inputs, opset=23), inputs)
+    assert_same([y[:, :, 0], y[:, :, 1]], [np.zeros((1, 2, 4), "f"), inputs["v"][:, :, 0]])
+
+
+def test_a_large_causal_mask_is_left_to_the_device(tern):
+    inputs = {name: noise(1, 1, 600, 2, seed=i) for i, name in enumerate("qkv")}
+    check(tern, model([node("Attention", list(inputs), ["y"], is_causal=1)], inputs, opset=23), inputs)
+    assert "less_equal" in tern("plan", tern.folder / "model.onnx")
 
 
 def test_constant_on_the_left_of_matmul(tern):

@@ -26,14 +26,19 @@ def npy(folder):
 def models():
     sys.path.append(str(ROOT / "tests/commands"))
     import onnx_cases
+    import test_control
+    import test_indices
     import test_operators
 
     for name in onnx_cases.NAMES:
-        if case := onnx_cases.load(name):
-            yield case[0]
-            onnx_cases.freeze(case[0], case[1], case[1])  # Now it is all constant folding.
-            yield case[0]
+        graph, inputs, _ = onnx_cases.load(name)
+        yield graph
+        onnx_cases.freeze(graph, inputs, inputs)  # Now it is all constant folding.
+        yield graph
     yield from (graph for graph, _ in test_operators.CASES.values())
+    yield from (graph for graph, _ in test_indices.CASES.values())
+    yield test_control.nested_calls()
+    yield test_control.squeeze_if_single(1)[0]
     yield test_operators.padded_rows([1, 0, 1], 5)[0]
     yield test_operators.nms_model([], ["picked"])[0]
 

@@ -93,7 +93,7 @@ static const struct {
     [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
     [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
     [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
-    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | SELFTEST, "print JSON"},
+    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST, "print JSON"},
     [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
     [PRECISION] = {"precision", "NAME", WITH_ENGINE,
                    "fp32, or fp16 to permit half precision; the CPU stays in FP32 (fp32)"},
@@ -108,7 +108,7 @@ static const struct {
     [MEMORY] = {"memory-mib", "N", WITH_ENGINE, "refuse to use more memory than this (the board's budget)"},
     [CACHE] = {"cache", "FILE", WITH_ENGINE, "keep compiled GPU code and tuning here, to load sooner next time"},
     [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
-    [HELP] = {"help", NULL, WITH_ENGINE | BOARDS, "show this"},
+    [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS, "show this"},
 };
 
 void print_command_help(const command *cmd) {
@@ -280,7 +280,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         }
         apply(&args, (option_id)(id - FIRST_ID), optarg);
     }
-    int given = argc - optind, most = cmd->bit & WITH_PICTURE ? 2 : cmd->bit != DOCTOR;
+    int given = argc - optind, most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
     if (given > most || (given < most && *cmd->usage != '[') ||
         (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);

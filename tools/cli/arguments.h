@@ -6,7 +6,17 @@
 #include <stdio.h>
 
 /* A bit for each command, to say which take an option. */
-enum { RUN = 1, CLASSIFY = 2, BENCH = 4, PLAN = 8, DOCTOR = 16, BOARDS = 32, SELFTEST = 64, DETECT = 128 };
+enum {
+    RUN = 1,
+    CLASSIFY = 2,
+    BENCH = 4,
+    PLAN = 8,
+    DOCTOR = 16,
+    BOARDS = 32,
+    SELFTEST = 64,
+    DETECT = 128,
+    OPERATORS = 256
+};
 enum {
     WITH_PICTURE = CLASSIFY | DETECT,
     WITH_FRAMES = WITH_PICTURE | RUN | BENCH | PLAN,
@@ -41,7 +51,7 @@ typedef struct command {
 } command;
 
 extern const command run_command, detect_command, classify_command, bench_command, plan_command, doctor_command,
-    boards_command;
+    boards_command, operators_command;
 
 /* argv[0] is the command's name. Exits after --help or a mistake. */
 arguments parse_arguments(const command *cmd, int argc, char **argv);

@@ -1,0 +1,41 @@
+/* Importing one graph: the model's own, a branch that is taken, or a function for one call. */
+#ifndef TERN_ONNX_SCOPE_H
+#define TERN_ONNX_SCOPE_H
+
+#include "onnx/operator.h"
+
+struct tern_importer {
+    tern_graph *graph;
+    tern_job *job;
+    const tern_model *model;
+    const tern_engine_options *options;
+    onnx_scope *top;
+    int node_count; /* In every scope so far. */
+};
+
+struct onnx_scope {
+    struct tern_importer *importer;
+    const onnx_graph *source;
+    const onnx_scope *outer;   /* Whose tensors a branch may read. */
+    const onnx_node *caller;   /* Of the function that this is, or is in; or NULL. */
+    const char *const *wanted; /* NULL where an output is not. */
+    int wanted_count, depth;
+
+    tern_value **values;     /* By symbol. */
+    const onnx_node **order; /* The nodes that the wanted tensors need, producers first. */
+    int needed_count;
+};
+
+/* Fills in the last three fields. */
+void tern_onnx_open_scope(onnx_scope *scope);
+
+/* Adds its nodes to the graph, and gives the wanted tensors. An input that a function is not given is NULL. */
+void tern_onnx_run_scope(const onnx_scope *scope, tern_value *const *inputs, int input_count, tern_value **results);
+
+/* Lists them all at once, with those in the functions that it calls. */
+void tern_onnx_refuse_unknown_operators(const onnx_scope *scope);
+
+/* The lowering of every node that calls a function. */
+extern const onnx_operator tern_onnx_function_call;
+
+#endif

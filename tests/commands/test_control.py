@@ -1,0 +1,103 @@
+"""Functions and branches, which are spelled out at load."""
+
+import numpy as np
+import pytest
+from models import assert_same, branch, function, ints, model, node, noise, with_functions
+from onnx import AttributeProto, helper
+
+X = {"x": noise(2, 3)}
+
+
+def referring(op, inputs, outputs, **references):
+    result = node(op, inputs, outputs)
+    for name, outer in references.items():
+        result.attribute.add(name=name, ref_attr_name=outer, type=AttributeProto.FLOAT)
+    return result
+
+
+def nested_calls():
+    inner = function("Leak", ["x"], ["y"], [referring("LeakyRelu", ["x"], ["y"], alpha="slope")])
+    inner.attribute_proto.append(helper.make_attribute("slope", 0.25))
+    passing = referring("Leak", ["a"], ["t"], slope="steepness")
+    passing.domain = "local"
+    outer = function("Block", ["a", "b"], ["y", "x"], [passing, node("Add", ["t", "b"], ["y"]), node("Neg", "t", "x")])
+    outer.attribute.append("steepness")
+    calls = [
+        node("Block", ["x", "w"], ["t", "a"], domain="local", steepness=3.0),
+        node("Block", ["t", "a"], ["b"], domain="local"),
+        node("Leak", ["b"], ["y"], domain="local"),
+    ]
+    return with_functions(model(calls, X, {"w": noise(3)}), outer, inner)
+
+
+def test_calls_pass_attributes_on_and_keep_their_names_apart(tern):
+    first = np.where(X["x"] < 0, 3 * X["x"], X["x"])
+    y = first + noise(3)
+    y = np.where(y < 0, y / 4, y) - first
+    assert_same(tern.run(nested_calls(), X), [np.where(y < 0, y / 4, y)])
+
+
+def test_an_input_that_a_call_leaves_out_is_absent(tern):
+    bounded = function("Bound", ["x", "low", "high"], ["y"], [node("Clip", ["x", "low", "high"], ["y"])])
+    calls = [node("Bound", ["x", "", "c"], ["y"], domain="local"), node("Bound", ["x", "c"], ["z"], domain="local")]
+    graph = with_functions(model(calls, X, {"c": np.float32(0.1)}, ["y", "z"]), bounded)
+    assert_same(tern.run(graph, X), [np.minimum(X["x"], np.float32(0.1)), np.maximum(X["x"], np.float32(0.1))])
+
+
+def test_overloads_and_a_functions_own_opset(tern):
+    old, new = (function("F", ["x"], ["y"], [node("Softmax", "x", "y", axis=0)], opset) for opset in (11, 17))
+    calls = [node("F", ["x"], [name], domain="local") for name in "yz"]
+    new.overload = calls[1].overload = "new"
+    powers = np.exp(X["x"])
+    graph = with_functions(model(calls, X, outputs="yz"), old, new)
+    assert_same(tern.run(graph, X), [powers / powers.sum(), powers / powers.sum(0)])
+
+
+def test_unknown_operators_in_functions_are_listed_with_the_rest(tern):
+    odd = function("F", ["x"], ["y"], [node("Det", "x", "y")])
+    graph = with_functions(model([node("F", "x", "t", domain="local"), node("Unique", "t", "y")], X), odd)
+    assert "operators: Unique, Det" in tern.run(graph, X, status=3)
+
+
+def test_a_fault_in_a_function_names_the_call(tern):
+    bad = function("F", ["x"], ["y"], [node("MatMul", "xx", "y", name="product")])
+    graph = with_functions(model([node("F", "x", "y", name="block", domain="local")], X), bad)
+    assert "node 'block/product' (MatMul)" in tern.run(graph, X, status=3)
+    graph.graph.node[0].input.append("x")
+    assert "has 2 inputs and 1 outputs, but its body has 1 and 1" in tern.run(graph, X, status=3)
+
+
+def squeeze_if_single(rows):
+    """As PyTorch exports squeeze(0). The inner branch reads `later`, from two graphs up."""
+    inner = node(
+        "If",
+        ["single"],
+        ["squeezed"],
+        then_branch=branch([node("Squeeze", ["later", "zero"], ["a"])], "a", zero=ints(0)),
+        else_branch=branch([node("Identity", ["x"], ["b"])], "b"),
+    )
+    otherwise = branch([node("Abs", ["x"], ["c"])], "c")
+    nodes = [
+        node("Shape", ["x"], ["rows"], end=1),
+        node("Equal", ["rows", "one"], ["single"]),
+        node("Neg", ["x"], ["later"]),
+        node("If", ["single"], ["y"], then_branch=branch([inner], "squeezed"), else_branch=otherwise),
+    ]
+    inputs = {"x": noise(rows, 3)}
+    return model(nodes, inputs, {"one": ints(1)}), inputs
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_branch_on_a_shape(tern, rows):
+    graph, inputs = squeeze_if_single(rows)
+    for _ in range(2):
+        assert_same(tern.run(graph, inputs), [-inputs["x"][0] if rows == 1 else abs(inputs["x"])])
+        graph.graph.node.reverse()
+
+
+def test_only_the_branch_that_is_taken_must_be_supported(tern):
+    choice = node("If", "c", "y", then_branch=branch([], "x"), else_branch=branch([node("Det", "x", "d")], "d"))
+    assert_same(tern.run(model([choice], X, {"c": True}), X), [X["x"]])
+    assert "unsupported operator: Det" in tern.run(model([choice], X, {"c": False}), X, status=3)
+    inputs = X | {"c": np.array(True)}
+    assert "(If): the condition 'c' is known only at run time" in tern.run(model([choice], inputs), inputs, status=3)
