@@ -4,11 +4,15 @@
 
 #include <stdlib.h>
 
+/* A block that starts among more live ones than this gets room of its own, which keeps the search linear. */
+enum { CROWD = 512 };
+
 /* One buffer, or a chain of them of which each overwrites the last. */
 typedef struct block {
     tern_lifetime life;
     int64_t bytes, offset, best_offset;
     int64_t priority;
+    bool crowded;
 } block;
 
 typedef struct packer {
@@ -48,6 +52,7 @@ static int64_t pack(packer *p) {
     qsort(p->queue, (size_t)p->count, sizeof(block *), by_priority);
     for (int i = 0; i < p->count; i++) {
         block *next = p->queue[i];
+        if (next->crowded) continue;
         p->neighbour_count = 0;
         find_neighbours(p, next->life, 1, 0, p->leaves);
         qsort(p->neighbours, (size_t)p->neighbour_count, sizeof(block *), by_offset);
@@ -74,6 +79,22 @@ static int64_t pack_best(packer *p, int64_t good_enough) {
         best = tern_min(best, total);
     }
     return best;
+}
+
+/* Returns the new top of the arena. */
+static int64_t stack_crowded(packer *p, int64_t top) {
+    for (block *b = p->blocks; b < p->blocks + p->count; b++)
+        if (b->crowded) b->best_offset = top, top += b->bytes;
+    return top;
+}
+
+static void find_crowds(tern_job *job, packer *p, int step_count) {
+    int *ending = TERN_NEW(job, int, step_count), live = 0, step = 0;
+    for (block *b = p->blocks; b < p->blocks + p->count; b++) {
+        while (step < b->life.first) live -= ending[step++];
+        b->crowded = ++live > CROWD;
+        ending[b->life.last]++;
+    }
 }
 
 static void index_blocks(tern_job *job, packer *p) {
@@ -131,7 +152,9 @@ void tern_plan_memory(tern_job *job, tern_plan *plan) {
     packer p = {0};
     block **block_of = make_blocks(job, plan, &p);
     index_blocks(job, &p);
-    plan->arena_bytes = (size_t)pack_best(&p, (int64_t)(plan->peak_live_bytes + plan->peak_live_bytes / 50));
+    find_crowds(job, &p, plan->step_count);
+    int64_t packed = pack_best(&p, (int64_t)(plan->peak_live_bytes + plan->peak_live_bytes / 50));
+    plan->arena_bytes = (size_t)stack_crowded(&p, packed);
     for (int i = 0; i < plan->buffer_count; i++) {
         tern_plan_buffer *buffer = &plan->buffers[i];
         if (block_of[i]) buffer->offset = (size_t)block_of[i]->best_offset;

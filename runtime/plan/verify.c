@@ -16,7 +16,8 @@ typedef struct verifier {
         size_t written; /* Bytes. */
         uint64_t *bits; /* One for each element, only while the buffer is being filled in pieces. */
     } * contents;
-    int *live, live_count;
+    int *live, live_count; /* Some may have died since. */
+    size_t arena_top;      /* Of every buffer so far. */
 } verifier;
 
 const tern_plan *tern_verified(const tern_verified_plan *verified) { return verified->plan; }
@@ -128,11 +129,24 @@ static bool is_handed_over(const verifier *v, int step, int from, int to) {
     return false;
 }
 
+/* Whether it lies above all earlier buffers, or within one that it takes over, and so needs no search. */
+static bool is_plainly_clear(const verifier *v, int step, int index) {
+    const tern_plan_buffer *buffers = v->plan->buffers;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        int from = v->plan->steps[step].inputs[i].buffer;
+        if (from != TERN_NO_BUFFER && is_handed_over(v, step, from, index) &&
+            buffers[index].bytes <= buffers[from].bytes)
+            return true;
+    }
+    return buffers[index].offset >= v->arena_top;
+}
+
 static void bring_to_life(verifier *v, int step, int index) {
     if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step || !tern_is_in_arena(v->plan, index)) return;
     const tern_plan_buffer *buffer = &v->plan->buffers[index];
-    int kept = 0;
-    for (int i = 0; i < v->live_count; i++) {
+    int kept = is_plainly_clear(v, step, index) ? v->live_count : 0;
+    if (buffer->offset + buffer->bytes > v->arena_top) v->arena_top = buffer->offset + buffer->bytes;
+    for (int i = kept; i < v->live_count; i++) {
         const tern_plan_buffer *other = &v->plan->buffers[v->live[i]];
         if (v->lifetimes[v->live[i]].last < step || v->live[i] == index) continue;
         bool apart = other->offset + other->bytes <= buffer->offset || buffer->offset + buffer->bytes <= other->offset;

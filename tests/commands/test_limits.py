@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from models import floats, function, ints, model, node, noise, one, with_functions
+from models import check, floats, function, ints, model, node, noise, one, with_functions
 
 # The sanitizers need far more memory than the cap.
 PLAIN_COMMAND = os.environ.get("TERN_PLAIN", "build/release/tern")
@@ -113,6 +113,15 @@ def test_past_the_file_size(tern):
 def test_at_a_limit(tern, make):
     done = subprocess.run([PLAIN_COMMAND, "plan", tern.save(make()), "--backend", "cpu"], capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_crowd_of_live_tensors(tern):
+    """More are live at once than the planner searches among."""
+    slopes = np.linspace(0, 1, 700, dtype="f")
+    nodes = [node("LeakyRelu", ["x"], [f"t{i}"], alpha=slope) for i, slope in enumerate(slopes.tolist())]
+    nodes += [node("Softmax", [f"t{i}"], [f"u{i}"]) for i in range(len(slopes))]
+    inputs = {"x": noise(2, 5)}
+    check(tern, model([*nodes, node("Sum", [n.output[0] for n in nodes[len(slopes) :]], ["y"])], inputs), inputs)
 
 
 def test_weights_pay_for_their_own_folding(tern):
