@@ -100,9 +100,11 @@ static int64_t distinct_elements(const tern_array *array) {
     return count;
 }
 
-/* A large result of small constants, such as an attention mask, is left to the device. */
+/* A large result of small constants, such as an attention mask, is left to the device. Lists always fold, since
+ * the passes count on that. */
 static bool is_large_pattern(const tern_node *node) {
-    bool large = node->op == TERN_OP_MAP && tern_elements(node->outputs[0]) > LARGEST_PATTERN;
+    bool large =
+        node->op == TERN_OP_MAP && tern_rank(node->outputs[0]) > 1 && tern_elements(node->outputs[0]) > LARGEST_PATTERN;
     for (int i = 0; i < node->input_count && large; i++)
         large = distinct_elements(node->inputs[i]->constant) <= LARGEST_PATTERN;
     return large;

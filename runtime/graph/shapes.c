@@ -34,6 +34,9 @@ static int64_t window_outputs(tern_graph *graph, const tern_node *node, const te
             "kernel sizes, strides and dilations must be positive");
     REQUIRE(before >= 0 && after > (transposed ? -stride : -1), "pads must not be negative");
     int64_t extent = tern_window_extent(window, axis), room = size + before + after - extent;
+    int64_t span = transposed ? size * stride + extent : size + before + after + stride;
+    REQUIRE(span <= TERN_MAX_ELEMENTS, "with its pads and strides, the window spans %lld positions; the limit is %d",
+            (long long)span, TERN_MAX_ELEMENTS);
     if (transposed) return (size - 1) * stride + extent - before - after;
 
     bool ceil_mode = node->op == TERN_OP_POOL && node->params.pool.ceil_mode;
@@ -109,6 +112,9 @@ static void infer_map(tern_graph *graph, tern_node *node) {
 static void infer_pool(tern_graph *graph, tern_node *node) {
     const tern_value *x = node->inputs[0];
     require_reals(graph, x, 4, "input");
+    const int *kernel = node->params.pool.window.kernel;
+    REQUIRE((int64_t)kernel[0] * kernel[1] <= TERN_MAX_ELEMENTS, "a window of %dx%d is past the limit of %d elements",
+            kernel[0], kernel[1], TERN_MAX_ELEMENTS);
     tern_shape shape = x->shape;
     for (int axis = 0; axis < 2; axis++)
         shape.dims[2 + axis] = window_outputs(graph, node, &node->params.pool.window, axis);

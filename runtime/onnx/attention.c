@@ -53,6 +53,9 @@ static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys)
         bias = tern_onnx_pad_with(c, bias, missing, -INFINITY);
     }
     if (tern_onnx_int(c, "is_causal", 0)) {
+        if (c->in[KEY_LENGTHS])
+            tern_refuse(c->job, "ONNX and ONNX Runtime align is_causal differently when nonpad_kv_seqlen is given; "
+                                "pass the mask itself instead");
         tern_value *past = tern_integer(g, c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0);
         bias = allow_only(g, tern_binary(g, TERN_FN_LESS_EQUAL, key, tern_add(g, tern_iota(g, queries, 2, 4), past)),
                           bias);
@@ -123,7 +126,7 @@ static tern_value *rotary_embedding(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_attention[] = {
-    {"Attention", 3, attention, 0, "A query that may see no key gives zeros"},
+    {"Attention", 3, attention, 0, "A query that may see no key gives zeros. Not both is_causal and nonpad_kv_seqlen"},
     {"RotaryEmbedding", 3, rotary_embedding, 0, NULL},
     {0},
 };

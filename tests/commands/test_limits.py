@@ -11,6 +11,7 @@ from models import check, floats, function, ints, model, node, noise, one, with_
 # The sanitizers need far more memory than the cap.
 PLAIN_COMMAND = os.environ.get("TERN_PLAIN", "build/release/tern")
 X = {"x": noise(2)}
+PIXEL = noise(1, 1, 1, 1)
 
 
 def chain(op, count, *others, first="x", **attributes):
@@ -70,6 +71,8 @@ PAST_A_LIMIT = {
     "input_elements": (lambda: shaped(one("Neg", X["x"])[0], 2**16, 2**15), "2147483647 elements"),
     "result_elements": (lambda: one("Expand", X["x"], ints(2**30, 2))[0], "2147483647 elements"),
     "elements_past_64_bits": (lambda: shaped(one("Neg", X["x"])[0], *[2**32] * 4), "2147483647 elements"),
+    "window_span": (lambda: one("Conv", PIXEL, PIXEL, pads=[2**31 - 1] * 4, strides=[2**30] * 2)[0], "window spans"),
+    "window_taps": (lambda: one("MaxPool", PIXEL, kernel_shape=[2**16] * 2, pads=[2**15] * 4)[0], "65536x65536"),
     "time_steps": (lambda: recurrent(4097), "the limit is 4096"),
     "operations": (lambda: model([node("Sum", ["x"] * 131_074, "y")], X), "more than 131072 operations"),
     "unrolled_layers": (lambda: recurrent(4096, 50), "fewer time steps"),

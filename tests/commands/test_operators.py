@@ -116,10 +116,21 @@ def test_a_query_that_sees_no_key_gives_zeros(tern):
     assert_same([y[:, :, 0], y[:, :, 1]], [np.zeros((1, 2, 4), "f"), inputs["v"][:, :, 0]])
 
 
+def test_a_causal_mask_over_padded_keys_is_refused(tern):
+    graph, inputs = one("Attention", IMAGE, IMAGE, IMAGE, None, None, None, ints(3, 6), is_causal=1, opset=24)
+    assert "pass the mask itself" in tern.run(graph, inputs, status=3)
+
+
 def test_a_large_causal_mask_is_left_to_the_device(tern):
     inputs = {name: noise(1, 1, 600, 2, seed=i) for i, name in enumerate("qkv")}
     check(tern, model([node("Attention", list(inputs), ["y"], is_causal=1)], inputs, opset=23), inputs)
     assert "less_equal" in tern("plan", tern.folder / "model.onnx")
+
+
+def test_a_divisor_folds_into_very_many_columns(tern):
+    nodes = [node("MatMul", ["x", "w"], ["t"]), node("Div", ["t", "d"], ["y"])]
+    inputs = {"x": noise(1, 1)}
+    check(tern, model(nodes, inputs, {"w": noise(1, 2**18 + 1), "d": np.float32(3)}), inputs)
 
 
 def test_constant_on_the_left_of_matmul(tern):

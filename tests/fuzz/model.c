@@ -1,4 +1,6 @@
 /* Loads a model and plans it for the CPU and a GPU. One that is small enough is then run on the CPU. */
+#include "engine/assemble.h"
+#include "engine/engine.h"
 #include "fuzz.h"
 #include <stdlib.h>
 
@@ -16,11 +18,18 @@ static int close_shapes(const tern_model *model, tern_input_shape *shapes) {
     return count;
 }
 
+/* A lower limit on folding keeps runs short, so that any work which escapes the limit stands out. */
+static void assemble_briefly(tern_graph *graph, const void *model, const tern_engine_options *options) {
+    graph->folding_steps = 1 << 17;
+    tern_assemble(graph, model, options);
+}
+
 /* NULL if it is refused. */
 static tern_engine *create(const tern_model *model, const tern_engine_options *options) {
     tern_engine *engine;
     tern_error error = {0};
-    return succeeded(tern_engine_create(model, options, &engine, &error), &error) ? engine : NULL;
+    return succeeded(tern_engine_create_from(assemble_briefly, model, options, &engine, &error), &error) ? engine
+                                                                                                         : NULL;
 }
 
 static bool is_small(const tern_engine *engine) {
