@@ -14,10 +14,10 @@ tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const
 int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name);
 
 /* With any open dimensions taken from the options. */
-tern_shape tern_onnx_input_shape(const tern_importer *importer, int index);
+tern_shape tern_onnx_input_shape(const tern_importer *in, int index);
 
 /* Adds the nodes, given a value for each of the model's inputs, and gives the wanted tensors. The graph's constants and
  * names point into the model. */
-void tern_onnx_import(const tern_importer *importer, tern_value *const *inputs, tern_value **results);
+void tern_onnx_import(const tern_importer *in, tern_value *const *inputs, tern_value **results);
 
 #endif

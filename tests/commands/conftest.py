@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 
 COMMAND = os.environ.get("TERN", "build/release/tests/tern")
+PLAIN_COMMAND = os.environ.get("TERN", "build/release/tern")  # Where the sanitizers take too much time or memory.
 BACKEND = os.environ.get("TERN_TEST_BACKEND", "cpu")
 
 
 class Tern:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, command=COMMAND):
+        self.folder, self.command = folder, command
 
     def __call__(self, *arguments, status=0):
-        done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False)
+        done = subprocess.run([self.command, *map(str, arguments)], capture_output=True, text=True, check=False)
         assert done.returncode == status, done.stderr
         return done.stderr if status else done.stdout
 
@@ -37,3 +38,8 @@ class Tern:
 @pytest.fixture
 def tern(tmp_path):
     return Tern(tmp_path)
+
+
+@pytest.fixture
+def plain_tern(tmp_path):
+    return Tern(tmp_path, PLAIN_COMMAND)

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import onnx_cases
 import pytest
-from conftest import COMMAND
+from conftest import PLAIN_COMMAND
 
 # Cases that are refused although tern has their operators.
 REFUSED = {
@@ -27,7 +27,9 @@ REFUSED = {
 
 @pytest.fixture(scope="module")
 def known():
-    return {operator["name"] for operator in json.loads(subprocess.check_output([COMMAND, "operators", "--json"]))}
+    return {
+        operator["name"] for operator in json.loads(subprocess.check_output([PLAIN_COMMAND, "operators", "--json"]))
+    }
 
 
 def refusal(name, model, known):
@@ -37,12 +39,12 @@ def refusal(name, model, known):
 
 
 @pytest.mark.parametrize("name", onnx_cases.NAMES)
-def test_case(tern, known, name):
+def test_case(plain_tern, known, name):
     model, inputs, expected = onnx_cases.load(name)
     if text := refusal(name, model, known):
-        assert text in tern.run(model, inputs, status=3)
+        assert text in plain_tern.run(model, inputs, status=3)
         return
-    for got, want in zip(tern.run(model, inputs), expected, strict=True):
+    for got, want in zip(plain_tern.run(model, inputs), expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind == "f":
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-5)

@@ -6,10 +6,9 @@ import subprocess
 
 import numpy as np
 import pytest
+from conftest import PLAIN_COMMAND
 from models import check, floats, function, ints, model, node, noise, one, with_functions
 
-# The sanitizers need far more memory than the cap.
-PLAIN_COMMAND = os.environ.get("TERN_PLAIN", "build/release/tern")
 X = {"x": noise(2)}
 PIXEL = noise(1, 1, 1, 1)
 
@@ -76,7 +75,7 @@ PAST_A_LIMIT = {
     "time_steps": (lambda: recurrent(4097), "the limit is 4096"),
     "operations": (lambda: model([node("Sum", ["x"] * 131_074, "y")], X), "more than 131072 operations"),
     "unrolled_layers": (lambda: recurrent(4096, 50), "fewer time steps"),
-    "memory_to_decode": (lambda: one("Neg", X["x"], list=[""] * 5_000_000)[0], "limit on memory"),
+    "memory_to_decode": (lambda: one("Neg", X["x"], list=[""] * 2_200_000)[0], "limit on memory"),
     "memory_to_import": (lambda: model(chain("Selu", 60_000), X), "limit on memory"),
     "one_large_product": (lambda: folding([node("MatMul", "cc", "y")], [9999, 9999]), FOLDING),
     "many_small_sums": (lambda: folding(chain("Add", 999, "c", first="c"), [500, 500]), FOLDING),
@@ -113,9 +112,8 @@ def test_past_the_file_size(tern):
 @pytest.mark.parametrize(
     "make", [lambda: model(chain("Neg", 65_536), X), lambda: nested_branches(32), lambda: recurrent(4096)]
 )
-def test_at_a_limit(tern, make):
-    done = subprocess.run([PLAIN_COMMAND, "plan", tern.save(make()), "--backend", "cpu"], capture_output=True)
-    assert done.returncode == 0, done.stderr
+def test_at_a_limit(plain_tern, make):
+    assert "map" in plain_tern("plan", plain_tern.save(make()), "--backend", "cpu")
 
 
 def test_a_crowd_of_live_tensors(tern):
@@ -127,7 +125,7 @@ def test_a_crowd_of_live_tensors(tern):
     check(tern, model([*nodes, node("Sum", [n.output[0] for n in nodes[len(slopes) :]], ["y"])], inputs), inputs)
 
 
-def test_weights_pay_for_their_own_folding(tern):
-    nodes = chain("Abs", 7, first="w")  # Past what a model without weights may do.
-    path = tern.save(model(nodes, {}, {"w": np.ones(1 << 20, "f")}))
-    assert subprocess.run([PLAIN_COMMAND, "plan", path, "--backend", "cpu"], capture_output=True).returncode == 0
+def test_weights_pay_for_their_own_folding(plain_tern):
+    nodes = chain("Neg", 7, first="w")  # Past what a model without weights may do.
+    (y,) = plain_tern.run(model(nodes, {}, {"w": np.ones(1 << 20, "f")}), {})
+    assert (y == -1).all()

@@ -8,10 +8,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tern_error error = {0};
     if (!succeeded(parse_npy((tern_bytes){data, size}, &array, &error), &error)) return 0;
     const tern_shape *shape = &array.view.shape;
-    tern_array copy = tern_array_dense(tern_device_type(array.type),
-                                       calloc((size_t)tern_shape_elements(shape) + 1, sizeof(float)), shape);
+    void *elements = calloc((size_t)tern_shape_elements(shape) + 1, sizeof(float));
+    tern_array copy = tern_array_dense(tern_device_type(array.type), elements, shape);
     tern_array_copy(&copy, &array);
-    free(copy.data);
+    free(elements);
     plan_doubling(&(tern_tensor_info){.type = array.type, .shape = *shape},
                   (tern_engine_options){.backend = "cpu", .board = "generic"});
     return 0;

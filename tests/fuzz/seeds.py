@@ -4,6 +4,7 @@ import itertools
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -23,10 +24,25 @@ def npy(folder):
             np.lib.format.write_array(file, np.ones(shape, code, order), version)
 
 
+class Interrupted(Exception):
+    """Carries the first model that a test tries to run."""
+
+
+def model_of(test, *arguments):
+    def run(graph, *_, **__):
+        raise Interrupted(graph)
+
+    try:
+        test(SimpleNamespace(run=run), *arguments)
+    except Interrupted as stop:
+        return stop.args[0]
+
+
 def models():
     sys.path.append(str(ROOT / "tests/commands"))
     import onnx_cases
     import test_control
+    import test_custom_operators as custom
     import test_indices
     import test_operators
 
@@ -40,7 +56,16 @@ def models():
     yield test_control.nested_calls()
     yield test_control.squeeze_if_single(1)[0]
     yield test_operators.padded_rows([1, 0, 1], 5)[0]
-    yield test_operators.nms_model([], ["picked"])[0]
+    yield model_of(test_operators.test_counts_follow_rows_after_nms)
+    yield model_of(test_operators.test_counts_keep_their_axis, [1, 0])
+    yield model_of(test_operators.test_a_count_passes_through_shape)
+    yield model_of(test_operators.test_a_count_passes_through_pytorchs_expand, [1, 0])
+    yield model_of(test_operators.test_qdq_weights_for_each_channel_under_batch_norm)
+    yield model_of(test_operators.test_quantized_conv_with_a_scale_for_each_filter)
+    yield from (model_of(test_operators.test_einsum, equation) for equation in test_operators.EINSUMS)
+    yield from (model_of(custom.test_deformable_spelling, *spelling) for spelling in custom.SPELLINGS)
+    for form in ("corners", "anchors", "per_class"):
+        yield model_of(custom.test_efficient_nms, form, form == "anchors", 4)
 
 
 def model(folder):
