@@ -73,6 +73,7 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
 static onnx_attribute read_attribute(tern_job *job, tern_model *model, tern_bytes message, int depth) {
     onnx_attribute result = {.name = tern_wire_text(job, message, ATTRIBUTE_NAME),
                              .reference = tern_wire_text(job, message, ATTRIBUTE_REFERENCE)};
+    if (*result.reference) return result;
     result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGER, &result.integer_count);
     if (!result.integers) result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGERS, &result.integer_count);
     result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXT, &result.text_count);

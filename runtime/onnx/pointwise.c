@@ -264,7 +264,7 @@ const onnx_operator tern_onnx_pointwise[] = {
     {"Relu", 1, relu, 0, NULL},
     {"Round", 1, rounding, TERN_FN_ROUND, NULL},
     {"Selu", 1, selu, 0, NULL},
-    {"Shrink", 1, shrink, 0, NULL},
+    {"Shrink", 1, shrink, 0, "Integers pass through FP32"},
     {"Sigmoid", 1, unary, TERN_FN_SIGMOID, NULL},
     {"Sign", 1, sign, 0, NULL},
     {"Softplus", 1, unary, TERN_FN_SOFTPLUS, NULL},

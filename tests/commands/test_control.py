@@ -59,6 +59,13 @@ def test_unknown_operators_in_functions_are_listed_with_the_rest(tern):
     assert "operators: Unique, Det" in tern.run(graph, X, status=3)
 
 
+def test_a_reference_hides_an_attributes_own_value(tern):
+    plugin = node("Plugin", "xxx", "y")
+    plugin.attribute.add(name="name", s=b"DCNv2", ref_attr_name="absent")
+    graph = with_functions(model([node("F", "x", "y", domain="local")], X), function("F", "x", "y", [plugin]))
+    assert "unsupported operator: Plugin" in tern.run(graph, X, status=3)
+
+
 def test_a_fault_in_a_function_names_the_call(tern):
     bad = function("F", ["x"], ["y"], [node("MatMul", "xx", "y", name="product")])
     graph = with_functions(model([node("F", "x", "y", name="block", domain="local")], X), bad)
