@@ -86,10 +86,11 @@ def test_feed_forward(make, dynamo):
     check(*make(), dynamo)
 
 
-def test_attention_from_opset_23_is_refused():
+def test_attention_from_opset_23():
     model, inputs = transformer()
     export(model, inputs, True, opset_version=23)
-    assert "Attention" in run(inputs, status=3)
+    assert "Attention" in [node.op_type for node in onnx.load("model.onnx").graph.node]
+    assert_same(run(inputs), model(*inputs))
 
 
 class Policy(nn.Module):
