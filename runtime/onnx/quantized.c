@@ -105,29 +105,55 @@ static tern_value *quantize_to_fit(onnx_call *c) {
 enum { CONV, MATMUL };
 
 /* Lists run along the filters of a convolution, or along the rows and then the columns of a matrix product. */
-static tern_value *decoded_product(const onnx_call *c, tern_value *x, encoding of_x, tern_value *weights,
-                                   encoding of_weights, tern_value *bias) {
-    of_x.axis = c->variant == CONV ? 1 : -2;
-    of_weights.axis = c->variant == CONV ? 0 : -1;
-    onnx_call inner = *c;
-    inner.in = (tern_value *[ONNX_SLOTS]){decode(c, x, of_x), decode(c, weights, of_weights), bias};
-    return c->variant == CONV ? tern_onnx_conv(&inner) : tern_matmul(c->graph, inner.in[0], inner.in[1]);
+static tern_value *left_factor(const onnx_call *c, tern_value *x, tern_value *scales, tern_value *zeros) {
+    return decode(c, x, (encoding){scales, zeros, c->variant == CONV ? 1 : -2});
+}
+
+static tern_value *right_factor(const onnx_call *c, tern_value *weights, tern_value *scales, tern_value *zeros) {
+    return decode(c, weights, (encoding){scales, zeros, c->variant == CONV ? 0 : -1});
+}
+
+/* One row of the kernel at a time, since back ends have quicker ways for square kernels that do not sum exactly. */
+static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
+    tern_graph *g = c->graph;
+    weights = tern_onnx_as_image(c, weights);
+    tern_params params = {
+        .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
+    tern_window *window = &params.dense.window;
+    if (window->kernel[0] != tern_dim(weights, 2) || window->pad_begin[0] < 0 || window->pad_end[0] < 0)
+        tern_refuse(c->job, "kernel_shape must agree with the weights (%s), and pads not be negative",
+                    TERN_SHAPE_OF(weights));
+    tern_pad_params pad = {.before = {[2] = window->pad_begin[0]}, .after = {[2] = window->pad_end[0]}};
+    x = tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0);
+    int64_t height = tern_max(tern_dim(x, 2) - tern_window_extent(window, 0) + 1, 0);
+    window->kernel[0] = 1;
+    window->pad_begin[0] = window->pad_end[0] = 0;
+    tern_value *total = NULL;
+    for (int64_t row = 0; row < tern_dim(weights, 2); row++) {
+        tern_value *sums =
+            TERN_EMIT(g, TERN_OP_CONV, &params, tern_slice(g, x, 2, row * window->dilation[0], height, 1),
+                      tern_slice(g, weights, 2, row, 1, 1));
+        sums = tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
+        total = total ? tern_add(g, total, sums) : sums;
+    }
+    return tern_onnx_from_image(c, total);
 }
 
 static tern_value *integer_product(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *one = tern_real(g, 1);
-    tern_value *sums =
-        decoded_product(c, c->in[0], (encoding){one, c->in[2], 0}, c->in[1], (encoding){one, c->in[3], 0}, NULL);
-    return tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
+    tern_value *one = tern_real(g, 1), *x = left_factor(c, c->in[0], one, c->in[2]),
+               *weights = right_factor(c, c->in[1], one, c->in[3]);
+    return c->variant == CONV ? exact_conv(c, x, weights) : tern_cast(g, tern_matmul(g, x, weights), TERN_INT32);
 }
 
 static tern_value *quantized_product(onnx_call *c) {
     enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
-    tern_value **in = c->in, *bias = in[BIAS];
-    if (bias) bias = decode(c, bias, (encoding){.scales = tern_mul(c->graph, in[X_SCALE], in[W_SCALE])});
-    tern_value *product = decoded_product(c, in[X], (encoding){in[X_SCALE], in[X_ZERO], 0}, in[W],
-                                          (encoding){in[W_SCALE], in[W_ZERO], 0}, bias);
+    tern_value **in = c->in;
+    onnx_call real = *c;
+    real.in = (tern_value *[ONNX_SLOTS]){left_factor(c, in[X], in[X_SCALE], in[X_ZERO]),
+                                         right_factor(c, in[W], in[W_SCALE], in[W_ZERO])};
+    if (in[BIAS]) real.in[2] = right_factor(c, in[BIAS], tern_mul(c->graph, in[X_SCALE], in[W_SCALE]), NULL);
+    tern_value *product = c->variant == CONV ? tern_onnx_conv(&real) : tern_matmul(c->graph, real.in[0], real.in[1]);
     return encode(c, product, (encoding){in[Y_SCALE], in[Y_ZERO], c->variant == CONV ? 1 : -2}, in[Y_ZERO]->type);
 }
 

@@ -102,6 +102,12 @@ def test_quantized_conv_with_a_scale_for_each_filter(tern):
     assert abs(difference).max() <= 1 and np.count_nonzero(difference) < 3  # A tie may round either way.
 
 
+@pytest.mark.parametrize("window", [{"pads": [1] * 4}, {"pads": [0, 1, 3, 2], "strides": [2, 1], "dilations": [2, 1]}])
+def test_integer_convolution_is_exact(tern, window):
+    x, weights = (np.random.default_rng(0).integers(0, 256, s, np.uint8) for s in [(1, 64, 28, 28), (64, 64, 3, 3)])
+    check(tern, *one("ConvInteger", x, weights, np.uint8(0), np.uint8(128), **window), tolerance=0)
+
+
 def test_unpooling_undoes_pooling(tern):
     window = {"kernel_shape": [2, 2], "strides": [2, 2]}
     nodes = [node("MaxPool", ["x"], ["t", "i"], **window), node("MaxUnpool", ["t", "i"], ["y"], **window)]
