@@ -1,6 +1,6 @@
-"""Shows how the time to load and prepare a model grows with its nodes. A ratio near 10 is linear."""
+"""Shows how the processor time to load and run a model grows with its nodes. A ratio near 10 is linear."""
 
-import json
+import resource
 import subprocess
 import tempfile
 from pathlib import Path
@@ -26,18 +26,25 @@ def reversed_views(count):
 
 def branches(join, **attributes):
     def make(count):
-        nodes = [node("LeakyRelu", ["x0"], [f"t{i}"], alpha=float(i)) for i in range(count)]
-        nodes = [*nodes[: count // 2], *(node("Softmax", [f"t{i}"], [f"u{i}"]) for i in range(count // 2))]
+        nodes = [node("LeakyRelu", ["x0"], [f"t{i}"], alpha=float(i)) for i in range(count // 2)]
+        nodes += [node("Softmax", [f"t{i}"], [f"u{i}"]) for i in range(count // 2)]
         return [*nodes, node(join, [f"u{i}" for i in range(count // 2)], ["y"], **attributes)], {}
 
     return make
 
 
+def processor_ms(command):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.check_output(command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return 1000 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+
 def load_ms(path, nodes, constants):
     made = {name for n in nodes for name in n.output} - {name for n in nodes for name in n.input}
     path.write_bytes(model(nodes, {"x0": noise(1, 4, 4, 4)}, constants, made).SerializeToString())
-    command = ["build/release/tern", "bench", path, "--backend", "cpu", "--threads", "1", "--runs", "1", "--json"]
-    return min(json.loads(subprocess.check_output(command))["load_ms"] for _ in range(REPEATS))
+    command = ["build/release/tern", "bench", path, "--backend", "cpu", "--threads", "1", "--runs", "1"]
+    return min(processor_ms(command) for _ in range(REPEATS))
 
 
 if __name__ == "__main__":
