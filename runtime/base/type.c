@@ -120,6 +120,12 @@ double tern_load_real(tern_type type, const void *data, int64_t index) {
     }
 }
 
+/* Converting a real that no integer holds is undefined. */
+static int64_t saturate(double value) {
+    if (isnan(value)) return 0;
+    return value >= 0x1p63 ? INT64_MAX : value <= -0x1p63 ? INT64_MIN : (int64_t)value;
+}
+
 void tern_store_real(tern_type type, void *data, int64_t index, double value) {
     word single = {.real = (float)value};
     switch (type) {
@@ -127,6 +133,6 @@ void tern_store_real(tern_type type, void *data, int64_t index, double value) {
     case TERN_FLOAT16: store_bits(2, data, index, to_half(single.real)); break;
     case TERN_BFLOAT16: store_bits(2, data, index, isnan(value) ? 0x7fc0U : round_off(single.bits, 16)); break;
     case TERN_FLOAT64: store_bits(8, data, index, (double_word){.real = value}.bits); break;
-    default: tern_store_integer(type, data, index, (int64_t)value); break;
+    default: tern_store_integer(type, data, index, saturate(value)); break;
     }
 }

@@ -116,6 +116,11 @@ def test_at_a_limit(plain_tern, make):
     assert "map" in plain_tern("plan", plain_tern.save(make()), "--backend", "cpu")
 
 
+@pytest.mark.parametrize("alpha", [1e27, -np.inf, np.nan])
+def test_a_real_attribute_that_no_integer_holds(tern, alpha):
+    assert "not defined on uint8" in tern.run(*one("Celu", np.uint8([1]), alpha=alpha), status=3)
+
+
 def test_a_crowd_of_live_tensors(tern):
     """More are live at once than the planner searches among."""
     slopes = np.linspace(0, 1, 700, dtype="f")
