@@ -7,7 +7,7 @@ tern_array tern_array_dense(tern_type type, const void *data, const tern_shape *
 }
 
 static int64_t scale_index(const tern_array *array, const int64_t *at) {
-    return array->scale_axis < 0 ? 0 : at[array->scale_axis];
+    return array->scale_axis < 0 ? 0 : at[array->scale_axis] * array->scale_stride;
 }
 
 double tern_array_real(const tern_array *array, const int64_t *at) {
@@ -55,7 +55,7 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
         return;
     }
     const float one = 1, *scales = from->scales ? from->scales + scale_index(from, at.at) : &one;
-    int64_t scale_step = from->scales && from->scale_axis == axis;
+    int64_t scale_step = from->scales && from->scale_axis == axis ? from->scale_stride : 0;
     if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
         char *target = (char *)to->data + to_offset * 4;
         const char *source = (const char *)from->data + from_offset * 4;
@@ -106,8 +106,9 @@ tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, in
     result.view = tern_view_slice(&array->view, axis, start, length);
     result.view.strides[axis] *= step;
     if (array->scales && array->scale_axis == axis) {
-        result.scales += start;
-        if (array->zeros) result.zeros += start;
+        result.scales += start * array->scale_stride;
+        if (array->zeros) result.zeros += start * array->scale_stride;
+        result.scale_stride *= step;
     }
     return result;
 }

@@ -14,6 +14,7 @@ typedef struct tern_array {
      * Both lists run along `scale_axis`, or hold one value if that is -1. `zeros` may be NULL. */
     const float *scales, *zeros;
     int scale_axis;
+    int64_t scale_stride;
     tern_bytes mapped; /* The part of a mapped file that it came from, if any. */
 } tern_array;
 
@@ -36,7 +37,6 @@ void tern_array_copy(const tern_array *to, const tern_array *from);
 
 tern_array tern_array_permute(const tern_array *array, tern_order order);
 
-/* The step must be 1 along the axis of the scales. */
 tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, int64_t length, int64_t step);
 
 /* Whether all integers fit 32 bits; if not, `misfit` is the first that does not. */

@@ -67,12 +67,13 @@ tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_va
     if (zeros) new_zeros = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, zeros, 0, 1), list));
     if (array.zeros) new_zeros = tern_constant_memory(graph, list.dims[0], TERN_FLOAT32);
     for (int64_t i = 0; array.scales && i < list.dims[0]; i++) {
-        new_scales[i] *= array.scales[had_axis ? i : 0];
-        if (array.zeros) new_zeros[i] = array.zeros[had_axis ? i : 0];
+        new_scales[i] *= array.scales[had_axis ? i * array.scale_stride : 0];
+        if (array.zeros) new_zeros[i] = array.zeros[had_axis ? i * array.scale_stride : 0];
     }
     array.scales = new_scales;
     array.zeros = new_zeros;
     array.scale_axis = axis;
+    array.scale_stride = 1;
     return tern_graph_constant(graph, tern_is_real(constant) ? constant->type : scales->type, array);
 }
 
