@@ -39,7 +39,7 @@ def generate(seed, precision):
         except Unsuitable:
             continue
     ends = g.loose_ends()
-    outputs = [t for t in g.results if (t is ends[-1] or g.chance(0.95 if t in ends else 0.06))]
+    outputs = [t for t in g.results if t is ends[-1] or g.chance(0.95 if t in ends else 0.06)]
     g.shuffle(outputs)
     return g, outputs
 
@@ -69,7 +69,7 @@ def image(g, ranks=(4,)):
 
 def fresh(g, shape):
     if g.chance(0.6):
-        return g.constant(g.noise(shape))
+        return weights(g, list(shape), 1) if shape and g.chance(0.3) else g.constant(g.noise(shape))
     return g.source(g.noise(shape), constant=False)
 
 
@@ -93,16 +93,26 @@ def partner(g, x):
 
 def weights(g, shape, depth):
     """Plain, shared with another layer, or the result of nodes that must fold."""
-    known = [t for t in g.sources if t.constant and t.real and t.shape == shape]
+    known = [t for t in g.sources + g.results if t.constant and t.real and t.shape == shape]
     if known and g.chance(0.5):
         return g.choice(known)
-    if g.chance(0.1):
-        return g.add("Transpose", g.noise(shape[::-1], depth**-0.5), closed=True)
-    if g.chance(0.1):
-        axis = g.randrange(len(shape))
-        scales = g.numbers.uniform(0.5, 1.5, shape[axis]) / 64 / depth**0.5
-        return g.add("DequantizeLinear", g.numbers.integers(-127, 128, shape, np.int8), scales, axis=axis, closed=True)
-    return g.constant(g.noise(shape, depth**-0.5))
+    if g.chance(0.65):
+        return g.constant(g.noise(shape, depth**-0.5))
+    axis, kind = g.randrange(len(shape)), g.choice(["Transpose", "Slice", "Reshape", "Expand", "Mul", *["bytes"] * 4])
+    n, others = shape[axis], shape[:axis] + shape[axis + 1 :]
+    if kind == "bytes":
+        scales = g.numbers.uniform(0.5, 1.5, n) / 64 / depth**0.5
+        zeros = g.numbers.integers(-9, 9, n, np.int8) if g.chance(0.5) else None
+        stored = g.numbers.integers(-127, 128, shape, np.int8)
+        return g.add("DequantizeLinear", stored, scales, zeros, axis=axis, closed=True)
+    inner_shape, *operands = {
+        "Transpose": [shape[::-1]],
+        "Slice": [shape, *g.choice([([-1], [-n - 1], [axis], [-1]), ([0], [n], [axis], [1])])],
+        "Reshape": [[n, math.prod(others)], shape],
+        "Expand": [[*shape[:axis], 1, *shape[axis + 1 :]], shape],
+        "Mul": [shape, g.numbers.uniform(0.5, 1.5, [n] + [1] * len(shape[axis + 1 :]))],
+    }[kind]
+    return g.add(kind, weights(g, inner_shape, depth), *operands, closed=True)
 
 
 def commuted(g, op, *operands):
@@ -526,6 +536,12 @@ def shuffle(g):
         return g.add("SpaceToDepth", x, blocksize=2)
     grouped = g.add("Reshape", x, [n, divisor(g, channels), -1, height, width])
     return g.add("Reshape", g.add("Transpose", grouped, perm=[0, 2, 1, 3, 4]), x.shape)
+
+
+@layer(1)
+def constant(g):
+    """Whatever later layers make of it must fold."""
+    g.add("Identity", weights(g, with_axes(g).shape, 1))
 
 
 @layer(2)
