@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "cpu/panels.h"
 #include "cpu/worker.h"
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -83,11 +84,19 @@ static void close_cpu(tern_runner *runner) {
     free(cpu);
 }
 
+/* It tries only once in a process, and gives no reason. */
+static tern_status start_xnnpack(tern_error *error) {
+    errno = 0;
+    if (xnn_initialize(NULL) == xnn_status_success) return TERN_OK;
+    if (errno == ENOMEM)
+        return tern_fail(error, TERN_RESTART_PROCESS, "memory ran out while XNNPACK started; restart the process");
+    return tern_fail(
+        error, TERN_BACKEND_UNAVAILABLE,
+        "XNNPACK cannot identify this processor; it needs to read /proc/cpuinfo and /sys/devices/system/cpu");
+}
+
 static tern_status open_cpu(const tern_settings *settings, tern_runner **runner, tern_error *error) {
-    if (xnn_initialize(NULL) != xnn_status_success)
-        return tern_fail(
-            error, TERN_BACKEND_UNAVAILABLE,
-            "XNNPACK cannot identify this processor; it needs to read /proc/cpuinfo and /sys/devices/system/cpu");
+    TERN_TRY(start_xnnpack(error));
     cpu_runner *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CPU back end");
     cpu->settings = *settings;

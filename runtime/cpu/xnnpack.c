@@ -34,8 +34,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 }
 
 static tern_status check(const tern_cpu_task *task, enum xnn_status status, tern_error *error) {
-    if (status == xnn_status_success) return TERN_OK;
-    if (status == xnn_status_out_of_memory)
+    if (status == xnn_status_success && task->layer) return TERN_OK;
+    /* When its last allocation fails, XNNPACK reports success but gives no operator. */
+    if (status == xnn_status_out_of_memory || status == xnn_status_success)
         return tern_fail(error, TERN_OUT_OF_MEMORY, "out of memory while packing node '%s'", task->step.name);
     return tern_fail(error, TERN_INTERNAL_ERROR, "XNNPACK rejected node '%s' with status %d", task->step.name,
                      (int)status);
