@@ -33,6 +33,7 @@ foreach(option BUILD_TESTS BUILD_BENCHMARKS BUILD_ALL_MICROKERNELS ENABLE_KLEIDI
 endforeach()
 set(CMAKE_POLICY_VERSION_MINIMUM 3.5) # CMake 4 refuses FXdiv's older minimum.
 add_subdirectory(${XNNPACK_SOURCE_DIR} ${PROJECT_BINARY_DIR}/xnnpack EXCLUDE_FROM_ALL)
+target_compile_definitions(pthreadpool PRIVATE pthread_create=tern_worker_lend_thread) # See runtime/cpu/worker.c.
 
 # Compiling only these takes a fifth of the time. Anything else that tern came to need would fail to link.
 foreach(part IN ITEMS "microkernels-prod;/(f32-(i?gemm|dwconv|vmulcaddc)|x32-packw)/"

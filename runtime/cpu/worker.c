@@ -1,6 +1,8 @@
 #include "cpu/worker.h"
 
+#include <semaphore.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -12,6 +14,44 @@ void tern_worker_rest(const tern_worker *worker) {
                                    PTHREADPOOL_FLAG_YIELD_WORKERS);
 }
 
+/* pthreadpool waits forever for a thread that the system refused to start. So its threads are started first, and the
+ * build points its pthread_create() at tern_worker_lend_thread(), which cannot fail. */
+struct tern_helper {
+    pthread_t thread;
+    sem_t called;
+    void *(*work)(void *); /* NULL if it is not needed after all. */
+    void *context;
+};
+
+static _Thread_local struct tern_helper *next_helper;
+
+static void *stand_by(void *context) {
+    struct tern_helper *helper = context;
+    while (sem_wait(&helper->called) != 0) continue;
+    return helper->work ? helper->work(helper->context) : NULL;
+}
+
+int tern_worker_lend_thread(pthread_t *thread, const pthread_attr_t *attributes, void *(*work)(void *), void *context) {
+    (void)attributes;
+    struct tern_helper *helper = next_helper++;
+    *thread = helper->thread;
+    helper->work = work;
+    helper->context = context;
+    return sem_post(&helper->called);
+}
+
+static pthreadpool_t create_pool(struct tern_helper *helpers, int threads) {
+    struct tern_helper *end = next_helper = helpers, *enough = helpers + threads - 1;
+    while (end < enough && sem_init(&end->called, 0, 0) == 0 && pthread_create(&end->thread, NULL, stand_by, end) == 0)
+        end++;
+    pthreadpool_t pool = end == enough ? pthreadpool_create((size_t)threads) : NULL;
+    for (; next_helper < end; next_helper++) {
+        sem_post(&next_helper->called);
+        pthread_join(next_helper->thread, NULL);
+    }
+    return pool;
+}
+
 /* The pool is made by the leader, so that its threads inherit the leader's cores. */
 static tern_status settle_in(tern_worker *worker) {
     const tern_settings *settings = &worker->settings;
@@ -21,7 +61,8 @@ static tern_status settle_in(tern_worker *worker) {
          sched_getaffinity(0, sizeof granted, &granted) != 0 || !CPU_EQUAL(&granted, &settings->cores)))
         return TERN_INVALID_ARGUMENT;
     if (settings->threads == 1) return TERN_OK;
-    worker->pool = pthreadpool_create((size_t)settings->threads);
+    worker->helpers = calloc((size_t)settings->threads - 1, sizeof *worker->helpers);
+    if (worker->helpers) worker->pool = create_pool(worker->helpers, settings->threads);
     tern_worker_rest(worker);
     return worker->pool ? TERN_OK : TERN_OUT_OF_MEMORY;
 }
@@ -99,5 +140,6 @@ void tern_worker_stop(tern_worker *worker) {
     announce(worker, &worker->stopping);
     pthread_join(worker->leader, NULL);
     pthreadpool_destroy(worker->pool);
+    free(worker->helpers);
     pthread_cond_destroy(&worker->changed);
 }

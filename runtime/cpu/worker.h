@@ -15,6 +15,7 @@ typedef struct tern_worker {
     void (*frame)(void *context);
     void *context;
     pthread_t leader;
+    struct tern_helper *helpers;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool busy, stopping;
@@ -36,5 +37,8 @@ void tern_worker_rest(const tern_worker *worker);
 
 /* Waits for any frame first. */
 void tern_worker_stop(tern_worker *worker);
+
+/* What pthreadpool calls in place of pthread_create(). */
+int tern_worker_lend_thread(pthread_t *thread, const pthread_attr_t *attributes, void *(*work)(void *), void *context);
 
 #endif
