@@ -37,16 +37,36 @@ static void close_cuda(tern_runner *runner) {
     free(r);
 }
 
+static void leave_context(tern_job *job, void *context) {
+    tern_cuda_device *device = context;
+    tern_cuda_require(job, &device->cu, tern_cuda_leave(device), "leaving the context");
+}
+
+/* cuDNN does not say if the context is dead. */
+static CUresult true_cause(const tern_cuda_device *device, CUresult result) {
+    CUresult state = device->stream && device->entered ? tern_cuda_wait(device, 0) : CUDA_SUCCESS;
+    return tern_cuda_is_fatal(state) ? state : result;
+}
+
+static void require_live_context(tern_job *job, void *context) {
+    const tern_cuda_device *device = context;
+    tern_cuda_require(job, &device->cu, true_cause(device, CUDA_SUCCESS), "loading the model");
+}
+
 /* Runs a part of loading, and leaves the context however that ends. */
 static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *runner), tern_error *error) {
     tern_pool pool = {0};
+    tern_cuda_device *device = &r->frame.device;
     tern_status status = tern_attempt(&pool, work, r, error);
-    CUresult left = tern_cuda_leave(&r->frame.device);
+    if (status == TERN_BACKEND_UNAVAILABLE && tern_attempt(&pool, require_live_context, device, error) != TERN_OK)
+        status = TERN_RESTART_PROCESS;
+    if (status == TERN_OK)
+        status = tern_attempt(&pool, leave_context, device, error);
+    else
+        tern_cuda_leave(device);
     tern_pool_free(&pool);
     if (status == TERN_RESTART_PROCESS) r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait. */
-    if (status != TERN_OK || !left) return status;
-    return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while leaving the context",
-                     tern_cuda_result_text(&r->frame.device.cu, left));
+    return status;
 }
 
 static void find_device(tern_job *job, void *device) { tern_cuda_find(job, device); }
@@ -125,10 +145,7 @@ static void *host_memory(tern_runner *runner, int port) {
 
 /* Leaves the context, and ends the engine if anything failed. */
 static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) {
-    if (result == CUDA_ERROR_UNKNOWN && r->frame.device.entered) { /* cuDNN does not say if the context is dead. */
-        CUresult state = tern_cuda_wait(&r->frame.device, 0);
-        if (tern_cuda_is_fatal(state)) result = state;
-    }
+    if (result == CUDA_ERROR_UNKNOWN) result = true_cause(&r->frame.device, result);
     CUresult left = tern_cuda_leave(&r->frame.device);
     r->failure = result ? result : left;
     if (!r->failure) return TERN_OK;

@@ -82,9 +82,9 @@ CUresult tern_cuda_wait(const tern_cuda_device *d, uint64_t timeout_ns) {
 
 void tern_cuda_allocate(tern_job *job, const tern_cuda_device *d, int64_t size, const char *purpose,
                         CUdeviceptr *address) {
+    const char *doing = tern_format(job, "reserving %lld bytes for %s", (long long)size, purpose); /* This may stop. */
     CUdeviceptr made;
-    tern_cuda_require(job, &d->cu, d->cu.cuMemAlloc_v2(&made, (size_t)tern_max(size, 1)),
-                      tern_format(job, "reserving %lld bytes for %s", (long long)size, purpose));
+    tern_cuda_require(job, &d->cu, d->cu.cuMemAlloc_v2(&made, (size_t)tern_max(size, 1)), doing);
     *address = made;
 }
 

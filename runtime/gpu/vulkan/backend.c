@@ -43,7 +43,7 @@ static void release_objects(vulkan_runner *r) {
 /* Destroying what a hung device still uses could block or crash, so that is left to the driver at exit. */
 static void close_vulkan(tern_runner *runner) {
     vulkan_runner *r = (vulkan_runner *)runner;
-    if (r->device.busy) tern_vulkan_wait(&r->device, r->failure ? 0 : tern_vulkan_patience_ns(&r->device));
+    if (r->device.busy) tern_vulkan_finish(&r->device);
     if (!r->device.busy) release_objects(r);
     free(r->pipelines.launches);
     free(r->port_addresses);
@@ -174,8 +174,6 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, 
     tern_status status = tern_attempt(&pool, lower, &lowered, error);
     if (status == TERN_OK) status = load_program((vulkan_runner *)runner, tern_verified(plan), lowered.program, error);
     tern_pool_free(&pool);
-    if (status != TERN_OK)
-        ((vulkan_runner *)runner)->failure = VK_ERROR_INITIALIZATION_FAILED; /* So closing does not wait. */
     return status;
 }
 
@@ -219,7 +217,7 @@ static VkResult read_timestamps(const vulkan_runner *r) {
 static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
     vulkan_runner *r = (vulkan_runner *)runner;
     bool has_limit = timeout_ns != TERN_WAIT_FOREVER;
-    VkResult result = tern_vulkan_wait(&r->device, has_limit ? timeout_ns : tern_vulkan_patience_ns(&r->device));
+    VkResult result = has_limit ? tern_vulkan_wait(&r->device, timeout_ns) : tern_vulkan_finish(&r->device);
     if (result == VK_TIMEOUT && has_limit) return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
     if (result == VK_SUCCESS) result = tern_vulkan_invalidate(&r->device, &r->host_outputs);
     if (result == VK_SUCCESS && r->step_ms) result = read_timestamps(r);

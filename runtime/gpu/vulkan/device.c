@@ -71,16 +71,25 @@ static void *chain_features(features *f, bool matrix) {
     return &f->storage;
 }
 
-static bool has_extensions(const tern_vulkan_device *d, const char *const *names, int wanted) {
-    uint32_t count = 0;
-    int found = 0;
-    d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, NULL);
+static bool lists(const VkExtensionProperties *all, uint32_t count, const char *name) {
+    while (count && strcmp(all[count - 1].extensionName, name) != 0) count--;
+    return count > 0;
+}
+
+static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
+    uint32_t count;
+    TERN_VULKAN_TRY(d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, NULL), "opening the device");
     VkExtensionProperties *all = calloc(count + 1, sizeof *all);
-    if (!all || d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, all) < VK_SUCCESS) count = 0;
-    for (uint32_t i = 0; i < count; i++)
-        for (int j = 0; j < wanted; j++) found += strcmp(all[i].extensionName, names[j]) == 0;
+    if (!all) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a list of %u extensions", count);
+    VkResult result = d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, all);
+    if (result < VK_SUCCESS) count = 0;
+    d->has_priorities = lists(all, count, VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME);
+    d->has_matrix_extensions = true;
+    for (int i = 0; i < TERN_COUNT(matrix_extensions); i++)
+        d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
     free(all);
-    return found >= wanted;
+    TERN_VULKAN_TRY(result, "opening the device");
+    return TERN_OK;
 }
 
 /* Takes the largest FP16 product with FP32 sums that tiles the kernel's 64x64x32 evenly among the subgroups. */
@@ -125,7 +134,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     bool matrix = tern_vulkan_shaders[TERN_KERNEL_gemm_matrix][1].begin &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
                   d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES &&
-                  has_extensions(d, matrix_extensions, TERN_COUNT(matrix_extensions));
+                  d->has_matrix_extensions;
     d->vk.GetPhysicalDeviceFeatures2(d->physical,
                                      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                                                   .pNext = chain_features(&f, matrix)});
@@ -145,7 +154,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->timestamp_bits = families[family].timestampValidBits;
 
     const char *extensions[TERN_COUNT(matrix_extensions) + 1] = {VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME};
-    uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && has_extensions(d, extensions, 1),
+    uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities,
              matrix = d->limits.matrix.rows ? TERN_COUNT(matrix_extensions) : 0;
     memcpy(extensions + prioritised, matrix_extensions, sizeof matrix_extensions);
     VkDeviceQueueGlobalPriorityCreateInfoEXT global = {
@@ -182,6 +191,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
 tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings, tern_error *error) {
     TERN_TRY(tern_vulkan_open_api(&device->vk, error));
     TERN_TRY(choose_device(device, settings, error));
+    TERN_TRY(read_extensions(device, error));
     read_limits(device, settings->precision);
     return create_device(device, settings->priority, error);
 }
@@ -220,8 +230,11 @@ VkResult tern_vulkan_wait(tern_vulkan_device *device, uint64_t timeout_ns) {
     return result;
 }
 
-uint64_t tern_vulkan_patience_ns(const tern_vulkan_device *device) {
-    return (device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? 3600 : 30) * 1000000000ULL;
+VkResult tern_vulkan_finish(tern_vulkan_device *device) {
+    uint64_t seconds = device->hung ? 0 : device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? 3600 : 30;
+    VkResult result = tern_vulkan_wait(device, seconds * 1000000000);
+    device->hung = result == VK_TIMEOUT;
+    return result;
 }
 
 void tern_vulkan_barrier(const tern_vulkan_device *device, VkCommandBuffer commands, bool kernels_only) {

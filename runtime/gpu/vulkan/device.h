@@ -13,6 +13,7 @@ typedef struct tern_vulkan_device {
     VkPhysicalDeviceProperties properties;
     VkDeviceSize largest_allocation;
     tern_gpu_limits limits;
+    bool has_priorities, has_matrix_extensions;
 
     VkDevice handle;
     VkQueue queue;
@@ -20,6 +21,7 @@ typedef struct tern_vulkan_device {
     VkCommandPool commands;
     VkFence fence;
     bool busy; /* Whether submitted work may still be running. */
+    bool hung; /* Whether it has been waited for long enough. */
 } tern_vulkan_device;
 
 /* Close a zeroed device afterwards, even if this fails. */
@@ -33,8 +35,8 @@ VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuf
 VkResult tern_vulkan_submit(tern_vulkan_device *device, VkCommandBuffer commands);
 VkResult tern_vulkan_wait(tern_vulkan_device *device, uint64_t timeout_ns);
 
-/* How long to wait before taking the device for hung. */
-uint64_t tern_vulkan_patience_ns(const tern_vulkan_device *device);
+/* Waits until the work ends, or until it is time to take the device for hung. */
+VkResult tern_vulkan_finish(tern_vulkan_device *device);
 
 /* Makes everything written so far, by kernels or copies, visible to kernels, copies and the host. */
 void tern_vulkan_barrier(const tern_vulkan_device *device, VkCommandBuffer commands, bool kernels_only);
