@@ -326,7 +326,7 @@ def arithmetic(g):
 
 
 def condition(g, x):
-    test = commuted(g, g.choice(["Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equal"]), x, partner(g, x))
+    test = commuted(g, g.choice(["Less", "Greater", "LessOrEqual", "GreaterOrEqual"]), x, partner(g, x))
     if g.chance(0.3):
         test = g.add(g.choice(["And", "Or", "Xor"]), test, g.add("Not", g.add("Less", x, g.uniform(-1, 1))))
     return test
@@ -345,7 +345,7 @@ def integers(g):
     for _ in range(g.randint(0, 3)):
         other = g.numbers.choice([-7, -2, 1, 3, 5], y.shape[g.randint(0, y.rank) :]).astype(y.value.dtype)
         y = g.add(g.choice(["Add", "Sub", "Mul", "Div", "Mod", "Max", "Min"]), y, other)
-    g.add("Cast", y, to=TensorProto.FLOAT)
+    g.add("Cast", g.add("Equal", y, y.value.flat[0]) if g.chance(0.3) else y, to=TensorProto.FLOAT)
 
 
 @layer(1)
