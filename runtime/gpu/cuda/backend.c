@@ -37,14 +37,13 @@ static void close_cuda(tern_runner *runner) {
     free(r);
 }
 
-static void leave_context(tern_job *job, void *context) {
-    tern_cuda_device *device = context;
-    tern_cuda_require(job, &device->cu, tern_cuda_leave(device), "leaving the context");
+static CUresult poll(const tern_cuda_device *device) {
+    return device->stream && device->entered ? tern_cuda_wait(device, 0) : CUDA_SUCCESS;
 }
 
 /* cuDNN does not say if the context is dead. */
 static CUresult true_cause(const tern_cuda_device *device, CUresult result) {
-    CUresult state = device->stream && device->entered ? tern_cuda_wait(device, 0) : CUDA_SUCCESS;
+    CUresult state = poll(device);
     return tern_cuda_is_fatal(state) ? state : result;
 }
 
@@ -53,11 +52,18 @@ static void require_live_context(tern_job *job, void *context) {
     tern_cuda_require(job, &device->cu, true_cause(device, CUDA_SUCCESS), "loading the model");
 }
 
+static void leave_context(tern_job *job, void *context) {
+    tern_cuda_device *device = context;
+    tern_cuda_require(job, &device->cu, tern_cuda_leave(device), "leaving the context");
+}
+
 /* Runs a part of loading, and leaves the context however that ends. */
 static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *runner), tern_error *error) {
     tern_pool pool = {0};
     tern_cuda_device *device = &r->frame.device;
     tern_status status = tern_attempt(&pool, work, r, error);
+    if (status == TERN_RESTART_PROCESS && poll(device) == CUDA_ERROR_NOT_READY)
+        r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait again. */
     if (status == TERN_BACKEND_UNAVAILABLE && tern_attempt(&pool, require_live_context, device, error) != TERN_OK)
         status = TERN_RESTART_PROCESS;
     if (status == TERN_OK)
@@ -65,7 +71,6 @@ static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *run
     else
         tern_cuda_leave(device);
     tern_pool_free(&pool);
-    if (status == TERN_RESTART_PROCESS) r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait. */
     return status;
 }
 

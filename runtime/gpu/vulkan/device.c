@@ -133,8 +133,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     features f;
     bool matrix = tern_vulkan_shaders[TERN_KERNEL_gemm_matrix][1].begin &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
-                  d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES &&
-                  d->has_matrix_extensions;
+                  d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES && d->has_matrix_extensions;
     d->vk.GetPhysicalDeviceFeatures2(d->physical,
                                      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                                                   .pNext = chain_features(&f, matrix)});
