@@ -14,8 +14,26 @@ add_executable(tern_tests ${sources})
 target_include_directories(tern_tests PRIVATE . ../runtime ../tools)
 target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})
 target_compile_definitions(tern_tests PRIVATE SIMULATOR_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/simulator/sanitized")
-target_link_options(tern_tests PRIVATE LINKER:--wrap=tern_best_kernels,--wrap=tern_cuda_images,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym)
+foreach(function tern_best_kernels tern_cuda_images clock_gettime dlopen dlsym
+    malloc calloc realloc aligned_alloc posix_memalign asprintf mmap munmap pthread_create pthread_join)
+  target_link_options(tern_tests PRIVATE LINKER:--wrap=${function})
+endforeach()
 add_test(NAME tern_tests COMMAND tern_tests)
+
+# ThreadSanitizer needs the library built again, so this is built only when asked for. -O0 builds it soonest.
+tern_add_library(tern_watched -fsanitize=thread -O0 -gline-tables-only)
+foreach(part core ${TERN_ISAS})
+  set_target_properties(tern_watched tern_watched_${part} PROPERTIES EXCLUDE_FROM_ALL ON)
+endforeach()
+add_executable(tern_races EXCLUDE_FROM_ALL races/races.c support/graphs.c support/libraries.c support/models.c
+  support/onnx_writer.c ../tools/selftest/trial.c)
+target_include_directories(tern_races PRIVATE . ../runtime ../tools)
+target_include_directories(tern_races SYSTEM PRIVATE ${PTHREADPOOL_SOURCE_DIR}/include)
+target_link_libraries(tern_races PRIVATE tern_watched tern_flags ${CRITERION})
+target_compile_definitions(tern_races PRIVATE SIMULATOR_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/simulator/fast")
+target_compile_options(tern_races PRIVATE -fsanitize=thread -gline-tables-only)
+target_link_options(tern_races PRIVATE -fsanitize=thread
+  LINKER:--gc-sections,--wrap=dlopen,--wrap=pthreadpool_parallelize_1d_with_thread)
 
 # The command again, under the sanitizers, for the tests in commands/.
 tern_add_program(tern_sanitized_command tern ${CMAKE_CURRENT_BINARY_DIR} tern_sanitized ${TERN_COMMAND_SOURCES}

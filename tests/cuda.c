@@ -214,29 +214,6 @@ Test(cuda, freeing_a_bound_buffer_ends_the_process) {
     expect_error(create(ON_CUDA()), &error, TERN_RESTART_PROCESS, "restart the process");
 }
 
-/* Whichever call fails, either the engine gives the right numbers or there is an error, and nothing is left behind. */
-Test(cuda, every_call_may_fail) {
-    int refusals = 0, broken_runs = 0, call = 0;
-    do {
-        simulator->calls = 0;
-        simulator->failed = NULL;
-        simulator->failing_call = ++call;
-        tern_status status = create(ON_CUDA(.cache_data = ""));
-        refusals += status != TERN_OK;
-        if (status != TERN_OK) {
-            cr_assert_eq(status, TERN_BACKEND_UNAVAILABLE, "%s", error.message);
-        } else if ((status = try_run(call)) != TERN_OK) {
-            broken_runs++;
-            cr_assert_eq(status, TERN_RECREATE_ENGINE, "%s", error.message);
-            expect_error(try_run(0), &error, TERN_RECREATE_ENGINE, "destroy this engine");
-        }
-        simulator->failing_call = 0;
-        expect_all_released();
-    } while (simulator->failed);
-    cr_assert(refusals > 50 && broken_runs > 5, "%d refusals and %d broken runs in %d", refusals, broken_runs, call);
-    expect_no_leaks();
-}
-
 static void *load_again_and_again(void *failures) {
     for (int seed = 0; seed < 5; seed++) {
         tern_engine_options options = ON_CUDA();

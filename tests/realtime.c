@@ -1,7 +1,5 @@
 /* What a control loop relies on: no allocation, no system call, its own cores, and the same bits every time. */
-#include "engine/engine.h"
-#include "support/graphs.h"
-#include "vision/frames.h"
+#include "support/models.h"
 #include <dirent.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -16,47 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { CHANNELS = 18, SIDE = 24, ELEMENTS = CHANNELS * SIDE * SIDE };
-
-static void add_output(tern_graph *g, tern_value *value) { tern_graph_output(g, "y", value); }
-
-#define OUTPUT(op, params, ...) add_output(g, TERN_EMIT(g, TERN_OP_##op, params, __VA_ARGS__))
-#define P(...) (&(tern_params){__VA_ARGS__})
-
-static void every_primitive(tern_graph *g, const void *source, const tern_engine_options *options) {
-    (void)source, (void)options;
-    tern_value *x = real_input(g, S(1, CHANNELS, SIDE, SIDE)), *indices = tern_cast(g, x, TERN_INT32),
-               *weights = counting(g, S(8, CHANNELS, 3, 3));
-    tern_value *row = tern_merge_axes(g, x, 0, 4),
-               *boxes = tern_split_axis(g, tern_slice(g, row, 0, 0, 20, 1), 0, S(4, 5));
-    tern_window window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, strided = {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
-    add_output(g, tern_unary(g, TERN_FN_SILU, convolve(g, convolve(g, x, 16, 3), CHANNELS, 1)));
-    OUTPUT(CONV, P(.dense = {.window = window, .groups = CHANNELS}), x, counting(g, S(CHANNELS, 1, 3, 3)));
-    OUTPUT(CONV_TRANSPOSE, P(.dense = {.window = strided, .groups = 1}), x, weights);
-    OUTPUT(DEFORM_CONV, P(.dense = {.window = window, .groups = 1, .offset_groups = 1}), x, weights, NULL, NULL, x);
-    add_output(g, tern_matmul(g, tern_matmul(g, x, counting(g, S(SIDE, SIDE))), x));
-    OUTPUT(POOL, P(.pool = {.window = window}), x);
-    add_output(g, tern_reduce(g, x, TERN_REDUCE_MEAN, 1));
-    OUTPUT(SOFTMAX, P(.softmax = {1, 0}), x);
-    OUTPUT(NORMALIZE, P(.normalize = {3, 1, 1}), x);
-    OUTPUT(SCAN, P(.scan = {2, TERN_REDUCE_SUM}), x);
-    OUTPUT(PAD, P(.pad = {TERN_PAD_REFLECT, {0, 0, 1, 1}, {0}}), x);
-    OUTPUT(GATHER, P(.gather = {2}), x, indices);
-    OUTPUT(SCATTER, P(.scatter = {2, TERN_REDUCE_SUM}), x, indices, x);
-    OUTPUT(RESIZE, NULL, x, INTEGERS(S(1, 1), 0), REALS(S(1, 1), 1), INTEGERS(S(1, 1), 0), REALS(S(1, 1), 1));
-    OUTPUT(GRID_SAMPLE, P(.grid_sample = {TERN_LINEAR, TERN_PAD_EDGE, 0}), x, tern_slice(g, x, 3, 0, 2, 1));
-    OUTPUT(ROI_ALIGN, P(.roi_align = {2, 2, 2, 1, 1, 0}), x, tern_slice(g, boxes, 1, 0, 4, 1),
-           INTEGERS(S(4), 0, 0, 0, 0));
-    OUTPUT(DEFORM_PSROI_POOL, P(.psroi = {2, CHANNELS, 1, 2, 2, 1, 0}), x, boxes);
-    OUTPUT(TOPK, P(.topk = {0, 300, 1}), row);
-    OUTPUT(NMS, P(.nms = {5}), tern_slice(g, x, 3, 0, 4, 1), tern_pick(g, x, 3, 5), REALS(S(1), 0.5), REALS(S(1), 0));
-    add_output(g, tern_compact(g, tern_merge_axes(g, indices, 0, 4), ELEMENTS));
-    tern_params frame = {.image = tern_image_params_for(
-                             g->job, &(tern_frame_layout){.format = TERN_PIXELS_NV12, .width = 96, .height = 64},
-                             &(tern_preparation){0}, (int[]){3, 64, 64})};
-    OUTPUT(IMAGE, &frame, tern_merge_axes(g, indices, 0, 4), INTEGERS(S(1), 0));
-    tern_graph_finish(g);
-}
+enum { ELEMENTS = CHANNELS * SIDE * SIDE };
 
 typedef struct loop {
     tern_engine *engine;

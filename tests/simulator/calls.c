@@ -8,7 +8,6 @@
 #include <string.h>
 
 simulator_state simulator;
-CUresult sticky_failure;
 _Thread_local int captures_on_this_thread;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -44,8 +43,9 @@ CUresult begin_call(const char *name, int where) {
     RULE(started || strcmp(name, "cuInit") == 0, "%s came before cuInit", name);
     RULE(where == ANYWHERE || (pushes && primary.users), "%s has no current context", name);
     RULE(where != NOT_CAPTURING || !captures_on_this_thread, "%s is not allowed while this thread captures", name);
-    if (++simulator.calls != simulator.failing_call) return where == ANYWHERE ? CUDA_SUCCESS : sticky_failure;
+    if (++simulator.calls != simulator.failing_call) return where == ANYWHERE ? CUDA_SUCCESS : simulator.dead;
     simulator.failed = name;
+    if (simulator.failure == CUDA_ERROR_ILLEGAL_ADDRESS) simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
     return simulator.failure ? (CUresult)simulator.failure : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

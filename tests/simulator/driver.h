@@ -44,8 +44,6 @@ void free_object(void *object);
 
 CUcontext primary_context(void);
 
-/* After a kernel's fault, every later call in the context gives this. */
-extern CUresult sticky_failure;
 extern _Thread_local int captures_on_this_thread;
 
 /* ---- Memory ---- */

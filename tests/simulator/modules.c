@@ -145,13 +145,13 @@ static void run_kernel(const void *data) {
     const kernel_launch *l = data;
     for (const tern_cuda_slot *slot = l->arguments.slots; slot < l->arguments.slots + 4; slot++) {
         if (slot->port && !is_device_memory(slot->port, sizeof(CUdeviceptr)))
-            sticky_failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+            simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
         CUdeviceptr address =
-            slot->address + (slot->port && !sticky_failure ? *(CUdeviceptr *)pointer_to(slot->port) : 0);
+            slot->address + (slot->port && !simulator.dead ? *(CUdeviceptr *)pointer_to(slot->port) : 0);
         if (address && !is_device_memory(address, 1) && !is_pinned_memory(address))
-            sticky_failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+            simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
-    if (!sticky_failure) run_grid(l->kernel, &l->arguments, l->blocks);
+    if (!simulator.dead) run_grid(l->kernel, &l->arguments, l->blocks);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

@@ -29,6 +29,7 @@ typedef struct simulator_state {
     SIMULATOR_SETTINGS(FIELD)
 #undef FIELD
     const char *failed; /* The function that `failing_call` turned out to be. */
+    CUresult dead;      /* After a fatal failure, every later call in the context gives it. */
     int calls;          /* Of the driver and cuDNN. */
     int objects;        /* That exist now: contexts, memory, streams and all the rest. */
     int allocations;    /* Objects ever made. */

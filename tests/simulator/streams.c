@@ -76,7 +76,7 @@ static void run_until(CUstream s, int64_t position) {
         s->pending.first = w->next;
         s->finished++;
         clock_ms += w->ms;
-        if (!sticky_failure) w->run(w->data);
+        if (!simulator.dead) w->run(w->data);
         free(w);
     }
 }
@@ -120,7 +120,7 @@ CUresult cuStreamQuery(CUstream stream) {
     CUstream s = known(stream);
     if (s->pending.first && (simulator.hung || !s->asked)) return s->asked = true, CUDA_ERROR_NOT_READY;
     finish_stream(s);
-    return sticky_failure;
+    return simulator.dead;
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {

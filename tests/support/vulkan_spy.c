@@ -1,6 +1,6 @@
 #include "support/vulkan_spy.h"
 
-#include "gpu/vulkan/api.h"
+#include "support/vulkan_faults.h"
 #include <criterion/criterion.h>
 #include <dlfcn.h>
 #include <link.h>
@@ -31,6 +31,12 @@ static VkResult spy_CreateInstance(const VkInstanceCreateInfo *given, const VkAl
                                         .enabledValidationFeatureCount = 1,
                                         .pEnabledValidationFeatures = &(VkValidationFeatureEnableEXT){
                                             VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT}};
+    VkValidationFeatureDisableEXT slow[] = {VK_VALIDATION_FEATURE_DISABLE_SHADERS_EXT,
+                                            VK_VALIDATION_FEATURE_DISABLE_SHADER_VALIDATION_CACHE_EXT};
+    if (spy.hasty)
+        features = (VkValidationFeaturesEXT){.sType = features.sType,
+                                             .disabledValidationFeatureCount = TERN_COUNT(slow),
+                                             .pDisabledValidationFeatures = slow};
     VkInstanceCreateInfo info = *given;
     info.pNext = &features;
     info.enabledLayerCount = 1;
@@ -44,6 +50,7 @@ static VkResult spy_CreateInstance(const VkInstanceCreateInfo *given, const VkAl
     VkResult outcome = REAL(CreateInstance)(&info, allocator, result);
     if (outcome != VK_SUCCESS) return outcome;
     instance = *result;
+    spy.instances++;
     VkDebugUtilsMessengerCreateInfoEXT wanted = {.sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
                                                  .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT |
                                                                     VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
@@ -62,6 +69,7 @@ static void keep_libraries_loaded(void) {
 
 static void spy_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *allocator) {
     keep_libraries_loaded();
+    spy.instances--;
     REAL(DestroyDebugUtilsMessengerEXT)(handle, messenger, NULL);
     REAL(DestroyInstance)(handle, allocator);
 }
@@ -126,7 +134,7 @@ static VkResult spy_MapMemory(VkDevice device, VkDeviceMemory memory, VkDeviceSi
                               VkMemoryMapFlags flags, void **data) {
     struct allocation *own = allocation_of(memory);
     VkResult outcome = REAL(MapMemory)(device, memory, offset, size, flags, &own->real);
-    *data = spy.incoherent ? (own->copy = calloc(1, own->size)) : own->real;
+    *data = spy.incoherent ? (own->copy = unfailing_calloc(1, own->size)) : own->real;
     return outcome;
 }
 
@@ -215,7 +223,7 @@ static void inspect_shader(const VkShaderModuleCreateInfo *source, const VkSpeci
         HALF_BUFFERS = 4433,
         MATRICES = 6022
     };
-    int64_t *value = calloc(source->pCode[3], sizeof *value),
+    int64_t *value = unfailing_calloc(source->pCode[3], sizeof *value),
             shared = 0; /* By id: a constant's value, or a type's size. */
     for (const uint32_t *w = source->pCode + 5; w < source->pCode + source->codeSize / 4; w += *w >> 16) {
         switch (*w & 0xffff) {
@@ -273,6 +281,7 @@ static VkResult spy_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInf
 /* The real work still ends, so that the layer has nothing to report when tern gives up on it. */
 static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all,
                                   uint64_t timeout) {
+    if (spy.fault.failed && timeout == 0) return VK_TIMEOUT; /* A failed wait leaves the work running. */
     VkResult outcome = REAL(WaitForFences)(device, count, fences, all, spy.hung || spy.lost ? UINT64_MAX : timeout);
     return spy.hung ? VK_TIMEOUT : spy.lost ? VK_ERROR_DEVICE_LOST : outcome;
 }
@@ -286,12 +295,16 @@ static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence
     X(QueueSubmit) X(WaitForFences)
 /* clang-format on */
 
-static PFN_vkVoidFunction find(VkInstance handle, const char *wanted) {
+static PFN_vkVoidFunction intercept(VkInstance handle, const char *wanted) {
     PFN_vkVoidFunction real = real_find(handle, wanted);
 #define MATCH(name) \
     if (real && strcmp(wanted, "vk" #name) == 0) return (PFN_vkVoidFunction)(PFN_vk##name){spy_##name};
     INTERCEPTED(MATCH)
     return real;
+}
+
+static PFN_vkVoidFunction find(VkInstance handle, const char *wanted) {
+    return fallible_vulkan_call(wanted, intercept(handle, wanted));
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */

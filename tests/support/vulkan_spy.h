@@ -3,7 +3,7 @@
 #ifndef TERN_TESTS_VULKAN_SPY_H
 #define TERN_TESTS_VULKAN_SPY_H
 
-#include <stdbool.h>
+#include "support/faults.h"
 #include <stdint.h>
 
 typedef struct vulkan_spy {
@@ -13,10 +13,13 @@ typedef struct vulkan_spy {
     bool discrete;
     /* Mapped memory is a copy, which only flushing and invalidating bring into step. */
     bool incoherent;
+    bool hasty; /* The layer does not check shaders or synchronisation. */
 
     bool no_device, hung, lost, drops_barriers;
     int failing_allocation; /* Counting from 1. */
+    fault fault;            /* Among all calls that have a result. */
 
+    int instances; /* That exist now. The validation layer reports any other object that outlives its own. */
     int messages, submissions, allocations, dispatches, matrix_pipelines;
     bool offers_matrices;
     uint64_t cache_bytes_given;

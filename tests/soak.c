@@ -1,0 +1,55 @@
+/* Many runs of a small model: memory stays flat, and the bits stay the same. */
+#include "support/libraries.h"
+#include "support/models.h"
+#include "support/vulkan_spy.h"
+#include <criterion/logging.h>
+#include <sanitizer/allocator_interface.h>
+#include <stdlib.h>
+
+enum { PATTERNS = 3, WARM_UP = 30, RUNS = 100000, GPU_RUNS = 500 };
+
+/* Inputs take turns, so a result that depended on the run before would show. */
+static int count_changes(tern_engine *engine, int runs, const uint64_t *expected) {
+    int changes = 0;
+    uint64_t hash;
+    for (int run = 0; run < runs; run++)
+        changes += run_pattern(engine, run % PATTERNS, &hash, NULL) != TERN_OK || hash != expected[run % PATTERNS];
+    return changes;
+}
+
+static void expect_steady(tern_engine_options options, int runs) {
+    message file = small_network();
+    tern_model *model;
+    tern_engine *engine;
+    tern_error error = {0};
+    uint64_t hashes[PATTERNS];
+    cr_assert_eq(tern_model_load_memory(file.bytes, file.size, &model, &error), TERN_OK, "%s", error.message);
+    cr_assert_eq(tern_engine_create(model, &options, &engine, &error), TERN_OK, "%s", error.message);
+    for (int i = 0; i < PATTERNS; i++) cr_assert_eq(run_pattern(engine, i, &hashes[i], &error), TERN_OK);
+    cr_assert(hashes[0] != hashes[1] && hashes[1] != hashes[2]);
+    int changes = count_changes(engine, WARM_UP, hashes);
+
+    size_t before = __sanitizer_get_current_allocated_bytes();
+    changes += count_changes(engine, runs, hashes);
+    long growth = (long)(__sanitizer_get_current_allocated_bytes() - before);
+    cr_log_info("%d runs on %s: %d changed, and the heap grew by %ld bytes", runs, options.backend, changes, growth);
+    /* A driver's own thread may be holding something for a moment, but a leak would be a byte or more for each run. */
+    cr_assert(changes == 0 && growth <= (spy.instances ? runs - 1 : 0), "%d changes, %ld bytes", changes, growth);
+    tern_engine_destroy(engine);
+    tern_model_destroy(model);
+}
+
+/* The simulator and software drivers are slow. */
+static int gpu_runs(void) { return getenv("TERN_TEST_LONG") ? RUNS : GPU_RUNS; }
+
+Test(soak, cpu) { expect_steady((tern_engine_options){.backend = "cpu", .threads = 1}, RUNS); }
+
+Test(soak, cuda) {
+    simulate("tx2", NULL);
+    expect_steady((tern_engine_options){.backend = "cuda", .memory_limit = 1 << 20}, gpu_runs());
+}
+
+Test(soak, vulkan) {
+    spy.hasty = true;
+    expect_steady((tern_engine_options){.backend = "vulkan"}, gpu_runs());
+}
