@@ -108,9 +108,8 @@ size_t tern_cudnn_workspace(const tern_cudnn *cudnn, const tern_cudnn_layer *lay
     return status == CUDNN_STATUS_SUCCESS ? size : SIZE_MAX;
 }
 
-static void *as_pointer(CUdeviceptr address) {
-    return (void *)(uintptr_t)address;
-} /* NOLINT(performance-no-int-to-ptr) */
+/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+static void *as_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
 
 bool tern_cudnn_run(const tern_cudnn *cudnn, const tern_cudnn_layer *layer) {
     return !cudnn->cudnnConvolutionForward(cudnn->handle, &(float){1}, layer->input, as_pointer(layer->x),

@@ -7,7 +7,7 @@
 
 typedef struct tern_cudnn {
 #define TERN_FIELD(name, parameters) cudnnStatus_t(*name) parameters; /* NOLINT(bugprone-macro-parentheses) */
-#define TERN_QUERY(name, parameters) size_t (*name)(void);
+#define TERN_QUERY(name, parameters) size_t (*name)(void);            /* NOLINT(bugprone-macro-parentheses) */
     TERN_CUDNN_FUNCTIONS(TERN_FIELD)
     TERN_CUDNN_QUERIES(TERN_QUERY)
 #undef TERN_FIELD
