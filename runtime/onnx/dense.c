@@ -17,6 +17,19 @@ tern_value *tern_onnx_conv(onnx_call *c) {
         c, tern_onnx_add_bias(c, TERN_EMIT(c->graph, TERN_OP_CONV, &params, x, weights), c->in[2]));
 }
 
+/* XNNPACK overruns an output that is two or more short of the stride, so such an output is cut from a larger one. */
+static tern_value *emit_transposed(tern_graph *g, tern_params params, tern_value *x, tern_value *weights) {
+    tern_window *window = &params.dense.window;
+    tern_value *result = TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, &params, x, weights);
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t size = tern_dim(result, 2 + axis), lack = window->stride[axis] - 1 - size;
+        if (size == 0 || lack <= 0 || window->stride[axis] > window->kernel[axis]) continue;
+        window->pad_end[axis] -= (int)lack;
+        return tern_slice(g, emit_transposed(g, params, x, weights), 2 + axis, 0, size, 1);
+    }
+    return result;
+}
+
 static tern_value *conv_transpose(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = tern_onnx_as_image(c, c->in[0]), *weights = tern_onnx_as_image(c, c->in[1]);
@@ -39,7 +52,7 @@ static tern_value *conv_transpose(onnx_call *c) {
         if (*pad_end <= -params.dense.window.stride[axis]) beyond.after[2 + axis] = -*pad_end;
         *pad_end += beyond.after[2 + axis];
     }
-    tern_value *result = tern_onnx_pad_with(c, TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, &params, x, weights), beyond, 0);
+    tern_value *result = tern_onnx_pad_with(c, emit_transposed(g, params, x, weights), beyond, 0);
     return tern_onnx_from_image(c, tern_onnx_add_bias(c, result, c->in[2]));
 }
 

@@ -13,6 +13,9 @@ CASES = {
     "conv_same_lower": one("Conv", IMAGE, noise(3, 4, 2, 4), auto_pad="SAME_LOWER", strides=[2, 1]),
     "conv_transpose_grouped": one("ConvTranspose", IMAGE, noise(4, 3, 3, 2), noise(6), group=2, strides=[2, 3]),
     "conv_transpose_1d": one("ConvTranspose", noise(1, 3, 5), noise(3, 2, 4), strides=[2], output_padding=[1]),
+    "conv_transpose_narrower_than_its_stride": one(
+        "ConvTranspose", noise(3, 2, 1, 1), noise(2, 2, 7, 7), noise(2), strides=[4, 3], pads=[2, 3, 3, 3]
+    ),
     "conv_transpose_same": one("ConvTranspose", IMAGE, noise(4, 2, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"),
     "max_pool_1d": one("MaxPool", noise(1, 3, 10), kernel_shape=[3], strides=[2], ceil_mode=1),
     "old_softmax": one("Softmax", IMAGE, axis=2, opset=9),
