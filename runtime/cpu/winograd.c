@@ -20,6 +20,7 @@ typedef struct tiling {
     tern_cpu_layer layer;
     const struct scheme *scheme;
     int64_t down, across, tiles, band_tiles;
+    int64_t band_work; /* Multiplications, for one panel. */
     /* Transformed weights are four or seven times as large. Where that is much, or there are few tiles to use them, a
      * run transforms them itself, `chunk` channels at a time. Otherwise `chunk` is 0. */
     int64_t chunk;
@@ -45,6 +46,7 @@ static tiling tile_with(const tern_step *step, const struct scheme *s) {
     t.tiles = dims[0] * t.down * t.across;
     if (transformed > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t.tiles)) t.chunk = tern_min(channels, CHUNK);
     t.band_tiles = tern_cpu_even_band(t.tiles, t.chunk ? 54 : 24);
+    t.band_work = t.band_tiles * square(s->points) * channels * TERN_PANEL;
     t.panel_size = t.chunk ? t.layer.depth * TERN_PANEL : square(s->weight_points) * apart(channels * TERN_PANEL);
 
     t.input_step = apart(t.band_tiles * channels);
@@ -188,8 +190,7 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
 static void run(const tern_cpu_task *task) {
     tiling t = best_tiling(&task->step);
     t.output = tern_cpu_layer_output(task);
-    tern_cpu_each_band(task, &(tern_cpu_bands){tern_divide_up(t.tiles, t.band_tiles), t.layer.panels,
-                                               t.band_tiles * square(t.scheme->points) * t.layer.channels * TERN_PANEL,
+    tern_cpu_each_band(task, &(tern_cpu_bands){tern_divide_up(t.tiles, t.band_tiles), t.layer.panels, t.band_work,
                                                gather, multiply, &t});
 }
 

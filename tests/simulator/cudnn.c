@@ -231,7 +231,7 @@ static void convolve(const void *data) {
     const problem *p = data;
     const int *dims = p->out.dims, *strides = p->out.strides;
     int64_t depth = filter_elements(&p->filter) / dims[1], per_group = dims[1] / p->window.groups;
-    float *x = widened(type_of(p), p->x, span(&p->in)), *window = malloc((size_t)depth * sizeof *window),
+    float *x = widened(type_of(p), p->x, span(&p->in)), *window = calloc((size_t)depth, sizeof *window),
           *weights = widened(type_of(p), p->weights, filter_elements(&p->filter));
     if (p->workspace_size) memset(p->workspace, 0xff, p->workspace_size);
     for (int64_t pixel = 0; pixel < (int64_t)dims[0] * dims[2] * dims[3]; pixel++) {
