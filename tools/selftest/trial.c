@@ -140,11 +140,15 @@ static void compare_output(const trial *t, const tern_engine *engine, int output
 static void compare(tern_job *job, void *context) {
     comparison *c = context;
     job->subject = tern_format(job, "seed %d", c->seed);
-    trial expected = build_trial(c, tern_graph_create(job, tern_reference_evaluate), true);
+    tern_graph *reference = tern_graph_create(job, tern_reference_evaluate);
+    reference->folding_steps = 1L << 40; /* The whole case folds, and the limit is for files. */
+    trial expected = build_trial(c, reference, true);
     if (c->options->precision == TERN_PRECISION_FP16)
         expected.tolerance = 1e-2; /* Each operand is off by up to 5e-4. */
     tern_error error;
-    tern_require(job, tern_engine_create_from(build_for_engine, c, c->options, &c->engine, &error), &error);
+    tern_status status = tern_engine_create_from(build_for_engine, c, c->options, &c->engine, &error);
+    if (status == TERN_BACKEND_UNAVAILABLE) job->subject = NULL; /* The seed is not to blame. */
+    tern_require(job, status, &error);
     tern_engine *engine = c->engine;
     for (int i = 0; i < expected.input_count; i++)
         tern_require(job,
