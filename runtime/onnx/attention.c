@@ -47,6 +47,9 @@ static tern_value *allow_only(tern_graph *g, tern_value *allowed, tern_value *bi
 static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys) {
     tern_graph *g = c->graph;
     tern_value *bias = c->in[MASK] ? tern_raise_rank(g, c->in[MASK], 4) : NULL, *key = tern_iota(g, keys, 3, 4);
+    if (bias && tern_dim(bias, 3) == 1 && keys > 1)
+        tern_refuse(c->job, "a mask with one column may be broadcast or padded; expand it to the %lld keys",
+                    (long long)keys);
     if (bias) {
         bias = bias->type == TERN_BOOL ? allow_only(g, bias, NULL) : tern_cast(g, bias, TERN_FLOAT32);
         tern_pad_params missing = {.after = {[3] = (int)tern_max(keys - tern_dim(bias, 3), 0)}};
@@ -126,7 +129,9 @@ static tern_value *rotary_embedding(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_attention[] = {
-    {"Attention", 3, attention, 0, "A query that may see no key gives zeros. Not both is_causal and nonpad_kv_seqlen"},
+    {"Attention", 3, attention, 0,
+     "A query whose keys are all masked, by false or -inf, gives zeros. No mask of one column. Not both is_causal and "
+     "nonpad_kv_seqlen"},
     {"RotaryEmbedding", 3, rotary_embedding, 0, NULL},
     {0},
 };

@@ -1,6 +1,7 @@
 /* Operators that name the pixels under a window by their positions. */
 #include "onnx/operator.h"
 
+#include <float.h>
 #include <math.h>
 
 /* The windows over an image [N, C, ...]. */
@@ -41,10 +42,11 @@ tern_value *tern_onnx_max_positions(const onnx_call *c, const tern_value *result
         p.windows[axis] = tern_onnx_window_along(c, &p.image, axis, 0, false);
         p.counts[axis] = tern_dim(result, axis);
     }
-    /* One more element after each plane stands for the padding. */
+    /* One more element after each plane stands for the padding, and loses even to an infinite pixel. */
     tern_value *planes =
         tern_cast(g, tern_merge_axes(g, tern_merge_axes(g, c->in[0], 2, p.image.rank), 0, 2), TERN_FLOAT32);
-    planes = tern_onnx_pad_with(c, planes, (tern_pad_params){.after = {0, 1}}, -INFINITY);
+    planes = tern_onnx_pad_with(c, tern_with(g, TERN_FN_MAX, planes, -FLT_MAX), (tern_pad_params){.after = {0, 1}},
+                                -INFINITY);
     tern_value *positions = tap_positions(g, &p, false);
     tern_value *best = tern_pick(g, tern_reduce(g, tern_take(g, planes, positions, 1), TERN_REDUCE_ARG_MAX, 1), 1, 0);
     if (tern_onnx_int(c, "storage_order", 0)) positions = tap_positions(g, &p, true);
@@ -102,7 +104,9 @@ static tern_value *max_unpool(onnx_call *c) {
     /* With another shape, ONNX's tests and ONNX Runtime read the indices differently. */
     tern_shape given = c->in[2] ? tern_onnx_shape(c, tern_onnx_list(c, NULL, 2)) : shape;
     if (!tern_shape_equal(&given, &shape) || !tern_shape_fits(&shape))
-        tern_refuse(c->job, "the output cannot be %s, where the windows give %s; use sizes that the strides divide",
+        tern_refuse(c->job,
+                    "the output cannot be %s, where the windows give %s; leave out output_shape, or pool with windows "
+                    "that tile the map exactly",
                     tern_shape_text(&given).text, tern_shape_text(&shape).text);
     tern_value *all =
         scatter_into(g, TERN_SHAPE(tern_shape_elements(&shape)), tern_merge_axes(g, c->in[1], 0, tern_rank(c->in[1])),

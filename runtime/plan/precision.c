@@ -1,11 +1,20 @@
 /* Which tensors may be FP16: those that only feed convolutions and matrix products, through whatever lies between.
- * So everything from the last such layer to the outputs stays FP32, and so do coordinates. */
+ * So everything from the last such layer to the outputs stays FP32, and so do coordinates, masked scores
+ * and what becomes an integer. */
 #include "plan/layout.h"
 
 static bool is_coordinate(tern_op op, int input) {
     if (op == TERN_OP_DEFORM_CONV) return input == TERN_OFFSETS;
     return op == TERN_OP_NMS ||
            (input > 0 && (op == TERN_OP_GRID_SAMPLE || op == TERN_OP_ROI_ALIGN || op == TERN_OP_DEFORM_PSROI_POOL));
+}
+
+/* Masks add scores far below FP16's least value, and quantised layers have sums above its largest. */
+static bool needs_range(const tern_node *node) {
+    const tern_program *program = &node->params.map;
+    for (int i = 0; node->op == TERN_OP_MAP && i < program->length; i++)
+        if (program->code[i].function == TERN_FN_TO_INTEGER) return true;
+    return node->op == TERN_OP_SOFTMAX;
 }
 
 /* Totals soon pass FP16's largest value. */
@@ -25,7 +34,8 @@ bool *tern_choose_halves(const tern_graph *graph, tern_precision precision) {
             tern_is_real(output) && !precise[output->id] && !accumulates(node) && node->output_count == 1;
         for (int j = 0; j < node->input_count; j++) {
             bool is_factor = tern_op_is_dense(node->op) && j != TERN_RESIDUAL;
-            if (node->inputs[j] && (is_coordinate(node->op, j) || !(is_factor || halves[output->id])))
+            if (node->inputs[j] &&
+                (is_coordinate(node->op, j) || needs_range(node) || !(is_factor || halves[output->id])))
                 precise[node->inputs[j]->id] = true;
         }
     }

@@ -342,3 +342,17 @@ def test_aligned_corners_follow_the_exporter(tern):
     assert_same(tern.run(graph, inputs), [floats(0, 2.4, 4.8)])
     graph.producer_name = "pytorch"
     assert_same(tern.run(graph, inputs), [floats(0, 3, 6)])
+
+
+def test_indices_of_an_infinitely_low_window_are_not_padding(tern):
+    x = noise(1, 2, 4, 4)
+    x[0, :, :2, :2] = -np.inf
+    _, indices = tern.run(*one("MaxPool", x, outputs=("y", "i"), kernel_shape=[3, 3], pads=[1] * 4))
+    assert indices[0, :, 0, 0].tolist() == [0, 16]
+
+
+def test_an_attention_mask_of_one_column_is_ambiguous(tern):
+    inputs = {name: noise(1, 1, 4, 8) for name in "qkv"} | {"m": noise(4, 1)}
+    assert "expand it to the 4 keys" in tern.run(
+        model([node("Attention", "qkvm", "y")], inputs, opset=23), inputs, status=3
+    )
