@@ -101,9 +101,9 @@ tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings
     worker->started = true;
     tern_worker_wait(worker, TERN_WAIT_FOREVER);
     if (worker->start_status == TERN_INVALID_ARGUMENT)
-        return tern_fail(
-            error, TERN_INVALID_ARGUMENT,
-            "some of the cores asked for are offline, absent or closed to this process; see /proc/self/status");
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "some of the cores asked for are offline, absent or closed to this process; 'taskset -cp $$' "
+                         "lists the usable ones");
     if (worker->start_status != TERN_OK)
         return tern_fail(error, worker->start_status, "could not start %d threads", settings->threads);
     return TERN_OK;

@@ -21,8 +21,8 @@ tern_shape tern_onnx_input_shape(const importer *in, int index) {
     }
     if (open && !given)
         tern_stop(in->job, TERN_INVALID_ARGUMENT,
-                  "input '%s' has an open shape (%s), so memory cannot be planned; give it one with --shape "
-                  "NAME=1x3x640x640 or tern_engine_options.shapes",
+                  "input '%s' has an open shape (%s), so memory cannot be planned; give every size, with --shape "
+                  "NAME=DIMS or tern_engine_options.shapes",
                   input->name, tern_shape_text(declared).text);
     if (given && !agrees)
         tern_stop(in->job, TERN_INVALID_ARGUMENT, "input '%s' is %s in the model, so it cannot be %s", input->name,
@@ -43,13 +43,22 @@ int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *nam
               *names ? names : "none");
 }
 
+/* Plans and refusals name nodes, so users often give a node where its tensor is meant. */
+static _Noreturn void refuse_output(tern_job *job, const onnx_graph *graph, const char *name, tern_status status) {
+    for (const onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->output_count && strcmp(node->name, name) == 0)
+            tern_stop(job, status, "the model has no tensor '%s'; the node of that name makes '%s'", name,
+                      node->outputs[0]);
+    tern_stop(job, status, "the model has no tensor '%s' to give as an output", name);
+}
+
 importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
                           const char *const *wanted, int count) {
     tern_job *job = graph->job;
     for (int i = 0; i < count; i++)
         if (!wanted[i] || !tern_onnx_symbol(&model->graph, wanted[i]))
-            tern_stop(job, options->output_count || options->state_count ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED,
-                      "the model has no tensor '%s' to give as an output", wanted[i] ? wanted[i] : "");
+            refuse_output(job, &model->graph, wanted[i] ? wanted[i] : "",
+                          options->output_count || options->state_count ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED);
     int64_t steps_for_weights = model->weight_bytes * TERN_FOLDING_STEPS_PER_WEIGHT_BYTE;
     graph->folding_steps += steps_for_weights;
     job->room = TERN_IMPORTING_BYTES + 2 * steps_for_weights; /* The most that those steps can store. */

@@ -32,7 +32,7 @@ def test_help(tern, command):
         (["--board", "toaster"], 2, "generic"),
         (["--backend", "cuda"], 4, "cuda"),
         (["--input", "x=absent.npy"], 1, "absent.npy"),
-        (["--input", "z=a.npy"], 2, "the model has 'x'"),
+        (["--input", "z=a.npy"], 2, "it has 'x'"),
     ],
 )
 def test_mistakes(tern, options, status, text):
@@ -184,3 +184,16 @@ def test_labels_as_people_save_them(classify, labels):
 def test_labels_that_do_not_fit(classify):
     assert "4 labels, but the model has 3" in classify(b"name\nr\ng\nb\n", status=1)
     assert "UTF-16" in classify("r\ng\nb\n".encode("utf-16"), status=1)
+
+
+def test_a_node_given_as_a_tensor_names_its_output(tern):
+    path = tern.save(model([node("Neg", "x", "a", "negate"), node("Abs", "a", "y")], {"x": noise(2)}))
+    assert "the node of that name makes 'a'" in tern("plan", path, "--tensor", "negate", status=2)
+
+
+def test_a_small_models_memory_is_in_kibibytes(tern):
+    assert " KiB: weights" in tern("plan", tern.save(one("Neg", noise(1024))[0]), "--backend", "cpu")
+
+
+def test_one_profile_has_no_json(tern):
+    assert "only as INI" in tern("boards", "generic", "--json", status=2)

@@ -142,6 +142,20 @@ def test_recorded_data_is_onnxs_and_checks_another_back_end(tern):
     assert selftest(path, "--model-only", "--backend", "cuda", on="orin")["cuda", str(path)]["message"] == "2 data sets"
 
 
+def test_recorded_tensors_keep_their_names(tern):
+    path = tern.save(model([node("Neg", "x", "a"), node("Abs", "a", "y")], {"x": X}, {}, ["y", "y"]))
+    subprocess.run([SELFTEST, path, "--record", "--backend", "cpu"], check=True)
+    command = [SELFTEST, path, "--model-only", "--backend", "cpu"]
+    subprocess.run(command, check=True)
+    other = subprocess.run([*command, "--tensor", "a"], capture_output=True, text=True, check=False)
+    assert other.returncode == 1
+    assert "is for 'y'" in other.stdout
+
+
+def test_version(tern):
+    assert subprocess.check_output([SELFTEST, "--version"], text=True).split()[1] == tern("--version").split()[1]
+
+
 def test_gpu_check(tern):
     command = ["tools/gpu-check", tern.save(one("Neg", X)[0])]
     nothing = {"env": os.environ | {"VK_ICD_FILENAMES": "/absent", "CUDA_VISIBLE_DEVICES": ""}, "text": True}

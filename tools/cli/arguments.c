@@ -48,6 +48,7 @@ typedef enum option_id {
     MEMORY,
     CACHE,
     CUDNN,
+    VERSION,
     HELP,
     OPTION_COUNT
 } option_id;
@@ -108,6 +109,7 @@ static const struct {
     [MEMORY] = {"memory-mib", "N", WITH_ENGINE, "refuse to use more memory than this (the board's budget)"},
     [CACHE] = {"cache", "FILE", WITH_ENGINE, "keep compiled GPU code and tuning here, to load sooner next time"},
     [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
+    [VERSION] = {"version", NULL, SELFTEST, "show the version"},
     [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS, "show this"},
 };
 
@@ -276,6 +278,10 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
                  optopt > 0 && optopt < FIRST_ID ? format_text("-%c", optopt) : argv[optind - 1], cmd->name);
         if (id == 'h' || id == FIRST_ID + HELP) {
             print_command_help(cmd);
+            exit(EXIT_SUCCESS);
+        }
+        if (id == FIRST_ID + VERSION) {
+            printf("%s %s\n", cmd->name, tern_version());
             exit(EXIT_SUCCESS);
         }
         apply(&args, (option_id)(id - FIRST_ID), optarg);

@@ -29,6 +29,7 @@ static void print_board(const tern_board_file *file, bool as_json) {
 
 static void boards(const arguments *args) {
     const char *name = args->operands[0];
+    if (args->json && name) quit(EXIT_BAD_USAGE, "--json is for the list; one profile is printed only as INI");
     if (!args->json && !name) printf("%-17s %-18s %10s\n", "profile", "back ends", "budget MiB");
     for (const tern_board_file *file = tern_board_files; file->name; file++) {
         if (!name) print_board(file, args->json);

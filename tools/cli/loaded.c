@@ -19,7 +19,7 @@ static int input_named_by(const tern_model *model, const char *argument, const c
         tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", name);
     }
     if (found < 0 && (count != 1 || strchr(argument, '=')))
-        quit(EXIT_BAD_USAGE, "--input %s does not start with an input's name and '='; the model has %s", argument,
+        quit(EXIT_BAD_USAGE, "--input %s must be NAME=FILE, for one of the model's inputs; it has %s", argument,
              count ? names : "no inputs");
     return found < 0 ? 0 : found;
 }

@@ -16,9 +16,12 @@ void print_backend(FILE *file, const tern_engine_info *info) {
 }
 
 void print_memory(const tern_engine_info *info) {
-    printf("memory    %.1f MiB: weights %.1f, tables %.1f, arena %.1f (%.1f live at once), I/O %.1f\n",
-           mebibytes(info->total_bytes), mebibytes(info->weight_bytes), mebibytes(info->table_bytes),
-           mebibytes(info->arena_bytes), mebibytes(info->peak_live_bytes), mebibytes(info->io_bytes));
+    bool small = info->total_bytes < 1 << 20;
+    double unit = small ? 1 << 10 : 1 << 20;
+    printf("memory    %.1f %s: weights %.1f, tables %.1f, arena %.1f (%.1f live at once), I/O %.1f\n",
+           (double)info->total_bytes / unit, small ? "KiB" : "MiB", (double)info->weight_bytes / unit,
+           (double)info->table_bytes / unit, (double)info->arena_bytes / unit, (double)info->peak_live_bytes / unit,
+           (double)info->io_bytes / unit);
 }
 
 void print_steps(const tern_engine *engine, const double *step_ms) {

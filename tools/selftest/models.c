@@ -70,15 +70,21 @@ static void put_bytes(FILE *file, unsigned field, const void *data, size_t size)
     fwrite(data, 1, size, file);
 }
 
-/* It has no name, since a model may give two outputs the same one. */
-static void write_tensor(const char *folder, const char *kind, int number, const tern_array *array) {
-    enum { DIMS = 1, TYPE = 2, RAW = 9 };
+static void write_tensor(const char *folder, const char *kind, int number, const char *name, const tern_array *array) {
+    enum { DIMS = 1, TYPE = 2, NAME = 8, RAW = 9 };
     const tern_shape *shape = &array->view.shape;
     new_file file = begin_file(format_text("%s/%s_%d.pb", folder, kind, number));
     for (int axis = 0; axis < shape->rank; axis++) put_number(file.stream, DIMS, (uint64_t)shape->dims[axis]);
     put_number(file.stream, TYPE, array->type);
+    put_bytes(file.stream, NAME, name, strlen(name));
     put_bytes(file.stream, RAW, array->data, (size_t)tern_shape_elements(shape) * tern_type_size(array->type));
     finish_file(file);
+}
+
+/* A model may list one output twice. The repeat goes unnamed, and so is matched by its number. */
+static const char *output_name(const tern_engine *engine, int output) {
+    const char *name = tern_engine_output(engine, output)->name;
+    return tern_engine_find_output(engine, name) == output ? name : "";
 }
 
 void record_data_set(const arguments *args) {
@@ -93,8 +99,10 @@ void record_data_set(const arguments *args) {
     while (access(folder, F_OK) == 0);
     const char *partial = format_text("%s.%d.partial", folder, (int)getpid());
     make_folders(partial);
-    for (int i = 0; i < tern_engine_input_count(l.engine); i++) write_tensor(partial, "input", i, &l.inputs[i]);
-    for (int i = 0; i < tern_engine_output_count(l.engine); i++) write_tensor(partial, "output", i, &l.outputs[i]);
+    for (int i = 0; i < tern_engine_input_count(l.engine); i++)
+        write_tensor(partial, "input", i, tern_engine_input(l.engine, i)->name, &l.inputs[i]);
+    for (int i = 0; i < tern_engine_output_count(l.engine); i++)
+        write_tensor(partial, "output", i, output_name(l.engine, i), &l.outputs[i]);
     if (rename(partial, folder) != 0) quit(EXIT_FAILED, "cannot write '%s': %m", folder);
     printf("wrote %s from a run on %s\n", folder, l.info->backend);
     tern_engine_destroy(l.engine);
