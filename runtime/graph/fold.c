@@ -110,13 +110,18 @@ static bool is_large_pattern(const tern_node *node) {
     return large;
 }
 
+/* So is a layer that the budget cannot pay for, such as one on a learned input. */
+static bool is_costly_layer(const tern_graph *graph, const tern_node *node) {
+    return tern_op_is_dense(node->op) && tern_folding_cost(node) > (double)graph->folding_steps;
+}
+
 bool tern_fold(tern_graph *graph, tern_node *node) {
     bool all_empty = true;
     for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
     if (all_empty) return true;
     for (int i = 0; i < node->input_count; i++)
         if (is_unknown(node->inputs[i])) return fold_dimensions(graph, node);
-    if (is_large_pattern(node)) return false;
+    if (is_large_pattern(node) || is_costly_layer(graph, node)) return false;
 
     tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
     if (node->op == TERN_OP_VIEW) {

@@ -77,7 +77,7 @@ PAST_A_LIMIT = {
     "unrolled_layers": (lambda: recurrent(4096, 50), "fewer time steps"),
     "memory_to_decode": (lambda: one("Neg", X["x"], list=[""] * 2_200_000)[0], "limit on memory"),
     "memory_to_import": (lambda: model(chain("Selu", 60_000), X), "limit on memory"),
-    "one_large_product": (lambda: folding([node("MatMul", "cc", "y")], [9999, 9999]), FOLDING),
+    "one_large_softmax": (lambda: folding([node("Softmax", "c", "y")], [9999, 9999]), FOLDING),
     "many_small_sums": (lambda: folding(chain("Add", 999, "c", first="c"), [500, 500]), FOLDING),
     "many_small_sorts": (lambda: folding(chain("TopK", 999, "k", first="c"), [500], k=ints(500)), FOLDING),
     "many_small_windows": (lambda: folding(chain("LRN", 999, first="c", size=99), [1, 99, 99]), FOLDING),
@@ -134,3 +134,17 @@ def test_weights_pay_for_their_own_folding(plain_tern):
     nodes = chain("Neg", 7, first="w")  # Past what a model without weights may do.
     (y,) = plain_tern.run(model(nodes, {}, {"w": np.ones(1 << 20, "f")}), {})
     assert (y == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "weights"),
+    [
+        ("Conv", (1, 48, 48, 48), (48, 48, 5, 5)),
+        ("ConvTranspose", (1, 48, 48, 48), (48, 48, 5, 5)),
+        ("MatMul", (700, 200), (200, 700)),
+    ],
+)
+def test_a_layer_too_costly_to_fold_runs_on_the_device(tern, op, shape, weights):
+    graph = model([node(op, "cw", "y")], {}, {"c": noise(*shape), "w": noise(*weights, seed=1) / 32})
+    assert "0 steps" not in tern("plan", tern.save(graph))
+    check(tern, graph, {})
