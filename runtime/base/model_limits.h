@@ -11,6 +11,7 @@ enum {
     TERN_MAX_ATTRIBUTES = 64,        /* Of one node. */
     TERN_MAX_NESTING = 32,           /* Of branches and calls. */
     TERN_MAX_TIME_STEPS = 4096,      /* Of one recurrent layer. */
+    TERN_MAX_PHASES = 1 << 14,       /* Strides of a transposed convolution, multiplied. Each costs a GPU launch. */
     TERN_MAX_OPERATIONS = 1 << 17,   /* Primitives that are left to run. */
 
     /* Weights add to each of these, in proportion to their size. */

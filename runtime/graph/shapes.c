@@ -1,6 +1,8 @@
 /* The shape rule of each op. Whatever passes here is safe for the reference and for every back end. */
 #include "graph/rules.h"
 
+#include "base/model_limits.h"
+
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_refuse(graph->job, __VA_ARGS__))
 
 static void give(tern_graph *graph, tern_node *node, tern_type type, tern_shape shape) {
@@ -37,6 +39,9 @@ static int64_t window_outputs(tern_graph *graph, const tern_node *node, const te
     int64_t span = transposed ? size * stride + extent : size + before + after + stride;
     REQUIRE(span <= TERN_MAX_ELEMENTS, "with its pads and strides, the window spans %lld positions; the limit is %d",
             (long long)span, TERN_MAX_ELEMENTS);
+    int64_t phases = (int64_t)window->stride[0] * window->stride[1];
+    REQUIRE(!transposed || phases <= TERN_MAX_PHASES, "the product of the strides is %lld; the limit is %d",
+            (long long)phases, TERN_MAX_PHASES);
     if (transposed) return (size - 1) * stride + extent - before - after;
 
     bool ceil_mode = node->op == TERN_OP_POOL && node->params.pool.ceil_mode;

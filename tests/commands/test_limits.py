@@ -72,6 +72,7 @@ PAST_A_LIMIT = {
     "elements_past_64_bits": (lambda: shaped(one("Neg", X["x"])[0], *[2**32] * 4), "2147483647 elements"),
     "window_span": (lambda: one("Conv", PIXEL, PIXEL, pads=[2**31 - 1] * 4, strides=[2**30] * 2)[0], "window spans"),
     "window_taps": (lambda: one("MaxPool", PIXEL, kernel_shape=[2**16] * 2, pads=[2**15] * 4)[0], "65536x65536"),
+    "phases": (lambda: one("ConvTranspose", PIXEL, PIXEL, strides=[128, 129])[0], "the limit is 16384"),
     "time_steps": (lambda: recurrent(4097), "the limit is 4096"),
     "operations": (lambda: model([node("Sum", ["x"] * 131_074, "y")], X), "more than 131072 operations"),
     "unrolled_layers": (lambda: recurrent(4096, 50), "fewer time steps"),
