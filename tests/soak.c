@@ -5,8 +5,9 @@
 #include <criterion/logging.h>
 #include <sanitizer/allocator_interface.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { PATTERNS = 3, WARM_UP = 30, RUNS = 100000, GPU_RUNS = 500 };
+enum { PATTERNS = 3, WARM_UP = 30, RUNS = 100000, GPU_RUNS = 500, PATIENCE_MS = 5000 };
 
 /* Inputs take turns, so a result that depended on the run before would show. */
 static int count_changes(tern_engine *engine, int runs, const uint64_t *expected) {
@@ -15,6 +16,18 @@ static int count_changes(tern_engine *engine, int runs, const uint64_t *expected
     for (int run = 0; run < runs; run++)
         changes += run_pattern(engine, run % PATTERNS, &hash, NULL) != TERN_OK || hash != expected[run % PATTERNS];
     return changes;
+}
+
+static long heap_bytes(void) { return (long)__sanitizer_get_current_allocated_bytes(); }
+
+/* A driver's thread frees a submission some time after it signals the fence. A leak outlasts the wait. */
+static long heap_bytes_once_within(long limit) {
+    long bytes = heap_bytes();
+    for (int waited = 0; bytes > limit && waited < PATIENCE_MS; waited++) {
+        usleep(1000);
+        bytes = heap_bytes();
+    }
+    return bytes;
 }
 
 static void expect_steady(tern_engine_options options, int runs) {
@@ -29,12 +42,12 @@ static void expect_steady(tern_engine_options options, int runs) {
     cr_assert(hashes[0] != hashes[1] && hashes[1] != hashes[2]);
     int changes = count_changes(engine, WARM_UP, hashes);
 
-    size_t before = __sanitizer_get_current_allocated_bytes();
+    /* A driver may keep something once, but a leak would be a byte or more for each run. */
+    long before = heap_bytes(), allowed = spy.instances ? runs - 1 : 0;
     changes += count_changes(engine, runs, hashes);
-    long growth = (long)(__sanitizer_get_current_allocated_bytes() - before);
+    long growth = heap_bytes_once_within(before + allowed) - before;
     cr_log_info("%d runs on %s: %d changed, and the heap grew by %ld bytes", runs, options.backend, changes, growth);
-    /* A driver's own thread may be holding something for a moment, but a leak would be a byte or more for each run. */
-    cr_assert(changes == 0 && growth <= (spy.instances ? runs - 1 : 0), "%d changes, %ld bytes", changes, growth);
+    cr_assert(changes == 0 && growth <= allowed, "%d changes, %ld bytes", changes, growth);
     tern_engine_destroy(engine);
     tern_model_destroy(model);
 }
