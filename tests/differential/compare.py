@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from generator import generate
 from graph import PRECISIONS, agree, model_of, oracle
-from layers import generate
 
 
 class Case:

@@ -7,8 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 from compare import Case
+from generator import generate
 from graph import PRECISIONS, Graph, Unsuitable
-from layers import generate
 
 TERN = os.environ.get("TERN", "build/release/tern")
 RUN = [TERN, "run", "--backend", "cpu"]
