@@ -7,12 +7,12 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross demo test bench bench-arm clean
+.PHONY: all tools cross demo test-tools test bench bench-arm bench-gpu clean
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/build.ninja
-	@$(RUN) cmake --build $(BUILD) --target tern tern_command tern_selftest
+	@$(RUN) cmake --build $(BUILD) --target libtern.a tern_command tern_selftest
 
 tools:
 	@$(SETUP)/packages $(BUILD_PACKAGES)
@@ -23,10 +23,12 @@ $(BUILD)/build.ninja:
 	@$(MAKE) --no-print-directory tools
 	@$(RUN) cmake --preset release -C .deps/sources.cmake --log-level=WARNING $(CMAKE_OPTIONS)
 
-test: $(BUILD)/build.ninja
+test-tools: $(BUILD)/build.ninja
 	@$(SETUP)/packages libcriterion-dev $(VULKAN_PACKAGES) vulkan-validationlayers
 	@$(SETUP)/packages "$$($(SETUP)/sanitizer-package)"
 	@$(RUN) cmake -B $(BUILD) -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS) >/dev/null
+
+test: test-tools
 	@$(RUN) cmake --build $(BUILD)
 	@$(RUN) $(BUILD)/tests/tern_tests --list | grep -c '^backend:' >/dev/null # Criterion passes if it finds no tests.
 	@$(RUN) $(BUILD)/tests/tern_tests --timeout 900
@@ -83,6 +85,19 @@ bench-arm: $(MODELS)
 	@$(MAKE) --no-print-directory cross BOARD=generic STATIC=1 >/dev/null
 	@$(SETUP)/packages qemu-user llvm
 	@$(BENCH) tools/bench/arm.py $(CROSS) $(MODELS)
+
+# Release 0.1 is built from the history, so that its kernels run on the same simulator.
+RELEASED := build/released
+GPU_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n)
+$(RELEASED)/tern: | $(BUILD)/build.ninja
+	@mkdir -p $(RELEASED)/source && git archive bb0f745 | tar -x -C $(RELEASED)/source
+	@$(RUN) cmake --preset release -S $(RELEASED)/source -B $(RELEASED) -C .deps/sources.cmake --log-level=WARNING \
+	    -DTERN_VULKAN=OFF -DTERN_CUDA_ARCHITECTURES= >/dev/null
+	@$(RUN) cmake --build $(RELEASED) --target tern_command
+
+bench-gpu: all test-tools $(RELEASED)/tern $(GPU_MODELS)
+	@$(RUN) cmake --build $(BUILD) --target cuda_fast_tx2 cuda_fast_xavier cuda_fast_orin
+	@$(BENCH) tools/bench/gpu.py $(RELEASED)/tern $(GPU_MODELS)
 
 clean:
 	rm -rf build

@@ -1,4 +1,4 @@
-# Compiles the CUDA kernels to portable PTX with clang, and that to cubins if there is a CUDA Toolkit. The library
+# Compiles the CUDA kernels to PTX with clang, and that to cubins if there is a CUDA Toolkit. The library
 # tern_cuda_images embeds them.
 if(CMAKE_C_COMPILER_ID STREQUAL Clang AND NOT ANDROID)
   set(TERN_CLANG ${CMAKE_C_COMPILER} CACHE FILEPATH "The clang that compiles the CUDA kernels")
@@ -10,43 +10,70 @@ find_program(TERN_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH PATHS /usr/l
 set(kernels ${PROJECT_SOURCE_DIR}/runtime/gpu/cuda/kernels)
 set(built ${PROJECT_BINARY_DIR}/cuda)
 file(MAKE_DIRECTORY ${built})
-file(GLOB sources CONFIGURE_DEPENDS ${kernels}/*)
+file(GLOB sources CONFIGURE_DEPENDS ${kernels}/* ${PROJECT_SOURCE_DIR}/shaders/*.*)
+list(APPEND sources ${PROJECT_SOURCE_DIR}/runtime/gpu/kernels.h ${PROJECT_SOURCE_DIR}/runtime/graph/kinds.h)
 # Without the path that does not exist, clang raises the PTX version to that of any toolkit that it finds.
-set(TERN_PTX_FLAGS -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-path=/nonexistent --cuda-gpu-arch=sm_53
-  -Xclang -target-feature -Xclang +ptx63 -std=c++17 -O3 -fno-unroll-loops -ffp-contract=off -fno-strict-aliasing
-  -Wall -Wextra $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
+set(flags -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-path=/nonexistent -std=c++17 -O3 -fno-unroll-loops
+  -fno-jump-tables -ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Wno-unused-function
+  -Wno-unneeded-internal-declaration $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
   -I${kernels} -I${PROJECT_SOURCE_DIR}/runtime -I${PROJECT_SOURCE_DIR}/shaders)
-add_custom_command(OUTPUT ${built}/kernels.ptx ${built}/kernels.ptx.gz COMMAND_EXPAND_LISTS VERBATIM
-  DEPENDS ${sources} ${PROJECT_SOURCE_DIR}/shaders/parameters.inc ${PROJECT_SOURCE_DIR}/runtime/graph/kinds.h
-  COMMAND ${TERN_CLANG} ${TERN_PTX_FLAGS} -S ${kernels}/kernels.cu -o ${built}/kernels.ptx
-  COMMAND grep -qx "\\.version 6\\.3" ${built}/kernels.ptx
-  COMMAND ${CMAKE_COMMAND} -DFILE=${built}/kernels.ptx -P ${CMAKE_CURRENT_LIST_DIR}/pack.cmake)
+set(pack ${CMAKE_CURRENT_LIST_DIR}/pack.cmake)
 
-set(packed ${built}/kernels.ptx.gz)
-set(embeds "")
-set(rows "")
+set(cubin_gpus "")
 if(TERN_NVCC)
   execute_process(COMMAND ${TERN_NVCC} --version OUTPUT_VARIABLE about)
   string(REGEX MATCH "release ([0-9]+)\\.([0-9]+)" about "${about}")
-  math(EXPR version "${CMAKE_MATCH_1} * 1000 + ${CMAKE_MATCH_2} * 10")
+  math(EXPR toolkit "${CMAKE_MATCH_1} * 1000 + ${CMAKE_MATCH_2} * 10")
   foreach(sm ${TERN_CUDA_ARCHITECTURES})
-    set(compile ${TERN_NVCC} -cubin -arch=sm_${sm} ${built}/kernels.ptx -o ${built}/sm_${sm}.cubin)
-    execute_process(COMMAND ${compile} --dryrun RESULT_VARIABLE unknown OUTPUT_QUIET ERROR_QUIET)
+    execute_process(COMMAND ${TERN_NVCC} -cubin -arch=sm_${sm} --dryrun probe.ptx RESULT_VARIABLE unknown OUTPUT_QUIET
+      ERROR_QUIET)
     if(unknown)
       message(STATUS "${TERN_NVCC} does not know sm_${sm}, so that GPU's driver will compile the PTX")
-      continue()
+    else()
+      list(APPEND cubin_gpus ${sm})
     endif()
-    add_custom_command(OUTPUT ${built}/sm_${sm}.cubin.gz DEPENDS ${built}/kernels.ptx COMMAND ${compile}
-      COMMAND ${CMAKE_COMMAND} -DFILE=${built}/sm_${sm}.cubin -P ${CMAKE_CURRENT_LIST_DIR}/pack.cmake)
-    list(APPEND packed ${built}/sm_${sm}.cubin.gz)
-    string(APPEND embeds "TERN_EMBED(sm_${sm}, \"${built}/sm_${sm}.cubin.gz\");\n")
-    string(APPEND rows "{${sm}, ${version}, false, TERN_PACKED(sm_${sm})}, ")
   endforeach()
 endif()
+
+set(packed "")
+set(embeds "")
+set(lists "")
+# An image's PTX version is no newer than the oldest JetPack of its GPUs loads. It has cubins up to `newest_gpu`.
+macro(add_image name oldest_gpu newest_gpu major minor)
+  set(ptx ${built}/${name}.ptx)
+  add_custom_command(OUTPUT ${ptx} ${ptx}.gz DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
+    COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
+      -S ${kernels}/${name}.cu -o ${ptx}
+    COMMAND grep -qxF ".version ${major}.${minor}" ${ptx}
+    COMMAND ${CMAKE_COMMAND} -DFILE=${ptx} -P ${pack})
+  list(APPEND packed ${ptx}.gz)
+  string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${ptx}.gz\");\n")
+  set(rows "")
+  foreach(sm ${cubin_gpus})
+    if(sm LESS ${oldest_gpu} OR sm GREATER ${newest_gpu})
+      continue()
+    endif()
+    set(cubin ${built}/${name}_${sm}.cubin)
+    add_custom_command(OUTPUT ${cubin}.gz DEPENDS ${ptx} COMMAND ${TERN_NVCC} -cubin -arch=sm_${sm} ${ptx} -o ${cubin}
+      COMMAND ${CMAKE_COMMAND} -DFILE=${cubin} -P ${pack})
+    list(APPEND packed ${cubin}.gz)
+    string(APPEND embeds "TERN_EMBED(${name}_${sm}, \"${cubin}.gz\");\n")
+    string(APPEND rows "{${sm}, ${toolkit}, false, TERN_PACKED(${name}_${sm})}, ")
+  endforeach()
+  string(TOUPPER ${name} kind)
+  string(APPEND lists "[TERN_IMAGE_${kind}] = (const tern_cuda_image[]){"
+    "${rows}{${oldest_gpu}, ${major}${minor}, true, TERN_PACKED(${name}_ptx)}},\n")
+endmacro()
+
+add_image(base 53 999 6 3)
+add_image(half2 53 62 6 3)
+add_image(volta 72 75 6 4)
+add_image(ampere 80 999 7 0)
+
 file(CONFIGURE OUTPUT ${built}/images.c @ONLY CONTENT [[
 #include "gpu/cuda/images.h"
-@embeds@TERN_EMBED(ptx, "@built@/kernels.ptx.gz");
-static const tern_cuda_image images[] = {@rows@{53, 63, true, TERN_PACKED(ptx)}};
-const tern_cuda_image *tern_cuda_images(void) { return images; }
+@embeds@static const tern_cuda_image *const images[] = {
+@lists@};
+const tern_cuda_image *tern_cuda_images(tern_cuda_image_kind kind) { return images[kind]; }
 ]])
 tern_add_embedding(tern_cuda_images ${built}/images.c ${packed})

@@ -1,18 +1,14 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the running count of chosen elements. 1: their positions. 2: how many fit. 3: how many did not.
-#define WRITES_1
-#define WRITES_2
-#include "common.glsl"
+// An element was chosen if the running count rises at it, and the count before it is then its place in the result.
 
-void main() {
-    int i = own_item();
-    if (i < 0) return;
-    int found = int(load0(LENGTH - 1)), before = i > 0 && i < LENGTH ? int(load0(i - 1)) : 0;
-    if (i < LENGTH && int(load0(i)) > before && before < LIMIT) store1(before * ALONG1, uint(i));
-    if (i >= found && i < LIMIT) store1(i * ALONG1, 0u);
-    if (i == 0) {
-        store2(0, uint(min(found, LIMIT)));
-        store3(0, uint(max(found - LIMIT, 0)));
+void run() {
+    int i = own_item(), found = load_integer(running_counts, p.size - 1);
+    if (i < p.size) {
+        int before = i > 0 ? load_integer(running_counts, i - 1) : 0;
+        bool chosen = load_integer(running_counts, i) > before;
+        if (chosen && before < p.limit) store(positions, before * p.positions.line_stride, uint(i));
     }
+    if (i >= found && i < p.limit) store(positions, i * p.positions.line_stride, 0U);
+    if (i > 0) return;
+    store(count, 0, uint(min(found, p.limit)));
+    store(overflow, 0, uint(max(found - p.limit, 0)));
 }

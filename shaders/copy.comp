@@ -1,11 +1,10 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the source, or if there is none, the word in REALS0. 3: the result.
-#include "common.glsl"
+// Copies or fills a quad.
+#include "space.glsl"
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    write3(p.offset[3], BIT(OPTIONAL, 0) ? read0(p.offset[0], p.count) : uvec4(REALS0), p.count);
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), TERN_GPU_AXES);
+    uvec4 x = uvec4(p.filler);
+    if (is_present(source)) x = read(source, offset_of(source, here), here.count);
+    write(result, offset_of(result, here), x, here.count);
 }

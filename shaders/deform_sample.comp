@@ -1,16 +1,14 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Samples every tap of a deformable convolution, for gemm to multiply.
-// Slot 0: the image. 1: the offsets. 2: optionally, the mask. 3: the samples. The rows start at launch.first.
-// The walk is channels, offset groups, taps, columns, rows.
-#include "common.glsl"
+// Samples every tap of a deformable convolution, for a product to multiply.
 #include "image.glsl"
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    ivec2 tap = ivec2(p.at[2] / KERNEL1, p.at[2] % KERNEL1), pixel = ivec2(launch.first + p.at[4], p.at[3]) * STRIDE - PAD + tap * DILATION;
-    vec4 value = bilinear(p.offset[0], vec2(pixel) + REAL(uvec2(load1(p.offset[1]), load1(p.offset[1] + ALONG1))), p.count);
-    write3(p.offset[3], BITS(BIT(OPTIONAL, 2) ? value * REAL(load2(p.offset[2])) : value), p.count);
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 5);
+    int tap_row = quotient(here.at[2], p.kernel_width), offsets_at = offset_of(offsets, here);
+    ivec2 tap = ivec2(tap_row, here.at[2] - tap_row * p.kernel_width.value);
+    ivec2 origin = ivec2(launch.first + here.at[4], here.at[3]) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);
+    vec2 shift = vec2(load_real(offsets, offsets_at), load_real(offsets, offsets_at + p.offsets.line_stride));
+    vec4 value = bilinear(offset_of(image, here), vec2(origin + tap * PAIR(p.window.dilation)) + shift, here.count);
+    if (is_present(mask)) value *= load_real(mask, offset_of(mask, here));
+    write(result, offset_of(result, here), BITS(value), here.count);
 }

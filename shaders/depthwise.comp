@@ -1,30 +1,42 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 1: for each tap a row of channels, padded to four. KIND is 1 for a transposed convolution.
-#include "common.glsl"
+// Each thread goes through the window of one pixel, for four channels.
 #include "epilogue.glsl"
 #include "image.glsl"
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    ivec2 spread = output_pixel(p) + PAD;
-    // Without dilation, only every stride-th tap of a transposed window meets an input.
-    ivec2 skip = KIND == 1 ? mix(ivec2(1), STRIDE, equal(DILATION, ivec2(1))) : ivec2(1);
-    ivec2 first = KIND == 1 ? ivec2(uvec2(max(spread, 0)) % uvec2(skip)) : ivec2(0), taps = (KERNEL + skip - 1) / skip;
-    vec4 sum = vec4(0);
-    for (int i = 0; i < taps.x; i++) {
-        for (int j = 0; j < taps.y; j++) {
-            ivec2 tap = first + ivec2(i, j) * skip, pixel = output_pixel(p) * STRIDE - PAD + tap * DILATION;
-            if (KIND == 1) {
-                ivec2 reach = spread - tap * DILATION;
-                pixel = max(reach, 0) / STRIDE;
-                if (pixel * STRIDE != reach || any(greaterThanEqual(tap, KERNEL))) continue;
-            }
-            vec4 weights = REAL(read1((tap.x * KERNEL1 + tap.y) * ALONG1 + 4 * p.at[0], 4));
-            sum = fma(pixel_at(p.offset[0], pixel, p.count), weights, sum);
+vec4 add_tap(vec4 sum, Place here, ivec2 tap, ivec2 pixel) {
+    int weights_at = (tap[ROW] * p.window.kernel[COLUMN] + tap[COLUMN]) * p.weights.line_stride + 4 * here.at[0];
+    return fma(pixel_at(offset_of(image, here), pixel, here.count), REAL(read(weights, weights_at, 4)), sum);
+}
+
+vec4 convolve(Place here) {
+    ivec2 origin = output_pixel(here) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);
+    vec4 sum = vec4(0.0F);
+    for (int i = 0; i < p.window.kernel[ROW]; i++)
+        for (int j = 0; j < p.window.kernel[COLUMN]; j++)
+            sum = add_tap(sum, here, ivec2(i, j), origin + ivec2(i, j) * PAIR(p.window.dilation));
+    return sum;
+}
+
+// Without dilation, only every stride-th tap of a transposed window meets an input, so the others are skipped.
+vec4 convolve_transposed(Place here) {
+    ivec2 stride = PAIR(p.window.stride), spread = output_pixel(here) + PAIR(p.window.pad_begin), skip = ivec2(1);
+    UNROLLED_FOR (axis, 2) {
+        if (p.window.dilation[axis] == 1) skip[axis] = stride[axis];
+    }
+    ivec2 first = max(spread, ivec2(0)) % skip;
+    vec4 sum = vec4(0.0F);
+    for (int i = first[ROW]; i < p.window.kernel[ROW]; i += skip[ROW]) {
+        for (int j = first[COLUMN]; j < p.window.kernel[COLUMN]; j += skip[COLUMN]) {
+            ivec2 reach = spread - ivec2(i, j) * PAIR(p.window.dilation), pixel = max(reach, ivec2(0)) / stride;
+            ivec2 miss = pixel * stride - reach;
+            if (miss[ROW] == 0 && miss[COLUMN] == 0) sum = add_tap(sum, here, ivec2(i, j), pixel);
         }
     }
-    finish(sum, 4 * p.at[0], p.offset[2], p.offset[3], p.count);
+    return sum;
+}
+
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 4);
+    vec4 sum = p.transposed != 0 ? convolve_transposed(here) : convolve(here);
+    finish(sum, 4 * here.at[0], offset_of(residual, here), offset_of(result, here), here.count);
 }

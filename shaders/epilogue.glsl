@@ -1,10 +1,26 @@
-// Slot 1 holds the bias at PLACES0, in FP32 and padded to four. Slot 2: the residual. 3: the result.
-#include "functions.glsl"
+// What a dense layer does with four sums: bias, residual, activation and the store.
+#include "activations.glsl"
 
-void finish(vec4 sum, int bias_index, int residual_at, int result_at, int count) {
-    vec4 residual = BIT(OPTIONAL, 2) ? REAL(read2(residual_at, count)) : vec4(0);
-    if (HAS_BIAS != 0) sum += REAL(quads1[PLACES0 + bias_index >> 2]);
-    if (BIT(OPTIONAL, 2) && RESIDUAL_LAST == 0) sum += residual;
-    sum = activate(ACTIVATION, sum, vec4(intBitsToFloat(REALS0)), vec4(intBitsToFloat(REALS1)));
-    write3(result_at, BITS(BIT(OPTIONAL, 2) && RESIDUAL_LAST != 0 ? sum + residual : sum), count);
+// The commonest functions have straight code of their own.
+vec4 activate_quad(vec4 x) {
+    int function = p.epilogue.activation;
+    float b = p.epilogue.arguments[0], c = p.epilogue.arguments[1];
+    if (function == TERN_FN_CLAMP) {
+        UNROLLED_FOR (i, 4) x[i] = activate(TERN_FN_CLAMP, x[i], b, c);
+    } else if (function == TERN_FN_SILU) {
+        UNROLLED_FOR (i, 4) x[i] = activate(TERN_FN_SILU, x[i], b, c);
+    } else if (function != TERN_FN_MOVE) {
+        COMPACT_FOR(i, 4) x = REAL(rotated(BITS(x), BITS(activate(function, x.x, b, c))));
+    }
+    return x;
+}
+
+void finish(vec4 sums, int bias_index, int residual_at, int result_at, int count) {
+    vec4 addend = vec4(0.0F);
+    if (is_present(residual)) addend = REAL(read(residual, residual_at, count));
+    if (p.bias.present != 0) sums += read_packed(weights, p.bias.at + bias_index);
+    if (is_present(residual) && p.epilogue.residual_last == 0) sums += addend;
+    sums = activate_quad(sums);
+    if (is_present(residual) && p.epilogue.residual_last != 0) sums += addend;
+    write(result, result_at, BITS(sums), count);
 }

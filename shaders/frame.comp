@@ -1,38 +1,64 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: frames, as words. 1: the byte at which this one starts, up to LIMIT. 3: the result.
-// KIND is 1 for YUV. REALS are the two steps, the black level and the luma's gain.
-#include "common.glsl"
+// Each thread makes one pixel of the model's input, from its four neighbours in the camera's frame.
+#include "space.glsl"
 
-#define FOUR(name) ivec4(name##0, name##1, name##2, name##3)
+// For each component, the word that it was last found in. A GPU may not cache a camera's memory, and neighbouring
+// bytes mostly share a word, so this saves over half of the loads.
+int latest_indices[3];
+uint latest_words[3];
 
-float component(int start, ivec4 c, ivec2 pixel) {
-    int at = start + c.x + (pixel.x >> (c.w >> 1)) * c.y + (pixel.y >> (c.w & 1)) * c.z;
-    return float(load0(at >> 2) >> (at & 3) * 8 & 0xffu);
+float component(int which, int first_byte, ivec2 pixel) {
+    tern_component c = p.format.components[which];
+    int at =
+        first_byte + c.offset + (pixel[ROW] >> c.row_shift) * c.row_stride + (pixel[COLUMN] >> c.column_shift) * c.step;
+    int index = at >> 2, previous = (which + 2) % 3;
+    if (index == latest_indices[previous])
+        latest_words[which] = latest_words[previous];
+    else if (index != latest_indices[which])
+        latest_words[which] = load(frames, index);
+    latest_indices[which] = index;
+    return float(latest_words[which] >> uint((at & 3) * 8) & 0xffU);
 }
 
-vec3 colour(int start, ivec2 pixel) {
-    pixel = min(pixel, IMAGE - 1);
-    vec3 x = vec3(component(start, FOUR(COMPONENT0), pixel), component(start, FOUR(COMPONENT1), pixel), component(start, FOUR(COMPONENT2), pixel));
-    if (KIND == 0) return x;
-    float luma = max(x.x - intBitsToFloat(REALS2), 0.0) * intBitsToFloat(REALS3);
-    return clamp(luma + (x.y - 128.0) * intBitsToFloat(ivec3(CHROMA0, CHROMA2, CHROMA4)) + (x.z - 128.0) * intBitsToFloat(ivec3(CHROMA1, CHROMA3, CHROMA5)), 0.0, 255.0);
+// Red, green and blue, from 0 to 255.
+vec4 colour_at(int first_byte, ivec2 pixel) {
+    vec4 x = vec4(0.0F), levels = x;
+    UNROLLED_FOR (i, 3) x[i] = component(i, first_byte, min(pixel, PAIR(p.format.size) - 1));
+    if (p.format.is_yuv == 0) return x;
+    float luma = max(x.x - p.format.black, 0.0F) * p.format.luma_gain;
+    UNROLLED_FOR (i, 3)
+        levels[i] = fma(x.z - 128.0F, p.format.chroma[i][1], fma(x.y - 128.0F, p.format.chroma[i][0], luma));
+    return clamp(levels, vec4(0.0F), vec4(255.0F));
 }
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    ivec2 within = ivec2(p.at[2], p.at[1]) - CORNER;
-    vec4 value = intBitsToFloat(FOUR(FILL));
-    if (all(lessThan(uvec2(within), uvec2(SCALED)))) {
-        int start = clamp(int(load1(0)), 0, LIMIT);
-        precise vec2 exact = (vec2(within) + 0.5) * intBitsToFloat(ivec2(REALS0, REALS1)) - 0.5;
-        vec2 point = clamp(exact, vec2(0), vec2(IMAGE - 1)), share = fract(point);
-        ivec2 low = ivec2(point);
-        vec4 levels = vec4(mix(mix(colour(start, low), colour(start, low + ivec2(0, 1)), share.y),
-                               mix(colour(start, low + ivec2(1, 0)), colour(start, low + 1), share.y), share.x), 1);
-        value.xyz = vec3(dot(levels, intBitsToFloat(FOUR(MIX0))), dot(levels, intBitsToFloat(FOUR(MIX1))), dot(levels, intBitsToFloat(FOUR(MIX2))));
+vec4 sample_frame(ivec2 pixel) {
+    int first_byte = clamp(load_integer(start, 0), 0, p.last_start);
+    precise vec2 exact = (vec2(pixel) + 0.5F) * vec2(p.format.step[ROW], p.format.step[COLUMN]) - 0.5F;
+    vec2 point = clamp(exact, vec2(0.0F), vec2(PAIR(p.format.size) - 1)), share = point - floor(point);
+    vec4 levels = vec4(0.0F);
+    UNROLLED_FOR (i, 3) {
+        latest_indices[i] = -1;
+        latest_words[i] = 0U;
     }
-    write3(p.offset[3], BITS(value), p.count);
+    UNROLLED_FOR (tap, 4) {
+        ivec2 side = ivec2(tap >> 1, tap & 1);
+        float weight = (side[ROW] != 0 ? share[ROW] : 1.0F - share[ROW]) *
+                       (side[COLUMN] != 0 ? share[COLUMN] : 1.0F - share[COLUMN]);
+        levels = fma(vec4(weight), colour_at(first_byte, ivec2(point) + side), levels);
+    }
+    return levels;
+}
+
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 3);
+    ivec2 pixel = ivec2(here.at[2], here.at[1]) - PAIR(p.format.corner);
+    vec4 value = vec4(p.format.padding[0], p.format.padding[1], p.format.padding[2], 0.0F);
+    if (uint(pixel[ROW]) < uint(p.format.scaled[ROW]) && uint(pixel[COLUMN]) < uint(p.format.scaled[COLUMN])) {
+        vec4 levels = sample_frame(pixel);
+        UNROLLED_FOR (channel, 3) {
+            value[channel] = p.format.mix[channel][3];
+            UNROLLED_FOR (i, 3) value[channel] = fma(levels[i], p.format.mix[channel][i], value[channel]);
+        }
+    }
+    write(result, offset_of(result, here), BITS(value), here.count);
 }

@@ -1,219 +1,246 @@
-// The map functions. GLSL leaves many edge cases undefined and allows coarse sines, so those are spelled out.
+// The map functions, on one element. GLSL leaves many edge cases undefined, may flush the smallest numbers, and need
+// not fuse a multiply-add. So the edges are spelled out, and nothing here relies on those.
+#include "activations.glsl"
 
-// In the order of TERN_FUNCTIONS in runtime/graph/kinds.h.
-const int FN_MOVE = 0, FN_ADD = 1, FN_SUB = 2, FN_MUL = 3, FN_DIV = 4, FN_MIN = 5, FN_MAX = 6, FN_POW = 7, FN_MOD = 8,
-          FN_FMOD = 9, FN_ABS = 10, FN_FLOOR = 11, FN_CEIL = 12, FN_ROUND = 13, FN_SQRT = 14, FN_EXP = 15, FN_LOG = 16,
-          FN_SIN = 17, FN_COS = 18, FN_ATAN = 19, FN_ERF = 20, FN_TANH = 21, FN_SIGMOID = 22, FN_SOFTPLUS = 23,
-          FN_CLAMP = 24, FN_LEAKY_RELU = 25, FN_SILU = 26, FN_MISH = 27, FN_GELU = 28, FN_HARD_SWISH = 29, FN_LESS = 30,
-          FN_LESS_EQUAL = 31, FN_EQUAL = 32, FN_SELECT = 33, FN_AND = 34, FN_OR = 35, FN_XOR = 36, FN_SHIFT_LEFT = 37,
-          FN_SHIFT_RIGHT = 38, FN_TO_REAL = 39, FN_TO_INTEGER = 40;
+#define LN_2 0.693147180559945F
+// The same in two parts, so that the first times a small whole number is exact.
+#define LN_2_HIGH 0.693115234375F
+#define LN_2_LOW 3.19461849453e-5F
+#define LEAST_NORMAL 0x800000U
 
-const float PI = 3.14159265358979, LN_2 = 0.693147180559945, HALF_ROOT = 0.707106781186548;
+uint magnitude_bits(float x) { return BITS(x) & ~SIGN_BIT; }
 
-vec4 signed_like(vec4 size, vec4 x) { return REAL(BITS(size) | BITS(x) & 0x80000000u); }
-bvec4 are_nan(vec4 x) { return greaterThan(BITS(x) & 0x7fffffffu, uvec4(0x7f800000u)); }
-
-vec4 bounded_exp(vec4 x) { return exp(clamp(x, -87.0, 87.0)); }
-
-// log((1 + s) / (1 - s)), for |s| up to 1/3.
-vec4 log_ratio(vec4 s) {
-    vec4 q = s * s;
-    return s * (2.0 + q * (2.0 / 3 + q * (2.0 / 5 + q * (2.0 / 7 + q * (2.0 / 9 + q * (2.0 / 11 + q * (2.0 / 13)))))));
-}
-
-// 1 - erf(size), by formula 7.1.26 of Abramowitz and Stegun.
-vec4 erf_complement(vec4 size) {
-    vec4 t = 1.0 / (1.0 + 0.3275911 * min(size, 16.0));
-    return t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))) * bounded_exp(-size * size);
-}
-
-// The functions that an epilogue may have. They keep a NaN.
-vec4 activate(int function, vec4 x, vec4 b, vec4 c) {
-    vec4 y = x, q = x * x, e;
-    switch (function) {
-    case FN_CLAMP: y = min(max(x, b), c); break;
-    case FN_LEAKY_RELU: return mix(x, x * b, lessThan(x, vec4(0)));
-    case FN_SIGMOID: y = 1.0 / (1.0 + bounded_exp(-x)); break;
-    case FN_SILU: return x / (1.0 + bounded_exp(-x));
-    case FN_HARD_SWISH: return x * clamp(x * (1.0 / 6) + 0.5, 0.0, 1.0);
-    case FN_MISH: // tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2).
-        e = bounded_exp(min(x, 20.0));
-        e *= e + 2.0;
-        return x * (e / (e + 2.0));
-    case FN_GELU:
-        e = 0.5 * erf_complement(abs(x) * HALF_ROOT);
-        return x * mix(1.0 - e, e, lessThan(x, vec4(0)));
-    case FN_TANH:
-        e = x * (1.0 + q * (-1.0 / 3 + q * (2.0 / 15 + q * (-17.0 / 315 + q * (62.0 / 2835)))));
-        y = mix(signed_like(1.0 - 2.0 / (1.0 + bounded_exp(2.0 * abs(x))), x), e, lessThan(abs(x), vec4(0.3)));
-        break;
-    default: return x;
-    }
-    return mix(y, x, are_nan(x));
-}
-
-#ifdef ALL_FUNCTIONS
-
-// ln 2 in two parts, so that the first times a small whole number is exact.
-const float LN_2_HIGH = 0.693115234375, LN_2_LOW = 3.19461849453e-5;
+// The product of two such numbers is exact.
+float leading_bits(float x) { return REAL(BITS(x) & 0xfffff000U); }
 
 // exp(rest) * 2^n. Scaling in two steps reaches infinity and zero.
 float scaled_exp(float rest, int n) {
-    precise float part = exp(rest) * REAL(uint(n / 2 + 127) << 23), whole = part * REAL(uint(n - n / 2 + 127) << 23);
+    precise float part = exp(rest) * REAL(uint(n / 2 + 127) << 23);
+    precise float whole = part * REAL(uint(n - n / 2 + 127) << 23);
     return whole;
 }
 
-float exact_exp(float x) {
+float exponential(float x) {
     if (is_nan(x)) return x;
-    precise float bounded = clamp(x, -110.0, 110.0), n = roundEven(bounded / LN_2), rest = bounded - n * LN_2_HIGH - n * LN_2_LOW;
+    precise float bounded = clamp(x, -110.0F, 110.0F), n = roundEven(bounded * (1.0F / LN_2));
+    precise float rest = bounded - n * LN_2_HIGH - n * LN_2_LOW;
     return scaled_exp(rest, int(n));
 }
 
-// Splits x into a mantissa near 1 and its power of two.
-float split_exponent(float x, out int exponent) {
-    exponent = int(BITS(x) - BITS(HALF_ROOT)) >> 23;
-    return REAL(BITS(x) - (uint(exponent) << 23));
+// log((1 + s) / (1 - s)), for |s| up to 1/3, less its first term of 2 s.
+float log_ratio_tail(float s) {
+    float q = s * s;
+    return s * q * fma(fma(fma(fma(fma(2.0F / 13, q, 2.0F / 11), q, 2.0F / 9), q, 2.0F / 7), q, 2.0F / 5), q, 2.0F / 3);
 }
 
-float exact_log(float x) {
-    if (is_nan(x) || x < 0.0) return NAN;
-    if (x == 0.0 || !is_finite(x)) return x == 0.0 ? -INFINITY : x;
+// A positive, finite number as a mantissa near 1 and a power of two.
+struct Split {
+    float mantissa;
     int exponent;
-    float mantissa = split_exponent(x, exponent);
-    return float(exponent) * LN_2 + log_ratio(vec4((mantissa - 1.0) / (mantissa + 1.0))).x;
+};
+
+Split split(float x) {
+    bool subnormal = BITS(x) < LEAST_NORMAL; // Its bits, as a whole number, are then x * 2^149.
+    uint normal = subnormal ? BITS(float(BITS(x))) : BITS(x);
+    int twos = int(normal - BITS(0.70710678F)) >> 23;
+    Split parts;
+    parts.mantissa = REAL(normal - (uint(twos) << 23));
+    parts.exponent = subnormal ? twos - 149 : twos;
+    return parts;
 }
 
-// The sine of x plus some quarter turns. Pi / 2 is in three parts, so that their products are exact.
-float sine(float x, int quarters) {
+float logarithm(float x) {
+    if (magnitude_bits(x) == 0U) return -INFINITY;
+    if (is_nan(x) || BITS(x) >= SIGN_BIT) return NAN;
+    if (!is_finite(x)) return x;
+    Split parts = split(x);
+    float s = (parts.mantissa - 1.0F) / (parts.mantissa + 1.0F);
+    return fma(float(parts.exponent), LN_2, fma(2.0F, s, log_ratio_tail(s)));
+}
+
+// exp(y log x) magnifies the rounding of its argument, so the large terms of that are kept exact.
+float positive_power(float x, float y) {
+    float estimate = y * logarithm(x);
+    if (!is_finite(estimate) || abs(estimate) > 100.0F) return exponential(estimate);
+    Split parts = split(x);
+    precise float f = parts.mantissa - 1.0F, f_high = leading_bits(f), s = f / (2.0F + f), s_high = leading_bits(s);
+    precise float s_low = (f - 2.0F * s_high - s_high * f_high - s_high * (f - f_high)) / (2.0F + f);
+    precise float y_high = leading_bits(y), twos = y_high * float(parts.exponent);
+    precise float n = roundEven(estimate * (1.0F / LN_2)), whole = floor(twos) - n;
+    precise float large = (whole * LN_2_HIGH + 2.0F * s_high * y_high) + whole * LN_2_LOW + (twos - floor(twos)) * LN_2;
+    precise float rest =
+        large + (y - y_high) * (float(parts.exponent) * LN_2 + 2.0F * s_high) + y * (2.0F * s_low + log_ratio_tail(s));
+    return scaled_exp(rest, int(n));
+}
+
+// Multiplying is exact whenever the result can be, so a whole number's power may safely become an integer.
+float small_power(float x, int n) {
+    precise float product = 1.0F;
+    UNROLLED_FOR (bit, 5) {
+        if ((n >> bit & 1) != 0) product *= x;
+        x *= x;
+    }
+    return product;
+}
+
+float power(float x, float y) {
+    if (BITS(x) == BITS(1.0F) || magnitude_bits(y) == 0U) return 1.0F;
+    if (is_nan(x) || is_nan(y)) return NAN;
+    bool whole = floor(y) == y, odd = whole && is_finite(y) && floor(y * 0.5F) != y * 0.5F;
+    if (whole && y >= 1.0F && y <= 24.0F) return small_power(x, int(y));
+    if (x < 0.0F && is_finite(x) && !whole) return NAN;
+    float size = abs(x) == 1.0F ? 1.0F : positive_power(REAL(magnitude_bits(x)), y);
+    return odd ? signed_like(size, x) : size;
+}
+
+// The fraction of a turn in `size` radians, in 64 bits, for a size from 0.5 up. This is Payne and Hanek's reduction:
+// only those bits of 1 / (2 pi) are multiplied that can affect the fraction.
+uvec2 fraction_of_turn(float size) {
+    uvec4 window = uvec4(0U, 0x28be60dbU, 0x9391054aU, 0x7f09d5f4U);
+    uvec4 later = uvec4(0x7d4d3770U, 0x36d8a566U, 0x4f10e410U, 0x7f9458eaU);
+    uint mantissa = (BITS(size) & (LEAST_NORMAL - 1U)) | LEAST_NORMAL;
+    int shift = int(BITS(size) >> 23) - 150 + 32;
+    UNROLLED_FOR (word, 4) {
+        if (word < shift >> 5) window = rotated(window, later[word]);
+    }
+    window = window << uint(shift & 31) | rotated(window, 0U) >> 1U >> uint(31 - (shift & 31));
+    uint carried = high_product(mantissa, window.z), low = mantissa * window.y + carried;
+    return uvec2(mantissa * window.x + high_product(mantissa, window.y) + uint(low < carried), low);
+}
+
+// The sine of x, or with `quarters` of 1, its cosine.
+float sine(float x, uint quarters) {
     if (!is_finite(x)) return NAN;
-    precise float n = roundEven(x * (2.0 / PI)), r = x - n * 1.5703125 - n * 4.8375129699707e-4 - n * 7.5497899548919e-8;
+    uint flips = quarters == 0U && BITS(x) >= SIGN_BIT ? 2U : 0U;
+    float r = abs(x);
+    if (r > 0.78F) {
+        uvec2 turn = fraction_of_turn(r);
+        uint nearest = (turn.x + 0x20000000U) >> 30;
+        quarters += nearest;
+        r = (float(int(turn.x - (nearest << 30))) + float(turn.y) * 2.32830644e-10F) * 1.46291808e-9F; // 2 pi / 2^32.
+    }
     float q = r * r;
-    int turn = int(mod(n, 4.0)) + quarters;
-    float y = (turn & 1) == 0 ? r * (1.0 + q * (-1.0 / 6 + q * (1.0 / 120 + q * (-1.0 / 5040 + q / 362880))))
-                              : 1.0 + q * (-0.5 + q * (1.0 / 24 + q * (-1.0 / 720 + q / 40320)));
-    return clamp((turn & 2) == 0 ? y : -y, -1.0, 1.0);
+    float odd = r * fma(fma(fma(fma(1.0F / 362880, q, -1.0F / 5040), q, 1.0F / 120), q, -1.0F / 6), q, 1.0F);
+    float even = fma(fma(fma(fma(1.0F / 40320, q, -1.0F / 720), q, 1.0F / 24), q, -0.5F), q, 1.0F);
+    float y = (quarters & 1U) == 0U ? odd : even;
+    return ((quarters + flips) & 2U) == 0U ? y : -y;
 }
 
 // Halving the angle twice brings it within reach of a short series.
 float arc_tangent(float x) {
     if (is_nan(x)) return x;
-    float t = clamp(x, -1e18, 1e18);
-    t /= 1.0 + sqrt(1.0 + t * t);
-    t /= 1.0 + sqrt(1.0 + t * t);
-    float q = t * t;
-    return 4.0 * t * (1.0 - q * (1.0 / 3 - q * (1.0 / 5 - q * (1.0 / 7 - q * (1.0 / 9 - q * (1.0 / 11 - q * (1.0 / 13 - q / 15)))))));
-}
-
-// exp(y log x) magnifies the rounding of its argument, so the large terms of that are kept exact.
-float positive_power(float x, float y) {
-    float estimate = y * exact_log(x);
-    if (!is_finite(estimate) || abs(estimate) > 100.0) return exact_exp(estimate);
-    int exponent;
-    precise float f = split_exponent(x, exponent) - 1.0, s = f / (2.0 + f), s_high = leading_bits(s), f_high = leading_bits(f), q = s * s;
-    precise float s_low = (f - 2.0 * s_high - s_high * f_high - s_high * (f - f_high)) / (2.0 + f);
-    precise float tail = 2.0 * s_low + s * q * (2.0 / 3 + q * (2.0 / 5 + q * (2.0 / 7 + q * (2.0 / 9 + q * (2.0 / 11)))));
-    precise float y_high = leading_bits(y), twos = y_high * float(exponent), n = roundEven(estimate / LN_2), whole = floor(twos) - n;
-    precise float rest = (whole * LN_2_HIGH + 2.0 * s_high * y_high) + whole * LN_2_LOW + (twos - floor(twos)) * LN_2 +
-                         (y - y_high) * (float(exponent) * LN_2 + 2.0 * s_high) + y * tail;
-    return scaled_exp(rest, int(n));
-}
-
-float power(float x, float y) {
-    if (BITS(x) == BITS(1.0) || BITS(y) << 1 == 0) return 1.0;
-    if (is_nan(x) || is_nan(y)) return NAN;
-    bool whole = floor(y) == y, odd = whole && is_finite(y) && floor(y * 0.5) != y * 0.5;
-    if (x < 0.0 && is_finite(x) && !whole) return NAN;
-    float size = abs(x) == 1.0 ? 1.0 : positive_power(abs(x), y);
-    return odd ? signed_like(vec4(size), vec4(x)).x : size;
+    float t = clamp(x, -1e18F, 1e18F), series = 0.0F;
+    UNROLLED_FOR (i, 2) t /= 1.0F + sqrt(fma(t, t, 1.0F));
+    UNROLLED_FOR (term, 8) series = fma(-t * t, series, 1.0F / float(15 - 2 * term));
+    return 4.0F * t * series;
 }
 
 // Exact: long division on the mantissas, eight bits at a time.
 float truncated_modulo(float x, float y) {
-    uint a = BITS(x) & 0x7fffffffu, b = BITS(y) & 0x7fffffffu;
-    if (!is_finite(x) || is_nan(y) || b < 0x800000u) return NAN;
+    uint a = magnitude_bits(x), b = magnitude_bits(y);
+    if (!is_finite(x) || is_nan(y) || b < LEAST_NORMAL) return NAN;
     if (a < b) return x;
-    uint divisor = b & 0x7fffffu | 0x800000u, rest = (a & 0x7fffffu | 0x800000u) % divisor;
-    for (int shift = int(a >> 23) - int(b >> 23); shift > 0; shift -= 8) rest = (rest << min(shift, 8)) % divisor;
-    precise float fraction = float(rest) / 8388608.0;
-    return signed_like(vec4(fraction * REAL(b & 0x7f800000u)), vec4(x)).x;
+    uint divisor = b % LEAST_NORMAL + LEAST_NORMAL, rest = (a % LEAST_NORMAL + LEAST_NORMAL) % divisor;
+    for (int shift = int(a >> 23) - int(b >> 23); shift > 0; shift -= 8) rest = (rest << uint(min(shift, 8))) % divisor;
+    precise float fraction = float(rest) * (1.0F / float(LEAST_NORMAL));
+    return signed_like(fraction * REAL(b & 0x7f800000U), x);
 }
 
-uint on_real(int function, float a, float b) {
+float modulo(int function, float a, float b) {
+    float rest = truncated_modulo(a, b);
+    return function == TERN_FN_MOD && rest != 0.0F && (a < 0.0F) != (b < 0.0F) ? rest + b : rest;
+}
+
+float error_function(float x) {
+    float q = x * x, series = fma(fma(fma(-1.0F / 42, q, 0.1F), q, -1.0F / 3), q, 1.0F);
+    if (is_nan(x) || q < 0.0625F) return x * 1.12837917F * series;
+    return signed_like(1.0F - erf_complement(abs(x)), x);
+}
+
+float softplus(float x) {
+    float e = finite_exp(-abs(x)), s = e / (e + 2.0F);
+    return is_nan(x) ? x : max(x, 0.0F) + fma(2.0F, s, log_ratio_tail(s));
+}
+
+uint saturated_integer(float x) {
+    if (is_nan(x)) return 0U;
+    return x >= 2147483648.0F ? ~SIGN_BIT : uint(int(max(x, -2147483648.0F)));
+}
+
+uint on_reals(int function, float a, float b, float c) {
     bool ordered = !is_nan(a) && !is_nan(b);
-    float rest;
     switch (function) {
-    case FN_DIV: return BITS(divide(a, b));
-    case FN_MIN: return BITS(lesser(a, b));
-    case FN_MAX: return BITS(greater(a, b));
-    case FN_POW: return BITS(power(a, b));
-    case FN_MOD:
-    case FN_FMOD:
-        rest = truncated_modulo(a, b);
-        return BITS(function == FN_MOD && rest != 0.0 && (a < 0.0) != (b < 0.0) ? rest + b : rest);
-    case FN_SQRT: return BITS(a < 0.0 ? NAN : sqrt(a));
-    case FN_EXP: return BITS(exact_exp(a));
-    case FN_LOG: return BITS(exact_log(a));
-    case FN_SIN:
-    case FN_COS: return BITS(sine(a, int(function == FN_COS)));
-    case FN_ATAN: return BITS(arc_tangent(a));
-    case FN_LESS: return uint(ordered && a < b);
-    case FN_LESS_EQUAL: return uint(ordered && a <= b);
-    case FN_EQUAL: return uint(ordered && a == b);
-    default: return is_nan(a) ? 0u : a >= 2147483648.0 ? 0x7fffffffu : uint(int(max(a, -2147483648.0))); // FN_TO_INTEGER.
+    case TERN_FN_DIV: return BITS(divide(a, b));
+    case TERN_FN_MIN: return BITS(min_or_nan(a, b));
+    case TERN_FN_MAX: return BITS(max_or_nan(a, b));
+    case TERN_FN_POW: return BITS(power(a, b));
+    case TERN_FN_MOD:
+    case TERN_FN_FMOD: return BITS(modulo(function, a, b));
+    case TERN_FN_ABS: return magnitude_bits(a);
+    case TERN_FN_FLOOR: return BITS(floor(a));
+    case TERN_FN_CEIL: return BITS(ceil(a));
+    case TERN_FN_ROUND: return BITS(roundEven(a));
+    case TERN_FN_SQRT: return BITS(a < 0.0F ? NAN : sqrt(a));
+    case TERN_FN_EXP: return BITS(exponential(a));
+    case TERN_FN_LOG: return BITS(logarithm(a));
+    case TERN_FN_SIN:
+    case TERN_FN_COS: return BITS(sine(a, uint(function == TERN_FN_COS)));
+    case TERN_FN_ATAN: return BITS(arc_tangent(a));
+    case TERN_FN_ERF: return BITS(error_function(a));
+    case TERN_FN_SOFTPLUS: return BITS(softplus(a));
+    case TERN_FN_LESS: return uint(ordered && a < b);
+    case TERN_FN_LESS_EQUAL: return uint(ordered && a <= b);
+    case TERN_FN_EQUAL: return uint(ordered && a == b);
+    case TERN_FN_TO_INTEGER: return saturated_integer(a);
+    default: return BITS(activate(function, a, b, c));
     }
 }
 
-uvec4 on_reals(int function, vec4 a, vec4 b, vec4 c) {
-    vec4 q = a * a, e;
-    switch (function) {
-    case FN_ADD: return BITS(a + b);
-    case FN_SUB: return BITS(a - b);
-    case FN_MUL: return BITS(a * b);
-    case FN_ABS: return BITS(a) & 0x7fffffffu;
-    case FN_FLOOR: return BITS(floor(a));
-    case FN_CEIL: return BITS(ceil(a));
-    case FN_ROUND: return BITS(roundEven(a));
-    case FN_ERF:
-        e = a * 1.12837916709551 * (1.0 + q * (-1.0 / 3 + q * (1.0 / 10 - q / 42)));
-        return BITS(mix(mix(signed_like(1.0 - erf_complement(abs(a)), a), e, lessThan(abs(a), vec4(0.25))), a, are_nan(a)));
-    case FN_SOFTPLUS:
-        e = bounded_exp(-abs(a));
-        return BITS(mix(max(a, 0.0) + log_ratio(e / (e + 2.0)), a, are_nan(a)));
+uint integer_magnitude(int a) { return a < 0 ? 0U - uint(a) : uint(a); }
+
+uint integer_power(int a, int b) {
+    if (b < 0 && a != 1 && a != -1) return 0U;
+    uint product = 1U, square = uint(a);
+    for (uint bits = uint(b); bits != 0U; bits >>= 1) {
+        if ((bits & 1U) != 0U) product *= square;
+        square *= square;
     }
-    if (function == FN_TANH || function == FN_SIGMOID || (function >= FN_CLAMP && function <= FN_HARD_SWISH)) return BITS(activate(function, a, b, c));
-    uvec4 result;
-    [[unroll]] for (int i = 0; i < 4; i++) result[i] = on_real(function, a[i], b[i]);
-    return result;
+    return product;
 }
 
 // Division is on the magnitudes, since GLSL leaves it undefined for negative numbers.
-uvec4 on_integers(int function, ivec4 a, ivec4 b, ivec4 c) {
-    uvec4 x = uvec4(a), y = uvec4(b), divisor = max(uvec4(abs(b)), 1u), result = uvec4(1);
-    ivec4 rest = ivec4(uvec4(abs(a)) % divisor) * sign(a);
-    switch (function) {
-    case FN_ADD: return x + y;
-    case FN_SUB: return x - y;
-    case FN_MUL: return x * y;
-    case FN_DIV: return uvec4(abs(a)) / divisor * uvec4(sign(a) * sign(b));
-    case FN_MIN: return uvec4(min(a, b));
-    case FN_MAX: return uvec4(max(a, b));
-    case FN_POW:
-        for (int bit = 0; bit < 32; bit++, x *= x) result *= mix(uvec4(1), x, bvec4(y >> bit & 1u));
-        return result * (uvec4(greaterThanEqual(b, ivec4(0))) | uvec4(equal(abs(a), ivec4(1))));
-    case FN_MOD: return uvec4(rest + (b & (a ^ b) >> 31) * ivec4(bvec4(rest)));
-    case FN_FMOD: return uvec4(rest);
-    case FN_ABS: return uvec4(abs(a));
-    case FN_CLAMP: return uvec4(min(max(a, b), c));
-    case FN_LESS: return uvec4(lessThan(a, b));
-    case FN_LESS_EQUAL: return uvec4(lessThanEqual(a, b));
-    case FN_EQUAL: return uvec4(equal(a, b));
-    case FN_AND: return x & y;
-    case FN_OR: return x | y;
-    case FN_XOR: return x ^ y;
-    case FN_SHIFT_LEFT: return (x << (y & 31u)) * uvec4(lessThan(y, uvec4(32)));
-    case FN_SHIFT_RIGHT: return uvec4(a >> (b & 31)) * uvec4(lessThan(y, uvec4(32)));
-    default: return BITS(vec4(a)); // FN_TO_REAL.
-    }
+uint integer_division(int function, int a, int b) {
+    if (b == 0) return 0U;
+    uint whole = integer_magnitude(a) / integer_magnitude(b),
+         rest = integer_magnitude(a) - whole * integer_magnitude(b);
+    bool signs_differ = (a ^ b) < 0;
+    if (function == TERN_FN_DIV) return signs_differ ? 0U - whole : whole;
+    if (a < 0) rest = 0U - rest;
+    return function == TERN_FN_MOD && rest != 0U && signs_differ ? rest + uint(b) : rest;
 }
 
-#endif
+uint on_integers(int function, uint x, uint y, uint z) {
+    int a = int(x), b = int(y);
+    switch (function) {
+    case TERN_FN_ADD: return x + y;
+    case TERN_FN_SUB: return x - y;
+    case TERN_FN_MUL: return x * y;
+    case TERN_FN_DIV:
+    case TERN_FN_MOD:
+    case TERN_FN_FMOD: return integer_division(function, a, b);
+    case TERN_FN_MIN: return uint(min(a, b));
+    case TERN_FN_MAX: return uint(max(a, b));
+    case TERN_FN_POW: return integer_power(a, b);
+    case TERN_FN_ABS: return integer_magnitude(a);
+    case TERN_FN_CLAMP: return uint(min(max(a, b), int(z)));
+    case TERN_FN_LESS: return uint(a < b);
+    case TERN_FN_LESS_EQUAL: return uint(a <= b);
+    case TERN_FN_EQUAL: return uint(a == b);
+    case TERN_FN_AND: return x & y;
+    case TERN_FN_OR: return x | y;
+    case TERN_FN_XOR: return x ^ y;
+    case TERN_FN_SHIFT_LEFT: return y < 32U ? x << y : 0U;
+    case TERN_FN_SHIFT_RIGHT: return y < 32U ? uint(a >> b) : 0U;
+    default: return BITS(float(a)); // TERN_FN_TO_REAL.
+    }
+}

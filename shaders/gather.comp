@@ -1,13 +1,10 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the data. 1: the indices. 3: the result.
-#include "common.glsl"
+// Each thread looks up one element. An index that is out of range is clamped.
+#include "space.glsl"
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    int position = int(load1(p.offset[1]));
-    position = clamp(position < 0 ? position + LENGTH : position, 0, LENGTH - 1);
-    store3(p.offset[3], load0(p.offset[0] + position * ALONG0));
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), TERN_GPU_AXES);
+    int position = load_integer(indices, offset_of(indices, here));
+    position = clamp(position < 0 ? position + p.line_size : position, 0, p.line_size - 1);
+    store(result, offset_of(result, here), load(source, offset_of(source, here) + position * p.source.line_stride));
 }

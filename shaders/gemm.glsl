@@ -1,69 +1,67 @@
-// Convolution as an implicit matrix product. A row is an output pixel, and the depth runs through taps, then channels.
-// Slot 0: the image, whose walk gives each row's window. 1: the right-hand matrix. 2 and 3: see epilogue.glsl.
-// With several PARTS of the depth, each writes plain sums to slot 3, and gemm_finish adds them up.
+// Reading and writing the operands of a product a quad at a time, whatever their types and strides.
 #include "epilogue.glsl"
+#include "tiles.glsl"
 
-const int PADDED_WIDTH = (WIDTH + 3) / 4 * 4;
-
-struct Tile {
-    int row, column, group, part; // The first row and column.
-    int begin, end;               // Of the depth.
+struct Window {
+    int start; // The offset of its image's first pixel; or in a pointwise product, of its own pixel.
+    ivec2 corner;
 };
 
-// Columns vary fastest, so that groups which run together share their pixels in cache.
-Tile own_tile(int rows, int columns) {
-    int across = (WIDTH + columns - 1) / columns, down = (COUNT + rows - 1) / rows, rest = group_index() / across;
-    int part = rest / down / GROUPS;
-    return Tile(rest % down * rows, group_index() % across * columns, rest / down % GROUPS, part, part * PART, part * PART + min(PART, DEPTH - part * PART));
+int pixel_offset(ivec2 pixel) { return pixel[ROW] * p.pixels.strides[ROW] + pixel[COLUMN] * p.pixels.strides[COLUMN]; }
+
+Window window_of(Tile tile, int row) {
+    Place here = locate_row(tile, row);
+    Window window;
+    window.corner = window_corner(here);
+    window.start = offset_of(image, here) + (p.pointwise != 0 ? pixel_offset(window.corner) : 0);
+    return window;
 }
 
-// A row's offset, then the corner of its window. Rows past the end repeat the last.
-ivec3 window_of(Tile tile, int row) {
-    Place p = locate(min(tile.row + row, COUNT - 1));
-    return ivec3(p.offset[0] + tile.group * GROUP_STRIDES0, ivec2(p.at[1], p.at[0]) * STRIDE - PAD);
-}
+// An offset into the image, which is only there if it is not in the padding or past the depth.
+struct Element {
+    int at;
+    bool present;
+};
 
-// Fails if that element of the depth is in the padding.
-bool find_tap(ivec3 window, int k, out int at) {
-    at = window.x + k * ACROSS0;
-    if (POINTWISE != 0) return true;
-    uint tap = uint(k) / uint(CHANNELS);
-    ivec2 pixel = window.yz + ivec2(tap / uint(KERNEL1), tap % uint(KERNEL1)) * DILATION;
-    at = window.x + pixel.x * IMAGE_STRIDES0 + pixel.y * IMAGE_STRIDES1 + int(uint(k) % uint(CHANNELS)) * ACROSS0;
-    return all(lessThan(uvec2(pixel), uvec2(IMAGE)));
+Element element_at_depth(Tile tile, Window window, int k) {
+    Element element;
+    element.at = window.start + k * p.image.quad_stride;
+    element.present = k < tile.end;
+    if (p.pointwise != 0) return element;
+    int tap = quotient(k, p.channels), tap_row = quotient(tap, p.kernel_width);
+    ivec2 pixel = window.corner + ivec2(tap_row, tap - tap_row * p.kernel_width.value) * PAIR(p.window.dilation);
+    element.at = window.start + pixel_offset(pixel) + (k - tap * p.channels.value) * p.image.quad_stride;
+    element.present = element.present && uint(pixel[ROW]) < uint(p.pixels.size[ROW]) &&
+                      uint(pixel[COLUMN]) < uint(p.pixels.size[COLUMN]);
+    return element;
 }
 
 // Four elements of the depth. With few or odd channels they are gathered across taps, so no work goes on padding, and
 // a planar input is read where it lies.
-vec4 left_quad(Tile tile, ivec3 window, int k) {
-    int at;
-    if (CHANNELS % 4 == 0) return k < tile.end && find_tap(window, k, at) ? REAL(read0(at, 4)) : vec4(0);
-    vec4 quad;
-    [[unroll]] for (int i = 0; i < 4; i++) quad[i] = k + i < tile.end && find_tap(window, k + i, at) ? REAL(load0(at)) : 0.0;
-    return quad;
+vec4 left_quad(Tile tile, Window window, int k) {
+    uvec4 quad = uvec4(0U);
+    if ((p.channels.value & 3) == 0) {
+        Element first = element_at_depth(tile, window, k);
+        if (first.present) quad = read(image, first.at, 4);
+    } else {
+        COMPACT_FOR(i, 4) {
+            Element element = element_at_depth(tile, window, k + i);
+            quad = rotated(quad, element.present ? load(image, element.at) : 0U);
+        }
+    }
+    return REAL(quad);
 }
 
 vec4 right_quad(Tile tile, int k, int column) {
     column += tile.column;
-    if (k >= tile.end || column >= WIDTH) return vec4(0);
-    return REAL(read1(tile.group * GROUP_STRIDES1 + k * ALONG1 + column * ACROSS1, min(4, WIDTH - column)));
+    if (k >= tile.end || column >= p.columns) return vec4(0.0F);
+    int at = tile.group * p.weights_group_stride + k * p.weights.line_stride + column * p.weights.quad_stride;
+    return REAL(read(weights, at, min(4, p.columns - column)));
 }
 
-void finish_quad(int group, int row, int column, vec4 sum) {
-    ivec4 at = locate(row).offset + group * ivec4(0, 0, GROUP_STRIDES2, GROUP_STRIDES3) + column * ivec4(0, 0, ACROSS2, ACROSS3);
-    finish(sum, group * LIMIT + column, at[2], at[3], min(4, WIDTH - column));
-}
-
-int partial_sum_at(int part, int group, int row, int column) { return ((part * GROUPS + group) * COUNT + row) * PADDED_WIDTH + column; }
-
-const int WHOLE = 0, PARTIAL = 1;
-
-void store_quad(Tile tile, int row, int column, vec4 sum) {
-    row += tile.row;
+void store_quad(Tile tile, int row, int column, vec4 sums) {
     column += tile.column;
-    if (row >= COUNT || column >= WIDTH) return;
-    if (STAGE == PARTIAL)
-        quads3[launch.base[3] + partial_sum_at(tile.part, tile.group, row, column) >> 2] = BITS(sum);
-    else
-        finish_quad(tile.group, row, column, sum);
+    if (tile.row + row >= p.rows || column >= p.columns) return;
+    ivec2 at = result_offsets(tile, row) + column * ivec2(p.result.quad_stride, p.residual.quad_stride);
+    finish(sums, tile.group * p.bias.group_stride + column, at.y, at.x, min(4, p.columns - column));
 }

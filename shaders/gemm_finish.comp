@@ -1,14 +1,13 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// The second half of a split product. Slot 0: the parts' sums.
-#include "common.glsl"
-#include "gemm.glsl"
+// Adds up the parts of a split product, in order, and applies the epilogue. It also finishes cuDNN's sums, in place.
+#include "epilogue.glsl"
+#include "space.glsl"
 
-void main() {
-    uint item = uint(group_index()) * THREADS + uint(local_index()), across = PADDED_WIDTH / 4;
-    int column = int(item % across) * 4, row = int(item / across % uint(COUNT)), group = int(item / across / uint(COUNT));
-    if (group >= GROUPS) return;
-    vec4 sum = vec4(0);
-    for (int part = 0; part < PARTS; part++) sum += REAL(quads0[launch.base[0] + partial_sum_at(part, group, row, column) >> 2]);
-    finish_quad(group, row, column, sum);
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 5);
+    vec4 total = vec4(0.0F);
+    for (int part = 0; part < p.parts; part++)
+        total += REAL(read(sums, offset_of(sums, here) + part * p.sums.line_stride, here.count));
+    int bias_index = here.at[4] * p.bias.group_stride + 4 * here.at[0];
+    finish(total, bias_index, offset_of(residual, here), offset_of(result, here), here.count);
 }

@@ -1,46 +1,48 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the image. 1: the grid. 3: the result. KIND is the interpolation.
-#include "common.glsl"
+// Each thread samples the image at one point of the grid.
 #include "image.glsl"
 
-const int NEAREST = 0, LINEAR = 1, BORDER = SWITCHES0, ALIGN_CORNERS = SWITCHES1;
-
 vec2 bordered(vec2 point) {
-    if (BORDER == PAD_REFLECT) {
-        float margin = ALIGN_CORNERS != 0 ? 0.0 : 0.5;
-        vec2 period = max(2.0 * (vec2(IMAGE - 1) + 2.0 * margin), 1.0), phase = mod(abs(point + margin), period);
+    if (p.border == TERN_PAD_REFLECT) {
+        float margin = p.align_corners != 0 ? 0.0F : 0.5F;
+        vec2 period = max(2.0F * (vec2(image_size() - 1) + 2.0F * margin), vec2(1.0F)), reach = abs(point + margin);
+        vec2 phase = fma(-period, floor(reach / period), reach);
         point = min(phase, period - phase) - margin;
     }
-    return BORDER == PAD_CONSTANT ? point : clamped(point);
+    return p.border == TERN_PAD_CONSTANT ? point : kept_inside(point);
 }
 
-vec4 whole_pixel(Place p, vec2 point) {
-    return pixel_at(p.offset[0], ivec2(roundEven(clamp(bordered(point), vec2(-1), vec2(IMAGE)))), p.count);
+vec4 nearest_pixel(int start, vec2 point, int count) {
+    return pixel_at(start, ivec2(roundEven(clamp(bordered(point), vec2(-1.0F), vec2(image_size())))), count);
 }
 
-// The four weights of cubic convolution with a = -3/4, at a fraction `t` past the second tap.
-vec4 cubic_weights(float t) {
-    float s = 1.0 - t;
-    return vec4(-0.75 * t * s * s, (1.25 * t - 2.25) * t * t + 1.0, (1.25 * s - 2.25) * s * s + 1.0, -0.75 * s * t * t);
+// Cubic convolution with a = -3/4.
+float cubic_weight(float offset) {
+    float d = abs(offset);
+    return d <= 1.0F ? fma(fma(1.25F, d, -2.25F) * d, d, 1.0F) : -0.75F * (d - 1.0F) * (2.0F - d) * (2.0F - d);
 }
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    precise vec2 unit = REAL(uvec2(load1(p.offset[1] + ALONG1), load1(p.offset[1]))) + 1.0;
-    precise vec2 point = ALIGN_CORNERS != 0 ? unit * 0.5 * vec2(IMAGE - 1) : (unit * vec2(IMAGE) - 1.0) * 0.5;
-    vec4 value = vec4(0);
-    if (is_usable(unit) && is_usable(point)) {
-        if (KIND == NEAREST) {
-            value = whole_pixel(p, point);
-        } else if (KIND == LINEAR) {
-            value = bilinear(p.offset[0], bordered(point), p.count);
-        } else {
-            vec4 down = cubic_weights(fract(point.x)), across = cubic_weights(fract(point.y));
-            for (int tap = 0; tap < 16; tap++) value += down[tap / 4] * across[tap % 4] * whole_pixel(p, floor(point) + vec2(tap / 4 - 1, tap % 4 - 1));
-        }
+vec4 bicubic(int start, vec2 point, int count) {
+    vec4 sum = vec4(0.0F);
+    for (int tap = 0; tap < 16; tap++) {
+        vec2 along = vec2(ivec2(tap >> 2, tap & 3) - 1), offset = point - floor(point) - along;
+        sum += cubic_weight(offset[ROW]) * cubic_weight(offset[COLUMN]) *
+               nearest_pixel(start, floor(point) + along, count);
     }
-    write3(p.offset[3], BITS(value), p.count);
+    return sum;
+}
+
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 4);
+    int grid_at = offset_of(grid, here), start = offset_of(image, here);
+    vec2 size = vec2(image_size());
+    precise vec2 unit = vec2(load_real(grid, grid_at + p.grid.line_stride), load_real(grid, grid_at)) + 1.0F;
+    precise vec2 point = p.align_corners != 0 ? unit * 0.5F * (size - 1.0F) : (unit * size - 1.0F) * 0.5F;
+    vec4 value = vec4(0.0F);
+    if (is_usable(unit) && is_usable(point)) {
+        if (p.interpolation == TERN_NEAREST) value = nearest_pixel(start, point, here.count);
+        if (p.interpolation == TERN_LINEAR) value = bilinear(start, bordered(point), here.count);
+        if (p.interpolation == TERN_CUBIC) value = bicubic(start, point, here.count);
+    }
+    write(result, offset_of(result, here), BITS(value), here.count);
 }

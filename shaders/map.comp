@@ -1,41 +1,55 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slots 0 to 2: the inputs. 3: the result. The loop unrolls, and its switches fold, once the program is known.
-#include "common.glsl"
-#define ALL_FUNCTIONS
+// Runs a map's program on a quad. On Vulkan the program is constant, so the loop unrolls and its choices fold away.
+// On CUDA this is an interpreter, in which all threads take the same branches and the values stay in registers.
 #include "functions.glsl"
+#include "space.glsl"
 
-const int FROM_INPUT = 4, FROM_IMMEDIATE = 7;
+uvec4 values[TERN_SOURCE_IMMEDIATE]; // The program's registers, then the inputs.
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    int code[16] = int[](EIGHT(CODE_LOW), EIGHT(CODE_HIGH)), first[16] = int[](EIGHT(FIRST_LOW), EIGHT(FIRST_HIGH));
-    int second[16] = int[](EIGHT(SECOND_LOW), EIGHT(SECOND_HIGH)), third[16] = int[](EIGHT(THIRD_LOW), EIGHT(THIRD_HIGH));
-
-    uvec4 values[8], result = uvec4(0);
-    values[0] = values[1] = values[2] = values[3] = result;
-    values[FROM_INPUT] = read0(p.offset[0], p.count);
-    values[FROM_INPUT + 1] = BIT(OPTIONAL, 1) ? read1(p.offset[1], p.count) : result;
-    values[FROM_INPUT + 2] = BIT(OPTIONAL, 2) ? read2(p.offset[2], p.count) : result;
-    [[unroll]] for (int i = 0; i < LENGTH; i++) {
-        int function = code[i] & 0xff;
-        values[FROM_IMMEDIATE] = uvec4(first[i]);
-        uvec4 a = values[code[i] >> 16 & 7];
-        values[FROM_IMMEDIATE] = uvec4(second[i]);
-        uvec4 b = values[code[i] >> 20 & 7];
-        values[FROM_IMMEDIATE] = uvec4(third[i]);
-        uvec4 c = values[code[i] >> 24 & 7];
-        if (function == FN_MOVE)
-            result = a;
-        else if (function == FN_SELECT)
-            result = mix(c, b, bvec4(a));
-        else if (BIT(code[i], 8))
-            result = on_integers(function, ivec4(a), ivec4(b), ivec4(c));
-        else
-            result = on_reals(function, REAL(a), REAL(b), REAL(c));
-        values[code[i] >> 12 & 3] = result;
+uvec4 argument(int source, uint immediate) {
+    uvec4 x = uvec4(immediate);
+    UNROLLED_FOR (i, TERN_SOURCE_IMMEDIATE) {
+        if (source == i) x = values[i];
     }
-    write3(p.offset[3], result, p.count);
+    return x;
+}
+
+#define ARGUMENT(instruction, i) argument(p.code[instruction].sources[i], p.code[instruction].immediates[i])
+
+uint on_element(int function, bool integers, uint a, uint b, uint c) {
+    if (function == TERN_FN_SELECT) return a != 0U ? b : c;
+    return integers ? on_integers(function, a, b, c) : on_reals(function, REAL(a), REAL(b), REAL(c));
+}
+
+uvec4 execute(int instruction) {
+    int function = p.code[instruction].function;
+    bool integers = p.code[instruction].on_integers != 0;
+    uvec4 a = ARGUMENT(instruction, 0), b = ARGUMENT(instruction, 1);
+    if (function == TERN_FN_MOVE) return a;
+    if (function == TERN_FN_ADD && !integers) return BITS(REAL(a) + REAL(b));
+    if (function == TERN_FN_SUB && !integers) return BITS(REAL(a) - REAL(b));
+    if (function == TERN_FN_MUL && !integers) return BITS(REAL(a) * REAL(b));
+    uvec4 c = ARGUMENT(instruction, 2);
+    COMPACT_FOR(lane, 4) {
+        a = rotated(a, on_element(function, integers, a.x, b.x, c.x));
+        b = rotated(b, 0U);
+        c = rotated(c, 0U);
+    }
+    return a;
+}
+
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), TERN_GPU_AXES);
+    uvec4 latest = uvec4(0U);
+    UNROLLED_FOR (i, TERN_SOURCE_IMMEDIATE) values[i] = latest;
+    values[TERN_SOURCE_INPUT] = read(first, offset_of(first, here), here.count);
+    if (is_present(second)) values[TERN_SOURCE_INPUT + 1] = read(second, offset_of(second, here), here.count);
+    if (is_present(third)) values[TERN_SOURCE_INPUT + 2] = read(third, offset_of(third, here), here.count);
+    COMPACT_FOR(instruction, p.instruction_count) {
+        latest = execute(instruction);
+        UNROLLED_FOR (target, TERN_MAP_REGISTERS) {
+            if (p.code[instruction].target == target) values[target] = latest;
+        }
+    }
+    write(result, offset_of(result, here), latest, here.count);
 }

@@ -1,31 +1,35 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Softmax and normalisation, which both find a centre, then a spread about it. Slot 0: the data. 3: the result.
-#include "common.glsl"
-#include "lanes.glsl"
+// Softmax and normalisation, which both find a line's centre, then its spread about that, and then scale it.
+#include "functions.glsl"
+#include "space.glsl"
+#include "teams.glsl"
 
-const int SOFTMAX = 0, LOG_SOFTMAX = 1, CENTRED = 2, UNCENTRED = 3;
-
-void main() {
-    int item = team_item(), count = item < 0 ? 0 : LENGTH;
-    Place p = locate(max(item, 0));
-    bool soft = KIND <= LOG_SOFTMAX;
-    float centre = soft ? -INFINITY : 0.0, spread = 0.0;
-    if (KIND != UNCENTRED) {
-        for (int i = lane(); i < count; i += LANES) {
-            float x = REAL(load0(p.offset[0] + i * ALONG0));
-            centre = soft ? greater(centre, x) : centre + x;
+void run() {
+    Team us = own_team();
+    Place here = locate(us.line, TERN_GPU_AXES);
+    int count = us.has_work ? p.lines.size : 0, source_at = offset_of(source, here),
+        result_at = offset_of(result, here);
+    bool soft = p.kind == TERN_SOFTMAX || p.kind == TERN_LOG_SOFTMAX;
+    float centre = soft ? -INFINITY : 0.0F, spread = 0.0F;
+    if (p.kind != TERN_RMS_NORM) {
+        for (int i = us.lane; i < count; i += us.lanes) {
+            float x = load_real(source, source_at + i * p.source.line_stride);
+            centre = soft ? max_or_nan(centre, x) : centre + x;
         }
-        centre = soft ? join_reals(MAXIMUM, centre) : join_reals(SUM, centre) / float(LENGTH);
+        centre = join_reals(us, soft ? TERN_REDUCE_MAX : TERN_REDUCE_SUM, centre);
+        if (!soft) centre = divide(centre, float(p.lines.size));
     }
-    for (int i = lane(); i < count; i += LANES) {
-        float x = REAL(load0(p.offset[0] + i * ALONG0)) - centre;
+
+    for (int i = us.lane; i < count; i += us.lanes) {
+        float x = load_real(source, source_at + i * p.source.line_stride) - centre;
         spread += soft ? exp(x) : x * x;
     }
-    spread = join_reals(SUM, spread);
-    float factor = soft ? 1.0 / spread : 1.0 / sqrt(spread / float(LENGTH) + intBitsToFloat(REALS0));
-    for (int i = lane(); i < count; i += LANES) {
-        float x = REAL(load0(p.offset[0] + i * ALONG0)) - centre;
-        store3(p.offset[3] + i * ALONG3, BITS(KIND == LOG_SOFTMAX ? x - log(spread) : (soft ? exp(x) : x) * factor));
+    spread = join_reals(us, TERN_REDUCE_SUM, spread);
+    if (!soft) spread = sqrt(spread / float(p.lines.size) + p.epsilon);
+
+    float scale = p.kind == TERN_LOG_SOFTMAX ? logarithm(spread) : 1.0F / spread;
+    for (int i = us.lane; i < count; i += us.lanes) {
+        float x = load_real(source, source_at + i * p.source.line_stride) - centre;
+        if (p.kind == TERN_SOFTMAX) x = exp(x);
+        store(result, result_at + i * p.result.line_stride, BITS(p.kind == TERN_LOG_SOFTMAX ? x - scale : x * scale));
     }
 }

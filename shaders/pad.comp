@@ -1,27 +1,25 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the data, which has the strides of the walk but not its sizes. 1: the constant. 3: the result.
-#include "common.glsl"
+// Each thread finds where one element of the result comes from, axis by axis.
 
-int source(int position, int size) {
-    if (KIND == PAD_CONSTANT) return position;
-    if (KIND == PAD_EDGE || size == 1) return clamp(position, 0, size - 1);
-    if (KIND == PAD_WRAP) return position >= 0 ? position % size : size - 1 - (-position - 1) % size;
-    int phase = abs(position) % (2 * size - 2);
-    return min(phase, 2 * size - 2 - phase);
+// With constant padding, the result may be outside the source.
+int source_position(int position, int size) {
+    if (p.mode == TERN_PAD_CONSTANT) return position;
+    if (p.mode == TERN_PAD_EDGE || size == 1) return clamp(position, 0, size - 1);
+    if (p.mode == TERN_PAD_WRAP) return position >= 0 ? position % size : size - 1 - (-position - 1) % size;
+    int period = 2 * size - 2, phase = abs(position) % period;
+    return min(phase, period - phase);
 }
 
-#define PAD_AXIS(k)                                            \
-    position = source(p.at[k] - BEFORE##k, INNER_SIZES##k);    \
-    inside = inside && uint(position) < uint(INNER_SIZES##k);  \
-    from += position * STRIDES0##k;
-
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    int from = 0, position;
+void run() {
+    int item = own_item(), from = 0, to = 0;
+    if (item >= p.space.items) return;
     bool inside = true;
-    PAD_AXIS(0) PAD_AXIS(1) PAD_AXIS(2) PAD_AXIS(3) PAD_AXIS(4) PAD_AXIS(5) PAD_AXIS(6) PAD_AXIS(7)
-    store3(p.offset[3], inside ? load0(from) : load1(0));
+    COMPACT_FOR(axis, p.space.rank) {
+        int rest = quotient(item, p.space.sizes[axis]), at = item - rest * p.space.sizes[axis].value;
+        int position = source_position(at - p.before[axis], p.source_sizes[axis]);
+        inside = inside && uint(position) < uint(p.source_sizes[axis]);
+        from += inside ? position * p.source.strides[axis] : 0;
+        to += at * p.result.strides[axis];
+        item = rest;
+    }
+    store(result, to, inside ? load(source, from) : load(filler, 0));
 }

@@ -1,15 +1,11 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
 // Writes out ranked positions and their values.
-// Slot 0: the values. 1: the positions, which are -1 where NMS kept no more. 2 and 3: the results.
-#define WRITES_2
-#include "common.glsl"
+#include "space.glsl"
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    int position = int(load1(p.offset[1]));
-    store2(p.offset[2], position < 0 ? BITS(-INFINITY) : load0(p.offset[0] + position * ALONG0));
-    store3(p.offset[3], uint(position));
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), TERN_GPU_AXES);
+    int position = load_integer(positions, offset_of(positions, here));
+    uint x = position < 0 ? BITS(-INFINITY) : load(source, offset_of(source, here) + position * p.source.line_stride);
+    store(values, offset_of(values, here), x);
+    store(indices, offset_of(indices, here), uint(position));
 }

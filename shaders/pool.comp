@@ -1,26 +1,33 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the image. 3: the result.
-#include "common.glsl"
+// Each thread goes through the part of its window that is inside the image.
 #include "image.glsl"
 
-const int POOL_MAX = 0, POOL_AVERAGE = 1;
+// How many taps of a window fall before `limit`, when its first is at `origin`.
+ivec2 taps_before(ivec2 origin, ivec2 limit) {
+    ivec2 taps = max(limit - origin, ivec2(0)), dilation = PAIR(p.window.dilation);
+    if (dilation[ROW] != 1 || dilation[COLUMN] != 1) taps = (taps + dilation - 1) / dilation;
+    return min(taps, PAIR(p.window.kernel));
+}
 
-// The taps of a window that fall before `limit`, when its first is at `origin`.
-ivec2 taps_before(ivec2 origin, ivec2 limit) { return min((max(limit - origin, 0) + DILATION - 1) / DILATION, KERNEL); }
-
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    ivec2 origin = output_pixel(p) * STRIDE - PAD, first = taps_before(origin, ivec2(0)), end = taps_before(origin, IMAGE);
-    ivec2 cells = max(KIND == POOL_AVERAGE ? end - first : taps_before(origin, IMAGE + PAD_END), 1);
-    vec4 total = vec4(KIND == POOL_MAX ? -INFINITY : 0.0);
-    for (int i = first.x; i < end.x; i++) {
-        for (int j = first.y; j < end.y; j++) {
-            vec4 x = pixel_at(p.offset[0], origin + ivec2(i, j) * DILATION, p.count);
-            total = KIND == POOL_MAX ? vec4(greater(total.x, x.x), greater(total.y, x.y), greater(total.z, x.z), greater(total.w, x.w)) : total + x;
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 4);
+    ivec2 origin = output_pixel(here) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);
+    ivec2 first = taps_before(origin, ivec2(0)), end = taps_before(origin, image_size());
+    vec4 total = vec4(p.kind == TERN_POOL_MAX ? -INFINITY : 0.0F);
+    for (int i = first[ROW]; i < end[ROW]; i++) {
+        for (int j = first[COLUMN]; j < end[COLUMN]; j++) {
+            vec4 x = pixel_at(offset_of(image, here), origin + ivec2(i, j) * PAIR(p.window.dilation), here.count);
+            if (p.kind == TERN_POOL_MAX) {
+                UNROLLED_FOR (lane, 4) total[lane] = max_or_nan(total[lane], x[lane]);
+            } else {
+                total += x;
+            }
         }
     }
-    write3(p.offset[3], BITS(KIND == POOL_MAX ? total : total / float(cells.x * cells.y)), p.count);
+    if (p.kind != TERN_POOL_MAX) {
+        ivec2 cells = end - first;
+        if (p.kind == TERN_POOL_AVERAGE_WITH_PADS) cells = taps_before(origin, image_size() + PAIR(p.window.pad_end));
+        total /= float(max(cells[ROW], 1) * max(cells[COLUMN], 1));
+    }
+    write(result, offset_of(result, here), BITS(total), here.count);
 }

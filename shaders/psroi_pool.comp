@@ -1,44 +1,51 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the images. 1: the boxes. 2: optionally, the shifts, whose strides are GROUP_STRIDES (class, row, column).
-// 3: the result. The walk takes one channel at a time, and LANES threads share a bin's samples.
-#include "common.glsl"
-#include "image.glsl"
-#include "lanes.glsl"
-
-const int SAMPLES = SWITCHES0, CELLS = SWITCHES1, SHIFT_PARTS = SWITCHES2, PER_CLASS = CHANNELS, BINS = SIZES1;
+// A team shares the samples of one bin, for one channel.
+#include "regions.glsl"
 
 // Halves go away from zero.
-vec2 box_corner(Place p, int field) {
-    vec2 x = REAL(uvec2(load1(p.offset[1] + (field + 1) * ALONG1), load1(p.offset[1] + field * ALONG1)));
-    return mix(trunc(x), trunc(x) + sign(x), greaterThanEqual(abs(x - trunc(x)), vec2(0.5)));
+float rounded(float x) {
+    float whole = trunc(x);
+    return abs(x - whole) >= 0.5F ? whole + (x < 0.0F ? -1.0F : 1.0F) : whole;
 }
 
-void main() {
-    int item = team_item();
-    Place p = locate(max(item, 0));
-    ivec2 bin = output_pixel(p), cell = bin * CELLS / BINS;
-    float image = REAL(load1(p.offset[1])), scale = intBitsToFloat(REALS0);
-    precise vec2 low = box_corner(p, 1) * scale - 0.5, size = (box_corner(p, 3) + 1.0) * scale - 0.5 - low, shift = vec2(0);
-    size = vec2(is_nan(size.x) ? 0.1 : max(size.x, 0.1), is_nan(size.y) ? 0.1 : max(size.y, 0.1));
-    if (BIT(OPTIONAL, 2)) {
-        precise vec2 share = vec2(bin) / float(BINS) * float(SHIFT_PARTS);
-        // FP32 and integers agree up to 21 bins, and a GPU's division may be a unit off.
-        ivec2 part = max(BINS, SHIFT_PARTS) <= 21 ? bin * SHIFT_PARTS / BINS : min(ivec2(share), SHIFT_PARTS - 1);
-        int at = p.offset[2] + p.at[0] / PER_CLASS * 2 * GROUP_STRIDES0 + part.x * GROUP_STRIDES1 + part.y * GROUP_STRIDES2;
-        shift = intBitsToFloat(REALS1) * REAL(uvec2(load2(at + GROUP_STRIDES0), load2(at)));
-    }
-    precise vec2 bin_size = size / float(BINS), first = (vec2(bin) * bin_size + low) + shift * size, gap = bin_size / float(SAMPLES);
+vec2 rounded_corner(Place here, int field) {
+    vec2 point = box_corner(here, field);
+    return vec2(rounded(point.x), rounded(point.y));
+}
 
-    bool wanted = item >= 0 && is_finite(image) && image > -1.0 && image < float(IMAGES) && is_usable(first) && is_usable(gap);
-    int start = (wanted ? int(image) : 0) * IMAGE_GAP + ((p.at[0] * CELLS + cell.x) * CELLS + cell.y) * ALONG0;
-    float sum = 0.0, kept = 0.0;
-    for (int i = lane(); i < (wanted ? SAMPLES * SAMPLES : 0); i += LANES) {
-        precise vec2 point = first + vec2(i / SAMPLES, i % SAMPLES) * gap;
-        if (any(lessThan(point, vec2(-0.5))) || any(greaterThan(point, vec2(IMAGE) - 0.5))) continue;
-        sum += bilinear(start, clamped(point), 1).x;
-        kept++;
+// The original operator finds a bin's part in FP32, so this does too.
+vec2 bin_shift(Place here) {
+    precise vec2 share = divide_both(vec2(output_pixel(here)), bin_counts()) * float(p.shift_parts);
+    ivec2 part = min(ivec2(share), ivec2(p.shift_parts - 1));
+    int at = offset_of(shifts, here) + quotient(here.at[0], p.class_channels) * 2 * p.shifts.line_stride +
+             part[ROW] * p.shift_strides[ROW] + part[COLUMN] * p.shift_strides[COLUMN];
+    return p.shift_scale * vec2(load_real(shifts, at + p.shifts.line_stride), load_real(shifts, at));
+}
+
+void run() {
+    Team us = own_team();
+    Place here = locate(us.line, 4);
+    int samples = p.regions.samples;
+    ivec2 cell = output_pixel(here) * p.cells / p.space.sizes[1].value;
+    float image_index = load_real(boxes, offset_of(boxes, here));
+    precise vec2 low = rounded_corner(here, 1) * p.regions.scale - 0.5F;
+    precise vec2 size = at_least((rounded_corner(here, 3) + 1.0F) * p.regions.scale - 0.5F - low, 0.1F);
+    precise vec2 bin = divide_both(size, bin_counts()), gap = divide_both(bin, vec2(float(samples)));
+    precise vec2 shift = is_present(shifts) ? bin_shift(here) : vec2(0.0F);
+    precise vec2 first = (vec2(output_pixel(here)) * bin + low) + shift * size;
+
+    float sum = 0.0F, kept = 0.0F;
+    bool has_image = is_finite(image_index) && image_index > -1.0F && image_index < float(p.regions.images);
+    if (us.has_work && has_image && is_usable(first) && is_usable(gap)) {
+        int channel = (here.at[0] * p.cells + cell[ROW]) * p.cells + cell[COLUMN];
+        int start = int(image_index) * p.regions.image_stride + channel * p.image.line_stride;
+        for (int i = us.lane; i < samples * samples; i += us.lanes) {
+            precise vec2 point = first + vec2(ivec2(i / samples, i % samples)) * gap;
+            if (!is_near_image(point, 0.5F)) continue;
+            sum += bilinear(start, kept_inside(point), 1).x;
+            kept += 1.0F;
+        }
     }
-    float mean = join_reals(SUM, sum) / max(join_reals(SUM, kept), 1.0);
-    if (item >= 0 && lane() == 0) store3(p.offset[3], BITS(mean));
+    sum = join_reals(us, TERN_REDUCE_SUM, sum);
+    kept = join_reals(us, TERN_REDUCE_SUM, kept);
+    if (us.has_work && us.lane == 0) store(result, offset_of(result, here), BITS(sum / max(kept, 1.0F)));
 }

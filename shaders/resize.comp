@@ -1,20 +1,21 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Slot 0: the image, from row PAD0 on. 1: the four tables, at PLACES. 3: the result. KERNEL is the number of taps.
-#include "common.glsl"
+// Each thread sums the taps that the tables list for its row and its column.
 #include "image.glsl"
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    ivec2 first = output_pixel(p) * KERNEL;
-    vec4 sum = vec4(0);
-    for (int i = 0; i < KERNEL0; i++) {
-        for (int j = 0; j < KERNEL1; j++) {
-            ivec2 pixel = ivec2(load1(PLACES0 + first.x + i), load1(PLACES2 + first.y + j)) - PAD;
-            sum += REAL(load1(PLACES1 + first.x + i)) * REAL(load1(PLACES3 + first.y + j)) * pixel_at(p.offset[0], pixel, p.count);
+int tap_index(int axis, int tap) { return load_integer(tables, p.indices_at[axis] + tap); }
+float tap_weight(int axis, int tap) { return load_real(tables, p.weights_at[axis] + tap); }
+
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), 4);
+    ivec2 first = output_pixel(here) * PAIR(p.taps);
+    vec4 sum = vec4(0.0F);
+    for (int i = 0; i < p.taps[ROW]; i++) {
+        for (int j = 0; j < p.taps[COLUMN]; j++) {
+            ivec2 tap = first + ivec2(i, j);
+            ivec2 pixel = ivec2(tap_index(ROW, tap[ROW]) - p.first_row, tap_index(COLUMN, tap[COLUMN]));
+            float weight = tap_weight(ROW, tap[ROW]) * tap_weight(COLUMN, tap[COLUMN]);
+            sum = fma(vec4(weight), pixel_at(offset_of(image, here), pixel, here.count), sum);
         }
     }
-    write3(p.offset[3], BITS(sum), p.count);
+    write(result, offset_of(result, here), BITS(sum), here.count);
 }

@@ -1,34 +1,45 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Replacing takes two stages, so that the last update wins however threads are scheduled. Combining goes through each
-// line in order, PART updates in each launch, so that sums round the same way every time.
-#include "common.glsl"
+// Scatter, in stages that give the same result every time, whatever the order of the threads.
+#include "join.glsl"
+#include "space.glsl"
 
-const int CLAIM = 0;   // Slot 1: the indices. 3: for each place, the last update that names it. The walk's axis 0 is along.
-const int REPLACE = 1; // Slot 0: the data. 1: those claims. 2: the updates. 3: the result.
-const int COMBINE = 2; // Slot 1: the indices. 2: the updates. 3: the result, which starts as the data.
-
-// -1 if it is out of range.
+// The place that an index names, or -1 if it is out of range.
 int target(int at) {
-    int position = int(load1(at));
-    if (position < 0) position += LENGTH;
-    return uint(position) < uint(LENGTH) ? position : -1;
+    int position = load_integer(indices, at);
+    if (position < 0) position += p.line_size;
+    return uint(position) < uint(p.line_size) ? position : -1;
 }
 
-void main() {
-    int item = own_item();
-    if (item < 0) return;
-    Place p = locate(item);
-    if (STAGE == CLAIM) {
-        int position = target(p.offset[1]);
-        if (position >= 0) atomicMax(words3[launch.base[3] + p.offset[3] + position * ALONG3], uint(p.at[0] + 1));
-    } else if (STAGE == REPLACE) {
-        int claim = int(load1(p.offset[1]));
-        store3(p.offset[3], claim > 0 ? load2(p.offset[2] + (claim - 1) * ALONG2) : load0(p.offset[0]));
-    } else {
-        for (int i = launch.first; i < launch.first + min(PART, LIMIT - launch.first); i++) {
-            int position = target(p.offset[1] + i * ALONG1), to = p.offset[3] + position * ALONG3;
-            if (position >= 0) store3(to, join(KIND, load3(to), load2(p.offset[2] + i * ALONG2)));
-        }
+// The result gets, for each place, one more than the last update that names it. Axis 0 runs along the updates.
+void claim(Place here) {
+    int position = target(offset_of(indices, here));
+    if (position >= 0)
+        atomic_max(result, offset_of(result, here) + position * p.result.line_stride, uint(here.at[0] + 1));
+}
+
+// The indices are those claims.
+void replace(Place here) {
+    int update = load_integer(indices, offset_of(indices, here)) - 1;
+    uint x = update >= 0 ? load(updates, offset_of(updates, here) + update * p.updates.line_stride)
+                         : load(source, offset_of(source, here));
+    store(result, offset_of(result, here), x);
+}
+
+// One thread takes a line's updates in order. The result starts as the source.
+void combine(Place here) {
+    int end = launch.first + min(p.updates_per_launch, p.update_count - launch.first);
+    for (int i = launch.first; i < end; i++) {
+        int position = target(offset_of(indices, here) + i * p.indices.line_stride);
+        if (position < 0) continue;
+        int to = offset_of(result, here) + position * p.result.line_stride;
+        uint update = load(updates, offset_of(updates, here) + i * p.updates.line_stride);
+        store(result, to, join(p.kind, holds_integers(result), load(result, to), update));
     }
+}
+
+void run() {
+    if (own_item() >= p.space.items) return;
+    Place here = locate(own_item(), TERN_GPU_AXES);
+    if (p.stage == TERN_SCATTER_CLAIM) claim(here);
+    if (p.stage == TERN_SCATTER_REPLACE) replace(here);
+    if (p.stage == TERN_SCATTER_COMBINE) combine(here);
 }

@@ -1,33 +1,33 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-// Sorts each part of each line, by a bitonic network in shared memory. PART is a power of two, up to BATCH.
-// Slot 0: the values. 1: optionally, a floor that candidates must pass. 3: the best LIMIT candidates of each part.
-#include "common.glsl"
+// Sorts each part of each line by a bitonic network in shared memory, and keeps its best candidates. A group takes a
+// batch of values, which may be several parts.
+#include "join.glsl"
+#include "space.glsl"
 
-const int BATCH = 1024;
-shared uvec2 candidates[BATCH];
+SHARED uvec2 candidates[TERN_SORT_BATCH];
 
-// The part that an element of the batch belongs to, counting through all lines; or -1.
-int part_of(int element) {
-    uint part = uint(group_index()) * (BATCH / PART) + uint(element / PART);
-    return part < uint(COUNT * PARTS) ? int(part) : -1;
+// Parts are counted through all the lines.
+int part_of(int element) { return group_index() * (TERN_SORT_BATCH >> p.part_bits) + (element >> p.part_bits); }
+int rank_of(int element) { return element & ((1 << p.part_bits) - 1); }
+
+uvec2 read_candidate(int part, int rank) {
+    int line = part / p.parts, position = ((part - line * p.parts) << p.part_bits) + rank;
+    if (line >= p.space.items || position >= p.line_size) return NO_CANDIDATE;
+    Place here = locate(line, TERN_GPU_AXES);
+    uint x = load(source, offset_of(source, here) + position * p.source.line_stride);
+    if (is_present(threshold) && (is_nan(REAL(x)) || sort_key(x, false) <= sort_key(load(threshold, 0), false)))
+        return NO_CANDIDATE;
+    return candidate_for(p.kind, holds_integers(source), x, position);
 }
 
-uvec2 read_candidate(int part, int within) {
-    int position = part % PARTS * PART + within;
-    if (part < 0 || position >= LENGTH) return NO_CANDIDATE;
-    uint x = load0(locate(part / PARTS).offset[0] + position * ALONG0);
-    if (BIT(OPTIONAL, 1) && (is_nan(REAL(x)) || sort_key(x) <= sort_key(load1(0)))) return NO_CANDIDATE;
-    return uvec2(KIND == ARG_MAX ? sort_key(x) : ~sort_key(x), position);
-}
-
-void main() {
-    for (int i = local_index(); i < BATCH; i += THREADS) candidates[i] = read_candidate(part_of(i), i % PART);
-    for (int size = 2; size <= PART; size *= 2) {
-        for (int reach = size / 2; reach > 0; reach /= 2) {
+void run() {
+    for (int i = thread_index(); i < TERN_SORT_BATCH; i += THREADS)
+        candidates[i] = read_candidate(part_of(i), rank_of(i));
+    for (int size = 2; size <= 1 << p.part_bits; size *= 2) {
+        for (int reach = size >> 1; reach > 0; reach >>= 1) {
             barrier();
-            for (int pair = local_index(); pair < BATCH / 2; pair += THREADS) {
-                int low = 2 * pair - (pair & reach - 1), high = low ^ (reach == size / 2 ? size - 1 : reach);
+            UNROLLED_FOR (i, TERN_SORT_BATCH / 2 / THREADS) {
+                int pair = i * THREADS + thread_index(), low = 2 * pair - (pair & (reach - 1));
+                int high = low ^ (reach == size >> 1 ? size - 1 : reach);
                 uvec2 a = candidates[low], b = candidates[high];
                 if (precedes(b, a)) {
                     candidates[low] = b;
@@ -37,9 +37,10 @@ void main() {
         }
     }
     barrier();
-    for (int i = local_index(); i < BATCH; i += THREADS) {
-        if (part_of(i) < 0 || i % PART >= LIMIT) continue;
-        store3(2 * (part_of(i) * LIMIT + i % PART), candidates[i].x);
-        store3(2 * (part_of(i) * LIMIT + i % PART) + 1, candidates[i].y);
+    for (int i = thread_index(); i < TERN_SORT_BATCH; i += THREADS) {
+        if (part_of(i) >= p.space.items * p.parts || rank_of(i) >= p.kept) continue;
+        int at = 2 * (part_of(i) * p.kept + rank_of(i));
+        store(sorted, at, candidates[i].x);
+        store(sorted, at + 1, candidates[i].y);
     }
 }

@@ -40,7 +40,7 @@ static void finish(CUstream stream) {
     while (cu.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) continue;
 }
 
-Test(cuda, a_frame_is_one_graph_between_two_copies) {
+Test(cuda, a_run_is_one_graph_between_two_copies) {
     OK(create((tern_engine_options){.gpu_priority = TERN_PRIORITY_HIGH}));
     cr_assert_str_eq(tern_engine_describe(engine)->device_name, "TX2 simulator, not a GPU");
     cr_assert_eq(simulator->priority, -1);
@@ -62,17 +62,13 @@ Test(cuda, without_graphs_it_launches_each_kernel) {
     expect_all_released();
 }
 
-Test(cuda, half2_products_are_used) {
-    cr_assert_geq(run_trials(TX2_FP16, case_conv_chain, TERN_OP_CONV, 6).half2_steps, 4);
-}
-
 Test(cuda, profiles_with_events) {
     double step_ms[16] = {0};
     OK(create(ON_CUDA(.cudnn = TERN_CUDNN_OFF)));
     OK(try_run(0));
     OK(tern_engine_profile(engine, step_ms, TERN_COUNT(step_ms), &error));
     for (int i = 0; tern_engine_step(engine, i); i++) /* The simulator's made-up times. */
-        cr_assert_eq(step_ms[i], strcmp(tern_engine_step(engine, i)->kernel, "gemm") == 0 ? 20 : 1);
+        cr_assert_eq((int)step_ms[i], strstr(tern_engine_step(engine, i)->kernel, "gemm") ? 20 : 1);
 }
 
 Test(cuda, auto_moves_on) {
@@ -82,7 +78,7 @@ Test(cuda, auto_moves_on) {
 
 Test(cuda, too_little_memory_is_a_refusal_or_leaves_cudnn_out) {
     simulator->memory_mib = 1;
-    OK(create(ON_CUDA()));
+    OK(create(ON_CUDA(.cudnn = TERN_CUDNN_AUTO)));
     expect_details("there is no memory to try cuDNN");
     OK(try_run(0));
     destroy_engine();
@@ -128,6 +124,7 @@ Test(cuda, bound_memory_is_used_in_place_at_any_offset) {
 Test(cuda, the_wrong_buffer_is_refused_before_any_launch) {
     float host[ELEMENTS];
     void *pinned;
+    simulator->discrete = true;
     OK(create(ON_CUDA()));
     char *memory = firmware_memory(BYTES);
     cr_assert(!cu.cuMemHostAlloc(&pinned, BYTES, 0));
@@ -156,6 +153,50 @@ Test(cuda, the_wrong_buffer_is_refused_before_any_launch) {
         expect_error(bind_input(cases[i].buffer), &error, TERN_INVALID_ARGUMENT, cases[i].message);
     cr_assert_eq(simulator->graph_launches, 0);
     OK(try_run(0));
+}
+
+Test(cuda, a_jetson_uses_mapped_host_memory_in_place) {
+    float *mapped;
+    OK(create(ON_CUDA()));
+    firmware_memory(1);
+    cr_assert(!cu.cuMemHostAlloc((void **)&mapped, 2L * BYTES, CU_MEMHOSTALLOC_DEVICEMAP));
+    fill_input(mapped, 3);
+    OK(bind_input((tern_buffer){.device = gpu, .address = mapped, .size = BYTES}));
+    tern_buffer out = {.device = gpu, .address = mapped + ELEMENTS, .size = BYTES};
+    OK(tern_engine_bind_output(engine, 0, &out, &error));
+    OK(tern_engine_run(engine, &error));
+    expect_output(mapped + ELEMENTS, 3);
+    out.offset = 4;
+    expect_error(tern_engine_bind_output(engine, 0, &out, &error), &error, TERN_INVALID_ARGUMENT, "has only 508 bytes");
+}
+
+Test(cuda, a_buffer_may_span_segments_that_are_all_mapped) {
+    OK(create(ON_CUDA()));
+    tern_buffer buffer = {.device = gpu, .address = firmware_memory(2L * BYTES), .offset = 64, .size = BYTES};
+    simulator->segment_bytes = 256;
+    OK(bind_input(buffer));
+    simulator->unmapped_segment = 3;
+    expect_error(bind_input(buffer), &error, TERN_INVALID_ARGUMENT, "has only 448 bytes");
+}
+
+Test(cuda, another_threads_capture_is_not_broken) {
+    simulator->foreign_capture = true;
+    OK(create(ON_CUDA(.cudnn = TERN_CUDNN_AUTO)));
+    OK(try_run(0));
+    expect_all_released();
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cr_assert(!cu.cuThreadExchangeStreamCaptureMode(&mode) && mode == 0, "the caller's mode was not put back");
+}
+
+Test(cuda, errors_that_kill_the_context_ask_for_a_restart) {
+    static const int codes[] = {214, 226, 700, 702, 710, 714, 719, 721, 810, 911};
+    for (int i = 0; i < TERN_COUNT(codes); i++) {
+        OK(create(ON_CUDA()));
+        simulator->failure = codes[i];
+        simulator->failing_call = simulator->calls + 2;
+        expect_error(try_run(0), &error, TERN_RESTART_PROCESS, "restart the process");
+        simulator->dead = CUDA_SUCCESS;
+    }
 }
 
 /* The simulator runs a stream only when it is waited for, so either missing link would give the wrong numbers. */

@@ -1,6 +1,5 @@
 /* Choosing the kernel image, on the simulator. The cubins are made up, so no toolkit is needed. */
 #include "gpu/cuda/images.h"
-#include "gpu/cuda/kernels/arguments.h"
 #include "support/cuda_engine.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,30 +8,50 @@
 TestSuite(cuda_images, .fini = destroy_engine);
 
 static tern_cuda_image images[2];
-static int image_count;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
-const tern_cuda_image *__real_tern_cuda_images(void), *__wrap_tern_cuda_images(void);
-const tern_cuda_image *__wrap_tern_cuda_images(void) {
-    const tern_cuda_image *ptx = __real_tern_cuda_images();
-    while (!ptx->is_ptx) ptx++;
-    if (!image_count) return ptx;
-    images[image_count] = *ptx;
-    return images;
-}
+const tern_cuda_image *__real_tern_cuda_images(tern_cuda_image_kind kind),
+    *__wrap_tern_cuda_images(tern_cuda_image_kind kind);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-#define ENTRY(name) "tern_" #name "("
-static const char all_kernels[] = TERN_CUDA_KERNELS(ENTRY);
+static const tern_cuda_image *ptx_image(tern_cuda_image_kind kind) {
+    const tern_cuda_image *ptx = __real_tern_cuda_images(kind);
+    while (!ptx->is_ptx) ptx++;
+    return ptx;
+}
 
-/* It is packed as one stored block. */
-static void embed_cubin(int labelled_sm, int true_sm, int version, const char *kernels) {
-    static uint8_t packed[2048];
-    int32_t size = sprintf((char *)packed + 5, SIMULATED_CUBIN "%s", true_sm, kernels);
-    memcpy(packed, (uint8_t[]){1, size & 0xff, size >> 8, ~size & 0xff, ~size >> 8 & 0xff}, 5);
-    memcpy(packed + 5 + size + 4, &size, sizeof size);
-    images[0] = (tern_cuda_image){labelled_sm, version, false, {packed, packed + 5 + size + 8}};
-    image_count = 1;
+const tern_cuda_image *__wrap_tern_cuda_images(tern_cuda_image_kind kind) { /* NOLINT(bugprone-reserved-identifier) */
+    return kind == TERN_IMAGE_BASE && images[0].sm ? images : ptx_image(kind);
+}
+
+typedef struct cubin {
+    int labelled_sm, true_sm, version;
+    bool lacks_a_kernel;
+} cubin;
+
+/* The simulator takes a heading and PTX for a cubin. It is packed as stored blocks, then a checksum and the size. */
+static void pack_cubin(tern_job *job, void *context) {
+    enum { BLOCK = 0xffff, BLOCK_HEADER = 5, TRAILER = 8 };
+    const cubin *c = context;
+    images[1] = *ptx_image(TERN_IMAGE_BASE);
+    tern_bytes ptx = tern_unpack(job, &images[1].contents);
+    char *text = tern_allocate(job, (int64_t)(sizeof SIMULATED_CUBIN + sizeof "999 " + ptx.size), 1);
+    sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
+    if (c->lacks_a_kernel) *strstr(text, ".entry tern_pool(") = ' ';
+    int32_t size = (int32_t)strlen(text);
+    uint8_t *packed = tern_allocate(job, size + (size / BLOCK + 1) * BLOCK_HEADER + TRAILER, 1), *end = packed;
+    for (int at = 0; at < size; at += BLOCK) {
+        int length = (int)tern_min(BLOCK, size - at);
+        uint8_t header[] = {at + length == size, length & 0xff, length >> 8, ~length & 0xff, ~length >> 8 & 0xff};
+        end = mempcpy(mempcpy(end, header, BLOCK_HEADER), text + at, (size_t)length);
+    }
+    end = mempcpy(end + TRAILER - sizeof size, &size, sizeof size);
+    images[0] = (tern_cuda_image){c->labelled_sm, c->version, false, {packed, end}};
+}
+
+static void embed_cubin(int labelled_sm, int true_sm, int version, bool lacks_a_kernel) {
+    static tern_pool pool;
+    OK(tern_attempt(&pool, pack_cubin, &(cubin){labelled_sm, true_sm, version, lacks_a_kernel}, &error));
 }
 
 static void expect_kernels_from(const char *image) {
@@ -45,28 +64,28 @@ static void expect_kernels_from(const char *image) {
 Test(cuda_images, the_right_cubin_needs_no_compiler) {
     use_board("orin");
     simulator->no_compiler = true;
-    embed_cubin(87, 87, 12020, all_kernels);
+    embed_cubin(87, 87, 12020, false);
     expect_kernels_from("cubin for sm_87 from CUDA 12.2");
 }
 
 Test(cuda_images, any_other_cubin_gives_way_to_the_ptx) {
     use_board("orin");
-    embed_cubin(86, 86, 12020, all_kernels);
+    embed_cubin(86, 86, 12020, false);
     expect_kernels_from("PTX 6.3");
-    embed_cubin(87, 86, 12020, all_kernels);
+    embed_cubin(87, 86, 12020, false);
     expect_kernels_from("PTX 6.3");
-    embed_cubin(87, 87, 13000, all_kernels);
+    embed_cubin(87, 87, 13000, false);
     expect_kernels_from("PTX 6.3");
-    embed_cubin(87, 87, 12020, strchr(all_kernels, '('));
+    embed_cubin(87, 87, 12020, true);
     expect_kernels_from("PTX 6.3");
-    embed_cubin(87, 87, 12020, all_kernels);
+    embed_cubin(87, 87, 12020, false);
     simulator->rejects_cubins = true;
     expect_kernels_from("PTX 6.3");
 }
 
 Test(cuda_images, a_refusal_names_the_gpu_the_driver_the_images_and_the_remedy) {
     use_board("tx2");
-    embed_cubin(87, 87, 12060, all_kernels);
+    embed_cubin(87, 87, 12060, false);
     simulator->no_compiler = true;
     expect_passed_over(
         "TX2 simulator, not a GPU (sm_62, driver of CUDA 10.2). The cubin for sm_87 from CUDA 12.6: it is "
@@ -90,6 +109,34 @@ Test(cuda_images, an_old_gpu_and_too_many_registers_are_refused) {
     simulator->sm = 0;
     simulator->registers = 257;
     expect_passed_over("needs 128 threads, 32896 registers");
+}
+
+Test(cuda_images, each_generation_has_its_own_for_fp16) {
+    static const struct {
+        int sm;
+        const char *details;
+    } gpus[] = {{53, "for half2 from the PTX 6.3 for sm_53"},
+                {61, "PTX 6.3 for sm_53; tuned"},
+                {72, "for tensor cores from the PTX 6.4 for sm_72"},
+                {87, "for tensor cores from the PTX 7.0 for sm_80"},
+                {110, "for tensor cores from the PTX 7.0 for sm_80"}};
+    use_board("orin");
+    for (int i = 0; i < TERN_COUNT(gpus); i++) {
+        simulator->sm = gpus[i].sm;
+        OK(create(ON_CUDA(.precision = TERN_PRECISION_FP16, .cudnn = TERN_CUDNN_OFF)));
+        expect_details(gpus[i].details);
+    }
+}
+
+Test(cuda_images, without_the_fp16_image_products_are_fp32) {
+    use_board("orin");
+    simulator->newest_ptx = 65;
+    OK(create(ON_CUDA(.precision = TERN_PRECISION_FP16)));
+    expect_details(
+        "FP16 is multiplied as FP32, since its kernels did not load (The PTX 7.0 for sm_80: the driver's compiler");
+    for (int i = 0; tern_engine_step(engine, i); i++)
+        cr_assert_null(strstr(tern_engine_step(engine, i)->kernel, "mma"));
+    expect_all_released();
 }
 
 Test(cuda_images, the_cache_keeps_what_the_driver_compiled) {

@@ -8,6 +8,8 @@
 
 TestSuite(cudnn, .fini = destroy_engine);
 
+#define TRYING() ON_CUDA(.cudnn = TERN_CUDNN_AUTO)
+
 static void expect_layers(tern_engine_options options, int expected, const char *details) {
     OK(create(options));
     int count = 0, before = simulator->convolutions;
@@ -21,11 +23,12 @@ static void expect_layers(tern_engine_options options, int expected, const char 
 
 Test(cudnn, is_kept_where_it_is_faster) {
     use_board("tx2");
-    expect_layers(ON_CUDA(), 1, "cuDNN 8.2.1 runs 1 of the 3 layers that suit it; one graph");
+    expect_layers(ON_CUDA(), 0, "cuDNN is off");
+    expect_layers(TRYING(), 1, "cuDNN 8.2.1 runs 1 of the 3 layers that suit it; one graph");
     simulator->no_graphs = true;
-    expect_layers(ON_CUDA(), 1, "plain launches");
+    expect_layers(TRYING(), 1, "plain launches");
     simulator->cudnn_slow = true;
-    expect_layers(ON_CUDA(), 0, "runs 0 of the 3");
+    expect_layers(TRYING(), 0, "runs 0 of the 3");
     expect_all_released();
 }
 
@@ -64,7 +67,7 @@ ParameterizedTestParameters(cudnn, may_be_missing_in_whole_or_part) {
 ParameterizedTest(const struct absence *absence, cudnn, may_be_missing_in_whole_or_part) {
     use_board(absence->board);
     missing_library = absence->library;
-    expect_layers(ON_CUDA(), 0, absence->reason);
+    expect_layers(TRYING(), 0, absence->reason);
     expect_error(create(ON_CUDA(.cudnn = TERN_CUDNN_FORCE)), &error, TERN_BACKEND_UNAVAILABLE, absence->reason);
     expect_all_released();
 }
@@ -97,21 +100,31 @@ Test(cudnn, one_for_a_newer_driver_is_passed_over) {
     expect_layers(ON_CUDA(), 0, "is for CUDA 12, which is newer than the driver");
 }
 
-Test(cudnn, the_cache_remembers_the_choices) {
+Test(cudnn, the_cache_remembers_the_choices_and_spares_loading_it) {
     use_board("orin");
-    for (int slow = 0; slow < 2; slow++) {
+    for (int loser = 0; loser < 3; loser++) {
         size_t size;
-        simulator->cudnn_slow = slow;
+        simulator->cudnn_slow = loser == 1;
+        simulator->cudnn_declines = loser == 2;
         OK(create(ON_CUDA(.cache_data = "")));
         const void *contents = tern_engine_cache(engine, &size);
         char *cache = memcpy(malloc(size), contents, size);
         simulator_state before = *simulator;
-        simulator->cudnn_slow = !slow;
-        expect_layers(ON_CUDA(.cache_data = cache, .cache_size = size), !slow, "one graph");
-        cr_assert_eq(simulator->convolutions - before.convolutions, slow ? 0 : 2); /* To load it, and to record it. */
-        cr_assert_eq(simulator->cudnn_starts - before.cudnn_starts, !slow);
+        simulator->cudnn_slow = !loser;
+        simulator->cudnn_declines = false;
+        expect_layers(ON_CUDA(.cache_data = cache, .cache_size = size), !loser,
+                      loser ? "cuDNN is not loaded" : "runs 1");
+        cr_assert_eq(simulator->convolutions - before.convolutions, loser ? 0 : 2); /* To load it, and to record it. */
+        cr_assert_eq(simulator->cudnn_loads > before.cudnn_loads, !loser);
+        cr_assert_eq(simulator->timings, before.timings);
         free(cache);
     }
+}
+
+Test(cudnn, numbers_that_go_wrong_only_in_a_graph_are_caught) {
+    use_board("orin");
+    simulator->cudnn_wrong = 4;
+    expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE), 0, "wrong numbers for 3");
 }
 
 Test(cudnn, its_workspace_counts_against_the_memory_limit) {
@@ -120,7 +133,7 @@ Test(cudnn, its_workspace_counts_against_the_memory_limit) {
     size_t planned = tern_engine_describe(engine)->total_bytes;
     expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE), 3, "");
     cr_assert_gt(tern_engine_describe(engine)->total_bytes, planned);
-    expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE, .memory_limit = planned), 1, "");
+    expect_layers(ON_CUDA(.cudnn = TERN_CUDNN_FORCE, .memory_limit = planned), 0, "");
     cr_assert_eq(tern_engine_describe(engine)->total_bytes, planned);
 }
 

@@ -49,7 +49,7 @@ static const tern_gpu_program *lowered(tern_graph *g, tern_value *output, const 
     tern_plan *made = tern_plan_steps(g, &target);
     tern_plan_memory(g->job, made);
     plan = made;
-    return tern_gpu_lower(g->job, tern_verify(g->job, made));
+    return tern_gpu_lower(g->job, tern_verify(g->job, made), NULL);
 }
 
 static void expect_kernels(const tern_gpu_program *program, const char *expected) {

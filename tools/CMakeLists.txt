@@ -22,7 +22,7 @@ endfunction()
 
 file(GLOB TERN_COMMAND_SOURCES CONFIGURE_DEPENDS cli/*.c)
 file(GLOB TERN_SELFTEST_SOURCES CONFIGURE_DEPENDS selftest/*.c)
-foreach(name arguments loaded npy output process)
+foreach(name arguments loaded npy output process progress)
   list(APPEND TERN_SELFTEST_SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/cli/${name}.c)
 endforeach()
 tern_add_program(tern_command tern ${PROJECT_BINARY_DIR} tern_internal ${TERN_COMMAND_SOURCES})

@@ -66,7 +66,7 @@ static void pad(const tern_image_params *p, float *row, int64_t pixel_stride, in
 void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_block pixels, float *scratch,
                          int64_t begin, int64_t end) {
     int64_t pitch = tern_image_pitch(p), left = tern_max(p->corner[1], 0), stride = pixels.column_stride;
-    int64_t count = tern_min(p->corner[1] + p->scaled[1], p->output[1]) - left, held[2] = {-1, -1};
+    int64_t count = tern_min(p->corner[1] + p->scaled[1], p->result_size[1]) - left, held[2] = {-1, -1};
     float *blended = scratch + 6 * pitch, *sampled = blended + 3 * pitch, *shares = sampled + 3 * count;
     int32_t *columns = (int32_t *)(shares + count);
     memset(scratch, 0,
@@ -79,7 +79,7 @@ void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_
         float *to = pixels.data + row * pixels.row_stride, y = tern_image_source(p, 0, row), *rows[2];
         bool covered = tern_image_covers(p, 0, row);
         pad(p, to, stride, 0, left);
-        pad(p, to, stride, covered ? left + count : left, p->output[1]);
+        pad(p, to, stride, covered ? left + count : left, p->result_size[1]);
         if (!covered) continue;
         for (int side = 0; side < 2; side++) {
             int64_t source = tern_min((int64_t)y + side, p->size[0] - 1);

@@ -39,9 +39,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     return method_for(step, *(const bool *)target->details)->needs(step, target);
 }
 
-static tern_target target_for(const tern_settings *settings, const tern_runner *runner) {
+static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     static const bool choices[] = {false, true}; /* A plan outlives the settings. */
-    (void)runner;
+    (void)job, (void)runner;
     return (tern_target){.device = {.kind = TERN_DEVICE_CPU},
                          .alignment = ALIGNMENT,
                          .threads = settings->threads,
@@ -232,5 +232,11 @@ static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_e
     return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
 }
 
-const tern_backend tern_cpu_backend = {target_for,  open_cpu, prepare, close_cpu,
-                                       host_memory, bind,     submit,  wait_for_run};
+const tern_backend tern_cpu_backend = {.target = target_for,
+                                       .open = open_cpu,
+                                       .prepare = prepare,
+                                       .close = close_cpu,
+                                       .host_memory = host_memory,
+                                       .bind = bind,
+                                       .submit = submit,
+                                       .wait = wait_for_run};

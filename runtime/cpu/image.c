@@ -2,7 +2,7 @@
 
 /* Three planes each of two source rows, their blend, and a sampled row; and the columns and shares of that. */
 static size_t scratch_words(const tern_image_params *params) {
-    return (size_t)tern_round_up(9 * tern_image_pitch(params) + 5L * params->output[1], 16);
+    return (size_t)tern_round_up(9 * tern_image_pitch(params) + 5L * params->result_size[1], 16);
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
@@ -22,7 +22,7 @@ static void prepare_rows(const tern_cpu_task *task, const void *frame, int64_t b
 static void run(const tern_cpu_task *task) {
     const tern_image_params *params = &task->step.params.image;
     int64_t start = tern_clamp(*tern_cpu_integers(task->in[1]), 0, 4 * in_dims(task, 0)[0] - params->bytes);
-    tern_cpu_parallel(task, prepare_rows, (const uint8_t *)task->in[0] + start, params->output[0],
+    tern_cpu_parallel(task, prepare_rows, (const uint8_t *)task->in[0] + start, params->result_size[0],
                       6L * params->size[1]);
 }
 

@@ -24,6 +24,7 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
     if (options->threads < 0 || options->threads > TERN_MAX_THREADS) problem = "threads must be from 0 to 256";
     if ((unsigned)options->gpu_priority > TERN_PRIORITY_HIGH) problem = "gpu_priority is not a tern_priority";
     if ((unsigned)options->cudnn > TERN_CUDNN_FORCE) problem = "cudnn is not a tern_cudnn_use";
+    if ((unsigned)options->tuning > TERN_TUNING_PLAIN) problem = "tuning is not a tern_tuning";
     if (options->row_capacity < 0) problem = "row_capacity must not be negative";
     if (options->shape_count < 0 || (options->shape_count && !options->shapes))
         problem = "shapes does not match shape_count";
@@ -95,6 +96,10 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
                                        .xnnpack_only = board->xnnpack_only,
                                        .priority = options->gpu_priority,
                                        .cudnn = options->cudnn ? options->cudnn : board->cudnn,
+                                       .sm = board->sm,
+                                       .tuning = options->tuning,
+                                       .progress = options->progress,
+                                       .progress_context = options->progress_context,
                                        .background = options->background || options->cores};
     return choose_cores(options, choice, error);
 }

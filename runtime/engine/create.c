@@ -30,7 +30,7 @@ static void build_graph(tern_job *job, void *context) {
 static void make_plan(tern_job *job, void *context) {
     creation *c = context;
     tern_engine *engine = c->engine;
-    tern_target target = engine->backend->target(&c->choice.settings, engine->runner);
+    tern_target target = engine->backend->target(job, &c->choice.settings, engine->runner);
     c->graph->job = job;
     if (target.band_bytes) tern_band_depthwise(c->graph, target.band_bytes);
     tern_plan *plan = tern_plan_steps(c->graph, &target);
@@ -107,6 +107,7 @@ static void record_runner(tern_engine *engine) {
     info->device_name = runner->device_name;
     info->details = runner->details;
     info->software_gpu = runner->software_gpu;
+    info->fallback_count = runner->fallback_count;
     info->table_bytes += runner->workspace_bytes;
     info->total_bytes += runner->workspace_bytes;
     for (int i = 0; i < info->step_count && runner->step_kernels; i++)

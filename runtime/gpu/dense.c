@@ -29,15 +29,20 @@ static bool is_depthwise(const gpu_piece *p) {
 }
 
 static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
-    gpu_filters filters = tern_gpu_pack_filters(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], 1);
-    tern_gpu_begin(l, TERN_KERNEL_depthwise, &p->in[TERN_IN], &filters.tensor, &p->in[TERN_RESIDUAL], p->out, 0);
-    int64_t threads = tern_gpu_walk_pixels(l, NULL, &p->in[TERN_RESIDUAL].view, true);
-    tern_gpu_set_across(l, 1, &filters.matrix, 2);
-    tern_gpu_set(l, P_ALONG + 1, filters.matrix.strides[1]);
-    tern_gpu_set(l, P_KIND, p->op == TERN_OP_CONV_TRANSPOSE);
-    tern_gpu_set_image(l, &p->in[TERN_IN].view, &p->params.dense.window);
-    tern_gpu_set_epilogue(l, &p->params.dense.epilogue, &filters);
-    tern_gpu_launch_threads(l, threads);
+    gpu_filters filters = tern_gpu_pack_by_depth(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], 1);
+    tern_depthwise_parameters *k = TERN_GPU_BEGIN(l, depthwise);
+    tern_gpu_read(l, &k->image, &p->in[TERN_IN]);
+    tern_gpu_read(l, &k->weights, &filters.tensor);
+    tern_gpu_read(l, &k->residual, &p->in[TERN_RESIDUAL]);
+    tern_gpu_write(l, &k->result, p->out);
+    k->pixels = tern_gpu_index_pixels(l, &k->space, &p->out->view.shape, &k->image, TERN_ITEM_QUAD);
+    tern_gpu_set_quads(&k->weights, &filters.matrix, 2);
+    k->weights.line_stride = (int)filters.matrix.strides[1];
+    k->window = p->params.dense.window;
+    k->bias = filters.bias;
+    k->epilogue = p->params.dense.epilogue;
+    k->transposed = p->op == TERN_OP_CONV_TRANSPOSE;
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
 static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
@@ -46,8 +51,7 @@ static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
         return;
     }
     gpu_product product = product_of(p);
-    product.filters =
-        tern_gpu_pack_filters(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], p->params.dense.groups);
+    product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
     tern_gpu_run_product(l, &product);
 }
 
@@ -85,8 +89,8 @@ static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
         gpu_product product = product_of(p);
         tern_array weights = p->in[TERN_WEIGHTS].contents;
         for (int axis = 0; axis < 2; axis++) take_phase(&product, &weights, axis, (int)phase.at[axis]);
-        product.filters = tern_gpu_pack_filters(l, &weights, &p->in[TERN_BIAS], p->params.dense.groups);
         product.may_split = false; /* The phases fill the device between them. */
+        product.filters = tern_gpu_pack_filters(l, &product, &weights, &p->in[TERN_BIAS]);
         tern_gpu_run_product(l, &product);
     }
 }
@@ -105,46 +109,59 @@ static void sample_band(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *s
                mask = band_of(p->in[TERN_MASK], image, first, dims[0]);
     const int64_t *o = offsets.view.strides, *m = mask.view.strides, channel = x.view.strides[1];
     tern_shape shape = TERN_SHAPE(dims[0], dims[1], taps, groups, run);
-    tern_view views[] = {{shape, {0, 0, 0, run * channel, channel}, x.view.offset},
-                         {shape, {o[2], o[3], 2 * o[1], 2 * taps * o[1]}, 0},
-                         {shape, {m[2], m[3], m[1], taps * m[1]}, 0},
-                         {shape, {to[0], to[1], to[2], run, 1}, 0}};
-    tern_gpu_begin(l, TERN_KERNEL_deform_sample, &x, &offsets, &mask, samples, 0);
-    int64_t threads = tern_gpu_walk_quads(l, views);
+    tern_deform_sample_parameters *k = TERN_GPU_BEGIN(l, deform_sample);
+    tern_gpu_read(l, &k->image, &x);
+    tern_gpu_read(l, &k->offsets, &offsets);
+    tern_gpu_read(l, &k->mask, &mask);
+    tern_gpu_write(l, &k->result, samples);
+    *tern_gpu_view(l, &k->image) = (tern_view){shape, {0, 0, 0, run * channel, channel}, 0};
+    *tern_gpu_view(l, &k->offsets) = (tern_view){shape, {o[2], o[3], 2 * o[1], 2 * taps * o[1]}, 0};
+    *tern_gpu_view(l, &k->mask) = (tern_view){shape, {m[2], m[3], m[1], taps * m[1]}, 0};
+    *tern_gpu_view(l, &k->result) = (tern_view){shape, {to[0], to[1], to[2], run, 1}, 0};
+    tern_gpu_index(l, &k->space, &shape, TERN_ROW_MAJOR, TERN_ITEM_QUAD);
     tern_view runs = grouped(x, (int)groups).view;
-    tern_gpu_set_across(l, 0, &runs, 2);
-    tern_gpu_set_image(l, &x.view, &p->params.dense.window);
-    tern_gpu_set(l, P_ALONG + 1, o[1]);
+    tern_gpu_set_quads(&k->image, &runs, GEMM_CHANNEL);
+    k->offsets.line_stride = (int)o[1];
+    for (int axis = 0; axis < 2; axis++) {
+        k->pixels.size[axis] = (int)gpu_dims(&x)[2 + axis];
+        k->pixels.strides[axis] = (int)x.view.strides[2 + axis];
+    }
+    k->window = p->params.dense.window;
+    k->kernel_width = tern_gpu_divisor(k->window.kernel[1]);
     l->launch.arguments.first = (int32_t)first;
-    tern_gpu_launch_threads(l, threads);
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
-/* Samples a band of rows, in which each pixel's taps lie side by side, and convolves that with a stride of all taps. */
+/* In a band of samples each pixel's taps lie side by side, so it is convolved with a stride of all taps. */
+static gpu_product band_product(const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
+    const int64_t *dims = gpu_dims(samples);
+    int taps = (int)dims[2], groups = p->params.dense.groups;
+    tern_view pixels = tern_view_ordered(&TERN_SHAPE(1, dims[3], dims[0], dims[1] * taps), TERN_CHANNELS_LAST);
+    return (gpu_product){.image = grouped(gpu_viewed(*samples, pixels), groups),
+                         .residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, dims[0]), groups),
+                         .result = grouped(band_of(p->out[0], image, first, dims[0]), groups),
+                         .window = {.kernel = {1, taps}, .stride = {1, taps}, .dilation = {1, 1}},
+                         .epilogue = p->params.dense.epilogue,
+                         .may_split = !p->is_part && dims[0] == gpu_dims(p->out)[2]};
+}
+
+/* Samples a band of rows at a time, and multiplies that. */
 static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
-    const tern_dense_params *params = &p->params.dense;
     const int64_t *dims = gpu_dims(p->out), channels = gpu_dims(&p->in[TERN_IN])[1];
-    int taps = params->window.kernel[0] * params->window.kernel[1];
+    int taps = p->params.dense.window.kernel[0] * p->params.dense.window.kernel[1];
     tern_type type = l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32;
     int64_t row_bytes = dims[3] * taps * channels * (int64_t)tern_type_size(type);
     int64_t band = tern_clamp(tern_min(MOST_SAMPLE_BYTES, l->limits->range) / row_bytes, 1, dims[2]);
     gpu_tensor room = tern_gpu_scratch(l, type, tern_view_dense(&TERN_SHAPE(band, dims[3], taps, channels)));
-    gpu_product product = {
-        .window = {{1, taps}, {1, taps}, {1, 1}, {0, 0}, {0, 0}},
-        .epilogue = params->epilogue,
-        .may_split = !p->is_part && band == dims[2],
-        .filters = tern_gpu_pack_filters(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], params->groups)};
+    gpu_product product = band_product(p, &room, 0, 0);
+    gpu_filters filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
     int64_t samples_end = l->scratch_used, scratch_end = samples_end;
-    l->kernel = "deform_sample+gemm";
     for (int64_t image = 0; image < dims[0]; image++) {
         for (int64_t first = 0; first < dims[2]; first += band) {
-            int64_t rows = tern_min(band, dims[2] - first);
-            gpu_tensor samples = gpu_slice(room, 0, 0, rows);
+            gpu_tensor samples = gpu_slice(room, 0, 0, tern_min(band, dims[2] - first));
             sample_band(l, p, &samples, image, first);
-            product.image = grouped(
-                gpu_viewed(room, tern_view_ordered(&TERN_SHAPE(1, channels, rows, dims[3] * taps), TERN_CHANNELS_LAST)),
-                params->groups);
-            product.residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, rows), params->groups);
-            product.result = grouped(band_of(p->out[0], image, first, rows), params->groups);
+            product = band_product(p, &samples, image, first);
+            product.filters = filters;
             l->scratch_used = samples_end; /* Each band reuses the last one's partial sums. */
             tern_gpu_run_product(l, &product);
             scratch_end = tern_max(scratch_end, l->scratch_used);
@@ -185,14 +202,11 @@ static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
     if (right->contents.data && rank == 2) {
         tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});
         weights.view.shape = TERN_SHAPE(columns, depth, 1, 1);
-        product.filters = tern_gpu_pack_filters(l, &weights, &p->in[TERN_BIAS], 1);
+        product.filters = tern_gpu_pack_filters(l, &product, &weights, &p->in[TERN_BIAS]);
     } else {
         int64_t pitch = tern_view_row_stride(&right->view);
-        product.filters = (gpu_filters){
-            .tensor = *right,
-            .matrix = {TERN_SHAPE(groups, depth, columns), {depth * pitch, pitch, 1}, right->view.offset}};
-        gpu_tensor run = tern_gpu_begin_packing(l, TERN_FLOAT32);
-        tern_gpu_pack_bias(l, &product.filters, &run, &p->in[TERN_BIAS], 1);
+        tern_view matrix = {TERN_SHAPE(groups, depth, columns), {depth * pitch, pitch, 1}, right->view.offset};
+        product.filters = tern_gpu_computed_filters(l, &product, right, matrix, &p->in[TERN_BIAS]);
     }
     tern_gpu_run_product(l, &product);
 }

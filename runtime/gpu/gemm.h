@@ -4,32 +4,83 @@
 
 #include "gpu/lowering.h"
 
-/* The right-hand side, and the bias. */
+/* The axes of a product's tensors. */
+enum { GEMM_GROUP, GEMM_IMAGE, GEMM_CHANNEL, GEMM_ROW, GEMM_COLUMN };
+
+/* The right-hand side and the bias, in the form that one kind of kernel wants. */
 typedef struct gpu_filters {
-    gpu_tensor tensor; /* What to bind for the product. */
-    tern_view matrix;  /* [groups, depth, columns], within that. */
-    gpu_tensor bias;   /* What to bind for the bias: the same if the weights are packed; absent if there is none. */
-    int64_t bias_place;
-    bool packed;
+    tern_gpu_math math;
+    bool packed, winograd;
+    gpu_tensor tensor;      /* What to bind for the product. */
+    tern_view matrix;       /* [groups, depth, columns], within that. */
+    gpu_tensor bias_tensor; /* What to bind for the bias: the same if the weights are packed. */
+    tern_bias bias;
+    int taps_at;
 } gpu_filters;
 
-/* Tensors are [groups, N, channels, H, W]. */
 typedef struct gpu_product {
-    gpu_tensor image, residual, result;
-    tern_window window; /* Its dilation may be negative, and its kernel empty. */
+    gpu_tensor image, residual, result; /* Each is [groups, N, channels, H, W]. */
+    tern_window window;                 /* Its dilation may be negative, and its kernel empty. */
     gpu_filters filters;
     tern_epilogue epilogue;
     bool may_split; /* Whether to use scratch memory just to keep the device busy. */
 } gpu_product;
 
-/* Packs weights [groups * columns, channels, kH, kW] with the depth in the order of taps, then channels. */
-gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups);
+static inline int64_t gpu_rows(const gpu_product *p) {
+    const int64_t *dims = gpu_dims(&p->result);
+    return dims[GEMM_IMAGE] * dims[GEMM_ROW] * dims[GEMM_COLUMN];
+}
 
-/* Packs just the bias, for a right-hand side that is computed. */
-void tern_gpu_pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, const gpu_tensor *bias, int groups);
+static inline int64_t gpu_columns(const gpu_product *p) { return gpu_dims(&p->result)[GEMM_CHANNEL]; }
+static inline int64_t gpu_groups(const gpu_product *p) { return gpu_dims(&p->result)[GEMM_GROUP]; }
 
-void tern_gpu_set_epilogue(gpu_lowering *l, const tern_epilogue *epilogue, const gpu_filters *filters);
+static inline int64_t gpu_depth(const gpu_product *p) {
+    return gpu_dims(&p->image)[GEMM_CHANNEL] * p->window.kernel[0] * p->window.kernel[1];
+}
 
-void tern_gpu_run_product(gpu_lowering *l, const gpu_product *product);
+/* ---- filters.c ----
+ * Weights are [groups * columns, channels, kH, kW]. The depth runs through the taps and, within each, the channels. */
+
+/* Chooses the kind of kernel for a product that lacks only its filters, and packs them for that. */
+gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const tern_array *weights,
+                                  const gpu_tensor *bias);
+
+/* The same for a right-hand side that is computed, so only the bias is packed. */
+gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_product *p, const gpu_tensor *right, tern_view matrix,
+                                      const gpu_tensor *bias);
+
+/* As the plain kernels want them: for each element of the depth, a row of columns that is padded to whole quads. */
+gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups);
+
+/* ---- tiles.c ---- */
+
+/* How a product is shared out among thread groups. */
+typedef struct gpu_tiling {
+    tern_gpu_kernel kernel;
+    int rows, columns; /* Of a tile. */
+    tern_gemm_tile tile;
+    int64_t part_depth, parts;
+} gpu_tiling;
+
+/* `right_type` is what the right-hand side is, or may be packed as. */
+tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_product *p, tern_type right_type);
+
+/* For the lowering's variant. It also notes how many there are. */
+gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p);
+
+/* Whether Winograd's method suits a product that would use `half2`, and is likely to be faster. */
+bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_product *p);
+
+/* ---- winograd.c ---- */
+
+void tern_gpu_pack_winograd(gpu_lowering *l, gpu_tensor *run, const tern_array *weights);
+void tern_gpu_run_winograd(gpu_lowering *l, const gpu_product *p);
+
+/* ---- gemm.c ---- */
+
+/* Binds the image, weights, residual and result as the launch's operands, with an item for each pixel of the result. */
+tern_pixel_layout tern_gpu_index_product(gpu_lowering *l, const gpu_product *p, tern_index_space *space);
+
+void tern_gpu_run_product(gpu_lowering *l, const gpu_product *p);
 
 #endif

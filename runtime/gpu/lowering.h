@@ -7,20 +7,8 @@
 
 #include "gpu/program.h"
 
-enum {
-#define PARAMETER(name, value) P_##name = __LINE__ * 8,
-#define PARAMETER_2 PARAMETER
-#define PARAMETER_4 PARAMETER
-#define PARAMETER_8 PARAMETER
-#include "parameters.inc"
-#undef PARAMETER
-#undef PARAMETER_2
-#undef PARAMETER_4
-#undef PARAMETER_8
-};
-
-/* Watchdogs punish long loops, and some drivers silently stop after 65,535 turns in all. */
-enum { TERN_GPU_MOST_TURNS = 16384 };
+/* Watchdogs punish long loops, and some drivers silently stop after 65,535 iterations in all. */
+enum { TERN_GPU_MOST_ITERATIONS = 16384 };
 
 typedef struct gpu_tensor {
     tern_type type; /* TERN_TYPE_UNKNOWN if it is absent. */
@@ -28,6 +16,7 @@ typedef struct gpu_tensor {
     tern_gpu_space space;
     int64_t start;       /* In bytes. The view counts from here. */
     tern_array contents; /* Of an operand to prepack, in place of the space and start. */
+    bool is_port;        /* Then a caller may move it to any address that suits its elements. */
 } gpu_tensor;
 
 /* A step, or a part of one that is small enough. */
@@ -43,19 +32,21 @@ typedef struct gpu_lowering {
     const tern_gpu_limits *limits;
     tern_job *job;
     tern_gpu_program *program; /* NULL, like the job, if nothing is to be recorded. */
-    int step;
+    int step, variant;
     int64_t scratch_start, scratch_used;
     int64_t weights_end;
     bool weights_exist; /* A twin has uploaded them already. */
 
     const char *kernel; /* The step's main one, for reports. */
-    int launch_count, finishing_count;
+    int launch_count, finishing_count, variant_count;
+    int packing;    /* Tells apart the forms that its weights may take. */
     int64_t excess; /* Bytes bound beyond the device's range. */
     bool too_long;  /* Whether a thread would loop for too long. */
 
-    tern_gpu_launch launch; /* The one being put together. */
-    tern_gpu_parameter parameters[192];
-    const gpu_tensor *bound[TERN_GPU_SLOTS];
+    /* The launch that is being put together. */
+    tern_gpu_launch launch;
+    tern_gpu_parameters parameters;
+    tern_view views[TERN_GPU_SLOTS];
 } gpu_lowering;
 
 typedef struct tern_gpu_primitive {
@@ -93,31 +84,50 @@ gpu_tensor tern_gpu_begin_packing(gpu_lowering *l, tern_type type);
 int64_t tern_gpu_pack(gpu_lowering *l, gpu_tensor *run, tern_array source, tern_type type, tern_view view,
                       int64_t elements);
 
+/* The same, for `bytes` that a function lays out. */
+void tern_gpu_pack_transformed(gpu_lowering *l, gpu_tensor *run, tern_array source, int64_t bytes,
+                               void (*transform)(const tern_array *source, void *memory));
+
 /* ---- Launches ---- */
 
-/* Slot 3 is written, and so is any other with a bit in `also_written`. Unused slots are NULL. */
-void tern_gpu_begin(gpu_lowering *l, tern_gpu_kernel kernel, const gpu_tensor *first, const gpu_tensor *second,
-                    const gpu_tensor *third, const gpu_tensor *result, unsigned also_written);
+/* Starts a launch of a portable kernel, and gives its parameters, which are zero. */
+#define TERN_GPU_BEGIN(l, name) TERN_GPU_BEGIN_AS(l, TERN_KERNEL_##name, tern_##name##_parameters)
+#define TERN_GPU_BEGIN_AS(l, kernel, type) \
+    ((type *)tern_gpu_begin(l, kernel, sizeof(type))) /* NOLINT(bugprone-macro-parentheses) */
+void *tern_gpu_begin(gpu_lowering *l, tern_gpu_kernel kernel, size_t parameter_bytes);
 
-void tern_gpu_set(gpu_lowering *l, int parameter, int64_t value);
-void tern_gpu_set_real(gpu_lowering *l, int parameter, float value);
-void tern_gpu_set_pair(gpu_lowering *l, int parameter, const int *values);
+/* Binds a tensor, which may be NULL or absent, to one of those parameters' operands. */
+void tern_gpu_read(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *tensor);
+void tern_gpu_write(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *tensor);
 
-/* Sets each bound tensor's stride along an axis. */
-void tern_gpu_set_along(gpu_lowering *l, int axis);
+/* The view that an operand's strides will come from. It starts as its tensor's, and may be changed. */
+static inline tern_view *tern_gpu_view(gpu_lowering *l, const tern_gpu_operand *operand) {
+    return &l->views[operand - l->parameters.operands];
+}
 
-/* Has threads walk views of one shape, one for each slot, with their last axis innermost. Returns the items. */
-int64_t tern_gpu_walk(gpu_lowering *l, const tern_view *views);
+/* Takes each operand's line stride from an axis of its view. */
+void tern_gpu_set_lines(gpu_lowering *l, int axis);
 
-/* The same, taking the last axis four at a time. */
-int64_t tern_gpu_walk_quads(gpu_lowering *l, const tern_view *views);
+/* Says how an operand is read four at a time, along an axis of `view`. */
+void tern_gpu_set_quads(tern_gpu_operand *operand, const tern_view *view, int axis);
 
-/* Says how a slot is read four at a time, along `axis` of its own view. */
-void tern_gpu_set_across(gpu_lowering *l, int slot, const tern_view *view, int axis);
+typedef enum tern_gpu_item { TERN_ITEM_ELEMENT, TERN_ITEM_QUAD } tern_gpu_item;
 
-/* The bound tensors' views, seen with this shape. They do not move along its axes of size 1, or their own. Unless
- * `lead` is -1, they are then simplified, in the order of that slot. */
-void tern_gpu_bound_views(const gpu_lowering *l, const tern_shape *shape, int lead, tern_view *views);
+/* Makes the index space of `shape` with its axes in this order, and gives each operand its strides. Views broadcast,
+ * and one of another rank does not move. */
+void tern_gpu_index(gpu_lowering *l, tern_index_space *space, const tern_shape *shape, tern_order order,
+                    tern_gpu_item item);
+
+/* The same in the order of one operand's memory, and with as few axes as can be. */
+void tern_gpu_index_like(gpu_lowering *l, tern_index_space *space, const tern_shape *shape,
+                         const tern_gpu_operand *lead, tern_gpu_item item);
+
+/* The same for the channels and pixels of a result [N, C, H, W]. The kernel finds the pixels of `image` itself, from
+ * the layout that this returns. */
+tern_pixel_layout tern_gpu_index_pixels(gpu_lowering *l, tern_index_space *space, const tern_shape *shape,
+                                        tern_gpu_operand *image, tern_gpu_item item);
+
+tern_divisor tern_gpu_divisor(int64_t value);
 
 /* Records the launch. Its settings stay, so it may be launched again. */
 void tern_gpu_launch_groups(gpu_lowering *l, int64_t groups);
@@ -126,8 +136,8 @@ static inline void tern_gpu_launch_threads(gpu_lowering *l, int64_t threads) {
     tern_gpu_launch_groups(l, tern_divide_up(threads, TERN_GPU_THREADS));
 }
 
-static inline void tern_gpu_expect_turns(gpu_lowering *l, int64_t turns) {
-    l->too_long = l->too_long || turns > 2L * TERN_GPU_MOST_TURNS;
+static inline void tern_gpu_expect_iterations(gpu_lowering *l, int64_t iterations) {
+    l->too_long = l->too_long || iterations > 2L * TERN_GPU_MOST_ITERATIONS;
 }
 
 /* ---- Launches that several primitives use ---- */
@@ -138,13 +148,6 @@ void tern_gpu_run_map(gpu_lowering *l, const tern_program *program, const gpu_te
 void tern_gpu_run_fill(gpu_lowering *l, const gpu_tensor *result, int32_t word);
 void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu_tensor *result,
                        const gpu_tensor *data);
-
-/* Sets the size and strides of the image [N, C, H, W] in slot 0, and the window, if not NULL. */
-void tern_gpu_set_image(gpu_lowering *l, const tern_view *image, const tern_window *window);
-
-/* Walks the pixels and channels of the result in slot 3, with the image in slot 0. A view [N, C, H, W] of the result's
- * shape may be given for slots 1 and 2. Returns the items. */
-int64_t tern_gpu_walk_pixels(gpu_lowering *l, const tern_view *second, const tern_view *third, bool quads);
 
 /* ---- Cutting work to size ---- */
 

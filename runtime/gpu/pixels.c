@@ -11,12 +11,14 @@ static void pixel_needs(const tern_step *step, tern_needs *needs) {
 
 static void pool(gpu_lowering *l, tern_pool_kind kind, const tern_window *window, const gpu_tensor *result,
                  const gpu_tensor *image) {
-    tern_gpu_begin(l, TERN_KERNEL_pool, image, NULL, NULL, result, 0);
-    tern_gpu_set(l, P_KIND, kind);
-    tern_gpu_set_image(l, &image->view, window);
-    tern_gpu_set_pair(l, P_PAD_END, window->pad_end);
-    tern_gpu_expect_turns(l, (window->kernel[1] + 1L) * window->kernel[0]);
-    tern_gpu_launch_threads(l, tern_gpu_walk_pixels(l, NULL, NULL, true));
+    tern_pool_parameters *k = TERN_GPU_BEGIN(l, pool);
+    tern_gpu_read(l, &k->image, image);
+    tern_gpu_write(l, &k->result, result);
+    k->pixels = tern_gpu_index_pixels(l, &k->space, &result->view.shape, &k->image, TERN_ITEM_QUAD);
+    k->window = *window;
+    k->kind = kind;
+    tern_gpu_expect_iterations(l, (window->kernel[1] + 1L) * window->kernel[0]);
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
 static tern_window one_axis_of(tern_window window, int kept) {
@@ -40,77 +42,106 @@ static void lower_pool(gpu_lowering *l, const gpu_piece *p) {
     pool(l, params->kind, &down, p->out, &narrowed);
 }
 
+static int pack_table(gpu_lowering *l, gpu_tensor *tables, const gpu_tensor *table) {
+    return (int)tern_gpu_pack(l, tables, table->contents, tern_device_type(table->type),
+                              tern_view_dense(&table->view.shape), gpu_elements(table));
+}
+
 static void lower_resize(gpu_lowering *l, const gpu_piece *p) {
+    static const int indices[] = {TERN_RESIZE_ROWS, TERN_RESIZE_COLUMNS};
+    static const int weights[] = {TERN_RESIZE_ROW_WEIGHTS, TERN_RESIZE_COLUMN_WEIGHTS};
+    tern_resize_parameters *k = TERN_GPU_BEGIN(l, resize);
     gpu_tensor tables = tern_gpu_begin_packing(l, TERN_INT32);
-    int64_t places[4], row_taps = gpu_dims(&p->in[TERN_RESIZE_ROWS])[1],
-                       column_taps = gpu_dims(&p->in[TERN_RESIZE_COLUMNS])[1];
-    for (int i = 0; i < 4; i++) {
-        const gpu_tensor *table = &p->in[TERN_RESIZE_ROWS + i];
-        places[i] = tern_gpu_pack(l, &tables, table->contents, tern_device_type(table->type),
-                                  tern_view_dense(&table->view.shape), gpu_elements(table));
+    for (int axis = 0; axis < 2; axis++) {
+        k->taps[axis] = (int)gpu_dims(&p->in[indices[axis]])[1];
+        k->indices_at[axis] = pack_table(l, &tables, &p->in[indices[axis]]);
+        k->weights_at[axis] = pack_table(l, &tables, &p->in[weights[axis]]);
     }
-    tern_gpu_begin(l, TERN_KERNEL_resize, p->in, &tables, NULL, p->out, 0);
-    for (int i = 0; i < 4; i++) tern_gpu_set(l, P_PLACES + i, places[i]);
-    tern_gpu_set_image(l, &p->in->view,
-                       &(tern_window){.kernel = {(int)row_taps, (int)column_taps}, .pad_begin = {(int)p->first_row}});
-    tern_gpu_expect_turns(l, (column_taps + 1) * row_taps);
-    tern_gpu_launch_threads(l, tern_gpu_walk_pixels(l, NULL, NULL, true));
+    tern_gpu_read(l, &k->image, p->in);
+    tern_gpu_read(l, &k->tables, &tables);
+    tern_gpu_write(l, &k->result, p->out);
+    k->pixels = tern_gpu_index_pixels(l, &k->space, &p->out->view.shape, &k->image, TERN_ITEM_QUAD);
+    k->first_row = (int)p->first_row;
+    tern_gpu_expect_iterations(l, (k->taps[1] + 1L) * k->taps[0]);
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
 static void lower_grid_sample(gpu_lowering *l, const gpu_piece *p) {
     const tern_grid_sample_params *params = &p->params.grid_sample;
     const int64_t *grid = p->in[1].view.strides;
-    tern_gpu_begin(l, TERN_KERNEL_grid_sample, &p->in[0], &p->in[1], NULL, p->out, 0);
-    tern_gpu_set_image(l, &p->in->view, NULL);
-    tern_gpu_set(l, P_KIND, params->interpolation);
-    tern_gpu_set_pair(l, P_SWITCHES, (int[]){(int)params->border, params->align_corners});
-    tern_gpu_set(l, P_ALONG + 1, grid[3]);
-    tern_gpu_launch_threads(
-        l, tern_gpu_walk_pixels(l, &(tern_view){.strides = {grid[0], 0, grid[1], grid[2]}}, NULL, true));
+    const tern_shape *shape = &p->out->view.shape;
+    tern_grid_sample_parameters *k = TERN_GPU_BEGIN(l, grid_sample);
+    tern_gpu_read(l, &k->image, &p->in[0]);
+    tern_gpu_read(l, &k->grid, &p->in[1]);
+    tern_gpu_write(l, &k->result, p->out);
+    *tern_gpu_view(l, &k->grid) = (tern_view){*shape, {grid[0], 0, grid[1], grid[2]}, 0};
+    k->grid.line_stride = (int)grid[3];
+    k->pixels = tern_gpu_index_pixels(l, &k->space, shape, &k->image, TERN_ITEM_QUAD);
+    k->interpolation = params->interpolation;
+    k->border = params->border;
+    k->align_corners = params->align_corners;
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
-/* For the two kernels whose first axis is boxes, and whose bins have up to `samples`. Returns the threads. */
-static int64_t begin_regions(gpu_lowering *l, const gpu_piece *p, tern_gpu_kernel kernel, int64_t samples) {
-    const tern_view *images = &p->in[0].view;
-    int lanes = 1;
-    while (lanes < TERN_GPU_THREADS && samples * 6 > (int64_t)lanes * TERN_GPU_MOST_TURNS * 2) lanes *= 2;
-    tern_gpu_begin(l, kernel, &p->in[0], &p->in[1], &p->in[2], p->out, 0);
-    tern_gpu_set_image(l, images, NULL);
-    int64_t items =
-        tern_gpu_walk_pixels(l, &(tern_view){.strides = {p->in[1].view.strides[0]}},
-                             &(tern_view){.strides = {p->in[2].view.strides[0]}}, kernel == TERN_KERNEL_roi_align);
-    tern_gpu_set(l, P_STRIDES0 + 3, 0); /* A box names its image. */
-    tern_gpu_set(l, P_IMAGES, images->shape.dims[0]);
-    tern_gpu_set(l, P_IMAGE_GAP, images->strides[0]);
-    tern_gpu_set_along(l, 1);
-    tern_gpu_set(l, P_LANES, lanes);
-    return items * lanes;
+/* Binds the operands of a kernel whose first axis is boxes. Each has its line along its second axis. */
+static void bind_regions(gpu_lowering *l, const gpu_piece *p, tern_in *image, tern_in *boxes, tern_in *details,
+                         tern_out *result) {
+    tern_gpu_read(l, image, &p->in[0]);
+    tern_gpu_read(l, boxes, &p->in[1]);
+    tern_gpu_read(l, details, &p->in[2]);
+    tern_gpu_write(l, result, p->out);
+    tern_gpu_set_lines(l, 1);
+    *tern_gpu_view(l, boxes) = (tern_view){p->out->view.shape, {p->in[1].view.strides[0]}, 0};
+    *tern_gpu_view(l, details) = (tern_view){p->out->view.shape, {p->in[2].view.strides[0]}, 0};
 }
+
+static tern_regions regions_of(const gpu_piece *p, int samples, float scale) {
+    return (tern_regions){(int)gpu_dims(p->in)[0], (int)p->in->view.strides[0], samples, scale};
+}
+
+/* Enough threads share a bin that none loops for too long. */
+static tern_lines team_for(int64_t samples) {
+    enum { ITERATIONS_PER_SAMPLE = 3 };
+    tern_lines lines = {.parts = 1};
+    while (1 << lines.lane_bits < TERN_GPU_THREADS &&
+           samples * ITERATIONS_PER_SAMPLE > (int64_t)TERN_GPU_MOST_ITERATIONS << lines.lane_bits)
+        lines.lane_bits++;
+    return lines;
+}
+
+enum { BOX_AXIS = 3 }; /* Of the index space. The image does not move along it, since each box names its own. */
 
 static void lower_roi_align(gpu_lowering *l, const gpu_piece *p) {
     const tern_roi_align_params *params = &p->params.roi_align;
     int64_t samples = 1;
     for (int axis = 2; axis < 4; axis++)
         samples *= params->samples ? params->samples : tern_min(gpu_dims(p->in)[axis] + 16, TERN_MAX_BIN_SAMPLES);
-    int64_t threads = begin_regions(l, p, TERN_KERNEL_roi_align, samples);
-    tern_gpu_set(l, P_KIND, params->maximum ? TERN_REDUCE_MAX : TERN_REDUCE_SUM);
-    tern_gpu_set_pair(l, P_SWITCHES, (int[]){params->samples, params->half_pixel});
-    tern_gpu_set_real(l, P_REALS, params->scale);
-    tern_gpu_launch_threads(l, threads);
+    tern_roi_align_parameters *k = TERN_GPU_BEGIN(l, roi_align);
+    bind_regions(l, p, &k->image, &k->boxes, &k->image_indices, &k->result);
+    k->pixels = tern_gpu_index_pixels(l, &k->space, &p->out->view.shape, &k->image, TERN_ITEM_QUAD);
+    k->image.strides[BOX_AXIS] = 0;
+    k->lines = team_for(samples);
+    k->regions = regions_of(p, params->samples, params->scale);
+    k->half_pixel = params->half_pixel;
+    k->maximum = params->maximum;
+    tern_gpu_launch_threads(l, (int64_t)k->space.items << k->lines.lane_bits);
 }
 
 static void lower_psroi(gpu_lowering *l, const gpu_piece *p) {
     const tern_psroi_params *params = &p->params.psroi;
     const gpu_tensor *shifts = &p->in[2];
-    int64_t threads = begin_regions(l, p, TERN_KERNEL_psroi_pool, (int64_t)params->samples * params->samples);
-    tern_gpu_set(l, P_QUADS, 0);
-    tern_gpu_set_pair(l, P_SWITCHES, (int[]){params->samples, params->groups});
-    tern_gpu_set(l, P_SWITCHES + 2, params->parts);
-    tern_gpu_set(l, P_CHANNELS, params->channels / (gpu_present(shifts) ? gpu_dims(shifts)[1] / 2 : 1));
-    for (int axis = 1; axis < 4; axis++) tern_gpu_set(l, P_GROUP_STRIDES + axis - 1, shifts->view.strides[axis]);
-    tern_gpu_set_real(l, P_REALS, params->scale);
-    tern_gpu_set_real(l, P_REALS + 1, params->shift_scale);
-    tern_gpu_launch_threads(l, threads);
+    tern_psroi_pool_parameters *k = TERN_GPU_BEGIN(l, psroi_pool);
+    bind_regions(l, p, &k->image, &k->boxes, &k->shifts, &k->result);
+    k->pixels = tern_gpu_index_pixels(l, &k->space, &p->out->view.shape, &k->image, TERN_ITEM_ELEMENT);
+    k->image.vector_size = 1;
+    k->lines = team_for((int64_t)params->samples * params->samples);
+    k->regions = regions_of(p, params->samples, params->scale);
+    k->cells = params->groups;
+    k->shift_parts = params->parts;
+    for (int axis = 0; axis < 2; axis++) k->shift_strides[axis] = (int)shifts->view.strides[2 + axis];
+    k->class_channels = tern_gpu_divisor(params->channels / (gpu_present(shifts) ? gpu_dims(shifts)[1] / 2 : 1));
+    k->shift_scale = params->shift_scale;
+    tern_gpu_launch_threads(l, (int64_t)k->space.items << k->lines.lane_bits);
 }
 
 const tern_gpu_primitive tern_gpu_pool = {lower_pool, pixel_needs};

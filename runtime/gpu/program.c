@@ -12,15 +12,16 @@ const tern_gpu_limits tern_gpu_least_limits[2] = {{.range = 128 << 20, .busy_gro
 
 const char *tern_gpu_kernel_name(tern_gpu_kernel kernel) {
 #define NAME_OF(name) #name,
-    static const char *const names[] = {TERN_GPU_KERNELS(NAME_OF)};
-#undef NAME_OF
+#define NAME_OF_TILED(name, rows, columns, gathers) #name,
+    static const char *const names[] = {TERN_GPU_KERNELS(NAME_OF, NAME_OF_TILED)};
     return names[kernel];
 }
 
 static gpu_piece unplaced_piece(const tern_step *step) {
     gpu_piece piece = {.op = step->op, .params = step->params};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        piece.in[i] = (gpu_tensor){.type = step->inputs[i].type, .view = step->inputs[i].view};
+        piece.in[i] = (gpu_tensor){
+            .type = step->inputs[i].type, .view = step->inputs[i].view, .is_port = step->inputs[i].is_port};
         if (step->inputs[i].constant) piece.in[i].contents = *step->inputs[i].constant;
     }
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++)
@@ -28,18 +29,27 @@ static gpu_piece unplaced_piece(const tern_step *step) {
     return piece;
 }
 
-static gpu_lowering rehearse(const tern_gpu_limits *limits, const gpu_piece *piece) {
-    gpu_lowering l = {.limits = limits};
+static gpu_lowering rehearse(const tern_gpu_limits *limits, const gpu_piece *piece, int variant) {
+    gpu_lowering l = {.limits = limits, .variant = variant};
     primitives[piece->op]->lower(&l, piece);
     return l;
 }
 
+static int64_t excess_of(const tern_gpu_limits *limits, const gpu_piece *piece) {
+    int64_t excess = rehearse(limits, piece, TERN_VARIANT_PLAIN).excess;
+    return limits->best_math == TERN_MATH_PLAIN ? excess : tern_max(excess, rehearse(limits, piece, 0).excess);
+}
+
+/* There is always room to fall back on the plain kernel. */
 static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_piece piece = unplaced_piece(step);
-    gpu_lowering l = rehearse(target->details, &piece);
+    gpu_lowering l = rehearse(target->details, &piece, 0);
+    gpu_lowering plain = l.variant_count ? rehearse(target->details, &piece, TERN_VARIANT_PLAIN) : l;
     tern_needs needs = {.kernel = l.kernel,
-                        .scratch_bytes = (size_t)l.scratch_used,
-                        .packed_bytes = (size_t)tern_round_up(l.weights_end, TERN_GPU_ALIGNMENT),
+                        .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
+                        .packed_bytes =
+                            (size_t)tern_round_up(tern_max(l.weights_end, plain.weights_end), TERN_GPU_ALIGNMENT),
+                        .packing = l.packing,
                         .dispatches = l.launch_count,
                         .finishing_dispatches = l.finishing_count};
     if (primitives[step->op]->needs) primitives[step->op]->needs(step, &needs);
@@ -61,7 +71,7 @@ static bool choose_cut(const tern_gpu_limits *limits, const gpu_piece *piece, in
     for (int way = 0; way < TERN_GPU_CUTS; way++) {
         gpu_piece halves[2];
         if (!tern_gpu_cut(piece, way, halves)) continue;
-        int64_t left = tern_max(rehearse(limits, &halves[0]).excess, rehearse(limits, &halves[1]).excess);
+        int64_t left = tern_max(excess_of(limits, &halves[0]), excess_of(limits, &halves[1]));
         if (left >= least) continue;
         least = left;
         memcpy(best, halves, sizeof halves);
@@ -70,7 +80,7 @@ static bool choose_cut(const tern_gpu_limits *limits, const gpu_piece *piece, in
 }
 
 static void lower_piece(gpu_lowering *l, const gpu_piece *piece, int64_t scratch_bytes) {
-    int64_t excess = rehearse(l->limits, piece).excess;
+    int64_t excess = excess_of(l->limits, piece);
     if (excess) {
         gpu_piece *halves = TERN_NEW(l->job, gpu_piece, 2);
         if (!choose_cut(l->limits, piece, excess, halves))
@@ -89,15 +99,29 @@ static void lower_piece(gpu_lowering *l, const gpu_piece *piece, int64_t scratch
     if (l->scratch_used > scratch_bytes) tern_stop(l->job, TERN_INTERNAL_ERROR, "it would overrun its scratch memory");
 }
 
-static void place(const tern_plan *plan, const tern_gpu_program *program, int buffer, gpu_tensor *tensor) {
+tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *program, int buffer) {
     static const tern_gpu_space spaces[] = {[TERN_REGION_ARENA] = TERN_SPACE_ARENA,
                                             [TERN_REGION_CONSTANT] = TERN_SPACE_WEIGHTS,
                                             [TERN_REGION_INPUT] = TERN_SPACE_INPUTS,
                                             [TERN_REGION_OUTPUT] = TERN_SPACE_OUTPUTS,
                                             [TERN_REGION_STATE] = TERN_SPACE_WEIGHTS};
+    return (tern_gpu_binding){.space = spaces[plan->buffers[buffer].region],
+                              .offset = buffer < plan->port_count ? program->port_offsets[buffer]
+                                                                  : (int64_t)plan->buffers[buffer].offset};
+}
+
+static void place(const tern_plan *plan, const tern_gpu_program *program, int buffer, gpu_tensor *tensor) {
     if (buffer == TERN_NO_BUFFER) return;
-    tensor->space = spaces[plan->buffers[buffer].region];
-    tensor->start = buffer < plan->port_count ? program->port_offsets[buffer] : (int64_t)plan->buffers[buffer].offset;
+    tern_gpu_binding binding = tern_gpu_place(plan, program, buffer);
+    tensor->space = binding.space;
+    tensor->start = binding.offset;
+}
+
+static gpu_piece placed_piece(const tern_plan *plan, const tern_gpu_program *program, const tern_step *step) {
+    gpu_piece piece = unplaced_piece(step);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) place(plan, program, step->inputs[i].buffer, &piece.in[i]);
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) place(plan, program, step->outputs[i].buffer, &piece.out[i]);
+    return piece;
 }
 
 static void place_buffers(tern_job *job, const tern_plan *plan, tern_gpu_program *program) {
@@ -108,7 +132,7 @@ static void place_buffers(tern_job *job, const tern_plan *plan, tern_gpu_program
         const tern_plan_buffer *buffer = &plan->buffers[i];
         if (buffer->region == TERN_REGION_CONSTANT)
             TERN_PUSH(job, program->uploads, program->upload_count) = (tern_gpu_upload){
-                (int64_t)buffer->offset, (int64_t)buffer->bytes, buffer->source, buffer->type, buffer->view};
+                (int64_t)buffer->offset, (int64_t)buffer->bytes, buffer->source, buffer->type, buffer->view, NULL};
         if (i >= plan->port_count) continue;
         int64_t *size = &program->sizes[buffer->region == TERN_REGION_INPUT ? TERN_SPACE_INPUTS : TERN_SPACE_OUTPUTS];
         program->port_offsets[i] = *size;
@@ -116,39 +140,62 @@ static void place_buffers(tern_job *job, const tern_plan *plan, tern_gpu_program
     }
 }
 
-const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified) {
-    const tern_plan *plan = tern_verified(verified);
-    tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
-    place_buffers(job, plan, program);
-    int64_t *packed_at = TERN_NEW(job, int64_t, plan->step_count), *weights_size = &program->sizes[TERN_SPACE_WEIGHTS];
-    for (int index = 0; index < plan->step_count; index++) {
-        const tern_step *step = &plan->steps[index];
-        gpu_piece piece = unplaced_piece(step);
-        for (int i = 0; i < TERN_MAX_INPUTS; i++) place(plan, program, step->inputs[i].buffer, &piece.in[i]);
-        for (int i = 0; i < TERN_MAX_OUTPUTS; i++) place(plan, program, step->outputs[i].buffer, &piece.out[i]);
-
-        /* Pieces pack their own weights, so only whole steps can share them. */
-        bool whole = !rehearse(plan->target.details, &piece).excess,
-             shares = whole && step->twin >= 0 && packed_at[step->twin] >= 0;
-        packed_at[index] = whole ? *weights_size : -1;
-        gpu_lowering l = {.limits = plan->target.details,
+static gpu_lowering begin_step(tern_job *job, const tern_plan *plan, tern_gpu_program *program, int index,
+                               int variant) {
+    int scratch = plan->steps[index].scratch;
+    return (gpu_lowering){.limits = plan->target.details,
                           .job = job,
                           .program = program,
                           .step = index,
-                          .scratch_start =
-                              step->scratch == TERN_NO_BUFFER ? 0 : (int64_t)plan->buffers[step->scratch].offset,
-                          .weights_end = shares ? packed_at[step->twin] : *weights_size,
-                          .weights_exist = shares};
-        job->subject = tern_format(job, "node '%.200s'", step->name);
-        lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
-        *weights_size = tern_max(*weights_size, l.weights_end);
-    }
+                          .variant = variant,
+                          .scratch_start = scratch == TERN_NO_BUFFER ? 0 : (int64_t)plan->buffers[scratch].offset};
+}
+
+static void add_step(tern_job *job, const tern_plan *plan, tern_gpu_program *program, int index, int variant) {
+    const tern_step *step = &plan->steps[index];
+    gpu_piece piece = placed_piece(plan, program, step);
+    int64_t *weights_size = &program->sizes[TERN_SPACE_WEIGHTS];
+
+    /* Pieces pack their own weights, so only whole steps can share them, or try variants. */
+    bool whole = !excess_of(plan->target.details, &piece);
+    gpu_lowering l = begin_step(job, plan, program, index, whole ? variant : TERN_VARIANT_PLAIN);
+    l.weights_exist = whole && step->twin >= 0 && program->steps[step->twin].weights_at >= 0;
+    int64_t weights_at =
+        l.weights_exist ? program->steps[step->twin].weights_at : tern_round_up(*weights_size, TERN_GPU_ALIGNMENT);
+    l.weights_end = weights_at;
+    job->subject = tern_format(job, "node '%.200s'", step->name);
+    lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
     job->subject = NULL;
+    program->steps[index] = (tern_gpu_step){whole ? weights_at : -1, l.variant_count, l.kernel};
+    *weights_size = tern_max(*weights_size, whole ? weights_at + (int64_t)step->needs.packed_bytes : l.weights_end);
+}
+
+const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified, const int *variants) {
+    const tern_plan *plan = tern_verified(verified);
+    tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
+    program->steps = TERN_NEW(job, tern_gpu_step, plan->step_count);
+    place_buffers(job, plan, program);
+    for (int index = 0; index < plan->step_count; index++)
+        add_step(job, plan, program, index, variants ? variants[index] : 0);
     tern_gpu_place_barriers(program->launches, program->launch_count);
+    return program;
+}
+
+const tern_gpu_program *tern_gpu_lower_step(tern_job *job, const tern_plan *plan, const tern_gpu_program *whole,
+                                            int index, const tern_step *step, int variant) {
+    tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
+    program->port_offsets = whole->port_offsets;
+    gpu_piece piece = placed_piece(plan, whole, step);
+    gpu_lowering l = begin_step(job, plan, program, index, variant);
+    l.weights_end = whole->steps[index].weights_at;
+    lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
     return program;
 }
 
 void tern_gpu_write_upload(const tern_gpu_upload *upload, void *memory) {
     tern_array to = {.type = upload->type, .data = memset(memory, 0, (size_t)upload->size), .view = upload->view};
-    tern_array_copy(&to, &upload->source);
+    if (upload->transform)
+        upload->transform(&upload->source, memory);
+    else
+        tern_array_copy(&to, &upload->source);
 }

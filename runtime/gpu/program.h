@@ -1,27 +1,24 @@
-/* A verified plan as a list of kernel launches. Every GPU back end runs such a list, with kernels of the same names. */
+/* A verified plan as a list of kernel launches. Every GPU back end runs such a list. */
 #ifndef TERN_GPU_PROGRAM_H
 #define TERN_GPU_PROGRAM_H
 
+#include "gpu/kernels.h"
+#include "parameters.h"
 #include "plan/verify.h"
-
-/* Each is a file in shaders/, whose first comment says what its slots hold. */
-/* clang-format off */
-#define TERN_GPU_KERNELS(X) \
-    X(compact) X(copy) X(deform_sample) X(depthwise) X(gather) X(gemm) X(gemm_finish) X(gemm_matrix) X(grid_sample) \
-    X(map) X(merge) X(nms) X(normalize) X(pad) X(pick) X(pool) X(psroi_pool) X(reduce) X(resize) X(roi_align) \
-    X(scan) X(scatter) X(sort) X(frame)
-/* clang-format on */
 
 typedef enum tern_gpu_kernel {
 #define TERN_ENUMERATE(name) TERN_KERNEL_##name,
-    TERN_GPU_KERNELS(TERN_ENUMERATE)
+#define TERN_ENUMERATE_TILED(name, rows, columns, gathers) TERN_KERNEL_##name,
+    TERN_GPU_KERNELS(TERN_ENUMERATE, TERN_ENUMERATE_TILED)
 #undef TERN_ENUMERATE
+#undef TERN_ENUMERATE_TILED
         TERN_GPU_KERNEL_COUNT
 } tern_gpu_kernel;
 
-/* These suit the least that Vulkan guarantees, as does the 16 KiB of shared memory that any kernel but gemm_matrix
- * uses. */
-enum { TERN_GPU_THREADS = 128, TERN_GPU_SLOTS = 4, TERN_GPU_ALIGNMENT = 256 };
+enum { TERN_GPU_ALIGNMENT = 256 };
+
+/* What a product multiplies with: the plain kernel, or one of CUDA's families of tuned ones. */
+typedef enum tern_gpu_math { TERN_MATH_PLAIN, TERN_MATH_FP32, TERN_MATH_HALF2, TERN_MATH_MMA } tern_gpu_math;
 
 typedef struct tern_gpu_limits {
     int64_t range;   /* The most bytes in one binding. */
@@ -31,6 +28,8 @@ typedef struct tern_gpu_limits {
         int rows, columns, depth; /* Of the matrix units' FP16 product; 0 if it is not to be used. */
         int subgroups;            /* In a group. */
     } matrix;
+    int multiprocessors;     /* On CUDA; otherwise 0. */
+    tern_gpu_math best_math; /* A device that has one of the FP16 families has the FP32 family too. */
 } tern_gpu_limits;
 
 /* For planning without a device. */
@@ -50,21 +49,29 @@ typedef struct tern_gpu_binding {
     bool written;
 } tern_gpu_binding;
 
-typedef struct tern_gpu_parameter {
-    int32_t id, value; /* See shaders/parameters.inc. */
-} tern_gpu_parameter;
-
 /* Laid out as the kernels take it. */
 typedef struct tern_gpu_arguments {
     int32_t bases[TERN_GPU_SLOTS]; /* The element of each binding that offsets count from. */
     int32_t groups, first;
 } tern_gpu_arguments;
 
+/* Room for any kernel's parameters, of which a map's are the largest. */
+typedef union tern_gpu_parameters {
+    tern_map_parameters map;
+    tern_gemm_finish_parameters gemm_finish;
+    tern_gpu_operand operands[TERN_GPU_SLOTS];
+} tern_gpu_parameters;
+
+#define TERN_CHECK_SIZE(name) _Static_assert(sizeof(tern_##name##_parameters) <= sizeof(tern_gpu_parameters), #name);
+TERN_PORTABLE_KERNELS(TERN_CHECK_SIZE)
+TERN_CHECK_SIZE(winograd)
+#undef TERN_CHECK_SIZE
+
 typedef struct tern_gpu_launch {
     tern_gpu_kernel kernel;
     int step;
-    tern_gpu_parameter *parameters; /* With the kernel, these decide the compiled code. */
-    int parameter_count;
+    const void *parameters; /* The kernel's own struct, whose operands match the bindings. */
+    int parameter_bytes;
     tern_gpu_arguments arguments;
     tern_gpu_binding bindings[TERN_GPU_SLOTS];
     bool after_barrier; /* Whether everything before it must finish first. */
@@ -76,11 +83,29 @@ typedef struct tern_gpu_upload {
     tern_array source;
     tern_type type;
     tern_view view;
+    /* If not NULL, this lays it out in place of the view, in memory that is zero. */
+    void (*transform)(const tern_array *source, void *memory);
 } tern_gpu_upload;
+
+/* A step's variants are ways to lower it. Those from 0 up use tuned kernels, with the likeliest to be fast first. They
+ * share their packed weights and their order of summation, so they give the same bits. */
+enum {
+    TERN_VARIANT_PLAIN = -1,
+    TERN_VARIANT_LIBRARY =
+        -2, /* For a convolution that a library sums: channels-last filters, and just the epilogue. */
+    TERN_MOST_VARIANTS = 3
+};
+
+typedef struct tern_gpu_step {
+    int64_t weights_at; /* Where its packed weights start, with room for any variant's; or -1 if it is cut in pieces. */
+    int variant_count;  /* Of tuned ones. */
+    const char *kernel; /* The main one, for reports. */
+} tern_gpu_step;
 
 typedef struct tern_gpu_program {
     tern_gpu_launch *launches;
     tern_gpu_upload *uploads; /* By offset. */
+    tern_gpu_step *steps;
     int launch_count, upload_count;
     int64_t sizes[TERN_SPACE_COUNT];
     int64_t *port_offsets; /* Within the inputs or the outputs. */
@@ -90,8 +115,17 @@ typedef struct tern_gpu_program {
 tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits);
 
 /* The result lives in the job's pool, and points into the plan. Work that cannot be cut to fit the limits stops the
- * job with TERN_BACKEND_UNAVAILABLE. */
-const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified);
+ * job with TERN_BACKEND_UNAVAILABLE. `variants` has one for each step, or is NULL for the first of each. They do not
+ * change where anything lies. */
+const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified, const int *variants);
+
+/* The launches and uploads of one step of `whole`, which is not cut in pieces, to try it alone. `step` is the plan's
+ * step of that index, or a copy with other constants of the same shapes. */
+const tern_gpu_program *tern_gpu_lower_step(tern_job *job, const tern_plan *plan, const tern_gpu_program *whole,
+                                            int index, const tern_step *step, int variant);
+
+/* Where an operand's buffer is. The size is left as 0. */
+tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *program, int buffer);
 
 /* Sets `after_barrier` wherever a launch would otherwise race with an earlier one. */
 void tern_gpu_place_barriers(tern_gpu_launch *launches, int count);

@@ -3,31 +3,39 @@
 
 enum { REDUCED_PART = 16384, SCANNED_PART = 4096, MOST_PER_LANE = 256 };
 
-/* Walks the lines of slot 0, in parts of at most `longest`, and launches. */
-static void launch_lines(gpu_lowering *l, int axis, int64_t length, int64_t longest) {
-    const tern_view *data = &l->bound[0]->view;
-    tern_shape lines = data->shape;
-    tern_view views[TERN_GPU_SLOTS];
-    lines.dims[axis] = 1;
-    tern_gpu_bound_views(l, &lines, 0, views);
-    int64_t part = tern_min(length, longest), parts = tern_divide_up(length, part),
-            items = tern_gpu_walk(l, views) * parts;
+/* Makes an item of each line of `source`, cuts the lines into parts of at most `longest`, and launches. */
+static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *lines, const tern_in *source, int axis,
+                         int64_t size, int64_t longest) {
+    const tern_view *view = tern_gpu_view(l, source);
+    tern_shape shape = view->shape;
+    shape.dims[axis] = 1;
+    tern_gpu_set_lines(l, axis);
+    tern_gpu_index_like(l, space, &shape, source, TERN_ITEM_ELEMENT);
+    int64_t part = tern_min(size, longest), parts = tern_divide_up(size, part), teams = space->items * parts;
 
     /* Along a contiguous line, more lanes read better. Across lines, only as many as fill the device. */
-    bool adjacent = tern_view_innermost(data) == axis;
+    bool adjacent = tern_view_innermost(view) == axis;
     int lanes = 1;
     while (lanes < TERN_GPU_THREADS && lanes * 8L <= part &&
            ((adjacent && lanes < 32) || part > (int64_t)lanes * MOST_PER_LANE ||
-            items * lanes < (int64_t)l->limits->busy_groups * TERN_GPU_THREADS))
+            teams * lanes < (int64_t)l->limits->busy_groups * TERN_GPU_THREADS))
         lanes *= 2;
-    tern_gpu_set_along(l, axis);
-    tern_gpu_set(l, P_LENGTH, length);
-    tern_gpu_set(l, P_PART, part);
-    tern_gpu_set(l, P_PARTS, parts);
-    tern_gpu_set(l, P_LANES, lanes);
-    tern_gpu_set(l, P_LANES_ADJACENT, adjacent);
-    tern_gpu_set(l, P_INTEGERS, l->bound[0]->type == TERN_INT32);
-    tern_gpu_launch_threads(l, items * lanes);
+    *lines = (tern_lines){.size = (int)size,
+                          .part_size = (int)part,
+                          .parts = (int)parts,
+                          .lane_bits = __builtin_ctz((unsigned)lanes),
+                          .lanes_adjacent = adjacent};
+    tern_gpu_launch_threads(l, teams * lanes);
+}
+
+static tern_reduce_parameters *begin_reduce(gpu_lowering *l, tern_reduction kind, const gpu_tensor *source,
+                                            const gpu_tensor *positions, const gpu_tensor *result) {
+    tern_reduce_parameters *k = TERN_GPU_BEGIN(l, reduce);
+    tern_gpu_read(l, &k->source, source);
+    tern_gpu_read(l, &k->positions, positions);
+    tern_gpu_write(l, &k->result, result);
+    k->kind = kind;
+    return k;
 }
 
 /* Scratch memory like `like`, with another length along `axis`. Reals are kept in FP32. */
@@ -43,10 +51,10 @@ static void reduce(gpu_lowering *l, tern_reduction kind, int axis, const gpu_ten
     for (int64_t length = gpu_dims(data)[axis], parts = 0; parts != 1; length = parts) {
         parts = tern_divide_up(length, REDUCED_PART);
         gpu_tensor partial = parts == 1 ? *result : lines_like(l, result, axis, parts);
-        tern_gpu_begin(l, TERN_KERNEL_reduce, &values, &positions, NULL, &partial, 0);
-        tern_gpu_set(l, P_KIND, kind == TERN_REDUCE_MEAN && parts > 1 ? TERN_REDUCE_SUM : kind);
-        tern_gpu_set(l, P_LIMIT, gpu_dims(data)[axis]);
-        launch_lines(l, axis, length, REDUCED_PART);
+        tern_reduction stage_kind = kind == TERN_REDUCE_MEAN && parts > 1 ? TERN_REDUCE_SUM : kind;
+        tern_reduce_parameters *k = begin_reduce(l, stage_kind, &values, &positions, &partial);
+        k->mean_count = (int)gpu_dims(data)[axis];
+        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, REDUCED_PART);
         l->finishing_count += parts > 1;
         *(finds_position ? &positions : &values) = partial;
     }
@@ -63,14 +71,16 @@ void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu
     if (parts > 1) {
         gpu_tensor totals = lines_like(l, data, axis, parts);
         carries = lines_like(l, data, axis, parts);
-        tern_gpu_begin(l, TERN_KERNEL_reduce, data, NULL, NULL, &totals, 0);
-        tern_gpu_set(l, P_KIND, kind);
-        launch_lines(l, axis, length, SCANNED_PART);
+        tern_reduce_parameters *k = begin_reduce(l, kind, data, NULL, &totals);
+        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, SCANNED_PART);
         tern_gpu_run_scan(l, kind, axis, &carries, &totals);
     }
-    tern_gpu_begin(l, TERN_KERNEL_scan, data, &carries, NULL, result, 0);
-    tern_gpu_set(l, P_KIND, kind);
-    launch_lines(l, axis, length, SCANNED_PART);
+    tern_scan_parameters *k = TERN_GPU_BEGIN(l, scan);
+    tern_gpu_read(l, &k->source, data);
+    tern_gpu_read(l, &k->carries, &carries);
+    tern_gpu_write(l, &k->result, result);
+    k->kind = kind;
+    launch_lines(l, &k->space, &k->lines, &k->source, axis, length, SCANNED_PART);
 }
 
 static void lower_scan(gpu_lowering *l, const gpu_piece *p) {
@@ -78,7 +88,6 @@ static void lower_scan(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_run_scan(l, p->params.scan.kind, p->params.scan.axis, p->out, p->in);
 }
 
-enum { SOFTMAX, LOG_SOFTMAX, CENTRED, UNCENTRED }; /* As in the kernel. */
 enum { X = TERN_SOURCE_INPUT, CENTRE, SPREAD, NUMBER = TERN_SOURCE_IMMEDIATE };
 
 #define STEP(name, to, ...)                                                    \
@@ -87,43 +96,49 @@ enum { X = TERN_SOURCE_INPUT, CENTRE, SPREAD, NUMBER = TERN_SOURCE_IMMEDIATE };
     }
 
 /* Lines too long for one group: the same two statistics, as reductions between maps. */
-static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, int kind, int axis, float epsilon) {
+static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
     const tern_instruction centring =
-        kind == UNCENTRED ? (tern_instruction)STEP(MOVE, 0, X) : (tern_instruction)STEP(SUB, 0, X, CENTRE);
+        kind == TERN_RMS_NORM ? (tern_instruction)STEP(MOVE, 0, X) : (tern_instruction)STEP(SUB, 0, X, CENTRE);
     const tern_program spreading[] = {{2, {centring, STEP(EXP, 0, 0)}}, {2, {centring, STEP(MUL, 0, 0, 0)}}};
     tern_program scaling[] = {{3, {centring, STEP(EXP, 0, 0), STEP(DIV, 0, 0, SPREAD)}},
                               {3, {centring, STEP(LOG, 1, SPREAD), STEP(SUB, 0, 0, 1)}},
                               {4, {centring, STEP(ADD, 1, SPREAD, NUMBER), STEP(SQRT, 1, 1), STEP(DIV, 0, 0, 1)}}};
-    scaling[CENTRED].code[1].immediates[1].real = epsilon;
+    scaling[TERN_LAYER_NORM].code[1].immediates[1].real = epsilon;
 
-    bool soft = kind <= LOG_SOFTMAX;
-    gpu_tensor centre = kind == UNCENTRED ? (gpu_tensor){0} : lines_like(l, p->in, axis, 1),
+    bool soft = kind <= TERN_LOG_SOFTMAX;
+    gpu_tensor centre = kind == TERN_RMS_NORM ? (gpu_tensor){0} : lines_like(l, p->in, axis, 1),
                spread = lines_like(l, p->in, axis, 1);
     gpu_tensor terms = lines_like(l, p->in, axis, gpu_dims(p->in)[axis]);
-    if (kind != UNCENTRED) reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
+    if (kind != TERN_RMS_NORM) reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
     tern_gpu_run_map(l, &spreading[!soft], &terms, p->in, &centre, NULL);
     reduce(l, soft ? TERN_REDUCE_SUM : TERN_REDUCE_MEAN, axis, &spread, &terms);
-    tern_gpu_run_map(l, &scaling[tern_min(kind, CENTRED)], p->out, p->in, &centre, &spread);
+    tern_gpu_run_map(l, &scaling[tern_min(kind, TERN_LAYER_NORM)], p->out, p->in, &centre, &spread);
 }
 
-static void lower_normalize(gpu_lowering *l, const gpu_piece *p) {
-    bool soft = p->op == TERN_OP_SOFTMAX;
-    int axis = tern_op_axis(p->op, &p->params);
-    int kind = soft                          ? (p->params.softmax.logarithm ? LOG_SOFTMAX : SOFTMAX)
-               : p->params.normalize.centred ? CENTRED
-                                             : UNCENTRED;
-    float epsilon = soft ? 0 : p->params.normalize.epsilon;
+static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
     if (gpu_dims(p->in)[axis] > REDUCED_PART) {
         normalize_in_stages(l, p, kind, axis, epsilon);
         return;
     }
-    tern_gpu_begin(l, TERN_KERNEL_normalize, p->in, NULL, NULL, p->out, 0);
-    tern_gpu_set(l, P_KIND, kind);
-    tern_gpu_set_real(l, P_REALS, epsilon);
-    launch_lines(l, axis, gpu_dims(p->in)[axis], REDUCED_PART);
+    tern_normalize_parameters *k = TERN_GPU_BEGIN(l, normalize);
+    tern_gpu_read(l, &k->source, p->in);
+    tern_gpu_write(l, &k->result, p->out);
+    k->kind = kind;
+    k->epsilon = epsilon;
+    launch_lines(l, &k->space, &k->lines, &k->source, axis, gpu_dims(p->in)[axis], REDUCED_PART);
+}
+
+static void lower_softmax(gpu_lowering *l, const gpu_piece *p) {
+    const tern_softmax_params *params = &p->params.softmax;
+    normalize(l, p, params->logarithm ? TERN_LOG_SOFTMAX : TERN_SOFTMAX, params->axis, 0);
+}
+
+static void lower_normalize(gpu_lowering *l, const gpu_piece *p) {
+    const tern_normalize_params *params = &p->params.normalize;
+    normalize(l, p, params->centred ? TERN_LAYER_NORM : TERN_RMS_NORM, params->axis, params->epsilon);
 }
 
 const tern_gpu_primitive tern_gpu_reduce = {lower_reduce, NULL};
 const tern_gpu_primitive tern_gpu_scan = {lower_scan, NULL};
-const tern_gpu_primitive tern_gpu_softmax = {lower_normalize, NULL};
+const tern_gpu_primitive tern_gpu_softmax = {lower_softmax, NULL};
 const tern_gpu_primitive tern_gpu_normalize = {lower_normalize, NULL};

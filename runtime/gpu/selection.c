@@ -1,49 +1,49 @@
 /* topk, nms and compact. */
 #include "gpu/lowering.h"
 
-enum { SORT_BATCH = 1024, NMS_BLOCK = 2048 }; /* As in the kernels. */
-
-/* Walks the lines of slot 0 in row-major order, which is how candidates are stored. */
-static int64_t walk_lines(gpu_lowering *l, tern_shape lines, int axis) {
-    tern_view views[TERN_GPU_SLOTS] = {l->bound[0]->view};
-    lines.dims[axis] = 1;
-    views[3].shape = lines;
-    tern_gpu_set(l, P_ALONG, views[0].strides[axis]);
-    return tern_gpu_walk(l, views);
+/* Makes an item of each line, in row-major order, which is how candidates are stored. */
+static void index_lines(gpu_lowering *l, tern_index_space *space, tern_shape shape, int axis) {
+    shape.dims[axis] = 1;
+    tern_gpu_set_lines(l, axis);
+    tern_gpu_index(l, space, &shape, TERN_ROW_MAJOR, TERN_ITEM_ELEMENT);
 }
 
 /* Returns the best `wanted` of each line, as pairs of key and position. `floor` may be NULL. */
 static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gpu_tensor *floor, int axis, bool largest,
                              int64_t wanted) {
     int64_t length = gpu_dims(values)[axis], lines = gpu_elements(values) / length, part = 2;
-    while (part < tern_min(length, SORT_BATCH)) part *= 2;
+    while (part < tern_min(length, TERN_SORT_BATCH)) part *= 2;
     int64_t parts = tern_divide_up(length, part), kept = tern_min(part, wanted), room = 0;
     for (int64_t n = parts, k = kept; room < n * k || n > 1; n = tern_divide_up(n, 2), k = tern_min(2 * k, wanted))
         room = tern_max(room, n * k);
     gpu_tensor sorted = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines * room * 2)));
     gpu_tensor spare = parts > 1 ? tern_gpu_scratch(l, TERN_INT32, sorted.view) : sorted;
 
-    tern_gpu_begin(l, TERN_KERNEL_sort, values, floor, NULL, &sorted, 0);
-    walk_lines(l, values->view.shape, axis);
-    tern_gpu_set(l, P_KIND, largest ? TERN_REDUCE_ARG_MAX : TERN_REDUCE_ARG_MIN);
-    tern_gpu_set(l, P_INTEGERS, values->type == TERN_INT32);
-    tern_gpu_set(l, P_LENGTH, length);
-    tern_gpu_set(l, P_PART, part);
-    tern_gpu_set(l, P_PARTS, parts);
-    tern_gpu_set(l, P_LIMIT, kept);
-    tern_gpu_launch_groups(l, tern_divide_up(lines * parts * part, SORT_BATCH));
+    tern_sort_parameters *sort = TERN_GPU_BEGIN(l, sort);
+    tern_gpu_read(l, &sort->source, values);
+    tern_gpu_read(l, &sort->threshold, floor);
+    tern_gpu_write(l, &sort->sorted, &sorted);
+    index_lines(l, &sort->space, values->view.shape, axis);
+    sort->kind = largest ? TERN_REDUCE_ARG_MAX : TERN_REDUCE_ARG_MIN;
+    sort->line_size = (int)length;
+    sort->part_bits = __builtin_ctzll((uint64_t)part);
+    sort->parts = (int)parts;
+    sort->kept = (int)kept;
+    tern_gpu_launch_groups(l, tern_divide_up(lines * parts * part, TERN_SORT_BATCH));
 
     while (parts > 1) {
         gpu_tensor merged = spare;
         spare = sorted;
         sorted = merged;
-        tern_gpu_begin(l, TERN_KERNEL_merge, &spare, NULL, NULL, &sorted, 0);
-        tern_gpu_set(l, P_PART, kept);
-        tern_gpu_set(l, P_PARTS, parts);
+        tern_merge_parameters *merge = TERN_GPU_BEGIN(l, merge);
+        tern_gpu_read(l, &merge->sorted, &spare);
+        tern_gpu_write(l, &merge->merged, &sorted);
+        merge->lines = (int)lines;
+        merge->parts = (int)parts;
+        merge->part_size = (int)kept;
         parts = tern_divide_up(parts, 2);
         kept = tern_min(2 * kept, wanted);
-        tern_gpu_set(l, P_LIMIT, kept);
-        tern_gpu_set(l, P_COUNT, lines * parts * kept);
+        merge->kept = (int)kept;
         tern_gpu_launch_threads(l, lines * parts * kept);
     }
     return sorted;
@@ -54,17 +54,21 @@ static void pick(gpu_lowering *l, const gpu_tensor *data, int axis, gpu_tensor l
                  const gpu_tensor *values, const gpu_tensor *indices) {
     tern_shape shape = values->view.shape, lines = shape;
     lines.dims[axis] = 1;
-    tern_view positions = tern_view_dense(&lines), views[TERN_GPU_SLOTS];
+    tern_view positions = tern_view_dense(&lines);
     for (int i = 0; i < shape.rank; i++) positions.strides[i] = i == axis ? step : positions.strides[i] * pitch;
     positions.shape = shape;
     positions.offset = step - 1; /* A pair has its position last. */
     list.view = positions;
 
-    tern_gpu_begin(l, TERN_KERNEL_pick, data, &list, values, indices, 1U << 2);
-    tern_gpu_set(l, P_ALONG, data->view.strides[axis]);
-    tern_gpu_bound_views(l, &shape, -1, views);
-    views[0].strides[axis] = 0;
-    tern_gpu_launch_threads(l, tern_gpu_walk(l, views));
+    tern_pick_parameters *k = TERN_GPU_BEGIN(l, pick);
+    tern_gpu_read(l, &k->source, data);
+    tern_gpu_read(l, &k->positions, &list);
+    tern_gpu_write(l, &k->values, values);
+    tern_gpu_write(l, &k->indices, indices);
+    k->source.line_stride = (int)data->view.strides[axis];
+    tern_gpu_view(l, &k->source)->strides[axis] = 0;
+    tern_gpu_index(l, &k->space, &shape, TERN_ROW_MAJOR, TERN_ITEM_ELEMENT);
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
 static void lower_topk(gpu_lowering *l, const gpu_piece *p) {
@@ -73,29 +77,32 @@ static void lower_topk(gpu_lowering *l, const gpu_piece *p) {
     pick(l, p->in, params->axis, best, 2, 2L * params->k, &p->out[0], &p->out[1]);
 }
 
-enum { SETTLE, SUPPRESS };
-
 static void lower_nms(gpu_lowering *l, const gpu_piece *p) {
     const gpu_tensor *boxes = &p->in[TERN_NMS_BOXES], *scores = &p->in[TERN_NMS_SCORES];
     int64_t length = gpu_dims(scores)[2], lines = gpu_elements(scores) / length, limit = p->params.nms.limit;
     l->kernel = "nms";
     gpu_tensor candidates = sort_lines(l, scores, &p->in[TERN_NMS_FLOOR], 2, true, length);
-    gpu_tensor kept = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines, limit + 2)));
+    gpu_tensor kept = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines, limit + TERN_KEPT_COUNTS)));
     tern_gpu_run_fill(l, &kept, -1);
 
-    tern_gpu_begin(l, TERN_KERNEL_nms, boxes, &p->in[TERN_NMS_OVERLAP], &candidates, &kept, 1U << 2);
-    walk_lines(l, scores->view.shape, 2);
-    tern_gpu_set_across(l, 0, &boxes->view, 3);
-    tern_gpu_set(l, P_LENGTH, length);
-    tern_gpu_set(l, P_LIMIT, limit);
-    for (int64_t first = 0; first < length; first += NMS_BLOCK) {
+    tern_nms_parameters *k = TERN_GPU_BEGIN(l, nms);
+    tern_gpu_read(l, &k->boxes, boxes);
+    tern_gpu_read(l, &k->threshold, &p->in[TERN_NMS_OVERLAP]);
+    tern_gpu_write(l, &k->candidates, &candidates);
+    tern_gpu_write(l, &k->kept, &kept);
+    tern_gpu_view(l, &k->boxes)->shape.rank = scores->view.shape.rank; /* Its last axis is a quad. */
+    index_lines(l, &k->space, scores->view.shape, 2);
+    tern_gpu_set_quads(&k->boxes, &boxes->view, 3);
+    k->line_size = (int)length;
+    k->limit = (int)limit;
+    for (int64_t first = 0; first < length; first += TERN_NMS_BLOCK) {
         l->launch.arguments.first = (int32_t)first;
-        tern_gpu_set(l, P_STAGE, SUPPRESS);
+        k->stage = TERN_NMS_SUPPRESS;
         if (first) tern_gpu_launch_groups(l, lines * tern_divide_up(length - first, TERN_GPU_THREADS));
-        tern_gpu_set(l, P_STAGE, SETTLE);
+        k->stage = TERN_NMS_SETTLE;
         tern_gpu_launch_groups(l, lines);
     }
-    pick(l, scores, 2, kept, 1, limit + 2, &p->out[1], &p->out[0]);
+    pick(l, scores, 2, kept, 1, limit + TERN_KEPT_COUNTS, &p->out[1], &p->out[0]);
 }
 
 static void lower_compact(gpu_lowering *l, const gpu_piece *p) {
@@ -108,13 +115,15 @@ static void lower_compact(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_run_map(l, &is_chosen, &chosen, p->in, NULL, NULL);
     tern_gpu_run_scan(l, TERN_REDUCE_SUM, 0, &counts, &chosen);
 
-    int64_t threads = tern_max(gpu_elements(p->in), p->params.compact.limit);
-    tern_gpu_begin(l, TERN_KERNEL_compact, &counts, &p->out[0], &p->out[1], &p->out[2], 1U << 1 | 1U << 2);
-    tern_gpu_set_along(l, 0);
-    tern_gpu_set(l, P_LENGTH, gpu_elements(p->in));
-    tern_gpu_set(l, P_LIMIT, p->params.compact.limit);
-    tern_gpu_set(l, P_COUNT, threads);
-    tern_gpu_launch_threads(l, threads);
+    tern_compact_parameters *k = TERN_GPU_BEGIN(l, compact);
+    tern_gpu_read(l, &k->running_counts, &counts);
+    tern_gpu_write(l, &k->positions, &p->out[0]);
+    tern_gpu_write(l, &k->count, &p->out[1]);
+    tern_gpu_write(l, &k->overflow, &p->out[2]);
+    tern_gpu_set_lines(l, 0);
+    k->size = (int)gpu_elements(p->in);
+    k->limit = p->params.compact.limit;
+    tern_gpu_launch_threads(l, tern_max(k->size, k->limit));
 }
 
 const tern_gpu_primitive tern_gpu_topk = {lower_topk, NULL};

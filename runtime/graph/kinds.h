@@ -1,4 +1,5 @@
-/* The enumerations in primitives' parameters. This includes nothing, so CUDA kernels can use it too. */
+/* The parts of primitives' parameters that GPU kernels read too. So this includes nothing, and has only 32-bit fields.
+ */
 #ifndef TERN_GRAPH_KINDS_H
 #define TERN_GRAPH_KINDS_H
 
@@ -82,5 +83,43 @@ typedef enum tern_pad_mode { TERN_PAD_CONSTANT, TERN_PAD_EDGE, TERN_PAD_REFLECT,
 typedef enum tern_interpolation { TERN_NEAREST, TERN_LINEAR, TERN_CUBIC } tern_interpolation;
 
 enum { TERN_MAX_BIN_SAMPLES = 1024 };
+
+/* Three inputs and the output fit Vulkan's minimum of four storage buffers. */
+enum { TERN_MAP_INPUTS = 3, TERN_MAP_INSTRUCTIONS = 16, TERN_MAP_REGISTERS = 4 };
+
+/* Where an argument comes from: a register below TERN_SOURCE_INPUT, or an input from there on, or the instruction. */
+enum { TERN_SOURCE_INPUT = TERN_MAP_REGISTERS, TERN_SOURCE_IMMEDIATE = TERN_SOURCE_INPUT + TERN_MAP_INPUTS };
+
+/* Height, then width. A transposed window crops by its pads, and grows by a negative pad_end above -stride. */
+typedef struct tern_window {
+    int kernel[2], stride[2], dilation[2], pad_begin[2], pad_end[2];
+} tern_window;
+
+/* activation(sum + bias + residual), or with `residual_last`, activation(sum + bias) + residual. */
+typedef struct tern_epilogue {
+    tern_function activation; /* TERN_FN_MOVE for none. */
+    float arguments[2];       /* Its second and third. */
+    int residual_last;
+} tern_epilogue;
+
+typedef struct tern_component {
+    int offset, row_stride, step; /* In bytes. A step is from 1 to 4, and not 3 if columns are shifted. */
+    int column_shift, row_shift;  /* 1 where two pixels share it. */
+} tern_component;
+
+/* Pairs are height, then width. */
+typedef struct tern_image_params {
+    int size[2], bytes;           /* Of a frame. */
+    tern_component components[3]; /* Red, green and blue; or Y, U and V. */
+    /* Each colour is then max(Y - black, 0) * luma_gain + chroma . (U - 128, V - 128), from 0 to 255. */
+    int is_yuv;
+    float black, luma_gain, chroma[3][2];
+
+    int channels, result_size[2];
+    int corner[2], scaled[2]; /* Where the whole frame lies in the result. It may overhang. */
+    float step[2];            /* From one of the result's pixels to the next, in the frame's. */
+    float mix[3][4];          /* A channel is this times red, green, blue and 1; or outside the frame, `padding`. */
+    float padding[3];
+} tern_image_params;
 
 #endif

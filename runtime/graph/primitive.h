@@ -53,18 +53,6 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  * Each takes an optional constant bias for its output channels, and an optional residual of the output's shape. */
 enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_OFFSETS, TERN_MASK };
 
-/* Height, then width. A transposed window crops by its pads, and grows by a negative pad_end above -stride. */
-typedef struct tern_window {
-    int kernel[2], stride[2], dilation[2], pad_begin[2], pad_end[2];
-} tern_window;
-
-/* activation(sum + bias + residual), or with `residual_last`, activation(sum + bias) + residual. */
-typedef struct tern_epilogue {
-    tern_function activation; /* TERN_FN_MOVE for none. */
-    float arguments[2];       /* Its second and third. */
-    int residual_last;
-} tern_epilogue;
-
 typedef struct tern_dense_params {
     tern_epilogue epilogue;
     tern_window window; /* Not for matmul, like the groups. */
@@ -163,26 +151,7 @@ typedef struct tern_limit_params {
 
 /* ---- Camera ----
  * image: integers [words] that hold frames of bytes, and [1] the byte at which one starts, which is clamped
- *   ->  [1, channels, height, width]. Pairs are height, then width. */
-typedef struct tern_component {
-    int offset, row_stride, step; /* In bytes. A step is from 1 to 4, and not 3 if columns are shifted. */
-    int column_shift, row_shift;  /* 1 where two pixels share it. */
-} tern_component;
-
-typedef struct tern_image_params {
-    int size[2], bytes;           /* Of a frame. */
-    tern_component components[3]; /* Red, green and blue; or Y, U and V. */
-    /* Each colour is then max(Y - black, 0) * luma_gain + chroma . (U - 128, V - 128), from 0 to 255. */
-    int is_yuv;
-    float black, luma_gain, chroma[3][2];
-
-    int channels, output[2];
-    int corner[2], scaled[2]; /* Where the whole frame lies in the result. It may overhang. */
-    float step[2];            /* From one of the result's pixels to the next, in the frame's. */
-    float mix[3][4];          /* A channel is this times red, green, blue and 1; or outside the frame, `padding`. */
-    float padding[3];
-} tern_image_params;
-
+ *   ->  [1, channels, height, width]. It takes tern_image_params. */
 static inline bool tern_image_covers(const tern_image_params *params, int axis, int64_t pixel) {
     return pixel >= params->corner[axis] && pixel - params->corner[axis] < params->scaled[axis];
 }

@@ -6,12 +6,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Three inputs and the output fit Vulkan's minimum of four storage buffers. */
-enum { TERN_MAP_INPUTS = 3, TERN_MAP_INSTRUCTIONS = 16, TERN_MAP_REGISTERS = 4 };
-
-/* Where an argument comes from: a register below TERN_SOURCE_INPUT, or an input from there on, or the instruction. */
-enum { TERN_SOURCE_INPUT = TERN_MAP_REGISTERS, TERN_SOURCE_IMMEDIATE = TERN_SOURCE_INPUT + TERN_MAP_INPUTS };
-
 typedef union tern_word {
     float real;
     int32_t integer;

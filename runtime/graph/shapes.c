@@ -230,7 +230,7 @@ static void infer_image(tern_graph *graph, tern_node *node) {
     require(graph, node->inputs[0], false, TERN_SHAPE(words), "frames");
     require(graph, node->inputs[1], false, TERN_SHAPE(1), "start of the frame");
     REQUIRE(params->bytes <= 4 * words, "a frame of %d bytes does not fit %lld words", params->bytes, (long long)words);
-    give(graph, node, TERN_FLOAT32, TERN_SHAPE(1, params->channels, params->output[0], params->output[1]));
+    give(graph, node, TERN_FLOAT32, TERN_SHAPE(1, params->channels, params->result_size[0], params->result_size[1]));
 }
 
 static void infer_concat(tern_graph *graph, tern_node *node) {

@@ -18,14 +18,23 @@ typedef struct tern_settings {
     tern_priority priority;
     tern_cudnn_use cudnn; /* Never the default. */
     tern_cache *cache;    /* NULL if the caller wants none. Valid until the back end has prepared. */
+    int sm;               /* Of the board's CUDA GPU, to plan for without opening it; or 0. */
+    tern_tuning tuning;
+    tern_progress_callback *progress; /* May be NULL. */
+    void *progress_context;
 } tern_settings;
+
+static inline void tern_report_progress(const tern_settings *settings, const char *task, int done, int total) {
+    if (settings->progress) settings->progress(&(tern_progress){task, done, total}, settings->progress_context);
+}
 
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
 typedef struct tern_runner {
-    char device_name[128], details[512];
+    char device_name[128], details[768];
     bool software_gpu;
-    size_t spare_bytes;        /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
-    size_t workspace_bytes;    /* How much of that the back end took. */
+    size_t spare_bytes;     /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
+    size_t workspace_bytes; /* How much of that the back end took. */
+    int fallback_count;
     const char **step_kernels; /* If not NULL, for each step a static name in place of the planned kernel, or NULL. */
 } tern_runner;
 
@@ -37,7 +46,7 @@ typedef struct tern_submission {
 
 typedef struct tern_backend {
     /* What to plan for. `runner` is NULL if no device has been opened. */
-    tern_target (*target)(const tern_settings *settings, const tern_runner *runner);
+    tern_target (*target)(tern_job *job, const tern_settings *settings, const tern_runner *runner);
 
     /* TERN_BACKEND_UNAVAILABLE means that there is no driver or device. On failure nothing is held. */
     tern_status (*open)(const tern_settings *settings, tern_runner **runner, tern_error *error);

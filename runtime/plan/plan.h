@@ -32,6 +32,7 @@ typedef struct tern_operand {
     int buffer;                 /* TERN_NO_BUFFER if it is absent or prepacked. */
     tern_view view;             /* The inputs of a map are broadcast to the shape of its output. */
     const tern_array *constant; /* Its contents, if they are known. Valid only until the back end has prepared. */
+    bool is_port;               /* Then a caller may bind it at any address that suits its elements. */
 } tern_operand;
 
 typedef enum tern_layout {
@@ -52,6 +53,7 @@ typedef struct tern_needs {
     size_t scratch_bytes;
     int dispatches, finishing_dispatches; /* On a GPU. The second are those that add up a split reduction. */
     size_t packed_bytes, table_bytes;     /* What it will allocate for itself. */
+    int packing;                          /* Differs between steps that would pack the same weights differently. */
 } tern_needs;
 
 typedef struct tern_step {
@@ -73,7 +75,8 @@ typedef struct tern_target {
     bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
     int64_t band_bytes;       /* For tern_band_depthwise(), or 0. */
     const void *details;      /* The back end's own. */
-    /* Goes by the step's op and parameters, and its operands' types, shapes and constness, but not their strides. */
+    /* This is asked twice. The layouts, `overwrites` and `overread` come from the first time, when the operands have
+     * only their shapes and constness, and must not change. The rest comes from the second, when they are placed. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;
 

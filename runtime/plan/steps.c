@@ -2,14 +2,17 @@
 #include "plan/layout.h"
 
 static tern_operand operand_for(const tern_value *value) {
-    return (tern_operand){tern_device_type(value->type), TERN_NO_BUFFER, tern_view_dense(&value->shape),
-                          value->constant};
+    return (tern_operand){.type = tern_device_type(value->type),
+                          .buffer = TERN_NO_BUFFER,
+                          .view = tern_view_dense(&value->shape),
+                          .constant = value->constant};
 }
 
-static void put(tern_operand *operand, tern_place place) {
+static void put(const tern_planner *p, tern_operand *operand, tern_place place) {
     operand->type = place.type;
     operand->buffer = place.buffer;
     operand->view = place.view;
+    operand->is_port = place.buffer < p->plan->port_count;
 }
 
 static tern_step blank_step(const tern_planner *p, tern_op op) {
@@ -70,8 +73,8 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
     tern_step step = blank_step(p, TERN_OP_COPY);
     step.inputs[0] = step.outputs[0] = operand_for(value);
     step.needs = p->plan->target.needs(&step, &p->plan->target);
-    put(&step.inputs[0], from);
-    put(&step.outputs[0], to);
+    put(p, &step.inputs[0], from);
+    put(p, &step.outputs[0], to);
     add_step(p, &step);
     return to;
 }
@@ -125,7 +128,8 @@ static int find_twin(tern_planner *p, const tern_node *node, const tern_step *st
     if (step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
     const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
-    bool same = other && other->op == step->op && tern_params_equal(step->op, &other->params, &step->params) &&
+    bool same = other && other->op == step->op && other->needs.packing == step->needs.packing &&
+                tern_params_equal(step->op, &other->params, &step->params) &&
                 other->inputs[TERN_BIAS].constant == step->inputs[TERN_BIAS].constant &&
                 other->inputs[TERN_RESIDUAL].type == step->inputs[TERN_RESIDUAL].type &&
                 same_geometry(&other->inputs[TERN_IN], &step->inputs[TERN_IN]) &&
@@ -146,20 +150,21 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
 
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && !node->inputs[i]->constant)
-            put(&step.inputs[i], place_input(p, node->inputs[i], needs->inputs[i], i == 0 && needs->overread));
+            put(p, &step.inputs[i], place_input(p, node->inputs[i], needs->inputs[i], i == 0 && needs->overread));
     tern_order order =
         needs->inputs[0] == TERN_LAYOUT_GAPLESS ? tern_view_order(&step.inputs[0].view) : leading_order(p, node);
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
         if (input && input->constant && needs->inputs[i] != TERN_LAYOUT_PREPACKED)
-            put(&step.inputs[i],
+            put(p, &step.inputs[i],
                 place_constant(p, input, needs->inputs[i],
                                tern_rank(input) == tern_rank(node->outputs[0]) ? order : TERN_ROW_MAJOR));
         if (node->op == TERN_OP_MAP)
             step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &node->outputs[0]->shape);
     }
     for (int i = 0; i < node->output_count; i++)
-        put(&step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
+        put(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
+    step.needs = p->plan->target.needs(&step, &p->plan->target);
     step.twin = find_twin(p, node, &step);
     add_step(p, &step);
 }

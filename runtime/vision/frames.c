@@ -66,13 +66,14 @@ static void set_colours(const tern_frame_layout *layout, tern_image_params *p) {
 }
 
 static void set_fit(const tern_preparation *preparation, tern_image_params *p) {
-    double ratios[] = {(double)p->output[0] / p->size[0], (double)p->output[1] / p->size[1]};
+    double ratios[] = {(double)p->result_size[0] / p->size[0], (double)p->result_size[1] / p->size[1]};
     double share = preparation->crop_share ? preparation->crop_share : 1;
     double ratio = preparation->fit == TERN_FIT_CROP ? fmax(ratios[0], ratios[1]) / share : fmin(ratios[0], ratios[1]);
     for (int axis = 0; axis < 2; axis++) {
-        double scaled = preparation->fit == TERN_FIT_STRETCH ? p->output[axis] : nearbyint(p->size[axis] * ratio);
+        double scaled = preparation->fit == TERN_FIT_STRETCH ? p->result_size[axis] : nearbyint(p->size[axis] * ratio);
         p->scaled[axis] = (int)fmin(fmax(scaled, 1), 1 << 30);
-        p->corner[axis] = preparation->fit == TERN_FIT_LETTERBOX_CORNER ? 0 : (p->output[axis] - p->scaled[axis]) / 2;
+        p->corner[axis] =
+            preparation->fit == TERN_FIT_LETTERBOX_CORNER ? 0 : (p->result_size[axis] - p->scaled[axis]) / 2;
         p->step[axis] = (float)((double)p->size[axis] / p->scaled[axis]);
     }
 }
@@ -101,7 +102,7 @@ tern_image_params tern_image_params_for(tern_job *job, const tern_frame_layout *
             "a frame is %dx%d, but its sides must be from 1 to %d", layout->width, layout->height, TERN_MAX_FRAME_SIDE);
     REQUIRE(preparation->crop_share >= 0 && preparation->crop_share <= 1, "crop_share must be from 0 to 1");
     tern_image_params p = {
-        .size = {layout->height, layout->width}, .channels = input[0], .output = {input[1], input[2]}};
+        .size = {layout->height, layout->width}, .channels = input[0], .result_size = {input[1], input[2]}};
     place_planes(job, layout, &p);
     set_colours(layout, &p);
     set_fit(preparation, &p);

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from models import model, node, noise, oracle
 
-pytestmark = pytest.mark.parametrize("gpu", ["tx2", "xavier"])
+pytestmark = pytest.mark.parametrize("gpu", ["tx2", "xavier", "orin"])
 
 
 def assert_close_in_fp16(tern, monkeypatch, gpu, graph, inputs):
@@ -29,6 +29,13 @@ def test_integer_sums(plain_tern, monkeypatch, gpu, op, shape, weights):
     constants = {"w": np.random.default_rng(0).integers(0, 256, weights, "u1"), "step": np.float32(1e-6)}
     constants["v"] = noise(32 if op == "MatMulInteger" else 8, 4)
     inputs = {"x": np.abs(noise(*shape))}
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, constants), inputs)
+
+
+def test_an_input_past_the_range_of_fp16(plain_tern, monkeypatch, gpu):
+    nodes = [node("Conv", "xw", "h"), node("Conv", "hv", "y")]
+    inputs = {"x": noise(1, 8, 8, 8) * np.float32(1e6)}
+    constants = {"w": noise(16, 8, 3, 3) * np.float32(1e-3), "v": noise(4, 16, 1, 1)}
     assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, constants), inputs)
 
 

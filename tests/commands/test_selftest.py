@@ -157,12 +157,23 @@ def test_version(tern):
 
 
 def test_gpu_check(tern):
-    command = ["tools/gpu-check", tern.save(one("Neg", X)[0])]
-    nothing = {"env": os.environ | {"VK_ICD_FILENAMES": "/absent", "CUDA_VISIBLE_DEVICES": ""}, "text": True}
-    printed = subprocess.check_output(["tests/simulator/on", "xavier", *command], **nothing)
+    trtexec, report = tern.folder / "trtexec", tern.folder / "report.md"
+    trtexec.write_text(
+        "#!/bin/sh\necho '[I] Latency: min = 1 ms, max = 9 ms, mean = 3 ms, median = 2.5 ms'\n"
+        "echo '[I] H2D Latency: min = 1 ms, median = 1.5 ms'\n"
+    )
+    trtexec.chmod(0o755)
+    command = ["tools/gpu-check", "--report", report, tern.save(one("Neg", X)[0], "a|b.onnx")]
+    no_gpu = {"VK_ICD_FILENAMES": "/absent", "CUDA_VISIBLE_DEVICES": "", "PATH": f"{tern.folder}:{os.environ['PATH']}"}
+    assert subprocess.run(command, check=False, env=os.environ | no_gpu).returncode == 1
+    assert not report.exists()
+    printed = subprocess.check_output(["tests/simulator/on", "xavier", *command], env=os.environ | no_gpu, text=True)
     assert "Ways tried: 3. Failures: 0." in printed
-    assert printed.count("median") == 6
-    assert subprocess.run(command, check=False, **nothing).returncode == 1
+    rows = [line for line in report.read_text().splitlines() if line.startswith("|")]
+    assert len(rows) == 2 + 2 + 3 * 2 + 2
+    assert rows[3].startswith("| a\\|b.onnx | tern, cuda --cudnn off | fp32 | PASSED | 0.")
+    assert rows[-1] == "| a\\|b.onnx | trtexec | fp16 | not checked | 2.5 |"
+    assert "Xavier simulator" in report.read_text()
 
 
 def test_boards(tern):

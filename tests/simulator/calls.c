@@ -14,6 +14,7 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static bool started;
 static struct CUctx_st { int users; } primary;
 static _Thread_local int pushes;
+static _Thread_local CUstreamCaptureMode capture_mode;
 
 void misuse(const char *format, ...) {
     va_list arguments;
@@ -43,6 +44,8 @@ CUresult begin_call(const char *name, int where) {
     RULE(started || strcmp(name, "cuInit") == 0, "%s came before cuInit", name);
     RULE(where == ANYWHERE || (pushes && primary.users), "%s has no current context", name);
     RULE(where != NOT_CAPTURING || !captures_on_this_thread, "%s is not allowed while this thread captures", name);
+    RULE(where != NOT_CAPTURING || !simulator.foreign_capture || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED,
+         "%s would break another thread's capture", name);
     if (++simulator.calls != simulator.failing_call) return where == ANYWHERE ? CUDA_SUCCESS : simulator.dead;
     simulator.failed = name;
     if (simulator.failure == CUDA_ERROR_ILLEGAL_ADDRESS) simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -107,7 +110,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: *value = 49152; break;
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: *value = board.registers; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = board.multiprocessors; break;
-    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = 1; break;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = !simulator.discrete; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = SETTING(sm) / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = SETTING(sm) % 10; break;
     default: misuse("attribute %u is not simulated", attribute);
@@ -146,6 +149,14 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
     *context = &primary;
     pushes--;
     simulator.context_depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    CUstreamCaptureMode earlier = capture_mode;
+    RULE(*mode <= CU_STREAM_CAPTURE_MODE_RELAXED, "there is no capture mode %u", *mode);
+    capture_mode = *mode;
+    *mode = earlier;
     return CUDA_SUCCESS;
 }
 

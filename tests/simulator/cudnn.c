@@ -54,6 +54,7 @@ static void require_part(const char *name) {
 
 size_t cudnnGetVersion(void) {
     for (int i = 0; i < TERN_COUNT(parts); i++) require_part(parts[i]);
+    simulator.cudnn_loads++;
     return VERSION;
 }
 
@@ -160,16 +161,18 @@ static cudnnStatus_t check(problem *p, cudnnConvolutionFwdAlgo_t algorithm) {
         RULE(room >= 0 && p->out.dims[2 + axis] == room / w->stride[axis] + 1, "the output has the wrong size");
         plain = plain && p->filter.kernel[axis] == 3 && w->stride[axis] == 1 && w->dilation[axis] == 1;
     }
-    bool packed = p->in.strides[3] == p->in.dims[1] && p->out.strides[3] == p->out.dims[1];
+    RULE(p->in.strides[3] == p->in.dims[1] && p->out.strides[3] == p->out.dims[1],
+         "channels-last filters need tensors with no gaps");
     p->workspace_size = 0;
+    if (simulator.cudnn_declines) return NOT_SUPPORTED;
     switch (algorithm) {
-    case CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM: return packed && !half ? NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+    case CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM: return half ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
     case CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM:
         p->workspace_size = (size_t)p->out.dims[2] * p->out.dims[3] * 8;
-        return packed ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
+        return CUDNN_STATUS_SUCCESS;
     case CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED: /* Too large to be chosen. */
         p->workspace_size = 1 << 30;
-        return plain && packed ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
+        return plain ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
     default: return NOT_SUPPORTED;
     }
 }
@@ -274,9 +277,14 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, c
         invalidate_capture(handle->stream);
         return EXECUTION_FAILED;
     }
+    p.x = bytes_at((uintptr_t)x);
+    p.weights = bytes_at((uintptr_t)weights);
+    p.y = bytes_at((uintptr_t)y);
+    if (p.workspace_size) p.workspace = bytes_at((uintptr_t)workspace);
     convolution->loaded |= 1U << algorithm;
     simulator.convolutions++;
     bool slow = simulator.cudnn_slow || filter->kernel[0] * filter->kernel[1] == 1;
+    if (simulator.cudnn_wrong == 4 && is_capturing(handle->stream)) return CUDNN_STATUS_SUCCESS;
     enqueue(handle->stream, convolve, &p, sizeof p, (slow ? 100 : 10) - algorithm);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -3,7 +3,7 @@
 #define TERN_TESTS_SIMULATOR_DRIVER_H
 
 #include "base/util.h"
-#include "gpu/cuda/kernels/arguments.h"
+#include "ptx/ptx.h"
 #include "simulator.h"
 #include <stdbool.h>
 
@@ -49,37 +49,28 @@ extern _Thread_local int captures_on_this_thread;
 /* ---- Memory ---- */
 
 bool is_device_memory(CUdeviceptr address, size_t size);
-bool is_pinned_memory(CUdeviceptr address);
 
-/* The host faults on device memory, but for while work runs. */
-void expose_memory(bool exposed);
+/* What a kernel may touch: the memory of this device, and pinned memory. */
+const ptx_region *find_region(uint64_t address);
+void clear_stamps(void);
 
-/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-static inline void *pointer_to(CUdeviceptr address) { return (void *)(uintptr_t)address; }
+/* Where the host keeps the bytes at a device's address. */
+void *bytes_at(CUdeviceptr address);
 
 /* ---- Work ---- */
 
 /* Copies `data`, and calls `run` with the copy when the stream is next waited for. Time passes by `ms`. */
 void enqueue(CUstream stream, void (*run)(const void *data), const void *data, size_t size, double ms);
+void pass_time(double ms);
 bool is_capturing(CUstream stream);
 void invalidate_capture(CUstream stream);
 void finish_stream(CUstream stream);
 void finish_all_streams(void);
 
-typedef void kernel_entry(tern_cuda_arguments arguments);
-typedef struct host_kernel {
-    const char *name;
-    kernel_entry *entry;
-} host_kernel;
+/* Executes a kernel now. A made-up time passes. */
+void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters);
 
-/* Ends with an empty row. */
-extern const host_kernel host_kernels[];
-
-enum { BLOCK_THREADS = 128 };
-
-/* Runs each block in turn, with a fibre for each thread. */
-void run_grid(const host_kernel *chosen, const tern_cuda_arguments *given, int blocks);
-void wait_at_barrier(void);
-extern int running_thread __attribute__((visibility("hidden"))), running_block __attribute__((visibility("hidden")));
+/* Marks the start of a graph among the counts of the launches. */
+void log_graph(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* Kernel images and launches. An image is checked as a driver would, and then the kernel's source is what runs. */
+/* Kernel images. One is checked as a driver would, and a kernel's PTX is decoded when it is first launched. */
 #include "driver.h"
 
 #include <elf.h>
@@ -6,14 +6,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Images and their functions are kept after their modules have gone, since tests load the same ones many times. */
+typedef struct image {
+    struct image *next;
+    char *contents;
+    size_t size;
+    CUfunction functions;
+} image;
+
 struct CUfunc_st {
-    const host_kernel *kernel;
+    CUfunction next;
+    const image *owner;
+    char *name;
+    ptx_kernel *kernel;
 };
 
 struct CUmod_st {
-    char *image;
-    size_t size;
-    struct CUfunc_st functions[64];
+    image *loaded;
 };
 
 struct CUlinkState_st {
@@ -22,16 +31,10 @@ struct CUlinkState_st {
 
 static const char compiled_here[] = "compiled here\n";
 
-static int number_after(const char *text, const char *label) {
-    const char *found = strstr(text, label);
-    return found ? (int)strtol(found + strlen(label), NULL, 10) : 0;
-}
-
 static CUresult compile(const char *ptx) {
-    const char *version = strstr(ptx, "\n.version ");
     if (simulator.no_compiler) return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
-    if (!version || number_after(ptx, "\n.target sm_") > SETTING(sm)) return CUDA_ERROR_INVALID_PTX;
-    if (number_after(version, ".version ") * 10 + number_after(version + 3, ".") > SETTING(newest_ptx))
+    if (!ptx_version(ptx) || ptx_target(ptx) > SETTING(sm)) return CUDA_ERROR_INVALID_PTX;
+    if (ptx_version(ptx) > SETTING(newest_ptx))
         return SETTING(driver) < 11010 ? CUDA_ERROR_INVALID_PTX : CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     simulator.compilations++;
     return CUDA_SUCCESS;
@@ -42,36 +45,44 @@ static CUresult check_elf(const Elf64_Ehdr *elf, size_t *size) {
     bool is_new = elf->e_ident[EI_ABIVERSION] >= 8;
     *size = (size_t)tern_max((int64_t)elf->e_shoff, (int64_t)elf->e_phoff);
     if ((int)(elf->e_flags >> (is_new ? 8 : 0) & 0xff) != SETTING(sm)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-    return simulator.rejects_cubins || (is_new && SETTING(driver) < 13000) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
+    return !simulator.takes_real_cubins || (is_new && SETTING(driver) < 13000) ? CUDA_ERROR_INVALID_IMAGE
+                                                                               : CUDA_SUCCESS;
 }
 
-static CUresult check_image(const char *image, size_t *size) {
-    if (memcmp(image, ELFMAG, SELFMAG) == 0) return check_elf((const Elf64_Ehdr *)image, size);
-    *size = strlen(image);
-    int sm;
-    if (sscanf(image, SIMULATED_CUBIN, &sm) != 1) return compile(image);
-    if (sm != SETTING(sm)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-    return simulator.rejects_cubins && !strstr(image, compiled_here) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
+static CUresult check_image(const char *contents, size_t *size) {
+    if (memcmp(contents, ELFMAG, SELFMAG) == 0) return check_elf((const Elf64_Ehdr *)contents, size);
+    *size = strlen(contents) + 1;
+    if (strncmp(contents, SIMULATED_CUBIN, strlen(SIMULATED_CUBIN)) != 0) return compile(contents);
+    if (strtol(contents + strlen(SIMULATED_CUBIN), NULL, 10) != SETTING(sm)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    return simulator.rejects_cubins && !strstr(contents, compiled_here) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
+static image *keep_image(const char *contents, size_t size) {
+    static image *images;
+    for (image *known = images; known; known = known->next)
+        if (known->size == size && memcmp(known->contents, contents, size) == 0) return known;
+    image *added = malloc(sizeof *added);
+    *added = (image){images, memcpy(malloc(size), contents, size), size, NULL};
+    return images = added;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *contents, unsigned count, CUjit_option *options,
+                            void **values) {
     CALL(NOT_CAPTURING);
     size_t size;
-    CUresult result = check_image(image, &size);
+    CUresult result = check_image(contents, &size);
     RULE(count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
          "those options are not simulated");
     if (result == CUDA_ERROR_INVALID_PTX) snprintf(values[0], (size_t)values[1], "Unsupported .version");
     if (result) return result;
     *module = new_object(sizeof **module);
-    (*module)->image = memcpy(malloc(size), image, size);
-    (*module)->size = size;
+    (*module)->loaded = keep_image(contents, size);
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module) {
     RELEASING_CALL(NOT_CAPTURING);
     finish_all_streams();
-    free(module->image);
     free_object(module);
     return failure;
 }
@@ -90,7 +101,7 @@ CUresult cuLinkAddData_v2(CUlinkState link, CUjitInputType type, void *data, siz
     RULE(type == CU_JIT_INPUT_PTX && name && !count && !options && !values && size == strlen(data) + 1,
          "the linker takes PTX with its closing zero");
     CUresult result = compile(data);
-    RULE(result || asprintf(&link->cubin, SIMULATED_CUBIN "%s%s", SETTING(sm), compiled_here, (char *)data) > 0,
+    RULE(result || asprintf(&link->cubin, SIMULATED_CUBIN "%d %s%s", SETTING(sm), compiled_here, (char *)data) > 0,
          "the host has no memory");
     return result;
 }
@@ -110,15 +121,19 @@ CUresult cuLinkDestroy(CUlinkState link) {
     return failure;
 }
 
+static bool is_machine_code(const image *loaded) { return loaded->contents[0] == ELFMAG0; }
+
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     CALL(IN_CONTEXT);
-    char symbol[64];
-    int length = snprintf(symbol, sizeof symbol, "%s%c", name, module->image[0] == ELFMAG0 ? '\0' : '('), i = 0;
-    while (host_kernels[i].name && strcmp(host_kernels[i].name, name) != 0) i++;
-    if (!host_kernels[i].name || !memmem(module->image, module->size, symbol, (size_t)length))
-        return CUDA_ERROR_NOT_FOUND;
-    *function = &module->functions[i];
-    (*function)->kernel = &host_kernels[i];
+    image *loaded = module->loaded;
+    for (*function = loaded->functions; *function; *function = (*function)->next)
+        if (strcmp((*function)->name, name) == 0) return CUDA_SUCCESS;
+    char symbol[128];
+    int length = snprintf(symbol, sizeof symbol, is_machine_code(loaded) ? "%s" : ".entry %s(", name);
+    if (!memmem(loaded->contents, loaded->size, symbol, (size_t)length)) return CUDA_ERROR_NOT_FOUND;
+    *function = malloc(sizeof **function);
+    **function = (struct CUfunc_st){loaded->functions, loaded, strdup(name), NULL};
+    loaded->functions = *function;
     return CUDA_SUCCESS;
 }
 
@@ -126,32 +141,23 @@ static int registers(void) { return simulator.registers ? simulator.registers : 
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
     CALL(IN_CONTEXT);
-    RULE(function->kernel, "that is not a function");
+    RULE(function->name, "that is not a function");
     *value = attribute == CU_FUNC_ATTRIBUTE_NUM_REGS ? registers()
              : attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
                  ? 16384
-                 : (int)tern_min(BLOCK_THREADS, board.registers / registers());
+                 : (int)tern_min(PTX_BLOCK_THREADS, board.registers / registers());
     return CUDA_SUCCESS;
 }
 
 typedef struct kernel_launch {
-    const host_kernel *kernel;
+    ptx_kernel *kernel;
     int blocks;
-    tern_cuda_arguments arguments;
+    _Alignas(16) char parameters[PTX_PARAMETER_BYTES];
 } kernel_launch;
 
-/* The host could read its ordinary memory, but a Jetson's GPU cannot. */
-static void run_kernel(const void *data) {
-    const kernel_launch *l = data;
-    for (const tern_cuda_slot *slot = l->arguments.slots; slot < l->arguments.slots + 4; slot++) {
-        if (slot->port && !is_device_memory(slot->port, sizeof(CUdeviceptr)))
-            simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
-        CUdeviceptr address =
-            slot->address + (slot->port && !simulator.dead ? *(CUdeviceptr *)pointer_to(slot->port) : 0);
-        if (address && !is_device_memory(address, 1) && !is_pinned_memory(address))
-            simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
-    if (!simulator.dead) run_grid(l->kernel, &l->arguments, l->blocks);
+static void run_launch(const void *data) {
+    const kernel_launch *launch = data;
+    run_kernel(launch->kernel, launch->blocks, launch->parameters);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
@@ -159,12 +165,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         void **extra) {
     CALL(IN_CONTEXT);
     RULE(grid_x >= 1 && grid_x <= INT32_MAX, "a grid of %u blocks", grid_x);
-    RULE(grid_y == 1 && grid_z == 1 && block_x == BLOCK_THREADS && block_y == 1 && block_z == 1 && !shared_bytes &&
+    RULE(grid_y == 1 && grid_z == 1 && block_x == PTX_BLOCK_THREADS && block_y == 1 && block_z == 1 && !shared_bytes &&
              !extra,
-         "%s was launched in a shape that it is not written for", function->kernel->name);
-    if (registers() * BLOCK_THREADS > board.registers) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-    kernel_launch launch = {function->kernel, (int)grid_x, *(const tern_cuda_arguments *)parameters[0]};
+         "%s was launched in a shape that it is not written for", function->name);
+    RULE(!is_machine_code(function->owner), "%s is machine code, and only PTX is simulated", function->name);
+    if (registers() * PTX_BLOCK_THREADS > board.registers) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (!function->kernel) function->kernel = ptx_decode(function->owner->contents, function->name);
+
+    const ptx_signature *signature = ptx_signature_of(function->kernel);
+    kernel_launch launch = {.kernel = function->kernel, .blocks = (int)grid_x};
+    for (int i = 0; i < signature->parameter_count; i++)
+        memcpy(launch.parameters + signature->parameters[i].offset, parameters[i],
+               (size_t)signature->parameters[i].size);
     simulator.launches++;
-    enqueue(stream, run_kernel, &launch, sizeof launch, strstr(launch.kernel->name, "gemm") ? 20 : 1);
+    enqueue(stream, run_launch, &launch, offsetof(kernel_launch, parameters) + (size_t)signature->parameter_bytes, 0);
     return CUDA_SUCCESS;
 }

@@ -12,9 +12,9 @@ const personality board = {"Orin simulator, not a GPU", 87, 8, 65536, 12060, 85}
 #if BOARD_SM > 62
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) { return cuDevicePrimaryCtxRelease(device); }
 
-CUresult cuGraphUpload(CUgraphExec frame, CUstream stream) {
+CUresult cuGraphUpload(CUgraphExec instance, CUstream stream) {
     CALL(NOT_CAPTURING);
-    RULE(frame && stream, "there is no graph to upload");
+    RULE(instance && stream, "there is no graph to upload");
     return CUDA_SUCCESS;
 }
 #endif

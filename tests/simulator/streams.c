@@ -67,6 +67,8 @@ void enqueue(CUstream stream, void (*run)(const void *data), const void *data, s
     s->started += !s->capture;
 }
 
+void pass_time(double ms) { clock_ms += ms; }
+
 bool is_capturing(CUstream stream) { return known(stream)->capture; }
 void invalidate_capture(CUstream stream) { known(stream)->invalidated = true; }
 
@@ -85,9 +87,7 @@ void finish_stream(CUstream stream) {
     CUstream s = known(stream);
     if (!s->pending.first) return;
     RULE(!simulator.hung, "this call would wait for a hung GPU for ever");
-    expose_memory(true);
     run_until(s, s->started);
-    expose_memory(false);
     s->asked = false;
 }
 
@@ -163,6 +163,7 @@ CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
     CALL(NOT_CAPTURING);
     RULE(start->timed && end->timed && start->stream && end->stream, "the events have no times");
     if (start->stream->finished < start->position || end->stream->finished < end->position) return CUDA_ERROR_NOT_READY;
+    simulator.timings++;
     *ms = (float)(end->ms - start->ms);
     return CUDA_SUCCESS;
 }
@@ -189,25 +190,32 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     return failure ? failure : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
-CUresult cuGraphInstantiate(CUgraphExec *frame, CUgraph graph, CUgraphNode *faulty, char *log, size_t log_size) {
+CUresult cuGraphInstantiate(CUgraphExec *instance, CUgraph graph, CUgraphNode *faulty, char *log, size_t log_size) {
     CALL(NOT_CAPTURING);
     RULE(graph && !faulty && !log && !log_size, "there is no graph, or a log is wanted");
-    *frame = new_object(sizeof **frame);
-    for (const work *w = graph->nodes.first; w; w = w->next) append(&(*frame)->nodes, w->run, w->data, w->size, w->ms);
+    *instance = new_object(sizeof **instance);
+    for (const work *w = graph->nodes.first; w; w = w->next)
+        append(&(*instance)->nodes, w->run, w->data, w->size, w->ms);
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphLaunch(CUgraphExec frame, CUstream stream) {
+static void begin_graph(const void *nothing) {
+    (void)nothing;
+    log_graph();
+}
+
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
     CALL(NOT_CAPTURING);
     simulator.graph_launches++;
-    for (const work *w = frame->nodes.first; w; w = w->next) enqueue(stream, w->run, w->data, w->size, w->ms);
+    enqueue(stream, begin_graph, "", 0, 0);
+    for (const work *w = instance->nodes.first; w; w = w->next) enqueue(stream, w->run, w->data, w->size, w->ms);
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphExecDestroy(CUgraphExec frame) {
+CUresult cuGraphExecDestroy(CUgraphExec instance) {
     RELEASING_CALL(IN_CONTEXT);
-    clear(&frame->nodes);
-    free_object(frame);
+    clear(&instance->nodes);
+    free_object(instance);
     return failure;
 }
 

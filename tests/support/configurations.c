@@ -9,8 +9,8 @@
 #define FP16 .precision = TERN_PRECISION_FP16
 #define CUDA(board, use, ...) {.backend = "cuda", .cudnn = TERN_CUDNN_##use, __VA_ARGS__}, .simulated = board
 
-/* A Vulkan driver compiles kernels for every new shape, and the simulated boards all run the same kernels, so those
- * rows take a share of the seeds. */
+/* A Vulkan driver compiles kernels for every new shape, and in FP32 the simulated boards all run the same kernels, so
+ * those rows take a share of the seeds. */
 static const struct configuration {
     const char *name;
     tern_engine_options options;
@@ -36,6 +36,8 @@ static const struct configuration {
     [TX2_FP16] = {"simulated TX2, fp16", CUDA("tx2", OFF, FP16), .seed_divisor = 2},
     [XAVIER] = {"simulated Xavier", CUDA("xavier", OFF, ), .seed_divisor = 8},
     [XAVIER_CUDNN] = {"simulated Xavier, cuDNN", CUDA("xavier", AUTO, ), .seed_divisor = 8},
+    [XAVIER_FP16] = {"simulated Xavier, fp16", CUDA("xavier", OFF, FP16), .seed_divisor = 2},
+    [ORIN_FP16] = {"simulated Orin, fp16", CUDA("orin", OFF, FP16), .seed_divisor = 2},
     [ORIN] = {"simulated Orin", CUDA("orin", OFF, ), .seed_divisor = 8},
     [ORIN_CUDNN] = {"simulated Orin, cuDNN", CUDA("orin", FORCE, ), .seed_divisor = 8},
     [ORIN_CUDNN_FP16] = {"simulated Orin, cuDNN, fp16", CUDA("orin", FORCE, FP16), .seed_divisor = 4},
@@ -80,7 +82,7 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
         cr_assert_eq(
             run_trial(&(trial_case){c->name, build, primitive}, first + trials, &c->options, &totals, NULL, &error),
             TERN_OK, "%s, %s", c->name, error.message);
-    cr_assert_geq(totals.wanted_steps, trials / 2, "only %d steps were %s", totals.wanted_steps,
+    cr_assert_geq(totals.wanted_steps, (trials + 1) / 2, "only %d steps were %s", totals.wanted_steps,
                   tern_op_name(primitive));
     cr_assert(!simulator || (simulator->objects == 0 && simulator->context_depth == 0));
     expect_no_leaks();

@@ -18,6 +18,8 @@ enum {
     TX2_FP16,
     XAVIER,
     XAVIER_CUDNN,
+    XAVIER_FP16,
+    ORIN_FP16,
     ORIN,
     ORIN_CUDNN,
     ORIN_CUDNN_FP16,

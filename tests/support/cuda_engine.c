@@ -9,10 +9,10 @@ tern_engine *engine;
 simulator_state *simulator;
 tern_cuda_api cu;
 
-static void three_layers(tern_graph *g, const void *source, const tern_engine_options *options) {
+static void four_layers(tern_graph *g, const void *source, const tern_engine_options *options) {
     (void)source, (void)options;
     tern_value *x = tern_unary(g, TERN_FN_ABS, real_input(g, S(1, 8, 4, 4)));
-    x = tern_concat(g, (tern_value *[]){convolve(g, x, 8, 3), x}, 2, 1);
+    x = tern_concat(g, (tern_value *[]){convolve(g, convolve(g, x, 8, 3), 8, 3), x}, 2, 1);
     x = convolve(g, tern_clip(g, convolve(g, x, 8, 1), 0, INFINITY), 8, 1);
     tern_graph_output(g, "y", x);
     tern_graph_finish(g);
@@ -25,7 +25,7 @@ void destroy_engine(void) {
 
 tern_status create(tern_engine_options options) {
     destroy_engine();
-    return tern_engine_create_from(three_layers, &error, &options, &engine, &error);
+    return tern_engine_create_from(four_layers, &error, &options, &engine, &error);
 }
 
 void fill_input(float *x, int seed) {
@@ -43,7 +43,7 @@ static tern_status run_on(tern_engine *e, int seed, float *y, tern_error *proble
 void expect_output(const float *y, int seed) {
     float expected[ELEMENTS];
     tern_engine *cpu;
-    OK(tern_engine_create_from(three_layers, &error, &(tern_engine_options){.backend = "cpu", .threads = 1}, &cpu,
+    OK(tern_engine_create_from(four_layers, &error, &(tern_engine_options){.backend = "cpu", .threads = 1}, &cpu,
                                &error));
     OK(run_on(cpu, seed, expected, &error));
     tern_engine_destroy(cpu);

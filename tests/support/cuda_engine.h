@@ -17,7 +17,7 @@ extern tern_cuda_api cu;
 
 static inline void use_board(const char *board) { simulator = simulate(board, &cu); }
 
-/* Three convolutions from x0 to y. All suit cuDNN: a 3x3 into half of a concat, and two 1x1. */
+/* Four convolutions from x0 to y. A 3x3 and two 1x1 suit cuDNN, and a 3x3 into half of a concat does not. */
 tern_status create(tern_engine_options options);
 void destroy_engine(void);
 

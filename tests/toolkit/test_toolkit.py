@@ -6,10 +6,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import sass
 
 TOOLKIT = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"))
 BUILD = Path("build/release")
-PTX = BUILD / "cuda/kernels.ptx"
+# Each image's PTX version and target, its list of kernels, and the GPUs to assemble it for.
+IMAGES = {
+    "base": ("6.3", 53, "TERN_PORTABLE_KERNELS(NAME) gemm_few_rows TERN_FP32_KERNELS(NAME)", [53, 62, 72, 87]),
+    "half2": ("6.3", 53, "winograd_half2 TERN_HALF2_KERNELS(NAME)", [53, 62]),
+    "volta": ("6.4", 72, "TERN_MMA_KERNELS(NAME)", [72]),
+    "ampere": ("7.0", 80, "TERN_MMA_KERNELS(NAME)", [87, 90]),
+}
 INCLUDES = ["-Iruntime", "-Ishaders", "-Iruntime/gpu/cuda/kernels"]
 
 
@@ -27,9 +34,13 @@ def from_toolkit(name):
     return TOOLKIT / name
 
 
-def listed(lists, header="gpu/cuda/symbols.h"):
-    source = f'#include "{header}"\n#define NAME(name, ...) name\n@' + " ".join(f"{each}(NAME)" for each in lists)
+def expanded(text, header):
+    source = f'#include "{header}"\n#define NAME(name, ...) name\n@{text}'
     return run("clang", "-E", "-P", "-xc", *INCLUDES, "-", stdin=source).split("@")[1].split()
+
+
+def listed(lists):
+    return expanded(" ".join(f"{each}(NAME)" for each in lists), "gpu/cuda/symbols.h")
 
 
 PROTOTYPE = """
@@ -92,44 +103,61 @@ def test_the_toolkits_stub_is_not_taken_for_a_driver(tmp_path):
     assert "the toolkit's stub" in printed
 
 
-def layout(target):
-    source = '#include "arguments.h"\nint size = sizeof(tern_cuda_arguments);'
+def layouts(target):
+    structs = re.findall(r"} (tern_\w+_parameters);", Path("shaders/parameters.h").read_text())
+    source = '#include "arguments.h"\nint size = sizeof(tern_cuda_arguments)' + "".join(
+        f" + sizeof({s})" for s in structs
+    )
     flags = [f"--target={target}", "-Xclang", "-fdump-record-layouts", "-fsyntax-only", "-xc"]
-    return run("clang", *flags, *INCLUDES, "-", stdin=source)
+    return run("clang", *flags, *INCLUDES, "-", stdin=source + ";")
 
 
-def test_every_kernels_parameter_is_laid_out_as_on_the_host():
-    assert layout("nvptx64-nvidia-cuda") == layout("aarch64-linux-gnu") == layout("x86_64-linux-gnu")
-    size, alignment = re.findall(r"sizeof=(\d+), align=(\d+)", layout("aarch64-linux-gnu"))[-1]
-    entries = dict(re.findall(r"\.entry tern_(\w+)\(\s*([^)]*?)\s*\)\s*\.maxntid 128\b", PTX.read_text()))
-    kernels = listed(["TERN_CUDA_KERNELS"], "arguments.h")
-    assert entries == {name: f".param .align {alignment} .b8 tern_{name}_param_0[{size}]" for name in kernels}
+def struct_of(kernel):
+    is_product = kernel.startswith("gemm") and kernel != "gemm_finish"
+    return "tern_gemm_parameters" if is_product else f"tern_{kernel.removesuffix('_half2')}_parameters"
 
 
-def test_the_ptx_is_portable_and_self_contained():
-    assert re.findall(r"^\.(version|target|extern|func) (.*)", PTX.read_text(), re.M) == [
-        ("version", "6.3"),
-        ("target", "sm_53"),
-    ]
+@pytest.mark.parametrize("image", IMAGES)
+def test_an_image_is_portable_and_has_its_kernels_with_the_hosts_structs(image):
+    version, sm, kernels, _ = IMAGES[image]
+    ptx, host = (BUILD / f"cuda/{image}.ptx").read_text(), layouts("aarch64-linux-gnu")
+    assert host == layouts("nvptx64-nvidia-cuda") == layouts("x86_64-linux-gnu")
+    sizes = dict(re.findall(r"^ +0 \| struct (\w+)\n.*?sizeof=(\d+)", host, re.M | re.S))
+    entries = re.findall(r"\.entry tern_(\w+)\(([^)]*)\)\s*\.maxntid 128\b", ptx)
+    assert {name: re.findall(r"\[(\d+)]", parameters) for name, parameters in entries} == {
+        name: [sizes["tern_cuda_arguments"], sizes[struct_of(name)]] for name in expanded(kernels, "gpu/kernels.h")
+    }
+    assert re.findall(r"^\.(version|target|extern) (.*)", ptx, re.M) == [("version", version), ("target", f"sm_{sm}")]
+    assert ".func" not in ptx
 
 
-@pytest.mark.parametrize("sm", [53, 62, 72, 87])
-def test_it_assembles_without_spills(sm, tmp_path):
-    run("tools/setup/conda", "ptxas", "cuda-nvcc-tools=12.9")  # The last that knows the older three.
-    report = run(".deps/conda/ptxas/bin/ptxas", f"-arch=sm_{sm}", "-v", PTX, "-o", tmp_path / "cubin")
-    clean = report.count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
-    assert clean == len(listed(["TERN_CUDA_KERNELS"], "arguments.h"))
-    assert max(map(int, re.findall(r"Used (\d+) registers", report))) * 128 <= 32768  # For a block, on Nano and TX2.
-    assert max(map(int, re.findall(r"(\d+) bytes smem", report))) <= 16384
+# The least share of a main loop that multiplies. The narrowest tile loads the most for each product, so it has less.
+SHARES = {"mma": ("HMMA", 0.2, 0.16), "half2": ("HFMA2", 0.7, 0.66), "fp32": ("FFMA", 0.75, 0.72)}
+
+
+@pytest.mark.parametrize(("image", "sm"), [(image, sm) for image, row in IMAGES.items() for sm in row[3]])
+def test_it_assembles_with_no_spills_and_lean_loops(image, sm):
+    kernels = sass.assemble(BUILD / f"cuda/{image}.ptx", sm)
+    assert len(kernels) == len(expanded(IMAGES[image][2], "gpu/kernels.h"))
+    for name, kernel in kernels.items():
+        assert kernel.local_bytes == 0, name
+        assert 0 < kernel.registers * 128 <= 32768, name  # For a block, on Nano and TX2.
+        assert kernel.shared_bytes <= 49152, name
+        math = next((math for math in SHARES if f"_{math}" in name), None)
+        if math and "gather" not in name and sm in (62, 72, 87):
+            multiply, usual, narrowest = SHARES[math]
+            assert kernel.main_loop[multiply] / kernel.main_loop.total() >= (narrowest if "x16" in name else usual), (
+                name
+            )
 
 
 def test_nvccs_cubin_is_chosen_only_for_its_own_gpu_and_driver():
     from_toolkit("bin/nvcc")
     for board, settings, image in [
-        ("orin", "driver=99000,no_compiler=1", "cubin for sm_87"),
-        ("orin", "driver=99000,rejects_cubins=1", "PTX"),
-        ("orin", "driver=99000,sm=86", "PTX"),
-        ("orin", "driver=10020", "PTX"),
+        ("orin", "driver=99000,takes_real_cubins=1,no_compiler=1", "cubin for sm_87"),
+        ("orin", "driver=99000", "PTX"),
+        ("orin", "driver=99000,takes_real_cubins=1,sm=86", "PTX"),
+        ("orin", "driver=10020,takes_real_cubins=1", "PTX"),
     ]:
         printed = run("tests/simulator/on", board, BUILD / "tern", "doctor", TERN_SIMULATOR=settings)
         assert f"kernels from the {image}" in printed

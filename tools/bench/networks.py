@@ -49,6 +49,26 @@ class Graph:
     def concat(self, *parts: str) -> str:
         return self.add("Concat", *parts, axis=1, channels=sum(self.channels[part] for part in parts))
 
+    def integers(self, *values: int) -> str:
+        return self.constant(np.array(values, np.int64))
+
+    def split(self, x: str, *sizes: int) -> list[str]:
+        names = [f"Split{len(self.nodes)}_{i}" for i in range(len(sizes))]
+        self.nodes.append(helper.make_node("Split", [x, self.integers(*sizes)], names, names[0], axis=1))
+        self.channels.update(zip(names, sizes, strict=True))
+        return names
+
+    def doubled(self, x: str) -> str:
+        rules = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        scales = self.constant(np.array([1, 1, 2, 2], "f"))
+        return self.add("Resize", x, "", scales, cubic_coeff_a=-0.75, **rules)  # As PyTorch writes it.
+
+    def pyramid_pool(self, x: str) -> str:
+        pooled = [self.conv(x, self.channels[x] // 2)]
+        for _ in range(3):
+            pooled.append(self.max_pool(pooled[-1], 5, 1))
+        return self.conv(self.concat(*pooled), self.channels[x])
+
     def classify(self, x: str) -> str:
         x = self.add("Flatten", self.add("GlobalAveragePool", x))
         return self.add("Gemm", x, self.weights(1000, self.channels[x]), self.weights(1000), transB=1)
@@ -107,24 +127,55 @@ def yolov5s(height: int = 640, width: int = 640) -> onnx.ModelProto:
     levels = [g.conv("images", 32, 6, 2)]
     for filters, depth in [(64, 1), (128, 2), (256, 3), (512, 1)]:
         levels.append(cross_stage(g.conv(levels[-1], filters, 3, 2), filters, depth, shortcuts=True))
-    pooled = [g.conv(levels[-1], 256)]
-    for _ in range(3):
-        pooled.append(g.max_pool(pooled[-1], 5, 1))
-    x, narrowed = g.conv(g.concat(*pooled), 512), []
+    x, narrowed = g.pyramid_pool(levels[-1]), []
     for level in levels[3], levels[2]:
         narrowed.append(g.conv(x, g.channels[level]))
-        doubling = g.constant(np.array([1, 1, 2, 2], "f"))
-        rules = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        y = g.add("Resize", narrowed[-1], "", doubling, cubic_coeff_a=-0.75, **rules)  # As PyTorch writes it.
-        x = cross_stage(g.concat(y, level), g.channels[level])
+        x = cross_stage(g.concat(g.doubled(narrowed[-1]), level), g.channels[level])
     maps = [x]
     for side in reversed(narrowed):
         maps.append(cross_stage(g.concat(g.conv(maps[-1], g.channels[side], 3, 2), side), 2 * g.channels[side]))
     return g.model(height, width, [g.linear_conv(x, 255) for x in maps])
 
 
+def yolov8n(height: int = 640, width: int = 640) -> onnx.ModelProto:
+    """With its head, which decodes boxes from distributions over 16 distances."""
+    g = Graph("silu")
+
+    def cross_stage(x: str, filters: int, depth: int = 1, shortcuts: bool = False) -> str:
+        parts = g.split(g.conv(x, filters), filters // 2, filters // 2)
+        for _ in range(depth):
+            y = g.conv(g.conv(parts[-1], filters // 2, 3), filters // 2, 3)
+            parts.append(g.add("Add", parts[-1], y) if shortcuts else y)
+        return g.conv(g.concat(*parts), filters)
+
+    levels = [g.conv("images", 16, 3, 2)]
+    for filters, depth in [(32, 1), (64, 2), (128, 2), (256, 1)]:
+        levels.append(cross_stage(g.conv(levels[-1], filters, 3, 2), filters, depth, shortcuts=True))
+    coarse = g.pyramid_pool(levels[-1])
+    middle = cross_stage(g.concat(g.doubled(coarse), levels[3]), 128)
+    maps = [cross_stage(g.concat(g.doubled(middle), levels[2]), 64)]
+    for side in middle, coarse:
+        maps.append(cross_stage(g.concat(g.conv(maps[-1], g.channels[maps[-1]], 3, 2), side), g.channels[side]))
+
+    rows, centres, strides = [], [], []
+    for x, stride in zip(maps, [8, 16, 32], strict=True):
+        branches = [g.linear_conv(g.conv(g.conv(x, size, 3), size, 3), size) for size in (64, 80)]
+        rows.append(g.add("Reshape", g.concat(*branches), g.integers(1, 144, -1)))
+        centres.append(np.indices((height // stride, width // stride))[::-1].reshape(1, 2, -1) + 0.5)
+        strides.append(np.full(centres[-1].shape[2], stride))
+    bins, scores = g.split(g.add("Concat", *rows, axis=2), 64, 80)
+    bins = g.add("Transpose", g.add("Reshape", bins, g.integers(1, 4, 16, -1)), perm=[0, 2, 1, 3])
+    distances = g.add("Conv", g.add("Softmax", bins, axis=1), g.constant(np.arange(16, dtype="f").reshape(1, 16, 1, 1)))
+    before, after = g.split(g.add("Reshape", distances, g.integers(1, 4, -1)), 2, 2)
+    anchors = g.constant(np.concatenate(centres, 2).astype("f"))
+    low, high = g.add("Sub", anchors, before, channels=2), g.add("Add", anchors, after, channels=2)
+    boxes = g.concat(g.add("Div", g.add("Add", low, high), g.constant(np.float32(2))), g.add("Sub", high, low))
+    boxes = g.add("Mul", boxes, g.constant(np.concatenate(strides).astype("f")))
+    return g.model(height, width, [g.concat(boxes, g.add("Sigmoid", scores))])
+
+
 if __name__ == "__main__":
     path = Path(sys.argv[1])
     path.parent.mkdir(parents=True, exist_ok=True)
-    network = {network.__name__: network for network in (resnet50, resnet18, mobilenet_v2, yolov5s)}[path.stem]
+    network = {network.__name__: network for network in (resnet50, resnet18, mobilenet_v2, yolov5s, yolov8n)}[path.stem]
     onnx.save(network(), path)

@@ -48,6 +48,7 @@ typedef enum option_id {
     MEMORY,
     CACHE,
     CUDNN,
+    TUNING,
     VERSION,
     HELP,
     OPTION_COUNT
@@ -109,6 +110,7 @@ static const struct {
     [MEMORY] = {"memory-mib", "N", WITH_ENGINE, "refuse to use more memory than this (the board's budget)"},
     [CACHE] = {"cache", "FILE", WITH_ENGINE, "keep compiled GPU code and tuning here, to load sooner next time"},
     [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
+    [TUNING] = {"tuning", "HOW", WITH_ENGINE, "how CUDA kernels are chosen: timed, rules or plain (timed)"},
     [VERSION] = {"version", NULL, SELFTEST, "show the version"},
     [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS, "show this"},
 };
@@ -248,6 +250,7 @@ static void apply(arguments *args, option_id id, const char *value) {
         engine->cudnn = tern_cudnn_use_named(value);
         if (engine->cudnn == TERN_CUDNN_DEFAULT) reject(id, value, "auto, off or force");
         break;
+    case TUNING: engine->tuning = (tern_tuning)CHOICE("timed rules plain"); break;
     case MEMORY: engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20; break;
     default: break;
     }

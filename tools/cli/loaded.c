@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "npy.h"
 #include "output.h"
+#include "progress.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,7 +78,10 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     tern_engine_options options = args->engine;
     loaded l = {.files = allocate((size_t)tern_model_input_count(model), sizeof *l.files)};
     complete_shapes(&options, model, files);
-    check(tern_engine_create(model, &options, &l.engine, &error), &error);
+    options.progress = note_progress;
+    tern_status status = tern_engine_create(model, &options, &l.engine, &error);
+    end_progress();
+    check(status, &error);
     for (int i = 0; i < tern_model_input_count(model); i++) {
         const char *name = tern_model_input(model, i)->name;
         int input = tern_engine_find_input(l.engine, name);

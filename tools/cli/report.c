@@ -58,7 +58,7 @@ void print_json_backend(FILE *file, const tern_engine_info *info) {
     print_member(file, "board", info->board);
     print_member(file, "reason", info->reason);
     print_member(file, "precision", precision_name(info));
-    fprintf(file, "\"threads\": %d", info->threads);
+    fprintf(file, "\"fallbacks\": %d, \"threads\": %d", info->fallback_count, info->threads);
 }
 
 void print_json_memory(const tern_engine_info *info) {

@@ -8,6 +8,7 @@
 #define TRIAL_CASES(X)                                        \
     X(conv, CONV, 80, 2)                                      \
     X(conv_chain, CONV, 16, 2)                                \
+    X(inner_layer, CONV, 24, 2)                               \
     X(wide_conv, CONV, 24, 3)                                 \
     X(conv_transpose, CONV_TRANSPOSE, 60, 2)                  \
     X(deform_conv, DEFORM_CONV, 40, 2)                        \
@@ -25,6 +26,7 @@
     X(functions_on_reals, MAP, 3 * TERN_FUNCTION_COUNT, 2)    \
     X(functions_on_integers, MAP, 3 * TERN_FUNCTION_COUNT, 2) \
     X(functions_near_zero, MAP, 4, 0)                         \
+    X(functions_at_their_ends, MAP, 4, 0)                     \
     X(integers_wrap_and_never_trap, MAP, 6, 0)                \
     X(conversion_to_integers_saturates, MAP, 2, 0)            \
     X(fused_programs, MAP, 30, 2)                             \

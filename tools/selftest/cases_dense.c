@@ -89,6 +89,37 @@ void case_conv_chain(trial *t) {
     trial_output(t, x);
 }
 
+static tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters) {
+    tern_params params = {.dense = {.window = {{1, 1}, {1, 1}, {1, 1}, {0}, {0}}, .groups = 1}};
+    return TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, trial_weights(t, S(filters, tern_dim(x, 1), 1, 1)));
+}
+
+/* Any kind of layer between two thin ones, so that a GPU has it from FP16 to FP16. Every third seed suits
+ * Winograd's method. */
+void case_inner_layer(trial *t) {
+    static const int widths[] = {8, 16, 24, 32, 40, 64, 12, 7};
+    bool is_common = t->seed % 3 == 0, transposed = !is_common && chance(t, 0.25);
+    int groups = is_common || chance(t, 0.7) ? 1 : 2, channels = groups * widths[draw(t, is_common, is_common ? 5 : 7)];
+    int filters = is_common ? draw(t, 25, 70) : groups * widths[draw(t, 0, 7)];
+    tern_params params = {.dense = {.epilogue = draw_epilogue(t), .groups = groups}};
+    tern_window *window = &params.dense.window;
+    for (int axis = 0; axis < 2; axis++) {
+        window->kernel[axis] = is_common ? 3 : draw(t, 1, 3);
+        window->stride[axis] = is_common ? 1 : draw(t, 1, 2);
+        window->dilation[axis] = is_common ? 1 : draw(t, 1, 2);
+        window->pad_begin[axis] = draw(t, 0, 2);
+        window->pad_end[axis] = draw(t, 0, 2);
+    }
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(draw(t, 1, 2), 2, draw(t, 5, 12), draw(t, 5, 12)), ordinary);
+    x = tern_slice(t->graph, pointwise_layer(t, x, channels + 8), 1, 8, channels, 1);
+    tern_value *weights = trial_weights(t, S(filters, channels / groups, window->kernel[0], window->kernel[1]));
+    tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(filters), ordinary) : NULL;
+    tern_op op = transposed ? TERN_OP_CONV_TRANSPOSE : TERN_OP_CONV;
+    tern_value *y = TERN_EMIT(t->graph, op, &params, x, weights, bias);
+    if (chance(t, 0.5)) y = TERN_EMIT(t->graph, op, &params, x, weights, NULL, y);
+    trial_output(t, pointwise_layer(t, y, 4));
+}
+
 /* 3x3 layers with enough channels and pixels for each of the CPU's Winograd schemes, and for several bands. */
 void case_wide_conv(trial *t) {
     bool deep = t->seed % 4 == 3;

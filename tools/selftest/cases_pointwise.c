@@ -52,6 +52,26 @@ void case_functions_near_zero(trial *t) {
     trial_output(t, tern_div(t->graph, tern_unary(t->graph, functions[t->seed], x), x));
 }
 
+static double vast_real(trial *t) { return ordinary(t) * pow(10, draw(t, 3, 37)); }
+static double subnormal_real(trial *t) { return draw_real(t, 0.1, 1) * pow(10, draw(t, -43, -37)); }
+static double small_count(trial *t) { return draw(t, 1, 7); }
+
+/* Angles after a long uptime, the logarithms of the smallest numbers, and powers that become integers. */
+void case_functions_at_their_ends(trial *t) {
+    tern_graph *g = t->graph;
+    t->tolerance = 2e-6;
+    if (t->seed < 2) {
+        trial_output(
+            t, tern_unary(g, t->seed ? TERN_FN_COS : TERN_FN_SIN, trial_input(t, TERN_FLOAT32, S(500), vast_real)));
+    } else if (t->seed == 2) {
+        trial_output(t, tern_unary(g, TERN_FN_LOG, trial_input(t, TERN_FLOAT32, S(500), subnormal_real)));
+    } else {
+        tern_value *base = trial_input(t, TERN_FLOAT32, S(500), small_integer);
+        tern_value *power = tern_binary(g, TERN_FN_POW, base, trial_input(t, TERN_FLOAT32, S(500), small_count));
+        trial_output(t, tern_unary(g, TERN_FN_TO_INTEGER, power));
+    }
+}
+
 static double extreme_integer(trial *t) {
     static const double extremes[] = {INT32_MIN, INT32_MAX, -1, 0, 1};
     return extremes[draw(t, 0, TERN_COUNT(extremes) - 1)];

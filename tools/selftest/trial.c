@@ -150,6 +150,8 @@ static void compare(tern_job *job, void *context) {
     if (status == TERN_BACKEND_UNAVAILABLE) job->subject = NULL; /* The seed is not to blame. */
     tern_require(job, status, &error);
     tern_engine *engine = c->engine;
+    const tern_engine_info *info = tern_engine_describe(engine);
+    if (info->fallback_count) tern_stop(job, TERN_WRONG_RESULT, "%s", info->details);
     for (int i = 0; i < expected.input_count; i++)
         tern_require(job,
                      tern_engine_write(engine, i, expected.inputs[i].data, tern_engine_input(engine, i)->bytes, &error),
@@ -162,7 +164,7 @@ static void compare(tern_job *job, void *context) {
     for (int i = 0; (step = tern_engine_step(engine, i)); i++, c->totals->steps++) {
         c->totals->wanted_steps += strcmp(step->primitive, tern_op_name(c->what->primitive)) == 0;
         c->totals->cudnn_steps += strcmp(step->kernel, "cudnn") == 0;
-        c->totals->half2_steps += strstr(step->kernel, "half2") != NULL;
+        c->totals->half_steps += strstr(step->kernel, "half2") || strstr(step->kernel, "mma");
     }
 }
 

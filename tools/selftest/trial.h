@@ -53,9 +53,9 @@ typedef struct trial_case {
     tern_op primitive;
 } trial_case;
 
-/* Steps that have run: all, those of the case's primitive, and those on two kinds of kernel. */
+/* Steps that have run: all, those of the case's primitive, those on cuDNN, and those on CUDA's FP16 kernels. */
 typedef struct trial_totals {
-    int steps, wanted_steps, cudnn_steps, half2_steps;
+    int steps, wanted_steps, cudnn_steps, half_steps;
 } trial_totals;
 
 /* Gives TERN_WRONG_RESULT if the engine and the reference differ. Adds to `totals`. If it succeeds and `kept` is not

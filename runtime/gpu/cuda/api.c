@@ -32,9 +32,18 @@ const char *tern_cuda_result_text(const tern_cuda_api *cu, CUresult result) {
 }
 
 bool tern_cuda_is_fatal(CUresult result) {
-    return result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_ILLEGAL_ADDRESS ||
-           result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT || result == CUDA_ERROR_TIMEOUT ||
-           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+    switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_TIMEOUT:
+    case CUDA_ERROR_EXTERNAL_DEVICE: return true;
+    default: return result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED;
+    }
 }
 
 void tern_cuda_require(tern_job *job, const tern_cuda_api *cu, CUresult result, const char *doing) {

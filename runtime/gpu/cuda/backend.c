@@ -7,7 +7,7 @@ enum { GROUPS_PER_MULTIPROCESSOR = 8 };
 
 typedef struct cuda_runner {
     tern_runner base;
-    tern_cuda_frame frame;
+    tern_cuda_schedule schedule;
     tern_gpu_limits limits;
     tern_settings settings;
     const tern_verified_plan *plan; /* Only while it is prepared. */
@@ -16,22 +16,44 @@ typedef struct cuda_runner {
     CUresult failure; /* Once set, nothing more is submitted. */
 } cuda_runner;
 
-static tern_target target_for(const tern_settings *settings, const tern_runner *runner) {
-    return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, runner ? &((const cuda_runner *)runner)->limits
-                                                                      : &tern_gpu_least_limits[settings->precision]);
+static tern_gpu_limits limits_for(const tern_settings *settings, int multiprocessors, tern_gpu_math half_math) {
+    bool half = settings->precision == TERN_PRECISION_FP16;
+    tern_gpu_math best = half ? half_math : TERN_MATH_FP32;
+    return (tern_gpu_limits){.range = INT32_MAX,
+                             .busy_groups = GROUPS_PER_MULTIPROCESSOR * multiprocessors,
+                             .half = half,
+                             .multiprocessors = multiprocessors,
+                             .best_math = settings->tuning == TERN_TUNING_PLAIN ? TERN_MATH_PLAIN : best};
+}
+
+/* To plan without a device, this is as many as a Nano, a TX2, a Xavier NX or an Orin Nano has. */
+static int usual_multiprocessors(int sm) {
+    switch (sm) {
+    case 53: return 1;
+    case 62: return 2;
+    case 72: return 6;
+    default: return 8;
+    }
+}
+
+static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
+    tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
+    *limits = runner ? ((const cuda_runner *)runner)->limits
+                     : limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
+    return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
 }
 
 /* Freeing waits for the GPU, so what a hung one still uses is left to the driver at exit. */
 static void close_cuda(tern_runner *runner) {
     cuda_runner *r = (cuda_runner *)runner;
-    tern_cuda_device *device = &r->frame.device;
+    tern_cuda_device *device = &r->schedule.device;
     if (device->stream && tern_cuda_enter(device) == CUDA_SUCCESS &&
         (r->failure == CUDA_ERROR_TIMEOUT || tern_cuda_wait(device, TERN_WAIT_FOREVER) == CUDA_ERROR_TIMEOUT)) {
         tern_cuda_leave(device);
         device->context = NULL;
     }
     if (device->entered) tern_cuda_destroy_event(device, r->handover);
-    tern_cuda_free_frame(&r->frame);
+    tern_cuda_free_schedule(&r->schedule);
     tern_cuda_close(device);
     free(r->base.step_kernels);
     free(r);
@@ -60,7 +82,7 @@ static void leave_context(tern_job *job, void *context) {
 /* Runs a part of loading, and leaves the context however that ends. */
 static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *runner), tern_error *error) {
     tern_pool pool = {0};
-    tern_cuda_device *device = &r->frame.device;
+    tern_cuda_device *device = &r->schedule.device;
     tern_status status = tern_attempt(&pool, work, r, error);
     if (status == TERN_RESTART_PROCESS && poll(device) == CUDA_ERROR_NOT_READY)
         r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait again. */
@@ -84,20 +106,35 @@ int tern_cuda_integrated_sm(void) {
     return found && device.gpu.integrated ? device.gpu.sm : 0;
 }
 
+/* Returns what FP16 is multiplied with. */
+static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
+    tern_cuda_schedule *s = &r->schedule;
+    tern_gpu_math math = tern_cuda_half_math(s->device.gpu.sm);
+    if (r->settings.precision != TERN_PRECISION_FP16 || r->settings.tuning == TERN_TUNING_PLAIN ||
+        math == TERN_MATH_FP32)
+        return TERN_MATH_FP32;
+    const char *problem = tern_cuda_load_half(job, &s->device, &r->settings, &s->kernels);
+    if (problem)
+        tern_append(r->base.details, sizeof r->base.details,
+                    "; FP16 is multiplied as FP32, since its kernels did not load (%.250s)", problem);
+    else
+        tern_append(r->base.details, sizeof r->base.details, ", and for %s from the %s",
+                    math == TERN_MATH_MMA ? "tensor cores" : "half2", s->kernels.half.origin);
+    return problem ? TERN_MATH_FP32 : math;
+}
+
 static void open_device(tern_job *job, void *runner) {
     cuda_runner *r = runner;
-    tern_cuda_device *device = &r->frame.device;
+    tern_cuda_device *device = &r->schedule.device;
     const tern_cuda_gpu *gpu = &device->gpu;
     tern_cuda_find(job, device);
     tern_cuda_open(job, device, r->settings.priority);
-    tern_cuda_load_module(job, device, r->settings.cache, &r->frame.module);
+    tern_cuda_load_base(job, device, &r->settings, &r->schedule.kernels);
     tern_cuda_create_event(job, device, CU_EVENT_DISABLE_TIMING, &r->handover);
-    r->limits = (tern_gpu_limits){.range = INT32_MAX,
-                                  .busy_groups = GROUPS_PER_MULTIPROCESSOR * gpu->multiprocessors,
-                                  .half = r->settings.precision == TERN_PRECISION_FP16};
     tern_append(r->base.device_name, sizeof r->base.device_name, "%s", gpu->name);
     tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
-                gpu->driver / 1000, gpu->driver % 1000 / 10, r->frame.module.origin);
+                gpu->driver / 1000, gpu->driver % 1000 / 10, r->schedule.kernels.base.origin);
+    r->limits = limits_for(&r->settings, gpu->multiprocessors, load_half_kernels(job, r));
 }
 
 static tern_status open_cuda(const tern_settings *settings, tern_runner **runner, tern_error *error) {
@@ -112,31 +149,44 @@ static tern_status open_cuda(const tern_settings *settings, tern_runner **runner
     return status;
 }
 
-static void name_kernels(tern_job *job, cuda_runner *r) {
-    const tern_cuda_frame *f = &r->frame;
-    const char **names = r->base.step_kernels = calloc((size_t)f->step_count + 1, sizeof *names);
+static void name_kernels(tern_job *job, cuda_runner *r, const tern_gpu_program *program, const int *variants) {
+    const char **names = r->base.step_kernels = calloc((size_t)r->schedule.step_count + 1, sizeof *names);
     if (!names) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
-    for (const tern_cuda_task *task = f->tasks; task < f->tasks + f->task_count; task++) {
-        tern_cuda_kernel kernel = task->launch.kernel;
-        if (task->layer.convolution) names[task->launch.step] = "cudnn";
-        if (kernel >= TERN_CUDA_gemm_4_half2 && kernel <= TERN_CUDA_gemm_8_wide_half2)
-            names[task->launch.step] = "gemm, half2";
-    }
+    for (int i = 0; i < r->schedule.step_count; i++)
+        names[i] = variants[i] == TERN_VARIANT_LIBRARY ? "cudnn" : program->steps[i].kernel;
 }
 
+/* Trials write noise where the packed weights will be, so those are uploaded last. */
 static void load_plan(tern_job *job, void *runner) {
     cuda_runner *r = runner;
-    tern_cuda_frame *f = &r->frame;
+    tern_cuda_schedule *s = &r->schedule;
     const tern_plan *plan = tern_verified(r->plan);
-    const tern_gpu_program *program = tern_gpu_lower(job, r->plan);
-    tern_cuda_require(job, &f->device.cu, tern_cuda_enter(&f->device), "entering the context");
-    tern_cuda_fill_memory(job, &f->device, plan, program, &f->memory);
-    tern_cuda_build_frame(job, plan, program, f);
-    const char *cudnn = tern_cuda_tune(job, plan, &r->settings, r->base.spare_bytes, f);
-    tern_cuda_record_frame(job, f);
-    name_kernels(job, r);
-    r->base.workspace_bytes = f->cudnn.workspace_size;
-    tern_append(r->base.details, sizeof r->base.details, "; %s; %s", cudnn, f->graph ? "one graph" : "plain launches");
+    tern_cuda_trials trials = {.job = job,
+                               .plan = plan,
+                               .program = tern_gpu_lower(job, r->plan, NULL),
+                               .settings = &r->settings,
+                               .schedule = s};
+    tern_cuda_require(job, &s->device.cu, tern_cuda_enter(&s->device), "entering the context");
+    tern_cuda_reserve_memory(job, &s->device, plan, trials.program, &s->memory);
+    tern_cuda_upload_range(job, &s->device, &s->memory, trials.program, 0, (int64_t)plan->constant_bytes);
+    tern_cuda_create_stamps(job, plan, s);
+
+    tern_cuda_choices choices = {.variants = TERN_NEW(job, int, plan->step_count),
+                                 .algorithms = TERN_NEW(job, int, plan->step_count)};
+    const char *kernels = tern_cuda_tune_kernels(&trials, &choices);
+    const char *cudnn = tern_cuda_tune_cudnn(&trials, r->base.spare_bytes, &choices);
+    tern_cuda_end_trials(s);
+
+    const tern_gpu_program *program = tern_gpu_lower(job, r->plan, choices.variants);
+    tern_cuda_upload_range(job, &s->device, &s->memory, program, (int64_t)plan->constant_bytes, INT64_MAX);
+    tern_cuda_list_tasks(job, plan, program, s);
+    tern_cuda_attach_cudnn(&trials, &choices);
+    tern_cuda_record_run(job, s);
+    name_kernels(job, r, program, choices.variants);
+    r->base.fallback_count = choices.fallback_count;
+    r->base.workspace_bytes = s->cudnn.workspace_size;
+    tern_append(r->base.details, sizeof r->base.details, "; %s; %s; %s", kernels, cudnn,
+                s->graph ? "one graph" : "plain launches");
 }
 
 static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, tern_error *error) {
@@ -145,29 +195,29 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, 
 }
 
 static void *host_memory(tern_runner *runner, int port) {
-    return tern_cuda_host_memory(&((cuda_runner *)runner)->frame.memory, port);
+    return tern_cuda_host_memory(&((cuda_runner *)runner)->schedule.memory, port);
 }
 
 /* Leaves the context, and ends the engine if anything failed. */
 static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) {
-    if (result == CUDA_ERROR_UNKNOWN) result = true_cause(&r->frame.device, result);
-    CUresult left = tern_cuda_leave(&r->frame.device);
+    if (result == CUDA_ERROR_UNKNOWN) result = true_cause(&r->schedule.device, result);
+    CUresult left = tern_cuda_leave(&r->schedule.device);
     r->failure = result ? result : left;
     if (!r->failure) return TERN_OK;
     bool fatal = tern_cuda_is_fatal(r->failure);
     return tern_fail(error, fatal ? TERN_RESTART_PROCESS : TERN_RECREATE_ENGINE, "%s during a run on %s; %s",
-                     tern_cuda_result_text(&r->frame.device.cu, r->failure), r->base.device_name,
+                     tern_cuda_result_text(&r->schedule.device.cu, r->failure), r->base.device_name,
                      fatal ? "restart the process to use CUDA again" : "destroy this engine and create another");
 }
 
-static CUresult enter(cuda_runner *r) { return r->failure ? r->failure : tern_cuda_enter(&r->frame.device); }
+static CUresult enter(cuda_runner *r) { return r->failure ? r->failure : tern_cuda_enter(&r->schedule.device); }
 
 static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
     cuda_runner *r = (cuda_runner *)runner;
-    tern_cuda_memory *memory = &r->frame.memory;
+    tern_cuda_memory *memory = &r->schedule.memory;
     CUresult entered = enter(r);
     tern_status status = buffer && !entered
-                             ? tern_cuda_check_buffer(&r->frame.device, buffer, memory->port_list[port].size, error)
+                             ? tern_cuda_check_buffer(&r->schedule.device, buffer, memory->port_list[port].size, error)
                              : TERN_OK;
     tern_error problem;
     if (conclude(r, entered, &problem) != TERN_OK)
@@ -177,18 +227,18 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
 }
 
 static CUresult hand_over(const cuda_runner *r, CUstream from, CUstream to) {
-    TERN_CUDA_TRY(r->frame.device.cu.cuEventRecord(r->handover, from));
-    return r->frame.device.cu.cuStreamWaitEvent(to, r->handover, 0);
+    TERN_CUDA_TRY(r->schedule.device.cu.cuEventRecord(r->handover, from));
+    return r->schedule.device.cu.cuStreamWaitEvent(to, r->handover, 0);
 }
 
 static CUresult start_run(cuda_runner *r, const tern_stream *callers) {
-    tern_cuda_frame *f = &r->frame;
+    tern_cuda_schedule *s = &r->schedule;
     TERN_CUDA_TRY(enter(r));
-    if (callers) TERN_CUDA_TRY(hand_over(r, callers->handle, f->device.stream));
-    TERN_CUDA_TRY(tern_cuda_send_inputs(&f->device, &f->memory));
-    TERN_CUDA_TRY(tern_cuda_start_frame(f, r->step_ms != NULL));
-    if (callers) TERN_CUDA_TRY(hand_over(r, f->device.stream, callers->handle));
-    return tern_cuda_fetch_outputs(&f->device, &f->memory);
+    if (callers) TERN_CUDA_TRY(hand_over(r, callers->handle, s->device.stream));
+    TERN_CUDA_TRY(tern_cuda_send_inputs(&s->device, &s->memory));
+    TERN_CUDA_TRY(tern_cuda_start_run(s, r->step_ms != NULL));
+    if (callers) TERN_CUDA_TRY(hand_over(r, s->device.stream, callers->handle));
+    return tern_cuda_fetch_outputs(&s->device, &s->memory);
 }
 
 static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
@@ -200,15 +250,21 @@ static tern_status submit(tern_runner *runner, const tern_submission *submission
 static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
     cuda_runner *r = (cuda_runner *)runner;
     CUresult result = enter(r);
-    if (!result) result = tern_cuda_wait(&r->frame.device, timeout_ns);
+    if (!result) result = tern_cuda_wait(&r->schedule.device, timeout_ns);
     if (result == CUDA_ERROR_NOT_READY) {
         TERN_TRY(conclude(r, CUDA_SUCCESS, error));
         return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
     }
-    if (!result) tern_cuda_collect_outputs(&r->frame.memory);
-    if (!result && r->step_ms) result = tern_cuda_read_stamps(&r->frame, r->step_ms);
+    if (!result) tern_cuda_collect_outputs(&r->schedule.memory);
+    if (!result && r->step_ms) result = tern_cuda_read_stamps(&r->schedule, r->step_ms);
     return conclude(r, result, error);
 }
 
-const tern_backend tern_cuda_backend = {target_for,  open_cuda, prepare, close_cuda,
-                                        host_memory, bind,      submit,  wait_for_run};
+const tern_backend tern_cuda_backend = {.target = target_for,
+                                        .open = open_cuda,
+                                        .prepare = prepare,
+                                        .close = close_cuda,
+                                        .host_memory = host_memory,
+                                        .bind = bind,
+                                        .submit = submit,
+                                        .wait = wait_for_run};

@@ -70,9 +70,9 @@ void tern_cudnn_stop(const tern_cuda_device *device, tern_cudnn *cudnn) {
 #define CREATE(kind, handle) \
     (cudnn->cudnnCreate##kind##Descriptor(&(handle)) == CUDNN_STATUS_SUCCESS || ((handle) = NULL))
 
-static bool describe_tensor(const tern_cudnn *cudnn, cudnnDataType_t type, const int *dims, int pixel_stride,
+static bool describe_tensor(const tern_cudnn *cudnn, cudnnDataType_t type, const int *dims,
                             cudnnTensorDescriptor_t *tensor) {
-    int strides[] = {dims[2] * dims[3] * pixel_stride, 1, dims[3] * pixel_stride, pixel_stride};
+    int strides[] = {dims[2] * dims[3] * dims[1], 1, dims[3] * dims[1], dims[1]};
     return CREATE(Tensor, *tensor) && !cudnn->cudnnSetTensorNdDescriptor(*tensor, type, 4, dims, strides);
 }
 
@@ -80,9 +80,8 @@ static bool describe_tensor(const tern_cudnn *cudnn, cudnnDataType_t type, const
 bool tern_cudnn_describe(const tern_cudnn *cudnn, const tern_cudnn_shape *s, tern_cudnn_layer *layer) {
     cudnnDataType_t type = s->half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
     const tern_window *w = &s->window;
-    return describe_tensor(cudnn, type, s->input, s->input_pixel_stride, &layer->input) &&
-           describe_tensor(cudnn, type, s->output, s->output_pixel_stride, &layer->output) &&
-           CREATE(Filter, layer->filter) &&
+    return describe_tensor(cudnn, type, s->input, &layer->input) &&
+           describe_tensor(cudnn, type, s->output, &layer->output) && CREATE(Filter, layer->filter) &&
            !cudnn->cudnnSetFilter4dDescriptor(layer->filter, type, CUDNN_TENSOR_NHWC, s->output[1],
                                               s->input[1] / s->groups, w->kernel[0], w->kernel[1]) &&
            CREATE(Convolution, layer->convolution) &&

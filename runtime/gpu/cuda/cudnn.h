@@ -25,11 +25,10 @@ tern_status tern_cudnn_find(const tern_cuda_gpu *gpu, tern_cudnn *cudnn, tern_er
 tern_status tern_cudnn_start(const tern_cuda_device *device, tern_cudnn *cudnn, tern_error *error);
 void tern_cudnn_stop(const tern_cuda_device *device, tern_cudnn *cudnn);
 
-/* A convolution between channels-last tensors, with channels-last filters and even pads. It compares as bytes. */
+/* A convolution between dense channels-last tensors, with channels-last filters and even pads. */
 typedef struct tern_cudnn_shape {
     int half, groups;
     int input[4], output[4]; /* N, C, H, W. */
-    int input_pixel_stride, output_pixel_stride;
     tern_window window;
 } tern_cudnn_shape;
 

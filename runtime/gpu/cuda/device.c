@@ -55,15 +55,22 @@ void tern_cuda_close(tern_cuda_device *d) {
                                         : d->cu.cuDevicePrimaryCtxRelease)(d->handle);
 }
 
+/* While another thread captures a graph in global mode, a thread may query and allocate only in relaxed mode. */
 CUresult tern_cuda_enter(tern_cuda_device *d) {
-    if (!d->entered) TERN_CUDA_TRY(d->cu.cuCtxPushCurrent_v2(d->context));
+    if (d->entered) return CUDA_SUCCESS;
+    TERN_CUDA_TRY(d->cu.cuCtxPushCurrent_v2(d->context));
     d->entered = true;
+    d->callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    d->cu.cuThreadExchangeStreamCaptureMode(&d->callers_mode); /* It fails only for a mode that does not exist. */
     return CUDA_SUCCESS;
 }
 
 CUresult tern_cuda_leave(tern_cuda_device *d) {
     CUcontext popped;
-    if (d->entered) TERN_CUDA_TRY(d->cu.cuCtxPopCurrent_v2(&popped));
+    if (!d->entered) return CUDA_SUCCESS;
+    CUstreamCaptureMode mode = d->callers_mode;
+    d->cu.cuThreadExchangeStreamCaptureMode(&mode);
+    TERN_CUDA_TRY(d->cu.cuCtxPopCurrent_v2(&popped));
     d->entered = false;
     return CUDA_SUCCESS;
 }

@@ -19,6 +19,7 @@ typedef struct tern_cuda_device {
     CUcontext context;
     CUstream stream;
     bool entered;
+    CUstreamCaptureMode callers_mode; /* While it is entered. */
 } tern_cuda_device;
 
 /* Finds the driver and the GPU. This holds nothing, and makes no context. */

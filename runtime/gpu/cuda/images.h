@@ -11,7 +11,15 @@ typedef struct tern_cuda_image {
     tern_packed contents;
 } tern_cuda_image;
 
+/* Every GPU loads the base image. In FP16 it also loads the one with the products of its own generation. */
+typedef enum tern_cuda_image_kind {
+    TERN_IMAGE_BASE,
+    TERN_IMAGE_HALF2,
+    TERN_IMAGE_VOLTA,
+    TERN_IMAGE_AMPERE
+} tern_cuda_image_kind;
+
 /* Any cubins, and last the PTX. */
-const tern_cuda_image *tern_cuda_images(void);
+const tern_cuda_image *tern_cuda_images(tern_cuda_image_kind kind);
 
 #endif

@@ -22,9 +22,16 @@ typedef struct tern_cuda_memory {
     bool table_changed;
 } tern_cuda_memory;
 
-/* Reserves everything and uploads the weights. */
-void tern_cuda_fill_memory(tern_job *job, const tern_cuda_device *device, const tern_plan *plan,
-                           const tern_gpu_program *program, tern_cuda_memory *memory);
+void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, const tern_plan *plan,
+                              const tern_gpu_program *program, tern_cuda_memory *memory);
+
+/* `staging` has room for it. */
+void tern_cuda_upload_constant(tern_job *job, const tern_cuda_device *device, const tern_cuda_memory *memory,
+                               const tern_gpu_upload *upload, void *staging);
+
+/* Uploads the constants that start from byte `begin` of the weights, and before `end`. */
+void tern_cuda_upload_range(tern_job *job, const tern_cuda_device *device, const tern_cuda_memory *memory,
+                            const tern_gpu_program *program, int64_t begin, int64_t end);
 
 /* Frees the host's part, and if the context has been entered, the driver's. */
 void tern_cuda_free_memory(const tern_cuda_device *device, tern_cuda_memory *memory);
@@ -32,6 +39,10 @@ void tern_cuda_free_memory(const tern_cuda_device *device, tern_cuda_memory *mem
 /* For `bytes` past the start of a binding. */
 tern_cuda_slot tern_cuda_slot_of(const tern_cuda_memory *memory, const tern_gpu_program *program,
                                  const tern_gpu_binding *binding, int64_t bytes);
+
+/* Where a binding starts while no caller has bound memory. */
+CUdeviceptr tern_cuda_own_address(const tern_cuda_memory *memory, const tern_gpu_program *program,
+                                  const tern_gpu_binding *binding);
 
 void *tern_cuda_host_memory(const tern_cuda_memory *memory, int port);
 

@@ -2,23 +2,46 @@
 
 #include "base/table.h"
 #include "gpu/cuda/images.h"
-#include "gpu/program.h"
 #include <string.h>
+
+#define KERNEL(name) TERN_KERNEL_##name,
+#define TILED(name, rows, columns, gathers) TERN_KERNEL_##name,
+static const tern_gpu_kernel base_kernels[] = {TERN_PORTABLE_KERNELS(KERNEL) KERNEL(gemm_few_rows)
+                                                   TERN_FP32_KERNELS(TILED)};
+static const tern_gpu_kernel half2_kernels[] = {KERNEL(winograd_half2) TERN_HALF2_KERNELS(TILED)};
+static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(TILED)};
+
+static const struct contents {
+    const tern_gpu_kernel *kernels;
+    int count;
+} contents[] = {[TERN_IMAGE_BASE] = {base_kernels, TERN_COUNT(base_kernels)},
+                [TERN_IMAGE_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels)},
+                [TERN_IMAGE_VOLTA] = {mma_kernels, TERN_COUNT(mma_kernels)},
+                [TERN_IMAGE_AMPERE] = {mma_kernels, TERN_COUNT(mma_kernels)}};
 
 typedef struct loading {
     tern_job *job;
     const tern_cuda_device *device;
+    const tern_settings *settings;
+    tern_cuda_image_kind kind;
+    tern_cuda_kernels *kernels;
     tern_cuda_module *module;
 } loading;
 
-#define SYMBOL(name) "tern_" #name,
-static const char *const symbols[] = {TERN_CUDA_KERNELS(SYMBOL)};
+/* Of the GPUs before Xavier, only these three have fast FP16. */
+tern_gpu_math tern_cuda_half_math(int sm) {
+    if (sm >= 72) return TERN_MATH_MMA;
+    return sm == 53 || sm == 60 || sm == 62 ? TERN_MATH_HALF2 : TERN_MATH_FP32;
+}
 
-const char *tern_cuda_kernel_name(tern_cuda_kernel kernel) { return symbols[kernel] + strlen("tern_"); }
-
-void tern_cuda_unload_module(const tern_cuda_device *device, tern_cuda_module *module) {
+static void unload(const tern_cuda_device *device, tern_cuda_module *module) {
     if (module->handle) device->cu.cuModuleUnload(module->handle);
     module->handle = NULL;
+}
+
+void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels) {
+    unload(device, &kernels->base);
+    unload(device, &kernels->half);
 }
 
 /* Each of these functions returns what is wrong, with the remedy; or NULL. */
@@ -39,23 +62,24 @@ static const char *explain(const loading *l, CUresult result) {
     }
 }
 
-static const char *resolve(const loading *l, tern_cuda_kernel kernel) {
+static const char *resolve(const loading *l, tern_gpu_kernel kernel) {
     const tern_cuda_api *cu = &l->device->cu;
     const tern_cuda_gpu *gpu = &l->device->gpu;
-    CUfunction *function = &l->module->functions[kernel];
+    const char *symbol = tern_format(l->job, "tern_%s", tern_gpu_kernel_name(kernel));
+    CUfunction *function = &l->kernels->functions[kernel];
     int threads = 0, registers = 0, shared_bytes = 0;
-    CUresult result = cu->cuModuleGetFunction(function, l->module->handle, symbols[kernel]);
+    CUresult result = cu->cuModuleGetFunction(function, l->module->handle, symbol);
     if (!result) result = cu->cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, *function);
     if (!result) result = cu->cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, *function);
     if (!result) result = cu->cuFuncGetAttribute(&shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, *function);
-    if (result) return tern_format(l->job, "kernel %s: %s", symbols[kernel], explain(l, result));
+    if (result) return tern_format(l->job, "kernel %s: %s", symbol, explain(l, result));
     if (threads >= TERN_GPU_THREADS && registers * TERN_GPU_THREADS <= gpu->most_registers &&
         shared_bytes <= gpu->most_shared_bytes)
         return NULL;
     return tern_format(l->job,
                        "kernel %s needs %d threads, %d registers and %d bytes of shared memory, but may have %d, %d "
                        "and %d",
-                       symbols[kernel], TERN_GPU_THREADS, registers * TERN_GPU_THREADS, shared_bytes, threads,
+                       symbol, TERN_GPU_THREADS, registers * TERN_GPU_THREADS, shared_bytes, threads,
                        gpu->most_registers, gpu->most_shared_bytes);
 }
 
@@ -68,9 +92,8 @@ static const char *try_image(const loading *l, const void *image) {
         explain(l, l->device->cu.cuModuleLoadDataEx(&handle, image, TERN_COUNT(options), options, values));
     if (problem && *log) return tern_format(l->job, "%s (it says: %s)", problem, log);
     if (!problem) l->module->handle = handle;
-    for (int kernel = 0; kernel < TERN_CUDA_KERNEL_COUNT && !problem; kernel++)
-        problem = resolve(l, (tern_cuda_kernel)kernel);
-    if (problem) tern_cuda_unload_module(l->device, l->module);
+    for (int i = 0; i < contents[l->kind].count && !problem; i++) problem = resolve(l, contents[l->kind].kernels[i]);
+    if (problem) unload(l->device, l->module);
     return problem;
 }
 
@@ -90,49 +113,65 @@ static void compile_into_cache(const loading *l, tern_bytes ptx, tern_cache *cac
     if (cu->cuLinkCreate_v2(0, NULL, NULL, &link)) return;
     if (!cu->cuLinkAddData_v2(link, CU_JIT_INPUT_PTX, (void *)ptx.data, ptx.size + 1, "tern", 0, NULL, NULL) &&
         !cu->cuLinkComplete(link, &cubin, &size))
-        tern_cache_store(cache, l->module->key, (tern_bytes){cubin, size});
+        tern_cache_store(cache, l->kernels->key, (tern_bytes){cubin, size});
     cu->cuLinkDestroy(link);
 }
 
 static bool loads_from_cache(const loading *l, const tern_cache *cache) {
-    tern_bytes cubin = cache ? tern_cache_find(cache, l->module->key) : (tern_bytes){0};
+    tern_bytes cubin = cache ? tern_cache_find(cache, l->kernels->key) : (tern_bytes){0};
     return cubin.size && !try_image(l, tern_copy_text(l->job, (const char *)cubin.data, cubin.size)); /* To align it. */
 }
 
-static const char *try_ptx(const loading *l, const tern_cuda_image *image, tern_cache *cache) {
+static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
+    tern_cache *cache = l->settings->cache;
     if (l->device->gpu.sm < image->sm) return "the GPU is too old for it";
     if (loads_from_cache(l, cache)) return NULL;
+    tern_report_progress(l->settings, "compiling kernels", l->kind != TERN_IMAGE_BASE,
+                         l->settings->precision == TERN_PRECISION_FP16 ? 2 : 1);
     tern_bytes ptx = tern_unpack(l->job, &image->contents);
     if (cache) compile_into_cache(l, ptx, cache);
     return loads_from_cache(l, cache) ? NULL : try_image(l, ptx.data);
 }
 
-static uint64_t cache_key(const tern_cuda_gpu *gpu) {
-    const tern_cuda_image *ptx = tern_cuda_images();
+/* Says what is wrong with each image. */
+static const char *try_images(const loading *l) {
+    const tern_cuda_image *first = tern_cuda_images(l->kind), *ptx = first;
     while (!ptx->is_ptx) ptx++;
-    return tern_hash_packed(tern_hash(TERN_HASH_START, gpu, sizeof *gpu), &ptx->contents);
-}
-
-void tern_cuda_load_module(tern_job *job, const tern_cuda_device *device, tern_cache *cache, tern_cuda_module *module) {
-    const tern_cuda_gpu *gpu = &device->gpu;
-    loading l = {job, device, module};
-    char problems[1200] = "";
-    if (cache) module->key = cache_key(gpu);
-    for (const tern_cuda_image *image = tern_cuda_images();; image++) {
-        module->origin[0] = '\0';
+    l->kernels->key = tern_hash_packed(l->kernels->key, &ptx->contents);
+    char problems[1200] = "", *origin = l->module->origin;
+    for (const tern_cuda_image *image = first; image <= ptx; image++) {
+        origin[0] = '\0';
         if (image->is_ptx)
-            tern_append(module->origin, sizeof module->origin, "PTX %d.%d for sm_%d", image->version / 10,
+            tern_append(origin, sizeof l->module->origin, "PTX %d.%d for sm_%d", image->version / 10,
                         image->version % 10, image->sm);
         else
-            tern_append(module->origin, sizeof module->origin, "cubin for sm_%d from CUDA %d.%d", image->sm,
+            tern_append(origin, sizeof l->module->origin, "cubin for sm_%d from CUDA %d.%d", image->sm,
                         image->version / 1000, image->version % 1000 / 10);
-        const char *problem = image->is_ptx ? try_ptx(&l, image, cache) : try_cubin(&l, image);
-        if (!problem) return;
-        tern_append(problems, sizeof problems, " The %s: %s.", module->origin, problem);
-        if (image->is_ptx) break;
+        const char *problem = image->is_ptx ? try_ptx(l, image) : try_cubin(l, image);
+        if (!problem) return NULL;
+        tern_append(problems, sizeof problems, "%sThe %s: %s", image > first ? ". " : "", origin, problem);
     }
-    tern_stop(job, TERN_BACKEND_UNAVAILABLE,
-              "no embedded kernel image runs on %s (sm_%d, driver of CUDA %d.%d).%s Or, for sm_53 and later, build "
-              "tern with a CUDA Toolkit no newer than the driver and -DTERN_CUDA_ARCHITECTURES=%d",
-              gpu->name, gpu->sm, gpu->driver / 1000, gpu->driver % 1000 / 10, problems, gpu->sm);
+    return tern_format(l->job, "%s", problems);
+}
+
+void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                         tern_cuda_kernels *kernels) {
+    const tern_cuda_gpu *gpu = &device->gpu;
+    kernels->key = tern_hash(TERN_HASH_START, gpu, sizeof *gpu);
+    const char *problems = try_images(&(loading){job, device, settings, TERN_IMAGE_BASE, kernels, &kernels->base});
+    if (problems)
+        tern_stop(
+            job, TERN_BACKEND_UNAVAILABLE,
+            "no embedded kernel image runs on %s (sm_%d, driver of CUDA %d.%d). %s. Or, for sm_53 and later, build "
+            "tern with a CUDA Toolkit no newer than the driver and -DTERN_CUDA_ARCHITECTURES=%d",
+            gpu->name, gpu->sm, gpu->driver / 1000, gpu->driver % 1000 / 10, problems, gpu->sm);
+}
+
+/* Ampere would only emulate Volta's instruction, slowly. */
+const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                tern_cuda_kernels *kernels) {
+    tern_cuda_image_kind kind = TERN_IMAGE_HALF2;
+    if (tern_cuda_half_math(device->gpu.sm) == TERN_MATH_MMA)
+        kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE : TERN_IMAGE_VOLTA;
+    return try_images(&(loading){job, device, settings, kind, kernels, &kernels->half});
 }

@@ -2,29 +2,32 @@
 #ifndef TERN_GPU_CUDA_MODULE_H
 #define TERN_GPU_CUDA_MODULE_H
 
-#include "base/cache.h"
 #include "gpu/cuda/device.h"
-#include "gpu/cuda/kernels/arguments.h"
-
-typedef enum tern_cuda_kernel {
-#define TERN_ENUMERATE(name) TERN_CUDA_##name,
-    TERN_CUDA_KERNELS(TERN_ENUMERATE)
-#undef TERN_ENUMERATE
-        TERN_CUDA_KERNEL_COUNT
-} tern_cuda_kernel;
+#include "gpu/program.h"
+#include "plan/backend.h"
 
 typedef struct tern_cuda_module {
     CUmodule handle;
-    CUfunction functions[TERN_CUDA_KERNEL_COUNT];
     char origin[64]; /* Which image it is, for reports. */
-    uint64_t key;    /* Of the GPU, the driver and the kernels, for the cache. */
 } tern_cuda_module;
 
-/* Takes the first image that suits the GPU, loads, and has every kernel within the GPU's limits. `cache` may be NULL.
- */
-void tern_cuda_load_module(tern_job *job, const tern_cuda_device *device, tern_cache *cache, tern_cuda_module *module);
-void tern_cuda_unload_module(const tern_cuda_device *device, tern_cuda_module *module);
+/* Zero holds nothing. */
+typedef struct tern_cuda_kernels {
+    tern_cuda_module base, half;
+    CUfunction functions[TERN_GPU_KERNEL_COUNT];
+    uint64_t key; /* Of the GPU, the driver and the images, for the cache. */
+} tern_cuda_kernels;
 
-const char *tern_cuda_kernel_name(tern_cuda_kernel kernel);
+/* What a GPU multiplies FP16 with. */
+tern_gpu_math tern_cuda_half_math(int sm);
+
+/* Each of these takes the first image that suits the GPU, loads, and has every kernel within the GPU's limits.
+ * Without the base image the job stops. Without the other, this returns what is wrong, and otherwise NULL. */
+void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                         tern_cuda_kernels *kernels);
+const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                tern_cuda_kernels *kernels);
+
+void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels);
 
 #endif

@@ -35,11 +35,12 @@
     X(cuStreamDestroy_v2, (CUstream stream)) \
     X(cuStreamQuery, (CUstream stream)) \
     X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags)) \
+    X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode)) \
     X(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode)) \
     X(cuStreamEndCapture, (CUstream stream, CUgraph *graph)) \
-    X(cuGraphInstantiate, (CUgraphExec *frame, CUgraph graph, CUgraphNode *faulty, char *log, size_t log_size)) \
-    X(cuGraphLaunch, (CUgraphExec frame, CUstream stream)) \
-    X(cuGraphExecDestroy, (CUgraphExec frame)) \
+    X(cuGraphInstantiate, (CUgraphExec *instance, CUgraph graph, CUgraphNode *faulty, char *log, size_t log_size)) \
+    X(cuGraphLaunch, (CUgraphExec instance, CUstream stream)) \
+    X(cuGraphExecDestroy, (CUgraphExec instance)) \
     X(cuGraphDestroy, (CUgraph graph)) \
     X(cuEventCreate, (CUevent *event, unsigned flags)) \
     X(cuEventRecord, (CUevent event, CUstream stream)) \
@@ -58,7 +59,7 @@
 /* From CUDA 11.1. */
 #define TERN_CUDA_LATER_FUNCTIONS(X) \
     X(cuDevicePrimaryCtxRelease_v2, (CUdevice device)) \
-    X(cuGraphUpload, (CUgraphExec frame, CUstream stream))
+    X(cuGraphUpload, (CUgraphExec instance, CUstream stream))
 
 #define TERN_CUDA_CONSTANTS(X) \
     X(CUDA_SUCCESS, 0) X(CUDA_ERROR_INVALID_VALUE, 1) X(CUDA_ERROR_OUT_OF_MEMORY, 2) \
@@ -71,6 +72,8 @@
     X(CUDA_ERROR_LAUNCH_TIMEOUT, 702) X(CUDA_ERROR_ASSERT, 710) X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714) \
     X(CUDA_ERROR_LAUNCH_FAILED, 719) X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
     X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) X(CUDA_ERROR_TIMEOUT, 909) X(CUDA_ERROR_UNKNOWN, 999) \
+    X(CUDA_ERROR_CONTAINED, 226) X(CUDA_ERROR_TENSOR_MEMORY_LEAK, 721) X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810) \
+    X(CUDA_ERROR_EXTERNAL_DEVICE, 911) \
     X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5) X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8) \
     X(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, 12) X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
     X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18) X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
@@ -79,6 +82,8 @@
     X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4) \
     X(CU_POINTER_ATTRIBUTE_CONTEXT, 1) X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) X(CU_MEMORYTYPE_HOST, 1) X(CU_MEMORYTYPE_DEVICE, 2) \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3) X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11) \
+    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12) X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
     X(CU_STREAM_NON_BLOCKING, 1) X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) X(CU_EVENT_DISABLE_TIMING, 2) \
     X(CU_JIT_INPUT_PTX, 1) X(CU_MEMHOSTALLOC_DEVICEMAP, 2) X(CU_JIT_ERROR_LOG_BUFFER, 5) \
     X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)

@@ -1,13 +1,23 @@
-/* Hands convolutions over to cuDNN where it wins, and remembers the choices in the cache. */
+/* Choosing what runs each layer: first among tern's own kernels, and then between the winner and cuDNN. The cache
+ * remembers the choices. Each function returns a few words on what came of it, for the engine's details. */
 #ifndef TERN_GPU_CUDA_TUNING_H
 #define TERN_GPU_CUDA_TUNING_H
 
-#include "gpu/cuda/frame.h"
-#include "plan/backend.h"
+#include "gpu/cuda/trial.h"
 
-/* Changes the frame's tasks, and returns a few words on what came of it. The workspace stays within `spare_bytes`.
- * Without a usable cuDNN the tasks stay as they are; if it is forced, that stops the job. */
-const char *tern_cuda_tune(tern_job *job, const tern_plan *plan, const tern_settings *settings, size_t spare_bytes,
-                           tern_cuda_frame *frame);
+typedef struct tern_cuda_choices {
+    int *variants;      /* For each step. */
+    int fallback_count; /* Of steps that are on the plain kernel because a tuned one failed. */
+    int *algorithms;    /* cuDNN's, where the variant is TERN_VARIANT_LIBRARY. */
+} tern_cuda_choices;
+
+const char *tern_cuda_tune_kernels(tern_cuda_trials *trials, tern_cuda_choices *choices);
+
+/* cuDNN's workspace stays within `spare_bytes`. Without a usable cuDNN the choices stay as they are; if it is forced,
+ * that stops the job. */
+const char *tern_cuda_tune_cudnn(tern_cuda_trials *trials, size_t spare_bytes, tern_cuda_choices *choices);
+
+/* Gives the schedule's tasks the layers that were chosen for cuDNN. */
+void tern_cuda_attach_cudnn(const tern_cuda_trials *trials, const tern_cuda_choices *choices);
 
 #endif

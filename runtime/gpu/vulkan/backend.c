@@ -6,7 +6,7 @@
 typedef struct vulkan_runner {
     tern_runner base;
     tern_vulkan_device device;
-    tern_cache *cache; /* Only until it is prepared. */
+    tern_settings settings;
     tern_vulkan_buffer spaces[TERN_SPACE_COUNT], staging;
     /* What the host writes and reads. A GPU that shares the host's memory uses these in place of two of the spaces. */
     tern_vulkan_buffer host_inputs, host_outputs;
@@ -22,7 +22,8 @@ typedef struct vulkan_runner {
     VkResult failure; /* Once set, nothing more is submitted. */
 } vulkan_runner;
 
-static tern_target target_for(const tern_settings *settings, const tern_runner *runner) {
+static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
+    (void)job;
     const tern_vulkan_device *device = runner ? &((const vulkan_runner *)runner)->device : NULL;
     return tern_gpu_target((tern_device){TERN_DEVICE_VULKAN, device ? device->index : 0},
                            device ? &device->limits : &tern_gpu_least_limits[settings->precision]);
@@ -69,7 +70,7 @@ static tern_status open_vulkan(const tern_settings *settings, tern_runner **runn
                 VK_API_VERSION_PATCH(properties->apiVersion), properties->driverVersion,
                 limits->matrix.rows ? "; cooperative matrices" : "");
     r->shares_memory = properties->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    r->cache = settings->cache;
+    r->settings = *settings;
     *runner = &r->base;
     return TERN_OK;
 }
@@ -148,7 +149,7 @@ static tern_status load_program(vulkan_runner *r, const tern_plan *plan, const t
                                 tern_error *error) {
     TERN_TRY(reserve_memory(r, plan, program, error));
     TERN_TRY(tern_vulkan_upload(&r->device, program, &r->spaces[TERN_SPACE_WEIGHTS], &r->staging, error));
-    TERN_TRY(tern_vulkan_create_pipelines(&r->device, program, r->spaces, r->cache, &r->pipelines, error));
+    TERN_TRY(tern_vulkan_create_pipelines(&r->device, program, r->spaces, &r->settings, &r->pipelines, error));
     TERN_TRY(record_frame(r, program, false, &r->frame, error));
     if (!r->device.timestamp_bits) return TERN_OK;
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
@@ -165,7 +166,7 @@ typedef struct lowering {
 } lowering;
 
 static void lower(tern_job *job, void *context) {
-    ((lowering *)context)->program = tern_gpu_lower(job, ((lowering *)context)->plan);
+    ((lowering *)context)->program = tern_gpu_lower(job, ((lowering *)context)->plan, NULL);
 }
 
 static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, tern_error *error) {
@@ -224,5 +225,11 @@ static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_e
     return check_run(r, result, error);
 }
 
-const tern_backend tern_vulkan_backend = {target_for,  open_vulkan, prepare, close_vulkan,
-                                          host_memory, bind,        submit,  wait_for_run};
+const tern_backend tern_vulkan_backend = {.target = target_for,
+                                          .open = open_vulkan,
+                                          .prepare = prepare,
+                                          .close = close_vulkan,
+                                          .host_memory = host_memory,
+                                          .bind = bind,
+                                          .submit = submit,
+                                          .wait = wait_for_run};

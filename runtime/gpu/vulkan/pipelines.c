@@ -74,13 +74,11 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipe
         *module = made;
     }
 
-    VkSpecializationMapEntry *entries = TERN_NEW(job, VkSpecializationMapEntry, launch->parameter_count);
-    for (int i = 0; i < launch->parameter_count; i++)
-        entries[i] = (VkSpecializationMapEntry){
-            (uint32_t)launch->parameters[i].id,
-            (uint32_t)(i * sizeof(tern_gpu_parameter) + offsetof(tern_gpu_parameter, value)), sizeof(int32_t)};
-    VkSpecializationInfo constants = {(uint32_t)launch->parameter_count, entries,
-                                      (size_t)launch->parameter_count * sizeof(tern_gpu_parameter), launch->parameters};
+    uint32_t words = (uint32_t)launch->parameter_bytes / sizeof(int32_t);
+    VkSpecializationMapEntry *entries = TERN_NEW(job, VkSpecializationMapEntry, words);
+    for (uint32_t i = 0; i < words; i++)
+        entries[i] = (VkSpecializationMapEntry){i, i * sizeof(int32_t), sizeof(int32_t)};
+    VkSpecializationInfo constants = {words, entries, (size_t)launch->parameter_bytes, launch->parameters};
     VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
                                         .layout = p->layout,
                                         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -96,7 +94,7 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipe
 typedef struct compilation {
     const tern_vulkan_device *device;
     const tern_gpu_program *program;
-    tern_cache *cache;
+    const tern_settings *settings;
     tern_vulkan_pipelines *pipelines;
 } compilation;
 
@@ -116,23 +114,23 @@ static void compile_all(tern_job *job, void *context) {
     const compilation *c = context;
     const tern_vulkan_device *d = c->device;
     tern_vulkan_pipelines *p = c->pipelines;
-    uint64_t key = c->cache ? cache_key(&d->properties) : 0;
-    tern_bytes known = c->cache ? tern_cache_find(c->cache, key) : (tern_bytes){0};
+    tern_cache *saved = c->settings->cache;
+    uint64_t key = saved ? cache_key(&d->properties) : 0;
+    tern_bytes known = saved ? tern_cache_find(saved, key) : (tern_bytes){0};
     VkPipelineCacheCreateInfo cache = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = known.size,
                                        .pInitialData = known.data};
-    if (c->cache && d->vk.CreatePipelineCache(d->handle, &cache, NULL, &p->cache) != VK_SUCCESS)
-        p->cache = VK_NULL_HANDLE;
+    if (saved && d->vk.CreatePipelineCache(d->handle, &cache, NULL, &p->cache) != VK_SUCCESS) p->cache = VK_NULL_HANDLE;
 
     tern_table built[TERN_GPU_KERNEL_COUNT] = {0};
     for (int i = 0; i < p->launch_count; i++) {
         const tern_gpu_launch *launch = &c->program->launches[i];
         struct tern_vulkan_launch *own = &p->launches[i];
         const struct tern_vulkan_launch *first =
-            tern_table_add(job, &built[launch->kernel], launch->parameters,
-                           (size_t)launch->parameter_count * sizeof *launch->parameters, own);
+            tern_table_add(job, &built[launch->kernel], launch->parameters, (size_t)launch->parameter_bytes, own);
         own->borrowed = first != own;
         own->pipeline = first->pipeline;
+        tern_report_progress(c->settings, "compiling kernels", i, p->launch_count);
         if (!own->borrowed) compile(job, d, p, launch, &own->pipeline);
     }
 
@@ -141,11 +139,11 @@ static void compile_all(tern_job *job, void *context) {
         return;
     uint8_t *data = TERN_NEW(job, uint8_t, (int64_t)size);
     if (d->vk.GetPipelineCacheData(d->handle, p->cache, &size, data) == VK_SUCCESS)
-        tern_cache_store(c->cache, key, (tern_bytes){data, size});
+        tern_cache_store(saved, key, (tern_bytes){data, size});
 }
 
 tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
-                                         const tern_vulkan_buffer *spaces, tern_cache *cache,
+                                         const tern_vulkan_buffer *spaces, const tern_settings *settings,
                                          tern_vulkan_pipelines *pipelines, tern_error *error) {
     pipelines->launches = calloc((size_t)program->launch_count + 1, sizeof *pipelines->launches);
     if (!pipelines->launches)
@@ -155,7 +153,7 @@ tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const
     for (int i = 0; i < program->launch_count; i++)
         TERN_TRY(describe_slots(device, pipelines, &program->launches[i], spaces, &pipelines->launches[i].set, error));
     tern_pool pool = {0};
-    tern_status status = tern_attempt(&pool, compile_all, &(compilation){device, program, cache, pipelines}, error);
+    tern_status status = tern_attempt(&pool, compile_all, &(compilation){device, program, settings, pipelines}, error);
     tern_pool_free(&pool);
     return status;
 }

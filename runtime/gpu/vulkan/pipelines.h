@@ -19,9 +19,9 @@ typedef struct tern_vulkan_pipelines {
     int launch_count;
 } tern_vulkan_pipelines;
 
-/* Reads and updates `cache`, which may be NULL. Destroy the pipelines afterwards, even if this fails. */
+/* Reads and updates the settings' cache. Destroy the pipelines afterwards, even if this fails. */
 tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
-                                         const tern_vulkan_buffer *spaces, tern_cache *cache,
+                                         const tern_vulkan_buffer *spaces, const tern_settings *settings,
                                          tern_vulkan_pipelines *pipelines, tern_error *error);
 
 /* The owner frees `launches`, which it may do without this if the device is hung. */

@@ -139,6 +139,23 @@ typedef enum tern_cudnn_use {
     TERN_CUDNN_FORCE /* Even where it is slower. Without cuDNN, the back end is unavailable. */
 } tern_cudnn_use;
 
+/* How the CUDA back end chooses among its own kernels for a layer. A tuned kernel is used only once it has agreed with
+ * the plain one on this device. The first two give the same results, bit for bit. */
+typedef enum tern_tuning {
+    TERN_TUNING_TIMED = 0, /* The fastest, by timing them at load. */
+    TERN_TUNING_RULES,     /* The one that should be fastest, which makes a first load shorter. */
+    TERN_TUNING_PLAIN      /* Only the plain kernels, which are several times slower. */
+} tern_tuning;
+
+typedef struct tern_progress {
+    const char *task; /* For people, as in "tuning kernels". It is in static storage. */
+    int done, total;  /* Parts of that task, which may differ in length. */
+} tern_progress;
+
+/* Called on the thread that creates the engine, before each part of a task that may be long. It must return, and must
+ * not use CUDA. */
+typedef void tern_progress_callback(const tern_progress *progress, void *context);
+
 typedef struct tern_input_shape {
     const char *name;
     tern_shape shape;
@@ -199,7 +216,7 @@ typedef struct tern_engine_options {
     const void *cache_data;
     size_t cache_size;
 
-    /* Timing can choose differently from one load to the next, which changes the last bits of results. They repeat
+    /* Timing can give cuDNN other layers from one load to the next, which changes the last bits of results. They repeat
      * with the same cache, or with cuDNN off. */
     tern_cudnn_use cudnn;
 
@@ -208,6 +225,12 @@ typedef struct tern_engine_options {
 
     /* Frames in and boxes out; see tern/vision.h. May be NULL. */
     const struct tern_vision *vision;
+
+    tern_tuning tuning;
+
+    /* Without a cache, compiling and tuning GPU kernels can take a minute. This tells how far it is. May be NULL. */
+    tern_progress_callback *progress;
+    void *progress_context;
 } tern_engine_options;
 
 /* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
@@ -339,6 +362,7 @@ typedef struct tern_engine_info {
     size_t memory_limit; /* From the options or the profile; 0 if there is none. */
     bool software_gpu;   /* Whether the device is a driver that runs on the CPU, which `auto` never takes. */
     int class_count;     /* That the head tells apart; 0 if there is none, or it cannot know. */
+    int fallback_count;  /* Steps whose tuned kernels failed their check on this device, and which use the plain one. */
 } tern_engine_info;
 
 /* The names of the steps that prepare frames and choose boxes. */

@@ -1,0 +1,80 @@
+/* The epilogue of the tuned kernels, on eight neighbouring filters of one pixel, so that FP16 moves 16 bytes at a time.
+ * This is included in the body of a kernel's class. */
+#include "activations.glsl"
+
+typedef vector<float, 8> octet;
+
+static octet joined(vec4 low, vec4 high) { return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7); }
+
+/* Past `count`, from 1 to 8, the elements are of no use. */
+octet bias_octet(int index, int count) const {
+    if (p.bias.present == 0) return 0.0F;
+    return joined(read_packed(weights, p.bias.at + index),
+                  read_packed(weights, p.bias.at + index + (count > 4 ? 4 : 0)));
+}
+
+template <class Operand> static bool has_half_octets(const bound<Operand> &operand) {
+    return operand.is_half() && operand.layout.vector_size == 8;
+}
+
+/* Starts to load an FP16 residual, which is widened only when it is used, so that nothing waits for it before. */
+uvec4 prefetch_residual(int at) const {
+    return has_half_octets(BOUND(residual)) ? read_only((const uvec4 *)BOUND(residual).half_at(at)) : uvec4(0U);
+}
+
+octet residual_octet(uvec4 prefetched, int at, int count) const {
+    if (has_half_octets(BOUND(residual)))
+        return joined(widen_quad(prefetched.x, prefetched.y), widen_quad(prefetched.z, prefetched.w));
+    octet x = 0.0F;
+    COMPACT_FOR(quad, 2) {
+        int first = count > 4 ? 4 * quad : 0;
+        x = joined(x.hi, REAL(read(residual, at + first * p.residual.quad_stride, min(4, count - first))));
+    }
+    return x;
+}
+
+template <int FUNCTION> octet activate_all(octet x) {
+    UNROLLED_FOR (i, 8) x[i] = activate(FUNCTION, x[i], p.epilogue.arguments[0], p.epilogue.arguments[1]);
+    return x;
+}
+
+/* The commonest functions have straight code of their own. */
+octet activate_octet(octet x) {
+    int function = p.epilogue.activation;
+    if (function == TERN_FN_MOVE) return x;
+    if (function == TERN_FN_CLAMP) return activate_all<TERN_FN_CLAMP>(x);
+    if (function == TERN_FN_SILU) return activate_all<TERN_FN_SILU>(x);
+    if (function == TERN_FN_LEAKY_RELU) return activate_all<TERN_FN_LEAKY_RELU>(x);
+    if (function == TERN_FN_HARD_SWISH) return activate_all<TERN_FN_HARD_SWISH>(x);
+    COMPACT_FOR(pair, 4) {
+        UNROLLED_FOR (i, 2) x[i] = activate(function, x[i], p.epilogue.arguments[0], p.epilogue.arguments[1]);
+        x = x.s23456701;
+    }
+    return x;
+}
+
+void write_octet(int at, octet x, int count) const {
+    if (has_half_octets(BOUND(result))) {
+        uvec4 halves;
+        UNROLLED_FOR (i, 4) halves[i] = narrow_pair(x[2 * i], x[2 * i + 1]);
+        global<uvec4>(BOUND(result).half_at(at)) = halves;
+        return;
+    }
+#pragma nounroll
+    for (int first = 0; first < count; first += 4) {
+        write(result, at + first * p.result.quad_stride, BITS(vec4(x.lo)), min(4, count - first));
+        x.lo = x.hi;
+    }
+}
+
+/* The sums have their bias already. `at` holds the offsets in the result and in the residual. */
+void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
+    octet addend = 0.0F;
+    if (is_present(residual)) {
+        addend = residual_octet(prefetched, at.y, count);
+        if (p.epilogue.residual_last == 0) sums += addend;
+    }
+    sums = activate_octet(sums);
+    if (is_present(residual) && p.epilogue.residual_last != 0) sums += addend;
+    write_octet(at.x, sums, count);
+}

@@ -1,0 +1,197 @@
+/* CUDA's side of the language that the kernels are written in; see shaders/README.md. It needs no toolkit.
+ *
+ * A kernel's source is included in the body of a class, so that its functions see `p` as they do in GLSL. */
+#ifndef TERN_KERNELS_PRELUDE_CUH
+#define TERN_KERNELS_PRELUDE_CUH
+
+#include "arguments.h"
+#include "gpu/kernels.h"
+
+/* Until END_IMAGE, every function is for the device and is inlined. */
+#pragma clang force_cuda_host_device begin
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#pragma clang attribute push(__attribute__((internal_linkage)), apply_to = function)
+#define END_IMAGE \
+    _Pragma("clang attribute pop") _Pragma("clang attribute pop") _Pragma("clang force_cuda_host_device end")
+
+#include "vectors.cuh"
+
+#define precise /* The build never contracts or reorders arithmetic. */
+#define CONSTANT static constexpr int
+#define SHARED static inline __attribute__((shared))
+
+int thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
+int group_index() { return __nvvm_read_ptx_sreg_ctaid_x(); }
+#define barrier() __syncthreads()
+
+/* ---- Numbers ---- */
+
+float REAL(uint bits) { return __builtin_bit_cast(float, bits); }
+vec4 REAL(uvec4 bits) { return __builtin_bit_cast(vec4, bits); }
+uint BITS(float real) { return __builtin_bit_cast(uint, real); }
+uvec4 BITS(vec4 real) { return __builtin_bit_cast(uvec4, real); }
+
+bool is_nan(float x) { return __builtin_isnan(x); }
+bool is_finite(float x) { return abs(x) < __builtin_inff(); }
+
+float finite_exp(float x) { return exp(x); } /* Dividing by infinity is well defined here. */
+float divide(float a, float b) { return a / b; }
+
+float rough_divide(float a, float b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+}
+
+uint high_product(uint a, uint b) { return __nvvm_mulhi_ui(a, b); }
+int quotient(int n, const tern_divisor &by) {
+    return int((high_product(uint(n), by.multiplier) + uint(n)) >> by.shift);
+}
+
+/* Two FP16 numbers travel as one word, with the first in its low half. */
+typedef unsigned short half_bits;
+
+float widen(half_bits x) {
+    float result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x));
+    return result;
+}
+
+half_bits narrow(float x) {
+    half_bits result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(x));
+    return result;
+}
+
+vec2 widen_pair(uint pair) {
+    half_bits low, high;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+    return vec2(widen(low), widen(high));
+}
+
+uint join_halves(half_bits low, half_bits high) {
+    uint pair;
+    asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
+    return pair;
+}
+
+uint narrow_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return join_halves(narrow(low), narrow(high));
+#endif
+}
+
+vec4 widen_quad(uint low, uint high) { return __builtin_shufflevector(widen_pair(low), widen_pair(high), 0, 1, 2, 3); }
+
+/* ---- Global memory ---- */
+
+typedef unsigned long long address;
+
+template <class T> __attribute__((address_space(1))) T &global(address at) {
+    return *(__attribute__((address_space(1))) T *)at;
+}
+
+/* These go through the read-only cache, which never sees a write. Before Volta, no other load uses the first level. */
+half_bits read_only(const half_bits *at) { return __nvvm_ldg_us(at); }
+uint read_only(const uint *at) { return __nvvm_ldg_ui(at); }
+uvec2 read_only(const uvec2 *at) { return __nvvm_ldg_ui2(at); }
+uvec4 read_only(const uvec4 *at) { return __nvvm_ldg_ui4(at); }
+
+/* An operand, and where it is in this run. */
+template <class Operand> struct bound {
+    const Operand &layout;
+    address start;
+    bool aligned; /* A caller may bind memory that is not. */
+
+    bool is_half() const { return layout.type == TERN_ELEMENT_F16; }
+    bool has_vectors_of(int size) const { return aligned && layout.vector_size >= size; }
+    address half_at(int at) const { return start + address(2LL * at); }
+    address word_at(int at) const { return start + address(4LL * at); }
+
+    template <class T> T fetch(address at) const {
+        if constexpr (__is_same(Operand, tern_in)) return read_only((const T *)at);
+        return global<T>(at);
+    }
+
+    uint load_element(int at) const {
+        return is_half() ? BITS(widen(fetch<half_bits>(half_at(at)))) : fetch<uint>(word_at(at));
+    }
+
+    void store_element(int at, uint x) const {
+        if (is_half())
+            global<half_bits>(half_at(at)) = narrow(REAL(x));
+        else
+            global<uint>(word_at(at)) = x;
+    }
+
+    uvec4 read_vector(int at) const {
+        if (!is_half()) return fetch<uvec4>(word_at(at));
+        uvec2 halves = fetch<uvec2>(half_at(at));
+        return BITS(widen_quad(halves.x, halves.y));
+    }
+
+    /* Past `count`, the last element repeats. */
+    uvec4 read_quad(int at, int count) const {
+        if (has_vectors_of(4)) return read_vector(at);
+        uvec4 x = 0;
+        COMPACT_FOR(i, 4) x = uvec4(x.y, x.z, x.w, load_element(at + min(i, count - 1) * layout.quad_stride));
+        return x;
+    }
+
+    void write_quad(int at, uvec4 x, int count) const {
+        if (has_vectors_of(4) && is_half()) {
+            global<uvec2>(half_at(at)) = uvec2(narrow_pair(REAL(x.x), REAL(x.y)), narrow_pair(REAL(x.z), REAL(x.w)));
+        } else if (has_vectors_of(4)) {
+            global<uvec4>(word_at(at)) = x;
+        } else {
+            COMPACT_FOR(i, count) {
+                store_element(at + i * layout.quad_stride, x.x);
+                x = x.yzww;
+            }
+        }
+    }
+
+    void raise_to(int at, uint x) const { asm volatile("red.global.max.u32 [%0], %1;" ::"l"(word_at(at)), "r"(x)); }
+};
+
+template <class Parameters> struct kernel {
+    typedef Parameters parameters;
+    const tern_cuda_arguments &launch;
+    const Parameters &p;
+    address port_starts[TERN_GPU_SLOTS];
+
+    /* The compiler drops the look-ups of slots that the kernel does not have. */
+    kernel(const tern_cuda_arguments &arguments, const Parameters &own) : launch(arguments), p(own) {
+        UNROLLED_FOR (slot, TERN_GPU_SLOTS) {
+            address port = launch.slots[slot].port;
+            port_starts[slot] = port ? global<address>(port) : 0;
+        }
+    }
+
+    template <class Operand> bound<Operand> bind(const Operand &operand, int slot) const {
+        return {operand, port_starts[slot] + launch.slots[slot].address, uint(port_starts[slot]) % 16 == 0};
+    }
+};
+
+#define BOUND(operand) bind(p.operand, __builtin_offsetof(parameters, operand) / sizeof(tern_gpu_operand))
+#define load(operand, at) BOUND(operand).load_element(at)
+#define read(operand, at, count) BOUND(operand).read_quad(at, count)
+#define read_packed(operand, word) REAL(BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word)))
+#define store(operand, at, x) BOUND(operand).store_element(at, x)
+#define write(operand, at, x, count) BOUND(operand).write_quad(at, x, count)
+#define atomic_max(operand, at, x) BOUND(operand).raise_to(at, x)
+
+/* The entry of a kernel whose class is last. So many groups must fit a multiprocessor, which bounds the registers. */
+#define ENTRY(name, groups, ...)                                                                  \
+    extern "C" __attribute__((global, launch_bounds(TERN_GPU_THREADS, groups))) void tern_##name( \
+        const tern_cuda_arguments arguments, const __VA_ARGS__::parameters parameters) {          \
+        __VA_ARGS__ own(arguments, parameters);                                                   \
+        own.run();                                                                                \
+    }
+
+#include "common.glsl"
+
+#endif

@@ -1,0 +1,222 @@
+/* Handing convolutions over to cuDNN where it wins. */
+#include "base/table.h"
+#include "gpu/cuda/tuning.h"
+#include "gpu/cuda/verdicts.h"
+
+enum { MOST_WORKSPACE = 32 << 20 };
+
+/* A verdict is one of cuDNN's algorithms, or one of these. */
+enum { SLOWER = -1, DISAGREES = -2, DECLINES = -3 };
+
+/* The key under which the verdicts say which cuDNN they are about. */
+enum { VERSION_KEY };
+
+/* The others need planar tensors, or a workspace many times the size of the input. */
+static const int algorithms[] = {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+                                 CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD,
+                                 CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED};
+_Static_assert(TERN_COUNT(algorithms) < TERN_MOST_CANDIDATES, "a trial has room for these and tern's own kernel");
+
+typedef struct tuning {
+    tern_cuda_trials *trials;
+    tern_cuda_choices *choices;
+    tern_cudnn *cudnn;
+    bool forced;
+    tern_verdicts verdicts;
+    const uint64_t *keys;
+    int *layers, layer_count; /* The steps that suit cuDNN. */
+} tuning;
+
+/* ---- Which layers suit it ---- */
+
+/* With channels-last filters, cuDNN wants tensors with no gaps. Its tensor-core kernels fault on odd addresses. It
+ * cannot follow a port when that is bound. */
+static bool suits_operand(const tern_cuda_trials *t, const tern_operand *operand) {
+    tern_type filter_type = t->settings->precision == TERN_PRECISION_FP16 ? TERN_FLOAT16 : TERN_FLOAT32;
+    return operand->type == filter_type && tern_is_in_arena(t->plan, operand->buffer) &&
+           tern_view_is_dense(&operand->view, TERN_CHANNELS_LAST) && tern_cuda_operand_address(t, operand) % 16 == 0;
+}
+
+static tern_cudnn_shape shape_of(const tern_step *step) {
+    const tern_dense_params *params = &step->params.dense;
+    tern_cudnn_shape shape = {
+        .half = step->outputs->type == TERN_FLOAT16, .groups = params->groups, .window = params->window};
+    for (int axis = 0; axis < 4; axis++) {
+        shape.input[axis] = (int)step->inputs[TERN_IN].view.shape.dims[axis];
+        shape.output[axis] = (int)step->outputs->view.shape.dims[axis];
+    }
+    return shape;
+}
+
+static bool suits_step(const tern_cuda_trials *t, int index) {
+    const tern_step *step = &t->plan->steps[index];
+    if (step->op != TERN_OP_CONV || t->program->steps[index].weights_at < 0) return false;
+    tern_cudnn_shape s = shape_of(step);
+    bool depthwise = s.groups > 1 && s.groups == s.input[1];
+    bool suits = !depthwise && suits_operand(t, &step->inputs[TERN_IN]) && suits_operand(t, step->outputs);
+    for (int axis = 0; axis < 2; axis++) { /* Uneven pads will do if even ones give the same size. */
+        int64_t room = s.input[2 + axis] + 2L * s.window.pad_begin[axis] - tern_window_extent(&s.window, axis);
+        suits = suits && room >= 0 && room / s.window.stride[axis] + 1 == s.output[2 + axis];
+    }
+    return suits;
+}
+
+/* cuDNN's filters take the place of tern's own, so steps that share those are left alone. */
+static void list_layers(tuning *u) {
+    const tern_plan *plan = u->trials->plan;
+    bool *shares = TERN_NEW(u->trials->job, bool, plan->step_count);
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].twin >= 0) shares[i] = shares[plan->steps[i].twin] = true;
+    for (int i = 0; i < plan->step_count; i++)
+        if (!shares[i] && suits_step(u->trials, i)) TERN_PUSH(u->trials->job, u->layers, u->layer_count) = i;
+}
+
+/* ---- Trying them ---- */
+
+/* Forget the layer even if this fails. */
+static bool describe(const tern_cuda_trials *t, int index, tern_cudnn_layer *layer) {
+    const tern_step *step = &t->plan->steps[index];
+    tern_cudnn_shape shape = shape_of(step);
+    layer->x = tern_cuda_operand_address(t, &step->inputs[TERN_IN]);
+    layer->y = tern_cuda_operand_address(t, step->outputs);
+    layer->weights = t->schedule->memory.weights + (CUdeviceptr)t->program->steps[index].weights_at;
+    return tern_cudnn_describe(&t->schedule->cudnn, &shape, layer);
+}
+
+/* The task's launch is the epilogue, which is left out if it has nothing to do. */
+static void put_layer_before(tern_cuda_task *task, tern_cudnn_layer layer) {
+    const tern_gemm_finish_parameters *k = &task->launch.parameters.gemm_finish;
+    if (!k->bias.present && k->epilogue.activation == TERN_FN_MOVE && k->residual.type == TERN_ABSENT)
+        task->launch.arguments.groups = 0;
+    task->layer = layer;
+}
+
+static int try_layer(const tuning *u, int index) {
+    tern_cuda_trials *t = u->trials;
+    tern_cudnn_layer *layer = &t->schedule->trial_layer;
+    int own = u->choices->variants[index], verdicts[TERN_MOST_CANDIDATES], failure = DECLINES;
+    /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
+    tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
+    if (epilogue.activation != TERN_FN_MOVE)
+        epilogue = (tern_epilogue){.activation = TERN_FN_LEAKY_RELU, .arguments = {0.5F}};
+    tern_cuda_begin_trial(t, index, epilogue, own);
+    if (!u->forced && tern_cuda_try(t, tern_cuda_candidate_for(t, own, false)) == TERN_AGREES) verdicts[0] = SLOWER;
+    int own_count = t->candidate_count;
+    bool needs_filters = true;
+    if (!describe(t, index, layer)) return DECLINES;
+    for (int i = 0; i < TERN_COUNT(algorithms); i++) {
+        layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithms[i];
+        if (tern_cudnn_workspace(u->cudnn, layer) > u->cudnn->workspace_size) continue;
+        tern_cuda_candidate candidate = tern_cuda_candidate_for(t, TERN_VARIANT_LIBRARY, needs_filters);
+        needs_filters = false;
+        put_layer_before(candidate.tasks, *layer);
+        verdicts[t->candidate_count] = algorithms[i];
+        if (tern_cuda_try(t, candidate) == TERN_DISAGREES) failure = DISAGREES;
+    }
+    return t->candidate_count > own_count ? verdicts[tern_cuda_fastest(t)] : failure;
+}
+
+static int verdict_on(const tuning *u, int index) { return tern_verdict_on(&u->verdicts, u->keys[index]); }
+
+static bool may_win_any(const tuning *u) {
+    for (int i = 0; i < u->layer_count; i++)
+        if (verdict_on(u, u->layers[i]) >= 0 || verdict_on(u, u->layers[i]) == TERN_UNDECIDED) return true;
+    return false;
+}
+
+static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *error) {
+    tern_cuda_device *device = &u->trials->schedule->device;
+    TERN_TRY(tern_cudnn_find(&device->gpu, u->cudnn, error));
+    int version = (int)u->cudnn->cudnnGetVersion();
+    if (tern_verdict_on(&u->verdicts, VERSION_KEY) != version) {
+        u->verdicts.count = 0;
+        tern_verdicts_add(&u->verdicts, VERSION_KEY, version);
+    }
+    if (!u->layer_count) return TERN_OK;
+    CUdeviceptr workspace = 0;
+    if (workspace_size && device->cu.cuMemAlloc_v2(&workspace, workspace_size) != CUDA_SUCCESS)
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "there is no memory to try %s in", u->cudnn->version);
+    u->cudnn->workspace = workspace;
+    u->cudnn->workspace_size = workspace_size;
+    return tern_cudnn_start(device, u->cudnn, error);
+}
+
+/* Returns the workspace that the layer needs, or SIZE_MAX if it stays with tern's kernel. */
+static size_t choose_for(tuning *u, int index) {
+    tern_cuda_trials *t = u->trials;
+    tern_cudnn_layer *layer = &t->schedule->trial_layer;
+    if (verdict_on(u, index) == TERN_UNDECIDED) {
+        tern_report_progress(t->settings, "trying cuDNN", index, t->plan->step_count);
+        tern_verdicts_add(&u->verdicts, u->keys[index], try_layer(u, index));
+    }
+    tern_cuda_end_trials(t->schedule);
+    int algorithm = verdict_on(u, index);
+    if (algorithm < 0 || !describe(t, index, layer)) return SIZE_MAX;
+    layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithm;
+    size_t needed = tern_cudnn_workspace(u->cudnn, layer);
+    if (needed > u->cudnn->workspace_size) return SIZE_MAX;
+    u->choices->variants[index] = TERN_VARIANT_LIBRARY;
+    u->choices->algorithms[index] = algorithm;
+    return needed;
+}
+
+/* Keeps no more workspace than the winners need. Returns how many those are. */
+static int choose_layers(tuning *u) {
+    const tern_cuda_device *device = &u->trials->schedule->device;
+    size_t most = 0;
+    int winners = 0;
+    for (int i = 0; i < u->layer_count; i++) {
+        size_t needed = choose_for(u, u->layers[i]);
+        if (needed == SIZE_MAX) continue;
+        most = needed > most ? needed : most;
+        winners++;
+    }
+    tern_cuda_end_trials(u->trials->schedule);
+    tern_verdicts_store(&u->verdicts);
+    tern_cuda_free(device, &u->cudnn->workspace);
+    if (most) tern_cuda_allocate(u->trials->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
+    u->cudnn->workspace_size = most;
+    return winners;
+}
+
+const char *tern_cuda_tune_cudnn(tern_cuda_trials *t, size_t spare_bytes, tern_cuda_choices *choices) {
+    if (t->settings->cudnn == TERN_CUDNN_OFF) return "cuDNN is off";
+    tuning u = {.trials = t,
+                .choices = choices,
+                .cudnn = &t->schedule->cudnn,
+                .forced = t->settings->cudnn == TERN_CUDNN_FORCE};
+    list_layers(&u);
+    if (!u.layer_count && !u.forced) return "no layer suits cuDNN";
+
+    /* Merely loading cuDNN takes up to 280 MB, so the cache is asked first. */
+    size_t workspace_size = (spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE) & -TERN_GPU_ALIGNMENT;
+    uint64_t terms[] = {workspace_size, u.forced, t->settings->precision};
+    u.verdicts =
+        tern_verdicts_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
+    u.keys = tern_cuda_step_keys(t);
+    if (!may_win_any(&u) && !u.forced) return "cuDNN is not loaded, since the cache says that no layer gains";
+
+    tern_error problem;
+    tern_status status = start_cudnn(&u, workspace_size, &problem);
+    int winners = status == TERN_OK ? choose_layers(&u) : 0, wrong = 0;
+    if (!winners) tern_cudnn_stop(&t->schedule->device, u.cudnn);
+    if (status != TERN_OK && u.forced)
+        tern_stop(t->job, status, "cuDNN is forced, but %s; install it, or set cudnn to auto", problem.message);
+    if (status != TERN_OK) return tern_format(t->job, "%s", problem.message);
+    for (int i = 0; i < u.layer_count; i++) wrong += verdict_on(&u, u.layers[i]) == DISAGREES;
+    return tern_format(t->job, "%s runs %d of the %d layers that suit it%s", u.cudnn->version, winners, u.layer_count,
+                       wrong ? tern_format(t->job, ", and gave wrong numbers for %d", wrong) : "");
+}
+
+void tern_cuda_attach_cudnn(const tern_cuda_trials *t, const tern_cuda_choices *choices) {
+    const tern_cuda_schedule *s = t->schedule;
+    for (tern_cuda_task *task = s->tasks; task < s->tasks + s->task_count; task++) {
+        int index = task->launch.step;
+        if (choices->variants[index] != TERN_VARIANT_LIBRARY) continue;
+        if (!describe(t, index, &task->layer))
+            tern_stop(t->job, TERN_BACKEND_UNAVAILABLE, "%s could not describe a layer; set cudnn to off",
+                      s->cudnn.version);
+        task->layer.algorithm = (cudnnConvolutionFwdAlgo_t)choices->algorithms[index];
+        put_layer_before(task, task->layer);
+    }
+}

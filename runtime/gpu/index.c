@@ -1,0 +1,95 @@
+/* How the threads of a launch find their elements. */
+#include "gpu/lowering.h"
+
+_Static_assert(TERN_GPU_AXES == TERN_MAX_RANK, "an index space has room for any shape");
+
+tern_divisor tern_gpu_divisor(int64_t value) {
+    uint64_t d = (uint64_t)tern_clamp(value, 1, INT32_MAX);
+    unsigned shift = 0;
+    while (1ULL << shift < d) shift++;
+    return (tern_divisor){(int)d, (unsigned)((((1ULL << shift) - d) << 32) / d + 1), shift};
+}
+
+static bool is_bound(const gpu_lowering *l, int slot) { return l->launch.bindings[slot].size > 0; }
+
+void tern_gpu_set_lines(gpu_lowering *l, int axis) {
+    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++)
+        if (is_bound(l, slot)) l->parameters.operands[slot].line_stride = (int)l->views[slot].strides[axis];
+}
+
+static bool has_aligned_runs(const tern_view *view, int axis, int size) {
+    bool aligned = view->shape.dims[axis] % size == 0 && view->strides[axis] == 1 && view->offset % size == 0;
+    for (int other = 0; other < view->shape.rank; other++)
+        aligned = aligned && (other == axis || view->shape.dims[other] == 1 || view->strides[other] % size == 0);
+    return aligned;
+}
+
+void tern_gpu_set_quads(tern_gpu_operand *operand, const tern_view *view, int axis) {
+    operand->quad_stride = (int)view->strides[axis];
+    operand->vector_size = 8;
+    while (operand->vector_size > 2 && !has_aligned_runs(view, axis, operand->vector_size)) operand->vector_size /= 2;
+}
+
+/* The operands' views, seen with this shape. They do not move along its axes of size 1, or their own. */
+static void broadcast_views(const gpu_lowering *l, const tern_shape *shape, tern_view *views) {
+    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+        bool moves = is_bound(l, slot) && l->views[slot].shape.rank == shape->rank;
+        views[slot] = moves ? tern_view_broadcast(&l->views[slot], shape) : (tern_view){.shape = *shape};
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (shape->dims[axis] == 1) views[slot].strides[axis] = 0;
+    }
+}
+
+/* The views have one shape, whose last axis is the innermost. */
+static void index_views(gpu_lowering *l, tern_index_space *space, const tern_view *views, tern_gpu_item item) {
+    tern_shape shape = views[0].shape;
+    int last = shape.rank - 1;
+    if (item == TERN_ITEM_QUAD) {
+        space->width = (int)shape.dims[last];
+        shape.dims[last] = tern_divide_up(shape.dims[last], 4);
+    }
+    space->rank = shape.rank;
+    space->items = (int)tern_shape_elements(&shape);
+    for (int i = 0; i < TERN_GPU_AXES; i++) space->sizes[i] = tern_gpu_divisor(i <= last ? shape.dims[last - i] : 1);
+    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+        if (!is_bound(l, slot)) continue;
+        tern_gpu_operand *operand = &l->parameters.operands[slot];
+        for (int i = 0; i <= last; i++) {
+            int64_t elements_per_step = i == 0 && item == TERN_ITEM_QUAD ? 4 : 1;
+            operand->strides[i] =
+                shape.dims[last - i] > 1 ? (int)(views[slot].strides[last - i] * elements_per_step) : 0;
+        }
+        if (item == TERN_ITEM_QUAD) tern_gpu_set_quads(operand, &views[slot], last);
+    }
+}
+
+void tern_gpu_index(gpu_lowering *l, tern_index_space *space, const tern_shape *shape, tern_order order,
+                    tern_gpu_item item) {
+    tern_view views[TERN_GPU_SLOTS];
+    broadcast_views(l, shape, views);
+    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) views[slot] = tern_view_permute(&views[slot], order);
+    index_views(l, space, views, item);
+}
+
+void tern_gpu_index_like(gpu_lowering *l, tern_index_space *space, const tern_shape *shape,
+                         const tern_gpu_operand *lead, tern_gpu_item item) {
+    tern_view lead_and_views[1 + TERN_GPU_SLOTS], *views = lead_and_views + 1;
+    broadcast_views(l, shape, views);
+    lead_and_views[0] = views[lead - l->parameters.operands];
+    tern_views_simplify(lead_and_views, TERN_COUNT(lead_and_views));
+    index_views(l, space, views, item);
+}
+
+tern_pixel_layout tern_gpu_index_pixels(gpu_lowering *l, tern_index_space *space, const tern_shape *shape,
+                                        tern_gpu_operand *image, tern_gpu_item item) {
+    tern_view *moving = tern_gpu_view(l, image), whole = *moving;
+    tern_pixel_layout pixels;
+    for (int axis = 0; axis < 2; axis++) {
+        pixels.size[axis] = (int)whole.shape.dims[2 + axis];
+        pixels.strides[axis] = (int)whole.strides[2 + axis];
+        moving->strides[2 + axis] = 0;
+    }
+    tern_gpu_index(l, space, shape, TERN_CHANNELS_LAST, item);
+    tern_gpu_set_quads(image, &whole, 1);
+    return pixels;
+}

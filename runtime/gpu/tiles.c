@@ -1,0 +1,166 @@
+/* The rules that choose a product's kernel and its tiles, from shapes alone. */
+#include "gpu/gemm.h"
+
+/* A longer sum is split, so that no thread loops for too long. */
+enum { MOST_DEPTH = 8192, MOST_PARTS = 16, PART_UNIT = 32 };
+
+static int64_t count_tiles(const gpu_product *p, int64_t rows, int64_t columns) {
+    return gpu_groups(p) * tern_divide_up(gpu_rows(p), rows) * tern_divide_up(gpu_columns(p), columns);
+}
+
+/* Splits the depth into as many parts as are `wanted`, but none shorter than `least`. */
+static void split_depth(gpu_tiling *t, const gpu_product *p, int64_t wanted, int64_t least) {
+    int64_t depth = gpu_depth(p), parts = p->may_split ? tern_clamp(tern_min(wanted, depth / least), 1, MOST_PARTS) : 1;
+    t->part_depth = tern_clamp(tern_round_up(tern_divide_up(depth, parts), PART_UNIT), PART_UNIT, MOST_DEPTH);
+    t->parts = tern_max(tern_divide_up(depth, t->part_depth), 1);
+}
+
+/* ---- The plain kernel ---- */
+
+/* Tiles are 64x64 with 32 sums in each thread. They narrow for few columns, and shorten for few rows. */
+static tern_gemm_tile fitted_tile(int64_t rows, int64_t columns) {
+    tern_gemm_tile tile = {.column_threads = 16, .thread_rows = 8};
+    if (columns <= 32 || (columns < 128 && (columns - 1) % 64 < 32)) tile.column_threads = 8;
+    if (columns <= 16) tile = (tern_gemm_tile){.column_threads = 4, .thread_rows = 4};
+    while (tile.thread_rows > 1 && rows <= TERN_GPU_THREADS / tile.column_threads * tile.thread_rows / 2)
+        tile.thread_rows /= 2;
+    return tile;
+}
+
+static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_product *p) {
+    enum { LEAST_MATRIX_SIDE = 16, MATRIX_TILE = 64, LEAST_PART = 128 };
+    int64_t rows = gpu_rows(p), columns = gpu_columns(p);
+    gpu_tiling t = {.kernel = TERN_KERNEL_gemm, .tile = fitted_tile(rows, columns)};
+    if (limits->multiprocessors) {
+        bool few = rows <= TERN_FEW_ROWS;
+        t.kernel = few ? TERN_KERNEL_gemm_few_rows : TERN_KERNEL_gemm;
+        t.tile = (tern_gemm_tile){.column_threads = TERN_PLAIN_COLUMN_THREADS,
+                                  .thread_rows = few ? 1 : TERN_PLAIN_THREAD_ROWS};
+    }
+    t.rows = TERN_GPU_THREADS / t.tile.column_threads * t.tile.thread_rows;
+    t.columns = 4 * t.tile.column_threads;
+    if (limits->matrix.rows && tern_min(tern_min(rows, columns), gpu_depth(p)) >= LEAST_MATRIX_SIDE)
+        t = (gpu_tiling){.kernel = TERN_KERNEL_gemm_matrix,
+                         .rows = MATRIX_TILE,
+                         .columns = MATRIX_TILE,
+                         .tile = {.subgroups = limits->matrix.subgroups,
+                                  .matrix_rows = limits->matrix.rows,
+                                  .matrix_columns = limits->matrix.columns,
+                                  .matrix_depth = limits->matrix.depth}};
+    split_depth(&t, p, limits->busy_groups / count_tiles(p, t.rows, t.columns), LEAST_PART);
+    return t;
+}
+
+/* ---- CUDA's tuned kernels ---- */
+
+typedef struct tuned_kernel {
+    tern_gpu_kernel kernel;
+    int rows, columns;
+    bool gathers;
+} tuned_kernel;
+
+#define ROW_OF(name, rows, columns, gathers) {TERN_KERNEL_##name, rows, columns, gathers},
+static const tuned_kernel fp32_kernels[] = {TERN_FP32_KERNELS(ROW_OF)};
+static const tuned_kernel half2_kernels[] = {TERN_HALF2_KERNELS(ROW_OF)};
+static const tuned_kernel mma_kernels[] = {TERN_MMA_KERNELS(ROW_OF)};
+
+static const struct family {
+    const tuned_kernel *kernels;
+    int count;
+    tern_type type;
+    int rate; /* The multiply-adds that a multiprocessor does in a cycle. */
+} families[] = {[TERN_MATH_FP32] = {fp32_kernels, TERN_COUNT(fp32_kernels), TERN_FLOAT32, 128},
+                [TERN_MATH_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels), TERN_FLOAT16, 256},
+                [TERN_MATH_MMA] = {mma_kernels, TERN_COUNT(mma_kernels), TERN_FLOAT16, 1024}};
+
+/* A factor that is stored in FP32 may not fit FP16, so it is never rounded. And `half2` has FP16 partial sums, which
+ * only a result in FP16 permits. Products of a few rows wait for memory, so nothing gains on the plain kernel. */
+tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_product *p, tern_type right_type) {
+    tern_gpu_math best = l->limits->best_math;
+    if (best == TERN_MATH_PLAIN || l->variant < 0 || gpu_rows(p) <= TERN_FEW_ROWS || gpu_depth(p) == 0 ||
+        p->window.kernel[0] + p->window.kernel[1] > TERN_PAST_DEPTH_BIT)
+        return TERN_MATH_PLAIN;
+    if (p->image.type != TERN_FLOAT16 || right_type != TERN_FLOAT16) return TERN_MATH_FP32;
+    return best == TERN_MATH_HALF2 && p->result.type != TERN_FLOAT16 ? TERN_MATH_FP32 : best;
+}
+
+/* Whether the image's channels come in aligned runs of 16 bytes, of the type that the kernel multiplies. */
+static bool has_aligned_channels(const gpu_product *p, tern_type type) {
+    tern_gpu_operand image;
+    tern_gpu_set_quads(&image, &p->image.view, GEMM_CHANNEL);
+    return p->image.type == type && !p->image.is_port && image.vector_size * tern_type_size(type) >= 16;
+}
+
+/* Estimates are in a multiprocessor's cycles. Half a group's time is added for the start and the end of a launch, when
+ * there is no other group to hide its waiting. */
+static double launch_cycles(const tern_gpu_limits *limits, int64_t groups, double group_cycles) {
+    return ((double)tern_divide_up(groups, limits->multiprocessors) + 0.5) * group_cycles;
+}
+
+static double estimate(const tern_gpu_limits *limits, const gpu_product *p, const struct family *family,
+                       const tuned_kernel *k, const gpu_tiling *split) {
+    const double start_cycles = 400, cycles_per_sum = 0.125, cycles_per_loaded_line = 2;
+    int64_t step = TERN_STEP_BYTES / (int64_t)tern_type_size(family->type);
+    double sums = k->rows * k->columns, steps = (double)tern_divide_up(tern_min(split->part_depth, gpu_depth(p)), step);
+    double step_cycles = sums * (double)step / family->rate + cycles_per_loaded_line * (k->rows + k->columns);
+    return launch_cycles(limits, count_tiles(p, k->rows, k->columns) * split->parts,
+                         start_cycles + steps * step_cycles + sums * cycles_per_sum);
+}
+
+typedef struct ranking {
+    gpu_tiling tilings[TERN_MOST_VARIANTS + 1];
+    double cycles[TERN_MOST_VARIANTS + 1];
+    int count;
+} ranking;
+
+static void insert(ranking *r, gpu_tiling tiling, double cycles) {
+    int at = r->count;
+    for (; at > 0 && r->cycles[at - 1] > cycles; at--) {
+        r->tilings[at] = r->tilings[at - 1];
+        r->cycles[at] = r->cycles[at - 1];
+    }
+    r->tilings[at] = tiling;
+    r->cycles[at] = cycles;
+    if (r->count < TERN_MOST_VARIANTS) r->count++;
+}
+
+/* The split is the same for every tile, so that timing cannot change the order of a sum. */
+static ranking rank_tilings(const tern_gpu_limits *limits, const gpu_product *p, tern_gpu_math math, bool packed) {
+    enum { NOMINAL_SIDE = 64, GROUPS_PER_MULTIPROCESSOR = 2, LEAST_PART = 256 };
+    const double worth_timing = 1.5;
+    const struct family *family = &families[math];
+    bool gathers = !packed || !has_aligned_channels(p, family->type);
+    gpu_tiling t = {0};
+    int64_t busy_groups = (int64_t)GROUPS_PER_MULTIPROCESSOR * limits->multiprocessors;
+    split_depth(&t, p, busy_groups / count_tiles(p, NOMINAL_SIDE, NOMINAL_SIDE), LEAST_PART);
+    ranking r = {0};
+    for (const tuned_kernel *k = family->kernels; k < family->kernels + family->count; k++) {
+        t.kernel = k->kernel;
+        t.rows = k->rows;
+        t.columns = k->columns;
+        if (k->gathers == gathers) insert(&r, t, estimate(limits, p, family, k, &t));
+    }
+    while (r.count > 1 && r.cycles[r.count - 1] > worth_timing * r.cycles[0]) r.count--;
+    return r;
+}
+
+gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p) {
+    if (p->filters.math == TERN_MATH_PLAIN) return plain_tiling(l->limits, p);
+    ranking r = rank_tilings(l->limits, p, p->filters.math, p->filters.packed);
+    l->variant_count = (int)tern_max(l->variant_count, r.count);
+    return r.tilings[l->variant < r.count ? l->variant : 0];
+}
+
+bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_product *p) {
+    const double fixed_cycles = 900, step_cycles = 850;
+    const int64_t *dims = gpu_dims(&p->result);
+    bool suits = gpu_groups(p) == 1 && has_aligned_channels(p, TERN_FLOAT16);
+    for (int axis = 0; axis < 2; axis++)
+        suits = suits && p->window.kernel[axis] == 3 && p->window.stride[axis] == 1 && p->window.dilation[axis] == 1;
+    if (!suits) return false;
+    int64_t tiles = dims[GEMM_IMAGE] * tern_divide_up(dims[GEMM_ROW], 2) * tern_divide_up(dims[GEMM_COLUMN], 2);
+    int64_t groups = tern_divide_up(tiles, TERN_WINOGRAD_TILES) * tern_divide_up(gpu_columns(p), TERN_WINOGRAD_FILTERS);
+    double steps = (double)tern_divide_up(gpu_dims(&p->image)[GEMM_CHANNEL], TERN_WINOGRAD_STEP);
+    return launch_cycles(l->limits, groups, fixed_cycles + steps * step_cycles) <
+           rank_tilings(l->limits, p, TERN_MATH_HALF2, true).cycles[0];
+}

@@ -1,0 +1,125 @@
+/* The instructions that the lanes of a warp do together, and those that steer it.
+ *
+ * A test checks the layouts of the fragments against CuTe's. Sums are in order and rounded to nearest, where a tensor
+ * core has an order of its own and truncates, so the last bits differ from a GPU's. */
+#include "machine.h"
+
+#include <string.h>
+
+/* ---- Tensor cores ---- */
+
+/* For each lane, the two FP16 numbers in a register. */
+static void widen_register(const uint32_t *r, float pairs[LANES][2]) {
+    for (size_t i = 0; i < sizeof(row) / sizeof(halves); i++)
+        ((floats *)pairs)[i] = __builtin_convertvector(((const halves *)r)[i], floats);
+}
+
+static float *reals(const warp *w, const instruction *in, int index) { return (float *)operand(w, in, index); }
+
+/* D = A B + C, where A is 16x16 and B is 16x8. Four neighbouring lanes share a row of A and C, and a column of B. */
+static void mma_m16n8k16(warp *w, const instruction *in) {
+#pragma clang fp contract(fast)
+    enum { D = 0, A = 4, B = 8, C = 10 };
+    float a[4][LANES][2], b[2][LANES][2];
+    floats b_rows[16], sums[2][8];
+    for (int i = 0; i < 4; i++) widen_register(operand(w, in, A + i), a[i]);
+    for (int i = 0; i < 2; i++) widen_register(operand(w, in, B + i), b[i]);
+    for (int i = 0; i < 4; i++) {
+        const float *c = reals(w, in, C + i);
+        EACH_LANE (lane) b_rows[8 * (i / 2) + 2 * (lane % 4) + i % 2][lane / 4] = b[i / 2][lane][i % 2];
+        EACH_LANE (lane) sums[i / 2][lane / 4][2 * (lane % 4) + i % 2] = c[lane] + w->grid->launch->mma_error;
+    }
+    for (int half = 0; half < 2; half++) {
+#pragma unroll
+        for (int k = 0; k < 16; k++)
+#pragma unroll
+            for (int m = 0; m < 8; m++) sums[half][m] += a[half + 2 * (k / 8)][4 * m + k % 8 / 2][k % 2] * b_rows[k];
+    }
+    for (int i = 0; i < 4; i++) {
+        float *d = reals(w, in, D + i);
+        EACH_LANE (lane) d[lane] = sums[i / 2][lane / 4][2 * (lane % 4) + i % 2];
+    }
+}
+
+/* Four separate products of 8x4 by 4x8. Each has four neighbouring lanes and the four that are 16 further on, and each
+ * of those holds one row of A and one column of B. */
+static int m8n8k4_holder(int lane, int line) { return (lane & 12) + line % 4 + 16 * (line / 4); }
+
+static void mma_m8n8k4(warp *w, const instruction *in) {
+    enum { D = 0, A = 8, B = 10, C = 12 };
+    float a[2][LANES][2], b[2][LANES][2], sums[8][LANES];
+    for (int i = 0; i < 2; i++) {
+        widen_register(operand(w, in, A + i), a[i]);
+        widen_register(operand(w, in, B + i), b[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        const float *c = reals(w, in, C + i);
+#pragma unroll
+        EACH_LANE (lane) {
+            int m = (lane & 1) + (i & 2) + 4 * (lane / 16), n = (i & 4) + (lane & 2) + (i & 1);
+            float sum = c[lane] + w->grid->launch->mma_error;
+#pragma unroll
+            for (int k = 0; k < 4; k++)
+                sum += a[k / 2][m8n8k4_holder(lane, m)][k % 2] * b[k / 2][m8n8k4_holder(lane, n)][k % 2];
+            sums[i][lane] = sum;
+        }
+    }
+    for (int i = 0; i < 8; i++) memcpy(operand(w, in, D + i), sums[i], sizeof(row));
+}
+
+/* Lane 8j + r gives the address of row r of matrix j, and four neighbouring lanes receive that row in register j. */
+static void load_matrices(warp *w, const instruction *in) {
+    int count = in->operation.results;
+    row addresses;
+    EACH_LANE (lane) addresses[lane] = operand(w, in, count)[lane] + (uint32_t)in->offsets[0];
+    read_shared_for_warp(w, in, addresses, ALL_LANES >> (LANES - 8 * count));
+    for (int lane = 0; lane < 8 * count; lane++)
+        memcpy(&operand(w, in, lane / 8)[4L * (lane % 8)], w->grid->shared->bytes + addresses[lane], 16);
+}
+
+/* ---- Shuffles ---- */
+
+typedef enum shuffle_mode { UP, DOWN, BUTTERFLY, INDEX } shuffle_mode;
+
+/* The third argument holds a mask that parts the warp into segments, above the last lane of a segment. */
+static void shuffle(warp *w, const instruction *in, shuffle_mode mode) {
+    row values;
+    memcpy(values, operand(w, in, 1), sizeof values);
+    EACH_LANE (lane) {
+        int distance = (int)operand(w, in, 2)[lane] & 31, control = (int)operand(w, in, 3)[lane];
+        int segment_mask = control >> 8 & 31, first = lane & segment_mask,
+            bound = first | (control & 31 & ~segment_mask);
+        int sources[] = {lane - distance, lane + distance, lane ^ distance, first | (distance & ~segment_mask)};
+        bool in_range = mode == UP ? sources[mode] >= bound : sources[mode] <= bound;
+        if (operand(w, in, 4)[lane] != ALL_LANES) FAULT(w, in, "a shuffle among part of a warp is not simulated");
+        operand(w, in, 0)[lane] = values[in_range ? sources[mode] : lane];
+    }
+}
+
+static void shuffle_up(warp *w, const instruction *in) { shuffle(w, in, UP); }
+static void shuffle_down(warp *w, const instruction *in) { shuffle(w, in, DOWN); }
+static void shuffle_butterfly(warp *w, const instruction *in) { shuffle(w, in, BUTTERFLY); }
+static void shuffle_index(warp *w, const instruction *in) { shuffle(w, in, INDEX); }
+
+#define COLLECTIVE(mnemonic, function, its_kind, result_count, oldest_sm, oldest_version)                            \
+    {                                                                                                                \
+        .name = (mnemonic), .run = (function), .kind = PTX_##its_kind, .results = (result_count), .sm = (oldest_sm), \
+        .version = (oldest_version), .whole_warp = true                                                              \
+    }
+
+const operation warp_operations[] = {
+    COLLECTIVE("mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32", mma_m16n8k16, mma, 4, 80, 70),
+    COLLECTIVE("mma_sync_aligned_m8n8k4_row_col_f32_f16_f16_f32", mma_m8n8k4, mma, 8, 70, 64),
+    COLLECTIVE("ldmatrix_sync_aligned_m8n8_x1_shared_u16", load_matrices, shared, 1, 75, 65),
+    COLLECTIVE("ldmatrix_sync_aligned_m8n8_x2_shared_u16", load_matrices, shared, 2, 75, 65),
+    COLLECTIVE("ldmatrix_sync_aligned_m8n8_x4_shared_u16", load_matrices, shared, 4, 75, 65),
+    COLLECTIVE("shfl_sync_up_u32", shuffle_up, move, 1, 30, 60),
+    COLLECTIVE("shfl_sync_down_u32", shuffle_down, move, 1, 30, 60),
+    COLLECTIVE("shfl_sync_bfly_u32", shuffle_butterfly, move, 1, 30, 60),
+    COLLECTIVE("shfl_sync_idx_u32", shuffle_index, move, 1, 30, 60),
+    {.name = "bar_sync", .kind = PTX_control, .whole_warp = true, .flow = FLOW_BARRIER},
+    {.name = "bra", .kind = PTX_control, .flow = FLOW_BRANCH},
+    {.name = "bra_uni", .kind = PTX_control, .flow = FLOW_BRANCH},
+    {.name = "ret", .kind = PTX_control, .flow = FLOW_EXIT},
+    {0}};
