@@ -94,6 +94,21 @@ Test(cudnn, a_bias_does_not_hide_wrong_numbers) {
     expect_details("gave wrong numbers for 1");
 }
 
+static void build_wide_layer(tern_graph *g, const void *source, const tern_engine_options *options) {
+    (void)source, (void)options;
+    tern_params params = {.dense = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1}};
+    tern_value *weights = trial_weights(&(trial){.graph = g}, S(32, 32, 3, 3));
+    tern_value *x = convolve(g, real_input(g, S(1, 8, 6, 6)), 32, 1);
+    tern_graph_output(g, "y", convolve(g, TERN_EMIT(g, TERN_OP_CONV, &params, x, weights, counting(g, S(32))), 8, 1));
+    tern_graph_finish(g);
+}
+
+Test(cudnn, its_bias_does_not_spoil_the_kernel_that_it_is_timed_against) {
+    use_board("orin");
+    OK(tern_engine_create_from(build_wide_layer, &error, &TRYING(), &engine, &error));
+    expect_details("runs 1 of the 3");
+}
+
 Test(cudnn, one_for_a_newer_driver_is_passed_over) {
     use_board("orin");
     simulator->driver = 11040;

@@ -40,9 +40,10 @@ enum { TERN_PLAIN_COLUMN_THREADS = 16, TERN_PLAIN_THREAD_ROWS = 8, TERN_FEW_ROWS
 /* A tuned product takes the depth in steps of so many bytes. */
 enum { TERN_STEP_BYTES = 64 };
 
-/* It has a table of these, one for each element of the depth. A tap has the bit of its row of the window, and after the
- * rows' bits that of its column. A pixel has the bits of the rows and columns that its window has outside the image.
- * So one AND says whether the tap is in the padding. Every pixel has the bit of the entries past the depth. */
+/* A tuned product has a table of taps, one for each element of the depth. A tap has the bit of its row of the window,
+ * and after the rows' bits that of its column. A pixel has the bits of the rows and columns that its window has outside
+ * the image. So one AND says whether the tap is in the padding. Every pixel has the bit of the entries past the depth.
+ */
 typedef struct tern_tap {
     int byte_offset; /* From the corner of a window. */
     unsigned bits;

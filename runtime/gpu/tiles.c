@@ -1,6 +1,8 @@
 /* The rules that choose a product's kernel and its tiles, from shapes alone. */
 #include "gpu/gemm.h"
 
+#include <stdlib.h>
+
 /* A longer sum is split, so that no thread loops for too long. */
 enum { MOST_DEPTH = 8192, MOST_PARTS = 16, PART_UNIT = 32 };
 
@@ -73,12 +75,26 @@ static const struct family {
                 [TERN_MATH_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels), TERN_FLOAT16, 256},
                 [TERN_MATH_MMA] = {mma_kernels, TERN_COUNT(mma_kernels), TERN_FLOAT16, 1024}};
 
+/* A table of taps has a bit for each row and column of the window, and holds offsets in 32 bits. */
+static bool fits_tap_table(const gpu_product *p) {
+    const double most_bytes = INT32_MAX;
+    double elements = (double)(gpu_dims(&p->image)[GEMM_CHANNEL] * llabs(p->image.view.strides[GEMM_CHANNEL]));
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t reach = llabs((int64_t)p->window.kernel[axis] * p->window.dilation[axis]) +
+                        abs(p->window.pad_begin[axis]) + gpu_dims(&p->result)[GEMM_ROW + axis] * p->window.stride[axis];
+        if (p->window.kernel[axis] > 1 || p->window.pad_begin[axis])
+            elements += (double)reach * (double)llabs(p->image.view.strides[GEMM_ROW + axis]);
+    }
+    return p->window.kernel[0] + p->window.kernel[1] <= TERN_PAST_DEPTH_BIT &&
+           elements * (double)tern_type_size(p->image.type) < most_bytes;
+}
+
 /* A factor that is stored in FP32 may not fit FP16, so it is never rounded. And `half2` has FP16 partial sums, which
  * only a result in FP16 permits. Products of a few rows wait for memory, so nothing gains on the plain kernel. */
 tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_product *p, tern_type right_type) {
     tern_gpu_math best = l->limits->best_math;
     if (best == TERN_MATH_PLAIN || l->variant < 0 || gpu_rows(p) <= TERN_FEW_ROWS || gpu_depth(p) == 0 ||
-        p->window.kernel[0] + p->window.kernel[1] > TERN_PAST_DEPTH_BIT)
+        !fits_tap_table(p))
         return TERN_MATH_PLAIN;
     if (p->image.type != TERN_FLOAT16 || right_type != TERN_FLOAT16) return TERN_MATH_FP32;
     return best == TERN_MATH_HALF2 && p->result.type != TERN_FLOAT16 ? TERN_MATH_FP32 : best;

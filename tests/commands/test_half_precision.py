@@ -1,5 +1,7 @@
 """Values that FP16 cannot hold stay in FP32, on the simulated GPUs."""
 
+import json
+
 import numpy as np
 import pytest
 from models import model, node, noise, oracle
@@ -7,9 +9,13 @@ from models import model, node, noise, oracle
 pytestmark = pytest.mark.parametrize("gpu", ["tx2", "xavier", "orin"])
 
 
-def assert_close_in_fp16(tern, monkeypatch, gpu, graph, inputs):
+def use_simulator(monkeypatch, gpu):
     folder = f"build/release/tests/simulator/fast/{gpu}"
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{folder}/cudnn:{folder}")
+
+
+def assert_close_in_fp16(tern, monkeypatch, gpu, graph, inputs):
+    use_simulator(monkeypatch, gpu)
     (got,), (want,) = tern.run(graph, inputs, "--backend", "cuda", "--precision", "fp16"), oracle(graph, inputs)
     np.testing.assert_allclose(got, want, rtol=0, atol=5e-3 * np.abs(want).max())
 
@@ -44,3 +50,32 @@ def test_a_mask_that_hides_a_whole_row(plain_tern, monkeypatch, gpu):
     inputs = {name: noise(8, 8, seed=seed) for seed, name in enumerate("qkv")}
     inputs["m"] = np.triu(np.full((8, 8), np.finfo("f").min))
     assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs), inputs)
+
+
+def inner_layer(weights, *after, **attributes):
+    """A 3x3 layer between two others, so that it is from FP16 to FP16."""
+    channels = len(weights)
+    nodes = [node("Conv", "xu", "h"), node("Conv", "hwb", "g", **attributes), *after]
+    nodes.append(node("Conv", [nodes[-1].output[0], "v"], "y"))
+    constants = {"u": np.ones((channels, 1, 1, 1), "f"), "w": weights, "b": noise(channels)}
+    return nodes, constants | {"v": noise(4, channels, 1, 1), "low": np.float32(0), "high": np.float32(0.1)}
+
+
+def test_activations_near_the_top_of_fp16(plain_tern, monkeypatch, gpu):
+    nodes, constants = inner_layer(noise(32, 32, 3, 3) * np.float32(1e-3), pads=[1] * 4)
+    inputs = {"x": np.sign(noise(1, 1, 32, 32)) * np.float32(6e4)}
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, constants), inputs)
+
+
+def test_a_window_that_reaches_past_two_gigabytes(plain_tern, monkeypatch, gpu):
+    nodes, constants = inner_layer(noise(16, 16, 3, 1), dilations=[1 << 20, 1], pads=[1 << 20, 0] * 2)
+    inputs = {"x": noise(1, 1, 2, 64)}
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, constants), inputs)
+
+
+def test_a_narrow_clip_does_not_fail_a_kernels_check(plain_tern, monkeypatch, gpu):
+    nodes, constants = inner_layer(noise(32, 32, 3, 3), node("Clip", ["g", "low", "high"], "c"), pads=[1] * 4)
+    inputs = {"x": noise(1, 1, 32, 32)}
+    use_simulator(monkeypatch, gpu)
+    plain_tern.run(model(nodes, inputs, constants), inputs, "--backend", "cuda", "--precision", "fp16")
+    assert json.loads((plain_tern.folder / "out/report.json").read_text())["fallbacks"] == 0

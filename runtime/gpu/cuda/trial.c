@@ -107,12 +107,12 @@ static void download(tern_cuda_trials *t, tern_cuda_room *room) {
     finish_work(t);
 }
 
-/* Errors are relative to the largest value. Another order of FP32 sums is off by some 1e-6, TF32 by some 3e-4, and
- * Winograd's method in FP16 by some 2e-3. */
+/* Errors are relative to the largest value, or to 1, which is the size of the sums before an activation shrinks them.
+ * Another order of FP32 sums is off by some 1e-6, TF32 by some 3e-4, and Winograd's method in FP16 by some 2e-3. */
 static bool agrees(const tern_cuda_trials *t) {
     const double tolerance = t->settings->precision == TERN_PRECISION_FP16 ? 1e-2 : 5e-5;
     tern_type type = t->step.outputs->type;
-    double largest = 0, worst = 0;
+    double largest = 1, worst = 0;
     for (int64_t i = 0, count = span_of(t, t->step.outputs).count; i < count; i++) {
         double expected = tern_load_real(type, t->expected.data, i), actual = tern_load_real(type, t->actual.data, i);
         if (isfinite(expected) != isfinite(actual)) return false;

@@ -52,7 +52,7 @@ tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *trials, int varian
 /* Runs a candidate as a graph, as a run would. If it agrees, it joins those to be timed. */
 tern_cuda_outcome tern_cuda_try(tern_cuda_trials *trials, tern_cuda_candidate candidate);
 
-/* Of the candidates that agreed, counting from 0. Any weights serve for timing. */
+/* Of the candidates that agreed, counting from 0. They all run on the weights that were uploaded last. */
 int tern_cuda_fastest(tern_cuda_trials *trials);
 
 /* Where an operand's first element is, if it is in the engine's own memory. */

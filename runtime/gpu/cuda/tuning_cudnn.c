@@ -73,7 +73,7 @@ static void list_layers(tuning *u) {
 
 /* ---- Trying them ---- */
 
-/* Forget the layer even if this fails. */
+/* The caller must pass the layer to tern_cudnn_forget(), even if this fails. */
 static bool describe(const tern_cuda_trials *t, int index, tern_cudnn_layer *layer) {
     const tern_step *step = &t->plan->steps[index];
     tern_cudnn_shape shape = shape_of(step);
@@ -113,7 +113,10 @@ static int try_layer(const tuning *u, int index) {
         verdicts[t->candidate_count] = algorithms[i];
         if (tern_cuda_try(t, candidate) == TERN_DISAGREES) failure = DISAGREES;
     }
-    return t->candidate_count > own_count ? verdicts[tern_cuda_fastest(t)] : failure;
+    if (t->candidate_count == own_count) return failure;
+    /* cuDNN's filters have overwritten tern's table of taps. Any bytes serve cuDNN as filters while it is timed. */
+    if (own_count) tern_cuda_candidate_for(t, own, true);
+    return verdicts[tern_cuda_fastest(t)];
 }
 
 static int verdict_on(const tuning *u, int index) { return tern_verdict_on(&u->verdicts, u->keys[index]); }

@@ -13,6 +13,7 @@ octet bias_octet(int index, int count) const {
                   read_packed(weights, p.bias.at + index + (count > 4 ? 4 : 0)));
 }
 
+/* A caller's buffer is never FP16, so an FP16 operand is always aligned. */
 template <class Operand> static bool has_half_octets(const bound<Operand> &operand) {
     return operand.is_half() && operand.layout.vector_size == 8;
 }

@@ -68,7 +68,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     address window_starts[LEFT_LOADS], filter_starts[RIGHT_LOADS];
     uint window_bits[LEFT_LOADS];
 
-    /* Its offset in elements, and the bits of the taps that it lacks. */
+    /* Gives the offset of a row's window, in elements, and the bits of its taps that are in the padding. */
     uvec2 window_of(int row) {
         Place here = locate_row(tile, row);
         ivec2 corner = window_corner(here);
@@ -98,7 +98,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     address tap_address(int load, tern_tap tap) const { return window_starts[load] + (long long)tap.byte_offset; }
 
     /* Each window is worked out by one thread, and passed on through the stage that is filled last. Filters past the
-     * end repeat the last. */
+     * end repeat the last. Where two filters are interleaved, their two lines hold the two halves of a step. */
     void find_lines() {
         shared_address windows = address_of(stages) + (STAGES - 1) * STAGE_BYTES;
 #pragma nounroll

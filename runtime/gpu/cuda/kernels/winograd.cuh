@@ -81,8 +81,20 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
         c = difference;
     }
 
+    /* A point is a sum of four pixels, which could overflow. So it is kept at a quarter of its size. */
+    CONSTANT POINT_SCALE = 4;
+
+    static void transform_and_shrink_line(uint &a, uint &b, uint &c, uint &d) {
+        const uint quarter = 0x34003400, minus_quarter = 0xb400b400;
+        uint small_b = half2_multiply(b, quarter), minus_small_c = half2_multiply(c, minus_quarter);
+        a = half2_fma(a, quarter, minus_small_c);
+        d = half2_fma(d, minus_quarter, small_b);
+        b = half2_fma(c, quarter, small_b);
+        c = half2_subtract(half2_multiply(c, quarter), small_b);
+    }
+
     void put_points(int stage) {
-        UNROLLED_FOR (i, 4) transform_line(patch[i][0], patch[i][1], patch[i][2], patch[i][3]);
+        UNROLLED_FOR (i, 4) transform_and_shrink_line(patch[i][0], patch[i][1], patch[i][2], patch[i][3]);
         UNROLLED_FOR (j, 4) transform_line(patch[0][j], patch[1][j], patch[2][j], patch[3][j]);
         shared_address own = address_of(memory) + stage + thread_index() * sizeof(uint);
         UNROLLED_FOR (point, POINTS) in_shared<uint>(own, point * POINT_BYTES) = patch[point / 4][point % 4];
@@ -161,8 +173,8 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
             UNROLLED_FOR (j, 3) {
                 int offset = (4 * i + j) * TILES * FILTERS * sizeof(float);
                 octet point = joined(in_shared<vec4>(first, offset), in_shared<vec4>(first, offset + sizeof(vec4)));
-                octet sign = (i > 0 ? signs[ROW] : 1.0F) * (j > 0 ? signs[COLUMN] : 1.0F);
-                total = fma(sign, point, total);
+                octet factor = POINT_SCALE * (i > 0 ? signs[ROW] : 1.0F) * (j > 0 ? signs[COLUMN] : 1.0F);
+                total = fma(factor, point, total);
             }
         }
         return total;
