@@ -32,7 +32,8 @@ target_compile_features(tern_flags INTERFACE c_std_11)
 target_compile_definitions(tern_flags INTERFACE _GNU_SOURCE TERN_VERSION="${PROJECT_VERSION}")
 target_include_directories(tern_flags INTERFACE runtime/include shaders)
 target_compile_options(tern_flags INTERFACE
-  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
+  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<C_COMPILER_ID:Clang>:-Wcomma>
+  $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
   -ffp-contract=off     # Coordinates must round alike on every processor; kernels fuse explicitly.
   -fno-strict-aliasing) # Kernels move integers and reals with the same code.
 
@@ -50,6 +51,7 @@ tern_add_library(tern_internal)
 tern_add_public_library()
 
 if(TERN_BUILD_TOOLS OR TERN_BUILD_TESTS)
+  include(cmake/pictures.cmake)
   add_subdirectory(tools)
 endif()
 if(top_level)

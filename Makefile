@@ -7,7 +7,7 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross demo test-tools test bench bench-arm bench-gpu clean
+.PHONY: all tools cross demo test-tools test test-all bench bench-arm bench-gpu clean
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -16,6 +16,7 @@ all: $(BUILD)/build.ninja
 
 tools:
 	@$(SETUP)/packages $(BUILD_PACKAGES)
+	@$(SETUP)/compiler
 	@$(SETUP)/conda glslang glslang || $(SETUP)/packages glslang-tools # conda-forge's has cooperative matrices.
 	@$(SETUP)/sources
 
@@ -28,10 +29,14 @@ test-tools: $(BUILD)/build.ninja
 	@$(SETUP)/packages "$$($(SETUP)/sanitizer-package)"
 	@$(RUN) cmake -B $(BUILD) -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS) >/dev/null
 
-test: test-tools
+# Most of the time goes to a software Vulkan driver, which compiles kernels for each new shape. So `test` takes a
+# quarter of the seeds, and has that driver skip its optimiser.
+test: export TERN_TEST_SHARE ?= 4
+test: export GALLIVM_PERF ?= nopt
+test test-all: test-tools
 	@$(RUN) cmake --build $(BUILD)
 	@$(RUN) $(BUILD)/tests/tern_tests --list | grep -c '^backend:' >/dev/null # Criterion passes if it finds no tests.
-	@$(RUN) $(BUILD)/tests/tern_tests --timeout 900
+	@$(RUN) $(BUILD)/tests/tern_tests --timeout 900 --tap=$(BUILD)/tests.tap
 
 # make cross BOARD=jetson-tx2 [STATIC=1] [SYSROOT=DIR]; see docs/shipping.md.
 BOARD :=
@@ -51,6 +56,7 @@ cross:
 	@$(RUN) cmake --install $(CROSS) --strip --prefix $(DELIVERY)/usr >/dev/null
 	@$(RUN) cpack --config $(CROSS)/CPackConfig.cmake -B $(DELIVERY) >/dev/null
 	@rm -rf $(DELIVERY)/_CPack_Packages
+	@for deb in $(DELIVERY)/*.deb; do dpkg-deb --fsys-tarfile $$deb | gzip >$${deb%.deb}.tar.gz; done # Owned by root.
 	@echo "==> For the board:" && ls -d $(DELIVERY)/tern_* $(DELIVERY)/usr/bin/*
 
 CLASSIFY := $(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png
@@ -67,7 +73,7 @@ $(DEMO)/resnet50.onnx: tools/demo/prepare.py tools/demo/network.py
 	@$(SETUP)/python tools/demo/requirements.txt tools/demo/prepare.py $(DEMO)
 
 # See docs/performance.md.
-BENCH := PIP_NO_DEPS=1 $(SETUP)/python tools/bench/requirements.txt
+BENCH := $(SETUP)/python tools/bench/requirements.txt
 NETWORKS := build/networks
 MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2 yolov5s)
 DETECTOR :=
@@ -79,6 +85,7 @@ bench: all $(MODELS)
 	@$(RUN) cmake --build $(BUILD) --target peak >/dev/null
 	@$(BENCH) tools/bench/run.py $(MODELS) $(BENCH_OPTIONS)
 	@$(BENCH) tools/bench/growth.py $(BUILD)/tern
+	@$(BENCH) tools/bench/threads.py $(BUILD)/tern $(MODELS)
 	@$(if $(DETECTOR),$(BENCH) tools/bench/frames.py $(BUILD)/tern $(DETECTOR))
 
 bench-arm: $(MODELS)

@@ -1,26 +1,30 @@
-# Source dependencies, each pinned to an upstream commit. FETCHCONTENT_SOURCE_DIR_<NAME> supplies a local copy.
+# Source dependencies, each pinned by its hash in sources.txt. FETCHCONTENT_SOURCE_DIR_<NAME> supplies a local copy.
 include(FetchContent)
 if(POLICY CMP0135)
   cmake_policy(SET CMP0135 NEW)
 endif()
 
-function(tern_fetch name repository commit)
+function(tern_fetch name)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/cmake/sources.txt row REGEX "^${name} ")
+  separate_arguments(row)
+  list(POP_FRONT row name path sha1 sha256)
+  get_filename_component(archive ${path} NAME)
   # A SOURCE_SUBDIR that does not exist unpacks the source without adding its targets.
-  FetchContent_Declare(${name} URL https://github.com/${repository}/archive/${commit}.tar.gz SOURCE_SUBDIR none)
+  FetchContent_Declare(${name} URL https://snapshot.debian.org/file/${sha1} URL_HASH SHA256=${sha256}
+    DOWNLOAD_NAME ${archive} SOURCE_SUBDIR none)
   FetchContent_MakeAvailable(${name})
   string(TOUPPER ${name} upper)
   set(${upper}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
 endfunction()
 
-tern_fetch(xnnpack google/XNNPACK 4ea82e595b36106653175dcb04b2aa532660d0d8)
-tern_fetch(pthreadpool Maratyszcza/pthreadpool 560c60d342a76076f0557a3946924c6478470044)
-tern_fetch(fxdiv Maratyszcza/FXdiv b408327ac2a15ec3e43352421954f5b1967701d1)
-tern_fetch(cpuinfo pytorch/cpuinfo 877328f188a3c7d1fa855871a278eb48d530c4c0)
-tern_fetch(nanopb nanopb/nanopb cad3c18ef15a663e30e3e43e3a752b66378adec1)
-tern_fetch(inih benhoyt/inih 23acf2dd5af5287b0f170908c607560ab3995dae)
-tern_fetch(stb nothings/stb 5c205738c191bcb0abc65c4febfa9bd25ff35234)
+foreach(name xnnpack pthreadpool fxdiv cpuinfo nanopb inih stb)
+  tern_fetch(${name})
+endforeach()
 if(TERN_VULKAN)
-  tern_fetch(vulkan_headers KhronosGroup/Vulkan-Headers 952f776f6573aafbb62ea717d871cd1d6816c387)
+  tern_fetch(vulkan_headers)
+  if(EXISTS ${VULKAN_HEADERS_SOURCE_DIR}/vulkan-headers) # Debian keeps them in the loader's archive.
+    string(APPEND VULKAN_HEADERS_SOURCE_DIR /vulkan-headers)
+  endif()
 endif()
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/inflate.c CONTENT [[

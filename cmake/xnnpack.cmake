@@ -1,4 +1,4 @@
-# XNNPACK, pthreadpool and cpuinfo as one object file, TERN_XNNPACK_OBJECT, cut down to what tern calls. Setting that
+# XNNPACK and cpuinfo as one object file, TERN_XNNPACK_OBJECT, cut down to what tern calls. Setting that
 # to the file of another build for the same target saves building it again.
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/nothing.c CONTENT "typedef int nothing;\n")
@@ -21,7 +21,7 @@ if(TERN_XNNPACK_OBJECT)
   return()
 endif()
 
-foreach(library XNNPACK CPUINFO PTHREADPOOL)
+foreach(library XNNPACK CPUINFO)
   set(${library}_LIBRARY_TYPE static CACHE STRING "")
 endforeach()
 set(CPUINFO_LOG_LEVEL none CACHE STRING "")
@@ -32,8 +32,11 @@ foreach(option BUILD_TESTS BUILD_BENCHMARKS BUILD_ALL_MICROKERNELS ENABLE_KLEIDI
   set(XNNPACK_${option} OFF CACHE BOOL "")
 endforeach()
 set(CMAKE_POLICY_VERSION_MINIMUM 3.5) # CMake 4 refuses FXdiv's older minimum.
+# tern implements pthreadpool's header itself, in runtime/cpu/xnnpack_threads.c, with one kernel for every kind of core.
+add_library(pthreadpool INTERFACE IMPORTED)
+target_include_directories(pthreadpool INTERFACE ${PTHREADPOOL_SOURCE_DIR}/include)
+target_compile_definitions(pthreadpool INTERFACE XNN_MAX_UARCH_TYPES=1 PTHREADPOOL_NO_DEPRECATED_API)
 add_subdirectory(${XNNPACK_SOURCE_DIR} ${PROJECT_BINARY_DIR}/xnnpack EXCLUDE_FROM_ALL)
-target_compile_definitions(pthreadpool PRIVATE pthread_create=tern_worker_lend_thread) # See runtime/cpu/worker.c.
 
 # Compiling only these takes a fifth of the time. Anything else that tern came to need would fail to link.
 foreach(part IN ITEMS "microkernels-prod;/(f32-(i?gemm|dwconv|vmulcaddc)|x32-packw)/"
@@ -44,12 +47,11 @@ foreach(part IN ITEMS "microkernels-prod;/(f32-(i?gemm|dwconv|vmulcaddc)|x32-pac
   set_property(TARGET ${target} PROPERTY SOURCES ${sources} ${PROJECT_BINARY_DIR}/nothing.c)
 endforeach()
 
-set(roots xnn_initialize xnn_run_operator xnn_delete_operator pthreadpool_create pthreadpool_destroy
-  pthreadpool_parallelize_1d pthreadpool_parallelize_1d_with_thread)
+set(roots xnn_initialize xnn_run_operator xnn_delete_operator)
 foreach(operator convolution2d_nhwc deconvolution2d_nhwc)
   list(APPEND roots xnn_create_${operator}_f32 xnn_reshape_${operator}_f32 xnn_setup_${operator}_f32)
 endforeach()
 set(TERN_XNNPACK_OBJECT ${PROJECT_BINARY_DIR}/xnnpack.o)
 tern_merge(${TERN_XNNPACK_OBJECT} "${roots}" $<TARGET_FILE:XNNPACK> $<TARGET_FILE:microkernels-prod>
-  $<TARGET_FILE:pthreadpool> $<TARGET_FILE:cpuinfo>)
+  $<TARGET_FILE:cpuinfo>)
 add_custom_target(tern_xnnpack DEPENDS ${TERN_XNNPACK_OBJECT})

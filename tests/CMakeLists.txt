@@ -28,12 +28,11 @@ endforeach()
 add_executable(tern_races EXCLUDE_FROM_ALL races/races.c support/graphs.c support/libraries.c support/models.c
   support/onnx_writer.c ../tools/selftest/trial.c)
 target_include_directories(tern_races PRIVATE . ../runtime ../tools)
-target_include_directories(tern_races SYSTEM PRIVATE ${PTHREADPOOL_SOURCE_DIR}/include)
 target_link_libraries(tern_races PRIVATE tern_watched tern_flags ${CRITERION})
 target_compile_definitions(tern_races PRIVATE SIMULATOR_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/simulator/fast")
 target_compile_options(tern_races PRIVATE -fsanitize=thread -gline-tables-only)
 target_link_options(tern_races PRIVATE -fsanitize=thread
-  LINKER:--gc-sections,--wrap=dlopen,--wrap=pthreadpool_parallelize_1d_with_thread)
+  LINKER:--gc-sections,--wrap=dlopen,--wrap=tern_thread_pool_run)
 
 # The command again, under the sanitizers, for the tests in commands/.
 tern_add_program(tern_sanitized_command tern ${CMAKE_CURRENT_BINARY_DIR} tern_sanitized ${TERN_COMMAND_SOURCES}

@@ -1,6 +1,7 @@
 /* The public API, as firmware uses it. */
 #include "support/graphs.h"
 #include "support/onnx_writer.h"
+#include "tern/vision.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -260,4 +261,15 @@ Test(api, a_changed_byte_never_crashes) {
         refused += status != TERN_OK;
     }
     cr_assert(loaded && refused);
+}
+
+Test(api, queries_take_null) {
+    size_t size = 1;
+    cr_assert(!tern_model_input_count(NULL) && !tern_model_input(NULL, 0) && !tern_model_metadata(NULL, "names"));
+    cr_assert(!tern_engine_input_count(NULL) && !tern_engine_output_count(NULL) && !tern_engine_overflowed(NULL));
+    cr_assert(!tern_engine_input(NULL, 0) && !tern_engine_output(NULL, 0) && !tern_engine_step(NULL, 0));
+    cr_assert(tern_engine_find_input(NULL, "x") == -1 && tern_engine_find_output(NULL, "y") == -1);
+    cr_assert(!tern_engine_describe(NULL) && !tern_engine_cache(NULL, NULL) && !tern_engine_cache(NULL, &size) &&
+              !size);
+    cr_assert(!tern_engine_frame_buffer(NULL, 0, 0, 0, NULL) && !tern_shape_elements(NULL));
 }

@@ -13,8 +13,8 @@ TRIAL_CASES(BACKEND_TEST)
 /* A GPU packs every other tap for each phase, and each must keep its own scale. */
 static void scaled_taps(trial *t) {
     tern_graph *g = t->graph;
-    tern_value *zeros = t->seed ? INTEGERS(S(3), 1, 0, -1) : NULL,
-               *weights = tern_scale_constant(g, counting(g, S(2, 2, 1, 3)), REALS(S(3), 0.1, 0.2, 0.4), zeros, 3);
+    tern_value *zeros = t->seed ? INTEGERS(S(3), 1, 0, -1) : NULL;
+    tern_value *weights = tern_scale_constant(g, counting(g, S(2, 2, 1, 3)), REALS(S(3), 0.1, 0.2, 0.4), zeros, 3);
     tern_params params = {.dense = {.window = {{1, 3}, {1, 2}, {1, 1}, {0, 0}, {0, 0}}, .groups = 1}};
     trial_output(t, TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, &params, trial_input(t, TERN_FLOAT32, S(1, 2, 2, 4), ordinary),
                               weights));

@@ -101,8 +101,8 @@ Test(cuda, bound_memory_is_used_in_place_at_any_offset) {
     char *memory = firmware_memory(3L * BYTES);
     for (size_t offset = 0; offset <= 16; offset += 4) {
         float x[ELEMENTS], y[ELEMENTS];
-        tern_buffer in = {.device = gpu, .address = memory, .offset = offset, .size = BYTES},
-                    out = {.device = gpu, .address = memory + 2L * BYTES - offset, .size = BYTES};
+        tern_buffer in = {.device = gpu, .address = memory, .offset = offset, .size = BYTES};
+        tern_buffer out = {.device = gpu, .address = memory + 2L * BYTES - offset, .size = BYTES};
         fill_input(x, (int)offset);
         cr_assert(!cu.cuMemcpyHtoDAsync_v2((uintptr_t)memory + offset, x, BYTES, NULL));
         simulator_state before = *simulator;

@@ -39,7 +39,8 @@ static void pack_cubin(tern_job *job, void *context) {
     sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
     if (c->lacks_a_kernel) *strstr(text, ".entry tern_pool(") = ' ';
     int32_t size = (int32_t)strlen(text);
-    uint8_t *packed = tern_allocate(job, size + (size / BLOCK + 1) * BLOCK_HEADER + TRAILER, 1), *end = packed;
+    uint8_t *packed = tern_allocate(job, size + (size / BLOCK + 1) * BLOCK_HEADER + TRAILER, 1);
+    uint8_t *end = packed;
     for (int at = 0; at < size; at += BLOCK) {
         int length = (int)tern_min(BLOCK, size - at);
         uint8_t header[] = {at + length == size, length & 0xff, length >> 8, ~length & 0xff, ~length >> 8 & 0xff};

@@ -18,7 +18,7 @@ typedef struct layer {
     int side, channels, filters, kernel, stride;
 } layer;
 
-/* The layer is between two thin ones, so that it may be from FP16 to FP16. It is applied twice, by twins. */
+/* The layer is between two thin ones, so that it may be from FP16 to FP16. Two steps share its weights. */
 static void build_layer(tern_graph *g, const void *source, const tern_engine_options *options) {
     const layer *l = source;
     trial t = {.graph = g};
@@ -30,7 +30,8 @@ static void build_layer(tern_graph *g, const void *source, const tern_engine_opt
                   .window = {{l->kernel, l->kernel}, {l->stride, l->stride}, {1, 1}, {pad, pad}, {pad, pad}},
                   .groups = 1}};
     tern_value *x = real_input(g, S(1, 1, l->side, l->side));
-    tern_value *weights = trial_weights(&t, S(l->filters, l->channels, l->kernel, l->kernel)), *results[2];
+    tern_value *weights = trial_weights(&t, S(l->filters, l->channels, l->kernel, l->kernel));
+    tern_value *results[2];
     for (int i = 0; i < 2; i++) {
         tern_value *wide = TERN_EMIT(g, TERN_OP_CONV, &thin, x, trial_weights(&t, S(l->channels, 1, 1, 1)));
         results[i] = TERN_EMIT(g, TERN_OP_CONV, &params, wide, weights);

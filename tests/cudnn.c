@@ -34,8 +34,8 @@ Test(cudnn, is_kept_where_it_is_faster) {
 
 Test(cudnn, an_option_or_the_profile_turns_it_off_or_forces_it) {
     use_board("orin");
-    const char *off = "[board]\nbackends = cuda\n[cuda]\ncudnn = OFF",
-               *force = "[board]\nbackends = cuda\n[cuda]\ncudnn = force";
+    const char *off = "[board]\nbackends = cuda\n[cuda]\ncudnn = OFF";
+    const char *force = "[board]\nbackends = cuda\n[cuda]\ncudnn = force";
     expect_layers(ON_CUDA(.board_text = off), 0, "cuDNN is off");
     expect_layers(ON_CUDA(.board_text = force, .cudnn = TERN_CUDNN_OFF), 0, "cuDNN is off");
     cr_assert_eq(simulator->cudnn_starts, 0);

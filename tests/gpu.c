@@ -16,7 +16,10 @@ static void expect_barriers(const char *expected, const tern_gpu_binding *bindin
     char pattern[32] = "";
     int count = 0;
     for (const char *c = expected; *c; c++)
-        if (*c == '.') launches[count].bindings[count % TERN_GPU_SLOTS] = bindings[count], count++;
+        if (*c == '.') {
+            launches[count].bindings[count % TERN_GPU_SLOTS] = bindings[count];
+            count++;
+        }
     tern_gpu_place_barriers(launches, count);
     for (int i = 0; i < count; i++) tern_append(pattern, sizeof pattern, launches[i].after_barrier ? "|." : ".");
     cr_expect_str_eq(pattern, expected, "got %s, not %s", pattern, expected);
@@ -64,7 +67,9 @@ static void expect_kernels(const tern_gpu_program *program, const char *expected
 }
 
 GRAPH_TEST(lowering, branches_run_side_by_side) {
-    tern_value *x = real_input(g, S(1, 3, 64, 64)), *left = convolve(g, x, 8, 3), *right = convolve(g, x, 8, 1);
+    tern_value *x = real_input(g, S(1, 3, 64, 64));
+    tern_value *left = convolve(g, x, 8, 3);
+    tern_value *right = convolve(g, x, 8, 1);
     expect_kernels(lowered(g, tern_mul(g, left, right), tern_gpu_least_limits), "gemm gemm | map | copy");
 }
 
@@ -75,8 +80,9 @@ GRAPH_TEST(lowering, few_tiles_split_the_depth) {
     cr_assert(plan->steps[0].needs.dispatches == 2 && plan->steps[0].needs.finishing_dispatches == 1);
 }
 
-GRAPH_TEST(lowering, twins_upload_their_weights_once) {
-    tern_value *weights = counting(g, S(16, 16)), *x = real_input(g, S(1, 16));
+GRAPH_TEST(lowering, shared_weights_are_uploaded_once) {
+    tern_value *weights = counting(g, S(16, 16));
+    tern_value *x = real_input(g, S(1, 16));
     for (int step = 0; step < 10; step++) x = tern_matmul(g, x, weights);
     cr_assert_eq(lowered(g, x, tern_gpu_least_limits)->upload_count, 1);
 }
@@ -90,7 +96,8 @@ GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
 }
 
 GRAPH_TEST(lowering, a_residual_is_as_precise_as_its_sum) {
-    tern_value *x = real_input(g, S(1, 3, 8, 8)), *anchors = tern_unary(g, TERN_FN_EXP, x);
+    tern_value *x = real_input(g, S(1, 3, 8, 8));
+    tern_value *anchors = tern_unary(g, TERN_FN_EXP, x);
     lowered(g, tern_add(g, anchors, convolve(g, x, 3, 1)), &tern_gpu_least_limits[TERN_PRECISION_FP16]);
     cr_assert_eq(plan->steps[1].inputs[TERN_RESIDUAL].type, TERN_FLOAT32);
 }

@@ -46,8 +46,9 @@ GRAPH_TEST(passes, drop_dead_nodes) {
 }
 
 GRAPH_TEST(passes, merge_duplicates) {
-    tern_value *x = image(g), *first = tern_with(g, TERN_FN_MUL, x, 2),
-               *second = tern_with(g, TERN_FN_MUL, tern_retype(g, x, TERN_FLOAT16), 2);
+    tern_value *x = image(g);
+    tern_value *first = tern_with(g, TERN_FN_MUL, x, 2);
+    tern_value *second = tern_with(g, TERN_FN_MUL, tern_retype(g, x, TERN_FLOAT16), 2);
     tern_node *node =
         after(g, tern_merge_duplicates, tern_apply(g, TERN_FN_CLAMP, first, second, tern_with(g, TERN_FN_MUL, x, 3)));
     cr_assert_eq(node->inputs[0], node->inputs[1]);
@@ -66,7 +67,8 @@ static tern_value *erf_gate(tern_graph *g, tern_value *x, double divisor) {
 }
 
 GRAPH_TEST(passes, recognise_activations) {
-    tern_value *x = image(g), *ramp = tern_clip(g, tern_with(g, TERN_FN_ADD, x, 3), 0, 6);
+    tern_value *x = image(g);
+    tern_value *ramp = tern_clip(g, tern_with(g, TERN_FN_ADD, x, 3), 0, 6);
     expect_activation(g, x, tern_mul(g, tern_unary(g, TERN_FN_SIGMOID, x), x), TERN_FN_SILU);
     expect_activation(g, x, tern_mul(g, x, tern_unary(g, TERN_FN_TANH, tern_unary(g, TERN_FN_SOFTPLUS, x))),
                       TERN_FN_MISH);
@@ -96,11 +98,12 @@ static tern_value *deviation(tern_graph *g, tern_value *x, int axis) {
 }
 
 GRAPH_TEST(passes, recognise_norms) {
-    tern_value *x = image(g), *centred = tern_sub(g, x, tern_reduce(g, x, TERN_REDUCE_MEAN, 1));
+    tern_value *x = image(g);
+    tern_value *centred = tern_sub(g, x, tern_reduce(g, x, TERN_REDUCE_MEAN, 1));
     tern_value *across_other_axis = tern_mul(g, centred, tern_div(g, tern_real(g, 1), deviation(g, centred, 3)));
     tern_graph_output(g, "rms", across_other_axis);
-    tern_node *layer = after(g, tern_recognise_norms, tern_div(g, centred, deviation(g, centred, 1))),
-              *rms = across_other_axis->producer;
+    tern_node *layer = after(g, tern_recognise_norms, tern_div(g, centred, deviation(g, centred, 1)));
+    tern_node *rms = across_other_axis->producer;
     cr_assert(layer->op == TERN_OP_NORMALIZE && layer->inputs[0] == x && layer->params.normalize.centred);
     cr_assert(layer->params.normalize.axis == 1 && layer->params.normalize.epsilon == 0.25);
     cr_assert(rms->op == TERN_OP_NORMALIZE && rms->inputs[0] == centred && !rms->params.normalize.centred);
@@ -141,7 +144,8 @@ GRAPH_TEST(passes, fuse_epilogues) {
     tern_value *x = image(g);
     tern_node *before = after(g, tern_fuse_epilogues, tern_clip(g, tern_add(g, convolve(g, x, 2, 1), x), 0, 6));
     tern_node *last = after(g, tern_fuse_epilogues, tern_add(g, x, tern_unary(g, TERN_FN_SILU, convolve(g, x, 2, 3))));
-    const tern_epilogue *clamped = &before->params.dense.epilogue, *gated = &last->params.dense.epilogue;
+    const tern_epilogue *clamped = &before->params.dense.epilogue;
+    const tern_epilogue *gated = &last->params.dense.epilogue;
     cr_assert_eq(g->node_count, 2);
     cr_assert(before->inputs[TERN_RESIDUAL] == x && clamped->activation == TERN_FN_CLAMP &&
               clamped->arguments[1] == 6 && !clamped->residual_last);
@@ -175,7 +179,8 @@ static tern_value *selected_rows(tern_graph *g, tern_value *data, tern_value *sc
 }
 
 GRAPH_TEST(counts, follow_their_rows) {
-    tern_value *data = real_input(g, S(5, 4)), *scores = real_input(g, S(5));
+    tern_value *data = real_input(g, S(5, 4));
+    tern_value *scores = real_input(g, S(5));
     tern_value *pieces[] = {selected_rows(g, data, scores),
                             tern_reduce(g, selected_rows(g, data, scores), TERN_REDUCE_MAX, 1)};
     tern_value *result = tern_split_axis(g, tern_swap_axes(g, tern_concat(g, pieces, 2, 1), 0, 1), 0, S(1, 5));

@@ -41,7 +41,8 @@ GRAPH_TEST(layout, cancels_transposes) {
 }
 
 GRAPH_TEST(layout, splits_and_concats_need_no_copies) {
-    tern_value *y = convolve(g, image(g), 6, 1), *half = tern_slice(g, y, 1, 3, 3, 1);
+    tern_value *y = convolve(g, image(g), 6, 1);
+    tern_value *half = tern_slice(g, y, 1, 3, 3, 1);
     tern_value *inner =
         tern_concat(g, (tern_value *[]){convolve(g, half, 2, 3), tern_unary(g, TERN_FN_EXP, half)}, 2, 1);
     expect_steps(plan_for(g, convolve(g, tern_concat(g, (tern_value *[]){y, inner}, 2, 1), 2, 1)),
@@ -54,7 +55,8 @@ GRAPH_TEST(layout, copies_a_tensor_that_is_joined_twice) {
 }
 
 GRAPH_TEST(layout, packs_shared_weights_once) {
-    tern_value *weights = counting(g, S(16, 16)), *x = real_input(g, S(1, 16));
+    tern_value *weights = counting(g, S(16, 16));
+    tern_value *x = real_input(g, S(1, 16));
     for (int step = 0; step < 10; step++) x = tern_matmul(g, x, weights);
     tern_engine_info info = {0};
     tern_describe_memory(plan_for(g, x), &info);
@@ -86,7 +88,8 @@ GRAPH_TEST(arena, works_in_place) {
 
 /* Step 0 copies the input, 1 and 2 write the halves of a concat, 3 reads it, 4 has scratch memory, and 5 copies out. */
 static tern_plan *sound_plan(tern_graph *g) {
-    tern_value *first = convolve(g, image(g), 4, 1), *second = convolve(g, first, 4, 3);
+    tern_value *first = convolve(g, image(g), 4, 1);
+    tern_value *second = convolve(g, first, 4, 3);
     tern_value *y = convolve(g, tern_concat(g, (tern_value *[]){first, second}, 2, 1), 8, 1);
     tern_plan *plan = plan_for(g, TERN_EMIT(g, TERN_OP_TOPK, (&(tern_params){.topk = {1, 2, 1}}), y));
     expect_steps(plan, "copy conv conv conv topk copy");

@@ -46,8 +46,8 @@ static void end_loop(loop *l) {
 /* Uses every call that a loop might. Criterion's assertions allocate, so this only reports success. */
 static bool run_frames(loop *l) {
     tern_engine *e = l->engine;
-    tern_buffer input = {.address = l->input, .size = sizeof l->input},
-                output = {.address = l->spare, .size = sizeof l->spare};
+    tern_buffer input = {.address = l->input, .size = sizeof l->input};
+    tern_buffer output = {.address = l->spare, .size = sizeof l->spare};
     return !(tern_engine_write(e, 0, l->input, sizeof l->input, NULL) || tern_engine_run(e, NULL) ||
              tern_engine_read(e, 0, l->output, sizeof l->output, NULL) || tern_engine_bind_input(e, 0, &input, NULL) ||
              tern_engine_bind_output(e, 0, &output, NULL) || tern_engine_submit(e, NULL) ||
@@ -98,7 +98,8 @@ static int run_without_system_calls(loop *l, bool planted_call) {
 
 Test(realtime, one_thread_makes_no_system_call) {
     loop *l = start_loop((tern_engine_options){.threads = 1});
-    int status = run_without_system_calls(l, false), control = run_without_system_calls(l, true);
+    int status = run_without_system_calls(l, false);
+    int control = run_without_system_calls(l, true);
     end_loop(l);
     if (WIFEXITED(status) && WEXITSTATUS(status) == 77) cr_skip_test("this system has no seccomp filters");
     cr_assert(WIFSIGNALED(control));
@@ -127,7 +128,40 @@ Test(realtime, threads_stay_on_their_cores) {
     end_loop(l);
 }
 
-/* Left to itself, the pool would spin for tens of milliseconds after each frame. */
+Test(realtime, each_thread_gets_a_core_of_its_own) {
+    cpu_set_t allowed;
+    int cores[2], found = 0;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    for (int core = 0; core < CPU_SETSIZE && found < 2; core++)
+        if (CPU_ISSET(core, &allowed)) cores[found++] = core;
+    if (found < 2) cr_skip_test("this needs two cores");
+    char list[32] = "";
+    tern_append(list, sizeof list, "%d,%d", cores[0], cores[1]);
+    loop *l = start_loop((tern_engine_options){.cores = list, .threads = 2});
+    for (int tries = 0; tries < 1000 && threads_confined_to(cores[0]) + threads_confined_to(cores[1]) < 2; tries++)
+        usleep(1000);
+    cr_assert(threads_confined_to(cores[0]) == 1 && threads_confined_to(cores[1]) == 1);
+    end_loop(l);
+}
+
+Test(realtime, after_a_fork_an_engine_works_or_says_why_not) {
+    loop *alone = start_loop((tern_engine_options){.threads = 1});
+    loop *shared = start_loop((tern_engine_options){.threads = 2});
+    cr_assert(run_frames(shared));
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        bool as_expected = run_frames(alone) && tern_engine_run(shared->engine, NULL) == TERN_RECREATE_ENGINE;
+        end_loop(shared);
+        _exit(!as_expected);
+    }
+    int status;
+    cr_assert(waitpid(child, &status, 0) == child && status == 0);
+    cr_assert(run_frames(shared));
+    end_loop(alone);
+    end_loop(shared);
+}
+
 Test(realtime, threads_sleep_between_frames) {
     loop *l = start_loop((tern_engine_options){.threads = 3});
     clock_t idle = CLOCKS_PER_SEC;
@@ -148,8 +182,8 @@ static void *keep_running(void *context) {
 }
 
 Test(realtime, engines_side_by_side_give_the_same_bits) {
-    loop *detector = start_loop((tern_engine_options){.threads = 2}),
-         *policy = start_loop((tern_engine_options){.threads = 1});
+    loop *detector = start_loop((tern_engine_options){.threads = 2});
+    loop *policy = start_loop((tern_engine_options){.threads = 1});
     pthread_t other;
     void *result;
     cr_assert_eq(pthread_create(&other, NULL, keep_running, detector), 0);

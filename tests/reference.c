@@ -10,7 +10,8 @@
     }
 
 GRAPH_TEST(reference, conv) {
-    tern_value *x = counting(g, S(1, 1, 3, 3)), *w = REALS(S(1, 1, 2, 2), 1, 2, 3, 4);
+    tern_value *x = counting(g, S(1, 1, 3, 3));
+    tern_value *w = REALS(S(1, 1, 2, 2), 1, 2, 3, 4);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_CONV, P(.dense = {.window = WINDOW(2, 1, 1, 0, 0), .groups = 1}), x, w), 27, 37,
                   57, 67);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_CONV, P(.dense = {.window = WINDOW(2, 2, 1, 1, 0), .groups = 1}), x, w), 0, 11,
@@ -22,8 +23,10 @@ GRAPH_TEST(reference, conv) {
 }
 
 GRAPH_TEST(reference, epilogue_order) {
-    tern_value *a = REALS(S(1, 1), 2), *b = REALS(S(1, 2), 1, -4), *bias = REALS(S(2), 1, 1),
-               *residual = REALS(S(1, 2), -5, 5);
+    tern_value *a = REALS(S(1, 1), 2);
+    tern_value *b = REALS(S(1, 2), 1, -4);
+    tern_value *bias = REALS(S(2), 1, 1);
+    tern_value *residual = REALS(S(1, 2), -5, 5);
     EXPECT_VALUES(
         TERN_EMIT(g, TERN_OP_MATMUL, P(.dense = {.epilogue = {TERN_FN_CLAMP, {0, 6}, 0}}), a, b, bias, residual), 0, 0);
     EXPECT_VALUES(
@@ -33,7 +36,8 @@ GRAPH_TEST(reference, epilogue_order) {
 
 GRAPH_TEST(reference, conv_transpose) {
     tern_params params = {.dense = {.window = {{1, 3}, {1, 2}, {1, 1}, {0, 0}, {0, 0}}, .groups = 1}};
-    tern_value *x = REALS(S(1, 1, 1, 2), 1, 10), *w = REALS(S(1, 1, 1, 3), 1, 2, 3);
+    tern_value *x = REALS(S(1, 1, 1, 2), 1, 10);
+    tern_value *w = REALS(S(1, 1, 1, 3), 1, 2, 3);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, &params, x, w), 1, 2, 13, 20, 30);
     params.dense.window.pad_begin[1] = 1;
     params.dense.window.pad_end[1] = -1;
@@ -42,8 +46,8 @@ GRAPH_TEST(reference, conv_transpose) {
 
 GRAPH_TEST(reference, deform_conv) {
     tern_params params = {.dense = {.window = WINDOW(1, 1, 1, 0, 0), .groups = 1, .offset_groups = 1}};
-    tern_value *offsets = REALS(S(1, 2, 2, 2), 0.5, 0, 0.5, -2, 0, -0.25, 0, 0),
-               *mask = REALS(S(1, 1, 2, 2), 1, 2, 1, 1);
+    tern_value *offsets = REALS(S(1, 2, 2, 2), 0.5, 0, 0.5, -2, 0, -0.25, 0, 0);
+    tern_value *mask = REALS(S(1, 1, 2, 2), 1, 2, 1, 1);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_DEFORM_CONV, &params, REALS(S(1, 1, 2, 2), 1, 2, 3, 4), REALS(S(1, 1, 1, 1), 10),
                             NULL, NULL, offsets, mask),
                   20, 35, 15, 0);
@@ -155,7 +159,8 @@ GRAPH_TEST(reference, movement) {
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_PAD, P(.pad = {TERN_PAD_EDGE, {2}, {1}}), x), 1, 1, 1, 2, 3, 3);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_PAD, P(.pad = {TERN_PAD_REFLECT, {3}, {1}}), x), 2, 3, 2, 1, 2, 3, 2);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_PAD, P(.pad = {TERN_PAD_WRAP, {2}, {1}}), x), 2, 3, 1, 2, 3, 1);
-    tern_value *indices = INTEGERS(S(4), 2, -3, 7, 0), *updates = REALS(S(4), 10, 20, 30, 40);
+    tern_value *indices = INTEGERS(S(4), 2, -3, 7, 0);
+    tern_value *updates = REALS(S(4), 10, 20, 30, 40);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_GATHER, P(.gather = {0}), x, indices), 3, 1, 3, 1);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_SCATTER, P(.scatter = {0, TERN_REDUCE_NONE}), x, indices, updates), 40, 2, 10);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_SCATTER, P(.scatter = {0, TERN_REDUCE_SUM}), x, indices, updates), 61, 2, 13);
@@ -168,7 +173,8 @@ GRAPH_TEST(reference, resize) {
 }
 
 GRAPH_TEST(reference, grid_sample) {
-    tern_value *x = REALS(S(1, 1, 2, 2), 1, 2, 3, 4), *grid = REALS(S(1, 1, 3, 2), 0, 0, 1, -0.5, 2, -0.5);
+    tern_value *x = REALS(S(1, 1, 2, 2), 1, 2, 3, 4);
+    tern_value *grid = REALS(S(1, 1, 3, 2), 0, 0, 1, -0.5, 2, -0.5);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_GRID_SAMPLE, P(.grid_sample = {TERN_LINEAR, TERN_PAD_CONSTANT, 0}), x, grid),
                   2.5, 1, 0);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_GRID_SAMPLE, P(.grid_sample = {TERN_LINEAR, TERN_PAD_EDGE, 0}), x, grid), 2.5, 2,
@@ -184,7 +190,9 @@ GRAPH_TEST(reference, grid_sample) {
 }
 
 GRAPH_TEST(reference, roi_align) {
-    tern_value *x = counting(g, S(1, 1, 4, 4)), *box = REALS(S(1, 4), 1, 1, 3, 3), *image = INTEGERS(S(1), 0);
+    tern_value *x = counting(g, S(1, 1, 4, 4));
+    tern_value *box = REALS(S(1, 4), 1, 1, 3, 3);
+    tern_value *image = INTEGERS(S(1), 0);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_ROI_ALIGN, P(.roi_align = {2, 2, 2, 1, 1, 0}), x, box, image), 5, 6, 9, 10);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_ROI_ALIGN, P(.roi_align = {1, 1, 0, 1, 0, 0}), x, box, image), 10);
     EXPECT_VALUES(TERN_EMIT(g, TERN_OP_ROI_ALIGN, P(.roi_align = {1, 1, 0, 1, 0, 1}), x, box, image), 15 / 4.0);
@@ -216,8 +224,8 @@ GRAPH_TEST(reference, nms) {
 
 GRAPH_TEST(reference, compact) {
     tern_value *mask = INTEGERS(S(5), 0, 7, 0, 1, 1);
-    tern_node *roomy = tern_graph_add(g, TERN_OP_COMPACT, P(.compact = {4}), &mask, 1),
-              *tight = tern_graph_add(g, TERN_OP_COMPACT, P(.compact = {2}), &mask, 1);
+    tern_node *roomy = tern_graph_add(g, TERN_OP_COMPACT, P(.compact = {4}), &mask, 1);
+    tern_node *tight = tern_graph_add(g, TERN_OP_COMPACT, P(.compact = {2}), &mask, 1);
     EXPECT_VALUES(tern_concat(g, roomy->outputs, 3, 0), 1, 3, 4, 0, 3, 0);
     EXPECT_VALUES(tern_concat(g, tight->outputs, 3, 0), 1, 3, 2, 1);
 }

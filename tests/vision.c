@@ -166,8 +166,8 @@ DEVICE_TEST(thresholds_change_between_runs_and_boxes_are_in_each_frames_pixels) 
     OK(create(&graph, (tern_engine_options){.vision = &vision}));
     cr_assert_eq(detect(-1, -1, 0, found), 3);
     cr_assert_arr_eq(found[1].box, ((float[]){10, 0, 50, 40}), sizeof found->box);
-    int submissions = simulator ? simulator->graph_launches : spy.submissions,
-        copies = simulator ? simulator->copies : 0;
+    int submissions = simulator ? simulator->graph_launches : spy.submissions;
+    int copies = simulator ? simulator->copies : 0;
     cr_assert_eq(detect(-1, 0.59F, 1, found), 2);
     cr_assert_arr_eq(found[0].box, ((float[]){0, 8, 8, 24}), sizeof found->box);
     cr_assert(found[0].score == 0.9F && found[0].class_index == 1 && found[1].class_index == 40);

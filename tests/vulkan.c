@@ -181,8 +181,8 @@ Test(vulkan, uses_cooperative_matrices_where_offered) {
 /* With a range of 4 KiB, small tensors stand in for those of over 128 MiB. */
 static void oversized(trial *t) {
     tern_graph *g = t->graph;
-    tern_value *x = trial_input(t, TERN_FLOAT32, S(t->seed % 2 + 1, 4, 31, 12), ordinary),
-               *weights = trial_constant(t, TERN_FLOAT32, S(4, 4, 3, 1), ordinary);
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(t->seed % 2 + 1, 4, 31, 12), ordinary);
+    tern_value *weights = trial_constant(t, TERN_FLOAT32, S(4, 4, 3, 1), ordinary);
     tern_window window = {{3, 1}, {2, 1}, {1, 1}, {1, 0}, {1, 0}};
     tern_value *rows = tern_with(g, TERN_FN_DIV, tern_iota(g, 40, 0, 2), 2);
     spy.range = 4096;

@@ -1,21 +1,8 @@
-file(CONFIGURE OUTPUT stb.c CONTENT [[
-#define STBI_ONLY_JPEG
-#define STBI_ONLY_PNG
-#define STBI_FAILURE_USERMSG
-#define STBI_MAX_DIMENSIONS 16384
-#define STB_IMAGE_IMPLEMENTATION
-#include <stb_image.h>
-#define STB_IMAGE_WRITE_IMPLEMENTATION
-#include <stb_image_write.h>
-]])
-add_library(tern_stb STATIC ${CMAKE_CURRENT_BINARY_DIR}/stb.c)
-target_include_directories(tern_stb SYSTEM PUBLIC ${STB_SOURCE_DIR})
-
 # The commands use the library's insides as well as its API.
 function(tern_add_program target file_name folder library)
   add_executable(${target} ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/runtime ${PROJECT_SOURCE_DIR}/tools)
-  target_link_libraries(${target} PRIVATE ${library} tern_flags tern_stb)
+  target_link_libraries(${target} PRIVATE ${library} tern_flags tern_pictures)
   target_link_options(${target} PRIVATE LINKER:--as-needed,--gc-sections $<$<BOOL:${TERN_STATIC}>:-static>)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} RUNTIME_OUTPUT_DIRECTORY ${folder})
 endfunction()

@@ -9,9 +9,16 @@ configure_file(${here}/tern-config.cmake.in ${built}/tern-config.cmake @ONLY)
 write_basic_package_version_file(${built}/tern-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
 set(notices "tern contains the software below, under these terms.\n")
-foreach(entry IN ITEMS "XNNPACK;${XNNPACK_SOURCE_DIR}/LICENSE" "pthreadpool;${PTHREADPOOL_SOURCE_DIR}/LICENSE"
-    "cpuinfo;${CPUINFO_SOURCE_DIR}/LICENSE" "FXdiv;${FXDIV_SOURCE_DIR}/LICENSE" "nanopb;${NANOPB_SOURCE_DIR}/LICENSE.txt"
-    "inih;${INIH_SOURCE_DIR}/LICENSE.txt" "stb;${STB_SOURCE_DIR}/LICENSE")
+set(picture_licences "")
+if(TERN_BUILD_TOOLS)
+  set(picture_licences "libjpeg-turbo|${JPEG_SOURCE_DIR}/LICENSE.md" "libpng|${PNG_SOURCE_DIR}/LICENSE"
+    "zlib|${ZLIB_SOURCE_DIR}/LICENSE")
+  string(APPEND notices "The commands are based in part on the work of the Independent JPEG Group.\n")
+endif()
+foreach(entry IN ITEMS ${picture_licences} "XNNPACK|${XNNPACK_SOURCE_DIR}/LICENSE" "pthreadpool|${PTHREADPOOL_SOURCE_DIR}/LICENSE"
+    "cpuinfo|${CPUINFO_SOURCE_DIR}/LICENSE" "FXdiv|${FXDIV_SOURCE_DIR}/LICENSE" "nanopb|${NANOPB_SOURCE_DIR}/LICENSE.txt"
+    "inih|${INIH_SOURCE_DIR}/LICENSE.txt" "stb|${STB_SOURCE_DIR}/LICENSE")
+  string(REPLACE "|" ";" entry "${entry}")
   list(POP_FRONT entry name path)
   file(READ ${path} text)
   string(APPEND notices "\n======== ${name} ========\n\n${text}")
@@ -38,12 +45,11 @@ if(TERN_BUILD_TOOLS)
   install(FILES ${here}/tern-selftest.service DESTINATION lib/systemd/system)
 endif()
 
-set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Runs ONNX models on robots")
 set(CPACK_PACKAGE_DESCRIPTION "The tern command, its self-test, and the static library with its headers.")
 set(CPACK_PACKAGE_CONTACT "The tern project")
 set(CPACK_PACKAGING_INSTALL_PREFIX /usr)
-set(CPACK_INCLUDE_TOPLEVEL_DIRECTORY OFF)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE amd64)
 if(TERN_ARCH STREQUAL aarch64)

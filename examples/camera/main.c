@@ -59,7 +59,10 @@ static void print_boxes(const tern_engine *engine) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) return fputs("usage: camera YOLOV8.onnx [/dev/video0 [FRAMES]]\n", stderr), EXIT_FAILURE;
+    if (argc < 2) {
+        fputs("usage: camera YOLOV8.onnx [/dev/video0 [FRAMES]]\n", stderr);
+        return EXIT_FAILURE;
+    }
     camera = open(argc > 2 ? argv[2] : "/dev/video0", O_RDWR);
     tern_frame_layout layout = choose_format();
     tern_vision vision = {

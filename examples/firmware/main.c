@@ -74,7 +74,10 @@ int main(void) {
     clock_gettime(CLOCK_MONOTONIC, &next);
     start(&perception);
     for (int tick = 0; tick < TICKS; tick++) {
-        if (finish(&perception, 0)) frames++, start(&perception);
+        if (finish(&perception, 0)) {
+            frames++;
+            start(&perception);
+        }
         start(&policy);
         finish(&policy, TERN_WAIT_FOREVER);
         next.tv_sec += (next.tv_nsec + TICK_NS) / SECOND_NS;

@@ -96,7 +96,8 @@ SPECIALISED void fold(tern_fold_kind kind, float *results, tern_block from, tern
     for (int64_t row = 0; row < extent.rows && by_row; row++) {
         const float *values = from.data + row * from.row_stride;
         int64_t whole = extent.columns / VEC_LANES;
-        vec lanes = fold_vectors(kind, values, VEC_LANES, whole, VEC_LANES), total = identity(kind);
+        vec lanes = fold_vectors(kind, values, VEC_LANES, whole, VEC_LANES);
+        vec total = identity(kind);
         for (int lane = 0; lane < VEC_LANES && whole; lane++) total = join(kind, total, vec_splat(lanes[lane]));
         for (int64_t i = whole * VEC_LANES; i < extent.columns; i++) total = include(kind, total, vec_splat(values[i]));
         results[row] = total[0];

@@ -28,7 +28,8 @@ static void convert_row(const tern_image_params *given, const uint8_t *frame, in
                p.size[1], c);
     for (int64_t x = 0; x < p.size[1] && p.is_yuv; x += VEC_LANES) {
         vec luma = vec_clamp(vec_load(planes + x) - p.black, vec_splat(0), vec_splat(255)) * p.luma_gain;
-        vec u = vec_load(planes + pitch + x) - 128, v = vec_load(planes + 2 * pitch + x) - 128;
+        vec u = vec_load(planes + pitch + x) - 128;
+        vec v = vec_load(planes + 2 * pitch + x) - 128;
         for (int i = 0; i < 3; i++) {
             vec level = vec_fma(v, vec_splat(p.chroma[i][1]), vec_fma(u, vec_splat(p.chroma[i][0]), luma));
             vec_store(planes + i * pitch + x, vec_clamp(level, vec_splat(0), vec_splat(255)));
@@ -65,9 +66,14 @@ static void pad(const tern_image_params *p, float *row, int64_t pixel_stride, in
 
 void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_block pixels, float *scratch,
                          int64_t begin, int64_t end) {
-    int64_t pitch = tern_image_pitch(p), left = tern_max(p->corner[1], 0), stride = pixels.column_stride;
-    int64_t count = tern_min(p->corner[1] + p->scaled[1], p->result_size[1]) - left, held[2] = {-1, -1};
-    float *blended = scratch + 6 * pitch, *sampled = blended + 3 * pitch, *shares = sampled + 3 * count;
+    int64_t pitch = tern_image_pitch(p);
+    int64_t left = tern_max(p->corner[1], 0);
+    int64_t stride = pixels.column_stride;
+    int64_t count = tern_min(p->corner[1] + p->scaled[1], p->result_size[1]) - left;
+    int64_t held[2] = {-1, -1};
+    float *blended = scratch + 6 * pitch;
+    float *sampled = blended + 3 * pitch;
+    float *shares = sampled + 3 * count;
     int32_t *columns = (int32_t *)(shares + count);
     memset(scratch, 0,
            (size_t)(6 * pitch) * sizeof *scratch); /* A weight of 0 would not hide a NaN past a row's end. */
@@ -76,7 +82,9 @@ void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_
         shares[i] = x - (float)(columns[i] = (int32_t)x);
     }
     for (int64_t row = begin; row < end; row++) {
-        float *to = pixels.data + row * pixels.row_stride, y = tern_image_source(p, 0, row), *rows[2];
+        float *to = pixels.data + row * pixels.row_stride;
+        float y = tern_image_source(p, 0, row);
+        float *rows[2];
         bool covered = tern_image_covers(p, 0, row);
         pad(p, to, stride, 0, left);
         pad(p, to, stride, covered ? left + count : left, p->result_size[1]);

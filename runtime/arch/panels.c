@@ -6,7 +6,8 @@ enum { WIDTH = TERN_PANEL / VEC_LANES, QUAD = 4 };
 /* One step of the depth. Two vectors of weights are live at a time, which is all that the registers have room for. */
 SPECIALISED void add_products(vec (*sums)[WIDTH], int rows, const vec_quad *left, int lane, const float *weights) {
     UNROLLED_FOR (int64_t i = 0; i < WIDTH; i += 2) {
-        vec first = vec_load(weights + i * VEC_LANES), second = vec_load(weights + (i + 1) * VEC_LANES);
+        vec first = vec_load(weights + i * VEC_LANES);
+        vec second = vec_load(weights + (i + 1) * VEC_LANES);
         UNROLLED_FOR (int row = 0; row < rows; row++) {
             vec factor = vec_splat(left[row][lane]);
             sums[row][i] = vec_fma(first, factor, sums[row][i]);
@@ -24,7 +25,8 @@ SPECIALISED void add_products(vec (*sums)[WIDTH], int rows, const vec_quad *left
 SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t first, int rows, const float *ahead) {
     const int64_t pace = p->pace;
     /* With few rows, each has several sums, so that no addition waits for the one before. */
-    const int sets = VEC_TILE_ROWS / rows >= 4 ? 4 : VEC_TILE_ROWS / rows >= 2 ? 2 : 1;
+    const int room = VEC_TILE_ROWS / rows;
+    const int sets = room >= 4 ? 4 : room >= 2 ? 2 : 1;
     const float *left[VEC_TILE_ROWS], *weights = p->panel;
     vec sums[VEC_TILE_ROWS][WIDTH];
     vec_quad factors[VEC_TILE_ROWS];
@@ -37,7 +39,10 @@ SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t firs
     for (uint64_t quads = (uint64_t)p->depth / QUAD; quads; quads--, ahead += 2 * pace) {
         __builtin_prefetch(ahead, 0, 2);
         __builtin_prefetch(ahead + pace, 0, 2);
-        UNROLLED_FOR (int row = 0; row < rows; row++) factors[row] = vec_load_quad(left[row]), left[row] += QUAD;
+        UNROLLED_FOR (int row = 0; row < rows; row++) {
+            factors[row] = vec_load_quad(left[row]);
+            left[row] += QUAD;
+        }
         UNROLLED_FOR (int lane = 0; lane < QUAD; lane++, weights += TERN_PANEL)
             add_products(sums + (int64_t)(lane % sets) * rows, rows, factors, lane, weights);
     }
@@ -59,17 +64,30 @@ SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t firs
     return ahead;
 }
 
+/* The last two tiles share their rows evenly, since a short tile is slow. */
+static int64_t rows_of_next_tile(int64_t remaining) {
+    if (remaining >= 2L * VEC_TILE_ROWS) return VEC_TILE_ROWS;
+    return remaining > VEC_TILE_ROWS ? (remaining + 1) / 2 : remaining;
+}
+
+/* Each number of rows gets code of its own, which keeps its sums in registers. */
+#define TILE_OF(count) \
+    case count: ahead = multiply_tile(p, done, count, ahead); break;
+
 void FOR_ISA(tern_multiply_panel)(const tern_panel_product *p) {
     const float *ahead = p->ahead;
     for (int64_t done = 0, rows; done < p->rows; done += rows) {
-        int64_t left = p->rows - done; /* The last two tiles share their rows, since a short one is slow. */
-        rows = left >= 2L * VEC_TILE_ROWS ? VEC_TILE_ROWS : left > VEC_TILE_ROWS ? (left + 1) / 2 : left;
-        ahead = rows == VEC_TILE_ROWS             ? multiply_tile(p, done, VEC_TILE_ROWS, ahead)
-                : rows == 1                       ? multiply_tile(p, done, 1, ahead)
-                : rows == 2 || VEC_TILE_ROWS == 3 ? multiply_tile(p, done, 2, ahead)
-                : rows == 3                       ? multiply_tile(p, done, 3, ahead)
-                : rows == 4                       ? multiply_tile(p, done, 4, ahead)
-                                                  : multiply_tile(p, done, 5, ahead);
+        rows = rows_of_next_tile(p->rows - done);
+        switch (rows) {
+            TILE_OF(1)
+            TILE_OF(2)
+#if VEC_TILE_ROWS > 3
+            TILE_OF(3)
+            TILE_OF(4)
+            TILE_OF(5)
+#endif
+        default: ahead = multiply_tile(p, done, VEC_TILE_ROWS, ahead);
+        }
     }
 }
 
@@ -77,8 +95,11 @@ typedef enum residual_use { NONE, FIRST, LAST } residual_use;
 
 SPECIALISED void finish_rows(vec_function *activation, residual_use use, bool whole, const tern_panel_output *out,
                              const float *sums, int64_t first, int64_t rows) {
-    const vec b = vec_splat(out->epilogue->arguments[0]), c = vec_splat(out->epilogue->arguments[1]);
-    const int64_t columns = out->columns, stride = out->stride, residual_stride = out->residual_stride;
+    const vec b = vec_splat(out->epilogue->arguments[0]);
+    const vec c = vec_splat(out->epilogue->arguments[1]);
+    const int64_t columns = out->columns;
+    const int64_t stride = out->stride;
+    const int64_t residual_stride = out->residual_stride;
     float *to = out->result + first * stride;
     const float *residual = use ? out->residual + first * residual_stride : sums;
     vec bias[WIDTH];

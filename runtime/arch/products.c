@@ -68,8 +68,8 @@ void FOR_ISA(tern_sample)(const tern_samples *s) {
             memset(to, 0, (size_t)length * sizeof *to);
             continue;
         }
-        neighbours down = around(y, s->size.rows, s->image.row_stride),
-                   across = around(x, s->size.columns, s->image.column_stride);
+        neighbours down = around(y, s->size.rows, s->image.row_stride);
+        neighbours across = around(x, s->size.columns, s->image.column_stride);
         const float *corners[4];
         vec weights[4];
         UNROLLED_FOR (int j = 0; j < 4; j++) {

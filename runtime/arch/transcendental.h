@@ -19,7 +19,8 @@ SPECIALISED vec between(vec x, float low, float high) { return vec_clamp(x, vec_
 /* exp(x) for x from -87 to 88, as 2^n times a Taylor series in the remainder. */
 SPECIALISED vec exp_in_range(vec x) {
     const float pusher = 0x1.8p23F + 127; /* Leaves n, with the exponent's bias, in the low bits. */
-    vec pushed = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(pusher)), n = pushed - pusher;
+    vec pushed = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(pusher));
+    vec n = pushed - pusher;
     vec rest = vec_fma(n, vec_splat(-0x1.62ep-1F), x); /* ln 2 in two parts, so that this one is exact. */
     rest = vec_fma(n, vec_splat((float)(0x1.62ep-1 - M_LN2)), rest);
     return POLYNOMIAL(rest, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1) * (vec)((uvec)pushed << 23);
@@ -36,9 +37,13 @@ SPECIALISED vec log_ratio(vec s) {
     return s * POLYNOMIAL(s * s, 2 / 13.0F, 2 / 11.0F, 2 / 9.0F, 2 / 7.0F, 2 / 5.0F, 2 / 3.0F, 2);
 }
 
+/* Runs take denormal numbers as zero, so one of those is read as the integer that its bits are, which is x * 2^149. */
 SPECIALISED vec vec_log(vec x) {
+    ivec is_denormal = (uvec)x < (uvec)vec_splat(0x1p-126F);
+    x = vec_select(is_denormal, __builtin_convertvector((ivec)x, vec), x);
     ivec exponent = (ivec)((uvec)x - (uvec)vec_splat((float)M_SQRT1_2)) >> 23;
     vec mantissa = (vec)((uvec)x - ((uvec)exponent << 23));
+    exponent -= is_denormal & 149;
     vec result = vec_fma(__builtin_convertvector(exponent, vec), vec_splat((float)M_LN2),
                          log_ratio((mantissa - 1) / (mantissa + 1)));
     vec special = vec_select(x == 0, vec_splat(-INFINITY), vec_select(x < 0, vec_splat(NAN), x));
@@ -72,7 +77,8 @@ SPECIALISED vec erf_complement(vec size) {
 }
 
 SPECIALISED vec vec_erf(vec x) {
-    vec size = vec_abs(x), small = size * (float)M_2_SQRTPI * POLYNOMIAL(x * x, -1 / 42.0F, 1 / 10.0F, -1 / 3.0F, 1);
+    vec size = vec_abs(x);
+    vec small = size * (float)M_2_SQRTPI * POLYNOMIAL(x * x, -1 / 42.0F, 1 / 10.0F, -1 / 3.0F, 1);
     return vec_with_sign_of(vec_select(size < 0.25F, small, 1 - erf_complement(size)), x);
 }
 

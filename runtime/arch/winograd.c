@@ -35,8 +35,11 @@ SPECIALISED void four_input(vec *to, const vec *d) {
 }
 
 SPECIALISED void four_output(vec *to, const vec *m) {
-    const float gap = FAR * FAR - NEAR * NEAR, a = -0.5F / (NEAR * NEAR * gap), b = 0.5F / (FAR * FAR * gap);
-    vec sums[] = {m[1] + m[2], m[3] + m[4]}, differences[] = {m[1] - m[2], m[3] - m[4]};
+    const float gap = FAR * FAR - NEAR * NEAR;
+    const float a = -0.5F / (NEAR * NEAR * gap);
+    const float b = 0.5F / (FAR * FAR * gap);
+    vec sums[] = {m[1] + m[2], m[3] + m[4]};
+    vec differences[] = {m[1] - m[2], m[3] - m[4]};
     to[0] = plus(plus(m[0], a, sums[0]), b, sums[1]);
     to[1] = plus(a * NEAR * differences[0], b * FAR, differences[1]);
     to[2] = plus(a * NEAR * NEAR * sums[0], b * FAR * FAR, sums[1]);
@@ -67,8 +70,9 @@ SPECIALISED void six_input(vec *to, const vec *d) {
 }
 
 SPECIALISED void six_output(vec *to, const vec *m) {
-    vec ones[] = {(m[1] + m[2]) * (-2 / 9.0F), (m[1] - m[2]) * (-2 / 9.0F)}, twos[] = {m[3] + m[4], m[3] - m[4]},
-        halves[] = {m[5] + m[6], m[5] - m[6]};
+    vec ones[] = {(m[1] + m[2]) * (-2 / 9.0F), (m[1] - m[2]) * (-2 / 9.0F)};
+    vec twos[] = {m[3] + m[4], m[3] - m[4]};
+    vec halves[] = {m[5] + m[6], m[5] - m[6]};
     UNROLLED_FOR (int i = 0; i < 6; i++)
         to[i] = plus(plus(ones[i % 2], (float)(1 << i) / 90, twos[i % 2]), (float)(32 >> i) / 45, halves[i % 2]);
     to[0] += m[0];

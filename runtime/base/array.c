@@ -48,13 +48,17 @@ static inline void scale_floats(char *to, int64_t to_step, const char *from, int
 
 /* Copies along `axis` from `at`. Weights and frames take this path, so FP32 has a loop of its own. */
 static void copy_line(const tern_array *to, const tern_array *from, tern_index at, int axis) {
-    int64_t length = to->view.shape.dims[axis], to_step = to->view.strides[axis], from_step = from->view.strides[axis];
-    int64_t to_offset = tern_view_offset(&to->view, at.at), from_offset = tern_view_offset(&from->view, at.at);
+    int64_t length = to->view.shape.dims[axis];
+    int64_t to_step = to->view.strides[axis];
+    int64_t from_step = from->view.strides[axis];
+    int64_t to_offset = tern_view_offset(&to->view, at.at);
+    int64_t from_offset = tern_view_offset(&from->view, at.at);
     if (from->zeros) {
         for (; at.at[axis] < length; at.at[axis]++) tern_array_move(to, at.at, from, at.at);
         return;
     }
-    const float one = 1, *scales = from->scales ? from->scales + scale_index(from, at.at) : &one;
+    const float one = 1;
+    const float *scales = from->scales ? from->scales + scale_index(from, at.at) : &one;
     int64_t scale_step = from->scales && from->scale_axis == axis ? from->scale_stride : 0;
     if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
         char *target = (char *)to->data + to_offset * 4;
@@ -77,7 +81,8 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
 
 void tern_array_copy(const tern_array *to, const tern_array *from) {
     tern_shape lines = to->view.shape;
-    int64_t elements = tern_shape_elements(&lines), size = (int64_t)tern_type_size(to->type);
+    int64_t elements = tern_shape_elements(&lines);
+    int64_t size = (int64_t)tern_type_size(to->type);
     if (elements == 0) return;
     if (to->type == from->type && !from->scales && tern_view_is_dense(&to->view, TERN_ROW_MAJOR) &&
         tern_view_is_dense(&from->view, TERN_ROW_MAJOR)) {

@@ -79,11 +79,18 @@ void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob) {
     rebuild(cache, (tern_bytes){cache->data, cache->size}, &(header){key, blob.size, checksum(key, blob)}, blob);
 }
 
-void tern_cache_save(const tern_cache *cache, const char *path) {
+bool tern_cache_may_replace(const char *path) {
     struct stat about;
+    char start[MAGIC_BYTES];
+    if (stat(path, &about) != 0) return true;
+    if (!S_ISREG(about.st_mode)) return false;
+    size_t size = (size_t)tern_min(about.st_size, MAGIC_BYTES);
+    return tern_file_read(path, start, size) == size && memcmp(start, magic, size) == 0;
+}
+
+void tern_cache_save(const tern_cache *cache, const char *path) {
     char *temporary;
-    bool is_special = stat(path, &about) == 0 && !S_ISREG(about.st_mode); /* As /dev/null is. */
-    if (!cache->changed || is_special || asprintf(&temporary, "%s.XXXXXX", path) < 0) return;
+    if (!cache->changed || !tern_cache_may_replace(path) || asprintf(&temporary, "%s.XXXXXX", path) < 0) return;
     int file = mkostemp(temporary, O_CLOEXEC);
     if (file >= 0) {
         bool written = write(file, cache->data, cache->size) == (ssize_t)cache->size && fchmod(file, 0644) == 0 &&

@@ -22,7 +22,10 @@ void tern_cache_load(tern_cache *cache, const char *path);
 tern_bytes tern_cache_find(const tern_cache *cache, uint64_t key);
 void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob);
 
-/* If it has changed, replaces the file in one step. */
+/* Whether there is no such file, or it is empty or a cache. A path given by mistake may be a model. */
+bool tern_cache_may_replace(const char *path);
+
+/* If it has changed, and may, replaces the file in one step. */
 void tern_cache_save(const tern_cache *cache, const char *path);
 
 void tern_cache_free(tern_cache *cache);

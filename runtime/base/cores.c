@@ -1,5 +1,7 @@
 #include "base/cores.h"
 
+#include "base/file.h"
+#include "base/util.h"
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,4 +28,63 @@ bool tern_cores_parse(const char *text, cpu_set_t *cores) {
         for (long core = first; core <= last; core++) CPU_SET((size_t)core, cores);
         if (*text != ',') return *text == '\0';
     }
+}
+
+cpu_set_t tern_cores_share(const cpu_set_t *cores, int first_core, int thread, int count) {
+    if (CPU_COUNT(cores) < count) return *cores;
+    cpu_set_t share;
+    CPU_ZERO(&share);
+    for (int i = 0, dealt = 0; i < CPU_SETSIZE; i++) {
+        size_t core = (size_t)(first_core + i) % CPU_SETSIZE;
+        if (CPU_ISSET(core, cores) && dealt++ % count == thread) CPU_SET(core, &share);
+    }
+    return share;
+}
+
+enum { PATH_ROOM = 1024 };
+
+/* The text is empty if the file cannot be read. */
+static void read_text(const char *folder, const char *name, char *text, size_t room) {
+    char path[2 * PATH_ROOM] = "";
+    tern_append(path, sizeof path, "%s/%s", folder, name);
+    text[tern_file_read(path, text, room - 1)] = '\0';
+}
+
+/* Version 2 has the quota and the period in one file, and version 1 in two. Without a limit they say "max" and -1. */
+static int quota_in(const char *folder) {
+    char quota_text[64], period_text[64], *rest;
+    read_text(folder, "cpu.max", quota_text, sizeof quota_text);
+    if (!*quota_text) read_text(folder, "cpu.cfs_quota_us", quota_text, sizeof quota_text);
+    read_text(folder, "cpu.cfs_period_us", period_text, sizeof period_text);
+    int64_t quota = strtoll(quota_text, &rest, 10);
+    int64_t period = strtoll(*period_text ? period_text : rest, NULL, 10);
+    return quota > 0 && period > 0 ? (int)tern_min(tern_divide_up(quota, period), CPU_SETSIZE) : CPU_SETSIZE;
+}
+
+/* Every group above this one limits it too. In a container, only the top of the mount may exist. */
+static int least_quota(const char *root, const char *mount, const char *group) {
+    char folder[PATH_ROOM] = "";
+    tern_append(folder, sizeof folder, "%s%s", root, mount);
+    char *top = folder + strlen(folder);
+    tern_append(folder, sizeof folder, "%s", group);
+    int least = quota_in(folder);
+    for (char *slash; (slash = strrchr(top, '/'));) {
+        *slash = '\0';
+        least = (int)tern_min(least, quota_in(folder));
+    }
+    return least;
+}
+
+/* Each line of the list is "number:controllers:group". Version 2 names no controllers. */
+int tern_cores_quota(const char *root) {
+    char list[4 * PATH_ROOM], *rest;
+    int least = CPU_SETSIZE;
+    read_text(root, "proc/self/cgroup", list, sizeof list);
+    for (char *line = strtok_r(list, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        const char *group = strchr(line, '/');
+        if (group && strstr(line, "::/")) least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup", group));
+        if (group && (strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:")))
+            least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup/cpu", group));
+    }
+    return least;
 }

@@ -8,4 +8,12 @@
 /* Reads a list such as "0,3-5". Fails if it is malformed or empty. */
 bool tern_cores_parse(const char *text, cpu_set_t *cores);
 
+/* Deals the cores out to `count` threads in turn, starting from `first_core`, and gives one thread's share. If there
+ * are too few, every thread gets them all. */
+cpu_set_t tern_cores_share(const cpu_set_t *cores, int first_core, int thread, int count);
+
+/* How many cores' worth of time the control groups of this process allow it, rounded up; or CPU_SETSIZE if they set no
+ * limit. `root` is put before the system's paths, and is "" outside tests. */
+int tern_cores_quota(const char *root);
+
 #endif

@@ -16,6 +16,7 @@ const char *tern_status_name(tern_status status) {
     case TERN_RESTART_PROCESS: return "restart the process";
     case TERN_INTERNAL_ERROR: return "internal error";
     case TERN_WRONG_RESULT: return "wrong result";
+    case TERN_OUT_OF_RANGE: return "integer out of range";
     }
     return "unknown status";
 }

@@ -34,3 +34,11 @@ void tern_file_forget(tern_bytes part) {
     size_t into_page = (uintptr_t)part.data % (size_t)getpagesize();
     if (part.size) madvise((void *)(part.data - into_page), into_page + part.size, MADV_DONTNEED);
 }
+
+size_t tern_file_read(const char *path, void *buffer, size_t room) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) return 0;
+    ssize_t size = read(file, buffer, room);
+    close(file);
+    return size > 0 ? (size_t)size : 0;
+}

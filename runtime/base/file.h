@@ -15,4 +15,7 @@ void tern_file_unmap(tern_bytes file);
 /* Takes part of a mapping out of the process's memory, until it is next read. */
 void tern_file_forget(tern_bytes part);
 
+/* Reads the start of a file, such as one of the kernel's, which cannot be mapped. Returns how many bytes, or 0. */
+size_t tern_file_read(const char *path, void *buffer, size_t room);
+
 #endif

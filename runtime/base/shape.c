@@ -8,7 +8,7 @@ int64_t tern_shape_product(const tern_shape *shape, int begin, int end) {
     return product;
 }
 
-int64_t tern_shape_elements(const tern_shape *shape) { return tern_shape_product(shape, 0, shape->rank); }
+int64_t tern_shape_elements(const tern_shape *shape) { return shape ? tern_shape_product(shape, 0, shape->rank) : 0; }
 
 bool tern_shape_equal(const tern_shape *a, const tern_shape *b) {
     if (a->rank != b->rank) return false;

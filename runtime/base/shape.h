@@ -1,4 +1,4 @@
-/* Shapes, and walking over their indices. */
+/* Shapes, and iterating over their indices. */
 #ifndef TERN_BASE_SHAPE_H
 #define TERN_BASE_SHAPE_H
 

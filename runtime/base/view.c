@@ -112,7 +112,8 @@ bool tern_view_is_dense(const tern_view *view, tern_order order) {
 
 int64_t tern_view_row_stride(const tern_view *view) {
     int last = view->shape.rank - 1;
-    int64_t rows = tern_shape_product(&view->shape, 0, last), columns = last < 0 ? 1 : view->shape.dims[last];
+    int64_t rows = tern_shape_product(&view->shape, 0, last);
+    int64_t columns = last < 0 ? 1 : view->shape.dims[last];
     tern_view matrix;
     if (!tern_view_reshape(view, &TERN_SHAPE(rows, columns), &matrix)) return 0;
     if (columns > 1 && matrix.strides[1] != 1) return 0;

@@ -21,7 +21,7 @@ typedef struct tern_order {
 /* Any mix of transposing, slicing, broadcasting, and adding or removing axes. */
 typedef struct tern_selection {
     tern_shape shape;
-    int source[TERN_MAX_RANK];    /* For each new axis, the old one that it walks along, or -1 to repeat. */
+    int source[TERN_MAX_RANK];    /* For each new axis, the old one that it steps along, or -1 to repeat. */
     int64_t step[TERN_MAX_RANK];  /* For each new axis. */
     int64_t start[TERN_MAX_RANK]; /* For each old axis. */
 } tern_selection;

@@ -1,8 +1,11 @@
+/* Makes a task of each step, with its method and packed weights. A run calls the tasks in order. */
 #include "cpu/backend.h"
 
 #include "base/clock.h"
 #include "cpu/panels.h"
+#include "cpu/processor.h"
 #include "cpu/worker.h"
+#include "graph/passes/passes.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +23,6 @@ typedef struct cpu_runner {
     tern_settings settings;
     tern_worker worker;
     bool in_background; /* Whether the worker has the current run. */
-    bool pool_awake;
     double *step_ms;
 
     tern_cpu_task *tasks;
@@ -39,6 +41,12 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     return method_for(step, *(const bool *)target->details)->needs(step, target);
 }
 
+static void specialise(tern_graph *graph, const tern_target *target) {
+    enum { CACHE_BYTES = 1 << 20 };
+    (void)target;
+    tern_band_depthwise(graph, CACHE_BYTES);
+}
+
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     static const bool choices[] = {false, true}; /* A plan outlives the settings. */
     (void)job, (void)runner;
@@ -47,7 +55,8 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
                          .threads = settings->threads,
                          .precision = TERN_PRECISION_FP32,
                          .outputs_in_arena = true,
-                         .band_bytes = settings->xnnpack_only ? 0 : 1 << 20,
+                         .specialise = settings->xnnpack_only ? NULL : specialise,
+                         .step_bytes = sizeof(tern_cpu_task),
                          .details = &choices[settings->xnnpack_only],
                          .needs = needs};
 }
@@ -58,7 +67,7 @@ static float *locate(const cpu_runner *cpu, int buffer, int64_t offset) {
 
 static void run_frame(void *context) {
     cpu_runner *cpu = context;
-    cpu->pool_awake = false;
+    uint64_t callers_mode = tern_cpu_flush_denormals();
     for (int i = 0; i < cpu->task_count; i++) {
         tern_cpu_task *task = &cpu->tasks[i];
         double start = cpu->step_ms ? tern_clock_ms() : 0;
@@ -70,14 +79,14 @@ static void run_frame(void *context) {
         task->method->run(task);
         if (cpu->step_ms) cpu->step_ms[i] = tern_clock_ms() - start;
     }
-    if (cpu->pool_awake) tern_worker_rest(&cpu->worker);
+    tern_cpu_set_float_mode(callers_mode);
 }
 
 static void close_cpu(tern_runner *runner) {
     cpu_runner *cpu = (cpu_runner *)runner;
     tern_worker_stop(&cpu->worker);
     for (int i = 0; i < cpu->task_count; i++)
-        if (cpu->tasks[i].layer && cpu->tasks[i].step.twin < 0) xnn_delete_operator(cpu->tasks[i].layer);
+        if (cpu->tasks[i].layer && cpu->tasks[i].step.weights_owner < 0) xnn_delete_operator(cpu->tasks[i].layer);
     free(cpu->tasks);
     free(cpu->memory);
     free(cpu->addresses);
@@ -104,6 +113,7 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
     tern_status status = settings->threads > 1 || settings->background
                              ? tern_worker_start(&cpu->worker, settings, run_frame, cpu, error)
                              : TERN_OK;
+    cpu->base.survives_fork = !cpu->worker.started;
     if (status == TERN_OK)
         *runner = &cpu->base;
     else
@@ -114,12 +124,14 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
 static size_t aligned(size_t bytes) { return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT); }
 
 static size_t own_packed_bytes(const cpu_runner *cpu, const tern_step *step) {
-    return step->twin >= 0 || method_for(step, cpu->settings.xnnpack_only)->xnnpack ? 0
-                                                                                    : aligned(step->needs.packed_bytes);
+    return step->weights_owner >= 0 || method_for(step, cpu->settings.xnnpack_only)->xnnpack
+               ? 0
+               : aligned(step->needs.packed_bytes);
 }
 
 static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_error *error) {
-    size_t inputs_start = plan->arena_bytes + plan->constant_bytes, bytes = inputs_start + ALIGNMENT;
+    size_t inputs_start = plan->arena_bytes + plan->constant_bytes;
+    size_t bytes = inputs_start + ALIGNMENT;
     for (int i = 0; i < plan->port_count; i++)
         if (plan->buffers[i].region == TERN_REGION_INPUT) bytes += aligned(plan->buffers[i].bytes);
     size_t packed_start = bytes = aligned(bytes);
@@ -161,13 +173,12 @@ static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *stagi
                             .method = method_for(step, cpu->settings.xnnpack_only),
                             .kernels = tern_best_kernels(),
                             .pool = cpu->worker.pool,
-                            .pool_awake = &cpu->pool_awake,
                             .threads = cpu->settings.threads};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) task->in_offsets[i] = take_offset(&task->step.inputs[i]);
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) task->out_offsets[i] = take_offset(&task->step.outputs[i]);
-    if (step->twin >= 0) {
-        task->layer = cpu->tasks[step->twin].layer;
-        task->packed = cpu->tasks[step->twin].packed;
+    if (step->weights_owner >= 0) {
+        task->layer = cpu->tasks[step->weights_owner].layer;
+        task->packed = cpu->tasks[step->weights_owner].packed;
     } else if (task->method->prepare) {
         task->packed = memset(cpu->next_packed, 0, own_packed_bytes(cpu, step));
         cpu->next_packed += own_packed_bytes(cpu, step);

@@ -11,8 +11,8 @@ bool tern_cpu_is_pointwise(const tern_window *window) {
 
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging) {
     if (!task->step.inputs[input].constant) return NULL;
-    tern_array from = tern_array_permute(task->step.inputs[input].constant, order),
-               to = tern_array_dense(TERN_FLOAT32, *staging, &from.view.shape);
+    tern_array from = tern_array_permute(task->step.inputs[input].constant, order);
+    tern_array to = tern_array_dense(TERN_FLOAT32, *staging, &from.view.shape);
     tern_array_copy(&to, &from);
     *staging += tern_shape_elements(&from.view.shape);
     return to.data;

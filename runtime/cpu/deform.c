@@ -6,11 +6,15 @@
 static void sample_run(const tern_cpu_task *task, const int64_t *pixel, int64_t channel, int64_t length,
                        int64_t first_tap, float *to) {
     const tern_window *window = &task->step.params.dense.window;
-    const int64_t *dims = in_dims(task, TERN_IN), *strides = in_view(task, TERN_IN)->strides;
-    int64_t n = pixel[0], y = pixel[1], x = pixel[2], offset_step = in_view(task, TERN_OFFSETS)->strides[1];
+    const int64_t *dims = in_dims(task, TERN_IN);
+    const int64_t *strides = in_view(task, TERN_IN)->strides;
+    int64_t n = pixel[0];
+    int64_t y = pixel[1];
+    int64_t x = pixel[2];
+    int64_t offset_step = in_view(task, TERN_OFFSETS)->strides[1];
     static const float whole = 1;
-    const float *offsets = tern_cpu_at(task, TERN_OFFSETS, n, 2 * first_tap, y, x),
-                *mask = task->in[TERN_MASK] ? tern_cpu_at(task, TERN_MASK, n, first_tap, y, x) : &whole;
+    const float *offsets = tern_cpu_at(task, TERN_OFFSETS, n, 2 * first_tap, y, x);
+    const float *mask = task->in[TERN_MASK] ? tern_cpu_at(task, TERN_MASK, n, first_tap, y, x) : &whole;
     int64_t mask_step = task->in[TERN_MASK] ? in_view(task, TERN_MASK)->strides[1] : 0;
     tern_samples s; /* Too large to clear for each pixel. */
     s.image = (tern_block){(float *)tern_cpu_at(task, TERN_IN, n, channel, 0, 0), strides[2], strides[3]};
@@ -38,9 +42,12 @@ static void sample_run(const tern_cpu_task *task, const int64_t *pixel, int64_t 
 
 /* A pixel's samples are laid out as the weights are: group, tap, channel. */
 static void sample_pixels(const tern_cpu_task *task, int64_t first, int64_t count, float *samples) {
-    const int64_t *weights = in_dims(task, TERN_WEIGHTS), *dims = out_dims(task), channels = in_dims(task, TERN_IN)[1];
-    int64_t taps = weights[2] * weights[3], per_group = weights[1],
-            per_offsets = channels / task->step.params.dense.offset_groups;
+    const int64_t *weights = in_dims(task, TERN_WEIGHTS);
+    const int64_t *dims = out_dims(task);
+    const int64_t channels = in_dims(task, TERN_IN)[1];
+    int64_t taps = weights[2] * weights[3];
+    int64_t per_group = weights[1];
+    int64_t per_offsets = channels / task->step.params.dense.offset_groups;
     tern_shape pixels = TERN_SHAPE(dims[0], dims[2], dims[3]);
     for (tern_index pixel = tern_index_at(&pixels, first); count--;
          samples += channels * taps, tern_index_next(&pixel, &pixels)) {

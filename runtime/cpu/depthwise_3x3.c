@@ -27,7 +27,8 @@ static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *erro
 
 static void activate(const tern_cpu_task *task, int64_t n, int64_t y) {
     const tern_epilogue *epilogue = &task->step.params.dense.epilogue;
-    const int64_t *dims = out_dims(task), stride = tern_view_pixel_stride(out_view(task, 0));
+    const int64_t *dims = out_dims(task);
+    const int64_t stride = tern_view_pixel_stride(out_view(task, 0));
     tern_block line = {task->out[0] + (n * dims[2] + y) * dims[3] * stride, stride, 1};
     tern_extent extent = {tern_min(TERN_BLOCK_ROWS, dims[2] - y) * dims[3], dims[1]};
     if (stride == dims[1]) extent = (tern_extent){1, extent.rows * extent.columns};
@@ -39,13 +40,15 @@ static void activate(const tern_cpu_task *task, int64_t n, int64_t y) {
 static void do_lines(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const tern_window *w = &task->step.params.dense.window;
     const tern_epilogue *epilogue = &task->step.params.dense.epilogue;
-    const int64_t *dims = out_dims(task), lines = tern_divide_up(dims[2], TERN_BLOCK_ROWS);
+    const int64_t *dims = out_dims(task);
+    const int64_t lines = tern_divide_up(dims[2], TERN_BLOCK_ROWS);
     bool clamps = epilogue->activation == TERN_FN_CLAMP;
     tern_depthwise_block block = {.weights = task->packed,
                                   .channels = dims[1],
                                   .low = clamps ? epilogue->arguments[0] : -INFINITY,
                                   .high = clamps ? epilogue->arguments[1] : INFINITY};
-    float *zeros = task->scratch, *discarded = zeros + (1 + thread) * dims[1];
+    float *zeros = task->scratch;
+    float *discarded = zeros + (1 + thread) * dims[1];
     (void)context;
     for (; begin < end; begin++) {
         int64_t n = begin / lines, y = begin % lines * TERN_BLOCK_ROWS;

@@ -1,3 +1,4 @@
+/* Prepares a camera frame. Threads share the rows of the result. */
 #include "cpu/task.h"
 
 /* Three planes each of two source rows, their blend, and a sampled row; and the columns and shares of that. */

@@ -12,7 +12,8 @@ typedef struct tern_lines {
 static inline tern_lines tern_cpu_lines(const tern_cpu_task *task) {
     const tern_view *view = in_view(task, 0);
     int axis = tern_op_axis(task->step.op, &task->step.params);
-    int64_t length = view->shape.dims[axis], inner = length > 1 ? view->strides[axis] : 1;
+    int64_t length = view->shape.dims[axis];
+    int64_t inner = length > 1 ? view->strides[axis] : 1;
     return (tern_lines){tern_shape_elements(&view->shape) / length / inner, length, inner};
 }
 
@@ -23,7 +24,9 @@ static inline int64_t tern_line_start(const tern_lines *lines, int64_t line, int
 
 /* Bits that order as the value does. NaN is the largest, and the two zeros are equal. */
 static inline uint32_t tern_sort_key(const float *value, bool is_integer) {
-    uint32_t bits = (uint32_t)*tern_cpu_integers(value), sign = 1U << 31, size = bits & ~sign;
+    uint32_t bits = (uint32_t)*tern_cpu_integers(value);
+    uint32_t sign = 1U << 31;
+    uint32_t size = bits & ~sign;
     if (is_integer) return bits ^ sign;
     if (size > 0x7f800000U) return UINT32_MAX;
     return bits & sign ? sign - size : sign + size;

@@ -21,7 +21,8 @@ static void multiply_strips(const tern_cpu_task *task, const void *context, int6
     int last = strips->rank - 1;
     (void)thread;
     for (tern_index strip = tern_index_at(strips, begin); begin < end; begin++, tern_index_next(&strip, strips)) {
-        int64_t row = strip.at[last - 1] * STRIP_ROWS, column = strip.at[last] * STRIP_COLUMNS;
+        int64_t row = strip.at[last - 1] * STRIP_ROWS;
+        int64_t column = strip.at[last] * STRIP_COLUMNS;
         tern_extent extent = {tern_min(STRIP_ROWS, out_dims(task)[last - 1] - row),
                               tern_min(STRIP_COLUMNS, out_dims(task)[last] - column)};
         task->kernels->multiply(matrix_at(task->out[0], out_view(task, 0), strip, row, column),

@@ -23,7 +23,8 @@ static void run_copy(const tern_cpu_task *task) {
 /* Fills `length` positions of `axis` from `start`, which counts from the first of the `size` that `filled` has. */
 static void pad_side(const tern_cpu_task *task, const tern_view *filled, int axis, int64_t start, int64_t length) {
     tern_pad_mode mode = task->step.params.pad.mode;
-    int64_t size = filled->shape.dims[axis], period = mode == TERN_PAD_WRAP ? size : 2 * size - 2;
+    int64_t size = filled->shape.dims[axis];
+    int64_t period = mode == TERN_PAD_WRAP ? size : 2 * size - 2;
     bool uniform = mode == TERN_PAD_CONSTANT || mode == TERN_PAD_EDGE || size == 1;
     for (int64_t run = uniform ? length : 1, position = start; position < start + length; position += run) {
         int64_t source = uniform ? tern_clamp(position, 0, size - 1) : (position % period + period) % period;
@@ -62,7 +63,8 @@ static int64_t position_of(const float *index, int64_t size) {
 /* The blocks are the result, the indices, and the data at position 0. */
 static void gather_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
     int axis = task->step.params.gather.axis;
-    int64_t size = in_dims(task, 0)[axis], stride = in_view(task, 0)->strides[axis];
+    int64_t size = in_dims(task, 0)[axis];
+    int64_t stride = in_view(task, 0)->strides[axis];
     int64_t run = blocks[1].column_stride == 0 ? extent.columns : 1;
     (void)context;
     for (int64_t row = 0; row < extent.rows; row++) {

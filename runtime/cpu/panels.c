@@ -8,7 +8,8 @@ enum { HEADER = 16 };
 tern_cpu_layer tern_cpu_layer_of(const tern_step *step) {
     const tern_shape *weights = &step->inputs[TERN_WEIGHTS].view.shape;
     bool is_matmul = step->op == TERN_OP_MATMUL;
-    int64_t filters = weights->dims[is_matmul], groups = is_matmul ? 1 : step->params.dense.groups;
+    int64_t filters = weights->dims[is_matmul];
+    int64_t groups = is_matmul ? 1 : step->params.dense.groups;
     return (tern_cpu_layer){.rows = tern_shape_elements(&step->outputs[0].view.shape) / filters,
                             .groups = groups,
                             .filters = filters / groups,
@@ -34,8 +35,8 @@ typedef struct span {
 } span;
 
 static span filters_in(const tern_cpu_layer *layer, int64_t panel) {
-    int64_t group = layer->groups > 1 ? panel / (layer->panels / layer->groups) : 0,
-            within = (group ? panel - group * (layer->panels / layer->groups) : panel) * TERN_PANEL;
+    int64_t group = layer->groups > 1 ? panel / (layer->panels / layer->groups) : 0;
+    int64_t within = (group ? panel - group * (layer->panels / layer->groups) : panel) * TERN_PANEL;
     return (span){group * layer->filters + within, tern_min(TERN_PANEL, layer->filters - within)};
 }
 
@@ -91,12 +92,17 @@ static int64_t *held_band(const tern_cpu_task *task, int thread) {
 
 static void do_panels(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const tern_cpu_bands *bands = context;
-    int64_t *held = held_band(task, thread), band = begin / bands->panels, panel = begin % bands->panels;
+    int64_t *held = held_band(task, thread);
+    int64_t band = begin / bands->panels;
+    int64_t panel = begin % bands->panels;
     float *scratch = (float *)held + HEADER;
     for (; begin < end; begin++) {
         if (*held != band && bands->gather) bands->gather(task, bands->context, *held = band, scratch);
         bands->multiply(task, bands->context, band, panel, scratch);
-        if (++panel == bands->panels) panel = 0, band++;
+        if (++panel == bands->panels) {
+            panel = 0;
+            band++;
+        }
     }
 }
 

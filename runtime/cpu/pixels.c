@@ -3,7 +3,8 @@
 
 static void do_pixels(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     tern_pixel_work *work = *(tern_pixel_work *const *)context;
-    const int64_t *dims = out_dims(task), stride = tern_view_pixel_stride(out_view(task, 0));
+    const int64_t *dims = out_dims(task);
+    const int64_t stride = tern_view_pixel_stride(out_view(task, 0));
     tern_shape pixels = TERN_SHAPE(dims[0], dims[2], dims[3]);
     tern_taps taps;
     (void)thread;
@@ -63,9 +64,10 @@ static void run_pool(const tern_cpu_task *task) {
 }
 
 static void resize_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
-    const int32_t *rows = tern_cpu_integers(task->in[TERN_RESIZE_ROWS]),
-                  *columns = tern_cpu_integers(task->in[TERN_RESIZE_COLUMNS]);
-    int64_t row_taps = in_dims(task, TERN_RESIZE_ROWS)[1], column_taps = in_dims(task, TERN_RESIZE_COLUMNS)[1];
+    const int32_t *rows = tern_cpu_integers(task->in[TERN_RESIZE_ROWS]);
+    const int32_t *columns = tern_cpu_integers(task->in[TERN_RESIZE_COLUMNS]);
+    int64_t row_taps = in_dims(task, TERN_RESIZE_ROWS)[1];
+    int64_t column_taps = in_dims(task, TERN_RESIZE_COLUMNS)[1];
     for (int64_t i = y * row_taps; i < (y + 1) * row_taps; i++)
         for (int64_t j = x * column_taps; j < (x + 1) * column_taps; j++)
             tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, rows[i], columns[j]),

@@ -28,8 +28,10 @@ static inline bool tern_cpu_inside(const tern_cpu_task *task, int64_t y, int64_t
 /* Lists a window of a channels-last tensor, row by row. Pixels that it does not have are `outside`. */
 static inline void tern_cpu_list_pixels(float **list, float *data, const tern_view *view, int64_t n, int64_t top,
                                         int64_t left, tern_extent window, float *outside) {
-    const int64_t height = view->shape.dims[2], width = view->shape.dims[3], down = view->strides[2],
-                  across = view->strides[3];
+    const int64_t height = view->shape.dims[2];
+    const int64_t width = view->shape.dims[3];
+    const int64_t down = view->strides[2];
+    const int64_t across = view->strides[3];
     const int64_t corner = n * view->strides[0] + top * down + left * across;
     bool inside = top >= 0 && left >= 0 && top + window.rows <= height && left + window.columns <= width;
     for (int64_t y = 0; y < window.rows; y++) {

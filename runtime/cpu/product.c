@@ -26,7 +26,8 @@ tern_needs tern_cpu_product_needs(const tern_step *step, const tern_target *targ
 
 tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_error *error) {
     tern_cpu_layer layer = tern_cpu_layer_of(&task->step);
-    int64_t size = layer.depth * TERN_PANEL, taps = layer.depth / layer.channels;
+    int64_t size = layer.depth * TERN_PANEL;
+    int64_t taps = layer.depth / layer.channels;
     (void)error;
     for (int64_t panel = 0; panel < layer.panels; panel++) {
         float *to = tern_cpu_panel(task, &layer, size, panel);

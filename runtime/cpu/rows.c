@@ -26,7 +26,8 @@ static void do_groups(const tern_cpu_task *task, const void *context, int64_t be
     (void)thread;
     for (int64_t i = begin; i < end; i++) {
         group g = {.kernels = task->kernels, .by_row = lines->inner == 1, .length = lines->length};
-        int64_t slab = g.by_row ? lines->outer : lines->inner, within = i % all->per_slab * all->size;
+        int64_t slab = g.by_row ? lines->outer : lines->inner;
+        int64_t within = i % all->per_slab * all->size;
         g.first = i / all->per_slab * slab + within;
         g.count = tern_min(all->size, slab - within);
         g.extent = g.by_row ? (tern_extent){g.count, g.length} : (tern_extent){g.length, g.count};
@@ -92,7 +93,10 @@ static int32_t find_extreme(const group *g, int64_t line, bool is_integer, bool 
     int32_t where = 0;
     for (int32_t i = 0; i < g->length; i++) {
         uint32_t key = tern_sort_key(member(g, g->in, line, i), is_integer) ^ flip;
-        if (key > best) best = key, where = i;
+        if (key > best) {
+            best = key;
+            where = i;
+        }
     }
     return where;
 }

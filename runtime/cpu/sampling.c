@@ -11,7 +11,8 @@ static float clamped(const tern_cpu_task *task, int axis, float place) {
 static float apply_border(const tern_cpu_task *task, int axis, float place) {
     const tern_grid_sample_params *params = &task->step.params.grid_sample;
     if (params->border == TERN_PAD_REFLECT) {
-        float margin = params->align_corners ? 0 : 0.5F, span = size_of(task, axis) - 1 + 2 * margin;
+        float margin = params->align_corners ? 0 : 0.5F;
+        float span = size_of(task, axis) - 1 + 2 * margin;
         float phase = fmodf(fabsf(place + margin), 2 * span);
         place = fminf(phase, 2 * span - phase) - margin;
     }
@@ -36,7 +37,8 @@ static void grid_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, in
     const tern_grid_sample_params *params = &task->step.params.grid_sample;
     float place[2], weights[2][4];
     for (int axis = 0; axis < 2; axis++) {
-        float unit = *tern_cpu_at(task, 1, n, y, x, 1 - axis) + 1, size = size_of(task, axis);
+        float unit = *tern_cpu_at(task, 1, n, y, x, 1 - axis) + 1;
+        float size = size_of(task, axis);
         place[axis] = params->align_corners ? unit / 2 * (size - 1) : (unit * size - 1) / 2;
         if (!isfinite(place[axis])) return;
         if (params->interpolation == TERN_CUBIC)
@@ -65,8 +67,8 @@ static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
     float first[2], bin[2], shift = params->half_pixel ? 0.5F : 0;
     int samples[2];
     for (int axis = 0; axis < 2; axis++) {
-        float low = box_field(task, box, 1 - axis) * params->scale - shift,
-              size = box_field(task, box, 3 - axis) * params->scale - shift - low;
+        float low = box_field(task, box, 1 - axis) * params->scale - shift;
+        float size = box_field(task, box, 3 - axis) * params->scale - shift - low;
         bin[axis] = (params->half_pixel ? size : fmaxf(size, 1)) / (float)out_dims(task)[2 + axis];
         first[axis] = low + (float)(axis ? column : row) * bin[axis];
         samples[axis] =
@@ -76,8 +78,8 @@ static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
     taps->maximum = params->maximum;
     for (int i = 0; i < samples[0]; i++) {
         for (int j = 0; j < samples[1]; j++) {
-            float y = first[0] + ((float)i + 0.5F) * bin[0] / (float)samples[0],
-                  x = first[1] + ((float)j + 0.5F) * bin[1] / (float)samples[1];
+            float y = first[0] + ((float)i + 0.5F) * bin[0] / (float)samples[0];
+            float x = first[1] + ((float)j + 0.5F) * bin[1] / (float)samples[1];
             if (y >= -1 && y <= size_of(task, 0) && x >= -1 && x <= size_of(task, 1))
                 tern_add_bilinear(task, taps, n, 0, clamped(task, 0, y), clamped(task, 1, x),
                                   params->maximum ? 1 : 1 / (float)(samples[0] * samples[1]));
@@ -121,8 +123,8 @@ static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
     float image = box_field(task, box, 0), *result = taps->result;
     if (!(image > -1 && image < (float)in_dims(task, 0)[0])) return;
     /* The channels of one class are contiguous in the input only if there is a single group. */
-    int64_t per_class = params->channels / (task->in[2] ? in_dims(task, 2)[1] / 2 : 1),
-            run = params->groups == 1 ? per_class : 1;
+    int64_t per_class = params->channels / (task->in[2] ? in_dims(task, 2)[1] / 2 : 1);
+    int64_t run = params->groups == 1 ? per_class : 1;
     for (int64_t d = 0; d < params->channels; d += run) {
         int64_t channel = (d * params->groups + row * params->groups / params->size) * params->groups +
                           column * params->groups / params->size;

@@ -84,7 +84,8 @@ static box read_box(const tern_cpu_task *task, const int64_t *at) {
     const float *corners = task->in[TERN_NMS_BOXES] + tern_view_offset(view, at);
     box result;
     for (int axis = 0; axis < 2; axis++) {
-        float a = corners[axis * view->strides[3]], b = corners[(axis + 2) * view->strides[3]];
+        float a = corners[axis * view->strides[3]];
+        float b = corners[(axis + 2) * view->strides[3]];
         result.low[axis] = lesser(a, b);
         result.high[axis] = greater(a, b);
     }
@@ -104,7 +105,9 @@ static bool is_suppressed(const box *next, const box *kept, int64_t count, float
 
 static void nms_classes(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const tern_view *view = in_view(task, TERN_NMS_SCORES);
-    int64_t classes = view->shape.dims[1], boxes = view->shape.dims[2], limit = task->step.params.nms.limit;
+    int64_t classes = view->shape.dims[1];
+    int64_t boxes = view->shape.dims[2];
+    int64_t limit = task->step.params.nms.limit;
     (void)context;
     for (int64_t group = begin; group < end; group++) {
         int64_t at[4] = {group / classes, group % classes}, count = 0;
@@ -124,7 +127,10 @@ static void nms_classes(const tern_cpu_task *task, const void *context, int64_t 
             kept[count] = read_box(task, at);
             count += !is_suppressed(&kept[count], kept, count, *task->in[TERN_NMS_OVERLAP]);
         }
-        for (; count < limit; count++) indices[count] = -1, kept_scores[count] = -INFINITY;
+        for (; count < limit; count++) {
+            indices[count] = -1;
+            kept_scores[count] = -INFINITY;
+        }
     }
 }
 
@@ -148,7 +154,9 @@ static tern_needs compact_needs(const tern_step *step, const tern_target *target
 
 static void run_compact(const tern_cpu_task *task) {
     const int32_t *mask = tern_cpu_integers(task->in[0]);
-    int32_t *positions = tern_cpu_integers(task->out[0]), limit = task->step.params.compact.limit, found = 0;
+    int32_t *positions = tern_cpu_integers(task->out[0]);
+    int32_t limit = task->step.params.compact.limit;
+    int32_t found = 0;
     for (int32_t i = 0; i < in_dims(task, 0)[0]; i++) {
         if (found < limit) positions[found] = i;
         found += mask[i * in_view(task, 0)->strides[0]] != 0;

@@ -3,14 +3,13 @@
 #define TERN_CPU_TASK_H
 
 #include "arch/kernels.h"
+#include "cpu/pool.h"
 #include "plan/plan.h"
-#include <pthreadpool.h>
 
 typedef struct tern_cpu_task {
     tern_step step; /* Its views start at 0, since the pointers below include their offsets. */
     const tern_kernels *kernels;
-    pthreadpool_t pool; /* NULL with one thread. */
-    bool *pool_awake;   /* Set by a step that uses it. */
+    tern_thread_pool *pool; /* NULL with one thread. */
     int threads;
 
     /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(). */
@@ -20,7 +19,7 @@ typedef struct tern_cpu_task {
 
     const struct tern_cpu_primitive *method;
 
-    /* Shared with any twins. `packed` has the step's packed_bytes, at first zero, unless XNNPACK does the packing. */
+    /* Steps with the same weights share these. `packed` starts as `packed_bytes` of zeros, unless XNNPACK packs. */
     struct xnn_operator *layer;
     float *packed;
 } tern_cpu_task;

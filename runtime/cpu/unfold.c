@@ -19,8 +19,9 @@ static void copy_taps(const tern_cpu_task *task, const stretch *s, int64_t begin
                       int64_t column, int64_t taps) {
     static const float zero;
     const tern_window *w = &task->step.params.dense.window;
-    int64_t channels = in_dims(task, TERN_IN)[1], y = s->y * w->stride[0] - w->pad_begin[0] + row * w->dilation[0],
-            x = begin * w->stride[1] - w->pad_begin[1] + column * w->dilation[1];
+    int64_t channels = in_dims(task, TERN_IN)[1];
+    int64_t y = s->y * w->stride[0] - w->pad_begin[0] + row * w->dilation[0];
+    int64_t x = begin * w->stride[1] - w->pad_begin[1] + column * w->dilation[1];
     if (begin >= end) return;
     tern_block to = s->to, from = {(float *)&zero, 0, 0};
     to.data += (begin - s->begin) * to.row_stride + (row * w->kernel[1] + column) * channels;
@@ -57,7 +58,8 @@ static void copy_windows(const tern_cpu_task *task, const stretch *s) {
 }
 
 static void unfold(const tern_cpu_task *task, int64_t first, int64_t count, float *to) {
-    const int64_t *dims = out_dims(task), depth = tern_shape_product(&in_view(task, TERN_WEIGHTS)->shape, 1, 4);
+    const int64_t *dims = out_dims(task);
+    const int64_t depth = tern_shape_product(&in_view(task, TERN_WEIGHTS)->shape, 1, 4);
     for (int64_t length; count; first += length, count -= length, to += length * depth) {
         int64_t line = first / dims[3], x = first % dims[3];
         length = tern_min(count, dims[3] - x);

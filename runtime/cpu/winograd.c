@@ -13,8 +13,14 @@ static const struct scheme {
     {"winograd " #side "x" #side, side, stride, points, weight_points},
     TERN_WINOGRAD_SCHEMES(ROW)};
 
-/* In floats, for one layer's weights; and in channels. */
-enum { MOST_TRANSFORMED = 1100000, TRANSFORMED_PER_TILE = 48000, CHUNK = 64 };
+/* A layer keeps its weights transformed only if they take no more floats than these. */
+enum { MOST_TRANSFORMED = 1100000, TRANSFORMED_PER_TILE = 48000 };
+
+/* Otherwise a run transforms so many channels at a time, and takes larger bands so as to do that less often. */
+enum { CHUNK = 64, BAND_TILES = 24, BAND_TILES_WHEN_CHUNKED = 54 };
+
+/* What else a layer does with one value, measured in multiplications. */
+enum { INPUT_TRANSFORM_COST = 10, OUTPUT_TRANSFORM_COST = 8, WEIGHT_TRANSFORM_COST = 4, UNFOLDING_COST = 4 };
 
 typedef struct tiling {
     tern_cpu_layer layer;
@@ -41,11 +47,11 @@ static tiling tile_with(const tern_step *step, const struct scheme *s) {
                 .scheme = s,
                 .down = tern_divide_up(dims[2], s->side),
                 .across = tern_divide_up(dims[3], s->side)};
-    int64_t channels = t.layer.channels,
-            transformed = square(s->weight_points) * channels * t.layer.panels * TERN_PANEL;
+    int64_t channels = t.layer.channels;
+    int64_t transformed = square(s->weight_points) * channels * t.layer.panels * TERN_PANEL;
     t.tiles = dims[0] * t.down * t.across;
     if (transformed > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t.tiles)) t.chunk = tern_min(channels, CHUNK);
-    t.band_tiles = tern_cpu_even_band(t.tiles, t.chunk ? 54 : 24);
+    t.band_tiles = tern_cpu_even_band(t.tiles, t.chunk ? BAND_TILES_WHEN_CHUNKED : BAND_TILES);
     t.band_work = t.band_tiles * square(s->points) * channels * TERN_PANEL;
     t.panel_size = t.chunk ? t.layer.depth * TERN_PANEL : square(s->weight_points) * apart(channels * TERN_PANEL);
 
@@ -60,11 +66,12 @@ static tiling tile_with(const tern_step *step, const struct scheme *s) {
     return t;
 }
 
-/* In multiplications, with what else it does counted as a number of those for each value. */
+/* In multiplications. */
 static double cost_of(const tiling *t) {
-    double channels = (double)t->layer.channels, filters = (double)t->layer.panels * TERN_PANEL;
-    double per_point = channels * filters + 10 * channels + 8 * filters;
-    double passes = (double)tern_divide_up(t->tiles, t->band_tiles) * (t->chunk ? 4 : 1);
+    double channels = (double)t->layer.channels;
+    double filters = (double)t->layer.panels * TERN_PANEL;
+    double per_point = channels * filters + INPUT_TRANSFORM_COST * channels + OUTPUT_TRANSFORM_COST * filters;
+    double passes = (double)tern_divide_up(t->tiles, t->band_tiles) * (t->chunk ? WEIGHT_TRANSFORM_COST : 1);
     return (double)(t->tiles * square(t->scheme->points)) * per_point +
            passes * (double)square(t->scheme->weight_points) * channels * filters;
 }
@@ -74,15 +81,18 @@ static tiling best_tiling(const tern_step *step) {
     const tern_window *w = &step->params.dense.window;
     tern_cpu_layer layer = tern_cpu_layer_of(step);
     tiling best = {.band_tiles = 1};
-    double least = (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + 4);
-    if (layer.groups > 1 || layer.channels < TERN_LEAST_CHANNELS) return best;
+    double least = (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + UNFOLDING_COST);
+    if (step->params.dense.exact || layer.groups > 1 || layer.channels < TERN_LEAST_CHANNELS) return best;
     for (const struct scheme *s = schemes; s < schemes + TERN_COUNT(schemes); s++) {
         bool fits = true;
         for (int axis = 0; axis < 2; axis++)
             fits = fits && w->kernel[axis] == 3 && w->dilation[axis] == 1 && w->stride[axis] == s->stride;
         if (!fits) continue;
         tiling t = tile_with(step, s);
-        if (cost_of(&t) < least) best = t, least = cost_of(&t);
+        if (cost_of(&t) < least) {
+            best = t;
+            least = cost_of(&t);
+        }
     }
     return best;
 }
@@ -155,8 +165,11 @@ static void finish(const tern_cpu_task *task, const tiling *t, int64_t band, int
     const int64_t *dims = out_dims(task), side = t->scheme->side;
     tern_panel_output output = tern_cpu_panel_output(&t->output, &t->layer, panel);
     for (int64_t done = 0, run; done < tiles_in(t, band); done += run) {
-        int64_t tile = band * t->band_tiles + done, line = tile / t->across, x = tile % t->across * side,
-                n = line / t->down, y = line % t->down * side;
+        int64_t tile = band * t->band_tiles + done;
+        int64_t line = tile / t->across;
+        int64_t x = tile % t->across * side;
+        int64_t n = line / t->down;
+        int64_t y = line % t->down * side;
         run = tern_min(tiles_in(t, band) - done, t->across - tile % t->across);
         int64_t pitch = run * side * TERN_PANEL;
         transforms(task, t)->output(scratch + t->strip, pitch, scratch + t->sums + done * TERN_PANEL, t->sum_step, run);

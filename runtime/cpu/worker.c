@@ -1,58 +1,11 @@
 #include "cpu/worker.h"
 
-#include <semaphore.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-static void do_nothing(void *context, size_t item) { (void)context, (void)item; }
-
-void tern_worker_rest(const tern_worker *worker) {
-    if (worker->pool)
-        pthreadpool_parallelize_1d(worker->pool, do_nothing, NULL, (size_t)worker->settings.threads,
-                                   PTHREADPOOL_FLAG_YIELD_WORKERS);
-}
-
-/* pthreadpool waits forever for a thread that the system refused to start. So its threads are started first, and the
- * build points its pthread_create() at tern_worker_lend_thread(), which cannot fail. */
-struct tern_helper {
-    pthread_t thread;
-    sem_t called;
-    void *(*work)(void *); /* NULL if it is not needed after all. */
-    void *context;
-};
-
-static _Thread_local struct tern_helper *next_helper;
-
-static void *stand_by(void *context) {
-    struct tern_helper *helper = context;
-    while (sem_wait(&helper->called) != 0) continue;
-    return helper->work ? helper->work(helper->context) : NULL;
-}
-
-int tern_worker_lend_thread(pthread_t *thread, const pthread_attr_t *attributes, void *(*work)(void *), void *context) {
-    (void)attributes;
-    struct tern_helper *helper = next_helper++;
-    *thread = helper->thread;
-    helper->work = work;
-    helper->context = context;
-    return sem_post(&helper->called);
-}
-
-static pthreadpool_t create_pool(struct tern_helper *helpers, int threads) {
-    struct tern_helper *end = next_helper = helpers, *enough = helpers + threads - 1;
-    while (end < enough && sem_init(&end->called, 0, 0) == 0 && pthread_create(&end->thread, NULL, stand_by, end) == 0)
-        end++;
-    pthreadpool_t pool = end == enough ? pthreadpool_create((size_t)threads) : NULL;
-    for (; next_helper < end; next_helper++) {
-        sem_post(&next_helper->called);
-        pthread_join(next_helper->thread, NULL);
-    }
-    return pool;
-}
-
-/* The pool is made by the leader, so that its threads inherit the leader's cores. */
+/* The leader makes the pool, so that the helpers block signals as it does. Its own share of the cores has the one that
+ * the engine's creator was on, since a caller that leads a run in its place is likely to be there. */
 static tern_status settle_in(tern_worker *worker) {
     const tern_settings *settings = &worker->settings;
     cpu_set_t granted;
@@ -61,9 +14,9 @@ static tern_status settle_in(tern_worker *worker) {
          sched_getaffinity(0, sizeof granted, &granted) != 0 || !CPU_EQUAL(&granted, &settings->cores)))
         return TERN_INVALID_ARGUMENT;
     if (settings->threads == 1) return TERN_OK;
-    worker->helpers = calloc((size_t)settings->threads - 1, sizeof *worker->helpers);
-    if (worker->helpers) worker->pool = create_pool(worker->helpers, settings->threads);
-    tern_worker_rest(worker);
+    cpu_set_t own = tern_cores_share(&settings->cores, worker->creators_core, 0, settings->threads);
+    sched_setaffinity(0, sizeof own, &own);
+    worker->pool = tern_thread_pool_create(settings->threads, &settings->cores, worker->creators_core);
     return worker->pool ? TERN_OK : TERN_OUT_OF_MEMORY;
 }
 
@@ -83,8 +36,12 @@ static void *lead(void *context) {
 
 tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings, void (*frame)(void *), void *context,
                               tern_error *error) {
-    *worker = (tern_worker){
-        .settings = *settings, .frame = frame, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER, .busy = true};
+    *worker = (tern_worker){.settings = *settings,
+                            .frame = frame,
+                            .context = context,
+                            .creators_core = sched_getcpu(),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .busy = true};
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
@@ -139,7 +96,6 @@ void tern_worker_stop(tern_worker *worker) {
     if (!worker->started) return;
     announce(worker, &worker->stopping);
     pthread_join(worker->leader, NULL);
-    pthreadpool_destroy(worker->pool);
-    free(worker->helpers);
+    tern_thread_pool_destroy(worker->pool);
     pthread_cond_destroy(&worker->changed);
 }

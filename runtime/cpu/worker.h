@@ -2,20 +2,20 @@
 #ifndef TERN_CPU_WORKER_H
 #define TERN_CPU_WORKER_H
 
+#include "cpu/pool.h"
 #include "plan/backend.h"
 #include <pthread.h>
-#include <pthreadpool.h>
 
 /* Zero is a worker that has not been started. */
 typedef struct tern_worker {
     bool started;
-    pthreadpool_t pool; /* NULL with one thread. */
+    tern_thread_pool *pool; /* NULL with one thread. */
 
     tern_settings settings;
     void (*frame)(void *context);
     void *context;
     pthread_t leader;
-    struct tern_helper *helpers;
+    int creators_core;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool busy, stopping;
@@ -32,13 +32,7 @@ void tern_worker_submit(tern_worker *worker);
 /* Whether the frame finished in time. */
 bool tern_worker_wait(tern_worker *worker, uint64_t timeout_ns);
 
-/* Lets the pool's threads sleep until the next frame, rather than spin. */
-void tern_worker_rest(const tern_worker *worker);
-
 /* Waits for any frame first. */
 void tern_worker_stop(tern_worker *worker);
-
-/* What pthreadpool calls in place of pthread_create(). */
-int tern_worker_lend_thread(pthread_t *thread, const pthread_attr_t *attributes, void *(*work)(void *), void *context);
 
 #endif

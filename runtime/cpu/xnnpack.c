@@ -1,12 +1,13 @@
 /* conv and conv_transpose, on XNNPACK's operators. */
 #include "cpu/dense.h"
-
+#include "cpu/xnnpack_threads.h"
 #include <xnnpack.h>
 
 /* XNNPACK keeps a pointer for each tap of each output pixel, unless neighbours can share them. */
 static size_t table_bytes(const tern_step *step) {
     const tern_window *window = &step->params.dense.window;
-    const int64_t *weights = step->inputs[TERN_WEIGHTS].view.shape.dims, *output = step->outputs[0].view.shape.dims;
+    const int64_t *weights = step->inputs[TERN_WEIGHTS].view.shape.dims;
+    const int64_t *output = step->outputs[0].view.shape.dims;
     int64_t pointers = output[2] * output[3] * weights[2] * weights[3];
     bool dilated = window->dilation[0] > 1 || window->dilation[1] > 1;
     if (tern_cpu_is_pointwise(window)) return 0;
@@ -22,7 +23,8 @@ static size_t table_bytes(const tern_step *step) {
 static tern_needs needs(const tern_step *step, const tern_target *target) {
     enum { PANEL = 16 }; /* XNNPACK packs filters in panels, whose width is near this on every processor. */
     const tern_shape *weights = &step->inputs[TERN_WEIGHTS].view.shape;
-    int64_t groups = step->params.dense.groups, filters = weights->dims[0] / groups;
+    int64_t groups = step->params.dense.groups;
+    int64_t filters = weights->dims[0] / groups;
     int64_t packed = groups > 1 && filters == 1 ? tern_round_up(groups, PANEL) : groups * tern_round_up(filters, PANEL);
     (void)target;
     return (tern_needs){.kernel = "xnnpack",
@@ -46,15 +48,16 @@ static tern_status check(const tern_cpu_task *task, enum xnn_status status, tern
 static pthreadpool_t pool_for(const tern_cpu_task *task) {
     int64_t products =
         tern_shape_elements(&out_view(task, 0)->shape) * tern_shape_product(&in_view(task, TERN_WEIGHTS)->shape, 1, 4);
-    return products < 4L * TERN_CPU_SMALL_WORK ? NULL : task->pool;
+    return tern_cpu_pool_for_xnnpack(products < 4L * TERN_CPU_SMALL_WORK ? NULL : task->pool);
 }
 
 static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
     const tern_dense_params *params = &task->step.params.dense;
     const tern_window *w = &params->window;
-    const int64_t *input = in_dims(task, TERN_IN), *filter = in_dims(task, TERN_WEIGHTS);
-    const float *weights = tern_cpu_stage(task, TERN_WEIGHTS, TERN_CHANNELS_LAST, &staging),
-                *bias = tern_cpu_stage(task, TERN_BIAS, TERN_ROW_MAJOR, &staging);
+    const int64_t *input = in_dims(task, TERN_IN);
+    const int64_t *filter = in_dims(task, TERN_WEIGHTS);
+    const float *weights = tern_cpu_stage(task, TERN_WEIGHTS, TERN_CHANNELS_LAST, &staging);
+    const float *bias = tern_cpu_stage(task, TERN_BIAS, TERN_ROW_MAJOR, &staging);
     tern_cpu_bounds bounds = tern_cpu_fused_clamp(&task->step);
     bool transposed = task->step.op == TERN_OP_CONV_TRANSPOSE;
     enum xnn_status status = (transposed ? xnn_create_deconvolution2d_nhwc_f32 : xnn_create_convolution2d_nhwc_f32)(
@@ -80,7 +83,6 @@ static void run(const tern_cpu_task *task) {
         xnn_setup_deconvolution2d_nhwc_f32(task->layer, task->in[TERN_IN], task->out[0]);
     else
         xnn_setup_convolution2d_nhwc_f32(task->layer, NULL, task->in[TERN_IN], task->out[0]);
-    *task->pool_awake |= pool_for(task) != NULL;
     xnn_run_operator(task->layer, pool_for(task));
     tern_cpu_finish(task, true);
 }

@@ -106,7 +106,8 @@ void tern_assemble(tern_graph *graph, const void *source, const tern_engine_opti
     static const tern_vision no_vision;
     const tern_model *model = source;
     tern_job *job = graph->job;
-    int count = options->output_count ? options->output_count : model->output_count, states = options->state_count;
+    int count = options->output_count ? options->output_count : model->output_count;
+    int states = options->state_count;
     if (count == 0) tern_refuse(job, "the model has no outputs");
     const char **names = TERN_NEW(job, const char *, count + states);
     tern_value **values = TERN_NEW(job, tern_value *, count + states);

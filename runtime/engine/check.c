@@ -37,9 +37,11 @@ static void compare(tern_job *job, const checking *c, int output, const tern_arr
         tern_stop(job, TERN_WRONG_RESULT, "output '%s' is %s, but %s was expected", info->name,
                   tern_shape_text(&shape).text, tern_shape_text(&expected->view.shape).text);
     tern_require(job, tern_engine_read(c->engine, output, actual, info->bytes, &error), &error);
-    double floor = least_scale(expected), tolerance = tern_type_is_real(info->type) ? c->tolerance : 0;
+    double floor = least_scale(expected);
+    double tolerance = tern_type_is_real(info->type) ? c->tolerance : 0;
     for (int64_t i = 0, count = tern_shape_elements(&shape); i < count; i++) {
-        double got = tern_load_real(info->type, actual, i), want = tern_load_real(info->type, expected->data, i);
+        double got = tern_load_real(info->type, actual, i);
+        double want = tern_load_real(info->type, expected->data, i);
         bool close = isfinite(want) && fabs(got - want) <= tolerance * fmax(fabs(want), floor);
         if (!close && got != want && !(isnan(got) && isnan(want)))
             tern_stop(job, TERN_WRONG_RESULT, "output '%s' has %.9g at element %lld, but %.9g was expected, within %g",

@@ -73,9 +73,9 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
                          "this thread may not run on any of the cores that profile '%s' lists; "
                          "name others in the options, or use another profile",
                          choice->board.name);
-    settings->threads =
-        options->threads ? options->threads
-                         : (int)tern_clamp(cores, 1, choice->board.threads ? choice->board.threads : TERN_MAX_THREADS);
+    if (!options->plan_only) cores = (int)tern_min(cores, tern_cores_quota(""));
+    int most = choice->board.threads ? choice->board.threads : TERN_MAX_THREADS;
+    settings->threads = options->threads ? options->threads : (int)tern_clamp(cores, 1, most);
     return TERN_OK;
 }
 

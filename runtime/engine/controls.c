@@ -42,7 +42,7 @@ tern_status tern_engine_reset_state(tern_engine *engine, tern_error *error) {
 }
 
 static int find_frames(const tern_engine *engine, int frame, int row, int buffer) {
-    int port = engine->runner ? find_control(engine, TERN_PORT_FRAMES, frame, row) : -1;
+    int port = engine && engine->runner ? find_control(engine, TERN_PORT_FRAMES, frame, row) : -1;
     return port >= 0 && buffer >= 0 && buffer < engine->ports[port].role.buffer_count ? port : -1;
 }
 

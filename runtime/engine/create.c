@@ -7,6 +7,7 @@
 #include "reference/reference.h"
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct creation {
     tern_graph_source *build;
@@ -16,6 +17,7 @@ typedef struct creation {
     tern_engine *engine;
     tern_pool pool; /* For the graph and the plans, which the engine does not keep. */
     tern_graph *graph;
+    bool is_specialised; /* Then the graph suits only the back end that was tried last. */
     const tern_verified_plan *plan;
     char reason[sizeof((tern_error *)0)->message];
 } creation;
@@ -25,6 +27,9 @@ static void build_graph(tern_job *job, void *context) {
     c->graph = tern_graph_create(job, tern_reference_evaluate);
     c->build(c->graph, c->source, c->options);
     tern_optimize(c->graph);
+    const char *path = c->options->cache_path;
+    if (path && !tern_cache_may_replace(path))
+        tern_warn(c->graph, tern_format(job, "'%s' is not a cache, so it is left alone and nothing is cached", path));
 }
 
 static void make_plan(tern_job *job, void *context) {
@@ -32,7 +37,8 @@ static void make_plan(tern_job *job, void *context) {
     tern_engine *engine = c->engine;
     tern_target target = engine->backend->target(job, &c->choice.settings, engine->runner);
     c->graph->job = job;
-    if (target.band_bytes) tern_band_depthwise(c->graph, target.band_bytes);
+    c->is_specialised = target.specialise != NULL;
+    if (target.specialise) target.specialise(c->graph, &target);
     tern_plan *plan = tern_plan_steps(c->graph, &target);
     tern_plan_memory(job, plan);
 
@@ -53,6 +59,11 @@ static tern_status try_backend(creation *c, tern_device_kind kind, tern_error *e
     tern_engine *engine = c->engine;
     const tern_backend *backend = engine->backend = tern_backend_of(kind);
     if (!backend) return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "this build of tern does not have it");
+    if (c->is_specialised) {
+        tern_pool_free(&c->pool);
+        TERN_TRY(tern_attempt(&c->pool, build_graph, c, error));
+        c->is_specialised = false;
+    }
     if (!c->options->plan_only) TERN_TRY(backend->open(&c->choice.settings, &engine->runner, error));
     tern_status status = tern_attempt(&c->pool, make_plan, c, error);
     if (status == TERN_OK && engine->runner) status = backend->prepare(engine->runner, c->plan, error);
@@ -114,6 +125,12 @@ static void record_runner(tern_engine *engine) {
         if (runner->step_kernels[i]) engine->steps[i].kernel = runner->step_kernels[i];
 }
 
+static const char **copy_texts(tern_job *job, const char *const *texts, int count) {
+    const char **copies = TERN_NEW(job, const char *, count);
+    for (int i = 0; i < count; i++) copies[i] = tern_format(job, "%s", texts[i]);
+    return copies;
+}
+
 /* Copies what the engine tells its caller into the engine's own pool. */
 static void record(tern_job *job, void *context) {
     const creation *c = context;
@@ -125,6 +142,9 @@ static void record(tern_job *job, void *context) {
     engine->output_count = graph->visible_output_count;
     engine->port_count = plan->port_count;
     engine->overflow_port = graph->overflow_port < 0 ? -1 : graph->input_count + graph->overflow_port;
+    engine->misfit_port = graph->misfit_port < 0 ? -1 : graph->input_count + graph->misfit_port;
+    engine->guarded_names = copy_texts(job, graph->guarded_names, graph->guarded_count);
+    engine->guarded_count = graph->guarded_count;
     engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);
     for (int i = 0; i < plan->port_count; i++)
         engine->ports[i] =
@@ -141,6 +161,8 @@ static void record(tern_job *job, void *context) {
     info->precision = plan->target.precision;
     info->memory_limit = c->choice.board.memory_budget;
     for (int i = 0; i < graph->input_count; i++) info->class_count += graph->inputs[i].role.class_count;
+    info->warnings = copy_texts(job, graph->warnings, graph->warning_count);
+    info->warning_count = graph->warning_count;
     info->threads = plan->target.threads;
     record_runner(engine);
     if (engine->runner) tern_engine_start_controls(engine);
@@ -155,6 +177,16 @@ static void open_cache(creation *c) {
     if (options->cache_data || options->cache_path) c->choice.settings.cache = &c->engine->cache;
 }
 
+/* The engine's copy of the cache counts against the memory limit. Nothing needs it, so it goes if there is no room. */
+static void keep_cache(tern_engine *engine, const char *path) {
+    tern_engine_info *info = &engine->info;
+    if (path) tern_cache_save(&engine->cache, path);
+    if (info->memory_limit && info->total_bytes + engine->cache.size > info->memory_limit)
+        tern_cache_free(&engine->cache);
+    info->table_bytes += engine->cache.size;
+    info->total_bytes += engine->cache.size;
+}
+
 tern_status tern_engine_create_from(tern_graph_source *build, const void *source, const tern_engine_options *options,
                                     tern_engine **engine, tern_error *error) {
     if (engine) *engine = NULL;
@@ -166,11 +198,12 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
     c.engine = calloc(1, sizeof *c.engine);
     if (!c.engine) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
 
+    c.engine->process = getpid();
     open_cache(&c);
     tern_status status = tern_attempt(&c.pool, build_graph, &c, error);
     if (status == TERN_OK) status = try_backends(&c, error);
     if (status == TERN_OK) status = tern_attempt(&c.engine->pool, record, &c, error);
-    if (status == TERN_OK && c.options->cache_path) tern_cache_save(&c.engine->cache, c.options->cache_path);
+    if (status == TERN_OK) keep_cache(c.engine, c.options->cache_path);
     tern_pool_free(&c.pool);
     if (status == TERN_OK)
         *engine = c.engine;
@@ -186,7 +219,8 @@ tern_status tern_engine_create(const tern_model *model, const tern_engine_option
 
 void tern_engine_destroy(tern_engine *engine) {
     if (!engine) return;
-    if (engine->runner) engine->backend->close(engine->runner);
+    /* Closing an orphan would wait for threads that are not there, or free what its parent still uses. */
+    if (engine->runner && !tern_engine_is_orphan(engine)) engine->backend->close(engine->runner);
     tern_cache_free(&engine->cache);
     tern_pool_free(&engine->pool);
     free(engine);

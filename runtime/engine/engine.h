@@ -3,6 +3,7 @@
 #define TERN_ENGINE_ENGINE_H
 
 #include "plan/backend.h"
+#include <sys/types.h>
 
 typedef struct tern_engine_port {
     tern_tensor_info info;
@@ -18,11 +19,14 @@ struct tern_engine {
     const tern_backend *backend;
     tern_runner *runner; /* NULL if the engine is only a plan. */
     bool running;
+    pid_t process; /* That created it. */
     tern_cache cache;
 
     tern_engine_port *ports; /* As the plan's first buffers: inputs, the engine's own, outputs, the engine's own. */
     int input_count, first_output, output_count, port_count;
-    int overflow_port, carries_port; /* Or -1. */
+    int overflow_port, misfit_port, carries_port; /* Or -1. */
+    const char **guarded_names;                   /* As in the graph. */
+    int guarded_count;
 
     tern_engine_info info;
     tern_step_info *steps;
@@ -35,7 +39,10 @@ typedef void tern_graph_source(tern_graph *graph, const void *source, const tern
 tern_status tern_engine_create_from(tern_graph_source *build, const void *source, const tern_engine_options *options,
                                     tern_engine **engine, tern_error *error);
 
-/* Refuses while a run is in progress, or if the engine is only a plan. */
+/* Whether this is a copy that fork() made, without the threads or the device that the engine needs. */
+bool tern_engine_is_orphan(const tern_engine *engine);
+
+/* Refuses while a run is in progress, or if the engine is only a plan or an orphan. */
 tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error);
 
 /* tern_engine_output_shape(), for an output that the host can read. */

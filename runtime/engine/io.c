@@ -31,9 +31,10 @@ tern_status tern_engine_write(tern_engine *engine, int input, const void *data, 
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' is %s %s, which takes %zu bytes, not %zu",
                          info->name, tern_type_name(info->type), tern_shape_text(&info->shape).text, info->bytes,
                          data ? size : 0);
-    tern_array from = tern_array_dense(info->type, data, &info->shape), to = host_array(engine, input);
+    tern_array from = tern_array_dense(info->type, data, &info->shape);
+    tern_array to = host_array(engine, input);
     int64_t misfit;
-    if (!tern_array_fits_device(&from, &misfit))
+    if (!tern_fits_device(info->type, &from, &misfit))
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' holds %lld, but devices hold integers in 32 bits",
                          info->name, (long long)misfit);
     tern_array_copy(&to, &from);
@@ -73,16 +74,17 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "output '%s' is %s %s, which takes %zu bytes, but there is room for %zu", info->name,
                          tern_type_name(info->type), tern_shape_text(&shape).text, bytes, data ? size : 0);
-    tern_array from = host_array(engine, engine->first_output + output),
-               to = tern_array_dense(info->type, data, &shape);
+    tern_array from = host_array(engine, engine->first_output + output);
+    tern_array to = tern_array_dense(info->type, data, &shape);
     from.view.shape = shape;
     tern_array_copy(&to, &from);
     return TERN_OK;
 }
 
 bool tern_engine_overflowed(const tern_engine *engine) {
+    if (tern_engine_require_idle(engine, NULL) != TERN_OK) return false;
     int port = engine->overflow_port;
-    return port >= 0 && !engine->running && engine->ports[port].filled && read_count(engine, port) != 0;
+    return port >= 0 && engine->ports[port].filled && read_count(engine, port) != 0;
 }
 
 static uint64_t start_of(const tern_buffer *buffer) {

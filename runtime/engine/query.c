@@ -5,16 +5,17 @@
 
 const char *tern_version(void) { return TERN_VERSION; }
 
-int tern_engine_input_count(const tern_engine *engine) { return engine->input_count; }
+int tern_engine_input_count(const tern_engine *engine) { return engine ? engine->input_count : 0; }
 
-int tern_engine_output_count(const tern_engine *engine) { return engine->output_count; }
+int tern_engine_output_count(const tern_engine *engine) { return engine ? engine->output_count : 0; }
 
 const tern_tensor_info *tern_engine_input(const tern_engine *engine, int index) {
-    return index >= 0 && index < engine->input_count ? &engine->ports[index].info : NULL;
+    return index >= 0 && index < tern_engine_input_count(engine) ? &engine->ports[index].info : NULL;
 }
 
 const tern_tensor_info *tern_engine_output(const tern_engine *engine, int index) {
-    return index >= 0 && index < engine->output_count ? &engine->ports[engine->first_output + index].info : NULL;
+    return index >= 0 && index < tern_engine_output_count(engine) ? &engine->ports[engine->first_output + index].info
+                                                                  : NULL;
 }
 
 static int find(const tern_engine_port *ports, int count, const char *name) {
@@ -24,20 +25,20 @@ static int find(const tern_engine_port *ports, int count, const char *name) {
 }
 
 int tern_engine_find_input(const tern_engine *engine, const char *name) {
-    return find(engine->ports, engine->input_count, name);
+    return engine ? find(engine->ports, engine->input_count, name) : -1;
 }
 
 int tern_engine_find_output(const tern_engine *engine, const char *name) {
-    return find(engine->ports + engine->first_output, engine->output_count, name);
+    return engine ? find(engine->ports + engine->first_output, engine->output_count, name) : -1;
 }
 
 const void *tern_engine_cache(const tern_engine *engine, size_t *size) {
-    *size = engine->cache.size;
-    return engine->cache.data;
+    if (size) *size = engine ? engine->cache.size : 0;
+    return engine ? engine->cache.data : NULL;
 }
 
-const tern_engine_info *tern_engine_describe(const tern_engine *engine) { return &engine->info; }
+const tern_engine_info *tern_engine_describe(const tern_engine *engine) { return engine ? &engine->info : NULL; }
 
 const tern_step_info *tern_engine_step(const tern_engine *engine, int index) {
-    return index >= 0 && index < engine->info.step_count ? &engine->steps[index] : NULL;
+    return engine && index >= 0 && index < engine->info.step_count ? &engine->steps[index] : NULL;
 }

@@ -1,9 +1,23 @@
 #include "engine/engine.h"
 
+#include <unistd.h>
+
+bool tern_engine_is_orphan(const tern_engine *engine) {
+    return engine->runner && !engine->runner->survives_fork && engine->process != getpid();
+}
+
+static tern_status require_own_process(const tern_engine *engine, tern_error *error) {
+    if (!tern_engine_is_orphan(engine)) return TERN_OK;
+    return tern_fail(error, TERN_RECREATE_ENGINE,
+                     "this engine was created before fork(), and its threads or its GPU stayed with the parent; "
+                     "create engines after forking");
+}
+
 tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error) {
     if (!engine) return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine is NULL");
     if (!engine->runner)
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created with plan_only, so it cannot run");
+    TERN_TRY(require_own_process(engine, error));
     if (engine->running)
         return tern_fail(error, TERN_STILL_RUNNING, "a run is in progress; end it with tern_engine_wait()");
     return TERN_OK;
@@ -20,12 +34,24 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
     return TERN_OK;
 }
 
+static tern_status check_integers(const tern_engine *engine, tern_error *error) {
+    if (engine->misfit_port < 0) return TERN_OK;
+    int32_t number = *(const int32_t *)engine->backend->host_memory(engine->runner, engine->misfit_port);
+    if (number == 0) return TERN_OK;
+    return tern_fail(error, TERN_OUT_OF_RANGE,
+                     "node '%s' gave a 64-bit integer that does not fit the 32 bits that devices hold, so this run has "
+                     "no outputs; keep its values smaller, or do that arithmetic in your program",
+                     engine->guarded_names[tern_clamp(number, 1, engine->guarded_count) - 1]);
+}
+
 tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error) {
     if (!engine || !engine->running)
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no submitted run to wait for");
+    TERN_TRY(require_own_process(engine, error));
     tern_status status = engine->backend->wait(engine->runner, timeout_ns, error);
     if (status == TERN_STILL_RUNNING) return status;
     engine->running = false;
+    if (status == TERN_OK) status = check_integers(engine, error);
     tern_engine_carry_state(engine, status == TERN_OK);
     for (int i = engine->first_output; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;
     return status;

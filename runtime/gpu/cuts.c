@@ -10,8 +10,10 @@ static void narrow(gpu_tensor *tensor, int axis, int64_t start, int64_t length) 
 
 /* The input rows that some output rows read. Padding takes up the difference, so it may become negative. */
 static void narrow_window(gpu_piece *piece, tern_window *window, int64_t start, int64_t length) {
-    int64_t rows = gpu_dims(&piece->in[0])[2], stride = window->stride[0], pad = window->pad_begin[0],
-            extent = tern_window_extent(window, 0);
+    int64_t rows = gpu_dims(&piece->in[0])[2];
+    int64_t stride = window->stride[0];
+    int64_t pad = window->pad_begin[0];
+    int64_t extent = tern_window_extent(window, 0);
     bool transposed = piece->op == TERN_OP_CONV_TRANSPOSE;
     int64_t first = tern_clamp(transposed ? (start + pad - extent) / stride : start * stride - pad, 0, rows - 1);
     int64_t last =
@@ -83,7 +85,10 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     case TERN_OP_PAD:
         if (params->pad.before[axis] || params->pad.after[axis]) return false;
         break;
-    case TERN_OP_GATHER: begin = axis == params->gather.axis, end = 2; break;
+    case TERN_OP_GATHER:
+        begin = axis == params->gather.axis ? 1 : 0;
+        end = 2;
+        break;
     case TERN_OP_SCATTER:
         if (axis == params->scatter.axis || gpu_dims(&piece->in[1])[axis] != gpu_dims(&piece->in[0])[axis])
             return false;
@@ -97,11 +102,21 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     case TERN_OP_ROI_ALIGN:
     case TERN_OP_DEFORM_PSROI_POOL:
         if (axis > 0) return false;
-        begin = 1, end = 3;
+        begin = 1;
+        end = 3;
         break;
     case TERN_OP_COMPACT:
-    case TERN_OP_IMAGE: return false;
-    default:
+    case TERN_OP_IMAGE:
+    case TERN_OP_VIEW:
+    case TERN_OP_RESHAPE:
+    case TERN_OP_CONCAT: return false;
+    case TERN_OP_MAP:
+    case TERN_OP_COPY:
+    case TERN_OP_REDUCE:
+    case TERN_OP_SOFTMAX:
+    case TERN_OP_NORMALIZE:
+    case TERN_OP_SCAN:
+    case TERN_OP_TOPK:
         if (axis == tern_op_axis(piece->op, params)) return false;
         end = TERN_MAP_INPUTS;
     }
@@ -112,9 +127,11 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
 bool tern_gpu_cut(const gpu_piece *piece, int way, gpu_piece *halves) {
     const tern_shape *shape = &piece->out[0].view.shape;
     if (way >= shape->rank || shape->dims[way] < 2) return false;
-    int64_t size = shape->dims[way], middle = size < 8 ? size / 2 : size / 8 * 4; /* Whole quads, if there are any. */
+    int64_t size = shape->dims[way];
+    int64_t middle = size < 8 ? size / 2 : size / 8 * 4; /* Whole quads, if there are any. */
     for (int half = 0; half < 2; half++) {
-        int64_t start = half ? middle : 0, length = half ? size - middle : middle;
+        int64_t start = half ? middle : 0;
+        int64_t length = half ? size - middle : middle;
         halves[half] = *piece;
         halves[half].is_part = true;
         if (!narrow_inputs(&halves[half], way, start, length)) return false;

@@ -6,7 +6,9 @@ enum { MOST_DEPTHWISE_TAPS = 4096, MOST_SAMPLE_BYTES = 16 << 20 };
 /* [N, C, H, W] as [groups, N, C / groups, H, W]. */
 static gpu_tensor grouped(gpu_tensor tensor, int groups) {
     if (!gpu_present(&tensor)) return tensor;
-    const int64_t *dims = gpu_dims(&tensor), *strides = tensor.view.strides, channels = dims[1] / groups;
+    const int64_t *dims = gpu_dims(&tensor);
+    const int64_t *strides = tensor.view.strides;
+    const int64_t channels = dims[1] / groups;
     return gpu_viewed(tensor, (tern_view){TERN_SHAPE(groups, dims[0], channels, dims[2], dims[3]),
                                           {channels * strides[1], strides[0], strides[1], strides[2], strides[3]},
                                           tensor.view.offset});
@@ -19,6 +21,7 @@ static gpu_product product_of(const gpu_piece *p) {
                          .result = grouped(p->out[0], params->groups),
                          .window = params->window,
                          .epilogue = params->epilogue,
+                         .exact = params->exact,
                          .may_split = !p->is_part};
 }
 
@@ -65,7 +68,9 @@ static void every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t step)
  * same few taps, at steps backwards through the input, so they are an ordinary convolution. */
 static void take_phase(gpu_product *product, tern_array *weights, int axis, int phase) {
     tern_window *window = &product->window;
-    int64_t stride = window->stride[axis], dilation = window->dilation[axis], kernel = window->kernel[axis];
+    int64_t stride = window->stride[axis];
+    int64_t dilation = window->dilation[axis];
+    int64_t kernel = window->kernel[axis];
     int64_t spread = phase + window->pad_begin[axis], first = 0, skip = 1;
     while (first < kernel && (spread - first * dilation) % stride != 0) first++;
     while (skip < kernel && skip * dilation % stride != 0) skip++;
@@ -102,12 +107,17 @@ static gpu_tensor band_of(gpu_tensor tensor, int64_t image, int64_t first, int64
 
 /* `samples` is [rows, columns, taps, channels]. */
 static void sample_band(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
-    const int64_t *dims = gpu_dims(samples), *to = samples->view.strides, taps = dims[2];
-    int64_t groups = p->params.dense.offset_groups, run = dims[3] / groups;
-    gpu_tensor x = gpu_slice(p->in[TERN_IN], 0, image, 1),
-               offsets = band_of(p->in[TERN_OFFSETS], image, first, dims[0]),
-               mask = band_of(p->in[TERN_MASK], image, first, dims[0]);
-    const int64_t *o = offsets.view.strides, *m = mask.view.strides, channel = x.view.strides[1];
+    const int64_t *dims = gpu_dims(samples);
+    const int64_t *to = samples->view.strides;
+    const int64_t taps = dims[2];
+    int64_t groups = p->params.dense.offset_groups;
+    int64_t run = dims[3] / groups;
+    gpu_tensor x = gpu_slice(p->in[TERN_IN], 0, image, 1);
+    gpu_tensor offsets = band_of(p->in[TERN_OFFSETS], image, first, dims[0]);
+    gpu_tensor mask = band_of(p->in[TERN_MASK], image, first, dims[0]);
+    const int64_t *o = offsets.view.strides;
+    const int64_t *m = mask.view.strides;
+    const int64_t channel = x.view.strides[1];
     tern_shape shape = TERN_SHAPE(dims[0], dims[1], taps, groups, run);
     tern_deform_sample_parameters *k = TERN_GPU_BEGIN(l, deform_sample);
     tern_gpu_read(l, &k->image, &x);
@@ -147,7 +157,8 @@ static gpu_product band_product(const gpu_piece *p, const gpu_tensor *samples, i
 
 /* Samples a band of rows at a time, and multiplies that. */
 static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
-    const int64_t *dims = gpu_dims(p->out), channels = gpu_dims(&p->in[TERN_IN])[1];
+    const int64_t *dims = gpu_dims(p->out);
+    const int64_t channels = gpu_dims(&p->in[TERN_IN])[1];
     int taps = p->params.dense.window.kernel[0] * p->params.dense.window.kernel[1];
     tern_type type = l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32;
     int64_t row_bytes = dims[3] * taps * channels * (int64_t)tern_type_size(type);
@@ -181,8 +192,9 @@ static void conv_needs(const tern_step *step, tern_needs *needs) {
 /* Evenly spaced rows, in `groups` equal runs, as an image one pixel high. */
 static gpu_tensor rows_as_image(gpu_tensor tensor, int64_t groups) {
     if (!gpu_present(&tensor)) return tensor;
-    int64_t columns = gpu_dims(&tensor)[tensor.view.shape.rank - 1], rows = gpu_elements(&tensor) / columns / groups,
-            pitch = tern_view_row_stride(&tensor.view);
+    int64_t columns = gpu_dims(&tensor)[tensor.view.shape.rank - 1];
+    int64_t rows = gpu_elements(&tensor) / columns / groups;
+    int64_t pitch = tern_view_row_stride(&tensor.view);
     return gpu_viewed(
         tensor,
         (tern_view){TERN_SHAPE(groups, 1, columns, 1, rows), {rows * pitch, 0, 1, 0, pitch}, tensor.view.offset});
@@ -191,8 +203,9 @@ static gpu_tensor rows_as_image(gpu_tensor tensor, int64_t groups) {
 static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
     const gpu_tensor *right = &p->in[TERN_WEIGHTS];
     int rank = right->view.shape.rank;
-    int64_t groups = tern_shape_product(&right->view.shape, 0, rank - 2), depth = gpu_dims(right)[rank - 2],
-            columns = gpu_dims(right)[rank - 1];
+    int64_t groups = tern_shape_product(&right->view.shape, 0, rank - 2);
+    int64_t depth = gpu_dims(right)[rank - 2];
+    int64_t columns = gpu_dims(right)[rank - 1];
     gpu_product product = {.image = rows_as_image(p->in[TERN_IN], groups),
                            .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
                            .result = rows_as_image(p->out[0], groups),

@@ -19,7 +19,9 @@ static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, co
 
 gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups) {
     const int64_t *dims = weights->view.shape.dims;
-    int64_t columns = dims[0] / groups, pitch = tern_round_up(columns, 4), depth = dims[1] * dims[2] * dims[3];
+    int64_t columns = dims[0] / groups;
+    int64_t pitch = tern_round_up(columns, 4);
+    int64_t depth = dims[1] * dims[2] * dims[3];
     int64_t size = tern_round_up(depth * pitch, 8);
     gpu_filters filters = {.packed = true,
                            .tensor = tern_gpu_begin_packing(l, storage_type(l)),
@@ -43,7 +45,9 @@ static void pack_by_filter(gpu_lowering *l, gpu_filters *filters, const tern_arr
                            int64_t unit) {
     tern_array source = tern_array_permute(weights, TERN_CHANNELS_LAST);
     tern_view packed = tern_view_dense(&source.view.shape);
-    int64_t count = packed.shape.dims[0], depth = packed.strides[0], pitch = tern_round_up(depth, unit);
+    int64_t count = packed.shape.dims[0];
+    int64_t depth = packed.strides[0];
+    int64_t pitch = tern_round_up(depth, unit);
     packed.strides[0] = pitch;
     filters->matrix = (tern_view){TERN_SHAPE(groups, depth, count / groups), {count / groups * pitch, 1, pitch}, 0};
     tern_gpu_pack(l, &filters->tensor, source, filters->tensor.type, packed, count * pitch);
@@ -66,8 +70,9 @@ static void interleave_pairs(const tern_array *filters, void *memory) {
 /* The matrix has the strides of the first filter of each pair. */
 static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, const tern_array *weights) {
     tern_array source = tern_array_permute(weights, TERN_CHANNELS_LAST);
-    int64_t columns = gpu_columns(p), pitch = tern_round_up(gpu_depth(p), HALF_STEP),
-            size = tern_round_up(columns, 2) * pitch;
+    int64_t columns = gpu_columns(p);
+    int64_t pitch = tern_round_up(gpu_depth(p), HALF_STEP);
+    int64_t size = tern_round_up(columns, 2) * pitch;
     filters->matrix = (tern_view){TERN_SHAPE(gpu_groups(p), gpu_depth(p), columns), {size, 2, pitch}, 0};
     for (int64_t group = 0; group < gpu_groups(p); group++)
         tern_gpu_pack_transformed(l, &filters->tensor, tern_array_slice(&source, 0, group * columns, columns, 1),
@@ -77,9 +82,11 @@ static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_produ
 
 static tern_tap tap_at(const gpu_product *p, int64_t k) {
     if (k >= gpu_depth(p)) return (tern_tap){0, 1U << TERN_PAST_DEPTH_BIT};
-    const int64_t *strides = p->image.view.strides, channels = gpu_dims(&p->image)[GEMM_CHANNEL];
+    const int64_t *strides = p->image.view.strides;
+    const int64_t channels = gpu_dims(&p->image)[GEMM_CHANNEL];
     const tern_window *window = &p->window;
-    int64_t row = k / channels / window->kernel[1], column = k / channels % window->kernel[1];
+    int64_t row = k / channels / window->kernel[1];
+    int64_t column = k / channels % window->kernel[1];
     int64_t offset = row * window->dilation[0] * strides[GEMM_ROW] +
                      column * window->dilation[1] * strides[GEMM_COLUMN] + k % channels * strides[GEMM_CHANNEL];
     return (tern_tap){(int)(offset * (int64_t)tern_type_size(p->image.type)),

@@ -5,8 +5,10 @@
 #define CHANNELS_INNERMOST ((tern_order){{GEMM_GROUP, GEMM_IMAGE, GEMM_ROW, GEMM_COLUMN, GEMM_CHANNEL}})
 
 tern_pixel_layout tern_gpu_index_product(gpu_lowering *l, const gpu_product *p, tern_index_space *space) {
-    tern_gpu_operand *image = &l->parameters.operands[0], *weights = image + 1, *residual = image + 2,
-                     *result = image + 3;
+    tern_gpu_operand *image = &l->parameters.operands[0];
+    tern_gpu_operand *weights = image + 1;
+    tern_gpu_operand *residual = image + 2;
+    tern_gpu_operand *result = image + 3;
     tern_gpu_read(l, image, &p->image);
     tern_gpu_read(l, weights, &p->filters.tensor);
     tern_gpu_read(l, residual, &p->residual);

@@ -23,6 +23,7 @@ typedef struct gpu_product {
     tern_window window;                 /* Its dilation may be negative, and its kernel empty. */
     gpu_filters filters;
     tern_epilogue epilogue;
+    bool exact;     /* As in tern_dense_params. */
     bool may_split; /* Whether to use scratch memory just to keep the device busy. */
 } gpu_product;
 

@@ -35,7 +35,7 @@ typedef struct gpu_lowering {
     int step, variant;
     int64_t scratch_start, scratch_used;
     int64_t weights_end;
-    bool weights_exist; /* A twin has uploaded them already. */
+    bool weights_exist; /* Whether an earlier step has uploaded the same weights. */
 
     const char *kernel; /* The step's main one, for reports. */
     int launch_count, finishing_count, variant_count;

@@ -37,7 +37,8 @@ static void lower_pool(gpu_lowering *l, const gpu_piece *p) {
     tern_shape shape = p->in->view.shape;
     shape.dims[3] = gpu_dims(p->out)[3];
     gpu_tensor narrowed = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_ordered(&shape, TERN_CHANNELS_LAST));
-    tern_window across = one_axis_of(params->window, 1), down = one_axis_of(params->window, 0);
+    tern_window across = one_axis_of(params->window, 1);
+    tern_window down = one_axis_of(params->window, 0);
     pool(l, params->kind, &across, &narrowed, p->in);
     pool(l, params->kind, &down, p->out, &narrowed);
 }

@@ -61,6 +61,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
                          .alignment = TERN_GPU_ALIGNMENT,
                          .threads = 1,
                          .precision = limits->half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
+                         .dispatch_bytes = sizeof(tern_gpu_launch) + sizeof(tern_gpu_parameters),
                          .details = limits,
                          .needs = needs_of};
 }
@@ -159,9 +160,9 @@ static void add_step(tern_job *job, const tern_plan *plan, tern_gpu_program *pro
     /* Pieces pack their own weights, so only whole steps can share them, or try variants. */
     bool whole = !excess_of(plan->target.details, &piece);
     gpu_lowering l = begin_step(job, plan, program, index, whole ? variant : TERN_VARIANT_PLAIN);
-    l.weights_exist = whole && step->twin >= 0 && program->steps[step->twin].weights_at >= 0;
-    int64_t weights_at =
-        l.weights_exist ? program->steps[step->twin].weights_at : tern_round_up(*weights_size, TERN_GPU_ALIGNMENT);
+    l.weights_exist = whole && step->weights_owner >= 0 && program->steps[step->weights_owner].weights_at >= 0;
+    int64_t weights_at = l.weights_exist ? program->steps[step->weights_owner].weights_at
+                                         : tern_round_up(*weights_size, TERN_GPU_ALIGNMENT);
     l.weights_end = weights_at;
     job->subject = tern_format(job, "node '%.200s'", step->name);
     lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);

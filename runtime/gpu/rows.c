@@ -11,7 +11,9 @@ static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *l
     shape.dims[axis] = 1;
     tern_gpu_set_lines(l, axis);
     tern_gpu_index_like(l, space, &shape, source, TERN_ITEM_ELEMENT);
-    int64_t part = tern_min(size, longest), parts = tern_divide_up(size, part), teams = space->items * parts;
+    int64_t part = tern_min(size, longest);
+    int64_t parts = tern_divide_up(size, part);
+    int64_t teams = space->items * parts;
 
     /* Along a contiguous line, more lanes read better. Across lines, only as many as fill the device. */
     bool adjacent = tern_view_innermost(view) == axis;
@@ -66,7 +68,8 @@ static void lower_reduce(gpu_lowering *l, const gpu_piece *p) {
 
 void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu_tensor *result,
                        const gpu_tensor *data) {
-    int64_t length = gpu_dims(data)[axis], parts = tern_divide_up(length, SCANNED_PART);
+    int64_t length = gpu_dims(data)[axis];
+    int64_t parts = tern_divide_up(length, SCANNED_PART);
     gpu_tensor carries = {0};
     if (parts > 1) {
         gpu_tensor totals = lines_like(l, data, axis, parts);
@@ -106,8 +109,8 @@ static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normal
     scaling[TERN_LAYER_NORM].code[1].immediates[1].real = epsilon;
 
     bool soft = kind <= TERN_LOG_SOFTMAX;
-    gpu_tensor centre = kind == TERN_RMS_NORM ? (gpu_tensor){0} : lines_like(l, p->in, axis, 1),
-               spread = lines_like(l, p->in, axis, 1);
+    gpu_tensor centre = kind == TERN_RMS_NORM ? (gpu_tensor){0} : lines_like(l, p->in, axis, 1);
+    gpu_tensor spread = lines_like(l, p->in, axis, 1);
     gpu_tensor terms = lines_like(l, p->in, axis, gpu_dims(p->in)[axis]);
     if (kind != TERN_RMS_NORM) reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
     tern_gpu_run_map(l, &spreading[!soft], &terms, p->in, &centre, NULL);

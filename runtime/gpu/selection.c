@@ -11,9 +11,13 @@ static void index_lines(gpu_lowering *l, tern_index_space *space, tern_shape sha
 /* Returns the best `wanted` of each line, as pairs of key and position. `floor` may be NULL. */
 static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gpu_tensor *floor, int axis, bool largest,
                              int64_t wanted) {
-    int64_t length = gpu_dims(values)[axis], lines = gpu_elements(values) / length, part = 2;
+    int64_t length = gpu_dims(values)[axis];
+    int64_t lines = gpu_elements(values) / length;
+    int64_t part = 2;
     while (part < tern_min(length, TERN_SORT_BATCH)) part *= 2;
-    int64_t parts = tern_divide_up(length, part), kept = tern_min(part, wanted), room = 0;
+    int64_t parts = tern_divide_up(length, part);
+    int64_t kept = tern_min(part, wanted);
+    int64_t room = 0;
     for (int64_t n = parts, k = kept; room < n * k || n > 1; n = tern_divide_up(n, 2), k = tern_min(2 * k, wanted))
         room = tern_max(room, n * k);
     gpu_tensor sorted = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines * room * 2)));
@@ -78,8 +82,11 @@ static void lower_topk(gpu_lowering *l, const gpu_piece *p) {
 }
 
 static void lower_nms(gpu_lowering *l, const gpu_piece *p) {
-    const gpu_tensor *boxes = &p->in[TERN_NMS_BOXES], *scores = &p->in[TERN_NMS_SCORES];
-    int64_t length = gpu_dims(scores)[2], lines = gpu_elements(scores) / length, limit = p->params.nms.limit;
+    const gpu_tensor *boxes = &p->in[TERN_NMS_BOXES];
+    const gpu_tensor *scores = &p->in[TERN_NMS_SCORES];
+    int64_t length = gpu_dims(scores)[2];
+    int64_t lines = gpu_elements(scores) / length;
+    int64_t limit = p->params.nms.limit;
     l->kernel = "nms";
     gpu_tensor candidates = sort_lines(l, scores, &p->in[TERN_NMS_FLOOR], 2, true, length);
     gpu_tensor kept = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines, limit + TERN_KEPT_COUNTS)));
@@ -110,7 +117,8 @@ static void lower_compact(gpu_lowering *l, const gpu_piece *p) {
                                            {{TERN_FN_EQUAL, true, 0, {TERN_SOURCE_INPUT, TERN_SOURCE_IMMEDIATE}, {{0}}},
                                             {TERN_FN_EQUAL, true, 0, {0, TERN_SOURCE_IMMEDIATE}, {{0}}}}};
     tern_view list = tern_view_dense(&p->in->view.shape);
-    gpu_tensor chosen = tern_gpu_scratch(l, TERN_INT32, list), counts = tern_gpu_scratch(l, TERN_INT32, list);
+    gpu_tensor chosen = tern_gpu_scratch(l, TERN_INT32, list);
+    gpu_tensor counts = tern_gpu_scratch(l, TERN_INT32, list);
     l->kernel = "compact";
     tern_gpu_run_map(l, &is_chosen, &chosen, p->in, NULL, NULL);
     tern_gpu_run_scan(l, TERN_REDUCE_SUM, 0, &counts, &chosen);

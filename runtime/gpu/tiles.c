@@ -12,7 +12,8 @@ static int64_t count_tiles(const gpu_product *p, int64_t rows, int64_t columns) 
 
 /* Splits the depth into as many parts as are `wanted`, but none shorter than `least`. */
 static void split_depth(gpu_tiling *t, const gpu_product *p, int64_t wanted, int64_t least) {
-    int64_t depth = gpu_depth(p), parts = p->may_split ? tern_clamp(tern_min(wanted, depth / least), 1, MOST_PARTS) : 1;
+    int64_t depth = gpu_depth(p);
+    int64_t parts = p->may_split ? tern_clamp(tern_min(wanted, depth / least), 1, MOST_PARTS) : 1;
     t->part_depth = tern_clamp(tern_round_up(tern_divide_up(depth, parts), PART_UNIT), PART_UNIT, MOST_DEPTH);
     t->parts = tern_max(tern_divide_up(depth, t->part_depth), 1);
 }
@@ -115,9 +116,12 @@ static double launch_cycles(const tern_gpu_limits *limits, int64_t groups, doubl
 
 static double estimate(const tern_gpu_limits *limits, const gpu_product *p, const struct family *family,
                        const tuned_kernel *k, const gpu_tiling *split) {
-    const double start_cycles = 400, cycles_per_sum = 0.125, cycles_per_loaded_line = 2;
+    const double start_cycles = 400;
+    const double cycles_per_sum = 0.125;
+    const double cycles_per_loaded_line = 2;
     int64_t step = TERN_STEP_BYTES / (int64_t)tern_type_size(family->type);
-    double sums = k->rows * k->columns, steps = (double)tern_divide_up(tern_min(split->part_depth, gpu_depth(p)), step);
+    double sums = k->rows * k->columns;
+    double steps = (double)tern_divide_up(tern_min(split->part_depth, gpu_depth(p)), step);
     double step_cycles = sums * (double)step / family->rate + cycles_per_loaded_line * (k->rows + k->columns);
     return launch_cycles(limits, count_tiles(p, k->rows, k->columns) * split->parts,
                          start_cycles + steps * step_cycles + sums * cycles_per_sum);
@@ -170,7 +174,7 @@ gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p) {
 bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_product *p) {
     const double fixed_cycles = 900, step_cycles = 850;
     const int64_t *dims = gpu_dims(&p->result);
-    bool suits = gpu_groups(p) == 1 && has_aligned_channels(p, TERN_FLOAT16);
+    bool suits = !p->exact && gpu_groups(p) == 1 && has_aligned_channels(p, TERN_FLOAT16);
     for (int axis = 0; axis < 2; axis++)
         suits = suits && p->window.kernel[axis] == 3 && p->window.stride[axis] == 1 && p->window.dilation[axis] == 1;
     if (!suits) return false;

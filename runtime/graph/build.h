@@ -67,7 +67,8 @@ tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high)
 /* Converts as ONNX's Cast does, but for keeping all reals in FP32. */
 tern_value *tern_cast(tern_graph *graph, tern_value *value, tern_type type);
 
-/* Brings the result of integer arithmetic back into the range of its type. */
+/* Brings the result of integer arithmetic back into the range of its type. If that has 64 bits, it is marked so that a
+ * run checks that it fits 32. */
 tern_value *tern_wrap(tern_graph *graph, tern_value *value);
 
 /* ---- Rearranging ---- */
@@ -108,6 +109,12 @@ tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, 
 /* ---- Rows and matrices ---- */
 
 tern_value *tern_reduce(tern_graph *graph, tern_value *value, tern_reduction kind, int axis);
+
+/* The best `k` along an axis, in order, and their positions. */
+typedef struct tern_best {
+    tern_value *values, *positions;
+} tern_best;
+tern_best tern_topk(tern_graph *graph, tern_value *value, int axis, int64_t k, bool largest);
 
 /* NumPy's matmul, on reals. */
 tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b);

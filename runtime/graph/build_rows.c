@@ -1,5 +1,6 @@
 /* Gathers, reductions, matrix products and counted rows. */
 #include "graph/build.h"
+#include "graph/unsigned.h"
 
 /* Whether constant indices are evenly spaced and in range, and so are just a slice. */
 static bool is_progression(tern_graph *graph, const tern_value *list, int64_t size, int64_t *start, int64_t *step) {
@@ -39,7 +40,19 @@ tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, 
 }
 
 tern_value *tern_reduce(tern_graph *graph, tern_value *value, tern_reduction kind, int axis) {
-    return TERN_EMIT(graph, TERN_OP_REDUCE, (&(tern_params){.reduce = {axis, kind}}), value);
+    if (value->type != TERN_UINT32 || kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_PRODUCT || value->constant)
+        return TERN_EMIT(graph, TERN_OP_REDUCE, (&(tern_params){.reduce = {axis, kind}}), value);
+    tern_value *result = tern_reduce(graph, tern_to_signed_order(graph, value), kind, axis);
+    return kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_MIN ? tern_from_signed_order(graph, result) : result;
+}
+
+tern_best tern_topk(tern_graph *graph, tern_value *value, int axis, int64_t k, bool largest) {
+    if (value->type == TERN_UINT32) {
+        tern_best best = tern_topk(graph, tern_to_signed_order(graph, value), axis, k, largest);
+        return (tern_best){tern_from_signed_order(graph, best.values), best.positions};
+    }
+    tern_node *node = tern_graph_add(graph, TERN_OP_TOPK, &(tern_params){.topk = {axis, (int)k, largest}}, &value, 1);
+    return (tern_best){node->outputs[0], node->outputs[1]};
 }
 
 tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {

@@ -1,5 +1,6 @@
 /* Constants and pointwise functions. */
 #include "graph/build.h"
+#include "graph/unsigned.h"
 
 static tern_value *new_list(tern_graph *graph, int64_t count, int64_t **numbers) {
     *numbers = tern_constant_memory(graph, count, TERN_INT64);
@@ -7,7 +8,7 @@ static tern_value *new_list(tern_graph *graph, int64_t count, int64_t **numbers)
 }
 
 tern_value *tern_scalar(tern_graph *graph, tern_type type, double number) {
-    tern_type stored = tern_type_is_real(type) ? TERN_FLOAT32 : TERN_INT64;
+    tern_type stored = tern_folding_type(type);
     void *data = TERN_NEW(graph->job, int64_t, 1);
     tern_store_real(stored, data, 0, number);
     return tern_graph_constant(graph, type, tern_array_dense(stored, data, &(tern_shape){0}));
@@ -44,7 +45,8 @@ bool tern_is_scalar(const tern_value *value, double *number) {
 }
 
 float *tern_constant_reals(tern_graph *graph, const tern_value *value) {
-    float *numbers = tern_constant_memory(graph, tern_elements(value), TERN_FLOAT32), *next = numbers;
+    float *numbers = tern_constant_memory(graph, tern_elements(value), TERN_FLOAT32);
+    float *next = numbers;
     TERN_EACH_INDEX (index, &value->shape) *next++ = (float)tern_array_real(value->constant, index.at);
     return numbers;
 }
@@ -77,10 +79,18 @@ tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_va
     return tern_graph_constant(graph, tern_is_real(constant) ? constant->type : scales->type, array);
 }
 
+static bool all_constant(tern_value *const *values, int count) {
+    for (int i = 0; i < count; i++)
+        if (!values[i]->constant) return false;
+    return true;
+}
+
 tern_value *tern_apply(tern_graph *graph, tern_function function, tern_value *a, tern_value *b, tern_value *c) {
     tern_value *arguments[] = {a, b, c};
     int count = c ? 3 : b ? 2 : 1, rank = 0;
     const tern_value *typical = function == TERN_FN_SELECT ? b : a;
+    if (typical->type == TERN_UINT32 && tern_depends_on_sign(function) && !all_constant(arguments, count))
+        return tern_apply_unsigned(graph, function, a, b, c);
     if (!tern_function_accepts(function, !tern_is_real(typical)))
         tern_refuse(graph->job, "%s is not defined on %s", tern_function_name(function), tern_type_name(typical->type));
 
@@ -114,24 +124,41 @@ tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high)
 
 tern_value *tern_wrap(tern_graph *graph, tern_value *value) {
     size_t size = tern_type_size(value->type);
+    if (size == 8 && !tern_is_real(value) && !value->constant) value->is_guarded = true;
     bool device_wraps = size == 4 && !value->constant;
     if (tern_is_real(value) || value->type == TERN_BOOL || size == 8 || device_wraps) return value;
-    double lowest = (double)tern_type_lowest(value->type), mask = (double)tern_type_highest(value->type) - lowest;
+    double lowest = (double)tern_type_lowest(value->type);
+    double mask = (double)tern_type_highest(value->type) - lowest;
     if (lowest == 0) return tern_with(graph, TERN_FN_AND, value, mask);
     value = tern_with(graph, TERN_FN_AND, tern_with(graph, TERN_FN_SUB, value, lowest), mask);
     return tern_with(graph, TERN_FN_ADD, value, lowest);
 }
 
+/* To or from a double, a constant is converted at once, so that later folding has the precision that the model asks. */
+static tern_value *convert_constant(tern_graph *graph, const tern_value *value, tern_type type) {
+    tern_type stored = tern_folding_type(type);
+    void *data = tern_constant_memory(graph, tern_elements(value), stored);
+    tern_array array = tern_array_dense(stored, data, &value->shape);
+    TERN_EACH_INDEX (index, &value->shape)
+        tern_array_set_real(&array, index.at, tern_array_real(value->constant, index.at));
+    return tern_graph_constant(graph, type, array);
+}
+
 tern_value *tern_cast(tern_graph *graph, tern_value *value, tern_type type) {
     if (value->type == type) return value;
     if (type == TERN_BOOL) return tern_with(graph, TERN_FN_EQUAL, tern_with(graph, TERN_FN_EQUAL, value, 0), 0);
+    bool has_doubles = value->type == TERN_FLOAT64 || type == TERN_FLOAT64;
+    if (has_doubles && tern_type_is_real(type) && value->constant && !value->count)
+        return convert_constant(graph, value, type);
+    if (type == TERN_UINT32 && tern_is_real(value) && !value->constant) return tern_real_to_unsigned(graph, value);
     if (tern_is_real(value) != tern_type_is_real(type)) {
         value = tern_unary(graph, tern_is_real(value) ? TERN_FN_TO_INTEGER : TERN_FN_TO_REAL, value);
         value->type = type;
         return tern_wrap(graph, value);
     }
+    /* A device holds a uint32's bits, which may not fit where it holds a wider integer's value. */
     bool fits = tern_type_lowest(value->type) >= tern_type_lowest(type) &&
-                tern_type_highest(value->type) <= tern_type_highest(type);
+                tern_type_highest(value->type) <= tern_type_highest(type) && value->type != TERN_UINT32;
     value = tern_retype(graph, value, type);
     return fits ? value : tern_wrap(graph, value);
 }

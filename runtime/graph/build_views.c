@@ -2,7 +2,8 @@
 #include "graph/build.h"
 
 static tern_value *select_from(tern_graph *graph, tern_value *value, const tern_selection *selection) {
-    tern_view all = tern_view_dense(&value->shape), selected = tern_view_select(&all, selection);
+    tern_view all = tern_view_dense(&value->shape);
+    tern_view selected = tern_view_select(&all, selection);
     if (!value->count && tern_view_equal(&all, &selected)) return value;
     return TERN_EMIT(graph, TERN_OP_VIEW, &(tern_params){.view = *selection}, value);
 }
@@ -95,9 +96,9 @@ tern_value *tern_broadcast(tern_graph *graph, tern_value *value, tern_shape shap
     int added = shape.rank - tern_rank(value);
     bool fits = added >= 0;
     for (int axis = 0; axis < shape.rank && fits; axis++) {
-        bool walks = axis >= added && tern_dim(value, axis - added) == shape.dims[axis];
-        selection.source[axis] = walks ? axis - added : -1;
-        fits = walks || axis < added || tern_dim(value, axis - added) == 1;
+        bool keeps = axis >= added && tern_dim(value, axis - added) == shape.dims[axis];
+        selection.source[axis] = keeps ? axis - added : -1;
+        fits = keeps || axis < added || tern_dim(value, axis - added) == 1;
     }
     if (!fits)
         tern_refuse(graph->job, "%s does not broadcast to %s", TERN_SHAPE_OF(value), tern_shape_text(&shape).text);

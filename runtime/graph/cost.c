@@ -1,7 +1,7 @@
 /* The budget for work on constants. A few bytes of a file can describe hours of it. */
 #include "graph/rules.h"
 
-enum { STEPS_TO_STORE = 4, STEPS_TO_SAMPLE = 8 };
+enum { STEPS_TO_SAMPLE = 8 };
 
 void tern_spend(tern_graph *graph, double steps) {
     if (steps > (double)graph->folding_steps)
@@ -11,7 +11,7 @@ void tern_spend(tern_graph *graph, double steps) {
 }
 
 void *tern_constant_memory(tern_graph *graph, int64_t count, tern_type type) {
-    tern_spend(graph, (double)count * STEPS_TO_STORE);
+    tern_spend(graph, (double)count * TERN_STEPS_TO_STORE);
     return tern_allocate(graph->job, count, tern_type_size(type));
 }
 
@@ -38,10 +38,22 @@ static double reads(const tern_node *node) {
     case TERN_OP_ROI_ALIGN: /* The boxes may decide. */
         return STEPS_TO_SAMPLE * square(params->roi_align.samples ? params->roi_align.samples : TERN_MAX_BIN_SAMPLES);
     case TERN_OP_DEFORM_PSROI_POOL: return STEPS_TO_SAMPLE * (1 + square(params->psroi.samples));
+    case TERN_OP_CONCAT: return 1;
     case TERN_OP_SOFTMAX:
     case TERN_OP_NORMALIZE: return 6;
-    default: return node->input_count;
+    case TERN_OP_MAP:
+    case TERN_OP_SCAN:
+    case TERN_OP_COPY:
+    case TERN_OP_PAD:
+    case TERN_OP_GATHER:
+    case TERN_OP_SCATTER:
+    case TERN_OP_NMS:
+    case TERN_OP_COMPACT:
+    case TERN_OP_IMAGE:
+    case TERN_OP_VIEW:
+    case TERN_OP_RESHAPE: break;
     }
+    return node->input_count;
 }
 
 double tern_folding_cost(const tern_node *node) {

@@ -32,8 +32,22 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_DEFORM_PSROI_POOL: return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
     case TERN_OP_NMS:
     case TERN_OP_COMPACT: return MIXES_ROWS;
-    default: return (along < 0 ? axis == 0 : axis != along) ? axis : MIXES_ROWS;
+    case TERN_OP_COPY: return axis;
+    case TERN_OP_CONV:
+    case TERN_OP_CONV_TRANSPOSE:
+    case TERN_OP_DEFORM_CONV:
+    case TERN_OP_POOL:
+    case TERN_OP_RESIZE:
+    case TERN_OP_GRID_SAMPLE:
+    case TERN_OP_IMAGE: return axis == 0 ? axis : MIXES_ROWS;
+    case TERN_OP_REDUCE:
+    case TERN_OP_SOFTMAX:
+    case TERN_OP_NORMALIZE:
+    case TERN_OP_SCAN:
+    case TERN_OP_TOPK:
+    case TERN_OP_CONCAT: return axis != along ? axis : MIXES_ROWS;
     }
+    return MIXES_ROWS;
 }
 
 static bool same_constant(const tern_value *a, const tern_value *b, int *budget) {

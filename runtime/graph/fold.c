@@ -3,10 +3,20 @@
 
 enum { LONGEST_TRACE = 256, LARGEST_PATTERN = 1 << 18 };
 
-/* Integers are held in 64 bits, whatever their type. */
-static tern_array allocate_like(tern_graph *graph, const tern_value *value) {
-    tern_type type = tern_is_real(value) ? TERN_FLOAT32 : TERN_INT64;
+static tern_array allocate_as(tern_graph *graph, const tern_value *value, tern_type type) {
     return tern_array_dense(type, tern_constant_memory(graph, tern_elements(value), type), &value->shape);
+}
+
+static tern_array allocate_like(tern_graph *graph, const tern_value *value) {
+    return allocate_as(graph, value, tern_folding_type(value->type));
+}
+
+/* A map's result is given its true type only afterwards, so this goes by the inputs. */
+static tern_array allocate_result(tern_graph *graph, const tern_node *node, const tern_value *result) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->type == TERN_FLOAT64 && tern_is_real(result))
+            return allocate_as(graph, result, TERN_FLOAT64);
+    return allocate_like(graph, result);
 }
 
 static tern_array materialise(tern_graph *graph, const tern_value *value) {
@@ -43,7 +53,8 @@ static tern_array fold_reshape(tern_graph *graph, const tern_value *input, const
 }
 
 static tern_array fold_concat(tern_graph *graph, const tern_node *node) {
-    tern_array whole = allocate_like(graph, node->outputs[0]), piece = whole;
+    tern_array whole = allocate_like(graph, node->outputs[0]);
+    tern_array piece = whole;
     int axis = node->params.concat.axis;
     int64_t start = 0;
     for (int i = 0; i < node->input_count; i++) {
@@ -79,7 +90,8 @@ static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
     if (node->op != TERN_OP_VIEW || tern_is_real(output) || tern_elements(output) > TERN_MAX_RANK) return false;
     tern_array *result = TERN_NEW(graph->job, tern_array, 1);
     *result = allocate_like(graph, output);
-    tern_view dense = tern_view_dense(&node->inputs[0]->shape), selected = tern_view_select(&dense, &node->params.view);
+    tern_view dense = tern_view_dense(&node->inputs[0]->shape);
+    tern_view selected = tern_view_select(&dense, &node->params.view);
     TERN_EACH_INDEX (index, &output->shape) {
         tern_index from = tern_index_at(&dense.shape, tern_view_offset(&selected, index.at));
         const tern_value *source = tern_trace_element(node->inputs[0], &from);
@@ -115,13 +127,26 @@ static bool is_costly_layer(const tern_graph *graph, const tern_node *node) {
     return tern_op_is_dense(node->op) && tern_folding_cost(node) > (double)graph->folding_steps;
 }
 
+/* So is a large tensor that would take most of what is left of the budget, such as a grid of pixels. */
+static bool is_costly_tensor(const tern_graph *graph, const tern_node *node) {
+    const tern_value *result = node->outputs[0];
+    if (tern_rank(result) < 2 || tern_elements(result) <= LARGEST_PATTERN || node->op == TERN_OP_VIEW) return false;
+    if (node->op == TERN_OP_RESHAPE &&
+        tern_view_reshape(&node->inputs[0]->constant->view, &result->shape, &(tern_view){0}))
+        return false;
+    bool is_cheap_to_run = node->op == TERN_OP_MAP || node->op == TERN_OP_CONCAT || node->op == TERN_OP_RESHAPE ||
+                           node->op == TERN_OP_PAD || node->op == TERN_OP_GATHER;
+    double steps = tern_folding_cost(node) + (double)tern_elements(result) * TERN_STEPS_TO_STORE;
+    return is_cheap_to_run && steps > (double)graph->folding_steps / 2;
+}
+
 bool tern_fold(tern_graph *graph, tern_node *node) {
     bool all_empty = true;
     for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
     if (all_empty) return true;
     for (int i = 0; i < node->input_count; i++)
         if (is_unknown(node->inputs[i])) return fold_dimensions(graph, node);
-    if (is_large_pattern(node) || is_costly_layer(graph, node)) return false;
+    if (is_large_pattern(node) || is_costly_layer(graph, node) || is_costly_tensor(graph, node)) return false;
 
     tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
     if (node->op == TERN_OP_VIEW) {
@@ -134,7 +159,7 @@ bool tern_fold(tern_graph *graph, tern_node *node) {
         tern_spend(graph, tern_folding_cost(node));
         const tern_array *inputs[TERN_MAX_INPUTS] = {0};
         for (int i = 0; i < node->input_count; i++) inputs[i] = node->inputs[i] ? node->inputs[i]->constant : NULL;
-        for (int i = 0; i < node->output_count; i++) results[i] = allocate_like(graph, node->outputs[i]);
+        for (int i = 0; i < node->output_count; i++) results[i] = allocate_result(graph, node, node->outputs[i]);
         graph->evaluate(node->op, &node->params, inputs, results);
     }
     for (int i = 0; i < node->output_count; i++) node->outputs[i]->constant = &results[i];

@@ -6,8 +6,12 @@
 
 tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
     tern_graph *graph = TERN_NEW(job, tern_graph, 1);
-    *graph = (tern_graph){
-        .job = job, .evaluate = evaluate, .origin = "", .folding_steps = TERN_FOLDING_STEPS, .overflow_port = -1};
+    *graph = (tern_graph){.job = job,
+                          .evaluate = evaluate,
+                          .origin = "",
+                          .folding_steps = TERN_FOLDING_STEPS,
+                          .overflow_port = -1,
+                          .misfit_port = -1};
     return graph;
 }
 
@@ -29,6 +33,10 @@ tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array ar
     tern_value *value = tern_graph_value(graph, type, &array.view.shape);
     value->constant = memcpy(TERN_NEW(graph->job, tern_array, 1), &array, sizeof array);
     return value;
+}
+
+void tern_warn(tern_graph *graph, const char *text) {
+    TERN_PUSH(graph->job, graph->warnings, graph->warning_count) = text;
 }
 
 static tern_port port_for(const char *name, tern_value *value) {

@@ -14,10 +14,12 @@ typedef struct tern_value {
     tern_shape shape;
     tern_node *producer;        /* NULL for inputs and constants. */
     const tern_array *constant; /* Set if the contents are known, as they are for every empty tensor. */
-    /* If set, the size of `count_axis` is only a capacity, and this one-element integer says how many rows are real. */
+    /* After NMS, say, the length of one axis depends on the data. The shape then has the most that it can be, and
+     * `count` is a one-element integer that holds the true length of `count_axis`. Otherwise `count` is NULL. */
     struct tern_value *count;
     int count_axis;
-    int64_t capacity; /* If this value is itself such a count, the size of the axes that it counts. */
+    int64_t capacity; /* If this value is the `count` of others, the most that it can be; otherwise 0. */
+    bool is_guarded;  /* Whether it is a 64-bit integer of the model's that might not fit a device's 32 bits. */
     int uses;         /* By nodes and as an output; see tern_drop_dead_nodes(). */
 } tern_value;
 
@@ -31,7 +33,8 @@ struct tern_node {
     int output_count;
 };
 
-/* The inputs that the engine fills itself. A row's frames come just before their start. */
+/* All but the first are inputs that the engine fills itself. Each camera has two in a row: one holds all its frame
+ * buffers, and the next says at which byte of them this run's frame starts. */
 typedef enum tern_port_kind {
     TERN_PORT_TENSOR,
     TERN_PORT_FRAMES,
@@ -43,8 +46,8 @@ typedef enum tern_port_kind {
 typedef struct tern_port_role {
     tern_port_kind kind;
     int frame, row, buffer_count, frame_bytes; /* Of frames. */
-    float initial[2];                          /* Of thresholds. */
-    int class_count;                           /* Likewise: of their head. */
+    float initial[2];                          /* The thresholds that a head starts with. */
+    int class_count;                           /* Of that head. */
 } tern_port_role;
 
 typedef struct tern_port {
@@ -54,7 +57,8 @@ typedef struct tern_port {
     int count_port; /* The output that holds this output's row count, or -1. */
     int count_axis;
     tern_port_role role;
-    tern_value *stored; /* For an output that is state: the value, with no producer, that has it in the next run. */
+    /* If this output is state, the next run reads it as `stored`, a value that no node produces. Otherwise NULL. */
+    tern_value *stored;
 } tern_port;
 
 /* Computes one primitive on the host. Absent inputs are NULL. */
@@ -76,10 +80,17 @@ typedef struct tern_graph {
 
     int own_input_count; /* The last inputs. */
     int state_count;     /* The last outputs, which stay on the device. */
-    /* The outputs past these are the engine's own: row counts, the overflow flag, and state. */
+    /* The outputs past these are the engine's own: row counts, two flags, and state. */
     int visible_output_count;
     tern_value *overflow; /* Not 0 if any rows were dropped; or NULL if none can be. */
     int overflow_port;
+    /* The output that is 0 if all integers fitted 32 bits, or else 1 more than an index into `guarded_names`; or -1. */
+    int misfit_port;
+    const char **guarded_names;
+    int guarded_count;
+
+    const char **warnings; /* For people: what will be computed less precisely than the model asks. */
+    int warning_count;
 } tern_graph;
 
 tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate);
@@ -92,7 +103,7 @@ tern_value *tern_graph_own_input(tern_graph *graph, tern_port_role role, tern_ty
 /* Call once, after the last output. */
 void tern_graph_finish(tern_graph *graph);
 
-/* Then this may make a value the next run's `stored`, which is from tern_graph_value(). */
+/* Makes `value` state: the next run reads it as `stored`, which is from tern_graph_value(). Call after finishing. */
 void tern_graph_carry(tern_graph *graph, tern_value *value, tern_value *stored);
 
 tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape *shape);
@@ -102,6 +113,8 @@ tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array ar
 
 /* Counts work on constants, before it is done, and refuses a model that needs too much. A step reads one element. */
 void tern_spend(tern_graph *graph, double steps);
+
+void tern_warn(tern_graph *graph, const char *text);
 
 /* Zeroed room for a constant's elements, which counts as such work. */
 void *tern_constant_memory(tern_graph *graph, int64_t count, tern_type type);
@@ -114,7 +127,13 @@ tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *para
  * It stops short if the way is very long. */
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index);
 
-/* The same with the inputs listed, for the first output. */
+/* Whether a constant is one that a device can hold; if not, `misfit` is an element that it cannot. A uint32 always
+ * fits, since a device holds its bits. */
+static inline bool tern_fits_device(tern_type type, const tern_array *array, int64_t *misfit) {
+    return type == TERN_UINT32 || tern_array_fits_device(array, misfit);
+}
+
+/* tern_graph_add() with the inputs listed, for the first output. */
 #define TERN_EMIT(graph, op, params, ...)                                                                          \
     (tern_graph_add(graph, op, params, (tern_value *[]){__VA_ARGS__}, TERN_COUNT(((tern_value *[]){__VA_ARGS__}))) \
          ->outputs[0])

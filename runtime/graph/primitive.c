@@ -23,13 +23,33 @@ int tern_op_axis(tern_op op, const tern_params *params) {
     case TERN_OP_SOFTMAX: return params->softmax.axis;
     case TERN_OP_NORMALIZE: return params->normalize.axis;
     case TERN_OP_TOPK: return params->topk.axis;
-    default: return -1;
+    case TERN_OP_CONV:
+    case TERN_OP_CONV_TRANSPOSE:
+    case TERN_OP_DEFORM_CONV:
+    case TERN_OP_MATMUL:
+    case TERN_OP_MAP:
+    case TERN_OP_POOL:
+    case TERN_OP_COPY:
+    case TERN_OP_PAD:
+    case TERN_OP_RESIZE:
+    case TERN_OP_GRID_SAMPLE:
+    case TERN_OP_ROI_ALIGN:
+    case TERN_OP_DEFORM_PSROI_POOL:
+    case TERN_OP_NMS:
+    case TERN_OP_COMPACT:
+    case TERN_OP_IMAGE:
+    case TERN_OP_VIEW:
+    case TERN_OP_RESHAPE: break;
     }
+    return -1;
 }
 
 static size_t params_size(tern_op op, const tern_params *params) {
-    if (tern_op_is_dense(op)) return sizeof params->dense;
     switch (op) {
+    case TERN_OP_CONV:
+    case TERN_OP_CONV_TRANSPOSE:
+    case TERN_OP_DEFORM_CONV:
+    case TERN_OP_MATMUL: return sizeof params->dense;
     case TERN_OP_MAP: return offsetof(tern_program, code) + (size_t)params->map.length * sizeof(tern_instruction);
     case TERN_OP_POOL: return sizeof params->pool;
     case TERN_OP_REDUCE:
@@ -47,8 +67,12 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_TOPK: return sizeof params->topk;
     case TERN_OP_NMS:
     case TERN_OP_COMPACT: return sizeof params->nms;
-    default: return 0;
+    case TERN_OP_COPY:
+    case TERN_OP_RESIZE:
+    case TERN_OP_VIEW:
+    case TERN_OP_RESHAPE: break;
     }
+    return 0;
 }
 
 size_t tern_params_key(tern_op op, const tern_params *params, void *key) {

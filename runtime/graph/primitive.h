@@ -58,6 +58,7 @@ typedef struct tern_dense_params {
     tern_window window; /* Not for matmul, like the groups. */
     int groups;
     int offset_groups; /* G, for deform_conv. */
+    int exact;         /* Whether each sum must be of its own terms alone, which rules out Winograd's method. */
 } tern_dense_params;
 
 /* ---- Windows and rows ----
@@ -158,8 +159,8 @@ static inline bool tern_image_covers(const tern_image_params *params, int axis, 
 
 /* Where in the frame a pixel of the result is sampled. Every back end rounds as this does. */
 static inline float tern_image_source(const tern_image_params *params, int axis, int64_t pixel) {
-    float at = ((float)(pixel - params->corner[axis]) + 0.5F) * params->step[axis] - 0.5F,
-          last = (float)(params->size[axis] - 1);
+    float at = ((float)(pixel - params->corner[axis]) + 0.5F) * params->step[axis] - 0.5F;
+    float last = (float)(params->size[axis] - 1);
     return at < 0 ? 0 : at > last ? last : at;
 }
 

@@ -10,6 +10,8 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node);
 /* Passes the row counts of the inputs on to the outputs, or refuses a use that would read rows past a count. */
 void tern_follow_counts(tern_graph *graph, tern_node *node);
 
+enum { TERN_STEPS_TO_STORE = 4 }; /* For each element of a new constant. */
+
 /* How many steps of tern_spend() the reference takes over a primitive. */
 double tern_folding_cost(const tern_node *node);
 

@@ -30,12 +30,15 @@ static void require(tern_graph *graph, const tern_value *value, bool real, tern_
 
 static int64_t window_outputs(tern_graph *graph, const tern_node *node, const tern_window *window, int axis) {
     bool transposed = node->op == TERN_OP_CONV_TRANSPOSE;
-    int64_t size = tern_dim(node->inputs[0], 2 + axis), stride = window->stride[axis];
-    int64_t before = window->pad_begin[axis], after = window->pad_end[axis];
+    int64_t size = tern_dim(node->inputs[0], 2 + axis);
+    int64_t stride = window->stride[axis];
+    int64_t before = window->pad_begin[axis];
+    int64_t after = window->pad_end[axis];
     REQUIRE(window->kernel[axis] > 0 && stride > 0 && window->dilation[axis] > 0,
             "kernel sizes, strides and dilations must be positive");
     REQUIRE(before >= 0 && after > (transposed ? -stride : -1), "pads must not be negative");
-    int64_t extent = tern_window_extent(window, axis), room = size + before + after - extent;
+    int64_t extent = tern_window_extent(window, axis);
+    int64_t room = size + before + after - extent;
     int64_t span = transposed ? size * stride + extent : size + before + after + stride;
     REQUIRE(span <= TERN_MAX_ELEMENTS, "with its pads and strides, the window spans %lld positions; the limit is %d",
             (long long)span, TERN_MAX_ELEMENTS);
@@ -62,11 +65,14 @@ static void give_dense(tern_graph *graph, tern_node *node, tern_shape shape, int
 
 static void infer_conv(tern_graph *graph, tern_node *node) {
     const tern_dense_params *params = &node->params.dense;
-    const tern_value *x = node->inputs[TERN_IN], *weights = node->inputs[TERN_WEIGHTS];
+    const tern_value *x = node->inputs[TERN_IN];
+    const tern_value *weights = node->inputs[TERN_WEIGHTS];
     require_reals(graph, x, 4, "input");
     require_reals(graph, weights, 4, "weights");
     REQUIRE(weights->constant, "the weights must be a constant; export them as an initializer");
-    int64_t batch = tern_dim(x, 0), channels = tern_dim(x, 1), filters = tern_dim(weights, 0);
+    int64_t batch = tern_dim(x, 0);
+    int64_t channels = tern_dim(x, 1);
+    int64_t filters = tern_dim(weights, 0);
     REQUIRE(params->groups > 0 && filters % params->groups == 0 && tern_dim(weights, 1) * params->groups == channels,
             "weights %s in %d group(s) do not fit an input of %lld channels", TERN_SHAPE_OF(weights), params->groups,
             (long long)channels);
@@ -85,7 +91,8 @@ static void infer_conv(tern_graph *graph, tern_node *node) {
 }
 
 static void infer_matmul(tern_graph *graph, tern_node *node) {
-    const tern_value *a = node->inputs[TERN_IN], *b = node->inputs[TERN_WEIGHTS];
+    const tern_value *a = node->inputs[TERN_IN];
+    const tern_value *b = node->inputs[TERN_WEIGHTS];
     require_kind(graph, a, true, "first operand");
     require_kind(graph, b, true, "second operand");
     int rank = tern_rank(a);
@@ -186,7 +193,8 @@ static void infer_roi_align(tern_graph *graph, tern_node *node) {
 static void infer_psroi(tern_graph *graph, tern_node *node) {
     const tern_psroi_params *params = &node->params.psroi;
     const tern_value *x = node->inputs[0], *shifts = node->inputs[2];
-    int64_t boxes = tern_dim(node->inputs[1], 0), cells = (int64_t)params->groups * params->groups;
+    int64_t boxes = tern_dim(node->inputs[1], 0);
+    int64_t cells = (int64_t)params->groups * params->groups;
     REQUIRE(params->size > 0 && params->channels > 0 && params->groups > 0 && params->parts > 0 &&
                 params->samples > 0 && params->samples <= TERN_MAX_BIN_SAMPLES,
             "pooled_size, output_dim, group_size and part_size must be positive, and sample_per_part from 1 to %d",

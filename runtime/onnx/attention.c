@@ -31,7 +31,10 @@ static tern_value *with_past(const onnx_call *c, int input, int past) {
 
 /* Heads that share keys and values are stacked as more rows, so that those are not repeated. */
 static tern_value *grouped_product(const onnx_call *c, tern_value *a, tern_value *b) {
-    int64_t batch = tern_dim(a, 0), heads = tern_dim(a, 1), rows = tern_dim(a, 2), groups = tern_dim(b, 1);
+    int64_t batch = tern_dim(a, 0);
+    int64_t heads = tern_dim(a, 1);
+    int64_t rows = tern_dim(a, 2);
+    int64_t groups = tern_dim(b, 1);
     if (groups == 0 || heads % groups || tern_dim(b, 0) != batch)
         tern_refuse(c->job, "the batches and heads of %s and %s do not agree", TERN_SHAPE_OF(a), TERN_SHAPE_OF(b));
     a = tern_reshape(c->graph, a, TERN_SHAPE(batch, groups, heads / groups * rows, tern_dim(a, 3)));
@@ -46,7 +49,8 @@ static tern_value *allow_only(tern_graph *g, tern_value *allowed, tern_value *bi
 /* What is added to the scores, with 4 axes; or NULL. */
 static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys) {
     tern_graph *g = c->graph;
-    tern_value *bias = c->in[MASK] ? tern_raise_rank(g, c->in[MASK], 4) : NULL, *key = tern_iota(g, keys, 3, 4);
+    tern_value *bias = c->in[MASK] ? tern_raise_rank(g, c->in[MASK], 4) : NULL;
+    tern_value *key = tern_iota(g, keys, 3, 4);
     if (bias && tern_dim(bias, 3) == 1 && keys > 1)
         tern_refuse(c->job, "a mask with one column may be broadcast or padded; expand it to the %lld keys",
                     (long long)keys);
@@ -78,10 +82,11 @@ static tern_value *attention(onnx_call *c) {
     int shown = tern_onnx_int(c, "qk_matmul_output_mode", SCALED);
     if (shown < 0 || shown >= STAGES) tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", shown);
     tern_value *queries = split_heads(c, c->in[QUERY], "q_num_heads"), *scores[STAGES];
-    tern_value *keys = c->out[1] = with_past(c, KEY, PAST_KEY), *values = c->out[2] = with_past(c, VALUE, PAST_VALUE);
+    tern_value *keys = c->out[1] = with_past(c, KEY, PAST_KEY);
+    tern_value *values = c->out[2] = with_past(c, VALUE, PAST_VALUE);
     tern_value *bias = score_bias(c, tern_dim(queries, 2), tern_dim(keys, 2));
-    float scale = tern_onnx_real(c, "scale", 1 / sqrtf((float)tern_dim(queries, 3))),
-          cap = tern_onnx_real(c, "softcap", 0);
+    float scale = tern_onnx_real(c, "scale", 1 / sqrtf((float)tern_dim(queries, 3)));
+    float cap = tern_onnx_real(c, "softcap", 0);
 
     queries = tern_mul(g, queries, tern_real(g, scale));
     tern_value *x = scores[SCALED] = grouped_product(c, queries, tern_swap_axes(g, keys, 2, 3));
@@ -108,7 +113,8 @@ static tern_value *rotary_embedding(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
     tern_value *x = split_heads(c, c->in[0], "num_heads");
-    int64_t size = tern_dim(x, 3), width = tern_onnx_int(c, "rotary_embedding_dim", 0);
+    int64_t size = tern_dim(x, 3);
+    int64_t width = tern_onnx_int(c, "rotary_embedding_dim", 0);
     if (width == 0) width = size;
     if (width < 0 || width > size || width % 2)
         tern_refuse(c->job, "%lld of a head's %lld values cannot be rotated in pairs", (long long)width,
@@ -118,9 +124,10 @@ static tern_value *rotary_embedding(onnx_call *c) {
     bool interleaved = tern_onnx_int(c, "interleaved", 0);
     int64_t pairs = width / 2, step = interleaved ? 2 : 1;
     int pair_axis = interleaved ? 4 : 3;
-    tern_value *a = tern_slice(g, x, 3, 0, pairs, step), *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, step);
-    tern_value *cosines = tern_broadcast(g, angles(c, 1, pairs), a->shape),
-               *sines = tern_broadcast(g, angles(c, 2, pairs), a->shape);
+    tern_value *a = tern_slice(g, x, 3, 0, pairs, step);
+    tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, step);
+    tern_value *cosines = tern_broadcast(g, angles(c, 1, pairs), a->shape);
+    tern_value *sines = tern_broadcast(g, angles(c, 2, pairs), a->shape);
     tern_value *turned[] = {tern_unsqueeze(g, tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines)), pair_axis),
                             tern_unsqueeze(g, tern_add(g, tern_mul(g, a, sines), tern_mul(g, b, cosines)), pair_axis)};
     tern_value *parts[] = {tern_merge_axes(g, tern_concat(g, turned, 2, pair_axis), 3, 5),

@@ -1,27 +1,13 @@
 /* Operators from outside the standard: the many spellings of deformable convolution, and two plugins. */
-#include "onnx/operator.h"
-
-#include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
+#include "onnx/json.h"
 
 /* Inputs are X, offsets, then: mask, W, [B]; or W, [B], with the mask's logits after the offsets; or W alone. */
 enum { SEPARATE_MASK, MERGED_MASK, NO_MASK };
 
-/* One exporter keeps its attributes as a flat JSON object of numbers and lists of numbers. */
+/* One exporter keeps its attributes in `info`, as a flat JSON object of integers and lists of integers. */
 static onnx_list json_list(const onnx_call *c, const char *name) {
-    const char *text = strstr(tern_onnx_node_text(c->node, "info", ""), tern_format(c->job, "\"%s\"", name));
-    if (!text) return (onnx_list){0};
-    text += strlen(name) + 2;
-    text += strspn(text, ": \t\r\n");
-    int64_t *numbers = NULL;
-    int count = 0;
-    for (const char *end = text + strcspn(text, *text == '[' ? "]" : ",}"); text < end;) {
-        char *next = (char *)text + 1;
-        if (isdigit((unsigned char)*text) || *text == '-') TERN_PUSH(c->job, numbers, count) = strtoll(text, &next, 10);
-        text = next > text ? next : text + 1;
-    }
-    return (onnx_list){count, numbers};
+    const char *info = tern_onnx_node_text(c->node, "info", NULL);
+    return info ? tern_onnx_json_integers(c->job, info, name) : (onnx_list){0};
 }
 
 /* The first of several spellings that the node has. They end with NULL. */
@@ -49,7 +35,9 @@ static int for_axis(const onnx_call *c, onnx_list list, int axis, int absent) {
 static tern_value *deformable(onnx_call *c) {
     tern_graph *g = c->graph;
     int weights_at = c->variant == SEPARATE_MASK ? 3 : 2;
-    tern_value *weights = c->in[weights_at], *offsets = c->in[1], *mask = c->variant == SEPARATE_MASK ? c->in[2] : NULL;
+    tern_value *weights = c->in[weights_at];
+    tern_value *offsets = c->in[1];
+    tern_value *mask = c->variant == SEPARATE_MASK ? c->in[2] : NULL;
     if (tern_rank(offsets) != 4 || tern_rank(weights) != 4)
         tern_refuse(c->job, "the offsets and weights must have 4 axes");
     if (c->variant == MERGED_MASK) {

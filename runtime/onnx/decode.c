@@ -78,8 +78,8 @@ static onnx_attribute read_attribute(tern_job *job, tern_model *model, tern_byte
     if (!result.integers) result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGERS, &result.integer_count);
     result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXT, &result.text_count);
     if (!result.texts) result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXTS, &result.text_count);
-    tern_bytes reals = tern_wire_fixed(job, message, ATTRIBUTE_REAL),
-               tensor = tern_wire_bytes(job, message, ATTRIBUTE_TENSOR);
+    tern_bytes reals = tern_wire_fixed(job, message, ATTRIBUTE_REAL);
+    tern_bytes tensor = tern_wire_bytes(job, message, ATTRIBUTE_TENSOR);
     if (!reals.size) reals = tern_wire_fixed(job, message, ATTRIBUTE_REALS);
     if (tensor.data) result.tensor = tern_onnx_decode_tensor(job, model, tensor);
     tern_bytes branch = tern_wire_bytes(job, message, ATTRIBUTE_GRAPH);
@@ -162,12 +162,13 @@ static tern_tensor_info read_input(tern_job *job, const char *name, tern_bytes m
     return info;
 }
 
-static void define(tern_job *job, onnx_graph *graph, const char *name, const onnx_tensor *weight,
-                   const onnx_node *producer) {
+static onnx_symbol *define(tern_job *job, onnx_graph *graph, const char *name, const onnx_tensor *weight,
+                           const onnx_node *producer) {
     onnx_symbol *symbol = TERN_NEW(job, onnx_symbol, 1);
-    *symbol = (onnx_symbol){(int)graph->symbols.count, weight, producer};
+    *symbol = (onnx_symbol){(int)graph->symbols.count, weight, producer, 0};
     if (tern_table_add(job, &graph->symbols, name, strlen(name), symbol) != symbol)
         tern_refuse(job, "tensor '%s' is defined twice; export the model again", name);
+    return symbol;
 }
 
 const onnx_symbol *tern_onnx_symbol(const onnx_graph *graph, const char *name) {
@@ -217,7 +218,7 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
         const char *name = tern_wire_text(job, list[i], INFO_NAME);
         const onnx_symbol *known = tern_onnx_symbol(graph, name);
         if (known && known->weight) continue;
-        define(job, graph, name, NULL, NULL);
+        define(job, graph, name, NULL, NULL)->input_number = graph->input_count + 1;
         TERN_PUSH(job, graph->inputs, graph->input_count) = name;
         if (depth == 0) TERN_PUSH(job, model->inputs, model->input_count) = read_input(job, name, list[i]);
     }

@@ -10,7 +10,8 @@ tern_value *tern_onnx_add_bias(const onnx_call *c, tern_value *value, tern_value
 }
 
 tern_value *tern_onnx_conv(onnx_call *c) {
-    tern_value *x = tern_onnx_as_image(c, c->in[0]), *weights = tern_onnx_as_image(c, c->in[1]);
+    tern_value *x = tern_onnx_as_image(c, c->in[0]);
+    tern_value *weights = tern_onnx_as_image(c, c->in[1]);
     tern_params params = {
         .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
     return tern_onnx_from_image(
@@ -22,7 +23,8 @@ static tern_value *emit_transposed(tern_graph *g, tern_params params, tern_value
     tern_window *window = &params.dense.window;
     tern_value *result = TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, &params, x, weights);
     for (int axis = 0; axis < 2; axis++) {
-        int64_t size = tern_dim(result, 2 + axis), lack = window->stride[axis] - 1 - size;
+        int64_t size = tern_dim(result, 2 + axis);
+        int64_t lack = window->stride[axis] - 1 - size;
         if (size == 0 || lack <= 0 || window->stride[axis] > window->kernel[axis]) continue;
         window->pad_end[axis] -= (int)lack;
         return tern_slice(g, emit_transposed(g, params, x, weights), 2 + axis, 0, size, 1);
@@ -32,7 +34,8 @@ static tern_value *emit_transposed(tern_graph *g, tern_params params, tern_value
 
 static tern_value *conv_transpose(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *x = tern_onnx_as_image(c, c->in[0]), *weights = tern_onnx_as_image(c, c->in[1]);
+    tern_value *x = tern_onnx_as_image(c, c->in[0]);
+    tern_value *weights = tern_onnx_as_image(c, c->in[1]);
     int groups = tern_onnx_int(c, "group", 1);
     if (groups < 1 || tern_dim(weights, 0) % groups)
         tern_refuse(c->job, "%d groups do not divide the weights (%s)", groups, TERN_SHAPE_OF(weights));

@@ -101,7 +101,8 @@ static tern_value *as_matrices(const equation *e, const term *t, const term *bat
                                const term *columns) {
     tern_graph *g = e->call->graph;
     term order = joined(e, *batch, rows, columns);
-    int first_row = (int)strlen(batch->labels), first_column = first_row + (int)strlen(rows->labels);
+    int first_row = (int)strlen(batch->labels);
+    int first_column = first_row + (int)strlen(rows->labels);
     tern_value *x = arrange(e, t, &order);
     return tern_merge_axes(g, tern_merge_axes(g, x, first_column, tern_rank(x)), first_row, first_column);
 }

@@ -49,10 +49,10 @@ static bool resolve(const tern_model *model, const char *name, char *resolved) {
 
 /* Download caches keep a model and its weights as links into one other folder, so that one counts too. */
 static bool is_beside(const tern_model *model, const char *resolved) {
-    char home[PATH_MAX];
-    if (realpath(model->path, home) && strncmp(resolved, home, folder_length(home)) == 0) return true;
-    return resolve(model, ".", home) && strncmp(resolved, home, strlen(home)) == 0 &&
-           (resolved[strlen(home)] == '/' || !home[1]);
+    char folder[PATH_MAX];
+    if (realpath(model->path, folder) && strncmp(resolved, folder, folder_length(folder)) == 0) return true;
+    return resolve(model, ".", folder) && strncmp(resolved, folder, strlen(folder)) == 0 &&
+           (resolved[strlen(folder)] == '/' || !folder[1]);
 }
 
 static tern_bytes map_beside(tern_job *job, tern_model *model, const char *name, const char *location) {

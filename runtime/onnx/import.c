@@ -11,9 +11,8 @@ tern_shape tern_onnx_input_shape(const importer *in, int index) {
     if (!tern_type_size(input->type))
         tern_refuse(in->job, "input '%s' is not a tensor of numbers that tern reads (ONNX type %d)", input->name,
                     (int)input->type);
-    const tern_shape *declared = &input->shape, *given = NULL;
-    for (int i = 0; i < in->options->shape_count; i++)
-        if (strcmp(in->options->shapes[i].name, input->name) == 0) given = &in->options->shapes[i].shape;
+    const tern_shape *declared = &input->shape;
+    const tern_shape *given = in->given_shapes[index];
     bool open = declared->rank == TERN_OPEN, agrees = given && (open || given->rank == declared->rank);
     for (int axis = 0; axis < declared->rank; axis++) {
         open = open || declared->dims[axis] == TERN_OPEN;
@@ -34,11 +33,11 @@ tern_shape tern_onnx_input_shape(const importer *in, int index) {
 }
 
 int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name) {
+    const onnx_symbol *symbol = name ? tern_onnx_symbol(&model->graph, name) : NULL;
+    if (symbol && symbol->input_number) return symbol->input_number - 1;
     char names[1024] = "";
-    for (int i = 0; i < model->input_count; i++) {
-        if (name && strcmp(name, model->inputs[i].name) == 0) return i;
+    for (int i = 0; i < model->input_count; i++)
         tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", model->inputs[i].name);
-    }
     tern_stop(job, TERN_INVALID_ARGUMENT, "the model has no input '%s'; it has %s", name ? name : "",
               *names ? names : "none");
 }
@@ -69,7 +68,9 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     *in->top = (onnx_scope){.importer = in, .source = &model->graph, .wanted = wanted, .wanted_count = count};
     tern_onnx_open_scope(in->top);
     tern_onnx_refuse_unknown_operators(in->top);
-    for (int i = 0; i < options->shape_count; i++) tern_onnx_find_input(job, model, options->shapes[i].name);
+    in->given_shapes = TERN_NEW(job, const tern_shape *, model->input_count);
+    for (int i = 0; i < options->shape_count; i++)
+        in->given_shapes[tern_onnx_find_input(job, model, options->shapes[i].name)] = &options->shapes[i].shape;
     return in;
 }
 

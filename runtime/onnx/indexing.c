@@ -19,7 +19,10 @@ static tern_value *gather_elements(onnx_call *c) {
 /* Turns tuples that index `data` from `first` on into positions along those axes merged. Stores the tuples' length. */
 static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int *length) {
     tern_graph *g = c->graph;
-    tern_value *data = c->in[0], *tuples = c->in[1], *position = NULL, *valid = NULL;
+    tern_value *data = c->in[0];
+    tern_value *tuples = c->in[1];
+    tern_value *position = NULL;
+    tern_value *valid = NULL;
     int last = tern_rank(tuples) - 1;
     if (first < 0 || last < first || tern_dim(tuples, last) < 1 || tern_dim(tuples, last) > tern_rank(data) - first)
         tern_refuse(c->job, "indices %s do not fit data %s", TERN_SHAPE_OF(tuples), TERN_SHAPE_OF(data));
@@ -27,8 +30,8 @@ static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int 
     if (*length == 1 && !data->count) return tern_pick(g, tuples, last, 0);
     for (int i = 0; i < *length; i++) {
         double size = (double)tern_dim(data, first + i);
-        tern_value *given = from_start(g, tern_pick(g, tuples, last, i), data, first + i),
-                   *index = tern_clip(g, given, 0, size - 1);
+        tern_value *given = from_start(g, tern_pick(g, tuples, last, i), data, first + i);
+        tern_value *index = tern_clip(g, given, 0, size - 1);
         tern_value *inside = tern_binary(g, TERN_FN_EQUAL, given, index);
         position = position ? tern_add(g, tern_with(g, TERN_FN_MUL, position, size), index) : index;
         valid = valid ? tern_binary(g, TERN_FN_AND, valid, inside) : inside;
@@ -48,7 +51,8 @@ static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value
 static tern_value *gather_nd(onnx_call *c) {
     tern_graph *g = c->graph;
     int batch = tern_onnx_int(c, "batch_dims", 0), length;
-    tern_value *positions = merge_tuples(c, batch, true, &length), *data = c->in[0];
+    tern_value *positions = merge_tuples(c, batch, true, &length);
+    tern_value *data = c->in[0];
     if (data->count && data->count_axis >= batch && data->count_axis < batch + length)
         data = tern_recount(g, data, NULL, 0);
     data = tern_merge_axes(g, data, batch, batch + length);
@@ -65,6 +69,8 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
                                            TERN_REDUCE_MIN};
     tern_params params = {.scatter = {axis, kinds[tern_onnx_choice(c, "reduction", "none add mul max min")]}};
     if (tern_elements(indices) == 0) return data;
+    if (data->type == TERN_UINT32 && (params.scatter.kind == TERN_REDUCE_MAX || params.scatter.kind == TERN_REDUCE_MIN))
+        tern_refuse(c->job, "tern cannot scatter the maximum or minimum of uint32; cast it to int32 first");
     if (indices->count) { /* Unused rows point out of range, and so are skipped. */
         int counted = indices->count_axis;
         int64_t rows = tern_dim(indices, counted);
@@ -87,7 +93,8 @@ static tern_value *scatter_elements(onnx_call *c) {
 static tern_value *scatter_nd(onnx_call *c) {
     tern_graph *g = c->graph;
     int length;
-    tern_value *positions = merge_tuples(c, 0, false, &length), *data = tern_merge_axes(g, c->in[0], 0, length);
+    tern_value *positions = merge_tuples(c, 0, false, &length);
+    tern_value *data = tern_merge_axes(g, c->in[0], 0, length);
     tern_value *list = spread(g, tern_merge_axes(g, positions, 0, tern_rank(positions)), data);
     return tern_reshape(g, emit_scatter(c, data, list, tern_reshape(g, c->in[2], list->shape), 0), c->in[0]->shape);
 }
@@ -98,8 +105,10 @@ static tern_value *one_hot(onnx_call *c) {
     if (!tern_is_scalar(tern_onnx_fixed(c, 1), &depth) || !(depth >= 1 && depth <= TERN_MAX_ELEMENTS) ||
         tern_elements(c->in[2]) != 2)
         tern_refuse(c->job, "the depth must be one positive number, and there must be two values");
-    int rank = tern_rank(c->in[0]) + 1, axis = tern_onnx_check_axis(c, tern_onnx_int(c, "axis", -1), rank);
-    tern_value *classes = tern_iota(g, (int64_t)depth, axis, rank), *values = tern_along(g, c->in[2], 0, 1);
+    int rank = tern_rank(c->in[0]) + 1;
+    int axis = tern_onnx_check_axis(c, tern_onnx_int(c, "axis", -1), rank);
+    tern_value *classes = tern_iota(g, (int64_t)depth, axis, rank);
+    tern_value *values = tern_along(g, c->in[2], 0, 1);
     tern_value *indices = from_start(g, tern_unsqueeze(g, tern_cast(g, c->in[0], TERN_INT64), axis), classes, axis);
     return tern_where(g, tern_binary(g, TERN_FN_EQUAL, indices, classes), tern_pick(g, values, 0, 1),
                       tern_pick(g, values, 0, 0));
@@ -109,12 +118,14 @@ static tern_value *reverse_sequence(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
     tern_onnx_refuse_counts(c);
-    int rank = tern_rank(x), time = tern_onnx_check_axis(c, tern_onnx_int(c, "time_axis", 0), rank);
+    int rank = tern_rank(x);
+    int time = tern_onnx_check_axis(c, tern_onnx_int(c, "time_axis", 0), rank);
     int batch = tern_onnx_check_axis(c, tern_onnx_int(c, "batch_axis", 1), rank);
     if (time == batch || tern_elements(c->in[1]) != tern_dim(x, batch))
         tern_refuse(c->job, "time and the batch must be two axes of %s, with a length for each row of the batch",
                     TERN_SHAPE_OF(x));
-    tern_value *steps = tern_iota(g, tern_dim(x, time), time, rank), *lengths = tern_along(g, c->in[1], batch, rank);
+    tern_value *steps = tern_iota(g, tern_dim(x, time), time, rank);
+    tern_value *lengths = tern_along(g, c->in[1], batch, rank);
     tern_value *mirrored = tern_sub(g, tern_with(g, TERN_FN_SUB, lengths, 1), steps);
     tern_value *sources = tern_where(g, tern_less(g, steps, lengths), mirrored, steps);
     return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {time}}, x, tern_broadcast(g, sources, x->shape));

@@ -62,12 +62,12 @@ void tern_model_destroy(tern_model *model) {
     free(model);
 }
 
-int tern_model_input_count(const tern_model *model) { return model->input_count; }
+int tern_model_input_count(const tern_model *model) { return model ? model->input_count : 0; }
 
 const tern_tensor_info *tern_model_input(const tern_model *model, int index) {
-    return index >= 0 && index < model->input_count ? &model->inputs[index] : NULL;
+    return index >= 0 && index < tern_model_input_count(model) ? &model->inputs[index] : NULL;
 }
 
 const char *tern_model_metadata(const tern_model *model, const char *key) {
-    return tern_table_get(&model->metadata, key, strlen(key));
+    return model && key ? tern_table_get(&model->metadata, key, strlen(key)) : NULL;
 }

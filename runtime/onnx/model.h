@@ -42,6 +42,7 @@ typedef struct onnx_symbol {
     int id; /* Below the count of its graph's symbols. */
     const onnx_tensor *weight;
     const onnx_node *producer;
+    int input_number; /* Among its graph's inputs, counting from 1; or 0. */
 } onnx_symbol;
 
 /* The model's own graph, a branch, or the body of a function. */

@@ -61,8 +61,10 @@ static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64
 
 static tern_value *slice(onnx_call *c) {
     tern_value *x = c->in[0];
-    onnx_list starts = tern_onnx_list(c, "starts", 1), ends = tern_onnx_list(c, "ends", 2);
-    onnx_list axes = tern_onnx_list(c, "axes", 3), steps = tern_onnx_list(c, NULL, 4);
+    onnx_list starts = tern_onnx_list(c, "starts", 1);
+    onnx_list ends = tern_onnx_list(c, "ends", 2);
+    onnx_list axes = tern_onnx_list(c, "axes", 3);
+    onnx_list steps = tern_onnx_list(c, NULL, 4);
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
         (steps.count && steps.count != starts.count))
         tern_refuse(c->job, "starts, ends, axes and steps must be equally long");
@@ -171,8 +173,8 @@ static tern_value *pad(onnx_call *c) {
     if (amounts.count != 2 * count) tern_refuse(c->job, "pads must have %d values, not %d", 2 * count, amounts.count);
     for (int i = 0; i < count; i++) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
-        int before = tern_onnx_narrow(c, amounts.at[i], "a pad"),
-            after = tern_onnx_narrow(c, amounts.at[count + i], "a pad");
+        int before = tern_onnx_narrow(c, amounts.at[i], "a pad");
+        int after = tern_onnx_narrow(c, amounts.at[count + i], "a pad");
         int64_t kept = tern_dim(x, axis) + tern_min(before, 0) + tern_min(after, 0);
         x = tern_slice(g, x, axis, -tern_min(before, 0), kept, 1);
         params.before[axis] = (int)tern_max(before, 0);
@@ -192,7 +194,8 @@ static tern_value *centre_crop_pad(onnx_call *c) {
     tern_pad_params params = {0};
     for (int i = 0; i < sizes.rank; i++) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
-        int64_t kept = tern_min(sizes.dims[i], tern_dim(x, axis)), added = sizes.dims[i] - kept;
+        int64_t kept = tern_min(sizes.dims[i], tern_dim(x, axis));
+        int64_t added = sizes.dims[i] - kept;
         x = tern_slice(c->graph, x, axis, (tern_dim(x, axis) - kept) / 2, kept, 1);
         params.before[axis] = (int)(added / 2);
         params.after[axis] = (int)(added - added / 2);
@@ -213,7 +216,9 @@ static tern_value *regroup(tern_graph *g, tern_value *parts, tern_order order, t
 }
 
 static tern_value *depth_to_space(onnx_call *c) {
-    const int64_t *dims = c->in[0]->shape.dims, block = block_size(c), channels = dims[1] / (block * block);
+    const int64_t *dims = c->in[0]->shape.dims;
+    const int64_t block = block_size(c);
+    const int64_t channels = dims[1] / (block * block);
     bool depth_first = tern_onnx_choice(c, "mode", "DCR CRD") == 0;
     tern_value *parts = tern_split_axis(
         c->graph, c->in[0], 1, depth_first ? TERN_SHAPE(block, block, channels) : TERN_SHAPE(channels, block, block));
@@ -222,8 +227,10 @@ static tern_value *depth_to_space(onnx_call *c) {
 }
 
 static tern_value *space_to_depth(onnx_call *c) {
-    const int64_t *dims = c->in[0]->shape.dims, block = block_size(c), height = dims[2] / block,
-                  width = dims[3] / block;
+    const int64_t *dims = c->in[0]->shape.dims;
+    const int64_t block = block_size(c);
+    const int64_t height = dims[2] / block;
+    const int64_t width = dims[3] / block;
     tern_value *parts = tern_reshape(c->graph, c->in[0], TERN_SHAPE(dims[0], dims[1], height, block, width, block));
     return regroup(c->graph, parts, (tern_order){{0, 2, 4, 3, 5, 1}},
                    TERN_SHAPE(dims[0], height, width, block * block * dims[1]));

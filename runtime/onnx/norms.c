@@ -36,8 +36,8 @@ static tern_value *instance_norm(onnx_call *c) {
 
 static tern_value *group_norm(onnx_call *c) {
     tern_graph *g = c->graph;
-    int64_t groups = tern_onnx_int(c, "num_groups", 0),
-            channels = tern_dim(c->in[0], tern_onnx_check_axis(c, 1, tern_rank(c->in[0])));
+    int64_t groups = tern_onnx_int(c, "num_groups", 0);
+    int64_t channels = tern_dim(c->in[0], tern_onnx_check_axis(c, 1, tern_rank(c->in[0])));
     if (groups < 1 || channels % groups)
         tern_refuse(c->job, "%lld groups do not divide %lld channels", (long long)groups, (long long)channels);
     tern_shape split = TERN_SHAPE(groups, channels / groups);
@@ -53,7 +53,8 @@ static tern_value *layer_norm(onnx_call *c) {
     if (tern_onnx_wants(c, 1) || tern_onnx_wants(c, 2)) {
         tern_shape shape = c->in[0]->shape;
         tern_value *rows = tern_cast(g, tern_merge_axes(g, c->in[0], axis, shape.rank), TERN_FLOAT32);
-        tern_value *mean = tern_reduce(g, rows, TERN_REDUCE_MEAN, axis), *centred = tern_sub(g, rows, mean);
+        tern_value *mean = tern_reduce(g, rows, TERN_REDUCE_MEAN, axis);
+        tern_value *centred = tern_sub(g, rows, mean);
         tern_value *variance = tern_reduce(g, tern_mul(g, centred, centred), TERN_REDUCE_MEAN, axis);
         tern_value *deviation = tern_unary(g, TERN_FN_SQRT, tern_with(g, TERN_FN_ADD, variance, epsilon(c)));
         for (int i = axis; i < shape.rank; i++) shape.dims[i] = 1;

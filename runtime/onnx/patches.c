@@ -16,7 +16,8 @@ static int64_t plane_size(const patches *p) { return tern_shape_product(&p->imag
 /* As [taps, windows], the position within a plane that each tap reads, or the plane's size if it reads padding. */
 static tern_value *tap_positions(tern_graph *g, const patches *p, bool column_major) {
     int axes = p->image.rank - 2;
-    tern_value *outside = tern_integer(g, plane_size(p)), *positions = tern_integer(g, 0);
+    tern_value *outside = tern_integer(g, plane_size(p));
+    tern_value *positions = tern_integer(g, 0);
     for (int axis = 2; axis < p->image.rank; axis++) {
         const tern_window *window = &p->windows[axis];
         tern_value *taps =
@@ -66,8 +67,8 @@ static tern_value *scatter_into(tern_graph *g, tern_shape shape, tern_value *pos
 static tern_value *columns_to_image(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    tern_shape size = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1)),
-               block = tern_onnx_shape(c, tern_onnx_list(c, NULL, 2));
+    tern_shape size = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
+    tern_shape block = tern_onnx_shape(c, tern_onnx_list(c, NULL, 2));
     if (tern_rank(x) != 3 || size.rank < 1 || size.rank > TERN_MAX_RANK / 2 || block.rank != size.rank ||
         !tern_shape_fits(&size))
         tern_refuse(c->job, "the input (%s) must have 3 axes, and the image and the block from 1 to %d",

@@ -35,11 +35,12 @@ static tern_value *power(onnx_call *c) {
     double exponent;
     if (tern_is_scalar(y, &exponent) && (exponent == 2 || exponent == 3)) {
         x = tern_raise_rank(g, x, tern_rank(y));
-        return tern_wrap(g, exponent == 2 ? tern_mul(g, x, x) : tern_mul(g, tern_mul(g, x, x), x));
+        tern_value *square = tern_wrap(g, tern_mul(g, x, x));
+        return exponent == 2 ? square : tern_wrap(g, tern_mul(g, square, x));
     }
     if (!tern_is_real(x) && !tern_is_real(y)) return tern_wrap(g, tern_binary(g, TERN_FN_POW, x, y));
-    return tern_cast(g, tern_binary(g, TERN_FN_POW, tern_cast(g, x, TERN_FLOAT32), tern_cast(g, y, TERN_FLOAT32)),
-                     x->type);
+    tern_type type = x->type == TERN_FLOAT64 || y->type == TERN_FLOAT64 ? TERN_FLOAT64 : TERN_FLOAT32;
+    return tern_cast(g, tern_binary(g, TERN_FN_POW, tern_cast(g, x, type), tern_cast(g, y, type)), x->type);
 }
 
 static tern_value *negate(onnx_call *c) { return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_MUL, c->in[0], -1)); }
@@ -161,7 +162,8 @@ static tern_value *thresholded_relu(onnx_call *c) {
 static tern_value *shrink(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = tern_cast(g, c->in[0], TERN_FLOAT32);
-    float bias = tern_onnx_real(c, "bias", 0), threshold = tern_onnx_real(c, "lambd", 0.5F);
+    float bias = tern_onnx_real(c, "bias", 0);
+    float threshold = tern_onnx_real(c, "lambd", 0.5F);
     tern_value *above =
         tern_where(g, tern_less(g, tern_real(g, threshold), x), tern_with(g, TERN_FN_SUB, x, bias), tern_real(g, 0));
     return tern_cast(
@@ -230,7 +232,7 @@ const onnx_operator tern_onnx_pointwise[] = {
     {"Ceil", 1, rounding, TERN_FN_CEIL, NULL},
     {"Celu", 1, celu, 0, NULL},
     {"Clip", 1, clip, 0, NULL},
-    {"Div", 2, binary, TERN_FN_DIV, "Integer division by 0 gives 0"},
+    {"Div", 2, arithmetic, TERN_FN_DIV, "Integer division by 0 gives 0"},
     {"Dropout", 1, dropout, 0, "Not in training mode"},
     {"Elu", 1, elu, 0, NULL},
     {"Equal", 2, equal, TERN_FN_EQUAL, NULL},

@@ -46,7 +46,8 @@ static bool is_constant_list(const tern_value *list) {
 
 static tern_value *decode(const onnx_call *c, tern_value *x, encoding e) {
     tern_graph *g = c->graph;
-    tern_value *scales = aligned(c, e.scales, x, e.axis), *zeros = unless_zero(g, e.zeros);
+    tern_value *scales = aligned(c, e.scales, x, e.axis);
+    tern_value *zeros = unless_zero(g, e.zeros);
     if (zeros) zeros = aligned(c, zeros, x, e.axis);
     if (x->constant && !x->count && is_constant_list(e.scales) && is_constant_list(e.zeros))
         return tern_scale_constant(g, x, scales, zeros, e.axis < 0 ? e.axis + tern_rank(x) : e.axis);
@@ -141,8 +142,9 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
 
 static tern_value *integer_product(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *one = tern_real(g, 1), *x = left_factor(c, c->in[0], one, c->in[2]),
-               *weights = right_factor(c, c->in[1], one, c->in[3]);
+    tern_value *one = tern_real(g, 1);
+    tern_value *x = left_factor(c, c->in[0], one, c->in[2]);
+    tern_value *weights = right_factor(c, c->in[1], one, c->in[3]);
     return c->variant == CONV ? exact_conv(c, x, weights) : tern_cast(g, tern_matmul(g, x, weights), TERN_INT32);
 }
 

@@ -38,7 +38,9 @@ static tern_value *activate(const layer *l, int which, tern_value *x) {
     if (clip < INFINITY && which < 2) x = tern_clip(g, x, -clip, clip);
 
     const onnx_attribute *names = tern_onnx_attribute(c->node, "activations");
-    int position = l->direction * (c->variant == RNN ? 1 : c->variant - 1) + which, alphas = 0, betas = 0;
+    int position = l->direction * (c->variant == RNN ? 1 : c->variant - 1) + which;
+    int alphas = 0;
+    int betas = 0;
     if (!names || position >= names->text_count)
         return tern_unary(g, which == 0 && c->variant != RNN ? TERN_FN_SIGMOID : TERN_FN_TANH, x);
     for (int i = 0; i < position; i++) {
@@ -60,7 +62,8 @@ static tern_value *activate(const layer *l, int which, tern_value *x) {
 
 /* ONNX orders the gates input, output, forget, candidate. */
 static tern_value *lstm_gate(const layer *l, tern_value *all, int gate) {
-    tern_value *x = gates(l, all, gate, 1), *peepholes = l->call->in[PEEPHOLES];
+    tern_value *x = gates(l, all, gate, 1);
+    tern_value *peepholes = l->call->in[PEEPHOLES];
     if (peepholes)
         x = tern_add(l->graph, x,
                      tern_mul(l->graph, l->cell, gates(l, tern_pick(l->graph, peepholes, 0, l->direction), gate, 1)));
@@ -69,7 +72,8 @@ static tern_value *lstm_gate(const layer *l, tern_value *all, int gate) {
 
 static void lstm_step(layer *l, tern_value *input) {
     tern_graph *g = l->graph;
-    tern_value *all = tern_add(g, input, tern_matmul(g, l->hidden, l->recurrence)), *write = lstm_gate(l, all, 0);
+    tern_value *all = tern_add(g, input, tern_matmul(g, l->hidden, l->recurrence));
+    tern_value *write = lstm_gate(l, all, 0);
     tern_value *keep =
         tern_onnx_int(l->call, "input_forget", 0) ? tern_sub(g, tern_real(g, 1), write) : lstm_gate(l, all, 2);
     l->cell = tern_add(g, tern_mul(g, keep, l->cell), tern_mul(g, write, activate(l, 1, gates(l, all, 3, 1))));
@@ -80,7 +84,8 @@ static void lstm_step(layer *l, tern_value *input) {
 static void gru_step(layer *l, tern_value *input) {
     tern_graph *g = l->graph;
     tern_value *both = activate(l, 0, tern_add(g, gates(l, input, 0, 2), tern_matmul(g, l->hidden, l->gate_part)));
-    tern_value *update = gates(l, both, 0, 1), *reset = gates(l, both, 1, 1);
+    tern_value *update = gates(l, both, 0, 1);
+    tern_value *reset = gates(l, both, 1, 1);
     bool reset_last = tern_onnx_int(l->call, "linear_before_reset", 0);
     tern_value *memory = tern_matmul(g, reset_last ? l->hidden : tern_mul(g, reset, l->hidden), l->candidate_part);
     if (l->candidate_bias) memory = tern_add(g, memory, l->candidate_bias);
@@ -96,7 +101,8 @@ static tern_value *project_input(layer *l) {
     tern_value *all =
         tern_matmul(g, c->in[INPUT], tern_swap_axes(g, tern_pick(g, c->in[WEIGHTS], 0, l->direction), 0, 1));
     if (!c->in[BIAS]) return all;
-    tern_value *bias = tern_pick(g, c->in[BIAS], 0, l->direction), *second = gates(l, bias, c->variant, c->variant);
+    tern_value *bias = tern_pick(g, c->in[BIAS], 0, l->direction);
+    tern_value *second = gates(l, bias, c->variant, c->variant);
     if (c->variant == GRU) {
         l->candidate_bias = gates(l, second, 2, 1);
         second = tern_onnx_pad_with(c, gates(l, second, 0, 2), (tern_pad_params){.after = {(int)l->size}}, 0);
@@ -123,22 +129,29 @@ static tern_value *active_rows(const layer *l, int64_t step) {
 static tern_value *unroll(layer *l, bool backwards) {
     const onnx_call *c = l->call;
     tern_graph *g = l->graph;
-    tern_value *inputs = project_input(l), **results = TERN_NEW(c->job, tern_value *, l->steps);
+    tern_value *inputs = project_input(l);
+    tern_value **results = TERN_NEW(c->job, tern_value *, l->steps);
     l->recurrence = tern_swap_axes(g, tern_pick(g, c->in[RECURRENCE], 0, l->direction), 0, 1);
-    if (c->variant == GRU)
-        l->gate_part = gates(l, l->recurrence, 0, 2), l->candidate_part = gates(l, l->recurrence, 2, 1);
+    if (c->variant == GRU) {
+        l->gate_part = gates(l, l->recurrence, 0, 2);
+        l->candidate_part = gates(l, l->recurrence, 2, 1);
+    }
     l->hidden = first_state(l, FIRST_HIDDEN);
     l->cell = first_state(l, FIRST_CELL);
     for (int64_t i = 0; i < l->steps; i++) {
         int64_t step = backwards ? l->steps - 1 - i : i;
-        tern_value *input = tern_pick(g, inputs, 0, step), *hidden = l->hidden, *cell = l->cell,
-                   *active = active_rows(l, step);
+        tern_value *input = tern_pick(g, inputs, 0, step);
+        tern_value *hidden = l->hidden;
+        tern_value *cell = l->cell;
+        tern_value *active = active_rows(l, step);
         if (c->variant == LSTM) lstm_step(l, input);
         if (c->variant == GRU) gru_step(l, input);
         if (c->variant == RNN) l->hidden = activate(l, 0, tern_add(g, input, tern_matmul(g, hidden, l->recurrence)));
         results[step] = tern_raise_rank(g, active ? tern_where(g, active, l->hidden, tern_real(g, 0)) : l->hidden, 4);
-        if (active)
-            l->hidden = tern_where(g, active, l->hidden, hidden), l->cell = tern_where(g, active, l->cell, cell);
+        if (active) {
+            l->hidden = tern_where(g, active, l->hidden, hidden);
+            l->cell = tern_where(g, active, l->cell, cell);
+        }
     }
     return tern_concat(g, results, (int)l->steps, 0);
 }
@@ -149,17 +162,26 @@ static void expect_shape(const onnx_call *c, int input, tern_shape shape) {
                     TERN_SHAPE_OF(c->in[input]));
 }
 
+static void put_time_first(onnx_call *c, int input, int batch_axis) {
+    tern_value *value = c->in[input];
+    if (value && tern_rank(value) == 3) c->in[input] = tern_swap_axes(c->graph, value, 0, batch_axis);
+}
+
 static tern_value *recurrent(onnx_call *c) {
     tern_graph *g = c->graph;
-    int travel = tern_onnx_choice(c, "direction", "forward reverse bidirectional"), directions = travel == BOTH ? 2 : 1;
-    int batch_axis = tern_onnx_int(c, "layout", 0) ? 1 : 0; /* Swapping it with axis 0 puts time first. */
+    int travel = tern_onnx_choice(c, "direction", "forward reverse bidirectional");
+    int directions = travel == BOTH ? 2 : 1;
+    int batch_axis = tern_onnx_int(c, "layout", 0) ? 1 : 0;
     if (tern_rank(c->in[INPUT]) != 3 || tern_elements(c->in[INPUT]) == 0 || tern_rank(c->in[RECURRENCE]) != 3)
         tern_refuse(c->job, "the input (%s) and the weights must have 3 axes, and not be empty",
                     TERN_SHAPE_OF(c->in[INPUT]));
-    for (int input = INPUT; input <= FIRST_CELL; input += input == INPUT ? FIRST_HIDDEN : 1)
-        if (c->in[input] && tern_rank(c->in[input]) == 3) c->in[input] = tern_swap_axes(g, c->in[input], 0, batch_axis);
+    put_time_first(c, INPUT, batch_axis);
+    put_time_first(c, FIRST_HIDDEN, batch_axis);
+    put_time_first(c, FIRST_CELL, batch_axis);
 
-    int64_t steps = tern_dim(c->in[INPUT], 0), batch = tern_dim(c->in[INPUT], 1), size = tern_dim(c->in[RECURRENCE], 2);
+    int64_t steps = tern_dim(c->in[INPUT], 0);
+    int64_t batch = tern_dim(c->in[INPUT], 1);
+    int64_t size = tern_dim(c->in[RECURRENCE], 2);
     if (steps > TERN_MAX_TIME_STEPS)
         tern_refuse(c->job,
                     "it has %lld time steps, and the limit is %d; export fewer, and carry the state between runs",

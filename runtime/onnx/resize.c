@@ -24,7 +24,9 @@ typedef struct resizing {
 } resizing;
 
 static float source_place(const resizing *r, const axis_map *axis, int64_t position) {
-    float x = (float)position, from = (float)axis->from, centred = (x + 0.5F) / axis->scale - 0.5F;
+    float x = (float)position;
+    float from = (float)axis->from;
+    float centred = (x + 0.5F) / axis->scale - 0.5F;
     switch (r->coordinates) {
     case HALF_PIXEL_SYMMETRIC: return from / 2 * (1 - (float)axis->to / axis->exact_to) + centred;
     case PYTORCH_HALF_PIXEL: return axis->to > 1 ? centred : 0;
@@ -131,9 +133,10 @@ static const float *fixed_reals(const onnx_call *c, int input, int count, const 
 static void read_sizes(resizing *r) {
     const onnx_call *c = r->call;
     int rank = tern_rank(c->in[0]);
-    onnx_list axes = tern_onnx_list(c, "axes", -1), sizes = tern_onnx_list(c, NULL, 3);
-    int count = axes.count ? axes.count : rank,
-        policy = tern_onnx_choice(c, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+    onnx_list axes = tern_onnx_list(c, "axes", -1);
+    onnx_list sizes = tern_onnx_list(c, NULL, 3);
+    int count = axes.count ? axes.count : rank;
+    int policy = tern_onnx_choice(c, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
     if (count > rank || (sizes.count && sizes.count != count))
         tern_refuse(c->job, "sizes must have one value for each resized axis");
     const float *scales = sizes.count ? NULL : fixed_reals(c, c->opset < 11 ? 1 : 2, count, "scales");
@@ -153,7 +156,10 @@ static void read_sizes(resizing *r) {
     for (int i = 0; i < count; i++) {
         axis_map *axis = listed[i];
         if (!scales && policy) axis->scale = common;
-        if (crop) axis->crop_start = crop[i], axis->crop_end = crop[count + i];
+        if (crop) {
+            axis->crop_start = crop[i];
+            axis->crop_end = crop[count + i];
+        }
         axis->exact_to = (float)axis->from * axis->scale;
         if (!(axis->scale > 0 && axis->exact_to < (float)TERN_MAX_ELEMENTS))
             tern_refuse(c->job, "cannot resize by %g", axis->scale);

@@ -17,6 +17,7 @@ static tern_value *reduce_axes(const onnx_call *c, tern_value *x, tern_reduction
         while (axes >> (begin + ones.rank) & 1) ones.dims[ones.rank++] = 1;
         if (!ones.rank) continue;
         x = tern_reduce(c->graph, tern_merge_axes(c->graph, x, begin, begin + ones.rank), kind, begin);
+        if (kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_PRODUCT) x = tern_wrap(c->graph, x);
         x = tern_split_axis(c->graph, x, begin, ones);
         begin += ones.rank;
     }
@@ -50,13 +51,13 @@ static tern_value *reduce(onnx_call *c) {
 }
 
 static tern_value *sum_of_squares(const onnx_call *c, tern_value *x) {
-    return reduce_over(c, tern_mul(c->graph, x, x), TERN_REDUCE_SUM);
+    return reduce_over(c, tern_wrap(c->graph, tern_mul(c->graph, x, x)), TERN_REDUCE_SUM);
 }
 
 static tern_value *reduce_sum_square(onnx_call *c) { return finish(c, sum_of_squares(c, c->in[0])); }
 
 static tern_value *reduce_l1(onnx_call *c) {
-    return finish(c, reduce_over(c, tern_unary(c->graph, TERN_FN_ABS, c->in[0]), TERN_REDUCE_SUM));
+    return finish(c, reduce_over(c, tern_wrap(c->graph, tern_unary(c->graph, TERN_FN_ABS, c->in[0])), TERN_REDUCE_SUM));
 }
 
 static tern_value *reduce_l2(onnx_call *c) {
@@ -69,7 +70,8 @@ static tern_value *reduce_log_sum(onnx_call *c) {
 
 static tern_value *reduce_log_sum_exp(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *x = as_real(c), *peak = tern_clip(g, reduce_over(c, x, TERN_REDUCE_MAX), -FLT_MAX, FLT_MAX);
+    tern_value *x = as_real(c);
+    tern_value *peak = tern_clip(g, reduce_over(c, x, TERN_REDUCE_MAX), -FLT_MAX, FLT_MAX);
     tern_value *sum = reduce_over(c, tern_unary(g, TERN_FN_EXP, tern_sub(g, x, peak)), TERN_REDUCE_SUM);
     return finish(c, tern_add(g, tern_unary(g, TERN_FN_LOG, sum), peak));
 }
@@ -121,7 +123,7 @@ static tern_value *cumulative(onnx_call *c) {
         x = tern_onnx_pad_with(c, tern_slice(g, x, axis, 0, tern_dim(x, axis) - 1, 1), shift,
                                c->variant == TERN_REDUCE_PRODUCT);
     }
-    x = TERN_EMIT(g, TERN_OP_SCAN, (&(tern_params){.scan = {axis, c->variant}}), x);
+    x = tern_wrap(g, TERN_EMIT(g, TERN_OP_SCAN, (&(tern_params){.scan = {axis, c->variant}}), x));
     return reverse ? tern_reverse(g, x, axis) : x;
 }
 

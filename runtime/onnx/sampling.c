@@ -13,7 +13,8 @@ static tern_value *grid_sample(onnx_call *c) {
 /* The centres of `count` pixels, from -1 to 1. */
 static tern_value *pixel_centres(const onnx_call *c, int64_t count, int axis, int rank) {
     tern_graph *g = c->graph;
-    double inset = tern_onnx_int(c, "align_corners", 0) ? 0 : 0.5, span = (double)count - 1 + 2 * inset;
+    double inset = tern_onnx_int(c, "align_corners", 0) ? 0 : 0.5;
+    double span = (double)count - 1 + 2 * inset;
     tern_value *places = tern_with(g, TERN_FN_ADD, tern_cast(g, tern_iota(g, count, axis, rank), TERN_FLOAT32), inset);
     return tern_with(g, TERN_FN_SUB, tern_with(g, TERN_FN_MUL, places, span > 0 ? 2 / span : 0), 1);
 }

@@ -9,6 +9,7 @@ struct tern_importer {
     tern_job *job;
     const tern_model *model;
     const tern_engine_options *options;
+    const tern_shape **given_shapes; /* By input; NULL where the options have none. */
     onnx_scope *top;
     int node_count; /* In every scope so far. */
 };

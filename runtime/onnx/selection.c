@@ -4,15 +4,11 @@
 #include <float.h>
 #include <math.h>
 
-static tern_value *const *top(tern_graph *g, tern_value *x, int axis, int64_t k, bool largest) {
-    return tern_graph_add(g, TERN_OP_TOPK, &(tern_params){.topk = {axis, (int)k, largest}}, &x, 1)->outputs;
-}
-
 static tern_value *topk(onnx_call *c) {
     int k = c->opset < 10 ? tern_onnx_int(c, "k", -1) : tern_onnx_narrow(c, tern_onnx_fixed_integer(c, 1), "k");
-    tern_value *const *best = top(c->graph, c->in[0], tern_onnx_axis(c, -1), k, tern_onnx_int(c, "largest", 1));
-    c->out[1] = best[1];
-    return best[0];
+    tern_best best = tern_topk(c->graph, c->in[0], tern_onnx_axis(c, -1), k, tern_onnx_int(c, "largest", 1));
+    c->out[1] = best.positions;
+    return best.values;
 }
 
 /* The index along `axis` of row-major positions in `shape`. */
@@ -40,8 +36,8 @@ static tern_value *compress(onnx_call *c) {
     tern_graph *g = c->graph;
     bool has_axis = tern_onnx_attribute(c->node, "axis");
     int axis = has_axis ? tern_onnx_axis(c, 0) : 0;
-    tern_value *x = has_axis ? c->in[0] : tern_merge_axes(g, c->in[0], 0, tern_rank(c->in[0])),
-               *mask = flat_mask(g, c->in[1]);
+    tern_value *x = has_axis ? c->in[0] : tern_merge_axes(g, c->in[0], 0, tern_rank(c->in[0]));
+    tern_value *mask = flat_mask(g, c->in[1]);
     mask = tern_slice(g, mask, 0, 0, tern_min(tern_dim(mask, 0), tern_dim(x, axis)), 1);
     return tern_take(g, x, tern_compact(g, mask, c->row_capacity), axis);
 }
@@ -71,7 +67,7 @@ static tern_value *const *suppress(tern_graph *g, tern_value *boxes, tern_value 
 static tern_value *keep_best(tern_graph *g, tern_value *mask, tern_value *scores, int64_t capacity) {
     tern_value *found = tern_reduce(g, tern_cast(g, mask, TERN_INT64), TERN_REDUCE_SUM, 0);
     tern_note_overflow(g, tern_less(g, tern_integer(g, capacity), found));
-    tern_value *best = top(g, scores, 0, capacity, true)[1];
+    tern_value *best = tern_topk(g, scores, 0, capacity, true).positions;
     tern_value *nothing = tern_broadcast(g, tern_scalar(g, TERN_BOOL, 0), mask->shape);
     return TERN_EMIT(g, TERN_OP_SCATTER, (&(tern_params){.scatter = {0, TERN_REDUCE_NONE}}), nothing, best,
                      tern_take(g, mask, best, 0));
@@ -92,7 +88,8 @@ static tern_value *non_max_suppression(onnx_call *c) {
         tern_min(c->in[2] ? tern_onnx_fixed_integer(c, 2) : 0, c->row_capacity + 1); /* One more shows overflow. */
     tern_value *const *kept = suppress(g, boxes, scores, c->in[3] ? c->in[3] : tern_real(g, 0),
                                        c->in[4] ? c->in[4] : tern_real(g, -INFINITY), limit);
-    tern_value *indices = tern_merge_axes(g, kept[0], 0, 3), *mask = tern_less(g, tern_integer(g, -1), indices);
+    tern_value *indices = tern_merge_axes(g, kept[0], 0, 3);
+    tern_value *mask = tern_less(g, tern_integer(g, -1), indices);
     if (c->row_capacity < tern_elements(mask))
         mask = keep_best(g, mask, tern_merge_axes(g, kept[1], 0, 3), c->row_capacity);
     tern_value *rows = tern_unsqueeze(g, tern_compact(g, mask, c->row_capacity), 1);
@@ -104,7 +101,8 @@ static tern_value *non_max_suppression(onnx_call *c) {
 /* EfficientNMS's boxes, with any anchors applied, as corners [B, N, 1 or C, 4]. */
 static tern_value *decode_boxes(const onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *boxes = tern_rank(c->in[0]) == 3 ? tern_unsqueeze(g, c->in[0], 2) : c->in[0], *anchors = c->in[2];
+    tern_value *boxes = tern_rank(c->in[0]) == 3 ? tern_unsqueeze(g, c->in[0], 2) : c->in[0];
+    tern_value *anchors = c->in[2];
     if (tern_rank(boxes) != 4 || tern_dim(boxes, 3) != 4 ||
         (anchors && (tern_rank(anchors) != 3 || tern_dim(anchors, 2) != 4)))
         tern_refuse(c->job, "boxes must be BxNx4 or BxNxCx4, and any anchors BxNx4; the boxes are %s",
@@ -130,10 +128,13 @@ tern_value *tern_onnx_efficient_nms(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *boxes = decode_boxes(c), *scores = c->in[1];
     if (tern_rank(scores) == 4 && tern_dim(scores, 3) == 1) scores = tern_pick(g, scores, 3, 0);
-    int rows = tern_onnx_int(c, "max_output_boxes", 0), background = tern_onnx_int(c, "background_class", -1);
+    int rows = tern_onnx_int(c, "max_output_boxes", 0);
+    int background = tern_onnx_int(c, "background_class", -1);
     if (tern_rank(scores) != 3 || !tern_is_real(scores) || rows < 1)
         tern_refuse(c->job, "scores must be BxNxC (they are %s), and max_output_boxes positive", TERN_SHAPE_OF(scores));
-    int64_t images = tern_dim(scores, 0), candidates = tern_dim(scores, 1), classes = tern_dim(scores, 2);
+    int64_t images = tern_dim(scores, 0);
+    int64_t candidates = tern_dim(scores, 1);
+    int64_t classes = tern_dim(scores, 2);
     if (tern_onnx_int(c, "score_activation", 0)) scores = tern_unary(g, TERN_FN_SIGMOID, scores);
     if (background >= 0)
         scores = tern_where(g, tern_with(g, TERN_FN_EQUAL, tern_iota(g, classes, 2, 3), background),
@@ -153,18 +154,18 @@ tern_value *tern_onnx_efficient_nms(onnx_call *c) {
         suppress(g, tern_swap_axes(g, boxes, 1, 2), tern_swap_axes(g, scores, 1, 2),
                  tern_real(g, tern_onnx_real(c, "iou_threshold", 0.5F)), tern_real(g, floor), rows);
     tern_value *all_scores = tern_merge_axes(g, kept[1], 1, 3);
-    tern_value *const *best = top(g, all_scores, 1, tern_min(rows, tern_dim(all_scores, 1)), true);
+    tern_best best = tern_topk(g, all_scores, 1, tern_min(rows, tern_dim(all_scores, 1)), true);
 
-    tern_value *box = gather_rows(g, tern_merge_axes(g, kept[0], 1, 3), best[1]),
-               *valid = tern_less(g, tern_integer(g, -1), box);
+    tern_value *box = gather_rows(g, tern_merge_axes(g, kept[0], 1, 3), best.positions);
+    tern_value *valid = tern_less(g, tern_integer(g, -1), box);
     tern_value *label = agnostic ? tern_with(g, TERN_FN_MOD, box, (double)classes)
-                                 : tern_with(g, TERN_FN_DIV, best[1], (double)tern_dim(kept[0], 2));
+                                 : tern_with(g, TERN_FN_DIV, best.positions, (double)tern_dim(kept[0], 2));
     if (tern_dim(boxes, 2) > 1) box = tern_add(g, tern_with(g, TERN_FN_MUL, box, (double)classes), label);
     box = tern_broadcast(g, tern_unsqueeze(g, box, 2), TERN_SHAPE(images, tern_dim(box, 1), 4));
 
     c->out[1] =
         detection_field(c, tern_unsqueeze(g, valid, 2), gather_rows(g, tern_merge_axes(g, boxes, 1, 3), box), rows);
-    c->out[2] = detection_field(c, valid, best[0], rows);
+    c->out[2] = detection_field(c, valid, best.values, rows);
     c->out[3] = detection_field(c, valid, tern_retype(g, label, TERN_INT32), rows);
     return tern_reduce(g, tern_cast(g, valid, TERN_INT32), TERN_REDUCE_SUM, 1);
 }

@@ -35,8 +35,11 @@ static wanted_shape read_shape(const onnx_call *c, int input) {
         if (source->constant)
             wanted.shape.dims[axis] =
                 tern_onnx_narrow(c, tern_array_integer(source->constant, index.at), "a dimension");
-        else
-            wanted.count = (tern_value *)source, wanted.count_axis = axis, wanted.shape.dims[axis] = source->capacity;
+        else {
+            wanted.count = (tern_value *)source;
+            wanted.count_axis = axis;
+            wanted.shape.dims[axis] = source->capacity;
+        }
     }
     return traced ? wanted : (wanted_shape){.shape = tern_onnx_shape(c, tern_onnx_list(c, NULL, input))};
 }

@@ -47,7 +47,8 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
     int64_t extent = tern_onnx_narrow(c, tern_window_extent(&window, 0), "the window");
     if (transposed) {
         onnx_list shape = tern_onnx_list(c, "output_shape", -1);
-        int64_t extra = entry(c, "output_padding", image, axis, 0, 1, 0), wanted = size * stride;
+        int64_t extra = entry(c, "output_padding", image, axis, 0, 1, 0);
+        int64_t wanted = size * stride;
         bool has_shape = shape.count >= image->rank - 2; /* Some exporters list the batch and channels too. */
         if (has_shape) wanted = tern_onnx_narrow(c, shape.at[shape.count - image->rank + axis], "output_shape");
         if (has_shape || auto_pad >= SAME_UPPER)

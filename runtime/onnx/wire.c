@@ -113,7 +113,8 @@ tern_bytes tern_wire_fixed(tern_job *job, tern_bytes message, uint32_t number) {
     size_t total = 0;
     for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) total += payload.size;
     if (total == payload.size) return payload;
-    uint8_t *joined = TERN_NEW(job, uint8_t, (int64_t)total), *next = joined;
+    uint8_t *joined = TERN_NEW(job, uint8_t, (int64_t)total);
+    uint8_t *next = joined;
     for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload); next += payload.size)
         memcpy(next, payload.data, payload.size);
     return (tern_bytes){joined, total};

@@ -32,6 +32,7 @@ static inline void tern_report_progress(const tern_settings *settings, const cha
 typedef struct tern_runner {
     char device_name[128], details[768];
     bool software_gpu;
+    bool survives_fork;     /* Only if it has no threads and no driver. */
     size_t spare_bytes;     /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
     size_t workspace_bytes; /* How much of that the back end took. */
     int fallback_count;

@@ -5,6 +5,9 @@
 
 enum { DETAIL = 256 };
 
+/* A step's detail, and the padding after that and its name. */
+enum { USUAL_TEXT_BYTES = 48 };
+
 static void describe_window(char *text, const tern_window *window) {
     tern_append(text, DETAIL, " %dx%d", window->kernel[0], window->kernel[1]);
     if (window->stride[0] > 1 || window->stride[1] > 1) tern_append(text, DETAIL, "/%d", window->stride[0]);
@@ -55,11 +58,12 @@ static void describe_detail(char *text, const tern_step *step) {
 
 static uint64_t count_flops(const tern_step *step) {
     if (!tern_op_is_dense(step->op)) return 0;
-    const tern_shape *input = &step->inputs[TERN_IN].view.shape, *weights = &step->inputs[TERN_WEIGHTS].view.shape,
-                     *output = &step->outputs[0].view.shape;
+    const tern_shape *input = &step->inputs[TERN_IN].view.shape;
+    const tern_shape *weights = &step->inputs[TERN_WEIGHTS].view.shape;
+    const tern_shape *output = &step->outputs[0].view.shape;
     if (step->op == TERN_OP_MATMUL) return 2 * (uint64_t)(tern_shape_elements(output) * input->dims[input->rank - 1]);
-    const tern_shape *walked = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;
-    return 2 * (uint64_t)(tern_shape_elements(walked) / walked->dims[1] * tern_shape_elements(weights));
+    const tern_shape *image = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;
+    return 2 * (uint64_t)(tern_shape_elements(image) / image->dims[1] * tern_shape_elements(weights));
 }
 
 static uint64_t distinct_bytes(const tern_operand *operand) {
@@ -94,7 +98,9 @@ void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         info->dispatch_count += step->needs.dispatches;
         info->finishing_dispatch_count += step->needs.finishing_dispatches;
-        if (step->twin >= 0) continue;
+        info->table_bytes += plan->target.step_bytes + (size_t)step->needs.dispatches * plan->target.dispatch_bytes;
+        info->table_bytes += sizeof(tern_step_info) + strlen(step->name) + USUAL_TEXT_BYTES;
+        if (step->weights_owner >= 0) continue;
         info->weight_bytes += step->needs.packed_bytes;
         info->table_bytes += step->needs.table_bytes;
     }

@@ -1,9 +1,11 @@
 /* The planner's working state, shared by its forward and backward sweeps.
  *
- * A view, reshape or concat costs nothing if strides can express it. A first forward sweep finds the order of axes
- * that each tensor falls into by itself. A backward sweep then offers tensors homes inside the concats and outputs
- * that they end up in. The second forward sweep takes the homes that suit, and copies wherever a step cannot use what
- * it is given. */
+ * A view, reshape or concat costs nothing if strides can express it. Planning takes three sweeps:
+ *
+ * 1. A forward sweep finds the order of axes that each tensor falls into by itself.
+ * 2. A backward sweep gives a tensor a *destination*, which is its place in the concat or output that it ends up in.
+ * 3. A second forward sweep has producers write straight to the destinations that suit them, and adds a copy wherever
+ *    a step cannot use what it is given. */
 #ifndef TERN_PLAN_LAYOUT_H
 #define TERN_PLAN_LAYOUT_H
 
@@ -20,10 +22,12 @@ typedef struct tern_planner {
     tern_job *job;
     tern_plan *plan;
     const char *step_name;
+    bool is_rehearsal; /* Then steps are only counted, since they are large. */
+    int step_room;
     /* By value: */
     const bool *halves;
     tern_place *places;
-    tern_place *homes;
+    tern_place *destinations;
     tern_place *copies; /* The latest copy in another layout. */
     int *packed_by;     /* One more than the latest step that prepacked it. */
 } tern_planner;
@@ -38,11 +42,11 @@ static inline tern_type tern_stored_type(const tern_planner *p, const tern_value
 /* A new buffer in the arena. */
 tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order);
 
-/* Whether writing to `home` moves along memory as a tensor laid out like `natural` does. */
-bool tern_home_suits(const tern_place *home, const tern_view *natural);
+/* Whether writing to `destination` moves along memory as a tensor laid out like `natural` does. */
+bool tern_destination_suits(const tern_place *destination, const tern_view *natural);
 
-/* Fills `homes`, given the places that the first sweep found. */
-void tern_offer_homes(tern_planner *p, const tern_place *natural);
+/* Fills `destinations`, given the places that the first sweep found. */
+void tern_propagate_destinations(tern_planner *p, const tern_place *natural);
 
 /* The place of a graph output. */
 tern_place tern_output_place(const tern_graph *graph, int output);

@@ -84,7 +84,10 @@ static int64_t pack_best(packer *p, int64_t good_enough) {
 /* Returns the new top of the arena. */
 static int64_t stack_crowded(packer *p, int64_t top) {
     for (block *b = p->blocks; b < p->blocks + p->count; b++)
-        if (b->crowded) b->best_offset = top, top += b->bytes;
+        if (b->crowded) {
+            b->best_offset = top;
+            top += b->bytes;
+        }
     return top;
 }
 

@@ -37,8 +37,8 @@ bool tern_step_may_overwrite(const tern_plan *plan, int step, int input, const t
     if (from == TERN_NO_BUFFER || from == to || lifetimes[from].last != step || lifetimes[to].first != step)
         return false;
     if (plan->buffers[from].region != TERN_REGION_ARENA || plan->buffers[to].region != TERN_REGION_ARENA) return false;
-    for (int i = 0; i < TERN_MAX_INPUTS;
-         i++) { /* Every operand in that buffer must be read just where it is written. */
+    /* Every operand in that buffer must be read just where it is written. */
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         const tern_operand *operand = &s->inputs[i];
         bool in_step = (s->needs.overwrites >> i & 1) && tern_view_equal(&operand->view, &s->outputs[0].view) &&
                        tern_type_size(operand->type) == tern_type_size(s->outputs[0].type);

@@ -62,7 +62,8 @@ typedef struct tern_step {
     tern_params params;
     tern_operand inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
     int scratch; /* A buffer, or TERN_NO_BUFFER. */
-    int twin;    /* An earlier step that differs only in its buffers and offsets, and whose packing it shares; or -1. */
+    /* An earlier step whose packed weights this one shares, or -1. The two differ only in where their operands are. */
+    int weights_owner;
     tern_needs needs;
 } tern_step;
 
@@ -71,12 +72,15 @@ typedef struct tern_target {
     tern_device device;
     size_t alignment; /* Of every buffer. */
     int threads;
-    tern_precision precision; /* What it will compute in. */
-    bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
-    int64_t band_bytes;       /* For tern_band_depthwise(), or 0. */
-    const void *details;      /* The back end's own. */
-    /* This is asked twice. The layouts, `overwrites` and `overread` come from the first time, when the operands have
-     * only their shapes and constness, and must not change. The rest comes from the second, when they are placed. */
+    tern_precision precision;          /* What it will compute in. */
+    bool outputs_in_arena;             /* Whether outputs that are not bound may reuse the memory of dead tensors. */
+    size_t step_bytes, dispatch_bytes; /* What the back end keeps on the host for each. */
+    const void *details;               /* The back end's own. */
+    /* Rewrites the graph in ways that suit only this back end. May be NULL. */
+    void (*specialise)(tern_graph *graph, const struct tern_target *target);
+    /* The planner calls this twice for each step. On the first call the operands have shapes but no places, and it
+     * takes the layouts, `overwrites` and `overread` from the answer. It then places the operands to suit, and calls
+     * again for the rest. The second answer must repeat those three from the first. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;
 

@@ -1,6 +1,8 @@
 /* The forward sweep, which turns nodes into steps whose operands have the layouts that the back end needs. */
 #include "plan/layout.h"
 
+#include <string.h>
+
 static tern_operand operand_for(const tern_value *value) {
     return (tern_operand){.type = tern_device_type(value->type),
                           .buffer = TERN_NO_BUFFER,
@@ -16,7 +18,7 @@ static void put(const tern_planner *p, tern_operand *operand, tern_place place) 
 }
 
 static tern_step blank_step(const tern_planner *p, tern_op op) {
-    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER, .twin = -1};
+    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER, .weights_owner = -1};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) step.inputs[i].buffer = TERN_NO_BUFFER;
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) step.outputs[i].buffer = TERN_NO_BUFFER;
     return step;
@@ -33,7 +35,16 @@ static void add_step(tern_planner *p, tern_step *step) {
         size_t *padding = &plan->buffers[step->inputs[0].buffer].padding;
         if (*padding < step->needs.overread) *padding = step->needs.overread;
     }
-    TERN_PUSH(p->job, plan->steps, plan->step_count) = *step;
+    if (p->is_rehearsal) {
+        plan->step_count++;
+        return;
+    }
+    if (plan->step_count == p->step_room) {
+        p->step_room += p->step_room / 2 + 1;
+        plan->steps =
+            memcpy(TERN_NEW(p->job, tern_step, p->step_room), plan->steps, (size_t)plan->step_count * sizeof *step);
+    }
+    plan->steps[plan->step_count++] = *step;
 }
 
 static tern_order order_for(tern_layout layout, tern_order free_choice) {
@@ -49,7 +60,7 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
         if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis))
             source.view.shape.dims[axis] = 1;
     int64_t misfit;
-    if (!tern_array_fits_device(&source, &misfit))
+    if (!tern_fits_device(value->type, &source, &misfit))
         tern_refuse(p->job,
                     "node '%s' computes with the constant %lld at run time, but devices hold integers in 32 bits",
                     p->step_name, (long long)misfit);
@@ -85,7 +96,8 @@ static bool can_read(const tern_planner *p, const tern_place *place, tern_layout
 }
 
 static tern_place place_input(tern_planner *p, const tern_value *value, tern_layout layout, bool padded) {
-    tern_place *place = &p->places[value->id], *copy = &p->copies[value->id];
+    tern_place *place = &p->places[value->id];
+    tern_place *copy = &p->copies[value->id];
     if (can_read(p, place, layout, padded)) return *place;
     if (!can_read(p, copy, layout, padded))
         *copy = copy_to(p, value, tern_new_place(p, value, order_for(layout, tern_view_order(&place->view))));
@@ -104,17 +116,21 @@ static tern_order leading_order(const tern_planner *p, const tern_node *node) {
         int64_t places = 1;
         for (int axis = 0; axis < view->shape.rank; axis++) places *= view->strides[axis] ? view->shape.dims[axis] : 1;
         int64_t score = 2 * places + (tern_view_innermost(view) != view->shape.rank - 1);
-        if (score > best) best = score, order = tern_view_order(view);
+        if (score > best) {
+            best = score;
+            order = tern_view_order(view);
+        }
     }
     return order;
 }
 
 static tern_place place_output(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
-    const tern_place *home = &p->homes[value->id];
+    const tern_place *destination = &p->destinations[value->id];
     tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order));
-    bool at_home = layout == TERN_LAYOUT_ANY ? tern_home_suits(home, &natural)
-                                             : home->type && tern_layout_accepts(layout, &home->view, order);
-    return p->places[value->id] = at_home ? *home : tern_new_place(p, value, order_for(layout, order));
+    bool suits = layout == TERN_LAYOUT_ANY
+                     ? tern_destination_suits(destination, &natural)
+                     : destination->type && tern_layout_accepts(layout, &destination->view, order);
+    return p->places[value->id] = suits ? *destination : tern_new_place(p, value, order_for(layout, order));
 }
 
 static bool same_geometry(const tern_operand *a, const tern_operand *b) {
@@ -124,8 +140,8 @@ static bool same_geometry(const tern_operand *a, const tern_operand *b) {
 }
 
 /* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
-static int find_twin(tern_planner *p, const tern_node *node, const tern_step *step) {
-    if (step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
+static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
+    if (p->is_rehearsal || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
     const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
     bool same = other && other->op == step->op && other->needs.packing == step->needs.packing &&
@@ -165,13 +181,14 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
     for (int i = 0; i < node->output_count; i++)
         put(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
     step.needs = p->plan->target.needs(&step, &p->plan->target);
-    step.twin = find_twin(p, node, &step);
+    step.weights_owner = find_weights_owner(p, node, &step);
     add_step(p, &step);
 }
 
 static tern_place place_reshape(tern_planner *p, const tern_value *input, const tern_value *output) {
-    tern_place place = p->places[input->id], destination = p->homes[output->id];
-    if (tern_view_reshape(&place.view, &output->shape, &place.view)) return place;
+    tern_place place = p->places[input->id];
+    tern_place destination = p->destinations[output->id];
+    if (!input->constant && tern_view_reshape(&place.view, &output->shape, &place.view)) return place;
     place = destination;
     if (!place.type || !tern_view_reshape(&place.view, &input->shape, &destination.view)) {
         place = destination = tern_new_place(p, output, TERN_ROW_MAJOR);
@@ -183,8 +200,8 @@ static tern_place place_reshape(tern_planner *p, const tern_value *input, const 
 
 static tern_place place_concat(tern_planner *p, const tern_node *node) {
     const tern_value *output = node->outputs[0];
-    tern_place whole =
-        p->homes[output->id].type ? p->homes[output->id] : tern_new_place(p, output, leading_order(p, node));
+    tern_place whole = p->destinations[output->id].type ? p->destinations[output->id]
+                                                        : tern_new_place(p, output, leading_order(p, node));
     int axis = node->params.concat.axis;
     int64_t start = 0;
     for (int i = 0; i < node->input_count; start += tern_dim(node->inputs[i++], axis))
@@ -224,11 +241,10 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
                       .halves = tern_choose_halves(graph, target->precision),
                       .plan = TERN_NEW(job, tern_plan, 1),
                       .places = TERN_NEW(job, tern_place, graph->value_count),
-                      .homes = TERN_NEW(job, tern_place, graph->value_count),
+                      .destinations = TERN_NEW(job, tern_place, graph->value_count),
                       .copies = TERN_NEW(job, tern_place, graph->value_count),
                       .packed_by = TERN_NEW(job, int, graph->value_count)};
     p.plan->target = *target;
-    p.plan->steps = TERN_NEW(job, tern_step, 0); /* Never NULL, even if there is nothing to do. */
     p.plan->port_count = graph->input_count + graph->output_count - graph->state_count;
     for (int i = 0; i < graph->input_count + graph->output_count; i++) {
         bool is_input = i < graph->input_count;
@@ -244,9 +260,13 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
 }
 
 tern_plan *tern_plan_steps(const tern_graph *graph, const tern_target *target) {
-    tern_planner trial = start(graph, target), final = start(graph, target);
-    sweep(&trial);
-    tern_offer_homes(&final, trial.places);
+    tern_planner rehearsal = start(graph, target);
+    tern_planner final = start(graph, target);
+    rehearsal.is_rehearsal = true;
+    sweep(&rehearsal);
+    tern_propagate_destinations(&final, rehearsal.places);
+    final.step_room = rehearsal.plan->step_count;
+    final.plan->steps = TERN_NEW(graph->job, tern_step, final.step_room);
     sweep(&final);
     return final.plan;
 }

@@ -19,7 +19,8 @@ static void convolve(const tern_params *params, const tern_array *const *in, con
     const tern_array *weights = in[TERN_WEIGHTS];
     tern_shape filter = TERN_SHAPE(1, dim(weights, 1), dim(weights, 2), dim(weights, 3));
     TERN_EACH_INDEX (index, &out->view.shape) {
-        int64_t m = index.at[1], first_channel = m / (dim(out, 1) / params->dense.groups) * dim(weights, 1);
+        int64_t m = index.at[1];
+        int64_t first_channel = m / (dim(out, 1) / params->dense.groups) * dim(weights, 1);
         double sum = 0;
         TERN_EACH_INDEX (k, &filter)
             sum += tern_array_real(weights, AT(m, k.at[1], k.at[2], k.at[3])) *

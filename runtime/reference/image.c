@@ -27,7 +27,9 @@ void tern_reference_image(const tern_params *params, const tern_array *const *in
             continue;
         }
         const float *mix = p->mix[index.at[1]];
-        double value = mix[3], y = tern_image_source(p, 0, pixel[0]), x = tern_image_source(p, 1, pixel[1]);
+        double value = mix[3];
+        double y = tern_image_source(p, 0, pixel[0]);
+        double x = tern_image_source(p, 1, pixel[1]);
         TERN_EACH_INDEX (tap, &TERN_SHAPE(2, 2, 3)) {
             int64_t row = (int64_t)y + tap.at[0], column = (int64_t)x + tap.at[1];
             double weight = (1 - fabs(y - (double)row)) * (1 - fabs(x - (double)column));

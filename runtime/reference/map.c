@@ -2,17 +2,18 @@
 
 #include <math.h>
 
-/* Reals are computed in FP32, so that folded shape arithmetic rounds as it did in the exporter. */
+/* Each result is rounded to FP32, unless the operands are doubles, so that folded shape arithmetic rounds as it did in
+ * the exporter. */
 typedef struct number {
-    float real;
+    double real;
     int64_t integer;
 } number;
 
-static float lesser(float a, float b) { return a < b || isnan(a) ? a : b; }
-static float greater(float a, float b) { return a > b || isnan(a) ? a : b; }
-static float softplus(float a) { return greater(a, 0) + log1pf(expf(-fabsf(a))); }
+static double lesser(double a, double b) { return a < b || isnan(a) ? a : b; }
+static double greater(double a, double b) { return a > b || isnan(a) ? a : b; }
+static double softplus(double a) { return greater(a, 0) + log1p(exp(-fabs(a))); }
 
-float tern_reference_real_function(tern_function function, float a, float b, float c) {
+double tern_reference_real_function(tern_function function, double a, double b, double c) {
     switch (function) {
     case TERN_FN_ADD: return a + b;
     case TERN_FN_SUB: return a - b;
@@ -20,29 +21,29 @@ float tern_reference_real_function(tern_function function, float a, float b, flo
     case TERN_FN_DIV: return a / b;
     case TERN_FN_MIN: return lesser(a, b);
     case TERN_FN_MAX: return greater(a, b);
-    case TERN_FN_POW: return powf(a, b);
-    case TERN_FN_MOD: return fmodf(a, b) != 0 && (a < 0) != (b < 0) ? fmodf(a, b) + b : fmodf(a, b);
-    case TERN_FN_FMOD: return fmodf(a, b);
-    case TERN_FN_ABS: return fabsf(a);
-    case TERN_FN_FLOOR: return floorf(a);
-    case TERN_FN_CEIL: return ceilf(a);
-    case TERN_FN_ROUND: return nearbyintf(a);
-    case TERN_FN_SQRT: return sqrtf(a);
-    case TERN_FN_EXP: return expf(a);
-    case TERN_FN_LOG: return logf(a);
-    case TERN_FN_SIN: return sinf(a);
-    case TERN_FN_COS: return cosf(a);
-    case TERN_FN_ATAN: return atanf(a);
-    case TERN_FN_ERF: return erff(a);
-    case TERN_FN_TANH: return tanhf(a);
-    case TERN_FN_SIGMOID: return 1 / (1 + expf(-a));
+    case TERN_FN_POW: return pow(a, b);
+    case TERN_FN_MOD: return fmod(a, b) != 0 && (a < 0) != (b < 0) ? fmod(a, b) + b : fmod(a, b);
+    case TERN_FN_FMOD: return fmod(a, b);
+    case TERN_FN_ABS: return fabs(a);
+    case TERN_FN_FLOOR: return floor(a);
+    case TERN_FN_CEIL: return ceil(a);
+    case TERN_FN_ROUND: return nearbyint(a);
+    case TERN_FN_SQRT: return sqrt(a);
+    case TERN_FN_EXP: return exp(a);
+    case TERN_FN_LOG: return log(a);
+    case TERN_FN_SIN: return sin(a);
+    case TERN_FN_COS: return cos(a);
+    case TERN_FN_ATAN: return atan(a);
+    case TERN_FN_ERF: return erf(a);
+    case TERN_FN_TANH: return tanh(a);
+    case TERN_FN_SIGMOID: return 1 / (1 + exp(-a));
     case TERN_FN_SOFTPLUS: return softplus(a);
     case TERN_FN_CLAMP: return lesser(greater(a, b), c);
     case TERN_FN_LEAKY_RELU: return a < 0 ? a * b : a;
-    case TERN_FN_SILU: return a / (1 + expf(-a));
-    case TERN_FN_MISH: return a * tanhf(softplus(a));
-    case TERN_FN_GELU: return a * 0.5F * erfcf(-a * (float)M_SQRT1_2);
-    case TERN_FN_HARD_SWISH: return a * lesser(greater(a / 6 + 0.5F, 0), 1);
+    case TERN_FN_SILU: return a / (1 + exp(-a));
+    case TERN_FN_MISH: return a * tanh(softplus(a));
+    case TERN_FN_GELU: return a * 0.5 * erfc(-a * M_SQRT1_2);
+    case TERN_FN_HARD_SWISH: return a * lesser(greater(a / 6 + 0.5, 0), 1);
     default: return a;
     }
 }
@@ -82,17 +83,17 @@ static int64_t integer_function(tern_function function, int64_t a, int64_t b, in
     }
 }
 
-static int64_t saturate(float real, tern_type type) {
+static int64_t saturate(double real, tern_type type) {
     if (isnan(real)) return 0;
-    if (real >= -(float)tern_type_lowest(type)) return tern_type_highest(type);
-    return real <= (float)tern_type_lowest(type) ? tern_type_lowest(type) : (int64_t)real;
+    if (real >= -(double)tern_type_lowest(type)) return tern_type_highest(type);
+    return real <= (double)tern_type_lowest(type) ? tern_type_lowest(type) : (int64_t)real;
 }
 
 /* `width` is TERN_INT64 for constants, and TERN_INT32 when standing in for a device. */
 static number execute(const tern_instruction *instruction, const number *x, tern_type width) {
     tern_function function = instruction->function;
     if (function == TERN_FN_SELECT) return x[0].integer ? x[1] : x[2];
-    if (function == TERN_FN_TO_REAL) return (number){.real = (float)x[0].integer};
+    if (function == TERN_FN_TO_REAL) return (number){.real = (double)x[0].integer};
     if (function == TERN_FN_TO_INTEGER) return (number){.integer = saturate(x[0].real, width)};
     if (instruction->on_integers) {
         int64_t result = integer_function(function, x[0].integer, x[1].integer, x[2].integer);
@@ -115,7 +116,7 @@ void tern_reference_map(const tern_params *params, const tern_array *const *in, 
             for (int axis = 0; axis < out->view.shape.rank; axis++)
                 if (dim(in[i], axis) == 1) from.at[axis] = 0;
             if (tern_array_is_real(in[i]))
-                slots[TERN_SOURCE_INPUT + i].real = (float)tern_array_real(in[i], from.at);
+                slots[TERN_SOURCE_INPUT + i].real = tern_array_real(in[i], from.at);
             else
                 slots[TERN_SOURCE_INPUT + i].integer = tern_array_integer(in[i], from.at);
         }
@@ -125,7 +126,9 @@ void tern_reference_map(const tern_params *params, const tern_array *const *in, 
                 arguments[j] = step->sources[j] == TERN_SOURCE_IMMEDIATE
                                    ? (number){step->immediates[j].real, step->immediates[j].integer}
                                    : slots[step->sources[j]];
-            result = slots[step->target] = execute(step, arguments, width);
+            result = execute(step, arguments, width);
+            if (out->type != TERN_FLOAT64) result.real = (float)result.real;
+            slots[step->target] = result;
         }
         if (tern_array_is_real(out))
             tern_array_set_real(out, index.at, result.real);

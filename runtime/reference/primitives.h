@@ -11,7 +11,7 @@ typedef void tern_reference(const tern_params *params, const tern_array *const *
 TERN_PRIMITIVES(TERN_DECLARE)
 #undef TERN_DECLARE
 
-float tern_reference_real_function(tern_function function, float a, float b, float c);
+double tern_reference_real_function(tern_function function, double a, double b, double c);
 
 /* Bilinear interpolation in one plane of an image, which is 0 outside. */
 double tern_reference_bilinear(const tern_array *image, int64_t n, int64_t c, float y, float x);

@@ -62,7 +62,8 @@ static bool exceeds(total a, total b) {
 
 /* Whether position `a` of a line ranks before position `b`. */
 static bool precedes(const tern_array *x, tern_index line, int axis, bool largest, int64_t a, int64_t b) {
-    total first = load(x, moved(line, axis, a)), second = load(x, moved(line, axis, b));
+    total first = load(x, moved(line, axis, a));
+    total second = load(x, moved(line, axis, b));
     if (exceeds(first, second)) return largest;
     return exceeds(second, first) ? !largest : a < b;
 }

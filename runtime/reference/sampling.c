@@ -12,7 +12,8 @@ static double pixel_or_zero(const tern_array *image, int64_t n, int64_t c, doubl
 /* One of the four terms of bilinear interpolation. */
 static double corner(const tern_array *image, int64_t n, int64_t c, float y, float x, int which) {
     if (!isfinite(y) || !isfinite(x)) return 0;
-    double row = floor((double)y) + (which >> 1), column = floor((double)x) + (which & 1);
+    double row = floor((double)y) + (which >> 1);
+    double column = floor((double)x) + (which & 1);
     return (1 - fabs(y - row)) * (1 - fabs(x - column)) * pixel_or_zero(image, n, c, row, column);
 }
 
@@ -28,7 +29,8 @@ static float within(float place, int64_t size) { return fminf(fmaxf(place, 0), (
 static float bordered(const tern_grid_sample_params *params, float place, int64_t size) {
     if (params->border == TERN_PAD_CONSTANT) return place;
     if (params->border == TERN_PAD_REFLECT) {
-        float low = params->align_corners ? 0 : -0.5F, span = (float)(params->align_corners ? size - 1 : size);
+        float low = params->align_corners ? 0 : -0.5F;
+        float span = (float)(params->align_corners ? size - 1 : size);
         float folded = fmodf(fabsf(place - low), 2 * span);
         place = low + (folded > span ? 2 * span - folded : folded);
     }
@@ -73,7 +75,9 @@ void tern_reference_grid_sample(const tern_params *params, const tern_array *con
 }
 
 static double align_bin(const tern_roi_align_params *params, const tern_array *const *in, const int64_t *at) {
-    int64_t n = tern_array_integer(in[2], at), height = dim(in[0], 2), width = dim(in[0], 3);
+    int64_t n = tern_array_integer(in[2], at);
+    int64_t height = dim(in[0], 2);
+    int64_t width = dim(in[0], 3);
     if (n < 0 || n >= dim(in[0], 0)) return 0;
     float first[2], bin[2], shift = params->half_pixel ? 0.5F : 0;
     tern_shape samples = {.rank = 2};
@@ -108,7 +112,10 @@ void tern_reference_roi_align(const tern_params *params, const tern_array *const
 static double pool_part(const tern_psroi_params *params, const tern_array *const *in, const int64_t *at) {
     double image = trunc(tern_array_real(in[1], AT(at[0], 0)));
     if (!(image >= 0 && image < (double)dim(in[0], 0))) return 0;
-    int64_t part[2], channel = at[1], height = dim(in[0], 2), width = dim(in[0], 3);
+    int64_t part[2];
+    int64_t channel = at[1];
+    int64_t height = dim(in[0], 2);
+    int64_t width = dim(in[0], 3);
     for (int axis = 0; axis < 2; axis++) {
         part[axis] = (int64_t)floorf((float)at[2 + axis] / (float)params->size * (float)params->parts);
         channel = channel * params->groups + at[2 + axis] * params->groups / params->size;
@@ -117,7 +124,9 @@ static double pool_part(const tern_psroi_params *params, const tern_array *const
     for (int axis = 0; axis < 2; axis++) {
         float low = roundf((float)tern_array_real(in[1], AT(at[0], 2 - axis))) * params->scale - 0.5F;
         float high = (roundf((float)tern_array_real(in[1], AT(at[0], 4 - axis))) + 1) * params->scale - 0.5F;
-        float size = fmaxf(high - low, 0.1F), bin = size / (float)params->size, shift = 0;
+        float size = fmaxf(high - low, 0.1F);
+        float bin = size / (float)params->size;
+        float shift = 0;
         if (in[2]) {
             int64_t k = at[1] / (params->channels / (dim(in[2], 1) / 2));
             shift = params->shift_scale * (float)tern_array_real(in[2], AT(at[0], 2 * k + 1 - axis, part[0], part[1]));
@@ -128,7 +137,8 @@ static double pool_part(const tern_psroi_params *params, const tern_array *const
     double sum = 0, kept = 0;
     tern_shape samples = TERN_SHAPE(params->samples, params->samples);
     TERN_EACH_INDEX (sample, &samples) {
-        float y = first[0] + (float)sample.at[0] * step[0], x = first[1] + (float)sample.at[1] * step[1];
+        float y = first[0] + (float)sample.at[0] * step[0];
+        float x = first[1] + (float)sample.at[1] * step[1];
         if (!(y >= -0.5F && y <= (float)height - 0.5F && x >= -0.5F && x <= (float)width - 0.5F)) continue;
         sum += tern_reference_bilinear(in[0], (int64_t)image, channel, within(y, height), within(x, width));
         kept++;

@@ -12,7 +12,8 @@ void tern_reference_copy(const tern_params *params, const tern_array *const *in,
 static int64_t padded_source(tern_pad_mode mode, int64_t position, int64_t size) {
     if (mode == TERN_PAD_CONSTANT) return position >= 0 && position < size ? position : -1;
     if (mode == TERN_PAD_EDGE || size == 1) return tern_clamp(position, 0, size - 1);
-    int64_t period = mode == TERN_PAD_WRAP ? size : 2 * (size - 1), phase = (position % period + period) % period;
+    int64_t period = mode == TERN_PAD_WRAP ? size : 2 * (size - 1);
+    int64_t phase = (position % period + period) % period;
     return phase < size ? phase : period - phase;
 }
 
@@ -47,7 +48,7 @@ void tern_reference_pool(const tern_params *params, const tern_array *const *in,
             cells += params->pool.kind == TERN_POOL_AVERAGE_WITH_PADS ? within_pads : inside;
             if (!inside) continue;
             sum += tern_array_real(in[0], from.at);
-            peak = tern_reference_real_function(TERN_FN_MAX, peak, (float)tern_array_real(in[0], from.at), 0);
+            peak = tern_reference_real_function(TERN_FN_MAX, peak, tern_array_real(in[0], from.at), 0);
         }
         tern_array_set_real(out, index.at, params->pool.kind == TERN_POOL_MAX ? peak : sum / fmax(cells, 1));
     }
@@ -59,9 +60,10 @@ void tern_reference_resize(const tern_params *params, const tern_array *const *i
     TERN_EACH_INDEX (index, &out->view.shape) {
         double sum = 0;
         TERN_EACH_INDEX (tap, &taps) {
-            const int64_t row[] = {index.at[2], tap.at[0]}, column[] = {index.at[3], tap.at[1]};
-            int64_t y = tern_array_integer(in[TERN_RESIZE_ROWS], row),
-                    x = tern_array_integer(in[TERN_RESIZE_COLUMNS], column);
+            const int64_t row[] = {index.at[2], tap.at[0]};
+            const int64_t column[] = {index.at[3], tap.at[1]};
+            int64_t y = tern_array_integer(in[TERN_RESIZE_ROWS], row);
+            int64_t x = tern_array_integer(in[TERN_RESIZE_COLUMNS], column);
             sum += tern_array_real(in[TERN_RESIZE_ROW_WEIGHTS], row) *
                    tern_array_real(in[TERN_RESIZE_COLUMN_WEIGHTS], column) *
                    tern_array_real(in[0], AT(index.at[0], index.at[1], y, x));

@@ -47,9 +47,11 @@ static tern_candidates decode(const tern_head_source *s) {
         tern_where(g, tern_less(g, heat, TERN_EMIT(g, TERN_OP_POOL, &around, heat)), tern_real(g, 0), heat);
 
     tern_candidates c = {.class_count = tern_dim(heat, 1)};
-    double classes = (double)tern_dim(heat, 1), columns = (double)tern_dim(heat, 3);
+    double classes = (double)tern_dim(heat, 1);
+    double columns = (double)tern_dim(heat, 3);
     tern_value *positions = tern_choose_candidates(s, tern_merge_axes(g, by_cell(g, peaks), 1, 3), &c);
-    tern_value *cells = tern_with(g, TERN_FN_DIV, positions, classes), *cell = tern_unsqueeze(g, cells, 2);
+    tern_value *cells = tern_with(g, TERN_FN_DIV, positions, classes);
+    tern_value *cell = tern_unsqueeze(g, cells, 2);
     c.classes = tern_cast(g, tern_unsqueeze(g, tern_with(g, TERN_FN_MOD, positions, classes), 2), TERN_FLOAT32);
     tern_value *centres = tern_cast(
         g, tern_join_fields(g, tern_with(g, TERN_FN_MOD, cell, columns), tern_with(g, TERN_FN_DIV, cell, columns)),

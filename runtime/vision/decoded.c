@@ -37,7 +37,8 @@ static tern_candidates decode(const tern_head_source *s) {
     tern_graph *g = s->graph;
     fields f = find_fields(s);
     tern_value *lead = f.scores ? f.boxes : s->outputs[0];
-    int64_t images = tern_rank(lead) == 3 ? tern_dim(lead, 0) : 1, boxes = tern_dim(lead, tern_rank(lead) - 2);
+    int64_t images = tern_rank(lead) == 3 ? tern_dim(lead, 0) : 1;
+    int64_t boxes = tern_dim(lead, tern_rank(lead) - 2);
     tern_value *table = as_rows(g, lead, images, boxes);
     if (f.scores) {
         f = (fields){table, as_rows(g, f.scores, images, boxes),

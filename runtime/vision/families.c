@@ -1,12 +1,17 @@
 #include "vision/families.h"
 
+#include <math.h>
+
 tern_value *tern_choose_candidates(const tern_head_source *s, tern_value *all_scores, tern_candidates *candidates) {
+    tern_graph *g = s->graph;
     int most = s->head->max_candidates ? s->head->max_candidates : 1024;
-    tern_params params = {.topk = {1, (int)tern_min(most, tern_dim(all_scores, 1)), true}};
-    tern_node *best = tern_graph_add(s->graph, TERN_OP_TOPK, &params, &all_scores, 1);
+    /* NaN would rank as the best, and crowd out good boxes. */
+    all_scores =
+        tern_where(g, tern_binary(g, TERN_FN_EQUAL, all_scores, all_scores), all_scores, tern_real(g, -INFINITY));
+    tern_best best = tern_topk(g, all_scores, 1, tern_min(most, tern_dim(all_scores, 1)), true);
     candidates->all_scores = all_scores;
-    candidates->scores = best->outputs[0];
-    return best->outputs[1];
+    candidates->scores = best.values;
+    return best.positions;
 }
 
 tern_value *tern_rows_at(tern_graph *g, tern_value *table, tern_value *positions) {

@@ -27,9 +27,9 @@ static void place_planes(tern_job *job, const tern_frame_layout *layout, tern_im
     int64_t end = 0, bytes = 0;
     for (int plane = 0; plane < format->planes; plane++) {
         int last = format->planes == 1 ? 2 : plane; /* A component that spans the plane. */
-        int64_t row_bytes = tern_divide_up(layout->width, 1 << format->components[last].column_shift) *
-                            format->components[last].step,
-                rows = tern_divide_up(layout->height, 1 << format->components[last].row_shift);
+        int64_t row_bytes =
+            tern_divide_up(layout->width, 1 << format->components[last].column_shift) * format->components[last].step;
+        int64_t rows = tern_divide_up(layout->height, 1 << format->components[last].row_shift);
         REQUIRE(layout->strides[plane] <= MOST_FRAME_BYTES && layout->offsets[plane] <= MOST_FRAME_BYTES,
                 "a frame may take at most %d bytes", MOST_FRAME_BYTES);
         int64_t usual = tern_max(row_bytes, tern_divide_up((int64_t)layout->strides[0], format->planes == 3 ? 2 : 1));
@@ -55,7 +55,9 @@ static void set_colours(const tern_frame_layout *layout, tern_image_params *p) {
     if (!p->is_yuv) return;
     bool limited = layout->colour_space <= TERN_BT709,
          bt709 = layout->colour_space == TERN_BT709 || layout->colour_space == TERN_BT709_FULL;
-    double red = bt709 ? 0.2126 : 0.299, blue = bt709 ? 0.0722 : 0.114, green = 1 - red - blue;
+    double red = bt709 ? 0.2126 : 0.299;
+    double blue = bt709 ? 0.0722 : 0.114;
+    double green = 1 - red - blue;
     double chroma = limited ? 2 * 255.0 / 224 : 2;
     p->black = limited ? 16 : 0;
     p->luma_gain = limited ? 255.0F / 219 : 1;
@@ -82,7 +84,8 @@ static void set_levels(tern_job *job, const tern_preparation *preparation, tern_
     static const float luma[] = {0.299F, 0.587F, 0.114F};
     for (int channel = 0; channel < p->channels; channel++) {
         float deviation = preparation->deviation[channel] ? preparation->deviation[channel] : 1;
-        float gain = (preparation->scale ? preparation->scale : 1) / deviation, *mix = p->mix[channel];
+        float gain = (preparation->scale ? preparation->scale : 1) / deviation;
+        float *mix = p->mix[channel];
         for (int i = 0; i < 3; i++)
             mix[i] = gain * (p->channels == 1 ? luma[i] : (float)(i == (preparation->bgr ? 2 - channel : channel)));
         mix[3] = -preparation->mean[channel] / deviation;
@@ -152,8 +155,9 @@ tern_value *tern_add_frames(tern_graph *graph, const tern_vision *vision, int fr
                             const tern_shape *shape, const tern_image_params **rows) {
     tern_job *job = graph->job;
     const tern_frame_input *input = &vision->frames[frame];
-    int axis = tern_channel_axis(shape), batch = (int)shape->dims[0],
-        layouts = input->layout_count ? input->layout_count : 1;
+    int axis = tern_channel_axis(shape);
+    int batch = (int)shape->dims[0];
+    int layouts = input->layout_count ? input->layout_count : 1;
     REQUIRE(axis, "its shape is %s, which is not a batch of images with 1 or 3 channels", tern_shape_text(shape).text);
     REQUIRE(input->layouts && (layouts == 1 || layouts == batch),
             "it needs one frame layout, or one for each of its %d rows", batch);

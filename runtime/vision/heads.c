@@ -46,8 +46,10 @@ static tern_value *in_frame_pixels(const tern_head_source *s, tern_value *rows) 
     tern_graph *g = s->graph;
     tern_shape shape = TERN_SHAPE(s->batch, 1, TERN_DETECTION_FIELDS);
     float *gain, *shift, *low, *high;
-    tern_value *gains = tern_new_table(g, shape, &gain), *shifts = tern_new_table(g, shape, &shift),
-               *lows = tern_new_table(g, shape, &low), *highs = tern_new_table(g, shape, &high);
+    tern_value *gains = tern_new_table(g, shape, &gain);
+    tern_value *shifts = tern_new_table(g, shape, &shift);
+    tern_value *lows = tern_new_table(g, shape, &low);
+    tern_value *highs = tern_new_table(g, shape, &high);
     const tern_image_params plain = {.size = {(int)s->height, (int)s->width}, .step = {1, 1}};
     TERN_EACH_INDEX (index, &shape) {
         const tern_image_params *image = s->rows ? &s->rows[index.at[0]] : &plain;
@@ -69,6 +71,12 @@ static void watch_for_overflow(tern_graph *g, const tern_candidates *c, tern_val
         g, tern_less(g, tern_real(g, (double)tern_dim(c->scores, 1)), tern_reshape(g, most, TERN_SHAPE(1))));
 }
 
+/* A box with a NaN for a corner gets a score that no threshold passes. */
+static tern_value *scores_of_sound_boxes(tern_graph *g, const tern_candidates *c) {
+    tern_value *corner = tern_pick(g, tern_reduce(g, c->boxes, TERN_REDUCE_MAX, 2), 2, 0);
+    return tern_where(g, tern_binary(g, TERN_FN_EQUAL, corner, corner), c->scores, tern_real(g, -INFINITY));
+}
+
 tern_value *tern_add_head(const tern_head_source *s) {
     tern_graph *g = s->graph;
     const tern_head *head = s->head;
@@ -78,7 +86,8 @@ tern_value *tern_add_head(const tern_head_source *s) {
     if (!families[head->family]->fits(s)) refuse_head(s);
     g->origin = TERN_HEAD_STEP;
     tern_candidates c = families[head->family]->decode(s);
-    int64_t count = tern_dim(c.scores, 1), limit = head->max_detections ? head->max_detections : 300;
+    int64_t count = tern_dim(c.scores, 1);
+    int64_t limit = head->max_detections ? head->max_detections : 300;
     if (tern_dim(c.scores, 0) != s->batch)
         tern_refuse(g->job, "the model takes %lld images, but gives boxes for %lld", (long long)s->batch,
                     (long long)tern_dim(c.scores, 0));
@@ -86,11 +95,12 @@ tern_value *tern_add_head(const tern_head_source *s) {
     tern_port_role role = {.kind = TERN_PORT_THRESHOLDS,
                            .initial = {0.25F, head->family >= TERN_HEAD_CENTERNET ? 1 : 0.45F},
                            .class_count = (int)c.class_count};
-    tern_value *thresholds = tern_graph_own_input(g, role, TERN_FLOAT32, 2),
-               *least_score = tern_slice(g, thresholds, 0, 0, 1, 1);
+    tern_value *thresholds = tern_graph_own_input(g, role, TERN_FLOAT32, 2);
+    tern_value *least_score = tern_slice(g, thresholds, 0, 0, 1, 1);
     watch_for_overflow(g, &c, least_score);
     tern_value *inputs[] = {tern_unsqueeze(g, head->class_agnostic ? c.boxes : apart_by_class(s, &c), 1),
-                            tern_unsqueeze(g, c.scores, 1), tern_slice(g, thresholds, 0, 1, 1, 1), least_score};
+                            tern_unsqueeze(g, scores_of_sound_boxes(g, &c), 1), tern_slice(g, thresholds, 0, 1, 1, 1),
+                            least_score};
     tern_params params = {.nms = {(int)tern_min(limit, count)}};
     tern_value *kept =
         tern_pick(g, tern_graph_add(g, TERN_OP_NMS, &params, inputs, TERN_COUNT(inputs))->outputs[0], 1, 0);

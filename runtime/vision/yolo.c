@@ -100,8 +100,8 @@ static tern_candidates decode_yolox(const tern_head_source *s) {
     tern_graph *g = s->graph;
     tern_candidates c = {0};
     tern_value *positions, *best = best_rows(s, s->outputs[0], 5, &c, &positions);
-    tern_value *cells = tern_rows_at(g, grid_table(s, tern_dim(s->outputs[0], 1)), positions),
-               *stride = tern_fields(g, cells, 2, 1);
+    tern_value *cells = tern_rows_at(g, grid_table(s, tern_dim(s->outputs[0], 1)), positions);
+    tern_value *stride = tern_fields(g, cells, 2, 1);
     c.boxes = tern_corners_around(
         g, tern_mul(g, tern_add(g, tern_fields(g, best, 0, 2), tern_fields(g, cells, 0, 2)), stride),
         tern_mul(g, tern_unary(g, TERN_FN_EXP, tern_fields(g, best, 2, 2)), stride));

@@ -17,7 +17,10 @@ int __wrap_ioctl(int file, unsigned long request, void *argument) {
     (void)file;
     switch (request) {
     case VIDIOC_S_FMT:
-        format->width = 128, format->height = 64, format->bytesperline = STRIDE, format->sizeimage = BYTES;
+        format->width = 128;
+        format->height = 64;
+        format->bytesperline = STRIDE;
+        format->sizeimage = BYTES;
         return 0;
     case VIDIOC_REQBUFS: return 0;
     case VIDIOC_STREAMON: streaming = true; return 0;

@@ -186,6 +186,29 @@ def test_labels_that_do_not_fit(classify):
     assert "UTF-16" in classify("r\ng\nb\n".encode("utf-16"), status=1)
 
 
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (b"path: data\nnc: 3\nnames: [r, g, b]\n", "YAML"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 6\n", "Git LFS"),
+        (b'{"0": "r",\n"1": "g",\n"2": "b"}', "JSON"),
+        (b"<!DOCTYPE html>\n<p>Not found\n</html>", "web page"),
+        ("rot\ngrün\nblau\n".encode("latin-1"), "not UTF-8"),
+    ],
+)
+def test_three_lines_that_are_not_labels(classify, labels, cause):
+    assert cause in classify(labels, status=1)
+
+
+def test_a_file_that_is_not_a_cache_is_left_alone(plain_tern, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "build/release/tests/simulator/fast/tx2")
+    path = plain_tern.save(one("Neg", noise(4))[0])
+    before = path.read_bytes()
+    report = json.loads(plain_tern("plan", path, "--backend", "cuda", "--cache", path, "--json"))
+    assert path.read_bytes() == before
+    assert "is not a cache" in report["warnings"][0]
+
+
 def test_a_node_given_as_a_tensor_names_its_output(tern):
     path = tern.save(model([node("Neg", "x", "a", "negate"), node("Abs", "a", "y")], {"x": noise(2)}))
     assert "the node of that name makes 'a'" in tern("plan", path, "--tensor", "negate", status=2)

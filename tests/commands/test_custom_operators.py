@@ -58,6 +58,22 @@ def test_a_misspelt_group_count_is_not_taken_for_one(tern):
     assert "offsets must be 1x18x4x4" in tern.run(model([layer], data, {"w": noise(6, 4, 3, 3)}), data, status=3)
 
 
+@pytest.mark.parametrize(
+    ("info", "message"),
+    [
+        ('{"note": "\\"stride\\": 1", "flags": [true], "empty": [], "stride": 2, "padding": [1, 1]}', None),
+        ('{"stride": 2.5, "padding": 1}', "'stride' must be whole numbers"),
+        ('{"layer": {"stride": 2}}', "not flat JSON"),
+        ('{"stride": [2, 2', "not flat JSON"),
+    ],
+)
+def test_attributes_in_json(tern, info, message):
+    data = {"x": noise(1, 4, 8, 8), "both": noise(1, 27, 4, 4)}
+    layer = spelled("DCNv2_TRT", [*data, "w"], attributes={"info": info})
+    result = tern.run(model([layer], data, {"w": noise(6, 4, 3, 3)}), data, status=3 if message else 0)
+    assert message in result if message else result[0].shape == (1, 6, 4, 4)
+
+
 def test_other_plugins_are_refused_by_name(tern):
     data = {"x": noise(2)}
     nodes = [

@@ -1,6 +1,7 @@
 """Each head, on models whose outputs are written here, and on the trained detectors of the acceptance suite."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from onnx import helper
 from PIL import Image
 
 IMAGE = {"x": np.zeros((1, 3, 64, 64), "f")}
-ACCEPTANCE = Path("../shared/acceptance")
+ACCEPTANCE = Path(os.environ.get("TERN_ACCEPTANCE", "../shared/acceptance"))
 
 
 def giving(names=None, **outputs):
@@ -124,6 +125,13 @@ def test_decoded_rows_past_a_count_are_no_boxes(detect):
     graph.graph.initializer.append(helper.make_tensor("least", 1, [], [0.8]))
     graph.graph.output[0].name = "y"
     expect(detect(graph, "decoded"), FIRST)
+
+
+def test_what_is_not_a_number_hides_no_box_and_is_none(detect):
+    table = among(BOXES, 2100)
+    table[0, 100:1500, 4:] = np.nan
+    table[0, 1600] = [np.nan, 30, 16, 8, 0, 0, 0.99]
+    expect(detect(giving(y=table.transpose(0, 2, 1)), "yolov8"), FIRST, THIRD)
 
 
 def test_a_head_that_does_not_fit(detect):

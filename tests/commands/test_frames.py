@@ -1,6 +1,8 @@
 """Frames against OpenCV, picture files, and pipes from GStreamer."""
 
+import io
 import json
+import struct
 import subprocess
 
 import cv2
@@ -126,6 +128,55 @@ def test_grey_alpha_palette_and_16_bit_pictures(tern, brightest):
     ]:
         image.save(tern.folder / "a.png")
         assert best_class(tern, brightest, tern.folder / "a.png") == 9
+
+
+def marked_picture(kind, mode="L", **options):
+    """Its class is 9."""
+    picture = np.random.default_rng(0).integers(0, 40, (48, 64), np.uint8)
+    picture[32:, 16:32] = 220
+    file = io.BytesIO()
+    Image.fromarray(picture).convert(mode).save(file, kind, **options)
+    return file.getvalue()
+
+
+def segments(jpeg):
+    """Those of the header, and then the rest."""
+    at = 2
+    while jpeg[at + 1] != 0xDA:
+        end = at + 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big")
+        yield jpeg[at:end]
+        at = end
+    yield jpeg[at:]
+
+
+def test_jpegs_as_cameras_and_printers_write_them(tern, brightest):
+    plain = marked_picture("jpeg", "RGB")
+    without_tables = plain[:2] + b"".join(part for part in segments(plain) if part[1] != 0xC4)
+    assert len(without_tables) < len(plain)
+    padded = plain[:-2] + bytes(3) + plain[-2:] + bytes(100)
+    for data in [without_tables, padded, marked_picture("jpeg", "CMYK"), marked_picture("jpeg", progressive=True)]:
+        assert best_class(tern, brightest, tern.save(data, "a.jpg")) == 9
+
+
+def test_an_orientation_that_is_a_long_after_a_fill_byte(tern, brightest):
+    exif = b"Exif\0\0MM" + struct.pack(">HIHHHIII", 42, 8, 1, 0x112, 4, 1, 3, 0)
+    plain = marked_picture("jpeg")
+    data = plain[:2] + b"\xff\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif + plain[2:]
+    assert best_class(tern, brightest, tern.save(data, "a.jpg")) == 11 - 9
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_a_damaged_picture_is_refused(tern, brightest, kind):
+    whole = marked_picture(kind)
+    middle = len(whole) * 2 // 3
+    for data in [whole[:middle], whole[:middle] + whole[-2:], whole[:middle] + whole[middle + 100 :], whole[:20]]:
+        assert f"as a {kind.upper()}: " in tern("classify", brightest, tern.save(data, "picture"), status=1)
+    assert "not a JPEG or PNG" in tern("classify", brightest, brightest, status=1)
+
+
+def test_run_takes_exactly_one_frame(tern, brightest):
+    command = ["run", brightest, "--frame", "grey:4x3", "--output-dir", tern.folder]
+    assert "more than the 12 bytes" in pipe(bytes(13), *command, status=1)
 
 
 @pytest.mark.parametrize("name", ["RGB", "BGR", "RGBA", "BGRA", "GRAY8", "NV12", "I420", "YUY2", "UYVY"])

@@ -74,17 +74,23 @@ static size_t mutate(uint8_t *data, size_t size, size_t room, int depth, unsigne
     field fields[MOST_FIELDS];
     size_t count = depth < MOST_DEPTH && below(seed, 50) ? list_fields(data, size, fields) : 0;
     if (!count || room - size <= 2 * (size_t)VARINT_BYTES) return mutate_bytes(data, size, room, seed);
-    field f = fields[below(seed, count)], other = fields[below(seed, count)];
+    field f = fields[below(seed, count)];
+    field other = fields[below(seed, count)];
     if (other.end - other.begin > f.end - f.begin) f = other; /* Larger fields have more to change. */
 
-    size_t choice = below(seed, 16), length = 0, rest = size - (f.end - f.begin);
+    size_t choice = below(seed, 16);
+    size_t length = 0;
+    size_t rest = size - (f.end - f.begin);
     uint8_t *mutant = malloc(room);
     if (choice > 0) { /* Else it is dropped. */
         length = f.tag_end - f.begin;
         memcpy(mutant, data + f.begin, length);
         length += mutate_value(mutant + length, room - rest - length, data, f, depth, seed);
     }
-    if (choice == 1 && size + length <= room) f.begin = f.end, rest = size; /* The original stays too. */
+    if (choice == 1 && size + length <= room) { /* The original stays too. */
+        f.begin = f.end;
+        rest = size;
+    }
     memmove(data + f.begin + length, data + f.end, size - f.end);
     memcpy(data + f.begin, mutant, length);
     free(mutant);

@@ -1,10 +1,9 @@
-/* Engines side by side, under ThreadSanitizer. XNNPACK, pthreadpool and the simulator are not instrumented.
+/* Engines side by side, under ThreadSanitizer. XNNPACK and the simulator are not instrumented.
  * Criterion's runner cannot start under this sanitizer, so this is a program of its own. */
+#include "cpu/pool.h"
 #include "support/libraries.h"
 #include "support/models.h"
 #include <pthread.h>
-#include <pthreadpool.h>
-#include <sanitizer/tsan_interface.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,37 +13,27 @@
 enum { RACE_FOUND = 66 }; /* The sanitizer's exit status. */
 
 typedef struct shared_work {
-    pthreadpool_task_1d_with_thread_t task;
-    void *context;
-    char started, finished;
+    tern_thread_work *work;
+    const void *context;
 } shared_work;
 
 static atomic_int helped_items;
 
-static void do_item(void *context, size_t thread, size_t item) {
-    shared_work *work = context;
+static void do_items(const void *context, int64_t begin, int64_t end, int thread) {
+    const shared_work *shared = context;
     sched_yield(); /* So that items are shared out even on one core. */
     atomic_fetch_add_explicit(&helped_items, thread > 0, memory_order_relaxed);
-    __tsan_acquire(&work->started);
-    work->task(work->context, thread, item);
-    __tsan_release(&work->finished);
+    shared->work(shared->context, begin, end, thread);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer's and the linker's names. */
 const char *__tsan_default_options(void);
 const char *__tsan_default_options(void) { return "halt_on_error=1"; }
 
-__typeof__(pthreadpool_parallelize_1d_with_thread) __real_pthreadpool_parallelize_1d_with_thread,
-    __wrap_pthreadpool_parallelize_1d_with_thread;
+__typeof__(tern_thread_pool_run) __real_tern_thread_pool_run, __wrap_tern_thread_pool_run;
 
-/* The sanitizer cannot see pthreadpool's atomics, so this tells it what they promise: items begin after the call, and
- * end before it returns. Among themselves they have no order. */
-void __wrap_pthreadpool_parallelize_1d_with_thread(pthreadpool_t pool, pthreadpool_task_1d_with_thread_t task,
-                                                   void *context, size_t count, uint32_t flags) {
-    shared_work work = {.task = task, .context = context};
-    __tsan_release(&work.started);
-    __real_pthreadpool_parallelize_1d_with_thread(pool, do_item, &work, count, flags);
-    __tsan_acquire(&work.finished);
+void __wrap_tern_thread_pool_run(tern_thread_pool *pool, tern_thread_work *work, const void *context, int64_t count) {
+    __real_tern_thread_pool_run(pool, do_items, &(shared_work){work, context}, count);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

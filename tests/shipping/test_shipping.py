@@ -120,11 +120,12 @@ def test_packages(tmp_path):
     run("dpkg-deb", "-x", deb, tmp_path)
     files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
     with tarfile.open(tarball) as archive:
-        assert files == {member.name for member in archive if member.isfile()}
+        assert files == {member.name.removeprefix("./") for member in archive if member.isfile()}
+        assert {(member.uid, member.gid) for member in archive} == {(0, 0)}
     assert {"usr/bin/tern-selftest", "usr/lib/libtern.a", "usr/lib/systemd/system/tern-selftest.service"} <= files
     assert not [name for name in files if "cud" in name or "xnn" in name.lower()]
     notices = (tmp_path / "usr/share/doc/tern/THIRD-PARTY-NOTICES").read_text()
-    assert all(f"= {name} =" in notices for name in ["XNNPACK", "pthreadpool", "cpuinfo", "nanopb", "inih", "stb"])
+    assert all(f"= {name} =" in notices for name in ["XNNPACK", "pthreadpool", "cpuinfo", "nanopb", "stb", "libpng"])
 
 
 @pytest.mark.parametrize(

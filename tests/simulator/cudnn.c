@@ -220,8 +220,8 @@ static void gather_window(const problem *p, const float *image, int64_t row, int
     size_t bytes = (size_t)p->filter.channels * sizeof *window;
     for (int64_t i = 0; i < p->filter.kernel[0]; i++) {
         for (int64_t j = 0; j < p->filter.kernel[1]; j++, window += p->filter.channels) {
-            int64_t y = row * w->stride[0] - w->pad[0] + i * w->dilation[0],
-                    x = column * w->stride[1] - w->pad[1] + j * w->dilation[1];
+            int64_t y = row * w->stride[0] - w->pad[0] + i * w->dilation[0];
+            int64_t x = column * w->stride[1] - w->pad[1] + j * w->dilation[1];
             if (y >= 0 && y < p->in.dims[2] && x >= 0 && x < p->in.dims[3])
                 memcpy(window, image + y * p->in.strides[2] + x * p->in.strides[3], bytes);
             else
@@ -233,12 +233,16 @@ static void gather_window(const problem *p, const float *image, int64_t row, int
 static void convolve(const void *data) {
     const problem *p = data;
     const int *dims = p->out.dims, *strides = p->out.strides;
-    int64_t depth = filter_elements(&p->filter) / dims[1], per_group = dims[1] / p->window.groups;
-    float *x = widened(type_of(p), p->x, span(&p->in)), *window = calloc((size_t)depth, sizeof *window),
-          *weights = widened(type_of(p), p->weights, filter_elements(&p->filter));
+    int64_t depth = filter_elements(&p->filter) / dims[1];
+    int64_t per_group = dims[1] / p->window.groups;
+    float *x = widened(type_of(p), p->x, span(&p->in));
+    float *window = calloc((size_t)depth, sizeof *window);
+    float *weights = widened(type_of(p), p->weights, filter_elements(&p->filter));
     if (p->workspace_size) memset(p->workspace, 0xff, p->workspace_size);
     for (int64_t pixel = 0; pixel < (int64_t)dims[0] * dims[2] * dims[3]; pixel++) {
-        int64_t image = pixel / dims[3] / dims[2], row = pixel / dims[3] % dims[2], column = pixel % dims[3];
+        int64_t image = pixel / dims[3] / dims[2];
+        int64_t row = pixel / dims[3] % dims[2];
+        int64_t column = pixel % dims[3];
         for (int64_t k = 0; k < dims[1]; k++) {
             if (k % per_group == 0)
                 gather_window(p, x + image * p->in.strides[0] + k / per_group * p->filter.channels, row, column,

@@ -118,7 +118,10 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
     CALL(NOT_CAPTURING);
     CUstream s = known(stream);
-    if (s->pending.first && (simulator.hung || !s->asked)) return s->asked = true, CUDA_ERROR_NOT_READY;
+    if (s->pending.first && (simulator.hung || !s->asked)) {
+        s->asked = true;
+        return CUDA_ERROR_NOT_READY;
+    }
     finish_stream(s);
     return simulator.dead;
 }

@@ -2,7 +2,6 @@
 mistake. Operands are dealt out to the lanes as CuTe says, and the result is collected likewise."""
 
 import ast
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,7 +13,7 @@ import pytest
 @pytest.fixture(scope="module")
 def cute():
     command = ["tools/setup/python", "tests/simulator/requirements.txt", "-c", "import sys; print(sys.path[1])"]
-    packages = subprocess.check_output(command, text=True, env=os.environ | {"PIP_NO_DEPS": "1"}).strip()
+    packages = subprocess.check_output(command, text=True).strip()
     folder = Path(packages) / "cutlass_library/source/include/cute/atom"
     return "".join(
         (folder / f"{name}.hpp").read_text() for name in ["mma_traits_sm70", "mma_traits_sm80", "copy_traits_sm75"]

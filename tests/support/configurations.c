@@ -71,19 +71,27 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
     use_baseline_kernels = c->baseline_kernels;
     spy = c->vulkan;
 
-    /* The rows with the fewest take the last seeds, so that they add to the others. */
     const char *fewer = getenv("TERN_TEST_SHARE");
-    int divisor = seeds > FEW_SEEDS ? c->seed_divisor * (fewer ? (int)strtol(fewer, NULL, 10) : 1) : 1,
-        share = (int)tern_divide_up(seeds, divisor);
-    int first = divisor > 3 ? seeds - share : 0, trials = 0;
+    int sampling = fewer ? (int)strtol(fewer, NULL, 10) : 1;
+    bool is_minor_row = c->seed_divisor > 3;
+    bool is_slow_row = is_minor_row && strcmp(c->options.backend, "vulkan") == 0;
+    int divisor = seeds > FEW_SEEDS || (is_slow_row && sampling > 1) ? c->seed_divisor * sampling : 1;
+    int share = (int)tern_divide_up(seeds, divisor);
+    int first = is_minor_row ? seeds - share : 0;              /* Minor rows add their seeds to the others'. */
     int step_budget = divisor > 1 ? 540 / divisor : INT32_MAX; /* For tests of whole networks. */
+
+    /* A seed may draw empty tensors, which leave nothing to run. Then the one before stands in. */
     trial_totals totals = {0};
-    for (tern_error error; trials < share && totals.steps < step_budget; trials++)
-        cr_assert_eq(
-            run_trial(&(trial_case){c->name, build, primitive}, first + trials, &c->options, &totals, NULL, &error),
-            TERN_OK, "%s, %s", c->name, error.message);
-    cr_assert_geq(totals.wanted_steps, (trials + 1) / 2, "only %d steps were %s", totals.wanted_steps,
-                  tern_op_name(primitive));
+    int trials = 0;
+    while ((trials < share && totals.steps < step_budget) || (!totals.wanted_steps && trials < seeds)) {
+        int seed = trials < share || first == 0 ? first + trials : seeds - 1 - trials;
+        tern_error error;
+        cr_assert_eq(run_trial(&(trial_case){c->name, build, primitive}, seed, &c->options, &totals, NULL, &error),
+                     TERN_OK, "%s, %s", c->name, error.message);
+        trials++;
+    }
+    cr_assert(totals.wanted_steps >= tern_max(trials / 2, 1), "only %d steps were %s", totals.wanted_steps,
+              tern_op_name(primitive));
     cr_assert(!simulator || (simulator->objects == 0 && simulator->context_depth == 0));
     expect_no_leaks();
     return totals;

@@ -1,5 +1,5 @@
 /* Makes calls fail. The allocator, mmap() and pthread_create() are wrapped for all that links statically: tern,
- * XNNPACK, pthreadpool, cpuinfo and the tests. */
+ * XNNPACK, cpuinfo and the tests. */
 #ifndef TERN_TESTS_FAULTS_H
 #define TERN_TESTS_FAULTS_H
 

@@ -48,7 +48,8 @@ void expect_values(const tern_value *value, const double *expected, int count, i
     cr_assert_eq(tern_elements(value), count, "line %d: the shape is %s", line, TERN_SHAPE_OF(value));
     int i = 0;
     TERN_EACH_INDEX (index, &value->shape) {
-        double got = tern_array_real(value->constant, index.at), want = expected[i];
+        double got = tern_array_real(value->constant, index.at);
+        double want = expected[i];
         bool agrees = isfinite(want) ? fabs(got - want) <= 2e-6 * fmax(1, fabs(want))
                                      : got == want || (isnan(got) && isnan(want));
         cr_expect(agrees, "line %d: element %d is %.9g, not %.9g", line, i, got, want);

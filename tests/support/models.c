@@ -11,11 +11,13 @@ static void add_output(tern_graph *g, tern_value *value) { tern_graph_output(g, 
 
 void every_primitive(tern_graph *g, const void *source, const tern_engine_options *options) {
     (void)source, (void)options;
-    tern_value *x = real_input(g, S(1, CHANNELS, SIDE, SIDE)), *indices = tern_cast(g, x, TERN_INT32),
-               *weights = counting(g, S(8, CHANNELS, 3, 3));
-    tern_value *row = tern_merge_axes(g, x, 0, 4),
-               *boxes = tern_split_axis(g, tern_slice(g, row, 0, 0, 20, 1), 0, S(4, 5));
-    tern_window window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, strided = {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
+    tern_value *x = real_input(g, S(1, CHANNELS, SIDE, SIDE));
+    tern_value *indices = tern_cast(g, x, TERN_INT32);
+    tern_value *weights = counting(g, S(8, CHANNELS, 3, 3));
+    tern_value *row = tern_merge_axes(g, x, 0, 4);
+    tern_value *boxes = tern_split_axis(g, tern_slice(g, row, 0, 0, 20, 1), 0, S(4, 5));
+    tern_window window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+    tern_window strided = {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
     add_output(g, tern_unary(g, TERN_FN_SILU, convolve(g, convolve(g, x, 16, 3), CHANNELS, 1)));
     OUTPUT(CONV, P(.dense = {.window = window, .groups = CHANNELS}), x, counting(g, S(CHANNELS, 1, 3, 3)));
     OUTPUT(CONV_TRANSPOSE, P(.dense = {.window = strided, .groups = 1}), x, weights);

@@ -223,8 +223,8 @@ static void inspect_shader(const VkShaderModuleCreateInfo *source, const VkSpeci
         HALF_BUFFERS = 4433,
         MATRICES = 6022
     };
-    int64_t *value = unfailing_calloc(source->pCode[3], sizeof *value),
-            shared = 0; /* By id: a constant's value, or a type's size. */
+    int64_t *value = unfailing_calloc(source->pCode[3], sizeof *value);
+    int64_t shared = 0; /* By id: a constant's value, or a type's size. */
     for (const uint32_t *w = source->pCode + 5; w < source->pCode + source->codeSize / 4; w += *w >> 16) {
         switch (*w & 0xffff) {
         case CAPABILITY:

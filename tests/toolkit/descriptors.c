@@ -17,7 +17,10 @@ static const tern_cudnn_shape shapes[] = {
 int main(void) {
     tern_cudnn cudnn = {0};
     tern_error error;
-    if (tern_cudnn_find(&(tern_cuda_gpu){.driver = 99000}, &cudnn, &error) != TERN_OK) return puts(error.message), 1;
+    if (tern_cudnn_find(&(tern_cuda_gpu){.driver = 99000}, &cudnn, &error) != TERN_OK) {
+        puts(error.message);
+        return 1;
+    }
     void *library = tern_library_open(cudnn.cudnnGetVersion() >= 90000 ? "libcudnn.so.9" : "libcudnn.so.8");
     output_query *query = (output_query *)dlsym(library, "cudnnGetConvolution2dForwardOutputDim");
     for (int i = 0; i < TERN_COUNT(shapes); i++) {
@@ -25,8 +28,10 @@ int main(void) {
         int dims[4];
         if (!tern_cudnn_describe(&cudnn, &shapes[i], &layer) ||
             query(layer.convolution, layer.input, layer.filter, &dims[0], &dims[1], &dims[2], &dims[3]) ||
-            memcmp(dims, shapes[i].output, sizeof dims) != 0)
-            return printf("%s disagrees about shape %d\n", cudnn.version, i), 1;
+            memcmp(dims, shapes[i].output, sizeof dims) != 0) {
+            printf("%s disagrees about shape %d\n", cudnn.version, i);
+            return 1;
+        }
         tern_cudnn_forget(&cudnn, &layer);
     }
     return puts(cudnn.version) < 0;

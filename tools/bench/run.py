@@ -1,4 +1,4 @@
-"""Times ONNX models in tern and its peers, in turns, and prints the results as Markdown."""
+"""Times ONNX models in tern and its peers, interleaved, and prints the results as Markdown."""
 
 import argparse
 import json
@@ -9,37 +9,49 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
-from runtimes import PEERS, CannotRunError, Job, Turn, convert_for_ncnn, output_of, take_turn, tern_command, version_of
+from runtimes import (
+    PEERS,
+    CannotRunError,
+    Job,
+    Sample,
+    convert_for_ncnn,
+    output_of,
+    take_sample,
+    tern_command,
+    version_of,
+)
 from tables import figure, name_of, print_chart, print_table
 
 TOLERANCE = 1e-3  # On the norm of the difference over the norm of tern's output.
 
 
 @dataclass
-class Contest:
+class Comparison:
     """One model, at one thread count."""
 
     name: str
     job: Job
     flops: float
-    turns: dict[str, list[Turn]]
-    excuses: dict[str, str] = field(default_factory=dict)
+    samples: dict[str, list[Sample]]
+    failures: dict[str, str] = field(default_factory=dict)
 
     def result(self, runtime: str, measure: str = "median_ms") -> float:
-        return float(median(getattr(turn, measure) for turn in self.turns[runtime]))
+        return float(median(getattr(sample, measure) for sample in self.samples[runtime]))
 
     def lead_over(self, peers: list[str]) -> float | None:
         """From the times of each round, so that a machine that drifts treats both sides alike."""
         leads = [
-            median(theirs.median_ms / ours.median_ms for ours, theirs in zip(self.turns["tern"], turns, strict=True))
-            for peer, turns in self.turns.items()
+            median(
+                theirs.median_ms / ours.median_ms for ours, theirs in zip(self.samples["tern"], samples, strict=True)
+            )
+            for peer, samples in self.samples.items()
             if peer in peers
         ]
         return min(leads, default=None)
 
-    def excuse(self, peer: str, reason: str) -> None:
-        del self.turns[peer]
-        self.excuses[peer] = reason
+    def leave_out(self, peer: str, reason: str) -> None:
+        del self.samples[peer]
+        self.failures[peer] = reason
 
 
 def prepare(model: Path, folder: str, tern: str) -> tuple[Job, float]:
@@ -60,93 +72,93 @@ def agrees(peer: str, job: Job) -> bool:
     return True
 
 
-def hold(contest: Contest, options: argparse.Namespace) -> Contest:
-    print(f"==> {contest.name}, {contest.job.threads} threads", file=sys.stderr)
-    first = take_turn("tern", contest.job, options.tern)
-    job = replace(contest.job, runs=min(max(round(1000 * options.seconds / first.median_ms), 3), 10000))
+def measure(comparison: Comparison, options: argparse.Namespace) -> Comparison:
+    print(f"==> {comparison.name}, {comparison.job.threads} threads", file=sys.stderr)
+    first = take_sample("tern", comparison.job, options.tern)
+    job = replace(comparison.job, runs=min(max(round(1000 * options.seconds / first.median_ms), 3), 10000))
     for _ in range(1 if job.vulkan else options.rounds):
-        for runtime in list(contest.turns):
+        for runtime in list(comparison.samples):
             try:
-                contest.turns[runtime].append(take_turn(runtime, job, options.tern))
+                comparison.samples[runtime].append(take_sample(runtime, job, options.tern))
                 if runtime in PEERS and not agrees(runtime, job):
-                    contest.excuse(runtime, "its outputs differ")
+                    comparison.leave_out(runtime, "its outputs differ")
             except CannotRunError as problem:
                 if runtime == "tern":
                     raise
-                contest.excuse(runtime, str(problem))
-    return contest
+                comparison.leave_out(runtime, str(problem))
+    return comparison
 
 
-def contests_for(model: Path, options: argparse.Namespace) -> list[Contest]:
+def comparisons_for(model: Path, options: argparse.Namespace) -> list[Comparison]:
     with tempfile.TemporaryDirectory() as folder:
         job, flops = prepare(model, folder, options.tern)
-        contests = [
-            Contest(name_of(model), replace(job, threads=threads), flops, {name: [] for name in ["tern", *PEERS]})
+        comparisons = [
+            Comparison(name_of(model), replace(job, threads=threads), flops, {name: [] for name in ["tern", *PEERS]})
             for threads in options.threads
         ]
         if name_of(model) in options.vulkan:
-            contests.append(Contest(name_of(model), replace(job, vulkan=True), flops, {"tern": [], "ncnn": []}))
+            comparisons.append(Comparison(name_of(model), replace(job, vulkan=True), flops, {"tern": [], "ncnn": []}))
         try:
             convert_for_ncnn(job)
         except CannotRunError:
-            for contest in contests:
-                contest.excuse("ncnn", "pnnx cannot convert it")
-        held = []
-        for contest in contests:
+            for comparison in comparisons:
+                comparison.leave_out("ncnn", "pnnx cannot convert it")
+        measured = []
+        for comparison in comparisons:
             try:
-                held.append(hold(contest, options))
+                measured.append(measure(comparison, options))
             except CannotRunError as problem:
-                if not contest.job.vulkan:
+                if not comparison.job.vulkan:
                     raise
                 print(f"\nVulkan was skipped: {problem}")
-        return held
+        return measured
 
 
-def latency(contest: Contest, runtime: str) -> str:
-    if runtime not in contest.turns:
+def latency(comparison: Comparison, runtime: str) -> str:
+    if runtime not in comparison.samples:
         return "cannot"
-    return f"{figure(contest.result(runtime))} / {figure(contest.result(runtime, 'p99_ms'))}"
+    return f"{figure(comparison.result(runtime))} / {figure(comparison.result(runtime, 'p99_ms'))}"
 
 
-def start_and_memory(contest: Contest, runtime: str) -> str:
-    if runtime not in contest.turns:
+def start_and_memory(comparison: Comparison, runtime: str) -> str:
+    if runtime not in comparison.samples:
         return "cannot"
-    return f"{figure(contest.result(runtime, 'load_ms'))} / {contest.result(runtime, 'peak_bytes') / 2**20:.0f}"
+    return f"{figure(comparison.result(runtime, 'load_ms'))} / {comparison.result(runtime, 'peak_bytes') / 2**20:.0f}"
 
 
 def times(lead: float | None) -> str:
     return f"{lead:.2f}x" if lead else ""
 
 
-def report(contests: list[Contest], peak_gflops: float) -> None:
-    runtimes, rivals = ["tern", *PEERS], [["ONNX Runtime"], list(PEERS)]
-    on_cpu = [contest for contest in contests if not contest.job.vulkan]
+def report(comparisons: list[Comparison], peak_gflops: float) -> None:
+    runtimes, peer_groups = ["tern", *PEERS], [["ONNX Runtime"], list(PEERS)]
+    on_cpu = [comparison for comparison in comparisons if not comparison.job.vulkan]
     print(
         f"\n{', '.join(f'{peer} {version_of(peer)}' for peer in PEERS)}. One core peaks at {peak_gflops:.0f} GFLOP/s."
     )
-    for threads in dict.fromkeys(contest.job.threads for contest in on_cpu):
-        some = [contest for contest in on_cpu if contest.job.threads == threads]
+    for threads in dict.fromkeys(comparison.job.threads for comparison in on_cpu):
+        some = [comparison for comparison in on_cpu if comparison.job.threads == threads]
         rows = [[c.name, *(latency(c, runtime) for runtime in runtimes)] for c in some]
         for row, c in zip(rows, some, strict=True):
-            row += [times(c.lead_over(peers)) for peers in rivals]
+            row += [times(c.lead_over(peers)) for peers in peer_groups]
             row.append(f"{c.flops / c.result('tern') / 1e6 / peak_gflops / threads:.0%}")
-        leads = [[lead for c in some if (lead := c.lead_over(peers))] for peers in rivals]
+        leads = [[lead for c in some if (lead := c.lead_over(peers))] for peers in peer_groups]
         rows.append(["Geometric mean", *[""] * len(runtimes), *(times(geometric_mean(x or [1])) for x in leads), ""])
         heading = ["Model", *runtimes, "Lead over ONNX Runtime", "Over the fastest", "Share of peak"]
         print_table(f"Median / p99 in ms, on {threads} thread{'s' * (threads > 1)}", heading, rows)
 
-    first = [contest for contest in on_cpu if contest.job.threads == on_cpu[0].job.threads]
+    first = [comparison for comparison in on_cpu if comparison.job.threads == on_cpu[0].job.threads]
     print_chart(
         "Speed, where tern's is 1",
-        {c.name: {runtime: 1 / (c.lead_over([runtime]) or 1) for runtime in c.turns} for c in first},
+        {c.name: {runtime: 1 / (c.lead_over([runtime]) or 1) for runtime in c.samples} for c in first},
     )
     rows = [[c.name, *(start_and_memory(c, runtime) for runtime in runtimes)] for c in first]
     print_table("Load time in ms / peak memory in MiB", ["Model", *runtimes], rows)
-    if on_vulkan := [contest for contest in contests if contest.job.vulkan]:
-        rows = [[c.name, c.turns["tern"][0].device, latency(c, "tern"), latency(c, "ncnn")] for c in on_vulkan]
+    if on_vulkan := [comparison for comparison in comparisons if comparison.job.vulkan]:
+        rows = [[c.name, c.samples["tern"][0].device, latency(c, "tern"), latency(c, "ncnn")] for c in on_vulkan]
         print_table("Median / p99 in ms, on Vulkan", ["Model", "Driver", "tern", "ncnn"], rows)
     print()
-    for line in dict.fromkeys(f"- {peer} on {c.name}: {why}" for c in contests for peer, why in c.excuses.items()):
+    for line in dict.fromkeys(f"- {peer} on {c.name}: {why}" for c in comparisons for peer, why in c.failures.items()):
         print(line)
 
 
@@ -156,15 +168,15 @@ def main() -> None:
     parser.add_argument("--tern", default="build/release/tern")
     parser.add_argument("--peak", default="build/release/tools/peak", help="the program that measures the core")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each runtime takes")
-    parser.add_argument("--seconds", type=float, default=0.6, help="how long tern's timed runs take in each turn")
+    parser.add_argument("--rounds", type=int, default=5, help="samples of each runtime")
+    parser.add_argument("--seconds", type=float, default=0.6, help="how long tern's timed runs take in each sample")
     parser.add_argument("--vulkan", nargs="*", default=["mobilenet_v2"], help="the models to time on Vulkan too")
     options = parser.parse_args()
     try:
-        contests = [contest for model in options.models for contest in contests_for(model, options)]
+        comparisons = [comparison for model in options.models for comparison in comparisons_for(model, options)]
     except CannotRunError as problem:
         sys.exit(str(problem))
-    report(contests, float(output_of([options.peak])))
+    report(comparisons, float(output_of([options.peak])))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One turn of one runtime on one model, each in a process of its own. As a script, it is that process for a peer."""
+"""One sample of one runtime on one model, each in a process of its own. As a script, it is that process for a peer."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class Job:
 
 
 @dataclass
-class Turn:
+class Sample:
     median_ms: float
     p99_ms: float
     load_ms: float
@@ -63,11 +63,11 @@ def tern_command(tern: str, command: str, job: Job) -> list[Any]:
     return [tern, command, job.model, *inputs, "--backend", "vulkan" if job.vulkan else "cpu", "--threads", job.threads]
 
 
-def take_turn(runtime: str, job: Job, tern: str) -> Turn:
+def take_sample(runtime: str, job: Job, tern: str) -> Sample:
     if runtime in PEERS:
-        return Turn(**json.loads(output_of([sys.executable, __file__, runtime, json.dumps(asdict(job))])))
+        return Sample(**json.loads(output_of([sys.executable, __file__, runtime, json.dumps(asdict(job))])))
     report = json.loads(output_of([*tern_command(tern, "bench", job), "--runs", job.runs, "--json"]))
-    return Turn(*(report[key] for key in ("median_ms", "p99_ms", "load_ms", "peak_resident_bytes", "device")))
+    return Sample(*(report[key] for key in ("median_ms", "p99_ms", "load_ms", "peak_resident_bytes", "device")))
 
 
 def convert_for_ncnn(job: Job) -> None:
@@ -125,7 +125,7 @@ def process_bytes(field: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition(field)[2].split()[0])
 
 
-def peer_turn(peer: str, job: Job) -> Turn:
+def peer_sample(peer: str, job: Job) -> Sample:
     """Memory is counted from after the import, so a peer is charged nothing for Python."""
     library = import_module(PEERS[peer])
     inputs = [np.load(job.input_path(i)) for i in range(len(job.inputs))]
@@ -143,8 +143,8 @@ def peer_turn(peer: str, job: Job) -> Turn:
         np.save(job.outputs_of(peer) / f"output_{i}.npy", np.array(output))
     del outputs, output  # They may lie in the runtime's memory.
     timed = times[WARM_UP_RUNS:]
-    return Turn(float(np.median(timed)), float(np.percentile(timed, 99, method="inverted_cdf")), load_ms, peak_bytes)
+    return Sample(float(np.median(timed)), float(np.percentile(timed, 99, method="inverted_cdf")), load_ms, peak_bytes)
 
 
 if __name__ == "__main__":
-    print(json.dumps(asdict(peer_turn(sys.argv[1], Job(**json.loads(sys.argv[2]))))))
+    print(json.dumps(asdict(peer_sample(sys.argv[1], Job(**json.loads(sys.argv[2]))))))

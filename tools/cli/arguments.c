@@ -289,7 +289,8 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         }
         apply(&args, (option_id)(id - FIRST_ID), optarg);
     }
-    int given = argc - optind, most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
+    int given = argc - optind;
+    int most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
     if (given > most || (given < most && *cmd->usage != '[') ||
         (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);

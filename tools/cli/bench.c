@@ -18,7 +18,8 @@ static double median(double *times, int count) {
 
 static double *profile_steps(const loaded *l, int runs) {
     size_t steps = (size_t)l->info->step_count;
-    double *medians = allocate(steps, sizeof *medians), *times = allocate(steps * (size_t)runs, sizeof *times);
+    double *medians = allocate(steps, sizeof *medians);
+    double *times = allocate(steps * (size_t)runs, sizeof *times);
     tern_error error;
     for (int run = 0; run < runs; run++) {
         check(tern_engine_profile(l->engine, medians, (int)steps, &error), &error);
@@ -40,11 +41,13 @@ static void bench(const arguments *args) {
     tern_error error;
     if (args->head.family) check(tern_engine_set_thresholds(l.engine, args->score, args->overlap, &error), &error);
 
-    double first_result = l.load_ms + infer(&l), *times = allocate((size_t)args->runs, sizeof *times);
+    double first_result = l.load_ms + infer(&l);
+    double *times = allocate((size_t)args->runs, sizeof *times);
     for (int i = 0; i < WARM_UP_RUNS; i++) infer(&l);
     for (int i = 0; i < args->runs; i++) times[i] = infer(&l);
-    double middle = median(times, args->runs), p99 = times[tern_divide_up(99LL * args->runs, 100) - 1],
-           worst = times[args->runs - 1];
+    double middle = median(times, args->runs);
+    double p99 = times[tern_divide_up(99LL * args->runs, 100) - 1];
+    double worst = times[args->runs - 1];
     double *step_ms = args->profile ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
 
     if (args->json) {

@@ -24,7 +24,9 @@ static tern_preparation as_asked(tern_preparation p, const arguments *args) {
 /* GStreamer pads rows to four bytes, and planes to an even number of rows. */
 static void pad_as_gstreamer(tern_frame_layout *layout) {
     static const int bytes[] = {3, 3, 4, 4, 1, 1, 1, 2, 2};
-    size_t *strides = layout->strides, *offsets = layout->offsets, rows = (size_t)tern_round_up(layout->height, 2);
+    size_t *strides = layout->strides;
+    size_t *offsets = layout->offsets;
+    size_t rows = (size_t)tern_round_up(layout->height, 2);
     strides[0] = (size_t)tern_round_up((int64_t)layout->width * bytes[layout->format], 4);
     if (layout->format != TERN_PIXELS_NV12 && layout->format != TERN_PIXELS_I420) return;
     offsets[1] = strides[0] * rows;
@@ -97,7 +99,15 @@ static bool finish_frame(const camera *c, size_t filled) {
          (long long)c->frames, filled, size);
 }
 
-void read_one_frame(const loaded *l) { finish_frame(&(camera){.l = *l}, 0); }
+void read_one_frame(const loaded *l) {
+    char extra;
+    size_t size, excess = 0;
+    finish_frame(&(camera){.l = *l}, 0);
+    tern_engine_frame_buffer(l->engine, 0, 0, 0, &size);
+    if (read_some(&extra, 1, &excess))
+        quit(EXIT_FAILED, "standard input has more than the %zu bytes of one frame; check --frame and --gstreamer",
+             size);
+}
 
 /* Takes what has come of the next frame while this one runs. It never waits for more, so results are not held up. */
 static size_t run_and_read_ahead(const camera *c) {
@@ -106,8 +116,11 @@ static size_t run_and_read_ahead(const camera *c) {
     tern_error error;
     tern_status status = tern_engine_submit(c->l.engine, &error);
     for (bool more = true; status == TERN_OK && more && filled < size;) {
-        if ((status = tern_engine_wait(c->l.engine, 0, &error)) != TERN_STILL_RUNNING)
-            return check(status, &error), filled;
+        status = tern_engine_wait(c->l.engine, 0, &error);
+        if (status != TERN_STILL_RUNNING) {
+            check(status, &error);
+            return filled;
+        }
         status = TERN_OK;
         if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 1) > 0) more = read_some(next, size, &filled);
     }

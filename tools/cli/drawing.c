@@ -32,7 +32,9 @@ void draw_detection(const picture *p, const tern_detection *detection, const cha
     static const uint8_t colours[][3] = {{0, 230, 118}, {255, 214, 0},   {64, 196, 255}, {255, 128, 171},
                                          {255, 145, 0}, {179, 136, 255}, {100, 255, 218}};
     const uint8_t *colour = colours[(unsigned)detection->class_index % TERN_COUNT(colours)];
-    int64_t zoom = 1 + tern_max(p->width, p->height) / 640, line = 2 * zoom, box[4];
+    int64_t zoom = 1 + tern_max(p->width, p->height) / 640;
+    int64_t line = 2 * zoom;
+    int64_t box[4];
     for (int i = 0; i < 4; i++) box[i] = detection->box[i] > 0 ? (int64_t)(detection->box[i] + 0.5F) : 0;
     fill(p, box[0], box[1], box[2], box[1] + line, colour);
     fill(p, box[0], box[3] - line, box[2], box[3], colour);

@@ -8,6 +8,30 @@
 
 enum { MAX_LABEL_BYTES = 16 << 20 };
 
+static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
+
+static bool ends_with(const char *text, const char *ending) {
+    return strlen(text) >= strlen(ending) && strcasecmp(text + strlen(text) - strlen(ending), ending) == 0;
+}
+
+static bool has_line_starting(const char *text, const char *start) {
+    for (const char *line = text; *line; line += strcspn(line, "\r\n"), line += strspn(line, "\r\n"))
+        if (starts_with(line, start)) return true;
+    return false;
+}
+
+/* These are often given by mistake, and might happen to have a line for each class. Returns NULL for a plain list. */
+static const char *other_kind_of(const char *path, const char *text) {
+    text += strspn(text, " \t\r\n");
+    if (starts_with(text, "version https://git-lfs")) return "a Git LFS pointer, so run 'git lfs pull'";
+    if (ends_with(path, ".yaml") || ends_with(path, ".yml") || has_line_starting(text, "names:")) return "YAML";
+    if (ends_with(path, ".json") || *text == '{' || starts_with(text, "[\"") || strspn(text, "[\r\n") > 1)
+        return "JSON";
+    if (strncasecmp(text, "<!doctype", 9) == 0 || starts_with(text, "<html") || starts_with(text, "<?xml"))
+        return "a web page or XML";
+    return has_line_starting(text, "item {") ? "a TensorFlow label map" : NULL;
+}
+
 labels read_labels(const char *path, int count) {
     tern_bytes file;
     tern_error error;
@@ -19,6 +43,10 @@ labels read_labels(const char *path, int count) {
     char *text = format_text("%.*s", (int)file.size, (const char *)file.data), *rest;
     tern_file_unmap(file);
     if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
+    if (mbstowcs(NULL, text, 0) == (size_t)-1)
+        quit(EXIT_FAILED, "'%s' is not UTF-8 text; it may be Latin-1 or another code page, so save it as UTF-8", path);
+    const char *kind = other_kind_of(path, text);
+    if (kind) quit(EXIT_FAILED, "'%s' is %s; labels must be plain text, with one name on each line", path, kind);
 
     /* Blank lines are skipped. If one stood for a class, the count shows it. */
     labels l = {allocate(strlen(text) / 2 + 1, sizeof *l.names), 0};
@@ -41,8 +69,12 @@ static char *unquote(char *quote) {
         if (*from == '\\' && from[1] == 'u' && strspn(from + 2, "0123456789abcdefABCDEF") >= 4) {
             size_t length =
                 wcrtomb(to, (wchar_t)strtol((char[]){from[2], from[3], from[4], from[5], 0}, NULL, 16), NULL);
-            if (length > 4) *to = '?', length = 1;
-            to += length, from += 6;
+            if (length == (size_t)-1) {
+                *to = '?';
+                length = 1;
+            }
+            to += length;
+            from += sizeof "\\u0000" - 1;
         } else {
             from += *from == '\\' && from[1];
             *to++ = *from++;
@@ -55,7 +87,8 @@ static char *unquote(char *quote) {
 
 labels labels_in(const char *given) {
     char *text = format_text("%s", given ? given : "");
-    int room = (int)tern_min((int64_t)strlen(text), MAX_LABEL_BYTES), index = 0;
+    int room = (int)tern_min((int64_t)strlen(text), MAX_LABEL_BYTES);
+    int index = 0;
     labels l = {allocate((size_t)room, sizeof *l.names), 0};
     while (*(text += strcspn(text, "'\"0123456789"))) {
         char *item = text;

@@ -15,8 +15,10 @@ static int input_named_by(const tern_model *model, const char *argument, const c
     for (int i = 0; i < count; i++) {
         const char *name = tern_model_input(model, i)->name;
         size_t length = strlen(name);
-        if (strncmp(argument, name, length) == 0 && argument[length] == '=' && argument + length >= *path)
-            found = i, *path = argument + length + 1;
+        if (strncmp(argument, name, length) == 0 && argument[length] == '=' && argument + length >= *path) {
+            found = i;
+            *path = argument + length + 1;
+        }
         tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", name);
     }
     if (found < 0 && (count != 1 || strchr(argument, '=')))
@@ -82,17 +84,24 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     tern_status status = tern_engine_create(model, &options, &l.engine, &error);
     end_progress();
     check(status, &error);
-    for (int i = 0; i < tern_model_input_count(model); i++) {
+    /* The engine's inputs are in the model's order, less those that it feeds itself. */
+    for (int i = 0, next = 0; i < tern_model_input_count(model); i++) {
         const char *name = tern_model_input(model, i)->name;
-        int input = tern_engine_find_input(l.engine, name);
-        if (input >= 0) l.files[input] = files[i];
-        if (input < 0 && files[i].data)
+        const tern_tensor_info *input = tern_engine_input(l.engine, next);
+        if (input && strcmp(input->name, name) == 0)
+            l.files[next++] = files[i];
+        else if (files[i].data)
             quit(EXIT_BAD_USAGE, "input '%s' is fed from frames or state, so it takes no file", name);
     }
     const char *names = tern_model_metadata(model, "names");
     l.names = names ? format_text("%s", names) : NULL;
     tern_model_destroy(model);
     l.info = tern_engine_describe(l.engine);
+    for (int i = 0; i < l.info->warning_count; i++) {
+        fputs("tern: warning: ", stderr);
+        print_text(stderr, l.info->warnings[i]);
+        fputc('\n', stderr);
+    }
     l.load_ms = tern_clock_ms() - started_ms;
     return l;
 }

@@ -49,8 +49,8 @@ static void parse(tern_job *job, void *context) {
     if (file.size < VERSION_END + 4 || memcmp(file.data, magic, MAGIC_BYTES) != 0)
         tern_refuse(job, "is not a .npy file; write one array with numpy.save()");
     tern_type length_type = file.data[MAGIC_BYTES] == 1 ? TERN_UINT16 : TERN_UINT32;
-    size_t start = VERSION_END + tern_type_size(length_type),
-           length = (size_t)tern_load_integer(length_type, file.data + VERSION_END, 0);
+    size_t start = VERSION_END + tern_type_size(length_type);
+    size_t length = (size_t)tern_load_integer(length_type, file.data + VERSION_END, 0);
     if (length > file.size - start || length >= MAX_HEADER) tern_refuse(job, "is truncated or damaged in its header");
     char header[MAX_HEADER] = "";
     memcpy(header, file.data + start, length);
@@ -58,8 +58,8 @@ static void parse(tern_job *job, void *context) {
     tern_shape shape = read_shape(job, value_of(job, header, "shape"));
     tern_array array =
         tern_array_dense(read_type(job, value_of(job, header, "descr")), file.data + start + length, &shape);
-    size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(array.type),
-           present = file.size - start - length;
+    size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(array.type);
+    size_t present = file.size - start - length;
     if (bytes != present)
         tern_refuse(job, "is truncated or damaged: %s %s takes %zu bytes, and it has %zu", tern_type_name(array.type),
                     tern_shape_text(&shape).text, bytes, present);

@@ -1,9 +1,9 @@
 #include "picture.h"
 
-#include "base/file.h"
+#include "decoders.h"
 #include "output.h"
-#include <stb_image.h>
 #include <stb_image_write.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* 0 past the end. */
@@ -18,25 +18,19 @@ static bool has_at(tern_bytes bytes, size_t offset, const char *text, size_t siz
     return offset + size <= bytes.size && memcmp(bytes.data + offset, text, size) == 0;
 }
 
-/* The rest of the file from its EXIF data on, which is in a JPEG's segment or a PNG's chunk. */
-static tern_bytes find_exif(tern_bytes file) {
-    bool is_png = has_at(file, 1, "PNG", 3);
-    for (size_t at = is_png ? 8 : 2; at + 10 < file.size && (is_png || file.data[at] == 0xff);) {
-        size_t start = at + (is_png ? 8 : 10);
-        if (is_png ? has_at(file, at + 4, "eXIf", 4) : file.data[at + 1] == 0xe1 && has_at(file, at + 4, "Exif\0", 6))
-            return (tern_bytes){file.data + start, file.size - start};
-        at += is_png ? 12 + number_at(file, at, 4, true) : 2 + number_at(file, at + 2, 2, true);
-    }
-    return (tern_bytes){0};
-}
-
-static int orientation(tern_bytes file) {
-    enum { ENTRY_BYTES = 12, ORIENTATION = 0x112 };
-    tern_bytes exif = find_exif(file);
+/* EXIF data is a table of entries, each with a tag, a type, a count and a value. */
+static int orientation(tern_bytes exif) {
+    enum { ENTRY_BYTES = 12, TYPE_AT = 2, VALUE_AT = 8, ORIENTATION = 0x112, TYPE_BYTE = 1, TYPE_SHORT = 3 };
     bool big = has_at(exif, 0, "MM", 2);
-    size_t table = number_at(exif, 4, 4, big), count = number_at(exif, table, 2, big);
-    for (size_t entry = table + 2; count--; entry += ENTRY_BYTES)
-        if (number_at(exif, entry, 2, big) == ORIENTATION) return (int)number_at(exif, entry + 8, 2, big);
+    size_t table = number_at(exif, 4, 4, big);
+    size_t count = number_at(exif, table, 2, big);
+    for (size_t entry = table + 2; count--; entry += ENTRY_BYTES) {
+        if (number_at(exif, entry, 2, big) != ORIENTATION) continue;
+        size_t type = number_at(exif, entry + TYPE_AT, 2, big), size = 4;
+        if (type == TYPE_BYTE) size = 1;
+        if (type == TYPE_SHORT) size = 2;
+        return (int)number_at(exif, entry + VALUE_AT, size, big);
+    }
     return 1;
 }
 
@@ -48,28 +42,26 @@ static picture upright(picture stored, int tag) {
                  swapped ? stored.width : stored.height};
     for (int64_t y = 0; y < stored.height; y++) {
         for (int64_t x = 0; x < stored.width; x++) {
-            int64_t across = flip_x ? stored.width - 1 - x : x, down = flip_y ? stored.height - 1 - y : y;
+            int64_t across = flip_x ? stored.width - 1 - x : x;
+            int64_t down = flip_y ? stored.height - 1 - y : y;
             memcpy(p.pixels + 3 * (swapped ? across * p.width + down : down * p.width + across),
                    stored.pixels + 3 * (y * stored.width + x), 3);
         }
     }
-    stbi_image_free(stored.pixels);
+    free(stored.pixels);
     return p;
 }
 
 picture read_picture(const char *path) {
     tern_bytes file;
     tern_error error;
-    picture p;
     check(tern_file_map(path, &file, &error), &error);
-    p.pixels =
-        stbi_load_from_memory(file.data, (int)tern_min((int64_t)file.size, INT32_MAX), &p.width, &p.height, NULL, 3);
-    if (!p.pixels)
-        quit(EXIT_FAILED, "cannot read '%s' as a JPEG or PNG of at most %d pixels a side: %s", path,
-             TERN_MAX_FRAME_SIDE, stbi_failure_reason());
-    p = upright(p, orientation(file));
+    bool is_png = has_at(file, 0, "\x89PNG", 4);
+    if (!is_png && !has_at(file, 0, "\xff\xd8", 2))
+        quit(EXIT_FAILED, "cannot read '%s': it is not a JPEG or PNG picture", path);
+    decoded d = is_png ? decode_png(path, file) : decode_jpeg(path, file);
     tern_file_unmap(file);
-    return p;
+    return upright(d.picture, orientation(d.exif));
 }
 
 bool is_png_name(const char *path) {

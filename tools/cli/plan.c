@@ -43,8 +43,10 @@ static void plan(const arguments *given) {
         puts("}");
     } else {
         uint64_t flops = 0, bytes = 0;
-        for (int i = 0; i < l.info->step_count; i++)
-            flops += tern_engine_step(l.engine, i)->flops, bytes += tern_engine_step(l.engine, i)->bytes;
+        for (int i = 0; i < l.info->step_count; i++) {
+            flops += tern_engine_step(l.engine, i)->flops;
+            bytes += tern_engine_step(l.engine, i)->bytes;
+        }
         print_backend(stdout, l.info);
         printf("why       %s\n", l.info->reason);
         print_tensors(l.engine, "input", tern_engine_input);

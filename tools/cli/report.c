@@ -58,7 +58,12 @@ void print_json_backend(FILE *file, const tern_engine_info *info) {
     print_member(file, "board", info->board);
     print_member(file, "reason", info->reason);
     print_member(file, "precision", precision_name(info));
-    fprintf(file, "\"fallbacks\": %d, \"threads\": %d", info->fallback_count, info->threads);
+    fputs("\"warnings\": [", file);
+    for (int i = 0; i < info->warning_count; i++) {
+        fputs(i ? ", " : "", file);
+        print_json_text(file, info->warnings[i]);
+    }
+    fprintf(file, "], \"fallbacks\": %d, \"threads\": %d", info->fallback_count, info->threads);
 }
 
 void print_json_memory(const tern_engine_info *info) {

@@ -26,19 +26,20 @@ static double far_offset(trial *t) {
 
 /* Dense, depthwise, grouped and pointwise layers come up about equally. */
 static void build_conv(trial *t, tern_op op) {
-    int style = draw(t, 0, 3), groups = style == 1 ? draw(t, 2, 21) : style == 2 ? draw(t, 2, 3) : 1;
-    int per_group = style == 1 ? 1 : draw(t, 1, style == 3 ? 40 : 9),
-        filters = style == 1 ? 1 : draw(t, 1, style == 2 ? 9 : 37);
+    int style = draw(t, 0, 3);
+    int groups = style == 1 ? draw(t, 2, 21) : style == 2 ? draw(t, 2, 3) : 1;
+    int per_group = style == 1 ? 1 : draw(t, 1, style == 3 ? 40 : 9);
+    int filters = style == 1 ? 1 : draw(t, 1, style == 2 ? 9 : 37);
     tern_params params = {.dense = {.epilogue = draw_epilogue(t), .groups = groups}};
     tern_window *window = &params.dense.window;
-    tern_shape input = S(draw_size(t, 2), (int64_t)groups * per_group, 0, 0),
-               output = S(input.dims[0], (int64_t)groups * filters, 0, 0);
+    tern_shape input = S(draw_size(t, 2), (int64_t)groups * per_group, 0, 0);
+    tern_shape output = S(input.dims[0], (int64_t)groups * filters, 0, 0);
     for (int axis = 0; axis < 2; axis++) {
         window->kernel[axis] = style == 3 ? 1 : draw(t, 1, style == 1 ? 7 : 4);
         int stride = window->stride[axis] = style == 3 || chance(t, 0.4) ? 1 : draw(t, 1, 3);
         window->dilation[axis] = chance(t, 0.75) ? 1 : draw(t, 2, 3);
-        int extent = (int)tern_window_extent(window, axis),
-            before = window->pad_begin[axis] = style == 3 ? 0 : draw(t, 0, 2);
+        int extent = (int)tern_window_extent(window, axis);
+        int before = window->pad_begin[axis] = style == 3 ? 0 : draw(t, 0, 2);
         int after = window->pad_end[axis] = style == 3 ? 0 : draw(t, op == TERN_OP_CONV_TRANSPOSE ? 1 - stride : 0, 2);
         int size = draw(t, 1, 7) + (op == TERN_OP_CONV_TRANSPOSE ? (int)tern_max(before + after + 1 - extent, 0)
                                                                  : (int)tern_max(extent - before - after - 1, 0));
@@ -68,16 +69,20 @@ void case_conv(trial *t) { build_conv(t, TERN_OP_CONV); }
 /* Layers between other layers, which are the ones that may be FP16 or go to cuDNN. Their sizes reach every tile. */
 void case_conv_chain(trial *t) {
     static const int widths[] = {8, 16, 24, 32, 64, 72, 5};
-    int batch = draw(t, 1, 2), height = draw(t, 1, 11), width = draw(t, 1, 11);
+    int batch = draw(t, 1, 2);
+    int height = draw(t, 1, 11);
+    int width = draw(t, 1, 11);
     tern_value *x = trial_input(t, TERN_FLOAT32, S(batch, 8, height, width), ordinary);
     for (int layer = 0; layer < 4; layer++) {
-        int kernel = chance(t, 0.5) ? 1 : 3, stride = chance(t, 0.8) ? 1 : 2, pad = kernel / 2,
-            filters = widths[draw(t, 0, TERN_COUNT(widths) - 1)];
+        int kernel = chance(t, 0.5) ? 1 : 3;
+        int stride = chance(t, 0.8) ? 1 : 2;
+        int pad = kernel / 2;
+        int filters = widths[draw(t, 0, TERN_COUNT(widths) - 1)];
         if (tern_dim(x, 1) > 8 && chance(t, 0.3)) x = tern_slice(t->graph, x, 1, 8, tern_dim(x, 1) - 8, 1);
         int groups = tern_dim(x, 1) % 2 == 0 && filters % 2 == 0 && chance(t, 0.2) ? 2 : 1;
-        tern_params params = {
-            .dense = {
-                draw_epilogue(t), {{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}}, groups, 0}};
+        tern_params params = {.dense = {draw_epilogue(t),
+                                        {{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}},
+                                        .groups = groups}};
         tern_value *weights = trial_weights(t, S(filters, tern_dim(x, 1) / groups, kernel, kernel));
         tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(filters), ordinary) : NULL;
         tern_value *y = TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, bias);
@@ -99,7 +104,8 @@ static tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters) {
 void case_inner_layer(trial *t) {
     static const int widths[] = {8, 16, 24, 32, 40, 64, 12, 7};
     bool is_common = t->seed % 3 == 0, transposed = !is_common && chance(t, 0.25);
-    int groups = is_common || chance(t, 0.7) ? 1 : 2, channels = groups * widths[draw(t, is_common, is_common ? 5 : 7)];
+    int groups = is_common || chance(t, 0.7) ? 1 : 2;
+    int channels = groups * widths[draw(t, is_common, is_common ? 5 : 7)];
     int filters = is_common ? draw(t, 25, 70) : groups * widths[draw(t, 0, 7)];
     tern_params params = {.dense = {.epilogue = draw_epilogue(t), .groups = groups}};
     tern_window *window = &params.dense.window;
@@ -123,11 +129,13 @@ void case_inner_layer(trial *t) {
 /* 3x3 layers with enough channels and pixels for each of the CPU's Winograd schemes, and for several bands. */
 void case_wide_conv(trial *t) {
     bool deep = t->seed % 4 == 3;
-    int stride = t->seed % 3 == 2 ? 2 : 1, channels = deep ? draw(t, 65, 80) : draw(t, 33, 48), side = deep ? 6 : 12;
-    tern_params params = {.dense = {draw_epilogue(t), {{3, 3}, {stride, stride}, {1, 1}, {0}, {0}}, 1, 0}};
+    int stride = t->seed % 3 == 2 ? 2 : 1;
+    int channels = deep ? draw(t, 65, 80) : draw(t, 33, 48);
+    int side = deep ? 6 : 12;
+    tern_params params = {.dense = {draw_epilogue(t), {{3, 3}, {stride, stride}, {1, 1}, {0}, {0}}, .groups = 1}};
     tern_window *window = &params.dense.window;
-    tern_shape input = S(t->seed > 2 ? draw_size(t, 2) : 1, channels, 0, 0),
-               output = S(input.dims[0], draw(t, 33, 50), 0, 0);
+    tern_shape input = S(t->seed > 2 ? draw_size(t, 2) : 1, channels, 0, 0);
+    tern_shape output = S(input.dims[0], draw(t, 33, 50), 0, 0);
     for (int axis = 0; axis < 2; axis++) {
         output.dims[2 + axis] =
             side * (axis && t->seed > 2 ? draw(t, 1, 3) : 1) + (t->seed % 3 ? 2 : 0) - draw(t, 0, 1);
@@ -158,8 +166,10 @@ void case_deform_conv_in_several_bands(trial *t) {
 }
 
 void case_matmul(trial *t) {
-    int rows = draw_size(t, 30), depth = draw(t, 1, 40), columns = draw_size(t, chance(t, 0.9) ? 40 : 300),
-        leading = draw(t, 0, 2);
+    int rows = draw_size(t, 30);
+    int depth = draw(t, 1, 40);
+    int columns = draw_size(t, chance(t, 0.9) ? 40 : 300);
+    int leading = draw(t, 0, 2);
     tern_shape a = {.rank = leading + 2};
     for (int axis = 0; axis < leading; axis++) a.dims[axis] = draw(t, 1, 2);
     tern_shape b = a, product = a;
@@ -177,8 +187,8 @@ void case_matmul(trial *t) {
 }
 
 void case_weights_shared_between_steps(trial *t) {
-    tern_value *weights = trial_constant(t, TERN_FLOAT32, S(9, 9), ordinary),
-               *state = trial_input(t, TERN_FLOAT32, S(2, 9), ordinary);
+    tern_value *weights = trial_constant(t, TERN_FLOAT32, S(9, 9), ordinary);
+    tern_value *state = trial_input(t, TERN_FLOAT32, S(2, 9), ordinary);
     for (int step = 0; step < 5; step++)
         state = tern_unary(t->graph, TERN_FN_TANH, tern_matmul(t->graph, state, weights));
     trial_output(t, state);

@@ -45,7 +45,9 @@ static double unusable(trial *t) { return chance(t, 0.5) ? NAN : INFINITY; }
 static double grid_point(trial *t) { return chance(t, 0.01) ? unusable(t) : draw(t, -160, 160) / 64.0; }
 
 void case_grid_sample(trial *t) {
-    int batch = draw_size(t, 2), height = draw_size(t, 9), width = draw(t, 1, 9);
+    int batch = draw_size(t, 2);
+    int height = draw_size(t, 9);
+    int width = draw(t, 1, 9);
     tern_value *x = some_image(t, batch, draw(t, 1, 21));
     tern_params params = {
         .grid_sample = {(tern_interpolation)(t->seed % 3), (tern_pad_mode)(t->seed / 3 % 3), t->seed / 9 % 2}};
@@ -57,16 +59,24 @@ static double box_corner(trial *t) { return chance(t, 0.01) ? NAN : draw_real(t,
 static double image_index(trial *t) { return draw(t, -1, 2); }
 
 void case_roi_align(trial *t) {
-    int boxes = draw_size(t, 6), height = draw(t, 1, 4), width = draw(t, 1, 4);
-    tern_value *x = some_image(t, 2, draw(t, 1, 21)), *corners = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
+    int boxes = draw_size(t, 6);
+    int height = draw(t, 1, 4);
+    int width = draw(t, 1, 4);
+    tern_value *x = some_image(t, 2, draw(t, 1, 21));
+    tern_value *corners = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
     tern_params params = {.roi_align = {height, width, t->seed % 3, 0.5F, t->seed / 3 % 2, t->seed / 6 % 2}};
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_ROI_ALIGN, &params, x, corners,
                               trial_input(t, TERN_INT64, S(boxes), image_index)));
 }
 
 void case_deform_psroi_pool(trial *t) {
-    int boxes = draw_size(t, 6), classes = draw(t, 1, 2), channels = classes * draw(t, 1, 9), groups = draw(t, 1, 3);
-    int size = draw(t, 1, 4), parts = draw(t, 1, 4), samples = draw(t, 1, 3);
+    int boxes = draw_size(t, 6);
+    int classes = draw(t, 1, 2);
+    int channels = classes * draw(t, 1, 9);
+    int groups = draw(t, 1, 3);
+    int size = draw(t, 1, 4);
+    int parts = draw(t, 1, 4);
+    int samples = draw(t, 1, 3);
     tern_value *x = some_image(t, 2, channels * groups * groups), *fields[2];
     fields[0] = trial_input(t, TERN_FLOAT32, S(boxes, 1), image_index);
     fields[1] = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
@@ -108,8 +118,10 @@ static double small_weight(trial *t) { return ordinary(t) / 4; }
 static tern_value *some_layer(trial *t, tern_value *x, tern_value *other) {
     tern_graph *g = t->graph;
     int64_t channels = tern_dim(x, 1);
-    int kernel = chance(t, 0.5) ? 1 : 3, pad = kernel / 2, filters = draw(t, 1, 8),
-        start = draw(t, 0, (int)channels - 1);
+    int kernel = chance(t, 0.5) ? 1 : 3;
+    int pad = kernel / 2;
+    int filters = draw(t, 1, 8);
+    int start = draw(t, 0, (int)channels - 1);
     tern_window window = {{kernel, kernel}, {1, 1}, {1, 1}, {pad, pad}, {pad, pad}};
     switch (draw(t, 0, 11)) {
     case 0: return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, x));

@@ -38,8 +38,8 @@ static tern_value *joined(trial *t, tern_value *a, tern_value *b, int axis) {
 static tern_value *doubled(trial *t, tern_value *x) {
     tern_graph *g = t->graph;
     int64_t side = 2 * tern_dim(x, 2);
-    tern_value *sources = tern_with(g, TERN_FN_DIV, tern_iota(g, side, 0, 2), 2),
-               *weights = tern_broadcast(g, tern_real(g, 1), S(side, 1));
+    tern_value *sources = tern_with(g, TERN_FN_DIV, tern_iota(g, side, 0, 2), 2);
+    tern_value *weights = tern_broadcast(g, tern_real(g, 1), S(side, 1));
     return TERN_EMIT(g, TERN_OP_RESIZE, NULL, x, sources, weights, sources, weights);
 }
 
@@ -56,7 +56,8 @@ void case_detector(trial *t) {
     x = conv(t, joined(t, doubled(t, x), fine, 1), 4 + CLASSES, 1, 1, 1);
     x = tern_reshape(g, tern_unary(g, TERN_FN_SIGMOID, x), S(1, 4 + CLASSES, CELLS));
 
-    tern_value *rows = tern_swap_axes(g, x, 1, 2), *corner = tern_slice(g, rows, 2, 0, 2, 1);
+    tern_value *rows = tern_swap_axes(g, x, 1, 2);
+    tern_value *corner = tern_slice(g, rows, 2, 0, 2, 1);
     tern_value *boxes = joined(t, corner, tern_add(g, corner, tern_slice(g, rows, 2, 2, 2, 1)), 2);
     tern_value *inputs[] = {tern_broadcast(g, boxes, S(1, CLASSES, CELLS, 4)), tern_slice(g, x, 1, 4, CLASSES, 1),
                             REALS(S(1), 0.6), REALS(S(1), 0)};
@@ -82,7 +83,8 @@ void case_classifier(trial *t) {
 void case_dcn_block(trial *t) {
     tern_graph *g = t->graph;
     tern_value *x = relu(t, conv(t, trial_input(t, TERN_FLOAT32, S(1, 8, 12, 12), ordinary), 16, 3, 1, 1));
-    tern_value *guide = conv(t, x, 27, 3, 1, 1), *weights = trial_weights(t, S(16, 16, 3, 3));
+    tern_value *guide = conv(t, x, 27, 3, 1, 1);
+    tern_value *weights = trial_weights(t, S(16, 16, 3, 3));
     tern_params params = {.dense = {.window = square(3, 1), .groups = 1, .offset_groups = 1}};
     x = TERN_EMIT(g, TERN_OP_DEFORM_CONV, &params, x, weights, NULL, NULL, tern_slice(g, guide, 1, 0, 18, 1),
                   tern_unary(g, TERN_FN_SIGMOID, tern_slice(g, guide, 1, 18, 9, 1)));

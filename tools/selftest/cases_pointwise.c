@@ -80,8 +80,8 @@ static double extreme_integer(trial *t) {
 void case_integers_wrap_and_never_trap(trial *t) {
     static const tern_function functions[] = {TERN_FN_ADD, TERN_FN_SUB, TERN_FN_MUL,
                                               TERN_FN_DIV, TERN_FN_MOD, TERN_FN_FMOD};
-    tern_value *a = trial_input(t, TERN_INT32, S(200), extreme_integer),
-               *b = trial_input(t, TERN_INT32, S(200), extreme_integer);
+    tern_value *a = trial_input(t, TERN_INT32, S(200), extreme_integer);
+    tern_value *b = trial_input(t, TERN_INT32, S(200), extreme_integer);
     trial_output(t, tern_wrap(t->graph, tern_binary(t->graph, functions[t->seed], a, b)));
 }
 
@@ -98,7 +98,9 @@ void case_fused_programs(trial *t) {
                                               TERN_FN_MAX, TERN_FN_TANH, TERN_FN_SIGMOID, TERN_FN_ABS};
     tern_shape shape = draw_shape(t, 2000);
     tern_value *values[40] = {0};
-    int count = 0, inputs = draw(t, 1, 5), total = draw(t, inputs + 1, TERN_COUNT(values));
+    int count = 0;
+    int inputs = draw(t, 1, 5);
+    int total = draw(t, inputs + 1, TERN_COUNT(values));
     for (; count < inputs; count++)
         values[count] = trial_input(t, TERN_FLOAT32, count ? broadcast_from(t, shape) : shape, ordinary);
     for (; count < total; count++) {

@@ -60,7 +60,8 @@ void case_normalize(trial *t) {
 
 void case_topk(trial *t) {
     tern_value *x = input_for(t, TERN_REDUCE_MAX, chance(t, 0.3));
-    int axis = some_axis(t, x), most = (int)tern_min(tern_dim(x, axis), tern_elements(x) > 2000 ? 5 : 60);
+    int axis = some_axis(t, x);
+    int most = (int)tern_min(tern_dim(x, axis), tern_elements(x) > 2000 ? 5 : 60);
     tern_params params = {.topk = {axis, most ? draw_size(t, most) : 0, t->seed % 2}};
     tern_node *node = tern_graph_add(t->graph, TERN_OP_TOPK, &params, &x, 1);
     trial_output(t, node->outputs[0]);
@@ -140,12 +141,14 @@ static double tied_score(trial *t) { return chance(t, 0.01) ? NAN : draw(t, -10,
 
 void case_nms(trial *t) {
     tern_graph *g = t->graph;
-    int images = draw(t, 1, 2), classes = draw(t, 1, 3), count = draw_size(t, t->seed % 10 ? 90 : 700);
+    int images = draw(t, 1, 2);
+    int classes = draw(t, 1, 3);
+    int count = draw_size(t, t->seed % 10 ? 90 : 700);
     tern_value *boxes = trial_input(t, TERN_FLOAT32, S(images, chance(t, 0.5) ? 1 : classes, count, 4), whole_pixel);
     tern_value *scores = trial_input(t, TERN_FLOAT32, S(images, classes, count), tied_score);
     /* No two whole-pixel boxes this small overlap by exactly these shares. */
-    tern_value *overlap = REALS(S(1), t->seed % 3 * 0.25 + 0.00003),
-               *floor = trial_input(t, TERN_FLOAT32, S(1), tied_score);
+    tern_value *overlap = REALS(S(1), t->seed % 3 * 0.25 + 0.00003);
+    tern_value *floor = trial_input(t, TERN_FLOAT32, S(1), tied_score);
     tern_value *inputs[] = {tern_broadcast(g, boxes, S(images, classes, count, 4)), scores, overlap, floor};
     tern_node *node = tern_graph_add(g, TERN_OP_NMS, &(tern_params){.nms = {count ? draw(t, 1, count) : 0}}, inputs, 4);
     trial_output(t, node->outputs[0]);
@@ -155,8 +158,8 @@ void case_nms(trial *t) {
 /* Longer than a GPU's group takes at once, and than some drivers let one thread loop. */
 void case_long_lines(trial *t) {
     tern_graph *g = t->graph;
-    tern_value *x = trial_input(t, TERN_FLOAT32, S(2, 70001), ordinary),
-               *counts = trial_input(t, TERN_INT32, S(2, 70001), small_integer);
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(2, 70001), ordinary);
+    tern_value *counts = trial_input(t, TERN_INT32, S(2, 70001), small_integer);
     trial_output(t, tern_reduce(g, x, t->seed ? TERN_REDUCE_ARG_MIN : TERN_REDUCE_MEAN, 1));
     trial_output(
         t, tern_with(g, TERN_FN_MUL, TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {1, t->seed}}), x), 1e5));

@@ -44,7 +44,10 @@ static void test_backend(results *r, const arguments *args, tern_device_kind kin
     plain.cache_path = NULL;
     plain.cache_data = cache;
     plain.cache_size = size;
-    if (!own.cache_path) own.cache_data = cache, own.cache_size = size;
+    if (!own.cache_path) {
+        own.cache_data = cache;
+        own.cache_size = size;
+    }
 
     if (!args->model_only) {
         check_cases(r, &plain, kind != TERN_DEVICE_CPU, args->thorough);

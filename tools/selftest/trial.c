@@ -58,11 +58,11 @@ static tern_order draw_order(trial *t, int rank) {
 
 tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *make) {
     tern_graph *g = t->graph;
-    tern_order order = draw_order(t, shape.rank), inverse = TERN_ROW_MAJOR;
+    tern_order order = draw_order(t, shape.rank);
+    tern_order inverse = TERN_ROW_MAJOR;
     tern_shape stored = shape;
-    int sliced = shape.rank && chance(t, 0.4) ? draw(t, 0, shape.rank - 1) : -1, step = chance(t, 0.7)   ? 1
-                                                                                        : chance(t, 0.5) ? 2
-                                                                                                         : -1;
+    int sliced = shape.rank && chance(t, 0.4) ? draw(t, 0, shape.rank - 1) : -1;
+    int step = chance(t, 0.7) ? 1 : chance(t, 0.5) ? 2 : -1;
     for (int axis = 0; axis < shape.rank; axis++) {
         stored.dims[axis] =
             order.axes[axis] == sliced ? shape.dims[sliced] * abs(step) + 3 : shape.dims[order.axes[axis]];
@@ -129,7 +129,8 @@ static void compare_output(const trial *t, const tern_engine *engine, int output
     tern_array actual = tern_array_dense(info->type, tern_allocate(job, (int64_t)info->bytes, 1), &shape);
     tern_require(job, tern_engine_read(engine, output, actual.data, info->bytes, &error), &error);
     TERN_EACH_INDEX (index, &shape) {
-        double got = tern_array_real(&actual, index.at), want = tern_array_real(expected->constant, index.at);
+        double got = tern_array_real(&actual, index.at);
+        double want = tern_array_real(expected->constant, index.at);
         bool close = tern_is_real(expected) && isfinite(want) && fabs(got - want) <= t->tolerance * fmax(1, fabs(want));
         if (!close && got != want && !(isnan(got) && isnan(want)))
             tern_stop(job, TERN_WRONG_RESULT, "output %d (%s) has %.9g at element %lld, not %.9g", output,

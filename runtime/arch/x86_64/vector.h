@@ -48,8 +48,16 @@ static inline vec vec_load_some(const float *from, int64_t count) { return _mm25
 /* Masked stores are very slow on some processors. */
 static inline void vec_store_some(float *to, vec x, int64_t count) {
     __m128 part = _mm256_castps256_ps128(x);
-    if (count & 4) _mm_storeu_ps(to, part), part = _mm256_extractf128_ps(x, 1), to += 4;
-    if (count & 2) _mm_storeu_si64(to, _mm_castps_si128(part)), part = _mm_movehl_ps(part, part), to += 2;
+    if (count & 4) {
+        _mm_storeu_ps(to, part);
+        part = _mm256_extractf128_ps(x, 1);
+        to += 4;
+    }
+    if (count & 2) {
+        _mm_storeu_si64(to, _mm_castps_si128(part));
+        part = _mm_movehl_ps(part, part);
+        to += 2;
+    }
     if (count & 1) _mm_store_ss(to, part);
 }
 #else

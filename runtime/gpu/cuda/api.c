@@ -5,11 +5,8 @@
 
 void tern_cuda_open_api(tern_job *job, tern_cuda_api *cu) {
 #define SYMBOL(name, parameters) {#name, offsetof(tern_cuda_api, name)},
-    static const tern_symbol required[] =
-    { TERN_CUDA_FUNCTIONS(SYMBOL) },
-                             later[] = {
-                                 TERN_CUDA_LATER_FUNCTIONS(SYMBOL)
-                             };
+    static const tern_symbol required[] = { TERN_CUDA_FUNCTIONS(SYMBOL) };
+    static const tern_symbol later[] = { TERN_CUDA_LATER_FUNCTIONS(SYMBOL) };
     void *library = tern_library_open("libcuda.so.1");
     if (!library) tern_stop(job, TERN_BACKEND_UNAVAILABLE, "there is no NVIDIA driver (%s)", dlerror());
     const char *missing = tern_library_bind(library, required, TERN_COUNT(required), cu);

@@ -30,7 +30,8 @@ static tern_status open_release(const struct release *release, void *shim, const
     const char *missing = tern_library_bind(shim, symbols, TERN_COUNT(symbols), cudnn);
     if (missing) return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d has no %s", major, missing);
 
-    int cuda = (int)(cudnn->cudnnGetCudartVersion() / 1000), version = (int)cudnn->cudnnGetVersion();
+    int cuda = (int)(cudnn->cudnnGetCudartVersion() / 1000);
+    int version = (int)cudnn->cudnnGetVersion();
     if (cuda > gpu->driver / 1000)
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d is for CUDA %d, which is newer than the driver",
                          major, cuda);

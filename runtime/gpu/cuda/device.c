@@ -78,7 +78,8 @@ CUresult tern_cuda_leave(tern_cuda_device *d) {
 /* The driver's own waits have no time limit, so this polls. Each nap is 1/64 of the time so far. */
 CUresult tern_cuda_wait(const tern_cuda_device *d, uint64_t timeout_ns) {
     bool has_limit = timeout_ns != TERN_WAIT_FOREVER;
-    double start = tern_clock_ms(), limit = has_limit ? (double)timeout_ns / 1e6 : PATIENCE_MS;
+    double start = tern_clock_ms();
+    double limit = has_limit ? (double)timeout_ns / 1e6 : PATIENCE_MS;
     for (double waited = 0;; waited = tern_clock_ms() - start) {
         CUresult result = d->cu.cuStreamQuery(d->stream);
         if (result != CUDA_ERROR_NOT_READY) return result;

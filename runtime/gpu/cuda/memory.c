@@ -26,8 +26,9 @@ void tern_cuda_upload_range(tern_job *job, const tern_cuda_device *device, const
 
 void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, const tern_plan *plan,
                               const tern_gpu_program *program, tern_cuda_memory *m) {
-    int64_t inputs = tern_round_up(plan->port_count * (int64_t)sizeof(CUdeviceptr), TERN_GPU_ALIGNMENT),
-            outputs = inputs + program->sizes[TERN_SPACE_INPUTS], size = outputs + program->sizes[TERN_SPACE_OUTPUTS];
+    int64_t inputs = tern_round_up(plan->port_count * (int64_t)sizeof(CUdeviceptr), TERN_GPU_ALIGNMENT);
+    int64_t outputs = inputs + program->sizes[TERN_SPACE_INPUTS];
+    int64_t size = outputs + program->sizes[TERN_SPACE_OUTPUTS];
     tern_cuda_allocate(job, device, program->sizes[TERN_SPACE_WEIGHTS], "the weights", &m->weights);
     tern_cuda_allocate(job, device, program->sizes[TERN_SPACE_ARENA], "the arena", &m->arena);
     tern_cuda_allocate(job, device, size, "the inputs and outputs", &m->ports);

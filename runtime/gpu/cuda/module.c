@@ -135,7 +135,8 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
 
 /* Says what is wrong with each image. */
 static const char *try_images(const loading *l) {
-    const tern_cuda_image *first = tern_cuda_images(l->kind), *ptx = first;
+    const tern_cuda_image *first = tern_cuda_images(l->kind);
+    const tern_cuda_image *ptx = first;
     while (!ptx->is_ptx) ptx++;
     l->kernels->key = tern_hash_packed(l->kernels->key, &ptx->contents);
     char problems[1200] = "", *origin = l->module->origin;

@@ -28,6 +28,8 @@ uint64_t *tern_cuda_step_keys(const tern_cuda_trials *t) {
         uint64_t key = tern_hash(keys[l->step] + TERN_HASH_START, &l->kernel, sizeof l->kernel);
         keys[l->step] = tern_hash(key, l->parameters, (size_t)l->parameter_bytes);
     }
+    for (int i = 0; i < t->plan->step_count; i++)
+        if (t->plan->steps[i].op == TERN_OP_CONV) keys[i] += (uint64_t)t->plan->steps[i].params.dense.exact;
     return keys;
 }
 
@@ -45,10 +47,12 @@ static const char *noise(tern_cuda_trials *t, tern_type type, int64_t count) {
 
 /* The scale keeps the sums about as large as their terms' factors. */
 static void replace_constants(tern_cuda_trials *t) {
-    tern_operand *weights = &t->step.inputs[TERN_WEIGHTS], *bias = &t->step.inputs[TERN_BIAS];
+    tern_operand *weights = &t->step.inputs[TERN_WEIGHTS];
+    tern_operand *bias = &t->step.inputs[TERN_BIAS];
     if (weights->buffer == TERN_NO_BUFFER) {
         const tern_shape *shape = &weights->view.shape;
-        int64_t count = tern_shape_elements(shape), filters = shape->dims[t->step.op == TERN_OP_MATMUL];
+        int64_t count = tern_shape_elements(shape);
+        int64_t filters = shape->dims[t->step.op == TERN_OP_MATMUL];
         t->scale = sqrtf(3.0F * (float)filters / (float)count);
         t->weights = tern_array_dense(TERN_FLOAT32, noise(t, TERN_FLOAT32, count), shape);
         t->weights.scales = &t->scale;
@@ -114,7 +118,8 @@ static bool agrees(const tern_cuda_trials *t) {
     tern_type type = t->step.outputs->type;
     double largest = 1, worst = 0;
     for (int64_t i = 0, count = span_of(t, t->step.outputs).count; i < count; i++) {
-        double expected = tern_load_real(type, t->expected.data, i), actual = tern_load_real(type, t->actual.data, i);
+        double expected = tern_load_real(type, t->expected.data, i);
+        double actual = tern_load_real(type, t->actual.data, i);
         if (isfinite(expected) != isfinite(actual)) return false;
         if (!isfinite(expected)) continue; /* A constant operand may hold anything. */
         largest = fmax(largest, fabs(expected));

@@ -43,7 +43,7 @@ typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_STAR
 /* A hash of what a step launches, which is equal for steps that behave alike. */
 uint64_t *tern_cuda_step_keys(const tern_cuda_trials *trials);
 
-/* Turns to a step, with this epilogue, and runs the variant that the others must agree with. */
+/* Selects a step, with this epilogue, and runs the variant that the others must agree with. */
 void tern_cuda_begin_trial(tern_cuda_trials *trials, int index, tern_epilogue epilogue, int judge);
 
 /* Gives a variant's tasks. Its weights are uploaded, unless the last variant's serve. */

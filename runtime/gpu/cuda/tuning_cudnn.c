@@ -15,6 +15,7 @@ enum { VERSION_KEY };
 static const int algorithms[] = {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
                                  CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD,
                                  CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED};
+enum { FIRST_WINOGRAD = 2 };
 _Static_assert(TERN_COUNT(algorithms) < TERN_MOST_CANDIDATES, "a trial has room for these and tern's own kernel");
 
 typedef struct tuning {
@@ -66,7 +67,7 @@ static void list_layers(tuning *u) {
     const tern_plan *plan = u->trials->plan;
     bool *shares = TERN_NEW(u->trials->job, bool, plan->step_count);
     for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].twin >= 0) shares[i] = shares[plan->steps[i].twin] = true;
+        if (plan->steps[i].weights_owner >= 0) shares[i] = shares[plan->steps[i].weights_owner] = true;
     for (int i = 0; i < plan->step_count; i++)
         if (!shares[i] && suits_step(u->trials, i)) TERN_PUSH(u->trials->job, u->layers, u->layer_count) = i;
 }
@@ -94,7 +95,9 @@ static void put_layer_before(tern_cuda_task *task, tern_cudnn_layer layer) {
 static int try_layer(const tuning *u, int index) {
     tern_cuda_trials *t = u->trials;
     tern_cudnn_layer *layer = &t->schedule->trial_layer;
-    int own = u->choices->variants[index], verdicts[TERN_MOST_CANDIDATES], failure = DECLINES;
+    int own = u->choices->variants[index];
+    int verdicts[TERN_MOST_CANDIDATES];
+    int failure = DECLINES;
     /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
     tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
     if (epilogue.activation != TERN_FN_MOVE)
@@ -106,6 +109,7 @@ static int try_layer(const tuning *u, int index) {
     if (!describe(t, index, layer)) return DECLINES;
     for (int i = 0; i < TERN_COUNT(algorithms); i++) {
         layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithms[i];
+        if (i >= FIRST_WINOGRAD && t->step.params.dense.exact) break;
         if (tern_cudnn_workspace(u->cudnn, layer) > u->cudnn->workspace_size) continue;
         tern_cuda_candidate candidate = tern_cuda_candidate_for(t, TERN_VARIANT_LIBRARY, needs_filters);
         needs_filters = false;

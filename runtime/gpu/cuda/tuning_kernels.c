@@ -28,13 +28,15 @@ static int tune_step(tern_cuda_trials *t, int index, tern_verdicts *verdicts, ui
     return verdict;
 }
 
-/* Twins share their packed weights, so if one of them needs the plain kernel, they all do. */
+/* If one of the steps that share packed weights needs the plain kernel, they all do. */
 static void share_fallbacks(const tern_cuda_trials *t, int *variants) {
     const tern_step *steps = t->plan->steps;
     for (int i = 0; i < t->plan->step_count; i++)
-        if (steps[i].twin >= 0 && variants[i] == TERN_VARIANT_PLAIN) variants[steps[i].twin] = TERN_VARIANT_PLAIN;
+        if (steps[i].weights_owner >= 0 && variants[i] == TERN_VARIANT_PLAIN)
+            variants[steps[i].weights_owner] = TERN_VARIANT_PLAIN;
     for (int i = 0; i < t->plan->step_count; i++)
-        if (steps[i].twin >= 0 && variants[steps[i].twin] == TERN_VARIANT_PLAIN) variants[i] = TERN_VARIANT_PLAIN;
+        if (steps[i].weights_owner >= 0 && variants[steps[i].weights_owner] == TERN_VARIANT_PLAIN)
+            variants[i] = TERN_VARIANT_PLAIN;
 }
 
 const char *tern_cuda_tune_kernels(tern_cuda_trials *t, tern_cuda_choices *choices) {

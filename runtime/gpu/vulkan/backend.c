@@ -105,8 +105,8 @@ static tern_status reserve_memory(vulkan_runner *r, const tern_plan *plan, const
 static void record_launch(const vulkan_runner *r, VkCommandBuffer commands, const tern_gpu_launch *launch,
                           const struct tern_vulkan_launch *compiled) {
     const tern_vulkan_api *vk = &r->device.vk;
-    int64_t groups = launch->arguments.groups,
-            rows = tern_divide_up(groups, r->device.properties.limits.maxComputeWorkGroupCount[0]);
+    int64_t groups = launch->arguments.groups;
+    int64_t rows = tern_divide_up(groups, r->device.properties.limits.maxComputeWorkGroupCount[0]);
     vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, compiled->pipeline);
     vk->CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, r->pipelines.layout, 0, 1, &compiled->set, 0,
                               NULL);

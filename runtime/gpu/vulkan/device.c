@@ -95,7 +95,9 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
 /* Takes the largest FP16 product with FP32 sums that tiles the kernel's 64x64x32 evenly among the subgroups. */
 static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
     VkCooperativeMatrixPropertiesKHR shapes[MOST_LISTED];
-    uint32_t count = MOST_LISTED, best = 0, subgroups = TERN_GPU_THREADS / subgroup_size;
+    uint32_t count = MOST_LISTED;
+    uint32_t best = 0;
+    uint32_t subgroups = TERN_GPU_THREADS / subgroup_size;
     for (uint32_t i = 0; i < count; i++)
         shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
     if (!subgroups || d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(d->physical, &count, shapes) < VK_SUCCESS)
@@ -153,8 +155,8 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->timestamp_bits = families[family].timestampValidBits;
 
     const char *extensions[TERN_COUNT(matrix_extensions) + 1] = {VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME};
-    uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities,
-             matrix = d->limits.matrix.rows ? TERN_COUNT(matrix_extensions) : 0;
+    uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
+    uint32_t matrix = d->limits.matrix.rows ? TERN_COUNT(matrix_extensions) : 0;
     memcpy(extensions + prioritised, matrix_extensions, sizeof matrix_extensions);
     VkDeviceQueueGlobalPriorityCreateInfoEXT global = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_GLOBAL_PRIORITY_CREATE_INFO_EXT,
@@ -237,7 +239,8 @@ VkResult tern_vulkan_finish(tern_vulkan_device *device) {
 }
 
 void tern_vulkan_barrier(const tern_vulkan_device *device, VkCommandBuffer commands, bool kernels_only) {
-    VkPipelineStageFlags before = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, after = before;
+    VkPipelineStageFlags before = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    VkPipelineStageFlags after = before;
     VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
                                VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
     if (!kernels_only) {

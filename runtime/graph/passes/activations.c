@@ -50,7 +50,10 @@ static bool is_affine(tern_value *value, const tern_value *x, double scale, doub
 static tern_function identify(double factor, const tern_value *x, tern_value *gate) {
     affine outer = peel_to(gate, NULL);
     const tern_node *core = outer.inner->producer;
-    double scale = factor * outer.scale, shift = factor * outer.shift, low, high;
+    double scale = factor * outer.scale;
+    double shift = factor * outer.shift;
+    double low;
+    double high;
     bool plain = close_to(scale, 1) && shift == 0;
     switch (tern_function_of(core)) {
     case TERN_FN_SIGMOID: return plain && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;

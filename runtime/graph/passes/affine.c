@@ -1,3 +1,4 @@
+/* A scale for each channel after a dense layer multiplies its weights and bias instead, and a shift joins its bias. */
 #include "graph/passes/match.h"
 
 #include <math.h>
@@ -19,7 +20,8 @@ static bool fold(tern_graph *graph, tern_node *node, int side) {
     tern_node *dense = scales || shifts ? tern_match_dense(node, side) : NULL;
     if (!dense || dense->inputs[TERN_RESIDUAL] || dense->params.dense.epilogue.activation != TERN_FN_MOVE) return false;
 
-    tern_value **weights = &dense->inputs[TERN_WEIGHTS], **bias = &dense->inputs[TERN_BIAS];
+    tern_value **weights = &dense->inputs[TERN_WEIGHTS];
+    tern_value **bias = &dense->inputs[TERN_BIAS];
     bool is_matmul = dense->op == TERN_OP_MATMUL;
     int axis = is_matmul ? tern_rank(node->outputs[0]) - 1 : 1;
     tern_value *list =

@@ -28,12 +28,13 @@ static tern_value *rows_of(tern_graph *g, tern_value *value, int depth, int64_t 
     const tern_node *node = value->producer;
     tern_params params = node->params;
     tern_window *w = &params.dense.window;
-    int64_t top = begin * w->stride[0] - w->pad_begin[0], height = tern_dim(node->inputs[TERN_IN], 2),
-            bottom = top + (end - begin - 1) * w->stride[0] + tern_window_extent(w, 0);
+    int64_t top = begin * w->stride[0] - w->pad_begin[0];
+    int64_t height = tern_dim(node->inputs[TERN_IN], 2);
+    int64_t bottom = top + (end - begin - 1) * w->stride[0] + tern_window_extent(w, 0);
     w->pad_begin[0] = (int)tern_max(-top, 0);
     w->pad_end[0] = (int)tern_max(bottom - height, 0);
-    tern_value *x = rows_of(g, node->inputs[TERN_IN], depth - 1, tern_max(top, 0), tern_min(bottom, height)),
-               *residual = node->inputs[TERN_RESIDUAL];
+    tern_value *x = rows_of(g, node->inputs[TERN_IN], depth - 1, tern_max(top, 0), tern_min(bottom, height));
+    tern_value *residual = node->inputs[TERN_RESIDUAL];
     g->origin = node->name;
     return TERN_EMIT(g, TERN_OP_CONV, &params, x, node->inputs[TERN_WEIGHTS], node->inputs[TERN_BIAS],
                      residual ? rows_of(g, residual, 0, begin, end) : NULL);
@@ -51,7 +52,7 @@ static int band_count(const tern_node *last, int64_t cache_bytes) {
 }
 
 void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes) {
-    tern_graph banded = *graph; /* So that a failure leaves the graph whole. */
+    tern_graph banded = *graph;
     banded.nodes = NULL;
     banded.node_count = 0;
     bool *ends_chain = TERN_NEW(graph->job, bool, graph->value_count);
@@ -64,8 +65,10 @@ void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes) {
         }
         const tern_node *first = layer_before(layer_before(node));
         int depth = first && !ends_chain[first->outputs[0]->id] ? 3 : 2;
-        tern_value *output = node->outputs[0], **bands = TERN_NEW(graph->job, tern_value *, count);
-        int64_t height = tern_dim(output, 2), rows = tern_divide_up(height, count);
+        tern_value *output = node->outputs[0];
+        tern_value **bands = TERN_NEW(graph->job, tern_value *, count);
+        int64_t height = tern_dim(output, 2);
+        int64_t rows = tern_divide_up(height, count);
         for (count = 0; count * rows < height; count++)
             bands[count] = rows_of(&banded, output, depth, count * rows, tern_min((count + 1) * rows, height));
         tern_concat(&banded, bands, count, 2)->producer->outputs[0] = output;

@@ -1,3 +1,4 @@
+/* Common subexpression elimination. Nodes are visited in order, and looked up by their op, parameters and inputs. */
 #include "base/table.h"
 #include "graph/passes/passes.h"
 
@@ -12,7 +13,7 @@ typedef struct merger {
 static tern_value *first_equal_constant(merger *m, tern_value *value) {
     int64_t *key = TERN_NEW(m->job, int64_t, 2 + tern_rank(value) + tern_elements(value));
     size_t length = 0;
-    key[length++] = tern_is_real(value);
+    key[length++] = value->type == TERN_UINT32 ? TERN_UINT32 : tern_device_type(value->type);
     key[length++] = tern_rank(value);
     for (int axis = 0; axis < tern_rank(value); axis++) key[length++] = tern_dim(value, axis);
     TERN_EACH_INDEX (index, &value->shape) {
@@ -43,7 +44,8 @@ static tern_node *first_equal_node(merger *m, tern_node *node) {
 
 static bool changes_nothing(const tern_node *node) {
     if (node->op != TERN_OP_VIEW) return false;
-    tern_view all = tern_view_dense(&node->inputs[0]->shape), selected = tern_view_select(&all, &node->params.view);
+    tern_view all = tern_view_dense(&node->inputs[0]->shape);
+    tern_view selected = tern_view_select(&all, &node->params.view);
     return tern_view_equal(&all, &selected);
 }
 

@@ -1,3 +1,4 @@
+/* A dense layer takes over the sum or activation that is its only reader, and then runs in that node's place. */
 #include "graph/passes/match.h"
 
 static bool is_activation(tern_function function) {

@@ -1,3 +1,5 @@
+/* A map inlines each map that only it reads, for as long as the program fits the limits on instructions, inputs and
+ * registers. Results are first numbered by instruction, and get their registers at the end. */
 #include "graph/passes/passes.h"
 
 enum { FROM_RESULT = TERN_SOURCE_IMMEDIATE + 1 }; /* While drafting, this plus i is the result of instruction i. */
@@ -10,7 +12,7 @@ typedef struct draft {
 
 static bool as_immediate(const tern_value *value, tern_word *word) {
     int64_t misfit;
-    if (!value->constant || tern_elements(value) != 1 || !tern_array_fits_device(value->constant, &misfit))
+    if (!value->constant || tern_elements(value) != 1 || !tern_fits_device(value->type, value->constant, &misfit))
         return false;
     if (tern_is_real(value))
         word->real = (float)tern_array_real(value->constant, (tern_index){0}.at);
@@ -31,7 +33,8 @@ static int source_of(draft *d, tern_value *value, tern_word *immediate) {
 
 /* Appends a node's code. Where it reads `inlined`, it gets the result of the code so far. */
 static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
-    int inlined_source = FROM_RESULT + d->program.length - 1, holds[TERN_MAP_REGISTERS] = {0};
+    int inlined_source = FROM_RESULT + d->program.length - 1;
+    int holds[TERN_MAP_REGISTERS] = {0};
     if (d->program.length + node->params.map.length > TERN_MAP_INSTRUCTIONS) return false;
     for (int i = 0; i < node->params.map.length; i++) {
         tern_instruction instruction = node->params.map.code[i];
@@ -52,7 +55,8 @@ static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
 }
 
 static bool assign_registers(tern_program *program) {
-    int last_reader[TERN_MAP_INSTRUCTIONS] = {0}, busy_until[TERN_MAP_REGISTERS] = {0};
+    int last_reader[TERN_MAP_INSTRUCTIONS] = {0};
+    int busy_until[TERN_MAP_REGISTERS] = {0};
     for (int i = 0; i < program->length; i++)
         for (int j = 0; j < 3; j++)
             if (program->code[i].sources[j] >= FROM_RESULT) last_reader[program->code[i].sources[j] - FROM_RESULT] = i;

@@ -1,3 +1,4 @@
+/* Zeros around the pixels of a convolution's input become part of its own padding. */
 #include "graph/passes/match.h"
 
 static bool pads_pixels_with_zeros(const tern_node *node) {

@@ -2,9 +2,12 @@
 
 void tern_optimize(tern_graph *graph) {
     tern_drop_dead_nodes(graph);
+    tern_warn_of_narrowing(graph);
+    tern_guard_integers(graph);
     tern_merge_duplicates(graph);
     tern_recognise_activations(graph);
     tern_recognise_norms(graph);
+    tern_mark_exact_layers(graph);
     tern_fold_pads(graph);
     tern_fold_affine(graph);
     tern_fuse_epilogues(graph);

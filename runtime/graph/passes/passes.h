@@ -10,6 +10,12 @@ void tern_optimize(tern_graph *graph);
 /* Also counts the uses of every value, which the other passes rely on. */
 void tern_drop_dead_nodes(tern_graph *graph);
 
+/* Adds a warning for doubles, and one for denormal constants. */
+void tern_warn_of_narrowing(tern_graph *graph);
+
+/* Adds the graph's `misfit_port`, if any of the model's 64-bit integers might not fit 32 bits. */
+void tern_guard_integers(tern_graph *graph);
+
 /* Computes equal nodes once, and removes views that change nothing. */
 void tern_merge_duplicates(tern_graph *graph);
 
@@ -18,6 +24,9 @@ void tern_recognise_activations(tern_graph *graph);
 
 /* Finds layer and RMS normalisation that is spelled out with means. */
 void tern_recognise_norms(tern_graph *graph);
+
+/* Sets `exact` for the convolutions that count, or that feed a comparison, a divisor or a cast. */
+void tern_mark_exact_layers(tern_graph *graph);
 
 /* Moves zero padding into the convolution that follows it. */
 void tern_fold_pads(tern_graph *graph);

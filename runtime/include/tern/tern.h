@@ -7,7 +7,10 @@
  * call changes nothing unless its comment says so. The library never prints, exits or aborts.
  *
  * Threads: a model is read-only, so threads may share it. An engine serves one thread at a time, and engines are
- * independent of each other.
+ * independent of each other. After fork(), a child can use only a CPU engine that has no threads of its own. Calls on
+ * any other give TERN_RECREATE_ENGINE, and destroying it is safe.
+ *
+ * Queries: given NULL for a model, an engine or a name, a call that returns no status gives 0, -1 or NULL.
  *
  * Growth: structs and enums gain members at their end, so compile against the header of the library that you link.
  * Start every struct from zero, which means the default. */
@@ -38,7 +41,8 @@ typedef enum tern_status {
     TERN_RECREATE_ENGINE,     /* This engine can only be destroyed; a new one may work. */
     TERN_RESTART_PROCESS,     /* The device cannot be used again by this process. */
     TERN_INTERNAL_ERROR,      /* A fault in tern, caught before anything ran. */
-    TERN_WRONG_RESULT         /* A check ran, and an output was not what was expected. */
+    TERN_WRONG_RESULT,        /* A check ran, and an output was not what was expected. */
+    TERN_OUT_OF_RANGE         /* In this run, a 64-bit integer left the 32 bits of a device. Later runs may succeed. */
 } tern_status;
 
 typedef struct tern_error {
@@ -179,7 +183,7 @@ typedef struct tern_engine_options {
     const char *board_text;
     tern_precision precision;
 
-    /* CPU threads that share a run. 0 takes the board's number, or else one for each core.
+    /* CPU threads that share a run. 0 takes one for each core, within the board's number and any container's quota.
      * With 1, and neither of the next two options, a run stays on the calling thread, takes no lock and makes no
      * system call. */
     int threads;
@@ -211,7 +215,8 @@ typedef struct tern_engine_options {
 
     /* A cache of compiled GPU code and tuning, which shortens later loads. It is read from `cache_data`, or else from
      * the file `cache_path`, which is replaced in one step if there is more to keep. A stale, damaged or unwritable
-     * cache is harmless. With either set, even with a size of 0, tern_engine_cache() gives the new contents. */
+     * cache is harmless, and a file that is not a cache is left alone. With either set, even with a size of 0,
+     * tern_engine_cache() gives the new contents, unless the memory limit has no room for them. */
     const char *cache_path;
     const void *cache_data;
     size_t cache_size;
@@ -347,9 +352,9 @@ typedef struct tern_engine_info {
     int threads;
     int step_count;
 
-    size_t weight_bytes;    /* Packed weights, other constants and state. Packing is estimated from the shapes. */
-    size_t table_bytes;     /* The back end's look-up tables, estimated likewise, and cuDNN's workspace. */
-    size_t arena_bytes;     /* Inner tensors and scratch memory, and on the CPU the outputs too. */
+    size_t weight_bytes; /* Packed weights, other constants and state. Packing is estimated from the shapes. */
+    size_t table_bytes;  /* Look-up tables and the list of steps, estimated likewise; the cache; cuDNN's workspace. */
+    size_t arena_bytes;  /* Inner tensors and scratch memory, and on the CPU the outputs too. */
     size_t peak_live_bytes; /* The largest set of those that is in use at once. */
     size_t io_bytes;        /* Inputs, and any outputs that are not in the arena. */
     size_t total_bytes;     /* Weights, tables, arena, inputs and outputs. */
@@ -363,6 +368,10 @@ typedef struct tern_engine_info {
     bool software_gpu;   /* Whether the device is a driver that runs on the CPU, which `auto` never takes. */
     int class_count;     /* That the head tells apart; 0 if there is none, or it cannot know. */
     int fallback_count;  /* Steps whose tuned kernels failed their check on this device, and which use the plain one. */
+
+    /* For people: where runs are less precise than the model asks, as with doubles; and a cache that cannot be kept. */
+    const char *const *warnings;
+    int warning_count;
 } tern_engine_info;
 
 /* The names of the steps that prepare frames and choose boxes. */

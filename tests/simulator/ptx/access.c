@@ -59,7 +59,8 @@ static void load_lanes(warp *w, const instruction *in, char *const *places) {
     }
     for (int i = 0; i < in->elements; i++) {
         uint32_t *result = operand(w, in, i);
-        int at = i * in->element_bytes, spare_bits = 64 - 8 * in->element_bytes;
+        int at = i * in->element_bytes;
+        int spare_bits = 64 - 8 * in->element_bytes;
         if (in->element_bytes == 4 && !in->wide[i]) {
             EACH_ACTIVE_LANE (lane, w->mask) memcpy(&result[lane], places[lane] + at, 4);
             continue;
@@ -114,7 +115,8 @@ static void load_parameter(warp *w, const instruction *in) {
     load_lanes(w, in, places);
     for (int i = 0; i < in->elements; i++) {
         for (int part = 0; part <= in->wide[i]; part++) {
-            uint32_t *result = w->registers[in->operands[i] + part], x = result[0];
+            uint32_t *result = w->registers[in->operands[i] + part];
+            uint32_t x = result[0];
             EACH_LANE (lane) result[lane] = x;
         }
     }
@@ -189,7 +191,8 @@ static void atomic_max(warp *w, const instruction *in) {
     char *places[LANES];
     locate_global(w, in, 0, in->offsets[0], 4, w->mask, WRITE, places);
     EACH_ACTIVE_LANE (lane, w->mask) {
-        uint32_t *word = (uint32_t *)places[lane], x = operand(w, in, 1)[lane];
+        uint32_t *word = (uint32_t *)places[lane];
+        uint32_t x = operand(w, in, 1)[lane];
         if (x > *word) *word = x;
     }
 }
@@ -201,12 +204,14 @@ typedef enum shared_use { READ_BY_THREAD, READ_BY_WARP, WRITE_NOW, WRITE_LATER }
 /* The banks serve 128 bytes at a time: to a whole warp, or to a half or a quarter of it if the accesses are wide.
  * Lanes that want the same address share it. */
 static void count_conflicts(const warp *w, const uint32_t *addresses, uint32_t mask, int bytes) {
-    uint32_t unit = bytes < 4 ? 4 : (uint32_t)bytes, together = BANK_ROW_BYTES / unit;
+    uint32_t unit = bytes < 4 ? 4 : (uint32_t)bytes;
+    uint32_t together = BANK_ROW_BYTES / unit;
     for (uint32_t first = 0; first < LANES; first += together) {
         uint32_t wanted[LANES][LANES], lanes = mask & ALL_LANES >> (LANES - together) << first;
         int counts[LANES] = {0}, passes = 1;
         EACH_ACTIVE_LANE (lane, lanes) {
-            uint32_t place = addresses[lane] / unit, bank = place & (together - 1);
+            uint32_t place = addresses[lane] / unit;
+            uint32_t bank = place & (together - 1);
             int i = counts[bank];
             while (i > 0 && wanted[bank][i - 1] != place) i--;
             if (i == 0) wanted[bank][counts[bank]++] = place;
@@ -228,7 +233,8 @@ static _Noreturn void explain_hazard(const warp *w, const instruction *in, uint3
 static inline void track_shared(const warp *w, const instruction *in, uint32_t word, verdicts used, uint32_t own,
                                 shared_use use) {
     shared_memory *shared = w->grid->shared;
-    tags *writers = (tags *)&shared->writers[word], *readers = (tags *)&shared->readers[word];
+    tags *writers = (tags *)&shared->writers[word];
+    tags *readers = (tags *)&shared->readers[word];
     uint32_t now = shared->phase << TAG_BITS;
     bool writes = use >= WRITE_NOW;
     verdicts other_wrote = (*writers >= now) & (*writers != own); /* Older tags are smaller. */
@@ -237,7 +243,8 @@ static inline void track_shared(const warp *w, const instruction *in, uint32_t w
     if (__builtin_reduce_min(wrong))
         for (uint32_t i = 0; i < 4; i++)
             if (wrong[i]) explain_hazard(w, in, word + i, own, writes);
-    tags *latest = writes ? writers : readers, tag = use == WRITE_LATER ? IN_FLIGHT : own;
+    tags *latest = writes ? writers : readers;
+    tags tag = use == WRITE_LATER ? IN_FLIGHT : own;
     if (!writes) tag = ((tags)other_read & (now | SEVERAL_THREADS)) | ((tags)~other_read & tag);
     *latest = ((tags)used & tag) | ((tags)~used & *latest);
 }
@@ -277,7 +284,8 @@ void read_shared_for_warp(warp *w, const instruction *in, const uint32_t *addres
 
 static inline void locate_shared(const warp *w, const instruction *in, int index, uint32_t *restrict addresses,
                                  char **restrict places) {
-    const uint32_t *bases = operand(w, in, index), offset = (uint32_t)in->offsets[0];
+    const uint32_t *bases = operand(w, in, index);
+    const uint32_t offset = (uint32_t)in->offsets[0];
     char *start = w->grid->shared->bytes;
     EACH_LANE (lane) addresses[lane] = bases[lane] + offset;
     EACH_LANE (lane) places[lane] = start + addresses[lane];

@@ -242,7 +242,8 @@ static void unpack_u64(warp *w, const instruction *in) {
 
 static void insert_bits(warp *w, const instruction *in) {
     EACH_LANE (lane) {
-        u32 first = operand(w, in, 3)[lane] & 31, size = operand(w, in, 4)[lane] & 63;
+        u32 first = operand(w, in, 3)[lane] & 31;
+        u32 size = operand(w, in, 4)[lane] & 63;
         u32 field = (u32)(((1ULL << size) - 1) << first);
         operand(w, in, 0)[lane] = (operand(w, in, 1)[lane] << first & field) | (operand(w, in, 2)[lane] & ~field);
     }

@@ -245,7 +245,9 @@ static void take_instruction(decoder *d, const char *mnemonic, instruction *in) 
 
 static void take_body(decoder *d) {
     ptx_kernel *k = d->kernel;
-    int sm = ptx_target(d->module), version = ptx_version(d->module), room = 0;
+    int sm = ptx_target(d->module);
+    int version = ptx_version(d->module);
+    int room = 0;
     while (!take(d, '{')) d->at++;
     for (int depth = 1; depth > 0;) {
         char word[LONGEST_WORD], mark = peek(d);

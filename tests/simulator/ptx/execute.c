@@ -78,7 +78,8 @@ static void send_lanes(paths *p, int block, uint32_t mask) {
 static struct path take_path(const ptx_kernel *k, paths *p) {
     int chosen = 0;
     for (int i = 1; i < p->count; i++) {
-        const basic_block *block = &k->blocks[p->list[i].block], *best = &k->blocks[p->list[chosen].block];
+        const basic_block *block = &k->blocks[p->list[i].block];
+        const basic_block *best = &k->blocks[p->list[chosen].block];
         if (block->whole_warp == best->whole_warp ? block->rank < best->rank : best->whole_warp) chosen = i;
     }
     struct path path = p->list[chosen];

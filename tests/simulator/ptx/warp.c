@@ -57,7 +57,8 @@ static void mma_m8n8k4(warp *w, const instruction *in) {
         const float *c = reals(w, in, C + i);
 #pragma unroll
         EACH_LANE (lane) {
-            int m = (lane & 1) + (i & 2) + 4 * (lane / 16), n = (i & 4) + (lane & 2) + (i & 1);
+            int m = (lane & 1) + (i & 2) + 4 * (lane / 16);
+            int n = (i & 4) + (lane & 2) + (i & 1);
             float sum = c[lane] + w->grid->launch->mma_error;
 #pragma unroll
             for (int k = 0; k < 4; k++)
@@ -87,9 +88,11 @@ static void shuffle(warp *w, const instruction *in, shuffle_mode mode) {
     row values;
     memcpy(values, operand(w, in, 1), sizeof values);
     EACH_LANE (lane) {
-        int distance = (int)operand(w, in, 2)[lane] & 31, control = (int)operand(w, in, 3)[lane];
-        int segment_mask = control >> 8 & 31, first = lane & segment_mask,
-            bound = first | (control & 31 & ~segment_mask);
+        int distance = (int)operand(w, in, 2)[lane] & 31;
+        int control = (int)operand(w, in, 3)[lane];
+        int segment_mask = control >> 8 & 31;
+        int first = lane & segment_mask;
+        int bound = first | (control & 31 & ~segment_mask);
         int sources[] = {lane - distance, lane + distance, lane ^ distance, first | (distance & ~segment_mask)};
         bool in_range = mode == UP ? sources[mode] >= bound : sources[mode] <= bound;
         if (operand(w, in, 4)[lane] != ALL_LANES) FAULT(w, in, "a shuffle among part of a warp is not simulated");

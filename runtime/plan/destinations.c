@@ -13,32 +13,34 @@ tern_place tern_output_place(const tern_graph *graph, int output) {
     return (tern_place){tern_device_type(value->type), graph->input_count + output, tern_view_dense(&value->shape)};
 }
 
-bool tern_home_suits(const tern_place *home, const tern_view *natural) {
-    return home->type && tern_view_innermost(&home->view) == tern_view_innermost(natural);
+bool tern_destination_suits(const tern_place *destination, const tern_view *natural) {
+    return destination->type && tern_view_innermost(&destination->view) == tern_view_innermost(natural);
 }
 
-static void offer(tern_planner *p, const tern_value *value, tern_place home) {
-    if (value->producer && home.type == tern_stored_type(p, value) && !p->homes[value->id].type)
-        p->homes[value->id] = home;
+static void offer(tern_planner *p, const tern_value *value, tern_place destination) {
+    if (value->producer && destination.type == tern_stored_type(p, value) && !p->destinations[value->id].type)
+        p->destinations[value->id] = destination;
 }
 
-/* Works out where a view's input must lie for its output to be at `*home`. Fails if it drops or repeats elements. */
-static bool undo_view(const tern_node *node, tern_place *home) {
+/* Works out where a view's input must lie for its output to be at `*destination`. Fails if it drops or repeats
+ * elements. */
+static bool undo_view(const tern_node *node, tern_place *destination) {
     const tern_selection *selection = &node->params.view;
-    tern_view input = {.shape = node->inputs[0]->shape, .offset = home->view.offset};
+    tern_view input = {.shape = node->inputs[0]->shape, .offset = destination->view.offset};
     if (tern_elements(node->inputs[0]) != tern_elements(node->outputs[0])) return false;
     for (int axis = 0; axis < selection->shape.rank; axis++) {
         if (selection->shape.dims[axis] == 1) continue;
         if (selection->source[axis] < 0 || selection->step[axis] != 1) return false;
-        input.strides[selection->source[axis]] = home->view.strides[axis];
+        input.strides[selection->source[axis]] = destination->view.strides[axis];
     }
-    home->view = input;
+    destination->view = input;
     return true;
 }
 
 static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_view *natural) {
-    tern_place *whole = &p->homes[concat->outputs[0]->id];
-    if (!tern_home_suits(whole, natural)) *whole = tern_new_place(p, concat->outputs[0], tern_view_order(natural));
+    tern_place *whole = &p->destinations[concat->outputs[0]->id];
+    if (!tern_destination_suits(whole, natural))
+        *whole = tern_new_place(p, concat->outputs[0], tern_view_order(natural));
     int axis = concat->params.concat.axis;
     int64_t start = 0;
     for (int i = 0; i < concat->input_count; start += tern_dim(concat->inputs[i++], axis))
@@ -47,19 +49,19 @@ static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_vi
                            tern_view_slice(&whole->view, axis, start, tern_dim(concat->inputs[i], axis))});
 }
 
-void tern_offer_homes(tern_planner *p, const tern_place *natural) {
+void tern_propagate_destinations(tern_planner *p, const tern_place *natural) {
     const tern_graph *graph = p->graph;
     /* State is copied at the end, since it is still read before that. */
     for (int i = 0; i < graph->output_count - graph->state_count; i++)
         offer(p, graph->outputs[i].value, tern_output_place(graph, i));
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
-        tern_place home = p->homes[node->outputs[0]->id];
+        tern_place destination = p->destinations[node->outputs[0]->id];
         if (node->op == TERN_OP_CONCAT) offer_pieces(p, node, &natural[node->outputs[0]->id].view);
         bool passes_through =
-            home.type &&
-            ((node->op == TERN_OP_VIEW && undo_view(node, &home)) ||
-             (node->op == TERN_OP_RESHAPE && tern_view_reshape(&home.view, &node->inputs[0]->shape, &home.view)));
-        if (passes_through) offer(p, node->inputs[0], home);
+            destination.type && ((node->op == TERN_OP_VIEW && undo_view(node, &destination)) ||
+                                 (node->op == TERN_OP_RESHAPE &&
+                                  tern_view_reshape(&destination.view, &node->inputs[0]->shape, &destination.view)));
+        if (passes_through) offer(p, node->inputs[0], destination);
     }
 }

@@ -1,0 +1,83 @@
+/* Winograd's method spreads rounding errors over a tile, so a sum that should be exactly 0 or 9 comes out a little off.
+ * That is harmless in a learned layer that feeds another. This marks the layers where it is not. */
+#include "graph/passes/match.h"
+
+/* A filter that was made by hand, to count or to blur, repeats a few values. A learned one does not. */
+static bool has_few_values(const tern_array *weights, int64_t filter) {
+    enum { FEW = 10 };
+    double seen[FEW];
+    int count = 0;
+    tern_array own = tern_array_slice(weights, 0, filter, 1, 1);
+    TERN_EACH_INDEX (index, &own.view.shape) {
+        double weight = tern_array_real(&own, index.at);
+        int i = 0;
+        while (i < count && seen[i] != weight) i++;
+        if (i == FEW) return false;
+        if (i == count) seen[count++] = weight;
+    }
+    return true;
+}
+
+static bool is_made_by_hand(const tern_value *weights) {
+    enum { MOST_WEIGHTS = 1 << 20 };
+    if (tern_elements(weights) > MOST_WEIGHTS) return false;
+    for (int64_t filter = 0; filter < tern_dim(weights, 0); filter++)
+        if (!has_few_values(weights->constant, filter)) return false;
+    return true;
+}
+
+/* Whether a small change in an argument can make the result jump. */
+static bool magnifies(tern_function function, int argument) {
+    switch (function) {
+    case TERN_FN_DIV: return argument == 1;
+    case TERN_FN_LESS:
+    case TERN_FN_LESS_EQUAL:
+    case TERN_FN_EQUAL:
+    case TERN_FN_FLOOR:
+    case TERN_FN_CEIL:
+    case TERN_FN_MOD:
+    case TERN_FN_FMOD:
+    case TERN_FN_LOG:
+    case TERN_FN_TO_INTEGER: return true;
+    default: return false;
+    }
+}
+
+/* Whether an input's errors reach the result, without being averaged or smoothed away. */
+static bool passes_errors_on(const tern_node *node) {
+    tern_function function = tern_function_of(node);
+    if (function == TERN_FN_EXP || function == TERN_FN_ROUND) return false;
+    if (node->op == TERN_OP_REDUCE) return node->params.reduce.kind != TERN_REDUCE_MEAN;
+    return !tern_op_is_dense(node->op) && node->op != TERN_OP_SOFTMAX && node->op != TERN_OP_NORMALIZE &&
+           tern_is_real(node->outputs[0]);
+}
+
+/* As in ELU, where x < 0 chooses between x and a curve that meets it there. */
+static bool joins_two_curves(const tern_node *node) {
+    const tern_node *test = tern_function_of(node) == TERN_FN_SELECT ? node->inputs[0]->producer : NULL;
+    for (int side = 0; side < 2 && test && tern_function_of(test) == TERN_FN_LESS; side++) {
+        const tern_value *x = test->inputs[side];
+        double threshold;
+        if (tern_is_scalar(test->inputs[1 - side], &threshold) && threshold == 0 && test->outputs[0]->uses == 1 &&
+            (node->inputs[1] == x || node->inputs[2] == x))
+            return true;
+    }
+    return false;
+}
+
+void tern_mark_exact_layers(tern_graph *graph) {
+    bool *is_sensitive = TERN_NEW(graph->job, bool, graph->value_count);
+    bool *is_harmless = TERN_NEW(graph->job, bool, graph->value_count);
+    for (int i = graph->node_count - 1; i >= 0; i--) {
+        tern_node *node = graph->nodes[i];
+        int result = node->outputs[0]->id;
+        if (node->op == TERN_OP_CONV && node->params.dense.groups == 1 && node->params.dense.window.kernel[0] == 3)
+            node->params.dense.exact = is_sensitive[result] || is_made_by_hand(node->inputs[TERN_WEIGHTS]);
+        if (joins_two_curves(node)) is_harmless[node->inputs[0]->id] = true;
+        for (int j = 0; j < node->input_count && !is_harmless[result]; j++) {
+            if (!node->inputs[j]) continue;
+            is_sensitive[node->inputs[j]->id] |=
+                magnifies(tern_function_of(node), j) || (is_sensitive[result] && passes_errors_on(node));
+        }
+    }
+}
