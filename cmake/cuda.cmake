@@ -41,23 +41,23 @@ set(lists "")
 # An image's PTX version is no newer than the oldest JetPack of its GPUs loads. It has cubins up to `newest_gpu`.
 macro(add_image name oldest_gpu newest_gpu major minor)
   set(ptx ${built}/${name}.ptx)
-  add_custom_command(OUTPUT ${ptx} ${ptx}.gz DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
+  add_custom_command(OUTPUT ${ptx} ${ptx}.lzma DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
     COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
       -S ${kernels}/${name}.cu -o ${ptx}
     COMMAND grep -qxF ".version ${major}.${minor}" ${ptx}
-    COMMAND ${CMAKE_COMMAND} -DFILE=${ptx} -P ${pack})
-  list(APPEND packed ${ptx}.gz)
-  string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${ptx}.gz\");\n")
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${ptx}.lzma -DFILES=${ptx} -P ${pack})
+  list(APPEND packed ${ptx}.lzma)
+  string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${ptx}.lzma\");\n")
   set(rows "")
   foreach(sm ${cubin_gpus})
     if(sm LESS ${oldest_gpu} OR sm GREATER ${newest_gpu})
       continue()
     endif()
     set(cubin ${built}/${name}_${sm}.cubin)
-    add_custom_command(OUTPUT ${cubin}.gz DEPENDS ${ptx} COMMAND ${TERN_NVCC} -cubin -arch=sm_${sm} ${ptx} -o ${cubin}
-      COMMAND ${CMAKE_COMMAND} -DFILE=${cubin} -P ${pack})
-    list(APPEND packed ${cubin}.gz)
-    string(APPEND embeds "TERN_EMBED(${name}_${sm}, \"${cubin}.gz\");\n")
+    add_custom_command(OUTPUT ${cubin}.lzma DEPENDS ${ptx} COMMAND ${TERN_NVCC} -cubin -arch=sm_${sm} ${ptx} -o ${cubin}
+      COMMAND ${CMAKE_COMMAND} -DOUTPUT=${cubin}.lzma -DFILES=${cubin} -P ${pack})
+    list(APPEND packed ${cubin}.lzma)
+    string(APPEND embeds "TERN_EMBED(${name}_${sm}, \"${cubin}.lzma\");\n")
     string(APPEND rows "{${sm}, ${toolkit}, false, TERN_PACKED(${name}_${sm})}, ")
   endforeach()
   string(TOUPPER ${name} kind)

@@ -3,6 +3,7 @@
 tern_fetch(jpeg)
 tern_fetch(png)
 tern_fetch(zlib)
+tern_fetch(stb)
 set(built ${PROJECT_BINARY_DIR}/pictures)
 
 function(tern_configure_jpeg)

@@ -2,9 +2,7 @@
 #include "activations.glsl"
 
 // The commonest functions have straight code of their own.
-vec4 activate_quad(vec4 x) {
-    int function = p.epilogue.activation;
-    float b = p.epilogue.arguments[0], c = p.epilogue.arguments[1];
+vec4 activate_quad(int function, vec4 x, float b, float c) {
     if (function == TERN_FN_CLAMP) {
         UNROLLED_FOR (i, 4) x[i] = activate(TERN_FN_CLAMP, x[i], b, c);
     } else if (function == TERN_FN_SILU) {
@@ -20,7 +18,7 @@ void finish(vec4 sums, int bias_index, int residual_at, int result_at, int count
     if (is_present(residual)) addend = REAL(read(residual, residual_at, count));
     if (p.bias.present != 0) sums += read_packed(weights, p.bias.at + bias_index);
     if (is_present(residual) && p.epilogue.residual_last == 0) sums += addend;
-    sums = activate_quad(sums);
+    sums = activate_quad(p.epilogue.activation, sums, p.epilogue.arguments[0], p.epilogue.arguments[1]);
     if (is_present(residual) && p.epilogue.residual_last != 0) sums += addend;
     write(result, result_at, BITS(sums), count);
 }

@@ -59,9 +59,14 @@ vec4 right_quad(Tile tile, int k, int column) {
     return REAL(read(weights, at, min(4, p.columns - column)));
 }
 
-void store_quad(Tile tile, int row, int column, vec4 sums) {
+// `offsets` are those of the row.
+void finish_quad(Tile tile, ivec2 offsets, int column, vec4 sums) {
     column += tile.column;
-    if (tile.row + row >= p.rows || column >= p.columns) return;
-    ivec2 at = result_offsets(tile, row) + column * ivec2(p.result.quad_stride, p.residual.quad_stride);
+    if (column >= p.columns) return;
+    ivec2 at = offsets + column * ivec2(p.result.quad_stride, p.residual.quad_stride);
     finish(sums, tile.group * p.bias.group_stride + column, at.y, at.x, min(4, p.columns - column));
+}
+
+void store_quad(Tile tile, int row, int column, vec4 sums) {
+    if (tile.row + row < p.rows) finish_quad(tile, result_offsets(tile, row), column, sums);
 }

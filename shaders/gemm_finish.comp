@@ -9,5 +9,8 @@ void run() {
     for (int part = 0; part < p.parts; part++)
         total += REAL(read(sums, offset_of(sums, here) + part * p.sums.line_stride, here.count));
     int bias_index = here.at[4] * p.bias.group_stride + 4 * here.at[0];
-    finish(total, bias_index, offset_of(residual, here), offset_of(result, here), here.count);
+    int result_at = offset_of(result, here);
+    here.at[1] >>= p.residual_shift;
+    here.at[2] >>= p.residual_shift;
+    finish(total, bias_index, offset_of(residual, here), result_at, here.count);
 }

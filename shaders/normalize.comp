@@ -26,10 +26,13 @@ void run() {
     spread = join_reals(us, TERN_REDUCE_SUM, spread);
     if (!soft) spread = sqrt(spread / float(p.lines.size) + p.epsilon);
 
-    float scale = p.kind == TERN_LOG_SOFTMAX ? logarithm(spread) : 1.0F / spread;
+    float factor = p.kind == TERN_LOG_SOFTMAX ? logarithm(spread) : 1.0F / spread;
     for (int i = us.lane; i < count; i += us.lanes) {
         float x = load_real(source, source_at + i * p.source.line_stride) - centre;
         if (p.kind == TERN_SOFTMAX) x = exp(x);
-        store(result, result_at + i * p.result.line_stride, BITS(p.kind == TERN_LOG_SOFTMAX ? x - scale : x * scale));
+        x = p.kind == TERN_LOG_SOFTMAX ? x - factor : x * factor;
+        if (is_present(scale)) x *= load_real(scale, i);
+        if (is_present(shift)) x += load_real(shift, i);
+        store(result, result_at + i * p.result.line_stride, BITS(x));
     }
 }

@@ -8,8 +8,8 @@
 
 #include "graph/kinds.h"
 
-/* The threads and the bindings suit the least that Vulkan guarantees. */
-enum { TERN_GPU_THREADS = 128, TERN_GPU_SLOTS = 4, TERN_GPU_AXES = 8 };
+/* The threads suit the least that Vulkan guarantees, and so do four bindings. Only fused kernels use more. */
+enum { TERN_GPU_THREADS = 128, TERN_GPU_LEAST_SLOTS = 4, TERN_GPU_SLOTS = 6, TERN_GPU_AXES = 8 };
 
 typedef enum tern_element { TERN_ABSENT, TERN_ELEMENT_F32, TERN_ELEMENT_F16, TERN_ELEMENT_I32 } tern_element;
 
@@ -123,7 +123,7 @@ typedef struct tern_scan_parameters {
 typedef enum tern_normalization { TERN_SOFTMAX, TERN_LOG_SOFTMAX, TERN_LAYER_NORM, TERN_RMS_NORM } tern_normalization;
 
 typedef struct tern_normalize_parameters {
-    tern_in source;
+    tern_in source, scale, shift;
     tern_out result;
     tern_index_space space;
     tern_lines lines;
@@ -146,6 +146,18 @@ typedef struct tern_pool_parameters {
     tern_window window;
     tern_pool_kind kind;
 } tern_pool_parameters;
+
+/* Its index space has a column and a row of 1, since a group has a whole map. The result's line is the repeats. */
+enum { TERN_CHAINED_PIXELS = 1024 };
+
+typedef struct tern_pool_chain_parameters {
+    tern_in image;
+    tern_out result;
+    tern_index_space space;
+    tern_pixel_layout pixels, result_pixels;
+    tern_divisor width;
+    int reach, repeats;
+} tern_pool_chain_parameters;
 
 typedef struct tern_resize_parameters {
     tern_in image, tables;
@@ -222,7 +234,10 @@ typedef struct tern_bias {
     int present, at, group_stride;
 } tern_bias;
 
-/* The weights are a row of channels for each tap, padded to whole quads. */
+/* The weights are a row of channels for each tap, padded to whole quads. In `depthwise_strips`, each column of the
+ * index space is a strip of results, which are as far apart as the taps. */
+enum { TERN_STRIP_PIXELS = 4 };
+
 typedef struct tern_depthwise_parameters {
     tern_in image, weights, residual;
     tern_out result;
@@ -232,11 +247,14 @@ typedef struct tern_depthwise_parameters {
     tern_bias bias;
     tern_epilogue epilogue;
     int transposed;
+    int result_width;
+    tern_divisor spacing;
 } tern_depthwise_parameters;
 
 /* A thread group's share of a product. Those with fixed tiles read none of this. */
 typedef struct tern_gemm_tile {
-    int column_threads, thread_rows;                          /* For `gemm`. */
+    int column_threads, thread_rows;                          /* For `gemm` and the direct kernels. */
+    int thread_quads, tap_lane_bits, channel_lane_bits;       /* For the direct ones, whose lanes share each sum. */
     int subgroups, matrix_rows, matrix_columns, matrix_depth; /* For `gemm_matrix`. */
 } tern_gemm_tile;
 
@@ -246,11 +264,17 @@ typedef struct tern_gemm_tile {
 typedef struct tern_gemm_parameters {
     tern_in image, weights, residual;
     tern_out result;
+    tern_in
+        taps; /* Of a separable layer. The window and `inner` are then theirs, and the depth is just the channels. */
+    tern_out partial_sums;
     tern_index_space space;
     tern_pixel_layout pixels;
     tern_window window;
     tern_bias bias;
     tern_epilogue epilogue;
+    tern_epilogue inner;
+    int taps_have_bias;
+    int residual_shift;       /* As in tern_dense_params. */
     int rows, columns, depth; /* Of each group. */
     tern_divisor channels, kernel_width;
     int pointwise; /* Whether each row reads one pixel, which is inside the image. */
@@ -259,7 +283,10 @@ typedef struct tern_gemm_parameters {
     int taps_at;        /* The word at which such weights have their table of taps. */
     /* Thread groups are numbered by these, with columns fastest, and last by parts of the depth. */
     tern_divisor column_tiles, row_tiles, groups;
-    int part_depth, part_stride; /* Each part has a result of its own, which gemm_finish adds up. */
+    /* Each part has a result of its own, which gemm_finish adds up. Or if there are `partial_sums`, the last part of a
+     * tile to end does that. The weights then have a word for each tile, which counts those that have ended. */
+    int part_depth, part_stride;
+    int parts, counters_at;
     tern_gemm_tile tile;
 } tern_gemm_parameters;
 
@@ -271,7 +298,7 @@ typedef struct tern_gemm_finish_parameters {
     tern_index_space space;
     tern_bias bias;
     tern_epilogue epilogue;
-    int parts;
+    int parts, residual_shift;
 } tern_gemm_finish_parameters;
 
 /* Winograd's F(2x2, 3x3). Its index space is tiles of 2x2 results: their columns and rows, then images. */
@@ -288,6 +315,29 @@ typedef struct tern_winograd_parameters {
     int channels, filters;
     tern_divisor filter_blocks;
 } tern_winograd_parameters;
+
+/* Its index space is blocks of value columns, blocks of queries, heads, then the batch. The operands do not move along
+ * the first two, and their lines are the queries or the keys. */
+enum { TERN_ATTENTION_QUERIES = 32, TERN_ATTENTION_MMA_QUERIES = 64, TERN_ATTENTION_KEYS = 64 };
+enum { TERN_ATTENTION_COLUMNS = 64, TERN_ATTENTION_MMA_DEPTH = 128 };
+
+typedef struct tern_attention_parameters {
+    tern_in queries, keys, values;
+    tern_out result;
+    tern_in mask;
+    tern_index_space space;
+    int query_count, key_count, depth, columns;
+    float scale;
+    int zeroes_nan;
+} tern_attention_parameters;
+
+/* Its index space is anchors, then images. The lines of the logits and of the result are sides; quads are bins. */
+typedef struct tern_decode_boxes_parameters {
+    tern_in logits, bin_values, table;
+    tern_out result;
+    tern_index_space space;
+    int bins;
+} tern_decode_boxes_parameters;
 
 /* ---- Selection ----
  * A candidate is two words: a key, whose bits order as its value does, and a position. */

@@ -30,5 +30,8 @@ ivec2 window_corner(Place here) {
 // Where a row's results and residuals start.
 ivec2 result_offsets(Tile tile, int row) {
     Place here = locate_row(tile, row);
-    return ivec2(offset_of(result, here) + tile.part * p.part_stride, offset_of(residual, here));
+    int result_at = offset_of(result, here) + tile.part * p.part_stride;
+    here.at[0] >>= p.residual_shift;
+    here.at[1] >>= p.residual_shift;
+    return ivec2(result_at, offset_of(residual, here));
 }

@@ -29,25 +29,26 @@ typedef struct cubin {
     bool lacks_a_kernel;
 } cubin;
 
-/* The simulator takes a heading and PTX for a cubin. It is packed as stored blocks, then a checksum and the size. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
+tern_bytes __real_tern_unpack(tern_job *job, const tern_packed *packed);
+tern_bytes __wrap_tern_unpack(tern_job *job, const tern_packed *packed);
+
+/* A made-up cubin is not compressed. */
+tern_bytes __wrap_tern_unpack(tern_job *job, const tern_packed *packed) {
+    if (packed != &images[0].contents) return __real_tern_unpack(job, packed);
+    return (tern_bytes){packed->begin, (size_t)(packed->end - packed->begin)};
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* The simulator takes a heading and PTX for a cubin. */
 static void pack_cubin(tern_job *job, void *context) {
-    enum { BLOCK = 0xffff, BLOCK_HEADER = 5, TRAILER = 8 };
     const cubin *c = context;
     images[1] = *ptx_image(TERN_IMAGE_BASE);
     tern_bytes ptx = tern_unpack(job, &images[1].contents);
     char *text = tern_allocate(job, (int64_t)(sizeof SIMULATED_CUBIN + sizeof "999 " + ptx.size), 1);
-    sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
+    int size = sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
     if (c->lacks_a_kernel) *strstr(text, ".entry tern_pool(") = ' ';
-    int32_t size = (int32_t)strlen(text);
-    uint8_t *packed = tern_allocate(job, size + (size / BLOCK + 1) * BLOCK_HEADER + TRAILER, 1);
-    uint8_t *end = packed;
-    for (int at = 0; at < size; at += BLOCK) {
-        int length = (int)tern_min(BLOCK, size - at);
-        uint8_t header[] = {at + length == size, length & 0xff, length >> 8, ~length & 0xff, ~length >> 8 & 0xff};
-        end = mempcpy(mempcpy(end, header, BLOCK_HEADER), text + at, (size_t)length);
-    }
-    end = mempcpy(end + TRAILER - sizeof size, &size, sizeof size);
-    images[0] = (tern_cuda_image){c->labelled_sm, c->version, false, {packed, end}};
+    images[0] = (tern_cuda_image){c->labelled_sm, c->version, false, {(uint8_t *)text, (uint8_t *)text + size}};
 }
 
 static void embed_cubin(int labelled_sm, int true_sm, int version, bool lacks_a_kernel) {

@@ -122,14 +122,14 @@ GRAPH_TEST(reference, functions_of_two) {
 
 GRAPH_TEST(reference, pool) {
     tern_value *x = counting(g, S(1, 1, 3, 3));
-    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_MAX, WINDOW(2, 2, 1, 0, 0), 0}), x), 4);
-    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_MAX, WINDOW(2, 2, 1, 0, 0), 1}), x), 4, 5, 7, 8);
-    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_AVERAGE, WINDOW(2, 2, 1, 0, 1), 0}), x), 2, 3.5, 6.5,
-                  8);
-    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_AVERAGE_WITH_PADS, WINDOW(2, 2, 1, 0, 1), 0}), x), 2,
-                  1.75, 3.25, 2);
-    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_AVERAGE_WITH_PADS, WINDOW(2, 2, 1, 0, 0), 1}), x), 2,
-                  3.5, 6.5, 8);
+    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_MAX, WINDOW(2, 2, 1, 0, 0), 0, 0}), x), 4);
+    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_MAX, WINDOW(2, 2, 1, 0, 0), 1, 0}), x), 4, 5, 7, 8);
+    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_AVERAGE, WINDOW(2, 2, 1, 0, 1), 0, 0}), x), 2, 3.5,
+                  6.5, 8);
+    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_AVERAGE_WITH_PADS, WINDOW(2, 2, 1, 0, 1), 0, 0}), x),
+                  2, 1.75, 3.25, 2);
+    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_POOL, P(.pool = {TERN_POOL_AVERAGE_WITH_PADS, WINDOW(2, 2, 1, 0, 0), 1, 0}), x),
+                  2, 3.5, 6.5, 8);
 }
 
 GRAPH_TEST(reference, rows) {

@@ -166,6 +166,59 @@ Test(vulkan, a_cache_is_used_only_if_it_is_sound) {
     unlink(path);
 }
 
+Test(vulkan, a_priority_that_is_refused_becomes_normal) {
+    spy.refuses_priorities = true;
+    OK(create(OPTIONS(.backend = "vulkan", .gpu_priority = TERN_PRIORITY_HIGH)));
+    cr_assert(strstr(tern_engine_describe(engine)->details, "did not permit"));
+    expect_run(1);
+}
+
+/* `source` says how many rows it has. */
+static void three_products(tern_graph *g, const void *source, const tern_engine_options *options) {
+    (void)options;
+    tern_value *x = real_input(g, S(*(const int *)source, 48));
+    for (int i = 0; i < 3; i++) x = tern_matmul(g, x, tern_with(g, TERN_FN_DIV, counting(g, S(48, 48)), 5e4 + i));
+    tern_graph_output(g, "y", x);
+    tern_graph_finish(g);
+}
+
+static void create_products(int rows, tern_engine_options options) {
+    destroy_engine();
+    OK(tern_engine_create_from(three_products, &rows, &options, &engine, &error));
+}
+
+Test(vulkan, timing_chooses_tiles_once_and_changes_no_bit) {
+    static float x[9 * 48], by_rules[9 * 48], by_timing[9 * 48];
+    char path[] = "/tmp/tern-cache-XXXXXX";
+    close(mkstemp(path));
+    for (int i = 0; i < TERN_COUNT(x); i++) x[i] = 1.0F / (float)(i + 3);
+    for (int load = 0; load < 3; load++) {
+        spy = (vulkan_spy){.discrete = true};
+        create_products(9, OPTIONS(.backend = "vulkan", .cache_path = path,
+                                   .tuning = load ? TERN_TUNING_TIMED : TERN_TUNING_RULES));
+        cr_assert_eq(spy.pipelines, load == 1 ? 4 : 1);
+        OK(tern_engine_write(engine, 0, x, sizeof x, &error));
+        OK(tern_engine_run(engine, &error));
+        OK(tern_engine_read(engine, 0, load ? by_timing : by_rules, sizeof x, &error));
+        if (load) cr_assert_arr_eq(by_timing, by_rules, sizeof x);
+        destroy_engine();
+    }
+    unlink(path);
+}
+
+/* The work is not really done. */
+Test(vulkan, a_heavy_run_is_several_submissions) {
+    enum { ROWS = 600000 };
+    create_products(ROWS, OPTIONS(.backend = "vulkan", .tuning = TERN_TUNING_RULES));
+    void *x = calloc(ROWS, sizeof(float[48]));
+    OK(tern_engine_write(engine, 0, x, ROWS * sizeof(float[48]), &error));
+    free(x);
+    spy.submissions = 0;
+    spy.drops_work = true;
+    OK(tern_engine_run(engine, &error));
+    cr_assert_eq(spy.submissions, 3);
+}
+
 static void wide_product(trial *t) {
     trial_output(t, tern_matmul(t->graph, trial_input(t, TERN_FLOAT32, S(70, 45), ordinary),
                                 trial_constant(t, TERN_FLOAT32, S(45, 83), ordinary)));
@@ -191,7 +244,9 @@ static void oversized(trial *t) {
         x = TERN_EMIT(g, TERN_OP_CONV, (&(tern_params){.dense = {.window = window, .groups = 1}}), x, weights);
         break;
     case 1:
-        x = TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {TERN_POOL_AVERAGE_WITH_PADS, window, 1}}), x);
+        x = TERN_EMIT(g, TERN_OP_POOL,
+                      (&(tern_params){.pool = {.kind = TERN_POOL_AVERAGE_WITH_PADS, .window = window, .ceil_mode = 1}}),
+                      x);
         break;
     case 2:
         x = TERN_EMIT(g, TERN_OP_CONV_TRANSPOSE, (&(tern_params){.dense = {.window = window, .groups = 1}}),

@@ -23,6 +23,7 @@ foreach(entry IN ITEMS ${picture_licences} "XNNPACK|${XNNPACK_SOURCE_DIR}/LICENS
   file(READ ${path} text)
   string(APPEND notices "\n======== ${name} ========\n\n${text}")
 endforeach()
+string(APPEND notices "\n======== LZMA SDK ========\n\nIt is in the public domain.\n")
 if(TERN_VULKAN)
   string(APPEND notices "\n======== Vulkan-Headers ========\n\nCopyright The Khronos Group Inc. Used under the Apache "
     "License 2.0: https://www.apache.org/licenses/LICENSE-2.0\n")

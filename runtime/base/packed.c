@@ -1,22 +1,34 @@
 #include "base/packed.h"
 
 #include "base/table.h"
-#include <string.h>
+#include <LzmaDec.h>
+#include <stdlib.h>
 
-enum { TRAILER = 8 }; /* The checksum and the size. */
+enum { HEADER_BYTES = 13, SIZE_DIGITS = 9 };
 
-/* stb's, built by cmake/dependencies.cmake. Returns the size. */
-int tern_inflate(char *to, int room, const char *from, int size);
+/* The decoder's tables come from the job's pool. */
+typedef struct allocator {
+    ISzAlloc functions;
+    tern_job *job;
+} allocator;
+
+static void *allocate(void *self, size_t size) { return tern_allocate(((allocator *)self)->job, (int64_t)size, 1); }
+static void leave_to_pool(void *self, void *memory) { (void)self, (void)memory; }
 
 tern_bytes tern_unpack(tern_job *job, const tern_packed *packed) {
-    int32_t size;
-    memcpy(&size, packed->end - sizeof size, sizeof size);
-    char *data = TERN_NEW(job, char, size + 1L);
-    if (tern_inflate(data, size, (const char *)packed->begin, (int)(packed->end - packed->begin)) != size)
+    size_t expected = strtoul((const char *)packed->end - 1 - SIZE_DIGITS, NULL, 10);
+    size_t size = expected;
+    size_t packed_size = (size_t)(packed->end - packed->begin) - HEADER_BYTES;
+    uint8_t *data = TERN_NEW(job, uint8_t, (int64_t)size + 1);
+    allocator pool = {{allocate, leave_to_pool}, job};
+    ELzmaStatus status;
+    if (LzmaDecode(data, &size, packed->begin + HEADER_BYTES, &packed_size, packed->begin, LZMA_PROPS_SIZE,
+                   LZMA_FINISH_END, &status, &pool.functions) != SZ_OK ||
+        size != expected)
         tern_stop(job, TERN_INTERNAL_ERROR, "the GPU code in this program is damaged");
-    return (tern_bytes){(const uint8_t *)data, (size_t)size};
+    return (tern_bytes){data, size};
 }
 
 uint64_t tern_hash_packed(uint64_t hash, const tern_packed *packed) {
-    return packed->begin ? tern_hash(hash, packed->end - TRAILER, TRAILER) : hash;
+    return tern_hash(hash, packed->begin, (size_t)(packed->end - packed->begin));
 }

@@ -5,15 +5,15 @@
 #include "base/file.h"
 #include "base/job.h"
 
-/* A gzip file, less its header of ten bytes. Zero is absent. */
+/* An LZMA file, and then a line with a 1 and the nine digits of the size that it unpacks to. */
 typedef struct tern_packed {
     const uint8_t *begin, *end;
 } tern_packed;
 
 /* At file scope. Then TERN_PACKED(name) is its initialiser. */
-#define TERN_EMBED(name, path)                                                                         \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\", 10\n" #name "_end:\n.popsection"); \
-    extern const uint8_t name[] __attribute__((visibility("hidden"))),                                 \
+#define TERN_EMBED(name, path)                                                                     \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n.popsection"); \
+    extern const uint8_t name[] __attribute__((visibility("hidden"))),                             \
         name##_end[] __attribute__((visibility("hidden")))
 #define TERN_PACKED(name) \
     { name, name##_end }

@@ -15,8 +15,6 @@ extern const tern_cpu_primitive tern_cpu_depthwise, tern_cpu_depthwise_3x3;
 bool tern_cpu_prefers_depthwise(const tern_step *step);
 bool tern_cpu_prefers_depthwise_3x3(const tern_step *step);
 
-bool tern_cpu_is_pointwise(const tern_window *window);
-
 /* Writes a constant operand, with its axes in `order`, at `*staging`, and moves that past it. NULL if it is absent. */
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging);
 

@@ -54,6 +54,12 @@ static void apply_by_line(const group *g, tern_function function, tern_block fro
     g->kernels->on_reals(function, g->out, arguments, g->extent);
 }
 
+/* The same in place, with one value for each position of a line. The list may be NULL. */
+static void apply_along_lines(const group *g, tern_function function, float *list) {
+    tern_block arguments[] = {g->out, {list, !g->by_row, g->by_row}};
+    if (list) g->kernels->on_reals(function, g->out, arguments, g->extent);
+}
+
 static void fold_lines(const group *g, tern_fold_kind kind, tern_block from, float *results, bool mean) {
     g->kernels->fold(kind, results, from, g->extent, g->by_row);
     for (int64_t i = 0; i < g->count && mean; i++) results[i] /= (float)g->length;
@@ -82,6 +88,8 @@ static void normalize_group(const tern_cpu_task *task, const group *g) {
     fold_lines(g, TERN_FOLD_SQUARES, centred, values, true);
     for (int64_t i = 0; i < g->count; i++) values[i] = 1 / sqrtf(values[i] + params->epsilon);
     apply_by_line(g, TERN_FN_MUL, centred, values);
+    apply_along_lines(g, TERN_FN_MUL, task->in[TERN_NORM_SCALE]);
+    apply_along_lines(g, TERN_FN_ADD, task->in[TERN_NORM_SHIFT]);
 }
 
 static float *member(const group *g, tern_block block, int64_t line, int64_t position) {
@@ -148,7 +156,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     bool rereads_input = step->op == TERN_OP_SOFTMAX && step->params.softmax.logarithm;
     bool vectorised = step->op != TERN_OP_SCAN && step->outputs[0].type != TERN_INT32;
     return (tern_needs){.kernel = vectorised ? "vector" : "scalar",
-                        .inputs = {TERN_LAYOUT_GAPLESS},
+                        .inputs = {TERN_LAYOUT_GAPLESS, TERN_LAYOUT_DENSE, TERN_LAYOUT_DENSE},
                         .outputs = {TERN_LAYOUT_GAPLESS},
                         .overwrites = step->op != TERN_OP_REDUCE && !rereads_input};
 }

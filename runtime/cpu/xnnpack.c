@@ -10,7 +10,7 @@ static size_t table_bytes(const tern_step *step) {
     const int64_t *output = step->outputs[0].view.shape.dims;
     int64_t pointers = output[2] * output[3] * weights[2] * weights[3];
     bool dilated = window->dilation[0] > 1 || window->dilation[1] > 1;
-    if (tern_cpu_is_pointwise(window)) return 0;
+    if (tern_window_is_pointwise(window)) return 0;
     if (step->op == TERN_OP_CONV_TRANSPOSE && !dilated && window->stride[0] <= weights[2] &&
         window->stride[1] <= weights[3])
         pointers /= (int64_t)window->stride[0] * window->stride[1];

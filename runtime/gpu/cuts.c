@@ -41,14 +41,17 @@ static bool narrow_conv(gpu_piece *piece, int axis, int64_t start, int64_t lengt
     gpu_tensor *in = piece->in;
     if (axis == 0) {
         for (int i = 0; i < TERN_MAX_INPUTS; i++)
-            if (i != TERN_WEIGHTS && i != TERN_BIAS) narrow(&in[i], 0, start, length);
+            if (i != TERN_WEIGHTS && i != TERN_BIAS && (i != TERN_TAPS || piece->op != TERN_OP_SEPARABLE_CONV))
+                narrow(&in[i], 0, start, length);
         return true;
     }
     if (axis == 3 || (axis == 1 && piece->params.dense.groups > 1) || (axis == 2 && piece->op == TERN_OP_DEFORM_CONV))
         return false;
+    int shift = axis == 2 ? piece->params.dense.residual_shift : 0;
+    if ((start | length) % (1 << shift)) return false;
     if (axis == 2) narrow_window(piece, &piece->params.dense.window, start, length);
     for (int i = TERN_WEIGHTS; i <= TERN_BIAS && axis == 1; i++) narrow(&in[i], 0, start, length);
-    narrow(&in[TERN_RESIDUAL], axis, start, length);
+    narrow(&in[TERN_RESIDUAL], axis, start >> shift, length >> shift);
     return true;
 }
 
@@ -74,10 +77,20 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     switch (piece->op) {
     case TERN_OP_CONV:
     case TERN_OP_CONV_TRANSPOSE:
+    case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_DEFORM_CONV: return narrow_conv(piece, axis, start, length);
     case TERN_OP_MATMUL: return narrow_matmul(piece, axis, start, length);
+    case TERN_OP_ATTENTION:
+        if (axis == 3) return false;
+        narrow(&piece->in[TERN_SCORE_MASK], axis, start, length);
+        end = axis == 2 ? TERN_KEYS : TERN_SCORE_MASK;
+        break;
+    case TERN_OP_DECODE_BOXES:
+        if (axis > 0) return false;
+        break;
     case TERN_OP_POOL:
     case TERN_OP_RESIZE:
+        if (axis > 0 && piece->op == TERN_OP_POOL && params->pool.repeats) return false;
         if (axis == 2 && piece->op == TERN_OP_POOL) narrow_window(piece, &piece->params.pool.window, start, length);
         if (axis == 2 && piece->op == TERN_OP_RESIZE) narrow_resize(piece, start, length);
         if (axis >= 2) return axis == 2;
@@ -118,7 +131,7 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     case TERN_OP_SCAN:
     case TERN_OP_TOPK:
         if (axis == tern_op_axis(piece->op, params)) return false;
-        end = TERN_MAP_INPUTS;
+        if (piece->op == TERN_OP_MAP) end = TERN_MAP_INPUTS;
     }
     for (int i = begin; i < end; i++) narrow(&piece->in[i], axis, start, length);
     return true;

@@ -1,4 +1,4 @@
-/* conv, conv_transpose, deform_conv and matmul. All but depthwise layers become the product of gemm.h. */
+/* The dense primitives. All but depthwise layers become the product of gemm.h. */
 #include "gpu/gemm.h"
 
 enum { MOST_DEPTHWISE_TAPS = 4096, MOST_SAMPLE_BYTES = 16 << 20 };
@@ -21,6 +21,8 @@ static gpu_product product_of(const gpu_piece *p) {
                          .result = grouped(p->out[0], params->groups),
                          .window = params->window,
                          .epilogue = params->epilogue,
+                         .residual_shift = params->residual_shift,
+                         .is_convolution = true,
                          .exact = params->exact,
                          .may_split = !p->is_part};
 }
@@ -32,20 +34,8 @@ static bool is_depthwise(const gpu_piece *p) {
 }
 
 static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
-    gpu_filters filters = tern_gpu_pack_by_depth(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], 1);
-    tern_depthwise_parameters *k = TERN_GPU_BEGIN(l, depthwise);
-    tern_gpu_read(l, &k->image, &p->in[TERN_IN]);
-    tern_gpu_read(l, &k->weights, &filters.tensor);
-    tern_gpu_read(l, &k->residual, &p->in[TERN_RESIDUAL]);
-    tern_gpu_write(l, &k->result, p->out);
-    k->pixels = tern_gpu_index_pixels(l, &k->space, &p->out->view.shape, &k->image, TERN_ITEM_QUAD);
-    tern_gpu_set_quads(&k->weights, &filters.matrix, 2);
-    k->weights.line_stride = (int)filters.matrix.strides[1];
-    k->window = p->params.dense.window;
-    k->bias = filters.bias;
-    k->epilogue = p->params.dense.epilogue;
-    k->transposed = p->op == TERN_OP_CONV_TRANSPOSE;
-    tern_gpu_launch_threads(l, k->space.items);
+    gpu_filters filters = tern_gpu_pack_by_depth(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], 1, TERN_FLOAT32);
+    tern_gpu_run_depthwise(l, p, &filters);
 }
 
 static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
@@ -54,6 +44,41 @@ static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
         return;
     }
     gpu_product product = product_of(p);
+    product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
+    tern_gpu_run_product(l, &product);
+}
+
+/* The depthwise half of a separable layer, into scratch memory. */
+static gpu_tensor stage_taps(gpu_lowering *l, const gpu_piece *p) {
+    const gpu_tensor *taps = &p->in[TERN_TAPS];
+    const tern_window *window = &p->params.dense.window;
+    int64_t channels = gpu_dims(taps)[1];
+    int64_t tap_count = (int64_t)window->kernel[0] * window->kernel[1];
+    tern_shape shape = p->out->view.shape;
+    shape.dims[1] = channels;
+    gpu_piece depthwise = {.op = TERN_OP_CONV,
+                           .params.dense = {.epilogue = p->params.dense.inner, .window = *window},
+                           .in = {p->in[TERN_IN]},
+                           .out = {tern_gpu_scratch(l, p->in->type, tern_view_ordered(&shape, TERN_CHANNELS_LAST))}};
+    gpu_filters filters = {.packed = taps->contents.data != NULL,
+                           .tensor = *taps,
+                           .matrix = {TERN_SHAPE(1, tap_count, channels), {0, channels, 1}, taps->view.offset},
+                           .bias = {.present = gpu_dims(taps)[0] > tap_count, .at = (int)(tap_count * channels)}};
+    tern_gpu_run_depthwise(l, &depthwise, &filters);
+    l->kernel = NULL;
+    l->staged_bytes = gpu_elements(depthwise.out) * (int64_t)tern_type_size(p->in->type);
+    return depthwise.out[0];
+}
+
+static void lower_separable_conv(gpu_lowering *l, const gpu_piece *p) {
+    gpu_product product = product_of(p);
+    product.taps = p->in[TERN_TAPS];
+    product.inner = p->params.dense.inner;
+    if (!tern_gpu_fuses_taps(l, &product)) {
+        product.image = grouped(stage_taps(l, p), 1);
+        product.window = TERN_POINTWISE_WINDOW;
+        product.taps = (gpu_tensor){0};
+    }
     product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
     tern_gpu_run_product(l, &product);
 }
@@ -186,6 +211,7 @@ static void conv_needs(const tern_step *step, tern_needs *needs) {
     bool few_channels = step->op == TERN_OP_CONV && step->inputs[TERN_IN].view.shape.dims[1] < 4;
     needs->inputs[TERN_IN] = few_channels ? TERN_LAYOUT_ANY : TERN_LAYOUT_PIXELS;
     needs->inputs[TERN_WEIGHTS] = needs->inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
+    if (step->op == TERN_OP_SEPARABLE_CONV) needs->inputs[TERN_TAPS] = TERN_LAYOUT_DENSE;
     needs->outputs[0] = TERN_LAYOUT_PIXELS;
 }
 
@@ -209,7 +235,7 @@ static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
     gpu_product product = {.image = rows_as_image(p->in[TERN_IN], groups),
                            .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
                            .result = rows_as_image(p->out[0], groups),
-                           .window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
+                           .window = TERN_POINTWISE_WINDOW,
                            .epilogue = p->params.dense.epilogue,
                            .may_split = !p->is_part};
     if (right->contents.data && rank == 2) {
@@ -234,5 +260,6 @@ static void matmul_needs(const tern_step *step, tern_needs *needs) {
 
 const tern_gpu_primitive tern_gpu_conv = {lower_conv, conv_needs};
 const tern_gpu_primitive tern_gpu_conv_transpose = {lower_conv_transpose, conv_needs};
+const tern_gpu_primitive tern_gpu_separable_conv = {lower_separable_conv, conv_needs};
 const tern_gpu_primitive tern_gpu_deform_conv = {lower_deform_conv, conv_needs};
 const tern_gpu_primitive tern_gpu_matmul = {lower_matmul, matmul_needs};

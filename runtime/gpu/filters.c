@@ -1,7 +1,14 @@
 /* Packing a dense layer's weights and bias. */
 #include "gpu/gemm.h"
 
-enum { PACKED_BY_DEPTH = 1, PACKED_BY_FILTER, PACKED_BY_FILTER_IN_HALVES, PACKED_IN_PAIRS, PACKED_FOR_WINOGRAD };
+enum {
+    PACKED_BY_DEPTH = 1,
+    PACKED_BY_DEPTH_IN_HALVES,
+    PACKED_BY_FILTER,
+    PACKED_BY_FILTER_IN_HALVES,
+    PACKED_IN_PAIRS,
+    PACKED_FOR_WINOGRAD
+};
 enum { HALF_BYTES = 2, HALF_STEP = TERN_STEP_BYTES / HALF_BYTES };
 
 static tern_type storage_type(const gpu_lowering *l) { return l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32; }
@@ -17,14 +24,15 @@ static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, co
     filters->bias_tensor = *run;
 }
 
-gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups) {
+gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups,
+                                   tern_type type) {
     const int64_t *dims = weights->view.shape.dims;
     int64_t columns = dims[0] / groups;
     int64_t pitch = tern_round_up(columns, 4);
     int64_t depth = dims[1] * dims[2] * dims[3];
     int64_t size = tern_round_up(depth * pitch, 8);
     gpu_filters filters = {.packed = true,
-                           .tensor = tern_gpu_begin_packing(l, storage_type(l)),
+                           .tensor = tern_gpu_begin_packing(l, type),
                            .matrix = {TERN_SHAPE(groups, depth, pitch), {size, pitch, 1}, 0}};
     /* Columns go last, so that writing runs along memory, and the rest keep the file's order, so that reading does. */
     tern_view packed = {
@@ -36,7 +44,7 @@ gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, c
     }
     pack_bias(l, &filters, &filters.tensor, bias, groups);
     if (gpu_elements(&filters.tensor) == 0) filters.tensor.type = TERN_TYPE_UNKNOWN;
-    l->packing = PACKED_BY_DEPTH;
+    l->packing = type == TERN_FLOAT16 ? PACKED_BY_DEPTH_IN_HALVES : PACKED_BY_DEPTH;
     return filters;
 }
 
@@ -102,11 +110,19 @@ static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_product *
     filters->taps_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, 2 * count);
 }
 
+static void pack_counters(gpu_lowering *l, gpu_filters *filters) {
+    static const int32_t zeros[GPU_COUNTERS];
+    tern_array words = tern_array_dense(TERN_INT32, zeros, &TERN_SHAPE(GPU_COUNTERS));
+    filters->counters_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, GPU_COUNTERS);
+}
+
 gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const tern_array *weights,
                                   const gpu_tensor *bias) {
     tern_gpu_math math = tern_gpu_choose_math(l, p, storage_type(l));
     bool for_library = l->variant == TERN_VARIANT_LIBRARY;
-    if (math == TERN_MATH_PLAIN && !for_library) return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p));
+    if (math == TERN_MATH_PLAIN && !for_library)
+        return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p),
+                                      tern_gpu_is_first_layer(l, p) ? TERN_FLOAT32 : storage_type(l));
 
     tern_type type = math == TERN_MATH_FP32 ? TERN_FLOAT32 : storage_type(l);
     gpu_filters filters = {.math = math,
@@ -122,7 +138,8 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const t
             pack_in_pairs(l, &filters, p, weights);
         else
             pack_by_filter(l, &filters, weights, gpu_groups(p), for_library ? 1 : step);
-        if (!for_library) pack_taps(l, &filters, p, step);
+        if (!for_library && !gpu_present(&p->taps)) pack_taps(l, &filters, p, step);
+        if (!for_library && tern_gpu_splits_depth(l, p)) pack_counters(l, &filters);
     }
     pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
     return filters;

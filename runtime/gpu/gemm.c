@@ -50,12 +50,19 @@ static tern_gemm_parameters *begin_product(gpu_lowering *l, const gpu_product *p
     k->window = p->window;
     k->bias = p->filters.bias;
     k->epilogue = p->epilogue;
+    k->residual_shift = p->residual_shift;
+    if (gpu_present(&p->taps)) {
+        tern_gpu_read(l, &k->taps, &p->taps);
+        tern_gpu_set_quads(&k->taps, &p->taps.view, 1);
+        k->inner = p->inner;
+        k->taps_have_bias = gpu_dims(&p->taps)[0] > (int64_t)p->window.kernel[0] * p->window.kernel[1];
+    }
     k->rows = (int)gpu_rows(p);
     k->columns = (int)gpu_columns(p);
     k->depth = (int)gpu_depth(p);
     k->channels = tern_gpu_divisor(gpu_dims(&p->image)[GEMM_CHANNEL]);
     k->kernel_width = tern_gpu_divisor(p->window.kernel[1]);
-    k->pointwise = is_pointwise(p);
+    k->pointwise = is_pointwise(p) && !gpu_present(&p->taps);
 
     tern_gpu_set_quads(&k->weights, matrix, 2);
     k->weights.line_stride = (int)matrix->strides[1];
@@ -89,6 +96,7 @@ static void finish_product(gpu_lowering *l, const gpu_product *p, const gpu_tens
     k->bias = p->filters.bias;
     k->epilogue = p->epilogue;
     k->parts = (int)parts;
+    k->residual_shift = p->residual_shift;
     tern_gpu_expect_iterations(l, parts);
     tern_gpu_launch_threads(l, k->space.items);
 }
@@ -99,8 +107,12 @@ static void run_in_two_launches(gpu_lowering *l, const gpu_product *p, const gpu
     int64_t part_stride = tern_round_up(gpu_elements(&p->result), 8);
     gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(t->parts * part_stride)));
 
-    gpu_product bare = {
-        .image = p->image, .result = gpu_viewed(sums, part), .window = p->window, .filters = p->filters};
+    gpu_product bare = {.image = p->image,
+                        .result = gpu_viewed(sums, part),
+                        .window = p->window,
+                        .filters = p->filters,
+                        .taps = p->taps,
+                        .inner = p->inner};
     bare.filters.bias = (tern_bias){0};
     tern_gemm_parameters *k = begin_product(l, &bare, t);
     tern_gpu_write(l, &k->result, &sums); /* The binding spans every part. */
@@ -111,7 +123,19 @@ static void run_in_two_launches(gpu_lowering *l, const gpu_product *p, const gpu
     l->finishing_count++;
 }
 
+/* The last part of each tile to end adds up all of them. */
+static void run_in_parts(gpu_lowering *l, const gpu_product *p, const gpu_tiling *t) {
+    gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(t->parts * t->padded_results)));
+    tern_gemm_parameters *k = begin_product(l, p, t);
+    tern_gpu_write(l, &k->partial_sums, &sums);
+    l->launch.bindings[TERN_WEIGHTS].written = true; /* They hold the counters. */
+    k->counters_at = p->filters.counters_at;
+    k->parts = (int)t->parts;
+    launch_product(l, k, t->parts);
+}
+
 void tern_gpu_run_product(gpu_lowering *l, const gpu_product *p) {
+    enum { SMALLEST_TILE = 64 * 32 };
     const gpu_filters *filters = &p->filters;
     if (l->variant == TERN_VARIANT_LIBRARY) {
         finish_product(l, p, &p->result, &p->result.view, 1, 0);
@@ -122,8 +146,9 @@ void tern_gpu_run_product(gpu_lowering *l, const gpu_product *p) {
         return;
     }
     gpu_tiling t = tern_gpu_choose_tiling(l, p);
-    /* A bias that is not packed with the weights would be a fifth binding. */
-    if (t.parts > 1 || (filters->bias.present && !filters->packed))
+    if (t.parts > 1 && filters->counters_at && t.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE)
+        run_in_parts(l, p, &t);
+    else if (t.parts > 1 || (filters->bias.present && !filters->packed)) /* Such a bias has no binding. */
         run_in_two_launches(l, p, &t);
     else
         launch_product(l, begin_product(l, p, &t), 1);

@@ -1,6 +1,7 @@
 #include "gpu/program.h"
 
-enum { MOST_UNFENCED = 64 }; /* A barrier now and then keeps the search linear. */
+/* The first launch of each span waits for all before it, and the rest wait for that one. So the search is linear. */
+enum { SPAN = 64 };
 
 static bool clash(const tern_gpu_binding *a, const tern_gpu_binding *b) {
     return a->size && b->size && (a->written || b->written) && a->space == b->space &&
@@ -14,12 +15,21 @@ static bool race(const tern_gpu_launch *a, const tern_gpu_launch *b) {
     return false;
 }
 
-void tern_gpu_place_barriers(tern_gpu_launch *launches, int count) {
-    for (int next = 0, unfenced = 0; next < count; next++) {
-        bool needed = next - unfenced == MOST_UNFENCED;
-        for (int earlier = unfenced; earlier < next && !needed; earlier++)
-            needed = race(&launches[earlier], &launches[next]);
-        launches[next].after_barrier = needed;
-        if (needed) unfenced = next;
+void tern_gpu_find_hazards(tern_gpu_launch *launches, int count) {
+    uint64_t ancestors[SPAN]; /* By place in the span: like `waits_for`, but with the indirect ones. */
+    for (int next = 0; next < count; next++) {
+        tern_gpu_launch *launch = &launches[next];
+        int place = next % SPAN;
+        int reach = place == 0 && next > 0 ? SPAN : place;
+        uint64_t all = 0;
+        for (int i = 0; i < reach; i++) {
+            int earlier = next - 1 - i;
+            bool crosses_span = place == 0 || (earlier % SPAN == 0 && earlier > 0);
+            if (all >> i & 1 || !(crosses_span || race(&launches[earlier], launch))) continue;
+            launch->waits_for |= 1ULL << i;
+            launch->wave = (int)tern_max(launch->wave, launches[earlier].wave + 1);
+            all |= (ancestors[earlier % SPAN] << 1 | 1) << i;
+        }
+        ancestors[place] = all;
     }
 }

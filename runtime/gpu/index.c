@@ -24,6 +24,10 @@ static bool has_aligned_runs(const tern_view *view, int axis, int size) {
     return aligned;
 }
 
+bool tern_gpu_has_runs(const gpu_tensor *tensor, int axis, int size) {
+    return !tensor->is_port && has_aligned_runs(&tensor->view, axis, size);
+}
+
 void tern_gpu_set_quads(tern_gpu_operand *operand, const tern_view *view, int axis) {
     operand->quad_stride = (int)view->strides[axis];
     operand->vector_size = 8;

@@ -6,36 +6,54 @@
 
 /* Each is a file in shaders/, and every GPU back end has it. */
 #define TERN_PORTABLE_KERNELS(X) \
-    X(compact) X(copy) X(deform_sample) X(depthwise) X(frame) X(gather) X(gemm) X(gemm_finish) X(grid_sample) X(map) \
-    X(merge) X(nms) X(normalize) X(pad) X(pick) X(pool) X(psroi_pool) X(reduce) X(resize) X(roi_align) X(scan) \
-    X(scatter) X(sort)
+    X(attention) X(compact) X(copy) X(decode_boxes) X(deform_sample) X(depthwise) X(frame) X(gather) X(gemm) \
+    X(gemm_finish) X(grid_sample) X(map) X(merge) X(nms) X(normalize) X(pad) X(pick) X(pool) X(pool_chain) \
+    X(psroi_pool) X(reduce) X(resize) X(roi_align) X(scan) X(scatter) X(sort)
 
-/* CUDA's tuned products: X(name, rows of its tile, columns, whether it gathers).
- * One that gathers takes operands of any strides, and in FP32 of any type. The others need aligned channels. */
+/* Vulkan fixes their sizes as it builds each pipeline. */
+#define TERN_VULKAN_KERNELS(X) X(gemm_matrix) X(gemm_separable) X(gemm_direct) X(depthwise_strips)
+
+/* CUDA has the last two of those in a few sizes. */
+#define TERN_SIZED_KERNELS(X) \
+    X(gemm_few_rows) X(gemm_first_layer) \
+    X(depthwise_3x3) X(depthwise_3x3_strided) X(depthwise_5x5) X(depthwise_5x5_strided)
+
+/* CUDA's tuned products: X(name, rows of its tile, columns, its tern_gemm_feed). */
 #define TERN_TILES(X, math) \
-    X(gemm_##math##_128x64, 128, 64, false) \
-    X(gemm_##math##_64x64, 64, 64, false) \
-    X(gemm_##math##_128x32, 128, 32, false) \
-    X(gemm_##math##_256x16, 256, 16, false) \
-    X(gemm_##math##_64x64_gather, 64, 64, true) \
-    X(gemm_##math##_128x32_gather, 128, 32, true)
+    X(gemm_##math##_128x64, 128, 64, TERN_FEED_ALIGNED) \
+    X(gemm_##math##_64x64, 64, 64, TERN_FEED_ALIGNED) \
+    X(gemm_##math##_128x32, 128, 32, TERN_FEED_ALIGNED) \
+    X(gemm_##math##_256x16, 256, 16, TERN_FEED_ALIGNED) \
+    X(gemm_##math##_64x64_gather, 64, 64, TERN_FEED_GATHERED) \
+    X(gemm_##math##_128x32_gather, 128, 32, TERN_FEED_GATHERED) \
+    X(gemm_##math##_64x32_separable, 64, 32, TERN_FEED_FILTERED) \
+    X(gemm_##math##_64x64_separable, 64, 64, TERN_FEED_FILTERED) \
+    X(gemm_##math##_32x128_separable, 32, 128, TERN_FEED_FILTERED)
 
-#define TERN_FP32_KERNELS(X) TERN_TILES(X, fp32) X(gemm_fp32_256x16_gather, 256, 16, true)
-#define TERN_HALF2_KERNELS(X) TERN_TILES(X, half2)
-#define TERN_MMA_KERNELS(X) TERN_TILES(X, mma) X(gemm_mma_128x128, 128, 128, false)
+#define TERN_FP32_TILES(X) TERN_TILES(X, fp32) X(gemm_fp32_256x16_gather, 256, 16, TERN_FEED_GATHERED)
+#define TERN_HALF2_TILES(X) TERN_TILES(X, half2)
+#define TERN_MMA_TILES(X) TERN_TILES(X, mma) X(gemm_mma_128x128, 128, 128, TERN_FEED_ALIGNED)
 
-/* In the order of the images that hold them: Vulkan's matrix kernel, then CUDA's base image and its two kinds of FP16
- * image. `gemm_few_rows` is `gemm` with its smallest tile, since CUDA fixes tiles when it is built. */
+/* What CUDA's base image holds, and its two kinds of FP16 image. */
+#define TERN_BASE_KERNELS(X, TILED) TERN_PORTABLE_KERNELS(X) TERN_SIZED_KERNELS(X) TERN_FP32_TILES(TILED)
+#define TERN_HALF2_KERNELS(X, TILED) X(winograd_half2) TERN_HALF2_TILES(TILED)
+#define TERN_MMA_KERNELS(X, TILED) X(attention_mma) TERN_MMA_TILES(TILED)
+
 #define TERN_GPU_KERNELS(X, TILED) \
-    X(gemm_matrix) \
-    TERN_PORTABLE_KERNELS(X) X(gemm_few_rows) TERN_FP32_KERNELS(TILED) \
-    X(winograd_half2) TERN_HALF2_KERNELS(TILED) \
-    TERN_MMA_KERNELS(TILED)
+    TERN_VULKAN_KERNELS(X) TERN_BASE_KERNELS(X, TILED) TERN_HALF2_KERNELS(X, TILED) TERN_MMA_KERNELS(X, TILED)
 
 /* clang-format on */
 
-/* The tiles that CUDA has of `gemm`. */
-enum { TERN_PLAIN_COLUMN_THREADS = 16, TERN_PLAIN_THREAD_ROWS = 8, TERN_FEW_ROWS = 8 };
+/* How a tuned product comes by its left operand. */
+typedef enum tern_gemm_feed {
+    TERN_FEED_ALIGNED,  /* In whole chunks of channels. */
+    TERN_FEED_GATHERED, /* From any strides, and in FP32 from any type. The right operand may be computed. */
+    TERN_FEED_FILTERED  /* Through a depthwise window or a gate, from whole chunks. */
+} tern_gemm_feed;
+
+/* The sizes that CUDA has of `gemm`, and of `gemm_direct` for a first layer. */
+enum { TERN_PLAIN_COLUMN_THREADS = 16, TERN_PLAIN_THREAD_ROWS = 8 };
+enum { TERN_FIRST_LAYER_ROWS = 4, TERN_FIRST_LAYER_QUADS = 4 };
 
 /* A tuned product takes the depth in steps of so many bytes. */
 enum { TERN_STEP_BYTES = 64 };

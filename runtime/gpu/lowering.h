@@ -39,9 +39,10 @@ typedef struct gpu_lowering {
 
     const char *kernel; /* The step's main one, for reports. */
     int launch_count, finishing_count, variant_count;
-    int packing;    /* Tells apart the forms that its weights may take. */
-    int64_t excess; /* Bytes bound beyond the device's range. */
-    bool too_long;  /* Whether a thread would loop for too long. */
+    int64_t staged_bytes; /* As in tern_needs. */
+    int packing;          /* Tells apart the forms that its weights may take. */
+    int64_t excess;       /* Bytes bound beyond the device's range. */
+    bool too_long;        /* Whether a thread would loop for too long. */
 
     /* The launch that is being put together. */
     tern_gpu_launch launch;
@@ -58,6 +59,15 @@ typedef struct tern_gpu_primitive {
 #define TERN_DECLARE(NAME, name) extern const tern_gpu_primitive tern_gpu_##name;
 TERN_PRIMITIVES(TERN_DECLARE)
 #undef TERN_DECLARE
+
+/* Whether the lowering may use more than the plain kernels. */
+static inline bool gpu_is_tuned(const gpu_lowering *l) { return l->variant >= 0 && !l->limits->plain_only; }
+
+/* The passes that suit a GPU with the target's limits. */
+void tern_gpu_specialise(tern_graph *graph, const tern_target *target);
+
+/* Whether the attention kernels can take a node, and are likely to be faster than its products and softmax. */
+bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *node);
 
 /* ---- Memory ---- */
 
@@ -107,6 +117,9 @@ static inline tern_view *tern_gpu_view(gpu_lowering *l, const tern_gpu_operand *
 
 /* Takes each operand's line stride from an axis of its view. */
 void tern_gpu_set_lines(gpu_lowering *l, int axis);
+
+/* Whether a tensor is sure to have whole, aligned runs of so many elements along an axis. A port is not. */
+bool tern_gpu_has_runs(const gpu_tensor *tensor, int axis, int size);
 
 /* Says how an operand is read four at a time, along an axis of `view`. */
 void tern_gpu_set_quads(tern_gpu_operand *operand, const tern_view *view, int axis);

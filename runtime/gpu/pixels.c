@@ -27,9 +27,30 @@ static tern_window one_axis_of(tern_window window, int kept) {
     return window;
 }
 
+static void chain_pools(gpu_lowering *l, const gpu_piece *p) {
+    const int64_t *dims = gpu_dims(p->in);
+    const int64_t *strides = p->out->view.strides;
+    tern_pool_chain_parameters *k = TERN_GPU_BEGIN(l, pool_chain);
+    tern_gpu_read(l, &k->image, p->in);
+    tern_gpu_write(l, &k->result, p->out);
+    k->pixels = tern_gpu_index_pixels(l, &k->space, &TERN_SHAPE(dims[0], dims[1], 1, 1), &k->image, TERN_ITEM_QUAD);
+    tern_view first = gpu_slice(p->out[0], 1, 0, dims[1]).view;
+    tern_gpu_set_quads(&k->result, &first, 1);
+    k->result.line_stride = (int)(dims[1] * strides[1]);
+    k->result_pixels = (tern_pixel_layout){.strides = {(int)strides[2], (int)strides[3]}};
+    k->width = tern_gpu_divisor(dims[3]);
+    k->reach = p->params.pool.window.pad_begin[0];
+    k->repeats = p->params.pool.repeats;
+    tern_gpu_launch_groups(l, k->space.items);
+}
+
 /* A large window is pooled along rows, then along columns. */
 static void lower_pool(gpu_lowering *l, const gpu_piece *p) {
     const tern_pool_params *params = &p->params.pool;
+    if (params->repeats) {
+        chain_pools(l, p);
+        return;
+    }
     if ((int64_t)params->window.kernel[0] * params->window.kernel[1] < SEPARABLE_FROM) {
         pool(l, params->kind, &params->window, p->out, p->in);
         return;

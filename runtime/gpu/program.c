@@ -7,12 +7,13 @@
 static const tern_gpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
 #undef ENTRY
 
-const tern_gpu_limits tern_gpu_least_limits[2] = {{.range = 128 << 20, .busy_groups = 32},
-                                                  {.range = 128 << 20, .busy_groups = 32, .half = true}};
+const tern_gpu_limits tern_gpu_small_limits[2] = {
+    {.range = 128 << 20, .slots = TERN_GPU_SLOTS, .busy_groups = 32},
+    {.range = 128 << 20, .slots = TERN_GPU_SLOTS, .busy_groups = 32, .half = true}};
 
 const char *tern_gpu_kernel_name(tern_gpu_kernel kernel) {
 #define NAME_OF(name) #name,
-#define NAME_OF_TILED(name, rows, columns, gathers) #name,
+#define NAME_OF_TILED(name, rows, columns, feed) #name,
     static const char *const names[] = {TERN_GPU_KERNELS(NAME_OF, NAME_OF_TILED)};
     return names[kernel];
 }
@@ -37,7 +38,7 @@ static gpu_lowering rehearse(const tern_gpu_limits *limits, const gpu_piece *pie
 
 static int64_t excess_of(const tern_gpu_limits *limits, const gpu_piece *piece) {
     int64_t excess = rehearse(limits, piece, TERN_VARIANT_PLAIN).excess;
-    return limits->best_math == TERN_MATH_PLAIN ? excess : tern_max(excess, rehearse(limits, piece, 0).excess);
+    return limits->plain_only ? excess : tern_max(excess, rehearse(limits, piece, 0).excess);
 }
 
 /* There is always room to fall back on the plain kernel. */
@@ -49,6 +50,8 @@ static tern_needs needs_of(const tern_step *step, const tern_target *target) {
                         .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
                         .packed_bytes =
                             (size_t)tern_round_up(tern_max(l.weights_end, plain.weights_end), TERN_GPU_ALIGNMENT),
+                        .staged_bytes = (size_t)l.staged_bytes,
+                        .constant_bytes_read = (size_t)l.weights_end,
                         .packing = l.packing,
                         .dispatches = l.launch_count,
                         .finishing_dispatches = l.finishing_count};
@@ -63,6 +66,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
                          .precision = limits->half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
                          .dispatch_bytes = sizeof(tern_gpu_launch) + sizeof(tern_gpu_parameters),
                          .details = limits,
+                         .specialise = tern_gpu_specialise,
                          .needs = needs_of};
 }
 
@@ -178,7 +182,7 @@ const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *
     place_buffers(job, plan, program);
     for (int index = 0; index < plan->step_count; index++)
         add_step(job, plan, program, index, variants ? variants[index] : 0);
-    tern_gpu_place_barriers(program->launches, program->launch_count);
+    tern_gpu_find_hazards(program->launches, program->launch_count);
     return program;
 }
 

@@ -8,7 +8,7 @@
 
 typedef enum tern_gpu_kernel {
 #define TERN_ENUMERATE(name) TERN_KERNEL_##name,
-#define TERN_ENUMERATE_TILED(name, rows, columns, gathers) TERN_KERNEL_##name,
+#define TERN_ENUMERATE_TILED(name, rows, columns, feed) TERN_KERNEL_##name,
     TERN_GPU_KERNELS(TERN_ENUMERATE, TERN_ENUMERATE_TILED)
 #undef TERN_ENUMERATE
 #undef TERN_ENUMERATE_TILED
@@ -22,8 +22,10 @@ typedef enum tern_gpu_math { TERN_MATH_PLAIN, TERN_MATH_FP32, TERN_MATH_HALF2, T
 
 typedef struct tern_gpu_limits {
     int64_t range;   /* The most bytes in one binding. */
+    int slots;       /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
     int busy_groups; /* About how many groups keep the device busy. */
     bool half;       /* Whether tensors and weights may be FP16. */
+    bool plain_only; /* Whether to offer no tuned variants. */
     struct {
         int rows, columns, depth; /* Of the matrix units' FP16 product; 0 if it is not to be used. */
         int subgroups;            /* In a group. */
@@ -32,8 +34,8 @@ typedef struct tern_gpu_limits {
     tern_gpu_math best_math; /* A device that has one of the FP16 families has the FP32 family too. */
 } tern_gpu_limits;
 
-/* For planning without a device. */
-extern const tern_gpu_limits tern_gpu_least_limits[2]; /* By precision. */
+/* Those of a small integrated GPU, for planning without a device. */
+extern const tern_gpu_limits tern_gpu_small_limits[2]; /* By precision. */
 
 typedef enum tern_gpu_space {
     TERN_SPACE_WEIGHTS,
@@ -74,7 +76,8 @@ typedef struct tern_gpu_launch {
     int parameter_bytes;
     tern_gpu_arguments arguments;
     tern_gpu_binding bindings[TERN_GPU_SLOTS];
-    bool after_barrier; /* Whether everything before it must finish first. */
+    uint64_t waits_for; /* Bit i stands for the launch that is i + 1 places before it. */
+    int wave;           /* Launches of one wave may overlap, once all earlier waves have ended. */
 } tern_gpu_launch;
 
 /* A constant, and how it lies in the weights. Whatever the view skips is zero. */
@@ -127,8 +130,9 @@ const tern_gpu_program *tern_gpu_lower_step(tern_job *job, const tern_plan *plan
 /* Where an operand's buffer is. The size is left as 0. */
 tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *program, int buffer);
 
-/* Sets `after_barrier` wherever a launch would otherwise race with an earlier one. */
-void tern_gpu_place_barriers(tern_gpu_launch *launches, int count);
+/* Sets `waits_for` and `wave`, so that no launch races with an earlier one. A launch does not list those that it waits
+ * for anyway through others. */
+void tern_gpu_find_hazards(tern_gpu_launch *launches, int count);
 
 /* Fills `upload->size` bytes. */
 void tern_gpu_write_upload(const tern_gpu_upload *upload, void *memory);

@@ -98,6 +98,23 @@ enum { X = TERN_SOURCE_INPUT, CENTRE, SPREAD, NUMBER = TERN_SOURCE_IMMEDIATE };
         .function = TERN_FN_##name, .target = (to), .sources = { __VA_ARGS__ } \
     }
 
+/* A list, as a tensor like `like` that it runs along one axis of. */
+static gpu_tensor along(gpu_tensor list, const gpu_tensor *like, int axis) {
+    tern_view view = {.shape = like->view.shape, .offset = list.view.offset};
+    view.strides[axis] = 1;
+    return gpu_viewed(list, view);
+}
+
+static void scale_and_shift(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *x, int axis) {
+    enum { SCALE = CENTRE, SHIFT = SPREAD };
+    gpu_tensor scale = along(p->in[TERN_NORM_SCALE], x, axis);
+    gpu_tensor shift = along(p->in[TERN_NORM_SHIFT], x, axis);
+    tern_program program = {1, {STEP(MOVE, 0, X)}};
+    if (gpu_present(&scale)) program.code[program.length++] = (tern_instruction)STEP(MUL, 0, 0, SCALE);
+    if (gpu_present(&shift)) program.code[program.length++] = (tern_instruction)STEP(ADD, 0, 0, SHIFT);
+    tern_gpu_run_map(l, &program, p->out, x, &scale, &shift);
+}
+
 /* Lines too long for one group: the same two statistics, as reductions between maps. */
 static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
     const tern_instruction centring =
@@ -115,7 +132,11 @@ static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normal
     if (kind != TERN_RMS_NORM) reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
     tern_gpu_run_map(l, &spreading[!soft], &terms, p->in, &centre, NULL);
     reduce(l, soft ? TERN_REDUCE_SUM : TERN_REDUCE_MEAN, axis, &spread, &terms);
-    tern_gpu_run_map(l, &scaling[tern_min(kind, TERN_LAYER_NORM)], p->out, p->in, &centre, &spread);
+    const gpu_tensor *scale = &p->in[TERN_NORM_SCALE], *shift = &p->in[TERN_NORM_SHIFT];
+    bool is_affine = gpu_present(scale) || gpu_present(shift);
+    tern_gpu_run_map(l, &scaling[tern_min(kind, TERN_LAYER_NORM)], is_affine ? &terms : p->out, p->in, &centre,
+                     &spread);
+    if (is_affine) scale_and_shift(l, p, &terms, axis);
 }
 
 static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
@@ -125,6 +146,8 @@ static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization ki
     }
     tern_normalize_parameters *k = TERN_GPU_BEGIN(l, normalize);
     tern_gpu_read(l, &k->source, p->in);
+    tern_gpu_read(l, &k->scale, &p->in[TERN_NORM_SCALE]);
+    tern_gpu_read(l, &k->shift, &p->in[TERN_NORM_SHIFT]);
     tern_gpu_write(l, &k->result, p->out);
     k->kind = kind;
     k->epsilon = epsilon;
@@ -141,7 +164,12 @@ static void lower_normalize(gpu_lowering *l, const gpu_piece *p) {
     normalize(l, p, params->centred ? TERN_LAYER_NORM : TERN_RMS_NORM, params->axis, params->epsilon);
 }
 
+static void normalize_needs(const tern_step *step, tern_needs *needs) {
+    (void)step;
+    needs->inputs[TERN_NORM_SCALE] = needs->inputs[TERN_NORM_SHIFT] = TERN_LAYOUT_DENSE;
+}
+
 const tern_gpu_primitive tern_gpu_reduce = {lower_reduce, NULL};
 const tern_gpu_primitive tern_gpu_scan = {lower_scan, NULL};
 const tern_gpu_primitive tern_gpu_softmax = {lower_softmax, NULL};
-const tern_gpu_primitive tern_gpu_normalize = {lower_normalize, NULL};
+const tern_gpu_primitive tern_gpu_normalize = {lower_normalize, normalize_needs};

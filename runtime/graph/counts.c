@@ -39,6 +39,9 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_POOL:
     case TERN_OP_RESIZE:
     case TERN_OP_GRID_SAMPLE:
+    case TERN_OP_SEPARABLE_CONV:
+    case TERN_OP_ATTENTION:
+    case TERN_OP_DECODE_BOXES:
     case TERN_OP_IMAGE: return axis == 0 ? axis : MIXES_ROWS;
     case TERN_OP_REDUCE:
     case TERN_OP_SOFTMAX:

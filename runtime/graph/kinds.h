@@ -84,6 +84,8 @@ typedef enum tern_interpolation { TERN_NEAREST, TERN_LINEAR, TERN_CUBIC } tern_i
 
 enum { TERN_MAX_BIN_SAMPLES = 1024 };
 
+enum { TERN_BOX_SIDES = 4, TERN_BOX_TERMS = TERN_BOX_SIDES + 1 };
+
 /* Three inputs and the output fit Vulkan's minimum of four storage buffers. */
 enum { TERN_MAP_INPUTS = 3, TERN_MAP_INSTRUCTIONS = 16, TERN_MAP_REGISTERS = 4 };
 

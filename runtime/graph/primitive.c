@@ -10,7 +10,8 @@ const char *tern_op_name(tern_op op) {
 }
 
 bool tern_op_is_dense(tern_op op) {
-    return op == TERN_OP_CONV || op == TERN_OP_CONV_TRANSPOSE || op == TERN_OP_DEFORM_CONV || op == TERN_OP_MATMUL;
+    return op == TERN_OP_CONV || op == TERN_OP_CONV_TRANSPOSE || op == TERN_OP_DEFORM_CONV || op == TERN_OP_MATMUL ||
+           op == TERN_OP_SEPARABLE_CONV;
 }
 
 int tern_op_axis(tern_op op, const tern_params *params) {
@@ -38,6 +39,9 @@ int tern_op_axis(tern_op op, const tern_params *params) {
     case TERN_OP_NMS:
     case TERN_OP_COMPACT:
     case TERN_OP_IMAGE:
+    case TERN_OP_SEPARABLE_CONV:
+    case TERN_OP_ATTENTION:
+    case TERN_OP_DECODE_BOXES:
     case TERN_OP_VIEW:
     case TERN_OP_RESHAPE: break;
     }
@@ -49,7 +53,9 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_CONV:
     case TERN_OP_CONV_TRANSPOSE:
     case TERN_OP_DEFORM_CONV:
+    case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_MATMUL: return sizeof params->dense;
+    case TERN_OP_ATTENTION: return sizeof params->attention;
     case TERN_OP_MAP: return offsetof(tern_program, code) + (size_t)params->map.length * sizeof(tern_instruction);
     case TERN_OP_POOL: return sizeof params->pool;
     case TERN_OP_REDUCE:
@@ -69,6 +75,7 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_COMPACT: return sizeof params->nms;
     case TERN_OP_COPY:
     case TERN_OP_RESIZE:
+    case TERN_OP_DECODE_BOXES:
     case TERN_OP_VIEW:
     case TERN_OP_RESHAPE: break;
     }
@@ -98,4 +105,12 @@ bool tern_params_equal(tern_op op, const tern_params *a, const tern_params *b) {
     char a_key[sizeof *a], b_key[sizeof *b];
     size_t size = tern_params_key(op, a, a_key);
     return size == tern_params_key(op, b, b_key) && memcmp(a_key, b_key, size) == 0;
+}
+
+bool tern_window_is_pointwise(const tern_window *window) {
+    bool pointwise = true;
+    for (int axis = 0; axis < 2; axis++)
+        pointwise = pointwise && window->kernel[axis] == 1 && window->stride[axis] == 1 && !window->pad_begin[axis] &&
+                    !window->pad_end[axis];
+    return pointwise;
 }

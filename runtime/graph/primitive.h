@@ -30,7 +30,10 @@
     X(TOPK, topk)                           \
     X(NMS, nms)                             \
     X(COMPACT, compact)                     \
-    X(IMAGE, image)
+    X(IMAGE, image)                         \
+    X(SEPARABLE_CONV, separable_conv)       \
+    X(ATTENTION, attention)                 \
+    X(DECODE_BOXES, decode_boxes)
 
 typedef enum tern_op {
 #define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
@@ -50,8 +53,12 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  * conv, conv_transpose: input [N, C, H, W], constant weights [M, C / groups, kH, kW]  ->  [N, M, H', W']
  * deform_conv: the same, with offsets [N, 2 * G * kH * kW, H', W'] (y first) and an optional mask of half the channels
  * matmul: input [..., M, K], weights [K, N] or [..., K, N] with the same leading axes  ->  [..., M, N]
- * Each takes an optional constant bias for its output channels, and an optional residual of the output's shape. */
+ * separable_conv: a depthwise layer with the window and the `inner` activation, and then a 1x1 layer with the weights.
+ *   The taps are [kH * kW, C], with one more row if there is a bias for them. Without one they need not be constant, so
+ * a gate on the channels is a window of 1x1. C is a multiple of 4. Each takes an optional constant bias for its output
+ * channels, and an optional residual of the output's shape. */
 enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_OFFSETS, TERN_MASK };
+enum { TERN_TAPS = TERN_OFFSETS };
 
 typedef struct tern_dense_params {
     tern_epilogue epilogue;
@@ -59,7 +66,26 @@ typedef struct tern_dense_params {
     int groups;
     int offset_groups; /* G, for deform_conv. */
     int exact;         /* Whether each sum must be of its own terms alone, which rules out Winograd's method. */
+    tern_epilogue inner;
+    /* Only in a graph that is specialised for a GPU: the residual of a 1x1 conv has 2^residual_shift times fewer rows
+     * and columns, and each of its pixels is repeated. */
+    int residual_shift;
 } tern_dense_params;
+
+/* attention: queries [B, H, Q, D], keys [B, H, K, D], values [B, H, K, V], and an optional mask [B, H, Q, K]
+ *   ->  softmax(scale * queries x keys + mask) x values, as [B, H, Q, V] */
+enum { TERN_QUERIES, TERN_KEYS, TERN_VALUES, TERN_SCORE_MASK };
+
+typedef struct tern_attention_params {
+    float scale;
+    int zeroes_nan; /* Whether a query whose softmax is NaN gives zeros, as when all of its keys are masked. */
+} tern_attention_params;
+
+/* decode_boxes: logits [N, 4, bins, A], constant values of the bins [bins], and a constant table [4, 5, A]
+ *   ->  [N, 4, A]. Each side of an anchor's box is as far away as the softmax of its logits expects. A coordinate
+ *   is the anchor's column of the table times those four distances and 1. */
+enum { TERN_BOX_LOGITS, TERN_BIN_VALUES, TERN_BOX_TABLE };
+enum { TERN_MOST_BINS = 32 };
 
 /* ---- Windows and rows ----
  * pool: [N, C, H, W]  ->  [N, C, H', W']. A window wholly in the padding gives -infinity or, averaged, 0. */
@@ -67,6 +93,9 @@ typedef struct tern_pool_params {
     tern_pool_kind kind;
     tern_window window;
     int ceil_mode; /* Adds a last window that overhangs the padding, unless it would start past the input. */
+    /* Only in a graph that is specialised for a GPU: a maximum that keeps the size is pooled again so many times, and
+     * each result follows the last along the channels. */
+    int repeats;
 } tern_pool_params;
 
 /* reduce: reals or integers  ->  the same with `axis` of size 1
@@ -83,7 +112,10 @@ typedef struct tern_softmax_params {
     int logarithm;
 } tern_softmax_params;
 
-/* normalize: (x - mean) / sqrt(variance + epsilon) along `axis`. Unless `centred`, the mean is taken as 0. */
+/* normalize: (x - mean) / sqrt(variance + epsilon) along `axis`. Unless `centred`, the mean is taken as 0.
+ * An optional scale and shift follow, which are constant lists along that axis. */
+enum { TERN_NORM_SCALE = 1, TERN_NORM_SHIFT };
+
 typedef struct tern_normalize_params {
     int axis;
     int centred;
@@ -167,6 +199,7 @@ static inline float tern_image_source(const tern_image_params *params, int axis,
 typedef union tern_params {
     tern_program map; /* First and largest, so that {0} clears the whole union. Inputs broadcast on axes of size 1. */
     tern_dense_params dense;
+    tern_attention_params attention;
     tern_pool_params pool;
     tern_reduce_params reduce, scan, scatter;
     tern_softmax_params softmax;
@@ -194,6 +227,11 @@ int tern_op_axis(tern_op op, const tern_params *params);
 /* Writes bytes that are equal just when the parameters are, at most sizeof(tern_params). Returns how many. */
 size_t tern_params_key(tern_op op, const tern_params *params, void *key);
 bool tern_params_equal(tern_op op, const tern_params *a, const tern_params *b);
+
+#define TERN_POINTWISE_WINDOW ((tern_window){.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}})
+
+/* Whether each output reads just the input's pixel in the same place. */
+bool tern_window_is_pointwise(const tern_window *window);
 
 static inline int64_t tern_window_extent(const tern_window *window, int axis) {
     return (int64_t)(window->kernel[axis] - 1) * window->dilation[axis] + 1;

@@ -59,7 +59,9 @@ static void give_dense(tern_graph *graph, tern_node *node, tern_shape shape, int
     const tern_value *bias = node->inputs[TERN_BIAS];
     REQUIRE(!bias || bias->constant, "the bias must be a constant");
     require(graph, bias, true, TERN_SHAPE(shape.dims[channel_axis]), "bias");
-    require(graph, node->inputs[TERN_RESIDUAL], true, shape, "residual");
+    tern_shape residual = shape;
+    for (int axis = 2; axis < shape.rank; axis++) residual.dims[axis] >>= node->params.dense.residual_shift;
+    require(graph, node->inputs[TERN_RESIDUAL], true, residual, "residual");
     give(graph, node, node->inputs[TERN_IN]->type, shape);
 }
 
@@ -105,6 +107,48 @@ static void infer_matmul(tern_graph *graph, tern_node *node) {
     give_dense(graph, node, shape, rank - 1);
 }
 
+static void infer_separable_conv(tern_graph *graph, tern_node *node) {
+    const tern_window *window = &node->params.dense.window;
+    const tern_value *x = node->inputs[TERN_IN];
+    const tern_value *weights = node->inputs[TERN_WEIGHTS];
+    require_reals(graph, x, 4, "input");
+    int64_t channels = tern_dim(x, 1);
+    int64_t taps = (int64_t)window->kernel[0] * window->kernel[1];
+    bool has_bias = tern_dim(node->inputs[TERN_TAPS], 0) > taps;
+    REQUIRE(weights->constant && channels % 4 == 0, "the weights must be a constant, and the channels come in fours");
+    REQUIRE(!has_bias || node->inputs[TERN_TAPS]->constant, "taps with a bias must be a constant");
+    require(graph, weights, true, TERN_SHAPE(tern_dim(weights, 0), channels, 1, 1), "weights");
+    require(graph, node->inputs[TERN_TAPS], true, TERN_SHAPE(taps + has_bias, channels), "taps");
+    int64_t height = window_outputs(graph, node, window, 0);
+    int64_t width = window_outputs(graph, node, window, 1);
+    give_dense(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(weights, 0), height, width), 1);
+}
+
+static void infer_attention(tern_graph *graph, tern_node *node) {
+    tern_value *const *in = node->inputs;
+    require_reals(graph, in[TERN_QUERIES], 4, "queries");
+    require_reals(graph, in[TERN_VALUES], 4, "values");
+    const int64_t *dims = in[TERN_QUERIES]->shape.dims;
+    int64_t keys = tern_dim(in[TERN_VALUES], 2);
+    int64_t columns = tern_dim(in[TERN_VALUES], 3);
+    require(graph, in[TERN_KEYS], true, TERN_SHAPE(dims[0], dims[1], keys, dims[3]), "keys");
+    require(graph, in[TERN_VALUES], true, TERN_SHAPE(dims[0], dims[1], keys, columns), "values");
+    require(graph, in[TERN_SCORE_MASK], true, TERN_SHAPE(dims[0], dims[1], dims[2], keys), "mask");
+    give(graph, node, in[TERN_VALUES]->type, TERN_SHAPE(dims[0], dims[1], dims[2], columns));
+}
+
+static void infer_decode_boxes(tern_graph *graph, tern_node *node) {
+    const tern_value *logits = node->inputs[TERN_BOX_LOGITS];
+    require_reals(graph, logits, 4, "logits");
+    int64_t bins = tern_dim(logits, 2);
+    int64_t anchors = tern_dim(logits, 3);
+    REQUIRE(tern_dim(logits, 1) == TERN_BOX_SIDES && bins <= TERN_MOST_BINS, "logits of %s are not those of boxes",
+            TERN_SHAPE_OF(logits));
+    require(graph, node->inputs[TERN_BIN_VALUES], true, TERN_SHAPE(bins), "bins");
+    require(graph, node->inputs[TERN_BOX_TABLE], true, TERN_SHAPE(TERN_BOX_SIDES, TERN_BOX_TERMS, anchors), "table");
+    give(graph, node, logits->type, TERN_SHAPE(tern_dim(logits, 0), TERN_BOX_SIDES, anchors));
+}
+
 static void infer_map(tern_graph *graph, tern_node *node) {
     tern_shape shape = node->inputs[0]->shape;
     for (int i = 1; i < node->input_count; i++) {
@@ -130,6 +174,7 @@ static void infer_pool(tern_graph *graph, tern_node *node) {
     tern_shape shape = x->shape;
     for (int axis = 0; axis < 2; axis++)
         shape.dims[2 + axis] = window_outputs(graph, node, &node->params.pool.window, axis);
+    shape.dims[1] *= 1 + node->params.pool.repeats;
     give(graph, node, x->type, shape);
 }
 
@@ -262,12 +307,18 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
     case TERN_OP_CONV_TRANSPOSE:
     case TERN_OP_DEFORM_CONV: infer_conv(graph, node); break;
     case TERN_OP_MATMUL: infer_matmul(graph, node); break;
+    case TERN_OP_SEPARABLE_CONV: infer_separable_conv(graph, node); break;
+    case TERN_OP_ATTENTION: infer_attention(graph, node); break;
+    case TERN_OP_DECODE_BOXES: infer_decode_boxes(graph, node); break;
     case TERN_OP_MAP: infer_map(graph, node); break;
     case TERN_OP_POOL: infer_pool(graph, node); break;
     case TERN_OP_REDUCE: infer_reduce(graph, node); break;
     case TERN_OP_SOFTMAX:
     case TERN_OP_NORMALIZE:
         require_kind(graph, x, true, "input");
+        for (int i = 1; i < node->input_count; i++)
+            require(graph, node->inputs[i], true, TERN_SHAPE(tern_dim(x, node->params.normalize.axis)),
+                    "scale or shift");
         give(graph, node, x->type, x->shape);
         break;
     case TERN_OP_SCAN:

@@ -17,7 +17,8 @@ static tern_value *sum_windows(const onnx_call *c, tern_value *x, tern_window wi
 static tern_value *pool_image(const onnx_call *c, tern_value *x, tern_window window, int kind) {
     bool ceil_mode = tern_onnx_int(c, "ceil_mode", 0);
     if (kind == POOL_SUM) return sum_windows(c, x, window, ceil_mode);
-    return TERN_EMIT(c->graph, TERN_OP_POOL, (&(tern_params){.pool = {kind, window, ceil_mode}}), x);
+    return TERN_EMIT(c->graph, TERN_OP_POOL,
+                     (&(tern_params){.pool = {.kind = kind, .window = window, .ceil_mode = ceil_mode}}), x);
 }
 
 /* A volume is pooled one axis at a time, with the axes after it as the channels. */

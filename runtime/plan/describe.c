@@ -27,6 +27,10 @@ static void describe_dense(char *text, const tern_step *step) {
     if (step->op != TERN_OP_MATMUL) describe_window(text, &params->window);
     if (params->groups > 1)
         tern_append(text, DETAIL, step->inputs[TERN_WEIGHTS].view.shape.dims[1] == 1 ? " depthwise" : " grouped");
+    if (params->inner.activation != TERN_FN_MOVE)
+        tern_append(text, DETAIL, " %s,",
+                    function_name(params->inner.activation, params->inner.arguments[0], params->inner.arguments[1]));
+    if (params->residual_shift) tern_append(text, DETAIL, " upsampling");
     if (residual && !epilogue->residual_last) tern_append(text, DETAIL, " +residual");
     if (epilogue->activation != TERN_FN_MOVE)
         tern_append(text, DETAIL, " %s",
@@ -50,20 +54,28 @@ static void describe_detail(char *text, const tern_step *step) {
     if (step->op == TERN_OP_POOL) {
         tern_append(text, DETAIL, params->pool.kind == TERN_POOL_MAX ? " max" : " average");
         describe_window(text, &params->pool.window);
+        if (params->pool.repeats) tern_append(text, DETAIL, ", %d times", params->pool.repeats + 1);
     }
     if (step->op == TERN_OP_REDUCE || step->op == TERN_OP_SCAN || step->op == TERN_OP_SCATTER)
         tern_append(text, DETAIL, " %s", reductions[params->reduce.kind]);
     if (tern_op_axis(step->op, params) >= 0) tern_append(text, DETAIL, " axis %d", tern_op_axis(step->op, params));
 }
 
-static uint64_t count_flops(const tern_step *step) {
-    if (!tern_op_is_dense(step->op)) return 0;
+static int64_t count_multiplications(const tern_step *step) {
     const tern_shape *input = &step->inputs[TERN_IN].view.shape;
     const tern_shape *weights = &step->inputs[TERN_WEIGHTS].view.shape;
     const tern_shape *output = &step->outputs[0].view.shape;
-    if (step->op == TERN_OP_MATMUL) return 2 * (uint64_t)(tern_shape_elements(output) * input->dims[input->rank - 1]);
+    if (step->op == TERN_OP_ATTENTION) {
+        int64_t keys = step->inputs[TERN_KEYS].view.shape.dims[2];
+        return keys * (tern_shape_elements(input) + tern_shape_elements(output));
+    }
+    if (!tern_op_is_dense(step->op)) return 0;
+    if (step->op == TERN_OP_MATMUL) return tern_shape_elements(output) * input->dims[input->rank - 1];
     const tern_shape *image = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;
-    return 2 * (uint64_t)(tern_shape_elements(image) / image->dims[1] * tern_shape_elements(weights));
+    const int *kernel = step->params.dense.window.kernel;
+    int64_t per_pixel = tern_shape_elements(weights);
+    if (step->op == TERN_OP_SEPARABLE_CONV) per_pixel += input->dims[1] * kernel[0] * kernel[1];
+    return tern_shape_elements(image) / image->dims[1] * per_pixel;
 }
 
 static uint64_t distinct_bytes(const tern_operand *operand) {
@@ -73,6 +85,8 @@ static uint64_t distinct_bytes(const tern_operand *operand) {
     return bytes;
 }
 
+uint64_t tern_step_flops(const tern_step *step) { return 2 * (uint64_t)count_multiplications(step); }
+
 tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
     char detail[DETAIL] = "";
     describe_detail(detail, step);
@@ -81,9 +95,13 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
                            .detail = tern_format(job, "%s", detail + strspn(detail, " ")),
                            .kernel = step->needs.kernel,
                            .shape = step->outputs[0].view.shape,
-                           .flops = count_flops(step),
+                           .flops = tern_step_flops(step),
+                           .bytes = 2 * step->needs.staged_bytes,
                            .dispatches = step->needs.dispatches};
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) info.bytes += distinct_bytes(&step->inputs[i]);
+    info.bytes += step->needs.constant_bytes_read;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+        if (step->needs.inputs[i] != TERN_LAYOUT_PREPACKED || !step->needs.constant_bytes_read)
+            info.bytes += distinct_bytes(&step->inputs[i]);
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) info.bytes += distinct_bytes(&step->outputs[i]);
     return info;
 }

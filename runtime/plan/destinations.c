@@ -37,9 +37,17 @@ static bool undo_view(const tern_node *node, tern_place *destination) {
     return true;
 }
 
+/* Whether putting a concat together in any order takes no more than the one copy that reordering it afterwards would.
+ */
+static bool is_free_to_reorder(const tern_node *concat) {
+    int copies = 0;
+    for (int i = 0; i < concat->input_count; i++) copies += !tern_can_transpose(concat->inputs[i]);
+    return concat->outputs[0]->uses == 1 && copies <= 1;
+}
+
 static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_view *natural) {
     tern_place *whole = &p->destinations[concat->outputs[0]->id];
-    if (!tern_destination_suits(whole, natural))
+    if (!tern_destination_suits(whole, natural) && !(whole->type && is_free_to_reorder(concat)))
         *whole = tern_new_place(p, concat->outputs[0], tern_view_order(natural));
     int axis = concat->params.concat.axis;
     int64_t start = 0;

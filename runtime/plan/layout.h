@@ -45,6 +45,12 @@ tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order o
 /* Whether writing to `destination` moves along memory as a tensor laid out like `natural` does. */
 bool tern_destination_suits(const tern_place *destination, const tern_view *natural);
 
+/* Whether a value's producer might as well write it in any order. The copy that this spares would be as slow. */
+static inline bool tern_can_transpose(const tern_value *value) {
+    const tern_node *node = value->producer;
+    return node && value->uses == 1 && (node->op == TERN_OP_MAP || node->op == TERN_OP_DECODE_BOXES);
+}
+
 /* Fills `destinations`, given the places that the first sweep found. */
 void tern_propagate_destinations(tern_planner *p, const tern_place *natural);
 

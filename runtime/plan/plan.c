@@ -1,11 +1,13 @@
 #include "plan/plan.h"
 
 bool tern_layout_accepts(tern_layout layout, const tern_view *view, tern_order order) {
+    int last = view->shape.rank - 1;
     switch (layout) {
     case TERN_LAYOUT_ANY: return true;
     case TERN_LAYOUT_GAPLESS: return tern_view_is_dense(view, order);
     case TERN_LAYOUT_DENSE: return tern_view_is_dense(view, TERN_ROW_MAJOR);
     case TERN_LAYOUT_ROWS: return tern_view_row_stride(view) != 0;
+    case TERN_LAYOUT_LINES: return view->strides[last] == 1 || view->shape.dims[last] == 1;
     case TERN_LAYOUT_PIXELS: return tern_view_pixel_stride(view) != 0;
     default: return false;
     }

@@ -40,6 +40,7 @@ typedef enum tern_layout {
     TERN_LAYOUT_GAPLESS,  /* Dense, in the same order of axes as the first input. */
     TERN_LAYOUT_DENSE,    /* Dense and row-major. */
     TERN_LAYOUT_ROWS,     /* Row-major, but rows may be further apart than their length. */
+    TERN_LAYOUT_LINES,    /* The last axis is contiguous, and the others have any strides. */
     TERN_LAYOUT_PIXELS,   /* Channels-last, but pixels may be further apart than their channels. */
     TERN_LAYOUT_PREPACKED /* A constant that the back end copies into a form of its own. */
 } tern_layout;
@@ -51,6 +52,8 @@ typedef struct tern_needs {
     unsigned overwrites; /* A bit for each input whose exact place the first output may take. */
     size_t overread;     /* Bytes that it may read past the end of the first input. */
     size_t scratch_bytes;
+    size_t constant_bytes_read; /* Of its prepacked operands, if that is known; otherwise they count as FP32. */
+    size_t staged_bytes;        /* Of a tensor that it writes to scratch memory and reads back. */
     int dispatches, finishing_dispatches; /* On a GPU. The second are those that add up a split reduction. */
     size_t packed_bytes, table_bytes;     /* What it will allocate for itself. */
     int packing;                          /* Differs between steps that would pack the same weights differently. */

@@ -3,9 +3,12 @@
  * and what becomes an integer. */
 #include "plan/layout.h"
 
-static bool is_coordinate(tern_op op, int input) {
+/* Coordinates and masks need the digits or the range, and kernels take taps only in FP32. */
+static bool is_always_precise(tern_op op, int input) {
+    if (op == TERN_OP_ATTENTION) return input == TERN_SCORE_MASK;
     if (op == TERN_OP_DEFORM_CONV) return input == TERN_OFFSETS;
-    return op == TERN_OP_NMS ||
+    if (op == TERN_OP_SEPARABLE_CONV) return input == TERN_TAPS;
+    return op == TERN_OP_NMS || op == TERN_OP_DECODE_BOXES ||
            (input > 0 && (op == TERN_OP_GRID_SAMPLE || op == TERN_OP_ROI_ALIGN || op == TERN_OP_DEFORM_PSROI_POOL));
 }
 
@@ -33,9 +36,9 @@ bool *tern_choose_halves(const tern_graph *graph, tern_precision precision) {
         halves[output->id] =
             tern_is_real(output) && !precise[output->id] && !accumulates(node) && node->output_count == 1;
         for (int j = 0; j < node->input_count; j++) {
-            bool is_factor = tern_op_is_dense(node->op) && j != TERN_RESIDUAL;
+            bool is_factor = (tern_op_is_dense(node->op) && j != TERN_RESIDUAL) || node->op == TERN_OP_ATTENTION;
             if (node->inputs[j] &&
-                (is_coordinate(node->op, j) || needs_range(node) || !(is_factor || halves[output->id])))
+                (is_always_precise(node->op, j) || needs_range(node) || !(is_factor || halves[output->id])))
                 precise[node->inputs[j]->id] = true;
         }
     }

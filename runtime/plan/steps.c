@@ -47,16 +47,21 @@ static void add_step(tern_planner *p, tern_step *step) {
     plan->steps[plan->step_count++] = *step;
 }
 
-static tern_order order_for(tern_layout layout, tern_order free_choice) {
+static tern_order order_for(tern_layout layout, tern_order free_choice, int rank) {
     if (layout == TERN_LAYOUT_PIXELS) return TERN_CHANNELS_LAST;
-    return layout == TERN_LAYOUT_ROWS || layout == TERN_LAYOUT_DENSE ? TERN_ROW_MAJOR : free_choice;
+    bool is_free = layout == TERN_LAYOUT_ANY || layout == TERN_LAYOUT_GAPLESS ||
+                   (layout == TERN_LAYOUT_LINES && free_choice.axes[rank - 1] == rank - 1);
+    return is_free ? free_choice : TERN_ROW_MAJOR;
 }
 
 static tern_place place_constant(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
     tern_place *place = &p->copies[value->id];
     if (place->type && tern_layout_accepts(layout, &place->view, order)) return *place;
     tern_array source = *value->constant;
-    for (int axis = 0; axis < tern_rank(value) && layout == TERN_LAYOUT_ANY; axis++) /* Repeats need no room. */
+    int free_axes = layout == TERN_LAYOUT_ANY     ? tern_rank(value)
+                    : layout == TERN_LAYOUT_LINES ? tern_rank(value) - 1
+                                                  : 0;
+    for (int axis = 0; axis < free_axes; axis++) /* Repeats need no room. */
         if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis))
             source.view.shape.dims[axis] = 1;
     int64_t misfit;
@@ -69,7 +74,8 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
                                .device = p->plan->target.device,
                                .source = source,
                                .type = tern_device_type(value->type),
-                               .view = tern_view_ordered(&source.view.shape, order_for(layout, order))};
+                               .view =
+                                   tern_view_ordered(&source.view.shape, order_for(layout, order, tern_rank(value)))};
     buffer.bytes = (size_t)tern_shape_elements(&buffer.view.shape) * tern_type_size(buffer.type);
     TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) = buffer;
     return *place =
@@ -100,7 +106,8 @@ static tern_place place_input(tern_planner *p, const tern_value *value, tern_lay
     tern_place *copy = &p->copies[value->id];
     if (can_read(p, place, layout, padded)) return *place;
     if (!can_read(p, copy, layout, padded))
-        *copy = copy_to(p, value, tern_new_place(p, value, order_for(layout, tern_view_order(&place->view))));
+        *copy = copy_to(p, value,
+                        tern_new_place(p, value, order_for(layout, tern_view_order(&place->view), tern_rank(value))));
     return *copy;
 }
 
@@ -109,7 +116,8 @@ static tern_place place_input(tern_planner *p, const tern_value *value, tern_lay
 static tern_order leading_order(const tern_planner *p, const tern_node *node) {
     tern_order order = TERN_ROW_MAJOR;
     int64_t best = -1;
-    for (int i = 0; i < node->input_count; i++) {
+    int candidates = node->op == TERN_OP_ATTENTION ? 1 : node->input_count; /* Its result is like its queries. */
+    for (int i = 0; i < candidates; i++) {
         const tern_value *input = node->inputs[i];
         if (!input || input->constant || tern_rank(input) != tern_rank(node->outputs[0])) continue;
         const tern_view *view = &p->places[input->id].view;
@@ -126,11 +134,11 @@ static tern_order leading_order(const tern_planner *p, const tern_node *node) {
 
 static tern_place place_output(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
     const tern_place *destination = &p->destinations[value->id];
-    tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order));
-    bool suits = layout == TERN_LAYOUT_ANY
-                     ? tern_destination_suits(destination, &natural)
-                     : destination->type && tern_layout_accepts(layout, &destination->view, order);
-    return p->places[value->id] = suits ? *destination : tern_new_place(p, value, order_for(layout, order));
+    tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order, tern_rank(value)));
+    bool suits = destination->type && tern_layout_accepts(layout, &destination->view, order);
+    if (layout == TERN_LAYOUT_ANY && !tern_can_transpose(value)) suits = tern_destination_suits(destination, &natural);
+    return p->places[value->id] =
+               suits ? *destination : tern_new_place(p, value, order_for(layout, order, tern_rank(value)));
 }
 
 static bool same_geometry(const tern_operand *a, const tern_operand *b) {
@@ -142,6 +150,7 @@ static bool same_geometry(const tern_operand *a, const tern_operand *b) {
 /* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
 static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
     if (p->is_rehearsal || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
+    if (step->op == TERN_OP_SEPARABLE_CONV) return -1; /* How it packs depends on more of its operands. */
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
     const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
     bool same = other && other->op == step->op && other->needs.packing == step->needs.packing &&

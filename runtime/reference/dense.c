@@ -81,6 +81,23 @@ void tern_reference_deform_conv(const tern_params *params, const tern_array *con
     convolve(params, in, out, sample_deformed);
 }
 
+static double sample_depthwise(const tern_dense_params *params, const tern_array *const *in, const int64_t *at,
+                               int64_t c, const int64_t *only_tap) {
+    const tern_epilogue *inner = &params->inner;
+    tern_shape kernel = TERN_SHAPE(params->window.kernel[0], params->window.kernel[1]);
+    int64_t row = 0;
+    double sum = 0;
+    (void)only_tap;
+    TERN_EACH_INDEX (tap, &kernel)
+        sum += tern_array_real(in[TERN_TAPS], AT(row++, c)) * sample_plain(params, in, at, c, tap.at);
+    if (row < dim(in[TERN_TAPS], 0)) sum += tern_array_real(in[TERN_TAPS], AT(row, c));
+    return tern_reference_real_function(inner->activation, sum, inner->arguments[0], inner->arguments[1]);
+}
+
+void tern_reference_separable_conv(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    convolve(params, in, out, sample_depthwise);
+}
+
 void tern_reference_matmul(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     const tern_array *a = in[TERN_IN], *b = in[TERN_WEIGHTS];
     int last = out->view.shape.rank - 1, b_last = b->view.shape.rank - 1;

@@ -128,9 +128,12 @@ void tern_reference_normalize(const tern_params *params, const tern_array *const
         for (int64_t i = 0; i < length && params->normalize.centred; i++)
             mean += real_at(in[0], line, axis, i) / (double)length;
         for (int64_t i = 0; i < length; i++) variance += pow(real_at(in[0], line, axis, i) - mean, 2) / (double)length;
-        for (int64_t i = 0; i < length; i++)
-            tern_array_set_real(out, moved(line, axis, i).at,
-                                (real_at(in[0], line, axis, i) - mean) / sqrt(variance + params->normalize.epsilon));
+        for (int64_t i = 0; i < length; i++) {
+            double x = (real_at(in[0], line, axis, i) - mean) / sqrt(variance + params->normalize.epsilon);
+            if (in[TERN_NORM_SCALE]) x *= tern_array_real(in[TERN_NORM_SCALE], &i);
+            if (in[TERN_NORM_SHIFT]) x += tern_array_real(in[TERN_NORM_SHIFT], &i);
+            tern_array_set_real(out, moved(line, axis, i).at, x);
+        }
     }
 }
 

@@ -30,8 +30,8 @@ void run() {
 
     for (int k = tile.begin; k < tile.end; k += SLAB) {
         UNROLLED_FOR (i, 4) {
-            f16vec4 a = f16vec4(left_quad(tile, windows[i], k + left_k)),
-                    b = f16vec4(right_quad(tile, k + right_k + 8 * i, column));
+            f16vec4 a = f16vec4(rounded_to_half(BITS(left_quad(tile, windows[i], k + left_k)))),
+                    b = f16vec4(rounded_to_half(BITS(right_quad(tile, k + right_k + 8 * i, column))));
             UNROLLED_FOR (j, 4) {
                 left[(left_row + 16 * i) * LEFT_PITCH + left_k + j] = a[j];
                 right[(right_k + 8 * i) * RIGHT_PITCH + column + j] = b[j];

@@ -18,7 +18,7 @@ layout(local_size_x = TERN_GPU_THREADS) in;
 
 // These vary between launches that share a pipeline.
 layout(push_constant) uniform Launch {
-    ivec4 bases; // For each binding, the element that offsets count from.
+    int bases[TERN_GPU_SLOTS]; // For each binding, the element that offsets count from.
     int groups, first;
 }
 launch;
@@ -60,6 +60,18 @@ uint high_product(uint a, uint b) {
 // ---- Operands ----
 // Each buffer is declared once for every type that it may be read as.
 
+// A driver may convert to FP16 toward zero, which is a bias that grows with each layer. So this rounds the bits to the
+// nearest first.
+float rounded_to_half(uint bits) {
+    uint size = bits & 0x7fffffffU, nearest = (size + 0xfffU + (size >> 13 & 1U)) & ~0x1fffU;
+    if (nearest > BITS(65504.0)) nearest = max(size, 0x7f800000U);
+    return REAL(nearest | (bits ^ size));
+}
+
+vec4 rounded_to_half(uvec4 x) {
+    return vec4(rounded_to_half(x.x), rounded_to_half(x.y), rounded_to_half(x.z), rounded_to_half(x.w));
+}
+
 #ifdef HALF_STORAGE
 #define HALF_VIEWS(slot, name, access)                                               \
     layout(binding = slot) access buffer Halves##slot { float16_t halves##slot[]; }; \
@@ -94,23 +106,23 @@ uint high_product(uint a, uint b) {
 #define READABLE(slot, name) READ_WITH(slot, name, readonly)
 
 #define MUTABLE
-#define WRITABLE(slot, name)                                                                 \
-    READ_WITH(slot, name, MUTABLE)                                                           \
-    void store_##name(int at, uint x) {                                                      \
-        IF_HALF(name, halves##slot[launch.bases[slot] + at] = float16_t(REAL(x)))            \
-        words##slot[launch.bases[slot] + at] = x;                                            \
-    }                                                                                        \
-    void write_##name(int at, uvec4 x, int count) {                                          \
-        if (p.name.vector_size >= 4) {                                                       \
-            IF_HALF(name, half_quads##slot[launch.bases[slot] + at >> 2] = f16vec4(REAL(x))) \
-            quads##slot[launch.bases[slot] + at >> 2] = x;                                   \
-            return;                                                                          \
-        }                                                                                    \
-        store_##name(at, x.x);                                                               \
-        if (count > 1) store_##name(at + p.name.quad_stride, x.y);                           \
-        if (count > 2) store_##name(at + 2 * p.name.quad_stride, x.z);                       \
-        if (count > 3) store_##name(at + 3 * p.name.quad_stride, x.w);                       \
-    }                                                                                        \
+#define WRITABLE(slot, name)                                                                            \
+    READ_WITH(slot, name, MUTABLE)                                                                      \
+    void store_##name(int at, uint x) {                                                                 \
+        IF_HALF(name, halves##slot[launch.bases[slot] + at] = float16_t(rounded_to_half(x)))            \
+        words##slot[launch.bases[slot] + at] = x;                                                       \
+    }                                                                                                   \
+    void write_##name(int at, uvec4 x, int count) {                                                     \
+        if (p.name.vector_size >= 4) {                                                                  \
+            IF_HALF(name, half_quads##slot[launch.bases[slot] + at >> 2] = f16vec4(rounded_to_half(x))) \
+            quads##slot[launch.bases[slot] + at >> 2] = x;                                              \
+            return;                                                                                     \
+        }                                                                                               \
+        store_##name(at, x.x);                                                                          \
+        if (count > 1) store_##name(at + p.name.quad_stride, x.y);                                      \
+        if (count > 2) store_##name(at + 2 * p.name.quad_stride, x.z);                                  \
+        if (count > 3) store_##name(at + 3 * p.name.quad_stride, x.w);                                  \
+    }                                                                                                   \
     void atomic_max_##name(int at, uint x) { atomicMax(words##slot[launch.bases[slot] + at], x); }
 
 OPERANDS

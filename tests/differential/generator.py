@@ -1,5 +1,6 @@
 """Turns a seed into a graph: an input, layers drawn by weight, and outputs."""
 
+import fusions  # noqa: F401 (it adds to LAYERS)
 from graph import Graph, Unsuitable
 from layers import CHANNELS, LAYERS, WIDE_CHANNELS, block
 

@@ -47,11 +47,23 @@ def test_a_node_that_rounding_could_decide_is_left_out():
 
 def test_the_passes_are_provoked(tmp_path):
     steps = set()
-    for seed in range(150):
+    for seed in range(250):
         Case(*generate(seed, FP32), tmp_path)
-        plan = subprocess.check_output([TERN, "plan", tmp_path / "model.onnx", "--backend", "cpu", "--json"])
+        plan = subprocess.check_output([TERN, "plan", tmp_path / "model.onnx", "--board", "jetson-orin", "--json"])
         steps |= {(s["primitive"], word) for s in json.loads(plan)["steps"] for word in ["", *s["detail"].split()]}
     fused = {("conv", word) for word in ("+residual", "relu", "silu", "gelu", "mish")} | {("matmul", "+residual")}
     others = ["conv_transpose", "deform_conv", "pool", "reduce", "softmax", "normalize", "scan", "copy", "pad"]
-    others += ["gather", "scatter", "resize", "grid_sample", "roi_align", "topk", "nms", "compact"]
+    others += [
+        "gather",
+        "scatter",
+        "resize",
+        "grid_sample",
+        "roi_align",
+        "topk",
+        "nms",
+        "compact",
+        "attention",
+        "decode_boxes",
+    ]
+    fused |= {("conv", "upsampling"), ("pool", "times"), ("separable_conv", "3x3"), ("separable_conv", "1x1")}
     assert fused | {(primitive, "") for primitive in others} <= steps

@@ -61,6 +61,11 @@ void *bytes_at(CUdeviceptr address);
 
 /* Copies `data`, and calls `run` with the copy when the stream is next waited for. Time passes by `ms`. */
 void enqueue(CUstream stream, void (*run)(const void *data), const void *data, size_t size, double ms);
+
+/* The same for a node of a graph. */
+CUgraphNode add_node(CUgraph graph, const CUgraphNode *dependencies, size_t count, void (*run)(const void *data),
+                     const void *data, size_t size);
+
 void pass_time(double ms);
 bool is_capturing(CUstream stream);
 void invalidate_capture(CUstream stream);

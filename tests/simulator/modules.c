@@ -160,24 +160,45 @@ static void run_launch(const void *data) {
     run_kernel(launch->kernel, launch->blocks, launch->parameters);
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
-                        void **extra) {
-    CALL(IN_CONTEXT);
-    RULE(grid_x >= 1 && grid_x <= INT32_MAX, "a grid of %u blocks", grid_x);
-    RULE(grid_y == 1 && grid_z == 1 && block_x == PTX_BLOCK_THREADS && block_y == 1 && block_z == 1 && !shared_bytes &&
-             !extra,
+static CUresult describe_launch(const tern_cuda_kernel_node *call, kernel_launch *launch, size_t *size) {
+    CUfunction function = call->function;
+    RULE(call->grid[0] >= 1 && call->grid[0] <= INT32_MAX, "a grid of %u blocks", call->grid[0]);
+    RULE(call->grid[1] == 1 && call->grid[2] == 1 && call->block[0] == PTX_BLOCK_THREADS && call->block[1] == 1 &&
+             call->block[2] == 1 && !call->shared_bytes && !call->extra,
          "%s was launched in a shape that it is not written for", function->name);
     RULE(!is_machine_code(function->owner), "%s is machine code, and only PTX is simulated", function->name);
     if (registers() * PTX_BLOCK_THREADS > board.registers) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     if (!function->kernel) function->kernel = ptx_decode(function->owner->contents, function->name);
 
     const ptx_signature *signature = ptx_signature_of(function->kernel);
-    kernel_launch launch = {.kernel = function->kernel, .blocks = (int)grid_x};
+    *launch = (kernel_launch){.kernel = function->kernel, .blocks = (int)call->grid[0]};
     for (int i = 0; i < signature->parameter_count; i++)
-        memcpy(launch.parameters + signature->parameters[i].offset, parameters[i],
+        memcpy(launch->parameters + signature->parameters[i].offset, call->parameters[i],
                (size_t)signature->parameters[i].size);
+    *size = offsetof(kernel_launch, parameters) + (size_t)signature->parameter_bytes;
     simulator.launches++;
-    enqueue(stream, run_launch, &launch, offsetof(kernel_launch, parameters) + (size_t)signature->parameter_bytes, 0);
     return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
+                        void **extra) {
+    CALL(IN_CONTEXT);
+    tern_cuda_kernel_node call = {
+        function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra};
+    kernel_launch launch;
+    size_t size;
+    CUresult result = describe_launch(&call, &launch, &size);
+    if (!result) enqueue(stream, run_launch, &launch, size, 0);
+    return result;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count,
+                              const tern_cuda_kernel_node *call) {
+    CALL(IN_CONTEXT);
+    kernel_launch launch;
+    size_t size;
+    CUresult result = describe_launch(call, &launch, &size);
+    if (!result) *node = add_node(graph, dependencies, count, run_launch, &launch, size);
+    return result;
 }

@@ -18,7 +18,7 @@
     X(no_compiler)       /* The JIT library is missing. */                                                    \
     X(rejects_cubins)    /* Even the right ones, unless it compiled them. */                                  \
     X(takes_real_cubins) /* It cannot launch their kernels. */                                                \
-    X(no_graphs)         /* Every capture is invalidated. */                                                  \
+    X(no_graphs)         /* No graph can be recorded. */                                                      \
     X(hung)              /* Nothing finishes. */                                                              \
     X(foreign_memory)    /* New allocations are on this other device. */                                      \
     X(stale_reads)       /* A launch may read what it writes through the read-only cache, as tern 0.1 did. */ \

@@ -16,8 +16,16 @@ typedef struct queue {
     work *first, *last;
 } queue;
 
+struct CUgraphNode_st {
+    struct CUgraphNode_st *earlier; /* The one that was added before it. */
+    queue launch;                   /* Empty once it has its place among the graph's nodes. */
+    size_t dependency_count;
+    CUgraphNode dependencies[];
+};
+
 struct CUgraph_st {
     queue nodes;
+    CUgraphNode last_added;
 };
 
 struct CUgraphExec_st {
@@ -193,10 +201,38 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     return failure ? failure : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
+    CALL(IN_CONTEXT);
+    RULE(!flags, "a graph has no flags");
+    if (simulator.no_graphs) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    *graph = new_object(sizeof **graph);
+    return CUDA_SUCCESS;
+}
+
+CUgraphNode add_node(CUgraph graph, const CUgraphNode *dependencies, size_t count, void (*run)(const void *data),
+                     const void *data, size_t size) {
+    CUgraphNode node = calloc(1, sizeof *node + count * sizeof(CUgraphNode));
+    node->earlier = graph->last_added;
+    node->dependency_count = count;
+    for (size_t i = 0; i < count; i++) node->dependencies[i] = dependencies[i];
+    append(&node->launch, run, data, size, 0);
+    return graph->last_added = node;
+}
+
+/* Each node runs as soon as it may, with the latest first, so that a missing dependency gives a wrong result. */
+static void put_in_order(CUgraph graph, CUgraphNode node) {
+    const work *w = node->launch.first;
+    if (!w) return;
+    for (size_t i = 0; i < node->dependency_count; i++) put_in_order(graph, node->dependencies[i]);
+    append(&graph->nodes, w->run, w->data, w->size, w->ms);
+    clear(&node->launch);
+}
+
 CUresult cuGraphInstantiate(CUgraphExec *instance, CUgraph graph, CUgraphNode *faulty, char *log, size_t log_size) {
     CALL(NOT_CAPTURING);
     RULE(graph && !faulty && !log && !log_size, "there is no graph, or a log is wanted");
     *instance = new_object(sizeof **instance);
+    for (CUgraphNode node = graph->last_added; node; node = node->earlier) put_in_order(graph, node);
     for (const work *w = graph->nodes.first; w; w = w->next)
         append(&(*instance)->nodes, w->run, w->data, w->size, w->ms);
     return CUDA_SUCCESS;
@@ -225,6 +261,10 @@ CUresult cuGraphExecDestroy(CUgraphExec instance) {
 CUresult cuGraphDestroy(CUgraph graph) {
     RELEASING_CALL(IN_CONTEXT);
     clear(&graph->nodes);
+    for (CUgraphNode node; (node = graph->last_added); free(node)) {
+        graph->last_added = node->earlier;
+        clear(&node->launch);
+    }
     free_object(graph);
     return failure;
 }

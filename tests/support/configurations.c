@@ -27,7 +27,7 @@ static const struct configuration {
                       .seed_divisor = 1},
     [VULKAN] = {"vulkan", {.backend = "vulkan"}, .seed_divisor = 3},
     [VULKAN_AT_ITS_LEAST] = {"vulkan, at its least",
-                             {.backend = "vulkan"},
+                             {.backend = "vulkan", .tuning = TERN_TUNING_RULES},
                              .vulkan = {.least_limits = true, .group_count = 3, .discrete = true, .incoherent = true},
                              .seed_divisor = 16},
     [VULKAN_FP16] = {"vulkan, fp16", {.backend = "vulkan", FP16}, .seed_divisor = 10},
@@ -43,14 +43,14 @@ static const struct configuration {
     [ORIN_CUDNN_FP16] = {"simulated Orin, cuDNN, fp16", CUDA("orin", FORCE, FP16), .seed_divisor = 4},
 };
 
-/* Only tensors that feed a dense layer are ever FP16. */
+/* Only tensors that feed a dense layer or attention are ever FP16. */
 struct criterion_test_params configurations_for(tern_op primitive) {
     static int indices[CONFIGURATION_COUNT];
     const char *only = getenv("TERN_TEST_BACKEND");
     size_t count = 0;
     for (int i = 0; i < CONFIGURATION_COUNT; i++)
         if ((!only || strcmp(only, configurations[i].options.backend) == 0) &&
-            (!configurations[i].options.precision || tern_op_is_dense(primitive)))
+            (!configurations[i].options.precision || tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION))
             indices[count++] = i;
     return cr_make_param_array(int, indices, count);
 }
@@ -90,8 +90,9 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
                      TERN_OK, "%s, %s", c->name, error.message);
         trials++;
     }
-    cr_assert(totals.wanted_steps >= tern_max(trials / 2, 1), "only %d steps were %s", totals.wanted_steps,
-              tern_op_name(primitive));
+    bool may_be_spelled_out = primitive == TERN_OP_ATTENTION && c->vulkan.least_limits; /* A mask is a fifth binding. */
+    cr_assert(totals.wanted_steps >= tern_max(may_be_spelled_out ? 1 : trials / 2, 1), "only %d steps were %s",
+              totals.wanted_steps, tern_op_name(primitive));
     cr_assert(!simulator || (simulator->objects == 0 && simulator->context_depth == 0));
     expect_no_leaks();
     return totals;

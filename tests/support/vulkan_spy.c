@@ -90,6 +90,7 @@ static void spy_GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalD
     properties->limits.maxStorageBufferRange = range();
     properties->limits.maxComputeWorkGroupCount[0] = group_count();
     properties->limits.maxComputeSharedMemorySize = LEAST_SHARED;
+    properties->limits.maxPerStageDescriptorStorageBuffers = 4;
 }
 
 static VkResult spy_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(VkPhysicalDevice device, uint32_t *count,
@@ -102,6 +103,22 @@ static void spy_GetPhysicalDeviceMemoryProperties(VkPhysicalDevice device, VkPhy
     REAL(GetPhysicalDeviceMemoryProperties)(device, kinds);
     for (uint32_t i = 0; i < kinds->memoryTypeCount && spy.incoherent; i++)
         kinds->memoryTypes[i].propertyFlags &= ~VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+}
+
+static VkResult spy_EnumerateDeviceExtensionProperties(VkPhysicalDevice device, const char *layer, uint32_t *count,
+                                                       VkExtensionProperties *all) {
+    VkResult outcome = REAL(EnumerateDeviceExtensionProperties)(device, layer, count, all);
+    if (all && spy.refuses_priorities) *all = (VkExtensionProperties){VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME, 1};
+    return outcome;
+}
+
+/* A driver that refuses priorities claims their extension, whether it has it or not. */
+static VkResult spy_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *given,
+                                 const VkAllocationCallbacks *allocator, VkDevice *device) {
+    VkDeviceCreateInfo info = *given;
+    if (spy.refuses_priorities && info.pQueueCreateInfos->pNext) return VK_ERROR_NOT_PERMITTED_EXT;
+    if (spy.refuses_priorities) info.enabledExtensionCount = 0;
+    return REAL(CreateDevice)(physical, &info, allocator, device);
 }
 
 static struct allocation {
@@ -261,6 +278,7 @@ static void inspect_shader(const VkShaderModuleCreateInfo *source, const VkSpeci
 static VkResult spy_CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                            const VkComputePipelineCreateInfo *info,
                                            const VkAllocationCallbacks *allocator, VkPipeline *pipelines) {
+    spy.pipelines++;
     int latest = module_count - 1;
     while (modules[latest % MOST_HANDLES].handle != info->stage.module) latest--;
     inspect_shader(&modules[latest % MOST_HANDLES].source, info->stage.pSpecializationInfo);
@@ -275,7 +293,7 @@ static VkResult spy_CreatePipelineCache(VkDevice device, const VkPipelineCacheCr
 
 static VkResult spy_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submissions, VkFence fence) {
     spy.submissions++;
-    return REAL(QueueSubmit)(queue, count, submissions, fence);
+    return REAL(QueueSubmit)(queue, spy.drops_work ? 0 : count, submissions, fence);
 }
 
 /* The real work still ends, so that the layer has nothing to report when tern gives up on it. */
@@ -292,10 +310,22 @@ static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence
     X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(AllocateMemory) \
     X(FreeMemory) X(MapMemory) X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) X(UpdateDescriptorSets) \
     X(CmdDispatch) X(CmdPipelineBarrier) X(CreateShaderModule) X(CreateComputePipelines) X(CreatePipelineCache) \
-    X(QueueSubmit) X(WaitForFences)
+    X(QueueSubmit) X(WaitForFences) X(EnumerateDeviceExtensionProperties) X(CreateDevice)
 /* clang-format on */
 
+/* An older validation layer would call their structs and shaders invalid. */
+static bool layer_knows_matrices(void) {
+    VkLayerProperties layers[MOST_HANDLES];
+    uint32_t count = MOST_HANDLES;
+    ((PFN_vkEnumerateInstanceLayerProperties)real_find(NULL, "vkEnumerateInstanceLayerProperties"))(&count, layers);
+    for (uint32_t i = 0; i < count; i++)
+        if (strstr(layers[i].layerName, "validation"))
+            return layers[i].specVersion >= VK_MAKE_API_VERSION(0, 1, 3, 255);
+    return false;
+}
+
 static PFN_vkVoidFunction intercept(VkInstance handle, const char *wanted) {
+    if (strstr(wanted, "CooperativeMatrix") && !layer_knows_matrices()) return NULL;
     PFN_vkVoidFunction real = real_find(handle, wanted);
 #define MATCH(name) \
     if (real && strcmp(wanted, "vk" #name) == 0) return (PFN_vkVoidFunction)(PFN_vk##name){spy_##name};

@@ -15,12 +15,12 @@ typedef struct vulkan_spy {
     bool incoherent;
     bool hasty; /* The layer does not check shaders or synchronisation. */
 
-    bool no_device, hung, lost, drops_barriers;
+    bool no_device, hung, lost, drops_barriers, drops_work, refuses_priorities;
     int failing_allocation; /* Counting from 1. */
     fault fault;            /* Among all calls that have a result. */
 
     int instances; /* That exist now. The validation layer reports any other object that outlives its own. */
-    int messages, submissions, allocations, dispatches, matrix_pipelines;
+    int messages, submissions, allocations, dispatches, pipelines, matrix_pipelines;
     bool offers_matrices;
     uint64_t cache_bytes_given;
 } vulkan_spy;

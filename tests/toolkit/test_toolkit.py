@@ -12,10 +12,10 @@ TOOLKIT = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"))
 BUILD = Path("build/release")
 # Each image's PTX version and target, its list of kernels, and the GPUs to assemble it for.
 IMAGES = {
-    "base": ("6.3", 53, "TERN_PORTABLE_KERNELS(NAME) gemm_few_rows TERN_FP32_KERNELS(NAME)", [53, 62, 72, 87]),
-    "half2": ("6.3", 53, "winograd_half2 TERN_HALF2_KERNELS(NAME)", [53, 62]),
-    "volta": ("6.4", 72, "TERN_MMA_KERNELS(NAME)", [72]),
-    "ampere": ("7.0", 80, "TERN_MMA_KERNELS(NAME)", [87, 90]),
+    "base": ("6.3", 53, "TERN_BASE_KERNELS(NAME, NAME)", [53, 62, 72, 87]),
+    "half2": ("6.3", 53, "TERN_HALF2_KERNELS(NAME, NAME)", [53, 62]),
+    "volta": ("6.4", 72, "TERN_MMA_KERNELS(NAME, NAME)", [72]),
+    "ampere": ("7.0", 80, "TERN_MMA_KERNELS(NAME, NAME)", [87, 90]),
 }
 INCLUDES = ["-Iruntime", "-Ishaders", "-Iruntime/gpu/cuda/kernels"]
 
@@ -59,6 +59,8 @@ def test_the_drivers_prototypes_and_constants():
     #include "{from_toolkit("include/cuda.h")}"
     {PROTOTYPE}
     #define RESULT CUresult
+    typedef CUDA_KERNEL_NODE_PARAMS_v1 tern_cuda_kernel_node;
+    _Static_assert(sizeof(tern_cuda_kernel_node) == 56 && __builtin_offsetof(tern_cuda_kernel_node, extra) == 48, "");
     TERN_CUDA_FUNCTIONS(FUNCTION) TERN_CUDA_LATER_FUNCTIONS(FUNCTION) TERN_CUDA_CONSTANTS(CONSTANT)
     _Static_assert(sizeof(CUresult) == 4 && sizeof(CUdevice) == 4 && sizeof(CUdeviceptr) == 8, "");
     """
@@ -113,8 +115,8 @@ def layouts(target):
 
 
 def struct_of(kernel):
-    is_product = kernel.startswith("gemm") and kernel != "gemm_finish"
-    return "tern_gemm_parameters" if is_product else f"tern_{kernel.removesuffix('_half2')}_parameters"
+    family = re.sub(r"^(gemm(?!_finish)|winograd|depthwise|attention)_.*", r"\1", kernel)
+    return f"tern_{family}_parameters"
 
 
 @pytest.mark.parametrize("image", IMAGES)
@@ -144,7 +146,7 @@ def test_it_assembles_with_no_spills_and_lean_loops(image, sm):
         assert 0 < kernel.registers * 128 <= 32768, name  # For a block, on Nano and TX2.
         assert kernel.shared_bytes <= 49152, name
         math = next((math for math in SHARES if f"_{math}" in name), None)
-        if math and "gather" not in name and sm in (62, 72, 87):
+        if math and not re.search("gather|separable|attention", name) and sm in (62, 72, 87):
             multiply, usual, narrowest = SHARES[math]
             assert kernel.main_loop[multiply] / kernel.main_loop.total() >= (narrowest if "x16" in name else usual), (
                 name

@@ -80,11 +80,11 @@ def is_tuned(kernel: str) -> bool:
 
 
 def loop_rows(image: str, sm: int, multiply: str) -> list[list[object]]:
-    """A kernel that gathers has several ways to load in its loop and runs one, so its count would mislead."""
+    """Kernels that gather, filter or attend have branches and inner loops, so their counts would mislead."""
     rows: list[list[object]] = []
     for name, kernel in sorted(sass.assemble(BUILD / f"cuda/{image}.ptx", sm).items()):
         loop = kernel.main_loop
-        if is_tuned(name) and "gather" not in name:
+        if is_tuned(name) and not any(word in name for word in ["gather", "separable", "attention"]):
             share = f"{loop[multiply] / loop.total():.0%}"
             rows.append(
                 [

@@ -16,6 +16,13 @@
     X(matmul, MATMUL, 80, 2)                                  \
     X(weights_shared_between_steps, MATMUL, 4, 0)             \
     X(deep_product, MATMUL, 1, 0)                             \
+    X(depthwise_strips, CONV, 32, 2)                          \
+    X(first_layer, CONV, 16, 2)                               \
+    X(split_sums, CONV, 12, 2)                                \
+    X(separable_conv, SEPARABLE_CONV, 48, 3)                  \
+    X(attention, ATTENTION, 36, 3)                            \
+    X(decode_boxes, DECODE_BOXES, 12, 2)                      \
+    X(pyramid, CONV, 12, 2)                                   \
     X(pool, POOL, 60, 2)                                      \
     X(resize, RESIZE, 30, 2)                                  \
     X(grid_sample, GRID_SAMPLE, 54, 2)                        \
@@ -46,6 +53,11 @@
     X(detector, NMS, 2, 1)                                    \
     X(classifier, CONV, 2, 1)                                 \
     X(dcn_block, DEFORM_CONV, 2, 1)
+
+tern_epilogue draw_epilogue(trial *t);
+
+/* A 1x1 layer. Between two of these, a GPU may keep a tensor in FP16. */
+tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters);
 
 #define DECLARE_CASE(name, primitive, seeds, quick_seeds) void case_##name(trial *t);
 TRIAL_CASES(DECLARE_CASE)

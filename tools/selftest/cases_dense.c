@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static tern_epilogue draw_epilogue(trial *t) {
+tern_epilogue draw_epilogue(trial *t) {
     static const tern_epilogue epilogues[] = {{TERN_FN_MOVE, {0}, 0},
                                               {TERN_FN_CLAMP, {0, INFINITY}, 0},
                                               {TERN_FN_CLAMP, {-0.5F, 0.5F}, 0},
@@ -94,7 +94,7 @@ void case_conv_chain(trial *t) {
     trial_output(t, x);
 }
 
-static tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters) {
+tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters) {
     tern_params params = {.dense = {.window = {{1, 1}, {1, 1}, {1, 1}, {0}, {0}}, .groups = 1}};
     return TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, trial_weights(t, S(filters, tern_dim(x, 1), 1, 1)));
 }

@@ -155,7 +155,7 @@ void case_random_networks(trial *t) {
 }
 
 void case_large_windows(trial *t) {
-    tern_params params = {.pool = {(tern_pool_kind)t->seed, {{270, 260}, {9, 9}, {1, 1}, {3, 0}, {0, 2}}, 1}};
+    tern_params params = {.pool = {(tern_pool_kind)t->seed, {{270, 260}, {9, 9}, {1, 1}, {3, 0}, {0, 2}}, 1, 0}};
     tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 1, 271, 263), ordinary);
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_POOL, &params, x));
     if (t->seed == 0) /* One bin that is larger than the image. */

@@ -54,8 +54,11 @@ static double far_from_zero(trial *t) { return 20 + ordinary(t); }
 void case_normalize(trial *t) {
     tern_value *x = trial_input(t, TERN_FLOAT32, some_shape(t), far_from_zero);
     t->tolerance = 1e-4; /* The mean of values near 20 is rounded to 2e-6, and epsilon lets that grow 30 times. */
-    trial_output(t, TERN_EMIT(t->graph, TERN_OP_NORMALIZE,
-                              (&(tern_params){.normalize = {some_axis(t, x), t->seed % 2, 1e-3F}}), x));
+    int axis = some_axis(t, x);
+    tern_value *scale = chance(t, 0.5) ? trial_constant(t, TERN_FLOAT32, S(tern_dim(x, axis)), ordinary) : NULL;
+    tern_value *shift = chance(t, 0.5) ? trial_constant(t, TERN_FLOAT32, S(tern_dim(x, axis)), ordinary) : NULL;
+    tern_params params = {.normalize = {axis, t->seed % 2, 1e-3F}};
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_NORMALIZE, &params, x, scale, shift));
 }
 
 void case_topk(trial *t) {

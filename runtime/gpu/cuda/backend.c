@@ -18,12 +18,13 @@ typedef struct cuda_runner {
 
 static tern_gpu_limits limits_for(const tern_settings *settings, int multiprocessors, tern_gpu_math half_math) {
     bool half = settings->precision == TERN_PRECISION_FP16;
-    tern_gpu_math best = half ? half_math : TERN_MATH_FP32;
     return (tern_gpu_limits){.range = INT32_MAX,
+                             .slots = TERN_GPU_SLOTS,
                              .busy_groups = GROUPS_PER_MULTIPROCESSOR * multiprocessors,
                              .half = half,
                              .multiprocessors = multiprocessors,
-                             .best_math = settings->tuning == TERN_TUNING_PLAIN ? TERN_MATH_PLAIN : best};
+                             .plain_only = settings->tuning == TERN_TUNING_PLAIN,
+                             .best_math = half ? half_math : TERN_MATH_FP32};
 }
 
 /* To plan without a device, this is as many as a Nano, a TX2, a Xavier NX or an Orin Nano has. */

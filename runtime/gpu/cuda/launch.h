@@ -8,6 +8,7 @@
 typedef struct tern_cuda_launch {
     tern_gpu_kernel kernel;
     int step;
+    uint64_t waits_for;            /* As in tern_gpu_launch. */
     tern_cuda_arguments arguments; /* With no groups, the kernel is left out. */
     tern_gpu_parameters parameters;
 } tern_cuda_launch;
@@ -17,5 +18,10 @@ tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_
 
 CUresult tern_cuda_start(const tern_cuda_device *device, const tern_cuda_kernels *kernels,
                          const tern_cuda_launch *launch);
+
+/* The same as a node of a graph, which copies the arguments. */
+CUresult tern_cuda_add_node(const tern_cuda_device *device, const tern_cuda_kernels *kernels,
+                            const tern_cuda_launch *launch, CUgraph graph, const CUgraphNode *dependencies, int count,
+                            CUgraphNode *node);
 
 #endif

@@ -5,11 +5,10 @@
 #include <string.h>
 
 #define KERNEL(name) TERN_KERNEL_##name,
-#define TILED(name, rows, columns, gathers) TERN_KERNEL_##name,
-static const tern_gpu_kernel base_kernels[] = {TERN_PORTABLE_KERNELS(KERNEL) KERNEL(gemm_few_rows)
-                                                   TERN_FP32_KERNELS(TILED)};
-static const tern_gpu_kernel half2_kernels[] = {KERNEL(winograd_half2) TERN_HALF2_KERNELS(TILED)};
-static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(TILED)};
+#define TILED(name, rows, columns, feed) TERN_KERNEL_##name,
+static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
+static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
+static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
 
 static const struct contents {
     const tern_gpu_kernel *kernels;

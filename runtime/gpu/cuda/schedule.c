@@ -1,5 +1,6 @@
 #include "gpu/cuda/schedule.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 static int stamp_count(const tern_cuda_schedule *s) { return (int)tern_max(s->step_count, TERN_MOST_CANDIDATES) + 1; }
@@ -56,6 +57,32 @@ void tern_cuda_record_tasks(const tern_cuda_schedule *s, const tern_cuda_task *t
         if (capture(s, tasks, count, &instance) == CUDA_SUCCESS) *graph = instance;
 }
 
+static CUresult add_nodes(const tern_cuda_schedule *s, CUgraph graph, CUgraphNode *nodes) {
+    for (int i = 0; i < s->task_count; i++) {
+        const tern_cuda_launch *launch = &s->tasks[i].launch;
+        CUgraphNode dependencies[CHAR_BIT * sizeof launch->waits_for];
+        int count = 0;
+        for (int bit = 0; bit < (int)(CHAR_BIT * sizeof launch->waits_for); bit++)
+            if (launch->waits_for >> bit & 1) dependencies[count++] = nodes[i - 1 - bit];
+        TERN_CUDA_TRY(tern_cuda_add_node(&s->device, &s->kernels, launch, graph, dependencies, count, &nodes[i]));
+    }
+    return CUDA_SUCCESS;
+}
+
+/* A graph whose edges are only the hazards, so that independent branches overlap. cuDNN's launches can only be
+ * captured, which puts everything in one line. */
+static void build_branches(tern_job *job, tern_cuda_schedule *s) {
+    const tern_cuda_api *cu = &s->device.cu;
+    CUgraphNode *nodes = tern_allocate(job, s->task_count, sizeof(CUgraphNode));
+    CUgraph graph;
+    CUgraphExec instance;
+    for (int i = 0; i < s->task_count; i++)
+        if (s->tasks[i].layer.convolution) return;
+    if (!s->task_count || cu->cuGraphCreate(&graph, 0)) return;
+    if (!add_nodes(s, graph, nodes) && !cu->cuGraphInstantiate(&instance, graph, NULL, NULL, 0)) s->graph = instance;
+    cu->cuGraphDestroy(graph);
+}
+
 void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *s) {
     const tern_cuda_api *cu = &s->device.cu;
     CUresult result = CUDA_SUCCESS;
@@ -64,7 +91,8 @@ void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *s) {
      * cuDNN takes the layer as it finally is. */
     for (int i = 0; i < s->task_count && !result; i++)
         if (s->tasks[i].layer.convolution) result = tern_cuda_start_tasks(s, &s->tasks[i], 1);
-    if (!result) tern_cuda_record_tasks(s, s->tasks, s->task_count, &s->graph);
+    if (!result) build_branches(job, s);
+    if (!result && !s->graph) tern_cuda_record_tasks(s, s->tasks, s->task_count, &s->graph);
     /* Otherwise the first run would upload it. */
     if (s->graph && cu->cuGraphUpload) result = cu->cuGraphUpload(s->graph, s->device.stream);
     tern_cuda_require(job, cu, result ? result : tern_cuda_wait(&s->device, TERN_WAIT_FOREVER), "recording the graph");

@@ -38,6 +38,9 @@
     X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode)) \
     X(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode)) \
     X(cuStreamEndCapture, (CUstream stream, CUgraph *graph)) \
+    X(cuGraphCreate, (CUgraph *graph, unsigned flags)) \
+    X(cuGraphAddKernelNode, (CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count, \
+                             const tern_cuda_kernel_node *call)) \
     X(cuGraphInstantiate, (CUgraphExec *instance, CUgraph graph, CUgraphNode *faulty, char *log, size_t log_size)) \
     X(cuGraphLaunch, (CUgraphExec instance, CUstream stream)) \
     X(cuGraphExecDestroy, (CUgraphExec instance)) \

@@ -1,6 +1,5 @@
 #include "gpu/cuda/trial.h"
 
-#include "base/table.h"
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,18 +18,6 @@ static bool grow(const tern_cuda_trials *t, tern_cuda_room *room, int64_t bytes)
     room->bytes = tern_max(bytes, 2 * room->bytes);
     room->data = tern_allocate(t->job, room->bytes, 1);
     return true;
-}
-
-uint64_t *tern_cuda_step_keys(const tern_cuda_trials *t) {
-    uint64_t *keys = TERN_NEW(t->job, uint64_t, t->plan->step_count);
-    for (int i = 0; i < t->program->launch_count; i++) {
-        const tern_gpu_launch *l = &t->program->launches[i];
-        uint64_t key = tern_hash(keys[l->step] + TERN_HASH_START, &l->kernel, sizeof l->kernel);
-        keys[l->step] = tern_hash(key, l->parameters, (size_t)l->parameter_bytes);
-    }
-    for (int i = 0; i < t->plan->step_count; i++)
-        if (t->plan->steps[i].op == TERN_OP_CONV) keys[i] += (uint64_t)t->plan->steps[i].params.dense.exact;
-    return keys;
 }
 
 /* ---- Noise ---- */
@@ -146,8 +133,10 @@ void tern_cuda_begin_trial(tern_cuda_trials *t, int index, tern_epilogue epilogu
     t->candidate_count = 0;
     t->index = index;
     t->step = t->plan->steps[index];
-    t->step.params.dense.epilogue = epilogue;
-    replace_constants(t);
+    if (tern_op_is_dense(t->step.op)) {
+        t->step.params.dense.epilogue = epilogue;
+        replace_constants(t);
+    }
     tern_cuda_candidate c = tern_cuda_candidate_for(t, judge, true);
     seed_operands(t);
     require(t, tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count));

@@ -40,9 +40,6 @@ typedef struct tern_cuda_trials {
 
 typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_START } tern_cuda_outcome;
 
-/* A hash of what a step launches, which is equal for steps that behave alike. */
-uint64_t *tern_cuda_step_keys(const tern_cuda_trials *trials);
-
 /* Selects a step, with this epilogue, and runs the variant that the others must agree with. */
 void tern_cuda_begin_trial(tern_cuda_trials *trials, int index, tern_epilogue epilogue, int judge);
 

@@ -1,7 +1,7 @@
 /* Handing convolutions over to cuDNN where it wins. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
-#include "gpu/cuda/verdicts.h"
+#include "gpu/verdicts.h"
 
 enum { MOST_WORKSPACE = 32 << 20 };
 
@@ -51,7 +51,8 @@ static tern_cudnn_shape shape_of(const tern_step *step) {
 
 static bool suits_step(const tern_cuda_trials *t, int index) {
     const tern_step *step = &t->plan->steps[index];
-    if (step->op != TERN_OP_CONV || t->program->steps[index].weights_at < 0) return false;
+    if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].weights_at < 0)
+        return false;
     tern_cudnn_shape s = shape_of(step);
     bool depthwise = s.groups > 1 && s.groups == s.input[1];
     bool suits = !depthwise && suits_operand(t, &step->inputs[TERN_IN]) && suits_operand(t, step->outputs);
@@ -200,7 +201,7 @@ const char *tern_cuda_tune_cudnn(tern_cuda_trials *t, size_t spare_bytes, tern_c
     uint64_t terms[] = {workspace_size, u.forced, t->settings->precision};
     u.verdicts =
         tern_verdicts_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
-    u.keys = tern_cuda_step_keys(t);
+    u.keys = tern_gpu_step_keys(t->job, t->plan, t->program);
     if (!may_win_any(&u) && !u.forced) return "cuDNN is not loaded, since the cache says that no layer gains";
 
     tern_error problem;

@@ -1,7 +1,7 @@
 /* Choosing among the variants that the lowering offers for a step. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
-#include "gpu/cuda/verdicts.h"
+#include "gpu/verdicts.h"
 
 _Static_assert((int)TERN_MOST_VARIANTS <= (int)TERN_MOST_CANDIDATES, "a trial has room for every variant");
 
@@ -44,7 +44,7 @@ const char *tern_cuda_tune_kernels(tern_cuda_trials *t, tern_cuda_choices *choic
     uint64_t cache_key =
         tern_hash(t->schedule->kernels.key, (int[]){(int)settings->precision, (int)settings->tuning}, sizeof(int[2]));
     tern_verdicts verdicts = tern_verdicts_read(t->job, settings->cache, cache_key);
-    const uint64_t *keys = tern_cuda_step_keys(t);
+    const uint64_t *keys = tern_gpu_step_keys(t->job, t->plan, t->program);
     for (int index = 0; index < t->plan->step_count; index++) {
         if (!t->program->steps[index].variant_count) continue;
         choices->variants[index] = tern_verdict_on(&verdicts, keys[index]);

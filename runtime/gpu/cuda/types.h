@@ -19,6 +19,13 @@ typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUgraphExec_st *CUgraphExec;
 
+/* The first version of CUDA_KERNEL_NODE_PARAMS. */
+typedef struct tern_cuda_kernel_node {
+    CUfunction function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **parameters, **extra;
+} tern_cuda_kernel_node;
+
 typedef unsigned cudnnStatus_t, cudnnDataType_t, cudnnTensorFormat_t, cudnnConvolutionMode_t, cudnnMathType_t,
     cudnnConvolutionFwdAlgo_t;
 typedef struct cudnnContext *cudnnHandle_t;

@@ -94,7 +94,7 @@ tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_progra
                                  &(VkBufferCopy){0, (VkDeviceSize)start, (VkDeviceSize)(end - start)});
         tern_vulkan_barrier(device, commands, false);
         TERN_VULKAN_TRY(device->vk.EndCommandBuffer(commands), doing);
-        TERN_VULKAN_TRY(tern_vulkan_submit(device, commands), doing);
+        TERN_VULKAN_TRY(tern_vulkan_submit(device, &commands, 1), doing);
         VkResult result = tern_vulkan_finish(device);
         if (result != VK_SUCCESS)
             return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);

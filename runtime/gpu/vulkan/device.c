@@ -127,13 +127,14 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
         &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &memory});
     d->largest_allocation = memory.maxMemoryAllocationSize;
     /* Vulkan does not say how many cores a GPU has. These suit a Jetson's 2 to 16 and a card's hundred. */
-    d->limits =
-        (tern_gpu_limits){.range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
-                          .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
+    d->limits = (tern_gpu_limits){
+        .range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
+        .slots = (int)tern_min(d->properties.limits.maxPerStageDescriptorStorageBuffers, TERN_GPU_SLOTS),
+        .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
     if (precision != TERN_PRECISION_FP16) return;
 
     features f;
-    bool matrix = tern_vulkan_shaders[TERN_KERNEL_gemm_matrix][1].begin &&
+    bool matrix = tern_vulkan_module_numbers[TERN_KERNEL_gemm_matrix][1] &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
                   d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES && d->has_matrix_extensions;
     d->vk.GetPhysicalDeviceFeatures2(d->physical,
@@ -174,7 +175,14 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                .pQueueCreateInfos = &queue,
                                .enabledExtensionCount = prioritised + matrix,
                                .ppEnabledExtensionNames = extensions};
-    TERN_VULKAN_CREATE(d->handle, d->vk.CreateDevice(d->physical, &info, NULL, &d->handle), "opening the device");
+    VkResult result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
+    d->priority_refused =
+        prioritised && (result == VK_ERROR_NOT_PERMITTED_EXT || result == VK_ERROR_INITIALIZATION_FAILED);
+    if (d->priority_refused) {
+        queue.pNext = NULL;
+        result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
+    }
+    TERN_VULKAN_CREATE(d->handle, result, "opening the device");
     d->vk.GetDeviceQueue(d->handle, family, 0, &d->queue);
 
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
@@ -217,10 +225,15 @@ VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuf
                      *commands, &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
 }
 
-VkResult tern_vulkan_submit(tern_vulkan_device *device, VkCommandBuffer commands) {
-    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+/* The last part's fence covers the earlier ones. If a part is refused there is none, so they are waited for here. */
+VkResult tern_vulkan_submit(tern_vulkan_device *device, const VkCommandBuffer *parts, int count) {
     VkResult result = device->vk.ResetFences(device->handle, 1, &device->fence);
-    if (result == VK_SUCCESS) result = device->vk.QueueSubmit(device->queue, 1, &info, device->fence);
+    for (int i = 0; i < count && result == VK_SUCCESS; i++) {
+        VkSubmitInfo info = {
+            .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &parts[i]};
+        result = device->vk.QueueSubmit(device->queue, 1, &info, i == count - 1 ? device->fence : VK_NULL_HANDLE);
+        if (result != VK_SUCCESS && i > 0) device->vk.QueueWaitIdle(device->queue);
+    }
     device->busy = result == VK_SUCCESS;
     return result;
 }

@@ -13,7 +13,7 @@ typedef struct tern_vulkan_device {
     VkPhysicalDeviceProperties properties;
     VkDeviceSize largest_allocation;
     tern_gpu_limits limits;
-    bool has_priorities, has_matrix_extensions;
+    bool has_priorities, has_matrix_extensions, priority_refused;
 
     VkDevice handle;
     VkQueue queue;
@@ -32,7 +32,9 @@ void tern_vulkan_close(tern_vulkan_device *device);
 
 /* Begins recording, and first allocates `*commands` if it is NULL. */
 VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuffer *commands);
-VkResult tern_vulkan_submit(tern_vulkan_device *device, VkCommandBuffer commands);
+
+/* Submits each part by itself. Waiting is for all of them. */
+VkResult tern_vulkan_submit(tern_vulkan_device *device, const VkCommandBuffer *parts, int count);
 VkResult tern_vulkan_wait(tern_vulkan_device *device, uint64_t timeout_ns);
 
 /* Waits until the work ends, or until it is time to take the device for hung. */

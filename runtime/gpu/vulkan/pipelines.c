@@ -12,7 +12,7 @@ static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipel
         slots[i] =
             (VkDescriptorSetLayoutBinding){i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
-                                           .bindingCount = TERN_GPU_SLOTS,
+                                           .bindingCount = (uint32_t)d->limits.slots,
                                            .pBindings = slots};
     TERN_VULKAN_CREATE(p->slots, d->vk.CreateDescriptorSetLayout(d->handle, &set, NULL, &p->slots), doing);
     VkPipelineLayoutCreateInfo layout = {
@@ -41,7 +41,7 @@ static tern_status describe_slots(const tern_vulkan_device *d, const tern_vulkan
                                         .descriptorSetCount = 1,
                                         .pSetLayouts = &p->slots};
     TERN_VULKAN_TRY(d->vk.AllocateDescriptorSets(d->handle, &info, set), doing);
-    for (uint32_t slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+    for (uint32_t slot = 0; slot < (uint32_t)d->limits.slots; slot++) {
         tern_gpu_binding binding =
             launch->bindings[slot].size ? launch->bindings[slot] : (tern_gpu_binding){TERN_SPACE_WEIGHTS, 0, 16, false};
         VkDescriptorBufferInfo range = {spaces[binding.space].handle, (VkDeviceSize)binding.offset,
@@ -62,11 +62,24 @@ static void require(tern_job *job, VkResult result) {
         tern_stop(job, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
 }
 
-static void compile(tern_job *job, const tern_vulkan_device *d, tern_vulkan_pipelines *p, const tern_gpu_launch *launch,
-                    VkPipeline *pipeline) {
+/* A module ends where the next instruction would have the word that starts every module. */
+static tern_bytes find_module(tern_bytes all, int number) {
+    enum { HEADER_WORDS = 5, LENGTH_SHIFT = 16 };
+    const uint32_t *first = (const uint32_t *)all.data, *last = first + all.size / sizeof *first;
+    const uint32_t *begin = first, *end = first;
+    for (int i = 0; i < number; i++) {
+        begin = end;
+        end += HEADER_WORDS;
+        while (end < last && *end != *first) end += *end >> LENGTH_SHIFT;
+    }
+    return (tern_bytes){(const uint8_t *)begin, (size_t)(end - begin) * sizeof *begin};
+}
+
+static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modules, tern_vulkan_pipelines *p,
+                    const tern_gpu_launch *launch, VkPipeline *pipeline) {
     VkShaderModule *module = &p->modules[launch->kernel], made;
     if (!*module) {
-        tern_bytes spirv = tern_unpack(job, &tern_vulkan_shaders[launch->kernel][d->limits.half]);
+        tern_bytes spirv = find_module(modules, tern_vulkan_module_numbers[launch->kernel][d->limits.half]);
         VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                            .codeSize = spirv.size,
                                            .pCode = (const uint32_t *)spirv.data};
@@ -100,13 +113,12 @@ typedef struct compilation {
 
 /* A driver checks its cache against itself, but some are careless about it, and none drops another release's kernels.
  */
-static uint64_t cache_key(const VkPhysicalDeviceProperties *properties) {
+uint64_t tern_vulkan_cache_key(const tern_vulkan_device *device) {
+    const VkPhysicalDeviceProperties *properties = &device->properties;
     uint32_t identity[] = {properties->vendorID, properties->deviceID, properties->driverVersion};
     uint64_t key =
         tern_hash(tern_hash(TERN_HASH_START, identity, sizeof identity), properties->pipelineCacheUUID, VK_UUID_SIZE);
-    for (int kernel = 0; kernel < TERN_GPU_KERNEL_COUNT; kernel++)
-        key = tern_hash_packed(key, &tern_vulkan_shaders[kernel][1]);
-    return key;
+    return tern_hash_packed(key, &tern_vulkan_modules);
 }
 
 /* Every Vulkan object goes straight into `pipelines`, so stopping the job loses none. */
@@ -115,13 +127,14 @@ static void compile_all(tern_job *job, void *context) {
     const tern_vulkan_device *d = c->device;
     tern_vulkan_pipelines *p = c->pipelines;
     tern_cache *saved = c->settings->cache;
-    uint64_t key = saved ? cache_key(&d->properties) : 0;
+    uint64_t key = saved ? tern_vulkan_cache_key(d) : 0;
     tern_bytes known = saved ? tern_cache_find(saved, key) : (tern_bytes){0};
     VkPipelineCacheCreateInfo cache = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = known.size,
                                        .pInitialData = known.data};
     if (saved && d->vk.CreatePipelineCache(d->handle, &cache, NULL, &p->cache) != VK_SUCCESS) p->cache = VK_NULL_HANDLE;
 
+    tern_bytes modules = tern_unpack(job, &tern_vulkan_modules);
     tern_table built[TERN_GPU_KERNEL_COUNT] = {0};
     for (int i = 0; i < p->launch_count; i++) {
         const tern_gpu_launch *launch = &c->program->launches[i];
@@ -131,7 +144,7 @@ static void compile_all(tern_job *job, void *context) {
         own->borrowed = first != own;
         own->pipeline = first->pipeline;
         tern_report_progress(c->settings, "compiling kernels", i, p->launch_count);
-        if (!own->borrowed) compile(job, d, p, launch, &own->pipeline);
+        if (!own->borrowed) compile(job, d, modules, p, launch, &own->pipeline);
     }
 
     size_t size;

@@ -19,6 +19,9 @@ typedef struct tern_vulkan_pipelines {
     int launch_count;
 } tern_vulkan_pipelines;
 
+/* For what is cached about this device and these kernels. */
+uint64_t tern_vulkan_cache_key(const tern_vulkan_device *device);
+
 /* Reads and updates the settings' cache. Destroy the pipelines afterwards, even if this fails. */
 tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
                                          const tern_vulkan_buffer *spaces, const tern_settings *settings,

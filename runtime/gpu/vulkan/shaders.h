@@ -5,7 +5,10 @@
 #include "base/packed.h"
 #include "gpu/program.h"
 
-/* By kernel, then by whether it may use FP16 buffers. Zero if this build does not have it. */
-extern const tern_packed tern_vulkan_shaders[TERN_GPU_KERNEL_COUNT][2];
+/* All of the modules, one after another. */
+extern const tern_packed tern_vulkan_modules;
+
+/* By kernel, then by whether it may use FP16 buffers. They count from 1, and 0 is one that this build does not have. */
+extern const uint8_t tern_vulkan_module_numbers[TERN_GPU_KERNEL_COUNT][2];
 
 #endif

@@ -1,4 +1,5 @@
-/* A scale for each channel after a dense layer multiplies its weights and bias instead, and a shift joins its bias. */
+/* A scale for each channel after a dense layer multiplies its weights and bias instead, and a shift joins its bias.
+ * A norm takes them as operands. */
 #include "graph/passes/match.h"
 
 #include <math.h>
@@ -38,8 +39,29 @@ static bool fold(tern_graph *graph, tern_node *node, int side) {
     return true;
 }
 
+/* A norm takes one scale, and then one shift. */
+static bool fold_into_norm(tern_graph *graph, tern_node *node, int side) {
+    tern_function function = tern_function_of(node);
+    if (function != TERN_FN_MUL && function != TERN_FN_ADD) return false;
+    const tern_value *x = node->inputs[side];
+    tern_node *norm = x->producer;
+    int slot = function == TERN_FN_MUL ? TERN_NORM_SCALE : TERN_NORM_SHIFT;
+    if (!norm || norm->op != TERN_OP_NORMALIZE || norm->input_count > slot || x->uses > 1 ||
+        !tern_shape_equal(&x->shape, &node->outputs[0]->shape))
+        return false;
+    int axis = norm->params.normalize.axis;
+    tern_value *factor = node->inputs[1 - side];
+    tern_value *list = tern_elements(factor) > 1 ? per_channel(graph, factor, axis, tern_dim(x, axis), false) : NULL;
+    if (!list) return false;
+    while (norm->input_count < slot) norm->inputs[norm->input_count++] = NULL;
+    norm->inputs[norm->input_count++] = list;
+    tern_absorb(node, norm);
+    return true;
+}
+
 void tern_fold_affine(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++)
-        if (!fold(graph, graph->nodes[i], 0)) fold(graph, graph->nodes[i], 1);
+        for (int side = 0; side < 2; side++)
+            if (fold(graph, graph->nodes[i], side) || fold_into_norm(graph, graph->nodes[i], side)) break;
     tern_drop_dead_nodes(graph);
 }

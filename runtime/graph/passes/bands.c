@@ -6,8 +6,7 @@ enum { LEAST_ROWS = 16 }; /* Of the depthwise layer's input. The layer before co
 
 /* Only its first input varies, and perhaps a residual. One image's rows are then views that every method accepts. */
 static bool can_band(const tern_node *node) {
-    if (!node || node->op != TERN_OP_CONV || tern_dim(node->outputs[0], 0) != 1 || node->outputs[0]->count)
-        return false;
+    if (!node || node->op != TERN_OP_CONV || tern_dim(node->outputs[0], 0) != 1) return false;
     const tern_window *w = &node->params.dense.window;
     return !node->inputs[TERN_IN]->constant && node->inputs[TERN_WEIGHTS]->constant &&
            tern_max(w->pad_begin[0], w->pad_end[0]) < tern_window_extent(w, 0); /* So every row reads some input. */

@@ -1,7 +1,7 @@
 /* A dense layer takes over the sum or activation that is its only reader, and then runs in that node's place. */
 #include "graph/passes/match.h"
 
-static bool is_activation(tern_function function) {
+bool tern_is_activation(tern_function function) {
     switch (function) {
     case TERN_FN_CLAMP:
     case TERN_FN_LEAKY_RELU:
@@ -42,7 +42,7 @@ static bool fuse_residual(tern_node *node, int side) {
 void tern_fuse_epilogues(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
-        if (is_activation(tern_function_of(node))) {
+        if (tern_is_activation(tern_function_of(node))) {
             fuse_activation(node);
         } else if (tern_function_of(node) == TERN_FN_ADD) {
             /* The fused node runs where the sum was, so moving the later one keeps tensors alive the least. */

@@ -12,6 +12,9 @@ static inline tern_function tern_function_of(const tern_node *node) {
     return node->params.map.code[0].function;
 }
 
+/* Whether an epilogue can apply it. */
+bool tern_is_activation(tern_function function);
+
 /* The node that computes `value` with this function, or NULL. */
 static inline tern_node *tern_match(const tern_value *value, tern_function function) {
     return tern_function_of(value->producer) == function ? value->producer : NULL;

@@ -50,6 +50,7 @@ void tern_recognise_norms(tern_graph *graph) {
         node->op = TERN_OP_NORMALIZE;
         node->params.normalize = params;
         node->inputs[0] = params.centred ? difference->inputs[0] : x;
+        node->inputs[1] = NULL;
         node->input_count = 1;
     }
     tern_drop_dead_nodes(graph);

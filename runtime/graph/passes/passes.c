@@ -1,16 +1,35 @@
 #include "graph/passes/passes.h"
 
+/* From here on a count is an ordinary tensor, and the rows past it are like any others. */
+static void forget_counts(tern_graph *graph) {
+    for (int i = 0; i < graph->node_count; i++) {
+        tern_node *node = graph->nodes[i];
+        for (int j = 0; j < node->output_count; j++) node->outputs[j]->count = NULL;
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j]) node->inputs[j]->count = NULL;
+    }
+}
+
 void tern_optimize(tern_graph *graph) {
     tern_drop_dead_nodes(graph);
     tern_warn_of_narrowing(graph);
     tern_guard_integers(graph);
+    forget_counts(graph);
     tern_merge_duplicates(graph);
     tern_recognise_activations(graph);
     tern_recognise_norms(graph);
     tern_mark_exact_layers(graph);
+    tern_recognise_attention(graph);
+    tern_recognise_boxes(graph);
     tern_fold_pads(graph);
     tern_fold_affine(graph);
+    tern_hoist_maps(graph);
     tern_fuse_epilogues(graph);
+    tern_fold_focus(graph);
+    tern_fold_shuffles(graph, 1);
+    tern_fuse_gates(graph);
+    tern_merge_siblings(graph);
+    tern_join_slices(graph);
     tern_fuse_maps(graph);
 }
 

@@ -28,20 +28,60 @@ void tern_recognise_norms(tern_graph *graph);
 /* Sets `exact` for the convolutions that count, or that feed a comparison, a divisor or a cast. */
 void tern_mark_exact_layers(tern_graph *graph);
 
+/* Finds attention that is spelled out as products and a softmax. */
+void tern_recognise_attention(tern_graph *graph);
+
+/* For a rule of tern_rewrite(): the products and the softmax that an attention node stands for. */
+tern_value *tern_spell_out_attention(tern_graph *graph, const tern_node *node);
+
+/* Finds the arithmetic that turns distributions of distances into boxes. */
+void tern_recognise_boxes(tern_graph *graph);
+
 /* Moves zero padding into the convolution that follows it. */
 void tern_fold_pads(tern_graph *graph);
 
-/* Moves a scale or shift for each channel, such as batch norm, into the weights and bias before it. */
+/* Moves a scale or shift for each channel, such as batch norm, into the dense layer or the norm before it. */
 void tern_fold_affine(tern_graph *graph);
+
+/* Moves an activation or a residual sum ahead of the reshapes that part it from a dense layer. */
+void tern_hoist_maps(tern_graph *graph);
 
 /* Moves a residual sum and an activation into the convolution or matrix product before them. */
 void tern_fuse_epilogues(tern_graph *graph);
 
+/* Moves a space-to-depth into the convolution that follows it. */
+void tern_fold_focus(tern_graph *graph);
+
+/* Moves a channel shuffle into the convolution that follows it. If that reads only some of the channels, it may get
+ * weights of zero for the rest, up to `most_growth` times as many in all. */
+void tern_fold_shuffles(tern_graph *graph, int most_growth);
+
+/* Moves a gate on the channels, as in squeeze-and-excite, into the 1x1 convolution that follows it. */
+void tern_fuse_gates(tern_graph *graph);
+
+/* Joins convolutions, or products, that share their input. */
+void tern_merge_siblings(tern_graph *graph);
+
+/* Puts a tensor in the place of its slices in a concat. */
+void tern_join_slices(tern_graph *graph);
+
 /* Joins maps into longer programs, and turns their one-element constants into immediates. */
 void tern_fuse_maps(tern_graph *graph);
 
-/* Not among those, since it suits only a CPU. Cuts the layers around a depthwise one into bands of rows, where its
- * input is at least twice `cache_bytes`. */
+/* ---- Not among those, since each suits only some back ends ---- */
+
+/* Moves a depthwise layer into the 1x1 convolution that follows it, if the test passes its window and that output. */
+typedef bool tern_separable_test(const tern_window *window, const tern_shape *result, const void *context);
+void tern_fuse_depthwise(tern_graph *graph, tern_separable_test *is_worthwhile, const void *context);
+
+/* For a GPU. Moves a nearest upsampling into the 1x1 convolution that reads it, through a concat or as a residual. */
+void tern_fold_upsampling(tern_graph *graph);
+
+/* For a GPU. Joins the pools of a pyramid, on maps of no more than so many pixels. */
+void tern_chain_pools(tern_graph *graph, int most_pixels);
+
+/* For a CPU. Cuts the layers around a depthwise one into bands of rows, where its input is at least twice
+ * `cache_bytes`. */
 void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes);
 
 #endif

@@ -187,6 +187,20 @@ static void store_global(warp *w, const instruction *in) {
     store_lanes(w, in, places);
 }
 
+/* Blocks run one after another, so every write is seen already. */
+static void order_memory(warp *w, const instruction *in) { (void)w, (void)in; }
+
+static void atomic_increment(warp *w, const instruction *in) {
+    char *places[LANES];
+    locate_global(w, in, 1, in->offsets[0], 4, w->mask, WRITE, places);
+    EACH_ACTIVE_LANE (lane, w->mask) {
+        uint32_t *word = (uint32_t *)places[lane];
+        uint32_t earlier = *word;
+        *word = earlier >= operand(w, in, 2)[lane] ? 0 : earlier + 1;
+        operand(w, in, 0)[lane] = earlier;
+    }
+}
+
 static void atomic_max(warp *w, const instruction *in) {
     char *places[LANES];
     locate_global(w, in, 0, in->offsets[0], 4, w->mask, WRITE, places);
@@ -366,6 +380,9 @@ const operation memory_operations[] = {
     {.name = "ld_param", .run = load_parameter, .kind = PTX_move},
     {.name = "ld_global", .run = load_global, .kind = PTX_global},
     {.name = "ld_global_nc", .run = load_read_only, .kind = PTX_global},
+    {.name = "ld_global_cg", .run = load_global, .kind = PTX_global},
+    {.name = "atom_global_inc_u32", .run = atomic_increment, .kind = PTX_global, .results = 1},
+    {.name = "membar_gl", .run = order_memory, .kind = PTX_control},
     {.name = "st_global", .run = store_global, .kind = PTX_global},
     {.name = "red_global_max_u32", .run = atomic_max, .kind = PTX_global},
     {.name = "ld_shared", .run = load_shared, .kind = PTX_shared},

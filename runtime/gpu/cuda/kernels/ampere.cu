@@ -2,6 +2,7 @@
  *
  * One `mma.m16n8k16` multiplies 16x16 by 16x8. `ldmatrix` deals four 8x8 matrices from shared memory out to the lanes
  * as it wants them: all of one left fragment, or two right ones. */
+#include "attention.cuh"
 #include "tiled_gemm.cuh"
 
 /* Lanes 8j to 8j + 7 give the lines of matrix j. */
@@ -48,8 +49,10 @@ template <int ROWS, int COLUMNS> struct ampere_math : lane_grid<ROWS, COLUMNS> {
 
 END_IMAGE
 
-/* Only the largest tile needs so many registers that just two groups fit. */
-#define MMA_ENTRY(name, rows, columns, gathers) \
-    ENTRY(name, (rows) * (columns) > 128 * 64 || (gathers) ? 2 : 3, tiled_gemm<ampere_math, rows, columns, gathers>)
+/* Only the largest tile and the slower feeds need so many registers that just two groups fit. */
+#define MMA_ENTRY(name, rows, columns, feed)                                          \
+    ENTRY(name, (rows) * (columns) > 128 * 64 || (feed) != TERN_FEED_ALIGNED ? 2 : 3, \
+          tiled_gemm<ampere_math, rows, columns, feed>)
 
-TERN_MMA_KERNELS(MMA_ENTRY)
+TERN_MMA_TILES(MMA_ENTRY)
+ENTRY(attention_mma, 2, tiled_attention<ampere_math>)

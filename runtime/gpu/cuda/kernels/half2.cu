@@ -3,7 +3,7 @@
 
 END_IMAGE
 
-#define HALF2_ENTRY(name, rows, columns, gathers) ENTRY(name, 2, tiled_gemm<half2_math, rows, columns, gathers>)
+#define HALF2_ENTRY(name, rows, columns, feed) ENTRY(name, 2, tiled_gemm<half2_math, rows, columns, feed>)
 
-TERN_HALF2_KERNELS(HALF2_ENTRY)
+TERN_HALF2_TILES(HALF2_ENTRY)
 ENTRY(winograd_half2, 2, winograd_kernel)

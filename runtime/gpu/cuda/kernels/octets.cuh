@@ -34,22 +34,23 @@ octet residual_octet(uvec4 prefetched, int at, int count) const {
     return x;
 }
 
-template <int FUNCTION> octet activate_all(octet x) {
-    UNROLLED_FOR (i, 8) x[i] = activate(FUNCTION, x[i], p.epilogue.arguments[0], p.epilogue.arguments[1]);
+template <int FUNCTION, int SIZE> vector<float, SIZE> activate_all(const tern_epilogue &how, vector<float, SIZE> x) {
+    UNROLLED_FOR (i, SIZE) x[i] = activate(FUNCTION, x[i], how.arguments[0], how.arguments[1]);
     return x;
 }
 
 /* The commonest functions have straight code of their own. */
-octet activate_octet(octet x) {
-    int function = p.epilogue.activation;
+template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how, vector<float, SIZE> x) {
+    int function = how.activation;
     if (function == TERN_FN_MOVE) return x;
-    if (function == TERN_FN_CLAMP) return activate_all<TERN_FN_CLAMP>(x);
-    if (function == TERN_FN_SILU) return activate_all<TERN_FN_SILU>(x);
-    if (function == TERN_FN_LEAKY_RELU) return activate_all<TERN_FN_LEAKY_RELU>(x);
-    if (function == TERN_FN_HARD_SWISH) return activate_all<TERN_FN_HARD_SWISH>(x);
-    COMPACT_FOR(pair, 4) {
-        UNROLLED_FOR (i, 2) x[i] = activate(function, x[i], p.epilogue.arguments[0], p.epilogue.arguments[1]);
-        x = x.s23456701;
+    if (function == TERN_FN_CLAMP) return activate_all<TERN_FN_CLAMP>(how, x);
+    if (function == TERN_FN_SILU) return activate_all<TERN_FN_SILU>(how, x);
+    if (function == TERN_FN_LEAKY_RELU) return activate_all<TERN_FN_LEAKY_RELU>(how, x);
+    if (function == TERN_FN_HARD_SWISH) return activate_all<TERN_FN_HARD_SWISH>(how, x);
+    COMPACT_FOR(element, SIZE) {
+        float next = activate(function, x[0], how.arguments[0], how.arguments[1]);
+        UNROLLED_FOR (i, SIZE - 1) x[i] = x[i + 1];
+        x[SIZE - 1] = next;
     }
     return x;
 }
@@ -75,7 +76,7 @@ void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
         addend = residual_octet(prefetched, at.y, count);
         if (p.epilogue.residual_last == 0) sums += addend;
     }
-    sums = activate_octet(sums);
+    sums = activate_vector(p.epilogue, sums);
     if (is_present(residual) && p.epilogue.residual_last != 0) sums += addend;
     write_octet(at.x, sums, count);
 }

@@ -176,7 +176,14 @@ template <class Parameters> struct kernel {
     }
 };
 
-#define BOUND(operand) bind(p.operand, __builtin_offsetof(parameters, operand) / sizeof(tern_gpu_operand))
+#define SLOT(operand) (__builtin_offsetof(parameters, operand) / sizeof(tern_gpu_operand))
+#define BOUND(operand) bind(p.operand, SLOT(operand))
+
+/* For an operand that is no port, and whose quads are aligned. */
+#define ASSUME_VECTORS(operand)           \
+    this->port_starts[SLOT(operand)] = 0; \
+    __builtin_assume(p.operand.vector_size >= 4)
+
 #define load(operand, at) BOUND(operand).load_element(at)
 #define read(operand, at, count) BOUND(operand).read_quad(at, count)
 #define read_packed(operand, word) REAL(BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word)))

@@ -44,10 +44,12 @@ shared_address other_chunk(shared_address at, int chunk) { return at ^ uint(chun
  *   left_chunk, right_chunk    the first chunk that a lane reads, from the warp's first line
  *   multiply                   adds a step to the sums, given the addresses of those chunks
  *   sums, origin, pair_offset  a lane's pair i is at origin(lane) + pair_offset(i), as a row and a column
+ *   ROW_LANE_BITS              the bits in which the lanes that share a row differ
  *
  * Most lay their sums out as Ampere's tensor cores do: the lanes are 8 x 4, and that pattern repeats. */
 template <int ROWS, int COLUMNS> struct lane_grid {
     CONSTANT LANE_ROWS = ROWS / 8, LANE_PAIRS = COLUMNS / 8, PAIRS = LANE_ROWS * LANE_PAIRS;
+    CONSTANT ROW_LANE_BITS = 1 | 2;
     vec2 sums[PAIRS];
 
     static ivec2 origin(int lane) { return ivec2(lane >> 2, 2 * (lane & 3)); }

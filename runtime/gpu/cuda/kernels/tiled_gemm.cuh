@@ -24,12 +24,13 @@ template <int STILL_PENDING> void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(STILL_PENDING) : "memory");
 }
 
-template <template <int, int> class Math, int ROWS, int COLUMNS, bool GATHERS>
+template <template <int, int> class Math, int ROWS, int COLUMNS, tern_gemm_feed FEED>
 struct tiled_gemm : kernel<tern_gemm_parameters> {
     using kernel::kernel;
 #include "octets.cuh"
 #include "tiles.glsl"
 
+    static constexpr bool GATHERS = FEED == TERN_FEED_GATHERED;
     CONSTANT WARPS_ACROSS = COLUMNS >= 64 ? 2 : 1, WARPS_DOWN = THREADS / WARP / WARPS_ACROSS;
     CONSTANT WARP_ROWS = ROWS / WARPS_DOWN, WARP_COLUMNS = COLUMNS / WARPS_ACROSS;
     typedef Math<WARP_ROWS, WARP_COLUMNS> warp_math;
@@ -40,7 +41,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS; /* That the threads fill with a chunk each. */
     CONSTANT LEFT_LOADS = ROWS / LINES_AT_ONCE, RIGHT_LOADS = (COLUMNS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
     CONSTANT STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES, MOST_SHARED_BYTES = 48 << 10;
-    static constexpr bool ASYNC = HAS_ASYNC_COPIES && !GATHERS;
+    static constexpr bool ASYNC = HAS_ASYNC_COPIES && FEED == TERN_FEED_ALIGNED;
     CONSTANT STAGES = ASYNC && 3 * STAGE_BYTES <= MOST_SHARED_BYTES ? 3 : 2;
 
     /* The epilogue reuses the stages: for each row's offsets, and for all rows of sums if they fit, or else half. */
@@ -116,7 +117,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 tile.group * p.weights_group_stride + column * p.weights.quad_stride + own_line() % INTERLEAVED * STEP;
             filter_starts[i] = BOUND(weights).start + at * element_bytes(BOUND(weights).is_half());
         }
-        if (!GATHERS) next_tap = tap_of(tile.begin + own_chunk() * CHUNK);
+        if (FEED == TERN_FEED_ALIGNED) next_tap = tap_of(tile.begin + own_chunk() * CHUNK);
     }
 
     /* The steps come in order, so each one's tap is looked up a step ahead. */
@@ -193,8 +194,12 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         }
     }
 
+#include "filtered_feed.cuh"
+
     void fetch_left(int k) {
-        if constexpr (!GATHERS) {
+        if constexpr (FEED == TERN_FEED_FILTERED) {
+            filter_left(k);
+        } else if constexpr (FEED == TERN_FEED_ALIGNED) {
             gather_left<uvec4>(k);
         } else if constexpr (sizeof(element) == sizeof(half_bits)) {
             BOUND(image).has_vectors_of(4) ? gather_left<uvec2>(k) : gather_left<half_bits>(k);
@@ -279,6 +284,65 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         }
     }
 
+    /* ---- Joining the parts of a split sum ----
+     * Each part leaves its sums in memory, as they lie in its registers, and counts itself. The last one to do so adds
+     * up all of them, in the order of the parts. The counter wraps to 0, ready for the next run. */
+
+    static void publish_writes() { asm volatile("membar.gl;" ::: "memory"); }
+
+    /* This skips the first level of cache, which does not see the writes of other multiprocessors. */
+    static vec4 read_published(address at) {
+        float x, y, z, w;
+        asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(x), "=f"(y), "=f"(z), "=f"(w)
+                     : "l"(at)
+                     : "memory");
+        return vec4(x, y, z, w);
+    }
+
+    bool ends_last(int tile_index) {
+        publish_writes();
+        barrier();
+        if (thread_index() == 0) {
+            uint earlier;
+            asm volatile("atom.global.inc.u32 %0, [%1], %2;"
+                         : "=r"(earlier)
+                         : "l"(BOUND(weights).word_at(p.counters_at + tile_index)), "r"(p.parts - 1)
+                         : "memory");
+            publish_writes();
+            in_shared<int>(address_of(stages)) = int(earlier);
+        }
+        barrier();
+        return in_shared<int>(address_of(stages)) == p.parts - 1;
+    }
+
+    /* Returns whether this group now has the whole sums. */
+    bool join_parts() {
+        CONSTANT QUADS = warp_math::PAIRS / 2, QUAD_PITCH = THREADS * sizeof(vec4);
+        int tiles = p.groups.value * p.row_tiles.value * p.column_tiles.value;
+        int tile_index = group_index() - tile.part * tiles;
+        address own = BOUND(partial_sums).word_at(group_index() * (ROWS * COLUMNS) + 4 * thread_index());
+        UNROLLED_FOR (i, QUADS)
+            global<vec4>(own + i * QUAD_PITCH) =
+                __builtin_shufflevector(math.sums[2 * i], math.sums[2 * i + 1], 0, 1, 2, 3);
+        if (!ends_last(tile_index)) return false;
+        clear_sums();
+        COMPACT_FOR(part, p.parts) {
+            address from =
+                BOUND(partial_sums).word_at((part * tiles + tile_index) * (ROWS * COLUMNS) + 4 * thread_index());
+            UNROLLED_FOR (i, QUADS) {
+                vec4 x = read_published(from + i * QUAD_PITCH);
+                math.sums[2 * i] += x.lo;
+                math.sums[2 * i + 1] += x.hi;
+            }
+        }
+        return true;
+    }
+
+    void clear_sums() {
+        UNROLLED_FOR (pair, warp_math::PAIRS) math.sums[pair] = 0.0F;
+    }
+
     /* ---- The epilogue ---- */
 
     CONSTANT OCTETS = COLUMNS / 8, ROWS_AT_ONCE = THREADS / OCTETS;
@@ -337,12 +401,12 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     void run() {
         tile = own_tile(ROWS, COLUMNS);
         find_lines();
-        UNROLLED_FOR (pair, warp_math::PAIRS) math.sums[pair] = 0.0F;
+        clear_sums();
         if constexpr (ASYNC)
             sum_with_async_copies();
         else
             sum_through_registers();
-        finish();
+        if (!is_present(partial_sums) || join_parts()) finish();
     }
 };
 

@@ -2,6 +2,7 @@
  *
  * One `mma.m8n8k4` is four products of 8x4 by 4x8, which here make up 16x16 results. Each lane gives it four elements
  * of one row and of one column, so a chunk from shared memory feeds two of them. */
+#include "attention.cuh"
 #include "tiled_gemm.cuh"
 
 /* The four pairs of sums follow each other. */
@@ -18,6 +19,7 @@ void mma(vec2 *sums, uvec2 a, uvec2 b) {
 template <int ROWS, int COLUMNS> struct volta_math {
     typedef half_bits element;
     CONSTANT INTERLEAVED = 1, DOWN = ROWS / 16, ACROSS = COLUMNS / 16, PAIRS = 4 * DOWN * ACROSS;
+    CONSTANT ROW_LANE_BITS = 2 | 8;
     vec2 sums[PAIRS];
 
     /* Bits 2 and 3 of a lane say which of the four products it is in. Bit 2 picks among the rows, so that eight
@@ -43,6 +45,7 @@ template <int ROWS, int COLUMNS> struct volta_math {
 
 END_IMAGE
 
-#define MMA_ENTRY(name, rows, columns, gathers) ENTRY(name, 2, tiled_gemm<volta_math, rows, columns, gathers>)
+#define MMA_ENTRY(name, rows, columns, feed) ENTRY(name, 2, tiled_gemm<volta_math, rows, columns, feed>)
 
-TERN_MMA_KERNELS(MMA_ENTRY)
+TERN_MMA_TILES(MMA_ENTRY)
+ENTRY(attention_mma, 2, tiled_attention<volta_math>)

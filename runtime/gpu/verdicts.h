@@ -1,9 +1,9 @@
 /* What trials have decided, by the keys of their steps. One entry of the cache holds a list of them. */
-#ifndef TERN_GPU_CUDA_VERDICTS_H
-#define TERN_GPU_CUDA_VERDICTS_H
+#ifndef TERN_GPU_VERDICTS_H
+#define TERN_GPU_VERDICTS_H
 
 #include "base/cache.h"
-#include "base/job.h"
+#include "gpu/program.h"
 
 enum { TERN_UNDECIDED = -100 };
 
@@ -18,6 +18,9 @@ typedef struct tern_verdicts {
     int count;
     bool changed;
 } tern_verdicts;
+
+/* For each step, a hash of what it launches, which is equal for steps that behave alike. */
+uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program);
 
 /* The result lives in the job's pool. */
 tern_verdicts tern_verdicts_read(tern_job *job, tern_cache *cache, uint64_t cache_key);

@@ -1,9 +1,21 @@
-#include "gpu/cuda/verdicts.h"
+#include "gpu/verdicts.h"
 
-#include "base/util.h"
+#include "base/table.h"
 #include <string.h>
 
 enum { MOST_REMEMBERED = 2048 };
+
+uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program) {
+    uint64_t *keys = TERN_NEW(job, uint64_t, plan->step_count);
+    for (int i = 0; i < program->launch_count; i++) {
+        const tern_gpu_launch *l = &program->launches[i];
+        uint64_t key = tern_hash(keys[l->step] + TERN_HASH_START, &l->kernel, sizeof l->kernel);
+        keys[l->step] = tern_hash(key, l->parameters, (size_t)l->parameter_bytes);
+    }
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].op == TERN_OP_CONV) keys[i] += (uint64_t)plan->steps[i].params.dense.exact;
+    return keys;
+}
 
 tern_verdicts tern_verdicts_read(tern_job *job, tern_cache *cache, uint64_t cache_key) {
     tern_verdicts v = {.job = job, .cache = cache, .cache_key = cache_key};

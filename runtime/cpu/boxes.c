@@ -1,0 +1,63 @@
+/* decode_boxes, for a block of anchors at a time. The vectors run along the anchors. */
+#include "cpu/task.h"
+
+enum { BLOCK = 64 };
+
+static void apply(const tern_cpu_task *task, tern_function function, tern_block x, tern_block y, tern_extent extent) {
+    task->kernels->on_reals(function, x, (tern_block[]){x, y}, extent);
+}
+
+static void expect_distances(const tern_cpu_task *task, float *logits, int64_t count, float *distances) {
+    const tern_kernels *kernels = task->kernels;
+    const tern_view *view = in_view(task, TERN_BOX_LOGITS);
+    _Alignas(64) float memory[TERN_MOST_BINS * BLOCK], peaks[BLOCK], totals[BLOCK];
+    tern_block weights = {memory, BLOCK, 1};
+    tern_extent extent = {view->shape.dims[2], count};
+    kernels->copy(weights, (tern_block){logits, view->strides[2], view->strides[3]}, extent);
+    kernels->fold(TERN_FOLD_MAX, peaks, weights, extent, false);
+    apply(task, TERN_FN_SUB, weights, (tern_block){peaks, 0, 1}, extent);
+    kernels->on_reals(TERN_FN_EXP, weights, &weights, extent);
+    kernels->fold(TERN_FOLD_SUM, totals, weights, extent, false);
+    apply(task, TERN_FN_MUL, weights, (tern_block){task->in[TERN_BIN_VALUES], 1, 0}, extent);
+    kernels->fold(TERN_FOLD_SUM, distances, weights, extent, false);
+    apply(task, TERN_FN_DIV, (tern_block){distances, 0, 1}, (tern_block){totals, 0, 1}, (tern_extent){1, count});
+}
+
+static void decode_blocks(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    int64_t anchors = out_dims(task)[2];
+    for (int64_t i = begin; i < end; i++) {
+        tern_index block = tern_index_at(context, i);
+        int64_t n = block.at[0];
+        int64_t first = block.at[1] * BLOCK;
+        int64_t count = tern_min(BLOCK, anchors - first);
+        float distances[TERN_BOX_SIDES][BLOCK];
+        for (int side = 0; side < TERN_BOX_SIDES; side++) {
+            int64_t offset = tern_view_offset(in_view(task, TERN_BOX_LOGITS), (int64_t[]){n, side, 0, first});
+            expect_distances(task, task->in[TERN_BOX_LOGITS] + offset, count, distances[side]);
+        }
+        for (int64_t row = 0; row < TERN_BOX_SIDES; row++) {
+            const float *terms = task->in[TERN_BOX_TABLE] + row * TERN_BOX_TERMS * anchors + first;
+            float *to = task->out[0] + tern_view_offset(out_view(task, 0), (int64_t[]){n, row, first});
+            for (int64_t anchor = 0; anchor < count; anchor++) {
+                float sum = terms[TERN_BOX_SIDES * anchors + anchor];
+                for (int side = 0; side < TERN_BOX_SIDES; side++)
+                    sum += terms[side * anchors + anchor] * distances[side][anchor];
+                to[anchor * out_view(task, 0)->strides[2]] = sum;
+            }
+        }
+    }
+}
+
+static void run(const tern_cpu_task *task) {
+    tern_shape blocks = TERN_SHAPE(out_dims(task)[0], tern_divide_up(out_dims(task)[2], BLOCK));
+    int64_t work = in_dims(task, TERN_BOX_LOGITS)[2] * TERN_BOX_SIDES * BLOCK;
+    tern_cpu_parallel(task, decode_blocks, &blocks, tern_shape_elements(&blocks), work);
+}
+
+static tern_needs needs(const tern_step *step, const tern_target *target) {
+    (void)step, (void)target;
+    return (tern_needs){.kernel = "vector", .inputs = {TERN_LAYOUT_ANY, TERN_LAYOUT_DENSE, TERN_LAYOUT_DENSE}};
+}
+
+const tern_cpu_primitive tern_cpu_decode_boxes = {.needs = needs, .run = run};

@@ -1,0 +1,66 @@
+/* Choosing among the variants that the lowering offers. A pipeline is built for one layer anyway, so whole runs are
+ * timed, each with the same variant for every step. The variants give the same bits, from the same packed weights. */
+#include "gpu/verdicts.h"
+#include "gpu/vulkan/runner.h"
+
+#include <math.h>
+
+static void require(tern_job *job, VkResult result) {
+    if (result != VK_SUCCESS)
+        tern_stop(job, TERN_BACKEND_UNAVAILABLE, "%s while tuning the kernels", tern_vulkan_result_text(result));
+}
+
+static void build_trial(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan, int variant) {
+    int *variants = TERN_NEW(job, int, r->step_count);
+    for (int i = 0; i < r->step_count; i++) variants[i] = variant;
+    tern_error error;
+    const tern_gpu_program *program = tern_gpu_lower(job, plan, variants);
+    tern_require(job, tern_vulkan_build(r, tern_verified(plan), program, &r->trials[variant], &error), &error);
+}
+
+/* By variant and step, the least time. The variants take turns, for long enough that the clock has risen. */
+static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan) {
+    enum { ENOUGH_MS = 300, LEAST_ROUNDS = 3, MOST_ROUNDS = 200 };
+    double *least = TERN_NEW(job, double, (int64_t)TERN_MOST_VARIANTS * r->step_count);
+    double *step_ms = TERN_NEW(job, double, r->step_count);
+    double total = 0;
+    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) build_trial(job, r, plan, variant);
+    for (int round = 0; round < LEAST_ROUNDS || (round < MOST_ROUNDS && total < ENOUGH_MS); round++) {
+        for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
+            const tern_vulkan_recording *timed = &r->trials[variant].timed;
+            require(job, tern_vulkan_submit(&r->device, timed->parts, timed->part_count));
+            require(job, tern_vulkan_finish(&r->device));
+            require(job, tern_vulkan_read_timestamps(r, step_ms));
+            for (int i = 0; i < r->step_count; i++) {
+                double *own = &least[variant * r->step_count + i];
+                *own = round ? fmin(*own, step_ms[i]) : step_ms[i];
+                total += step_ms[i];
+            }
+        }
+    }
+    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) tern_vulkan_destroy(&r->device, &r->trials[variant]);
+    return least;
+}
+
+/* A software driver's times say nothing that is worth three times the compiling. */
+const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan,
+                            const tern_gpu_program *program) {
+    if (r->settings.tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->timestamps) return NULL;
+    tern_verdicts verdicts = tern_verdicts_read(job, r->settings.cache, tern_vulkan_cache_key(&r->device) + 1);
+    const uint64_t *keys = tern_gpu_step_keys(job, tern_verified(plan), program);
+    int *variants = TERN_NEW(job, int, r->step_count);
+    const double *least = NULL;
+    for (int i = 0; i < r->step_count; i++) {
+        int known = program->steps[i].variant_count > 1 ? tern_verdict_on(&verdicts, keys[i]) : 0;
+        if (known != TERN_UNDECIDED) {
+            variants[i] = known;
+            continue;
+        }
+        if (!least) least = time_variants(job, r, plan);
+        for (int variant = 1; variant < program->steps[i].variant_count; variant++)
+            if (least[variant * r->step_count + i] < least[variants[i] * r->step_count + i]) variants[i] = variant;
+        tern_verdicts_add(&verdicts, keys[i], variants[i]);
+    }
+    tern_verdicts_store(&verdicts);
+    return variants;
+}

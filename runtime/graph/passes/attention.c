@@ -1,0 +1,163 @@
+/* Exporters spell attention as two products with a softmax between them. The scale may be on the queries, the keys or
+ * the scores; a mask is added or selected; and the second product may be transposed. The match goes backwards from
+ * that product. */
+#include "graph/passes/rewrite.h"
+
+#include <math.h>
+
+enum { MOST_PEELS = 4 };
+
+typedef struct pattern {
+    tern_graph *graph;
+    tern_attention_params params;
+    tern_value *mask; /* NULL until one is found. */
+} pattern;
+
+static tern_value *transpose(tern_graph *g, tern_value *x) {
+    return tern_swap_axes(g, x, tern_rank(x) - 2, tern_rank(x) - 1);
+}
+
+/* The value of which this is just the transpose, or NULL. */
+static tern_value *untransposed(const tern_value *value) {
+    const tern_node *node = tern_sole_producer(value, TERN_OP_VIEW);
+    int rank = tern_rank(value);
+    if (!node || tern_rank(node->inputs[0]) != rank) return NULL;
+    for (int axis = 0; axis < rank; axis++) {
+        int source = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+        if (node->params.view.source[axis] != source || node->params.view.step[axis] != 1 ||
+            tern_dim(value, axis) != tern_dim(node->inputs[0], source))
+            return NULL;
+    }
+    return node->inputs[0];
+}
+
+/* Takes factors of one number off a value, also through views of it, and moves them into the scale. */
+static tern_value *peel_scales(pattern *p, tern_value *value, int peels) {
+    const tern_node *node = value->producer;
+    tern_function function = tern_function_of(node);
+    if (!node || value->uses > 1 || peels == 0) return value;
+    if (tern_is_rearrangement(node)) {
+        tern_value *inner = peel_scales(p, node->inputs[0], peels - 1);
+        return inner == node->inputs[0] ? value : TERN_EMIT(p->graph, node->op, &node->params, inner);
+    }
+    for (int side = 0; side < (function == TERN_FN_MUL ? 2 : function == TERN_FN_DIV); side++) {
+        double number;
+        if (!tern_is_scalar(node->inputs[1 - side], &number) || !isnormal((float)number)) continue;
+        p->params.scale *= (float)(function == TERN_FN_DIV ? 1 / number : number);
+        return peel_scales(p, node->inputs[side], peels - 1);
+    }
+    return value;
+}
+
+/* The product that some scaled scores come from, or NULL. */
+static const tern_node *match_product(pattern *p, tern_value *scores) {
+    pattern trial = *p;
+    const tern_node *product = tern_sole_producer(peel_scales(&trial, scores, MOST_PEELS), TERN_OP_MATMUL);
+    if (!product || product->inputs[TERN_BIAS] || product->inputs[TERN_RESIDUAL] ||
+        product->params.dense.epilogue.activation != TERN_FN_MOVE ||
+        tern_rank(product->inputs[TERN_WEIGHTS]) != tern_rank(scores))
+        return NULL;
+    *p = trial;
+    return product;
+}
+
+/* A number so low that adding it to a score gives that number. */
+static bool swamps_scores(const tern_value *value) {
+    double number;
+    return tern_is_scalar(value, &number) && number <= -1e30;
+}
+
+static const tern_node *match_masked_product(pattern *p, tern_value *scores, int peels) {
+    tern_graph *g = p->graph;
+    const tern_node *node = scores->producer;
+    tern_function function = tern_function_of(node);
+    if (function != TERN_FN_ADD && function != TERN_FN_SELECT) return match_product(p, scores);
+    tern_value *const *pair = node->inputs + (function == TERN_FN_SELECT);
+    for (int side = 0; side < 2 && peels > 0 && scores->uses == 1; side++) {
+        tern_value *mask = pair[1 - side];
+        if (!tern_shape_equal(&pair[side]->shape, &scores->shape)) continue;
+        if (function == TERN_FN_SELECT && !swamps_scores(mask)) continue;
+        const tern_node *product = match_masked_product(p, pair[side], peels - 1);
+        if (!product) continue;
+        if (function == TERN_FN_SELECT) {
+            tern_value *earlier = p->mask ? p->mask : tern_real(g, 0);
+            p->mask = tern_where(g, node->inputs[0], side ? mask : earlier, side ? earlier : mask);
+        } else {
+            p->mask = p->mask ? tern_add(g, p->mask, mask) : mask;
+        }
+        return product;
+    }
+    return NULL;
+}
+
+/* As the importer writes IsNaN. */
+static bool is_nan_test(const tern_value *test, const tern_value *x) {
+    const tern_node *negation = test->producer;
+    double zero;
+    if (!negation || negation->op != TERN_OP_MAP || negation->params.map.code[0].function != TERN_FN_EQUAL ||
+        !tern_is_scalar(negation->inputs[1], &zero) || zero != 0)
+        return false;
+    const tern_node *equal = tern_match(negation->inputs[0], TERN_FN_EQUAL);
+    return equal && equal->inputs[0] == x && equal->inputs[1] == x;
+}
+
+static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_value *values) {
+    pattern p = {.graph = g, .params.scale = 1};
+    int rank = tern_rank(weights);
+
+    /* Some rows of weights may be set to zero: those that are NaN, or those that a condition names. */
+    const tern_node *select = weights->uses == 1 ? tern_match(weights, TERN_FN_SELECT) : NULL;
+    tern_value *blind_rows = NULL;
+    double filler;
+    if (select && tern_is_scalar(select->inputs[1], &filler) && filler == 0 &&
+        tern_shape_equal(&select->inputs[2]->shape, &weights->shape)) {
+        weights = select->inputs[2];
+        p.params.zeroes_nan = is_nan_test(select->inputs[0], weights);
+        if (!p.params.zeroes_nan) blind_rows = select->inputs[0];
+        if (blind_rows && tern_dim(blind_rows, rank - 1) > 1) return NULL;
+    }
+    const tern_node *softmax = weights->producer;
+    int uses = p.params.zeroes_nan ? 3 : 1;
+    if (!softmax || softmax->op != TERN_OP_SOFTMAX || weights->uses != uses || softmax->params.softmax.logarithm ||
+        softmax->params.softmax.axis != rank - 1)
+        return NULL;
+    const tern_node *product = match_masked_product(&p, softmax->inputs[0], MOST_PEELS);
+    if (!product) return NULL;
+
+    tern_value *queries = peel_scales(&p, product->inputs[TERN_IN], MOST_PEELS);
+    tern_value *keys = transpose(g, peel_scales(&p, product->inputs[TERN_WEIGHTS], MOST_PEELS));
+    tern_value *mask = p.mask ? tern_raise_rank(g, tern_broadcast(g, p.mask, weights->shape), 4) : NULL;
+    if (!isnormal(p.params.scale)) return NULL;
+    tern_value *result =
+        TERN_EMIT(g, TERN_OP_ATTENTION, &(tern_params){.attention = p.params}, tern_raise_rank(g, queries, 4),
+                  tern_raise_rank(g, keys, 4), tern_raise_rank(g, values, 4), mask);
+    while (tern_rank(result) > rank) result = tern_pick(g, result, 0, 0);
+    return blind_rows ? tern_where(g, blind_rows, tern_real(g, 0), result) : result;
+}
+
+static tern_value *recognise(tern_graph *g, const tern_node *node, void *context) {
+    (void)context;
+    if (node->op != TERN_OP_MATMUL || node->inputs[TERN_BIAS] || node->inputs[TERN_RESIDUAL] ||
+        node->params.dense.epilogue.activation != TERN_FN_MOVE)
+        return NULL;
+    tern_value *left = node->inputs[TERN_IN];
+    tern_value *right = node->inputs[TERN_WEIGHTS];
+    if (tern_rank(left) > 4 || tern_rank(right) != tern_rank(left)) return NULL;
+    tern_value *result = match_attention(g, left, right);
+    if (result || !untransposed(right)) return result;
+    result = match_attention(g, untransposed(right), transpose(g, left));
+    return result ? transpose(g, result) : NULL;
+}
+
+void tern_recognise_attention(tern_graph *graph) { tern_rewrite(graph, recognise, NULL); }
+
+tern_value *tern_spell_out_attention(tern_graph *g, const tern_node *node) {
+    tern_value *const *in = node->inputs;
+    tern_value *scores = tern_matmul(g, in[TERN_QUERIES], transpose(g, in[TERN_KEYS]));
+    scores = tern_with(g, TERN_FN_MUL, scores, node->params.attention.scale);
+    if (in[TERN_SCORE_MASK]) scores = tern_add(g, scores, in[TERN_SCORE_MASK]);
+    tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
+    if (node->params.attention.zeroes_nan)
+        weights = tern_where(g, tern_binary(g, TERN_FN_EQUAL, weights, weights), weights, tern_real(g, 0));
+    return tern_matmul(g, weights, in[TERN_VALUES]);
+}

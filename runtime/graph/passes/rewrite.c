@@ -1,0 +1,65 @@
+#include "graph/passes/rewrite.h"
+
+static bool has_constant_input(const tern_node *node) {
+    return node->op != TERN_OP_MAP && node->op != TERN_OP_CONCAT && node->inputs[0]->constant;
+}
+
+/* The old value stays, so its readers need not change. It becomes the output of the last new node. */
+static void hand_over(tern_graph *graph, tern_value *old, tern_value *replacement, int first_new_id) {
+    if (replacement->id < first_new_id) replacement = tern_retype(graph, replacement, old->type);
+    old->producer = replacement->producer;
+    old->producer->outputs[0] = old;
+}
+
+void tern_rewrite(tern_graph *graph, tern_rule *rule, void *context) {
+    tern_node **nodes = graph->nodes;
+    int count = graph->node_count;
+    graph->nodes = NULL;
+    graph->node_count = 0;
+    for (int i = 0; i < count; i++) {
+        tern_node *node = nodes[i];
+        int first_new_id = graph->value_count;
+        graph->origin = node->name;
+        tern_value *replacement = has_constant_input(node) ? NULL : rule(graph, node, context);
+        if (replacement && !replacement->constant)
+            hand_over(graph, node->outputs[0], replacement, first_new_id);
+        else
+            TERN_PUSH(graph->job, graph->nodes, graph->node_count) = node;
+    }
+    tern_drop_dead_nodes(graph);
+}
+
+const tern_node **tern_sole_readers(const tern_graph *graph) {
+    const tern_node **readers = TERN_NEW(graph->job, const tern_node *, graph->value_count);
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j] && node->inputs[j]->uses == 1) readers[node->inputs[j]->id] = node;
+    }
+    return readers;
+}
+
+bool tern_slices_only(const tern_node *node, int axis) {
+    if (!node || node->op != TERN_OP_VIEW || node->outputs[0]->type != node->inputs[0]->type) return false;
+    const tern_selection *view = &node->params.view;
+    bool fits = view->shape.rank == tern_rank(node->inputs[0]);
+    for (int i = 0; i < view->shape.rank && fits; i++)
+        fits = view->source[i] == i && view->step[i] == 1 &&
+               (i == axis || view->shape.dims[i] == tern_dim(node->inputs[0], i));
+    return fits;
+}
+
+bool tern_is_pointwise_conv(const tern_node *node) {
+    return node && node->op == TERN_OP_CONV && node->params.dense.groups == 1 &&
+           tern_window_is_pointwise(&node->params.dense.window);
+}
+
+tern_value *tern_new_weights(tern_graph *graph, tern_shape shape, tern_array *array) {
+    *array = tern_array_dense(TERN_FLOAT32, TERN_NEW(graph->job, float, tern_shape_elements(&shape)), &shape);
+    return tern_graph_constant(graph, TERN_FLOAT32, *array);
+}
+
+tern_value *tern_dense_like(tern_graph *graph, const tern_node *node, const tern_params *params, tern_value *x,
+                            tern_value *weights) {
+    return TERN_EMIT(graph, node->op, params, x, weights, node->inputs[TERN_BIAS], node->inputs[TERN_RESIDUAL]);
+}

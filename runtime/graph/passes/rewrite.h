@@ -1,0 +1,39 @@
+/* For the passes that replace a node with new ones, which they make with graph/build.h. */
+#ifndef TERN_GRAPH_PASSES_REWRITE_H
+#define TERN_GRAPH_PASSES_REWRITE_H
+
+#include "graph/passes/match.h"
+
+/* Gives a value that equals the node's only output, or NULL to leave the node as it is. A rule changes no node that
+ * exists. It sees the replacements of earlier nodes, but their new values have no `uses` yet. */
+typedef tern_value *tern_rule(tern_graph *graph, const tern_node *node, void *context);
+
+/* Offers each node to the rule, in order. Nodes on constants, which were too costly to fold, are left alone. */
+void tern_rewrite(tern_graph *graph, tern_rule *rule, void *context);
+
+/* By value, the only node that reads it; or NULL if there are several, or it is an output. */
+const tern_node **tern_sole_readers(const tern_graph *graph);
+
+/* The node that makes a value, if it is of this kind and nothing else reads the value; or NULL. */
+static inline const tern_node *tern_sole_producer(const tern_value *value, tern_op op) {
+    return value->producer && value->producer->op == op && value->uses == 1 ? value->producer : NULL;
+}
+
+static inline bool tern_is_rearrangement(const tern_node *node) {
+    return node && (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE);
+}
+
+/* Whether a node, which may be NULL, takes neighbouring positions along one axis and all of the others. */
+bool tern_slices_only(const tern_node *node, int axis);
+
+/* Whether a node is a convolution with one group, a 1x1 window, no stride and no padding. */
+bool tern_is_pointwise_conv(const tern_node *node);
+
+/* A constant of zeros, to be filled in through `array`. Rearranged weights do not count as folding. */
+tern_value *tern_new_weights(tern_graph *graph, tern_shape shape, tern_array *array);
+
+/* The dense node again, with another input and other weights. */
+tern_value *tern_dense_like(tern_graph *graph, const tern_node *node, const tern_params *params, tern_value *x,
+                            tern_value *weights);
+
+#endif

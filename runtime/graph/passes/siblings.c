@@ -1,0 +1,119 @@
+/* Dense layers that do the same to the same input become one layer with all of their filters. Each of them is then a
+ * slice of its output. */
+#include "graph/passes/rewrite.h"
+
+/* Merging copies the weights, and large layers keep a device busy as they are. Slices start at whole vectors. */
+enum { MOST_SIBLINGS = 8, MOST_WEIGHTS = 1 << 20, ALIGNED_FILTERS = 8 };
+
+/* What becomes of an output, from the best case for a slice to the worst. */
+typedef enum fate { READ_IN_PLACE, ENDS_A_CONCAT, WOULD_BE_COPIED } fate;
+
+typedef struct family {
+    const tern_node *members[MOST_SIBLINGS];
+    int count;
+    int64_t weight_count;
+    tern_value *merged;
+} family;
+
+static int filter_axis(const tern_node *node) { return node->op == TERN_OP_MATMUL ? 1 : 0; }
+static int channel_axis(const tern_node *node) {
+    return node->op == TERN_OP_MATMUL ? tern_rank(node->outputs[0]) - 1 : 1;
+}
+static int64_t filters_of(const tern_node *node) { return tern_dim(node->outputs[0], channel_axis(node)); }
+
+/* tern_join_slices() spares the copy of a slice that ends a concat for a convolution. */
+static fate fate_in(const tern_node *reader, int input, const tern_node **readers) {
+    const tern_node *producer = reader->inputs[input]->producer;
+    bool is_image = producer && producer->op == TERN_OP_CONV;
+    if (tern_is_rearrangement(reader)) return is_image ? WOULD_BE_COPIED : READ_IN_PLACE;
+    if (reader->op != TERN_OP_CONCAT) return READ_IN_PLACE;
+    const tern_node *next = readers[reader->outputs[0]->id];
+    bool ends = reader->params.concat.axis == 1 && input == reader->input_count - 1;
+    return is_image && ends && next && next->op == TERN_OP_CONV ? ENDS_A_CONCAT : WOULD_BE_COPIED;
+}
+
+static fate *find_fates(const tern_graph *graph) {
+    const tern_node **readers = tern_sole_readers(graph);
+    fate *fates = TERN_NEW(graph->job, fate, graph->value_count);
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j] && fate_in(node, j, readers) > fates[node->inputs[j]->id])
+                fates[node->inputs[j]->id] = fate_in(node, j, readers);
+    }
+    for (int i = 0; i < graph->output_count; i++) fates[graph->outputs[i].value->id] = WOULD_BE_COPIED;
+    return fates;
+}
+
+static bool can_merge(const tern_node *node) {
+    if (node->op != TERN_OP_CONV && node->op != TERN_OP_MATMUL) return false;
+    const tern_value *weights = node->inputs[TERN_WEIGHTS];
+    bool is_plain = node->op == TERN_OP_CONV ? node->params.dense.groups == 1 : tern_rank(weights) == 2;
+    return is_plain && weights->constant && weights->uses == 1 && !node->inputs[TERN_RESIDUAL] &&
+           filters_of(node) % ALIGNED_FILTERS == 0;
+}
+
+static family *family_for(tern_job *job, tern_table *families, const tern_node *node) {
+    struct key {
+        int op, input;
+        tern_dense_params params;
+    } *key = TERN_NEW(job, struct key, 1);
+    *key = (struct key){(int)node->op, node->inputs[TERN_IN]->id, node->params.dense};
+    return tern_table_add(job, families, key, sizeof *key, TERN_NEW(job, family, 1));
+}
+
+/* A member that ends a concat must come first, so there can be only one. */
+static bool join(family *f, const tern_node *node, const fate *fates) {
+    bool goes_first = fates[node->outputs[0]->id] == ENDS_A_CONCAT;
+    bool first_is_taken = f->count && fates[f->members[0]->outputs[0]->id] == ENDS_A_CONCAT;
+    int64_t weight_count = f->weight_count + tern_elements(node->inputs[TERN_WEIGHTS]);
+    if (f->count == MOST_SIBLINGS || weight_count > MOST_WEIGHTS || (goes_first && first_is_taken)) return false;
+    f->weight_count = weight_count;
+    f->members[f->count] = goes_first ? f->members[0] : node;
+    if (goes_first) f->members[0] = node;
+    f->count++;
+    return true;
+}
+
+static tern_value *merge(tern_graph *g, const family *f) {
+    const tern_node *first = f->members[0];
+    int axis = filter_axis(first);
+    tern_shape shape = first->inputs[TERN_WEIGHTS]->shape;
+    for (int i = 1; i < f->count; i++) shape.dims[axis] += filters_of(f->members[i]);
+    tern_array all_weights, all_biases;
+    tern_value *weights = tern_new_weights(g, shape, &all_weights);
+    tern_value *bias = tern_new_weights(g, TERN_SHAPE(shape.dims[axis]), &all_biases);
+    int64_t start = 0;
+    for (int i = 0; i < f->count; i++) {
+        const tern_node *member = f->members[i];
+        tern_array own_weights = tern_array_slice(&all_weights, axis, start, filters_of(member), 1);
+        tern_array own_bias = tern_array_slice(&all_biases, 0, start, filters_of(member), 1);
+        tern_array_copy(&own_weights, member->inputs[TERN_WEIGHTS]->constant);
+        if (member->inputs[TERN_BIAS]) tern_array_copy(&own_bias, member->inputs[TERN_BIAS]->constant);
+        start += filters_of(member);
+    }
+    return TERN_EMIT(g, first->op, &first->params, first->inputs[TERN_IN], weights, bias);
+}
+
+static tern_value *take_slice(tern_graph *g, const tern_node *node, void *families_by_value) {
+    family *f = ((family **)families_by_value)[node->outputs[0]->id];
+    if (!f || f->count < 2) return NULL;
+    if (!f->merged) f->merged = merge(g, f);
+    int64_t start = 0;
+    for (int i = 0; f->members[i] != node; i++) start += filters_of(f->members[i]);
+    return tern_slice(g, f->merged, channel_axis(node), start, filters_of(node), 1);
+}
+
+void tern_merge_siblings(tern_graph *graph) {
+    const fate *fates = find_fates(graph);
+    family **families_by_value = TERN_NEW(graph->job, family *, graph->value_count);
+    tern_table families = {0};
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        if (!can_merge(node) || node->inputs[TERN_IN]->uses < 2 || fates[node->outputs[0]->id] == WOULD_BE_COPIED)
+            continue;
+        family *f = family_for(graph->job, &families, node);
+        if (join(f, node, fates)) families_by_value[node->outputs[0]->id] = f;
+    }
+    tern_rewrite(graph, take_slice, families_by_value);
+}

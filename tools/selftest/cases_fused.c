@@ -1,0 +1,139 @@
+/* Fused primitives, and the shapes of layers that have kernels of their own. */
+#include "cases.h"
+
+#include <math.h>
+
+static tern_value *inner_image(trial *t, int64_t batch, int64_t channels, int64_t height, int64_t width) {
+    return pointwise_layer(t, trial_input(t, TERN_FLOAT32, S(batch, 2, height, width), ordinary), channels);
+}
+
+static tern_window draw_window(trial *t, int side) {
+    int stride = draw(t, 1, 2);
+    int dilation = chance(t, 0.7) ? 1 : draw(t, 2, 3);
+    int pad = side / 2 * dilation;
+    return (tern_window){
+        {side, side}, {stride, stride}, {dilation, dilation}, {pad, pad - (pad && chance(t, 0.3))}, {pad, pad + 1}};
+}
+
+/* It may have a bias, and a residual that is its own result. */
+static tern_value *layer(trial *t, tern_op op, const tern_params *params, tern_value *x, tern_value *weights,
+                         tern_value *taps) {
+    tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(tern_dim(weights, 0)), ordinary) : NULL;
+    tern_value *y = TERN_EMIT(t->graph, op, params, x, weights, bias, NULL, taps);
+    return chance(t, 0.3) ? TERN_EMIT(t->graph, op, params, x, weights, NULL, y, taps) : y;
+}
+
+/* The concat keeps the next layer from taking it over. */
+void case_depthwise_strips(trial *t) {
+    int channels = 4 * draw(t, 1, 9);
+    int side = t->seed % 2 ? 3 : 5;
+    tern_params params = {.dense = {draw_epilogue(t), draw_window(t, side), .groups = channels}};
+    tern_value *x = inner_image(t, draw(t, 1, 2), channels, draw(t, 1, 9), draw(t, 1, 19));
+    tern_value *y = layer(t, TERN_OP_CONV, &params, x, trial_weights(t, S(channels, 1, side, side)), NULL);
+    trial_output(t, pointwise_layer(t, tern_concat(t->graph, (tern_value *[]){y, y}, 2, 1), 4));
+}
+
+void case_first_layer(trial *t) {
+    static const int sides[] = {3, 7, 6, 16};
+    int side = sides[t->seed % TERN_COUNT(sides)];
+    int channels = draw(t, 1, 3);
+    tern_params params = {.dense = {draw_epilogue(t), draw_window(t, side), .groups = 1}};
+    params.dense.window.stride[0] = side / 2;
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(draw(t, 1, 2), channels, draw(t, 4, 20), draw(t, 4, 14)), ordinary);
+    tern_value *weights = trial_weights(t, S(draw(t, 1, 36), channels, side, side));
+    trial_output(t, pointwise_layer(t, layer(t, TERN_OP_CONV, &params, x, weights, NULL), 4));
+}
+
+/* Few results of many terms. */
+void case_split_sums(trial *t) {
+    int side = t->seed % 2 ? 3 : 1;
+    int channels = side == 1 ? 8 * draw(t, 64, 110) : 4 * draw(t, 16, 30);
+    tern_params params = {.dense = {draw_epilogue(t), draw_window(t, side), .groups = 1}};
+    tern_value *x = inner_image(t, 1, channels, draw(t, 2, 7), draw(t, 3, 7));
+    tern_value *weights = trial_weights(t, S(draw(t, 5, 40), channels, side, side));
+    trial_output(t, pointwise_layer(t, layer(t, TERN_OP_CONV, &params, x, weights, NULL), 4));
+}
+
+/* Every fourth is a gate. */
+void case_separable_conv(trial *t) {
+    bool is_gate = t->seed % 4 == 3;
+    int channels = 4 * (chance(t, 0.8) ? 2 * draw(t, 1, 6) : chance(t, 0.5) ? draw(t, 1, 5) : 50);
+    int side = is_gate ? 1 : chance(t, 0.7) ? 3 : 5;
+    tern_params params = {
+        .dense = {draw_epilogue(t), is_gate ? TERN_POINTWISE_WINDOW : draw_window(t, side), .groups = 1}};
+    params.dense.inner = draw_epilogue(t);
+    tern_value *x = inner_image(t, draw(t, 1, 2), channels, draw(t, 2, 9), draw(t, 3, 9));
+    tern_value *taps = is_gate ? trial_input(t, TERN_FLOAT32, S(1, channels), ordinary)
+                               : trial_constant(t, TERN_FLOAT32, S(side * side + draw(t, 0, 1), channels), ordinary);
+    tern_value *weights = trial_weights(t, S(chance(t, 0.6) ? draw(t, 1, 32) : 8 * draw(t, 5, 17), channels, 1, 1));
+    trial_output(t, pointwise_layer(t, layer(t, TERN_OP_SEPARABLE_CONV, &params, x, weights, taps), 4));
+}
+
+static double masking(trial *t) { return chance(t, 0.3) ? -INFINITY : ordinary(t); }
+
+/* [B, H, length, depth], from a projection or straight from an input. */
+static tern_value *heads(trial *t, bool is_projected, tern_shape shape) {
+    if (!is_projected) return trial_input(t, TERN_FLOAT32, shape, ordinary);
+    const int64_t *dims = shape.dims;
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(dims[0], dims[2], 3), ordinary);
+    x = tern_matmul(t->graph, x, trial_constant(t, TERN_FLOAT32, S(3, dims[1] * dims[3]), ordinary));
+    return tern_swap_axes(t->graph, tern_reshape(t->graph, x, S(dims[0], dims[2], dims[1], dims[3])), 1, 2);
+}
+
+/* With one or two keys, some queries have all of them masked. */
+void case_attention(trial *t) {
+    bool is_projected = t->seed % 3 != 2;
+    int batch = draw(t, 1, 2), head_count = draw(t, 1, 2);
+    int queries = chance(t, 0.7) ? draw(t, 1, 12) : draw(t, 33, 70);
+    int keys = t->seed % 4 == 3 ? draw(t, 1, 2) : queries > 12 ? draw(t, 3, 20) : draw(t, 50, 140);
+    int depth = is_projected ? 8 * draw(t, 1, 5) : draw(t, 1, 11);
+    int columns = is_projected ? 8 * draw(t, 1, chance(t, 0.8) ? 2 : 9) : draw(t, 1, 11);
+    tern_value *in[] = {heads(t, is_projected, S(batch, head_count, queries, depth)),
+                        heads(t, is_projected, S(batch, head_count, keys, depth)),
+                        heads(t, is_projected, S(batch, head_count, keys, columns)), NULL};
+    if (t->seed % 2)
+        in[TERN_SCORE_MASK] =
+            tern_broadcast(t->graph, trial_input(t, TERN_FLOAT32, S(batch, 1, queries, keys), masking),
+                           S(batch, head_count, queries, keys));
+    tern_params params = {.attention = {.scale = 0.5F, .zeroes_nan = chance(t, 0.5)}};
+    tern_value *y = tern_graph_add(t->graph, TERN_OP_ATTENTION, &params, in, TERN_COUNT(in))->outputs[0];
+    trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(columns, 3))));
+}
+
+static double bin_logit(trial *t) { return 50 + 6 * ordinary(t); }
+
+void case_decode_boxes(trial *t) {
+    int bins = t->seed % 2 ? 16 : draw(t, 1, TERN_MOST_BINS);
+    int anchors = draw(t, 1, 200);
+    tern_value *logits = trial_input(t, TERN_FLOAT32, S(draw(t, 1, 2), TERN_BOX_SIDES, bins, anchors), bin_logit);
+    tern_value *values = trial_constant(t, TERN_FLOAT32, S(bins), ordinary);
+    tern_value *table = trial_constant(t, TERN_FLOAT32, S(TERN_BOX_SIDES, TERN_BOX_TERMS, anchors), ordinary);
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_DECODE_BOXES, NULL, logits, values, table));
+}
+
+static tern_value *repeated(trial *t, tern_value *x, int times) {
+    tern_graph *g = t->graph;
+    tern_value *tables[4];
+    for (int64_t axis = 0; axis < 2; axis++) {
+        int64_t size = times * tern_dim(x, 2 + (int)axis);
+        tables[2 * axis] = tern_with(g, TERN_FN_DIV, tern_iota(g, size, 0, 2), times);
+        tables[2 * axis + 1] = tern_broadcast(g, tern_real(g, 1), S(size, 1));
+    }
+    return TERN_EMIT(g, TERN_OP_RESIZE, NULL, x, tables[0], tables[1], tables[2], tables[3]);
+}
+
+/* Chained pools, and a coarse map that joins a fine one: what a GPU's own passes look for. */
+void case_pyramid(trial *t) {
+    tern_graph *g = t->graph;
+    int reach = draw(t, 1, 2), side = 2 * reach + 1;
+    int times = t->seed % 3 ? 2 : 4;
+    tern_params pool = {.pool = {.window = {{side, side}, {1, 1}, {1, 1}, {reach, reach}, {reach, reach}}}};
+    tern_value *levels[4] = {
+        inner_image(t, draw(t, 1, 2), draw(t, 1, 16), draw(t, 1, 30 / times), draw(t, 1, 28 / times))};
+    for (int i = 1; i < TERN_COUNT(levels); i++) levels[i] = TERN_EMIT(g, TERN_OP_POOL, &pool, levels[i - 1]);
+    tern_value *coarse = repeated(t, pointwise_layer(t, tern_concat(g, levels, TERN_COUNT(levels), 1), 8), times);
+    tern_value *fine = inner_image(t, tern_dim(coarse, 0), 8, tern_dim(coarse, 2), tern_dim(coarse, 3));
+    tern_value *y = t->seed % 2 ? tern_add(g, pointwise_layer(t, fine, 8), coarse)
+                                : pointwise_layer(t, tern_concat(g, (tern_value *[]){coarse, fine}, 2, 1), 8);
+    trial_output(t, pointwise_layer(t, y, 3));
+}
