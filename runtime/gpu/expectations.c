@@ -10,8 +10,7 @@ bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *no
     int64_t blocks = tern_divide_up(tern_dim(keys, LINE_AXIS), TERN_ATTENTION_KEYS);
     int64_t iterations = blocks * (tern_dim(keys, DEPTH_AXIS) / 4 + 2L * TERN_ATTENTION_KEYS);
     bool is_idle = tern_dim(node->outputs[0], LINE_AXIS) < FEW_QUERIES && tern_dim(keys, LINE_AXIS) > MANY_KEYS;
-    return !is_idle && iterations <= TERN_GPU_MOST_ITERATIONS &&
-           (!node->inputs[TERN_SCORE_MASK] || limits->slots > TERN_GPU_LEAST_SLOTS);
+    return !is_idle && iterations <= TERN_GPU_MOST_ITERATIONS && limits->slots > TERN_GPU_LEAST_SLOTS;
 }
 
 static bool suits_tensor_cores(const gpu_lowering *l, const gpu_piece *p) {

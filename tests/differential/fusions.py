@@ -1,4 +1,4 @@
-"""Layers that provoke the passes which fuse several operators. Each is sometimes a near miss, which must be left alone."""
+"""Layers that provoke the passes which fuse several operators. Each is sometimes a near miss."""
 
 import numpy as np
 from graph import require

@@ -39,6 +39,10 @@ void every_primitive(tern_graph *g, const void *source, const tern_engine_option
     OUTPUT(TOPK, P(.topk = {0, 300, 1}), row);
     OUTPUT(NMS, P(.nms = {5}), tern_slice(g, x, 3, 0, 4, 1), tern_pick(g, x, 3, 5), REALS(S(1), 0.5), REALS(S(1), 0));
     add_output(g, tern_compact(g, tern_merge_axes(g, indices, 0, 4), tern_elements(x)));
+    OUTPUT(SEPARABLE_CONV, P(.dense = {.window = window, .groups = 1}), tern_slice(g, x, 1, 0, 16, 1),
+           counting(g, S(8, 16, 1, 1)), NULL, NULL, counting(g, S(10, 16)));
+    OUTPUT(ATTENTION, P(.attention = {.scale = 1}), x, x, x);
+    OUTPUT(DECODE_BOXES, NULL, tern_slice(g, x, 1, 0, 4, 1), counting(g, S(SIDE)), counting(g, S(4, 5, SIDE)));
     tern_params frame = {.image = tern_image_params_for(
                              g->job, &(tern_frame_layout){.format = TERN_PIXELS_NV12, .width = 96, .height = 64},
                              &(tern_preparation){0}, (int[]){3, 64, 64})};
