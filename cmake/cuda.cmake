@@ -69,6 +69,8 @@ add_image(base 53 999 6 3)
 add_image(half2 53 62 6 3)
 add_image(volta 72 75 6 4)
 add_image(ampere 80 999 7 0)
+add_image(volta_levels 72 75 6 3)
+add_image(ampere_levels 80 999 7 0)
 
 file(CONFIGURE OUTPUT ${built}/images.c @ONLY CONTENT [[
 #include "gpu/cuda/images.h"

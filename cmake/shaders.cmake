@@ -1,4 +1,4 @@
-# Compiles each kernel for Vulkan with and without FP16 buffers, and embeds the SPIR-V in the library tern_shaders.
+# Compiles each kernel for Vulkan with and without FP16 buffers, and some with 8-bit ones too, and embeds the SPIR-V in the library tern_shaders.
 find_program(TERN_GLSLANG NAMES glslang glslangValidator HINTS ${PROJECT_SOURCE_DIR}/.deps/conda/glslang/bin
   NO_CMAKE_FIND_ROOT_PATH REQUIRED)
 set(shaders ${PROJECT_SOURCE_DIR}/shaders)
@@ -19,17 +19,23 @@ add_custom_command(OUTPUT ${built}/parameters.i
   DEPENDS ${shaders}/parameters.h ${PROJECT_SOURCE_DIR}/runtime/graph/kinds.h
   COMMAND ${CMAKE_C_COMPILER} -E -P -I${PROJECT_SOURCE_DIR}/runtime ${shaders}/parameters.h -o ${built}/parameters.i)
 
+set(storage_flags_1 -DHALF_STORAGE)
+set(storage_flags_2 -DHALF_STORAGE -DLEVEL_STORAGE)
 set(modules "")
 set(rows "")
 foreach(kernel ${kernels})
   get_filename_component(name ${kernel} NAME_WE)
-  string(REGEX REPLACE "_(direct|matrix|separable|strips)$" "" family ${name})
+  string(REGEX REPLACE "_(direct|levels|matrix|separable|strips)$" "" family ${name})
   set(struct tern_${family}_parameters)
   set(flags -I${built}/${name} -I${shaders})
   set(storages 0 1)
   if(name STREQUAL gemm_matrix)
     list(APPEND flags -DMATRIX_UNITS)
     set(storages 1)
+  elseif(name STREQUAL gemm_levels)
+    set(storages 2)
+  elseif(name MATCHES "^(copy|depthwise|depthwise_strips|gemm|gemm_direct|gemm_finish|map|pool|pool_chain|resize)$")
+    set(storages 0 1 2)
   endif()
   file(RELATIVE_PATH source ${shaders} ${kernel})
   file(CONFIGURE OUTPUT ${built}/${name}/kernel.glsl CONTENT "#include \"${source}\"\n")
@@ -37,13 +43,13 @@ foreach(kernel ${kernels})
   set(translator ${CMAKE_CURRENT_LIST_DIR}/glsl_parameters.cmake)
   add_custom_command(OUTPUT ${parameters} DEPENDS ${built}/parameters.i ${translator}
     COMMAND ${CMAKE_COMMAND} -DHEADER=${built}/parameters.i -DSTRUCT=${struct} -DOUTPUT=${parameters} -P ${translator})
-  foreach(half ${storages})
-    set(spirv ${built}/${name}_${half}.spv)
+  foreach(storage ${storages})
+    set(spirv ${built}/${name}_${storage}.spv)
     add_custom_command(OUTPUT ${spirv} DEPENDS ${kernel} ${parameters} ${includes} COMMAND_EXPAND_LISTS
-      COMMAND ${compile} ${flags} $<${half}:-DHALF_STORAGE> ${shaders}/vulkan/main.comp -o ${spirv})
+      COMMAND ${compile} ${flags} ${storage_flags_${storage}} ${shaders}/vulkan/main.comp -o ${spirv})
     list(APPEND modules ${spirv})
     list(LENGTH modules number)
-    string(APPEND rows "[TERN_KERNEL_${name}][${half}] = ${number},\n")
+    string(APPEND rows "[TERN_KERNEL_${name}][${storage}] = ${number},\n")
   endforeach()
 endforeach()
 
@@ -55,7 +61,7 @@ file(CONFIGURE OUTPUT ${built}/shaders.c @ONLY CONTENT [[
 #include "gpu/vulkan/shaders.h"
 TERN_EMBED(modules, "@packed@");
 const tern_packed tern_vulkan_modules = TERN_PACKED(modules);
-const uint8_t tern_vulkan_module_numbers[TERN_GPU_KERNEL_COUNT][2] = {
+const uint8_t tern_vulkan_module_numbers[TERN_GPU_KERNEL_COUNT][TERN_STORAGE_COUNT] = {
 @rows@};
 ]])
 tern_add_embedding(tern_shaders ${built}/shaders.c ${packed})

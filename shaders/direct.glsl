@@ -1,15 +1,17 @@
 // For products that read their operands straight from memory, with no tile in shared memory and no barrier in the loop.
 // Each thread has THREAD_ROWS x THREAD_QUADS quads of sums. Where there are few results, several lanes each take a
 // share of the depth, and the first adds up their sums in order.
+//
+// The file that includes this defines SUMS, the type of four sums, and reals_of(), which says what those are worth.
 #include "gemm.glsl"
 
 CONSTANT THREAD_ROWS = p_tile_thread_rows, THREAD_QUADS = p_tile_thread_quads;
 
-SHARED vec4 lane_sums[THREADS];
+SHARED SUMS lane_sums[THREADS];
 
 Tile own;
 Window windows[THREAD_ROWS];
-vec4 left[THREAD_ROWS], totals[THREAD_ROWS * THREAD_QUADS];
+SUMS totals[THREAD_ROWS * THREAD_QUADS];
 int weights_at[THREAD_QUADS];
 
 // Threads are numbered by columns, then rows, then lanes.
@@ -32,21 +34,10 @@ void begin_sums() {
     UNROLLED_FOR (r, THREAD_ROWS) windows[r] = window_of(own, own_row(r));
     UNROLLED_FOR (q, THREAD_QUADS)
         weights_at[q] = own.group * p.weights_group_stride + column_to_read(q) * p.weights.quad_stride;
-    UNROLLED_FOR (i, THREAD_ROWS * THREAD_QUADS) totals[i] = vec4(0.0F);
+    UNROLLED_FOR (i, THREAD_ROWS * THREAD_QUADS) totals[i] = SUMS(0);
 }
 
-// Adds element k of the depth, which is the first of each quad in `left`. The next element then takes its place.
-void add_products(int k) {
-    UNROLLED_FOR (q, THREAD_QUADS) {
-        int count = min(4, p.columns - column_to_read(q));
-        vec4 right = REAL(read(weights, weights_at[q] + k * p.weights.line_stride, count));
-        UNROLLED_FOR (r, THREAD_ROWS)
-            totals[r * THREAD_QUADS + q] = fma(vec4(left[r].x), right, totals[r * THREAD_QUADS + q]);
-    }
-    UNROLLED_FOR (r, THREAD_ROWS) left[r] = left[r].yzwx;
-}
-
-vec4 join_lanes(vec4 sum) {
+SUMS join_lanes(SUMS sum) {
     if (lane_bits() == 0) return sum;
     barrier();
     lane_sums[thread_index()] = sum;
@@ -60,8 +51,10 @@ void finish_sums() {
     UNROLLED_FOR (r, THREAD_ROWS) {
         ivec2 offsets = result_offsets(own, own_row(r));
         COMPACT_FOR(q, THREAD_QUADS) {
-            vec4 sum = join_lanes(totals[r * THREAD_QUADS]);
-            if (own_lane() == 0 && own.row + own_row(r) < p.rows) finish_quad(own, offsets, own_column(q), sum);
+            SUMS sum = join_lanes(totals[r * THREAD_QUADS]);
+            if (own_lane() == 0 && own.row + own_row(r) < p.rows)
+                finish_quad(own, offsets, own_column(q),
+                            reals_of(sum, own.group * p.bias.group_stride + column_to_read(q)));
             UNROLLED_FOR (i, THREAD_QUADS - 1) totals[r * THREAD_QUADS + i] = totals[r * THREAD_QUADS + i + 1];
         }
     }

@@ -1,6 +1,6 @@
 // The direct product. It goes through the taps, and within each through the channels: in fours, and then any that are
 // left over. On CUDA it is the kernel for first layers, and for products of a few rows.
-#include "direct.glsl"
+#include "direct_reals.glsl"
 
 void add_tap(int tap, int lane, int lanes) {
     int channels = p.channels.value, k = tap * channels;

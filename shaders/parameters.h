@@ -11,7 +11,14 @@
 /* The threads suit the least that Vulkan guarantees, and so do four bindings. Only fused kernels use more. */
 enum { TERN_GPU_THREADS = 128, TERN_GPU_LEAST_SLOTS = 4, TERN_GPU_SLOTS = 6, TERN_GPU_AXES = 8 };
 
-typedef enum tern_element { TERN_ABSENT, TERN_ELEMENT_F32, TERN_ELEMENT_F16, TERN_ELEMENT_I32 } tern_element;
+/* Kernels read and write 8-bit levels as the reals that they stand for. Only some are built for those. */
+typedef enum tern_element {
+    TERN_ABSENT,
+    TERN_ELEMENT_F32,
+    TERN_ELEMENT_F16,
+    TERN_ELEMENT_I32,
+    TERN_ELEMENT_I8
+} tern_element;
 
 /* A GPU has no instruction that divides. For n below 2^31, n / value is (n * multiplier / 2^32 + n) >> shift. */
 typedef struct tern_divisor {
@@ -31,7 +38,9 @@ typedef struct tern_gpu_operand {
     int strides[TERN_GPU_AXES]; /* Along the axes of the index space. */
     int line_stride;            /* Along the one other axis that the kernel steps through, if there is one. */
     int quad_stride;            /* From one element of a quad to the next. */
-    int vector_size; /* 4 or 8 if each run of so many elements is whole, adjacent and aligned; or else less. */
+    int vector_size;      /* 4 or 8 if each run of so many elements is whole, adjacent and aligned; or else less. */
+    float scale, inverse; /* Of levels, which stand for (level - zero) * scale. */
+    int zero;
 } tern_gpu_operand;
 
 /* An operand is only read; or read from memory that the same launch may write; or written, and perhaps read too. */
@@ -229,9 +238,11 @@ typedef struct tern_frame_parameters {
 
 /* ---- Dense layers ---- */
 
-/* The bias is FP32, padded to whole quads, and packed after the weights. Its places count words. */
+/* The bias is FP32, padded to whole quads, and packed after the weights. Its places count words.
+ * Weights that are levels have two more such lists: each filter's scale, and the sum of its levels. */
 typedef struct tern_bias {
     int present, at, group_stride;
+    int scales_at, totals_at;
 } tern_bias;
 
 /* The weights are a row of channels for each tap, padded to whole quads. In `depthwise_strips`, each column of the
@@ -281,6 +292,7 @@ typedef struct tern_gemm_parameters {
     int weights_group_stride;
     int packed_weights; /* Whether each filter's depth is adjacent, aligned and padded with zeros to whole steps. */
     int taps_at;        /* The word at which such weights have their table of taps. */
+    int padding_at;     /* And if they are levels, 16 bytes of the image's zero. */
     /* Thread groups are numbered by these, with columns fastest, and last by parts of the depth. */
     tern_divisor column_tiles, row_tiles, groups;
     /* Each part has a result of its own, which gemm_finish adds up. Or if there are `partial_sums`, the last part of a

@@ -14,7 +14,7 @@ add_executable(tern_tests ${sources})
 target_include_directories(tern_tests PRIVATE . ../runtime ../tools)
 target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})
 target_compile_definitions(tern_tests PRIVATE SIMULATOR_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/simulator/sanitized")
-foreach(function tern_best_kernels tern_cuda_images tern_unpack clock_gettime dlopen dlsym
+foreach(function tern_best_kernels tern_best_narrow_kernels tern_cuda_images tern_unpack clock_gettime dlopen dlsym
     malloc calloc realloc aligned_alloc posix_memalign asprintf mmap munmap pthread_create pthread_join)
   target_link_options(tern_tests PRIVATE LINKER:--wrap=${function})
 endforeach()
@@ -22,7 +22,7 @@ add_test(NAME tern_tests COMMAND tern_tests)
 
 # ThreadSanitizer needs the library built again, so this is built only when asked for. -O0 builds it soonest.
 tern_add_library(tern_watched -fsanitize=thread -O0 -gline-tables-only)
-foreach(part core ${TERN_ISAS})
+foreach(part core narrow ${TERN_ISAS})
   set_target_properties(tern_watched tern_watched_${part} PROPERTIES EXCLUDE_FROM_ALL ON)
 endforeach()
 add_executable(tern_races EXCLUDE_FROM_ALL races/races.c support/graphs.c support/libraries.c support/models.c

@@ -2,6 +2,7 @@
 #include "base/table.h"
 #include "engine/engine.h"
 #include "gpu/program.h"
+#include "graph/levels.h"
 #include "selftest/cases.h"
 #include "support/configurations.h"
 #include "support/cuda_engine.h"
@@ -16,7 +17,18 @@ TestSuite(tuning, .fini = destroy_engine);
 
 typedef struct layer {
     int side, channels, filters, kernel, stride;
+    bool is_separable, is_quantized;
 } layer;
+
+static double any_level(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
+
+static tern_value *weights_for(trial *t, const layer *l) {
+    int kernel = l->is_separable ? 1 : l->kernel;
+    tern_shape shape = S(l->filters, l->channels, kernel, kernel);
+    if (!l->is_quantized) return trial_weights(t, shape);
+    return tern_scale_constant(t->graph, trial_constant(t, TERN_INT8, shape, any_level), tern_real(t->graph, 0x1p-9),
+                               NULL, 0);
+}
 
 /* The layer is between two thin ones, so that it may be from FP16 to FP16. Two steps share its weights. */
 static void build_layer(tern_graph *g, const void *source, const tern_engine_options *options) {
@@ -26,19 +38,30 @@ static void build_layer(tern_graph *g, const void *source, const tern_engine_opt
     (void)options;
     tern_params thin = {.dense = {.window = {{1, 1}, {1, 1}, {1, 1}, {0}, {0}}, .groups = 1}};
     tern_params params = {
-        .dense = {.epilogue = {TERN_FN_SILU, {0}, 0},
+        .dense = {.epilogue = {.activation = TERN_FN_SILU},
                   .window = {{l->kernel, l->kernel}, {l->stride, l->stride}, {1, 1}, {pad, pad}, {pad, pad}},
                   .groups = 1}};
     tern_value *x = real_input(g, S(1, 1, l->side, l->side));
-    tern_value *weights = trial_weights(&t, S(l->filters, l->channels, l->kernel, l->kernel));
+    tern_value *weights = weights_for(&t, l);
+    tern_value *taps = l->is_separable ? trial_weights(&t, S((int64_t)l->kernel * l->kernel, l->channels)) : NULL;
     tern_value *results[2];
     for (int i = 0; i < 2; i++) {
-        tern_value *wide = TERN_EMIT(g, TERN_OP_CONV, &thin, x, trial_weights(&t, S(l->channels, 1, 1, 1)));
-        results[i] = TERN_EMIT(g, TERN_OP_CONV, &params, wide, weights);
+        tern_value *own = tern_with(g, TERN_FN_ADD, x, i); /* Or the two thin layers would become one. */
+        tern_value *wide = TERN_EMIT(g, TERN_OP_CONV, &thin, own, trial_weights(&t, S(l->channels, 1, 1, 1)));
+        if (l->is_quantized) wide = tern_quantize(g, wide, (tern_encoding){0x1p-5F, 100});
+        results[i] =
+            TERN_EMIT(g, taps ? TERN_OP_SEPARABLE_CONV : TERN_OP_CONV, &params, wide, weights, NULL, NULL, taps);
     }
-    tern_value *product = tern_mul(g, results[0], results[1]);
-    tern_graph_output(g, "y", TERN_EMIT(g, TERN_OP_CONV, &thin, product, trial_weights(&t, S(1, l->filters, 1, 1))));
+    tern_value *larger = tern_binary(g, TERN_FN_MAX, results[0], results[1]);
+    tern_graph_output(g, "y", TERN_EMIT(g, TERN_OP_CONV, &thin, larger, trial_weights(&t, S(1, l->filters, 1, 1))));
     tern_graph_finish(g);
+}
+
+/* The layer is the second dense step. */
+static const char *kernel_of_layer(void) {
+    int index = 0;
+    for (int dense = 0; dense < 2; index++) dense += tern_engine_step(engine, index)->flops > 0;
+    return tern_engine_step(engine, index - 1)->kernel;
 }
 
 enum { MOST_PIXELS = 48 * 48 };
@@ -53,7 +76,7 @@ static outcome run_layer(layer l, tern_engine_options options) {
     for (int i = 0; i < MOST_PIXELS; i++) x[i] = sinf((float)i) * 2;
     destroy_engine();
     OK(tern_engine_create_from(build_layer, &l, &options, &engine, &error));
-    outcome o = {tern_engine_step(engine, 1)->kernel, {0}};
+    outcome o = {kernel_of_layer(), {0}};
     OK(tern_engine_write(engine, 0, x, tern_engine_input(engine, 0)->bytes, &error));
     OK(tern_engine_run(engine, &error));
     OK(tern_engine_read(engine, 0, o.y, sizeof o.y, &error));
@@ -72,29 +95,38 @@ static void expect_as_on_the_cpu(layer l, const outcome *got, float tolerance) {
 
 static uint64_t hash_of(const outcome *o) { return tern_hash(TERN_HASH_START, o->y, sizeof o->y); }
 
-static const layer wide = {23, 16, 120, 1, 1};
+#define LAYER(...) \
+    { __VA_ARGS__, false, false }
+#define SEPARABLE(...) \
+    { __VA_ARGS__, true, false }
+
+static const layer wide = LAYER(23, 16, 120, 1, 1);
 
 /* Timing that favours the fewest instructions, timing that favours the most, and the rules reach every tile between
  * them. All three must give the same bits. */
 static void try_every_tile(const char *board, tern_precision precision, const char *family, int kernel_count) {
-    static const layer layers[] = {{47, 8, 126, 1, 1}, {47, 8, 13, 3, 2}, {47, 16, 13, 1, 1}, {30, 8, 30, 3, 2},
-                                   {9, 72, 60, 3, 2},  {21, 8, 60, 1, 1}, {47, 3, 13, 3, 1},  {21, 12, 30, 3, 1},
-                                   {7, 5, 60, 3, 1},   {9, 24, 40, 3, 1}};
+    static const layer layers[] = {
+        LAYER(47, 16, 126, 1, 1),    LAYER(47, 16, 13, 3, 2),     LAYER(47, 16, 13, 1, 1), LAYER(30, 16, 30, 3, 2),
+        LAYER(9, 80, 60, 3, 2),      LAYER(21, 16, 60, 1, 1),     LAYER(47, 5, 13, 3, 1),  LAYER(21, 12, 30, 3, 1),
+        LAYER(7, 12, 60, 3, 1),      LAYER(7, 5, 60, 3, 1),       LAYER(9, 24, 40, 3, 1),  SEPARABLE(15, 16, 24, 3, 1),
+        SEPARABLE(31, 16, 64, 3, 1), SEPARABLE(21, 16, 128, 3, 1)};
     bool used[TERN_GPU_KERNEL_COUNT] = {0};
     use_board(board);
-    for (const layer *l = layers; l < layers + TERN_COUNT(layers); l++) {
+    for (int i = 0; i < TERN_COUNT(layers); i++) {
+        layer l = layers[i];
+        l.is_quantized = strstr(family, "int8") != NULL;
         outcome outcomes[3];
         for (int way = 0; way < 3; way++) {
             simulator->odd_timing = way == 1;
             outcomes[way] = run_layer(
-                *l, OWN_KERNELS(.precision = precision, .tuning = way == 2 ? TERN_TUNING_RULES : TERN_TUNING_TIMED));
+                l, OWN_KERNELS(.precision = precision, .tuning = way == 2 ? TERN_TUNING_RULES : TERN_TUNING_TIMED));
             cr_assert_eq(tern_engine_describe(engine)->fallback_count, 0);
             cr_assert_eq(hash_of(&outcomes[way]), hash_of(outcomes), "%s differs from %s", outcomes[way].kernel,
                          outcomes->kernel);
             for (int k = 0; k < TERN_GPU_KERNEL_COUNT; k++)
                 used[k] |= strcmp(tern_gpu_kernel_name(k), outcomes[way].kernel) == 0;
         }
-        expect_as_on_the_cpu(*l, outcomes, precision == TERN_PRECISION_FP16 ? 1e-2F : 5e-5F);
+        expect_as_on_the_cpu(l, outcomes, precision == TERN_PRECISION_FP16 ? 1e-2F : 5e-5F);
     }
     for (int k = 0; k < TERN_GPU_KERNEL_COUNT; k++) {
         if (!strstr(tern_gpu_kernel_name(k), family)) continue;
@@ -104,10 +136,12 @@ static void try_every_tile(const char *board, tern_precision precision, const ch
     cr_assert_eq(kernel_count, 0);
 }
 
-Test(tuning, every_fp32_tile) { try_every_tile("tx2", TERN_PRECISION_FP32, "fp32", 7); }
-Test(tuning, every_half2_tile) { try_every_tile("tx2", TERN_PRECISION_FP16, "half2", 7); }
-Test(tuning, every_volta_tile) { try_every_tile("xavier", TERN_PRECISION_FP16, "mma", 7); }
-Test(tuning, every_ampere_tile) { try_every_tile("orin", TERN_PRECISION_FP16, "mma", 7); }
+Test(tuning, every_fp32_tile) { try_every_tile("tx2", TERN_PRECISION_FP32, "gemm_fp32", 10); }
+Test(tuning, every_half2_tile) { try_every_tile("tx2", TERN_PRECISION_FP16, "half2", 10); }
+Test(tuning, every_volta_tile) { try_every_tile("xavier", TERN_PRECISION_FP16, "gemm_mma", 10); }
+Test(tuning, every_ampere_tile) { try_every_tile("orin", TERN_PRECISION_FP16, "gemm_mma", 10); }
+Test(tuning, every_volta_tile_of_levels) { try_every_tile("xavier", TERN_PRECISION_FP32, "gemm_int8", 7); }
+Test(tuning, every_ampere_tile_of_levels) { try_every_tile("orin", TERN_PRECISION_FP32, "gemm_int8", 7); }
 
 Test(tuning, timing_chooses_and_a_cold_clock_does_not_mislead_it) {
     use_board("orin");
@@ -125,7 +159,7 @@ Test(tuning, the_rules_time_nothing_and_choose_as_a_plan_for_the_board_does) {
     const char *planned;
     OK(tern_engine_create_from(build_layer, &wide, &IN_FP16(.board = "jetson-orin-nano", .plan_only = true), &engine,
                                &error));
-    planned = tern_engine_step(engine, 1)->kernel;
+    planned = kernel_of_layer();
     cr_assert(strstr(planned, "mma") && simulator->calls == 0);
     cr_assert_str_eq(run_layer(wide, IN_FP16(.tuning = TERN_TUNING_RULES)).kernel, planned);
     cr_assert_eq(simulator->timings, 0);
@@ -189,4 +223,18 @@ Test(tuning, a_first_load_reports_progress_and_one_with_a_cache_does_no_trials) 
 Test(tuning, fp16_layers_of_every_kind_use_fp16_kernels) {
     cr_assert_geq(run_trials(ORIN_FP16, case_inner_layer, TERN_OP_CONV, 6).half_steps, 12);
     cr_assert_geq(run_trials(ORIN_FP16, case_dcn_block, TERN_OP_DEFORM_CONV, 1).half_steps, 1);
+}
+
+Test(tuning, quantized_layers_keep_their_levels_where_there_are_tensor_cores) {
+    cr_assert_geq(run_trials(ORIN, case_quantized_block, TERN_OP_CONV, 2).level_steps, 8);
+}
+
+Test(tuning, faulty_tensor_cores_give_way_to_dot_products) {
+    layer l = wide;
+    l.is_quantized = true;
+    use_board("orin");
+    simulator->faulty_mma = true;
+    outcome got = run_layer(l, OWN_KERNELS());
+    cr_assert_str_eq(got.kernel, "gemm_levels");
+    expect_as_on_the_cpu(l, &got, 5e-5F);
 }

@@ -15,6 +15,28 @@ typedef struct tern_extent {
     int64_t rows, columns;
 } tern_extent;
 
+/* How a tensor is stored: as FP32, as FP16, or as levels, each of which stands for (level - zero) * scale. */
+typedef struct tern_storage {
+    tern_type type;
+    float scale, zero;
+} tern_storage;
+
+/* Each architecture's 8-bit products take the levels of a tensor with one sign. */
+#ifdef __aarch64__
+typedef int8_t tern_level;
+#define TERN_LEVEL_TYPE TERN_INT8
+#else
+typedef uint8_t tern_level;
+#define TERN_LEVEL_TYPE TERN_UINT8
+#endif
+
+/* A matrix of any format, whose columns are adjacent. The stride is in bytes. */
+typedef struct tern_rows {
+    char *data;
+    int64_t stride;
+    tern_storage storage;
+} tern_rows;
+
 typedef enum tern_fold_kind {
     TERN_FOLD_SUM,
     TERN_FOLD_SQUARES,
@@ -42,6 +64,9 @@ typedef void tern_apply_kernel(tern_function function, tern_block result, const 
                                tern_extent extent);
 /* Takes any strides. */
 typedef void tern_copy_kernel(tern_block to, tern_block from, tern_extent extent);
+/* Between FP32 and a narrower format. */
+typedef void tern_widen_kernel(tern_block to, const tern_rows *from, tern_extent extent);
+typedef void tern_narrow_kernel(const tern_rows *to, tern_block from, tern_extent extent);
 /* Gives one result for each row, or for each column. */
 typedef void tern_fold_kernel(tern_fold_kind kind, float *results, tern_block from, tern_extent extent, bool by_row);
 typedef void tern_taps_kernel(const tern_taps *taps);
@@ -58,37 +83,55 @@ static inline int64_t tern_image_pitch(const tern_image_params *params) {
     return tern_round_up(params->size[1] + 1, 16);
 }
 
-/* ---- Dense layers. Weights are packed in panels: for each step of the depth, those of TERN_PANEL filters. ---- */
+/* ---- Dense layers ----
+ * Weights are packed in panels: for each step of the depth, those of TERN_PANEL filters. A step is one FP32 or FP16
+ * number, or four levels. */
 
 enum {
     TERN_PANEL = 16,
+    TERN_MOST_PANELS = 4,   /* That one product takes at once. */
     TERN_TILE_ROWS = 6,     /* Rows go fastest in multiples of this. */
-    TERN_LEAST_CHANNELS = 8 /* They fill a vector on every architecture. */
+    TERN_LEAST_CHANNELS = 8 /* They fill a vector of some kernels on every architecture. */
 };
 
-/* result = clamp(start + left * panel + addend). `addend` and `bounds` may be NULL. */
+/* A row of the left operand is a grid of runs, as a window of an image is. Each run has `length` adjacent steps, and
+ * the strides are in bytes. */
+typedef struct tern_runs {
+    int64_t counts[2], strides[2], length;
+} tern_runs;
+
+/* result = clamp(start + left * panels + addend). `addend` and `bounds` may be NULL, and must be unless the factors are
+ * FP32. The sums of levels are 32-bit integers, and so is their start. */
 typedef struct tern_panel_product {
-    const float *start, *addend, *bounds; /* TERN_PANEL values for every row; a matrix; the lowest and the highest. */
+    const float *start, *addend, *bounds; /* A value for each column; a matrix; the lowest and the highest. */
     float *result;
-    const float *left, *panel;
-    int64_t result_stride, addend_stride, stride, rows, depth;
-    /* Weights to bring into the cache meanwhile. Each tile of rows fetches `pace` floats for two steps of the depth. */
+    int64_t result_stride, addend_stride;
+    const char *left;
+    int64_t stride, rows;   /* Rows are `stride` bytes apart, */
+    const int32_t *offsets; /* unless this says at which byte each starts. */
+    tern_runs runs;
+    const float *panel;
+    int64_t panels, panel_stride;
+    /* What to bring into the cache meanwhile. Each tile of rows fetches `pace` floats for two steps of the depth, from
+     * as many places as there are panels, which are `ahead_stride` apart. */
     const float *ahead;
-    int64_t pace;
+    int64_t pace, ahead_stride;
 } tern_panel_product;
 
 typedef void tern_panel_kernel(const tern_panel_product *product);
 
-/* Where one panel's sums go. */
-typedef struct tern_panel_output {
+/* Where sums go. The lists have a value for each column, and are padded to whole panels. */
+typedef struct tern_layer_output {
     const tern_epilogue *epilogue;
-    const float *bias, *residual; /* The first has TERN_PANEL values. The second may be NULL. */
-    float *result;
-    int64_t stride, residual_stride, columns;
-} tern_panel_output;
+    const float *bias;
+    const float *scales;        /* Of sums that are integers; otherwise NULL. */
+    tern_rows result, residual; /* The second may have no data. */
+    int64_t columns;
+} tern_layer_output;
 
-/* Applies the epilogue to the sums of `rows` rows, and stores them from row `first` on. */
-typedef void tern_finish_kernel(const tern_panel_output *output, const float *sums, int64_t first, int64_t rows);
+/* Applies the epilogue to rows of sums that are padded to whole panels, and stores them from row `first` on. */
+typedef void tern_finish_kernel(const tern_layer_output *output, const float *sums, int64_t sums_stride, int64_t first,
+                                int64_t rows);
 
 /* X(name, then along one axis: outputs in a tile, the stride, inputs and points, points with weights of their own) */
 #define TERN_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(six, 6, 1, 8, 8) X(strided, 4, 2, 9, 6)
@@ -99,25 +142,28 @@ enum { TERN_WINOGRAD_MOST_POINTS = 9 };
 typedef struct tern_winograd_kernels {
     /* From [channel][tap][TERN_PANEL], to a panel for each point. */
     void (*weights)(float *to, int64_t step, const float *from, int64_t channels);
-    /* From one tile's pixels, row by row, to one row of each matrix. It has at least TERN_LEAST_CHANNELS. */
+    /* From one tile's pixels, row by row, to one row of each matrix. It has at least a vector of channels. */
     void (*input)(float *to, int64_t step, const float *const *pixels, int64_t channels);
-    /* From the sums of tiles that lie side by side, to rows of pixels with TERN_PANEL values each. */
-    void (*output)(float *to, int64_t row_stride, const float *from, int64_t step, int64_t tiles);
+    /* From one panel's sums for tiles that lie side by side, to rows of pixels. Both are `pitch` apart. */
+    void (*output)(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, int64_t tiles);
 } tern_winograd_kernels;
 
-/* A 3x3 depthwise convolution, with a stride of 1, of one small block of the output. It has at least
- * TERN_LEAST_CHANNELS. */
-enum { TERN_BLOCK_ROWS = 2, TERN_BLOCK_COLUMNS = 4 };
+/* Small blocks of the output of a depthwise layer or a max-pool, side by side. There is at least a vector of channels.
+ */
+enum { TERN_BLOCK_ROWS = 2, TERN_BLOCK_COLUMNS = 4, TERN_BLOCK_INPUTS = 7 * 11 };
 
-typedef struct tern_depthwise_block {
-    float *inputs[(TERN_BLOCK_ROWS + 2) * (TERN_BLOCK_COLUMNS + 2)]; /* Pixels, row by row. */
+typedef struct tern_depthwise_blocks {
+    const char *inputs[TERN_BLOCK_INPUTS]; /* The first block's pixels, row by row. Levels are read as integers. */
     float *outputs[TERN_BLOCK_ROWS * TERN_BLOCK_COLUMNS];
-    const float *weights; /* A row of channels for each tap, then one for the bias. */
+    int64_t count, input_step, output_step; /* The steps are from one block to the next, in elements. */
+    tern_type type;
+    int side, stride;     /* Of the window: 3 or 5, and 1 or 2. */
+    const float *weights; /* A row of channels for each tap, then one for the bias; or NULL for a maximum. */
     int64_t channels;
     float low, high;
-} tern_depthwise_block;
+} tern_depthwise_blocks;
 
-typedef void tern_depthwise_kernel(const tern_depthwise_block *block);
+typedef void tern_depthwise_kernel(const tern_depthwise_blocks *blocks);
 
 /* Bilinear samples of an image that is zero outside. Any coordinates are safe. */
 typedef struct tern_samples {
@@ -131,23 +177,45 @@ typedef struct tern_samples {
 
 typedef void tern_sample_kernel(const tern_samples *samples);
 
+/* Each of the result's rows is a weighted sum of `taps` rows of the source, which the tables list. */
+typedef void tern_resample_kernel(tern_block to, tern_block from, tern_extent extent, const int32_t *indices,
+                                  const float *weights, int64_t taps);
+
 typedef struct tern_kernels {
     const char *name;
+    int lanes, panels;                   /* In a vector, and the most that a product takes at once. */
+    const struct tern_kernels *narrower; /* For fewer channels than `lanes`, but at least TERN_LEAST_CHANNELS. */
     tern_apply_kernel *on_reals, *on_integers;
     tern_copy_kernel *copy;
+    tern_widen_kernel *widen;
+    tern_narrow_kernel *narrow;
     tern_fold_kernel *fold;
     tern_taps_kernel *mix, *filter;
     tern_multiply_kernel *multiply;
     tern_image_kernel *image;
     tern_panel_kernel *multiply_panel;
-    tern_finish_kernel *finish_panel;
+    tern_finish_kernel *finish;
     const tern_winograd_kernels *winograd; /* By scheme. */
     tern_depthwise_kernel *depthwise;
     tern_sample_kernel *sample;
+    tern_resample_kernel *resample;
 } tern_kernels;
 
 /* The best that this processor can run. */
 const tern_kernels *tern_best_kernels(void);
+
+/* Products of narrower types, which only some processors have instructions for. The others have NULL. */
+typedef struct tern_narrow_kernels {
+    const char *name;
+    tern_panel_kernel *multiply_levels, *multiply_halves;
+    int level_panels, half_panels;
+} tern_narrow_kernels;
+
+const tern_narrow_kernels *tern_best_narrow_kernels(void);
+
+static inline const tern_kernels *tern_kernels_for(const tern_kernels *best, int64_t channels) {
+    return channels < best->lanes && best->narrower ? best->narrower : best;
+}
 
 /* Those that every processor of the architecture can run. */
 extern const tern_kernels tern_kernels_baseline;

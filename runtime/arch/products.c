@@ -82,6 +82,26 @@ void FOR_ISA(tern_sample)(const tern_samples *s) {
     }
 }
 
+SPECIALISED void resample_columns(tern_block to, tern_block from, int64_t rows, const int32_t *indices,
+                                  const float *weights, int64_t taps, int64_t lanes) {
+    for (; rows--; to.data += to.row_stride) {
+        vec sum = vec_splat(0);
+        for (int64_t tap = 0; tap < taps; tap++)
+            sum = vec_fma(vec_read(from.data + *indices++ * from.row_stride, lanes), vec_splat(*weights++), sum);
+        vec_write(to.data, sum, lanes);
+    }
+}
+
+void FOR_ISA(tern_resample)(tern_block to, tern_block from, tern_extent extent, const int32_t *indices,
+                            const float *weights, int64_t taps) {
+    for (int64_t left = extent.columns; left > 0; left -= VEC_LANES, to.data += VEC_LANES, from.data += VEC_LANES) {
+        if (taps == 2 && left >= VEC_LANES)
+            resample_columns(to, from, extent.rows, indices, weights, 2, VEC_LANES);
+        else
+            resample_columns(to, from, extent.rows, indices, weights, taps, tern_min(left, VEC_LANES));
+    }
+}
+
 enum { TILE_ROWS = 6 };
 
 /* A tile of `width` vectors, of which the last has `lanes` values. Rows past the end repeat the last one. */

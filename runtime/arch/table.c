@@ -2,6 +2,13 @@
 
 const tern_kernels FOR_ISA(tern_kernels) = {
     .name = VEC_NAME,
+    .lanes = VEC_LANES,
+    .panels = VEC_TILE_PANELS,
+#if VEC_LANES > 8
+    .narrower = &tern_kernels_avx2,
+#endif
+    .widen = FOR_ISA(tern_widen),
+    .narrow = FOR_ISA(tern_narrow),
     .on_reals = FOR_ISA(tern_on_reals),
     .on_integers = FOR_ISA(tern_on_integers),
     .copy = FOR_ISA(tern_copy),
@@ -11,8 +18,9 @@ const tern_kernels FOR_ISA(tern_kernels) = {
     .multiply = FOR_ISA(tern_multiply),
     .image = FOR_ISA(tern_image),
     .multiply_panel = FOR_ISA(tern_multiply_panel),
-    .finish_panel = FOR_ISA(tern_finish_panel),
+    .finish = FOR_ISA(tern_finish),
     .winograd = FOR_ISA(tern_winograd),
     .depthwise = FOR_ISA(tern_depthwise),
+    .resample = FOR_ISA(tern_resample),
     .sample = FOR_ISA(tern_sample),
 };

@@ -2,8 +2,9 @@
  *
  * An architecture's header gives VEC_NAME, VEC_LANES and: splat, load and store (unaligned), load_some and store_some
  * (1 to VEC_LANES - 1 values), sqrt, fma, round (ties to even), min and max (NaN if either is), clamp (NaN if x is),
- * and transpose_4x4. It also gives VEC_TILE_ROWS, the rows of a panel's sums that fit the registers, and `vec_quad`:
- * four neighbouring factors, in whatever form it can multiply by fastest. load_quad reads all, start_quad the first. */
+ * transpose_4x4, and load_levels. Where tensors may be FP16 it defines VEC_HAS_HALVES, and gives load_halves and
+ * store_halves. It also gives VEC_TILE_ROWS and VEC_TILE_PANELS, the sums that fit the registers, and `vec_quad`: four
+ * neighbouring factors, in whatever form it can multiply by fastest. load_quad reads all, start_quad the first. */
 #ifndef TERN_ARCH_VECTOR_H
 #define TERN_ARCH_VECTOR_H
 
@@ -29,9 +30,12 @@ tern_taps_kernel FOR_ISA(tern_mix), FOR_ISA(tern_filter);
 tern_multiply_kernel FOR_ISA(tern_multiply);
 tern_image_kernel FOR_ISA(tern_image);
 tern_panel_kernel FOR_ISA(tern_multiply_panel);
-tern_finish_kernel FOR_ISA(tern_finish_panel);
+tern_finish_kernel FOR_ISA(tern_finish);
+tern_widen_kernel FOR_ISA(tern_widen);
+tern_narrow_kernel FOR_ISA(tern_narrow);
 tern_depthwise_kernel FOR_ISA(tern_depthwise);
 tern_sample_kernel FOR_ISA(tern_sample);
+tern_resample_kernel FOR_ISA(tern_resample);
 extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 
 /* For loops that take their operation as an argument, and must be specialised for it. */

@@ -145,23 +145,23 @@ SPECIALISED void input(transform *along, int side, float *to, int64_t step, cons
 }
 
 SPECIALISED void output(transform *along, int side, int points, float *to, int64_t row_stride, const float *from,
-                        int64_t step, int64_t tiles) {
+                        int64_t step, int64_t pitch, int64_t tiles) {
     if (!step) __builtin_unreachable();
-    for (; tiles--; to += (int64_t)side * TERN_PANEL, from += TERN_PANEL)
+    for (; tiles--; to += side * pitch, from += pitch)
         for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES)
-            transform_square(along, side, points, (tern_block){to + at, row_stride, TERN_PANEL}, NULL, 0, from + at,
-                             step);
+            transform_square(along, side, points, (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at, step);
 }
 
-#define DEFINE(name, side, stride, points, weight_points)                                                          \
-    static void name##_all_weights(float *to, int64_t step, const float *from, int64_t channels) {                 \
-        weights(name##_weights, weight_points, to, step, from, channels);                                          \
-    }                                                                                                              \
-    static void name##_all_input(float *to, int64_t step, const float *const *pixels, int64_t channels) {          \
-        input(name##_input, points, to, step, pixels, channels);                                                   \
-    }                                                                                                              \
-    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t tiles) { \
-        output(name##_output, side, points, to, row_stride, from, step, tiles);                                    \
+#define DEFINE(name, side, stride, points, weight_points)                                                        \
+    static void name##_all_weights(float *to, int64_t step, const float *from, int64_t channels) {               \
+        weights(name##_weights, weight_points, to, step, from, channels);                                        \
+    }                                                                                                            \
+    static void name##_all_input(float *to, int64_t step, const float *const *pixels, int64_t channels) {        \
+        input(name##_input, points, to, step, pixels, channels);                                                 \
+    }                                                                                                            \
+    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, \
+                                  int64_t tiles) {                                                               \
+        output(name##_output, side, points, to, row_stride, from, step, pitch, tiles);                           \
     }
 TERN_WINOGRAD_SCHEMES(DEFINE)
 

@@ -46,7 +46,7 @@ static inline void scale_floats(char *to, int64_t to_step, const char *from, int
     }
 }
 
-/* Copies along `axis` from `at`. Weights and frames take this path, so FP32 has a loop of its own. */
+/* Copies along `axis` from `at`. Weights and frames take this path, so their types have loops of their own. */
 static void copy_line(const tern_array *to, const tern_array *from, tern_index at, int axis) {
     int64_t length = to->view.shape.dims[axis];
     int64_t to_step = to->view.strides[axis];
@@ -67,6 +67,15 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
             scale_floats(target, 1, source, 1, &(float){*scales}, 0, length);
         else
             scale_floats(target, to_step, source, from_step, scales, scale_step, length);
+    } else if (to->type == TERN_FLOAT32 && from->type == TERN_INT8) {
+        float *target = (float *)to->data + to_offset;
+        const int8_t *source = (const int8_t *)from->data + from_offset;
+        for (int64_t i = 0; i < length; i++)
+            target[i * to_step] = (float)source[i * from_step] * scales[i * scale_step];
+    } else if (to->type == TERN_INT8 && from->type == TERN_INT8) {
+        int8_t *target = (int8_t *)to->data + to_offset;
+        const int8_t *source = (const int8_t *)from->data + from_offset;
+        for (int64_t i = 0; i < length; i++) target[i * to_step] = source[i * from_step];
     } else if (tern_array_is_real(from)) {
         for (int64_t i = 0; i < length; i++)
             tern_store_real(to->type, to->data, to_offset + i * to_step,

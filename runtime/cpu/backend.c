@@ -21,6 +21,7 @@ static const tern_cpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
 typedef struct cpu_runner {
     tern_runner base;
     tern_settings settings;
+    tern_cpu_options options;
     tern_worker worker;
     bool in_background; /* Whether the worker has the current run. */
     double *step_ms;
@@ -38,31 +39,40 @@ static const tern_cpu_primitive *method_for(const tern_step *step, bool xnnpack_
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    return method_for(step, *(const bool *)target->details)->needs(step, target);
+    return method_for(step, tern_cpu_options_of(target)->xnnpack_only)->needs(step, target);
 }
 
 static void specialise(tern_graph *graph, const tern_target *target) {
     enum { CACHE_BYTES = 1 << 20 };
-    (void)target;
+    if (!target->level_type) tern_forget_level_products(graph);
+    tern_untranspose_tiles(graph);
     tern_band_depthwise(graph, CACHE_BYTES);
 }
 
+static tern_cpu_options options_for(const tern_settings *settings) {
+    return (tern_cpu_options){tern_best_kernels(), tern_best_narrow_kernels(), settings->xnnpack_only};
+}
+
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
-    static const bool choices[] = {false, true}; /* A plan outlives the settings. */
-    (void)job, (void)runner;
+    tern_cpu_options *options = TERN_NEW(job, tern_cpu_options, 1);
+    *options = options_for(settings);
+    bool has_halves = options->narrow_kernels->multiply_halves && !settings->xnnpack_only;
+    bool has_levels = options->narrow_kernels->multiply_levels && !settings->xnnpack_only;
+    (void)runner;
     return (tern_target){.device = {.kind = TERN_DEVICE_CPU},
                          .alignment = ALIGNMENT,
                          .threads = settings->threads,
-                         .precision = TERN_PRECISION_FP32,
+                         .precision = has_halves ? settings->precision : TERN_PRECISION_FP32,
+                         .level_type = has_levels ? TERN_LEVEL_TYPE : TERN_TYPE_UNKNOWN,
                          .outputs_in_arena = true,
                          .specialise = settings->xnnpack_only ? NULL : specialise,
                          .step_bytes = sizeof(tern_cpu_task),
-                         .details = &choices[settings->xnnpack_only],
+                         .details = options,
                          .needs = needs};
 }
 
 static float *locate(const cpu_runner *cpu, int buffer, int64_t offset) {
-    return buffer == TERN_NO_BUFFER ? NULL : (float *)cpu->addresses[buffer] + offset;
+    return buffer == TERN_NO_BUFFER ? NULL : (float *)(cpu->addresses[buffer] + offset);
 }
 
 static void run_frame(void *context) {
@@ -109,7 +119,9 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
     cpu_runner *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CPU back end");
     cpu->settings = *settings;
-    tern_append(cpu->base.device_name, sizeof cpu->base.device_name, "XNNPACK and %s", tern_best_kernels()->name);
+    cpu->options = options_for(settings);
+    tern_append(cpu->base.device_name, sizeof cpu->base.device_name, "XNNPACK and %s%s", cpu->options.kernels->name,
+                cpu->options.narrow_kernels->name);
     tern_status status = settings->threads > 1 || settings->background
                              ? tern_worker_start(&cpu->worker, settings, run_frame, cpu, error)
                              : TERN_OK;
@@ -162,7 +174,7 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
 }
 
 static int64_t take_offset(tern_operand *operand) {
-    int64_t offset = operand->view.offset;
+    int64_t offset = operand->view.offset * (int64_t)tern_type_size(operand->type);
     operand->view.offset = 0;
     return offset;
 }
@@ -171,7 +183,8 @@ static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *stagi
     tern_cpu_task *task = &cpu->tasks[cpu->task_count++];
     *task = (tern_cpu_task){.step = *step,
                             .method = method_for(step, cpu->settings.xnnpack_only),
-                            .kernels = tern_best_kernels(),
+                            .kernels = cpu->options.kernels,
+                            .options = &cpu->options,
                             .pool = cpu->worker.pool,
                             .threads = cpu->settings.threads};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) task->in_offsets[i] = take_offset(&task->step.inputs[i]);
@@ -198,7 +211,7 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *verifi
     size_t staging_bytes = 0; /* Weights go from the file to their packed form through one layer-sized buffer. */
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         size_t bytes = tern_operand_bytes(&step->inputs[TERN_WEIGHTS]) + tern_operand_bytes(&step->inputs[TERN_BIAS]);
-        if (!step->needs.packed_bytes) continue;
+        if (!step->needs.packed_bytes || !tern_op_is_dense(step->op)) continue;
         if (!method_for(step, cpu->settings.xnnpack_only)->xnnpack)
             bytes = 2 * sizeof(float) * TERN_PANEL * (size_t)tern_cpu_layer_of(step).depth;
         if (bytes > staging_bytes) staging_bytes = bytes;
@@ -221,6 +234,12 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "must be an address, and not NULL, since the engine is on the CPU");
     cpu->addresses[port] = buffer ? (char *)buffer->address + buffer->offset : cpu->port_addresses[port];
+    return TERN_OK;
+}
+
+static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
+    (void)error;
+    memcpy(to, ((cpu_runner *)runner)->memory + offset, size);
     return TERN_OK;
 }
 
@@ -249,5 +268,6 @@ const tern_backend tern_cpu_backend = {.target = target_for,
                                        .close = close_cpu,
                                        .host_memory = host_memory,
                                        .bind = bind,
+                                       .read_arena = read_arena,
                                        .submit = submit,
                                        .wait = wait_for_run};

@@ -1,5 +1,7 @@
 /* Which method computes a convolution. XNNPACK keeps the layers on which none of tern's own is faster. */
 #include "cpu/dense.h"
+#include "cpu/patches.h"
+#include "cpu/product.h"
 
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging) {
     if (!task->step.inputs[input].constant) return NULL;
@@ -10,12 +12,20 @@ const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order ord
     return to.data;
 }
 
+/* A panel of fewer filters would be mostly padding. */
+static bool suits_panels(const tern_step *step) {
+    enum { LEAST_GROUP_FILTERS = 4 };
+    tern_cpu_layer layer = tern_cpu_layer_of(step);
+    return step->op == TERN_OP_CONV && (layer.groups == 1 || layer.filters >= LEAST_GROUP_FILTERS) &&
+           tern_cpu_suits_patches(step);
+}
+
 static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only) {
+    if (!xnnpack_only && tern_cpu_suits_blocks(step)) return &tern_cpu_blocks;
     if (tern_cpu_prefers_depthwise(step)) return &tern_cpu_depthwise;
-    if (!xnnpack_only && tern_cpu_prefers_depthwise_3x3(step)) return &tern_cpu_depthwise_3x3;
-    if (step->op == TERN_OP_CONV_TRANSPOSE || step->params.dense.groups > 1 || xnnpack_only) return &tern_cpu_xnnpack;
-    if (tern_cpu_prefers_winograd(step)) return &tern_cpu_winograd;
-    return tern_window_is_pointwise(&step->params.dense.window) ? &tern_cpu_product : &tern_cpu_unfolded;
+    if (xnnpack_only || !suits_panels(step)) return &tern_cpu_xnnpack;
+    bool is_fp32 = tern_cpu_factor_type(step) == TERN_FLOAT32;
+    return is_fp32 && tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_product;
 }
 
 const tern_cpu_primitive tern_cpu_conv = {.choose = choose}, tern_cpu_conv_transpose = {.choose = choose};

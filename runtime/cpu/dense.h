@@ -6,14 +6,17 @@
 
 extern const tern_cpu_primitive tern_cpu_xnnpack;
 
-/* On packed panels: the input's rows as they lie, windows copied into rows, and Winograd's method. */
-extern const tern_cpu_primitive tern_cpu_product, tern_cpu_unfolded, tern_cpu_winograd;
+/* On packed panels: a direct product, and Winograd's method. */
+extern const tern_cpu_primitive tern_cpu_product, tern_cpu_winograd;
 bool tern_cpu_prefers_winograd(const tern_step *step);
 
-/* The first is for the layers on which XNNPACK would fall back to a GEMM for each channel. */
-extern const tern_cpu_primitive tern_cpu_depthwise, tern_cpu_depthwise_3x3;
+/* For the depthwise layers on which XNNPACK would fall back to a GEMM for each channel. */
+extern const tern_cpu_primitive tern_cpu_depthwise;
 bool tern_cpu_prefers_depthwise(const tern_step *step);
-bool tern_cpu_prefers_depthwise_3x3(const tern_step *step);
+
+/* For the common depthwise layers and max-pools. */
+extern const tern_cpu_primitive tern_cpu_blocks;
+bool tern_cpu_suits_blocks(const tern_step *step);
 
 /* Writes a constant operand, with its axes in `order`, at `*staging`, and moves that past it. NULL if it is absent. */
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging);

@@ -15,9 +15,22 @@ void tern_cpu_run_copy(const tern_cpu_task *task, tern_cpu_tensor to, tern_cpu_t
     tern_cpu_each_tile(task, copy_tile, NULL, (tern_cpu_tensor[]){to, from}, 2);
 }
 
+static tern_needs copy_needs(const tern_step *step, const tern_target *target) {
+    tern_needs needs = vector_needs(step, target);
+    needs.narrow = TERN_ALL_NARROW;
+    return needs;
+}
+
 static void run_copy(const tern_cpu_task *task) {
-    tern_cpu_run_copy(task, (tern_cpu_tensor){task->out[0], *out_view(task, 0)},
-                      (tern_cpu_tensor){task->in[0], *in_view(task, 0)});
+    static const tern_program move = {1, {{.function = TERN_FN_MOVE, .sources = {TERN_SOURCE_INPUT}}}};
+    tern_cpu_tensor tensors[] = {{task->out[0], *out_view(task, 0), task->step.outputs},
+                                 {task->in[0], *in_view(task, 0), task->step.inputs}};
+    bool is_wide =
+        tern_type_size(task->step.inputs->type) == sizeof(float) && task->step.inputs->type == task->step.outputs->type;
+    if (is_wide)
+        tern_cpu_run_copy(task, tensors[0], tensors[1]);
+    else
+        tern_cpu_run_map(task, &move, tensors, TERN_COUNT(tensors));
 }
 
 /* Fills `length` positions of `axis` from `start`, which counts from the first of the `size` that `filled` has. */
@@ -28,12 +41,13 @@ static void pad_side(const tern_cpu_task *task, const tern_view *filled, int axi
     bool uniform = mode == TERN_PAD_CONSTANT || mode == TERN_PAD_EDGE || size == 1;
     for (int64_t run = uniform ? length : 1, position = start; position < start + length; position += run) {
         int64_t source = uniform ? tern_clamp(position, 0, size - 1) : (position % period + period) % period;
-        tern_cpu_tensor to = {task->out[0], tern_view_slice(filled, axis, position, run)};
+        tern_cpu_tensor to = {task->out[0], tern_view_slice(filled, axis, position, run), NULL};
         tern_cpu_tensor from = {task->out[0],
-                                tern_view_slice(filled, axis, source < size ? source : period - source, run)};
+                                tern_view_slice(filled, axis, source < size ? source : period - source, run), NULL};
         from.view.strides[axis] = 0;
         tern_cpu_run_copy(task, to,
-                          mode == TERN_PAD_CONSTANT ? (tern_cpu_tensor){task->in[1], {.shape = to.view.shape}} : from);
+                          mode == TERN_PAD_CONSTANT ? (tern_cpu_tensor){task->in[1], {.shape = to.view.shape}, NULL}
+                                                    : from);
     }
 }
 
@@ -43,7 +57,8 @@ static void run_pad(const tern_cpu_task *task) {
     tern_view filled = *out_view(task, 0);
     for (int axis = 0; axis < filled.shape.rank; axis++)
         filled = tern_view_slice(&filled, axis, pad->before[axis], in_dims(task, 0)[axis]);
-    tern_cpu_run_copy(task, (tern_cpu_tensor){task->out[0], filled}, (tern_cpu_tensor){task->in[0], *in_view(task, 0)});
+    tern_cpu_run_copy(task, (tern_cpu_tensor){task->out[0], filled, NULL},
+                      (tern_cpu_tensor){task->in[0], *in_view(task, 0), NULL});
     for (int axis = 0; axis < filled.shape.rank; axis++) {
         pad_side(task, &filled, axis, -pad->before[axis], pad->before[axis]);
         pad_side(task, &filled, axis, filled.shape.dims[axis], pad->after[axis]);
@@ -83,7 +98,7 @@ static void gather_tile(const tern_cpu_task *task, const void *context, const te
 
 /* A tensor with the shape of the indices, that does not move along `axis`. */
 static tern_cpu_tensor held_still(float *data, const tern_view *view, const tern_shape *shape, int axis) {
-    tern_cpu_tensor tensor = {data, *view};
+    tern_cpu_tensor tensor = {data, *view, NULL};
     tensor.view.shape = *shape;
     tensor.view.strides[axis] = 0;
     return tensor;
@@ -91,8 +106,8 @@ static tern_cpu_tensor held_still(float *data, const tern_view *view, const tern
 
 static void run_gather(const tern_cpu_task *task) {
     tern_cpu_tensor tensors[] = {
-        {task->out[0], *out_view(task, 0)},
-        {task->in[1], *in_view(task, 1)},
+        {task->out[0], *out_view(task, 0), NULL},
+        {task->in[1], *in_view(task, 1), NULL},
         held_still(task->in[0], in_view(task, 0), &in_view(task, 1)->shape, task->step.params.gather.axis)};
     tern_cpu_each_tile(task, gather_tile, NULL, tensors, TERN_COUNT(tensors));
 }
@@ -142,7 +157,7 @@ static void run_scatter(const tern_cpu_task *task) {
     tern_cpu_each_tile(task, scatter_tile, NULL, tensors, TERN_COUNT(tensors));
 }
 
-const tern_cpu_primitive tern_cpu_copy = {.needs = vector_needs, .run = run_copy};
+const tern_cpu_primitive tern_cpu_copy = {.needs = copy_needs, .run = run_copy};
 const tern_cpu_primitive tern_cpu_pad = {.needs = vector_needs, .run = run_pad};
 const tern_cpu_primitive tern_cpu_gather = {.needs = vector_needs, .run = run_gather};
 const tern_cpu_primitive tern_cpu_scatter = {.needs = vector_needs, .run = run_scatter};

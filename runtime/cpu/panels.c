@@ -25,64 +25,69 @@ tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target
         .kernel = kernel,
         .inputs = {layout, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, [TERN_RESIDUAL] = layout},
         .outputs = {layout},
+        .narrow = 1 << TERN_RESIDUAL | TERN_NARROW_RESULT,
         .scratch_bytes =
             (size_t)(target->threads * (HEADER + tern_round_up(scratch_per_thread, HEADER))) * sizeof(float),
-        .packed_bytes = (size_t)(tern_cpu_layer_of(step).panels * (TERN_PANEL + panel_size)) * sizeof(float)};
+        .packed_bytes = (size_t)(tern_cpu_layer_of(step).panels * ((int64_t)TERN_CPU_LISTS * TERN_PANEL + panel_size)) *
+                        sizeof(float)};
 }
 
-typedef struct span {
-    int64_t first, count;
-} span;
-
-static span filters_in(const tern_cpu_layer *layer, int64_t panel) {
-    int64_t group = layer->groups > 1 ? panel / (layer->panels / layer->groups) : 0;
-    int64_t within = (group ? panel - group * (layer->panels / layer->groups) : panel) * TERN_PANEL;
-    return (span){group * layer->filters + within, tern_min(TERN_PANEL, layer->filters - within)};
+int64_t tern_cpu_span_count(const tern_cpu_layer *layer, int64_t widest) {
+    return layer->groups * tern_divide_up(tern_divide_up(layer->filters, TERN_PANEL), widest);
 }
 
-static void read_filters(const tern_array *all, span filters, float *to) {
-    tern_array some = tern_array_slice(all, 0, filters.first, filters.count, 1);
-    tern_shape lines = TERN_SHAPE(filters.count, tern_shape_elements(&some.view.shape) / filters.count);
+tern_cpu_span tern_cpu_span_at(const tern_cpu_layer *layer, int64_t widest, int64_t index) {
+    int64_t panels = tern_divide_up(layer->filters, TERN_PANEL);
+    int64_t spans = tern_divide_up(panels, widest);
+    int64_t group = index / spans, within = index % spans;
+    int64_t first = within * panels / spans, end = (within + 1) * panels / spans;
+    return (tern_cpu_span){.group = group,
+                           .panel = group * panels + first,
+                           .panels = end - first,
+                           .filter = group * layer->filters + first * TERN_PANEL,
+                           .filters = tern_min(end * TERN_PANEL, layer->filters) - first * TERN_PANEL};
+}
+
+static void read_filters(const tern_array *all, const tern_cpu_span *span, float *to) {
+    tern_array some = tern_array_slice(all, 0, span->filter, span->filters, 1);
+    tern_shape lines = TERN_SHAPE(span->filters, tern_shape_elements(&some.view.shape) / span->filters);
     if (!some.scales || some.scale_axis <= 0)
         tern_view_reshape(&some.view, &lines, &some.view); /* Long lines are quick. */
     tern_array dense = tern_array_dense(TERN_FLOAT32, to, &some.view.shape);
     tern_array_copy(&dense, &some);
 }
 
-void tern_cpu_read_panel(const tern_cpu_task *task, int64_t panel, float *to, float *staging) {
-    const tern_operand *inputs = task->step.inputs;
+void tern_cpu_read_panel(const tern_cpu_task *task, const tern_array *weights, int64_t panel, float *to,
+                         float *staging) {
+    const tern_array *bias = task->step.inputs[TERN_BIAS].constant;
     tern_cpu_layer layer = tern_cpu_layer_of(&task->step);
-    span filters = filters_in(&layer, panel);
-    if (inputs[TERN_BIAS].constant)
-        read_filters(inputs[TERN_BIAS].constant, filters, task->packed + panel * TERN_PANEL);
+    tern_cpu_span span = tern_cpu_span_at(&layer, 1, panel);
+    if (bias) read_filters(bias, &span, tern_cpu_list(task, &layer, TERN_CPU_BIASES, panel));
 
-    tern_array weights = *inputs[TERN_WEIGHTS].constant;
-    if (task->step.op == TERN_OP_MATMUL) weights = tern_array_permute(&weights, (tern_order){{1, 0}});
-    read_filters(&weights, filters, staging);
-    memset(staging + filters.count * layer.depth, 0,
-           (size_t)((TERN_PANEL - filters.count) * layer.depth) * sizeof(float));
+    tern_array by_filter =
+        task->step.op == TERN_OP_MATMUL ? tern_array_permute(weights, (tern_order){{1, 0}}) : *weights;
+    read_filters(&by_filter, &span, staging);
+    memset(staging + span.filters * layer.depth, 0,
+           (size_t)((TERN_PANEL - span.filters) * layer.depth) * sizeof(float));
     task->kernels->copy((tern_block){to, TERN_PANEL, 1}, (tern_block){staging, 1, layer.depth},
                         (tern_extent){layer.depth, TERN_PANEL});
 }
 
-tern_panel_output tern_cpu_layer_output(const tern_cpu_task *task) {
-    const float *residual = task->in[TERN_RESIDUAL];
-    return (tern_panel_output){.epilogue = &task->step.params.dense.epilogue,
+tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task) {
+    const tern_step *step = &task->step;
+    return (tern_layer_output){.epilogue = &step->params.dense.epilogue,
                                .bias = task->packed,
-                               .result = task->out[0],
-                               .stride = tern_cpu_row_stride(task, out_view(task, 0)),
-                               .residual = residual,
-                               .residual_stride =
-                                   residual ? tern_cpu_row_stride(task, in_view(task, TERN_RESIDUAL)) : 0};
+                               .result = tern_cpu_rows(task, step->outputs, task->out[0]),
+                               .residual = tern_cpu_rows(task, &step->inputs[TERN_RESIDUAL], task->in[TERN_RESIDUAL])};
 }
 
-tern_panel_output tern_cpu_panel_output(const tern_panel_output *whole, const tern_cpu_layer *layer, int64_t panel) {
-    span filters = filters_in(layer, panel);
-    tern_panel_output part = *whole;
-    part.bias += panel * TERN_PANEL;
-    part.result += filters.first;
-    if (part.residual) part.residual += filters.first;
-    part.columns = filters.count;
+tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const tern_cpu_span *span) {
+    tern_layer_output part = *whole;
+    part.bias += span->panel * TERN_PANEL;
+    if (part.scales) part.scales += span->panel * TERN_PANEL;
+    part.result.data += span->filter * (int64_t)tern_type_size(part.result.storage.type);
+    if (part.residual.data) part.residual.data += span->filter * (int64_t)tern_type_size(part.residual.storage.type);
+    part.columns = span->filters;
     return part;
 }
 
@@ -90,17 +95,17 @@ static int64_t *held_band(const tern_cpu_task *task, int thread) {
     return (int64_t *)((char *)task->scratch + task->step.needs.scratch_bytes / (size_t)task->threads * (size_t)thread);
 }
 
-static void do_panels(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
+static void do_spans(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const tern_cpu_bands *bands = context;
     int64_t *held = held_band(task, thread);
-    int64_t band = begin / bands->panels;
-    int64_t panel = begin % bands->panels;
+    int64_t band = begin / bands->spans;
+    int64_t span = begin % bands->spans;
     float *scratch = (float *)held + HEADER;
     for (; begin < end; begin++) {
         if (*held != band && bands->gather) bands->gather(task, bands->context, *held = band, scratch);
-        bands->multiply(task, bands->context, band, panel, scratch);
-        if (++panel == bands->panels) {
-            panel = 0;
+        bands->multiply(task, bands->context, band, span, scratch);
+        if (++span == bands->spans) {
+            span = 0;
             band++;
         }
     }
@@ -109,5 +114,5 @@ static void do_panels(const tern_cpu_task *task, const void *context, int64_t be
 /* Threads that share a band each gather it for themselves, which costs less than waiting for each other. */
 void tern_cpu_each_band(const tern_cpu_task *task, const tern_cpu_bands *bands) {
     for (int thread = 0; thread < task->threads; thread++) *held_band(task, thread) = -1;
-    tern_cpu_parallel(task, do_panels, bands, bands->count * bands->panels, bands->cost / TERN_PANEL);
+    tern_cpu_parallel(task, do_spans, bands, bands->count * bands->spans, bands->cost / TERN_PANEL);
 }

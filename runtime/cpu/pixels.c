@@ -1,5 +1,7 @@
-/* The loop over pixels, and the two primitives whose taps are fixed: pool and resize. */
+/* The loop over pixels, and pools of any window. */
 #include "cpu/pixels.h"
+
+#include "cpu/dense.h"
 
 static void do_pixels(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     tern_pixel_work *work = *(tern_pixel_work *const *)context;
@@ -22,10 +24,8 @@ void tern_cpu_each_pixel(const tern_cpu_task *task, tern_pixel_work *work, int64
 }
 
 tern_needs tern_cpu_pixel_needs(const tern_step *step, const tern_target *target) {
-    (void)target;
-    tern_needs needs = {.kernel = "vector", .inputs = {TERN_LAYOUT_PIXELS}, .outputs = {TERN_LAYOUT_PIXELS}};
-    for (int i = 1; i < TERN_MAX_INPUTS && step->op == TERN_OP_RESIZE; i++) needs.inputs[i] = TERN_LAYOUT_DENSE;
-    return needs;
+    (void)step, (void)target;
+    return (tern_needs){.kernel = "vector", .inputs = {TERN_LAYOUT_PIXELS}, .outputs = {TERN_LAYOUT_PIXELS}};
 }
 
 /* The taps of a window that fall before `limit`, when its first is at `origin`. */
@@ -63,20 +63,9 @@ static void run_pool(const tern_cpu_task *task) {
     tern_cpu_each_pixel(task, pool_pixel, (int64_t)kernel[0] * kernel[1]);
 }
 
-static void resize_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
-    const int32_t *rows = tern_cpu_integers(task->in[TERN_RESIZE_ROWS]);
-    const int32_t *columns = tern_cpu_integers(task->in[TERN_RESIZE_COLUMNS]);
-    int64_t row_taps = in_dims(task, TERN_RESIZE_ROWS)[1];
-    int64_t column_taps = in_dims(task, TERN_RESIZE_COLUMNS)[1];
-    for (int64_t i = y * row_taps; i < (y + 1) * row_taps; i++)
-        for (int64_t j = x * column_taps; j < (x + 1) * column_taps; j++)
-            tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, rows[i], columns[j]),
-                         task->in[TERN_RESIZE_ROW_WEIGHTS][i] * task->in[TERN_RESIZE_COLUMN_WEIGHTS][j]);
+static const tern_cpu_primitive *choose_pool(const tern_step *step, bool xnnpack_only) {
+    static const tern_cpu_primitive by_taps = {.needs = tern_cpu_pixel_needs, .run = run_pool};
+    return !xnnpack_only && tern_cpu_suits_blocks(step) ? &tern_cpu_blocks : &by_taps;
 }
 
-static void run_resize(const tern_cpu_task *task) {
-    tern_cpu_each_pixel(task, resize_pixel, in_dims(task, TERN_RESIZE_ROWS)[1] * in_dims(task, TERN_RESIZE_COLUMNS)[1]);
-}
-
-const tern_cpu_primitive tern_cpu_pool = {.needs = tern_cpu_pixel_needs, .run = run_pool};
-const tern_cpu_primitive tern_cpu_resize = {.needs = tern_cpu_pixel_needs, .run = run_resize};
+const tern_cpu_primitive tern_cpu_pool = {.choose = choose_pool};

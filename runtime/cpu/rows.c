@@ -77,6 +77,24 @@ static void softmax_group(const tern_cpu_task *task, const group *g) {
     apply_by_line(g, logarithm ? TERN_FN_SUB : TERN_FN_MUL, g->out, sums);
 }
 
+/* Short rows would leave most of each vector idle, so they become columns first. */
+static void softmax_any_group(const tern_cpu_task *task, const group *g) {
+    enum { SHORT_ROW = 16 };
+    float memory[2][SHORT_ROW * GROUP_LINES];
+    if (!g->by_row || g->length > SHORT_ROW) {
+        softmax_group(task, g);
+        return;
+    }
+    group turned = *g;
+    turned.by_row = false;
+    turned.extent = (tern_extent){g->length, g->count};
+    turned.in = (tern_block){memory[0], g->count, 1};
+    turned.out = (tern_block){memory[1], g->count, 1};
+    g->kernels->copy(turned.in, (tern_block){g->in.data, 1, g->length}, turned.extent);
+    softmax_group(task, &turned);
+    g->kernels->copy(g->out, (tern_block){turned.out.data, 1, g->count}, g->extent);
+}
+
 static void normalize_group(const tern_cpu_task *task, const group *g) {
     const tern_normalize_params *params = &task->step.params.normalize;
     float values[GROUP_LINES];
@@ -162,7 +180,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 }
 
 static void run_reduce(const tern_cpu_task *task) { each_group(task, reduce_group); }
-static void run_softmax(const tern_cpu_task *task) { each_group(task, softmax_group); }
+static void run_softmax(const tern_cpu_task *task) { each_group(task, softmax_any_group); }
 static void run_normalize(const tern_cpu_task *task) { each_group(task, normalize_group); }
 static void run_scan(const tern_cpu_task *task) { each_group(task, scan_group); }
 

@@ -6,16 +6,27 @@
 #include "cpu/pool.h"
 #include "plan/plan.h"
 
+/* The kernels that this processor runs, and whether the profile turns tern's own convolutions off. */
+typedef struct tern_cpu_options {
+    const tern_kernels *kernels;
+    const tern_narrow_kernels *narrow_kernels;
+    bool xnnpack_only;
+} tern_cpu_options;
+
+static inline const tern_cpu_options *tern_cpu_options_of(const tern_target *target) { return target->details; }
+
 typedef struct tern_cpu_task {
     tern_step step; /* Its views start at 0, since the pointers below include their offsets. */
     const tern_kernels *kernels;
+    const tern_cpu_options *options;
     tern_thread_pool *pool; /* NULL with one thread. */
     int threads;
 
-    /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(). */
+    /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(), and narrow
+     * ones through tern_cpu_rows(). */
     float *in[TERN_MAX_INPUTS], *out[TERN_MAX_OUTPUTS];
     void *scratch;
-    int64_t in_offsets[TERN_MAX_INPUTS], out_offsets[TERN_MAX_OUTPUTS];
+    int64_t in_offsets[TERN_MAX_INPUTS], out_offsets[TERN_MAX_OUTPUTS]; /* In bytes. */
 
     const struct tern_cpu_primitive *method;
 
@@ -49,6 +60,16 @@ static inline int64_t tern_cpu_row_stride(const tern_cpu_task *task, const tern_
     return task->step.op == TERN_OP_MATMUL ? tern_view_row_stride(view) : tern_view_pixel_stride(view);
 }
 
+static inline tern_storage tern_cpu_storage(const tern_operand *operand) {
+    return (tern_storage){operand->type, operand->encoding.scale, tern_stored_zero(operand)};
+}
+
+/* An operand of a dense layer or a pool, with a row for each pixel. */
+static inline tern_rows tern_cpu_rows(const tern_cpu_task *task, const tern_operand *operand, float *data) {
+    int64_t stride = data ? tern_cpu_row_stride(task, &operand->view) * (int64_t)tern_type_size(operand->type) : 0;
+    return (tern_rows){(char *)data, stride, tern_cpu_storage(operand)};
+}
+
 /* Below this many elements of work, waking another thread costs more than it saves. */
 enum { TERN_CPU_SMALL_WORK = 16384 };
 
@@ -63,9 +84,10 @@ void tern_cpu_parallel(const tern_cpu_task *task, tern_cpu_work *work, const voi
 typedef struct tern_cpu_tensor {
     float *data;
     tern_view view;
+    const tern_operand *operand; /* That has its type; or NULL for FP32 and integers. */
 } tern_cpu_tensor;
 
-/* All tensors have one shape. The first is the result. */
+/* All tensors have one shape. The first is the result. Only a map takes narrow types. */
 void tern_cpu_run_copy(const tern_cpu_task *task, tern_cpu_tensor to, tern_cpu_tensor from);
 void tern_cpu_run_map(const tern_cpu_task *task, const tern_program *program, const tern_cpu_tensor *tensors,
                       int count);

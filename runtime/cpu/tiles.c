@@ -1,6 +1,6 @@
 #include "cpu/tiles.h"
 
-enum { TRANSPOSING_WIDTH = 32, WORTHWHILE_TILE = 128 };
+enum { TRANSPOSING_WIDTH = 32, WORTHWHILE_TILE = 128, FEW_COLUMNS = 3 };
 
 typedef struct tiling {
     tern_tile_work *work;
@@ -8,6 +8,7 @@ typedef struct tiling {
     const tern_cpu_tensor *tensors;
     int count;
     tern_view views[TERN_TILED_TENSORS];
+    int64_t sizes[TERN_TILED_TENSORS];
     int row_axis, column_axis;
     tern_extent tile;
     tern_shape grid;
@@ -23,8 +24,9 @@ static void do_tiles(const tern_cpu_task *task, const void *context, int64_t beg
         first.at[t->column_axis] *= t->tile.columns;
         tern_block blocks[TERN_TILED_TENSORS];
         for (int i = 0; i < t->count; i++)
-            blocks[i] = (tern_block){t->tensors[i].data + tern_view_offset(&t->views[i], first.at),
-                                     t->views[i].strides[t->row_axis], t->views[i].strides[t->column_axis]};
+            blocks[i] = (tern_block){
+                (float *)((char *)t->tensors[i].data + tern_view_offset(&t->views[i], first.at) * t->sizes[i]),
+                t->views[i].strides[t->row_axis], t->views[i].strides[t->column_axis]};
         t->work(task, t->context, blocks,
                 (tern_extent){tern_min(t->tile.rows, dims[t->row_axis] - first.at[t->row_axis]),
                               tern_min(t->tile.columns, dims[t->column_axis] - first.at[t->column_axis])});
@@ -34,7 +36,10 @@ static void do_tiles(const tern_cpu_task *task, const void *context, int64_t beg
 void tern_cpu_each_tile(const tern_cpu_task *task, tern_tile_work *work, const void *context,
                         const tern_cpu_tensor *tensors, int count) {
     tiling t = {.work = work, .context = context, .tensors = tensors, .count = count};
-    for (int i = 0; i < count; i++) t.views[i] = tensors[i].view;
+    for (int i = 0; i < count; i++) {
+        t.views[i] = tensors[i].view;
+        t.sizes[i] = (int64_t)(tensors[i].operand ? tern_type_size(tensors[i].operand->type) : sizeof(float));
+    }
     tern_views_simplify(t.views, count);
     t.grid = t.views[0].shape;
     const int64_t *dims = t.views[0].shape.dims;
@@ -52,6 +57,12 @@ void tern_cpu_each_tile(const tern_cpu_task *task, tern_tile_work *work, const v
     }
     for (int axis = t.column_axis - 1; axis >= 0 && dims[t.row_axis] * t.tile.columns < WORTHWHILE_TILE; axis--)
         if (dims[axis] > dims[t.row_axis]) t.row_axis = axis;
+    if (dims[t.column_axis] <= FEW_COLUMNS &&
+        dims[t.row_axis] >= TRANSPOSING_WIDTH) { /* Strides cost less than such short rows. */
+        t.column_axis = t.row_axis;
+        t.row_axis = t.grid.rank - 1;
+        t.tile.columns = tern_min(dims[t.column_axis], TERN_TILE_ELEMENTS / dims[t.row_axis]);
+    }
     t.tile.rows = tern_min(dims[t.row_axis], TERN_TILE_ELEMENTS / t.tile.columns);
 
     t.grid.dims[t.row_axis] = tern_divide_up(dims[t.row_axis], t.tile.rows);

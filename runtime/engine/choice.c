@@ -34,6 +34,8 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
         problem = "states does not match state_count";
     for (int i = 0; i < options->state_count && !problem; i++)
         if (!options->states[i].input || !options->states[i].source) problem = "a state needs an input and a source";
+    if (options->fp32_node_count < 0 || (options->fp32_node_count && !options->fp32_nodes))
+        problem = "fp32_nodes does not match fp32_node_count";
     const tern_vision *vision = options->vision;
     if (vision && (vision->frame_count < 0 || (vision->frame_count && !vision->frames)))
         problem = "frames does not match frame_count";
@@ -93,6 +95,7 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
     if (options->memory_limit) board->memory_budget = options->memory_limit;
     choice->settings = (tern_settings){.precision = options->precision,
                                        .named = named,
+                                       .reads_arena = options->keep_inner_tensors,
                                        .xnnpack_only = board->xnnpack_only,
                                        .priority = options->gpu_priority,
                                        .cudnn = options->cudnn ? options->cudnn : board->cudnn,

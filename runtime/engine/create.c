@@ -27,6 +27,7 @@ static void build_graph(tern_job *job, void *context) {
     c->graph = tern_graph_create(job, tern_reference_evaluate);
     c->build(c->graph, c->source, c->options);
     tern_optimize(c->graph);
+    c->choice.settings.has_levels = tern_has_level_products(c->graph);
     const char *path = c->options->cache_path;
     if (path && !tern_cache_may_replace(path))
         tern_warn(c->graph, tern_format(job, "'%s' is not a cache, so it is left alone and nothing is cached", path));
@@ -36,6 +37,7 @@ static void make_plan(tern_job *job, void *context) {
     creation *c = context;
     tern_engine *engine = c->engine;
     tern_target target = engine->backend->target(job, &c->choice.settings, engine->runner);
+    target.keeps_tensors = c->options->keep_inner_tensors;
     c->graph->job = job;
     c->is_specialised = target.specialise != NULL;
     if (target.specialise) target.specialise(c->graph, &target);
@@ -131,6 +133,18 @@ static const char **copy_texts(tern_job *job, const char *const *texts, int coun
     return copies;
 }
 
+static void record_inner_tensors(tern_job *job, const tern_plan *plan, tern_engine *engine) {
+    engine->inner = TERN_NEW(job, tern_engine_inner_tensor, plan->tensor_count);
+    engine->inner_count = plan->tensor_count;
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const tern_named_tensor *tensor = &plan->tensors[i];
+        const tern_plan_buffer *buffer = &plan->buffers[tensor->operand.buffer];
+        tern_inner_info info = {tern_format(job, "%s", tensor->name), tensor->operand.type, tensor->operand.view.shape,
+                                tensor->step};
+        engine->inner[i] = (tern_engine_inner_tensor){info, tensor->operand, buffer->offset, buffer->bytes};
+    }
+}
+
 /* Copies what the engine tells its caller into the engine's own pool. */
 static void record(tern_job *job, void *context) {
     const creation *c = context;
@@ -152,6 +166,7 @@ static void record(tern_job *job, void *context) {
                         graph->input_count);
     engine->steps = TERN_NEW(job, tern_step_info, plan->step_count);
     for (int i = 0; i < plan->step_count; i++) engine->steps[i] = tern_describe_step(job, &plan->steps[i]);
+    record_inner_tensors(job, plan, engine);
 
     tern_engine_info *info = &engine->info;
     info->backend = tern_device_kind_name(plan->target.device.kind);

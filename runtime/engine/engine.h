@@ -14,6 +14,12 @@ typedef struct tern_engine_port {
     tern_port_role role;
 } tern_engine_port;
 
+typedef struct tern_engine_inner_tensor {
+    tern_inner_info info;
+    tern_operand operand;
+    size_t offset, bytes; /* Of its buffer in the arena, unless that is a port. */
+} tern_engine_inner_tensor;
+
 struct tern_engine {
     tern_pool pool;
     const tern_backend *backend;
@@ -30,6 +36,8 @@ struct tern_engine {
 
     tern_engine_info info;
     tern_step_info *steps;
+    tern_engine_inner_tensor *inner;
+    int inner_count;
 };
 
 /* Adds the primitives of a model, or of a test, to an empty graph and finishes it. */

@@ -24,6 +24,7 @@ static gpu_product product_of(const gpu_piece *p) {
                          .residual_shift = params->residual_shift,
                          .is_convolution = true,
                          .exact = params->exact,
+                         .on_levels = params->on_levels,
                          .may_split = !p->is_part};
 }
 
@@ -31,6 +32,13 @@ static bool is_depthwise(const gpu_piece *p) {
     const int64_t *weights = gpu_dims(&p->in[TERN_WEIGHTS]);
     return p->params.dense.groups > 1 && weights[1] == 1 && weights[0] == p->params.dense.groups &&
            weights[2] * weights[3] <= MOST_DEPTHWISE_TAPS;
+}
+
+bool tern_gpu_layer_takes_levels(const gpu_piece *p) {
+    if (p->op != TERN_OP_CONV && p->op != TERN_OP_MATMUL) return false;
+    int64_t channels = gpu_dims(&p->in[TERN_WEIGHTS])[p->op == TERN_OP_CONV];
+    if (p->op == TERN_OP_CONV && channels < 4) return true; /* A first layer, or a depthwise one. */
+    return p->params.dense.on_levels && p->in[TERN_IN].type == TERN_INT8 && channels % 4 == 0;
 }
 
 static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
@@ -237,6 +245,7 @@ static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
                            .result = rows_as_image(p->out[0], groups),
                            .window = TERN_POINTWISE_WINDOW,
                            .epilogue = p->params.dense.epilogue,
+                           .on_levels = p->params.dense.on_levels,
                            .may_split = !p->is_part};
     if (right->contents.data && rank == 2) {
         tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});

@@ -1,15 +1,20 @@
 /* Packing a dense layer's weights and bias. */
 #include "gpu/gemm.h"
 
+#include "graph/levels.h"
+
 enum {
     PACKED_BY_DEPTH = 1,
     PACKED_BY_DEPTH_IN_HALVES,
     PACKED_BY_FILTER,
     PACKED_BY_FILTER_IN_HALVES,
     PACKED_IN_PAIRS,
-    PACKED_FOR_WINOGRAD
+    PACKED_FOR_WINOGRAD,
+    PACKED_IN_WORDS_OF_LEVELS,
+    WITH_TAPS_OF_CHUNKS = 16,
+    OF_LEVELS = 32
 };
-enum { HALF_BYTES = 2, HALF_STEP = TERN_STEP_BYTES / HALF_BYTES };
+enum { HALF_BYTES = 2, HALF_STEP = TERN_STEP_BYTES / HALF_BYTES, CHUNKS_IN_A_STEP = 4 };
 
 static tern_type storage_type(const gpu_lowering *l) { return l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32; }
 
@@ -19,7 +24,8 @@ static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, co
     for (int64_t group = 0; group < groups; group++) {
         int64_t at = tern_gpu_pack(l, run, tern_array_slice(&bias->contents, 0, group * columns, columns, 1),
                                    TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(columns)), columns);
-        if (group == 0) filters->bias = (tern_bias){true, (int)at, (int)tern_round_up(columns, 4)};
+        if (group == 0)
+            filters->bias = (tern_bias){.present = true, .at = (int)at, .group_stride = (int)tern_round_up(columns, 4)};
     }
     filters->bias_tensor = *run;
 }
@@ -103,9 +109,12 @@ static tern_tap tap_at(const gpu_product *p, int64_t k) {
 
 /* The kernel looks a step ahead, so the table has one to spare. */
 static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, int64_t step) {
-    int64_t count = tern_round_up(gpu_depth(p), step) + step;
+    bool is_aligned = tern_gpu_has_aligned_channels(p, filters->tensor.type);
+    int64_t apart = is_aligned ? step / CHUNKS_IN_A_STEP : 1;
+    int64_t count = (tern_round_up(gpu_depth(p), step) + step) / apart;
     tern_tap *taps = l->program && !l->weights_exist ? TERN_NEW(l->job, tern_tap, count) : NULL;
-    for (int64_t k = 0; k < count && taps; k++) taps[k] = tap_at(p, k);
+    for (int64_t i = 0; i < count && taps; i++) taps[i] = tap_at(p, i * apart);
+    if (is_aligned) l->packing |= WITH_TAPS_OF_CHUNKS;
     tern_array words = tern_array_dense(TERN_INT32, taps, &TERN_SHAPE(2 * count));
     filters->taps_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, 2 * count);
 }
@@ -116,9 +125,29 @@ static void pack_counters(gpu_lowering *l, gpu_filters *filters) {
     filters->counters_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, GPU_COUNTERS);
 }
 
+static gpu_filters pack_levels(gpu_lowering *l, const gpu_product *p, tern_gpu_math math, const tern_array *weights,
+                               const gpu_tensor *bias) {
+    gpu_filters filters = {.math = math, .packed = true};
+    if (math == TERN_MATH_DOT_PRODUCTS) {
+        tern_gpu_pack_level_words(l, &filters, p, weights);
+        l->packing = PACKED_IN_WORDS_OF_LEVELS;
+    } else {
+        tern_array levels = tern_weight_levels(weights);
+        filters.tensor = tern_gpu_begin_packing(l, TERN_INT8);
+        pack_by_filter(l, &filters, &levels, gpu_groups(p), TERN_STEP_BYTES);
+        pack_taps(l, &filters, p, TERN_STEP_BYTES);
+        if (tern_gpu_splits_depth(l, p)) pack_counters(l, &filters);
+    }
+    pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
+    tern_gpu_pack_level_lists(l, &filters, p, weights);
+    l->packing |= OF_LEVELS;
+    return filters;
+}
+
 gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const tern_array *weights,
                                   const gpu_tensor *bias) {
     tern_gpu_math math = tern_gpu_choose_math(l, p, storage_type(l));
+    if (math == TERN_MATH_DOT_PRODUCTS || math == TERN_MATH_INT8) return pack_levels(l, p, math, weights, bias);
     bool for_library = l->variant == TERN_VARIANT_LIBRARY;
     if (math == TERN_MATH_PLAIN && !for_library)
         return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p),

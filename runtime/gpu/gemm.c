@@ -69,6 +69,7 @@ static tern_gemm_parameters *begin_product(gpu_lowering *l, const gpu_product *p
     k->weights_group_stride = gpu_groups(p) > 1 ? (int)matrix->strides[0] : 0;
     k->packed_weights = p->filters.packed && p->filters.math != TERN_MATH_PLAIN;
     k->taps_at = p->filters.taps_at;
+    k->padding_at = p->filters.padding_at;
 
     k->column_tiles = tern_gpu_divisor(tern_divide_up(k->columns, t->columns));
     k->row_tiles = tern_gpu_divisor(tern_divide_up(k->rows, t->rows));
@@ -146,7 +147,12 @@ void tern_gpu_run_product(gpu_lowering *l, const gpu_product *p) {
         return;
     }
     gpu_tiling t = tern_gpu_choose_tiling(l, p);
-    if (t.parts > 1 && filters->counters_at && t.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE)
+    bool can_join = filters->counters_at && t.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE;
+    if (filters->math == TERN_MATH_INT8 && !can_join) { /* Its sums must not pass through FP32. */
+        t.part_depth = gpu_depth(p);
+        t.parts = 1;
+    }
+    if (t.parts > 1 && can_join)
         run_in_parts(l, p, &t);
     else if (t.parts > 1 || (filters->bias.present && !filters->packed)) /* Such a bias has no binding. */
         run_in_two_launches(l, p, &t);

@@ -15,7 +15,7 @@ typedef struct gpu_filters {
     tern_view matrix;       /* [groups, depth, columns], within that. */
     gpu_tensor bias_tensor; /* What to bind for the bias: the same if the weights are packed. */
     tern_bias bias;
-    int taps_at, counters_at; /* In words; or 0 if there are none. */
+    int taps_at, counters_at, padding_at; /* In words; or 0 if there are none. */
 } gpu_filters;
 
 typedef struct gpu_product {
@@ -27,9 +27,9 @@ typedef struct gpu_product {
     gpu_tensor taps;
     tern_epilogue inner;
     int residual_shift;
-    bool is_convolution; /* Rather than a matrix product, whose weights may be computed. */
-    bool exact;          /* As in tern_dense_params. */
-    bool may_split;      /* Whether to use scratch memory just to keep the device busy. */
+    bool is_convolution;   /* Rather than a matrix product, whose weights may be computed. */
+    bool exact, on_levels; /* As in tern_dense_params. */
+    bool may_split;        /* Whether to use scratch memory just to keep the device busy. */
 } gpu_product;
 
 static inline int64_t gpu_rows(const gpu_product *p) {
@@ -60,6 +60,15 @@ gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_product *p, con
 gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups,
                                    tern_type type);
 
+/* ---- levels.c ---- */
+
+/* Packs the weights for `gemm_levels`: for each four elements of the depth, a row of words that is padded to whole
+ * quads. */
+void tern_gpu_pack_level_words(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, const tern_array *weights);
+
+/* Adds what turns sums of levels into reals, and the padding. */
+void tern_gpu_pack_level_lists(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, const tern_array *weights);
+
 /* ---- tiles.c ---- */
 
 /* How a product is shared out among thread groups. */
@@ -79,6 +88,9 @@ bool tern_gpu_splits_depth(const gpu_lowering *l, const gpu_product *p);
 
 /* Whether CUDA's kernel for first layers will take a product. */
 bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_product *p);
+
+/* Whether the image's channels come in aligned runs of 16 bytes, of the type that the kernel multiplies. */
+bool tern_gpu_has_aligned_channels(const gpu_product *p, tern_type type);
 
 /* Whether a separable layer can be one launch. */
 bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_product *p);

@@ -43,6 +43,7 @@ void *tern_gpu_begin(gpu_lowering *l, tern_gpu_kernel kernel, size_t parameter_b
 
 static tern_element element_of(tern_type type) {
     if (type == TERN_FLOAT16) return TERN_ELEMENT_F16;
+    if (type == TERN_INT8) return TERN_ELEMENT_I8;
     return type == TERN_FLOAT32 ? TERN_ELEMENT_F32 : TERN_ELEMENT_I32;
 }
 
@@ -56,6 +57,11 @@ static void bind(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *t
     int64_t skipped = begin * size / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
     int64_t bytes = tern_round_up(end * size - skipped, 16);
     operand->type = element_of(tensor->type);
+    if (tensor->type == TERN_INT8 && tensor->encoding.scale != 0) {
+        operand->scale = tensor->encoding.scale;
+        operand->inverse = 1 / operand->scale;
+        operand->zero = (int)tensor->encoding.zero + INT8_MIN;
+    }
     l->launch.bindings[slot] = (tern_gpu_binding){tensor->space, tensor->start + skipped, bytes, written};
     l->launch.arguments.bases[slot] = (int32_t)(tensor->view.offset - skipped / size);
     l->excess += tern_max(bytes - l->limits->range, 0);

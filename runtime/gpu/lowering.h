@@ -13,6 +13,7 @@ enum { TERN_GPU_MOST_ITERATIONS = 16384 };
 typedef struct gpu_tensor {
     tern_type type; /* TERN_TYPE_UNKNOWN if it is absent. */
     tern_view view;
+    tern_encoding encoding; /* Of levels. */
     tern_gpu_space space;
     int64_t start;       /* In bytes. The view counts from here. */
     tern_array contents; /* Of an operand to prepack, in place of the space and start. */
@@ -68,6 +69,9 @@ void tern_gpu_specialise(tern_graph *graph, const tern_target *target);
 
 /* Whether the attention kernels can take a node, and are likely to be faster than its products and softmax. */
 bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *node);
+
+/* Whether a dense layer has a quick kernel for operands of levels. */
+bool tern_gpu_layer_takes_levels(const gpu_piece *piece);
 
 /* ---- Memory ---- */
 

@@ -21,12 +21,15 @@ const char *tern_gpu_kernel_name(tern_gpu_kernel kernel) {
 static gpu_piece unplaced_piece(const tern_step *step) {
     gpu_piece piece = {.op = step->op, .params = step->params};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        piece.in[i] = (gpu_tensor){
-            .type = step->inputs[i].type, .view = step->inputs[i].view, .is_port = step->inputs[i].is_port};
+        piece.in[i] = (gpu_tensor){.type = step->inputs[i].type,
+                                   .view = step->inputs[i].view,
+                                   .encoding = step->inputs[i].encoding,
+                                   .is_port = step->inputs[i].is_port};
         if (step->inputs[i].constant) piece.in[i].contents = *step->inputs[i].constant;
     }
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++)
-        piece.out[i] = (gpu_tensor){.type = step->outputs[i].type, .view = step->outputs[i].view};
+        piece.out[i] = (gpu_tensor){
+            .type = step->outputs[i].type, .view = step->outputs[i].view, .encoding = step->outputs[i].encoding};
     return piece;
 }
 
@@ -41,12 +44,26 @@ static int64_t excess_of(const tern_gpu_limits *limits, const gpu_piece *piece) 
     return limits->plain_only ? excess : tern_max(excess, rehearse(limits, piece, 0).excess);
 }
 
+static bool takes_levels(const gpu_piece *piece) {
+    if (tern_op_is_dense(piece->op)) return tern_gpu_layer_takes_levels(piece);
+    return piece->op == TERN_OP_MAP || piece->op == TERN_OP_COPY || piece->op == TERN_OP_POOL ||
+           piece->op == TERN_OP_RESIZE;
+}
+
+/* Every kernel takes FP16, so only levels are ever turned down. */
+static unsigned narrow_operands(const gpu_piece *piece) {
+    unsigned levels = piece->out->type == TERN_INT8 ? TERN_NARROW_RESULT : 0;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) levels |= (unsigned)(piece->in[i].type == TERN_INT8) << i;
+    return takes_levels(piece) ? TERN_ALL_NARROW : TERN_ALL_NARROW & ~levels;
+}
+
 /* There is always room to fall back on the plain kernel. */
 static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_piece piece = unplaced_piece(step);
     gpu_lowering l = rehearse(target->details, &piece, 0);
     gpu_lowering plain = l.variant_count ? rehearse(target->details, &piece, TERN_VARIANT_PLAIN) : l;
     tern_needs needs = {.kernel = l.kernel,
+                        .narrow = narrow_operands(&piece),
                         .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
                         .packed_bytes =
                             (size_t)tern_round_up(tern_max(l.weights_end, plain.weights_end), TERN_GPU_ALIGNMENT),
@@ -64,6 +81,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
                          .alignment = TERN_GPU_ALIGNMENT,
                          .threads = 1,
                          .precision = limits->half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
+                         .level_type = limits->levels ? TERN_INT8 : TERN_TYPE_UNKNOWN,
                          .dispatch_bytes = sizeof(tern_gpu_launch) + sizeof(tern_gpu_parameters),
                          .details = limits,
                          .specialise = tern_gpu_specialise,

@@ -17,14 +17,22 @@ typedef enum tern_gpu_kernel {
 
 enum { TERN_GPU_ALIGNMENT = 256 };
 
-/* What a product multiplies with: the plain kernel, or one of CUDA's families of tuned ones. */
-typedef enum tern_gpu_math { TERN_MATH_PLAIN, TERN_MATH_FP32, TERN_MATH_HALF2, TERN_MATH_MMA } tern_gpu_math;
+/* What a product multiplies with: the plain kernels, on reals or on levels; or one of CUDA's families of tuned ones. */
+typedef enum tern_gpu_math {
+    TERN_MATH_PLAIN,
+    TERN_MATH_DOT_PRODUCTS,
+    TERN_MATH_FP32,
+    TERN_MATH_HALF2,
+    TERN_MATH_MMA,
+    TERN_MATH_INT8
+} tern_gpu_math;
 
 typedef struct tern_gpu_limits {
     int64_t range;   /* The most bytes in one binding. */
     int slots;       /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
     int busy_groups; /* About how many groups keep the device busy. */
     bool half;       /* Whether tensors and weights may be FP16. */
+    bool levels;     /* Whether they may be 8-bit levels. On CUDA there are then tensor cores for those. */
     bool plain_only; /* Whether to offer no tuned variants. */
     struct {
         int rows, columns, depth; /* Of the matrix units' FP16 product; 0 if it is not to be used. */

@@ -17,6 +17,7 @@ static bool suits_fusing(const tern_window *window, const tern_shape *result, co
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {
     enum { MOST_GROWTH = 2 }; /* A launch costs more than multiplying by as many zeros again. */
     const tern_gpu_limits *limits = target->details;
+    if (!limits->levels) tern_forget_level_products(graph);
     tern_rewrite(graph, spell_out_attention, (void *)limits);
     tern_fold_shuffles(graph, MOST_GROWTH);
     tern_fold_upsampling(graph);

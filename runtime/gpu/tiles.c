@@ -13,11 +13,16 @@ static int64_t count_tiles(const gpu_product *p, int64_t rows, int64_t columns) 
     return gpu_groups(p) * tern_divide_up(gpu_rows(p), rows) * tern_divide_up(gpu_columns(p), columns);
 }
 
+static bool has_levels(const gpu_product *p) {
+    return p->image.type == TERN_INT8 || p->residual.type == TERN_INT8 || p->result.type == TERN_INT8;
+}
+
 /* Splits the depth into as many parts as are `wanted`, but none shorter than `least`. */
 static void split_depth(gpu_tiling *t, const gpu_product *p, int64_t wanted, int64_t least) {
     int64_t depth = gpu_depth(p);
     int64_t parts = p->may_split ? tern_clamp(tern_min(wanted, depth / least), 1, MOST_PARTS) : 1;
-    t->part_depth = tern_clamp(tern_round_up(tern_divide_up(depth, parts), PART_UNIT), PART_UNIT, MOST_DEPTH);
+    int64_t unit = p->image.type == TERN_INT8 ? TERN_STEP_BYTES : PART_UNIT;
+    t->part_depth = tern_clamp(tern_round_up(tern_divide_up(depth, parts), unit), unit, MOST_DEPTH);
     t->parts = tern_max(tern_divide_up(depth, t->part_depth), 1);
 }
 
@@ -41,7 +46,8 @@ static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_product 
         t.tile = (tern_gemm_tile){.column_threads = TERN_PLAIN_COLUMN_THREADS, .thread_rows = TERN_PLAIN_THREAD_ROWS};
     t.rows = TERN_GPU_THREADS / t.tile.column_threads * t.tile.thread_rows;
     t.columns = 4 * t.tile.column_threads;
-    if (limits->matrix.rows && tern_min(tern_min(rows, columns), gpu_depth(p)) >= LEAST_MATRIX_SIDE)
+    bool are_halves = p->image.type == TERN_FLOAT16 && p->filters.tensor.type == TERN_FLOAT16 && !has_levels(p);
+    if (limits->matrix.rows && are_halves && tern_min(tern_min(rows, columns), gpu_depth(p)) >= LEAST_MATRIX_SIDE)
         t = (gpu_tiling){.kernel = TERN_KERNEL_gemm_matrix,
                          .rows = MATRIX_TILE,
                          .columns = MATRIX_TILE,
@@ -92,6 +98,7 @@ typedef struct tuned_kernel {
 static const tuned_kernel fp32_kernels[] = {TERN_FP32_TILES(ROW_OF)};
 static const tuned_kernel half2_kernels[] = {TERN_HALF2_TILES(ROW_OF)};
 static const tuned_kernel mma_kernels[] = {TERN_MMA_TILES(ROW_OF)};
+static const tuned_kernel int8_kernels[] = {TERN_INT8_TILES(ROW_OF)};
 
 static const struct family {
     const tuned_kernel *kernels;
@@ -100,7 +107,8 @@ static const struct family {
     int rate; /* The multiply-adds that a multiprocessor does in a cycle. */
 } families[] = {[TERN_MATH_FP32] = {fp32_kernels, TERN_COUNT(fp32_kernels), TERN_FLOAT32, 128},
                 [TERN_MATH_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels), TERN_FLOAT16, 256},
-                [TERN_MATH_MMA] = {mma_kernels, TERN_COUNT(mma_kernels), TERN_FLOAT16, 1024}};
+                [TERN_MATH_MMA] = {mma_kernels, TERN_COUNT(mma_kernels), TERN_FLOAT16, 1024},
+                [TERN_MATH_INT8] = {int8_kernels, TERN_COUNT(int8_kernels), TERN_INT8, 2048}};
 
 /* A table of taps has a bit for each row and column of the window, and holds offsets in 32 bits. */
 static bool fits_tap_table(const gpu_product *p) {
@@ -117,7 +125,7 @@ static bool fits_tap_table(const gpu_product *p) {
 }
 
 bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_product *p) {
-    return l->limits->multiprocessors && gpu_is_tuned(l) && p->is_convolution && p->image.type == TERN_FLOAT32 &&
+    return l->limits->multiprocessors && gpu_is_tuned(l) && p->is_convolution && p->image.type != TERN_FLOAT16 &&
            gpu_dims(&p->image)[GEMM_CHANNEL] < 4 && gpu_depth(p) > 0 && !gpu_present(&p->residual) &&
            tern_gpu_can_go_direct(p);
 }
@@ -126,15 +134,16 @@ bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_product *p) {
  * only a result in FP16 permits. */
 tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_product *p, tern_type right_type) {
     tern_gpu_math best = l->limits->best_math;
-    if (best == TERN_MATH_PLAIN || !gpu_is_tuned(l) || gpu_rows(p) <= FEW_ROWS || gpu_depth(p) == 0 ||
-        !fits_tap_table(p) || tern_gpu_is_first_layer(l, p))
-        return TERN_MATH_PLAIN;
+    bool suits_tiles = best != TERN_MATH_PLAIN && gpu_is_tuned(l) && gpu_rows(p) > FEW_ROWS && gpu_depth(p) > 0 &&
+                       fits_tap_table(p) && !tern_gpu_is_first_layer(l, p);
+    if (p->on_levels && p->image.type == TERN_INT8 && tern_gpu_has_runs(&p->image, GEMM_CHANNEL, 4))
+        return suits_tiles ? TERN_MATH_INT8 : TERN_MATH_DOT_PRODUCTS;
+    if (!suits_tiles || has_levels(p)) return TERN_MATH_PLAIN;
     if (p->image.type != TERN_FLOAT16 || right_type != TERN_FLOAT16) return TERN_MATH_FP32;
     return best == TERN_MATH_HALF2 && p->result.type != TERN_FLOAT16 ? TERN_MATH_FP32 : best;
 }
 
-/* Whether the image's channels come in aligned runs of 16 bytes, of the type that the kernel multiplies. */
-static bool has_aligned_channels(const gpu_product *p, tern_type type) {
+bool tern_gpu_has_aligned_channels(const gpu_product *p, tern_type type) {
     return p->image.type == type && tern_gpu_has_runs(&p->image, GEMM_CHANNEL, 16 / (int)tern_type_size(type));
 }
 
@@ -146,7 +155,7 @@ bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_product *p) {
         return l->limits->slots > TERN_GPU_LEAST_SLOTS && terms <= MOST_TERMS &&
                (gpu_columns(p) <= MOST_VULKAN_COLUMNS || tern_window_is_pointwise(&p->window));
     tern_gpu_math math = tern_gpu_choose_math(l, p, l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32);
-    return math != TERN_MATH_PLAIN && has_aligned_channels(p, families[math].type);
+    return math != TERN_MATH_PLAIN && tern_gpu_has_aligned_channels(p, families[math].type);
 }
 
 /* Estimates are in a multiprocessor's cycles. Half a group's time is added for the start and the end of a launch, when
@@ -203,7 +212,8 @@ bool tern_gpu_splits_depth(const gpu_lowering *l, const gpu_product *p) { return
 static ranking rank_tilings(const tern_gpu_limits *limits, const gpu_product *p, tern_gpu_math math, bool packed) {
     const double worth_timing = 1.5;
     const struct family *family = &families[math];
-    tern_gemm_feed feed = packed && has_aligned_channels(p, family->type) ? TERN_FEED_ALIGNED : TERN_FEED_GATHERED;
+    tern_gemm_feed feed =
+        packed && tern_gpu_has_aligned_channels(p, family->type) ? TERN_FEED_ALIGNED : TERN_FEED_GATHERED;
     if (gpu_present(&p->taps)) feed = TERN_FEED_FILTERED;
     gpu_tiling t = tuned_split(limits, p);
     ranking r = {0};
@@ -227,7 +237,18 @@ static gpu_tiling cuda_direct_tiling(gpu_lowering *l, const gpu_product *p) {
     return t;
 }
 
+static gpu_tiling dot_product_tiling(gpu_lowering *l, const gpu_product *p) {
+    static const int rows[TERN_MOST_VARIANTS] = {4, 4, 8}, quads[TERN_MOST_VARIANTS] = {2, 1, 2};
+    int variant = (int)tern_max(l->variant, 0);
+    gpu_tiling t = l->limits->multiprocessors ? tern_gpu_direct_tiling(l->limits, p, TERN_LEVEL_ROWS, TERN_LEVEL_QUADS)
+                                              : vulkan_direct_tiling(l->limits, p, rows[variant], quads[variant]);
+    t.kernel = TERN_KERNEL_gemm_levels;
+    if (!l->limits->multiprocessors && gpu_is_tuned(l)) l->variant_count = TERN_MOST_VARIANTS;
+    return t;
+}
+
 gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p) {
+    if (p->filters.math == TERN_MATH_DOT_PRODUCTS) return dot_product_tiling(l, p);
     if (p->filters.math == TERN_MATH_PLAIN) {
         if (!gpu_is_tuned(l) || !tern_gpu_can_go_direct(p)) return plain_tiling(l->limits, p, true);
         return l->limits->multiprocessors ? cuda_direct_tiling(l, p) : vulkan_tiling(l, p);
@@ -244,7 +265,8 @@ gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p) {
 bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_product *p) {
     const double fixed_cycles = 900, step_cycles = 850;
     const int64_t *dims = gpu_dims(&p->result);
-    bool suits = !p->exact && !gpu_present(&p->taps) && gpu_groups(p) == 1 && has_aligned_channels(p, TERN_FLOAT16);
+    bool suits =
+        !p->exact && !gpu_present(&p->taps) && gpu_groups(p) == 1 && tern_gpu_has_aligned_channels(p, TERN_FLOAT16);
     for (int axis = 0; axis < 2; axis++)
         suits = suits && p->window.kernel[axis] == 3 && p->window.stride[axis] == 1 && p->window.dilation[axis] == 1;
     if (!suits) return false;

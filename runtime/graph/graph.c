@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include "base/model_limits.h"
+#include "graph/levels.h"
 #include "graph/rules.h"
 #include <string.h>
 
@@ -102,6 +103,7 @@ tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *para
         tern_refuse(graph->job, "the model unrolls to more than %d operations; export fewer time steps",
                     TERN_MAX_OPERATIONS);
     for (int i = 0; i < node->output_count; i++) node->outputs[i]->producer = node;
+    tern_note_encoding(node);
     TERN_PUSH(graph->job, graph->nodes, graph->node_count) = node;
     return node;
 }

@@ -8,6 +8,11 @@
 
 typedef struct tern_node tern_node;
 
+/* Each element is (level - zero) * scale, for a level from 0 to TERN_TOP_LEVEL. A scale of 0 promises nothing. */
+typedef struct tern_encoding {
+    float scale, zero;
+} tern_encoding;
+
 typedef struct tern_value {
     int id;         /* Below tern_graph.value_count, for tables. */
     tern_type type; /* As the model has it. A device holds tern_device_type() of it. */
@@ -18,8 +23,13 @@ typedef struct tern_value {
      * `count` is a one-element integer that holds the true length of `count_axis`. Otherwise `count` is NULL. */
     struct tern_value *count;
     int count_axis;
-    int64_t capacity; /* If this value is the `count` of others, the most that it can be; otherwise 0. */
-    bool is_guarded;  /* Whether it is a 64-bit integer of the model's that might not fit a device's 32 bits. */
+    int64_t capacity;       /* If this value is the `count` of others, the most that it can be; otherwise 0. */
+    bool is_guarded;        /* Whether it is a 64-bit integer of the model's that might not fit a device's 32 bits. */
+    tern_encoding encoding; /* Of reals that have been quantised; see graph/levels.h. */
+    /* While importing: if these integers are the levels of quantised reals, those reals. */
+    struct tern_value *dequantised;
+    const char *name; /* Of the model's tensor that this is, or NULL. */
+    bool is_precise;  /* Whether the caller wants it kept in FP32. */
     int uses;         /* By nodes and as an output; see tern_drop_dead_nodes(). */
 } tern_value;
 
@@ -88,6 +98,9 @@ typedef struct tern_graph {
     int misfit_port;
     const char **guarded_names;
     int guarded_count;
+
+    const char *const *precise_nodes; /* The names of those that the caller wants kept in FP32. */
+    int precise_node_count;
 
     const char **warnings; /* For people: what will be computed less precisely than the model asks. */
     int warning_count;

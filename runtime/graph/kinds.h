@@ -10,11 +10,10 @@
  * clamp          min(max(a, b), c)
  * leaky_relu     a < 0 ? a * b : a
  * round          ties to even
- * less...equal   give integer 0 or 1
- * select         a ? b : c, where a is always an integer
- * shift_*        integers only, like and, or and xor; 0 if b is not in 0..31 (0..63 in constants)
- * to_real        from an integer
- * to_integer     from a real, toward zero and saturating; NaN gives 0 */
+ * quantize       the nearest of the 256 levels that are b apart, where level c is 0: clamp(round(a / b), -c, 255 - c) *
+ * b less...equal   give integer 0 or 1 select         a ? b : c, where a is always an integer shift_*        integers
+ * only, like and, or and xor; 0 if b is not in 0..31 (0..63 in constants) to_real        from an integer to_integer
+ * from a real, toward zero and saturating; NaN gives 0 */
 #define TERN_FUNCTIONS(X)          \
     X(MOVE, move, 1)               \
     X(ADD, add, 2)                 \
@@ -45,6 +44,7 @@
     X(SILU, silu, 1)               \
     X(MISH, mish, 1)               \
     X(GELU, gelu, 1)               \
+    X(QUANTIZE, quantize, 3)       \
     X(HARD_SWISH, hard_swish, 1)   \
     X(LESS, less, 2)               \
     X(LESS_EQUAL, less_equal, 2)   \
@@ -97,11 +97,21 @@ typedef struct tern_window {
     int kernel[2], stride[2], dilation[2], pad_begin[2], pad_end[2];
 } tern_window;
 
-/* activation(sum + bias + residual), or with `residual_last`, activation(sum + bias) + residual. */
+enum { TERN_TOP_LEVEL = 255 };
+
+/* clamp(round(x * inverse), low, high) * scale, as quantising and dequantising does. `zero` is the level of 0, from 0
+ * to TERN_TOP_LEVEL. With a scale of 0 it does nothing. */
+typedef struct tern_rounding {
+    float scale, inverse, low, high, zero;
+} tern_rounding;
+
+/* activation(sum + bias + residual), or with `residual_last`, activation(sum + bias) + residual. A quantised model also
+ * rounds: `first` once the bias is added, `middle` before a last residual, and `last` at the end. */
 typedef struct tern_epilogue {
     tern_function activation; /* TERN_FN_MOVE for none. */
     float arguments[2];       /* Its second and third. */
     int residual_last;
+    tern_rounding first, middle, last;
 } tern_epilogue;
 
 typedef struct tern_component {

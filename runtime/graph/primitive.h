@@ -53,10 +53,10 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  * conv, conv_transpose: input [N, C, H, W], constant weights [M, C / groups, kH, kW]  ->  [N, M, H', W']
  * deform_conv: the same, with offsets [N, 2 * G * kH * kW, H', W'] (y first) and an optional mask of half the channels
  * matmul: input [..., M, K], weights [K, N] or [..., K, N] with the same leading axes  ->  [..., M, N]
- * separable_conv: a depthwise layer with the window and the `inner` activation, and then a 1x1 layer with the weights.
- *   The taps are [kH * kW, C], with one more row if there is a bias for them. Without one they need not be constant, so
- * a gate on the channels is a window of 1x1. C is a multiple of 4. Each takes an optional constant bias for its output
- * channels, and an optional residual of the output's shape. */
+ * separable_conv: a depthwise layer with the window, and the activation and last rounding of `inner`, and then a 1x1
+ * layer with the weights. The taps are [kH * kW, C], with one more row if there is a bias for them. Without one they
+ * need not be constant, so a gate on the channels is a window of 1x1. C is a multiple of 4. Each takes an optional
+ * constant bias for its output channels, and an optional residual of the output's shape. */
 enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_OFFSETS, TERN_MASK };
 enum { TERN_TAPS = TERN_OFFSETS };
 
@@ -66,6 +66,9 @@ typedef struct tern_dense_params {
     int groups;
     int offset_groups; /* G, for deform_conv. */
     int exact;         /* Whether each sum must be of its own terms alone, which rules out Winograd's method. */
+    /* Whether the input is quantised, and the weights are 8-bit levels with a scale for each filter. Then a back end
+     * may multiply the levels, and their sums fit 32 bits. */
+    int on_levels;
     tern_epilogue inner;
     /* Only in a graph that is specialised for a GPU: the residual of a 1x1 conv has 2^residual_shift times fewer rows
      * and columns, and each of its pixels is repeated. */

@@ -51,6 +51,13 @@ static _Noreturn void refuse_output(tern_job *job, const onnx_graph *graph, cons
     tern_stop(job, status, "the model has no tensor '%s' to give as an output", name);
 }
 
+static void require_node(tern_job *job, const onnx_graph *graph, const char *name) {
+    for (const onnx_node *node = graph->nodes; name && node < graph->nodes + graph->node_count; node++)
+        if (strcmp(node->name, name) == 0) return;
+    tern_stop(job, TERN_INVALID_ARGUMENT, "the model has no node '%s' to keep in FP32; `tern plan` lists their names",
+              name ? name : "");
+}
+
 importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
                           const char *const *wanted, int count) {
     tern_job *job = graph->job;
@@ -58,6 +65,9 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
         if (!wanted[i] || !tern_onnx_symbol(&model->graph, wanted[i]))
             refuse_output(job, &model->graph, wanted[i] ? wanted[i] : "",
                           options->output_count || options->state_count ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED);
+    for (int i = 0; i < options->fp32_node_count; i++) require_node(job, &model->graph, options->fp32_nodes[i]);
+    graph->precise_nodes = options->fp32_nodes;
+    graph->precise_node_count = options->fp32_node_count;
     int64_t steps_for_weights = model->weight_bytes * TERN_FOLDING_STEPS_PER_WEIGHT_BYTE;
     graph->folding_steps += steps_for_weights;
     job->room = TERN_IMPORTING_BYTES + 2 * steps_for_weights; /* The most that those steps can store. */

@@ -32,8 +32,7 @@ const onnx_operator *tern_onnx_find_operator(const onnx_node *node) {
     const onnx_operator *found = NULL;
     for (const onnx_family *family = tern_onnx_families; family->name && !found && !*node->domain; family++)
         found = find_in(family->operators, node->op_type);
-    bool is_qdq = strcmp(node->op_type, "QuantizeLinear") == 0 || strcmp(node->op_type, "DequantizeLinear") == 0;
-    if (is_qdq && strcmp(node->domain, "com.microsoft") == 0) found = find_in(tern_onnx_quantized, node->op_type);
+    if (strcmp(node->domain, "com.microsoft") == 0) found = find_in(tern_onnx_operator_form, node->op_type);
     if (strcmp(node->op_type, "Plugin") == 0 && strcmp(tern_onnx_node_text(node, "name", ""), "DCNv2") != 0)
         return NULL;
     return found ? found : find_in(tern_onnx_custom, node->op_type);
@@ -167,4 +166,19 @@ tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims) {
 
 void tern_onnx_refuse_training(const onnx_call *c) {
     tern_refuse(c->job, "the model was exported in training mode; call model.eval() and export it again");
+}
+
+tern_value *tern_onnx_run_as(const onnx_call *c, const char *op_type, tern_value *const *inputs, int count) {
+    onnx_node node = *c->node;
+    node.op_type = op_type;
+    node.domain = "";
+    node.input_count = count;
+    const onnx_operator *op = tern_onnx_find_operator(&node);
+    onnx_call real = *c;
+    real.node = &node;
+    real.variant = op->variant;
+    real.in =
+        memcpy(TERN_NEW(c->job, tern_value *, tern_max(count, ONNX_SLOTS)), inputs, (size_t)count * sizeof(void *));
+    real.opset = tern_onnx_int(c, "opset", c->opset);
+    return op->lower(&real);
 }

@@ -41,10 +41,16 @@ extern const onnx_family tern_onnx_families[];
 extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_onnx_dense[], tern_onnx_pooling[],
     tern_onnx_rows[], tern_onnx_norms[], tern_onnx_shapes[], tern_onnx_movement[], tern_onnx_indexing[],
     tern_onnx_sampling[], tern_onnx_selection[], tern_onnx_recurrent[], tern_onnx_control[], tern_onnx_attention[],
-    tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_custom[];
+    tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_operator_form[], tern_onnx_custom[];
 
 /* NULL if tern does not have it. */
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
+
+/* Lowers a node. One that only moves levels about moves the reals that they stand for. */
+tern_value *tern_onnx_lower_through_levels(onnx_call *c, const onnx_operator *op);
+
+/* Has a standard operator work on other inputs, with this node's attributes. */
+tern_value *tern_onnx_run_as(const onnx_call *c, const char *op_type, tern_value *const *inputs, int count);
 
 tern_value *tern_onnx_constant(tern_graph *graph, const onnx_tensor *tensor);
 

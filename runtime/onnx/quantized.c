@@ -1,12 +1,11 @@
-/* Quantised models compute in float: values are rounded as quantising would, and weights are dequantised as they are
- * packed. */
-#include "onnx/operator.h"
+/* Quantised models become real ones whose values are known to lie on levels; see graph/levels.h. Weights stay as they
+ * are, with their scales pending. */
+#include "onnx/quantized.h"
 
-/* Scales, and zero points or NULL: one of each, lists along `axis`, or tensors that broadcast. */
-typedef struct encoding {
-    tern_value *scales, *zeros;
-    int axis;
-} encoding;
+#include "graph/levels.h"
+
+#include <math.h>
+#include <string.h>
 
 /* Shapes a list of scales or zero points to broadcast against `x`. */
 static tern_value *aligned(const onnx_call *c, tern_value *list, const tern_value *x, int axis) {
@@ -29,9 +28,31 @@ static tern_value *unless_zero(tern_graph *g, tern_value *zeros) {
     return NULL;
 }
 
-static tern_value *encode(const onnx_call *c, tern_value *x, encoding e, tern_type type) {
+/* The encoding of 8-bit levels with one fixed scale and zero point. Otherwise its scale is 0. */
+static tern_encoding fixed_encoding(onnx_encoding e, tern_type type) {
+    double scale, zero = 0;
+    bool is_fixed = (type == TERN_UINT8 || type == TERN_INT8) && tern_is_scalar(e.scales, &scale) &&
+                    (!e.zeros || tern_is_scalar(e.zeros, &zero)) && scale > 0 && isnormal((float)scale);
+    return is_fixed ? (tern_encoding){(float)scale, (float)(zero - (double)tern_type_lowest(type))}
+                    : (tern_encoding){0};
+}
+
+/* Whatever decodes them gets the reals instead, so these are usually dead. */
+static tern_value *levels_of(tern_graph *g, tern_value *reals, tern_encoding e, tern_type type) {
+    tern_value *steps = tern_unary(g, TERN_FN_ROUND, tern_with(g, TERN_FN_DIV, reals, e.scale));
+    tern_value *level = tern_with(g, TERN_FN_ADD, steps, e.zero + (double)tern_type_lowest(type));
+    tern_value *levels = tern_unary(g, TERN_FN_TO_INTEGER, level);
+    levels->type = type;
+    if (tern_same_encoding(reals->encoding, e)) levels->dequantised = reals;
+    return levels;
+}
+
+tern_value *tern_onnx_encode(const onnx_call *c, tern_value *x, onnx_encoding e, tern_type type) {
     tern_graph *g = c->graph;
     if (tern_type_is_real(type)) tern_refuse(c->job, "cannot quantise to %s", tern_type_name(type));
+    tern_encoding fixed = fixed_encoding(e, type);
+    if (fixed.scale != 0 && !x->constant)
+        return levels_of(g, tern_quantize(g, tern_cast(g, x, TERN_FLOAT32), fixed), fixed, type);
     tern_value *zeros = unless_zero(g, e.zeros);
     tern_value *level =
         tern_unary(g, TERN_FN_ROUND, tern_div(g, tern_cast(g, x, TERN_FLOAT32), aligned(c, e.scales, x, e.axis)));
@@ -44,15 +65,18 @@ static bool is_constant_list(const tern_value *list) {
     return !list || (list->constant && (tern_rank(list) <= 1 || tern_elements(list) == 1));
 }
 
-static tern_value *decode(const onnx_call *c, tern_value *x, encoding e) {
+tern_value *tern_onnx_decode_levels(const onnx_call *c, tern_value *x, onnx_encoding e) {
     tern_graph *g = c->graph;
+    tern_encoding fixed = fixed_encoding(e, x->type);
+    if (x->dequantised && tern_same_encoding(x->dequantised->encoding, fixed)) return x->dequantised;
     tern_value *scales = aligned(c, e.scales, x, e.axis);
     tern_value *zeros = unless_zero(g, e.zeros);
     if (zeros) zeros = aligned(c, zeros, x, e.axis);
     if (x->constant && !x->count && is_constant_list(e.scales) && is_constant_list(e.zeros))
         return tern_scale_constant(g, x, scales, zeros, e.axis < 0 ? e.axis + tern_rank(x) : e.axis);
     x = tern_cast(g, x, TERN_FLOAT32);
-    return tern_mul(g, zeros ? tern_sub(g, x, zeros) : x, scales);
+    x = tern_mul(g, zeros ? tern_sub(g, x, zeros) : x, scales);
+    return fixed.scale != 0 ? tern_quantize(g, x, fixed) : x;
 }
 
 /* Repeats each block's value over the block. */
@@ -69,8 +93,8 @@ static tern_value *unblock(const onnx_call *c, tern_value *blocks, int size) {
 }
 
 /* That of QuantizeLinear or DequantizeLinear. */
-static encoding read_encoding(const onnx_call *c) {
-    encoding e = {c->in[1], c->in[2], tern_onnx_int(c, "axis", 1)};
+static onnx_encoding read_encoding(const onnx_call *c) {
+    onnx_encoding e = {c->in[1], c->in[2], tern_onnx_int(c, "axis", 1)};
     if (!tern_is_real(e.scales) || (e.zeros && tern_elements(e.zeros) != tern_elements(e.scales)))
         tern_refuse(c->job, "the scales must be floating-point, with as many zero points");
     int block_size = tern_onnx_int(c, "block_size", 0);
@@ -81,37 +105,38 @@ static encoding read_encoding(const onnx_call *c) {
     return e;
 }
 
-static tern_value *quantize(onnx_call *c) {
-    return encode(c, c->in[0], read_encoding(c),
-                  c->in[2] ? c->in[2]->type : tern_onnx_type(c, "output_dtype", TERN_UINT8));
+tern_value *tern_onnx_quantize(onnx_call *c) {
+    return tern_onnx_encode(c, c->in[0], read_encoding(c),
+                            c->in[2] ? c->in[2]->type : tern_onnx_type(c, "output_dtype", TERN_UINT8));
 }
 
-static tern_value *dequantize(onnx_call *c) {
-    return tern_cast(c->graph, decode(c, c->in[0], read_encoding(c)),
+tern_value *tern_onnx_dequantize(onnx_call *c) {
+    return tern_cast(c->graph, tern_onnx_decode_levels(c, c->in[0], read_encoding(c)),
                      tern_onnx_type(c, "output_dtype", c->in[1]->type));
 }
 
 /* Spreads 0 to 255 over the input's range, which is widened to hold 0. */
-static tern_value *quantize_to_fit(onnx_call *c) {
+tern_value *tern_onnx_quantize_to_fit(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *all = tern_merge_axes(g, tern_cast(g, c->in[0], TERN_FLOAT32), 0, tern_rank(c->in[0]));
     tern_value *low = tern_with(g, TERN_FN_MIN, tern_pick(g, tern_reduce(g, all, TERN_REDUCE_MIN, 0), 0, 0), 0);
     tern_value *high = tern_with(g, TERN_FN_MAX, tern_pick(g, tern_reduce(g, all, TERN_REDUCE_MAX, 0), 0, 0), 0);
     tern_value *step = tern_with(g, TERN_FN_DIV, tern_sub(g, high, low), UINT8_MAX);
     c->out[1] = tern_where(g, tern_with(g, TERN_FN_EQUAL, step, 0), tern_real(g, 1), step);
-    c->out[2] = encode(c, tern_with(g, TERN_FN_MUL, low, -1), (encoding){.scales = c->out[1]}, TERN_UINT8);
-    return encode(c, c->in[0], (encoding){c->out[1], c->out[2], 0}, TERN_UINT8);
+    c->out[2] =
+        tern_onnx_encode(c, tern_with(g, TERN_FN_MUL, low, -1), (onnx_encoding){.scales = c->out[1]}, TERN_UINT8);
+    return tern_onnx_encode(c, c->in[0], (onnx_encoding){c->out[1], c->out[2], 0}, TERN_UINT8);
 }
 
 enum { CONV, MATMUL };
 
 /* Lists run along the filters of a convolution, or along the rows and then the columns of a matrix product. */
 static tern_value *left_factor(const onnx_call *c, tern_value *x, tern_value *scales, tern_value *zeros) {
-    return decode(c, x, (encoding){scales, zeros, c->variant == CONV ? 1 : -2});
+    return tern_onnx_decode_levels(c, x, (onnx_encoding){scales, zeros, c->variant == CONV ? 1 : -2});
 }
 
 static tern_value *right_factor(const onnx_call *c, tern_value *weights, tern_value *scales, tern_value *zeros) {
-    return decode(c, weights, (encoding){scales, zeros, c->variant == CONV ? 0 : -1});
+    return tern_onnx_decode_levels(c, weights, (onnx_encoding){scales, zeros, c->variant == CONV ? 0 : -1});
 }
 
 /* One row of the kernel at a time, since back ends have quicker ways for square kernels that do not sum exactly. */
@@ -140,12 +165,60 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
     return tern_onnx_from_image(c, total);
 }
 
+/* The most terms whose sums FP32 holds exactly, whatever the levels on the left. */
+static int64_t exact_terms(tern_graph *g, const tern_value *weights) {
+    const double exact = 1 << 24;
+    int64_t depth = tern_dim(weights, (int)tern_max(tern_rank(weights) - 2, 0));
+    int64_t always = (int64_t)(exact / TERN_TOP_LEVEL / TERN_TOP_LEVEL);
+    if (depth <= always || !weights->constant || tern_rank(weights) != 2) return always;
+    tern_spend(g, (double)tern_elements(weights));
+    double *sizes = TERN_NEW(g->job, double, tern_dim(weights, 1));
+    TERN_EACH_INDEX (index, &weights->shape) {
+        sizes[index.at[1]] += fabs(tern_array_real(weights->constant, index.at));
+        if (sizes[index.at[1]] * TERN_TOP_LEVEL > exact) return index.at[0];
+    }
+    return depth;
+}
+
+/* In parts that are each exact in FP32, and are added up as integers. */
+static tern_value *exact_matmul(tern_graph *g, tern_value *x, tern_value *weights) {
+    if (tern_rank(x) == 0 || tern_rank(weights) == 0) return tern_matmul(g, x, weights);
+    int axis = (int)tern_max(tern_rank(weights) - 2, 0);
+    int64_t depth = tern_dim(weights, axis);
+    tern_value *total = NULL;
+    for (int64_t done = 0, length; !total || done < depth; done += length) {
+        tern_value *rest = tern_slice(g, weights, axis, done, depth - done, 1);
+        length = tern_min(exact_terms(g, rest), depth - done);
+        bool is_whole = length == depth || tern_dim(x, tern_rank(x) - 1) != depth;
+        if (!is_whole && length < depth - done) length -= length % 16;
+        tern_value *sums = is_whole ? tern_matmul(g, x, weights)
+                                    : tern_matmul(g, tern_slice(g, x, tern_rank(x) - 1, done, length, 1),
+                                                  tern_slice(g, rest, axis, 0, length, 1));
+        sums = tern_cast(g, sums, TERN_INT32);
+        total = total ? tern_add(g, total, sums) : sums;
+    }
+    return total;
+}
+
+/* A zero point that is known only at run time comes off afterwards, so that the product is still of fixed levels. */
+static tern_value *dynamic_matmul(const onnx_call *c, tern_value *weights) {
+    tern_graph *g = c->graph;
+    tern_value *middle = tern_scalar(g, c->in[0]->type, c->in[0]->type == TERN_UINT8 ? -INT8_MIN : 0);
+    tern_value *sums = exact_matmul(g, left_factor(c, c->in[0], tern_real(g, 1), middle), weights);
+    tern_value *totals = tern_pick(g, tern_reduce(g, tern_cast(g, weights, TERN_INT32), TERN_REDUCE_SUM, 0), 0, 0);
+    tern_value *zero = tern_reshape(g, tern_cast(g, c->in[2], TERN_INT32), (tern_shape){0});
+    return tern_sub(g, sums, tern_mul(g, tern_sub(g, zero, tern_cast(g, middle, TERN_INT32)), totals));
+}
+
 static tern_value *integer_product(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *one = tern_real(g, 1);
-    tern_value *x = left_factor(c, c->in[0], one, c->in[2]);
     tern_value *weights = right_factor(c, c->in[1], one, c->in[3]);
-    return c->variant == CONV ? exact_conv(c, x, weights) : tern_cast(g, tern_matmul(g, x, weights), TERN_INT32);
+    bool is_dynamic = c->in[2] && !c->in[2]->constant && tern_elements(c->in[2]) == 1;
+    if (c->variant == MATMUL && is_dynamic && weights->constant && tern_rank(weights) == 2)
+        return dynamic_matmul(c, weights);
+    tern_value *x = left_factor(c, c->in[0], one, c->in[2]);
+    return c->variant == CONV ? exact_conv(c, x, weights) : exact_matmul(g, x, weights);
 }
 
 static tern_value *quantized_product(onnx_call *c) {
@@ -156,17 +229,37 @@ static tern_value *quantized_product(onnx_call *c) {
                                          right_factor(c, in[W], in[W_SCALE], in[W_ZERO])};
     if (in[BIAS]) real.in[2] = right_factor(c, in[BIAS], tern_mul(c->graph, in[X_SCALE], in[W_SCALE]), NULL);
     tern_value *product = c->variant == CONV ? tern_onnx_conv(&real) : tern_matmul(c->graph, real.in[0], real.in[1]);
-    return encode(c, product, (encoding){in[Y_SCALE], in[Y_ZERO], c->variant == CONV ? 1 : -2}, in[Y_ZERO]->type);
+    return tern_onnx_encode(c, product, (onnx_encoding){in[Y_SCALE], in[Y_ZERO], c->variant == CONV ? 1 : -2},
+                            in[Y_ZERO]->type);
+}
+
+/* ---- Operators that move levels about ---- */
+
+tern_value *tern_onnx_lower_through_levels(onnx_call *c, const onnx_operator *op) {
+    static const char *const movers[] = {"Flatten", "MaxPool", "Reshape",   "Resize",   "Slice",
+                                         "Split",   "Squeeze", "Transpose", "Unsqueeze"};
+    tern_value *levels = c->in[0];
+    bool moves = false;
+    for (int i = 0; i < TERN_COUNT(movers) && levels && levels->dequantised; i++)
+        moves = moves || strcmp(op->name, movers[i]) == 0;
+    if (!moves || strcmp(tern_onnx_node_text(c->node, "mode", "nearest"), "nearest") != 0) return op->lower(c);
+    tern_encoding e = levels->dequantised->encoding;
+    c->in[0] = levels->dequantised;
+    c->out[0] = op->lower(c);
+    for (int i = 0; i < c->node->output_count; i++)
+        if (c->out[i] && tern_is_real(c->out[i]))
+            c->out[i] = levels_of(c->graph, tern_quantize(c->graph, c->out[i], e), e, levels->type);
+    return c->out[0];
 }
 
 const onnx_operator tern_onnx_quantized[] = {
     {"ConvInteger", 2, integer_product, CONV,
      "Constant weights, and one or two spatial axes. Sums are FP32, so exact up to 2^24"},
-    {"DequantizeLinear", 2, dequantize, 0, NULL},
-    {"DynamicQuantizeLinear", 1, quantize_to_fit, 0, NULL},
-    {"MatMulInteger", 2, integer_product, MATMUL, "Sums are FP32, so exact up to 2^24"},
+    {"DequantizeLinear", 2, tern_onnx_dequantize, 0, NULL},
+    {"DynamicQuantizeLinear", 1, tern_onnx_quantize_to_fit, 0, NULL},
+    {"MatMulInteger", 2, integer_product, MATMUL, NULL},
     {"QLinearConv", 8, quantized_product, CONV, "Constant weights, and one or two spatial axes"},
     {"QLinearMatMul", 8, quantized_product, MATMUL, NULL},
-    {"QuantizeLinear", 2, quantize, 0, NULL},
+    {"QuantizeLinear", 2, tern_onnx_quantize, 0, NULL},
     {0},
 };

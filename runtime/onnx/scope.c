@@ -81,6 +81,12 @@ static const onnx_node *as_called(tern_job *job, const onnx_node *node, const on
     return copy;
 }
 
+static void label(const tern_graph *graph, const onnx_node *node, int output, tern_value *value) {
+    if (!value->name) value->name = node->outputs[output];
+    for (int i = 0; i < graph->precise_node_count; i++)
+        value->is_precise |= strcmp(graph->precise_nodes[i], node->name) == 0;
+}
+
 static void import_node(const onnx_scope *scope, const onnx_node *node) {
     const struct tern_importer *in = scope->importer;
     if (scope->caller) node = as_called(in->job, node, scope->caller);
@@ -101,9 +107,12 @@ static void import_node(const onnx_scope *scope, const onnx_node *node) {
     for (int i = 0; i < (op->required == ONNX_ALL_INPUTS ? tern_max(node->input_count, 1) : op->required); i++)
         tern_onnx_required(&call, i);
 
-    call.out[0] = op->lower(&call);
-    for (int i = 0; i < node->output_count; i++)
-        if (*node->outputs[i]) scope->values[tern_onnx_symbol(scope->source, node->outputs[i])->id] = call.out[i];
+    call.out[0] = tern_onnx_lower_through_levels(&call, op);
+    for (int i = 0; i < node->output_count; i++) {
+        if (!*node->outputs[i]) continue;
+        scope->values[tern_onnx_symbol(scope->source, node->outputs[i])->id] = call.out[i];
+        if (call.out[i] && scope == in->top) label(in->graph, node, i, call.out[i]);
+    }
 }
 
 void tern_onnx_run_scope(const onnx_scope *scope, tern_value *const *inputs, int input_count, tern_value **results) {

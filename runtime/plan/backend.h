@@ -14,7 +14,9 @@ typedef struct tern_settings {
     cpu_set_t cores;
     bool background;
     bool xnnpack_only;
-    bool named; /* Whether the caller named the back end. */
+    bool has_levels;  /* Whether the model has products of 8-bit levels. */
+    bool reads_arena; /* Whether read_arena() will be called. */
+    bool named;       /* Whether the caller named the back end. */
     tern_priority priority;
     tern_cudnn_use cudnn; /* Never the default. */
     tern_cache *cache;    /* NULL if the caller wants none. Valid until the back end has prepared. */
@@ -60,6 +62,9 @@ typedef struct tern_backend {
     void *(*host_memory)(tern_runner *runner, int port);
     /* The engine has checked the buffer's device and size. NULL brings back the runner's own memory. */
     tern_status (*bind)(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error);
+
+    /* Copies bytes out of the arena, between runs. */
+    tern_status (*read_arena)(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error);
 
     tern_status (*submit)(tern_runner *runner, const tern_submission *submission, tern_error *error);
     tern_status (*wait)(tern_runner *runner, uint64_t timeout_ns, tern_error *error);

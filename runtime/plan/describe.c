@@ -36,6 +36,7 @@ static void describe_dense(char *text, const tern_step *step) {
         tern_append(text, DETAIL, " %s",
                     function_name(epilogue->activation, epilogue->arguments[0], epilogue->arguments[1]));
     if (residual && epilogue->residual_last) tern_append(text, DETAIL, " +residual");
+    if (epilogue->last.scale != 0) tern_append(text, DETAIL, " quantize");
 }
 
 static void describe_detail(char *text, const tern_step *step) {
@@ -97,7 +98,9 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
                            .shape = step->outputs[0].view.shape,
                            .flops = tern_step_flops(step),
                            .bytes = 2 * step->needs.staged_bytes,
-                           .dispatches = step->needs.dispatches};
+                           .dispatches = step->needs.dispatches,
+                           .input_type = step->inputs[0].type,
+                           .type = step->outputs[0].type};
     info.bytes += step->needs.constant_bytes_read;
     for (int i = 0; i < TERN_MAX_INPUTS; i++)
         if (step->needs.inputs[i] != TERN_LAYOUT_PREPACKED || !step->needs.constant_bytes_read)

@@ -1,11 +1,15 @@
 /* The backward sweep, which lets producers write straight into concats and outputs. */
 #include "plan/layout.h"
 
-tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order) {
-    size_t bytes = (size_t)tern_elements(value) * tern_type_size(tern_stored_type(p, value));
+tern_place tern_new_place_as(tern_planner *p, const tern_value *value, tern_order order, tern_type type) {
+    size_t bytes = (size_t)tern_elements(value) * tern_type_size(type);
     TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) =
         (tern_plan_buffer){.region = TERN_REGION_ARENA, .device = p->plan->target.device, .bytes = bytes};
-    return (tern_place){tern_stored_type(p, value), p->plan->buffer_count - 1, tern_view_ordered(&value->shape, order)};
+    return (tern_place){type, p->plan->buffer_count - 1, tern_view_ordered(&value->shape, order)};
+}
+
+tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order) {
+    return tern_new_place_as(p, value, order, tern_stored_type(p, value));
 }
 
 tern_place tern_output_place(const tern_graph *graph, int output) {

@@ -25,22 +25,23 @@ typedef struct tern_planner {
     bool is_rehearsal; /* Then steps are only counted, since they are large. */
     int step_room;
     /* By value: */
-    const bool *halves;
+    const tern_type *types;
     tern_place *places;
     tern_place *destinations;
     tern_place *copies; /* The latest copy in another layout. */
     int *packed_by;     /* One more than the latest step that prepacked it. */
 } tern_planner;
 
-/* By value, whether it is stored in FP16. */
-bool *tern_choose_halves(const tern_graph *graph, tern_precision precision);
+/* By value, the narrow type that it is stored in; or none. */
+tern_type *tern_choose_types(const tern_graph *graph, const tern_target *target);
 
 static inline tern_type tern_stored_type(const tern_planner *p, const tern_value *value) {
-    return p->halves[value->id] ? TERN_FLOAT16 : tern_device_type(value->type);
+    return p->types[value->id] ? p->types[value->id] : tern_device_type(value->type);
 }
 
 /* A new buffer in the arena. */
 tern_place tern_new_place(tern_planner *p, const tern_value *value, tern_order order);
+tern_place tern_new_place_as(tern_planner *p, const tern_value *value, tern_order order, tern_type type);
 
 /* Whether writing to `destination` moves along memory as a tensor laid out like `natural` does. */
 bool tern_destination_suits(const tern_place *destination, const tern_view *natural);

@@ -92,7 +92,7 @@ static int64_t stack_crowded(packer *p, int64_t top) {
 }
 
 static void find_crowds(tern_job *job, packer *p, int step_count) {
-    int *ending = TERN_NEW(job, int, step_count), live = 0, step = 0;
+    int *ending = TERN_NEW(job, int, step_count + 1), live = 0, step = 0;
     for (block *b = p->blocks; b < p->blocks + p->count; b++) {
         while (step < b->life.first) live -= ending[step++];
         b->crowded = ++live > CROWD;
@@ -129,7 +129,7 @@ static int overwritten_by(const tern_plan *plan, int step, const tern_lifetime *
 static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
     const tern_lifetime *lifetimes = tern_plan_lifetimes(job, plan);
     block **block_of = TERN_NEW(job, block *, plan->buffer_count);
-    size_t *dying = TERN_NEW(job, size_t, plan->step_count), live = 0;
+    size_t *dying = TERN_NEW(job, size_t, plan->step_count + 1), live = 0;
     p->blocks = TERN_NEW(job, block, plan->buffer_count);
     for (int i = 0; i < plan->step_count; live -= dying[i++]) {
         const tern_step *step = &plan->steps[i];

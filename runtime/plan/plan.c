@@ -9,6 +9,9 @@ bool tern_layout_accepts(tern_layout layout, const tern_view *view, tern_order o
     case TERN_LAYOUT_ROWS: return tern_view_row_stride(view) != 0;
     case TERN_LAYOUT_LINES: return view->strides[last] == 1 || view->shape.dims[last] == 1;
     case TERN_LAYOUT_PIXELS: return tern_view_pixel_stride(view) != 0;
+    case TERN_LAYOUT_PIXELS_OR_LINES:
+        return tern_layout_accepts(TERN_LAYOUT_PIXELS, view, order) ||
+               tern_layout_accepts(TERN_LAYOUT_LINES, view, order);
     default: return false;
     }
 }
@@ -30,6 +33,7 @@ tern_lifetime *tern_plan_lifetimes(tern_job *job, const tern_plan *plan) {
     }
     for (int i = 0; i < plan->port_count; i++)
         if (plan->buffers[i].region == TERN_REGION_OUTPUT) lifetimes[i].last = plan->step_count - 1;
+    for (int i = 0; i < plan->tensor_count; i++) lifetimes[plan->tensors[i].operand.buffer].last = plan->step_count;
     return lifetimes;
 }
 

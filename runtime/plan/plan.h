@@ -32,23 +32,37 @@ typedef struct tern_operand {
     int buffer;                 /* TERN_NO_BUFFER if it is absent or prepacked. */
     tern_view view;             /* The inputs of a map are broadcast to the shape of its output. */
     const tern_array *constant; /* Its contents, if they are known. Valid only until the back end has prepared. */
+    tern_encoding encoding;     /* Of 8-bit levels. A signed type holds each level less 128. */
     bool is_port;               /* Then a caller may bind it at any address that suits its elements. */
 } tern_operand;
 
 typedef enum tern_layout {
-    TERN_LAYOUT_ANY,      /* Any strides. */
-    TERN_LAYOUT_GAPLESS,  /* Dense, in the same order of axes as the first input. */
-    TERN_LAYOUT_DENSE,    /* Dense and row-major. */
-    TERN_LAYOUT_ROWS,     /* Row-major, but rows may be further apart than their length. */
-    TERN_LAYOUT_LINES,    /* The last axis is contiguous, and the others have any strides. */
-    TERN_LAYOUT_PIXELS,   /* Channels-last, but pixels may be further apart than their channels. */
-    TERN_LAYOUT_PREPACKED /* A constant that the back end copies into a form of its own. */
+    TERN_LAYOUT_ANY,             /* Any strides. */
+    TERN_LAYOUT_GAPLESS,         /* Dense, in the same order of axes as the first input. */
+    TERN_LAYOUT_DENSE,           /* Dense and row-major. */
+    TERN_LAYOUT_ROWS,            /* Row-major, but rows may be further apart than their length. */
+    TERN_LAYOUT_LINES,           /* The last axis is contiguous, and the others have any strides. */
+    TERN_LAYOUT_PIXELS,          /* Channels-last, but pixels may be further apart than their channels. */
+    TERN_LAYOUT_PIXELS_OR_LINES, /* The first of those, unless a destination has the second. */
+    TERN_LAYOUT_PREPACKED        /* A constant that the back end copies into a form of its own. */
 } tern_layout;
+
+enum { TERN_NARROW_RESULT = 1 << TERN_MAX_INPUTS, TERN_ALL_NARROW = 2 * TERN_NARROW_RESULT - 1 };
+
+static inline bool tern_holds_levels(tern_type type) { return type == TERN_INT8 || type == TERN_UINT8; }
+
+/* What an operand of levels holds for 0. */
+static inline float tern_stored_zero(const tern_operand *operand) {
+    return operand->encoding.zero + (operand->type == TERN_INT8 ? INT8_MIN : 0);
+}
 
 /* What a back end asks of the planner for one step. */
 typedef struct tern_needs {
     const char *kernel; /* Its name for what will run, in static storage. */
     tern_layout inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
+    /* A bit for each input, and TERN_NARROW_RESULT, that it takes in the FP16 or 8-bit type that is offered. Any other
+     * goes through a copy in FP32. A copy itself must take every type. */
+    unsigned narrow;
     unsigned overwrites; /* A bit for each input whose exact place the first output may take. */
     size_t overread;     /* Bytes that it may read past the end of the first input. */
     size_t scratch_bytes;
@@ -76,22 +90,33 @@ typedef struct tern_target {
     size_t alignment; /* Of every buffer. */
     int threads;
     tern_precision precision;          /* What it will compute in. */
+    tern_type level_type;              /* What quantised tensors are stored as; or none, to compute them in floats. */
+    bool keeps_tensors;                /* Whether every tensor must outlast the run, so that it can be read. */
     bool outputs_in_arena;             /* Whether outputs that are not bound may reuse the memory of dead tensors. */
     size_t step_bytes, dispatch_bytes; /* What the back end keeps on the host for each. */
     const void *details;               /* The back end's own. */
     /* Rewrites the graph in ways that suit only this back end. May be NULL. */
     void (*specialise)(tern_graph *graph, const struct tern_target *target);
-    /* The planner calls this twice for each step. On the first call the operands have shapes but no places, and it
-     * takes the layouts, `overwrites` and `overread` from the answer. It then places the operands to suit, and calls
-     * again for the rest. The second answer must repeat those three from the first. */
+    /* The planner calls this twice for each step. On the first call the operands have shapes and types but no places,
+     * and it takes the layouts, `narrow`, `overwrites` and `overread` from the answer. It then places the operands to
+     * suit, and calls again for the rest. The second answer must repeat the layouts and the last two. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;
+
+/* One of the model's own tensors, which is whole once `step` has run. */
+typedef struct tern_named_tensor {
+    const char *name;
+    int step;
+    tern_operand operand;
+} tern_named_tensor;
 
 typedef struct tern_plan {
     tern_target target;
     tern_step *steps;
     tern_plan_buffer *buffers; /* The graph's inputs come first, then its outputs, of which state is no port. */
     int step_count, buffer_count, port_count;
+    tern_named_tensor *tensors; /* Only if the target keeps them. */
+    int tensor_count;
     size_t arena_bytes, constant_bytes, peak_live_bytes;
 } tern_plan;
 

@@ -1,4 +1,5 @@
 /* The forward sweep, which turns nodes into steps whose operands have the layouts that the back end needs. */
+#include "graph/levels.h"
 #include "plan/layout.h"
 
 #include <string.h>
@@ -7,7 +8,8 @@ static tern_operand operand_for(const tern_value *value) {
     return (tern_operand){.type = tern_device_type(value->type),
                           .buffer = TERN_NO_BUFFER,
                           .view = tern_view_dense(&value->shape),
-                          .constant = value->constant};
+                          .constant = value->constant,
+                          .encoding = value->encoding};
 }
 
 static void put(const tern_planner *p, tern_operand *operand, tern_place place) {
@@ -48,7 +50,7 @@ static void add_step(tern_planner *p, tern_step *step) {
 }
 
 static tern_order order_for(tern_layout layout, tern_order free_choice, int rank) {
-    if (layout == TERN_LAYOUT_PIXELS) return TERN_CHANNELS_LAST;
+    if (layout == TERN_LAYOUT_PIXELS || layout == TERN_LAYOUT_PIXELS_OR_LINES) return TERN_CHANNELS_LAST;
     bool is_free = layout == TERN_LAYOUT_ANY || layout == TERN_LAYOUT_GAPLESS ||
                    (layout == TERN_LAYOUT_LINES && free_choice.axes[rank - 1] == rank - 1);
     return is_free ? free_choice : TERN_ROW_MAJOR;
@@ -96,18 +98,27 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
     return to;
 }
 
-static bool can_read(const tern_planner *p, const tern_place *place, tern_layout layout, bool padded) {
-    return place->type && tern_layout_accepts(layout, &place->view, tern_view_order(&place->view)) &&
-           !(padded && place->buffer < p->plan->port_count);
+/* What a step asks of one input. */
+typedef struct demand {
+    tern_layout layout;
+    bool padded, takes_narrow;
+} demand;
+
+static bool can_read(const tern_planner *p, const tern_value *value, const tern_place *place, demand d) {
+    return place->type && tern_layout_accepts(d.layout, &place->view, tern_view_order(&place->view)) &&
+           !(d.padded && place->buffer < p->plan->port_count) &&
+           (d.takes_narrow || place->type == tern_device_type(value->type));
 }
 
-static tern_place place_input(tern_planner *p, const tern_value *value, tern_layout layout, bool padded) {
+static tern_place place_input(tern_planner *p, const tern_value *value, demand d) {
     tern_place *place = &p->places[value->id];
     tern_place *copy = &p->copies[value->id];
-    if (can_read(p, place, layout, padded)) return *place;
-    if (!can_read(p, copy, layout, padded))
-        *copy = copy_to(p, value,
-                        tern_new_place(p, value, order_for(layout, tern_view_order(&place->view), tern_rank(value))));
+    tern_type type = d.takes_narrow ? place->type : tern_device_type(value->type);
+    if (can_read(p, value, place, d)) return *place;
+    if (copy->type != type || !can_read(p, value, copy, d)) {
+        tern_order order = order_for(d.layout, tern_view_order(&place->view), tern_rank(value));
+        *copy = copy_to(p, value, tern_new_place_as(p, value, order, type));
+    }
     return *copy;
 }
 
@@ -149,7 +160,8 @@ static bool same_geometry(const tern_operand *a, const tern_operand *b) {
 
 /* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
 static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
-    if (p->is_rehearsal || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) return -1;
+    if (p->is_rehearsal || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED)
+        return -1;
     if (step->op == TERN_OP_SEPARABLE_CONV) return -1; /* How it packs depends on more of its operands. */
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
     const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
@@ -158,10 +170,18 @@ static int find_weights_owner(tern_planner *p, const tern_node *node, const tern
                 other->inputs[TERN_BIAS].constant == step->inputs[TERN_BIAS].constant &&
                 other->inputs[TERN_RESIDUAL].type == step->inputs[TERN_RESIDUAL].type &&
                 same_geometry(&other->inputs[TERN_IN], &step->inputs[TERN_IN]) &&
-                same_geometry(other->outputs, step->outputs);
+                same_geometry(other->outputs, step->outputs) &&
+                tern_same_encoding(other->inputs[TERN_IN].encoding, step->inputs[TERN_IN].encoding);
     if (same) return *latest - 1;
     *latest = p->plan->step_count + 1;
     return -1;
+}
+
+/* Copies a result from FP32 into its own type. */
+static void narrow_result(tern_planner *p, const tern_value *value, tern_order order) {
+    const tern_place *destination = &p->destinations[value->id];
+    bool suits = tern_destination_suits(destination, &p->places[value->id].view);
+    p->places[value->id] = copy_to(p, value, suits ? *destination : tern_new_place(p, value, order));
 }
 
 static void place_primitive(tern_planner *p, const tern_node *node) {
@@ -169,13 +189,17 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
     step.params = node->params;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) step.inputs[i] = operand_for(node->inputs[i]);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant) step.inputs[i].type = p->places[node->inputs[i]->id].type;
     for (int i = 0; i < node->output_count; i++) step.outputs[i] = operand_for(node->outputs[i]);
+    step.outputs[0].type = tern_stored_type(p, node->outputs[0]);
     const tern_needs *needs = &step.needs;
     step.needs = p->plan->target.needs(&step, &p->plan->target);
 
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !node->inputs[i]->constant)
-            put(p, &step.inputs[i], place_input(p, node->inputs[i], needs->inputs[i], i == 0 && needs->overread));
+    for (int i = 0; i < node->input_count; i++) {
+        demand d = {needs->inputs[i], i == 0 && needs->overread, needs->narrow >> i & 1};
+        if (node->inputs[i] && !node->inputs[i]->constant) put(p, &step.inputs[i], place_input(p, node->inputs[i], d));
+    }
     tern_order order =
         needs->inputs[0] == TERN_LAYOUT_GAPLESS ? tern_view_order(&step.inputs[0].view) : leading_order(p, node);
     for (int i = 0; i < node->input_count; i++) {
@@ -187,11 +211,19 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
         if (node->op == TERN_OP_MAP)
             step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &node->outputs[0]->shape);
     }
-    for (int i = 0; i < node->output_count; i++)
+    const tern_value *result = node->outputs[0];
+    bool narrows_later = p->types[result->id] && !(needs->narrow & TERN_NARROW_RESULT);
+    for (int i = narrows_later; i < node->output_count; i++)
         put(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
+    if (narrows_later) {
+        order = order_for(needs->outputs[0], order, tern_rank(result));
+        p->places[result->id] = tern_new_place_as(p, result, order, TERN_FLOAT32);
+        put(p, step.outputs, p->places[result->id]);
+    }
     step.needs = p->plan->target.needs(&step, &p->plan->target);
     step.weights_owner = find_weights_owner(p, node, &step);
     add_step(p, &step);
+    if (narrows_later) narrow_result(p, result, order);
 }
 
 static tern_place place_reshape(tern_planner *p, const tern_value *input, const tern_value *output) {
@@ -220,6 +252,18 @@ static tern_place place_concat(tern_planner *p, const tern_node *node) {
     return whole;
 }
 
+static void name_outputs(tern_planner *p, const tern_node *node) {
+    for (int i = 0; i < node->output_count; i++) {
+        const tern_value *value = node->outputs[i];
+        tern_place place = p->places[value->id];
+        tern_region region = p->plan->buffers[place.buffer].region;
+        if (!value->name || (region != TERN_REGION_ARENA && region != TERN_REGION_OUTPUT)) continue;
+        tern_named_tensor tensor = {value->name, p->plan->step_count - 1, operand_for(value)};
+        put(p, &tensor.operand, place);
+        TERN_PUSH(p->job, p->plan->tensors, p->plan->tensor_count) = tensor;
+    }
+}
+
 static void sweep(tern_planner *p) {
     for (int i = 0; i < p->graph->node_count; i++) {
         const tern_node *node = p->graph->nodes[i];
@@ -235,6 +279,7 @@ static void sweep(tern_planner *p) {
         } else {
             place_primitive(p, node);
         }
+        if (p->plan->target.keeps_tensors && !p->is_rehearsal) name_outputs(p, node);
     }
     for (int i = 0; i < p->graph->output_count; i++) {
         const tern_port *output = &p->graph->outputs[i];
@@ -247,7 +292,7 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
     tern_job *job = graph->job;
     tern_planner p = {.graph = graph,
                       .job = job,
-                      .halves = tern_choose_halves(graph, target->precision),
+                      .types = tern_choose_types(graph, target),
                       .plan = TERN_NEW(job, tern_plan, 1),
                       .places = TERN_NEW(job, tern_place, graph->value_count),
                       .destinations = TERN_NEW(job, tern_place, graph->value_count),

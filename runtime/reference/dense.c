@@ -1,14 +1,23 @@
 #include "reference/primitives.h"
 
+#include <math.h>
+
+static double rounded(const tern_rounding *how, double x) {
+    if (how->scale == 0 || isnan(x)) return x;
+    return fmin(fmax(nearbyint(x * how->inverse), how->low), how->high) * how->scale;
+}
+
 static void finish(const tern_params *params, const tern_array *const *in, const tern_array *out, const int64_t *at,
                    int64_t channel, double sum) {
     const tern_epilogue *epilogue = &params->dense.epilogue;
     double residual = in[TERN_RESIDUAL] ? tern_array_real(in[TERN_RESIDUAL], at) : 0;
     if (in[TERN_BIAS]) sum += tern_array_real(in[TERN_BIAS], &channel);
+    sum = rounded(&epilogue->first, sum);
     if (!epilogue->residual_last) sum += residual;
     sum =
         tern_reference_real_function(epilogue->activation, (float)sum, epilogue->arguments[0], epilogue->arguments[1]);
-    tern_array_set_real(out, at, epilogue->residual_last ? sum + residual : sum);
+    if (epilogue->residual_last) sum = rounded(&epilogue->middle, sum) + residual;
+    tern_array_set_real(out, at, rounded(&epilogue->last, sum));
 }
 
 /* What output `at` reads from channel `c` at tap (u, v). */
@@ -91,7 +100,8 @@ static double sample_depthwise(const tern_dense_params *params, const tern_array
     TERN_EACH_INDEX (tap, &kernel)
         sum += tern_array_real(in[TERN_TAPS], AT(row++, c)) * sample_plain(params, in, at, c, tap.at);
     if (row < dim(in[TERN_TAPS], 0)) sum += tern_array_real(in[TERN_TAPS], AT(row, c));
-    return tern_reference_real_function(inner->activation, sum, inner->arguments[0], inner->arguments[1]);
+    sum = tern_reference_real_function(inner->activation, sum, inner->arguments[0], inner->arguments[1]);
+    return rounded(&inner->last, sum);
 }
 
 void tern_reference_separable_conv(const tern_params *params, const tern_array *const *in, const tern_array *out) {

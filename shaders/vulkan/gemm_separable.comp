@@ -1,5 +1,5 @@
 // The direct product, where each quad of the depth is first made by a depthwise window or a gate.
-#include "direct.glsl"
+#include "direct_reals.glsl"
 
 void filter_channels(int c) {
     int tap_count = p.window.kernel[ROW] * p.window.kernel[COLUMN];
@@ -13,7 +13,8 @@ void filter_channels(int c) {
     }
     vec4 bias = p.taps_have_bias != 0 ? REAL(read(taps, tap_count * p.depth + c, 4)) : vec4(0.0F);
     UNROLLED_FOR (r, THREAD_ROWS)
-        left[r] = activate_quad(p.inner.activation, left[r] + bias, p.inner.arguments[0], p.inner.arguments[1]);
+        left[r] = round_quad(p.inner.last, activate_quad(p.inner.activation, left[r] + bias, p.inner.arguments[0],
+                                                         p.inner.arguments[1]));
 }
 
 void run() {

@@ -21,6 +21,10 @@ class Tern:
         assert done.returncode == status, done.stderr
         return done.stderr if status else done.stdout
 
+    def printed(self, *arguments):
+        """Whatever the exit status."""
+        return subprocess.run([self.command, *map(str, arguments)], capture_output=True, text=True, check=False).stdout
+
     def save(self, model, name="model.onnx"):
         (self.folder / name).write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
         return self.folder / name

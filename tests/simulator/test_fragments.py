@@ -84,6 +84,25 @@ def test_mma(launch, cute, operation, m, n, k, board, sm, version):
     assert np.array_equal(launch(body, words, board, sm, version).words[:, :c_words].view("f"), wanted)
 
 
+def test_mma_of_levels(launch, cute):
+    a_at, b_at, c_at = (
+        layout(cute, "SM80_16x8x32_S32S8S8S32_TN", member) for member in ["ALayout", "BLayout", "CLayout"]
+    )
+    noise = np.random.default_rng(0)
+    a, b, c = (noise.integers(-128, 128, shape) for shape in [(16, 32), (8, 32), (16, 8)])
+    warp = np.zeros((32, 32), np.int32)
+    warp[:, :4] = a.ravel("F")[a_at].astype(np.int8).view(np.int32)
+    warp[:, 4:6] = b.ravel("F")[b_at].astype(np.int8).view(np.int32)
+    warp[:, 6:10] = c.ravel("F")[c_at]
+
+    sums = registers("r", 6, 4)
+    body = "".join(f"ld.global.u32 %r{i}, [%own+{4 * i}];" for i in range(10))
+    body += f"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {sums}, {registers('r', 0, 4)}, {registers('r', 4, 2)}, {sums};"
+    body += f"st.global.v4.u32 [%own], {sums};"
+    words = launch(body, np.tile(warp, (4, 1)).view(np.uint32), "orin", 80, "7.0").words
+    assert np.array_equal(words[:32, :4].view(np.int32), (a @ b.T + c).ravel("F")[c_at])
+
+
 @pytest.mark.parametrize("count", [1, 2, 4])
 def test_ldmatrix(launch, cute, count):
     """CuTe's layouts number the bits that each lane points at, and those that it receives."""

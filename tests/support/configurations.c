@@ -6,6 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __x86_64__
+extern const tern_kernels tern_kernels_avx2;
+#endif
+
 #define FP16 .precision = TERN_PRECISION_FP16
 #define CUDA(board, use, ...) {.backend = "cuda", .cudnn = TERN_CUDNN_##use, __VA_ARGS__}, .simulated = board
 
@@ -15,7 +19,7 @@ static const struct configuration {
     const char *name;
     tern_engine_options options;
     const char *simulated;
-    bool baseline_kernels;
+    const tern_kernels *kernels; /* In place of the best, and then with no products of narrow types. */
     vulkan_spy vulkan;
     int seed_divisor;
 } configurations[CONFIGURATION_COUNT] = {
@@ -23,8 +27,13 @@ static const struct configuration {
     [CPU_THREADED] = {"cpu, two threads", {.backend = "cpu", .threads = 2}, .seed_divisor = 1},
     [CPU_BASELINE] = {"cpu, baseline kernels",
                       {.backend = "cpu", .threads = 1},
-                      .baseline_kernels = true,
+                      .kernels = &tern_kernels_baseline,
                       .seed_divisor = 1},
+#ifdef __x86_64__
+    [CPU_AVX2] = {"cpu, AVX2", {.backend = "cpu", .threads = 1}, .kernels = &tern_kernels_avx2, .seed_divisor = 1},
+#else
+    [CPU_FP16] = {"cpu, fp16", {.backend = "cpu", .threads = 1, FP16}, .seed_divisor = 1},
+#endif
     [VULKAN] = {"vulkan", {.backend = "vulkan"}, .seed_divisor = 3},
     [VULKAN_AT_ITS_LEAST] = {"vulkan, at its least",
                              {.backend = "vulkan", .tuning = TERN_TUNING_RULES},
@@ -55,12 +64,19 @@ struct criterion_test_params configurations_for(tern_op primitive) {
     return cr_make_param_array(int, indices, count);
 }
 
-static bool use_baseline_kernels;
+static const tern_kernels *chosen_kernels;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names. */
 const tern_kernels *__real_tern_best_kernels(void), *__wrap_tern_best_kernels(void);
 const tern_kernels *__wrap_tern_best_kernels(void) {
-    return use_baseline_kernels ? &tern_kernels_baseline : __real_tern_best_kernels();
+    const tern_kernels *best = __real_tern_best_kernels();
+    return chosen_kernels && chosen_kernels->lanes <= best->lanes ? chosen_kernels : best;
+}
+
+const tern_narrow_kernels *__real_tern_best_narrow_kernels(void), *__wrap_tern_best_narrow_kernels(void);
+const tern_narrow_kernels *__wrap_tern_best_narrow_kernels(void) {
+    static const tern_narrow_kernels none = {.name = ""};
+    return chosen_kernels ? &none : __real_tern_best_narrow_kernels();
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -68,7 +84,7 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
     enum { FEW_SEEDS = 6 }; /* Each of so few is a case of its own. */
     const struct configuration *c = &configurations[configuration];
     const simulator_state *simulator = c->simulated ? simulate(c->simulated, NULL) : NULL;
-    use_baseline_kernels = c->baseline_kernels;
+    chosen_kernels = c->kernels;
     spy = c->vulkan;
 
     const char *fewer = getenv("TERN_TEST_SHARE");
@@ -84,7 +100,8 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
     bool is_spelled_out = primitive == TERN_OP_ATTENTION && c->vulkan.least_limits; /* It takes five bindings. */
     trial_totals totals = {0};
     int trials = 0;
-    while ((trials < share && totals.steps < step_budget) || (!totals.wanted_steps && !is_spelled_out && trials < seeds)) {
+    while ((trials < share && totals.steps < step_budget) ||
+           (!totals.wanted_steps && !is_spelled_out && trials < seeds)) {
         int seed = trials < share || first == 0 ? first + trials : seeds - 1 - trials;
         tern_error error;
         cr_assert_eq(run_trial(&(trial_case){c->name, build, primitive}, seed, &c->options, &totals, NULL, &error),

@@ -10,6 +10,11 @@ enum {
     CPU,
     CPU_THREADED,
     CPU_BASELINE,
+#ifdef __x86_64__
+    CPU_AVX2,
+#else
+    CPU_FP16,
+#endif
     VULKAN,
     VULKAN_AT_ITS_LEAST,
     VULKAN_FP16,

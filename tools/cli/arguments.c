@@ -39,6 +39,7 @@ typedef enum option_id {
     JSON,
     BACKEND,
     PRECISION,
+    KEEP_FP32,
     THREADS,
     CORES,
     BOARD,
@@ -59,7 +60,7 @@ static const struct {
     int commands;
     const char *help;
 } options[OPTION_COUNT] = {
-    [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | WITH_PICTURE,
+    [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | COMPARE | WITH_PICTURE,
                "a .npy file for an input; NAME= may be left out if there is only one"},
     [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
     [HEAD] = {"head", "FAMILY", DETECT | BENCH | PLAN,
@@ -90,15 +91,17 @@ static const struct {
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
     [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
-    [TOLERANCE] = {"tolerance", "SHARE", SELFTEST, "how far the model's outputs may be off (0.001, or 0.05 in FP16)"},
+    [TOLERANCE] = {"tolerance", "SHARE", SELFTEST | COMPARE,
+                   "how far the model's results may be off (0.001, or 0.05 in FP16)"},
     [MODEL_ONLY] = {"model-only", NULL, SELFTEST, "leave out the built-in checks"},
     [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
     [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
     [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
-    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST, "print JSON"},
+    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST | COMPARE, "print JSON"},
     [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
     [PRECISION] = {"precision", "NAME", WITH_ENGINE,
-                   "fp32, or fp16 to permit half precision; the CPU stays in FP32 (fp32)"},
+                   "fp32, or fp16 to permit half precision on a GPU or an Armv8.2 CPU (fp32)"},
+    [KEEP_FP32] = {"fp32", "NODE", WITH_MODEL, "keep this node's inputs and results in FP32; may be repeated"},
     [THREADS] = {"threads", "N", WITH_ENGINE, "CPU threads (the board's number, or one for each core)"},
     [CORES] = {"cores", "LIST", WITH_ENGINE, "the cores to run on, as in 0,3-5 (the board's)"},
     [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
@@ -110,7 +113,7 @@ static const struct {
     [MEMORY] = {"memory-mib", "N", WITH_ENGINE, "refuse to use more memory than this (the board's budget)"},
     [CACHE] = {"cache", "FILE", WITH_ENGINE, "keep compiled GPU code and tuning here, to load sooner next time"},
     [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
-    [TUNING] = {"tuning", "HOW", WITH_ENGINE, "how CUDA kernels are chosen: timed, rules or plain (timed)"},
+    [TUNING] = {"tuning", "HOW", WITH_ENGINE, "how GPU kernels are chosen: timed, rules or plain (timed)"},
     [VERSION] = {"version", NULL, SELFTEST, "show the version"},
     [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS, "show this"},
 };
@@ -239,6 +242,7 @@ static void apply(arguments *args, option_id id, const char *value) {
         if (engine->precision == TERN_PRECISION_FP32 && strcasecmp(value, "fp32") != 0)
             reject(id, value, "fp32 or fp16");
         break;
+    case KEEP_FP32: ((const char **)engine->fp32_nodes)[engine->fp32_node_count++] = value; break;
     case THREADS: engine->threads = read_count(id, value, 256); break;
     case CORES: engine->cores = value; break;
     case BOARD: engine->board = value; break;
@@ -260,6 +264,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
     enum { FIRST_ID = 256 }; /* Clear of what getopt returns by itself. */
     arguments args = {.engine = {.shapes = allocate((size_t)argc, sizeof(tern_input_shape)),
                                  .outputs = allocate((size_t)argc, sizeof(char *)),
+                                 .fp32_nodes = allocate((size_t)argc, sizeof(char *)),
                                  .states = allocate((size_t)argc, sizeof(tern_state))},
                       .inputs = allocate((size_t)argc, sizeof(char *)),
                       .runs = 50,

@@ -15,12 +15,13 @@ enum {
     BOARDS = 32,
     SELFTEST = 64,
     DETECT = 128,
-    OPERATORS = 256
+    OPERATORS = 256,
+    COMPARE = 512
 };
 enum {
     WITH_PICTURE = CLASSIFY | DETECT,
     WITH_FRAMES = WITH_PICTURE | RUN | BENCH | PLAN,
-    WITH_MODEL = WITH_FRAMES | SELFTEST,
+    WITH_MODEL = WITH_FRAMES | SELFTEST | COMPARE,
     WITH_ENGINE = WITH_MODEL | DOCTOR
 };
 
@@ -50,8 +51,8 @@ typedef struct command {
     void (*run)(const arguments *args);
 } command;
 
-extern const command run_command, detect_command, classify_command, bench_command, plan_command, doctor_command,
-    boards_command, operators_command;
+extern const command run_command, detect_command, classify_command, bench_command, plan_command, compare_command,
+    doctor_command, boards_command, operators_command;
 
 /* argv[0] is the command's name. Exits after --help or a mistake. */
 arguments parse_arguments(const command *cmd, int argc, char **argv);

@@ -42,6 +42,7 @@ static void bench(const arguments *args) {
     if (args->head.family) check(tern_engine_set_thresholds(l.engine, args->score, args->overlap, &error), &error);
 
     double first_result = l.load_ms + infer(&l);
+    check_finite(&l);
     double *times = allocate((size_t)args->runs, sizeof *times);
     for (int i = 0; i < WARM_UP_RUNS; i++) infer(&l);
     for (int i = 0; i < args->runs; i++) times[i] = infer(&l);

@@ -153,6 +153,7 @@ void run_frames(camera *c, const arguments *args, void (*report)(const camera *c
         else
             filled = run_and_read_ahead(c);
         c->run_ms += tern_clock_ms() - start;
+        check_finite(&c->l);
         report(c, args);
         finish_printing();
     }

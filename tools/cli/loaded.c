@@ -173,3 +173,15 @@ double infer(const loaded *l) {
     read_outputs(l);
     return tern_clock_ms() - start;
 }
+
+bool check_finite(const loaded *l) {
+    static bool has_warned;
+    int output = tern_engine_non_finite_output(l->engine);
+    if (output < 0 || has_warned) return output < 0;
+    has_warned = true;
+    fputs("tern: warning: output '", stderr);
+    print_text(stderr, tern_engine_output(l->engine, output)->name);
+    fprintf(stderr, "' has an infinity or a NaN%s\n",
+            l->info->precision == TERN_PRECISION_FP16 ? "; 'tern compare' finds the layer that overflows FP16" : "");
+    return false;
+}

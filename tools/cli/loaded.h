@@ -37,6 +37,9 @@ void write_inputs(const loaded *l);
 /* They take their true shapes. */
 void read_outputs(const loaded *l);
 
+/* Warns, once in a process, if the last run gave an infinity or a NaN. Returns whether it did not. */
+bool check_finite(const loaded *l);
+
 /* Writes, runs and reads. Returns the milliseconds taken. */
 double infer(const loaded *l);
 

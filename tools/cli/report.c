@@ -28,8 +28,8 @@ void print_steps(const tern_engine *engine, const double *step_ms) {
     int count = tern_engine_describe(engine)->step_count;
     double total = 0;
     for (int i = 0; i < count && step_ms; i++) total += step_ms[i];
-    printf("\nstep %s %-38s %-16s %-14s node\n", step_ms ? "      ms  share GFLOP/s " : "    MFLOP     KiB ",
-           "operation", "output", "kernel");
+    printf("\nstep %s %-38s %-16s %-7s %-14s node\n", step_ms ? "      ms  share GFLOP/s " : "    MFLOP     KiB ",
+           "operation", "output", "type", "kernel");
     for (int i = 0; i < count; i++) {
         const tern_step_info *step = tern_engine_step(engine, i);
         char operation[300] = "";
@@ -39,7 +39,8 @@ void print_steps(const tern_engine *engine, const double *step_ms) {
                    step->flops ? (double)step->flops / step_ms[i] / 1e6 : 0);
         else
             printf("%4d %9.1f %7.0f ", i, (double)step->flops / 1e6, (double)step->bytes / 1024);
-        printf(" %-38s %-16s %-14s ", operation, tern_shape_text(&step->shape).text, step->kernel);
+        printf(" %-38s %-16s %-7s %-14s ", operation, tern_shape_text(&step->shape).text, tern_type_name(step->type),
+               step->kernel);
         print_text(stdout, step->name);
         putchar('\n');
     }
@@ -82,6 +83,8 @@ void print_json_steps(const tern_engine *engine, const double *step_ms) {
         print_member(stdout, "primitive", step->primitive);
         print_member(stdout, "detail", step->detail);
         print_member(stdout, "kernel", step->kernel);
+        print_member(stdout, "input_type", tern_type_name(step->input_type));
+        print_member(stdout, "type", tern_type_name(step->type));
         printf("\"dispatches\": %d, ", step->dispatches);
         if (step_ms) printf("\"median_ms\": %.5f, ", step_ms[i]);
         printf("\"flops\": %llu, \"bytes\": %llu, \"shape\": ", (unsigned long long)step->flops,

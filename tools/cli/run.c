@@ -8,8 +8,9 @@ static void write_report(const char *path, const loaded *l, double run_ms) {
     new_file file = begin_file(path);
     fputc('{', file.stream);
     print_json_backend(file.stream, l->info);
-    fprintf(file.stream, ",\n \"load_ms\": %.3f, \"run_ms\": %.3f, \"overflowed\": %s,\n \"outputs\": [", l->load_ms,
-            run_ms, tern_engine_overflowed(l->engine) ? "true" : "false");
+    fprintf(file.stream,
+            ",\n \"load_ms\": %.3f, \"run_ms\": %.3f, \"overflowed\": %s, \"finite\": %s,\n \"outputs\": [", l->load_ms,
+            run_ms, tern_engine_overflowed(l->engine) ? "true" : "false", check_finite(l) ? "true" : "false");
     for (int i = 0; i < tern_engine_output_count(l->engine); i++) {
         fprintf(file.stream, "%s\n  {\"file\": \"output_%d.npy\", ", i ? "," : "", i);
         print_json_tensor(file.stream, tern_engine_output(l->engine, i), &l->outputs[i].view.shape);

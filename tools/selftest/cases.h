@@ -23,6 +23,9 @@
     X(attention, ATTENTION, 36, 3)                            \
     X(decode_boxes, DECODE_BOXES, 12, 2)                      \
     X(pyramid, CONV, 12, 2)                                   \
+    X(quantized_conv, CONV, 48, 3)                            \
+    X(quantized_block, CONV, 16, 1)                           \
+    X(quantized_matmul, MATMUL, 16, 2)                        \
     X(pool, POOL, 60, 2)                                      \
     X(resize, RESIZE, 30, 2)                                  \
     X(grid_sample, GRID_SAMPLE, 54, 2)                        \

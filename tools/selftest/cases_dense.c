@@ -4,17 +4,17 @@
 #include <math.h>
 
 tern_epilogue draw_epilogue(trial *t) {
-    static const tern_epilogue epilogues[] = {{TERN_FN_MOVE, {0}, 0},
-                                              {TERN_FN_CLAMP, {0, INFINITY}, 0},
-                                              {TERN_FN_CLAMP, {-0.5F, 0.5F}, 0},
-                                              {TERN_FN_CLAMP, {1, -1}, 0},
-                                              {TERN_FN_LEAKY_RELU, {0.1F}, 0},
-                                              {TERN_FN_SILU, {0}, 0},
-                                              {TERN_FN_MISH, {0}, 0},
-                                              {TERN_FN_GELU, {0}, 0},
-                                              {TERN_FN_HARD_SWISH, {0}, 0},
-                                              {TERN_FN_SIGMOID, {0}, 0},
-                                              {TERN_FN_TANH, {0}, 0}};
+    static const tern_epilogue epilogues[] = {{.activation = TERN_FN_MOVE},
+                                              {.activation = TERN_FN_CLAMP, .arguments = {0, INFINITY}},
+                                              {.activation = TERN_FN_CLAMP, .arguments = {-0.5F, 0.5F}},
+                                              {.activation = TERN_FN_CLAMP, .arguments = {1, -1}},
+                                              {.activation = TERN_FN_LEAKY_RELU, .arguments = {0.1F}},
+                                              {.activation = TERN_FN_SILU},
+                                              {.activation = TERN_FN_MISH},
+                                              {.activation = TERN_FN_GELU},
+                                              {.activation = TERN_FN_HARD_SWISH},
+                                              {.activation = TERN_FN_SIGMOID},
+                                              {.activation = TERN_FN_TANH}};
     tern_epilogue epilogue = epilogues[draw(t, 0, TERN_COUNT(epilogues) - 1)];
     epilogue.residual_last = chance(t, 0.5);
     return epilogue;

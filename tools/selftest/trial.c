@@ -166,6 +166,7 @@ static void compare(tern_job *job, void *context) {
         c->totals->wanted_steps += strcmp(step->primitive, tern_op_name(c->what->primitive)) == 0;
         c->totals->cudnn_steps += strcmp(step->kernel, "cudnn") == 0;
         c->totals->half_steps += strstr(step->kernel, "half2") || strstr(step->kernel, "mma");
+        c->totals->level_steps += tern_type_size(step->input_type) == 1;
     }
 }
 

@@ -8,6 +8,8 @@
 #define VEC_NAME "NEON"
 #define VEC_LANES 4
 #define VEC_TILE_ROWS 6 /* 24 registers of sums, 6 of factors and 2 of weights. */
+#define VEC_TILE_PANELS 1
+#define VEC_HAS_HALVES
 typedef float32x4_t vec;
 
 static inline vec vec_splat(float x) { return vdupq_n_f32(x); }
@@ -19,6 +21,17 @@ static inline vec vec_round(vec x) { return vrndnq_f32(x); }
 static inline vec vec_min(vec a, vec b) { return vminq_f32(a, b); }
 static inline vec vec_max(vec a, vec b) { return vmaxq_f32(a, b); }
 static inline vec vec_clamp(vec x, vec low, vec high) { return vminq_f32(vmaxq_f32(x, low), high); }
+
+static inline vec vec_load_halves(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+static inline void vec_store_halves(void *to, vec x) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
+
+/* A table look-up puts each level in the top byte of a lane, and the conversion shifts it down. */
+static inline vec vec_load_levels(const void *from) {
+    const uint8x16_t places = {255, 255, 255, 0, 255, 255, 255, 1, 255, 255, 255, 2, 255, 255, 255, 3};
+    int8x16_t levels;
+    __asm__("ldr %s0, %1" : "=w"(levels) : "m"(*(const int8_t(*)[4])from));
+    return vcvtq_n_f32_s32(vreinterpretq_s32_s8(vqtbl1q_s8(levels, places)), 24);
+}
 
 typedef vec vec_quad;
 static inline vec_quad vec_load_quad(const float *from) { return vld1q_f32(from); }

@@ -1,9 +1,24 @@
 #include "arch/kernels.h"
 
-extern const tern_kernels tern_kernels_avx2;
+extern const tern_kernels tern_kernels_avx2, tern_kernels_avx512;
+tern_panel_kernel tern_multiply_levels;
+
+static bool has_avx512(void) {
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+}
 
 const tern_kernels *tern_best_kernels(void) {
-    __builtin_cpu_init();
+    if (has_avx512()) return &tern_kernels_avx512;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &tern_kernels_avx2
                                                                            : &tern_kernels_baseline;
+}
+
+/* Without VNNI, exact sums of levels are no faster than floats. */
+const tern_narrow_kernels *tern_best_narrow_kernels(void) {
+    static const tern_narrow_kernels none = {.name = ""};
+    static const tern_narrow_kernels vnni = {
+        .name = " with VNNI", .multiply_levels = tern_multiply_levels, .level_panels = 4};
+    return has_avx512() && __builtin_cpu_supports("avx512vnni") ? &vnni : &none;
 }

@@ -1,20 +1,32 @@
-/* The few vector operations that C's operators lack, for AVX2 with FMA, or else SSE2. */
+/* The few vector operations that C's operators lack, for AVX-512, AVX2 with FMA, or else SSE2. */
 #ifndef TERN_ARCH_X86_64_VECTOR_H
 #define TERN_ARCH_X86_64_VECTOR_H
 
+#include "arch/kernels.h"
 #include <immintrin.h>
 #include <stdint.h>
 
-#ifdef __AVX2__
+extern const tern_kernels tern_kernels_avx2, tern_kernels_avx512;
+
+#if defined(__AVX512F__)
+#define VEC_NAME "AVX-512"
+#define VEC_LANES 16
+#define VEC_TILE_ROWS 6
+#define VEC_TILE_PANELS 4
+#define VEC_CALL(name) _mm512_##name##_ps
+typedef __m512 vec;
+#elif defined(__AVX2__)
 #define VEC_NAME "AVX2"
 #define VEC_LANES 8
 #define VEC_TILE_ROWS 6
+#define VEC_TILE_PANELS 1
 #define VEC_CALL(name) _mm256_##name##_ps
 typedef __m256 vec;
 #else
 #define VEC_NAME "SSE2"
 #define VEC_LANES 4
 #define VEC_TILE_ROWS 3
+#define VEC_TILE_PANELS 1
 #define VEC_CALL(name) _mm_##name##_ps
 typedef __m128 vec;
 #endif
@@ -29,12 +41,30 @@ static inline vec_quad vec_load_quad(const float *from) { return from; }
 static inline vec_quad vec_start_quad(const float *from) { return from; }
 
 /* Keeps the compiler from loading so far ahead that it runs out of registers. */
-static inline void vec_settle(vec a, vec b) { __asm__ volatile("" ::"x"(a), "x"(b) : "memory"); }
+static inline void vec_settle(vec a, vec b) { __asm__ volatile("" ::"v"(a), "v"(b) : "memory"); }
 
 /* These instructions give their second operand if either is NaN. */
 static inline vec vec_clamp(vec x, vec low, vec high) { return VEC_CALL(min)(high, VEC_CALL(max)(low, x)); }
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+static inline vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+static inline vec vec_round(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+static inline vec vec_either_nan(vec a, vec b) {
+    return (vec)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
+}
+static inline __mmask16 vec_first(int64_t count) { return (__mmask16)((1U << count) - 1); }
+static inline vec vec_load_some(const float *from, int64_t count) {
+    return _mm512_maskz_loadu_ps(vec_first(count), from);
+}
+static inline void vec_store_some(float *to, vec x, int64_t count) { _mm512_mask_storeu_ps(to, vec_first(count), x); }
+
+static inline vec vec_load_levels(const void *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)from)));
+}
+#elif defined(__AVX2__)
+static inline vec vec_load_levels(const void *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+}
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 static inline vec vec_round(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 static inline vec vec_either_nan(vec a, vec b) { return _mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
@@ -61,6 +91,11 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
     if (count & 1) _mm_store_ss(to, part);
 }
 #else
+static inline vec vec_load_levels(const void *from) {
+    const uint8_t *levels = from;
+    return (vec){levels[0], levels[1], levels[2], levels[3]};
+}
+
 static inline vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 static inline vec vec_either_nan(vec a, vec b) { return _mm_cmpunord_ps(a, b); }
 

@@ -27,6 +27,10 @@ static tern_gpu_limits limits_for(const tern_settings *settings, int multiproces
                              .best_math = half ? half_math : TERN_MATH_FP32};
 }
 
+static bool wants_levels(const tern_settings *settings, int sm) {
+    return settings->has_levels && settings->tuning != TERN_TUNING_PLAIN && tern_cuda_has_levels(sm);
+}
+
 /* To plan without a device, this is as many as a Nano, a TX2, a Xavier NX or an Orin Nano has. */
 static int usual_multiprocessors(int sm) {
     switch (sm) {
@@ -41,6 +45,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
     *limits = runner ? ((const cuda_runner *)runner)->limits
                      : limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
+    if (!runner) limits->levels = wants_levels(settings, settings->sm);
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
 }
 
@@ -124,6 +129,18 @@ static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
     return problem ? TERN_MATH_FP32 : math;
 }
 
+static bool load_level_kernels(tern_job *job, cuda_runner *r) {
+    tern_cuda_schedule *s = &r->schedule;
+    if (!wants_levels(&r->settings, s->device.gpu.sm)) return false;
+    const char *problem = tern_cuda_load_levels(job, &s->device, &r->settings, &s->kernels);
+    if (problem)
+        tern_append(r->base.details, sizeof r->base.details,
+                    "; 8-bit layers compute in floats, since their kernels did not load (%.200s)", problem);
+    else
+        tern_append(r->base.details, sizeof r->base.details, ", and for 8 bits from the %s", s->kernels.levels.origin);
+    return !problem;
+}
+
 static void open_device(tern_job *job, void *runner) {
     cuda_runner *r = runner;
     tern_cuda_device *device = &r->schedule.device;
@@ -136,6 +153,7 @@ static void open_device(tern_job *job, void *runner) {
     tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
                 gpu->driver / 1000, gpu->driver % 1000 / 10, r->schedule.kernels.base.origin);
     r->limits = limits_for(&r->settings, gpu->multiprocessors, load_half_kernels(job, r));
+    r->limits.levels = load_level_kernels(job, r);
 }
 
 static tern_status open_cuda(const tern_settings *settings, tern_runner **runner, tern_error *error) {
@@ -227,6 +245,17 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
     return status;
 }
 
+static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    const tern_cuda_device *d = &r->schedule.device;
+    tern_gpu_binding place = {.space = TERN_SPACE_ARENA, .offset = (int64_t)offset};
+    CUresult result = enter(r);
+    if (!result)
+        result =
+            d->cu.cuMemcpyDtoHAsync_v2(to, tern_cuda_own_address(&r->schedule.memory, NULL, &place), size, d->stream);
+    return conclude(r, result ? result : tern_cuda_wait(d, TERN_WAIT_FOREVER), error);
+}
+
 static CUresult hand_over(const cuda_runner *r, CUstream from, CUstream to) {
     TERN_CUDA_TRY(r->schedule.device.cu.cuEventRecord(r->handover, from));
     return r->schedule.device.cu.cuStreamWaitEvent(to, r->handover, 0);
@@ -267,5 +296,6 @@ const tern_backend tern_cuda_backend = {.target = target_for,
                                         .close = close_cuda,
                                         .host_memory = host_memory,
                                         .bind = bind,
+                                        .read_arena = read_arena,
                                         .submit = submit,
                                         .wait = wait_for_run};

@@ -11,12 +11,15 @@ typedef struct tern_cuda_image {
     tern_packed contents;
 } tern_cuda_image;
 
-/* Every GPU loads the base image. In FP16 it also loads the one with the products of its own generation. */
+/* Every GPU loads the base image. In FP16 it also loads the one with the products of its own generation, and likewise
+ * for an 8-bit model. */
 typedef enum tern_cuda_image_kind {
     TERN_IMAGE_BASE,
     TERN_IMAGE_HALF2,
     TERN_IMAGE_VOLTA,
-    TERN_IMAGE_AMPERE
+    TERN_IMAGE_AMPERE,
+    TERN_IMAGE_VOLTA_LEVELS,
+    TERN_IMAGE_AMPERE_LEVELS
 } tern_cuda_image_kind;
 
 /* Any cubins, and last the PTX. */

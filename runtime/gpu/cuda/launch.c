@@ -11,7 +11,8 @@ tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_
     memcpy(&result.parameters, launch->parameters, (size_t)launch->parameter_bytes);
     for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
         if (!launch->bindings[slot].size) continue;
-        int64_t element_bytes = result.parameters.operands[slot].type == TERN_ELEMENT_F16 ? 2 : 4;
+        tern_element type = result.parameters.operands[slot].type;
+        int64_t element_bytes = type == TERN_ELEMENT_I8 ? 1 : type == TERN_ELEMENT_F16 ? 2 : 4;
         result.arguments.slots[slot] =
             tern_cuda_slot_of(memory, program, &launch->bindings[slot], launch->arguments.bases[slot] * element_bytes);
     }

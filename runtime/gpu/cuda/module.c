@@ -9,6 +9,7 @@
 static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
+static const tern_gpu_kernel level_kernels[] = {TERN_LEVEL_KERNELS(KERNEL) TERN_INT8_KERNELS(KERNEL, TILED)};
 
 static const struct contents {
     const tern_gpu_kernel *kernels;
@@ -16,7 +17,9 @@ static const struct contents {
 } contents[] = {[TERN_IMAGE_BASE] = {base_kernels, TERN_COUNT(base_kernels)},
                 [TERN_IMAGE_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels)},
                 [TERN_IMAGE_VOLTA] = {mma_kernels, TERN_COUNT(mma_kernels)},
-                [TERN_IMAGE_AMPERE] = {mma_kernels, TERN_COUNT(mma_kernels)}};
+                [TERN_IMAGE_AMPERE] = {mma_kernels, TERN_COUNT(mma_kernels)},
+                [TERN_IMAGE_VOLTA_LEVELS] = {level_kernels, TERN_COUNT(level_kernels)},
+                [TERN_IMAGE_AMPERE_LEVELS] = {level_kernels, TERN_COUNT(level_kernels)}};
 
 typedef struct loading {
     tern_job *job;
@@ -41,6 +44,7 @@ static void unload(const tern_cuda_device *device, tern_cuda_module *module) {
 void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels) {
     unload(device, &kernels->base);
     unload(device, &kernels->half);
+    unload(device, &kernels->levels);
 }
 
 /* Each of these functions returns what is wrong, with the remedy; or NULL. */
@@ -125,8 +129,9 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     tern_cache *cache = l->settings->cache;
     if (l->device->gpu.sm < image->sm) return "the GPU is too old for it";
     if (loads_from_cache(l, cache)) return NULL;
-    tern_report_progress(l->settings, "compiling kernels", l->kind != TERN_IMAGE_BASE,
-                         l->settings->precision == TERN_PRECISION_FP16 ? 2 : 1);
+    int done = (l->kernels->base.handle != NULL) + (l->kernels->half.handle != NULL);
+    tern_report_progress(l->settings, "compiling kernels", done,
+                         1 + (l->settings->precision == TERN_PRECISION_FP16) + l->settings->has_levels);
     tern_bytes ptx = tern_unpack(l->job, &image->contents);
     if (cache) compile_into_cache(l, ptx, cache);
     return loads_from_cache(l, cache) ? NULL : try_image(l, ptx.data);
@@ -174,4 +179,13 @@ const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, c
     if (tern_cuda_half_math(device->gpu.sm) == TERN_MATH_MMA)
         kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE : TERN_IMAGE_VOLTA;
     return try_images(&(loading){job, device, settings, kind, kernels, &kernels->half});
+}
+
+const char *tern_cuda_load_levels(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                  tern_cuda_kernels *kernels) {
+    tern_cuda_image_kind kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE_LEVELS : TERN_IMAGE_VOLTA_LEVELS;
+    tern_cuda_kernels before = *kernels;
+    const char *problems = try_images(&(loading){job, device, settings, kind, kernels, &kernels->levels});
+    if (problems) *kernels = before;
+    return problems;
 }

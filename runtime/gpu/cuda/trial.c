@@ -1,5 +1,6 @@
 #include "gpu/cuda/trial.h"
 
+#include "graph/levels.h"
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,14 +23,29 @@ static bool grow(const tern_cuda_trials *t, tern_cuda_room *room, int64_t bytes)
 
 /* ---- Noise ---- */
 
+enum { LEVELS_IN_ONE = 127 };
+
 /* At least `count` numbers from -1 to 1, of which the first are always the same. */
 static const char *noise(tern_cuda_trials *t, tern_type type, int64_t count) {
-    tern_cuda_room *room = &t->noise[type == TERN_FLOAT16];
     int64_t size = (int64_t)tern_type_size(type);
+    tern_cuda_room *room = &t->noise[size / 2];
     if (!grow(t, room, count * size)) return room->data;
     unsigned short seed[3] = {1, 2, 3};
-    for (int64_t i = 0; i < room->bytes / size; i++) tern_store_real(type, room->data, i, 2 * erand48(seed) - 1);
+    for (int64_t i = 0; i < room->bytes / size; i++)
+        tern_store_real(type, room->data, i, (2 * erand48(seed) - 1) * (type == TERN_INT8 ? LEVELS_IN_ONE : 1));
     return room->data;
+}
+
+/* Roundings would turn a last bit into a whole level, so only a result of levels keeps one. Its range holds most sums.
+ */
+static void replace_encodings(tern_step *step) {
+    const float odd_zero = 121, result_range = 4;
+    tern_epilogue *e = &step->params.dense.epilogue;
+    e->first = e->middle = e->last = step->params.dense.inner.last = (tern_rounding){0};
+    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+        step->inputs[i].encoding = (tern_encoding){1.0F / LEVELS_IN_ONE, odd_zero};
+    step->outputs->encoding = (tern_encoding){result_range / LEVELS_IN_ONE, odd_zero};
+    if (step->outputs->type == TERN_INT8) e->last = tern_rounding_to(step->outputs->encoding);
 }
 
 /* The scale keeps the sums about as large as their terms' factors. */
@@ -40,8 +56,9 @@ static void replace_constants(tern_cuda_trials *t) {
         const tern_shape *shape = &weights->view.shape;
         int64_t count = tern_shape_elements(shape);
         int64_t filters = shape->dims[t->step.op == TERN_OP_MATMUL];
-        t->scale = sqrtf(3.0F * (float)filters / (float)count);
-        t->weights = tern_array_dense(TERN_FLOAT32, noise(t, TERN_FLOAT32, count), shape);
+        tern_type type = t->step.params.dense.on_levels ? TERN_INT8 : TERN_FLOAT32;
+        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (type == TERN_INT8 ? LEVELS_IN_ONE : 1);
+        t->weights = tern_array_dense(type, noise(t, type, count), shape);
         t->weights.scales = &t->scale;
         t->weights.scale_axis = -1;
         weights->constant = &t->weights;
@@ -112,7 +129,7 @@ static bool agrees(const tern_cuda_trials *t) {
         largest = fmax(largest, fabs(expected));
         worst = fmax(worst, fabs(actual - expected));
     }
-    return worst <= largest * tolerance;
+    return worst <= (type == TERN_INT8 ? 1 : largest * tolerance);
 }
 
 tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *t, int variant, bool has_own_weights) {
@@ -135,6 +152,7 @@ void tern_cuda_begin_trial(tern_cuda_trials *t, int index, tern_epilogue epilogu
     t->step = t->plan->steps[index];
     if (tern_op_is_dense(t->step.op)) {
         t->step.params.dense.epilogue = epilogue;
+        replace_encodings(&t->step);
         replace_constants(t);
     }
     tern_cuda_candidate c = tern_cuda_candidate_for(t, judge, true);

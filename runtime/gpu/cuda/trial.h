@@ -34,7 +34,7 @@ typedef struct tern_cuda_trials {
     float scale;
     tern_cuda_candidate candidates[TERN_MOST_CANDIDATES];
     int candidate_count;
-    tern_cuda_room noise[2], expected, actual, staging;
+    tern_cuda_room noise[3], expected, actual, staging;
     double busy_ms; /* That the device has been timed for. */
 } tern_cuda_trials;
 

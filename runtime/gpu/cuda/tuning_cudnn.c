@@ -88,7 +88,8 @@ static bool describe(const tern_cuda_trials *t, int index, tern_cudnn_layer *lay
 /* The task's launch is the epilogue, which is left out if it has nothing to do. */
 static void put_layer_before(tern_cuda_task *task, tern_cudnn_layer layer) {
     const tern_gemm_finish_parameters *k = &task->launch.parameters.gemm_finish;
-    if (!k->bias.present && k->epilogue.activation == TERN_FN_MOVE && k->residual.type == TERN_ABSENT)
+    if (!k->bias.present && k->epilogue.activation == TERN_FN_MOVE && k->residual.type == TERN_ABSENT &&
+        k->epilogue.last.scale == 0)
         task->launch.arguments.groups = 0;
     task->layer = layer;
 }

@@ -2,6 +2,7 @@
 
 #include "gpu/vulkan/runner.h"
 #include <stdlib.h>
+#include <string.h>
 
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
@@ -52,6 +53,7 @@ static tern_status open_vulkan(const tern_settings *settings, tern_runner **runn
                 VK_API_VERSION_MAJOR(properties->apiVersion), VK_API_VERSION_MINOR(properties->apiVersion),
                 VK_API_VERSION_PATCH(properties->apiVersion), properties->driverVersion,
                 limits->matrix.rows ? "; cooperative matrices" : "");
+    if (limits->levels) tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
     if (r->device.priority_refused)
         tern_append(r->base.details, sizeof r->base.details,
                     "; the driver did not permit that priority, so it is normal");
@@ -65,9 +67,12 @@ static tern_status reserve_memory(tern_vulkan_runner *r, const tern_plan *plan, 
                                   tern_error *error) {
     static const char *const purposes[] = {"the weights", "the arena", "the inputs", "the outputs"};
     const int64_t *sizes = program->sizes;
-    for (int space = 0; space < (r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT); space++)
-        TERN_TRY(tern_vulkan_create_buffer(&r->device, sizes[space], TERN_VULKAN_DEVICE_ONLY, purposes[space],
+    for (int space = 0; space < (r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT); space++) {
+        bool is_read = space == TERN_SPACE_ARENA && r->settings.reads_arena;
+        TERN_TRY(tern_vulkan_create_buffer(&r->device, sizes[space],
+                                           is_read ? TERN_VULKAN_HOST_READS : TERN_VULKAN_DEVICE_ONLY, purposes[space],
                                            &r->spaces[space], error));
+    }
     TERN_TRY(tern_vulkan_create_buffer(&r->device, sizes[TERN_SPACE_INPUTS], TERN_VULKAN_HOST_WRITES, "the inputs",
                                        &r->host_inputs, error));
     TERN_TRY(tern_vulkan_create_buffer(&r->device, sizes[TERN_SPACE_OUTPUTS], TERN_VULKAN_HOST_READS, "the outputs",
@@ -145,6 +150,14 @@ static tern_status check_run(tern_vulkan_runner *r, VkResult result, tern_error 
                      tern_vulkan_result_text(result), r->base.device_name);
 }
 
+static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
+    tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
+    const tern_vulkan_buffer *arena = &r->spaces[TERN_SPACE_ARENA];
+    TERN_TRY(check_run(r, r->failure ? r->failure : tern_vulkan_invalidate(&r->device, arena), error));
+    memcpy(to, arena->mapped + offset, size);
+    return TERN_OK;
+}
+
 static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
     tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
     double *step_ms = submission->step_ms;
@@ -172,5 +185,6 @@ const tern_backend tern_vulkan_backend = {.target = target_for,
                                           .close = close_vulkan,
                                           .host_memory = host_memory,
                                           .bind = bind,
+                                          .read_arena = read_arena,
                                           .submit = submit,
                                           .wait = wait_for_run};

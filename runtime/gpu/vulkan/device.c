@@ -41,14 +41,20 @@ typedef struct features {
     VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
     VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+    VkPhysicalDevice8BitStorageFeatures bytes;
+    VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot_products;
 } features;
 
 static const char *const matrix_extensions[] = {
     VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
     VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
 
-/* Asks for the features that FP16 needs, and with `matrix`, those of the matrix units. */
-static void *chain_features(features *f, bool matrix) {
+static const char *const level_extensions[] = {VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
+                                               VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME};
+
+/* Asks for the features that FP16 needs; with `matrix`, those of the matrix units; and with `levels`, those of 8-bit
+ * products. */
+static void *chain_features(features *f, bool matrix, bool levels) {
     f->matrix = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = matrix};
     f->subgroups = (VkPhysicalDeviceSubgroupSizeControlFeatures){
@@ -68,7 +74,14 @@ static void *chain_features(features *f, bool matrix) {
         (VkPhysicalDevice16BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
                                                .pNext = matrix ? &f->arithmetic : NULL,
                                                .storageBuffer16BitAccess = true};
-    return &f->storage;
+    f->dot_products = (VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
+        .pNext = &f->storage,
+        .shaderIntegerDotProduct = levels};
+    f->bytes = (VkPhysicalDevice8BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
+                                                     .pNext = &f->dot_products,
+                                                     .storageBuffer8BitAccess = levels};
+    return levels ? (void *)&f->bytes : &f->storage;
 }
 
 static bool lists(const VkExtensionProperties *all, uint32_t count, const char *name) {
@@ -87,6 +100,9 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     d->has_matrix_extensions = true;
     for (int i = 0; i < TERN_COUNT(matrix_extensions); i++)
         d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
+    d->has_level_extensions = true;
+    for (int i = 0; i < TERN_COUNT(level_extensions); i++)
+        d->has_level_extensions &= lists(all, count, level_extensions[i]);
     free(all);
     TERN_VULKAN_TRY(result, "opening the device");
     return TERN_OK;
@@ -134,16 +150,34 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     if (precision != TERN_PRECISION_FP16) return;
 
     features f;
-    bool matrix = tern_vulkan_module_numbers[TERN_KERNEL_gemm_matrix][1] &&
+    bool matrix = tern_vulkan_module_numbers[TERN_KERNEL_gemm_matrix][TERN_STORAGE_HALVES] &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
                   d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES && d->has_matrix_extensions;
     d->vk.GetPhysicalDeviceFeatures2(d->physical,
                                      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                                                  .pNext = chain_features(&f, matrix)});
+                                                                  .pNext = chain_features(&f, matrix, false)});
     d->limits.half = f.storage.storageBuffer16BitAccess;
     if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel &&
         f.memory_model.vulkanMemoryModelDeviceScope && f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix)
         choose_matrix_shape(d, subgroup.subgroupSize);
+}
+
+/* A GPU that only emulates dot products is faster in floats. A software driver is there to show that they are right. */
+static bool suits_levels(const tern_vulkan_device *d) {
+    features f;
+    VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR speeds = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR};
+    if (!d->has_level_extensions) return false;
+    d->vk.GetPhysicalDeviceProperties2(
+        d->physical,
+        &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &speeds});
+    d->vk.GetPhysicalDeviceFeatures2(d->physical,
+                                     &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                                                  .pNext = chain_features(&f, false, true)});
+    return f.storage.storageBuffer16BitAccess && f.bytes.storageBuffer8BitAccess &&
+           f.dot_products.shaderIntegerDotProduct &&
+           (speeds.integerDotProduct4x8BitPackedSignedAccelerated ||
+            d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU);
 }
 
 static tern_status create_device(tern_vulkan_device *d, tern_priority priority, tern_error *error) {
@@ -155,10 +189,13 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no compute queue", d->properties.deviceName);
     d->timestamp_bits = families[family].timestampValidBits;
 
-    const char *extensions[TERN_COUNT(matrix_extensions) + 1] = {VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME};
+    const char *extensions[1 + TERN_COUNT(matrix_extensions) + TERN_COUNT(level_extensions)] = {
+        VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME};
     uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
     uint32_t matrix = d->limits.matrix.rows ? TERN_COUNT(matrix_extensions) : 0;
     memcpy(extensions + prioritised, matrix_extensions, sizeof matrix_extensions);
+    uint32_t levels = d->limits.levels ? TERN_COUNT(level_extensions) : 0;
+    memcpy(extensions + prioritised + matrix, level_extensions, sizeof level_extensions);
     VkDeviceQueueGlobalPriorityCreateInfoEXT global = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_GLOBAL_PRIORITY_CREATE_INFO_EXT,
         .globalPriority =
@@ -170,10 +207,10 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                      .pQueuePriorities = &(float){1}};
     features f;
     VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                               .pNext = d->limits.half ? chain_features(&f, matrix) : NULL,
+                               .pNext = d->limits.half || levels ? chain_features(&f, matrix, levels) : NULL,
                                .queueCreateInfoCount = 1,
                                .pQueueCreateInfos = &queue,
-                               .enabledExtensionCount = prioritised + matrix,
+                               .enabledExtensionCount = prioritised + matrix + levels,
                                .ppEnabledExtensionNames = extensions};
     VkResult result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
     d->priority_refused =
@@ -202,6 +239,7 @@ tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *se
     TERN_TRY(choose_device(device, settings, error));
     TERN_TRY(read_extensions(device, error));
     read_limits(device, settings->precision);
+    device->limits.levels = settings->has_levels && settings->tuning != TERN_TUNING_PLAIN && suits_levels(device);
     return create_device(device, settings->priority, error);
 }
 

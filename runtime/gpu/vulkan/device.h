@@ -13,7 +13,7 @@ typedef struct tern_vulkan_device {
     VkPhysicalDeviceProperties properties;
     VkDeviceSize largest_allocation;
     tern_gpu_limits limits;
-    bool has_priorities, has_matrix_extensions, priority_refused;
+    bool has_priorities, has_matrix_extensions, has_level_extensions, priority_refused;
 
     VkDevice handle;
     VkQueue queue;

@@ -79,7 +79,10 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modul
                     const tern_gpu_launch *launch, VkPipeline *pipeline) {
     VkShaderModule *module = &p->modules[launch->kernel], made;
     if (!*module) {
-        tern_bytes spirv = find_module(modules, tern_vulkan_module_numbers[launch->kernel][d->limits.half]);
+        const uint8_t *numbers = tern_vulkan_module_numbers[launch->kernel];
+        int storage = d->limits.half ? TERN_STORAGE_HALVES : TERN_STORAGE_WORDS;
+        if (d->limits.levels && numbers[TERN_STORAGE_LEVELS]) storage = TERN_STORAGE_LEVELS;
+        tern_bytes spirv = find_module(modules, numbers[storage]);
         VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                            .codeSize = spirv.size,
                                            .pCode = (const uint32_t *)spirv.data};

@@ -1,5 +1,9 @@
-/* A dense layer takes over the sum or activation that is its only reader, and then runs in that node's place. */
+/* A dense layer takes over the sum, activation or rounding that is its only reader, and then runs in that node's place.
+ */
+#include "graph/levels.h"
 #include "graph/passes/match.h"
+
+#include <math.h>
 
 bool tern_is_activation(tern_function function) {
     switch (function) {
@@ -15,10 +19,22 @@ bool tern_is_activation(tern_function function) {
     }
 }
 
+/* Before more joins an epilogue, its last rounding must move to the place that it then has. Fails if there is none. */
+static bool make_room(const tern_node *dense, tern_epilogue *e) {
+    if (e->last.scale == 0) return true;
+    if (dense->inputs[TERN_RESIDUAL]) return false;
+    *(e->activation == TERN_FN_MOVE ? &e->first : &e->middle) = e->last;
+    e->last = (tern_rounding){0};
+    return true;
+}
+
 static void fuse_activation(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
     if (!dense || dense->params.dense.epilogue.activation != TERN_FN_MOVE) return;
-    tern_epilogue epilogue = {.activation = tern_function_of(node)};
+    tern_epilogue epilogue = dense->params.dense.epilogue;
+    if (!make_room(dense, &epilogue)) return;
+    epilogue.activation = tern_function_of(node);
+    epilogue.residual_last = false;
     for (int i = 1; i < node->input_count; i++) {
         double number;
         if (!tern_is_scalar(node->inputs[i], &number)) return;
@@ -33,16 +49,34 @@ static bool fuse_residual(tern_node *node, int side) {
     tern_value *residual = node->inputs[1 - side];
     if (!dense || dense->inputs[TERN_RESIDUAL] || !tern_shape_equal(&residual->shape, &node->outputs[0]->shape))
         return false;
+    tern_epilogue *epilogue = &dense->params.dense.epilogue;
+    make_room(dense, epilogue);
     dense->inputs[TERN_RESIDUAL] = residual;
-    dense->params.dense.epilogue.residual_last = dense->params.dense.epilogue.activation != TERN_FN_MOVE;
+    epilogue->residual_last = epilogue->activation != TERN_FN_MOVE;
     tern_absorb(node, dense);
     return true;
+}
+
+/* Of two roundings in a row, the first leaves only its limits. */
+static void fuse_rounding(tern_node *node) {
+    tern_node *dense = tern_match_dense(node, 0);
+    if (!dense) return;
+    tern_rounding earlier = dense->params.dense.epilogue.last;
+    tern_rounding next = tern_rounding_to(node->outputs[0]->encoding);
+    if (earlier.scale != 0) {
+        next.low = fmaxf(next.low, nearbyintf(earlier.low * earlier.scale / next.scale));
+        next.high = fminf(next.high, nearbyintf(earlier.high * earlier.scale / next.scale));
+    }
+    dense->params.dense.epilogue.last = next;
+    tern_absorb(node, dense);
 }
 
 void tern_fuse_epilogues(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
-        if (tern_is_activation(tern_function_of(node))) {
+        if (tern_is_quantizer(node)) {
+            fuse_rounding(node);
+        } else if (tern_is_activation(tern_function_of(node))) {
             fuse_activation(node);
         } else if (tern_function_of(node) == TERN_FN_ADD) {
             /* The fused node runs where the sum was, so moving the later one keeps tensors alive the least. */

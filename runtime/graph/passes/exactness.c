@@ -46,7 +46,7 @@ static bool magnifies(tern_function function, int argument) {
 /* Whether an input's errors reach the result, without being averaged or smoothed away. */
 static bool passes_errors_on(const tern_node *node) {
     tern_function function = tern_function_of(node);
-    if (function == TERN_FN_EXP || function == TERN_FN_ROUND) return false;
+    if (function == TERN_FN_EXP || function == TERN_FN_ROUND || function == TERN_FN_QUANTIZE) return false;
     if (node->op == TERN_OP_REDUCE) return node->params.reduce.kind != TERN_REDUCE_MEAN;
     return !tern_op_is_dense(node->op) && node->op != TERN_OP_SOFTMAX && node->op != TERN_OP_NORMALIZE &&
            tern_is_real(node->outputs[0]);

@@ -16,6 +16,7 @@ void tern_optimize(tern_graph *graph) {
     tern_guard_integers(graph);
     forget_counts(graph);
     tern_merge_duplicates(graph);
+    tern_gather_quantizers(graph);
     tern_recognise_activations(graph);
     tern_recognise_norms(graph);
     tern_mark_exact_layers(graph);
@@ -23,6 +24,7 @@ void tern_optimize(tern_graph *graph) {
     tern_recognise_boxes(graph);
     tern_fold_pads(graph);
     tern_fold_affine(graph);
+    tern_mark_level_products(graph);
     tern_hoist_maps(graph);
     tern_fuse_epilogues(graph);
     tern_fold_focus(graph);

@@ -19,6 +19,10 @@ void tern_guard_integers(tern_graph *graph);
 /* Computes equal nodes once, and removes views that change nothing. */
 void tern_merge_duplicates(tern_graph *graph);
 
+/* Drops roundings that change nothing, or only the gate of an activation, and moves the rest ahead of concats, views
+ * and pools. */
+void tern_gather_quantizers(tern_graph *graph);
+
 /* Finds SiLU, Mish, GELU and hard-swish that are spelled out in simpler functions. */
 void tern_recognise_activations(tern_graph *graph);
 
@@ -43,10 +47,14 @@ void tern_fold_pads(tern_graph *graph);
 /* Moves a scale or shift for each channel, such as batch norm, into the dense layer or the norm before it. */
 void tern_fold_affine(tern_graph *graph);
 
+/* Sets `on_levels`. The passes that would rearrange the weights of such a layer then leave it alone. */
+void tern_mark_level_products(tern_graph *graph);
+bool tern_has_level_products(const tern_graph *graph);
+
 /* Moves an activation or a residual sum ahead of the reshapes that part it from a dense layer. */
 void tern_hoist_maps(tern_graph *graph);
 
-/* Moves a residual sum and an activation into the convolution or matrix product before them. */
+/* Moves a residual sum, an activation and roundings into the convolution or matrix product before them. */
 void tern_fuse_epilogues(tern_graph *graph);
 
 /* Moves a space-to-depth into the convolution that follows it. */
@@ -70,6 +78,9 @@ void tern_fuse_maps(tern_graph *graph);
 
 /* ---- Not among those, since each suits only some back ends ---- */
 
+/* Clears `on_levels`, for a back end that has no 8-bit arithmetic. */
+void tern_forget_level_products(tern_graph *graph);
+
 /* Moves a depthwise layer into the 1x1 convolution that follows it, if the test passes its window and that output. */
 typedef bool tern_separable_test(const tern_window *window, const tern_shape *result, const void *context);
 void tern_fuse_depthwise(tern_graph *graph, tern_separable_test *is_worthwhile, const void *context);
@@ -79,6 +90,9 @@ void tern_fold_upsampling(tern_graph *graph);
 
 /* For a GPU. Joins the pools of a pyramid, on maps of no more than so many pixels. */
 void tern_chain_pools(tern_graph *graph, int most_pixels);
+
+/* For a CPU. Turns a transposed convolution whose stride is its window into a 1x1 layer and a copy. */
+void tern_untranspose_tiles(tern_graph *graph);
 
 /* For a CPU. Cuts the layers around a depthwise one into bands of rows, where its input is at least twice
  * `cache_bytes`. */

@@ -5,8 +5,8 @@
 enum { ALIGNED_CHANNELS = 8 };
 
 static bool can_take_over(const tern_node *node) {
-    return tern_is_pointwise_conv(node) && !node->params.dense.residual_shift && node->inputs[TERN_IN]->uses == 1 &&
-           tern_dim(node->inputs[TERN_IN], 1) % ALIGNED_CHANNELS == 0;
+    return tern_is_pointwise_conv(node) && !node->params.dense.residual_shift && !node->params.dense.on_levels &&
+           node->inputs[TERN_IN]->uses == 1 && tern_dim(node->inputs[TERN_IN], 1) % ALIGNED_CHANNELS == 0;
 }
 
 static tern_value *emit(tern_graph *g, const tern_node *pointwise, const tern_params *params, tern_value *x,
@@ -53,7 +53,9 @@ typedef struct fusing {
 static tern_value *fuse_depthwise(tern_graph *g, const tern_node *node, void *context) {
     const fusing *f = context;
     const tern_node *depthwise = can_take_over(node) ? tern_sole_producer(node->inputs[TERN_IN], TERN_OP_CONV) : NULL;
-    if (!depthwise || depthwise->inputs[TERN_RESIDUAL] || depthwise->inputs[TERN_IN]->constant) return NULL;
+    if (!depthwise || depthwise->inputs[TERN_RESIDUAL] || depthwise->params.dense.epilogue.first.scale != 0 ||
+        depthwise->inputs[TERN_IN]->constant)
+        return NULL;
     int groups = depthwise->params.dense.groups;
     tern_params params = node->params;
     params.dense.window = depthwise->params.dense.window;

@@ -45,7 +45,7 @@ static int64_t source_channel(const tern_value *x, int64_t channel) {
 }
 
 static tern_value *fold_shuffle(tern_graph *g, const tern_node *node, void *most_growth) {
-    if (node->op != TERN_OP_CONV || node->params.dense.groups > 1) return NULL;
+    if (node->op != TERN_OP_CONV || node->params.dense.groups > 1 || node->params.dense.on_levels) return NULL;
     tern_value *x = node->inputs[TERN_IN];
     tern_value *image = unshuffled(x);
     const tern_array *old = node->inputs[TERN_WEIGHTS]->constant;

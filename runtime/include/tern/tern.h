@@ -130,7 +130,8 @@ typedef struct tern_engine tern_engine;
 
 typedef enum tern_precision {
     TERN_PRECISION_FP32 = 0,
-    TERN_PRECISION_FP16 /* Permits half-precision storage and products. The CPU back end stays in FP32. */
+    TERN_PRECISION_FP16 /* Permits half-precision storage and products. A CPU needs Armv8.2 for it, or else stays in
+                           FP32. */
 } tern_precision;
 
 typedef enum tern_priority { TERN_PRIORITY_NORMAL = 0, TERN_PRIORITY_LOW, TERN_PRIORITY_HIGH } tern_priority;
@@ -143,8 +144,8 @@ typedef enum tern_cudnn_use {
     TERN_CUDNN_FORCE /* Even where it is slower. Without cuDNN, the back end is unavailable. */
 } tern_cudnn_use;
 
-/* How the CUDA back end chooses among its own kernels for a layer. A tuned kernel is used only once it has agreed with
- * the plain one on this device. The first two give the same results, bit for bit. */
+/* How a GPU back end chooses among its own kernels for a layer. On CUDA a tuned kernel is used only once it has agreed
+ * with the plain one on this device. The first two give the same results, bit for bit. */
 typedef enum tern_tuning {
     TERN_TUNING_TIMED = 0, /* The fastest, by timing them at load. */
     TERN_TUNING_RULES,     /* The one that should be fastest, which makes a first load shorter. */
@@ -236,6 +237,14 @@ typedef struct tern_engine_options {
     /* Without a cache, compiling and tuning GPU kernels can take a minute. This tells how far it is. May be NULL. */
     tern_progress_callback *progress;
     void *progress_context;
+
+    /* Nodes of the model, by name, whose inputs and results stay FP32 whatever the precision. */
+    const char *const *fp32_nodes;
+    int fp32_node_count;
+
+    /* Gives every inner tensor memory of its own, so that tern_engine_read_inner() can read it after a run. The steps,
+     * their kernels and their types stay the same. */
+    bool keep_inner_tensors;
 } tern_engine_options;
 
 /* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
@@ -272,6 +281,10 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
 
 /* Whether the last run dropped rows for want of tern_engine_options.row_capacity, or of a head's max_candidates. */
 bool tern_engine_overflowed(const tern_engine *engine);
+
+/* The first output of the last run that holds an infinity or a NaN, or -1. In FP16 that usually means an overflow,
+ * which `tern compare` can trace. This scans the outputs, but for any that is bound to a GPU's memory. */
+int tern_engine_non_finite_output(const tern_engine *engine);
 
 typedef enum tern_device_kind { TERN_DEVICE_CPU = 0, TERN_DEVICE_CUDA, TERN_DEVICE_VULKAN } tern_device_kind;
 
@@ -388,11 +401,28 @@ typedef struct tern_step_info {
     uint64_t flops;        /* Multiplications and additions, for convolutions and matrix products; otherwise 0. */
     uint64_t bytes;        /* Read and written, weights included. */
     int dispatches;        /* On a GPU. */
+    /* How its first input and its first output are stored. An 8-bit type holds the levels of a quantised tensor. */
+    tern_type input_type, type;
 } tern_step_info;
 
 /* The engine owns the results. A step is NULL if `index` is out of range. */
 const tern_engine_info *tern_engine_describe(const tern_engine *engine);
 const tern_step_info *tern_engine_step(const tern_engine *engine, int index);
+
+/* One of the model's tensors that a run computes. Those that fused steps never store are not among them. */
+typedef struct tern_inner_info {
+    const char *name;
+    tern_type type; /* As it is stored. */
+    tern_shape shape;
+    int step; /* After which it is whole. */
+} tern_inner_info;
+
+/* With `keep_inner_tensors`, in the order of their steps. The engine owns the result, which is NULL past the last. */
+const tern_inner_info *tern_engine_inner(const tern_engine *engine, int index);
+
+/* Copies one out after a run, dense and as floats. `count` is the room at `values`. No output may be bound. */
+tern_status tern_engine_read_inner(const tern_engine *engine, int index, float *values, size_t count,
+                                   tern_error *error);
 
 /* The cache's contents, which the engine owns; or NULL, with a size of 0, if there are none. */
 const void *tern_engine_cache(const tern_engine *engine, size_t *size);

@@ -296,6 +296,10 @@ void read_shared_for_warp(warp *w, const instruction *in, const uint32_t *addres
     use_shared(w, in, addresses, mask, 16, READ_BY_WARP);
 }
 
+void write_shared_for_warp(warp *w, const instruction *in, const uint32_t *addresses) {
+    use_shared(w, in, addresses, ALL_LANES, 16, WRITE_NOW);
+}
+
 static inline void locate_shared(const warp *w, const instruction *in, int index, uint32_t *restrict addresses,
                                  char **restrict places) {
     const uint32_t *bases = operand(w, in, index);

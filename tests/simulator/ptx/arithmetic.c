@@ -72,6 +72,12 @@ static inline u32 permuted_bytes(u32 low, u32 high, u32 selectors) {
     return result;
 }
 
+static inline s32 dot_product(u32 a, u32 b) {
+    s32 sum = 0;
+    for (int shift = 0; shift < 32; shift += 8) sum += (s8)(a >> shift) * (s8)(b >> shift);
+    return sum;
+}
+
 /* X(name, kind, the result's type, the types of a, b and c, expression). The decoder reads b32 as u32, and so on. */
 /* clang-format off */
 #define FOR_EVERY_NUMBER(X, T) \
@@ -195,6 +201,8 @@ static inline u32 permuted_bytes(u32 low, u32 high, u32 selectors) {
     }
 LANEWISE_OPERATIONS(DEFINE_LANEWISE) /* NOLINT: each expression is right for some of its types only. */
 
+DEFINE_LANEWISE(dp4a, fma, u32, u32, u32, u32, c + (u32)dot_product(a, b))
+
 #define DEFINE_HALF(name, kind, expression)                                                                \
     static void run_##name(warp *w, const instruction *in) {                                               \
         halves *result = (halves *)operand(w, in, 0), *as = (halves *)operand(w, in, 1);                   \
@@ -257,6 +265,7 @@ static void insert_bits(warp *w, const instruction *in) {
 const operation arithmetic_operations[] = {
     {.name = "cvt_f32_f16", .run = widen_half, .kind = PTX_arithmetic, .results = 1},
     {.name = "cvt_f16x2_f32", .run = narrow_two, .kind = PTX_arithmetic, .results = 1, .sm = 80, .version = 70},
+    {.name = "dp4a_s32_s32", .run = run_dp4a, .kind = PTX_fma, .results = 1, .sm = 61, .version = 50},
     {.name = "unpack_u32", .run = unpack_u32, .kind = PTX_move, .results = 2},
     {.name = "unpack_u64", .run = unpack_u64, .kind = PTX_move, .results = 2},
     {.name = "bfi_u32", .run = insert_bits, .kind = PTX_arithmetic, .results = 1},

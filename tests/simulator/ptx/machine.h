@@ -113,8 +113,9 @@ extern const operation arithmetic_operations[], memory_operations[], warp_operat
 /* Finds the basic blocks, their order and the main loop. */
 void find_basic_blocks(ptx_kernel *kernel);
 
-/* Checks and records one access by each lane, for `ldmatrix`, whose data goes to other lanes. */
+/* Checks and records one access by each lane, of 16 bytes, for the instructions that move whole matrices. */
 void read_shared_for_warp(warp *w, const instruction *in, const uint32_t *addresses, uint32_t mask);
+void write_shared_for_warp(warp *w, const instruction *in, const uint32_t *addresses);
 
 /* FP16, in the vectors that a host converts at once. */
 typedef __fp16 halves __attribute__((vector_size(16), aligned(2)));

@@ -69,6 +69,91 @@ static void mma_m8n8k4(warp *w, const instruction *in) {
     for (int i = 0; i < 8; i++) memcpy(operand(w, in, D + i), sums[i], sizeof(row));
 }
 
+static int level_in(const warp *w, const instruction *in, int index, int lane, int byte) {
+    return (int8_t)(operand(w, in, index)[lane] >> 8 * byte);
+}
+
+static int faulty_levels(const warp *w) { return (int)(w->grid->launch->mma_error * (1 << 16)); }
+
+/* D = A B + C for levels, where A is 16x32 and B is 32x8. The bytes lie as those of m16n8k16 do. */
+static void mma_m16n8k32(warp *w, const instruction *in) {
+    enum { D = 0, A = 4, B = 8, C = 10, HALF = 16 };
+    int16_t a[16][2 * HALF], b[8][2 * HALF];
+    for (int i = 0; i < 4; i++)
+        for (int at = 0; at < 8 * HALF; at++)
+            a[i % 2 * 8 + at / HALF][i / 2 * HALF + at % HALF] = ((const int8_t *)operand(w, in, A + i))[at];
+    for (int i = 0; i < 2; i++)
+        for (int at = 0; at < 8 * HALF; at++)
+            b[at / HALF][i * HALF + at % HALF] = ((const int8_t *)operand(w, in, B + i))[at];
+    for (int i = 0; i < 4; i++) {
+        EACH_LANE (lane) {
+            int sum = faulty_levels(w);
+            for (int k = 0; k < 2 * HALF; k++) sum += a[i / 2 * 8 + lane / 4][k] * b[2 * (lane % 4) + i % 2][k];
+            operand(w, in, D + i)[lane] = operand(w, in, C + i)[lane] + (uint32_t)sum;
+        }
+    }
+}
+
+/* ---- wmma ----
+ * PTX does not say which lane holds what, so a kernel must work with any layout. Here a pair of lanes has a line. */
+
+enum { WMMA_SIDE = 16, WMMA_ALIGNMENT = 32 };
+
+static uint32_t matrix_address(warp *w, const instruction *in, int index, uint32_t pitch) {
+    const uint32_t *bases = operand(w, in, index);
+    EACH_LANE (lane)
+        if (bases[lane] != bases[0]) FAULT(w, in, "the lanes name different matrices");
+    uint32_t address = bases[0] + (uint32_t)in->offsets[0];
+    if (address % WMMA_ALIGNMENT || pitch % 16) FAULT(w, in, "a misaligned matrix in shared memory");
+    return address;
+}
+
+static void wmma_load(warp *w, const instruction *in) {
+    enum { ADDRESS = 2, PITCH };
+    uint32_t pitch = operand(w, in, PITCH)[0], start = matrix_address(w, in, ADDRESS, pitch);
+    row addresses;
+    EACH_LANE (lane) addresses[lane] = start + lane % WMMA_SIDE * pitch;
+    read_shared_for_warp(w, in, addresses, ALL_LANES >> WMMA_SIDE);
+    for (int i = 0; i < 2; i++)
+        EACH_LANE (lane)
+            memcpy(&operand(w, in, i)[lane], w->grid->shared->bytes + addresses[lane / 2] + 8L * (lane % 2) + 4L * i,
+                   4);
+}
+
+static void wmma_multiply(warp *w, const instruction *in) {
+    enum { D = 0, A = 8, B = 10, C = 12 };
+    int16_t a[WMMA_SIDE][WMMA_SIDE], b[WMMA_SIDE][WMMA_SIDE];
+    for (int line = 0; line < WMMA_SIDE; line++) {
+        for (int k = 0; k < WMMA_SIDE; k++) {
+            a[line][k] = (int16_t)level_in(w, in, A + k / 4 % 2, 2 * line + k / 8, k % 4);
+            b[line][k] = (int16_t)level_in(w, in, B + k / 4 % 2, 2 * line + k / 8, k % 4);
+        }
+    }
+    for (int i = 0; i < 8; i++) {
+        EACH_LANE (lane) {
+            int sum = faulty_levels(w);
+            for (int k = 0; k < WMMA_SIDE; k++) sum += a[lane / 2][k] * b[lane % 2 * 8 + i][k];
+            operand(w, in, D + i)[lane] = operand(w, in, C + i)[lane] + (uint32_t)sum;
+        }
+    }
+}
+
+static void wmma_store(warp *w, const instruction *in) {
+    enum { ADDRESS, SUMS, PITCH = 9 };
+    uint32_t pitch = 4 * operand(w, in, PITCH)[0], start = matrix_address(w, in, ADDRESS, pitch);
+    for (uint32_t quad = 0; quad < 2; quad++) {
+        row addresses;
+        EACH_LANE (lane) addresses[lane] = start + lane / 2 * pitch + lane % 2 * 32 + quad * 16;
+        write_shared_for_warp(w, in, addresses);
+        for (int i = 0; i < 4; i++)
+            EACH_LANE (lane)
+                memcpy(w->grid->shared->bytes + addresses[lane] + 4L * i,
+                       &operand(w, in, SUMS + 4 * (int)quad + i)[lane], 4);
+    }
+}
+
+/* ---- Loading fragments ---- */
+
 /* Lane 8j + r gives the address of row r of matrix j, and four neighbouring lanes receive that row in register j. */
 static void load_matrices(warp *w, const instruction *in) {
     int count = in->operation.results;
@@ -114,6 +199,11 @@ static void shuffle_index(warp *w, const instruction *in) { shuffle(w, in, INDEX
 const operation warp_operations[] = {
     COLLECTIVE("mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32", mma_m16n8k16, mma, 4, 80, 70),
     COLLECTIVE("mma_sync_aligned_m8n8k4_row_col_f32_f16_f16_f32", mma_m8n8k4, mma, 8, 70, 64),
+    COLLECTIVE("mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32", mma_m16n8k32, mma, 4, 80, 70),
+    COLLECTIVE("wmma_load_a_sync_aligned_row_m16n16k16_shared_s8", wmma_load, shared, 2, 72, 63),
+    COLLECTIVE("wmma_load_b_sync_aligned_col_m16n16k16_shared_s8", wmma_load, shared, 2, 72, 63),
+    COLLECTIVE("wmma_mma_sync_aligned_row_col_m16n16k16_s32_s8_s8_s32", wmma_multiply, mma, 8, 72, 63),
+    COLLECTIVE("wmma_store_d_sync_aligned_row_m16n16k16_shared_s32", wmma_store, shared, 0, 72, 63),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x1_shared_u16", load_matrices, shared, 1, 75, 65),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x2_shared_u16", load_matrices, shared, 2, 75, 65),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x4_shared_u16", load_matrices, shared, 4, 75, 65),

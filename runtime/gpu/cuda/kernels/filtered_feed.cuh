@@ -59,5 +59,6 @@ void filter_left(int k) {
 #pragma nounroll
         for (int column = 0; column < p.window.kernel[COLUMN]; column += TAPS_AT_ONCE) add_taps(sums, k, row, column);
     }
-    UNROLLED_FOR (i, LEFT_LOADS) next_left[i] = chunk_from(activate_vector(p.inner, sums[i]));
+    UNROLLED_FOR (i, LEFT_LOADS)
+        next_left[i] = chunk_from(round_vector(p.inner.last, activate_vector(p.inner, sums[i])));
 }

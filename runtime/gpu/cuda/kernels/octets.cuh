@@ -3,14 +3,18 @@
 #include "activations.glsl"
 
 typedef vector<float, 8> octet;
+typedef vector<int, 8> integer_octet;
 
 static octet joined(vec4 low, vec4 high) { return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7); }
 
 /* Past `count`, from 1 to 8, the elements are of no use. */
+octet packed_octet(int word, int count) const {
+    return joined(read_packed(weights, word), read_packed(weights, word + (count > 4 ? 4 : 0)));
+}
+
 octet bias_octet(int index, int count) const {
     if (p.bias.present == 0) return 0.0F;
-    return joined(read_packed(weights, p.bias.at + index),
-                  read_packed(weights, p.bias.at + index + (count > 4 ? 4 : 0)));
+    return packed_octet(p.bias.at + index, count);
 }
 
 /* A caller's buffer is never FP16, so an FP16 operand is always aligned. */
@@ -18,12 +22,19 @@ template <class Operand> static bool has_half_octets(const bound<Operand> &opera
     return operand.is_half() && operand.layout.vector_size == 8;
 }
 
-/* Starts to load an FP16 residual, which is widened only when it is used, so that nothing waits for it before. */
+template <class Operand> static bool has_level_octets(const bound<Operand> &operand) {
+    return operand.is_levels() && operand.layout.vector_size == 8;
+}
+
+/* Starts to load a narrow residual, which is widened only when it is used, so that nothing waits for it before. */
 uvec4 prefetch_residual(int at) const {
+    if (has_level_octets(BOUND(residual))) return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
     return has_half_octets(BOUND(residual)) ? read_only((const uvec4 *)BOUND(residual).half_at(at)) : uvec4(0U);
 }
 
 octet residual_octet(uvec4 prefetched, int at, int count) const {
+    if (has_level_octets(BOUND(residual)))
+        return joined(decode_levels(prefetched.x, p.residual), decode_levels(prefetched.y, p.residual));
     if (has_half_octets(BOUND(residual)))
         return joined(widen_quad(prefetched.x, prefetched.y), widen_quad(prefetched.z, prefetched.w));
     octet x = 0.0F;
@@ -55,7 +66,22 @@ template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how
     return x;
 }
 
+template <int SIZE> static vector<float, SIZE> round_vector(const tern_rounding &how, vector<float, SIZE> x) {
+    if (how.scale == 0.0F) return x;
+    UNROLLED_FOR (i, SIZE) x[i] = (REAL(level_of(x[i], how.inverse, how.low, how.high, 0)) - PUSHER) * how.scale;
+    return x;
+}
+
+/* It applies the last rounding. */
 void write_octet(int at, octet x, int count) const {
+    if (has_level_octets(BOUND(result))) {
+        const tern_rounding &how = p.epilogue.last;
+        vector<uint, 8> levels;
+        UNROLLED_FOR (i, 8) levels[i] = level_of(x[i], how.inverse, how.low, how.high, p.result.zero);
+        global<uvec2>(BOUND(result).byte_at(at)) = uvec2(join_levels(levels.lo), join_levels(levels.hi));
+        return;
+    }
+    x = round_vector(p.epilogue.last, x);
     if (has_half_octets(BOUND(result))) {
         uvec4 halves;
         UNROLLED_FOR (i, 4) halves[i] = narrow_pair(x[2 * i], x[2 * i + 1]);
@@ -72,11 +98,12 @@ void write_octet(int at, octet x, int count) const {
 /* The sums have their bias already. `at` holds the offsets in the result and in the residual. */
 void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
     octet addend = 0.0F;
+    sums = round_vector(p.epilogue.first, sums);
     if (is_present(residual)) {
         addend = residual_octet(prefetched, at.y, count);
         if (p.epilogue.residual_last == 0) sums += addend;
     }
     sums = activate_vector(p.epilogue, sums);
-    if (is_present(residual) && p.epilogue.residual_last != 0) sums += addend;
+    if (is_present(residual) && p.epilogue.residual_last != 0) sums = round_vector(p.epilogue.middle, sums) + addend;
     write_octet(at.x, sums, count);
 }

@@ -86,6 +86,37 @@ uint narrow_pair(float low, float high) {
 
 vec4 widen_quad(uint low, uint high) { return __builtin_shufflevector(widen_pair(low), widen_pair(high), 0, 1, 2, 3); }
 
+/* ---- Levels ---- */
+
+#ifdef LEVEL_STORAGE
+constexpr bool HAS_LEVELS = true;
+#else
+constexpr bool HAS_LEVELS = false;
+#endif
+
+int add_dot_product(int sum, uint a, uint b) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+/* Converting between integers and reals is slow. Adding this rounds a small number, which is then in the low bits. */
+constexpr float PUSHER = 0x1.8p23F;
+
+/* In the low byte. */
+uint level_of(float x, float inverse, float low, float high, int zero) {
+    return BITS(clamp(fma(x, inverse, PUSHER), PUSHER + low, PUSHER + high)) + uint(zero);
+}
+
+uint join_levels(uvec4 x) {
+    return uint(__nvvm_prmt(__nvvm_prmt(x.x, x.y, 0x40), __nvvm_prmt(x.z, x.w, 0x40), 0x5410));
+}
+
+vec4 decode_levels(uint word, const tern_gpu_operand &operand) {
+    vec4 x;
+    UNROLLED_FOR (i, 4) x[i] = REAL(uint(__nvvm_prmt(word ^ 0x80808080U, BITS(PUSHER), 0x7650 + i)));
+    return (x - (PUSHER + float(128 + operand.zero))) * operand.scale;
+}
+
 /* ---- Global memory ---- */
 
 typedef unsigned long long address;
@@ -95,6 +126,7 @@ template <class T> __attribute__((address_space(1))) T &global(address at) {
 }
 
 /* These go through the read-only cache, which never sees a write. Before Volta, no other load uses the first level. */
+unsigned char read_only(const unsigned char *at) { return __nvvm_ldg_uc(at); }
 half_bits read_only(const half_bits *at) { return __nvvm_ldg_us(at); }
 uint read_only(const uint *at) { return __nvvm_ldg_ui(at); }
 uvec2 read_only(const uvec2 *at) { return __nvvm_ldg_ui2(at); }
@@ -107,7 +139,9 @@ template <class Operand> struct bound {
     bool aligned; /* A caller may bind memory that is not. */
 
     bool is_half() const { return layout.type == TERN_ELEMENT_F16; }
+    bool is_levels() const { return HAS_LEVELS && layout.type == TERN_ELEMENT_I8; }
     bool has_vectors_of(int size) const { return aligned && layout.vector_size >= size; }
+    address byte_at(int at) const { return start + address((long long)at); }
     address half_at(int at) const { return start + address(2LL * at); }
     address word_at(int at) const { return start + address(4LL * at); }
 
@@ -116,18 +150,26 @@ template <class Operand> struct bound {
         return global<T>(at);
     }
 
+    uint encoded(uint x) const {
+        return level_of(REAL(x), layout.inverse, float(-128 - layout.zero), float(127 - layout.zero), layout.zero);
+    }
+
     uint load_element(int at) const {
+        if (is_levels()) return BITS(decode_levels(fetch<unsigned char>(byte_at(at)), layout).x);
         return is_half() ? BITS(widen(fetch<half_bits>(half_at(at)))) : fetch<uint>(word_at(at));
     }
 
     void store_element(int at, uint x) const {
-        if (is_half())
+        if (is_levels())
+            global<unsigned char>(byte_at(at)) = (unsigned char)encoded(x);
+        else if (is_half())
             global<half_bits>(half_at(at)) = narrow(REAL(x));
         else
             global<uint>(word_at(at)) = x;
     }
 
     uvec4 read_vector(int at) const {
+        if (is_levels()) return BITS(decode_levels(fetch<uint>(byte_at(at)), layout));
         if (!is_half()) return fetch<uvec4>(word_at(at));
         uvec2 halves = fetch<uvec2>(half_at(at));
         return BITS(widen_quad(halves.x, halves.y));
@@ -142,7 +184,9 @@ template <class Operand> struct bound {
     }
 
     void write_quad(int at, uvec4 x, int count) const {
-        if (has_vectors_of(4) && is_half()) {
+        if (has_vectors_of(4) && is_levels()) {
+            global<uint>(byte_at(at)) = join_levels(uvec4(encoded(x.x), encoded(x.y), encoded(x.z), encoded(x.w)));
+        } else if (has_vectors_of(4) && is_half()) {
             global<uvec2>(half_at(at)) = uvec2(narrow_pair(REAL(x.x), REAL(x.y)), narrow_pair(REAL(x.z), REAL(x.w)));
         } else if (has_vectors_of(4)) {
             global<uvec4>(word_at(at)) = x;
@@ -187,6 +231,7 @@ template <class Parameters> struct kernel {
 #define load(operand, at) BOUND(operand).load_element(at)
 #define read(operand, at, count) BOUND(operand).read_quad(at, count)
 #define read_packed(operand, word) REAL(BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word)))
+#define read_levels(operand, at) BOUND(operand).template fetch<uint>(BOUND(operand).byte_at(at))
 #define store(operand, at, x) BOUND(operand).store_element(at, x)
 #define write(operand, at, x, count) BOUND(operand).write_quad(at, x, count)
 #define atomic_max(operand, at, x) BOUND(operand).raise_to(at, x)

@@ -45,12 +45,14 @@ shared_address other_chunk(shared_address at, int chunk) { return at ^ uint(chun
  *   multiply                   adds a step to the sums, given the addresses of those chunks
  *   sums, origin, pair_offset  a lane's pair i is at origin(lane) + pair_offset(i), as a row and a column
  *   ROW_LANE_BITS              the bits in which the lanes that share a row differ
+ *   IS_OPAQUE                  whether the last two rows are unknown; it then has `place` for a chunk, and `put_sums`
  *
  * Most lay their sums out as Ampere's tensor cores do: the lanes are 8 x 4, and that pattern repeats. */
-template <int ROWS, int COLUMNS> struct lane_grid {
+template <int ROWS, int COLUMNS, class Sum = float> struct lane_grid {
     CONSTANT LANE_ROWS = ROWS / 8, LANE_PAIRS = COLUMNS / 8, PAIRS = LANE_ROWS * LANE_PAIRS;
     CONSTANT ROW_LANE_BITS = 1 | 2;
-    vec2 sums[PAIRS];
+    static constexpr bool IS_OPAQUE = false;
+    vector<Sum, 2> sums[PAIRS];
 
     static ivec2 origin(int lane) { return ivec2(lane >> 2, 2 * (lane & 3)); }
     static ivec2 pair_offset(int pair) { return ivec2(pair / LANE_PAIRS * 8, pair % LANE_PAIRS * 8); }

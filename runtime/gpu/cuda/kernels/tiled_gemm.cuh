@@ -38,6 +38,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
 
     CONSTANT STEP = LINE_BYTES / sizeof(element), CHUNK = CHUNK_BYTES / sizeof(element);
     CONSTANT INTERLEAVED = warp_math::INTERLEAVED;
+    static constexpr bool ON_LEVELS = sizeof(element) == 1;
     CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS; /* That the threads fill with a chunk each. */
     CONSTANT LEFT_LOADS = ROWS / LINES_AT_ONCE, RIGHT_LOADS = (COLUMNS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
     CONSTANT STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES, MOST_SHARED_BYTES = 48 << 10;
@@ -54,6 +55,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
 
     Tile tile;
     warp_math math;
+    typedef decltype(+math.sums[0]) sum_pair; /* FP32, or for levels, integers. */
 
     int lane() const { return thread_index() % WARP; }
     int warp_row() const { return thread_index() / WARP / WARPS_ACROSS * WARP_ROWS; }
@@ -62,8 +64,11 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     /* ---- Loading ----
      * A thread fills the same chunk of every LINES_AT_ONCE-th line. */
 
-    int own_line() const { return thread_index() / LINE_CHUNKS; }
-    int own_chunk() const { return thread_index() % LINE_CHUNKS; }
+    /* Eight neighbouring threads must write to different banks. */
+    int own_line() const {
+        return warp_math::IS_OPAQUE ? thread_index() / WARP * 8 + thread_index() % 8 : thread_index() / LINE_CHUNKS;
+    }
+    int own_chunk() const { return (warp_math::IS_OPAQUE ? thread_index() / 8 : thread_index()) % LINE_CHUNKS; }
     bool loads_right() const { return COLUMNS >= LINES_AT_ONCE || own_line() < COLUMNS; }
 
     address window_starts[LEFT_LOADS], filter_starts[RIGHT_LOADS];
@@ -91,7 +96,8 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         if (!has_packed_weights())
             return {k * p.image.quad_stride * element_bytes(BOUND(image).is_half()), uint(k >= p.depth)
                                                                                          << TERN_PAST_DEPTH_BIT};
-        uvec2 entry = read_only((const uvec2 *)BOUND(weights).word_at(p.taps_at) + k);
+        uvec2 entry =
+            read_only((const uvec2 *)BOUND(weights).word_at(p.taps_at) + (GATHERS ? uint(k) : uint(k) / CHUNK));
         return {int(entry.x), entry.y};
     }
 
@@ -133,18 +139,23 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         return filter_starts[load] + uint(step * INTERLEAVED + own_chunk() * CHUNK) * uint(sizeof(element));
     }
 
-    /* Interleaved weights are always packed. */
-    bool has_packed_weights() const { return !GATHERS || INTERLEAVED > 1 || p.packed_weights != 0; }
+    /* Interleaved weights are always packed, and so are levels. */
+    bool has_packed_weights() const { return !GATHERS || INTERLEAVED > 1 || ON_LEVELS || p.packed_weights != 0; }
 
     shared_address own_place(int stage) const {
+        if constexpr (warp_math::IS_OPAQUE) return address_of(stages) + stage + math.place(own_line(), own_chunk());
         return address_of(stages) + stage + chunk_offset(own_line(), own_chunk());
     }
 
     void start_copies(int step, int stage) {
         int k = step + own_chunk() * CHUNK;
         tern_tap tap = take_tap(k);
-        UNROLLED_FOR (i, LEFT_LOADS)
-            start_copy(own_place(stage) + i * LINES_AT_ONCE * LINE_BYTES, tap_address(i, tap), meets_image(i, tap));
+        UNROLLED_FOR (i, LEFT_LOADS) {
+            bool pads_with_levels = ON_LEVELS && !meets_image(i, tap);
+            start_copy(own_place(stage) + i * LINES_AT_ONCE * LINE_BYTES,
+                       pads_with_levels ? BOUND(weights).word_at(p.padding_at) : tap_address(i, tap),
+                       ON_LEVELS || meets_image(i, tap));
+        }
         UNROLLED_FOR (i, RIGHT_LOADS) {
             if (loads_right())
                 start_copy(own_place(stage) + (ROWS + i * LINES_AT_ONCE) * LINE_BYTES, filter_chunk(i, step), true);
@@ -156,11 +167,11 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     /* `Piece` is what one load brings, and the pieces of a chunk are each at a place of their own. */
     template <class Piece> void gather_left(int k) {
         constexpr int PIECES = CHUNK_BYTES / sizeof(Piece);
-        Piece pieces[LEFT_LOADS][PIECES];
+        Piece pieces[LEFT_LOADS][PIECES], padding = Piece(ON_LEVELS ? uint(p.image.zero & 0xff) * 0x01010101U : 0U);
         UNROLLED_FOR (j, PIECES) {
             tern_tap tap = GATHERS ? tap_of(k + j * (CHUNK / PIECES)) : take_tap(k);
             UNROLLED_FOR (i, LEFT_LOADS) {
-                pieces[i][j] = meets_image(i, tap) ? read_only((const Piece *)tap_address(i, tap)) : Piece(0);
+                pieces[i][j] = meets_image(i, tap) ? read_only((const Piece *)tap_address(i, tap)) : padding;
             }
         }
         UNROLLED_FOR (i, LEFT_LOADS) next_left[i] = chunk_of(pieces[i]);
@@ -201,6 +212,8 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
             filter_left(k);
         } else if constexpr (FEED == TERN_FEED_ALIGNED) {
             gather_left<uvec4>(k);
+        } else if constexpr (ON_LEVELS) {
+            gather_left<uint>(k);
         } else if constexpr (sizeof(element) == sizeof(half_bits)) {
             BOUND(image).has_vectors_of(4) ? gather_left<uvec2>(k) : gather_left<half_bits>(k);
         } else if (BOUND(image).is_half()) {
@@ -227,9 +240,12 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     void fetch(int step) {
         int k = step + own_chunk() * CHUNK;
         fetch_left(k);
-        UNROLLED_FOR (i, RIGHT_LOADS)
-            next_right[i] =
-                !has_packed_weights() ? gather_right(i, k) : read_only((const uvec4 *)filter_chunk(i, step));
+        UNROLLED_FOR (i, RIGHT_LOADS) {
+            if (has_packed_weights())
+                next_right[i] = read_only((const uvec4 *)filter_chunk(i, step));
+            else if constexpr (!ON_LEVELS)
+                next_right[i] = gather_right(i, k);
+        }
     }
 
     void put_fetched(int stage) {
@@ -324,7 +340,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         address own = BOUND(partial_sums).word_at(group_index() * (ROWS * COLUMNS) + 4 * thread_index());
         UNROLLED_FOR (i, QUADS)
             global<vec4>(own + i * QUAD_PITCH) =
-                __builtin_shufflevector(math.sums[2 * i], math.sums[2 * i + 1], 0, 1, 2, 3);
+                __builtin_bit_cast(vec4, __builtin_shufflevector(math.sums[2 * i], math.sums[2 * i + 1], 0, 1, 2, 3));
         if (!ends_last(tile_index)) return false;
         clear_sums();
         COMPACT_FOR(part, p.parts) {
@@ -332,15 +348,15 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 BOUND(partial_sums).word_at((part * tiles + tile_index) * (ROWS * COLUMNS) + 4 * thread_index());
             UNROLLED_FOR (i, QUADS) {
                 vec4 x = read_published(from + i * QUAD_PITCH);
-                math.sums[2 * i] += x.lo;
-                math.sums[2 * i + 1] += x.hi;
+                math.sums[2 * i] += __builtin_bit_cast(sum_pair, vec2(x.lo));
+                math.sums[2 * i + 1] += __builtin_bit_cast(sum_pair, vec2(x.hi));
             }
         }
         return true;
     }
 
     void clear_sums() {
-        UNROLLED_FOR (pair, warp_math::PAIRS) math.sums[pair] = 0.0F;
+        UNROLLED_FOR (pair, warp_math::PAIRS) math.sums[pair] = 0;
     }
 
     /* ---- The epilogue ---- */
@@ -352,11 +368,15 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     }
 
     void put_sums() {
-        ivec2 origin = math.origin(lane()) + ivec2(warp_row() % PASS_ROWS, warp_column());
-        UNROLLED_FOR (pair, warp_math::PAIRS) {
-            ivec2 offset = math.pair_offset(pair);
-            in_shared<vec2>(sum_at(origin[ROW], origin[COLUMN]),
-                            offset[ROW] * SUMS_PITCH + offset[COLUMN] * sizeof(float)) = math.sums[pair];
+        if constexpr (warp_math::IS_OPAQUE) {
+            math.put_sums(sum_at(warp_row() % PASS_ROWS, warp_column()), SUMS_PITCH);
+        } else {
+            ivec2 origin = math.origin(lane()) + ivec2(warp_row() % PASS_ROWS, warp_column());
+            UNROLLED_FOR (pair, warp_math::PAIRS) {
+                ivec2 offset = math.pair_offset(pair);
+                in_shared<sum_pair>(sum_at(origin[ROW], origin[COLUMN]),
+                                    offset[ROW] * SUMS_PITCH + offset[COLUMN] * sizeof(float)) = math.sums[pair];
+            }
         }
     }
 
@@ -365,7 +385,14 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
             count = min(8, p.columns - column);
         int row = thread_index() / OCTETS, end = min(PASS_ROWS, p.rows - tile.row - first_row);
         if (count <= 0 || row >= end) return;
-        octet bias = bias_octet(tile.group * p.bias.group_stride + column, count);
+        int filter = tile.group * p.bias.group_stride + column;
+        octet bias = bias_octet(filter, count), scales;
+        integer_octet
+            starts; /* The padding holds the image's zero too, so each sum is off by that times the filter's total. */
+        if constexpr (ON_LEVELS) {
+            scales = packed_octet(p.bias.scales_at + filter, count) * p.image.scale;
+            starts = __builtin_bit_cast(integer_octet, packed_octet(p.bias.totals_at + filter, count)) * -p.image.zero;
+        }
         ivec2 column_offsets = column * ivec2(p.result.quad_stride, p.residual.quad_stride);
         shared_address offsets = address_of(stages) + first_row * sizeof(ivec2);
         ivec2 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
@@ -381,7 +408,12 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
                 next_residual = prefetch_residual(next_at.y);
             }
-            finish_octet(sums + bias, residual, at, count);
+            if constexpr (ON_LEVELS)
+                sums =
+                    fma(__builtin_convertvector(__builtin_bit_cast(integer_octet, sums) + starts, octet), scales, bias);
+            else
+                sums += bias;
+            finish_octet(sums, residual, at, count);
         } while (row < end);
     }
 

@@ -7,6 +7,7 @@ template <class T, int SIZE> using vector = T __attribute__((ext_vector_type(SIZ
 typedef vector<float, 2> vec2;
 typedef vector<float, 4> vec4;
 typedef vector<int, 2> ivec2;
+typedef vector<int, 4> ivec4;
 typedef vector<uint, 2> uvec2;
 typedef vector<uint, 4> uvec4;
 
@@ -24,6 +25,7 @@ template <class V, class T, int SIZE> V make(vector<T, SIZE> other) { return __b
 #define vec2(...) make<vec2>(__VA_ARGS__)
 #define vec4(...) make<vec4>(__VA_ARGS__)
 #define ivec2(...) make<ivec2>(__VA_ARGS__)
+#define ivec4(...) make<ivec4>(__VA_ARGS__)
 #define uvec2(...) make<uvec2>(__VA_ARGS__)
 #define uvec4(...) make<uvec4>(__VA_ARGS__)
 

@@ -20,6 +20,7 @@ template <int ROWS, int COLUMNS> struct volta_math {
     typedef half_bits element;
     CONSTANT INTERLEAVED = 1, DOWN = ROWS / 16, ACROSS = COLUMNS / 16, PAIRS = 4 * DOWN * ACROSS;
     CONSTANT ROW_LANE_BITS = 2 | 8;
+    static constexpr bool IS_OPAQUE = false;
     vec2 sums[PAIRS];
 
     /* Bits 2 and 3 of a lane say which of the four products it is in. Bit 2 picks among the rows, so that eight

@@ -1,0 +1,11 @@
+/* The 8-bit image for Orin and later GPUs. */
+#define LEVEL_STORAGE
+#include "ampere.cuh"
+#include "portable.cuh"
+
+template <int ROWS, int COLUMNS> using ampere_math = ampere_cores<signed char, int, ROWS, COLUMNS>;
+
+END_IMAGE
+
+TERN_LEVEL_KERNELS(PORTABLE_ENTRY)
+TERN_INT8_KERNELS(PORTABLE_ENTRY, MMA_ENTRY)
