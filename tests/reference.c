@@ -27,11 +27,15 @@ GRAPH_TEST(reference, epilogue_order) {
     tern_value *b = REALS(S(1, 2), 1, -4);
     tern_value *bias = REALS(S(2), 1, 1);
     tern_value *residual = REALS(S(1, 2), -5, 5);
+    EXPECT_VALUES(TERN_EMIT(g, TERN_OP_MATMUL,
+                            P(.dense = {.epilogue = {.activation = TERN_FN_CLAMP, .arguments = {0, 6}}}), a, b, bias,
+                            residual),
+                  0, 0);
     EXPECT_VALUES(
-        TERN_EMIT(g, TERN_OP_MATMUL, P(.dense = {.epilogue = {TERN_FN_CLAMP, {0, 6}, 0}}), a, b, bias, residual), 0, 0);
-    EXPECT_VALUES(
-        TERN_EMIT(g, TERN_OP_MATMUL, P(.dense = {.epilogue = {TERN_FN_CLAMP, {0, 6}, 1}}), a, b, bias, residual), -2,
-        5);
+        TERN_EMIT(g, TERN_OP_MATMUL,
+                  P(.dense = {.epilogue = {.activation = TERN_FN_CLAMP, .arguments = {0, 6}, .residual_last = 1}}), a,
+                  b, bias, residual),
+        -2, 5);
 }
 
 GRAPH_TEST(reference, conv_transpose) {

@@ -28,6 +28,18 @@ tern_status tern_attempt(tern_pool *pool, void (*work)(tern_job *, void *), void
     return job.status;
 }
 
+bool tern_try(tern_job *job, void (*work)(void *context), void *context, tern_error *refusal) {
+    tern_job outer = *job;
+    job->error = refusal;
+    if (setjmp(job->escape) == 0) work(context);
+    tern_status status = job->status;
+    outer.room = job->room;
+    *job = outer;
+    if (status == TERN_OK || status == TERN_MODEL_REFUSED) return status == TERN_OK;
+    job->subject = NULL;
+    tern_stop(job, status, "%s", refusal->message);
+}
+
 void tern_stop(tern_job *job, tern_status status, const char *format, ...) {
     if (job->error) {
         tern_set_error(job->error, status, "%s%s", job->subject ? job->subject : "", job->subject ? ": " : "");

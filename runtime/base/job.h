@@ -30,6 +30,10 @@ typedef struct tern_job {
 /* Calls `work`, and returns the status that it stopped with. The job is valid only during the call. */
 tern_status tern_attempt(tern_pool *pool, void (*work)(tern_job *job, void *context), void *context, tern_error *error);
 
+/* Calls `work` within a job. If that refuses the model, this returns false with the message in `refusal`, and the job
+ * goes on. Any other failure stops it. */
+bool tern_try(tern_job *job, void (*work)(void *context), void *context, tern_error *refusal);
+
 _Noreturn void tern_stop(tern_job *job, tern_status status, const char *format, ...) TERN_PRINTF(3);
 
 /* Stops the job with a call's status and message, unless it succeeded. */

@@ -29,6 +29,21 @@ static bool is_frame(const assembly *a, const char *name) {
     return false;
 }
 
+static tern_value *fixed_input(const assembly *a, const tern_constant_input *given, tern_type type) {
+    tern_array from = tern_array_dense(given->type, given->data, &given->shape);
+    REQUIRE(tern_type_is_real(given->type) == tern_type_is_real(type), "input '%s' is %s, so its constant cannot be %s",
+            given->name, tern_type_name(type), tern_type_name(given->type));
+    TERN_EACH_INDEX (index, &given->shape) {
+        int64_t number = tern_type_is_real(type) ? 0 : tern_array_integer(&from, index.at);
+        REQUIRE(tern_type_is_real(type) || (number >= tern_type_lowest(type) && number <= tern_type_highest(type)),
+                "input '%s' is %s, but its constant holds %lld", given->name, tern_type_name(type), (long long)number);
+    }
+    void *data = tern_allocate(a->graph->job, tern_shape_elements(&given->shape), tern_type_size(type));
+    tern_array to = tern_array_dense(type, data, &given->shape);
+    tern_array_copy(&to, &from);
+    return tern_graph_constant(a->graph, type, to);
+}
+
 /* The caller's inputs come first among the graph's. */
 static void add_tensor_inputs(assembly *a) {
     const tern_model *model = a->model;
@@ -36,10 +51,16 @@ static void add_tensor_inputs(assembly *a) {
     REQUIRE(model->input_count || !a->vision->frame_count, "the model has no input to feed frames to");
     for (int i = 0; i < a->vision->frame_count; i++) feeds[input_named(a, a->vision->frames[i].name)]++;
     for (int i = 0; i < a->options->state_count; i++) feeds[input_named(a, a->options->states[i].input)]++;
+    for (int i = 0; i < a->options->constant_count; i++) feeds[input_named(a, a->options->constants[i].name)]++;
     for (int i = 0; i < model->input_count; i++) {
-        REQUIRE(feeds[i] < 2, "input '%s' is named twice among the frames and states", model->inputs[i].name);
+        REQUIRE(feeds[i] < 2, "input '%s' is named twice among the frames, states and constants",
+                model->inputs[i].name);
         tern_shape shape = tern_onnx_input_shape(a->importer, i);
         if (!feeds[i]) a->inputs[i] = tern_graph_input(a->graph, model->inputs[i].name, model->inputs[i].type, &shape);
+    }
+    for (int i = 0; i < a->options->constant_count; i++) {
+        int input = input_named(a, a->options->constants[i].name);
+        a->inputs[input] = fixed_input(a, &a->options->constants[i], model->inputs[input].type);
     }
 }
 

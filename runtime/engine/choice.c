@@ -36,6 +36,12 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
         if (!options->states[i].input || !options->states[i].source) problem = "a state needs an input and a source";
     if (options->fp32_node_count < 0 || (options->fp32_node_count && !options->fp32_nodes))
         problem = "fp32_nodes does not match fp32_node_count";
+    if (options->constant_count < 0 || (options->constant_count && !options->constants))
+        problem = "constants does not match constant_count";
+    for (int i = 0; i < options->constant_count && !problem; i++)
+        if (!options->constants[i].name || !options->constants[i].data || !tern_type_size(options->constants[i].type) ||
+            !tern_shape_fits(&options->constants[i].shape))
+            problem = "a constant needs a name, a type, a shape and data";
     const tern_vision *vision = options->vision;
     if (vision && (vision->frame_count < 0 || (vision->frame_count && !vision->frames)))
         problem = "frames does not match frame_count";

@@ -1,4 +1,5 @@
-/* The engine's own inputs, which callers set through functions: frames, thresholds, and whether state carries on. */
+/* The engine's own inputs, which callers set through functions: frames, thresholds, whether state carries on, and
+ * randomness. */
 #include "engine/engine.h"
 #include "vision/frames.h"
 #include "vision/heads.h"
@@ -25,7 +26,18 @@ void tern_engine_carry_state(const tern_engine *engine, bool carries) {
     if (engine->carries_port >= 0) *(int32_t *)memory_of(engine, engine->carries_port) = carries;
 }
 
+/* The steps of SplitMix64. */
+void tern_engine_draw_key(tern_engine *engine) {
+    if (engine->random_port < 0) return;
+    uint64_t key = engine->random_state += 0x9e3779b97f4a7c15U;
+    key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9U;
+    key = (key ^ key >> 27) * 0x94d049bb133111ebU;
+    key ^= key >> 31;
+    memcpy(memory_of(engine, engine->random_port), &key, sizeof key);
+}
+
 void tern_engine_start_controls(tern_engine *engine) {
+    engine->random_port = find_control(engine, TERN_PORT_RANDOM_KEY, 0, 0);
     engine->carries_port = find_control(engine, TERN_PORT_CARRIES, 0, 0);
     for (int port = engine->input_count; port < engine->first_output; port++) {
         const tern_port_role *role = &engine->ports[port].role;

@@ -214,6 +214,7 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
     if (!c.engine) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
 
     c.engine->process = getpid();
+    c.engine->random_state = c.options->seed;
     open_cache(&c);
     tern_status status = tern_attempt(&c.pool, build_graph, &c, error);
     if (status == TERN_OK) status = try_backends(&c, error);

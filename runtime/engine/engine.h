@@ -30,8 +30,9 @@ struct tern_engine {
 
     tern_engine_port *ports; /* As the plan's first buffers: inputs, the engine's own, outputs, the engine's own. */
     int input_count, first_output, output_count, port_count;
-    int overflow_port, misfit_port, carries_port; /* Or -1. */
-    const char **guarded_names;                   /* As in the graph. */
+    int overflow_port, misfit_port, carries_port, random_port; /* Or -1. */
+    uint64_t random_state;
+    const char **guarded_names; /* As in the graph. */
     int guarded_count;
 
     tern_engine_info info;
@@ -58,6 +59,7 @@ tern_status tern_engine_readable_shape(const tern_engine *engine, int output, te
 
 /* Gives the engine's own inputs their first values. */
 void tern_engine_start_controls(tern_engine *engine);
+void tern_engine_draw_key(tern_engine *engine);
 void tern_engine_carry_state(const tern_engine *engine, bool carries);
 
 #endif

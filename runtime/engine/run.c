@@ -29,6 +29,7 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
         if (!input->filled && input->info.bytes)
             return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
                              input->info.name);
+    tern_engine_draw_key(engine);
     TERN_TRY(engine->backend->submit(engine->runner, &submission, error));
     engine->running = true;
     return TERN_OK;

@@ -130,6 +130,16 @@ tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double f
 /* The counted positions where a list is not 0. If more than `capacity` are found, the overflow flag is raised. */
 tern_value *tern_compact(tern_graph *graph, tern_value *mask, int64_t capacity);
 
+/* The most that a one-element integer can be, if it follows from counts and constants; otherwise TERN_UNBOUNDED. */
+#define TERN_UNBOUNDED INT64_MAX
+int64_t tern_upper_bound(const tern_value *value);
+
+/* The true length of an axis, as a list of one. */
+tern_value *tern_length(tern_graph *graph, const tern_value *value, int axis);
+
+/* A concat whose pieces may be counted along its own axis. */
+tern_value *tern_join_rows(tern_graph *graph, tern_value *const *values, int count, int axis);
+
 void tern_note_overflow(tern_graph *graph, tern_value *flag);
 
 #endif

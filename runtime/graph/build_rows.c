@@ -1,4 +1,4 @@
-/* Gathers, reductions, matrix products and counted rows. */
+/* Gathers, reductions and matrix products. */
 #include "graph/build.h"
 #include "graph/unsigned.h"
 
@@ -83,23 +83,4 @@ tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {
         b = tern_broadcast(graph, b, b_shape);
     }
     return TERN_EMIT(graph, TERN_OP_MATMUL, NULL, a, b);
-}
-
-tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double filler) {
-    if (!value->count) return value;
-    tern_value *rows = tern_iota(graph, tern_dim(value, value->count_axis), value->count_axis, tern_rank(value));
-    return tern_where(graph, tern_less(graph, rows, value->count), tern_recount(graph, value, NULL, 0),
-                      tern_scalar(graph, value->type, filler));
-}
-
-void tern_note_overflow(tern_graph *graph, tern_value *flag) {
-    graph->overflow = graph->overflow ? tern_binary(graph, TERN_FN_OR, graph->overflow, flag) : flag;
-}
-
-tern_value *tern_compact(tern_graph *graph, tern_value *mask, int64_t capacity) {
-    mask = tern_fill_unused_rows(graph, mask, 0);
-    int64_t limit = mask->constant ? tern_elements(mask) : tern_min(capacity, tern_elements(mask));
-    tern_node *node = tern_graph_add(graph, TERN_OP_COMPACT, &(tern_params){.compact = {(int)limit}}, &mask, 1);
-    if (limit < tern_elements(mask)) tern_note_overflow(graph, node->outputs[2]);
-    return tern_recount(graph, node->outputs[0], node->outputs[1], 0);
 }

@@ -25,7 +25,8 @@ static int follow(const tern_node *node, int position) {
         return position == 0 && (axis == along || tern_dim(input, axis) != tern_dim(node->outputs[0], axis))
                    ? PICKS_ROWS
                    : axis;
-    case TERN_OP_SCATTER: return position == 0 && axis != along ? axis : MIXES_ROWS;
+    case TERN_OP_SCATTER: return position == 0 ? axis : MIXES_ROWS;
+    case TERN_OP_GRID_SAMPLE: return axis == 0 ? 0 : position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
     case TERN_OP_PAD: return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
     case TERN_OP_MATMUL: return axis < tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1) ? axis : MIXES_ROWS;
     case TERN_OP_ROI_ALIGN:
@@ -38,7 +39,6 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_DEFORM_CONV:
     case TERN_OP_POOL:
     case TERN_OP_RESIZE:
-    case TERN_OP_GRID_SAMPLE:
     case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_ATTENTION:
     case TERN_OP_DECODE_BOXES:

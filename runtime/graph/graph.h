@@ -50,7 +50,8 @@ typedef enum tern_port_kind {
     TERN_PORT_FRAMES,
     TERN_PORT_FRAME_START,
     TERN_PORT_THRESHOLDS,
-    TERN_PORT_CARRIES /* 0 until state has a value. */
+    TERN_PORT_CARRIES,   /* 0 until state has a value. */
+    TERN_PORT_RANDOM_KEY /* Two words, which are new in each run. */
 } tern_port_kind;
 
 typedef struct tern_port_role {
@@ -81,7 +82,8 @@ typedef struct tern_graph {
     const char *origin;       /* The name that new nodes take. */
     int64_t folding_steps;    /* What is left for work on constants; see tern_spend(). */
     int value_count;
-    tern_table iotas; /* By length, so that equal ones are the same constant. */
+    tern_table iotas;       /* By length, so that equal ones are the same constant. */
+    tern_table joined_rows; /* Likewise, so that concats of rows with the same counts have the same count. */
 
     tern_node **nodes; /* Producers come before their consumers. */
     int node_count;

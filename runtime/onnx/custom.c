@@ -1,4 +1,4 @@
-/* Operators from outside the standard: the many spellings of deformable convolution, and two plugins. */
+/* Operators from outside the standard: the many spellings of deformable convolution, plugins, and an old experiment. */
 #include "onnx/json.h"
 
 /* Inputs are X, offsets, then: mask, W, [B]; or W, [B], with the mask's logits after the offsets; or W alone. */
@@ -73,7 +73,20 @@ static tern_value *psroi_pool(onnx_call *c) {
     return TERN_EMIT(c->graph, TERN_OP_DEFORM_PSROI_POOL, &params, c->in[0], c->in[1], shifted ? c->in[2] : NULL);
 }
 
+static tern_value *scale_image(onnx_call *c) {
+    const onnx_attribute *bias = tern_onnx_attribute(c->node, "bias");
+    tern_value *scaled = tern_with(c->graph, TERN_FN_MUL, c->in[0], tern_onnx_real(c, "scale", 1));
+    tern_onnx_check_axis(c, 1, tern_rank(scaled));
+    if (!bias || !bias->real_count) return scaled;
+    return tern_onnx_add_bias(
+        c, scaled,
+        tern_graph_constant(c->graph, TERN_FLOAT32,
+                            tern_array_dense(TERN_FLOAT32, bias->reals, &TERN_SHAPE(bias->real_count))));
+}
+
 const onnx_operator tern_onnx_custom[] = {
+    {"BatchedNMS_TRT", 2, tern_onnx_batched_nms, 0, NULL},
+    {"BatchedNMSDynamic_TRT", 2, tern_onnx_batched_nms, 0, NULL},
     {"DCN", 4, deformable, SEPARATE_MASK, NULL},
     {"DCNv2", 4, deformable, SEPARATE_MASK, NULL},
     {"DCNv2_2", 4, deformable, SEPARATE_MASK, NULL},
@@ -83,9 +96,12 @@ const onnx_operator tern_onnx_custom[] = {
     {"DeformableConv2D", 3, deformable, NO_MASK, NULL},
     {"DeformPSRoIPool", 2, psroi_pool, 0, NULL},
     {"EfficientNMS_TRT", 2, tern_onnx_efficient_nms, 0, NULL},
+    {"ImageScaler", 1, scale_image, 0, NULL},
     {"MMCVDeformConv2d", 3, deformable, NO_MASK, NULL},
     {"MMCVModulatedDeformConv2d", 4, deformable, SEPARATE_MASK, NULL},
     {"ModulatedDeformConv2d", 4, deformable, SEPARATE_MASK, NULL},
     {"Plugin", 3, deformable, MERGED_MASK, NULL},
+    {"PPScatterPlugin", 3, tern_onnx_scatter_pillars, 0, NULL},
+    {"TRTBatchedNMS", 2, tern_onnx_batched_nms, 0, NULL},
     {0},
 };

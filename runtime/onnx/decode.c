@@ -203,13 +203,17 @@ static void read_nodes(tern_job *job, tern_model *model, tern_bytes message, uin
 static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int depth, onnx_graph *graph) {
     if (depth > TERN_MAX_NESTING) tern_refuse(job, "branches are nested past the limit of %d deep", TERN_MAX_NESTING);
     read_nodes(job, model, message, GRAPH_NODES, depth, graph);
-    if (tern_wire_bytes(job, message, GRAPH_SPARSE_WEIGHTS).data)
-        tern_refuse(job, "the model has sparse weights; export it with dense ones");
 
     int count;
     tern_bytes *list = tern_wire_messages(job, message, GRAPH_WEIGHTS, &count);
     for (int i = 0; i < count; i++) {
         const onnx_tensor *weight = tern_onnx_decode_tensor(job, model, list[i]);
+        define(job, graph, weight->name, weight, NULL);
+    }
+
+    list = tern_wire_messages(job, message, GRAPH_SPARSE_WEIGHTS, &count);
+    for (int i = 0; i < count; i++) {
+        const onnx_tensor *weight = tern_onnx_decode_sparse_tensor(job, model, list[i]);
         define(job, graph, weight->name, weight, NULL);
     }
 

@@ -77,14 +77,21 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
         (importer){.graph = graph, .job = job, .model = model, .options = options, .top = TERN_NEW(job, onnx_scope, 1)};
     *in->top = (onnx_scope){.importer = in, .source = &model->graph, .wanted = wanted, .wanted_count = count};
     tern_onnx_open_scope(in->top);
-    tern_onnx_refuse_unknown_operators(in->top);
     in->given_shapes = TERN_NEW(job, const tern_shape *, model->input_count);
     for (int i = 0; i < options->shape_count; i++)
         in->given_shapes[tern_onnx_find_input(job, model, options->shapes[i].name)] = &options->shapes[i].shape;
+    for (int i = 0; i < options->constant_count; i++)
+        in->given_shapes[tern_onnx_find_input(job, model, options->constants[i].name)] = &options->constants[i].shape;
     return in;
 }
 
 void tern_onnx_import(const importer *in, tern_value *const *inputs, tern_value **results) {
-    tern_onnx_run_scope(in->top, inputs, in->model->input_count, results);
+    tern_onnx_run_model(in->top, inputs, results);
+    for (int i = 0; i < in->top->wanted_count; i++)
+        if (tern_onnx_is_sequence(results[i]))
+            tern_refuse(
+                in->job,
+                "output '%s' is a sequence; end the model with ConcatFromSequence, or name its tensors as the outputs",
+                in->top->wanted[i]);
     in->job->room = TERN_AMPLE_ROOM; /* What follows is in proportion to the graph. */
 }

@@ -6,7 +6,7 @@
 
 typedef struct tern_importer tern_importer;
 
-/* Finds the nodes that the `wanted` tensors need, and refuses any operator that tern lacks. */
+/* Finds the nodes that the `wanted` tensors need. */
 tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
                                const char *const *wanted, int count);
 
@@ -17,7 +17,7 @@ int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *nam
 tern_shape tern_onnx_input_shape(const tern_importer *in, int index);
 
 /* Adds the nodes, given a value for each of the model's inputs, and gives the wanted tensors. The graph's constants and
- * names point into the model. */
+ * names point into the model. A refusal lists every cause that it can find. */
 void tern_onnx_import(const tern_importer *in, tern_value *const *inputs, tern_value **results);
 
 #endif

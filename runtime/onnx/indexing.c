@@ -87,7 +87,9 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
 }
 
 static tern_value *scatter_elements(onnx_call *c) {
-    return emit_scatter(c, c->in[0], c->in[1], c->in[2], tern_onnx_axis(c, 0));
+    int axis = tern_onnx_axis(c, 0);
+    tern_value *indices = c->in[0]->count ? from_start(c->graph, c->in[1], c->in[0], axis) : c->in[1];
+    return emit_scatter(c, c->in[0], indices, c->in[2], axis);
 }
 
 static tern_value *scatter_nd(onnx_call *c) {

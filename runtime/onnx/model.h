@@ -11,6 +11,7 @@ typedef struct onnx_tensor {
     tern_type type; /* May be a number that tern has no name for. */
     tern_array array;
     const char *problem; /* Why it cannot be used, which matters only if something needs it; or NULL. */
+    bool has_nibbles;    /* Whether the file has it in four bits, which have been widened to eight. */
 } onnx_tensor;
 
 typedef struct onnx_graph onnx_graph;
@@ -84,6 +85,7 @@ struct tern_model {
 /* Fills a model from a file's bytes. */
 void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file);
 onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_bytes message);
+onnx_tensor *tern_onnx_decode_sparse_tensor(tern_job *job, tern_model *model, tern_bytes message);
 
 /* Of a tensor that is kept in another file, and takes `size` bytes unless its message says otherwise. */
 tern_bytes tern_onnx_external_data(tern_job *job, tern_model *model, tern_bytes message, const char *name, size_t size);

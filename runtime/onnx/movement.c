@@ -18,8 +18,8 @@ static tern_value *transpose(onnx_call *c) {
 static tern_value *concat(onnx_call *c) {
     int rank = 0; /* Old exporters join an empty list to tensors of any rank. */
     for (int i = 0; i < c->node->input_count; i++) rank = (int)tern_max(rank, tern_rank(c->in[i]));
-    return tern_concat(c->graph, c->in, c->node->input_count,
-                       tern_onnx_check_axis(c, tern_onnx_int(c, "axis", 1), rank));
+    return tern_join_rows(c->graph, c->in, c->node->input_count,
+                          tern_onnx_check_axis(c, tern_onnx_int(c, "axis", 1), rank));
 }
 
 static tern_value *split(onnx_call *c) {
@@ -59,8 +59,59 @@ static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64
     return tern_recount(g, x, tern_clip(g, count, 0, (double)length), axis);
 }
 
+/* An integer as `scale * unknown + offset`. A constant has no unknown. */
+typedef struct linear_form {
+    const tern_value *unknown;
+    double scale, offset;
+} linear_form;
+
+/* Follows an element of a list back through sums, differences and products with constants. */
+static linear_form trace_linear(const tern_value *list, int64_t position) {
+    enum { LONGEST_SUM = 32 };
+    tern_index index = tern_index_at(&list->shape, position);
+    linear_form form = {tern_trace_element(list, &index), 1, 0};
+    for (int budget = LONGEST_SUM; !form.unknown->constant; budget--) {
+        const tern_node *node = form.unknown->producer;
+        if (!budget || !node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1)
+            return form;
+        tern_function function = node->params.map.code[0].function;
+        double number;
+        int other = tern_is_scalar(node->inputs[0], &number);
+        if (!other && !tern_is_scalar(node->inputs[1], &number)) return form;
+        if (function == TERN_FN_MUL) {
+            form.scale *= number;
+        } else if (function == TERN_FN_ADD || function == TERN_FN_SUB) {
+            form.offset += form.scale * (function == TERN_FN_SUB && !other ? -number : number);
+            if (function == TERN_FN_SUB && other) form.scale = -form.scale;
+        } else {
+            return form;
+        }
+        index = (tern_index){0};
+        form.unknown = tern_trace_element(node->inputs[other], &index);
+    }
+    return (linear_form){.offset = form.offset + form.scale * tern_array_real(form.unknown->constant, index.at)};
+}
+
+/* One axis up to an end that follows from counts. */
+static tern_value *slice_to_count(const onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0], *end = tern_reshape(g, c->in[2], TERN_SHAPE(1));
+    int axis = tern_onnx_check_axis(c, c->in[3] ? tern_onnx_fixed_integer(c, 3) : 0, tern_rank(x));
+    int64_t start = tern_onnx_fixed_integer(c, 1), step = c->in[4] ? tern_onnx_fixed_integer(c, 4) : 1;
+    if (x->count && x->count_axis != axis) tern_onnx_refuse_counts(c);
+    tern_value *length = tern_length(g, x, axis);
+    linear_form own = trace_linear(length, 0), given = trace_linear(end, 0);
+    if (own.unknown != given.unknown || own.scale != given.scale || own.offset != given.offset) {
+        end = tern_where(g, tern_with(g, TERN_FN_LESS, end, 0), tern_add(g, end, length), end);
+        tern_value *count = tern_apply(g, TERN_FN_CLAMP, end, tern_integer(g, 0), length);
+        x = tern_recount(g, x, count, axis);
+    }
+    return slice_axis(c, x, axis, start, INT64_MAX, step);
+}
+
 static tern_value *slice(onnx_call *c) {
     tern_value *x = c->in[0];
+    if (c->in[2] && !c->in[2]->constant && tern_upper_bound(c->in[2]) != TERN_UNBOUNDED) return slice_to_count(c);
     onnx_list starts = tern_onnx_list(c, "starts", 1);
     onnx_list ends = tern_onnx_list(c, "ends", 2);
     onnx_list axes = tern_onnx_list(c, "axes", 3);
@@ -100,39 +151,6 @@ static tern_value *emit_pad(const onnx_call *c, tern_value *value, tern_pad_para
 
 tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_params pad, double filler) {
     return emit_pad(c, value, pad, tern_scalar(c->graph, value->type, filler));
-}
-
-/* An integer as `scale * unknown + offset`. A constant has no unknown. */
-typedef struct linear_form {
-    const tern_value *unknown;
-    double scale, offset;
-} linear_form;
-
-/* Follows an element of a list back through sums, differences and products with constants. */
-static linear_form trace_linear(const tern_value *list, int64_t position) {
-    enum { LONGEST_SUM = 32 };
-    tern_index index = tern_index_at(&list->shape, position);
-    linear_form form = {tern_trace_element(list, &index), 1, 0};
-    for (int budget = LONGEST_SUM; !form.unknown->constant; budget--) {
-        const tern_node *node = form.unknown->producer;
-        if (!budget || !node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1)
-            return form;
-        tern_function function = node->params.map.code[0].function;
-        double number;
-        int other = tern_is_scalar(node->inputs[0], &number);
-        if (!other && !tern_is_scalar(node->inputs[1], &number)) return form;
-        if (function == TERN_FN_MUL) {
-            form.scale *= number;
-        } else if (function == TERN_FN_ADD || function == TERN_FN_SUB) {
-            form.offset += form.scale * (function == TERN_FN_SUB && !other ? -number : number);
-            if (function == TERN_FN_SUB && other) form.scale = -form.scale;
-        } else {
-            return form;
-        }
-        index = (tern_index){0};
-        form.unknown = tern_trace_element(node->inputs[other], &index);
-    }
-    return (linear_form){.offset = form.offset + form.scale * tern_array_real(form.unknown->constant, index.at)};
 }
 
 /* Detectors pad their rows by `size - count`. That is known only at run time, but the result has a fixed size, so this

@@ -3,23 +3,16 @@
 #include <string.h>
 
 const onnx_family tern_onnx_families[] = {
-    {"Dense", tern_onnx_dense},
-    {"Attention", tern_onnx_attention},
-    {"Recurrent", tern_onnx_recurrent},
-    {"Pooling", tern_onnx_pooling},
-    {"Patches", tern_onnx_patches},
-    {"Norms", tern_onnx_norms},
-    {"Pointwise", tern_onnx_pointwise},
-    {"Trigonometry", tern_onnx_trigonometry},
-    {"Quantised", tern_onnx_quantized},
-    {"Rows", tern_onnx_rows},
-    {"Shapes", tern_onnx_shapes},
-    {"Movement", tern_onnx_movement},
-    {"Indexing", tern_onnx_indexing},
-    {"Sampling", tern_onnx_sampling},
-    {"Selection", tern_onnx_selection},
-    {"Control", tern_onnx_control},
-    {0},
+    {"Dense", tern_onnx_dense},         {"Attention", tern_onnx_attention},
+    {"Recurrent", tern_onnx_recurrent}, {"Pooling", tern_onnx_pooling},
+    {"Patches", tern_onnx_patches},     {"Norms", tern_onnx_norms},
+    {"Pointwise", tern_onnx_pointwise}, {"Trigonometry", tern_onnx_trigonometry},
+    {"Quantised", tern_onnx_quantized}, {"Rows", tern_onnx_rows},
+    {"Shapes", tern_onnx_shapes},       {"Movement", tern_onnx_movement},
+    {"Indexing", tern_onnx_indexing},   {"Sampling", tern_onnx_sampling},
+    {"Selection", tern_onnx_selection}, {"Signals", tern_onnx_signals},
+    {"Random", tern_onnx_random},       {"Control", tern_onnx_control},
+    {"Sequences", tern_onnx_sequences}, {0},
 };
 
 static const onnx_operator *find_in(const onnx_operator *table, const char *name) {
@@ -32,7 +25,10 @@ const onnx_operator *tern_onnx_find_operator(const onnx_node *node) {
     const onnx_operator *found = NULL;
     for (const onnx_family *family = tern_onnx_families; family->name && !found && !*node->domain; family++)
         found = find_in(family->operators, node->op_type);
-    if (strcmp(node->domain, "com.microsoft") == 0) found = find_in(tern_onnx_operator_form, node->op_type);
+    bool is_microsofts = strcmp(node->domain, "com.microsoft") == 0;
+    if (is_microsofts) found = find_in(tern_onnx_operator_form, node->op_type);
+    if (!found && (is_microsofts || strcmp(node->op_type, "SimplifiedLayerNormalization") == 0))
+        found = find_in(tern_onnx_fused, node->op_type);
     if (strcmp(node->op_type, "Plugin") == 0 && strcmp(tern_onnx_node_text(node, "name", ""), "DCNv2") != 0)
         return NULL;
     return found ? found : find_in(tern_onnx_custom, node->op_type);
@@ -40,6 +36,10 @@ const onnx_operator *tern_onnx_find_operator(const onnx_node *node) {
 
 tern_value *tern_onnx_constant(tern_graph *graph, const onnx_tensor *tensor) {
     if (tensor->problem) tern_refuse(graph->job, "tensor '%s' %s", tensor->name, tensor->problem);
+    if (tensor->has_nibbles)
+        tern_refuse(graph->job,
+                    "tensor '%s' has 4 bits, which only DequantizeLinear may read; quantise only the weights to 4 bits",
+                    tensor->name);
     return tern_graph_constant(graph, tensor->type, tensor->array);
 }
 
@@ -48,13 +48,43 @@ tern_value *tern_onnx_required(const onnx_call *c, int input) {
     return c->in[input];
 }
 
+/* By value, whether `value` is computed from it. */
+static const bool *find_sources(const tern_graph *g, const tern_value *value) {
+    bool *is_source = TERN_NEW(g->job, bool, g->value_count);
+    is_source[value->id] = true;
+    if (value->count) is_source[value->count->id] = true;
+    for (int i = g->node_count - 1; i >= 0; i--) {
+        const tern_node *node = g->nodes[i];
+        bool feeds = false;
+        for (int j = 0; j < node->output_count; j++) feeds = feeds || is_source[node->outputs[j]->id];
+        for (int j = 0; j < node->input_count && feeds; j++)
+            if (node->inputs[j]) is_source[node->inputs[j]->id] = true;
+    }
+    return is_source;
+}
+
+/* An input of a few values is a setting. A larger one is data, which nobody would fix. */
+const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value) {
+    enum { FEW_VALUES = 8 };
+    static const char cut_short[] = "export it as a constant, or end the model before this node";
+    tern_spend(c->graph, c->graph->node_count);
+    const bool *is_source = find_sources(c->graph, value);
+    char options[400] = "";
+    for (const tern_port *input = c->graph->inputs; input < c->graph->inputs + c->graph->input_count; input++) {
+        if (!is_source[input->value->id]) continue;
+        if (!*input->name || tern_elements(input->value) > FEW_VALUES) return cut_short;
+        tern_append(options, sizeof options, "--constant %.100s=VALUE ", input->name);
+    }
+    return *options ? tern_format(c->job, "fix it at load, with %sor tern_engine_options.constants", options)
+                    : cut_short;
+}
+
 tern_value *tern_onnx_fixed(const onnx_call *c, int input) {
     tern_value *value = tern_onnx_required(c, input);
     if (!value->constant || value->count)
         tern_refuse(c->job,
-                    "input '%s' is known only at run time, but it decides a shape, and tern fixes shapes at load; "
-                    "export it as a constant, or end the model before this node",
-                    c->node->inputs[input]);
+                    "input '%s' is known only at run time, but it decides a shape, and tern fixes shapes at load; %s",
+                    c->node->inputs[input], tern_onnx_remedy(c, value));
     return value;
 }
 

@@ -41,7 +41,8 @@ extern const onnx_family tern_onnx_families[];
 extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_onnx_dense[], tern_onnx_pooling[],
     tern_onnx_rows[], tern_onnx_norms[], tern_onnx_shapes[], tern_onnx_movement[], tern_onnx_indexing[],
     tern_onnx_sampling[], tern_onnx_selection[], tern_onnx_recurrent[], tern_onnx_control[], tern_onnx_attention[],
-    tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_operator_form[], tern_onnx_custom[];
+    tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_operator_form[], tern_onnx_fused[], tern_onnx_sequences[],
+    tern_onnx_signals[], tern_onnx_random[], tern_onnx_custom[];
 
 /* NULL if tern does not have it. */
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
@@ -60,6 +61,9 @@ tern_value *tern_onnx_required(const onnx_call *c, int input);
 
 /* An input that must be known at load. */
 tern_value *tern_onnx_fixed(const onnx_call *c, int input);
+
+/* What to do about a value that should be known at load and is not. It names any inputs that could be fixed. */
+const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value);
 
 /* Such an input's one element. */
 int64_t tern_onnx_fixed_integer(const onnx_call *c, int input);
@@ -106,13 +110,38 @@ unsigned tern_onnx_axis_set(const onnx_call *c, onnx_list axes, int rank);
 
 tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims);
 
+/* ---- Sequences ----
+ * They fold away at load. One is passed about as a value of no type. */
+
+static inline bool tern_onnx_is_sequence(const tern_value *value) { return value && value->type == TERN_TYPE_UNKNOWN; }
+
+/* Refuses a sequence where the operator takes a tensor. */
+void tern_onnx_check_sequences(const onnx_call *c, const onnx_operator *op);
+
 /* ---- Shared between families ---- */
+
+/* Fills the rows past a count with what this reduction ignores, and drops the count. */
+tern_value *tern_onnx_fill_for(const onnx_call *c, tern_value *x, tern_reduction kind);
+
+/* Of images, with weights that may be computed. */
+tern_value *tern_onnx_convolve(const onnx_call *c, tern_value *x, tern_value *weights, tern_params params,
+                               bool transposed);
+
+/* The node's own convolution on three spatial axes, without its bias. */
+tern_value *tern_onnx_convolve_volume(const onnx_call *c, tern_value *weights, int groups, bool transposed);
+tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_params *params);
+
+/* A constant of (level - zero) * scale, where `size` neighbours along `axis` share the last two. `zeros` may be NULL.
+ */
+tern_value *tern_onnx_decode_blocks(const onnx_call *c, const tern_array *levels, const tern_array *scales,
+                                    const tern_array *zeros, int axis, int64_t size);
 
 /* [N, C, W] becomes [N, C, 1, W], and back again if the first input was so. */
 tern_value *tern_onnx_as_image(const onnx_call *c, tern_value *value);
 tern_value *tern_onnx_from_image(const onnx_call *c, tern_value *value);
 
-/* Reads kernel_shape (unless there are `weights`), strides, dilations, pads and auto_pad for the first input. */
+/* Reads kernel_shape (unless there are `weights`), strides, dilations, pads and auto_pad for the last two spatial axes
+ * of the first input. */
 tern_window tern_onnx_window(const onnx_call *c, const tern_value *weights, bool transposed);
 
 /* The same for one spatial axis of an image of any rank, as the window's height. `kernel` is the default size. */
@@ -130,6 +159,10 @@ tern_value *tern_onnx_conv(onnx_call *c);
 tern_value *tern_onnx_einsum(onnx_call *c);
 tern_value *tern_onnx_resize(onnx_call *c);
 tern_value *tern_onnx_efficient_nms(onnx_call *c);
+tern_value *tern_onnx_batched_nms(onnx_call *c);
+tern_value *tern_onnx_scatter_pillars(onnx_call *c);
+tern_value *tern_onnx_determinant(onnx_call *c);
+tern_value *tern_onnx_inverse(onnx_call *c);
 
 _Noreturn void tern_onnx_refuse_training(const onnx_call *c);
 

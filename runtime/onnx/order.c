@@ -65,7 +65,8 @@ void tern_onnx_open_scope(onnx_scope *scope) {
         tern_refuse(in->job, "calls and branches are nested past the limit of %d deep", TERN_MAX_NESTING);
     in->node_count += scope->source->node_count;
     if (in->node_count > TERN_MAX_NODES)
-        tern_refuse(in->job, "with each call of a function spelled out, the model has more than the limit of %d nodes",
+        tern_refuse(in->job,
+                    "with each call and each trip of a loop spelled out, the model has more than the limit of %d nodes",
                     TERN_MAX_NODES);
     scope->values = TERN_NEW(in->job, tern_value *, (int64_t)scope->source->symbols.count);
     char *states = TERN_NEW(in->job, char, scope->source->node_count);

@@ -79,15 +79,34 @@ tern_value *tern_onnx_decode_levels(const onnx_call *c, tern_value *x, onnx_enco
     return fixed.scale != 0 ? tern_quantize(g, x, fixed) : x;
 }
 
-/* Repeats each block's value over the block. */
-static tern_value *unblock(const onnx_call *c, tern_value *blocks, int size) {
-    tern_graph *g = c->graph;
+static void check_blocks(const onnx_call *c, const tern_value *blocks, int size) {
     int axis = tern_onnx_axis(c, 1);
     tern_shape shape = c->in[0]->shape;
     shape.dims[axis] = size > 0 ? tern_divide_up(shape.dims[axis], size) : TERN_OPEN;
     if (!tern_shape_equal(&blocks->shape, &shape))
         tern_refuse(c->job, "blocks of %d need scales and zero points of %s, not %s", size,
                     tern_shape_text(&shape).text, TERN_SHAPE_OF(blocks));
+}
+
+tern_value *tern_onnx_decode_blocks(const onnx_call *c, const tern_array *levels, const tern_array *scales,
+                                    const tern_array *zeros, int axis, int64_t size) {
+    const tern_shape *shape = &levels->view.shape;
+    tern_spend(c->graph, (double)tern_shape_elements(shape));
+    float *reals = TERN_NEW(c->job, float, tern_shape_elements(shape)), *next = reals;
+    TERN_EACH_INDEX (index, shape) {
+        tern_index block = index;
+        block.at[axis] /= size;
+        double zero = zeros ? tern_array_real(zeros, block.at) : 0;
+        *next++ = (float)((tern_array_real(levels, index.at) - zero) * tern_array_real(scales, block.at));
+    }
+    return tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, reals, shape));
+}
+
+/* Repeats each block's value over the block. */
+static tern_value *unblock(const onnx_call *c, tern_value *blocks, int size) {
+    tern_graph *g = c->graph;
+    int axis = tern_onnx_axis(c, 1);
+    check_blocks(c, blocks, size);
     tern_value *block = tern_with(g, TERN_FN_DIV, tern_iota(g, tern_dim(c->in[0], axis), 0, 1), size);
     return tern_take(g, tern_cast(g, blocks, TERN_FLOAT32), block, axis);
 }
@@ -111,6 +130,14 @@ tern_value *tern_onnx_quantize(onnx_call *c) {
 }
 
 tern_value *tern_onnx_dequantize(onnx_call *c) {
+    tern_value **in = c->in;
+    int block_size = tern_onnx_int(c, "block_size", 0);
+    if (block_size && in[0]->constant && !in[0]->count && in[1]->constant && (!in[2] || in[2]->constant)) {
+        for (int i = 1; i <= 2 && in[i]; i++) check_blocks(c, in[i], block_size);
+        tern_value *reals = tern_onnx_decode_blocks(c, in[0]->constant, in[1]->constant, in[2] ? in[2]->constant : NULL,
+                                                    tern_onnx_axis(c, 1), block_size);
+        return tern_retype(c->graph, reals, tern_onnx_type(c, "output_dtype", in[1]->type));
+    }
     return tern_cast(c->graph, tern_onnx_decode_levels(c, c->in[0], read_encoding(c)),
                      tern_onnx_type(c, "output_dtype", c->in[1]->type));
 }
@@ -156,9 +183,8 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
     window->pad_begin[0] = window->pad_end[0] = 0;
     tern_value *total = NULL;
     for (int64_t row = 0; row < tern_dim(weights, 2); row++) {
-        tern_value *sums =
-            TERN_EMIT(g, TERN_OP_CONV, &params, tern_slice(g, x, 2, row * window->dilation[0], height, 1),
-                      tern_slice(g, weights, 2, row, 1, 1));
+        tern_value *sums = tern_onnx_convolve(c, tern_slice(g, x, 2, row * window->dilation[0], height, 1),
+                                              tern_slice(g, weights, 2, row, 1, 1), params, false);
         sums = tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
         total = total ? tern_add(g, total, sums) : sums;
     }
@@ -253,12 +279,11 @@ tern_value *tern_onnx_lower_through_levels(onnx_call *c, const onnx_operator *op
 }
 
 const onnx_operator tern_onnx_quantized[] = {
-    {"ConvInteger", 2, integer_product, CONV,
-     "Constant weights, and one or two spatial axes. Sums are FP32, so exact up to 2^24"},
+    {"ConvInteger", 2, integer_product, CONV, "One or two spatial axes. Sums are FP32, so exact up to 2^24"},
     {"DequantizeLinear", 2, tern_onnx_dequantize, 0, NULL},
     {"DynamicQuantizeLinear", 1, tern_onnx_quantize_to_fit, 0, NULL},
     {"MatMulInteger", 2, integer_product, MATMUL, NULL},
-    {"QLinearConv", 8, quantized_product, CONV, "Constant weights, and one or two spatial axes"},
+    {"QLinearConv", 8, quantized_product, CONV, NULL},
     {"QLinearMatMul", 8, quantized_product, MATMUL, NULL},
     {"QuantizeLinear", 2, tern_onnx_quantize, 0, NULL},
     {0},

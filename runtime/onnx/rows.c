@@ -2,6 +2,7 @@
 #include "onnx/operator.h"
 
 #include <float.h>
+#include <math.h>
 
 static unsigned reduced_axes(const onnx_call *c) {
     onnx_list axes = tern_onnx_list(c, "axes", 1);
@@ -10,8 +11,24 @@ static unsigned reduced_axes(const onnx_call *c) {
     return (1U << tern_rank(c->in[0])) - 1;
 }
 
+tern_value *tern_onnx_fill_for(const onnx_call *c, tern_value *x, tern_reduction kind) {
+    double filler = kind == TERN_REDUCE_PRODUCT;
+    bool is_wide = x->type == TERN_INT64 || x->type == TERN_UINT64;
+    if (kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_ARG_MAX)
+        filler = tern_is_real(x) ? -INFINITY : (double)tern_max(tern_type_lowest(x->type), INT32_MIN);
+    if (kind == TERN_REDUCE_MIN || kind == TERN_REDUCE_ARG_MIN)
+        filler = tern_is_real(x) ? INFINITY : is_wide ? INT32_MAX : (double)tern_type_highest(x->type);
+    return tern_fill_unused_rows(c->graph, x, filler);
+}
+
 /* Keeps the axes. Each run of neighbouring axes is one reduction. */
 static tern_value *reduce_axes(const onnx_call *c, tern_value *x, tern_reduction kind, unsigned axes) {
+    if (x->count && axes >> x->count_axis & 1) {
+        tern_value *rows = tern_cast(c->graph, tern_pick(c->graph, x->count, 0, 0), TERN_FLOAT32);
+        int axis = x->count_axis;
+        x = tern_onnx_fill_for(c, x, kind);
+        if (kind == TERN_REDUCE_MEAN) x = tern_div(c->graph, tern_reduce(c->graph, x, TERN_REDUCE_SUM, axis), rows);
+    }
     for (int begin = 0; begin < tern_rank(x); begin++) {
         tern_shape ones = {0};
         while (axes >> (begin + ones.rank) & 1) ones.dims[ones.rank++] = 1;
@@ -42,7 +59,32 @@ static tern_value *as_real(const onnx_call *c) {
     return tern_is_real(c->in[0]) ? c->in[0] : tern_cast(c->graph, c->in[0], TERN_FLOAT32);
 }
 
+/* Models hide values from a minimum behind the largest 64-bit integer, and likewise from a maximum. A device's own
+ * extreme hides them as well. If nothing else is left, the result steps past that, and the run reports that it does not
+ * fit. */
+static tern_value *reduce_past_vast_filler(const onnx_call *c) {
+    tern_graph *g = c->graph;
+    const tern_node *choice = c->in[0]->producer;
+    int sign = c->variant == TERN_REDUCE_MIN ? 1 : c->variant == TERN_REDUCE_MAX ? -1 : 0;
+    if (c->in[0]->type != TERN_INT64 || !choice || choice->op != TERN_OP_MAP ||
+        choice->params.map.code[0].function != TERN_FN_SELECT)
+        return NULL;
+    for (int side = 1; side <= 2; side++) {
+        double filler;
+        if (!tern_is_scalar(choice->inputs[side], &filler) || filler * sign <= -(double)INT32_MIN) continue;
+        tern_value *kept[] = {NULL, choice->inputs[1], choice->inputs[2]};
+        kept[side] = tern_integer(g, sign > 0 ? INT32_MAX : INT32_MIN);
+        tern_value *x = tern_where(g, choice->inputs[0], kept[1], kept[2]);
+        tern_value *hidden = tern_where(g, choice->inputs[0], tern_integer(g, side == 1), tern_integer(g, side == 2));
+        tern_value *all_hidden = reduce_over(c, tern_broadcast(g, hidden, x->shape), TERN_REDUCE_MIN);
+        return tern_wrap(g, tern_add(g, reduce_over(c, x, c->variant), tern_with(g, TERN_FN_MUL, all_hidden, sign)));
+    }
+    return NULL;
+}
+
 static tern_value *reduce(onnx_call *c) {
+    tern_value *extreme = reduce_past_vast_filler(c);
+    if (extreme) return finish(c, extreme);
     tern_value *x = c->variant == TERN_REDUCE_MEAN ? as_real(c) : c->in[0];
     tern_value *result = reduce_over(c, x, c->variant);
     if (!tern_is_real(x) && tern_elements(x) == 0 && tern_type_size(x->type) < 8) /* The identity is that of int64. */
@@ -91,7 +133,9 @@ static tern_value *arg_extreme(onnx_call *c) {
     tern_graph *g = c->graph;
     int axis = tern_onnx_axis(c, 0);
     bool last = tern_onnx_int(c, "select_last_index", 0);
-    tern_value *position = tern_reduce(g, last ? tern_reverse(g, c->in[0], axis) : c->in[0], c->variant, axis);
+    bool is_counted = c->in[0]->count && c->in[0]->count_axis == axis && !last;
+    tern_value *x = is_counted ? tern_onnx_fill_for(c, c->in[0], c->variant) : c->in[0];
+    tern_value *position = tern_reduce(g, last ? tern_reverse(g, x, axis) : x, c->variant, axis);
     if (last) position = tern_sub(g, tern_integer(g, tern_dim(c->in[0], axis) - 1), position);
     return drop_axes(c, position, 1U << axis);
 }
@@ -102,6 +146,8 @@ static tern_value *softmax(onnx_call *c) {
     tern_graph *g = c->graph;
     int axis = tern_onnx_axis(c, c->opset < 13 ? 1 : -1);
     tern_value *x = c->opset < 13 ? tern_merge_axes(g, c->in[0], axis, tern_rank(c->in[0])) : c->in[0];
+    tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
+    if (count) x = tern_onnx_fill_for(c, x, TERN_REDUCE_MAX);
     if (c->variant == HARDMAX)
         x = tern_cast(g,
                       tern_binary(g, TERN_FN_EQUAL, tern_reduce(g, x, TERN_REDUCE_ARG_MAX, axis),
@@ -109,7 +155,7 @@ static tern_value *softmax(onnx_call *c) {
                       x->type);
     else
         x = TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {axis, c->variant == LOG_SOFTMAX}}), x);
-    return tern_reshape(g, x, c->in[0]->shape);
+    return tern_reshape(g, count ? tern_recount(g, x, count, axis) : x, c->in[0]->shape);
 }
 
 static tern_value *cumulative(onnx_call *c) {
@@ -117,6 +163,8 @@ static tern_value *cumulative(onnx_call *c) {
     int axis = tern_onnx_check_axis(c, tern_onnx_fixed_integer(c, 1), tern_rank(c->in[0]));
     bool reverse = tern_onnx_int(c, "reverse", 0);
     tern_value *x = reverse ? tern_reverse(g, c->in[0], axis) : c->in[0];
+    tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
+    if (count) x = tern_onnx_fill_for(c, x, c->variant);
     if (tern_onnx_int(c, "exclusive", 0) && tern_elements(x)) {
         tern_pad_params shift = {0};
         shift.before[axis] = 1;
@@ -124,6 +172,7 @@ static tern_value *cumulative(onnx_call *c) {
                                c->variant == TERN_REDUCE_PRODUCT);
     }
     x = tern_wrap(g, TERN_EMIT(g, TERN_OP_SCAN, (&(tern_params){.scan = {axis, c->variant}}), x));
+    if (count) x = tern_recount(g, x, count, axis);
     return reverse ? tern_reverse(g, x, axis) : x;
 }
 

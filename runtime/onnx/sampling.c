@@ -7,6 +7,7 @@ static tern_value *grid_sample(onnx_call *c) {
         .grid_sample = {.interpolation = modes[tern_onnx_choice(c, "mode", "linear bilinear nearest cubic bicubic")],
                         .border = tern_onnx_choice(c, "padding_mode", "zeros border reflection"),
                         .align_corners = tern_onnx_int(c, "align_corners", 0) != 0}};
+    if (tern_rank(c->in[0]) == 5) return tern_onnx_sample_volume(c, &params.grid_sample);
     return TERN_EMIT(c->graph, TERN_OP_GRID_SAMPLE, &params, c->in[0], c->in[1]);
 }
 
@@ -50,7 +51,7 @@ static tern_value *roi_align(onnx_call *c) {
 
 const onnx_operator tern_onnx_sampling[] = {
     {"AffineGrid", 2, affine_grid, 0, NULL},
-    {"GridSample", 2, grid_sample, 0, "Two spatial axes"},
+    {"GridSample", 2, grid_sample, 0, "Two spatial axes, or three unless cubic"},
     {"Resize", 1, tern_onnx_resize, 0, "Integers only by nearest"},
     {"RoiAlign", 3, roi_align, 0, "At most 1,024 samples along a bin"},
     {"Upsample", 1, tern_onnx_resize, 0, "Integers only by nearest"},

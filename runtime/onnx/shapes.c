@@ -62,6 +62,14 @@ static tern_value *constant_of_shape(onnx_call *c) {
 static tern_value *range(onnx_call *c) {
     tern_graph *g = c->graph;
     double start, limit, step;
+    int64_t most = c->in[1]->constant ? TERN_UNBOUNDED : tern_upper_bound(c->in[1]);
+    if (most != TERN_UNBOUNDED && tern_is_scalar(c->in[0], &start) && start == 0 && tern_is_scalar(c->in[2], &step) &&
+        step == 1) {
+        tern_index index = {0};
+        tern_value *count = (tern_value *)tern_trace_element(c->in[1], &index);
+        if (!count->capacity) count = tern_with(g, TERN_FN_MAX, tern_reshape(g, c->in[1], TERN_SHAPE(1)), 0);
+        return tern_recount(g, tern_retype(g, tern_iota(g, tern_max(most, 0), 0, 1), c->in[0]->type), count, 0);
+    }
     if (!tern_is_scalar(tern_onnx_fixed(c, 0), &start) || !tern_is_scalar(tern_onnx_fixed(c, 1), &limit) ||
         !tern_is_scalar(tern_onnx_fixed(c, 2), &step))
         tern_refuse(c->job, "start, limit and delta must be scalars");
@@ -81,12 +89,6 @@ static tern_value *eye_like(onnx_call *c) {
                      tern_onnx_type(c, "dtype", x->type));
 }
 
-/* A counted axis gives its count, which is known only at run time. */
-static tern_value *dimension(const onnx_call *c, int axis) {
-    const tern_value *x = c->in[0];
-    return x->count && x->count_axis == axis ? x->count : tern_integers(c->graph, &x->shape.dims[axis], 1);
-}
-
 static tern_value *shape(onnx_call *c) {
     int rank = tern_rank(c->in[0]), count = 0;
     onnx_list bounds[] = {tern_onnx_list(c, "start", -1), tern_onnx_list(c, "end", -1)};
@@ -95,13 +97,14 @@ static tern_value *shape(onnx_call *c) {
         if (bounds[i].count)
             limits[i] = tern_clamp(bounds[i].at[0] < 0 ? bounds[i].at[0] + rank : bounds[i].at[0], 0, rank);
     tern_value *dims[TERN_MAX_RANK];
-    for (int axis = (int)limits[0]; axis < limits[1]; axis++) dims[count++] = dimension(c, axis);
+    for (int axis = (int)limits[0]; axis < limits[1]; axis++) dims[count++] = tern_length(c->graph, c->in[0], axis);
     return count ? tern_concat(c->graph, dims, count, 0) : tern_integers(c->graph, NULL, 0);
 }
 
 static tern_value *size(onnx_call *c) {
     tern_value *product = tern_integer(c->graph, 1);
-    for (int axis = 0; axis < tern_rank(c->in[0]); axis++) product = tern_mul(c->graph, product, dimension(c, axis));
+    for (int axis = 0; axis < tern_rank(c->in[0]); axis++)
+        product = tern_mul(c->graph, product, tern_length(c->graph, c->in[0], axis));
     return tern_reshape(c->graph, product, (tern_shape){0});
 }
 

@@ -61,10 +61,10 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
 }
 
 tern_window tern_onnx_window(const onnx_call *c, const tern_value *weights, bool transposed) {
-    int axes = spatial_axes(c, c->in[0]);
+    int axes = tern_rank(c->in[0]) == 5 ? 3 : spatial_axes(c, c->in[0]);
     tern_window window = {.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
-    for (int axis = 2 - axes; axis < 2; axis++) {
-        int kernel = weights ? (int)tern_dim(weights, 2 + axis) : 0;
+    for (int axis = axes == 1; axis < 2; axis++) {
+        int kernel = weights ? (int)tern_dim(weights, tern_rank(weights) - 2 + axis) : 0;
         tern_window line = tern_onnx_window_along(c, &c->in[0]->shape, axes + axis, kernel, transposed);
         window.kernel[axis] = line.kernel[0];
         window.stride[axis] = line.stride[0];

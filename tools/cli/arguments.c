@@ -44,6 +44,8 @@ typedef enum option_id {
     CORES,
     BOARD,
     SHAPE,
+    CONSTANT,
+    SEED,
     TENSOR,
     MAX_ROWS,
     MEMORY,
@@ -107,6 +109,9 @@ static const struct {
     [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
     [SHAPE] = {"shape", "NAME=DIMS", WITH_MODEL,
                "fixes an open input shape, as in images=1x3x640x640; an open batch is 1"},
+    [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL,
+                  "fixes an input at load, to a number, a list like 1,3, or a .npy file"},
+    [SEED] = {"seed", "N", WITH_MODEL, "for a model that draws random numbers (0)"},
     [TENSOR] = {"tensor", "NAME", WITH_MODEL,
                 "compute this inner tensor in place of the model's outputs; may be repeated"},
     [MAX_ROWS] = {"max-rows", "N", WITH_MODEL, "the most rows that NMS or NonZero may give (the worst case)"},
@@ -247,6 +252,11 @@ static void apply(arguments *args, option_id id, const char *value) {
     case CORES: engine->cores = value; break;
     case BOARD: engine->board = value; break;
     case SHAPE: ((tern_input_shape *)engine->shapes)[engine->shape_count++] = read_shape(value); break;
+    case CONSTANT: args->constants[args->constant_count++] = value; break;
+    case SEED:
+        engine->seed = strtoull(value, &end, 10);
+        if (*end || *value < '0' || *value > '9') reject(id, value, "a whole number");
+        break;
     case TENSOR: ((const char **)engine->outputs)[engine->output_count++] = value; break;
     case MAX_ROWS: engine->row_capacity = read_count(id, value, INT32_MAX); break;
     case CACHE: engine->cache_path = value; break;
@@ -267,6 +277,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
                                  .fp32_nodes = allocate((size_t)argc, sizeof(char *)),
                                  .states = allocate((size_t)argc, sizeof(tern_state))},
                       .inputs = allocate((size_t)argc, sizeof(char *)),
+                      .constants = allocate((size_t)argc, sizeof(char *)),
                       .runs = 50,
                       .top = 5,
                       .fit = -1,

@@ -28,8 +28,8 @@ enum {
 typedef struct arguments {
     const char *operands[2]; /* As the usage lists them; NULL where one is left out. */
     tern_engine_options engine;
-    const char **inputs; /* As given: NAME=FILE. */
-    int input_count;
+    const char **inputs, **constants; /* As given: NAME=FILE, or for the second, NAME=VALUE. */
+    int input_count, constant_count;
     const char *output_dir, *labels, *data;
     int runs, top, soak;
     bool json, profile, thorough, model_only, record;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Names and paths may both hold '=', so the longest name that fits wins. */
-static int input_named_by(const tern_model *model, const char *argument, const char **path) {
+static int input_named_by(const tern_model *model, const char *option, const char *argument, const char **path) {
     int count = tern_model_input_count(model), found = -1;
     char names[1024] = "";
     *path = argument;
@@ -22,22 +22,73 @@ static int input_named_by(const tern_model *model, const char *argument, const c
         tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", name);
     }
     if (found < 0 && (count != 1 || strchr(argument, '=')))
-        quit(EXIT_BAD_USAGE, "--input %s must be NAME=FILE, for one of the model's inputs; it has %s", argument,
+        quit(EXIT_BAD_USAGE, "--%s %s must be NAME=FILE, for one of the model's inputs; it has %s", option, argument,
              count ? names : "no inputs");
     return found < 0 ? 0 : found;
 }
 
-static tern_array *read_files(const arguments *args, const tern_model *model, bool needs_files) {
+/* Numbers with commas between them, in the input's own shape if that is fixed. One number may stand for all. */
+static tern_array read_numbers(const tern_tensor_info *input, const char *text) {
+    int64_t count = 1;
+    for (const char *comma = text; (comma = strchr(comma, ',')); comma++) count++;
+    tern_shape shape = input->shape;
+    if (!tern_shape_fits(&shape)) shape = count == 1 && shape.rank != 1 ? (tern_shape){0} : TERN_SHAPE(count);
+    if (count != 1 && count != tern_shape_elements(&shape))
+        quit(EXIT_BAD_USAGE, "input '%s' is %s, so it does not take %lld numbers", input->name,
+             tern_shape_text(&shape).text, (long long)count);
+    bool is_real = tern_type_is_real(input->type);
+    tern_array array = tern_array_dense(is_real ? TERN_FLOAT64 : TERN_INT64,
+                                        allocate((size_t)tern_shape_elements(&shape), sizeof(double)), &shape);
+    for (int64_t i = 0; i < tern_shape_elements(&shape); i++) {
+        char *end;
+        if (is_real)
+            ((double *)array.data)[i] = strtod(text, &end);
+        else
+            ((int64_t *)array.data)[i] = strtoll(text, &end, 10);
+        if (end == text || (*end && *end != ','))
+            quit(EXIT_BAD_USAGE, "input '%s' is %s, so its constant must be %s or a .npy file, not '%s'", input->name,
+                 tern_type_name(input->type), is_real ? "numbers" : "whole numbers", text);
+        if (*end) text = end + 1;
+    }
+    return array;
+}
+
+static tern_constant_input read_constant(const tern_model *model, const char *argument) {
+    const char *text;
+    const tern_tensor_info *input = tern_model_input(model, input_named_by(model, "constant", argument, &text));
+    bool is_file = strlen(text) > strlen(".npy") && strcasecmp(text + strlen(text) - strlen(".npy"), ".npy") == 0;
+    tern_array given = is_file ? read_npy(text) : read_numbers(input, text);
+    size_t count = (size_t)tern_shape_elements(&given.view.shape);
+    tern_array dense = tern_array_dense(given.type, allocate(count, tern_type_size(given.type)), &given.view.shape);
+    tern_array_copy(&dense, &given);
+    return (tern_constant_input){input->name, dense.type, dense.view.shape, dense.data};
+}
+
+void add_constants(tern_engine_options *options, const arguments *args, const tern_model *model) {
+    tern_constant_input *constants = allocate((size_t)args->constant_count, sizeof *constants);
+    for (int i = 0; i < args->constant_count; i++) constants[i] = read_constant(model, args->constants[i]);
+    options->constants = constants;
+    options->constant_count = args->constant_count;
+}
+
+bool is_fixed(const tern_engine_options *options, const char *name) {
+    for (int i = 0; i < options->constant_count; i++)
+        if (strcmp(options->constants[i].name, name) == 0) return true;
+    return false;
+}
+
+static tern_array *read_files(const arguments *args, const tern_engine_options *options, const tern_model *model,
+                              bool needs_files) {
     tern_array *files = allocate((size_t)tern_model_input_count(model), sizeof *files);
     for (int i = 0; i < args->input_count; i++) {
         const char *path;
-        int input = input_named_by(model, args->inputs[i], &path);
+        int input = input_named_by(model, "input", args->inputs[i], &path);
         if (files[input].data) quit(EXIT_BAD_USAGE, "input '%s' is given twice", tern_model_input(model, input)->name);
         files[input] = read_npy(path);
     }
     for (int i = args->engine.vision != NULL; i < tern_model_input_count(model) && needs_files; i++) {
         const tern_tensor_info *input = tern_model_input(model, i);
-        if (!files[i].data)
+        if (!files[i].data && !is_fixed(options, input->name))
             quit(EXIT_BAD_USAGE, "input '%s' (%s %s) has no value; add --input %s=FILE.npy", input->name,
                  tern_type_name(input->type), tern_shape_text(&input->shape).text, input->name);
     }
@@ -76,8 +127,9 @@ tern_model *load_model(const arguments *args) {
 
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     tern_error error;
-    tern_array *files = read_files(args, model, needs_files);
     tern_engine_options options = args->engine;
+    add_constants(&options, args, model);
+    tern_array *files = read_files(args, &options, model, needs_files);
     loaded l = {.files = allocate((size_t)tern_model_input_count(model), sizeof *l.files)};
     complete_shapes(&options, model, files);
     options.progress = note_progress;
@@ -91,7 +143,7 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
         if (input && strcmp(input->name, name) == 0)
             l.files[next++] = files[i];
         else if (files[i].data)
-            quit(EXIT_BAD_USAGE, "input '%s' is fed from frames or state, so it takes no file", name);
+            quit(EXIT_BAD_USAGE, "input '%s' is fed from frames, state or a constant, so it takes no file", name);
     }
     const char *names = tern_model_metadata(model, "names");
     l.names = names ? format_text("%s", names) : NULL;

@@ -17,6 +17,10 @@ typedef struct loaded {
 /* Adds the shapes of the files, one for each input, and a batch of 1 where nothing else is open. */
 void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files);
 
+/* Those of --constant. They point into the model. */
+void add_constants(tern_engine_options *options, const arguments *args, const tern_model *model);
+bool is_fixed(const tern_engine_options *options, const char *name);
+
 tern_model *load_model(const arguments *args);
 
 /* Destroys the model. With `needs_files`, every input must have one. */

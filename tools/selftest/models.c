@@ -20,17 +20,29 @@ static const char *data_folder(const arguments *args) {
     return args->data ? args->data : dirname(format_text("%s", args->operands[0]));
 }
 
+/* By the model's numbering. A set has no file for an input that is fixed at load. */
+static tern_array *read_inputs(tern_job *job, const char *folder, const tern_model *model,
+                               const tern_engine_options *options) {
+    int all = tern_model_input_count(model), count = 0;
+    const tern_tensor_info **inputs = TERN_NEW(job, const tern_tensor_info *, all);
+    for (int i = 0; i < all; i++)
+        if (!is_fixed(options, tern_model_input(model, i)->name)) inputs[count++] = tern_model_input(model, i);
+    const tern_array *given = tern_data_set_read(job, folder, "input", inputs, count);
+    tern_array *arrays = TERN_NEW(job, tern_array, all);
+    for (int i = 0; i < all; i++)
+        if (!is_fixed(options, tern_model_input(model, i)->name)) arrays[i] = *given++;
+    return arrays;
+}
+
 /* Each set may have shapes of its own, so each has its own engine. */
 static void check_set(tern_job *job, void *context) {
     model_check *c = context;
     const char *folder = tern_data_set_folder(job, data_folder(c->args), c->set);
     c->finished = !folder;
     if (c->finished) return;
-    int count = tern_model_input_count(c->model);
-    const tern_tensor_info **inputs = TERN_NEW(job, const tern_tensor_info *, count);
-    for (int i = 0; i < count; i++) inputs[i] = tern_model_input(c->model, i);
     tern_engine_options options = c->options;
-    complete_shapes(&options, c->model, tern_data_set_read(job, folder, "input", inputs, count));
+    add_constants(&options, c->args, c->model);
+    complete_shapes(&options, c->model, read_inputs(job, folder, c->model, &options));
     tern_error error;
     tern_engine_destroy(c->engine);
     tern_require(job, tern_engine_create(c->model, &options, &c->engine, &error), &error);

@@ -166,6 +166,15 @@ typedef struct tern_input_shape {
     tern_shape shape;
 } tern_input_shape;
 
+/* An input whose value is fixed at load, so that it may decide a shape or a branch. It is not among the engine's
+ * inputs. */
+typedef struct tern_constant_input {
+    const char *name;
+    tern_type type; /* Of `data`. Integers do not stand in for reals, or reals for integers. */
+    tern_shape shape;
+    const void *data; /* Dense and row-major. It is copied. */
+} tern_constant_input;
+
 /* An input that is fed from the run before, without leaving the device. It is not among the engine's inputs. At first,
  * and after a reset, it is zero; or if `source` is a frame input, that same run's frame. */
 typedef struct tern_state {
@@ -245,6 +254,12 @@ typedef struct tern_engine_options {
     /* Gives every inner tensor memory of its own, so that tern_engine_read_inner() can read it after a run. The steps,
      * their kernels and their types stay the same. */
     bool keep_inner_tensors;
+
+    const tern_constant_input *constants;
+    int constant_count;
+
+    /* For the Random operators, which draw anew in each run. Engines with one seed draw alike, on every back end. */
+    uint64_t seed;
 } tern_engine_options;
 
 /* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
