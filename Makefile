@@ -75,9 +75,10 @@ $(DEMO)/resnet50.onnx: tools/demo/prepare.py tools/demo/network.py
 # See docs/performance.md.
 BENCH := $(SETUP)/python tools/bench/requirements.txt
 NETWORKS := build/networks
-MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2 yolov5s)
+MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 resnext50 mobilenet_v2 mobilenet_v3 efficientnet_b0 \
+    shufflenet_v2 deeplabv3 yolov5s yolov8n vit_tiny crnn)
 DETECTOR :=
-$(NETWORKS)/%.onnx: tools/bench/networks.py
+$(NETWORKS)/%.onnx: tools/bench/networks.py tools/bench/layers.py
 	@$(BENCH) $< $@
 
 bench: all $(MODELS)
@@ -88,14 +89,15 @@ bench: all $(MODELS)
 	@$(BENCH) tools/bench/threads.py $(BUILD)/tern $(MODELS)
 	@$(if $(DETECTOR),$(BENCH) tools/bench/frames.py $(BUILD)/tern $(DETECTOR))
 
-bench-arm: $(MODELS)
+ARM_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2)
+bench-arm: $(ARM_MODELS)
 	@$(MAKE) --no-print-directory cross BOARD=generic STATIC=1 >/dev/null
 	@$(SETUP)/packages qemu-user llvm
-	@$(BENCH) tools/bench/arm.py $(CROSS) $(MODELS)
+	@$(BENCH) tools/bench/arm.py $(CROSS) $(ARM_MODELS)
 
 # Release 0.1 is built from the history, so that its kernels run on the same simulator.
 RELEASED := build/released
-GPU_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n)
+GPU_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n mobilenet_v2 vit_tiny)
 $(RELEASED)/tern: | $(BUILD)/build.ninja
 	@mkdir -p $(RELEASED)/source && git archive bb0f745 | tar -x -C $(RELEASED)/source
 	@$(RUN) cmake --preset release -S $(RELEASED)/source -B $(RELEASED) -C .deps/sources.cmake --log-level=WARNING \

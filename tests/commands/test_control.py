@@ -1,8 +1,8 @@
-"""Functions and branches, which are spelled out at load."""
+"""Functions, branches and loops, which are spelled out at load."""
 
 import numpy as np
 import pytest
-from models import assert_same, branch, function, ints, model, node, noise, with_functions
+from models import assert_same, branch, check, function, ints, model, node, noise, with_functions
 from onnx import AttributeProto, helper
 
 X = {"x": noise(2, 3)}
@@ -54,9 +54,9 @@ def test_overloads_and_a_functions_own_opset(tern):
 
 
 def test_unknown_operators_in_functions_are_listed_with_the_rest(tern):
-    odd = function("F", ["x"], ["y"], [node("Det", "x", "y")])
+    odd = function("F", ["x"], ["y"], [node("MaxRoiPool", "x", "y")])
     graph = with_functions(model([node("F", "x", "t", domain="local"), node("Unique", "t", "y")], X), odd)
-    assert "operators: Unique, Det" in tern.run(graph, X, status=3)
+    assert "operators: Unique, MaxRoiPool" in tern.run(graph, X, status=3)
 
 
 def test_a_reference_hides_an_attributes_own_value(tern):
@@ -103,8 +103,75 @@ def test_a_branch_on_a_shape(tern, rows):
 
 
 def test_only_the_branch_that_is_taken_must_be_supported(tern):
-    choice = node("If", "c", "y", then_branch=branch([], "x"), else_branch=branch([node("Det", "x", "d")], "d"))
+    choice = node("If", "c", "y", then_branch=branch([], "x"), else_branch=branch([node("Unique", "x", "d")], "d"))
     assert_same(tern.run(model([choice], X, {"c": True}), X), [X["x"]])
-    assert "unsupported operator: Det" in tern.run(model([choice], X, {"c": False}), X, status=3)
+    assert "unsupported operator: Unique" in tern.run(model([choice], X, {"c": False}), X, status=3)
     inputs = X | {"c": np.array(True)}
-    assert "(If): the condition 'c' is known only at run time" in tern.run(model([choice], inputs), inputs, status=3)
+    assert "unsupported operator: Unique" in tern.run(model([choice], inputs), inputs, status=3)
+    assert_same(tern.run(model([choice], inputs), X, "--constant", "c=1"), [X["x"]])
+
+
+def branch_on_data(which):
+    """The sides differ in length, and the one that is not taken is all NaN."""
+    sides = [
+        [node("Sqrt", "x", "a")],
+        [node("Neg", "x", "n"), node("Sqrt", "n", "s"), node("Concat", "ss", "b", axis=0)],
+    ]
+    inputs = {"x": abs(X["x"]) * np.float32(1 if which else -1), "c": np.array(which)}
+    choice = node("If", "c", "y", then_branch=branch(sides[0], "a"), else_branch=branch(sides[1], "b"))
+    return model([choice], inputs), inputs
+
+
+@pytest.mark.parametrize("which", [False, True])
+def test_a_branch_on_the_data(tern, which):
+    check(tern, *branch_on_data(which))
+
+
+def doubling(trips, limit):
+    """Doubles x while its sum stays under a limit, and keeps each trip's result."""
+    nodes = [
+        node("Add", "ss", "t"),
+        node("Neg", "t", "u"),
+        node("ReduceSum", "t", ["sum"], keepdims=0),
+        node("Less", ["sum", "limit"], ["again"]),
+    ]
+    body = model(nodes, {"i": np.int64(0), "go": np.bool_(True), "s": X["x"]}, {}, ["again", "t", "u"]).graph
+    inputs = {"x": abs(X["x"])}
+    constants = {"go": True, "limit": np.float32(limit), "trips": np.int64(trips)}
+    return model([node("Loop", ["trips", "go", "x"], "yz", body=body)], inputs, constants, "yz"), inputs
+
+
+@pytest.mark.parametrize("limit", [0, 30, 1e9])
+def test_a_loop_that_the_data_may_end(tern, limit):
+    check(tern, *doubling(6, limit))
+
+
+def test_a_loop_without_a_bound_is_refused(tern):
+    assert "trip count of at most 4096" in tern.run(*doubling(2**40, 30), status=3)
+
+
+def running_sum(length=5, **attributes):
+    body = model([node("Add", "se", "t"), node("Abs", "t", "u")], {"s": noise(3), "e": noise(3)}, {}, "tu").graph
+    inputs = {"x": noise(3), "w": noise(3, length)}
+    scan = node("Scan", "xw", "yz", body=body, num_scan_inputs=1, scan_input_axes=[1], **attributes)
+    return model([scan], inputs, outputs="yz"), inputs
+
+
+def test_a_scan(tern):
+    check(tern, *running_sum())
+    check(tern, *running_sum(scan_input_directions=[1], scan_output_directions=[1], scan_output_axes=[1]))
+    assert "limit of 4096 trips" in tern.run(*running_sum(4097), status=3)
+
+
+def reordered_sequence():
+    nodes = [
+        node("SplitToSequence", "x", "s", axis=1),
+        node("SequenceAt", ["s", "last"], "e"),
+        node("SequenceInsert", ["s", "e", "first"], "t"),
+        node("ConcatFromSequence", "t", "y", axis=1),
+    ]
+    return model(nodes, X, {"first": np.int64(0), "last": np.int64(-1)}), X
+
+
+def test_sequences_fold_away(tern):
+    check(tern, *reordered_sequence())

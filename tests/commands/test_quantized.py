@@ -1,4 +1,4 @@
-"""Files from ONNX Runtime's quantiser, in each of its forms, against ONNX Runtime; and finding a layer that goes wrong."""
+"""Files from ONNX Runtime's quantiser, in each of its forms; and finding a layer that goes wrong."""
 
 import json
 import re

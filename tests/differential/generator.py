@@ -1,6 +1,7 @@
 """Turns a seed into a graph: an input, layers drawn by weight, and outputs."""
 
-import fusions  # noqa: F401 (it adds to LAYERS)
+import control  # noqa: F401 (it adds to LAYERS)
+import fusions  # noqa: F401 (likewise)
 from graph import Graph, Unsuitable
 from layers import CHANNELS, LAYERS, WIDE_CHANNELS, block
 

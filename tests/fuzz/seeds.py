@@ -45,6 +45,7 @@ def models():
     import test_custom_operators as custom
     import test_indices
     import test_operators
+    import test_rewrites
 
     for name in onnx_cases.NAMES:
         graph, inputs, _ = onnx_cases.load(name)
@@ -53,6 +54,11 @@ def models():
         yield graph
     yield from (graph for graph, _ in test_operators.CASES.values())
     yield from (graph for graph, _ in test_indices.CASES.values())
+    yield from (graph for graph, _ in test_rewrites.CASES.values())
+    yield test_control.branch_on_data(True)[0]
+    yield test_control.doubling(6, 30)[0]
+    yield test_control.running_sum()[0]
+    yield test_control.reordered_sequence()[0]
     yield test_control.nested_calls()
     yield test_control.squeeze_if_single(1)[0]
     yield test_operators.padded_rows([1, 0, 1], 5)[0]

@@ -97,7 +97,8 @@ def test_mma_of_levels(launch, cute):
 
     sums = registers("r", 6, 4)
     body = "".join(f"ld.global.u32 %r{i}, [%own+{4 * i}];" for i in range(10))
-    body += f"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {sums}, {registers('r', 0, 4)}, {registers('r', 4, 2)}, {sums};"
+    factors = f"{registers('r', 0, 4)}, {registers('r', 4, 2)}"
+    body += f"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {sums}, {factors}, {sums};"
     body += f"st.global.v4.u32 [%own], {sums};"
     words = launch(body, np.tile(warp, (4, 1)).view(np.uint32), "orin", 80, "7.0").words
     assert np.array_equal(words[:32, :4].view(np.int32), (a @ b.T + c).ravel("F")[c_at])

@@ -8,36 +8,47 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from quantized import quantize
 from tables import name_of, print_table
 
-KERNEL_FILES = ["panels", "winograd", "depthwise", "products"]
+KERNEL_FILES = ["panels", "winograd", "depthwise", "blocks", "aarch64/narrow"]
+CORES = ["cortex-a57", "cortex-a55", "cortex-a76"]
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+(\S+)\s*(.*)$", re.MULTILINE)
 
 
-def instructions_in_a_run(tern: str, model: Path, convolutions: str) -> int:
+def instructions_in_a_run(tern: str, core: str, model: Path, precision: str = "fp32") -> int:
     """qemu lists each block of code when it translates it, and logs a line each time that it enters one."""
-    with tempfile.TemporaryDirectory() as folder:
-        board = Path(folder, "board.ini")
-        board.write_text(f"[board]\nbackends = cpu\n[cpu]\nthreads = 1\nconvolutions = {convolutions}\n")
-        command = ["qemu-aarch64", "-cpu", "cortex-a57", "-d", "in_asm,exec,nochain", tern, "bench", str(model)]
-        sizes: Counter[int] = Counter()
-        count, block, runs = 0, 0, 0
-        with subprocess.Popen([*command, "--board", board], stderr=subprocess.PIPE) as qemu:
-            assert qemu.stderr
-            for line in qemu.stderr:
-                if line.startswith(b"Trace"):
-                    runs += line.endswith(b" tern_engine_run\n") and not runs
-                    if runs and line.endswith(b" tern_engine_read\n"):
-                        qemu.kill()
-                        return count
-                    count += sizes[int(line.split(b"/", 2)[1], 16)] if runs else 0
-                elif line.startswith(b"IN:"):
-                    block = 0
-                elif line.startswith(b"0x"):
-                    address = int(line.partition(b":")[0], 16)
-                    block = block or address
-                    sizes[block] = (address - block) // 4 + 1
+    command = ["qemu-aarch64", "-cpu", core, "-d", "in_asm,exec,nochain", tern, "bench", str(model)]
+    command += ["--backend", "cpu", "--threads", "1", "--precision", precision]
+    sizes: Counter[int] = Counter()
+    count, block, runs = 0, 0, 0
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as qemu:
+        assert qemu.stderr
+        for line in qemu.stderr:
+            if line.startswith(b"Trace"):
+                runs += line.endswith(b" tern_engine_run\n") and not runs
+                if runs and line.endswith(b" tern_engine_read\n"):
+                    qemu.kill()
+                    return count
+                count += sizes[int(line.split(b"/", 2)[1], 16)] if runs else 0
+            elif line.startswith(b"IN:"):
+                block = 0
+            elif line.startswith(b"0x"):
+                address = int(line.partition(b":")[0], 16)
+                block = block or address
+                sizes[block] = (address - block) // 4 + 1
     raise SystemExit(f"{tern} did not run {model}, or has no symbols")
+
+
+def network_row(tern: str, model: Path) -> list[object]:
+    with tempfile.TemporaryDirectory() as folder:
+        quantize(model, in_8_bits := Path(folder, model.name))
+        counts = [
+            instructions_in_a_run(tern, "cortex-a57", model),
+            instructions_in_a_run(tern, "cortex-a76", model, "fp16"),
+            instructions_in_a_run(tern, "cortex-a76", in_8_bits),
+        ]
+    return [name_of(model), *(f"{count / 1e6:.1f}" for count in counts), *(f"{n / counts[0]:.2f}" for n in counts[1:])]
 
 
 def inner_loops(listing: str) -> Iterator[list[str]]:
@@ -54,28 +65,28 @@ def inner_loops(listing: str) -> Iterator[list[str]]:
 
 
 def arithmetic_in(loop: list[str]) -> int:
-    return sum(line.startswith("f") and ".4s" in line for line in loop)
+    return sum(line.startswith(("f", "sdot")) and (".4s" in line or ".8h" in line) for line in loop)
+
+
+def cycles_of(loop: list[str], core: str) -> str:
+    """Empty if the core lacks one of the instructions."""
+    command = ["llvm-mca", "-mtriple=aarch64", f"-mcpu={core}", "-iterations=100"]
+    done = subprocess.run(command, input="\n".join(loop), text=True, capture_output=True, check=False)
+    found = re.search(r"Total Cycles: +(\d+)", done.stdout)
+    return str(round(int(found[1]) / 100)) if found and "error" not in done.stderr else ""
 
 
 def loop_rows(objects: Path) -> Iterator[list[object]]:
     for name in KERNEL_FILES:
         path = next(objects.glob(f"**/runtime/arch/{name}.c.o"))
-        listing = subprocess.check_output(["llvm-objdump", "-d", "--no-show-raw-insn", path], text=True)
+        listing = subprocess.check_output(
+            ["llvm-objdump", "-d", "--no-show-raw-insn", "--mattr=+dotprod,+fullfp16", path], text=True
+        )
         for function, code in re.findall(r"<(\w+)>:\n(.*?)(?:\n\n|\Z)", listing, re.DOTALL):
             loop = max(inner_loops(code), key=arithmetic_in, default=[])
-            if not arithmetic_in(loop):
-                continue
-            command = ["llvm-mca", "-mtriple=aarch64", "-mcpu=cortex-a57", "-iterations=100"]
-            found = re.search(
-                r"Total Cycles: +(\d+)", subprocess.check_output(command, input="\n".join(loop), text=True)
-            )
-            assert found
-            yield [
-                f"`{function.removesuffix('_baseline')}`",
-                len(loop) + 1,
-                arithmetic_in(loop),
-                round(int(found[1]) / 100),
-            ]
+            if arithmetic_in(loop):
+                cycles = [cycles_of(loop, core) for core in CORES]
+                yield [f"`{function.removesuffix('_baseline')}`", len(loop) + 1, arithmetic_in(loop), *cycles]
 
 
 def main() -> None:
@@ -83,13 +94,11 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="the folder of a static aarch64 build")
     parser.add_argument("models", nargs="*", type=Path)
     options = parser.parse_args()
-    rows = []
-    for model in options.models:
-        ours, plain = (instructions_in_a_run(f"{options.build}/tern", model, use) for use in ("auto", "xnnpack"))
-        rows.append([name_of(model), f"{ours / 1e6:.1f}", f"{plain / 1e6:.1f}", f"{ours / plain - 1:+.1%}"])
-    print_table("Millions of instructions in a run", ["Model", "tern", "With XNNPACK's convolutions", "Change"], rows)
-    heading = ["Kernel", "Instructions", "Vector arithmetic", "Cycles"]
-    print_table("Each kernel's largest inner loop, on a Cortex-A57", heading, loop_rows(options.build))
+    heading = ["Kernel", "Instructions", "Vector arithmetic", "Cycles on an A57", "A55", "A76"]
+    print_table("Each kernel's largest inner loop", heading, loop_rows(options.build))
+    heading = ["Model", "FP32 on an A57", "FP16 on an A76", "INT8 on an A76", "FP16 / FP32", "INT8 / FP32"]
+    rows = (network_row(f"{options.build}/tern", model) for model in options.models)
+    print_table("Millions of instructions in a run", heading, rows)
 
 
 if __name__ == "__main__":

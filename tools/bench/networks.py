@@ -1,93 +1,21 @@
-"""Writes public architectures as ONNX files, with seeded weights and batch norm already folded."""
+"""Writes public architectures as ONNX files."""
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from layers import Graph
 
 
-class Graph:
-    def __init__(self, activation: str) -> None:
-        self.activation = activation
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        self.channels = {"images": 3}
-        self.noise = np.random.default_rng(1)
-
-    def constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def weights(self, *shape: int) -> str:
-        return self.constant((self.noise.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype("f"))
-
-    def add(self, op: str, *inputs: str, channels: Any = 0, **attributes: Any) -> str:
-        name = f"{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
-        self.channels[name] = channels or self.channels[inputs[0]]
-        return name
-
-    def activate(self, x: str) -> str:
-        if self.activation == "relu6":
-            return self.add("Clip", x, self.constant(np.float32(0)), self.constant(np.float32(6)))
-        return self.add("Relu", x) if self.activation == "relu" else self.add("Mul", x, self.add("Sigmoid", x))
-
-    def linear_conv(self, x: str, filters: int, side: int = 1, stride: int = 1, groups: int = 1) -> str:
-        operands = x, self.weights(filters, self.channels[x] // groups, side, side), self.weights(filters)
-        window = {"kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [(side - 1) // 2] * 4}
-        return self.add("Conv", *operands, channels=filters, group=groups, **window)
-
-    def conv(self, x: str, filters: int, side: int = 1, stride: int = 1, groups: int = 1) -> str:
-        return self.activate(self.linear_conv(x, filters, side, stride, groups))
-
-    def max_pool(self, x: str, side: int, stride: int) -> str:
-        return self.add("MaxPool", x, kernel_shape=[side] * 2, strides=[stride] * 2, pads=[side // 2] * 4)
-
-    def concat(self, *parts: str) -> str:
-        return self.add("Concat", *parts, axis=1, channels=sum(self.channels[part] for part in parts))
-
-    def integers(self, *values: int) -> str:
-        return self.constant(np.array(values, np.int64))
-
-    def split(self, x: str, *sizes: int) -> list[str]:
-        names = [f"Split{len(self.nodes)}_{i}" for i in range(len(sizes))]
-        self.nodes.append(helper.make_node("Split", [x, self.integers(*sizes)], names, names[0], axis=1))
-        self.channels.update(zip(names, sizes, strict=True))
-        return names
-
-    def doubled(self, x: str) -> str:
-        rules = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        scales = self.constant(np.array([1, 1, 2, 2], "f"))
-        return self.add("Resize", x, "", scales, cubic_coeff_a=-0.75, **rules)  # As PyTorch writes it.
-
-    def pyramid_pool(self, x: str) -> str:
-        pooled = [self.conv(x, self.channels[x] // 2)]
-        for _ in range(3):
-            pooled.append(self.max_pool(pooled[-1], 5, 1))
-        return self.conv(self.concat(*pooled), self.channels[x])
-
-    def classify(self, x: str) -> str:
-        x = self.add("Flatten", self.add("GlobalAveragePool", x))
-        return self.add("Gemm", x, self.weights(1000, self.channels[x]), self.weights(1000), transB=1)
-
-    def model(self, height: int, width: int, outputs: list[str]) -> onnx.ModelProto:
-        images = helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, height, width])
-        ends = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "network", [images], ends, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        return onnx.shape_inference.infer_shapes(model)
-
-
-def resnet(depths: list[int], bottlenecks: bool, height: int, width: int) -> onnx.ModelProto:
+def resnet(depths: list[int], bottlenecks: bool, height: int, width: int, groups: int = 1) -> onnx.ModelProto:
     g = Graph("relu")
     x = g.max_pool(g.conv("images", 64, 7, 2), 3, 2)
     for stage, depth in enumerate(depths):
         for block in range(depth):
             filters, stride = 64 << stage, 2 if stage and not block else 1
-            y = g.conv(g.conv(x, filters) if bottlenecks else x, filters, 3, stride)
+            inner = 2 * filters if groups > 1 else filters
+            y = g.conv(g.conv(x, inner) if bottlenecks else x, inner, 3, stride, groups)
             y = g.linear_conv(y, 4 * filters) if bottlenecks else g.linear_conv(y, filters, 3)
             shortcut = x if g.channels[x] == g.channels[y] else g.linear_conv(x, g.channels[y], 1, stride)
             x = g.activate(g.add("Add", y, shortcut))
@@ -102,15 +30,118 @@ def resnet50(height: int = 224, width: int = 224) -> onnx.ModelProto:
     return resnet([3, 4, 6, 3], True, height, width)
 
 
+def resnext50(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    return resnet([3, 4, 6, 3], True, height, width, groups=32)
+
+
+def inverted_residuals(g: Graph, most_stride: int) -> str:
+    """MobileNetV2's body. Past `most_stride`, its layers are dilated in place of strided."""
+    x = g.linear_conv(g.conv(g.conv("images", 32, 3, 2), 32, 3, groups=32), 16)
+    total_stride, gap = 2, 1
+    for filters, depth, stage_stride in [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]:
+        total_stride *= stage_stride
+        for block in range(depth):
+            stride = 1 if block or total_stride > most_stride else stage_stride
+            y = g.linear_conv(g.activate(g.depthwise(g.conv(x, 6 * g.channels[x]), 3, stride, gap)), filters)
+            x = g.add("Add", x, y) if block else y
+            gap = max(total_stride // most_stride, 1)
+    return x
+
+
 def mobilenet_v2(height: int = 224, width: int = 224) -> onnx.ModelProto:
     g = Graph("relu6")
-    x = g.linear_conv(g.conv(g.conv("images", 32, 3, 2), 32, 3, groups=32), 16)
-    for filters, depth, stride in [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]:
+    return g.model(height, width, [g.classify(g.conv(inverted_residuals(g, 32), 1280))])
+
+
+def deeplabv3(height: int = 256, width: int = 256) -> onnx.ModelProto:
+    """On MobileNetV2, at a stride of 8, with 21 classes."""
+    g = Graph("relu6")
+    x = inverted_residuals(g, 8)
+    scene = g.conv(g.add("GlobalAveragePool", x), 256)
+    scene = g.add("Resize", scene, "", "", g.integers(1, 256, height // 8, width // 8), mode="linear")
+    scores = g.linear_conv(g.conv(g.concat(scene, g.conv(x, 256)), 256), 21)
+    return g.model(height, width, [g.add("Resize", scores, "", "", g.integers(1, 21, height, width), mode="linear")])
+
+
+def gated_block(g: Graph, x: str, wide: int, filters: int, side: int, stride: int, narrow: int) -> str:
+    y = g.activate(g.depthwise(x if wide == g.channels[x] else g.conv(x, wide), side, stride))
+    y = g.linear_conv(g.gated(y, narrow) if narrow else y, filters)
+    return g.add("Add", x, y) if stride == 1 and filters == g.channels[x] else y
+
+
+def mobilenet_v3(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    """The large one, with hard-swish throughout."""
+    g = Graph("hard_swish")
+    x = g.conv("images", 16, 3, 2)
+    blocks = [(16, 16, 3, 1, 0), (64, 24, 3, 2, 0), (72, 24, 3, 1, 0), (72, 40, 5, 2, 24), *[(120, 40, 5, 1, 32)] * 2]
+    blocks += [(240, 80, 3, 2, 0), (200, 80, 3, 1, 0), *[(184, 80, 3, 1, 0)] * 2, (480, 112, 3, 1, 120)]
+    blocks += [(672, 112, 3, 1, 168), (672, 160, 5, 2, 168), *[(960, 160, 5, 1, 240)] * 2]
+    for block in blocks:
+        x = gated_block(g, x, *block)
+    return g.model(height, width, [g.classify(g.conv(g.add("GlobalAveragePool", g.conv(x, 960)), 1280))])
+
+
+def efficientnet_b0(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    g = Graph("silu")
+    x = gated_block(g, g.conv("images", 32, 3, 2), 32, 16, 3, 1, 8)
+    stages = [(24, 2, 3, 2), (40, 2, 5, 2), (80, 3, 3, 2), (112, 3, 5, 1), (192, 4, 5, 2), (320, 1, 3, 1)]
+    for filters, depth, side, stride in stages:
         for block in range(depth):
-            wide = 6 * g.channels[x]
-            y = g.linear_conv(g.conv(g.conv(x, wide), wide, 3, 1 if block else stride, wide), filters)
-            x = g.add("Add", x, y) if block else y
+            x = gated_block(g, x, 6 * g.channels[x], filters, side, 1 if block else stride, g.channels[x] // 4)
     return g.model(height, width, [g.classify(g.conv(x, 1280))])
+
+
+def shufflenet_v2(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    g = Graph("relu")
+    x = g.max_pool(g.conv("images", 24, 3, 2), 3, 2)
+    for half, depth, stride in [(58, 4, 8), (116, 8, 16), (232, 4, 32)]:
+        for block in range(depth):
+            kept, changed = g.split(x, half, half) if block else (g.conv(g.depthwise(x, 3, 2), half), x)
+            x = g.concat(kept, g.conv(g.depthwise(g.conv(changed, half), 3, 1 if block else 2), half))
+            size = height // stride, width // stride
+            x = g.reshape(g.add("Transpose", g.reshape(x, 1, 2, half, *size), perm=[0, 2, 1, 3, 4]), 1, -1, *size)
+    return g.model(height, width, [g.classify(g.conv(x, 1024))])
+
+
+def vit_tiny(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    """With a mean over the patches in place of a class token."""
+    g = Graph("relu")
+    size, heads, patches = 192, 3, height // 16 * (width // 16)
+
+    def norm(x: str) -> str:
+        return g.add("LayerNormalization", x, g.constant(np.ones(size, "f")), g.weights(size))
+
+    def by_head(x: str, *order: int) -> str:
+        return g.add("Transpose", g.reshape(g.dense(x, size), 1, patches, heads, -1), perm=order)
+
+    def gelu(x: str) -> str:
+        gate = g.add("Add", g.add("Erf", g.add("Div", x, g.constant(np.float32(2**0.5)))), g.constant(np.float32(1)))
+        return g.add("Mul", g.add("Mul", x, gate), g.constant(np.float32(0.5)))
+
+    x = g.add("Conv", "images", g.weights(size, 3, 16, 16), channels=size, kernel_shape=[16, 16], strides=[16, 16])
+    x = g.add("Add", g.add("Transpose", g.reshape(x, 1, size, -1), perm=[0, 2, 1]), g.weights(1, patches, size))
+    for _ in range(12):
+        y = norm(x)
+        scores = g.add("MatMul", by_head(y, 0, 2, 1, 3), by_head(y, 0, 2, 3, 1))
+        shares = g.add("Softmax", g.add("Mul", scores, g.constant(np.float32((size / heads) ** -0.5))))
+        y = g.add("Transpose", g.add("MatMul", shares, by_head(y, 0, 2, 1, 3)), perm=[0, 2, 1, 3])
+        x = g.add("Add", x, g.dense(g.reshape(y, 1, patches, size), size))
+        x = g.add("Add", x, g.dense(gelu(g.dense(norm(x), 4 * size)), size))
+    return g.model(height, width, [g.dense(g.add("ReduceMean", norm(x), axes=[1], keepdims=0), 1000)])
+
+
+def crnn(height: int = 32, width: int = 320) -> onnx.ModelProto:
+    """A reader of text: depthwise layers, then an LSTM in both directions along the line."""
+    g = Graph("hard_swish")
+    x, hidden = g.conv("images", 16, 3, 2), 96
+    for filters, stride in [(32, 1), (64, 2), (64, 1), (128, 1), (128, 1), (256, 1)]:
+        x = g.conv(g.activate(g.depthwise(x, 3, stride)), filters)
+    x = g.add("Transpose", g.add("ReduceMean", x, axes=[2], keepdims=0), perm=[2, 0, 1])
+    for _ in range(2):
+        weights = [g.constant(g.noise.normal(0, 0.1, (2, 4 * hidden, n)).astype("f")) for n in (g.channels[x], hidden)]
+        x = g.add("LSTM", x, *weights, channels=2 * hidden, hidden_size=hidden, direction="bidirectional")
+        x = g.reshape(g.add("Transpose", x, perm=[0, 2, 1, 3]), -1, 1, 2 * hidden)
+    return g.model(height, width, [g.dense(x, 97)])
 
 
 def yolov5s(height: int = 640, width: int = 640) -> onnx.ModelProto:
@@ -177,5 +208,4 @@ def yolov8n(height: int = 640, width: int = 640) -> onnx.ModelProto:
 if __name__ == "__main__":
     path = Path(sys.argv[1])
     path.parent.mkdir(parents=True, exist_ok=True)
-    network = {network.__name__: network for network in (resnet50, resnet18, mobilenet_v2, yolov5s, yolov8n)}[path.stem]
-    onnx.save(network(), path)
+    onnx.save(globals()[path.stem](), path)

@@ -144,6 +144,7 @@ def report(comparisons: list[Comparison], peak_gflops: float) -> None:
             row.append(f"{c.flops / c.result('tern') / 1e6 / peak_gflops / threads:.0%}")
         leads = [[lead for c in some if (lead := c.lead_over(peers))] for peers in peer_groups]
         rows.append(["Geometric mean", *[""] * len(runtimes), *(times(geometric_mean(x or [1])) for x in leads), ""])
+        rows.append(["Least", *[""] * len(runtimes), *(times(min(x, default=None)) for x in leads), ""])
         heading = ["Model", *runtimes, "Lead over ONNX Runtime", "Over the fastest", "Share of peak"]
         print_table(f"Median / p99 in ms, on {threads} thread{'s' * (threads > 1)}", heading, rows)
 
