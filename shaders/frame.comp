@@ -30,10 +30,20 @@ vec4 colour_at(int first_byte, ivec2 pixel) {
     return clamp(levels, vec4(0.0F), vec4(255.0F));
 }
 
-vec4 sample_frame(ivec2 pixel) {
+// One of the pairs of this run's window, by its place in the struct.
+ivec2 window_pair(int place, ivec2 fixed_pair) {
+    if (p.has_window == 0) return fixed_pair;
+    return ivec2(load_integer(start, 1 + 2 * place), load_integer(start, 2 + 2 * place));
+}
+
+vec4 sample_frame(ivec2 pixel, ivec2 scaled) {
+    ivec2 origin = window_pair(0, PAIR(p.format.window.origin)), extent = window_pair(1, PAIR(p.format.window.extent));
+    vec2 gaps = vec2(p.step[ROW], p.step[COLUMN]);
+    if (p.has_window != 0)
+        gaps = vec2(divide(float(extent.x), float(scaled.x)), divide(float(extent.y), float(scaled.y)));
     int first_byte = clamp(load_integer(start, 0), 0, p.last_start);
-    precise vec2 exact = (vec2(pixel) + 0.5F) * vec2(p.format.step[ROW], p.format.step[COLUMN]) - 0.5F;
-    vec2 point = clamp(exact, vec2(0.0F), vec2(PAIR(p.format.size) - 1)), share = point - floor(point);
+    precise vec2 exact = (vec2(pixel) + 0.5F) * gaps - 0.5F;
+    vec2 point = clamp(exact, vec2(0.0F), vec2(extent - 1)) + vec2(origin), share = point - floor(point);
     vec4 levels = vec4(0.0F);
     UNROLLED_FOR (i, 3) {
         latest_indices[i] = -1;
@@ -51,10 +61,11 @@ vec4 sample_frame(ivec2 pixel) {
 void run() {
     if (own_item() >= p.space.items) return;
     Place here = locate(own_item(), 3);
-    ivec2 pixel = ivec2(here.at[2], here.at[1]) - PAIR(p.format.corner);
+    ivec2 pixel = ivec2(here.at[2], here.at[1]) - window_pair(2, PAIR(p.format.window.corner));
+    ivec2 scaled = window_pair(3, PAIR(p.format.window.scaled));
     vec4 value = vec4(p.format.padding[0], p.format.padding[1], p.format.padding[2], 0.0F);
-    if (uint(pixel[ROW]) < uint(p.format.scaled[ROW]) && uint(pixel[COLUMN]) < uint(p.format.scaled[COLUMN])) {
-        vec4 levels = sample_frame(pixel);
+    if (uint(pixel[ROW]) < uint(scaled[ROW]) && uint(pixel[COLUMN]) < uint(scaled[COLUMN])) {
+        vec4 levels = sample_frame(pixel, scaled);
         UNROLLED_FOR (channel, 3) {
             value[channel] = p.format.mix[channel][3];
             UNROLLED_FOR (i, 3) value[channel] = fma(levels[i], p.format.mix[channel][i], value[channel]);

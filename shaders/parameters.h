@@ -234,6 +234,8 @@ typedef struct tern_frame_parameters {
     tern_index_space space;
     tern_image_params format;
     int last_start;
+    int has_window; /* After the start. */
+    float step[2];  /* Otherwise this is the fixed window's. */
 } tern_frame_parameters;
 
 /* ---- Dense layers ---- */

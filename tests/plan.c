@@ -8,7 +8,7 @@ static tern_plan *plan_for(tern_graph *g, tern_value *output) {
     tern_graph_output(g, "y", output);
     tern_graph_finish(g);
     tern_optimize(g);
-    tern_target target = tern_cpu_backend.target(NULL, &(tern_settings){.threads = 1, .xnnpack_only = true}, NULL);
+    tern_target target = tern_cpu_backend.target(g->job, &(tern_settings){.threads = 1, .xnnpack_only = true}, NULL);
     tern_plan *plan = tern_plan_steps(g, &target);
     tern_plan_memory(g->job, plan);
     tern_error unexpected = {0}, *error = g->job->error;
@@ -66,7 +66,7 @@ GRAPH_TEST(layout, packs_shared_weights_once) {
 FAILING_GRAPH_TEST(layout, refuses_a_constant_past_32_bits, TERN_MODEL_REFUSED, "4294967296") {
     tern_value *x = tern_graph_input(g, "x", TERN_INT64, &S(2));
     tern_graph_output(g, "y", tern_add(g, x, tern_integer(g, 1LL << 32)));
-    tern_target target = tern_cpu_backend.target(NULL, &(tern_settings){.threads = 1, .xnnpack_only = true}, NULL);
+    tern_target target = tern_cpu_backend.target(g->job, &(tern_settings){.threads = 1, .xnnpack_only = true}, NULL);
     tern_plan_steps(g, &target);
 }
 

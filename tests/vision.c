@@ -6,6 +6,8 @@
 #include "support/vulkan_spy.h"
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static tern_error error;
 static tern_engine *engine;
@@ -97,6 +99,67 @@ DEVICE_TEST(two_cameras_and_a_tensor) {
     expect_run(LIST(1010, 1010, 1007, 1007, 1030, 1007, 1030, 1007));
     INVALID(tern_engine_use_frame(engine, 0, 1, 3, &error), "no buffer 3 for row 1");
     cr_assert(!tern_engine_frame_buffer(engine, 0, 2, 0, NULL) && !tern_engine_frame_buffer(engine, 1, 0, 0, NULL));
+}
+
+static void create_for_frames(tern_frame_input frame) {
+    message graph = two_inputs("Add", S(1, 1, 2, 2), S(1));
+    frame.preparation = &(tern_preparation){0};
+    OK(create(&graph, (tern_engine_options){.vision = &(tern_vision){.frames = &frame, .frame_count = 1}}));
+    OK(tern_engine_write(engine, 0, &(float){0}, sizeof(float), &error));
+}
+
+DEVICE_TEST(crops_of_16_bit_frames) {
+    const uint16_t depths[] = {1000, 2000, 3000, 4000, 5000, 6000, 7000, 65535};
+    create_for_frames((tern_frame_input){
+        .layouts = &(tern_frame_layout){.format = TERN_PIXELS_GREY16, .width = 4, .height = 2}, .crops = true});
+    memcpy(tern_engine_frame_buffer(engine, 0, 0, 0, NULL), depths, sizeof depths);
+    expect_run(LIST(1500, 3500, 5500, 36267.5));
+    OK(tern_engine_set_crop(engine, 0, 0, &(tern_rectangle){2, 1, 2, 1}, &error));
+    expect_run(LIST(7000, 65535, 7000, 65535));
+    tern_frame_mapping mapping;
+    OK(tern_engine_frame_mapping(engine, 0, 0, &mapping, &error));
+    cr_assert(mapping.scale[0] == 1 && mapping.scale[1] == 0.5F && mapping.offset[0] == 2 && mapping.offset[1] == 1);
+    INVALID(tern_engine_set_crop(engine, 0, 0, &(tern_rectangle){3, 0, 2, 1}, &error), "within the frame");
+    OK(tern_engine_set_crop(engine, 0, 0, NULL, &error));
+    expect_run(LIST(1500, 3500, 5500, 36267.5));
+}
+
+static const tern_frame_layout tiny = {.format = TERN_PIXELS_GREY, .width = 2, .height = 2};
+
+DEVICE_TEST(the_callers_own_frames) {
+    static _Alignas(4096) uint8_t page[4096] = {0, 1, 2, 3, 4};
+    int buffer;
+    create_for_frames((tern_frame_input){.layouts = &tiny, .import_count = 1});
+    tern_buffer memory = {.address = page, .offset = 1, .size = 3};
+    INVALID(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error), "a frame takes 4");
+    memory.size = 4;
+    tern_status status = tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error);
+    if (strcmp(backend, "cuda") == 0) {
+        INVALID(status, "is on cpu:0, but the engine is on cuda:0");
+        return;
+    }
+    OK(status);
+    INVALID(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error), "only 1 buffers");
+    fill_frame(0, 0, 9);
+    OK(tern_engine_use_frame(engine, 0, 0, buffer, &error));
+    expect_run(LIST(1, 2, 3, 4));
+    page[4] = 44;
+    expect_run(LIST(1, 2, 3, 44));
+    OK(tern_engine_use_frame(engine, 0, 0, 0, &error));
+    expect_run(LIST(9, 9, 9, 9));
+}
+
+Test(vision, a_frame_behind_a_descriptor) {
+    int buffer, descriptor = memfd_create("frame", 0);
+    cr_assert_eq(write(descriptor, "\0\0\1\2\3\4", 6), 6);
+    create_for_frames((tern_frame_input){.layouts = &tiny, .import_count = 1});
+    tern_buffer memory = {.kind = TERN_BUFFER_HANDLE, .handle = (uint64_t)descriptor, .offset = 3, .size = 4};
+    INVALID(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error), "a dma-buf of 6 bytes");
+    memory.offset = 2;
+    OK(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error));
+    close(descriptor);
+    OK(tern_engine_use_frame(engine, 0, 0, buffer, &error));
+    expect_run(LIST(1, 2, 3, 4));
 }
 
 DEVICE_TEST(an_output_feeds_the_next_run) {

@@ -1,24 +1,36 @@
-/* Usage: camera YOLOV8.onnx [/dev/video0 [FRAMES]]
- * A V4L2 camera captures straight into the engine's buffers, and fills the next while this one runs. The camera must
- * offer YUYV and user pointers, as USB cameras do. */
+/* Usage: camera DETECTOR.onnx [/dev/video0 [FRAMES]]
+ * Finds objects in the newest frame of a V4L2 camera. The camera owns its buffers, and the engine imports each once as
+ * a dma-buf. Where that is refused, each frame is copied. */
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/videodev2.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <tern/vision.h>
 #include <unistd.h>
 
-enum { BUFFERS = 3, MOST_BOXES = 20, CAPTURE = V4L2_BUF_TYPE_VIDEO_CAPTURE };
+enum { MOST_BUFFERS = 32, MOST_BOXES = 20, PATIENCE_MS = 10000, CAPTURE = V4L2_BUF_TYPE_VIDEO_CAPTURE };
 
 static tern_error error;
 static int camera;
 
-static void check(tern_status status) {
-    if (status == TERN_OK) return;
-    fprintf(stderr, "%s: %s\n", tern_status_name(status), error.message);
+/* By the camera's number for a buffer. If the engine has no number for it, it is mapped here. */
+static struct {
+    int imported;
+    void *mapped;
+} buffers[MOST_BUFFERS];
+
+static void require(bool condition, const char *problem) {
+    if (condition) return;
+    fprintf(stderr, "camera: %s\n", problem);
     exit(EXIT_FAILURE);
 }
+
+static void check(tern_status status) { require(status == TERN_OK, error.message); }
 
 static void ask(unsigned long request, void *argument, const char *what) {
     if (camera >= 0 && ioctl(camera, request, argument) == 0) return;
@@ -26,66 +38,123 @@ static void ask(unsigned long request, void *argument, const char *what) {
     exit(EXIT_FAILURE);
 }
 
-/* The camera may choose another size. */
+static tern_pixel_format format_of(const struct v4l2_pix_format *chosen) {
+    switch (chosen->pixelformat) {
+    case V4L2_PIX_FMT_YUYV: return TERN_PIXELS_YUYV;
+    case V4L2_PIX_FMT_UYVY: return TERN_PIXELS_UYVY;
+    case V4L2_PIX_FMT_NV12: return TERN_PIXELS_NV12;
+    default: require(chosen->pixelformat == V4L2_PIX_FMT_GREY, "it offers none of YUYV, UYVY, NV12 and grey");
+    }
+    return TERN_PIXELS_GREY;
+}
+
+/* What a driver leaves as the default follows from its colour space. */
+static tern_colour_space colours_of(const struct v4l2_pix_format *chosen) {
+    unsigned encoding = chosen->ycbcr_enc ? chosen->ycbcr_enc : V4L2_MAP_YCBCR_ENC_DEFAULT(chosen->colorspace);
+    bool is_full = chosen->quantization ? chosen->quantization == V4L2_QUANTIZATION_FULL_RANGE
+                                        : chosen->colorspace == V4L2_COLORSPACE_JPEG;
+    if (encoding == V4L2_YCBCR_ENC_709) return is_full ? TERN_BT709_FULL : TERN_BT709;
+    require(encoding == V4L2_YCBCR_ENC_601, "its colours are neither BT.601 nor BT.709");
+    return is_full ? TERN_BT601_FULL : TERN_BT601;
+}
+
+/* The camera may choose another size or format. */
 static tern_frame_layout choose_format(void) {
-    struct v4l2_format format = {.type = CAPTURE,
-                                 .fmt.pix = {.width = 1280, .height = 720, .pixelformat = V4L2_PIX_FMT_YUYV}};
+    struct v4l2_format format = {
+        .type = CAPTURE,
+        .fmt.pix = {.width = 1280, .height = 720, .pixelformat = V4L2_PIX_FMT_YUYV, .field = V4L2_FIELD_NONE}};
     const struct v4l2_pix_format *chosen = &format.fmt.pix;
     ask(VIDIOC_S_FMT, &format, "opening the camera");
-    if (chosen->pixelformat != V4L2_PIX_FMT_YUYV) {
-        fputs("the camera does not offer YUYV\n", stderr);
-        exit(EXIT_FAILURE);
+    return (tern_frame_layout){.format = format_of(chosen),
+                               .width = (int)chosen->width,
+                               .height = (int)chosen->height,
+                               .colour_space = colours_of(chosen),
+                               .strides = {chosen->bytesperline}};
+}
+
+static void share(tern_engine *engine, const struct v4l2_buffer *buffer) {
+    struct v4l2_exportbuffer exported = {.type = CAPTURE, .index = buffer->index, .flags = O_CLOEXEC};
+    if (ioctl(camera, VIDIOC_EXPBUF, &exported) == 0) {
+        tern_buffer memory = {.kind = TERN_BUFFER_HANDLE, .handle = (uint64_t)exported.fd, .size = buffer->length};
+        tern_status status = tern_engine_import_frame(engine, 0, 0, &memory, &buffers[buffer->index].imported, &error);
+        close(exported.fd);
+        if (status == TERN_OK) return;
+        if (buffer->index == 0) fprintf(stderr, "camera: copying each frame, since %s\n", error.message);
     }
-    return (tern_frame_layout){TERN_PIXELS_YUYV, (int)chosen->width, (int)chosen->height,
-                               .strides = {chosen->bytesperline}, .size = chosen->sizeimage};
+    buffers[buffer->index].mapped = mmap(NULL, buffer->length, PROT_READ, MAP_SHARED, camera, buffer->m.offset);
+    require(buffers[buffer->index].mapped != MAP_FAILED, "its buffers cannot be mapped");
 }
 
-static void lend(const tern_engine *engine, unsigned index) {
-    size_t size;
-    struct v4l2_buffer buffer = {.index = index, .type = CAPTURE, .memory = V4L2_MEMORY_USERPTR};
-    buffer.m.userptr = (unsigned long)tern_engine_frame_buffer(engine, 0, 0, (int)index, &size);
-    buffer.length = (unsigned)size;
-    ask(VIDIOC_QBUF, &buffer, "lending a buffer to the camera");
+static void give_back(struct v4l2_buffer *buffer) { ask(VIDIOC_QBUF, buffer, "giving the camera a buffer"); }
+
+static void start(tern_engine *engine) {
+    struct v4l2_requestbuffers request = {.count = 4, .type = CAPTURE, .memory = V4L2_MEMORY_MMAP};
+    ask(VIDIOC_REQBUFS, &request, "asking for buffers");
+    require(request.count >= 2 && request.count <= MOST_BUFFERS, "it gives too few buffers, or too many");
+    for (unsigned i = 0; i < request.count; i++) {
+        struct v4l2_buffer buffer = {.index = i, .type = CAPTURE, .memory = V4L2_MEMORY_MMAP};
+        ask(VIDIOC_QUERYBUF, &buffer, "asking about a buffer");
+        share(engine, &buffer);
+        give_back(&buffer);
+    }
+    ask(VIDIOC_STREAMON, &(int){CAPTURE}, "starting the camera");
 }
 
-static void print_boxes(const tern_engine *engine) {
+/* Takes all that have come, and keeps the last that is whole. */
+static struct v4l2_buffer newest_frame(size_t size) {
+    struct v4l2_buffer newest = {0};
+    for (;;) {
+        struct v4l2_buffer next = {.type = CAPTURE, .memory = V4L2_MEMORY_MMAP};
+        if (ioctl(camera, VIDIOC_DQBUF, &next) != 0) {
+            require(errno == EAGAIN || errno == EINTR, strerror(errno));
+            if (newest.bytesused) return newest;
+            require(poll(&(struct pollfd){.fd = camera, .events = POLLIN}, 1, PATIENCE_MS) != 0, "it has stopped");
+        } else if (next.flags & V4L2_BUF_FLAG_ERROR || next.bytesused < size) {
+            fprintf(stderr, "camera: frame %u is damaged\n", next.sequence);
+            give_back(&next);
+        } else {
+            if (newest.bytesused) give_back(&newest);
+            newest = next;
+        }
+    }
+}
+
+static void print_boxes(const tern_engine *engine, unsigned frame) {
     tern_detection boxes[MOST_BOXES];
     int count;
     check(tern_engine_detections(engine, 0, boxes, MOST_BOXES, &count, &error));
+    printf("frame %u\n", frame);
     for (const tern_detection *d = boxes; d < boxes + count; d++)
         printf("class %d, %.0f%%: %.0f %.0f %.0f %.0f\n", d->class_index, 100 * d->score, d->box[0], d->box[1],
                d->box[2], d->box[3]);
-    putchar('\n');
+    fflush(stdout);
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) {
-        fputs("usage: camera YOLOV8.onnx [/dev/video0 [FRAMES]]\n", stderr);
-        return EXIT_FAILURE;
-    }
-    camera = open(argc > 2 ? argv[2] : "/dev/video0", O_RDWR);
+    require(argc >= 2, "usage: camera DETECTOR.onnx [/dev/video0 [FRAMES]]");
+    camera = open(argc > 2 ? argv[2] : "/dev/video0", O_RDWR | O_NONBLOCK);
     tern_frame_layout layout = choose_format();
-    tern_vision vision = {
-        &(tern_frame_input){.layouts = &layout, .buffer_count = BUFFERS}, 1, {.family = TERN_HEAD_YOLOV8}};
+    tern_frame_input frame = {.layouts = &layout, .buffer_count = 1, .import_count = MOST_BUFFERS};
+    tern_vision vision = {.frames = &frame, .frame_count = 1, .head = {.family = TERN_HEAD_AUTO}};
     tern_model *model;
     tern_engine *engine;
     check(tern_model_load_file(argv[1], &model, &error));
     check(tern_engine_create(model, &(tern_engine_options){.vision = &vision}, &engine, &error));
     tern_model_destroy(model);
 
-    ask(VIDIOC_REQBUFS, &(struct v4l2_requestbuffers){.count = BUFFERS, .type = CAPTURE, .memory = V4L2_MEMORY_USERPTR},
-        "asking for user pointers");
-    for (unsigned i = 0; i < BUFFERS; i++) lend(engine, i);
-    ask(VIDIOC_STREAMON, &(int){CAPTURE}, "starting the camera");
+    size_t size;
+    void *own = tern_engine_frame_buffer(engine, 0, 0, 0, &size);
+    start(engine);
     for (long frames = argc > 3 ? strtol(argv[3], NULL, 10) : 300; frames > 0; frames--) {
-        struct v4l2_buffer filled = {.type = CAPTURE, .memory = V4L2_MEMORY_USERPTR};
-        ask(VIDIOC_DQBUF, &filled, "waiting for a frame");
-        check(tern_engine_use_frame(engine, 0, 0, (int)filled.index, &error));
+        struct v4l2_buffer filled = newest_frame(size);
+        unsigned sequence = filled.sequence;
+        if (buffers[filled.index].mapped) memcpy(own, buffers[filled.index].mapped, size);
+        check(tern_engine_use_frame(engine, 0, 0, buffers[filled.index].imported, &error));
         check(tern_engine_run(engine, &error));
-        lend(engine, filled.index);
-        print_boxes(engine);
+        give_back(&filled);
+        print_boxes(engine, sequence);
     }
-    close(camera); /* Before the buffers go. */
     tern_engine_destroy(engine);
+    close(camera);
     return EXIT_SUCCESS;
 }

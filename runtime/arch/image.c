@@ -67,9 +67,9 @@ static void pad(const tern_image_params *p, float *row, int64_t pixel_stride, in
 void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_block pixels, float *scratch,
                          int64_t begin, int64_t end) {
     int64_t pitch = tern_image_pitch(p);
-    int64_t left = tern_max(p->corner[1], 0);
+    int64_t left = tern_max(p->window.corner[1], 0);
     int64_t stride = pixels.column_stride;
-    int64_t count = tern_min(p->corner[1] + p->scaled[1], p->result_size[1]) - left;
+    int64_t count = tern_min(p->window.corner[1] + p->window.scaled[1], p->result_size[1]) - left;
     int64_t held[2] = {-1, -1};
     float *blended = scratch + 6 * pitch;
     float *sampled = blended + 3 * pitch;

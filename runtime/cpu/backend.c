@@ -237,6 +237,17 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
     return TERN_OK;
 }
 
+static tern_status import_frame(tern_runner *runner, tern_frame_import *import, tern_error *error) {
+    (void)runner;
+    if (import->memory.device.kind == TERN_DEVICE_CPU) return TERN_OK;
+    return tern_fail(error, TERN_INVALID_ARGUMENT, "is on %s, but the engine is on cpu:0",
+                     tern_device_text(import->memory.device).text);
+}
+
+static void use_frame(tern_runner *runner, int port, const tern_frame_import *import) {
+    bind(runner, port, import ? &import->memory : NULL, NULL);
+}
+
 static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
     (void)error;
     memcpy(to, ((cpu_runner *)runner)->memory + offset, size);
@@ -268,6 +279,8 @@ const tern_backend tern_cpu_backend = {.target = target_for,
                                        .close = close_cpu,
                                        .host_memory = host_memory,
                                        .bind = bind,
+                                       .import_frame = import_frame,
+                                       .use_frame = use_frame,
                                        .read_arena = read_arena,
                                        .submit = submit,
                                        .wait = wait_for_run};

@@ -4,6 +4,7 @@
 #include "onnx/model.h"
 #include "vision/frames.h"
 #include "vision/heads.h"
+#include <stdio.h>
 #include <string.h>
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_stop(a->graph->job, TERN_INVALID_ARGUMENT, __VA_ARGS__))
@@ -16,6 +17,7 @@ typedef struct assembly {
     tern_importer *importer;
     tern_value **inputs; /* By the model's input. */
     tern_value **stored; /* By state. */
+    tern_frames *frames; /* By frame input. */
     tern_head_source head;
 } assembly;
 
@@ -65,13 +67,13 @@ static void add_tensor_inputs(assembly *a) {
 }
 
 /* Boxes are in the pixels of the first image. */
-static void note_image(assembly *a, const tern_shape *shape, const tern_image_params *rows) {
+static void note_image(assembly *a, const tern_shape *shape, const tern_frames *frames) {
     int axis = tern_channel_axis(shape);
     if (a->head.batch || !axis) return;
     a->head.batch = shape->dims[0];
     a->head.height = shape->dims[axis == 1 ? 2 : 1];
     a->head.width = shape->dims[axis == 1 ? 3 : 2];
-    a->head.rows = rows;
+    a->head.frames = frames;
 }
 
 static void add_frame_inputs(assembly *a) {
@@ -79,11 +81,11 @@ static void add_frame_inputs(assembly *a) {
     for (int frame = 0; frame < a->vision->frame_count; frame++) {
         int i = input_named(a, a->vision->frames[frame].name);
         tern_shape shape = tern_onnx_input_shape(a->importer, i);
-        const tern_image_params *rows;
         job->subject = tern_format(job, "input '%.200s'", a->model->inputs[i].name);
-        a->inputs[i] = tern_add_frames(a->graph, a->vision, frame, a->model->inputs[i].type, &shape, &rows);
+        a->frames[frame] = tern_add_frames(a->graph, a->vision, frame, a->model->inputs[i].type, &shape);
+        a->inputs[i] = a->frames[frame].value;
         job->subject = NULL;
-        note_image(a, &shape, rows);
+        note_image(a, &shape, &a->frames[frame]);
     }
 }
 
@@ -117,16 +119,45 @@ static void add_state_outputs(const assembly *a, tern_value *const *sources) {
     }
 }
 
-static void add_head(assembly *a) {
+/* Returns how frames are usually prepared for it. The metadata tells only of the model's own outputs. */
+static tern_preparation identify_head(assembly *a) {
+    if (!a->vision->head.family) return tern_usual_preparation(TERN_HEAD_NONE);
     for (int i = 0; i < a->model->input_count; i++) note_image(a, &a->inputs[i]->shape, NULL);
     REQUIRE(a->head.batch, "a head needs a model that takes images, with 1 or 3 channels");
-    tern_graph_output(a->graph, "detections", tern_add_head(&a->head));
+    if (!a->options->output_count)
+        a->head.metadata = (tern_head_metadata){.task = tern_model_metadata(a->model, "task"),
+                                                .head = tern_model_metadata(a->model, "head"),
+                                                .description = tern_model_metadata(a->model, "description"),
+                                                .key_point_shape = tern_model_metadata(a->model, "kpt_shape")};
+    tern_identify_head(&a->head);
+    return a->head.info.preparation;
+}
+
+/* An Ultralytics model with an open size says which it was trained at. */
+static const tern_engine_options *with_trained_size(tern_job *job, const tern_model *model,
+                                                    const tern_engine_options *options) {
+    const char *size = tern_model_metadata(model, "imgsz");
+    int height, width;
+    if (!options->vision || !size || sscanf(size, " [ %5d , %5d", &height, &width) != 2 || model->input_count != 1 ||
+        options->shape_count || model->inputs->shape.rank != 4)
+        return options;
+    tern_input_shape *given = TERN_NEW(job, tern_input_shape, 1);
+    *given = (tern_input_shape){model->inputs->name, model->inputs->shape};
+    const int64_t trained[] = {1, 3, height, width};
+    for (int axis = 0; axis < 4; axis++)
+        if (given->shape.dims[axis] == TERN_OPEN) given->shape.dims[axis] = trained[axis];
+    tern_engine_options *sized = TERN_NEW(job, tern_engine_options, 1);
+    *sized = *options;
+    sized->shapes = given;
+    sized->shape_count = 1;
+    return sized;
 }
 
 void tern_assemble(tern_graph *graph, const void *source, const tern_engine_options *options) {
     static const tern_vision no_vision;
     const tern_model *model = source;
     tern_job *job = graph->job;
+    options = with_trained_size(job, model, options);
     int count = options->output_count ? options->output_count : model->output_count;
     int states = options->state_count;
     if (count == 0) tern_refuse(job, "the model has no outputs");
@@ -142,13 +173,18 @@ void tern_assemble(tern_graph *graph, const void *source, const tern_engine_opti
                               .importer = tern_onnx_begin(graph, model, options, names, count + states),
                               .inputs = TERN_NEW(job, tern_value *, model->input_count),
                               .stored = TERN_NEW(job, tern_value *, states)};
+    a->frames = TERN_NEW(job, tern_frames, a->vision->frame_count);
     a->head = (tern_head_source){graph, &a->vision->head, values, names, .output_count = count};
     add_tensor_inputs(a);
     add_frame_inputs(a);
     add_state_inputs(a);
     tern_onnx_import(a->importer, a->inputs, values);
-    if (a->vision->head.family) add_head(a);
-    for (int i = 0; i < count && !a->vision->head.family; i++) tern_graph_output(graph, names[i], values[i]);
+    tern_preparation usual = identify_head(a);
+    for (int i = 0; i < a->vision->frame_count; i++) tern_prepare_as_usual(graph, &a->frames[i], usual);
+    const tern_head *head = &a->vision->head;
+    if (head->family) tern_add_head(&a->head);
+    for (int i = 0; i < count && (!head->family || head->keeps_outputs); i++)
+        tern_graph_output(graph, names[i], values[i]);
     tern_graph_finish(graph);
     add_state_outputs(a, values + count);
 }

@@ -175,12 +175,15 @@ static void record(tern_job *job, void *context) {
     info->device = plan->target.device;
     info->precision = plan->target.precision;
     info->memory_limit = c->choice.board.memory_budget;
-    for (int i = 0; i < graph->input_count; i++) info->class_count += graph->inputs[i].role.class_count;
+    engine->head = graph->head;
+    info->class_count = graph->head.class_count;
     info->warnings = copy_texts(job, graph->warnings, graph->warning_count);
     info->warning_count = graph->warning_count;
     info->threads = plan->target.threads;
     record_runner(engine);
-    if (engine->runner) tern_engine_start_controls(engine);
+    if (!engine->runner) return;
+    tern_engine_start_controls(engine);
+    tern_engine_start_cameras(job, engine);
 }
 
 static void open_cache(creation *c) {
@@ -233,10 +236,30 @@ tern_status tern_engine_create(const tern_model *model, const tern_engine_option
     return tern_engine_create_from(tern_assemble, model, options, engine, error);
 }
 
+static void assemble_only(tern_job *job, void *context) {
+    creation *c = context;
+    c->graph = tern_graph_create(job, tern_reference_evaluate);
+    tern_assemble(c->graph, c->source, c->options);
+}
+
+tern_status tern_model_head(const tern_model *model, const tern_engine_options *options, tern_head_info *head,
+                            tern_error *error) {
+    if (!model || !options || !head)
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "the model, the options and the place for the head must not be NULL");
+    creation c = {.source = model, .options = options};
+    TERN_TRY(tern_choose(options, &c.choice, error));
+    tern_status status = tern_attempt(&c.pool, assemble_only, &c, error);
+    if (status == TERN_OK) *head = c.graph->head;
+    tern_pool_free(&c.pool);
+    return status;
+}
+
 void tern_engine_destroy(tern_engine *engine) {
     if (!engine) return;
     /* Closing an orphan would wait for threads that are not there, or free what its parent still uses. */
     if (engine->runner && !tern_engine_is_orphan(engine)) engine->backend->close(engine->runner);
+    tern_engine_close_cameras(engine);
     tern_cache_free(&engine->cache);
     tern_pool_free(&engine->pool);
     free(engine);

@@ -2,6 +2,7 @@
 #ifndef TERN_ENGINE_ENGINE_H
 #define TERN_ENGINE_ENGINE_H
 
+#include "base/dma_buf.h"
 #include "plan/backend.h"
 #include <sys/types.h>
 
@@ -20,6 +21,20 @@ typedef struct tern_engine_inner_tensor {
     size_t offset, bytes; /* Of its buffer in the arena, unless that is a port. */
 } tern_engine_inner_tensor;
 
+typedef struct tern_engine_import {
+    tern_frame_import frame;
+    tern_dma_buf mapped; /* If the CPU reads a dma-buf. */
+} tern_engine_import;
+
+/* One row of a frame input. */
+typedef struct tern_engine_camera {
+    int port;
+    char *memory; /* The engine's own, for that port. */
+    tern_engine_import *imports;
+    int import_count;
+    const tern_engine_import *chosen; /* NULL while runs read a buffer that the engine lends. */
+} tern_engine_camera;
+
 struct tern_engine {
     tern_pool pool;
     const tern_backend *backend;
@@ -34,6 +49,10 @@ struct tern_engine {
     uint64_t random_state;
     const char **guarded_names; /* As in the graph. */
     int guarded_count;
+
+    tern_engine_camera *cameras;
+    int camera_count;
+    tern_head_info head;
 
     tern_engine_info info;
     tern_step_info *steps;
@@ -61,5 +80,18 @@ tern_status tern_engine_readable_shape(const tern_engine *engine, int output, te
 void tern_engine_start_controls(tern_engine *engine);
 void tern_engine_draw_key(tern_engine *engine);
 void tern_engine_carry_state(const tern_engine *engine, bool carries);
+
+void tern_engine_start_cameras(tern_job *job, tern_engine *engine);
+void tern_engine_close_cameras(tern_engine *engine);
+
+/* Tells the owners of any mapped dma-bufs that a run starts or stops reading them. */
+void tern_engine_access_frames(const tern_engine *engine, bool starts);
+
+/* How a row of the first frame input is prepared; or without one, parameters that change nothing. */
+tern_image_params tern_engine_image(const tern_engine *engine, int row);
+
+static inline void *tern_engine_memory(const tern_engine *engine, int port) {
+    return engine->backend->host_memory(engine->runner, port);
+}
 
 #endif

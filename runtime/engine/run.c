@@ -30,9 +30,11 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
             return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
                              input->info.name);
     tern_engine_draw_key(engine);
-    TERN_TRY(engine->backend->submit(engine->runner, &submission, error));
-    engine->running = true;
-    return TERN_OK;
+    tern_engine_access_frames(engine, true);
+    tern_status status = engine->backend->submit(engine->runner, &submission, error);
+    engine->running = status == TERN_OK;
+    if (!engine->running) tern_engine_access_frames(engine, false);
+    return status;
 }
 
 static tern_status check_integers(const tern_engine *engine, tern_error *error) {
@@ -52,6 +54,7 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
     tern_status status = engine->backend->wait(engine->runner, timeout_ns, error);
     if (status == TERN_STILL_RUNNING) return status;
     engine->running = false;
+    tern_engine_access_frames(engine, false);
     if (status == TERN_OK) status = check_integers(engine, error);
     tern_engine_carry_state(engine, status == TERN_OK);
     for (int i = engine->first_output; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;

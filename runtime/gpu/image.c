@@ -8,6 +8,8 @@ static void lower_image(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_write(l, &k->result, p->out);
     k->format = p->params.image;
     k->last_start = (int)(4 * gpu_elements(p->in) - k->format.bytes);
+    k->has_window = gpu_elements(&p->in[1]) > 1;
+    for (int axis = 0; axis < 2; axis++) k->step[axis] = tern_image_step(&k->format.window, axis);
     tern_gpu_index(l, &k->space, &p->out->view.shape, TERN_CHANNELS_LAST, TERN_ITEM_QUAD);
     tern_gpu_launch_threads(l, k->space.items);
 }
@@ -15,6 +17,7 @@ static void lower_image(gpu_lowering *l, const gpu_piece *p) {
 static void image_needs(const tern_step *step, tern_needs *needs) {
     (void)step;
     needs->inputs[0] = TERN_LAYOUT_DENSE;
+    needs->inputs[1] = TERN_LAYOUT_DENSE;
     needs->outputs[0] = TERN_LAYOUT_PIXELS;
 }
 

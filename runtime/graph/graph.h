@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/table.h"
 #include "graph/primitive.h"
+#include "tern/vision.h"
 
 typedef struct tern_node tern_node;
 
@@ -44,7 +45,7 @@ struct tern_node {
 };
 
 /* All but the first are inputs that the engine fills itself. Each camera has two in a row: one holds all its frame
- * buffers, and the next says at which byte of them this run's frame starts. */
+ * buffers, and the next says at which byte of them this run's frame starts, and which part of it is cropped. */
 typedef enum tern_port_kind {
     TERN_PORT_TENSOR,
     TERN_PORT_FRAMES,
@@ -56,9 +57,11 @@ typedef enum tern_port_kind {
 
 typedef struct tern_port_role {
     tern_port_kind kind;
-    int frame, row, buffer_count, frame_bytes; /* Of frames. */
-    float initial[2];                          /* The thresholds that a head starts with. */
-    int class_count;                           /* Of that head. */
+    float initial[2]; /* The thresholds that a head starts with. */
+    /* Of frames. */
+    int frame, row, buffer_count, import_count;
+    tern_image_params image;
+    tern_preparation preparation;
 } tern_port_role;
 
 typedef struct tern_port {
@@ -100,6 +103,8 @@ typedef struct tern_graph {
     int misfit_port;
     const char **guarded_names;
     int guarded_count;
+
+    tern_head_info head;
 
     const char *const *precise_nodes; /* The names of those that the caller wants kept in FP32. */
     int precise_node_count;

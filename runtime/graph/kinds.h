@@ -119,7 +119,15 @@ typedef struct tern_component {
     int column_shift, row_shift;  /* 1 where two pixels share it. */
 } tern_component;
 
-/* Pairs are height, then width. */
+/* Which part of a frame is prepared, and where that lies in the result, which it may overhang. Pairs are height, then
+ * width, here and below. */
+typedef struct tern_image_window {
+    int origin[2], extent[2];
+    int corner[2], scaled[2];
+} tern_image_window;
+
+enum { TERN_WINDOW_WORDS = 8 };
+
 typedef struct tern_image_params {
     int size[2], bytes;           /* Of a frame. */
     tern_component components[3]; /* Red, green and blue; or Y, U and V. */
@@ -128,9 +136,8 @@ typedef struct tern_image_params {
     float black, luma_gain, chroma[3][2];
 
     int channels, result_size[2];
-    int corner[2], scaled[2]; /* Where the whole frame lies in the result. It may overhang. */
-    float step[2];            /* From one of the result's pixels to the next, in the frame's. */
-    float mix[3][4];          /* A channel is this times red, green, blue and 1; or outside the frame, `padding`. */
+    tern_image_window window;
+    float mix[3][4]; /* A channel is this times red, green, blue and 1; or outside the window, `padding`. */
     float padding[3];
 } tern_image_params;
 

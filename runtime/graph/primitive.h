@@ -187,16 +187,23 @@ typedef struct tern_limit_params {
 
 /* ---- Camera ----
  * image: integers [words] that hold frames of bytes, and [1] the byte at which one starts, which is clamped
- *   ->  [1, channels, height, width]. It takes tern_image_params. */
+ *   ->  [1, channels, height, width]. It takes tern_image_params. If that byte is followed by a tern_image_window,
+ * which must lie within the frame, it replaces the one of the parameters. */
 static inline bool tern_image_covers(const tern_image_params *params, int axis, int64_t pixel) {
-    return pixel >= params->corner[axis] && pixel - params->corner[axis] < params->scaled[axis];
+    return pixel >= params->window.corner[axis] && pixel - params->window.corner[axis] < params->window.scaled[axis];
+}
+
+/* From one of the result's pixels to the next, in the frame's. */
+static inline float tern_image_step(const tern_image_window *window, int axis) {
+    return (float)window->extent[axis] / (float)window->scaled[axis];
 }
 
 /* Where in the frame a pixel of the result is sampled. Every back end rounds as this does. */
 static inline float tern_image_source(const tern_image_params *params, int axis, int64_t pixel) {
-    float at = ((float)(pixel - params->corner[axis]) + 0.5F) * params->step[axis] - 0.5F;
-    float last = (float)(params->size[axis] - 1);
-    return at < 0 ? 0 : at > last ? last : at;
+    const tern_image_window *window = &params->window;
+    float at = ((float)(pixel - window->corner[axis]) + 0.5F) * tern_image_step(window, axis) - 0.5F;
+    float last = (float)(window->extent[axis] - 1);
+    return (at < 0 ? 0 : at > last ? last : at) + (float)window->origin[axis];
 }
 
 typedef union tern_params {

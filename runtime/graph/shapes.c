@@ -281,7 +281,8 @@ static void infer_image(tern_graph *graph, tern_node *node) {
     const tern_image_params *params = &node->params.image;
     int64_t words = tern_elements(node->inputs[0]);
     require(graph, node->inputs[0], false, TERN_SHAPE(words), "frames");
-    require(graph, node->inputs[1], false, TERN_SHAPE(1), "start of the frame");
+    int64_t controls = tern_elements(node->inputs[1]) > 1 ? 1 + TERN_WINDOW_WORDS : 1;
+    require(graph, node->inputs[1], false, TERN_SHAPE(controls), "start of the frame");
     REQUIRE(params->bytes <= 4 * words, "a frame of %d bytes does not fit %lld words", params->bytes, (long long)words);
     give(graph, node, TERN_FLOAT32, TERN_SHAPE(1, params->channels, params->result_size[0], params->result_size[1]));
 }

@@ -47,6 +47,17 @@ typedef struct tern_submission {
     const tern_stream *stream; /* On CUDA, the caller's; or NULL. */
 } tern_submission;
 
+/* The caller's memory, from which a port's frames may be read. */
+typedef struct tern_frame_import {
+    tern_buffer memory;
+    size_t bytes;
+    int port;
+    int32_t spare_start; /* Of room in the port's own memory, for a device that has to copy. */
+    /* The back end sets these. */
+    int32_t start; /* Of the frame, among the bytes that the port has while this is in use. */
+    void *state;
+} tern_frame_import;
+
 typedef struct tern_backend {
     /* What to plan for. `runner` is NULL if no device has been opened. */
     tern_target (*target)(tern_job *job, const tern_settings *settings, const tern_runner *runner);
@@ -62,6 +73,11 @@ typedef struct tern_backend {
     void *(*host_memory)(tern_runner *runner, int port);
     /* The engine has checked the buffer's device and size. NULL brings back the runner's own memory. */
     tern_status (*bind)(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error);
+
+    /* Refuses memory that the device cannot read, with a message that follows "the buffer". It may allocate. */
+    tern_status (*import_frame)(tern_runner *runner, tern_frame_import *import, tern_error *error);
+    /* NULL brings back the runner's own memory. */
+    void (*use_frame)(tern_runner *runner, int port, const tern_frame_import *import);
 
     /* Copies bytes out of the arena, between runs. */
     tern_status (*read_arena)(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error);

@@ -18,7 +18,9 @@ static double colour(const tern_image_params *p, const tern_array *words, int64_
 }
 
 void tern_reference_image(const tern_params *params, const tern_array *const *in, const tern_array *out) {
-    const tern_image_params *p = &params->image;
+    tern_image_params own = params->image;
+    const tern_image_params *p = &own;
+    for (int64_t i = 1; i < dim(in[1], 0); i++) ((int *)&own.window)[i - 1] = (int)tern_array_integer(in[1], &i);
     int64_t start = tern_clamp(tern_array_integer(in[1], AT(0)), 0, 4 * dim(in[0], 0) - p->bytes);
     TERN_EACH_INDEX (index, &out->view.shape) {
         const int64_t *pixel = &index.at[2];

@@ -71,4 +71,4 @@ static tern_candidates decode(const tern_head_source *s) {
 }
 
 const tern_family tern_centernet = {"centernet", "a heat map N x classes x H x W, then two or three maps N x 2 x H x W",
-                                    fits, decode};
+                                    fits, decode, false};

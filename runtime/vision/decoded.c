@@ -25,7 +25,13 @@ static fields find_fields(const tern_head_source *s) {
     return f;
 }
 
-static bool fits(const tern_head_source *s) { return find_fields(s).scores || is_table(s->outputs[0], 5, 7); }
+enum { PLAIN_FIELDS = 6 }; /* The box, the score and the class. */
+
+static bool fits(const tern_head_source *s) {
+    int wide = PLAIN_FIELDS + (int)s->extra_fields;
+    return s->extra_fields ? is_table(s->outputs[0], wide, wide)
+                           : find_fields(s).scores || is_table(s->outputs[0], 5, 7);
+}
 
 /* As [N, boxes, fields], with zeros in any rows past a count. */
 static tern_value *as_rows(tern_graph *g, tern_value *value, int64_t images, int64_t boxes) {
@@ -35,7 +41,7 @@ static tern_value *as_rows(tern_graph *g, tern_value *value, int64_t images, int
 
 static tern_candidates decode(const tern_head_source *s) {
     tern_graph *g = s->graph;
-    fields f = find_fields(s);
+    fields f = s->extra_fields ? (fields){0} : find_fields(s);
     tern_value *lead = f.scores ? f.boxes : s->outputs[0];
     int64_t images = tern_rank(lead) == 3 ? tern_dim(lead, 0) : 1;
     int64_t boxes = tern_dim(lead, tern_rank(lead) - 2);
@@ -43,22 +49,25 @@ static tern_candidates decode(const tern_head_source *s) {
     if (f.scores) {
         f = (fields){table, as_rows(g, f.scores, images, boxes),
                      f.classes ? as_rows(g, f.classes, images, boxes) : NULL};
-    } else if (last_dim(lead) == 7) { /* YOLOv7's: the image, the box, the class, the score. */
+    } else if (last_dim(lead) == 7 && !s->extra_fields) { /* YOLOv7's: the image, the box, the class, the score. */
         tern_value *own = tern_binary(g, TERN_FN_EQUAL, tern_fields(g, table, 0, 1),
                                       tern_cast(g, tern_iota(g, s->batch, 0, 3), TERN_FLOAT32));
         f = (fields){tern_fields(g, table, 1, 4), tern_where(g, own, tern_fields(g, table, 6, 1), tern_real(g, 0)),
                      tern_fields(g, table, 5, 1)};
     } else {
         f = (fields){tern_fields(g, table, 0, 4), tern_fields(g, table, 4, 1),
-                     last_dim(lead) == 6 ? tern_fields(g, table, 5, 1) : NULL};
+                     last_dim(lead) >= PLAIN_FIELDS ? tern_fields(g, table, 5, 1) : NULL};
     }
     tern_candidates c = {0};
     tern_value *positions = tern_choose_candidates(s, tern_pick(g, f.scores, 2, 0), &c);
     c.boxes = tern_rows_at(g, f.boxes, positions);
+    if (s->extra_fields) c.extras = tern_rows_at(g, tern_fields(g, table, PLAIN_FIELDS, s->extra_fields), positions);
+    if (s->info.task == TERN_TASK_ROTATED_BOXES)
+        c.boxes = tern_corners_around(g, tern_fields(g, c.boxes, 0, 2), tern_fields(g, c.boxes, 2, 2));
     c.classes =
         tern_rows_at(g, f.classes ? f.classes : tern_broadcast(g, tern_real(g, 0), TERN_SHAPE(1, boxes, 1)), positions);
     return c;
 }
 
 const tern_family tern_decoded = {
-    "decoded", "a table of 5 to 7 columns, or outputs of boxes (4 columns), scores and classes", fits, decode};
+    "decoded", "a table of 5 to 7 columns, or outputs of boxes (4 columns), scores and classes", fits, decode, false};

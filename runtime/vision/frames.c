@@ -20,7 +20,9 @@ static const struct format {
                [TERN_PIXELS_NV12] = {2, {{0, 0, 1, 0, 0}, {1, 0, 2, 1, 1}, {1, 1, 2, 1, 1}}},
                [TERN_PIXELS_I420] = {3, {{0, 0, 1, 0, 0}, {1, 0, 1, 1, 1}, {2, 0, 1, 1, 1}}},
                [TERN_PIXELS_YUYV] = {1, {{0, 0, 2, 0, 0}, {0, 1, 4, 1, 0}, {0, 3, 4, 1, 0}}},
-               [TERN_PIXELS_UYVY] = {1, {{0, 1, 2, 0, 0}, {0, 0, 4, 1, 0}, {0, 2, 4, 1, 0}}}};
+               [TERN_PIXELS_UYVY] = {1, {{0, 1, 2, 0, 0}, {0, 0, 4, 1, 0}, {0, 2, 4, 1, 0}}},
+               /* The low and the high byte are sampled as two colours, and then mixed. */
+               [TERN_PIXELS_GREY16] = {1, {{0, 0, 2, 0, 0}, {0, 1, 2, 0, 0}, {0, 1, 2, 0, 0}}}};
 
 static void place_planes(tern_job *job, const tern_frame_layout *layout, tern_image_params *p) {
     const struct format *format = &formats[layout->format];
@@ -51,7 +53,7 @@ static void place_planes(tern_job *job, const tern_frame_layout *layout, tern_im
 }
 
 static void set_colours(const tern_frame_layout *layout, tern_image_params *p) {
-    p->is_yuv = layout->format >= TERN_PIXELS_NV12;
+    p->is_yuv = layout->format >= TERN_PIXELS_NV12 && layout->format <= TERN_PIXELS_UYVY;
     if (!p->is_yuv) return;
     bool limited = layout->colour_space <= TERN_BT709,
          bt709 = layout->colour_space == TERN_BT709 || layout->colour_space == TERN_BT709_FULL;
@@ -67,27 +69,31 @@ static void set_colours(const tern_frame_layout *layout, tern_image_params *p) {
     p->chroma[2][0] = (float)(chroma * (1 - blue));
 }
 
-static void set_fit(const tern_preparation *preparation, tern_image_params *p) {
-    double ratios[] = {(double)p->result_size[0] / p->size[0], (double)p->result_size[1] / p->size[1]};
+tern_image_window tern_fit_window(const tern_preparation *preparation, const int *size, tern_rectangle part) {
+    tern_image_window window = {.origin = {part.top, part.left}, .extent = {part.height, part.width}};
+    double ratios[] = {(double)size[0] / part.height, (double)size[1] / part.width};
     double share = preparation->crop_share ? preparation->crop_share : 1;
     double ratio = preparation->fit == TERN_FIT_CROP ? fmax(ratios[0], ratios[1]) / share : fmin(ratios[0], ratios[1]);
     for (int axis = 0; axis < 2; axis++) {
-        double scaled = preparation->fit == TERN_FIT_STRETCH ? p->result_size[axis] : nearbyint(p->size[axis] * ratio);
-        p->scaled[axis] = (int)fmin(fmax(scaled, 1), 1 << 30);
-        p->corner[axis] =
-            preparation->fit == TERN_FIT_LETTERBOX_CORNER ? 0 : (p->result_size[axis] - p->scaled[axis]) / 2;
-        p->step[axis] = (float)((double)p->size[axis] / p->scaled[axis]);
+        double scaled = preparation->fit == TERN_FIT_STRETCH ? size[axis] : nearbyint(window.extent[axis] * ratio);
+        window.scaled[axis] = (int)fmin(fmax(scaled, 1), 1 << 30);
+        if (preparation->fit != TERN_FIT_LETTERBOX_CORNER) window.corner[axis] = (size[axis] - window.scaled[axis]) / 2;
     }
+    return window;
 }
 
-static void set_levels(tern_job *job, const tern_preparation *preparation, tern_image_params *p) {
-    static const float luma[] = {0.299F, 0.587F, 0.114F};
+static void set_levels(tern_job *job, const tern_preparation *preparation, tern_pixel_format format,
+                       tern_image_params *p) {
+    static const float luma[] = {0.299F, 0.587F, 0.114F}, two_bytes[] = {1, 256, 0};
     for (int channel = 0; channel < p->channels; channel++) {
         float deviation = preparation->deviation[channel] ? preparation->deviation[channel] : 1;
         float gain = (preparation->scale ? preparation->scale : 1) / deviation;
         float *mix = p->mix[channel];
-        for (int i = 0; i < 3; i++)
-            mix[i] = gain * (p->channels == 1 ? luma[i] : (float)(i == (preparation->bgr ? 2 - channel : channel)));
+        float own[3] = {0};
+        own[preparation->bgr ? 2 - channel : channel] = 1;
+        const float *shares = p->channels == 1 ? luma : own;
+        if (format == TERN_PIXELS_GREY16) shares = two_bytes;
+        for (int i = 0; i < 3; i++) mix[i] = gain * shares[i];
         mix[3] = -preparation->mean[channel] / deviation;
         p->padding[channel] = gain * preparation->padding + mix[3];
         REQUIRE(isfinite(gain) && isfinite(p->padding[channel]),
@@ -108,14 +114,21 @@ tern_image_params tern_image_params_for(tern_job *job, const tern_frame_layout *
         .size = {layout->height, layout->width}, .channels = input[0], .result_size = {input[1], input[2]}};
     place_planes(job, layout, &p);
     set_colours(layout, &p);
-    set_fit(preparation, &p);
-    set_levels(job, preparation, &p);
+    p.window = tern_fit_window(preparation, p.result_size, (tern_rectangle){0, 0, layout->width, layout->height});
+    set_levels(job, preparation, layout->format, &p);
     return p;
 }
 
 tern_preparation tern_usual_preparation(tern_head_family family) {
     switch (family) {
-    case TERN_HEAD_NONE: return (tern_preparation){.scale = 1.0F / 255};
+    case TERN_HEAD_NONE:
+    case TERN_HEAD_RTDETR: return (tern_preparation){.scale = 1.0F / 255};
+    case TERN_HEAD_SSD: return (tern_preparation){.scale = 1, .mean = {127, 127, 127}, .deviation = {128, 128, 128}};
+    case TERN_HEAD_DETR:
+    case TERN_HEAD_CLASS_MAP:
+    case TERN_HEAD_DEPTH:
+        return (tern_preparation){
+            .scale = 1.0F / 255, .mean = {0.485F, 0.456F, 0.406F}, .deviation = {0.229F, 0.224F, 0.225F}};
     case TERN_HEAD_YOLOX: return (tern_preparation){.fit = TERN_FIT_LETTERBOX_CORNER, .padding = 114, .bgr = true};
     case TERN_HEAD_CENTERNET:
         return (tern_preparation){.fit = TERN_FIT_LETTERBOX,
@@ -127,7 +140,12 @@ tern_preparation tern_usual_preparation(tern_head_family family) {
     }
 }
 
-tern_preparation tern_preparation_for_type(tern_preparation usual, tern_type type) {
+tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format format, tern_type type) {
+    const float finer = (float)UINT16_MAX / UINT8_MAX;
+    if (format == TERN_PIXELS_GREY16) {
+        usual.scale = (usual.scale ? usual.scale : 1) / finer;
+        usual.padding *= finer;
+    }
     if (tern_type_is_real(type)) return usual;
     float zero = type == TERN_INT8 ? 128 : 0;
     return (tern_preparation){usual.fit, usual.crop_share, usual.padding, usual.bgr, .mean = {zero, zero, zero}};
@@ -139,20 +157,27 @@ int tern_channel_axis(const tern_shape *shape) {
     return 0;
 }
 
-/* All of a row's buffers are one input, and another says where the chosen one starts. */
-static tern_value *add_row(tern_graph *graph, tern_port_role role, const tern_image_params *params) {
+/* All of a row's buffers are one input, and another says where the chosen one starts. A row that imports has a spare
+ * buffer, for a device that has to copy. */
+static tern_frame_row add_row(tern_graph *graph, tern_port_role role, bool crops) {
     tern_job *job = graph->job;
-    int64_t bytes = role.buffer_count * tern_round_up(params->bytes, TERN_FRAME_ALIGNMENT) + TERN_FRAME_ALIGNMENT;
-    REQUIRE(bytes <= MOST_FRAME_BYTES, "%d buffers of %d bytes are past the limit of %d in all", role.buffer_count,
-            params->bytes, MOST_FRAME_BYTES);
-    role.frame_bytes = params->bytes;
+    int buffers = role.buffer_count + (role.import_count > 0);
+    int64_t bytes = buffers * tern_round_up(role.image.bytes, TERN_FRAME_ALIGNMENT) + TERN_FRAME_ALIGNMENT;
+    REQUIRE(bytes <= MOST_FRAME_BYTES, "%d buffers of %d bytes are past the limit of %d in all", buffers,
+            role.image.bytes, MOST_FRAME_BYTES);
+    int port = graph->input_count;
     tern_value *frames = tern_graph_own_input(graph, role, TERN_INT32, bytes / 4);
-    tern_value *start = tern_graph_own_input(graph, (tern_port_role){.kind = TERN_PORT_FRAME_START}, TERN_INT32, 1);
-    return TERN_EMIT(graph, TERN_OP_IMAGE, &(tern_params){.image = *params}, frames, start);
+    tern_value *start = tern_graph_own_input(graph, (tern_port_role){.kind = TERN_PORT_FRAME_START}, TERN_INT32,
+                                             crops ? 1 + TERN_WINDOW_WORDS : 1);
+    return (tern_frame_row){port, TERN_EMIT(graph, TERN_OP_IMAGE, &(tern_params){.image = role.image}, frames, start)};
 }
 
-tern_value *tern_add_frames(tern_graph *graph, const tern_vision *vision, int frame, tern_type type,
-                            const tern_shape *shape, const tern_image_params **rows) {
+static const tern_frame_layout *layout_of(const tern_frame_input *input, int row) {
+    return &input->layouts[input->layout_count > 1 ? row : 0];
+}
+
+tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int frame, tern_type type,
+                            const tern_shape *shape) {
     tern_job *job = graph->job;
     const tern_frame_input *input = &vision->frames[frame];
     int axis = tern_channel_axis(shape);
@@ -163,27 +188,40 @@ tern_value *tern_add_frames(tern_graph *graph, const tern_vision *vision, int fr
             "it needs one frame layout, or one for each of its %d rows", batch);
     REQUIRE(input->buffer_count >= 0 && input->buffer_count <= MOST_BUFFERS, "buffer_count must be from 0 to %d",
             MOST_BUFFERS);
-    tern_preparation preparation = input->preparation
-                                       ? *input->preparation
-                                       : tern_preparation_for_type(tern_usual_preparation(vision->head.family), type);
+    REQUIRE(input->import_count >= 0 && input->import_count <= MOST_BUFFERS, "import_count must be from 0 to %d",
+            MOST_BUFFERS);
     int size[] = {(int)shape->dims[axis], (int)shape->dims[axis == 1 ? 2 : 1], (int)shape->dims[axis == 1 ? 3 : 2]};
 
-    tern_image_params *params = TERN_NEW(job, tern_image_params, batch);
+    tern_frames frames = {.input = input, .rows = TERN_NEW(job, tern_frame_row, batch), .row_count = batch};
     tern_value **images = TERN_NEW(job, tern_value *, batch);
     graph->origin = TERN_FRAME_STEP;
     for (int row = 0; row < batch; row++) {
-        params[row] = tern_image_params_for(job, &input->layouts[row % layouts], &preparation, size);
         tern_port_role role = {.kind = TERN_PORT_FRAMES,
                                .frame = frame,
                                .row = row,
-                               .buffer_count = input->buffer_count ? input->buffer_count : 2};
-        images[row] = add_row(graph, role, &params[row]);
+                               .buffer_count = input->buffer_count ? input->buffer_count : 2,
+                               .import_count = input->import_count};
+        if (input->preparation) role.preparation = *input->preparation;
+        role.image = tern_image_params_for(job, layout_of(input, row), &role.preparation, size);
+        frames.rows[row] = add_row(graph, role, input->crops);
+        images[row] = frames.rows[row].image;
     }
-    *rows = params;
     tern_value *result = tern_concat(graph, images, batch, 0);
     if (axis == 3) result = tern_transpose(graph, result, TERN_CHANNELS_LAST);
     if (!tern_type_is_real(type))
         result = tern_clip(graph, tern_unary(graph, TERN_FN_ROUND, result), (double)tern_type_lowest(type),
                            (double)tern_type_highest(type));
-    return tern_cast(graph, result, type);
+    frames.value = tern_cast(graph, result, type);
+    return frames;
+}
+
+void tern_prepare_as_usual(tern_graph *graph, const tern_frames *frames, tern_preparation usual) {
+    for (int row = 0; row < frames->row_count && !frames->input->preparation; row++) {
+        const tern_frame_layout *layout = layout_of(frames->input, row);
+        tern_port_role *role = &graph->inputs[frames->rows[row].port].role;
+        int size[] = {role->image.channels, role->image.result_size[0], role->image.result_size[1]};
+        role->preparation = tern_preparation_for(usual, layout->format, frames->value->type);
+        role->image = tern_image_params_for(graph->job, layout, &role->preparation, size);
+        frames->rows[row].image->producer->params.image = role->image;
+    }
 }

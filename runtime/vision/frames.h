@@ -11,15 +11,33 @@ enum { TERN_FRAME_ALIGNMENT = 4096 };
 tern_image_params tern_image_params_for(tern_job *job, const tern_frame_layout *layout,
                                         const tern_preparation *preparation, const int *input);
 
-/* A model that takes integers does its own scaling, so it gets plain levels. */
-tern_preparation tern_preparation_for_type(tern_preparation usual, tern_type type);
+/* Where a part of a frame goes in an input whose `size` is [height, width]. */
+tern_image_window tern_fit_window(const tern_preparation *preparation, const int *size, tern_rectangle part);
+
+/* A model that takes integers does its own scaling, so it gets plain levels. For any other, 16-bit levels get the range
+ * that 8-bit ones would. */
+tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format format, tern_type type);
 
 /* The axis of the channels in a model's input, 1 or 3; or 0 if it is not an image. */
 int tern_channel_axis(const tern_shape *shape);
 
-/* Adds the frame buffers of one input to the graph. Returns what the model takes, and in `*rows` how each row of the
- * batch is made. */
-tern_value *tern_add_frames(tern_graph *graph, const tern_vision *vision, int frame, tern_type type,
-                            const tern_shape *shape, const tern_image_params **rows);
+typedef struct tern_frame_row {
+    int port; /* Among the graph's inputs. */
+    tern_value *image;
+} tern_frame_row;
+
+typedef struct tern_frames {
+    const tern_frame_input *input;
+    tern_value *value; /* What the model takes. */
+    tern_frame_row *rows;
+    int row_count;
+} tern_frames;
+
+/* Adds the frame buffers of one input to the graph. */
+tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int frame, tern_type type,
+                            const tern_shape *shape);
+
+/* Sets the preparation, unless the caller has. It follows from the head, which is known only after the import. */
+void tern_prepare_as_usual(tern_graph *graph, const tern_frames *frames, tern_preparation usual);
 
 #endif

@@ -3,41 +3,23 @@
 
 enum { FINEST_STRIDE = 8 };
 
-static int64_t cells_at(const tern_head_source *s, int64_t stride) {
-    return tern_divide_up(s->height, stride) * tern_divide_up(s->width, stride);
-}
-
-/* The coarsest stride, if the grids from stride 8 on have this many cells in all; or 0. */
-static int coarsest_stride(const tern_head_source *s, int64_t cells) {
-    for (int stride = FINEST_STRIDE; stride <= 128 && cells > 0; stride *= 2)
-        if ((cells -= cells_at(s, stride)) == 0) return stride;
-    return 0;
-}
-
 /* The first output, if it has at least one class after `fields`, along `axis`. Boxes outnumber fields, but on tiny
  * inputs. */
 static bool has_rows(const tern_head_source *s, int axis, int fields) {
     const tern_value *x = s->outputs[0];
     if (tern_rank(x) != 3 || !tern_is_real(x) || x->count || !tern_elements(x)) return false;
     int64_t boxes = tern_dim(x, 3 - axis);
-    return tern_dim(x, axis) >= fields + tern_max(s->head->class_count, 1) &&
-           (boxes > tern_dim(x, axis) || coarsest_stride(s, boxes) ||
-            (boxes % 3 == 0 && coarsest_stride(s, boxes / 3)));
+    return tern_dim(x, axis) >= fields + tern_max(s->head->class_count, 1) + s->extra_fields &&
+           (boxes > tern_dim(x, axis) || tern_coarsest_stride(s, boxes) ||
+            (boxes % 3 == 0 && tern_coarsest_stride(s, boxes / 3)));
 }
 
-/* A box has its likeliest class. Only the best rows are decoded. Returns those, and their positions. */
+/* Only the best rows are decoded. Returns their boxes' four fields, and their positions. */
 static tern_value *best_rows(const tern_head_source *s, tern_value *rows, int first_class, tern_candidates *c,
                              tern_value **positions) {
     tern_graph *g = s->graph;
-    int64_t classes = s->head->class_count ? s->head->class_count : tern_dim(rows, 2) - first_class;
-    c->class_count = classes;
-    tern_value *scores = tern_reduce(g, tern_fields(g, rows, first_class, classes), TERN_REDUCE_MAX, 2);
-    if (first_class == 5) scores = tern_mul(g, scores, tern_fields(g, rows, 4, 1));
-    *positions = tern_choose_candidates(s, tern_pick(g, scores, 2, 0), c);
-    tern_value *best = tern_rows_at(g, tern_fields(g, rows, 0, first_class + classes), *positions);
-    c->classes =
-        tern_cast(g, tern_reduce(g, tern_fields(g, best, first_class, classes), TERN_REDUCE_ARG_MAX, 2), TERN_FLOAT32);
-    return best;
+    *positions = tern_choose_rows(s, rows, first_class, first_class == 5 ? tern_fields(g, rows, 4, 1) : NULL, c);
+    return tern_rows_at(g, tern_fields(g, rows, 0, 4), *positions);
 }
 
 static tern_candidates decode_centred(const tern_head_source *s, tern_value *rows, int first_class) {
@@ -64,11 +46,8 @@ static tern_candidates decode_yolov5(const tern_head_source *s) {
     tern_graph *g = s->graph;
     if (!has_boxes_apart(s)) return decode_centred(s, s->outputs[0], 5);
     tern_candidates c = {0};
-    float *sides;
-    tern_value *positions, *size = tern_new_table(g, TERN_SHAPE(4), &sides);
-    for (int i = 0; i < 4; i++) sides[i] = (float)(i % 2 ? s->height : s->width);
-    best_rows(s, s->outputs[1], 0, &c, &positions);
-    c.boxes = tern_mul(g, tern_rows_at(g, tern_pick(g, s->outputs[0], 2, 0), positions), size);
+    tern_value *positions = tern_choose_rows(s, s->outputs[1], 0, NULL, &c);
+    c.boxes = tern_in_pixels(s, tern_rows_at(g, tern_pick(g, s->outputs[0], 2, 0), positions));
     return c;
 }
 
@@ -79,14 +58,14 @@ static tern_candidates decode_yolov8(const tern_head_source *s) {
 }
 
 static bool fits_yolox(const tern_head_source *s) {
-    return has_rows(s, 2, 5) && coarsest_stride(s, tern_dim(s->outputs[0], 1));
+    return has_rows(s, 2, 5) && tern_coarsest_stride(s, tern_dim(s->outputs[0], 1));
 }
 
 /* For each box: its cell's column and row, and the stride. */
 static tern_value *grid_table(const tern_head_source *s, int64_t boxes) {
     float *next;
     tern_value *table = tern_new_table(s->graph, TERN_SHAPE(1, boxes, 3), &next);
-    for (int stride = FINEST_STRIDE; stride <= coarsest_stride(s, boxes); stride *= 2) {
+    for (int stride = FINEST_STRIDE; stride <= tern_coarsest_stride(s, boxes); stride *= 2) {
         TERN_EACH_INDEX (cell, &TERN_SHAPE(tern_divide_up(s->height, stride), tern_divide_up(s->width, stride))) {
             *next++ = (float)cell.at[1];
             *next++ = (float)cell.at[0];
@@ -109,7 +88,7 @@ static tern_candidates decode_yolox(const tern_head_source *s) {
 }
 
 const tern_family tern_yolov5 = {"yolov5", "N x boxes x (5 + classes), with the boxes in pixels", fits_yolov5,
-                                 decode_yolov5};
-const tern_family tern_yolov8 = {"yolov8", "N x (4 + classes) x boxes", fits_yolov8, decode_yolov8};
+                                 decode_yolov5, true};
+const tern_family tern_yolov8 = {"yolov8", "N x (4 + classes) x boxes", fits_yolov8, decode_yolov8, true};
 const tern_family tern_yolox = {"yolox", "N x cells x (5 + classes), with a row for each cell at strides 8, 16 and 32",
-                                fits_yolox, decode_yolox};
+                                fits_yolox, decode_yolox, true};

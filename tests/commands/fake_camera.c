@@ -1,17 +1,39 @@
-/* Stands in for a V4L2 camera of 128x64, with padded rows. It fails if it is left with nothing to capture into. */
+/* Stands in for a V4L2 camera of 128x64, with padded rows. Frames come in fours: two good ones, one that is flagged as
+ * damaged, and one that is cut short. With NO_EXPORT set it exports no buffers, and its file must be mappable. */
+#include <errno.h>
 #include <linux/videodev2.h>
 #include <stdbool.h>
-#include <string.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { STRIDE = 320, BYTES = STRIDE * 64 + 1000, ROOM = 8 };
+enum { STRIDE = 320, BYTES = STRIDE * 64, ROOM = 8, BURST = 4 };
 
-/* NOLINTBEGIN(bugprone-reserved-identifier, performance-no-int-to-ptr): the linker's name, and V4L2's pointer. */
+static struct v4l2_buffer queue[ROOM];
+static unsigned queued, filled;
+
+static int deliver(struct v4l2_buffer *buffer) {
+    static bool has_paused;
+    has_paused = filled % BURST == 0 && !has_paused;
+    errno = queued == filled && !has_paused ? EIO : EAGAIN;
+    if (has_paused || queued == filled) return -1;
+    *buffer = queue[filled % ROOM];
+    buffer->flags = filled % BURST == 2 ? V4L2_BUF_FLAG_ERROR : 0;
+    buffer->bytesused = filled % BURST == 3 ? BYTES / 2 : BYTES;
+    buffer->sequence = filled++;
+    return 0;
+}
+
+static int export_buffer(struct v4l2_exportbuffer *exported) {
+    if (getenv("NO_EXPORT")) return -1;
+    exported->fd = memfd_create("frame", 0);
+    return ftruncate(exported->fd, BYTES);
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's name. */
 int __wrap_ioctl(int file, unsigned long request, void *argument);
 
 int __wrap_ioctl(int file, unsigned long request, void *argument) {
-    static struct v4l2_buffer queue[ROOM];
-    static unsigned queued, filled;
-    static bool streaming;
     struct v4l2_pix_format *format = &((struct v4l2_format *)argument)->fmt.pix;
     struct v4l2_buffer *buffer = argument;
     (void)file;
@@ -20,17 +42,14 @@ int __wrap_ioctl(int file, unsigned long request, void *argument) {
         format->width = 128;
         format->height = 64;
         format->bytesperline = STRIDE;
-        format->sizeimage = BYTES;
         return 0;
-    case VIDIOC_REQBUFS: return 0;
-    case VIDIOC_STREAMON: streaming = true; return 0;
-    case VIDIOC_QBUF: queue[queued++ % ROOM] = *buffer; return buffer->length >= BYTES ? 0 : -1;
-    case VIDIOC_DQBUF:
-        if (!streaming || queued - filled < 2) return -1;
-        *buffer = queue[filled++ % ROOM];
-        memset((void *)buffer->m.userptr, 128, BYTES);
-        return 0;
-    default: return -1;
+    case VIDIOC_REQBUFS:
+    case VIDIOC_STREAMON: return 0;
+    case VIDIOC_QUERYBUF: buffer->length = BYTES; return 0;
+    case VIDIOC_EXPBUF: return export_buffer(argument);
+    case VIDIOC_QBUF: queue[queued++ % ROOM] = *buffer; return 0;
+    case VIDIOC_DQBUF: return deliver(buffer);
+    default: errno = ENOTTY; return -1;
     }
 }
-/* NOLINTEND(bugprone-reserved-identifier, performance-no-int-to-ptr) */
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -220,3 +220,11 @@ def test_a_small_models_memory_is_in_kibibytes(tern):
 
 def test_one_profile_has_no_json(tern):
     assert "only as INI" in tern("boards", "generic", "--json", status=2)
+
+
+def test_a_trace_has_each_step_in_turn(tern):
+    nodes = [node("Softmax", "x", "t", name='a "b"'), node("MatMul", "tt", "y", name="c")]
+    tern("bench", tern.save(model(nodes, {"x": noise(9, 9)})), "--trace", tern.folder / "trace.json")
+    events = [event for event in json.loads((tern.folder / "trace.json").read_text())["traceEvents"] if "dur" in event]
+    assert [event["name"] for event in events] == ['a "b"', "c"]
+    assert events[1]["ts"] == events[0]["dur"] > 0

@@ -16,7 +16,7 @@ IMAGE = {"x": np.zeros((1, 3, 64, 64), "f")}
 ACCEPTANCE = Path(os.environ.get("TERN_ACCEPTANCE", "../shared/acceptance"))
 
 
-def giving(names=None, **outputs):
+def giving(names=None, metadata=None, **outputs):
     """A model with these outputs. They depend on the image, so that the head is not folded away."""
     nodes = [node("ReduceMax", ["x"], ["peak"], keepdims=0), node("Mul", ["peak", "nought"], ["zero"])]
     for name, value in outputs.items():
@@ -24,7 +24,7 @@ def giving(names=None, **outputs):
         nodes += [node("Add", [f"{name}.zero", f"{name}.value"], [name])]
     constants = {f"{name}.value": value for name, value in outputs.items()} | {"nought": np.float32(0)}
     graph = model(nodes, IMAGE, constants, list(outputs))
-    helper.set_model_props(graph, {"names": names} if names else {})
+    helper.set_model_props(graph, ({"names": names} if names else {}) | (metadata or {}))
     return graph
 
 
@@ -136,8 +136,8 @@ def test_what_is_not_a_number_hides_no_box_and_is_none(detect):
 
 def test_a_head_that_does_not_fit(detect):
     message = detect(giving(y=V5), "yolov8", status=3)
-    assert all(text in message for text in ["N x (4 + classes) x boxes", "1x252x8", "'yolov5' would fit"])
-    assert "'yolov8' would fit" in detect(giving(y=V8), "yolox", status=3)
+    assert all(text in message for text in ["N x (4 + classes) x boxes", "1x252x8", "The head 'yolov5'"])
+    assert "The head 'yolov8'" in detect(giving(y=V8), "yolox", status=3)
     assert "No head fits" in detect(giving(y=np.zeros((1, 10), "f")), "centernet", status=3)
 
 
@@ -174,11 +174,12 @@ def test_a_pipe_from_gstreamer(tern):
         expect(json.loads(line), FIRST, THIRD)
 
 
-def test_the_camera_example(tern):
-    printed = subprocess.check_output(
-        ["build/release/tests/camera", tern.save(giving(y=V8)), "/dev/null", "6"], text=True
-    )
-    assert printed.count("class 1, 90%: 24 20 56 36") == 6
+@pytest.mark.parametrize("settings", [{}, {"NO_EXPORT": "1"}])
+def test_the_camera_example_takes_the_newest_whole_frame(tern, settings):
+    command = ["build/release/tests/camera", tern.save(giving(metadata={"task": "detect"}, y=V8)), "/dev/zero", "3"]
+    printed = subprocess.check_output(command, text=True, env=os.environ | settings)
+    assert printed.count("class 1, 90%: 24 20 56 36") == 3
+    assert [line for line in printed.splitlines() if "frame" in line] == ["frame 1", "frame 5", "frame 9"]
 
 
 def overlap(a, b):

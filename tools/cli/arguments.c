@@ -30,6 +30,7 @@ typedef enum option_id {
     CROP,
     RUNS,
     PROFILE,
+    TRACE,
     DATA,
     TOLERANCE,
     MODEL_ONLY,
@@ -63,20 +64,21 @@ static const struct {
     const char *help;
 } options[OPTION_COUNT] = {
     [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | COMPARE | WITH_PICTURE,
-               "a .npy file for an input; NAME= may be left out if there is only one"},
+               "a .npy file for an input, or to run, a picture; NAME= may be left out if there is only one"},
     [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
     [HEAD] = {"head", "FAMILY", DETECT | BENCH | PLAN,
-              "yolov5 (also v4 and v7), yolov8 (also 11), yolox, centernet or decoded"},
+              "auto, yolov5, yolov8, yolox, centernet, decoded, rtdetr, detr, ssd, classes or depth"},
     [LABELS] = {"labels", "FILE", WITH_PICTURE, "the names of the classes, one on each line (the model's own)"},
     [TOP] = {"top", "N", CLASSIFY, "how many classes to show (5)"},
     [SCORE] = {"score", "SHARE", DETECT | BENCH, "what a box must score above (0.25)"},
     [OVERLAP] = {"overlap", "SHARE", DETECT,
-                 "how much a box may overlap a better one (0.45; 1 for the last two heads)"},
+                 "how much a box may overlap a better one (0.45; 1 if the model needs no NMS)"},
     [AGNOSTIC] = {"agnostic", NULL, DETECT, "let boxes suppress those of other classes too"},
-    [CLASSES] = {"classes", "N", DETECT, "how many classes a YOLO model has, if masks or key points follow them"},
-    [OUTPUT] = {"output", "FILE", DETECT, "draw the boxes on the picture, and write it as a .png or .jpg"},
+    [CLASSES] = {"classes", "N", DETECT, "read so many classes of a YOLO model, and no masks or key points"},
+    [OUTPUT] = {"output", "FILE", DETECT,
+                "draw into a .png or .jpg; for several pictures, a folder; for raw frames, - writes RGB ones"},
     [FRAME] = {"frame", "FORMAT:WxH", WITH_FRAMES,
-               "of raw frames: rgb, bgr, rgba, bgra, grey, nv12, i420, yuyv or uyvy"},
+               "of raw frames: rgb, bgr, rgba, bgra, grey, nv12, i420, yuyv, uyvy or grey16"},
     [GSTREAMER] = {"gstreamer", NULL, WITH_PICTURE | RUN,
                    "their rows are padded as GStreamer's are, which matters at odd sizes"},
     [COLOUR_SPACE] = {"colour", "NAME", WITH_PICTURE | RUN,
@@ -92,6 +94,7 @@ static const struct {
     [CROP] = {"crop", "SHARE", WITH_PICTURE | RUN, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
+    [TRACE] = {"trace", "FILE", BENCH, "write those times as a timeline, which Perfetto opens"},
     [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
     [TOLERANCE] = {"tolerance", "SHARE", SELFTEST | COMPARE,
                    "how far the model's results may be off (0.001, or 0.05 in FP16)"},
@@ -164,7 +167,8 @@ static float read_share(option_id id, const char *text, bool may_be_zero) {
 static void read_frame(const char *text, tern_frame_layout *frame) {
     size_t length = strcspn(text, ":");
     int used = 0;
-    frame->format = (tern_pixel_format)read_choice(FRAME, text, length, "rgb bgr rgba bgra grey nv12 i420 yuyv uyvy");
+    frame->format =
+        (tern_pixel_format)read_choice(FRAME, text, length, "rgb bgr rgba bgra grey nv12 i420 yuyv uyvy grey16");
     if (sscanf(text + length, ":%5d%*1[xX]%5d%n", &frame->width, &frame->height, &used) != 2 ||
         text[length + (size_t)used] || frame->width < 1 || frame->height < 1)
         reject(FRAME, text, "like nv12:1280x720");
@@ -212,7 +216,10 @@ static void apply(arguments *args, option_id id, const char *value) {
     case MEAN: read_colours(id, value, args->mean); break;
     case DEVIATION: read_colours(id, value, args->deviation); break;
     case CROP: args->crop = read_share(id, value, false); break;
-    case HEAD: args->head.family = (tern_head_family)(1 + CHOICE("yolov5 yolov8 yolox centernet decoded")); break;
+    case HEAD:
+        args->head.family =
+            (tern_head_family)(1 + CHOICE("yolov5 yolov8 yolox centernet decoded rtdetr detr ssd classes depth auto"));
+        break;
     case SCORE: args->score = read_share(id, value, true); break;
     case OVERLAP: args->overlap = read_share(id, value, true); break;
     case AGNOSTIC: args->head.class_agnostic = true; break;
@@ -231,6 +238,7 @@ static void apply(arguments *args, option_id id, const char *value) {
         break;
     case RUNS: args->runs = read_count(id, value, 10000000); break;
     case PROFILE: args->profile = true; break;
+    case TRACE: args->trace = value; break;
     case DATA: args->data = value; break;
     case TOLERANCE:
         args->tolerance = strtod(value, &end);
@@ -307,9 +315,14 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
     }
     int given = argc - optind;
     int most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
-    if (given > most || (given < most && *cmd->usage != '[') ||
+    if ((given > most && !(cmd->bit & WITH_PICTURE)) || (given < most && *cmd->usage != '[') ||
         (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);
-    for (int i = 0; i < given; i++) args.operands[i] = argv[optind + i];
+    for (int i = 0; i < given && i < most; i++) args.operands[i] = argv[optind + i];
+    if (cmd->bit & WITH_PICTURE) {
+        args.pictures = argv + optind + 1;
+        args.picture_count = given - 1;
+    }
+    if (cmd->bit == DETECT && !args.head.family) args.head.family = TERN_HEAD_AUTO;
     return args;
 }

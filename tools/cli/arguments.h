@@ -30,12 +30,14 @@ typedef struct arguments {
     tern_engine_options engine;
     const char **inputs, **constants; /* As given: NAME=FILE, or for the second, NAME=VALUE. */
     int input_count, constant_count;
-    const char *output_dir, *labels, *data;
+    const char *output_dir, *labels, *data, *trace;
     int runs, top, soak;
     bool json, profile, thorough, model_only, record;
     double tolerance;
 
     /* For pictures and frames. Where one is not given, it is 0; or if that means something, negative or NaN. */
+    char *const *pictures;
+    int picture_count;
     const char *output;
     tern_head head;
     tern_frame_layout frame;

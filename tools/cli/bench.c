@@ -30,6 +30,32 @@ static double *profile_steps(const loaded *l, int runs) {
     return medians;
 }
 
+/* In Chrome's format of trace events, whose times are microseconds. Each step starts as the one before ends. */
+static void write_trace(const char *path, const loaded *l, const double *step_ms) {
+    new_file file = begin_file(path);
+    fprintf(file.stream,
+            "{\"traceEvents\": [\n {\"ph\": \"M\", \"pid\": 1, \"name\": \"process_name\", \"args\": {\"name\": \"tern "
+            "on %s\"}}",
+            l->info->backend);
+    long long start_ns = 0;
+    for (int i = 0; i < l->info->step_count; i++) {
+        const tern_step_info *step = tern_engine_step(l->engine, i);
+        long long ns = (long long)(step_ms[i] * 1e6);
+        fprintf(file.stream,
+                ",\n {\"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"dur\": %.3f, \"cat\": \"%s\", \"name\": ",
+                (double)start_ns / 1e3, (double)ns / 1e3, step->primitive);
+        print_json_text(file.stream, *step->name ? step->name : step->primitive);
+        fprintf(file.stream,
+                ", \"args\": {\"kernel\": \"%s\", \"flops\": %llu, \"bytes\": %llu, \"detail\": ", step->kernel,
+                (unsigned long long)step->flops, (unsigned long long)step->bytes);
+        print_json_text(file.stream, step->detail);
+        fputs("}}", file.stream);
+        start_ns += ns;
+    }
+    fputs("]}\n", file.stream);
+    finish_file(file);
+}
+
 static void bench(const arguments *args) {
     loaded l = load_as_asked(args, false);
     size_t resident = process_bytes("VmRSS:");
@@ -39,7 +65,8 @@ static void bench(const arguments *args) {
     uint8_t *frame = tern_engine_frame_buffer(l.engine, 0, 0, 0, &size);
     for (unsigned short seed[3] = {1, 2, 3}; size;) frame[--size] = (uint8_t)nrand48(seed);
     tern_error error;
-    if (args->head.family) check(tern_engine_set_thresholds(l.engine, args->score, args->overlap, &error), &error);
+    if (tern_engine_head(l.engine)->max_detections)
+        check(tern_engine_set_thresholds(l.engine, args->score, args->overlap, &error), &error);
 
     double first_result = l.load_ms + infer(&l);
     check_finite(&l);
@@ -49,7 +76,9 @@ static void bench(const arguments *args) {
     double middle = median(times, args->runs);
     double p99 = times[tern_divide_up(99LL * args->runs, 100) - 1];
     double worst = times[args->runs - 1];
-    double *step_ms = args->profile ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
+    double *step_ms =
+        args->profile || args->trace ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
+    if (args->trace) write_trace(args->trace, &l, step_ms);
 
     if (args->json) {
         putchar('{');

@@ -4,80 +4,60 @@
 #include "output.h"
 #include "process.h"
 #include "report.h"
-#include "vision/frames.h"
-#include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static tern_preparation as_asked(tern_preparation p, const arguments *args) {
-    if (args->fit >= 0) p.fit = (tern_fit)args->fit;
-    if (args->bgr >= 0) p.bgr = args->bgr;
-    if (args->crop) p.crop_share = args->crop;
-    if (args->scale) p.scale = args->scale;
-    if (!isnan(args->mean[0])) memcpy(p.mean, args->mean, sizeof p.mean);
-    if (args->deviation[0]) memcpy(p.deviation, args->deviation, sizeof p.deviation);
-    return p;
-}
-
-/* GStreamer pads rows to four bytes, and planes to an even number of rows. */
-static void pad_as_gstreamer(tern_frame_layout *layout) {
-    static const int bytes[] = {3, 3, 4, 4, 1, 1, 1, 2, 2};
-    size_t *strides = layout->strides;
-    size_t *offsets = layout->offsets;
-    size_t rows = (size_t)tern_round_up(layout->height, 2);
-    strides[0] = (size_t)tern_round_up((int64_t)layout->width * bytes[layout->format], 4);
-    if (layout->format != TERN_PIXELS_NV12 && layout->format != TERN_PIXELS_I420) return;
-    offsets[1] = strides[0] * rows;
-    if (layout->format == TERN_PIXELS_I420)
-        strides[1] = strides[2] = (size_t)tern_round_up(tern_divide_up(layout->width, 2), 4);
-}
-
-static tern_frame_layout stream_layout(const arguments *args) {
-    tern_frame_layout layout = args->frame;
-    if (!layout.width) quit(EXIT_BAD_USAGE, "raw frames need their format and size, as in --frame nv12:1280x720");
-    if (args->output) quit(EXIT_BAD_USAGE, "--output draws on a picture file, not on raw frames");
-    if (args->gstreamer) pad_as_gstreamer(&layout);
-    return layout;
-}
-
-static loaded load_for_frames(const arguments *args, tern_frame_layout layout, tern_preparation usual,
-                              bool needs_files) {
-    tern_model *model = load_model(args);
-    const tern_tensor_info *first = tern_model_input(model, 0);
-    if (first && first->shape.rank == 4 && first->shape.dims[0] > 1)
-        quit(EXIT_BAD_USAGE, "the model takes %lld images at once; export it with a batch of 1, or use the library",
-             (long long)first->shape.dims[0]);
-    tern_preparation preparation = as_asked(tern_preparation_for_type(usual, first ? first->type : TERN_FLOAT32), args);
-    arguments with_frames = *args;
-    with_frames.engine.vision = &(tern_vision){
-        &(tern_frame_input){.layouts = &layout, .preparation = &preparation, .buffer_count = args->frame.width ? 2 : 1},
-        1, args->head};
-    return load_engine(&with_frames, model, needs_files);
-}
-
-loaded load_as_asked(const arguments *args, bool needs_files) {
-    if (!args->frame.width && !args->head.family) return load(args, needs_files);
-    return load_for_frames(args, stream_layout(args), tern_usual_preparation(args->head.family), needs_files);
+static void start_engine(camera *c, const arguments *args) {
+    tern_error error;
+    c->l = load_for_frames(args, c->layout, c->usual);
+    make_host_tensors(&c->l);
+    write_inputs(&c->l);
+    if (tern_engine_head(c->l.engine)->max_detections)
+        check(tern_engine_set_thresholds(c->l.engine, args->score, args->overlap, &error), &error);
 }
 
 camera open_camera(const arguments *args, tern_preparation usual) {
-    camera c = {0};
-    tern_frame_layout layout;
-    if (strcmp(args->operands[1], "-") == 0) {
-        layout = stream_layout(args);
+    camera c = {.usual = usual};
+    if (strcmp(args->pictures[0], "-") == 0 && args->picture_count == 1) {
+        c.layout = stream_layout(args);
     } else {
         if (args->frame.width) quit(EXIT_BAD_USAGE, "--frame is for raw frames; give - in place of the picture");
         double start = tern_clock_ms();
-        c.still = read_picture(args->operands[1]);
+        c.still = read_picture(args->pictures[0]);
         c.read_ms = tern_clock_ms() - start;
-        layout = (tern_frame_layout){.width = c.still.width, .height = c.still.height};
+        c.layout = (tern_frame_layout){.width = c.still.width, .height = c.still.height};
     }
-    c.l = load_for_frames(args, layout, usual, false);
-    make_host_tensors(&c.l);
-    write_inputs(&c.l);
+    start_engine(&c, args);
     return c;
+}
+
+/* The frame grows to a square, so that a mix of upright and level pictures seldom needs a new engine. */
+static void make_room(camera *c, const arguments *args) {
+    if (c->still.width <= c->layout.width && c->still.height <= c->layout.height) return;
+    if (args->engine.state_count) quit(EXIT_BAD_USAGE, "with --state, no picture may be larger than the first");
+    int side = (int)tern_max(tern_max(c->still.width, c->still.height), tern_max(c->layout.width, c->layout.height));
+    c->layout = (tern_frame_layout){.width = side, .height = side};
+    tern_engine_destroy(c->l.engine);
+    start_engine(c, args);
+}
+
+static bool next_picture(camera *c, const arguments *args) {
+    if (c->frames == args->picture_count) return false;
+    if (c->frames) {
+        free(c->still.pixels);
+        c->still = read_picture(args->pictures[c->frames]);
+        make_room(c, args);
+    }
+    tern_error error;
+    const picture *p = &c->still;
+    if (args->picture_count > 1)
+        check(tern_engine_set_crop(c->l.engine, 0, 0, &(tern_rectangle){0, 0, p->width, p->height}, &error), &error);
+    uint8_t *frame = tern_engine_frame_buffer(c->l.engine, 0, 0, 0, NULL);
+    for (int64_t y = 0; y < p->height; y++)
+        memcpy(frame + 3 * y * c->layout.width, p->pixels + 3 * y * p->width, 3 * (size_t)p->width);
+    return true;
 }
 
 /* Reads some more of a frame. Fails at the end of the stream. */
@@ -91,7 +71,6 @@ static bool read_some(char *buffer, size_t size, size_t *filled) {
 static bool finish_frame(const camera *c, size_t filled) {
     size_t size;
     char *buffer = tern_engine_frame_buffer(c->l.engine, 0, 0, (int)(c->frames % 2), &size);
-    if (c->still.pixels) return c->frames == 0 && memcpy(buffer, c->still.pixels, size);
     while (filled < size && read_some(buffer, size, &filled)) continue;
     if (filled == size || (filled == 0 && c->frames)) return filled;
     quit(EXIT_FAILED,
@@ -137,26 +116,45 @@ static void run_in_stages(camera *c) {
     check(status == TERN_BACKEND_UNAVAILABLE ? tern_engine_run(c->l.engine, &error) : status, &error);
     for (int i = 0; i < count; i++) {
         const char *name = tern_engine_step(c->l.engine, i)->name;
-        bool in_head = strcmp(name, TERN_HEAD_STEP) == 0 || strcmp(name, "detections") == 0;
+        bool in_head = strcmp(name, TERN_HEAD_STEP) == 0 || tern_engine_find_output(c->l.engine, name) >= 0;
+        in_head = in_head && tern_engine_head(c->l.engine)->family;
         c->stage_ms[strcmp(name, TERN_FRAME_STEP) == 0 ? 0 : in_head ? 2 : 1] += step_ms[i];
     }
     free(step_ms);
 }
 
+/* A line on a terminal, which is gone again before any results are printed. */
+static void show_progress(const camera *c, const arguments *args, bool is_running) {
+    if (args->picture_count == 1 || !isatty(STDERR_FILENO)) return;
+    fputs("\r\033[K", stderr);
+    if (is_running) fprintf(stderr, "picture %lld of %d", (long long)c->frames + 1, args->picture_count);
+}
+
 void run_frames(camera *c, const arguments *args, void (*report)(const camera *c, const arguments *args)) {
     tern_error error;
-    for (size_t filled = 0; finish_frame(c, filled); c->frames++) {
+    bool is_stream = !c->still.pixels;
+    for (size_t filled = 0; is_stream ? finish_frame(c, filled) : next_picture(c, args); c->frames++) {
         double start = tern_clock_ms();
-        check(tern_engine_use_frame(c->l.engine, 0, 0, (int)(c->frames % 2), &error), &error);
+        show_progress(c, args, true);
+        if (is_stream) check(tern_engine_use_frame(c->l.engine, 0, 0, (int)(c->frames % 2), &error), &error);
         if (c->frames == 0)
             run_in_stages(c);
-        else
+        else if (is_stream)
             filled = run_and_read_ahead(c);
+        else
+            check(tern_engine_run(c->l.engine, &error), &error);
         c->run_ms += tern_clock_ms() - start;
+        show_progress(c, args, false);
         check_finite(&c->l);
         report(c, args);
         finish_printing();
     }
+}
+
+void print_picture_name(const camera *c, const arguments *args) {
+    if (args->picture_count == 1 || args->json) return;
+    print_text(stdout, args->pictures[c->frames]);
+    puts(":");
 }
 
 void print_times(const camera *c, const arguments *args) {

@@ -46,6 +46,7 @@ static void report(const camera *c, const arguments *args) {
     read_outputs(&c->l);
     guess *guesses = rank_classes(c->l.outputs, classes);
     if (!args->json && c->frames) putchar('\n');
+    print_picture_name(c, args);
     for (int i = 0; i < classes && i < args->top; i++) {
         const char *label = label_of(&names, guesses[i].class);
         if (args->json) {
@@ -77,8 +78,8 @@ static void classify(const arguments *args) {
 const command classify_command = {
     "tern classify",
     CLASSIFY,
-    "MODEL IMAGE",
-    "name what is in a JPEG or PNG picture",
+    "MODEL IMAGE...",
+    "name what is in JPEG or PNG pictures",
     "Prints the likeliest classes of a JPEG or PNG picture. The defaults suit ImageNet models: the middle\n"
     "of the picture is scaled to the model's input, and normalised. Softmax is applied if the model has none.\n"
     "With - for IMAGE it reads raw frames from standard input, as --frame describes.",

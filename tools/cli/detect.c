@@ -1,60 +1,198 @@
 #include "camera.h"
+#include "drawing.h"
 #include "labels.h"
 #include "output.h"
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 enum { MOST_DETECTIONS = 300 };
 
 static labels names;
+static tern_error error;
+static FILE *video; /* What was standard output, if frames are drawn on. */
 
 /* JSON has no NaN. */
 static double or_zero(float x) { return isfinite(x) ? x : 0; }
 
-static void print_json(const tern_detection *d, bool tracks) {
+static size_t pixels_in(const camera *c) { return (size_t)c->layout.width * (size_t)c->layout.height; }
+
+/* ---- Boxes ---- */
+
+/* A detection, and whatever the head's task adds. */
+typedef struct object {
+    const tern_head_info *head;
+    tern_detection detection;
+    tern_rotated_box rotated;
+    tern_key_point *points;
+    size_t area;
+} object;
+
+static void print_json(const object *o) {
+    const tern_detection *d = &o->detection;
+    const tern_rotated_box *r = &o->rotated;
     printf("{\"class\": %d, \"score\": %.6f, \"box\": [%.2f, %.2f, %.2f, %.2f], ", d->class_index, or_zero(d->score),
            or_zero(d->box[0]), or_zero(d->box[1]), or_zero(d->box[2]), or_zero(d->box[3]));
-    if (tracks) printf("\"displacement\": [%.2f, %.2f], ", or_zero(d->displacement[0]), or_zero(d->displacement[1]));
-    fputs("\"label\": ", stdout);
+    if (o->head->family == TERN_HEAD_CENTERNET)
+        printf("\"displacement\": [%.2f, %.2f], ", or_zero(d->displacement[0]), or_zero(d->displacement[1]));
+    if (o->head->task == TERN_TASK_MASKS) printf("\"area\": %zu, ", o->area);
+    if (o->head->task == TERN_TASK_ROTATED_BOXES)
+        printf("\"rotated\": [%.2f, %.2f, %.2f, %.2f, %.4f], ", or_zero(r->x), or_zero(r->y), or_zero(r->width),
+               or_zero(r->height), or_zero(r->angle));
+    for (int i = 0; i < o->head->key_point_count; i++)
+        printf("%s[%.2f, %.2f, %.4f]", i ? ", " : "\"keypoints\": [", or_zero(o->points[i].x), or_zero(o->points[i].y),
+               or_zero(o->points[i].score));
+    fputs(o->head->key_point_count ? "], \"label\": " : "\"label\": ", stdout);
     print_json_text(stdout, label_of(&names, d->class_index));
     putchar('}');
 }
 
-static void print_row(int64_t frame, const tern_detection *d) {
+static void print_row(int64_t frame, const object *o) {
+    const tern_detection *d = &o->detection;
     printf("%5lld %5.1f%% %7.1f %7.1f %7.1f %7.1f  ", (long long)frame, 100 * d->score, d->box[0], d->box[1], d->box[2],
            d->box[3]);
     print_text(stdout, label_of(&names, d->class_index));
+    if (o->head->task == TERN_TASK_MASKS) printf(", a mask of %zu pixels", o->area);
+    if (o->head->task == TERN_TASK_KEY_POINTS) printf(", with %d key points", o->head->key_point_count);
+    if (o->head->task == TERN_TASK_ROTATED_BOXES)
+        printf(", %.1f by %.1f at %.0f degrees", o->rotated.width, o->rotated.height, o->rotated.angle * 180 / M_PI);
     putchar('\n');
 }
 
-static void report(const camera *c, const arguments *args) {
+/* Masks are drawn as they are read, so that they lie under every box. */
+static object read_object(const camera *c, tern_detection detection, int number, const picture *canvas) {
+    const tern_engine *engine = c->l.engine;
+    object o = {.head = tern_engine_head(engine), .detection = detection};
+    o.points = allocate((size_t)o.head->key_point_count, sizeof *o.points);
+    if (o.head->task == TERN_TASK_KEY_POINTS)
+        check(tern_engine_key_points(engine, 0, number, o.points, o.head->key_point_count, &error), &error);
+    if (o.head->task == TERN_TASK_ROTATED_BOXES)
+        check(tern_engine_rotated_box(engine, 0, number, &o.rotated, &error), &error);
+    if (o.head->task != TERN_TASK_MASKS) return o;
+    uint8_t *mask = canvas ? allocate(pixels_in(c), 1) : NULL;
+    check(tern_engine_mask(engine, 0, number, mask, pixels_in(c), &o.area, &error), &error);
+    if (canvas) draw_mask(canvas, mask, c->layout.width, detection.class_index);
+    free(mask);
+    return o;
+}
+
+static void draw_object(const picture *canvas, const object *o) {
+    int class_index = o->detection.class_index;
+    draw_key_points(canvas, o->points, o->head->key_point_count, class_index);
+    draw_detection(canvas, &o->detection, o->head->task == TERN_TASK_ROTATED_BOXES ? &o->rotated : NULL,
+                   label_of(&names, class_index));
+}
+
+static void report_boxes(const camera *c, const arguments *args, const picture *canvas) {
     tern_detection found[MOST_DETECTIONS];
-    tern_error error;
+    object objects[MOST_DETECTIONS];
     int count;
     check(tern_engine_detections(c->l.engine, 0, found, MOST_DETECTIONS, &count, &error), &error);
-    if (args->json) putchar('[');
-    if (!args->json && c->frames == 0) puts("frame  score    left     top   right  bottom  class");
+    if (!args->json && (c->frames == 0 || c->still.pixels)) puts("frame  score    left     top   right  bottom  class");
     for (int i = 0; i < count; i++) {
+        objects[i] = read_object(c, found[i], i, canvas);
         if (args->json && i) fputs(", ", stdout);
-        args->json ? print_json(&found[i], args->head.family == TERN_HEAD_CENTERNET) : print_row(c->frames, &found[i]);
+        args->json ? print_json(&objects[i]) : print_row(c->frames, &objects[i]);
     }
-    if (args->json) puts("]");
     if (!args->json && !count) printf("%5lld  nothing scored above the threshold\n", (long long)c->frames);
     if (tern_engine_overflowed(c->l.engine))
         fputs("tern: there were too many candidates, so the worst were dropped; raise --score\n", stderr);
-    while (args->output && count--)
-        draw_detection(&c->still, &found[count], label_of(&names, found[count].class_index));
+    while (count--) {
+        if (canvas) draw_object(canvas, &objects[count]);
+        free(objects[count].points);
+    }
+}
+
+/* ---- Maps ---- */
+
+static void print_classes(const camera *c, const arguments *args, const float *classes) {
+    enum { MOST_CLASSES = 1 << 16 };
+    size_t *areas = allocate(MOST_CLASSES, sizeof *areas);
+    for (size_t i = 0; i < pixels_in(c); i++)
+        if (classes[i] >= 0 && classes[i] < MOST_CLASSES) areas[(int)classes[i]]++;
+    for (int i = 0, printed = 0; i < MOST_CLASSES; i++) {
+        if (!areas[i]) continue;
+        if (args->json) {
+            printf("%s{\"class\": %d, \"area\": %zu, \"label\": ", printed++ ? ", " : "", i, areas[i]);
+            print_json_text(stdout, label_of(&names, i));
+        } else {
+            printf("%5lld %9zu pixels  ", (long long)c->frames, areas[i]);
+            print_text(stdout, label_of(&names, i));
+        }
+        putchar(args->json ? '}' : '\n');
+    }
+    free(areas);
+}
+
+static void report_map(const camera *c, const arguments *args, const picture *canvas) {
+    float *values = allocate(pixels_in(c), sizeof *values), least = INFINITY, most = -INFINITY;
+    check(tern_engine_pixel_map(c->l.engine, 0, values, pixels_in(c), &error), &error);
+    if (tern_engine_head(c->l.engine)->task == TERN_TASK_CLASS_MAP) {
+        print_classes(c, args, values);
+        if (canvas) draw_classes(canvas, values, c->layout.width);
+    } else {
+        for (size_t i = 0; i < pixels_in(c); i++) {
+            if (values[i] == -1) continue;
+            least = fminf(least, values[i]);
+            most = fmaxf(most, values[i]);
+        }
+        printf(args->json ? "{\"least\": %g, \"most\": %g}" : "depths from %g to %g\n", or_zero(least), or_zero(most));
+        if (canvas) draw_depths(canvas, values, c->layout.width, least, most);
+    }
+    free(values);
+}
+
+/* ---- The command ---- */
+
+/* The number keeps pictures of one name apart. */
+static const char *output_path(const camera *c, const arguments *args) {
+    if (args->picture_count == 1) return args->output;
+    const char *name = basename(args->pictures[c->frames]), *dot = strrchr(name, '.');
+    make_folders(args->output);
+    return format_text("%s/%04lld-%.*s.png", args->output, (long long)c->frames, (int)(dot ? dot - name : 200), name);
+}
+
+static void report(const camera *c, const arguments *args) {
+    picture canvas = c->still;
+    if (video) {
+        canvas = (picture){allocate(pixels_in(c), 3), c->layout.width, c->layout.height};
+        draw_frame(&canvas, &c->layout, tern_engine_frame_buffer(c->l.engine, 0, 0, (int)(c->frames % 2), NULL));
+    }
+    print_picture_name(c, args);
+    if (args->json) putchar('[');
+    if (tern_engine_head(c->l.engine)->max_detections)
+        report_boxes(c, args, args->output ? &canvas : NULL);
+    else
+        report_map(c, args, args->output ? &canvas : NULL);
+    if (args->json) puts("]");
+    if (args->output && !video) write_picture(output_path(c, args), &canvas);
+    if (!video) return;
+    if (fwrite(canvas.pixels, 3, pixels_in(c), video) != pixels_in(c) || fflush(video) != 0)
+        quit(EXIT_FAILED, "cannot write to standard output: %m");
+    free(canvas.pixels);
+}
+
+static void open_output(const arguments *args) {
+    if (!args->frame.width) {
+        if (args->picture_count == 1) is_png_name(args->output);
+        if (args->picture_count > 1 && is_picture_name(args->output))
+            quit(EXIT_BAD_USAGE, "for several pictures, --output is a folder");
+        return;
+    }
+    if (strcmp(args->output, "-") != 0)
+        quit(EXIT_BAD_USAGE, "for raw frames, give --output -, which writes RGB frames to standard output");
+    if (isatty(STDOUT_FILENO))
+        quit(EXIT_BAD_USAGE, "--output - writes raw frames; pipe them into a program such as ffmpeg");
+    video = fdopen(dup(STDOUT_FILENO), "w");
+    if (!video || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) quit(EXIT_FAILED, "cannot use standard output: %m");
 }
 
 static void detect(const arguments *args) {
-    if (!args->head.family) quit(EXIT_BAD_USAGE, "give --head yolov5, yolov8, yolox, centernet or decoded");
-    if (args->output) is_png_name(args->output);
+    if (args->output) open_output(args);
     camera c = open_camera(args, tern_usual_preparation(args->head.family));
     names = args->labels ? read_labels(args->labels, c.l.info->class_count) : labels_in(c.l.names);
-    tern_error error;
-    check(tern_engine_set_thresholds(c.l.engine, args->score, args->overlap, &error), &error);
     run_frames(&c, args, report);
-    if (args->output) write_picture(args->output, &c.still);
     print_times(&c, args);
     tern_engine_destroy(c.l.engine);
 }
@@ -62,8 +200,9 @@ static void detect(const arguments *args) {
 const command detect_command = {
     "tern detect",
     DETECT,
-    "MODEL IMAGE --head FAMILY",
-    "find objects in a picture, or in frames from a camera",
-    "Prints the boxes that a detector finds in a JPEG or PNG picture, in the picture's pixels. With - for IMAGE it\n"
-    "reads raw frames from standard input, as --frame describes. The head decides how a frame is prepared.",
+    "MODEL IMAGE...",
+    "find objects in pictures, or in frames from a camera",
+    "Prints the boxes, masks, key points or map that a model finds in JPEG or PNG pictures, in each picture's\n"
+    "pixels. With - for IMAGE it reads raw frames from standard input, as --frame describes. The head is found\n"
+    "from the model unless --head names it, and it decides how a frame is prepared.",
     detect};

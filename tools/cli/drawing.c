@@ -1,6 +1,8 @@
-/* Labelled boxes on a picture. */
-#include "base/error.h"
-#include "picture.h"
+#include "drawing.h"
+
+#include "output.h"
+#include "vision/frames.h"
+#include <math.h>
 #include <stb_easy_font.h>
 #include <string.h>
 
@@ -28,19 +30,120 @@ static void draw_label(const picture *p, int64_t left, int64_t top, int64_t zoom
              left + (int64_t)corners[i][2].x * zoom, top + (int64_t)corners[i][2].y * zoom, (uint8_t[3]){0});
 }
 
-void draw_detection(const picture *p, const tern_detection *detection, const char *label) {
+static const uint8_t *colour_of(int class_index) {
     static const uint8_t colours[][3] = {{0, 230, 118}, {255, 214, 0},   {64, 196, 255}, {255, 128, 171},
                                          {255, 145, 0}, {179, 136, 255}, {100, 255, 218}};
-    const uint8_t *colour = colours[(unsigned)detection->class_index % TERN_COUNT(colours)];
-    int64_t zoom = 1 + tern_max(p->width, p->height) / 640;
-    int64_t line = 2 * zoom;
+    return colours[(unsigned)class_index % TERN_COUNT(colours)];
+}
+
+static int64_t zoom_for(const picture *p) { return 1 + tern_max(p->width, p->height) / 640; }
+
+/* A NaN or a wild place is kept just outside any picture. */
+static int64_t pixel_at(float place) { return lroundf(fminf(fmaxf(place, -100), 2 * TERN_MAX_FRAME_SIDE)); }
+
+static void draw_dot(const picture *p, float x, float y, int64_t radius, const uint8_t *colour) {
+    fill(p, pixel_at(x) - radius, pixel_at(y) - radius, pixel_at(x) + radius, pixel_at(y) + radius, colour);
+}
+
+static void draw_rotated(const picture *p, const tern_rotated_box *box, const uint8_t *colour) {
+    int64_t dots = tern_max(pixel_at(fmaxf(box->width, box->height)), 1);
+    float cos = cosf(box->angle), sin = sinf(box->angle);
+    for (int side = 0; side < 4; side++) {
+        for (int64_t dot = 0; dot <= dots; dot++) {
+            float way = (float)dot / (float)dots - 0.5F, edge = side % 2 ? 0.5F : -0.5F;
+            float along = box->width * (side < 2 ? way : edge), across = box->height * (side < 2 ? edge : way);
+            draw_dot(p, box->x + along * cos - across * sin, box->y + along * sin + across * cos, zoom_for(p), colour);
+        }
+    }
+}
+
+void draw_detection(const picture *p, const tern_detection *detection, const tern_rotated_box *rotated,
+                    const char *label) {
+    const uint8_t *colour = colour_of(detection->class_index);
+    int64_t line = 2 * zoom_for(p);
     int64_t box[4];
-    for (int i = 0; i < 4; i++) box[i] = detection->box[i] > 0 ? (int64_t)(detection->box[i] + 0.5F) : 0;
-    fill(p, box[0], box[1], box[2], box[1] + line, colour);
-    fill(p, box[0], box[3] - line, box[2], box[3], colour);
-    fill(p, box[0], box[1], box[0] + line, box[3], colour);
-    fill(p, box[2] - line, box[1], box[2], box[3], colour);
+    for (int i = 0; i < 4; i++) box[i] = tern_max(pixel_at(detection->box[i]), 0);
+    if (rotated) {
+        draw_rotated(p, rotated, colour);
+    } else {
+        fill(p, box[0], box[1], box[2], box[1] + line, colour);
+        fill(p, box[0], box[3] - line, box[2], box[3], colour);
+        fill(p, box[0], box[1], box[0] + line, box[3], colour);
+        fill(p, box[2] - line, box[1], box[2], box[3], colour);
+    }
     char text[48] = "";
     tern_append(text, sizeof text, "%.40s %.0f%%", label, 100 * detection->score);
-    draw_label(p, box[0], box[1], zoom, text, colour);
+    draw_label(p, box[0], box[1], zoom_for(p), text, colour);
+}
+
+void draw_key_points(const picture *p, const tern_key_point *points, int count, int class_index) {
+    for (const tern_key_point *point = points; point < points + count; point++) {
+        if (!(point->score > 0.5F)) continue;
+        draw_dot(p, point->x, point->y, 4 * zoom_for(p), (uint8_t[3]){0});
+        draw_dot(p, point->x, point->y, 3 * zoom_for(p), colour_of(class_index));
+    }
+}
+
+static uint8_t *pixel_of(const picture *p, int64_t y, int64_t x) { return p->pixels + 3 * (y * p->width + x); }
+
+static void tint(uint8_t *pixel, int class_index) {
+    for (int i = 0; i < 3; i++) pixel[i] = (uint8_t)((pixel[i] + colour_of(class_index)[i]) / 2);
+}
+
+void draw_mask(const picture *p, const uint8_t *mask, int pitch, int class_index) {
+    for (int64_t y = 0; y < p->height; y++)
+        for (int64_t x = 0; x < p->width; x++)
+            if (mask[y * pitch + x]) tint(pixel_of(p, y, x), class_index);
+}
+
+void draw_classes(const picture *p, const float *classes, int pitch) {
+    for (int64_t y = 0; y < p->height; y++)
+        for (int64_t x = 0; x < p->width; x++)
+            if (classes[y * pitch + x] >= 0) tint(pixel_of(p, y, x), (int)pixel_at(classes[y * pitch + x]));
+}
+
+static uint8_t level_of(float share) { return (uint8_t)lroundf(255 * fminf(fmaxf(share, 0), 1)); }
+
+/* From black for the least, through red and yellow, to white. */
+void draw_depths(const picture *p, const float *depths, int pitch, float least, float most) {
+    for (int64_t y = 0; y < p->height; y++)
+        for (int64_t x = 0; x < p->width; x++)
+            for (int i = 0; i < 3; i++)
+                pixel_of(p, y, x)[i] = level_of(3 * (depths[y * pitch + x] - least) / (most - least) - (float)i);
+}
+
+typedef struct conversion {
+    const tern_frame_layout *layout;
+    tern_image_params params;
+} conversion;
+
+static void find_params(tern_job *job, void *context) {
+    conversion *c = context;
+    tern_preparation plain =
+        tern_preparation_for(tern_usual_preparation(TERN_HEAD_NONE), c->layout->format, TERN_FLOAT32);
+    c->params = tern_image_params_for(job, c->layout, &plain, (int[]){3, c->layout->height, c->layout->width});
+}
+
+static void convert_pixel(const tern_image_params *f, const uint8_t *frame, int64_t y, int64_t x, uint8_t *pixel) {
+    float parts[3], colours[3];
+    for (int i = 0; i < 3; i++) {
+        const tern_component *c = &f->components[i];
+        colours[i] = parts[i] =
+            frame[c->offset + (y >> c->row_shift) * c->row_stride + (x >> c->column_shift) * c->step];
+    }
+    for (int i = 0; i < 3 && f->is_yuv; i++)
+        colours[i] = (parts[0] - f->black) * f->luma_gain + (parts[1] - 128) * f->chroma[i][0] +
+                     (parts[2] - 128) * f->chroma[i][1];
+    for (int i = 0; i < 3; i++)
+        pixel[i] = level_of(colours[0] * f->mix[i][0] + colours[1] * f->mix[i][1] + colours[2] * f->mix[i][2]);
+}
+
+void draw_frame(const picture *p, const tern_frame_layout *layout, const uint8_t *frame) {
+    tern_error error;
+    tern_pool pool = {0};
+    conversion c = {.layout = layout};
+    check(tern_attempt(&pool, find_params, &c, &error), &error);
+    tern_pool_free(&pool);
+    for (int64_t y = 0; y < p->height; y++)
+        for (int64_t x = 0; x < p->width; x++) convert_pixel(&c.params, frame, y, x, pixel_of(p, y, x));
 }

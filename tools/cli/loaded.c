@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Names and paths may both hold '=', so the longest name that fits wins. */
-static int input_named_by(const tern_model *model, const char *option, const char *argument, const char **path) {
+int input_named_by(const tern_model *model, const char *option, const char *argument, const char **path) {
     int count = tern_model_input_count(model), found = -1;
     char names[1024] = "";
     *path = argument;
@@ -86,9 +86,10 @@ static tern_array *read_files(const arguments *args, const tern_engine_options *
         if (files[input].data) quit(EXIT_BAD_USAGE, "input '%s' is given twice", tern_model_input(model, input)->name);
         files[input] = read_npy(path);
     }
-    for (int i = args->engine.vision != NULL; i < tern_model_input_count(model) && needs_files; i++) {
+    for (int i = 0; i < tern_model_input_count(model) && needs_files; i++) {
         const tern_tensor_info *input = tern_model_input(model, i);
-        if (!files[i].data && !is_fixed(options, input->name))
+        bool is_frame = options->vision && options->vision->frames->name == input->name;
+        if (!files[i].data && !is_frame && !is_fixed(options, input->name))
             quit(EXIT_BAD_USAGE, "input '%s' (%s %s) has no value; add --input %s=FILE.npy", input->name,
                  tern_type_name(input->type), tern_shape_text(&input->shape).text, input->name);
     }
@@ -125,13 +126,29 @@ tern_model *load_model(const arguments *args) {
     return model;
 }
 
-loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
-    tern_error error;
+static tern_engine_options options_for(const arguments *args, const tern_model *model, bool needs_files,
+                                       tern_array **files) {
     tern_engine_options options = args->engine;
     add_constants(&options, args, model);
-    tern_array *files = read_files(args, &options, model, needs_files);
+    *files = read_files(args, &options, model, needs_files);
+    complete_shapes(&options, model, *files);
+    return options;
+}
+
+tern_head_info find_head(const arguments *args, const tern_model *model) {
+    tern_error error;
+    tern_array *files;
+    tern_engine_options options = options_for(args, model, false, &files);
+    tern_head_info head;
+    check(tern_model_head(model, &options, &head, &error), &error);
+    return head;
+}
+
+loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
+    tern_error error;
+    tern_array *files;
+    tern_engine_options options = options_for(args, model, needs_files, &files);
     loaded l = {.files = allocate((size_t)tern_model_input_count(model), sizeof *l.files)};
-    complete_shapes(&options, model, files);
     options.progress = note_progress;
     tern_status status = tern_engine_create(model, &options, &l.engine, &error);
     end_progress();

@@ -21,7 +21,13 @@ void complete_shapes(tern_engine_options *options, const tern_model *model, cons
 void add_constants(tern_engine_options *options, const arguments *args, const tern_model *model);
 bool is_fixed(const tern_engine_options *options, const char *name);
 
+/* Which input an argument like NAME=FILE is for. Sets `*path` to the rest of it. */
+int input_named_by(const tern_model *model, const char *option, const char *argument, const char **path);
+
 tern_model *load_model(const arguments *args);
+
+/* What the arguments' head is for this model. */
+tern_head_info find_head(const arguments *args, const tern_model *model);
 
 /* Destroys the model. With `needs_files`, every input must have one. */
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files);

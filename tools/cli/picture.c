@@ -64,11 +64,17 @@ picture read_picture(const char *path) {
     return upright(d.picture, orientation(d.exif));
 }
 
+static bool ends_in(const char *path, const char *ending) {
+    return strrchr(path, '.') && strcasecmp(strrchr(path, '.'), ending) == 0;
+}
+
+bool is_picture_name(const char *path) {
+    return ends_in(path, ".png") || ends_in(path, ".jpg") || ends_in(path, ".jpeg");
+}
+
 bool is_png_name(const char *path) {
-    const char *ending = strrchr(path, '.') ? strrchr(path, '.') : "";
-    if (strcasecmp(ending, ".png") != 0 && strcasecmp(ending, ".jpg") != 0 && strcasecmp(ending, ".jpeg") != 0)
-        quit(EXIT_BAD_USAGE, "'%s' must end in .png, .jpg or .jpeg", path);
-    return strcasecmp(ending, ".png") == 0;
+    if (!is_picture_name(path)) quit(EXIT_BAD_USAGE, "'%s' must end in .png, .jpg or .jpeg", path);
+    return ends_in(path, ".png");
 }
 
 static void put_bytes(void *stream, void *data, int size) { fwrite(data, 1, (size_t)size, stream); }

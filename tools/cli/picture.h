@@ -13,10 +13,10 @@ typedef struct picture {
 /* A JPEG or PNG, turned upright by its EXIF tag. Alpha is dropped. */
 picture read_picture(const char *path);
 
+bool is_picture_name(const char *path);
+
 /* Quits unless the name ends in .png, .jpg or .jpeg. Returns whether it is the first. */
 bool is_png_name(const char *path);
 void write_picture(const char *path, const picture *p);
-
-void draw_detection(const picture *p, const tern_detection *detection, const char *label);
 
 #endif

@@ -51,5 +51,5 @@ const command run_command = {
     "run a model on .npy files and write its outputs",
     "Runs the model once. Writes DIR/output_0.npy and so on, in the model's order and types, and then\n"
     "DIR/report.json, which says what ran. Open dimensions are taken from the input files. With --frame, the\n"
-    "first input is one raw frame from standard input.",
+    "first input is one raw frame from standard input. One input's file may be a JPEG or PNG picture.",
     run};

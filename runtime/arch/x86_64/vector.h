@@ -36,7 +36,9 @@ static inline vec vec_load(const float *from) { return VEC_CALL(loadu)(from); }
 static inline void vec_store(float *to, vec x) { VEC_CALL(storeu)(to, x); }
 static inline vec vec_sqrt(vec x) { return VEC_CALL(sqrt)(x); }
 
-typedef const float *vec_quad;
+/* Four 8-bit levels stand in for a factor, and those may start at any byte. */
+typedef float unaligned_float __attribute__((aligned(1)));
+typedef const unaligned_float *vec_quad;
 static inline vec_quad vec_load_quad(const float *from) { return from; }
 static inline vec_quad vec_start_quad(const float *from) { return from; }
 

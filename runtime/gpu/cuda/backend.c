@@ -231,18 +231,47 @@ static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) 
 
 static CUresult enter(cuda_runner *r) { return r->failure ? r->failure : tern_cuda_enter(&r->schedule.device); }
 
-static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
-    cuda_runner *r = (cuda_runner *)runner;
-    tern_cuda_memory *memory = &r->schedule.memory;
+static tern_status check_buffer(cuda_runner *r, const tern_buffer *buffer, int64_t size, tern_error *error) {
     CUresult entered = enter(r);
-    tern_status status = buffer && !entered
-                             ? tern_cuda_check_buffer(&r->schedule.device, buffer, memory->port_list[port].size, error)
-                             : TERN_OK;
+    tern_status status =
+        buffer && !entered ? tern_cuda_check_buffer(&r->schedule.device, buffer, size, error) : TERN_OK;
     tern_error problem;
     if (conclude(r, entered, &problem) != TERN_OK)
         return tern_fail(error, problem.status, "cannot be bound: %s", problem.message);
-    if (status == TERN_OK) tern_cuda_bind(memory, port, buffer);
     return status;
+}
+
+static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    TERN_TRY(check_buffer(r, buffer, r->schedule.memory.port_list[port].size, error));
+    tern_cuda_bind(&r->schedule.memory, port, buffer);
+    return TERN_OK;
+}
+
+/* Kernels read whole words, so the port starts at the one that holds the frame's first byte. */
+static tern_status import_frame(tern_runner *runner, tern_frame_import *import, tern_error *error) {
+    tern_buffer *memory = &import->memory;
+    if (memory->kind == TERN_BUFFER_HANDLE)
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "is a dma-buf, but CUDA takes an address; map it through EGL, or copy each frame into a "
+                         "buffer that the engine lends");
+    if (!tern_same_device(memory->device, (tern_device){TERN_DEVICE_CUDA, 0}))
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "is on %s, but the engine is on cuda:0; give a CUDA address, or copy each frame into a buffer "
+                         "that the engine lends",
+                         tern_device_text(memory->device).text);
+    import->start = (int32_t)(((uintptr_t)memory->address + memory->offset) % sizeof(int32_t));
+    memory->offset -= (size_t)import->start;
+    return check_buffer((cuda_runner *)runner, memory,
+                        tern_round_up(import->start + (int64_t)import->bytes, sizeof(int32_t)), error);
+}
+
+static void use_frame(tern_runner *runner, int port, const tern_frame_import *import) {
+    tern_cuda_memory *memory = &((cuda_runner *)runner)->schedule.memory;
+    if (import)
+        tern_cuda_bind(memory, port, &import->memory);
+    else
+        tern_cuda_lend(memory, port);
 }
 
 static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
@@ -296,6 +325,8 @@ const tern_backend tern_cuda_backend = {.target = target_for,
                                         .close = close_cuda,
                                         .host_memory = host_memory,
                                         .bind = bind,
+                                        .import_frame = import_frame,
+                                        .use_frame = use_frame,
                                         .read_arena = read_arena,
                                         .submit = submit,
                                         .wait = wait_for_run};

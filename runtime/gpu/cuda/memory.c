@@ -36,8 +36,7 @@ void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, con
     tern_cuda_require(job, &device->cu, device->cu.cuMemHostAlloc(&pinned, (size_t)size, CU_MEMHOSTALLOC_DEVICEMAP),
                       "reserving host memory for the inputs and outputs");
     m->pinned = memset(pinned, 0, (size_t)size);
-    CUdeviceptr mapped;
-    tern_cuda_require(job, &device->cu, device->cu.cuMemHostGetDevicePointer_v2(&mapped, pinned, 0),
+    tern_cuda_require(job, &device->cu, device->cu.cuMemHostGetDevicePointer_v2(&m->mapped, pinned, 0),
                       "mapping host memory");
 
     bool uncached = device->gpu.integrated && device->gpu.sm < FIRST_COHERENT_SM;
@@ -50,9 +49,8 @@ void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, con
         bool is_input = plan->buffers[i].region == TERN_REGION_INPUT;
         m->port_list[i] = (tern_cuda_port){(is_input ? inputs : outputs) + program->port_offsets[i],
                                            (int64_t)plan->buffers[i].bytes, is_input, false};
-        /* Kernels read a frame once, so they do that where the camera put it. */
-        tern_buffer in_place = {.offset = mapped + (CUdeviceptr)m->port_list[i].offset};
-        tern_cuda_bind(m, i, plan->buffers[i].lent ? &in_place : NULL);
+        tern_cuda_bind(m, i, NULL);
+        if (plan->buffers[i].lent) tern_cuda_lend(m, i);
     }
     tern_cuda_upload(job, device, m->ports, m->pinned, m->port_count * (int64_t)sizeof(CUdeviceptr));
 }
@@ -165,6 +163,10 @@ void tern_cuda_bind(tern_cuda_memory *m, int port, const tern_buffer *buffer) {
     ((CUdeviceptr *)m->pinned)[port] = buffer ? start_of(buffer) : m->ports + (CUdeviceptr)m->port_list[port].offset;
     m->port_list[port].bound = buffer != NULL;
     m->table_changed = true;
+}
+
+void tern_cuda_lend(tern_cuda_memory *m, int port) {
+    tern_cuda_bind(m, port, &(tern_buffer){.offset = m->mapped + (CUdeviceptr)m->port_list[port].offset});
 }
 
 /* Moves `*port` past the next run of inputs or outputs that are not bound, which take one copy. */

@@ -14,9 +14,10 @@ typedef struct tern_cuda_port {
 /* Zero holds nothing. */
 typedef struct tern_cuda_memory {
     CUdeviceptr weights, arena;
-    CUdeviceptr ports; /* A table of each port's address, then the inputs, then the outputs. */
-    char *pinned;      /* The same, on the host. */
-    char *cached;      /* The same again, for the outputs, where the CPU does not cache pinned memory; or NULL. */
+    CUdeviceptr ports;  /* A table of each port's address, then the inputs, then the outputs. */
+    char *pinned;       /* The same, on the host. */
+    CUdeviceptr mapped; /* Where the device sees that. */
+    char *cached;       /* The same again, for the outputs, where the CPU does not cache pinned memory; or NULL. */
     tern_cuda_port *port_list;
     int port_count;
     bool table_changed;
@@ -52,6 +53,9 @@ tern_status tern_cuda_check_buffer(const tern_cuda_device *device, const tern_bu
 
 /* Takes NULL or a buffer that has been checked. */
 void tern_cuda_bind(tern_cuda_memory *memory, int port, const tern_buffer *buffer);
+
+/* Binds a port to its own pinned memory. Kernels read a frame once, so they do that where the camera put it. */
+void tern_cuda_lend(tern_cuda_memory *memory, int port);
 
 /* These put copies on the stream, for the ports that are not bound. */
 CUresult tern_cuda_send_inputs(const tern_cuda_device *device, tern_cuda_memory *memory);

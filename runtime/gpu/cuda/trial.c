@@ -209,7 +209,8 @@ static double run_round(tern_cuda_trials *t, int round, float *best_ms) {
 }
 
 /* Each candidate has run once already, so its code and the data are in the caches. A Jetson's clock takes longer to
- * rise, so the first layer that is timed goes on until it has. A candidate's time is its least. */
+ * rise, so the first layer that is timed goes on until it has, and so does any whose rounds still speed up. A
+ * candidate's time is its least. */
 int tern_cuda_fastest(tern_cuda_trials *t) {
     enum { WARM_UP_MS = 200, MOST_WARM_UP_ROUNDS = 2000, ENOUGH_MS = 5, LEAST_ROUNDS = 2, MOST_ROUNDS = 12 };
     if (t->candidate_count == 1) return 0;
@@ -217,9 +218,13 @@ int tern_cuda_fastest(tern_cuda_trials *t) {
     for (int i = 0; i < TERN_MOST_CANDIDATES; i++) best_ms[i] = INFINITY;
     for (int round = 0; round < MOST_WARM_UP_ROUNDS && t->busy_ms < WARM_UP_MS; round++) run_round(t, round, best_ms);
     t->busy_ms = WARM_UP_MS;
-    double total = 0;
-    for (int round = 0; round < LEAST_ROUNDS || (round < MOST_ROUNDS && total < ENOUGH_MS); round++)
-        total += run_round(t, round, best_ms);
+    double total = 0, previous = 0;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        double ms = run_round(t, round, best_ms);
+        total += ms;
+        if (round + 1 >= LEAST_ROUNDS && total >= ENOUGH_MS && ms > 0.9 * previous) break;
+        previous = ms;
+    }
     int fastest = 0;
     for (int i = 1; i < t->candidate_count; i++)
         if (best_ms[i] < best_ms[fastest]) fastest = i;

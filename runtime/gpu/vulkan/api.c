@@ -16,6 +16,7 @@ const char *tern_vulkan_result_text(VkResult result) {
     case VK_ERROR_INCOMPATIBLE_DRIVER: return "no Vulkan 1.1 driver was found";
     case VK_ERROR_INITIALIZATION_FAILED: return "the driver could not start";
     case VK_ERROR_NOT_PERMITTED_KHR: return "this process may not have that GPU priority";
+    case VK_ERROR_INVALID_EXTERNAL_HANDLE: return "the driver cannot use that memory";
     case VK_TIMEOUT: return "the device stopped responding";
     default: return "the driver failed";
     }
@@ -41,6 +42,8 @@ tern_status tern_vulkan_open_api(tern_vulkan_api *vk, tern_error *error) {
     if (!(FIND(name))) missing = "vk" #name;
     TERN_VULKAN_FUNCTIONS(REQUIRE)
     FIND(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+    FIND(GetMemoryFdPropertiesKHR);
+    FIND(GetMemoryHostPointerPropertiesEXT);
     return missing ? tern_fail(error, TERN_BACKEND_UNAVAILABLE,
                                "the Vulkan loader has no %s; it must support Vulkan 1.1", missing)
                    : TERN_OK;

@@ -29,7 +29,10 @@ typedef struct tern_vulkan_api {
     VkInstance instance;
 #define TERN_FIELD(name) PFN_vk##name name;
     TERN_VULKAN_FUNCTIONS(TERN_FIELD)
-    TERN_FIELD(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) /* May be NULL. */
+    /* These may be NULL. */
+    TERN_FIELD(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
+    TERN_FIELD(GetMemoryFdPropertiesKHR)
+    TERN_FIELD(GetMemoryHostPointerPropertiesEXT)
 #undef TERN_FIELD
 } tern_vulkan_api;
 

@@ -29,6 +29,7 @@ static void close_vulkan(tern_runner *runner) {
     if (r->device.busy) tern_vulkan_finish(&r->device);
     tern_vulkan_destroy(&r->device, &r->executable);
     for (int i = 0; i < TERN_MOST_VARIANTS; i++) tern_vulkan_destroy(&r->device, &r->trials[i]);
+    tern_vulkan_free_imports(r);
     if (!r->device.busy) release_objects(r);
     free(r->base.step_kernels);
     free(r->port_addresses);
@@ -165,6 +166,7 @@ static tern_status submit(tern_runner *runner, const tern_submission *submission
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no timestamps to profile with", r->base.device_name);
     r->step_ms = step_ms;
     TERN_TRY(check_run(r, r->failure ? r->failure : tern_vulkan_flush(&r->device, &r->host_inputs), error));
+    TERN_TRY(check_run(r, tern_vulkan_fetch_frames(r), error));
     const tern_vulkan_recording *recording = step_ms ? &r->executable.timed : &r->executable.plain;
     return check_run(r, tern_vulkan_submit(&r->device, recording->parts, recording->part_count), error);
 }
@@ -185,6 +187,8 @@ const tern_backend tern_vulkan_backend = {.target = target_for,
                                           .close = close_vulkan,
                                           .host_memory = host_memory,
                                           .bind = bind,
+                                          .import_frame = tern_vulkan_import_frame,
+                                          .use_frame = tern_vulkan_use_frame,
                                           .read_arena = read_arena,
                                           .submit = submit,
                                           .wait = wait_for_run};

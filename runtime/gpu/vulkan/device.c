@@ -97,6 +97,8 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     VkResult result = d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, all);
     if (result < VK_SUCCESS) count = 0;
     d->has_priorities = lists(all, count, VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME);
+    d->imports_host_memory = lists(all, count, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
+    d->imports_dma_bufs = lists(all, count, VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME);
     d->has_matrix_extensions = true;
     for (int i = 0; i < TERN_COUNT(matrix_extensions); i++)
         d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
@@ -189,13 +191,21 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no compute queue", d->properties.deviceName);
     d->timestamp_bits = families[family].timestampValidBits;
 
-    const char *extensions[1 + TERN_COUNT(matrix_extensions) + TERN_COUNT(level_extensions)] = {
-        VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME};
-    uint32_t prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
-    uint32_t matrix = d->limits.matrix.rows ? TERN_COUNT(matrix_extensions) : 0;
-    memcpy(extensions + prioritised, matrix_extensions, sizeof matrix_extensions);
-    uint32_t levels = d->limits.levels ? TERN_COUNT(level_extensions) : 0;
-    memcpy(extensions + prioritised + matrix, level_extensions, sizeof level_extensions);
+    d->queue_family = family;
+
+    enum { OTHER_EXTENSIONS = 4 };
+    const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(level_extensions)];
+    uint32_t enabled = 0;
+    bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
+    bool matrix = d->limits.matrix.rows, levels = d->limits.levels;
+    if (prioritised) extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
+    for (int i = 0; i < TERN_COUNT(matrix_extensions) && matrix; i++) extensions[enabled++] = matrix_extensions[i];
+    for (int i = 0; i < TERN_COUNT(level_extensions) && levels; i++) extensions[enabled++] = level_extensions[i];
+    if (d->imports_host_memory) extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
+    if (d->imports_dma_bufs) {
+        extensions[enabled++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
+        extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME;
+    }
     VkDeviceQueueGlobalPriorityCreateInfoEXT global = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_GLOBAL_PRIORITY_CREATE_INFO_EXT,
         .globalPriority =
@@ -210,7 +220,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                .pNext = d->limits.half || levels ? chain_features(&f, matrix, levels) : NULL,
                                .queueCreateInfoCount = 1,
                                .pQueueCreateInfos = &queue,
-                               .enabledExtensionCount = prioritised + matrix + levels,
+                               .enabledExtensionCount = enabled,
                                .ppEnabledExtensionNames = extensions};
     VkResult result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
     d->priority_refused =

@@ -14,10 +14,11 @@ typedef struct tern_vulkan_device {
     VkDeviceSize largest_allocation;
     tern_gpu_limits limits;
     bool has_priorities, has_matrix_extensions, has_level_extensions, priority_refused;
+    bool imports_host_memory, imports_dma_bufs;
 
     VkDevice handle;
     VkQueue queue;
-    uint32_t timestamp_bits;
+    uint32_t queue_family, timestamp_bits;
     VkCommandPool commands;
     VkFence fence;
     bool busy; /* Whether submitted work may still be running. */

@@ -17,6 +17,15 @@ typedef struct tern_vulkan_executable {
     tern_vulkan_recording plain, timed;
 } tern_vulkan_executable;
 
+/* A caller's frame, and the commands that copy it into the inputs. */
+typedef struct tern_vulkan_import {
+    tern_vulkan_buffer buffer;
+    VkCommandBuffer copy;
+    int port;
+    bool is_chosen;
+    struct tern_vulkan_import *next;
+} tern_vulkan_import;
+
 typedef struct tern_vulkan_runner {
     tern_runner base;
     tern_vulkan_device device;
@@ -26,6 +35,7 @@ typedef struct tern_vulkan_runner {
     tern_vulkan_buffer host_inputs, host_outputs;
     bool shares_memory;
     char **port_addresses;
+    tern_vulkan_import *imports;
     tern_vulkan_executable executable, trials[TERN_MOST_VARIANTS];
 
     VkQueryPool timestamps; /* One before the first step, and one after each; or none, if the device has none. */
@@ -46,6 +56,16 @@ void tern_vulkan_destroy(const tern_vulkan_device *device, tern_vulkan_executabl
 
 /* Once a timed recording has ended. */
 VkResult tern_vulkan_read_timestamps(const tern_vulkan_runner *runner, double *step_ms);
+
+/* ---- imports.c ---- */
+
+tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *frame, tern_error *error);
+void tern_vulkan_use_frame(tern_runner *runner, int port, const tern_frame_import *frame);
+
+/* Submits the copies that the next run needs. */
+VkResult tern_vulkan_fetch_frames(const tern_vulkan_runner *runner);
+
+void tern_vulkan_free_imports(tern_vulkan_runner *runner);
 
 /* ---- tuning.c ---- */
 

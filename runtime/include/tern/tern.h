@@ -310,7 +310,7 @@ typedef struct tern_device {
 
 typedef enum tern_buffer_kind {
     TERN_BUFFER_ADDRESS = 0, /* `address` is a pointer in the device's address space. */
-    TERN_BUFFER_HANDLE       /* `handle` is a buffer object of the device's own API. */
+    TERN_BUFFER_HANDLE       /* `handle` is a dma-buf's descriptor. Only tern_engine_import_frame() takes one. */
 } tern_buffer_kind;
 
 /* Memory that the caller owns. For host memory, set `address` and `size`. For CUDA's, set `device` too. */

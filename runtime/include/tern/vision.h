@@ -1,4 +1,4 @@
-/* From camera frames to boxes, on the engine's own device.
+/* From camera frames to boxes, masks and key points, on the engine's own device.
  *
  * Give tern_engine_options.vision, and preparing the frames and choosing the boxes become part of each run. The rules
  * at the top of tern.h hold here too. */
@@ -13,7 +13,7 @@ extern "C" {
 
 /* ---- Frames ---- */
 
-/* All have 8 bits. Where chroma is halved, an odd size is rounded up. Alpha is ignored. */
+/* All but the last have 8 bits. Where chroma is halved, an odd size is rounded up. Alpha is ignored. */
 typedef enum tern_pixel_format {
     TERN_PIXELS_RGB = 0,
     TERN_PIXELS_BGR,
@@ -23,7 +23,8 @@ typedef enum tern_pixel_format {
     TERN_PIXELS_NV12, /* Two planes: Y, then U and V in pairs. */
     TERN_PIXELS_I420, /* Three planes: Y, U, V. */
     TERN_PIXELS_YUYV,
-    TERN_PIXELS_UYVY
+    TERN_PIXELS_UYVY,
+    TERN_PIXELS_GREY16 /* Little-endian, as depth cameras give it. Its levels are from 0 to 65,535. */
 } tern_pixel_format;
 
 /* For the YUV formats. The first two have the limited range, in which Y is from 16 to 235. */
@@ -66,7 +67,9 @@ typedef struct tern_frame_input {
     const tern_frame_layout *layouts;    /* One for each row of the batch, or one that serves all. */
     int layout_count;                    /* 0 is 1. */
     const tern_preparation *preparation; /* NULL is the usual one for the head. */
-    int buffer_count;                    /* For each row, up to 32. 0 is 2. */
+    int buffer_count;                    /* That the engine lends for each row, up to 32. 0 is 2. */
+    int import_count;                    /* How many of the caller's own each row may import, up to 32. */
+    bool crops;                          /* Whether tern_engine_set_crop() will be called. */
 } tern_frame_input;
 
 /* ---- Heads ---- */
@@ -78,22 +81,51 @@ typedef enum tern_head_family {
     TERN_HEAD_YOLOV8, /* Also YOLO11. */
     TERN_HEAD_YOLOX,
     TERN_HEAD_CENTERNET, /* Also CenterTrack. */
-    TERN_HEAD_DECODED    /* For models that choose their own boxes. */
+    TERN_HEAD_DECODED,   /* For models that choose their own boxes, such as YOLO26. */
+    TERN_HEAD_RTDETR,    /* Also D-FINE, and other DETRs that score each class by itself. */
+    TERN_HEAD_DETR,
+    TERN_HEAD_SSD,
+    TERN_HEAD_CLASS_MAP, /* For semantic segmenters. */
+    TERN_HEAD_DEPTH,
+    TERN_HEAD_AUTO /* From the model's metadata, or else from its outputs. If those leave a doubt, it is refused. */
 } tern_head_family;
 
-/* The engine's one output is then "detections", [N, max_detections, 8], whose rows are as tern_detection is, but with
- * the class as a real. Unused rows are zero. */
+/* The engine's first output is then "detections", [N, max_detections, 8], whose rows are as tern_detection is, but with
+ * the class as a real. Unused rows are zero. A task other than boxes adds a second: "masks", "key_points" or
+ * "rotated_boxes". A class map or a depth map has only "map". A family that the model contradicts is corrected, with a
+ * warning, or refused. */
 typedef struct tern_head {
     tern_head_family family;
     bool class_agnostic; /* Whether boxes suppress those of other classes too. */
-    int class_count;     /* For YOLO models with masks or key points after the classes. 0 takes all as classes. */
+    int class_count;     /* If not 0, a YOLO head reads so many classes, and no masks or key points. */
     /* Only the best `max_candidates` go on to NMS; if more pass the threshold, tern_engine_overflowed() says so. */
     int max_candidates; /* 0 is 1024. */
-    int max_detections; /* 0 is 300. */
+    int max_detections; /* 0 is 300; or with masks 64, and then tern_engine_overflowed() says if there were more. */
+    bool keeps_outputs; /* Whether the model's own outputs follow the head's. */
 } tern_head;
 
 /* What models of that family are trained with. With no head: stretched, RGB, from 0 to 1. */
 tern_preparation tern_usual_preparation(tern_head_family family);
+
+typedef enum tern_task {
+    TERN_TASK_NONE = 0,
+    TERN_TASK_BOXES,
+    TERN_TASK_MASKS,
+    TERN_TASK_KEY_POINTS,
+    TERN_TASK_ROTATED_BOXES,
+    TERN_TASK_CLASS_MAP,
+    TERN_TASK_DEPTH
+} tern_task;
+
+/* What a head was found to be. */
+typedef struct tern_head_info {
+    tern_head_family family; /* Never TERN_HEAD_AUTO. */
+    tern_task task;
+    int class_count; /* 0 if it cannot be known. */
+    int key_point_count, max_detections;
+    int width, height;            /* Of the model's input. */
+    tern_preparation preparation; /* The usual one for this model. */
+} tern_head_info;
 
 typedef struct tern_vision {
     const tern_frame_input *frames;
@@ -101,22 +133,55 @@ typedef struct tern_vision {
     tern_head head;
 } tern_vision;
 
-/* ---- Running ---- */
+/* Finds what the head of `options->vision` is for this model, without creating an engine. */
+tern_status tern_model_head(const tern_model *model, const tern_engine_options *options, tern_head_info *head,
+                            tern_error *error);
+
+/* The engine owns the result. Without a head, it is all zero. */
+const tern_head_info *tern_engine_head(const tern_engine *engine);
+
+/* ---- Giving frames ---- */
 
 /* One of the buffers that the engine lends for a row of `frames[frame]`, aligned to 4096 bytes; or NULL if there is no
  * such. It lasts as long as the engine. Any thread, or a camera, may fill it while no run uses it. */
 void *tern_engine_frame_buffer(const tern_engine *engine, int frame, int row, int buffer, size_t *size);
 
-/* Has later runs read that buffer, in place. At first they read buffer 0. */
+/* Makes the caller's memory one more of a row's buffers, and stores its number in `*buffer`. It is host memory, a CUDA
+ * address, or as a TERN_BUFFER_HANDLE a dma-buf's descriptor, which is duplicated and needs no `device`. Memory that
+ * the engine's device cannot read is refused. It must last as long as the engine, and is never written to. */
+tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, const tern_buffer *memory, int *buffer,
+                                     tern_error *error);
+
+/* Has later runs read that buffer. At first they read buffer 0. It allocates nothing. */
 tern_status tern_engine_use_frame(tern_engine *engine, int frame, int row, int buffer, tern_error *error);
 
+typedef struct tern_rectangle {
+    int left, top, width, height;
+} tern_rectangle;
+
+/* Has later runs prepare only this part of a frame, or with NULL all of it. It must lie within the frame. Results stay
+ * in the whole frame's pixels. The last run's outputs can no longer be read. */
+tern_status tern_engine_set_crop(tern_engine *engine, int frame, int row, const tern_rectangle *crop,
+                                 tern_error *error);
+
+/* A point of the model's input is at `point * scale + offset` in the frame. Pairs are x, then y. */
+typedef struct tern_frame_mapping {
+    float scale[2], offset[2];
+    int width, height; /* Of the frame. */
+} tern_frame_mapping;
+
+tern_status tern_engine_frame_mapping(const tern_engine *engine, int frame, int row, tern_frame_mapping *mapping,
+                                      tern_error *error);
+
+/* ---- Results ----
+ * They are in the pixels of the first frame input, or else of the model's input. */
+
 /* A box is kept if it scores above `score`, and overlaps no better box by more than `overlap`. Both are from 0 to 1,
- * and one that is negative stays as it is. They start as 0.25 and 0.45; the last two heads start with an overlap of 1.
- */
+ * and one that is negative stays as it is. They start as 0.25 and 0.45, or for a head that needs no NMS, 0.25 and 1. */
 tern_status tern_engine_set_thresholds(tern_engine *engine, float score, float overlap, tern_error *error);
 
 typedef struct tern_detection {
-    float box[4]; /* Left, top, right, bottom: in the pixels of the first frame input, or else of the model's. */
+    float box[4]; /* Left, top, right, bottom. For a rotated box, of the upright one around it. */
     float score;
     int class_index;
     float displacement[2]; /* From CenterTrack: to where the object was in the previous frame. Otherwise 0. */
@@ -125,6 +190,32 @@ typedef struct tern_detection {
 /* Copies out the best boxes that the last run found in a row of the batch: `*count` of them, up to `capacity`. */
 tern_status tern_engine_detections(const tern_engine *engine, int row, tern_detection *detections, int capacity,
                                    int *count, tern_error *error);
+
+/* In the next three, `detection` is a place in that list, and the head must have that task. */
+
+typedef struct tern_key_point {
+    float x, y, score; /* The score is 1 if the model gives none. */
+} tern_key_point;
+
+/* `capacity` is at least the head's key_point_count. */
+tern_status tern_engine_key_points(const tern_engine *engine, int row, int detection, tern_key_point *points,
+                                   int capacity, tern_error *error);
+
+typedef struct tern_rotated_box {
+    float x, y, width, height; /* Its centre and size. */
+    float angle;               /* In radians, from the x axis towards the y axis. */
+} tern_rotated_box;
+
+tern_status tern_engine_rotated_box(const tern_engine *engine, int row, int detection, tern_rotated_box *box,
+                                    tern_error *error);
+
+/* Stores 1 or 0 for each pixel of the frame, in rows with no gaps, and in `*area` how many are 1. Either place may be
+ * NULL. The device makes a mask at the model's own resolution, and this call enlarges it. */
+tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, uint8_t *pixels, size_t size,
+                             size_t *area, tern_error *error);
+
+/* Stores the class or the depth of each pixel of the frame, likewise. Pixels that the model did not see get -1. */
+tern_status tern_engine_pixel_map(const tern_engine *engine, int row, float *values, size_t count, tern_error *error);
 
 #ifdef __cplusplus
 }
