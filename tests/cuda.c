@@ -2,6 +2,8 @@
 #include "selftest/cases.h"
 #include "support/configurations.h"
 #include "support/cuda_engine.h"
+#include "support/onnx_writer.h"
+#include "tern/vision.h"
 #include <pthread.h>
 #include <sanitizer/lsan_interface.h>
 #include <signal.h>
@@ -92,6 +94,36 @@ Test(cuda, the_host_cannot_touch_device_memory, .signal = SIGABRT) {
     OK(create(ON_CUDA()));
     fclose(stderr);
     *(volatile char *)firmware_memory(1) = 0;
+}
+
+Test(cuda, a_frame_is_read_from_device_memory) {
+    message graph = {0};
+    onnx_input(&graph, "x", TERN_FLOAT32, S(1, 1, 1, 3));
+    onnx_add_node(&graph, "Neg", "x", "y");
+    onnx_output(&graph, "y");
+    message file = onnx_file(&graph);
+    tern_frame_input frame = {.layouts = &(tern_frame_layout){.format = TERN_PIXELS_GREY, .width = 3, .height = 1},
+                              .preparation = &(tern_preparation){0},
+                              .import_count = 1};
+    tern_model *model;
+    OK(tern_model_load_memory(file.bytes, file.size, &model, &error));
+    OK(tern_engine_create(model, &ON_CUDA(.vision = &(tern_vision){.frames = &frame, .frame_count = 1}), &engine,
+                          &error));
+    tern_model_destroy(model);
+
+    int buffer;
+    float y[3];
+    tern_buffer memory = {.device = gpu, .address = y, .offset = 2, .size = 3};
+    expect_error(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error), &error, TERN_INVALID_ARGUMENT,
+                 "not device memory");
+    memory.address = firmware_memory(8);
+    cr_assert(!cu.cuMemcpyHtoDAsync_v2((uintptr_t)memory.address, (uint8_t[]){0, 1, 2, 3, 4, 5, 6, 7}, 8, NULL));
+    finish(NULL);
+    OK(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error));
+    OK(tern_engine_use_frame(engine, 0, 0, buffer, &error));
+    OK(tern_engine_run(engine, &error));
+    OK(tern_engine_read(engine, 0, y, sizeof y, &error));
+    cr_assert(y[0] == -2 && y[1] == -3 && y[2] == -4);
 }
 
 static tern_status bind_input(tern_buffer buffer) { return tern_engine_bind_input(engine, 0, &buffer, &error); }

@@ -1,7 +1,9 @@
 /* Products of FP32 rows and panels. */
 #include "arch/vector.h"
 
-SPECIALISED vec add_step(vec sum, vec weights, vec factor) { return vec_fma(weights, factor, sum); }
+SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
+    return vec_fma(weights, vec_splat(factors[lane]), sum);
+}
 SPECIALISED vec add_sums(vec a, vec b) { return a + b; }
 
 #define SUMS_ARE_REAL

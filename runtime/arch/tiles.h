@@ -28,9 +28,8 @@ SPECIALISED void add_products(tile *t, int rows, int panels, int set, const vec_
         EACH_BELOW(i, count, AT_ONCE)
         weights[i] = vec_load(t->weights[(first + i) / PANEL_VECTORS] + (first + i) % PANEL_VECTORS * VEC_LANES);
         UNROLLED_FOR (int row = 0; row < rows; row++) {
-            vec factor = vec_splat(left[row][lane]);
             vec *sums = &t->sums[set][row][first];
-            EACH_BELOW(i, count, AT_ONCE) sums[i] = add_step(sums[i], weights[i], factor);
+            EACH_BELOW(i, count, AT_ONCE) sums[i] = add_step(sums[i], weights[i], left[row], lane);
             vec_settle(sums[0], sums[count - 1]);
         }
     }

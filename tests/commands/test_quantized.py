@@ -78,7 +78,7 @@ def test_every_form(tern, form, activations, weights, per_channel):
     assert_within_levels(tern, graph, 3)
 
 
-@pytest.mark.parametrize("board", ["jetson-orin-nano", "jetson-xavier-nx"])
+@pytest.mark.parametrize("board", ["jetson-orin-nano", "jetson-xavier"])
 def test_tensors_between_quantized_layers_stay_8_bit(tern, board):
     path = tern.save(quantized(tern, per_channel=True))
     steps = json.loads(tern("plan", path, "--board", board, "--json"))["steps"]

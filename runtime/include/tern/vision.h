@@ -148,7 +148,8 @@ void *tern_engine_frame_buffer(const tern_engine *engine, int frame, int row, in
 
 /* Makes the caller's memory one more of a row's buffers, and stores its number in `*buffer`. It is host memory, a CUDA
  * address, or as a TERN_BUFFER_HANDLE a dma-buf's descriptor, which is duplicated and needs no `device`. Memory that
- * the engine's device cannot read is refused. It must last as long as the engine, and is never written to. */
+ * the engine's device cannot read is refused. It is never written to. It must last as long as the engine; but on the
+ * CPU, host memory need only be there for the runs that read it. */
 tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, const tern_buffer *memory, int *buffer,
                                      tern_error *error);
 
