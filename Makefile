@@ -7,7 +7,7 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross demo test-tools test test-all bench bench-arm bench-gpu clean
+.PHONY: all tools cross wheel gstreamer demo test-tools test test-all bench bench-arm bench-gpu clean
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -23,6 +23,15 @@ tools:
 $(BUILD)/build.ninja:
 	@$(MAKE) --no-print-directory tools
 	@$(RUN) cmake --preset release -C .deps/sources.cmake --log-level=WARNING $(CMAKE_OPTIONS)
+
+wheel: $(BUILD)/build.ninja
+	@$(RUN) cmake --build $(BUILD) --target wheel
+	@ls $(BUILD)/*.whl
+
+gstreamer: $(BUILD)/build.ninja
+	@$(SETUP)/packages pkg-config libgstreamer-plugins-base1.0-dev
+	@$(RUN) cmake -B $(BUILD) -DTERN_GSTREAMER=ON --log-level=WARNING >/dev/null
+	@$(RUN) cmake --build $(BUILD) --target gsttern
 
 test-tools: $(BUILD)/build.ninja
 	@$(SETUP)/packages libcriterion-dev $(VULKAN_PACKAGES) vulkan-validationlayers
@@ -56,6 +65,7 @@ cross:
 	@$(RUN) cmake --install $(CROSS) --strip --prefix $(DELIVERY)/usr >/dev/null
 	@$(RUN) cpack --config $(CROSS)/CPackConfig.cmake -B $(DELIVERY) >/dev/null
 	@rm -rf $(DELIVERY)/_CPack_Packages
+	@$(if $(STATIC),true,$(RUN) cmake --build $(CROSS) --target wheel >/dev/null && mv $(CROSS)/*.whl $(DELIVERY))
 	@for deb in $(DELIVERY)/*.deb; do dpkg-deb --fsys-tarfile $$deb | gzip >$${deb%.deb}.tar.gz; done # Owned by root.
 	@echo "==> For the board:" && ls -d $(DELIVERY)/tern_* $(DELIVERY)/usr/bin/*
 

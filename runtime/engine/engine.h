@@ -90,8 +90,7 @@ void tern_engine_access_frames(const tern_engine *engine, bool starts);
 /* How a row of the first frame input is prepared; or without one, parameters that change nothing. */
 tern_image_params tern_engine_image(const tern_engine *engine, int row);
 
-static inline void *tern_engine_memory(const tern_engine *engine, int port) {
-    return engine->backend->host_memory(engine->runner, port);
-}
+/* Where the host writes or reads a port. */
+void *tern_engine_memory(const tern_engine *engine, int port);
 
 #endif

@@ -11,9 +11,13 @@ static tern_status find_port(const tern_engine *engine, bool is_output, int inde
     return TERN_OK;
 }
 
+void *tern_engine_memory(const tern_engine *engine, int port) {
+    return engine->backend->host_memory(engine->runner, port);
+}
+
 static tern_array host_array(const tern_engine *engine, int port) {
     const tern_tensor_info *info = &engine->ports[port].info;
-    return tern_array_dense(info->bound_type, engine->backend->host_memory(engine->runner, port), &info->shape);
+    return tern_array_dense(info->bound_type, tern_engine_memory(engine, port), &info->shape);
 }
 
 static int64_t read_count(const tern_engine *engine, int port) {

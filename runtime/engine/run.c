@@ -39,7 +39,7 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
 
 static tern_status check_integers(const tern_engine *engine, tern_error *error) {
     if (engine->misfit_port < 0) return TERN_OK;
-    int32_t number = *(const int32_t *)engine->backend->host_memory(engine->runner, engine->misfit_port);
+    int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->misfit_port);
     if (number == 0) return TERN_OK;
     return tern_fail(error, TERN_OUT_OF_RANGE,
                      "node '%s' gave a 64-bit integer that does not fit the 32 bits that devices hold, so this run has "

@@ -114,6 +114,12 @@ def test_the_library_exports_its_api_and_nothing_else(library):
     assert not re.search(r" U (__aarch64_|_Z|__cxa_|__gxx)", run("nm", library))  # gcc 7 could not supply these.
 
 
+def test_the_wheel_suits_a_stock_board(tmp_path):
+    shutil.unpack_archive(next(BOARD.glob("*-py3-none-linux_aarch64.whl")), tmp_path, "zip")
+    expect_stock_board_binary(tmp_path / "tern_runtime/libtern_python.so")
+    assert "tern_engine_run" in run(f"{ARM}objdump", "-T", tmp_path / "tern_runtime/libtern_python.so")
+
+
 def test_packages(tmp_path):
     (deb,), (tarball,) = BOARD.glob("*.deb"), BOARD.glob("*.tar.gz")
     assert run("dpkg-deb", "-f", deb, "Architecture").strip() == "arm64"

@@ -1,0 +1,32 @@
+"""Usage: pack_wheel.py LIBRARY NOTICES VERSION PLATFORM FOLDER. Packs a wheel around a library that is already built."""
+
+import base64
+import hashlib
+import sys
+import zipfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def record_of(name: str, data: bytes) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    return f"{name},sha256={digest},{len(data)}\n"
+
+
+def main(library: str, notices: str, version: str, platform: str, folder: str) -> None:
+    about, tag = f"tern_runtime-{version}.dist-info", f"py3-none-{platform}"
+    sources = [path for path in sorted((HERE / "tern_runtime").iterdir()) if path.is_file()]
+    files = {f"tern_runtime/{path.name}": path.read_bytes() for path in [*sources, Path(library), Path(notices)]}
+    needs = "Requires-Python: >=3.8\nRequires-Dist: numpy>=1.23\n"
+    files[f"{about}/METADATA"] = f"Metadata-Version: 2.1\nName: tern-runtime\nVersion: {version}\n{needs}".encode()
+    files[f"{about}/WHEEL"] = f"Wheel-Version: 1.0\nGenerator: tern\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
+    files[f"{about}/LICENSE"] = (HERE / "../../LICENSE").read_bytes()
+    files[f"{about}/RECORD"] = ("".join(record_of(*file) for file in files.items()) + f"{about}/RECORD,,\n").encode()
+    with zipfile.ZipFile(Path(folder, f"tern_runtime-{version}-{tag}.whl"), "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, data in files.items():
+            wheel.writestr(name, data)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

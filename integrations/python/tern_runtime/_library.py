@@ -1,0 +1,213 @@
+"""The C API, as tern.h and vision.h declare it. ctypes releases the GIL during each call."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, Structure, c_bool, c_char, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+MAX_RANK, OPEN = 8, -1
+CPU, CUDA = 0, 1
+
+
+class Error(Structure):
+    _fields_ = (("status", c_int), ("message", c_char * 2048))
+
+
+class Shape(Structure):
+    _fields_ = (("rank", c_int), ("dims", c_int64 * MAX_RANK))
+
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self.dims[: max(self.rank, 0)])
+
+
+class TensorInfo(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int),
+        ("shape", Shape),
+        ("bytes", c_size_t),
+        ("bound_type", c_int),
+        ("bound_bytes", c_size_t),
+        ("variable_axis", c_int),
+    )
+
+
+class InputShape(Structure):
+    _fields_ = (("name", c_char_p), ("shape", Shape))
+
+
+class ConstantInput(Structure):
+    _fields_ = (("name", c_char_p), ("type", c_int), ("shape", Shape), ("data", c_void_p))
+
+
+class FrameLayout(Structure):
+    _fields_ = (
+        ("format", c_int),
+        ("width", c_int),
+        ("height", c_int),
+        ("colour_space", c_int),
+        ("strides", c_size_t * 3),
+        ("offsets", c_size_t * 3),
+        ("size", c_size_t),
+    )
+
+
+class FrameInput(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("layouts", POINTER(FrameLayout)),
+        ("layout_count", c_int),
+        ("preparation", c_void_p),
+        ("buffer_count", c_int),
+        ("import_count", c_int),
+        ("crops", c_bool),
+    )
+
+
+class Head(Structure):
+    _fields_ = (
+        ("family", c_int),
+        ("class_agnostic", c_bool),
+        ("class_count", c_int),
+        ("max_candidates", c_int),
+        ("max_detections", c_int),
+        ("keeps_outputs", c_bool),
+    )
+
+
+class Vision(Structure):
+    _fields_ = (("frames", POINTER(FrameInput)), ("frame_count", c_int), ("head", Head))
+
+
+class EngineOptions(Structure):
+    _fields_ = (
+        ("backend", c_char_p),
+        ("board", c_char_p),
+        ("board_text", c_char_p),
+        ("precision", c_int),
+        ("threads", c_int),
+        ("cores", c_char_p),
+        ("background", c_bool),
+        ("memory_limit", c_size_t),
+        ("shapes", POINTER(InputShape)),
+        ("shape_count", c_int),
+        ("outputs", c_void_p),
+        ("output_count", c_int),
+        ("row_capacity", c_int),
+        ("plan_only", c_bool),
+        ("gpu_priority", c_int),
+        ("cache_path", c_char_p),
+        ("cache_data", c_void_p),
+        ("cache_size", c_size_t),
+        ("cudnn", c_int),
+        ("states", c_void_p),
+        ("state_count", c_int),
+        ("vision", POINTER(Vision)),
+        ("tuning", c_int),
+        ("progress", c_void_p),
+        ("progress_context", c_void_p),
+        ("fp32_nodes", c_void_p),
+        ("fp32_node_count", c_int),
+        ("keep_inner_tensors", c_bool),
+        ("constants", POINTER(ConstantInput)),
+        ("constant_count", c_int),
+        ("seed", c_uint64),
+    )
+
+
+class Device(Structure):
+    _fields_ = (("kind", c_int), ("index", c_int))
+
+
+class Buffer(Structure):
+    _fields_ = (
+        ("kind", c_int),
+        ("device", Device),
+        ("address", c_void_p),
+        ("handle", c_uint64),
+        ("offset", c_size_t),
+        ("size", c_size_t),
+    )
+
+
+class Stream(Structure):
+    _fields_ = (("device", Device), ("handle", c_void_p))
+
+
+class EngineInfo(Structure):
+    _fields_ = (
+        ("backend", c_char_p),
+        ("board", c_char_p),
+        ("reason", c_char_p),
+        ("device", Device),
+        ("device_name", c_char_p),
+        ("precision", c_int),
+        ("threads", c_int),
+        ("step_count", c_int),
+        ("weight_bytes", c_size_t),
+        ("table_bytes", c_size_t),
+        ("arena_bytes", c_size_t),
+        ("peak_live_bytes", c_size_t),
+        ("io_bytes", c_size_t),
+        ("total_bytes", c_size_t),
+        ("dispatch_count", c_int),
+        ("finishing_dispatch_count", c_int),
+        ("details", c_char_p),
+        ("memory_limit", c_size_t),
+        ("software_gpu", c_bool),
+        ("class_count", c_int),
+        ("fallback_count", c_int),
+        ("warnings", POINTER(c_char_p)),
+        ("warning_count", c_int),
+    )
+
+
+class HeadInfo(Structure):
+    """Only its first members."""
+
+    _fields_ = (
+        ("family", c_int),
+        ("task", c_int),
+        ("class_count", c_int),
+        ("key_point_count", c_int),
+        ("max_detections", c_int),
+    )
+
+
+class Detection(Structure):
+    _fields_ = (("box", c_float * 4), ("score", c_float), ("class_index", c_int), ("displacement", c_float * 2))
+
+
+# No call has argtypes, which would double its cost. So every argument wider than an int is passed as a ctypes object.
+c = ctypes.CDLL(str(Path(__file__).with_name("libtern_python.so")))
+for function in c.tern_version, c.tern_status_name, c.tern_type_name, c.tern_model_metadata:
+    function.restype = c_char_p
+for function in c.tern_model_input, c.tern_engine_input, c.tern_engine_output:
+    function.restype = POINTER(TensorInfo)
+c.tern_engine_describe.restype = POINTER(EngineInfo)
+c.tern_engine_head.restype = POINTER(HeadInfo)
+c.tern_engine_frame_buffer.restype = c_void_p
+c.tern_engine_overflowed.restype = c_bool
+
+
+def text(given: bytes) -> str:
+    return given.decode(errors="surrogateescape")
+
+
+def version() -> str:
+    return text(c.tern_version())
+
+
+class TernError(RuntimeError):
+    """One of tern's own messages. `status` is the name of its tern_status."""
+
+    def __init__(self, error: Error) -> None:
+        super().__init__(error.message.decode(errors="replace"))
+        self.status = text(c.tern_status_name(error.status))
+
+
+def shape_of(sizes: tuple[int, ...]) -> Shape:
+    if len(sizes) > MAX_RANK:
+        raise ValueError(f"a tensor may have at most {MAX_RANK} axes, not {len(sizes)}")
+    return Shape(len(sizes), (c_int64 * MAX_RANK)(*sizes))

@@ -1,0 +1,61 @@
+"""The tests run outside the checkout, on what `make wheel gstreamer` leaves."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+ROOT = Path(__file__).parents[2]
+ACCEPTANCE = (ROOT / os.environ.get("TERN_ACCEPTANCE", "../shared/acceptance")).resolve()
+DETECTOR, PHOTO, CAT = ACCEPTANCE / "models/yolov8n-qdq.onnx", ACCEPTANCE / "images/chelsea.png", 15
+needs_acceptance = pytest.mark.skipif(not ACCEPTANCE.exists(), reason="../shared/acceptance is not here")
+
+
+def install(requirement, folder):
+    options = ["--quiet", "--no-deps", "--no-build-isolation", "--target", folder]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, requirement], check=True)
+
+
+def with_path(*folders):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*folders, os.environ["PYTHONPATH"]]))}
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    install(max((ROOT / "build/release").glob("*.whl"), key=os.path.getmtime), folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save_model(nodes, inputs, outputs="y", metadata=None, **constants):
+    """`inputs` maps names to a type and a shape."""
+    declared = [helper.make_tensor_value_info(name, *about) for name, about in inputs.items()]
+    weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "test", declared, map(helper.make_empty_tensor_value_info, outputs), weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    helper.set_model_props(model, metadata or {})
+    onnx.save(model, "model.onnx")
+    return Path("model.onnx").resolve()
+
+
+def redness_detector():
+    """One box over the middle of the frame, whose score is the frame's share of red there."""
+    nodes = [
+        helper.make_node("Slice", ["x", "starts", "ends"], ["middle"]),
+        helper.make_node("ReduceMean", ["middle"], ["red"], keepdims=0),
+        helper.make_node("Mul", ["red", "is_score"], ["score"]),
+        helper.make_node("Add", ["score", "box"], ["y"]),
+    ]
+    row = {"is_score": np.float32([[[0, 0, 0, 0, 1, 0]]]), "box": np.float32([[[16, 24, 48, 40, 0, 1]]])}
+    part = {"starts": [0, 0, 28, 28], "ends": [1, 1, 36, 36]}
+    return save_model(nodes, {"x": (1, [1, 3, 64, 64])}, metadata={"names": "{0: 'a', 1: \"it's red\"}"}, **row, **part)

@@ -1,0 +1,119 @@
+import copy
+import ctypes
+import importlib
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from conftest import ACCEPTANCE, CAT, DETECTOR, PHOTO, ROOT, install, needs_acceptance, save_model, with_path
+from onnx import helper
+from PIL import Image
+
+
+@pytest.fixture
+def tern(site, monkeypatch):
+    monkeypatch.syspath_prepend(site)
+    return importlib.import_module("tern_runtime")
+
+
+def adder():
+    nodes = [helper.make_node("Add", "xb", "y"), helper.make_node("NonZero", "x", "z")]
+    return save_model(nodes, {"x": (1, ["n", 3]), "b": (1, [3])}, "yz")
+
+
+X, B = np.float32([[0, 1, 2], [3, 0, 5]]), np.float32([10, 20, 30])
+
+
+class Foreign:
+    """Has nothing but DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("x", [X, X.astype("d"), np.asfortranarray(X), X.tolist(), Foreign(X), X.astype(">f4")])
+def test_arrays_of_any_kind(tern, x):
+    with tern.Engine(adder(), backend="cpu") as engine:
+        for given in x, X, x:
+            outputs = engine.run({"b": B, "x": given})
+            assert np.array_equal(outputs["y"], X + B)
+            assert np.array_equal(outputs["z"], np.nonzero(X))
+        assert (engine.backend, engine.inputs) == ("cpu", {"x": (2, 3), "b": (3,)})
+
+
+def test_constants(tern):
+    assert np.array_equal(tern.Engine(adder(), constants={"b": B.tolist()}).run({"x": X})["y"], X + B)
+
+
+def test_misuse_raises_and_the_engine_goes_on(tern):
+    engine = tern.Engine(adder())
+    with pytest.raises(tern.TernError, match="cannot be 2x2"):
+        engine.run({"x": X[:, :2], "b": B})
+    engine.run({"x": X, "b": B})
+    for inputs in {"x": X}, {"x": X, "c": B}, {"x": X[:1], "b": B}, {"x": X.astype(int), "b": B}, {"x": None, "b": B}:
+        with pytest.raises((ValueError, TypeError)):
+            engine.run(inputs)
+    with pytest.raises(TypeError):
+        copy.copy(engine)
+    assert np.array_equal(engine.run({"x": X, "b": B})["y"], X + B)
+    engine.close()
+    with pytest.raises(ValueError, match="closed"):
+        engine.run({"x": X, "b": B})
+    with pytest.raises(tern.TernError, match="absent"):
+        tern.Engine("absent.onnx")
+
+
+def test_threads_take_turns(tern):
+    engine = tern.Engine(adder(), threads=1)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda i: engine.run({"x": X + i, "b": B})["y"][0, 0], range(400))
+    assert list(results) == list(range(10, 410))
+
+
+def test_the_structs_are_those_of_the_headers(tern):
+    library = tern._library
+    names = ["Error", "Shape", "TensorInfo", "InputShape", "ConstantInput", "FrameLayout", "FrameInput", "Head"]
+    names += ["Vision", "EngineOptions", "Device", "Buffer", "Stream", "EngineInfo", "Detection", "HeadInfo"]
+    checks = ["#include <tern/vision.h>"]
+    for name in names:
+        kind, own = getattr(library, name), "tern" + "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
+        facts = [f"offsetof({own}, {field}) == {getattr(kind, field).offset}" for field, _ in kind._fields_]
+        facts.append(f"sizeof({own}) {'<= 256' if name == 'HeadInfo' else f'== {ctypes.sizeof(kind)}'}")
+        checks += [f'_Static_assert({fact}, "");' for fact in facts]
+    heads = tern.detector.HEADS.items()
+    checks += [f'_Static_assert(TERN_HEAD_{name.upper()} == {number}, "");' for name, number in heads]
+    command = ["clang", "-fsyntax-only", f"-I{ROOT}/runtime/include", "-xc", "-"]
+    subprocess.run(command, input="\n".join(checks), text=True, check=True)
+
+
+@needs_acceptance
+def test_masks_key_points_and_rotated_boxes(tern):
+    picture = np.zeros((400, 600, 3), np.uint8)
+    masks = tern.Detector(ACCEPTANCE / "heads/segment_end2end.onnx")
+    masks(np.zeros((700, 700, 3), np.uint8))
+    (found,) = masks(picture)
+    assert (found.label, found.mask.shape) == ("crate", (400, 600))
+    assert found.mask.sum() == pytest.approx(45836, rel=0.05)
+    points = tern.Detector(ACCEPTANCE / "heads/pose.onnx")(picture)[0].keypoints
+    assert points[0] == pytest.approx([262.5, 127.1, 0.9], abs=1)
+    assert tern.Detector(ACCEPTANCE / "heads/obb.onnx")(picture)[1].rotated[4] == pytest.approx(-0.7, abs=0.01)
+    with pytest.raises(ValueError, match="uint8"):
+        masks(picture / 255)
+
+
+@needs_acceptance
+def test_the_wheel_finds_the_cat(tern):
+    assert tern.Detector(DETECTOR)(Image.open(PHOTO).convert("RGB"))[0].class_index == CAT
+
+
+@needs_acceptance
+def test_a_git_url_finds_the_cat(tmp_path):
+    """It builds what is committed."""
+    install(f"git+file://{ROOT}", tmp_path / "site")
+    picture = f"PIL.Image.open({str(PHOTO)!r}).convert('RGB')"
+    script = (
+        f"import PIL.Image, tern_runtime; print(tern_runtime.Detector({str(DETECTOR)!r})({picture})[0].class_index)"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script], env=with_path(tmp_path / "site"))) == CAT
