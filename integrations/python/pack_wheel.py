@@ -1,4 +1,4 @@
-"""Usage: pack_wheel.py LIBRARY NOTICES VERSION PLATFORM FOLDER. Packs a wheel around a library that is already built."""
+"""Usage: pack_wheel.py LIBRARY NOTICES VERSION PLATFORM FOLDER. Packs a wheel around a built library."""
 
 import base64
 import hashlib

@@ -22,7 +22,7 @@ def install(requirement, folder):
 
 
 def with_path(*folders):
-    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*folders, os.environ["PYTHONPATH"]]))}
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
 
 
 @pytest.fixture(scope="session")

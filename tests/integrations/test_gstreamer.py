@@ -45,9 +45,8 @@ def test_a_change_of_size():
 
 
 def test_drawing():
-    launch(
-        f"{RED} ! video/x-raw,format=RGB,width=64,height=64 ! terndetect model={redness_detector()} draw=1 ! filesink location=a"
-    )
+    source = f"{RED} ! video/x-raw,format=RGB,width=64,height=64"
+    launch(f"{source} ! terndetect model={redness_detector()} draw=1 ! filesink location=a")
     frames = np.fromfile("a", np.uint8).reshape(3, 64, 64, 3)
     assert (frames[:, 24, 30] == (0, 255, 0)).all()
     assert (frames[:, 32, 30] == (255, 0, 0)).all()
