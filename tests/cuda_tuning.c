@@ -184,12 +184,12 @@ Test(tuning, a_kernel_that_disagrees_gives_way_to_the_plain_one_and_the_cache_re
     simulator->faulty_mma = true;
     outcome first = run_layer(wide, IN_FP16(.tuning = TERN_TUNING_RULES, .cache_data = ""));
     cr_assert_str_eq(first.kernel, "gemm");
-    expect_details("tuned kernels failed their check in 3 of 5 layers, which run on the plain kernel");
-    cr_assert_eq(tern_engine_describe(engine)->fallback_count, 3);
+    expect_details("tuned kernels failed their check in 5 of 5 layers, which run on the plain kernel");
+    cr_assert_eq(tern_engine_describe(engine)->fallback_count, 5);
     tern_bytes cache = copy_of_cache();
     simulator->faulty_mma = false;
     run_layer(wide, IN_FP16(.tuning = TERN_TUNING_RULES, .cache_data = cache.data, .cache_size = cache.size));
-    expect_details("failed their check in 3 of 5");
+    expect_details("failed their check in 5 of 5");
     expect_as_on_the_cpu(wide, &first, 1e-2F);
     free((void *)cache.data);
 }

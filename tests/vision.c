@@ -138,6 +138,10 @@ DEVICE_TEST(the_callers_own_frames) {
         INVALID(status, "is on cpu:0, but the engine is on cuda:0");
         return;
     }
+    if (spy.incoherent) {
+        INVALID(status, "copy each frame");
+        return;
+    }
     OK(status);
     INVALID(tern_engine_import_frame(engine, 0, 0, &memory, &buffer, &error), "only 1 buffers");
     fill_frame(0, 0, 9);

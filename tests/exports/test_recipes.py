@@ -229,7 +229,7 @@ def test_nms(dynamo):
 
 @both_exporters
 def test_nms_by_class_after_a_threshold(dynamo):
-    def detect(boxes, scores, labels, by_library=False):
+    def detect(boxes, scores, labels, by_library=not dynamo):
         good = scores > 0.3
         boxes, scores, labels = boxes[good], scores[good], labels[good]
         if by_library:
