@@ -19,7 +19,7 @@ enum {
 
     /* Weights add to each of these, in proportion to their size. */
     TERN_DECODING_BYTES = 64 << 20,
-    TERN_IMPORTING_BYTES = 160 << 20,
+    TERN_IMPORTING_BYTES = 176 << 20,
     TERN_FOLDING_STEPS = 1 << 25,
     TERN_FOLDING_STEPS_PER_WEIGHT_BYTE = 32
 };

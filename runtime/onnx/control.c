@@ -216,6 +216,7 @@ static tern_value *scan(onnx_call *c) {
     int count = c->node->input_count, scanned = tern_onnx_int(c, "num_scan_inputs", 0), carried = count - scanned;
     if (c->opset < 9 || scanned < 1 || carried < 0 || inner_scope(c, "body").source->output_count < carried)
         tern_refuse(c->job, "it needs opset 9 or later, and from 1 to %d inputs to scan", count);
+    for (int i = 0; i < count; i++) tern_onnx_required(c, i);
     tern_onnx_refuse_counts(c);
     tern_value **inputs = TERN_NEW(c->job, tern_value *, count);
     int64_t length = 0;
@@ -248,6 +249,6 @@ const onnx_operator tern_onnx_control[] = {
     {"If", 1, branch, 0,
      "If the data decides, both sides are computed, and their results may differ only in the length of one axis"},
     {"Loop", 0, loop, 0, "Unrolled, so the most trips must follow from constants and the input shapes"},
-    {"Scan", ONNX_ALL_INPUTS, scan, 0, "Unrolled. Opset 9 or later"},
+    {"Scan", 0, scan, 0, "Unrolled. Opset 9 or later"},
     {0},
 };

@@ -148,8 +148,8 @@ def test_bench_and_plan_agree(tern):
     assert 0 < bench["median_ms"] <= bench["p99_ms"] <= bench["worst_ms"]
     assert bench["load_ms"] < bench["first_result_ms"]
     assert (bench["runs"], bench["total_bytes"]) == (7, plan["total_bytes"])
-    assert [step["flops"] for step in bench["steps"]] == [0, 2 * 36 * 4 * 27, 0]
-    assert [step["kernel"] for step in plan["steps"]] == ["vector", "unfolded panels", "vector"]
+    assert [step["flops"] for step in bench["steps"]] == [2 * 36 * 4 * 27, 0]
+    assert [step["kernel"] for step in plan["steps"]] == ["panels", "vector"]
 
 
 @pytest.fixture

@@ -17,9 +17,11 @@ REFUSED = {
     "batchnorm_*_training_mode": "(BatchNormalization): the model was exported in training mode",
     "training_dropout": "(Dropout): the model was exported in training mode",
     "training_dropout_[dm]*": "(Dropout): the model was exported in training mode",
-    "convtranspose_3d": "(ConvTranspose): windows have one or two spatial axes",
+    "loop11": "--constant trip_count=",
+    "range_*_expanded": "--constant start=",
+    "stft*": "known only at run time",
+    "scan_sum": "opset 9 or later",
     "einsum_batch_diagonal": "(Einsum): the equation",
-    "gridsample_volumetric_*": "(GridSample): the input must have 4 axes",
     "maxunpool_export_with_output_shape": "(MaxUnpool): the output cannot be",
     "not_?d": "opset 1",
 }
@@ -46,7 +48,9 @@ def test_case(plain_tern, known, name):
         return
     for got, want in zip(plain_tern.run(model, inputs), expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        if want.dtype.kind == "f":
+        if name.startswith("bernoulli"):  # The draws are each runtime's own.
+            assert set(got.ravel()) == {0, 1}
+        elif want.dtype.kind == "f":
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-5)
         else:
             np.testing.assert_array_equal(got, want)

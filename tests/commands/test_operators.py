@@ -229,11 +229,9 @@ def test_a_lower_capacity_keeps_the_highest_scores(tern):
     assert '"overflowed": false' in (tern.folder / "out/report.json").read_text()
 
 
-@pytest.mark.parametrize(
-    "tail", [[node("ReduceMax", ["picked"], ["y"])], [node("Concat", ["picked", "picked"], ["y"], axis=0)]]
-)
-def test_mixing_counted_rows_is_refused(tern, tail):
-    assert "depends on the data" in tern.run(*nms_model(tail, ["y"]), status=3)
+def test_mixing_counted_rows_is_refused(tern):
+    tail = [node("Tile", ["picked", "twice"], ["y"])]
+    assert "depends on the data" in tern.run(*nms_model(tail, ["y"], twice=ints(2, 1)), status=3)
 
 
 def test_training_mode_is_refused(tern):

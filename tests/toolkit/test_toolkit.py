@@ -163,5 +163,15 @@ def test_nvccs_cubin_is_chosen_only_for_its_own_gpu_and_driver():
         ("orin", "driver=99000,takes_real_cubins=1,sm=86", "PTX"),
         ("orin", "driver=10020,takes_real_cubins=1", "PTX"),
     ]:
-        printed = run("tests/simulator/on", board, BUILD / "tern", "doctor", TERN_SIMULATOR=settings)
+        printed = run(
+            "tests/simulator/on",
+            board,
+            BUILD / "tern",
+            "doctor",
+            "--tuning",
+            "plain",
+            "--cudnn",
+            "off",
+            TERN_SIMULATOR=settings,
+        )
         assert f"kernels from the {image}" in printed

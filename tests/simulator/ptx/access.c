@@ -165,7 +165,8 @@ static void locate_global(const warp *w, const instruction *in, int index, int o
         if (address & (uint64_t)(bytes - 1)) FAULT(w, in, "a misaligned access of %d bytes of global memory", bytes);
         const ptx_region *region = region_of(w, in, address, (uint64_t)bytes);
         uint16_t *stamps = &region->stamps[(address - region->start) / 2];
-        if (use != COHERENT_READ && !(bytes == 16 ? stamp_bytes(stamps, 16, stamp) : stamp_bytes(stamps, bytes, stamp)))
+        bool is_checked = use != COHERENT_READ && address % 2 == 0; /* A stamp covers two bytes, and is the first's. */
+        if (is_checked && !(bytes == 16 ? stamp_bytes(stamps, 16, stamp) : stamp_bytes(stamps, bytes, stamp)))
             FAULT(w, in, "the launch writes memory that it also reads through the read-only cache");
         places[lane] = region->bytes + (address - region->start);
     }

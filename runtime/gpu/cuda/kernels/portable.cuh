@@ -193,6 +193,10 @@ struct gemm_levels_kernel : kernel<tern_gemm_parameters> {
 };
 #endif
 
-#define PORTABLE_ENTRY(name) ENTRY(name, 3, name##_kernel)
+/* A first layer has many sums for each thread, so it gets more registers. */
+template <class Kernel> constexpr int RESIDENT_GROUPS = 3;
+template <> constexpr int RESIDENT_GROUPS<gemm_first_layer_kernel> = 2;
+
+#define PORTABLE_ENTRY(name) ENTRY(name, RESIDENT_GROUPS<name##_kernel>, name##_kernel)
 
 #endif

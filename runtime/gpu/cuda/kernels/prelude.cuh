@@ -207,8 +207,10 @@ template <class Parameters> struct kernel {
     const Parameters &p;
     address port_starts[TERN_GPU_SLOTS];
 
-    /* The compiler drops the look-ups of slots that the kernel does not have. */
-    kernel(const tern_cuda_arguments &arguments, const Parameters &own) : launch(arguments), p(own) {
+    kernel(const tern_cuda_arguments &arguments, const Parameters &own) : launch(arguments), p(own) { look_up_ports(); }
+
+    /* The compiler drops the look-ups of slots that the kernel does not go on to use. */
+    void look_up_ports() {
         UNROLLED_FOR (slot, TERN_GPU_SLOTS) {
             address port = launch.slots[slot].port;
             port_starts[slot] = port ? global<address>(port) : 0;

@@ -337,15 +337,16 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         CONSTANT QUADS = warp_math::PAIRS / 2, QUAD_PITCH = THREADS * sizeof(vec4);
         int tiles = p.groups.value * p.row_tiles.value * p.column_tiles.value;
         int tile_index = group_index() - tile.part * tiles;
+        this->port_starts[SLOT(partial_sums)] = 0; /* It is never a port. */
         address own = BOUND(partial_sums).word_at(group_index() * (ROWS * COLUMNS) + 4 * thread_index());
         UNROLLED_FOR (i, QUADS)
             global<vec4>(own + i * QUAD_PITCH) =
                 __builtin_bit_cast(vec4, __builtin_shufflevector(math.sums[2 * i], math.sums[2 * i + 1], 0, 1, 2, 3));
         if (!ends_last(tile_index)) return false;
         clear_sums();
+        int at = tile_index * (ROWS * COLUMNS) + 4 * thread_index();
         COMPACT_FOR(part, p.parts) {
-            address from =
-                BOUND(partial_sums).word_at((part * tiles + tile_index) * (ROWS * COLUMNS) + 4 * thread_index());
+            address from = BOUND(partial_sums).word_at(at + part * tiles * (ROWS * COLUMNS));
             UNROLLED_FOR (i, QUADS) {
                 vec4 x = read_published(from + i * QUAD_PITCH);
                 math.sums[2 * i] += __builtin_bit_cast(sum_pair, vec2(x.lo));
@@ -396,17 +397,19 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         ivec2 column_offsets = column * ivec2(p.result.quad_stride, p.residual.quad_stride);
         shared_address offsets = address_of(stages) + first_row * sizeof(ivec2);
         ivec2 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
-        uvec4 next_residual = prefetch_residual(next_at.y);
+        /* With two passes, half of the warps still hold their sums, which leaves no registers to look ahead with. */
+        constexpr bool LOOKS_AHEAD = PASSES == 1 || (HAS_ASYNC_COPIES && !ON_LEVELS);
+        uvec4 next_residual = LOOKS_AHEAD ? prefetch_residual(next_at.y) : uvec4(0U);
 #pragma nounroll
         do {
             octet sums = joined(in_shared<vec4>(sum_at(row, own_column)),
                                 in_shared<vec4>(sum_at(row, own_column), sizeof(vec4)));
             ivec2 at = next_at;
-            uvec4 residual = next_residual;
+            uvec4 residual = LOOKS_AHEAD ? next_residual : prefetch_residual(at.y);
             row += ROWS_AT_ONCE;
             if (row < end) {
                 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
-                next_residual = prefetch_residual(next_at.y);
+                if (LOOKS_AHEAD) next_residual = prefetch_residual(next_at.y);
             }
             if constexpr (ON_LEVELS)
                 sums =
@@ -426,6 +429,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
             if (pass > 0) barrier();
             if (warp_row() / PASS_ROWS == pass) put_sums();
             barrier();
+            if (PASSES > 1) look_up_ports();
             finish_rows(pass * PASS_ROWS);
         }
     }
@@ -438,6 +442,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
             sum_with_async_copies();
         else
             sum_through_registers();
+        if (PASSES > 1) look_up_ports(); /* Again, so that they take no registers in the main loop. */
         if (!is_present(partial_sums) || join_parts()) finish();
     }
 };
