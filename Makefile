@@ -74,7 +74,7 @@ demo: all $(DEMO)/resnet50.onnx
 	@echo "==> Classifying $(DEMO)/photo.png on the CPU"
 	@$(CLASSIFY) --backend cpu
 	@echo "==> Finding objects in $(DEMO)/scene.png, and drawing them in $(DEMO)/boxes.png"
-	@$(BUILD)/tern detect $(DEMO)/detr.onnx $(DEMO)/scene.png --head decoded --score 0.8 --output $(DEMO)/boxes.png
+	@$(BUILD)/tern detect $(DEMO)/detr.onnx $(DEMO)/scene.png --score 0.8 --output $(DEMO)/boxes.png
 	@$(SETUP)/packages $(VULKAN_PACKAGES)
 	@echo "==> Classifying again, on Vulkan. Without a GPU this runs on a software driver, which can take half a minute"
 	@$(RUN) $(CLASSIFY) --backend vulkan --cache $(DEMO)/cache || [ $$? = 4 ]

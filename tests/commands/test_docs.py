@@ -18,6 +18,7 @@ def shell(tmp_path):
     frame = {"images": noise(1, 3, 64, 64)}
     nodes = [node("Conv", ["images", "w"], ["map"], strides=[8, 8]), node("Reshape", ["map", "shape"], ["y"])]
     detector = model(nodes, frame, {"w": noise(7, 3, 8, 8), "shape": np.array([1, 7, 64])})
+    detector.metadata_props.add(key="task", value="detect")
     for name in "model.onnx", "yolov8n.onnx":
         (tmp_path / name).write_bytes(detector.SerializeToString())
     np.save(tmp_path / "frame.npy", frame["images"])

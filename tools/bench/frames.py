@@ -1,4 +1,4 @@
-"""What going from a camera's frame to boxes adds to a YOLOv5 that takes 640x640, beside OpenCV's preparation."""
+"""What going from a camera's frame to boxes, masks or key points adds to a model, beside OpenCV's preparation."""
 
 import json
 import sys
@@ -12,11 +12,11 @@ from runtimes import output_of
 from tables import figure, print_table
 
 ROUNDS = 11
-VISION = ["--frame", "nv12:1280x720", "--head", "yolov5", "--score", 0]  # So that NMS gets all 1,024 candidates.
+VISION = ["--frame", "nv12:1280x720", "--head", "auto", "--score", 0]  # So that NMS gets all 1,024 candidates.
 
 
 def opencv_ms(threads: int) -> float:
-    """Converts, scales and normalises. It is spared the letterbox's border."""
+    """Converts, scales and normalises. That is for 640x640, but it is spared the letterbox's border."""
     cv2.setNumThreads(threads)
     frame, times = np.random.default_rng(1).integers(0, 256, (720 * 3 // 2, 1280), np.uint8), []
     for _ in range(20):
@@ -43,7 +43,7 @@ def main(tern: str, model: str) -> None:
         ratio, *parts = np.median([one_round(tern, model, threads) for _ in range(ROUNDS)], axis=0)
         rows.append([threads, f"{ratio:.3f}x", *map(figure, parts)])
     heading = ["Threads", "Time, against the model alone", "The head, ms", "The frame, ms", "OpenCV's frame, ms"]
-    print_table("From 1280x720 NV12 to boxes", heading, rows)
+    print_table("From 1280x720 NV12 to results", heading, rows)
 
 
 if __name__ == "__main__":
