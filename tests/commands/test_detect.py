@@ -197,6 +197,7 @@ def test_trained_detectors_find_the_main_object(name, head, photo):
     (about,) = (each for each in json.loads((ACCEPTANCE / "models/manifest.json").read_text()) if each["name"] == name)
     files = [ACCEPTANCE / f"models/{name}.onnx", ACCEPTANCE / "images" / photo]
     command = ["build/release/tern", "detect", *files, "--head", head, "--backend", BACKEND, "--json"]
+    command += ["--tuning", "rules", "--cudnn", "off"]
     main = about["detections"][photo][0]
     same = [found for found in json.loads(subprocess.check_output(command)) if found["class"] == main["class"]]
     assert overlap(same[0]["box"], main["box"]) >= 0.8

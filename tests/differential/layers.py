@@ -523,7 +523,7 @@ def counted_rows(g):
 
 @layer(1)
 def suppression(g):
-    scores = g.pick(lambda t: t.rank == 3 and t.value.size <= 2000)
+    scores = shaped(g, [g.randint(1, 2), g.randint(1, 3), g.randint(2, 40)])
     boxes = g.source(g.noise([scores.shape[0], scores.shape[2], 4]), constant=False)
     rows = g.add("NonMaxSuppression", boxes, scores, [g.randint(1, 6)], [g.random()], [g.random() - 0.5], closed=True)
     chosen = g.add("Gather", rows, 2, axis=1, closed=True)

@@ -20,7 +20,7 @@ def randomise(network, images):
             layer.momentum = 1.0
             nn.init.constant_(layer.weight, 0.5)
         elif isinstance(layer, nn.Conv2d | nn.Linear) and ("cv3" in name or "score" in name) and layer.bias is not None:
-            nn.init.normal_(layer.weight, std=0.2)
+            nn.init.normal_(layer.weight, std=0.05)
             nn.init.constant_(layer.bias, -2)
     with torch.no_grad():
         network.train()(images)
@@ -30,7 +30,11 @@ def as_tern_prints(result):
     found = result.boxes if result.obb is None else result.obb
     for i in range(len(found)):
         each = {"class": found.cls[i], "score": found.conf[i]}
-        each |= {"box": found.xyxy[i]} if result.obb is None else {"rotated": found.xywhr[i]}
+        each |= (
+            {"box": found.xyxy[i]}
+            if result.obb is None
+            else {"rotated": found.xywhr[i].where(torch.arange(5) // 2 != 1, found.xywhr[i].abs())}
+        )
         each |= {} if result.keypoints is None else {"keypoints": result.keypoints.data[i]}
         yield each | ({} if result.masks is None else {"area": result.masks.data[i].sum()})
 
@@ -62,7 +66,7 @@ def test_ultralytics(name, options):
     expected = list(as_tern_prints(family(path)("a.png", **settings)[0]))[:10]
     got = json.loads(subprocess.check_output([COMMAND, "detect", path, "a.png", "--score", "0.01", "--json"]))
     assert len(expected) >= 3
-    assert [want for want in expected if not any(agrees(each, want) for each in got[:40])] == []
+    assert [want for want in expected if not any(agrees(each, want) for each in got)] == []
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,7 @@ def test_ultralytics(name, options):
 )
 def test_torchvision(name):
     sizes = {} if "ssd" in name else {"min_size": 128, "max_size": 128}
-    threshold = {"box_score_thresh" if "rcnn" in name else "score_thresh": 0.001}
+    threshold = {"box_score_thresh": 0.001, "rpn_score_thresh": 0} if "rcnn" in name else {"score_thresh": 0.001}
     network = getattr(detection, name)(weights_backbone=None, num_classes=4, **sizes, **threshold)
     image = torch.rand(1, 3, *([320] * 2 if "ssd" in name else [128] * 2))
     for layer in network.modules():

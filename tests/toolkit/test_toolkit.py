@@ -156,6 +156,7 @@ def test_it_assembles_with_no_spills_and_lean_loops(image, sm):
 
 
 def test_nvccs_cubin_is_chosen_only_for_its_own_gpu_and_driver():
+    """The simulator cannot run machine code, so nothing may be launched or recorded."""
     from_toolkit("bin/nvcc")
     for board, settings, image in [
         ("orin", "driver=99000,takes_real_cubins=1,no_compiler=1", "cubin for sm_87"),
@@ -172,6 +173,6 @@ def test_nvccs_cubin_is_chosen_only_for_its_own_gpu_and_driver():
             "plain",
             "--cudnn",
             "off",
-            TERN_SIMULATOR=settings,
+            TERN_SIMULATOR=f"{settings},no_graphs=1",
         )
         assert f"kernels from the {image}" in printed
