@@ -265,7 +265,7 @@ Test(vision, mistakes_are_named) {
             LAYOUT(.width = 4, .height = 4, .strides = {11}));
     REFUSED("stride of plane 1 is 5", LAYOUT(.format = TERN_PIXELS_NV12, .width = 5, .height = 4, .strides = {5, 5}));
     REFUSED("at most 1073741824 bytes", LAYOUT(.width = 4, .height = 4, .offsets = {SIZE_MAX}));
-    REFUSED("is not one of", LAYOUT(.format = (tern_pixel_format)9, .width = 4, .height = 4));
+    REFUSED("is not one of", LAYOUT(.format = (tern_pixel_format)99, .width = 4, .height = 4));
     REFUSED("one for each of its 2 rows", FRAMES(.layouts = &(tern_frame_layout){0}, .layout_count = 3));
     REFUSED("no input 'camera'; it has 'image', 'other'", FRAMES(.name = "camera"));
     REFUSED("not a batch of images", FRAMES(.name = "other"));

@@ -42,8 +42,12 @@ extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 #define SPECIALISED static inline __attribute__((always_inline))
 
 /* Loops whose bounds are constant once they are specialised; and short loops that unrolling would only slow. Given a
- * count, clang unrolls before it knows the bounds, and then leaves a loop. */
-#ifdef __clang__
+ * count, clang unrolls before it knows the bounds, and then leaves a loop. Instrumenting unrolled loops takes minutes.
+ */
+#if defined(TERN_SANITIZED)
+#define UNROLLED_FOR(...) for (__VA_ARGS__)
+#define ROLLED_FOR(...) for (__VA_ARGS__)
+#elif defined(__clang__)
 #define UNROLLED_FOR(...) _Pragma("clang loop unroll(full)") for (__VA_ARGS__)
 #define ROLLED_FOR(...) _Pragma("clang loop unroll(disable)") for (__VA_ARGS__)
 #else

@@ -157,6 +157,7 @@ typedef struct kernel_launch {
 
 static void run_launch(const void *data) {
     const kernel_launch *launch = data;
+    RULE(launch->kernel, "that kernel is machine code, and only PTX is simulated");
     run_kernel(launch->kernel, launch->blocks, launch->parameters);
 }
 
@@ -166,8 +167,12 @@ static CUresult describe_launch(const tern_cuda_kernel_node *call, kernel_launch
     RULE(call->grid[1] == 1 && call->grid[2] == 1 && call->block[0] == PTX_BLOCK_THREADS && call->block[1] == 1 &&
              call->block[2] == 1 && !call->shared_bytes && !call->extra,
          "%s was launched in a shape that it is not written for", function->name);
-    RULE(!is_machine_code(function->owner), "%s is machine code, and only PTX is simulated", function->name);
     if (registers() * PTX_BLOCK_THREADS > board.registers) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (is_machine_code(function->owner)) { /* It can be recorded, so that an engine loads, but not run. */
+        launch->kernel = NULL;
+        *size = offsetof(kernel_launch, parameters);
+        return CUDA_SUCCESS;
+    }
     if (!function->kernel) function->kernel = ptx_decode(function->owner->contents, function->name);
 
     const ptx_signature *signature = ptx_signature_of(function->kernel);

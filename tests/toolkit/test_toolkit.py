@@ -156,7 +156,7 @@ def test_it_assembles_with_no_spills_and_lean_loops(image, sm):
 
 
 def test_nvccs_cubin_is_chosen_only_for_its_own_gpu_and_driver():
-    """The simulator cannot run machine code, so nothing may be launched or recorded."""
+    """The simulator cannot run machine code, so nothing may be timed."""
     from_toolkit("bin/nvcc")
     for board, settings, image in [
         ("orin", "driver=99000,takes_real_cubins=1,no_compiler=1", "cubin for sm_87"),
@@ -164,15 +164,6 @@ def test_nvccs_cubin_is_chosen_only_for_its_own_gpu_and_driver():
         ("orin", "driver=99000,takes_real_cubins=1,sm=86", "PTX"),
         ("orin", "driver=10020,takes_real_cubins=1", "PTX"),
     ]:
-        printed = run(
-            "tests/simulator/on",
-            board,
-            BUILD / "tern",
-            "doctor",
-            "--tuning",
-            "plain",
-            "--cudnn",
-            "off",
-            TERN_SIMULATOR=f"{settings},no_graphs=1",
-        )
+        doctor = [BUILD / "tern", "doctor", "--tuning", "plain", "--cudnn", "off"]
+        printed = run("tests/simulator/on", board, *doctor, TERN_SIMULATOR=settings)
         assert f"kernels from the {image}" in printed
