@@ -38,9 +38,9 @@ test-tools: $(BUILD)/build.ninja
 	@$(SETUP)/packages "$$($(SETUP)/sanitizer-package)"
 	@$(RUN) cmake -B $(BUILD) -DTERN_BUILD_TESTS=ON --log-level=WARNING $(CMAKE_OPTIONS) >/dev/null
 
-# Most of the time goes to a software Vulkan driver, which compiles kernels for each new shape. So `test` takes a
-# quarter of the seeds, and has that driver skip its optimiser.
-test: export TERN_TEST_SHARE ?= 4
+# Most of the time goes to a software Vulkan driver, which compiles kernels for each new shape. So `test` takes an
+# eighth of the seeds, and has that driver skip its optimiser.
+test: export TERN_TEST_SHARE ?= 8
 test: export GALLIVM_PERF ?= nopt
 test test-all: test-tools
 	@$(RUN) cmake --build $(BUILD)
@@ -88,16 +88,18 @@ NETWORKS := build/networks
 MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 resnext50 mobilenet_v2 mobilenet_v3 efficientnet_b0 \
     shufflenet_v2 deeplabv3 yolov5s yolov8n vit_tiny crnn)
 DETECTOR :=
+POLICY :=
 $(NETWORKS)/%.onnx: tools/bench/networks.py tools/bench/layers.py
 	@$(BENCH) $< $@
 
-bench: all $(MODELS)
+bench: all $(if $(POLICY),wheel) $(MODELS)
 	@$(SETUP)/packages $(VULKAN_PACKAGES)
 	@$(RUN) cmake --build $(BUILD) --target peak >/dev/null
 	@$(BENCH) tools/bench/run.py $(MODELS) $(BENCH_OPTIONS)
 	@$(BENCH) tools/bench/growth.py $(BUILD)/tern
 	@$(BENCH) tools/bench/threads.py $(BUILD)/tern $(MODELS)
 	@$(if $(DETECTOR),$(BENCH) tools/bench/frames.py $(BUILD)/tern $(DETECTOR))
+	@$(if $(POLICY),$(BENCH) tools/bench/python_call.py $(BUILD)/tern $(BUILD)/*.whl $(POLICY))
 
 ARM_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2)
 bench-arm: $(ARM_MODELS)

@@ -1,5 +1,6 @@
 /* Fails each call in turn, while a model is loaded and run. Either there is an error or the numbers are right; nothing
  * is left behind; and a new engine works. --verbose gives the counts. */
+#include "support/configurations.h"
 #include "support/libraries.h"
 #include "support/models.h"
 #include "support/vulkan_spy.h"
@@ -121,7 +122,8 @@ static void fail_in_turn(sweep s) {
     outcomes counts = {0};
     uint64_t expected = without_faults(&s);
     const char *previous = NULL, *failed;
-    for (int call = 1; (failed = fail_one(&s, call, expected, &counts)); call++, previous = failed)
+    int stride = simulator ? test_sampling() / 2 + 1 : 1; /* Each load on the simulator decodes its kernels again. */
+    for (int call = 1; (failed = fail_one(&s, call, expected, &counts)); call += stride, previous = failed)
         if (failed != previous) /* In a series, the next attempt is new engine enough. */
             cr_assert_eq(without_faults(&s), expected, "a new engine is wrong after call %d failed", call);
     expect_no_leaks();

@@ -52,14 +52,26 @@ static const struct configuration {
     [ORIN_CUDNN_FP16] = {"simulated Orin, cuDNN, fp16", CUDA("orin", FORCE, FP16), .seed_divisor = 4},
 };
 
-/* Only tensors that feed a dense layer or attention are ever FP16. */
+int test_sampling(void) {
+    const char *share = getenv("TERN_TEST_SHARE");
+    return share ? (int)strtol(share, NULL, 10) : 1;
+}
+
+/* Only tensors that feed a dense layer or attention are ever FP16. Elsewhere the simulated boards all run the same
+ * kernels, so in a sample the TX2 stands for them. */
+static bool adds_something(int configuration, tern_op primitive) {
+    const struct configuration *c = &configurations[configuration];
+    if (tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION) return true;
+    if (c->options.precision == TERN_PRECISION_FP16) return false;
+    return !c->simulated || configuration == TX2 || test_sampling() == 1;
+}
+
 struct criterion_test_params configurations_for(tern_op primitive) {
     static int indices[CONFIGURATION_COUNT];
     const char *only = getenv("TERN_TEST_BACKEND");
     size_t count = 0;
     for (int i = 0; i < CONFIGURATION_COUNT; i++)
-        if ((!only || strcmp(only, configurations[i].options.backend) == 0) &&
-            (!configurations[i].options.precision || tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION))
+        if ((!only || strcmp(only, configurations[i].options.backend) == 0) && adds_something(i, primitive))
             indices[count++] = i;
     return cr_make_param_array(int, indices, count);
 }
@@ -87,8 +99,7 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
     chosen_kernels = c->kernels;
     spy = c->vulkan;
 
-    const char *fewer = getenv("TERN_TEST_SHARE");
-    int sampling = fewer ? (int)strtol(fewer, NULL, 10) : 1;
+    int sampling = test_sampling();
     bool is_minor_row = c->seed_divisor > 3;
     bool is_slow_row = is_minor_row && strcmp(c->options.backend, "vulkan") == 0;
     int divisor = seeds > FEW_SEEDS || (is_slow_row && sampling > 1) ? c->seed_divisor * sampling : 1;

@@ -31,6 +31,9 @@ enum {
     CONFIGURATION_COUNT
 };
 
+/* One in this many seeds is taken. TERN_TEST_SHARE sets it. */
+int test_sampling(void);
+
 struct criterion_test_params configurations_for(tern_op primitive);
 
 /* Requires that at least half as many steps as seeds were of `primitive`. */
