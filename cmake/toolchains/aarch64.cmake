@@ -28,7 +28,7 @@ foreach(language C CXX ASM)
   set(CMAKE_${language}_COMPILER_TARGET ${triple})
 endforeach()
 # Segments of 64 KiB load with any page size.
-foreach(kind EXE SHARED)
+foreach(kind EXE SHARED MODULE)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-fuse-ld=lld -Wl,-z,max-page-size=65536")
 endforeach()
 foreach(tool IN ITEMS "LINKER;ld" "OBJCOPY;objcopy" "STRIP;strip" "AR;ar" "RANLIB;ranlib")

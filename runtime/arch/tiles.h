@@ -4,9 +4,11 @@
 enum { PANEL_VECTORS = TERN_PANEL / VEC_LANES, WIDEST = PANEL_VECTORS * VEC_TILE_PANELS, QUAD = 4, MOST_SETS = 4 };
 
 /* With a fixed bound, clang unrolls even a loop of one pass early enough to keep the sums in registers. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared. */
 #define EACH_BELOW(i, count, most)                \
     UNROLLED_FOR (int64_t i = 0; i < (most); i++) \
-        if (i < (count)) /* NOLINT(bugprone-macro-parentheses) */
+        if (i < (count))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct tile {
     vec sums[MOST_SETS][VEC_TILE_ROWS][WIDEST];

@@ -228,7 +228,7 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *verifi
 
 static void *host_memory(tern_runner *runner, int port) { return ((cpu_runner *)runner)->addresses[port]; }
 
-static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
+static tern_status bind_port(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
     cpu_runner *cpu = (cpu_runner *)runner;
     if (buffer && (buffer->kind != TERN_BUFFER_ADDRESS || !buffer->address))
         return tern_fail(error, TERN_INVALID_ARGUMENT,
@@ -245,7 +245,7 @@ static tern_status import_frame(tern_runner *runner, tern_frame_import *import, 
 }
 
 static void use_frame(tern_runner *runner, int port, const tern_frame_import *import) {
-    bind(runner, port, import ? &import->memory : NULL, NULL);
+    bind_port(runner, port, import ? &import->memory : NULL, NULL);
 }
 
 static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
@@ -278,7 +278,7 @@ const tern_backend tern_cpu_backend = {.target = target_for,
                                        .prepare = prepare,
                                        .close = close_cpu,
                                        .host_memory = host_memory,
-                                       .bind = bind,
+                                       .bind = bind_port,
                                        .import_frame = import_frame,
                                        .use_frame = use_frame,
                                        .read_arena = read_arena,

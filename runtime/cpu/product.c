@@ -211,22 +211,22 @@ static void finish_in_registers(const product *p, const tern_layer_output *outpu
 }
 
 static void finish_in_strips(const tern_cpu_task *task, const product *p, const tern_layer_output *output,
-                             int64_t first, tern_panel_product *strip) {
+                             int64_t first, tern_panel_product strip) {
     _Alignas(64) float sums[(STRIP_ROWS + TERN_TILE_ROWS) * TERN_MOST_PANELS * TERN_PANEL];
-    const int64_t end = first + strip->rows;
-    strip->result = sums;
-    strip->result_stride = strip->panels * TERN_PANEL;
-    for (; first < end; first += strip->rows) {
-        strip->rows = end - first > STRIP_ROWS + TERN_TILE_ROWS ? STRIP_ROWS : end - first;
-        if (p->type == TERN_FLOAT32) fetch_rows(&output->result, output->columns, first, strip->rows);
-        fetch_rows(&output->residual, output->columns, first, strip->rows);
-        p->multiply(strip);
-        task->kernels->finish(output, sums, strip->result_stride, first, strip->rows);
-        strip->ahead += strip->rows / TERN_TILE_ROWS * p->panel_size / TERN_PANEL * strip->pace / 2;
-        if (strip->offsets)
-            strip->offsets += strip->rows;
+    const int64_t end = first + strip.rows;
+    strip.result = sums;
+    strip.result_stride = strip.panels * TERN_PANEL;
+    for (; first < end; first += strip.rows) {
+        strip.rows = end - first > STRIP_ROWS + TERN_TILE_ROWS ? STRIP_ROWS : end - first;
+        if (p->type == TERN_FLOAT32) fetch_rows(&output->result, output->columns, first, strip.rows);
+        fetch_rows(&output->residual, output->columns, first, strip.rows);
+        p->multiply(&strip);
+        task->kernels->finish(output, sums, strip.result_stride, first, strip.rows);
+        strip.ahead += strip.rows / TERN_TILE_ROWS * p->panel_size / TERN_PANEL * strip.pace / 2;
+        if (strip.offsets)
+            strip.offsets += strip.rows;
         else
-            strip->left += strip->rows * strip->stride;
+            strip.left += strip.rows * strip.stride;
     }
 }
 
@@ -251,7 +251,7 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
     if (finishes_itself(p, &output))
         finish_in_registers(p, &output, first, &all);
     else
-        finish_in_strips(task, p, &output, first, &all);
+        finish_in_strips(task, p, &output, first, all);
 }
 
 void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source) {

@@ -120,7 +120,7 @@ static void repeat_lines(const tern_cpu_task *task, const void *context, int64_t
     (void)context, (void)thread;
     for (int64_t line = begin; line < end; line++) {
         int64_t first = (line / dims[2] * source_dims[2] + rows[line % dims[2]]) * source_dims[3];
-        for (int64_t x = 0; x < dims[3]; x++)
+        for (int64_t x = 0; x < dims[3]; x++) /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
             memcpy(to.data + (line * dims[3] + x) * to.stride, from.data + (first + columns[x]) * from.stride, bytes);
     }
 }

@@ -27,7 +27,7 @@ static void list_scales(const tern_array *weights, void *memory) {
 }
 
 static void list_totals(const tern_array *weights, void *memory) {
-    int8_t levels[TERN_MOST_LEVEL_TERMS];
+    int8_t levels[TERN_MOST_LEVEL_TERMS] = {0};
     int32_t *totals = memory;
     tern_array all = tern_weight_levels(weights);
     int64_t count = all.view.shape.dims[0], depth = tern_shape_elements(&all.view.shape) / count;

@@ -135,15 +135,16 @@ static tern_value *spread_slices(const volume *v) {
     int64_t batch = tern_dim(v->slices, 0), size = tern_dim(v->slices, 1), stride = w->stride[0];
     int64_t length = tern_max((size - 1) * stride + tern_window_extent(w, 0) - w->pad_begin[0] - w->pad_end[0], 0);
     int64_t steps = tern_divide_up(length, stride);
-    tern_value **phases = TERN_NEW(g->job, tern_value *, stride), *any = NULL;
+    tern_value **phases = TERN_NEW(g->job, tern_value *, stride);
+    int64_t phase = 0;
     for (int64_t tap = 0; tap < w->kernel[0]; tap++) {
         int64_t landing = tap * w->dilation[0] - w->pad_begin[0];
-        int64_t phase = (landing % stride + stride) % stride, delay = (landing - phase) / stride;
-        any = phases[phase] =
-            add_tap(v, phases[phase], pad_axis(v->call, v->slices, 1, delay, steps - size - delay), tap);
+        phase = (landing % stride + stride) % stride;
+        int64_t delay = (landing - phase) / stride;
+        phases[phase] = add_tap(v, phases[phase], pad_axis(v->call, v->slices, 1, delay, steps - size - delay), tap);
     }
-    tern_value *nothing = tern_broadcast(g, tern_scalar(g, any->type, 0), any->shape);
-    for (int64_t phase = 0; phase < stride; phase++)
+    tern_value *nothing = tern_broadcast(g, tern_scalar(g, phases[phase]->type, 0), phases[phase]->shape);
+    for (phase = 0; phase < stride; phase++)
         phases[phase] = tern_split_axis(g, phases[phase] ? phases[phase] : nothing, 0, TERN_SHAPE(batch, steps, 1));
     return tern_slice(g, tern_merge_axes(g, tern_concat(g, phases, (int)stride, 2), 1, 3), 1, 0, length, 1);
 }

@@ -19,8 +19,8 @@ static tern_value *encode_at(const onnx_call *c, tern_value *x, int at, tern_typ
 static tern_value *on_levels(onnx_call *c) {
     enum { OPERAND_SLOTS = 3 };
     tern_graph *g = c->graph;
-    tern_value *reals[2];
-    for (int i = 0; i < c->variant; i++) reals[i] = decode_at(c, OPERAND_SLOTS * i);
+    tern_value *reals[2] = {decode_at(c, 0)};
+    if (c->variant == 2) reals[1] = decode_at(c, OPERAND_SLOTS);
     bool is_channels_last = tern_onnx_int(c, "channels_last", 0);
     for (int axis = tern_rank(reals[0]) - 1; axis > 1 && is_channels_last; axis--)
         reals[0] = tern_swap_axes(g, reals[0], axis - 1, axis);

@@ -53,7 +53,7 @@ static inline bool tern_holds_levels(tern_type type) { return type == TERN_INT8 
 
 /* What an operand of levels holds for 0. */
 static inline float tern_stored_zero(const tern_operand *operand) {
-    return operand->encoding.zero + (operand->type == TERN_INT8 ? INT8_MIN : 0);
+    return operand->encoding.zero + (float)(operand->type == TERN_INT8 ? INT8_MIN : 0);
 }
 
 /* What a back end asks of the planner for one step. */

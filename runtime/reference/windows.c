@@ -34,7 +34,7 @@ void tern_reference_pool(const tern_params *params, const tern_array *const *in,
     tern_shape kernel = TERN_SHAPE(window->kernel[0], window->kernel[1]);
     TERN_EACH_INDEX (index, &out->view.shape) {
         double sum = 0, cells = 0;
-        float peak = -INFINITY;
+        double peak = -INFINITY;
         TERN_EACH_INDEX (tap, &kernel) {
             tern_index from = index;
             bool inside = true, within_pads = true;

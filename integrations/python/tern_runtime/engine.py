@@ -29,7 +29,7 @@ from ._library import (
 from ._session import Session, encoded
 
 FOREVER = c_uint64(2**64 - 1)
-view_of = (c_char * 0).from_buffer  # The quickest way to a writable array's address.
+view_of: Any = (c_char * 0).from_buffer  # The quickest way to a writable array's address.
 
 
 def dtype_of(number: int, name: str) -> np.dtype[Any]:

@@ -45,7 +45,11 @@ static inline vec vec_load_some(const float *from, int64_t count) {
 }
 
 static inline void vec_store_some(float *to, vec x, int64_t count) {
-    if (count & 2) vst1_f32(to, vget_low_f32(x)), x = vextq_f32(x, x, 2), to += 2;
+    if (count & 2) {
+        vst1_f32(to, vget_low_f32(x));
+        x = vextq_f32(x, x, 2);
+        to += 2;
+    }
     if (count & 1) vst1q_lane_f32(to, x, 0);
 }
 

@@ -57,7 +57,7 @@ static void replace_constants(tern_cuda_trials *t) {
         int64_t count = tern_shape_elements(shape);
         int64_t filters = shape->dims[t->step.op == TERN_OP_MATMUL];
         tern_type type = t->step.params.dense.on_levels ? TERN_INT8 : TERN_FLOAT32;
-        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (type == TERN_INT8 ? LEVELS_IN_ONE : 1);
+        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (float)(type == TERN_INT8 ? LEVELS_IN_ONE : 1);
         t->weights = tern_array_dense(type, noise(t, type, count), shape);
         t->weights.scales = &t->scale;
         t->weights.scale_axis = -1;

@@ -63,7 +63,7 @@ static bool find_stem(stem *s, tern_value *x) {
     if (!node || x->uses > 1 || tern_dim(x, 1) > MOST_CHANNELS) return false;
     bool fits = node->op == TERN_OP_RESHAPE || (node->op == TERN_OP_CONCAT && node->params.concat.axis == 1);
     for (int i = 0; i < node->input_count && fits; i++) fits = add_channels(s, node->inputs[i], &x->shape);
-    return fits && s->count == tern_dim(s->image, 1) * s->side * s->side;
+    return fits && s->image && s->count == tern_dim(s->image, 1) * s->side * s->side;
 }
 
 static tern_value *fold_stem(tern_graph *g, const tern_node *node, void *context) {

@@ -160,9 +160,11 @@ static bool *find_exact_uses(const tern_graph *graph) {
         bool only_moves = node->op >= TERN_OP_VIEW && !node->outputs[0]->is_guarded &&
                           node->outputs[0]->type == node->inputs[0]->type;
         for (int j = 0; j < node->input_count; j++) {
+            if (!node->inputs[j]) continue;
+            const tern_value *compared_with = tern_function_compares(function) ? node->inputs[1 - j] : NULL;
             bool is_bounded = j == 0 && function == TERN_FN_CLAMP;
-            bool is_compared = tern_function_compares(function) && node->inputs[1 - j]->constant;
-            if (!node->inputs[j] || is_bounded || is_compared) continue;
+            bool is_compared = compared_with && compared_with->constant;
+            if (is_bounded || is_compared) continue;
             must_be_exact[node->inputs[j]->id] |= !only_moves || must_be_exact[node->outputs[0]->id];
         }
     }

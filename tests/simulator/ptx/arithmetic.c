@@ -43,7 +43,7 @@ static inline pred get_pred(const u32 *r, int lane) { return r[lane] != 0; }
 static inline void put_pred(u32 *r, int lane, pred x) { r[lane] = x ? ~0U : 0; }
 
 static inline void put_f16(u32 *r, int lane, f16 x) {
-    __fp16 half = x;
+    __fp16 half = (__fp16)x;
     r[lane] = *(const u16 *)&half;
 }
 

@@ -154,7 +154,7 @@ static void declare_registers(decoder *d) {
 
 static void declare_parameters(decoder *d) {
     ptx_signature *s = &d->kernel->signature;
-    char word[LONGEST_WORD];
+    char word[LONGEST_WORD] = "";
     while (!take(d, ')')) {
         int alignment = 0, size = 0;
         for (take_word(d, word); word[0] == '.'; take_word(d, word)) {
@@ -181,6 +181,7 @@ static void name_operation(const char *mnemonic, instruction *in, char *name) {
     char parts[LONGEST_WORD], *rest = parts, *end = name;
     snprintf(parts, sizeof parts, "%s", mnemonic);
     in->elements = 1;
+    name[0] = '\0';
     for (char *part; (part = strsep(&rest, "."));) {
         int number = part[0] ? (int)strtol(part + 1, NULL, 10) : 0;
         if (part[0] == 'b' && number) part[0] = 'u';

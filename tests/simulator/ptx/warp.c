@@ -81,10 +81,10 @@ static void mma_m16n8k32(warp *w, const instruction *in) {
     int16_t a[16][2 * HALF], b[8][2 * HALF];
     for (int i = 0; i < 4; i++)
         for (int at = 0; at < 8 * HALF; at++)
-            a[i % 2 * 8 + at / HALF][i / 2 * HALF + at % HALF] = ((const int8_t *)operand(w, in, A + i))[at];
+            a[i % 2 * 8 + at / HALF][i / 2 * HALF + at % HALF] = (int16_t)((const int8_t *)operand(w, in, A + i))[at];
     for (int i = 0; i < 2; i++)
         for (int at = 0; at < 8 * HALF; at++)
-            b[at / HALF][i * HALF + at % HALF] = ((const int8_t *)operand(w, in, B + i))[at];
+            b[at / HALF][i * HALF + at % HALF] = (int16_t)((const int8_t *)operand(w, in, B + i))[at];
     for (int i = 0; i < 4; i++) {
         EACH_LANE (lane) {
             int sum = faulty_levels(w);
