@@ -27,6 +27,11 @@ if(NOT TERN_CUDA)
   list(FILTER TERN_SOURCES EXCLUDE REGEX "/runtime/gpu/cuda/")
 endif()
 list(APPEND TERN_SOURCES ${runtime}/arch/${TERN_ARCH}/select.c ${PROJECT_BINARY_DIR}/board_files.c)
+# These do little but decide things at load, so their size matters more than their speed.
+set(deciding_sources ${TERN_SOURCES})
+list(FILTER deciding_sources INCLUDE REGEX "/runtime/(onnx|graph|vision|plan|gpu)/")
+set(is_shipped $<AND:$<STREQUAL:$<TARGET_PROPERTY:NAME>,tern_internal_core>,$<NOT:$<CONFIG:Debug>>>)
+set_source_files_properties(${deciding_sources} PROPERTIES COMPILE_OPTIONS $<${is_shipped}:-Os>)
 file(GLOB TERN_KERNEL_SOURCES CONFIGURE_DEPENDS ${runtime}/arch/*.c)
 
 file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/boards/*.ini)

@@ -4,6 +4,7 @@
 #include "support/libraries.h"
 #include "support/onnx_writer.h"
 #include "support/vulkan_spy.h"
+#include "vision/frames.h"
 #include <math.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -122,6 +123,12 @@ DEVICE_TEST(crops_of_16_bit_frames) {
     INVALID(tern_engine_set_crop(engine, 0, 0, &(tern_rectangle){3, 0, 2, 1}, &error), "within the frame");
     OK(tern_engine_set_crop(engine, 0, 0, NULL, &error));
     expect_run(LIST(1500, 3500, 5500, 36267.5));
+}
+
+Test(vision, sixteen_bits_fill_a_byte_without_clipping) {
+    tern_preparation usual = tern_usual_preparation(TERN_HEAD_NONE);
+    cr_assert_float_eq(UINT16_MAX * tern_preparation_for(usual, TERN_PIXELS_GREY16, TERN_UINT8).scale, UINT8_MAX, 0.01);
+    cr_assert_eq(tern_preparation_for(usual, TERN_PIXELS_GREY16, TERN_INT32).scale, 0); /* Plain levels. */
 }
 
 static const tern_frame_layout tiny = {.format = TERN_PIXELS_GREY, .width = 2, .height = 2};

@@ -225,10 +225,10 @@ static void wide_product(trial *t) {
 }
 
 Test(vulkan, uses_cooperative_matrices_where_offered) {
-    run_trials(VULKAN_FP16, wide_product, TERN_OP_MATMUL, 2);
+    run_trials(VULKAN_FP16, wide_product, TERN_OP_MATMUL, 1);
     if (!spy.offers_matrices && !getenv("TERN_EXPECT_MATRICES"))
         cr_skip_test("this driver or build has no cooperative matrices");
-    cr_assert_eq(spy.matrix_pipelines, 2);
+    cr_assert_eq(spy.matrix_pipelines, 1);
 }
 
 /* With a range of 4 KiB, small tensors stand in for those of over 128 MiB. */

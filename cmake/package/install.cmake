@@ -12,12 +12,12 @@ set(notices "tern contains the software below, under these terms.\n")
 set(picture_licences "")
 if(TERN_BUILD_TOOLS)
   set(picture_licences "libjpeg-turbo|${JPEG_SOURCE_DIR}/LICENSE.md" "libpng|${PNG_SOURCE_DIR}/LICENSE"
-    "zlib|${ZLIB_SOURCE_DIR}/LICENSE")
+    "zlib|${ZLIB_SOURCE_DIR}/LICENSE" "stb|${STB_SOURCE_DIR}/LICENSE")
   string(APPEND notices "The commands are based in part on the work of the Independent JPEG Group.\n")
 endif()
 foreach(entry IN ITEMS ${picture_licences} "XNNPACK|${XNNPACK_SOURCE_DIR}/LICENSE" "pthreadpool|${PTHREADPOOL_SOURCE_DIR}/LICENSE"
     "cpuinfo|${CPUINFO_SOURCE_DIR}/LICENSE" "FXdiv|${FXDIV_SOURCE_DIR}/LICENSE" "nanopb|${NANOPB_SOURCE_DIR}/LICENSE.txt"
-    "inih|${INIH_SOURCE_DIR}/LICENSE.txt" "stb|${STB_SOURCE_DIR}/LICENSE")
+    "inih|${INIH_SOURCE_DIR}/LICENSE.txt")
   string(REPLACE "|" ";" entry "${entry}")
   list(POP_FRONT entry name path)
   file(READ ${path} text)

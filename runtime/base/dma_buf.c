@@ -26,7 +26,7 @@ tern_status tern_dma_buf_map(const tern_buffer *buffer, size_t bytes, tern_dma_b
         *mapped = (tern_dma_buf){address, size, descriptor};
         return TERN_OK;
     }
-    tern_fail(error, TERN_INVALID_ARGUMENT, "cannot be mapped: %s", strerror(errno));
+    tern_set_error(error, TERN_INVALID_ARGUMENT, "cannot be mapped: %s", strerror(errno));
     if (descriptor >= 0) close(descriptor);
     return TERN_INVALID_ARGUMENT;
 }

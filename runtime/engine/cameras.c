@@ -62,7 +62,7 @@ static tern_status find_idle_camera(const tern_engine *engine, int frame, int ro
     TERN_TRY(tern_engine_require_idle(engine, error));
     *camera = find_camera(engine, frame, row);
     if (*camera) return TERN_OK;
-    tern_fail(error, TERN_INVALID_ARGUMENT, "the engine has no row %d of frame input %d", row, frame);
+    tern_set_error(error, TERN_INVALID_ARGUMENT, "the engine has no row %d of frame input %d", row, frame);
     return TERN_INVALID_ARGUMENT;
 }
 

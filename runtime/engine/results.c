@@ -50,7 +50,7 @@ static tern_status find_extras(const tern_engine *engine, tern_task task, int ro
                                         [TERN_TASK_ROTATED_BOXES] = "rotated boxes"};
     TERN_TRY(tern_engine_require_idle(engine, error));
     if (engine->head.task != task) {
-        tern_fail(error, TERN_INVALID_ARGUMENT, "this engine's head gives no %s", names[task]);
+        tern_set_error(error, TERN_INVALID_ARGUMENT, "this engine's head gives no %s", names[task]);
         return TERN_INVALID_ARGUMENT;
     }
     TERN_TRY(find_table(engine, 0, row, box, error));

@@ -21,11 +21,12 @@ void tern_gpu_find_hazards(tern_gpu_launch *launches, int count) {
         tern_gpu_launch *launch = &launches[next];
         int place = next % SPAN;
         int reach = place == 0 && next > 0 ? SPAN : place;
+        /* Bit i stands for the launch i + 1 places back. A wait that an earlier one implies is left out. */
         uint64_t all = 0;
         for (int i = 0; i < reach; i++) {
             int earlier = next - 1 - i;
-            bool crosses_span = place == 0 || (earlier % SPAN == 0 && earlier > 0);
-            if (all >> i & 1 || !(crosses_span || race(&launches[earlier], launch))) continue;
+            bool must_wait = place == 0 || (earlier % SPAN == 0 && earlier > 0);
+            if (all >> i & 1 || !(must_wait || race(&launches[earlier], launch))) continue;
             launch->waits_for |= 1ULL << i;
             launch->wave = (int)tern_max(launch->wave, launches[earlier].wave + 1);
             all |= (ancestors[earlier % SPAN] << 1 | 1) << i;

@@ -73,7 +73,8 @@ static tern_value *rms_norm(onnx_call *c) { return tern_onnx_run_as(c, "RMSNorma
 static tern_value *skip_norm(onnx_call *c) {
     enum { INPUT, SKIP, SCALE, SHIFT, SUM = 3 };
     tern_graph *g = c->graph;
-    tern_value *sum = c->out[SUM] = tern_add(g, plus(g, c->in[INPUT], c->in[SHIFT + c->variant]), c->in[SKIP]);
+    tern_value *bias = c->in[c->variant ? SHIFT + 1 : SHIFT]; /* It follows the shift, if there is one. */
+    tern_value *sum = c->out[SUM] = tern_add(g, plus(g, c->in[INPUT], bias), c->in[SKIP]);
     tern_params params = {
         .normalize = {tern_onnx_check_axis(c, -1, tern_rank(sum)), c->variant, tern_onnx_real(c, "epsilon", 1e-12F)}};
     return plus(g, tern_mul(g, TERN_EMIT(g, TERN_OP_NORMALIZE, &params, sum), c->in[SCALE]),
@@ -208,7 +209,7 @@ static tern_value *matmul_of_few_bits(onnx_call *c) {
 }
 
 const onnx_operator tern_onnx_fused[] = {
-    {"Attention", 2, packed_attention, 0, NULL},
+    {"Attention", 2, packed_attention, 0, "As com.microsoft's: no past, and no rotation"},
     {"BiasAdd", 3, bias_add, 0, NULL},
     {"BiasGelu", 2, bias_gelu, 0, NULL},
     {"FastGelu", 1, fast_gelu, 0, NULL},

@@ -1,7 +1,9 @@
 #include "vision/families.h"
 
 #include "graph/levels.h"
+#include "graph/passes/match.h"
 #include <math.h>
+#include <string.h>
 
 const tern_family *tern_family_of(tern_head_family family) {
     static const tern_family *const families[] = {
@@ -99,10 +101,27 @@ tern_squashing tern_squashing_of(const tern_value *table, int axis, int64_t fiel
     return TERN_NOT_SQUASHED;
 }
 
+/* The node that makes one element, not counting copies and roundings. */
+static const tern_node *maker_of(const tern_value *value, tern_index index) {
+    const tern_node *node = tern_trace_element(value, &index)->producer;
+    while (node && tern_is_quantizer(node)) node = tern_trace_element(node->inputs[0], &index)->producer;
+    return node;
+}
+
 bool tern_is_raw(const tern_value *value) {
-    const tern_node *producer = tern_trace_element(value, &(tern_index){0})->producer;
-    if (producer && producer->op == TERN_OP_MAP && producer->params.map.code[0].function == TERN_FN_ADD &&
-        producer->inputs[1] && producer->inputs[1]->constant) /* A bias that has not been fused yet. */
-        producer = producer->inputs[0]->producer;
-    return producer && producer->op == TERN_OP_CONV;
+    const tern_node *node = maker_of(value, (tern_index){0});
+    if (tern_function_of(node) == TERN_FN_ADD && node->inputs[1]->constant) /* A bias that has not been fused yet. */
+        node = maker_of(node->inputs[0], (tern_index){0});
+    return node && node->op == TERN_OP_CONV;
+}
+
+bool tern_has_exponential_sizes(const tern_value *rows) {
+    const tern_node *node = maker_of(rows, (tern_index){.at = {0, 0, 2}});
+    if (tern_function_of(node) != TERN_FN_MUL) return false;
+    return tern_function_of(maker_of(node->inputs[0], (tern_index){0})) == TERN_FN_EXP ||
+           tern_function_of(maker_of(node->inputs[1], (tern_index){0})) == TERN_FN_EXP;
+}
+
+bool tern_output_is_named(const tern_head_source *s, int output, const char *part) {
+    return strcasestr(s->names[output], part);
 }

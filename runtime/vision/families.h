@@ -60,6 +60,14 @@ int tern_coarsest_stride(const tern_head_source *source, int64_t cells);
 /* Whether a tensor's first element comes straight from a convolution, with no activation or decoding. */
 bool tern_is_raw(const tern_value *value);
 
+/* Whether the boxes of [N, boxes, fields] have widths of exp(x) * stride, as YOLOX's do once they are decoded. */
+bool tern_has_exponential_sizes(const tern_value *rows);
+
+bool tern_output_is_named(const tern_head_source *s, int output, const char *part);
+
+/* Whether a decoded model has two outputs that might each be its scores. */
+bool tern_has_doubtful_scores(const tern_head_source *s);
+
 typedef enum tern_squashing { TERN_NOT_SQUASHED, TERN_BY_SIGMOID, TERN_BY_SOFTMAX } tern_squashing;
 
 /* How a field of the first box is brought between 0 and 1, as far as the graph shows. */

@@ -148,7 +148,9 @@ tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format 
     }
     if (tern_type_is_real(type)) return usual;
     float zero = type == TERN_INT8 ? 128 : 0;
-    return (tern_preparation){usual.fit, usual.crop_share, usual.padding, usual.bgr, .mean = {zero, zero, zero}};
+    tern_preparation levels = {usual.fit, usual.crop_share, usual.padding, usual.bgr, .mean = {zero, zero, zero}};
+    if (format == TERN_PIXELS_GREY16 && tern_type_size(type) == 1) levels.scale = 1 / finer;
+    return levels;
 }
 
 int tern_channel_axis(const tern_shape *shape) {

@@ -129,7 +129,7 @@ static tern_head_family family_from_outputs(const tern_head_source *s) {
     if (fits(s, TERN_HEAD_YOLOV8) && tern_coarsest_stride(s, tern_dim(x, 2)))
         return tern_squashing_of(x, 1, 4) || tern_find_prototypes(s) ? TERN_HEAD_YOLOV8 : TERN_HEAD_AUTO;
     /* In a batch of tables, a seventh column may be an angle. */
-    bool is_doubtful = has_table(s) && tern_dim(x, 2) == 7;
+    bool is_doubtful = (has_table(s) && tern_dim(x, 2) == 7) || tern_has_doubtful_scores(s);
     return tern_find_prototypes(s) || (fits(s, TERN_HEAD_DECODED) && !is_doubtful) ? TERN_HEAD_DECODED : TERN_HEAD_AUTO;
 }
 
@@ -146,6 +146,8 @@ static tern_head_family find_family(tern_head_source *s) {
     if ((family == TERN_HEAD_YOLOV5 || family == TERN_HEAD_DECODED) && has_query_rows(s)) family = TERN_HEAD_RTDETR;
     if (family != TERN_HEAD_AUTO && !s->head->class_count) find_task(s, family);
     s->info.preparation = tern_usual_preparation(family);
+    if (family == TERN_HEAD_YOLOX && fits(s, family) && tern_has_exponential_sizes(s->outputs[0]))
+        return TERN_HEAD_YOLOV5; /* The file decodes its own boxes, but it is still prepared as YOLOX. */
     return family;
 }
 

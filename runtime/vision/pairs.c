@@ -1,14 +1,8 @@
 /* The DETRs and SSD: boxes from 0 to 1, and a score for each class, usually as a pair of outputs. */
 #include "vision/families.h"
 
-#include <string.h>
-
 static bool is_table(const tern_value *x) {
     return tern_rank(x) == 3 && tern_is_real(x) && !x->count && tern_elements(x);
-}
-
-static bool is_named(const tern_head_source *s, int output, const char *part) {
-    return strcasestr(s->names[output], part);
 }
 
 /* Among more than two outputs, or with four classes, only the names can tell. */
@@ -19,8 +13,8 @@ tern_output_pair tern_find_pair(const tern_head_source *s) {
             if (boxes == scores || !is_table(b) || !is_table(c) ||
                 !tern_shape_equal(&b->shape, &TERN_SHAPE(tern_dim(c, 0), tern_dim(c, 1), 4)))
                 continue;
-            bool are_named =
-                is_named(s, boxes, "box") && (is_named(s, scores, "logit") || is_named(s, scores, "score"));
+            bool are_named = tern_output_is_named(s, boxes, "box") &&
+                             (tern_output_is_named(s, scores, "logit") || tern_output_is_named(s, scores, "score"));
             if (are_named || (s->output_count == 2 && tern_dim(c, 2) != 4)) return (tern_output_pair){boxes, scores};
         }
     }
@@ -40,13 +34,14 @@ static tern_value *centred_boxes(const tern_head_source *s, tern_value *table, t
 }
 
 static bool are_logits(const tern_head_source *s, int output) {
-    return !tern_squashing_of(s->outputs[output], 2, 0) && !is_named(s, output, "score");
+    return !tern_squashing_of(s->outputs[output], 2, 0) && !tern_output_is_named(s, output, "score");
 }
 
 static bool fits_rtdetr(const tern_head_source *s) {
     const tern_value *x = s->outputs[0];
-    return has_classes(s, 1) || (s->output_count == 1 && is_table(x) && tern_dim(x, 2) > 4 + s->head->class_count &&
-                                 !tern_coarsest_stride(s, tern_dim(x, 2)) && !tern_is_raw(x));
+    return has_classes(s, 1) ||
+           (s->output_count == 1 && is_table(x) && tern_dim(x, 2) >= 4 + tern_max(s->head->class_count, 1) &&
+            !tern_coarsest_stride(s, tern_dim(x, 2)) && !tern_is_raw(x));
 }
 
 /* Ultralytics gives one table, in which the box is followed by a score for each class, or by a score and the class. */

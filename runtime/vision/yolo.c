@@ -3,6 +3,9 @@
 
 enum { FINEST_STRIDE = 8 };
 
+/* The fields that come before the classes. */
+enum { BOX_ALONE = 4, BOX_AND_OBJECTNESS = 5 };
+
 /* The first output, if it has at least one class after `fields`, along `axis`. Boxes outnumber fields, but on tiny
  * inputs. */
 static bool has_rows(const tern_head_source *s, int axis, int fields) {
@@ -18,7 +21,8 @@ static bool has_rows(const tern_head_source *s, int axis, int fields) {
 static tern_value *best_rows(const tern_head_source *s, tern_value *rows, int first_class, tern_candidates *c,
                              tern_value **positions) {
     tern_graph *g = s->graph;
-    *positions = tern_choose_rows(s, rows, first_class, first_class == 5 ? tern_fields(g, rows, 4, 1) : NULL, c);
+    tern_value *objectness = first_class == BOX_AND_OBJECTNESS ? tern_fields(g, rows, BOX_ALONE, 1) : NULL;
+    *positions = tern_choose_rows(s, rows, first_class, objectness, c);
     return tern_rows_at(g, tern_fields(g, rows, 0, 4), *positions);
 }
 
@@ -39,26 +43,26 @@ static bool has_boxes_apart(const tern_head_source *s) {
 }
 
 static bool fits_yolov5(const tern_head_source *s) {
-    return has_boxes_apart(s) || (has_rows(s, 2, 5) && !tern_is_raw(s->outputs[0]));
+    return has_boxes_apart(s) || (has_rows(s, 2, BOX_AND_OBJECTNESS) && !tern_is_raw(s->outputs[0]));
 }
 
 static tern_candidates decode_yolov5(const tern_head_source *s) {
     tern_graph *g = s->graph;
-    if (!has_boxes_apart(s)) return decode_centred(s, s->outputs[0], 5);
+    if (!has_boxes_apart(s)) return decode_centred(s, s->outputs[0], BOX_AND_OBJECTNESS);
     tern_candidates c = {0};
     tern_value *positions = tern_choose_rows(s, s->outputs[1], 0, NULL, &c);
     c.boxes = tern_in_pixels(s, tern_rows_at(g, tern_pick(g, s->outputs[0], 2, 0), positions));
     return c;
 }
 
-static bool fits_yolov8(const tern_head_source *s) { return has_rows(s, 1, 4); }
+static bool fits_yolov8(const tern_head_source *s) { return has_rows(s, 1, BOX_ALONE); }
 
 static tern_candidates decode_yolov8(const tern_head_source *s) {
-    return decode_centred(s, tern_swap_axes(s->graph, s->outputs[0], 1, 2), 4);
+    return decode_centred(s, tern_swap_axes(s->graph, s->outputs[0], 1, 2), BOX_ALONE);
 }
 
 static bool fits_yolox(const tern_head_source *s) {
-    return has_rows(s, 2, 5) && tern_coarsest_stride(s, tern_dim(s->outputs[0], 1));
+    return has_rows(s, 2, BOX_AND_OBJECTNESS) && tern_coarsest_stride(s, tern_dim(s->outputs[0], 1));
 }
 
 /* For each box: its cell's column and row, and the stride. */
@@ -78,7 +82,7 @@ static tern_value *grid_table(const tern_head_source *s, int64_t boxes) {
 static tern_candidates decode_yolox(const tern_head_source *s) {
     tern_graph *g = s->graph;
     tern_candidates c = {0};
-    tern_value *positions, *best = best_rows(s, s->outputs[0], 5, &c, &positions);
+    tern_value *positions, *best = best_rows(s, s->outputs[0], BOX_AND_OBJECTNESS, &c, &positions);
     tern_value *cells = tern_rows_at(g, grid_table(s, tern_dim(s->outputs[0], 1)), positions);
     tern_value *stride = tern_fields(g, cells, 2, 1);
     c.boxes = tern_corners_around(

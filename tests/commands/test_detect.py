@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from conftest import BACKEND, COMMAND
 from models import floats, ints, model, node
-from onnx import helper
+from onnx import helper, numpy_helper
 from PIL import Image
 
 IMAGE = {"x": np.zeros((1, 3, 64, 64), "f")}
@@ -108,11 +108,52 @@ TABLE = np.column_stack([CORNERS, SCORES, LABELS]).astype("f")
         {"y": TABLE[None]},
         {"y": np.insert(TABLE[:, [0, 1, 2, 3, 5, 4]], 0, 0, axis=1)},
         {"boxes": CORNERS, "labels": LABELS, "scores": SCORES},
+        {"boxes": CORNERS, "classes": LABELS.astype("f"), "second": SCORES},
+        {"boxes": CORNERS, "first": LABELS.astype("f"), "scores": SCORES},
+        {"dets": TABLE[None, :, :5], "labels": LABELS[None]},
         {"count": ints([2]), "boxes": CORNERS[None], "scores": SCORES[None], "classes": LABELS[None].astype("i4")},
     ],
 )
 def test_decoded(detect, outputs):
     expect(detect(giving(**outputs), "decoded"), FIRST, SECOND)
+
+
+def test_scores_and_classes_that_look_alike_are_not_guessed(detect):
+    graph = giving(a=CORNERS, b=SCORES, c=LABELS.astype("f"))
+    assert "does not say what that means" in detect(graph, "auto", status=3)
+    expect(detect(graph, "decoded"), FIRST, SECOND)
+
+
+def ending(graph, nodes, constants, outputs):
+    """Adds nodes, and has the model give these outputs in place of its own."""
+    graph.graph.node.extend(nodes)
+    graph.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
+    for output, name in zip(graph.graph.output, outputs, strict=False):
+        output.CopyFrom(helper.make_empty_tensor_value_info(name))
+    del graph.graph.output[len(outputs) :]
+    return graph
+
+
+def test_a_yolox_that_decodes_itself_is_not_decoded_again(detect):
+    rows = among(floats([20, 10, np.log(2), 0, 1, 0, 0.9]), 84)
+    nodes = [node("Exp", ["logs"], ["cells"]), node("Mul", ["cells", "stride"], ["sizes"])]
+    nodes += [node("Concat", ["centres", "sizes", "rest"], ["y"], axis=2)]
+    graph = giving(centres=rows[..., :2], logs=rows[..., 2:4], rest=rows[..., 4:])
+    expect(detect(ending(graph, nodes, {"stride": floats(8)}, ["y"]), "yolox"), (24, 12, 56, 28, 0.9, 1))
+
+
+def test_a_quantised_centernet_still_gets_its_sigmoid(detect):
+    logits, sizes, offsets = (
+        np.full((1, 1, 16, 16), -8, "f"),
+        np.ones((1, 2, 16, 16), "f"),
+        np.zeros((1, 2, 16, 16), "f"),
+    )
+    logits[0, 0, 7, 6] = 0
+    nodes = [node("Conv", ["logits", "w"], ["raw"]), node("QuantizeLinear", ["raw", "step", "zero_level"], ["levels"])]
+    nodes += [node("DequantizeLinear", ["levels", "step", "zero_level"], ["hm"])]
+    constants = {"w": np.ones((1, 1, 1, 1), "f"), "step": np.array(0.125, "f"), "zero_level": np.array(0, "i1")}
+    graph = ending(giving(logits=logits, wh=sizes, reg=offsets), nodes, constants, ["hm", "wh", "reg"])
+    expect(detect(graph, "centernet"), (44, 20, 52, 28, 0.5, 0))
 
 
 def test_decoded_rows_past_a_count_are_no_boxes(detect):

@@ -75,12 +75,22 @@ def test_threads_take_turns(tern):
 def test_the_structs_are_those_of_the_headers(tern):
     library = tern._library
     names = ["Error", "Shape", "TensorInfo", "InputShape", "ConstantInput", "FrameLayout", "FrameInput", "Head"]
-    names += ["Vision", "EngineOptions", "Device", "Buffer", "Stream", "EngineInfo", "Detection", "HeadInfo"]
+    names += [
+        "Vision",
+        "EngineOptions",
+        "Device",
+        "Buffer",
+        "Stream",
+        "EngineInfo",
+        "Detection",
+        "Preparation",
+        "HeadInfo",
+    ]
     checks = ["#include <tern/vision.h>"]
     for name in names:
         kind, own = getattr(library, name), "tern" + "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
         facts = [f"offsetof({own}, {field}) == {getattr(kind, field).offset}" for field, _ in kind._fields_]
-        facts.append(f"sizeof({own}) {'<= 256' if name == 'HeadInfo' else f'== {ctypes.sizeof(kind)}'}")
+        facts.append(f"sizeof({own}) == {ctypes.sizeof(kind)}")
         checks += [f'_Static_assert({fact}, "");' for fact in facts]
     heads = tern.detector.HEADS.items()
     checks += [f'_Static_assert(TERN_HEAD_{name.upper()} == {number}, "");' for name, number in heads]

@@ -109,7 +109,7 @@ def test_a_tx2_is_known_by_its_device_tree_and_fails_without_its_gpu(tmp_path):
 @pytest.mark.parametrize("library", [BOARD / "usr/lib/libtern.a", ROOT / "build/release/libtern.a"])
 def test_the_library_exports_its_api_and_nothing_else(library):
     headers = "".join(path.read_text() for path in (ROOT / "runtime/include/tern").iterdir())
-    declared = set(re.findall(r"\b(tern_\w+)\(", re.sub(r"/\*.*?\*/", "", headers, flags=re.S)))
+    declared = set(re.findall(r"\b(tern_\w+)\(", re.sub(r"/\*.*?\*/|typedef [^;{]*;", "", headers, flags=re.S)))
     assert set(re.findall(r"^\w+ \w (\w+)", run("nm", "-g", "--defined-only", library), re.M)) == declared
     assert not re.search(r" U (__aarch64_|_Z|__cxa_|__gxx)", run("nm", library))  # gcc 7 could not supply these.
 

@@ -163,15 +163,28 @@ class EngineInfo(Structure):
     )
 
 
-class HeadInfo(Structure):
-    """Only its first members."""
+class Preparation(Structure):
+    _fields_ = (
+        ("fit", c_int),
+        ("crop_share", c_float),
+        ("padding", c_float),
+        ("bgr", c_bool),
+        ("scale", c_float),
+        ("mean", c_float * 3),
+        ("deviation", c_float * 3),
+    )
 
+
+class HeadInfo(Structure):
     _fields_ = (
         ("family", c_int),
         ("task", c_int),
         ("class_count", c_int),
         ("key_point_count", c_int),
         ("max_detections", c_int),
+        ("width", c_int),
+        ("height", c_int),
+        ("preparation", Preparation),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _library
-from ._library import FrameInput, FrameLayout, Head, Vision, c
+from ._library import FrameInput, FrameLayout, Head, HeadInfo, Vision, c
 from ._session import Session
 
 HEADS = {
@@ -73,7 +73,8 @@ class Detector(Session):
         self._layout = FrameLayout(width=1, height=1)
         frame = FrameInput(layouts=pointer(self._layout), buffer_count=1, crops=True)
         self._options.vision = pointer(Vision(pointer(frame), 1, Head(family=HEADS[head])))
-        self._check(c.tern_model_head(self._model, byref(self._options), (c_int * 64)(), self._error))
+        # This refuses a model with no head now, and not at the first picture.
+        self._check(c.tern_model_head(self._model, byref(self._options), byref(HeadInfo()), self._error))
 
     def _make_room(self, height: int, width: int) -> None:
         layout = self._layout

@@ -135,8 +135,9 @@ tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *fra
     if (result != VK_SUCCESS) {
         tern_vulkan_destroy_buffer(d, &import->buffer);
         free(import);
-        return tern_fail(error, TERN_INVALID_ARGUMENT, "could not be imported, since %s; %s",
-                         tern_vulkan_result_text(result), remedy);
+        bool lacks_memory = result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+        return tern_fail(error, lacks_memory ? TERN_OUT_OF_MEMORY : TERN_INVALID_ARGUMENT,
+                         "could not be imported, since %s; %s", tern_vulkan_result_text(result), remedy);
     }
     import->port = frame->port;
     import->next = r->imports;

@@ -40,7 +40,9 @@ static tern_value *peel_scales(pattern *p, tern_value *value, int peels) {
         tern_value *inner = peel_scales(p, node->inputs[0], peels - 1);
         return inner == node->inputs[0] ? value : TERN_EMIT(p->graph, node->op, &node->params, inner);
     }
-    for (int side = 0; side < (function == TERN_FN_MUL ? 2 : function == TERN_FN_DIV); side++) {
+    if (function != TERN_FN_MUL && function != TERN_FN_DIV) return value;
+    int sides = function == TERN_FN_MUL ? 2 : 1; /* Of a quotient, only the divisor can be a scale. */
+    for (int side = 0; side < sides; side++) {
         double number;
         if (!tern_is_scalar(node->inputs[1 - side], &number) || !isnormal((float)number)) continue;
         p->params.scale *= (float)(function == TERN_FN_DIV ? 1 / number : number);
@@ -117,7 +119,7 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
         if (blind_rows && tern_dim(blind_rows, rank - 1) > 1) return NULL;
     }
     const tern_node *softmax = weights->producer;
-    int uses = p.params.zeroes_nan ? 3 : 1;
+    int uses = p.params.zeroes_nan ? 3 : 1; /* The test for NaN reads the weights twice, and the select once. */
     if (!softmax || softmax->op != TERN_OP_SOFTMAX || weights->uses != uses || softmax->params.softmax.logarithm ||
         softmax->params.softmax.axis != rank - 1)
         return NULL;

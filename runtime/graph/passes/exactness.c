@@ -72,7 +72,7 @@ void tern_mark_exact_layers(tern_graph *graph) {
         tern_node *node = graph->nodes[i];
         int result = node->outputs[0]->id;
         if (node->op == TERN_OP_CONV && node->params.dense.groups == 1 && node->params.dense.window.kernel[0] == 3)
-            node->params.dense.exact = is_sensitive[result] || is_made_by_hand(node->inputs[TERN_WEIGHTS]);
+            node->params.dense.exact |= is_sensitive[result] || is_made_by_hand(node->inputs[TERN_WEIGHTS]);
         if (joins_two_curves(node)) is_harmless[node->inputs[0]->id] = true;
         for (int j = 0; j < node->input_count && !is_harmless[result]; j++) {
             if (!node->inputs[j]) continue;

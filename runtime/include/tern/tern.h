@@ -42,7 +42,7 @@ typedef enum tern_status {
     TERN_RESTART_PROCESS,     /* The device cannot be used again by this process. */
     TERN_INTERNAL_ERROR,      /* A fault in tern, caught before anything ran. */
     TERN_WRONG_RESULT,        /* A check ran, and an output was not what was expected. */
-    TERN_OUT_OF_RANGE         /* In this run, a 64-bit integer left the 32 bits of a device. Later runs may succeed. */
+    TERN_OUT_OF_RANGE         /* A 64-bit integer left the 32 bits of a device. The next run starts state afresh. */
 } tern_status;
 
 typedef struct tern_error {

@@ -97,7 +97,7 @@ typedef enum tern_head_family {
 typedef struct tern_head {
     tern_head_family family;
     bool class_agnostic; /* Whether boxes suppress those of other classes too. */
-    int class_count;     /* If not 0, a YOLO head reads so many classes, and no masks or key points. */
+    int class_count; /* If not 0, a YOLO head reads so many classes and no more, but an angle that metadata names. */
     /* Only the best `max_candidates` go on to NMS; if more pass the threshold, tern_engine_overflowed() says so. */
     int max_candidates; /* 0 is 1024. */
     int max_detections; /* 0 is 300; or with masks 64, and then tern_engine_overflowed() says if there were more. */

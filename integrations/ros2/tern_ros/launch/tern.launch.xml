@@ -3,11 +3,19 @@
   <arg name="model" description="An ONNX file"/>
   <arg name="backend" default="auto"/>
   <arg name="precision" default="fp32"/>
+  <arg name="threads" default="0"/>
+  <arg name="head" default="auto"/>
+  <arg name="score" default="0.25"/>
+  <arg name="max_age" default="0.0"/>
   <arg name="image" default="image" description="The topic that the detector reads"/>
   <node pkg="tern_ros" exec="$(var node)" output="screen">
     <param name="model" value="$(var model)"/>
     <param name="backend" value="$(var backend)"/>
     <param name="precision" value="$(var precision)"/>
+    <param name="threads" value="$(var threads)"/>
+    <param name="head" value="$(var head)"/>
+    <param name="score" value="$(var score)"/>
+    <param name="max_age" value="$(var max_age)"/>
     <remap from="image" to="$(var image)"/>
   </node>
 </launch>

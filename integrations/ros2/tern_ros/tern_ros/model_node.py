@@ -18,6 +18,9 @@ from tern_runtime import Detector, Engine, TernError
 # Whatever comes during a run replaces what was waiting.
 NEWEST_ONLY = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
+# After these, no later message could succeed.
+DEAD_ENGINE = ("recreate the engine", "restart the process")
+
 
 class ModelNode(Node):  # type: ignore[misc]
     runner: Detector | Engine
@@ -47,6 +50,8 @@ class ModelNode(Node):  # type: ignore[misc]
             try:
                 handle(message)
             except (ValueError, TypeError, TernError) as problem:
+                if isinstance(problem, TernError) and problem.status in DEAD_ENGINE:
+                    sys.exit(f"tern_ros: {problem}")
                 self.problems.append(str(problem))
                 self.get_logger().warning(f"dropped a message: {problem}", throttle_duration_sec=1.0)
             else:
