@@ -38,16 +38,36 @@ endif()
 set(packed "")
 set(embeds "")
 set(lists "")
+
+# Compresses the PTX of some images as one, with a zero after each.
+execute_process(COMMAND head -c 1 /dev/zero OUTPUT_FILE ${built}/zero)
+macro(pack_together name)
+  set(texts "")
+  set(files "")
+  foreach(image ${ARGN})
+    list(LENGTH texts place)
+    set(${image}_place "TERN_PACKED(${name}_ptx), ${place}")
+    list(APPEND texts ${built}/${image}.ptx)
+    list(APPEND files ${built}/${image}.ptx ${built}/zero)
+  endforeach()
+  add_custom_command(OUTPUT ${built}/${name}.lzma DEPENDS ${texts} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${built}/${name}.lzma "-DFILES=${files}" -P ${pack})
+  list(APPEND packed ${built}/${name}.lzma)
+  string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${built}/${name}.lzma\");\n")
+endmacro()
+
+foreach(image base half2 volta ampere)
+  pack_together(${image} ${image})
+endforeach()
+pack_together(levels volta_levels ampere_levels) # They have most of their kernels in common.
+
 # An image's PTX version is no newer than the oldest JetPack of its GPUs loads. It has cubins up to `newest_gpu`.
 macro(add_image name oldest_gpu newest_gpu major minor)
   set(ptx ${built}/${name}.ptx)
-  add_custom_command(OUTPUT ${ptx} ${ptx}.lzma DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
+  add_custom_command(OUTPUT ${ptx} DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
     COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
       -S ${kernels}/${name}.cu -o ${ptx}
-    COMMAND grep -qxF ".version ${major}.${minor}" ${ptx}
-    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${ptx}.lzma -DFILES=${ptx} -P ${pack})
-  list(APPEND packed ${ptx}.lzma)
-  string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${ptx}.lzma\");\n")
+    COMMAND grep -qxF ".version ${major}.${minor}" ${ptx})
   set(rows "")
   foreach(sm ${cubin_gpus})
     if(sm LESS ${oldest_gpu} OR sm GREATER ${newest_gpu})
@@ -58,11 +78,11 @@ macro(add_image name oldest_gpu newest_gpu major minor)
       COMMAND ${CMAKE_COMMAND} -DOUTPUT=${cubin}.lzma -DFILES=${cubin} -P ${pack})
     list(APPEND packed ${cubin}.lzma)
     string(APPEND embeds "TERN_EMBED(${name}_${sm}, \"${cubin}.lzma\");\n")
-    string(APPEND rows "{${sm}, ${toolkit}, false, TERN_PACKED(${name}_${sm})}, ")
+    string(APPEND rows "{${sm}, ${toolkit}, false, TERN_PACKED(${name}_${sm}), 0}, ")
   endforeach()
   string(TOUPPER ${name} kind)
   string(APPEND lists "[TERN_IMAGE_${kind}] = (const tern_cuda_image[]){"
-    "${rows}{${oldest_gpu}, ${major}${minor}, true, TERN_PACKED(${name}_ptx)}},\n")
+    "${rows}{${oldest_gpu}, ${major}${minor}, true, ${${name}_place}}},\n")
 endmacro()
 
 add_image(base 53 999 6 3)

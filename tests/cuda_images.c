@@ -48,7 +48,7 @@ static void pack_cubin(tern_job *job, void *context) {
     char *text = tern_allocate(job, (int64_t)(sizeof SIMULATED_CUBIN + sizeof "999 " + ptx.size), 1);
     int size = sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
     if (c->lacks_a_kernel) *strstr(text, ".entry tern_pool(") = ' ';
-    images[0] = (tern_cuda_image){c->labelled_sm, c->version, false, {(uint8_t *)text, (uint8_t *)text + size}};
+    images[0] = (tern_cuda_image){c->labelled_sm, c->version, false, {(uint8_t *)text, (uint8_t *)text + size}, 0};
 }
 
 static void embed_cubin(int labelled_sm, int true_sm, int version, bool lacks_a_kernel) {

@@ -219,16 +219,21 @@ Test(vulkan, a_heavy_run_is_several_submissions) {
     cr_assert_eq(spy.submissions, 3);
 }
 
-static void wide_product(trial *t) {
-    trial_output(t, tern_matmul(t->graph, trial_input(t, TERN_FLOAT32, S(70, 45), ordinary),
+/* Large enough for tiles to keep a device busy, and with part of a tile left over on every side. */
+static void wide_products(trial *t) {
+    tern_graph *g = t->graph;
+    trial_output(t, tern_matmul(g, trial_input(t, TERN_FLOAT32, S(1070, 45), ordinary),
                                 trial_constant(t, TERN_FLOAT32, S(45, 83), ordinary)));
+    tern_params params = {.dense = {.window = {{2, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1}};
+    trial_output(t, TERN_EMIT(g, TERN_OP_CONV, &params, trial_input(t, TERN_FLOAT32, S(1, 12, 31, 35), ordinary),
+                              trial_constant(t, TERN_FLOAT32, S(83, 12, 2, 2), ordinary)));
 }
 
 Test(vulkan, uses_cooperative_matrices_where_offered) {
-    run_trials(VULKAN_FP16, wide_product, TERN_OP_MATMUL, 1);
+    run_trials(VULKAN_FP16, wide_products, TERN_OP_MATMUL, 1);
     if (!spy.offers_matrices && !getenv("TERN_EXPECT_MATRICES"))
         cr_skip_test("this driver or build has no cooperative matrices");
-    cr_assert_eq(spy.matrix_pipelines, 1);
+    cr_assert_eq(spy.matrix_pipelines, 2, "%d pipelines used them", spy.matrix_pipelines);
 }
 
 /* With a range of 4 KiB, small tensors stand in for those of over 128 MiB. */

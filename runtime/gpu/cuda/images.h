@@ -9,6 +9,7 @@ typedef struct tern_cuda_image {
     int version; /* Of the CUDA that made a cubin, as in 12060; or of the PTX language, as in 63. */
     bool is_ptx;
     tern_packed contents;
+    int place; /* How many other PTX texts, each ending in a zero, come first in `contents`. */
 } tern_cuda_image;
 
 /* Every GPU loads the base image. In FP16 it also loads the one with the products of its own generation, and likewise

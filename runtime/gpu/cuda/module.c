@@ -125,6 +125,12 @@ static bool loads_from_cache(const loading *l, const tern_cache *cache) {
     return cubin.size && !try_image(l, tern_copy_text(l->job, (const char *)cubin.data, cubin.size)); /* To align it. */
 }
 
+static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
+    const char *text = (const char *)tern_unpack(job, &image->contents).data;
+    for (int i = 0; i < image->place; i++) text += strlen(text) + 1;
+    return (tern_bytes){(const uint8_t *)text, strlen(text)};
+}
+
 static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     tern_cache *cache = l->settings->cache;
     if (l->device->gpu.sm < image->sm) return "the GPU is too old for it";
@@ -132,7 +138,7 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     int done = (l->kernels->base.handle != NULL) + (l->kernels->half.handle != NULL);
     tern_report_progress(l->settings, "compiling kernels", done,
                          1 + (l->settings->precision == TERN_PRECISION_FP16) + l->settings->has_levels);
-    tern_bytes ptx = tern_unpack(l->job, &image->contents);
+    tern_bytes ptx = unpack_ptx(l->job, image);
     if (cache) compile_into_cache(l, ptx, cache);
     return loads_from_cache(l, cache) ? NULL : try_image(l, ptx.data);
 }
