@@ -56,6 +56,7 @@ SPECIALISED void filter_blocks(const tern_depthwise_blocks *restrict b, form f) 
 }
 
 SPECIALISED void filter_type(const tern_depthwise_blocks *restrict b, tern_type type, bool takes_maximum) {
+    if (b->side == 2 && takes_maximum) filter_blocks(b, (form){2, 2, type, true});
     if (b->side == 3 && b->stride == 1) filter_blocks(b, (form){3, 1, type, takes_maximum});
     if (b->side == 3 && b->stride == 2) filter_blocks(b, (form){3, 2, type, takes_maximum});
     if (b->side == 5 && b->stride == 1) filter_blocks(b, (form){5, 1, type, takes_maximum});

@@ -1,5 +1,6 @@
-/* Depthwise layers and max-pools of 3x3 or 5x5, in small blocks of pixels. Under a dilation, the pixels of a block are
- * as far apart as the taps, so they still share their inputs. Two lines get their epilogue while they are cached. */
+/* Depthwise layers of 3x3 or 5x5, and the usual max-pools, in small blocks of pixels. Under a dilation, the pixels of a
+ * block are as far apart as the taps, so they still share their inputs. Two lines get their epilogue while they are
+ * cached. */
 #include "cpu/dense.h"
 #include "cpu/panels.h"
 #include "graph/levels.h"
@@ -11,18 +12,24 @@ static const tern_window *window_of(const tern_step *step) {
     return step->op == TERN_OP_POOL ? &step->params.pool.window : &step->params.dense.window;
 }
 
+static bool has_kernel(const tern_step *step, int side, int stride) {
+    const int64_t *weights = step->inputs[TERN_WEIGHTS].view.shape.dims;
+    if (step->op == TERN_OP_POOL)
+        return step->params.pool.kind == TERN_POOL_MAX &&
+               (stride == 1 ? side == 3 || side == 5 : stride == 2 && (side == 2 || side == 3));
+    return step->op == TERN_OP_CONV && weights[1] == 1 && weights[0] == step->params.dense.groups &&
+           (side == 3 || side == 5) && stride <= 2;
+}
+
 bool tern_cpu_suits_blocks(const tern_step *step) {
     const tern_window *w = window_of(step);
-    const int64_t *weights = step->inputs[TERN_WEIGHTS].view.shape.dims;
     int side = w->kernel[0], stride = w->stride[0];
-    bool suits = step->op == TERN_OP_POOL
-                     ? step->params.pool.kind == TERN_POOL_MAX && (side == 3 || stride == 1)
-                     : step->op == TERN_OP_CONV && weights[1] == 1 && weights[0] == step->params.dense.groups;
+    bool suits = has_kernel(step, side, stride);
     for (int axis = 0; axis < 2; axis++)
         suits = suits && w->kernel[axis] == side && w->stride[axis] == stride &&
                 (stride == 1 || w->dilation[axis] == 1) &&
                 (step->op == TERN_OP_CONV || tern_max(w->pad_begin[axis], w->pad_end[axis]) < side);
-    return suits && (side == 3 || side == 5) && stride <= 2 && step->outputs->view.shape.dims[1] >= TERN_LEAST_CHANNELS;
+    return suits && step->outputs->view.shape.dims[1] >= TERN_LEAST_CHANNELS;
 }
 
 static int64_t pitch_of(const tern_step *step) { return tern_round_up(step->outputs->view.shape.dims[1], TERN_PANEL); }

@@ -22,6 +22,10 @@ void case_pool(trial *t) {
         int room = (int)tern_dim(x, 2 + axis) + window->pad_begin[axis] + window->pad_end[axis];
         window->kernel[axis] = draw(t, 1, (room - 1) / window->dilation[axis] + 1);
     }
+    if (t->seed % 6 == 0) { /* The commonest pool of all has a kernel of its own. */
+        int pad = tern_min(tern_dim(x, 2), tern_dim(x, 3)) < 2 || chance(t, 0.3);
+        *window = (tern_window){{2, 2}, {2, 2}, {1, 1}, {pad, pad}, {pad, pad}};
+    }
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_POOL, &params, x));
 }
 
