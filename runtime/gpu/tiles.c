@@ -124,7 +124,10 @@ static bool fits_tap_table(const gpu_product *p) {
            elements * (double)tern_type_size(p->image.type) < most_bytes;
 }
 
+/* Under a large window each pixel is read so often that tiles in shared memory cost less. */
 bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_product *p) {
+    enum { MOST_TERMS = 64 };
+    if (gpu_depth(p) > MOST_TERMS && fits_tap_table(p) && !has_levels(p)) return false;
     return l->limits->multiprocessors && gpu_is_tuned(l) && p->is_convolution && p->image.type != TERN_FLOAT16 &&
            gpu_dims(&p->image)[GEMM_CHANNEL] < 4 && gpu_depth(p) > 0 && !gpu_present(&p->residual) &&
            tern_gpu_can_go_direct(p);
