@@ -29,8 +29,10 @@ wheel: $(BUILD)/build.ninja
 	@ls $(BUILD)/*.whl
 
 gstreamer: $(BUILD)/build.ninja
-	@$(SETUP)/packages pkg-config libgstreamer-plugins-base1.0-dev
-	@$(RUN) cmake -B $(BUILD) -DTERN_GSTREAMER=ON --log-level=WARNING >/dev/null
+	@$(SETUP)/packages pkg-config libgstreamer-plugins-base1.0-dev gstreamer1.0-tools gstreamer1.0-plugins-base \
+	    gstreamer1.0-plugins-good
+	@$(RUN) cmake -B $(BUILD) -DTERN_GSTREAMER=ON --log-level=WARNING >/dev/null || { \
+	    $(RUN) cmake -B $(BUILD) -DTERN_GSTREAMER=OFF -U '*GSTREAMER_*' >/dev/null; exit 1; } # So that `make` still works.
 	@$(RUN) cmake --build $(BUILD) --target gsttern
 
 test-tools: $(BUILD)/build.ninja
