@@ -6,14 +6,15 @@
 /* Each class moves to a square of its own, so that one pass of NMS serves all. The squares lie in a grid, which keeps
  * the coordinates small and so precise. */
 static tern_value *apart_by_class(const tern_head_source *s, const tern_candidates *c) {
-    enum { SQUARES_ACROSS = 16 };
+    enum { SQUARES_ACROSS = 16, LEAST_MARGIN = 1024 }; /* A YOLO's box may reach nearly that far past a small input. */
     tern_graph *g = s->graph;
     double side = (double)tern_max(s->height, s->width);
+    double margin = fmax(side, LEAST_MARGIN);
     tern_value *row = tern_unary(g, TERN_FN_FLOOR, tern_with(g, TERN_FN_MUL, c->classes, 1.0 / SQUARES_ACROSS));
     tern_value *square =
         tern_join_fields(g, tern_sub(g, c->classes, tern_with(g, TERN_FN_MUL, row, SQUARES_ACROSS)), row);
-    return tern_add(g, tern_clip(g, c->boxes, -side, 2 * side),
-                    tern_with(g, TERN_FN_MUL, tern_join_fields(g, square, square), 4 * side));
+    return tern_add(g, tern_clip(g, c->boxes, -margin, side + margin),
+                    tern_with(g, TERN_FN_MUL, tern_join_fields(g, square, square), 2 * (side + margin)));
 }
 
 static void watch_for_overflow(tern_graph *g, const tern_candidates *c, tern_value *threshold) {

@@ -72,6 +72,12 @@ def test_yolo(detect, head, output):
     assert detect(graph, head, "--score", 0.95) == []
 
 
+def test_boxes_that_reach_far_past_the_frame_overlap_as_they_are(detect):
+    rows = floats([-100, 32, 320, 16, 0.9, 0, 0], [10, 32, 100, 16, 0.8, 0, 0])
+    found = detect(giving(y=among(rows, 84).transpose(0, 2, 1)), "yolov8")
+    expect(found, (0, 16, 120, 48, 0.9, 0), (0, 16, 120, 48, 0.8, 0))
+
+
 def test_yolov4_with_its_boxes_apart(detect):
     corners = np.hstack([BOXES[:, :2] - BOXES[:, 2:4] / 2, BOXES[:, :2] + BOXES[:, 2:4] / 2]) / 64
     expect(

@@ -58,6 +58,8 @@ def test_ultralytics(name, options):
 
     family = ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO
     pixels = np.random.default_rng(0).integers(0, 256, (120, 160, 3), np.uint8)
+    if "rtdetr" in name:  # Random attention magnifies OpenCV's rounding, so this picture stretches exactly.
+        pixels = np.resize(pixels, (160, 160, 3)).repeat(2, axis=0)
     Image.fromarray(pixels).save("a.png")
     detector = family(f"{name}.yaml")
     randomise(detector.model, torch.rand(4, 3, 160, 160))
@@ -87,7 +89,8 @@ def test_torchvision(name):
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1.0
     with torch.no_grad():
-        network.backbone.train()(torch.cat([image, torch.rand_like(image)]))
+        prepared, _ = network.eval().transform(torch.cat([image, torch.rand_like(image)]))
+        network.backbone.train()(prepared.tensors)
     torch.onnx.export(network.eval(), (image,), "model.onnx", opset_version=17, dynamo=False, input_names=["x"])
     expected = onnxruntime.InferenceSession("model.onnx").run(None, {"x": image.numpy()})
     got = run([image])
