@@ -1,6 +1,7 @@
 """Each node in a process of its own, on real rclpy and DDS. Only vision_msgs is a stand-in."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -28,29 +29,30 @@ def package(tmp_path_factory):
     return folder / "site"
 
 
-@pytest.fixture
-def start(site, package, monkeypatch, tmp_path):
-    monkeypatch.setenv("ROS_HOME", str(tmp_path))
+def as_peer(talk):
+    """It leaves without tearing the node down, since rclpy now and then crashes in that."""
     rclpy.init()
-    peer, nodes = rclpy.create_node("peer"), []
+    peer = rclpy.create_node("peer")
+    talk(peer)
+    os._exit(0)
 
-    def launch(name, model):
-        command = [
-            sys.executable,
-            "-c",
-            f"from tern_ros.{name} import main; main()",
-            "--ros-args",
-            "-p",
-            f"model:={model}",
-        ]
-        nodes.append(subprocess.Popen(command, env=with_path(site, package, Path(__file__).parent / "stand_ins")))
-        return peer
 
-    yield launch
-    for node in nodes:
-        node.kill()
-        node.wait()
-    rclpy.shutdown()
+@pytest.fixture
+def converse(site, package, monkeypatch, tmp_path):
+    """Starts one of tern's nodes, and calls `talk` with a peer of it, in another process."""
+    monkeypatch.setenv("ROS_HOME", str(tmp_path))
+
+    def run(name, model, talk):
+        command = [sys.executable, "-c", f"from tern_ros.{name} import main; main()"]
+        command += ["--ros-args", "-p", f"model:={model}"]
+        with subprocess.Popen(command, env=with_path(site, package, Path(__file__).parent / "stand_ins")) as node:
+            peer = multiprocessing.get_context("fork").Process(target=as_peer, args=[talk])
+            peer.start()
+            peer.join()
+            node.kill()
+        assert peer.exitcode == 0
+
+    return run
 
 
 def answer(peer, topic, message, reply_topic, kind, suits=lambda reply: True):
@@ -69,9 +71,7 @@ def expect_complaint(peer, topic, message, text):
     answer(peer, topic, message, "/diagnostics", DiagnosticArray, lambda report: text in report.status[0].message)
 
 
-@needs_acceptance
-def test_the_detector_outlives_bad_frames_and_finds_the_cat(start):
-    peer = start("detect", DETECTOR)
+def send_frames(peer):
     expect_complaint(peer, "image", Image(encoding="bayer_rggb8"), "bayer_rggb8")
     expect_complaint(peer, "image", Image(encoding="rgb8", width=4, height=4, step=12, data=bytes(5)), "5 bytes")
     pixels = np.asarray(PIL.Image.open(PHOTO).convert("RGB"))[..., ::-1]
@@ -84,8 +84,12 @@ def test_the_detector_outlives_bad_frames_and_finds_the_cat(start):
     assert found["detections"][0]["bbox"]["size_x"] > width / 2
 
 
-def test_a_policy(start):
-    peer = start("policy", save_model([helper.make_node("Sub", "ab", "y")], {"a": (1, ["n", 2]), "b": (1, [2])}))
+@needs_acceptance
+def test_the_detector_outlives_bad_frames_and_finds_the_cat(converse):
+    converse("detect", DETECTOR, send_frames)
+
+
+def send_observations(peer):
     expect_complaint(peer, "observation", Float32MultiArray(data=[1.0]), "takes 4 finite values")
     observation = Float32MultiArray(data=[5.0, 7.0, 1.0, 2.0])
     assert list(answer(peer, "observation", observation, "action", Float32MultiArray).data) == [4, 5]
@@ -95,3 +99,8 @@ def test_a_policy(start):
     values = {pair.key: pair.value for pair in report.status[0].values}
     assert values["backend"] == "cpu"
     assert float(values["latency_ms"]) > 0
+
+
+def test_a_policy(converse):
+    model = save_model([helper.make_node("Sub", "ab", "y")], {"a": (1, ["n", 2]), "b": (1, [2])})
+    converse("policy", model, send_observations)
