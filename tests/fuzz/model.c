@@ -51,7 +51,9 @@ static void run(tern_engine *engine, const uint8_t *data, size_t size) {
         if (tern_engine_write(engine, i, bytes, input->bytes, &error) != TERN_OK) report_finding(error.message);
         free(bytes);
     }
-    if (tern_engine_run(engine, &error) != TERN_OK) report_finding(error.message);
+    tern_status status = tern_engine_run(engine, &error);
+    if (status == TERN_OUT_OF_RANGE) return; /* Wild integers may well be, and then there are no outputs. */
+    if (status != TERN_OK) report_finding(error.message);
     for (int i = 0; i < tern_engine_output_count(engine); i++) {
         size_t room = tern_engine_output(engine, i)->bytes;
         void *bytes = malloc(room + 1);
