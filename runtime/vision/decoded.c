@@ -14,12 +14,13 @@ static bool is_table(const tern_value *value, int least, int most) {
 }
 
 /* How strongly an output that has a value for each box claims to be the scores. */
-typedef enum claim { NO_CLAIM, IS_REAL, SAYS_SO } claim;
+typedef enum claim { NO_CLAIM, SOUNDS_LIKE_CLASSES, IS_REAL, SAYS_SO } claim;
 
 static claim claim_of(const tern_head_source *s, int output) {
     if (!tern_is_real(s->outputs[output])) return NO_CLAIM;
     if (tern_output_is_named(s, output, "score") || tern_output_is_named(s, output, "conf")) return SAYS_SO;
-    if (tern_output_is_named(s, output, "class") || tern_output_is_named(s, output, "label")) return NO_CLAIM;
+    if (tern_output_is_named(s, output, "class") || tern_output_is_named(s, output, "label"))
+        return SOUNDS_LIKE_CLASSES;
     return IS_REAL;
 }
 
@@ -27,9 +28,9 @@ static bool has_a_value_for_each_box(const tern_value *output, const tern_value 
     return tern_elements(output) * last_dim(table) == tern_elements(table);
 }
 
-static tern_value *first_table(const tern_head_source *s, int columns) {
+static tern_value *find_boxes(const tern_head_source *s) {
     for (int i = 0; i < s->output_count; i++)
-        if (is_table(s->outputs[i], columns, columns)) return s->outputs[i];
+        if (is_table(s->outputs[i], 4, 4)) return s->outputs[i];
     return NULL;
 }
 
@@ -42,7 +43,7 @@ static tern_value *find_classes(const tern_head_source *s, const tern_value *tab
 
 /* The scores are the first output with the strongest claim. */
 static fields find_fields(const tern_head_source *s) {
-    fields f = {.boxes = first_table(s, 4)};
+    fields f = {.boxes = find_boxes(s)};
     claim strongest = NO_CLAIM;
     for (int i = 0; i < s->output_count && f.boxes; i++) {
         if (!has_a_value_for_each_box(s->outputs[i], f.boxes)) continue;

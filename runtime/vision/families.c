@@ -104,7 +104,7 @@ tern_squashing tern_squashing_of(const tern_value *table, int axis, int64_t fiel
 /* The node that makes one element, not counting copies and roundings. */
 static const tern_node *maker_of(const tern_value *value, tern_index index) {
     const tern_node *node = tern_trace_element(value, &index)->producer;
-    while (node && tern_is_quantizer(node)) node = tern_trace_element(node->inputs[0], &index)->producer;
+    while (tern_is_quantizer(node)) node = tern_trace_element(node->inputs[0], &index)->producer;
     return node;
 }
 

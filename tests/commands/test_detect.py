@@ -116,6 +116,7 @@ TABLE = np.column_stack([CORNERS, SCORES, LABELS]).astype("f")
         {"boxes": CORNERS, "labels": LABELS, "scores": SCORES},
         {"boxes": CORNERS, "classes": LABELS.astype("f"), "second": SCORES},
         {"boxes": CORNERS, "first": LABELS.astype("f"), "scores": SCORES},
+        {"boxes": CORNERS, "labels": LABELS, "class_probabilities": SCORES},
         {"dets": TABLE[None, :, :5], "labels": LABELS[None]},
         {"count": ints([2]), "boxes": CORNERS[None], "scores": SCORES[None], "classes": LABELS[None].astype("i4")},
     ],
