@@ -353,6 +353,17 @@ typedef struct tern_decode_boxes_parameters {
     int bins;
 } tern_decode_boxes_parameters;
 
+/* Its index space is rows of the batch, then directions. Lines are time, and a quad is a unit's gates. The weights are
+ * packed as [direction][depth][unit] quads, and the bias as [direction][unit] quads. */
+typedef struct tern_recur_parameters {
+    tern_in given, weights, first_state;
+    tern_out result;
+    tern_index_space space;
+    tern_cell cell;
+    int backwards, units, bias_at;
+    int steps, steps_per_launch;
+} tern_recur_parameters;
+
 /* ---- Selection ----
  * A candidate is two words: a key, whose bits order as its value does, and a position. */
 

@@ -118,6 +118,7 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
         begin = 1;
         end = 3;
         break;
+    case TERN_OP_RECUR:
     case TERN_OP_COMPACT:
     case TERN_OP_IMAGE:
     case TERN_OP_VIEW:

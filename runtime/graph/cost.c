@@ -33,6 +33,7 @@ static double reads(const tern_node *node) {
     case TERN_OP_SEPARABLE_CONV: return 2 * (double)tern_elements(in[TERN_TAPS]);
     case TERN_OP_ATTENTION: return 2 * size(in[TERN_KEYS], 2) * (1 + size(in[TERN_KEYS], 3));
     case TERN_OP_DECODE_BOXES: return 3 * size(in[TERN_BOX_LOGITS], 2);
+    case TERN_OP_RECUR: return 2 * size(in[TERN_IN], 3);
     case TERN_OP_POOL: return 2.0 * params->pool.window.kernel[0] * params->pool.window.kernel[1];
     case TERN_OP_REDUCE: return 2 * size(in[0], params->reduce.axis);
     case TERN_OP_TOPK: return 4 * size(in[0], params->topk.axis);

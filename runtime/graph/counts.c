@@ -31,6 +31,7 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_MATMUL: return axis < tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1) ? axis : MIXES_ROWS;
     case TERN_OP_ROI_ALIGN:
     case TERN_OP_DEFORM_PSROI_POOL: return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
+    case TERN_OP_RECUR:
     case TERN_OP_NMS:
     case TERN_OP_COMPACT: return MIXES_ROWS;
     case TERN_OP_COPY: return axis;

@@ -10,10 +10,13 @@
  * clamp          min(max(a, b), c)
  * leaky_relu     a < 0 ? a * b : a
  * round          ties to even
- * quantize       the nearest of the 256 levels that are b apart, where level c is 0: clamp(round(a / b), -c, 255 - c) *
- * b less...equal   give integer 0 or 1 select         a ? b : c, where a is always an integer shift_*        integers
- * only, like and, or and xor; 0 if b is not in 0..31 (0..63 in constants) to_real        from an integer to_integer
- * from a real, toward zero and saturating; NaN gives 0 */
+ * quantize       the nearest of the 256 levels that are b apart, where level c is 0:
+ *                clamp(round(a / b), -c, 255 - c) * b
+ * less...equal   give integer 0 or 1
+ * select         a ? b : c, where a is always an integer
+ * shift_*        integers only, like and, or and xor; 0 if b is not in 0..31 (0..63 in constants)
+ * to_real        from an integer
+ * to_integer     from a real, toward zero and saturating; NaN gives 0 */
 #define TERN_FUNCTIONS(X)          \
     X(MOVE, move, 1)               \
     X(ADD, add, 2)                 \
@@ -85,6 +88,12 @@ typedef enum tern_interpolation { TERN_NEAREST, TERN_LINEAR, TERN_CUBIC } tern_i
 enum { TERN_MAX_BIN_SAMPLES = 1024 };
 
 enum { TERN_BOX_SIDES = 4, TERN_BOX_TERMS = TERN_BOX_SIDES + 1 };
+
+/* A recurrent cell's value is its number of gates. */
+typedef enum tern_cell { TERN_CELL_RNN = 1, TERN_CELL_GRU = 3, TERN_CELL_LSTM = 4 } tern_cell;
+
+/* Of the hidden state that `recur` takes. A GPU has a thread for each. */
+enum { TERN_MOST_UNITS = 128 };
 
 /* Three inputs and the output fit Vulkan's minimum of four storage buffers. */
 enum { TERN_MAP_INPUTS = 3, TERN_MAP_INSTRUCTIONS = 16, TERN_MAP_REGISTERS = 4 };

@@ -42,6 +42,7 @@ int tern_op_axis(tern_op op, const tern_params *params) {
     case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_ATTENTION:
     case TERN_OP_DECODE_BOXES:
+    case TERN_OP_RECUR:
     case TERN_OP_VIEW:
     case TERN_OP_RESHAPE: break;
     }
@@ -56,6 +57,7 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_MATMUL: return sizeof params->dense;
     case TERN_OP_ATTENTION: return sizeof params->attention;
+    case TERN_OP_RECUR: return sizeof params->recur;
     case TERN_OP_MAP: return offsetof(tern_program, code) + (size_t)params->map.length * sizeof(tern_instruction);
     case TERN_OP_POOL: return sizeof params->pool;
     case TERN_OP_REDUCE:

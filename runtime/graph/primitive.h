@@ -33,7 +33,8 @@
     X(IMAGE, image)                         \
     X(SEPARABLE_CONV, separable_conv)       \
     X(ATTENTION, attention)                 \
-    X(DECODE_BOXES, decode_boxes)
+    X(DECODE_BOXES, decode_boxes)           \
+    X(RECUR, recur)
 
 typedef enum tern_op {
 #define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
@@ -89,6 +90,17 @@ typedef struct tern_attention_params {
  *   is the anchor's column of the table times those four distances and 1. */
 enum { TERN_BOX_LOGITS, TERN_BIN_VALUES, TERN_BOX_TABLE };
 enum { TERN_MOST_BINS = 32 };
+
+/* recur: the input's share of the gates [T, D, B, G * H], constant weights [D, G, H, H] and bias [D, G, H] for the
+ * hidden state, and the first state [S, D, B, H]  ->  each step's hidden state [T + S - 1, D, B, H].
+ * The G gates are ONNX's, with its default activations, and a GRU resets after the product. S is 1; but an LSTM's state
+ * has its cell too, and its result ends with the last cell. The second of D directions goes against the first. */
+enum { TERN_FIRST_STATE = TERN_BIAS + 1 };
+
+typedef struct tern_recur_params {
+    tern_cell cell;
+    int backwards; /* Whether the first direction starts from the last step. */
+} tern_recur_params;
 
 /* ---- Windows and rows ----
  * pool: [N, C, H, W]  ->  [N, C, H', W']. A window wholly in the padding gives -infinity or, averaged, 0. */
@@ -210,6 +222,7 @@ typedef union tern_params {
     tern_program map; /* First and largest, so that {0} clears the whole union. Inputs broadcast on axes of size 1. */
     tern_dense_params dense;
     tern_attention_params attention;
+    tern_recur_params recur;
     tern_pool_params pool;
     tern_reduce_params reduce, scan, scatter;
     tern_softmax_params softmax;

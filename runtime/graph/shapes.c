@@ -149,6 +149,22 @@ static void infer_decode_boxes(tern_graph *graph, tern_node *node) {
     give(graph, node, logits->type, TERN_SHAPE(tern_dim(logits, 0), TERN_BOX_SIDES, anchors));
 }
 
+static void infer_recur(tern_graph *graph, tern_node *node) {
+    tern_value *const *in = node->inputs;
+    require_reals(graph, in[TERN_IN], 4, "input");
+    const int64_t *dims = in[TERN_IN]->shape.dims;
+    tern_cell cell = node->params.recur.cell;
+    int64_t units = dims[3] / cell;
+    int64_t states = cell == TERN_CELL_LSTM ? 2 : 1;
+    REQUIRE(units * cell == dims[3] && units <= TERN_MOST_UNITS && dims[1] <= 2, "%s are not the gates of a cell",
+            TERN_SHAPE_OF(in[TERN_IN]));
+    REQUIRE(in[TERN_WEIGHTS]->constant && in[TERN_BIAS]->constant, "the weights and the bias must be constants");
+    require(graph, in[TERN_WEIGHTS], true, TERN_SHAPE(dims[1], cell, units, units), "weights");
+    require(graph, in[TERN_BIAS], true, TERN_SHAPE(dims[1], cell, units), "bias");
+    require(graph, in[TERN_FIRST_STATE], true, TERN_SHAPE(states, dims[1], dims[2], units), "first state");
+    give(graph, node, in[TERN_IN]->type, TERN_SHAPE(dims[0] + states - 1, dims[1], dims[2], units));
+}
+
 static void infer_map(tern_graph *graph, tern_node *node) {
     tern_shape shape = node->inputs[0]->shape;
     for (int i = 1; i < node->input_count; i++) {
@@ -311,6 +327,7 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
     case TERN_OP_SEPARABLE_CONV: infer_separable_conv(graph, node); break;
     case TERN_OP_ATTENTION: infer_attention(graph, node); break;
     case TERN_OP_DECODE_BOXES: infer_decode_boxes(graph, node); break;
+    case TERN_OP_RECUR: infer_recur(graph, node); break;
     case TERN_OP_MAP: infer_map(graph, node); break;
     case TERN_OP_POOL: infer_pool(graph, node); break;
     case TERN_OP_REDUCE: infer_reduce(graph, node); break;

@@ -1,12 +1,12 @@
-/* RNN, GRU and LSTM, unrolled. The input's share of every step is one matrix product. */
+/* RNN, GRU and LSTM. The input's share of every step is one matrix product. The rest is one `recur` for the usual
+ * cells, and is otherwise unrolled. */
 #include "onnx/operator.h"
 
 #include "base/model_limits.h"
 #include <math.h>
 #include <string.h>
 
-/* A cell's value is its number of gates. */
-enum { RNN = 1, GRU = 3, LSTM = 4 };
+enum { RNN = TERN_CELL_RNN, GRU = TERN_CELL_GRU, LSTM = TERN_CELL_LSTM };
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 enum { FORWARD, REVERSE, BOTH };
 
@@ -19,6 +19,8 @@ typedef struct layer {
     tern_value *gate_part, *candidate_part, *candidate_bias; /* A GRU's recurrence, in two. */
     tern_value *hidden, *cell;
 } layer;
+
+/* ---- Unrolled ---- */
 
 static tern_value *gates(const layer *l, tern_value *all, int first, int count) {
     return tern_slice(l->graph, all, tern_rank(all) - 1, first * l->size, count * l->size, 1);
@@ -156,6 +158,80 @@ static tern_value *unroll(layer *l, bool backwards) {
     return tern_concat(g, results, (int)l->steps, 0);
 }
 
+/* Each of these is [directions, batch, size], and the first has one for each step. */
+typedef struct states {
+    tern_value *all, *last_hidden, *last_cell;
+} states;
+
+static states unroll_directions(layer l, int travel) {
+    tern_graph *g = l.graph;
+    int directions = travel == BOTH ? 2 : 1;
+    tern_value *sequences[2], *hidden[2], *cells[2];
+    for (; l.direction < directions; l.direction++) {
+        sequences[l.direction] = unroll(&l, travel == REVERSE || l.direction == 1);
+        hidden[l.direction] = tern_unsqueeze(g, l.hidden, 0);
+        cells[l.direction] = tern_unsqueeze(g, l.cell, 0);
+    }
+    return (states){tern_concat(g, sequences, directions, 1), tern_concat(g, hidden, directions, 0),
+                    tern_concat(g, cells, directions, 0)};
+}
+
+/* ---- As one step ---- */
+
+static bool has_usual_cell(const onnx_call *c) {
+    const onnx_attribute *names = tern_onnx_attribute(c->node, "activations");
+    int each = c->variant == RNN ? 1 : c->variant - 1;
+    for (int i = 0; names && i < names->text_count; i++)
+        if (strcasecmp(names->texts[i], i % each == 0 && c->variant != RNN ? "Sigmoid" : "Tanh") != 0) return false;
+    return !c->in[PEEPHOLES] && tern_onnx_real(c, "clip", INFINITY) == INFINITY &&
+           !tern_onnx_int(c, "input_forget", 0) && (c->variant != GRU || tern_onnx_int(c, "linear_before_reset", 0));
+}
+
+/* With more units or rows, each step's product is worth sharing among all threads, and its other costs matter little.
+ */
+static bool suits_one_step(const layer *l) {
+    enum { MOST_ROWS = 6 };
+    tern_value *const *in = l->call->in;
+    for (int i = 0; i <= PEEPHOLES; i++)
+        if (in[i] && in[i]->count) return false;
+    bool is_small = l->size > 0 && l->size <= TERN_MOST_UNITS && l->batch <= MOST_ROWS;
+    bool has_fixed_weights = in[RECURRENCE]->constant && (!in[BIAS] || in[BIAS]->constant);
+    return l->steps > 1 && is_small && has_fixed_weights && !in[INPUT]->constant && has_usual_cell(l->call) &&
+           !active_rows(l, l->steps - 1);
+}
+
+static tern_value *or_zeros(const onnx_call *c, int input, tern_shape shape) {
+    return c->in[input] ? c->in[input] : tern_broadcast(c->graph, tern_scalar(c->graph, c->in[INPUT]->type, 0), shape);
+}
+
+static states recur_directions(const layer *l, int travel) {
+    const onnx_call *c = l->call;
+    tern_graph *g = l->graph;
+    int64_t directions = travel == BOTH ? 2 : 1, width = c->variant * l->size;
+    tern_shape by_gate = TERN_SHAPE(c->variant, l->size), state_shape = TERN_SHAPE(directions, l->batch, l->size);
+    tern_value *bias = or_zeros(c, BIAS, TERN_SHAPE(directions, 2 * width));
+
+    tern_value *given = tern_matmul(g, c->in[INPUT], tern_swap_axes(g, tern_merge_axes(g, c->in[WEIGHTS], 0, 2), 0, 1));
+    given = tern_add(g, given, tern_merge_axes(g, gates(l, bias, 0, c->variant), 0, 2));
+    given = tern_swap_axes(g, tern_split_axis(g, given, 2, TERN_SHAPE(directions, width)), 1, 2);
+    tern_value *first[] = {tern_unsqueeze(g, or_zeros(c, FIRST_HIDDEN, state_shape), 0),
+                           tern_unsqueeze(g, or_zeros(c, FIRST_CELL, state_shape), 0)};
+    tern_params params = {.recur = {(tern_cell)c->variant, travel == REVERSE}};
+    tern_value *all = TERN_EMIT(g, TERN_OP_RECUR, &params, given, tern_split_axis(g, c->in[RECURRENCE], 1, by_gate),
+                                tern_split_axis(g, gates(l, bias, c->variant, c->variant), 1, by_gate),
+                                tern_concat(g, first, c->variant == LSTM ? 2 : 1, 0));
+
+    tern_value *ends[2];
+    for (int direction = 0; direction < directions; direction++) {
+        int64_t last = travel == REVERSE || direction == 1 ? 0 : l->steps - 1;
+        ends[direction] = tern_slice(g, tern_pick(g, all, 0, last), 0, direction, 1, 1);
+    }
+    return (states){tern_slice(g, all, 0, 0, l->steps, 1), tern_concat(g, ends, (int)directions, 0),
+                    tern_pick(g, all, 0, tern_dim(all, 0) - 1)};
+}
+
+/* ---- The operator ---- */
+
 static void expect_shape(const onnx_call *c, int input, tern_shape shape) {
     if (c->in[input] && !tern_shape_equal(&c->in[input]->shape, &shape))
         tern_refuse(c->job, "input '%s' must be %s, not %s", c->node->inputs[input], tern_shape_text(&shape).text,
@@ -194,20 +270,14 @@ static tern_value *recurrent(onnx_call *c) {
     expect_shape(c, FIRST_CELL, TERN_SHAPE(directions, batch, size));
     expect_shape(c, PEEPHOLES, TERN_SHAPE(directions, 3 * size));
 
-    tern_value *sequences[2], *hidden[2], *cells[2];
-    for (int direction = 0; direction < directions; direction++) {
-        layer l = {.call = c, .graph = g, .steps = steps, .batch = batch, .size = size, .direction = direction};
-        sequences[direction] = unroll(&l, travel == REVERSE || direction == 1);
-        hidden[direction] = tern_unsqueeze(g, l.hidden, 0);
-        cells[direction] = tern_unsqueeze(g, l.cell, 0);
-    }
-    c->out[1] = tern_swap_axes(g, tern_concat(g, hidden, directions, 0), 0, batch_axis);
-    c->out[2] = tern_swap_axes(g, tern_concat(g, cells, directions, 0), 0, batch_axis);
-    tern_value *all = tern_concat(g, sequences, directions, 1);
-    return batch_axis ? tern_transpose(g, all, (tern_order){{2, 0, 1, 3}}) : all;
+    layer l = {.call = c, .graph = g, .steps = steps, .batch = batch, .size = size};
+    states result = suits_one_step(&l) ? recur_directions(&l, travel) : unroll_directions(l, travel);
+    c->out[1] = tern_swap_axes(g, result.last_hidden, 0, batch_axis);
+    c->out[2] = tern_swap_axes(g, result.last_cell, 0, batch_axis);
+    return batch_axis ? tern_transpose(g, result.all, (tern_order){{2, 0, 1, 3}}) : result.all;
 }
 
-static const char limits[] = "Unrolled. Activations: Sigmoid, Tanh, Relu, LeakyRelu, HardSigmoid";
+static const char limits[] = "Activations: Sigmoid, Tanh, Relu, LeakyRelu, HardSigmoid";
 
 const onnx_operator tern_onnx_recurrent[] = {
     {"GRU", 3, recurrent, GRU, limits},

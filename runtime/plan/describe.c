@@ -57,6 +57,11 @@ static void describe_detail(char *text, const tern_step *step) {
         describe_window(text, &params->pool.window);
         if (params->pool.repeats) tern_append(text, DETAIL, ", %d times", params->pool.repeats + 1);
     }
+    if (step->op == TERN_OP_RECUR) {
+        static const char *const cells[] = {
+            [TERN_CELL_RNN] = "rnn", [TERN_CELL_GRU] = "gru", [TERN_CELL_LSTM] = "lstm"};
+        tern_append(text, DETAIL, " %s", cells[params->recur.cell]);
+    }
     if (step->op == TERN_OP_REDUCE || step->op == TERN_OP_SCAN || step->op == TERN_OP_SCATTER)
         tern_append(text, DETAIL, " %s", reductions[params->reduce.kind]);
     if (tern_op_axis(step->op, params) >= 0) tern_append(text, DETAIL, " axis %d", tern_op_axis(step->op, params));
@@ -70,6 +75,7 @@ static int64_t count_multiplications(const tern_step *step) {
         int64_t keys = step->inputs[TERN_KEYS].view.shape.dims[2];
         return keys * (tern_shape_elements(input) + tern_shape_elements(output));
     }
+    if (step->op == TERN_OP_RECUR) return tern_shape_elements(input) * weights->dims[2];
     if (!tern_op_is_dense(step->op)) return 0;
     if (step->op == TERN_OP_MATMUL) return tern_shape_elements(output) * input->dims[input->rank - 1];
     const tern_shape *image = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;

@@ -9,12 +9,12 @@
 #include <math.h>
 #include <string.h>
 
-/* Coordinates and masks need the digits or the range, and kernels take taps only in FP32. */
+/* Coordinates, masks and recurrences need the digits or the range, and kernels take taps only in FP32. */
 static bool is_always_precise(tern_op op, int input) {
     if (op == TERN_OP_ATTENTION) return input == TERN_SCORE_MASK;
     if (op == TERN_OP_DEFORM_CONV) return input == TERN_OFFSETS;
     if (op == TERN_OP_SEPARABLE_CONV) return input == TERN_TAPS;
-    return op == TERN_OP_NMS || op == TERN_OP_DECODE_BOXES ||
+    return op == TERN_OP_NMS || op == TERN_OP_DECODE_BOXES || op == TERN_OP_RECUR ||
            (input > 0 && (op == TERN_OP_GRID_SAMPLE || op == TERN_OP_ROI_ALIGN || op == TERN_OP_DEFORM_PSROI_POOL));
 }
 

@@ -49,7 +49,8 @@ def endless_calls():
 
 
 def recurrent(steps, layers=1):
-    nodes = [node("LSTM", ["x", "w", "r"], [f"y{i}"]) for i in range(layers)]
+    """The clip makes it unroll."""
+    nodes = [node("LSTM", ["x", "w", "r"], [f"y{i}"], clip=9.0) for i in range(layers)]
     weights = {"w": noise(1, 8, 2), "r": noise(1, 8, 2)}
     return shaped(model(nodes, X, weights, [f"y{i}" for i in range(layers)]), steps, 1, 2)
 

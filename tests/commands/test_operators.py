@@ -186,6 +186,26 @@ def test_recurrent_with_state_and_lengths(tern, cell, direction):
     check(tern, model([layer], inputs, weights, outputs), inputs)
 
 
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("cell", RECURRENT_OPTIONS)
+def test_a_usual_recurrent_layer_is_one_step(tern, cell, direction):
+    op, gates, attributes = cell
+    sides = 2 if direction == "bidirectional" else 1
+    inputs = {"x": noise(4, 3, 2), "h": noise(sides, 3, 5)}
+    weights = {"w": noise(sides, gates * 5, 2), "r": noise(sides, gates * 5, 5) / 2, "b": noise(sides, gates * 10)}
+    weights["lengths"] = np.int32([4, 4, 4])
+    names, outputs = ["x", "w", "r", "b", "lengths", "h"], ["y", "last"]
+    if op == "LSTM":
+        inputs["c"] = noise(sides, 3, 5, seed=1)
+        names, outputs = [*names, "c"], [*outputs, "cell"]
+    layer = model(
+        [node(op, names, outputs, hidden_size=5, direction=direction, **attributes)], inputs, weights, outputs
+    )
+    check(tern, layer, inputs)
+    is_usual = attributes == ({"linear_before_reset": 1} if op == "GRU" else {})
+    assert (" recur " in tern("plan", tern.save(layer), "--backend", "cpu")) == is_usual
+
+
 def test_keras_style_lstm_activations(tern):
     activations = {"activations": ["HardSigmoid", "Tanh", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]}
     check(tern, *one("LSTM", noise(3, 1, 2), noise(1, 8, 2), noise(1, 8, 2, seed=1), hidden_size=2, **activations))

@@ -171,7 +171,8 @@ def recurrence(g):
     w, r = (g.noise([sides, gates * hidden, depth], depth**-0.5) for depth in (x.shape[2], hidden))
     state = shaped(g, [sides, x.shape[1], hidden]) if g.chance(0.5) else None
     bias = g.noise([sides, 2 * gates * hidden])
-    g.add(op, x, w, r, bias, None, state, outputs=2, hidden_size=hidden, direction=direction)
+    options = {"linear_before_reset": 1} if op == "GRU" and hidden % 2 else {}
+    g.add(op, x, w, r, bias, None, state, outputs=2, hidden_size=hidden, direction=direction, **options)
 
 
 # ---- Pointwise ----

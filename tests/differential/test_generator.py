@@ -64,6 +64,7 @@ def test_the_passes_are_provoked(tmp_path):
         "compact",
         "attention",
         "decode_boxes",
+        "recur",
     ]
     fused |= {("conv", "upsampling"), ("pool", "times"), ("separable_conv", "3x3"), ("separable_conv", "1x1")}
     assert fused | {(primitive, "") for primitive in others} <= steps

@@ -43,6 +43,8 @@ void every_primitive(tern_graph *g, const void *source, const tern_engine_option
            counting(g, S(8, 16, 1, 1)), NULL, NULL, counting(g, S(10, 16)));
     OUTPUT(ATTENTION, P(.attention = {.scale = 1}), x, x, x);
     OUTPUT(DECODE_BOXES, NULL, tern_slice(g, x, 1, 0, 4, 1), counting(g, S(SIDE)), counting(g, S(4, 5, SIDE)));
+    OUTPUT(RECUR, P(.recur = {TERN_CELL_RNN, 0}), tern_slice(g, x, 1, 0, 2, 1), counting(g, S(2, 1, SIDE, SIDE)),
+           counting(g, S(2, 1, SIDE)), tern_slice(g, x, 1, 2, 2, 1));
     tern_params frame = {.image = tern_image_params_for(
                              g->job, &(tern_frame_layout){.format = TERN_PIXELS_NV12, .width = 96, .height = 64},
                              &(tern_preparation){0}, (int[]){3, 64, 64})};

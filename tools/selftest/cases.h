@@ -22,6 +22,8 @@
     X(separable_conv, SEPARABLE_CONV, 48, 3)                  \
     X(attention, ATTENTION, 36, 3)                            \
     X(decode_boxes, DECODE_BOXES, 12, 2)                      \
+    X(recur, RECUR, 24, 3)                                    \
+    X(long_recurrence, RECUR, 1, 0)                           \
     X(pyramid, CONV, 12, 2)                                   \
     X(quantized_conv, CONV, 48, 3)                            \
     X(quantized_block, CONV, 16, 1)                           \

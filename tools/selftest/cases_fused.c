@@ -111,6 +111,28 @@ void case_decode_boxes(trial *t) {
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_DECODE_BOXES, NULL, logits, values, table));
 }
 
+static tern_value *recurrence(trial *t, tern_cell cell, int steps, int directions, int rows, int units) {
+    tern_value *given = trial_input(t, TERN_FLOAT32, S(steps, directions, rows, (int64_t)cell * units), ordinary);
+    tern_value *weights = trial_weights(t, S((int64_t)directions * cell * units, units));
+    tern_value *bias = trial_constant(t, TERN_FLOAT32, S(directions, cell, units), ordinary);
+    tern_value *state =
+        trial_input(t, TERN_FLOAT32, S(cell == TERN_CELL_LSTM ? 2 : 1, directions, rows, units), ordinary);
+    tern_params params = {.recur = {cell, chance(t, 0.5)}};
+    weights = tern_reshape(t->graph, weights, S(directions, cell, units, units));
+    return TERN_EMIT(t->graph, TERN_OP_RECUR, &params, given, weights, bias, state);
+}
+
+void case_recur(trial *t) {
+    static const tern_cell cells[] = {TERN_CELL_LSTM, TERN_CELL_GRU, TERN_CELL_RNN};
+    int steps = draw(t, 1, 7), directions = draw(t, 1, 2), rows = draw(t, 1, 3);
+    int units = chance(t, 0.7) ? draw(t, 1, 40) : draw(t, 41, TERN_MOST_UNITS);
+    tern_value *y = recurrence(t, cells[t->seed % TERN_COUNT(cells)], steps, directions, rows, units);
+    trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(units, 3))));
+}
+
+/* A GPU takes several launches for it. */
+void case_long_recurrence(trial *t) { trial_output(t, recurrence(t, TERN_CELL_LSTM, 1400, 2, 1, 20)); }
+
 static tern_value *repeated(trial *t, tern_value *x, int times) {
     tern_graph *g = t->graph;
     tern_value *tables[4];

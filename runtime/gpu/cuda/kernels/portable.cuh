@@ -102,6 +102,11 @@ KERNEL(psroi_pool) {
 #include "psroi_pool.comp"
 };
 
+KERNEL(recur) {
+    CONSTRUCTOR;
+#include "recur.comp"
+};
+
 KERNEL(reduce) {
     CONSTRUCTOR;
 #include "reduce.comp"
