@@ -15,11 +15,11 @@ SPECIALISED void finish_panel(vec_function *activation, route how, const tern_la
     const rounder before = rounder_for(&e.first), between_sums = rounder_for(&e.middle), after = rounder_for(&e.last);
     tern_rows to = out->result, residual = out->residual;
     if (!is_any) to.storage.type = how == TO_FLOATS ? TERN_FLOAT32 : how == TO_HALVES ? TERN_FLOAT16 : TERN_LEVEL_TYPE;
-    to.data += first * to.stride + column * size_of(to.storage.type);
+    to.data += first * to.stride + column * tern_stored_size(to.storage.type);
     const bool has_residual = is_any && residual.data;
     const bool rounds_first = is_any && e.first.scale != 0, rounds_middle = is_any && e.middle.scale != 0;
     const bool rounds_last = is_any && e.last.scale != 0 && to.storage.type != TERN_LEVEL_TYPE;
-    if (has_residual) residual.data += first * residual.stride + column * size_of(residual.storage.type);
+    if (has_residual) residual.data += first * residual.stride + column * tern_stored_size(residual.storage.type);
 
     vec bias[WIDTH], scales[WIDTH], x[WIDTH], addend[WIDTH];
     EACH_VECTOR bias[i] = vec_load(out->bias + column + i * VEC_LANES);
@@ -96,7 +96,7 @@ void FOR_ISA(tern_widen)(tern_block to, const tern_rows *from, tern_extent exten
         for (int64_t column = 0; column < extent.columns; column += TERN_PANEL) {
             vec x[WIDTH];
             int64_t count = tern_min(TERN_PANEL, extent.columns - column);
-            read_panel(x, from->data + row * from->stride + column * size_of(storage.type), storage, count);
+            read_panel(x, from->data + row * from->stride + column * tern_stored_size(storage.type), storage, count);
             write_panel((char *)(to.data + row * to.row_stride + column), x, floats, NULL, count);
         }
     }
@@ -113,7 +113,7 @@ void FOR_ISA(tern_narrow)(const tern_rows *to, tern_block from, tern_extent exte
             vec x[WIDTH];
             int64_t count = tern_min(TERN_PANEL, extent.columns - column);
             read_panel(x, (const char *)(from.data + row * from.row_stride + column), floats, count);
-            write_panel(to->data + row * to->stride + column * size_of(storage.type), x, storage, &r, count);
+            write_panel(to->data + row * to->stride + column * tern_stored_size(storage.type), x, storage, &r, count);
         }
     }
 }

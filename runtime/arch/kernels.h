@@ -21,6 +21,10 @@ typedef struct tern_storage {
     float scale, zero;
 } tern_storage;
 
+static inline int64_t tern_stored_size(tern_type type) {
+    return type == TERN_FLOAT32 ? 4 : type == TERN_FLOAT16 ? 2 : 1;
+}
+
 /* Each architecture's 8-bit products take the levels of a tensor with one sign. */
 #ifdef __aarch64__
 typedef int8_t tern_level;
@@ -100,12 +104,15 @@ typedef struct tern_runs {
     int64_t counts[2], strides[2], length;
 } tern_runs;
 
-/* result = clamp(start + left * panels + addend). `addend` and `bounds` may be NULL, and must be unless the factors are
- * FP32. The sums of levels are 32-bit integers, and so is their start. */
+/* result = clamp(start + left * panels + addend), where `addend` and `bounds` may be NULL. The sums of levels are
+ * 32-bit integers, as is their start, and they take neither. Nor do sums of FP16, which start from 0, unless
+ * `gives_halves`. */
 typedef struct tern_panel_product {
-    const float *start, *addend, *bounds; /* A value for each column; a matrix; the lowest and the highest. */
-    float *result;
-    int64_t result_stride, addend_stride;
+    const float *start, *bounds; /* A value for each column; the lowest and the highest. */
+    const void *addend;
+    void *result;
+    int64_t result_stride, addend_stride; /* In elements. */
+    bool gives_halves;                    /* The result and the addend are FP16, like the factors. */
     const char *left;
     int64_t stride, rows;   /* Rows are `stride` bytes apart, */
     const int32_t *offsets; /* unless this says at which byte each starts. */
@@ -117,6 +124,10 @@ typedef struct tern_panel_product {
     const float *ahead;
     int64_t pace, ahead_stride;
 } tern_panel_product;
+
+static inline const char *tern_row_start(const tern_panel_product *product, int64_t row) {
+    return product->left + (product->offsets ? product->offsets[row] : row * product->stride);
+}
 
 typedef void tern_panel_kernel(const tern_panel_product *product);
 
@@ -138,12 +149,12 @@ typedef void tern_finish_kernel(const tern_layer_output *output, const float *su
 
 enum { TERN_WINOGRAD_MOST_POINTS = 9 };
 
-/* A transformed tensor has a matrix for each point of a tile, and they are `step` apart. */
+/* A transformed tensor has a matrix for each point of a tile, and they are `step` floats apart. */
 typedef struct tern_winograd_kernels {
     /* From [channel][tap][TERN_PANEL], to a panel for each point. */
     void (*weights)(float *to, int64_t step, const float *from, int64_t channels);
     /* From one tile's pixels, row by row, to one row of each matrix. It has at least a vector of channels. */
-    void (*input)(float *to, int64_t step, const float *const *pixels, int64_t channels);
+    void (*input)(float *to, int64_t step, const char *const *pixels, int64_t channels);
     /* From one panel's sums for tiles that lie side by side, to rows of pixels. Both are `pitch` apart. */
     void (*output)(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, int64_t tiles);
 } tern_winograd_kernels;
@@ -154,13 +165,14 @@ enum { TERN_BLOCK_ROWS = 2, TERN_BLOCK_COLUMNS = 4, TERN_BLOCK_INPUTS = 7 * 11 }
 
 typedef struct tern_depthwise_blocks {
     const char *inputs[TERN_BLOCK_INPUTS]; /* The first block's pixels, row by row. Levels are read as integers. */
-    float *outputs[TERN_BLOCK_ROWS * TERN_BLOCK_COLUMNS];
+    void *outputs[TERN_BLOCK_ROWS * TERN_BLOCK_COLUMNS];
     int64_t count, input_step, output_step; /* The steps are from one block to the next, in elements. */
     tern_type type;
-    int side, stride;     /* Of the window: 3 or 5, and 1 or 2. */
-    const float *weights; /* A row of channels for each tap, then one for the bias; or NULL for a maximum. */
+    int side, stride;    /* Of the window: 3 or 5, and 1 or 2. */
+    const void *weights; /* A row of channels for each tap, then one for the bias; or NULL for a maximum. */
     int64_t channels;
-    float low, high;
+    float low, high;   /* For finished results: those from FP32, and those that are FP16. */
+    bool gives_halves; /* Only the kernel that computes in FP16 can. */
 } tern_depthwise_blocks;
 
 typedef void tern_depthwise_kernel(const tern_depthwise_blocks *blocks);
@@ -204,11 +216,14 @@ typedef struct tern_kernels {
 /* The best that this processor can run. */
 const tern_kernels *tern_best_kernels(void);
 
-/* Products of narrower types, which only some processors have instructions for. The others have NULL. */
+/* Kernels for narrower types, which only some processors have instructions for. The others have NULL. */
 typedef struct tern_narrow_kernels {
     const char *name;
     tern_panel_kernel *multiply_levels, *multiply_halves;
     int level_panels, half_panels;
+    /* Their inputs and weights are FP16. The first gives no maxima, and the second's tiles have 2x2 outputs. */
+    tern_depthwise_kernel *depthwise_of_halves;
+    const tern_winograd_kernels *winograd_of_halves;
 } tern_narrow_kernels;
 
 const tern_narrow_kernels *tern_best_narrow_kernels(void);

@@ -12,8 +12,6 @@ enum { WIDTH = TERN_PANEL / VEC_LANES };
 /* Adding this rounds a small number to a whole one, which is then in the low bits. */
 #define PUSHER 0x1.8p23F
 
-static inline int64_t size_of(tern_type type) { return type == TERN_FLOAT32 ? 4 : type == TERN_FLOAT16 ? 2 : 1; }
-
 /* Levels are read as integers. */
 SPECIALISED vec vec_load_as(tern_type type, const char *from) {
 #ifdef VEC_HAS_HALVES
@@ -61,7 +59,7 @@ SPECIALISED void read_panel(vec *x, const char *from, tern_storage storage, int6
         }
     } else {
         _Alignas(64) char whole[2 * TERN_PANEL] = {0};
-        ROLLED_FOR (int64_t i = 0; i < count * size_of(storage.type); i++) whole[i] = from[i];
+        ROLLED_FOR (int64_t i = 0; i < count * tern_stored_size(storage.type); i++) whole[i] = from[i];
         read_whole_panel(x, whole, storage);
     }
 }
@@ -98,7 +96,7 @@ SPECIALISED void write_panel(char *to, const vec *x, tern_storage storage, const
         }
     } else {
         _Alignas(64) char whole[2 * TERN_PANEL];
-        int64_t bytes = count * size_of(storage.type), at = 0;
+        int64_t bytes = count * tern_stored_size(storage.type), at = 0;
         write_whole_panel(whole, x, storage, r);
         ROLLED_FOR (; at + WORD <= bytes; at += WORD) memcpy(to + at, whole + at, WORD);
         ROLLED_FOR (; at < bytes; at++) to[at] = whole[at];

@@ -16,10 +16,6 @@ typedef struct tile {
     const float *ahead;
 } tile;
 
-SPECIALISED const char *row_start(const tern_panel_product *p, int64_t row) {
-    return p->left + (p->offsets ? p->offsets[row] : row * p->stride);
-}
-
 /* One step of the depth. As many vectors of weights are live at a time as the registers have room for. */
 SPECIALISED void add_products(tile *t, int rows, int panels, int set, const vec_quad *left, int lane) {
     const int width = panels * PANEL_VECTORS;
@@ -74,7 +70,7 @@ SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t firs
         EACH_SUM (rows) t.sums[set][row][i] = set == 0 ? vec_load(p->start + i * VEC_LANES) : vec_splat(0);
     EACH_BELOW(panel, panels, VEC_TILE_PANELS) t.weights[panel] = p->panel + panel * p->panel_stride;
     UNROLLED_FOR (int row = 0; row < rows; row++) {
-        left[row] = row_start(p, first + row);
+        left[row] = tern_row_start(p, first + row);
         __asm__("" : "+r"(left[row])); /* Or clang would work each out from the one before, at every step. */
     }
 
@@ -91,7 +87,7 @@ SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t firs
         EACH_SUM (rows) sums[row][i] = set < sets ? add_sums(sums[row][i], t.sums[set][row][i]) : sums[row][i];
 #ifdef SUMS_ARE_REAL
     if (p->addend) {
-        const float *addend = p->addend + first * p->addend_stride;
+        const float *addend = (const float *)p->addend + first * p->addend_stride;
         EACH_SUM (rows) sums[row][i] += vec_load(addend + row * p->addend_stride + i * VEC_LANES);
     }
     if (p->bounds) {
@@ -100,7 +96,7 @@ SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t firs
     }
 #endif
     int64_t stride = p->result_stride;
-    float *to = p->result + first * stride;
+    float *to = (float *)p->result + first * stride;
     EACH_SUM (rows) vec_store(to + row * stride + i * VEC_LANES, sums[row][i]);
     return t.ahead;
 }

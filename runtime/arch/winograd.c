@@ -113,11 +113,11 @@ enum { MOST = TERN_WINOGRAD_MOST_POINTS };
 /* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide. Their places are given by a
  * table of pointers plus `at`, or else are `from_step` apart. */
 SPECIALISED void transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
-                                  const float *const *table, int64_t at, const float *from, int64_t from_step) {
+                                  const char *const *table, int64_t at, const float *from, int64_t from_step) {
     vec half_done[MOST][MOST], line[MOST], result[MOST];
     for (int64_t row = 0; row < from_side; row++) {
         UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step)
-            line[i] = vec_load(from_step ? from : table[row * from_side + i] + at);
+            line[i] = vec_load(from_step ? from : (const float *)table[row * from_side + i] + at);
         along(result, line);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) half_done[i][row] = result[i];
     }
@@ -136,11 +136,11 @@ SPECIALISED void weights(transform *along, int side, float *to, int64_t step, co
 }
 
 /* The last vector overlaps the one before, rather than being short. */
-SPECIALISED void input(transform *along, int side, float *to, int64_t step, const float *const *pixels,
+SPECIALISED void input(transform *along, int side, float *to, int64_t step, const char *const *pixels,
                        int64_t channels) {
     for (int64_t done = 0; done < channels; done += VEC_LANES) {
         int64_t at = tern_min(done, channels - VEC_LANES);
-        transform_square(along, side, side, (tern_block){to + at, side * step, step}, pixels, at, pixels[0], 0);
+        transform_square(along, side, side, (tern_block){to + at, side * step, step}, pixels, at, to, 0);
     }
 }
 
@@ -156,7 +156,7 @@ SPECIALISED void output(transform *along, int side, int points, float *to, int64
     static void name##_all_weights(float *to, int64_t step, const float *from, int64_t channels) {               \
         weights(name##_weights, weight_points, to, step, from, channels);                                        \
     }                                                                                                            \
-    static void name##_all_input(float *to, int64_t step, const float *const *pixels, int64_t channels) {        \
+    static void name##_all_input(float *to, int64_t step, const char *const *pixels, int64_t channels) {         \
         input(name##_input, points, to, step, pixels, channels);                                                 \
     }                                                                                                            \
     static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, \

@@ -32,6 +32,10 @@ bool tern_cpu_suits_blocks(const tern_step *step) {
     return suits && step->outputs->view.shape.dims[1] >= TERN_LEAST_CHANNELS;
 }
 
+static bool computes_in_halves(const tern_step *step) {
+    return step->op == TERN_OP_CONV && step->inputs->type == TERN_FLOAT16 && step->outputs->type == TERN_FLOAT16;
+}
+
 static int64_t pitch_of(const tern_step *step) { return tern_round_up(step->outputs->view.shape.dims[1], TERN_PANEL); }
 
 /* Scratch memory has a line of padding; and for each thread, two lines of sums and a pixel for those that fall outside.
@@ -47,7 +51,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     int64_t taps = step->op == TERN_OP_POOL ? 0 : tern_shape_product(&step->inputs[TERN_WEIGHTS].view.shape, 2, 4);
     int64_t sums = TERN_BLOCK_ROWS * step->outputs->view.shape.dims[3] * pitch_of(step);
     return (tern_needs){
-        .kernel = "blocks",
+        .kernel = computes_in_halves(step) ? "fp16 blocks" : "blocks",
         .inputs = {TERN_LAYOUT_PIXELS, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PIXELS},
         .outputs = {TERN_LAYOUT_PIXELS},
         .narrow = TERN_ALL_NARROW,
@@ -66,11 +70,14 @@ static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *erro
         *weight *= input->encoding.scale;
         bias[(weight - task->packed) % channels] -= *weight * tern_stored_zero(input);
     }
+    if (computes_in_halves(&task->step))
+        task->kernels->narrow(&(tern_rows){(char *)task->packed, 0, {.type = TERN_FLOAT16}},
+                              (tern_block){task->packed, 0, 1}, (tern_extent){1, bias + channels - task->packed});
     return TERN_OK;
 }
 
 typedef struct layer {
-    const tern_kernels *kernels;
+    tern_depthwise_kernel *kernel;
     const tern_window *window;
     tern_rows input;
     tern_epilogue epilogue;
@@ -83,7 +90,7 @@ typedef struct layer {
 /* Where the results of a line of the output go first. Lines past the end go nowhere. */
 typedef struct lines {
     int64_t image, y;
-    tern_block sums[TERN_BLOCK_ROWS];
+    tern_rows sums[TERN_BLOCK_ROWS];
     float *nowhere;
 } lines;
 
@@ -103,10 +110,10 @@ static void list_pixels(const tern_cpu_task *task, const layer *l, const lines *
             *next++ = (uint64_t)column < (uint64_t)dims[3] ? line + column * l->input.stride : padding;
     }
     for (int64_t row = 0; row < TERN_BLOCK_ROWS; row++) {
-        tern_block sums = to->sums[row];
+        tern_rows sums = to->sums[row];
         for (int64_t i = 0, column = x; i < TERN_BLOCK_COLUMNS; i++, column += w->dilation[1])
             b->outputs[row * TERN_BLOCK_COLUMNS + i] =
-                sums.data && column < out_dims(task)[3] ? sums.data + column * sums.row_stride : to->nowhere;
+                sums.data && column < out_dims(task)[3] ? sums.data + column * sums.stride : (char *)to->nowhere;
     }
 }
 
@@ -123,12 +130,12 @@ static int64_t count_alike(const tern_cpu_task *task, const layer *l, int64_t x)
 
 static void filter_lines(const tern_cpu_task *task, const layer *l, const lines *to, tern_depthwise_blocks *b) {
     int64_t spacing = l->window->dilation[1], width = out_dims(task)[3];
-    b->output_step = TERN_BLOCK_COLUMNS * spacing * to->sums[0].row_stride;
+    b->output_step = TERN_BLOCK_COLUMNS * spacing * to->sums[0].stride / tern_stored_size(to->sums[0].storage.type);
     for (int64_t phase = 0; phase < tern_min(spacing, width); phase++) {
         for (int64_t x = phase; x < width; x += b->count * TERN_BLOCK_COLUMNS * spacing) {
             b->count = to->sums[1].data ? count_alike(task, l, x) : 1;
             list_pixels(task, l, to, x, b);
-            l->kernels->depthwise(b);
+            l->kernel(b);
         }
     }
 }
@@ -157,15 +164,15 @@ static void do_pairs(const tern_cpu_task *task, const void *context, int64_t beg
         lines to = {.image = begin / l->pairs, .y = pair + pair / spacing * spacing, .nowhere = own};
         int64_t first = (to.image * dims[2] + to.y) * dims[3];
         for (int64_t i = 0; i < TERN_BLOCK_ROWS && to.y + i * spacing < dims[2]; i++) {
-            const tern_rows *result = &l->output.result;
-            to.sums[i] = (tern_block){own + (1 + i * dims[3]) * pitch, pitch, 1};
-            if (l->is_direct)
-                to.sums[i] = (tern_block){(float *)(result->data + (first + i * spacing * dims[3]) * result->stride),
-                                          result->stride / (int64_t)sizeof(float), 1};
+            to.sums[i] = l->output.result;
+            to.sums[i].data += (first + i * spacing * dims[3]) * to.sums[i].stride;
+            if (!l->is_direct)
+                to.sums[i] = (tern_rows){
+                    (char *)(own + (1 + i * dims[3]) * pitch), pitch * (int64_t)sizeof(float), {.type = TERN_FLOAT32}};
         }
         filter_lines(task, l, &to, &b);
         for (int64_t i = 0; i < TERN_BLOCK_ROWS && to.sums[i].data && !l->is_direct; i++)
-            finish_line(task, l, to.sums[i], first + i * spacing * dims[3]);
+            finish_line(task, l, (tern_block){(float *)to.sums[i].data, pitch, 1}, first + i * spacing * dims[3]);
     }
 }
 
@@ -185,7 +192,10 @@ static void run(const tern_cpu_task *task) {
     const int64_t *dims = out_dims(task);
     const tern_window *w = window_of(step);
     const tern_encoding result = step->outputs->encoding;
-    layer l = {.kernels = tern_kernels_for(task->kernels, dims[1]),
+    const bool in_halves = computes_in_halves(step);
+    const bool in_floats = step->inputs->type == TERN_FLOAT32 && step->outputs->type == TERN_FLOAT32;
+    layer l = {.kernel = in_halves ? task->options->narrow_kernels->depthwise_of_halves
+                                   : tern_kernels_for(task->kernels, dims[1])->depthwise,
                .window = w,
                .input = tern_cpu_rows(task, step->inputs, task->in[TERN_IN]),
                .output = tern_cpu_layer_output(task),
@@ -196,8 +206,8 @@ static void run(const tern_cpu_task *task) {
     l.output.epilogue = &l.epilogue;
     l.output.bias = task->packed + step->needs.packed_bytes / sizeof(float) - pitch_of(step);
     l.output.columns = dims[1];
-    l.is_direct = step->inputs->type == TERN_FLOAT32 && step->outputs->type == TERN_FLOAT32 &&
-                  !task->in[TERN_RESIDUAL] && l.epilogue.first.scale == 0 && l.epilogue.last.scale == 0 &&
+    l.is_direct = (in_floats || in_halves) && !task->in[TERN_RESIDUAL] && l.epilogue.first.scale == 0 &&
+                  l.epilogue.last.scale == 0 &&
                   (l.epilogue.activation == TERN_FN_MOVE || l.epilogue.activation == TERN_FN_CLAMP);
     bool clamps = l.is_direct && l.epilogue.activation == TERN_FN_CLAMP;
     l.blocks = (tern_depthwise_blocks){.input_step = (int64_t)TERN_BLOCK_COLUMNS * w->stride[1] * w->dilation[1] *
@@ -208,7 +218,8 @@ static void run(const tern_cpu_task *task) {
                                        .weights = step->op == TERN_OP_CONV ? task->packed : NULL,
                                        .channels = dims[1],
                                        .low = clamps ? l.epilogue.arguments[0] : -INFINITY,
-                                       .high = clamps ? l.epilogue.arguments[1] : INFINITY};
+                                       .high = clamps ? l.epilogue.arguments[1] : INFINITY,
+                                       .gives_halves = in_halves && l.is_direct};
     fill_padding(task, &l);
     tern_cpu_parallel(task, do_pairs, &l, dims[0] * l.pairs, 4 * dims[1] * dims[3]);
 }

@@ -24,8 +24,7 @@ static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only
     if (!xnnpack_only && tern_cpu_suits_blocks(step)) return &tern_cpu_blocks;
     if (tern_cpu_prefers_depthwise(step)) return &tern_cpu_depthwise;
     if (xnnpack_only || !suits_panels(step)) return &tern_cpu_xnnpack;
-    bool is_fp32 = tern_cpu_factor_type(step) == TERN_FLOAT32;
-    return is_fp32 && tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_product;
+    return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_product;
 }
 
 const tern_cpu_primitive tern_cpu_conv = {.choose = choose}, tern_cpu_conv_transpose = {.choose = choose};

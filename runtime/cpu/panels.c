@@ -18,8 +18,8 @@ tern_cpu_layer tern_cpu_layer_of(const tern_step *step) {
                             .panels = groups * tern_divide_up(filters / groups, TERN_PANEL)};
 }
 
-tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const char *kernel,
-                                int64_t panel_size, int64_t scratch_per_thread) {
+tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const tern_cpu_layer *layer,
+                                const char *kernel, int64_t panel_size, int64_t scratch_per_thread) {
     tern_layout layout = step->op == TERN_OP_MATMUL ? TERN_LAYOUT_ROWS : TERN_LAYOUT_PIXELS;
     return (tern_needs){
         .kernel = kernel,
@@ -28,8 +28,7 @@ tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target
         .narrow = 1 << TERN_RESIDUAL | TERN_NARROW_RESULT,
         .scratch_bytes =
             (size_t)(target->threads * (HEADER + tern_round_up(scratch_per_thread, HEADER))) * sizeof(float),
-        .packed_bytes = (size_t)(tern_cpu_layer_of(step).panels * ((int64_t)TERN_CPU_LISTS * TERN_PANEL + panel_size)) *
-                        sizeof(float)};
+        .packed_bytes = (size_t)(layer->panels * ((int64_t)TERN_CPU_LISTS * TERN_PANEL + panel_size)) * sizeof(float)};
 }
 
 int64_t tern_cpu_span_count(const tern_cpu_layer *layer, int64_t widest) {
@@ -57,20 +56,19 @@ static void read_filters(const tern_array *all, const tern_cpu_span *span, float
     tern_array_copy(&dense, &some);
 }
 
-void tern_cpu_read_panel(const tern_cpu_task *task, const tern_array *weights, int64_t panel, float *to,
-                         float *staging) {
+void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer, const tern_array *weights,
+                         int64_t panel, float *to, float *staging) {
     const tern_array *bias = task->step.inputs[TERN_BIAS].constant;
-    tern_cpu_layer layer = tern_cpu_layer_of(&task->step);
-    tern_cpu_span span = tern_cpu_span_at(&layer, 1, panel);
-    if (bias) read_filters(bias, &span, tern_cpu_list(task, &layer, TERN_CPU_BIASES, panel));
+    tern_cpu_span span = tern_cpu_span_at(layer, 1, panel);
+    if (bias) read_filters(bias, &span, tern_cpu_list(task, layer, TERN_CPU_BIASES, panel));
 
     tern_array by_filter =
         task->step.op == TERN_OP_MATMUL ? tern_array_permute(weights, (tern_order){{1, 0}}) : *weights;
     read_filters(&by_filter, &span, staging);
-    memset(staging + span.filters * layer.depth, 0,
-           (size_t)((TERN_PANEL - span.filters) * layer.depth) * sizeof(float));
-    task->kernels->copy((tern_block){to, TERN_PANEL, 1}, (tern_block){staging, 1, layer.depth},
-                        (tern_extent){layer.depth, TERN_PANEL});
+    memset(staging + span.filters * layer->depth, 0,
+           (size_t)((TERN_PANEL - span.filters) * layer->depth) * sizeof(float));
+    task->kernels->copy((tern_block){to, TERN_PANEL, 1}, (tern_block){staging, 1, layer->depth},
+                        (tern_extent){layer->depth, TERN_PANEL});
 }
 
 tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task) {

@@ -29,8 +29,8 @@ tern_cpu_span tern_cpu_span_at(const tern_cpu_layer *layer, int64_t widest, int6
  * panel. Only products of levels use the last two. */
 enum { TERN_CPU_BIASES, TERN_CPU_SCALES, TERN_CPU_STARTS, TERN_CPU_LISTS };
 
-tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const char *kernel,
-                                int64_t panel_size, int64_t scratch_per_thread);
+tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const tern_cpu_layer *layer,
+                                const char *kernel, int64_t panel_size, int64_t scratch_per_thread);
 
 static inline float *tern_cpu_list(const tern_cpu_task *task, const tern_cpu_layer *layer, int list, int64_t panel) {
     return task->packed + (list * layer->panels + panel) * TERN_PANEL;
@@ -43,8 +43,8 @@ static inline float *tern_cpu_panel(const tern_cpu_task *task, const tern_cpu_la
 
 /* Stores the panel's bias in its place, and its part of `weights` at `to`, as [channel][tap][TERN_PANEL]. `staging` has
  * room for as many. */
-void tern_cpu_read_panel(const tern_cpu_task *task, const tern_array *weights, int64_t panel, float *to,
-                         float *staging);
+void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer, const tern_array *weights,
+                         int64_t panel, float *to, float *staging);
 
 /* Where the whole layer goes in this run, and then one of its spans. */
 tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task);

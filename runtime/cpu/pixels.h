@@ -25,23 +25,6 @@ static inline bool tern_cpu_inside(const tern_cpu_task *task, int64_t y, int64_t
     return y >= 0 && y < in_dims(task, 0)[2] && x >= 0 && x < in_dims(task, 0)[3];
 }
 
-/* Lists a window of a channels-last tensor, row by row. Pixels that it does not have are `outside`. */
-static inline void tern_cpu_list_pixels(float **list, float *data, const tern_view *view, int64_t n, int64_t top,
-                                        int64_t left, tern_extent window, float *outside) {
-    const int64_t height = view->shape.dims[2];
-    const int64_t width = view->shape.dims[3];
-    const int64_t down = view->strides[2];
-    const int64_t across = view->strides[3];
-    const int64_t corner = n * view->strides[0] + top * down + left * across;
-    bool inside = top >= 0 && left >= 0 && top + window.rows <= height && left + window.columns <= width;
-    for (int64_t y = 0; y < window.rows; y++) {
-        for (int64_t x = 0, at = corner + y * down; x < window.columns; x++, at += across)
-            *list++ = inside || ((uint64_t)(top + y) < (uint64_t)height && (uint64_t)(left + x) < (uint64_t)width)
-                          ? data + at
-                          : outside;
-    }
-}
-
 static inline void tern_start_taps(tern_taps *taps, float *result, int64_t length) {
     taps->result = result;
     taps->length = length;

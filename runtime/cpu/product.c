@@ -81,7 +81,7 @@ tern_needs tern_cpu_product_needs(const tern_step *step, const tern_target *targ
     product p = plan_product(step, tern_cpu_options_of(target));
     int64_t scratch = source ? p.band_rows * p.layer.groups * p.layer.depth : p.patches.scratch_floats;
     if (p.type != TERN_FLOAT32) kernel = p.type == TERN_FLOAT16 ? "fp16 panels" : "8-bit panels";
-    tern_needs needs = tern_cpu_panel_needs(step, target, kernel, p.panel_size, scratch);
+    tern_needs needs = tern_cpu_panel_needs(step, target, &p.layer, kernel, p.panel_size, scratch);
     if (p.type != TERN_FLOAT32) needs.narrow |= 1 << TERN_IN;
     if (p.has_patches && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS)
         needs.inputs[TERN_IN] = TERN_LAYOUT_ANY;
@@ -141,7 +141,7 @@ tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_e
     (void)error;
     for (int64_t panel = 0; panel < p.layer.panels; panel++) {
         float *to = tern_cpu_panel(task, &p.layer, p.panel_size, panel);
-        tern_cpu_read_panel(task, &weights, panel, is_in_order ? to : plain, staging);
+        tern_cpu_read_panel(task, &p.layer, &weights, panel, is_in_order ? to : plain, staging);
         if (!is_in_order) pack_panel(task, &p, to, plain);
         if (p.type == TERN_LEVEL_TYPE) pack_scales(task, &p, panel, plain);
     }
@@ -167,8 +167,8 @@ static void gather(const tern_cpu_task *task, const void *context, int64_t band,
 /* Whether the product can apply the whole epilogue, while its sums are still in registers. */
 static bool finishes_itself(const product *p, const tern_layer_output *output) {
     const tern_epilogue *e = output->epilogue;
-    bool is_plain = p->type == TERN_FLOAT32 && output->result.storage.type == TERN_FLOAT32 &&
-                    (!output->residual.data || output->residual.storage.type == TERN_FLOAT32) && e->first.scale == 0 &&
+    bool is_plain = p->type != TERN_LEVEL_TYPE && output->result.storage.type == p->type &&
+                    (!output->residual.data || output->residual.storage.type == p->type) && e->first.scale == 0 &&
                     e->middle.scale == 0 && e->last.scale == 0 && output->columns % TERN_PANEL == 0;
     return is_plain && (e->activation == TERN_FN_MOVE ||
                         (e->activation == TERN_FN_CLAMP && !(output->residual.data && e->residual_last)));
@@ -200,12 +200,12 @@ static void fetch_rows(const tern_rows *all, int64_t columns, int64_t first, int
 static void finish_in_registers(const product *p, const tern_layer_output *output, int64_t first,
                                 tern_panel_product *all) {
     all->start = output->bias;
-    all->addend =
-        output->residual.data ? (const float *)(output->residual.data + first * output->residual.stride) : NULL;
-    all->addend_stride = output->residual.stride / (int64_t)sizeof(float);
+    all->addend = output->residual.data ? output->residual.data + first * output->residual.stride : NULL;
+    all->addend_stride = output->residual.stride / p->size;
     all->bounds = output->epilogue->activation == TERN_FN_CLAMP ? output->epilogue->arguments : NULL;
-    all->result = (float *)(output->result.data + first * output->result.stride);
-    all->result_stride = output->result.stride / (int64_t)sizeof(float);
+    all->result = output->result.data + first * output->result.stride;
+    all->result_stride = output->result.stride / p->size;
+    all->gives_halves = p->type == TERN_FLOAT16;
     fetch_rows(&output->residual, output->columns, first, all->rows);
     p->multiply(all);
 }

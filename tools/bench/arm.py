@@ -11,7 +11,15 @@ from pathlib import Path
 from quantized import quantize
 from tables import name_of, print_table
 
-KERNEL_FILES = ["panels", "winograd", "depthwise", "blocks", "aarch64/narrow"]
+KERNEL_FILES = [
+    "panels",
+    "winograd",
+    "depthwise",
+    "blocks",
+    "aarch64/levels",
+    "aarch64/half_products",
+    "aarch64/half_windows",
+]
 CORES = ["cortex-a57", "cortex-a55", "cortex-a76"]
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+(\S+)\s*(.*)$", re.MULTILINE)
 

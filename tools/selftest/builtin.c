@@ -25,9 +25,9 @@ static tern_status run_seeds(const struct row *row, int64_t wanted, const tern_e
                    : tern_fail(error, TERN_INTERNAL_ERROR, "no seed ran %s", tern_op_name(row->what.primitive));
 }
 
-void check_cases(results *r, const tern_engine_options *given, bool on_gpu, bool thorough) {
+void check_cases(results *r, const tern_engine_options *given, bool has_fp16, bool thorough) {
     tern_engine_options options = *given;
-    for (int half = 0; half <= on_gpu; half++) {
+    for (int half = 0; half <= has_fp16; half++) {
         options.precision = half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32;
         for (const struct row *row = rows; row < rows + TERN_COUNT(rows); row++) {
             int64_t wanted = thorough ? tern_min(row->seeds, half ? 8 : 48) : tern_min(row->quick_seeds, half ? 1 : 2);

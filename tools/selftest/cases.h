@@ -10,6 +10,7 @@
     X(conv_chain, CONV, 16, 2)                                \
     X(inner_layer, CONV, 24, 2)                               \
     X(wide_conv, CONV, 24, 3)                                 \
+    X(grouped_conv, CONV, 18, 2)                              \
     X(conv_transpose, CONV_TRANSPOSE, 60, 2)                  \
     X(deform_conv, DEFORM_CONV, 40, 2)                        \
     X(deform_conv_in_several_bands, DEFORM_CONV, 2, 0)        \

@@ -151,6 +151,22 @@ void case_wide_conv(trial *t) {
     trial_output(t, tern_graph_add(t->graph, TERN_OP_CONV, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }
 
+/* 3x3 layers whose groups share a panel, fill one, or need several. */
+void case_grouped_conv(trial *t) {
+    static const int widths[] = {24, 4, 8, 16, 4, 40};
+    int filters = widths[t->seed % TERN_COUNT(widths)];
+    int channels = chance(t, 0.6) ? filters : draw(t, 2, 19);
+    int groups = filters < 16 ? 4 * draw(t, 1, 3) : draw(t, 2, 3);
+    int stride = t->seed % 5 == 4 ? 2 : 1;
+    tern_params params = {
+        .dense = {draw_epilogue(t), {{3, 3}, {stride, stride}, {1, 1}, {1, 1}, {1, 1}}, .groups = groups}};
+    tern_shape input = S(draw(t, 1, 2), 2, (int64_t)stride * draw(t, 7, 12), (int64_t)stride * draw(t, 11, 18));
+    tern_value *x = pointwise_layer(t, trial_input(t, TERN_FLOAT32, input, ordinary), (int64_t)groups * channels);
+    tern_value *weights = trial_weights(t, S((int64_t)groups * filters, channels, 3, 3));
+    tern_value *bias = trial_constant(t, TERN_FLOAT32, S(tern_dim(weights, 0)), ordinary);
+    trial_output(t, pointwise_layer(t, TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, bias), 4));
+}
+
 void case_conv_transpose(trial *t) { build_conv(t, TERN_OP_CONV_TRANSPOSE); }
 
 void case_deform_conv(trial *t) { build_conv(t, TERN_OP_DEFORM_CONV); }

@@ -5,8 +5,8 @@
 #include "cli/arguments.h"
 #include "results.h"
 
-/* Every case against the reference; on a GPU, the dense ones in FP16 too. */
-void check_cases(results *r, const tern_engine_options *given, bool on_gpu, bool thorough);
+/* Every case against the reference; where the back end has FP16, the dense ones in that too. */
+void check_cases(results *r, const tern_engine_options *given, bool has_fp16, bool thorough);
 
 void check_wrong_device(results *r, tern_engine *engine);
 

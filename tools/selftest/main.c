@@ -31,6 +31,17 @@ static tern_engine *open_backend(results *r, const arguments *args, tern_engine_
     return NULL;
 }
 
+/* A failure counts as a yes, so that the cases report it. */
+static bool computes_in_fp16(tern_engine_options options) {
+    tern_engine *engine = NULL;
+    tern_error error;
+    options.precision = TERN_PRECISION_FP16;
+    run_trial(&(trial_case){"", case_classifier, TERN_OP_CONV}, 0, &options, &(trial_totals){0}, &engine, &error);
+    bool does = !engine || tern_engine_describe(engine)->precision == TERN_PRECISION_FP16;
+    tern_engine_destroy(engine);
+    return does;
+}
+
 static void test_backend(results *r, const arguments *args, tern_device_kind kind, bool is_first) {
     tern_engine_options own = args->engine;
     own.backend = r->backend = tern_device_kind_name(kind);
@@ -50,7 +61,7 @@ static void test_backend(results *r, const arguments *args, tern_device_kind kin
     }
 
     if (!args->model_only) {
-        check_cases(r, &plain, kind != TERN_DEVICE_CPU, args->thorough);
+        check_cases(r, &plain, kind != TERN_DEVICE_CPU || computes_in_fp16(plain), args->thorough);
         check_wrong_device(r, classifier);
     }
     tern_engine *users = args->operands[0] ? check_model(r, args, &own) : NULL;

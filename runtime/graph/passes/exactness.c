@@ -65,13 +65,18 @@ static bool joins_two_curves(const tern_node *node) {
     return false;
 }
 
+static bool may_use_winograd(const tern_node *node) {
+    if (node->op != TERN_OP_CONV || node->params.dense.window.kernel[0] != 3) return false;
+    return node->params.dense.groups == 1 || tern_dim(node->inputs[TERN_WEIGHTS], 1) > 1;
+}
+
 void tern_mark_exact_layers(tern_graph *graph) {
     bool *is_sensitive = TERN_NEW(graph->job, bool, graph->value_count);
     bool *is_harmless = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = graph->node_count - 1; i >= 0; i--) {
         tern_node *node = graph->nodes[i];
         int result = node->outputs[0]->id;
-        if (node->op == TERN_OP_CONV && node->params.dense.groups == 1 && node->params.dense.window.kernel[0] == 3)
+        if (may_use_winograd(node))
             node->params.dense.exact |= is_sensitive[result] || is_made_by_hand(node->inputs[TERN_WEIGHTS]);
         if (joins_two_curves(node)) is_harmless[node->inputs[0]->id] = true;
         for (int j = 0; j < node->input_count && !is_harmless[result]; j++) {
