@@ -1,22 +1,14 @@
 /* Depthwise convolution and max-pooling in FP32, from any format. */
 #include "arch/storage.h"
 
-#include <math.h>
-
 typedef vec numbers;
-enum { NUMBER_LANES = VEC_LANES };
+typedef float number;
 
 #include "arch/depthwise.h"
 
-SPECIALISED numbers load_weights(const tern_depthwise_blocks *b, int64_t at) {
-    return vec_load((const float *)b->weights + at);
-}
+SPECIALISED numbers load_weights(const number *from) { return vec_load(from); }
 
 SPECIALISED numbers load_input(form f, const char *from) { return vec_load_as(f.type, from); }
-
-SPECIALISED numbers first_sum(const tern_depthwise_blocks *b, form f, int64_t channel) {
-    return f.takes_maximum ? vec_splat(-INFINITY) : load_weights(b, b->channels * f.side * f.side + channel);
-}
 
 SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) {
     return f.takes_maximum ? vec_max(sum, input) : vec_fma(input, weight, sum);
@@ -24,8 +16,8 @@ SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) 
 
 SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sums, int64_t at) {
     bool clamps = f.type == TERN_FLOAT32 && !f.takes_maximum; /* Other sums are finished later. */
-    EACH_OUTPUT vec_store((float *)b->outputs[i] + at,
-                          clamps ? vec_clamp(sums[i], vec_splat(b->low), vec_splat(b->high)) : sums[i]);
+    vec low = vec_splat(b->low), high = vec_splat(b->high);
+    EACH_OUTPUT vec_store((float *)b->outputs[i] + at, clamps ? vec_clamp(sums[i], low, high) : sums[i]);
 }
 
 SPECIALISED void filter_any(const tern_depthwise_blocks *restrict b, bool takes_maximum) {

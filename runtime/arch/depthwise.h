@@ -1,7 +1,13 @@
 /* Depthwise convolution and max-pooling. The outputs of a block share their loads of weights and inputs.
- * The file that includes this defines the vector `numbers` and NUMBER_LANES before, and these functions after. */
+ * The file that includes this defines the type `number` and its vector `numbers` before, and these functions after. */
+#include <math.h>
 
-enum { ROWS = TERN_BLOCK_ROWS, COLUMNS = TERN_BLOCK_COLUMNS, WIDEST = 5 };
+enum {
+    ROWS = TERN_BLOCK_ROWS,
+    COLUMNS = TERN_BLOCK_COLUMNS,
+    WIDEST = 5,
+    NUMBER_LANES = sizeof(numbers) / sizeof(number)
+};
 
 typedef struct form {
     int side, stride;
@@ -9,16 +15,15 @@ typedef struct form {
     bool takes_maximum;
 } form;
 
-SPECIALISED numbers load_weights(const tern_depthwise_blocks *b, int64_t at);
+SPECIALISED numbers load_weights(const number *from);
 SPECIALISED numbers load_input(form f, const char *from);
-SPECIALISED numbers first_sum(const tern_depthwise_blocks *b, form f, int64_t channel);
 SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight);
 SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sums, int64_t at);
 
 #define EACH_OUTPUT UNROLLED_FOR (int i = 0; i < ROWS * COLUMNS; i++)
 
 /* Each row of the input meets a row of taps for each row of the block that it reaches. */
-SPECIALISED void add_input_row(const tern_depthwise_blocks *b, form f, numbers *sums, int row, int64_t channel,
+SPECIALISED void add_input_row(const tern_depthwise_blocks *b, form f, numbers *sums, int row, const number *weights,
                                int64_t input_at) {
     const int width = (COLUMNS - 1) * f.stride + f.side;
     numbers taps[ROWS][WIDEST] = {0};
@@ -26,7 +31,7 @@ SPECIALISED void add_input_row(const tern_depthwise_blocks *b, form f, numbers *
         int64_t tap_row = row - y * f.stride;
         UNROLLED_FOR (int i = 0; i < f.side; i++)
             if (tap_row >= 0 && tap_row < f.side && !f.takes_maximum)
-                taps[y][i] = load_weights(b, (tap_row * f.side + i) * b->channels + channel);
+                taps[y][i] = load_weights(weights + (tap_row * f.side + i) * b->channels);
     }
     UNROLLED_FOR (int column = 0; column < width; column++) {
         numbers input = load_input(f, b->inputs[row * width + column] + input_at);
@@ -40,12 +45,16 @@ SPECIALISED void add_input_row(const tern_depthwise_blocks *b, form f, numbers *
 }
 
 SPECIALISED void filter_vector(const tern_depthwise_blocks *b, form f, int64_t block, int64_t channel) {
+    READ_AFRESH(b);
     const int64_t input_at = (block * b->input_step + channel) * tern_stored_size(f.type);
     numbers sums[ROWS * COLUMNS];
-    numbers start = first_sum(b, f, channel);
+    const number *weights = f.takes_maximum ? NULL : (const number *)b->weights + channel;
+    if (!f.takes_maximum) READ_AFRESH(weights);
+    numbers start =
+        f.takes_maximum ? (numbers){0} - (number)INFINITY : load_weights(weights + b->channels * f.side * f.side);
     EACH_OUTPUT sums[i] = start;
     UNROLLED_FOR (int row = 0; row < (ROWS - 1) * f.stride + f.side; row++)
-        add_input_row(b, f, sums, row, channel, input_at);
+        add_input_row(b, f, sums, row, weights, input_at);
     store_sums(b, f, sums, block * b->output_step + channel);
 }
 

@@ -104,6 +104,14 @@ typedef struct tern_runs {
     int64_t counts[2], strides[2], length;
 } tern_runs;
 
+/* From sums of levels straight to levels: zero + round((sum * scale + bias) * inverse), kept from `low` to `high`. The
+ * lists have a value for each column. */
+typedef struct tern_requantizer {
+    const float *scales, *bias;
+    float inverse;
+    tern_level zero, low, high;
+} tern_requantizer;
+
 /* result = clamp(start + left * panels + addend), where `addend` and `bounds` may be NULL. The sums of levels are
  * 32-bit integers, as is their start, and they take neither. Nor do sums of FP16, which start from 0, unless
  * `gives_halves`. */
@@ -113,6 +121,7 @@ typedef struct tern_panel_product {
     void *result;
     int64_t result_stride, addend_stride; /* In elements. */
     bool gives_halves;                    /* The result and the addend are FP16, like the factors. */
+    const tern_requantizer *requantizer;  /* If not NULL, the result is levels. */
     const char *left;
     int64_t stride, rows;   /* Rows are `stride` bytes apart, */
     const int32_t *offsets; /* unless this says at which byte each starts. */
@@ -171,8 +180,9 @@ typedef struct tern_depthwise_blocks {
     int side, stride;    /* Of the window: 3 or 5, and 1 or 2. */
     const void *weights; /* A row of channels for each tap, then one for the bias; or NULL for a maximum. */
     int64_t channels;
-    float low, high;   /* For finished results: those from FP32, and those that are FP16. */
-    bool gives_halves; /* Only the kernel that computes in FP16 can. */
+    float low, high;                     /* For finished results: those from FP32, and those that are FP16. */
+    bool gives_halves;                   /* Only the kernel that computes in FP16 can. */
+    const tern_requantizer *requantizer; /* For the kernel that sums levels. If not NULL, the results are levels. */
 } tern_depthwise_blocks;
 
 typedef void tern_depthwise_kernel(const tern_depthwise_blocks *blocks);
@@ -221,6 +231,10 @@ typedef struct tern_narrow_kernels {
     const char *name;
     tern_panel_kernel *multiply_levels, *multiply_halves;
     int level_panels, half_panels;
+    /* For 3x3 windows. Its weights are rows of a word for each channel: three with a column of taps in their first
+     * three bytes, three with it in their last three, and one that the sums start from. Where this kernel is, the
+     * product of levels takes a requantizer too. */
+    tern_depthwise_kernel *depthwise_of_levels;
     /* Their inputs and weights are FP16. The first gives no maxima, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;

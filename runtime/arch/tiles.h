@@ -1,5 +1,5 @@
 /* The product of rows and packed panels, for steps of 32 bits. The file that includes this defines add_step(),
- * add_sums(), and MULTIPLY_PANELS as the kernel's name; and SUMS_ARE_REAL, if they are. */
+ * add_sums(), and MULTIPLY_PANELS as the kernel's name; SUMS_ARE_REAL, if they are; and REQUANTIZE, if it can. */
 
 enum { PANEL_VECTORS = TERN_PANEL / VEC_LANES, WIDEST = PANEL_VECTORS * VEC_TILE_PANELS, QUAD = 4, MOST_SETS = 4 };
 
@@ -93,6 +93,12 @@ SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t firs
     if (p->bounds) {
         vec low = vec_splat(p->bounds[0]), high = vec_splat(p->bounds[1]);
         EACH_SUM (rows) sums[row][i] = vec_clamp(sums[row][i], low, high);
+    }
+#endif
+#ifdef REQUANTIZE
+    if (p->requantizer) {
+        REQUANTIZE(p, sums, first, rows);
+        return t.ahead;
     }
 #endif
     int64_t stride = p->result_stride;

@@ -55,6 +55,10 @@ extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 #define ROLLED_FOR(...) for (__VA_ARGS__)
 #endif
 
+/* Keeps clang from hoisting loads through a pointer out of a loop, where they would need more registers than there are.
+ */
+#define READ_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
+
 /* Casts between these and `vec` keep the bits. A comparison gives -1 or 0 in each lane. */
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));

@@ -3,6 +3,7 @@
  * cached. */
 #include "cpu/dense.h"
 #include "cpu/panels.h"
+#include "cpu/taps.h"
 #include "graph/levels.h"
 
 #include <math.h>
@@ -32,48 +33,28 @@ bool tern_cpu_suits_blocks(const tern_step *step) {
     return suits && step->outputs->view.shape.dims[1] >= TERN_LEAST_CHANNELS;
 }
 
-static bool computes_in_halves(const tern_step *step) {
-    return step->op == TERN_OP_CONV && step->inputs->type == TERN_FLOAT16 && step->outputs->type == TERN_FLOAT16;
-}
-
-static int64_t pitch_of(const tern_step *step) { return tern_round_up(step->outputs->view.shape.dims[1], TERN_PANEL); }
-
 /* Scratch memory has a line of padding; and for each thread, two lines of sums and a pixel for those that fall outside.
  */
 static int64_t line_floats(const tern_step *step) {
     const tern_view *input = &step->inputs[TERN_IN].view;
     int64_t input_floats = input->shape.dims[3] * tern_max(tern_view_pixel_stride(input), input->shape.dims[1]);
-    return tern_round_up(tern_max(input_floats, step->outputs->view.shape.dims[3] * pitch_of(step)), TERN_PANEL);
+    return tern_round_up(tern_max(input_floats, step->outputs->view.shape.dims[3] * tern_cpu_tap_pitch(step)),
+                         TERN_PANEL);
 }
 
-/* The packed form is a row of channels for each tap and for the bias, and then a list for the epilogue to add. */
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    int64_t taps = step->op == TERN_OP_POOL ? 0 : tern_shape_product(&step->inputs[TERN_WEIGHTS].view.shape, 2, 4);
-    int64_t sums = TERN_BLOCK_ROWS * step->outputs->view.shape.dims[3] * pitch_of(step);
+    tern_type type = tern_cpu_tap_type(step, tern_cpu_options_of(target));
+    int64_t sums = TERN_BLOCK_ROWS * step->outputs->view.shape.dims[3] * tern_cpu_tap_pitch(step);
     return (tern_needs){
-        .kernel = computes_in_halves(step) ? "fp16 blocks" : "blocks",
+        .kernel = type == TERN_FLOAT32   ? "blocks"
+                  : type == TERN_FLOAT16 ? "fp16 blocks"
+                                         : "8-bit blocks",
         .inputs = {TERN_LAYOUT_PIXELS, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PIXELS},
         .outputs = {TERN_LAYOUT_PIXELS},
         .narrow = TERN_ALL_NARROW,
-        .scratch_bytes = (size_t)(line_floats(step) + target->threads * (sums + pitch_of(step))) * sizeof(float),
-        .packed_bytes = (size_t)((taps + 2) * pitch_of(step)) * sizeof(float)};
-}
-
-/* Levels are read as integers, so their scale and zero point go into the weights and the bias. */
-static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
-    const tern_operand *input = &task->step.inputs[TERN_IN];
-    int64_t channels = input->view.shape.dims[1];
-    if (task->step.op == TERN_OP_POOL) return TERN_OK;
-    TERN_TRY(tern_cpu_depthwise.prepare(task, staging, error));
-    float *bias = task->packed + tern_shape_elements(&in_view(task, TERN_WEIGHTS)->shape);
-    for (float *weight = task->packed; weight < bias && input->type == TERN_LEVEL_TYPE; weight++) {
-        *weight *= input->encoding.scale;
-        bias[(weight - task->packed) % channels] -= *weight * tern_stored_zero(input);
-    }
-    if (computes_in_halves(&task->step))
-        task->kernels->narrow(&(tern_rows){(char *)task->packed, 0, {.type = TERN_FLOAT16}},
-                              (tern_block){task->packed, 0, 1}, (tern_extent){1, bias + channels - task->packed});
-    return TERN_OK;
+        .scratch_bytes =
+            (size_t)(line_floats(step) + target->threads * (sums + tern_cpu_tap_pitch(step))) * sizeof(float),
+        .packed_bytes = tern_cpu_tap_bytes(step)};
 }
 
 typedef struct layer {
@@ -156,7 +137,7 @@ static void finish_line(const tern_cpu_task *task, const layer *l, tern_block su
 static void do_pairs(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const layer *l = context;
     const int64_t *dims = out_dims(task);
-    const int64_t spacing = l->window->dilation[0], pitch = pitch_of(&task->step);
+    const int64_t spacing = l->window->dilation[0], pitch = tern_cpu_tap_pitch(&task->step);
     float *own = (float *)task->scratch + line_floats(&task->step) + thread * (TERN_BLOCK_ROWS * dims[3] + 1) * pitch;
     tern_depthwise_blocks b = l->blocks;
     for (; begin < end; begin++) {
@@ -187,15 +168,27 @@ static void fill_padding(const tern_cpu_task *task, const layer *l) {
     for (int64_t i = 0; i < words; i++) ((uint32_t *)task->scratch)[i] = word;
 }
 
+static tern_depthwise_kernel *kernel_for(const tern_cpu_task *task, tern_type type) {
+    const tern_narrow_kernels *narrow = task->options->narrow_kernels;
+    if (type == TERN_FLOAT32) return tern_kernels_for(task->kernels, out_dims(task)[1])->depthwise;
+    return type == TERN_FLOAT16 ? narrow->depthwise_of_halves : narrow->depthwise_of_levels;
+}
+
+/* Whether a kernel that computes in this type of float can do the whole epilogue. */
+static bool only_clamps(const layer *l, tern_type type) {
+    const tern_epilogue *e = &l->epilogue;
+    return l->input.storage.type == type && l->output.result.storage.type == type && !l->output.residual.data &&
+           e->first.scale == 0 && e->last.scale == 0 &&
+           (e->activation == TERN_FN_MOVE || e->activation == TERN_FN_CLAMP);
+}
+
 static void run(const tern_cpu_task *task) {
     const tern_step *step = &task->step;
     const int64_t *dims = out_dims(task);
     const tern_window *w = window_of(step);
     const tern_encoding result = step->outputs->encoding;
-    const bool in_halves = computes_in_halves(step);
-    const bool in_floats = step->inputs->type == TERN_FLOAT32 && step->outputs->type == TERN_FLOAT32;
-    layer l = {.kernel = in_halves ? task->options->narrow_kernels->depthwise_of_halves
-                                   : tern_kernels_for(task->kernels, dims[1])->depthwise,
+    const tern_type type = tern_cpu_tap_type(step, task->options);
+    layer l = {.kernel = kernel_for(task, type),
                .window = w,
                .input = tern_cpu_rows(task, step->inputs, task->in[TERN_IN]),
                .output = tern_cpu_layer_output(task),
@@ -204,11 +197,12 @@ static void run(const tern_cpu_task *task) {
     if (step->op == TERN_OP_CONV) l.epilogue = step->params.dense.epilogue;
     if (step->op == TERN_OP_POOL && step->outputs->type == TERN_LEVEL_TYPE) l.epilogue.last = tern_rounding_to(result);
     l.output.epilogue = &l.epilogue;
-    l.output.bias = task->packed + step->needs.packed_bytes / sizeof(float) - pitch_of(step);
+    l.output.bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
+    if (type == TERN_LEVEL_TYPE) l.output.scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
     l.output.columns = dims[1];
-    l.is_direct = (in_floats || in_halves) && !task->in[TERN_RESIDUAL] && l.epilogue.first.scale == 0 &&
-                  l.epilogue.last.scale == 0 &&
-                  (l.epilogue.activation == TERN_FN_MOVE || l.epilogue.activation == TERN_FN_CLAMP);
+    tern_requantizer requantizer;
+    bool requantizes = tern_cpu_find_requantizer(task, &l.output, &requantizer);
+    l.is_direct = type == TERN_LEVEL_TYPE ? requantizes : only_clamps(&l, type);
     bool clamps = l.is_direct && l.epilogue.activation == TERN_FN_CLAMP;
     l.blocks = (tern_depthwise_blocks){.input_step = (int64_t)TERN_BLOCK_COLUMNS * w->stride[1] * w->dilation[1] *
                                                      tern_view_pixel_stride(in_view(task, TERN_IN)),
@@ -219,9 +213,10 @@ static void run(const tern_cpu_task *task) {
                                        .channels = dims[1],
                                        .low = clamps ? l.epilogue.arguments[0] : -INFINITY,
                                        .high = clamps ? l.epilogue.arguments[1] : INFINITY,
-                                       .gives_halves = in_halves && l.is_direct};
+                                       .gives_halves = type == TERN_FLOAT16 && l.is_direct,
+                                       .requantizer = requantizes ? &requantizer : NULL};
     fill_padding(task, &l);
     tern_cpu_parallel(task, do_pairs, &l, dims[0] * l.pairs, 4 * dims[1] * dims[3]);
 }
 
-const tern_cpu_primitive tern_cpu_blocks = {.needs = needs, .prepare = prepare, .run = run};
+const tern_cpu_primitive tern_cpu_blocks = {.needs = needs, .prepare = tern_cpu_pack_taps, .run = run};

@@ -1,5 +1,6 @@
 #include "cpu/panels.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A thread's scratch memory starts with the band that it holds, in a cache line of its own. */
@@ -87,6 +88,24 @@ tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const ter
     if (part.residual.data) part.residual.data += span->filter * (int64_t)tern_type_size(part.residual.storage.type);
     part.columns = span->filters;
     return part;
+}
+
+/* Rounding keeps the order of values, so a clamp before it is a clamp to rounded bounds after it. */
+bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r) {
+    const tern_epilogue *e = output->epilogue;
+    const bool clamps = e->activation == TERN_FN_CLAMP;
+    if (!task->options->narrow_kernels->depthwise_of_levels || !output->scales || output->residual.data ||
+        output->result.storage.type != TERN_LEVEL_TYPE || e->first.scale != 0 ||
+        !(clamps || e->activation == TERN_FN_MOVE))
+        return false;
+    float zero = output->result.storage.zero, bounds[] = {-INFINITY, INFINITY};
+    for (int i = 0; i < 2; i++) {
+        if (clamps) bounds[i] = nearbyintf(e->arguments[i] * e->last.inverse);
+        bounds[i] = zero + fminf(fmaxf(bounds[i], e->last.low), e->last.high);
+    }
+    *r = (tern_requantizer){output->scales,   output->bias,          e->last.inverse,
+                            (tern_level)zero, (tern_level)bounds[0], (tern_level)bounds[1]};
+    return true;
 }
 
 static int64_t *held_band(const tern_cpu_task *task, int thread) {

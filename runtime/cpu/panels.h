@@ -50,6 +50,9 @@ void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer,
 tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task);
 tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const tern_cpu_span *span);
 
+/* Whether this processor's kernels can do all of the epilogue for sums of levels. If so, it fills `r`. */
+bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r);
+
 typedef struct tern_cpu_bands {
     int64_t count, spans;
     int64_t cost; /* Of one span for one band, in products. */

@@ -8,7 +8,7 @@ typedef struct header {
     int32_t offsets[TERN_CPU_MOST_BAND_ROWS];
 } header;
 
-enum { STEP_BYTES = 4, FEW_CHANNELS = 4 };
+enum { STEP_BYTES = 4, FEW_CHANNELS = 4, COLOURS = 3 };
 
 /* Whether each row of a window is one run of memory. */
 static bool has_whole_rows(const tern_step *step) {
@@ -95,6 +95,12 @@ void tern_cpu_patch_rows(const tern_cpu_task *task, const tern_cpu_patches *p, i
     *count = a.lines * a.columns;
 }
 
+/* With the count of channels fixed, the compiler vectorises this. */
+static void interleave_colours(char *restrict to, const char *from, int64_t between, int64_t count) {
+    for (int64_t x = 0; x < count; x++)
+        for (int64_t c = 0; c < COLOURS; c++) to[x * COLOURS + c] = from[x + c * between];
+}
+
 /* Copies pixels from any strides, which are in elements, into a row of a channels-last patch. */
 static void copy_pixels(const tern_cpu_task *task, int64_t size, char *to, const char *from, int64_t count) {
     const int64_t *strides = in_view(task, TERN_IN)->strides;
@@ -105,6 +111,8 @@ static void copy_pixels(const tern_cpu_task *task, int64_t size, char *to, const
     } else if (strides[1] == 1) {
         for (int64_t x = 0; x < count; x++)
             memcpy(to + x * channels * size, from + x * across, (size_t)(channels * size));
+    } else if (size == 1 && channels == COLOURS && across == 1) {
+        interleave_colours(to, from, between, count);
     } else if (size == 1) {
         for (int64_t c = 0; c < channels; c++)
             for (int64_t x = 0; x < count; x++) to[x * channels + c] = from[x * across + c * between];

@@ -34,6 +34,8 @@ typedef struct product {
 
     /* During a run: */
     tern_layer_output output;
+    bool requantizes;
+    tern_requantizer requantizer;
     tern_row_source *source;
     int64_t stride;
 } product;
@@ -167,9 +169,11 @@ static void gather(const tern_cpu_task *task, const void *context, int64_t band,
 /* Whether the product can apply the whole epilogue, while its sums are still in registers. */
 static bool finishes_itself(const product *p, const tern_layer_output *output) {
     const tern_epilogue *e = output->epilogue;
-    bool is_plain = p->type != TERN_LEVEL_TYPE && output->result.storage.type == p->type &&
+    if (output->columns % TERN_PANEL != 0) return false;
+    if (p->type == TERN_LEVEL_TYPE) return p->requantizes;
+    bool is_plain = output->result.storage.type == p->type &&
                     (!output->residual.data || output->residual.storage.type == p->type) && e->first.scale == 0 &&
-                    e->middle.scale == 0 && e->last.scale == 0 && output->columns % TERN_PANEL == 0;
+                    e->middle.scale == 0 && e->last.scale == 0;
     return is_plain && (e->activation == TERN_FN_MOVE ||
                         (e->activation == TERN_FN_CLAMP && !(output->residual.data && e->residual_last)));
 }
@@ -198,16 +202,22 @@ static void fetch_rows(const tern_rows *all, int64_t columns, int64_t first, int
 }
 
 static void finish_in_registers(const product *p, const tern_layer_output *output, int64_t first,
-                                tern_panel_product *all) {
-    all->start = output->bias;
-    all->addend = output->residual.data ? output->residual.data + first * output->residual.stride : NULL;
-    all->addend_stride = output->residual.stride / p->size;
-    all->bounds = output->epilogue->activation == TERN_FN_CLAMP ? output->epilogue->arguments : NULL;
-    all->result = output->result.data + first * output->result.stride;
-    all->result_stride = output->result.stride / p->size;
-    all->gives_halves = p->type == TERN_FLOAT16;
-    fetch_rows(&output->residual, output->columns, first, all->rows);
-    p->multiply(all);
+                                tern_panel_product all) {
+    tern_requantizer requantizer = p->requantizer;
+    requantizer.scales = output->scales;
+    requantizer.bias = output->bias;
+    if (p->requantizes)
+        all.requantizer = &requantizer;
+    else
+        all.start = output->bias;
+    all.addend = output->residual.data ? output->residual.data + first * output->residual.stride : NULL;
+    all.addend_stride = output->residual.stride / p->size;
+    all.bounds = output->epilogue->activation == TERN_FN_CLAMP ? output->epilogue->arguments : NULL;
+    all.result = output->result.data + first * output->result.stride;
+    all.result_stride = output->result.stride / p->size;
+    all.gives_halves = p->type == TERN_FLOAT16;
+    fetch_rows(&output->residual, output->columns, first, all.rows);
+    p->multiply(&all);
 }
 
 static void finish_in_strips(const tern_cpu_task *task, const product *p, const tern_layer_output *output,
@@ -249,7 +259,7 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
 
     tern_layer_output output = tern_cpu_span_output(&p->output, &span);
     if (finishes_itself(p, &output))
-        finish_in_registers(p, &output, first, &all);
+        finish_in_registers(p, &output, first, all);
     else
         finish_in_strips(task, p, &output, first, all);
 }
@@ -260,6 +270,7 @@ void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source) {
     p.source = source;
     p.output = tern_cpu_layer_output(task);
     if (p.type == TERN_LEVEL_TYPE) p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
+    p.requantizes = tern_cpu_find_requantizer(task, &p.output, &p.requantizer);
     if (p.has_patches)
         bands = out_dims(task)[0] * p.patches.down * p.patches.across;
     else

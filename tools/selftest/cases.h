@@ -28,6 +28,7 @@
     X(pyramid, CONV, 12, 2)                                   \
     X(quantized_conv, CONV, 48, 3)                            \
     X(quantized_block, CONV, 16, 1)                           \
+    X(quantized_depthwise, CONV, 24, 2)                       \
     X(quantized_matmul, MATMUL, 16, 2)                        \
     X(pool, POOL, 60, 2)                                      \
     X(resize, RESIZE, 30, 2)                                  \

@@ -73,6 +73,15 @@ void case_quantized_block(trial *t) {
     end_network(t, chance(t, 0.5) ? all : quantized(t, all, 16));
 }
 
+/* Wide enough for blocks of pixels that are clear of both edges. */
+void case_quantized_depthwise(trial *t) {
+    int channels = t->seed % 3 == 2 ? draw(t, 9, 37) : 8 * draw(t, 1, 5);
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(draw(t, 1, 2), channels, draw(t, 1, 7), draw(t, 1, 34)), ordinary);
+    x = quantized(t, x, 64);
+    tern_value *y = convolve(t, x, channels, 3, channels, 1);
+    end_network(t, t->seed % 2 ? quantized(t, tern_clip(t->graph, y, -0.75, 1.5), 64) : end_layer(t, y, x));
+}
+
 /* Deep enough, now and then, for a GPU to split the sums. */
 void case_quantized_matmul(trial *t) {
     tern_graph *g = t->graph;

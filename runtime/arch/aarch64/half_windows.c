@@ -4,19 +4,13 @@
 /* ---- Depthwise ---- */
 
 typedef halves numbers;
-enum { NUMBER_LANES = HALF_LANES };
+typedef float16_t number;
 
 #include "arch/depthwise.h"
 
-SPECIALISED numbers load_weights(const tern_depthwise_blocks *b, int64_t at) {
-    return halves_load((const float16_t *)b->weights + at);
-}
+SPECIALISED numbers load_weights(const number *from) { return halves_load(from); }
 
 SPECIALISED numbers load_input(form f, const char *from) { return (void)f, halves_load(from); }
-
-SPECIALISED numbers first_sum(const tern_depthwise_blocks *b, form f, int64_t channel) {
-    return load_weights(b, b->channels * f.side * f.side + channel);
-}
 
 SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) {
     return (void)f, vfmaq_f16(sum, input, weight);

@@ -1,5 +1,36 @@
-/* Products of levels, with Armv8.2's dot products. */
+/* Products and depthwise layers of levels, with Armv8.2's dot products. */
 #include "arch/vector.h"
+
+/* ---- From sums to levels, eight columns at a time ---- */
+
+enum { OCTET = 2 * VEC_LANES };
+
+typedef struct octet_lists {
+    vec scales[2], bias[2];
+} octet_lists;
+
+SPECIALISED octet_lists lists_at(const tern_requantizer *r, int64_t column) {
+    octet_lists lists;
+    UNROLLED_FOR (int64_t i = 0; i < 2; i++) {
+        lists.scales[i] = vec_load(r->scales + column + i * VEC_LANES) * r->inverse;
+        lists.bias[i] = vec_load(r->bias + column + i * VEC_LANES) * r->inverse;
+    }
+    return lists;
+}
+
+SPECIALISED int16x8_t steps_of(const octet_lists *lists, int32x4_t first, int32x4_t second) {
+    first = vcvtnq_s32_f32(vec_fma(vcvtq_f32_s32(first), lists->scales[0], lists->bias[0]));
+    second = vcvtnq_s32_f32(vec_fma(vcvtq_f32_s32(second), lists->scales[1], lists->bias[1]));
+    return vqmovn_high_s32(vqmovn_s32(first), second);
+}
+
+SPECIALISED int8x16_t levels_of(const tern_requantizer *r, int16x8_t first, int16x8_t second) {
+    int16x8_t zero = vdupq_n_s16(r->zero);
+    int8x16_t levels = vqmovn_high_s16(vqmovn_s16(vqaddq_s16(first, zero)), vqaddq_s16(second, zero));
+    return vminq_s8(vmaxq_s8(levels, vdupq_n_s8(r->low)), vdupq_n_s8(r->high));
+}
+
+/* ---- Products ---- */
 
 /* The lane must be spelled as a constant. */
 SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
@@ -15,5 +46,109 @@ SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
 
 SPECIALISED vec add_sums(vec a, vec b) { return (vec)((uvec)a + (uvec)b); }
 
+SPECIALISED void requantize_tile(const tern_panel_product *p, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
+                                 int rows) {
+    const tern_requantizer r = *p->requantizer;
+    const int64_t stride = p->result_stride;
+    int8_t *to = (int8_t *)p->result + first * stride;
+    int16x8_t steps[VEC_TILE_ROWS][2];
+    UNROLLED_FOR (int64_t i = 0; i < 2; i++) {
+        octet_lists lists = lists_at(&r, i * OCTET);
+        UNROLLED_FOR (int row = 0; row < rows; row++)
+            steps[row][i] = steps_of(&lists, (int32x4_t)sums[row][2 * i], (int32x4_t)sums[row][2 * i + 1]);
+    }
+    UNROLLED_FOR (int64_t row = 0; row < rows; row++)
+        vst1q_s8(to + row * stride, levels_of(&r, steps[row][0], steps[row][1]));
+}
+
+#define REQUANTIZE requantize_tile
 #define MULTIPLY_PANELS tern_multiply_levels
 #include "arch/tiles.h"
+
+/* ---- Depthwise ----
+ * Four rows of the input are interleaved, so that one dot product takes a whole column of the window. At a stride of 1
+ * both rows of a block use the same four. */
+
+enum { SIDE = 3, ROWS = TERN_BLOCK_ROWS, COLUMNS = TERN_BLOCK_COLUMNS };
+
+typedef int32x4_t block_sums[COLUMNS][ROWS][2];
+
+/* Given the intrinsics, clang takes three instructions for this. */
+SPECIALISED int16x8_t pair_up(int8x8_t first, int8x8_t second) {
+    int16x8_t pairs;
+    __asm__("zip1 %0.16b, %1.16b, %2.16b" : "=w"(pairs) : "w"(first), "w"(second));
+    return pairs;
+}
+
+SPECIALISED void interleave(int8x16_t *to, const int8x8_t *rows) {
+    int16x8_t upper = pair_up(rows[0], rows[1]), lower = pair_up(rows[2], rows[3]);
+    to[0] = (int8x16_t)vzip1q_s16(upper, lower);
+    to[1] = (int8x16_t)vzip2q_s16(upper, lower);
+}
+
+SPECIALISED void add_column(const tern_depthwise_blocks *b, int stride, block_sums sums, int8x16_t (*taps)[2],
+                            int64_t column, int64_t at) {
+    const int height = stride + SIDE, width = (COLUMNS - 1) * stride + SIDE;
+    int8x8_t rows[2 + QUAD];
+    int8x16_t quads[2];
+    UNROLLED_FOR (int64_t row = 0; row < TERN_COUNT(rows); row++) {
+        const int8_t *pixel = (const int8_t *)b->inputs[(row < height ? row : height - 1) * width + column];
+        rows[row] = vld1_s8(pixel + at);
+    }
+    UNROLLED_FOR (int64_t y = 0; y < ROWS; y++) {
+        interleave(quads, stride == 1 ? rows : rows + 2 * y);
+        UNROLLED_FOR (int64_t x = 0; x < COLUMNS; x++) {
+            int64_t tap = column - x * stride;
+            if (tap < 0 || tap >= SIDE) continue;
+            if (stride == 1) tap += y * SIDE;
+            UNROLLED_FOR (int i = 0; i < 2; i++) sums[x][y][i] = vdotq_s32(sums[x][y][i], quads[i], taps[tap][i]);
+        }
+    }
+}
+
+SPECIALISED void store_block(const tern_depthwise_blocks *b, block_sums sums, int64_t channel, int64_t at) {
+    if (!b->requantizer) {
+        UNROLLED_FOR (int i = 0; i < ROWS * COLUMNS; i++) {
+            vst1q_s32((int32_t *)b->outputs[i] + at, sums[i % COLUMNS][i / COLUMNS][0]);
+            vst1q_s32((int32_t *)b->outputs[i] + at + VEC_LANES, sums[i % COLUMNS][i / COLUMNS][1]);
+        }
+        return;
+    }
+    const tern_requantizer r = *b->requantizer;
+    const octet_lists lists = lists_at(&r, channel);
+    UNROLLED_FOR (int x = 0; x < COLUMNS; x++) {
+        int8x16_t levels = levels_of(&r, steps_of(&lists, sums[x][0][0], sums[x][0][1]),
+                                     steps_of(&lists, sums[x][1][0], sums[x][1][1]));
+        vst1_s8((int8_t *)b->outputs[x] + at, vget_low_s8(levels));
+        vst1_s8((int8_t *)b->outputs[COLUMNS + x] + at, vget_high_s8(levels));
+    }
+}
+
+/* The last eight channels overlap those before, rather than being short. */
+SPECIALISED void filter_blocks(const tern_depthwise_blocks *b, int stride) {
+    for (int64_t done = 0; done < b->channels; done += OCTET) {
+        const int64_t channel = tern_min(done, b->channels - OCTET);
+        int8x16_t words[ROWS * SIDE + 1][2];
+        UNROLLED_FOR (int64_t i = 0; i < 2 * TERN_COUNT(words); i++)
+            words[i / 2][i % 2] =
+                (int8x16_t)vld1q_s32((const int32_t *)b->weights + i / 2 * b->channels + channel + i % 2 * VEC_LANES);
+        for (int64_t block = 0; block < b->count; block++) {
+            block_sums sums;
+            READ_AFRESH(b);
+            UNROLLED_FOR (int i = 0; i < COLUMNS * ROWS * 2; i++)
+                sums[i / 4][i / 2 % 2][i % 2] = (int32x4_t)words[TERN_COUNT(words) - 1][i % 2];
+            UNROLLED_FOR (int column = 0; column < (COLUMNS - 1) * stride + SIDE; column++)
+                add_column(b, stride, sums, words, column, block * b->input_step + channel);
+            store_block(b, sums, channel, block * b->output_step + channel);
+        }
+    }
+}
+
+tern_depthwise_kernel tern_depthwise_of_levels;
+
+void tern_depthwise_of_levels(const tern_depthwise_blocks *restrict blocks) {
+    if (blocks->stride == 1)
+        filter_blocks(blocks, 1);
+    else
+        filter_blocks(blocks, 2);
+}
