@@ -117,18 +117,23 @@ def test_what_is_narrowed_is_a_warning(tern):
     assert "denormal constant 1" in warnings_of(tern, one("Max", floats(0), floats(1.1e-40))[0])[0]
 
 
+@pytest.mark.parametrize("groups", [1, 8])
 @pytest.mark.parametrize("learned", [False, True])
-def test_zeros_stay_exact_through_a_convolution(tern, learned):
+def test_zeros_stay_exact_through_a_convolution(tern, learned, groups):
     mask = np.zeros((1, 32, 24, 24), "f")
     mask[:, :, 5:10, 5:10] = 1
-    weights = np.abs(noise(32, 32, 3, 3)) if learned else np.ones((32, 32, 3, 3), "f")
-    nodes = [node("Conv", "xw", "c", pads=[1] * 4), node("Greater", "cz", "y") if learned else node("Neg", "c", "y")]
+    weights = np.abs(noise(32, 32 // groups, 3, 3)) if learned else np.ones((32, 32 // groups, 3, 3), "f")
+    nodes = [
+        node("Conv", "xw", "c", pads=[1] * 4, group=groups),
+        node("Greater", "cz", "y") if learned else node("Neg", "c", "y"),
+    ]
     check(tern, model(nodes, {"x": mask}, {"w": weights, "z": floats(0)}), {"x": mask}, 0)
 
 
-def test_a_learned_layer_before_an_elu_keeps_winograds_method(tern):
-    nodes = [node("Conv", "xw", "c", pads=[1] * 4), node("Elu", "c", "y")]
-    path = tern.save(model(nodes, {"x": noise(1, 32, 24, 24)}, {"w": noise(32, 32, 3, 3)}))
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_learned_layer_before_an_elu_keeps_winograds_method(tern, groups):
+    nodes = [node("Conv", "xw", "c", pads=[1] * 4, group=groups), node("Elu", "c", "y")]
+    path = tern.save(model(nodes, {"x": noise(1, 32, 24, 24)}, {"w": noise(32, 32 // groups, 3, 3)}))
     assert "winograd" in tern("plan", path, "--backend", "cpu")
 
 

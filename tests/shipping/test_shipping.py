@@ -82,7 +82,49 @@ def test_commands_suit_a_stock_board(name):
 
 @pytest.mark.parametrize(("cpu", "options"), [("cortex-a57", ["--thorough"]), ("cortex-a76", [])])
 def test_the_selftest_passes_on_neon(cpu, options):
-    assert "XNNPACK and NEON" in qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", *options, cpu=cpu)
+    report = qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", *options, cpu=cpu)
+    assert "XNNPACK and NEON" in report
+    assert ("conv, fp16" in report) == (cpu == "cortex-a76")
+
+
+def layers_model(path, quantized):
+    """A first layer, then a 3x3, a depthwise and a 1x1 one, and a last layer."""
+    nodes, constants = [], {"scale": np.float32(1 / 32), "zero": np.int8(0)}
+    for i, (groups, side) in enumerate([(1, 1), (1, 3), (32, 3), (1, 1), (1, 1)]):
+        levels = np.random.default_rng(i).integers(-99, 99, (32, 32 // groups, side, side), np.int8)
+        x, w = f"x{i}", f"w{i}"
+        constants[w] = levels if quantized else levels / np.float32(999)
+        if quantized:
+            nodes.append(helper.make_node("QuantizeLinear", [x, "scale", "zero"], [f"{x}q"]))
+            nodes.append(helper.make_node("DequantizeLinear", [f"{x}q", "scale", "zero"], [x := f"{x}d"]))
+            nodes.append(helper.make_node("DequantizeLinear", [w, "scale"], [w := f"{w}d"]))
+        nodes.append(helper.make_node("Conv", [x, w], [f"x{i + 1}"], group=groups, pads=[side // 2] * 4))
+    ends = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (1, 32, 16, 16))] for name in ("x0", "x5")]
+    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "layers", *ends, tensors)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("quantized", "kernels"),
+    [
+        (False, ["fp16 winograd 2x2", "fp16 blocks", "fp16 panels"]),
+        (True, ["8-bit panels", "8-bit blocks", "8-bit panels"]),
+    ],
+)
+def test_an_a76_gets_the_narrow_kernels(tmp_path, quantized, kernels):
+    command = [
+        "plan",
+        layers_model(tmp_path / "m.onnx", quantized),
+        "--backend",
+        "cpu",
+        "--precision",
+        "fp16",
+        "--json",
+    ]
+    steps = json.loads(qemu(BOARD / "usr/bin/tern", *command, cpu="cortex-a76"))["steps"]
+    assert [step["kernel"] for step in steps if step["flops"]][1:4] == kernels
 
 
 def test_a_static_selftest_needs_no_libraries_and_takes_16_kib_pages():

@@ -128,17 +128,18 @@ SPECIALISED void store_block(const tern_depthwise_blocks *b, block_sums sums, in
 SPECIALISED void filter_blocks(const tern_depthwise_blocks *b, int stride) {
     for (int64_t done = 0; done < b->channels; done += OCTET) {
         const int64_t channel = tern_min(done, b->channels - OCTET);
-        int8x16_t words[ROWS * SIDE + 1][2];
-        UNROLLED_FOR (int64_t i = 0; i < 2 * TERN_COUNT(words); i++)
-            words[i / 2][i % 2] =
-                (int8x16_t)vld1q_s32((const int32_t *)b->weights + i / 2 * b->channels + channel + i % 2 * VEC_LANES);
+        const int32_t *weights = (const int32_t *)b->weights + channel;
+        int8x16_t taps[ROWS * SIDE][2];
+        UNROLLED_FOR (int row = 0; row < ROWS * SIDE; row++, weights += b->channels)
+            UNROLLED_FOR (int64_t i = 0; i < 2; i++) taps[row][i] = (int8x16_t)vld1q_s32(weights + i * VEC_LANES);
+        const int32x4_t starts[] = {vld1q_s32(weights), vld1q_s32(weights + VEC_LANES)};
         for (int64_t block = 0; block < b->count; block++) {
             block_sums sums;
             READ_AFRESH(b);
-            UNROLLED_FOR (int i = 0; i < COLUMNS * ROWS * 2; i++)
-                sums[i / 4][i / 2 % 2][i % 2] = (int32x4_t)words[TERN_COUNT(words) - 1][i % 2];
+            UNROLLED_FOR (int output = 0; output < COLUMNS * ROWS; output++)
+                UNROLLED_FOR (int i = 0; i < 2; i++) sums[output / ROWS][output % ROWS][i] = starts[i];
             UNROLLED_FOR (int column = 0; column < (COLUMNS - 1) * stride + SIDE; column++)
-                add_column(b, stride, sums, words, column, block * b->input_step + channel);
+                add_column(b, stride, sums, taps, column, block * b->input_step + channel);
             store_block(b, sums, channel, block * b->output_step + channel);
         }
     }

@@ -63,18 +63,22 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         }
     }
 
-    /* A line of the values is a column, so they are transposed: a lane interleaves the chunks of two keys. */
+    /* A line of the values is a column, so they are transposed: a lane interleaves the chunks of two keys. The lanes
+     * of the second slab take each two columns in the other order, which keeps them off the banks of the first. */
     void load_values(int first_key) {
+        CONSTANT LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
+        int slab = 2 * lane() / STEP;
         COMPACT_FOR(part, SIDE / CHUNK / (THREADS / WARP)) {
             int column = (part * (THREADS / WARP) + thread_index() / WARP) * CHUNK;
             uvec4 rows[2];
             UNROLLED_FOR (i, 2)
                 rows[i] = fetch_chunk(BOUND(values), offset_of(values, here), first_key + 2 * lane() + i, p.key_count,
                                       here.at[0] * SIDE + column, p.columns);
+            shared_address first = pair_at(VALUES_AT, column + slab, 2 * lane());
             UNROLLED_FOR (i, CHUNK) {
-                uint even = rows[0][i / 2], odd = rows[1][i / 2];
-                in_shared<uint>(pair_at(VALUES_AT, column + i, 2 * lane())) =
-                    i % 2 == 0 ? (even & 0xffffU) | odd << 16 : even >> 16 | (odd & 0xffff0000U);
+                shared_address at = other_chunk(first, i / 2) ^ uint(i % 2 * LINE_BYTES);
+                in_shared<uint>(at, i / 2 * 2 * LINE_BYTES) =
+                    __nvvm_prmt(rows[0][i / 2], rows[1][i / 2], i % 2 == slab ? LOW_HALVES : HIGH_HALVES);
             }
         }
     }
