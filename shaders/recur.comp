@@ -5,6 +5,7 @@
 
 SHARED float all_hidden[THREADS];
 
+// The direction that goes forwards is the first, or with `backwards`, the second.
 int time_of(int moment, int direction) { return direction == p.backwards ? moment : p.steps - 1 - moment; }
 
 // The hidden state's share of a unit's gates.

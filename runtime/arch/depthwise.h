@@ -1,5 +1,6 @@
 /* Depthwise convolution and max-pooling. The outputs of a block share their loads of weights and inputs.
- * The file that includes this defines the type `number` and its vector `numbers` before, and these functions after. */
+ * Before it includes this, a file defines the type `number` and its vector `numbers`. Afterwards, it defines the four
+ * functions that are declared here. */
 #include <math.h>
 
 enum {

@@ -231,9 +231,9 @@ typedef struct tern_narrow_kernels {
     const char *name;
     tern_panel_kernel *multiply_levels, *multiply_halves;
     int level_panels, half_panels;
+    bool requantizes; /* Whether the kernels for levels take a requantizer. */
     /* For 3x3 windows. Its weights are rows of a word for each channel: three with a column of taps in their first
-     * three bytes, three with it in their last three, and one that the sums start from. Where this kernel is, the
-     * product of levels takes a requantizer too. */
+     * three bytes, three with it in their last three, and one that the sums start from. */
     tern_depthwise_kernel *depthwise_of_levels;
     /* Their inputs and weights are FP16. The first gives no maxima, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;

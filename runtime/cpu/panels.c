@@ -94,7 +94,7 @@ tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const ter
 bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r) {
     const tern_epilogue *e = output->epilogue;
     const bool clamps = e->activation == TERN_FN_CLAMP;
-    if (!task->options->narrow_kernels->depthwise_of_levels || !output->scales || output->residual.data ||
+    if (!task->options->narrow_kernels->requantizes || !output->scales || output->residual.data ||
         output->result.storage.type != TERN_LEVEL_TYPE || e->first.scale != 0 ||
         !(clamps || e->activation == TERN_FN_MOVE))
         return false;

@@ -124,13 +124,14 @@ static void run_sequence(const tern_cpu_task *task, const tern_index *which) {
     const tern_view *state = in_view(task, TERN_FIRST_STATE);
     const float *packed = task->packed + which->at[0] * direction_floats(&task->step);
     const int64_t steps = in_dims(task, TERN_IN)[0];
+    const bool goes_forwards = which->at[0] == (params.backwards ? 1 : 0);
     sequence s = {.kernels = task->kernels, .units = out_dims(task)[3], .pitch = gate_pitch(&task->step)};
     const size_t bytes = (size_t)s.units * sizeof(float);
     memcpy(s.hidden, line_of(task->in[TERN_FIRST_STATE], state, 0, which), bytes);
     if (params.cell == TERN_CELL_LSTM) memcpy(s.cell, line_of(task->in[TERN_FIRST_STATE], state, 1, which), bytes);
 
     for (int64_t step = 0; step < steps; step++) {
-        int64_t time = which->at[0] == params.backwards ? step : steps - 1 - step;
+        int64_t time = goes_forwards ? step : steps - 1 - step;
         float *given = line_of(task->in[TERN_IN], in_view(task, TERN_IN), time, which);
         multiply_hidden(task, &s, packed, step % 2);
         switch (params.cell) {

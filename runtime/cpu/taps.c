@@ -14,7 +14,7 @@ tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *optio
     return type == TERN_LEVEL_TYPE && params->on_levels && has_kernel ? TERN_LEVEL_TYPE : TERN_FLOAT32;
 }
 
-/* One for each tap and one for the bias, which is more than levels need. */
+/* Floats have a row for each tap and one for the bias. Levels take fewer. */
 static int64_t kernel_rows(const tern_step *step) {
     return step->op == TERN_OP_POOL ? 0 : tern_shape_product(&step->inputs[TERN_WEIGHTS].view.shape, 2, 4) + 1;
 }

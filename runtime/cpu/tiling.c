@@ -24,6 +24,7 @@ enum { INPUT_TRANSFORM_COST = 10, OUTPUT_TRANSFORM_COST = 8, WEIGHT_TRANSFORM_CO
 
 static int64_t square(int64_t x) { return x * x; }
 
+/* An odd number of cache lines, so that matrices this far apart fall in different sets. */
 static int64_t apart(int64_t floats) { return tern_round_up(floats, 2L * TERN_PANEL) + TERN_PANEL; }
 
 static void join_groups(tern_cpu_tiling *t) {

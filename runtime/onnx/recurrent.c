@@ -158,7 +158,7 @@ static tern_value *unroll(layer *l, bool backwards) {
     return tern_concat(g, results, (int)l->steps, 0);
 }
 
-/* Each of these is [directions, batch, size], and the first has one for each step. */
+/* Each of these is [directions, batch, size], and the first has one for each step. Only an LSTM's cell is of use. */
 typedef struct states {
     tern_value *all, *last_hidden, *last_cell;
 } states;
@@ -187,8 +187,8 @@ static bool has_usual_cell(const onnx_call *c) {
            !tern_onnx_int(c, "input_forget", 0) && (c->variant != GRU || tern_onnx_int(c, "linear_before_reset", 0));
 }
 
-/* With more units or rows, each step's product is worth sharing among all threads, and its other costs matter little.
- */
+/* `recur` takes only the plain form, and only small layers: with more units or rows, each step's product is worth
+ * sharing among all threads, and its other costs matter little. */
 static bool suits_one_step(const layer *l) {
     enum { MOST_ROWS = 6 };
     tern_value *const *in = l->call->in;

@@ -1,20 +1,21 @@
 /* Which tensors are stored in less than FP32.
  *
  * FP16 is for those that only feed convolutions and matrix products, through whatever lies between. So everything from
- * the last such layer to the outputs stays FP32, and so do coordinates, masked scores, what becomes an integer, and the
- * product of two unbounded values. 8-bit levels are for the quantised tensors that such layers read. */
+ * the last such layer to the outputs stays FP32, and so do coordinates, masked scores, what becomes an integer, the
+ * product of two unbounded values, recurrent layers, and layers with a large bias. 8-bit levels are for the quantised
+ * tensors that such layers read. */
 #include "graph/levels.h"
 #include "plan/layout.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Coordinates, masks and recurrences need the digits or the range, and kernels take taps only in FP32. */
+/* Coordinates and masks need the digits or the range, and kernels take taps only in FP32. */
 static bool is_always_precise(tern_op op, int input) {
     if (op == TERN_OP_ATTENTION) return input == TERN_SCORE_MASK;
     if (op == TERN_OP_DEFORM_CONV) return input == TERN_OFFSETS;
     if (op == TERN_OP_SEPARABLE_CONV) return input == TERN_TAPS;
-    return op == TERN_OP_NMS || op == TERN_OP_DECODE_BOXES || op == TERN_OP_RECUR ||
+    return op == TERN_OP_NMS || op == TERN_OP_DECODE_BOXES ||
            (input > 0 && (op == TERN_OP_GRID_SAMPLE || op == TERN_OP_ROI_ALIGN || op == TERN_OP_DEFORM_PSROI_POOL));
 }
 
@@ -30,6 +31,25 @@ static bool needs_range(const tern_node *node) {
 static bool accumulates(const tern_node *node) {
     bool combines = node->op == TERN_OP_REDUCE || node->op == TERN_OP_SCAN || node->op == TERN_OP_SCATTER;
     return combines && node->params.reduce.kind <= TERN_REDUCE_PRODUCT;
+}
+
+/* From this size on, FP16 has no fractions. */
+static bool has_large_values(const tern_value *x) {
+    enum { LARGE = 1024 };
+    if (!x || !x->constant) return false;
+    TERN_EACH_INDEX (index, &x->shape)
+        if (fabs(tern_array_real(x->constant, index.at)) >= LARGE) return true;
+    return false;
+}
+
+/* A large bias is there to cancel large sums, as when a batch norm was folded in. A recurrence reads its own results.
+ */
+static bool needs_digits(const tern_node *node) {
+    if (!tern_op_is_dense(node->op)) return node->op == TERN_OP_RECUR;
+    tern_value *const *in = node->inputs;
+    const tern_value *taps = node->op == TERN_OP_SEPARABLE_CONV ? in[TERN_TAPS] : NULL;
+    if (node->op == TERN_OP_CONV && tern_dim(in[TERN_WEIGHTS], 1) == 1) taps = in[TERN_WEIGHTS];
+    return has_large_values(in[TERN_BIAS]) || has_large_values(taps);
 }
 
 /* ---- Ranges ---- */
@@ -134,12 +154,14 @@ static void choose_halves(const tern_graph *graph, tern_type *types) {
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
         const tern_value *output = node->outputs[0];
-        bool may_be_half =
-            tern_is_real(output) && !precise[output->id] && !accumulates(node) && node->output_count == 1;
+        bool is_delicate = needs_digits(node);
+        bool may_be_half = tern_is_real(output) && !precise[output->id] && !is_delicate && !accumulates(node) &&
+                           node->output_count == 1;
         if (may_be_half && ranges[output->id] != VAST) types[output->id] = TERN_FLOAT16;
         for (int j = 0; j < node->input_count; j++) {
             bool is_factor = (tern_op_is_dense(node->op) && j != TERN_RESIDUAL) || node->op == TERN_OP_ATTENTION;
-            if (node->inputs[j] && (is_always_precise(node->op, j) || needs_range(node) || !(is_factor || may_be_half)))
+            if (node->inputs[j] &&
+                (is_always_precise(node->op, j) || needs_range(node) || is_delicate || !(is_factor || may_be_half)))
                 precise[node->inputs[j]->id] = true;
         }
     }

@@ -36,7 +36,8 @@ static void run_sequence(tern_recur_params params, const tern_array *const *in, 
             state[i][unit] = tern_array_real(in[TERN_FIRST_STATE], AT(i, direction, row, unit));
 
     for (int64_t step = 0; step < steps; step++) {
-        int64_t time = direction == params.backwards ? step : steps - 1 - step;
+        bool goes_forwards = direction == (params.backwards ? 1 : 0);
+        int64_t time = goes_forwards ? step : steps - 1 - step;
         for (int64_t unit = 0; unit < units; unit++) {
             double given[TERN_CELL_LSTM] = {0}, recalled[TERN_CELL_LSTM] = {0};
             for (int64_t gate = 0; gate < params.cell; gate++) {

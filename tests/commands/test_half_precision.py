@@ -67,6 +67,15 @@ def test_activations_near_the_top_of_fp16(plain_tern, monkeypatch, gpu):
     assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, constants), inputs)
 
 
+@pytest.mark.parametrize("groups", [1, 32])
+def test_a_bias_that_cancels_large_sums(plain_tern, monkeypatch, gpu, groups):
+    weights = (np.abs(noise(32, 32 // groups, 3, 3)) + 8) * np.float32(groups / 32)
+    nodes, constants = inner_layer(weights, group=groups)
+    constants["b"] = -1000 * weights.sum((1, 2, 3))
+    inputs = {"x": noise(1, 1, 16, 16) + 1000}
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, constants), inputs)
+
+
 def test_a_window_that_reaches_past_two_gigabytes(plain_tern, monkeypatch, gpu):
     nodes, constants = inner_layer(noise(16, 16, 3, 1), dilations=[1 << 20, 1], pads=[1 << 20, 0] * 2)
     inputs = {"x": noise(1, 1, 2, 64)}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
@@ -93,7 +94,9 @@ def layers_model(path, quantized):
     for i, (groups, side) in enumerate([(1, 1), (1, 3), (32, 3), (1, 1), (1, 1)]):
         levels = np.random.default_rng(i).integers(-99, 99, (32, 32 // groups, side, side), np.int8)
         x, w = f"x{i}", f"w{i}"
-        constants[w] = levels if quantized else levels / np.float32(999)
+        constants[w] = levels if quantized else levels / np.float32(3000)
+        if i == 0 and not quantized:
+            constants[w] = np.eye(32, dtype="f")[:, :, None, None]
         if quantized:
             nodes.append(helper.make_node("QuantizeLinear", [x, "scale", "zero"], [f"{x}q"]))
             nodes.append(helper.make_node("DequantizeLinear", [f"{x}q", "scale", "zero"], [x := f"{x}d"]))
@@ -102,7 +105,7 @@ def layers_model(path, quantized):
     ends = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (1, 32, 16, 16))] for name in ("x0", "x5")]
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "layers", *ends, tensors)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
     return path
 
 
@@ -125,6 +128,24 @@ def test_an_a76_gets_the_narrow_kernels(tmp_path, quantized, kernels):
     ]
     steps = json.loads(qemu(BOARD / "usr/bin/tern", *command, cpu="cortex-a76"))["steps"]
     assert [step["kernel"] for step in steps if step["flops"]][1:4] == kernels
+
+
+def test_an_a76_takes_activations_near_the_top_of_fp16(tmp_path):
+    path, x = layers_model(tmp_path / "m.onnx", False), np.random.default_rng(0).uniform(3e4, 4e4, (1, 32, 16, 16))
+    np.save(tmp_path / "x.npy", x.astype("f"))
+    options = [
+        "--backend",
+        "cpu",
+        "--precision",
+        "fp16",
+        "--input",
+        tmp_path / "x.npy",
+        "--output-dir",
+        tmp_path / "out",
+    ]
+    qemu(BOARD / "usr/bin/tern", "run", path, *options, cpu="cortex-a76")
+    (want,) = onnxruntime.InferenceSession(path).run(None, {"x0": x.astype("f")})
+    np.testing.assert_allclose(np.load(next((tmp_path / "out").glob("*.npy"))), want, atol=5e-3 * np.abs(want).max())
 
 
 def test_a_static_selftest_needs_no_libraries_and_takes_16_kib_pages():

@@ -57,11 +57,11 @@ int test_sampling(void) {
     return share ? (int)strtol(share, NULL, 10) : 1;
 }
 
-/* Only the cases of dense layers, attention and recurrences have tensors in FP16. Elsewhere the simulated boards all
- * run the same kernels, so in a sample the TX2 stands for them. */
+/* Only tensors that feed a dense layer or attention are ever FP16. Elsewhere the simulated boards all run the same
+ * kernels, so in a sample the TX2 stands for them. */
 static bool adds_something(int configuration, tern_op primitive) {
     const struct configuration *c = &configurations[configuration];
-    if (tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION || primitive == TERN_OP_RECUR) return true;
+    if (tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION) return true;
     if (c->options.precision == TERN_PRECISION_FP16) return false;
     return !c->simulated || configuration == TX2 || test_sampling() == 1;
 }

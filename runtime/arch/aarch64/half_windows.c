@@ -32,15 +32,16 @@ void tern_depthwise_of_halves(const tern_depthwise_blocks *restrict blocks) {
     filter_type(blocks, TERN_FLOAT16, false);
 }
 
-/* ---- Two outputs, from the points 0, +-1 and infinity. Larger tiles would round too much. ---- */
+/* ---- Two outputs, from the points 0, +-1 and infinity. Larger tiles would round too much. A point is a sum of four
+ * pixels, so they are divided by 4 lest it overflow, and the weights are doubled along each axis. ---- */
 
 enum { TAPS = 3, POINTS = 4, SIDE = 2 };
 
 SPECIALISED void transform_weights(vec *to, const vec *g) {
-    to[0] = g[0];
-    to[1] = (g[0] + g[2] + g[1]) * 0.5F;
-    to[2] = (g[0] + g[2] - g[1]) * 0.5F;
-    to[3] = g[2];
+    to[0] = 2 * g[0];
+    to[1] = g[0] + g[2] + g[1];
+    to[2] = g[0] + g[2] - g[1];
+    to[3] = 2 * g[2];
 }
 
 SPECIALISED void transform_input(halves *to, const halves *d) {
@@ -78,7 +79,8 @@ static void two_all_input(float *to, int64_t step, const char *const *restrict p
         int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
         halves half_done[POINTS][POINTS], line[POINTS], result[POINTS];
         UNROLLED_FOR (int64_t column = 0; column < POINTS; column++) {
-            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) line[i] = halves_load(pixels[i * POINTS + column] + at);
+            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++)
+                line[i] = halves_load(pixels[i * POINTS + column] + at) * halves_splat(0.25F);
             transform_input(result, line);
             UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) half_done[i][column] = result[i];
         }

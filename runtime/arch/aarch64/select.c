@@ -9,8 +9,9 @@ tern_panel_kernel tern_multiply_levels, tern_multiply_halves;
 tern_depthwise_kernel tern_depthwise_of_levels, tern_depthwise_of_halves;
 extern const tern_winograd_kernels tern_winograd_of_halves;
 
-#define LEVELS \
-    .multiply_levels = tern_multiply_levels, .level_panels = 1, .depthwise_of_levels = tern_depthwise_of_levels
+#define LEVELS                                                                       \
+    .multiply_levels = tern_multiply_levels, .level_panels = 1, .requantizes = true, \
+    .depthwise_of_levels = tern_depthwise_of_levels
 #define HALVES                                                                                                  \
     .multiply_halves = tern_multiply_halves, .half_panels = 2, .depthwise_of_halves = tern_depthwise_of_halves, \
     .winograd_of_halves = &tern_winograd_of_halves
