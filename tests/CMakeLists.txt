@@ -1,6 +1,6 @@
 set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-tern_add_library(tern_sanitized ${sanitize} -O1 -g -fno-omit-frame-pointer -DTERN_SANITIZED)
-target_compile_options(tern_sanitized INTERFACE ${sanitize} -O1 -g -fno-omit-frame-pointer)
+tern_add_library(tern_sanitized ${sanitize} -O1 -gline-tables-only -fno-omit-frame-pointer -DTERN_SANITIZED)
+target_compile_options(tern_sanitized INTERFACE ${sanitize} -O1 -gline-tables-only -fno-omit-frame-pointer)
 target_link_options(tern_sanitized INTERFACE ${sanitize})
 
 if(NOT TERN_VULKAN OR NOT TERN_CUDA)

@@ -38,12 +38,16 @@ tern_sample_kernel FOR_ISA(tern_sample);
 tern_resample_kernel FOR_ISA(tern_resample);
 extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 
-/* For loops that take their operation as an argument, and must be specialised for it. */
+/* For loops that take their operation as an argument, and must be specialised for it. Instrumenting every copy of them,
+ * or unrolled loops, would take a sanitizer minutes. */
+#if defined(TERN_SANITIZED) || !defined(__OPTIMIZE__)
+#define SPECIALISED static inline
+#else
 #define SPECIALISED static inline __attribute__((always_inline))
+#endif
 
 /* Loops whose bounds are constant once they are specialised; and short loops that unrolling would only slow. Given a
- * count, clang unrolls before it knows the bounds, and then leaves a loop. Instrumenting unrolled loops takes minutes.
- */
+ * count, clang unrolls before it knows the bounds, and then leaves a loop. */
 #if defined(TERN_SANITIZED)
 #define UNROLLED_FOR(...) for (__VA_ARGS__)
 #define ROLLED_FOR(...) for (__VA_ARGS__)

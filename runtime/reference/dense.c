@@ -24,17 +24,30 @@ static void finish(const tern_params *params, const tern_array *const *in, const
 typedef double sampler(const tern_dense_params *params, const tern_array *const *in, const int64_t *at, int64_t c,
                        const int64_t *tap);
 
-static void convolve(const tern_params *params, const tern_array *const *in, const tern_array *out, sampler *sample) {
+enum { FILTERS_AT_ONCE = 64 };
+
+/* Computes `count` filters of one group, from output `at` on. They share each sample, which is slow to take. */
+static void convolve_filters(const tern_params *params, const tern_array *const *in, const tern_array *out,
+                             sampler *sample, const int64_t *at, int64_t count) {
     const tern_array *weights = in[TERN_WEIGHTS];
-    tern_shape filter = TERN_SHAPE(1, dim(weights, 1), dim(weights, 2), dim(weights, 3));
+    tern_shape filter = TERN_SHAPE(dim(weights, 1), dim(weights, 2), dim(weights, 3));
+    int64_t first = at[1];
+    int64_t first_channel = first / (dim(out, 1) / params->dense.groups) * dim(weights, 1);
+    double sums[FILTERS_AT_ONCE] = {0};
+    TERN_EACH_INDEX (k, &filter) {
+        double x = sample(&params->dense, in, at, first_channel + k.at[0], k.at + 1);
+        for (int64_t m = 0; m < count; m++)
+            sums[m] += tern_array_real(weights, AT(first + m, k.at[0], k.at[1], k.at[2])) * x;
+    }
+    for (int64_t m = 0; m < count; m++) finish(params, in, out, AT(at[0], first + m, at[2], at[3]), first + m, sums[m]);
+}
+
+static void convolve(const tern_params *params, const tern_array *const *in, const tern_array *out, sampler *sample) {
+    int64_t group_filters = dim(out, 1) / params->dense.groups;
     TERN_EACH_INDEX (index, &out->view.shape) {
-        int64_t m = index.at[1];
-        int64_t first_channel = m / (dim(out, 1) / params->dense.groups) * dim(weights, 1);
-        double sum = 0;
-        TERN_EACH_INDEX (k, &filter)
-            sum += tern_array_real(weights, AT(m, k.at[1], k.at[2], k.at[3])) *
-                   sample(&params->dense, in, index.at, first_channel + k.at[1], k.at + 2);
-        finish(params, in, out, index.at, m, sum);
+        int64_t in_group = index.at[1] % group_filters;
+        if (in_group % FILTERS_AT_ONCE == 0)
+            convolve_filters(params, in, out, sample, index.at, tern_min(FILTERS_AT_ONCE, group_filters - in_group));
     }
 }
 

@@ -103,7 +103,9 @@ static value *declare_constant(decoder *d, const char *name, uint64_t constant) 
 /* Shared variables are declared in the kernel or before it, and take room when they are first used. */
 static value *declare_shared(decoder *d, const char *name) {
     int *used = &d->kernel->signature.shared_bytes;
-    for (const char *at = d->module; (at = strstr(at, ".shared .align ")); at++) {
+    static const char directive[] = ".shared .align ";
+    /* Not strstr, before each call of which ASan measures the whole module. */
+    for (const char *at = d->module; (at = memmem(at, (size_t)(d->at - at), directive, strlen(directive))); at++) {
         char line[2 * LONGEST_WORD], declared[LONGEST_WORD];
         int alignment, size = sizeof(uint64_t);
         snprintf(line, sizeof line, "%.*s", (int)strcspn(at, "\n"), at);
