@@ -51,8 +51,8 @@ SPECIALISED void filter_vector(const tern_depthwise_blocks *b, form f, int64_t b
     numbers sums[ROWS * COLUMNS];
     const number *weights = f.takes_maximum ? NULL : (const number *)b->weights + channel;
     if (!f.takes_maximum) READ_AFRESH(weights);
-    numbers start =
-        f.takes_maximum ? (numbers){0} - (number)INFINITY : load_weights(weights + b->channels * f.side * f.side);
+    numbers start = (numbers){0} - (number)INFINITY;
+    if (!f.takes_maximum) start = load_weights(weights + b->channels * f.side * f.side);
     EACH_OUTPUT sums[i] = start;
     UNROLLED_FOR (int row = 0; row < (ROWS - 1) * f.stride + f.side; row++)
         add_input_row(b, f, sums, row, weights, input_at);
