@@ -258,6 +258,25 @@ def test_firmware_from_the_installed_package(tmp_path, installed, models):
     assert "500 control steps" in run(build_firmware(tmp_path, f"-DCMAKE_PREFIX_PATH={installed}", *models))
 
 
+def test_gcc_accepts_the_neon_kernels():
+    """It is stricter than clang about vector types, and is what a Yocto SDK and a board's own builds use."""
+    gcc = ROOT / ".deps/conda/aarch64/bin/aarch64-conda-linux-gnu-gcc"
+    sources = [*ROOT.glob("runtime/arch/*.c"), *ROOT.glob("runtime/arch/aarch64/*.c")]
+    options = ["-march=armv8.2-a+dotprod+fp16", "-D_GNU_SOURCE", "-DTERN_ISA=baseline"]
+    run(
+        gcc,
+        "-fsyntax-only",
+        "-O2",
+        "-Wall",
+        "-Werror",
+        "-Iruntime",
+        "-Iruntime/include",
+        "-Ishaders",
+        *options,
+        *sources,
+    )
+
+
 def test_firmware_from_a_git_url(tmp_path, models):
     """This is gcc's build of the library too."""
     repository = tmp_path / "tern"
