@@ -111,6 +111,15 @@ static void find_task(tern_head_source *s, tern_head_family family) {
     set_task(s, extras == 1 ? TERN_TASK_ROTATED_BOXES : TERN_TASK_KEY_POINTS, extras);
 }
 
+/* A count of classes is how a caller says to ignore the other fields, but without its angle a rotated box is wrong. */
+static void warn_of_ignored_angle(const tern_head_source *s, tern_head_family family) {
+    int64_t last = 4 + (int64_t)s->head->class_count;
+    if (family != TERN_HEAD_YOLOV8 || !fits(s, family) || tern_dim(s->outputs[0], 1) != last + 1) return;
+    if (tern_squashing_of(s->outputs[0], 1, last)) return;
+    tern_warn(s->graph, "one field after the classes is ignored; if it is the angle of a rotated box, give no count of "
+                        "classes, or give the file the metadata 'task: obb'");
+}
+
 static tern_head_family family_of_pair(const tern_head_source *s, tern_output_pair pair) {
     tern_squashing scores = tern_squashing_of(s->outputs[pair.scores], 2, 0);
     if (tern_squashing_of(s->outputs[pair.boxes], 2, 0))
@@ -145,6 +154,7 @@ static tern_head_family find_family(tern_head_source *s) {
     family = asked == TERN_HEAD_AUTO ? family_from_outputs(s) : asked;
     if ((family == TERN_HEAD_YOLOV5 || family == TERN_HEAD_DECODED) && has_query_rows(s)) family = TERN_HEAD_RTDETR;
     if (family != TERN_HEAD_AUTO && !s->head->class_count) find_task(s, family);
+    if (family != TERN_HEAD_AUTO && s->head->class_count) warn_of_ignored_angle(s, family);
     s->info.preparation = tern_usual_preparation(family);
     if (family == TERN_HEAD_YOLOX && fits(s, family) && tern_has_exponential_sizes(s->outputs[0]))
         return TERN_HEAD_YOLOV5; /* The file decodes its own boxes, but it is still prepared as YOLOX. */

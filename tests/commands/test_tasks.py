@@ -87,6 +87,17 @@ def test_rotated_boxes(detect):
     assert stretched[4] == pytest.approx(np.arctan(np.tan(0.7) / 2), abs=1e-3)
 
 
+def test_an_angle_shows_in_the_graph_and_is_not_ignored_in_silence(detect, tern):
+    y = with_fields(0.5)
+    parts = [("Identity", "a"), ("Sigmoid", "b"), ("Identity", "c")]
+    graph = through(giving(a=y[:, :4], b=logit(y[:, 4:7]), c=y[:, 7:]), y=parts)
+    assert detect(graph, "auto")[0]["rotated"][4] == pytest.approx(0.5)
+    command = [COMMAND, "detect", tern.save(graph), tern.folder / "a.png", "--backend", BACKEND, "--classes"]
+    for classes, warns in ("3", True), ("2", False):
+        done = subprocess.run([*command, classes], capture_output=True, text=True, check=True)
+        assert ("angle of a rotated box" in done.stdout + done.stderr) == warns
+
+
 CENTRED, SHARES = floats([0.5, 0.5, 0.25, 0.5], [0.1, 0.1, 0.1, 0.1])[None], floats([0.05, 0.9, 0.05], [0, 0, 1])[None]
 QUERY = 48, 16, 80, 48, 0.9, 1
 
