@@ -54,6 +54,7 @@ def filters_for(g, x):
 
 
 def convolve(g, x, groups, filters, attributes):
+    require(x.rank == 2 + len(attributes["kernel_shape"]))  # An earlier layer's broadcast may have added an axis.
     shape = [filters, x.shape[1] // groups, *attributes["kernel_shape"]]
     require(math.prod(shape) * x.value.size // x.shape[1] <= MOST_PRODUCTS)
     bias = weights(g, [filters], 1) if g.chance(0.7) else None
