@@ -63,3 +63,19 @@ def test_layers_around_a_large_depthwise_one_run_in_bands(tern, seed):
     steps = json.loads(tern("plan", tern.save(graph), "--backend", "cpu", "--json"))["steps"]
     assert sum(step["primitive"] == "conv" for step in steps) >= 3 * 4 + 2 * 2
     assert_same(tern.run(graph, inputs, "--backend", "cpu"), oracle(graph, inputs))
+
+
+@pytest.mark.parametrize(("channels", "bands"), [(16, 2), (160, 1)])
+def test_a_deep_layer_is_not_repeated_where_bands_meet(plain_tern, channels, bands):
+    nodes = [
+        node("Conv", ["x", "expand"], ["wide"], name="expand"),
+        node("Conv", ["wide", "depthwise"], ["filtered"], group=960, dilations=[4, 4], pads=[4] * 4),
+        node("Conv", ["filtered", "project"], ["y"], name="project"),
+    ]
+    inputs = {"x": noise(1, channels, 32, 32)}
+    constants = {"expand": noise(960, channels, 1, 1), "depthwise": noise(960, 1, 3, 3), "project": noise(8, 960, 1, 1)}
+    graph = model(nodes, inputs, {name: weights / 16 for name, weights in constants.items()})
+    steps = json.loads(plain_tern("plan", plain_tern.save(graph), "--backend", "cpu", "--json"))["steps"]
+    names = [step["name"] for step in steps if step["primitive"] == "conv"]
+    assert (names.count("expand"), names.count("project")) == (bands, 2)
+    assert_same(plain_tern.run(graph, inputs, "--backend", "cpu"), oracle(graph, inputs))

@@ -50,6 +50,16 @@ static int band_count(const tern_node *last, int64_t cache_bytes) {
                          tern_min(tern_dim(x, 2) / LEAST_ROWS, tern_dim(last->outputs[0], 2)));
 }
 
+/* Whether to band the layer before a depthwise one, which must then compute the rows where bands meet twice. */
+static bool is_cheap_to_repeat(const tern_node *first, const tern_node *depthwise, int bands) {
+    enum { MOST_PRODUCTS = 12 }; /* For each element, about what its trip to memory and back would cost. */
+    const tern_window *w = &depthwise->params.dense.window;
+    const tern_value *weights = first->inputs[TERN_WEIGHTS];
+    int64_t repeated_rows = (bands - 1) * (tern_window_extent(w, 0) - w->stride[0]);
+    int64_t depth = tern_elements(weights) / tern_dim(weights, 0);
+    return repeated_rows * depth <= MOST_PRODUCTS * tern_dim(first->outputs[0], 2);
+}
+
 void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes) {
     tern_graph banded = *graph;
     banded.nodes = NULL;
@@ -62,8 +72,9 @@ void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes) {
             TERN_PUSH(graph->job, banded.nodes, banded.node_count) = node;
             continue;
         }
-        const tern_node *first = layer_before(layer_before(node));
-        int depth = first && !ends_chain[first->outputs[0]->id] ? 3 : 2;
+        const tern_node *depthwise = layer_before(node), *first = layer_before(depthwise);
+        bool takes_first = first && !ends_chain[first->outputs[0]->id] && is_cheap_to_repeat(first, depthwise, count);
+        int depth = takes_first ? 3 : 2;
         tern_value *output = node->outputs[0];
         tern_value **bands = TERN_NEW(graph->job, tern_value *, count);
         int64_t height = tern_dim(output, 2);
