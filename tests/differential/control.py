@@ -26,7 +26,8 @@ def scan(g):
     start = g.constant(g.noise(x.shape[:axis] + x.shape[axis + 1 :]))
     nodes = [inner(g.choice(["Add", "Max"]), "se", "t"), inner("Tanh", "t", "u"), inner("Neg", "t", "v")]
     ways = {"scan_input_directions": [g.randint(0, 1)], "scan_output_axes": [g.randrange(x.rank)]}
-    step = body(nodes, [declared("s"), declared("e")], ["inner_u", "inner_v"])
+    # ONNX Runtime needs these shapes, and cannot always infer them.
+    step = body(nodes, [declared(name, shape=start.shape) for name in "se"], ["inner_u", "inner_v"])
     g.add("Scan", start, x, outputs=2, body=step, num_scan_inputs=1, scan_input_axes=[axis], **ways)
 
 
