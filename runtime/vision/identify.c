@@ -154,7 +154,7 @@ static tern_head_family find_family(tern_head_source *s) {
     family = asked == TERN_HEAD_AUTO ? family_from_outputs(s) : asked;
     if ((family == TERN_HEAD_YOLOV5 || family == TERN_HEAD_DECODED) && has_query_rows(s)) family = TERN_HEAD_RTDETR;
     if (family != TERN_HEAD_AUTO && !s->head->class_count) find_task(s, family);
-    if (family != TERN_HEAD_AUTO && s->head->class_count) warn_of_ignored_angle(s, family);
+    if (s->head->class_count) warn_of_ignored_angle(s, family);
     s->info.preparation = tern_usual_preparation(family);
     if (family == TERN_HEAD_YOLOX && fits(s, family) && tern_has_exponential_sizes(s->outputs[0]))
         return TERN_HEAD_YOLOV5; /* The file decodes its own boxes, but it is still prepared as YOLOX. */

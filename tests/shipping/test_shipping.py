@@ -262,19 +262,9 @@ def test_gcc_accepts_the_neon_kernels():
     """It is stricter than clang about vector types, and is what a Yocto SDK and a board's own builds use."""
     gcc = ROOT / ".deps/conda/aarch64/bin/aarch64-conda-linux-gnu-gcc"
     sources = [*ROOT.glob("runtime/arch/*.c"), *ROOT.glob("runtime/arch/aarch64/*.c")]
-    options = ["-march=armv8.2-a+dotprod+fp16", "-D_GNU_SOURCE", "-DTERN_ISA=baseline"]
-    run(
-        gcc,
-        "-fsyntax-only",
-        "-O2",
-        "-Wall",
-        "-Werror",
-        "-Iruntime",
-        "-Iruntime/include",
-        "-Ishaders",
-        *options,
-        *sources,
-    )
+    options = ["-fsyntax-only", "-O2", "-Wall", "-Werror", "-march=armv8.2-a+dotprod+fp16"]
+    preprocessor = ["-D_GNU_SOURCE", "-DTERN_ISA=baseline", "-Iruntime", "-Iruntime/include", "-Ishaders"]
+    run(gcc, *options, *preprocessor, *sources)
 
 
 def test_firmware_from_a_git_url(tmp_path, models):
