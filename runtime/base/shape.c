@@ -55,3 +55,26 @@ tern_index tern_index_at(const tern_shape *shape, int64_t position) {
     }
     return index;
 }
+
+bool tern_shape_for_list(const tern_shape *declared, int64_t count, tern_shape *shape) {
+    if (declared->rank == TERN_OPEN) {
+        *shape = count == 1 ? (tern_shape){0} : TERN_SHAPE(count);
+        return true;
+    }
+    *shape = *declared;
+    int last_open = -1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] == TERN_OPEN) {
+            shape->dims[axis] = 1;
+            last_open = axis;
+        }
+    }
+    if (!tern_shape_fits(shape)) {
+        return false;
+    }
+    int64_t fixed = tern_shape_elements(shape);
+    if (last_open >= 0 && fixed > 0 && count % fixed == 0) {
+        shape->dims[last_open] = count / fixed;
+    }
+    return count == 1 || count == tern_shape_elements(shape);
+}

@@ -21,6 +21,10 @@ int64_t tern_shape_product(const tern_shape *shape, int begin, int end);
 /* The axis of `to` that is `axis` of `from`, when the same elements are reshaped; or -1 if it is split or merged. */
 int tern_shape_kept_axis(const tern_shape *from, int axis, const tern_shape *to);
 
+/* The shape in which a list of numbers fills a declared one. The last open axis takes what the others leave, and any
+ * other is 1. One number fits any shape, and stands for all. Fails if the count does not fit. */
+bool tern_shape_for_list(const tern_shape *declared, int64_t count, tern_shape *shape);
+
 /* As in "1x3x?x?", for messages: pass `tern_shape_text(shape).text` straight to the printing call. */
 typedef struct tern_shape_string {
     char text[TERN_MAX_RANK * 21];

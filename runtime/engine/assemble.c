@@ -1,10 +1,10 @@
 #include "engine/assemble.h"
 
+#include "engine/described.h"
 #include "onnx/import.h"
 #include "onnx/model.h"
 #include "vision/frames.h"
-#include "vision/heads.h"
-#include <stdio.h>
+#include "vision/preparation.h"
 #include <string.h>
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_stop(a->graph->job, TERN_INVALID_ARGUMENT, __VA_ARGS__))
@@ -16,6 +16,7 @@ typedef struct assembly {
     const tern_vision *vision;
     tern_importer *importer;
     tern_value **inputs; /* By the model's input. */
+    bool *is_size;       /* Likewise; see vision/size_inputs.h. */
     tern_value **stored; /* By state. */
     tern_frames *frames; /* By frame input. */
     tern_head_source head;
@@ -58,7 +59,10 @@ static void add_tensor_inputs(assembly *a) {
         REQUIRE(feeds[i] < 2, "input '%s' is named twice among the frames, states and constants",
                 model->inputs[i].name);
         tern_shape shape = tern_onnx_input_shape(a->importer, i);
-        if (!feeds[i]) a->inputs[i] = tern_graph_input(a->graph, model->inputs[i].name, model->inputs[i].type, &shape);
+        a->is_size[i] = !feeds[i] && tern_feeds_size(a->options, &model->inputs[i]);
+        if (!feeds[i] && !a->is_size[i]) {
+            a->inputs[i] = tern_graph_input(a->graph, model->inputs[i].name, model->inputs[i].type, &shape);
+        }
     }
     for (int i = 0; i < a->options->constant_count; i++) {
         int input = input_named(a, a->options->constants[i].name);
@@ -67,12 +71,14 @@ static void add_tensor_inputs(assembly *a) {
 }
 
 /* Boxes are in the pixels of the first image. */
-static void note_image(assembly *a, const tern_shape *shape, const tern_frames *frames) {
+static void note_image(assembly *a, const tern_value *image, const tern_frames *frames) {
+    const tern_shape *shape = &image->shape;
     int axis = tern_channel_axis(shape);
     if (a->head.batch || !axis) return;
     a->head.batch = shape->dims[0];
     a->head.height = shape->dims[axis == 1 ? 2 : 1];
     a->head.width = shape->dims[axis == 1 ? 3 : 2];
+    a->head.input_type = image->type;
     a->head.frames = frames;
 }
 
@@ -85,7 +91,23 @@ static void add_frame_inputs(assembly *a) {
         a->frames[frame] = tern_add_frames(a->graph, a->vision, frame, a->model->inputs[i].type, &shape);
         a->inputs[i] = a->frames[frame].value;
         job->subject = NULL;
-        note_image(a, &shape, &a->frames[frame]);
+        note_image(a, a->inputs[i], &a->frames[frame]);
+    }
+}
+
+static void add_size_inputs(assembly *a) {
+    for (int i = 0; i < a->model->input_count; i++) {
+        if (a->inputs[i]) {
+            note_image(a, a->inputs[i], NULL);
+        }
+    }
+    REQUIRE(a->head.batch || !a->vision->head.family, "a head needs a model that takes images, with 1 or 3 channels");
+    for (int i = 0; i < a->model->input_count; i++) {
+        if (a->is_size[i]) {
+            tern_shape shape = tern_onnx_input_shape(a->importer, i);
+            const int64_t size[] = {a->head.width, a->head.height};
+            a->inputs[i] = tern_add_size_input(a->graph, &a->head.sizes, &a->model->inputs[i], &shape, size);
+        }
     }
 }
 
@@ -119,45 +141,72 @@ static void add_state_outputs(const assembly *a, tern_value *const *sources) {
     }
 }
 
-/* Returns how frames are usually prepared for it. The metadata tells only of the model's own outputs. */
-static tern_preparation identify_head(assembly *a) {
-    if (!a->vision->head.family) return tern_usual_preparation(TERN_HEAD_NONE);
-    for (int i = 0; i < a->model->input_count; i++) note_image(a, &a->inputs[i]->shape, NULL);
-    REQUIRE(a->head.batch, "a head needs a model that takes images, with 1 or 3 channels");
-    if (!a->options->output_count)
-        a->head.metadata = (tern_head_metadata){.task = tern_model_metadata(a->model, "task"),
-                                                .head = tern_model_metadata(a->model, "head"),
-                                                .description = tern_model_metadata(a->model, "description"),
-                                                .key_point_shape = tern_model_metadata(a->model, "kpt_shape")};
+static void identify_head(assembly *a) {
+    a->head.has_own_outputs = a->options->output_count == 0;
+    a->head.metadata = (tern_head_metadata){.task = tern_model_metadata(a->model, "task"),
+                                            .head = tern_model_metadata(a->model, "head"),
+                                            .description = tern_model_metadata(a->model, "description"),
+                                            .key_point_shape = tern_model_metadata(a->model, "kpt_shape"),
+                                            .size = tern_model_metadata(a->model, "imgsz")};
     tern_identify_head(&a->head);
-    return a->head.info.preparation;
 }
 
-/* An Ultralytics model with an open size says which it was trained at. */
-static const tern_engine_options *with_trained_size(tern_job *job, const tern_model *model,
-                                                    const tern_engine_options *options) {
-    const char *size = tern_model_metadata(model, "imgsz");
-    int height, width;
-    if (!options->vision || !size || sscanf(size, " [ %5d , %5d", &height, &width) != 2 || model->input_count != 1 ||
-        options->shape_count || model->inputs->shape.rank != 4)
-        return options;
-    tern_input_shape *given = TERN_NEW(job, tern_input_shape, 1);
-    *given = (tern_input_shape){model->inputs->name, model->inputs->shape};
-    const int64_t trained[] = {1, 3, height, width};
-    for (int axis = 0; axis < 4; axis++)
-        if (given->shape.dims[axis] == TERN_OPEN) given->shape.dims[axis] = trained[axis];
-    tern_engine_options *sized = TERN_NEW(job, tern_engine_options, 1);
-    *sized = *options;
-    sized->shapes = given;
-    sized->shape_count = 1;
-    return sized;
+/* Classifiers are trained on antialiased crops, and detectors mostly on what OpenCV's bilinear scaling gives. Depths
+ * are not averaged, since a hole in them is a 0. */
+static tern_shrinking usual_shrinking(const assembly *a, const tern_frame_input *input, int row, tern_fit fit) {
+    bool is_crop = fit == TERN_FIT_CROP || (input->crops && !a->vision->head.family);
+    bool is_depth = tern_layout_of(input, row)->format == TERN_PIXELS_GREY16;
+    return is_crop && !is_depth ? TERN_SHRINK_ANTIALIASED : TERN_SHRINK_BILINEAR;
 }
 
-void tern_assemble(tern_graph *graph, const void *source, const tern_engine_options *options) {
+static tern_preparation preparation_of(const assembly *a, const tern_frames *frames, int row) {
+    const tern_frame_input *input = frames->input;
+    tern_preparation preparation =
+        input->preparation ? *input->preparation
+                           : tern_preparation_in(&a->head, tern_layout_of(input, row)->format, frames->value->type);
+    if (preparation.shrinking == TERN_SHRINK_USUAL) {
+        preparation.shrinking = usual_shrinking(a, input, row, preparation.fit);
+    }
+    return preparation;
+}
+
+static _Noreturn void refuse_preparation(const assembly *a) {
+    char presets[256] = "";
+    for (const tern_preset *preset = tern_presets; preset->name; preset++) {
+        tern_append(presets, sizeof presets, "%s%s", *presets ? ", " : "", preset->name);
+    }
+    tern_refuse(a->graph->job,
+                "the model's outputs can be read, but nothing shows how it takes its pictures, and a wrong guess would "
+                "only lower its scores. Say how it was trained: with --prepare (%s); with --fit, --order, --scale, "
+                "--mean and --std; or in C with tern_frame_input.preparation. `tern describe` takes the same options, "
+                "and writes them into the file for every program",
+                presets);
+}
+
+/* The head's info ends with the preparation that the first frame really gets. */
+static void prepare_frames(assembly *a, bool may_stay_unsettled) {
+    tern_head_info *info = &a->head.info;
+    for (int frame = 0; frame < a->vision->frame_count; frame++) {
+        const tern_frames *frames = &a->frames[frame];
+        if (!frames->input->preparation && info->preparation_basis == TERN_BASIS_NONE && !may_stay_unsettled) {
+            refuse_preparation(a);
+        }
+        for (int row = 0; row < frames->row_count; row++) {
+            tern_prepare_row(a->graph, frames, row, preparation_of(a, frames, row));
+        }
+    }
+    if (a->vision->frame_count) {
+        info->preparation = preparation_of(a, a->frames, 0);
+        info->preparation_basis = a->frames->input->preparation ? TERN_BASIS_CALLER : info->preparation_basis;
+    }
+}
+
+static void assemble(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
+                     bool may_stay_unsettled) {
     static const tern_vision no_vision;
-    const tern_model *model = source;
     tern_job *job = graph->job;
-    options = with_trained_size(job, model, options);
+    const tern_description *description = tern_read_description(job, tern_model_metadata(model, TERN_DESCRIPTION_KEY));
+    options = tern_complete_options(job, model, description, options);
     int count = options->output_count ? options->output_count : model->output_count;
     int states = options->state_count;
     if (count == 0) tern_refuse(job, "the model has no outputs");
@@ -172,19 +221,33 @@ void tern_assemble(tern_graph *graph, const void *source, const tern_engine_opti
                               options->vision ? options->vision : &no_vision,
                               .importer = tern_onnx_begin(graph, model, options, names, count + states),
                               .inputs = TERN_NEW(job, tern_value *, model->input_count),
+                              .is_size = TERN_NEW(job, bool, model->input_count),
                               .stored = TERN_NEW(job, tern_value *, states)};
     a->frames = TERN_NEW(job, tern_frames, a->vision->frame_count);
-    a->head = (tern_head_source){graph, &a->vision->head, values, names, .output_count = count};
+    a->head =
+        (tern_head_source){graph, &a->vision->head, values, names, .output_count = count, .description = description};
     add_tensor_inputs(a);
     add_frame_inputs(a);
+    add_size_inputs(a);
     add_state_inputs(a);
     tern_onnx_import(a->importer, a->inputs, values);
-    tern_preparation usual = identify_head(a);
-    for (int i = 0; i < a->vision->frame_count; i++) tern_prepare_as_usual(graph, &a->frames[i], usual);
+    if (a->vision->head.family || a->vision->frame_count) {
+        identify_head(a);
+        prepare_frames(a, may_stay_unsettled);
+    }
     const tern_head *head = &a->vision->head;
     if (head->family) tern_add_head(&a->head);
+    graph->head = a->head.info;
     for (int i = 0; i < count && (!head->family || head->keeps_outputs); i++)
         tern_graph_output(graph, names[i], values[i]);
     tern_graph_finish(graph);
     add_state_outputs(a, values + count);
+}
+
+void tern_assemble(tern_graph *graph, const void *source, const tern_engine_options *options) {
+    assemble(graph, source, options, false);
+}
+
+void tern_assemble_to_inspect(tern_graph *graph, const tern_model *model, const tern_engine_options *options) {
+    assemble(graph, model, options, true);
 }

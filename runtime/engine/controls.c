@@ -1,4 +1,4 @@
-/* The engine's own inputs, but for frames: thresholds, whether state carries on, and randomness. */
+/* The engine's own inputs, but for frames: thresholds, sizes, whether state carries on, and randomness. */
 #include "engine/engine.h"
 
 #include <string.h>
@@ -29,7 +29,9 @@ void tern_engine_start_controls(tern_engine *engine) {
     for (int port = engine->input_count; port < engine->first_output; port++) {
         const tern_port_role *role = &engine->ports[port].role;
         void *memory = memset(tern_engine_memory(engine, port), 0, engine->ports[port].info.bound_bytes);
-        if (role->kind == TERN_PORT_THRESHOLDS) memcpy(memory, role->initial, sizeof role->initial);
+        if (role->kind == TERN_PORT_THRESHOLDS || role->kind == TERN_PORT_SIZE) {
+            memcpy(memory, role->initial, sizeof role->initial);
+        }
     }
 }
 

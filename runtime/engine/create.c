@@ -156,6 +156,8 @@ static void record(tern_job *job, void *context) {
     engine->output_count = graph->visible_output_count;
     engine->port_count = plan->port_count;
     engine->overflow_port = graph->overflow_port < 0 ? -1 : graph->input_count + graph->overflow_port;
+    engine->bad_scores_port = graph->bad_scores_port < 0 ? -1 : graph->input_count + graph->bad_scores_port;
+    engine->has_cut_boxes = TERN_NEW(job, bool, 1);
     engine->misfit_port = graph->misfit_port < 0 ? -1 : graph->input_count + graph->misfit_port;
     engine->guarded_names = copy_texts(job, graph->guarded_names, graph->guarded_count);
     engine->guarded_count = graph->guarded_count;
@@ -239,7 +241,7 @@ tern_status tern_engine_create(const tern_model *model, const tern_engine_option
 static void assemble_only(tern_job *job, void *context) {
     creation *c = context;
     c->graph = tern_graph_create(job, tern_reference_evaluate);
-    tern_assemble(c->graph, c->source, c->options);
+    tern_assemble_to_inspect(c->graph, c->source, c->options);
 }
 
 tern_status tern_model_head(const tern_model *model, const tern_engine_options *options, tern_head_info *head,

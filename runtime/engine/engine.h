@@ -45,7 +45,7 @@ struct tern_engine {
 
     tern_engine_port *ports; /* As the plan's first buffers: inputs, the engine's own, outputs, the engine's own. */
     int input_count, first_output, output_count, port_count;
-    int overflow_port, misfit_port, carries_port, random_port; /* Or -1. */
+    int overflow_port, bad_scores_port, misfit_port, carries_port, random_port; /* Or -1. */
     uint64_t random_state;
     const char **guarded_names; /* As in the graph. */
     int guarded_count;
@@ -53,6 +53,9 @@ struct tern_engine {
     tern_engine_camera *cameras;
     int camera_count;
     tern_head_info head;
+    /* Whether a caller had too little room for the last run's boxes. Reading takes a constant engine, hence a pointer.
+     */
+    bool *has_cut_boxes;
 
     tern_engine_info info;
     tern_step_info *steps;

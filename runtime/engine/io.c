@@ -87,6 +87,7 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
 
 bool tern_engine_overflowed(const tern_engine *engine) {
     if (tern_engine_require_idle(engine, NULL) != TERN_OK) return false;
+    if (*engine->has_cut_boxes) return true;
     int port = engine->overflow_port;
     return port >= 0 && engine->ports[port].filled && read_count(engine, port) != 0;
 }

@@ -33,12 +33,22 @@ tern_status tern_engine_detections(const tern_engine *engine, int row, tern_dete
     TERN_TRY(find_table(engine, 0, row, &boxes, error));
     if (!count || capacity < 0 || (capacity && !detections))
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the places for the boxes and their count must not be NULL");
-    const float *from = boxes.values;
-    for (*count = 0; *count < tern_min(capacity, boxes.shape.dims[1]) && from[SCORE] > 0; from += TERN_DETECTION_FIELDS)
+    *count = 0;
+    for (int64_t i = 0; i < boxes.shape.dims[1]; i++) {
+        const float *from = boxes.values + i * TERN_DETECTION_FIELDS;
+        if (!(from[SCORE] > 0)) {
+            break;
+        }
+        if (*count == capacity) {
+            *engine->has_cut_boxes = true;
+            break;
+        }
+        int class_index = from[CLASS] >= 0 && from[CLASS] < 1e9F ? (int)from[CLASS] : -1;
         detections[(*count)++] = (tern_detection){{from[0], from[1], from[2], from[3]},
                                                   from[SCORE],
-                                                  from[CLASS] >= 0 && from[CLASS] < 1e9F ? (int)from[CLASS] : -1,
+                                                  class_index,
                                                   {from[DISPLACEMENT], from[DISPLACEMENT + 1]}};
+    }
     return TERN_OK;
 }
 

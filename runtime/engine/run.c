@@ -29,6 +29,7 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
         if (!input->filled && input->info.bytes)
             return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
                              input->info.name);
+    *engine->has_cut_boxes = false;
     tern_engine_draw_key(engine);
     tern_engine_access_frames(engine, true);
     tern_status status = engine->backend->submit(engine->runner, &submission, error);
@@ -47,6 +48,16 @@ static tern_status check_integers(const tern_engine *engine, tern_error *error) 
                      engine->guarded_names[tern_clamp(number, 1, engine->guarded_count) - 1]);
 }
 
+static tern_status check_scores(const tern_engine *engine, tern_error *error) {
+    if (engine->bad_scores_port < 0 || *(const int32_t *)tern_engine_memory(engine, engine->bad_scores_port) == 0) {
+        return TERN_OK;
+    }
+    return tern_fail(error, TERN_WRONG_RESULT,
+                     "a box has a score that is not from 0 to 1, so the model's outputs are not what its head reads "
+                     "(%s); `tern describe` shows why it was taken so",
+                     *engine->head.fields ? engine->head.fields : "a heat map");
+}
+
 tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error) {
     if (!engine || !engine->running)
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no submitted run to wait for");
@@ -56,6 +67,7 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
     engine->running = false;
     tern_engine_access_frames(engine, false);
     if (status == TERN_OK) status = check_integers(engine, error);
+    if (status == TERN_OK) status = check_scores(engine, error);
     tern_engine_carry_state(engine, status == TERN_OK);
     for (int i = engine->first_output; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;
     return status;

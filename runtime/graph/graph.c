@@ -12,6 +12,7 @@ tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
                           .origin = "",
                           .folding_steps = TERN_FOLDING_STEPS,
                           .overflow_port = -1,
+                          .bad_scores_port = -1,
                           .misfit_port = -1};
     return graph;
 }
@@ -73,6 +74,10 @@ void tern_graph_finish(tern_graph *graph) {
     if (graph->overflow) {
         graph->overflow_port = graph->output_count;
         tern_graph_output(graph, "overflow", graph->overflow);
+    }
+    if (graph->bad_scores) {
+        graph->bad_scores_port = graph->output_count;
+        tern_graph_output(graph, "scores out of range", graph->bad_scores);
     }
 }
 

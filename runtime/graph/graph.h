@@ -51,13 +51,14 @@ typedef enum tern_port_kind {
     TERN_PORT_FRAMES,
     TERN_PORT_FRAME_START,
     TERN_PORT_THRESHOLDS,
+    TERN_PORT_SIZE,      /* The picture's size, for a detector that takes it as an input. */
     TERN_PORT_CARRIES,   /* 0 until state has a value. */
     TERN_PORT_RANDOM_KEY /* Two words, which are new in each run. */
 } tern_port_kind;
 
 typedef struct tern_port_role {
     tern_port_kind kind;
-    float initial[2]; /* The thresholds that a head starts with. */
+    float initial[2]; /* The thresholds that a head starts with, or a size. */
     /* Of frames. */
     int frame, row, buffer_count, import_count;
     tern_image_params image;
@@ -95,10 +96,12 @@ typedef struct tern_graph {
 
     int own_input_count; /* The last inputs. */
     int state_count;     /* The last outputs, which stay on the device. */
-    /* The outputs past these are the engine's own: row counts, two flags, and state. */
+    /* The outputs past these are the engine's own: row counts, three flags, and state. */
     int visible_output_count;
     tern_value *overflow; /* Not 0 if any rows were dropped; or NULL if none can be. */
     int overflow_port;
+    tern_value *bad_scores; /* Not 0 if a head met a score that is not from 0 to 1; or NULL if it cannot. */
+    int bad_scores_port;
     /* The output that is 0 if all integers fitted 32 bits, or else 1 more than an index into `guarded_names`; or -1. */
     int misfit_port;
     const char **guarded_names;

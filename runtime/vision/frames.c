@@ -119,36 +119,22 @@ tern_image_params tern_image_params_for(tern_job *job, const tern_frame_layout *
     return p;
 }
 
-tern_preparation tern_usual_preparation(tern_head_family family) {
-    switch (family) {
-    case TERN_HEAD_NONE:
-    case TERN_HEAD_RTDETR: return (tern_preparation){.scale = 1.0F / 255};
-    case TERN_HEAD_SSD: return (tern_preparation){.scale = 1, .mean = {127, 127, 127}, .deviation = {128, 128, 128}};
-    case TERN_HEAD_DETR:
-    case TERN_HEAD_CLASS_MAP:
-    case TERN_HEAD_DEPTH:
-        return (tern_preparation){
-            .scale = 1.0F / 255, .mean = {0.485F, 0.456F, 0.406F}, .deviation = {0.229F, 0.224F, 0.225F}};
-    case TERN_HEAD_YOLOX: return (tern_preparation){.fit = TERN_FIT_LETTERBOX_CORNER, .padding = 114, .bgr = true};
-    case TERN_HEAD_CENTERNET:
-        return (tern_preparation){.fit = TERN_FIT_LETTERBOX,
-                                  .bgr = true,
-                                  .scale = 1.0F / 255,
-                                  .mean = {0.408F, 0.447F, 0.470F},
-                                  .deviation = {0.289F, 0.274F, 0.278F}};
-    default: return (tern_preparation){.fit = TERN_FIT_LETTERBOX, .padding = 114, .scale = 1.0F / 255};
+tern_preparation tern_preparation_at_depth(tern_preparation preparation, int from_bits, int to_bits) {
+    float finer = (float)((1 << to_bits) - 1) / (float)((1 << from_bits) - 1);
+    if (from_bits != to_bits) {
+        preparation.scale = (preparation.scale ? preparation.scale : 1) / finer;
+        preparation.padding *= finer;
     }
+    return preparation;
 }
 
 tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format format, tern_type type) {
     const float finer = (float)UINT16_MAX / UINT8_MAX;
-    if (format == TERN_PIXELS_GREY16) {
-        usual.scale = (usual.scale ? usual.scale : 1) / finer;
-        usual.padding *= finer;
-    }
+    usual = tern_preparation_at_depth(usual, 8, format == TERN_PIXELS_GREY16 ? 16 : 8);
     if (tern_type_is_real(type)) return usual;
     float zero = type == TERN_INT8 ? 128 : 0;
-    tern_preparation levels = {usual.fit, usual.crop_share, usual.padding, usual.bgr, .mean = {zero, zero, zero}};
+    tern_preparation levels = {usual.fit, usual.crop_share,           usual.padding,
+                               usual.bgr, .mean = {zero, zero, zero}, .shrinking = usual.shrinking};
     if (format == TERN_PIXELS_GREY16 && tern_type_size(type) == 1) levels.scale = 1 / finer;
     return levels;
 }
@@ -174,7 +160,7 @@ static tern_frame_row add_row(tern_graph *graph, tern_port_role role, bool crops
     return (tern_frame_row){port, TERN_EMIT(graph, TERN_OP_IMAGE, &(tern_params){.image = role.image}, frames, start)};
 }
 
-static const tern_frame_layout *layout_of(const tern_frame_input *input, int row) {
+const tern_frame_layout *tern_layout_of(const tern_frame_input *input, int row) {
     return &input->layouts[input->layout_count > 1 ? row : 0];
 }
 
@@ -203,8 +189,7 @@ tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int fr
                                .row = row,
                                .buffer_count = input->buffer_count ? input->buffer_count : 2,
                                .import_count = input->import_count};
-        if (input->preparation) role.preparation = *input->preparation;
-        role.image = tern_image_params_for(job, layout_of(input, row), &role.preparation, size);
+        role.image = tern_image_params_for(job, tern_layout_of(input, row), &role.preparation, size);
         frames.rows[row] = add_row(graph, role, input->crops);
         images[row] = frames.rows[row].image;
     }
@@ -217,13 +202,10 @@ tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int fr
     return frames;
 }
 
-void tern_prepare_as_usual(tern_graph *graph, const tern_frames *frames, tern_preparation usual) {
-    for (int row = 0; row < frames->row_count && !frames->input->preparation; row++) {
-        const tern_frame_layout *layout = layout_of(frames->input, row);
-        tern_port_role *role = &graph->inputs[frames->rows[row].port].role;
-        int size[] = {role->image.channels, role->image.result_size[0], role->image.result_size[1]};
-        role->preparation = tern_preparation_for(usual, layout->format, frames->value->type);
-        role->image = tern_image_params_for(graph->job, layout, &role->preparation, size);
-        frames->rows[row].image->producer->params.image = role->image;
-    }
+void tern_prepare_row(tern_graph *graph, const tern_frames *frames, int row, tern_preparation preparation) {
+    tern_port_role *role = &graph->inputs[frames->rows[row].port].role;
+    int size[] = {role->image.channels, role->image.result_size[0], role->image.result_size[1]};
+    role->preparation = preparation;
+    role->image = tern_image_params_for(graph->job, tern_layout_of(frames->input, row), &preparation, size);
+    frames->rows[row].image->producer->params.image = role->image;
 }

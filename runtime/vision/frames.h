@@ -14,6 +14,9 @@ tern_image_params tern_image_params_for(tern_job *job, const tern_frame_layout *
 /* Where a part of a frame goes in an input whose `size` is [height, width]. */
 tern_image_window tern_fit_window(const tern_preparation *preparation, const int *size, tern_rectangle part);
 
+/* The same preparation, for levels with another number of bits. */
+tern_preparation tern_preparation_at_depth(tern_preparation preparation, int from_bits, int to_bits);
+
 /* A model that takes integers does its own scaling, so it gets plain levels. For any other, 16-bit levels get the range
  * that 8-bit ones would. */
 tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format format, tern_type type);
@@ -37,7 +40,9 @@ typedef struct tern_frames {
 tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int frame, tern_type type,
                             const tern_shape *shape);
 
-/* Sets the preparation, unless the caller has. It follows from the head, which is known only after the import. */
-void tern_prepare_as_usual(tern_graph *graph, const tern_frames *frames, tern_preparation usual);
+const tern_frame_layout *tern_layout_of(const tern_frame_input *input, int row);
+
+/* Each row needs this call. Its preparation may follow from the head, which is known only after the import. */
+void tern_prepare_row(tern_graph *graph, const tern_frames *frames, int row, tern_preparation preparation);
 
 #endif

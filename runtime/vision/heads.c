@@ -1,5 +1,5 @@
 /* What all heads share: the thresholds, NMS, and the way back to the frame's pixels. */
-#include "vision/families.h"
+#include "vision/candidates.h"
 
 #include <math.h>
 
@@ -12,9 +12,9 @@ static tern_value *apart_by_class(const tern_head_source *s, const tern_candidat
     double margin = fmax(side, LEAST_MARGIN);
     tern_value *row = tern_unary(g, TERN_FN_FLOOR, tern_with(g, TERN_FN_MUL, c->classes, 1.0 / SQUARES_ACROSS));
     tern_value *square =
-        tern_join_fields(g, tern_sub(g, c->classes, tern_with(g, TERN_FN_MUL, row, SQUARES_ACROSS)), row);
+        tern_join_columns(g, tern_sub(g, c->classes, tern_with(g, TERN_FN_MUL, row, SQUARES_ACROSS)), row);
     return tern_add(g, tern_clip(g, c->boxes, -margin, side + margin),
-                    tern_with(g, TERN_FN_MUL, tern_join_fields(g, square, square), 2 * (side + margin)));
+                    tern_with(g, TERN_FN_MUL, tern_join_columns(g, square, square), 2 * (side + margin)));
 }
 
 static void watch_for_overflow(tern_graph *g, const tern_candidates *c, tern_value *threshold) {
@@ -34,8 +34,7 @@ static tern_value *scores_of_sound_boxes(tern_graph *g, const tern_candidates *c
 /* The positions among the candidates, [N, limit], filled up with -1. */
 static tern_value *suppress(const tern_head_source *s, tern_candidates c, int64_t limit) {
     tern_graph *g = s->graph;
-    bool needs_nms = tern_family_of(s->info.family)->needs_nms;
-    tern_port_role role = {.kind = TERN_PORT_THRESHOLDS, .initial = {0.25F, needs_nms ? 0.45F : 1}};
+    tern_port_role role = {.kind = TERN_PORT_THRESHOLDS, .initial = {0.25F, s->info.needs_nms ? 0.45F : 1}};
     tern_value *thresholds = tern_graph_own_input(g, role, TERN_FLOAT32, 2);
     tern_value *least_score = tern_slice(g, thresholds, 0, 0, 1, 1), *overlap = tern_slice(g, thresholds, 0, 1, 1, 1);
     watch_for_overflow(g, &c, least_score);
@@ -54,10 +53,10 @@ static tern_value *suppress(const tern_head_source *s, tern_candidates c, int64_
     return tern_concat(g, (tern_value *[]){kept, none}, 2, 1);
 }
 
-/* Masks are costly, so few are made. One box more is sought, to tell if there were too many. */
+/* One box more is sought, to tell if there were too many. */
 static tern_value *keep_boxes(const tern_head_source *s, const tern_candidates *c, int64_t limit) {
     tern_graph *g = s->graph;
-    if (s->info.task != TERN_TASK_MASKS) return suppress(s, *c, limit);
+    if (limit >= tern_dim(c->scores, 1)) return suppress(s, *c, limit);
     tern_value *kept = suppress(s, *c, limit + 1);
     tern_note_overflow(
         g, tern_less(g, tern_integer(g, -1), tern_reduce(g, tern_pick(g, kept, 1, limit), TERN_REDUCE_MAX, 0)));
@@ -87,7 +86,7 @@ static void add_detections(const tern_head_source *s, const tern_candidates *c, 
         corners = tern_to_frame(g, &mapping, corners_of(g, boxes));
     }
     tern_value *columns[] = {tern_reshape(g, tern_into_frame(g, &mapping, corners), boxes->shape),
-                             tern_rows_at(g, tern_join_fields(g, tern_unsqueeze(g, c->scores, 2), c->classes), kept),
+                             tern_rows_at(g, tern_join_columns(g, tern_unsqueeze(g, c->scores, 2), c->classes), kept),
                              c->displacements
                                  ? tern_mul(g, tern_rows_at(g, c->displacements, kept), mapping.step)
                                  : tern_broadcast(g, tern_real(g, 0), TERN_SHAPE(s->batch, tern_dim(kept, 1), 2))};
@@ -99,25 +98,23 @@ static void add_detections(const tern_head_source *s, const tern_candidates *c, 
         tern_graph_output(g, "key_points", zero_unless_kept(g, kept, tern_place_key_points(s, &mapping, extras)));
 }
 
-void tern_add_head(const tern_head_source *s) {
-    enum { USUAL_BOXES = 300, USUAL_MASKS = 64 };
+void tern_add_head(tern_head_source *s) {
+    enum { USUAL_BOXES = 300, USUAL_MASKS = 64 }; /* Masks are costly, so fewer are made. */
     tern_graph *g = s->graph;
-    const tern_family *family = tern_family_of(s->info.family);
+    tern_head_info *info = &s->info;
     g->origin = TERN_HEAD_STEP;
-    g->head = s->info;
-    if (!family->decode) {
-        tern_graph_output(g, "map", tern_decode_map(s, &g->head.class_count));
+    if (info->task == TERN_TASK_CLASS_MAP || info->task == TERN_TASK_DEPTH) {
+        tern_graph_output(g, "map", tern_decode_map(s, &info->class_count));
         return;
     }
-    tern_candidates c = family->decode(s);
+    tern_candidates c = info->family == TERN_HEAD_CENTERNET ? tern_decode_centernet(s) : tern_decode_tables(s);
     if (tern_dim(c.scores, 0) != s->batch)
         tern_refuse(g->job, "the model takes %lld images, but gives boxes for %lld", (long long)s->batch,
                     (long long)tern_dim(c.scores, 0));
-    tern_value **fields[] = {&c.boxes, &c.scores, &c.extras};
-    for (int i = 0; i < TERN_COUNT(fields); i++)
-        if (*fields[i]) *fields[i] = tern_cast(g, *fields[i], TERN_FLOAT32);
-    int usual = s->info.task == TERN_TASK_MASKS ? USUAL_MASKS : USUAL_BOXES;
-    g->head.class_count = (int)c.class_count;
-    g->head.max_detections = s->head->max_detections ? s->head->max_detections : usual;
-    add_detections(s, &c, keep_boxes(s, &c, g->head.max_detections));
+    c.boxes = tern_cast(g, c.boxes, TERN_FLOAT32);
+    c.scores = tern_cast(g, c.scores, TERN_FLOAT32);
+    int usual = info->task == TERN_TASK_MASKS ? USUAL_MASKS : USUAL_BOXES;
+    info->class_count = (int)c.class_count;
+    info->max_detections = s->head->max_detections ? s->head->max_detections : usual;
+    add_detections(s, &c, keep_boxes(s, &c, info->max_detections));
 }

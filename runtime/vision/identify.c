@@ -1,184 +1,461 @@
-/* What a model is: from its metadata, or else from its outputs where those leave no doubt. */
-#include "vision/families.h"
-
+/* Which head a model has. In order, this goes by the caller's own list of fields, the file's description, the graph,
+ * Ultralytics' metadata, and the family that the caller names. The last two are taken on trust, so the graph may still
+ * contradict them. If none settles it, the model is refused. */
+#include "vision/candidates.h"
+#include "vision/evidence.h"
+#include "vision/preparation.h"
 #include <stdio.h>
 #include <string.h>
 
-static bool fits(const tern_head_source *s, tern_head_family family) { return tern_family_of(family)->fits(s); }
+static const tern_extras no_extras;
+
 static bool is_text(const char *text, const char *expected) { return text && strcasecmp(text, expected) == 0; }
-static bool mentions(const char *text, const char *part) { return text && strcasestr(text, part); }
 
-static _Noreturn void refuse(const tern_head_source *s, tern_head_family family) {
-    char shapes[512] = "", others[128] = "";
-    for (int i = 0; i < s->output_count; i++)
-        tern_append(shapes, sizeof shapes, "%s%s", i ? ", " : "", TERN_SHAPE_OF(s->outputs[i]));
-    for (tern_head_family other = TERN_HEAD_YOLOV5; other < TERN_HEAD_AUTO; other++)
-        if (fits(s, other)) tern_append(others, sizeof others, "%s'%s'", *others ? " or " : "", tern_head_name(other));
+static void settle(tern_head_source *s, tern_head_family family, tern_basis basis) {
+    s->info.family = family;
+    s->info.head_basis = basis;
+}
+
+/* ---- Whether fields can be read ---- */
+
+/* Returns NULL, or why the outputs do not have the fields' columns. */
+static const char *misfit(const tern_head_source *s, const tern_fields *fields) {
     tern_job *job = s->graph->job;
-    const char *gives = tern_format(job, "the model gives %s%s for an input of %lldx%lld", shapes,
-                                    tern_is_raw(s->outputs[0]) ? ", straight from its convolutions," : "",
-                                    (long long)s->height, (long long)s->width);
-    const char *advice = *others
-                             ? tern_format(job, "The head %s would fit", others)
-                             : "No head fits; export it with its boxes decoded, or name other tensors as the outputs";
-    if (family == TERN_HEAD_AUTO)
-        tern_refuse(job, "%s, and does not say what that means. %s%s", gives, advice,
-                    *others ? "; name the right one, with --head or tern_head.family" : "");
-    tern_refuse(job, "the head '%s' takes %s, but %s. %s", tern_head_name(family), tern_family_of(family)->takes, gives,
-                advice);
+    tern_box_table boxes = tern_table_of(s, fields, tern_box_start(fields).output);
+    for (int output = 0; output < TERN_MOST_TABLES; output++) {
+        if (fields->widths[output] == 0) {
+            continue;
+        }
+        if (output >= s->output_count) {
+            return tern_format(job, "the model has only %d outputs", s->output_count);
+        }
+        tern_box_table table = tern_table_of(s, fields, output);
+        if (!table.value || (boxes.value && table.images != boxes.images)) {
+            return tern_format(job, "'%.100s' is %s, which is not a table of %d columns with a row for each box",
+                               s->names[output], TERN_SHAPE_OF(s->outputs[output]), fields->widths[output]);
+        }
+    }
+    bool has_cells = tern_has_field(fields, TERN_FIELD_CENTRE_X) && tern_coarsest_stride(s, boxes.rows);
+    if (fields->units == TERN_UNITS_CELLS && !has_cells) {
+        return "boxes in cells are cx,cy,w,h, with a row for each cell from stride 8 up";
+    }
+    const tern_value *prototypes = tern_find_prototypes(s);
+    int coefficients = fields->of[TERN_FIELD_MASK].count;
+    if (coefficients && (!prototypes || tern_dim(prototypes, 1) != coefficients)) {
+        return tern_format(job, "masks need a second output with %d prototypes", coefficients);
+    }
+    return NULL;
 }
 
-static bool has_table(const tern_head_source *s) {
-    return tern_rank(s->outputs[0]) == 3 && tern_is_real(s->outputs[0]) && tern_elements(s->outputs[0]);
+/* A count of classes leaves out the rest of them, and any masks or key points. */
+static bool keep_classes(const tern_head_source *s, tern_fields *fields) {
+    int count = s->head->class_count;
+    if (count == 0) {
+        return true;
+    }
+    for (tern_field field = TERN_FIELD_MASK; field <= TERN_FIELD_SCORED_POINTS; field++) {
+        fields->of[field].count = 0;
+    }
+    tern_columns list = tern_class_columns(fields);
+    if (list.count && count > list.count) {
+        return false;
+    }
+    if (list.count && !tern_has_field(fields, TERN_FIELD_BACKGROUND)) {
+        fields->of[tern_has_field(fields, TERN_FIELD_LOGITS) ? TERN_FIELD_LOGITS : TERN_FIELD_CLASS_SCORES].count =
+            count;
+    }
+    return true;
 }
 
-/* YOLOv5 has three anchors in each cell. */
-static bool has_anchor_rows(const tern_head_source *s) {
-    int64_t rows = has_table(s) ? tern_dim(s->outputs[0], 1) : 0;
-    return rows % 3 == 0 && tern_coarsest_stride(s, rows / 3);
+/* Returns NULL if the model can be read as a family usually is. Otherwise gives the reason, which is empty if the
+ * shapes alone rule it out. */
+static const char *try_family(const tern_head_source *s, tern_head_family family, tern_extras extras,
+                              tern_fields *fields) {
+    if (!tern_family_has_fields(family)) {
+        *fields = (tern_fields){0};
+        bool fits = family == TERN_HEAD_CENTERNET ? tern_fits_centernet(s) : tern_fits_map(s, family);
+        return fits ? NULL : "";
+    }
+    if (!tern_usual_fields(s, family, extras, fields) || misfit(s, fields) || !keep_classes(s, fields)) {
+        return "";
+    }
+    return tern_contradiction(s, fields);
 }
 
-/* Boxes in pixels never come straight from a sigmoid. */
-static bool has_query_rows(const tern_head_source *s) {
-    return s->output_count == 1 && has_table(s) && tern_squashing_of(s->outputs[0], 2, 0) == TERN_BY_SIGMOID &&
-           !has_anchor_rows(s) && !tern_coarsest_stride(s, tern_dim(s->outputs[0], 1)) && fits(s, TERN_HEAD_RTDETR);
+static tern_extras extras_beside_prototypes(const tern_head_source *s) {
+    const tern_value *prototypes = tern_find_prototypes(s);
+    return prototypes ? (tern_extras){TERN_FIELD_MASK, tern_dim(prototypes, 1)} : no_extras;
 }
 
-static void set_task(tern_head_source *s, tern_task task, int64_t extra_fields) {
-    s->info.task = task;
-    s->extra_fields = extra_fields;
+/* ---- Refusals ---- */
+
+static const char *what_it_gives(const tern_head_source *s) {
+    char shapes[512] = "";
+    for (int i = 0; i < s->output_count; i++) {
+        tern_append(shapes, sizeof shapes, "%s%s", i ? ", " : "", TERN_SHAPE_OF(s->outputs[i]));
+    }
+    return tern_format(s->graph->job, "the model gives %s for an input of %lldx%lld", shapes, (long long)s->height,
+                       (long long)s->width);
 }
 
-/* ---- From metadata ---- */
+/* Whether some output has what the graph may have left for the caller to decode. */
+static bool has_undecoded_boxes(const tern_head_source *s) {
+    for (int output = 0; output < tern_min(s->output_count, TERN_MOST_TABLES); output++) {
+        tern_box_table table = tern_find_table(s->outputs[output], (tern_table_size){.batch = s->batch});
+        if (!table.value || table.columns < 4) {
+            continue;
+        }
+        tern_box_finding finding = tern_find_geometry(s->tracer, &table, 0, (int64_t[]){s->width, s->height}).finding;
+        if (finding != TERN_BOX_UNDECODED) {
+            return false;
+        }
+    }
+    return true;
+}
 
-static void read_key_points(tern_head_source *s) {
+/* A map's head takes any tensor of the right shape. But the channels of a class map are all made alike, and CenterNet's
+ * maps have layers of their own. */
+static bool has_likely_maps(const tern_head_source *s, tern_head_family family) {
+    if (family != TERN_HEAD_CLASS_MAP && family != TERN_HEAD_CENTERNET) {
+        return true;
+    }
+    const tern_value *other = s->outputs[family == TERN_HEAD_CENTERNET ? 1 : 0];
+    if (tern_elements(other) == 0) {
+        return false;
+    }
+    tern_origin first = tern_trace(s->tracer, s->outputs[0], (tern_index){0});
+    tern_origin last = tern_trace(s->tracer, other, tern_index_at(&other->shape, tern_elements(other) - 1));
+    bool are_alike = first.source.layer == last.source.layer && first.meaning == last.meaning;
+    return family == TERN_HEAD_CLASS_MAP ? are_alike : !are_alike || !first.source.layer;
+}
+
+/* Only remedies that the graph does not rule out. */
+static const char *remedy(const tern_head_source *s) {
+    char heads[128] = "";
+    for (tern_head_family family = TERN_HEAD_YOLOV5; family <= TERN_HEAD_DEPTH; family++) {
+        tern_fields fields;
+        if (!try_family(s, family, extras_beside_prototypes(s), &fields) && has_likely_maps(s, family)) {
+            tern_append(heads, sizeof heads, "%s'%s'", *heads ? " or " : "", tern_head_words[family]);
+        }
+    }
+    if (*heads) {
+        return tern_format(
+            s->graph->job,
+            "The head %s would fit; name the right one, with --head or tern_head.family. `tern describe` "
+            "can write it into the file",
+            heads);
+    }
+    if (has_undecoded_boxes(s)) {
+        return "No head fits; if it is a detector, export it with its boxes decoded";
+    }
+    return "No head fits; list its columns with --fields or tern_head.fields, which `tern describe` can write into the "
+           "file, or name other tensors as the outputs";
+}
+
+static _Noreturn void refuse_family(const tern_head_source *s, tern_head_family family, const char *reason,
+                                    const char *advice) {
+    tern_refuse(s->graph->job, "the head '%s' takes %s, but %s%s%s. %s", tern_head_words[family],
+                tern_family_takes(family), what_it_gives(s), *reason ? ", and " : "", reason, advice);
+}
+
+/* ---- Ultralytics' metadata ---- */
+
+static tern_extras stated_key_points(const tern_head_source *s) {
     const char *shape = s->metadata.key_point_shape;
-    int count, each;
-    if (!shape || sscanf(shape, " %*1[[(] %5d , %1d", &count, &each) != 2 || count < 1 || each < 2 || each > 3)
+    int count = 0;
+    int each = 0;
+    if (!shape || sscanf(shape, " %*1[[(] %5d , %1d", &count, &each) != 2 || count < 1 || each < 2 || each > 3) {
         tern_refuse(s->graph->job, "the model's task is pose, but its metadata has no kpt_shape like [17, 3]");
-    s->info.key_point_count = count;
-    set_task(s, TERN_TASK_KEY_POINTS, (int64_t)count * each);
+    }
+    return (tern_extras){each == 2 ? TERN_FIELD_POINTS : TERN_FIELD_SCORED_POINTS, (int64_t)count * each};
 }
 
-/* Returns TERN_HEAD_NONE for a task that is not one of Ultralytics'. */
-static tern_head_family family_from_metadata(tern_head_source *s) {
-    const tern_head_metadata *m = &s->metadata;
-    if (is_text(m->task, "classify"))
+static tern_extras stated_extras(const tern_head_source *s) {
+    const char *task = s->has_own_outputs ? s->metadata.task : NULL;
+    if (is_text(task, "segment") && !tern_find_prototypes(s)) {
+        tern_refuse(s->graph->job, "the model's task is segment, but it has no second output of prototypes");
+    }
+    if (is_text(task, "pose")) {
+        return stated_key_points(s);
+    }
+    return is_text(task, "obb") ? (tern_extras){TERN_FIELD_ANGLE, 1} : extras_beside_prototypes(s);
+}
+
+static bool has_ultralytics_task(const tern_head_source *s) {
+    static const char *const tasks[] = {"detect", "segment", "pose", "obb", "semantic", "depth"};
+    for (int i = 0; i < TERN_COUNT(tasks); i++) {
+        if (is_text(s->metadata.task, tasks[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Older files name no head. Their description is "Ultralytics NAME model trained on PATH". */
+static bool is_stated_rtdetr(const tern_head_source *s) {
+    const tern_head_metadata *metadata = &s->metadata;
+    if (metadata->head) {
+        return strcasestr(metadata->head, "detr") != NULL;
+    }
+    const char *mention = metadata->description ? strcasestr(metadata->description, "detr") : NULL;
+    const char *path = mention ? strstr(metadata->description, "trained on") : NULL;
+    return mention && (!path || mention < path);
+}
+
+/* The metadata does not say whether the boxes have been chosen. A row for each cell, or three, shows that they have
+ * not. */
+static tern_head_family stated_family(const tern_head_source *s) {
+    const tern_value *table = s->outputs[0];
+    if (is_text(s->metadata.task, "semantic")) {
+        return TERN_HEAD_CLASS_MAP;
+    }
+    if (is_text(s->metadata.task, "depth")) {
+        return TERN_HEAD_DEPTH;
+    }
+    if (is_stated_rtdetr(s)) {
+        return TERN_HEAD_RTDETR;
+    }
+    if (tern_rank(table) == 3 && tern_coarsest_stride(s, tern_dim(table, 2))) {
+        return TERN_HEAD_YOLOV8;
+    }
+    bool has_anchors = tern_rank(table) == 3 && tern_dim(table, 1) % 3 == 0;
+    return has_anchors && tern_coarsest_stride(s, tern_dim(table, 1) / 3) ? TERN_HEAD_YOLOV5 : TERN_HEAD_DECODED;
+}
+
+/* ---- Each source ---- */
+
+/* The family whose usual fields are nearest. It is only a name: the fields are what is read. */
+static tern_head_family family_of_fields(const tern_head_source *s) {
+    const tern_fields *fields = &s->fields;
+    tern_columns list = tern_class_columns(fields);
+    tern_columns background = fields->of[TERN_FIELD_BACKGROUND];
+    if (fields->units == TERN_UNITS_CELLS) {
+        return TERN_HEAD_YOLOX;
+    }
+    if (background.count) {
+        return background.first < list.first ? TERN_HEAD_SSD : TERN_HEAD_DETR;
+    }
+    if (tern_is_rtdetr(s) || (s->is_ultralytics && is_stated_rtdetr(s)) || (list.count && !fields->needs_nms)) {
+        return TERN_HEAD_RTDETR;
+    }
+    if (list.count == 0) {
+        return TERN_HEAD_DECODED;
+    }
+    return tern_has_field(fields, TERN_FIELD_SCORE) ? TERN_HEAD_YOLOV5 : TERN_HEAD_YOLOV8;
+}
+
+static void require_classes(tern_head_source *s) {
+    int count = tern_class_columns(&s->fields).count;
+    if (!keep_classes(s, &s->fields)) {
+        tern_stop(s->graph->job, TERN_INVALID_ARGUMENT, "%d classes are asked for, but the model has only %d",
+                  s->head->class_count, count);
+    }
+}
+
+static void use_callers_fields(tern_head_source *s) {
+    const tern_head *head = s->head;
+    tern_fields *fields = &s->fields;
+    *fields = (tern_fields){.units = head->units, .has_columns_first = head->family == TERN_HEAD_YOLOV8};
+    const char *problem = tern_parse_fields(s->graph->job, head->fields, fields);
+    if (problem || (problem = misfit(s, fields))) {
+        tern_stop(s->graph->job, TERN_INVALID_ARGUMENT, "the fields '%.200s' cannot be read: %s", head->fields,
+                  problem);
+    }
+    require_classes(s);
+    tern_geometry geometry = tern_geometry_of(s, fields);
+    bool is_found = geometry.finding == TERN_BOX_FOUND;
+    if (fields->units == TERN_UNITS_USUAL && !is_found) {
+        tern_refuse(s->graph->job, "the graph does not show whether the boxes are in pixels or from 0 to 1; say which, "
+                                   "with --units or tern_head.units");
+    }
+    if (fields->units == TERN_UNITS_USUAL) {
+        fields->units = geometry.units;
+    }
+    problem = is_found ? tern_contradiction(s, fields) : NULL;
+    if (problem) {
+        tern_refuse(s->graph->job, "the graph shows that the fields are not '%.200s': %s", head->fields, problem);
+    }
+    bool is_named = tern_family_has_fields(head->family);
+    bool is_named_without_nms =
+        head->family == TERN_HEAD_DECODED || head->family == TERN_HEAD_RTDETR || head->family == TERN_HEAD_DETR;
+    fields->needs_nms = is_found ? !geometry.is_selected : !is_named_without_nms;
+    settle(s, is_named ? head->family : family_of_fields(s), TERN_BASIS_CALLER);
+}
+
+static void use_description(tern_head_source *s) {
+    tern_head_family family = s->description->family;
+    s->fields = s->description->fields;
+    const char *problem =
+        tern_family_has_fields(family) ? misfit(s, &s->fields) : try_family(s, family, no_extras, &s->fields);
+    if (problem) {
+        tern_refuse(s->graph->job, "the file's description does not fit the model: %s; describe the original again",
+                    *problem ? problem : "its outputs are not those of the [head] family");
+    }
+    require_classes(s);
+    settle(s, family, TERN_BASIS_DESCRIPTION);
+}
+
+/* An exporter may take a picture's size the other way round, and then its boxes do not span the picture. */
+static const char *read_graph(tern_head_source *s, tern_extras extras) {
+    const char *doubt = tern_read_fields(s, extras, &s->fields);
+    if (doubt && s->sizes.count && s->width != s->height) {
+        tern_swap_size_inputs(s->graph, &s->sizes);
+        if (!tern_read_fields(s, extras, &s->fields)) {
+            return NULL;
+        }
+        tern_swap_size_inputs(s->graph, &s->sizes);
+    }
+    return doubt;
+}
+
+/* A named head that the model does not even fit is a mistake. One that it fits, but is not, is corrected. */
+static void compare_with_named(const tern_head_source *s, tern_extras extras) {
+    tern_head_family asked = s->head->family;
+    tern_head_family found = s->info.family;
+    if (asked == TERN_HEAD_AUTO || asked == found) {
+        return;
+    }
+    tern_fields usual;
+    const char *reason = try_family(s, asked, extras, &usual);
+    if (reason && !*reason) {
+        refuse_family(s, asked, "", tern_format(s->graph->job, "The head '%s' would fit", tern_head_words[found]));
+    }
+    if (memcmp(usual.of, s->fields.of, sizeof usual.of) != 0 || usual.units != s->fields.units) {
+        tern_warn(s->graph,
+                  tern_format(s->graph->job, "the model needs the head '%s', so that is used in place of '%s'",
+                              tern_head_words[found], tern_head_words[asked]));
+    }
+}
+
+/* A count of classes is how a caller says to ignore the other columns, but without its angle a rotated box is wrong. */
+static void refuse_ignored_angle(const tern_head_source *s) {
+    const tern_fields *fields = &s->fields;
+    tern_columns list = tern_class_columns(fields);
+    tern_columns next = {list.output, list.first + list.count, 1};
+    if (s->head->class_count == 0 || list.count == 0 || tern_has_field(fields, TERN_FIELD_ANGLE) ||
+        next.first + 1 != fields->widths[list.output]) {
+        return;
+    }
+    if (tern_origin_of(s, fields, next).meaning != TERN_MEANS_SCORE) {
+        tern_refuse(s->graph->job,
+                    "one column follows the %d classes, and it may be the angle of a rotated box; list "
+                    "the columns with --fields or tern_head.fields, and that one as angle or as _",
+                    list.count);
+    }
+}
+
+static void use_named_family(tern_head_source *s, tern_extras extras) {
+    tern_head_family asked = s->head->family;
+    const char *reason = try_family(s, asked, extras, &s->fields);
+    if (reason) {
+        refuse_family(s, asked, reason, remedy(s));
+    }
+    refuse_ignored_angle(s);
+    settle(s, asked, TERN_BASIS_CALLER);
+}
+
+static void find_head(tern_head_source *s) {
+    tern_head_family asked = s->head->family;
+    if (s->has_own_outputs && is_text(s->metadata.task, "classify")) {
         tern_refuse(s->graph->job,
                     "the model is a classifier, which has no head; use `tern classify`, or read its output");
-    if (is_text(m->task, "semantic")) return TERN_HEAD_CLASS_MAP;
-    if (is_text(m->task, "depth")) return TERN_HEAD_DEPTH;
-    if (is_text(m->task, "segment")) {
-        const tern_value *prototypes = tern_find_prototypes(s);
-        if (!prototypes)
-            tern_refuse(s->graph->job, "the model's task is segment, but it has no second output of prototypes");
-        set_task(s, TERN_TASK_MASKS, tern_dim(prototypes, 1));
-    } else if (is_text(m->task, "pose")) {
-        read_key_points(s);
-    } else if (is_text(m->task, "obb")) {
-        set_task(s, TERN_TASK_ROTATED_BOXES, 1);
-    } else if (!is_text(m->task, "detect")) {
-        return TERN_HEAD_NONE;
     }
-    if (mentions(m->head, "detr") || mentions(m->description, "rtdetr") || mentions(m->description, "rt-detr") ||
-        has_query_rows(s))
-        return TERN_HEAD_RTDETR;
-    if (has_table(s) && tern_coarsest_stride(s, tern_dim(s->outputs[0], 2)) && fits(s, TERN_HEAD_YOLOV8))
-        return TERN_HEAD_YOLOV8;
-    if (has_anchor_rows(s) && fits(s, TERN_HEAD_YOLOV5)) return TERN_HEAD_YOLOV5;
-    return fits(s, TERN_HEAD_DECODED) ? TERN_HEAD_DECODED : TERN_HEAD_YOLOV8;
-}
-
-/* ---- From outputs ---- */
-
-/* In YOLOv8's layout the classes are the fields that come from a sigmoid, and whatever follows them shows the task. */
-static void find_task(tern_head_source *s, tern_head_family family) {
-    const tern_value *x = s->outputs[0], *prototypes = tern_find_prototypes(s);
-    bool may_have_masks = family == TERN_HEAD_YOLOV5 || family == TERN_HEAD_YOLOV8 || family == TERN_HEAD_DECODED;
-    if (prototypes && may_have_masks) set_task(s, TERN_TASK_MASKS, tern_dim(prototypes, 1));
-    if (prototypes || family != TERN_HEAD_YOLOV8 || !fits(s, family)) return;
-    int64_t fields = tern_dim(x, 1), first = 4;
-    while (first < fields && tern_squashing_of(x, 1, first)) first++;
-    int64_t extras = fields - first;
-    if (first == 4 || extras == 0) return;
-    int each = extras > 2 && tern_squashing_of(x, 1, first + 2) ? 3 : 2;
-    if (extras > 1 && extras % each)
-        tern_refuse(s->graph->job,
-                    "the model has %lld fields after its %lld classes, which are neither key points nor an angle; give "
-                    "that number of classes, with --classes or tern_head.class_count",
-                    (long long)extras, (long long)first - 4);
-    s->info.key_point_count = (int)(extras / each);
-    set_task(s, extras == 1 ? TERN_TASK_ROTATED_BOXES : TERN_TASK_KEY_POINTS, extras);
-}
-
-/* A count of classes is how a caller says to ignore the other fields, but without its angle a rotated box is wrong. */
-static void warn_of_ignored_angle(const tern_head_source *s, tern_head_family family) {
-    int64_t last = 4 + (int64_t)s->head->class_count;
-    if (family != TERN_HEAD_YOLOV8 || !fits(s, family) || tern_dim(s->outputs[0], 1) != last + 1) return;
-    if (tern_squashing_of(s->outputs[0], 1, last)) return;
-    tern_warn(s->graph, "one field after the classes is ignored; if it is the angle of a rotated box, give no count of "
-                        "classes, or give the file the metadata 'task: obb'");
-}
-
-static tern_head_family family_of_pair(const tern_head_source *s, tern_output_pair pair) {
-    tern_squashing scores = tern_squashing_of(s->outputs[pair.scores], 2, 0);
-    if (tern_squashing_of(s->outputs[pair.boxes], 2, 0))
-        return scores == TERN_BY_SIGMOID ? TERN_HEAD_RTDETR : TERN_HEAD_AUTO;
-    return scores == TERN_BY_SOFTMAX ? TERN_HEAD_SSD : TERN_HEAD_AUTO;
-}
-
-static tern_head_family family_from_outputs(const tern_head_source *s) {
-    const tern_value *x = s->outputs[0];
-    tern_output_pair pair = tern_find_pair(s);
-    if (pair.boxes >= 0 && tern_dim(s->outputs[pair.scores], 2) > 1) return family_of_pair(s, pair);
-    if (has_query_rows(s)) return TERN_HEAD_RTDETR;
-    if (fits(s, TERN_HEAD_CENTERNET)) return TERN_HEAD_CENTERNET;
-    if (fits(s, TERN_HEAD_YOLOX)) return tern_is_raw(x) ? TERN_HEAD_YOLOX : TERN_HEAD_AUTO;
-    if (fits(s, TERN_HEAD_YOLOV5) && (has_anchor_rows(s) || tern_rank(x) == 4)) return TERN_HEAD_YOLOV5;
-    if (fits(s, TERN_HEAD_YOLOV8) && tern_coarsest_stride(s, tern_dim(x, 2)))
-        return tern_squashing_of(x, 1, 4) || tern_find_prototypes(s) ? TERN_HEAD_YOLOV8 : TERN_HEAD_AUTO;
-    /* In a batch of tables, a seventh column may be an angle. */
-    bool is_doubtful = (has_table(s) && tern_dim(x, 2) == 7) || tern_has_doubtful_scores(s);
-    return tern_find_prototypes(s) || (fits(s, TERN_HEAD_DECODED) && !is_doubtful) ? TERN_HEAD_DECODED : TERN_HEAD_AUTO;
-}
-
-/* ---- Both ---- */
-
-static tern_head_family find_family(tern_head_source *s) {
-    tern_head_family asked = s->head->family, family = family_from_metadata(s);
-    if (family) {
-        /* Ultralytics letterboxes for all its models but RT-DETR. */
-        s->info.preparation = tern_usual_preparation(family == TERN_HEAD_RTDETR ? family : TERN_HEAD_YOLOV8);
-        return family;
+    tern_extras extras = stated_extras(s);
+    if (asked != TERN_HEAD_AUTO && !tern_family_has_fields(asked)) {
+        use_named_family(s, extras);
+        return;
     }
-    family = asked == TERN_HEAD_AUTO ? family_from_outputs(s) : asked;
-    if ((family == TERN_HEAD_YOLOV5 || family == TERN_HEAD_DECODED) && has_query_rows(s)) family = TERN_HEAD_RTDETR;
-    if (family != TERN_HEAD_AUTO && !s->head->class_count) find_task(s, family);
-    if (s->head->class_count) warn_of_ignored_angle(s, family);
-    s->info.preparation = tern_usual_preparation(family);
-    if (family == TERN_HEAD_YOLOX && fits(s, family) && tern_has_exponential_sizes(s->outputs[0]))
-        return TERN_HEAD_YOLOV5; /* The file decodes its own boxes, but it is still prepared as YOLOX. */
-    return family;
+    const char *doubt = read_graph(s, extras);
+    if (!doubt) {
+        require_classes(s);
+        settle(s, family_of_fields(s), TERN_BASIS_GRAPH);
+    } else if (s->is_ultralytics && s->has_own_outputs && !try_family(s, stated_family(s), extras, &s->fields)) {
+        settle(s, stated_family(s), TERN_BASIS_METADATA);
+    } else if (asked != TERN_HEAD_AUTO) {
+        use_named_family(s, extras);
+    } else if (tern_names_centernet(s) && !try_family(s, TERN_HEAD_CENTERNET, extras, &s->fields)) {
+        settle(s, TERN_HEAD_CENTERNET, TERN_BASIS_GRAPH);
+    } else {
+        tern_refuse(s->graph->job, "%s, and does not say what that means: %s. %s", what_it_gives(s), doubt, remedy(s));
+    }
+    compare_with_named(s, extras);
+}
+
+/* ---- All sources ---- */
+
+/* A quantiser that was let into the head gives the scores the step that boxes in pixels need. */
+static void refuse_coarse_scores(const tern_head_source *s) {
+    const double coarsest_step = 1.0 / 16;
+    const tern_field scores[] = {TERN_FIELD_SCORE, TERN_FIELD_CLASS_SCORES};
+    for (int i = 0; i < TERN_COUNT(scores); i++) {
+        if (!tern_has_field(&s->fields, scores[i])) {
+            continue;
+        }
+        double step = tern_origin_of(s, &s->fields, s->fields.of[scores[i]]).quantization_step;
+        if (step > coarsest_step) {
+            tern_refuse(s->graph->job,
+                        "the model rounds its scores to steps of %.3g, as when they share one 8-bit scale with the "
+                        "boxes, so it cannot find anything; quantise it again without the nodes after its last "
+                        "convolutions",
+                        step);
+        }
+    }
+}
+
+static void complete_head(tern_head_source *s) {
+    tern_head_info *info = &s->info;
+    const tern_fields *fields = &s->fields;
+    info->task = tern_task_of(fields);
+    if (info->family == TERN_HEAD_CLASS_MAP || info->family == TERN_HEAD_DEPTH) {
+        info->task = info->family == TERN_HEAD_DEPTH ? TERN_TASK_DEPTH : TERN_TASK_CLASS_MAP;
+    }
+    if (!tern_family_has_fields(info->family)) {
+        return;
+    }
+    refuse_coarse_scores(s);
+    tern_columns x = tern_box_start(fields);
+    tern_box_table boxes = tern_table_of(s, fields, x.output);
+    tern_order_size_inputs(s->tracer, &s->sizes, &boxes, x.first, (int64_t[]){s->width, s->height});
+    tern_write_fields(fields, info->fields, sizeof info->fields);
+    info->key_point_count = tern_key_point_count(fields);
+    info->units = fields->units;
+    info->has_columns_first = tern_has_columns_first(&boxes);
+    info->needs_nms = fields->needs_nms;
+}
+
+static bool is_described(const tern_head_source *s) {
+    tern_head_family asked = s->head->family;
+    tern_head_family described = s->has_own_outputs ? s->description->family : TERN_HEAD_NONE;
+    return described != TERN_HEAD_NONE && (asked == TERN_HEAD_AUTO || asked == described);
 }
 
 void tern_identify_head(tern_head_source *s) {
     const tern_head *head = s->head;
-    tern_job *job = s->graph->job;
-    if ((unsigned)head->family > TERN_HEAD_AUTO || head->class_count < 0 || head->max_candidates < 0 ||
-        head->max_detections < 0)
-        tern_stop(job, TERN_INVALID_ARGUMENT,
-                  "the head's family is not a tern_head_family, or one of its counts is negative");
-    s->info = (tern_head_info){.task = TERN_TASK_BOXES, .width = (int)s->width, .height = (int)s->height};
-    tern_head_family family = s->info.family = find_family(s);
-    if (head->family != TERN_HEAD_AUTO && head->family != family) {
-        if (!fits(s, head->family)) refuse(s, head->family);
-        tern_warn(s->graph, tern_format(job, "the model needs the head '%s', so that is used in place of '%s'",
-                                        tern_head_name(family), tern_head_name(head->family)));
+    if ((unsigned)head->family > TERN_HEAD_AUTO || (unsigned)head->units > TERN_UNITS_CELLS || head->class_count < 0 ||
+        head->max_candidates < 0 || head->max_detections < 0) {
+        tern_stop(
+            s->graph->job, TERN_INVALID_ARGUMENT,
+            "the head's family is not a tern_head_family, its units are not tern_box_units, or a count is negative");
     }
-    if (family == TERN_HEAD_AUTO || !fits(s, family)) refuse(s, family);
-    if (family == TERN_HEAD_CLASS_MAP) s->info.task = TERN_TASK_CLASS_MAP;
-    if (family == TERN_HEAD_DEPTH) s->info.task = TERN_TASK_DEPTH;
-    bool is_optional = s->info.task == TERN_TASK_MASKS || s->info.task == TERN_TASK_KEY_POINTS;
-    if (head->class_count && is_optional) s->info.task = TERN_TASK_BOXES;
-    if (s->info.task != TERN_TASK_KEY_POINTS) s->info.key_point_count = 0;
+    if (head->units && !head->fields) {
+        tern_stop(s->graph->job, TERN_INVALID_ARGUMENT, "a head's units go with its fields; give both, or neither");
+    }
+    s->tracer = tern_tracer_create(s->graph);
+    s->tracer->pairs = s->sizes.pairs;
+    s->tracer->pair_count = s->sizes.count;
+    s->is_ultralytics = has_ultralytics_task(s);
+    s->info = (tern_head_info){.width = (int)s->width, .height = (int)s->height};
+    if (head->family == TERN_HEAD_NONE) {
+        s->info.gives_probabilities = tern_meaning_of(s, s->outputs[0]) == TERN_MEANS_SCORE;
+    } else {
+        if (head->fields) {
+            use_callers_fields(s);
+        } else if (is_described(s)) {
+            use_description(s);
+        } else {
+            find_head(s);
+        }
+        complete_head(s);
+    }
+    tern_find_preparation(s);
 }

@@ -1,5 +1,5 @@
 /* Models that give a class or a depth for each pixel. */
-#include "vision/families.h"
+#include "vision/candidates.h"
 
 /* The first output as [N, C, H, W], or NULL. Its channels may be first or last. */
 static tern_value *as_planes(const tern_head_source *s) {
@@ -16,14 +16,13 @@ static tern_value *as_planes(const tern_head_source *s) {
     return NULL;
 }
 
-static bool fits_classes(const tern_head_source *s) {
+bool tern_fits_map(const tern_head_source *s, tern_head_family family) {
     const tern_value *x = as_planes(s);
-    return x && tern_is_real(x) == (tern_dim(x, 1) > 1);
-}
-
-static bool fits_depth(const tern_head_source *s) {
-    const tern_value *x = as_planes(s);
-    return x && tern_is_real(x) && tern_dim(x, 1) == 1;
+    if (!x) {
+        return false;
+    }
+    bool has_one_channel = tern_dim(x, 1) == 1;
+    return family == TERN_HEAD_DEPTH ? tern_is_real(x) && has_one_channel : tern_is_real(x) != has_one_channel;
 }
 
 tern_value *tern_decode_map(const tern_head_source *s, int *class_count) {
@@ -32,7 +31,3 @@ tern_value *tern_decode_map(const tern_head_source *s, int *class_count) {
     if (*class_count) x = tern_reduce(s->graph, x, TERN_REDUCE_ARG_MAX, 1);
     return tern_cast(s->graph, tern_pick(s->graph, x, 1, 0), TERN_FLOAT32);
 }
-
-const tern_family tern_class_map = {"classes", "scores N x classes x H x W, or integers N x H x W", fits_classes, NULL,
-                                    false};
-const tern_family tern_depth = {"depth", "a map N x H x W, or N x 1 x H x W", fits_depth, NULL, false};

@@ -1,6 +1,6 @@
 /* Rotated boxes. Their overlap is ProbIoU, which these detectors are trained with: each box is taken as a Gaussian, and
  * the overlap follows from the Bhattacharyya distance between two. */
-#include "vision/families.h"
+#include "vision/candidates.h"
 
 #include <math.h>
 
@@ -13,16 +13,16 @@ static tern_value *pairwise(tern_graph *g, tern_function function, tern_value *x
 }
 
 static tern_value *centres_of(tern_graph *g, tern_value *boxes) {
-    return times(g, tern_add(g, tern_fields(g, boxes, 0, 2), tern_fields(g, boxes, 2, 2)), 0.5);
+    return times(g, tern_add(g, tern_columns_of(g, boxes, 0, 2), tern_columns_of(g, boxes, 2, 2)), 0.5);
 }
 
 static tern_value *sizes_of(tern_graph *g, tern_value *boxes) {
-    return tern_sub(g, tern_fields(g, boxes, 2, 2), tern_fields(g, boxes, 0, 2));
+    return tern_sub(g, tern_columns_of(g, boxes, 2, 2), tern_columns_of(g, boxes, 0, 2));
 }
 
 static tern_value *distances(tern_graph *g, tern_value *boxes, tern_value *angles) {
     tern_value *variances = times(g, squared(g, sizes_of(g, boxes)), 1.0 / 12), *centres = centres_of(g, boxes);
-    tern_value *along = tern_fields(g, variances, 0, 1), *across = tern_fields(g, variances, 1, 1);
+    tern_value *along = tern_columns_of(g, variances, 0, 1), *across = tern_columns_of(g, variances, 1, 1);
     tern_value *cos = tern_unary(g, TERN_FN_COS, angles), *sin = tern_unary(g, TERN_FN_SIN, angles);
     tern_value *excess = tern_sub(g, along, across);
 
@@ -32,8 +32,8 @@ static tern_value *distances(tern_graph *g, tern_value *boxes, tern_value *angle
     tern_value *xy = pairwise(g, TERN_FN_ADD, tern_mul(g, excess, tern_mul(g, cos, sin)));
     tern_value *determinant = tern_sub(g, tern_mul(g, xx, yy), squared(g, xy));
 
-    tern_value *dx = pairwise(g, TERN_FN_SUB, tern_fields(g, centres, 0, 1));
-    tern_value *dy = pairwise(g, TERN_FN_SUB, tern_fields(g, centres, 1, 1));
+    tern_value *dx = pairwise(g, TERN_FN_SUB, tern_columns_of(g, centres, 0, 1));
+    tern_value *dy = pairwise(g, TERN_FN_SUB, tern_columns_of(g, centres, 1, 1));
     tern_value *apart = tern_sub(g, tern_add(g, tern_mul(g, xx, squared(g, dy)), tern_mul(g, yy, squared(g, dx))),
                                  times(g, tern_mul(g, xy, tern_mul(g, dx, dy)), 2));
     tern_value *spreads =
@@ -68,12 +68,13 @@ static tern_value *length_of(tern_graph *g, tern_value *vectors) {
 tern_value *tern_place_rotated(tern_graph *g, const tern_mapping *m, tern_value *boxes, tern_value *angles,
                                tern_value **around) {
     tern_value *cos = tern_unary(g, TERN_FN_COS, angles), *sin = tern_unary(g, TERN_FN_SIN, angles);
-    tern_value *heading = tern_join_fields(g, cos, sin), *sizes = sizes_of(g, boxes);
+    tern_value *heading = tern_join_columns(g, cos, sin), *sizes = sizes_of(g, boxes);
     tern_value *stretched = tern_mul(g, heading, m->step);
-    tern_value *along = tern_mul(g, stretched, tern_fields(g, sizes, 0, 1));
-    tern_value *across = tern_mul(g, tern_mul(g, tern_join_fields(g, sin, cos), m->step), tern_fields(g, sizes, 1, 1));
-    tern_value *cross = tern_sub(g, tern_mul(g, cos, tern_fields(g, stretched, 1, 1)),
-                                 tern_mul(g, sin, tern_fields(g, stretched, 0, 1)));
+    tern_value *along = tern_mul(g, stretched, tern_columns_of(g, sizes, 0, 1));
+    tern_value *across =
+        tern_mul(g, tern_mul(g, tern_join_columns(g, sin, cos), m->step), tern_columns_of(g, sizes, 1, 1));
+    tern_value *cross = tern_sub(g, tern_mul(g, cos, tern_columns_of(g, stretched, 1, 1)),
+                                 tern_mul(g, sin, tern_columns_of(g, stretched, 0, 1)));
     tern_value *dot = tern_reduce(g, tern_mul(g, heading, stretched), TERN_REDUCE_SUM, 2);
     tern_value *centres = tern_to_frame(g, m, centres_of(g, boxes));
     *around = tern_corners_around(g, centres,

@@ -1,5 +1,5 @@
 /* The way back to the frame's pixels, and the masks and key points of the boxes that are kept. */
-#include "vision/families.h"
+#include "vision/candidates.h"
 
 /* A tern_image_window, which is known at load unless the frame is cropped. */
 static tern_value *window_of(const tern_head_source *s, int row) {
@@ -33,13 +33,6 @@ tern_value *tern_into_frame(tern_graph *g, const tern_mapping *m, tern_value *po
     return tern_apply(g, TERN_FN_CLAMP, points, m->origin, tern_add(g, m->origin, m->extent));
 }
 
-tern_value *tern_find_prototypes(const tern_head_source *s) {
-    tern_value *x = s->output_count == 2 && tern_rank(s->outputs[0]) == 3 ? s->outputs[1] : NULL;
-    bool fits =
-        x && tern_rank(x) == 4 && tern_is_real(x) && !x->count && tern_elements(x) && tern_dim(x, 0) == s->batch;
-    return fits && tern_dim(x, 2) * s->width == tern_dim(x, 3) * s->height ? x : NULL;
-}
-
 tern_value *tern_mix_masks(const tern_head_source *s, tern_value *coefficients) {
     tern_graph *g = s->graph;
     tern_value *prototypes = tern_cast(g, tern_find_prototypes(s), TERN_FLOAT32);
@@ -47,12 +40,12 @@ tern_value *tern_mix_masks(const tern_head_source *s, tern_value *coefficients) 
     return tern_split_axis(g, logits, 2, TERN_SHAPE(tern_dim(prototypes, 2), tern_dim(prototypes, 3)));
 }
 
-tern_value *tern_place_key_points(const tern_head_source *s, const tern_mapping *m, tern_value *fields) {
+tern_value *tern_place_key_points(const tern_head_source *s, const tern_mapping *m, tern_value *columns) {
     tern_graph *g = s->graph;
-    int64_t boxes = tern_dim(fields, 1), count = s->info.key_point_count, each = s->extra_fields / count;
-    tern_value *points = tern_reshape(g, fields, TERN_SHAPE(s->batch, boxes * count, each));
-    tern_value *scores = each > 2 ? tern_fields(g, points, 2, 1)
+    int64_t boxes = tern_dim(columns, 1), count = s->info.key_point_count, each = tern_dim(columns, 2) / count;
+    tern_value *points = tern_reshape(g, columns, TERN_SHAPE(s->batch, boxes * count, each));
+    tern_value *scores = each > 2 ? tern_columns_of(g, points, 2, 1)
                                   : tern_broadcast(g, tern_real(g, 1), TERN_SHAPE(s->batch, boxes * count, 1));
-    tern_value *places = tern_into_frame(g, m, tern_to_frame(g, m, tern_fields(g, points, 0, 2)));
-    return tern_split_axis(g, tern_join_fields(g, places, scores), 1, TERN_SHAPE(boxes, count));
+    tern_value *places = tern_into_frame(g, m, tern_to_frame(g, m, tern_columns_of(g, points, 0, 2)));
+    return tern_split_axis(g, tern_join_columns(g, places, scores), 1, TERN_SHAPE(boxes, count));
 }

@@ -41,7 +41,7 @@ typedef enum tern_status {
     TERN_RECREATE_ENGINE,     /* This engine can only be destroyed; a new one may work. */
     TERN_RESTART_PROCESS,     /* The device cannot be used again by this process. */
     TERN_INTERNAL_ERROR,      /* A fault in tern, caught before anything ran. */
-    TERN_WRONG_RESULT,        /* A check ran, and an output was not what was expected. */
+    TERN_WRONG_RESULT,        /* An output was not what a check expected, or a head met a score outside 0 to 1. */
     TERN_OUT_OF_RANGE         /* A 64-bit integer left the 32 bits of a device. The next run starts state afresh. */
 } tern_status;
 
@@ -294,7 +294,8 @@ tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern
  * is always enough. An output that is bound to a GPU's memory cannot be read. */
 tern_status tern_engine_read(const tern_engine *engine, int output, void *data, size_t size, tern_error *error);
 
-/* Whether the last run dropped rows for want of tern_engine_options.row_capacity, or of a head's max_candidates. */
+/* Whether the last run dropped rows for want of tern_engine_options.row_capacity, or boxes for want of a head's
+ * max_candidates or max_detections, or of room in a call of tern_engine_detections(). */
 bool tern_engine_overflowed(const tern_engine *engine);
 
 /* The first output of the last run that holds an infinity or a NaN, or -1. In FP16 that usually means an overflow,

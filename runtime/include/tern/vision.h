@@ -27,8 +27,16 @@ typedef enum tern_pixel_format {
     TERN_PIXELS_GREY16 /* Little-endian, as depth cameras give it. Its levels are from 0 to 65,535. */
 } tern_pixel_format;
 
-/* For the YUV formats. The first two have the limited range, in which Y is from 16 to 235. */
-typedef enum tern_colour_space { TERN_BT601 = 0, TERN_BT709, TERN_BT601_FULL, TERN_BT709_FULL } tern_colour_space;
+/* For the YUV formats. Unless it is full, the range of Y is from 16 to 235. Webcams and SD video mostly have BT.601,
+ * HD video has BT.709, and UHD video may have BT.2020. Only the matrix is applied, and no transfer function. */
+typedef enum tern_colour_space {
+    TERN_BT601 = 0,
+    TERN_BT709,
+    TERN_BT601_FULL,
+    TERN_BT709_FULL,
+    TERN_BT2020,
+    TERN_BT2020_FULL
+} tern_colour_space;
 
 #define TERN_MAX_FRAME_SIDE 16384
 
@@ -49,8 +57,16 @@ typedef enum tern_fit {
     TERN_FIT_CROP              /* The middle of the frame. */
 } tern_fit;
 
-/* The frame is converted to RGB, then scaled bilinearly, as OpenCV does. The model gets (level * scale - mean) /
- * deviation, where a level is from 0 to 255. A model with one channel gets the luma. */
+/* How a frame is made smaller. Both enlarge one bilinearly. */
+typedef enum tern_shrinking {
+    /* Antialiased for TERN_FIT_CROP, and for crops that go to a model with no head; but never for 16-bit frames. */
+    TERN_SHRINK_USUAL = 0,
+    TERN_SHRINK_BILINEAR,   /* From four pixels, as OpenCV does, and as most detectors are trained. */
+    TERN_SHRINK_ANTIALIASED /* From all pixels, as Pillow's bilinear filter does, and as classifiers are trained. */
+} tern_shrinking;
+
+/* The frame is converted to RGB, then scaled. The model gets (level * scale - mean) / deviation, where a level is from
+ * 0 to 255. A model with one channel gets the luma. */
 typedef struct tern_preparation {
     tern_fit fit;
     float crop_share;            /* How much TERN_FIT_CROP keeps of the side that fits. 0 is 1. */
@@ -58,6 +74,7 @@ typedef struct tern_preparation {
     bool bgr;                    /* Whether the model takes blue first. */
     float scale;                 /* 0 is 1. */
     float mean[3], deviation[3]; /* In the model's order of channels. A deviation of 0 is 1. */
+    tern_shrinking shrinking;
 } tern_preparation;
 
 /* An input of the model that is fed from frames. It must be [N, C, H, W] or [N, H, W, C], with 1 or 3 channels. It is
@@ -66,10 +83,13 @@ typedef struct tern_frame_input {
     const char *name;                    /* NULL is the model's first input. */
     const tern_frame_layout *layouts;    /* One for each row of the batch, or one that serves all. */
     int layout_count;                    /* 0 is 1. */
-    const tern_preparation *preparation; /* NULL is the usual one for the head. */
+    const tern_preparation *preparation; /* NULL takes what the model shows; see tern_head_info. */
     int buffer_count;                    /* That the engine lends for each row, up to 32. 0 is 2. */
     int import_count;                    /* How many of the caller's own each row may import, up to 32. */
     bool crops;                          /* Whether tern_engine_set_crop() will be called. */
+    /* For a model that leaves its size open, unless the options have its shape. 0 takes it from the model's description
+     * or metadata. An open batch has a row for each layout. */
+    int model_width, model_height;
 } tern_frame_input;
 
 /* ---- Heads ---- */
@@ -87,24 +107,37 @@ typedef enum tern_head_family {
     TERN_HEAD_SSD,
     TERN_HEAD_CLASS_MAP, /* For semantic segmenters. */
     TERN_HEAD_DEPTH,
-    TERN_HEAD_AUTO /* From the model's metadata, or else from its outputs. If those leave a doubt, it is refused. */
+    TERN_HEAD_AUTO /* From the model's description, graph or metadata. If those leave a doubt, it is refused. */
 } tern_head_family;
+
+typedef enum tern_box_units {
+    TERN_UNITS_USUAL = 0, /* As the graph shows. */
+    TERN_UNITS_PIXELS,    /* Of the model's input. */
+    TERN_UNITS_SHARES,    /* Of its width and height, from 0 to 1. */
+    TERN_UNITS_CELLS      /* As YOLOX leaves them: an offset from each cell, and the logarithm of a size in cells. */
+} tern_box_units;
 
 /* The engine's first output is then "detections", [N, max_detections, 8], whose rows are as tern_detection is, but with
  * the class as a real. Unused rows are zero. A task other than boxes adds a second: "masks", "key_points" or
  * "rotated_boxes". A class map or a depth map has only "map". A family that the model contradicts is corrected, with a
- * warning, or refused. */
+ * warning, or refused. An input that takes the picture's size, such as RT-DETR's `orig_target_sizes`, is fed by the
+ * engine, and is not among its inputs. A run that meets a score outside 0 to 1 gives TERN_WRONG_RESULT. */
 typedef struct tern_head {
     tern_head_family family;
     bool class_agnostic; /* Whether boxes suppress those of other classes too. */
-    int class_count; /* If not 0, a YOLO head reads so many classes and no more, but an angle that metadata names. */
-    /* Only the best `max_candidates` go on to NMS; if more pass the threshold, tern_engine_overflowed() says so. */
-    int max_candidates; /* 0 is 1024. */
-    int max_detections; /* 0 is 300; or with masks 64, and then tern_engine_overflowed() says if there were more. */
+    int class_count;     /* If not 0, the head reads so many classes, and no masks or key points. */
+    /* If either of these two drops a box that passed the threshold, tern_engine_overflowed() says so. */
+    int max_candidates; /* That go on to NMS. 0 is 1024, or max_detections if that is more. */
+    int max_detections; /* 0 is 300, or with masks 64. */
     bool keeps_outputs; /* Whether the model's own outputs follow the head's. */
+    /* For outputs that nothing else explains: their columns, as in "x1,y1,x2,y2,score/class", and the boxes' units.
+     * docs/descriptions.md has the words. May be NULL. */
+    const char *fields;
+    tern_box_units units;
 } tern_head;
 
-/* What models of that family are trained with. With no head: stretched, RGB, from 0 to 1. */
+/* What models of that family are trained with. With no head: stretched, RGB, from 0 to 1. TERN_HEAD_DECODED gives
+ * Ultralytics' preparation, though such files come from every framework. */
 tern_preparation tern_usual_preparation(tern_head_family family);
 
 typedef enum tern_task {
@@ -117,14 +150,33 @@ typedef enum tern_task {
     TERN_TASK_DEPTH
 } tern_task;
 
-/* What a head was found to be. */
+/* What settled a head or a preparation. */
+typedef enum tern_basis {
+    TERN_BASIS_NONE = 0,
+    TERN_BASIS_CALLER,
+    TERN_BASIS_DESCRIPTION, /* That `tern describe` wrote into the file. */
+    TERN_BASIS_METADATA,    /* That Ultralytics wrote. */
+    TERN_BASIS_GRAPH,       /* The network's own arithmetic, or its exporter's names. */
+    TERN_BASIS_USUAL        /* For the family that the caller named, or for a model with no head. */
+} tern_basis;
+
+/* What a model was found to be. */
 typedef struct tern_head_info {
     tern_head_family family; /* Never TERN_HEAD_AUTO. */
     tern_task task;
     int class_count; /* 0 if it cannot be known. */
     int key_point_count, max_detections;
     int width, height;            /* Of the model's input. */
-    tern_preparation preparation; /* The usual one for this model. */
+    tern_preparation preparation; /* That the first frame input gets; or without one, that 8-bit frames would. */
+    tern_basis head_basis, preparation_basis;
+
+    /* How tables of boxes are read, as in tern_head. The text is empty for a head that reads maps. */
+    char fields[256];
+    tern_box_units units;
+    bool has_columns_first; /* As in [N, columns, boxes]. */
+    bool needs_nms;
+
+    bool gives_probabilities; /* With no head: whether the first output comes from a sigmoid or a softmax. */
 } tern_head_info;
 
 typedef struct tern_vision {
@@ -133,12 +185,33 @@ typedef struct tern_vision {
     tern_head head;
 } tern_vision;
 
-/* Finds what the head of `options->vision` is for this model, without creating an engine. */
+/* Finds what the head of `options->vision` is for this model, without creating an engine. A preparation
+ * that nothing settles has TERN_BASIS_NONE here, and makes tern_engine_create() refuse frames that bring none. */
 tern_status tern_model_head(const tern_model *model, const tern_engine_options *options, tern_head_info *head,
                             tern_error *error);
 
-/* The engine owns the result. Without a head, it is all zero. */
+/* The engine owns the result. Without a head, its family and task are 0; and without frames too, all of it is. */
 const tern_head_info *tern_engine_head(const tern_engine *engine);
+
+/* ---- The names of classes ---- */
+
+/* It is read-only, so threads may share it, and it keeps nothing of its model or file. */
+typedef struct tern_labels tern_labels;
+
+/* From a UTF-8 file with a name on each line; or if `path` is NULL, from the model's metadata `names`, which is a list
+ * or a dictionary as Python or JSON writes it. A model without one, like a NULL model, names no class. A file must have
+ * `class_count` names, unless that is 0. On failure *labels is NULL. */
+tern_status tern_labels_load(const tern_model *model, const char *path, int class_count, tern_labels **labels,
+                             tern_error *error);
+
+/* NULL is allowed. */
+void tern_labels_destroy(tern_labels *labels);
+
+/* One more than the highest class that has a name. */
+int tern_labels_count(const tern_labels *labels);
+
+/* UTF-8 text that the labels own, or NULL if the class has no name. */
+const char *tern_labels_name(const tern_labels *labels, int class_index);
 
 /* ---- Giving frames ---- */
 
@@ -188,7 +261,8 @@ typedef struct tern_detection {
     float displacement[2]; /* From CenterTrack: to where the object was in the previous frame. Otherwise 0. */
 } tern_detection;
 
-/* Copies out the best boxes that the last run found in a row of the batch: `*count` of them, up to `capacity`. */
+/* Copies out the best boxes that the last run found in a row of the batch: `*count` of them, up to `capacity`. If that
+ * leaves any out, tern_engine_overflowed() says so afterwards. The head's max_detections is always enough. */
 tern_status tern_engine_detections(const tern_engine *engine, int row, tern_detection *detections, int capacity,
                                    int *count, tern_error *error);
 
