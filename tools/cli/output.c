@@ -1,6 +1,7 @@
 #include "output.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -86,17 +87,85 @@ void make_folders(const char *path) {
     free(folder);
 }
 
+typedef struct file_identity {
+    dev_t device;
+    ino_t inode;
+} file_identity;
+
+static int compare_identities(const void *first, const void *second) {
+    const file_identity *a = first;
+    const file_identity *b = second;
+    if (a->device != b->device) {
+        return a->device < b->device ? -1 : 1;
+    }
+    return a->inode < b->inode ? -1 : a->inode != b->inode;
+}
+
+/* A tree for tsearch(), since there may be as many pictures as a shell can list. */
+static void *inputs;
+
+void protect_input(const char *path) {
+    struct stat about;
+    if (path && stat(path, &about) == 0 && S_ISREG(about.st_mode)) {
+        file_identity *identity = allocate(1, sizeof *identity);
+        *identity = (file_identity){about.st_dev, about.st_ino};
+        if (!tsearch(identity, &inputs, compare_identities)) {
+            quit(EXIT_FAILED, "out of memory");
+        }
+    }
+}
+
+void check_output_path(const char *path) {
+    struct stat about;
+    if (stat(path, &about) == 0 && tfind(&(file_identity){about.st_dev, about.st_ino}, &inputs, compare_identities)) {
+        quit(EXIT_BAD_USAGE, "'%s' is one of this command's inputs, and would be replaced; write to another name",
+             path);
+    }
+}
+
 new_file begin_file(const char *path) {
-    new_file file = {.path = path, .temporary_path = format_text("%s.%d.partial", path, (int)getpid())};
-    file.stream = fopen(file.temporary_path, "wb");
-    if (!file.stream) quit(EXIT_FAILED, "cannot write '%s': %s", path, strerror(errno));
+    check_output_path(path);
+    new_file file = {.path = path};
+    struct stat about;
+    bool exists = lstat(path, &about) == 0;
+    if (!exists) {
+        file.target = format_text("%s", path);
+    } else if (stat(path, &about) == 0 && S_ISREG(about.st_mode)) {
+        file.target = realpath(path, NULL);
+    }
+    if (file.target) {
+        file.temporary_path = format_text("%s.%d.partial", file.target, (int)getpid());
+    }
+    file.stream = fopen(file.target ? file.temporary_path : path, "wb");
+    if (!file.stream) {
+        quit(EXIT_FAILED, "cannot write '%s': %s", path, strerror(errno));
+    }
+    if (exists && file.target) {
+        fchmod(fileno(file.stream), about.st_mode & 0777);
+    }
     return file;
 }
 
 void finish_file(new_file file) {
-    bool failed = ferror(file.stream);
-    if (fclose(file.stream) == 0 && !failed && rename(file.temporary_path, file.path) == 0) return;
+    bool is_whole = !ferror(file.stream);
+    is_whole = fclose(file.stream) == 0 && is_whole;
+    if (is_whole && (!file.target || rename(file.temporary_path, file.target) == 0)) {
+        free(file.target);
+        free(file.temporary_path);
+        return;
+    }
     int cause = errno;
-    unlink(file.temporary_path);
+    if (file.target) {
+        unlink(file.temporary_path);
+    }
     quit(EXIT_FAILED, "cannot write '%s': %s", file.path, strerror(cause));
+}
+
+void withdraw_file(const char *path) {
+    struct stat about;
+    char *target = stat(path, &about) == 0 && S_ISREG(about.st_mode) ? realpath(path, NULL) : NULL;
+    if (target) {
+        unlink(target);
+    }
+    free(target);
 }

@@ -23,14 +23,24 @@ void print_json_shape(FILE *file, const tern_shape *shape);
 
 static inline double mebibytes(size_t bytes) { return (double)bytes / (1 << 20); }
 
-/* A file that takes its name only once it is whole. */
+/* No output will replace this file, under any of its names. The path may be NULL, or name nothing. */
+void protect_input(const char *path);
+
+/* Quits if writing here would replace an input. begin_file() checks too, so this serves to fail before long work. */
+void check_output_path(const char *path);
+
+/* A file that takes its name only once it is whole. A link is followed, and a pipe or a device is written in place. */
 typedef struct new_file {
     FILE *stream;
-    const char *path, *temporary_path;
+    const char *path;
+    char *target, *temporary_path; /* NULL if it is written in place. */
 } new_file;
 
 void make_folders(const char *path);
 new_file begin_file(const char *path);
 void finish_file(new_file file);
+
+/* Removes a file's contents, but not a link to it. */
+void withdraw_file(const char *path);
 
 #endif
