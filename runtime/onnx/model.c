@@ -10,14 +10,15 @@ typedef struct source {
 } source;
 
 tern_status tern_onnx_map(tern_job *job, tern_model *model, const char *path, tern_bytes *file, tern_error *error) {
-    const tern_bytes *known = tern_table_get(&model->mapped_paths, path, strlen(path));
+    const onnx_mapping *known = tern_table_get(&model->mapped_paths, path, strlen(path));
     if (!known) {
-        tern_bytes *slot =
+        onnx_mapping *slot =
             &TERN_PUSH(job, model->mappings, model->mapping_count); /* First, so that no mapping leaks. */
-        TERN_TRY(tern_file_map(path, slot, error));
-        known = tern_table_add(job, &model->mapped_paths, tern_copy_text(job, path, strlen(path)), strlen(path), slot);
+        slot->path = tern_copy_text(job, path, strlen(path));
+        TERN_TRY(tern_file_map(path, &slot->bytes, error));
+        known = tern_table_add(job, &model->mapped_paths, slot->path, strlen(path), slot);
     }
-    *file = *known;
+    *file = known->bytes;
     return TERN_OK;
 }
 
@@ -57,7 +58,7 @@ tern_status tern_model_load_memory(const void *data, size_t size, tern_model **m
 
 void tern_model_destroy(tern_model *model) {
     if (!model) return;
-    for (int i = 0; i < model->mapping_count; i++) tern_file_unmap(model->mappings[i]);
+    for (int i = 0; i < model->mapping_count; i++) tern_file_unmap(model->mappings[i].bytes);
     tern_pool_free(&model->pool);
     free(model);
 }

@@ -62,9 +62,14 @@ struct onnx_function {
     int64_t text_bytes; /* Its size in the file, without weights. */
 };
 
+typedef struct onnx_mapping {
+    const char *path;
+    tern_bytes bytes;
+} onnx_mapping;
+
 struct tern_model {
     tern_pool pool;
-    tern_bytes *mappings;
+    onnx_mapping *mappings; /* The file itself, and then its external data. */
     int mapping_count;
     tern_table mapped_paths;
     const char *path;     /* NULL for a model in memory. */

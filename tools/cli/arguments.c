@@ -2,6 +2,7 @@
 
 #include "output.h"
 #include "plan/board.h"
+#include "vision/preparation.h"
 #include <getopt.h>
 #include <math.h>
 #include <stdlib.h>
@@ -11,18 +12,27 @@ typedef enum option_id {
     INPUT,
     OUTPUT_DIR,
     HEAD,
+    FIELDS,
+    UNITS,
     LABELS,
     TOP,
     SCORE,
     OVERLAP,
     AGNOSTIC,
     CLASSES,
+    MAX_BOXES,
+    MAX_CANDIDATES,
     OUTPUT,
+    COPY,
     FRAME,
     GSTREAMER,
     COLOUR_SPACE,
     STATE,
+    PREPARE,
     FIT,
+    PADDING,
+    SHRINK,
+    BITS,
     ORDER,
     SCALE,
     MEAN,
@@ -66,32 +76,45 @@ static const struct {
     [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | COMPARE | WITH_PICTURE,
                "a .npy file for an input, or to run, a picture; NAME= may be left out if there is only one"},
     [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
-    [HEAD] = {"head", "FAMILY", DETECT | BENCH | PLAN,
-              "auto, yolov5, yolov8, yolox, centernet, decoded, rtdetr, detr, ssd, classes or depth"},
-    [LABELS] = {"labels", "FILE", WITH_PICTURE, "the names of the classes, one on each line (the model's own)"},
+    [HEAD] = {"head", "FAMILY", WITH_HEAD,
+              "auto, yolov5, yolov8, yolox, centernet, decoded, rtdetr, detr, ssd, classes, depth or none"},
+    [FIELDS] = {"fields", "LIST", WITH_HEAD, "the outputs' columns, as in x1,y1,x2,y2,score/class (the graph's)"},
+    [UNITS] = {"units", "NAME", WITH_HEAD, "of those boxes: pixels, shares (from 0 to 1) or cells (the graph's)"},
+    [LABELS] = {"labels", "FILE", WITH_PICTURE | DESCRIBE,
+                "the names of the classes, one on each line (the model's own)"},
     [TOP] = {"top", "N", CLASSIFY, "how many classes to show (5)"},
     [SCORE] = {"score", "SHARE", DETECT | BENCH, "what a box must score above (0.25)"},
     [OVERLAP] = {"overlap", "SHARE", DETECT,
                  "how much a box may overlap a better one (0.45; 1 if the model needs no NMS)"},
     [AGNOSTIC] = {"agnostic", NULL, DETECT, "let boxes suppress those of other classes too"},
-    [CLASSES] = {"classes", "N", DETECT, "read so many classes of a YOLO model, and no masks or key points"},
+    [CLASSES] = {"classes", "N", DETECT | DESCRIBE, "read so many classes, and no masks or key points"},
+    [MAX_BOXES] = {"max-boxes", "N", DETECT | BENCH | PLAN, "the most boxes in a frame (300; 64 with masks)"},
+    [MAX_CANDIDATES] = {"max-candidates", "N", DETECT | BENCH | PLAN,
+                        "the most that go on to NMS (1024, or --max-boxes)"},
     [OUTPUT] = {"output", "FILE", DETECT,
-                "draw into a .png or .jpg; for several pictures, a folder; for raw frames, - writes RGB ones"},
+                "draw into a .png or .jpg, or into a folder; for raw frames, - writes RGB ones"},
+    [COPY] = {"output", "NEW.onnx", DESCRIBE, "write a copy of the model that holds this description"},
     [FRAME] = {"frame", "FORMAT:WxH", WITH_FRAMES,
                "of raw frames: rgb, bgr, rgba, bgra, grey, nv12, i420, yuyv, uyvy or grey16"},
     [GSTREAMER] = {"gstreamer", NULL, WITH_PICTURE | RUN,
                    "their rows are padded as GStreamer's are, which matters at odd sizes"},
     [COLOUR_SPACE] = {"colour", "NAME", WITH_PICTURE | RUN,
-                      "of YUV frames: bt601, bt709, bt601-full or bt709-full (bt601)"},
-    [STATE] = {"state", "INPUT=FROM", WITH_PICTURE,
+                      "of YUV frames: bt601, bt709 or bt2020, perhaps with -full (bt709 above 576 lines, else bt601)"},
+    [STATE] = {"state", "INPUT=FROM", WITH_PICTURE | DESCRIBE,
                "feed an input from an output, or the frame input, of the run before"},
-    [FIT] = {"fit", "HOW", WITH_PICTURE | RUN, "stretch, letterbox, corner or crop (the head's; crop to classify)"},
-    [ORDER] = {"order", "NAME", WITH_PICTURE | RUN, "rgb or bgr, as the model takes its channels (the head's; rgb)"},
-    [SCALE] = {"scale", "NUMBER", WITH_PICTURE | RUN, "what levels of 0 to 255 are multiplied by (the head's; 1/255)"},
-    [MEAN] = {"mean", "A,B,C", WITH_PICTURE | RUN, "what is then subtracted (the head's; ImageNet's to classify)"},
-    [DEVIATION] = {"std", "A,B,C", WITH_PICTURE | RUN,
-                   "what they are then divided by (the head's; ImageNet's to classify)"},
-    [CROP] = {"crop", "SHARE", WITH_PICTURE | RUN, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
+    [PREPARE] = {"prepare", "NAME", WITH_PREPARATION,
+                 "as ultralytics, yolox, rtdetr, detr, rtmdet, ssd, centernet or imagenet does (the model's)"},
+    [FIT] = {"fit", "HOW", WITH_PREPARATION, "stretch, letterbox, corner or crop (the model's; crop to classify)"},
+    [PADDING] = {"padding", "LEVEL", WITH_PREPARATION, "of a letterbox's border (the model's; mostly 114)"},
+    [SHRINK] = {"shrink", "HOW", WITH_PREPARATION,
+                "bilinear as OpenCV, or antialiased as Pillow (antialiased to classify or crop)"},
+    [BITS] = {"bits", "N", DESCRIBE, "whether --scale is for levels of 8 bits or of 16"},
+    [ORDER] = {"order", "NAME", WITH_PREPARATION, "rgb or bgr, as the model takes its channels (the model's; rgb)"},
+    [SCALE] = {"scale", "NUMBER", WITH_PREPARATION, "what levels of 0 to 255 are multiplied by (the model's; 1/255)"},
+    [MEAN] = {"mean", "A,B,C", WITH_PREPARATION, "what is then subtracted (the model's; ImageNet's to classify)"},
+    [DEVIATION] = {"std", "A,B,C", WITH_PREPARATION,
+                   "what they are then divided by (the model's; ImageNet's to classify)"},
+    [CROP] = {"crop", "SHARE", WITH_PREPARATION, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
     [TRACE] = {"trace", "FILE", BENCH, "write those times as a timeline, which Perfetto opens"},
@@ -102,7 +125,8 @@ static const struct {
     [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
     [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
     [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
-    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST | COMPARE, "print JSON"},
+    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST | COMPARE | DESCRIBE,
+              "print JSON"},
     [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
     [PRECISION] = {"precision", "NAME", WITH_ENGINE,
                    "fp32, or fp16 to permit half precision on a GPU or an Armv8.2 CPU (fp32)"},
@@ -110,9 +134,9 @@ static const struct {
     [THREADS] = {"threads", "N", WITH_ENGINE, "CPU threads (the board's number, or one for each core)"},
     [CORES] = {"cores", "LIST", WITH_ENGINE, "the cores to run on, as in 0,3-5 (the board's)"},
     [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
-    [SHAPE] = {"shape", "NAME=DIMS", WITH_MODEL,
+    [SHAPE] = {"shape", "NAME=DIMS", WITH_MODEL | DESCRIBE,
                "fixes an open input shape, as in images=1x3x640x640; an open batch is 1"},
-    [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL,
+    [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL | DESCRIBE,
                   "fixes an input at load, to a number, a list like 1,3, or a .npy file"},
     [SEED] = {"seed", "N", WITH_MODEL, "for a model that draws random numbers (0)"},
     [TENSOR] = {"tensor", "NAME", WITH_MODEL,
@@ -123,8 +147,10 @@ static const struct {
     [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
     [TUNING] = {"tuning", "HOW", WITH_ENGINE, "how GPU kernels are chosen: timed, rules or plain (timed)"},
     [VERSION] = {"version", NULL, SELFTEST, "show the version"},
-    [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS, "show this"},
+    [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS | DESCRIBE, "show this"},
 };
+
+const char *const colour_space_words[] = {"bt601", "bt709", "bt601-full", "bt709-full", "bt2020", "bt2020-full", NULL};
 
 void print_command_help(const command *cmd) {
     printf("Usage: %s%s%s [OPTION]...\n\n%s\n\nOptions, with their defaults:\n", cmd->name, *cmd->usage ? " " : "",
@@ -155,6 +181,29 @@ static int read_choice(option_id id, const char *text, size_t length, const char
 }
 
 #define CHOICE(words) read_choice(id, value, strlen(value), words)
+
+static int read_word(option_id id, const char *text, const char *const *words) {
+    int index = tern_find_word(words, text);
+    char known[256] = "";
+    for (; *words && index < 0; words++) {
+        tern_append(known, sizeof known, "%s%s", **words ? " " : "", *words);
+    }
+    if (index < 0) {
+        reject(id, text, format_text("one of%s", known));
+    }
+    return index;
+}
+
+static const tern_preparation *read_preset(const char *text) {
+    char known[256] = "";
+    for (const tern_preset *preset = tern_presets; preset->name; preset++) {
+        if (strcasecmp(preset->name, text) == 0) {
+            return &preset->preparation;
+        }
+        tern_append(known, sizeof known, " %s", preset->name);
+    }
+    reject(PREPARE, text, format_text("one of%s", known));
+}
 
 static float read_share(option_id id, const char *text, bool may_be_zero) {
     char *end;
@@ -217,20 +266,37 @@ static void apply(arguments *args, option_id id, const char *value) {
     case DEVIATION: read_colours(id, value, args->deviation); break;
     case CROP: args->crop = read_share(id, value, false); break;
     case HEAD:
-        args->head.family =
-            (tern_head_family)(1 + CHOICE("yolov5 yolov8 yolox centernet decoded rtdetr detr ssd classes depth auto"));
+        args->head.family = (tern_head_family)read_word(id, value, tern_head_words);
+        args->names_head = true;
+        break;
+    case FIELDS: args->head.fields = value; break;
+    case UNITS: args->head.units = (tern_box_units)read_word(id, value, tern_units_words); break;
+    case MAX_BOXES: args->head.max_detections = read_count(id, value, 1000000); break;
+    case MAX_CANDIDATES: args->head.max_candidates = read_count(id, value, INT32_MAX); break;
+    case PREPARE: args->preset = read_preset(value); break;
+    case SHRINK: args->shrinking = (tern_shrinking)read_word(id, value, tern_shrinking_words); break;
+    case BITS: args->bits = 8 << CHOICE("8 16"); break;
+    case PADDING:
+        args->padding = strtof(value, &end);
+        if (*end || end == value || !(args->padding >= 0 && args->padding <= UINT16_MAX)) {
+            reject(id, value, "a level from 0 to 65535");
+        }
         break;
     case SCORE: args->score = read_share(id, value, true); break;
     case OVERLAP: args->overlap = read_share(id, value, true); break;
     case AGNOSTIC: args->head.class_agnostic = true; break;
     case CLASSES: args->head.class_count = read_count(id, value, 1000000); break;
+    case COPY:
     case OUTPUT: args->output = value; break;
     case FRAME: read_frame(value, &args->frame); break;
     case GSTREAMER: args->gstreamer = true; break;
-    case COLOUR_SPACE: args->frame.colour_space = (tern_colour_space)CHOICE("bt601 bt709 bt601-full bt709-full"); break;
+    case COLOUR_SPACE:
+        args->frame.colour_space = (tern_colour_space)read_word(id, value, colour_space_words);
+        args->names_colour_space = true;
+        break;
     case STATE: ((tern_state *)engine->states)[engine->state_count++] = read_state(value); break;
-    case FIT: args->fit = CHOICE("stretch letterbox corner crop"); break;
-    case ORDER: args->bgr = CHOICE("rgb bgr"); break;
+    case FIT: args->fit = read_word(id, value, tern_fit_words); break;
+    case ORDER: args->bgr = read_word(id, value, tern_order_words); break;
     case SCALE:
         args->scale = strtof(value, &end);
         if (*end == '/') args->scale /= strtof(end + 1, &end);
@@ -278,6 +344,28 @@ static void apply(arguments *args, option_id id, const char *value) {
     }
 }
 
+/* A file's name may follow an input's and a '='. Both may hold more of those, so every ending is protected. */
+static void protect_named_files(const char *const *arguments, int count) {
+    for (int i = 0; i < count; i++) {
+        protect_input(arguments[i]);
+        for (const char *sign = strchr(arguments[i], '='); sign; sign = strchr(sign + 1, '=')) {
+            protect_input(sign + 1);
+        }
+    }
+}
+
+static void protect_inputs(const arguments *args) {
+    const char *files[] = {args->operands[0], args->labels, args->engine.board, args->engine.cache_path, "/dev/stdin"};
+    for (int i = 0; i < TERN_COUNT(files); i++) {
+        protect_input(files[i]);
+    }
+    for (int i = 0; i < args->picture_count; i++) {
+        protect_input(args->pictures[i]);
+    }
+    protect_named_files(args->inputs, args->input_count);
+    protect_named_files(args->constants, args->constant_count);
+}
+
 arguments parse_arguments(const command *cmd, int argc, char **argv) {
     enum { FIRST_ID = 256 }; /* Clear of what getopt returns by itself. */
     arguments args = {.engine = {.shapes = allocate((size_t)argc, sizeof(tern_input_shape)),
@@ -290,6 +378,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
                       .top = 5,
                       .fit = -1,
                       .bgr = -1,
+                      .padding = -1,
                       .mean = {NAN},
                       .score = -1,
                       .overlap = -1};
@@ -323,6 +412,13 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         args.pictures = argv + optind + 1;
         args.picture_count = given - 1;
     }
-    if (cmd->bit == DETECT && !args.head.family) args.head.family = TERN_HEAD_AUTO;
+    if (cmd->bit == DETECT && args.names_head && !args.head.family) {
+        quit(EXIT_BAD_USAGE, "a model with no head finds nothing; use 'tern classify' or 'tern run'");
+    }
+    bool wants_head = (cmd->bit & (DETECT | DESCRIBE)) || args.head.fields;
+    if (wants_head && !args.names_head) {
+        args.head.family = TERN_HEAD_AUTO;
+    }
+    protect_inputs(&args);
     return args;
 }

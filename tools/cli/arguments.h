@@ -16,13 +16,16 @@ enum {
     SELFTEST = 64,
     DETECT = 128,
     OPERATORS = 256,
-    COMPARE = 512
+    COMPARE = 512,
+    DESCRIBE = 1024
 };
 enum {
     WITH_PICTURE = CLASSIFY | DETECT,
     WITH_FRAMES = WITH_PICTURE | RUN | BENCH | PLAN,
     WITH_MODEL = WITH_FRAMES | SELFTEST | COMPARE,
-    WITH_ENGINE = WITH_MODEL | DOCTOR
+    WITH_ENGINE = WITH_MODEL | DOCTOR,
+    WITH_PREPARATION = WITH_FRAMES | DESCRIBE,
+    WITH_HEAD = DETECT | BENCH | PLAN | DESCRIBE
 };
 
 typedef struct arguments {
@@ -41,9 +44,11 @@ typedef struct arguments {
     const char *output;
     tern_head head;
     tern_frame_layout frame;
-    bool gstreamer;
-    int fit, bgr;
-    float scale, mean[3], deviation[3], crop, score, overlap;
+    bool names_head, names_colour_space, gstreamer;
+    const tern_preparation *preset;
+    tern_shrinking shrinking;
+    int fit, bgr, bits;
+    float padding, scale, mean[3], deviation[3], crop, score, overlap;
 } arguments;
 
 typedef struct command {
@@ -54,7 +59,10 @@ typedef struct command {
 } command;
 
 extern const command run_command, detect_command, classify_command, bench_command, plan_command, compare_command,
-    doctor_command, boards_command, operators_command;
+    describe_command, doctor_command, boards_command, operators_command;
+
+/* By tern_colour_space. */
+extern const char *const colour_space_words[];
 
 /* argv[0] is the command's name. Exits after --help or a mistake. */
 arguments parse_arguments(const command *cmd, int argc, char **argv);

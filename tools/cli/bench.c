@@ -58,6 +58,9 @@ static void write_trace(const char *path, const loaded *l, const double *step_ms
 
 static void bench(const arguments *args) {
     loaded l = load_as_asked(args, false);
+    if (args->trace) {
+        check_output_path(args->trace);
+    }
     size_t resident = process_bytes("VmRSS:");
     make_host_tensors(&l);
     fill_with_noise(&l);
@@ -93,6 +96,7 @@ static void bench(const arguments *args) {
         puts("}");
     } else {
         print_backend(stdout, l.info);
+        print_vision(stdout, &l.head);
         printf("latency   median %.3f ms, p99 %.3f ms, worst %.3f ms, over %d runs\n", middle, p99, worst, args->runs);
         printf("start     first result after %.1f ms, of which %.1f ms is loading\n", first_result, l.load_ms);
         print_memory(l.info);

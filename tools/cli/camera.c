@@ -12,22 +12,60 @@
 static void start_engine(camera *c, const arguments *args) {
     tern_error error;
     c->l = load_for_frames(args, c->layout, c->usual);
+    const tern_tensor_info *unfed = find_unfed_input(&c->l);
+    if (unfed) {
+        quit(EXIT_MODEL_REFUSED,
+             "model refused: its input '%s' (%s %s) has no value; give one with --constant or --input, or feed it from "
+             "the run before with --state. `tern describe` can write a constant or a state into the file",
+             unfed->name, tern_type_name(unfed->type), tern_shape_text(&unfed->shape).text);
+    }
     make_host_tensors(&c->l);
     write_inputs(&c->l);
     if (tern_engine_head(c->l.engine)->max_detections)
         check(tern_engine_set_thresholds(c->l.engine, args->score, args->overlap, &error), &error);
 }
 
-camera open_camera(const arguments *args, tern_preparation usual) {
+/* Moves on to the first picture, from this one, that can be read. A skipped one keeps its line of JSON. */
+static bool read_next_picture(camera *c, const arguments *args) {
+    free_picture(&c->still);
+    for (; c->frames < args->picture_count; c->frames++) {
+        tern_error error;
+        tern_status status = read_picture(args->pictures[c->frames], &c->still, &error);
+        if (status == TERN_OK) {
+            return true;
+        }
+        if (args->picture_count == 1) {
+            check(status, &error);
+        }
+        fprintf(stderr, "tern: %s\n", error.message);
+        if (args->json) {
+            puts("null");
+        }
+        c->unread++;
+    }
+    return false;
+}
+
+static void require_all_read(const camera *c, const arguments *args) {
+    if (c->unread) {
+        quit(EXIT_FAILED, "%d of the %d pictures could not be read", c->unread, args->picture_count);
+    }
+}
+
+static bool is_stream(const arguments *args) { return args->picture_count == 1 && strcmp(args->pictures[0], "-") == 0; }
+
+camera open_camera(const arguments *args, const tern_preparation *usual) {
     camera c = {.usual = usual};
-    if (strcmp(args->pictures[0], "-") == 0 && args->picture_count == 1) {
+    if (is_stream(args)) {
         c.layout = stream_layout(args);
     } else {
         if (args->frame.width) quit(EXIT_BAD_USAGE, "--frame is for raw frames; give - in place of the picture");
         double start = tern_clock_ms();
-        c.still = read_picture(args->pictures[0]);
+        if (!read_next_picture(&c, args)) {
+            require_all_read(&c, args);
+        }
         c.read_ms = tern_clock_ms() - start;
-        c.layout = (tern_frame_layout){.width = c.still.width, .height = c.still.height};
+        c.layout = layout_of_picture(&c.still);
     }
     start_engine(&c, args);
     return c;
@@ -35,28 +73,26 @@ camera open_camera(const arguments *args, tern_preparation usual) {
 
 /* The frame grows to a square, so that a mix of upright and level pictures seldom needs a new engine. */
 static void make_room(camera *c, const arguments *args) {
-    if (c->still.width <= c->layout.width && c->still.height <= c->layout.height) return;
-    if (args->engine.state_count) quit(EXIT_BAD_USAGE, "with --state, no picture may be larger than the first");
-    int side = (int)tern_max(tern_max(c->still.width, c->still.height), tern_max(c->layout.width, c->layout.height));
-    c->layout = (tern_frame_layout){.width = side, .height = side};
+    tern_frame_layout own = layout_of_picture(&c->still);
+    if (own.format == c->layout.format && own.width <= c->layout.width && own.height <= c->layout.height) return;
+    if (c->l.has_state) {
+        quit(EXIT_BAD_USAGE,
+             "the model keeps a state, so no picture may be larger than the first, or of another depth");
+    }
+    int side = (int)tern_max(tern_max(own.width, own.height), tern_max(c->layout.width, c->layout.height));
+    c->layout = (tern_frame_layout){.format = own.format, .width = side, .height = side};
     tern_engine_destroy(c->l.engine);
     start_engine(c, args);
 }
 
 static bool next_picture(camera *c, const arguments *args) {
-    if (c->frames == args->picture_count) return false;
-    if (c->frames) {
-        free(c->still.pixels);
-        c->still = read_picture(args->pictures[c->frames]);
-        make_room(c, args);
-    }
+    if (c->has_run && !read_next_picture(c, args)) return false;
+    make_room(c, args);
     tern_error error;
     const picture *p = &c->still;
     if (args->picture_count > 1)
         check(tern_engine_set_crop(c->l.engine, 0, 0, &(tern_rectangle){0, 0, p->width, p->height}, &error), &error);
-    uint8_t *frame = tern_engine_frame_buffer(c->l.engine, 0, 0, 0, NULL);
-    for (int64_t y = 0; y < p->height; y++)
-        memcpy(frame + 3 * y * c->layout.width, p->pixels + 3 * y * p->width, 3 * (size_t)p->width);
+    copy_into_frame(p, tern_engine_frame_buffer(c->l.engine, 0, 0, 0, NULL), c->layout.width);
     return true;
 }
 
@@ -132,17 +168,17 @@ static void show_progress(const camera *c, const arguments *args, bool is_runnin
 
 void run_frames(camera *c, const arguments *args, void (*report)(const camera *c, const arguments *args)) {
     tern_error error;
-    bool is_stream = !c->still.pixels;
-    for (size_t filled = 0; is_stream ? finish_frame(c, filled) : next_picture(c, args); c->frames++) {
+    for (size_t filled = 0; is_stream(args) ? finish_frame(c, filled) : next_picture(c, args); c->frames++) {
         double start = tern_clock_ms();
         show_progress(c, args, true);
-        if (is_stream) check(tern_engine_use_frame(c->l.engine, 0, 0, (int)(c->frames % 2), &error), &error);
-        if (c->frames == 0)
+        if (is_stream(args)) check(tern_engine_use_frame(c->l.engine, 0, 0, (int)(c->frames % 2), &error), &error);
+        if (!c->has_run)
             run_in_stages(c);
-        else if (is_stream)
+        else if (is_stream(args))
             filled = run_and_read_ahead(c);
         else
             check(tern_engine_run(c->l.engine, &error), &error);
+        c->has_run = true;
         c->run_ms += tern_clock_ms() - start;
         show_progress(c, args, false);
         check_finite(&c->l);
@@ -157,15 +193,31 @@ void print_picture_name(const camera *c, const arguments *args) {
     puts(":");
 }
 
-void print_times(const camera *c, const arguments *args) {
+void print_json_ending(const camera *c, const arguments *args, const char *label) {
+    fputs("\"label\": ", stdout);
+    print_json_text(stdout, label);
+    if (!is_stream(args)) {
+        fputs(", \"file\": ", stdout);
+        print_json_text(stdout, args->pictures[c->frames]);
+    }
+    putchar('}');
+}
+
+void close_camera(const camera *c, const arguments *args) {
     FILE *file = args->json ? stderr : stdout;
     if (!args->json) putchar('\n');
+    print_vision(file, &c->l.head);
+    if (c->layout.format >= TERN_PIXELS_NV12 && c->layout.format <= TERN_PIXELS_UYVY) {
+        fprintf(file, "colours   %s\n", colour_space_words[c->layout.colour_space]);
+    }
     print_backend(file, c->l.info);
     fprintf(file, "time      %.0f ms to load; ", c->l.load_ms);
-    if (c->still.pixels) fprintf(file, "picture %.1f ms, ", c->read_ms);
+    if (!is_stream(args)) fprintf(file, "picture %.1f ms, ", c->read_ms);
     fprintf(file, "frame %.2f ms, network %.1f ms", c->stage_ms[0], c->stage_ms[1]);
     if (args->head.family) fprintf(file, ", head %.2f ms", c->stage_ms[2]);
-    if (c->frames > 1)
-        fprintf(file, "; %.1f ms a run over %lld frames", c->run_ms / (double)c->frames, (long long)c->frames);
+    int64_t runs = c->frames - c->unread;
+    if (runs > 1) fprintf(file, "; %.1f ms a run over %lld frames", c->run_ms / (double)runs, (long long)runs);
     fputc('\n', file);
+    tern_engine_destroy(c->l.engine);
+    require_all_read(c, args);
 }

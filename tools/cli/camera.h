@@ -8,16 +8,18 @@
 typedef struct camera {
     loaded l;
     tern_frame_layout layout; /* A smaller picture lies in its corner. */
-    tern_preparation usual;
-    picture still;      /* Its pixels are NULL for a stream. */
-    int64_t frames;     /* Run so far. */
+    const tern_preparation *usual;
+    picture still;  /* Its pixels are NULL for a stream. */
+    int64_t frames; /* Run so far; or with pictures, the place of this one among them. */
+    int unread;     /* Pictures that were skipped, since they could not be read. */
+    bool has_run;
     double read_ms;     /* To decode the first picture. */
     double stage_ms[3]; /* Of the first frame: preparing it, the network, the head. */
     double run_ms;      /* Of all frames together. */
 } camera;
 
-/* `usual` is as for load_for_frames(). Other inputs have their files' values, or zeros. */
-camera open_camera(const arguments *args, tern_preparation usual);
+/* `usual` is as for load_for_frames(). A model is refused if any other input has no value. */
+camera open_camera(const arguments *args, const tern_preparation *usual);
 
 /* From standard input. */
 void read_one_frame(const loaded *l);
@@ -28,7 +30,10 @@ void run_frames(camera *c, const arguments *args, void (*report)(const camera *c
 /* Above the results of one picture among several, unless they are JSON. */
 void print_picture_name(const camera *c, const arguments *args);
 
-/* On standard error if the output is JSON. */
-void print_times(const camera *c, const arguments *args);
+/* The last members of a JSON object about a class, and its closing brace. */
+void print_json_ending(const camera *c, const arguments *args, const char *label);
+
+/* Prints what ran and how long it took, on standard error if the output is JSON. Quits if any picture was skipped. */
+void close_camera(const camera *c, const arguments *args);
 
 #endif

@@ -14,8 +14,8 @@ static int best_first(const void *first, const void *second) {
     return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->class - b->class;
 }
 
-/* Applies softmax unless the scores are already probabilities. */
-static guess *rank_classes(const tern_array *output, int count) {
+/* Applies softmax, unless the graph or their sum shows that the scores are already probabilities. */
+static guess *rank_classes(const tern_array *output, int count, bool are_probabilities) {
     guess *guesses = allocate((size_t)count, sizeof *guesses);
     double sum = 0, exponentials = 0;
     for (int i = 0; i < count; i++) {
@@ -25,7 +25,7 @@ static guess *rank_classes(const tern_array *output, int count) {
     if (!isfinite(sum)) quit(EXIT_FAILED, "the model's scores are not finite; check --mean and --std");
     qsort(guesses, (size_t)count, sizeof *guesses, best_first);
     double peak = guesses[0].score;
-    if (guesses[count - 1].score >= 0 && fabs(sum - 1) < 0.01) return guesses;
+    if (are_probabilities || (guesses[count - 1].score >= 0 && fabs(sum - 1) < 0.01)) return guesses;
     for (int i = 0; i < count; i++) exponentials += guesses[i].score = exp(guesses[i].score - peak);
     for (int i = 0; i < count; i++) guesses[i].score /= exponentials;
     return guesses;
@@ -33,27 +33,31 @@ static guess *rank_classes(const tern_array *output, int count) {
 
 static int count_classes(const tern_array *output) {
     const tern_shape *shape = &output->view.shape;
+    if (!tern_array_is_real(output)) {
+        quit(EXIT_MODEL_REFUSED,
+             "model refused: its first output is %s, and the file does not say how that becomes "
+             "scores; name the tensor before it with --tensor, or use 'tern run'",
+             tern_type_name(output->type));
+    }
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dims[axis] > 1 && shape->dims[axis] == tern_shape_elements(shape)) return (int)shape->dims[axis];
     quit(EXIT_BAD_USAGE, "the model's first output is %s, which is not a list of class scores; use 'tern run'",
          tern_shape_text(shape).text);
 }
 
-static labels names;
+static const tern_labels *names;
 
 static void report(const camera *c, const arguments *args) {
     int classes = count_classes(c->l.outputs);
     read_outputs(&c->l);
-    guess *guesses = rank_classes(c->l.outputs, classes);
+    guess *guesses = rank_classes(c->l.outputs, classes, c->l.head.gives_probabilities);
     if (!args->json && c->frames) putchar('\n');
     print_picture_name(c, args);
     for (int i = 0; i < classes && i < args->top; i++) {
-        const char *label = label_of(&names, guesses[i].class);
+        const char *label = label_of(names, guesses[i].class);
         if (args->json) {
-            printf("%s{\"class\": %d, \"score\": %.6f, \"label\": ", i ? ", " : "[", guesses[i].class,
-                   guesses[i].score);
-            print_json_text(stdout, label);
-            putchar('}');
+            printf("%s{\"class\": %d, \"score\": %.6f, ", i ? ", " : "[", guesses[i].class, guesses[i].score);
+            print_json_ending(c, args, label);
         } else {
             printf("%5.1f%%  ", 100 * guesses[i].score);
             print_text(stdout, label);
@@ -65,14 +69,10 @@ static void report(const camera *c, const arguments *args) {
 }
 
 static void classify(const arguments *args) {
-    camera c =
-        open_camera(args, (tern_preparation){TERN_FIT_CROP, 0.875F, .scale = 1.0F / 255,
-                                             .mean = {0.485F, 0.456F, 0.406F}, .deviation = {0.229F, 0.224F, 0.225F}});
-    int classes = count_classes(c.l.outputs);
-    names = args->labels ? read_labels(args->labels, classes) : labels_in(c.l.names);
+    camera c = open_camera(args, usual_for_classifiers());
+    names = choose_labels(args, &c.l, count_classes(c.l.outputs));
     run_frames(&c, args, report);
-    print_times(&c, args);
-    tern_engine_destroy(c.l.engine);
+    close_camera(&c, args);
 }
 
 const command classify_command = {
@@ -80,7 +80,8 @@ const command classify_command = {
     CLASSIFY,
     "MODEL IMAGE...",
     "name what is in JPEG or PNG pictures",
-    "Prints the likeliest classes of a JPEG or PNG picture. The defaults suit ImageNet models: the middle\n"
-    "of the picture is scaled to the model's input, and normalised. Softmax is applied if the model has none.\n"
+    "Prints the likeliest classes of a JPEG or PNG picture. Unless the model is described, the defaults suit\n"
+    "ImageNet: the middle of the picture is scaled to the model's input, and normalised. Softmax is applied\n"
+    "if the model ends with neither that nor a sigmoid.\n"
     "With - for IMAGE it reads raw frames from standard input, as --frame describes.",
     classify};

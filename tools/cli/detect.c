@@ -5,11 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_DETECTIONS = 300 };
-
-static labels names;
+static const tern_labels *names;
 static tern_error error;
 static FILE *video; /* What was standard output, if frames are drawn on. */
 
@@ -29,7 +28,7 @@ typedef struct object {
     size_t area;
 } object;
 
-static void print_json(const object *o) {
+static void print_json(const camera *c, const arguments *args, const object *o) {
     const tern_detection *d = &o->detection;
     const tern_rotated_box *r = &o->rotated;
     printf("{\"class\": %d, \"score\": %.6f, \"box\": [%.2f, %.2f, %.2f, %.2f], ", d->class_index, or_zero(d->score),
@@ -43,16 +42,15 @@ static void print_json(const object *o) {
     for (int i = 0; i < o->head->key_point_count; i++)
         printf("%s[%.2f, %.2f, %.4f]", i ? ", " : "\"keypoints\": [", or_zero(o->points[i].x), or_zero(o->points[i].y),
                or_zero(o->points[i].score));
-    fputs(o->head->key_point_count ? "], \"label\": " : "\"label\": ", stdout);
-    print_json_text(stdout, label_of(&names, d->class_index));
-    putchar('}');
+    if (o->head->key_point_count) fputs("], ", stdout);
+    print_json_ending(c, args, label_of(names, d->class_index));
 }
 
 static void print_row(int64_t frame, const object *o) {
     const tern_detection *d = &o->detection;
     printf("%5lld %5.1f%% %7.1f %7.1f %7.1f %7.1f  ", (long long)frame, 100 * d->score, d->box[0], d->box[1], d->box[2],
            d->box[3]);
-    print_text(stdout, label_of(&names, d->class_index));
+    print_text(stdout, label_of(names, d->class_index));
     if (o->head->task == TERN_TASK_MASKS) printf(", a mask of %zu pixels", o->area);
     if (o->head->task == TERN_TASK_KEY_POINTS) printf(", with %d key points", o->head->key_point_count);
     if (o->head->task == TERN_TASK_ROTATED_BOXES)
@@ -81,27 +79,31 @@ static void draw_object(const picture *canvas, const object *o) {
     int class_index = o->detection.class_index;
     draw_key_points(canvas, o->points, o->head->key_point_count, class_index);
     draw_detection(canvas, &o->detection, o->head->task == TERN_TASK_ROTATED_BOXES ? &o->rotated : NULL,
-                   label_of(&names, class_index));
+                   label_of(names, class_index));
 }
 
 static void report_boxes(const camera *c, const arguments *args, const picture *canvas) {
-    tern_detection found[MOST_DETECTIONS];
-    object objects[MOST_DETECTIONS];
+    int most = c->l.head.max_detections;
+    tern_detection *found = allocate((size_t)most, sizeof *found);
+    object *objects = allocate((size_t)most, sizeof *objects);
     int count;
-    check(tern_engine_detections(c->l.engine, 0, found, MOST_DETECTIONS, &count, &error), &error);
+    check(tern_engine_detections(c->l.engine, 0, found, most, &count, &error), &error);
     if (!args->json && (c->frames == 0 || c->still.pixels)) puts("frame  score    left     top   right  bottom  class");
     for (int i = 0; i < count; i++) {
         objects[i] = read_object(c, found[i], i, canvas);
         if (args->json && i) fputs(", ", stdout);
-        args->json ? print_json(&objects[i]) : print_row(c->frames, &objects[i]);
+        args->json ? print_json(c, args, &objects[i]) : print_row(c->frames, &objects[i]);
     }
     if (!args->json && !count) printf("%5lld  nothing scored above the threshold\n", (long long)c->frames);
     if (tern_engine_overflowed(c->l.engine))
-        fputs("tern: there were too many candidates, so the worst were dropped; raise --score\n", stderr);
+        fprintf(stderr, "tern: warning: frame %lld overflowed, so its worst boxes were dropped; raise --score or %s\n",
+                (long long)c->frames, count == most ? "--max-boxes" : "--max-candidates");
     while (count--) {
         if (canvas) draw_object(canvas, &objects[count]);
         free(objects[count].points);
     }
+    free(found);
+    free(objects);
 }
 
 /* ---- Maps ---- */
@@ -114,13 +116,13 @@ static void print_classes(const camera *c, const arguments *args, const float *c
     for (int i = 0, printed = 0; i < MOST_CLASSES; i++) {
         if (!areas[i]) continue;
         if (args->json) {
-            printf("%s{\"class\": %d, \"area\": %zu, \"label\": ", printed++ ? ", " : "", i, areas[i]);
-            print_json_text(stdout, label_of(&names, i));
+            printf("%s{\"class\": %d, \"area\": %zu, ", printed++ ? ", " : "", i, areas[i]);
+            print_json_ending(c, args, label_of(names, i));
         } else {
             printf("%5lld %9zu pixels  ", (long long)c->frames, areas[i]);
-            print_text(stdout, label_of(&names, i));
+            print_text(stdout, label_of(names, i));
+            putchar('\n');
         }
-        putchar(args->json ? '}' : '\n');
     }
     free(areas);
 }
@@ -145,18 +147,24 @@ static void report_map(const camera *c, const arguments *args, const picture *ca
 
 /* ---- The command ---- */
 
+/* For one picture, a name with an ending is a file's, unless a folder has it. */
+static bool draws_into_folder(const arguments *args) {
+    struct stat about;
+    bool is_folder = stat(args->output, &about) == 0 && S_ISDIR(about.st_mode);
+    return args->picture_count > 1 || is_folder || !strchr(basename(args->output), '.');
+}
+
 /* The number keeps pictures of one name apart. */
-static const char *output_path(const camera *c, const arguments *args) {
-    if (args->picture_count == 1) return args->output;
-    const char *name = basename(args->pictures[c->frames]), *dot = strrchr(name, '.');
-    make_folders(args->output);
-    return format_text("%s/%04lld-%.*s.png", args->output, (long long)c->frames, (int)(dot ? dot - name : 200), name);
+static const char *output_path(const arguments *args, int64_t number) {
+    if (!draws_into_folder(args)) return args->output;
+    const char *name = basename(args->pictures[number]), *dot = strrchr(name, '.');
+    return format_text("%s/%04lld-%.*s.png", args->output, (long long)number, (int)(dot ? dot - name : 200), name);
 }
 
 static void report(const camera *c, const arguments *args) {
     picture canvas = c->still;
     if (video) {
-        canvas = (picture){allocate(pixels_in(c), 3), c->layout.width, c->layout.height};
+        canvas = (picture){.pixels = allocate(pixels_in(c), 3), .width = c->layout.width, .height = c->layout.height};
         draw_frame(&canvas, &c->layout, tern_engine_frame_buffer(c->l.engine, 0, 0, (int)(c->frames % 2), NULL));
     }
     print_picture_name(c, args);
@@ -166,7 +174,10 @@ static void report(const camera *c, const arguments *args) {
     else
         report_map(c, args, args->output ? &canvas : NULL);
     if (args->json) puts("]");
-    if (args->output && !video) write_picture(output_path(c, args), &canvas);
+    if (args->output && !video) {
+        if (draws_into_folder(args)) make_folders(args->output);
+        write_picture(output_path(args, c->frames), &canvas);
+    }
     if (!video) return;
     if (fwrite(canvas.pixels, 3, pixels_in(c), video) != pixels_in(c) || fflush(video) != 0)
         quit(EXIT_FAILED, "cannot write to standard output: %m");
@@ -175,9 +186,10 @@ static void report(const camera *c, const arguments *args) {
 
 static void open_output(const arguments *args) {
     if (!args->frame.width) {
-        if (args->picture_count == 1) is_png_name(args->output);
+        if (!draws_into_folder(args)) is_png_name(args->output);
         if (args->picture_count > 1 && is_picture_name(args->output))
             quit(EXIT_BAD_USAGE, "for several pictures, --output is a folder");
+        for (int i = 0; i < args->picture_count; i++) check_output_path(output_path(args, i));
         return;
     }
     if (strcmp(args->output, "-") != 0)
@@ -190,11 +202,10 @@ static void open_output(const arguments *args) {
 
 static void detect(const arguments *args) {
     if (args->output) open_output(args);
-    camera c = open_camera(args, tern_usual_preparation(args->head.family));
-    names = args->labels ? read_labels(args->labels, c.l.info->class_count) : labels_in(c.l.names);
+    camera c = open_camera(args, NULL);
+    names = choose_labels(args, &c.l, c.l.info->class_count);
     run_frames(&c, args, report);
-    print_times(&c, args);
-    tern_engine_destroy(c.l.engine);
+    close_camera(&c, args);
 }
 
 const command detect_command = {
@@ -203,6 +214,7 @@ const command detect_command = {
     "MODEL IMAGE...",
     "find objects in pictures, or in frames from a camera",
     "Prints the boxes, masks, key points or map that a model finds in JPEG or PNG pictures, in each picture's\n"
-    "pixels. With - for IMAGE it reads raw frames from standard input, as --frame describes. The head is found\n"
-    "from the model unless --head names it, and it decides how a frame is prepared.",
+    "pixels. With - for IMAGE it reads raw frames from standard input, as --frame describes. The head and the\n"
+    "preparation come from the model's description, graph or metadata. If those leave a doubt it is refused,\n"
+    "and the options below settle it. `tern describe` writes them into the file.",
     detect};

@@ -2,23 +2,89 @@
 
 #include "output.h"
 #include "picture.h"
-#include "vision/frames.h"
+#include "vision/preparation.h"
 #include <math.h>
 #include <string.h>
 
+/* ---- The preparation ---- */
+
+static bool gives_levels(const arguments *args) { return args->scale || !isnan(args->mean[0]) || args->deviation[0]; }
+
 static bool changes_preparation(const arguments *args) {
-    return args->fit >= 0 || args->bgr >= 0 || args->crop || args->scale || !isnan(args->mean[0]) || args->deviation[0];
+    return args->preset || args->fit >= 0 || args->bgr >= 0 || args->crop || args->padding >= 0 || args->shrinking ||
+           gives_levels(args);
 }
 
-static tern_preparation as_asked(tern_preparation p, const arguments *args) {
-    if (args->fit >= 0) p.fit = (tern_fit)args->fit;
-    if (args->bgr >= 0) p.bgr = args->bgr;
-    if (args->crop) p.crop_share = args->crop;
-    if (args->scale) p.scale = args->scale;
-    if (!isnan(args->mean[0])) memcpy(p.mean, args->mean, sizeof p.mean);
-    if (args->deviation[0]) memcpy(p.deviation, args->deviation, sizeof p.deviation);
-    return p;
+const tern_preparation *usual_for_classifiers(void) {
+    static tern_preparation usual;
+    const tern_preset *preset = tern_presets;
+    while (strcmp(preset->name, "imagenet") != 0) {
+        preset++;
+    }
+    usual = preset->preparation;
+    usual.shrinking = TERN_SHRINK_ANTIALIASED; /* Whatever the fit. */
+    return &usual;
 }
+
+/* Means are published both for levels from 0 to 1 and for those from 0 to 255, and mixing the two blinds a model. */
+static void check_means(const tern_preparation *p, tern_pixel_format format) {
+    float brightest = (p->scale ? p->scale : 1) * (format == TERN_PIXELS_GREY16 ? UINT16_MAX : UINT8_MAX);
+    for (int channel = 0; channel < 3; channel++) {
+        if (p->mean[channel] > 2 * brightest) {
+            quit(EXIT_BAD_USAGE,
+                 "a mean of %g is far above the brightest level, which --scale makes %g; for means "
+                 "from 0 to 255, add --scale 1",
+                 p->mean[channel], brightest);
+        }
+    }
+}
+
+static void apply_arguments(tern_preparation *p, const arguments *args) {
+    if (args->fit >= 0) p->fit = (tern_fit)args->fit;
+    if (args->fit == TERN_FIT_CROP) p->shrinking = TERN_SHRINK_USUAL;
+    if (args->shrinking) p->shrinking = args->shrinking;
+    if (args->bgr >= 0) p->bgr = args->bgr;
+    if (args->crop) p->crop_share = args->crop;
+    if (args->padding >= 0) p->padding = args->padding;
+    if (args->scale) p->scale = args->scale;
+    if (!isnan(args->mean[0])) memcpy(p->mean, args->mean, sizeof p->mean);
+    if (args->deviation[0]) memcpy(p->deviation, args->deviation, sizeof p->deviation);
+}
+
+static const tern_tensor_info *picture_input(const tern_model *model, int input) {
+    const tern_tensor_info *image = tern_model_input(model, input);
+    if (!image) quit(EXIT_BAD_USAGE, "the model has no input to feed frames to");
+    if (image->shape.rank == 4 && image->shape.dims[0] > 1)
+        quit(EXIT_BAD_USAGE, "the model takes %lld images at once; export it with a batch of 1, or use the library",
+             (long long)image->shape.dims[0]);
+    return image;
+}
+
+tern_status find_vision(const arguments *args, const tern_model *model, int input, tern_frame_layout layout,
+                        const tern_preparation *usual, tern_head_info *head, tern_error *error) {
+    const tern_tensor_info *image = tern_model_input(model, input);
+    tern_frame_input frame = {.name = image->name, .layouts = &layout};
+    arguments with_frames = *args;
+    with_frames.engine.vision = &(tern_vision){.frames = &frame, .frame_count = 1, .head = args->head};
+    TERN_TRY(find_head(&with_frames, model, head, error));
+
+    bool says_nothing = !head->family && head->preparation_basis == TERN_BASIS_USUAL;
+    const tern_preparation *start = says_nothing && !args->preset ? usual : args->preset;
+    if (start) {
+        head->preparation = tern_preparation_for(*start, layout.format, image->type);
+    }
+    apply_arguments(&head->preparation, args);
+    check_means(&head->preparation, layout.format);
+
+    /* A model that takes integers does its own scaling, so only the order of its channels can be in doubt. */
+    bool settles = args->preset || gives_levels(args) || (args->bgr >= 0 && !tern_type_is_real(image->type));
+    if (settles || (head->preparation_basis && changes_preparation(args))) {
+        head->preparation_basis = TERN_BASIS_CALLER;
+    }
+    return TERN_OK;
+}
+
+/* ---- Frames ---- */
 
 /* GStreamer pads rows to four bytes, and planes to an even number of rows. */
 static void pad_as_gstreamer(tern_frame_layout *layout) {
@@ -34,70 +100,82 @@ static void pad_as_gstreamer(tern_frame_layout *layout) {
 }
 
 tern_frame_layout stream_layout(const arguments *args) {
+    enum { SD_LINES = 576 };
     tern_frame_layout layout = args->frame;
     if (!layout.width) quit(EXIT_BAD_USAGE, "raw frames need their format and size, as in --frame nv12:1280x720");
+    if (!args->names_colour_space && layout.height > SD_LINES) {
+        layout.colour_space = TERN_BT709; /* As players take video that does not say. */
+    }
     if (args->gstreamer) pad_as_gstreamer(&layout);
     return layout;
 }
 
-/* Ultralytics' classifiers take the whole middle square, and levels from 0 to 1. */
-static bool is_ultralytics_classifier(const tern_model *model) {
-    const char *task = tern_model_metadata(model, "task");
-    return task && strcmp(task, "classify") == 0 && tern_model_metadata(model, "imgsz");
-}
-
 static loaded load_framed(const arguments *args, tern_model *model, int input, tern_frame_layout layout,
-                          tern_preparation usual, bool needs_files) {
-    const tern_tensor_info *image = tern_model_input(model, input);
-    if (!image) quit(EXIT_BAD_USAGE, "the model has no input to feed frames to");
-    if (image->shape.rank == 4 && image->shape.dims[0] > 1)
-        quit(EXIT_BAD_USAGE, "the model takes %lld images at once; export it with a batch of 1, or use the library",
-             (long long)image->shape.dims[0]);
-    tern_frame_input frame = {.name = image->name,
+                          const tern_preparation *usual, bool needs_files) {
+    tern_frame_input frame = {.name = picture_input(model, input)->name,
                               .layouts = &layout,
                               .buffer_count = args->frame.width ? 2 : 1,
                               .crops = args->picture_count > 1};
+    /* Finding the head takes an import of its own, so the engine is left to do that where it can. */
+    tern_head_info head = {0};
+    if (usual || changes_preparation(args)) {
+        tern_error error;
+        check(find_vision(args, model, input, layout, usual, &head, &error), &error);
+    }
+    if (head.preparation_basis) {
+        frame.preparation = &head.preparation;
+    }
     arguments with_frames = *args;
     with_frames.engine.vision = &(tern_vision){.frames = &frame, .frame_count = 1, .head = args->head};
-    if (args->head.family && changes_preparation(args)) usual = find_head(&with_frames, model).preparation;
-    if (usual.fit == TERN_FIT_CROP && is_ultralytics_classifier(model))
-        usual = (tern_preparation){.fit = TERN_FIT_CROP, .scale = 1.0F / 255};
-    tern_preparation preparation = as_asked(tern_preparation_for(usual, layout.format, image->type), args);
-    if (!args->head.family || changes_preparation(args)) frame.preparation = &preparation;
-    return load_engine(&with_frames, model, needs_files);
+    loaded l = load_engine(&with_frames, model, needs_files);
+    if (head.preparation_basis) {
+        l.head.preparation_basis = head.preparation_basis;
+    }
+    return l;
 }
 
-loaded load_for_frames(const arguments *args, tern_frame_layout layout, tern_preparation usual) {
+loaded load_for_frames(const arguments *args, tern_frame_layout layout, const tern_preparation *usual) {
     return load_framed(args, load_model(args), 0, layout, usual, false);
 }
 
+/* Which --input is a picture, or -1. */
+static int find_picture(const arguments *args, const tern_model *model) {
+    int found = -1;
+    for (int i = 0; i < args->input_count; i++) {
+        const char *path;
+        input_named_by(model, "input", args->inputs[i], &path);
+        if (!is_picture_file(path)) continue;
+        if (found >= 0) quit(EXIT_BAD_USAGE, "only one input may be a picture");
+        found = i;
+    }
+    return found;
+}
+
 /* The picture of --input number `which` becomes the only frame. */
-static loaded load_with_picture(const arguments *args, int which, bool needs_files) {
-    tern_model *model = load_model(args);
+static loaded load_with_picture(const arguments *args, tern_model *model, int which, bool needs_files) {
     const char *path;
     int input = input_named_by(model, "input", args->inputs[which], &path);
     arguments rest = *args;
     rest.inputs = allocate((size_t)args->input_count, sizeof *rest.inputs);
     rest.input_count = 0;
     for (int i = 0; i < args->input_count; i++) {
-        if (i == which) continue;
-        if (is_picture_name(args->inputs[i])) quit(EXIT_BAD_USAGE, "only one input may be a picture");
-        rest.inputs[rest.input_count++] = args->inputs[i];
+        if (i != which) rest.inputs[rest.input_count++] = args->inputs[i];
     }
-    tern_preparation usual =
-        tern_usual_preparation(tern_model_metadata(model, "task") ? TERN_HEAD_YOLOV8 : TERN_HEAD_NONE);
-    if (is_ultralytics_classifier(model)) usual.fit = TERN_FIT_CROP;
-    picture p = read_picture(path);
-    loaded l =
-        load_framed(&rest, model, input, (tern_frame_layout){.width = p.width, .height = p.height}, usual, needs_files);
-    memcpy(tern_engine_frame_buffer(l.engine, 0, 0, 0, NULL), p.pixels, 3 * (size_t)p.width * (size_t)p.height);
+    picture p;
+    tern_error error;
+    check(read_picture(path, &p, &error), &error);
+    tern_preparation ultralytics = tern_usual_preparation(TERN_HEAD_YOLOV8);
+    bool has_task = tern_model_metadata(model, "task") != NULL;
+    tern_frame_layout layout = layout_of_picture(&p);
+    loaded l = load_framed(&rest, model, input, layout, has_task ? &ultralytics : NULL, needs_files);
+    copy_into_frame(&p, tern_engine_frame_buffer(l.engine, 0, 0, 0, NULL), layout.width);
     return l;
 }
 
 loaded load_as_asked(const arguments *args, bool needs_files) {
-    for (int i = 0; i < args->input_count && !args->frame.width; i++)
-        if (is_picture_name(args->inputs[i])) return load_with_picture(args, i, needs_files);
-    if (!args->frame.width && !args->head.family) return load(args, needs_files);
-    return load_framed(args, load_model(args), 0, stream_layout(args), tern_usual_preparation(TERN_HEAD_NONE),
-                       needs_files);
+    tern_model *model = load_model(args);
+    int picture_argument = args->frame.width ? -1 : find_picture(args, model);
+    if (picture_argument >= 0) return load_with_picture(args, model, picture_argument, needs_files);
+    if (!args->frame.width && !args->head.family) return load_engine(args, model, needs_files);
+    return load_framed(args, model, 0, stream_layout(args), NULL, needs_files);
 }

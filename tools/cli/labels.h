@@ -1,18 +1,13 @@
+/* The names that a command prints for classes. */
 #ifndef TERN_CLI_LABELS_H
 #define TERN_CLI_LABELS_H
 
-typedef struct labels {
-    const char **names;
-    int count;
-} labels;
+#include "loaded.h"
 
-/* Reads a file with one name on each line, and quits unless there are `count`. With 0, any number will do. */
-labels read_labels(const char *path, int count);
-
-/* From a model's metadata: a list, or a dictionary by class, as Python or JSON writes them. NULL has none. */
-labels labels_in(const char *given);
+/* From --labels, which must have `class_count` names unless that is 0; or else the model's own. */
+const tern_labels *choose_labels(const arguments *args, const loaded *l, int class_count);
 
 /* "class 7" if it has no name. That lasts until the next call. */
-const char *label_of(const labels *l, int class_index);
+const char *label_of(const tern_labels *labels, int class_index);
 
 #endif

@@ -1,9 +1,12 @@
 #include "loaded.h"
 
 #include "base/clock.h"
+#include "engine/engine.h"
 #include "npy.h"
+#include "onnx/model.h"
 #include "output.h"
 #include "progress.h"
+#include "vision/description.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,15 +30,14 @@ int input_named_by(const tern_model *model, const char *option, const char *argu
     return found < 0 ? 0 : found;
 }
 
-/* Numbers with commas between them, in the input's own shape if that is fixed. One number may stand for all. */
+/* Numbers with commas between them, in the input's own shape. One number may stand for all. */
 static tern_array read_numbers(const tern_tensor_info *input, const char *text) {
     int64_t count = 1;
     for (const char *comma = text; (comma = strchr(comma, ',')); comma++) count++;
-    tern_shape shape = input->shape;
-    if (!tern_shape_fits(&shape)) shape = count == 1 && shape.rank != 1 ? (tern_shape){0} : TERN_SHAPE(count);
-    if (count != 1 && count != tern_shape_elements(&shape))
+    tern_shape shape;
+    if (!tern_shape_for_list(&input->shape, count, &shape))
         quit(EXIT_BAD_USAGE, "input '%s' is %s, so it does not take %lld numbers", input->name,
-             tern_shape_text(&shape).text, (long long)count);
+             tern_shape_text(&input->shape).text, (long long)count);
     bool is_real = tern_type_is_real(input->type);
     tern_array array = tern_array_dense(is_real ? TERN_FLOAT64 : TERN_INT64,
                                         allocate((size_t)tern_shape_elements(&shape), sizeof(double)), &shape);
@@ -77,6 +79,25 @@ bool is_fixed(const tern_engine_options *options, const char *name) {
     return false;
 }
 
+static _Noreturn void ask_for_file(const tern_tensor_info *input) {
+    quit(EXIT_BAD_USAGE, "input '%s' (%s %s) has no value; add --input %s=FILE.npy", input->name,
+         tern_type_name(input->type), tern_shape_text(&input->shape).text, input->name);
+}
+
+const tern_tensor_info *find_unfed_input(const loaded *l) {
+    for (int i = 0; i < tern_engine_input_count(l->engine); i++) {
+        if (!l->files[i].data) {
+            return tern_engine_input(l->engine, i);
+        }
+    }
+    return NULL;
+}
+
+/* An engine that takes frames may feed other inputs itself, which shows only once it exists. */
+static bool is_described(const tern_model *model, const tern_engine_options *options) {
+    return options->vision && tern_model_metadata(model, TERN_DESCRIPTION_KEY);
+}
+
 static tern_array *read_files(const arguments *args, const tern_engine_options *options, const tern_model *model,
                               bool needs_files) {
     tern_array *files = allocate((size_t)tern_model_input_count(model), sizeof *files);
@@ -89,9 +110,8 @@ static tern_array *read_files(const arguments *args, const tern_engine_options *
     for (int i = 0; i < tern_model_input_count(model) && needs_files; i++) {
         const tern_tensor_info *input = tern_model_input(model, i);
         bool is_frame = options->vision && options->vision->frames->name == input->name;
-        if (!files[i].data && !is_frame && !is_fixed(options, input->name))
-            quit(EXIT_BAD_USAGE, "input '%s' (%s %s) has no value; add --input %s=FILE.npy", input->name,
-                 tern_type_name(input->type), tern_shape_text(&input->shape).text, input->name);
+        if (!files[i].data && !is_frame && !is_fixed(options, input->name) && !is_described(model, options))
+            ask_for_file(input);
     }
     return files;
 }
@@ -123,6 +143,9 @@ tern_model *load_model(const arguments *args) {
     tern_model *model;
     started_ms = tern_clock_ms();
     check(tern_model_load_file(args->operands[0], &model, &error), &error);
+    for (int i = 0; i < model->mapping_count; i++) {
+        protect_input(model->mappings[i].path);
+    }
     return model;
 }
 
@@ -135,13 +158,10 @@ static tern_engine_options options_for(const arguments *args, const tern_model *
     return options;
 }
 
-tern_head_info find_head(const arguments *args, const tern_model *model) {
-    tern_error error;
+tern_status find_head(const arguments *args, const tern_model *model, tern_head_info *head, tern_error *error) {
     tern_array *files;
     tern_engine_options options = options_for(args, model, false, &files);
-    tern_head_info head;
-    check(tern_model_head(model, &options, &head, &error), &error);
-    return head;
+    return tern_model_head(model, &options, head, error);
 }
 
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
@@ -160,12 +180,18 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
         if (input && strcmp(input->name, name) == 0)
             l.files[next++] = files[i];
         else if (files[i].data)
-            quit(EXIT_BAD_USAGE, "input '%s' is fed from frames, state or a constant, so it takes no file", name);
+            quit(EXIT_BAD_USAGE,
+                 "input '%s' is fed from frames, state, a constant or the picture's size, so it takes no file", name);
     }
-    const char *names = tern_model_metadata(model, "names");
-    l.names = names ? format_text("%s", names) : NULL;
+    const tern_tensor_info *unfed = needs_files ? find_unfed_input(&l) : NULL;
+    if (unfed) {
+        ask_for_file(unfed);
+    }
+    check(tern_labels_load(model, NULL, 0, &l.labels, &error), &error);
     tern_model_destroy(model);
     l.info = tern_engine_describe(l.engine);
+    l.has_state = l.engine->carries_port >= 0;
+    l.head = *tern_engine_head(l.engine);
     for (int i = 0; i < l.info->warning_count; i++) {
         fputs("tern: warning: ", stderr);
         print_text(stderr, l.info->warnings[i]);

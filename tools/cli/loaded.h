@@ -8,8 +8,10 @@
 typedef struct loaded {
     tern_engine *engine;
     const tern_engine_info *info;
+    tern_head_info head; /* The engine's, but for what settled a preparation that the command passed on. */
+    bool has_state;
     double load_ms;
-    const char *names;            /* A copy of the model's metadata of that key; or NULL. */
+    tern_labels *labels;          /* The model's own. */
     tern_array *files;            /* From --input, for each input; `data` is NULL if there is none. */
     tern_array *inputs, *outputs; /* From make_host_tensors(). */
 } loaded;
@@ -27,7 +29,7 @@ int input_named_by(const tern_model *model, const char *option, const char *argu
 tern_model *load_model(const arguments *args);
 
 /* What the arguments' head is for this model. */
-tern_head_info find_head(const arguments *args, const tern_model *model);
+tern_status find_head(const arguments *args, const tern_model *model, tern_head_info *head, tern_error *error);
 
 /* Destroys the model. With `needs_files`, every input must have one. */
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files);
@@ -35,6 +37,9 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files);
 static inline loaded load(const arguments *args, bool needs_files) {
     return load_engine(args, load_model(args), needs_files);
 }
+
+/* The first of the engine's inputs that has no file, or NULL. */
+const tern_tensor_info *find_unfed_input(const loaded *l);
 
 /* The inputs hold their files' values, or zeros. */
 void make_host_tensors(loaded *l);

@@ -34,34 +34,81 @@ static int orientation(tern_bytes exif) {
     return 1;
 }
 
-static picture upright(picture stored, int tag) {
-    if (tag < 2 || tag > 8) return stored;
-    bool swapped = tag >= 5, flip_x = tag == 2 || tag == 3 || tag >= 7,
-         flip_y = tag == 3 || tag == 4 || tag == 6 || tag == 7;
-    picture p = {allocate((size_t)stored.width * (size_t)stored.height, 3), swapped ? stored.height : stored.width,
-                 swapped ? stored.width : stored.height};
-    for (int64_t y = 0; y < stored.height; y++) {
-        for (int64_t x = 0; x < stored.width; x++) {
-            int64_t across = flip_x ? stored.width - 1 - x : x;
-            int64_t down = flip_y ? stored.height - 1 - y : y;
-            memcpy(p.pixels + 3 * (swapped ? across * p.width + down : down * p.width + across),
-                   stored.pixels + 3 * (y * stored.width + x), 3);
+/* Frees the pixels, and returns them as the tag says that they should be shown. */
+static void *turn(void *pixels, const picture *stored, size_t pixel_bytes, int tag) {
+    bool swapped = tag >= 5;
+    bool flip_x = tag == 2 || tag == 3 || tag >= 7;
+    bool flip_y = tag == 3 || tag == 4 || tag == 6 || tag == 7;
+    size_t width = (size_t)stored->width;
+    size_t height = (size_t)stored->height;
+    uint8_t *turned = allocate(width * height, pixel_bytes);
+    for (size_t y = 0; y < height; y++) {
+        for (size_t x = 0; x < width; x++) {
+            size_t across = flip_x ? width - 1 - x : x;
+            size_t down = flip_y ? height - 1 - y : y;
+            size_t to = swapped ? across * height + down : down * width + across;
+            memcpy(turned + to * pixel_bytes, (uint8_t *)pixels + (y * width + x) * pixel_bytes, pixel_bytes);
         }
     }
-    free(stored.pixels);
-    return p;
+    free(pixels);
+    return turned;
 }
 
-picture read_picture(const char *path) {
+static picture upright(picture stored, int tag) {
+    if (tag < 2 || tag > 8) return stored;
+    bool swapped = tag >= 5;
+    return (picture){.pixels = turn(stored.pixels, &stored, 3, tag),
+                     .width = swapped ? stored.height : stored.width,
+                     .height = swapped ? stored.width : stored.height,
+                     .depths = stored.depths ? turn(stored.depths, &stored, sizeof *stored.depths, tag) : NULL};
+}
+
+static bool is_png(tern_bytes file) { return has_at(file, 0, "\x89PNG", 4); }
+static bool is_jpeg(tern_bytes file) { return has_at(file, 0, "\xff\xd8", 2); }
+
+tern_status read_picture(const char *path, picture *p, tern_error *error) {
     tern_bytes file;
-    tern_error error;
-    check(tern_file_map(path, &file, &error), &error);
-    bool is_png = has_at(file, 0, "\x89PNG", 4);
-    if (!is_png && !has_at(file, 0, "\xff\xd8", 2))
-        quit(EXIT_FAILED, "cannot read '%s': it is not a JPEG or PNG picture", path);
-    decoded d = is_png ? decode_png(path, file) : decode_jpeg(path, file);
+    TERN_TRY(tern_file_map(path, &file, error));
+    decoded d = {.problem = "it is not a JPEG or PNG picture"};
+    bool is_whole = (is_png(file) && decode_png(file, &d)) || (is_jpeg(file) && decode_jpeg(file, &d));
     tern_file_unmap(file);
-    return upright(d.picture, orientation(d.exif));
+    if (is_whole) {
+        *p = upright(d.picture, orientation(d.exif));
+    } else {
+        free_picture(&d.picture);
+    }
+    free((void *)d.exif.data);
+    return is_whole ? TERN_OK : tern_fail(error, TERN_FILE_ERROR, "cannot read '%s': %s", path, d.problem);
+}
+
+void free_picture(picture *p) {
+    free(p->pixels);
+    free(p->depths);
+    *p = (picture){0};
+}
+
+tern_frame_layout layout_of_picture(const picture *p) {
+    return (tern_frame_layout){
+        .format = p->depths ? TERN_PIXELS_GREY16 : TERN_PIXELS_RGB, .width = p->width, .height = p->height};
+}
+
+void copy_into_frame(const picture *p, uint8_t *frame, int frame_width) {
+    const uint8_t *rows = p->depths ? (const uint8_t *)p->depths : p->pixels;
+    size_t pixel_bytes = p->depths ? sizeof *p->depths : 3;
+    size_t row_bytes = (size_t)p->width * pixel_bytes;
+    for (size_t y = 0; y < (size_t)p->height; y++) {
+        memcpy(frame + y * (size_t)frame_width * pixel_bytes, rows + y * row_bytes, row_bytes);
+    }
+}
+
+bool is_picture_file(const char *path) {
+    tern_bytes file;
+    if (tern_file_map(path, &file, NULL) != TERN_OK) {
+        return false;
+    }
+    bool is_picture = is_png(file) || is_jpeg(file);
+    tern_file_unmap(file);
+    return is_picture;
 }
 
 static bool ends_in(const char *path, const char *ending) {

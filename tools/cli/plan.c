@@ -49,6 +49,7 @@ static void plan(const arguments *given) {
         }
         print_backend(stdout, l.info);
         printf("why       %s\n", l.info->reason);
+        print_vision(stdout, &l.head);
         print_tensors(l.engine, "input", tern_engine_input);
         print_tensors(l.engine, "output", tern_engine_output);
         print_memory(l.info);

@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 #include "output.h"
+#include "vision/description.h"
 
 const char *precision_name(const tern_engine_info *info) {
     return info->precision == TERN_PRECISION_FP16 ? "fp16" : "fp32";
@@ -13,6 +14,57 @@ void print_backend(FILE *file, const tern_engine_info *info) {
         fprintf(file, ", %d thread%s", info->threads, info->threads == 1 ? "" : "s");
     fputc('\n', file);
     if (*info->details) fprintf(file, "details   %s\n", info->details);
+}
+
+static const char *basis_text(tern_basis basis) {
+    static const char *const texts[] = {[TERN_BASIS_NONE] = "a guess",
+                                        [TERN_BASIS_CALLER] = "as asked",
+                                        [TERN_BASIS_DESCRIPTION] = "from the file's description",
+                                        [TERN_BASIS_METADATA] = "from Ultralytics' metadata",
+                                        [TERN_BASIS_GRAPH] = "from the graph",
+                                        [TERN_BASIS_USUAL] = "the usual, which the file does not confirm"};
+    return texts[basis];
+}
+
+static void print_head(FILE *file, const tern_head_info *head) {
+    fprintf(file, "head      %s", tern_head_words[head->family]);
+    if (*head->fields) {
+        fprintf(file, ": %s in %s, %s NMS", head->fields, tern_units_words[head->units],
+                head->needs_nms ? "with" : "needs no");
+    }
+    fprintf(file, " (%s)\n", basis_text(head->head_basis));
+}
+
+static void print_preparation(FILE *file, const tern_head_info *head) {
+    const tern_preparation *p = &head->preparation;
+    fprintf(file, "picture   %dx%d, %s", head->width, head->height, tern_fit_words[p->fit]);
+    if (p->fit == TERN_FIT_CROP) {
+        fprintf(file, " of %g", p->crop_share ? p->crop_share : 1);
+    } else if (p->fit != TERN_FIT_STRETCH) {
+        fprintf(file, " on %g", p->padding);
+    }
+    fprintf(file, ", %s, %s", tern_shrinking_words[p->shrinking], tern_order_words[p->bgr ? 1 : 0]);
+    if (p->scale > 0 && p->scale < 1) {
+        fprintf(file, ", scale 1/%g", 1 / p->scale);
+    } else {
+        fprintf(file, ", scale %g", p->scale ? p->scale : 1);
+    }
+    if (p->mean[0] != 0 || p->mean[1] != 0 || p->mean[2] != 0) {
+        fprintf(file, ", mean %g,%g,%g", p->mean[0], p->mean[1], p->mean[2]);
+    }
+    if (p->deviation[0] != 0 && (p->deviation[0] != 1 || p->deviation[1] != 1 || p->deviation[2] != 1)) {
+        fprintf(file, ", std %g,%g,%g", p->deviation[0], p->deviation[1], p->deviation[2]);
+    }
+    fprintf(file, " (%s)\n", basis_text(head->preparation_basis));
+}
+
+void print_vision(FILE *file, const tern_head_info *head) {
+    if (head->family) {
+        print_head(file, head);
+    }
+    if (head->preparation_basis) {
+        print_preparation(file, head);
+    }
 }
 
 void print_memory(const tern_engine_info *info) {

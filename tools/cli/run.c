@@ -2,7 +2,6 @@
 #include "npy.h"
 #include "output.h"
 #include "report.h"
-#include <unistd.h>
 
 static void write_report(const char *path, const loaded *l, double run_ms) {
     new_file file = begin_file(path);
@@ -20,24 +19,32 @@ static void write_report(const char *path, const loaded *l, double run_ms) {
     finish_file(file);
 }
 
+static const char *output_path(const arguments *args, int output) {
+    return format_text("%s/output_%d.npy", args->output_dir, output);
+}
+
 static void run(const arguments *args) {
     loaded l = load_as_asked(args, true);
     if (args->frame.width) read_one_frame(&l);
+    const char *report = format_text("%s/report.json", args->output_dir);
+    check_output_path(report);
+    for (int i = 0; i < tern_engine_output_count(l.engine); i++) {
+        check_output_path(output_path(args, i));
+    }
     make_host_tensors(&l);
     double run_ms = infer(&l);
 
     make_folders(args->output_dir);
-    const char *report = format_text("%s/report.json", args->output_dir);
-    unlink(report); /* A report vouches for the files beside it, so an old one goes before they change. */
+    withdraw_file(report); /* A report vouches for the files beside it, so an old one goes before they change. */
     for (int i = 0; i < tern_engine_output_count(l.engine); i++) {
         const tern_array *output = &l.outputs[i];
-        write_npy(format_text("%s/output_%d.npy", args->output_dir, i), output->type, &output->view.shape,
-                  output->data);
+        write_npy(output_path(args, i), output->type, &output->view.shape, output->data);
         printf("output_%d.npy  %s %s  ", i, tern_type_name(output->type), tern_shape_text(&output->view.shape).text);
         print_text(stdout, tern_engine_output(l.engine, i)->name);
         putchar('\n');
     }
     write_report(report, &l, run_ms);
+    print_vision(stdout, &l.head);
     printf("ran on %s in %.3g ms\n", l.info->backend, run_ms);
     if (tern_engine_overflowed(l.engine))
         fputs("tern: some rows were dropped; raise --max-rows to keep them\n", stderr);
