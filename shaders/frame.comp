@@ -1,4 +1,5 @@
-// Each thread makes one pixel of the model's input, from its four neighbours in the camera's frame.
+// Each thread makes one pixel of the model's input, from its four neighbours in the camera's frame; or with
+// antialiasing, from all those under a tent filter, as tern_image_tent() describes it.
 #include "space.glsl"
 
 // For each component, the word that it was last found in. A GPU may not cache a camera's memory, and neighbouring
@@ -36,6 +37,24 @@ ivec2 window_pair(int place, ivec2 fixed_pair) {
     return ivec2(load_integer(start, 1 + 2 * place), load_integer(start, 2 + 2 * place));
 }
 
+vec4 sample_antialiased(int first_byte, vec2 peak, vec2 gaps, ivec2 origin, ivec2 extent) {
+    vec2 reach = max(gaps, vec2(1.0F));
+    ivec2 first = max(ivec2(peak - reach + 1.0F), ivec2(0));
+    ivec2 end = min(ivec2(peak + reach + 1.0F), extent);
+    vec2 slope = vec2(divide(1.0F, reach.x), divide(1.0F, reach.y));
+    vec4 sums = vec4(0.0F);
+    float total_weight = 0.0F;
+    for (int y = first[ROW]; y < end[ROW]; y++) {
+        float row_weight = 1.0F - abs(float(y) - peak[ROW]) * slope[ROW];
+        for (int x = first[COLUMN]; x < end[COLUMN]; x++) {
+            float weight = row_weight * (1.0F - abs(float(x) - peak[COLUMN]) * slope[COLUMN]);
+            sums = fma(vec4(weight), colour_at(first_byte, origin + ivec2(y, x)), sums);
+            total_weight += weight;
+        }
+    }
+    return sums * divide(1.0F, total_weight);
+}
+
 vec4 sample_frame(ivec2 pixel, ivec2 scaled) {
     ivec2 origin = window_pair(0, PAIR(p.format.window.origin)), extent = window_pair(1, PAIR(p.format.window.extent));
     vec2 gaps = vec2(p.step[ROW], p.step[COLUMN]);
@@ -49,6 +68,7 @@ vec4 sample_frame(ivec2 pixel, ivec2 scaled) {
         latest_indices[i] = -1;
         latest_words[i] = 0U;
     }
+    if (p.format.is_antialiased != 0) return sample_antialiased(first_byte, exact, gaps, origin, extent);
     UNROLLED_FOR (tap, 4) {
         ivec2 side = ivec2(tap >> 1, tap & 1);
         float weight = (side[ROW] != 0 ? share[ROW] : 1.0F - share[ROW]) *

@@ -1,5 +1,6 @@
-/* Preparing a frame. Each row that is needed becomes planes of red, green and blue; two such rows are blended, and only
- * then sampled across. The compiler vectorises the loops that take bytes apart and put channels together. */
+/* Preparing a frame. Each row that is needed becomes planes of red, green and blue; two such rows are blended, or
+ * with antialiasing several, and only then sampled across. The compiler vectorises the loops that take bytes apart and
+ * put channels together. */
 #include "arch/vector.h"
 
 #include <string.h>
@@ -64,41 +65,104 @@ static void pad(const tern_image_params *p, float *row, int64_t pixel_stride, in
     }
 }
 
+/* One thread's scratch memory, and the columns of the result that the frame covers. */
+typedef struct workspace {
+    const tern_image_params *params;
+    const uint8_t *frame;
+    int64_t pitch, left, count;
+    float
+        *converted[2]; /* Three planes each. An even row of the frame goes in the first, and an odd one in the other. */
+    int64_t held_rows[2];
+    float *blended, *sampled; /* Three planes each, of `pitch` and of `count` values. */
+    float *shares;            /* For bilinear sampling, by column of the result. */
+    int32_t *columns;
+} workspace;
+
+static const float *converted_row(workspace *w, int64_t row) {
+    if (w->held_rows[row % 2] != row) {
+        w->held_rows[row % 2] = row;
+        convert_row(w->params, w->frame, row, w->converted[row % 2], w->pitch);
+    }
+    return w->converted[row % 2];
+}
+
+static void sample_bilinear(workspace *w, int64_t row) {
+    float y = tern_image_source(w->params, 0, row);
+    const float *upper = converted_row(w, (int64_t)y);
+    const float *lower = converted_row(w, tern_min((int64_t)y + 1, w->params->size[0] - 1));
+    blend(w->blended, upper, lower, y - (float)(int64_t)y, 3 * w->pitch);
+    for (int plane = 0; plane < 3; plane++) {
+        sample_across(w->sampled + plane * w->count, w->blended + plane * w->pitch, w->columns, w->shares, w->count);
+    }
+}
+
+static void sample_antialiased(workspace *w, int64_t row) {
+    tern_tent down = tern_image_tent(w->params, 0, row);
+    float row_weights = 0;
+    memset(w->blended, 0, (size_t)(3 * w->pitch) * sizeof *w->blended);
+    for (int64_t y = down.first; y < down.end; y++) {
+        const float *planes = converted_row(w, y);
+        float weight = tern_tent_weight(&down, y);
+        for (int64_t i = 0; i < 3 * w->pitch; i += VEC_LANES) {
+            vec_store(w->blended + i, vec_fma(vec_load(planes + i), vec_splat(weight), vec_load(w->blended + i)));
+        }
+        row_weights += weight;
+    }
+    for (int64_t i = 0; i < w->count; i++) {
+        tern_tent across = tern_image_tent(w->params, 1, w->left + i);
+        float sums[3] = {0};
+        float column_weights = 0;
+        for (int64_t x = across.first; x < across.end; x++) {
+            float weight = tern_tent_weight(&across, x);
+            for (int plane = 0; plane < 3; plane++) {
+                sums[plane] += weight * w->blended[plane * w->pitch + x];
+            }
+            column_weights += weight;
+        }
+        for (int plane = 0; plane < 3; plane++) {
+            w->sampled[plane * w->count + i] = sums[plane] / (row_weights * column_weights);
+        }
+    }
+}
+
+static workspace open_workspace(const tern_image_params *p, const uint8_t *frame, float *scratch) {
+    workspace w = {.params = p, .frame = frame, .pitch = tern_image_pitch(p), .held_rows = {-1, -1}};
+    w.left = tern_max(p->window.corner[1], 0);
+    w.count = tern_min(p->window.corner[1] + p->window.scaled[1], p->result_size[1]) - w.left;
+    w.converted[0] = scratch;
+    w.converted[1] = scratch + 3 * w.pitch;
+    w.blended = scratch + 6 * w.pitch;
+    w.sampled = w.blended + 3 * w.pitch;
+    w.shares = w.sampled + 3 * w.count;
+    w.columns = (int32_t *)(w.shares + w.count);
+    /* A weight of 0 would not hide a NaN past a row's end. */
+    memset(scratch, 0, (size_t)(6 * w.pitch) * sizeof *scratch);
+    for (int64_t i = 0; i < w.count; i++) {
+        float x = tern_image_source(p, 1, w.left + i);
+        w.columns[i] = (int32_t)x;
+        w.shares[i] = x - (float)w.columns[i];
+    }
+    return w;
+}
+
 void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_block pixels, float *scratch,
                          int64_t begin, int64_t end) {
-    int64_t pitch = tern_image_pitch(p);
-    int64_t left = tern_max(p->window.corner[1], 0);
+    workspace w = open_workspace(p, frame, scratch);
     int64_t stride = pixels.column_stride;
-    int64_t count = tern_min(p->window.corner[1] + p->window.scaled[1], p->result_size[1]) - left;
-    int64_t held[2] = {-1, -1};
-    float *blended = scratch + 6 * pitch;
-    float *sampled = blended + 3 * pitch;
-    float *shares = sampled + 3 * count;
-    int32_t *columns = (int32_t *)(shares + count);
-    memset(scratch, 0,
-           (size_t)(6 * pitch) * sizeof *scratch); /* A weight of 0 would not hide a NaN past a row's end. */
-    for (int64_t i = 0; i < count; i++) {
-        float x = tern_image_source(p, 1, left + i);
-        shares[i] = x - (float)(columns[i] = (int32_t)x);
-    }
     for (int64_t row = begin; row < end; row++) {
         float *to = pixels.data + row * pixels.row_stride;
-        float y = tern_image_source(p, 0, row);
-        float *rows[2];
         bool covered = tern_image_covers(p, 0, row);
-        pad(p, to, stride, 0, left);
-        pad(p, to, stride, covered ? left + count : left, p->result_size[1]);
+        pad(p, to, stride, 0, w.left);
+        pad(p, to, stride, covered ? w.left + w.count : w.left, p->result_size[1]);
         if (!covered) continue;
-        for (int side = 0; side < 2; side++) {
-            int64_t source = tern_min((int64_t)y + side, p->size[0] - 1);
-            rows[side] = scratch + source % 2 * 3 * pitch;
-            if (held[source % 2] != source) convert_row(p, frame, held[source % 2] = source, rows[side], pitch);
+        if (p->is_antialiased) {
+            sample_antialiased(&w, row);
+        } else {
+            sample_bilinear(&w, row);
         }
-        blend(blended, rows[0], rows[1], y - (float)(int64_t)y, 3 * pitch);
-        for (int i = 0; i < 3; i++) sample_across(sampled + i * count, blended + i * pitch, columns, shares, count);
         if (p->channels == 3 && stride == 3)
-            mix_with(p, to + 3 * left, sampled, count, 3, 3);
+            mix_with(p, to + 3 * w.left, w.sampled, w.count, 3, 3);
         else
-            mix_with(p, to + stride * left, sampled, count, p->channels, stride);
+            mix_with(p, to + stride * w.left, w.sampled, w.count, p->channels, stride);
     }
 }

@@ -146,7 +146,8 @@ typedef struct tern_image_params {
 
     int channels, result_size[2];
     tern_image_window window;
-    float mix[3][4]; /* A channel is this times red, green, blue and 1; or outside the window, `padding`. */
+    int is_antialiased; /* Whether a pixel's tent filter widens as the frame shrinks. Otherwise it has 2x2 taps. */
+    float mix[3][4];    /* A channel is this times red, green, blue and 1; or outside the window, `padding`. */
     float padding[3];
 } tern_image_params;
 

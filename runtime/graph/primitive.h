@@ -218,6 +218,29 @@ static inline float tern_image_source(const tern_image_params *params, int axis,
     return (at < 0 ? 0 : at > last ? last : at) + (float)window->origin[axis];
 }
 
+/* The antialiasing filter of one pixel along one axis: a tent that is as wide as two of the result's pixels, or as two
+ * of the frame's if that is more. It is cut off at the window's edges, and its weights are then divided by their sum.
+ */
+typedef struct tern_tent {
+    int64_t first, end; /* The frame's pixels under it. */
+    float peak, slope;
+} tern_tent;
+
+static inline tern_tent tern_image_tent(const tern_image_params *params, int axis, int64_t pixel) {
+    const tern_image_window *window = &params->window;
+    float step = tern_image_step(window, axis);
+    float reach = step > 1 ? step : 1;
+    float peak = ((float)(pixel - window->corner[axis]) + 0.5F) * step - 0.5F;
+    int64_t first = tern_max((int64_t)(peak - reach + 1), 0);
+    int64_t end = tern_min((int64_t)(peak + reach + 1), window->extent[axis]);
+    int origin = window->origin[axis];
+    return (tern_tent){origin + first, origin + end, (float)origin + peak, 1 / reach};
+}
+
+static inline float tern_tent_weight(const tern_tent *tent, int64_t pixel) {
+    return 1 - __builtin_fabsf((float)pixel - tent->peak) * tent->slope;
+}
+
 typedef union tern_params {
     tern_program map; /* First and largest, so that {0} clears the whole union. Inputs broadcast on axes of size 1. */
     tern_dense_params dense;

@@ -17,6 +17,25 @@ static double colour(const tern_image_params *p, const tern_array *words, int64_
     return fmin(fmax(level, 0), 255);
 }
 
+/* A pixel's colours, mixed into one channel. */
+static double mixed(const tern_image_params *p, const tern_array *words, int64_t start, const float *mix, int64_t y,
+                    int64_t x) {
+    double value = mix[3];
+    for (int which = 0; which < 3; which++) {
+        value += mix[which] * colour(p, words, start, which, y, x);
+    }
+    return value;
+}
+
+/* Bilinear sampling is a tent that is two of the frame's pixels wide. */
+static tern_tent filter_of(const tern_image_params *p, int axis, int64_t pixel) {
+    if (p->is_antialiased) {
+        return tern_image_tent(p, axis, pixel);
+    }
+    float peak = tern_image_source(p, axis, pixel);
+    return (tern_tent){(int64_t)peak, (int64_t)ceilf(peak) + 1, peak, 1};
+}
+
 void tern_reference_image(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     tern_image_params own = params->image;
     const tern_image_params *p = &own;
@@ -28,15 +47,17 @@ void tern_reference_image(const tern_params *params, const tern_array *const *in
             tern_array_set_real(out, index.at, p->padding[index.at[1]]);
             continue;
         }
-        const float *mix = p->mix[index.at[1]];
-        double value = mix[3];
-        double y = tern_image_source(p, 0, pixel[0]);
-        double x = tern_image_source(p, 1, pixel[1]);
-        TERN_EACH_INDEX (tap, &TERN_SHAPE(2, 2, 3)) {
-            int64_t row = (int64_t)y + tap.at[0], column = (int64_t)x + tap.at[1];
-            double weight = (1 - fabs(y - (double)row)) * (1 - fabs(x - (double)column));
-            if (weight > 0) value += weight * mix[tap.at[2]] * colour(p, in[0], start, (int)tap.at[2], row, column);
+        tern_tent down = filter_of(p, 0, pixel[0]);
+        tern_tent across = filter_of(p, 1, pixel[1]);
+        double sum = 0;
+        double total_weight = 0;
+        for (int64_t y = down.first; y < down.end; y++) {
+            for (int64_t x = across.first; x < across.end; x++) {
+                double weight = (double)tern_tent_weight(&down, y) * tern_tent_weight(&across, x);
+                sum += weight * mixed(p, in[0], start, p->mix[index.at[1]], y, x);
+                total_weight += weight;
+            }
         }
-        tern_array_set_real(out, index.at, value);
+        tern_array_set_real(out, index.at, sum / total_weight);
     }
 }

@@ -55,10 +55,15 @@ static void place_planes(tern_job *job, const tern_frame_layout *layout, tern_im
 static void set_colours(const tern_frame_layout *layout, tern_image_params *p) {
     p->is_yuv = layout->format >= TERN_PIXELS_NV12 && layout->format <= TERN_PIXELS_UYVY;
     if (!p->is_yuv) return;
-    bool limited = layout->colour_space <= TERN_BT709,
-         bt709 = layout->colour_space == TERN_BT709 || layout->colour_space == TERN_BT709_FULL;
-    double red = bt709 ? 0.2126 : 0.299;
-    double blue = bt709 ? 0.0722 : 0.114;
+    static const struct {
+        double red, blue; /* Their shares of the luma. */
+        bool is_limited;
+    } spaces[] = {[TERN_BT601] = {0.299, 0.114, true},    [TERN_BT601_FULL] = {0.299, 0.114, false},
+                  [TERN_BT709] = {0.2126, 0.0722, true},  [TERN_BT709_FULL] = {0.2126, 0.0722, false},
+                  [TERN_BT2020] = {0.2627, 0.0593, true}, [TERN_BT2020_FULL] = {0.2627, 0.0593, false}};
+    bool limited = spaces[layout->colour_space].is_limited;
+    double red = spaces[layout->colour_space].red;
+    double blue = spaces[layout->colour_space].blue;
     double green = 1 - red - blue;
     double chroma = limited ? 2 * 255.0 / 224 : 2;
     p->black = limited ? 16 : 0;
@@ -103,15 +108,17 @@ static void set_levels(tern_job *job, const tern_preparation *preparation, tern_
 
 tern_image_params tern_image_params_for(tern_job *job, const tern_frame_layout *layout,
                                         const tern_preparation *preparation, const int *input) {
-    REQUIRE((unsigned)layout->format < TERN_COUNT(formats) && (unsigned)layout->colour_space <= TERN_BT709_FULL &&
+    REQUIRE((unsigned)layout->format < TERN_COUNT(formats) && (unsigned)layout->colour_space <= TERN_BT2020_FULL &&
+                (unsigned)preparation->shrinking <= TERN_SHRINK_ANTIALIASED &&
                 (unsigned)preparation->fit <= TERN_FIT_CROP,
-            "the format, colour space or fit is not one of tern/vision.h");
+            "the format, colour space, fit or shrinking is not one of tern/vision.h");
     REQUIRE(tern_min(layout->width, layout->height) > 0 &&
                 tern_max(layout->width, layout->height) <= TERN_MAX_FRAME_SIDE,
             "a frame is %dx%d, but its sides must be from 1 to %d", layout->width, layout->height, TERN_MAX_FRAME_SIDE);
     REQUIRE(preparation->crop_share >= 0 && preparation->crop_share <= 1, "crop_share must be from 0 to 1");
     tern_image_params p = {
         .size = {layout->height, layout->width}, .channels = input[0], .result_size = {input[1], input[2]}};
+    p.is_antialiased = preparation->shrinking == TERN_SHRINK_ANTIALIASED;
     place_planes(job, layout, &p);
     set_colours(layout, &p);
     p.window = tern_fit_window(preparation, p.result_size, (tern_rectangle){0, 0, layout->width, layout->height});

@@ -99,7 +99,7 @@ static double any_word(trial *t) { return draw_real(t, INT32_MIN, INT32_MAX); }
 
 void case_image(trial *t) {
     tern_frame_layout layout = {.format = (tern_pixel_format)((t->seed + TERN_PIXELS_GREY) % 10),
-                                .colour_space = (tern_colour_space)(t->seed / 10 % 4)};
+                                .colour_space = (tern_colour_space)(t->seed / 10 % 6)};
     layout.width = draw(t, 1, 70);
     layout.height = draw(t, 1, 30);
     if (chance(t, 0.5)) layout.strides[0] = 4 * (size_t)layout.width + (size_t)draw(t, 0, 5);
@@ -110,6 +110,7 @@ void case_image(trial *t) {
     preparation.crop_share = (float)draw_real(t, 0.5, 1);
     if (layout.format == TERN_PIXELS_GREY16) preparation.scale /= 256;
     preparation.bgr = chance(t, 0.5);
+    preparation.shrinking = t->seed % 3 == 1 ? TERN_SHRINK_ANTIALIASED : TERN_SHRINK_BILINEAR;
     int size[3] = {chance(t, 0.8) ? 3 : 1};
     for (int axis = 1; axis < 3; axis++) size[axis] = draw(t, 1, t->seed % 5 ? 40 : 150);
     tern_params params = {.image = tern_image_params_for(t->graph->job, &layout, &preparation, size)};
