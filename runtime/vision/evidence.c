@@ -410,6 +410,12 @@ static const char *contradict_box(const tern_head_source *source, const tern_fie
         break;
     case TERN_BOX_UNTRACED: break;
     }
+    if (fields->units == TERN_UNITS_CELLS) {
+        tern_origin_of(source, fields, fields->of[TERN_FIELD_WIDTH]);
+        if (source->tracer->trail.has_exp) {
+            return "its boxes have been decoded already";
+        }
+    }
     if (tern_is_whole_number(x.meaning)) {
         return "an index is where its boxes would be";
     }

@@ -63,9 +63,9 @@ tern_preparation tern_usual_preparation(tern_head_family family) { return tern_p
 /* How the first anchor's box is computed. */
 typedef struct box_recipe {
     tern_trail place, extent; /* Of its near corner or centre, and of its far corner or size, along x. */
-    double width;
-    const tern_node *layer; /* The one that says where it is; or NULL. */
-    int64_t bins;           /* If that layer takes the expectation of a softmax (DFL), how long the softmax is. */
+    double width;             /* In pixels. */
+    const tern_node *layer;   /* The one that says where it is; or NULL. */
+    int64_t bins;             /* If that layer takes the expectation of a softmax (DFL), how long the softmax is. */
 } box_recipe;
 
 static box_recipe recipe_of(const tern_head_source *source) {
@@ -86,6 +86,7 @@ static box_recipe recipe_of(const tern_head_source *source) {
         *(i == 0 ? &recipe.place : &recipe.extent) = tracer->trail;
     }
     recipe.width = has_corners ? origins[1].value - origins[0].value : origins[1].value;
+    recipe.width *= fields->units == TERN_UNITS_SHARES ? (double)source->width : 1;
     recipe.layer = origins[0].source.layer;
     for (int i = 0; i < recipe.place.source_count && recipe.bins == 0; i++) {
         const tern_value *input = recipe.place.sources[i].layer->inputs[0];
@@ -175,7 +176,7 @@ static preset preset_of_network(const tern_head_source *source) {
     /* YOLOX adds a raw offset to the cell, and its size is the stride times an exponential. */
     bool has_raw_centre = !recipe.place.has_exp || recipe.place.source_count == 2;
     if (source->fields.units == TERN_UNITS_CELLS ||
-        (has_raw_centre && recipe.extent.has_exp && recipe.width == YOLOX_FIRST_WIDTH)) {
+        (has_raw_centre && recipe.extent.has_exp && fabs(recipe.width - YOLOX_FIRST_WIDTH) < 0.1)) {
         return YOLOX;
     }
     return tern_is_pytorch_ssd(source) && tern_has_field(&source->fields, TERN_FIELD_BACKGROUND) ? SSD : NO_PRESET;

@@ -19,6 +19,7 @@ class Tern:
     def __call__(self, *arguments, status=0):
         done = subprocess.run([self.command, *map(str, arguments)], capture_output=True, text=True, check=False)
         assert done.returncode == status, done.stderr
+        self.complaints = done.stderr
         return done.stderr if status else done.stdout
 
     def printed(self, *arguments):

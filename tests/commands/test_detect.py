@@ -35,6 +35,8 @@ def detect(tern):
 
     def run(graph, head, *options, status=0):
         arguments = [tern.save(graph), tern.folder / "a.png", "--head", head, "--backend", BACKEND, "--json"]
+        if head == "decoded" and not graph.metadata_props:
+            arguments += ["--prepare", "ultralytics"]
         printed = tern("detect", *arguments, *options, status=status)
         return printed if status else json.loads(printed)
 
@@ -146,7 +148,7 @@ def test_a_yolox_that_decodes_itself_is_not_decoded_again(detect):
     nodes = [node("Exp", ["logs"], ["cells"]), node("Mul", ["cells", "stride"], ["sizes"])]
     nodes += [node("Concat", ["centres", "sizes", "rest"], ["y"], axis=2)]
     graph = giving(centres=rows[..., :2], logs=rows[..., 2:4], rest=rows[..., 4:])
-    expect(detect(ending(graph, nodes, {"stride": floats(8)}, ["y"]), "yolox"), (24, 12, 56, 28, 0.9, 1))
+    assert "decoded already" in detect(ending(graph, nodes, {"stride": floats(8)}, ["y"]), "yolox", status=3)
 
 
 def test_a_quantised_centernet_still_gets_its_sigmoid(detect):
@@ -195,10 +197,16 @@ def test_a_head_that_does_not_fit(detect):
         """{0: 'a "b"', 1: "c's é", 2: '7'}""",
         r"""["a \"b\"", "c's \u00e9", "7"]""",
         r"""{"1": "c's é", "0": "a \"b\""}""",
+        r"""('a \x22b"', 'c\'s \U000000e9', 7,)""",
     ],
 )
 def test_names_from_the_model(detect, names):
     assert [found["label"] for found in detect(giving(names, y=V8), "yolov8")] == ["c's é", 'a "b"']
+
+
+def test_names_with_surrogates_and_names_that_are_cut_short(detect):
+    assert detect(giving(r"""["a", "\ud83d\ude00"]""", y=V8), "yolov8")[0]["label"] == "\U0001f600"
+    assert detect(giving("['a', 'b', 'c", y=V8), "yolov8")[0]["label"] == "class 1"
 
 
 def test_labels_and_drawing(detect, tern):

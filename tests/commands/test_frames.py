@@ -65,11 +65,56 @@ def test_formats_are_opencvs(tern, name, shape, code):
         ("bt709", (63, 102, 240), (173, 42, 26)),
         ("bt601-full", (76, 85, 255), (150, 44, 21)),
         ("bt709-full", (54, 99, 255), (182, 30, 12)),
+        ("bt2020", (74, 97, 240), (164, 47, 25)),
+        ("bt2020-full", (67, 92, 255), (173, 36, 11)),
     ],
 )
 def test_colour_spaces(tern, colour, red, green):
     for yuv, rgb in ((red, (255, 0, 0)), (green, (0, 255, 0))):
         assert np.abs(prepared(tern, yuv, "i420:1x1", "--colour", colour) - rgb).max() < 1.5
+
+
+@pytest.mark.parametrize(("height", "red"), [(576, (81, 90, 240)), (720, (63, 102, 240))])
+def test_hd_frames_are_bt709_unless_told_otherwise(tern, height, red):
+    luma, blue, crimson = red
+    assert np.abs(prepared(tern, [luma, blue, luma, crimson] * height, f"yuyv:2x{height}") - (255, 0, 0)).max() < 1.5
+
+
+def by_pillow(frame, size):
+    return np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR))
+
+
+@pytest.mark.parametrize("size", [(33, 21), (56, 40), (57, 41), (112, 80), (301, 97), (1, 1), (1279, 3), (640, 480)])
+def test_antialiased_shrinking_is_pillows(tern, size):
+    frame = pixels(size[1], size[0], 3)
+    result = prepared(tern, frame, f"rgb:{size[0]}x{size[1]}", "--shrink", "antialiased")
+    assert np.abs(result - by_pillow(frame, (56, 40))).max() <= 1.01
+
+
+def test_a_crop_is_antialiased(tern):
+    frame = pixels(200, 560, 3)
+    result = prepared(tern, frame, "rgb:560x200", "--fit", "crop", "--crop", 0.8)
+    assert np.abs(result - by_pillow(frame, (140, 50))[5:45, 42:98]).max() <= 1.01
+
+
+def test_a_classifier_is_antialiased(tern, brightest):
+    # Four bright pixels lie just where bilinear sampling looks. The larger picture makes the other one a crop.
+    picture = np.zeros((48, 64), np.uint8)
+    picture[7:9, 7:9], picture[32:, 16:32] = 255, 100
+    Image.fromarray(picture).save(tern.folder / "a.png")
+    Image.new("L", (99, 99), 255).save(tern.folder / "b.png")
+    for shrink, best in ((), 9), (("--shrink", "bilinear"), 0):
+        paths = tern.folder / "b.png", tern.folder / "a.png"
+        lines = pipe(b"", "classify", brightest, *paths, "--fit", "stretch", "--json", *shrink).splitlines()
+        assert json.loads(lines[1])[0]["class"] == best
+
+
+def test_a_depth_picture_keeps_its_low_byte_and_a_picture_may_have_any_name(tern):
+    depths = RANDOM.integers(0, 1 << 16, (3, 4), np.uint16)
+    Image.fromarray(depths).save(tern.folder / "depth.jfif", "png")
+    graph, _ = one("Identity", np.zeros((1, 1, 3, 4), "f"))
+    (y,) = tern.run(graph, {}, "--input", tern.folder / "depth.jfif", "--scale", 1)
+    np.testing.assert_allclose(y[0, 0], depths, atol=0.01)
 
 
 def test_fits_and_levels(tern):
@@ -78,7 +123,7 @@ def test_fits_and_levels(tern):
     for options, expected in [
         (["--fit", "letterbox"], np.pad(small, ((10, 10), (0, 0), (0, 0)))),
         (["--fit", "corner"], np.pad(small, ((0, 20), (0, 0), (0, 0)))),
-        (["--fit", "crop", "--crop", 0.8], tall[5:45, 42:98]),
+        (["--fit", "crop", "--crop", 0.8, "--shrink", "bilinear"], tall[5:45, 42:98]),
     ]:
         assert np.abs(prepared(tern, frame, "rgb:280x100", *options) - expected).max() <= 1
     levels = prepared(
@@ -154,7 +199,14 @@ def test_jpegs_as_cameras_and_printers_write_them(tern, brightest):
     without_tables = plain[:2] + b"".join(part for part in segments(plain) if part[1] != 0xC4)
     assert len(without_tables) < len(plain)
     padded = plain[:-2] + bytes(3) + plain[-2:] + bytes(100)
-    for data in [without_tables, padded, marked_picture("jpeg", "CMYK"), marked_picture("jpeg", progressive=True)]:
+    well_padded = plain[:-2] + bytes(640) + plain[-2:]
+    for data in [
+        without_tables,
+        padded,
+        well_padded,
+        marked_picture("jpeg", "CMYK"),
+        marked_picture("jpeg", progressive=True),
+    ]:
         assert best_class(tern, brightest, tern.save(data, "a.jpg")) == 9
 
 
@@ -171,6 +223,8 @@ def test_a_damaged_picture_is_refused(tern, brightest, kind):
     middle = len(whole) * 2 // 3
     for data in [whole[:middle], whole[:middle] + whole[-2:], whole[:middle] + whole[middle + 100 :], whole[:20]]:
         assert f"as a {kind.upper()}: " in tern("classify", brightest, tern.save(data, "picture"), status=1)
+    zeroed = whole[:middle] + bytes(9000) + whole[-2:]
+    assert "cannot read" in tern("classify", brightest, tern.save(zeroed, "picture"), status=1)
     assert "not a JPEG or PNG" in tern("classify", brightest, brightest, status=1)
 
 

@@ -6,9 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 from conftest import BACKEND, COMMAND
-from models import floats, model, node, noise
+from models import floats, model, node, noise, oracle
+from onnx import numpy_helper
 from PIL import Image
-from test_detect import BOXES, FIRST, TABLE, THIRD, V5, V8, among, detect, expect, giving  # noqa: F401 (a fixture)
+from test_detect import BOXES, FIRST, IMAGE, TABLE, THIRD, V5, V8, among, detect, expect, giving  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811 (each test takes that fixture)
 
@@ -32,11 +33,8 @@ def logit(shares):
     return np.log((shares + 1e-9) / (1 - shares)).astype("f")
 
 
-def test_a_head_is_found_only_where_there_is_no_doubt(detect):
-    expect(detect(giving(y=V5), "auto"), FIRST, THIRD)
+def test_metadata_settles_a_head(detect):
     expect(detect(giving(metadata={"task": "detect"}, y=V8), "auto"), FIRST, THIRD)
-    scored = through(giving(a=V8[:, :4], b=logit(V8[:, 4:])), y=[("Identity", "a"), ("Sigmoid", "b")])
-    expect(detect(scored, "auto"), FIRST, THIRD)
     assert "--head" in detect(giving(y=V8), "auto", status=3)
     assert "tern classify" in detect(giving(metadata={"task": "classify"}, y=noise(1, 9)), "auto", status=3)
 
@@ -54,21 +52,15 @@ def test_key_points(detect, head):
     assert "keypoints" not in detect(giving(metadata=POSE, y=with_fields(*POINTS)), head, "--classes", 3)[0]
 
 
-def test_key_points_show_in_the_graph(detect):
-    y = with_fields(20, 30, 0.75)
-    parts = [("Identity", "a"), ("Sigmoid", "b"), ("Identity", "c"), ("Sigmoid", "d")]
-    graph = through(giving(a=y[:, :4], b=logit(y[:, 4:7]), c=y[:, 7:9], d=logit(y[:, 9:])), y=parts)
-    for head in "auto", "yolov8":
-        assert detect(graph, head)[0]["keypoints"] == PLACED[:1]
-
-
 @pytest.mark.parametrize("end_to_end", [False, True])
 def test_masks(detect, tern, end_to_end):
     """The first prototype is positive left of the model's column 20, which halves the first box."""
     prototypes = np.ones((1, 2, 16, 16), "f")
     prototypes[0, 0, :, 5:] = -1
     y = np.hstack([TABLE, np.tile(floats(2, 0), (3, 1))])[None] if end_to_end else with_fields(2, 0)
-    found = detect(giving(y=y, protos=prototypes), "auto", "--output", tern.folder / "drawn.png")
+    found = detect(
+        giving(metadata={"task": "segment"}, y=y, protos=prototypes), "auto", "--output", tern.folder / "drawn.png"
+    )
     expect(found[:1], FIRST)
     assert found[0]["area"] == 16 * 16
     drawn = np.array(Image.open(tern.folder / "drawn.png"))
@@ -85,17 +77,6 @@ def test_rotated_boxes(detect):
     assert len(detect(graph, "auto", "--overlap", 1)) == 3
     stretched = detect(graph, "auto", "--fit", "stretch")[0]["rotated"]
     assert stretched[4] == pytest.approx(np.arctan(np.tan(0.7) / 2), abs=1e-3)
-
-
-def test_an_angle_shows_in_the_graph_and_is_not_ignored_in_silence(detect, tern):
-    y = with_fields(0.5)
-    parts = [("Identity", "a"), ("Sigmoid", "b"), ("Identity", "c")]
-    graph = through(giving(a=y[:, :4], b=logit(y[:, 4:7]), c=y[:, 7:]), y=parts)
-    assert detect(graph, "auto")[0]["rotated"][4] == pytest.approx(0.5)
-    command = [COMMAND, "detect", tern.save(graph), tern.folder / "a.png", "--backend", BACKEND, "--classes"]
-    for classes, warns in ("3", True), ("2", False):
-        done = subprocess.run([*command, classes], capture_output=True, text=True, check=True)
-        assert ("angle of a rotated box" in done.stdout + done.stderr) == warns
 
 
 CENTRED, SHARES = floats([0.5, 0.5, 0.25, 0.5], [0.1, 0.1, 0.1, 0.1])[None], floats([0.05, 0.9, 0.05], [0, 0, 1])[None]
@@ -115,7 +96,7 @@ def test_ssd(detect):
     corners = np.tile(floats(0.375, 0.25, 0.625, 0.75), (1, 3, 1))
     shares = floats([0.05, 0.9, 0.05], [0.2, 0.8, 0], [1, 0, 0])[None]
     graph = through(giving(a=np.log(shares + 1e-9), b=corners), scores=[("Softmax", "a")], boxes=[("Identity", "b")])
-    expect(detect(graph, "auto"), QUERY)
+    expect(detect(graph, "ssd"), QUERY)
 
 
 def test_maps(detect):
@@ -126,7 +107,7 @@ def test_maps(detect):
 
 
 def test_several_pictures_of_several_sizes(tern):
-    path, pictures = tern.save(giving(y=V5)), [tern.folder / f"{i}.png" for i in range(3)]
+    path, pictures = tern.save(giving(metadata={"task": "detect"}, y=V5)), [tern.folder / f"{i}.png" for i in range(3)]
     for picture, size in zip(pictures, [(128, 64), (64, 32), (64, 256)], strict=True):
         Image.new("RGB", size).save(picture)
     options = "--json", "--backend", BACKEND
@@ -136,7 +117,17 @@ def test_several_pictures_of_several_sizes(tern):
 
 
 def test_drawing_on_a_stream(tern):
-    command = [COMMAND, "detect", tern.save(giving(y=V5)), "-", "--frame", "grey:128x64", "--json", "--output", "-"]
+    command = [
+        COMMAND,
+        "detect",
+        tern.save(giving(metadata={"task": "detect"}, y=V5)),
+        "-",
+        "--frame",
+        "grey:128x64",
+        "--json",
+        "--output",
+        "-",
+    ]
     done = subprocess.run(command, input=bytes([77]) * 128 * 64 * 2, capture_output=True, check=True)
     frames = np.frombuffer(done.stdout, np.uint8).reshape(2, 64, 128, 3)
     assert (frames[:, 60] == 77).all()
@@ -150,3 +141,34 @@ def test_run_takes_a_picture(tern):
     graph = model([node("Mul", ["x", "gain"], "y")], inputs)
     (y,) = tern.run(graph, {"gain": floats(2)}, "--input", f"x={tern.folder}/a.PNG")
     np.testing.assert_allclose(y[0, :, 1, 1], [2, 0, 0.4], atol=1e-5)
+
+
+def test_a_bad_picture_does_not_end_a_batch(tern):
+    pictures = [tern.folder / name for name in ("absent.png", "good.png", "cut.png", 'also "good".png')]
+    for picture in pictures[1:]:
+        Image.new("RGB", (128, 64)).save(picture)
+    pictures[2].write_bytes(pictures[2].read_bytes()[:60])
+    printed = tern.printed("detect", tern.save(giving(y=V5)), *pictures, "--head", "yolov5", "--json")
+    files = [found and found[0]["file"] for found in map(json.loads, printed.splitlines())]
+    assert files == [None, str(pictures[1]), None, str(pictures[3])]
+    assert "2 of the 4 pictures" in tern("detect", tern.folder / "model.onnx", *pictures, "--head", "yolov5", status=1)
+
+
+def test_one_picture_is_drawn_into_a_folder(tern):
+    Image.new("RGB", (128, 64)).save(tern.folder / "a.png")
+    tern("detect", tern.save(giving(y=V5)), tern.folder / "a.png", "--head", "yolov5", "--output", tern.folder / "out")
+    assert Image.open(tern.folder / "out/0000-a.png").size == (128, 64)
+
+
+@pytest.mark.parametrize("ending", [["Sigmoid"], ["Softmax", "QuantizeLinear", "DequantizeLinear"]])
+def test_probabilities_get_no_softmax(tern, ending):
+    logits = np.full((1, 1000), -3.5, "f")
+    logits[0, 7] = 4
+    graph, names = giving(logits=logits), ["logits", *ending]
+    for source, op in zip(names, ending, strict=False):
+        graph.graph.node.append(node(op, [source, *(["step"] if "Linear" in op else [])], [op]))
+    graph.graph.initializer.append(numpy_helper.from_array(np.float32(1 / 255), "step"))
+    graph.graph.output[0].name = ending[-1]
+    Image.new("RGB", (9, 9)).save(tern.folder / "a.png")
+    best = json.loads(tern("classify", tern.save(graph), tern.folder / "a.png", "--json"))[0]
+    assert best["score"] == pytest.approx(oracle(graph, IMAGE)[0].max(), abs=1e-4)

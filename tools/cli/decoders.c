@@ -10,7 +10,7 @@
 #include <jerror.h>
 
 static _Noreturn void fail(decoded *d, const char *format, const char *cause) {
-    snprintf(d->problem, sizeof d->problem, "as a %s, %s", format, cause);
+    snprintf(d->problem, sizeof d->problem, "it fails as a %s: %s", format, cause);
     longjmp(d->escape, 1);
 }
 
