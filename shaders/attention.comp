@@ -43,9 +43,10 @@ void find_scores(Place here, int first_key) {
         int key = first_key + j * ACROSS;
         scores[j] = key < p.key_count ? scores[j] * p.scale : vec4(-INFINITY);
         if (!is_present(mask) || key >= p.key_count) continue;
-        UNROLLED_FOR (i, 4)
-            scores[j][i] += load_real(mask, offset_of(mask, here) + own_query(here, i) * p.mask.line_stride +
-                                                key * p.mask.quad_stride);
+        UNROLLED_FOR (i, 4) {
+            int row_at = offset_of(mask, here) + own_query(here, i) * p.mask.line_stride;
+            scores[j][i] = masked(scores[j][i], load_real(mask, row_at + key * p.mask.quad_stride));
+        }
     }
 }
 

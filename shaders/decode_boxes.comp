@@ -40,7 +40,10 @@ void run() {
     COMPACT_FOR(row, TERN_BOX_SIDES) {
         int terms = row * TERN_BOX_TERMS * anchors + here.at[0];
         float sum = load_real(table, terms + TERN_BOX_SIDES * anchors);
-        UNROLLED_FOR (side, TERN_BOX_SIDES) sum = fma(load_real(table, terms + side * anchors), distances[side], sum);
+        UNROLLED_FOR (side, TERN_BOX_SIDES) {
+            float factor = load_real(table, terms + side * anchors);
+            sum = factor == 0.0F ? sum : fma(factor, distances[side], sum);
+        }
         store(result, offset_of(result, here) + row * p.result.line_stride, BITS(sum));
     }
 }

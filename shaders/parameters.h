@@ -342,7 +342,7 @@ typedef struct tern_attention_parameters {
     tern_index_space space;
     int query_count, key_count, depth, columns;
     float scale;
-    int zeroes_nan;
+    int zeroes_nan, hides;
 } tern_attention_parameters;
 
 /* Its index space is anchors, then images. The lines of the logits and of the result are sides; quads are bins. */

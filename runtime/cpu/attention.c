@@ -23,6 +23,21 @@ static void apply(const tern_cpu_task *task, tern_function function, tern_block 
     task->kernels->on_reals(function, x, (tern_block[]){x, y}, extent);
 }
 
+static void apply_mask(const tern_cpu_task *task, tern_block scores, tern_block mask, tern_extent extent) {
+    if (!task->step.params.attention.hides) {
+        apply(task, TERN_FN_ADD, scores, mask, extent);
+        return;
+    }
+    for (int64_t row = 0; row < extent.rows; row++) {
+        float *own_scores = scores.data + row * scores.row_stride;
+        const float *own_mask = mask.data + row * mask.row_stride;
+        for (int64_t key = 0; key < extent.columns; key++) {
+            float element = own_mask[key * mask.column_stride];
+            own_scores[key] = element >= TERN_HIDING_MASK ? -element : own_scores[key] + element;
+        }
+    }
+}
+
 static void attend(const tern_cpu_task *task, const int64_t *head, int64_t first, tern_block keys, tern_block scores) {
     const tern_kernels *kernels = task->kernels;
     tern_attention_params params = task->step.params.attention;
@@ -30,9 +45,10 @@ static void attend(const tern_cpu_task *task, const int64_t *head, int64_t first
     kernels->multiply(scores, rows_from(task->in[TERN_QUERIES], in_view(task, TERN_QUERIES), head, first), keys, extent,
                       in_dims(task, TERN_KEYS)[3]);
     apply(task, TERN_FN_MUL, scores, (tern_block){&params.scale, 0, 0}, extent);
-    if (task->in[TERN_SCORE_MASK])
-        apply(task, TERN_FN_ADD, scores,
-              rows_from(task->in[TERN_SCORE_MASK], in_view(task, TERN_SCORE_MASK), head, first), extent);
+    if (task->in[TERN_SCORE_MASK]) {
+        tern_block mask = rows_from(task->in[TERN_SCORE_MASK], in_view(task, TERN_SCORE_MASK), head, first);
+        apply_mask(task, scores, mask, extent);
+    }
 
     float peaks[STRIP_ROWS], totals[STRIP_ROWS];
     kernels->fold(TERN_FOLD_MAX, peaks, scores, extent, true);

@@ -41,8 +41,10 @@ static void decode_blocks(const tern_cpu_task *task, const void *context, int64_
             float *to = task->out[0] + tern_view_offset(out_view(task, 0), (int64_t[]){n, row, first});
             for (int64_t anchor = 0; anchor < count; anchor++) {
                 float sum = terms[TERN_BOX_SIDES * anchors + anchor];
-                for (int side = 0; side < TERN_BOX_SIDES; side++)
-                    sum += terms[side * anchors + anchor] * distances[side][anchor];
+                for (int side = 0; side < TERN_BOX_SIDES; side++) {
+                    float factor = terms[side * anchors + anchor];
+                    sum += factor == 0 ? 0 : factor * distances[side][anchor];
+                }
                 to[anchor * out_view(task, 0)->strides[2]] = sum;
             }
         }

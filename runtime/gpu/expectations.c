@@ -48,6 +48,7 @@ static void lower_attention(gpu_lowering *l, const gpu_piece *p) {
     k->columns = (int)dims[DEPTH_AXIS];
     k->scale = p->params.attention.scale;
     k->zeroes_nan = p->params.attention.zeroes_nan;
+    k->hides = p->params.attention.hides;
     l->variant_count = on_tensor_cores;
     tern_gpu_launch_groups(l, k->space.items);
 }

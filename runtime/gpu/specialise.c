@@ -15,11 +15,9 @@ static bool suits_fusing(const tern_window *window, const tern_shape *result, co
 }
 
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {
-    enum { MOST_GROWTH = 2 }; /* A launch costs more than multiplying by as many zeros again. */
     const tern_gpu_limits *limits = target->details;
     if (!limits->levels) tern_forget_level_products(graph);
     tern_rewrite(graph, spell_out_attention, (void *)limits);
-    tern_fold_shuffles(graph, MOST_GROWTH);
     tern_fold_upsampling(graph);
     if (!limits->plain_only && limits->slots > TERN_GPU_LEAST_SLOTS) tern_fuse_depthwise(graph, suits_fusing, limits);
     tern_chain_pools(graph, TERN_CHAINED_PIXELS);

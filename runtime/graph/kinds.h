@@ -87,6 +87,10 @@ typedef enum tern_interpolation { TERN_NEAREST, TERN_LINEAR, TERN_CUBIC } tern_i
 
 enum { TERN_MAX_BIN_SAMPLES = 1024 };
 
+/* See `hides` of attention. No mask that is added to scores is this far above 0. */
+#define TERN_HIDING_MASK 0x1p99F
+enum { TERN_HIDING_BITS = 0x71000000 }; /* The same, for shaders, which get no macros. */
+
 enum { TERN_BOX_SIDES = 4, TERN_BOX_TERMS = TERN_BOX_SIDES + 1 };
 
 /* A recurrent cell's value is its number of gates. */

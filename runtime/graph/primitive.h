@@ -83,11 +83,19 @@ enum { TERN_QUERIES, TERN_KEYS, TERN_VALUES, TERN_SCORE_MASK };
 typedef struct tern_attention_params {
     float scale;
     int zeroes_nan; /* Whether a query whose softmax is NaN gives zeros, as when all of its keys are masked. */
+    /* Whether the mask may replace scores, as a Where does, so that a NaN under it is gone. An element from
+     * TERN_HIDING_MASK up then stands for its negative, which takes the score's place. */
+    int hides;
 } tern_attention_params;
+
+static inline double tern_masked_score(const tern_attention_params *params, double score, double mask) {
+    return params->hides && mask >= TERN_HIDING_MASK ? -mask : score + mask;
+}
 
 /* decode_boxes: logits [N, 4, bins, A], constant values of the bins [bins], and a constant table [4, 5, A]
  *   ->  [N, 4, A]. Each side of an anchor's box is as far away as the softmax of its logits expects. A coordinate
- *   is the anchor's column of the table times those four distances and 1. */
+ *   is the anchor's column of the table times those four distances and 1. A distance with a factor of 0 is left out,
+ *   even if it is NaN. */
 enum { TERN_BOX_LOGITS, TERN_BIN_VALUES, TERN_BOX_TABLE };
 enum { TERN_MOST_BINS = 32 };
 

@@ -9,7 +9,7 @@ static double score(const tern_params *params, const tern_array *const *in, cons
         sum += tern_array_real(in[TERN_QUERIES], AT(at[0], at[1], at[2], i)) *
                tern_array_real(in[TERN_KEYS], AT(at[0], at[1], key, i));
     double mask = in[TERN_SCORE_MASK] ? tern_array_real(in[TERN_SCORE_MASK], AT(at[0], at[1], at[2], key)) : 0;
-    return (float)(sum * params->attention.scale + mask);
+    return (float)tern_masked_score(&params->attention, sum * params->attention.scale, mask);
 }
 
 void tern_reference_attention(const tern_params *params, const tern_array *const *in, const tern_array *out) {
@@ -45,9 +45,12 @@ void tern_reference_decode_boxes(const tern_params *params, const tern_array *co
     TERN_EACH_INDEX (index, &out->view.shape) {
         const int64_t *at = index.at;
         double sum = tern_array_real(in[TERN_BOX_TABLE], AT(at[1], TERN_BOX_SIDES, at[2]));
-        for (int64_t side = 0; side < TERN_BOX_SIDES; side++)
-            sum +=
-                tern_array_real(in[TERN_BOX_TABLE], AT(at[1], side, at[2])) * expected_distance(in, at[0], side, at[2]);
+        for (int64_t side = 0; side < TERN_BOX_SIDES; side++) {
+            double factor = tern_array_real(in[TERN_BOX_TABLE], AT(at[1], side, at[2]));
+            if (factor != 0) {
+                sum += factor * expected_distance(in, at[0], side, at[2]);
+            }
+        }
         tern_array_set_real(out, at, sum);
     }
 }

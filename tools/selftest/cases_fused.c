@@ -80,6 +80,8 @@ static tern_value *heads(trial *t, bool is_projected, tern_shape shape) {
     return tern_swap_axes(t->graph, tern_reshape(t->graph, x, S(dims[0], dims[2], dims[1], dims[3])), 1, 2);
 }
 
+static double hiding(trial *t) { return chance(t, 0.3) ? INFINITY : ordinary(t); }
+
 /* With one or two keys, some queries have all of them masked. */
 void case_attention(trial *t) {
     bool is_projected = t->seed % 3 != 2;
@@ -91,11 +93,12 @@ void case_attention(trial *t) {
     tern_value *in[] = {heads(t, is_projected, S(batch, head_count, queries, depth)),
                         heads(t, is_projected, S(batch, head_count, keys, depth)),
                         heads(t, is_projected, S(batch, head_count, keys, columns)), NULL};
-    if (t->seed % 2)
-        in[TERN_SCORE_MASK] =
-            tern_broadcast(t->graph, trial_input(t, TERN_FLOAT32, S(batch, 1, queries, keys), masking),
-                           S(batch, head_count, queries, keys));
-    tern_params params = {.attention = {.scale = 0.5F, .zeroes_nan = chance(t, 0.5)}};
+    bool hides = t->seed % 4 == 1;
+    if (t->seed % 2) {
+        tern_value *mask = trial_input(t, TERN_FLOAT32, S(batch, 1, queries, keys), hides ? hiding : masking);
+        in[TERN_SCORE_MASK] = tern_broadcast(t->graph, mask, S(batch, head_count, queries, keys));
+    }
+    tern_params params = {.attention = {.scale = 0.5F, .zeroes_nan = chance(t, 0.5), .hides = hides}};
     tern_value *y = tern_graph_add(t->graph, TERN_OP_ATTENTION, &params, in, TERN_COUNT(in))->outputs[0];
     trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(columns, 3))));
 }

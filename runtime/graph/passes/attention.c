@@ -10,7 +10,8 @@ enum { MOST_PEELS = 4 };
 typedef struct pattern {
     tern_graph *graph;
     tern_attention_params params;
-    tern_value *mask; /* NULL until one is found. */
+    tern_value *mask;  /* What is added to the scores, or takes their place. NULL until one is found. */
+    tern_value *signs; /* -1 where the mask takes a score's place, and 1 elsewhere. NULL if it never does. */
 } pattern;
 
 static tern_value *transpose(tern_graph *g, tern_value *x) {
@@ -66,7 +67,21 @@ static const tern_node *match_product(pattern *p, tern_value *scores) {
 /* A number so low that adding it to a score gives that number. */
 static bool swamps_scores(const tern_value *value) {
     double number;
-    return tern_is_scalar(value, &number) && number <= -1e30;
+    return tern_is_scalar(value, &number) && number <= -TERN_HIDING_MASK;
+}
+
+/* Puts the filler in the place of the scores where the condition is `hides_if`. */
+static void hide_scores(pattern *p, tern_value *condition, bool hides_if, tern_value *filler) {
+    tern_graph *g = p->graph;
+    tern_value *earlier_mask = p->mask ? p->mask : tern_real(g, 0);
+    tern_value *earlier_signs = p->signs ? p->signs : tern_real(g, 1);
+    if (hides_if) {
+        p->mask = tern_where(g, condition, filler, earlier_mask);
+        p->signs = tern_where(g, condition, tern_real(g, -1), earlier_signs);
+    } else {
+        p->mask = tern_where(g, condition, earlier_mask, filler);
+        p->signs = tern_where(g, condition, earlier_signs, tern_real(g, -1));
+    }
 }
 
 static const tern_node *match_masked_product(pattern *p, tern_value *scores, int peels) {
@@ -82,8 +97,7 @@ static const tern_node *match_masked_product(pattern *p, tern_value *scores, int
         const tern_node *product = match_masked_product(p, pair[side], peels - 1);
         if (!product) continue;
         if (function == TERN_FN_SELECT) {
-            tern_value *earlier = p->mask ? p->mask : tern_real(g, 0);
-            p->mask = tern_where(g, node->inputs[0], side ? mask : earlier, side ? earlier : mask);
+            hide_scores(p, node->inputs[0], side == 1, mask);
         } else {
             p->mask = p->mask ? tern_add(g, p->mask, mask) : mask;
         }
@@ -128,6 +142,10 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
 
     tern_value *queries = peel_scales(&p, product->inputs[TERN_IN], MOST_PEELS);
     tern_value *keys = transpose(g, peel_scales(&p, product->inputs[TERN_WEIGHTS], MOST_PEELS));
+    if (p.signs) {
+        p.mask = tern_mul(g, p.mask, p.signs);
+        p.params.hides = true;
+    }
     tern_value *mask = p.mask ? tern_raise_rank(g, tern_broadcast(g, p.mask, weights->shape), 4) : NULL;
     if (!isnormal(p.params.scale)) return NULL;
     tern_value *result =
@@ -157,7 +175,14 @@ tern_value *tern_spell_out_attention(tern_graph *g, const tern_node *node) {
     tern_value *const *in = node->inputs;
     tern_value *scores = tern_matmul(g, in[TERN_QUERIES], transpose(g, in[TERN_KEYS]));
     scores = tern_with(g, TERN_FN_MUL, scores, node->params.attention.scale);
-    if (in[TERN_SCORE_MASK]) scores = tern_add(g, scores, in[TERN_SCORE_MASK]);
+    tern_value *mask = in[TERN_SCORE_MASK];
+    if (mask) {
+        scores = tern_add(g, scores, mask);
+    }
+    if (mask && node->params.attention.hides) {
+        tern_value *is_hidden = tern_binary(g, TERN_FN_LESS_EQUAL, tern_real(g, TERN_HIDING_MASK), mask);
+        scores = tern_where(g, is_hidden, tern_with(g, TERN_FN_MUL, mask, -1), scores);
+    }
     tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
     if (node->params.attention.zeroes_nan)
         weights = tern_where(g, tern_binary(g, TERN_FN_EQUAL, weights, weights), weights, tern_real(g, 0));

@@ -23,7 +23,11 @@ bool tern_is_activation(tern_function function) {
 static bool make_room(const tern_node *dense, tern_epilogue *e) {
     if (e->last.scale == 0) return true;
     if (dense->inputs[TERN_RESIDUAL]) return false;
-    *(e->activation == TERN_FN_MOVE ? &e->first : &e->middle) = e->last;
+    tern_rounding *place = e->activation == TERN_FN_MOVE ? &e->first : &e->middle;
+    if (place->scale != 0) {
+        return false;
+    }
+    *place = e->last;
     e->last = (tern_rounding){0};
     return true;
 }
@@ -50,24 +54,36 @@ static bool fuse_residual(tern_node *node, int side) {
     if (!dense || dense->inputs[TERN_RESIDUAL] || !tern_shape_equal(&residual->shape, &node->outputs[0]->shape))
         return false;
     tern_epilogue *epilogue = &dense->params.dense.epilogue;
-    make_room(dense, epilogue);
+    if (!make_room(dense, epilogue)) {
+        return false;
+    }
     dense->inputs[TERN_RESIDUAL] = residual;
     epilogue->residual_last = epilogue->activation != TERN_FN_MOVE;
     tern_absorb(node, dense);
     return true;
 }
 
-/* Of two roundings in a row, the first leaves only its limits. */
+/* Of two roundings in a row, the first may leave only its limits if it is the finer: the result then moves by one level
+ * at most. A coarser one must be done, and takes an earlier place in the epilogue if that has one. */
 static void fuse_rounding(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
-    if (!dense) return;
-    tern_rounding earlier = dense->params.dense.epilogue.last;
+    if (!dense) {
+        return;
+    }
+    tern_epilogue *epilogue = &dense->params.dense.epilogue;
+    tern_rounding earlier = epilogue->last;
     tern_rounding next = tern_rounding_to(node->outputs[0]->encoding);
-    if (earlier.scale != 0) {
+    if (earlier.scale > next.scale) {
+        bool has_room = !dense->inputs[TERN_RESIDUAL] && epilogue->activation == TERN_FN_MOVE;
+        if (!has_room || epilogue->first.scale != 0) {
+            return;
+        }
+        epilogue->first = earlier;
+    } else if (earlier.scale != 0) {
         next.low = fmaxf(next.low, nearbyintf(earlier.low * earlier.scale / next.scale));
         next.high = fminf(next.high, nearbyintf(earlier.high * earlier.scale / next.scale));
     }
-    dense->params.dense.epilogue.last = next;
+    epilogue->last = next;
     tern_absorb(node, dense);
 }
 

@@ -31,6 +31,17 @@ typedef struct stem {
     int count;
 } stem;
 
+/* A stem that takes one pixel twice skips another, whose NaNs a weight of 0 would let in. */
+static bool is_taken(const stem *s, source wanted) {
+    for (int i = 0; i < s->count; i++) {
+        const source *taken = &s->sources[i];
+        if (taken->channel == wanted.channel && taken->row == wanted.row && taken->column == wanted.column) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Adds the channels of a value whose first axis is the batch, whose last two are rows and columns, and whose others
  * are channels. Fails unless each takes one pixel from every block of the same image. */
 static bool add_channels(stem *s, tern_value *value, const tern_shape *result) {
@@ -53,7 +64,11 @@ static bool add_channels(stem *s, tern_value *value, const tern_shape *result) {
     TERN_EACH_INDEX (index, &channels) {
         tern_index at = tern_index_at(&image->shape, tern_view_offset(&view, index.at));
         if (!fits || at.at[0] != 0 || at.at[2] >= s->side || at.at[3] >= s->side) return false;
-        s->sources[s->count++] = (source){at.at[1], at.at[2], at.at[3]};
+        source next = {at.at[1], at.at[2], at.at[3]};
+        if (is_taken(s, next)) {
+            return false;
+        }
+        s->sources[s->count++] = next;
     }
     return true;
 }
@@ -90,7 +105,7 @@ static tern_value *fold_stem(tern_graph *g, const tern_node *node, void *context
         const source *from = &s.sources[index.at[1]];
         int64_t at[] = {index.at[0], from->channel, index.at[2] * s.side + from->row,
                         index.at[3] * s.side + from->column};
-        tern_array_set_real(&spread, at, tern_array_real(&spread, at) + tern_array_real(old, index.at));
+        tern_array_set_real(&spread, at, tern_array_real(old, index.at));
     }
     return tern_dense_like(g, node, &params, s.image, weights);
 }

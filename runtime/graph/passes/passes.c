@@ -28,7 +28,7 @@ void tern_optimize(tern_graph *graph) {
     tern_hoist_maps(graph);
     tern_fuse_epilogues(graph);
     tern_fold_focus(graph);
-    tern_fold_shuffles(graph, 1);
+    tern_fold_shuffles(graph);
     tern_fuse_gates(graph);
     tern_merge_siblings(graph);
     tern_join_slices(graph);

@@ -60,9 +60,8 @@ void tern_fuse_epilogues(tern_graph *graph);
 /* Moves a space-to-depth into the convolution that follows it. */
 void tern_fold_focus(tern_graph *graph);
 
-/* Moves a channel shuffle into the convolution that follows it. If that reads only some of the channels, it may get
- * weights of zero for the rest, up to `most_growth` times as many in all. */
-void tern_fold_shuffles(tern_graph *graph, int most_growth);
+/* Moves a channel shuffle into the convolution that follows it, if that reads every channel. */
+void tern_fold_shuffles(tern_graph *graph);
 
 /* Moves a gate on the channels, as in squeeze-and-excite, into the 1x1 convolution that follows it. */
 void tern_fuse_gates(tern_graph *graph);

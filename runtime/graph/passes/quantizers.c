@@ -14,9 +14,13 @@ static tern_value *drop_repeat(tern_graph *g, const tern_node *node, void *conte
 
 static double level_value(tern_encoding e, int level) { return (double)((float)level - e.zero) * e.scale; }
 
-/* Whether rounding a gate, which is from 0 to 1, would clamp next to nothing. */
+/* Whether rounding a gate, which is from 0 to 1, is fine enough to do without, and would clamp next to nothing. */
 static bool covers_gate(const tern_node *gate, tern_encoding rounded) {
     const int slack = 2;
+    const float coarsest = 1.01F / 127; /* Symmetric quantisers spend half of their levels on negative gates. */
+    if (rounded.scale > coarsest) {
+        return false;
+    }
     tern_encoding x = gate->inputs[0]->encoding;
     double low = 0, high = 1;
     if (tern_function_of(gate) == TERN_FN_SIGMOID && x.scale != 0) {

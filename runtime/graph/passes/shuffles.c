@@ -44,13 +44,15 @@ static int64_t source_channel(const tern_value *x, int64_t channel) {
     return position / plane;
 }
 
-static tern_value *fold_shuffle(tern_graph *g, const tern_node *node, void *most_growth) {
+static tern_value *fold_shuffle(tern_graph *g, const tern_node *node, void *context) {
+    (void)context;
     if (node->op != TERN_OP_CONV || node->params.dense.groups > 1 || node->params.dense.on_levels) return NULL;
     tern_value *x = node->inputs[TERN_IN];
     tern_value *image = unshuffled(x);
     const tern_array *old = node->inputs[TERN_WEIGHTS]->constant;
     int64_t channels = tern_dim(x, 1);
-    if (!image || image == x || tern_dim(x, 0) > 1 || tern_dim(image, 1) > *(int *)most_growth * channels ||
+    /* The layer must read every channel. A weight of 0 for one that it skips would let that channel's NaNs in. */
+    if (!image || image == x || tern_dim(x, 0) > 1 || tern_dim(image, 1) != channels ||
         tern_elements(node->inputs[TERN_WEIGHTS]) > MOST_WEIGHTS)
         return NULL;
     int64_t *sources = TERN_NEW(g->job, int64_t, channels);
@@ -91,7 +93,7 @@ static tern_value *slice_before_reshaping(tern_graph *g, const tern_node *node, 
     return tern_reshape(g, tern_slice(g, x, 1, start / groups, length / groups, 1), node->outputs[0]->shape);
 }
 
-void tern_fold_shuffles(tern_graph *graph, int most_growth) {
-    tern_rewrite(graph, fold_shuffle, &most_growth);
+void tern_fold_shuffles(tern_graph *graph) {
+    tern_rewrite(graph, fold_shuffle, NULL);
     tern_rewrite(graph, slice_before_reshaping, NULL);
 }

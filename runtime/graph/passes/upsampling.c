@@ -59,6 +59,10 @@ static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
 
     const tern_node *concat = tern_sole_producer(in[TERN_IN], TERN_OP_CONCAT);
     if (!concat || concat->params.concat.axis != 1 || in[TERN_RESIDUAL]) return NULL;
+    /* An epilogue's first rounding comes before its residual, so it would see only the fine half of each sum. */
+    if (node->params.dense.epilogue.first.scale != 0) {
+        return NULL;
+    }
     tern_value *result = split_conv(g, node, concat, true);
     return result ? result : split_conv(g, node, concat, false);
 }

@@ -104,8 +104,8 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
             int row_at = offset_of(mask, here) + min(query_of(pair), p.query_count - 1) * p.mask.line_stride;
             UNROLLED_FOR (i, 2) {
                 int key = min(first_key + place_of(pair)[COLUMN] + i, p.key_count - 1);
-                scores.sums[pair][i] +=
-                    REAL(read_only((const uint *)BOUND(mask).word_at(row_at + key * p.mask.quad_stride)));
+                float element = REAL(read_only((const uint *)BOUND(mask).word_at(row_at + key * p.mask.quad_stride)));
+                scores.sums[pair][i] = masked(scores.sums[pair][i], element);
             }
         }
     }
