@@ -158,14 +158,29 @@ typedef void tern_finish_kernel(const tern_layer_output *output, const float *su
 
 enum { TERN_WINOGRAD_MOST_POINTS = 9 };
 
+/* One tile and one panel of filters, for a plain convolution. */
+typedef struct tern_direct_tile {
+    const char *const *pixels; /* Row by row. */
+    int64_t channels;
+    /* A panel for each point, `weight_step` floats apart; or with a step of 0, [channel][tap][TERN_PANEL]. */
+    const float *weights;
+    int64_t weight_step;
+    int64_t groups; /* That share the panel. Each has an equal part of its filters, and of the channels. */
+    float *result;
+    int64_t row_stride, pixel_stride;
+} tern_direct_tile;
+
 /* A transformed tensor has a matrix for each point of a tile, and they are `step` floats apart. */
 typedef struct tern_winograd_kernels {
     /* From [channel][tap][TERN_PANEL], to a panel for each point. */
     void (*weights)(float *to, int64_t step, const float *from, int64_t channels);
-    /* From one tile's pixels, row by row, to one row of each matrix. It has at least a vector of channels. */
-    void (*input)(float *to, int64_t step, const char *const *pixels, int64_t channels);
+    /* From one tile's pixels, row by row, to one row of each matrix. It has at least a vector of channels.
+     * In FP32 it returns about the sum of the squares of all that it read. */
+    float (*input)(float *to, int64_t step, const char *const *pixels, int64_t channels);
     /* From one panel's sums for tiles that lie side by side, to rows of pixels. Both are `pitch` apart. */
     void (*output)(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, int64_t tiles);
+    /* For a tile that the transforms would spoil. NULL in FP16, where a point never outreaches a filter. */
+    void (*direct)(const tern_direct_tile *tile);
 } tern_winograd_kernels;
 
 /* Small blocks of the output of a depthwise layer or a max-pool, side by side. There is at least a vector of channels.

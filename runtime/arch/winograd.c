@@ -2,7 +2,8 @@
  *
  * A scheme evaluates the filter as a polynomial at some points. For each point, the input is weighted by the
  * coefficients of the polynomial that is zero at all of the others. Dividing by that polynomial's own value there is
- * left to the output, so that weights are cheap enough to transform during a run. */
+ * left to the output, so that weights are cheap enough to transform during a run. A scheme's `taps` undoes its
+ * `weights`, for the tiles that are done directly. */
 #include "arch/vector.h"
 
 typedef void transform(vec *to, const vec *from);
@@ -24,6 +25,12 @@ SPECIALISED void four_weights(vec *to, const vec *g) {
     both_signs(to + 1, plus(g[0], NEAR * NEAR, g[2]), NEAR, g[1]);
     both_signs(to + 3, plus(g[0], FAR * FAR, g[2]), FAR, g[1]);
     to[5] = g[2];
+}
+
+SPECIALISED void four_taps(vec *g, const vec *points) {
+    g[0] = points[0];
+    g[1] = (points[1] - points[2]) * (0.5F / NEAR);
+    g[2] = points[5];
 }
 
 SPECIALISED void four_input(vec *to, const vec *d) {
@@ -54,6 +61,12 @@ SPECIALISED void six_weights(vec *to, const vec *g) {
     both_signs(to + 3, plus(g[0], 4, g[2]), 2, g[1]);
     both_signs(to + 5, plus(g[0], 0.25F, g[2]), 0.5F, g[1]);
     to[7] = g[2];
+}
+
+SPECIALISED void six_taps(vec *g, const vec *points) {
+    g[0] = points[0];
+    g[1] = (points[1] - points[2]) * 0.5F;
+    g[2] = points[7];
 }
 
 /* The other two pairs of points have the squares `p` and `q`. */
@@ -90,6 +103,12 @@ SPECIALISED void strided_weights(vec *to, const vec *g) {
     to[5] = g[1];
 }
 
+SPECIALISED void strided_taps(vec *g, const vec *points) {
+    g[0] = points[0];
+    g[1] = points[5];
+    g[2] = points[4];
+}
+
 SPECIALISED void strided_input(vec *to, const vec *d) {
     to[3] = d[6] - d[2];
     to[0] = plus(to[3], 2, d[0] - d[4]);
@@ -111,13 +130,19 @@ SPECIALISED void strided_output(vec *to, const vec *m) {
 enum { MOST = TERN_WINOGRAD_MOST_POINTS };
 
 /* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide. Their places are given by a
- * table of pointers plus `at`, or else are `from_step` apart. */
-SPECIALISED void transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
-                                  const char *const *table, int64_t at, const float *from, int64_t from_step) {
+ * table of pointers plus `at`, or else are `from_step` apart. Returns the sum of their squares. */
+SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
+                                 const char *const *table, int64_t at, const float *from, int64_t from_step) {
     vec half_done[MOST][MOST], line[MOST], result[MOST];
+    vec energy = vec_splat(0);
     for (int64_t row = 0; row < from_side; row++) {
         UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step)
             line[i] = vec_load(from_step ? from : (const float *)table[row * from_side + i] + at);
+        vec row_energy = line[0] * line[0];
+        UNROLLED_FOR (int64_t i = 1; i < from_side; i++) {
+            row_energy = vec_fma(line[i], line[i], row_energy);
+        }
+        energy += row_energy;
         along(result, line);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) half_done[i][row] = result[i];
     }
@@ -125,6 +150,7 @@ SPECIALISED void transform_square(transform *along, int64_t to_side, int64_t fro
         along(result, half_done[column]);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) vec_store(to.data + i * to.row_stride, result[i]);
     }
+    return energy;
 }
 
 SPECIALISED void weights(transform *along, int side, float *to, int64_t step, const float *from, int64_t channels) {
@@ -135,13 +161,27 @@ SPECIALISED void weights(transform *along, int side, float *to, int64_t step, co
     }
 }
 
+/* Quads are added first, since a chain of single additions would be felt in a layer of few channels. */
+SPECIALISED float sum_of_lanes(vec x) {
+    typedef float quad __attribute__((vector_size(4 * sizeof(float))));
+    quad quads[VEC_LANES / 4];
+    __builtin_memcpy(quads, &x, sizeof x);
+    quad total = quads[0];
+    UNROLLED_FOR (int i = 1; i < VEC_LANES / 4; i++) {
+        total += quads[i];
+    }
+    return (total[0] + total[1]) + (total[2] + total[3]);
+}
+
 /* The last vector overlaps the one before, rather than being short. */
-SPECIALISED void input(transform *along, int side, float *to, int64_t step, const char *const *pixels,
-                       int64_t channels) {
+SPECIALISED float input(transform *along, int side, float *to, int64_t step, const char *const *pixels,
+                        int64_t channels) {
+    vec energy = vec_splat(0);
     for (int64_t done = 0; done < channels; done += VEC_LANES) {
         int64_t at = tern_min(done, channels - VEC_LANES);
-        transform_square(along, side, side, (tern_block){to + at, side * step, step}, pixels, at, to, 0);
+        energy += transform_square(along, side, side, (tern_block){to + at, side * step, step}, pixels, at, to, 0);
     }
+    return sum_of_lanes(energy);
 }
 
 SPECIALISED void output(transform *along, int side, int points, float *to, int64_t row_stride, const float *from,
@@ -152,18 +192,84 @@ SPECIALISED void output(transform *along, int side, int points, float *to, int64
             transform_square(along, side, points, (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at, step);
 }
 
+/* ---- Tiles that are done directly ---- */
+
+enum { SIDE = 3, TAPS = SIDE * SIDE };
+
+/* One channel's taps, for a vector of filters from `lane` on. */
+SPECIALISED void read_taps(transform *undo, int weight_points, const tern_direct_tile *tile, int64_t channel,
+                           int64_t lane, vec *taps) {
+    if (tile->weight_step == 0) {
+        for (int64_t tap = 0; tap < TAPS; tap++) {
+            taps[tap] = vec_load(tile->weights + (channel * TAPS + tap) * TERN_PANEL + lane);
+        }
+        return;
+    }
+    tern_block to = {(float *)taps, (int64_t)SIDE * VEC_LANES, VEC_LANES};
+    const float *points = tile->weights + channel * TERN_PANEL + lane;
+    transform_square(undo, SIDE, weight_points, to, NULL, 0, points, tile->weight_step);
+}
+
+/* Which of the filters from `lane` on read a channel. The others must not even multiply it by 0. */
+static ivec readers_of(const tern_direct_tile *tile, int64_t channel, int64_t lane) {
+    const int64_t group_filters = TERN_PANEL / tile->groups;
+    const int64_t group = channel / (tile->channels / tile->groups);
+    const int32_t first = (int32_t)(group * group_filters - lane);
+    ivec positions = {0};
+    UNROLLED_FOR (int i = 0; i < VEC_LANES; i++) {
+        positions[i] = i;
+    }
+    return (positions >= first) & (positions < first + (int32_t)group_filters);
+}
+
+/* Adds one channel's share to each of a tile's sums. */
+static void add_channel(vec *sums, int64_t side, int64_t stride, const tern_direct_tile *tile, int64_t channel,
+                        const vec *taps, ivec readers) {
+    const int64_t points = (side - 1) * stride + SIDE;
+    ROLLED_FOR (int64_t y = 0; y < side; y++) {
+        ROLLED_FOR (int64_t x = 0; x < side; x++) {
+            const char *const *window = tile->pixels + (y * points + x) * stride;
+            vec share = vec_splat(0);
+            UNROLLED_FOR (int64_t tap = 0; tap < TAPS; tap++) {
+                const float *pixel = (const float *)window[tap / SIDE * points + tap % SIDE];
+                share = vec_fma(vec_splat(pixel[channel]), taps[tap], share);
+            }
+            sums[y * side + x] += vec_select(readers, share, vec_splat(0));
+        }
+    }
+}
+
+SPECIALISED void direct(transform *undo, int64_t side, int64_t stride, int weight_points,
+                        const tern_direct_tile *tile) {
+    for (int64_t lane = 0; lane < TERN_PANEL; lane += VEC_LANES) {
+        vec sums[MOST * MOST];
+        ROLLED_FOR (int64_t i = 0; i < side * side; i++) {
+            sums[i] = vec_splat(0);
+        }
+        for (int64_t channel = 0; channel < tile->channels; channel++) {
+            vec taps[TAPS];
+            read_taps(undo, weight_points, tile, channel, lane, taps);
+            add_channel(sums, side, stride, tile, channel, taps, readers_of(tile, channel, lane));
+        }
+        ROLLED_FOR (int64_t i = 0; i < side * side; i++) {
+            vec_store(tile->result + i / side * tile->row_stride + i % side * tile->pixel_stride + lane, sums[i]);
+        }
+    }
+}
+
 #define DEFINE(name, side, stride, points, weight_points)                                                        \
     static void name##_all_weights(float *to, int64_t step, const float *from, int64_t channels) {               \
         weights(name##_weights, weight_points, to, step, from, channels);                                        \
     }                                                                                                            \
-    static void name##_all_input(float *to, int64_t step, const char *const *pixels, int64_t channels) {         \
-        input(name##_input, points, to, step, pixels, channels);                                                 \
+    static float name##_all_input(float *to, int64_t step, const char *const *pixels, int64_t channels) {        \
+        return input(name##_input, points, to, step, pixels, channels);                                          \
     }                                                                                                            \
     static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, \
                                   int64_t tiles) {                                                               \
         output(name##_output, side, points, to, row_stride, from, step, pitch, tiles);                           \
-    }
+    }                                                                                                            \
+    static void name##_direct(const tern_direct_tile *tile) { direct(name##_taps, side, stride, weight_points, tile); }
 TERN_WINOGRAD_SCHEMES(DEFINE)
 
-#define ROW(name, ...) {name##_all_weights, name##_all_input, name##_all_output},
+#define ROW(name, ...) {name##_all_weights, name##_all_input, name##_all_output, name##_direct},
 const tern_winograd_kernels FOR_ISA(tern_winograd)[] = {TERN_WINOGRAD_SCHEMES(ROW)};

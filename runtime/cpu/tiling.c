@@ -30,7 +30,9 @@ static int64_t apart(int64_t floats) { return tern_round_up(floats, 2L * TERN_PA
 static void join_groups(tern_cpu_tiling *t) {
     tern_cpu_layer *layer = &t->layer;
     int64_t fitting = TERN_PANEL / layer->filters;
-    t->joined = fitting * layer->filters == TERN_PANEL && layer->groups % fitting == 0 ? fitting : 1;
+    /* In FP16 no tile is checked, so the zeros between groups would carry a NaN from one to the others. */
+    bool may_join = t->scheme->type != TERN_FLOAT16;
+    t->joined = may_join && fitting * layer->filters == TERN_PANEL && layer->groups % fitting == 0 ? fitting : 1;
     layer->groups /= t->joined;
     layer->panels /= t->joined;
     layer->filters *= t->joined;
@@ -45,7 +47,8 @@ static void lay_out_scratch(tern_cpu_tiling *t) {
     t->weights = t->sums + square(s->points) * t->sum_step;
     t->strip = t->weights + (t->chunk ? t->widest * square(s->weight_points) * t->weight_step : 0);
     t->zeros = t->strip + square(s->side) * tern_min(t->band_tiles, t->across) * t->widest * TERN_PANEL;
-    t->end = t->zeros + t->row_floats;
+    t->verdicts = t->zeros + t->row_floats;
+    t->end = t->verdicts + tern_divide_up(t->band_tiles, sizeof(float));
 }
 
 /* Transformed weights in FP16 are smaller than plain ones in FP32, so they are always kept. */

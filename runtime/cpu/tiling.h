@@ -27,7 +27,7 @@ typedef struct tern_cpu_tiling {
     int64_t widest;                 /* The most panels in a span. */
     /* Scratch memory holds these in turn. The steps are between points, and keep them off each other's cache sets. */
     int64_t input_step, sum_step, weight_step;
-    int64_t sums, weights, strip, zeros, end;
+    int64_t sums, weights, strip, zeros, verdicts, end;
 } tern_cpu_tiling;
 
 /* Its scheme is NULL if a plain product is cheaper. */

@@ -1,6 +1,12 @@
-/* 3x3 convolutions by Winograd's method. */
+/* 3x3 convolutions by Winograd's method.
+ *
+ * Each output of a tile is a sum over all of the tile's pixels, whose terms from outside its own window cancel only to
+ * within rounding. So a tile is checked as it is transformed, and done directly if it has a NaN or an infinity, or a
+ * window whose pixels are all zero or tiny beside the rest. */
 #include "cpu/dense.h"
 #include "cpu/tiling.h"
+
+#include <math.h>
 #include <string.h>
 
 enum { TAPS = 9 };
@@ -86,19 +92,79 @@ static void list_pixels(const tern_cpu_task *task, const tern_cpu_scheme *s, con
     }
 }
 
+static const char *group_input(const tern_cpu_task *task, const tiling *t, int64_t band) {
+    int64_t first_channel = band % t->layer.groups * t->layer.channels;
+    return (const char *)task->in[TERN_IN] + first_channel * tern_stored_size(t->scheme->type);
+}
+
+static tern_shape tile_grid(const tern_cpu_task *task, const tiling *t) {
+    return TERN_SHAPE(out_dims(task)[0], t->down, t->across);
+}
+
+/* For each tile of the band that a thread holds, whether it must be done directly. */
+static bool *verdicts(const tiling *t, float *scratch) { return (bool *)(scratch + t->verdicts); }
+
+/* Four channels are looked at together, since after a ReLU it is a toss-up whether any one is 0. */
+static bool has_square_above(const float *pixel, int64_t channels, float floor) {
+    for (int64_t done = 0; done < channels; done += 4) {
+        const float *x = pixel + tern_min(done, channels - 4);
+        if (x[0] * x[0] + x[1] * x[1] + x[2] * x[2] + x[3] * x[3] > floor) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The position in a tile, along one axis, that is nearest to `wanted` and not in the padding. */
+static int64_t within_input(const tern_cpu_task *task, const tern_cpu_scheme *s, const tern_index *tile, int axis,
+                            int64_t wanted) {
+    int64_t start = tile->at[1 + axis] * s->side * s->stride - task->step.params.dense.window.pad_begin[axis];
+    int64_t last = in_view(task, TERN_IN)->shape.dims[2 + axis] - 1 - start;
+    int64_t position = tern_min(tern_max(wanted, -start), last);
+    return tern_min(tern_max(position, 0), s->points - 1);
+}
+
+/* Every window of a tile holds one of four pixels, so only those are looked at. Each needs a value that is more than a
+ * hundredth of the tile's root mean square. */
+static bool suits_transforms(const tern_cpu_task *task, const tiling *t, const tern_index *tile,
+                             const char *const *pixels, float energy) {
+    const float least_share = 1e-4F;
+    if (energy == 0) {
+        return true;
+    }
+    if (!isfinite(energy)) {
+        return false;
+    }
+    const tern_cpu_scheme *s = t->scheme;
+    const float floor = least_share * energy / (float)(s->points * s->points * t->layer.channels);
+    const int64_t probes[] = {2, s->points - 3};
+    for (int i = 0; i < 2; i++) {
+        int64_t row = within_input(task, s, tile, 0, probes[i]);
+        for (int j = 0; j < 2; j++) {
+            int64_t column = within_input(task, s, tile, 1, probes[j]);
+            if (!has_square_above((const float *)pixels[row * s->points + column], t->layer.channels, floor)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
 static void gather(const tern_cpu_task *task, const void *context, int64_t band, float *scratch) {
     const tiling *t = &((const running *)context)->tiling;
-    const int64_t channels = t->layer.channels, count = tiles_in(t, band);
-    const char *data =
-        (const char *)task->in[TERN_IN] + band % t->layer.groups * channels * tern_stored_size(t->scheme->type);
+    const int64_t channels = t->layer.channels;
+    const int64_t count = tiles_in(t, band);
+    const char *data = group_input(task, t, band);
     const char *zeros = memset(scratch + t->zeros, 0, (size_t)t->row_floats * sizeof(float));
     const tern_winograd_kernels *kernels = transforms(task, t, channels);
-    tern_shape grid = TERN_SHAPE(out_dims(task)[0], t->down, t->across);
+    tern_shape grid = tile_grid(task, t);
     tern_index tile = tern_index_at(&grid, first_tile(t, band));
-    for (int64_t i = 0; i < count; i++, tern_index_next(&tile, &grid)) {
+    for (int64_t i = 0; i < count; i++) {
         const char *pixels[TERN_WINOGRAD_MOST_POINTS * TERN_WINOGRAD_MOST_POINTS];
         list_pixels(task, t->scheme, &tile, data, zeros, pixels);
-        kernels->input(scratch + i * t->row_floats, t->input_step, pixels, channels);
+        float energy = kernels->input(scratch + i * t->row_floats, t->input_step, pixels, channels);
+        verdicts(t, scratch)[i] = kernels->direct && !suits_transforms(task, t, &tile, pixels, energy);
+        tern_index_next(&tile, &grid);
     }
 }
 
@@ -123,6 +189,26 @@ static void multiply_points(const tern_cpu_task *task, const tiling *t, float *s
     }
 }
 
+/* Overwrites a span's results for one of the band's tiles. */
+static void redo_directly(const tern_cpu_task *task, const tiling *t, int64_t band, int64_t index,
+                          const tern_cpu_span *span, const float *scratch, tern_block result) {
+    tern_shape grid = tile_grid(task, t);
+    tern_index tile = tern_index_at(&grid, first_tile(t, band) + index);
+    const char *pixels[TERN_WINOGRAD_MOST_POINTS * TERN_WINOGRAD_MOST_POINTS];
+    list_pixels(task, t->scheme, &tile, group_input(task, t, band), (const char *)(scratch + t->zeros), pixels);
+    for (int64_t panel = 0; panel < span->panels; panel++) {
+        tern_direct_tile direct = {.pixels = pixels,
+                                   .channels = t->layer.channels,
+                                   .weights = tern_cpu_panel(task, &t->layer, t->panel_size, span->panel + panel),
+                                   .weight_step = t->chunk ? 0 : t->weight_step,
+                                   .groups = t->joined,
+                                   .result = result.data + panel * TERN_PANEL,
+                                   .row_stride = result.row_stride,
+                                   .pixel_stride = result.column_stride};
+        transforms(task, t, TERN_PANEL)->direct(&direct);
+    }
+}
+
 /* Each run of tiles along a row goes through the strip, so that the epilogue sees long lines. */
 static void finish(const tern_cpu_task *task, const running *r, int64_t band, const tern_cpu_span *span,
                    float *scratch) {
@@ -142,6 +228,12 @@ static void finish(const tern_cpu_task *task, const running *r, int64_t band, co
             transforms(task, t, TERN_PANEL)
                 ->output(scratch + t->strip + at, pitch, scratch + t->sums + done * width + at, t->sum_step, width,
                          run);
+        for (int64_t i = 0; i < run; i++) {
+            if (verdicts(t, scratch)[done + i]) {
+                tern_block result = {scratch + t->strip + i * side * width, pitch, width};
+                redo_directly(task, t, band, done + i, span, scratch, result);
+            }
+        }
         for (int64_t i = 0; i < tern_min(side, dims[2] - y); i++)
             task->kernels->finish(&output, scratch + t->strip + i * pitch, width, (n * dims[2] + y + i) * dims[3] + x,
                                   tern_min(run * side, dims[3] - x));

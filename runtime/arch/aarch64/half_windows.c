@@ -74,7 +74,7 @@ static void two_all_weights(float *to, int64_t step, const float *from, int64_t 
 }
 
 /* The last vector overlaps the one before, rather than being short. */
-static void two_all_input(float *to, int64_t step, const char *const *restrict pixels, int64_t channels) {
+static float two_all_input(float *to, int64_t step, const char *const *restrict pixels, int64_t channels) {
     for (int64_t done = 0; done < channels; done += HALF_LANES) {
         int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
         halves half_done[POINTS][POINTS], line[POINTS], result[POINTS];
@@ -90,6 +90,7 @@ static void two_all_input(float *to, int64_t step, const char *const *restrict p
                 halves_store((char *)(to + (row * POINTS + i) * step) + at, result[i]);
         }
     }
+    return 0;
 }
 
 static void two_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch,
@@ -111,4 +112,4 @@ static void two_all_output(float *to, int64_t row_stride, const float *from, int
     }
 }
 
-const tern_winograd_kernels tern_winograd_of_halves = {two_all_weights, two_all_input, two_all_output};
+const tern_winograd_kernels tern_winograd_of_halves = {two_all_weights, two_all_input, two_all_output, NULL};

@@ -11,10 +11,10 @@ enum { SLOWER = -1, DISAGREES = -2, DECLINES = -3 };
 /* The key under which the verdicts say which cuDNN they are about. */
 enum { VERSION_KEY };
 
-/* The others need planar tensors, or a workspace many times the size of the input. */
+/* The others need planar tensors, or a workspace many times the size of the input. WINOGRAD_NONFUSED has tiles of 4x4,
+ * over which it would spread a NaN or a huge value. */
 static const int algorithms[] = {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
-                                 CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD,
-                                 CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED};
+                                 CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD};
 enum { FIRST_WINOGRAD = 2 };
 _Static_assert(TERN_COUNT(algorithms) < TERN_MOST_CANDIDATES, "a trial has room for these and tern's own kernel");
 
@@ -199,7 +199,7 @@ const char *tern_cuda_tune_cudnn(tern_cuda_trials *t, size_t spare_bytes, tern_c
 
     /* Merely loading cuDNN takes up to 280 MB, so the cache is asked first. */
     size_t workspace_size = (spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE) & -TERN_GPU_ALIGNMENT;
-    uint64_t terms[] = {workspace_size, u.forced, t->settings->precision};
+    uint64_t terms[] = {workspace_size, u.forced, t->settings->precision, TERN_COUNT(algorithms)};
     u.verdicts =
         tern_verdicts_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
     u.keys = tern_gpu_step_keys(t->job, t->plan, t->program);

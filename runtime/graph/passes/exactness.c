@@ -38,6 +38,8 @@ static bool magnifies(tern_function function, int argument) {
     case TERN_FN_MOD:
     case TERN_FN_FMOD:
     case TERN_FN_LOG:
+    case TERN_FN_SQRT:
+    case TERN_FN_POW:
     case TERN_FN_TO_INTEGER: return true;
     default: return false;
     }
@@ -47,7 +49,9 @@ static bool magnifies(tern_function function, int argument) {
 static bool passes_errors_on(const tern_node *node) {
     tern_function function = tern_function_of(node);
     if (function == TERN_FN_EXP || function == TERN_FN_ROUND || function == TERN_FN_QUANTIZE) return false;
-    if (node->op == TERN_OP_REDUCE) return node->params.reduce.kind != TERN_REDUCE_MEAN;
+    if (node->op == TERN_OP_REDUCE && node->params.reduce.kind == TERN_REDUCE_MEAN) {
+        return node->params.reduce.axis == 1; /* Over the channels, a pixel's errors stay its own. */
+    }
     return !tern_op_is_dense(node->op) && node->op != TERN_OP_SOFTMAX && node->op != TERN_OP_NORMALIZE &&
            tern_is_real(node->outputs[0]);
 }
