@@ -159,7 +159,7 @@ static void record(tern_job *job, void *context) {
     engine->bad_scores_port = graph->bad_scores_port < 0 ? -1 : graph->input_count + graph->bad_scores_port;
     engine->has_cut_boxes = TERN_NEW(job, bool, 1);
     engine->misfit_port = graph->misfit_port < 0 ? -1 : graph->input_count + graph->misfit_port;
-    engine->guarded_names = copy_texts(job, graph->guarded_names, graph->guarded_count);
+    engine->guard_messages = copy_texts(job, graph->guard_messages, graph->guarded_count);
     engine->guarded_count = graph->guarded_count;
     engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);
     for (int i = 0; i < plan->port_count; i++)

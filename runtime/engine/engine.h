@@ -47,7 +47,7 @@ struct tern_engine {
     int input_count, first_output, output_count, port_count;
     int overflow_port, bad_scores_port, misfit_port, carries_port, random_port; /* Or -1. */
     uint64_t random_state;
-    const char **guarded_names; /* As in the graph. */
+    const char **guard_messages; /* As in the graph. */
     int guarded_count;
 
     tern_engine_camera *cameras;

@@ -42,10 +42,8 @@ static tern_status check_integers(const tern_engine *engine, tern_error *error) 
     if (engine->misfit_port < 0) return TERN_OK;
     int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->misfit_port);
     if (number == 0) return TERN_OK;
-    return tern_fail(error, TERN_OUT_OF_RANGE,
-                     "node '%s' gave a 64-bit integer that does not fit the 32 bits that devices hold, so this run has "
-                     "no outputs; keep its values smaller, or do that arithmetic in your program",
-                     engine->guarded_names[tern_clamp(number, 1, engine->guarded_count) - 1]);
+    return tern_fail(error, TERN_OUT_OF_RANGE, "%s",
+                     engine->guard_messages[tern_clamp(number, 1, engine->guarded_count) - 1]);
 }
 
 static tern_status check_scores(const tern_engine *engine, tern_error *error) {

@@ -67,6 +67,9 @@ tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high)
 /* Converts as ONNX's Cast does, but for keeping all reals in FP32. */
 tern_value *tern_cast(tern_graph *graph, tern_value *value, tern_type type);
 
+/* The same, for the result of integer arithmetic that was done in reals. A run fails if that may have been rounded. */
+tern_value *tern_cast_exactly(tern_graph *graph, tern_value *value, tern_type type);
+
 /* Brings the result of integer arithmetic back into the range of its type. If that has 64 bits, it is marked so that a
  * run checks that it fits 32. */
 tern_value *tern_wrap(tern_graph *graph, tern_value *value);
@@ -129,6 +132,10 @@ tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double f
 
 /* The counted positions where a list is not 0. If more than `capacity` are found, the overflow flag is raised. */
 tern_value *tern_compact(tern_graph *graph, tern_value *mask, int64_t capacity);
+
+/* Indices of the counted rows of `data`, with negative ones counted from the last. A run fails if it needs a row that
+ * is past the count. */
+tern_value *tern_checked_rows(tern_graph *graph, tern_value *indices, const tern_value *data);
 
 /* The most that a one-element integer can be, if it follows from counts and constants; otherwise TERN_UNBOUNDED. */
 #define TERN_UNBOUNDED INT64_MAX

@@ -8,6 +8,16 @@ tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double f
                       tern_scalar(graph, value->type, filler));
 }
 
+tern_value *tern_checked_rows(tern_graph *graph, tern_value *indices, const tern_value *data) {
+    tern_value *count = tern_pick(graph, data->count, 0, 0);
+    tern_value *is_negative = tern_with(graph, TERN_FN_LESS, indices, 0);
+    tern_value *from_start = tern_where(graph, is_negative, tern_add(graph, indices, count), indices);
+    tern_value *last = tern_with(graph, TERN_FN_SUB, count, 1);
+    tern_value *rows = tern_apply(graph, TERN_FN_CLAMP, from_start, tern_scalar(graph, indices->type, 0), last);
+    rows->guard = TERN_GUARD_ROW;
+    return rows;
+}
+
 void tern_note_overflow(tern_graph *graph, tern_value *flag) {
     graph->overflow = graph->overflow ? tern_binary(graph, TERN_FN_OR, graph->overflow, flag) : flag;
 }

@@ -30,7 +30,7 @@ tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, 
         return tern_split_axis(graph, tern_slice(graph, data, axis, start, tern_dim(list, 0), step), axis,
                                indices->shape);
     }
-    if (counted) /* Negative indices count from the last real row. */
+    if (counted && indices->guard != TERN_GUARD_ROW) /* Negative indices count from the last real row. */
         list = tern_where(graph, tern_with(graph, TERN_FN_LESS, list, 0), tern_add(graph, list, data->count), list);
     tern_shape shape = data->shape;
     shape.dims[axis] = tern_dim(list, 0);

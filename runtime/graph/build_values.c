@@ -124,7 +124,7 @@ tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high)
 
 tern_value *tern_wrap(tern_graph *graph, tern_value *value) {
     size_t size = tern_type_size(value->type);
-    if (size == 8 && !tern_is_real(value) && !value->constant) value->is_guarded = true;
+    if (size == 8 && !tern_is_real(value) && !value->constant) value->guard = TERN_GUARD_WIDTH;
     bool device_wraps = size == 4 && !value->constant;
     if (tern_is_real(value) || value->type == TERN_BOOL || size == 8 || device_wraps) return value;
     double lowest = (double)tern_type_lowest(value->type);
@@ -132,6 +132,15 @@ tern_value *tern_wrap(tern_graph *graph, tern_value *value) {
     if (lowest == 0) return tern_with(graph, TERN_FN_AND, value, mask);
     value = tern_with(graph, TERN_FN_AND, tern_with(graph, TERN_FN_SUB, value, lowest), mask);
     return tern_with(graph, TERN_FN_ADD, value, lowest);
+}
+
+tern_value *tern_cast_exactly(tern_graph *graph, tern_value *value, tern_type type) {
+    tern_value *result = tern_cast(graph, value, type);
+    bool was_converted = result->producer && result->producer->inputs[0] == value && tern_is_real(value);
+    if (was_converted && !tern_is_real(result)) {
+        result->guard = TERN_GUARD_ROUNDING;
+    }
+    return result;
 }
 
 /* To or from a double, a constant is converted at once, so that later folding has the precision that the model asks. */

@@ -12,6 +12,16 @@ static int through_view(const tern_selection *view, const tern_value *input) {
     return MIXES_ROWS;
 }
 
+/* Any axis but the one that is summed over. Constant weights may have fewer axes than the result. */
+static int through_product(const tern_node *node, int position) {
+    const tern_value *input = node->inputs[position];
+    int summed = tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1);
+    if (input->count_axis == summed) {
+        return MIXES_ROWS;
+    }
+    return input->count_axis + tern_rank(node->outputs[0]) - tern_rank(input);
+}
+
 /* The output axis that the counted axis of an input becomes. */
 static int follow(const tern_node *node, int position) {
     const tern_value *input = node->inputs[position];
@@ -28,7 +38,7 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_SCATTER: return position == 0 ? axis : MIXES_ROWS;
     case TERN_OP_GRID_SAMPLE: return axis == 0 ? 0 : position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
     case TERN_OP_PAD: return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
-    case TERN_OP_MATMUL: return axis < tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1) ? axis : MIXES_ROWS;
+    case TERN_OP_MATMUL: return through_product(node, position);
     case TERN_OP_ROI_ALIGN:
     case TERN_OP_DEFORM_PSROI_POOL: return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
     case TERN_OP_RECUR:

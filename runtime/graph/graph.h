@@ -14,6 +14,14 @@ typedef struct tern_encoding {
     float scale, zero;
 } tern_encoding;
 
+/* What a run must check of an integer, lest it be wrong unnoticed. See passes/guards.c. */
+typedef enum tern_guard {
+    TERN_GUARD_NONE,
+    TERN_GUARD_WIDTH,    /* It has 64 bits in the model, and must fit a device's 32. */
+    TERN_GUARD_ROUNDING, /* It was worked out in FP32, which holds every integer only up to 2^24. */
+    TERN_GUARD_ROW       /* It is an index that was clamped to a count of rows, which must not have changed it. */
+} tern_guard;
+
 typedef struct tern_value {
     int id;         /* Below tern_graph.value_count, for tables. */
     tern_type type; /* As the model has it. A device holds tern_device_type() of it. */
@@ -24,8 +32,8 @@ typedef struct tern_value {
      * `count` is a one-element integer that holds the true length of `count_axis`. Otherwise `count` is NULL. */
     struct tern_value *count;
     int count_axis;
-    int64_t capacity;       /* If this value is the `count` of others, the most that it can be; otherwise 0. */
-    bool is_guarded;        /* Whether it is a 64-bit integer of the model's that might not fit a device's 32 bits. */
+    int64_t capacity; /* If this value is the `count` of others, the most that it can be; otherwise 0. */
+    tern_guard guard;
     tern_encoding encoding; /* Of reals that have been quantised; see graph/levels.h. */
     /* While importing: if these integers are the levels of quantised reals, those reals. */
     struct tern_value *dequantised;
@@ -102,9 +110,9 @@ typedef struct tern_graph {
     int overflow_port;
     tern_value *bad_scores; /* Not 0 if a head met a score that is not from 0 to 1; or NULL if it cannot. */
     int bad_scores_port;
-    /* The output that is 0 if all integers fitted 32 bits, or else 1 more than an index into `guarded_names`; or -1. */
+    /* The output that is 0 if every guard held, or else 1 more than an index into `guard_messages`; or -1. */
     int misfit_port;
-    const char **guarded_names;
+    const char **guard_messages;
     int guarded_count;
 
     tern_head_info head;

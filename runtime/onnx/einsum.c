@@ -91,9 +91,11 @@ static tern_value *arrange(const equation *e, const term *t, const term *wanted)
         order.axes[place ? place - wanted->labels : rank++] = axis;
     }
     tern_value *x = tern_transpose(g, t->value, order);
-    return rank == kept
-               ? x
-               : tern_pick(g, tern_reduce(g, tern_merge_axes(g, x, kept, rank), TERN_REDUCE_SUM, kept), kept, 0);
+    if (rank == kept) {
+        return x;
+    }
+    tern_value *sums = tern_reduce(g, tern_merge_axes(g, x, kept, rank), TERN_REDUCE_SUM, kept);
+    return tern_pick(g, tern_wrap(g, sums), kept, 0);
 }
 
 /* As [batch..., rows, columns]. */

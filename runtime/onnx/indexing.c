@@ -1,7 +1,16 @@
 /* Operators that move elements to or from places that a tensor names. */
 #include "onnx/operator.h"
 
-static tern_value *gather(onnx_call *c) { return tern_take(c->graph, c->in[0], c->in[1], tern_onnx_axis(c, 0)); }
+/* Along a counted axis, a clamped index would give a row that was rejected, so it is checked instead. */
+static tern_value *checked_if_counted(tern_graph *g, tern_value *indices, const tern_value *data, int axis) {
+    bool is_counted = data->count && data->count_axis == axis;
+    return is_counted && !tern_is_real(indices) ? tern_checked_rows(g, indices, data) : indices;
+}
+
+static tern_value *gather(onnx_call *c) {
+    int axis = tern_onnx_axis(c, 0);
+    return tern_take(c->graph, c->in[0], checked_if_counted(c->graph, c->in[1], c->in[0], axis), axis);
+}
 
 /* Makes negative indices count from the end of an axis of `data`. */
 static tern_value *from_start(tern_graph *g, tern_value *indices, const tern_value *data, int axis) {
@@ -12,7 +21,7 @@ static tern_value *from_start(tern_graph *g, tern_value *indices, const tern_val
 
 static tern_value *gather_elements(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
-    tern_value *indices = c->in[0]->count ? from_start(c->graph, c->in[1], c->in[0], axis) : c->in[1];
+    tern_value *indices = checked_if_counted(c->graph, c->in[1], c->in[0], axis);
     return TERN_EMIT(c->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, c->in[0], indices);
 }
 
@@ -30,7 +39,11 @@ static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int 
     if (*length == 1 && !data->count) return tern_pick(g, tuples, last, 0);
     for (int i = 0; i < *length; i++) {
         double size = (double)tern_dim(data, first + i);
-        tern_value *given = from_start(g, tern_pick(g, tuples, last, i), data, first + i);
+        tern_value *given = tern_pick(g, tuples, last, i);
+        if (clamps) {
+            given = checked_if_counted(g, given, data, first + i);
+        }
+        given = from_start(g, given, data, first + i);
         tern_value *index = tern_clip(g, given, 0, size - 1);
         tern_value *inside = tern_binary(g, TERN_FN_EQUAL, given, index);
         position = position ? tern_add(g, tern_with(g, TERN_FN_MUL, position, size), index) : index;
@@ -133,10 +146,13 @@ static tern_value *reverse_sequence(onnx_call *c) {
     return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {time}}, x, tern_broadcast(g, sources, x->shape));
 }
 
+#define GATHER_LIMITS \
+    "At run time, an index out of range is clamped. One past rows that depend on the data fails the run"
+
 const onnx_operator tern_onnx_indexing[] = {
-    {"Gather", 2, gather, 0, "At run time, an index out of range is clamped"},
-    {"GatherElements", 2, gather_elements, 0, "At run time, an index out of range is clamped"},
-    {"GatherND", 2, gather_nd, 0, "At run time, an index out of range is clamped"},
+    {"Gather", 2, gather, 0, GATHER_LIMITS},
+    {"GatherElements", 2, gather_elements, 0, GATHER_LIMITS},
+    {"GatherND", 2, gather_nd, 0, GATHER_LIMITS},
     {"OneHot", 3, one_hot, 0, NULL},
     {"ReverseSequence", 2, reverse_sequence, 0, NULL},
     {"Scatter", 3, scatter_elements, 0, "An index out of range is skipped"},

@@ -11,13 +11,50 @@ static tern_value *absolute(onnx_call *c) { return tern_wrap(c->graph, unary(c))
 
 static tern_value *rounding(onnx_call *c) { return tern_is_real(c->in[0]) ? unary(c) : c->in[0]; }
 
-static tern_value *binary(onnx_call *c) { return tern_binary(c->graph, c->variant, c->in[0], c->in[1]); }
+/* The size of a fixed axis, longer than 1, that lies opposite the counted axis of an input; or 0. */
+static int64_t fixed_size_opposite(const onnx_call *c, const tern_value *counted) {
+    for (int i = 0; i < c->node->input_count; i++) {
+        const tern_value *other = c->in[i];
+        int axis = other ? counted->count_axis + tern_rank(other) - tern_rank(counted) : -1;
+        if (axis >= 0 && tern_dim(other, axis) > 1 && !(other->count && other->count_axis == axis)) {
+            return tern_dim(other, axis);
+        }
+    }
+    return 0;
+}
 
-static tern_value *reversed(onnx_call *c) { return tern_binary(c->graph, c->variant, c->in[1], c->in[0]); }
+/* Rows whose number depends on the data can meet a fixed number of rows only if there are as many, or just one, which
+ * is then repeated. This gives such inputs the fixed number, whatever their capacity. */
+static void fit_counted_inputs(onnx_call *c) {
+    tern_graph *g = c->graph;
+    for (int i = 0; i < c->node->input_count; i++) {
+        tern_value *x = c->in[i];
+        int64_t size = x && x->count ? fixed_size_opposite(c, x) : 0;
+        if (size == 0) {
+            continue;
+        }
+        tern_value *is_single = tern_with(g, TERN_FN_EQUAL, x->count, 1);
+        tern_value *rows = tern_where(g, is_single, tern_integer(g, 0), tern_iota(g, size, 0, 1));
+        tern_value *has_too_many = tern_less(g, tern_integer(g, size), x->count);
+        rows = tern_where(g, has_too_many, x->count, rows);
+        c->in[i] = tern_take(g, x, tern_checked_rows(g, rows, x), x->count_axis);
+    }
+}
+
+static tern_value *binary(onnx_call *c) {
+    fit_counted_inputs(c);
+    return tern_binary(c->graph, c->variant, c->in[0], c->in[1]);
+}
+
+static tern_value *reversed(onnx_call *c) {
+    fit_counted_inputs(c);
+    return tern_binary(c->graph, c->variant, c->in[1], c->in[0]);
+}
 
 static tern_value *arithmetic(onnx_call *c) { return tern_wrap(c->graph, binary(c)); }
 
 static tern_value *variadic(onnx_call *c) {
+    fit_counted_inputs(c);
     tern_value *result = c->in[0];
     for (int i = 1; i < c->node->input_count; i++) result = tern_binary(c->graph, c->variant, result, c->in[i]);
     return result;
@@ -26,10 +63,12 @@ static tern_value *variadic(onnx_call *c) {
 static tern_value *mean(onnx_call *c) { return tern_with(c->graph, TERN_FN_DIV, variadic(c), c->node->input_count); }
 
 static tern_value *modulo(onnx_call *c) {
+    fit_counted_inputs(c);
     return tern_binary(c->graph, tern_onnx_int(c, "fmod", 0) ? TERN_FN_FMOD : TERN_FN_MOD, c->in[0], c->in[1]);
 }
 
 static tern_value *power(onnx_call *c) {
+    fit_counted_inputs(c);
     tern_graph *g = c->graph;
     tern_value *x = c->in[0], *y = c->in[1];
     double exponent;
@@ -40,7 +79,7 @@ static tern_value *power(onnx_call *c) {
     }
     if (!tern_is_real(x) && !tern_is_real(y)) return tern_wrap(g, tern_binary(g, TERN_FN_POW, x, y));
     tern_type type = x->type == TERN_FLOAT64 || y->type == TERN_FLOAT64 ? TERN_FLOAT64 : TERN_FLOAT32;
-    return tern_cast(g, tern_binary(g, TERN_FN_POW, tern_cast(g, x, type), tern_cast(g, y, type)), x->type);
+    return tern_cast_exactly(g, tern_binary(g, TERN_FN_POW, tern_cast(g, x, type), tern_cast(g, y, type)), x->type);
 }
 
 static tern_value *negate(onnx_call *c) { return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_MUL, c->in[0], -1)); }
@@ -105,6 +144,7 @@ static tern_value *equal(onnx_call *c) {
 }
 
 static tern_value *where(onnx_call *c) {
+    fit_counted_inputs(c);
     tern_value *list = c->in[2], *elements[TERN_MAX_RANK];
     if (!may_be_shape(list) || !is_fixed_list(c->in[0], list) || !is_fixed_list(c->in[1], list))
         return tern_where(c->graph, c->in[0], c->in[1], list);
@@ -166,7 +206,7 @@ static tern_value *shrink(onnx_call *c) {
     float threshold = tern_onnx_real(c, "lambd", 0.5F);
     tern_value *above =
         tern_where(g, tern_less(g, tern_real(g, threshold), x), tern_with(g, TERN_FN_SUB, x, bias), tern_real(g, 0));
-    return tern_cast(
+    return tern_cast_exactly(
         g, tern_where(g, tern_with(g, TERN_FN_LESS, x, -threshold), tern_with(g, TERN_FN_ADD, x, bias), above),
         c->in[0]->type);
 }

@@ -52,7 +52,7 @@ static tern_value *drop_axes(const onnx_call *c, tern_value *x, unsigned axes) {
 }
 
 static tern_value *finish(const onnx_call *c, tern_value *x) {
-    return drop_axes(c, tern_cast(c->graph, x, c->in[0]->type), reduced_axes(c));
+    return drop_axes(c, tern_cast_exactly(c->graph, x, c->in[0]->type), reduced_axes(c));
 }
 
 static tern_value *as_real(const onnx_call *c) {
@@ -82,7 +82,38 @@ static tern_value *reduce_past_vast_filler(const onnx_call *c) {
     return NULL;
 }
 
+/* How many elements each result is reduced from. */
+static tern_value *count_terms(const onnx_call *c, const tern_value *x) {
+    tern_graph *g = c->graph;
+    unsigned axes = reduced_axes(c);
+    tern_value *terms = tern_integer(g, 1);
+    for (int axis = 0; axis < tern_rank(x); axis++) {
+        if (axes >> axis & 1) {
+            terms = tern_mul(g, terms, tern_pick(g, tern_length(g, x, axis), 0, 0));
+        }
+    }
+    return terms;
+}
+
+/* Exact, and rounded towards zero. Each term is divided first, so that no sum needs more bits than the mean does. */
+static tern_value *integer_mean(const onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = tern_cast(g, c->in[0], TERN_INT64);
+    tern_value *terms = count_terms(c, x);
+    tern_value *quotients = reduce_over(c, tern_div(g, x, terms), TERN_REDUCE_SUM);
+    tern_value *remainders = reduce_over(c, tern_binary(g, TERN_FN_FMOD, x, terms), TERN_REDUCE_SUM);
+    tern_value *whole = tern_add(g, quotients, tern_div(g, remainders, terms));
+
+    /* If what is left over has the other sign, the true mean is nearer to zero than `whole`. */
+    tern_value *sign_of_rest = tern_clip(g, tern_binary(g, TERN_FN_FMOD, remainders, terms), -1, 1);
+    tern_value *is_too_far = tern_with(g, TERN_FN_LESS, tern_mul(g, tern_clip(g, whole, -1, 1), sign_of_rest), 0);
+    return tern_where(g, is_too_far, tern_add(g, whole, sign_of_rest), whole);
+}
+
 static tern_value *reduce(onnx_call *c) {
+    if (c->variant == TERN_REDUCE_MEAN && !tern_is_real(c->in[0]) && tern_elements(c->in[0]) > 0) {
+        return finish(c, integer_mean(c));
+    }
     tern_value *extreme = reduce_past_vast_filler(c);
     if (extreme) return finish(c, extreme);
     tern_value *x = c->variant == TERN_REDUCE_MEAN ? as_real(c) : c->in[0];

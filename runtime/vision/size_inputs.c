@@ -56,7 +56,7 @@ tern_value *tern_add_size_input(tern_graph *graph, tern_size_inputs *inputs, con
     }
     graph->origin = TERN_FRAME_STEP;
     tern_value *typed = tern_cast(graph, pair, input->type);
-    typed->is_guarded = false; /* A picture's side fits 32 bits. */
+    typed->guard = TERN_GUARD_NONE; /* A picture's side fits 32 bits. */
     return tern_broadcast(graph, typed, *shape);
 }
 

@@ -1,6 +1,9 @@
 /* Devices hold integers in 32 bits, so a model's 64-bit arithmetic could wrap unnoticed. This works out the range of
  * every integer, which clears most index arithmetic. What is left is computed again in reals, where nothing wraps. A
- * wrapped result is off by a multiple of 2^32, which is far more than the reals' rounding. */
+ * wrapped result is off by a multiple of 2^32, which is far more than the reals' rounding.
+ *
+ * The other kinds of tern_guard are checked here too. No guard fails for an element that the model throws away. */
+#include "graph/passes/demand.h"
 #include "graph/passes/match.h"
 
 #include <math.h>
@@ -132,7 +135,7 @@ static tern_value *recompute_in_reals(tern_graph *g, const tern_node *node) {
 }
 
 /* For each element of the node's result, whether the device's integer is wrong. */
-static tern_value *find_misfits(tern_graph *g, const tern_node *node) {
+static tern_value *find_wrapped(tern_graph *g, const tern_node *node) {
     tern_value *result = node->outputs[0];
     tern_value *misfits = tern_scalar(g, TERN_BOOL, 0);
     tern_value *exact;
@@ -149,6 +152,17 @@ static tern_value *find_misfits(tern_graph *g, const tern_node *node) {
     return misfits;
 }
 
+/* A limit that is past 32 bits in the model has become the end of that range, and so lets too large a value by. */
+static bool has_narrow_limits(const tern_node *clamp) {
+    for (int i = 1; i <= 2; i++) {
+        const tern_array *limit = clamp->inputs[i]->constant;
+        if (limit && !is_within(range_of_constant(limit), (interval){INT32_MIN + 1.0, INT32_MAX - 1.0})) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* A real that is too large becomes the largest integer, which a clamp or a comparison treats as it would the true one.
  */
 static bool *find_exact_uses(const tern_graph *graph) {
@@ -157,12 +171,12 @@ static bool *find_exact_uses(const tern_graph *graph) {
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
         tern_function function = node->op == TERN_OP_MAP ? node->params.map.code[0].function : TERN_FN_MOVE;
-        bool only_moves = node->op >= TERN_OP_VIEW && !node->outputs[0]->is_guarded &&
+        bool only_moves = node->op >= TERN_OP_VIEW && node->outputs[0]->guard == TERN_GUARD_NONE &&
                           node->outputs[0]->type == node->inputs[0]->type;
         for (int j = 0; j < node->input_count; j++) {
             if (!node->inputs[j]) continue;
             const tern_value *compared_with = tern_function_compares(function) ? node->inputs[1 - j] : NULL;
-            bool is_bounded = j == 0 && function == TERN_FN_CLAMP;
+            bool is_bounded = j == 0 && function == TERN_FN_CLAMP && has_narrow_limits(node);
             bool is_compared = compared_with && compared_with->constant;
             if (is_bounded || is_compared) continue;
             must_be_exact[node->inputs[j]->id] |= !only_moves || must_be_exact[node->outputs[0]->id];
@@ -181,35 +195,90 @@ static void add_misfit_port(tern_graph *graph, tern_value *verdict) {
     *place = port;
 }
 
-/* Gives the node's number among the guarded ones if any element is wrong, and otherwise 0. */
-static tern_value *guard(tern_graph *g, const tern_node *node) {
+static tern_value *find_rounded(tern_graph *g, const tern_node *conversion) {
+    tern_value *size = tern_unary(g, TERN_FN_ABS, conversion->inputs[0]);
+    return tern_less(g, tern_real(g, 0x1p24), size);
+}
+
+static tern_value *find_missing_rows(tern_graph *g, const tern_node *clamp) {
+    tern_value *index = clamp->inputs[0];
+    tern_value *last = clamp->inputs[2];
+    return tern_binary(g, TERN_FN_OR, tern_with(g, TERN_FN_LESS, index, 0), tern_less(g, last, index));
+}
+
+static const struct {
+    tern_value *(*find_faults)(tern_graph *g, const tern_node *node);
+    const char *fault, *remedy;
+} guards[] = {
+    [TERN_GUARD_WIDTH] = {find_wrapped, "gave a 64-bit integer that does not fit the 32 bits that devices hold",
+                          "keep its values smaller, or do that arithmetic in your program"},
+    [TERN_GUARD_ROUNDING] = {find_rounded, "gave an integer past 2^24, which it works out in FP32 and so may round",
+                             "keep its values smaller, or do that arithmetic in your program"},
+    [TERN_GUARD_ROW] = {find_missing_rows, "needs a row that this data did not give, as when NMS keeps no box",
+                        "end the model before this node, or put it in an If on the number of rows"},
+};
+
+/* Gives the node's number among the guarded ones if any element that matters is wrong, and otherwise 0. */
+static tern_value *guard(tern_graph *g, const tern_node *node, tern_value *demand) {
+    tern_guard kind = node->outputs[0]->guard;
     g->origin = node->name;
-    tern_value *misfits = tern_fill_unused_rows(g, find_misfits(g, node), 0);
-    tern_value *any = tern_reduce(g, tern_reshape(g, misfits, TERN_SHAPE(tern_elements(misfits))), TERN_REDUCE_MAX, 0);
-    TERN_PUSH(g->job, g->guarded_names, g->guarded_count) = node->name;
+    tern_value *faults = tern_recount(g, guards[kind].find_faults(g, node), NULL, 0);
+    if (demand) {
+        faults = tern_binary(g, TERN_FN_AND, faults, demand);
+    }
+    tern_value *any = tern_reduce(g, tern_reshape(g, faults, TERN_SHAPE(tern_elements(faults))), TERN_REDUCE_MAX, 0);
+    const char *message = tern_format(g->job, "node '%.200s' %s, so this run has no outputs; %s", node->name,
+                                      guards[kind].fault, guards[kind].remedy);
+    TERN_PUSH(g->job, g->guard_messages, g->guarded_count) = message;
     return tern_where(g, any, tern_integer(g, g->guarded_count), tern_integer(g, 0));
 }
 
-void tern_guard_integers(tern_graph *graph) {
+static bool may_wrap(const analysis *a, const tern_node *node, const bool *must_be_exact) {
+    const tern_value *result = node->outputs[0];
+    if (tern_function_of(node) == TERN_FN_TO_INTEGER && !must_be_exact[result->id]) {
+        return false;
+    }
+    bool is_unsigned =
+        result->type == TERN_UINT64 || (node->op == TERN_OP_VIEW && node->inputs[0]->type == TERN_UINT32);
+    return !is_within(a->ranges[result->id], (interval){is_unsigned ? 0 : INT32_MIN, INT32_MAX});
+}
+
+/* By value, whether a run must check it. */
+static bool *find_doubtful(const tern_graph *graph) {
     analysis a = {TERN_NEW(graph->job, interval, graph->value_count), TERN_NEW(graph->job, bool, graph->value_count)};
     const bool *must_be_exact = find_exact_uses(graph);
-    tern_value *verdict = NULL;
-    for (int i = 0, count = graph->node_count; i < count; i++) {
+    bool *is_doubtful = TERN_NEW(graph->job, bool, graph->value_count);
+    for (int i = 0; i < graph->node_count; i++) {
         const tern_node *node = graph->nodes[i];
         for (int j = 0; j < node->output_count; j++) {
-            if (tern_is_real(node->outputs[j])) continue;
-            a.ranges[node->outputs[j]->id] = range_of_output(&a, node, j);
-            a.is_known[node->outputs[j]->id] = true;
+            if (!tern_is_real(node->outputs[j])) {
+                a.ranges[node->outputs[j]->id] = range_of_output(&a, node, j);
+                a.is_known[node->outputs[j]->id] = true;
+            }
         }
         const tern_value *result = node->outputs[0];
-        bool is_unsigned =
-            result->type == TERN_UINT64 || (node->op == TERN_OP_VIEW && node->inputs[0]->type == TERN_UINT32);
-        if (!result->is_guarded || is_within(a.ranges[result->id], (interval){is_unsigned ? 0 : INT32_MIN, INT32_MAX}))
+        is_doubtful[result->id] =
+            result->guard == TERN_GUARD_WIDTH ? may_wrap(&a, node, must_be_exact) : result->guard != TERN_GUARD_NONE;
+    }
+    return is_doubtful;
+}
+
+void tern_guard_integers(tern_graph *graph) {
+    const int own_nodes = graph->node_count;
+    const bool *is_doubtful = find_doubtful(graph);
+    tern_value *const *demands = tern_find_demands(graph, is_doubtful);
+    tern_value *verdict = NULL;
+    for (int i = 0; i < own_nodes; i++) {
+        const tern_node *node = graph->nodes[i];
+        int id = node->outputs[0]->id;
+        if (!is_doubtful[id]) {
             continue;
-        if (tern_function_of(node) == TERN_FN_TO_INTEGER && !must_be_exact[result->id]) continue;
-        tern_value *own = guard(graph, node);
+        }
+        tern_value *own = guard(graph, node, demands[id]);
         verdict = verdict ? tern_where(graph, verdict, verdict, own) : own; /* The first is the cause of the others. */
     }
-    if (verdict) add_misfit_port(graph, verdict);
+    if (verdict) {
+        add_misfit_port(graph, verdict);
+    }
     tern_drop_dead_nodes(graph);
 }

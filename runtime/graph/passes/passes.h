@@ -13,7 +13,7 @@ void tern_drop_dead_nodes(tern_graph *graph);
 /* Adds a warning for doubles, and one for denormal constants. */
 void tern_warn_of_narrowing(tern_graph *graph);
 
-/* Adds the graph's `misfit_port`, if any of the model's 64-bit integers might not fit 32 bits. */
+/* Adds the graph's `misfit_port`, if a run must check any of its integers; see tern_guard. */
 void tern_guard_integers(tern_graph *graph);
 
 /* Computes equal nodes once, and removes views that change nothing. */
