@@ -84,6 +84,8 @@ static tern_value *scale_image(onnx_call *c) {
                             tern_array_dense(TERN_FLOAT32, bias->reals, &TERN_SHAPE(bias->real_count))));
 }
 
+static tern_value *instance_norm(onnx_call *c) { return tern_onnx_run_as(c, "InstanceNormalization", c->in, 3); }
+
 const onnx_operator tern_onnx_custom[] = {
     {"BatchedNMS_TRT", 2, tern_onnx_batched_nms, 0, NULL},
     {"BatchedNMSDynamic_TRT", 2, tern_onnx_batched_nms, 0, NULL},
@@ -96,12 +98,17 @@ const onnx_operator tern_onnx_custom[] = {
     {"DeformableConv2D", 3, deformable, NO_MASK, NULL},
     {"DeformPSRoIPool", 2, psroi_pool, 0, NULL},
     {"EfficientNMS_TRT", 2, tern_onnx_efficient_nms, 0, NULL},
+    {"GatherTopk", 2, tern_onnx_gather_topk, 0, NULL},
     {"ImageScaler", 1, scale_image, 0, NULL},
     {"MMCVDeformConv2d", 3, deformable, NO_MASK, NULL},
     {"MMCVModulatedDeformConv2d", 4, deformable, SEPARATE_MASK, NULL},
+    {"MMCVMultiScaleDeformableAttention", 5, tern_onnx_deformable_attention, 0, NULL},
     {"ModulatedDeformConv2d", 4, deformable, SEPARATE_MASK, NULL},
+    {"MultiscaleDeformableAttnPlugin_TRT", 5, tern_onnx_deformable_attention, 0, NULL},
+    {"PillarScatterPlugin", 3, tern_onnx_scatter_pillars, 0, NULL},
     {"Plugin", 3, deformable, MERGED_MASK, NULL},
     {"PPScatterPlugin", 3, tern_onnx_scatter_pillars, 0, NULL},
     {"TRTBatchedNMS", 2, tern_onnx_batched_nms, 0, NULL},
+    {"TRTInstanceNormalization", 3, instance_norm, 0, NULL},
     {0},
 };

@@ -13,10 +13,18 @@ static float activation_parameter(const onnx_call *c, int position, float absent
     return tern_onnx_real(c, position ? "activation_beta" : "activation_alpha", absent);
 }
 
+/* alpha * (exp(x) - 1) below 0, and x above. */
+static tern_value *exponential_unit(tern_graph *g, tern_value *x, float alpha) {
+    tern_value *curve = tern_with(g, TERN_FN_SUB, tern_unary(g, TERN_FN_EXP, x), 1);
+    return tern_where(g, tern_with(g, TERN_FN_LESS, x, 0), tern_with(g, TERN_FN_MUL, curve, alpha), x);
+}
+
 static tern_value *activate(const onnx_call *c, tern_value *x) {
-    enum { NONE, RELU, TANH, SIGMOID, LEAKY_RELU, CLIP, HARD_SIGMOID };
+    enum { NONE, RELU, TANH, SIGMOID, LEAKY_RELU, CLIP, HARD_SIGMOID, ELU, SELU, SOFTPLUS, SOFTSIGN, THRESHOLDED_RELU };
+    const char *names =
+        "Identity Relu Tanh Sigmoid LeakyRelu Clip HardSigmoid Elu Selu Softplus Softsign ThresholdedRelu";
     tern_graph *g = c->graph;
-    switch (tern_onnx_choice(c, "activation", "Identity Relu Tanh Sigmoid LeakyRelu Clip HardSigmoid")) {
+    switch (tern_onnx_choice(c, "activation", names)) {
     case RELU: return tern_clip(g, x, 0, INFINITY);
     case TANH: return tern_unary(g, TERN_FN_TANH, x);
     case SIGMOID: return tern_unary(g, TERN_FN_SIGMOID, x);
@@ -25,6 +33,14 @@ static tern_value *activate(const onnx_call *c, tern_value *x) {
     case HARD_SIGMOID:
         x = tern_with(g, TERN_FN_MUL, x, activation_parameter(c, 0, 0.2F));
         return tern_clip(g, tern_with(g, TERN_FN_ADD, x, activation_parameter(c, 1, 0.5F)), 0, 1);
+    case ELU: return exponential_unit(g, x, activation_parameter(c, 0, 1));
+    case SELU:
+        x = exponential_unit(g, x, activation_parameter(c, 0, 1.6732632F));
+        return tern_with(g, TERN_FN_MUL, x, tern_onnx_real(c, "activation_gamma", 1.050701F));
+    case SOFTPLUS: return tern_unary(g, TERN_FN_SOFTPLUS, x);
+    case SOFTSIGN: return tern_div(g, x, tern_with(g, TERN_FN_ADD, tern_unary(g, TERN_FN_ABS, x), 1));
+    case THRESHOLDED_RELU:
+        return tern_where(g, tern_less(g, tern_real(g, activation_parameter(c, 0, 1)), x), x, tern_real(g, 0));
     default: return x;
     }
 }

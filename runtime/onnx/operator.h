@@ -161,6 +161,8 @@ tern_value *tern_onnx_resize(onnx_call *c);
 tern_value *tern_onnx_efficient_nms(onnx_call *c);
 tern_value *tern_onnx_batched_nms(onnx_call *c);
 tern_value *tern_onnx_scatter_pillars(onnx_call *c);
+tern_value *tern_onnx_gather_topk(onnx_call *c);
+tern_value *tern_onnx_deformable_attention(onnx_call *c);
 tern_value *tern_onnx_determinant(onnx_call *c);
 tern_value *tern_onnx_inverse(onnx_call *c);
 

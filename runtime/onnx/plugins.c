@@ -1,4 +1,4 @@
-/* TensorRT's plugins: the batched forms of NMS, and the scatter of PointPillars. */
+/* TensorRT's plugins: the batched forms of NMS, a gather, and the scatter of PointPillars. */
 #include "onnx/selection.h"
 
 #include <float.h>
@@ -137,7 +137,7 @@ tern_value *tern_onnx_batched_nms(onnx_call *c) {
     tern_value *boxes = c->in[0], *scores = read_scores(c, names[ROWS]);
     if (tern_rank(boxes) != 4 || tern_dim(boxes, 3) != 4)
         tern_refuse(c->job, "boxes must be BxNx1x4 or BxNxCx4, not %s", TERN_SHAPE_OF(boxes));
-    bool counts_pixels = !is_mmdeploy && !tern_onnx_int(c, "isNormalized", 0) && tern_onnx_int(c, "caffeSemantics", 1);
+    bool counts_pixels = !is_mmdeploy && !tern_onnx_int(c, "isNormalized", 1) && tern_onnx_int(c, "caffeSemantics", 1);
     detections d = detect(c, boxes, only_best(g, scores, tern_onnx_int(c, names[CANDIDATES], 0)),
                           (suppression){.floor = tern_onnx_real(c, names[FLOOR], 0),
                                         .overlap = tern_onnx_real(c, names[OVERLAP], 0.5F),
@@ -158,17 +158,36 @@ tern_value *tern_onnx_batched_nms(onnx_call *c) {
     return count_of(g, &d);
 }
 
-/* A pillar's coordinates are its image, z, y and x. */
+/* The last axis of the indices picks slices of the data. The axes before it are a batch, which the two share. */
+tern_value *tern_onnx_gather_topk(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *data = c->in[0];
+    tern_value *indices = c->in[1];
+    int axis = tern_rank(indices) - 1;
+    tern_onnx_refuse_counts(c);
+    if (axis < 0 || axis >= tern_rank(data) || tern_is_real(indices)) {
+        tern_refuse(c->job, "indices %s do not fit data %s", TERN_SHAPE_OF(indices), TERN_SHAPE_OF(data));
+    }
+    tern_shape shape = data->shape;
+    shape.dims[axis] = tern_dim(indices, axis);
+    while (tern_rank(indices) < shape.rank) {
+        indices = tern_unsqueeze(g, indices, tern_rank(indices));
+    }
+    return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, data, tern_broadcast(g, indices, shape));
+}
+
+/* A pillar's coordinates are its image, z, y and x. CUDA-PointPillars gives one image's pillars with no batch axis. */
 tern_value *tern_onnx_scatter_pillars(onnx_call *c) {
     enum { Y = 2, X, COORDINATES };
     tern_graph *g = c->graph;
-    tern_value *features = c->in[0];
+    tern_value *features = tern_rank(c->in[0]) == 2 ? tern_unsqueeze(g, c->in[0], 0) : c->in[0];
     tern_shape grid = tern_onnx_shape(c, tern_onnx_list(c, "dense_shape", -1));
     if (tern_rank(features) != 3 || grid.rank != 2 || !tern_shape_fits(&grid) ||
         tern_elements(c->in[2]) != tern_dim(features, 0))
-        tern_refuse(c->job,
-                    "the pillars (%s) must be BxPxC with a count for each image, and dense_shape a height and a width",
-                    TERN_SHAPE_OF(features));
+        tern_refuse(
+            c->job,
+            "the pillars (%s) must be PxC or BxPxC, with a count for each image, and dense_shape a height and a width",
+            TERN_SHAPE_OF(features));
     const int64_t *dims = features->shape.dims;
     tern_value *cells = tern_reshape(g, tern_cast(g, c->in[1], TERN_INT32), TERN_SHAPE(dims[0], dims[1], COORDINATES));
     tern_value *y = tern_slice(g, cells, 2, Y, 1, 1), *x = tern_slice(g, cells, 2, X, 1, 1);

@@ -268,6 +268,9 @@ tern_value *tern_onnx_lower_through_levels(onnx_call *c, const onnx_operator *op
     bool moves = false;
     for (int i = 0; i < TERN_COUNT(movers) && levels && levels->dequantised; i++)
         moves = moves || strcmp(op->name, movers[i]) == 0;
+    /* Cropping brings in a filler, which is a level and not a real. */
+    const char *coordinates = tern_onnx_node_text(c->node, "coordinate_transformation_mode", "");
+    moves = moves && strcmp(coordinates, "tf_crop_and_resize") != 0;
     if (!moves || strcmp(tern_onnx_node_text(c->node, "mode", "nearest"), "nearest") != 0) return op->lower(c);
     tern_encoding e = levels->dequantised->encoding;
     c->in[0] = levels->dequantised;

@@ -44,7 +44,10 @@ static float source_place(const resizing *r, const axis_map *axis, int64_t posit
 static float nearest(const resizing *r, const axis_map *axis, float place) {
     if (r->call->opset < 11) return axis->scale < 1 ? ceilf(place) : floorf(place);
     if (r->rounding >= FLOOR) return r->rounding == FLOOR ? floorf(place) : ceilf(place);
-    return place - floorf(place) == 0.5F ? floorf(place) + (float)(r->rounding == PREFER_CEIL) : roundf(place);
+    /* A scale such as 2.4 is not exact, and moves a place that is half-way by a few units of its last digit. */
+    const float tie_width = 1e-6F;
+    bool is_tie = fabsf(place - floorf(place) - 0.5F) <= tie_width;
+    return is_tie ? floorf(place) + (float)(r->rounding == PREFER_CEIL) : roundf(place);
 }
 
 static float filter(const resizing *r, float distance) {

@@ -15,6 +15,7 @@ struct tern_importer {
     const char *circumstance; /* To add to a refusal's subject, within a branch that the data chooses; or NULL. */
     tern_value *random_key;   /* NULL until something draws from it. */
     int draws;
+    tern_table fourier_bases; /* By transform, since one may take 16 MiB. */
 };
 
 struct onnx_scope {

@@ -1,9 +1,10 @@
 /* Fourier transforms, as products with their basis. At the lengths that models use, that keeps the fastest kernels
  * busy. */
-#include "onnx/operator.h"
+#include "onnx/scope.h"
 
 #include "base/model_limits.h"
 #include <math.h>
+#include <string.h>
 
 /* A number is one part if it is real, and two if it is complex. */
 typedef struct transform {
@@ -20,7 +21,7 @@ static double weight_of_input(const transform *t, int64_t input) {
 }
 
 /* [outputs * their parts, the inputs' parts, inputs] */
-static tern_value *basis_of(const onnx_call *c, const transform *t) {
+static tern_value *make_basis(const onnx_call *c, const transform *t) {
     if (t->length < 1 || t->length > TERN_MAX_DFT_VALUES / t->input_parts)
         tern_refuse(c->job,
                     "its length is %lld, and the limit is %d, or half that for complex values; use shorter frames",
@@ -43,6 +44,17 @@ static tern_value *basis_of(const onnx_call *c, const transform *t) {
         }
     }
     return tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, basis, &shape));
+}
+
+static tern_value *basis_of(const onnx_call *c, const transform *t) {
+    const int64_t terms[] = {t->length, t->inputs, t->outputs, t->input_parts, t->output_parts, t->is_inverse};
+    tern_table *known = &c->scope->importer->fourier_bases;
+    tern_value *basis = tern_table_get(known, terms, sizeof terms);
+    if (basis) {
+        return basis;
+    }
+    const void *key = memcpy(TERN_NEW(c->job, int64_t, TERN_COUNT(terms)), terms, sizeof terms);
+    return tern_table_add(c->job, known, key, sizeof terms, make_basis(c, t));
 }
 
 static int count_parts(const onnx_call *c, const tern_value *x) {
