@@ -1,10 +1,12 @@
 /* Operators that move elements to or from places that a tensor names. */
 #include "onnx/operator.h"
 
-/* Along a counted axis, a clamped index would give a row that was rejected, so it is checked instead. */
+/* Along a counted axis, a clamped index would give a row that was rejected, so it is checked instead. Indices that are
+ * counted themselves are what NMS, NonZero or TopK chose among those very rows, and checking them would only add
+ * launches. */
 static tern_value *checked_if_counted(tern_graph *g, tern_value *indices, const tern_value *data, int axis) {
     bool is_counted = data->count && data->count_axis == axis;
-    return is_counted && !tern_is_real(indices) ? tern_checked_rows(g, indices, data) : indices;
+    return is_counted && !indices->count && !tern_is_real(indices) ? tern_checked_rows(g, indices, data) : indices;
 }
 
 static tern_value *gather(onnx_call *c) {
@@ -22,6 +24,9 @@ static tern_value *from_start(tern_graph *g, tern_value *indices, const tern_val
 static tern_value *gather_elements(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
     tern_value *indices = checked_if_counted(c->graph, c->in[1], c->in[0], axis);
+    if (c->in[0]->count) {
+        indices = from_start(c->graph, indices, c->in[0], axis);
+    }
     return TERN_EMIT(c->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, c->in[0], indices);
 }
 
@@ -146,8 +151,9 @@ static tern_value *reverse_sequence(onnx_call *c) {
     return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {time}}, x, tern_broadcast(g, sources, x->shape));
 }
 
-#define GATHER_LIMITS \
-    "At run time, an index out of range is clamped. One past rows that depend on the data fails the run"
+#define GATHER_LIMITS                                                                                                  \
+    "At run time, an index out of range is clamped. A fixed list of them fails the run if it needs a row that NMS or " \
+    "NonZero did not give"
 
 const onnx_operator tern_onnx_indexing[] = {
     {"Gather", 2, gather, 0, GATHER_LIMITS},

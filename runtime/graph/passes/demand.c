@@ -7,6 +7,7 @@
 /* Arrays are by value, and cover those that existed before any mask. */
 typedef struct demands {
     tern_graph *graph;
+    const bool *is_wanted;
     bool *is_computed;    /* Whether its node is still in the graph. */
     bool *follows_wanted; /* Whether it is wanted, or computed from one that is. Only these need masks. */
     bool *is_read;
@@ -139,7 +140,11 @@ static void pass_back(demands *d, const tern_node *node) {
     d->graph->origin = node->name;
     tern_value *mask = NULL;
     if (node->output_count == 1) {
-        leave_out_unused_rows(d, result);
+        /* A count follows its rows, so it need only be applied where it begins, and to what is wanted. */
+        bool begins_count = node->op == TERN_OP_VIEW && !node->inputs[0]->count;
+        if (begins_count || d->is_wanted[result->id]) {
+            leave_out_unused_rows(d, result);
+        }
         mask = d->masks[result->id];
     }
     int64_t start = 0;
@@ -154,10 +159,10 @@ static void pass_back(demands *d, const tern_node *node) {
     }
 }
 
-static void mark_followers(demands *d, const bool *is_wanted) {
+static void mark_followers(demands *d) {
     for (int i = 0; i < d->graph->node_count; i++) {
         const tern_node *node = d->graph->nodes[i];
-        bool follows = is_wanted[node->outputs[0]->id];
+        bool follows = d->is_wanted[node->outputs[0]->id];
         for (int j = 0; j < node->input_count; j++) {
             follows = follows || (node->inputs[j] && d->follows_wanted[node->inputs[j]->id]);
         }
@@ -170,11 +175,12 @@ static void mark_followers(demands *d, const bool *is_wanted) {
 
 tern_value **tern_find_demands(tern_graph *graph, const bool *is_wanted) {
     demands d = {.graph = graph,
+                 .is_wanted = is_wanted,
                  .is_computed = TERN_NEW(graph->job, bool, graph->value_count),
                  .follows_wanted = TERN_NEW(graph->job, bool, graph->value_count),
                  .is_read = TERN_NEW(graph->job, bool, graph->value_count),
                  .masks = TERN_NEW(graph->job, tern_value *, graph->value_count)};
-    mark_followers(&d, is_wanted);
+    mark_followers(&d);
     for (int i = 0; i < graph->output_count; i++) {
         add_reader(&d, graph->outputs[i].value, NULL);
     }
