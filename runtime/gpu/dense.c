@@ -193,7 +193,7 @@ static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
     const int64_t *dims = gpu_dims(p->out);
     const int64_t channels = gpu_dims(&p->in[TERN_IN])[1];
     int taps = p->params.dense.window.kernel[0] * p->params.dense.window.kernel[1];
-    tern_type type = l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32;
+    tern_type type = l->weight_type;
     int64_t row_bytes = dims[3] * taps * channels * (int64_t)tern_type_size(type);
     int64_t band = tern_clamp(tern_min(MOST_SAMPLE_BYTES, l->limits->range) / row_bytes, 1, dims[2]);
     gpu_tensor room = tern_gpu_scratch(l, type, tern_view_dense(&TERN_SHAPE(band, dims[3], taps, channels)));

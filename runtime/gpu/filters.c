@@ -16,8 +16,6 @@ enum {
 };
 enum { HALF_BYTES = 2, HALF_STEP = TERN_STEP_BYTES / HALF_BYTES, CHUNKS_IN_A_STEP = 4 };
 
-static tern_type storage_type(const gpu_lowering *l) { return l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32; }
-
 static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, const gpu_tensor *bias, int64_t groups) {
     if (!gpu_present(bias)) return;
     int64_t columns = gpu_elements(bias) / groups;
@@ -146,14 +144,14 @@ static gpu_filters pack_levels(gpu_lowering *l, const gpu_product *p, tern_gpu_m
 
 gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const tern_array *weights,
                                   const gpu_tensor *bias) {
-    tern_gpu_math math = tern_gpu_choose_math(l, p, storage_type(l));
+    tern_gpu_math math = tern_gpu_choose_math(l, p, l->weight_type);
     if (math == TERN_MATH_DOT_PRODUCTS || math == TERN_MATH_INT8) return pack_levels(l, p, math, weights, bias);
     bool for_library = l->variant == TERN_VARIANT_LIBRARY;
     if (math == TERN_MATH_PLAIN && !for_library)
         return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p),
-                                      tern_gpu_is_first_layer(l, p) ? TERN_FLOAT32 : storage_type(l));
+                                      tern_gpu_is_first_layer(l, p) ? TERN_FLOAT32 : l->weight_type);
 
-    tern_type type = math == TERN_MATH_FP32 ? TERN_FLOAT32 : storage_type(l);
+    tern_type type = math == TERN_MATH_FP32 ? TERN_FLOAT32 : l->weight_type;
     gpu_filters filters = {.math = math,
                            .packed = true,
                            .winograd = math == TERN_MATH_HALF2 && tern_gpu_prefers_winograd(l, p),

@@ -34,6 +34,7 @@ typedef struct gpu_lowering {
     tern_job *job;
     tern_gpu_program *program; /* NULL, like the job, if nothing is to be recorded. */
     int step, variant;
+    tern_type weight_type; /* How a dense layer stores real weights. */
     int64_t scratch_start, scratch_used;
     int64_t weights_end;
     bool weights_exist; /* Whether an earlier step has uploaded the same weights. */

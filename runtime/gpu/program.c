@@ -33,9 +33,15 @@ static gpu_piece unplaced_piece(const tern_step *step) {
     return piece;
 }
 
+static void lower(gpu_lowering *l, const gpu_piece *piece) {
+    bool stays_precise = tern_op_is_dense(piece->op) && piece->params.dense.has_precise_weights;
+    l->weight_type = l->limits->half && !stays_precise ? TERN_FLOAT16 : TERN_FLOAT32;
+    primitives[piece->op]->lower(l, piece);
+}
+
 static gpu_lowering rehearse(const tern_gpu_limits *limits, const gpu_piece *piece, int variant) {
     gpu_lowering l = {.limits = limits, .variant = variant};
-    primitives[piece->op]->lower(&l, piece);
+    lower(&l, piece);
     return l;
 }
 
@@ -115,7 +121,7 @@ static void lower_piece(gpu_lowering *l, const gpu_piece *piece, int64_t scratch
         return;
     }
     l->scratch_used = 0;
-    primitives[piece->op]->lower(l, piece);
+    lower(l, piece);
     if (l->too_long)
         tern_stop(l->job, TERN_BACKEND_UNAVAILABLE,
                   "it would keep one GPU thread looping for too long; use a smaller window");

@@ -157,7 +157,7 @@ bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_product *p) {
     if (!l->limits->multiprocessors)
         return l->limits->slots > TERN_GPU_LEAST_SLOTS && terms <= MOST_TERMS &&
                (gpu_columns(p) <= MOST_VULKAN_COLUMNS || tern_window_is_pointwise(&p->window));
-    tern_gpu_math math = tern_gpu_choose_math(l, p, l->limits->half ? TERN_FLOAT16 : TERN_FLOAT32);
+    tern_gpu_math math = tern_gpu_choose_math(l, p, l->weight_type);
     return math != TERN_MATH_PLAIN && tern_gpu_has_aligned_channels(p, families[math].type);
 }
 

@@ -32,7 +32,7 @@ typedef struct tern_planner {
     int *packed_by;     /* One more than the latest step that prepacked it. */
 } tern_planner;
 
-/* By value, the narrow type that it is stored in; or none. */
+/* By value, the narrow type that it is stored in; or none. Weights that must not be narrowed have FP32. */
 tern_type *tern_choose_types(const tern_graph *graph, const tern_target *target);
 
 static inline tern_type tern_stored_type(const tern_planner *p, const tern_value *value) {

@@ -187,6 +187,9 @@ static void narrow_result(tern_planner *p, const tern_value *value, tern_order o
 static void place_primitive(tern_planner *p, const tern_node *node) {
     tern_step step = blank_step(p, node->op);
     step.params = node->params;
+    if (tern_op_is_dense(node->op)) {
+        step.params.dense.has_precise_weights = p->types[node->inputs[TERN_WEIGHTS]->id] == TERN_FLOAT32;
+    }
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) step.inputs[i] = operand_for(node->inputs[i]);
     for (int i = 0; i < node->input_count; i++)

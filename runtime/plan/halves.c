@@ -1,0 +1,253 @@
+/* Which tensors are stored in FP16: those whose range it holds (see ranges.c), and whose readers can do with its three
+ * digits.
+ *
+ * What readers need flows backwards from the outputs, through whatever is cheap to keep in FP32. It ends at the factors
+ * of convolutions, matrix products and attention. Their long sums average rounding errors away, and they are where FP16
+ * gains. */
+#include "plan/halves.h"
+
+#include "plan/ranges.h"
+
+#include <math.h>
+
+/* Each includes those before it. */
+typedef enum need {
+    NEEDS_LITTLE,
+    /* A residual stream, which a transformer lets grow without limit since only norms read it. */
+    NEEDS_RANGE,
+    /* An output, a coordinate, or an argument whose small errors a function magnifies. */
+    NEEDS_DIGITS,
+    /* An angle, whose error counts however large it is. This even reaches through a product, if that is a short one. */
+    NEEDS_PHASE
+} need;
+
+/* From this size on, FP16 has no fractions. A constant so large is there to cancel as large a value. */
+#define LARGE_CONSTANT 1024.0
+
+typedef struct analysis {
+    tern_ranges ranges;
+    need *needs;     /* By value, like the rest. */
+    bool *is_factor; /* Whether some product reads it. */
+    const bool *is_pinned;
+    tern_type *types;
+} analysis;
+
+static need greater(need a, need b) { return a > b ? a : b; }
+
+static void require(analysis *a, const tern_value *value, need wanted) {
+    if (value) {
+        a->needs[value->id] = greater(a->needs[value->id], wanted);
+    }
+}
+
+static double constant_peak(const analysis *a, const tern_value *value) {
+    return value && value->constant ? a->ranges.values[value->id].peak : 0;
+}
+
+/* ---- Maps ---- */
+
+/* What a function needs of one argument, whatever is needed of its result. */
+static need need_of_argument(tern_function function, int argument) {
+    switch (function) {
+    case TERN_FN_SIN:
+    case TERN_FN_COS:
+    case TERN_FN_MOD:
+    case TERN_FN_FMOD: return NEEDS_PHASE;
+    case TERN_FN_DIV: return argument == 1 ? NEEDS_DIGITS : NEEDS_LITTLE;
+    case TERN_FN_SQRT:
+    case TERN_FN_LOG:
+    case TERN_FN_POW:
+    case TERN_FN_FLOOR:
+    case TERN_FN_CEIL:
+    case TERN_FN_TO_INTEGER: return NEEDS_DIGITS;
+    default: return NEEDS_LITTLE;
+    }
+}
+
+static bool adds_large_constant(const analysis *a, const tern_node *node, const tern_instruction *instruction) {
+    if (instruction->on_integers || (instruction->function != TERN_FN_ADD && instruction->function != TERN_FN_SUB)) {
+        return false;
+    }
+    for (int i = 0; i < 2; i++) {
+        int source = instruction->sources[i];
+        double size = 0;
+        if (source == TERN_SOURCE_IMMEDIATE) {
+            size = fabsf(instruction->immediates[i].real);
+        } else if (source >= TERN_SOURCE_INPUT) {
+            size = constant_peak(a, node->inputs[source - TERN_SOURCE_INPUT]);
+        }
+        if (size >= LARGE_CONSTANT) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void pass_through_map(analysis *a, const tern_node *node, need of_result) {
+    const tern_program *program = &node->params.map;
+    need of_source[TERN_SOURCE_IMMEDIATE + 1] = {0};
+    of_source[program->code[program->length - 1].target] = of_result;
+    for (int i = program->length - 1; i >= 0; i--) {
+        const tern_instruction *instruction = &program->code[i];
+        need passed = of_source[instruction->target];
+        of_source[instruction->target] = NEEDS_LITTLE; /* Before this, the register held something else. */
+        if (adds_large_constant(a, node, instruction)) {
+            passed = greater(passed, NEEDS_DIGITS);
+        }
+        for (int j = 0; j < tern_function_arguments(instruction->function); j++) {
+            need *of_argument = &of_source[instruction->sources[j]];
+            *of_argument = greater(*of_argument, greater(passed, need_of_argument(instruction->function, j)));
+        }
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        require(a, node->inputs[i], of_source[TERN_SOURCE_INPUT + i]);
+    }
+}
+
+/* ---- Dense layers ---- */
+
+static int64_t terms_of_sum(const tern_node *node) {
+    const tern_value *weights = node->inputs[TERN_WEIGHTS];
+    if (node->op == TERN_OP_MATMUL) {
+        return tern_dim(weights, tern_rank(weights) - 2);
+    }
+    return tern_elements(weights) / tern_max(tern_dim(weights, 0), 1);
+}
+
+/* Whether the layer's own constants are wrong for FP16. A large bias cancels large sums, as when a batch norm was
+ * folded in; large depthwise weights do likewise. */
+static bool has_extreme_constants(const analysis *a, const tern_node *node) {
+    const double least_normal_weights = 0x1p-11; /* With a smaller peak, most of them are subnormal. */
+    const tern_weight_range *weights = &a->ranges.weights[node->inputs[TERN_WEIGHTS]->id];
+    bool is_depthwise = node->op == TERN_OP_CONV && tern_dim(node->inputs[TERN_WEIGHTS], 1) == 1;
+    double taps = is_depthwise ? weights->peak : 0;
+    if (node->op == TERN_OP_SEPARABLE_CONV) {
+        taps = constant_peak(a, node->inputs[TERN_TAPS]);
+    }
+    bool are_tiny = weights->peak > 0 && weights->peak < least_normal_weights;
+    bool are_vast = weights->peak > 1 && !tern_half_holds((tern_range){weights->peak, true});
+    return are_tiny || are_vast || fmax(taps, constant_peak(a, node->inputs[TERN_BIAS])) >= LARGE_CONSTANT;
+}
+
+/* A short sum averages no error away. It is a transform of coordinates, or positions times frequencies. */
+static bool is_too_short_for(const tern_node *node, need of_result) {
+    enum { TERMS_OF_COORDINATES = 4, TERMS_OF_ANGLES = 64 };
+    int64_t terms = terms_of_sum(node);
+    return (of_result == NEEDS_PHASE && terms <= TERMS_OF_ANGLES) ||
+           (of_result == NEEDS_DIGITS && terms <= TERMS_OF_COORDINATES);
+}
+
+static void keep_layer_precise(analysis *a, const tern_node *node, need of_factors) {
+    const tern_value *weights = node->inputs[TERN_WEIGHTS];
+    require(a, node->outputs[0], NEEDS_DIGITS);
+    require(a, node->inputs[TERN_IN], of_factors);
+    require(a, weights, of_factors);
+    if (weights->constant) {
+        a->types[weights->id] = TERN_FLOAT32;
+    }
+}
+
+static void pass_through_dense(analysis *a, const tern_node *node) {
+    const int result = node->outputs[0]->id;
+    bool is_pinned = a->is_pinned[node->inputs[TERN_WEIGHTS]->id] && a->is_pinned[result];
+    if (is_pinned || has_extreme_constants(a, node)) {
+        keep_layer_precise(a, node, NEEDS_DIGITS);
+    } else if (is_too_short_for(node, a->needs[result])) {
+        keep_layer_precise(a, node, a->needs[result]);
+    }
+    a->is_factor[node->inputs[TERN_IN]->id] = true;
+    a->is_factor[node->inputs[TERN_WEIGHTS]->id] = true;
+    require(a, node->inputs[TERN_RESIDUAL], a->needs[result]);
+    require(a, node->inputs[TERN_OFFSETS], NEEDS_DIGITS); /* Or taps, which kernels take only in FP32. */
+}
+
+/* ---- The other primitives ---- */
+
+static bool is_residual_sum(const tern_value *value) {
+    const tern_node *node = value->producer;
+    while (node && (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE)) {
+        node = node->inputs[0]->producer;
+    }
+    if (node && node->op == TERN_OP_MAP) {
+        const tern_program *program = &node->params.map;
+        int tensors = 0;
+        for (int i = 0; i < node->input_count; i++) {
+            tensors += !node->inputs[i]->constant;
+        }
+        return tensors > 1 && program->code[program->length - 1].function == TERN_FN_ADD;
+    }
+    return node && tern_op_is_dense(node->op) && node->inputs[TERN_RESIDUAL];
+}
+
+/* Kernels keep a running total, or a recurrent state, in the result. */
+static bool reads_own_result(const tern_node *node) {
+    bool combines = node->op == TERN_OP_REDUCE || node->op == TERN_OP_SCAN || node->op == TERN_OP_SCATTER;
+    return node->op == TERN_OP_RECUR || (combines && node->params.reduce.kind <= TERN_REDUCE_PRODUCT);
+}
+
+static need need_of_input(const tern_node *node, int position, need of_result) {
+    switch (node->op) {
+    case TERN_OP_ATTENTION: return position == TERN_SCORE_MASK ? NEEDS_DIGITS : NEEDS_LITTLE;
+    case TERN_OP_NORMALIZE: return is_residual_sum(node->inputs[0]) ? NEEDS_RANGE : of_result;
+    case TERN_OP_SOFTMAX:
+    case TERN_OP_NMS:
+    case TERN_OP_DECODE_BOXES: return NEEDS_DIGITS;
+    case TERN_OP_GRID_SAMPLE:
+    case TERN_OP_ROI_ALIGN:
+    case TERN_OP_DEFORM_PSROI_POOL: return position > 0 ? NEEDS_DIGITS : of_result;
+    default: return of_result;
+    }
+}
+
+/* Settles what is needed of a node's result, now that all of its readers have spoken. */
+static void settle_result(analysis *a, const tern_node *node) {
+    const tern_value *result = node->outputs[0];
+    tern_range range = a->ranges.values[result->id];
+    need *own = &a->needs[result->id];
+    /* A value that a product reads, or whose size is known, is no stream that may grow unseen. */
+    if (*own == NEEDS_RANGE && (a->is_factor[result->id] || (range.is_bound && tern_half_holds(range)))) {
+        *own = NEEDS_LITTLE;
+    }
+    if (!tern_is_real(result) || node->output_count > 1 || reads_own_result(node)) {
+        *own = greater(*own, NEEDS_DIGITS);
+    }
+}
+
+static void pass_back(analysis *a, const tern_node *node) {
+    const int result = node->outputs[0]->id;
+    if (tern_op_is_dense(node->op)) {
+        pass_through_dense(a, node);
+        return;
+    }
+    if (node->op == TERN_OP_MAP) {
+        pass_through_map(a, node, a->needs[result]);
+        return;
+    }
+    bool is_view = node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE;
+    for (int i = 0; i < node->input_count; i++) {
+        require(a, node->inputs[i], need_of_input(node, i, a->needs[result]));
+        if (node->inputs[i] && is_view && a->is_factor[result]) {
+            a->is_factor[node->inputs[i]->id] = true;
+        }
+    }
+}
+
+void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_type *types) {
+    analysis a = {.ranges = tern_find_ranges(graph),
+                  .needs = TERN_NEW(graph->job, need, graph->value_count),
+                  .is_factor = TERN_NEW(graph->job, bool, graph->value_count),
+                  .is_pinned = is_pinned,
+                  .types = types};
+    for (int id = 0; id < graph->value_count; id++) {
+        a.needs[id] = is_pinned[id] ? NEEDS_DIGITS : NEEDS_LITTLE;
+    }
+    for (int i = graph->node_count - 1; i >= 0; i--) {
+        const tern_node *node = graph->nodes[i];
+        const int result = node->outputs[0]->id;
+        settle_result(&a, node);
+        pass_back(&a, node);
+        if (a.needs[result] == NEEDS_LITTLE && tern_half_holds(a.ranges.values[result])) {
+            types[result] = TERN_FLOAT16;
+        }
+    }
+}

@@ -1,0 +1,11 @@
+/* Where FP16 may stand in for FP32. */
+#ifndef TERN_PLAN_HALVES_H
+#define TERN_PLAN_HALVES_H
+
+#include "graph/graph.h"
+
+/* Both arrays are by value. It sets `types` to FP16 for the results that may be stored so, none of them pinned, and to
+ * FP32 for the constant weights that may not. */
+void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_type *types);
+
+#endif

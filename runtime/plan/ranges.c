@@ -1,0 +1,298 @@
+/* Ranges flow forwards. They are bounds for as long as they follow from constants and from functions that saturate, and
+ * estimates from there on. A true bound through many layers would grow without limit, so an estimate does not compound:
+ * a trained layer is taken to keep ordinary values ordinary, unless its own weights say otherwise. */
+#include "plan/ranges.h"
+
+#include <math.h>
+
+#define HALF_LARGEST 65504.0
+
+/* An estimate needs some room on both sides. */
+#define ORDINARY_PEAK 256.0
+#define VAST_ESTIMATE 16384.0
+#define TINY_PEAK (1.0 / 256)
+
+static const tern_range ordinary = {ORDINARY_PEAK, false};
+static const tern_range vast = {INFINITY, false};
+
+static tern_range bound(double peak) { return (tern_range){peak, true}; }
+
+static bool is_vast(tern_range x) { return x.is_bound ? !(x.peak <= HALF_LARGEST) : !(x.peak < VAST_ESTIMATE); }
+
+bool tern_half_holds(tern_range range) { return !is_vast(range) && (range.peak >= TINY_PEAK || range.peak == 0); }
+
+static tern_range either(tern_range a, tern_range b) {
+    return (tern_range){fmax(a.peak, b.peak), a.is_bound && b.is_bound};
+}
+
+/* Two estimates seldom peak together. */
+static tern_range sum_of(tern_range a, tern_range b) {
+    return a.is_bound && b.is_bound ? bound(a.peak + b.peak) : either(a, b);
+}
+
+static tern_range product_of(tern_range a, tern_range b) {
+    return (tern_range){a.peak * b.peak, a.is_bound && b.is_bound};
+}
+
+/* ---- Constants ---- */
+
+static tern_range range_of_number(double number) { return bound(isfinite(number) ? fabs(number) : 0); }
+
+static tern_range range_of_constant(const tern_array *array) {
+    tern_shape distinct = array->view.shape;
+    for (int axis = 0; axis < distinct.rank; axis++) {
+        if (array->view.strides[axis] == 0) {
+            distinct.dims[axis] = tern_min(distinct.dims[axis], 1);
+        }
+    }
+    tern_range range = bound(0);
+    TERN_EACH_INDEX (index, &distinct) {
+        range = either(range, range_of_number(tern_array_real(array, index.at)));
+    }
+    return range;
+}
+
+/* The weights are read a row of their first axis at a time. That is a filter of a convolution, but one term of each
+ * filter of a matrix. */
+static tern_weight_range range_of_weights(tern_job *job, const tern_array *weights, bool is_matrix) {
+    tern_array first_row = tern_array_slice(weights, 0, 0, 1, 1);
+    const int64_t length = tern_shape_elements(&first_row.view.shape);
+    float *numbers = TERN_NEW(job, float, length);
+    float *energies = TERN_NEW(job, float, length);
+    tern_array row = tern_array_dense(TERN_FLOAT32, numbers, &first_row.view.shape);
+    float peak = 0;
+    float most_energy = 0;
+    for (int64_t position = 0; position < weights->view.shape.dims[0]; position++) {
+        tern_array source = tern_array_slice(weights, 0, position, 1, 1);
+        tern_array_copy(&row, &source);
+        float row_energy = 0;
+        for (int64_t i = 0; i < length; i++) {
+            float size = fabsf(numbers[i]);
+            peak = size > peak ? size : peak;
+            energies[i] += size * size;
+            row_energy += size * size;
+        }
+        most_energy = is_matrix ? 0 : fmaxf(most_energy, row_energy);
+    }
+    for (int64_t i = 0; i < length && is_matrix; i++) {
+        most_energy = fmaxf(most_energy, energies[i]);
+    }
+    return (tern_weight_range){.is_known = true, .peak = peak, .gain = sqrtf(most_energy)};
+}
+
+/* ---- Functions ---- */
+
+/* `fixed` has each argument's value where that is one known number, and NaN elsewhere. */
+static tern_range range_of_function(tern_function function, const tern_range *x, const double *fixed) {
+    const double largest_safe_exponent = 10;
+    switch (function) {
+    case TERN_FN_SIGMOID:
+    case TERN_FN_TANH:
+    case TERN_FN_SIN:
+    case TERN_FN_COS:
+    case TERN_FN_ERF:
+    case TERN_FN_LESS:
+    case TERN_FN_LESS_EQUAL:
+    case TERN_FN_EQUAL: return bound(1);
+    case TERN_FN_ATAN: return bound(M_PI_2);
+    case TERN_FN_LOG: return bound(-log(0x1p-149));
+    case TERN_FN_ADD:
+    case TERN_FN_SUB: return sum_of(x[0], x[1]);
+    case TERN_FN_MUL: return product_of(x[0], x[1]);
+    case TERN_FN_DIV:
+        /* A computed divisor is nearly always a norm or a total. */
+        return isnan(fixed[1]) ? either(x[0], ordinary) : product_of(x[0], bound(1 / fabs(fixed[1])));
+    case TERN_FN_MIN:
+    case TERN_FN_MAX: return either(x[0], x[1]);
+    case TERN_FN_SELECT: return either(x[1], x[2]);
+    case TERN_FN_CLAMP:
+        return isfinite(fixed[1]) && isfinite(fixed[2]) && !is_vast(either(x[1], x[2]))
+                   ? either(x[1], x[2])
+                   : either(x[0], isnan(fixed[1]) || fixed[1] > 0 ? x[1] : bound(0));
+    case TERN_FN_MOD:
+    case TERN_FN_FMOD: return x[1];
+    case TERN_FN_SQRT: return (tern_range){sqrt(x[0].peak), x[0].is_bound};
+    case TERN_FN_EXP: return x[0].peak <= largest_safe_exponent ? (tern_range){exp(x[0].peak), x[0].is_bound} : vast;
+    case TERN_FN_POW: return fixed[1] >= 0 ? (tern_range){pow(x[0].peak, fixed[1]), x[0].is_bound} : vast;
+    case TERN_FN_LEAKY_RELU: return either(x[0], product_of(x[0], x[1]));
+    case TERN_FN_SOFTPLUS:
+    case TERN_FN_FLOOR:
+    case TERN_FN_CEIL:
+    case TERN_FN_ROUND: return sum_of(x[0], bound(1));
+    case TERN_FN_QUANTIZE: return product_of(x[1], bound(TERN_TOP_LEVEL));
+    case TERN_FN_AND: return x[0].peak <= 1 && x[1].peak <= 1 ? either(x[0], x[1]) : vast;
+    case TERN_FN_OR:
+    case TERN_FN_XOR: return sum_of(x[0], x[1]);
+    case TERN_FN_SHIFT_LEFT: return vast;
+    default: return x[0];
+    }
+}
+
+static tern_range range_of_map(const tern_ranges *ranges, const tern_node *node) {
+    tern_range sources[TERN_SOURCE_IMMEDIATE] = {0};
+    double numbers[TERN_SOURCE_IMMEDIATE];
+    for (int source = 0; source < TERN_SOURCE_IMMEDIATE; source++) {
+        numbers[source] = NAN;
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        sources[TERN_SOURCE_INPUT + i] = ranges->values[input->id];
+        if (input->constant && tern_elements(input) == 1) {
+            numbers[TERN_SOURCE_INPUT + i] = tern_array_real(input->constant, (tern_index){0}.at);
+        }
+    }
+    tern_range result = ordinary;
+    for (int i = 0; i < node->params.map.length; i++) {
+        const tern_instruction *instruction = &node->params.map.code[i];
+        tern_range arguments[3] = {0};
+        double fixed[3] = {NAN, NAN, NAN};
+        for (int j = 0; j < tern_function_arguments(instruction->function); j++) {
+            int source = instruction->sources[j];
+            tern_word word = instruction->immediates[j];
+            double immediate = instruction->on_integers ? (double)word.integer : (double)word.real;
+            fixed[j] = source == TERN_SOURCE_IMMEDIATE ? immediate : numbers[source];
+            arguments[j] = source == TERN_SOURCE_IMMEDIATE ? range_of_number(immediate) : sources[source];
+        }
+        result = range_of_function(instruction->function, arguments, fixed);
+        sources[instruction->target] = result;
+    }
+    return result;
+}
+
+/* ---- Layers ---- */
+
+static tern_range range_of_input(const tern_ranges *ranges, const tern_node *node, int position) {
+    const tern_value *input = position < node->input_count ? node->inputs[position] : NULL;
+    return input ? ranges->values[input->id] : bound(0);
+}
+
+/* The Euclidean norm of a normalised line, which bounds its elements too. */
+static tern_range length_of_normalised(const tern_ranges *ranges, const tern_node *node) {
+    double root = sqrt((double)tern_dim(node->inputs[0], node->params.normalize.axis));
+    bool has_scale = node->input_count > TERN_NORM_SCALE && node->inputs[TERN_NORM_SCALE];
+    double scale = has_scale ? range_of_input(ranges, node, TERN_NORM_SCALE).peak : 1;
+    return bound(root * (scale + range_of_input(ranges, node, TERN_NORM_SHIFT).peak));
+}
+
+static bool multiplies_normalised_rows(const tern_node *node) {
+    const tern_node *norm = node->inputs[TERN_IN]->producer;
+    return node->op == TERN_OP_MATMUL && norm && norm->op == TERN_OP_NORMALIZE &&
+           norm->params.normalize.axis == tern_rank(norm->inputs[0]) - 1;
+}
+
+static tern_range range_of_sums(const tern_ranges *ranges, const tern_node *node) {
+    tern_range input = range_of_input(ranges, node, TERN_IN);
+    const tern_weight_range *weights = &ranges->weights[node->inputs[TERN_WEIGHTS]->id];
+    if (weights->is_known && multiplies_normalised_rows(node)) {
+        return product_of(input, bound(weights->gain)); /* By the Cauchy-Schwarz inequality. */
+    }
+    double estimate = fmin(input.peak, ORDINARY_PEAK) * weights->gain;
+    if (!weights->is_known) {
+        estimate = input.peak * range_of_input(ranges, node, TERN_WEIGHTS).peak;
+    }
+    bool is_extreme = !(estimate < VAST_ESTIMATE) || estimate < TINY_PEAK;
+    return is_extreme ? (tern_range){estimate, false} : ordinary;
+}
+
+static tern_range range_of_dense(const tern_ranges *ranges, const tern_node *node) {
+    const tern_epilogue *epilogue = &node->params.dense.epilogue;
+    tern_range residual = range_of_input(ranges, node, TERN_RESIDUAL);
+    tern_range result = sum_of(range_of_sums(ranges, node), range_of_input(ranges, node, TERN_BIAS));
+    if (!epilogue->residual_last) {
+        result = sum_of(result, residual);
+    }
+    const double fixed[] = {NAN, epilogue->arguments[0], epilogue->arguments[1]};
+    const tern_range arguments[] = {result, range_of_number(fixed[1]), range_of_number(fixed[2])};
+    result = range_of_function(epilogue->activation, arguments, fixed);
+    if (epilogue->residual_last) {
+        result = sum_of(result, residual);
+    }
+    return epilogue->last.scale == 0 ? result : bound((double)epilogue->last.scale * TERN_TOP_LEVEL);
+}
+
+static tern_range range_of_reduction(tern_reduction kind, tern_range each, int64_t count) {
+    switch (kind) {
+    case TERN_REDUCE_SUM: return product_of(each, bound((double)count));
+    case TERN_REDUCE_PRODUCT: return each.peak <= 1 ? each : vast;
+    case TERN_REDUCE_ARG_MAX:
+    case TERN_REDUCE_ARG_MIN: return bound((double)count);
+    default: return each;
+    }
+}
+
+/* Of the first output. */
+static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node) {
+    if (tern_op_is_dense(node->op)) {
+        return range_of_dense(ranges, node);
+    }
+    tern_range range = range_of_input(ranges, node, 0);
+    int axis = tern_op_axis(node->op, &node->params);
+    switch (node->op) {
+    case TERN_OP_MAP: return range_of_map(ranges, node);
+    case TERN_OP_NORMALIZE: return length_of_normalised(ranges, node);
+    case TERN_OP_SOFTMAX: return node->params.softmax.logarithm ? either(range, ordinary) : bound(1);
+    case TERN_OP_ATTENTION: return range_of_input(ranges, node, TERN_VALUES);
+    case TERN_OP_REDUCE:
+    case TERN_OP_SCAN: return range_of_reduction(node->params.reduce.kind, range, tern_dim(node->inputs[0], axis));
+    case TERN_OP_SCATTER:
+        range = either(range, range_of_input(ranges, node, 2));
+        return range_of_reduction(node->params.scatter.kind, range, tern_dim(node->inputs[1], axis));
+    case TERN_OP_PAD:
+    case TERN_OP_CONCAT:
+        for (int i = 1; i < node->input_count; i++) {
+            range = either(range, range_of_input(ranges, node, i));
+        }
+        return range;
+    case TERN_OP_NMS:
+    case TERN_OP_COMPACT: return bound((double)tern_elements(node->inputs[0]));
+    case TERN_OP_IMAGE:
+    case TERN_OP_RECUR:
+    case TERN_OP_DECODE_BOXES: return ordinary;
+    default: return range;
+    }
+}
+
+/* An integer that the caller gives may be anything that its type holds, such as a time or a depth in millimetres. */
+static tern_range range_of_source(const tern_value *value) {
+    const int64_t largest_list = 1 << 16; /* A larger constant is a learned table. */
+    if (value->constant && (tern_elements(value) <= largest_list || !tern_is_real(value))) {
+        return range_of_constant(value->constant);
+    }
+    if (tern_is_real(value)) {
+        return ordinary;
+    }
+    return bound(fmax(-(double)tern_type_lowest(value->type), (double)tern_type_highest(value->type)));
+}
+
+static void note_sources(const tern_graph *graph, const tern_node *node, tern_ranges *ranges, bool *is_noted) {
+    for (int i = 0; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        if (!input || input->producer) {
+            continue;
+        }
+        bool is_matrix = node->op == TERN_OP_MATMUL;
+        bool are_weights = i == TERN_WEIGHTS && tern_op_is_dense(node->op) && input->constant &&
+                           (!is_matrix || tern_rank(input) == 2) && tern_elements(input) > 0;
+        if (are_weights && !ranges->weights[input->id].is_known) {
+            ranges->weights[input->id] = range_of_weights(graph->job, input->constant, is_matrix);
+        } else if (!are_weights && !is_noted[input->id]) {
+            ranges->values[input->id] = range_of_source(input);
+            is_noted[input->id] = true;
+        }
+    }
+}
+
+tern_ranges tern_find_ranges(const tern_graph *graph) {
+    tern_ranges ranges = {TERN_NEW(graph->job, tern_range, graph->value_count),
+                          TERN_NEW(graph->job, tern_weight_range, graph->value_count)};
+    bool *is_noted = TERN_NEW(graph->job, bool, graph->value_count);
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        note_sources(graph, node, &ranges, is_noted);
+        ranges.values[node->outputs[0]->id] = range_of_node(&ranges, node);
+        for (int j = 1; j < node->output_count; j++) { /* These are positions, counts or scores. */
+            ranges.values[node->outputs[j]->id] = either(ordinary, bound((double)tern_elements(node->inputs[0])));
+        }
+    }
+    return ranges;
+}
