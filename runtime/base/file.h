@@ -12,6 +12,9 @@ typedef struct tern_bytes {
 tern_status tern_file_map(const char *path, tern_bytes *file, tern_error *error);
 void tern_file_unmap(tern_bytes file);
 
+/* As tern_file_map(), into memory that the caller frees. */
+tern_status tern_file_copy(const char *path, tern_bytes *file, tern_error *error);
+
 /* Takes part of a mapping out of the process's memory, until it is next read. */
 void tern_file_forget(tern_bytes part);
 

@@ -85,6 +85,12 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     return in;
 }
 
+void tern_onnx_check_operators(tern_graph *graph, const tern_model *model, const tern_engine_options *options) {
+    const char *const *wanted = options->output_count ? options->outputs : model->outputs;
+    int count = options->output_count ? options->output_count : model->output_count;
+    tern_onnx_refuse_unknown_operators(tern_onnx_begin(graph, model, options, wanted, count)->top);
+}
+
 void tern_onnx_import(const importer *in, tern_value *const *inputs, tern_value **results) {
     tern_onnx_run_model(in->top, inputs, results);
     for (int i = 0; i < in->top->wanted_count; i++)

@@ -10,6 +10,9 @@ typedef struct tern_importer tern_importer;
 tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
                                const char *const *wanted, int count);
 
+/* Refuses the model if tern lacks an operator that its outputs need. */
+void tern_onnx_check_operators(tern_graph *graph, const tern_model *model, const tern_engine_options *options);
+
 /* Its index. Stops the job if there is none. */
 int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name);
 

@@ -72,6 +72,7 @@ struct tern_model {
     onnx_mapping *mappings; /* The file itself, and then its external data. */
     int mapping_count;
     tern_table mapped_paths;
+    bool has_copies;      /* Whether those are not mappings after all, but copies from tern_file_copy(). */
     const char *path;     /* NULL for a model in memory. */
     int64_t weight_bytes; /* In the file and beside it. */
 

@@ -72,7 +72,7 @@ onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_byte
     if (tensor->has_nibbles && !tensor->problem) data = widen_nibbles(job, data, tensor->type == TERN_INT8);
     tensor->has_nibbles = tensor->has_nibbles && !tensor->problem;
     tensor->array = tern_array_dense(tensor->type, data.size ? data.data : (const uint8_t *)"", &shape);
-    if (model->path && !listed && !tensor->has_nibbles) tensor->array.mapped = data;
+    if (model->path && !model->has_copies && !listed && !tensor->has_nibbles) tensor->array.mapped = data;
     return tensor;
 }
 

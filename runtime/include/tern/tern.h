@@ -109,6 +109,10 @@ typedef struct tern_model tern_model;
  * the model is destroyed; replacing them by renaming is safe. On failure *model is NULL. */
 tern_status tern_model_load_file(const char *path, tern_model **model, tern_error *error);
 
+/* The same, but it copies the files into memory, so that they may then be written to. This is for a program that keeps
+ * its model in order to create engines later. */
+tern_status tern_model_read_file(const char *path, tern_model **model, tern_error *error);
+
 /* Reads an ONNX file in place. `data` needs no alignment, is never written to, and must outlive the model. External
  * data is refused. On failure *model is NULL. */
 tern_status tern_model_load_memory(const void *data, size_t size, tern_model **model, tern_error *error);
@@ -266,6 +270,10 @@ typedef struct tern_engine_options {
  * `options` may be NULL. On failure *engine is NULL. */
 tern_status tern_engine_create(const tern_model *model, const tern_engine_options *options, tern_engine **engine,
                                tern_error *error);
+
+/* Fails as tern_engine_create() would if tern lacks one of the model's operators, or a back end that the options name
+ * does not open. That much can be known at start-up, before the shapes of the inputs are. `options` may be NULL. */
+tern_status tern_model_probe(const tern_model *model, const tern_engine_options *options, tern_error *error);
 
 /* Waits for any run in progress, then frees everything. NULL is allowed. */
 void tern_engine_destroy(tern_engine *engine);
