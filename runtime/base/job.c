@@ -52,7 +52,19 @@ void tern_stop(tern_job *job, tern_status status, const char *format, ...) {
     longjmp(job->escape, 1);
 }
 
+void tern_make_room(tern_job *job, size_t bytes) {
+    const tern_pool *pool = job->pool;
+    if (pool->limit && pool->bytes + bytes > pool->limit) {
+        tern_stop(job, TERN_OUT_OF_MEMORY,
+                  "loading the model needs at least %zu bytes more than the memory limit leaves; raise the limit, or "
+                  "export a smaller graph, as with fewer time steps",
+                  pool->bytes + bytes - pool->limit);
+    }
+}
+
 static char *add_chunk(tern_job *job, size_t bytes) {
+    tern_make_room(job, bytes);
+    job->pool->bytes += bytes;
     struct tern_chunk *chunk = calloc(1, sizeof *chunk + bytes);
     if (!chunk) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
     chunk->previous = job->pool->chunks;

@@ -12,6 +12,8 @@
 typedef struct tern_pool {
     struct tern_chunk *chunks;
     char *next, *end;
+    size_t bytes;
+    size_t limit; /* If it is not 0, a job stops rather than grow the pool past it. */
 } tern_pool;
 
 void tern_pool_free(tern_pool *pool);
@@ -42,6 +44,9 @@ static inline void tern_require(tern_job *job, tern_status status, const tern_er
 }
 
 #define tern_refuse(job, ...) tern_stop(job, TERN_MODEL_REFUSED, __VA_ARGS__)
+
+/* Stops the job unless its pool may grow by so much. */
+void tern_make_room(tern_job *job, size_t bytes);
 
 /* Zeroed memory, never NULL. */
 void *tern_allocate(tern_job *job, int64_t count, size_t size);

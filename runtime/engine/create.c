@@ -22,10 +22,26 @@ typedef struct creation {
     bool is_specialised; /* Then the graph suits only the back end that was tried last. */
     const tern_verified_plan *plan;
     char reason[sizeof((tern_error *)0)->message];
+    /* The back ends that were tried in vain, in the profile's order. */
+    struct failure {
+        bool had_opened;
+        tern_error problem;
+    } failures[TERN_COUNT(((tern_board *)0)->backends)];
+    int failure_count;
+    int cache_error; /* An errno, if the cache could not be written. */
 } creation;
+
+/* What the graph and the plans may take beside an engine of this size, or 0 for any amount. A small model's are lost
+ * among the process's other memory, and a tight limit should not refuse it for them. */
+static size_t loading_limit(const creation *c, size_t engine_bytes) {
+    const size_t allowance = 16 << 20;
+    size_t limit = c->choice.board.memory_budget;
+    return limit == 0 || limit > SIZE_MAX - allowance ? 0 : limit - engine_bytes + allowance;
+}
 
 static void build_graph(tern_job *job, void *context) {
     creation *c = context;
+    c->pool.limit = loading_limit(c, 0);
     c->graph = tern_graph_create(job, tern_reference_evaluate);
     c->build(c->graph, c->source, c->options);
     tern_optimize(c->graph);
@@ -55,6 +71,8 @@ static void make_plan(tern_job *job, void *context) {
                   "which is %zu more than the limit of %zu; raise the limit, or use smaller inputs",
                   info->total_bytes, info->weight_bytes, info->table_bytes, info->arena_bytes, info->io_bytes,
                   info->total_bytes - limit, limit);
+    c->pool.limit = loading_limit(c, info->total_bytes);
+    tern_make_room(job, 0);
     if (engine->runner) engine->runner->spare_bytes = limit ? limit - info->total_bytes : SIZE_MAX;
     c->plan = tern_verify(job, plan);
 }

@@ -206,7 +206,8 @@ typedef struct tern_engine_options {
     /* Gives even a one-thread engine a thread of its own, so that tern_engine_submit() returns at once. */
     bool background;
 
-    /* The most that tern_engine_info.total_bytes may be. 0 takes the board's budget, if it has one. */
+    /* The most that tern_engine_info.total_bytes may be. While the engine is created, its graph and plans may add only
+     * what that leaves, and 16 MiB. 0 takes the board's budget, if it has one. */
     size_t memory_limit;
 
     /* Shapes for the inputs whose dimensions the model leaves open. */
