@@ -235,7 +235,9 @@ static int detect(float score, float overlap, int row, tern_detection *found) {
 DEVICE_TEST(thresholds_change_between_runs_and_boxes_are_in_each_frames_pixels) {
     message graph = detector();
     const tern_frame_layout cameras[] = {{.width = 80, .height = 40}, {.width = 16, .height = 32}};
-    tern_vision vision = {&(tern_frame_input){.layouts = cameras, .layout_count = 2}, 1, {.family = TERN_HEAD_DECODED}};
+    const tern_preparation letterboxed = tern_usual_preparation(TERN_HEAD_YOLOV8);
+    const tern_frame_input frames = {.layouts = cameras, .layout_count = 2, .preparation = &letterboxed};
+    tern_vision vision = {&frames, 1, {.family = TERN_HEAD_DECODED}};
     tern_detection found[3];
     OK(create(&graph, (tern_engine_options){.vision = &vision}));
     cr_assert_eq(detect(-1, -1, 0, found), 3);

@@ -40,7 +40,9 @@ tern_value *real_input(tern_graph *g, tern_shape shape) {
 tern_value *convolve(tern_graph *g, tern_value *x, int filters, int kernel) {
     int pad = kernel / 2;
     tern_params params = {.dense = {.window = {{kernel, kernel}, {1, 1}, {1, 1}, {pad, pad}, {pad, pad}}, .groups = 1}};
-    return TERN_EMIT(g, TERN_OP_CONV, &params, x, counting(g, S(filters, tern_dim(x, 1), kernel, kernel)));
+    tern_value *weights = counting(g, S(filters, tern_dim(x, 1), kernel, kernel));
+    weights = tern_with(g, TERN_FN_DIV, weights, (double)tern_elements(weights)); /* Or FP16 would not hold the sums. */
+    return TERN_EMIT(g, TERN_OP_CONV, &params, x, weights);
 }
 
 void expect_values(const tern_value *value, const double *expected, int count, int line) {
