@@ -1,6 +1,7 @@
 #include "base/cache.h"
 
 #include "base/table.h"
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,16 +89,36 @@ bool tern_cache_may_replace(const char *path) {
     return tern_file_read(path, start, size) == size && memcmp(start, magic, size) == 0;
 }
 
-void tern_cache_save(const tern_cache *cache, const char *path) {
+/* Returns 0 or an errno. A write that stops short sets none, and means that the disk is full. */
+static int write_whole(int file, const tern_cache *cache) {
+    ssize_t written = write(file, cache->data, cache->size);
+    if (written >= 0 && written < (ssize_t)cache->size) {
+        return ENOSPC;
+    }
+    return written >= 0 && fchmod(file, 0644) == 0 && fsync(file) == 0 ? 0 : errno;
+}
+
+int tern_cache_save(const tern_cache *cache, const char *path) {
+    if (!cache->changed || !tern_cache_may_replace(path)) {
+        return 0;
+    }
     char *temporary;
-    if (!cache->changed || !tern_cache_may_replace(path) || asprintf(&temporary, "%s.XXXXXX", path) < 0) return;
+    if (asprintf(&temporary, "%s.XXXXXX", path) < 0) {
+        return ENOMEM;
+    }
     int file = mkostemp(temporary, O_CLOEXEC);
-    if (file >= 0) {
-        bool written = write(file, cache->data, cache->size) == (ssize_t)cache->size && fchmod(file, 0644) == 0 &&
-                       fsync(file) == 0;
-        if (close(file) != 0 || !written || rename(temporary, path) != 0) unlink(temporary);
+    int failure = file < 0 ? errno : write_whole(file, cache);
+    if (file >= 0 && close(file) != 0 && !failure) {
+        failure = errno;
+    }
+    if (!failure && rename(temporary, path) != 0) {
+        failure = errno;
+    }
+    if (failure && file >= 0) {
+        unlink(temporary);
     }
     free(temporary);
+    return failure;
 }
 
 void tern_cache_free(tern_cache *cache) {

@@ -25,8 +25,8 @@ void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob);
 /* Whether there is no such file, or it is empty or a cache. A path given by mistake may be a model. */
 bool tern_cache_may_replace(const char *path);
 
-/* If it has changed, and may, replaces the file in one step. */
-void tern_cache_save(const tern_cache *cache, const char *path);
+/* If it has changed, and may, replaces the file in one step. Returns 0, or the errno of a failure. */
+int tern_cache_save(const tern_cache *cache, const char *path);
 
 void tern_cache_free(tern_cache *cache);
 

@@ -87,6 +87,7 @@ static tern_status try_backend(creation *c, tern_device_kind kind, tern_error *e
         c->is_specialised = false;
     }
     if (!c->options->plan_only) TERN_TRY(backend->open(&c->choice.settings, &engine->runner, error));
+    c->failures[c->failure_count].had_opened = true;
     tern_status status = tern_attempt(&c->pool, make_plan, c, error);
     if (status == TERN_OK && engine->runner) status = backend->prepare(engine->runner, c->plan, error);
     if (status != TERN_OK && engine->runner) {
@@ -112,6 +113,8 @@ static tern_status try_backends(creation *c, tern_error *error) {
             return TERN_OK;
         }
         tern_append(c->reason, sizeof c->reason, "%s", problem.message);
+        c->failures[c->failure_count].problem = problem;
+        c->failure_count++;
         if (status != TERN_BACKEND_UNAVAILABLE) worst = status;
     }
     return tern_fail(error, worst, "%s%s", c->choice.settings.named ? "" : "no back end can run the model. ",
@@ -165,6 +168,57 @@ static void record_inner_tensors(tern_job *job, const tern_plan *plan, tern_engi
     }
 }
 
+static void record_warnings(tern_job *job, const creation *c) {
+    enum { OF_KERNELS_AND_CACHE = 2 };
+    const tern_graph *graph = c->graph;
+    const char **warnings = TERN_NEW(job, const char *, c->failure_count + OF_KERNELS_AND_CACHE + graph->warning_count);
+    int count = 0;
+    for (int i = 0; i < c->failure_count; i++) {
+        const struct failure *failure = &c->failures[i];
+        warnings[count] = tern_warn_of_passing_over(job, &c->choice, c->choice.board.backends[i], failure->had_opened,
+                                                    failure->problem.message);
+        count += warnings[count] != NULL;
+    }
+    warnings[count] = tern_warn_of_fallbacks(job, c->engine->runner);
+    count += warnings[count] != NULL;
+    if (c->cache_error) {
+        warnings[count++] = tern_format(job, "the cache '%.500s' could not be written (%s), so each load will be slow",
+                                        c->options->cache_path, strerror(c->cache_error));
+    }
+    for (int i = 0; i < graph->warning_count; i++) {
+        warnings[count++] = tern_format(job, "%s", graph->warnings[i]);
+    }
+    c->engine->info.warnings = warnings;
+    c->engine->info.warning_count = count;
+}
+
+static void record_states(tern_job *job, const creation *c) {
+    tern_engine *engine = c->engine;
+    const tern_graph *graph = c->graph;
+    engine->state_count = c->options->state_count;
+    engine->states = TERN_NEW(job, tern_tensor_info, engine->state_count);
+    for (int i = 0; i < engine->state_count; i++) {
+        const tern_value *stored = graph->outputs[graph->output_count - engine->state_count + i].stored;
+        const char *name = c->options->states[i].input;
+        engine->states[i] = (tern_tensor_info){
+            .name = tern_copy_text(job, name, strlen(name)), .type = stored->type, .shape = stored->shape};
+    }
+}
+
+static bool is_quantised(const tern_graph *graph) {
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        bool rounds = tern_op_is_dense(node->op) && node->params.dense.epilogue.last.scale != 0;
+        for (int j = 0; node->op == TERN_OP_MAP && j < node->params.map.length; j++) {
+            rounds = rounds || node->params.map.code[j].function == TERN_FN_QUANTIZE;
+        }
+        if (rounds) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Copies what the engine tells its caller into the engine's own pool. */
 static void record(tern_job *job, void *context) {
     const creation *c = context;
@@ -199,8 +253,9 @@ static void record(tern_job *job, void *context) {
     info->memory_limit = c->choice.board.memory_budget;
     engine->head = graph->head;
     info->class_count = graph->head.class_count;
-    info->warnings = copy_texts(job, graph->warnings, graph->warning_count);
-    info->warning_count = graph->warning_count;
+    info->is_quantised = is_quantised(graph);
+    record_warnings(job, c);
+    record_states(job, c);
     info->threads = plan->target.threads;
     record_runner(engine);
     if (!engine->runner) return;
@@ -218,9 +273,8 @@ static void open_cache(creation *c) {
 }
 
 /* The engine's copy of the cache counts against the memory limit. Nothing needs it, so it goes if there is no room. */
-static void keep_cache(tern_engine *engine, const char *path) {
+static void keep_cache(tern_engine *engine) {
     tern_engine_info *info = &engine->info;
-    if (path) tern_cache_save(&engine->cache, path);
     if (info->memory_limit && info->total_bytes + engine->cache.size > info->memory_limit)
         tern_cache_free(&engine->cache);
     info->table_bytes += engine->cache.size;
@@ -239,12 +293,16 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
     if (!c.engine) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
 
     c.engine->process = getpid();
+    c.engine->seed = c.options->seed;
     c.engine->random_state = c.options->seed;
     open_cache(&c);
     tern_status status = tern_attempt(&c.pool, build_graph, &c, error);
     if (status == TERN_OK) status = try_backends(&c, error);
+    if (status == TERN_OK && c.options->cache_path) {
+        c.cache_error = tern_cache_save(&c.engine->cache, c.options->cache_path);
+    }
     if (status == TERN_OK) status = tern_attempt(&c.engine->pool, record, &c, error);
-    if (status == TERN_OK) keep_cache(c.engine, c.options->cache_path);
+    if (status == TERN_OK) keep_cache(c.engine);
     tern_pool_free(&c.pool);
     if (status == TERN_OK)
         *engine = c.engine;

@@ -38,6 +38,7 @@ typedef struct tern_runner {
     size_t spare_bytes;     /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
     size_t workspace_bytes; /* How much of that the back end took. */
     int fallback_count;
+    bool lacks_kernels;        /* Whether those for FP16 or 8 bits did not load. `details` says why. */
     const char **step_kernels; /* If not NULL, for each step a static name in place of the planned kernel, or NULL. */
 } tern_runner;
 

@@ -120,6 +120,7 @@ static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
         math == TERN_MATH_FP32)
         return TERN_MATH_FP32;
     const char *problem = tern_cuda_load_half(job, &s->device, &r->settings, &s->kernels);
+    r->base.lacks_kernels |= problem != NULL;
     if (problem)
         tern_append(r->base.details, sizeof r->base.details,
                     "; FP16 is multiplied as FP32, since its kernels did not load (%.250s)", problem);
@@ -133,6 +134,7 @@ static bool load_level_kernels(tern_job *job, cuda_runner *r) {
     tern_cuda_schedule *s = &r->schedule;
     if (!wants_levels(&r->settings, s->device.gpu.sm)) return false;
     const char *problem = tern_cuda_load_levels(job, &s->device, &r->settings, &s->kernels);
+    r->base.lacks_kernels |= problem != NULL;
     if (problem)
         tern_append(r->base.details, sizeof r->base.details,
                     "; 8-bit layers compute in floats, since their kernels did not load (%.200s)", problem);

@@ -407,9 +407,12 @@ typedef struct tern_engine_info {
     int class_count;     /* That the head tells apart; 0 if there is none, or it cannot know. */
     int fallback_count;  /* Steps whose tuned kernels failed their check on this device, and which use the plain one. */
 
-    /* For people: where runs are less precise than the model asks, as with doubles; and a cache that cannot be kept. */
+    /* For people, and a program should log them: a GPU that was passed over, kernels that fell back to slower ones, a
+     * cache that cannot be kept, and where runs are less precise than the model asks, as with doubles. */
     const char *const *warnings;
     int warning_count;
+
+    bool is_quantised; /* Whether the model rounds its tensors to 8 bits. */
 } tern_engine_info;
 
 /* The names of the steps that prepare frames and choose boxes. */
