@@ -11,11 +11,51 @@ typedef struct checking {
     bool finished;
 } checking;
 
-static const tern_array *read_files(tern_job *job, const char *folder, const char *kind, const tern_engine_port *ports,
-                                    int count) {
+/* The engine's inputs, and then its states, for which files are optional. */
+static const tern_array *read_inputs(tern_job *job, const char *folder, const tern_engine *engine) {
+    int count = engine->input_count + engine->state_count;
     const tern_tensor_info **tensors = TERN_NEW(job, const tern_tensor_info *, count);
-    for (int i = 0; i < count; i++) tensors[i] = &ports[i].info;
-    return tern_data_set_read(job, folder, kind, tensors, count);
+    for (int i = 0; i < count; i++) {
+        tensors[i] = i < engine->input_count ? &engine->ports[i].info : &engine->states[i - engine->input_count];
+    }
+    return tern_data_set_read(job, folder, "input", tensors, engine->input_count, count);
+}
+
+static const tern_array *read_outputs(tern_job *job, const char *folder, const tern_engine *engine) {
+    const tern_tensor_info **tensors = TERN_NEW(job, const tern_tensor_info *, engine->output_count);
+    for (int i = 0; i < engine->output_count; i++) {
+        tensors[i] = tern_engine_output(engine, i);
+    }
+    return tern_data_set_read(job, folder, "output", tensors, engine->output_count, engine->output_count);
+}
+
+static bool is_all_zero(const tern_array *array) {
+    TERN_EACH_INDEX (index, &array->view.shape) {
+        if (tern_array_real(array, index.at) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* State never leaves the device, so a set can only start from zeros or go on from the set before. */
+static void settle_state(tern_job *job, const checking *c, const tern_array *files) {
+    const tern_engine *engine = c->engine;
+    bool starts_episode = true;
+    for (int i = 0; i < engine->state_count; i++) {
+        bool has_file = files[i].type != TERN_TYPE_UNKNOWN;
+        bool is_zero = has_file && is_all_zero(&files[i]);
+        if (c->set == 0 && has_file && !is_zero) {
+            tern_stop(job, TERN_INVALID_ARGUMENT,
+                      "the first set gives state '%s' a value, but this engine's state starts at zero; use "
+                      "tern_model_check()",
+                      engine->states[i].name);
+        }
+        starts_episode = starts_episode && is_zero;
+    }
+    if (c->set == 0 || starts_episode) {
+        tern_engine_carry_state(engine, false);
+    }
 }
 
 static double least_scale(const tern_array *expected) {
@@ -55,9 +95,8 @@ static void check_set(tern_job *job, void *context) {
     const char *folder = tern_data_set_folder(job, c->folder, c->set);
     c->finished = !folder;
     if (c->finished) return;
-    const tern_array *inputs = read_files(job, folder, "input", engine->ports, engine->input_count);
-    const tern_array *outputs =
-        read_files(job, folder, "output", engine->ports + engine->first_output, engine->output_count);
+    const tern_array *inputs = read_inputs(job, folder, engine);
+    const tern_array *outputs = read_outputs(job, folder, engine);
     job->subject = folder;
     tern_error error;
     for (int i = 0; i < engine->input_count; i++) {
@@ -67,6 +106,8 @@ static void check_set(tern_job *job, void *context) {
                       tern_shape_text(&inputs[i].view.shape).text, tern_shape_text(&info->shape).text);
         tern_require(job, tern_engine_write(engine, i, inputs[i].data, info->bytes, &error), &error);
     }
+    settle_state(job, c, inputs + engine->input_count);
+    engine->random_state = engine->seed;
     tern_require(job, tern_engine_run(engine, &error), &error);
     for (int i = 0; i < engine->output_count; i++) compare(job, c, i, &outputs[i]);
 }
@@ -76,6 +117,11 @@ tern_status tern_engine_check(tern_engine *engine, const char *folder, double to
     if (!folder || !(tolerance >= 0 && tolerance < 1))
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the folder must not be NULL, and the tolerance must be below 1 and not negative");
+    if (engine->camera_count > 0) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "this engine takes frames, not the tensors of a data set; use tern_model_check()");
+    }
+    const uint64_t random_state = engine->random_state;
     if (tolerance == 0) tolerance = engine->info.precision == TERN_PRECISION_FP16 ? 5e-2 : 1e-3;
     tern_status status = TERN_OK;
     for (checking c = {engine, folder, tolerance, 0, false}; !c.finished && status == TERN_OK; c.set++) {
@@ -83,5 +129,19 @@ tern_status tern_engine_check(tern_engine *engine, const char *folder, double to
         status = tern_attempt(&pool, check_set, &c, error);
         tern_pool_free(&pool);
     }
+    engine->random_state = random_state;
+    tern_engine_carry_state(engine, false);
+    return status;
+}
+
+tern_status tern_model_check(const tern_model *model, const tern_engine_options *options, const char *folder,
+                             double tolerance, tern_error *error) {
+    tern_engine_options plain = options ? *options : (tern_engine_options){0};
+    plain.vision = NULL;
+    plain.state_count = 0;
+    tern_engine *engine;
+    TERN_TRY(tern_engine_create(model, &plain, &engine, error));
+    tern_status status = tern_engine_check(engine, folder, tolerance, error);
+    tern_engine_destroy(engine);
     return status;
 }

@@ -50,16 +50,31 @@ static const onnx_tensor *read_tensor(tern_job *job, const char *path) {
     return file.tensor;
 }
 
+static void require_all(tern_job *job, const char *set_folder, const char *kind, const tern_tensor_info *const *tensors,
+                        const tern_array *arrays, int count) {
+    for (int i = 0; i < count; i++) {
+        if (arrays[i].type == TERN_TYPE_UNKNOWN) {
+            tern_stop(job, TERN_FILE_ERROR, "'%s' has no file for %s '%s'", set_folder, kind, tensors[i]->name);
+        }
+    }
+}
+
 tern_array *tern_data_set_read(tern_job *job, const char *set_folder, const char *kind,
-                               const tern_tensor_info *const *tensors, int count) {
+                               const tern_tensor_info *const *tensors, int required, int count) {
     tern_array *arrays = TERN_NEW(job, tern_array, count);
     for (int number = 0;; number++) {
         const char *path = join(job, set_folder, tern_format(job, "%s_%d.pb", kind, number));
-        if (number == count && !exists(path)) return arrays;
+        if (number >= required && !exists(path)) {
+            require_all(job, set_folder, kind, tensors, arrays, required);
+            return arrays;
+        }
         if (number == count)
             tern_stop(job, TERN_FILE_ERROR, "there is a '%s', but the model has no such %s", path, kind);
         const onnx_tensor *tensor = read_tensor(job, path);
         int index = *tensor->name ? 0 : number;
+        if (index >= required && !*tensor->name) {
+            tern_stop(job, TERN_FILE_ERROR, "'%s' has no tensor name, which an engine with state needs", path);
+        }
         while (*tensor->name && index < count && strcmp(tensors[index]->name, tensor->name) != 0) index++;
         if (index == count || arrays[index].data)
             tern_stop(job, TERN_FILE_ERROR, "'%s' is for '%s', but the model has no %s %s", path, tensor->name,

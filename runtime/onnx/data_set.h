@@ -8,9 +8,10 @@
  * there are none. */
 const char *tern_data_set_folder(tern_job *job, const char *folder, int set);
 
-/* Reads a set's "input" or "output" files, which must be one for each of `tensors`. They are matched by name, or where
- * a file has none, by number. The result is in the order of `tensors`, and lives in the job's pool. */
+/* Reads a set's "input" or "output" files, which must be one for each of the first `required` of `tensors`. They are
+ * matched by name, or where a file has none, by number. The other tensors have NULL data unless a file names them. The
+ * result is in the order of `tensors`, and lives in the job's pool. */
 tern_array *tern_data_set_read(tern_job *job, const char *set_folder, const char *kind,
-                               const tern_tensor_info *const *tensors, int count);
+                               const tern_tensor_info *const *tensors, int required, int count);
 
 #endif

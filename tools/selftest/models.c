@@ -27,7 +27,7 @@ static tern_array *read_inputs(tern_job *job, const char *folder, const tern_mod
     const tern_tensor_info **inputs = TERN_NEW(job, const tern_tensor_info *, all);
     for (int i = 0; i < all; i++)
         if (!is_fixed(options, tern_model_input(model, i)->name)) inputs[count++] = tern_model_input(model, i);
-    const tern_array *given = tern_data_set_read(job, folder, "input", inputs, count);
+    const tern_array *given = tern_data_set_read(job, folder, "input", inputs, count, count);
     tern_array *arrays = TERN_NEW(job, tern_array, all);
     for (int i = 0; i < all; i++)
         if (!is_fixed(options, tern_model_input(model, i)->name)) arrays[i] = *given++;

@@ -5,6 +5,7 @@
 #include "checks.h"
 #include "cli/output.h"
 #include "cli/process.h"
+#include "engine/engine.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -23,6 +24,9 @@ typedef struct soaking {
 } soaking;
 
 static tern_status run_once(const soaking *s, uint64_t *hash, double *ms, tern_error *error) {
+    /* A policy that samples its actions, or has state, repeats itself only if each run is like the first. */
+    s->engine->random_state = s->engine->seed;
+    TERN_TRY(tern_engine_reset_state(s->engine, error));
     double start = tern_clock_ms();
     TERN_TRY(tern_engine_run(s->engine, error));
     *ms = tern_clock_ms() - start;

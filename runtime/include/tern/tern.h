@@ -375,8 +375,18 @@ tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count,
 /* Runs the engine on stored inputs and compares with stored outputs, as before accepting a new model. `folder` holds
  * test_data_set_0 and so on, as ONNX lays them out, or is one such set. A value may be off by `tolerance` times its
  * size; values below 1 count as 1, or as the output's largest if that is smaller. Integers must be equal. 0 takes
- * 1e-3, or 5e-2 in FP16. A difference gives TERN_WRONG_RESULT. This allocates, and overwrites the inputs. */
+ * 1e-3, or 5e-2 in FP16. A difference gives TERN_WRONG_RESULT. This allocates, and overwrites the inputs.
+ *
+ * Each set draws the random numbers of an engine's first run. With tern_state, the sets are the runs of one episode,
+ * and a set whose files give zeros for all of the state starts another. Afterwards the state is reset, and the random
+ * numbers go on from where they were. An engine that takes frames cannot be given the model's own tensors, so it gives
+ * TERN_INVALID_ARGUMENT; use tern_model_check(). */
 tern_status tern_engine_check(tern_engine *engine, const char *folder, double tolerance, tern_error *error);
+
+/* The same check of the model's own inputs and outputs, for any options. It creates an engine as they say, but without
+ * `vision` and `states`, and destroys it again. `options` may be NULL. */
+tern_status tern_model_check(const tern_model *model, const tern_engine_options *options, const char *folder,
+                             double tolerance, tern_error *error);
 
 /* ---- What an engine chose ---- */
 
