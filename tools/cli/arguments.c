@@ -43,6 +43,7 @@ typedef enum option_id {
     TRACE,
     DATA,
     TOLERANCE,
+    AGAINST,
     MODEL_ONLY,
     RECORD,
     THOROUGH,
@@ -121,6 +122,7 @@ static const struct {
     [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
     [TOLERANCE] = {"tolerance", "SHARE", SELFTEST | COMPARE,
                    "how far the model's results may be off (0.001, or 0.05 in FP16)"},
+    [AGAINST] = {"against", "MODEL", COMPARE, "the model that the CPU runs, such as the float one of an 8-bit file"},
     [MODEL_ONLY] = {"model-only", NULL, SELFTEST, "leave out the built-in checks"},
     [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
     [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
@@ -310,6 +312,7 @@ static void apply(arguments *args, option_id id, const char *value) {
         args->tolerance = strtod(value, &end);
         if (*end || !(args->tolerance > 0 && args->tolerance < 1)) reject(id, value, "above 0 and below 1");
         break;
+    case AGAINST: args->against = value; break;
     case MODEL_ONLY: args->model_only = true; break;
     case RECORD: args->record = true; break;
     case THOROUGH: args->thorough = true; break;

@@ -33,7 +33,7 @@ typedef struct arguments {
     tern_engine_options engine;
     const char **inputs, **constants; /* As given: NAME=FILE, or for the second, NAME=VALUE. */
     int input_count, constant_count;
-    const char *output_dir, *labels, *data, *trace;
+    const char *output_dir, *labels, *data, *trace, *against;
     int runs, top, soak;
     bool json, profile, thorough, model_only, record;
     double tolerance;

@@ -55,10 +55,26 @@ static finding measure(const loaded *subject, int index, const loaded *reference
 
 /* A last bit can tip a quantised value to the next level, and later layers spread that. */
 static double usual_tolerance(const loaded *l) {
-    bool is_rough = l->info->precision == TERN_PRECISION_FP16;
-    for (int i = 0; i < l->info->step_count; i++)
-        is_rough |= strstr(tern_engine_step(l->engine, i)->detail, "quantize") != NULL;
-    return is_rough ? 0.05 : 0.001;
+    return l->info->precision == TERN_PRECISION_FP16 || l->info->is_quantised ? 0.05 : 0.001;
+}
+
+/* An 8-bit file rounds on the CPU too, so it is not called FP32. */
+static const char *name_of_reference(const arguments *args, const loaded *reference) {
+    const char *way = reference->info->is_quantised ? "the CPU's in 8 bits" : "the CPU's in FP32";
+    return args->against ? format_text("%s, for the other model", way) : way;
+}
+
+/* Agreement would prove nothing. */
+static void refuse_comparing_with_itself(const arguments *args, const loaded *subject) {
+    const tern_engine_info *info = subject->info;
+    if (args->against || strcmp(info->backend, "cpu") != 0 || info->precision != TERN_PRECISION_FP32) {
+        return;
+    }
+    bool wanted_halves = args->engine.precision == TERN_PRECISION_FP16;
+    quit(EXIT_BAD_USAGE, "%sboth runs would be the same model on the CPU in %s; %s",
+         wanted_halves ? "this processor has no FP16 arithmetic, so " : "", info->is_quantised ? "8 bits" : "FP32",
+         info->is_quantised ? "give the float model with --against, or name a GPU's --backend"
+                            : "name a GPU's --backend, or give another model with --against");
 }
 
 static void print_as_json(const loaded *l, const finding *findings, int count, const finding *first, double tolerance) {
@@ -77,7 +93,8 @@ static void print_as_json(const loaded *l, const finding *findings, int count, c
     puts("]}");
 }
 
-static void print_as_text(const loaded *l, const finding *findings, int count, const finding *first, double tolerance) {
+static void print_as_text(const loaded *l, const finding *findings, int count, const finding *first, double tolerance,
+                          const char *reference) {
     print_backend(stdout, l->info);
     printf("\nstep  type      largest      error  tensor\n");
     for (const finding *f = findings; f < findings + count; f++) {
@@ -87,7 +104,7 @@ static void print_as_text(const loaded *l, const finding *findings, int count, c
         putchar('\n');
     }
     if (!first) {
-        printf("\nAll %d tensors are within %g of the CPU's in FP32.\n", count, tolerance);
+        printf("\nAll %d tensors are within %g of %s.\n", count, tolerance, reference);
         return;
     }
     printf("\nThe first to depart is step %d (%s), of node '", first->tensor->step, first->step->primitive);
@@ -101,6 +118,11 @@ static void compare(const arguments *given) {
     arguments args = *given;
     args.engine.keep_inner_tensors = true;
     loaded subject = run_once(&args);
+    refuse_comparing_with_itself(&args, &subject);
+    if (args.against) {
+        args.operands[0] = args.against;
+    }
+    args.engine.fp32_node_count = 0; /* The other model may not have those nodes. */
     args.engine.backend = "cpu";
     args.engine.precision = TERN_PRECISION_FP32;
     args.engine.cache_path = NULL;
@@ -118,11 +140,19 @@ static void compare(const arguments *given) {
         if (!first && findings[found].error > tolerance) first = &findings[found];
         found++;
     }
-    (args.json ? print_as_json : print_as_text)(&subject, findings, found, first, tolerance);
+    if (found == 0) {
+        quit(EXIT_FAILED, "the two runs store no tensor of the same name and shape, so nothing was compared");
+    }
+    const char *reference_name = name_of_reference(&args, &reference);
+    if (args.json) {
+        print_as_json(&subject, findings, found, first, tolerance);
+    } else {
+        print_as_text(&subject, findings, found, first, tolerance, reference_name);
+    }
     tern_engine_destroy(subject.engine);
     tern_engine_destroy(reference.engine);
     free(findings);
-    if (first) quit(EXIT_FAILED, "the results depart from the CPU's in FP32");
+    if (first) quit(EXIT_FAILED, "the results depart from %s", reference_name);
 }
 
 const command compare_command = {
@@ -133,5 +163,6 @@ const command compare_command = {
     "Runs the model on a back end and in a precision, and again on the CPU in FP32, and sets the tensors that\n"
     "both store side by side. The steps and kernels are those of an ordinary run. An error is the largest\n"
     "difference, as a share of the largest value. Inputs without a file get noise, but real ones show more.\n"
+    "To see what quantising cost, give the float model with --against.\n"
     "A quantised model has FP16's tolerance. The exit status is 1 if any tensor departs.",
     compare};
