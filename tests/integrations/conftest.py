@@ -1,5 +1,6 @@
 """The tests run outside the checkout, on what `make wheel gstreamer` leaves."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -32,30 +33,47 @@ def site(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def tern(site, monkeypatch):
+    monkeypatch.syspath_prepend(site)
+    return importlib.import_module("tern_runtime")
+
+
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def save_model(nodes, inputs, outputs="y", metadata=None, **constants):
+def save_model(nodes, inputs, outputs="y", metadata=None, path="model.onnx", **constants):
     """`inputs` maps names to a type and a shape."""
     declared = [helper.make_tensor_value_info(name, *about) for name, about in inputs.items()]
     weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "test", declared, map(helper.make_empty_tensor_value_info, outputs), weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
     helper.set_model_props(model, metadata or {})
-    onnx.save(model, "model.onnx")
-    return Path("model.onnx").resolve()
+    onnx.save(model, path)
+    return Path(path).resolve()
 
 
-def redness_detector():
-    """One box over the middle of the frame, whose score is the frame's share of red there."""
+def described(source, path, *options):
+    subprocess.run([ROOT / "build/release/tern", "describe", source, *options, "--output", path], check=True)
+    return Path(path).resolve()
+
+
+def described_rtmdet():
+    options = "--shape", "input=1x3x320x320", "--prepare", "rtmdet"
+    return described(ACCEPTANCE / "detectors/rtmdet-nano-person.onnx", "rtmdet.onnx", *options)
+
+
+def redness_detector(path="model.onnx", label="it's red", boxes=1, sides=(64, 64)):
+    """Boxes over the middle of the frame, whose score is the frame's share of red there."""
     nodes = [
         helper.make_node("Slice", ["x", "starts", "ends"], ["middle"]),
         helper.make_node("ReduceMean", ["middle"], ["red"], keepdims=0),
         helper.make_node("Mul", ["red", "is_score"], ["score"]),
         helper.make_node("Add", ["score", "box"], ["y"]),
     ]
-    row = {"is_score": np.float32([[[0, 0, 0, 0, 1, 0]]]), "box": np.float32([[[16, 24, 48, 40, 0, 1]]])}
+    row = {"is_score": np.float32([[[0, 0, 0, 0, 1, 0]]]), "box": np.float32([[[16, 24, 48, 40, 0, 1]] * boxes])}
     part = {"starts": [0, 0, 28, 28], "ends": [1, 1, 36, 36]}
-    return save_model(nodes, {"x": (1, [1, 3, 64, 64])}, metadata={"names": "{0: 'a', 1: \"it's red\"}"}, **row, **part)
+    metadata = {"names": repr({0: "a", 1: label}), "author": "Ultralytics", "task": "detect", "end2end": "True"}
+    return save_model(nodes, {"x": (1, [1, 3, *sides])}, metadata=metadata, path=path, **row, **part)

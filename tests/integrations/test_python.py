@@ -1,21 +1,29 @@
 import copy
 import ctypes
-import importlib
+import pickle
+import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import ACCEPTANCE, CAT, DETECTOR, PHOTO, ROOT, install, needs_acceptance, save_model, with_path
+from conftest import (
+    ACCEPTANCE,
+    CAT,
+    DETECTOR,
+    PHOTO,
+    ROOT,
+    described_rtmdet,
+    install,
+    needs_acceptance,
+    redness_detector,
+    save_model,
+    with_path,
+)
 from onnx import helper
 from PIL import Image
-
-
-@pytest.fixture
-def tern(site, monkeypatch):
-    monkeypatch.syspath_prepend(site)
-    return importlib.import_module("tern_runtime")
 
 
 def adder():
@@ -70,6 +78,101 @@ def test_threads_take_turns(tern):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda i: engine.run({"x": X + i, "b": B})["y"][0, 0], range(400))
     assert list(results) == list(range(10, 410))
+
+
+def test_an_error_survives_a_process_pool(tern):
+    with pytest.raises(tern.TernError) as raised:
+        tern.Engine("absent.onnx")
+    copied = pickle.loads(pickle.dumps(raised.value))
+    assert (str(copied), copied.status) == (str(raised.value), raised.value.status)
+
+
+def test_a_signal_handler_may_close_a_running_engine(tern):
+    weights = np.eye(512, dtype="f")
+    engine = tern.Engine(save_model([helper.make_node("MatMul", "xw", "y")], {"x": (1, [512, 512])}, w=weights))
+
+    def run_for_ever():
+        while True:
+            assert np.array_equal(engine.run({"x": weights})["y"][7], weights[7])
+
+    before = signal.signal(signal.SIGALRM, lambda *_: engine.close())
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    with pytest.raises(ValueError, match="closed"):
+        run_for_ever()
+    signal.signal(signal.SIGALRM, before)
+    assert engine.backend is None
+
+
+def test_the_file_may_be_overwritten_before_the_first_run(tern):
+    def scaler(factor, path):
+        return save_model([helper.make_node("Mul", "xw", "y")], {"x": (1, ["n", 3])}, path=path, w=B * factor)
+
+    engine = tern.Engine(scaler(1, "model.onnx"))
+    shutil.copyfile(scaler(2, "other.onnx"), "model.onnx")
+    assert np.array_equal(engine.run({"x": X})["y"], X * B)
+
+
+def test_what_can_fail_does_so_at_set_up(tern):
+    with pytest.raises(tern.TernError, match="cuda"):
+        tern.Engine(adder(), backend="cuda")
+    with pytest.raises(tern.TernError, match="cuda"):
+        tern.Detector(redness_detector(), backend="cuda")
+    with pytest.raises(tern.TernError, match="NoSuchOperator"):
+        tern.Engine(save_model([helper.make_node("NoSuchOperator", "x", "y")], {"x": (1, ["n"])}))
+    with pytest.raises(tern.TernError, match="cannot be 2x2"):
+        tern.Engine(adder()).prepare({"x": (2, 2)})
+
+
+def test_a_gpu_that_is_passed_over_is_a_warning(tern):
+    with pytest.warns(RuntimeWarning, match="passed over"):
+        detector = tern.Detector(redness_detector(), board="jetson-orin")
+    assert "cuda" in detector.warnings[0]
+
+
+RED = np.broadcast_to(np.uint8([255, 0, 0]), (64, 64, 3))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "picture"),
+    [
+        ("rgb", RED),
+        ("bgr", RED[..., ::-1]),
+        ("bgra", np.full((64, 64, 4), [0, 0, 255, 9], np.uint8)),
+        ("grey", RED[..., 0]),
+        ("yuyv", np.tile(np.uint8([[81, 90], [81, 240]]), (64, 32, 1))),
+        ("uyvy", np.tile(np.uint8([[90, 81], [240, 81]]), (64, 32, 1))),
+    ],
+)
+def test_kinds_of_pixel(tern, pixels, picture):
+    path = redness_detector()
+    for (found,) in tern.Detector(path, pixels=pixels)(picture), tern.Detector(path)(picture, pixels):
+        assert (found.label, found.box) == ("it's red", (16, 24, 48, 40))
+        assert found.score > 0.98
+
+
+def test_the_score_may_be_set(tern):
+    detector = tern.Detector(redness_detector())
+    assert len(detector(RED // 2)) == 1
+    detector.score = 0.6
+    assert detector(RED // 2) == []
+    with pytest.raises(ValueError, match="score"):
+        detector.score = 60
+
+
+def test_an_open_size_and_more_boxes(tern):
+    path = redness_detector(boxes=400, sides=("h", "w"), label='a "b"\\\né')
+    with pytest.raises(tern.TernError, match="`size`"):
+        tern.Detector(path)
+    for most, expected in (None, 300), (400, 400):
+        detector = tern.Detector(path, size=64, max_boxes=most)
+        assert (len(detector(RED)), detector.overflowed) == (expected, expected < 400)
+    assert detector.labels[1] == 'a "b"\\\né'
+
+
+@needs_acceptance
+def test_a_described_model_needs_no_options(tern):
+    found = tern.Detector(described_rtmdet())(Image.open(ACCEPTANCE / "images/astronaut.jpg"))
+    assert found[0].score == pytest.approx(0.812, abs=0.01)
 
 
 def test_the_structs_are_those_of_the_headers(tern):

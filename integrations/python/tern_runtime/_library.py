@@ -62,6 +62,8 @@ class FrameInput(Structure):
         ("buffer_count", c_int),
         ("import_count", c_int),
         ("crops", c_bool),
+        ("model_width", c_int),
+        ("model_height", c_int),
     )
 
 
@@ -73,6 +75,8 @@ class Head(Structure):
         ("max_candidates", c_int),
         ("max_detections", c_int),
         ("keeps_outputs", c_bool),
+        ("fields", c_char_p),
+        ("units", c_int),
     )
 
 
@@ -160,6 +164,7 @@ class EngineInfo(Structure):
         ("fallback_count", c_int),
         ("warnings", POINTER(c_char_p)),
         ("warning_count", c_int),
+        ("is_quantised", c_bool),
     )
 
 
@@ -172,6 +177,7 @@ class Preparation(Structure):
         ("scale", c_float),
         ("mean", c_float * 3),
         ("deviation", c_float * 3),
+        ("shrinking", c_int),
     )
 
 
@@ -185,6 +191,13 @@ class HeadInfo(Structure):
         ("width", c_int),
         ("height", c_int),
         ("preparation", Preparation),
+        ("head_basis", c_int),
+        ("preparation_basis", c_int),
+        ("fields", c_char * 256),
+        ("units", c_int),
+        ("has_columns_first", c_bool),
+        ("needs_nms", c_bool),
+        ("gives_probabilities", c_bool),
     )
 
 
@@ -194,7 +207,7 @@ class Detection(Structure):
 
 # No call has argtypes, which would double its cost. So every argument wider than an int is passed as a ctypes object.
 c = ctypes.CDLL(str(Path(__file__).with_name("libtern_python.so")))
-for function in c.tern_version, c.tern_status_name, c.tern_type_name, c.tern_model_metadata:
+for function in c.tern_version, c.tern_status_name, c.tern_type_name, c.tern_labels_name:
     function.restype = c_char_p
 for function in c.tern_model_input, c.tern_engine_input, c.tern_engine_output:
     function.restype = POINTER(TensorInfo)
@@ -215,9 +228,17 @@ def version() -> str:
 class TernError(RuntimeError):
     """One of tern's own messages. `status` is the name of its tern_status."""
 
-    def __init__(self, error: Error) -> None:
-        super().__init__(error.message.decode(errors="replace"))
-        self.status = text(c.tern_status_name(error.status))
+    def __init__(self, message: str, status: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    def __reduce__(self) -> tuple[type[TernError], tuple[str, str]]:
+        """A process pool pickles what its workers raise."""
+        return TernError, (str(self), self.status)
+
+
+def error_from(error: Error) -> TernError:
+    return TernError(error.message.decode(errors="replace"), text(c.tern_status_name(error.status)))
 
 
 def shape_of(sizes: tuple[int, ...]) -> Shape:

@@ -4,56 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from ctypes import byref, c_char, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char, c_uint64, c_void_p
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._dlpack import ON_CUDA, CudaTensor
-from ._library import (
-    CPU,
-    CUDA,
-    OPEN,
-    Buffer,
-    ConstantInput,
-    Device,
-    InputShape,
-    Shape,
-    Stream,
-    TensorInfo,
-    c,
-    shape_of,
-    text,
-)
+from ._library import CPU, CUDA, Buffer, Device, InputShape, Shape, Stream, c, shape_of
+from ._ports import Port
 from ._session import Session, encoded
 
 FOREVER = c_uint64(2**64 - 1)
 view_of: Any = (c_char * 0).from_buffer  # The quickest way to a writable array's address.
-
-
-def dtype_of(number: int, name: str) -> np.dtype[Any]:
-    kind = text(c.tern_type_name(number))
-    if kind not in np.sctypeDict:
-        raise TypeError(f"'{name}' is {kind}, which NumPy does not have")
-    return np.dtype(kind)
-
-
-class Port:
-    def __init__(self, info: TensorInfo) -> None:
-        self.name, self.shape, self.size = text(info.name), info.shape.sizes(), c_size_t(info.bytes)
-        self.type_number, self.dtype = info.type, dtype_of(info.type, self.name)
-        self.bound_dtype = dtype_of(info.bound_type, self.name) if info.bound_type else None
-        self.is_open = info.shape.rank == OPEN or OPEN in self.shape
-        self.is_counted = info.variable_axis >= 0
-
-    def converted(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Reals convert to reals, and integers to integers that hold their values."""
-        result = np.asarray(array, self.dtype, order="C") if array.dtype.kind in "fiub" else None
-        is_real = self.dtype.kind == "f"
-        if result is None or (array.dtype.kind == "f") != is_real or not (is_real or np.array_equal(result, array)):
-            raise TypeError(f"input '{self.name}' is {self.dtype}, so it cannot take these values of {array.dtype}")
-        return result
 
 
 def as_tensor(value: Any) -> NDArray[Any] | CudaTensor:
@@ -63,36 +26,34 @@ def as_tensor(value: Any) -> NDArray[Any] | CudaTensor:
 
 
 class Engine(Session):
-    """A model on one device. Open shapes are fixed by the first inputs; `constants` fixes inputs at load."""
+    """A model on one device. Open shapes are fixed by `prepare()`, or else by the first inputs."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, constants: Mapping[str, Any] | None = None, **options: Any
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], **options: Any) -> None:
         super().__init__(path, **options)
-        ports = [
-            Port(c.tern_model_input(self._model, i).contents) for i in range(c.tern_model_input_count(self._model))
-        ]
-        fixed = dict(constants or {})
-        self._inputs = [port for port in ports if port.name not in fixed]
+        self._inputs = [port for port in self._model_inputs() if port.name not in self._constants]
         self._outputs: list[Port] = []
         self._bound: dict[int, object] = {}
-        self._fix([port for port in ports if port.name in fixed], fixed)
-        if not any(port.is_open for port in self._inputs):
+        if any(port.is_open for port in self._inputs):
+            self._check(c.tern_model_probe(self._model, byref(self._options), self._error))
+        else:
             self._start({})
 
-    def _fix(self, ports: list[Port], values: dict[str, Any]) -> None:
-        if unknown := values.keys() - {port.name for port in ports}:
-            raise ValueError(f"the model has no input among {sorted(unknown)}")
-        self._constants = [port.converted(np.array(values[port.name])) for port in ports]
-        self._options.constant_count = len(ports)
-        self._options.constants = (ConstantInput * len(ports))()
-        for i, array in enumerate(self._constants):
-            given = encoded(ports[i].name), ports[i].type_number, shape_of(array.shape), array.ctypes.data
-            self._options.constants[i] = ConstantInput(*given)
+    def prepare(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Fixes the open shapes now, so that the first run is as quick as the rest and cannot be refused."""
+        with self._lock:
+            self._begin_turn()
+            try:
+                if not self._engine:
+                    self._start(shapes)
+                elif any(self.inputs.get(name) != tuple(shape) for name, shape in shapes.items()):
+                    raise ValueError(f"the inputs are already {self.inputs}; an engine keeps its first shapes")
+            finally:
+                self._end_turn()
 
-    def _start(self, inputs: Mapping[str, Any]) -> None:
-        shapes = [InputShape(encoded(name), shape_of(as_tensor(value).shape)) for name, value in inputs.items()]
-        self._options.shapes, self._options.shape_count = (InputShape * len(shapes))(*shapes), len(shapes)
+    def _start(self, given: Mapping[str, tuple[int, ...]]) -> None:
+        shapes = [InputShape(encoded(name), shape_of(shape)) for name, shape in given.items()]
+        self._options.shapes = (InputShape * len(shapes))(*shapes)
+        self._options.shape_count = len(shapes)
         self._create_engine()
         engine = self._engine
         try:
@@ -106,6 +67,7 @@ class Engine(Session):
             self._destroy_engine()
             raise
         self._inputs, self._device = inputs_now, c.tern_engine_describe(engine).contents.device.kind
+        self._destroy_model()  # No other engine will be made from it.
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -166,11 +128,12 @@ class Engine(Session):
         with self._lock:
             if len(inputs) != len(self._inputs):
                 raise ValueError(f"the model takes {list(self.inputs)}, not {list(inputs)}")
-            if not self._engine:
-                self._require_open()
-                self._start(inputs)
+            self._begin_turn()
             try:
+                if not self._engine:
+                    self._start({name: as_tensor(value).shape for name, value in inputs.items()})
                 return self._run(inputs)
             finally:
                 while self._bound:
                     c.tern_engine_bind_input(self._engine, self._bound.popitem()[0], None, None)
+                self._end_turn()
