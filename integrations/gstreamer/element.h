@@ -8,41 +8,95 @@
 
 #define TERN_GST_FORMATS "{ NV12, I420, YUY2, UYVY, RGB, BGR, RGBA, BGRA, RGBx, BGRx, GRAY8 }"
 
-enum { TERN_GST_IMPORTS = 32, TERN_GST_MOST_BOXES = 300 };
+enum { TERN_GST_IMPORTS = 32 };
+
+/* The properties from which an engine is made. It owns its texts. */
+typedef struct tern_gst_settings {
+    char *model_path, *labels_path, *backend, *cache_path, *cores, *size;
+    int head, precision, threads, max_boxes;
+} tern_gst_settings;
+
+/* What an engine is made for. Its padding is zero, so that two compare as bytes. */
+typedef struct tern_gst_frame {
+    tern_frame_layout layout;
+    bool is_cropped;
+} tern_gst_frame;
+
+/* A model and its engine. Only the streaming thread uses one, or while that is stopped, the one that changes state. */
+typedef struct tern_gst_detector {
+    tern_gst_settings settings;
+    tern_model *model;
+    tern_labels *labels;
+    tern_engine *engine;
+    tern_gst_frame frame;
+    tern_detection *boxes; /* With room for the head's most. */
+    const void *imported[TERN_GST_IMPORTS];
+    int import_count;
+} tern_gst_detector;
 
 typedef struct GstTernDetect {
     GstBaseTransform parent;
-    /* Properties, under the object's lock. */
-    char *model_path, *labels_path, *backend, *cache_path;
-    int head, precision;
+
+    /* Under the object's lock. */
+    tern_gst_settings settings;
+    bool has_new_settings;
     float score;
     gboolean draws;
+    GstClockTime latency;
 
-    tern_model *model;
-    GPtrArray *labels;
+    tern_gst_detector *detector;
     GstVideoInfo video;
-    tern_engine *engine; /* Made for `layout`. */
-    tern_frame_layout layout;
-    const void *imported[TERN_GST_IMPORTS];
-    int import_count;
+    char *last_warnings;
+    gint unread_weight; /* Of the messages that nobody has freed yet. It is atomic. */
+    guint64 skipped;    /* Frames since the last message. */
 } GstTernDetect;
+
+/* ---- properties.c ---- */
+
+void tern_gst_install_properties(GObjectClass *object);
+
+/* A copy for the caller to clear. The element's settings no longer count as new. */
+tern_gst_settings tern_gst_take_settings(GstTernDetect *self);
+void tern_gst_clear_settings(tern_gst_settings *settings);
+
+/* ---- detector.c ---- */
+
+/* Takes over the settings, and makes an engine for a usual frame, so that what can fail does so now. NULL on failure.
+ */
+tern_gst_detector *tern_gst_open(tern_gst_settings settings, tern_error *error);
+void tern_gst_close(tern_gst_detector *detector);
+
+/* Makes another engine, unless the one that it has is for such frames. */
+tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *frame, tern_error *error);
+
+/* Sets the message, and gives TERN_INVALID_ARGUMENT. */
+tern_status tern_gst_fail(tern_error *error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* ---- frames.c ---- */
 
-/* Returns false if tern does not have the stream's colours. */
-bool tern_gst_layout(const GstVideoInfo *video, GstBuffer *buffer, tern_frame_layout *layout);
+/* `visible` is the part of the buffer's picture that the stream shows, which is all of it unless it has crop metadata.
+ */
+tern_status tern_gst_read_layout(const GstVideoInfo *video, GstBuffer *buffer, tern_gst_frame *frame,
+                                 tern_rectangle *visible, tern_error *error);
 
 /* Has the next run read these bytes. */
-tern_status tern_gst_give_frame(GstTernDetect *self, const GstMapInfo *bytes, tern_error *error);
+tern_status tern_gst_give_frame(tern_gst_detector *detector, const GstMapInfo *bytes, tern_error *error);
 
-/* ---- results.c ---- */
+/* ---- results.c ----
+ * Boxes are in the pixels of the buffer's whole picture. */
 
-/* From a file of lines if there is one, or else from the model's metadata. */
-GPtrArray *tern_gst_labels(const char *path, const tern_model *model, GError **error);
+/* Attaches a region for each, and posts one message. Both are in the pixels of the visible part. */
+void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectangle *visible, int count);
 
-/* Attaches a region for each, and posts one message. */
-void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_detection *boxes, int count);
+/* Whether so many of the element's messages are unread that it should post no more. */
+bool tern_gst_is_unheard(GstTernDetect *self);
 
-bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, const tern_detection *boxes, int count);
+bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, int count);
+
+/* ---- scores.c ---- */
+
+/* Gives regions their `detection` structures again when a later element copies the regions without them. It copies the
+ * array, whose structures are those of the regions from `first_id` on. */
+void tern_gst_keep_scores(GstBuffer *buffer, const GValue *detections, int first_id);
 
 #endif

@@ -3,54 +3,11 @@
 
 #include <math.h>
 
-static void add_lines(GPtrArray *labels, const char *text) {
-    char **lines = g_strsplit_set(g_str_has_prefix(text, "\xef\xbb\xbf") ? text + 3 : text, "\r\n", -1);
-    for (char **line = lines; *line; line++)
-        if (*g_strstrip(*line)) g_ptr_array_add(labels, g_strdup(*line));
-    g_strfreev(lines);
-}
+/* A message weighs 1, and 1 more for each of its boxes. So much takes about 10 MB. */
+enum { MOST_UNREAD_WEIGHT = 16384 };
 
-/* A list or a dictionary, as Python or JSON writes them. */
-static void add_quoted(GPtrArray *labels, const char *text) {
-    enum { KEY = 1, NAME = 3, MOST_CLASSES = 1 << 20 };
-    GRegex *entry = g_regex_new("(?:\"?(\\d+)\"?\\s*:\\s*)?(['\"])((?:\\\\.|(?!\\2).)*)\\2", 0, 0, NULL);
-    GMatchInfo *match;
-    for (g_regex_match(entry, text, 0, &match); g_match_info_matches(match); g_match_info_next(match, NULL)) {
-        char *key = g_match_info_fetch(match, KEY), *name = g_match_info_fetch(match, NAME);
-        guint64 index = *key ? g_ascii_strtoull(key, NULL, 10) : labels->len;
-        if (index < MOST_CLASSES) {
-            g_ptr_array_set_size(labels, (int)MAX(labels->len, index + 1));
-            g_free(labels->pdata[index]);
-            labels->pdata[index] = g_strdup(name);
-        }
-        g_free(key);
-        g_free(name);
-    }
-    g_match_info_free(match);
-    g_regex_unref(entry);
-}
-
-GPtrArray *tern_gst_labels(const char *path, const tern_model *model, GError **error) {
-    const char *names = tern_model_metadata(model, "names");
-    char *text = NULL;
-    gsize size = 0;
-    if (path && !g_file_get_contents(path, &text, &size, error)) return NULL;
-    if (text && !g_utf8_validate(text, (gssize)size, NULL)) {
-        g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_INVAL, "'%s' is not UTF-8 text", path);
-        g_free(text);
-        return NULL;
-    }
-    GPtrArray *labels = g_ptr_array_new_with_free_func(g_free);
-    if (text)
-        add_lines(labels, text);
-    else if (names && g_utf8_validate(names, -1, NULL))
-        add_quoted(labels, names);
-    g_free(text);
-    return labels;
-}
-
-static char *label_of(const GstTernDetect *self, int class_index) {
-    const char *label = (guint)class_index < self->labels->len ? self->labels->pdata[class_index] : NULL;
+static char *label_of(const tern_gst_detector *detector, int class_index) {
+    const char *label = tern_labels_name(detector->labels, class_index);
     return label ? g_strdup(label) : g_strdup_printf("class %d", class_index);
 }
 
@@ -60,28 +17,82 @@ static GstVideoRectangle rectangle_of(const tern_detection *d) {
                                MAX((int)lroundf(d->box[3]) - top, 0)};
 }
 
-void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_detection *boxes, int count) {
-    GValue objects = G_VALUE_INIT;
-    g_value_init(&objects, GST_TYPE_ARRAY);
-    for (const tern_detection *d = boxes; d < boxes + count; d++) {
-        char *label = label_of(self, d->class_index);
-        GstVideoRectangle r = rectangle_of(d);
-        GstStructure *about =
-            gst_structure_new("detection", "label", G_TYPE_STRING, label, "class", G_TYPE_INT, d->class_index, "score",
-                              G_TYPE_DOUBLE, (double)d->score, "x", G_TYPE_INT, r.x, "y", G_TYPE_INT, r.y, "width",
-                              G_TYPE_INT, r.w, "height", G_TYPE_INT, r.h, NULL);
-        GValue object = G_VALUE_INIT;
-        gst_value_set_structure(g_value_init(&object, GST_TYPE_STRUCTURE), about);
-        gst_value_array_append_and_take_value(&objects, &object);
-        gst_video_region_of_interest_meta_add_param(
-            gst_buffer_add_video_region_of_interest_meta(buffer, label, (guint)r.x, (guint)r.y, (guint)r.w, (guint)r.h),
-            about);
-        g_free(label);
+static int weight_of(const GValue *detections) { return 1 + (int)gst_value_array_get_size(detections); }
+
+/* The message is still whole here, and it holds a reference to the element. */
+static void note_freed(gpointer element, GstMiniObject *message) {
+    const GValue *detections = gst_structure_get_value(gst_message_get_structure((GstMessage *)message), "objects");
+    g_atomic_int_add(&((GstTernDetect *)element)->unread_weight, -weight_of(detections));
+}
+
+bool tern_gst_is_unheard(GstTernDetect *self) { return g_atomic_int_get(&self->unread_weight) >= MOST_UNREAD_WEIGHT; }
+
+/* A bus keeps every message until it is read. So while many are unread, frames get none, and the next says so. */
+static void post_detections(GstTernDetect *self, GstClockTime timestamp, const GValue *detections) {
+    if (tern_gst_is_unheard(self)) {
+        self->skipped++;
+        return;
     }
-    GstStructure *message = gst_structure_new("tern-detections", "timestamp", G_TYPE_UINT64, GST_BUFFER_PTS(buffer),
-                                              "overflowed", G_TYPE_BOOLEAN, tern_engine_overflowed(self->engine), NULL);
-    gst_structure_take_value(message, "objects", &objects);
-    gst_element_post_message(GST_ELEMENT(self), gst_message_new_element(GST_OBJECT(self), message));
+    gboolean overflowed = tern_engine_overflowed(self->detector->engine);
+    GstStructure *contents =
+        gst_structure_new("tern-detections", "timestamp", G_TYPE_UINT64, timestamp, "overflowed", G_TYPE_BOOLEAN,
+                          overflowed, "skipped", G_TYPE_UINT64, self->skipped, NULL);
+    gst_structure_set_value(contents, "objects", detections);
+    self->skipped = 0;
+    GstMessage *message = gst_message_new_element(GST_OBJECT(self), contents);
+    g_atomic_int_add(&self->unread_weight, weight_of(detections));
+    gst_mini_object_weak_ref(GST_MINI_OBJECT(message), note_freed, self);
+    gst_element_post_message(GST_ELEMENT(self), message);
+}
+
+/* One more than those of the regions that earlier elements attached. */
+static int first_free_id(GstBuffer *buffer) {
+    int id = 0;
+    gpointer place = NULL;
+    GstMeta *region;
+    while ((region = gst_buffer_iterate_meta_filtered(buffer, &place, GST_VIDEO_REGION_OF_INTEREST_META_API_TYPE))) {
+        id = MAX(id, ((GstVideoRegionOfInterestMeta *)region)->id + 1);
+    }
+    return id;
+}
+
+/* The region owns the structure. */
+static const GstStructure *add_region(const tern_gst_detector *detector, GstBuffer *buffer,
+                                      const tern_rectangle *visible, const tern_detection *box, int id) {
+    tern_detection shown = *box;
+    for (int corner = 0; corner < 4; corner += 2) {
+        shown.box[corner] = CLAMP(box->box[corner] - (float)visible->left, 0, (float)visible->width);
+        shown.box[corner + 1] = CLAMP(box->box[corner + 1] - (float)visible->top, 0, (float)visible->height);
+    }
+    GstVideoRectangle r = rectangle_of(&shown);
+    g_autofree char *label = label_of(detector, box->class_index);
+    GstStructure *detection =
+        gst_structure_new("detection", "label", G_TYPE_STRING, label, "class", G_TYPE_INT, box->class_index, "score",
+                          G_TYPE_DOUBLE, (double)box->score, "x", G_TYPE_INT, r.x, "y", G_TYPE_INT, r.y, "width",
+                          G_TYPE_INT, r.w, "height", G_TYPE_INT, r.h, NULL);
+    GstVideoRegionOfInterestMeta *region =
+        gst_buffer_add_video_region_of_interest_meta(buffer, label, (guint)r.x, (guint)r.y, (guint)r.w, (guint)r.h);
+    region->id = id;
+    gst_video_region_of_interest_meta_add_param(region, detection);
+    return detection;
+}
+
+void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectangle *visible, int count) {
+    const tern_gst_detector *detector = self->detector;
+    const int first_id = first_free_id(buffer);
+    GValue detections = G_VALUE_INIT;
+    g_value_init(&detections, GST_TYPE_ARRAY);
+    for (int i = 0; i < count; i++) {
+        GValue detection = G_VALUE_INIT;
+        g_value_init(&detection, GST_TYPE_STRUCTURE);
+        gst_value_set_structure(&detection, add_region(detector, buffer, visible, &detector->boxes[i], first_id + i));
+        gst_value_array_append_and_take_value(&detections, &detection);
+    }
+    if (count > 0) {
+        tern_gst_keep_scores(buffer, &detections, first_id);
+    }
+    post_detections(self, GST_BUFFER_PTS(buffer), &detections);
+    g_value_unset(&detections);
 }
 
 /* In green. */
@@ -99,7 +110,8 @@ static void fill(GstVideoFrame *frame, int left, int top, int right, int bottom)
     }
 }
 
-bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, const tern_detection *boxes, int count) {
+bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, int count) {
+    const tern_detection *boxes = self->detector->boxes;
     GstVideoFrame frame;
     if (!gst_video_frame_map(&frame, &self->video, buffer, GST_MAP_READWRITE | GST_VIDEO_FRAME_MAP_FLAG_NO_REF))
         return false;

@@ -1,0 +1,102 @@
+/* A model, its labels, and the engine for the frames that come now. */
+#include "element.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+tern_status tern_gst_fail(tern_error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    error->status = TERN_INVALID_ARGUMENT;
+    return error->status;
+}
+
+/* "640x384", or "640" for a square. */
+static tern_status read_size(const char *text, tern_frame_input *frame, tern_error *error) {
+    char *end;
+    long width = strtol(text, &end, 10);
+    long height = g_ascii_tolower(*end) == 'x' ? strtol(end + 1, &end, 10) : width;
+    if (*end || MIN(width, height) < 1 || MAX(width, height) > TERN_MAX_FRAME_SIDE) {
+        return tern_gst_fail(error, "size is '%s', but must be WIDTHxHEIGHT, as in 640x384", text);
+    }
+    frame->model_width = (int)width;
+    frame->model_height = (int)height;
+    return TERN_OK;
+}
+
+/* Without a cache file, the last engine hands on its compiled and tuned kernels in memory. */
+static GBytes *retire_engine(tern_gst_detector *detector) {
+    size_t size = 0;
+    const void *contents = detector->engine ? tern_engine_cache(detector->engine, &size) : NULL;
+    GBytes *cache = g_bytes_new(contents, size);
+    g_clear_pointer(&detector->engine, tern_engine_destroy);
+    detector->import_count = 0;
+    return cache;
+}
+
+tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *frame, tern_error *error) {
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zero. */
+    if (detector->engine && memcmp(frame, &detector->frame, sizeof *frame) == 0) {
+        return TERN_OK;
+    }
+    const tern_gst_settings *settings = &detector->settings;
+    tern_frame_input input = {
+        .layouts = &frame->layout, .buffer_count = 1, .import_count = TERN_GST_IMPORTS, .crops = frame->is_cropped};
+    if (settings->size && read_size(settings->size, &input, error) != TERN_OK) {
+        return error->status;
+    }
+    tern_vision vision = {.frames = &input,
+                          .frame_count = 1,
+                          .head = {.family = (tern_head_family)settings->head, .max_detections = settings->max_boxes}};
+    tern_engine_options options = {.backend = settings->backend,
+                                   .precision = (tern_precision)settings->precision,
+                                   .threads = settings->threads,
+                                   .cores = settings->cores,
+                                   .cache_path = settings->cache_path,
+                                   .vision = &vision};
+    g_autoptr(GBytes) cache = retire_engine(detector);
+    if (!settings->cache_path) {
+        const void *contents = g_bytes_get_data(cache, &options.cache_size);
+        options.cache_data = contents ? contents : "";
+    }
+    memcpy(&detector->frame, frame, sizeof *frame);
+    return tern_engine_create(detector->model, &options, &detector->engine, error);
+}
+
+static tern_status load(tern_gst_detector *detector, tern_error *error) {
+    static const tern_gst_frame usual = {.layout = {.format = TERN_PIXELS_RGB, .width = 640, .height = 480}};
+    const tern_gst_settings *settings = &detector->settings;
+    if (!settings->model_path) {
+        return tern_gst_fail(error, "give the element a model, as in model=yolov8n.onnx");
+    }
+    /* The model is copied, not mapped, since a change of caps needs it long after its file may have been overwritten.
+     */
+    if (tern_model_read_file(settings->model_path, &detector->model, error) != TERN_OK ||
+        tern_gst_suit(detector, &usual, error) != TERN_OK) {
+        return error->status;
+    }
+    const tern_head_info *head = tern_engine_head(detector->engine);
+    detector->boxes = g_new(tern_detection, head->max_detections);
+    return tern_labels_load(detector->model, settings->labels_path, head->class_count, &detector->labels, error);
+}
+
+tern_gst_detector *tern_gst_open(tern_gst_settings settings, tern_error *error) {
+    tern_gst_detector *detector = g_new0(tern_gst_detector, 1);
+    detector->settings = settings;
+    if (load(detector, error) != TERN_OK) {
+        tern_gst_close(detector);
+        return NULL;
+    }
+    return detector;
+}
+
+void tern_gst_close(tern_gst_detector *detector) {
+    tern_engine_destroy(detector->engine);
+    tern_labels_destroy(detector->labels);
+    tern_model_destroy(detector->model);
+    tern_gst_clear_settings(&detector->settings);
+    g_free(detector->boxes);
+    g_free(detector);
+}
