@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from conftest import CAT, DETECTOR, PHOTO, ROOT, install, needs_acceptance, save_model, with_path
+from conftest import CAT, DETECTOR, PHOTO, ROOT, install, needs_acceptance, redness_detector, save_model, with_path
 from onnx import helper
 
 os.environ |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": str(1 + os.getpid() % 100)}
 import rclpy
-from diagnostic_msgs.msg import DiagnosticArray
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image
 from std_msgs.msg import Float32MultiArray, String
 
@@ -42,15 +44,23 @@ def converse(site, package, monkeypatch, tmp_path):
     """Starts one of tern's nodes, and calls `talk` with a peer of it, in another process."""
     monkeypatch.setenv("ROS_HOME", str(tmp_path))
 
-    def run(name, model, talk):
-        command = [sys.executable, "-c", f"from tern_ros.{name} import main; main()"]
-        command += ["--ros-args", "-p", f"model:={model}"]
-        with subprocess.Popen(command, env=with_path(site, package, Path(__file__).parent / "stand_ins")) as node:
+    def run(name, model, talk, *parameters):
+        """Without `talk`, the node must fail by itself, and this gives what it said."""
+        command = [sys.executable, "-c", f"from tern_ros.{name} import main; main()", "--ros-args"]
+        for parameter in f"model:={model}", *parameters:
+            command += ["-p", parameter]
+        settings = with_path(site, package, Path(__file__).parent / "stand_ins")
+        if not talk:
+            done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=120, check=False)
+            assert done.returncode != 0
+            return done.stderr
+        with subprocess.Popen(command, env=settings) as node:
             peer = multiprocessing.get_context("fork").Process(target=as_peer, args=[talk])
             peer.start()
             peer.join()
             node.kill()
         assert peer.exitcode == 0
+        return ""
 
     return run
 
@@ -104,3 +114,58 @@ def send_observations(peer):
 def test_a_policy(converse):
     model = save_model([helper.make_node("Sub", "ab", "y")], {"a": (1, ["n", 2]), "b": (1, [2])})
     converse("policy", model, send_observations)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "words"),
+    [("detect", "backend:=cuda", "cuda"), ("policy", "backend:=cuda", "cuda"), ("detect", "score:=25", "from 0 to 1")],
+)
+def test_a_node_that_cannot_work_ends_at_once(converse, name, parameter, words):
+    assert words in converse(name, redness_detector(), None, parameter)
+
+
+def set_parameter(peer, name, value):
+    client = peer.create_client(SetParameters, "/tern_detect/set_parameters")
+    assert client.wait_for_service(120)
+    reply = client.call_async(SetParameters.Request(parameters=[Parameter(name, value=value).to_parameter_msg()]))
+    rclpy.spin_until_future_complete(peer, reply, timeout_sec=120)
+    return reply.result().results[0].successful
+
+
+def watch_and_adjust(peer):
+    def is_dead(report):
+        return report.status[0].level == DiagnosticStatus.ERROR and "no message" in report.status[0].message
+
+    answer(peer, "elsewhere", String(), "/diagnostics", DiagnosticArray, is_dead)
+    dull_red = Image(encoding="yuv422_yuy2", width=64, height=64, step=128, data=bytes([49, 109, 49, 184]) * 2048)
+    expect_complaint(peer, "image", dull_red, "s old")
+    assert set_parameter(peer, "max_age", 0)
+    (found,) = json.loads(answer(peer, "image", dull_red, "detections", String).data)["detections"]
+    assert found["results"][0]["hypothesis"]["score"] == pytest.approx(0.5, abs=0.02)
+    assert set_parameter(peer, "score", 0.75)
+    answer(peer, "image", dull_red, "detections", String, lambda reply: not json.loads(reply.data)["detections"])
+    assert not set_parameter(peer, "score", 2.0)
+    assert not set_parameter(peer, "model", "other.onnx")
+
+
+def test_health_parameters_and_a_webcams_frames(converse):
+    converse("detect", redness_detector(), watch_and_adjust, "max_age:=1")
+
+
+def flood(peer):
+    observation = Float32MultiArray(data=[1.0])
+    answer(peer, "observation", observation, "action", Float32MultiArray)
+    reports = []
+    peer.create_subscription(DiagnosticArray, "/diagnostics", reports.append, 10)
+    publisher = peer.create_publisher(Float32MultiArray, "observation", 10)
+    deadline = time.monotonic() + 120
+    while not any(pair.key == "dropped" and int(pair.value) for each in reports for pair in each.status[0].values):
+        assert time.monotonic() < deadline
+        publisher.publish(observation)
+        rclpy.spin_once(peer, timeout_sec=0.002)
+
+
+def test_messages_that_come_during_a_run_count_as_dropped(converse):
+    nodes = [helper.make_node("Expand", "xs", "e"), helper.make_node("MatMul", "ew", "p")]
+    nodes.append(helper.make_node("ReduceMean", "p", "y"))
+    converse("policy", save_model(nodes, {"x": (1, [1])}, s=[4096, 1024], w=np.ones((1024, 1024), "f")), flood)

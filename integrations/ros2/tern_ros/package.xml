@@ -5,6 +5,7 @@
   <description>Nodes that run a detector or a policy with tern. They need the Python package tern-runtime.</description>
   <maintainer email="tern@example.invalid">tern</maintainer>
   <license>MIT</license>
+  <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>launch_xml</exec_depend>

@@ -4,6 +4,11 @@
   <arg name="backend" default="auto"/>
   <arg name="precision" default="fp32"/>
   <arg name="threads" default="0"/>
+  <arg name="cache" default=""/>
+  <arg name="timeout" default="2.0"/>
+  <arg name="labels" default=""/>
+  <arg name="size" default=""/>
+  <arg name="max_boxes" default="0"/>
   <arg name="head" default="auto"/>
   <arg name="score" default="0.25"/>
   <arg name="max_age" default="0.0"/>
@@ -13,6 +18,11 @@
     <param name="backend" value="$(var backend)"/>
     <param name="precision" value="$(var precision)"/>
     <param name="threads" value="$(var threads)"/>
+    <param name="cache" value="$(var cache)" type="str"/>
+    <param name="timeout" value="$(var timeout)"/>
+    <param name="labels" value="$(var labels)" type="str"/>
+    <param name="size" value="$(var size)" type="str"/>
+    <param name="max_boxes" value="$(var max_boxes)"/>
     <param name="head" value="$(var head)"/>
     <param name="score" value="$(var score)"/>
     <param name="max_age" value="$(var max_age)"/>

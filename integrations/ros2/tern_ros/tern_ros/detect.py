@@ -13,25 +13,39 @@ from vision_msgs.msg import Detection2D, Detection2DArray, ObjectHypothesisWithP
 
 from .model_node import ModelNode, spin
 
-# The bytes of a pixel, and which of them are red, green and blue.
+# What tern calls each encoding, and the bytes of a pixel. The last four are the old and new names of two.
 ENCODINGS = {
-    "rgb8": (3, slice(0, 3)),
-    "bgr8": (3, slice(2, None, -1)),
-    "rgba8": (4, slice(0, 3)),
-    "bgra8": (4, slice(2, None, -1)),
-    "mono8": (1, slice(0, 1)),
+    "rgb8": ("rgb", 3),
+    "bgr8": ("bgr", 3),
+    "rgba8": ("rgba", 4),
+    "bgra8": ("bgra", 4),
+    "mono8": ("grey", 1),
+    "yuv422_yuy2": ("yuyv", 2),
+    "yuyv": ("yuyv", 2),
+    "yuv422": ("uyvy", 2),
+    "uyvy": ("uyvy", 2),
 }
 
 
-def pixels_of(image: Image) -> NDArray[np.uint8]:
+def pixels_of(image: Image) -> tuple[NDArray[np.uint8], str]:
     if image.encoding not in ENCODINGS:
         raise ValueError(f"the encoding {image.encoding!r} is not one of {list(ENCODINGS)}")
-    size, colours = ENCODINGS[image.encoding]
+    pixels, pixel_bytes = ENCODINGS[image.encoding]
     height, width = image.height, image.width
-    if not height or not 0 < width * size <= image.step or len(image.data) != height * image.step:
+    if not height or not 0 < width * pixel_bytes <= image.step or len(image.data) != height * image.step:
         raise ValueError(f"{len(image.data)} bytes with a step of {image.step} are not a frame of {width}x{height}")
-    rows = np.frombuffer(image.data, np.uint8).reshape(height, image.step)[:, : width * size]
-    return np.broadcast_to(rows.reshape(height, width, size)[..., colours], (height, width, 3))
+    rows = np.frombuffer(image.data, np.uint8).reshape(height, image.step)[:, : width * pixel_bytes]
+    return rows.reshape(height, width, pixel_bytes), pixels
+
+
+def size_of(text: str) -> tuple[int, int] | None:
+    """From WIDTHxHEIGHT, or one side, to a height and a width."""
+    if not text:
+        return None
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() for side in sides):
+        raise ValueError(f"size must be WIDTHxHEIGHT, as in 640x384, not {text!r}")
+    return int(sides[-1]), int(sides[0])
 
 
 def message_of(found: Detection, header: Any) -> Detection2D:
@@ -56,18 +70,27 @@ class DetectNode(ModelNode):
 
     def __init__(self) -> None:
         super().__init__("tern_detect")
-        self.most_age = self.setting("max_age", 0.0)
+        self.declare_number("max_age", 0.0)
+        self.declare_number("score", 0.25, most=1)
         self.runner = Detector(
-            self.model, head=self.setting("head", "auto"), score=self.setting("score", 0.25), **self.options
+            self.model,
+            head=self.setting("head", "auto"),
+            size=size_of(self.setting("size", "")),
+            max_boxes=self.setting("max_boxes", 0) or None,
+            labels=self.setting("labels", "") or None,
+            **self.options,
         )
         self.publisher = self.create_publisher(Detection2DArray, "detections", 10)
         self.listen(Image, "image", self.detect)
 
     def detect(self, image: Image) -> None:
         age = (self.get_clock().now() - Time.from_msg(image.header.stamp)).nanoseconds / 1e9
-        if 0 < self.most_age < age:
+        if 0 < self.number("max_age") < age:
             raise ValueError(f"the frame is {age:.3f} s old")
-        found = [message_of(each, image.header) for each in self.runner(pixels_of(image))]
+        self.runner.score = self.number("score")
+        found = [message_of(each, image.header) for each in self.runner(*pixels_of(image))]
+        if self.runner.overflowed:
+            self.health.note_problem("boxes were dropped for want of room; raise max_boxes or score")
         self.publisher.publish(Detection2DArray(header=image.header, detections=found))
 
 

@@ -20,6 +20,7 @@ class PolicyNode(ModelNode):
             if -1 in shape[1:]:
                 raise ValueError(f"only the batch may be open, but input '{name}' is {shape}")
             self.shapes[name] = tuple(map(abs, shape))  # An open batch is 1.
+        self.runner.prepare(self.shapes)
         self.ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
         self.publisher = self.create_publisher(Float32MultiArray, "action", 10)
         self.listen(Float32MultiArray, "observation", self.act)
