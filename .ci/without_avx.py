@@ -6,4 +6,5 @@ older kernels are exact."""
 import os
 import sys
 
+os.environ["OPENBLAS_CORETYPE"] = "Nehalem"  # Some machines name their own core here, whose kernels would not run.
 os.execvp("qemu-x86_64", ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, *sys.argv[1:]])
