@@ -2,6 +2,8 @@
 
 import control  # noqa: F401 (it adds to LAYERS)
 import fusions  # noqa: F401 (likewise)
+import hazards  # noqa: F401 (likewise)
+import numpy as np
 from graph import Graph, Unsuitable
 from layers import CHANNELS, LAYERS, WIDE_CHANNELS, block
 
@@ -28,5 +30,6 @@ def generate(seed, precision):
             continue
     ends = g.loose_ends()
     outputs = [t for t in g.results if t is ends[-1] or g.chance(0.95 if t in ends else 0.06)]
+    outputs = [t for t in outputs if t.real or np.abs(t.value.astype("d")).max(initial=0) < 2**31]  # As devices hold.
     g.shuffle(outputs)
     return g, outputs

@@ -44,8 +44,13 @@ def require(condition):
         raise Unsuitable
 
 
+def is_hole(values):
+    """A NaN, an infinity, or a filler that stands for one."""
+    return ~(np.abs(values) < 1e30)
+
+
 def scale_of(values):
-    return max(float(np.abs(values).max(initial=0)), 0.1)
+    return max(float(np.abs(values[~is_hole(values)]).max(initial=0)), 0.1)
 
 
 def agree(got, expected, tolerance):
@@ -53,7 +58,9 @@ def agree(got, expected, tolerance):
         return False
     if expected.dtype.kind != "f":
         return np.array_equal(got, expected)
-    return bool(np.abs(got - expected).max(initial=0) <= tolerance * scale_of(expected))
+    holes = is_hole(expected)
+    errors = np.abs(got[~holes] - expected[~holes])
+    return np.array_equal(is_hole(got), holes) and bool(errors.max(initial=0) <= tolerance * scale_of(expected))
 
 
 @dataclass(eq=False)
@@ -103,6 +110,8 @@ class Graph(random.Random):
         self.numbers = np.random.default_rng(seed)
         self.nodes, self.sources, self.results = [], [], []
         self.open = []  # The tensors that later layers may read.
+        self.allows_holes = False
+        self.is_exact = False  # Whether the nodes being added cannot round.
 
     def chance(self, probability):
         return self.random() < probability
@@ -140,15 +149,14 @@ class Graph(random.Random):
         node = helper.make_node(op, [x.name if x else "" for x in operands], names, **attributes)
         session = oracle(model_of([node], [Tensor(x.name, x.value, [], False) for x in given], names))
         values = session.run(None, {x.name: x.value for x in given})
-        require(
-            all((closed or v.size) and v.size <= MOST_ELEMENTS and np.all(np.abs(v) <= LARGEST_VALUE) for v in values)
-        )
+        require(all((closed or v.size) and v.size <= MOST_ELEMENTS for v in values))
+        require(self.allows_holes or all(np.all(np.abs(v) <= LARGEST_VALUE) for v in values))
         up, down = (session.run(None, {x.name: x.shaken[side] for x in given}) for side in range(2))
 
         made = []
         for name, value, *shaken in zip(names, values, up, down, strict=True):
             require(all(agree(other, value, self.precision.most_drift) for other in shaken))
-            if value.dtype.kind == "f" and op not in self.precision.exact_operators:
+            if value.dtype.kind == "f" and op not in self.precision.exact_operators and not self.is_exact:
                 error = self.numbers.uniform(-1, 1, value.shape) * self.precision.rounding * scale_of(value)
                 shaken = [np.asarray(shaken[0] + error, "f"), np.asarray(shaken[1] - error, "f")]
             made.append(Tensor(name, value, shaken, all(x.constant for x in given)))
