@@ -80,5 +80,22 @@ def model(folder):
             (folder / f"{i}.onnx").write_bytes(graph.SerializeToString())
 
 
+def description(folder):
+    """Also the model that the fuzzer gives each text to, which goes beside the folder."""
+    sys.path.append(str(ROOT / "tests/commands"))
+    import models as build
+    from test_describe import FORMAT_1
+
+    nodes = [build.node("ReduceMean", "x", "m", keepdims=0), build.node("Mul", "mk", "p"), build.node("Mul", "pt", "a")]
+    nodes.append(build.node("Mul", "mc", "b"))
+    inputs = {"x": build.noise(1, 3, 64, 64), "k": build.floats(1)}
+    graph = build.model(nodes, inputs, {"t": build.noise(1, 7, 5), "c": build.noise(1, 7)}, outputs="ab")
+    folder.with_suffix(".onnx").write_bytes(graph.SerializeToString())
+    texts = [FORMAT_1.replace("[inputs]", f"[inputs]\n1 = {feed}") for feed in ("2", "input 0", "output 1")]
+    texts += ["{0: 'a', 1: \"it's\", 5: '\\xe9\\n'}", '["a", "\\ud83d\\ude00"]']
+    for i, text in enumerate(texts):
+        (folder / f"{i}.txt").write_text(text)
+
+
 if __name__ == "__main__":
-    {"model": model, "profile": profile, "npy": npy}[sys.argv[1]](Path(sys.argv[2]))
+    {"model": model, "profile": profile, "npy": npy, "description": description}[sys.argv[1]](Path(sys.argv[2]))
