@@ -120,3 +120,67 @@ def test_efficient_nms(tern, form, agnostic, rows):
     scores = 1 / (1 + np.exp(-logits)) * np.float32([1, 0, 1])
     images = [greedy_nms(np.broadcast_to(corners[i], (20, 3, 4)), scores[i], rows, agnostic) for i in range(2)]
     assert_same(tern.run(graph, data), [np.stack(field) for field in zip(*images, strict=True)])
+
+
+def plugin(tern, op, inputs, constants=None, outputs="y", **attributes):
+    nodes = [node(op, sorted(inputs | (constants or {})), outputs, domain="trt", **attributes)]
+    return tern.run(model(nodes, inputs, constants, outputs), inputs)
+
+
+def test_gather_topk(tern):
+    data, rows = noise(2, 9, 4), np.int64([[7, 1, 2], [0, 8, 8]])
+    assert_same(plugin(tern, "GatherTopk", {"a": data, "b": rows}), [np.take_along_axis(data, rows[..., None], 1)])
+
+
+@pytest.mark.parametrize("op", ["MultiscaleDeformableAttnPlugin_TRT", "MMCVMultiScaleDeformableAttention"])
+def test_deformable_attention(tern, op):
+    """Each place is the centre of a pixel, so it takes just that pixel."""
+    sizes, starts = np.int32([[4, 5], [2, 3]]), np.int32([0, 20])
+    values, shares = noise(2, 26, 3, 4), noise(2, 6, 3, 2, 2)
+    cells = np.random.default_rng(0).integers(0, 2, (*shares.shape, 2))
+    places = ((cells + 0.5) / sizes[:, None, ::-1]).astype("f")
+    pixels = starts[:, None] + cells[..., 1] * sizes[:, 1:] + cells[..., 0]
+    image, _, head, _, _ = np.indices(shares.shape)
+    expected = (values[image, pixels, head] * shares[..., None]).sum((3, 4))
+    got = plugin(tern, op, {"a": values, "d": places, "e": shares}, {"b": sizes, "c": starts})
+    assert_same(got, [expected.reshape(2, 6, 12) if "MMCV" in op else expected])
+
+
+def test_instance_normalization(tern):
+    inputs, constants = {"a": noise(1, 3, 4, 4)}, {"b": noise(3), "c": noise(3, seed=1)}
+    expected = oracle(model([node("InstanceNormalization", "abc", "y", epsilon=0.1)], inputs, constants), inputs)
+    assert_same(plugin(tern, "TRTInstanceNormalization", inputs, constants, epsilon=0.1), expected)
+
+
+def test_pillars_without_a_batch(tern):
+    inputs = {"a": noise(3, 2), "b": np.int32([[0, 0, 1, 2], [0, 0, 0, 0], [0, 0, 1, 1]]), "c": np.int32([2])}
+    expected = np.zeros((1, 2, 2, 3), "f")
+    expected[0, :, 1, 2], expected[0, :, 0, 0] = inputs["a"][:2]
+    assert_same(plugin(tern, "PillarScatterPlugin", inputs, dense_shape=[2, 3]), [expected])
+
+
+def test_batched_nms_takes_boxes_as_normalised_unless_told(tern):
+    """With a pixel added to their sizes, these two would overlap."""
+    inputs = {"a": np.float32([[[[0, 0, 0.1, 0.1]], [[0.2, 0, 0.3, 0.1]]]]), "b": np.float32([[[0.9], [0.8]]])}
+    counts = [
+        plugin(tern, "BatchedNMS_TRT", inputs, outputs="y", keepTopK=2, **told)[0] for told in ({}, {"isNormalized": 0})
+    ]
+    assert [count.item() for count in counts] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("Elu", {"alpha": 0.5}),
+        ("Selu", {"alpha": 1.5, "gamma": 2.0}),
+        ("Softplus", {}),
+        ("Softsign", {}),
+        ("ThresholdedRelu", {"alpha": 0.3}),
+    ],
+)
+def test_activations_of_a_fused_gemm(tern, name, attributes):
+    inputs, constants = {"a": noise(2, 16)}, {"b": noise(16, 8) / 4}
+    expected = oracle(model([node("Gemm", "ab", "s"), node(name, "s", "y", **attributes)], inputs, constants), inputs)
+    own = {f"activation_{key}": value for key, value in attributes.items()}
+    fused = node("FusedGemm", "ab", "y", domain="com.microsoft", activation=name, **own)
+    assert_same(tern.run(model([fused], inputs, constants), inputs), expected)

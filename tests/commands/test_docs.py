@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from detectors import Distances
 from models import model, node, noise
 from PIL import Image
 
@@ -17,10 +18,11 @@ def shell(tmp_path):
         (tmp_path / name).symlink_to(Path(name).resolve())
     frame = {"images": noise(1, 3, 64, 64)}
     nodes = [node("Conv", ["images", "w"], ["map"], strides=[8, 8]), node("Reshape", ["map", "shape"], ["y"])]
-    detector = model(nodes, frame, {"w": noise(7, 3, 8, 8), "shape": np.array([1, 7, 64])})
-    detector.metadata_props.add(key="task", value="detect")
-    for name in "model.onnx", "yolov8n.onnx":
-        (tmp_path / name).write_bytes(detector.SerializeToString())
+    layer = model(nodes, frame, {"w": noise(7, 3, 8, 8), "shape": np.array([1, 7, 64])})
+    (tmp_path / "model.onnx").write_bytes(layer.SerializeToString())
+    net = Distances()
+    detector = net.giving(y=net.transposed(net.join(net.centres, net.sizes, net.scores)))
+    (tmp_path / "yolov8n.onnx").write_bytes(detector.SerializeToString())
     np.save(tmp_path / "frame.npy", frame["images"])
     Image.new("RGB", (80, 60)).save(tmp_path / "photo.jpg")
     return lambda line: subprocess.check_output(line, shell=True, cwd=tmp_path, text=True)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from models import model, node, noise, oracle
+from models import floats, model, node, noise, oracle
 
 pytestmark = pytest.mark.parametrize("gpu", ["tx2", "xavier", "orin"])
 
@@ -88,3 +88,54 @@ def test_a_narrow_clip_does_not_fail_a_kernels_check(plain_tern, monkeypatch, gp
     use_simulator(monkeypatch, gpu)
     plain_tern.run(model(nodes, inputs, constants), inputs, "--backend", "cuda", "--precision", "fp16")
     assert json.loads((plain_tern.folder / "out/report.json").read_text())["fallbacks"] == 0
+
+
+def between_layers(nodes, x, **constants):
+    """From `a` to `b`, between two layers, which is where FP16 would be chosen."""
+    same = np.eye(x.shape[1], dtype="f")[..., None, None]
+    nodes = [node("Conv", "xs", "a"), *nodes, node("Conv", "bs", "y")]
+    return model(nodes, {"x": x}, {"s": same} | constants), {"x": x}
+
+
+X = noise(1, 16, 8, 8)
+DELICATE = {
+    "angles": between_layers([node("Mul", "ak", "t"), node("Sin", "t", "b")], X, k=noise(16, 1, 1) * 100),
+    "a sum of angles": between_layers([node("Conv", "ak", "t"), node("Cos", "t", "b")], X, k=noise(16, 16, 1, 1) * 9),
+    "an epsilon": between_layers(
+        [node("Abs", "a", "m"), node("ReduceMax", "m", "p", axes=[1]), node("Add", "pe", "d"), node("Div", "ad", "b")],
+        X * (np.arange(8) > 2).astype("f"),
+        e=floats(1e-8),
+    ),
+    "a filler": between_layers(
+        [node("Where", "kaf", "m"), node("ReduceMax", "m", "p", axes=[3]), node("Mul", "pe", "b")],
+        X,
+        k=np.arange(8)[:, None] < 4,
+        f=floats(-1e9),
+        e=floats(1e-9),
+    ),
+    "an offset that cancels": between_layers(
+        [node("Relu", "a", "r"), node("MaxPool", "r", "p", kernel_shape=[1, 2]), node("Sub", "pk", "b")],
+        X + 3000,
+        k=floats(3000),
+    ),
+    "subnormal weights": between_layers([node("Conv", "ak", "b")], X * 1000, k=noise(16, 16, 1, 1) * np.float32(1e-6)),
+    "vast weights": between_layers([node("Conv", "ak", "b")], X / 100, k=noise(16, 16, 1, 1) * np.float32(1e5)),
+}
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_what_needs_the_range_or_the_digits(plain_tern, monkeypatch, gpu, name):
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, *DELICATE[name])
+
+
+def test_a_residual_stream_is_fp32_and_its_products_stay_fp16(plain_tern, monkeypatch, gpu):
+    nodes = [node("LayerNormalization", "xg", "n"), node("MatMul", "nu", "p"), node("MatMul", "nv", "q")]
+    nodes += [node("Mul", "pq", "m"), node("MatMul", "md", "c"), node("Add", "xc", "s")]
+    nodes += [node("LayerNormalization", "sg", "o"), node("MatMul", "ou", "y")]
+    constants = {name: noise(64, 64, seed=seed) / 8 for seed, name in enumerate("uvd")} | {"g": np.ones(64, "f")}
+    inputs = {"x": noise(1, 32, 64) * np.float32(1e5)}
+    graph = model(nodes, inputs, constants)
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, graph, inputs)
+    plan = plain_tern("plan", plain_tern.save(graph), "--backend", "cuda", "--precision", "fp16", "--json")
+    kernels = [step["kernel"] for step in json.loads(plan)["steps"] if step["primitive"] == "matmul"]
+    assert gpu == "tx2" or all("mma" in kernel for kernel in kernels)

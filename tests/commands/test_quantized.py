@@ -123,12 +123,13 @@ def test_the_recipe_in_the_manual(tern, monkeypatch):
 
 
 def overflowing():
+    """No layer's weights are extreme, so only the data shows it."""
     nodes = [
         node("Conv", [x, w], [y], name=y) for x, w, y in [("x", "u", "fine"), ("fine", "v", "vast"), ("vast", "w", "y")]
     ]
     constants = {
-        "u": noise(8, 3, 1, 1),
-        "v": noise(8, 8, 1, 1) * np.float32(2e4),
+        "u": noise(8, 3, 1, 1) * 10,
+        "v": noise(8, 8, 1, 1) * 10,
         "w": noise(4, 8, 1, 1) * np.float32(1e-3),
     }
     return model(nodes, INPUTS, constants)
@@ -137,15 +138,17 @@ def overflowing():
 def test_an_overflow_is_reported_traced_and_mended(plain_tern, monkeypatch):
     use_simulator(monkeypatch, "orin")
     in_fp16 = ["--backend", "cuda", "--precision", "fp16"]
-    plain_tern.run(overflowing(), INPUTS, *in_fp16)
+    inputs = {"x": INPUTS["x"] * 200}
+    plain_tern.run(overflowing(), inputs, *in_fp16)
     assert json.loads((plain_tern.folder / "out/report.json").read_text())["finite"] is False
 
     path = plain_tern.save(overflowing())
-    assert "depart" in plain_tern("compare", path, *in_fp16, status=1)
-    report = json.loads(plain_tern.printed("compare", path, *in_fp16, "--json"))
+    given = "--input", plain_tern.folder / "0.npy"
+    assert "depart" in plain_tern("compare", path, *given, *in_fp16, status=1)
+    report = json.loads(plain_tern.printed("compare", path, *given, *in_fp16, "--json"))
     assert report["tensors"][report["first_departure"]]["node"] == "vast"
-    assert "All 3 tensors are within" in plain_tern("compare", path, *in_fp16, "--fp32", "vast")
-    plain_tern.run(overflowing(), INPUTS, *in_fp16, "--fp32", "vast")
+    assert "All 3 tensors are within" in plain_tern("compare", path, *given, *in_fp16, "--fp32", "vast")
+    plain_tern.run(overflowing(), inputs, *in_fp16, "--fp32", "vast")
     assert json.loads((plain_tern.folder / "out/report.json").read_text())["finite"] is True
 
 

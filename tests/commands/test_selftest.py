@@ -84,6 +84,13 @@ def check_model(path, *options):
     return checks["cpu", str(path)]
 
 
+def test_a_policy_that_samples_its_actions_passes_a_soak(tern):
+    path = tern.save(model([node("RandomNormalLike", "x", "n"), node("Add", "xn", "y")], {"x": X}))
+    subprocess.run(["build/release/tern-selftest", path, "--record", "--backend", "cpu"], check=True)
+    checks = selftest(path, "--model-only", "--backend", "cpu", "--soak", 1)
+    assert {check["result"] for check in checks.values()} == {"passed"}
+
+
 def test_a_models_own_data(tern):
     graph = model([node("Sub", ["a", "b"], ["y"])], {"a": X, "b": X})
     for value in graph.graph.input:
