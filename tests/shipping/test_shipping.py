@@ -198,7 +198,7 @@ def test_packages(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("delivery", "what", "target"), [(BOARD, "three back ends", 2.0), (STATIC, "the CPU alone", 1.2)]
+    ("delivery", "what", "target"), [(BOARD, "three back ends", 2.6), (STATIC, "the CPU alone", 1.2)]
 )
 def test_firmware_from_the_package(tmp_path, models, capsys, delivery, what, target):
     with tarfile.open(next(delivery.glob("*.tar.gz"))) as archive:
