@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(tern VERSION 0.2.0 LANGUAGES C CXX ASM)
+project(tern VERSION 0.3.0 LANGUAGES C CXX ASM)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(TERN_BUILD_TOOLS "Build tern and tern-selftest, and install them" ${top_level})

@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>tern_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Nodes that run a detector or a policy with tern. They need the Python package tern-runtime.</description>
   <maintainer email="tern@example.invalid">tern</maintainer>
   <license>MIT</license>
