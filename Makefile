@@ -109,18 +109,10 @@ bench-arm: $(ARM_MODELS)
 	@$(SETUP)/packages qemu-user llvm
 	@$(BENCH) tools/bench/arm.py $(CROSS) $(ARM_MODELS)
 
-# Release 0.1 is built from the history, so that its kernels run on the same simulator.
-RELEASED := build/released
 GPU_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n mobilenet_v2 vit_tiny)
-$(RELEASED)/tern: | $(BUILD)/build.ninja
-	@mkdir -p $(RELEASED)/source && git archive bb0f745 | tar -x -C $(RELEASED)/source
-	@$(RUN) cmake --preset release -S $(RELEASED)/source -B $(RELEASED) -C .deps/sources.cmake --log-level=WARNING \
-	    -DTERN_VULKAN=OFF -DTERN_CUDA_ARCHITECTURES= >/dev/null
-	@$(RUN) cmake --build $(RELEASED) --target tern_command
-
-bench-gpu: all test-tools $(RELEASED)/tern $(GPU_MODELS)
+bench-gpu: all test-tools $(GPU_MODELS)
 	@$(RUN) cmake --build $(BUILD) --target cuda_fast_tx2 cuda_fast_xavier cuda_fast_orin
-	@$(BENCH) tools/bench/gpu.py $(RELEASED)/tern $(GPU_MODELS)
+	@$(BENCH) tools/bench/gpu.py $(GPU_MODELS)
 
 clean:
 	rm -rf build

@@ -55,7 +55,6 @@ void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters) {
                          .parameters = parameters,
                          .find_region = find_region,
                          .stamp = next_stamp(),
-                         .stale_reads = simulator.stale_reads,
                          .counts_traffic = log_file != NULL,
                          .mma_error = simulator.faulty_mma ? 0.1F : 0};
     ptx_counts counts;

@@ -7,30 +7,29 @@
 #include "gpu/cuda/types.h"
 
 /* X(name): each is 0 by default. Set them in TERN_SIMULATOR, as in "no_compiler=1,memory_mib=16". */
-#define SIMULATOR_SETTINGS(X)                                                                                 \
-    X(failing_call)      /* The number of the call that fails, counting from `calls`. */                      \
-    X(failure)           /* What it gives, in place of "out of memory". */                                    \
-    X(memory_mib)        /* In place of 4096. */                                                              \
-    X(driver)            /* The version, in place of the board's. */                                          \
-    X(sm)                /* Likewise. */                                                                      \
-    X(newest_ptx)        /* Likewise, as in 65. */                                                            \
-    X(registers)         /* That each thread needs, in place of 128. */                                       \
-    X(no_compiler)       /* The JIT library is missing. */                                                    \
-    X(rejects_cubins)    /* Even the right ones, unless it compiled them. */                                  \
-    X(takes_real_cubins) /* It cannot launch their kernels. */                                                \
-    X(no_graphs)         /* No graph can be recorded. */                                                      \
-    X(hung)              /* Nothing finishes. */                                                              \
-    X(foreign_memory)    /* New allocations are on this other device. */                                      \
-    X(stale_reads)       /* A launch may read what it writes through the read-only cache, as tern 0.1 did. */ \
-    X(faulty_mma)        /* Tensor cores give sums that are a little off. */                                  \
-    X(odd_timing)        /* Of two products, the one with more instructions takes less time. */               \
-    X(cold_launches)     /* So many launches are slow, as while a clock rises. */                             \
-    X(foreign_capture)   /* Another thread is capturing a graph in global mode. */                            \
-    X(segment_bytes)     /* Allocations are reservations, mapped in segments of this size. */                 \
-    X(unmapped_segment)  /* The number of one that is not mapped, counting from 1. */                         \
-    X(discrete)          /* The GPU has memory of its own. */                                                 \
-    X(cudnn_declines)    /* It has no algorithm for any layer. */                                             \
-    X(cudnn_slow)        /* Slower than tern's kernel everywhere. Otherwise that is only so for 1x1. */       \
+#define SIMULATOR_SETTINGS(X)                                                                           \
+    X(failing_call)      /* The number of the call that fails, counting from `calls`. */                \
+    X(failure)           /* What it gives, in place of "out of memory". */                              \
+    X(memory_mib)        /* In place of 4096. */                                                        \
+    X(driver)            /* The version, in place of the board's. */                                    \
+    X(sm)                /* Likewise. */                                                                \
+    X(newest_ptx)        /* Likewise, as in 65. */                                                      \
+    X(registers)         /* That each thread needs, in place of 128. */                                 \
+    X(no_compiler)       /* The JIT library is missing. */                                              \
+    X(rejects_cubins)    /* Even the right ones, unless it compiled them. */                            \
+    X(takes_real_cubins) /* It cannot launch their kernels. */                                          \
+    X(no_graphs)         /* No graph can be recorded. */                                                \
+    X(hung)              /* Nothing finishes. */                                                        \
+    X(foreign_memory)    /* New allocations are on this other device. */                                \
+    X(faulty_mma)        /* Tensor cores give sums that are a little off. */                            \
+    X(odd_timing)        /* Of two products, the one with more instructions takes less time. */         \
+    X(cold_launches)     /* So many launches are slow, as while a clock rises. */                       \
+    X(foreign_capture)   /* Another thread is capturing a graph in global mode. */                      \
+    X(segment_bytes)     /* Allocations are reservations, mapped in segments of this size. */           \
+    X(unmapped_segment)  /* The number of one that is not mapped, counting from 1. */                   \
+    X(discrete)          /* The GPU has memory of its own. */                                           \
+    X(cudnn_declines)    /* It has no algorithm for any layer. */                                       \
+    X(cudnn_slow)        /* Slower than tern's kernel everywhere. Otherwise that is only so for 1x1. */ \
     X(cudnn_wrong) /* 1 for a small error, 2 for a pixel unwritten, 3 for a wild element, 4 for nothing in a graph. */
 
 /* Exported as `simulator`. */

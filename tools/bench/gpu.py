@@ -33,7 +33,7 @@ class Run:
         return sum((Counter(launch["instructions"]) for launch in self.launches), Counter())
 
 
-def simulate(board: str, command: list[str | Path], model: Path, settings: str = "") -> Run:
+def simulate(board: str, command: list[str | Path], model: Path) -> Run:
     """One run of the model, which is the last graph that the command launches."""
     with tempfile.TemporaryDirectory() as folder:
         log, image = Path(folder, "counts"), Path(folder, "image.npy")
@@ -41,7 +41,7 @@ def simulate(board: str, command: list[str | Path], model: Path, settings: str =
         np.save(image, np.random.default_rng(0).random(shape, np.float32))
         subprocess.run(
             ["tests/simulator/on", board, *command, model, "--input", image, "--output-dir", folder, *OPTIONS],
-            env=os.environ | {"TERN_SIMULATOR_COUNTS": str(log), "TERN_SIMULATOR": settings},
+            env=os.environ | {"TERN_SIMULATOR_COUNTS": str(log)},
             capture_output=True,
             check=True,
         )
@@ -57,9 +57,8 @@ def tensor_core_share(board: str, model: Path) -> float:
     return on_tensor_cores / everything
 
 
-def network_row(released: Path, board: str, model: Path) -> list[object]:
+def network_row(board: str, model: Path) -> list[object]:
     now = simulate(board, [BUILD / "tern", "run", "--tuning", "rules"], model)
-    before = simulate(board, [released, "run"], model, "stale_reads=1")
     kinds, products = now.instructions(), [launch for launch in now.launches if is_tuned(launch["kernel"])]
     return [
         name_of(model),
@@ -68,9 +67,7 @@ def network_row(released: Path, board: str, model: Path) -> list[object]:
         len(now.launches),
         f"{kinds.total() / 1e6:.1f}",
         f"{(kinds['mma'] + kinds['fma']) / 1e6:.1f}",
-        f"{kinds.total() / before.instructions().total():.3f}",
         f"{now.total('sectors') / 1e6:.1f}",
-        f"{now.total('sectors') / before.total('sectors'):.2f}",
         Run(products).total("main_loop_conflicts"),
     ]
 
@@ -102,7 +99,6 @@ def loop_rows(image: str, sm: int, multiply: str) -> list[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("released", type=Path, help="the `tern` to compare with")
     parser.add_argument("models", type=Path, nargs="+", help="each has one input of a fixed shape")
     arguments = parser.parse_args()
     print_table(
@@ -111,11 +107,9 @@ def main() -> None:
         [row for image in IMAGES for row in loop_rows(*image)],
     )
     heading = ["Network", "Board", "On tensor cores", "Launches", "Warp instructions, M", "Of which multiply"]
-    heading += ["Against 0.1", "Global sectors, M", "Against 0.1", "Conflicts in main loops"]
+    heading += ["Global sectors, M", "Conflicts in main loops"]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        rows = [
-            pool.submit(network_row, arguments.released, board, model) for model in arguments.models for board in BOARDS
-        ]
+        rows = [pool.submit(network_row, board, model) for model in arguments.models for board in BOARDS]
         print_table("One run in FP16 on the simulator: counts, not times", heading, (row.result() for row in rows))
 
 

@@ -159,7 +159,7 @@ static inline bool stamp_bytes(uint16_t *stamps, int bytes, uint16_t own) {
 static void locate_global(const warp *w, const instruction *in, int index, int offset, int bytes, uint32_t mask,
                           global_use use, char **places) {
     const uint32_t *addresses = operand(w, in, index);
-    uint16_t stamp = w->grid->launch->stamp + (use == WRITE && !w->grid->launch->stale_reads);
+    uint16_t stamp = w->grid->launch->stamp + (use == WRITE);
     EACH_ACTIVE_LANE (lane, mask) {
         uint64_t address = (addresses[lane] | (uint64_t)addresses[LANES + lane] << 32) + (uint64_t)offset;
         if (address & (uint64_t)(bytes - 1)) FAULT(w, in, "a misaligned access of %d bytes of global memory", bytes);

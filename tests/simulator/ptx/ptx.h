@@ -58,7 +58,6 @@ typedef struct ptx_launch {
     /* Gives the allocation at an address; or NULL. */
     const ptx_region *(*find_region)(uint64_t address);
     uint16_t stamp;      /* Even, above 0, and unlike that of any earlier launch which the regions remember. */
-    bool stale_reads;    /* Whether it may read what it writes through the read-only cache. */
     bool counts_traffic; /* Sectors and conflicts are slow to count. */
     float mma_error;     /* Added to every sum of a tensor core, as a faulty one might. */
 } ptx_launch;
