@@ -14,6 +14,10 @@ COPY = "mad.lo.u32 %r0, %t, 16, %base; cp.async.cg.shared.global [%r0], [%own], 
 READ_COPY, READ_OTHERS_COPY = "ld.shared.u32 %r2, [%r0];", "xor.b32 %r1, %r0, 16;" + READ
 SHUFFLE = "shfl.sync.bfly.b32 %r1, %t, 1, 31, -1;"
 
+PUBLISH, FENCE = "st.global.u32 [%own], %t;", "membar.gl;"
+COUNT = "setp.eq.u32 %p0, %t, 0; @%p0 atom.global.inc.u32 %r0, [%own+4], 9;"
+TAKE = BARRIER + "ld.global.cg.u32 %r1, [%own];"
+
 
 def either_barrier(condition):
     return f"{condition}; @%p0 bra OTHER; bar.sync 0; bra DONE; OTHER: bar.sync 0; DONE:"
@@ -84,6 +88,21 @@ FAULTS = {
         "setp.lt.u32 %p0, %t, 7; @%p0 ret;" + SHUFFLE,
         "setp.lt.u32 %p0, %t, 32; @%p0 ret;" + SHUFFLE,
         "only part of a warp",
+    ),
+    "no fence before a block counts itself": (
+        PUBLISH + BARRIER + COUNT,
+        PUBLISH + FENCE + BARRIER + COUNT,
+        "published the block's writes",
+    ),
+    "no barrier before a block counts itself": (
+        PUBLISH + FENCE + COUNT,
+        PUBLISH + BARRIER + FENCE + COUNT,
+        "published the block's writes",
+    ),
+    "no fence after a block counts itself": (
+        PUBLISH + FENCE + BARRIER + COUNT + TAKE,
+        PUBLISH + FENCE + BARRIER + COUNT + "@%p0 " + FENCE + TAKE,
+        "no fence after its atomic increment",
     ),
     "a stale read": (
         "ld.global.nc.u32 %r0, [%own]; st.global.u32 [%own], %t;",

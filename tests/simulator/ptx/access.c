@@ -168,6 +168,9 @@ static void locate_global(const warp *w, const instruction *in, int index, int o
         bool is_checked = use != COHERENT_READ && address % 2 == 0; /* A stamp covers two bytes, and is the first's. */
         if (is_checked && !(bytes == 16 ? stamp_bytes(stamps, 16, stamp) : stamp_bytes(stamps, bytes, stamp)))
             FAULT(w, in, "the launch writes memory that it also reads through the read-only cache");
+        if (use == COHERENT_READ && w->grid->handover.has_unfenced_atomic && *stamps == stamp + 1) {
+            FAULT(w, in, "a block reads what this launch wrote, with no fence after its atomic increment");
+        }
         places[lane] = region->bytes + (address - region->start);
     }
     if (w->grid->launch->counts_traffic) count_sectors(w, places, mask);
@@ -186,12 +189,42 @@ static void store_global(warp *w, const instruction *in) {
     char *places[LANES];
     locate_global(w, in, 0, in->offsets[0], access_bytes(in), w->mask, WRITE, places);
     store_lanes(w, in, places);
+    w->grid->handover.writers[w->first_thread / LANES] |= w->mask;
+    w->grid->handover.unfenced[w->first_thread / LANES] |= w->mask;
 }
 
-/* Blocks run one after another, so every write is seen already. */
-static void order_memory(warp *w, const instruction *in) { (void)w, (void)in; }
+/* Blocks run one after another here, so a missing fence would change no result. Instead the protocol is checked: a
+ * block counts itself with an atomic increment only after its writes are fenced (release), and reads what others wrote
+ * only after a further fence (acquire). A fence covers its thread's writes, and all from before the last barrier. */
+static void order_memory(warp *w, const instruction *in) {
+    (void)in;
+    handover *h = &w->grid->handover;
+    h->unfenced[w->first_thread / LANES] &= ~w->mask;
+    h->has_older_unfenced = false;
+    h->has_unfenced_atomic = false;
+}
+
+void pass_barrier(handover *h) {
+    for (int i = 0; i < WARPS; i++) {
+        h->has_older_unfenced = h->has_older_unfenced || h->unfenced[i] != 0;
+        h->writers[i] = 0;
+        h->unfenced[i] = 0;
+    }
+}
+
+static void check_release(const warp *w, const instruction *in) {
+    const handover *h = &w->grid->handover;
+    for (int i = 0; i < WARPS; i++) {
+        uint32_t own_lanes = i == w->first_thread / LANES ? w->mask : 0;
+        if (h->has_older_unfenced || h->unfenced[i] != 0 || (h->writers[i] & ~own_lanes) != 0) {
+            FAULT(w, in, "an atomic increment comes before a fence and a barrier have published the block's writes");
+        }
+    }
+}
 
 static void atomic_increment(warp *w, const instruction *in) {
+    check_release(w, in);
+    w->grid->handover.has_unfenced_atomic = true;
     char *places[LANES];
     locate_global(w, in, 1, in->offsets[0], 4, w->mask, WRITE, places);
     EACH_ACTIVE_LANE (lane, w->mask) {

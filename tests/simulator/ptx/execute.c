@@ -128,6 +128,7 @@ static void run_block(grid *g) {
     memset(g->shared->writers, 0, (size_t)k->signature.shared_bytes);
     memset(g->shared->readers, 0, (size_t)k->signature.shared_bytes);
     g->shared->phase = 1;
+    g->handover = (handover){0};
     for (int i = 0; i < WARPS; i++) start_warp(g, &warps[i], i);
     for (int start = 0; start != NONE; g->shared->phase++) {
         int stop = NONE;
@@ -139,6 +140,7 @@ static void run_block(grid *g) {
             stop = own;
         }
         start = stop;
+        pass_barrier(&g->handover);
     }
 }
 

@@ -74,12 +74,21 @@ typedef struct shared_memory {
     uint32_t phase;                                                        /* How many barriers have passed. */
 } shared_memory;
 
+/* How far a block is through handing its global writes to other blocks, or taking theirs. */
+typedef struct handover {
+    uint32_t writers[WARPS];  /* The lanes that have written since the last barrier. */
+    uint32_t unfenced[WARPS]; /* Those of them that have had no fence since. */
+    bool has_older_unfenced;  /* Whether that was so of any lane at a barrier, and no thread has had a fence since. */
+    bool has_unfenced_atomic; /* Whether no fence has followed the last atomic increment. */
+} handover;
+
 typedef struct grid {
     const ptx_kernel *kernel;
     const ptx_launch *launch;
     ptx_counts *counts;
     int block;
     shared_memory *shared;
+    handover handover;
     const ptx_region *region; /* The last one that was used. */
     jmp_buf on_illegal_address;
 } grid;
@@ -109,6 +118,9 @@ _Noreturn void ptx_abort(const char *kernel, int line, const char *format, ...) 
 
 /* Each list ends with an empty row. */
 extern const operation arithmetic_operations[], memory_operations[], warp_operations[];
+
+/* Call when a block's threads have all reached a barrier. */
+void pass_barrier(handover *h);
 
 /* Finds the basic blocks, their order and the main loop. */
 void find_basic_blocks(ptx_kernel *kernel);
