@@ -3,14 +3,6 @@
 #include "support/graphs.h"
 #include <math.h>
 
-/* Returns the node that then computes `output`. */
-static tern_node *after(tern_graph *g, void (*pass)(tern_graph *), tern_value *output) {
-    tern_graph_output(g, "y", output);
-    tern_drop_dead_nodes(g);
-    pass(g);
-    return g->outputs[g->output_count - 1].value->producer;
-}
-
 static tern_value *image(tern_graph *g) { return real_input(g, S(1, 2, 4, 4)); }
 
 GRAPH_TEST(folding, keeps_all_64_bits) {
@@ -127,7 +119,7 @@ GRAPH_TEST(passes, fold_affine) {
     tern_node *conv = after(g, tern_fold_affine, tern_with(g, TERN_FN_SUB, tern_with(g, TERN_FN_DIV, y, 2), 1));
     cr_assert_eq(g->node_count, 1);
     cr_assert_eq(conv->inputs[TERN_WEIGHTS]->constant->data, data);
-    EXPECT_VALUES(conv->inputs[TERN_WEIGHTS], 0, 5, 100, 150);
+    EXPECT_VALUES(conv->inputs[TERN_WEIGHTS], 0, 1.25, 25, 37.5);
     EXPECT_VALUES(conv->inputs[TERN_BIAS], 4, 99);
 }
 

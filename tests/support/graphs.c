@@ -1,5 +1,6 @@
 #include "support/graphs.h"
 
+#include "graph/passes/passes.h"
 #include "reference/reference.h"
 #include <math.h>
 #include <sanitizer/lsan_interface.h>
@@ -43,6 +44,13 @@ tern_value *convolve(tern_graph *g, tern_value *x, int filters, int kernel) {
     tern_value *weights = counting(g, S(filters, tern_dim(x, 1), kernel, kernel));
     weights = tern_with(g, TERN_FN_DIV, weights, (double)tern_elements(weights)); /* Or FP16 would not hold the sums. */
     return TERN_EMIT(g, TERN_OP_CONV, &params, x, weights);
+}
+
+tern_node *after(tern_graph *g, void (*pass)(tern_graph *), tern_value *output) {
+    tern_graph_output(g, "y", output);
+    tern_drop_dead_nodes(g);
+    pass(g);
+    return g->outputs[g->output_count - 1].value->producer;
 }
 
 void expect_values(const tern_value *value, const double *expected, int count, int line) {

@@ -36,6 +36,9 @@ tern_value *real_input(tern_graph *g, tern_shape shape);
 /* A convolution with counting weights, stride 1, and padding that keeps the size. */
 tern_value *convolve(tern_graph *g, tern_value *x, int filters, int kernel);
 
+/* Makes `output` one more output, runs a pass, and returns the node that then computes it. */
+tern_node *after(tern_graph *g, void (*pass)(tern_graph *), tern_value *output);
+
 /* The value must be a constant with these elements, in row-major order. */
 void expect_values(const tern_value *value, const double *expected, int count, int line);
 #define EXPECT_VALUES(value, ...) expect_values(value, LIST(__VA_ARGS__), __LINE__)
