@@ -95,17 +95,20 @@ static tern_value *count_terms(const onnx_call *c, const tern_value *x) {
     return terms;
 }
 
-/* Exact, and rounded towards zero. Each term is divided first, so that no sum needs more bits than the mean does. */
+/* Exact, and rounded towards zero. The sum itself may not fit 32 bits, so what is summed is each term's distance from
+ * an estimate in reals. */
 static tern_value *integer_mean(const onnx_call *c) {
+    const double largest_estimate = 0x1p31 - 128; /* The last FP32 number that fits. */
     tern_graph *g = c->graph;
     tern_value *x = tern_cast(g, c->in[0], TERN_INT64);
     tern_value *terms = count_terms(c, x);
-    tern_value *quotients = reduce_over(c, tern_div(g, x, terms), TERN_REDUCE_SUM);
-    tern_value *remainders = reduce_over(c, tern_binary(g, TERN_FN_FMOD, x, terms), TERN_REDUCE_SUM);
-    tern_value *whole = tern_add(g, quotients, tern_div(g, remainders, terms));
+    tern_value *real_mean = reduce_over(c, as_real(c), TERN_REDUCE_MEAN);
+    tern_value *estimate = tern_cast(g, tern_clip(g, real_mean, -largest_estimate, largest_estimate), TERN_INT64);
+    tern_value *excess = reduce_over(c, tern_wrap(g, tern_sub(g, x, estimate)), TERN_REDUCE_SUM);
+    tern_value *whole = tern_add(g, estimate, tern_div(g, excess, terms));
 
     /* If what is left over has the other sign, the true mean is nearer to zero than `whole`. */
-    tern_value *sign_of_rest = tern_clip(g, tern_binary(g, TERN_FN_FMOD, remainders, terms), -1, 1);
+    tern_value *sign_of_rest = tern_clip(g, tern_binary(g, TERN_FN_FMOD, excess, terms), -1, 1);
     tern_value *is_too_far = tern_with(g, TERN_FN_LESS, tern_mul(g, tern_clip(g, whole, -1, 1), sign_of_rest), 0);
     return tern_where(g, is_too_far, tern_add(g, whole, sign_of_rest), whole);
 }
