@@ -63,8 +63,8 @@ static bool fuse_residual(tern_node *node, int side) {
     return true;
 }
 
-/* Of two roundings in a row, the first may leave only its limits if it is the finer: the result then moves by one level
- * at most. A coarser one must be done, and takes an earlier place in the epilogue if that has one. */
+/* Of two roundings in a row, the first takes an earlier place in the epilogue if that has one. If not, it may leave
+ * only its limits provided that it is the finer, since the result then moves by one level at most. */
 static void fuse_rounding(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
     if (!dense) {
@@ -73,12 +73,11 @@ static void fuse_rounding(tern_node *node) {
     tern_epilogue *epilogue = &dense->params.dense.epilogue;
     tern_rounding earlier = epilogue->last;
     tern_rounding next = tern_rounding_to(node->outputs[0]->encoding);
-    if (earlier.scale > next.scale) {
-        bool has_room = !dense->inputs[TERN_RESIDUAL] && epilogue->activation == TERN_FN_MOVE;
-        if (!has_room || epilogue->first.scale != 0) {
-            return;
-        }
+    bool has_room = !dense->inputs[TERN_RESIDUAL] && epilogue->activation == TERN_FN_MOVE && epilogue->first.scale == 0;
+    if (has_room && earlier.scale != next.scale) {
         epilogue->first = earlier;
+    } else if (earlier.scale > next.scale) {
+        return;
     } else if (earlier.scale != 0) {
         next.low = fmaxf(next.low, nearbyintf(earlier.low * earlier.scale / next.scale));
         next.high = fminf(next.high, nearbyintf(earlier.high * earlier.scale / next.scale));
