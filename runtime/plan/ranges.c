@@ -100,7 +100,10 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_SUB: return sum_of(x[0], x[1]);
     case TERN_FN_MUL: return product_of(x[0], x[1]);
     case TERN_FN_DIV:
-        /* A computed divisor is nearly always a norm or a total. */
+        if (!isnan(fixed[0])) {
+            return vast; /* A reciprocal. */
+        }
+        /* Otherwise a computed divisor is nearly always a norm or a total. */
         return isnan(fixed[1]) ? either(x[0], ordinary) : product_of(x[0], bound(1 / fabs(fixed[1])));
     case TERN_FN_MIN:
     case TERN_FN_MAX: return either(x[0], x[1]);
@@ -186,7 +189,9 @@ static tern_range range_of_sums(const tern_ranges *ranges, const tern_node *node
     if (weights->is_known && multiplies_normalised_rows(node)) {
         return product_of(input, bound(weights->gain)); /* By the Cauchy-Schwarz inequality. */
     }
-    double estimate = fmin(input.peak, ORDINARY_PEAK) * weights->gain;
+    /* What is known to be large, such as a depth in millimetres or an exponential, carries through one layer. */
+    double most_input = input.is_bound || isinf(input.peak) ? INT32_MAX : ORDINARY_PEAK;
+    double estimate = fmin(input.peak, most_input) * weights->gain;
     if (!weights->is_known) {
         estimate = input.peak * range_of_input(ranges, node, TERN_WEIGHTS).peak;
     }

@@ -118,6 +118,9 @@ DELICATE = {
         X + 3000,
         k=floats(3000),
     ),
+    "a reciprocal": between_layers(
+        [node("Relu", "a", "r"), node("Add", "re", "d"), node("Reciprocal", "d", "b")], X, e=floats(1e-6)
+    ),
     "subnormal weights": between_layers([node("Conv", "ak", "b")], X * 1000, k=noise(16, 16, 1, 1) * np.float32(1e-6)),
     "vast weights": between_layers([node("Conv", "ak", "b")], X / 100, k=noise(16, 16, 1, 1) * np.float32(1e5)),
 }
@@ -139,3 +142,9 @@ def test_a_residual_stream_is_fp32_and_its_products_stay_fp16(plain_tern, monkey
     plan = plain_tern("plan", plain_tern.save(graph), "--backend", "cuda", "--precision", "fp16", "--json")
     kernels = [step["kernel"] for step in json.loads(plan)["steps"] if step["primitive"] == "matmul"]
     assert gpu == "tx2" or all("mma" in kernel for kernel in kernels)
+
+
+def test_depths_in_millimetres(plain_tern, monkeypatch, gpu):
+    nodes = [node("Cast", "x", "r", to=1), node("MatMul", "rw", "h"), node("MatMul", "hw", "y")]
+    inputs = {"x": np.full((16, 32), 60000, np.uint16)}
+    assert_close_in_fp16(plain_tern, monkeypatch, gpu, model(nodes, inputs, {"w": noise(32, 32)}), inputs)
