@@ -149,3 +149,18 @@ def test_nearest_at_an_exact_half(tern, mode):
     rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": mode}
     (y,) = tern.run(*one("Resize", x, None, None, ints(1, 1, 24, 1), **rules))
     assert y[0, 0, 18, 0] == (8 if "ceil" in mode else 7)
+
+
+def test_the_mean_of_a_depth_map(tern):
+    depths = np.random.default_rng(0).integers(0, 16000, (480, 640), "i4")
+    assert tern.run(*one("ReduceMean", depths))[0].item() == depths.sum(dtype="i8") // depths.size
+
+
+def test_a_top_k_of_a_missing_row_in_a_branch_that_is_not_taken(tern):
+    steps = [node("Gather", ["kept", "first"], ["row"]), node("TopK", ["row", "k"], ["best", "where"])]
+    nothing = branch([node("Identity", ["none"], ["nothing"])], "nothing", none=floats(7))
+    nodes = [node("Size", ["kept"], "n"), node("Greater", ["n", "first"], "c")]
+    graph = after_a_choice(
+        *nodes, node("If", "c", "y", then_branch=branch(steps, "best", k=ints(1)), else_branch=nothing)
+    )
+    check(tern, graph, {"x": rows(0)})

@@ -132,14 +132,33 @@ static void leave_out_unused_rows(demands *d, const tern_value *value) {
     d->masks[value->id] = both(g, d->masks[value->id], tern_less(g, rows, count));
 }
 
+/* For a top-k, an NMS or a compaction, whose every output depends on all of its inputs. */
+static tern_value *if_any_output(const demands *d, const tern_node *node) {
+    tern_value *any = NULL;
+    for (int i = 0; i < node->output_count; i++) {
+        int id = node->outputs[i]->id;
+        if (!d->is_read[id]) {
+            continue;
+        }
+        if (!d->masks[id]) {
+            return NULL;
+        }
+        tern_value *own = if_any(d->graph, d->masks[id], node->outputs[0]);
+        any = any ? tern_binary(d->graph, TERN_FN_OR, any, own) : own;
+    }
+    return any;
+}
+
 static void pass_back(demands *d, const tern_node *node) {
     const tern_value *result = node->outputs[0];
     if (!d->follows_wanted[result->id]) {
         return;
     }
     d->graph->origin = node->name;
-    tern_value *mask = NULL;
-    if (node->output_count == 1) {
+    tern_value *mask;
+    if (node->output_count > 1) {
+        mask = if_any_output(d, node);
+    } else {
         /* A count follows its rows, so it need only be applied where it begins, and to what is wanted. */
         bool begins_count = node->op == TERN_OP_VIEW && !node->inputs[0]->count;
         if (begins_count || d->is_wanted[result->id]) {
