@@ -78,6 +78,9 @@ static tern_status load(tern_gst_detector *detector, tern_error *error) {
         return error->status;
     }
     const tern_head_info *head = tern_engine_head(detector->engine);
+    if (head->task == TERN_TASK_CLASS_MAP || head->task == TERN_TASK_DEPTH) {
+        return tern_gst_fail(error, "the model gives a map of classes or depths, but this element needs boxes");
+    }
     detector->boxes = g_new(tern_detection, head->max_detections);
     return tern_labels_load(detector->model, settings->labels_path, head->class_count, &detector->labels, error);
 }

@@ -15,6 +15,7 @@ from conftest import (
     DETECTOR,
     PHOTO,
     ROOT,
+    described,
     described_rtmdet,
     install,
     needs_acceptance,
@@ -119,6 +120,9 @@ def test_what_can_fail_does_so_at_set_up(tern):
         tern.Detector(redness_detector(), backend="cuda")
     with pytest.raises(tern.TernError, match="NoSuchOperator"):
         tern.Engine(save_model([helper.make_node("NoSuchOperator", "x", "y")], {"x": (1, ["n"])}))
+    segmenter = save_model([helper.make_node("Neg", "x", "y")], {"x": (1, [1, 3, 8, 8])})
+    with pytest.raises(ValueError, match="not boxes"):
+        tern.Detector(described(segmenter, "classes.onnx", "--head", "classes"))
     with pytest.raises(tern.TernError, match="cannot be 2x2"):
         tern.Engine(adder()).prepare({"x": (2, 2)})
 

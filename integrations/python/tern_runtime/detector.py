@@ -109,6 +109,8 @@ class Detector(Session):
         wanted = Head(family=HEADS[head], max_detections=max_boxes or 0)
         self._options.vision = pointer(Vision(pointer(frame), 1, wanted))
         self._make_room(USUAL_HEIGHT, USUAL_WIDTH, pixels)
+        if c.tern_engine_head(self._engine).contents.task > ROTATED_BOXES:
+            raise ValueError("this model gives a map of classes or depths, not boxes; run it with an Engine")
         self.labels = self._read_labels(labels)
 
     @property
