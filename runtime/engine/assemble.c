@@ -103,9 +103,12 @@ static void add_size_inputs(assembly *a) {
     }
     REQUIRE(a->head.batch || !a->vision->head.family, "a head needs a model that takes images, with 1 or 3 channels");
     for (int i = 0; i < a->model->input_count; i++) {
+        const int64_t size[] = {a->head.width, a->head.height};
+        if (a->inputs[i] && a->inputs[i]->constant && tern_feeds_size(a->options, &a->model->inputs[i])) {
+            tern_check_fixed_size(a->graph->job, &a->model->inputs[i], a->inputs[i]->constant, size);
+        }
         if (a->is_size[i]) {
             tern_shape shape = tern_onnx_input_shape(a->importer, i);
-            const int64_t size[] = {a->head.width, a->head.height};
             a->inputs[i] = tern_add_size_input(a->graph, &a->head.sizes, &a->model->inputs[i], &shape, size);
         }
     }
@@ -177,9 +180,10 @@ static _Noreturn void refuse_preparation(const assembly *a) {
     }
     tern_refuse(a->graph->job,
                 "the model's outputs can be read, but nothing shows how it takes its pictures, and a wrong guess would "
-                "only lower its scores. Say how it was trained: with --prepare (%s); with --fit, --order, --scale, "
-                "--mean and --std; or in C with tern_frame_input.preparation. `tern describe` takes the same options, "
-                "and writes them into the file for every program",
+                "only lower its scores. Say how it was trained: with --prepare (%s); or with at least one of --scale, "
+                "--mean and --std, and "
+                "any of --fit and --order; or in C with tern_frame_input.preparation. `tern describe` takes the same "
+                "options, and writes them into the file for every program",
                 presets);
 }
 

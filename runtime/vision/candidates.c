@@ -80,7 +80,8 @@ static tern_value *class_scores(const decoding *d) {
     tern_graph *g = d->graph;
     tern_columns list = tern_class_columns(d->fields);
     tern_columns background = d->fields->of[TERN_FIELD_BACKGROUND];
-    int kept = d->source->head->class_count ? d->source->head->class_count : list.count;
+    int wanted = d->source->head->class_count;
+    int kept = wanted > 0 && wanted < list.count ? wanted : list.count;
     if (!tern_has_field(d->fields, TERN_FIELD_LOGITS)) {
         return all_rows(d, (tern_columns){list.output, list.first, kept});
     }
@@ -121,12 +122,13 @@ static void choose_rows(decoding *d, tern_candidates *c) {
     bool are_proven = is_proven_score(d, TERN_FIELD_SCORE) && is_proven_score(d, TERN_FIELD_CLASS_SCORES);
     d->positions = tern_choose_candidates(d->source, tern_pick(g, scores, 2, 0), are_proven, c);
 
-    if (list) {
+    if (tern_has_field(fields, TERN_FIELD_CLASS)) {
+        c->classes = best_rows(d, fields->of[TERN_FIELD_CLASS]);
+        c->class_count = tern_count_categories(d->source, fields);
+    } else if (list) {
         tern_value *likeliest = tern_reduce(g, tern_rows_at(g, list, d->positions), TERN_REDUCE_ARG_MAX, 2);
         c->classes = tern_cast(g, likeliest, TERN_FLOAT32);
         c->class_count = tern_dim(list, 2);
-    } else if (tern_has_field(fields, TERN_FIELD_CLASS)) {
-        c->classes = best_rows(d, fields->of[TERN_FIELD_CLASS]);
     } else {
         c->classes = tern_broadcast(g, tern_real(g, 0), TERN_SHAPE(tern_dim(scores, 0), tern_dim(d->positions, 1), 1));
     }

@@ -8,6 +8,7 @@ enum { BOX_COLUMNS = 4, MOST_COLUMNS_BEFORE_A_BOX = 3, MOST_SCORE_RUNS = 8 };
 typedef struct score_run {
     tern_columns columns;
     tern_origin origin;
+    int64_t last_channel;
     bool is_objectness;
 } score_run;
 
@@ -211,6 +212,11 @@ static const char *note_score(reading *r, const tern_box_table *table, int outpu
     bool continues = last && !last->is_objectness && last->columns.output == output &&
                      last->columns.first + last->columns.count == column;
     if (continues && origin.is_best == last->origin.is_best && origin.is_product == last->origin.is_product) {
+        /* One layer gives all of the classes, in order. Anything else among them may be an objectness. */
+        if (origin.source.layer != last->origin.source.layer || origin.source.channel < last->last_channel) {
+            return about_column(r->source, output, column, "is a score, but not of the kind before it");
+        }
+        last->last_channel = origin.source.channel;
         last->columns.count++;
         return NULL;
     }
@@ -218,7 +224,8 @@ static const char *note_score(reading *r, const tern_box_table *table, int outpu
         return "it has too many kinds of scores";
     }
     tern_origin next = column + 1 < table->columns ? trace(r, table, column + 1) : (tern_origin){0};
-    r->runs[r->run_count++] = (score_run){{output, (int)column, 1}, origin, is_objectness(r, &origin, &next)};
+    r->runs[r->run_count++] =
+        (score_run){{output, (int)column, 1}, origin, origin.source.channel, is_objectness(r, &origin, &next)};
     return NULL;
 }
 
@@ -366,6 +373,34 @@ tern_origin tern_origin_of(const tern_head_source *source, const tern_fields *fi
     return tern_trace_column(source->tracer, &table, columns.first);
 }
 
+static bool gives_class(const tern_head_source *source, const tern_box_table *table, int column, int64_t number) {
+    source->tracer->choice = number;
+    tern_origin origin = tern_trace_cell(source->tracer, table, column);
+    return origin.meaning == TERN_MEANS_CATEGORY && origin.value == (double)number;
+}
+
+/* An arg-max over the classes, or an index modulo their count, gives back the tracer's choice just while that is below
+ * the count. So the count is found by bisection. */
+int64_t tern_count_categories(const tern_head_source *source, const tern_fields *fields) {
+    tern_columns classes = fields->of[TERN_FIELD_CLASS];
+    tern_box_table table = tern_table_of(source, fields, classes.output);
+    int64_t given = 1;
+    int64_t not_given = TERN_MOST_COLUMNS;
+    if (!gives_class(source, &table, classes.first, 0) || !gives_class(source, &table, classes.first, given) ||
+        gives_class(source, &table, classes.first, not_given)) {
+        return 0;
+    }
+    while (not_given - given > 1) {
+        int64_t middle = (given + not_given) / 2;
+        if (gives_class(source, &table, classes.first, middle)) {
+            given = middle;
+        } else {
+            not_given = middle;
+        }
+    }
+    return not_given;
+}
+
 static int64_t first_box_column(const tern_fields *fields) {
     tern_columns start = tern_box_start(fields);
     int64_t first = start.first;
@@ -427,7 +462,12 @@ static bool contradicts(tern_field field, const tern_origin *origin) {
     bool is_learned = origin->source.layer != NULL;
     switch (field) {
     case TERN_FIELD_SCORE:
-    case TERN_FIELD_CLASS_SCORES: return origin->meaning == TERN_MEANS_RAW || tern_is_whole_number(origin->meaning);
+    case TERN_FIELD_CLASS_SCORES:
+        /* A percentage shows as 50 where the layers say nothing. */
+        if (origin->meaning == TERN_MEANS_COMPUTED && origin->value > 2) {
+            return true;
+        }
+        return origin->meaning == TERN_MEANS_RAW || tern_is_whole_number(origin->meaning);
     case TERN_FIELD_LOGITS: return origin->meaning == TERN_MEANS_SCORE || tern_is_whole_number(origin->meaning);
     case TERN_FIELD_CLASS:
     case TERN_FIELD_IMAGE: return is_learned && origin->meaning != TERN_MEANS_TRUTH;

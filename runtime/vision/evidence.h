@@ -16,6 +16,9 @@ const char *tern_contradiction(const tern_head_source *source, const tern_fields
 /* Traces the first column of a field that is present. */
 tern_origin tern_origin_of(const tern_head_source *source, const tern_fields *fields, tern_columns columns);
 
+/* How many classes a column of class numbers tells apart, or 0 if the graph does not show it. */
+int64_t tern_count_categories(const tern_head_source *source, const tern_fields *fields);
+
 /* Of the fields' box. It is untraced unless its four columns lie side by side. */
 tern_geometry tern_geometry_of(const tern_head_source *source, const tern_fields *fields);
 

@@ -88,11 +88,11 @@ static const char *check_scores(const tern_fields *fields) {
     if (lists == 0 && !tern_has_field(fields, TERN_FIELD_SCORE)) {
         return "a box needs score, classes:N or logits:N";
     }
-    if (lists + count_fields(fields, TERN_FIELD_CLASS, TERN_FIELD_CLASS) > 1) {
-        return "only one of class, classes:N and logits:N may be given";
-    }
     tern_columns list = tern_class_columns(fields);
     tern_columns background = fields->of[TERN_FIELD_BACKGROUND];
+    if (lists > 1 || (tern_has_field(fields, TERN_FIELD_CLASS) && list.count + background.count > 1)) {
+        return "only one of class, classes:N and logits:N may be given, unless N is 1 for the score of that class";
+    }
     bool is_adjacent = background.first == list.first - 1 || background.first == list.first + list.count;
     if (background.count && (lists == 0 || background.output != list.output || !is_adjacent)) {
         return "background must be next to classes:N or logits:N";

@@ -56,7 +56,7 @@ static bool keep_classes(const tern_head_source *s, tern_fields *fields) {
     for (tern_field field = TERN_FIELD_MASK; field <= TERN_FIELD_SCORED_POINTS; field++) {
         fields->of[field].count = 0;
     }
-    tern_columns list = tern_class_columns(fields);
+    tern_columns list = tern_has_field(fields, TERN_FIELD_CLASS) ? (tern_columns){0} : tern_class_columns(fields);
     if (list.count && count > list.count) {
         return false;
     }
@@ -79,6 +79,11 @@ static const char *try_family(const tern_head_source *s, tern_head_family family
     if (!tern_usual_fields(s, family, extras, fields) || misfit(s, fields) || !keep_classes(s, fields)) {
         return "";
     }
+    /* A table with a row for every anchor has not been through NMS, whatever its columns are. */
+    tern_geometry geometry = tern_geometry_of(s, fields);
+    if (family == TERN_HEAD_DECODED && geometry.finding == TERN_BOX_FOUND && !geometry.is_selected) {
+        fields->needs_nms = true;
+    }
     return tern_contradiction(s, fields);
 }
 
@@ -96,6 +101,12 @@ static const char *what_it_gives(const tern_head_source *s) {
     }
     return tern_format(s->graph->job, "the model gives %s for an input of %lldx%lld", shapes, (long long)s->height,
                        (long long)s->width);
+}
+
+static bool has_found_box(const tern_head_source *s) {
+    tern_fields fields = {0};
+    tern_read_fields(s, no_extras, &fields); /* It places the box before it doubts any other column. */
+    return tern_box_start(&fields).count > 0;
 }
 
 /* Whether some output has what the graph may have left for the caller to decode. */
@@ -129,12 +140,21 @@ static bool has_likely_maps(const tern_head_source *s, tern_head_family family) 
     return family == TERN_HEAD_CLASS_MAP ? are_alike : !are_alike || !first.source.layer;
 }
 
+/* One layer gives the scores of all classes. If the last is from another, it is something else. */
+static bool has_likely_classes(const tern_head_source *s, const tern_fields *fields) {
+    tern_columns first = tern_class_columns(fields);
+    tern_columns last = {first.output, first.first + first.count - 1, 1};
+    return first.count == 0 ||
+           tern_origin_of(s, fields, first).source.layer == tern_origin_of(s, fields, last).source.layer;
+}
+
 /* Only remedies that the graph does not rule out. */
 static const char *remedy(const tern_head_source *s) {
     char heads[128] = "";
     for (tern_head_family family = TERN_HEAD_YOLOV5; family <= TERN_HEAD_DEPTH; family++) {
         tern_fields fields;
-        if (!try_family(s, family, extras_beside_prototypes(s), &fields) && has_likely_maps(s, family)) {
+        if (!try_family(s, family, extras_beside_prototypes(s), &fields) && has_likely_maps(s, family) &&
+            has_likely_classes(s, &fields)) {
             tern_append(heads, sizeof heads, "%s'%s'", *heads ? " or " : "", tern_head_words[family]);
         }
     }
@@ -145,7 +165,7 @@ static const char *remedy(const tern_head_source *s) {
             "can write it into the file",
             heads);
     }
-    if (has_undecoded_boxes(s)) {
+    if (!has_found_box(s) && has_undecoded_boxes(s)) {
         return "No head fits; if it is a detector, export it with its boxes decoded";
     }
     return "No head fits; list its columns with --fields or tern_head.fields, which `tern describe` can write into the "
@@ -229,16 +249,17 @@ static tern_head_family family_of_fields(const tern_head_source *s) {
     const tern_fields *fields = &s->fields;
     tern_columns list = tern_class_columns(fields);
     tern_columns background = fields->of[TERN_FIELD_BACKGROUND];
+    bool has_list = list.count > 0 && !tern_has_field(fields, TERN_FIELD_CLASS);
     if (fields->units == TERN_UNITS_CELLS) {
         return TERN_HEAD_YOLOX;
     }
     if (background.count) {
         return background.first < list.first ? TERN_HEAD_SSD : TERN_HEAD_DETR;
     }
-    if (tern_is_rtdetr(s) || (s->is_ultralytics && is_stated_rtdetr(s)) || (list.count && !fields->needs_nms)) {
+    if (tern_is_rtdetr(s) || (s->is_ultralytics && is_stated_rtdetr(s)) || (has_list && !fields->needs_nms)) {
         return TERN_HEAD_RTDETR;
     }
-    if (list.count == 0) {
+    if (!has_list) {
         return TERN_HEAD_DECODED;
     }
     return tern_has_field(fields, TERN_FIELD_SCORE) ? TERN_HEAD_YOLOV5 : TERN_HEAD_YOLOV8;

@@ -249,6 +249,15 @@ static bool allow_for_graph(const tern_head_source *source, bool is_known, tern_
 
 /* ---- Choosing ---- */
 
+static bool has_node_named(const tern_head_source *source, const char *part) {
+    for (int i = 0; i < source->graph->node_count; i++) {
+        if (strstr(source->graph->nodes[i]->name, part)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* These exporters leave the normalisation to the graph, so their names tell only the fit and the order. */
 static preset preset_of_exporter(const tern_head_source *source) {
     normalisation n = find_normalisation(source);
@@ -256,10 +265,9 @@ static preset preset_of_exporter(const tern_head_source *source) {
     if (tern_has_output_named(source, "detection_boxes") && takes_levels) {
         return RTDETR; /* TensorFlow's. */
     }
-    for (int i = 0; i < source->graph->node_count && takes_levels; i++) {
-        if (strstr(source->graph->nodes[i]->name, "/transform/")) {
-            return ULTRALYTICS; /* torchvision's, which keeps a picture's proportions. */
-        }
+    if (takes_levels && has_node_named(source, "/transform/")) {
+        /* torchvision's SSDs stretch a picture, and its other detectors keep the proportions. */
+        return has_node_named(source, "/regression_head/module_list") ? RTDETR : ULTRALYTICS;
     }
     return NO_PRESET;
 }

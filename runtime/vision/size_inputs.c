@@ -30,6 +30,21 @@ bool tern_is_size_input(const tern_tensor_info *input) {
     return find_name(input->name) && (shape->rank == 1 || shape->rank == 2) && shape->dims[shape->rank - 1] == 2;
 }
 
+void tern_check_fixed_size(tern_job *job, const tern_tensor_info *input, const tern_array *constant,
+                           const int64_t *size) {
+    bool are_scales = find_name(input->name)->kind == SCALES;
+    TERN_EACH_INDEX (index, &constant->view.shape) {
+        double number = tern_array_real(constant, index.at);
+        bool is_right = are_scales ? number == 1 : number == (double)size[0] || number == (double)size[1];
+        if (!is_right) {
+            tern_stop(job, TERN_INVALID_ARGUMENT,
+                      "input '%s' is fixed to %g, but tern scales the boxes to each picture itself; leave that "
+                      "constant out",
+                      input->name, number);
+        }
+    }
+}
+
 static void set_pair(tern_graph *graph, tern_size_inputs *inputs, int which, double first, double second) {
     inputs->pairs[which].numbers[0] = first;
     inputs->pairs[which].numbers[1] = second;

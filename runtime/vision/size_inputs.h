@@ -17,6 +17,11 @@ typedef struct tern_size_inputs {
 /* Whether it has one of the names that exporters give such inputs, and two numbers for each image. */
 bool tern_is_size_input(const tern_tensor_info *input);
 
+/* Refuses a constant for such an input, unless it is what the engine would give. Any other would scale the boxes twice.
+ */
+void tern_check_fixed_size(tern_job *job, const tern_tensor_info *input, const tern_array *constant,
+                           const int64_t *size);
+
 /* Gives what the model takes. `size` is the width and the height of its picture. */
 tern_value *tern_add_size_input(tern_graph *graph, tern_size_inputs *inputs, const tern_tensor_info *input,
                                 const tern_shape *shape, const int64_t *size);

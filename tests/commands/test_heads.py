@@ -114,7 +114,9 @@ def test_a_size_input_is_fed_in_the_order_that_the_graph_uses(detect, height_fir
     net = Queries()
     net.inputs["orig_target_sizes"] = np.zeros((1, 2), np.int64)
     size = reordered(net, "orig_target_sizes", 1, 0) if height_first else "orig_target_sizes"
-    expect(detect(net.giving(**net.scaled_by(size))), *WITHOUT_NMS)
+    graph = net.giving(**net.scaled_by(size))
+    expect(detect(graph), *WITHOUT_NMS)
+    assert "leave that constant out" in detect(graph, "--constant", "orig_target_sizes=451,300", status=2)
 
 
 def test_paddles_inputs_are_fed_but_its_preparation_is_in_doubt(detect):
@@ -278,3 +280,35 @@ def test_a_preparation_in_doubt_is_refused(detect, tern, net):
     expect(detect(graph, "--prepare", "rtmdet"), *FOUND)
     assert "head      decoded: x1,y1,x2,y2,score,class in pixels, with NMS (from the graph)" in tern.complaints
     assert "bgr, scale 1, mean 103.53,116.28,123.675, std 57.375,57.12,58.395 (as asked)" in tern.complaints
+
+
+def test_a_row_for_every_anchor_gets_nms_though_the_head_is_named_decoded(detect):
+    net = Distances()
+    score, kind = net.best()
+    graph = net.giving(y=net.join(net.corners(), net.op("Mul", score, floats(0.999)), kind))
+    assert "'decoded' would fit" in detect(graph, status=3)
+    assert len(detect(graph, "--head", "decoded")) == len(FOUND)
+    percent = net.giving(y=net.join(net.corners(), net.op("Mul", score, floats(100)), kind))
+    assert "would fit" not in detect(percent, status=3)
+
+
+def test_an_objectness_after_the_classes_is_no_class(detect):
+    net = Distances()
+    objectness = net.op("Sigmoid", net.layer(1, lambda *_: 9, -9))
+    graph = net.giving(y=net.join(net.centres, net.sizes, net.scores, objectness))
+    assert "--fields" in detect(graph, status=3)
+    assert len(detect(graph, "--fields", f"cx,cy,w,h,classes:{CLASSES},score")) == len(FOUND)
+
+
+def test_the_best_logit_beside_its_class(detect):
+    net = Distances()
+    best = net.op("ReduceMax", net.class_logits(), axes=[2])
+    graph = net.giving(y=net.join(net.corners(), best, net.best()[1]))
+    expect(detect(graph, "--fields", "x1,y1,x2,y2,logits:1,class"), *FOUND)
+
+
+def test_labels_are_counted_against_a_column_of_classes(tern, detect):
+    net = Distances()
+    graph = net.giving(**ENDINGS["deepstream"](net))
+    (tern.folder / "names").write_text("background\n" + "name\n" * CLASSES)
+    assert f"has {CLASSES} classes" in detect(graph, "--labels", tern.folder / "names", status=1)
