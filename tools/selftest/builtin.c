@@ -31,7 +31,8 @@ void check_cases(results *r, const tern_engine_options *given, bool has_fp16, bo
         options.precision = half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32;
         for (const struct row *row = rows; row < rows + TERN_COUNT(rows); row++) {
             int64_t wanted = thorough ? tern_min(row->seeds, half ? 8 : 48) : tern_min(row->quick_seeds, half ? 1 : 2);
-            if (!wanted || (half && !tern_op_is_dense(row->what.primitive))) continue;
+            bool has_half_kernels = tern_op_is_dense(row->what.primitive) || row->what.primitive == TERN_OP_ATTENTION;
+            if (!wanted || (half && !has_half_kernels)) continue;
             tern_error error;
             char name[64] = "";
             tern_append(name, sizeof name, "%s%s", row->what.name, half ? ", fp16" : "");
