@@ -6,8 +6,10 @@
 #include "support/vulkan_spy.h"
 #include "vision/frames.h"
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static tern_error error;
@@ -29,16 +31,21 @@ static void use_device(int device) {
     spy = (vulkan_spy){.discrete = device == 3, .incoherent = device == 3};
 }
 
-#define DEVICE_TEST(name)                                \
-    static void name(void);                              \
-    ParameterizedTestParameters(vision, name) {          \
-        static int devices[] = {0, 1, 2, 3};             \
-        return cr_make_param_array(int, devices, 4);     \
-    }                                                    \
-    ParameterizedTest(const int *device, vision, name) { \
-        use_device(*device);                             \
-        name();                                          \
-    }                                                    \
+static size_t device_count(void) {
+    const char *only = getenv("TERN_TEST_BACKEND");
+    return only && strcmp(only, "cpu") == 0 ? 1 : 4;
+}
+
+#define DEVICE_TEST(name)                                         \
+    static void name(void);                                       \
+    ParameterizedTestParameters(vision, name) {                   \
+        static int devices[] = {0, 1, 2, 3};                      \
+        return cr_make_param_array(int, devices, device_count()); \
+    }                                                             \
+    ParameterizedTest(const int *device, vision, name) {          \
+        use_device(*device);                                      \
+        name();                                                   \
+    }                                                             \
     static void name(void)
 
 static tern_status create(const message *graph, tern_engine_options options) {
@@ -161,7 +168,7 @@ DEVICE_TEST(the_callers_own_frames) {
 }
 
 Test(vision, a_frame_behind_a_descriptor) {
-    int buffer, descriptor = memfd_create("frame", 0);
+    int buffer, descriptor = (int)syscall(SYS_memfd_create, "frame", 0);
     cr_assert_eq(write(descriptor, "\0\0\1\2\3\4", 6), 6);
     create_for_frames((tern_frame_input){.layouts = &tiny, .import_count = 1});
     tern_buffer memory = {.kind = TERN_BUFFER_HANDLE, .handle = (uint64_t)descriptor, .offset = 3, .size = 4};

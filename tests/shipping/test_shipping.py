@@ -81,11 +81,23 @@ def test_commands_suit_a_stock_board(name):
     assert "no dynamic section" in run(f"{ARM}readelf", "-d", STATIC / "usr/bin" / name)
 
 
-@pytest.mark.parametrize(("cpu", "options"), [("cortex-a57", ["--thorough"]), ("cortex-a76", [])])
-def test_the_selftest_passes_on_neon(cpu, options):
-    report = qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", *options, cpu=cpu)
+@pytest.mark.parametrize("cpu", ["cortex-a57", "cortex-a76"])
+def test_the_selftest_passes_on_neon(cpu):
+    report = qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", "--thorough", cpu=cpu)
     assert "XNNPACK and NEON" in report
-    assert ("conv, fp16" in report) == (cpu == "cortex-a76")
+    assert ("conv, fp16" in report) == ("attention, fp16" in report) == (cpu == "cortex-a76")
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a57", "cortex-a76"])
+def test_the_unit_tests_pass_on_neon(cpu, monkeypatch):
+    run("cmake", "--build", "build/aarch64", "--target", "tern_emulated_tests")
+    monkeypatch.setenv("TERN_TEST_BACKEND", "cpu")
+    monkeypatch.setenv("TERN_TEST_SHARE", "8")
+    report = qemu("build/aarch64/tests/emulated/tern_emulated_tests", cpu=cpu)
+    assert set(re.findall("# SKIP (.*)", report)) <= {
+        "the simulator is not cross-built",
+        "this needs a PC with a core 1",
+    }
 
 
 def layers_model(path, quantized):
@@ -258,13 +270,23 @@ def test_firmware_from_the_installed_package(tmp_path, installed, models):
     assert "500 control steps" in run(build_firmware(tmp_path, f"-DCMAKE_PREFIX_PATH={installed}", *models))
 
 
-def test_gcc_accepts_the_neon_kernels():
-    """It is stricter than clang about vector types, and is what a Yocto SDK and a board's own builds use."""
+def test_gccs_neon_kernels_pass_the_selftest(tmp_path):
+    """gcc is what a Yocto SDK and a board's own builds use. Its objects are linked ahead of clang's library."""
     gcc = ROOT / ".deps/conda/aarch64/bin/aarch64-conda-linux-gnu-gcc"
-    sources = [*ROOT.glob("runtime/arch/*.c"), *ROOT.glob("runtime/arch/aarch64/*.c")]
-    options = ["-fsyntax-only", "-O2", "-Wall", "-Werror", "-march=armv8.2-a+dotprod+fp16"]
-    preprocessor = ["-D_GNU_SOURCE", "-DTERN_ISA=baseline", "-Iruntime", "-Iruntime/include", "-Ishaders"]
-    run(gcc, *options, *preprocessor, *sources)
+    options = ["-c", "-O2", "-Wall", "-Werror", "-ffp-contract=off", "-fno-strict-aliasing", "-mno-outline-atomics"]
+    options += ["-D_GNU_SOURCE", "-Iruntime", "-Iruntime/include", "-Ishaders"]
+    objects = []
+    for source in ROOT.glob("runtime/arch/*.c"):
+        objects.append(tmp_path / f"{source.stem}.o")
+        run(gcc, *options, "-DTERN_ISA=baseline", source, "-o", objects[-1])
+    for source in set(ROOT.glob("runtime/arch/aarch64/*.c")) - {ROOT / "runtime/arch/aarch64/select.c"}:
+        objects.append(tmp_path / f"narrow_{source.stem}.o")
+        run(gcc, *options, "-DTERN_ISA=narrow", "-march=armv8.2-a+dotprod+fp16", source, "-o", objects[-1])
+
+    link = run("ninja", "-C", "build/aarch64", "-t", "commands", "tern_selftest").splitlines()[-1]
+    ours = f" {' '.join(map(str, objects))} -o {tmp_path}/selftest "
+    run("sh", "-c", link.replace(" -o tern-selftest ", ours), cwd="build/aarch64")
+    assert "conv, fp16" in qemu(tmp_path / "selftest", "--backend", "cpu", cpu="cortex-a76")
 
 
 def test_firmware_from_a_git_url(tmp_path, models):

@@ -3,7 +3,6 @@
 #include "graph/passes/passes.h"
 #include "reference/reference.h"
 #include <math.h>
-#include <sanitizer/lsan_interface.h>
 #include <string.h>
 
 typedef struct attempt {
@@ -22,7 +21,12 @@ tern_status try_graph(void (*body)(tern_graph *g), tern_error *error) {
     return status;
 }
 
+#ifdef TERN_EMULATED
+void expect_no_leaks(void) {} /* Only the native build has a sanitizer to find them. */
+#else
+#include <sanitizer/lsan_interface.h>
 void expect_no_leaks(void) { cr_expect_eq(__lsan_do_recoverable_leak_check(), 0); }
+#endif
 
 void expect_error(tern_status status, const tern_error *error, tern_status expected, const char *text) {
     cr_assert_eq(status, expected, "got '%s': %s", tern_status_name(status), status ? error->message : "");

@@ -23,6 +23,9 @@ void *__wrap_dlopen(const char *name, int flags) {
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 simulator_state *simulate(const char *board, tern_cuda_api *cu) {
+#ifdef TERN_EMULATED
+    cr_skip_test("the simulator is not cross-built");
+#endif
     simulated_board = board;
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     cr_assert(driver, "%s", dlerror());
