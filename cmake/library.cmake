@@ -29,7 +29,7 @@ endif()
 list(APPEND TERN_SOURCES ${runtime}/arch/${TERN_ARCH}/select.c ${PROJECT_BINARY_DIR}/board_files.c)
 # These do little but decide things at load, so their size matters more than their speed.
 set(deciding_sources ${TERN_SOURCES})
-list(FILTER deciding_sources INCLUDE REGEX "/runtime/(onnx|graph|vision|plan|gpu)/")
+list(FILTER deciding_sources INCLUDE REGEX "/runtime/(onnx|graph|vision|board|plan|gpu)/")
 set(is_shipped $<AND:$<STREQUAL:$<TARGET_PROPERTY:NAME>,tern_internal_core>,$<NOT:$<CONFIG:Debug>>>)
 set_source_files_properties(${deciding_sources} PROPERTIES COMPILE_OPTIONS $<${is_shipped}:-Os>)
 file(GLOB TERN_KERNEL_SOURCES CONFIGURE_DEPENDS ${runtime}/arch/*.c)
@@ -60,7 +60,7 @@ foreach(profile ${profiles})
   string(APPEND rows "{\"${name}\", \"${text}\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/board_files.c @ONLY
-  CONTENT "#include \"plan/board.h\"\nconst tern_board_file tern_board_files[] = {\n@rows@{0}};\n")
+  CONTENT "#include \"board/profile.h\"\nconst tern_board_file tern_board_files[] = {\n@rows@{0}};\n")
 
 # tern_add_embedding(NAME SOURCE FILE...) adds a source that embeds the files to every later library.
 macro(tern_add_embedding name source)

@@ -32,7 +32,7 @@ foreach(option BUILD_TESTS BUILD_BENCHMARKS BUILD_ALL_MICROKERNELS ENABLE_KLEIDI
   set(XNNPACK_${option} OFF CACHE BOOL "")
 endforeach()
 set(CMAKE_POLICY_VERSION_MINIMUM 3.5) # CMake 4 refuses FXdiv's older minimum.
-# tern implements pthreadpool's header itself, in runtime/cpu/xnnpack_threads.c, with one kernel for every kind of core.
+# tern implements pthreadpool's header itself, in runtime/cpu/threads/xnnpack_threads.c, with one kernel for every kind of core.
 add_library(pthreadpool INTERFACE IMPORTED)
 target_include_directories(pthreadpool INTERFACE ${PTHREADPOOL_SOURCE_DIR}/include)
 target_compile_definitions(pthreadpool INTERFACE XNN_MAX_UARCH_TYPES=1 PTHREADPOOL_NO_DEPRECATED_API)

@@ -9,7 +9,7 @@ endif()
 add_subdirectory(simulator)
 
 find_library(CRITERION criterion REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.c support/*.c ../tools/selftest/cases_*.c ../tools/selftest/trial.c)
+file(GLOB sources CONFIGURE_DEPENDS unit/*.c support/*.c ../tools/selftest/cases_*.c ../tools/selftest/trial.c)
 add_executable(tern_tests ${sources})
 target_include_directories(tern_tests PRIVATE . ../runtime ../tools)
 target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})

@@ -2,9 +2,9 @@
 #include "cpu/backend.h"
 
 #include "base/clock.h"
-#include "cpu/panels.h"
+#include "cpu/dense/panels.h"
 #include "cpu/processor.h"
-#include "cpu/worker.h"
+#include "cpu/threads/worker.h"
 #include "graph/passes/passes.h"
 #include <errno.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #define TERN_CPU_TASK_H
 
 #include "arch/kernels.h"
-#include "cpu/pool.h"
+#include "cpu/threads/thread_pool.h"
 #include "plan/plan.h"
 
 /* The kernels that this processor runs, and whether the profile turns tern's own convolutions off. */

@@ -1,8 +1,8 @@
 #include "engine/assemble.h"
 
 #include "engine/described.h"
-#include "onnx/import.h"
-#include "onnx/model.h"
+#include "onnx/file/model.h"
+#include "onnx/import/import.h"
 #include "vision/frames.h"
 #include "vision/preparation.h"
 #include <string.h>

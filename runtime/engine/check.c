@@ -1,6 +1,6 @@
 /* Running an engine on stored inputs, and comparing with stored outputs. */
 #include "engine/engine.h"
-#include "onnx/data_set.h"
+#include "onnx/file/data_set.h"
 #include <math.h>
 
 typedef struct checking {

@@ -2,8 +2,8 @@
 #ifndef TERN_ENGINE_CHOICE_H
 #define TERN_ENGINE_CHOICE_H
 
+#include "board/profile.h"
 #include "plan/backend.h"
-#include "plan/board.h"
 
 typedef struct tern_choice {
     tern_board board;      /* Its back ends and memory budget are replaced by the caller's, if given. */

@@ -4,7 +4,7 @@
 #include "engine/engine.h"
 #include "engine/warnings.h"
 #include "graph/passes/passes.h"
-#include "onnx/import.h"
+#include "onnx/import/import.h"
 #include "plan/describe.h"
 #include "reference/reference.h"
 #include <stdlib.h>

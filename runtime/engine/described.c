@@ -1,7 +1,7 @@
 #include "engine/described.h"
 
-#include "onnx/import.h"
-#include "onnx/model.h"
+#include "onnx/file/model.h"
+#include "onnx/import/import.h"
 #include "vision/size_inputs.h"
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "engine/machine.h"
 
+#include "board/recognise.h"
 #include "gpu/cuda/backend.h"
-#include "plan/recognise.h"
 
 /* The GPU of an unknown ARM board is more likely to be slower than its CPU. */
 #ifdef __aarch64__

@@ -2,7 +2,7 @@
 #ifndef TERN_ENGINE_MACHINE_H
 #define TERN_ENGINE_MACHINE_H
 
-#include "plan/board.h"
+#include "board/profile.h"
 
 /* Gives the built-in profile that suits it, and in static storage, how that was known. Asking the GPU starts CUDA, so
  * on a PC that is done only if `may_use_cuda`. */

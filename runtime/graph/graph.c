@@ -1,7 +1,7 @@
 #include "graph/graph.h"
 
 #include "base/model_limits.h"
-#include "graph/levels.h"
+#include "graph/quantization.h"
 #include "graph/rules.h"
 #include <string.h>
 

@@ -14,7 +14,7 @@ typedef struct tern_encoding {
     float scale, zero;
 } tern_encoding;
 
-/* What a run must check of an integer, lest it be wrong unnoticed. See passes/guards.c. */
+/* What a run must check of an integer, lest it be wrong unnoticed. See passes/check/overflow_guards.c. */
 typedef enum tern_guard {
     TERN_GUARD_NONE,
     TERN_GUARD_WIDTH,    /* It has 64 bits in the model, and must fit a device's 32. */
@@ -34,7 +34,7 @@ typedef struct tern_value {
     int count_axis;
     int64_t capacity; /* If this value is the `count` of others, the most that it can be; otherwise 0. */
     tern_guard guard;
-    tern_encoding encoding; /* Of reals that have been quantised; see graph/levels.h. */
+    tern_encoding encoding; /* Of reals that have been quantised; see graph/quantization.h. */
     /* While importing: if these integers are the levels of quantised reals, those reals. */
     struct tern_value *dequantised;
     const char *name; /* Of the model's tensor that this is, or NULL. */

@@ -1,6 +1,6 @@
 /* Which tensors are stored in less than FP32. 8-bit levels are for the quantised tensors that convolutions and matrix
  * products read, and halves.c says where FP16 is. */
-#include "graph/levels.h"
+#include "graph/quantization.h"
 #include "plan/halves.h"
 #include "plan/layout.h"
 

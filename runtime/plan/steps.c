@@ -1,5 +1,5 @@
 /* The forward sweep, which turns nodes into steps whose operands have the layouts that the back end needs. */
-#include "graph/levels.h"
+#include "graph/quantization.h"
 #include "plan/layout.h"
 
 #include <string.h>

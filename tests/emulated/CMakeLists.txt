@@ -3,7 +3,7 @@
 set(tests ${PROJECT_SOURCE_DIR}/tests)
 set(sources runner.c ${PROJECT_SOURCE_DIR}/tools/selftest/trial.c)
 foreach(name api backends base boards fusions gpu passes plan reference threads vision)
-  list(APPEND sources ${tests}/${name}.c)
+  list(APPEND sources ${tests}/unit/${name}.c)
 endforeach()
 foreach(name configurations graphs libraries models onnx_writer vulkan_faults vulkan_spy faults)
   list(APPEND sources ${tests}/support/${name}.c)

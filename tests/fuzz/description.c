@@ -1,7 +1,7 @@
 /* Reads text as a model's description, and as its class names, and plans a detector that has it for both. */
 #include "vision/description.h"
 #include "fuzz.h"
-#include "onnx/model.h"
+#include "onnx/file/model.h"
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Reads a .npy file and every element of it, and plans for an input of its type and shape. */
-#include "cli/npy.h"
+#include "common/npy.h"
 #include "fuzz.h"
 #include <stdlib.h>
 

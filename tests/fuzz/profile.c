@@ -1,6 +1,6 @@
 /* Reads a board profile, and plans for that board. */
+#include "board/profile.h"
 #include "fuzz.h"
-#include "plan/board.h"
 #include <stdlib.h>
 #include <string.h>
 

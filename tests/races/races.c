@@ -1,6 +1,6 @@
 /* Engines side by side, under ThreadSanitizer. XNNPACK and the simulator are not instrumented.
  * Criterion's runner cannot start under this sanitizer, so this is a program of its own. */
-#include "cpu/pool.h"
+#include "cpu/threads/thread_pool.h"
 #include "support/libraries.h"
 #include "support/models.h"
 #include <pthread.h>

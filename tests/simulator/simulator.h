@@ -4,7 +4,7 @@
 #ifndef TERN_TESTS_SIMULATOR_H
 #define TERN_TESTS_SIMULATOR_H
 
-#include "gpu/cuda/types.h"
+#include "gpu/cuda/driver/types.h"
 
 /* X(name): each is 0 by default. Set them in TERN_SIMULATOR, as in "no_compiler=1,memory_mib=16". */
 #define SIMULATOR_SETTINGS(X)                                                                           \

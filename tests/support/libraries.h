@@ -2,7 +2,7 @@
 #ifndef TERN_TESTS_LIBRARIES_H
 #define TERN_TESTS_LIBRARIES_H
 
-#include "gpu/cuda/api.h"
+#include "gpu/cuda/driver/api.h"
 #include "simulator/simulator.h"
 
 /* Libraries whose names hold this are missing. May be NULL. */

@@ -42,11 +42,11 @@ def expanded(text, header):
 
 
 def listed(lists):
-    return expanded(" ".join(f"{each}(NAME)" for each in lists), "gpu/cuda/symbols.h")
+    return expanded(" ".join(f"{each}(NAME)" for each in lists), "gpu/cuda/driver/symbols.h")
 
 
 PROTOTYPE = """
-#include "gpu/cuda/symbols.h"
+#include "gpu/cuda/driver/symbols.h"
 #define CONSTANT(name, value) _Static_assert(name == (value), #name);
 #define FUNCTION(name, parameters) \\
     _Static_assert(__builtin_types_compatible_p(__typeof__(name), RESULT parameters), #name);

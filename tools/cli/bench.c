@@ -1,6 +1,6 @@
 #include "camera.h"
-#include "output.h"
-#include "process.h"
+#include "common/output.h"
+#include "common/process.h"
 #include "report.h"
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "arguments.h"
-#include "output.h"
-#include "plan/board.h"
+#include "board/profile.h"
+#include "common/arguments.h"
+#include "common/output.h"
 #include "plan/plan.h"
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "camera.h"
 
 #include "base/clock.h"
-#include "output.h"
-#include "process.h"
+#include "common/output.h"
+#include "common/process.h"
 #include "report.h"
 #include <poll.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "camera.h"
+#include "common/output.h"
 #include "labels.h"
-#include "output.h"
 #include <math.h>
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
-#include "loaded.h"
-#include "output.h"
+#include "common/loaded.h"
+#include "common/output.h"
 #include "report.h"
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "decoders.h"
 
-#include "output.h"
+#include "common/output.h"
 #include <png.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* `tern describe`: what tern takes a model to be, printed or written into a copy of it. */
+#include "common/output.h"
 #include "framing.h"
 #include "metadata.h"
-#include "onnx/model.h"
-#include "output.h"
+#include "onnx/file/model.h"
 #include "report.h"
 #include "vision/description.h"
 #include "vision/frames.h"

@@ -1,7 +1,7 @@
 #include "camera.h"
+#include "common/output.h"
 #include "drawing.h"
 #include "labels.h"
-#include "output.h"
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

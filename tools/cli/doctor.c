@@ -1,8 +1,8 @@
-#include "arguments.h"
+#include "common/arguments.h"
+#include "common/output.h"
 #include "engine/choice.h"
 #include "engine/engine.h"
 #include "graph/build.h"
-#include "output.h"
 #include "report.h"
 #include <string.h>
 #include <sys/utsname.h>

@@ -1,6 +1,6 @@
 #include "drawing.h"
 
-#include "output.h"
+#include "common/output.h"
 #include "vision/frames.h"
 #include <math.h>
 #include <stb_easy_font.h>

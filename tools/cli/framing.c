@@ -1,6 +1,6 @@
 #include "framing.h"
 
-#include "output.h"
+#include "common/output.h"
 #include "picture.h"
 #include "vision/preparation.h"
 #include <math.h>

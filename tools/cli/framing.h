@@ -2,7 +2,7 @@
 #ifndef TERN_CLI_FRAMING_H
 #define TERN_CLI_FRAMING_H
 
-#include "loaded.h"
+#include "common/loaded.h"
 
 /* As --frame and its companions describe it. */
 tern_frame_layout stream_layout(const arguments *args);

@@ -1,6 +1,6 @@
 #include "labels.h"
 
-#include "output.h"
+#include "common/output.h"
 
 const tern_labels *choose_labels(const arguments *args, const loaded *l, int class_count) {
     tern_labels *labels = l->labels;

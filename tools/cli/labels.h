@@ -2,7 +2,7 @@
 #ifndef TERN_CLI_LABELS_H
 #define TERN_CLI_LABELS_H
 
-#include "loaded.h"
+#include "common/loaded.h"
 
 /* From --labels, which must have `class_count` names unless that is 0; or else the model's own. */
 const tern_labels *choose_labels(const arguments *args, const loaded *l, int class_count);

@@ -1,6 +1,6 @@
-#include "arguments.h"
-#include "output.h"
-#include "process.h"
+#include "common/arguments.h"
+#include "common/output.h"
+#include "common/process.h"
 #include <string.h>
 
 static const command *const commands[] = {&run_command,    &detect_command,   &classify_command, &bench_command,

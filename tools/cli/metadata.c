@@ -2,9 +2,9 @@
  * adding new ones at the end of the file. */
 #include "metadata.h"
 
-#include "onnx/model.h"
-#include "onnx/wire.h"
-#include "output.h"
+#include "common/output.h"
+#include "onnx/file/model.h"
+#include "onnx/file/wire.h"
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>

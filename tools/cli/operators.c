@@ -1,6 +1,6 @@
-#include "arguments.h"
-#include "onnx/operator.h"
-#include "output.h"
+#include "common/arguments.h"
+#include "common/output.h"
+#include "onnx/import/operator.h"
 
 static void print_family(const onnx_family *family, bool as_json) {
     for (const onnx_operator *op = family->operators; op->name; op++) {

@@ -1,7 +1,7 @@
 #include "picture.h"
 
+#include "common/output.h"
 #include "decoders.h"
-#include "output.h"
 #include <stb_image_write.h>
 #include <stdlib.h>
 #include <string.h>

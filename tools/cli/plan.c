@@ -1,5 +1,5 @@
 #include "camera.h"
-#include "output.h"
+#include "common/output.h"
 #include "report.h"
 
 typedef const tern_tensor_info *tensor_getter(const tern_engine *engine, int index);

@@ -1,7 +1,7 @@
 #include "report.h"
 
 #include "base/shape.h"
-#include "output.h"
+#include "common/output.h"
 #include "vision/description.h"
 
 const char *precision_name(const tern_engine_info *info) {

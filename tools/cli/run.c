@@ -1,6 +1,6 @@
 #include "camera.h"
-#include "npy.h"
-#include "output.h"
+#include "common/npy.h"
+#include "common/output.h"
 #include "report.h"
 
 static void write_report(const char *path, const loaded *l, double run_ms) {

@@ -1,7 +1,7 @@
 /* The checks that need no files. */
 #include "cases.h"
 #include "checks.h"
-#include "cli/output.h"
+#include "common/output.h"
 #include "plan/plan.h"
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef TERN_SELFTEST_CHECKS_H
 #define TERN_SELFTEST_CHECKS_H
 
-#include "cli/arguments.h"
+#include "common/arguments.h"
 #include "results.h"
 
 /* Every case against the reference; where the back end has FP16, the dense ones in that too. */

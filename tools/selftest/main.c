@@ -1,7 +1,7 @@
 #include "cases.h"
 #include "checks.h"
-#include "cli/output.h"
-#include "cli/process.h"
+#include "common/output.h"
+#include "common/process.h"
 #include "engine/choice.h"
 
 /* Runs the built-in classifier. Its engine stays, so that a GPU's context and compiled kernels serve the later checks.

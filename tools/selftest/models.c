@@ -1,8 +1,8 @@
 /* The user's own model, and its data sets. */
 #include "checks.h"
-#include "cli/loaded.h"
-#include "cli/output.h"
-#include "onnx/data_set.h"
+#include "common/loaded.h"
+#include "common/output.h"
+#include "onnx/file/data_set.h"
 #include <libgen.h>
 #include <string.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "results.h"
 
 #include "base/clock.h"
-#include "cli/output.h"
+#include "common/output.h"
 
 static int total(const results *r) { return r->counts[PASSED] + r->counts[FAILED] + r->counts[SKIPPED]; }
 

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/table.h"
 #include "checks.h"
-#include "cli/output.h"
-#include "cli/process.h"
+#include "common/output.h"
+#include "common/process.h"
 #include "engine/engine.h"
 #include <math.h>
 #include <stdlib.h>

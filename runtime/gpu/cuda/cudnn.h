@@ -2,7 +2,7 @@
 #ifndef TERN_GPU_CUDA_CUDNN_H
 #define TERN_GPU_CUDA_CUDNN_H
 
-#include "gpu/cuda/device.h"
+#include "gpu/cuda/driver/device.h"
 #include "graph/primitive.h"
 
 typedef struct tern_cudnn {

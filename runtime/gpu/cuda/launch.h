@@ -2,8 +2,8 @@
 #ifndef TERN_GPU_CUDA_LAUNCH_H
 #define TERN_GPU_CUDA_LAUNCH_H
 
-#include "gpu/cuda/memory.h"
-#include "gpu/cuda/module.h"
+#include "gpu/cuda/driver/memory.h"
+#include "gpu/cuda/driver/module.h"
 
 typedef struct tern_cuda_launch {
     tern_gpu_kernel kernel;

@@ -3,7 +3,7 @@
 #ifndef TERN_GPU_CUDA_TUNING_H
 #define TERN_GPU_CUDA_TUNING_H
 
-#include "gpu/cuda/trial.h"
+#include "gpu/cuda/autotune.h"
 
 typedef struct tern_cuda_choices {
     int *variants;      /* For each step. */

@@ -1,7 +1,7 @@
 /* Handing convolutions over to cuDNN where it wins. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
-#include "gpu/verdicts.h"
+#include "gpu/tuning_results.h"
 
 enum { MOST_WORKSPACE = 32 << 20 };
 

@@ -1,7 +1,7 @@
 /* Choosing among the variants that the lowering offers for a step. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
-#include "gpu/verdicts.h"
+#include "gpu/tuning_results.h"
 
 _Static_assert((int)TERN_MOST_VARIANTS <= (int)TERN_MOST_CANDIDATES, "a trial has room for every variant");
 

@@ -1,6 +1,6 @@
 /* Choosing among the variants that the lowering offers. A pipeline is built for one layer anyway, so whole runs are
  * timed, each with the same variant for every step. The variants give the same bits, from the same packed weights. */
-#include "gpu/verdicts.h"
+#include "gpu/tuning_results.h"
 #include "gpu/vulkan/runner.h"
 
 #include <math.h>

@@ -1,0 +1,184 @@
+#include "board/profile.h"
+
+#include "base/file.h"
+#include "plan/plan.h"
+#include <ini.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { FORMAT = 1, MAX_PROFILE_BYTES = 64 * 1024 };
+
+bool tern_backend_kind(const char *name, size_t length, tern_device_kind *kind) {
+    for (int i = 0; i < TERN_BACKEND_KINDS; i++) {
+        *kind = (tern_device_kind)i;
+        const char *known = tern_device_kind_name(*kind);
+        if (strlen(known) == length && strncasecmp(name, known, length) == 0) return true;
+    }
+    return false;
+}
+
+tern_cudnn_use tern_cudnn_use_named(const char *name) {
+    static const char *const names[] = {
+        [TERN_CUDNN_AUTO] = "auto", [TERN_CUDNN_OFF] = "off", [TERN_CUDNN_FORCE] = "force"};
+    int use = TERN_CUDNN_FORCE;
+    while (use != TERN_CUDNN_DEFAULT && strcasecmp(name, names[use]) != 0) use--;
+    return (tern_cudnn_use)use;
+}
+
+/* -1 unless the text is a whole number from 0 to `most`. */
+static long read_number(const char *text, long most) {
+    char *end;
+    long number = strtol(text, &end, 10);
+    return *text && !*end && number >= 0 && number <= most ? number : -1;
+}
+
+static bool read_format(tern_board *board, const char *value) {
+    (void)board;
+    return read_number(value, FORMAT) == FORMAT;
+}
+
+static bool read_text(char *text, size_t capacity, const char *value) {
+    text[0] = '\0';
+    tern_append(text, capacity, "%s", value);
+    for (char *tab = text; tab < text + strlen(text); tab++)
+        if (value[tab - text] == '\t') *tab = ' ';
+    return *value && strlen(value) < capacity;
+}
+
+static bool read_name(tern_board *board, const char *value) {
+    return read_text(board->name, sizeof board->name, value);
+}
+static bool read_socs(tern_board *board, const char *value) {
+    return read_text(board->socs, sizeof board->socs, value);
+}
+
+static bool read_modules(tern_board *board, const char *value) {
+    return read_text(board->modules, sizeof board->modules, value);
+}
+
+static bool read_backends(tern_board *board, const char *value) {
+    const char *separators = ", \t";
+    unsigned seen = 0;
+    while (*(value += strspn(value, separators))) {
+        size_t length = strcspn(value, separators);
+        tern_device_kind kind;
+        if (!tern_backend_kind(value, length, &kind) || seen >> kind & 1) return false;
+        seen |= 1U << kind;
+        board->backends[board->backend_count++] = kind;
+        value += length;
+    }
+    return seen != 0;
+}
+
+static bool read_memory(tern_board *board, const char *value) {
+    long mebibytes = read_number(value, 1L << 24);
+    board->memory_budget = (size_t)mebibytes << 20;
+    return mebibytes >= 0;
+}
+
+static bool read_threads(tern_board *board, const char *value) {
+    board->threads = (int)read_number(value, TERN_MAX_THREADS);
+    return board->threads >= 0;
+}
+
+static bool read_cores(tern_board *board, const char *value) {
+    return strcasecmp(value, "all") == 0 || tern_cores_parse(value, &board->cores);
+}
+
+static bool read_convolutions(tern_board *board, const char *value) {
+    board->xnnpack_only = strcasecmp(value, "xnnpack") == 0;
+    return board->xnnpack_only || strcasecmp(value, "auto") == 0;
+}
+
+static bool read_sm(tern_board *board, const char *value) {
+    board->sm = (int)read_number(value, 999);
+    return board->sm >= 53;
+}
+
+static bool read_cudnn(tern_board *board, const char *value) {
+    board->cudnn = tern_cudnn_use_named(value);
+    return board->cudnn != TERN_CUDNN_DEFAULT;
+}
+
+static const struct key {
+    const char *section, *name;
+    bool (*read)(tern_board *board, const char *value);
+    const char *expected;
+} keys[] = {
+    {"board", "format", read_format, "1, the only format that this release reads"},
+    {"board", "name", read_name, "a name of 1 to 63 bytes"},
+    {"board", "soc", read_socs, "device-tree entries such as nvidia,tegra234, in 1 to 127 bytes"},
+    {"board", "modules", read_modules, "parts of device-tree entries such as p3767-0000, in 1 to 127 bytes"},
+    {"board", "backends", read_backends, "a list of cuda, vulkan and cpu, each at most once"},
+    {"board", "memory_mib", read_memory, "a whole number of MiB, or 0 for no budget"},
+    {"cpu", "threads", read_threads, "a number up to 256, or 0 for one on each core"},
+    {"cpu", "cores", read_cores, "a list such as 0,3-5, or all"},
+    {"cpu", "convolutions", read_convolutions, "auto or xnnpack"},
+    {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
+    {"cuda", "cudnn", read_cudnn, "auto, off or force"},
+};
+
+typedef struct parser {
+    tern_board *board;
+    unsigned seen;
+    char problem[512];
+} parser;
+
+static int read_entry(void *context, const char *section, const char *name, const char *value) {
+    parser *p = context;
+    for (int i = 0; i < TERN_COUNT(keys); i++) {
+        if (strcasecmp(section, keys[i].section) != 0 || strcasecmp(name, keys[i].name) != 0) continue;
+        if (p->seen >> i & 1)
+            tern_append(p->problem, sizeof p->problem, "%s is given twice", name);
+        else if (!keys[i].read(p->board, value))
+            tern_append(p->problem, sizeof p->problem, "%s is '%.80s', but must be %s", name, value, keys[i].expected);
+        p->seen |= 1U << i;
+        return !*p->problem;
+    }
+    tern_append(p->problem, sizeof p->problem, "there is no key '%.80s' in [%s]; the keys are", name, section);
+    for (int i = 0; i < TERN_COUNT(keys); i++)
+        tern_append(p->problem, sizeof p->problem, "%s [%s] %s", i ? "," : "", keys[i].section, keys[i].name);
+    return false;
+}
+
+tern_status tern_board_parse(const char *text, size_t size, const char *origin, tern_board *board, tern_error *error) {
+    if (size > MAX_PROFILE_BYTES)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "%s is too large for a board profile: the limit is %d bytes",
+                         origin, MAX_PROFILE_BYTES);
+    if (memchr(text, 0, size))
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "%s holds a zero byte, so it is not UTF-8 text; if it is UTF-16, save it again as UTF-8",
+                         origin);
+    char *copy = strndup(text, size);
+    if (!copy) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);
+    for (char *end = copy; (end = strchr(end, '\r'));) *end = end[1] == '\n' ? ' ' : '\n'; /* inih knows only LF. */
+    *board = (tern_board){.name = "custom", .cudnn = TERN_CUDNN_AUTO};
+    parser p = {.board = board};
+    int line = ini_parse_string(copy, read_entry, &p);
+    free(copy);
+    if (line)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "%s, line %d: %s", origin, line,
+                         *p.problem ? p.problem : "expected [section], key = value or a comment");
+    if (!board->backend_count)
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "%s lists no back ends; add 'backends = cpu' under [board], on a line of its own", origin);
+    return TERN_OK;
+}
+
+tern_status tern_board_find(const char *name_or_path, tern_board *board, tern_error *error) {
+    char known[512] = "";
+    for (const tern_board_file *file = tern_board_files; file->name; file++) {
+        if (strcasecmp(file->name, name_or_path) == 0)
+            return tern_board_parse(file->text, strlen(file->text), file->name, board, error);
+        tern_append(known, sizeof known, "%s%s", *known ? ", " : "", file->name);
+    }
+    if (access(name_or_path, F_OK) != 0)
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "board '%s' is neither a file nor a built-in profile (%s)",
+                         name_or_path, known);
+    tern_bytes file;
+    TERN_TRY(tern_file_map(name_or_path, &file, error));
+    tern_status status = tern_board_parse((const char *)file.data, file.size, name_or_path, board, error);
+    tern_file_unmap(file);
+    return status;
+}

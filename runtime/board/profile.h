@@ -1,0 +1,41 @@
+/* Board profiles. docs/boards.md gives the format. */
+#ifndef TERN_BOARD_PROFILE_H
+#define TERN_BOARD_PROFILE_H
+
+#include "base/cores.h"
+#include "base/error.h"
+
+enum { TERN_BACKEND_KINDS = TERN_DEVICE_VULKAN + 1, TERN_MAX_THREADS = 256 };
+
+typedef struct tern_board {
+    char name[64];
+    char socs[128], modules[128];                  /* What the device tree must have one of, with spaces between. */
+    tern_device_kind backends[TERN_BACKEND_KINDS]; /* In order of preference. */
+    int backend_count;
+    size_t memory_budget; /* 0 for none. */
+    int threads;          /* 0 for one on each core. */
+    cpu_set_t cores;      /* Empty for all. */
+    bool xnnpack_only;    /* Whether to leave XNNPACK every convolution that it has a kernel for. */
+    int sm;               /* Of its CUDA GPU, as in 87; or 0. */
+    tern_cudnn_use cudnn;
+} tern_board;
+
+/* `origin` names the text in messages. */
+tern_status tern_board_parse(const char *text, size_t size, const char *origin, tern_board *board, tern_error *error);
+
+/* Takes a built-in profile's name, or else a path. */
+tern_status tern_board_find(const char *name_or_path, tern_board *board, tern_error *error);
+
+/* Reads "cpu", "cuda" or "vulkan", in either case. */
+bool tern_backend_kind(const char *name, size_t length, tern_device_kind *kind);
+
+/* Reads "auto", "off" or "force", in either case. Anything else gives TERN_CUDNN_DEFAULT. */
+tern_cudnn_use tern_cudnn_use_named(const char *name);
+
+/* The files in boards/, embedded by the build. The list ends with an empty row. */
+typedef struct tern_board_file {
+    const char *name, *text;
+} tern_board_file;
+extern const tern_board_file tern_board_files[];
+
+#endif

@@ -1,0 +1,30 @@
+/* Which method computes a convolution. XNNPACK keeps the layers on which none of tern's own is faster. */
+#include "cpu/dense/dense.h"
+#include "cpu/dense/gemm.h"
+#include "cpu/dense/im2col.h"
+
+const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging) {
+    if (!task->step.inputs[input].constant) return NULL;
+    tern_array from = tern_array_permute(task->step.inputs[input].constant, order);
+    tern_array to = tern_array_dense(TERN_FLOAT32, *staging, &from.view.shape);
+    tern_array_copy(&to, &from);
+    *staging += tern_shape_elements(&from.view.shape);
+    return to.data;
+}
+
+/* A panel of fewer filters would be mostly padding. */
+static bool suits_panels(const tern_step *step) {
+    enum { LEAST_GROUP_FILTERS = 4 };
+    tern_cpu_layer layer = tern_cpu_layer_of(step);
+    return step->op == TERN_OP_CONV && (layer.groups == 1 || layer.filters >= LEAST_GROUP_FILTERS) &&
+           tern_cpu_suits_patches(step);
+}
+
+static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only) {
+    if (!xnnpack_only && tern_cpu_suits_blocks(step)) return &tern_cpu_blocks;
+    if (tern_cpu_prefers_depthwise(step)) return &tern_cpu_depthwise;
+    if (xnnpack_only || !suits_panels(step)) return &tern_cpu_xnnpack;
+    return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_product;
+}
+
+const tern_cpu_primitive tern_cpu_conv = {.choose = choose}, tern_cpu_conv_transpose = {.choose = choose};

@@ -1,0 +1,69 @@
+/* deform_conv, a band of pixels at a time: sample every tap into scratch memory, then multiply by the panels. */
+#include "cpu/dense/gemm.h"
+#include "cpu/ops/pixels.h"
+
+/* Samples `length` channels that share both their offsets and their filters, at every tap. */
+static void sample_run(const tern_cpu_task *task, const int64_t *pixel, int64_t channel, int64_t length,
+                       int64_t first_tap, float *to) {
+    const tern_window *window = &task->step.params.dense.window;
+    const int64_t *dims = in_dims(task, TERN_IN);
+    const int64_t *strides = in_view(task, TERN_IN)->strides;
+    int64_t n = pixel[0];
+    int64_t y = pixel[1];
+    int64_t x = pixel[2];
+    int64_t offset_step = in_view(task, TERN_OFFSETS)->strides[1];
+    static const float whole = 1;
+    const float *offsets = tern_cpu_at(task, TERN_OFFSETS, n, 2 * first_tap, y, x);
+    const float *mask = task->in[TERN_MASK] ? tern_cpu_at(task, TERN_MASK, n, first_tap, y, x) : &whole;
+    int64_t mask_step = task->in[TERN_MASK] ? in_view(task, TERN_MASK)->strides[1] : 0;
+    tern_samples s; /* Too large to clear for each pixel. */
+    s.image = (tern_block){(float *)tern_cpu_at(task, TERN_IN, n, channel, 0, 0), strides[2], strides[3]};
+    s.size = (tern_extent){dims[2], dims[3]};
+    s.result = to;
+    s.result_stride = in_dims(task, TERN_WEIGHTS)[1];
+    s.length = length;
+    s.count = 0;
+    for (int64_t u = 0; u < window->kernel[0]; u++) {
+        for (int64_t v = 0; v < window->kernel[1]; v++, offsets += 2 * offset_step, mask += mask_step) {
+            if (s.count == TERN_MAX_TAPS) {
+                task->kernels->sample(&s);
+                s.result += s.count * s.result_stride;
+                s.count = 0;
+            }
+            s.rows[s.count] =
+                (float)(y * window->stride[0] - window->pad_begin[0] + u * window->dilation[0]) + offsets[0];
+            s.columns[s.count] =
+                (float)(x * window->stride[1] - window->pad_begin[1] + v * window->dilation[1]) + offsets[offset_step];
+            s.weights[s.count++] = *mask;
+        }
+    }
+    task->kernels->sample(&s);
+}
+
+/* A pixel's samples are laid out as the weights are: group, tap, channel. */
+static void sample_pixels(const tern_cpu_task *task, int64_t first, int64_t count, float *samples) {
+    const int64_t *weights = in_dims(task, TERN_WEIGHTS);
+    const int64_t *dims = out_dims(task);
+    const int64_t channels = in_dims(task, TERN_IN)[1];
+    int64_t taps = weights[2] * weights[3];
+    int64_t per_group = weights[1];
+    int64_t per_offsets = channels / task->step.params.dense.offset_groups;
+    tern_shape pixels = TERN_SHAPE(dims[0], dims[2], dims[3]);
+    for (tern_index pixel = tern_index_at(&pixels, first); count--;
+         samples += channels * taps, tern_index_next(&pixel, &pixels)) {
+        for (int64_t channel = 0, length; channel < channels; channel += length) {
+            int64_t within = channel % per_group;
+            length = tern_min(per_group - within, per_offsets - channel % per_offsets);
+            sample_run(task, pixel.at, channel, length, channel / per_offsets * taps,
+                       samples + (channel - within) * taps + within);
+        }
+    }
+}
+
+static tern_needs needs(const tern_step *step, const tern_target *target) {
+    return tern_cpu_product_needs(step, target, "sampled panels", sample_pixels);
+}
+
+static void run(const tern_cpu_task *task) { tern_cpu_run_product(task, sample_pixels); }
+
+const tern_cpu_primitive tern_cpu_deform_conv = {.needs = needs, .prepare = tern_cpu_prepare_product, .run = run};

@@ -1,0 +1,33 @@
+/* The methods for convolutions and matrix products, and what they share. */
+#ifndef TERN_CPU_DENSE_DENSE_H
+#define TERN_CPU_DENSE_DENSE_H
+
+#include "cpu/task.h"
+
+extern const tern_cpu_primitive tern_cpu_xnnpack;
+
+/* On packed panels: a direct product, and Winograd's method. */
+extern const tern_cpu_primitive tern_cpu_product, tern_cpu_winograd;
+bool tern_cpu_prefers_winograd(const tern_step *step);
+
+/* For the depthwise layers on which XNNPACK would fall back to a GEMM for each channel. */
+extern const tern_cpu_primitive tern_cpu_depthwise;
+bool tern_cpu_prefers_depthwise(const tern_step *step);
+
+/* For the common depthwise layers and max-pools. */
+extern const tern_cpu_primitive tern_cpu_blocks;
+bool tern_cpu_suits_blocks(const tern_step *step);
+
+/* Writes a constant operand, with its axes in `order`, at `*staging`, and moves that past it. NULL if it is absent. */
+const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging);
+
+/* The bounds that XNNPACK should clamp to. They are infinite unless that is the activation. */
+typedef struct tern_cpu_bounds {
+    float low, high;
+} tern_cpu_bounds;
+tern_cpu_bounds tern_cpu_fused_clamp(const tern_step *step);
+
+/* Applies what is left of the epilogue to the output: all of it, or with `clamped`, all but the fused clamp. */
+void tern_cpu_finish(const tern_cpu_task *task, bool clamped);
+
+#endif

@@ -1,0 +1,19 @@
+/* A dense layer as one matrix product, with a row for each pixel of the output. */
+#ifndef TERN_CPU_DENSE_GEMM_H
+#define TERN_CPU_DENSE_GEMM_H
+
+#include "cpu/dense/panels.h"
+
+/* Writes `count` rows of floats from `first` on, each as [group][tap][channel]. */
+typedef void tern_row_source(const tern_cpu_task *task, int64_t first, int64_t count, float *to);
+
+/* Without a source, the rows are the input's own, or its windows. */
+tern_needs tern_cpu_product_needs(const tern_step *step, const tern_target *target, const char *kernel,
+                                  tern_row_source *source);
+tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_error *error);
+void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source);
+
+/* What the product multiplies: FP32, FP16 or levels. */
+tern_type tern_cpu_factor_type(const tern_step *step);
+
+#endif

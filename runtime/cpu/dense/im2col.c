@@ -1,0 +1,180 @@
+#include "cpu/dense/im2col.h"
+
+#include <string.h>
+
+/* The start of a thread's scratch memory. The patch follows. */
+typedef struct header {
+    _Alignas(64) const char *left;
+    int32_t offsets[TERN_CPU_MOST_BAND_ROWS];
+} header;
+
+enum { STEP_BYTES = 4, FEW_CHANNELS = 4, COLOURS = 3 };
+
+/* Whether each row of a window is one run of memory. */
+static bool has_whole_rows(const tern_step *step) {
+    return step->params.dense.groups == 1 && step->params.dense.window.dilation[1] == 1;
+}
+
+bool tern_cpu_has_runs_of_levels(const tern_step *step) {
+    int64_t channels = tern_cpu_layer_of(step).channels;
+    bool is_windowed = step->op == TERN_OP_CONV && step->params.dense.window.kernel[1] > 1;
+    return channels % STEP_BYTES == 0 || (is_windowed && has_whole_rows(step));
+}
+
+static int64_t reach(const tern_window *w, int axis, int64_t outputs) {
+    return (outputs - 1) * w->stride[axis] + tern_window_extent(w, axis);
+}
+
+bool tern_cpu_suits_patches(const tern_step *step) {
+    const double most_bytes = 64 << 20;
+    const tern_window *w = &step->params.dense.window;
+    const int64_t *dims = step->outputs->view.shape.dims;
+    double pixels = (double)reach(w, 0, tern_min(dims[2], tern_max(TERN_CPU_MOST_BAND_ROWS / dims[3], 1))) *
+                    (double)reach(w, 1, tern_min(dims[3], TERN_CPU_MOST_BAND_ROWS));
+    return pixels * (double)step->inputs[TERN_IN].view.shape.dims[1] * sizeof(float) <= most_bytes;
+}
+
+static tern_runs runs_of(const tern_step *step, const tern_cpu_patches *p, int64_t *elements) {
+    const tern_window *w = &step->params.dense.window;
+    int64_t channels = step->inputs[TERN_IN].view.shape.dims[1];
+    int64_t pixel = p->is_planar ? p->size : channels * p->size;
+    int64_t down = w->dilation[0] * p->width * pixel;
+    tern_runs runs = {
+        {w->kernel[0], w->kernel[1]}, {down, w->dilation[1] * pixel}, channels / step->params.dense.groups};
+    if (p->is_planar)
+        runs = (tern_runs){{channels, w->kernel[0]}, {p->height * p->width * pixel, down}, w->kernel[1]};
+    else if (has_whole_rows(step))
+        runs = (tern_runs){{w->kernel[0], 1}, {down, 0}, w->kernel[1] * channels};
+    *elements = runs.length;
+    if (p->size == 1) runs.length = tern_divide_up(runs.length, STEP_BYTES);
+    return runs;
+}
+
+static int64_t evenly(int64_t total, int64_t most) { return tern_divide_up(total, tern_divide_up(total, most)); }
+
+tern_cpu_patches tern_cpu_cut_patches(const tern_step *step, tern_type type, int64_t most_rows) {
+    const tern_window *w = &step->params.dense.window;
+    const tern_view *input = &step->inputs[TERN_IN].view;
+    const int64_t *dims = step->outputs->view.shape.dims;
+    tern_cpu_patches p = {.size = (int64_t)tern_type_size(type)};
+    p.columns = dims[3] <= TERN_CPU_MOST_BAND_ROWS ? dims[3] : evenly(dims[3], TERN_CPU_MOST_BAND_ROWS);
+    int64_t most_lines = tern_min(tern_divide_up(most_rows, dims[3]), tern_max(TERN_CPU_MOST_BAND_ROWS / dims[3], 1));
+    p.lines = evenly(dims[2], most_lines);
+    p.down = tern_divide_up(dims[2], p.lines);
+    p.across = tern_divide_up(dims[3], p.columns);
+    p.height = reach(w, 0, p.lines);
+    p.width = reach(w, 1, p.columns);
+    p.is_planar =
+        type == TERN_FLOAT32 && input->shape.dims[1] <= FEW_CHANNELS && input->strides[3] == 1 && has_whole_rows(step);
+    p.is_in_place = input->shape.dims[1] > FEW_CHANNELS && p.height * input->strides[2] * p.size < INT32_MAX;
+    for (int axis = 0; axis < 2; axis++)
+        p.is_in_place = p.is_in_place && w->kernel[axis] == 1 && !w->pad_begin[axis] && !w->pad_end[axis];
+    p.runs = runs_of(step, &p, &p.run_elements);
+    int64_t bytes = p.is_in_place ? 0 : p.height * p.width * input->shape.dims[1] * p.size + STEP_BYTES;
+    p.scratch_floats = tern_divide_up((int64_t)sizeof(header) + bytes, sizeof(float));
+    return p;
+}
+
+typedef struct area {
+    int64_t image, top, left, lines, columns;
+} area;
+
+static area area_of(const tern_cpu_task *task, const tern_cpu_patches *p, int64_t band) {
+    area a = {.image = band / p->across / p->down,
+              .top = band / p->across % p->down * p->lines,
+              .left = band % p->across * p->columns};
+    a.lines = tern_min(p->lines, out_dims(task)[2] - a.top);
+    a.columns = tern_min(p->columns, out_dims(task)[3] - a.left);
+    return a;
+}
+
+void tern_cpu_patch_rows(const tern_cpu_task *task, const tern_cpu_patches *p, int64_t band, int64_t *first,
+                         int64_t *count) {
+    area a = area_of(task, p, band);
+    *first = (a.image * out_dims(task)[2] + a.top) * out_dims(task)[3] + a.left;
+    *count = a.lines * a.columns;
+}
+
+/* With the count of channels fixed, the compiler vectorises this. */
+static void interleave_colours(char *restrict to, const char *from, int64_t between, int64_t count) {
+    for (int64_t x = 0; x < count; x++)
+        for (int64_t c = 0; c < COLOURS; c++) to[x * COLOURS + c] = from[x + c * between];
+}
+
+/* Copies pixels from any strides, which are in elements, into a row of a channels-last patch. */
+static void copy_pixels(const tern_cpu_task *task, int64_t size, char *to, const char *from, int64_t count) {
+    const int64_t *strides = in_view(task, TERN_IN)->strides;
+    const int64_t channels = in_dims(task, TERN_IN)[1];
+    const int64_t across = strides[3] * size, between = strides[1] * size;
+    if ((strides[1] == 1 || channels == 1) && strides[3] == channels) {
+        memcpy(to, from, (size_t)(count * channels * size));
+    } else if (strides[1] == 1) {
+        for (int64_t x = 0; x < count; x++)
+            memcpy(to + x * channels * size, from + x * across, (size_t)(channels * size));
+    } else if (size == 1 && channels == COLOURS && across == 1) {
+        interleave_colours(to, from, between, count);
+    } else if (size == 1) {
+        for (int64_t c = 0; c < channels; c++)
+            for (int64_t x = 0; x < count; x++) to[x * channels + c] = from[x * across + c * between];
+    } else {
+        for (int64_t c = 0; c < channels; c++)
+            for (int64_t x = 0; x < count; x++)
+                memcpy(to + (x * channels + c) * size, from + x * across + c * between, (size_t)size);
+    }
+}
+
+/* One plane, or all channels if the patch is not planar. */
+static void copy_plane(const tern_cpu_task *task, const tern_cpu_patches *p, const area *a, int64_t plane, char *to) {
+    const tern_window *w = &task->step.params.dense.window;
+    const tern_operand *input = &task->step.inputs[TERN_IN];
+    const int64_t *dims = input->view.shape.dims;
+    const int64_t pixel = p->is_planar ? p->size : dims[1] * p->size;
+    const int padding = p->size == 1 ? (int)tern_stored_zero(input) : 0;
+    int64_t left = a->left * w->stride[1] - w->pad_begin[1];
+    int64_t begin = tern_clamp(-left, 0, p->width);
+    int64_t end = tern_clamp(dims[3] - left, begin, p->width);
+    for (int64_t row = 0; row < reach(w, 0, a->lines); row++, to += p->width * pixel) {
+        int64_t y = a->top * w->stride[0] - w->pad_begin[0] + row;
+        if (a->lines == 1 && row % w->dilation[0]) continue; /* No tap reads it. */
+        if (y < 0 || y >= dims[2] || begin == end) {
+            memset(to, padding, (size_t)(p->width * pixel));
+            continue;
+        }
+        int64_t at = tern_view_offset(&input->view, (int64_t[]){a->image, plane, y, left + begin});
+        const char *from = (const char *)task->in[TERN_IN] + at * p->size;
+        if (begin > 0) memset(to, padding, (size_t)(begin * pixel));
+        if (end < p->width) memset(to + end * pixel, padding, (size_t)((p->width - end) * pixel));
+        if (p->is_planar)
+            memcpy(to + begin * pixel, from, (size_t)((end - begin) * pixel));
+        else
+            copy_pixels(task, p->size, to + begin * pixel, from, end - begin);
+    }
+}
+
+void tern_cpu_gather_patch(const tern_cpu_task *task, const tern_cpu_patches *p, int64_t band, float *scratch) {
+    const tern_window *w = &task->step.params.dense.window;
+    const tern_view *input = in_view(task, TERN_IN);
+    header *h = (header *)scratch;
+    char *patch = (char *)(h + 1);
+    area a = area_of(task, p, band);
+    int64_t across = p->is_planar ? p->size : input->shape.dims[1] * p->size;
+    int64_t down = p->width * across;
+    h->left = patch;
+    if (p->is_in_place) {
+        int64_t at = tern_view_offset(input, (int64_t[]){a.image, 0, a.top * w->stride[0], a.left * w->stride[1]});
+        h->left = (const char *)task->in[TERN_IN] + at * p->size;
+        down = input->strides[2] * p->size;
+        across = input->strides[3] * p->size;
+    }
+    for (int64_t plane = 0; plane < (p->is_planar ? input->shape.dims[1] : 1) && !p->is_in_place; plane++)
+        copy_plane(task, p, &a, plane, patch + plane * p->height * down);
+    for (int64_t line = 0; line < a.lines; line++)
+        for (int64_t x = 0; x < a.columns; x++)
+            h->offsets[line * a.columns + x] = (int32_t)(line * w->stride[0] * down + x * w->stride[1] * across);
+}
+
+void tern_cpu_use_patch(const float *scratch, tern_panel_product *product) {
+    const header *h = (const header *)scratch;
+    product->left = h->left;
+    product->offsets = h->offsets;
+}

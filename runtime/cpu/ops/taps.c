@@ -1,0 +1,72 @@
+#include "cpu/ops/taps.h"
+
+#include "cpu/dense/dense.h"
+#include "graph/quantization.h"
+
+enum { LEVEL_SIDE = 3, LEVELS_IN_A_WORD = 4 };
+
+tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *options) {
+    const tern_dense_params *params = &step->params.dense;
+    tern_type type = step->inputs[TERN_IN].type;
+    if (step->op != TERN_OP_CONV) return TERN_FLOAT32;
+    if (type == TERN_FLOAT16) return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
+    bool has_kernel = options->narrow_kernels->depthwise_of_levels && params->window.kernel[0] == LEVEL_SIDE;
+    return type == TERN_LEVEL_TYPE && params->on_levels && has_kernel ? TERN_LEVEL_TYPE : TERN_FLOAT32;
+}
+
+/* Floats have a row for each tap and one for the bias. Levels take fewer. */
+static int64_t kernel_rows(const tern_step *step) {
+    return step->op == TERN_OP_POOL ? 0 : tern_shape_product(&step->inputs[TERN_WEIGHTS].view.shape, 2, 4) + 1;
+}
+
+size_t tern_cpu_tap_bytes(const tern_step *step) {
+    return (size_t)((kernel_rows(step) + TERN_CPU_TAP_LISTS) * tern_cpu_tap_pitch(step)) * sizeof(float);
+}
+
+float *tern_cpu_tap_list(const tern_cpu_task *task, int list) {
+    return task->packed + (kernel_rows(&task->step) + list) * tern_cpu_tap_pitch(&task->step);
+}
+
+/* A sum of (level - zero) * weight starts from -zero times the sum of the weights. */
+static void pack_levels(tern_cpu_task *task) {
+    const tern_operand *inputs = task->step.inputs;
+    const int64_t channels = out_dims(task)[1];
+    const tern_array levels = tern_weight_levels(inputs[TERN_WEIGHTS].constant);
+    int8_t(*words)[LEVELS_IN_A_WORD] = (void *)task->packed;
+    int32_t *starts = tern_cpu_integers(task->packed) + channels * TERN_BLOCK_ROWS * LEVEL_SIDE;
+    float *scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES), *bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
+    TERN_EACH_INDEX (tap, &levels.view.shape) {
+        int64_t channel = tap.at[0], row = tap.at[2], column = tap.at[3];
+        int8_t level = (int8_t)tern_array_real(&levels, tap.at);
+        for (int64_t y = 0; y < TERN_BLOCK_ROWS; y++)
+            words[(y * LEVEL_SIDE + column) * channels + channel][y + row] = level;
+        starts[channel] -= (int32_t)tern_stored_zero(&inputs[TERN_IN]) * level;
+    }
+    for (int64_t channel = 0; channel < channels; channel++)
+        scales[channel] = inputs[TERN_IN].encoding.scale * tern_filter_scale(inputs[TERN_WEIGHTS].constant, channel);
+    tern_cpu_stage(task, TERN_BIAS, TERN_ROW_MAJOR, &bias);
+}
+
+/* In FP32, levels are read as integers, so their scale and zero point go into the weights and the bias. */
+static void fold_encoding(tern_cpu_task *task) {
+    const tern_operand *input = &task->step.inputs[TERN_IN];
+    const int64_t channels = out_dims(task)[1];
+    float *bias = task->packed + (kernel_rows(&task->step) - 1) * channels;
+    for (float *weight = task->packed; weight < bias; weight++) {
+        *weight *= input->encoding.scale;
+        bias[(weight - task->packed) % channels] -= *weight * tern_stored_zero(input);
+    }
+}
+
+tern_status tern_cpu_pack_taps(tern_cpu_task *task, float *staging, tern_error *error) {
+    const tern_type type = tern_cpu_tap_type(&task->step, task->options);
+    if (type == TERN_LEVEL_TYPE) pack_levels(task);
+    if (type == TERN_LEVEL_TYPE || task->step.op == TERN_OP_POOL) return TERN_OK;
+    TERN_TRY(tern_cpu_depthwise.prepare(task, staging, error));
+    if (task->step.inputs[TERN_IN].type == TERN_LEVEL_TYPE) fold_encoding(task);
+    if (type == TERN_FLOAT16)
+        task->kernels->narrow(&(tern_rows){(char *)task->packed, 0, {.type = TERN_FLOAT16}},
+                              (tern_block){task->packed, 0, 1},
+                              (tern_extent){1, kernel_rows(&task->step) * out_dims(task)[1]});
+    return TERN_OK;
+}

@@ -1,0 +1,232 @@
+#include "gpu/cuda/autotune.h"
+
+#include "graph/quantization.h"
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void require(const tern_cuda_trials *t, CUresult result) {
+    tern_cuda_require(t->job, &t->schedule->device.cu, result, "tuning the kernels");
+}
+
+static void finish_work(const tern_cuda_trials *t) {
+    require(t, tern_cuda_wait(&t->schedule->device, TERN_WAIT_FOREVER));
+}
+
+/* Returns whether the room is new. */
+static bool grow(const tern_cuda_trials *t, tern_cuda_room *room, int64_t bytes) {
+    if (bytes <= room->bytes) return false;
+    room->bytes = tern_max(bytes, 2 * room->bytes);
+    room->data = tern_allocate(t->job, room->bytes, 1);
+    return true;
+}
+
+/* ---- Noise ---- */
+
+enum { LEVELS_IN_ONE = 127 };
+
+/* At least `count` numbers from -1 to 1, of which the first are always the same. */
+static const char *noise(tern_cuda_trials *t, tern_type type, int64_t count) {
+    int64_t size = (int64_t)tern_type_size(type);
+    tern_cuda_room *room = &t->noise[size / 2];
+    if (!grow(t, room, count * size)) return room->data;
+    unsigned short seed[3] = {1, 2, 3};
+    for (int64_t i = 0; i < room->bytes / size; i++)
+        tern_store_real(type, room->data, i, (2 * erand48(seed) - 1) * (type == TERN_INT8 ? LEVELS_IN_ONE : 1));
+    return room->data;
+}
+
+/* Roundings would turn a last bit into a whole level, so only a result of levels keeps one. Its range holds most sums.
+ */
+static void replace_encodings(tern_step *step) {
+    const float odd_zero = 121, result_range = 4;
+    tern_epilogue *e = &step->params.dense.epilogue;
+    e->first = e->middle = e->last = step->params.dense.inner.last = (tern_rounding){0};
+    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+        step->inputs[i].encoding = (tern_encoding){1.0F / LEVELS_IN_ONE, odd_zero};
+    step->outputs->encoding = (tern_encoding){result_range / LEVELS_IN_ONE, odd_zero};
+    if (step->outputs->type == TERN_INT8) e->last = tern_rounding_to(step->outputs->encoding);
+}
+
+/* The scale keeps the sums about as large as their terms' factors. */
+static void replace_constants(tern_cuda_trials *t) {
+    tern_operand *weights = &t->step.inputs[TERN_WEIGHTS];
+    tern_operand *bias = &t->step.inputs[TERN_BIAS];
+    if (weights->buffer == TERN_NO_BUFFER) {
+        const tern_shape *shape = &weights->view.shape;
+        int64_t count = tern_shape_elements(shape);
+        int64_t filters = shape->dims[t->step.op == TERN_OP_MATMUL];
+        tern_type type = t->step.params.dense.on_levels ? TERN_INT8 : TERN_FLOAT32;
+        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (float)(type == TERN_INT8 ? LEVELS_IN_ONE : 1);
+        t->weights = tern_array_dense(type, noise(t, type, count), shape);
+        t->weights.scales = &t->scale;
+        t->weights.scale_axis = -1;
+        weights->constant = &t->weights;
+    }
+    if (bias->type != TERN_TYPE_UNKNOWN) {
+        const tern_shape *shape = &bias->view.shape;
+        t->bias = tern_array_dense(TERN_FLOAT32, noise(t, TERN_FLOAT32, tern_shape_elements(shape)), shape);
+        bias->constant = &t->bias;
+    }
+}
+
+CUdeviceptr tern_cuda_operand_address(const tern_cuda_trials *t, const tern_operand *operand) {
+    tern_gpu_binding place = tern_gpu_place(t->plan, t->program, operand->buffer);
+    int64_t bytes = operand->view.offset * (int64_t)tern_type_size(operand->type);
+    return tern_cuda_own_address(&t->schedule->memory, t->program, &place) + (CUdeviceptr)bytes;
+}
+
+/* From an operand's lowest element to its highest. */
+typedef struct span {
+    CUdeviceptr address;
+    int64_t count, bytes;
+} span;
+
+static span span_of(const tern_cuda_trials *t, const tern_operand *operand) {
+    int64_t begin, end, size = (int64_t)tern_type_size(operand->type);
+    tern_view_span(&operand->view, &begin, &end);
+    CUdeviceptr address = tern_cuda_operand_address(t, operand) + (CUdeviceptr)((begin - operand->view.offset) * size);
+    return (span){address, end - begin, (end - begin) * size};
+}
+
+/* Each operand starts at its own place in the noise. Constants keep their values. */
+static void fill_with_noise(tern_cuda_trials *t, const tern_operand *operand, int64_t skipped) {
+    if (operand->buffer == TERN_NO_BUFFER || t->plan->buffers[operand->buffer].region == TERN_REGION_CONSTANT) return;
+    span s = span_of(t, operand);
+    const char *from = noise(t, operand->type, skipped + s.count) + skipped * (int64_t)tern_type_size(operand->type);
+    tern_cuda_upload(t->job, &t->schedule->device, s.address, from, s.bytes);
+}
+
+/* The output is filled too, so that a part left unwritten shows, as does a write between its pixels. */
+static void seed_operands(tern_cuda_trials *t) {
+    enum { SPACING = 101 };
+    fill_with_noise(t, t->step.outputs, SPACING);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) fill_with_noise(t, &t->step.inputs[i], (i + 2L) * SPACING);
+}
+
+/* ---- Agreement ---- */
+
+static void download(tern_cuda_trials *t, tern_cuda_room *room) {
+    const tern_cuda_device *d = &t->schedule->device;
+    span s = span_of(t, t->step.outputs);
+    finish_work(t); /* A copy to ordinary memory would wait with no limit. */
+    grow(t, room, s.bytes);
+    require(t, d->cu.cuMemcpyDtoHAsync_v2(room->data, s.address, (size_t)s.bytes, d->stream));
+    finish_work(t);
+}
+
+/* Errors are relative to the largest value, or to 1, which is the size of the sums before an activation shrinks them.
+ * Another order of FP32 sums is off by some 1e-6, TF32 by some 3e-4, and Winograd's method in FP16 by some 2e-3. */
+static bool agrees(const tern_cuda_trials *t) {
+    const double tolerance = t->settings->precision == TERN_PRECISION_FP16 ? 1e-2 : 5e-5;
+    tern_type type = t->step.outputs->type;
+    double largest = 1, worst = 0;
+    for (int64_t i = 0, count = span_of(t, t->step.outputs).count; i < count; i++) {
+        double expected = tern_load_real(type, t->expected.data, i);
+        double actual = tern_load_real(type, t->actual.data, i);
+        if (isfinite(expected) != isfinite(actual)) return false;
+        if (!isfinite(expected)) continue; /* A constant operand may hold anything. */
+        largest = fmax(largest, fabs(expected));
+        worst = fmax(worst, fabs(actual - expected));
+    }
+    return worst <= (type == TERN_INT8 ? 1 : largest * tolerance);
+}
+
+tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *t, int variant, bool has_own_weights) {
+    const tern_cuda_schedule *s = t->schedule;
+    const tern_gpu_program *program = tern_gpu_lower_step(t->job, t->plan, t->program, t->index, &t->step, variant);
+    tern_cuda_candidate c = {program, TERN_NEW(t->job, tern_cuda_task, program->launch_count), program->launch_count};
+    for (int i = 0; i < c.task_count; i++)
+        c.tasks[i].launch = tern_cuda_translate(&s->memory, program, &program->launches[i]);
+    for (int i = 0; i < program->upload_count && has_own_weights; i++) {
+        grow(t, &t->staging, program->uploads[i].size);
+        tern_cuda_upload_constant(t->job, &s->device, &s->memory, &program->uploads[i], t->staging.data);
+    }
+    return c;
+}
+
+void tern_cuda_begin_trial(tern_cuda_trials *t, int index, tern_epilogue epilogue, int judge) {
+    tern_cuda_end_trials(t->schedule);
+    t->candidate_count = 0;
+    t->index = index;
+    t->step = t->plan->steps[index];
+    if (tern_op_is_dense(t->step.op)) {
+        t->step.params.dense.epilogue = epilogue;
+        replace_encodings(&t->step);
+        replace_constants(t);
+    }
+    tern_cuda_candidate c = tern_cuda_candidate_for(t, judge, true);
+    seed_operands(t);
+    require(t, tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count));
+    download(t, &t->expected);
+}
+
+static CUresult start_candidate(const tern_cuda_trials *t, int which) {
+    const tern_cuda_schedule *s = t->schedule;
+    if (s->trial_graphs[which]) return s->device.cu.cuGraphLaunch(s->trial_graphs[which], s->device.stream);
+    return tern_cuda_start_tasks(s, t->candidates[which].tasks, t->candidates[which].task_count);
+}
+
+tern_cuda_outcome tern_cuda_try(tern_cuda_trials *t, tern_cuda_candidate c) {
+    int which = t->candidate_count;
+    t->candidates[which] = c;
+    /* cuDNN loads a kernel when it first runs, which it cannot do while a graph is recorded. */
+    CUresult started =
+        c.tasks->layer.convolution ? tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count) : CUDA_SUCCESS;
+    if (started == CUDA_SUCCESS) {
+        tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->trial_graphs[which]);
+        seed_operands(t);
+        started = start_candidate(t, which);
+    }
+    download(t, &t->actual);
+    if (started != CUDA_SUCCESS) return TERN_DOES_NOT_START;
+    if (!agrees(t)) return TERN_DISAGREES;
+    t->candidate_count++;
+    return TERN_AGREES;
+}
+
+/* ---- Timing ---- */
+
+/* Runs each candidate once, starting with a different one in each round. Returns the time of all. */
+static double run_round(tern_cuda_trials *t, int round, float *best_ms) {
+    const tern_cuda_schedule *s = t->schedule;
+    int count = t->candidate_count;
+    require(t, s->device.cu.cuEventRecord(s->stamps[0], s->device.stream));
+    for (int i = 0; i < count; i++) {
+        require(t, start_candidate(t, (round + i) % count));
+        require(t, s->device.cu.cuEventRecord(s->stamps[i + 1], s->device.stream));
+    }
+    finish_work(t);
+    double total = 0;
+    for (int i = 0; i < count; i++) {
+        float ms, *best = &best_ms[(round + i) % count];
+        require(t, s->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
+        *best = fminf(*best, ms);
+        total += ms;
+    }
+    t->busy_ms += total;
+    return total;
+}
+
+/* Each candidate has run once already, so its code and the data are in the caches. A Jetson's clock takes longer to
+ * rise, so the first layer that is timed goes on until it has, and so does any whose rounds still speed up. A
+ * candidate's time is its least. */
+int tern_cuda_fastest(tern_cuda_trials *t) {
+    enum { WARM_UP_MS = 200, MOST_WARM_UP_ROUNDS = 2000, ENOUGH_MS = 5, LEAST_ROUNDS = 2, MOST_ROUNDS = 12 };
+    if (t->candidate_count == 1) return 0;
+    float best_ms[TERN_MOST_CANDIDATES];
+    for (int i = 0; i < TERN_MOST_CANDIDATES; i++) best_ms[i] = INFINITY;
+    for (int round = 0; round < MOST_WARM_UP_ROUNDS && t->busy_ms < WARM_UP_MS; round++) run_round(t, round, best_ms);
+    t->busy_ms = WARM_UP_MS;
+    double total = 0, previous = 0;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        double ms = run_round(t, round, best_ms);
+        total += ms;
+        if (round + 1 >= LEAST_ROUNDS && total >= ENOUGH_MS && ms > 0.9 * previous) break;
+        previous = ms;
+    }
+    int fastest = 0;
+    for (int i = 1; i < t->candidate_count; i++)
+        if (best_ms[i] < best_ms[fastest]) fastest = i;
+    return fastest;
+}

@@ -1,0 +1,58 @@
+/* Running several ways to do one step on the device, to see which agree and which is fastest.
+ *
+ * The step's operands and weights are seeded noise. So a verdict holds for every layer of the same shape, and no faint
+ * weights or large bias can hide an error. Trials use the engine's own memory, before its weights are uploaded. */
+#ifndef TERN_GPU_CUDA_AUTOTUNE_H
+#define TERN_GPU_CUDA_AUTOTUNE_H
+
+#include "gpu/cuda/schedule.h"
+
+/* One way to do the step. */
+typedef struct tern_cuda_candidate {
+    const tern_gpu_program *program;
+    tern_cuda_task *tasks;
+    int task_count;
+} tern_cuda_candidate;
+
+/* Memory from the job's pool that is used again for each step. */
+typedef struct tern_cuda_room {
+    void *data;
+    int64_t bytes;
+} tern_cuda_room;
+
+/* Set the first five members, and leave the rest as zero. */
+typedef struct tern_cuda_trials {
+    tern_job *job;
+    const tern_plan *plan;
+    const tern_gpu_program *program; /* With each step's first variant. */
+    const tern_settings *settings;
+    tern_cuda_schedule *schedule;
+
+    int index;
+    tern_step step; /* With noise for its weights and bias. */
+    tern_array weights, bias;
+    float scale;
+    tern_cuda_candidate candidates[TERN_MOST_CANDIDATES];
+    int candidate_count;
+    tern_cuda_room noise[3], expected, actual, staging;
+    double busy_ms; /* That the device has been timed for. */
+} tern_cuda_trials;
+
+typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_START } tern_cuda_outcome;
+
+/* Selects a step, with this epilogue, and runs the variant that the others must agree with. */
+void tern_cuda_begin_trial(tern_cuda_trials *trials, int index, tern_epilogue epilogue, int judge);
+
+/* Gives a variant's tasks. Its weights are uploaded, unless the last variant's serve. */
+tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *trials, int variant, bool has_own_weights);
+
+/* Runs a candidate as a graph, as a run would. If it agrees, it joins those to be timed. */
+tern_cuda_outcome tern_cuda_try(tern_cuda_trials *trials, tern_cuda_candidate candidate);
+
+/* Of the candidates that agreed, counting from 0. They all run on the weights that were uploaded last. */
+int tern_cuda_fastest(tern_cuda_trials *trials);
+
+/* Where an operand's first element is, if it is in the engine's own memory. */
+CUdeviceptr tern_cuda_operand_address(const tern_cuda_trials *trials, const tern_operand *operand);
+
+#endif

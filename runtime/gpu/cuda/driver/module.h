@@ -1,0 +1,38 @@
+/* Loading the kernels, so that none can be found missing later. */
+#ifndef TERN_GPU_CUDA_DRIVER_MODULE_H
+#define TERN_GPU_CUDA_DRIVER_MODULE_H
+
+#include "gpu/cuda/driver/device.h"
+#include "gpu/program.h"
+#include "plan/backend.h"
+
+typedef struct tern_cuda_module {
+    CUmodule handle;
+    char origin[64]; /* Which image it is, for reports. */
+} tern_cuda_module;
+
+/* Zero holds nothing. */
+typedef struct tern_cuda_kernels {
+    tern_cuda_module base, half, levels;
+    CUfunction functions[TERN_GPU_KERNEL_COUNT];
+    uint64_t key; /* Of the GPU, the driver and the images, for the cache. */
+} tern_cuda_kernels;
+
+/* What a GPU multiplies FP16 with. */
+tern_gpu_math tern_cuda_half_math(int sm);
+
+/* Each of these takes the first image that suits the GPU, loads, and has every kernel within the GPU's limits.
+ * Without the base image the job stops. Without another, this returns what is wrong, and otherwise NULL. */
+void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                         tern_cuda_kernels *kernels);
+const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                tern_cuda_kernels *kernels);
+
+/* Whether a GPU has tensor cores for 8-bit levels. Its image for those replaces some of the base image's kernels. */
+static inline bool tern_cuda_has_levels(int sm) { return sm >= 72; }
+const char *tern_cuda_load_levels(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                  tern_cuda_kernels *kernels);
+
+void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels);
+
+#endif

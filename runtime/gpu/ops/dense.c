@@ -1,0 +1,274 @@
+/* The dense primitives. All but depthwise layers become the product of gpu/gemm/gemm.h. */
+#include "gpu/gemm/gemm.h"
+
+enum { MOST_DEPTHWISE_TAPS = 4096, MOST_SAMPLE_BYTES = 16 << 20 };
+
+/* [N, C, H, W] as [groups, N, C / groups, H, W]. */
+static gpu_tensor grouped(gpu_tensor tensor, int groups) {
+    if (!gpu_present(&tensor)) return tensor;
+    const int64_t *dims = gpu_dims(&tensor);
+    const int64_t *strides = tensor.view.strides;
+    const int64_t channels = dims[1] / groups;
+    return gpu_viewed(tensor, (tern_view){TERN_SHAPE(groups, dims[0], channels, dims[2], dims[3]),
+                                          {channels * strides[1], strides[0], strides[1], strides[2], strides[3]},
+                                          tensor.view.offset});
+}
+
+static gpu_product product_of(const gpu_piece *p) {
+    const tern_dense_params *params = &p->params.dense;
+    return (gpu_product){.image = grouped(p->in[TERN_IN], params->groups),
+                         .residual = grouped(p->in[TERN_RESIDUAL], params->groups),
+                         .result = grouped(p->out[0], params->groups),
+                         .window = params->window,
+                         .epilogue = params->epilogue,
+                         .residual_shift = params->residual_shift,
+                         .is_convolution = true,
+                         .exact = params->exact,
+                         .on_levels = params->on_levels,
+                         .may_split = !p->is_part};
+}
+
+static bool is_depthwise(const gpu_piece *p) {
+    const int64_t *weights = gpu_dims(&p->in[TERN_WEIGHTS]);
+    return p->params.dense.groups > 1 && weights[1] == 1 && weights[0] == p->params.dense.groups &&
+           weights[2] * weights[3] <= MOST_DEPTHWISE_TAPS;
+}
+
+bool tern_gpu_layer_takes_levels(const gpu_piece *p) {
+    if (p->op != TERN_OP_CONV && p->op != TERN_OP_MATMUL) return false;
+    int64_t channels = gpu_dims(&p->in[TERN_WEIGHTS])[p->op == TERN_OP_CONV];
+    if (p->op == TERN_OP_CONV && channels < 4) return true; /* A first layer, or a depthwise one. */
+    return p->params.dense.on_levels && p->in[TERN_IN].type == TERN_INT8 && channels % 4 == 0;
+}
+
+static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
+    gpu_filters filters = tern_gpu_pack_by_depth(l, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS], 1, TERN_FLOAT32);
+    tern_gpu_run_depthwise(l, p, &filters);
+}
+
+static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
+    if (is_depthwise(p)) {
+        lower_depthwise(l, p);
+        return;
+    }
+    gpu_product product = product_of(p);
+    product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
+    tern_gpu_run_product(l, &product);
+}
+
+/* The depthwise half of a separable layer, into scratch memory. */
+static gpu_tensor stage_taps(gpu_lowering *l, const gpu_piece *p) {
+    const gpu_tensor *taps = &p->in[TERN_TAPS];
+    const tern_window *window = &p->params.dense.window;
+    int64_t channels = gpu_dims(taps)[1];
+    int64_t tap_count = (int64_t)window->kernel[0] * window->kernel[1];
+    tern_shape shape = p->out->view.shape;
+    shape.dims[1] = channels;
+    gpu_piece depthwise = {.op = TERN_OP_CONV,
+                           .params.dense = {.epilogue = p->params.dense.inner, .window = *window},
+                           .in = {p->in[TERN_IN]},
+                           .out = {tern_gpu_scratch(l, p->in->type, tern_view_ordered(&shape, TERN_CHANNELS_LAST))}};
+    gpu_filters filters = {.packed = taps->contents.data != NULL,
+                           .tensor = *taps,
+                           .matrix = {TERN_SHAPE(1, tap_count, channels), {0, channels, 1}, taps->view.offset},
+                           .bias = {.present = gpu_dims(taps)[0] > tap_count, .at = (int)(tap_count * channels)}};
+    tern_gpu_run_depthwise(l, &depthwise, &filters);
+    l->kernel = NULL;
+    l->staged_bytes = gpu_elements(depthwise.out) * (int64_t)tern_type_size(p->in->type);
+    return depthwise.out[0];
+}
+
+static void lower_separable_conv(gpu_lowering *l, const gpu_piece *p) {
+    gpu_product product = product_of(p);
+    product.taps = p->in[TERN_TAPS];
+    product.inner = p->params.dense.inner;
+    if (!tern_gpu_fuses_taps(l, &product)) {
+        product.image = grouped(stage_taps(l, p), 1);
+        product.window = TERN_POINTWISE_WINDOW;
+        product.taps = (gpu_tensor){0};
+    }
+    product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
+    tern_gpu_run_product(l, &product);
+}
+
+static void every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t step) {
+    if (!gpu_present(tensor)) return;
+    *tensor = gpu_slice(*tensor, axis, first, tern_divide_up(gpu_dims(tensor)[axis] - first, step));
+    tensor->view.strides[axis] *= step;
+}
+
+/* Narrows a transposed convolution to the outputs that are `phase` past a multiple of the stride. They all meet the
+ * same few taps, at steps backwards through the input, so they are an ordinary convolution. */
+static void take_phase(gpu_product *product, tern_array *weights, int axis, int phase) {
+    tern_window *window = &product->window;
+    int64_t stride = window->stride[axis];
+    int64_t dilation = window->dilation[axis];
+    int64_t kernel = window->kernel[axis];
+    int64_t spread = phase + window->pad_begin[axis], first = 0, skip = 1;
+    while (first < kernel && (spread - first * dilation) % stride != 0) first++;
+    while (skip < kernel && skip * dilation % stride != 0) skip++;
+    window->kernel[axis] = (int)tern_divide_up(kernel - first, skip);
+    window->stride[axis] = 1;
+    window->dilation[axis] = (int)(-skip * dilation / stride);
+    window->pad_begin[axis] = (int)((first * dilation - spread) / stride);
+    *weights = tern_array_slice(weights, 2 + axis, first, window->kernel[axis], skip);
+    every_nth(&product->result, 3 + axis, phase, stride);
+    every_nth(&product->residual, 3 + axis, phase, stride);
+}
+
+static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
+    if (is_depthwise(p)) {
+        lower_depthwise(l, p);
+        return;
+    }
+    const int *stride = p->params.dense.window.stride;
+    tern_shape phases = TERN_SHAPE(tern_min(stride[0], gpu_dims(p->out)[2]), tern_min(stride[1], gpu_dims(p->out)[3]));
+    TERN_EACH_INDEX (phase, &phases) {
+        gpu_product product = product_of(p);
+        tern_array weights = p->in[TERN_WEIGHTS].contents;
+        for (int axis = 0; axis < 2; axis++) take_phase(&product, &weights, axis, (int)phase.at[axis]);
+        product.may_split = false; /* The phases fill the device between them. */
+        product.filters = tern_gpu_pack_filters(l, &product, &weights, &p->in[TERN_BIAS]);
+        tern_gpu_run_product(l, &product);
+    }
+}
+
+/* Some rows of one image. */
+static gpu_tensor band_of(gpu_tensor tensor, int64_t image, int64_t first, int64_t rows) {
+    return gpu_present(&tensor) ? gpu_slice(gpu_slice(tensor, 0, image, 1), 2, first, rows) : tensor;
+}
+
+/* `samples` is [rows, columns, taps, channels]. */
+static void sample_band(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
+    const int64_t *dims = gpu_dims(samples);
+    const int64_t *to = samples->view.strides;
+    const int64_t taps = dims[2];
+    int64_t groups = p->params.dense.offset_groups;
+    int64_t run = dims[3] / groups;
+    gpu_tensor x = gpu_slice(p->in[TERN_IN], 0, image, 1);
+    gpu_tensor offsets = band_of(p->in[TERN_OFFSETS], image, first, dims[0]);
+    gpu_tensor mask = band_of(p->in[TERN_MASK], image, first, dims[0]);
+    const int64_t *o = offsets.view.strides;
+    const int64_t *m = mask.view.strides;
+    const int64_t channel = x.view.strides[1];
+    tern_shape shape = TERN_SHAPE(dims[0], dims[1], taps, groups, run);
+    tern_deform_sample_parameters *k = TERN_GPU_BEGIN(l, deform_sample);
+    tern_gpu_read(l, &k->image, &x);
+    tern_gpu_read(l, &k->offsets, &offsets);
+    tern_gpu_read(l, &k->mask, &mask);
+    tern_gpu_write(l, &k->result, samples);
+    *tern_gpu_view(l, &k->image) = (tern_view){shape, {0, 0, 0, run * channel, channel}, 0};
+    *tern_gpu_view(l, &k->offsets) = (tern_view){shape, {o[2], o[3], 2 * o[1], 2 * taps * o[1]}, 0};
+    *tern_gpu_view(l, &k->mask) = (tern_view){shape, {m[2], m[3], m[1], taps * m[1]}, 0};
+    *tern_gpu_view(l, &k->result) = (tern_view){shape, {to[0], to[1], to[2], run, 1}, 0};
+    tern_gpu_index(l, &k->space, &shape, TERN_ROW_MAJOR, TERN_ITEM_QUAD);
+    tern_view runs = grouped(x, (int)groups).view;
+    tern_gpu_set_quads(&k->image, &runs, GEMM_CHANNEL);
+    k->offsets.line_stride = (int)o[1];
+    for (int axis = 0; axis < 2; axis++) {
+        k->pixels.size[axis] = (int)gpu_dims(&x)[2 + axis];
+        k->pixels.strides[axis] = (int)x.view.strides[2 + axis];
+    }
+    k->window = p->params.dense.window;
+    k->kernel_width = tern_gpu_divisor(k->window.kernel[1]);
+    l->launch.arguments.first = (int32_t)first;
+    tern_gpu_launch_threads(l, k->space.items);
+}
+
+/* In a band of samples each pixel's taps lie side by side, so it is convolved with a stride of all taps. */
+static gpu_product band_product(const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
+    const int64_t *dims = gpu_dims(samples);
+    int taps = (int)dims[2], groups = p->params.dense.groups;
+    tern_view pixels = tern_view_ordered(&TERN_SHAPE(1, dims[3], dims[0], dims[1] * taps), TERN_CHANNELS_LAST);
+    return (gpu_product){.image = grouped(gpu_viewed(*samples, pixels), groups),
+                         .residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, dims[0]), groups),
+                         .result = grouped(band_of(p->out[0], image, first, dims[0]), groups),
+                         .window = {.kernel = {1, taps}, .stride = {1, taps}, .dilation = {1, 1}},
+                         .epilogue = p->params.dense.epilogue,
+                         .may_split = !p->is_part && dims[0] == gpu_dims(p->out)[2]};
+}
+
+/* Samples a band of rows at a time, and multiplies that. */
+static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
+    const int64_t *dims = gpu_dims(p->out);
+    const int64_t channels = gpu_dims(&p->in[TERN_IN])[1];
+    int taps = p->params.dense.window.kernel[0] * p->params.dense.window.kernel[1];
+    tern_type type = l->weight_type;
+    int64_t row_bytes = dims[3] * taps * channels * (int64_t)tern_type_size(type);
+    int64_t band = tern_clamp(tern_min(MOST_SAMPLE_BYTES, l->limits->range) / row_bytes, 1, dims[2]);
+    gpu_tensor room = tern_gpu_scratch(l, type, tern_view_dense(&TERN_SHAPE(band, dims[3], taps, channels)));
+    gpu_product product = band_product(p, &room, 0, 0);
+    gpu_filters filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
+    int64_t samples_end = l->scratch_used, scratch_end = samples_end;
+    for (int64_t image = 0; image < dims[0]; image++) {
+        for (int64_t first = 0; first < dims[2]; first += band) {
+            gpu_tensor samples = gpu_slice(room, 0, 0, tern_min(band, dims[2] - first));
+            sample_band(l, p, &samples, image, first);
+            product = band_product(p, &samples, image, first);
+            product.filters = filters;
+            l->scratch_used = samples_end; /* Each band reuses the last one's partial sums. */
+            tern_gpu_run_product(l, &product);
+            scratch_end = tern_max(scratch_end, l->scratch_used);
+        }
+    }
+    l->scratch_used = scratch_end;
+}
+
+/* An input of under four channels is gathered anyway, so it may lie as it likes. */
+static void conv_needs(const tern_step *step, tern_needs *needs) {
+    bool few_channels = step->op == TERN_OP_CONV && step->inputs[TERN_IN].view.shape.dims[1] < 4;
+    needs->inputs[TERN_IN] = few_channels ? TERN_LAYOUT_ANY : TERN_LAYOUT_PIXELS;
+    needs->inputs[TERN_WEIGHTS] = needs->inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
+    if (step->op == TERN_OP_SEPARABLE_CONV) needs->inputs[TERN_TAPS] = TERN_LAYOUT_DENSE;
+    needs->outputs[0] = TERN_LAYOUT_PIXELS;
+}
+
+/* Evenly spaced rows, in `groups` equal runs, as an image one pixel high. */
+static gpu_tensor rows_as_image(gpu_tensor tensor, int64_t groups) {
+    if (!gpu_present(&tensor)) return tensor;
+    int64_t columns = gpu_dims(&tensor)[tensor.view.shape.rank - 1];
+    int64_t rows = gpu_elements(&tensor) / columns / groups;
+    int64_t pitch = tern_view_row_stride(&tensor.view);
+    return gpu_viewed(
+        tensor,
+        (tern_view){TERN_SHAPE(groups, 1, columns, 1, rows), {rows * pitch, 0, 1, 0, pitch}, tensor.view.offset});
+}
+
+static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
+    const gpu_tensor *right = &p->in[TERN_WEIGHTS];
+    int rank = right->view.shape.rank;
+    int64_t groups = tern_shape_product(&right->view.shape, 0, rank - 2);
+    int64_t depth = gpu_dims(right)[rank - 2];
+    int64_t columns = gpu_dims(right)[rank - 1];
+    gpu_product product = {.image = rows_as_image(p->in[TERN_IN], groups),
+                           .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
+                           .result = rows_as_image(p->out[0], groups),
+                           .window = TERN_POINTWISE_WINDOW,
+                           .epilogue = p->params.dense.epilogue,
+                           .on_levels = p->params.dense.on_levels,
+                           .may_split = !p->is_part};
+    if (right->contents.data && rank == 2) {
+        tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});
+        weights.view.shape = TERN_SHAPE(columns, depth, 1, 1);
+        product.filters = tern_gpu_pack_filters(l, &product, &weights, &p->in[TERN_BIAS]);
+    } else {
+        int64_t pitch = tern_view_row_stride(&right->view);
+        tern_view matrix = {TERN_SHAPE(groups, depth, columns), {depth * pitch, pitch, 1}, right->view.offset};
+        product.filters = tern_gpu_computed_filters(l, &product, right, matrix, &p->in[TERN_BIAS]);
+    }
+    tern_gpu_run_product(l, &product);
+}
+
+static void matmul_needs(const tern_step *step, tern_needs *needs) {
+    const tern_operand *right = &step->inputs[TERN_WEIGHTS];
+    needs->inputs[TERN_IN] = needs->inputs[TERN_RESIDUAL] = needs->outputs[0] = TERN_LAYOUT_ROWS;
+    needs->inputs[TERN_WEIGHTS] =
+        right->constant && right->view.shape.rank == 2 ? TERN_LAYOUT_PREPACKED : TERN_LAYOUT_ROWS;
+    needs->inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
+}
+
+const tern_gpu_primitive tern_gpu_conv = {lower_conv, conv_needs};
+const tern_gpu_primitive tern_gpu_conv_transpose = {lower_conv_transpose, conv_needs};
+const tern_gpu_primitive tern_gpu_separable_conv = {lower_separable_conv, conv_needs};
+const tern_gpu_primitive tern_gpu_deform_conv = {lower_deform_conv, conv_needs};
+const tern_gpu_primitive tern_gpu_matmul = {lower_matmul, matmul_needs};

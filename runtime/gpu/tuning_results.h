@@ -1,0 +1,35 @@
+/* What trials have decided, by the keys of their steps. One entry of the cache holds a list of them. */
+#ifndef TERN_GPU_TUNING_RESULTS_H
+#define TERN_GPU_TUNING_RESULTS_H
+
+#include "base/cache.h"
+#include "gpu/program.h"
+
+enum { TERN_UNDECIDED = -100 };
+
+typedef struct tern_verdicts {
+    tern_job *job;
+    tern_cache *cache; /* May be NULL. */
+    uint64_t cache_key;
+    struct tern_verdict {
+        uint64_t key;
+        int64_t verdict;
+    } * list; /* The oldest first. */
+    int count;
+    bool changed;
+} tern_verdicts;
+
+/* For each step, a hash of what it launches, which is equal for steps that behave alike. */
+uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program);
+
+/* The result lives in the job's pool. */
+tern_verdicts tern_verdicts_read(tern_job *job, tern_cache *cache, uint64_t cache_key);
+
+/* TERN_UNDECIDED if there is none. */
+int tern_verdict_on(const tern_verdicts *verdicts, uint64_t key);
+void tern_verdicts_add(tern_verdicts *verdicts, uint64_t key, int verdict);
+
+/* Puts the newest in the cache, if any were added. */
+void tern_verdicts_store(const tern_verdicts *verdicts);
+
+#endif

@@ -1,0 +1,32 @@
+/* Quantisation belongs to values. A quantised tensor is a real one that is known to lie on 256 levels, so every pass
+ * and back end may treat it as any other. The planner may store it as those levels. */
+#ifndef TERN_GRAPH_QUANTIZATION_H
+#define TERN_GRAPH_QUANTIZATION_H
+
+#include "graph/graph.h"
+
+/* So that sums of levels, and their correction for the zero point, fit 32 bits. */
+enum { TERN_MOST_LEVEL_TERMS = 1 << 15 };
+
+static inline bool tern_same_encoding(tern_encoding a, tern_encoding b) {
+    return a.scale == b.scale && a.zero == b.zero;
+}
+
+tern_value *tern_quantize(tern_graph *graph, tern_value *x, tern_encoding encoding);
+
+/* Whether a node, which may be NULL, does nothing but give its first input an encoding. */
+bool tern_is_quantizer(const tern_node *node);
+
+/* Whether each element of a node's output is one of its first input's, or for a concat, of any input's. */
+bool tern_only_moves_elements(const tern_node *node);
+
+/* Sets the encoding of a node's output, from the node and its inputs. */
+void tern_note_encoding(const tern_node *node);
+
+tern_rounding tern_rounding_to(tern_encoding encoding);
+
+/* Of a dense layer that is `on_levels`: its weights as levels, and the scale of a filter. */
+tern_array tern_weight_levels(const tern_array *weights);
+float tern_filter_scale(const tern_array *weights, int64_t filter);
+
+#endif

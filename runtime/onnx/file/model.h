@@ -1,0 +1,105 @@
+/* An ONNX file, decoded but not yet interpreted. Weights stay where they are in the file. */
+#ifndef TERN_ONNX_FILE_MODEL_H
+#define TERN_ONNX_FILE_MODEL_H
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/table.h"
+
+typedef struct onnx_tensor {
+    const char *name;
+    tern_type type; /* May be a number that tern has no name for. */
+    tern_array array;
+    const char *problem; /* Why it cannot be used, which matters only if something needs it; or NULL. */
+    bool has_nibbles;    /* Whether the file has it in four bits, which have been widened to eight. */
+} onnx_tensor;
+
+typedef struct onnx_graph onnx_graph;
+typedef struct onnx_function onnx_function;
+
+/* A single value is held as a list of one. Integers are also listed as reals. */
+typedef struct onnx_attribute {
+    const char *name;
+    int64_t *integers;
+    float *reals;
+    const char **texts;
+    int integer_count, real_count, text_count;
+    onnx_tensor *tensor;
+    const onnx_graph *graph;
+    const char *reference; /* In a function, the caller's attribute that it stands for; otherwise "". */
+} onnx_attribute;
+
+typedef struct onnx_node {
+    const char *name, *domain, *op_type; /* The standard domain is "". */
+    const char **inputs, **outputs;      /* "" where an optional one is left out. */
+    onnx_attribute *attributes;
+    int input_count, output_count, attribute_count;
+    int read_count;                /* Past its own inputs, `inputs` lists the outer tensors that its branches read. */
+    const onnx_function *function; /* That it calls, or NULL. */
+} onnx_node;
+
+/* What a name stands for: a weight, an input, or the output of a node. */
+typedef struct onnx_symbol {
+    int id; /* Below the count of its graph's symbols. */
+    const onnx_tensor *weight;
+    const onnx_node *producer;
+    int input_number; /* Among its graph's inputs, counting from 1; or 0. */
+} onnx_symbol;
+
+/* The model's own graph, a branch, or the body of a function. */
+struct onnx_graph {
+    onnx_node *nodes;
+    const char **inputs, **outputs; /* Without the weights that older files list among the inputs. */
+    int node_count, input_count, output_count;
+    tern_table symbols;
+};
+
+struct onnx_function {
+    onnx_graph body;
+    int opset;
+    onnx_attribute *defaults;
+    int default_count;
+    int64_t text_bytes; /* Its size in the file, without weights. */
+};
+
+typedef struct onnx_mapping {
+    const char *path;
+    tern_bytes bytes;
+} onnx_mapping;
+
+struct tern_model {
+    tern_pool pool;
+    onnx_mapping *mappings; /* The file itself, and then its external data. */
+    int mapping_count;
+    tern_table mapped_paths;
+    bool has_copies;      /* Whether those are not mappings after all, but copies from tern_file_copy(). */
+    const char *path;     /* NULL for a model in memory. */
+    int64_t weight_bytes; /* In the file and beside it. */
+
+    int opset;
+    const char *producer;
+    tern_table metadata;
+    onnx_graph graph;
+    tern_table functions;
+    int node_count; /* In all graphs. */
+
+    tern_tensor_info *inputs; /* Those of `graph`, like the outputs. */
+    const char **outputs;
+    int input_count, output_count;
+};
+
+/* Fills a model from a file's bytes. */
+void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file);
+onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_bytes message);
+onnx_tensor *tern_onnx_decode_sparse_tensor(tern_job *job, tern_model *model, tern_bytes message);
+
+/* Of a tensor that is kept in another file, and takes `size` bytes unless its message says otherwise. */
+tern_bytes tern_onnx_external_data(tern_job *job, tern_model *model, tern_bytes message, const char *name, size_t size);
+
+/* Maps a file once, for as long as the model lives. */
+tern_status tern_onnx_map(tern_job *job, tern_model *model, const char *path, tern_bytes *file, tern_error *error);
+
+/* NULL if there is none. */
+const onnx_symbol *tern_onnx_symbol(const onnx_graph *graph, const char *name);
+
+#endif

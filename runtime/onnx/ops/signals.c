@@ -1,0 +1,134 @@
+/* Fourier transforms, as products with their basis. At the lengths that models use, that keeps the fastest kernels
+ * busy. */
+#include "onnx/import/scope.h"
+
+#include "base/model_limits.h"
+#include <math.h>
+#include <string.h>
+
+/* A number is one part if it is real, and two if it is complex. */
+typedef struct transform {
+    int64_t length, inputs, outputs;
+    int input_parts, output_parts;
+    bool is_inverse;
+} transform;
+
+/* Where only half of a real signal's spectrum is given, each bin also stands for its mirror. */
+static double weight_of_input(const transform *t, int64_t input) {
+    if (!t->is_inverse) return 1;
+    bool has_mirror = t->output_parts == 1 && input > 0 && 2 * input < t->length;
+    return (has_mirror ? 2 : 1) / (double)t->length;
+}
+
+/* [outputs * their parts, the inputs' parts, inputs] */
+static tern_value *make_basis(const onnx_call *c, const transform *t) {
+    if (t->length < 1 || t->length > TERN_MAX_DFT_VALUES / t->input_parts)
+        tern_refuse(c->job,
+                    "its length is %lld, and the limit is %d, or half that for complex values; use shorter frames",
+                    (long long)t->length, TERN_MAX_DFT_VALUES);
+    tern_shape shape = TERN_SHAPE(t->outputs * t->output_parts, t->input_parts, t->inputs);
+    tern_spend(c->graph, (double)tern_shape_elements(&shape) / 2);
+    float *basis = TERN_NEW(c->job, float, tern_shape_elements(&shape)), *next = basis;
+    double *cosines = TERN_NEW(c->job, double, t->length), *sines = TERN_NEW(c->job, double, t->length);
+    for (int64_t i = 0; i < t->length; i++) {
+        cosines[i] = cos(2 * M_PI * (double)i / (double)t->length);
+        sines[i] = sin(2 * M_PI * (double)i / (double)t->length) * (t->is_inverse ? 1 : -1);
+    }
+    for (int64_t row = 0; row < shape.dims[0]; row++) {
+        int64_t output = row / t->output_parts, output_part = row % t->output_parts;
+        for (int part = 0; part < t->input_parts; part++) {
+            const double *wave = part == output_part ? cosines : sines;
+            double sign = part > output_part ? -1 : 1;
+            for (int64_t input = 0; input < t->inputs; input++)
+                *next++ = (float)(sign * wave[input * output % t->length] * weight_of_input(t, input));
+        }
+    }
+    return tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, basis, &shape));
+}
+
+static tern_value *basis_of(const onnx_call *c, const transform *t) {
+    const int64_t terms[] = {t->length, t->inputs, t->outputs, t->input_parts, t->output_parts, t->is_inverse};
+    tern_table *known = &c->scope->importer->fourier_bases;
+    tern_value *basis = tern_table_get(known, terms, sizeof terms);
+    if (basis) {
+        return basis;
+    }
+    const void *key = memcpy(TERN_NEW(c->job, int64_t, TERN_COUNT(terms)), terms, sizeof terms);
+    return tern_table_add(c->job, known, key, sizeof terms, make_basis(c, t));
+}
+
+static int count_parts(const onnx_call *c, const tern_value *x) {
+    int64_t parts = tern_rank(x) > 1 ? tern_dim(x, tern_rank(x) - 1) : 0;
+    if (!tern_is_real(x) || (parts != 1 && parts != 2))
+        tern_refuse(c->job, "the signal (%s) must be floating-point, with a last axis of 1 or 2", TERN_SHAPE_OF(x));
+    return (int)parts;
+}
+
+static tern_value *dft(onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    transform t = {.input_parts = count_parts(c, x), .is_inverse = tern_onnx_int(c, "inverse", 0)};
+    int last = tern_rank(x) - 1;
+    int axis = tern_onnx_check_axis(c,
+                                    c->opset < 20 ? tern_onnx_int(c, "axis", 1)
+                                    : c->in[2]    ? tern_onnx_fixed_integer(c, 2)
+                                                  : -2,
+                                    last + 1);
+    bool is_onesided = tern_onnx_int(c, "onesided", 0), gives_reals = is_onesided && t.is_inverse;
+    if (axis == last) tern_refuse(c->job, "the last axis holds the parts of each value, and cannot be transformed");
+    t.length = c->in[1] ? tern_onnx_fixed_integer(c, 1) : gives_reals ? 2 * (tern_dim(x, axis) - 1) : tern_dim(x, axis);
+    t.inputs = tern_min(tern_dim(x, axis), gives_reals ? t.length / 2 + 1 : t.length);
+    t.outputs = is_onesided && !t.is_inverse ? t.length / 2 + 1 : t.length;
+    t.output_parts = gives_reals ? 1 : 2;
+    tern_value *basis = tern_swap_axes(g, tern_merge_axes(g, basis_of(c, &t), 1, 3), 0, 1);
+
+    x = tern_swap_axes(g, tern_swap_axes(g, tern_slice(g, x, axis, 0, t.inputs, 1), axis, last - 1), last - 1, last);
+    tern_value *y = tern_matmul(g, tern_merge_axes(g, x, last - 1, last + 1), basis);
+    return tern_swap_axes(g, tern_split_axis(g, y, last - 1, TERN_SHAPE(t.outputs, t.output_parts)), axis, last - 1);
+}
+
+/* A convolution along time, whose channels are the parts. */
+static tern_value *stft(onnx_call *c) {
+    enum { SIGNAL, HOP, WINDOW, LENGTH };
+    tern_graph *g = c->graph;
+    tern_value *x = tern_rank(c->in[SIGNAL]) == 2 ? tern_unsqueeze(g, c->in[SIGNAL], 2) : c->in[SIGNAL],
+               *window = c->in[WINDOW];
+    transform t = {.input_parts = count_parts(c, x), .output_parts = 2};
+    if (tern_rank(x) != 3 || (!window && !c->in[LENGTH]))
+        tern_refuse(c->job, "it needs a signal with 3 axes, not %s, and a window or a frame length", TERN_SHAPE_OF(x));
+    t.length = t.inputs = c->in[LENGTH] ? tern_onnx_fixed_integer(c, LENGTH) : tern_elements(window);
+    t.outputs = tern_onnx_int(c, "onesided", 1) ? t.length / 2 + 1 : t.length;
+    if (window && tern_elements(window) != t.length) tern_refuse(c->job, "the window must be as long as a frame");
+    tern_value *weights = basis_of(c, &t);
+    if (window) weights = tern_scale_constant(g, weights, tern_along(g, tern_onnx_fixed(c, WINDOW), 0, 1), NULL, 2);
+
+    tern_params params = {.dense = {.window = TERN_POINTWISE_WINDOW, .groups = 1}};
+    params.dense.window.kernel[1] = (int)t.length;
+    params.dense.window.stride[1] = tern_onnx_narrow(c, tern_onnx_fixed_integer(c, HOP), "the step between frames");
+    tern_value *y = TERN_EMIT(g, TERN_OP_CONV, &params, tern_unsqueeze(g, tern_swap_axes(g, x, 1, 2), 2),
+                              tern_unsqueeze(g, weights, 2));
+    return tern_split_axis(g, tern_swap_axes(g, tern_pick(g, y, 2, 0), 1, 2), 2, TERN_SHAPE(t.outputs, 2));
+}
+
+enum { HANN, HAMMING, BLACKMAN };
+
+static tern_value *cosine_window(onnx_call *c) {
+    static const double terms[][3] = {{0.5, -0.5, 0}, {25.0 / 46, -21.0 / 46, 0}, {0.42, -0.5, 0.08}};
+    int64_t size = tern_clamp(tern_onnx_fixed_integer(c, 0), 0, TERN_MAX_ELEMENTS);
+    double period = (double)tern_max(size - !tern_onnx_int(c, "periodic", 1), 1);
+    float *values = tern_constant_memory(c->graph, size, TERN_FLOAT32);
+    for (int64_t i = 0; i < size; i++)
+        for (int k = 0; k < 3; k++) values[i] += (float)(terms[c->variant][k] * cos(2 * M_PI * k * (double)i / period));
+    tern_value *window =
+        tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, values, &TERN_SHAPE(size)));
+    return tern_cast(c->graph, window, tern_onnx_type(c, "output_datatype", TERN_FLOAT32));
+}
+
+const onnx_operator tern_onnx_signals[] = {
+    {"BlackmanWindow", 1, cosine_window, BLACKMAN, NULL},
+    {"DFT", 1, dft, 0, "At most 4,096 real or 2,048 complex values"},
+    {"HammingWindow", 1, cosine_window, HAMMING, NULL},
+    {"HannWindow", 1, cosine_window, HANN, NULL},
+    {"STFT", 2, stft, 0, "A constant window, of at most 4,096 real or 2,048 complex values"},
+    {0},
+};

@@ -1,0 +1,427 @@
+#include "arguments.h"
+
+#include "board/profile.h"
+#include "output.h"
+#include "vision/preparation.h"
+#include <getopt.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum option_id {
+    INPUT,
+    OUTPUT_DIR,
+    HEAD,
+    FIELDS,
+    UNITS,
+    LABELS,
+    TOP,
+    SCORE,
+    OVERLAP,
+    AGNOSTIC,
+    CLASSES,
+    MAX_BOXES,
+    MAX_CANDIDATES,
+    OUTPUT,
+    COPY,
+    FRAME,
+    GSTREAMER,
+    COLOUR_SPACE,
+    STATE,
+    PREPARE,
+    FIT,
+    PADDING,
+    SHRINK,
+    BITS,
+    ORDER,
+    SCALE,
+    MEAN,
+    DEVIATION,
+    CROP,
+    RUNS,
+    PROFILE,
+    TRACE,
+    DATA,
+    TOLERANCE,
+    AGAINST,
+    MODEL_ONLY,
+    RECORD,
+    THOROUGH,
+    SOAK,
+    JSON,
+    BACKEND,
+    PRECISION,
+    KEEP_FP32,
+    THREADS,
+    CORES,
+    BOARD,
+    SHAPE,
+    CONSTANT,
+    SEED,
+    TENSOR,
+    MAX_ROWS,
+    MEMORY,
+    CACHE,
+    CUDNN,
+    TUNING,
+    VERSION,
+    HELP,
+    OPTION_COUNT
+} option_id;
+
+static const struct {
+    const char *name, *value;
+    int commands;
+    const char *help;
+} options[OPTION_COUNT] = {
+    [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | COMPARE | WITH_PICTURE,
+               "a .npy file for an input, or to run, a picture; NAME= may be left out if there is only one"},
+    [OUTPUT_DIR] = {"output-dir", "DIR", RUN, "where to write the outputs; it is made if need be"},
+    [HEAD] = {"head", "FAMILY", WITH_HEAD,
+              "auto, yolov5, yolov8, yolox, centernet, decoded, rtdetr, detr, ssd, classes, depth or none"},
+    [FIELDS] = {"fields", "LIST", WITH_HEAD, "the outputs' columns, as in x1,y1,x2,y2,score/class (the graph's)"},
+    [UNITS] = {"units", "NAME", WITH_HEAD, "of those boxes: pixels, shares (from 0 to 1) or cells (the graph's)"},
+    [LABELS] = {"labels", "FILE", WITH_PICTURE | DESCRIBE,
+                "the names of the classes, one on each line (the model's own)"},
+    [TOP] = {"top", "N", CLASSIFY, "how many classes to show (5)"},
+    [SCORE] = {"score", "SHARE", DETECT | BENCH, "what a box must score above (0.25)"},
+    [OVERLAP] = {"overlap", "SHARE", DETECT,
+                 "how much a box may overlap a better one (0.45; 1 if the model needs no NMS)"},
+    [AGNOSTIC] = {"agnostic", NULL, DETECT, "let boxes suppress those of other classes too"},
+    [CLASSES] = {"classes", "N", DETECT | DESCRIBE, "read so many classes, and no masks or key points"},
+    [MAX_BOXES] = {"max-boxes", "N", DETECT | BENCH | PLAN, "the most boxes in a frame (300; 64 with masks)"},
+    [MAX_CANDIDATES] = {"max-candidates", "N", DETECT | BENCH | PLAN,
+                        "the most that go on to NMS (1024, or --max-boxes)"},
+    [OUTPUT] = {"output", "FILE", DETECT,
+                "draw into a .png or .jpg, or into a folder; for raw frames, - writes RGB ones"},
+    [COPY] = {"output", "NEW.onnx", DESCRIBE, "write a copy of the model that holds this description"},
+    [FRAME] = {"frame", "FORMAT:WxH", WITH_FRAMES,
+               "of raw frames: rgb, bgr, rgba, bgra, grey, nv12, i420, yuyv, uyvy or grey16"},
+    [GSTREAMER] = {"gstreamer", NULL, WITH_PICTURE | RUN,
+                   "their rows are padded as GStreamer's are, which matters at odd sizes"},
+    [COLOUR_SPACE] = {"colour", "NAME", WITH_PICTURE | RUN,
+                      "of YUV frames: bt601, bt709 or bt2020, perhaps with -full (bt709 above 576 lines, else bt601)"},
+    [STATE] = {"state", "INPUT=FROM", WITH_PICTURE | DESCRIBE,
+               "feed an input from an output, or the frame input, of the run before"},
+    [PREPARE] = {"prepare", "NAME", WITH_PREPARATION,
+                 "as ultralytics, yolox, rtdetr, detr, rtmdet, ssd, centernet or imagenet does (the model's)"},
+    [FIT] = {"fit", "HOW", WITH_PREPARATION, "stretch, letterbox, corner or crop (the model's; crop to classify)"},
+    [PADDING] = {"padding", "LEVEL", WITH_PREPARATION, "of a letterbox's border (the model's; mostly 114)"},
+    [SHRINK] = {"shrink", "HOW", WITH_PREPARATION,
+                "bilinear as OpenCV, or antialiased as Pillow (antialiased to classify or crop)"},
+    [BITS] = {"bits", "N", DESCRIBE, "whether --scale is for levels of 8 bits or of 16"},
+    [ORDER] = {"order", "NAME", WITH_PREPARATION, "rgb or bgr, as the model takes its channels (the model's; rgb)"},
+    [SCALE] = {"scale", "NUMBER", WITH_PREPARATION, "what levels of 0 to 255 are multiplied by (the model's; 1/255)"},
+    [MEAN] = {"mean", "A,B,C", WITH_PREPARATION, "what is then subtracted (the model's; ImageNet's to classify)"},
+    [DEVIATION] = {"std", "A,B,C", WITH_PREPARATION,
+                   "what they are then divided by (the model's; ImageNet's to classify)"},
+    [CROP] = {"crop", "SHARE", WITH_PREPARATION, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
+    [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
+    [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
+    [TRACE] = {"trace", "FILE", BENCH, "write those times as a timeline, which Perfetto opens"},
+    [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
+    [TOLERANCE] = {"tolerance", "SHARE", SELFTEST | COMPARE,
+                   "how far the model's results may be off (0.001, or 0.05 in FP16)"},
+    [AGAINST] = {"against", "MODEL", COMPARE, "the model that the CPU runs, such as the float one of an 8-bit file"},
+    [MODEL_ONLY] = {"model-only", NULL, SELFTEST, "leave out the built-in checks"},
+    [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
+    [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
+    [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
+    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST | COMPARE | DESCRIBE,
+              "print JSON"},
+    [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
+    [PRECISION] = {"precision", "NAME", WITH_ENGINE,
+                   "fp32, or fp16 to permit half precision on a GPU or an Armv8.2 CPU (fp32)"},
+    [KEEP_FP32] = {"fp32", "NODE", WITH_MODEL, "keep this node's inputs and results in FP32; may be repeated"},
+    [THREADS] = {"threads", "N", WITH_ENGINE, "CPU threads (the board's number, or one for each core)"},
+    [CORES] = {"cores", "LIST", WITH_ENGINE, "the cores to run on, as in 0,3-5 (the board's)"},
+    [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
+    [SHAPE] = {"shape", "NAME=DIMS", WITH_MODEL | DESCRIBE,
+               "fixes an open input shape, as in images=1x3x640x640; an open batch is 1"},
+    [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL | DESCRIBE,
+                  "fixes an input at load, to a number, a list like 1,3, or a .npy file"},
+    [SEED] = {"seed", "N", WITH_MODEL, "for a model that draws random numbers (0)"},
+    [TENSOR] = {"tensor", "NAME", WITH_MODEL,
+                "compute this inner tensor in place of the model's outputs; may be repeated"},
+    [MAX_ROWS] = {"max-rows", "N", WITH_MODEL, "the most rows that NMS or NonZero may give (the worst case)"},
+    [MEMORY] = {"memory-mib", "N", WITH_ENGINE, "refuse to use more memory than this (the board's budget)"},
+    [CACHE] = {"cache", "FILE", WITH_ENGINE, "keep compiled GPU code and tuning here, to load sooner next time"},
+    [CUDNN] = {"cudnn", "USE", WITH_ENGINE, "auto for where it is faster, off, or force (the board's)"},
+    [TUNING] = {"tuning", "HOW", WITH_ENGINE, "how GPU kernels are chosen: timed, rules or plain (timed)"},
+    [VERSION] = {"version", NULL, SELFTEST, "show the version"},
+    [HELP] = {"help", NULL, WITH_ENGINE | BOARDS | OPERATORS | DESCRIBE, "show this"},
+};
+
+const char *const colour_space_words[] = {"bt601", "bt709", "bt601-full", "bt709-full", "bt2020", "bt2020-full", NULL};
+
+void print_command_help(const command *cmd) {
+    printf("Usage: %s%s%s [OPTION]...\n\n%s\n\nOptions, with their defaults:\n", cmd->name, *cmd->usage ? " " : "",
+           cmd->usage, cmd->description);
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (options[i].commands & cmd->bit)
+            printf("  --%s %-*s %s\n", options[i].name, 17 - (int)strlen(options[i].name),
+                   options[i].value ? options[i].value : "", options[i].help);
+}
+
+static _Noreturn void reject(option_id id, const char *value, const char *expected) {
+    quit(EXIT_BAD_USAGE, "--%s must be %s, not '%s'", options[id].name, expected, value);
+}
+
+static int read_count(option_id id, const char *text, int most) {
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (*end || number < 1 || number > most) reject(id, text, format_text("a whole number from 1 to %d", most));
+    return (int)number;
+}
+
+/* Its place among words with spaces between them. */
+static int read_choice(option_id id, const char *text, size_t length, const char *words) {
+    const char *word = words;
+    for (int index = 0; *word; index++, word += strcspn(word, " "), word += *word == ' ')
+        if (strcspn(word, " ") == length && strncasecmp(word, text, length) == 0) return index;
+    reject(id, text, format_text("one of %s", words));
+}
+
+#define CHOICE(words) read_choice(id, value, strlen(value), words)
+
+static int read_word(option_id id, const char *text, const char *const *words) {
+    int index = tern_find_word(words, text);
+    char known[256] = "";
+    for (; *words && index < 0; words++) {
+        tern_append(known, sizeof known, "%s%s", **words ? " " : "", *words);
+    }
+    if (index < 0) {
+        reject(id, text, format_text("one of%s", known));
+    }
+    return index;
+}
+
+static const tern_preparation *read_preset(const char *text) {
+    char known[256] = "";
+    for (const tern_preset *preset = tern_presets; preset->name; preset++) {
+        if (strcasecmp(preset->name, text) == 0) {
+            return &preset->preparation;
+        }
+        tern_append(known, sizeof known, " %s", preset->name);
+    }
+    reject(PREPARE, text, format_text("one of%s", known));
+}
+
+static float read_share(option_id id, const char *text, bool may_be_zero) {
+    char *end;
+    float share = strtof(text, &end);
+    if (*end || end == text || !(share >= 0 && share <= 1) || (share == 0 && !may_be_zero))
+        reject(id, text, may_be_zero ? "from 0 to 1" : "above 0 and at most 1");
+    return share;
+}
+
+static void read_frame(const char *text, tern_frame_layout *frame) {
+    size_t length = strcspn(text, ":");
+    int used = 0;
+    frame->format =
+        (tern_pixel_format)read_choice(FRAME, text, length, "rgb bgr rgba bgra grey nv12 i420 yuyv uyvy grey16");
+    if (sscanf(text + length, ":%5d%*1[xX]%5d%n", &frame->width, &frame->height, &used) != 2 ||
+        text[length + (size_t)used] || frame->width < 1 || frame->height < 1)
+        reject(FRAME, text, "like nv12:1280x720");
+}
+
+static tern_state read_state(const char *text) {
+    const char *sign = strchr(text, '=');
+    if (!sign) reject(STATE, text, "like previous=image");
+    return (tern_state){format_text("%.*s", (int)(sign - text), text), sign + 1};
+}
+
+/* One number stands for all three. */
+static void read_colours(option_id id, const char *text, float *colours) {
+    const char *next = text;
+    for (int i = 0; i < 3; i++) {
+        char *end;
+        colours[i] = strtof(next, &end);
+        bool ends_well = strchr(text, ',') && i < 2 ? *end == ',' : !*end;
+        if (end == next || !ends_well || !isfinite(colours[i]) || (id == DEVIATION && colours[i] <= 0))
+            reject(id, text, id == DEVIATION ? "one or three positive numbers" : "one or three numbers");
+        if (*end) next = end + 1;
+    }
+}
+
+static tern_input_shape read_shape(const char *text) {
+    const char *next = strrchr(text, '=');
+    if (!next) reject(SHAPE, text, "like images=1x3x640x640");
+    tern_input_shape result = {.name = format_text("%.*s", (int)(next - text), text)};
+    for (char *end; *next; next = end) {
+        if (!strchr("=xX,", *next) || next[1] < '0' || next[1] > '9' || result.shape.rank == TERN_MAX_RANK)
+            reject(SHAPE, text, "like images=1x3x640x640, with at most 8 axes");
+        result.shape.dims[result.shape.rank++] = strtoll(next + 1, &end, 10);
+    }
+    return result;
+}
+
+static void apply(arguments *args, option_id id, const char *value) {
+    tern_engine_options *engine = &args->engine;
+    char *end;
+    switch (id) {
+    case INPUT: args->inputs[args->input_count++] = value; break;
+    case OUTPUT_DIR: args->output_dir = value; break;
+    case LABELS: args->labels = value; break;
+    case TOP: args->top = read_count(id, value, INT32_MAX); break;
+    case MEAN: read_colours(id, value, args->mean); break;
+    case DEVIATION: read_colours(id, value, args->deviation); break;
+    case CROP: args->crop = read_share(id, value, false); break;
+    case HEAD:
+        args->head.family = (tern_head_family)read_word(id, value, tern_head_words);
+        args->names_head = true;
+        break;
+    case FIELDS: args->head.fields = value; break;
+    case UNITS: args->head.units = (tern_box_units)read_word(id, value, tern_units_words); break;
+    case MAX_BOXES: args->head.max_detections = read_count(id, value, 1000000); break;
+    case MAX_CANDIDATES: args->head.max_candidates = read_count(id, value, INT32_MAX); break;
+    case PREPARE: args->preset = read_preset(value); break;
+    case SHRINK: args->shrinking = (tern_shrinking)read_word(id, value, tern_shrinking_words); break;
+    case BITS: args->bits = 8 << CHOICE("8 16"); break;
+    case PADDING:
+        args->padding = strtof(value, &end);
+        if (*end || end == value || !(args->padding >= 0 && args->padding <= UINT16_MAX)) {
+            reject(id, value, "a level from 0 to 65535");
+        }
+        break;
+    case SCORE: args->score = read_share(id, value, true); break;
+    case OVERLAP: args->overlap = read_share(id, value, true); break;
+    case AGNOSTIC: args->head.class_agnostic = true; break;
+    case CLASSES: args->head.class_count = read_count(id, value, 1000000); break;
+    case COPY:
+    case OUTPUT: args->output = value; break;
+    case FRAME: read_frame(value, &args->frame); break;
+    case GSTREAMER: args->gstreamer = true; break;
+    case COLOUR_SPACE:
+        args->frame.colour_space = (tern_colour_space)read_word(id, value, colour_space_words);
+        args->names_colour_space = true;
+        break;
+    case STATE: ((tern_state *)engine->states)[engine->state_count++] = read_state(value); break;
+    case FIT: args->fit = read_word(id, value, tern_fit_words); break;
+    case ORDER: args->bgr = read_word(id, value, tern_order_words); break;
+    case SCALE:
+        args->scale = strtof(value, &end);
+        if (*end == '/') args->scale /= strtof(end + 1, &end);
+        if (*end || !(args->scale > 0 && isfinite(args->scale))) reject(id, value, "a positive number, or like 1/255");
+        break;
+    case RUNS: args->runs = read_count(id, value, 10000000); break;
+    case PROFILE: args->profile = true; break;
+    case TRACE: args->trace = value; break;
+    case DATA: args->data = value; break;
+    case TOLERANCE:
+        args->tolerance = strtod(value, &end);
+        if (*end || !(args->tolerance > 0 && args->tolerance < 1)) reject(id, value, "above 0 and below 1");
+        break;
+    case AGAINST: args->against = value; break;
+    case MODEL_ONLY: args->model_only = true; break;
+    case RECORD: args->record = true; break;
+    case THOROUGH: args->thorough = true; break;
+    case SOAK: args->soak = read_count(id, value, 10000000); break;
+    case JSON: args->json = true; break;
+    case BACKEND: engine->backend = value; break;
+    case PRECISION:
+        engine->precision = strcasecmp(value, "fp16") == 0 ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32;
+        if (engine->precision == TERN_PRECISION_FP32 && strcasecmp(value, "fp32") != 0)
+            reject(id, value, "fp32 or fp16");
+        break;
+    case KEEP_FP32: ((const char **)engine->fp32_nodes)[engine->fp32_node_count++] = value; break;
+    case THREADS: engine->threads = read_count(id, value, 256); break;
+    case CORES: engine->cores = value; break;
+    case BOARD: engine->board = value; break;
+    case SHAPE: ((tern_input_shape *)engine->shapes)[engine->shape_count++] = read_shape(value); break;
+    case CONSTANT: args->constants[args->constant_count++] = value; break;
+    case SEED:
+        engine->seed = strtoull(value, &end, 10);
+        if (*end || *value < '0' || *value > '9') reject(id, value, "a whole number");
+        break;
+    case TENSOR: ((const char **)engine->outputs)[engine->output_count++] = value; break;
+    case MAX_ROWS: engine->row_capacity = read_count(id, value, INT32_MAX); break;
+    case CACHE: engine->cache_path = value; break;
+    case CUDNN:
+        engine->cudnn = tern_cudnn_use_named(value);
+        if (engine->cudnn == TERN_CUDNN_DEFAULT) reject(id, value, "auto, off or force");
+        break;
+    case TUNING: engine->tuning = (tern_tuning)CHOICE("timed rules plain"); break;
+    case MEMORY: engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20; break;
+    default: break;
+    }
+}
+
+/* A file's name may follow an input's and a '='. Both may hold more of those, so every ending is protected. */
+static void protect_named_files(const char *const *arguments, int count) {
+    for (int i = 0; i < count; i++) {
+        protect_input(arguments[i]);
+        for (const char *sign = strchr(arguments[i], '='); sign; sign = strchr(sign + 1, '=')) {
+            protect_input(sign + 1);
+        }
+    }
+}
+
+static void protect_inputs(const arguments *args) {
+    const char *files[] = {args->operands[0], args->labels, args->engine.board, args->engine.cache_path, "/dev/stdin"};
+    for (int i = 0; i < TERN_COUNT(files); i++) {
+        protect_input(files[i]);
+    }
+    for (int i = 0; i < args->picture_count; i++) {
+        protect_input(args->pictures[i]);
+    }
+    protect_named_files(args->inputs, args->input_count);
+    protect_named_files(args->constants, args->constant_count);
+}
+
+arguments parse_arguments(const command *cmd, int argc, char **argv) {
+    enum { FIRST_ID = 256 }; /* Clear of what getopt returns by itself. */
+    arguments args = {.engine = {.shapes = allocate((size_t)argc, sizeof(tern_input_shape)),
+                                 .outputs = allocate((size_t)argc, sizeof(char *)),
+                                 .fp32_nodes = allocate((size_t)argc, sizeof(char *)),
+                                 .states = allocate((size_t)argc, sizeof(tern_state))},
+                      .inputs = allocate((size_t)argc, sizeof(char *)),
+                      .constants = allocate((size_t)argc, sizeof(char *)),
+                      .runs = 50,
+                      .top = 5,
+                      .fit = -1,
+                      .bgr = -1,
+                      .padding = -1,
+                      .mean = {NAN},
+                      .score = -1,
+                      .overlap = -1};
+    struct option known[OPTION_COUNT + 1] = {0};
+    for (int i = 0, count = 0; i < OPTION_COUNT; i++)
+        if (options[i].commands & cmd->bit)
+            known[count++] = (struct option){options[i].name, options[i].value != NULL, NULL, FIRST_ID + i};
+
+    for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+        if (id == ':') quit(EXIT_BAD_USAGE, "%s needs a value; see '%s --help'", argv[optind - 1], cmd->name);
+        if (id == '?')
+            quit(EXIT_BAD_USAGE, "'%s' has no option %s; see '%s --help'", cmd->name,
+                 optopt > 0 && optopt < FIRST_ID ? format_text("-%c", optopt) : argv[optind - 1], cmd->name);
+        if (id == 'h' || id == FIRST_ID + HELP) {
+            print_command_help(cmd);
+            exit(EXIT_SUCCESS);
+        }
+        if (id == FIRST_ID + VERSION) {
+            printf("%s %s\n", cmd->name, tern_version());
+            exit(EXIT_SUCCESS);
+        }
+        apply(&args, (option_id)(id - FIRST_ID), optarg);
+    }
+    int given = argc - optind;
+    int most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
+    if ((given > most && !(cmd->bit & WITH_PICTURE)) || (given < most && *cmd->usage != '[') ||
+        (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
+        quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);
+    for (int i = 0; i < given && i < most; i++) args.operands[i] = argv[optind + i];
+    if (cmd->bit & WITH_PICTURE) {
+        args.pictures = argv + optind + 1;
+        args.picture_count = given - 1;
+    }
+    if (cmd->bit == DETECT && args.names_head && !args.head.family) {
+        quit(EXIT_BAD_USAGE, "a model with no head finds nothing; use 'tern classify' or 'tern run'");
+    }
+    bool wants_head = (cmd->bit & (DETECT | DESCRIBE)) || args.head.fields;
+    if (wants_head && !args.names_head) {
+        args.head.family = TERN_HEAD_AUTO;
+    }
+    protect_inputs(&args);
+    return args;
+}
