@@ -15,9 +15,9 @@ KERNEL_FILES = [
     "panels",
     "winograd",
     "depthwise",
-    "blocks",
-    "aarch64/levels",
-    "aarch64/half_products",
+    "depthwise_blocks",
+    "aarch64/int8",
+    "aarch64/half_gemm",
     "aarch64/half_windows",
 ]
 CORES = ["cortex-a57", "cortex-a55", "cortex-a76"]
