@@ -59,7 +59,7 @@ endmacro()
 foreach(image base half2 volta ampere)
   pack_together(${image} ${image})
 endforeach()
-pack_together(levels volta_levels ampere_levels) # They have most of their kernels in common.
+pack_together(int8 volta_int8 ampere_int8) # They have most of their kernels in common.
 
 # An image's PTX version is no newer than the oldest JetPack of its GPUs loads. It has cubins up to `newest_gpu`.
 macro(add_image name oldest_gpu newest_gpu major minor)
@@ -89,8 +89,8 @@ add_image(base 53 999 6 3)
 add_image(half2 53 62 6 3)
 add_image(volta 72 75 6 4)
 add_image(ampere 80 999 7 0)
-add_image(volta_levels 72 75 6 3)
-add_image(ampere_levels 80 999 7 0)
+add_image(volta_int8 72 75 6 3)
+add_image(ampere_int8 80 999 7 0)
 
 file(CONFIGURE OUTPUT ${built}/images.c @ONLY CONTENT [[
 #include "gpu/cuda/images.h"

@@ -180,7 +180,7 @@ uint on_reals(int function, float a, float b, float c) {
     case TERN_FN_FLOOR: return BITS(floor(a));
     case TERN_FN_CEIL: return BITS(ceil(a));
     case TERN_FN_ROUND: return BITS(roundEven(a));
-    case TERN_FN_QUANTIZE: return BITS(clamped(roundEven(divide(a, b)), -c, float(TERN_TOP_LEVEL) - c) * b);
+    case TERN_FN_QUANTIZE: return BITS(clamped(roundEven(divide(a, b)), -c, float(TERN_MAX_QUANTIZED) - c) * b);
     case TERN_FN_SQRT: return BITS(a < 0.0F ? NAN : sqrt(a));
     case TERN_FN_EXP: return BITS(exponential(a));
     case TERN_FN_LOG: return BITS(logarithm(a));

@@ -14,7 +14,7 @@ add_executable(tern_tests ${sources})
 target_include_directories(tern_tests PRIVATE . ../runtime ../tools)
 target_link_libraries(tern_tests PRIVATE tern_sanitized tern_flags ${CRITERION})
 target_compile_definitions(tern_tests PRIVATE SIMULATOR_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/simulator/sanitized")
-foreach(function tern_best_kernels tern_best_narrow_kernels tern_cuda_images tern_unpack clock_gettime dlopen dlsym
+foreach(function tern_best_kernels tern_best_low_precision_kernels tern_cuda_images tern_unpack clock_gettime dlopen dlsym
     malloc calloc realloc aligned_alloc posix_memalign asprintf mmap munmap pthread_create pthread_join)
   target_link_options(tern_tests PRIVATE LINKER:--wrap=${function})
 endforeach()

@@ -22,7 +22,7 @@ SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sum
 
 SPECIALISED void filter_any(const tern_depthwise_blocks *restrict b, bool takes_maximum) {
     if (b->type == TERN_FLOAT32) filter_type(b, TERN_FLOAT32, takes_maximum);
-    if (b->type == TERN_LEVEL_TYPE) filter_type(b, TERN_LEVEL_TYPE, takes_maximum);
+    if (b->type == TERN_QUANTIZED_TYPE) filter_type(b, TERN_QUANTIZED_TYPE, takes_maximum);
 #ifdef VEC_HAS_HALVES
     if (b->type == TERN_FLOAT16) filter_type(b, TERN_FLOAT16, takes_maximum);
 #endif

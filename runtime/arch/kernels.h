@@ -28,10 +28,10 @@ static inline int64_t tern_stored_size(tern_type type) {
 /* Each architecture's 8-bit products take the levels of a tensor with one sign. */
 #ifdef __aarch64__
 typedef int8_t tern_level;
-#define TERN_LEVEL_TYPE TERN_INT8
+#define TERN_QUANTIZED_TYPE TERN_INT8
 #else
 typedef uint8_t tern_level;
-#define TERN_LEVEL_TYPE TERN_UINT8
+#define TERN_QUANTIZED_TYPE TERN_UINT8
 #endif
 
 /* A matrix of any format, whose columns are adjacent. The stride is in bytes. */
@@ -115,7 +115,7 @@ typedef struct tern_requantizer {
 /* result = clamp(start + left * panels + addend), where `addend` and `bounds` may be NULL. The sums of levels are
  * 32-bit integers, as is their start, and they take neither. Nor do sums of FP16, which start from 0, unless
  * `gives_halves`. */
-typedef struct tern_panel_product {
+typedef struct tern_panel_gemm {
     const float *start, *bounds; /* A value for each column; the lowest and the highest. */
     const void *addend;
     void *result;
@@ -128,17 +128,17 @@ typedef struct tern_panel_product {
     tern_runs runs;
     const float *panel;
     int64_t panels, panel_stride;
-    /* What to bring into the cache meanwhile. Each tile of rows fetches `pace` floats for two steps of the depth, from
-     * as many places as there are panels, which are `ahead_stride` apart. */
+    /* What to bring into the cache meanwhile. Each tile of rows fetches `prefetch_distance` floats for two steps of the
+     * depth, from as many places as there are panels, which are `ahead_stride` apart. */
     const float *ahead;
-    int64_t pace, ahead_stride;
-} tern_panel_product;
+    int64_t prefetch_distance, ahead_stride;
+} tern_panel_gemm;
 
-static inline const char *tern_row_start(const tern_panel_product *product, int64_t row) {
+static inline const char *tern_row_start(const tern_panel_gemm *product, int64_t row) {
     return product->left + (product->offsets ? product->offsets[row] : row * product->stride);
 }
 
-typedef void tern_panel_kernel(const tern_panel_product *product);
+typedef void tern_panel_kernel(const tern_panel_gemm *product);
 
 /* Where sums go. The lists have a value for each column, and are padded to whole panels. */
 typedef struct tern_layer_output {
@@ -242,20 +242,20 @@ typedef struct tern_kernels {
 const tern_kernels *tern_best_kernels(void);
 
 /* Kernels for narrower types, which only some processors have instructions for. The others have NULL. */
-typedef struct tern_narrow_kernels {
+typedef struct tern_low_precision_kernels {
     const char *name;
-    tern_panel_kernel *multiply_levels, *multiply_halves;
-    int level_panels, half_panels;
+    tern_panel_kernel *gemm_int8, *multiply_halves;
+    int int8_panels, half_panels;
     bool requantizes; /* Whether the kernels for levels take a requantizer. */
     /* For 3x3 windows. Its weights are rows of a word for each channel: three with a column of taps in their first
      * three bytes, three with it in their last three, and one that the sums start from. */
-    tern_depthwise_kernel *depthwise_of_levels;
+    tern_depthwise_kernel *depthwise_int8;
     /* Their inputs and weights are FP16. The first gives no maxima, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;
-} tern_narrow_kernels;
+} tern_low_precision_kernels;
 
-const tern_narrow_kernels *tern_best_narrow_kernels(void);
+const tern_low_precision_kernels *tern_best_low_precision_kernels(void);
 
 static inline const tern_kernels *tern_kernels_for(const tern_kernels *best, int64_t channels) {
     return channels < best->lanes && best->narrower ? best->narrower : best;

@@ -33,34 +33,34 @@ SPECIALISED vec floored_modulo(vec a, vec b) {
 }
 
 /* X(NAME, arguments, expression) */
-#define REAL_FUNCTIONS(X)                                                          \
-    ACTIVATIONS(X)                                                                 \
-    X(ADD, 2, a + b)                                                               \
-    X(SUB, 2, a - b)                                                               \
-    X(MUL, 2, (a) * (b))                                                           \
-    X(DIV, 2, a / b)                                                               \
-    X(MIN, 2, vec_min(a, b))                                                       \
-    X(MAX, 2, vec_max(a, b))                                                       \
-    X(POW, 2, by_lane(TERN_FN_POW, a, b))                                          \
-    X(MOD, 2, floored_modulo(a, b))                                                \
-    X(FMOD, 2, by_lane(TERN_FN_FMOD, a, b))                                        \
-    X(ABS, 1, vec_abs(a))                                                          \
-    X(FLOOR, 1, vec_floor(a))                                                      \
-    X(CEIL, 1, -vec_floor(-a))                                                     \
-    X(ROUND, 1, vec_round(a))                                                      \
-    X(QUANTIZE, 3, vec_clamp(vec_round(a / b), -c, (float)TERN_TOP_LEVEL - c) * b) \
-    X(SQRT, 1, vec_sqrt(a))                                                        \
-    X(EXP, 1, vec_exp(a))                                                          \
-    X(LOG, 1, vec_log(a))                                                          \
-    X(SIN, 1, by_lane(TERN_FN_SIN, a, a))                                          \
-    X(COS, 1, by_lane(TERN_FN_COS, a, a))                                          \
-    X(ATAN, 1, by_lane(TERN_FN_ATAN, a, a))                                        \
-    X(ERF, 1, vec_erf(a))                                                          \
-    X(SOFTPLUS, 1, vec_softplus(a))                                                \
-    X(LESS, 2, -(a < b))                                                           \
-    X(LESS_EQUAL, 2, -(a <= b))                                                    \
-    X(EQUAL, 2, -(a == b))                                                         \
-    X(SELECT, 3, vec_select((ivec)a != 0, b, c))                                   \
+#define REAL_FUNCTIONS(X)                                                              \
+    ACTIVATIONS(X)                                                                     \
+    X(ADD, 2, a + b)                                                                   \
+    X(SUB, 2, a - b)                                                                   \
+    X(MUL, 2, (a) * (b))                                                               \
+    X(DIV, 2, a / b)                                                                   \
+    X(MIN, 2, vec_min(a, b))                                                           \
+    X(MAX, 2, vec_max(a, b))                                                           \
+    X(POW, 2, by_lane(TERN_FN_POW, a, b))                                              \
+    X(MOD, 2, floored_modulo(a, b))                                                    \
+    X(FMOD, 2, by_lane(TERN_FN_FMOD, a, b))                                            \
+    X(ABS, 1, vec_abs(a))                                                              \
+    X(FLOOR, 1, vec_floor(a))                                                          \
+    X(CEIL, 1, -vec_floor(-a))                                                         \
+    X(ROUND, 1, vec_round(a))                                                          \
+    X(QUANTIZE, 3, vec_clamp(vec_round(a / b), -c, (float)TERN_MAX_QUANTIZED - c) * b) \
+    X(SQRT, 1, vec_sqrt(a))                                                            \
+    X(EXP, 1, vec_exp(a))                                                              \
+    X(LOG, 1, vec_log(a))                                                              \
+    X(SIN, 1, by_lane(TERN_FN_SIN, a, a))                                              \
+    X(COS, 1, by_lane(TERN_FN_COS, a, a))                                              \
+    X(ATAN, 1, by_lane(TERN_FN_ATAN, a, a))                                            \
+    X(ERF, 1, vec_erf(a))                                                              \
+    X(SOFTPLUS, 1, vec_softplus(a))                                                    \
+    X(LESS, 2, -(a < b))                                                               \
+    X(LESS_EQUAL, 2, -(a <= b))                                                        \
+    X(EQUAL, 2, -(a == b))                                                             \
+    X(SELECT, 3, vec_select((ivec)a != 0, b, c))                                       \
     X(TO_INTEGER, 1, saturate(a))
 
 #define DEFINE(NAME, arity, expression) VEC_FUNCTION(real_##NAME, expression)

@@ -17,7 +17,7 @@ SPECIALISED vec vec_load_as(tern_type type, const char *from) {
 #ifdef VEC_HAS_HALVES
     if (type == TERN_FLOAT16) return vec_load_halves(from);
 #endif
-    return type == TERN_FLOAT32 ? vec_load((const float *)from) : vec_load_levels(from);
+    return type == TERN_FLOAT32 ? vec_load((const float *)from) : vec_load_int8(from);
 }
 
 /* A rounding's constants. */
@@ -44,7 +44,7 @@ SPECIALISED void read_whole_panel(vec *x, const char *from, tern_storage storage
     } else if (storage.type == TERN_FLOAT16) {
         EACH_VECTOR x[i] = vec_load_as(TERN_FLOAT16, from + 2 * i * VEC_LANES);
     } else {
-        EACH_VECTOR x[i] = (vec_load_levels(from + i * VEC_LANES) - storage.zero) * storage.scale;
+        EACH_VECTOR x[i] = (vec_load_int8(from + i * VEC_LANES) - storage.zero) * storage.scale;
     }
 }
 

@@ -34,16 +34,16 @@ SPECIALISED void add_products(tile *t, int rows, int panels, int set, const vec_
     EACH_BELOW(panel, panels, VEC_TILE_PANELS) t->weights[panel] += TERN_PANEL;
 }
 
-SPECIALISED void add_run(const tern_panel_product *p, tile *t, int rows, int panels, int sets, const char *const *left,
+SPECIALISED void add_run(const tern_panel_gemm *p, tile *t, int rows, int panels, int sets, const char *const *left,
                          int64_t at) {
-    const int64_t pace = p->pace;
+    const int64_t prefetch_distance = p->prefetch_distance;
     vec_quad factors[VEC_TILE_ROWS];
     for (uint64_t quads = (uint64_t)p->runs.length / QUAD; quads; quads--, at += QUAD * sizeof(float)) {
         EACH_BELOW(panel, panels, VEC_TILE_PANELS) {
             __builtin_prefetch(t->ahead + panel * p->ahead_stride, 0, 2);
-            if (VEC_TILE_PANELS == 1) __builtin_prefetch(t->ahead + pace, 0, 2);
+            if (VEC_TILE_PANELS == 1) __builtin_prefetch(t->ahead + prefetch_distance, 0, 2);
         }
-        t->ahead += 2 * pace;
+        t->ahead += 2 * prefetch_distance;
         UNROLLED_FOR (int row = 0; row < rows; row++) factors[row] = vec_load_quad((const float *)(left[row] + at));
         UNROLLED_FOR (int lane = 0; lane < QUAD; lane++) add_products(t, rows, panels, lane % sets, factors, lane);
     }
@@ -57,7 +57,7 @@ SPECIALISED void add_run(const tern_panel_product *p, tile *t, int rows, int pan
     UNROLLED_FOR (int64_t row = 0; row < (rows); row++) EACH_BELOW(i, width, WIDEST)
 
 /* Returns how far it has fetched ahead. */
-SPECIALISED const float *multiply_tile(const tern_panel_product *p, int64_t first, int rows, int panels,
+SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, int rows, int panels,
                                        const float *ahead) {
     /* With few sums, there are several sets of them, so that no addition waits for the one before. */
     const int width = panels * PANEL_VECTORS;
@@ -117,7 +117,7 @@ static int64_t rows_of_next_tile(int64_t remaining) {
 #define TILE_OF(count) \
     case count: ahead = multiply_tile(p, done, count, panels, ahead); break;
 
-SPECIALISED void multiply_rows(const tern_panel_product *p, int panels) {
+SPECIALISED void multiply_rows(const tern_panel_gemm *p, int panels) {
     const float *ahead = p->ahead;
     for (int64_t done = 0, rows; done < p->rows; done += rows) {
         rows = rows_of_next_tile(p->rows - done);
@@ -136,7 +136,7 @@ SPECIALISED void multiply_rows(const tern_panel_product *p, int panels) {
 
 tern_panel_kernel MULTIPLY_PANELS;
 
-void MULTIPLY_PANELS(const tern_panel_product *p) {
+void MULTIPLY_PANELS(const tern_panel_gemm *p) {
     switch (p->panels) {
 #if VEC_TILE_PANELS > 1
     case 4: multiply_rows(p, 4); break;

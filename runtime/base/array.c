@@ -127,11 +127,11 @@ tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, in
     return result;
 }
 
-bool tern_array_fits_device(const tern_array *array, int64_t *misfit) {
+bool tern_array_fits_device(const tern_array *array, int64_t *overflowing) {
     if (tern_array_is_real(array) || tern_type_highest(array->type) <= INT32_MAX) return true;
     TERN_EACH_INDEX (index, &array->view.shape) {
-        *misfit = tern_array_integer(array, index.at);
-        if (*misfit < INT32_MIN || *misfit > INT32_MAX) return false;
+        *overflowing = tern_array_integer(array, index.at);
+        if (*overflowing < INT32_MIN || *overflowing > INT32_MAX) return false;
     }
     return true;
 }

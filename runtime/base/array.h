@@ -39,7 +39,7 @@ tern_array tern_array_permute(const tern_array *array, tern_order order);
 
 tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, int64_t length, int64_t step);
 
-/* Whether all integers fit 32 bits; if not, `misfit` is the first that does not. */
-bool tern_array_fits_device(const tern_array *array, int64_t *misfit);
+/* Whether all integers fit 32 bits; if not, `overflowing` is the first that does not. */
+bool tern_array_fits_device(const tern_array *array, int64_t *overflowing);
 
 #endif

@@ -13,7 +13,7 @@ enum {
     TERN_MAX_TIME_STEPS = 4096,      /* Of one recurrent layer or loop. */
     TERN_MAX_DFT_VALUES = 4096,      /* The length of a transform, or twice that if its input is complex. */
     TERN_MAX_INVERTED = 16,          /* The side of a matrix for Inverse or Det. */
-    TERN_MAX_SPELLED_TAPS = 256,     /* Along one axis of a convolution that is spelled out. */
+    TERN_MAX_DECOMPOSED_TAPS = 256,  /* Along one axis of a convolution that is spelled out. */
     TERN_MAX_PHASES = 1 << 14,       /* Strides of a transposed convolution, multiplied. Each costs a GPU launch. */
     TERN_MAX_OPERATIONS = 1 << 17,   /* Primitives that are left to run. */
 

@@ -44,26 +44,26 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 
 static void specialise(tern_graph *graph, const tern_target *target) {
     enum { CACHE_BYTES = 1 << 20 };
-    if (!target->level_type) tern_forget_level_products(graph);
+    if (!target->quantized_type) tern_unmark_int8_gemms(graph);
     tern_untranspose_tiles(graph);
     tern_band_depthwise(graph, CACHE_BYTES);
 }
 
 static tern_cpu_options options_for(const tern_settings *settings) {
-    return (tern_cpu_options){tern_best_kernels(), tern_best_narrow_kernels(), settings->xnnpack_only};
+    return (tern_cpu_options){tern_best_kernels(), tern_best_low_precision_kernels(), settings->xnnpack_only};
 }
 
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     tern_cpu_options *options = TERN_NEW(job, tern_cpu_options, 1);
     *options = options_for(settings);
-    bool has_halves = options->narrow_kernels->multiply_halves && !settings->xnnpack_only;
-    bool has_levels = options->narrow_kernels->multiply_levels && !settings->xnnpack_only;
+    bool has_halves = options->low_precision_kernels->multiply_halves && !settings->xnnpack_only;
+    bool has_int8 = options->low_precision_kernels->gemm_int8 && !settings->xnnpack_only;
     (void)runner;
     return (tern_target){.device = {.kind = TERN_DEVICE_CPU},
                          .alignment = ALIGNMENT,
                          .threads = settings->threads,
                          .precision = has_halves ? settings->precision : TERN_PRECISION_FP32,
-                         .level_type = has_levels ? TERN_LEVEL_TYPE : TERN_TYPE_UNKNOWN,
+                         .quantized_type = has_int8 ? TERN_QUANTIZED_TYPE : TERN_TYPE_UNKNOWN,
                          .outputs_in_arena = true,
                          .specialise = settings->xnnpack_only ? NULL : specialise,
                          .step_bytes = sizeof(tern_cpu_task),
@@ -121,7 +121,7 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
     cpu->settings = *settings;
     cpu->options = options_for(settings);
     tern_append(cpu->base.device_name, sizeof cpu->base.device_name, "XNNPACK and %s%s", cpu->options.kernels->name,
-                cpu->options.narrow_kernels->name);
+                cpu->options.low_precision_kernels->name);
     tern_status status = settings->threads > 1 || settings->background
                              ? tern_worker_start(&cpu->worker, settings, run_frame, cpu, error)
                              : TERN_OK;

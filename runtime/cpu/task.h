@@ -9,7 +9,7 @@
 /* The kernels that this processor runs, and whether the profile turns tern's own convolutions off. */
 typedef struct tern_cpu_options {
     const tern_kernels *kernels;
-    const tern_narrow_kernels *narrow_kernels;
+    const tern_low_precision_kernels *low_precision_kernels;
     bool xnnpack_only;
 } tern_cpu_options;
 

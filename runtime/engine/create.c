@@ -45,7 +45,7 @@ static void build_graph(tern_job *job, void *context) {
     c->graph = tern_graph_create(job, tern_reference_evaluate);
     c->build(c->graph, c->source, c->options);
     tern_optimize(c->graph);
-    c->choice.settings.has_levels = tern_has_level_products(c->graph);
+    c->choice.settings.has_int8 = tern_has_int8_gemms(c->graph);
     const char *path = c->options->cache_path;
     if (path && !tern_cache_may_replace(path))
         tern_warn(c->graph, tern_format(job, "'%s' is not a cache, so it is left alone and nothing is cached", path));
@@ -232,7 +232,8 @@ static void record(tern_job *job, void *context) {
     engine->overflow_port = graph->overflow_port < 0 ? -1 : graph->input_count + graph->overflow_port;
     engine->bad_scores_port = graph->bad_scores_port < 0 ? -1 : graph->input_count + graph->bad_scores_port;
     engine->has_cut_boxes = TERN_NEW(job, bool, 1);
-    engine->misfit_port = graph->misfit_port < 0 ? -1 : graph->input_count + graph->misfit_port;
+    engine->integer_overflow_port =
+        graph->integer_overflow_port < 0 ? -1 : graph->input_count + graph->integer_overflow_port;
     engine->guard_messages = copy_texts(job, graph->guard_messages, graph->guarded_count);
     engine->guarded_count = graph->guarded_count;
     engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);

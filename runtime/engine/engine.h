@@ -45,7 +45,7 @@ struct tern_engine {
 
     tern_engine_port *ports; /* As the plan's first buffers: inputs, the engine's own, outputs, the engine's own. */
     int input_count, first_output, output_count, port_count;
-    int overflow_port, bad_scores_port, misfit_port, carries_port, random_port; /* Or -1. */
+    int overflow_port, bad_scores_port, integer_overflow_port, carries_port, random_port; /* Or -1. */
     uint64_t seed, random_state;
     tern_tensor_info *states; /* The model's inputs that the run before feeds. */
     int state_count;

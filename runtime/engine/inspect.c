@@ -56,13 +56,13 @@ tern_status tern_engine_read_inner(const tern_engine *engine, int index, float *
     tern_status status =
         copy ? engine->backend->read_arena(engine->runner, inner->offset, inner->bytes, copy, error) : TERN_OK;
 
-    float scale = tern_holds_levels(operand->type) ? operand->encoding.scale : 1;
+    float scale = tern_holds_quantized(operand->type) ? operand->encoding.scale : 1;
     float zero = tern_stored_zero(operand);
     tern_array from = {.type = operand->type,
                        .data = copy ? copy : engine->backend->host_memory(engine->runner, operand->buffer),
                        .view = operand->view,
                        .scales = &scale,
-                       .zeros = tern_holds_levels(operand->type) ? &zero : NULL,
+                       .zeros = tern_holds_quantized(operand->type) ? &zero : NULL,
                        .scale_axis = -1};
     tern_array to = tern_array_dense(TERN_FLOAT32, values, &inner->info.shape);
     if (status == TERN_OK) tern_array_copy(&to, &from);

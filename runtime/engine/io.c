@@ -37,10 +37,10 @@ tern_status tern_engine_write(tern_engine *engine, int input, const void *data, 
                          data ? size : 0);
     tern_array from = tern_array_dense(info->type, data, &info->shape);
     tern_array to = host_array(engine, input);
-    int64_t misfit;
-    if (!tern_fits_device(info->type, &from, &misfit))
+    int64_t overflowing;
+    if (!tern_fits_device(info->type, &from, &overflowing))
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' holds %lld, but devices hold integers in 32 bits",
-                         info->name, (long long)misfit);
+                         info->name, (long long)overflowing);
     tern_array_copy(&to, &from);
     port->filled = true;
     return TERN_OK;

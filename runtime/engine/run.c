@@ -39,8 +39,8 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
 }
 
 static tern_status check_integers(const tern_engine *engine, tern_error *error) {
-    if (engine->misfit_port < 0) return TERN_OK;
-    int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->misfit_port);
+    if (engine->integer_overflow_port < 0) return TERN_OK;
+    int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->integer_overflow_port);
     if (number == 0) return TERN_OK;
     return tern_fail(error, TERN_OUT_OF_RANGE, "%s",
                      engine->guard_messages[tern_clamp(number, 1, engine->guarded_count) - 1]);

@@ -18,40 +18,40 @@
     X(gemm_few_rows) X(gemm_first_layer) \
     X(depthwise_3x3) X(depthwise_3x3_strided) X(depthwise_5x5) X(depthwise_5x5_strided)
 
-/* CUDA's tuned products: X(name, rows of its tile, columns, its tern_gemm_feed). */
+/* CUDA's tuned products: X(name, rows of its tile, columns, its tern_gemm_loader). */
 #define TERN_TILES(X, math) \
-    X(gemm_##math##_128x64, 128, 64, TERN_FEED_ALIGNED) \
-    X(gemm_##math##_64x64, 64, 64, TERN_FEED_ALIGNED) \
-    X(gemm_##math##_128x32, 128, 32, TERN_FEED_ALIGNED) \
-    X(gemm_##math##_256x16, 256, 16, TERN_FEED_ALIGNED) \
-    X(gemm_##math##_64x64_gather, 64, 64, TERN_FEED_GATHERED) \
-    X(gemm_##math##_128x32_gather, 128, 32, TERN_FEED_GATHERED) \
-    X(gemm_##math##_64x32_separable, 64, 32, TERN_FEED_FILTERED) \
-    X(gemm_##math##_64x64_separable, 64, 64, TERN_FEED_FILTERED) \
-    X(gemm_##math##_32x128_separable, 32, 128, TERN_FEED_FILTERED)
+    X(gemm_##math##_128x64, 128, 64, TERN_LOADER_ALIGNED) \
+    X(gemm_##math##_64x64, 64, 64, TERN_LOADER_ALIGNED) \
+    X(gemm_##math##_128x32, 128, 32, TERN_LOADER_ALIGNED) \
+    X(gemm_##math##_256x16, 256, 16, TERN_LOADER_ALIGNED) \
+    X(gemm_##math##_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
+    X(gemm_##math##_128x32_gather, 128, 32, TERN_LOADER_GATHERED) \
+    X(gemm_##math##_64x32_separable, 64, 32, TERN_LOADER_SEPARABLE) \
+    X(gemm_##math##_64x64_separable, 64, 64, TERN_LOADER_SEPARABLE) \
+    X(gemm_##math##_32x128_separable, 32, 128, TERN_LOADER_SEPARABLE)
 
-#define TERN_FP32_TILES(X) TERN_TILES(X, fp32) X(gemm_fp32_256x16_gather, 256, 16, TERN_FEED_GATHERED)
+#define TERN_FP32_TILES(X) TERN_TILES(X, fp32) X(gemm_fp32_256x16_gather, 256, 16, TERN_LOADER_GATHERED)
 #define TERN_HALF2_TILES(X) TERN_TILES(X, half2)
-#define TERN_MMA_TILES(X) TERN_TILES(X, mma) X(gemm_mma_128x128, 128, 128, TERN_FEED_ALIGNED)
+#define TERN_MMA_TILES(X) TERN_TILES(X, mma) X(gemm_mma_128x128, 128, 128, TERN_LOADER_ALIGNED)
 
 #define TERN_INT8_TILES(X) \
-    X(gemm_int8_128x128, 128, 128, TERN_FEED_ALIGNED) \
-    X(gemm_int8_128x64, 128, 64, TERN_FEED_ALIGNED) \
-    X(gemm_int8_64x64, 64, 64, TERN_FEED_ALIGNED) \
-    X(gemm_int8_128x32, 128, 32, TERN_FEED_ALIGNED) \
-    X(gemm_int8_256x16, 256, 16, TERN_FEED_ALIGNED) \
-    X(gemm_int8_64x64_gather, 64, 64, TERN_FEED_GATHERED) \
-    X(gemm_int8_128x32_gather, 128, 32, TERN_FEED_GATHERED)
+    X(gemm_int8_128x128, 128, 128, TERN_LOADER_ALIGNED) \
+    X(gemm_int8_128x64, 128, 64, TERN_LOADER_ALIGNED) \
+    X(gemm_int8_64x64, 64, 64, TERN_LOADER_ALIGNED) \
+    X(gemm_int8_128x32, 128, 32, TERN_LOADER_ALIGNED) \
+    X(gemm_int8_256x16, 256, 16, TERN_LOADER_ALIGNED) \
+    X(gemm_int8_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
+    X(gemm_int8_128x32_gather, 128, 32, TERN_LOADER_GATHERED)
 
 /* Those that are built a second time, to take 8-bit levels too. */
-#define TERN_LEVEL_KERNELS(X) \
+#define TERN_INT8_CAPABLE_KERNELS(X) \
     X(copy) X(depthwise) X(gemm) X(gemm_finish) X(map) X(pool) X(pool_chain) X(resize) TERN_SIZED_KERNELS(X)
 
 /* What CUDA's base image holds, its two kinds of FP16 image, and what its 8-bit images add to those. */
 #define TERN_BASE_KERNELS(X, TILED) TERN_PORTABLE_KERNELS(X) TERN_SIZED_KERNELS(X) TERN_FP32_TILES(TILED)
 #define TERN_HALF2_KERNELS(X, TILED) X(winograd_half2) TERN_HALF2_TILES(TILED)
 #define TERN_MMA_KERNELS(X, TILED) X(attention_mma) TERN_MMA_TILES(TILED)
-#define TERN_INT8_KERNELS(X, TILED) X(gemm_levels) TERN_INT8_TILES(TILED)
+#define TERN_INT8_KERNELS(X, TILED) X(gemm_dot4) TERN_INT8_TILES(TILED)
 
 #define TERN_GPU_KERNELS(X, TILED) \
     TERN_VULKAN_KERNELS(X) TERN_BASE_KERNELS(X, TILED) TERN_HALF2_KERNELS(X, TILED) TERN_MMA_KERNELS(X, TILED) \
@@ -60,21 +60,21 @@
 /* clang-format on */
 
 /* How a tuned product comes by its left operand. */
-typedef enum tern_gemm_feed {
-    TERN_FEED_ALIGNED,  /* In whole chunks of channels. */
-    TERN_FEED_GATHERED, /* From any strides, and in FP32 from any type. The right operand may be computed. */
-    TERN_FEED_FILTERED  /* Through a depthwise window or a gate, from whole chunks. */
-} tern_gemm_feed;
+typedef enum tern_gemm_loader {
+    TERN_LOADER_ALIGNED,  /* In whole chunks of channels. */
+    TERN_LOADER_GATHERED, /* From any strides, and in FP32 from any type. The right operand may be computed. */
+    TERN_LOADER_SEPARABLE /* Through a depthwise window or a gate, from whole chunks. */
+} tern_gemm_loader;
 
-/* The sizes that CUDA has of `gemm`, of `gemm_direct` for a first layer, and of `gemm_levels`. */
+/* The sizes that CUDA has of `gemm`, of `gemm_direct` for a first layer, and of `gemm_dot4`. */
 enum { TERN_PLAIN_COLUMN_THREADS = 16, TERN_PLAIN_THREAD_ROWS = 8 };
 enum { TERN_FIRST_LAYER_ROWS = 4, TERN_FIRST_LAYER_QUADS = 4 };
-enum { TERN_LEVEL_ROWS = 4, TERN_LEVEL_QUADS = 1 };
+enum { TERN_INT8_DIRECT_ROWS = 4, TERN_INT8_DIRECT_QUADS = 1 };
 
 /* A tuned product takes the depth in steps of so many bytes. */
 enum { TERN_STEP_BYTES = 64 };
 
-/* A tuned product has a table of taps, one for each element of the depth, or with an aligned feed, for each chunk. A
+/* A tuned product has a table of taps, one for each element of the depth, or with an aligned loader, for each chunk. A
  * tap has the bit of its row of the window, and after the rows' bits that of its column. A pixel has the bits of the
  * rows and columns that its window has outside the image. So one AND says whether the tap is in the padding. Every
  * pixel has the bit of the entries past the depth.

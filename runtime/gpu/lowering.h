@@ -72,7 +72,7 @@ void tern_gpu_specialise(tern_graph *graph, const tern_target *target);
 bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *node);
 
 /* Whether a dense layer has a quick kernel for operands of levels. */
-bool tern_gpu_layer_takes_levels(const gpu_piece *piece);
+bool tern_gpu_layer_takes_int8(const gpu_piece *piece);
 
 /* ---- Memory ---- */
 

@@ -39,37 +39,37 @@ static void lower(gpu_lowering *l, const gpu_piece *piece) {
     primitives[piece->op]->lower(l, piece);
 }
 
-static gpu_lowering rehearse(const tern_gpu_limits *limits, const gpu_piece *piece, int variant) {
+static gpu_lowering dry_run(const tern_gpu_limits *limits, const gpu_piece *piece, int variant) {
     gpu_lowering l = {.limits = limits, .variant = variant};
     lower(&l, piece);
     return l;
 }
 
 static int64_t excess_of(const tern_gpu_limits *limits, const gpu_piece *piece) {
-    int64_t excess = rehearse(limits, piece, TERN_VARIANT_PLAIN).excess;
-    return limits->plain_only ? excess : tern_max(excess, rehearse(limits, piece, 0).excess);
+    int64_t excess = dry_run(limits, piece, TERN_VARIANT_PLAIN).excess;
+    return limits->plain_only ? excess : tern_max(excess, dry_run(limits, piece, 0).excess);
 }
 
-static bool takes_levels(const gpu_piece *piece) {
-    if (tern_op_is_dense(piece->op)) return tern_gpu_layer_takes_levels(piece);
+static bool takes_int8(const gpu_piece *piece) {
+    if (tern_op_is_dense(piece->op)) return tern_gpu_layer_takes_int8(piece);
     return piece->op == TERN_OP_MAP || piece->op == TERN_OP_COPY || piece->op == TERN_OP_POOL ||
            piece->op == TERN_OP_RESIZE;
 }
 
 /* Every kernel takes FP16, so only levels are ever turned down. */
-static unsigned narrow_operands(const gpu_piece *piece) {
-    unsigned levels = piece->out->type == TERN_INT8 ? TERN_NARROW_RESULT : 0;
+static unsigned low_precision_operands(const gpu_piece *piece) {
+    unsigned levels = piece->out->type == TERN_INT8 ? TERN_LOW_PRECISION_RESULT : 0;
     for (int i = 0; i < TERN_MAX_INPUTS; i++) levels |= (unsigned)(piece->in[i].type == TERN_INT8) << i;
-    return takes_levels(piece) ? TERN_ALL_NARROW : TERN_ALL_NARROW & ~levels;
+    return takes_int8(piece) ? TERN_ALL_LOW_PRECISION : TERN_ALL_LOW_PRECISION & ~levels;
 }
 
 /* There is always room to fall back on the plain kernel. */
 static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_piece piece = unplaced_piece(step);
-    gpu_lowering l = rehearse(target->details, &piece, 0);
-    gpu_lowering plain = l.variant_count ? rehearse(target->details, &piece, TERN_VARIANT_PLAIN) : l;
+    gpu_lowering l = dry_run(target->details, &piece, 0);
+    gpu_lowering plain = l.variant_count ? dry_run(target->details, &piece, TERN_VARIANT_PLAIN) : l;
     tern_needs needs = {.kernel = l.kernel,
-                        .narrow = narrow_operands(&piece),
+                        .narrow = low_precision_operands(&piece),
                         .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
                         .packed_bytes =
                             (size_t)tern_round_up(tern_max(l.weights_end, plain.weights_end), TERN_GPU_ALIGNMENT),
@@ -87,7 +87,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
                          .alignment = TERN_GPU_ALIGNMENT,
                          .threads = 1,
                          .precision = limits->half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
-                         .level_type = limits->levels ? TERN_INT8 : TERN_TYPE_UNKNOWN,
+                         .quantized_type = limits->int8 ? TERN_INT8 : TERN_TYPE_UNKNOWN,
                          .dispatch_bytes = sizeof(tern_gpu_launch) + sizeof(tern_gpu_parameters),
                          .details = limits,
                          .specialise = tern_gpu_specialise,

@@ -32,7 +32,7 @@ typedef struct tern_gpu_limits {
     int slots;       /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
     int busy_groups; /* About how many groups keep the device busy. */
     bool half;       /* Whether tensors and weights may be FP16. */
-    bool levels;     /* Whether they may be 8-bit levels. On CUDA there are then tensor cores for those. */
+    bool int8;       /* Whether they may be 8-bit levels. On CUDA there are then tensor cores for those. */
     bool plain_only; /* Whether to offer no tuned variants. */
     struct {
         int rows, columns, depth; /* Of the matrix units' FP16 product; 0 if it is not to be used. */

@@ -17,26 +17,26 @@ uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gp
     return keys;
 }
 
-tern_verdicts tern_verdicts_read(tern_job *job, tern_cache *cache, uint64_t cache_key) {
-    tern_verdicts v = {.job = job, .cache = cache, .cache_key = cache_key};
+tern_tuning_results tern_tuning_results_read(tern_job *job, tern_cache *cache, uint64_t cache_key) {
+    tern_tuning_results v = {.job = job, .cache = cache, .cache_key = cache_key};
     tern_bytes known = cache ? tern_cache_find(cache, cache_key) : (tern_bytes){0};
     for (size_t at = 0; at + sizeof *v.list <= known.size; at += sizeof *v.list)
         memcpy(&TERN_PUSH(job, v.list, v.count), known.data + at, sizeof *v.list);
     return v;
 }
 
-int tern_verdict_on(const tern_verdicts *v, uint64_t key) {
+int tern_tuning_result_for(const tern_tuning_results *v, uint64_t key) {
     for (int i = v->count - 1; i >= 0; i--)
-        if (v->list[i].key == key) return (int)v->list[i].verdict;
+        if (v->list[i].key == key) return (int)v->list[i].choice;
     return TERN_UNDECIDED;
 }
 
-void tern_verdicts_add(tern_verdicts *v, uint64_t key, int verdict) {
-    TERN_PUSH(v->job, v->list, v->count) = (struct tern_verdict){key, verdict};
+void tern_tuning_results_add(tern_tuning_results *v, uint64_t key, int choice) {
+    TERN_PUSH(v->job, v->list, v->count) = (struct tern_tuning_result){key, choice};
     v->changed = true;
 }
 
-void tern_verdicts_store(const tern_verdicts *v) {
+void tern_tuning_results_store(const tern_tuning_results *v) {
     int kept = (int)tern_min(v->count, MOST_REMEMBERED);
     if (v->cache && v->changed)
         tern_cache_store(v->cache, v->cache_key,

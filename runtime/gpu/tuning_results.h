@@ -7,29 +7,29 @@
 
 enum { TERN_UNDECIDED = -100 };
 
-typedef struct tern_verdicts {
+typedef struct tern_tuning_results {
     tern_job *job;
     tern_cache *cache; /* May be NULL. */
     uint64_t cache_key;
-    struct tern_verdict {
+    struct tern_tuning_result {
         uint64_t key;
-        int64_t verdict;
+        int64_t choice;
     } * list; /* The oldest first. */
     int count;
     bool changed;
-} tern_verdicts;
+} tern_tuning_results;
 
 /* For each step, a hash of what it launches, which is equal for steps that behave alike. */
 uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program);
 
 /* The result lives in the job's pool. */
-tern_verdicts tern_verdicts_read(tern_job *job, tern_cache *cache, uint64_t cache_key);
+tern_tuning_results tern_tuning_results_read(tern_job *job, tern_cache *cache, uint64_t cache_key);
 
 /* TERN_UNDECIDED if there is none. */
-int tern_verdict_on(const tern_verdicts *verdicts, uint64_t key);
-void tern_verdicts_add(tern_verdicts *verdicts, uint64_t key, int verdict);
+int tern_tuning_result_for(const tern_tuning_results *results, uint64_t key);
+void tern_tuning_results_add(tern_tuning_results *results, uint64_t key, int choice);
 
 /* Puts the newest in the cache, if any were added. */
-void tern_verdicts_store(const tern_verdicts *verdicts);
+void tern_tuning_results_store(const tern_tuning_results *results);
 
 #endif

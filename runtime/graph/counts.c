@@ -13,7 +13,7 @@ static int through_view(const tern_selection *view, const tern_value *input) {
 }
 
 /* Any axis but the one that is summed over. Constant weights may have fewer axes than the result. */
-static int through_product(const tern_node *node, int position) {
+static int through_gemm(const tern_node *node, int position) {
     const tern_value *input = node->inputs[position];
     int summed = tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1);
     if (input->count_axis == summed) {
@@ -38,7 +38,7 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_SCATTER: return position == 0 ? axis : MIXES_ROWS;
     case TERN_OP_GRID_SAMPLE: return axis == 0 ? 0 : position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
     case TERN_OP_PAD: return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
-    case TERN_OP_MATMUL: return through_product(node, position);
+    case TERN_OP_MATMUL: return through_gemm(node, position);
     case TERN_OP_ROI_ALIGN:
     case TERN_OP_DEFORM_PSROI_POOL: return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
     case TERN_OP_RECUR:

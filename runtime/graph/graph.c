@@ -13,7 +13,7 @@ tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
                           .folding_steps = TERN_FOLDING_STEPS,
                           .overflow_port = -1,
                           .bad_scores_port = -1,
-                          .misfit_port = -1};
+                          .integer_overflow_port = -1};
     return graph;
 }
 

@@ -9,7 +9,7 @@
 
 typedef struct tern_node tern_node;
 
-/* Each element is (level - zero) * scale, for a level from 0 to TERN_TOP_LEVEL. A scale of 0 promises nothing. */
+/* Each element is (level - zero) * scale, for a level from 0 to TERN_MAX_QUANTIZED. A scale of 0 promises nothing. */
 typedef struct tern_encoding {
     float scale, zero;
 } tern_encoding;
@@ -111,7 +111,7 @@ typedef struct tern_graph {
     tern_value *bad_scores; /* Not 0 if a head met a score that is not from 0 to 1; or NULL if it cannot. */
     int bad_scores_port;
     /* The output that is 0 if every guard held, or else 1 more than an index into `guard_messages`; or -1. */
-    int misfit_port;
+    int integer_overflow_port;
     const char **guard_messages;
     int guarded_count;
 
@@ -158,10 +158,10 @@ tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *para
  * It stops short if the way is very long. */
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index);
 
-/* Whether a constant is one that a device can hold; if not, `misfit` is an element that it cannot. A uint32 always
+/* Whether a constant is one that a device can hold; if not, `overflowing` is an element that it cannot. A uint32 always
  * fits, since a device holds its bits. */
-static inline bool tern_fits_device(tern_type type, const tern_array *array, int64_t *misfit) {
-    return type == TERN_UINT32 || tern_array_fits_device(array, misfit);
+static inline bool tern_fits_device(tern_type type, const tern_array *array, int64_t *overflowing) {
+    return type == TERN_UINT32 || tern_array_fits_device(array, overflowing);
 }
 
 /* tern_graph_add() with the inputs listed, for the first output. */

@@ -110,10 +110,10 @@ typedef struct tern_window {
     int kernel[2], stride[2], dilation[2], pad_begin[2], pad_end[2];
 } tern_window;
 
-enum { TERN_TOP_LEVEL = 255 };
+enum { TERN_MAX_QUANTIZED = 255 };
 
 /* clamp(round(x * inverse), low, high) * scale, as quantising and dequantising does. `zero` is the level of 0, from 0
- * to TERN_TOP_LEVEL. With a scale of 0 it does nothing. */
+ * to TERN_MAX_QUANTIZED. With a scale of 0 it does nothing. */
 typedef struct tern_rounding {
     float scale, inverse, low, high, zero;
 } tern_rounding;

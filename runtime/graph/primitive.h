@@ -69,7 +69,7 @@ typedef struct tern_dense_params {
     int exact;         /* Whether each sum must be of its own terms alone, which rules out Winograd's method. */
     /* Whether the input is quantised, and the weights are 8-bit levels with a scale for each filter. Then a back end
      * may multiply the levels, and their sums fit 32 bits. */
-    int on_levels;
+    int is_quantized_gemm;
     int has_precise_weights; /* Only in a plan: whether the weights stay FP32 where those of other layers are FP16. */
     tern_epilogue inner;
     /* Only in a graph that is specialised for a GPU: the residual of a 1x1 conv has 2^residual_shift times fewer rows

@@ -21,7 +21,7 @@ static tern_encoding encoding_of_map(const tern_node *node) {
     if (last->function != TERN_FN_QUANTIZE) return (tern_encoding){0};
     tern_encoding e = {fixed_argument(node, last, 1), fixed_argument(node, last, 2)};
     bool is_sound = e.scale > 0 && isnormal(e.scale) && isnormal(1 / e.scale) && e.zero >= 0 &&
-                    e.zero <= TERN_TOP_LEVEL && e.zero == floorf(e.zero);
+                    e.zero <= TERN_MAX_QUANTIZED && e.zero == floorf(e.zero);
     return is_sound ? e : (tern_encoding){0};
 }
 
@@ -68,10 +68,10 @@ void tern_note_encoding(const tern_node *node) { node->outputs[0]->encoding = en
 
 tern_rounding tern_rounding_to(tern_encoding e) {
     return (tern_rounding){
-        .scale = e.scale, .inverse = 1 / e.scale, .low = -e.zero, .high = TERN_TOP_LEVEL - e.zero, .zero = e.zero};
+        .scale = e.scale, .inverse = 1 / e.scale, .low = -e.zero, .high = TERN_MAX_QUANTIZED - e.zero, .zero = e.zero};
 }
 
-tern_array tern_weight_levels(const tern_array *weights) {
+tern_array tern_quantized_weights(const tern_array *weights) {
     tern_array levels = *weights;
     levels.scales = NULL;
     return levels;

@@ -6,7 +6,7 @@
 #include "graph/graph.h"
 
 /* So that sums of levels, and their correction for the zero point, fit 32 bits. */
-enum { TERN_MOST_LEVEL_TERMS = 1 << 15 };
+enum { TERN_MOST_INT8_TERMS = 1 << 15 };
 
 static inline bool tern_same_encoding(tern_encoding a, tern_encoding b) {
     return a.scale == b.scale && a.zero == b.zero;
@@ -25,8 +25,8 @@ void tern_note_encoding(const tern_node *node);
 
 tern_rounding tern_rounding_to(tern_encoding encoding);
 
-/* Of a dense layer that is `on_levels`: its weights as levels, and the scale of a filter. */
-tern_array tern_weight_levels(const tern_array *weights);
+/* Of a dense layer that is `is_quantized_gemm`: its weights as levels, and the scale of a filter. */
+tern_array tern_quantized_weights(const tern_array *weights);
 float tern_filter_scale(const tern_array *weights, int64_t filter);
 
 #endif

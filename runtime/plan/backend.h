@@ -14,7 +14,7 @@ typedef struct tern_settings {
     cpu_set_t cores;
     bool background;
     bool xnnpack_only;
-    bool has_levels;  /* Whether the model has products of 8-bit levels. */
+    bool has_int8;    /* Whether the model has products of 8-bit levels. */
     bool reads_arena; /* Whether read_arena() will be called. */
     bool named;       /* Whether the caller named the back end. */
     tern_priority priority;

@@ -125,8 +125,8 @@ static bool has_extreme_constants(const analysis *a, const tern_node *node) {
         taps = constant_peak(a, node->inputs[TERN_TAPS]);
     }
     bool are_tiny = weights->peak > 0 && weights->peak < least_normal_weights;
-    bool are_vast = weights->peak > 1 && !tern_half_holds((tern_range){weights->peak, true});
-    return are_tiny || are_vast || fmax(taps, constant_peak(a, node->inputs[TERN_BIAS])) >= LARGE_CONSTANT;
+    bool are_unbounded = weights->peak > 1 && !tern_half_holds((tern_range){weights->peak, true});
+    return are_tiny || are_unbounded || fmax(taps, constant_peak(a, node->inputs[TERN_BIAS])) >= LARGE_CONSTANT;
 }
 
 /* A short sum averages no error away. It is a transform of coordinates, or positions times frequencies. */

@@ -22,7 +22,7 @@ typedef struct tern_planner {
     tern_job *job;
     tern_plan *plan;
     const char *step_name;
-    bool is_rehearsal; /* Then steps are only counted, since they are large. */
+    bool is_dry_run; /* Then steps are only counted, since they are large. */
     int step_room;
     /* By value: */
     const tern_type *types;

@@ -47,9 +47,9 @@ typedef enum tern_layout {
     TERN_LAYOUT_PREPACKED        /* A constant that the back end copies into a form of its own. */
 } tern_layout;
 
-enum { TERN_NARROW_RESULT = 1 << TERN_MAX_INPUTS, TERN_ALL_NARROW = 2 * TERN_NARROW_RESULT - 1 };
+enum { TERN_LOW_PRECISION_RESULT = 1 << TERN_MAX_INPUTS, TERN_ALL_LOW_PRECISION = 2 * TERN_LOW_PRECISION_RESULT - 1 };
 
-static inline bool tern_holds_levels(tern_type type) { return type == TERN_INT8 || type == TERN_UINT8; }
+static inline bool tern_holds_quantized(tern_type type) { return type == TERN_INT8 || type == TERN_UINT8; }
 
 /* What an operand of levels holds for 0. */
 static inline float tern_stored_zero(const tern_operand *operand) {
@@ -60,8 +60,8 @@ static inline float tern_stored_zero(const tern_operand *operand) {
 typedef struct tern_needs {
     const char *kernel; /* Its name for what will run, in static storage. */
     tern_layout inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
-    /* A bit for each input, and TERN_NARROW_RESULT, that it takes in the FP16 or 8-bit type that is offered. Any other
-     * goes through a copy in FP32. A copy itself must take every type. */
+    /* A bit for each input, and TERN_LOW_PRECISION_RESULT, that it takes in the FP16 or 8-bit type that is offered. Any
+     * other goes through a copy in FP32. A copy itself must take every type. */
     unsigned narrow;
     unsigned overwrites; /* A bit for each input whose exact place the first output may take. */
     size_t overread;     /* Bytes that it may read past the end of the first input. */
@@ -90,7 +90,7 @@ typedef struct tern_target {
     size_t alignment; /* Of every buffer. */
     int threads;
     tern_precision precision;          /* What it will compute in. */
-    tern_type level_type;              /* What quantised tensors are stored as; or none, to compute them in floats. */
+    tern_type quantized_type;          /* What quantised tensors are stored as; or none, to compute them in floats. */
     bool keeps_tensors;                /* Whether every tensor must outlast the run, so that it can be read. */
     bool outputs_in_arena;             /* Whether outputs that are not bound may reuse the memory of dead tensors. */
     size_t step_bytes, dispatch_bytes; /* What the back end keeps on the host for each. */

@@ -31,17 +31,17 @@ static bool *find_pinned(const tern_graph *graph) {
     return pinned;
 }
 
-static void choose_levels(const tern_graph *graph, tern_type level_type, tern_type *types) {
+static void choose_int8_tensors(const tern_graph *graph, tern_type quantized_type, tern_type *types) {
     const bool *pinned = find_pinned(graph);
     bool *is_wanted = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = 0; i < graph->node_count; i++) tern_note_encoding(graph->nodes[i]);
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
         const tern_value *output = node->outputs[0];
-        bool is_levels = output->encoding.scale != 0 && is_wanted[output->id] && !pinned[output->id];
-        if (is_levels) types[output->id] = level_type;
-        bool is_product = tern_op_is_dense(node->op) && node->params.dense.on_levels;
-        for (int j = 0; j < node->input_count && (is_levels || is_product); j++)
+        bool is_int8 = output->encoding.scale != 0 && is_wanted[output->id] && !pinned[output->id];
+        if (is_int8) types[output->id] = quantized_type;
+        bool is_product = tern_op_is_dense(node->op) && node->params.dense.is_quantized_gemm;
+        for (int j = 0; j < node->input_count && (is_int8 || is_product); j++)
             if (node->inputs[j]) is_wanted[node->inputs[j]->id] = true;
     }
 }
@@ -51,6 +51,6 @@ tern_type *tern_choose_types(const tern_graph *graph, const tern_target *target)
     if (target->precision == TERN_PRECISION_FP16) {
         tern_choose_halves(graph, find_pinned(graph), types);
     }
-    if (target->level_type) choose_levels(graph, target->level_type, types);
+    if (target->quantized_type) choose_int8_tensors(graph, target->quantized_type, types);
     return types;
 }

@@ -9,7 +9,7 @@
 
 /* An estimate needs some room on both sides. */
 #define ORDINARY_PEAK 256.0
-#define VAST_ESTIMATE 16384.0
+#define UNBOUNDED_ESTIMATE 16384.0
 #define TINY_PEAK (1.0 / 256)
 
 static const tern_range ordinary = {ORDINARY_PEAK, false};
@@ -17,9 +17,11 @@ static const tern_range vast = {INFINITY, false};
 
 static tern_range bound(double peak) { return (tern_range){peak, true}; }
 
-static bool is_vast(tern_range x) { return x.is_bound ? !(x.peak <= HALF_LARGEST) : !(x.peak < VAST_ESTIMATE); }
+static bool is_unbounded(tern_range x) {
+    return x.is_bound ? !(x.peak <= HALF_LARGEST) : !(x.peak < UNBOUNDED_ESTIMATE);
+}
 
-bool tern_half_holds(tern_range range) { return !is_vast(range) && (range.peak >= TINY_PEAK || range.peak == 0); }
+bool tern_half_holds(tern_range range) { return !is_unbounded(range) && (range.peak >= TINY_PEAK || range.peak == 0); }
 
 static tern_range either(tern_range a, tern_range b) {
     return (tern_range){fmax(a.peak, b.peak), a.is_bound && b.is_bound};
@@ -109,7 +111,7 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_MAX: return either(x[0], x[1]);
     case TERN_FN_SELECT: return either(x[1], x[2]);
     case TERN_FN_CLAMP:
-        return isfinite(fixed[1]) && isfinite(fixed[2]) && !is_vast(either(x[1], x[2]))
+        return isfinite(fixed[1]) && isfinite(fixed[2]) && !is_unbounded(either(x[1], x[2]))
                    ? either(x[1], x[2])
                    : either(x[0], isnan(fixed[1]) || fixed[1] > 0 ? x[1] : bound(0));
     case TERN_FN_MOD:
@@ -122,7 +124,7 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_FLOOR:
     case TERN_FN_CEIL:
     case TERN_FN_ROUND: return sum_of(x[0], bound(1));
-    case TERN_FN_QUANTIZE: return product_of(x[1], bound(TERN_TOP_LEVEL));
+    case TERN_FN_QUANTIZE: return product_of(x[1], bound(TERN_MAX_QUANTIZED));
     case TERN_FN_AND: return x[0].peak <= 1 && x[1].peak <= 1 ? either(x[0], x[1]) : vast;
     case TERN_FN_OR:
     case TERN_FN_XOR: return sum_of(x[0], x[1]);
@@ -195,7 +197,7 @@ static tern_range range_of_sums(const tern_ranges *ranges, const tern_node *node
     if (!weights->is_known) {
         estimate = input.peak * range_of_input(ranges, node, TERN_WEIGHTS).peak;
     }
-    bool is_extreme = !(estimate < VAST_ESTIMATE) || estimate < TINY_PEAK;
+    bool is_extreme = !(estimate < UNBOUNDED_ESTIMATE) || estimate < TINY_PEAK;
     return is_extreme ? (tern_range){estimate, false} : ordinary;
 }
 
@@ -212,7 +214,7 @@ static tern_range range_of_dense(const tern_ranges *ranges, const tern_node *nod
     if (epilogue->residual_last) {
         result = sum_of(result, residual);
     }
-    return epilogue->last.scale == 0 ? result : bound((double)epilogue->last.scale * TERN_TOP_LEVEL);
+    return epilogue->last.scale == 0 ? result : bound((double)epilogue->last.scale * TERN_MAX_QUANTIZED);
 }
 
 static tern_range range_of_reduction(tern_reduction kind, tern_range each, int64_t count) {

@@ -37,7 +37,7 @@ static void add_step(tern_planner *p, tern_step *step) {
         size_t *padding = &plan->buffers[step->inputs[0].buffer].padding;
         if (*padding < step->needs.overread) *padding = step->needs.overread;
     }
-    if (p->is_rehearsal) {
+    if (p->is_dry_run) {
         plan->step_count++;
         return;
     }
@@ -66,11 +66,11 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
     for (int axis = 0; axis < free_axes; axis++) /* Repeats need no room. */
         if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis))
             source.view.shape.dims[axis] = 1;
-    int64_t misfit;
-    if (!tern_fits_device(value->type, &source, &misfit))
+    int64_t overflowing;
+    if (!tern_fits_device(value->type, &source, &overflowing))
         tern_refuse(p->job,
                     "node '%s' computes with the constant %lld at run time, but devices hold integers in 32 bits",
-                    p->step_name, (long long)misfit);
+                    p->step_name, (long long)overflowing);
 
     tern_plan_buffer buffer = {.region = TERN_REGION_CONSTANT,
                                .device = p->plan->target.device,
@@ -101,19 +101,19 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
 /* What a step asks of one input. */
 typedef struct demand {
     tern_layout layout;
-    bool padded, takes_narrow;
+    bool padded, takes_low_precision;
 } demand;
 
 static bool can_read(const tern_planner *p, const tern_value *value, const tern_place *place, demand d) {
     return place->type && tern_layout_accepts(d.layout, &place->view, tern_view_order(&place->view)) &&
            !(d.padded && place->buffer < p->plan->port_count) &&
-           (d.takes_narrow || place->type == tern_device_type(value->type));
+           (d.takes_low_precision || place->type == tern_device_type(value->type));
 }
 
 static tern_place place_input(tern_planner *p, const tern_value *value, demand d) {
     tern_place *place = &p->places[value->id];
     tern_place *copy = &p->copies[value->id];
-    tern_type type = d.takes_narrow ? place->type : tern_device_type(value->type);
+    tern_type type = d.takes_low_precision ? place->type : tern_device_type(value->type);
     if (can_read(p, value, place, d)) return *place;
     if (copy->type != type || !can_read(p, value, copy, d)) {
         tern_order order = order_for(d.layout, tern_view_order(&place->view), tern_rank(value));
@@ -160,7 +160,7 @@ static bool same_geometry(const tern_operand *a, const tern_operand *b) {
 
 /* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
 static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
-    if (p->is_rehearsal || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED)
+    if (p->is_dry_run || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED)
         return -1;
     if (step->op == TERN_OP_SEPARABLE_CONV) return -1; /* How it packs depends on more of its operands. */
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
@@ -215,7 +215,7 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
             step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &node->outputs[0]->shape);
     }
     const tern_value *result = node->outputs[0];
-    bool narrows_later = p->types[result->id] && !(needs->narrow & TERN_NARROW_RESULT);
+    bool narrows_later = p->types[result->id] && !(needs->narrow & TERN_LOW_PRECISION_RESULT);
     for (int i = narrows_later; i < node->output_count; i++)
         put(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
     if (narrows_later) {
@@ -282,7 +282,7 @@ static void sweep(tern_planner *p) {
         } else {
             place_primitive(p, node);
         }
-        if (p->plan->target.keeps_tensors && !p->is_rehearsal) name_outputs(p, node);
+        if (p->plan->target.keeps_tensors && !p->is_dry_run) name_outputs(p, node);
     }
     for (int i = 0; i < p->graph->output_count; i++) {
         const tern_port *output = &p->graph->outputs[i];
@@ -319,7 +319,7 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
 tern_plan *tern_plan_steps(const tern_graph *graph, const tern_target *target) {
     tern_planner rehearsal = start(graph, target);
     tern_planner final = start(graph, target);
-    rehearsal.is_rehearsal = true;
+    rehearsal.is_dry_run = true;
     sweep(&rehearsal);
     tern_propagate_destinations(&final, rehearsal.places);
     final.step_room = rehearsal.plan->step_count;

@@ -43,7 +43,7 @@ double tern_reference_real_function(tern_function function, double a, double b, 
     case TERN_FN_SILU: return a / (1 + exp(-a));
     case TERN_FN_MISH: return a * tanh(softplus(a));
     case TERN_FN_GELU: return a * 0.5 * erfc(-a * M_SQRT1_2);
-    case TERN_FN_QUANTIZE: return lesser(greater(nearbyintf((float)(a / b)), -c), TERN_TOP_LEVEL - c) * b;
+    case TERN_FN_QUANTIZE: return lesser(greater(nearbyintf((float)(a / b)), -c), TERN_MAX_QUANTIZED - c) * b;
     case TERN_FN_HARD_SWISH: return a * lesser(greater(a / 6 + 0.5, 0), 1);
     default: return a;
     }

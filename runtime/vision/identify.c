@@ -19,7 +19,7 @@ static void settle(tern_head_source *s, tern_head_family family, tern_basis basi
 /* ---- Whether fields can be read ---- */
 
 /* Returns NULL, or why the outputs do not have the fields' columns. */
-static const char *misfit(const tern_head_source *s, const tern_fields *fields) {
+static const char *mismatch(const tern_head_source *s, const tern_fields *fields) {
     tern_job *job = s->graph->job;
     tern_box_table boxes = tern_table_of(s, fields, tern_box_start(fields).output);
     for (int output = 0; output < TERN_MOST_TABLES; output++) {
@@ -76,7 +76,7 @@ static const char *try_family(const tern_head_source *s, tern_head_family family
         bool fits = family == TERN_HEAD_CENTERNET ? tern_fits_centernet(s) : tern_fits_map(s, family);
         return fits ? NULL : "";
     }
-    if (!tern_usual_fields(s, family, extras, fields) || misfit(s, fields) || !keep_classes(s, fields)) {
+    if (!tern_usual_fields(s, family, extras, fields) || mismatch(s, fields) || !keep_classes(s, fields)) {
         return "";
     }
     /* A table with a row for every anchor has not been through NMS, whatever its columns are. */
@@ -278,7 +278,7 @@ static void use_callers_fields(tern_head_source *s) {
     tern_fields *fields = &s->fields;
     *fields = (tern_fields){.units = head->units, .has_columns_first = head->family == TERN_HEAD_YOLOV8};
     const char *problem = tern_parse_fields(s->graph->job, head->fields, fields);
-    if (problem || (problem = misfit(s, fields))) {
+    if (problem || (problem = mismatch(s, fields))) {
         tern_stop(s->graph->job, TERN_INVALID_ARGUMENT, "the fields '%.200s' cannot be read: %s", head->fields,
                   problem);
     }
@@ -307,7 +307,7 @@ static void use_description(tern_head_source *s) {
     tern_head_family family = s->description->family;
     s->fields = s->description->fields;
     const char *problem =
-        tern_family_has_fields(family) ? misfit(s, &s->fields) : try_family(s, family, no_extras, &s->fields);
+        tern_family_has_fields(family) ? mismatch(s, &s->fields) : try_family(s, family, no_extras, &s->fields);
     if (problem) {
         tern_refuse(s->graph->job, "the file's description does not fit the model: %s; describe the original again",
                     *problem ? problem : "its outputs are not those of the [head] family");

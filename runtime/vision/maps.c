@@ -9,8 +9,8 @@ static tern_value *as_planes(const tern_head_source *s) {
     if (tern_rank(x) == 3) x = tern_unsqueeze(s->graph, x, 1);
     for (int turn = 0; turn < 2; turn++) {
         /* A map has the input's proportions, give or take a pixel. */
-        int64_t misfit = tern_dim(x, 2) * s->width - tern_dim(x, 3) * s->height;
-        if (tern_max(misfit, -misfit) <= tern_max(s->width, s->height)) return x;
+        int64_t mismatch = tern_dim(x, 2) * s->width - tern_dim(x, 3) * s->height;
+        if (tern_max(mismatch, -mismatch) <= tern_max(s->width, s->height)) return x;
         x = tern_transpose(s->graph, x, (tern_order){{0, 3, 1, 2}});
     }
     return NULL;

@@ -261,11 +261,11 @@ static bool has_node_named(const tern_head_source *source, const char *part) {
 /* These exporters leave the normalisation to the graph, so their names tell only the fit and the order. */
 static preset preset_of_exporter(const tern_head_source *source) {
     normalisation n = find_normalisation(source);
-    bool takes_levels = !tern_type_is_real(source->input_type) || (n.is_known && !has_means(&n, 0, 0, 0, 1));
-    if (tern_has_output_named(source, "detection_boxes") && takes_levels) {
+    bool takes_int8 = !tern_type_is_real(source->input_type) || (n.is_known && !has_means(&n, 0, 0, 0, 1));
+    if (tern_has_output_named(source, "detection_boxes") && takes_int8) {
         return RTDETR; /* TensorFlow's. */
     }
-    if (takes_levels && has_node_named(source, "/transform/")) {
+    if (takes_int8 && has_node_named(source, "/transform/")) {
         /* torchvision's SSDs stretch a picture, and its other detectors keep the proportions. */
         return has_node_named(source, "/regression_head/module_list") ? RTDETR : ULTRALYTICS;
     }

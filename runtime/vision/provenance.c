@@ -205,9 +205,9 @@ static tern_meaning meaning_of_index_arithmetic(tern_function function, const te
     int positions = count_meaning(arguments, count, TERN_MEANS_POSITION);
     int slots = count_meaning(arguments, count, TERN_MEANS_SLOT);
     bool is_remainder = function == TERN_FN_MOD || function == TERN_FN_FMOD;
-    bool is_spelled_remainder = function == TERN_FN_SUB && positions == 2;
+    bool is_decomposed_remainder = function == TERN_FN_SUB && positions == 2;
     bool is_stretch_number = function == TERN_FN_DIV && arguments[0].meaning == TERN_MEANS_SLOT;
-    if (is_remainder || is_spelled_remainder || is_stretch_number || positions + slots == 0) {
+    if (is_remainder || is_decomposed_remainder || is_stretch_number || positions + slots == 0) {
         return TERN_MEANS_CATEGORY;
     }
     return TERN_MEANS_POSITION;
@@ -381,10 +381,10 @@ static tern_origin follow_reduce(tern_tracer *tracer, const tern_node *node, ter
         return first;
     }
     /* A weighted sum over a softmax is DFL's expected distance, which other exporters write as a layer. */
-    bool is_expectation = first.softmax_length == tern_dim(list, axis);
+    bool is_softmax_average = first.softmax_length == tern_dim(list, axis);
     index.at[axis] = tern_dim(list, axis) - 1;
-    is_expectation = is_expectation || follow(tracer, list, index).softmax_length == tern_dim(list, axis);
-    return is_expectation ? end_at_layer(tracer, node, index) : unknown;
+    is_softmax_average = is_softmax_average || follow(tracer, list, index).softmax_length == tern_dim(list, axis);
+    return is_softmax_average ? end_at_layer(tracer, node, index) : unknown;
 }
 
 static tern_origin follow_softmax(tern_tracer *tracer, const tern_node *node, tern_index index) {

@@ -3,7 +3,7 @@
 #ifdef HALF_STORAGE
 #extension GL_EXT_shader_16bit_storage : require
 #endif
-#ifdef LEVEL_STORAGE
+#ifdef INT8_STORAGE
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_spirv_intrinsics : require
 #endif
@@ -89,45 +89,45 @@ vec4 rounded_to_half(uvec4 x) {
 #define IF_HALF(name, statement)
 #endif
 
-#ifdef LEVEL_STORAGE
+#ifdef INT8_STORAGE
 // SPIR-V's OpSDot, on words of four signed bytes.
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [ 6018, 6019 ],
                   id = 4450) int packed_dot_product(uint a, uint b, spirv_literal int format);
 #define add_dot_product(sum, a, b) ((sum) + packed_dot_product(a, b, 0))
 
 ivec4 split_levels(uint word) { return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24; }
-uint join_levels(ivec4 levels) {
+uint pack_int8x4(ivec4 levels) {
     uvec4 bytes = uvec4(levels & 0xff) << uvec4(0, 8, 16, 24);
     return bytes.x | bytes.y | bytes.z | bytes.w;
 }
 
 #define DECODED(name, levels) BITS(vec4((levels)-p.name.zero) * p.name.scale)
 #define ENCODED(name, x) ivec4(clamp(roundEven(REAL(uvec4(x)) * p.name.inverse) + float(p.name.zero), -128.0, 127.0))
-#define LEVEL_VIEW(slot, name, access)                                          \
+#define INT8_VIEW(slot, name, access)                                           \
     layout(binding = slot) access buffer Bytes##slot { int8_t bytes##slot[]; }; \
-    uint read_levels_##name(int at) { return words##slot[launch.bases[slot] + at >> 2]; }
-#define IF_LEVELS(name, statement)        \
+    uint read_int8x4_##name(int at) { return words##slot[launch.bases[slot] + at >> 2]; }
+#define IF_INT8(name, statement)          \
     if (p.name.type == TERN_ELEMENT_I8) { \
         statement;                        \
     } else
 #else
-#define LEVEL_VIEW(slot, name, access)
-#define IF_LEVELS(name, statement)
+#define INT8_VIEW(slot, name, access)
+#define IF_INT8(name, statement)
 #endif
 
 #define READ_WITH(slot, name, access)                                                                 \
     layout(binding = slot) access buffer Words##slot { uint words##slot[]; };                         \
     layout(binding = slot) access buffer Quads##slot { uvec4 quads##slot[]; };                        \
     HALF_VIEWS(slot, name, access)                                                                    \
-    LEVEL_VIEW(slot, name, access)                                                                    \
+    INT8_VIEW(slot, name, access)                                                                     \
     uint load_##name(int at) {                                                                        \
-        IF_LEVELS(name, return DECODED(name, int(bytes##slot[launch.bases[slot] + at])).x)            \
+        IF_INT8(name, return DECODED(name, int(bytes##slot[launch.bases[slot] + at])).x)              \
         IF_HALF(name, return BITS(float(halves##slot[launch.bases[slot] + at])))                      \
         return words##slot[launch.bases[slot] + at];                                                  \
     }                                                                                                 \
     uvec4 read_##name(int at, int count) {                                                            \
         if (p.name.vector_size >= 4) {                                                                \
-            IF_LEVELS(name, return DECODED(name, split_levels(read_levels_##name(at))))               \
+            IF_INT8(name, return DECODED(name, split_levels(read_int8x4_##name(at))))                 \
             IF_HALF(name, return BITS(vec4(half_quads##slot[launch.bases[slot] + at >> 2])))          \
             return quads##slot[launch.bases[slot] + at >> 2];                                         \
         }                                                                                             \
@@ -142,13 +142,13 @@ uint join_levels(ivec4 levels) {
 #define WRITABLE(slot, name)                                                                            \
     READ_WITH(slot, name, MUTABLE)                                                                      \
     void store_##name(int at, uint x) {                                                                 \
-        IF_LEVELS(name, bytes##slot[launch.bases[slot] + at] = int8_t(ENCODED(name, x).x))              \
+        IF_INT8(name, bytes##slot[launch.bases[slot] + at] = int8_t(ENCODED(name, x).x))                \
         IF_HALF(name, halves##slot[launch.bases[slot] + at] = float16_t(rounded_to_half(x)))            \
         words##slot[launch.bases[slot] + at] = x;                                                       \
     }                                                                                                   \
     void write_##name(int at, uvec4 x, int count) {                                                     \
         if (p.name.vector_size >= 4) {                                                                  \
-            IF_LEVELS(name, words##slot[launch.bases[slot] + at >> 2] = join_levels(ENCODED(name, x)))  \
+            IF_INT8(name, words##slot[launch.bases[slot] + at >> 2] = pack_int8x4(ENCODED(name, x)))    \
             IF_HALF(name, half_quads##slot[launch.bases[slot] + at >> 2] = f16vec4(rounded_to_half(x))) \
             quads##slot[launch.bases[slot] + at >> 2] = x;                                              \
             return;                                                                                     \
@@ -165,7 +165,7 @@ OPERANDS
 #define load(operand, at) load_##operand(at)
 #define read(operand, at, count) read_##operand(at, count)
 #define read_packed(operand, word) read_packed_##operand(word)
-#define read_levels(operand, at) read_levels_##operand(at)
+#define read_int8x4(operand, at) read_int8x4_##operand(at)
 #define store(operand, at, x) store_##operand(at, x)
 #define write(operand, at, x, count) write_##operand(at, x, count)
 #define atomic_max(operand, at, x) atomic_max_##operand(at, x)

@@ -14,7 +14,7 @@ add_executable(tern_emulated_tests ${sources} ${cases})
 target_include_directories(tern_emulated_tests PRIVATE . ${tests} ${PROJECT_SOURCE_DIR}/runtime ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(tern_emulated_tests PRIVATE tern_internal tern_flags)
 target_compile_definitions(tern_emulated_tests PRIVATE TERN_EMULATED SIMULATOR_FOLDER="")
-foreach(function tern_best_kernels tern_best_narrow_kernels dlopen dlsym
+foreach(function tern_best_kernels tern_best_low_precision_kernels dlopen dlsym
     malloc calloc realloc aligned_alloc posix_memalign asprintf mmap munmap pthread_create pthread_join)
   target_link_options(tern_emulated_tests PRIVATE LINKER:--wrap=${function})
 endforeach()

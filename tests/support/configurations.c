@@ -85,10 +85,11 @@ const tern_kernels *__wrap_tern_best_kernels(void) {
     return chosen_kernels && chosen_kernels->lanes <= best->lanes ? chosen_kernels : best;
 }
 
-const tern_narrow_kernels *__real_tern_best_narrow_kernels(void), *__wrap_tern_best_narrow_kernels(void);
-const tern_narrow_kernels *__wrap_tern_best_narrow_kernels(void) {
-    static const tern_narrow_kernels none = {.name = ""};
-    return chosen_kernels ? &none : __real_tern_best_narrow_kernels();
+const tern_low_precision_kernels *__real_tern_best_low_precision_kernels(void),
+    *__wrap_tern_best_low_precision_kernels(void);
+const tern_low_precision_kernels *__wrap_tern_best_low_precision_kernels(void) {
+    static const tern_low_precision_kernels none = {.name = ""};
+    return chosen_kernels ? &none : __real_tern_best_low_precision_kernels();
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -108,18 +109,18 @@ trial_totals run_trials(int configuration, void (*build)(trial *t), tern_op prim
     int step_budget = divisor > 1 ? 540 / divisor : INT32_MAX; /* For tests of whole networks. */
 
     /* A seed may draw empty tensors, which leave nothing to run. Then the one before stands in. */
-    bool is_spelled_out = primitive == TERN_OP_ATTENTION && c->vulkan.least_limits; /* It takes five bindings. */
+    bool is_decomposed = primitive == TERN_OP_ATTENTION && c->vulkan.least_limits; /* It takes five bindings. */
     trial_totals totals = {0};
     int trials = 0;
     while ((trials < share && totals.steps < step_budget) ||
-           (!totals.wanted_steps && !is_spelled_out && trials < seeds)) {
+           (!totals.wanted_steps && !is_decomposed && trials < seeds)) {
         int seed = trials < share || first == 0 ? first + trials : seeds - 1 - trials;
         tern_error error;
         cr_assert_eq(run_trial(&(trial_case){c->name, build, primitive}, seed, &c->options, &totals, NULL, &error),
                      TERN_OK, "%s, %s", c->name, error.message);
         trials++;
     }
-    cr_assert(is_spelled_out || totals.wanted_steps >= tern_max(trials / 2, 1), "only %d steps were %s",
+    cr_assert(is_decomposed || totals.wanted_steps >= tern_max(trials / 2, 1), "only %d steps were %s",
               totals.wanted_steps, tern_op_name(primitive));
     cr_assert(!simulator || (simulator->objects == 0 && simulator->context_depth == 0));
     expect_no_leaks();

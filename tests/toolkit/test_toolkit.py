@@ -16,8 +16,8 @@ IMAGES = {
     "half2": ("6.3", 53, "TERN_HALF2_KERNELS(NAME, NAME)", [53, 62]),
     "volta": ("6.4", 72, "TERN_MMA_KERNELS(NAME, NAME)", [72]),
     "ampere": ("7.0", 80, "TERN_MMA_KERNELS(NAME, NAME)", [87, 90]),
-    "volta_levels": ("6.3", 72, "TERN_LEVEL_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)", [72]),
-    "ampere_levels": ("7.0", 80, "TERN_LEVEL_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)", [87, 90]),
+    "volta_int8": ("6.3", 72, "TERN_INT8_CAPABLE_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)", [72]),
+    "ampere_int8": ("7.0", 80, "TERN_INT8_CAPABLE_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)", [87, 90]),
 }
 INCLUDES = ["-Iruntime", "-Ishaders", "-Iruntime/gpu/cuda/kernels"]
 

@@ -20,13 +20,13 @@ typedef struct layer {
     bool is_separable, is_quantized;
 } layer;
 
-static double any_level(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
+static double any_int8(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
 
 static tern_value *weights_for(trial *t, const layer *l) {
     int kernel = l->is_separable ? 1 : l->kernel;
     tern_shape shape = S(l->filters, l->channels, kernel, kernel);
     if (!l->is_quantized) return trial_weights(t, shape);
-    return tern_scale_constant(t->graph, trial_constant(t, TERN_INT8, shape, any_level), tern_real(t->graph, 0x1p-9),
+    return tern_scale_constant(t->graph, trial_constant(t, TERN_INT8, shape, any_int8), tern_real(t->graph, 0x1p-9),
                                NULL, 0);
 }
 
@@ -140,8 +140,8 @@ Test(tuning, every_fp32_tile) { try_every_tile("tx2", TERN_PRECISION_FP32, "gemm
 Test(tuning, every_half2_tile) { try_every_tile("tx2", TERN_PRECISION_FP16, "half2", 10); }
 Test(tuning, every_volta_tile) { try_every_tile("xavier", TERN_PRECISION_FP16, "gemm_mma", 10); }
 Test(tuning, every_ampere_tile) { try_every_tile("orin", TERN_PRECISION_FP16, "gemm_mma", 10); }
-Test(tuning, every_volta_tile_of_levels) { try_every_tile("xavier", TERN_PRECISION_FP32, "gemm_int8", 7); }
-Test(tuning, every_ampere_tile_of_levels) { try_every_tile("orin", TERN_PRECISION_FP32, "gemm_int8", 7); }
+Test(tuning, every_volta_int8_tile) { try_every_tile("xavier", TERN_PRECISION_FP32, "gemm_int8", 7); }
+Test(tuning, every_ampere_int8_tile) { try_every_tile("orin", TERN_PRECISION_FP32, "gemm_int8", 7); }
 
 Test(tuning, timing_chooses_and_a_cold_clock_does_not_mislead_it) {
     use_board("orin");
@@ -226,7 +226,7 @@ Test(tuning, fp16_layers_of_every_kind_use_fp16_kernels) {
 }
 
 Test(tuning, quantized_layers_keep_their_levels_where_there_are_tensor_cores) {
-    cr_assert_geq(run_trials(ORIN, case_quantized_block, TERN_OP_CONV, 2).level_steps, 8);
+    cr_assert_geq(run_trials(ORIN, case_quantized_block, TERN_OP_CONV, 2).int8_steps, 8);
 }
 
 Test(tuning, faulty_tensor_cores_give_way_to_dot_products) {
@@ -235,6 +235,6 @@ Test(tuning, faulty_tensor_cores_give_way_to_dot_products) {
     use_board("orin");
     simulator->faulty_mma = true;
     outcome got = run_layer(l, OWN_KERNELS());
-    cr_assert_str_eq(got.kernel, "gemm_levels");
+    cr_assert_str_eq(got.kernel, "gemm_dot4");
     expect_as_on_the_cpu(l, &got, 5e-5F);
 }

@@ -41,9 +41,9 @@ GRAPH_TEST(passes, warn_of_narrowing) {
 GRAPH_TEST(passes, guard_integers) {
     tern_value *bytes = tern_cast(g, tern_graph_input(g, "bytes", TERN_UINT8, &S(4)), TERN_INT64);
     after(g, tern_guard_integers, tern_wrap(g, tern_with(g, TERN_FN_MUL, bytes, 1 << 23)));
-    cr_assert_eq(g->misfit_port, -1);
+    cr_assert_eq(g->integer_overflow_port, -1);
     after(g, tern_guard_integers, tern_wrap(g, tern_with(g, TERN_FN_MUL, bytes, 1 << 24)));
-    cr_assert_geq(g->misfit_port, 0);
+    cr_assert_geq(g->integer_overflow_port, 0);
 }
 
 GRAPH_TEST(passes, mark_exact_layers) {
@@ -58,16 +58,16 @@ static tern_node *int8_layer(tern_graph *g, tern_value *x) {
     tern_value *integers = tern_cast(g, tern_reshape(g, tern_iota(g, 64, 0, 1), S(8, 8, 1, 1)), TERN_INT8);
     tern_value *weights = tern_scale_constant(g, integers, REALS(S(1), 0.5), NULL, 0);
     tern_params params = {.dense = {.window = TERN_POINTWISE_WINDOW, .groups = 1}};
-    return after(g, tern_mark_level_products, TERN_EMIT(g, TERN_OP_CONV, &params, x, weights));
+    return after(g, tern_mark_int8_gemms, TERN_EMIT(g, TERN_OP_CONV, &params, x, weights));
 }
 
-GRAPH_TEST(passes, mark_and_forget_level_products) {
+GRAPH_TEST(passes, mark_and_unmark_int8_gemms) {
     int8_layer(g, features(g));
-    cr_assert_not(tern_has_level_products(g));
-    cr_assert(int8_layer(g, tern_quantize(g, features(g), eighths))->params.dense.on_levels);
-    cr_assert(tern_has_level_products(g));
-    tern_forget_level_products(g);
-    cr_assert_not(tern_has_level_products(g));
+    cr_assert_not(tern_has_int8_gemms(g));
+    cr_assert(int8_layer(g, tern_quantize(g, features(g), eighths))->params.dense.is_quantized_gemm);
+    cr_assert(tern_has_int8_gemms(g));
+    tern_unmark_int8_gemms(g);
+    cr_assert_not(tern_has_int8_gemms(g));
 }
 
 /* ---- Passes that recognise ---- */
@@ -91,12 +91,12 @@ static tern_node *attention_with(tern_graph *g, int softmax_axis, double filler)
     return after(g, tern_recognise_attention, tern_matmul(g, weights, real_input(g, S(2, 5, 8))));
 }
 
-GRAPH_TEST(passes, recognise_and_spell_out_attention) {
+GRAPH_TEST(passes, recognise_and_decompose_attention) {
     cr_assert_eq(attention_with(g, 1, -INFINITY)->op, TERN_OP_MATMUL);
     cr_assert_eq(attention_with(g, 2, -10)->op, TERN_OP_MATMUL);
     const tern_node *fused = attention_with(g, 2, -INFINITY)->inputs[0]->producer;
     cr_assert(fused->op == TERN_OP_ATTENTION && fused->params.attention.scale == 0.25 && fused->params.attention.hides);
-    const tern_node *product = tern_spell_out_attention(g, fused)->producer;
+    const tern_node *product = tern_decompose_attention(g, fused)->producer;
     cr_assert(product->op == TERN_OP_MATMUL && product->inputs[TERN_IN]->producer->op == TERN_OP_SOFTMAX);
 }
 

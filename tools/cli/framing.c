@@ -8,11 +8,11 @@
 
 /* ---- The preparation ---- */
 
-static bool gives_levels(const arguments *args) { return args->scale || !isnan(args->mean[0]) || args->deviation[0]; }
+static bool gives_int8(const arguments *args) { return args->scale || !isnan(args->mean[0]) || args->deviation[0]; }
 
 static bool changes_preparation(const arguments *args) {
     return args->preset || args->fit >= 0 || args->bgr >= 0 || args->crop || args->padding >= 0 || args->shrinking ||
-           gives_levels(args);
+           gives_int8(args);
 }
 
 const tern_preparation *usual_for_classifiers(void) {
@@ -77,7 +77,7 @@ tern_status find_vision(const arguments *args, const tern_model *model, int inpu
     check_means(&head->preparation, layout.format);
 
     /* A model that takes integers does its own scaling, so only the order of its channels can be in doubt. */
-    bool settles = args->preset || gives_levels(args) || (args->bgr >= 0 && !tern_type_is_real(image->type));
+    bool settles = args->preset || gives_int8(args) || (args->bgr >= 0 && !tern_type_is_real(image->type));
     if (settles || (head->preparation_basis && changes_preparation(args))) {
         head->preparation_basis = TERN_BASIS_CALLER;
     }

@@ -5,7 +5,7 @@
 #include "graph/quantization.h"
 #include <math.h>
 
-static double any_level(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
+static double any_int8(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
 static double half_or_whole(trial *t) { return draw(t, 1, 2) / 2.0; }
 static double coarse_bias(trial *t) { return draw(t, -64, 64) / 128.0; }
 
@@ -14,12 +14,12 @@ static tern_value *quantized(trial *t, tern_value *x, float levels_in_one) {
 }
 
 /* With one scale or one for each filter, which keep the sums within about `size`. */
-static tern_value *level_weights(trial *t, tern_shape shape, int filter_axis, double size) {
+static tern_value *int8_weights(trial *t, tern_shape shape, int filter_axis, double size) {
     double terms = (double)tern_shape_elements(&shape) / (double)shape.dims[filter_axis];
     tern_value *scales =
         trial_constant(t, TERN_FLOAT32, S(chance(t, 0.7) ? shape.dims[filter_axis] : 1), half_or_whole);
     scales = tern_with(t->graph, TERN_FN_MUL, scales, size * exp2(-7 - floor(log2(terms) / 2)));
-    return tern_scale_constant(t->graph, trial_constant(t, TERN_INT8, shape, any_level), scales, NULL, filter_axis);
+    return tern_scale_constant(t->graph, trial_constant(t, TERN_INT8, shape, any_int8), scales, NULL, filter_axis);
 }
 
 static tern_value *convolve(trial *t, tern_value *x, int64_t filters, int side, int groups, double size) {
@@ -27,7 +27,7 @@ static tern_value *convolve(trial *t, tern_value *x, int64_t filters, int side, 
     tern_params params = {.dense = {.window = {{side, side}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}},
                                     .groups = groups,
                                     .exact = true}};
-    tern_value *weights = level_weights(t, S(filters, tern_dim(x, 1) / groups, side, side), 0, size);
+    tern_value *weights = int8_weights(t, S(filters, tern_dim(x, 1) / groups, side, side), 0, size);
     tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(filters), coarse_bias) : NULL;
     return TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, bias);
 }
@@ -88,6 +88,6 @@ void case_quantized_matmul(trial *t) {
     int depth = t->seed % 4 == 1 ? 16 * draw(t, 33, 50) : t->seed % 4 == 3 ? draw(t, 1, 50) : 4 * draw(t, 1, 30);
     int columns = chance(t, 0.3) ? (int)tern_min(depth, 64) : draw(t, 1, 40);
     tern_value *x = quantized(t, trial_input(t, TERN_FLOAT32, S(draw(t, 1, 30), depth), ordinary), 64);
-    x = end_layer(t, tern_matmul(g, x, level_weights(t, S(depth, columns), 1, 1)), x);
-    trial_output(t, tern_matmul(g, x, level_weights(t, S(columns, 5), 1, 0x1p-4)));
+    x = end_layer(t, tern_matmul(g, x, int8_weights(t, S(depth, columns), 1, 1)), x);
+    trial_output(t, tern_matmul(g, x, int8_weights(t, S(columns, 5), 1, 0x1p-4)));
 }

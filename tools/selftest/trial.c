@@ -99,7 +99,7 @@ typedef struct comparison {
     tern_engine *engine;
 } comparison;
 
-static trial build_trial(const comparison *c, tern_graph *graph, bool folding) {
+static trial build_candidate(const comparison *c, tern_graph *graph, bool folding) {
     trial t = {.graph = graph,
                .seed = c->seed,
                .tolerance = 2e-5,
@@ -113,7 +113,7 @@ static trial build_trial(const comparison *c, tern_graph *graph, bool folding) {
 
 static void build_for_engine(tern_graph *graph, const void *source, const tern_engine_options *options) {
     (void)options;
-    build_trial(source, graph, false);
+    build_candidate(source, graph, false);
 }
 
 static void compare_output(const trial *t, const tern_engine *engine, int output) {
@@ -143,7 +143,7 @@ static void compare(tern_job *job, void *context) {
     job->subject = tern_format(job, "seed %d", c->seed);
     tern_graph *reference = tern_graph_create(job, tern_reference_evaluate);
     reference->folding_steps = 1L << 40; /* The whole case folds, and the limit is for files. */
-    trial expected = build_trial(c, reference, true);
+    trial expected = build_candidate(c, reference, true);
     if (c->options->precision == TERN_PRECISION_FP16)
         expected.tolerance = 1e-2; /* Each operand is off by up to 5e-4. */
     tern_error error;
@@ -166,7 +166,7 @@ static void compare(tern_job *job, void *context) {
         c->totals->wanted_steps += strcmp(step->primitive, tern_op_name(c->what->primitive)) == 0;
         c->totals->cudnn_steps += strcmp(step->kernel, "cudnn") == 0;
         c->totals->half_steps += strstr(step->kernel, "half2") || strstr(step->kernel, "mma");
-        c->totals->level_steps += tern_type_size(step->input_type) == 1;
+        c->totals->int8_steps += tern_type_size(step->input_type) == 1;
     }
 }
 

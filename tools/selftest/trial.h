@@ -56,7 +56,7 @@ typedef struct trial_case {
 /* Steps that have run: all, those of the case's primitive, those on cuDNN, those on CUDA's FP16 kernels, and
  * those that read 8-bit levels. */
 typedef struct trial_totals {
-    int steps, wanted_steps, cudnn_steps, half_steps, level_steps;
+    int steps, wanted_steps, cudnn_steps, half_steps, int8_steps;
 } trial_totals;
 
 /* Gives TERN_WRONG_RESULT if the engine and the reference differ. Adds to `totals`. If it succeeds and `kept` is not

@@ -90,7 +90,7 @@ SPECIALISED void take_totals(tile *t, form f, totals sums) {
     }
 }
 
-SPECIALISED void finish_as_halves(const tern_panel_product *p, tile *t, form f, int64_t first, int64_t rows) {
+SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int64_t first, int64_t rows) {
     EACH_VECTOR {
         halves start = halves_of(vec_load(p->start + i * HALF_LANES), vec_load(p->start + i * HALF_LANES + VEC_LANES));
         EACH_ROW t->partial[row][i] += start;
@@ -113,7 +113,7 @@ SPECIALISED void finish_as_halves(const tern_panel_product *p, tile *t, form f, 
 }
 
 /* Rows past the end repeat the last, and are not stored. */
-SPECIALISED void multiply_tile(const tern_panel_product *p, int64_t first, form f) {
+SPECIALISED void multiply_tile(const tern_panel_gemm *p, int64_t first, form f) {
     tile t;
     const int64_t rows = p->rows - first, stride = p->result_stride;
     totals sums;
@@ -138,7 +138,7 @@ SPECIALISED void multiply_tile(const tern_panel_product *p, int64_t first, form 
 
 tern_panel_kernel tern_multiply_halves;
 
-void tern_multiply_halves(const tern_panel_product *p) {
+void tern_multiply_halves(const tern_panel_gemm *p) {
     enum { FEW_ROWS = 2 };
     for (int64_t done = 0; done < p->rows; done += TERN_TILE_ROWS) {
         if (p->panels == 1)

@@ -46,7 +46,7 @@ SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
 
 SPECIALISED vec add_sums(vec a, vec b) { return (vec)((uvec)a + (uvec)b); }
 
-SPECIALISED void requantize_tile(const tern_panel_product *p, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
+SPECIALISED void requantize_tile(const tern_panel_gemm *p, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
                                  int rows) {
     const tern_requantizer r = *p->requantizer;
     const int64_t stride = p->result_stride;
@@ -62,7 +62,7 @@ SPECIALISED void requantize_tile(const tern_panel_product *p, vec (*sums)[TERN_P
 }
 
 #define REQUANTIZE requantize_tile
-#define MULTIPLY_PANELS tern_multiply_levels
+#define MULTIPLY_PANELS tern_gemm_int8
 #include "arch/tiles.h"
 
 /* ---- Depthwise ----
@@ -145,9 +145,9 @@ SPECIALISED void filter_blocks(const tern_depthwise_blocks *b, int stride) {
     }
 }
 
-tern_depthwise_kernel tern_depthwise_of_levels;
+tern_depthwise_kernel tern_depthwise_int8;
 
-void tern_depthwise_of_levels(const tern_depthwise_blocks *restrict blocks) {
+void tern_depthwise_int8(const tern_depthwise_blocks *restrict blocks) {
     if (blocks->stride == 1)
         filter_blocks(blocks, 1);
     else

@@ -26,7 +26,7 @@ static inline vec vec_load_halves(const void *from) { return vcvt_f32_f16(vreint
 static inline void vec_store_halves(void *to, vec x) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
 
 /* A table look-up puts each level in the top byte of a lane, and the conversion shifts it down. */
-static inline vec vec_load_levels(const void *from) {
+static inline vec vec_load_int8(const void *from) {
     const uint8x16_t places = {255, 255, 255, 0, 255, 255, 255, 1, 255, 255, 255, 2, 255, 255, 255, 3};
     int8x16_t levels;
     __asm__("ldr %s0, %1" : "=w"(levels) : "m"(*(const int8_t(*)[4])from));

@@ -7,5 +7,5 @@ SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
 
 SPECIALISED vec add_sums(vec a, vec b) { return (vec)((uvec)a + (uvec)b); }
 
-#define MULTIPLY_PANELS tern_multiply_levels
+#define MULTIPLY_PANELS tern_gemm_int8
 #include "arch/tiles.h"

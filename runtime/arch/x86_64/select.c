@@ -1,7 +1,7 @@
 #include "arch/kernels.h"
 
 extern const tern_kernels tern_kernels_avx2, tern_kernels_avx512;
-tern_panel_kernel tern_multiply_levels;
+tern_panel_kernel tern_gemm_int8;
 
 static bool has_avx512(void) {
     __builtin_cpu_init();
@@ -16,9 +16,9 @@ const tern_kernels *tern_best_kernels(void) {
 }
 
 /* Without VNNI, exact sums of levels are no faster than floats. */
-const tern_narrow_kernels *tern_best_narrow_kernels(void) {
-    static const tern_narrow_kernels none = {.name = ""};
-    static const tern_narrow_kernels vnni = {
-        .name = " with VNNI", .multiply_levels = tern_multiply_levels, .level_panels = 4};
+const tern_low_precision_kernels *tern_best_low_precision_kernels(void) {
+    static const tern_low_precision_kernels none = {.name = ""};
+    static const tern_low_precision_kernels vnni = {
+        .name = " with VNNI", .gemm_int8 = tern_gemm_int8, .int8_panels = 4};
     return has_avx512() && __builtin_cpu_supports("avx512vnni") ? &vnni : &none;
 }

@@ -60,11 +60,11 @@ static inline vec vec_load_some(const float *from, int64_t count) {
 }
 static inline void vec_store_some(float *to, vec x, int64_t count) { _mm512_mask_storeu_ps(to, vec_first(count), x); }
 
-static inline vec vec_load_levels(const void *from) {
+static inline vec vec_load_int8(const void *from) {
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)from)));
 }
 #elif defined(__AVX2__)
-static inline vec vec_load_levels(const void *from) {
+static inline vec vec_load_int8(const void *from) {
     return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
 }
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
@@ -93,7 +93,7 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
     if (count & 1) _mm_store_ss(to, part);
 }
 #else
-static inline vec vec_load_levels(const void *from) {
+static inline vec vec_load_int8(const void *from) {
     const uint8_t *levels = from;
     return (vec){levels[0], levels[1], levels[2], levels[3]};
 }

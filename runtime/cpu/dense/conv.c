@@ -17,14 +17,14 @@ static bool suits_panels(const tern_step *step) {
     enum { LEAST_GROUP_FILTERS = 4 };
     tern_cpu_layer layer = tern_cpu_layer_of(step);
     return step->op == TERN_OP_CONV && (layer.groups == 1 || layer.filters >= LEAST_GROUP_FILTERS) &&
-           tern_cpu_suits_patches(step);
+           tern_cpu_suits_im2col(step);
 }
 
 static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only) {
     if (!xnnpack_only && tern_cpu_suits_blocks(step)) return &tern_cpu_blocks;
     if (tern_cpu_prefers_depthwise(step)) return &tern_cpu_depthwise;
     if (xnnpack_only || !suits_panels(step)) return &tern_cpu_xnnpack;
-    return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_product;
+    return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_gemm;
 }
 
 const tern_cpu_primitive tern_cpu_conv = {.choose = choose}, tern_cpu_conv_transpose = {.choose = choose};

@@ -51,7 +51,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
                                          : "8-bit blocks",
         .inputs = {TERN_LAYOUT_PIXELS, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PIXELS},
         .outputs = {TERN_LAYOUT_PIXELS},
-        .narrow = TERN_ALL_NARROW,
+        .narrow = TERN_ALL_LOW_PRECISION,
         .scratch_bytes =
             (size_t)(line_floats(step) + target->threads * (sums + tern_cpu_tap_pitch(step))) * sizeof(float),
         .packed_bytes = tern_cpu_tap_bytes(step)};
@@ -125,7 +125,7 @@ static void filter_lines(const tern_cpu_task *task, const layer *l, const lines 
 static void finish_line(const tern_cpu_task *task, const layer *l, tern_block sums, int64_t first) {
     tern_storage from = l->input.storage;
     int64_t width = out_dims(task)[3];
-    if (!l->blocks.weights && from.type == TERN_LEVEL_TYPE) {
+    if (!l->blocks.weights && from.type == TERN_QUANTIZED_TYPE) {
         tern_block all = {sums.data, 0, 1};
         tern_extent extent = {1, width * sums.row_stride};
         task->kernels->on_reals(TERN_FN_SUB, all, (tern_block[]){all, {&from.zero, 0, 0}}, extent);
@@ -162,16 +162,16 @@ static void fill_padding(const tern_cpu_task *task, const layer *l) {
     tern_type type = l->input.storage.type;
     uint32_t word = 0;
     if (!l->blocks.weights) word = type == TERN_FLOAT32 ? lowest_float : lowest_halves;
-    if (type == TERN_LEVEL_TYPE)
+    if (type == TERN_QUANTIZED_TYPE)
         word = each_byte * (uint8_t)(l->blocks.weights ? (int)l->input.storage.zero : (int)tern_type_lowest(type));
     int64_t words = tern_divide_up(in_dims(task, TERN_IN)[3] * l->input.stride, sizeof word);
     for (int64_t i = 0; i < words; i++) ((uint32_t *)task->scratch)[i] = word;
 }
 
 static tern_depthwise_kernel *kernel_for(const tern_cpu_task *task, tern_type type) {
-    const tern_narrow_kernels *narrow = task->options->narrow_kernels;
+    const tern_low_precision_kernels *narrow = task->options->low_precision_kernels;
     if (type == TERN_FLOAT32) return tern_kernels_for(task->kernels, out_dims(task)[1])->depthwise;
-    return type == TERN_FLOAT16 ? narrow->depthwise_of_halves : narrow->depthwise_of_levels;
+    return type == TERN_FLOAT16 ? narrow->depthwise_of_halves : narrow->depthwise_int8;
 }
 
 /* Whether a kernel that computes in this type of float can do the whole epilogue. */
@@ -195,14 +195,15 @@ static void run(const tern_cpu_task *task) {
                .pairs = dims[2] / (2L * w->dilation[0]) * w->dilation[0] +
                         tern_min(dims[2] % (2L * w->dilation[0]), w->dilation[0])};
     if (step->op == TERN_OP_CONV) l.epilogue = step->params.dense.epilogue;
-    if (step->op == TERN_OP_POOL && step->outputs->type == TERN_LEVEL_TYPE) l.epilogue.last = tern_rounding_to(result);
+    if (step->op == TERN_OP_POOL && step->outputs->type == TERN_QUANTIZED_TYPE)
+        l.epilogue.last = tern_rounding_to(result);
     l.output.epilogue = &l.epilogue;
     l.output.bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
-    if (type == TERN_LEVEL_TYPE) l.output.scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
+    if (type == TERN_QUANTIZED_TYPE) l.output.scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
     l.output.columns = dims[1];
     tern_requantizer requantizer;
     bool requantizes = tern_cpu_find_requantizer(task, &l.output, &requantizer);
-    l.is_direct = type == TERN_LEVEL_TYPE ? requantizes : only_clamps(&l, type);
+    l.is_direct = type == TERN_QUANTIZED_TYPE ? requantizes : only_clamps(&l, type);
     bool clamps = l.is_direct && l.epilogue.activation == TERN_FN_CLAMP;
     l.blocks = (tern_depthwise_blocks){.input_step = (int64_t)TERN_BLOCK_COLUMNS * w->stride[1] * w->dilation[1] *
                                                      tern_view_pixel_stride(in_view(task, TERN_IN)),

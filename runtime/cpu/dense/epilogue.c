@@ -33,7 +33,7 @@ static void append_rounding(tern_program *program, const tern_rounding *how) {
     limits.immediates[1].real = how->low * how->scale;
     limits.immediates[2].real = how->high * how->scale;
     append(program, rounding);
-    if (how->high - how->low < TERN_TOP_LEVEL) append(program, limits);
+    if (how->high - how->low < TERN_MAX_QUANTIZED) append(program, limits);
 }
 
 void tern_cpu_finish(const tern_cpu_task *task, bool clamped) {

@@ -8,7 +8,7 @@
 enum {
     STRIP_ROWS = 24,           /* Their sums wait on the stack for the epilogue. */
     CACHED_FLOATS = 48 * 1024, /* What can be counted on to stay in the second-level cache. */
-    LEVELS_IN_A_STEP = 4
+    INT8_PER_STEP = 4
 };
 
 /* Partial sums in FP16 are only for a result in FP16, as on a GPU. */
@@ -16,8 +16,9 @@ tern_type tern_cpu_factor_type(const tern_step *step) {
     tern_type type = step->inputs[TERN_IN].type;
     if (step->op != TERN_OP_CONV && step->op != TERN_OP_MATMUL) return TERN_FLOAT32;
     if (type == TERN_FLOAT16) return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
-    bool takes_levels = type == TERN_LEVEL_TYPE && step->params.dense.on_levels && tern_cpu_has_runs_of_levels(step);
-    return takes_levels ? TERN_LEVEL_TYPE : TERN_FLOAT32;
+    bool takes_int8 =
+        type == TERN_QUANTIZED_TYPE && step->params.dense.is_quantized_gemm && tern_cpu_has_int8_runs(step);
+    return takes_int8 ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
 }
 
 typedef struct product {
@@ -29,7 +30,7 @@ typedef struct product {
     tern_runs runs;
     int64_t run_elements;
     bool has_patches, has_small_weights;
-    tern_cpu_patches patches;
+    tern_cpu_im2col patches;
     int64_t band_rows;
 
     /* During a run: */
@@ -49,16 +50,16 @@ static int64_t most_band_rows(const product *p, int64_t depth) {
     return tern_clamp(room / row_floats, p->has_small_weights ? FEW_ROWS : LEAST_ROWS_FOR_LARGE_WEIGHTS, MOST_ROWS);
 }
 
-static product plan_product(const tern_step *step, const tern_cpu_options *options) {
-    const tern_narrow_kernels *narrow = options->narrow_kernels;
+static product plan_gemm(const tern_step *step, const tern_cpu_options *options) {
+    const tern_low_precision_kernels *narrow = options->low_precision_kernels;
     product p = {.layer = tern_cpu_layer_of(step),
                  .type = tern_cpu_factor_type(step),
                  .multiply = options->kernels->multiply_panel,
                  .widest = options->kernels->panels,
                  .has_patches = step->op == TERN_OP_CONV && !tern_window_is_pointwise(&step->params.dense.window)};
     if (p.type != TERN_FLOAT32) {
-        p.multiply = p.type == TERN_FLOAT16 ? narrow->multiply_halves : narrow->multiply_levels;
-        p.widest = p.type == TERN_FLOAT16 ? narrow->half_panels : narrow->level_panels;
+        p.multiply = p.type == TERN_FLOAT16 ? narrow->multiply_halves : narrow->gemm_int8;
+        p.widest = p.type == TERN_FLOAT16 ? narrow->half_panels : narrow->int8_panels;
     }
     p.size = (int64_t)tern_type_size(p.type);
     int64_t depth_in_floats = tern_divide_up(p.layer.depth * p.size, sizeof(float));
@@ -67,7 +68,7 @@ static product plan_product(const tern_step *step, const tern_cpu_options *optio
     p.run_elements = p.layer.depth;
     p.runs = (tern_runs){.counts = {1, 1}, .length = p.size == 1 ? depth_in_floats : p.layer.depth};
     if (p.has_patches) {
-        p.patches = tern_cpu_cut_patches(step, p.type, most_band_rows(&p, depth_in_floats));
+        p.patches = tern_cpu_plan_im2col(step, p.type, most_band_rows(&p, depth_in_floats));
         p.runs = p.patches.runs;
         p.run_elements = p.patches.run_elements;
         p.band_rows = p.patches.lines * p.patches.columns;
@@ -77,10 +78,10 @@ static product plan_product(const tern_step *step, const tern_cpu_options *optio
     return p;
 }
 
-tern_needs tern_cpu_product_needs(const tern_step *step, const tern_target *target, const char *kernel,
-                                  tern_row_source *source) {
+tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target, const char *kernel,
+                               tern_row_source *source) {
     enum { FEW_CHANNELS = 4 };
-    product p = plan_product(step, tern_cpu_options_of(target));
+    product p = plan_gemm(step, tern_cpu_options_of(target));
     int64_t scratch = source ? p.band_rows * p.layer.groups * p.layer.depth : p.patches.scratch_floats;
     if (p.type != TERN_FLOAT32) kernel = p.type == TERN_FLOAT16 ? "fp16 panels" : "8-bit panels";
     tern_needs needs = tern_cpu_panel_needs(step, target, &p.layer, kernel, p.panel_size, scratch);
@@ -120,9 +121,9 @@ static void pack_panel(const tern_cpu_task *task, const product *p, float *to, c
             tern_rows halves = {(char *)to + k * TERN_PANEL * p->size, 0, {.type = TERN_FLOAT16}};
             task->kernels->narrow(&halves, (tern_block){(float *)weights, 0, 1}, (tern_extent){1, TERN_PANEL});
         } else {
-            int8_t *step = (int8_t *)(to + (run * p->runs.length + within / LEVELS_IN_A_STEP) * TERN_PANEL);
+            int8_t *step = (int8_t *)(to + (run * p->runs.length + within / INT8_PER_STEP) * TERN_PANEL);
             for (int64_t i = 0; i < TERN_PANEL; i++)
-                step[i * LEVELS_IN_A_STEP + within % LEVELS_IN_A_STEP] = (int8_t)weights[i];
+                step[i * INT8_PER_STEP + within % INT8_PER_STEP] = (int8_t)weights[i];
         }
         if (++within < p->run_elements) continue;
         within = 0;
@@ -130,11 +131,11 @@ static void pack_panel(const tern_cpu_task *task, const product *p, float *to, c
     }
 }
 
-tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_error *error) {
+tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_error *error) {
     static const float one = 1;
-    product p = plan_product(&task->step, task->options);
+    product p = plan_gemm(&task->step, task->options);
     tern_array weights = *task->step.inputs[TERN_WEIGHTS].constant;
-    if (p.type == TERN_LEVEL_TYPE) {
+    if (p.type == TERN_QUANTIZED_TYPE) {
         weights.scales = &one;
         weights.scale_axis = -1;
     }
@@ -145,7 +146,7 @@ tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_e
         float *to = tern_cpu_panel(task, &p.layer, p.panel_size, panel);
         tern_cpu_read_panel(task, &p.layer, &weights, panel, is_in_order ? to : plain, staging);
         if (!is_in_order) pack_panel(task, &p, to, plain);
-        if (p.type == TERN_LEVEL_TYPE) pack_scales(task, &p, panel, plain);
+        if (p.type == TERN_QUANTIZED_TYPE) pack_scales(task, &p, panel, plain);
     }
     return TERN_OK;
 }
@@ -170,7 +171,7 @@ static void gather(const tern_cpu_task *task, const void *context, int64_t band,
 static bool finishes_itself(const product *p, const tern_layer_output *output) {
     const tern_epilogue *e = output->epilogue;
     if (output->columns % TERN_PANEL != 0) return false;
-    if (p->type == TERN_LEVEL_TYPE) return p->requantizes;
+    if (p->type == TERN_QUANTIZED_TYPE) return p->requantizes;
     bool is_plain = output->result.storage.type == p->type &&
                     (!output->residual.data || output->residual.storage.type == p->type) && e->first.scale == 0 &&
                     e->middle.scale == 0 && e->last.scale == 0;
@@ -180,16 +181,16 @@ static bool finishes_itself(const product *p, const tern_layer_output *output) {
 
 /* Large weights come from memory, so the next span is fetched. Small ones stay in the cache, and the next band is. */
 static void look_ahead(const tern_cpu_task *task, const product *p, const tern_cpu_span *span, int64_t rows,
-                       tern_panel_product *strip) {
+                       tern_panel_gemm *strip) {
     const tern_cpu_layer *layer = &p->layer;
     if (p->source || p->has_patches || !p->has_small_weights) {
         strip->ahead = tern_cpu_panel(task, layer, p->panel_size, (span->panel + span->panels) % layer->panels);
         strip->ahead_stride = p->panel_size;
-        strip->pace = tern_cpu_pace(rows);
+        strip->prefetch_distance = tern_cpu_prefetch_distance(rows);
     } else {
         strip->ahead_stride = rows * p->runs.length / layer->panels;
         strip->ahead = (const float *)(strip->left + p->band_rows * p->stride) + span->panel * strip->ahead_stride;
-        strip->pace = tern_divide_up(2L * TERN_TILE_ROWS, layer->panels);
+        strip->prefetch_distance = tern_divide_up(2L * TERN_TILE_ROWS, layer->panels);
     }
 }
 
@@ -201,8 +202,7 @@ static void fetch_rows(const tern_rows *all, int64_t columns, int64_t first, int
             __builtin_prefetch(all->data + row * all->stride + at, 0, 2);
 }
 
-static void finish_in_registers(const product *p, const tern_layer_output *output, int64_t first,
-                                tern_panel_product all) {
+static void finish_in_registers(const product *p, const tern_layer_output *output, int64_t first, tern_panel_gemm all) {
     tern_requantizer requantizer = p->requantizer;
     requantizer.scales = output->scales;
     requantizer.bias = output->bias;
@@ -221,7 +221,7 @@ static void finish_in_registers(const product *p, const tern_layer_output *outpu
 }
 
 static void finish_in_strips(const tern_cpu_task *task, const product *p, const tern_layer_output *output,
-                             int64_t first, tern_panel_product strip) {
+                             int64_t first, tern_panel_gemm strip) {
     _Alignas(64) float sums[(STRIP_ROWS + TERN_TILE_ROWS) * TERN_MOST_PANELS * TERN_PANEL];
     const int64_t end = first + strip.rows;
     strip.result = sums;
@@ -232,7 +232,7 @@ static void finish_in_strips(const tern_cpu_task *task, const product *p, const 
         fetch_rows(&output->residual, output->columns, first, strip.rows);
         p->multiply(&strip);
         task->kernels->finish(output, sums, strip.result_stride, first, strip.rows);
-        strip.ahead += strip.rows / TERN_TILE_ROWS * p->panel_size / TERN_PANEL * strip.pace / 2;
+        strip.ahead += strip.rows / TERN_TILE_ROWS * p->panel_size / TERN_PANEL * strip.prefetch_distance / 2;
         if (strip.offsets)
             strip.offsets += strip.rows;
         else
@@ -244,12 +244,12 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
     const product *p = context;
     const tern_cpu_layer *layer = &p->layer;
     tern_cpu_span span = tern_cpu_span_at(layer, p->widest, index);
-    tern_panel_product all = {.start = tern_cpu_list(task, layer, TERN_CPU_STARTS, span.panel),
-                              .stride = p->stride,
-                              .runs = p->runs,
-                              .panel = tern_cpu_panel(task, layer, p->panel_size, span.panel),
-                              .panels = span.panels,
-                              .panel_stride = p->panel_size};
+    tern_panel_gemm all = {.start = tern_cpu_list(task, layer, TERN_CPU_STARTS, span.panel),
+                           .stride = p->stride,
+                           .runs = p->runs,
+                           .panel = tern_cpu_panel(task, layer, p->panel_size, span.panel),
+                           .panels = span.panels,
+                           .panel_stride = p->panel_size};
     int64_t first;
     find_rows(task, p, band, &first, &all.rows);
     all.left = p->source ? (const char *)scratch : (const char *)task->in[TERN_IN] + first * p->stride;
@@ -264,12 +264,12 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
         finish_in_strips(task, p, &output, first, all);
 }
 
-void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source) {
-    product p = plan_product(&task->step, task->options);
+void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source) {
+    product p = plan_gemm(&task->step, task->options);
     int64_t bands = tern_divide_up(p.layer.rows, p.band_rows);
     p.source = source;
     p.output = tern_cpu_layer_output(task);
-    if (p.type == TERN_LEVEL_TYPE) p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
+    if (p.type == TERN_QUANTIZED_TYPE) p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
     p.requantizes = tern_cpu_find_requantizer(task, &p.output, &p.requantizer);
     if (p.has_patches)
         bands = out_dims(task)[0] * p.patches.down * p.patches.across;
@@ -282,9 +282,9 @@ void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source) {
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    return tern_cpu_product_needs(step, target, "panels", NULL);
+    return tern_cpu_gemm_needs(step, target, "panels", NULL);
 }
 
-static void run(const tern_cpu_task *task) { tern_cpu_run_product(task, NULL); }
+static void run(const tern_cpu_task *task) { tern_cpu_run_gemm(task, NULL); }
 
-const tern_cpu_primitive tern_cpu_product = {.needs = needs, .prepare = tern_cpu_prepare_product, .run = run};
+const tern_cpu_primitive tern_cpu_gemm = {.needs = needs, .prepare = tern_cpu_prepare_gemm, .run = run};

@@ -8,10 +8,10 @@
 typedef void tern_row_source(const tern_cpu_task *task, int64_t first, int64_t count, float *to);
 
 /* Without a source, the rows are the input's own, or its windows. */
-tern_needs tern_cpu_product_needs(const tern_step *step, const tern_target *target, const char *kernel,
-                                  tern_row_source *source);
-tern_status tern_cpu_prepare_product(tern_cpu_task *task, float *staging, tern_error *error);
-void tern_cpu_run_product(const tern_cpu_task *task, tern_row_source *source);
+tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target, const char *kernel,
+                               tern_row_source *source);
+tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_error *error);
+void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source);
 
 /* What the product multiplies: FP32, FP16 or levels. */
 tern_type tern_cpu_factor_type(const tern_step *step);

@@ -15,7 +15,7 @@ static bool has_whole_rows(const tern_step *step) {
     return step->params.dense.groups == 1 && step->params.dense.window.dilation[1] == 1;
 }
 
-bool tern_cpu_has_runs_of_levels(const tern_step *step) {
+bool tern_cpu_has_int8_runs(const tern_step *step) {
     int64_t channels = tern_cpu_layer_of(step).channels;
     bool is_windowed = step->op == TERN_OP_CONV && step->params.dense.window.kernel[1] > 1;
     return channels % STEP_BYTES == 0 || (is_windowed && has_whole_rows(step));
@@ -25,7 +25,7 @@ static int64_t reach(const tern_window *w, int axis, int64_t outputs) {
     return (outputs - 1) * w->stride[axis] + tern_window_extent(w, axis);
 }
 
-bool tern_cpu_suits_patches(const tern_step *step) {
+bool tern_cpu_suits_im2col(const tern_step *step) {
     const double most_bytes = 64 << 20;
     const tern_window *w = &step->params.dense.window;
     const int64_t *dims = step->outputs->view.shape.dims;
@@ -34,7 +34,7 @@ bool tern_cpu_suits_patches(const tern_step *step) {
     return pixels * (double)step->inputs[TERN_IN].view.shape.dims[1] * sizeof(float) <= most_bytes;
 }
 
-static tern_runs runs_of(const tern_step *step, const tern_cpu_patches *p, int64_t *elements) {
+static tern_runs runs_of(const tern_step *step, const tern_cpu_im2col *p, int64_t *elements) {
     const tern_window *w = &step->params.dense.window;
     int64_t channels = step->inputs[TERN_IN].view.shape.dims[1];
     int64_t pixel = p->is_planar ? p->size : channels * p->size;
@@ -52,11 +52,11 @@ static tern_runs runs_of(const tern_step *step, const tern_cpu_patches *p, int64
 
 static int64_t evenly(int64_t total, int64_t most) { return tern_divide_up(total, tern_divide_up(total, most)); }
 
-tern_cpu_patches tern_cpu_cut_patches(const tern_step *step, tern_type type, int64_t most_rows) {
+tern_cpu_im2col tern_cpu_plan_im2col(const tern_step *step, tern_type type, int64_t most_rows) {
     const tern_window *w = &step->params.dense.window;
     const tern_view *input = &step->inputs[TERN_IN].view;
     const int64_t *dims = step->outputs->view.shape.dims;
-    tern_cpu_patches p = {.size = (int64_t)tern_type_size(type)};
+    tern_cpu_im2col p = {.size = (int64_t)tern_type_size(type)};
     p.columns = dims[3] <= TERN_CPU_MOST_BAND_ROWS ? dims[3] : evenly(dims[3], TERN_CPU_MOST_BAND_ROWS);
     int64_t most_lines = tern_min(tern_divide_up(most_rows, dims[3]), tern_max(TERN_CPU_MOST_BAND_ROWS / dims[3], 1));
     p.lines = evenly(dims[2], most_lines);
@@ -79,7 +79,7 @@ typedef struct area {
     int64_t image, top, left, lines, columns;
 } area;
 
-static area area_of(const tern_cpu_task *task, const tern_cpu_patches *p, int64_t band) {
+static area area_of(const tern_cpu_task *task, const tern_cpu_im2col *p, int64_t band) {
     area a = {.image = band / p->across / p->down,
               .top = band / p->across % p->down * p->lines,
               .left = band % p->across * p->columns};
@@ -88,7 +88,7 @@ static area area_of(const tern_cpu_task *task, const tern_cpu_patches *p, int64_
     return a;
 }
 
-void tern_cpu_patch_rows(const tern_cpu_task *task, const tern_cpu_patches *p, int64_t band, int64_t *first,
+void tern_cpu_patch_rows(const tern_cpu_task *task, const tern_cpu_im2col *p, int64_t band, int64_t *first,
                          int64_t *count) {
     area a = area_of(task, p, band);
     *first = (a.image * out_dims(task)[2] + a.top) * out_dims(task)[3] + a.left;
@@ -124,7 +124,7 @@ static void copy_pixels(const tern_cpu_task *task, int64_t size, char *to, const
 }
 
 /* One plane, or all channels if the patch is not planar. */
-static void copy_plane(const tern_cpu_task *task, const tern_cpu_patches *p, const area *a, int64_t plane, char *to) {
+static void copy_plane(const tern_cpu_task *task, const tern_cpu_im2col *p, const area *a, int64_t plane, char *to) {
     const tern_window *w = &task->step.params.dense.window;
     const tern_operand *input = &task->step.inputs[TERN_IN];
     const int64_t *dims = input->view.shape.dims;
@@ -151,7 +151,7 @@ static void copy_plane(const tern_cpu_task *task, const tern_cpu_patches *p, con
     }
 }
 
-void tern_cpu_gather_patch(const tern_cpu_task *task, const tern_cpu_patches *p, int64_t band, float *scratch) {
+void tern_cpu_gather_patch(const tern_cpu_task *task, const tern_cpu_im2col *p, int64_t band, float *scratch) {
     const tern_window *w = &task->step.params.dense.window;
     const tern_view *input = in_view(task, TERN_IN);
     header *h = (header *)scratch;
@@ -173,7 +173,7 @@ void tern_cpu_gather_patch(const tern_cpu_task *task, const tern_cpu_patches *p,
             h->offsets[line * a.columns + x] = (int32_t)(line * w->stride[0] * down + x * w->stride[1] * across);
 }
 
-void tern_cpu_use_patch(const float *scratch, tern_panel_product *product) {
+void tern_cpu_use_patch(const float *scratch, tern_panel_gemm *product) {
     const header *h = (const header *)scratch;
     product->left = h->left;
     product->offsets = h->offsets;

@@ -47,7 +47,7 @@ static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only
     (void)xnnpack_only;
     static const tern_cpu_primitive unpacked = {.needs = needs, .run = run};
     const tern_operand *weights = &step->inputs[TERN_WEIGHTS];
-    return weights->constant && weights->view.shape.rank == 2 ? &tern_cpu_product : &unpacked;
+    return weights->constant && weights->view.shape.rank == 2 ? &tern_cpu_gemm : &unpacked;
 }
 
 const tern_cpu_primitive tern_cpu_matmul = {.choose = choose};

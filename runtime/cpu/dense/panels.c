@@ -26,7 +26,7 @@ tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target
         .kernel = kernel,
         .inputs = {layout, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, [TERN_RESIDUAL] = layout},
         .outputs = {layout},
-        .narrow = 1 << TERN_RESIDUAL | TERN_NARROW_RESULT,
+        .narrow = 1 << TERN_RESIDUAL | TERN_LOW_PRECISION_RESULT,
         .scratch_bytes =
             (size_t)(target->threads * (HEADER + tern_round_up(scratch_per_thread, HEADER))) * sizeof(float),
         .packed_bytes = (size_t)(layer->panels * ((int64_t)TERN_CPU_LISTS * TERN_PANEL + panel_size)) * sizeof(float)};
@@ -94,8 +94,8 @@ tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const ter
 bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r) {
     const tern_epilogue *e = output->epilogue;
     const bool clamps = e->activation == TERN_FN_CLAMP;
-    if (!task->options->narrow_kernels->requantizes || !output->scales || output->residual.data ||
-        output->result.storage.type != TERN_LEVEL_TYPE || e->first.scale != 0 ||
+    if (!task->options->low_precision_kernels->requantizes || !output->scales || output->residual.data ||
+        output->result.storage.type != TERN_QUANTIZED_TYPE || e->first.scale != 0 ||
         !(clamps || e->activation == TERN_FN_MOVE))
         return false;
     float zero = output->result.storage.zero, bounds[] = {-INFINITY, INFINITY};

@@ -70,8 +70,8 @@ static inline int64_t tern_cpu_even_band(int64_t rows, int64_t most) {
     return tern_min(tern_round_up(tern_divide_up(rows, tern_divide_up(rows, most)), TERN_TILE_ROWS), rows);
 }
 
-/* The pace at which a product of `rows` rows fetches one whole panel ahead, or as much as it can. */
-static inline int64_t tern_cpu_pace(int64_t rows) {
+/* The prefetch_distance at which a product of `rows` rows fetches one whole panel ahead, or as much as it can. */
+static inline int64_t tern_cpu_prefetch_distance(int64_t rows) {
     return tern_min(TERN_PANEL, tern_divide_up(2L * TERN_TILE_ROWS * TERN_PANEL, rows));
 }
 

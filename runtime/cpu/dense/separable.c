@@ -51,11 +51,11 @@ static void make_rows(const tern_cpu_task *task, int64_t first, int64_t count, f
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    tern_needs result = tern_cpu_product_needs(step, target, "filtered panels", make_rows);
+    tern_needs result = tern_cpu_gemm_needs(step, target, "filtered panels", make_rows);
     result.inputs[TERN_TAPS] = TERN_LAYOUT_DENSE;
     return result;
 }
 
-static void run(const tern_cpu_task *task) { tern_cpu_run_product(task, make_rows); }
+static void run(const tern_cpu_task *task) { tern_cpu_run_gemm(task, make_rows); }
 
-const tern_cpu_primitive tern_cpu_separable_conv = {.needs = needs, .prepare = tern_cpu_prepare_product, .run = run};
+const tern_cpu_primitive tern_cpu_separable_conv = {.needs = needs, .prepare = tern_cpu_prepare_gemm, .run = run};

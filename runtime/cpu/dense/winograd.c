@@ -34,7 +34,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 
 /* For so many channels or filters at once. */
 static const tern_winograd_kernels *transforms(const tern_cpu_task *task, const tiling *t, int64_t width) {
-    if (is_in_halves(t)) return task->options->narrow_kernels->winograd_of_halves;
+    if (is_in_halves(t)) return task->options->low_precision_kernels->winograd_of_halves;
     return &tern_kernels_for(task->kernels, width)->winograd[t->scheme->index];
 }
 
@@ -170,10 +170,10 @@ static void gather(const tern_cpu_task *task, const void *context, int64_t band,
 
 /* For the channels from `first` on. */
 static void multiply_points(const tern_cpu_task *task, const tiling *t, float *scratch, const float *weights,
-                            int64_t first, tern_panel_product p) {
+                            int64_t first, tern_panel_gemm p) {
     const tern_cpu_scheme *s = t->scheme;
     tern_panel_kernel *kernel =
-        is_in_halves(t) ? task->options->narrow_kernels->multiply_halves : task->kernels->multiply_panel;
+        is_in_halves(t) ? task->options->low_precision_kernels->multiply_halves : task->kernels->multiply_panel;
     float *sums = scratch + t->sums;
     p.left = (const char *)(scratch + first);
     for (int64_t i = 0; i < s->points; i++) {
@@ -246,16 +246,16 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
     const int64_t channels = t->layer.channels, weight_points = t->scheme->weight_points;
     tern_cpu_span span = tern_cpu_span_at(&t->layer, t->widest, band % t->layer.groups * r->spans + index);
     const float *packed = tern_cpu_panel(task, &t->layer, t->panel_size, span.panel);
-    tern_panel_product p = {.start = tern_cpu_zeros,
-                            .result_stride = span.panels * TERN_PANEL,
-                            .addend_stride = span.panels * TERN_PANEL,
-                            .stride = t->row_floats * (int64_t)sizeof(float),
-                            .rows = tiles_in(t, band),
-                            .runs = {.counts = {1, 1}, .length = channels},
-                            .panels = span.panels,
-                            .panel_stride = t->chunk ? weight_points * weight_points * t->weight_step : t->panel_size,
-                            .ahead_stride = t->panel_size};
-    p.pace = tern_cpu_pace(t->chunk ? 4 * p.rows : p.rows);
+    tern_panel_gemm p = {.start = tern_cpu_zeros,
+                         .result_stride = span.panels * TERN_PANEL,
+                         .addend_stride = span.panels * TERN_PANEL,
+                         .stride = t->row_floats * (int64_t)sizeof(float),
+                         .rows = tiles_in(t, band),
+                         .runs = {.counts = {1, 1}, .length = channels},
+                         .panels = span.panels,
+                         .panel_stride = t->chunk ? weight_points * weight_points * t->weight_step : t->panel_size,
+                         .ahead_stride = t->panel_size};
+    p.prefetch_distance = tern_cpu_prefetch_distance(t->chunk ? 4 * p.rows : p.rows);
     if (!t->chunk) multiply_points(task, t, scratch, packed, 0, p);
     for (int64_t first = 0; t->chunk && first < channels; first += p.runs.length) {
         p.runs.length = tern_min(t->chunk, channels - first);

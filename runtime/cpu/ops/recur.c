@@ -99,11 +99,11 @@ static void advance_lstm(sequence *s, float *given) {
 static void multiply_hidden(const tern_cpu_task *task, sequence *s, const float *packed, bool in_reverse) {
     const int64_t gates = padded_gates(&task->step), width = (int64_t)s->kernels->panels * TERN_PANEL;
     const int64_t spans = tern_divide_up(gates, width);
-    tern_panel_product product = {.left = (const char *)s->hidden,
-                                  .rows = 1,
-                                  .runs = {.counts = {1, 1}, .length = s->units},
-                                  .panel_stride = s->units * TERN_PANEL,
-                                  .ahead = s->hidden};
+    tern_panel_gemm product = {.left = (const char *)s->hidden,
+                               .rows = 1,
+                               .runs = {.counts = {1, 1}, .length = s->units},
+                               .panel_stride = s->units * TERN_PANEL,
+                               .ahead = s->hidden};
     for (int64_t i = 0; i < spans; i++) {
         int64_t first = (in_reverse ? spans - 1 - i : i) * width;
         product.start = packed + first;

@@ -3,15 +3,15 @@
 #include "cpu/dense/dense.h"
 #include "graph/quantization.h"
 
-enum { LEVEL_SIDE = 3, LEVELS_IN_A_WORD = 4 };
+enum { INT8_WINDOW_SIDE = 3, INT8_PER_WORD = 4 };
 
 tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *options) {
     const tern_dense_params *params = &step->params.dense;
     tern_type type = step->inputs[TERN_IN].type;
     if (step->op != TERN_OP_CONV) return TERN_FLOAT32;
     if (type == TERN_FLOAT16) return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
-    bool has_kernel = options->narrow_kernels->depthwise_of_levels && params->window.kernel[0] == LEVEL_SIDE;
-    return type == TERN_LEVEL_TYPE && params->on_levels && has_kernel ? TERN_LEVEL_TYPE : TERN_FLOAT32;
+    bool has_kernel = options->low_precision_kernels->depthwise_int8 && params->window.kernel[0] == INT8_WINDOW_SIDE;
+    return type == TERN_QUANTIZED_TYPE && params->is_quantized_gemm && has_kernel ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
 }
 
 /* Floats have a row for each tap and one for the bias. Levels take fewer. */
@@ -28,18 +28,18 @@ float *tern_cpu_tap_list(const tern_cpu_task *task, int list) {
 }
 
 /* A sum of (level - zero) * weight starts from -zero times the sum of the weights. */
-static void pack_levels(tern_cpu_task *task) {
+static void pack_int8(tern_cpu_task *task) {
     const tern_operand *inputs = task->step.inputs;
     const int64_t channels = out_dims(task)[1];
-    const tern_array levels = tern_weight_levels(inputs[TERN_WEIGHTS].constant);
-    int8_t(*words)[LEVELS_IN_A_WORD] = (void *)task->packed;
-    int32_t *starts = tern_cpu_integers(task->packed) + channels * TERN_BLOCK_ROWS * LEVEL_SIDE;
+    const tern_array levels = tern_quantized_weights(inputs[TERN_WEIGHTS].constant);
+    int8_t(*words)[INT8_PER_WORD] = (void *)task->packed;
+    int32_t *starts = tern_cpu_integers(task->packed) + channels * TERN_BLOCK_ROWS * INT8_WINDOW_SIDE;
     float *scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES), *bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
     TERN_EACH_INDEX (tap, &levels.view.shape) {
         int64_t channel = tap.at[0], row = tap.at[2], column = tap.at[3];
         int8_t level = (int8_t)tern_array_real(&levels, tap.at);
         for (int64_t y = 0; y < TERN_BLOCK_ROWS; y++)
-            words[(y * LEVEL_SIDE + column) * channels + channel][y + row] = level;
+            words[(y * INT8_WINDOW_SIDE + column) * channels + channel][y + row] = level;
         starts[channel] -= (int32_t)tern_stored_zero(&inputs[TERN_IN]) * level;
     }
     for (int64_t channel = 0; channel < channels; channel++)
@@ -60,10 +60,10 @@ static void fold_encoding(tern_cpu_task *task) {
 
 tern_status tern_cpu_pack_taps(tern_cpu_task *task, float *staging, tern_error *error) {
     const tern_type type = tern_cpu_tap_type(&task->step, task->options);
-    if (type == TERN_LEVEL_TYPE) pack_levels(task);
-    if (type == TERN_LEVEL_TYPE || task->step.op == TERN_OP_POOL) return TERN_OK;
+    if (type == TERN_QUANTIZED_TYPE) pack_int8(task);
+    if (type == TERN_QUANTIZED_TYPE || task->step.op == TERN_OP_POOL) return TERN_OK;
     TERN_TRY(tern_cpu_depthwise.prepare(task, staging, error));
-    if (task->step.inputs[TERN_IN].type == TERN_LEVEL_TYPE) fold_encoding(task);
+    if (task->step.inputs[TERN_IN].type == TERN_QUANTIZED_TYPE) fold_encoding(task);
     if (type == TERN_FLOAT16)
         task->kernels->narrow(&(tern_rows){(char *)task->packed, 0, {.type = TERN_FLOAT16}},
                               (tern_block){task->packed, 0, 1},

@@ -5,16 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void require(const tern_cuda_trials *t, CUresult result) {
+static void require(const tern_cuda_tuner *t, CUresult result) {
     tern_cuda_require(t->job, &t->schedule->device.cu, result, "tuning the kernels");
 }
 
-static void finish_work(const tern_cuda_trials *t) {
+static void finish_work(const tern_cuda_tuner *t) {
     require(t, tern_cuda_wait(&t->schedule->device, TERN_WAIT_FOREVER));
 }
 
 /* Returns whether the room is new. */
-static bool grow(const tern_cuda_trials *t, tern_cuda_room *room, int64_t bytes) {
+static bool grow(const tern_cuda_tuner *t, tern_cuda_room *room, int64_t bytes) {
     if (bytes <= room->bytes) return false;
     room->bytes = tern_max(bytes, 2 * room->bytes);
     room->data = tern_allocate(t->job, room->bytes, 1);
@@ -26,7 +26,7 @@ static bool grow(const tern_cuda_trials *t, tern_cuda_room *room, int64_t bytes)
 enum { LEVELS_IN_ONE = 127 };
 
 /* At least `count` numbers from -1 to 1, of which the first are always the same. */
-static const char *noise(tern_cuda_trials *t, tern_type type, int64_t count) {
+static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
     int64_t size = (int64_t)tern_type_size(type);
     tern_cuda_room *room = &t->noise[size / 2];
     if (!grow(t, room, count * size)) return room->data;
@@ -49,14 +49,14 @@ static void replace_encodings(tern_step *step) {
 }
 
 /* The scale keeps the sums about as large as their terms' factors. */
-static void replace_constants(tern_cuda_trials *t) {
+static void replace_constants(tern_cuda_tuner *t) {
     tern_operand *weights = &t->step.inputs[TERN_WEIGHTS];
     tern_operand *bias = &t->step.inputs[TERN_BIAS];
     if (weights->buffer == TERN_NO_BUFFER) {
         const tern_shape *shape = &weights->view.shape;
         int64_t count = tern_shape_elements(shape);
         int64_t filters = shape->dims[t->step.op == TERN_OP_MATMUL];
-        tern_type type = t->step.params.dense.on_levels ? TERN_INT8 : TERN_FLOAT32;
+        tern_type type = t->step.params.dense.is_quantized_gemm ? TERN_INT8 : TERN_FLOAT32;
         t->scale = sqrtf(3.0F * (float)filters / (float)count) / (float)(type == TERN_INT8 ? LEVELS_IN_ONE : 1);
         t->weights = tern_array_dense(type, noise(t, type, count), shape);
         t->weights.scales = &t->scale;
@@ -70,7 +70,7 @@ static void replace_constants(tern_cuda_trials *t) {
     }
 }
 
-CUdeviceptr tern_cuda_operand_address(const tern_cuda_trials *t, const tern_operand *operand) {
+CUdeviceptr tern_cuda_operand_address(const tern_cuda_tuner *t, const tern_operand *operand) {
     tern_gpu_binding place = tern_gpu_place(t->plan, t->program, operand->buffer);
     int64_t bytes = operand->view.offset * (int64_t)tern_type_size(operand->type);
     return tern_cuda_own_address(&t->schedule->memory, t->program, &place) + (CUdeviceptr)bytes;
@@ -82,7 +82,7 @@ typedef struct span {
     int64_t count, bytes;
 } span;
 
-static span span_of(const tern_cuda_trials *t, const tern_operand *operand) {
+static span span_of(const tern_cuda_tuner *t, const tern_operand *operand) {
     int64_t begin, end, size = (int64_t)tern_type_size(operand->type);
     tern_view_span(&operand->view, &begin, &end);
     CUdeviceptr address = tern_cuda_operand_address(t, operand) + (CUdeviceptr)((begin - operand->view.offset) * size);
@@ -90,7 +90,7 @@ static span span_of(const tern_cuda_trials *t, const tern_operand *operand) {
 }
 
 /* Each operand starts at its own place in the noise. Constants keep their values. */
-static void fill_with_noise(tern_cuda_trials *t, const tern_operand *operand, int64_t skipped) {
+static void fill_with_noise(tern_cuda_tuner *t, const tern_operand *operand, int64_t skipped) {
     if (operand->buffer == TERN_NO_BUFFER || t->plan->buffers[operand->buffer].region == TERN_REGION_CONSTANT) return;
     span s = span_of(t, operand);
     const char *from = noise(t, operand->type, skipped + s.count) + skipped * (int64_t)tern_type_size(operand->type);
@@ -98,7 +98,7 @@ static void fill_with_noise(tern_cuda_trials *t, const tern_operand *operand, in
 }
 
 /* The output is filled too, so that a part left unwritten shows, as does a write between its pixels. */
-static void seed_operands(tern_cuda_trials *t) {
+static void seed_operands(tern_cuda_tuner *t) {
     enum { SPACING = 101 };
     fill_with_noise(t, t->step.outputs, SPACING);
     for (int i = 0; i < TERN_MAX_INPUTS; i++) fill_with_noise(t, &t->step.inputs[i], (i + 2L) * SPACING);
@@ -106,7 +106,7 @@ static void seed_operands(tern_cuda_trials *t) {
 
 /* ---- Agreement ---- */
 
-static void download(tern_cuda_trials *t, tern_cuda_room *room) {
+static void download(tern_cuda_tuner *t, tern_cuda_room *room) {
     const tern_cuda_device *d = &t->schedule->device;
     span s = span_of(t, t->step.outputs);
     finish_work(t); /* A copy to ordinary memory would wait with no limit. */
@@ -117,7 +117,7 @@ static void download(tern_cuda_trials *t, tern_cuda_room *room) {
 
 /* Errors are relative to the largest value, or to 1, which is the size of the sums before an activation shrinks them.
  * Another order of FP32 sums is off by some 1e-6, TF32 by some 3e-4, and Winograd's method in FP16 by some 2e-3. */
-static bool agrees(const tern_cuda_trials *t) {
+static bool agrees(const tern_cuda_tuner *t) {
     const double tolerance = t->settings->precision == TERN_PRECISION_FP16 ? 1e-2 : 5e-5;
     tern_type type = t->step.outputs->type;
     double largest = 1, worst = 0;
@@ -132,7 +132,7 @@ static bool agrees(const tern_cuda_trials *t) {
     return worst <= (type == TERN_INT8 ? 1 : largest * tolerance);
 }
 
-tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *t, int variant, bool has_own_weights) {
+tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *t, int variant, bool has_own_weights) {
     const tern_cuda_schedule *s = t->schedule;
     const tern_gpu_program *program = tern_gpu_lower_step(t->job, t->plan, t->program, t->index, &t->step, variant);
     tern_cuda_candidate c = {program, TERN_NEW(t->job, tern_cuda_task, program->launch_count), program->launch_count};
@@ -145,8 +145,8 @@ tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *t, int variant, bo
     return c;
 }
 
-void tern_cuda_begin_trial(tern_cuda_trials *t, int index, tern_epilogue epilogue, int judge) {
-    tern_cuda_end_trials(t->schedule);
+void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epilogue, int judge) {
+    tern_cuda_end_tuning(t->schedule);
     t->candidate_count = 0;
     t->index = index;
     t->step = t->plan->steps[index];
@@ -161,13 +161,13 @@ void tern_cuda_begin_trial(tern_cuda_trials *t, int index, tern_epilogue epilogu
     download(t, &t->expected);
 }
 
-static CUresult start_candidate(const tern_cuda_trials *t, int which) {
+static CUresult start_candidate(const tern_cuda_tuner *t, int which) {
     const tern_cuda_schedule *s = t->schedule;
     if (s->trial_graphs[which]) return s->device.cu.cuGraphLaunch(s->trial_graphs[which], s->device.stream);
     return tern_cuda_start_tasks(s, t->candidates[which].tasks, t->candidates[which].task_count);
 }
 
-tern_cuda_outcome tern_cuda_try(tern_cuda_trials *t, tern_cuda_candidate c) {
+tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
     int which = t->candidate_count;
     t->candidates[which] = c;
     /* cuDNN loads a kernel when it first runs, which it cannot do while a graph is recorded. */
@@ -188,7 +188,7 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_trials *t, tern_cuda_candidate c) {
 /* ---- Timing ---- */
 
 /* Runs each candidate once, starting with a different one in each round. Returns the time of all. */
-static double run_round(tern_cuda_trials *t, int round, float *best_ms) {
+static double run_round(tern_cuda_tuner *t, int round, float *best_ms) {
     const tern_cuda_schedule *s = t->schedule;
     int count = t->candidate_count;
     require(t, s->device.cu.cuEventRecord(s->stamps[0], s->device.stream));
@@ -211,7 +211,7 @@ static double run_round(tern_cuda_trials *t, int round, float *best_ms) {
 /* Each candidate has run once already, so its code and the data are in the caches. A Jetson's clock takes longer to
  * rise, so the first layer that is timed goes on until it has, and so does any whose rounds still speed up. A
  * candidate's time is its least. */
-int tern_cuda_fastest(tern_cuda_trials *t) {
+int tern_cuda_fastest(tern_cuda_tuner *t) {
     enum { WARM_UP_MS = 200, MOST_WARM_UP_ROUNDS = 2000, ENOUGH_MS = 5, LEAST_ROUNDS = 2, MOST_ROUNDS = 12 };
     if (t->candidate_count == 1) return 0;
     float best_ms[TERN_MOST_CANDIDATES];

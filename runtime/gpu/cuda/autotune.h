@@ -1,6 +1,6 @@
 /* Running several ways to do one step on the device, to see which agree and which is fastest.
  *
- * The step's operands and weights are seeded noise. So a verdict holds for every layer of the same shape, and no faint
+ * The step's operands and weights are seeded noise. So a choice holds for every layer of the same shape, and no faint
  * weights or large bias can hide an error. Trials use the engine's own memory, before its weights are uploaded. */
 #ifndef TERN_GPU_CUDA_AUTOTUNE_H
 #define TERN_GPU_CUDA_AUTOTUNE_H
@@ -21,7 +21,7 @@ typedef struct tern_cuda_room {
 } tern_cuda_room;
 
 /* Set the first five members, and leave the rest as zero. */
-typedef struct tern_cuda_trials {
+typedef struct tern_cuda_tuner {
     tern_job *job;
     const tern_plan *plan;
     const tern_gpu_program *program; /* With each step's first variant. */
@@ -36,23 +36,23 @@ typedef struct tern_cuda_trials {
     int candidate_count;
     tern_cuda_room noise[3], expected, actual, staging;
     double busy_ms; /* That the device has been timed for. */
-} tern_cuda_trials;
+} tern_cuda_tuner;
 
 typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_START } tern_cuda_outcome;
 
 /* Selects a step, with this epilogue, and runs the variant that the others must agree with. */
-void tern_cuda_begin_trial(tern_cuda_trials *trials, int index, tern_epilogue epilogue, int judge);
+void tern_cuda_begin_comparison(tern_cuda_tuner *trials, int index, tern_epilogue epilogue, int judge);
 
 /* Gives a variant's tasks. Its weights are uploaded, unless the last variant's serve. */
-tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_trials *trials, int variant, bool has_own_weights);
+tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *trials, int variant, bool has_own_weights);
 
 /* Runs a candidate as a graph, as a run would. If it agrees, it joins those to be timed. */
-tern_cuda_outcome tern_cuda_try(tern_cuda_trials *trials, tern_cuda_candidate candidate);
+tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *trials, tern_cuda_candidate candidate);
 
 /* Of the candidates that agreed, counting from 0. They all run on the weights that were uploaded last. */
-int tern_cuda_fastest(tern_cuda_trials *trials);
+int tern_cuda_fastest(tern_cuda_tuner *trials);
 
 /* Where an operand's first element is, if it is in the engine's own memory. */
-CUdeviceptr tern_cuda_operand_address(const tern_cuda_trials *trials, const tern_operand *operand);
+CUdeviceptr tern_cuda_operand_address(const tern_cuda_tuner *trials, const tern_operand *operand);
 
 #endif

@@ -27,8 +27,8 @@ static tern_gpu_limits limits_for(const tern_settings *settings, int multiproces
                              .best_math = half ? half_math : TERN_MATH_FP32};
 }
 
-static bool wants_levels(const tern_settings *settings, int sm) {
-    return settings->has_levels && settings->tuning != TERN_TUNING_PLAIN && tern_cuda_has_levels(sm);
+static bool wants_int8(const tern_settings *settings, int sm) {
+    return settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN && tern_cuda_has_int8(sm);
 }
 
 /* To plan without a device, this is as many as a Nano, a TX2, a Xavier NX or an Orin Nano has. */
@@ -45,7 +45,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
     *limits = runner ? ((const cuda_runner *)runner)->limits
                      : limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
-    if (!runner) limits->levels = wants_levels(settings, settings->sm);
+    if (!runner) limits->int8 = wants_int8(settings, settings->sm);
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
 }
 
@@ -130,16 +130,16 @@ static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
     return problem ? TERN_MATH_FP32 : math;
 }
 
-static bool load_level_kernels(tern_job *job, cuda_runner *r) {
+static bool load_int8_kernels(tern_job *job, cuda_runner *r) {
     tern_cuda_schedule *s = &r->schedule;
-    if (!wants_levels(&r->settings, s->device.gpu.sm)) return false;
-    const char *problem = tern_cuda_load_levels(job, &s->device, &r->settings, &s->kernels);
+    if (!wants_int8(&r->settings, s->device.gpu.sm)) return false;
+    const char *problem = tern_cuda_load_int8(job, &s->device, &r->settings, &s->kernels);
     r->base.lacks_kernels |= problem != NULL;
     if (problem)
         tern_append(r->base.details, sizeof r->base.details,
                     "; 8-bit layers compute in floats, since their kernels did not load (%.200s)", problem);
     else
-        tern_append(r->base.details, sizeof r->base.details, ", and for 8 bits from the %s", s->kernels.levels.origin);
+        tern_append(r->base.details, sizeof r->base.details, ", and for 8 bits from the %s", s->kernels.int8.origin);
     return !problem;
 }
 
@@ -155,7 +155,7 @@ static void open_device(tern_job *job, void *runner) {
     tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
                 gpu->driver / 1000, gpu->driver % 1000 / 10, r->schedule.kernels.base.origin);
     r->limits = limits_for(&r->settings, gpu->multiprocessors, load_half_kernels(job, r));
-    r->limits.levels = load_level_kernels(job, r);
+    r->limits.int8 = load_int8_kernels(job, r);
 }
 
 static tern_status open_cuda(const tern_settings *settings, tern_runner **runner, tern_error *error) {
@@ -182,11 +182,11 @@ static void load_plan(tern_job *job, void *runner) {
     cuda_runner *r = runner;
     tern_cuda_schedule *s = &r->schedule;
     const tern_plan *plan = tern_verified(r->plan);
-    tern_cuda_trials trials = {.job = job,
-                               .plan = plan,
-                               .program = tern_gpu_lower(job, r->plan, NULL),
-                               .settings = &r->settings,
-                               .schedule = s};
+    tern_cuda_tuner trials = {.job = job,
+                              .plan = plan,
+                              .program = tern_gpu_lower(job, r->plan, NULL),
+                              .settings = &r->settings,
+                              .schedule = s};
     tern_cuda_require(job, &s->device.cu, tern_cuda_enter(&s->device), "entering the context");
     tern_cuda_reserve_memory(job, &s->device, plan, trials.program, &s->memory);
     tern_cuda_upload_range(job, &s->device, &s->memory, trials.program, 0, (int64_t)plan->constant_bytes);
@@ -196,7 +196,7 @@ static void load_plan(tern_job *job, void *runner) {
                                  .algorithms = TERN_NEW(job, int, plan->step_count)};
     const char *kernels = tern_cuda_tune_kernels(&trials, &choices);
     const char *cudnn = tern_cuda_tune_cudnn(&trials, r->base.spare_bytes, &choices);
-    tern_cuda_end_trials(s);
+    tern_cuda_end_tuning(s);
 
     const tern_gpu_program *program = tern_gpu_lower(job, r->plan, choices.variants);
     tern_cuda_upload_range(job, &s->device, &s->memory, program, (int64_t)plan->constant_bytes, INT64_MAX);

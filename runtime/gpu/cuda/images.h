@@ -19,8 +19,8 @@ typedef enum tern_cuda_image_kind {
     TERN_IMAGE_HALF2,
     TERN_IMAGE_VOLTA,
     TERN_IMAGE_AMPERE,
-    TERN_IMAGE_VOLTA_LEVELS,
-    TERN_IMAGE_AMPERE_LEVELS
+    TERN_IMAGE_VOLTA_INT8,
+    TERN_IMAGE_AMPERE_INT8
 } tern_cuda_image_kind;
 
 /* Any cubins, and last the PTX. */

@@ -119,7 +119,7 @@ CUresult tern_cuda_read_stamps(const tern_cuda_schedule *s, double *step_ms) {
     return CUDA_SUCCESS;
 }
 
-void tern_cuda_end_trials(tern_cuda_schedule *s) {
+void tern_cuda_end_tuning(tern_cuda_schedule *s) {
     for (int i = 0; i < TERN_MOST_CANDIDATES && s->device.entered; i++)
         tern_cuda_record_tasks(s, NULL, 0, &s->trial_graphs[i]);
     tern_cudnn_forget(&s->cudnn, &s->trial_layer);
@@ -127,7 +127,7 @@ void tern_cuda_end_trials(tern_cuda_schedule *s) {
 
 void tern_cuda_free_schedule(tern_cuda_schedule *s) {
     const tern_cuda_device *d = &s->device;
-    tern_cuda_end_trials(s);
+    tern_cuda_end_tuning(s);
     for (int i = 0; i < s->task_count; i++) tern_cudnn_forget(&s->cudnn, &s->tasks[i].layer);
     if (d->entered) {
         if (s->graph) d->cu.cuGraphExecDestroy(s->graph);

@@ -49,7 +49,7 @@ void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *schedule);
 CUresult tern_cuda_start_run(const tern_cuda_schedule *schedule, bool timed);
 CUresult tern_cuda_read_stamps(const tern_cuda_schedule *schedule, double *step_ms);
 
-void tern_cuda_end_trials(tern_cuda_schedule *schedule);
+void tern_cuda_end_tuning(tern_cuda_schedule *schedule);
 
 /* Frees the host's part, and if the context has been entered, the driver's. The device stays open. */
 void tern_cuda_free_schedule(tern_cuda_schedule *schedule);

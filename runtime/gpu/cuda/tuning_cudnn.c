@@ -5,10 +5,10 @@
 
 enum { MOST_WORKSPACE = 32 << 20 };
 
-/* A verdict is one of cuDNN's algorithms, or one of these. */
+/* A choice is one of cuDNN's algorithms, or one of these. */
 enum { SLOWER = -1, DISAGREES = -2, DECLINES = -3 };
 
-/* The key under which the verdicts say which cuDNN they are about. */
+/* The key under which the results say which cuDNN they are about. */
 enum { VERSION_KEY };
 
 /* The others need planar tensors, or a workspace many times the size of the input. WINOGRAD_NONFUSED has tiles of 4x4,
@@ -19,11 +19,11 @@ enum { FIRST_WINOGRAD = 2 };
 _Static_assert(TERN_COUNT(algorithms) < TERN_MOST_CANDIDATES, "a trial has room for these and tern's own kernel");
 
 typedef struct tuning {
-    tern_cuda_trials *trials;
+    tern_cuda_tuner *trials;
     tern_cuda_choices *choices;
     tern_cudnn *cudnn;
     bool forced;
-    tern_verdicts verdicts;
+    tern_tuning_results results;
     const uint64_t *keys;
     int *layers, layer_count; /* The steps that suit cuDNN. */
 } tuning;
@@ -32,7 +32,7 @@ typedef struct tuning {
 
 /* With channels-last filters, cuDNN wants tensors with no gaps. Its tensor-core kernels fault on odd addresses. It
  * cannot follow a port when that is bound. */
-static bool suits_operand(const tern_cuda_trials *t, const tern_operand *operand) {
+static bool suits_operand(const tern_cuda_tuner *t, const tern_operand *operand) {
     tern_type filter_type = t->settings->precision == TERN_PRECISION_FP16 ? TERN_FLOAT16 : TERN_FLOAT32;
     return operand->type == filter_type && tern_is_in_arena(t->plan, operand->buffer) &&
            tern_view_is_dense(&operand->view, TERN_CHANNELS_LAST) && tern_cuda_operand_address(t, operand) % 16 == 0;
@@ -49,7 +49,7 @@ static tern_cudnn_shape shape_of(const tern_step *step) {
     return shape;
 }
 
-static bool suits_step(const tern_cuda_trials *t, int index) {
+static bool suits_step(const tern_cuda_tuner *t, int index) {
     const tern_step *step = &t->plan->steps[index];
     if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].weights_at < 0)
         return false;
@@ -76,7 +76,7 @@ static void list_layers(tuning *u) {
 /* ---- Trying them ---- */
 
 /* The caller must pass the layer to tern_cudnn_forget(), even if this fails. */
-static bool describe(const tern_cuda_trials *t, int index, tern_cudnn_layer *layer) {
+static bool describe(const tern_cuda_tuner *t, int index, tern_cudnn_layer *layer) {
     const tern_step *step = &t->plan->steps[index];
     tern_cudnn_shape shape = shape_of(step);
     layer->x = tern_cuda_operand_address(t, &step->inputs[TERN_IN]);
@@ -95,17 +95,17 @@ static void put_layer_before(tern_cuda_task *task, tern_cudnn_layer layer) {
 }
 
 static int try_layer(const tuning *u, int index) {
-    tern_cuda_trials *t = u->trials;
+    tern_cuda_tuner *t = u->trials;
     tern_cudnn_layer *layer = &t->schedule->trial_layer;
     int own = u->choices->variants[index];
-    int verdicts[TERN_MOST_CANDIDATES];
+    int results[TERN_MOST_CANDIDATES];
     int failure = DECLINES;
     /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
     tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
     if (epilogue.activation != TERN_FN_MOVE)
         epilogue = (tern_epilogue){.activation = TERN_FN_LEAKY_RELU, .arguments = {0.5F}};
-    tern_cuda_begin_trial(t, index, epilogue, own);
-    if (!u->forced && tern_cuda_try(t, tern_cuda_candidate_for(t, own, false)) == TERN_AGREES) verdicts[0] = SLOWER;
+    tern_cuda_begin_comparison(t, index, epilogue, own);
+    if (!u->forced && tern_cuda_try(t, tern_cuda_candidate_for(t, own, false)) == TERN_AGREES) results[0] = SLOWER;
     int own_count = t->candidate_count;
     bool needs_filters = true;
     if (!describe(t, index, layer)) return DECLINES;
@@ -116,20 +116,20 @@ static int try_layer(const tuning *u, int index) {
         tern_cuda_candidate candidate = tern_cuda_candidate_for(t, TERN_VARIANT_LIBRARY, needs_filters);
         needs_filters = false;
         put_layer_before(candidate.tasks, *layer);
-        verdicts[t->candidate_count] = algorithms[i];
+        results[t->candidate_count] = algorithms[i];
         if (tern_cuda_try(t, candidate) == TERN_DISAGREES) failure = DISAGREES;
     }
     if (t->candidate_count == own_count) return failure;
     /* cuDNN's filters have overwritten tern's table of taps. Any bytes serve cuDNN as filters while it is timed. */
     if (own_count) tern_cuda_candidate_for(t, own, true);
-    return verdicts[tern_cuda_fastest(t)];
+    return results[tern_cuda_fastest(t)];
 }
 
-static int verdict_on(const tuning *u, int index) { return tern_verdict_on(&u->verdicts, u->keys[index]); }
+static int choice_for(const tuning *u, int index) { return tern_tuning_result_for(&u->results, u->keys[index]); }
 
 static bool may_win_any(const tuning *u) {
     for (int i = 0; i < u->layer_count; i++)
-        if (verdict_on(u, u->layers[i]) >= 0 || verdict_on(u, u->layers[i]) == TERN_UNDECIDED) return true;
+        if (choice_for(u, u->layers[i]) >= 0 || choice_for(u, u->layers[i]) == TERN_UNDECIDED) return true;
     return false;
 }
 
@@ -137,9 +137,9 @@ static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *err
     tern_cuda_device *device = &u->trials->schedule->device;
     TERN_TRY(tern_cudnn_find(&device->gpu, u->cudnn, error));
     int version = (int)u->cudnn->cudnnGetVersion();
-    if (tern_verdict_on(&u->verdicts, VERSION_KEY) != version) {
-        u->verdicts.count = 0;
-        tern_verdicts_add(&u->verdicts, VERSION_KEY, version);
+    if (tern_tuning_result_for(&u->results, VERSION_KEY) != version) {
+        u->results.count = 0;
+        tern_tuning_results_add(&u->results, VERSION_KEY, version);
     }
     if (!u->layer_count) return TERN_OK;
     CUdeviceptr workspace = 0;
@@ -152,14 +152,14 @@ static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *err
 
 /* Returns the workspace that the layer needs, or SIZE_MAX if it stays with tern's kernel. */
 static size_t choose_for(tuning *u, int index) {
-    tern_cuda_trials *t = u->trials;
+    tern_cuda_tuner *t = u->trials;
     tern_cudnn_layer *layer = &t->schedule->trial_layer;
-    if (verdict_on(u, index) == TERN_UNDECIDED) {
+    if (choice_for(u, index) == TERN_UNDECIDED) {
         tern_report_progress(t->settings, "trying cuDNN", index, t->plan->step_count);
-        tern_verdicts_add(&u->verdicts, u->keys[index], try_layer(u, index));
+        tern_tuning_results_add(&u->results, u->keys[index], try_layer(u, index));
     }
-    tern_cuda_end_trials(t->schedule);
-    int algorithm = verdict_on(u, index);
+    tern_cuda_end_tuning(t->schedule);
+    int algorithm = choice_for(u, index);
     if (algorithm < 0 || !describe(t, index, layer)) return SIZE_MAX;
     layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithm;
     size_t needed = tern_cudnn_workspace(u->cudnn, layer);
@@ -180,15 +180,15 @@ static int choose_layers(tuning *u) {
         most = needed > most ? needed : most;
         winners++;
     }
-    tern_cuda_end_trials(u->trials->schedule);
-    tern_verdicts_store(&u->verdicts);
+    tern_cuda_end_tuning(u->trials->schedule);
+    tern_tuning_results_store(&u->results);
     tern_cuda_free(device, &u->cudnn->workspace);
     if (most) tern_cuda_allocate(u->trials->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
     u->cudnn->workspace_size = most;
     return winners;
 }
 
-const char *tern_cuda_tune_cudnn(tern_cuda_trials *t, size_t spare_bytes, tern_cuda_choices *choices) {
+const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cuda_choices *choices) {
     if (t->settings->cudnn == TERN_CUDNN_OFF) return "cuDNN is off";
     tuning u = {.trials = t,
                 .choices = choices,
@@ -200,8 +200,8 @@ const char *tern_cuda_tune_cudnn(tern_cuda_trials *t, size_t spare_bytes, tern_c
     /* Merely loading cuDNN takes up to 280 MB, so the cache is asked first. */
     size_t workspace_size = (spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE) & -TERN_GPU_ALIGNMENT;
     uint64_t terms[] = {workspace_size, u.forced, t->settings->precision, TERN_COUNT(algorithms)};
-    u.verdicts =
-        tern_verdicts_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
+    u.results =
+        tern_tuning_results_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
     u.keys = tern_gpu_step_keys(t->job, t->plan, t->program);
     if (!may_win_any(&u) && !u.forced) return "cuDNN is not loaded, since the cache says that no layer gains";
 
@@ -212,12 +212,12 @@ const char *tern_cuda_tune_cudnn(tern_cuda_trials *t, size_t spare_bytes, tern_c
     if (status != TERN_OK && u.forced)
         tern_stop(t->job, status, "cuDNN is forced, but %s; install it, or set cudnn to auto", problem.message);
     if (status != TERN_OK) return tern_format(t->job, "%s", problem.message);
-    for (int i = 0; i < u.layer_count; i++) wrong += verdict_on(&u, u.layers[i]) == DISAGREES;
+    for (int i = 0; i < u.layer_count; i++) wrong += choice_for(&u, u.layers[i]) == DISAGREES;
     return tern_format(t->job, "%s runs %d of the %d layers that suit it%s", u.cudnn->version, winners, u.layer_count,
                        wrong ? tern_format(t->job, ", and gave wrong numbers for %d", wrong) : "");
 }
 
-void tern_cuda_attach_cudnn(const tern_cuda_trials *t, const tern_cuda_choices *choices) {
+void tern_cuda_attach_cudnn(const tern_cuda_tuner *t, const tern_cuda_choices *choices) {
     const tern_cuda_schedule *s = t->schedule;
     for (tern_cuda_task *task = s->tasks; task < s->tasks + s->task_count; task++) {
         int index = task->launch.step;

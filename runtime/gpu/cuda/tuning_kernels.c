@@ -16,20 +16,20 @@ static tern_epilogue revealing_epilogue(const tern_step *step) {
 }
 
 /* If one tuned kernel fails, its siblings are not trusted either. One that did not start may start another time, so
- * that verdict is not kept. */
-static int tune_step(tern_cuda_trials *t, int index, tern_verdicts *verdicts, uint64_t key) {
+ * that choice is not kept. */
+static int tune_step(tern_cuda_tuner *t, int index, tern_tuning_results *results, uint64_t key) {
     int count = t->settings->tuning == TERN_TUNING_TIMED ? t->program->steps[index].variant_count : 1;
-    tern_cuda_begin_trial(t, index, revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
+    tern_cuda_begin_comparison(t, index, revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
     tern_cuda_outcome outcome = TERN_AGREES;
     for (int variant = 0; variant < count && outcome == TERN_AGREES; variant++)
         outcome = tern_cuda_try(t, tern_cuda_candidate_for(t, variant, variant == 0));
-    int verdict = outcome == TERN_AGREES ? tern_cuda_fastest(t) : TERN_VARIANT_PLAIN;
-    if (outcome != TERN_DOES_NOT_START) tern_verdicts_add(verdicts, key, verdict);
-    return verdict;
+    int choice = outcome == TERN_AGREES ? tern_cuda_fastest(t) : TERN_VARIANT_PLAIN;
+    if (outcome != TERN_DOES_NOT_START) tern_tuning_results_add(results, key, choice);
+    return choice;
 }
 
 /* If one of the steps that share packed weights needs the plain kernel, they all do. */
-static void share_fallbacks(const tern_cuda_trials *t, int *variants) {
+static void share_fallbacks(const tern_cuda_tuner *t, int *variants) {
     const tern_step *steps = t->plan->steps;
     for (int i = 0; i < t->plan->step_count; i++)
         if (steps[i].weights_owner >= 0 && variants[i] == TERN_VARIANT_PLAIN)
@@ -39,20 +39,20 @@ static void share_fallbacks(const tern_cuda_trials *t, int *variants) {
             variants[i] = TERN_VARIANT_PLAIN;
 }
 
-const char *tern_cuda_tune_kernels(tern_cuda_trials *t, tern_cuda_choices *choices) {
+const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choices) {
     const tern_settings *settings = t->settings;
     uint64_t cache_key =
         tern_hash(t->schedule->kernels.key, (int[]){(int)settings->precision, (int)settings->tuning}, sizeof(int[2]));
-    tern_verdicts verdicts = tern_verdicts_read(t->job, settings->cache, cache_key);
+    tern_tuning_results results = tern_tuning_results_read(t->job, settings->cache, cache_key);
     const uint64_t *keys = tern_gpu_step_keys(t->job, t->plan, t->program);
     for (int index = 0; index < t->plan->step_count; index++) {
         if (!t->program->steps[index].variant_count) continue;
-        choices->variants[index] = tern_verdict_on(&verdicts, keys[index]);
+        choices->variants[index] = tern_tuning_result_for(&results, keys[index]);
         if (choices->variants[index] != TERN_UNDECIDED) continue;
         tern_report_progress(settings, "tuning kernels", index, t->plan->step_count);
-        choices->variants[index] = tune_step(t, index, &verdicts, keys[index]);
+        choices->variants[index] = tune_step(t, index, &results, keys[index]);
     }
-    tern_verdicts_store(&verdicts);
+    tern_tuning_results_store(&results);
     share_fallbacks(t, choices->variants);
 
     int tuned = 0, failed = 0;

@@ -4,12 +4,12 @@
 enum { THREAD_BITS = 7, MOST_LANE_DEPTH = 8192 };
 _Static_assert(1 << THREAD_BITS == TERN_GPU_THREADS, "lanes are counted in bits");
 
-bool tern_gpu_can_go_direct(const gpu_product *p) { return gpu_depth(p) <= (int64_t)MOST_LANE_DEPTH << THREAD_BITS; }
+bool tern_gpu_can_go_direct(const gpu_gemm *p) { return gpu_depth(p) <= (int64_t)MOST_LANE_DEPTH << THREAD_BITS; }
 
 static int floor_log2(int64_t x) { return 63 - __builtin_clzll((uint64_t)tern_max(x, 1)); }
 
 /* As many lanes as keep the device busy, while each has enough to do; or as keep their loops short enough. */
-static int choose_lane_bits(const tern_gpu_limits *limits, const gpu_product *p) {
+static int choose_lane_bits(const tern_gpu_limits *limits, const gpu_gemm *p) {
     enum { USUAL_ROWS = 4, USUAL_COLUMNS = 8, MOST_USEFUL_LANES = 32, LEAST_LANE_DEPTH = 32 };
     int64_t threads =
         gpu_groups(p) * tern_divide_up(gpu_rows(p), USUAL_ROWS) * tern_divide_up(gpu_columns(p), USUAL_COLUMNS);
@@ -19,7 +19,7 @@ static int choose_lane_bits(const tern_gpu_limits *limits, const gpu_product *p)
     return bits;
 }
 
-static int64_t count_tiles(const gpu_product *p, const gpu_tiling *t) {
+static int64_t count_tiles(const gpu_gemm *p, const gpu_tiling *t) {
     return tern_divide_up(gpu_rows(p), t->rows) * tern_divide_up(gpu_columns(p), t->columns);
 }
 
@@ -31,8 +31,7 @@ static gpu_tiling with_column_threads(tern_gemm_tile tile, int column_threads) {
                         .tile = tile};
 }
 
-gpu_tiling tern_gpu_direct_tiling(const tern_gpu_limits *limits, const gpu_product *p, int thread_rows,
-                                  int thread_quads) {
+gpu_tiling tern_gpu_direct_tiling(const tern_gpu_limits *limits, const gpu_gemm *p, int thread_rows, int thread_quads) {
     static const int widths[] = {8, 4, 16, 2, 32, 1, 64, 128}; /* Those that share the most loads come first. */
     const double worthwhile = 0.9;
     int lane_bits = choose_lane_bits(limits, p);

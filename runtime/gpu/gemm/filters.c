@@ -10,9 +10,9 @@ enum {
     PACKED_BY_FILTER_IN_HALVES,
     PACKED_IN_PAIRS,
     PACKED_FOR_WINOGRAD,
-    PACKED_IN_WORDS_OF_LEVELS,
+    PACKED_IN_INT8_WORDS,
     WITH_TAPS_OF_CHUNKS = 16,
-    OF_LEVELS = 32
+    OF_INT8 = 32
 };
 enum { HALF_BYTES = 2, HALF_STEP = TERN_STEP_BYTES / HALF_BYTES, CHUNKS_IN_A_STEP = 4 };
 
@@ -80,7 +80,7 @@ static void interleave_pairs(const tern_array *filters, void *memory) {
 }
 
 /* The matrix has the strides of the first filter of each pair. */
-static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, const tern_array *weights) {
+static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights) {
     tern_array source = tern_array_permute(weights, TERN_CHANNELS_LAST);
     int64_t columns = gpu_columns(p);
     int64_t pitch = tern_round_up(gpu_depth(p), HALF_STEP);
@@ -92,7 +92,7 @@ static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_produ
     l->packing = PACKED_IN_PAIRS;
 }
 
-static tern_tap tap_at(const gpu_product *p, int64_t k) {
+static tern_tap tap_at(const gpu_gemm *p, int64_t k) {
     if (k >= gpu_depth(p)) return (tern_tap){0, 1U << TERN_PAST_DEPTH_BIT};
     const int64_t *strides = p->image.view.strides;
     const int64_t channels = gpu_dims(&p->image)[GEMM_CHANNEL];
@@ -106,7 +106,7 @@ static tern_tap tap_at(const gpu_product *p, int64_t k) {
 }
 
 /* The kernel looks a step ahead, so the table has one to spare. */
-static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, int64_t step) {
+static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, int64_t step) {
     bool is_aligned = tern_gpu_has_aligned_channels(p, filters->tensor.type);
     int64_t apart = is_aligned ? step / CHUNKS_IN_A_STEP : 1;
     int64_t count = (tern_round_up(gpu_depth(p), step) + step) / apart;
@@ -123,29 +123,29 @@ static void pack_counters(gpu_lowering *l, gpu_filters *filters) {
     filters->counters_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, GPU_COUNTERS);
 }
 
-static gpu_filters pack_levels(gpu_lowering *l, const gpu_product *p, tern_gpu_math math, const tern_array *weights,
-                               const gpu_tensor *bias) {
+static gpu_filters pack_int8(gpu_lowering *l, const gpu_gemm *p, tern_gpu_math math, const tern_array *weights,
+                             const gpu_tensor *bias) {
     gpu_filters filters = {.math = math, .packed = true};
     if (math == TERN_MATH_DOT_PRODUCTS) {
-        tern_gpu_pack_level_words(l, &filters, p, weights);
-        l->packing = PACKED_IN_WORDS_OF_LEVELS;
+        tern_gpu_pack_int8_words(l, &filters, p, weights);
+        l->packing = PACKED_IN_INT8_WORDS;
     } else {
-        tern_array levels = tern_weight_levels(weights);
+        tern_array levels = tern_quantized_weights(weights);
         filters.tensor = tern_gpu_begin_packing(l, TERN_INT8);
         pack_by_filter(l, &filters, &levels, gpu_groups(p), TERN_STEP_BYTES);
         pack_taps(l, &filters, p, TERN_STEP_BYTES);
-        if (tern_gpu_splits_depth(l, p)) pack_counters(l, &filters);
+        if (tern_gpu_uses_split_k(l, p)) pack_counters(l, &filters);
     }
     pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
-    tern_gpu_pack_level_lists(l, &filters, p, weights);
-    l->packing |= OF_LEVELS;
+    tern_gpu_pack_dequantization(l, &filters, p, weights);
+    l->packing |= OF_INT8;
     return filters;
 }
 
-gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const tern_array *weights,
+gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern_array *weights,
                                   const gpu_tensor *bias) {
     tern_gpu_math math = tern_gpu_choose_math(l, p, l->weight_type);
-    if (math == TERN_MATH_DOT_PRODUCTS || math == TERN_MATH_INT8) return pack_levels(l, p, math, weights, bias);
+    if (math == TERN_MATH_DOT_PRODUCTS || math == TERN_MATH_INT8) return pack_int8(l, p, math, weights, bias);
     bool for_library = l->variant == TERN_VARIANT_LIBRARY;
     if (math == TERN_MATH_PLAIN && !for_library)
         return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p),
@@ -166,13 +166,13 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_product *p, const t
         else
             pack_by_filter(l, &filters, weights, gpu_groups(p), for_library ? 1 : step);
         if (!for_library && !gpu_present(&p->taps)) pack_taps(l, &filters, p, step);
-        if (!for_library && tern_gpu_splits_depth(l, p)) pack_counters(l, &filters);
+        if (!for_library && tern_gpu_uses_split_k(l, p)) pack_counters(l, &filters);
     }
     pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
     return filters;
 }
 
-gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_product *p, const gpu_tensor *right, tern_view matrix,
+gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_gemm *p, const gpu_tensor *right, tern_view matrix,
                                       const gpu_tensor *bias) {
     gpu_filters filters = {.math = tern_gpu_choose_math(l, p, right->type), .tensor = *right, .matrix = matrix};
     if (filters.math == TERN_MATH_HALF2) filters.math = TERN_MATH_FP32; /* It takes only interleaved weights. */

@@ -4,7 +4,7 @@
 /* From [groups, N, channels, H, W], the order in which threads go through it. */
 #define CHANNELS_INNERMOST ((tern_order){{GEMM_GROUP, GEMM_IMAGE, GEMM_ROW, GEMM_COLUMN, GEMM_CHANNEL}})
 
-tern_pixel_layout tern_gpu_index_product(gpu_lowering *l, const gpu_product *p, tern_index_space *space) {
+tern_pixel_layout tern_gpu_index_gemm(gpu_lowering *l, const gpu_gemm *p, tern_index_space *space) {
     tern_gpu_operand *image = &l->parameters.operands[0];
     tern_gpu_operand *weights = image + 1;
     tern_gpu_operand *residual = image + 2;
@@ -33,7 +33,7 @@ tern_pixel_layout tern_gpu_index_product(gpu_lowering *l, const gpu_product *p, 
 }
 
 /* Whether every output reads just one pixel, and that inside the image. */
-static bool is_pointwise(const gpu_product *p) {
+static bool is_pointwise(const gpu_gemm *p) {
     bool pointwise = true;
     for (int axis = 0; axis < 2; axis++) {
         int64_t last = (gpu_dims(&p->result)[GEMM_ROW + axis] - 1) * p->window.stride[axis];
@@ -43,10 +43,10 @@ static bool is_pointwise(const gpu_product *p) {
     return pointwise;
 }
 
-static tern_gemm_parameters *begin_product(gpu_lowering *l, const gpu_product *p, const gpu_tiling *t) {
+static tern_gemm_parameters *begin_gemm(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *t) {
     const tern_view *matrix = &p->filters.matrix;
     tern_gemm_parameters *k = TERN_GPU_BEGIN_AS(l, t->kernel, tern_gemm_parameters);
-    k->pixels = tern_gpu_index_product(l, p, &k->space);
+    k->pixels = tern_gpu_index_gemm(l, p, &k->space);
     k->window = p->window;
     k->bias = p->filters.bias;
     k->epilogue = p->epilogue;
@@ -79,13 +79,13 @@ static tern_gemm_parameters *begin_product(gpu_lowering *l, const gpu_product *p
     return k;
 }
 
-static void launch_product(gpu_lowering *l, const tern_gemm_parameters *k, int64_t parts) {
+static void launch_gemm(gpu_lowering *l, const tern_gemm_parameters *k, int64_t parts) {
     tern_gpu_launch_groups(l, parts * k->groups.value * k->row_tiles.value * k->column_tiles.value);
 }
 
 /* `sums` holds `parts` tensors like `part`, which are `part_stride` apart. */
-static void finish_product(gpu_lowering *l, const gpu_product *p, const gpu_tensor *sums, const tern_view *part,
-                           int64_t parts, int64_t part_stride) {
+static void finish_gemm(gpu_lowering *l, const gpu_gemm *p, const gpu_tensor *sums, const tern_view *part,
+                        int64_t parts, int64_t part_stride) {
     tern_gemm_finish_parameters *k = TERN_GPU_BEGIN(l, gemm_finish);
     tern_gpu_read(l, &k->sums, sums);
     tern_gpu_read(l, &k->weights, &p->filters.bias_tensor);
@@ -103,43 +103,43 @@ static void finish_product(gpu_lowering *l, const gpu_product *p, const gpu_tens
 }
 
 /* The product writes bare sums to scratch memory, and a second launch adds them up and applies the epilogue. */
-static void run_in_two_launches(gpu_lowering *l, const gpu_product *p, const gpu_tiling *t) {
+static void run_in_two_launches(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *t) {
     tern_view part = tern_view_ordered(&p->result.view.shape, CHANNELS_INNERMOST);
     int64_t part_stride = tern_round_up(gpu_elements(&p->result), 8);
     gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(t->parts * part_stride)));
 
-    gpu_product bare = {.image = p->image,
-                        .result = gpu_viewed(sums, part),
-                        .window = p->window,
-                        .filters = p->filters,
-                        .taps = p->taps,
-                        .inner = p->inner};
+    gpu_gemm bare = {.image = p->image,
+                     .result = gpu_viewed(sums, part),
+                     .window = p->window,
+                     .filters = p->filters,
+                     .taps = p->taps,
+                     .inner = p->inner};
     bare.filters.bias = (tern_bias){0};
-    tern_gemm_parameters *k = begin_product(l, &bare, t);
+    tern_gemm_parameters *k = begin_gemm(l, &bare, t);
     tern_gpu_write(l, &k->result, &sums); /* The binding spans every part. */
     k->part_stride = (int)part_stride;
-    launch_product(l, k, t->parts);
+    launch_gemm(l, k, t->parts);
 
-    finish_product(l, p, &sums, &part, t->parts, part_stride);
+    finish_gemm(l, p, &sums, &part, t->parts, part_stride);
     l->finishing_count++;
 }
 
 /* The last part of each tile to end adds up all of them. */
-static void run_in_parts(gpu_lowering *l, const gpu_product *p, const gpu_tiling *t) {
+static void run_in_parts(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *t) {
     gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(t->parts * t->padded_results)));
-    tern_gemm_parameters *k = begin_product(l, p, t);
+    tern_gemm_parameters *k = begin_gemm(l, p, t);
     tern_gpu_write(l, &k->partial_sums, &sums);
     l->launch.bindings[TERN_WEIGHTS].written = true; /* They hold the counters. */
     k->counters_at = p->filters.counters_at;
     k->parts = (int)t->parts;
-    launch_product(l, k, t->parts);
+    launch_gemm(l, k, t->parts);
 }
 
-void tern_gpu_run_product(gpu_lowering *l, const gpu_product *p) {
+void tern_gpu_run_gemm(gpu_lowering *l, const gpu_gemm *p) {
     enum { SMALLEST_TILE = 64 * 32 };
     const gpu_filters *filters = &p->filters;
     if (l->variant == TERN_VARIANT_LIBRARY) {
-        finish_product(l, p, &p->result, &p->result.view, 1, 0);
+        finish_gemm(l, p, &p->result, &p->result.view, 1, 0);
         return;
     }
     if (filters->winograd) {
@@ -157,5 +157,5 @@ void tern_gpu_run_product(gpu_lowering *l, const gpu_product *p) {
     else if (t.parts > 1 || (filters->bias.present && !filters->packed)) /* Such a bias has no binding. */
         run_in_two_launches(l, p, &t);
     else
-        launch_product(l, begin_product(l, p, &t), 1);
+        launch_gemm(l, begin_gemm(l, p, &t), 1);
 }

@@ -4,20 +4,21 @@
 #include "graph/quantization.h"
 #include <string.h>
 
-enum { WORD_LEVELS = 4, CHUNK_WORDS = 4 };
+enum { BYTES_IN_WORD = 4, CHUNK_WORDS = 4 };
 
-void tern_gpu_pack_level_words(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, const tern_array *weights) {
+void tern_gpu_pack_int8_words(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights) {
     const int64_t *dims = weights->view.shape.dims;
     int64_t pitch = tern_round_up(gpu_columns(p), 4);
     int64_t tap = dims[1] * pitch, group = gpu_depth(p) * pitch;
-    tern_view packed = {TERN_SHAPE(gpu_groups(p), gpu_columns(p), dims[1] / WORD_LEVELS, WORD_LEVELS, dims[2], dims[3]),
-                        {group, WORD_LEVELS, WORD_LEVELS * pitch, 1, dims[3] * tap, tap},
-                        0};
-    tern_array levels = tern_weight_levels(weights);
+    tern_view packed = {
+        TERN_SHAPE(gpu_groups(p), gpu_columns(p), dims[1] / BYTES_IN_WORD, BYTES_IN_WORD, dims[2], dims[3]),
+        {group, BYTES_IN_WORD, BYTES_IN_WORD * pitch, 1, dims[3] * tap, tap},
+        0};
+    tern_array levels = tern_quantized_weights(weights);
     tern_view_reshape(&levels.view, &packed.shape, &levels.view); /* Splitting axes cannot fail. */
     filters->tensor = tern_gpu_begin_packing(l, TERN_INT32);
-    filters->matrix =
-        (tern_view){TERN_SHAPE(gpu_groups(p), gpu_depth(p) / WORD_LEVELS, pitch), {group / WORD_LEVELS, pitch, 1}, 0};
+    filters->matrix = (tern_view){
+        TERN_SHAPE(gpu_groups(p), gpu_depth(p) / BYTES_IN_WORD, pitch), {group / BYTES_IN_WORD, pitch, 1}, 0};
     tern_gpu_pack(l, &filters->tensor, levels, TERN_INT8, packed, gpu_groups(p) * group);
 }
 
@@ -27,9 +28,9 @@ static void list_scales(const tern_array *weights, void *memory) {
 }
 
 static void list_totals(const tern_array *weights, void *memory) {
-    int8_t levels[TERN_MOST_LEVEL_TERMS] = {0};
+    int8_t levels[TERN_MOST_INT8_TERMS] = {0};
     int32_t *totals = memory;
-    tern_array all = tern_weight_levels(weights);
+    tern_array all = tern_quantized_weights(weights);
     int64_t count = all.view.shape.dims[0], depth = tern_shape_elements(&all.view.shape) / count;
     tern_view_reshape(&all.view, &TERN_SHAPE(count, depth), &all.view); /* Long lines are quick. */
     for (int64_t i = 0; i < count; i++) {
@@ -41,7 +42,7 @@ static void list_totals(const tern_array *weights, void *memory) {
 }
 
 /* Returns the word at which the list starts. */
-static int pack_list(gpu_lowering *l, gpu_tensor *run, const gpu_product *p, const tern_array *weights,
+static int pack_list(gpu_lowering *l, gpu_tensor *run, const gpu_gemm *p, const tern_array *weights,
                      void (*list)(const tern_array *weights, void *memory)) {
     int64_t columns = gpu_columns(p), start = (l->weights_end - run->start) / (int64_t)sizeof(int32_t);
     for (int64_t group = 0; group < gpu_groups(p); group++)
@@ -50,7 +51,7 @@ static int pack_list(gpu_lowering *l, gpu_tensor *run, const gpu_product *p, con
     return (int)start;
 }
 
-void tern_gpu_pack_level_lists(gpu_lowering *l, gpu_filters *filters, const gpu_product *p, const tern_array *weights) {
+void tern_gpu_pack_dequantization(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights) {
     filters->bias.group_stride = (int)tern_round_up(gpu_columns(p), 4);
     filters->bias.scales_at = pack_list(l, &filters->tensor, p, weights, list_scales);
     filters->bias.totals_at = pack_list(l, &filters->tensor, p, weights, list_totals);

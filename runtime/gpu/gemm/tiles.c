@@ -9,16 +9,16 @@ enum { MOST_DEPTH = 8192, MOST_PARTS = 16, PART_UNIT = 32 };
 /* A product of so few rows waits for memory, and tiles gain nothing. */
 enum { FEW_ROWS = 8 };
 
-static int64_t count_tiles(const gpu_product *p, int64_t rows, int64_t columns) {
+static int64_t count_tiles(const gpu_gemm *p, int64_t rows, int64_t columns) {
     return gpu_groups(p) * tern_divide_up(gpu_rows(p), rows) * tern_divide_up(gpu_columns(p), columns);
 }
 
-static bool has_levels(const gpu_product *p) {
+static bool has_int8(const gpu_gemm *p) {
     return p->image.type == TERN_INT8 || p->residual.type == TERN_INT8 || p->result.type == TERN_INT8;
 }
 
 /* Splits the depth into as many parts as are `wanted`, but none shorter than `least`. */
-static void split_depth(gpu_tiling *t, const gpu_product *p, int64_t wanted, int64_t least) {
+static void split_k(gpu_tiling *t, const gpu_gemm *p, int64_t wanted, int64_t least) {
     int64_t depth = gpu_depth(p);
     int64_t parts = p->may_split ? tern_clamp(tern_min(wanted, depth / least), 1, MOST_PARTS) : 1;
     int64_t unit = p->image.type == TERN_INT8 ? TERN_STEP_BYTES : PART_UNIT;
@@ -38,7 +38,7 @@ static tern_gemm_tile fitted_tile(int64_t rows, int64_t columns) {
     return tile;
 }
 
-static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_product *p, bool may_split) {
+static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_gemm *p, bool may_split) {
     enum { LEAST_MATRIX_SIDE = 16, MATRIX_TILE = 64, LEAST_PART = 128 };
     int64_t rows = gpu_rows(p), columns = gpu_columns(p);
     gpu_tiling t = {.kernel = TERN_KERNEL_gemm, .tile = fitted_tile(rows, columns)};
@@ -46,7 +46,7 @@ static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_product 
         t.tile = (tern_gemm_tile){.column_threads = TERN_PLAIN_COLUMN_THREADS, .thread_rows = TERN_PLAIN_THREAD_ROWS};
     t.rows = TERN_GPU_THREADS / t.tile.column_threads * t.tile.thread_rows;
     t.columns = 4 * t.tile.column_threads;
-    bool are_halves = p->image.type == TERN_FLOAT16 && p->filters.tensor.type == TERN_FLOAT16 && !has_levels(p);
+    bool are_halves = p->image.type == TERN_FLOAT16 && p->filters.tensor.type == TERN_FLOAT16 && !has_int8(p);
     if (limits->matrix.rows && are_halves && tern_min(tern_min(rows, columns), gpu_depth(p)) >= LEAST_MATRIX_SIDE)
         t = (gpu_tiling){.kernel = TERN_KERNEL_gemm_matrix,
                          .rows = MATRIX_TILE,
@@ -55,13 +55,13 @@ static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_product 
                                   .matrix_rows = limits->matrix.rows,
                                   .matrix_columns = limits->matrix.columns,
                                   .matrix_depth = limits->matrix.depth}};
-    split_depth(&t, p, may_split ? limits->busy_groups / count_tiles(p, t.rows, t.columns) : 1, LEAST_PART);
+    split_k(&t, p, may_split ? limits->busy_groups / count_tiles(p, t.rows, t.columns) : 1, LEAST_PART);
     return t;
 }
 
 /* ---- Vulkan's variants ---- */
 
-static gpu_tiling vulkan_direct_tiling(const tern_gpu_limits *limits, const gpu_product *p, int rows, int quads) {
+static gpu_tiling vulkan_direct_tiling(const tern_gpu_limits *limits, const gpu_gemm *p, int rows, int quads) {
     gpu_tiling t = tern_gpu_direct_tiling(limits, p, (int)tern_min(rows, gpu_rows(p)),
                                           (int)tern_min(quads, tern_divide_up(gpu_columns(p), 4)));
     t.kernel = gpu_present(&p->taps) ? TERN_KERNEL_gemm_separable : TERN_KERNEL_gemm_direct;
@@ -70,7 +70,7 @@ static gpu_tiling vulkan_direct_tiling(const tern_gpu_limits *limits, const gpu_
 
 /* Tiles in shared memory sum in the same order as a direct kernel with one lane. Matrix units have an order of their
  * own, so rules alone choose them: wherever tiles keep enough of the device busy. */
-static gpu_tiling vulkan_tiling(gpu_lowering *l, const gpu_product *p) {
+static gpu_tiling vulkan_tiling(gpu_lowering *l, const gpu_gemm *p) {
     enum { MOST_QUADS = 8, MOST_MATRIX_LANE_BITS = 2 };
     if (gpu_present(&p->taps)) {
         l->variant_count = TERN_MOST_VARIANTS;
@@ -91,10 +91,10 @@ static gpu_tiling vulkan_tiling(gpu_lowering *l, const gpu_product *p) {
 typedef struct tuned_kernel {
     tern_gpu_kernel kernel;
     int rows, columns;
-    tern_gemm_feed feed;
+    tern_gemm_loader loader;
 } tuned_kernel;
 
-#define ROW_OF(name, rows, columns, feed) {TERN_KERNEL_##name, rows, columns, feed},
+#define ROW_OF(name, rows, columns, loader) {TERN_KERNEL_##name, rows, columns, loader},
 static const tuned_kernel fp32_kernels[] = {TERN_FP32_TILES(ROW_OF)};
 static const tuned_kernel half2_kernels[] = {TERN_HALF2_TILES(ROW_OF)};
 static const tuned_kernel mma_kernels[] = {TERN_MMA_TILES(ROW_OF)};
@@ -111,7 +111,7 @@ static const struct family {
                 [TERN_MATH_INT8] = {int8_kernels, TERN_COUNT(int8_kernels), TERN_INT8, 2048}};
 
 /* A table of taps has a bit for each row and column of the window, and holds offsets in 32 bits. */
-static bool fits_tap_table(const gpu_product *p) {
+static bool fits_tap_table(const gpu_gemm *p) {
     const double most_bytes = INT32_MAX;
     double elements = (double)(gpu_dims(&p->image)[GEMM_CHANNEL] * llabs(p->image.view.strides[GEMM_CHANNEL]));
     for (int axis = 0; axis < 2; axis++) {
@@ -125,9 +125,9 @@ static bool fits_tap_table(const gpu_product *p) {
 }
 
 /* Under a large window each pixel is read so often that tiles in shared memory cost less. */
-bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_product *p) {
+bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_gemm *p) {
     enum { MOST_TERMS = 64 };
-    if (gpu_depth(p) > MOST_TERMS && fits_tap_table(p) && !has_levels(p)) return false;
+    if (gpu_depth(p) > MOST_TERMS && fits_tap_table(p) && !has_int8(p)) return false;
     return l->limits->multiprocessors && gpu_is_tuned(l) && p->is_convolution && p->image.type != TERN_FLOAT16 &&
            gpu_dims(&p->image)[GEMM_CHANNEL] < 4 && gpu_depth(p) > 0 && !gpu_present(&p->residual) &&
            tern_gpu_can_go_direct(p);
@@ -135,22 +135,22 @@ bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_product *p) {
 
 /* A factor that is stored in FP32 may not fit FP16, so it is never rounded. And `half2` has FP16 partial sums, which
  * only a result in FP16 permits. */
-tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_product *p, tern_type right_type) {
+tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_gemm *p, tern_type right_type) {
     tern_gpu_math best = l->limits->best_math;
     bool suits_tiles = best != TERN_MATH_PLAIN && gpu_is_tuned(l) && gpu_rows(p) > FEW_ROWS && gpu_depth(p) > 0 &&
                        fits_tap_table(p) && !tern_gpu_is_first_layer(l, p);
-    if (p->on_levels && p->image.type == TERN_INT8 && tern_gpu_has_runs(&p->image, GEMM_CHANNEL, 4))
+    if (p->is_quantized_gemm && p->image.type == TERN_INT8 && tern_gpu_has_runs(&p->image, GEMM_CHANNEL, 4))
         return suits_tiles ? TERN_MATH_INT8 : TERN_MATH_DOT_PRODUCTS;
-    if (!suits_tiles || has_levels(p)) return TERN_MATH_PLAIN;
+    if (!suits_tiles || has_int8(p)) return TERN_MATH_PLAIN;
     if (p->image.type != TERN_FLOAT16 || right_type != TERN_FLOAT16) return TERN_MATH_FP32;
     return best == TERN_MATH_HALF2 && p->result.type != TERN_FLOAT16 ? TERN_MATH_FP32 : best;
 }
 
-bool tern_gpu_has_aligned_channels(const gpu_product *p, tern_type type) {
+bool tern_gpu_has_aligned_channels(const gpu_gemm *p, tern_type type) {
     return p->image.type == type && tern_gpu_has_runs(&p->image, GEMM_CHANNEL, 16 / (int)tern_type_size(type));
 }
 
-bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_product *p) {
+bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_gemm *p) {
     enum { MOST_VULKAN_COLUMNS = 32, MOST_TERMS = 1 << 15 };
     int64_t terms = gpu_depth(p) * p->window.kernel[0] * p->window.kernel[1];
     if (!gpu_is_tuned(l) || !tern_gpu_has_runs(&p->taps, 1, 4)) return false;
@@ -167,7 +167,7 @@ static double launch_cycles(const tern_gpu_limits *limits, int64_t groups, doubl
     return ((double)tern_divide_up(groups, limits->multiprocessors) + 0.5) * group_cycles;
 }
 
-static double estimate(const tern_gpu_limits *limits, const gpu_product *p, const struct family *family,
+static double estimate(const tern_gpu_limits *limits, const gpu_gemm *p, const struct family *family,
                        const tuned_kernel *k, const gpu_tiling *split) {
     const double start_cycles = 400;
     const double cycles_per_sum = 0.125;
@@ -201,36 +201,36 @@ static void insert(ranking *r, gpu_tiling tiling, double cycles) {
 }
 
 /* The split is the same for every tile, so that timing cannot change the order of a sum. */
-static gpu_tiling tuned_split(const tern_gpu_limits *limits, const gpu_product *p) {
+static gpu_tiling tuned_split(const tern_gpu_limits *limits, const gpu_gemm *p) {
     enum { NOMINAL_SIDE = 64, GROUPS_PER_MULTIPROCESSOR = 2, LEAST_PART = 256, LEAST_FILTERED_PART = 96 };
     gpu_tiling t = {0};
     int64_t busy_groups = (int64_t)GROUPS_PER_MULTIPROCESSOR * limits->multiprocessors;
-    split_depth(&t, p, busy_groups / count_tiles(p, NOMINAL_SIDE, NOMINAL_SIDE),
-                gpu_present(&p->taps) ? LEAST_FILTERED_PART : LEAST_PART);
+    split_k(&t, p, busy_groups / count_tiles(p, NOMINAL_SIDE, NOMINAL_SIDE),
+            gpu_present(&p->taps) ? LEAST_FILTERED_PART : LEAST_PART);
     return t;
 }
 
-bool tern_gpu_splits_depth(const gpu_lowering *l, const gpu_product *p) { return tuned_split(l->limits, p).parts > 1; }
+bool tern_gpu_uses_split_k(const gpu_lowering *l, const gpu_gemm *p) { return tuned_split(l->limits, p).parts > 1; }
 
-static ranking rank_tilings(const tern_gpu_limits *limits, const gpu_product *p, tern_gpu_math math, bool packed) {
+static ranking rank_tilings(const tern_gpu_limits *limits, const gpu_gemm *p, tern_gpu_math math, bool packed) {
     const double worth_timing = 1.5;
     const struct family *family = &families[math];
-    tern_gemm_feed feed =
-        packed && tern_gpu_has_aligned_channels(p, family->type) ? TERN_FEED_ALIGNED : TERN_FEED_GATHERED;
-    if (gpu_present(&p->taps)) feed = TERN_FEED_FILTERED;
+    tern_gemm_loader loader =
+        packed && tern_gpu_has_aligned_channels(p, family->type) ? TERN_LOADER_ALIGNED : TERN_LOADER_GATHERED;
+    if (gpu_present(&p->taps)) loader = TERN_LOADER_SEPARABLE;
     gpu_tiling t = tuned_split(limits, p);
     ranking r = {0};
     for (const tuned_kernel *k = family->kernels; k < family->kernels + family->count; k++) {
         t.kernel = k->kernel;
         t.rows = k->rows;
         t.columns = k->columns;
-        if (k->feed == feed) insert(&r, t, estimate(limits, p, family, k, &t));
+        if (k->loader == loader) insert(&r, t, estimate(limits, p, family, k, &t));
     }
     while (r.count > 1 && r.cycles[r.count - 1] > worth_timing * r.cycles[0]) r.count--;
     return r;
 }
 
-static gpu_tiling cuda_direct_tiling(gpu_lowering *l, const gpu_product *p) {
+static gpu_tiling cuda_direct_tiling(gpu_lowering *l, const gpu_gemm *p) {
     bool is_first = p->filters.packed && tern_gpu_is_first_layer(l, p);
     if (!is_first && gpu_rows(p) > FEW_ROWS) return plain_tiling(l->limits, p, true);
     gpu_tiling t = tern_gpu_direct_tiling(l->limits, p, is_first ? TERN_FIRST_LAYER_ROWS : 1,
@@ -240,17 +240,18 @@ static gpu_tiling cuda_direct_tiling(gpu_lowering *l, const gpu_product *p) {
     return t;
 }
 
-static gpu_tiling dot_product_tiling(gpu_lowering *l, const gpu_product *p) {
+static gpu_tiling dot_product_tiling(gpu_lowering *l, const gpu_gemm *p) {
     static const int rows[TERN_MOST_VARIANTS] = {4, 4, 8}, quads[TERN_MOST_VARIANTS] = {2, 1, 2};
     int variant = (int)tern_max(l->variant, 0);
-    gpu_tiling t = l->limits->multiprocessors ? tern_gpu_direct_tiling(l->limits, p, TERN_LEVEL_ROWS, TERN_LEVEL_QUADS)
-                                              : vulkan_direct_tiling(l->limits, p, rows[variant], quads[variant]);
-    t.kernel = TERN_KERNEL_gemm_levels;
+    gpu_tiling t = l->limits->multiprocessors
+                       ? tern_gpu_direct_tiling(l->limits, p, TERN_INT8_DIRECT_ROWS, TERN_INT8_DIRECT_QUADS)
+                       : vulkan_direct_tiling(l->limits, p, rows[variant], quads[variant]);
+    t.kernel = TERN_KERNEL_gemm_dot4;
     if (!l->limits->multiprocessors && gpu_is_tuned(l)) l->variant_count = TERN_MOST_VARIANTS;
     return t;
 }
 
-gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p) {
+gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_gemm *p) {
     if (p->filters.math == TERN_MATH_DOT_PRODUCTS) return dot_product_tiling(l, p);
     if (p->filters.math == TERN_MATH_PLAIN) {
         if (!gpu_is_tuned(l) || !tern_gpu_can_go_direct(p)) return plain_tiling(l->limits, p, true);
@@ -265,7 +266,7 @@ gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_product *p) {
     return chosen;
 }
 
-bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_product *p) {
+bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_gemm *p) {
     const double fixed_cycles = 900, step_cycles = 850;
     const int64_t *dims = gpu_dims(&p->result);
     bool suits =

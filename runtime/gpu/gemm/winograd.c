@@ -43,9 +43,9 @@ void tern_gpu_pack_winograd(gpu_lowering *l, gpu_tensor *run, const tern_array *
     tern_gpu_pack_transformed(l, run, *weights, bytes, transform_weights);
 }
 
-void tern_gpu_run_winograd(gpu_lowering *l, const gpu_product *p) {
+void tern_gpu_run_winograd(gpu_lowering *l, const gpu_gemm *p) {
     tern_winograd_parameters *k = TERN_GPU_BEGIN_AS(l, TERN_KERNEL_winograd_half2, tern_winograd_parameters);
-    k->pixels = tern_gpu_index_product(l, p, &k->space);
+    k->pixels = tern_gpu_index_gemm(l, p, &k->space);
     k->bias = p->filters.bias;
     k->epilogue = p->epilogue;
     k->channels = (int)gpu_dims(&p->image)[GEMM_CHANNEL];

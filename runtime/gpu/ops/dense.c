@@ -14,18 +14,18 @@ static gpu_tensor grouped(gpu_tensor tensor, int groups) {
                                           tensor.view.offset});
 }
 
-static gpu_product product_of(const gpu_piece *p) {
+static gpu_gemm product_of(const gpu_piece *p) {
     const tern_dense_params *params = &p->params.dense;
-    return (gpu_product){.image = grouped(p->in[TERN_IN], params->groups),
-                         .residual = grouped(p->in[TERN_RESIDUAL], params->groups),
-                         .result = grouped(p->out[0], params->groups),
-                         .window = params->window,
-                         .epilogue = params->epilogue,
-                         .residual_shift = params->residual_shift,
-                         .is_convolution = true,
-                         .exact = params->exact,
-                         .on_levels = params->on_levels,
-                         .may_split = !p->is_part};
+    return (gpu_gemm){.image = grouped(p->in[TERN_IN], params->groups),
+                      .residual = grouped(p->in[TERN_RESIDUAL], params->groups),
+                      .result = grouped(p->out[0], params->groups),
+                      .window = params->window,
+                      .epilogue = params->epilogue,
+                      .residual_shift = params->residual_shift,
+                      .is_convolution = true,
+                      .exact = params->exact,
+                      .is_quantized_gemm = params->is_quantized_gemm,
+                      .may_split = !p->is_part};
 }
 
 static bool is_depthwise(const gpu_piece *p) {
@@ -34,11 +34,11 @@ static bool is_depthwise(const gpu_piece *p) {
            weights[2] * weights[3] <= MOST_DEPTHWISE_TAPS;
 }
 
-bool tern_gpu_layer_takes_levels(const gpu_piece *p) {
+bool tern_gpu_layer_takes_int8(const gpu_piece *p) {
     if (p->op != TERN_OP_CONV && p->op != TERN_OP_MATMUL) return false;
     int64_t channels = gpu_dims(&p->in[TERN_WEIGHTS])[p->op == TERN_OP_CONV];
     if (p->op == TERN_OP_CONV && channels < 4) return true; /* A first layer, or a depthwise one. */
-    return p->params.dense.on_levels && p->in[TERN_IN].type == TERN_INT8 && channels % 4 == 0;
+    return p->params.dense.is_quantized_gemm && p->in[TERN_IN].type == TERN_INT8 && channels % 4 == 0;
 }
 
 static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
@@ -51,9 +51,9 @@ static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
         lower_depthwise(l, p);
         return;
     }
-    gpu_product product = product_of(p);
+    gpu_gemm product = product_of(p);
     product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
-    tern_gpu_run_product(l, &product);
+    tern_gpu_run_gemm(l, &product);
 }
 
 /* The depthwise half of a separable layer, into scratch memory. */
@@ -79,7 +79,7 @@ static gpu_tensor stage_taps(gpu_lowering *l, const gpu_piece *p) {
 }
 
 static void lower_separable_conv(gpu_lowering *l, const gpu_piece *p) {
-    gpu_product product = product_of(p);
+    gpu_gemm product = product_of(p);
     product.taps = p->in[TERN_TAPS];
     product.inner = p->params.dense.inner;
     if (!tern_gpu_fuses_taps(l, &product)) {
@@ -88,7 +88,7 @@ static void lower_separable_conv(gpu_lowering *l, const gpu_piece *p) {
         product.taps = (gpu_tensor){0};
     }
     product.filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
-    tern_gpu_run_product(l, &product);
+    tern_gpu_run_gemm(l, &product);
 }
 
 static void every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t step) {
@@ -99,7 +99,7 @@ static void every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t step)
 
 /* Narrows a transposed convolution to the outputs that are `phase` past a multiple of the stride. They all meet the
  * same few taps, at steps backwards through the input, so they are an ordinary convolution. */
-static void take_phase(gpu_product *product, tern_array *weights, int axis, int phase) {
+static void take_phase(gpu_gemm *product, tern_array *weights, int axis, int phase) {
     tern_window *window = &product->window;
     int64_t stride = window->stride[axis];
     int64_t dilation = window->dilation[axis];
@@ -124,12 +124,12 @@ static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
     const int *stride = p->params.dense.window.stride;
     tern_shape phases = TERN_SHAPE(tern_min(stride[0], gpu_dims(p->out)[2]), tern_min(stride[1], gpu_dims(p->out)[3]));
     TERN_EACH_INDEX (phase, &phases) {
-        gpu_product product = product_of(p);
+        gpu_gemm product = product_of(p);
         tern_array weights = p->in[TERN_WEIGHTS].contents;
         for (int axis = 0; axis < 2; axis++) take_phase(&product, &weights, axis, (int)phase.at[axis]);
         product.may_split = false; /* The phases fill the device between them. */
         product.filters = tern_gpu_pack_filters(l, &product, &weights, &p->in[TERN_BIAS]);
-        tern_gpu_run_product(l, &product);
+        tern_gpu_run_gemm(l, &product);
     }
 }
 
@@ -176,16 +176,16 @@ static void sample_band(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *s
 }
 
 /* In a band of samples each pixel's taps lie side by side, so it is convolved with a stride of all taps. */
-static gpu_product band_product(const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
+static gpu_gemm band_gemm(const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
     const int64_t *dims = gpu_dims(samples);
     int taps = (int)dims[2], groups = p->params.dense.groups;
     tern_view pixels = tern_view_ordered(&TERN_SHAPE(1, dims[3], dims[0], dims[1] * taps), TERN_CHANNELS_LAST);
-    return (gpu_product){.image = grouped(gpu_viewed(*samples, pixels), groups),
-                         .residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, dims[0]), groups),
-                         .result = grouped(band_of(p->out[0], image, first, dims[0]), groups),
-                         .window = {.kernel = {1, taps}, .stride = {1, taps}, .dilation = {1, 1}},
-                         .epilogue = p->params.dense.epilogue,
-                         .may_split = !p->is_part && dims[0] == gpu_dims(p->out)[2]};
+    return (gpu_gemm){.image = grouped(gpu_viewed(*samples, pixels), groups),
+                      .residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, dims[0]), groups),
+                      .result = grouped(band_of(p->out[0], image, first, dims[0]), groups),
+                      .window = {.kernel = {1, taps}, .stride = {1, taps}, .dilation = {1, 1}},
+                      .epilogue = p->params.dense.epilogue,
+                      .may_split = !p->is_part && dims[0] == gpu_dims(p->out)[2]};
 }
 
 /* Samples a band of rows at a time, and multiplies that. */
@@ -197,17 +197,17 @@ static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
     int64_t row_bytes = dims[3] * taps * channels * (int64_t)tern_type_size(type);
     int64_t band = tern_clamp(tern_min(MOST_SAMPLE_BYTES, l->limits->range) / row_bytes, 1, dims[2]);
     gpu_tensor room = tern_gpu_scratch(l, type, tern_view_dense(&TERN_SHAPE(band, dims[3], taps, channels)));
-    gpu_product product = band_product(p, &room, 0, 0);
+    gpu_gemm product = band_gemm(p, &room, 0, 0);
     gpu_filters filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
     int64_t samples_end = l->scratch_used, scratch_end = samples_end;
     for (int64_t image = 0; image < dims[0]; image++) {
         for (int64_t first = 0; first < dims[2]; first += band) {
             gpu_tensor samples = gpu_slice(room, 0, 0, tern_min(band, dims[2] - first));
             sample_band(l, p, &samples, image, first);
-            product = band_product(p, &samples, image, first);
+            product = band_gemm(p, &samples, image, first);
             product.filters = filters;
             l->scratch_used = samples_end; /* Each band reuses the last one's partial sums. */
-            tern_gpu_run_product(l, &product);
+            tern_gpu_run_gemm(l, &product);
             scratch_end = tern_max(scratch_end, l->scratch_used);
         }
     }
@@ -240,13 +240,13 @@ static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
     int64_t groups = tern_shape_product(&right->view.shape, 0, rank - 2);
     int64_t depth = gpu_dims(right)[rank - 2];
     int64_t columns = gpu_dims(right)[rank - 1];
-    gpu_product product = {.image = rows_as_image(p->in[TERN_IN], groups),
-                           .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
-                           .result = rows_as_image(p->out[0], groups),
-                           .window = TERN_POINTWISE_WINDOW,
-                           .epilogue = p->params.dense.epilogue,
-                           .on_levels = p->params.dense.on_levels,
-                           .may_split = !p->is_part};
+    gpu_gemm product = {.image = rows_as_image(p->in[TERN_IN], groups),
+                        .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
+                        .result = rows_as_image(p->out[0], groups),
+                        .window = TERN_POINTWISE_WINDOW,
+                        .epilogue = p->params.dense.epilogue,
+                        .is_quantized_gemm = p->params.dense.is_quantized_gemm,
+                        .may_split = !p->is_part};
     if (right->contents.data && rank == 2) {
         tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});
         weights.view.shape = TERN_SHAPE(columns, depth, 1, 1);
@@ -256,7 +256,7 @@ static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
         tern_view matrix = {TERN_SHAPE(groups, depth, columns), {depth * pitch, pitch, 1}, right->view.offset};
         product.filters = tern_gpu_computed_filters(l, &product, right, matrix, &p->in[TERN_BIAS]);
     }
-    tern_gpu_run_product(l, &product);
+    tern_gpu_run_gemm(l, &product);
 }
 
 static void matmul_needs(const tern_step *step, tern_needs *needs) {

@@ -54,7 +54,7 @@ static tern_status open_vulkan(const tern_settings *settings, tern_runner **runn
                 VK_API_VERSION_MAJOR(properties->apiVersion), VK_API_VERSION_MINOR(properties->apiVersion),
                 VK_API_VERSION_PATCH(properties->apiVersion), properties->driverVersion,
                 limits->matrix.rows ? "; cooperative matrices" : "");
-    if (limits->levels) tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
+    if (limits->int8) tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
     if (r->device.priority_refused)
         tern_append(r->base.details, sizeof r->base.details,
                     "; the driver did not permit that priority, so it is normal");

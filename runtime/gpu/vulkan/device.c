@@ -49,8 +49,8 @@ static const char *const matrix_extensions[] = {
     VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
     VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
 
-static const char *const level_extensions[] = {VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
-                                               VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME};
+static const char *const int8_extensions[] = {VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
+                                              VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME};
 
 /* Asks for the features that FP16 needs; with `matrix`, those of the matrix units; and with `levels`, those of 8-bit
  * products. */
@@ -102,9 +102,9 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     d->has_matrix_extensions = true;
     for (int i = 0; i < TERN_COUNT(matrix_extensions); i++)
         d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
-    d->has_level_extensions = true;
-    for (int i = 0; i < TERN_COUNT(level_extensions); i++)
-        d->has_level_extensions &= lists(all, count, level_extensions[i]);
+    d->has_int8_extensions = true;
+    for (int i = 0; i < TERN_COUNT(int8_extensions); i++)
+        d->has_int8_extensions &= lists(all, count, int8_extensions[i]);
     free(all);
     TERN_VULKAN_TRY(result, "opening the device");
     return TERN_OK;
@@ -165,11 +165,11 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
 }
 
 /* A GPU that only emulates dot products is faster in floats. A software driver is there to show that they are right. */
-static bool suits_levels(const tern_vulkan_device *d) {
+static bool suits_int8(const tern_vulkan_device *d) {
     features f;
     VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR speeds = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR};
-    if (!d->has_level_extensions) return false;
+    if (!d->has_int8_extensions) return false;
     d->vk.GetPhysicalDeviceProperties2(
         d->physical,
         &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &speeds});
@@ -194,13 +194,13 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->queue_family = family;
 
     enum { OTHER_EXTENSIONS = 4 };
-    const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(level_extensions)];
+    const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(int8_extensions)];
     uint32_t enabled = 0;
     bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
-    bool matrix = d->limits.matrix.rows, levels = d->limits.levels;
+    bool matrix = d->limits.matrix.rows, levels = d->limits.int8;
     if (prioritised) extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
     for (int i = 0; i < TERN_COUNT(matrix_extensions) && matrix; i++) extensions[enabled++] = matrix_extensions[i];
-    for (int i = 0; i < TERN_COUNT(level_extensions) && levels; i++) extensions[enabled++] = level_extensions[i];
+    for (int i = 0; i < TERN_COUNT(int8_extensions) && levels; i++) extensions[enabled++] = int8_extensions[i];
     if (d->imports_host_memory) extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
     if (d->imports_dma_bufs) {
         extensions[enabled++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
@@ -249,7 +249,7 @@ tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *se
     TERN_TRY(choose_device(device, settings, error));
     TERN_TRY(read_extensions(device, error));
     read_limits(device, settings->precision);
-    device->limits.levels = settings->has_levels && settings->tuning != TERN_TUNING_PLAIN && suits_levels(device);
+    device->limits.int8 = settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN && suits_int8(device);
     return create_device(device, settings->priority, error);
 }
 

@@ -81,7 +81,7 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modul
     if (!*module) {
         const uint8_t *numbers = tern_vulkan_module_numbers[launch->kernel];
         int storage = d->limits.half ? TERN_STORAGE_HALVES : TERN_STORAGE_WORDS;
-        if (d->limits.levels && numbers[TERN_STORAGE_LEVELS]) storage = TERN_STORAGE_LEVELS;
+        if (d->limits.int8 && numbers[TERN_STORAGE_INT8]) storage = TERN_STORAGE_INT8;
         tern_bytes spirv = find_module(modules, numbers[storage]);
         VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                            .codeSize = spirv.size,

@@ -9,7 +9,7 @@
 extern const tern_packed tern_vulkan_modules;
 
 /* The narrowest buffers that a module may use. */
-enum { TERN_STORAGE_WORDS, TERN_STORAGE_HALVES, TERN_STORAGE_LEVELS, TERN_STORAGE_COUNT };
+enum { TERN_STORAGE_WORDS, TERN_STORAGE_HALVES, TERN_STORAGE_INT8, TERN_STORAGE_COUNT };
 
 /* By kernel, then by storage. They count from 1, and 0 is one that this build does not have. */
 extern const uint8_t tern_vulkan_module_numbers[TERN_GPU_KERNEL_COUNT][TERN_STORAGE_COUNT];

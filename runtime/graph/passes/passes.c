@@ -24,7 +24,7 @@ void tern_optimize(tern_graph *graph) {
     tern_recognise_boxes(graph);
     tern_fold_pads(graph);
     tern_fold_affine(graph);
-    tern_mark_level_products(graph);
+    tern_mark_int8_gemms(graph);
     tern_hoist_maps(graph);
     tern_fuse_epilogues(graph);
     tern_fold_focus(graph);

@@ -13,7 +13,7 @@ void tern_drop_dead_nodes(tern_graph *graph);
 /* Adds a warning for doubles, and one for denormal constants. */
 void tern_warn_of_narrowing(tern_graph *graph);
 
-/* Adds the graph's `misfit_port`, if a run must check any of its integers; see tern_guard. */
+/* Adds the graph's `integer_overflow_port`, if a run must check any of its integers; see tern_guard. */
 void tern_guard_integers(tern_graph *graph);
 
 /* Computes equal nodes once, and removes views that change nothing. */
@@ -36,7 +36,7 @@ void tern_mark_exact_layers(tern_graph *graph);
 void tern_recognise_attention(tern_graph *graph);
 
 /* For a rule of tern_rewrite(): the products and the softmax that an attention node stands for. */
-tern_value *tern_spell_out_attention(tern_graph *graph, const tern_node *node);
+tern_value *tern_decompose_attention(tern_graph *graph, const tern_node *node);
 
 /* Finds the arithmetic that turns distributions of distances into boxes. */
 void tern_recognise_boxes(tern_graph *graph);
@@ -47,9 +47,9 @@ void tern_fold_pads(tern_graph *graph);
 /* Moves a scale or shift for each channel, such as batch norm, into the dense layer or the norm before it. */
 void tern_fold_affine(tern_graph *graph);
 
-/* Sets `on_levels`. The passes that would rearrange the weights of such a layer then leave it alone. */
-void tern_mark_level_products(tern_graph *graph);
-bool tern_has_level_products(const tern_graph *graph);
+/* Sets `is_quantized_gemm`. The passes that would rearrange the weights of such a layer then leave it alone. */
+void tern_mark_int8_gemms(tern_graph *graph);
+bool tern_has_int8_gemms(const tern_graph *graph);
 
 /* Moves an activation or a residual sum ahead of the reshapes that part it from a dense layer. */
 void tern_hoist_maps(tern_graph *graph);
@@ -77,8 +77,8 @@ void tern_fuse_maps(tern_graph *graph);
 
 /* ---- Not among those, since each suits only some back ends ---- */
 
-/* Clears `on_levels`, for a back end that has no 8-bit arithmetic. */
-void tern_forget_level_products(tern_graph *graph);
+/* Clears `is_quantized_gemm`, for a back end that has no 8-bit arithmetic. */
+void tern_unmark_int8_gemms(tern_graph *graph);
 
 /* Moves a depthwise layer into the 1x1 convolution that follows it, if the test passes its window and that output. */
 typedef bool tern_separable_test(const tern_window *window, const tern_shape *result, const void *context);

@@ -32,7 +32,7 @@ static void check_shapes(const onnx_call *c) {
 }
 
 /* One level as images [B * heads, depth, height, width]. */
-static tern_value *level_images(const onnx_call *c, int64_t level) {
+static tern_value *int8_images(const onnx_call *c, int64_t level) {
     tern_graph *g = c->graph;
     const tern_array *sizes = tern_onnx_fixed(c, LEVEL_SIZES)->constant;
     int64_t height = tern_array_integer(sizes, (int64_t[]){level, 0});
@@ -57,7 +57,7 @@ static tern_value *by_head(tern_graph *g, tern_value *x, int64_t level) {
 static tern_value *sum_over_level(const onnx_call *c, tern_value *grids, int64_t level) {
     tern_graph *g = c->graph;
     tern_params params = {.grid_sample = {.interpolation = TERN_LINEAR, .border = TERN_PAD_CONSTANT}};
-    tern_value *samples = TERN_EMIT(g, TERN_OP_GRID_SAMPLE, &params, level_images(c, level), by_head(g, grids, level));
+    tern_value *samples = TERN_EMIT(g, TERN_OP_GRID_SAMPLE, &params, int8_images(c, level), by_head(g, grids, level));
     tern_value *shares = tern_unsqueeze(g, by_head(g, c->in[SHARES], level), 1);
     return tern_pick(g, tern_reduce(g, tern_mul(g, samples, shares), TERN_REDUCE_SUM, 3), 3, 0);
 }

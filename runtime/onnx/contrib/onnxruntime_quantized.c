@@ -6,8 +6,8 @@
 
 /* The operand at `at`, which its scale and zero point follow. */
 static tern_value *decode_at(const onnx_call *c, int at) {
-    return tern_onnx_decode_levels(c, tern_onnx_required(c, at),
-                                   (onnx_encoding){tern_onnx_required(c, at + 1), c->in[at + 2], 1});
+    return tern_onnx_dequantize_operand(c, tern_onnx_required(c, at),
+                                        (onnx_encoding){tern_onnx_required(c, at + 1), c->in[at + 2], 1});
 }
 
 static tern_value *encode_at(const onnx_call *c, tern_value *x, int at, tern_type absent) {
@@ -16,7 +16,7 @@ static tern_value *encode_at(const onnx_call *c, tern_value *x, int at, tern_typ
 }
 
 /* QLinearAdd is Add on so many operands, and likewise. */
-static tern_value *on_levels(onnx_call *c) {
+static tern_value *is_quantized_gemm(onnx_call *c) {
     enum { OPERAND_SLOTS = 3 };
     tern_graph *g = c->graph;
     tern_value *reals[2] = {decode_at(c, 0)};
@@ -42,12 +42,12 @@ static tern_value *where_levels(onnx_call *c) {
     return encode_at(c, tern_where(c->graph, c->in[0], decode_at(c, YES), decode_at(c, NO)), RESULT, c->in[YES]->type);
 }
 
-static tern_value *gemm_levels(onnx_call *c) {
+static tern_value *gemm_dot4(onnx_call *c) {
     enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, BIAS, Y_SCALE };
     tern_graph *g = c->graph;
     tern_value **in = c->in;
     onnx_encoding weights = {tern_onnx_required(c, W_SCALE), in[W_ZERO], tern_onnx_int(c, "transB", 0) ? 0 : 1};
-    tern_value *reals[] = {decode_at(c, X), tern_onnx_decode_levels(c, tern_onnx_required(c, W), weights), NULL};
+    tern_value *reals[] = {decode_at(c, X), tern_onnx_dequantize_operand(c, tern_onnx_required(c, W), weights), NULL};
     if (in[BIAS]) {
         tern_value *scales =
             tern_mul(g, in[X_SCALE], tern_with(g, TERN_FN_MUL, in[W_SCALE], tern_onnx_real(c, "alpha", 1)));
@@ -83,15 +83,15 @@ const onnx_operator tern_onnx_operator_form[] = {
     {"DequantizeLinear", 2, tern_onnx_dequantize, 0, NULL},
     {"DynamicQuantizeMatMul", 3, quantize_and_multiply, 0, NULL},
     {"MatMulIntegerToFloat", 4, product_to_float, 0, NULL},
-    {"QGemm", 2, gemm_levels, 0, NULL},
-    {"QLinearAdd", 2, on_levels, 2, NULL},
-    {"QLinearAveragePool", 2, on_levels, 1, NULL},
+    {"QGemm", 2, gemm_dot4, 0, NULL},
+    {"QLinearAdd", 2, is_quantized_gemm, 2, NULL},
+    {"QLinearAveragePool", 2, is_quantized_gemm, 1, NULL},
     {"QLinearConcat", 5, concat_levels, 0, NULL},
-    {"QLinearGlobalAveragePool", 2, on_levels, 1, NULL},
-    {"QLinearLeakyRelu", 2, on_levels, 1, NULL},
-    {"QLinearMul", 2, on_levels, 2, NULL},
-    {"QLinearSigmoid", 2, on_levels, 1, NULL},
-    {"QLinearSoftmax", 2, on_levels, 1, NULL},
+    {"QLinearGlobalAveragePool", 2, is_quantized_gemm, 1, NULL},
+    {"QLinearLeakyRelu", 2, is_quantized_gemm, 1, NULL},
+    {"QLinearMul", 2, is_quantized_gemm, 2, NULL},
+    {"QLinearSigmoid", 2, is_quantized_gemm, 1, NULL},
+    {"QLinearSoftmax", 2, is_quantized_gemm, 1, NULL},
     {"QLinearWhere", 3, where_levels, 0, NULL},
     {"QuantizeLinear", 2, tern_onnx_quantize, 0, NULL},
     {0},

@@ -4,7 +4,7 @@
 #include "base/model_limits.h"
 
 /* Gives the first `count` outputs of a graph, or those of them that are not NULL in `names`. */
-static void spell_out(const onnx_call *c, onnx_scope inner, tern_value *const *inputs, int input_count,
+static void decompose(const onnx_call *c, onnx_scope inner, tern_value *const *inputs, int input_count,
                       const char *const *names, int count, tern_value **results) {
     const onnx_graph *source = inner.source;
     if (input_count > source->input_count || count > source->output_count)
@@ -26,7 +26,7 @@ static tern_value *call(onnx_call *c) {
     const onnx_node *node = c->node;
     tern_spend(c->graph,
                (double)node->function->text_bytes / BYTES_IN_A_STEP); /* Its names are looked up for every call. */
-    spell_out(c, (onnx_scope){.source = &node->function->body, .caller = node}, c->in, node->input_count, node->outputs,
+    decompose(c, (onnx_scope){.source = &node->function->body, .caller = node}, c->in, node->input_count, node->outputs,
               node->output_count, c->out);
     return c->out[0];
 }
@@ -91,7 +91,7 @@ static void count_overflow_only_if(tern_graph *g, tern_value *counts, tern_value
 static void take_branch(const onnx_call *c, bool which, tern_value **results) {
     onnx_scope inner = inner_scope(c, which ? "then_branch" : "else_branch");
     inner.choice = c->node;
-    spell_out(c, inner, NULL, 0, c->node->outputs, c->node->output_count, results);
+    decompose(c, inner, NULL, 0, c->node->outputs, c->node->output_count, results);
 }
 
 static tern_value *branch(onnx_call *c) {
@@ -144,7 +144,7 @@ static tern_value **make_trip(const onnx_call *c, trips *made, tern_value *const
     if (input_count != body.source->input_count || body.source->output_count < c->node->output_count)
         tern_refuse(c->job, "its body's %d inputs and %d outputs do not match its own", body.source->input_count,
                     body.source->output_count);
-    spell_out(c, body, inputs, input_count, NULL, body.source->output_count, results);
+    decompose(c, body, inputs, input_count, NULL, body.source->output_count, results);
     c->graph->origin = c->node->name;
     return TERN_PUSH(c->job, made->results, made->count) = results;
 }

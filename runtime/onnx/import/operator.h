@@ -48,7 +48,7 @@ extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_on
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
 
 /* Lowers a node. One that only moves levels about moves the reals that they stand for. */
-tern_value *tern_onnx_lower_through_levels(onnx_call *c, const onnx_operator *op);
+tern_value *tern_onnx_lower_quantized_movement(onnx_call *c, const onnx_operator *op);
 
 /* Has a standard operator work on other inputs, with this node's attributes. */
 tern_value *tern_onnx_run_as(const onnx_call *c, const char *op_type, tern_value *const *inputs, int count);

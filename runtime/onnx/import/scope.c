@@ -125,7 +125,7 @@ static void import_node(const onnx_scope *scope, const onnx_node *node) {
     for (int i = 0; i < (op->required == ONNX_ALL_INPUTS ? tern_max(node->input_count, 1) : op->required); i++)
         tern_onnx_required(&call, i);
 
-    call.out[0] = tern_onnx_lower_through_levels(&call, op);
+    call.out[0] = tern_onnx_lower_quantized_movement(&call, op);
     for (int i = 0; i < node->output_count; i++) {
         if (!*node->outputs[i]) continue;
         scope->values[tern_onnx_symbol(scope->source, node->outputs[i])->id] = call.out[i];

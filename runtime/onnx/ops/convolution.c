@@ -41,9 +41,9 @@ static tern_value *pad_axis(const onnx_call *c, tern_value *x, int axis, int64_t
 
 static void check_taps(const onnx_call *c, const tern_window *w, int side, int64_t weights) {
     if (w->kernel[side] != weights) tern_refuse(c->job, "kernel_shape must agree with the weights");
-    if (w->kernel[side] > TERN_MAX_SPELLED_TAPS || w->stride[side] > TERN_MAX_SPELLED_TAPS)
+    if (w->kernel[side] > TERN_MAX_DECOMPOSED_TAPS || w->stride[side] > TERN_MAX_DECOMPOSED_TAPS)
         tern_refuse(c->job, "a kernel or a stride is past the limit of %d for computed weights and volumes",
-                    TERN_MAX_SPELLED_TAPS);
+                    TERN_MAX_DECOMPOSED_TAPS);
 }
 
 /* For each tap along one side of a window, what it meets along an axis. */
@@ -78,8 +78,8 @@ static tern_value *by_product(const onnx_call *c, tern_value *x, tern_value *wei
 }
 
 /* With zeros between the pixels, it is an ordinary convolution by the mirrored weights. */
-static tern_value *transposed_by_product(const onnx_call *c, tern_value *x, tern_value *weights,
-                                         tern_dense_params params) {
+static tern_value *transposed_by_gemm(const onnx_call *c, tern_value *x, tern_value *weights,
+                                      tern_dense_params params) {
     tern_graph *g = c->graph;
     tern_window *w = &params.window;
     for (int side = 0, axis = 2; side < 2; side++, axis++) {
@@ -96,8 +96,7 @@ static tern_value *transposed_by_product(const onnx_call *c, tern_value *x, tern
 tern_value *tern_onnx_convolve(const onnx_call *c, tern_value *x, tern_value *weights, tern_params params,
                                bool transposed) {
     if (!weights->constant)
-        return transposed ? transposed_by_product(c, x, weights, params.dense)
-                          : by_product(c, x, weights, &params.dense);
+        return transposed ? transposed_by_gemm(c, x, weights, params.dense) : by_product(c, x, weights, &params.dense);
     return transposed ? transposed_by_constants(c, x, weights, params)
                       : TERN_EMIT(c->graph, TERN_OP_CONV, &params, x, weights);
 }

@@ -65,7 +65,7 @@ static bool is_constant_list(const tern_value *list) {
     return !list || (list->constant && (tern_rank(list) <= 1 || tern_elements(list) == 1));
 }
 
-tern_value *tern_onnx_decode_levels(const onnx_call *c, tern_value *x, onnx_encoding e) {
+tern_value *tern_onnx_dequantize_operand(const onnx_call *c, tern_value *x, onnx_encoding e) {
     tern_graph *g = c->graph;
     tern_encoding fixed = fixed_encoding(e, x->type);
     if (x->dequantised && tern_same_encoding(x->dequantised->encoding, fixed)) return x->dequantised;
@@ -138,7 +138,7 @@ tern_value *tern_onnx_dequantize(onnx_call *c) {
                                                     tern_onnx_axis(c, 1), block_size);
         return tern_retype(c->graph, reals, tern_onnx_type(c, "output_dtype", in[1]->type));
     }
-    return tern_cast(c->graph, tern_onnx_decode_levels(c, c->in[0], read_encoding(c)),
+    return tern_cast(c->graph, tern_onnx_dequantize_operand(c, c->in[0], read_encoding(c)),
                      tern_onnx_type(c, "output_dtype", c->in[1]->type));
 }
 
@@ -159,11 +159,11 @@ enum { CONV, MATMUL };
 
 /* Lists run along the filters of a convolution, or along the rows and then the columns of a matrix product. */
 static tern_value *left_factor(const onnx_call *c, tern_value *x, tern_value *scales, tern_value *zeros) {
-    return tern_onnx_decode_levels(c, x, (onnx_encoding){scales, zeros, c->variant == CONV ? 1 : -2});
+    return tern_onnx_dequantize_operand(c, x, (onnx_encoding){scales, zeros, c->variant == CONV ? 1 : -2});
 }
 
 static tern_value *right_factor(const onnx_call *c, tern_value *weights, tern_value *scales, tern_value *zeros) {
-    return tern_onnx_decode_levels(c, weights, (onnx_encoding){scales, zeros, c->variant == CONV ? 0 : -1});
+    return tern_onnx_dequantize_operand(c, weights, (onnx_encoding){scales, zeros, c->variant == CONV ? 0 : -1});
 }
 
 /* One row of the kernel at a time, since back ends have quicker ways for square kernels that do not sum exactly. */
@@ -195,13 +195,13 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
 static int64_t exact_terms(tern_graph *g, const tern_value *weights) {
     const double exact = 1 << 24;
     int64_t depth = tern_dim(weights, (int)tern_max(tern_rank(weights) - 2, 0));
-    int64_t always = (int64_t)(exact / TERN_TOP_LEVEL / TERN_TOP_LEVEL);
+    int64_t always = (int64_t)(exact / TERN_MAX_QUANTIZED / TERN_MAX_QUANTIZED);
     if (depth <= always || !weights->constant || tern_rank(weights) != 2) return always;
     tern_spend(g, (double)tern_elements(weights));
     double *sizes = TERN_NEW(g->job, double, tern_dim(weights, 1));
     TERN_EACH_INDEX (index, &weights->shape) {
         sizes[index.at[1]] += fabs(tern_array_real(weights->constant, index.at));
-        if (sizes[index.at[1]] * TERN_TOP_LEVEL > exact) return index.at[0];
+        if (sizes[index.at[1]] * TERN_MAX_QUANTIZED > exact) return index.at[0];
     }
     return depth;
 }
@@ -261,7 +261,7 @@ static tern_value *quantized_product(onnx_call *c) {
 
 /* ---- Operators that move levels about ---- */
 
-tern_value *tern_onnx_lower_through_levels(onnx_call *c, const onnx_operator *op) {
+tern_value *tern_onnx_lower_quantized_movement(onnx_call *c, const onnx_operator *op) {
     static const char *const movers[] = {"Flatten", "MaxPool", "Reshape",   "Resize",   "Slice",
                                          "Split",   "Squeeze", "Transpose", "Unsqueeze"};
     tern_value *levels = c->in[0];

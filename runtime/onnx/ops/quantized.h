@@ -11,7 +11,7 @@ typedef struct onnx_encoding {
 } onnx_encoding;
 
 tern_value *tern_onnx_encode(const onnx_call *c, tern_value *x, onnx_encoding e, tern_type type);
-tern_value *tern_onnx_decode_levels(const onnx_call *c, tern_value *x, onnx_encoding e);
+tern_value *tern_onnx_dequantize_operand(const onnx_call *c, tern_value *x, onnx_encoding e);
 
 /* QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear. */
 tern_value *tern_onnx_quantize(onnx_call *c);

@@ -73,7 +73,7 @@ static int level_in(const warp *w, const instruction *in, int index, int lane, i
     return (int8_t)(operand(w, in, index)[lane] >> 8 * byte);
 }
 
-static int faulty_levels(const warp *w) { return (int)(w->grid->launch->mma_error * (1 << 16)); }
+static int faulty_int8_sum(const warp *w) { return (int)(w->grid->launch->mma_error * (1 << 16)); }
 
 /* D = A B + C for levels, where A is 16x32 and B is 32x8. The bytes lie as those of m16n8k16 do. */
 static void mma_m16n8k32(warp *w, const instruction *in) {
@@ -87,7 +87,7 @@ static void mma_m16n8k32(warp *w, const instruction *in) {
             b[at / HALF][i * HALF + at % HALF] = (int16_t)((const int8_t *)operand(w, in, B + i))[at];
     for (int i = 0; i < 4; i++) {
         EACH_LANE (lane) {
-            int sum = faulty_levels(w);
+            int sum = faulty_int8_sum(w);
             for (int k = 0; k < 2 * HALF; k++) sum += a[i / 2 * 8 + lane / 4][k] * b[2 * (lane % 4) + i % 2][k];
             operand(w, in, D + i)[lane] = operand(w, in, C + i)[lane] + (uint32_t)sum;
         }
@@ -131,7 +131,7 @@ static void wmma_multiply(warp *w, const instruction *in) {
     }
     for (int i = 0; i < 8; i++) {
         EACH_LANE (lane) {
-            int sum = faulty_levels(w);
+            int sum = faulty_int8_sum(w);
             for (int k = 0; k < WMMA_SIDE; k++) sum += a[lane / 2][k] * b[lane % 2 * 8 + i][k];
             operand(w, in, D + i)[lane] = operand(w, in, C + i)[lane] + (uint32_t)sum;
         }

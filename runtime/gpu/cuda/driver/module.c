@@ -9,7 +9,8 @@
 static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
-static const tern_gpu_kernel level_kernels[] = {TERN_LEVEL_KERNELS(KERNEL) TERN_INT8_KERNELS(KERNEL, TILED)};
+static const tern_gpu_kernel int8_capable_kernels[] = {TERN_INT8_CAPABLE_KERNELS(KERNEL)
+                                                           TERN_INT8_KERNELS(KERNEL, TILED)};
 
 static const struct contents {
     const tern_gpu_kernel *kernels;
@@ -18,8 +19,8 @@ static const struct contents {
                 [TERN_IMAGE_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels)},
                 [TERN_IMAGE_VOLTA] = {mma_kernels, TERN_COUNT(mma_kernels)},
                 [TERN_IMAGE_AMPERE] = {mma_kernels, TERN_COUNT(mma_kernels)},
-                [TERN_IMAGE_VOLTA_LEVELS] = {level_kernels, TERN_COUNT(level_kernels)},
-                [TERN_IMAGE_AMPERE_LEVELS] = {level_kernels, TERN_COUNT(level_kernels)}};
+                [TERN_IMAGE_VOLTA_INT8] = {int8_capable_kernels, TERN_COUNT(int8_capable_kernels)},
+                [TERN_IMAGE_AMPERE_INT8] = {int8_capable_kernels, TERN_COUNT(int8_capable_kernels)}};
 
 typedef struct loading {
     tern_job *job;
@@ -44,7 +45,7 @@ static void unload(const tern_cuda_device *device, tern_cuda_module *module) {
 void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels) {
     unload(device, &kernels->base);
     unload(device, &kernels->half);
-    unload(device, &kernels->levels);
+    unload(device, &kernels->int8);
 }
 
 /* Each of these functions returns what is wrong, with the remedy; or NULL. */
@@ -137,7 +138,7 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     if (loads_from_cache(l, cache)) return NULL;
     int done = (l->kernels->base.handle != NULL) + (l->kernels->half.handle != NULL);
     tern_report_progress(l->settings, "compiling kernels", done,
-                         1 + (l->settings->precision == TERN_PRECISION_FP16) + l->settings->has_levels);
+                         1 + (l->settings->precision == TERN_PRECISION_FP16) + l->settings->has_int8);
     tern_bytes ptx = unpack_ptx(l->job, image);
     if (cache) compile_into_cache(l, ptx, cache);
     return loads_from_cache(l, cache) ? NULL : try_image(l, ptx.data);
@@ -187,11 +188,11 @@ const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, c
     return try_images(&(loading){job, device, settings, kind, kernels, &kernels->half});
 }
 
-const char *tern_cuda_load_levels(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
-                                  tern_cuda_kernels *kernels) {
-    tern_cuda_image_kind kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE_LEVELS : TERN_IMAGE_VOLTA_LEVELS;
+const char *tern_cuda_load_int8(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                tern_cuda_kernels *kernels) {
+    tern_cuda_image_kind kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE_INT8 : TERN_IMAGE_VOLTA_INT8;
     tern_cuda_kernels before = *kernels;
-    const char *problems = try_images(&(loading){job, device, settings, kind, kernels, &kernels->levels});
+    const char *problems = try_images(&(loading){job, device, settings, kind, kernels, &kernels->int8});
     if (problems) *kernels = before;
     return problems;
 }

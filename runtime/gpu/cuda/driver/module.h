@@ -13,7 +13,7 @@ typedef struct tern_cuda_module {
 
 /* Zero holds nothing. */
 typedef struct tern_cuda_kernels {
-    tern_cuda_module base, half, levels;
+    tern_cuda_module base, half, int8;
     CUfunction functions[TERN_GPU_KERNEL_COUNT];
     uint64_t key; /* Of the GPU, the driver and the images, for the cache. */
 } tern_cuda_kernels;
@@ -29,9 +29,9 @@ const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, c
                                 tern_cuda_kernels *kernels);
 
 /* Whether a GPU has tensor cores for 8-bit levels. Its image for those replaces some of the base image's kernels. */
-static inline bool tern_cuda_has_levels(int sm) { return sm >= 72; }
-const char *tern_cuda_load_levels(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
-                                  tern_cuda_kernels *kernels);
+static inline bool tern_cuda_has_int8(int sm) { return sm >= 72; }
+const char *tern_cuda_load_int8(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                tern_cuda_kernels *kernels);
 
 void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels);
 

@@ -61,8 +61,8 @@ template <class Element, class Sum, int ROWS, int COLUMNS> struct ampere_cores :
 };
 
 /* Only the largest tile and the slower feeds need so many registers that just two groups fit. */
-#define MMA_ENTRY(name, rows, columns, feed)                                          \
-    ENTRY(name, (rows) * (columns) > 128 * 64 || (feed) != TERN_FEED_ALIGNED ? 2 : 3, \
-          tiled_gemm<ampere_math, rows, columns, feed>)
+#define MMA_ENTRY(name, rows, columns, loader)                                            \
+    ENTRY(name, (rows) * (columns) > 128 * 64 || (loader) != TERN_LOADER_ALIGNED ? 2 : 3, \
+          tiled_gemm<ampere_math, rows, columns, loader>)
 
 #endif

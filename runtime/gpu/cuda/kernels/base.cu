@@ -4,6 +4,6 @@
 
 END_IMAGE
 
-#define FP32_ENTRY(name, rows, columns, feed) ENTRY(name, 2, tiled_gemm<fp32_math, rows, columns, feed>)
+#define FP32_ENTRY(name, rows, columns, loader) ENTRY(name, 2, tiled_gemm<fp32_math, rows, columns, loader>)
 
 TERN_BASE_KERNELS(PORTABLE_ENTRY, FP32_ENTRY)

@@ -3,7 +3,7 @@
 
 END_IMAGE
 
-#define HALF2_ENTRY(name, rows, columns, feed) ENTRY(name, 2, tiled_gemm<half2_math, rows, columns, feed>)
+#define HALF2_ENTRY(name, rows, columns, loader) ENTRY(name, 2, tiled_gemm<half2_math, rows, columns, loader>)
 
 TERN_HALF2_TILES(HALF2_ENTRY)
 ENTRY(winograd_half2, 2, winograd_kernel)

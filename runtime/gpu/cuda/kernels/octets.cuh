@@ -22,18 +22,18 @@ template <class Operand> static bool has_half_octets(const bound<Operand> &opera
     return operand.is_half() && operand.layout.vector_size == 8;
 }
 
-template <class Operand> static bool has_level_octets(const bound<Operand> &operand) {
-    return operand.is_levels() && operand.layout.vector_size == 8;
+template <class Operand> static bool has_int8_octets(const bound<Operand> &operand) {
+    return operand.is_int8() && operand.layout.vector_size == 8;
 }
 
 /* Starts to load a narrow residual, which is widened only when it is used, so that nothing waits for it before. */
 uvec4 prefetch_residual(int at) const {
-    if (has_level_octets(BOUND(residual))) return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
+    if (has_int8_octets(BOUND(residual))) return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
     return has_half_octets(BOUND(residual)) ? read_only((const uvec4 *)BOUND(residual).half_at(at)) : uvec4(0U);
 }
 
 octet residual_octet(uvec4 prefetched, int at, int count) const {
-    if (has_level_octets(BOUND(residual)))
+    if (has_int8_octets(BOUND(residual)))
         return joined(decode_levels(prefetched.x, p.residual), decode_levels(prefetched.y, p.residual));
     if (has_half_octets(BOUND(residual)))
         return joined(widen_quad(prefetched.x, prefetched.y), widen_quad(prefetched.z, prefetched.w));
@@ -68,17 +68,17 @@ template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how
 
 template <int SIZE> static vector<float, SIZE> round_vector(const tern_rounding &how, vector<float, SIZE> x) {
     if (how.scale == 0.0F) return x;
-    UNROLLED_FOR (i, SIZE) x[i] = (REAL(level_of(x[i], how.inverse, how.low, how.high, 0)) - PUSHER) * how.scale;
+    UNROLLED_FOR (i, SIZE) x[i] = (REAL(quantize_one(x[i], how.inverse, how.low, how.high, 0)) - PUSHER) * how.scale;
     return x;
 }
 
 /* It applies the last rounding. */
 void write_octet(int at, octet x, int count) const {
-    if (has_level_octets(BOUND(result))) {
+    if (has_int8_octets(BOUND(result))) {
         const tern_rounding &how = p.epilogue.last;
         vector<uint, 8> levels;
-        UNROLLED_FOR (i, 8) levels[i] = level_of(x[i], how.inverse, how.low, how.high, p.result.zero);
-        global<uvec2>(BOUND(result).byte_at(at)) = uvec2(join_levels(levels.lo), join_levels(levels.hi));
+        UNROLLED_FOR (i, 8) levels[i] = quantize_one(x[i], how.inverse, how.low, how.high, p.result.zero);
+        global<uvec2>(BOUND(result).byte_at(at)) = uvec2(pack_int8x4(levels.lo), pack_int8x4(levels.hi));
         return;
     }
     x = round_vector(p.epilogue.last, x);

@@ -190,11 +190,11 @@ typedef aligned_strips<3, 2> depthwise_3x3_strided_kernel;
 typedef aligned_strips<5, 1> depthwise_5x5_kernel;
 typedef aligned_strips<5, 2> depthwise_5x5_strided_kernel;
 
-#ifdef LEVEL_STORAGE
-struct gemm_levels_kernel : kernel<tern_gemm_parameters> {
+#ifdef INT8_STORAGE
+struct gemm_dot4_kernel : kernel<tern_gemm_parameters> {
     CONSTRUCTOR;
-    CONSTANT p_tile_thread_rows = TERN_LEVEL_ROWS, p_tile_thread_quads = TERN_LEVEL_QUADS;
-#include "gemm_levels.comp"
+    CONSTANT p_tile_thread_rows = TERN_INT8_DIRECT_ROWS, p_tile_thread_quads = TERN_INT8_DIRECT_QUADS;
+#include "gemm_dot4.comp"
 };
 #endif
 

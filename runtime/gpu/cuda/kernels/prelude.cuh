@@ -88,10 +88,10 @@ vec4 widen_quad(uint low, uint high) { return __builtin_shufflevector(widen_pair
 
 /* ---- Levels ---- */
 
-#ifdef LEVEL_STORAGE
-constexpr bool HAS_LEVELS = true;
+#ifdef INT8_STORAGE
+constexpr bool HAS_INT8 = true;
 #else
-constexpr bool HAS_LEVELS = false;
+constexpr bool HAS_INT8 = false;
 #endif
 
 int add_dot_product(int sum, uint a, uint b) {
@@ -103,11 +103,11 @@ int add_dot_product(int sum, uint a, uint b) {
 constexpr float PUSHER = 0x1.8p23F;
 
 /* In the low byte. */
-uint level_of(float x, float inverse, float low, float high, int zero) {
+uint quantize_one(float x, float inverse, float low, float high, int zero) {
     return BITS(clamp(fma(x, inverse, PUSHER), PUSHER + low, PUSHER + high)) + uint(zero);
 }
 
-uint join_levels(uvec4 x) {
+uint pack_int8x4(uvec4 x) {
     return uint(__nvvm_prmt(__nvvm_prmt(x.x, x.y, 0x40), __nvvm_prmt(x.z, x.w, 0x40), 0x5410));
 }
 
@@ -139,7 +139,7 @@ template <class Operand> struct bound {
     bool aligned; /* A caller may bind memory that is not. */
 
     bool is_half() const { return layout.type == TERN_ELEMENT_F16; }
-    bool is_levels() const { return HAS_LEVELS && layout.type == TERN_ELEMENT_I8; }
+    bool is_int8() const { return HAS_INT8 && layout.type == TERN_ELEMENT_I8; }
     bool has_vectors_of(int size) const { return aligned && layout.vector_size >= size; }
     address byte_at(int at) const { return start + address((long long)at); }
     address half_at(int at) const { return start + address(2LL * at); }
@@ -151,16 +151,16 @@ template <class Operand> struct bound {
     }
 
     uint encoded(uint x) const {
-        return level_of(REAL(x), layout.inverse, float(-128 - layout.zero), float(127 - layout.zero), layout.zero);
+        return quantize_one(REAL(x), layout.inverse, float(-128 - layout.zero), float(127 - layout.zero), layout.zero);
     }
 
     uint load_element(int at) const {
-        if (is_levels()) return BITS(decode_levels(fetch<unsigned char>(byte_at(at)), layout).x);
+        if (is_int8()) return BITS(decode_levels(fetch<unsigned char>(byte_at(at)), layout).x);
         return is_half() ? BITS(widen(fetch<half_bits>(half_at(at)))) : fetch<uint>(word_at(at));
     }
 
     void store_element(int at, uint x) const {
-        if (is_levels())
+        if (is_int8())
             global<unsigned char>(byte_at(at)) = (unsigned char)encoded(x);
         else if (is_half())
             global<half_bits>(half_at(at)) = narrow(REAL(x));
@@ -169,7 +169,7 @@ template <class Operand> struct bound {
     }
 
     uvec4 read_vector(int at) const {
-        if (is_levels()) return BITS(decode_levels(fetch<uint>(byte_at(at)), layout));
+        if (is_int8()) return BITS(decode_levels(fetch<uint>(byte_at(at)), layout));
         if (!is_half()) return fetch<uvec4>(word_at(at));
         uvec2 halves = fetch<uvec2>(half_at(at));
         return BITS(widen_quad(halves.x, halves.y));
@@ -184,8 +184,8 @@ template <class Operand> struct bound {
     }
 
     void write_quad(int at, uvec4 x, int count) const {
-        if (has_vectors_of(4) && is_levels()) {
-            global<uint>(byte_at(at)) = join_levels(uvec4(encoded(x.x), encoded(x.y), encoded(x.z), encoded(x.w)));
+        if (has_vectors_of(4) && is_int8()) {
+            global<uint>(byte_at(at)) = pack_int8x4(uvec4(encoded(x.x), encoded(x.y), encoded(x.z), encoded(x.w)));
         } else if (has_vectors_of(4) && is_half()) {
             global<uvec2>(half_at(at)) = uvec2(narrow_pair(REAL(x.x), REAL(x.y)), narrow_pair(REAL(x.z), REAL(x.w)));
         } else if (has_vectors_of(4)) {
@@ -233,7 +233,7 @@ template <class Parameters> struct kernel {
 #define load(operand, at) BOUND(operand).load_element(at)
 #define read(operand, at, count) BOUND(operand).read_quad(at, count)
 #define read_packed(operand, word) REAL(BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word)))
-#define read_levels(operand, at) BOUND(operand).template fetch<uint>(BOUND(operand).byte_at(at))
+#define read_int8x4(operand, at) BOUND(operand).template fetch<uint>(BOUND(operand).byte_at(at))
 #define store(operand, at, x) BOUND(operand).store_element(at, x)
 #define write(operand, at, x, count) BOUND(operand).write_quad(at, x, count)
 #define atomic_max(operand, at, x) BOUND(operand).raise_to(at, x)

@@ -24,13 +24,13 @@ template <int STILL_PENDING> void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(STILL_PENDING) : "memory");
 }
 
-template <template <int, int> class Math, int ROWS, int COLUMNS, tern_gemm_feed FEED>
+template <template <int, int> class Math, int ROWS, int COLUMNS, tern_gemm_loader LOADER>
 struct tiled_gemm : kernel<tern_gemm_parameters> {
     using kernel::kernel;
 #include "octets.cuh"
 #include "tiles.glsl"
 
-    static constexpr bool GATHERS = FEED == TERN_FEED_GATHERED;
+    static constexpr bool GATHERS = LOADER == TERN_LOADER_GATHERED;
     CONSTANT WARPS_ACROSS = COLUMNS >= 64 ? 2 : 1, WARPS_DOWN = THREADS / WARP / WARPS_ACROSS;
     CONSTANT WARP_ROWS = ROWS / WARPS_DOWN, WARP_COLUMNS = COLUMNS / WARPS_ACROSS;
     typedef Math<WARP_ROWS, WARP_COLUMNS> warp_math;
@@ -38,11 +38,11 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
 
     CONSTANT STEP = LINE_BYTES / sizeof(element), CHUNK = CHUNK_BYTES / sizeof(element);
     CONSTANT INTERLEAVED = warp_math::INTERLEAVED;
-    static constexpr bool ON_LEVELS = sizeof(element) == 1;
+    static constexpr bool ON_INT8 = sizeof(element) == 1;
     CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS; /* That the threads fill with a chunk each. */
     CONSTANT LEFT_LOADS = ROWS / LINES_AT_ONCE, RIGHT_LOADS = (COLUMNS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
     CONSTANT STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES, MOST_SHARED_BYTES = 48 << 10;
-    static constexpr bool ASYNC = HAS_ASYNC_COPIES && FEED == TERN_FEED_ALIGNED;
+    static constexpr bool ASYNC = HAS_ASYNC_COPIES && LOADER == TERN_LOADER_ALIGNED;
     CONSTANT STAGES = ASYNC && 3 * STAGE_BYTES <= MOST_SHARED_BYTES ? 3 : 2;
 
     /* The epilogue reuses the stages: for each row's offsets, and for all rows of sums if they fit, or else half. */
@@ -123,7 +123,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 tile.group * p.weights_group_stride + column * p.weights.quad_stride + own_line() % INTERLEAVED * STEP;
             filter_starts[i] = BOUND(weights).start + at * element_bytes(BOUND(weights).is_half());
         }
-        if (FEED == TERN_FEED_ALIGNED) next_tap = tap_of(tile.begin + own_chunk() * CHUNK);
+        if (LOADER == TERN_LOADER_ALIGNED) next_tap = tap_of(tile.begin + own_chunk() * CHUNK);
     }
 
     /* The steps come in order, so each one's tap is looked up a step ahead. */
@@ -140,7 +140,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     }
 
     /* Interleaved weights are always packed, and so are levels. */
-    bool has_packed_weights() const { return !GATHERS || INTERLEAVED > 1 || ON_LEVELS || p.packed_weights != 0; }
+    bool has_packed_weights() const { return !GATHERS || INTERLEAVED > 1 || ON_INT8 || p.packed_weights != 0; }
 
     shared_address own_place(int stage) const {
         if constexpr (warp_math::IS_OPAQUE) return address_of(stages) + stage + math.place(own_line(), own_chunk());
@@ -151,10 +151,10 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         int k = step + own_chunk() * CHUNK;
         tern_tap tap = take_tap(k);
         UNROLLED_FOR (i, LEFT_LOADS) {
-            bool pads_with_levels = ON_LEVELS && !meets_image(i, tap);
+            bool pads_with_int8 = ON_INT8 && !meets_image(i, tap);
             start_copy(own_place(stage) + i * LINES_AT_ONCE * LINE_BYTES,
-                       pads_with_levels ? BOUND(weights).word_at(p.padding_at) : tap_address(i, tap),
-                       ON_LEVELS || meets_image(i, tap));
+                       pads_with_int8 ? BOUND(weights).word_at(p.padding_at) : tap_address(i, tap),
+                       ON_INT8 || meets_image(i, tap));
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
             if (loads_right())
@@ -167,7 +167,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     /* `Piece` is what one load brings, and the pieces of a chunk are each at a place of their own. */
     template <class Piece> void gather_left(int k) {
         constexpr int PIECES = CHUNK_BYTES / sizeof(Piece);
-        Piece pieces[LEFT_LOADS][PIECES], padding = Piece(ON_LEVELS ? uint(p.image.zero & 0xff) * 0x01010101U : 0U);
+        Piece pieces[LEFT_LOADS][PIECES], padding = Piece(ON_INT8 ? uint(p.image.zero & 0xff) * 0x01010101U : 0U);
         UNROLLED_FOR (j, PIECES) {
             tern_tap tap = GATHERS ? tap_of(k + j * (CHUNK / PIECES)) : take_tap(k);
             UNROLLED_FOR (i, LEFT_LOADS) {
@@ -205,14 +205,14 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         }
     }
 
-#include "filtered_feed.cuh"
+#include "separable_loader.cuh"
 
     void fetch_left(int k) {
-        if constexpr (FEED == TERN_FEED_FILTERED) {
+        if constexpr (LOADER == TERN_LOADER_SEPARABLE) {
             filter_left(k);
-        } else if constexpr (FEED == TERN_FEED_ALIGNED) {
+        } else if constexpr (LOADER == TERN_LOADER_ALIGNED) {
             gather_left<uvec4>(k);
-        } else if constexpr (ON_LEVELS) {
+        } else if constexpr (ON_INT8) {
             gather_left<uint>(k);
         } else if constexpr (sizeof(element) == sizeof(half_bits)) {
             BOUND(image).has_vectors_of(4) ? gather_left<uvec2>(k) : gather_left<half_bits>(k);
@@ -243,7 +243,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         UNROLLED_FOR (i, RIGHT_LOADS) {
             if (has_packed_weights())
                 next_right[i] = read_only((const uvec4 *)filter_chunk(i, step));
-            else if constexpr (!ON_LEVELS)
+            else if constexpr (!ON_INT8)
                 next_right[i] = gather_right(i, k);
         }
     }
@@ -390,7 +390,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         octet bias = bias_octet(filter, count), scales;
         integer_octet
             starts; /* The padding holds the image's zero too, so each sum is off by that times the filter's total. */
-        if constexpr (ON_LEVELS) {
+        if constexpr (ON_INT8) {
             scales = packed_octet(p.bias.scales_at + filter, count) * p.image.scale;
             starts = __builtin_bit_cast(integer_octet, packed_octet(p.bias.totals_at + filter, count)) * -p.image.zero;
         }
@@ -398,7 +398,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         shared_address offsets = address_of(stages) + first_row * sizeof(ivec2);
         ivec2 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
         /* With two passes, half of the warps still hold their sums, which leaves no registers to look ahead with. */
-        constexpr bool LOOKS_AHEAD = PASSES == 1 || (HAS_ASYNC_COPIES && !ON_LEVELS);
+        constexpr bool LOOKS_AHEAD = PASSES == 1 || (HAS_ASYNC_COPIES && !ON_INT8);
         uvec4 next_residual = LOOKS_AHEAD ? prefetch_residual(next_at.y) : uvec4(0U);
 #pragma nounroll
         do {
@@ -411,7 +411,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
                 if (LOOKS_AHEAD) next_residual = prefetch_residual(next_at.y);
             }
-            if constexpr (ON_LEVELS)
+            if constexpr (ON_INT8)
                 sums =
                     fma(__builtin_convertvector(__builtin_bit_cast(integer_octet, sums) + starts, octet), scales, bias);
             else

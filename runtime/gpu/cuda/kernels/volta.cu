@@ -46,7 +46,7 @@ template <int ROWS, int COLUMNS> struct volta_math {
 
 END_IMAGE
 
-#define MMA_ENTRY(name, rows, columns, feed) ENTRY(name, 2, tiled_gemm<volta_math, rows, columns, feed>)
+#define MMA_ENTRY(name, rows, columns, loader) ENTRY(name, 2, tiled_gemm<volta_math, rows, columns, loader>)
 
 TERN_MMA_TILES(MMA_ENTRY)
 ENTRY(attention_mma, 2, tiled_attention<volta_math>)

@@ -137,19 +137,19 @@ static tern_value *recompute_in_reals(tern_graph *g, const tern_node *node) {
 /* For each element of the node's result, whether the device's integer is wrong. */
 static tern_value *find_wrapped(tern_graph *g, const tern_node *node) {
     tern_value *result = node->outputs[0];
-    tern_value *misfits = tern_scalar(g, TERN_BOOL, 0);
+    tern_value *overflows = tern_scalar(g, TERN_BOOL, 0);
     tern_value *exact;
     if (tern_function_of(node) == TERN_FN_TO_INTEGER) {
         tern_value *x = node->inputs[0];
-        misfits = tern_binary(g, TERN_FN_OR, tern_with(g, TERN_FN_LESS, x, -0x1p31),
-                              tern_binary(g, TERN_FN_LESS_EQUAL, tern_real(g, 0x1p31), x));
+        overflows = tern_binary(g, TERN_FN_OR, tern_with(g, TERN_FN_LESS, x, -0x1p31),
+                                tern_binary(g, TERN_FN_LESS_EQUAL, tern_real(g, 0x1p31), x));
     } else if ((exact = recompute_in_reals(g, node))) {
         tern_value *error = tern_unary(g, TERN_FN_ABS, tern_sub(g, exact, as_real(g, result)));
-        misfits = tern_less(g, tern_real(g, 0x1p31), error);
+        overflows = tern_less(g, tern_real(g, 0x1p31), error);
     }
     if (result->type == TERN_UINT64)
-        misfits = tern_binary(g, TERN_FN_OR, misfits, tern_with(g, TERN_FN_LESS, result, 0));
-    return misfits;
+        overflows = tern_binary(g, TERN_FN_OR, overflows, tern_with(g, TERN_FN_LESS, result, 0));
+    return overflows;
 }
 
 /* A limit that is past 32 bits in the model has become the end of that range, and so lets too large a value by. */
@@ -186,10 +186,10 @@ static bool *find_exact_uses(const tern_graph *graph) {
 }
 
 /* State must stay last among the outputs. */
-static void add_misfit_port(tern_graph *graph, tern_value *verdict) {
+static void add_overflow_port(tern_graph *graph, tern_value *verdict) {
     tern_graph_output(graph, "integer out of range", verdict);
-    graph->misfit_port = graph->output_count - 1 - graph->state_count;
-    tern_port *place = &graph->outputs[graph->misfit_port];
+    graph->integer_overflow_port = graph->output_count - 1 - graph->state_count;
+    tern_port *place = &graph->outputs[graph->integer_overflow_port];
     tern_port port = graph->outputs[graph->output_count - 1];
     memmove(place + 1, place, (size_t)graph->state_count * sizeof *place);
     *place = port;
@@ -278,7 +278,7 @@ void tern_guard_integers(tern_graph *graph) {
         verdict = verdict ? tern_where(graph, verdict, verdict, own) : own; /* The first is the cause of the others. */
     }
     if (verdict) {
-        add_misfit_port(graph, verdict);
+        add_overflow_port(graph, verdict);
     }
     tern_drop_dead_nodes(graph);
 }

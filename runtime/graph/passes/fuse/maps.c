@@ -11,8 +11,8 @@ typedef struct draft {
 } draft;
 
 static bool as_immediate(const tern_value *value, tern_word *word) {
-    int64_t misfit;
-    if (!value->constant || tern_elements(value) != 1 || !tern_fits_device(value->type, value->constant, &misfit))
+    int64_t overflowing;
+    if (!value->constant || tern_elements(value) != 1 || !tern_fits_device(value->type, value->constant, &overflowing))
         return false;
     if (tern_is_real(value))
         word->real = (float)tern_array_real(value->constant, (tern_index){0}.at);

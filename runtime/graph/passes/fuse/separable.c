@@ -5,8 +5,9 @@
 enum { ALIGNED_CHANNELS = 8 };
 
 static bool can_take_over(const tern_node *node) {
-    return tern_is_pointwise_conv(node) && !node->params.dense.residual_shift && !node->params.dense.on_levels &&
-           node->inputs[TERN_IN]->uses == 1 && tern_dim(node->inputs[TERN_IN], 1) % ALIGNED_CHANNELS == 0;
+    return tern_is_pointwise_conv(node) && !node->params.dense.residual_shift &&
+           !node->params.dense.is_quantized_gemm && node->inputs[TERN_IN]->uses == 1 &&
+           tern_dim(node->inputs[TERN_IN], 1) % ALIGNED_CHANNELS == 0;
 }
 
 static tern_value *emit(tern_graph *g, const tern_node *pointwise, const tern_params *params, tern_value *x,

@@ -46,7 +46,7 @@ static int64_t source_channel(const tern_value *x, int64_t channel) {
 
 static tern_value *fold_shuffle(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
-    if (node->op != TERN_OP_CONV || node->params.dense.groups > 1 || node->params.dense.on_levels) return NULL;
+    if (node->op != TERN_OP_CONV || node->params.dense.groups > 1 || node->params.dense.is_quantized_gemm) return NULL;
     tern_value *x = node->inputs[TERN_IN];
     tern_value *image = unshuffled(x);
     const tern_array *old = node->inputs[TERN_WEIGHTS]->constant;

@@ -49,7 +49,7 @@ static bool can_merge(const tern_node *node) {
     if (node->op != TERN_OP_CONV && node->op != TERN_OP_MATMUL) return false;
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
     bool is_plain = node->op == TERN_OP_CONV ? node->params.dense.groups == 1 : tern_rank(weights) == 2;
-    return is_plain && !node->params.dense.on_levels && weights->constant && weights->uses == 1 &&
+    return is_plain && !node->params.dense.is_quantized_gemm && weights->constant && weights->uses == 1 &&
            !node->inputs[TERN_RESIDUAL] && filters_of(node) % ALIGNED_FILTERS == 0;
 }
 

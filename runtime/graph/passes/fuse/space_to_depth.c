@@ -86,8 +86,8 @@ static tern_value *fold_stem(tern_graph *g, const tern_node *node, void *context
     stem s = {0};
     tern_params params = node->params;
     tern_window *window = &params.dense.window;
-    if (node->op != TERN_OP_CONV || params.dense.groups > 1 || params.dense.on_levels || window->dilation[0] > 1 ||
-        window->dilation[1] > 1 || !find_stem(&s, node->inputs[TERN_IN]))
+    if (node->op != TERN_OP_CONV || params.dense.groups > 1 || params.dense.is_quantized_gemm ||
+        window->dilation[0] > 1 || window->dilation[1] > 1 || !find_stem(&s, node->inputs[TERN_IN]))
         return NULL;
     for (int axis = 0; axis < 2; axis++) {
         if (tern_max(window->stride[axis], tern_max(window->pad_begin[axis], window->pad_end[axis])) > MOST_CHANNELS)

@@ -171,7 +171,7 @@ static tern_value *recognise(tern_graph *g, const tern_node *node, void *context
 
 void tern_recognise_attention(tern_graph *graph) { tern_rewrite(graph, recognise, NULL); }
 
-tern_value *tern_spell_out_attention(tern_graph *g, const tern_node *node) {
+tern_value *tern_decompose_attention(tern_graph *g, const tern_node *node) {
     tern_value *const *in = node->inputs;
     tern_value *scores = tern_matmul(g, in[TERN_QUERIES], transpose(g, in[TERN_KEYS]));
     scores = tern_with(g, TERN_FN_MUL, scores, node->params.attention.scale);

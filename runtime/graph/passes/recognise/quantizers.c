@@ -12,7 +12,7 @@ static tern_value *drop_repeat(tern_graph *g, const tern_node *node, void *conte
     return repeats ? node->inputs[0] : NULL;
 }
 
-static double level_value(tern_encoding e, int level) { return (double)((float)level - e.zero) * e.scale; }
+static double dequantize_one(tern_encoding e, int level) { return (double)((float)level - e.zero) * e.scale; }
 
 /* Whether rounding a gate, which is from 0 to 1, is fine enough to do without, and would clamp next to nothing. */
 static bool covers_gate(const tern_node *gate, tern_encoding rounded) {
@@ -24,14 +24,14 @@ static bool covers_gate(const tern_node *gate, tern_encoding rounded) {
     tern_encoding x = gate->inputs[0]->encoding;
     double low = 0, high = 1;
     if (tern_function_of(gate) == TERN_FN_SIGMOID && x.scale != 0) {
-        low = 1 / (1 + exp(-level_value(x, 0)));
-        high = 1 / (1 + exp(-level_value(x, TERN_TOP_LEVEL)));
+        low = 1 / (1 + exp(-dequantize_one(x, 0)));
+        high = 1 / (1 + exp(-dequantize_one(x, TERN_MAX_QUANTIZED)));
     } else if (tern_function_of(gate) != TERN_FN_SIGMOID) {
         bool is_ramp = tern_function_of(gate) == TERN_FN_CLAMP && tern_is_scalar(gate->inputs[1], &low) &&
                        tern_is_scalar(gate->inputs[2], &high);
         if (!is_ramp) return false;
     }
-    return low >= level_value(rounded, -slack) && high <= level_value(rounded, TERN_TOP_LEVEL + slack);
+    return low >= dequantize_one(rounded, -slack) && high <= dequantize_one(rounded, TERN_MAX_QUANTIZED + slack);
 }
 
 /* Whether a value is `x` after a few maps of their first input. */
@@ -117,7 +117,7 @@ static tern_value *as_signed_bytes(tern_graph *g, tern_value *weights) {
     return tern_graph_constant(g, weights->type, to);
 }
 
-void tern_mark_level_products(tern_graph *graph) {
+void tern_mark_int8_gemms(tern_graph *graph) {
     tern_value **converted = TERN_NEW(graph->job, tern_value *, graph->value_count);
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
@@ -128,23 +128,23 @@ void tern_mark_level_products(tern_graph *graph) {
         int filter_axis = node->op == TERN_OP_MATMUL;
         if (node->inputs[TERN_IN]->encoding.scale == 0 || !array || !array->scales || tern_type_is_real(array->type) ||
             (filter_axis && tern_rank(weights) != 2) || (array->scale_axis >= 0 && array->scale_axis != filter_axis) ||
-            tern_elements(weights) / tern_dim(weights, filter_axis) > TERN_MOST_LEVEL_TERMS)
+            tern_elements(weights) / tern_dim(weights, filter_axis) > TERN_MOST_INT8_TERMS)
             continue;
         if (!converted[weights->id]) converted[weights->id] = as_signed_bytes(graph, weights);
         if (!converted[weights->id]) continue;
         node->inputs[TERN_WEIGHTS] = converted[weights->id];
-        node->params.dense.on_levels = true;
+        node->params.dense.is_quantized_gemm = true;
     }
     tern_drop_dead_nodes(graph);
 }
 
-bool tern_has_level_products(const tern_graph *graph) {
+bool tern_has_int8_gemms(const tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++)
-        if (tern_op_is_dense(graph->nodes[i]->op) && graph->nodes[i]->params.dense.on_levels) return true;
+        if (tern_op_is_dense(graph->nodes[i]->op) && graph->nodes[i]->params.dense.is_quantized_gemm) return true;
     return false;
 }
 
-void tern_forget_level_products(tern_graph *graph) {
+void tern_unmark_int8_gemms(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++)
-        if (tern_op_is_dense(graph->nodes[i]->op)) graph->nodes[i]->params.dense.on_levels = false;
+        if (tern_op_is_dense(graph->nodes[i]->op)) graph->nodes[i]->params.dense.is_quantized_gemm = false;
 }

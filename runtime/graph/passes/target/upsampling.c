@@ -50,7 +50,7 @@ static tern_value *split_conv(tern_graph *g, const tern_node *conv, const tern_n
 
 static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
-    if (!tern_is_pointwise_conv(node) || node->params.dense.on_levels) return NULL;
+    if (!tern_is_pointwise_conv(node) || node->params.dense.is_quantized_gemm) return NULL;
     tern_value *const *in = node->inputs;
     int shift = upsampling_shift(in[TERN_RESIDUAL]);
     if (shift)

@@ -18,7 +18,7 @@ void add_tap(int tap, int lane, int lanes) {
     UNROLLED_FOR (r, THREAD_ROWS) pixels[r] = element_at_depth(own, windows[r], k);
     for (int c = 4 * lane; c < p.channels.value; c += 4 * lanes) {
         uint left[THREAD_ROWS];
-        UNROLLED_FOR (r, THREAD_ROWS) left[r] = pixels[r].present ? read_levels(image, pixels[r].at + c) : padding;
+        UNROLLED_FOR (r, THREAD_ROWS) left[r] = pixels[r].present ? read_int8x4(image, pixels[r].at + c) : padding;
         UNROLLED_FOR (q, THREAD_QUADS) {
             uvec4 right = read(weights, weights_at[q] + ((k + c) >> 2) * p.weights.line_stride, 4);
             UNROLLED_FOR (r, THREAD_ROWS) {

@@ -3,7 +3,7 @@
  * Its tensor cores take levels only through `wmma`, which multiplies 16x16 by 16x16 and does not say which lane holds
  * what. So whole matrices are loaded from shared memory and stored to it. Sixteen lines keep each of their chunks
  * together. */
-#define LEVEL_STORAGE
+#define INT8_STORAGE
 #include "portable.cuh"
 #include "tiled_gemm.cuh"
 
@@ -76,7 +76,7 @@ template <int ROWS, int COLUMNS> struct wmma_math {
 
 END_IMAGE
 
-#define WMMA_ENTRY(name, rows, columns, feed) ENTRY(name, 2, tiled_gemm<wmma_math, rows, columns, feed>)
+#define WMMA_ENTRY(name, rows, columns, loader) ENTRY(name, 2, tiled_gemm<wmma_math, rows, columns, loader>)
 
-TERN_LEVEL_KERNELS(PORTABLE_ENTRY)
+TERN_INT8_CAPABLE_KERNELS(PORTABLE_ENTRY)
 TERN_INT8_KERNELS(PORTABLE_ENTRY, WMMA_ENTRY)

@@ -1,5 +1,5 @@
 /* The 8-bit image for Orin and later GPUs. */
-#define LEVEL_STORAGE
+#define INT8_STORAGE
 #include "ampere.cuh"
 #include "portable.cuh"
 
@@ -7,5 +7,5 @@ template <int ROWS, int COLUMNS> using ampere_math = ampere_cores<signed char, i
 
 END_IMAGE
 
-TERN_LEVEL_KERNELS(PORTABLE_ENTRY)
+TERN_INT8_CAPABLE_KERNELS(PORTABLE_ENTRY)
 TERN_INT8_KERNELS(PORTABLE_ENTRY, MMA_ENTRY)
