@@ -6,7 +6,9 @@
 static tern_error error;
 
 static void check(tern_status status) {
-    if (status == TERN_OK) return;
+    if (status == TERN_OK) {
+        return;
+    }
     fprintf(stderr, "%s: %s\n", tern_status_name(status), error.message);
     exit(EXIT_FAILURE);
 }

@@ -1,8 +1,14 @@
 // The functions that an epilogue may have. They keep a NaN.
 
-float signed_like(float size, float x) { return REAL(BITS(size) | (BITS(x) & SIGN_BIT)); }
-float clamped(float x, float low, float high) { return is_nan(x) ? x : min(max(x, low), high); }
-float sigmoid(float x) { return rough_divide(1.0F, 1.0F + finite_exp(-x)); }
+float signed_like(float size, float x) {
+    return REAL(BITS(size) | (BITS(x) & SIGN_BIT));
+}
+float clamped(float x, float low, float high) {
+    return is_nan(x) ? x : min(max(x, low), high);
+}
+float sigmoid(float x) {
+    return rough_divide(1.0F, 1.0F + finite_exp(-x));
+}
 
 // 1 - erf(size), by formula 7.1.26 of Abramowitz and Stegun.
 float erf_complement(float size) {
@@ -16,7 +22,9 @@ float erf_complement(float size) {
 float hyperbolic_tangent(float x) {
     float q = x * x;
     float series = fma(fma(fma(fma(62.0F / 2835, q, -17.0F / 315), q, 2.0F / 15), q, -1.0F / 3), q, 1.0F);
-    if (is_nan(x) || q < 0.09F) return x * series;
+    if (is_nan(x) || q < 0.09F) {
+        return x * series;
+    }
     return signed_like(1.0F - 2.0F * sigmoid(-2.0F * abs(x)), x);
 }
 
@@ -33,14 +41,23 @@ float gelu(float x) {
 
 float activate(int function, float x, float b, float c) {
     switch (function) {
-    case TERN_FN_CLAMP: return clamped(x, b, c);
-    case TERN_FN_LEAKY_RELU: return x < 0.0F ? x * b : x;
-    case TERN_FN_SIGMOID: return sigmoid(x);
-    case TERN_FN_SILU: return x * sigmoid(x);
-    case TERN_FN_HARD_SWISH: return x * clamp(fma(x, 1.0F / 6, 0.5F), 0.0F, 1.0F);
-    case TERN_FN_MISH: return mish(x);
-    case TERN_FN_GELU: return gelu(x);
-    case TERN_FN_TANH: return hyperbolic_tangent(x);
-    default: return x;
+    case TERN_FN_CLAMP:
+        return clamped(x, b, c);
+    case TERN_FN_LEAKY_RELU:
+        return x < 0.0F ? x * b : x;
+    case TERN_FN_SIGMOID:
+        return sigmoid(x);
+    case TERN_FN_SILU:
+        return x * sigmoid(x);
+    case TERN_FN_HARD_SWISH:
+        return x * clamp(fma(x, 1.0F / 6, 0.5F), 0.0F, 1.0F);
+    case TERN_FN_MISH:
+        return mish(x);
+    case TERN_FN_GELU:
+        return gelu(x);
+    case TERN_FN_TANH:
+        return hyperbolic_tangent(x);
+    default:
+        return x;
     }
 }

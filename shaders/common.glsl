@@ -15,11 +15,19 @@
 CONSTANT ROW = 0, COLUMN = 1;
 
 // Unlike max() and min(), these keep a NaN.
-float max_or_nan(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
-float min_or_nan(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
+float max_or_nan(float a, float b) {
+    return is_nan(a) ? a : is_nan(b) ? b : max(a, b);
+}
+float min_or_nan(float a, float b) {
+    return is_nan(a) ? a : is_nan(b) ? b : min(a, b);
+}
 
 // A COMPACT_FOR loop goes through a quad by taking its first element and appending the result.
-uvec4 rotated(uvec4 quad, uint last) { return uvec4(quad.y, quad.z, quad.w, last); }
+uvec4 rotated(uvec4 quad, uint last) {
+    return uvec4(quad.y, quad.z, quad.w, last);
+}
 
 // This thread's item, when each has one.
-int own_item() { return group_index() * THREADS + thread_index(); }
+int own_item() {
+    return group_index() * THREADS + thread_index();
+}

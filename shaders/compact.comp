@@ -5,10 +5,16 @@ void run() {
     if (i < p.size) {
         int before = i > 0 ? load_integer(running_counts, i - 1) : 0;
         bool chosen = load_integer(running_counts, i) > before;
-        if (chosen && before < p.limit) store(positions, before * p.positions.line_stride, uint(i));
+        if (chosen && before < p.limit) {
+            store(positions, before * p.positions.line_stride, uint(i));
+        }
     }
-    if (i >= found && i < p.limit) store(positions, i * p.positions.line_stride, 0U);
-    if (i > 0) return;
+    if (i >= found && i < p.limit) {
+        store(positions, i * p.positions.line_stride, 0U);
+    }
+    if (i > 0) {
+        return;
+    }
     store(count, 0, uint(min(found, p.limit)));
     store(overflow, 0, uint(max(found - p.limit, 0)));
 }

@@ -2,9 +2,13 @@
 #include "space.glsl"
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), TERN_GPU_AXES);
     uvec4 x = uvec4(p.filler);
-    if (is_present(source)) x = read(source, offset_of(source, here), here.count);
+    if (is_present(source)) {
+        x = read(source, offset_of(source, here), here.count);
+    }
     write(result, offset_of(result, here), x, here.count);
 }

@@ -6,7 +6,9 @@ vec4 logits_from(int start, int bin) {
     int count = min(4, p.bins - bin);
     vec4 x = REAL(read(logits, start + bin * p.logits.quad_stride, count));
     UNROLLED_FOR (i, 4) {
-        if (i >= count) x[i] = -INFINITY;
+        if (i >= count) {
+            x[i] = -INFINITY;
+        }
     }
     return x;
 }
@@ -15,7 +17,9 @@ float expected_distance(int start) {
     float peak = -INFINITY, total = 0.0F, sum = 0.0F;
     for (int bin = 0; bin < p.bins; bin += 4) {
         vec4 x = logits_from(start, bin);
-        UNROLLED_FOR (i, 4) peak = max(peak, x[i]);
+        UNROLLED_FOR (i, 4) {
+            peak = max(peak, x[i]);
+        }
     }
     for (int bin = 0; bin < p.bins; bin += 4) {
         vec4 x = logits_from(start, bin), values = REAL(read(bin_values, bin, min(4, p.bins - bin)));
@@ -29,15 +33,17 @@ float expected_distance(int start) {
 }
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), 2);
     int anchors = p.space.sizes[0].value;
     vec4 distances = vec4(0.0F);
-    COMPACT_FOR(side, TERN_BOX_SIDES) {
+    COMPACT_FOR (side, TERN_BOX_SIDES) {
         float next = expected_distance(offset_of(logits, here) + side * p.logits.line_stride);
         distances = REAL(rotated(BITS(distances), BITS(next)));
     }
-    COMPACT_FOR(row, TERN_BOX_SIDES) {
+    COMPACT_FOR (row, TERN_BOX_SIDES) {
         int terms = row * TERN_BOX_TERMS * anchors + here.at[0];
         float sum = load_real(table, terms + TERN_BOX_SIDES * anchors);
         UNROLLED_FOR (side, TERN_BOX_SIDES) {

@@ -10,9 +10,11 @@ vec4 add_tap(vec4 sum, Place here, ivec2 tap, ivec2 pixel) {
 vec4 convolve(Place here) {
     ivec2 origin = output_pixel(here) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);
     vec4 sum = vec4(0.0F);
-    for (int i = 0; i < p.window.kernel[ROW]; i++)
-        for (int j = 0; j < p.window.kernel[COLUMN]; j++)
+    for (int i = 0; i < p.window.kernel[ROW]; i++) {
+        for (int j = 0; j < p.window.kernel[COLUMN]; j++) {
             sum = add_tap(sum, here, ivec2(i, j), origin + ivec2(i, j) * PAIR(p.window.dilation));
+        }
+    }
     return sum;
 }
 
@@ -20,7 +22,9 @@ vec4 convolve(Place here) {
 vec4 convolve_transposed(Place here) {
     ivec2 stride = PAIR(p.window.stride), spread = output_pixel(here) + PAIR(p.window.pad_begin), skip = ivec2(1);
     UNROLLED_FOR (axis, 2) {
-        if (p.window.dilation[axis] == 1) skip[axis] = stride[axis];
+        if (p.window.dilation[axis] == 1) {
+            skip[axis] = stride[axis];
+        }
     }
     ivec2 first = max(spread, ivec2(0)) % skip;
     vec4 sum = vec4(0.0F);
@@ -28,14 +32,18 @@ vec4 convolve_transposed(Place here) {
         for (int j = first[COLUMN]; j < p.window.kernel[COLUMN]; j += skip[COLUMN]) {
             ivec2 reach = spread - ivec2(i, j) * PAIR(p.window.dilation), pixel = max(reach, ivec2(0)) / stride;
             ivec2 miss = pixel * stride - reach;
-            if (miss[ROW] == 0 && miss[COLUMN] == 0) sum = add_tap(sum, here, ivec2(i, j), pixel);
+            if (miss[ROW] == 0 && miss[COLUMN] == 0) {
+                sum = add_tap(sum, here, ivec2(i, j), pixel);
+            }
         }
     }
     return sum;
 }
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), 4);
     vec4 sum = p.transposed != 0 ? convolve_transposed(here) : convolve(here);
     finish(sum, 4 * here.at[0], offset_of(residual, here), offset_of(result, here), here.count);

@@ -13,8 +13,11 @@ void add_products(int k) {
     UNROLLED_FOR (q, THREAD_QUADS) {
         int count = min(4, p.columns - column_to_read(q));
         vec4 right = REAL(read(weights, weights_at[q] + k * p.weights.line_stride, count));
-        UNROLLED_FOR (r, THREAD_ROWS)
+        UNROLLED_FOR (r, THREAD_ROWS) {
             totals[r * THREAD_QUADS + q] = fma(vec4(left[r].x), right, totals[r * THREAD_QUADS + q]);
+        }
     }
-    UNROLLED_FOR (r, THREAD_ROWS) left[r] = left[r].yzwx;
+    UNROLLED_FOR (r, THREAD_ROWS) {
+        left[r] = left[r].yzwx;
+    }
 }

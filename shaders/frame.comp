@@ -12,10 +12,11 @@ float component(int which, int first_byte, ivec2 pixel) {
     int at =
         first_byte + c.offset + (pixel[ROW] >> c.row_shift) * c.row_stride + (pixel[COLUMN] >> c.column_shift) * c.step;
     int index = at >> 2, previous = (which + 2) % 3;
-    if (index == latest_indices[previous])
+    if (index == latest_indices[previous]) {
         latest_words[which] = latest_words[previous];
-    else if (index != latest_indices[which])
+    } else if (index != latest_indices[which]) {
         latest_words[which] = load(frames, index);
+    }
     latest_indices[which] = index;
     return float(latest_words[which] >> uint((at & 3) * 8) & 0xffU);
 }
@@ -23,17 +24,24 @@ float component(int which, int first_byte, ivec2 pixel) {
 // Red, green and blue, from 0 to 255.
 vec4 colour_at(int first_byte, ivec2 pixel) {
     vec4 x = vec4(0.0F), levels = x;
-    UNROLLED_FOR (i, 3) x[i] = component(i, first_byte, min(pixel, PAIR(p.format.size) - 1));
-    if (p.format.is_yuv == 0) return x;
+    UNROLLED_FOR (i, 3) {
+        x[i] = component(i, first_byte, min(pixel, PAIR(p.format.size) - 1));
+    }
+    if (p.format.is_yuv == 0) {
+        return x;
+    }
     float luma = max(x.x - p.format.black, 0.0F) * p.format.luma_gain;
-    UNROLLED_FOR (i, 3)
+    UNROLLED_FOR (i, 3) {
         levels[i] = fma(x.z - 128.0F, p.format.chroma[i][1], fma(x.y - 128.0F, p.format.chroma[i][0], luma));
+    }
     return clamp(levels, vec4(0.0F), vec4(255.0F));
 }
 
 // One of the pairs of this run's window, by its place in the struct.
 ivec2 window_pair(int place, ivec2 fixed_pair) {
-    if (p.has_window == 0) return fixed_pair;
+    if (p.has_window == 0) {
+        return fixed_pair;
+    }
     return ivec2(load_integer(start, 1 + 2 * place), load_integer(start, 2 + 2 * place));
 }
 
@@ -58,8 +66,9 @@ vec4 sample_antialiased(int first_byte, vec2 peak, vec2 gaps, ivec2 origin, ivec
 vec4 sample_frame(ivec2 pixel, ivec2 scaled) {
     ivec2 origin = window_pair(0, PAIR(p.format.window.origin)), extent = window_pair(1, PAIR(p.format.window.extent));
     vec2 gaps = vec2(p.step[ROW], p.step[COLUMN]);
-    if (p.has_window != 0)
+    if (p.has_window != 0) {
         gaps = vec2(divide(float(extent.x), float(scaled.x)), divide(float(extent.y), float(scaled.y)));
+    }
     int first_byte = clamp(load_integer(start, 0), 0, p.last_start);
     precise vec2 exact = (vec2(pixel) + 0.5F) * gaps - 0.5F;
     vec2 point = clamp(exact, vec2(0.0F), vec2(extent - 1)) + vec2(origin), share = point - floor(point);
@@ -68,7 +77,9 @@ vec4 sample_frame(ivec2 pixel, ivec2 scaled) {
         latest_indices[i] = -1;
         latest_words[i] = 0U;
     }
-    if (p.format.is_antialiased != 0) return sample_antialiased(first_byte, exact, gaps, origin, extent);
+    if (p.format.is_antialiased != 0) {
+        return sample_antialiased(first_byte, exact, gaps, origin, extent);
+    }
     UNROLLED_FOR (tap, 4) {
         ivec2 side = ivec2(tap >> 1, tap & 1);
         float weight = (side[ROW] != 0 ? share[ROW] : 1.0F - share[ROW]) *
@@ -79,7 +90,9 @@ vec4 sample_frame(ivec2 pixel, ivec2 scaled) {
 }
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), 3);
     ivec2 pixel = ivec2(here.at[2], here.at[1]) - window_pair(2, PAIR(p.format.window.corner));
     ivec2 scaled = window_pair(3, PAIR(p.format.window.scaled));
@@ -88,7 +101,9 @@ void run() {
         vec4 levels = sample_frame(pixel, scaled);
         UNROLLED_FOR (channel, 3) {
             value[channel] = p.format.mix[channel][3];
-            UNROLLED_FOR (i, 3) value[channel] = fma(levels[i], p.format.mix[channel][i], value[channel]);
+            UNROLLED_FOR (i, 3) {
+                value[channel] = fma(levels[i], p.format.mix[channel][i], value[channel]);
+            }
         }
     }
     write(result, offset_of(result, here), BITS(value), here.count);

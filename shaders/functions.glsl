@@ -8,10 +8,14 @@
 #define LN_2_LOW 3.19461849453e-5F
 #define LEAST_NORMAL 0x800000U
 
-uint magnitude_bits(float x) { return BITS(x) & ~SIGN_BIT; }
+uint magnitude_bits(float x) {
+    return BITS(x) & ~SIGN_BIT;
+}
 
 // The product of two such numbers is exact.
-float leading_bits(float x) { return REAL(BITS(x) & 0xfffff000U); }
+float leading_bits(float x) {
+    return REAL(BITS(x) & 0xfffff000U);
+}
 
 // exp(rest) * 2^n. Scaling in two steps reaches infinity and zero.
 float scaled_exp(float rest, int n) {
@@ -21,7 +25,9 @@ float scaled_exp(float rest, int n) {
 }
 
 float exponential(float x) {
-    if (is_nan(x)) return x;
+    if (is_nan(x)) {
+        return x;
+    }
     precise float bounded = clamp(x, -110.0F, 110.0F), n = roundEven(bounded * (1.0F / LN_2));
     precise float rest = bounded - n * LN_2_HIGH - n * LN_2_LOW;
     return scaled_exp(rest, int(n));
@@ -50,9 +56,15 @@ Split split(float x) {
 }
 
 float logarithm(float x) {
-    if (magnitude_bits(x) == 0U) return -INFINITY;
-    if (is_nan(x) || BITS(x) >= SIGN_BIT) return NAN;
-    if (!is_finite(x)) return x;
+    if (magnitude_bits(x) == 0U) {
+        return -INFINITY;
+    }
+    if (is_nan(x) || BITS(x) >= SIGN_BIT) {
+        return NAN;
+    }
+    if (!is_finite(x)) {
+        return x;
+    }
     Split parts = split(x);
     float s = (parts.mantissa - 1.0F) / (parts.mantissa + 1.0F);
     return fma(float(parts.exponent), LN_2, fma(2.0F, s, log_ratio_tail(s)));
@@ -61,7 +73,9 @@ float logarithm(float x) {
 // exp(y log x) magnifies the rounding of its argument, so the large terms of that are kept exact.
 float positive_power(float x, float y) {
     float estimate = y * logarithm(x);
-    if (!is_finite(estimate) || abs(estimate) > 100.0F) return exponential(estimate);
+    if (!is_finite(estimate) || abs(estimate) > 100.0F) {
+        return exponential(estimate);
+    }
     Split parts = split(x);
     precise float f = parts.mantissa - 1.0F, f_high = leading_bits(f), s = f / (2.0F + f), s_high = leading_bits(s);
     precise float s_low = (f - 2.0F * s_high - s_high * f_high - s_high * (f - f_high)) / (2.0F + f);
@@ -77,18 +91,28 @@ float positive_power(float x, float y) {
 float small_power(float x, int n) {
     precise float product = 1.0F;
     UNROLLED_FOR (bit, 5) {
-        if ((n >> bit & 1) != 0) product *= x;
+        if ((n >> bit & 1) != 0) {
+            product *= x;
+        }
         x *= x;
     }
     return product;
 }
 
 float power(float x, float y) {
-    if (BITS(x) == BITS(1.0F) || magnitude_bits(y) == 0U) return 1.0F;
-    if (is_nan(x) || is_nan(y)) return NAN;
+    if (BITS(x) == BITS(1.0F) || magnitude_bits(y) == 0U) {
+        return 1.0F;
+    }
+    if (is_nan(x) || is_nan(y)) {
+        return NAN;
+    }
     bool whole = floor(y) == y, odd = whole && is_finite(y) && floor(y * 0.5F) != y * 0.5F;
-    if (whole && y >= 1.0F && y <= 24.0F) return small_power(x, int(y));
-    if (x < 0.0F && is_finite(x) && !whole) return NAN;
+    if (whole && y >= 1.0F && y <= 24.0F) {
+        return small_power(x, int(y));
+    }
+    if (x < 0.0F && is_finite(x) && !whole) {
+        return NAN;
+    }
     float size = abs(x) == 1.0F ? 1.0F : positive_power(REAL(magnitude_bits(x)), y);
     return odd ? signed_like(size, x) : size;
 }
@@ -101,7 +125,9 @@ uvec2 fraction_of_turn(float size) {
     uint mantissa = (BITS(size) & (LEAST_NORMAL - 1U)) | LEAST_NORMAL;
     int shift = int(BITS(size) >> 23) - 150 + 32;
     UNROLLED_FOR (word, 4) {
-        if (word < shift >> 5) window = rotated(window, later[word]);
+        if (word < shift >> 5) {
+            window = rotated(window, later[word]);
+        }
     }
     window = window << uint(shift & 31) | rotated(window, 0U) >> 1U >> uint(31 - (shift & 31));
     uint carried = high_product(mantissa, window.z), low = mantissa * window.y + carried;
@@ -110,7 +136,9 @@ uvec2 fraction_of_turn(float size) {
 
 // The sine of x, or with `quarters` of 1, its cosine.
 float sine(float x, uint quarters) {
-    if (!is_finite(x)) return NAN;
+    if (!is_finite(x)) {
+        return NAN;
+    }
     uint flips = quarters == 0U && BITS(x) >= SIGN_BIT ? 2U : 0U;
     float r = abs(x);
     if (r > 0.78F) {
@@ -128,20 +156,32 @@ float sine(float x, uint quarters) {
 
 // Halving the angle twice brings it within reach of a short series.
 float arc_tangent(float x) {
-    if (is_nan(x)) return x;
+    if (is_nan(x)) {
+        return x;
+    }
     float t = clamp(x, -1e18F, 1e18F), series = 0.0F;
-    UNROLLED_FOR (i, 2) t /= 1.0F + sqrt(fma(t, t, 1.0F));
-    UNROLLED_FOR (term, 8) series = fma(-t * t, series, 1.0F / float(15 - 2 * term));
+    UNROLLED_FOR (i, 2) {
+        t /= 1.0F + sqrt(fma(t, t, 1.0F));
+    }
+    UNROLLED_FOR (term, 8) {
+        series = fma(-t * t, series, 1.0F / float(15 - 2 * term));
+    }
     return 4.0F * t * series;
 }
 
 // Exact: long division on the mantissas, eight bits at a time.
 float truncated_modulo(float x, float y) {
     uint a = magnitude_bits(x), b = magnitude_bits(y);
-    if (!is_finite(x) || is_nan(y) || b < LEAST_NORMAL) return NAN;
-    if (a < b) return x;
+    if (!is_finite(x) || is_nan(y) || b < LEAST_NORMAL) {
+        return NAN;
+    }
+    if (a < b) {
+        return x;
+    }
     uint divisor = b % LEAST_NORMAL + LEAST_NORMAL, rest = (a % LEAST_NORMAL + LEAST_NORMAL) % divisor;
-    for (int shift = int(a >> 23) - int(b >> 23); shift > 0; shift -= 8) rest = (rest << uint(min(shift, 8))) % divisor;
+    for (int shift = int(a >> 23) - int(b >> 23); shift > 0; shift -= 8) {
+        rest = (rest << uint(min(shift, 8))) % divisor;
+    }
     precise float fraction = float(rest) * (1.0F / float(LEAST_NORMAL));
     return signed_like(fraction * REAL(b & 0x7f800000U), x);
 }
@@ -153,7 +193,9 @@ float modulo(int function, float a, float b) {
 
 float error_function(float x) {
     float q = x * x, series = fma(fma(fma(-1.0F / 42, q, 0.1F), q, -1.0F / 3), q, 1.0F);
-    if (is_nan(x) || q < 0.0625F) return x * 1.12837917F * series;
+    if (is_nan(x) || q < 0.0625F) {
+        return x * 1.12837917F * series;
+    }
     return signed_like(1.0F - erf_complement(abs(x)), x);
 }
 
@@ -163,47 +205,77 @@ float softplus(float x) {
 }
 
 uint saturated_integer(float x) {
-    if (is_nan(x)) return 0U;
+    if (is_nan(x)) {
+        return 0U;
+    }
     return x >= 2147483648.0F ? ~SIGN_BIT : uint(int(max(x, -2147483648.0F)));
 }
 
 uint on_reals(int function, float a, float b, float c) {
     bool ordered = !is_nan(a) && !is_nan(b);
     switch (function) {
-    case TERN_FN_DIV: return BITS(divide(a, b));
-    case TERN_FN_MIN: return BITS(min_or_nan(a, b));
-    case TERN_FN_MAX: return BITS(max_or_nan(a, b));
-    case TERN_FN_POW: return BITS(power(a, b));
+    case TERN_FN_DIV:
+        return BITS(divide(a, b));
+    case TERN_FN_MIN:
+        return BITS(min_or_nan(a, b));
+    case TERN_FN_MAX:
+        return BITS(max_or_nan(a, b));
+    case TERN_FN_POW:
+        return BITS(power(a, b));
     case TERN_FN_MOD:
-    case TERN_FN_FMOD: return BITS(modulo(function, a, b));
-    case TERN_FN_ABS: return magnitude_bits(a);
-    case TERN_FN_FLOOR: return BITS(floor(a));
-    case TERN_FN_CEIL: return BITS(ceil(a));
-    case TERN_FN_ROUND: return BITS(roundEven(a));
-    case TERN_FN_QUANTIZE: return BITS(clamped(roundEven(divide(a, b)), -c, float(TERN_MAX_QUANTIZED) - c) * b);
-    case TERN_FN_SQRT: return BITS(a < 0.0F ? NAN : sqrt(a));
-    case TERN_FN_EXP: return BITS(exponential(a));
-    case TERN_FN_LOG: return BITS(logarithm(a));
+    case TERN_FN_FMOD:
+        return BITS(modulo(function, a, b));
+    case TERN_FN_ABS:
+        return magnitude_bits(a);
+    case TERN_FN_FLOOR:
+        return BITS(floor(a));
+    case TERN_FN_CEIL:
+        return BITS(ceil(a));
+    case TERN_FN_ROUND:
+        return BITS(roundEven(a));
+    case TERN_FN_QUANTIZE:
+        return BITS(clamped(roundEven(divide(a, b)), -c, float(TERN_MAX_QUANTIZED) - c) * b);
+    case TERN_FN_SQRT:
+        return BITS(a < 0.0F ? NAN : sqrt(a));
+    case TERN_FN_EXP:
+        return BITS(exponential(a));
+    case TERN_FN_LOG:
+        return BITS(logarithm(a));
     case TERN_FN_SIN:
-    case TERN_FN_COS: return BITS(sine(a, uint(function == TERN_FN_COS)));
-    case TERN_FN_ATAN: return BITS(arc_tangent(a));
-    case TERN_FN_ERF: return BITS(error_function(a));
-    case TERN_FN_SOFTPLUS: return BITS(softplus(a));
-    case TERN_FN_LESS: return uint(ordered && a < b);
-    case TERN_FN_LESS_EQUAL: return uint(ordered && a <= b);
-    case TERN_FN_EQUAL: return uint(ordered && a == b);
-    case TERN_FN_TO_INTEGER: return saturated_integer(a);
-    default: return BITS(activate(function, a, b, c));
+    case TERN_FN_COS:
+        return BITS(sine(a, uint(function == TERN_FN_COS)));
+    case TERN_FN_ATAN:
+        return BITS(arc_tangent(a));
+    case TERN_FN_ERF:
+        return BITS(error_function(a));
+    case TERN_FN_SOFTPLUS:
+        return BITS(softplus(a));
+    case TERN_FN_LESS:
+        return uint(ordered && a < b);
+    case TERN_FN_LESS_EQUAL:
+        return uint(ordered && a <= b);
+    case TERN_FN_EQUAL:
+        return uint(ordered && a == b);
+    case TERN_FN_TO_INTEGER:
+        return saturated_integer(a);
+    default:
+        return BITS(activate(function, a, b, c));
     }
 }
 
-uint integer_magnitude(int a) { return a < 0 ? 0U - uint(a) : uint(a); }
+uint integer_magnitude(int a) {
+    return a < 0 ? 0U - uint(a) : uint(a);
+}
 
 uint integer_power(int a, int b) {
-    if (b < 0 && a != 1 && a != -1) return 0U;
+    if (b < 0 && a != 1 && a != -1) {
+        return 0U;
+    }
     uint product = 1U, square = uint(a);
     for (uint bits = uint(b); bits != 0U; bits >>= 1) {
-        if ((bits & 1U) != 0U) product *= square;
+        if ((bits & 1U) != 0U) {
+            product *= square;
+        }
         square *= square;
     }
     return product;
@@ -211,37 +283,61 @@ uint integer_power(int a, int b) {
 
 // Division is on the magnitudes, since GLSL leaves it undefined for negative numbers.
 uint integer_division(int function, int a, int b) {
-    if (b == 0) return 0U;
+    if (b == 0) {
+        return 0U;
+    }
     uint whole = integer_magnitude(a) / integer_magnitude(b),
          rest = integer_magnitude(a) - whole * integer_magnitude(b);
     bool signs_differ = (a ^ b) < 0;
-    if (function == TERN_FN_DIV) return signs_differ ? 0U - whole : whole;
-    if (a < 0) rest = 0U - rest;
+    if (function == TERN_FN_DIV) {
+        return signs_differ ? 0U - whole : whole;
+    }
+    if (a < 0) {
+        rest = 0U - rest;
+    }
     return function == TERN_FN_MOD && rest != 0U && signs_differ ? rest + uint(b) : rest;
 }
 
 uint on_integers(int function, uint x, uint y, uint z) {
     int a = int(x), b = int(y);
     switch (function) {
-    case TERN_FN_ADD: return x + y;
-    case TERN_FN_SUB: return x - y;
-    case TERN_FN_MUL: return x * y;
+    case TERN_FN_ADD:
+        return x + y;
+    case TERN_FN_SUB:
+        return x - y;
+    case TERN_FN_MUL:
+        return x * y;
     case TERN_FN_DIV:
     case TERN_FN_MOD:
-    case TERN_FN_FMOD: return integer_division(function, a, b);
-    case TERN_FN_MIN: return uint(min(a, b));
-    case TERN_FN_MAX: return uint(max(a, b));
-    case TERN_FN_POW: return integer_power(a, b);
-    case TERN_FN_ABS: return integer_magnitude(a);
-    case TERN_FN_CLAMP: return uint(min(max(a, b), int(z)));
-    case TERN_FN_LESS: return uint(a < b);
-    case TERN_FN_LESS_EQUAL: return uint(a <= b);
-    case TERN_FN_EQUAL: return uint(a == b);
-    case TERN_FN_AND: return x & y;
-    case TERN_FN_OR: return x | y;
-    case TERN_FN_XOR: return x ^ y;
-    case TERN_FN_SHIFT_LEFT: return y < 32U ? x << y : 0U;
-    case TERN_FN_SHIFT_RIGHT: return y < 32U ? uint(a >> b) : 0U;
-    default: return BITS(float(a)); // TERN_FN_TO_REAL.
+    case TERN_FN_FMOD:
+        return integer_division(function, a, b);
+    case TERN_FN_MIN:
+        return uint(min(a, b));
+    case TERN_FN_MAX:
+        return uint(max(a, b));
+    case TERN_FN_POW:
+        return integer_power(a, b);
+    case TERN_FN_ABS:
+        return integer_magnitude(a);
+    case TERN_FN_CLAMP:
+        return uint(min(max(a, b), int(z)));
+    case TERN_FN_LESS:
+        return uint(a < b);
+    case TERN_FN_LESS_EQUAL:
+        return uint(a <= b);
+    case TERN_FN_EQUAL:
+        return uint(a == b);
+    case TERN_FN_AND:
+        return x & y;
+    case TERN_FN_OR:
+        return x | y;
+    case TERN_FN_XOR:
+        return x ^ y;
+    case TERN_FN_SHIFT_LEFT:
+        return y < 32U ? x << y : 0U;
+    case TERN_FN_SHIFT_RIGHT:
+        return y < 32U ? uint(a >> b) : 0U;
+    default:
+        return BITS(float(a)); // TERN_FN_TO_REAL.
     }
 }

@@ -2,7 +2,9 @@
 #include "space.glsl"
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), TERN_GPU_AXES);
     int position = load_integer(indices, offset_of(indices, here));
     position = clamp(position < 0 ? position + p.line_size : position, 0, p.line_size - 1);

@@ -17,36 +17,52 @@ void run() {
 
     Window windows[LEFT_LOADS];
     vec4 sums[THREAD_ROWS], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
-    UNROLLED_FOR (i, LEFT_LOADS) windows[i] = window_of(tile, load_row + 32 * i);
-    UNROLLED_FOR (r, THREAD_ROWS) sums[r] = vec4(0.0F);
+    UNROLLED_FOR (i, LEFT_LOADS) {
+        windows[i] = window_of(tile, load_row + 32 * i);
+    }
+    UNROLLED_FOR (r, THREAD_ROWS) {
+        sums[r] = vec4(0.0F);
+    }
 
     for (int k = tile.begin; k - SLAB < tile.end; k += SLAB) {
-        UNROLLED_FOR (i, LEFT_LOADS)
+        UNROLLED_FOR (i, LEFT_LOADS) {
             next_left[i] = load_row + 32 * i < TILE_ROWS ? left_quad(tile, windows[i], k + 4 * load_quad) : vec4(0.0F);
-        UNROLLED_FOR (i, RIGHT_LOADS)
+        }
+        UNROLLED_FOR (i, RIGHT_LOADS) {
             next_right[i] = y + i * ROW_THREADS < SLAB ? right_quad(tile, k + y + i * ROW_THREADS, 4 * x) : vec4(0.0F);
+        }
 
         if (k > tile.begin) {
             UNROLLED_FOR (quad, SLAB / 4) {
                 vec4 b[4];
-                UNROLLED_FOR (i, 4) b[i] = right[(4 * quad + i) * COLUMN_THREADS + x];
+                UNROLLED_FOR (i, 4) {
+                    b[i] = right[(4 * quad + i) * COLUMN_THREADS + x];
+                }
                 UNROLLED_FOR (r, THREAD_ROWS) {
                     vec4 a = left[quad * LEFT_PITCH + y + r * ROW_THREADS];
-                    UNROLLED_FOR (i, 4) sums[r] = fma(vec4(a[i]), b[i], sums[r]);
+                    UNROLLED_FOR (i, 4) {
+                        sums[r] = fma(vec4(a[i]), b[i], sums[r]);
+                    }
                 }
             }
         }
         barrier();
         UNROLLED_FOR (i, LEFT_LOADS) {
-            if (load_row + 32 * i < TILE_ROWS) left[load_quad * LEFT_PITCH + load_row + 32 * i] = next_left[i];
+            if (load_row + 32 * i < TILE_ROWS) {
+                left[load_quad * LEFT_PITCH + load_row + 32 * i] = next_left[i];
+            }
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
-            if (y + i * ROW_THREADS < SLAB) right[thread_index() + i * THREADS] = next_right[i];
+            if (y + i * ROW_THREADS < SLAB) {
+                right[thread_index() + i * THREADS] = next_right[i];
+            }
         }
         barrier();
     }
-    COMPACT_FOR(r, THREAD_ROWS) {
+    COMPACT_FOR (r, THREAD_ROWS) {
         store_quad(tile, y + r * ROW_THREADS, 4 * x, sums[0]);
-        UNROLLED_FOR (i, THREAD_ROWS - 1) sums[i] = sums[i + 1];
+        UNROLLED_FOR (i, THREAD_ROWS - 1) {
+            sums[i] = sums[i + 1];
+        }
     }
 }

@@ -7,7 +7,9 @@ struct Window {
     ivec2 corner;
 };
 
-int pixel_offset(ivec2 pixel) { return pixel[ROW] * p.pixels.strides[ROW] + pixel[COLUMN] * p.pixels.strides[COLUMN]; }
+int pixel_offset(ivec2 pixel) {
+    return pixel[ROW] * p.pixels.strides[ROW] + pixel[COLUMN] * p.pixels.strides[COLUMN];
+}
 
 Window window_of(Tile tile, int row) {
     Place here = locate_row(tile, row);
@@ -27,7 +29,9 @@ Element element_at_depth(Tile tile, Window window, int k) {
     Element element;
     element.at = window.start + k * p.image.quad_stride;
     element.present = k < tile.end;
-    if (p.pointwise != 0) return element;
+    if (p.pointwise != 0) {
+        return element;
+    }
     int tap = quotient(k, p.channels), tap_row = quotient(tap, p.kernel_width);
     ivec2 pixel = window.corner + ivec2(tap_row, tap - tap_row * p.kernel_width.value) * PAIR(p.window.dilation);
     element.at = window.start + pixel_offset(pixel) + (k - tap * p.channels.value) * p.image.quad_stride;
@@ -42,9 +46,11 @@ vec4 left_quad(Tile tile, Window window, int k) {
     uvec4 quad = uvec4(0U);
     if ((p.channels.value & 3) == 0) {
         Element first = element_at_depth(tile, window, k);
-        if (first.present) quad = read(image, first.at, 4);
+        if (first.present) {
+            quad = read(image, first.at, 4);
+        }
     } else {
-        COMPACT_FOR(i, 4) {
+        COMPACT_FOR (i, 4) {
             Element element = element_at_depth(tile, window, k + i);
             quad = rotated(quad, element.present ? load(image, element.at) : 0U);
         }
@@ -54,7 +60,9 @@ vec4 left_quad(Tile tile, Window window, int k) {
 
 vec4 right_quad(Tile tile, int k, int column) {
     column += tile.column;
-    if (k >= tile.end || column >= p.columns) return vec4(0.0F);
+    if (k >= tile.end || column >= p.columns) {
+        return vec4(0.0F);
+    }
     int at = tile.group * p.weights_group_stride + k * p.weights.line_stride + column * p.weights.quad_stride;
     return REAL(read(weights, at, min(4, p.columns - column)));
 }
@@ -62,11 +70,15 @@ vec4 right_quad(Tile tile, int k, int column) {
 // `offsets` are those of the row.
 void finish_quad(Tile tile, ivec2 offsets, int column, vec4 sums) {
     column += tile.column;
-    if (column >= p.columns) return;
+    if (column >= p.columns) {
+        return;
+    }
     ivec2 at = offsets + column * ivec2(p.result.quad_stride, p.residual.quad_stride);
     finish(sums, tile.group * p.bias.group_stride + column, at.y, at.x, min(4, p.columns - column));
 }
 
 void store_quad(Tile tile, int row, int column, vec4 sums) {
-    if (tile.row + row < p.rows) finish_quad(tile, result_offsets(tile, row), column, sums);
+    if (tile.row + row < p.rows) {
+        finish_quad(tile, result_offsets(tile, row), column, sums);
+    }
 }

@@ -15,16 +15,21 @@ void add_tap(int tap, int lane, int lanes) {
     int k = tap * p.channels.value;
     uint padding = uint(p.image.zero & 0xff) * 0x01010101U;
     Element pixels[THREAD_ROWS];
-    UNROLLED_FOR (r, THREAD_ROWS) pixels[r] = element_at_depth(own, windows[r], k);
+    UNROLLED_FOR (r, THREAD_ROWS) {
+        pixels[r] = element_at_depth(own, windows[r], k);
+    }
     for (int c = 4 * lane; c < p.channels.value; c += 4 * lanes) {
         uint left[THREAD_ROWS];
-        UNROLLED_FOR (r, THREAD_ROWS) left[r] = pixels[r].present ? read_int8x4(image, pixels[r].at + c) : padding;
+        UNROLLED_FOR (r, THREAD_ROWS) {
+            left[r] = pixels[r].present ? read_int8x4(image, pixels[r].at + c) : padding;
+        }
         UNROLLED_FOR (q, THREAD_QUADS) {
             uvec4 right = read(weights, weights_at[q] + ((k + c) >> 2) * p.weights.line_stride, 4);
             UNROLLED_FOR (r, THREAD_ROWS) {
-                UNROLLED_FOR (i, 4)
+                UNROLLED_FOR (i, 4) {
                     totals[r * THREAD_QUADS + q][i] =
                         add_dot_product(totals[r * THREAD_QUADS + q][i], left[r], right[i]);
+                }
             }
         }
     }
@@ -33,7 +38,8 @@ void add_tap(int tap, int lane, int lanes) {
 void run() {
     begin_sums();
     int taps = p.window.kernel[ROW] * p.window.kernel[COLUMN], tap_lanes = 1 << p.tile.tap_lane_bits;
-    for (int tap = own_lane() & (tap_lanes - 1); tap < taps; tap += tap_lanes)
+    for (int tap = own_lane() & (tap_lanes - 1); tap < taps; tap += tap_lanes) {
         add_tap(tap, own_lane() >> p.tile.tap_lane_bits, 1 << p.tile.channel_lane_bits);
+    }
     finish_sums();
 }

@@ -32,7 +32,9 @@ vec4 bicubic(int start, vec2 point, int count) {
 }
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), 4);
     int grid_at = offset_of(grid, here), start = offset_of(image, here);
     vec2 size = vec2(image_size());
@@ -40,9 +42,15 @@ void run() {
     precise vec2 point = p.align_corners != 0 ? unit * 0.5F * (size - 1.0F) : (unit * size - 1.0F) * 0.5F;
     vec4 value = vec4(0.0F);
     if (is_usable(unit) && is_usable(point)) {
-        if (p.interpolation == TERN_NEAREST) value = nearest_pixel(start, point, here.count);
-        if (p.interpolation == TERN_LINEAR) value = bilinear(start, bordered(point), here.count);
-        if (p.interpolation == TERN_CUBIC) value = bicubic(start, point, here.count);
+        if (p.interpolation == TERN_NEAREST) {
+            value = nearest_pixel(start, point, here.count);
+        }
+        if (p.interpolation == TERN_LINEAR) {
+            value = bilinear(start, bordered(point), here.count);
+        }
+        if (p.interpolation == TERN_CUBIC) {
+            value = bicubic(start, point, here.count);
+        }
     }
     write(result, offset_of(result, here), BITS(value), here.count);
 }

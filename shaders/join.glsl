@@ -2,19 +2,27 @@
 
 uint identity(int kind, bool integers) {
     switch (kind) {
-    case TERN_REDUCE_MAX: return integers ? SIGN_BIT : BITS(-INFINITY);
-    case TERN_REDUCE_MIN: return integers ? ~SIGN_BIT : BITS(INFINITY);
-    case TERN_REDUCE_PRODUCT: return integers ? 1U : BITS(1.0F);
-    default: return 0U;
+    case TERN_REDUCE_MAX:
+        return integers ? SIGN_BIT : BITS(-INFINITY);
+    case TERN_REDUCE_MIN:
+        return integers ? ~SIGN_BIT : BITS(INFINITY);
+    case TERN_REDUCE_PRODUCT:
+        return integers ? 1U : BITS(1.0F);
+    default:
+        return 0U;
     }
 }
 
 uint join(int kind, bool integers, uint a, uint b) {
     switch (kind) {
-    case TERN_REDUCE_MAX: return integers ? uint(max(int(a), int(b))) : BITS(max_or_nan(REAL(a), REAL(b)));
-    case TERN_REDUCE_MIN: return integers ? uint(min(int(a), int(b))) : BITS(min_or_nan(REAL(a), REAL(b)));
-    case TERN_REDUCE_PRODUCT: return integers ? a * b : BITS(REAL(a) * REAL(b));
-    default: return integers ? a + b : BITS(REAL(a) + REAL(b));
+    case TERN_REDUCE_MAX:
+        return integers ? uint(max(int(a), int(b))) : BITS(max_or_nan(REAL(a), REAL(b)));
+    case TERN_REDUCE_MIN:
+        return integers ? uint(min(int(a), int(b))) : BITS(min_or_nan(REAL(a), REAL(b)));
+    case TERN_REDUCE_PRODUCT:
+        return integers ? a * b : BITS(REAL(a) * REAL(b));
+    default:
+        return integers ? a + b : BITS(REAL(a) + REAL(b));
     }
 }
 
@@ -22,8 +30,12 @@ uint join(int kind, bool integers, uint a, uint b) {
 #define NO_CANDIDATE uvec2(0U, ~SIGN_BIT)
 
 uint sort_key(uint x, bool integers) {
-    if (integers) return x ^ SIGN_BIT;
-    if (is_nan(REAL(x))) return ~0U;
+    if (integers) {
+        return x ^ SIGN_BIT;
+    }
+    if (is_nan(REAL(x))) {
+        return ~0U;
+    }
     return x >= SIGN_BIT ? SIGN_BIT - (x - SIGN_BIT) : SIGN_BIT + x;
 }
 
@@ -32,10 +44,14 @@ uvec2 candidate_for(int kind, bool integers, uint x, int position) {
     return uvec2(kind == TERN_REDUCE_ARG_MAX ? key : ~key, uint(position));
 }
 
-bool precedes(uvec2 a, uvec2 b) { return a.x > b.x || (a.x == b.x && a.y < b.y); }
+bool precedes(uvec2 a, uvec2 b) {
+    return a.x > b.x || (a.x == b.x && a.y < b.y);
+}
 
 // A value is in x, but for arg-max and arg-min, which keep a candidate.
 uvec2 join_pairs(int kind, bool integers, uvec2 a, uvec2 b) {
-    if (kind >= TERN_REDUCE_ARG_MAX) return precedes(a, b) ? a : b;
+    if (kind >= TERN_REDUCE_ARG_MAX) {
+        return precedes(a, b) ? a : b;
+    }
     return uvec2(join(kind, integers, a.x, b.x), 0U);
 }

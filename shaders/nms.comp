@@ -32,15 +32,24 @@ void settle(int line) {
     barrier();
     for (int i = 0; i < size && count < p.limit; i++) {
         int position = survivors[i]; // No thread writes at or before the candidate that it is on, so all agree.
-        if (position < 0) continue;
-        if (thread_index() == 0) store(kept, kept_at + count, uint(position));
+        if (position < 0) {
+            continue;
+        }
+        if (thread_index() == 0) {
+            store(kept, kept_at + count, uint(position));
+        }
         count++;
         vec4 box = box_at(boxes_at, position);
-        for (int j = i + 1 + thread_index(); j < size; j += THREADS)
-            if (survivors[j] >= 0 && overlaps(box, box_at(boxes_at, survivors[j]))) survivors[j] = -1;
+        for (int j = i + 1 + thread_index(); j < size; j += THREADS) {
+            if (survivors[j] >= 0 && overlaps(box, box_at(boxes_at, survivors[j]))) {
+                survivors[j] = -1;
+            }
+        }
         barrier();
     }
-    if (thread_index() != 0) return;
+    if (thread_index() != 0) {
+        return;
+    }
     store(kept, counts_at + TERN_KEPT_BEFORE, uint(before));
     store(kept, counts_at + TERN_KEPT_AFTER, uint(count));
 }
@@ -48,11 +57,15 @@ void settle(int line) {
 void suppress(int line, int rank) {
     int kept_at = line * (p.limit + TERN_KEPT_COUNTS), counts_at = kept_at + p.limit;
     int at = 2 * (line * p.line_size + rank), end = load_integer(kept, counts_at + TERN_KEPT_AFTER);
-    if (end == p.limit || load(candidates, at) == 0U) return;
+    if (end == p.limit || load(candidates, at) == 0U) {
+        return;
+    }
     int boxes_at = first_box(line);
     vec4 box = box_at(boxes_at, load_integer(candidates, at + 1));
     for (int i = load_integer(kept, counts_at + TERN_KEPT_BEFORE); i < end; i++) {
-        if (!overlaps(box_at(boxes_at, load_integer(kept, kept_at + i)), box)) continue;
+        if (!overlaps(box_at(boxes_at, load_integer(kept, kept_at + i)), box)) {
+            continue;
+        }
         store(candidates, at, 0U);
         return;
     }
@@ -65,5 +78,7 @@ void run() {
     }
     int per_line = launch.groups / p.space.items;
     int rank = launch.first + group_index() % per_line * THREADS + thread_index();
-    if (rank < p.line_size) suppress(group_index() / per_line, rank);
+    if (rank < p.line_size) {
+        suppress(group_index() / per_line, rank);
+    }
 }

@@ -16,7 +16,9 @@ void run() {
             centre = soft ? max_or_nan(centre, x) : centre + x;
         }
         centre = join_reals(us, soft ? TERN_REDUCE_MAX : TERN_REDUCE_SUM, centre);
-        if (!soft) centre = divide(centre, float(p.lines.size));
+        if (!soft) {
+            centre = divide(centre, float(p.lines.size));
+        }
     }
 
     for (int i = us.lane; i < count; i += us.lanes) {
@@ -24,15 +26,23 @@ void run() {
         spread += soft ? exp(x) : x * x;
     }
     spread = join_reals(us, TERN_REDUCE_SUM, spread);
-    if (!soft) spread = sqrt(spread / float(p.lines.size) + p.epsilon);
+    if (!soft) {
+        spread = sqrt(spread / float(p.lines.size) + p.epsilon);
+    }
 
     float factor = p.kind == TERN_LOG_SOFTMAX ? logarithm(spread) : 1.0F / spread;
     for (int i = us.lane; i < count; i += us.lanes) {
         float x = load_real(source, source_at + i * p.source.line_stride) - centre;
-        if (p.kind == TERN_SOFTMAX) x = exp(x);
+        if (p.kind == TERN_SOFTMAX) {
+            x = exp(x);
+        }
         x = p.kind == TERN_LOG_SOFTMAX ? x - factor : x * factor;
-        if (is_present(scale)) x *= load_real(scale, i);
-        if (is_present(shift)) x += load_real(shift, i);
+        if (is_present(scale)) {
+            x *= load_real(scale, i);
+        }
+        if (is_present(shift)) {
+            x += load_real(shift, i);
+        }
         store(result, result_at + i * p.result.line_stride, BITS(x));
     }
 }

@@ -2,18 +2,26 @@
 
 // With constant padding, the result may be outside the source.
 int source_position(int position, int size) {
-    if (p.mode == TERN_PAD_CONSTANT) return position;
-    if (p.mode == TERN_PAD_EDGE || size == 1) return clamp(position, 0, size - 1);
-    if (p.mode == TERN_PAD_WRAP) return position >= 0 ? position % size : size - 1 - (-position - 1) % size;
+    if (p.mode == TERN_PAD_CONSTANT) {
+        return position;
+    }
+    if (p.mode == TERN_PAD_EDGE || size == 1) {
+        return clamp(position, 0, size - 1);
+    }
+    if (p.mode == TERN_PAD_WRAP) {
+        return position >= 0 ? position % size : size - 1 - (-position - 1) % size;
+    }
     int period = 2 * size - 2, phase = abs(position) % period;
     return min(phase, period - phase);
 }
 
 void run() {
     int item = own_item(), from = 0, to = 0;
-    if (item >= p.space.items) return;
+    if (item >= p.space.items) {
+        return;
+    }
     bool inside = true;
-    COMPACT_FOR(axis, p.space.rank) {
+    COMPACT_FOR (axis, p.space.rank) {
         int rest = quotient(item, p.space.sizes[axis]), at = item - rest * p.space.sizes[axis].value;
         int position = source_position(at - p.before[axis], p.source_sizes[axis]);
         inside = inside && uint(position) < uint(p.source_sizes[axis]);

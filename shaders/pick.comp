@@ -2,7 +2,9 @@
 #include "space.glsl"
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), TERN_GPU_AXES);
     int position = load_integer(positions, offset_of(positions, here));
     uint x = position < 0 ? BITS(-INFINITY) : load(source, offset_of(source, here) + position * p.source.line_stride);

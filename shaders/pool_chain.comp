@@ -16,7 +16,9 @@ vec4 maximum_around(int index, int position, int length, int step) {
     vec4 total = vec4(-INFINITY);
     for (int i = max(-p.reach, -position); i <= min(p.reach, length - 1 - position); i++) {
         vec4 x = map[index + i * step];
-        UNROLLED_FOR (lane, 4) total[lane] = max_or_nan(total[lane], x[lane]);
+        UNROLLED_FOR (lane, 4) {
+            total[lane] = max_or_nan(total[lane], x[lane]);
+        }
     }
     return total;
 }
@@ -24,8 +26,9 @@ vec4 maximum_around(int index, int position, int length, int step) {
 void run() {
     Place here = locate(group_index(), 4);
     int count = p.pixels.size[ROW] * p.width.value;
-    for (int index = thread_index(); index < count; index += THREADS)
+    for (int index = thread_index(); index < count; index += THREADS) {
         map[index] = pixel_at(offset_of(image, here), pixel_of(index), here.count);
+    }
 
     for (int pass = 0; pass < 2 * (p.repeats + 1); pass++) {
         bool down = (pass & 1) != 0;
@@ -33,14 +36,18 @@ void run() {
         barrier();
         UNROLLED_FOR (i, OWN_PIXELS) {
             int index = thread_index() + i * THREADS;
-            if (index >= count) continue;
+            if (index >= count) {
+                continue;
+            }
             ivec2 pixel = pixel_of(index);
             maxima[i] = maximum_around(index, down ? pixel[ROW] : pixel[COLUMN],
                                        down ? p.pixels.size[ROW] : p.width.value, down ? p.width.value : 1);
         }
         barrier();
         UNROLLED_FOR (i, OWN_PIXELS) {
-            if (thread_index() + i * THREADS < count) map[thread_index() + i * THREADS] = maxima[i];
+            if (thread_index() + i * THREADS < count) {
+                map[thread_index() + i * THREADS] = maxima[i];
+            }
         }
         for (int index = thread_index(); index < count && down; index += THREADS) {
             ivec2 at = pixel_of(index) * PAIR(p.result_pixels.strides);

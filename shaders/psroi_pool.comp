@@ -40,12 +40,16 @@ void run() {
         int start = int(image_index) * p.regions.image_stride + channel * p.image.line_stride;
         for (int i = us.lane; i < samples * samples; i += us.lanes) {
             precise vec2 point = first + vec2(ivec2(i / samples, i % samples)) * gap;
-            if (!is_near_image(point, 0.5F)) continue;
+            if (!is_near_image(point, 0.5F)) {
+                continue;
+            }
             sum += bilinear(start, kept_inside(point), 1).x;
             kept += 1.0F;
         }
     }
     sum = join_reals(us, TERN_REDUCE_SUM, sum);
     kept = join_reals(us, TERN_REDUCE_SUM, kept);
-    if (us.has_work && us.lane == 0) store(result, offset_of(result, here), BITS(sum / max(kept, 1.0F)));
+    if (us.has_work && us.lane == 0) {
+        store(result, offset_of(result, here), BITS(sum / max(kept, 1.0F)));
+    }
 }

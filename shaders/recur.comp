@@ -6,7 +6,9 @@
 SHARED float all_hidden[THREADS];
 
 // The direction that goes forwards is the first, or with `backwards`, the second.
-int time_of(int moment, int direction) { return direction == p.backwards ? moment : p.steps - 1 - moment; }
+int time_of(int moment, int direction) {
+    return direction == p.backwards ? moment : p.steps - 1 - moment;
+}
 
 // The hidden state's share of a unit's gates.
 vec4 recall(int direction, int unit) {
@@ -21,7 +23,9 @@ vec4 recall(int direction, int unit) {
 // A unit's state is its hidden value, and then an LSTM's cell.
 vec2 advance(vec2 state, vec4 given, vec4 recalled) {
     vec4 gates = given + recalled;
-    if (p.cell == TERN_CELL_RNN) return vec2(hyperbolic_tangent(gates.x), 0.0F);
+    if (p.cell == TERN_CELL_RNN) {
+        return vec2(hyperbolic_tangent(gates.x), 0.0F);
+    }
     if (p.cell == TERN_CELL_GRU) {
         float candidate = hyperbolic_tangent(fma(sigmoid(gates.y), recalled.z, given.z));
         return vec2(fma(sigmoid(gates.x), state.x - candidate, candidate), 0.0F);
@@ -39,12 +43,19 @@ void run() {
 
     vec2 state = vec2(0.0F, 0.0F);
     if (launch.first == 0) {
-        if (has_unit) state.x = load_real(first_state, state_at);
-        if (has_cell) state.y = load_real(first_state, state_at + p.first_state.line_stride);
+        if (has_unit) {
+            state.x = load_real(first_state, state_at);
+        }
+        if (has_cell) {
+            state.y = load_real(first_state, state_at + p.first_state.line_stride);
+        }
     } else {
-        if (has_unit)
+        if (has_unit) {
             state.x = load_real(result, result_at + time_of(launch.first - 1, direction) * p.result.line_stride);
-        if (has_cell) state.y = load_real(result, cell_at);
+        }
+        if (has_cell) {
+            state.y = load_real(result, cell_at);
+        }
     }
     for (int moment = launch.first; moment < min(launch.first + p.steps_per_launch, p.steps); moment++) {
         all_hidden[unit] = state.x;
@@ -57,5 +68,7 @@ void run() {
         }
         barrier();
     }
-    if (has_cell) store(result, cell_at, BITS(state.y));
+    if (has_cell) {
+        store(result, cell_at, BITS(state.y));
+    }
 }

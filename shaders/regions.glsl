@@ -8,12 +8,18 @@ vec2 box_corner(Place here, int field) {
     return vec2(load_real(boxes, at + p.boxes.line_stride), load_real(boxes, at));
 }
 
-vec2 divide_both(vec2 a, vec2 b) { return vec2(divide(a.x, b.x), divide(a.y, b.y)); }
+vec2 divide_both(vec2 a, vec2 b) {
+    return vec2(divide(a.x, b.x), divide(a.y, b.y));
+}
 
 // A NaN gives `low` too.
-vec2 at_least(vec2 x, float low) { return vec2(is_nan(x.x) ? low : max(x.x, low), is_nan(x.y) ? low : max(x.y, low)); }
+vec2 at_least(vec2 x, float low) {
+    return vec2(is_nan(x.x) ? low : max(x.x, low), is_nan(x.y) ? low : max(x.y, low));
+}
 
-vec2 bin_counts() { return vec2(ivec2(p.space.sizes[2].value, p.space.sizes[1].value)); }
+vec2 bin_counts() {
+    return vec2(ivec2(p.space.sizes[2].value, p.space.sizes[1].value));
+}
 
 bool is_near_image(vec2 point, float margin) {
     vec2 end = vec2(image_size() - 1) + margin;

@@ -1,11 +1,17 @@
 // Each thread sums the taps that the tables list for its row and its column.
 #include "image.glsl"
 
-int tap_index(int axis, int tap) { return load_integer(tables, p.indices_at[axis] + tap); }
-float tap_weight(int axis, int tap) { return load_real(tables, p.weights_at[axis] + tap); }
+int tap_index(int axis, int tap) {
+    return load_integer(tables, p.indices_at[axis] + tap);
+}
+float tap_weight(int axis, int tap) {
+    return load_real(tables, p.weights_at[axis] + tap);
+}
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), 4);
     ivec2 first = output_pixel(here) * PAIR(p.taps);
     vec4 sum = vec4(0.0F);

@@ -8,10 +8,14 @@ void run() {
     float shift = p.half_pixel != 0 ? 0.5F : 0.0F;
     precise vec2 low = box_corner(here, 0) * p.regions.scale - shift;
     precise vec2 size = box_corner(here, 2) * p.regions.scale - shift - low;
-    if (p.half_pixel == 0) size = at_least(size, 1.0F);
+    if (p.half_pixel == 0) {
+        size = at_least(size, 1.0F);
+    }
     precise vec2 bin = divide_both(size, bin_counts()), first = low + vec2(output_pixel(here)) * bin;
     ivec2 samples = ivec2(p.regions.samples);
-    if (p.regions.samples == 0) samples = ivec2(min(ceil(at_least(bin, 0.0F)), vec2(float(TERN_MAX_BIN_SAMPLES))));
+    if (p.regions.samples == 0) {
+        samples = ivec2(min(ceil(at_least(bin, 0.0F)), vec2(float(TERN_MAX_BIN_SAMPLES))));
+    }
     bool wanted = us.has_work && uint(image_index) < uint(p.regions.images) && samples[ROW] > 0 && samples[COLUMN] > 0;
 
     // Samples far outside count as zero, so a huge box costs no more than the image has pixels.
@@ -29,14 +33,19 @@ void run() {
         precise vec2 steps = vec2(begin + ivec2(i / span[COLUMN], i % span[COLUMN])) + 0.5F;
         precise vec2 point = first + divide_both(steps * bin, vec2(samples));
         int start = offset_of(image, here) + image_index * p.regions.image_stride;
-        COMPACT_FOR(which, 4) {
+        COMPACT_FOR (which, 4) {
             vec4 term = is_near_image(point, 1.0F) ? corner(start, kept_inside(point), which, here.count) : vec4(0.0F);
             total = p.maximum != 0 ? max(total, term) : total + term;
         }
     }
     int kind = p.maximum != 0 ? TERN_REDUCE_MAX : TERN_REDUCE_SUM;
-    COMPACT_FOR(i, 4) total = REAL(rotated(BITS(total), BITS(join_reals(us, kind, total.x))));
-    if (p.maximum == 0) total /= float(max(samples[ROW] * samples[COLUMN], 1));
-    if (us.has_work && us.lane == 0)
+    COMPACT_FOR (i, 4) {
+        total = REAL(rotated(BITS(total), BITS(join_reals(us, kind, total.x))));
+    }
+    if (p.maximum == 0) {
+        total /= float(max(samples[ROW] * samples[COLUMN], 1));
+    }
+    if (us.has_work && us.lane == 0) {
         write(result, offset_of(result, here), BITS(wanted ? total : vec4(0.0F)), here.count);
+    }
 }

@@ -3,7 +3,9 @@
 #include "space.glsl"
 #include "teams.glsl"
 
-uint add(uint a, uint b) { return join(p.kind, holds_integers(source), a, b); }
+uint add(uint a, uint b) {
+    return join(p.kind, holds_integers(source), a, b);
+}
 
 // The total of the lanes before this one, by Hillis and Steele's scan.
 uint scan_lanes(Team us, uint total) {
@@ -11,7 +13,9 @@ uint scan_lanes(Team us, uint total) {
     for (int reach = 1; reach < us.lanes; reach *= 2) {
         team_values[own].x = total;
         barrier();
-        if (us.lane >= reach) total = add(team_values[own - reach].x, total);
+        if (us.lane >= reach) {
+            total = add(team_values[own - reach].x, total);
+        }
         barrier();
     }
     team_values[own].x = total;
@@ -29,12 +33,14 @@ void run() {
 
     uint total = identity(p.kind, holds_integers(source));
     if (us.lanes > 1) {
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
             total = add(total, load(source, source_at + (begin + i) * p.source.line_stride));
+        }
         total = scan_lanes(us, total);
     }
-    if (us.part > 0)
+    if (us.part > 0) {
         total = add(load(carries, offset_of(carries, here) + (us.part - 1) * p.carries.line_stride), total);
+    }
     for (int i = 0; i < count; i++) {
         total = add(total, load(source, source_at + (begin + i) * p.source.line_stride));
         store(result, result_at + (begin + i) * p.result.line_stride, total);

@@ -5,15 +5,18 @@
 // The place that an index names, or -1 if it is out of range.
 int target(int at) {
     int position = load_integer(indices, at);
-    if (position < 0) position += p.line_size;
+    if (position < 0) {
+        position += p.line_size;
+    }
     return uint(position) < uint(p.line_size) ? position : -1;
 }
 
 // The result gets, for each place, one more than the last update that names it. Axis 0 runs along the updates.
 void claim(Place here) {
     int position = target(offset_of(indices, here));
-    if (position >= 0)
+    if (position >= 0) {
         atomic_max(result, offset_of(result, here) + position * p.result.line_stride, uint(here.at[0] + 1));
+    }
 }
 
 // The indices are those claims.
@@ -29,7 +32,9 @@ void combine(Place here) {
     int end = launch.first + min(p.updates_per_launch, p.update_count - launch.first);
     for (int i = launch.first; i < end; i++) {
         int position = target(offset_of(indices, here) + i * p.indices.line_stride);
-        if (position < 0) continue;
+        if (position < 0) {
+            continue;
+        }
         int to = offset_of(result, here) + position * p.result.line_stride;
         uint update = load(updates, offset_of(updates, here) + i * p.updates.line_stride);
         store(result, to, join(p.kind, holds_integers(result), load(result, to), update));
@@ -37,9 +42,17 @@ void combine(Place here) {
 }
 
 void run() {
-    if (own_item() >= p.space.items) return;
+    if (own_item() >= p.space.items) {
+        return;
+    }
     Place here = locate(own_item(), TERN_GPU_AXES);
-    if (p.stage == TERN_SCATTER_CLAIM) claim(here);
-    if (p.stage == TERN_SCATTER_REPLACE) replace(here);
-    if (p.stage == TERN_SCATTER_COMBINE) combine(here);
+    if (p.stage == TERN_SCATTER_CLAIM) {
+        claim(here);
+    }
+    if (p.stage == TERN_SCATTER_REPLACE) {
+        replace(here);
+    }
+    if (p.stage == TERN_SCATTER_COMBINE) {
+        combine(here);
+    }
 }

@@ -6,7 +6,9 @@ float masked(float score, float element) {
 }
 
 // Until a score is above -infinity, every weight is 0.
-float reference_of(float peak) { return peak == -INFINITY ? 0.0F : peak; }
+float reference_of(float peak) {
+    return peak == -INFINITY ? 0.0F : peak;
+}
 
 float averaged(float sum, float total) {
     bool is_undefined = total == 0.0F || is_nan(total);

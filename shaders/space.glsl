@@ -10,7 +10,9 @@ Place locate(int item, int axes) {
     Place here;
     UNROLLED_FOR (axis, TERN_GPU_AXES) {
         here.at[axis] = 0;
-        if (axis >= (axes < TERN_GPU_AXES ? axes : p.space.rank)) continue;
+        if (axis >= (axes < TERN_GPU_AXES ? axes : p.space.rank)) {
+            continue;
+        }
         int rest = axis == axes - 1 ? 0 : quotient(item, p.space.sizes[axis]);
         here.at[axis] = item - rest * p.space.sizes[axis].value;
         item = rest;

@@ -22,7 +22,9 @@ Team own_team() {
     us.lane = adjacent ? thread_index() & (us.lanes - 1) : thread_index() >> team_bits;
     us.first_value = index * us.lanes;
     us.has_work = item < p.space.items * p.lines.parts;
-    if (!us.has_work) item = 0;
+    if (!us.has_work) {
+        item = 0;
+    }
     us.line = p.lines.parts == 1 ? item : item / p.lines.parts;
     us.part = item - us.line * p.lines.parts;
     return us;
@@ -30,16 +32,22 @@ Team own_team() {
 
 // Gives every lane the team's total, by a tree in shared memory.
 uvec2 join_lanes(Team us, int kind, bool integers, uvec2 value) {
-    if (us.lanes == 1) return value;
+    if (us.lanes == 1) {
+        return value;
+    }
     int own = us.first_value + us.lane;
     barrier();
     team_values[own] = value;
     for (int reach = us.lanes >> 1; reach > 0; reach >>= 1) {
         barrier();
-        if (us.lane < reach) team_values[own] = join_pairs(kind, integers, team_values[own], team_values[own + reach]);
+        if (us.lane < reach) {
+            team_values[own] = join_pairs(kind, integers, team_values[own], team_values[own + reach]);
+        }
     }
     barrier();
     return team_values[us.first_value];
 }
 
-float join_reals(Team us, int kind, float value) { return REAL(join_lanes(us, kind, false, uvec2(BITS(value), 0U)).x); }
+float join_reals(Team us, int kind, float value) {
+    return REAL(join_lanes(us, kind, false, uvec2(BITS(value), 0U)).x);
+}

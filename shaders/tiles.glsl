@@ -21,7 +21,9 @@ Tile own_tile(int rows, int columns) {
 }
 
 // Rows past the end repeat the last.
-Place locate_row(Tile tile, int row) { return locate(tile.group * p.rows + min(tile.row + row, p.rows - 1), 4); }
+Place locate_row(Tile tile, int row) {
+    return locate(tile.group * p.rows + min(tile.row + row, p.rows - 1), 4);
+}
 
 ivec2 window_corner(Place here) {
     return ivec2(here.at[1], here.at[0]) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);

@@ -25,25 +25,35 @@ static struct {
 } buffers[MOST_BUFFERS];
 
 static void require(bool condition, const char *problem) {
-    if (condition) return;
+    if (condition) {
+        return;
+    }
     fprintf(stderr, "camera: %s\n", problem);
     exit(EXIT_FAILURE);
 }
 
-static void check(tern_status status) { require(status == TERN_OK, error.message); }
+static void check(tern_status status) {
+    require(status == TERN_OK, error.message);
+}
 
 static void ask(unsigned long request, void *argument, const char *what) {
-    if (camera >= 0 && ioctl(camera, request, argument) == 0) return;
+    if (camera >= 0 && ioctl(camera, request, argument) == 0) {
+        return;
+    }
     perror(what);
     exit(EXIT_FAILURE);
 }
 
 static tern_pixel_format format_of(const struct v4l2_pix_format *chosen) {
     switch (chosen->pixelformat) {
-    case V4L2_PIX_FMT_YUYV: return TERN_PIXELS_YUYV;
-    case V4L2_PIX_FMT_UYVY: return TERN_PIXELS_UYVY;
-    case V4L2_PIX_FMT_NV12: return TERN_PIXELS_NV12;
-    default: require(chosen->pixelformat == V4L2_PIX_FMT_GREY, "it offers none of YUYV, UYVY, NV12 and grey");
+    case V4L2_PIX_FMT_YUYV:
+        return TERN_PIXELS_YUYV;
+    case V4L2_PIX_FMT_UYVY:
+        return TERN_PIXELS_UYVY;
+    case V4L2_PIX_FMT_NV12:
+        return TERN_PIXELS_NV12;
+    default:
+        require(chosen->pixelformat == V4L2_PIX_FMT_GREY, "it offers none of YUYV, UYVY, NV12 and grey");
     }
     return TERN_PIXELS_GREY;
 }
@@ -53,7 +63,9 @@ static tern_colour_space colours_of(const struct v4l2_pix_format *chosen) {
     unsigned encoding = chosen->ycbcr_enc ? chosen->ycbcr_enc : V4L2_MAP_YCBCR_ENC_DEFAULT(chosen->colorspace);
     bool is_full = chosen->quantization ? chosen->quantization == V4L2_QUANTIZATION_FULL_RANGE
                                         : chosen->colorspace == V4L2_COLORSPACE_JPEG;
-    if (encoding == V4L2_YCBCR_ENC_709) return is_full ? TERN_BT709_FULL : TERN_BT709;
+    if (encoding == V4L2_YCBCR_ENC_709) {
+        return is_full ? TERN_BT709_FULL : TERN_BT709;
+    }
     require(encoding == V4L2_YCBCR_ENC_601, "its colours are neither BT.601 nor BT.709");
     return is_full ? TERN_BT601_FULL : TERN_BT601;
 }
@@ -78,14 +90,20 @@ static void share(tern_engine *engine, const struct v4l2_buffer *buffer) {
         tern_buffer memory = {.kind = TERN_BUFFER_HANDLE, .handle = (uint64_t)exported.fd, .size = buffer->length};
         tern_status status = tern_engine_import_frame(engine, 0, 0, &memory, &buffers[buffer->index].imported, &error);
         close(exported.fd);
-        if (status == TERN_OK) return;
-        if (buffer->index == 0) fprintf(stderr, "camera: copying each frame, since %s\n", error.message);
+        if (status == TERN_OK) {
+            return;
+        }
+        if (buffer->index == 0) {
+            fprintf(stderr, "camera: copying each frame, since %s\n", error.message);
+        }
     }
     buffers[buffer->index].mapped = mmap(NULL, buffer->length, PROT_READ, MAP_SHARED, camera, buffer->m.offset);
     require(buffers[buffer->index].mapped != MAP_FAILED, "its buffers cannot be mapped");
 }
 
-static void give_back(struct v4l2_buffer *buffer) { ask(VIDIOC_QBUF, buffer, "giving the camera a buffer"); }
+static void give_back(struct v4l2_buffer *buffer) {
+    ask(VIDIOC_QBUF, buffer, "giving the camera a buffer");
+}
 
 static void start(tern_engine *engine) {
     struct v4l2_requestbuffers request = {.count = 4, .type = CAPTURE, .memory = V4L2_MEMORY_MMAP};
@@ -107,13 +125,17 @@ static struct v4l2_buffer newest_frame(size_t size) {
         struct v4l2_buffer next = {.type = CAPTURE, .memory = V4L2_MEMORY_MMAP};
         if (ioctl(camera, VIDIOC_DQBUF, &next) != 0) {
             require(errno == EAGAIN || errno == EINTR, strerror(errno));
-            if (newest.bytesused) return newest;
+            if (newest.bytesused) {
+                return newest;
+            }
             require(poll(&(struct pollfd){.fd = camera, .events = POLLIN}, 1, PATIENCE_MS) != 0, "it has stopped");
         } else if (next.flags & V4L2_BUF_FLAG_ERROR || next.bytesused < size) {
             fprintf(stderr, "camera: frame %u is damaged\n", next.sequence);
             give_back(&next);
         } else {
-            if (newest.bytesused) give_back(&newest);
+            if (newest.bytesused) {
+                give_back(&newest);
+            }
             newest = next;
         }
     }
@@ -124,9 +146,10 @@ static void print_boxes(const tern_engine *engine, unsigned frame) {
     int count;
     check(tern_engine_detections(engine, 0, boxes, MOST_BOXES, &count, &error));
     printf("frame %u\n", frame);
-    for (const tern_detection *d = boxes; d < boxes + count; d++)
+    for (const tern_detection *d = boxes; d < boxes + count; d++) {
         printf("class %d, %.0f%%: %.0f %.0f %.0f %.0f\n", d->class_index, 100 * d->score, d->box[0], d->box[1],
                d->box[2], d->box[3]);
+    }
     fflush(stdout);
 }
 
@@ -148,7 +171,9 @@ int main(int argc, char **argv) {
     for (long frames = argc > 3 ? strtol(argv[3], NULL, 10) : 300; frames > 0; frames--) {
         struct v4l2_buffer filled = newest_frame(size);
         unsigned sequence = filled.sequence;
-        if (buffers[filled.index].mapped) memcpy(own, buffers[filled.index].mapped, size);
+        if (buffers[filled.index].mapped) {
+            memcpy(own, buffers[filled.index].mapped, size);
+        }
         check(tern_engine_use_frame(engine, 0, 0, buffers[filled.index].imported, &error));
         check(tern_engine_run(engine, &error));
         give_back(&filled);

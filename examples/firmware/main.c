@@ -14,7 +14,9 @@ enum { TICKS = 500, TICK_NS = 2000000, SECOND_NS = 1000000000 };
 static tern_error error;
 
 static void check(tern_status status) {
-    if (status == TERN_OK) return;
+    if (status == TERN_OK) {
+        return;
+    }
     fprintf(stderr, "%s: %s\n", tern_status_name(status), error.message);
     exit(EXIT_FAILURE);
 }
@@ -44,7 +46,9 @@ static void start(const network *n) {
 
 static bool finish(const network *n, uint64_t timeout_ns) {
     tern_status status = tern_engine_wait(n->engine, timeout_ns, &error);
-    if (status == TERN_STILL_RUNNING) return false;
+    if (status == TERN_STILL_RUNNING) {
+        return false;
+    }
     check(status);
     check(tern_engine_read(n->engine, 0, n->output, n->output_bytes, &error));
     return true;
@@ -55,8 +59,12 @@ static void share_cores(char *other, size_t room) {
     cpu_set_t cores;
     sched_getaffinity(0, sizeof cores, &cores);
     int first = 0, last = CPU_SETSIZE - 1;
-    while (!CPU_ISSET(first, &cores)) first++;
-    while (!CPU_ISSET(last, &cores)) last--;
+    while (!CPU_ISSET(first, &cores)) {
+        first++;
+    }
+    while (!CPU_ISSET(last, &cores)) {
+        last--;
+    }
     snprintf(other, room, "%d", last);
     CPU_ZERO(&cores);
     CPU_SET(first, &cores);

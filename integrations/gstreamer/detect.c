@@ -192,7 +192,9 @@ static void gst_tern_detect_class_init(GstTernDetectClass *type) {
     GstElementClass *element = GST_ELEMENT_CLASS(type);
     object->finalize = finalize;
     tern_gst_install_properties(object);
-    for (gsize i = 0; i < G_N_ELEMENTS(pads); i++) gst_element_class_add_static_pad_template(element, &pads[i]);
+    for (gsize i = 0; i < G_N_ELEMENTS(pads); i++) {
+        gst_element_class_add_static_pad_template(element, &pads[i]);
+    }
     gst_element_class_set_static_metadata(element, "tern object detector", "Filter/Analyzer/Video",
                                           "Finds objects with an ONNX model", "tern");
     element->post_message = post_message;

@@ -5,17 +5,26 @@
 
 static tern_pixel_format format_of(GstVideoFormat format) {
     switch (format) {
-    case GST_VIDEO_FORMAT_NV12: return TERN_PIXELS_NV12;
-    case GST_VIDEO_FORMAT_I420: return TERN_PIXELS_I420;
-    case GST_VIDEO_FORMAT_YUY2: return TERN_PIXELS_YUYV;
-    case GST_VIDEO_FORMAT_UYVY: return TERN_PIXELS_UYVY;
-    case GST_VIDEO_FORMAT_RGB: return TERN_PIXELS_RGB;
-    case GST_VIDEO_FORMAT_BGR: return TERN_PIXELS_BGR;
+    case GST_VIDEO_FORMAT_NV12:
+        return TERN_PIXELS_NV12;
+    case GST_VIDEO_FORMAT_I420:
+        return TERN_PIXELS_I420;
+    case GST_VIDEO_FORMAT_YUY2:
+        return TERN_PIXELS_YUYV;
+    case GST_VIDEO_FORMAT_UYVY:
+        return TERN_PIXELS_UYVY;
+    case GST_VIDEO_FORMAT_RGB:
+        return TERN_PIXELS_RGB;
+    case GST_VIDEO_FORMAT_BGR:
+        return TERN_PIXELS_BGR;
     case GST_VIDEO_FORMAT_RGBA:
-    case GST_VIDEO_FORMAT_RGBx: return TERN_PIXELS_RGBA;
+    case GST_VIDEO_FORMAT_RGBx:
+        return TERN_PIXELS_RGBA;
     case GST_VIDEO_FORMAT_BGRA:
-    case GST_VIDEO_FORMAT_BGRx: return TERN_PIXELS_BGRA;
-    default: return TERN_PIXELS_GREY;
+    case GST_VIDEO_FORMAT_BGRx:
+        return TERN_PIXELS_BGRA;
+    default:
+        return TERN_PIXELS_GREY;
     }
 }
 
@@ -25,9 +34,15 @@ static tern_status read_colour_space(const GstVideoInfo *video, tern_colour_spac
         GST_VIDEO_INFO_IS_YUV(video) ? video->colorimetry.matrix : GST_VIDEO_COLOR_MATRIX_BT601;
     switch (matrix) {
     case GST_VIDEO_COLOR_MATRIX_UNKNOWN:
-    case GST_VIDEO_COLOR_MATRIX_BT601: *space = is_full ? TERN_BT601_FULL : TERN_BT601; return TERN_OK;
-    case GST_VIDEO_COLOR_MATRIX_BT709: *space = is_full ? TERN_BT709_FULL : TERN_BT709; return TERN_OK;
-    case GST_VIDEO_COLOR_MATRIX_BT2020: *space = is_full ? TERN_BT2020_FULL : TERN_BT2020; return TERN_OK;
+    case GST_VIDEO_COLOR_MATRIX_BT601:
+        *space = is_full ? TERN_BT601_FULL : TERN_BT601;
+        return TERN_OK;
+    case GST_VIDEO_COLOR_MATRIX_BT709:
+        *space = is_full ? TERN_BT709_FULL : TERN_BT709;
+        return TERN_OK;
+    case GST_VIDEO_COLOR_MATRIX_BT2020:
+        *space = is_full ? TERN_BT2020_FULL : TERN_BT2020;
+        return TERN_OK;
     default:
         return tern_gst_fail(error, "the stream's colours are not BT.601, BT.709 or BT.2020; convert it to RGB first");
     }

@@ -5,9 +5,9 @@
 enum { MODEL = 1, LABELS, BACKEND, CACHE, CORES, SIZE, HEAD, PRECISION, THREADS, MAX_BOXES, SCORE, DRAW };
 
 static char **text_setting(tern_gst_settings *settings, guint id) {
-    char **texts[] = {
-        [MODEL] = &settings->model_path, [LABELS] = &settings->labels_path, [BACKEND] = &settings->backend,
-        [CACHE] = &settings->cache_path, [CORES] = &settings->cores,        [SIZE] = &settings->size};
+    char **texts[] = {[MODEL] = &settings->model_path, [LABELS] = &settings->labels_path,
+                      [BACKEND] = &settings->backend,  [CACHE] = &settings->cache_path,
+                      [CORES] = &settings->cores,      [SIZE] = &settings->size};
     return texts[id];
 }
 
@@ -34,13 +34,27 @@ static void set_property(GObject *object, guint id, const GValue *value, GParamS
     tern_gst_settings *settings = &self->settings;
     GST_OBJECT_LOCK(self);
     switch (id) {
-    case HEAD: settings->head = g_value_get_enum(value); break;
-    case PRECISION: settings->precision = g_value_get_enum(value); break;
-    case THREADS: settings->threads = g_value_get_int(value); break;
-    case MAX_BOXES: settings->max_boxes = g_value_get_int(value); break;
-    case SCORE: self->score = g_value_get_float(value); break;
-    case DRAW: self->draws = g_value_get_boolean(value); break;
-    default: g_free(*text_setting(settings, id)); *text_setting(settings, id) = g_value_dup_string(value);
+    case HEAD:
+        settings->head = g_value_get_enum(value);
+        break;
+    case PRECISION:
+        settings->precision = g_value_get_enum(value);
+        break;
+    case THREADS:
+        settings->threads = g_value_get_int(value);
+        break;
+    case MAX_BOXES:
+        settings->max_boxes = g_value_get_int(value);
+        break;
+    case SCORE:
+        self->score = g_value_get_float(value);
+        break;
+    case DRAW:
+        self->draws = g_value_get_boolean(value);
+        break;
+    default:
+        g_free(*text_setting(settings, id));
+        *text_setting(settings, id) = g_value_dup_string(value);
     }
     if (id < SCORE) {
         self->has_new_settings = true;
@@ -53,13 +67,26 @@ static void get_property(GObject *object, guint id, GValue *value, GParamSpec *s
     tern_gst_settings *settings = &self->settings;
     GST_OBJECT_LOCK(self);
     switch (id) {
-    case HEAD: g_value_set_enum(value, settings->head); break;
-    case PRECISION: g_value_set_enum(value, settings->precision); break;
-    case THREADS: g_value_set_int(value, settings->threads); break;
-    case MAX_BOXES: g_value_set_int(value, settings->max_boxes); break;
-    case SCORE: g_value_set_float(value, self->score); break;
-    case DRAW: g_value_set_boolean(value, self->draws); break;
-    default: g_value_set_string(value, *text_setting(settings, id));
+    case HEAD:
+        g_value_set_enum(value, settings->head);
+        break;
+    case PRECISION:
+        g_value_set_enum(value, settings->precision);
+        break;
+    case THREADS:
+        g_value_set_int(value, settings->threads);
+        break;
+    case MAX_BOXES:
+        g_value_set_int(value, settings->max_boxes);
+        break;
+    case SCORE:
+        g_value_set_float(value, self->score);
+        break;
+    case DRAW:
+        g_value_set_boolean(value, self->draws);
+        break;
+    default:
+        g_value_set_string(value, *text_setting(settings, id));
     }
     GST_OBJECT_UNLOCK(self);
 }

@@ -17,7 +17,9 @@ static GstVideoRectangle rectangle_of(const tern_detection *d) {
                                MAX((int)lroundf(d->box[3]) - top, 0)};
 }
 
-static int weight_of(const GValue *detections) { return 1 + (int)gst_value_array_get_size(detections); }
+static int weight_of(const GValue *detections) {
+    return 1 + (int)gst_value_array_get_size(detections);
+}
 
 /* The message is still whole here, and it holds a reference to the element. */
 static void note_freed(gpointer element, GstMiniObject *message) {
@@ -25,7 +27,9 @@ static void note_freed(gpointer element, GstMiniObject *message) {
     g_atomic_int_add(&((GstTernDetect *)element)->unread_weight, -weight_of(detections));
 }
 
-bool tern_gst_is_unheard(GstTernDetect *self) { return g_atomic_int_get(&self->unread_weight) >= MOST_UNREAD_WEIGHT; }
+bool tern_gst_is_unheard(GstTernDetect *self) {
+    return g_atomic_int_get(&self->unread_weight) >= MOST_UNREAD_WEIGHT;
+}
 
 /* A bus keeps every message until it is read. So while many are unread, frames get none, and the next says so. */
 static void post_detections(GstTernDetect *self, GstClockTime timestamp, const GValue *detections) {
@@ -104,8 +108,9 @@ static void fill(GstVideoFrame *frame, int left, int top, int right, int bottom)
         for (gsize y = (gsize)MAX(top, 0); (int)y < MIN(bottom, frame->info.height); y++) {
             guint8 *row =
                 GST_VIDEO_FRAME_COMP_DATA(frame, c) + (y >> format->h_sub[c]) * GST_VIDEO_FRAME_COMP_STRIDE(frame, c);
-            for (gsize x = (gsize)MAX(left, 0); (int)x < MIN(right, frame->info.width); x++)
+            for (gsize x = (gsize)MAX(left, 0); (int)x < MIN(right, frame->info.width); x++) {
                 row[(x >> format->w_sub[c]) * format->pixel_stride[c]] = colour[c];
+            }
         }
     }
 }
@@ -113,8 +118,9 @@ static void fill(GstVideoFrame *frame, int left, int top, int right, int bottom)
 bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, int count) {
     const tern_detection *boxes = self->detector->boxes;
     GstVideoFrame frame;
-    if (!gst_video_frame_map(&frame, &self->video, buffer, GST_MAP_READWRITE | GST_VIDEO_FRAME_MAP_FLAG_NO_REF))
+    if (!gst_video_frame_map(&frame, &self->video, buffer, GST_MAP_READWRITE | GST_VIDEO_FRAME_MAP_FLAG_NO_REF)) {
         return false;
+    }
     int line = 2 + self->video.width / 640;
     for (const tern_detection *d = boxes; d < boxes + count; d++) {
         GstVideoRectangle r = rectangle_of(d);

@@ -6,9 +6,13 @@ typedef float number;
 
 #include "arch/depthwise.h"
 
-SPECIALISED numbers load_weights(const number *from) { return vec_load(from); }
+SPECIALISED numbers load_weights(const number *from) {
+    return vec_load(from);
+}
 
-SPECIALISED numbers load_input(form f, const char *from) { return vec_load_as(f.type, from); }
+SPECIALISED numbers load_input(form f, const char *from) {
+    return vec_load_as(f.type, from);
+}
 
 SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) {
     return f.takes_maximum ? vec_max(sum, input) : vec_fma(input, weight, sum);
@@ -21,16 +25,23 @@ SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sum
 }
 
 SPECIALISED void filter_any(const tern_depthwise_blocks *restrict b, bool takes_maximum) {
-    if (b->type == TERN_FLOAT32) filter_type(b, TERN_FLOAT32, takes_maximum);
-    if (b->type == TERN_QUANTIZED_TYPE) filter_type(b, TERN_QUANTIZED_TYPE, takes_maximum);
+    if (b->type == TERN_FLOAT32) {
+        filter_type(b, TERN_FLOAT32, takes_maximum);
+    }
+    if (b->type == TERN_QUANTIZED_TYPE) {
+        filter_type(b, TERN_QUANTIZED_TYPE, takes_maximum);
+    }
 #ifdef VEC_HAS_HALVES
-    if (b->type == TERN_FLOAT16) filter_type(b, TERN_FLOAT16, takes_maximum);
+    if (b->type == TERN_FLOAT16) {
+        filter_type(b, TERN_FLOAT16, takes_maximum);
+    }
 #endif
 }
 
 void FOR_ISA(tern_depthwise)(const tern_depthwise_blocks *restrict blocks) {
-    if (blocks->weights)
+    if (blocks->weights) {
         filter_any(blocks, false);
-    else
+    } else {
         filter_any(blocks, true);
+    }
 }

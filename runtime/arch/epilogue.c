@@ -14,45 +14,63 @@ SPECIALISED void finish_panel(vec_function *activation, route how, const tern_la
     const int64_t count = is_any ? tern_min(TERN_PANEL, out->columns - column) : TERN_PANEL;
     const rounder before = rounder_for(&e.first), between_sums = rounder_for(&e.middle), after = rounder_for(&e.last);
     tern_rows to = out->result, residual = out->residual;
-    if (!is_any)
+    if (!is_any) {
         to.storage.type = how == TO_FLOATS ? TERN_FLOAT32 : how == TO_HALVES ? TERN_FLOAT16 : TERN_QUANTIZED_TYPE;
+    }
     to.data += first * to.stride + column * tern_stored_size(to.storage.type);
     const bool has_residual = is_any && residual.data;
     const bool rounds_first = is_any && e.first.scale != 0, rounds_middle = is_any && e.middle.scale != 0;
     const bool rounds_last = is_any && e.last.scale != 0 && to.storage.type != TERN_QUANTIZED_TYPE;
-    if (has_residual) residual.data += first * residual.stride + column * tern_stored_size(residual.storage.type);
+    if (has_residual) {
+        residual.data += first * residual.stride + column * tern_stored_size(residual.storage.type);
+    }
 
     vec bias[WIDTH], scales[WIDTH], x[WIDTH], addend[WIDTH];
     EACH_VECTOR bias[i] = vec_load(out->bias + column + i * VEC_LANES);
     EACH_VECTOR scales[i] = are_integers ? vec_load(out->scales + column + i * VEC_LANES) : vec_splat(1);
     for (sums += column; rows--; sums += sums_stride, to.data += to.stride) {
         EACH_VECTOR x[i] = vec_load(sums + i * VEC_LANES);
-        if (are_integers)
+        if (are_integers) {
             EACH_VECTOR x[i] = vec_fma(__builtin_convertvector((ivec)x[i], vec), scales[i], bias[i]);
-        else
+        } else {
             EACH_VECTOR x[i] += bias[i];
-        if (rounds_first) round_panel(&before, x);
+        }
+        if (rounds_first) {
+            round_panel(&before, x);
+        }
         if (has_residual && !e.residual_last) {
             read_panel(addend, residual.data, residual.storage, count);
             EACH_VECTOR x[i] += addend[i];
         }
         EACH_VECTOR x[i] = activation(x[i], vec_splat(e.arguments[0]), vec_splat(e.arguments[1]));
         if (has_residual && e.residual_last) {
-            if (rounds_middle) round_panel(&between_sums, x);
+            if (rounds_middle) {
+                round_panel(&between_sums, x);
+            }
             read_panel(addend, residual.data, residual.storage, count);
             EACH_VECTOR x[i] += addend[i];
         }
-        if (rounds_last) round_panel(&after, x);
+        if (rounds_last) {
+            round_panel(&after, x);
+        }
         write_panel(to.data, x, to.storage, &after, count);
-        if (has_residual) residual.data += residual.stride;
+        if (has_residual) {
+            residual.data += residual.stride;
+        }
     }
 }
 
 static route route_of(const tern_layer_output *out) {
     const tern_epilogue *e = out->epilogue;
-    if (out->residual.data || e->first.scale != 0) return ANY_ROUTE;
-    if (out->result.storage.type == TERN_QUANTIZED_TYPE) return TO_LEVELS;
-    if (e->last.scale != 0 || out->scales) return ANY_ROUTE;
+    if (out->residual.data || e->first.scale != 0) {
+        return ANY_ROUTE;
+    }
+    if (out->result.storage.type == TERN_QUANTIZED_TYPE) {
+        return TO_LEVELS;
+    }
+    if (e->last.scale != 0 || out->scales) {
+        return ANY_ROUTE;
+    }
     return out->result.storage.type == TERN_FLOAT32 ? TO_FLOATS : TO_HALVES;
 }
 
@@ -62,15 +80,19 @@ SPECIALISED void finish(vec_function *activation, bool is_quick, const tern_laye
     route usual = route_of(out);
     for (int64_t column = 0; column < out->columns; column += TERN_PANEL) {
         route how = column + TERN_PANEL <= out->columns ? usual : ANY_ROUTE;
-        if (how == TO_FLOATS) finish_panel(activation, TO_FLOATS, out, column, sums, sums_stride, first, rows);
+        if (how == TO_FLOATS) {
+            finish_panel(activation, TO_FLOATS, out, column, sums, sums_stride, first, rows);
+        }
 #ifdef VEC_HAS_HALVES
-        else if (how == TO_HALVES && is_quick)
+        else if (how == TO_HALVES && is_quick) {
             finish_panel(activation, TO_HALVES, out, column, sums, sums_stride, first, rows);
+        }
 #endif
-        else if (how == TO_LEVELS && is_quick)
+        else if (how == TO_LEVELS && is_quick) {
             finish_panel(activation, TO_LEVELS, out, column, sums, sums_stride, first, rows);
-        else
+        } else {
             finish_panel(activation, ANY_ROUTE, out, column, sums, sums_stride, first, rows);
+        }
     }
 }
 
@@ -87,7 +109,8 @@ void FOR_ISA(tern_finish)(const tern_layer_output *out, const float *sums, int64
                           int64_t rows) {
     switch (out->epilogue->activation) {
         ACTIVATIONS(CASE)
-    default: break; /* No others are fused. */
+    default:
+        break; /* No others are fused. */
     }
 }
 

@@ -6,27 +6,44 @@
 #include <string.h>
 
 SPECIALISED void unpack_with(float *restrict to, const uint8_t *restrict from, int64_t count, int step, int shift) {
-    for (int64_t i = 0; i < (count + shift) >> shift; i++) to[i << shift] = to[(i << shift) + shift] = from[i * step];
+    for (int64_t i = 0; i < (count + shift) >> shift; i++) {
+        to[i << shift] = to[(i << shift) + shift] = from[i * step];
+    }
 }
 
 static void unpack(float *to, const uint8_t *from, int64_t count, const tern_component *c) {
     switch (c->step + 4 * c->column_shift) {
-    case 1: unpack_with(to, from, count, 1, 0); break;
-    case 2: unpack_with(to, from, count, 2, 0); break;
-    case 3: unpack_with(to, from, count, 3, 0); break;
-    case 4: unpack_with(to, from, count, 4, 0); break;
-    case 5: unpack_with(to, from, count, 1, 1); break;
-    case 6: unpack_with(to, from, count, 2, 1); break;
-    default: unpack_with(to, from, count, 4, 1); break;
+    case 1:
+        unpack_with(to, from, count, 1, 0);
+        break;
+    case 2:
+        unpack_with(to, from, count, 2, 0);
+        break;
+    case 3:
+        unpack_with(to, from, count, 3, 0);
+        break;
+    case 4:
+        unpack_with(to, from, count, 4, 0);
+        break;
+    case 5:
+        unpack_with(to, from, count, 1, 1);
+        break;
+    case 6:
+        unpack_with(to, from, count, 2, 1);
+        break;
+    default:
+        unpack_with(to, from, count, 4, 1);
+        break;
     }
 }
 
 static void convert_row(const tern_image_params *given, const uint8_t *frame, int64_t row, float *planes,
                         int64_t pitch) {
     const tern_image_params p = *given; /* So that stores cannot seem to change it. */
-    for (const tern_component *c = p.components; c < p.components + 3; c++)
+    for (const tern_component *c = p.components; c < p.components + 3; c++) {
         unpack(planes + (c - p.components) * pitch, frame + c->offset + (row >> c->row_shift) * c->row_stride,
                p.size[1], c);
+    }
     for (int64_t x = 0; x < p.size[1] && p.is_yuv; x += VEC_LANES) {
         vec luma = vec_clamp(vec_load(planes + x) - p.black, vec_splat(0), vec_splat(255)) * p.luma_gain;
         vec u = vec_load(planes + pitch + x) - 128;
@@ -39,29 +56,35 @@ static void convert_row(const tern_image_params *given, const uint8_t *frame, in
 }
 
 static void blend(float *to, const float *upper, const float *lower, float share, int64_t count) {
-    for (int64_t i = 0; i < count; i += VEC_LANES)
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
         vec_store(to + i, vec_fma(vec_load(lower + i) - vec_load(upper + i), vec_splat(share), vec_load(upper + i)));
+    }
 }
 
 static void sample_across(float *restrict to, const float *restrict from, const int32_t *restrict columns,
                           const float *restrict shares, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         to[i] = from[columns[i]] + (from[columns[i] + 1] - from[columns[i]]) * shares[i];
+    }
 }
 
 SPECIALISED void mix_with(const tern_image_params *given, float *restrict to, const float *restrict planes,
                           int64_t count, int channels, int64_t pixel_stride) {
     const tern_image_params p = *given;
-    for (int64_t x = 0; x < count; x++)
-        for (int c = 0; c < channels; c++)
+    for (int64_t x = 0; x < count; x++) {
+        for (int c = 0; c < channels; c++) {
             to[x * pixel_stride + c] = planes[x] * p.mix[c][0] + planes[count + x] * p.mix[c][1] +
                                        (planes[2 * count + x] * p.mix[c][2] + p.mix[c][3]);
+        }
+    }
 }
 
 static void pad(const tern_image_params *p, float *row, int64_t pixel_stride, int64_t begin, int64_t end) {
     for (int c = 0; c < p->channels; c++) {
         float value = p->padding[c];
-        for (int64_t x = begin; x < end; x++) row[x * pixel_stride + c] = value;
+        for (int64_t x = begin; x < end; x++) {
+            row[x * pixel_stride + c] = value;
+        }
     }
 }
 
@@ -154,15 +177,18 @@ void FOR_ISA(tern_image)(const tern_image_params *p, const uint8_t *frame, tern_
         bool covered = tern_image_covers(p, 0, row);
         pad(p, to, stride, 0, w.left);
         pad(p, to, stride, covered ? w.left + w.count : w.left, p->result_size[1]);
-        if (!covered) continue;
+        if (!covered) {
+            continue;
+        }
         if (p->is_antialiased) {
             sample_antialiased(&w, row);
         } else {
             sample_bilinear(&w, row);
         }
-        if (p->channels == 3 && stride == 3)
+        if (p->channels == 3 && stride == 3) {
             mix_with(p, to + 3 * w.left, w.sampled, w.count, 3, 3);
-        else
+        } else {
             mix_with(p, to + stride * w.left, w.sampled, w.count, p->channels, stride);
+        }
     }
 }

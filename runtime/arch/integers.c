@@ -4,12 +4,20 @@
 #define A ((ivec)a)
 #define B ((ivec)b)
 
-SPECIALISED vec lesser(vec a, vec b) { return vec_select(A < B, a, b); }
-SPECIALISED vec greater(vec a, vec b) { return vec_select(A > B, a, b); }
+SPECIALISED vec lesser(vec a, vec b) {
+    return vec_select(A < B, a, b);
+}
+SPECIALISED vec greater(vec a, vec b) {
+    return vec_select(A > B, a, b);
+}
 
 /* Dividing by 0 or -1 can trap. In both cases the product is the quotient that is wanted, and nothing remains. */
-SPECIALISED ivec is_awkward(vec b) { return (B == 0) | (B == -1); }
-SPECIALISED ivec safe_divisor(vec b) { return (ivec)vec_select(is_awkward(b), (vec)((ivec){0} + 1), b); }
+SPECIALISED ivec is_awkward(vec b) {
+    return (B == 0) | (B == -1);
+}
+SPECIALISED ivec safe_divisor(vec b) {
+    return (ivec)vec_select(is_awkward(b), (vec)((ivec){0} + 1), b);
+}
 
 SPECIALISED ivec floored_modulo(vec a, vec b) {
     ivec remainder = A % safe_divisor(b);
@@ -18,8 +26,9 @@ SPECIALISED ivec floored_modulo(vec a, vec b) {
 
 SPECIALISED uvec power(vec a, vec b) {
     uvec result = (uvec){0} + 1, square = (uvec)a;
-    for (int bit = 0; bit < 32; bit++, square *= square)
+    for (int bit = 0; bit < 32; bit++, square *= square) {
         result = (uvec)vec_select((B >> bit & 1) != 0, (vec)(result * square), (vec)result);
+    }
     return result & (uvec)((B >= 0) | (A == 1) | (A == -1));
 }
 
@@ -51,13 +60,16 @@ SPECIALISED uvec power(vec a, vec b) {
 #define DEFINE(NAME, arity, expression) VEC_FUNCTION(integer_##NAME, expression)
 INTEGER_FUNCTIONS(DEFINE)
 
-#define CASE(NAME, arity, expression) \
-    case TERN_FN_##NAME: vec_each(integer_##NAME, arity, result, arguments, extent); break;
+#define CASE(NAME, arity, expression)                               \
+    case TERN_FN_##NAME:                                            \
+        vec_each(integer_##NAME, arity, result, arguments, extent); \
+        break;
 
 void FOR_ISA(tern_on_integers)(tern_function function, tern_block result, const tern_block *arguments,
                                tern_extent extent) {
     switch (function) {
         INTEGER_FUNCTIONS(CASE)
-    default: break; /* The graph allows no others on integers. */
+    default:
+        break; /* The graph allows no others on integers. */
     }
 }

@@ -4,7 +4,9 @@
 SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
     return vec_fma(weights, vec_splat(factors[lane]), sum);
 }
-SPECIALISED vec add_sums(vec a, vec b) { return a + b; }
+SPECIALISED vec add_sums(vec a, vec b) {
+    return a + b;
+}
 
 #define SUMS_ARE_REAL
 #define MULTIPLY_PANELS FOR_ISA(tern_multiply_panel)

@@ -17,11 +17,21 @@ static vec by_lane(tern_function function, vec a, vec b) {
     for (int lane = 0; lane < VEC_LANES; lane++) {
         float x = a[lane], y = b[lane];
         switch (function) {
-        case TERN_FN_SIN: a[lane] = sinf(x); break;
-        case TERN_FN_COS: a[lane] = cosf(x); break;
-        case TERN_FN_ATAN: a[lane] = atanf(x); break;
-        case TERN_FN_POW: a[lane] = powf(x, y); break;
-        default: a[lane] = fmodf(x, y); break;
+        case TERN_FN_SIN:
+            a[lane] = sinf(x);
+            break;
+        case TERN_FN_COS:
+            a[lane] = cosf(x);
+            break;
+        case TERN_FN_ATAN:
+            a[lane] = atanf(x);
+            break;
+        case TERN_FN_POW:
+            a[lane] = powf(x, y);
+            break;
+        default:
+            a[lane] = fmodf(x, y);
+            break;
         }
     }
     return a;
@@ -66,13 +76,16 @@ SPECIALISED vec floored_modulo(vec a, vec b) {
 #define DEFINE(NAME, arity, expression) VEC_FUNCTION(real_##NAME, expression)
 REAL_FUNCTIONS(DEFINE)
 
-#define CASE(NAME, arity, expression) \
-    case TERN_FN_##NAME: vec_each(real_##NAME, arity, result, arguments, extent); break;
+#define CASE(NAME, arity, expression)                            \
+    case TERN_FN_##NAME:                                         \
+        vec_each(real_##NAME, arity, result, arguments, extent); \
+        break;
 
 void FOR_ISA(tern_on_reals)(tern_function function, tern_block result, const tern_block *arguments,
                             tern_extent extent) {
     switch (function) {
         REAL_FUNCTIONS(CASE)
-    default: break; /* The graph allows no others on reals. */
+    default:
+        break; /* The graph allows no others on reals. */
     }
 }

@@ -15,7 +15,9 @@ enum { WIDTH = TERN_PANEL / VEC_LANES };
 /* Levels are read as integers. */
 SPECIALISED vec vec_load_as(tern_type type, const char *from) {
 #ifdef VEC_HAS_HALVES
-    if (type == TERN_FLOAT16) return vec_load_halves(from);
+    if (type == TERN_FLOAT16) {
+        return vec_load_halves(from);
+    }
 #endif
     return type == TERN_FLOAT32 ? vec_load((const float *)from) : vec_load_int8(from);
 }
@@ -59,7 +61,9 @@ SPECIALISED void read_panel(vec *x, const char *from, tern_storage storage, int6
         }
     } else {
         _Alignas(64) char whole[2 * TERN_PANEL] = {0};
-        ROLLED_FOR (int64_t i = 0; i < count * tern_stored_size(storage.type); i++) whole[i] = from[i];
+        ROLLED_FOR (int64_t i = 0; i < count * tern_stored_size(storage.type); i++) {
+            whole[i] = from[i];
+        }
         read_whole_panel(x, whole, storage);
     }
 }
@@ -92,14 +96,20 @@ SPECIALISED void write_panel(char *to, const vec *x, tern_storage storage, const
     } else if (storage.type == TERN_FLOAT32) {
         EACH_VECTOR {
             int64_t lanes = tern_min(count - i * VEC_LANES, VEC_LANES);
-            if (lanes > 0) vec_write((float *)to + i * VEC_LANES, x[i], lanes);
+            if (lanes > 0) {
+                vec_write((float *)to + i * VEC_LANES, x[i], lanes);
+            }
         }
     } else {
         _Alignas(64) char whole[2 * TERN_PANEL];
         int64_t bytes = count * tern_stored_size(storage.type), at = 0;
         write_whole_panel(whole, x, storage, r);
-        ROLLED_FOR (; at + WORD <= bytes; at += WORD) memcpy(to + at, whole + at, WORD);
-        ROLLED_FOR (; at < bytes; at++) to[at] = whole[at];
+        ROLLED_FOR (; at + WORD <= bytes; at += WORD) {
+            memcpy(to + at, whole + at, WORD);
+        }
+        ROLLED_FOR (; at < bytes; at++) {
+            to[at] = whole[at];
+        }
     }
 }
 

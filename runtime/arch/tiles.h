@@ -41,20 +41,29 @@ SPECIALISED void add_run(const tern_panel_gemm *p, tile *t, int rows, int panels
     for (uint64_t quads = (uint64_t)p->runs.length / QUAD; quads; quads--, at += QUAD * sizeof(float)) {
         EACH_BELOW(panel, panels, VEC_TILE_PANELS) {
             __builtin_prefetch(t->ahead + panel * p->ahead_stride, 0, 2);
-            if (VEC_TILE_PANELS == 1) __builtin_prefetch(t->ahead + prefetch_distance, 0, 2);
+            if (VEC_TILE_PANELS == 1) {
+                __builtin_prefetch(t->ahead + prefetch_distance, 0, 2);
+            }
         }
         t->ahead += 2 * prefetch_distance;
-        UNROLLED_FOR (int row = 0; row < rows; row++) factors[row] = vec_load_quad((const float *)(left[row] + at));
-        UNROLLED_FOR (int lane = 0; lane < QUAD; lane++) add_products(t, rows, panels, lane % sets, factors, lane);
+        UNROLLED_FOR (int row = 0; row < rows; row++) {
+            factors[row] = vec_load_quad((const float *)(left[row] + at));
+        }
+        UNROLLED_FOR (int lane = 0; lane < QUAD; lane++) {
+            add_products(t, rows, panels, lane % sets, factors, lane);
+        }
     }
     for (uint64_t rest = (uint64_t)p->runs.length % QUAD; rest; rest--, at += sizeof(float)) {
-        UNROLLED_FOR (int row = 0; row < rows; row++) factors[row] = vec_start_quad((const float *)(left[row] + at));
+        UNROLLED_FOR (int row = 0; row < rows; row++) {
+            factors[row] = vec_start_quad((const float *)(left[row] + at));
+        }
         add_products(t, rows, panels, 0, factors, 0);
     }
 }
 
-#define EACH_SUM(rows) \
-    UNROLLED_FOR (int64_t row = 0; row < (rows); row++) EACH_BELOW(i, width, WIDEST)
+#define EACH_SUM(rows)                                  \
+    UNROLLED_FOR (int64_t row = 0; row < (rows); row++) \
+    EACH_BELOW(i, width, WIDEST)
 
 /* Returns how far it has fetched ahead. */
 SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, int rows, int panels,
@@ -66,8 +75,11 @@ SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, 
     const char *left[VEC_TILE_ROWS];
     tile t;
     t.ahead = ahead;
-    UNROLLED_FOR (int set = 0; set < MOST_SETS; set++)
-        EACH_SUM (rows) t.sums[set][row][i] = set == 0 ? vec_load(p->start + i * VEC_LANES) : vec_splat(0);
+    UNROLLED_FOR (int set = 0; set < MOST_SETS; set++) {
+        EACH_SUM (rows) {
+            t.sums[set][row][i] = set == 0 ? vec_load(p->start + i * VEC_LANES) : vec_splat(0);
+        }
+    }
     EACH_BELOW(panel, panels, VEC_TILE_PANELS) t.weights[panel] = p->panel + panel * p->panel_stride;
     UNROLLED_FOR (int row = 0; row < rows; row++) {
         left[row] = tern_row_start(p, first + row);
@@ -77,22 +89,31 @@ SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, 
     int64_t outer = 0, inner = 0;
     do {
         add_run(p, &t, rows, panels, sets, left, outer * p->runs.strides[0] + inner * p->runs.strides[1]);
-        if (++inner < p->runs.counts[1]) continue;
+        if (++inner < p->runs.counts[1]) {
+            continue;
+        }
         inner = 0;
         outer++;
     } while (outer < p->runs.counts[0]);
 
     vec(*sums)[WIDEST] = t.sums[0];
-    UNROLLED_FOR (int set = 1; set < MOST_SETS; set++)
-        EACH_SUM (rows) sums[row][i] = set < sets ? add_sums(sums[row][i], t.sums[set][row][i]) : sums[row][i];
+    UNROLLED_FOR (int set = 1; set < MOST_SETS; set++) {
+        EACH_SUM (rows) {
+            sums[row][i] = set < sets ? add_sums(sums[row][i], t.sums[set][row][i]) : sums[row][i];
+        }
+    }
 #ifdef SUMS_ARE_REAL
     if (p->addend) {
         const float *addend = (const float *)p->addend + first * p->addend_stride;
-        EACH_SUM (rows) sums[row][i] += vec_load(addend + row * p->addend_stride + i * VEC_LANES);
+        EACH_SUM (rows) {
+            sums[row][i] += vec_load(addend + row * p->addend_stride + i * VEC_LANES);
+        }
     }
     if (p->bounds) {
         vec low = vec_splat(p->bounds[0]), high = vec_splat(p->bounds[1]);
-        EACH_SUM (rows) sums[row][i] = vec_clamp(sums[row][i], low, high);
+        EACH_SUM (rows) {
+            sums[row][i] = vec_clamp(sums[row][i], low, high);
+        }
     }
 #endif
 #ifdef REQUANTIZE
@@ -103,19 +124,25 @@ SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, 
 #endif
     int64_t stride = p->result_stride;
     float *to = (float *)p->result + first * stride;
-    EACH_SUM (rows) vec_store(to + row * stride + i * VEC_LANES, sums[row][i]);
+    EACH_SUM (rows) {
+        vec_store(to + row * stride + i * VEC_LANES, sums[row][i]);
+    }
     return t.ahead;
 }
 
 /* The last two tiles share their rows evenly, since a short tile is slow. */
 static int64_t rows_of_next_tile(int64_t remaining) {
-    if (remaining >= 2L * VEC_TILE_ROWS) return VEC_TILE_ROWS;
+    if (remaining >= 2L * VEC_TILE_ROWS) {
+        return VEC_TILE_ROWS;
+    }
     return remaining > VEC_TILE_ROWS ? (remaining + 1) / 2 : remaining;
 }
 
 /* Each size of tile gets code of its own, which keeps its sums in registers. */
-#define TILE_OF(count) \
-    case count: ahead = multiply_tile(p, done, count, panels, ahead); break;
+#define TILE_OF(count)                                        \
+    case count:                                               \
+        ahead = multiply_tile(p, done, count, panels, ahead); \
+        break;
 
 SPECIALISED void multiply_rows(const tern_panel_gemm *p, int panels) {
     const float *ahead = p->ahead;
@@ -129,7 +156,8 @@ SPECIALISED void multiply_rows(const tern_panel_gemm *p, int panels) {
             TILE_OF(4)
             TILE_OF(5)
 #endif
-        default: ahead = multiply_tile(p, done, VEC_TILE_ROWS, panels, ahead);
+        default:
+            ahead = multiply_tile(p, done, VEC_TILE_ROWS, panels, ahead);
         }
     }
 }
@@ -139,10 +167,17 @@ tern_panel_kernel MULTIPLY_PANELS;
 void MULTIPLY_PANELS(const tern_panel_gemm *p) {
     switch (p->panels) {
 #if VEC_TILE_PANELS > 1
-    case 4: multiply_rows(p, 4); break;
-    case 3: multiply_rows(p, 3); break;
-    case 2: multiply_rows(p, 2); break;
+    case 4:
+        multiply_rows(p, 4);
+        break;
+    case 3:
+        multiply_rows(p, 3);
+        break;
+    case 2:
+        multiply_rows(p, 2);
+        break;
 #endif
-    default: multiply_rows(p, 1);
+    default:
+        multiply_rows(p, 1);
     }
 }

@@ -10,11 +10,15 @@
 
 SPECIALISED vec polynomial(vec x, const float *coefficients, int count) {
     vec sum = vec_splat(coefficients[0]);
-    UNROLLED_FOR (int i = 1; i < count; i++) sum = vec_fma(sum, x, vec_splat(coefficients[i]));
+    UNROLLED_FOR (int i = 1; i < count; i++) {
+        sum = vec_fma(sum, x, vec_splat(coefficients[i]));
+    }
     return sum;
 }
 
-SPECIALISED vec between(vec x, float low, float high) { return vec_clamp(x, vec_splat(low), vec_splat(high)); }
+SPECIALISED vec between(vec x, float low, float high) {
+    return vec_clamp(x, vec_splat(low), vec_splat(high));
+}
 
 /* exp(x) for x from -87 to 88, as 2^n times a Taylor series in the remainder. */
 SPECIALISED vec exp_in_range(vec x) {
@@ -50,7 +54,9 @@ SPECIALISED vec vec_log(vec x) {
     return vec_select((x > 0) & (x < INFINITY), result, special);
 }
 
-SPECIALISED vec one_plus_exp_of_minus(vec x) { return 1 + exp_in_range(between(-x, -87, 88)); }
+SPECIALISED vec one_plus_exp_of_minus(vec x) {
+    return 1 + exp_in_range(between(-x, -87, 88));
+}
 
 SPECIALISED vec vec_tanh(vec x) {
     vec size = vec_abs(x);
@@ -97,6 +103,6 @@ SPECIALISED vec vec_gelu(vec x) {
     X(SILU, 1, a / one_plus_exp_of_minus(a))          \
     X(MISH, 1, vec_mish(a))                           \
     X(GELU, 1, vec_gelu(a))                           \
-    X(HARD_SWISH, 1, (a)*between(a *(1 / 6.0F) + 0.5F, 0, 1))
+    X(HARD_SWISH, 1, (a) * between(a * (1 / 6.0F) + 0.5F, 0, 1))
 
 #endif

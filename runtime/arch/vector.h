@@ -67,9 +67,15 @@ extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
 
-static inline vec vec_select(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
-static inline vec vec_abs(vec x) { return (vec)((ivec)x & INT32_MAX); }
-static inline vec vec_with_sign_of(vec size, vec x) { return (vec)((ivec)size | ((ivec)x & INT32_MIN)); }
+static inline vec vec_select(ivec mask, vec yes, vec no) {
+    return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+}
+static inline vec vec_abs(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
+}
+static inline vec vec_with_sign_of(vec size, vec x) {
+    return (vec)((ivec)size | ((ivec)x & INT32_MIN));
+}
 
 /* `count` is from 1 to VEC_LANES. */
 static inline vec vec_read(const float *from, int64_t count) {
@@ -77,10 +83,11 @@ static inline vec vec_read(const float *from, int64_t count) {
 }
 
 static inline void vec_write(float *to, vec x, int64_t count) {
-    if (count == VEC_LANES)
+    if (count == VEC_LANES) {
         vec_store(to, x);
-    else
+    } else {
         vec_store_some(to, x, count);
+    }
 }
 
 typedef vec vec_function(vec a, vec b, vec c);
@@ -88,7 +95,9 @@ typedef vec vec_function(vec a, vec b, vec c);
 SPECIALISED void vec_each_in(vec_function *function, int arity, float *to, const float *const *from,
                              const bool *repeats, int64_t at, int64_t count) {
     vec x[3] = {0};
-    for (int i = 0; i < arity; i++) x[i] = repeats[i] ? vec_splat(*from[i]) : vec_read(from[i] + at, count);
+    for (int i = 0; i < arity; i++) {
+        x[i] = repeats[i] ? vec_splat(*from[i]) : vec_read(from[i] + at, count);
+    }
     vec_write(to + at, function(x[0], x[1], x[2]), count);
 }
 
@@ -104,9 +113,12 @@ SPECIALISED void vec_each(vec_function *function, int arity, tern_block result, 
             repeats[i] = arguments[i].column_stride == 0;
         }
         int64_t at = 0;
-        for (; at + VEC_LANES <= extent.columns; at += VEC_LANES)
+        for (; at + VEC_LANES <= extent.columns; at += VEC_LANES) {
             vec_each_in(function, arity, to, from, repeats, at, VEC_LANES);
-        if (at < extent.columns) vec_each_in(function, arity, to, from, repeats, at, (extent.columns - at) % VEC_LANES);
+        }
+        if (at < extent.columns) {
+            vec_each_in(function, arity, to, from, repeats, at, (extent.columns - at) % VEC_LANES);
+        }
     }
 }
 

@@ -8,7 +8,9 @@
 
 typedef void transform(vec *to, const vec *from);
 
-SPECIALISED vec plus(vec sum, float factor, vec x) { return vec_fma(vec_splat(factor), x, sum); }
+SPECIALISED vec plus(vec sum, float factor, vec x) {
+    return vec_fma(vec_splat(factor), x, sum);
+}
 
 SPECIALISED void both_signs(vec *to, vec even, float point, vec odd) {
     to[0] = plus(even, point, odd);
@@ -86,8 +88,9 @@ SPECIALISED void six_output(vec *to, const vec *m) {
     vec ones[] = {(m[1] + m[2]) * (-2 / 9.0F), (m[1] - m[2]) * (-2 / 9.0F)};
     vec twos[] = {m[3] + m[4], m[3] - m[4]};
     vec halves[] = {m[5] + m[6], m[5] - m[6]};
-    UNROLLED_FOR (int i = 0; i < 6; i++)
+    UNROLLED_FOR (int i = 0; i < 6; i++) {
         to[i] = plus(plus(ones[i % 2], (float)(1 << i) / 90, twos[i % 2]), (float)(32 >> i) / 45, halves[i % 2]);
+    }
     to[0] += m[0];
     to[5] += m[7];
 }
@@ -114,13 +117,17 @@ SPECIALISED void strided_input(vec *to, const vec *d) {
     to[0] = plus(to[3], 2, d[0] - d[4]);
     both_signs(to + 1, plus(d[6], -2, d[4]), 1, plus(d[4], -2, d[2]));
     to[4] = plus(d[8] - d[4], -2, to[3]);
-    UNROLLED_FOR (int i = 0; i < 4; i++) to[5 + i] = d[2 * i + 1];
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
+        to[5 + i] = d[2 * i + 1];
+    }
 }
 
 SPECIALISED void strided_output(vec *to, const vec *m) {
     vec ones[2];
     both_signs(ones, m[1] * -0.5F, -1 / 6.0F, m[2]);
-    UNROLLED_FOR (int i = 0; i < 4; i++) to[i] = plus(ones[i % 2] + m[5 + i], (float)(1 << i) / 6, m[3]);
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
+        to[i] = plus(ones[i % 2] + m[5 + i], (float)(1 << i) / 6, m[3]);
+    }
     to[0] = plus(to[0], 0.5F, m[0]);
     to[3] += m[4];
 }
@@ -136,19 +143,24 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
     vec half_done[MOST][MOST], line[MOST], result[MOST];
     vec energy = vec_splat(0);
     for (int64_t row = 0; row < from_side; row++) {
-        UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step)
+        UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step) {
             line[i] = vec_load(from_step ? from : (const float *)table[row * from_side + i] + at);
+        }
         vec row_energy = line[0] * line[0];
         UNROLLED_FOR (int64_t i = 1; i < from_side; i++) {
             row_energy = vec_fma(line[i], line[i], row_energy);
         }
         energy += row_energy;
         along(result, line);
-        UNROLLED_FOR (int64_t i = 0; i < to_side; i++) half_done[i][row] = result[i];
+        UNROLLED_FOR (int64_t i = 0; i < to_side; i++) {
+            half_done[i][row] = result[i];
+        }
     }
     for (int64_t column = 0; column < to_side; column++, to.data += to.column_stride) {
         along(result, half_done[column]);
-        UNROLLED_FOR (int64_t i = 0; i < to_side; i++) vec_store(to.data + i * to.row_stride, result[i]);
+        UNROLLED_FOR (int64_t i = 0; i < to_side; i++) {
+            vec_store(to.data + i * to.row_stride, result[i]);
+        }
     }
     return energy;
 }
@@ -156,8 +168,9 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
 SPECIALISED void weights(transform *along, int side, float *to, int64_t step, const float *from, int64_t channels) {
     for (; channels--; to += TERN_PANEL, from += 9L * TERN_PANEL) {
         __builtin_prefetch(from);
-        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES)
+        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
             transform_square(along, side, 3, (tern_block){to + at, side * step, step}, NULL, 0, from + at, TERN_PANEL);
+        }
     }
 }
 
@@ -186,10 +199,14 @@ SPECIALISED float input(transform *along, int side, float *to, int64_t step, con
 
 SPECIALISED void output(transform *along, int side, int points, float *to, int64_t row_stride, const float *from,
                         int64_t step, int64_t pitch, int64_t tiles) {
-    if (!step) __builtin_unreachable();
-    for (; tiles--; to += side * pitch, from += pitch)
-        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES)
+    if (!step) {
+        __builtin_unreachable();
+    }
+    for (; tiles--; to += side * pitch, from += pitch) {
+        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
             transform_square(along, side, points, (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at, step);
+        }
+    }
 }
 
 /* ---- Tiles that are done directly ---- */
@@ -268,7 +285,9 @@ SPECIALISED void direct(transform *undo, int64_t side, int64_t stride, int weigh
                                   int64_t tiles) {                                                               \
         output(name##_output, side, points, to, row_stride, from, step, pitch, tiles);                           \
     }                                                                                                            \
-    static void name##_direct(const tern_direct_tile *tile) { direct(name##_taps, side, stride, weight_points, tile); }
+    static void name##_direct(const tern_direct_tile *tile) {                                                    \
+        direct(name##_taps, side, stride, weight_points, tile);                                                  \
+    }
 TERN_WINOGRAD_SCHEMES(DEFINE)
 
 #define ROW(name, ...) {name##_all_weights, name##_all_input, name##_all_output, name##_direct},

@@ -12,7 +12,9 @@ static int64_t scale_index(const tern_array *array, const int64_t *at) {
 
 double tern_array_real(const tern_array *array, const int64_t *at) {
     double stored = tern_load_real(array->type, array->data, tern_view_offset(&array->view, at));
-    if (!array->scales) return stored;
+    if (!array->scales) {
+        return stored;
+    }
     int64_t which = scale_index(array, at);
     return (float)(stored - (array->zeros ? array->zeros[which] : 0)) * array->scales[which];
 }
@@ -30,10 +32,11 @@ void tern_array_set_integer(const tern_array *array, const int64_t *at, int64_t 
 }
 
 void tern_array_move(const tern_array *to, const int64_t *to_at, const tern_array *from, const int64_t *from_at) {
-    if (tern_array_is_real(from))
+    if (tern_array_is_real(from)) {
         tern_array_set_real(to, to_at, tern_array_real(from, from_at));
-    else
+    } else {
         tern_array_set_integer(to, to_at, tern_array_integer(from, from_at));
+    }
 }
 
 static inline void scale_floats(char *to, int64_t to_step, const char *from, int64_t from_step, const float *scales,
@@ -54,7 +57,9 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
     int64_t to_offset = tern_view_offset(&to->view, at.at);
     int64_t from_offset = tern_view_offset(&from->view, at.at);
     if (from->zeros) {
-        for (; at.at[axis] < length; at.at[axis]++) tern_array_move(to, at.at, from, at.at);
+        for (; at.at[axis] < length; at.at[axis]++) {
+            tern_array_move(to, at.at, from, at.at);
+        }
         return;
     }
     const float one = 1;
@@ -63,28 +68,34 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
     if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
         char *target = (char *)to->data + to_offset * 4;
         const char *source = (const char *)from->data + from_offset * 4;
-        if (to_step == 1 && from_step == 1 && !scale_step) /* So that the compiler can use vectors. */
+        if (to_step == 1 && from_step == 1 && !scale_step) { /* So that the compiler can use vectors. */
             scale_floats(target, 1, source, 1, &(float){*scales}, 0, length);
-        else
+        } else {
             scale_floats(target, to_step, source, from_step, scales, scale_step, length);
+        }
     } else if (to->type == TERN_FLOAT32 && from->type == TERN_INT8) {
         float *target = (float *)to->data + to_offset;
         const int8_t *source = (const int8_t *)from->data + from_offset;
-        for (int64_t i = 0; i < length; i++)
+        for (int64_t i = 0; i < length; i++) {
             target[i * to_step] = (float)source[i * from_step] * scales[i * scale_step];
+        }
     } else if (to->type == TERN_INT8 && from->type == TERN_INT8) {
         int8_t *target = (int8_t *)to->data + to_offset;
         const int8_t *source = (const int8_t *)from->data + from_offset;
-        for (int64_t i = 0; i < length; i++) target[i * to_step] = source[i * from_step];
+        for (int64_t i = 0; i < length; i++) {
+            target[i * to_step] = source[i * from_step];
+        }
     } else if (tern_array_is_real(from)) {
-        for (int64_t i = 0; i < length; i++)
+        for (int64_t i = 0; i < length; i++) {
             tern_store_real(to->type, to->data, to_offset + i * to_step,
                             tern_load_real(from->type, from->data, from_offset + i * from_step) *
                                 scales[i * scale_step]);
+        }
     } else {
-        for (int64_t i = 0; i < length; i++)
+        for (int64_t i = 0; i < length; i++) {
             tern_store_integer(to->type, to->data, to_offset + i * to_step,
                                tern_load_integer(from->type, from->data, from_offset + i * from_step));
+        }
     }
 }
 
@@ -92,7 +103,9 @@ void tern_array_copy(const tern_array *to, const tern_array *from) {
     tern_shape lines = to->view.shape;
     int64_t elements = tern_shape_elements(&lines);
     int64_t size = (int64_t)tern_type_size(to->type);
-    if (elements == 0) return;
+    if (elements == 0) {
+        return;
+    }
     if (to->type == from->type && !from->scales && tern_view_is_dense(&to->view, TERN_ROW_MAJOR) &&
         tern_view_is_dense(&from->view, TERN_ROW_MAJOR)) {
         memmove((char *)to->data + to->view.offset * size, (char *)from->data + from->view.offset * size,
@@ -101,17 +114,24 @@ void tern_array_copy(const tern_array *to, const tern_array *from) {
         tern_array_move(to, (tern_index){0}.at, from, (tern_index){0}.at);
     } else {
         int axis = lines.rank - 1;
-        while (lines.dims[axis] == 1) axis--;
+        while (lines.dims[axis] == 1) {
+            axis--;
+        }
         lines.dims[axis] = 1;
-        TERN_EACH_INDEX (line, &lines) copy_line(to, from, line, axis);
+        TERN_EACH_INDEX (line, &lines) {
+            copy_line(to, from, line, axis);
+        }
     }
 }
 
 tern_array tern_array_permute(const tern_array *array, tern_order order) {
     tern_array result = *array;
     result.view = tern_view_permute(&array->view, order);
-    for (int axis = 0; axis < array->view.shape.rank; axis++)
-        if (order.axes[axis] == array->scale_axis) result.scale_axis = axis;
+    for (int axis = 0; axis < array->view.shape.rank; axis++) {
+        if (order.axes[axis] == array->scale_axis) {
+            result.scale_axis = axis;
+        }
+    }
     return result;
 }
 
@@ -121,17 +141,23 @@ tern_array tern_array_slice(const tern_array *array, int axis, int64_t start, in
     result.view.strides[axis] *= step;
     if (array->scales && array->scale_axis == axis) {
         result.scales += start * array->scale_stride;
-        if (array->zeros) result.zeros += start * array->scale_stride;
+        if (array->zeros) {
+            result.zeros += start * array->scale_stride;
+        }
         result.scale_stride *= step;
     }
     return result;
 }
 
 bool tern_array_fits_device(const tern_array *array, int64_t *overflowing) {
-    if (tern_array_is_real(array) || tern_type_highest(array->type) <= INT32_MAX) return true;
+    if (tern_array_is_real(array) || tern_type_highest(array->type) <= INT32_MAX) {
+        return true;
+    }
     TERN_EACH_INDEX (index, &array->view.shape) {
         *overflowing = tern_array_integer(array, index.at);
-        if (*overflowing < INT32_MIN || *overflowing > INT32_MAX) return false;
+        if (*overflowing < INT32_MIN || *overflowing > INT32_MAX) {
+            return false;
+        }
     }
     return true;
 }

@@ -16,13 +16,19 @@ typedef struct header {
     uint64_t key, size, checksum;
 } header;
 
-static uint64_t checksum(uint64_t key, tern_bytes blob) { return tern_hash(key, blob.data, blob.size); }
+static uint64_t checksum(uint64_t key, tern_bytes blob) {
+    return tern_hash(key, blob.data, blob.size);
+}
 
 /* Moves `*offset` past the next entry. Fails at the end, or at an entry that is cut short. */
 static bool next_entry(tern_bytes all, size_t *offset, header *head, tern_bytes *blob) {
-    if (all.size < *offset + sizeof *head) return false;
+    if (all.size < *offset + sizeof *head) {
+        return false;
+    }
     memcpy(head, all.data + *offset, sizeof *head);
-    if (head->size > all.size - *offset - sizeof *head) return false;
+    if (head->size > all.size - *offset - sizeof *head) {
+        return false;
+    }
     *blob = (tern_bytes){all.data + *offset + sizeof *head, head->size};
     *offset += sizeof *head + blob->size;
     return true;
@@ -37,7 +43,9 @@ static void append(tern_cache *cache, const void *data, size_t size) {
 static void rebuild(tern_cache *cache, tern_bytes old, const header *first, tern_bytes first_blob) {
     tern_cache fresh = {.data = malloc(MAGIC_BYTES + sizeof *first + first_blob.size + old.size),
                         .changed = first != NULL};
-    if (!fresh.data) return;
+    if (!fresh.data) {
+        return;
+    }
     append(&fresh, magic, MAGIC_BYTES);
     if (first) {
         append(&fresh, first, sizeof *first);
@@ -48,7 +56,9 @@ static void rebuild(tern_cache *cache, tern_bytes old, const header *first, tern
     size_t offset = MAGIC_BYTES;
     for (int kept = first != NULL;
          kept < MOST_ENTRIES && next_entry(old, &offset, &head, &blob) && head.checksum == checksum(head.key, blob);) {
-        if (first && head.key == first->key) continue;
+        if (first && head.key == first->key) {
+            continue;
+        }
         append(&fresh, blob.data - sizeof head, sizeof head + blob.size);
         kept++;
     }
@@ -57,13 +67,16 @@ static void rebuild(tern_cache *cache, tern_bytes old, const header *first, tern
 }
 
 void tern_cache_read(tern_cache *cache, tern_bytes bytes) {
-    if (bytes.size >= MAGIC_BYTES && memcmp(bytes.data, magic, MAGIC_BYTES) == 0)
+    if (bytes.size >= MAGIC_BYTES && memcmp(bytes.data, magic, MAGIC_BYTES) == 0) {
         rebuild(cache, bytes, NULL, (tern_bytes){0});
+    }
 }
 
 void tern_cache_load(tern_cache *cache, const char *path) {
     tern_bytes file;
-    if (tern_file_map(path, &file, NULL) != TERN_OK) return;
+    if (tern_file_map(path, &file, NULL) != TERN_OK) {
+        return;
+    }
     tern_cache_read(cache, file);
     tern_file_unmap(file);
 }
@@ -71,8 +84,11 @@ void tern_cache_load(tern_cache *cache, const char *path) {
 tern_bytes tern_cache_find(const tern_cache *cache, uint64_t key) {
     header head;
     tern_bytes blob;
-    for (size_t offset = MAGIC_BYTES; next_entry((tern_bytes){cache->data, cache->size}, &offset, &head, &blob);)
-        if (head.key == key) return blob;
+    for (size_t offset = MAGIC_BYTES; next_entry((tern_bytes){cache->data, cache->size}, &offset, &head, &blob);) {
+        if (head.key == key) {
+            return blob;
+        }
+    }
     return (tern_bytes){0};
 }
 
@@ -83,8 +99,12 @@ void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob) {
 bool tern_cache_may_replace(const char *path) {
     struct stat about;
     char start[MAGIC_BYTES];
-    if (stat(path, &about) != 0) return true;
-    if (!S_ISREG(about.st_mode)) return false;
+    if (stat(path, &about) != 0) {
+        return true;
+    }
+    if (!S_ISREG(about.st_mode)) {
+        return false;
+    }
     size_t size = (size_t)tern_min(about.st_size, MAGIC_BYTES);
     return tern_file_read(path, start, size) == size && memcmp(start, magic, size) == 0;
 }

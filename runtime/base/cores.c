@@ -9,7 +9,9 @@
 /* Returns -1 if there is no core number at `*text`. */
 static long read_core(const char **text) {
     *text += strspn(*text, " \t");
-    if (!isdigit((unsigned char)**text)) return -1;
+    if (!isdigit((unsigned char)**text)) {
+        return -1;
+    }
     char *end;
     long core = strtol(*text, &end, 10);
     *text = end + strspn(end, " \t");
@@ -24,19 +26,29 @@ bool tern_cores_parse(const char *text, cpu_set_t *cores) {
             text++;
             last = read_core(&text);
         }
-        if (first < 0 || last < first) return false;
-        for (long core = first; core <= last; core++) CPU_SET((size_t)core, cores);
-        if (*text != ',') return *text == '\0';
+        if (first < 0 || last < first) {
+            return false;
+        }
+        for (long core = first; core <= last; core++) {
+            CPU_SET((size_t)core, cores);
+        }
+        if (*text != ',') {
+            return *text == '\0';
+        }
     }
 }
 
 cpu_set_t tern_cores_share(const cpu_set_t *cores, int first_core, int thread, int count) {
-    if (CPU_COUNT(cores) < count) return *cores;
+    if (CPU_COUNT(cores) < count) {
+        return *cores;
+    }
     cpu_set_t share;
     CPU_ZERO(&share);
     for (int i = 0, dealt = 0; i < CPU_SETSIZE; i++) {
         size_t core = (size_t)(first_core + i) % CPU_SETSIZE;
-        if (CPU_ISSET(core, cores) && dealt++ % count == thread) CPU_SET(core, &share);
+        if (CPU_ISSET(core, cores) && dealt++ % count == thread) {
+            CPU_SET(core, &share);
+        }
     }
     return share;
 }
@@ -54,7 +66,9 @@ static void read_text(const char *folder, const char *name, char *text, size_t r
 static int quota_in(const char *folder) {
     char quota_text[64], period_text[64], *rest;
     read_text(folder, "cpu.max", quota_text, sizeof quota_text);
-    if (!*quota_text) read_text(folder, "cpu.cfs_quota_us", quota_text, sizeof quota_text);
+    if (!*quota_text) {
+        read_text(folder, "cpu.cfs_quota_us", quota_text, sizeof quota_text);
+    }
     read_text(folder, "cpu.cfs_period_us", period_text, sizeof period_text);
     int64_t quota = strtoll(quota_text, &rest, 10);
     int64_t period = strtoll(*period_text ? period_text : rest, NULL, 10);
@@ -82,9 +96,12 @@ int tern_cores_quota(const char *root) {
     read_text(root, "proc/self/cgroup", list, sizeof list);
     for (char *line = strtok_r(list, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         const char *group = strchr(line, '/');
-        if (group && strstr(line, "::/")) least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup", group));
-        if (group && (strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:")))
+        if (group && strstr(line, "::/")) {
+            least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup", group));
+        }
+        if (group && (strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:"))) {
             least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup/cpu", group));
+        }
     }
     return least;
 }

@@ -10,11 +10,14 @@
 
 tern_status tern_dma_buf_check(const tern_buffer *buffer, size_t bytes, tern_error *error) {
     off_t size = buffer->handle <= INT32_MAX ? lseek((int)buffer->handle, 0, SEEK_END) : -1;
-    if (size < 0) return tern_fail(error, TERN_INVALID_ARGUMENT, "has a handle that is not a dma-buf's descriptor");
-    if (buffer->offset > (size_t)size || bytes > (size_t)size - buffer->offset)
+    if (size < 0) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "has a handle that is not a dma-buf's descriptor");
+    }
+    if (buffer->offset > (size_t)size || bytes > (size_t)size - buffer->offset) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "is a dma-buf of %lld bytes, but a frame takes %zu from byte %zu on", (long long)size, bytes,
                          buffer->offset);
+    }
     return TERN_OK;
 }
 
@@ -27,12 +30,16 @@ tern_status tern_dma_buf_map(const tern_buffer *buffer, size_t bytes, tern_dma_b
         return TERN_OK;
     }
     tern_set_error(error, TERN_INVALID_ARGUMENT, "cannot be mapped: %s", strerror(errno));
-    if (descriptor >= 0) close(descriptor);
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
     return TERN_INVALID_ARGUMENT;
 }
 
 void tern_dma_buf_unmap(tern_dma_buf *mapped) {
-    if (!mapped->address) return;
+    if (!mapped->address) {
+        return;
+    }
     munmap(mapped->address, mapped->size);
     close(mapped->descriptor);
     *mapped = (tern_dma_buf){0};
@@ -42,6 +49,7 @@ void tern_dma_buf_unmap(tern_dma_buf *mapped) {
 void tern_dma_buf_access(const tern_dma_buf *mapped, bool starts) {
     struct dma_buf_sync sync = {DMA_BUF_SYNC_READ | (starts ? DMA_BUF_SYNC_START : DMA_BUF_SYNC_END)};
     while (mapped->address && ioctl(mapped->descriptor, DMA_BUF_IOCTL_SYNC, &sync) != 0 &&
-           (errno == EINTR || errno == EAGAIN))
+           (errno == EINTR || errno == EAGAIN)) {
         continue;
+    }
 }

@@ -5,18 +5,30 @@
 
 const char *tern_status_name(tern_status status) {
     switch (status) {
-    case TERN_OK: return "ok";
-    case TERN_STILL_RUNNING: return "still running";
-    case TERN_INVALID_ARGUMENT: return "invalid argument";
-    case TERN_FILE_ERROR: return "file error";
-    case TERN_MODEL_REFUSED: return "model refused";
-    case TERN_BACKEND_UNAVAILABLE: return "back end unavailable";
-    case TERN_OUT_OF_MEMORY: return "out of memory";
-    case TERN_RECREATE_ENGINE: return "recreate the engine";
-    case TERN_RESTART_PROCESS: return "restart the process";
-    case TERN_INTERNAL_ERROR: return "internal error";
-    case TERN_WRONG_RESULT: return "wrong result";
-    case TERN_OUT_OF_RANGE: return "integer out of range";
+    case TERN_OK:
+        return "ok";
+    case TERN_STILL_RUNNING:
+        return "still running";
+    case TERN_INVALID_ARGUMENT:
+        return "invalid argument";
+    case TERN_FILE_ERROR:
+        return "file error";
+    case TERN_MODEL_REFUSED:
+        return "model refused";
+    case TERN_BACKEND_UNAVAILABLE:
+        return "back end unavailable";
+    case TERN_OUT_OF_MEMORY:
+        return "out of memory";
+    case TERN_RECREATE_ENGINE:
+        return "recreate the engine";
+    case TERN_RESTART_PROCESS:
+        return "restart the process";
+    case TERN_INTERNAL_ERROR:
+        return "internal error";
+    case TERN_WRONG_RESULT:
+        return "wrong result";
+    case TERN_OUT_OF_RANGE:
+        return "integer out of range";
     }
     return "unknown status";
 }
@@ -26,8 +38,12 @@ void tern_append_list(char *text, size_t capacity, const char *format, va_list a
     (void)vsnprintf(text + used, capacity - used, format, arguments);
     for (unsigned char *c = (unsigned char *)text + used; *c; c++) {
         bool wide_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        if (wide_control) c[1] = '?';
-        if (wide_control || *c < ' ' || *c == 0x7f) *c = '?';
+        if (wide_control) {
+            c[1] = '?';
+        }
+        if (wide_control || *c < ' ' || *c == 0x7f) {
+            *c = '?';
+        }
     }
 }
 
@@ -39,7 +55,9 @@ void tern_append(char *text, size_t capacity, const char *format, ...) {
 }
 
 void tern_set_error(tern_error *error, tern_status status, const char *format, ...) {
-    if (!error) return;
+    if (!error) {
+        return;
+    }
     error->status = status;
     error->message[0] = '\0';
     va_list arguments;

@@ -7,10 +7,11 @@
 #include <stdarg.h>
 
 /* Returns from the enclosing function if `call` fails. */
-#define TERN_TRY(call)                      \
-    do {                                    \
-        tern_status tried = (call);         \
-        if (tried != TERN_OK) return tried; \
+#define TERN_TRY(call)              \
+    do {                            \
+        tern_status tried = (call); \
+        if (tried != TERN_OK)       \
+            return tried;           \
     } while (0)
 
 /* Adds to a string, cutting what does not fit. Control characters become '?', since names come from files. */

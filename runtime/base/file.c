@@ -67,17 +67,23 @@ tern_status tern_file_copy(const char *path, tern_bytes *file, tern_error *error
 }
 
 void tern_file_unmap(tern_bytes file) {
-    if (file.size) munmap((void *)file.data, file.size);
+    if (file.size) {
+        munmap((void *)file.data, file.size);
+    }
 }
 
 void tern_file_forget(tern_bytes part) {
     size_t into_page = (uintptr_t)part.data % (size_t)getpagesize();
-    if (part.size) madvise((void *)(part.data - into_page), into_page + part.size, MADV_DONTNEED);
+    if (part.size) {
+        madvise((void *)(part.data - into_page), into_page + part.size, MADV_DONTNEED);
+    }
 }
 
 size_t tern_file_read(const char *path, void *buffer, size_t room) {
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return 0;
+    if (file < 0) {
+        return 0;
+    }
     ssize_t size = read(file, buffer, room);
     close(file);
     return size > 0 ? (size_t)size : 0;

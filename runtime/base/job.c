@@ -24,18 +24,24 @@ void tern_pool_free(tern_pool *pool) {
 
 tern_status tern_attempt(tern_pool *pool, void (*work)(tern_job *, void *), void *context, tern_error *error) {
     tern_job job = {.pool = pool, .room = TERN_AMPLE_ROOM, .error = error};
-    if (setjmp(job.escape) == 0) work(&job, context);
+    if (setjmp(job.escape) == 0) {
+        work(&job, context);
+    }
     return job.status;
 }
 
 bool tern_try(tern_job *job, void (*work)(void *context), void *context, tern_error *refusal) {
     tern_job outer = *job;
     job->error = refusal;
-    if (setjmp(job->escape) == 0) work(context);
+    if (setjmp(job->escape) == 0) {
+        work(context);
+    }
     tern_status status = job->status;
     outer.room = job->room;
     *job = outer;
-    if (status == TERN_OK || status == TERN_MODEL_REFUSED) return status == TERN_OK;
+    if (status == TERN_OK || status == TERN_MODEL_REFUSED) {
+        return status == TERN_OK;
+    }
     job->subject = NULL;
     tern_stop(job, status, "%s", refusal->message);
 }
@@ -66,21 +72,27 @@ static char *add_chunk(tern_job *job, size_t bytes) {
     tern_make_room(job, bytes);
     job->pool->bytes += bytes;
     struct tern_chunk *chunk = calloc(1, sizeof *chunk + bytes);
-    if (!chunk) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
+    if (!chunk) {
+        tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", bytes);
+    }
     chunk->previous = job->pool->chunks;
     job->pool->chunks = chunk;
     return (char *)chunk->memory;
 }
 
 void *tern_allocate(tern_job *job, int64_t count, size_t size) {
-    if (count < 0 || (uint64_t)count > PTRDIFF_MAX / 2 / size)
+    if (count < 0 || (uint64_t)count > PTRDIFF_MAX / 2 / size) {
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %lld items of %zu bytes", (long long)count, size);
+    }
     int64_t bytes = count * (int64_t)size;
     job->room -= tern_round_up(bytes, _Alignof(max_align_t));
-    if (job->room < 0)
+    if (job->room < 0) {
         tern_refuse(job, "the model's graph, without its weights, is past the limit on memory for loading; split it "
                          "into smaller models, or export fewer time steps");
-    if (bytes >= CHUNK_BYTES / 4) return add_chunk(job, (size_t)bytes);
+    }
+    if (bytes >= CHUNK_BYTES / 4) {
+        return add_chunk(job, (size_t)bytes);
+    }
 
     tern_pool *pool = job->pool;
     bytes = tern_round_up(bytes, _Alignof(max_align_t));
@@ -94,8 +106,12 @@ void *tern_allocate(tern_job *job, int64_t count, size_t size) {
 
 void *tern_grow(tern_job *job, void *items, int count, size_t size) {
     bool full = (count & (count - 1)) == 0; /* The capacity is always the next power of two. */
-    if (!full) return items;
-    if (count > INT32_MAX / 4) tern_stop(job, TERN_OUT_OF_MEMORY, "a list has grown past %d items", count);
+    if (!full) {
+        return items;
+    }
+    if (count > INT32_MAX / 4) {
+        tern_stop(job, TERN_OUT_OF_MEMORY, "a list has grown past %d items", count);
+    }
     void *larger = tern_allocate(job, count ? 2 * count : 1, size);
     return count ? memcpy(larger, items, (size_t)count * size) : larger;
 }

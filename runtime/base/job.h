@@ -40,7 +40,9 @@ _Noreturn void tern_stop(tern_job *job, tern_status status, const char *format, 
 
 /* Stops the job with a call's status and message, unless it succeeded. */
 static inline void tern_require(tern_job *job, tern_status status, const tern_error *error) {
-    if (status != TERN_OK) tern_stop(job, status, "%s", error->message);
+    if (status != TERN_OK) {
+        tern_stop(job, status, "%s", error->message);
+    }
 }
 
 #define tern_refuse(job, ...) tern_stop(job, TERN_MODEL_REFUSED, __VA_ARGS__)

@@ -12,8 +12,12 @@ typedef struct allocator {
     tern_job *job;
 } allocator;
 
-static void *allocate(void *self, size_t size) { return tern_allocate(((allocator *)self)->job, (int64_t)size, 1); }
-static void leave_to_pool(void *self, void *memory) { (void)self, (void)memory; }
+static void *allocate(void *self, size_t size) {
+    return tern_allocate(((allocator *)self)->job, (int64_t)size, 1);
+}
+static void leave_to_pool(void *self, void *memory) {
+    (void)self, (void)memory;
+}
 
 tern_bytes tern_unpack(tern_job *job, const tern_packed *packed) {
     size_t expected = strtoul((const char *)packed->end - 1 - SIZE_DIGITS, NULL, 10);
@@ -24,8 +28,9 @@ tern_bytes tern_unpack(tern_job *job, const tern_packed *packed) {
     ELzmaStatus status;
     if (LzmaDecode(data, &size, packed->begin + HEADER_BYTES, &packed_size, packed->begin, LZMA_PROPS_SIZE,
                    LZMA_FINISH_END, &status, &pool.functions) != SZ_OK ||
-        size != expected)
+        size != expected) {
         tern_stop(job, TERN_INTERNAL_ERROR, "the GPU code in this program is damaged");
+    }
     return (tern_bytes){data, size};
 }
 

@@ -15,8 +15,7 @@ typedef struct tern_packed {
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n.popsection"); \
     extern const uint8_t name[] __attribute__((visibility("hidden"))),                             \
         name##_end[] __attribute__((visibility("hidden")))
-#define TERN_PACKED(name) \
-    { name, name##_end }
+#define TERN_PACKED(name) {name, name##_end}
 
 /* The contents, in the job's pool: aligned, and followed by a zero. */
 tern_bytes tern_unpack(tern_job *job, const tern_packed *packed);

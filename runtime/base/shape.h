@@ -41,7 +41,9 @@ tern_index tern_index_at(const tern_shape *shape, int64_t position);
 
 static inline void tern_index_next(tern_index *index, const tern_shape *shape) {
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        if (++index->at[axis] < shape->dims[axis]) return;
+        if (++index->at[axis] < shape->dims[axis]) {
+            return;
+        }
         index->at[axis] = 0;
     }
     index->valid = false;

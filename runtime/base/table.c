@@ -9,7 +9,9 @@ struct tern_entry {
 };
 
 uint64_t tern_hash(uint64_t hash, const void *data, size_t size) {
-    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
+    for (size_t i = 0; i < size; i++) {
+        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
+    }
     return hash;
 }
 
@@ -17,7 +19,9 @@ static struct tern_entry *locate(const tern_table *table, const void *key, size_
     uint64_t hash = tern_hash(TERN_HASH_START, key, size);
     for (hash ^= hash >> 32;; hash++) {
         struct tern_entry *entry = &table->entries[hash & (table->capacity - 1)];
-        if (!entry->key || (entry->size == size && memcmp(entry->key, key, size) == 0)) return entry;
+        if (!entry->key || (entry->size == size && memcmp(entry->key, key, size) == 0)) {
+            return entry;
+        }
     }
 }
 
@@ -30,8 +34,11 @@ void *tern_table_add(tern_job *job, tern_table *table, const void *key, size_t s
         tern_table old = *table;
         table->capacity = old.capacity ? 4 * old.capacity : 64;
         table->entries = TERN_NEW(job, struct tern_entry, (int64_t)table->capacity);
-        for (size_t i = 0; i < old.capacity; i++)
-            if (old.entries[i].key) *locate(table, old.entries[i].key, old.entries[i].size) = old.entries[i];
+        for (size_t i = 0; i < old.capacity; i++) {
+            if (old.entries[i].key) {
+                *locate(table, old.entries[i].key, old.entries[i].size) = old.entries[i];
+            }
+        }
     }
     struct tern_entry *entry = locate(table, key, size);
     if (!entry->key) {

@@ -7,11 +7,15 @@
 bool tern_type_is_real(tern_type type);
 
 /* What a device holds in place of `type`. */
-static inline tern_type tern_device_type(tern_type type) { return tern_type_is_real(type) ? TERN_FLOAT32 : TERN_INT32; }
+static inline tern_type tern_device_type(tern_type type) {
+    return tern_type_is_real(type) ? TERN_FLOAT32 : TERN_INT32;
+}
 
 /* What constants of `type` are computed in. */
 static inline tern_type tern_folding_type(tern_type type) {
-    if (type == TERN_FLOAT64) return TERN_FLOAT64;
+    if (type == TERN_FLOAT64) {
+        return TERN_FLOAT64;
+    }
     return tern_type_is_real(type) ? TERN_FLOAT32 : TERN_INT64;
 }
 

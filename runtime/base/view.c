@@ -21,13 +21,17 @@ tern_view tern_view_ordered(const tern_shape *shape, tern_order order) {
     return view;
 }
 
-tern_view tern_view_dense(const tern_shape *shape) { return tern_view_ordered(shape, TERN_ROW_MAJOR); }
+tern_view tern_view_dense(const tern_shape *shape) {
+    return tern_view_ordered(shape, TERN_ROW_MAJOR);
+}
 
 tern_view tern_view_select(const tern_view *view, const tern_selection *selection) {
     tern_view result = {.shape = selection->shape, .offset = tern_view_offset(view, selection->start)};
-    for (int axis = 0; axis < result.shape.rank; axis++)
-        if (selection->source[axis] >= 0)
+    for (int axis = 0; axis < result.shape.rank; axis++) {
+        if (selection->source[axis] >= 0) {
             result.strides[axis] = view->strides[selection->source[axis]] * selection->step[axis];
+        }
+    }
     return result;
 }
 
@@ -49,8 +53,11 @@ tern_view tern_view_slice(const tern_view *view, int axis, int64_t start, int64_
 
 tern_view tern_view_broadcast(const tern_view *view, const tern_shape *shape) {
     tern_view result = *view;
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (view->shape.dims[axis] == 1) result.strides[axis] = 0;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (view->shape.dims[axis] == 1) {
+            result.strides[axis] = 0;
+        }
+    }
     result.shape = *shape;
     return result;
 }
@@ -62,9 +69,15 @@ bool tern_view_reshape(const tern_view *view, const tern_shape *shape, tern_view
     int old = view->shape.rank - 1;
     for (int axis = tern_shape_elements(shape) ? shape->rank - 1 : -1; axis >= 0; axis--) {
         for (; run % shape->dims[axis] != 0; old--) {
-            if (view->shape.dims[old] == 1) continue;
-            if (run == 1) stride = view->strides[old];
-            if (view->strides[old] != run * stride) return false;
+            if (view->shape.dims[old] == 1) {
+                continue;
+            }
+            if (run == 1) {
+                stride = view->strides[old];
+            }
+            if (view->strides[old] != run * stride) {
+                return false;
+            }
             run *= view->shape.dims[old];
         }
         reshaped.strides[axis] = stride;
@@ -79,28 +92,39 @@ tern_order tern_view_order(const tern_view *view) {
     tern_order order = TERN_ROW_MAJOR;
     int64_t keys[TERN_MAX_RANK], key = INT64_MAX;
     for (int axis = 0; axis < view->shape.rank; axis++) {
-        if (view->shape.dims[axis] > 1 && view->strides[axis] != 0) key = llabs(view->strides[axis]);
+        if (view->shape.dims[axis] > 1 && view->strides[axis] != 0) {
+            key = llabs(view->strides[axis]);
+        }
         keys[axis] = key;
         int place = axis;
-        for (; place > 0 && keys[order.axes[place - 1]] < key; place--) order.axes[place] = order.axes[place - 1];
+        for (; place > 0 && keys[order.axes[place - 1]] < key; place--) {
+            order.axes[place] = order.axes[place - 1];
+        }
         order.axes[place] = axis;
     }
     return order;
 }
 
 bool tern_view_equal(const tern_view *a, const tern_view *b) {
-    if (a->offset != b->offset || !tern_shape_equal(&a->shape, &b->shape)) return false;
-    for (int axis = 0; axis < a->shape.rank; axis++)
-        if (a->shape.dims[axis] > 1 && a->strides[axis] != b->strides[axis]) return false;
+    if (a->offset != b->offset || !tern_shape_equal(&a->shape, &b->shape)) {
+        return false;
+    }
+    for (int axis = 0; axis < a->shape.rank; axis++) {
+        if (a->shape.dims[axis] > 1 && a->strides[axis] != b->strides[axis]) {
+            return false;
+        }
+    }
     return true;
 }
 
 int tern_view_innermost(const tern_view *view) {
     int innermost = -1;
-    for (int axis = 0; axis < view->shape.rank; axis++)
+    for (int axis = 0; axis < view->shape.rank; axis++) {
         if (view->shape.dims[axis] > 1 && view->strides[axis] != 0 &&
-            (innermost < 0 || llabs(view->strides[axis]) < llabs(view->strides[innermost])))
+            (innermost < 0 || llabs(view->strides[axis]) < llabs(view->strides[innermost]))) {
             innermost = axis;
+        }
+    }
     return innermost;
 }
 
@@ -115,9 +139,15 @@ int64_t tern_view_row_stride(const tern_view *view) {
     int64_t rows = tern_shape_product(&view->shape, 0, last);
     int64_t columns = last < 0 ? 1 : view->shape.dims[last];
     tern_view matrix;
-    if (!tern_view_reshape(view, &TERN_SHAPE(rows, columns), &matrix)) return 0;
-    if (columns > 1 && matrix.strides[1] != 1) return 0;
-    if (rows == 1) return columns;
+    if (!tern_view_reshape(view, &TERN_SHAPE(rows, columns), &matrix)) {
+        return 0;
+    }
+    if (columns > 1 && matrix.strides[1] != 1) {
+        return 0;
+    }
+    if (rows == 1) {
+        return columns;
+    }
     return matrix.strides[0] >= columns ? matrix.strides[0] : 0;
 }
 
@@ -129,8 +159,9 @@ int64_t tern_view_pixel_stride(const tern_view *view) {
 void tern_view_span(const tern_view *view, int64_t *begin, int64_t *end) {
     *begin = view->offset;
     *end = view->offset + 1;
-    for (int axis = 0; axis < view->shape.rank; axis++)
+    for (int axis = 0; axis < view->shape.rank; axis++) {
         *(view->strides[axis] < 0 ? begin : end) += (view->shape.dims[axis] - 1) * view->strides[axis];
+    }
 }
 
 static void move_axis(tern_view *views, int count, int from, int to) {
@@ -142,17 +173,27 @@ static void move_axis(tern_view *views, int count, int from, int to) {
 
 void tern_views_simplify(tern_view *views, int count) {
     tern_order order = tern_view_order(&views[0]);
-    for (int i = 0; i < count; i++) views[i] = tern_view_permute(&views[i], order);
+    for (int i = 0; i < count; i++) {
+        views[i] = tern_view_permute(&views[i], order);
+    }
 
     int rank = 0;
     for (int axis = 0; axis < views[0].shape.rank; axis++) {
         int64_t size = views[0].shape.dims[axis];
-        if (size == 1) continue;
+        if (size == 1) {
+            continue;
+        }
         bool merges = rank > 0;
-        for (int i = 0; i < count && merges; i++) merges = views[i].strides[rank - 1] == size * views[i].strides[axis];
-        if (merges) size *= views[0].shape.dims[--rank];
+        for (int i = 0; i < count && merges; i++) {
+            merges = views[i].strides[rank - 1] == size * views[i].strides[axis];
+        }
+        if (merges) {
+            size *= views[0].shape.dims[--rank];
+        }
         move_axis(views, count, axis, rank);
-        for (int i = 0; i < count; i++) views[i].shape.dims[rank] = size;
+        for (int i = 0; i < count; i++) {
+            views[i].shape.dims[rank] = size;
+        }
         rank++;
     }
     for (; rank < 2; rank++) {
@@ -162,5 +203,7 @@ void tern_views_simplify(tern_view *views, int count) {
             views[i].strides[0] = 1;
         }
     }
-    for (int i = 0; i < count; i++) views[i].shape.rank = rank;
+    for (int i = 0; i < count; i++) {
+        views[i].shape.rank = rank;
+    }
 }

@@ -66,7 +66,9 @@ void tern_views_simplify(tern_view *views, int count);
 
 static inline int64_t tern_view_offset(const tern_view *view, const int64_t *at) {
     int64_t offset = view->offset;
-    for (int axis = 0; axis < view->shape.rank; axis++) offset += at[axis] * view->strides[axis];
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        offset += at[axis] * view->strides[axis];
+    }
     return offset;
 }
 

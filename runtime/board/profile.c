@@ -13,7 +13,9 @@ bool tern_backend_kind(const char *name, size_t length, tern_device_kind *kind) 
     for (int i = 0; i < TERN_BACKEND_KINDS; i++) {
         *kind = (tern_device_kind)i;
         const char *known = tern_device_kind_name(*kind);
-        if (strlen(known) == length && strncasecmp(name, known, length) == 0) return true;
+        if (strlen(known) == length && strncasecmp(name, known, length) == 0) {
+            return true;
+        }
     }
     return false;
 }
@@ -22,7 +24,9 @@ tern_cudnn_use tern_cudnn_use_named(const char *name) {
     static const char *const names[] = {
         [TERN_CUDNN_AUTO] = "auto", [TERN_CUDNN_OFF] = "off", [TERN_CUDNN_FORCE] = "force"};
     int use = TERN_CUDNN_FORCE;
-    while (use != TERN_CUDNN_DEFAULT && strcasecmp(name, names[use]) != 0) use--;
+    while (use != TERN_CUDNN_DEFAULT && strcasecmp(name, names[use]) != 0) {
+        use--;
+    }
     return (tern_cudnn_use)use;
 }
 
@@ -41,8 +45,11 @@ static bool read_format(tern_board *board, const char *value) {
 static bool read_text(char *text, size_t capacity, const char *value) {
     text[0] = '\0';
     tern_append(text, capacity, "%s", value);
-    for (char *tab = text; tab < text + strlen(text); tab++)
-        if (value[tab - text] == '\t') *tab = ' ';
+    for (char *tab = text; tab < text + strlen(text); tab++) {
+        if (value[tab - text] == '\t') {
+            *tab = ' ';
+        }
+    }
     return *value && strlen(value) < capacity;
 }
 
@@ -63,7 +70,9 @@ static bool read_backends(tern_board *board, const char *value) {
     while (*(value += strspn(value, separators))) {
         size_t length = strcspn(value, separators);
         tern_device_kind kind;
-        if (!tern_backend_kind(value, length, &kind) || seen >> kind & 1) return false;
+        if (!tern_backend_kind(value, length, &kind) || seen >> kind & 1) {
+            return false;
+        }
         seen |= 1U << kind;
         board->backends[board->backend_count++] = kind;
         value += length;
@@ -128,54 +137,68 @@ typedef struct parser {
 static int read_entry(void *context, const char *section, const char *name, const char *value) {
     parser *p = context;
     for (int i = 0; i < TERN_COUNT(keys); i++) {
-        if (strcasecmp(section, keys[i].section) != 0 || strcasecmp(name, keys[i].name) != 0) continue;
-        if (p->seen >> i & 1)
+        if (strcasecmp(section, keys[i].section) != 0 || strcasecmp(name, keys[i].name) != 0) {
+            continue;
+        }
+        if (p->seen >> i & 1) {
             tern_append(p->problem, sizeof p->problem, "%s is given twice", name);
-        else if (!keys[i].read(p->board, value))
+        } else if (!keys[i].read(p->board, value)) {
             tern_append(p->problem, sizeof p->problem, "%s is '%.80s', but must be %s", name, value, keys[i].expected);
+        }
         p->seen |= 1U << i;
         return !*p->problem;
     }
     tern_append(p->problem, sizeof p->problem, "there is no key '%.80s' in [%s]; the keys are", name, section);
-    for (int i = 0; i < TERN_COUNT(keys); i++)
+    for (int i = 0; i < TERN_COUNT(keys); i++) {
         tern_append(p->problem, sizeof p->problem, "%s [%s] %s", i ? "," : "", keys[i].section, keys[i].name);
+    }
     return false;
 }
 
 tern_status tern_board_parse(const char *text, size_t size, const char *origin, tern_board *board, tern_error *error) {
-    if (size > MAX_PROFILE_BYTES)
+    if (size > MAX_PROFILE_BYTES) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "%s is too large for a board profile: the limit is %d bytes",
                          origin, MAX_PROFILE_BYTES);
-    if (memchr(text, 0, size))
+    }
+    if (memchr(text, 0, size)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "%s holds a zero byte, so it is not UTF-8 text; if it is UTF-16, save it again as UTF-8",
                          origin);
+    }
     char *copy = strndup(text, size);
-    if (!copy) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);
-    for (char *end = copy; (end = strchr(end, '\r'));) *end = end[1] == '\n' ? ' ' : '\n'; /* inih knows only LF. */
+    if (!copy) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);
+    }
+    for (char *end = copy; (end = strchr(end, '\r'));) {
+        *end = end[1] == '\n' ? ' ' : '\n'; /* inih knows only LF. */
+    }
     *board = (tern_board){.name = "custom", .cudnn = TERN_CUDNN_AUTO};
     parser p = {.board = board};
     int line = ini_parse_string(copy, read_entry, &p);
     free(copy);
-    if (line)
+    if (line) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "%s, line %d: %s", origin, line,
                          *p.problem ? p.problem : "expected [section], key = value or a comment");
-    if (!board->backend_count)
+    }
+    if (!board->backend_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "%s lists no back ends; add 'backends = cpu' under [board], on a line of its own", origin);
+    }
     return TERN_OK;
 }
 
 tern_status tern_board_find(const char *name_or_path, tern_board *board, tern_error *error) {
     char known[512] = "";
     for (const tern_board_file *file = tern_board_files; file->name; file++) {
-        if (strcasecmp(file->name, name_or_path) == 0)
+        if (strcasecmp(file->name, name_or_path) == 0) {
             return tern_board_parse(file->text, strlen(file->text), file->name, board, error);
+        }
         tern_append(known, sizeof known, "%s%s", *known ? ", " : "", file->name);
     }
-    if (access(name_or_path, F_OK) != 0)
+    if (access(name_or_path, F_OK) != 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "board '%s' is neither a file nor a built-in profile (%s)",
                          name_or_path, known);
+    }
     tern_bytes file;
     TERN_TRY(tern_file_map(name_or_path, &file, error));
     tern_status status = tern_board_parse((const char *)file.data, file.size, name_or_path, board, error);

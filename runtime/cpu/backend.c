@@ -44,7 +44,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 
 static void specialise(tern_graph *graph, const tern_target *target) {
     enum { CACHE_BYTES = 1 << 20 };
-    if (!target->quantized_type) tern_unmark_int8_gemms(graph);
+    if (!target->quantized_type) {
+        tern_unmark_int8_gemms(graph);
+    }
     tern_untranspose_tiles(graph);
     tern_band_depthwise(graph, CACHE_BYTES);
 }
@@ -81,13 +83,17 @@ static void run_frame(void *context) {
     for (int i = 0; i < cpu->task_count; i++) {
         tern_cpu_task *task = &cpu->tasks[i];
         double start = cpu->step_ms ? tern_clock_ms() : 0;
-        for (int j = 0; j < TERN_MAX_INPUTS; j++)
+        for (int j = 0; j < TERN_MAX_INPUTS; j++) {
             task->in[j] = locate(cpu, task->step.inputs[j].buffer, task->in_offsets[j]);
-        for (int j = 0; j < TERN_MAX_OUTPUTS; j++)
+        }
+        for (int j = 0; j < TERN_MAX_OUTPUTS; j++) {
             task->out[j] = locate(cpu, task->step.outputs[j].buffer, task->out_offsets[j]);
+        }
         task->scratch = locate(cpu, task->step.scratch, 0);
         task->method->run(task);
-        if (cpu->step_ms) cpu->step_ms[i] = tern_clock_ms() - start;
+        if (cpu->step_ms) {
+            cpu->step_ms[i] = tern_clock_ms() - start;
+        }
     }
     tern_cpu_set_float_mode(callers_mode);
 }
@@ -95,8 +101,11 @@ static void run_frame(void *context) {
 static void close_cpu(tern_runner *runner) {
     cpu_runner *cpu = (cpu_runner *)runner;
     tern_worker_stop(&cpu->worker);
-    for (int i = 0; i < cpu->task_count; i++)
-        if (cpu->tasks[i].layer && cpu->tasks[i].step.weights_owner < 0) xnn_delete_operator(cpu->tasks[i].layer);
+    for (int i = 0; i < cpu->task_count; i++) {
+        if (cpu->tasks[i].layer && cpu->tasks[i].step.weights_owner < 0) {
+            xnn_delete_operator(cpu->tasks[i].layer);
+        }
+    }
     free(cpu->tasks);
     free(cpu->memory);
     free(cpu->addresses);
@@ -106,9 +115,12 @@ static void close_cpu(tern_runner *runner) {
 /* It tries only once in a process, and gives no reason. */
 static tern_status start_xnnpack(tern_error *error) {
     errno = 0;
-    if (xnn_initialize(NULL) == xnn_status_success) return TERN_OK;
-    if (errno == ENOMEM)
+    if (xnn_initialize(NULL) == xnn_status_success) {
+        return TERN_OK;
+    }
+    if (errno == ENOMEM) {
         return tern_fail(error, TERN_RESTART_PROCESS, "memory ran out while XNNPACK started; restart the process");
+    }
     return tern_fail(
         error, TERN_BACKEND_UNAVAILABLE,
         "XNNPACK cannot identify this processor; it needs to read /proc/cpuinfo and /sys/devices/system/cpu");
@@ -117,7 +129,9 @@ static tern_status start_xnnpack(tern_error *error) {
 static tern_status open_cpu(const tern_settings *settings, tern_runner **runner, tern_error *error) {
     TERN_TRY(start_xnnpack(error));
     cpu_runner *cpu = calloc(1, sizeof *cpu);
-    if (!cpu) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CPU back end");
+    if (!cpu) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CPU back end");
+    }
     cpu->settings = *settings;
     cpu->options = options_for(settings);
     tern_append(cpu->base.device_name, sizeof cpu->base.device_name, "XNNPACK and %s%s", cpu->options.kernels->name,
@@ -126,14 +140,17 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
                              ? tern_worker_start(&cpu->worker, settings, run_frame, cpu, error)
                              : TERN_OK;
     cpu->base.survives_fork = !cpu->worker.started;
-    if (status == TERN_OK)
+    if (status == TERN_OK) {
         *runner = &cpu->base;
-    else
+    } else {
         close_cpu(&cpu->base);
+    }
     return status;
 }
 
-static size_t aligned(size_t bytes) { return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT); }
+static size_t aligned(size_t bytes) {
+    return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT);
+}
 
 static size_t own_packed_bytes(const cpu_runner *cpu, const tern_step *step) {
     return step->weights_owner >= 0 || method_for(step, cpu->settings.xnnpack_only)->xnnpack
@@ -144,18 +161,25 @@ static size_t own_packed_bytes(const cpu_runner *cpu, const tern_step *step) {
 static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_error *error) {
     size_t inputs_start = plan->arena_bytes + plan->constant_bytes;
     size_t bytes = inputs_start + ALIGNMENT;
-    for (int i = 0; i < plan->port_count; i++)
-        if (plan->buffers[i].region == TERN_REGION_INPUT) bytes += aligned(plan->buffers[i].bytes);
+    for (int i = 0; i < plan->port_count; i++) {
+        if (plan->buffers[i].region == TERN_REGION_INPUT) {
+            bytes += aligned(plan->buffers[i].bytes);
+        }
+    }
     size_t packed_start = bytes = aligned(bytes);
-    for (int i = 0; i < plan->step_count; i++) bytes += own_packed_bytes(cpu, &plan->steps[i]);
+    for (int i = 0; i < plan->step_count; i++) {
+        bytes += own_packed_bytes(cpu, &plan->steps[i]);
+    }
     cpu->tasks = calloc((size_t)plan->step_count + 1, sizeof *cpu->tasks);
     cpu->addresses = calloc((size_t)plan->buffer_count + (size_t)plan->port_count, sizeof *cpu->addresses);
-    if (!cpu->tasks || !cpu->addresses || posix_memalign((void **)&cpu->memory, ALIGNMENT, bytes) != 0)
+    if (!cpu->tasks || !cpu->addresses || posix_memalign((void **)&cpu->memory, ALIGNMENT, bytes) != 0) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes for tensors", bytes);
+    }
     char *first_page = cpu->memory + -(uintptr_t)cpu->memory % LARGE_PAGE;
     /* Only a hint. Large pages fault less at load, and miss the TLB less in a run. */
-    if (first_page < cpu->memory + bytes)
+    if (first_page < cpu->memory + bytes) {
         madvise(first_page, (size_t)(cpu->memory + bytes - first_page), MADV_HUGEPAGE);
+    }
     memset(cpu->memory, 0, packed_start); /* Touches every page now, so that no run has to. */
     cpu->next_packed = cpu->memory + packed_start;
     tern_plan_write_constants(plan, cpu->memory + plan->arena_bytes);
@@ -167,8 +191,12 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
                        : tern_is_in_arena(plan, i)         ? 0
                                                            : plan->arena_bytes;
         cpu->addresses[i] = cpu->memory + start + buffer->offset;
-        if (buffer->region == TERN_REGION_INPUT) inputs_start += aligned(buffer->bytes);
-        if (i < plan->port_count) cpu->port_addresses[i] = cpu->addresses[i];
+        if (buffer->region == TERN_REGION_INPUT) {
+            inputs_start += aligned(buffer->bytes);
+        }
+        if (i < plan->port_count) {
+            cpu->port_addresses[i] = cpu->addresses[i];
+        }
     }
     return TERN_OK;
 }
@@ -187,8 +215,12 @@ static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *stagi
                             .options = &cpu->options,
                             .pool = cpu->worker.pool,
                             .threads = cpu->settings.threads};
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) task->in_offsets[i] = take_offset(&task->step.inputs[i]);
-    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) task->out_offsets[i] = take_offset(&task->step.outputs[i]);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        task->in_offsets[i] = take_offset(&task->step.inputs[i]);
+    }
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+        task->out_offsets[i] = take_offset(&task->step.outputs[i]);
+    }
     if (step->weights_owner >= 0) {
         task->layer = cpu->tasks[step->weights_owner].layer;
         task->packed = cpu->tasks[step->weights_owner].packed;
@@ -196,10 +228,14 @@ static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *stagi
         task->packed = memset(cpu->next_packed, 0, own_packed_bytes(cpu, step));
         cpu->next_packed += own_packed_bytes(cpu, step);
         TERN_TRY(task->method->prepare(task, staging, error));
-        if (step->inputs[TERN_WEIGHTS].constant) tern_file_forget(step->inputs[TERN_WEIGHTS].constant->mapped);
+        if (step->inputs[TERN_WEIGHTS].constant) {
+            tern_file_forget(step->inputs[TERN_WEIGHTS].constant->mapped);
+        }
     }
     task->step.name = NULL; /* These point into the model. */
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) task->step.inputs[i].constant = NULL;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        task->step.inputs[i].constant = NULL;
+    }
     return TERN_OK;
 }
 
@@ -211,35 +247,46 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *verifi
     size_t staging_bytes = 0; /* Weights go from the file to their packed form through one layer-sized buffer. */
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         size_t bytes = tern_operand_bytes(&step->inputs[TERN_WEIGHTS]) + tern_operand_bytes(&step->inputs[TERN_BIAS]);
-        if (!step->needs.packed_bytes || !tern_op_is_dense(step->op)) continue;
-        if (!method_for(step, cpu->settings.xnnpack_only)->xnnpack)
+        if (!step->needs.packed_bytes || !tern_op_is_dense(step->op)) {
+            continue;
+        }
+        if (!method_for(step, cpu->settings.xnnpack_only)->xnnpack) {
             bytes = 2 * sizeof(float) * TERN_PANEL * (size_t)tern_cpu_layer_of(step).depth;
-        if (bytes > staging_bytes) staging_bytes = bytes;
+        }
+        if (bytes > staging_bytes) {
+            staging_bytes = bytes;
+        }
     }
     float *staging = malloc(staging_bytes + XNN_EXTRA_BYTES);
     tern_status status =
         staging ? TERN_OK
                 : tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes to pack weights", staging_bytes);
-    for (int i = 0; i < plan->step_count && status == TERN_OK; i++)
+    for (int i = 0; i < plan->step_count && status == TERN_OK; i++) {
         status = add_task(cpu, &plan->steps[i], staging, error);
+    }
     free(staging);
     return status;
 }
 
-static void *host_memory(tern_runner *runner, int port) { return ((cpu_runner *)runner)->addresses[port]; }
+static void *host_memory(tern_runner *runner, int port) {
+    return ((cpu_runner *)runner)->addresses[port];
+}
 
 static tern_status bind_port(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
     cpu_runner *cpu = (cpu_runner *)runner;
-    if (buffer && (buffer->kind != TERN_BUFFER_ADDRESS || !buffer->address))
+    if (buffer && (buffer->kind != TERN_BUFFER_ADDRESS || !buffer->address)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "must be an address, and not NULL, since the engine is on the CPU");
+    }
     cpu->addresses[port] = buffer ? (char *)buffer->address + buffer->offset : cpu->port_addresses[port];
     return TERN_OK;
 }
 
 static tern_status import_frame(tern_runner *runner, tern_frame_import *import, tern_error *error) {
     (void)runner;
-    if (import->memory.device.kind == TERN_DEVICE_CPU) return TERN_OK;
+    if (import->memory.device.kind == TERN_DEVICE_CPU) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_INVALID_ARGUMENT, "is on %s, but the engine is on cpu:0",
                      tern_device_text(import->memory.device).text);
 }
@@ -260,16 +307,19 @@ static tern_status submit(tern_runner *runner, const tern_submission *submission
     cpu->step_ms = submission->step_ms;
     /* A caller that would only wait can lead the pool itself, unless the engine has cores of its own. */
     cpu->in_background = cpu->worker.started && (!submission->caller_waits || cpu->settings.pinned);
-    if (cpu->in_background)
+    if (cpu->in_background) {
         tern_worker_submit(&cpu->worker);
-    else
+    } else {
         run_frame(cpu);
+    }
     return TERN_OK;
 }
 
 static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
     cpu_runner *cpu = (cpu_runner *)runner;
-    if (!cpu->in_background || tern_worker_wait(&cpu->worker, timeout_ns)) return TERN_OK;
+    if (!cpu->in_background || tern_worker_wait(&cpu->worker, timeout_ns)) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
 }
 

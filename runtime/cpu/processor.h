@@ -13,16 +13,26 @@ static inline uint64_t tern_cpu_float_mode(void) {
     return mode;
 }
 
-static inline void tern_cpu_set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" ::"r"(mode) : "memory"); }
+static inline void tern_cpu_set_float_mode(uint64_t mode) {
+    __asm__ volatile("msr fpcr, %0" ::"r"(mode) : "memory");
+}
 
 /* For the body of a loop that waits. */
-static inline void tern_cpu_relax(void) { __asm__ volatile("yield"); }
+static inline void tern_cpu_relax(void) {
+    __asm__ volatile("yield");
+}
 #else
 #include <xmmintrin.h>
 enum { TERN_FLUSH_TO_ZERO = 1 << 15 | 1 << 6 }; /* Of results, and of operands. */
-static inline uint64_t tern_cpu_float_mode(void) { return _mm_getcsr(); }
-static inline void tern_cpu_set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
-static inline void tern_cpu_relax(void) { _mm_pause(); }
+static inline uint64_t tern_cpu_float_mode(void) {
+    return _mm_getcsr();
+}
+static inline void tern_cpu_set_float_mode(uint64_t mode) {
+    _mm_setcsr((unsigned)mode);
+}
+static inline void tern_cpu_relax(void) {
+    _mm_pause();
+}
 #endif
 
 /* Denormal numbers can be a hundred times slower, so runs take them as zero. Returns the mode that was set before. */

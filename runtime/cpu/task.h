@@ -13,7 +13,9 @@ typedef struct tern_cpu_options {
     bool xnnpack_only;
 } tern_cpu_options;
 
-static inline const tern_cpu_options *tern_cpu_options_of(const tern_target *target) { return target->details; }
+static inline const tern_cpu_options *tern_cpu_options_of(const tern_target *target) {
+    return target->details;
+}
 
 typedef struct tern_cpu_task {
     tern_step step; /* Its views start at 0, since the pointers below include their offsets. */
@@ -49,11 +51,21 @@ typedef struct tern_cpu_primitive {
 TERN_PRIMITIVES(TERN_DECLARE)
 #undef TERN_DECLARE
 
-static inline const tern_view *in_view(const tern_cpu_task *task, int i) { return &task->step.inputs[i].view; }
-static inline const tern_view *out_view(const tern_cpu_task *task, int i) { return &task->step.outputs[i].view; }
-static inline const int64_t *in_dims(const tern_cpu_task *task, int i) { return in_view(task, i)->shape.dims; }
-static inline const int64_t *out_dims(const tern_cpu_task *task) { return out_view(task, 0)->shape.dims; }
-static inline int32_t *tern_cpu_integers(const float *operand) { return (int32_t *)operand; }
+static inline const tern_view *in_view(const tern_cpu_task *task, int i) {
+    return &task->step.inputs[i].view;
+}
+static inline const tern_view *out_view(const tern_cpu_task *task, int i) {
+    return &task->step.outputs[i].view;
+}
+static inline const int64_t *in_dims(const tern_cpu_task *task, int i) {
+    return in_view(task, i)->shape.dims;
+}
+static inline const int64_t *out_dims(const tern_cpu_task *task) {
+    return out_view(task, 0)->shape.dims;
+}
+static inline int32_t *tern_cpu_integers(const float *operand) {
+    return (int32_t *)operand;
+}
 
 /* Between the rows of a matrix product's operand, or the pixels of a convolution's. */
 static inline int64_t tern_cpu_row_stride(const tern_cpu_task *task, const tern_view *view) {

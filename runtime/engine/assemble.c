@@ -27,8 +27,11 @@ static int input_named(const assembly *a, const char *name) {
 }
 
 static bool is_frame(const assembly *a, const char *name) {
-    for (int i = 0; i < a->vision->frame_count; i++)
-        if (strcmp(a->model->inputs[input_named(a, a->vision->frames[i].name)].name, name) == 0) return true;
+    for (int i = 0; i < a->vision->frame_count; i++) {
+        if (strcmp(a->model->inputs[input_named(a, a->vision->frames[i].name)].name, name) == 0) {
+            return true;
+        }
+    }
     return false;
 }
 
@@ -52,9 +55,15 @@ static void add_tensor_inputs(assembly *a) {
     const tern_model *model = a->model;
     int *feeds = TERN_NEW(a->graph->job, int, model->input_count);
     REQUIRE(model->input_count || !a->vision->frame_count, "the model has no input to feed frames to");
-    for (int i = 0; i < a->vision->frame_count; i++) feeds[input_named(a, a->vision->frames[i].name)]++;
-    for (int i = 0; i < a->options->state_count; i++) feeds[input_named(a, a->options->states[i].input)]++;
-    for (int i = 0; i < a->options->constant_count; i++) feeds[input_named(a, a->options->constants[i].name)]++;
+    for (int i = 0; i < a->vision->frame_count; i++) {
+        feeds[input_named(a, a->vision->frames[i].name)]++;
+    }
+    for (int i = 0; i < a->options->state_count; i++) {
+        feeds[input_named(a, a->options->states[i].input)]++;
+    }
+    for (int i = 0; i < a->options->constant_count; i++) {
+        feeds[input_named(a, a->options->constants[i].name)]++;
+    }
     for (int i = 0; i < model->input_count; i++) {
         REQUIRE(feeds[i] < 2, "input '%s' is named twice among the frames, states and constants",
                 model->inputs[i].name);
@@ -74,7 +83,9 @@ static void add_tensor_inputs(assembly *a) {
 static void note_image(assembly *a, const tern_value *image, const tern_frames *frames) {
     const tern_shape *shape = &image->shape;
     int axis = tern_channel_axis(shape);
-    if (a->head.batch || !axis) return;
+    if (a->head.batch || !axis) {
+        return;
+    }
     a->head.batch = shape->dims[0];
     a->head.height = shape->dims[axis == 1 ? 2 : 1];
     a->head.width = shape->dims[axis == 1 ? 3 : 2];
@@ -117,7 +128,9 @@ static void add_size_inputs(assembly *a) {
 /* A flag chooses between what the last run left and the starting value, so a reset need not touch the device. */
 static void add_state_inputs(assembly *a) {
     tern_graph *g = a->graph;
-    if (!a->options->state_count) return;
+    if (!a->options->state_count) {
+        return;
+    }
     tern_value *carries = tern_graph_own_input(g, (tern_port_role){.kind = TERN_PORT_CARRIES}, TERN_INT32, 1);
     g->origin = "state";
     for (int state = 0; state < a->options->state_count; state++) {
@@ -126,7 +139,9 @@ static void add_state_inputs(assembly *a) {
         tern_type type = a->model->inputs[i].type;
         tern_shape shape = tern_onnx_input_shape(a->importer, i);
         tern_value *start = is_frame(a, link->source) ? a->inputs[input_named(a, link->source)] : NULL;
-        if (!start || start->type != type || !tern_shape_equal(&start->shape, &shape)) start = tern_scalar(g, type, 0);
+        if (!start || start->type != type || !tern_shape_equal(&start->shape, &shape)) {
+            start = tern_scalar(g, type, 0);
+        }
         a->stored[state] = tern_graph_value(g, type, &shape);
         a->inputs[i] = tern_where(g, tern_pick(g, carries, 0, 0), a->stored[state], start);
     }
@@ -213,11 +228,15 @@ static void assemble(tern_graph *graph, const tern_model *model, const tern_engi
     options = tern_complete_options(job, model, description, options);
     int count = options->output_count ? options->output_count : model->output_count;
     int states = options->state_count;
-    if (count == 0) tern_refuse(job, "the model has no outputs");
+    if (count == 0) {
+        tern_refuse(job, "the model has no outputs");
+    }
     const char **names = TERN_NEW(job, const char *, count + states);
     tern_value **values = TERN_NEW(job, tern_value *, count + states);
     memcpy(names, options->output_count ? options->outputs : model->outputs, (size_t)count * sizeof *names);
-    for (int i = 0; i < states; i++) names[count + i] = options->states[i].source;
+    for (int i = 0; i < states; i++) {
+        names[count + i] = options->states[i].source;
+    }
 
     assembly *a = &(assembly){graph,
                               model,
@@ -240,10 +259,13 @@ static void assemble(tern_graph *graph, const tern_model *model, const tern_engi
         prepare_frames(a, may_stay_unsettled);
     }
     const tern_head *head = &a->vision->head;
-    if (head->family) tern_add_head(&a->head);
+    if (head->family) {
+        tern_add_head(&a->head);
+    }
     graph->head = a->head.info;
-    for (int i = 0; i < count && (!head->family || head->keeps_outputs); i++)
+    for (int i = 0; i < count && (!head->family || head->keeps_outputs); i++) {
         tern_graph_output(graph, names[i], values[i]);
+    }
     tern_graph_finish(graph);
     add_state_outputs(a, values + count);
 }

@@ -28,31 +28,42 @@ static void write_window(const tern_engine *engine, const tern_engine_camera *ca
 void tern_engine_start_cameras(tern_job *job, tern_engine *engine) {
     for (int port = engine->input_count; port < engine->first_output; port++) {
         const tern_port_role *role = &engine->ports[port].role;
-        if (role->kind != TERN_PORT_FRAMES) continue;
+        if (role->kind != TERN_PORT_FRAMES) {
+            continue;
+        }
         tern_engine_camera camera = {.port = port,
                                      .memory = tern_engine_memory(engine, port),
                                      .imports = TERN_NEW(job, tern_engine_import, role->import_count)};
         *controls_of(engine, &camera) = buffer_offset(engine, &camera, 0);
-        if (crops(engine, &camera)) write_window(engine, &camera);
+        if (crops(engine, &camera)) {
+            write_window(engine, &camera);
+        }
         TERN_PUSH(job, engine->cameras, engine->camera_count) = camera;
     }
 }
 
 void tern_engine_close_cameras(tern_engine *engine) {
-    for (int i = 0; i < engine->camera_count && engine->cameras; i++)
-        for (int j = 0; j < engine->cameras[i].import_count; j++)
+    for (int i = 0; i < engine->camera_count && engine->cameras; i++) {
+        for (int j = 0; j < engine->cameras[i].import_count; j++) {
             tern_dma_buf_unmap(&engine->cameras[i].imports[j].mapped);
+        }
+    }
 }
 
 void tern_engine_access_frames(const tern_engine *engine, bool starts) {
-    for (int i = 0; i < engine->camera_count; i++)
-        if (engine->cameras[i].chosen) tern_dma_buf_access(&engine->cameras[i].chosen->mapped, starts);
+    for (int i = 0; i < engine->camera_count; i++) {
+        if (engine->cameras[i].chosen) {
+            tern_dma_buf_access(&engine->cameras[i].chosen->mapped, starts);
+        }
+    }
 }
 
 static tern_engine_camera *find_camera(const tern_engine *engine, int frame, int row) {
     for (int i = 0; engine && i < engine->camera_count; i++) {
         const tern_port_role *role = role_of(engine, &engine->cameras[i]);
-        if (role->frame == frame && role->row == row) return &engine->cameras[i];
+        if (role->frame == frame && role->row == row) {
+            return &engine->cameras[i];
+        }
     }
     return NULL;
 }
@@ -61,7 +72,9 @@ static tern_status find_idle_camera(const tern_engine *engine, int frame, int ro
                                     tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
     *camera = find_camera(engine, frame, row);
-    if (*camera) return TERN_OK;
+    if (*camera) {
+        return TERN_OK;
+    }
     tern_set_error(error, TERN_INVALID_ARGUMENT, "the engine has no row %d of frame input %d", row, frame);
     return TERN_INVALID_ARGUMENT;
 }
@@ -69,15 +82,19 @@ static tern_status find_idle_camera(const tern_engine *engine, int frame, int ro
 void *tern_engine_frame_buffer(const tern_engine *engine, int frame, int row, int buffer, size_t *size) {
     const tern_engine_camera *camera = find_camera(engine, frame, row);
     bool exists = camera && buffer >= 0 && buffer < role_of(engine, camera)->buffer_count;
-    if (size) *size = exists ? (size_t)role_of(engine, camera)->image.bytes : 0;
+    if (size) {
+        *size = exists ? (size_t)role_of(engine, camera)->image.bytes : 0;
+    }
     return exists ? camera->memory + buffer_offset(engine, camera, buffer) : NULL;
 }
 
 static tern_status check_memory(const tern_buffer *memory, size_t bytes, tern_error *error) {
-    if (memory->kind == TERN_BUFFER_ADDRESS ? !memory->address : memory->kind != TERN_BUFFER_HANDLE)
+    if (memory->kind == TERN_BUFFER_ADDRESS ? !memory->address : memory->kind != TERN_BUFFER_HANDLE) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "has neither an address nor a handle");
-    if (memory->size < bytes)
+    }
+    if (memory->size < bytes) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "has %zu bytes, but a frame takes %zu", memory->size, bytes);
+    }
     return memory->kind == TERN_BUFFER_HANDLE ? tern_dma_buf_check(memory, bytes, error) : TERN_OK;
 }
 
@@ -96,20 +113,23 @@ tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, co
     tern_engine_camera *camera;
     TERN_TRY(find_idle_camera(engine, frame, row, &camera, error));
     const tern_port_role *role = role_of(engine, camera);
-    if (!memory || !buffer)
+    if (!memory || !buffer) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the memory and the place for its number must not be NULL");
-    if (camera->import_count == role->import_count)
+    }
+    if (camera->import_count == role->import_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "this row may import only %d buffers; raise tern_frame_input.import_count",
                          role->import_count);
+    }
     tern_engine_import *entry = &camera->imports[camera->import_count];
     *entry = (tern_engine_import){.frame = {.memory = *memory,
                                             .bytes = (size_t)role->image.bytes,
                                             .port = camera->port,
                                             .spare_start = buffer_offset(engine, camera, role->buffer_count)}};
     tern_error problem;
-    if (import(engine, entry, &problem) != TERN_OK)
+    if (import(engine, entry, &problem) != TERN_OK) {
         return tern_fail(error, problem.status, "the frame's buffer %s", problem.message);
+    }
     *buffer = role->buffer_count + camera->import_count++;
     return TERN_OK;
 }
@@ -118,12 +138,14 @@ tern_status tern_engine_use_frame(tern_engine *engine, int frame, int row, int b
     TERN_TRY(tern_engine_require_idle(engine, error));
     tern_engine_camera *camera = find_camera(engine, frame, row);
     int lent = camera ? role_of(engine, camera)->buffer_count : 0;
-    if (!camera || buffer < 0 || buffer >= lent + camera->import_count)
+    if (!camera || buffer < 0 || buffer >= lent + camera->import_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine has no buffer %d for row %d of frame input %d",
                          buffer, row, frame);
+    }
     const tern_engine_import *chosen = buffer < lent ? NULL : &camera->imports[buffer - lent];
-    if (chosen != camera->chosen)
+    if (chosen != camera->chosen) {
         engine->backend->use_frame(engine->runner, camera->port, chosen ? &chosen->frame : NULL);
+    }
     camera->chosen = chosen;
     *controls_of(engine, camera) = chosen ? chosen->frame.start : buffer_offset(engine, camera, buffer);
     return TERN_OK;
@@ -133,19 +155,23 @@ tern_status tern_engine_set_crop(tern_engine *engine, int frame, int row, const 
                                  tern_error *error) {
     tern_engine_camera *camera;
     TERN_TRY(find_idle_camera(engine, frame, row, &camera, error));
-    if (!crops(engine, camera))
+    if (!crops(engine, camera)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "to crop, create the engine with tern_frame_input.crops");
+    }
     tern_port_role *role = role_of(engine, camera);
     int height = role->image.size[0], width = role->image.size[1];
     tern_rectangle part = crop ? *crop : (tern_rectangle){0, 0, width, height};
     if (part.left < 0 || part.top < 0 || part.width < 1 || part.height < 1 || part.width > width - part.left ||
-        part.height > height - part.top)
+        part.height > height - part.top) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "a crop of %dx%d at %d, %d does not lie within the frame of %dx%d", part.width, part.height,
                          part.left, part.top, width, height);
+    }
     role->image.window = tern_fit_window(&role->preparation, role->image.result_size, part);
     write_window(engine, camera);
-    for (int port = engine->first_output; port < engine->port_count; port++) engine->ports[port].filled = false;
+    for (int port = engine->first_output; port < engine->port_count; port++) {
+        engine->ports[port].filled = false;
+    }
     return TERN_OK;
 }
 
@@ -153,7 +179,9 @@ tern_status tern_engine_frame_mapping(const tern_engine *engine, int frame, int 
                                       tern_error *error) {
     tern_engine_camera *camera;
     TERN_TRY(find_idle_camera(engine, frame, row, &camera, error));
-    if (!mapping) return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the mapping is NULL");
+    if (!mapping) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the mapping is NULL");
+    }
     const tern_image_params *image = &role_of(engine, camera)->image;
     *mapping = (tern_frame_mapping){.width = image->size[1], .height = image->size[0]};
     for (int axis = 0; axis < 2; axis++) {
@@ -165,7 +193,9 @@ tern_status tern_engine_frame_mapping(const tern_engine *engine, int frame, int 
 
 tern_image_params tern_engine_image(const tern_engine *engine, int row) {
     const tern_engine_camera *camera = find_camera(engine, 0, row);
-    if (camera) return role_of(engine, camera)->image;
+    if (camera) {
+        return role_of(engine, camera)->image;
+    }
     int height = engine->head.height, width = engine->head.width;
     return (tern_image_params){.size = {height, width},
                                .result_size = {height, width},

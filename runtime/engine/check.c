@@ -62,7 +62,9 @@ static double least_scale(const tern_array *expected) {
     double largest = 0;
     for (int64_t i = 0, count = tern_shape_elements(&expected->view.shape); i < count; i++) {
         double size = fabs(tern_load_real(expected->type, expected->data, i));
-        if (isfinite(size)) largest = fmax(largest, size);
+        if (isfinite(size)) {
+            largest = fmax(largest, size);
+        }
     }
     return fmin(largest, 1);
 }
@@ -73,9 +75,10 @@ static void compare(tern_job *job, const checking *c, int output, const tern_arr
     tern_shape shape;
     tern_error error;
     tern_require(job, tern_engine_output_shape(c->engine, output, &shape, &error), &error);
-    if (!tern_shape_equal(&shape, &expected->view.shape))
+    if (!tern_shape_equal(&shape, &expected->view.shape)) {
         tern_stop(job, TERN_WRONG_RESULT, "output '%s' is %s, but %s was expected", info->name,
                   tern_shape_text(&shape).text, tern_shape_text(&expected->view.shape).text);
+    }
     tern_require(job, tern_engine_read(c->engine, output, actual, info->bytes, &error), &error);
     double floor = least_scale(expected);
     double tolerance = tern_type_is_real(info->type) ? c->tolerance : 0;
@@ -83,9 +86,10 @@ static void compare(tern_job *job, const checking *c, int output, const tern_arr
         double got = tern_load_real(info->type, actual, i);
         double want = tern_load_real(info->type, expected->data, i);
         bool close = isfinite(want) && fabs(got - want) <= tolerance * fmax(fabs(want), floor);
-        if (!close && got != want && !(isnan(got) && isnan(want)))
+        if (!close && got != want && !(isnan(got) && isnan(want))) {
             tern_stop(job, TERN_WRONG_RESULT, "output '%s' has %.9g at element %lld, but %.9g was expected, within %g",
                       info->name, got, (long long)i, want, tolerance * fmax(fabs(want), floor));
+        }
     }
 }
 
@@ -94,35 +98,43 @@ static void check_set(tern_job *job, void *context) {
     tern_engine *engine = c->engine;
     const char *folder = tern_data_set_folder(job, c->folder, c->set);
     c->finished = !folder;
-    if (c->finished) return;
+    if (c->finished) {
+        return;
+    }
     const tern_array *inputs = read_inputs(job, folder, engine);
     const tern_array *outputs = read_outputs(job, folder, engine);
     job->subject = folder;
     tern_error error;
     for (int i = 0; i < engine->input_count; i++) {
         const tern_tensor_info *info = &engine->ports[i].info;
-        if (!tern_shape_equal(&info->shape, &inputs[i].view.shape))
+        if (!tern_shape_equal(&info->shape, &inputs[i].view.shape)) {
             tern_stop(job, TERN_INVALID_ARGUMENT, "input '%s' is %s in its file, but %s in the engine", info->name,
                       tern_shape_text(&inputs[i].view.shape).text, tern_shape_text(&info->shape).text);
+        }
         tern_require(job, tern_engine_write(engine, i, inputs[i].data, info->bytes, &error), &error);
     }
     settle_state(job, c, inputs + engine->input_count);
     engine->random_state = engine->seed;
     tern_require(job, tern_engine_run(engine, &error), &error);
-    for (int i = 0; i < engine->output_count; i++) compare(job, c, i, &outputs[i]);
+    for (int i = 0; i < engine->output_count; i++) {
+        compare(job, c, i, &outputs[i]);
+    }
 }
 
 tern_status tern_engine_check(tern_engine *engine, const char *folder, double tolerance, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (!folder || !(tolerance >= 0 && tolerance < 1))
+    if (!folder || !(tolerance >= 0 && tolerance < 1)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the folder must not be NULL, and the tolerance must be below 1 and not negative");
+    }
     if (engine->camera_count > 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "this engine takes frames, not the tensors of a data set; use tern_model_check()");
     }
     const uint64_t random_state = engine->random_state;
-    if (tolerance == 0) tolerance = engine->info.precision == TERN_PRECISION_FP16 ? 5e-2 : 1e-3;
+    if (tolerance == 0) {
+        tolerance = engine->info.precision == TERN_PRECISION_FP16 ? 5e-2 : 1e-3;
+    }
     tern_status status = TERN_OK;
     for (checking c = {engine, folder, tolerance, 0, false}; !c.finished && status == TERN_OK; c.set++) {
         tern_pool pool = {0};

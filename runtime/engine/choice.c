@@ -9,52 +9,86 @@
 
 const tern_backend *tern_backend_of(tern_device_kind kind) {
 #ifdef TERN_CUDA
-    if (kind == TERN_DEVICE_CUDA) return &tern_cuda_backend;
+    if (kind == TERN_DEVICE_CUDA) {
+        return &tern_cuda_backend;
+    }
 #endif
 #ifdef TERN_VULKAN
-    if (kind == TERN_DEVICE_VULKAN) return &tern_vulkan_backend;
+    if (kind == TERN_DEVICE_VULKAN) {
+        return &tern_vulkan_backend;
+    }
 #endif
     return kind == TERN_DEVICE_CPU ? &tern_cpu_backend : NULL;
 }
 
 static tern_status check_options(const tern_engine_options *options, tern_error *error) {
     const char *problem = NULL;
-    if (options->board && options->board_text) problem = "give board or board_text, not both";
-    if ((unsigned)options->precision > TERN_PRECISION_FP16) problem = "precision is not a tern_precision";
-    if (options->threads < 0 || options->threads > TERN_MAX_THREADS) problem = "threads must be from 0 to 256";
-    if ((unsigned)options->gpu_priority > TERN_PRIORITY_HIGH) problem = "gpu_priority is not a tern_priority";
-    if ((unsigned)options->cudnn > TERN_CUDNN_FORCE) problem = "cudnn is not a tern_cudnn_use";
-    if ((unsigned)options->tuning > TERN_TUNING_PLAIN) problem = "tuning is not a tern_tuning";
-    if (options->row_capacity < 0) problem = "row_capacity must not be negative";
-    if (options->shape_count < 0 || (options->shape_count && !options->shapes))
+    if (options->board && options->board_text) {
+        problem = "give board or board_text, not both";
+    }
+    if ((unsigned)options->precision > TERN_PRECISION_FP16) {
+        problem = "precision is not a tern_precision";
+    }
+    if (options->threads < 0 || options->threads > TERN_MAX_THREADS) {
+        problem = "threads must be from 0 to 256";
+    }
+    if ((unsigned)options->gpu_priority > TERN_PRIORITY_HIGH) {
+        problem = "gpu_priority is not a tern_priority";
+    }
+    if ((unsigned)options->cudnn > TERN_CUDNN_FORCE) {
+        problem = "cudnn is not a tern_cudnn_use";
+    }
+    if ((unsigned)options->tuning > TERN_TUNING_PLAIN) {
+        problem = "tuning is not a tern_tuning";
+    }
+    if (options->row_capacity < 0) {
+        problem = "row_capacity must not be negative";
+    }
+    if (options->shape_count < 0 || (options->shape_count && !options->shapes)) {
         problem = "shapes does not match shape_count";
-    if (options->output_count < 0 || (options->output_count && !options->outputs))
+    }
+    if (options->output_count < 0 || (options->output_count && !options->outputs)) {
         problem = "outputs does not match output_count";
-    if (options->state_count < 0 || (options->state_count && !options->states))
+    }
+    if (options->state_count < 0 || (options->state_count && !options->states)) {
         problem = "states does not match state_count";
-    for (int i = 0; i < options->state_count && !problem; i++)
-        if (!options->states[i].input || !options->states[i].source) problem = "a state needs an input and a source";
-    if (options->fp32_node_count < 0 || (options->fp32_node_count && !options->fp32_nodes))
+    }
+    for (int i = 0; i < options->state_count && !problem; i++) {
+        if (!options->states[i].input || !options->states[i].source) {
+            problem = "a state needs an input and a source";
+        }
+    }
+    if (options->fp32_node_count < 0 || (options->fp32_node_count && !options->fp32_nodes)) {
         problem = "fp32_nodes does not match fp32_node_count";
-    if (options->constant_count < 0 || (options->constant_count && !options->constants))
+    }
+    if (options->constant_count < 0 || (options->constant_count && !options->constants)) {
         problem = "constants does not match constant_count";
-    for (int i = 0; i < options->constant_count && !problem; i++)
+    }
+    for (int i = 0; i < options->constant_count && !problem; i++) {
         if (!options->constants[i].name || !options->constants[i].data || !tern_type_size(options->constants[i].type) ||
-            !tern_shape_fits(&options->constants[i].shape))
+            !tern_shape_fits(&options->constants[i].shape)) {
             problem = "a constant needs a name, a type, a shape and data";
+        }
+    }
     const tern_vision *vision = options->vision;
-    if (vision && (vision->frame_count < 0 || (vision->frame_count && !vision->frames)))
+    if (vision && (vision->frame_count < 0 || (vision->frame_count && !vision->frames))) {
         problem = "frames does not match frame_count";
+    }
     return problem ? tern_fail(error, TERN_INVALID_ARGUMENT, "in the engine's options, %s", problem) : TERN_OK;
 }
 
-bool tern_is_named(const char *name) { return name && strcasecmp(name, "auto") != 0; }
+bool tern_is_named(const char *name) {
+    return name && strcasecmp(name, "auto") != 0;
+}
 
 static tern_status find_board(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
     choice->how_known = NULL;
-    if (options->board_text)
+    if (options->board_text) {
         return tern_board_parse(options->board_text, strlen(options->board_text), "board_text", &choice->board, error);
-    if (tern_is_named(options->board)) return tern_board_find(options->board, &choice->board, error);
+    }
+    if (tern_is_named(options->board)) {
+        return tern_board_find(options->board, &choice->board, error);
+    }
     bool may_use_cuda = !tern_is_named(options->backend) || strcasecmp(options->backend, "cuda") == 0;
     return tern_recognise_board(may_use_cuda, &choice->board, &choice->how_known, error);
 }
@@ -62,26 +96,36 @@ static tern_status find_board(const tern_engine_options *options, tern_choice *c
 static tern_status choose_cores(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
     tern_settings *settings = &choice->settings;
     settings->cores = choice->board.cores;
-    if (options->cores && !tern_cores_parse(options->cores, &settings->cores))
+    if (options->cores && !tern_cores_parse(options->cores, &settings->cores)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "cores is '%s', but must be a list such as 0,3-5",
                          options->cores);
+    }
     settings->pinned = CPU_COUNT(&settings->cores) > 0;
 
     /* The caller's own list stands as given, since the calling thread may itself be pinned elsewhere. */
     cpu_set_t allowed;
     if (!options->cores && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        if (!options->plan_only) CPU_AND(&settings->cores, &settings->cores, &allowed);
+        if (!options->plan_only) {
+            CPU_AND(&settings->cores, &settings->cores, &allowed);
+        }
         /* A profile that nobody asked for gives way to where the caller was put. */
-        if (choice->how_known && CPU_COUNT(&settings->cores) == 0) settings->pinned = false;
-        if (!settings->pinned) settings->cores = allowed;
+        if (choice->how_known && CPU_COUNT(&settings->cores) == 0) {
+            settings->pinned = false;
+        }
+        if (!settings->pinned) {
+            settings->cores = allowed;
+        }
     }
     int cores = CPU_COUNT(&settings->cores);
-    if (settings->pinned && cores == 0)
+    if (settings->pinned && cores == 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "this thread may not run on any of the cores that profile '%s' lists; "
                          "name others in the options, or use another profile",
                          choice->board.name);
-    if (!options->plan_only) cores = (int)tern_min(cores, tern_cores_quota(""));
+    }
+    if (!options->plan_only) {
+        cores = (int)tern_min(cores, tern_cores_quota(""));
+    }
     int most = choice->board.threads ? choice->board.threads : TERN_MAX_THREADS;
     settings->threads = options->threads ? options->threads : (int)tern_clamp(cores, 1, most);
     return TERN_OK;
@@ -94,11 +138,14 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
     TERN_TRY(find_board(options, choice, error));
     if (named) {
         board->backend_count = 1;
-        if (!tern_backend_kind(options->backend, strlen(options->backend), &board->backends[0]))
+        if (!tern_backend_kind(options->backend, strlen(options->backend), &board->backends[0])) {
             return tern_fail(error, TERN_INVALID_ARGUMENT,
                              "there is no back end '%s'; choose auto, cpu, cuda or vulkan", options->backend);
+        }
     }
-    if (options->memory_limit) board->memory_budget = options->memory_limit;
+    if (options->memory_limit) {
+        board->memory_budget = options->memory_limit;
+    }
     choice->settings = (tern_settings){.precision = options->precision,
                                        .named = named,
                                        .reads_arena = options->keep_inner_tensors,

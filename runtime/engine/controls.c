@@ -4,18 +4,25 @@
 #include <string.h>
 
 static int find_control(const tern_engine *engine, tern_port_kind kind) {
-    for (int port = engine->input_count; port < engine->first_output; port++)
-        if (engine->ports[port].role.kind == kind) return port;
+    for (int port = engine->input_count; port < engine->first_output; port++) {
+        if (engine->ports[port].role.kind == kind) {
+            return port;
+        }
+    }
     return -1;
 }
 
 void tern_engine_carry_state(const tern_engine *engine, bool carries) {
-    if (engine->carries_port >= 0) *(int32_t *)tern_engine_memory(engine, engine->carries_port) = carries;
+    if (engine->carries_port >= 0) {
+        *(int32_t *)tern_engine_memory(engine, engine->carries_port) = carries;
+    }
 }
 
 /* The steps of SplitMix64. */
 void tern_engine_draw_key(tern_engine *engine) {
-    if (engine->random_port < 0) return;
+    if (engine->random_port < 0) {
+        return;
+    }
     uint64_t key = engine->random_state += 0x9e3779b97f4a7c15U;
     key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9U;
     key = (key ^ key >> 27) * 0x94d049bb133111ebU;
@@ -44,13 +51,19 @@ tern_status tern_engine_reset_state(tern_engine *engine, tern_error *error) {
 tern_status tern_engine_set_thresholds(tern_engine *engine, float score, float overlap, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
     int port = find_control(engine, TERN_PORT_THRESHOLDS);
-    if (port < 0)
+    if (port < 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created without a head that finds boxes");
-    if (!(score <= 1 && overlap <= 1))
+    }
+    if (!(score <= 1 && overlap <= 1)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the thresholds are %g and %g, but must be at most 1", score,
                          overlap);
+    }
     float *thresholds = tern_engine_memory(engine, port);
-    if (score >= 0) thresholds[0] = score;
-    if (overlap >= 0) thresholds[1] = overlap;
+    if (score >= 0) {
+        thresholds[0] = score;
+    }
+    if (overlap >= 0) {
+        thresholds[1] = overlap;
+    }
     return TERN_OK;
 }

@@ -47,8 +47,9 @@ static void build_graph(tern_job *job, void *context) {
     tern_optimize(c->graph);
     c->choice.settings.has_int8 = tern_has_int8_gemms(c->graph);
     const char *path = c->options->cache_path;
-    if (path && !tern_cache_may_replace(path))
+    if (path && !tern_cache_may_replace(path)) {
         tern_warn(c->graph, tern_format(job, "'%s' is not a cache, so it is left alone and nothing is cached", path));
+    }
 }
 
 static void make_plan(tern_job *job, void *context) {
@@ -58,38 +59,49 @@ static void make_plan(tern_job *job, void *context) {
     target.keeps_tensors = c->options->keep_inner_tensors;
     c->graph->job = job;
     c->is_specialised = target.specialise != NULL;
-    if (target.specialise) target.specialise(c->graph, &target);
+    if (target.specialise) {
+        target.specialise(c->graph, &target);
+    }
     tern_plan *plan = tern_plan_steps(c->graph, &target);
     tern_plan_memory(job, plan);
 
     const tern_engine_info *info = &engine->info;
     size_t limit = c->choice.board.memory_budget;
     tern_describe_memory(plan, &engine->info);
-    if (limit && info->total_bytes > limit)
+    if (limit && info->total_bytes > limit) {
         tern_stop(job, TERN_OUT_OF_MEMORY,
                   "the model needs %zu bytes (weights %zu, tables %zu, arena %zu, inputs and outputs %zu), "
                   "which is %zu more than the limit of %zu; raise the limit, or use smaller inputs",
                   info->total_bytes, info->weight_bytes, info->table_bytes, info->arena_bytes, info->io_bytes,
                   info->total_bytes - limit, limit);
+    }
     c->pool.limit = loading_limit(c, info->total_bytes);
     tern_make_room(job, 0);
-    if (engine->runner) engine->runner->spare_bytes = limit ? limit - info->total_bytes : SIZE_MAX;
+    if (engine->runner) {
+        engine->runner->spare_bytes = limit ? limit - info->total_bytes : SIZE_MAX;
+    }
     c->plan = tern_verify(job, plan);
 }
 
 static tern_status try_backend(creation *c, tern_device_kind kind, tern_error *error) {
     tern_engine *engine = c->engine;
     const tern_backend *backend = engine->backend = tern_backend_of(kind);
-    if (!backend) return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "this build of tern does not have it");
+    if (!backend) {
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "this build of tern does not have it");
+    }
     if (c->is_specialised) {
         tern_pool_free(&c->pool);
         TERN_TRY(tern_attempt(&c->pool, build_graph, c, error));
         c->is_specialised = false;
     }
-    if (!c->options->plan_only) TERN_TRY(backend->open(&c->choice.settings, &engine->runner, error));
+    if (!c->options->plan_only) {
+        TERN_TRY(backend->open(&c->choice.settings, &engine->runner, error));
+    }
     c->failures[c->failure_count].had_opened = true;
     tern_status status = tern_attempt(&c->pool, make_plan, c, error);
-    if (status == TERN_OK && engine->runner) status = backend->prepare(engine->runner, c->plan, error);
+    if (status == TERN_OK && engine->runner) {
+        status = backend->prepare(engine->runner, c->plan, error);
+    }
     if (status != TERN_OK && engine->runner) {
         backend->close(engine->runner);
         engine->runner = NULL;
@@ -115,7 +127,9 @@ static tern_status try_backends(creation *c, tern_error *error) {
         tern_append(c->reason, sizeof c->reason, "%s", problem.message);
         c->failures[c->failure_count].problem = problem;
         c->failure_count++;
-        if (status != TERN_BACKEND_UNAVAILABLE) worst = status;
+        if (status != TERN_BACKEND_UNAVAILABLE) {
+            worst = status;
+        }
     }
     return tern_fail(error, worst, "%s%s", c->choice.settings.named ? "" : "no back end can run the model. ",
                      c->reason);
@@ -146,13 +160,18 @@ static void record_runner(tern_engine *engine) {
     info->fallback_count = runner->fallback_count;
     info->table_bytes += runner->workspace_bytes;
     info->total_bytes += runner->workspace_bytes;
-    for (int i = 0; i < info->step_count && runner->step_kernels; i++)
-        if (runner->step_kernels[i]) engine->steps[i].kernel = runner->step_kernels[i];
+    for (int i = 0; i < info->step_count && runner->step_kernels; i++) {
+        if (runner->step_kernels[i]) {
+            engine->steps[i].kernel = runner->step_kernels[i];
+        }
+    }
 }
 
 static const char **copy_texts(tern_job *job, const char *const *texts, int count) {
     const char **copies = TERN_NEW(job, const char *, count);
-    for (int i = 0; i < count; i++) copies[i] = tern_format(job, "%s", texts[i]);
+    for (int i = 0; i < count; i++) {
+        copies[i] = tern_format(job, "%s", texts[i]);
+    }
     return copies;
 }
 
@@ -237,12 +256,15 @@ static void record(tern_job *job, void *context) {
     engine->guard_messages = copy_texts(job, graph->guard_messages, graph->guarded_count);
     engine->guarded_count = graph->guarded_count;
     engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);
-    for (int i = 0; i < plan->port_count; i++)
+    for (int i = 0; i < plan->port_count; i++) {
         engine->ports[i] =
             record_port(job, i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count],
                         graph->input_count);
+    }
     engine->steps = TERN_NEW(job, tern_step_info, plan->step_count);
-    for (int i = 0; i < plan->step_count; i++) engine->steps[i] = tern_describe_step(job, &plan->steps[i]);
+    for (int i = 0; i < plan->step_count; i++) {
+        engine->steps[i] = tern_describe_step(job, &plan->steps[i]);
+    }
     record_inner_tensors(job, plan, engine);
 
     tern_engine_info *info = &engine->info;
@@ -259,56 +281,74 @@ static void record(tern_job *job, void *context) {
     record_states(job, c);
     info->threads = plan->target.threads;
     record_runner(engine);
-    if (!engine->runner) return;
+    if (!engine->runner) {
+        return;
+    }
     tern_engine_start_controls(engine);
     tern_engine_start_cameras(job, engine);
 }
 
 static void open_cache(creation *c) {
     const tern_engine_options *options = c->options;
-    if (options->cache_data)
+    if (options->cache_data) {
         tern_cache_read(&c->engine->cache, (tern_bytes){options->cache_data, options->cache_size});
-    else if (options->cache_path)
+    } else if (options->cache_path) {
         tern_cache_load(&c->engine->cache, options->cache_path);
-    if (options->cache_data || options->cache_path) c->choice.settings.cache = &c->engine->cache;
+    }
+    if (options->cache_data || options->cache_path) {
+        c->choice.settings.cache = &c->engine->cache;
+    }
 }
 
 /* The engine's copy of the cache counts against the memory limit. Nothing needs it, so it goes if there is no room. */
 static void keep_cache(tern_engine *engine) {
     tern_engine_info *info = &engine->info;
-    if (info->memory_limit && info->total_bytes + engine->cache.size > info->memory_limit)
+    if (info->memory_limit && info->total_bytes + engine->cache.size > info->memory_limit) {
         tern_cache_free(&engine->cache);
+    }
     info->table_bytes += engine->cache.size;
     info->total_bytes += engine->cache.size;
 }
 
 tern_status tern_engine_create_from(tern_graph_source *build, const void *source, const tern_engine_options *options,
                                     tern_engine **engine, tern_error *error) {
-    if (engine) *engine = NULL;
-    if (!engine || !source)
+    if (engine) {
+        *engine = NULL;
+    }
+    if (!engine || !source) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the model and the place for the engine must not be NULL");
+    }
     static const tern_engine_options defaults;
     creation c = {.build = build, .source = source, .options = options ? options : &defaults};
     TERN_TRY(tern_choose(c.options, &c.choice, error));
     c.engine = calloc(1, sizeof *c.engine);
-    if (!c.engine) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
+    if (!c.engine) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate an engine");
+    }
 
     c.engine->process = getpid();
     c.engine->seed = c.options->seed;
     c.engine->random_state = c.options->seed;
     open_cache(&c);
     tern_status status = tern_attempt(&c.pool, build_graph, &c, error);
-    if (status == TERN_OK) status = try_backends(&c, error);
+    if (status == TERN_OK) {
+        status = try_backends(&c, error);
+    }
     if (status == TERN_OK && c.options->cache_path) {
         c.cache_error = tern_cache_save(&c.engine->cache, c.options->cache_path);
     }
-    if (status == TERN_OK) status = tern_attempt(&c.engine->pool, record, &c, error);
-    if (status == TERN_OK) keep_cache(c.engine);
+    if (status == TERN_OK) {
+        status = tern_attempt(&c.engine->pool, record, &c, error);
+    }
+    if (status == TERN_OK) {
+        keep_cache(c.engine);
+    }
     tern_pool_free(&c.pool);
-    if (status == TERN_OK)
+    if (status == TERN_OK) {
         *engine = c.engine;
-    else
+    } else {
         tern_engine_destroy(c.engine);
+    }
     return status;
 }
 
@@ -325,13 +365,16 @@ static void assemble_only(tern_job *job, void *context) {
 
 tern_status tern_model_head(const tern_model *model, const tern_engine_options *options, tern_head_info *head,
                             tern_error *error) {
-    if (!model || !options || !head)
+    if (!model || !options || !head) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the model, the options and the place for the head must not be NULL");
+    }
     creation c = {.source = model, .options = options};
     TERN_TRY(tern_choose(options, &c.choice, error));
     tern_status status = tern_attempt(&c.pool, assemble_only, &c, error);
-    if (status == TERN_OK) *head = c.graph->head;
+    if (status == TERN_OK) {
+        *head = c.graph->head;
+    }
     tern_pool_free(&c.pool);
     return status;
 }
@@ -366,9 +409,13 @@ tern_status tern_model_probe(const tern_model *model, const tern_engine_options 
 }
 
 void tern_engine_destroy(tern_engine *engine) {
-    if (!engine) return;
+    if (!engine) {
+        return;
+    }
     /* Closing an orphan would wait for threads that are not there, or free what its parent still uses. */
-    if (engine->runner && !tern_engine_is_orphan(engine)) engine->backend->close(engine->runner);
+    if (engine->runner && !tern_engine_is_orphan(engine)) {
+        engine->backend->close(engine->runner);
+    }
     tern_engine_close_cameras(engine);
     tern_cache_free(&engine->cache);
     tern_pool_free(&engine->pool);

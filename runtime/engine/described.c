@@ -23,7 +23,9 @@ static void *with_room(const completion *c, const void *items, int count, size_t
     return count ? memcpy(copy, items, (size_t)count * size) : copy;
 }
 
-static bool is_named(const tern_tensor_info *input, const char *name) { return name && strcmp(input->name, name) == 0; }
+static bool is_named(const tern_tensor_info *input, const char *name) {
+    return name && strcmp(input->name, name) == 0;
+}
 
 static const tern_shape *given_shape(const completion *c, const tern_tensor_info *input) {
     for (int i = 0; i < c->options->shape_count; i++) {
@@ -84,7 +86,9 @@ static void find_size(const completion *c, const tern_frame_input *frames, int *
     }
 }
 
-static bool is_channel_count(int64_t size) { return size == 1 || size == 3; }
+static bool is_channel_count(int64_t size) {
+    return size == 1 || size == 3;
+}
 
 static void complete_picture_shape(const completion *c, const tern_tensor_info *input) {
     const tern_frame_input *frames = frames_of(c, input);

@@ -8,21 +8,28 @@ static bool is_finite(const tern_engine *engine, int output) {
     int port = engine->first_output + output;
     const tern_tensor_info *info = &engine->ports[port].info;
     tern_shape shape;
-    if (!tern_type_is_real(info->type) || tern_engine_readable_shape(engine, output, &shape, NULL) != TERN_OK)
+    if (!tern_type_is_real(info->type) || tern_engine_readable_shape(engine, output, &shape, NULL) != TERN_OK) {
         return true;
+    }
     const float *values = engine->backend->host_memory(engine->runner, port);
     int axis = (int)tern_max(info->variable_axis, 0);
     int64_t pitch = tern_shape_product(&info->shape, axis, shape.rank);
     int64_t length = tern_shape_product(&shape, axis, shape.rank);
     bool finite = true;
-    for (int64_t run = 0; run < tern_shape_product(&shape, 0, axis); run++)
-        for (int64_t i = 0; i < length; i++) finite &= isfinite(values[run * pitch + i]) != 0;
+    for (int64_t run = 0; run < tern_shape_product(&shape, 0, axis); run++) {
+        for (int64_t i = 0; i < length; i++) {
+            finite &= isfinite(values[run * pitch + i]) != 0;
+        }
+    }
     return finite;
 }
 
 int tern_engine_non_finite_output(const tern_engine *engine) {
-    for (int i = 0; i < tern_engine_output_count(engine); i++)
-        if (!is_finite(engine, i)) return i;
+    for (int i = 0; i < tern_engine_output_count(engine); i++) {
+        if (!is_finite(engine, i)) {
+            return i;
+        }
+    }
     return -1;
 }
 
@@ -33,15 +40,20 @@ const tern_inner_info *tern_engine_inner(const tern_engine *engine, int index) {
 static tern_status check_reading(const tern_engine *engine, const tern_inner_info *info, const float *values,
                                  size_t count, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (!info) return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no such inner tensor; see keep_inner_tensors");
-    if (!values || count < (size_t)tern_shape_elements(&info->shape))
+    if (!info) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no such inner tensor; see keep_inner_tensors");
+    }
+    if (!values || count < (size_t)tern_shape_elements(&info->shape)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for the %s values of '%s'",
                          tern_shape_text(&info->shape).text, info->name);
+    }
     for (const tern_engine_port *port = engine->ports + engine->first_output; port < engine->ports + engine->port_count;
-         port++)
-        if (!port->filled || port->bound)
+         port++) {
+        if (!port->filled || port->bound) {
             return tern_fail(error, TERN_INVALID_ARGUMENT,
                              "inner tensors can be read after a run with no output bound");
+        }
+    }
     return TERN_OK;
 }
 
@@ -51,8 +63,9 @@ tern_status tern_engine_read_inner(const tern_engine *engine, int index, float *
     const tern_engine_inner_tensor *inner = &engine->inner[index];
     const tern_operand *operand = &inner->operand;
     void *copy = operand->is_port ? NULL : malloc(inner->bytes);
-    if (!operand->is_port && !copy)
+    if (!operand->is_port && !copy) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", inner->bytes);
+    }
     tern_status status =
         copy ? engine->backend->read_arena(engine->runner, inner->offset, inner->bytes, copy, error) : TERN_OK;
 
@@ -65,7 +78,9 @@ tern_status tern_engine_read_inner(const tern_engine *engine, int index, float *
                        .zeros = tern_holds_quantized(operand->type) ? &zero : NULL,
                        .scale_axis = -1};
     tern_array to = tern_array_dense(TERN_FLOAT32, values, &inner->info.shape);
-    if (status == TERN_OK) tern_array_copy(&to, &from);
+    if (status == TERN_OK) {
+        tern_array_copy(&to, &from);
+    }
     free(copy);
     return status;
 }

@@ -4,9 +4,10 @@
 static tern_status find_port(const tern_engine *engine, bool is_output, int index, int *port, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
     int count = is_output ? engine->output_count : engine->input_count;
-    if (index < 0 || index >= count)
+    if (index < 0 || index >= count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no %s %d; the engine has %d",
                          is_output ? "output" : "input", index, count);
+    }
     *port = is_output ? engine->first_output + index : index;
     return TERN_OK;
 }
@@ -28,19 +29,22 @@ tern_status tern_engine_write(tern_engine *engine, int input, const void *data, 
     TERN_TRY(find_port(engine, false, input, &input, error));
     tern_engine_port *port = &engine->ports[input];
     const tern_tensor_info *info = &port->info;
-    if (port->bound)
+    if (port->bound) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' is bound; fill that buffer, or bind NULL first",
                          info->name);
-    if (size != info->bytes || (size && !data))
+    }
+    if (size != info->bytes || (size && !data)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' is %s %s, which takes %zu bytes, not %zu",
                          info->name, tern_type_name(info->type), tern_shape_text(&info->shape).text, info->bytes,
                          data ? size : 0);
+    }
     tern_array from = tern_array_dense(info->type, data, &info->shape);
     tern_array to = host_array(engine, input);
     int64_t overflowing;
-    if (!tern_fits_device(info->type, &from, &overflowing))
+    if (!tern_fits_device(info->type, &from, &overflowing)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' holds %lld, but devices hold integers in 32 bits",
                          info->name, (long long)overflowing);
+    }
     tern_array_copy(&to, &from);
     port->filled = true;
     return TERN_OK;
@@ -49,10 +53,13 @@ tern_status tern_engine_write(tern_engine *engine, int input, const void *data, 
 tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error) {
     TERN_TRY(find_port(engine, true, output, &output, error));
     const tern_engine_port *port = &engine->ports[output];
-    if (!shape) return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the shape is NULL");
-    if (!port->filled)
+    if (!shape) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the shape is NULL");
+    }
+    if (!port->filled) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "output '%s' has no value; run the engine first",
                          port->info.name);
+    }
     *shape = port->info.shape;
     if (port->count_port >= 0) {
         int64_t *rows = &shape->dims[port->info.variable_axis];
@@ -64,7 +71,9 @@ tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern
 tern_status tern_engine_readable_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error) {
     TERN_TRY(tern_engine_output_shape(engine, output, shape, error));
     const tern_engine_port *port = &engine->ports[engine->first_output + output];
-    if (!port->bound || engine->info.device.kind == TERN_DEVICE_CPU) return TERN_OK;
+    if (!port->bound || engine->info.device.kind == TERN_DEVICE_CPU) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_INVALID_ARGUMENT, "output '%s' is bound to memory on %s; use it there, or bind NULL",
                      port->info.name, tern_device_text(engine->info.device).text);
 }
@@ -74,10 +83,11 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
     TERN_TRY(tern_engine_readable_shape(engine, output, &shape, error));
     const tern_tensor_info *info = tern_engine_output(engine, output);
     size_t bytes = (size_t)tern_shape_elements(&shape) * tern_type_size(info->type);
-    if (size < bytes || (bytes && !data))
+    if (size < bytes || (bytes && !data)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "output '%s' is %s %s, which takes %zu bytes, but there is room for %zu", info->name,
                          tern_type_name(info->type), tern_shape_text(&shape).text, bytes, data ? size : 0);
+    }
     tern_array from = host_array(engine, engine->first_output + output);
     tern_array to = tern_array_dense(info->type, data, &shape);
     from.view.shape = shape;
@@ -86,8 +96,12 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
 }
 
 bool tern_engine_overflowed(const tern_engine *engine) {
-    if (tern_engine_require_idle(engine, NULL) != TERN_OK) return false;
-    if (*engine->has_cut_boxes) return true;
+    if (tern_engine_require_idle(engine, NULL) != TERN_OK) {
+        return false;
+    }
+    if (*engine->has_cut_boxes) {
+        return true;
+    }
     int port = engine->overflow_port;
     return port >= 0 && engine->ports[port].filled && read_count(engine, port) != 0;
 }
@@ -104,26 +118,30 @@ static bool overlap(const tern_buffer *a, size_t a_bytes, const tern_buffer *b, 
 
 static tern_status check_binding(const tern_engine *engine, int port, const tern_buffer *buffer, tern_error *error) {
     const tern_tensor_info *info = &engine->ports[port].info;
-    if (!tern_same_device(buffer->device, engine->info.device))
+    if (!tern_same_device(buffer->device, engine->info.device)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the buffer for '%s' is on %s, but the engine is on %s; copy the data there, or create "
                          "the engine on that device",
                          info->name, tern_device_text(buffer->device).text, tern_device_text(engine->info.device).text);
-    if (buffer->size < info->bound_bytes)
+    }
+    if (buffer->size < info->bound_bytes) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the buffer for '%s' has %zu bytes, but %s %s takes %zu",
                          info->name, buffer->size, tern_type_name(info->bound_type), tern_shape_text(&info->shape).text,
                          info->bound_bytes);
-    if (start_of(buffer) % tern_type_size(info->bound_type))
+    }
+    if (start_of(buffer) % tern_type_size(info->bound_type)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the buffer for '%s' is not aligned to %zu bytes", info->name,
                          tern_type_size(info->bound_type));
+    }
     for (int i = 0; i < engine->port_count; i++) {
         const tern_engine_port *other = &engine->ports[i];
         bool one_is_written = i >= engine->first_output || port >= engine->first_output;
         if (i != port && other->bound && one_is_written &&
-            overlap(buffer, info->bound_bytes, &other->binding, other->info.bound_bytes))
+            overlap(buffer, info->bound_bytes, &other->binding, other->info.bound_bytes)) {
             return tern_fail(error, TERN_INVALID_ARGUMENT,
                              "the buffer for '%s' overlaps that of '%s'; bind NULL or another buffer there first",
                              info->name, other->info.name);
+        }
     }
     return TERN_OK;
 }
@@ -131,11 +149,16 @@ static tern_status check_binding(const tern_engine *engine, int port, const tern
 static tern_status bind(tern_engine *engine, bool is_output, int index, const tern_buffer *buffer, tern_error *error) {
     TERN_TRY(find_port(engine, is_output, index, &index, error));
     tern_engine_port *port = &engine->ports[index];
-    if (buffer) TERN_TRY(check_binding(engine, index, buffer, error));
+    if (buffer) {
+        TERN_TRY(check_binding(engine, index, buffer, error));
+    }
     tern_error problem;
-    if (engine->backend->bind(engine->runner, index, buffer, &problem) != TERN_OK)
+    if (engine->backend->bind(engine->runner, index, buffer, &problem) != TERN_OK) {
         return tern_fail(error, problem.status, "the buffer for '%s' %s", port->info.name, problem.message);
-    if (buffer) port->binding = *buffer;
+    }
+    if (buffer) {
+        port->binding = *buffer;
+    }
     port->bound = buffer != NULL;
     port->filled = port->bound && !is_output;
     return TERN_OK;

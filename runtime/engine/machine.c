@@ -29,9 +29,13 @@ tern_status tern_recognise_board(bool may_use_cuda, tern_board *board, const cha
     return tern_board_find("android", board, error);
 #endif
     *how = "from the device tree";
-    if (tern_board_from_device_tree(compatible, board)) return TERN_OK;
+    if (tern_board_from_device_tree(compatible, board)) {
+        return TERN_OK;
+    }
     *how = "from the GPU, since the device tree is hidden";
-    if (!compatible.size && tern_board_from_gpu(integrated_gpu(may_use_cuda), board)) return TERN_OK;
+    if (!compatible.size && tern_board_from_gpu(integrated_gpu(may_use_cuda), board)) {
+        return TERN_OK;
+    }
     *how = compatible.size ? "no profile matches the device tree" : "there is no device tree, and no Jetson's GPU";
     return tern_board_find(unknown_board, board, error);
 }

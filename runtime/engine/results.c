@@ -6,7 +6,9 @@
 
 enum { SCORE = 4, CLASS, DISPLACEMENT };
 
-const tern_head_info *tern_engine_head(const tern_engine *engine) { return engine ? &engine->head : NULL; }
+const tern_head_info *tern_engine_head(const tern_engine *engine) {
+    return engine ? &engine->head : NULL;
+}
 
 /* What an output holds for one image. */
 typedef struct table {
@@ -18,7 +20,9 @@ static tern_status find_table(const tern_engine *engine, int output, int row, ta
     TERN_TRY(tern_engine_readable_shape(engine, output, &t->shape, error));
     bool exists = row >= 0 && row < t->shape.dims[0];
     t->values = tern_engine_memory(engine, engine->first_output + output);
-    if (exists) t->values += row * tern_shape_product(&t->shape, 1, t->shape.rank);
+    if (exists) {
+        t->values += row * tern_shape_product(&t->shape, 1, t->shape.rank);
+    }
     return exists ? TERN_OK
                   : tern_fail(error, TERN_INVALID_ARGUMENT, "there is no row %d; the batch has %lld", row,
                               (long long)t->shape.dims[0]);
@@ -28,11 +32,13 @@ tern_status tern_engine_detections(const tern_engine *engine, int row, tern_dete
                                    int *count, tern_error *error) {
     table boxes;
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (!engine->head.max_detections)
+    if (!engine->head.max_detections) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created without a head that finds boxes");
+    }
     TERN_TRY(find_table(engine, 0, row, &boxes, error));
-    if (!count || capacity < 0 || (capacity && !detections))
+    if (!count || capacity < 0 || (capacity && !detections)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the places for the boxes and their count must not be NULL");
+    }
     *count = 0;
     for (int64_t i = 0; i < boxes.shape.dims[1]; i++) {
         const float *from = boxes.values + i * TERN_DETECTION_FIELDS;
@@ -66,8 +72,9 @@ static tern_status find_extras(const tern_engine *engine, tern_task task, int ro
     TERN_TRY(find_table(engine, 0, row, box, error));
     TERN_TRY(find_table(engine, 1, row, extras, error));
     if (detection < 0 || detection >= box->shape.dims[1] ||
-        !(box->values[detection * TERN_DETECTION_FIELDS + SCORE] > 0))
+        !(box->values[detection * TERN_DETECTION_FIELDS + SCORE] > 0)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the last run has no detection %d", detection);
+    }
     box->values += (int64_t)detection * TERN_DETECTION_FIELDS;
     extras->values += detection * tern_shape_product(&extras->shape, 2, extras->shape.rank);
     return TERN_OK;
@@ -77,9 +84,10 @@ tern_status tern_engine_key_points(const tern_engine *engine, int row, int detec
                                    int capacity, tern_error *error) {
     table box, extras;
     TERN_TRY(find_extras(engine, TERN_TASK_KEY_POINTS, row, detection, &box, &extras, error));
-    if (!points || capacity < engine->head.key_point_count)
+    if (!points || capacity < engine->head.key_point_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for %d key points",
                          engine->head.key_point_count);
+    }
     memcpy(points, extras.values, (size_t)engine->head.key_point_count * sizeof *points);
     return TERN_OK;
 }
@@ -88,7 +96,9 @@ tern_status tern_engine_rotated_box(const tern_engine *engine, int row, int dete
                                     tern_error *error) {
     table upright, extras;
     TERN_TRY(find_extras(engine, TERN_TASK_ROTATED_BOXES, row, detection, &upright, &extras, error));
-    if (!box) return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the box is NULL");
+    if (!box) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the box is NULL");
+    }
     memcpy(box, extras.values, sizeof *box);
     return TERN_OK;
 }
@@ -121,7 +131,9 @@ static inline taps taps_at(map_axis axis, int pixel) {
     return (taps){(int64_t)at, tern_min((int64_t)at + 1, axis.size - 1), at - (float)(int64_t)at};
 }
 
-static inline float blend(float a, float b, float share) { return a + (b - a) * share; }
+static inline float blend(float a, float b, float share) {
+    return a + (b - a) * share;
+}
 
 static inline float interpolate(const float *map, int64_t columns, taps y, taps x) {
     const float *upper = map + y.first * columns, *lower = map + y.second * columns;
@@ -130,12 +142,16 @@ static inline float interpolate(const float *map, int64_t columns, taps y, taps 
 }
 
 static tern_status check_room(const tern_image_params *image, size_t room, tern_error *error) {
-    if (room >= (size_t)image->size[0] * (size_t)image->size[1]) return TERN_OK;
+    if (room >= (size_t)image->size[0] * (size_t)image->size[1]) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for the frame's %dx%d pixels", image->size[1],
                      image->size[0]);
 }
 
-static int nearest_edge(float place, int size) { return place > 0 ? (int)fminf(place + 0.5F, (float)size) : 0; }
+static int nearest_edge(float place, int size) {
+    return place > 0 ? (int)fminf(place + 0.5F, (float)size) : 0;
+}
 
 tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, uint8_t *pixels, size_t size,
                              size_t *area, tern_error *error) {
@@ -143,8 +159,12 @@ tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, 
     TERN_TRY(find_extras(engine, TERN_TASK_MASKS, row, detection, &box, &logits, error));
     tern_image_params image = tern_engine_image(engine, row);
     int height = image.size[0], width = image.size[1];
-    if (pixels) TERN_TRY(check_room(&image, size, error));
-    if (pixels) memset(pixels, 0, (size_t)height * (size_t)width);
+    if (pixels) {
+        TERN_TRY(check_room(&image, size, error));
+    }
+    if (pixels) {
+        memset(pixels, 0, (size_t)height * (size_t)width);
+    }
     map_axis down = axis_of(&image, &logits, 0), across = axis_of(&image, &logits, 1);
     int left = nearest_edge(box.values[0], width), right = nearest_edge(box.values[2], width);
     size_t count = 0;
@@ -152,11 +172,15 @@ tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, 
         taps rows = taps_at(down, y);
         for (int x = left; x < right; x++) {
             bool is_inside = interpolate(logits.values, across.size, rows, taps_at(across, x)) > 0;
-            if (pixels) pixels[(int64_t)y * width + x] = is_inside;
+            if (pixels) {
+                pixels[(int64_t)y * width + x] = is_inside;
+            }
             count += is_inside;
         }
     }
-    if (area) *area = count;
+    if (area) {
+        *area = count;
+    }
     return TERN_OK;
 }
 
@@ -166,15 +190,20 @@ static bool was_seen(const tern_image_params *image, map_axis map, int axis, int
     return within >= 0 && within < image->window.extent[axis] && at >= 0 && at <= (float)map.size;
 }
 
-static int64_t nearest(taps t) { return t.share < 0.5F ? t.first : t.second; }
+static int64_t nearest(taps t) {
+    return t.share < 0.5F ? t.first : t.second;
+}
 
 tern_status tern_engine_pixel_map(const tern_engine *engine, int row, float *values, size_t count, tern_error *error) {
     table map;
     TERN_TRY(tern_engine_require_idle(engine, error));
     bool has_classes = engine->head.task == TERN_TASK_CLASS_MAP;
-    if (!has_classes && engine->head.task != TERN_TASK_DEPTH)
+    if (!has_classes && engine->head.task != TERN_TASK_DEPTH) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine's head gives neither a class map nor a depth map");
-    if (!values) return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the map is NULL");
+    }
+    if (!values) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the map is NULL");
+    }
     TERN_TRY(find_table(engine, 0, row, &map, error));
     tern_image_params image = tern_engine_image(engine, row);
     TERN_TRY(check_room(&image, count, error));

@@ -7,41 +7,55 @@ bool tern_engine_is_orphan(const tern_engine *engine) {
 }
 
 static tern_status require_own_process(const tern_engine *engine, tern_error *error) {
-    if (!tern_engine_is_orphan(engine)) return TERN_OK;
+    if (!tern_engine_is_orphan(engine)) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_RECREATE_ENGINE,
                      "this engine was created before fork(), and its threads or its GPU stayed with the parent; "
                      "create engines after forking");
 }
 
 tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error) {
-    if (!engine) return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine is NULL");
-    if (!engine->runner)
+    if (!engine) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine is NULL");
+    }
+    if (!engine->runner) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created with plan_only, so it cannot run");
+    }
     TERN_TRY(require_own_process(engine, error));
-    if (engine->running)
+    if (engine->running) {
         return tern_fail(error, TERN_STILL_RUNNING, "a run is in progress; end it with tern_engine_wait()");
+    }
     return TERN_OK;
 }
 
 static tern_status start(tern_engine *engine, tern_submission submission, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    for (const tern_engine_port *input = engine->ports; input < engine->ports + engine->input_count; input++)
-        if (!input->filled && input->info.bytes)
+    for (const tern_engine_port *input = engine->ports; input < engine->ports + engine->input_count; input++) {
+        if (!input->filled && input->info.bytes) {
             return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
                              input->info.name);
+        }
+    }
     *engine->has_cut_boxes = false;
     tern_engine_draw_key(engine);
     tern_engine_access_frames(engine, true);
     tern_status status = engine->backend->submit(engine->runner, &submission, error);
     engine->running = status == TERN_OK;
-    if (!engine->running) tern_engine_access_frames(engine, false);
+    if (!engine->running) {
+        tern_engine_access_frames(engine, false);
+    }
     return status;
 }
 
 static tern_status check_integers(const tern_engine *engine, tern_error *error) {
-    if (engine->integer_overflow_port < 0) return TERN_OK;
+    if (engine->integer_overflow_port < 0) {
+        return TERN_OK;
+    }
     int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->integer_overflow_port);
-    if (number == 0) return TERN_OK;
+    if (number == 0) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_OUT_OF_RANGE, "%s",
                      engine->guard_messages[tern_clamp(number, 1, engine->guarded_count) - 1]);
 }
@@ -57,17 +71,26 @@ static tern_status check_scores(const tern_engine *engine, tern_error *error) {
 }
 
 tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error) {
-    if (!engine || !engine->running)
+    if (!engine || !engine->running) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no submitted run to wait for");
+    }
     TERN_TRY(require_own_process(engine, error));
     tern_status status = engine->backend->wait(engine->runner, timeout_ns, error);
-    if (status == TERN_STILL_RUNNING) return status;
+    if (status == TERN_STILL_RUNNING) {
+        return status;
+    }
     engine->running = false;
     tern_engine_access_frames(engine, false);
-    if (status == TERN_OK) status = check_integers(engine, error);
-    if (status == TERN_OK) status = check_scores(engine, error);
+    if (status == TERN_OK) {
+        status = check_integers(engine, error);
+    }
+    if (status == TERN_OK) {
+        status = check_scores(engine, error);
+    }
     tern_engine_carry_state(engine, status == TERN_OK);
-    for (int i = engine->first_output; i < engine->port_count; i++) engine->ports[i].filled = status == TERN_OK;
+    for (int i = engine->first_output; i < engine->port_count; i++) {
+        engine->ports[i].filled = status == TERN_OK;
+    }
     return status;
 }
 
@@ -77,11 +100,13 @@ tern_status tern_engine_submit(tern_engine *engine, tern_error *error) {
 
 tern_status tern_engine_submit_on(tern_engine *engine, const tern_stream *stream, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (!stream || stream->device.kind != TERN_DEVICE_CUDA)
+    if (!stream || stream->device.kind != TERN_DEVICE_CUDA) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the stream must be one of CUDA's; or use tern_engine_submit()");
-    if (!tern_same_device(stream->device, engine->info.device))
+    }
+    if (!tern_same_device(stream->device, engine->info.device)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the stream is on %s, but the engine is on %s",
                          tern_device_text(stream->device).text, tern_device_text(engine->info.device).text);
+    }
     return start(engine, (tern_submission){.stream = stream}, error);
 }
 
@@ -92,9 +117,10 @@ tern_status tern_engine_run(tern_engine *engine, tern_error *error) {
 
 tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (!step_ms || count < engine->info.step_count)
+    if (!step_ms || count < engine->info.step_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for the times of %d steps",
                          engine->info.step_count);
+    }
     TERN_TRY(start(engine, (tern_submission){.caller_waits = true, .step_ms = step_ms}, error));
     return tern_engine_wait(engine, TERN_WAIT_FOREVER, error);
 }

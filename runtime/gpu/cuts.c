@@ -2,10 +2,13 @@
 #include "gpu/lowering.h"
 
 static void narrow(gpu_tensor *tensor, int axis, int64_t start, int64_t length) {
-    if (!gpu_present(tensor)) return;
+    if (!gpu_present(tensor)) {
+        return;
+    }
     tensor->view = tern_view_slice(&tensor->view, axis, start, length);
-    if (tensor->contents.data && tensor->contents.view.shape.dims[axis] >= start + length)
+    if (tensor->contents.data && tensor->contents.view.shape.dims[axis] >= start + length) {
         tensor->contents = tern_array_slice(&tensor->contents, axis, start, length, 1);
+    }
 }
 
 /* The input rows that some output rows read. Padding takes up the difference, so it may become negative. */
@@ -40,17 +43,26 @@ static void narrow_resize(gpu_piece *piece, int64_t start, int64_t length) {
 static bool narrow_conv(gpu_piece *piece, int axis, int64_t start, int64_t length) {
     gpu_tensor *in = piece->in;
     if (axis == 0) {
-        for (int i = 0; i < TERN_MAX_INPUTS; i++)
-            if (i != TERN_WEIGHTS && i != TERN_BIAS && (i != TERN_TAPS || piece->op != TERN_OP_SEPARABLE_CONV))
+        for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+            if (i != TERN_WEIGHTS && i != TERN_BIAS && (i != TERN_TAPS || piece->op != TERN_OP_SEPARABLE_CONV)) {
                 narrow(&in[i], 0, start, length);
+            }
+        }
         return true;
     }
-    if (axis == 3 || (axis == 1 && piece->params.dense.groups > 1) || (axis == 2 && piece->op == TERN_OP_DEFORM_CONV))
+    if (axis == 3 || (axis == 1 && piece->params.dense.groups > 1) || (axis == 2 && piece->op == TERN_OP_DEFORM_CONV)) {
         return false;
+    }
     int shift = axis == 2 ? piece->params.dense.residual_shift : 0;
-    if ((start | length) % (1 << shift)) return false;
-    if (axis == 2) narrow_window(piece, &piece->params.dense.window, start, length);
-    for (int i = TERN_WEIGHTS; i <= TERN_BIAS && axis == 1; i++) narrow(&in[i], 0, start, length);
+    if ((start | length) % (1 << shift)) {
+        return false;
+    }
+    if (axis == 2) {
+        narrow_window(piece, &piece->params.dense.window, start, length);
+    }
+    for (int i = TERN_WEIGHTS; i <= TERN_BIAS && axis == 1; i++) {
+        narrow(&in[i], 0, start, length);
+    }
     narrow(&in[TERN_RESIDUAL], axis, start >> shift, length >> shift);
     return true;
 }
@@ -63,9 +75,13 @@ static bool narrow_matmul(gpu_piece *piece, int axis, int64_t start, int64_t len
         narrow(&in[TERN_WEIGHTS], right_rank - 1, start, length);
         narrow(&in[TERN_BIAS], 0, start, length);
     } else {
-        if (tern_shape_product(shape, 0, axis) > 1) return false; /* Rows must stay evenly spaced. */
+        if (tern_shape_product(shape, 0, axis) > 1) {
+            return false; /* Rows must stay evenly spaced. */
+        }
         narrow(&in[TERN_IN], axis, start, length);
-        if (axis < right_rank - 2) narrow(&in[TERN_WEIGHTS], axis, start, length);
+        if (axis < right_rank - 2) {
+            narrow(&in[TERN_WEIGHTS], axis, start, length);
+        }
     }
     narrow(&in[TERN_RESIDUAL], axis, start, length);
     return true;
@@ -78,43 +94,64 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     case TERN_OP_CONV:
     case TERN_OP_CONV_TRANSPOSE:
     case TERN_OP_SEPARABLE_CONV:
-    case TERN_OP_DEFORM_CONV: return narrow_conv(piece, axis, start, length);
-    case TERN_OP_MATMUL: return narrow_matmul(piece, axis, start, length);
+    case TERN_OP_DEFORM_CONV:
+        return narrow_conv(piece, axis, start, length);
+    case TERN_OP_MATMUL:
+        return narrow_matmul(piece, axis, start, length);
     case TERN_OP_ATTENTION:
-        if (axis == 3) return false;
+        if (axis == 3) {
+            return false;
+        }
         narrow(&piece->in[TERN_SCORE_MASK], axis, start, length);
         end = axis == 2 ? TERN_KEYS : TERN_SCORE_MASK;
         break;
     case TERN_OP_DECODE_BOXES:
-        if (axis > 0) return false;
+        if (axis > 0) {
+            return false;
+        }
         break;
     case TERN_OP_POOL:
     case TERN_OP_RESIZE:
-        if (axis > 0 && piece->op == TERN_OP_POOL && params->pool.repeats) return false;
-        if (axis == 2 && piece->op == TERN_OP_POOL) narrow_window(piece, &piece->params.pool.window, start, length);
-        if (axis == 2 && piece->op == TERN_OP_RESIZE) narrow_resize(piece, start, length);
-        if (axis >= 2) return axis == 2;
+        if (axis > 0 && piece->op == TERN_OP_POOL && params->pool.repeats) {
+            return false;
+        }
+        if (axis == 2 && piece->op == TERN_OP_POOL) {
+            narrow_window(piece, &piece->params.pool.window, start, length);
+        }
+        if (axis == 2 && piece->op == TERN_OP_RESIZE) {
+            narrow_resize(piece, start, length);
+        }
+        if (axis >= 2) {
+            return axis == 2;
+        }
         break;
     case TERN_OP_PAD:
-        if (params->pad.before[axis] || params->pad.after[axis]) return false;
+        if (params->pad.before[axis] || params->pad.after[axis]) {
+            return false;
+        }
         break;
     case TERN_OP_GATHER:
         begin = axis == params->gather.axis ? 1 : 0;
         end = 2;
         break;
     case TERN_OP_SCATTER:
-        if (axis == params->scatter.axis || gpu_dims(&piece->in[1])[axis] != gpu_dims(&piece->in[0])[axis])
+        if (axis == params->scatter.axis || gpu_dims(&piece->in[1])[axis] != gpu_dims(&piece->in[0])[axis]) {
             return false;
+        }
         end = 3;
         break;
     case TERN_OP_GRID_SAMPLE:
     case TERN_OP_NMS:
-        if (axis > (piece->op == TERN_OP_NMS)) return false;
+        if (axis > (piece->op == TERN_OP_NMS)) {
+            return false;
+        }
         end = 2;
         break;
     case TERN_OP_ROI_ALIGN:
     case TERN_OP_DEFORM_PSROI_POOL:
-        if (axis > 0) return false;
+        if (axis > 0) {
+            return false;
+        }
         begin = 1;
         end = 3;
         break;
@@ -123,7 +160,8 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     case TERN_OP_IMAGE:
     case TERN_OP_VIEW:
     case TERN_OP_RESHAPE:
-    case TERN_OP_CONCAT: return false;
+    case TERN_OP_CONCAT:
+        return false;
     case TERN_OP_MAP:
     case TERN_OP_COPY:
     case TERN_OP_REDUCE:
@@ -131,16 +169,24 @@ static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t len
     case TERN_OP_NORMALIZE:
     case TERN_OP_SCAN:
     case TERN_OP_TOPK:
-        if (axis == tern_op_axis(piece->op, params)) return false;
-        if (piece->op == TERN_OP_MAP) end = TERN_MAP_INPUTS;
+        if (axis == tern_op_axis(piece->op, params)) {
+            return false;
+        }
+        if (piece->op == TERN_OP_MAP) {
+            end = TERN_MAP_INPUTS;
+        }
     }
-    for (int i = begin; i < end; i++) narrow(&piece->in[i], axis, start, length);
+    for (int i = begin; i < end; i++) {
+        narrow(&piece->in[i], axis, start, length);
+    }
     return true;
 }
 
 bool tern_gpu_cut(const gpu_piece *piece, int way, gpu_piece *halves) {
     const tern_shape *shape = &piece->out[0].view.shape;
-    if (way >= shape->rank || shape->dims[way] < 2) return false;
+    if (way >= shape->rank || shape->dims[way] < 2) {
+        return false;
+    }
     int64_t size = shape->dims[way];
     int64_t middle = size < 8 ? size / 2 : size / 8 * 4; /* Whole quads, if there are any. */
     for (int half = 0; half < 2; half++) {
@@ -148,8 +194,12 @@ bool tern_gpu_cut(const gpu_piece *piece, int way, gpu_piece *halves) {
         int64_t length = half ? size - middle : middle;
         halves[half] = *piece;
         halves[half].is_part = true;
-        if (!narrow_inputs(&halves[half], way, start, length)) return false;
-        for (int i = 0; i < TERN_MAX_OUTPUTS; i++) narrow(&halves[half].out[i], way, start, length);
+        if (!narrow_inputs(&halves[half], way, start, length)) {
+            return false;
+        }
+        for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+            narrow(&halves[half].out[i], way, start, length);
+        }
     }
     return true;
 }

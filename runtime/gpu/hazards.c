@@ -9,9 +9,13 @@ static bool clash(const tern_gpu_binding *a, const tern_gpu_binding *b) {
 }
 
 static bool race(const tern_gpu_launch *a, const tern_gpu_launch *b) {
-    for (int i = 0; i < TERN_GPU_SLOTS; i++)
-        for (int j = 0; j < TERN_GPU_SLOTS; j++)
-            if (clash(&a->bindings[i], &b->bindings[j])) return true;
+    for (int i = 0; i < TERN_GPU_SLOTS; i++) {
+        for (int j = 0; j < TERN_GPU_SLOTS; j++) {
+            if (clash(&a->bindings[i], &b->bindings[j])) {
+                return true;
+            }
+        }
+    }
     return false;
 }
 
@@ -26,7 +30,9 @@ void tern_gpu_find_hazards(tern_gpu_launch *launches, int count) {
         for (int i = 0; i < reach; i++) {
             int earlier = next - 1 - i;
             bool must_wait = place == 0 || (earlier % SPAN == 0 && earlier > 0);
-            if (all >> i & 1 || !(must_wait || race(&launches[earlier], launch))) continue;
+            if (all >> i & 1 || !(must_wait || race(&launches[earlier], launch))) {
+                continue;
+            }
             launch->waits_for |= 1ULL << i;
             launch->wave = (int)tern_max(launch->wave, launches[earlier].wave + 1);
             all |= (ancestors[earlier % SPAN] << 1 | 1) << i;

@@ -6,21 +6,29 @@ _Static_assert(TERN_GPU_AXES == TERN_MAX_RANK, "an index space has room for any 
 tern_divisor tern_gpu_divisor(int64_t value) {
     uint64_t d = (uint64_t)tern_clamp(value, 1, INT32_MAX);
     unsigned shift = 0;
-    while (1ULL << shift < d) shift++;
+    while (1ULL << shift < d) {
+        shift++;
+    }
     return (tern_divisor){(int)d, (unsigned)((((1ULL << shift) - d) << 32) / d + 1), shift};
 }
 
-static bool is_bound(const gpu_lowering *l, int slot) { return l->launch.bindings[slot].size > 0; }
+static bool is_bound(const gpu_lowering *l, int slot) {
+    return l->launch.bindings[slot].size > 0;
+}
 
 void tern_gpu_set_lines(gpu_lowering *l, int axis) {
-    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++)
-        if (is_bound(l, slot)) l->parameters.operands[slot].line_stride = (int)l->views[slot].strides[axis];
+    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+        if (is_bound(l, slot)) {
+            l->parameters.operands[slot].line_stride = (int)l->views[slot].strides[axis];
+        }
+    }
 }
 
 static bool has_aligned_runs(const tern_view *view, int axis, int size) {
     bool aligned = view->shape.dims[axis] % size == 0 && view->strides[axis] == 1 && view->offset % size == 0;
-    for (int other = 0; other < view->shape.rank; other++)
+    for (int other = 0; other < view->shape.rank; other++) {
         aligned = aligned && (other == axis || view->shape.dims[other] == 1 || view->strides[other] % size == 0);
+    }
     return aligned;
 }
 
@@ -31,7 +39,9 @@ bool tern_gpu_has_runs(const gpu_tensor *tensor, int axis, int size) {
 void tern_gpu_set_quads(tern_gpu_operand *operand, const tern_view *view, int axis) {
     operand->quad_stride = (int)view->strides[axis];
     operand->vector_size = 8;
-    while (operand->vector_size > 2 && !has_aligned_runs(view, axis, operand->vector_size)) operand->vector_size /= 2;
+    while (operand->vector_size > 2 && !has_aligned_runs(view, axis, operand->vector_size)) {
+        operand->vector_size /= 2;
+    }
 }
 
 /* The operands' views, seen with this shape. They do not move along its axes of size 1, or their own. */
@@ -39,8 +49,11 @@ static void broadcast_views(const gpu_lowering *l, const tern_shape *shape, tern
     for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
         bool moves = is_bound(l, slot) && l->views[slot].shape.rank == shape->rank;
         views[slot] = moves ? tern_view_broadcast(&l->views[slot], shape) : (tern_view){.shape = *shape};
-        for (int axis = 0; axis < shape->rank; axis++)
-            if (shape->dims[axis] == 1) views[slot].strides[axis] = 0;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            if (shape->dims[axis] == 1) {
+                views[slot].strides[axis] = 0;
+            }
+        }
     }
 }
 
@@ -54,16 +67,22 @@ static void index_views(gpu_lowering *l, tern_index_space *space, const tern_vie
     }
     space->rank = shape.rank;
     space->items = (int)tern_shape_elements(&shape);
-    for (int i = 0; i < TERN_GPU_AXES; i++) space->sizes[i] = tern_gpu_divisor(i <= last ? shape.dims[last - i] : 1);
+    for (int i = 0; i < TERN_GPU_AXES; i++) {
+        space->sizes[i] = tern_gpu_divisor(i <= last ? shape.dims[last - i] : 1);
+    }
     for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
-        if (!is_bound(l, slot)) continue;
+        if (!is_bound(l, slot)) {
+            continue;
+        }
         tern_gpu_operand *operand = &l->parameters.operands[slot];
         for (int i = 0; i <= last; i++) {
             int64_t elements_per_step = i == 0 && item == TERN_ITEM_QUAD ? 4 : 1;
             operand->strides[i] =
                 shape.dims[last - i] > 1 ? (int)(views[slot].strides[last - i] * elements_per_step) : 0;
         }
-        if (item == TERN_ITEM_QUAD) tern_gpu_set_quads(operand, &views[slot], last);
+        if (item == TERN_ITEM_QUAD) {
+            tern_gpu_set_quads(operand, &views[slot], last);
+        }
     }
 }
 
@@ -71,7 +90,9 @@ void tern_gpu_index(gpu_lowering *l, tern_index_space *space, const tern_shape *
                     tern_gpu_item item) {
     tern_view views[TERN_GPU_SLOTS];
     broadcast_views(l, shape, views);
-    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) views[slot] = tern_view_permute(&views[slot], order);
+    for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+        views[slot] = tern_view_permute(&views[slot], order);
+    }
     index_views(l, space, views, item);
 }
 

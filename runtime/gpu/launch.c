@@ -19,7 +19,9 @@ gpu_tensor tern_gpu_begin_packing(gpu_lowering *l, tern_type type) {
 static int64_t add_upload(gpu_lowering *l, gpu_tensor *run, tern_gpu_upload upload) {
     upload.offset = l->weights_end;
     upload.size = tern_round_up(upload.size, 16);
-    if (l->program && !l->weights_exist) TERN_PUSH(l->job, l->program->uploads, l->program->upload_count) = upload;
+    if (l->program && !l->weights_exist) {
+        TERN_PUSH(l->job, l->program->uploads, l->program->upload_count) = upload;
+    }
     l->weights_end += upload.size;
     run->view.shape.dims[0] = (l->weights_end - run->start) / (int64_t)tern_type_size(run->type);
     return (upload.offset - run->start) / 4;
@@ -42,8 +44,12 @@ void *tern_gpu_begin(gpu_lowering *l, tern_gpu_kernel kernel, size_t parameter_b
 }
 
 static tern_element element_of(tern_type type) {
-    if (type == TERN_FLOAT16) return TERN_ELEMENT_F16;
-    if (type == TERN_INT8) return TERN_ELEMENT_I8;
+    if (type == TERN_FLOAT16) {
+        return TERN_ELEMENT_F16;
+    }
+    if (type == TERN_INT8) {
+        return TERN_ELEMENT_I8;
+    }
     return type == TERN_FLOAT32 ? TERN_ELEMENT_F32 : TERN_ELEMENT_I32;
 }
 
@@ -51,7 +57,9 @@ static tern_element element_of(tern_type type) {
 static void bind(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *tensor, bool written) {
     int slot = (int)(operand - l->parameters.operands);
     l->views[slot] = gpu_present(tensor) ? tensor->view : (tern_view){0};
-    if (!gpu_present(tensor)) return;
+    if (!gpu_present(tensor)) {
+        return;
+    }
     int64_t begin, end, size = (int64_t)tern_type_size(tensor->type);
     tern_view_span(&tensor->view, &begin, &end);
     int64_t skipped = begin * size / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
@@ -79,8 +87,12 @@ void tern_gpu_launch_groups(gpu_lowering *l, int64_t groups) {
     l->too_long = l->too_long || groups > INT32_MAX / TERN_GPU_THREADS;
     l->launch.arguments.groups = (int32_t)groups;
     l->launch_count++;
-    if (!l->kernel && l->launch.kernel != TERN_KERNEL_deform_sample) l->kernel = tern_gpu_kernel_name(l->launch.kernel);
-    if (!l->program) return;
+    if (!l->kernel && l->launch.kernel != TERN_KERNEL_deform_sample) {
+        l->kernel = tern_gpu_kernel_name(l->launch.kernel);
+    }
+    if (!l->program) {
+        return;
+    }
     int bytes = l->launch.parameter_bytes;
     l->launch.parameters = memcpy(tern_allocate(l->job, bytes, 1), &l->parameters, (size_t)bytes);
     TERN_PUSH(l->job, l->program->launches, l->program->launch_count) = l->launch;

@@ -63,7 +63,9 @@ TERN_PRIMITIVES(TERN_DECLARE)
 #undef TERN_DECLARE
 
 /* Whether the lowering may use more than the plain kernels. */
-static inline bool gpu_is_tuned(const gpu_lowering *l) { return l->variant >= 0 && !l->limits->plain_only; }
+static inline bool gpu_is_tuned(const gpu_lowering *l) {
+    return l->variant >= 0 && !l->limits->plain_only;
+}
 
 /* The passes that suit a GPU with the target's limits. */
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target);
@@ -76,9 +78,15 @@ bool tern_gpu_layer_takes_int8(const gpu_piece *piece);
 
 /* ---- Memory ---- */
 
-static inline bool gpu_present(const gpu_tensor *tensor) { return tensor && tensor->type != TERN_TYPE_UNKNOWN; }
-static inline const int64_t *gpu_dims(const gpu_tensor *tensor) { return tensor->view.shape.dims; }
-static inline int64_t gpu_elements(const gpu_tensor *tensor) { return tern_shape_elements(&tensor->view.shape); }
+static inline bool gpu_present(const gpu_tensor *tensor) {
+    return tensor && tensor->type != TERN_TYPE_UNKNOWN;
+}
+static inline const int64_t *gpu_dims(const gpu_tensor *tensor) {
+    return tensor->view.shape.dims;
+}
+static inline int64_t gpu_elements(const gpu_tensor *tensor) {
+    return tern_shape_elements(&tensor->view.shape);
+}
 
 static inline gpu_tensor gpu_viewed(gpu_tensor tensor, tern_view view) {
     tensor.view = view;

@@ -25,11 +25,14 @@ static gpu_piece unplaced_piece(const tern_step *step) {
                                    .view = step->inputs[i].view,
                                    .encoding = step->inputs[i].encoding,
                                    .is_port = step->inputs[i].is_port};
-        if (step->inputs[i].constant) piece.in[i].contents = *step->inputs[i].constant;
+        if (step->inputs[i].constant) {
+            piece.in[i].contents = *step->inputs[i].constant;
+        }
     }
-    for (int i = 0; i < TERN_MAX_OUTPUTS; i++)
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
         piece.out[i] = (gpu_tensor){
             .type = step->outputs[i].type, .view = step->outputs[i].view, .encoding = step->outputs[i].encoding};
+    }
     return piece;
 }
 
@@ -51,7 +54,9 @@ static int64_t excess_of(const tern_gpu_limits *limits, const gpu_piece *piece) 
 }
 
 static bool takes_int8(const gpu_piece *piece) {
-    if (tern_op_is_dense(piece->op)) return tern_gpu_layer_takes_int8(piece);
+    if (tern_op_is_dense(piece->op)) {
+        return tern_gpu_layer_takes_int8(piece);
+    }
     return piece->op == TERN_OP_MAP || piece->op == TERN_OP_COPY || piece->op == TERN_OP_POOL ||
            piece->op == TERN_OP_RESIZE;
 }
@@ -59,7 +64,9 @@ static bool takes_int8(const gpu_piece *piece) {
 /* Every kernel takes FP16, so only levels are ever turned down. */
 static unsigned low_precision_operands(const gpu_piece *piece) {
     unsigned levels = piece->out->type == TERN_INT8 ? TERN_LOW_PRECISION_RESULT : 0;
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) levels |= (unsigned)(piece->in[i].type == TERN_INT8) << i;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        levels |= (unsigned)(piece->in[i].type == TERN_INT8) << i;
+    }
     return takes_int8(piece) ? TERN_ALL_LOW_PRECISION : TERN_ALL_LOW_PRECISION & ~levels;
 }
 
@@ -78,7 +85,9 @@ static tern_needs needs_of(const tern_step *step, const tern_target *target) {
                         .packing = l.packing,
                         .dispatches = l.launch_count,
                         .finishing_dispatches = l.finishing_count};
-    if (primitives[step->op]->needs) primitives[step->op]->needs(step, &needs);
+    if (primitives[step->op]->needs) {
+        primitives[step->op]->needs(step, &needs);
+    }
     return needs;
 }
 
@@ -99,9 +108,13 @@ static bool choose_cut(const tern_gpu_limits *limits, const gpu_piece *piece, in
     int64_t least = excess;
     for (int way = 0; way < TERN_GPU_CUTS; way++) {
         gpu_piece halves[2];
-        if (!tern_gpu_cut(piece, way, halves)) continue;
+        if (!tern_gpu_cut(piece, way, halves)) {
+            continue;
+        }
         int64_t left = tern_max(excess_of(limits, &halves[0]), excess_of(limits, &halves[1]));
-        if (left >= least) continue;
+        if (left >= least) {
+            continue;
+        }
         least = left;
         memcpy(best, halves, sizeof halves);
     }
@@ -112,20 +125,26 @@ static void lower_piece(gpu_lowering *l, const gpu_piece *piece, int64_t scratch
     int64_t excess = excess_of(l->limits, piece);
     if (excess) {
         gpu_piece *halves = TERN_NEW(l->job, gpu_piece, 2);
-        if (!choose_cut(l->limits, piece, excess, halves))
+        if (!choose_cut(l->limits, piece, excess, halves)) {
             tern_stop(l->job, TERN_BACKEND_UNAVAILABLE,
                       "an operand is past the device's limit of %lld bytes in one binding, and cannot be split; use "
                       "smaller inputs",
                       (long long)l->limits->range);
-        for (int i = 0; i < 2; i++) lower_piece(l, &halves[i], scratch_bytes);
+        }
+        for (int i = 0; i < 2; i++) {
+            lower_piece(l, &halves[i], scratch_bytes);
+        }
         return;
     }
     l->scratch_used = 0;
     lower(l, piece);
-    if (l->too_long)
+    if (l->too_long) {
         tern_stop(l->job, TERN_BACKEND_UNAVAILABLE,
                   "it would keep one GPU thread looping for too long; use a smaller window");
-    if (l->scratch_used > scratch_bytes) tern_stop(l->job, TERN_INTERNAL_ERROR, "it would overrun its scratch memory");
+    }
+    if (l->scratch_used > scratch_bytes) {
+        tern_stop(l->job, TERN_INTERNAL_ERROR, "it would overrun its scratch memory");
+    }
 }
 
 tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *program, int buffer) {
@@ -140,7 +159,9 @@ tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *p
 }
 
 static void place(const tern_plan *plan, const tern_gpu_program *program, int buffer, gpu_tensor *tensor) {
-    if (buffer == TERN_NO_BUFFER) return;
+    if (buffer == TERN_NO_BUFFER) {
+        return;
+    }
     tern_gpu_binding binding = tern_gpu_place(plan, program, buffer);
     tensor->space = binding.space;
     tensor->start = binding.offset;
@@ -148,8 +169,12 @@ static void place(const tern_plan *plan, const tern_gpu_program *program, int bu
 
 static gpu_piece placed_piece(const tern_plan *plan, const tern_gpu_program *program, const tern_step *step) {
     gpu_piece piece = unplaced_piece(step);
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) place(plan, program, step->inputs[i].buffer, &piece.in[i]);
-    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) place(plan, program, step->outputs[i].buffer, &piece.out[i]);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        place(plan, program, step->inputs[i].buffer, &piece.in[i]);
+    }
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+        place(plan, program, step->outputs[i].buffer, &piece.out[i]);
+    }
     return piece;
 }
 
@@ -159,10 +184,13 @@ static void place_buffers(tern_job *job, const tern_plan *plan, tern_gpu_program
     program->port_offsets = TERN_NEW(job, int64_t, plan->port_count);
     for (int i = 0; i < plan->buffer_count; i++) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
-        if (buffer->region == TERN_REGION_CONSTANT)
+        if (buffer->region == TERN_REGION_CONSTANT) {
             TERN_PUSH(job, program->uploads, program->upload_count) = (tern_gpu_upload){
                 (int64_t)buffer->offset, (int64_t)buffer->bytes, buffer->source, buffer->type, buffer->view, NULL};
-        if (i >= plan->port_count) continue;
+        }
+        if (i >= plan->port_count) {
+            continue;
+        }
         int64_t *size = &program->sizes[buffer->region == TERN_REGION_INPUT ? TERN_SPACE_INPUTS : TERN_SPACE_OUTPUTS];
         program->port_offsets[i] = *size;
         *size += tern_round_up((int64_t)buffer->bytes, TERN_GPU_ALIGNMENT);
@@ -204,8 +232,9 @@ const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *
     tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
     program->steps = TERN_NEW(job, tern_gpu_step, plan->step_count);
     place_buffers(job, plan, program);
-    for (int index = 0; index < plan->step_count; index++)
+    for (int index = 0; index < plan->step_count; index++) {
         add_step(job, plan, program, index, variants ? variants[index] : 0);
+    }
     tern_gpu_find_hazards(program->launches, program->launch_count);
     return program;
 }
@@ -223,8 +252,9 @@ const tern_gpu_program *tern_gpu_lower_step(tern_job *job, const tern_plan *plan
 
 void tern_gpu_write_upload(const tern_gpu_upload *upload, void *memory) {
     tern_array to = {.type = upload->type, .data = memset(memory, 0, (size_t)upload->size), .view = upload->view};
-    if (upload->transform)
+    if (upload->transform) {
         upload->transform(&upload->source, memory);
-    else
+    } else {
         tern_array_copy(&to, &upload->source);
+    }
 }

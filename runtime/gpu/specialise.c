@@ -2,7 +2,9 @@
 #include "graph/passes/rewrite.h"
 
 static tern_value *decompose_attention(tern_graph *graph, const tern_node *node, void *limits) {
-    if (node->op != TERN_OP_ATTENTION || tern_gpu_fuses_attention(limits, node)) return NULL;
+    if (node->op != TERN_OP_ATTENTION || tern_gpu_fuses_attention(limits, node)) {
+        return NULL;
+    }
     return tern_decompose_attention(graph, node);
 }
 
@@ -16,10 +18,14 @@ static bool suits_fusing(const tern_window *window, const tern_shape *result, co
 
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {
     const tern_gpu_limits *limits = target->details;
-    if (!limits->int8) tern_unmark_int8_gemms(graph);
+    if (!limits->int8) {
+        tern_unmark_int8_gemms(graph);
+    }
     tern_rewrite(graph, decompose_attention, (void *)limits);
     tern_fold_upsampling(graph);
-    if (!limits->plain_only && limits->slots > TERN_GPU_LEAST_SLOTS) tern_fuse_depthwise(graph, suits_fusing, limits);
+    if (!limits->plain_only && limits->slots > TERN_GPU_LEAST_SLOTS) {
+        tern_fuse_depthwise(graph, suits_fusing, limits);
+    }
     tern_chain_pools(graph, TERN_CHAINED_PIXELS);
     tern_fuse_maps(graph);
 }

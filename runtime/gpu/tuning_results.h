@@ -14,7 +14,7 @@ typedef struct tern_tuning_results {
     struct tern_tuning_result {
         uint64_t key;
         int64_t choice;
-    } * list; /* The oldest first. */
+    } *list; /* The oldest first. */
     int count;
     bool changed;
 } tern_tuning_results;

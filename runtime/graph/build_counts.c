@@ -2,7 +2,9 @@
 #include "graph/build.h"
 
 tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double filler) {
-    if (!value->count) return value;
+    if (!value->count) {
+        return value;
+    }
     tern_value *rows = tern_iota(graph, tern_dim(value, value->count_axis), value->count_axis, tern_rank(value));
     return tern_where(graph, tern_less(graph, rows, value->count), tern_recount(graph, value, NULL, 0),
                       tern_scalar(graph, value->type, filler));
@@ -26,7 +28,9 @@ tern_value *tern_compact(tern_graph *graph, tern_value *mask, int64_t capacity) 
     mask = tern_fill_unused_rows(graph, mask, 0);
     int64_t limit = mask->constant ? tern_elements(mask) : tern_min(capacity, tern_elements(mask));
     tern_node *node = tern_graph_add(graph, TERN_OP_COMPACT, &(tern_params){.compact = {(int)limit}}, &mask, 1);
-    if (limit < tern_elements(mask)) tern_note_overflow(graph, node->outputs[2]);
+    if (limit < tern_elements(mask)) {
+        tern_note_overflow(graph, node->outputs[2]);
+    }
     return tern_recount(graph, node->outputs[0], node->outputs[1], 0);
 }
 
@@ -34,28 +38,42 @@ static int64_t bound_of_element(const tern_value *value, int64_t position, int *
 
 static int64_t bound_of_map(const tern_node *node, int *budget) {
     tern_function function = node->params.map.code[0].function;
-    if (function != TERN_FN_MIN && function != TERN_FN_MAX && function != TERN_FN_ADD && function != TERN_FN_SELECT)
+    if (function != TERN_FN_MIN && function != TERN_FN_MAX && function != TERN_FN_ADD && function != TERN_FN_SELECT) {
         return TERN_UNBOUNDED;
+    }
     int first = function == TERN_FN_SELECT;
     int64_t a = bound_of_element(node->inputs[first], 0, budget);
     int64_t b = bound_of_element(node->inputs[first + 1], 0, budget);
-    if (function == TERN_FN_ADD) return tern_max(a, b) > TERN_MAX_ELEMENTS ? TERN_UNBOUNDED : a + b;
+    if (function == TERN_FN_ADD) {
+        return tern_max(a, b) > TERN_MAX_ELEMENTS ? TERN_UNBOUNDED : a + b;
+    }
     return function == TERN_FN_MIN ? tern_min(a, b) : tern_max(a, b);
 }
 
 static int64_t bound_of_element(const tern_value *value, int64_t position, int *budget) {
     tern_index index = tern_index_at(&value->shape, position);
-    if (--*budget < 0 || tern_is_real(value) || value->count) return TERN_UNBOUNDED;
+    if (--*budget < 0 || tern_is_real(value) || value->count) {
+        return TERN_UNBOUNDED;
+    }
     value = tern_trace_element(value, &index);
-    if (value->constant) return tern_max(tern_array_integer(value->constant, index.at), -TERN_MAX_ELEMENTS);
-    if (value->capacity) return value->capacity;
+    if (value->constant) {
+        return tern_max(tern_array_integer(value->constant, index.at), -TERN_MAX_ELEMENTS);
+    }
+    if (value->capacity) {
+        return value->capacity;
+    }
     const tern_node *node = value->producer;
-    if (!node || tern_elements(value) != 1) return TERN_UNBOUNDED;
-    if (node->op == TERN_OP_MAP) return bound_of_map(node, budget);
+    if (!node || tern_elements(value) != 1) {
+        return TERN_UNBOUNDED;
+    }
+    if (node->op == TERN_OP_MAP) {
+        return bound_of_map(node, budget);
+    }
     int64_t least = TERN_UNBOUNDED;
     bool takes_least = node->op == TERN_OP_REDUCE && node->params.reduce.kind == TERN_REDUCE_MIN;
-    for (int64_t i = 0; takes_least && i < tern_elements(node->inputs[0]) && *budget > 0; i++)
+    for (int64_t i = 0; takes_least && i < tern_elements(node->inputs[0]) && *budget > 0; i++) {
         least = tern_min(least, bound_of_element(node->inputs[0], i, budget));
+    }
     return least;
 }
 
@@ -74,13 +92,17 @@ static tern_value *real_rows(tern_graph *graph, tern_value *const *values, int c
         const tern_value *count;
         int64_t size;
     } *key = TERN_NEW(graph->job, struct piece, count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         key[i] = (struct piece){values[i]->count_axis == axis ? values[i]->count : NULL, tern_dim(values[i], axis)};
+    }
     tern_value *rows = tern_table_get(&graph->joined_rows, key, (size_t)count * sizeof *key);
-    if (rows) return rows;
+    if (rows) {
+        return rows;
+    }
     tern_value **masks = TERN_NEW(graph->job, tern_value *, count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         masks[i] = tern_less(graph, tern_iota(graph, key[i].size, 0, 1), tern_length(graph, values[i], axis));
+    }
     rows = tern_compact(graph, tern_concat(graph, masks, count, 0), TERN_MAX_ELEMENTS);
     return tern_table_add(graph->job, &graph->joined_rows, key, (size_t)count * sizeof *key, rows);
 }

@@ -8,30 +8,41 @@ static bool is_progression(tern_graph *graph, const tern_value *list, int64_t si
     tern_spend(graph, (double)tern_elements(list));
     for (int64_t i = 0; i < tern_dim(list, 0); i++) {
         int64_t index = tern_array_integer(list->constant, &i);
-        if (index < -size || index >= size)
+        if (index < -size || index >= size) {
             tern_refuse(graph->job, "index %lld is outside an axis of size %lld", (long long)index, (long long)size);
-        if (index < 0) index += size;
-        if (i == 0) *start = index;
-        if (i == 1) *step = index - *start;
+        }
+        if (index < 0) {
+            index += size;
+        }
+        if (i == 0) {
+            *start = index;
+        }
+        if (i == 1) {
+            *step = index - *start;
+        }
         even = even && index == *start + i * *step;
     }
     return even;
 }
 
 tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, int axis) {
-    if (tern_is_real(indices))
+    if (tern_is_real(indices)) {
         tern_refuse(graph->job, "the indices must be integers, not %s", tern_type_name(indices->type));
+    }
     tern_value *list = tern_merge_axes(graph, indices, 0, tern_rank(indices));
     bool counted = data->count && data->count_axis == axis;
     int64_t start = 0, step = 1;
     if (list->constant && !list->count && !counted &&
         is_progression(graph, list, tern_dim(data, axis), &start, &step)) {
-        if (tern_rank(indices) == 0) return tern_pick(graph, data, axis, start);
+        if (tern_rank(indices) == 0) {
+            return tern_pick(graph, data, axis, start);
+        }
         return tern_split_axis(graph, tern_slice(graph, data, axis, start, tern_dim(list, 0), step), axis,
                                indices->shape);
     }
-    if (counted && indices->guard != TERN_GUARD_ROW) /* Negative indices count from the last real row. */
+    if (counted && indices->guard != TERN_GUARD_ROW) { /* Negative indices count from the last real row. */
         list = tern_where(graph, tern_with(graph, TERN_FN_LESS, list, 0), tern_add(graph, list, data->count), list);
+    }
     tern_shape shape = data->shape;
     shape.dims[axis] = tern_dim(list, 0);
     list = tern_broadcast(graph, tern_along(graph, list, axis, shape.rank), shape);
@@ -40,8 +51,9 @@ tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, 
 }
 
 tern_value *tern_reduce(tern_graph *graph, tern_value *value, tern_reduction kind, int axis) {
-    if (value->type != TERN_UINT32 || kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_PRODUCT || value->constant)
+    if (value->type != TERN_UINT32 || kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_PRODUCT || value->constant) {
         return TERN_EMIT(graph, TERN_OP_REDUCE, (&(tern_params){.reduce = {axis, kind}}), value);
+    }
     tern_value *result = tern_reduce(graph, tern_to_signed_order(graph, value), kind, axis);
     return kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_MIN ? tern_from_signed_order(graph, result) : result;
 }
@@ -56,7 +68,9 @@ tern_best tern_topk(tern_graph *graph, tern_value *value, int axis, int64_t k, b
 }
 
 tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {
-    if (tern_rank(a) == 0 || tern_rank(b) == 0) tern_refuse(graph->job, "a scalar is not a matrix");
+    if (tern_rank(a) == 0 || tern_rank(b) == 0) {
+        tern_refuse(graph->job, "a scalar is not a matrix");
+    }
     if (tern_rank(b) == 1) {
         tern_value *column = tern_matmul(graph, a, tern_unsqueeze(graph, b, 1));
         return tern_pick(graph, column, tern_rank(column) - 1, 0);
@@ -76,8 +90,12 @@ tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {
         b = tern_raise_rank(graph, b, rank);
         tern_shape a_shape = a->shape, b_shape = b->shape;
         for (int axis = 0; axis < rank - 2; axis++) {
-            if (a_shape.dims[axis] == 1) a_shape.dims[axis] = b_shape.dims[axis];
-            if (b_shape.dims[axis] == 1) b_shape.dims[axis] = a_shape.dims[axis];
+            if (a_shape.dims[axis] == 1) {
+                a_shape.dims[axis] = b_shape.dims[axis];
+            }
+            if (b_shape.dims[axis] == 1) {
+                b_shape.dims[axis] = a_shape.dims[axis];
+            }
         }
         a = tern_broadcast(graph, a, a_shape);
         b = tern_broadcast(graph, b, b_shape);

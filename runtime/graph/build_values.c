@@ -17,7 +17,9 @@ tern_value *tern_scalar(tern_graph *graph, tern_type type, double number) {
 tern_value *tern_integers(tern_graph *graph, const int64_t *numbers, int count) {
     int64_t *copy;
     tern_value *list = new_list(graph, count, &copy);
-    for (int i = 0; i < count; i++) copy[i] = numbers[i];
+    for (int i = 0; i < count; i++) {
+        copy[i] = numbers[i];
+    }
     return list;
 }
 
@@ -32,14 +34,18 @@ tern_value *tern_iota(tern_graph *graph, int64_t count, int axis, int rank) {
     if (!list) {
         int64_t *numbers;
         list = new_list(graph, count, &numbers);
-        for (int64_t i = 0; i < count; i++) numbers[i] = i;
+        for (int64_t i = 0; i < count; i++) {
+            numbers[i] = i;
+        }
         tern_table_add(graph->job, &graph->iotas, list->shape.dims, sizeof count, list);
     }
     return tern_along(graph, list, axis, rank);
 }
 
 bool tern_is_scalar(const tern_value *value, double *number) {
-    if (!value->constant || tern_elements(value) != 1) return false;
+    if (!value->constant || tern_elements(value) != 1) {
+        return false;
+    }
     *number = tern_array_real(value->constant, (tern_index){0}.at);
     return true;
 }
@@ -47,7 +53,9 @@ bool tern_is_scalar(const tern_value *value, double *number) {
 float *tern_constant_reals(tern_graph *graph, const tern_value *value) {
     float *numbers = tern_constant_memory(graph, tern_elements(value), TERN_FLOAT32);
     float *next = numbers;
-    TERN_EACH_INDEX (index, &value->shape) *next++ = (float)tern_array_real(value->constant, index.at);
+    TERN_EACH_INDEX (index, &value->shape) {
+        *next++ = (float)tern_array_real(value->constant, index.at);
+    }
     return numbers;
 }
 
@@ -56,21 +64,28 @@ tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_va
     tern_array array = *constant->constant;
     bool had_axis = array.scales && array.scale_axis >= 0;
     bool has_axis = tern_elements(scales) != 1 || (zeros && tern_elements(zeros) != 1);
-    if ((array.scales && zeros) || (had_axis && has_axis && array.scale_axis != axis))
+    if ((array.scales && zeros) || (had_axis && has_axis && array.scale_axis != axis)) {
         array = tern_array_dense(TERN_FLOAT32, tern_constant_reals(graph, constant), &constant->shape);
-    else if (had_axis)
+    } else if (had_axis) {
         axis = array.scale_axis;
-    else if (!has_axis)
+    } else if (!has_axis) {
         axis = -1;
+    }
 
     tern_shape list = TERN_SHAPE(axis < 0 ? 1 : tern_dim(constant, axis));
     float *new_scales = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, scales, 0, 1), list));
     float *new_zeros = NULL;
-    if (zeros) new_zeros = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, zeros, 0, 1), list));
-    if (array.zeros) new_zeros = tern_constant_memory(graph, list.dims[0], TERN_FLOAT32);
+    if (zeros) {
+        new_zeros = tern_constant_reals(graph, tern_broadcast(graph, tern_along(graph, zeros, 0, 1), list));
+    }
+    if (array.zeros) {
+        new_zeros = tern_constant_memory(graph, list.dims[0], TERN_FLOAT32);
+    }
     for (int64_t i = 0; array.scales && i < list.dims[0]; i++) {
         new_scales[i] *= array.scales[had_axis ? i * array.scale_stride : 0];
-        if (array.zeros) new_zeros[i] = array.zeros[had_axis ? i * array.scale_stride : 0];
+        if (array.zeros) {
+            new_zeros[i] = array.zeros[had_axis ? i * array.scale_stride : 0];
+        }
     }
     array.scales = new_scales;
     array.zeros = new_zeros;
@@ -80,8 +95,11 @@ tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_va
 }
 
 static bool all_constant(tern_value *const *values, int count) {
-    for (int i = 0; i < count; i++)
-        if (!values[i]->constant) return false;
+    for (int i = 0; i < count; i++) {
+        if (!values[i]->constant) {
+            return false;
+        }
+    }
     return true;
 }
 
@@ -89,28 +107,34 @@ tern_value *tern_apply(tern_graph *graph, tern_function function, tern_value *a,
     tern_value *arguments[] = {a, b, c};
     int count = c ? 3 : b ? 2 : 1, rank = 0;
     const tern_value *typical = function == TERN_FN_SELECT ? b : a;
-    if (typical->type == TERN_UINT32 && tern_depends_on_sign(function) && !all_constant(arguments, count))
+    if (typical->type == TERN_UINT32 && tern_depends_on_sign(function) && !all_constant(arguments, count)) {
         return tern_apply_unsigned(graph, function, a, b, c);
-    if (!tern_function_accepts(function, !tern_is_real(typical)))
+    }
+    if (!tern_function_accepts(function, !tern_is_real(typical))) {
         tern_refuse(graph->job, "%s is not defined on %s", tern_function_name(function), tern_type_name(typical->type));
+    }
 
     tern_params params = {
         .map = {.length = 1, .code = {{.function = function, .on_integers = !tern_is_real(typical)}}}};
     for (int i = 0; i < count; i++) {
         bool condition = function == TERN_FN_SELECT && i == 0;
-        if (tern_is_real(arguments[i]) != (tern_is_real(typical) && !condition))
+        if (tern_is_real(arguments[i]) != (tern_is_real(typical) && !condition)) {
             tern_refuse(graph->job, "%s cannot mix %s and %s", tern_function_name(function),
                         tern_type_name(arguments[i]->type), condition ? "bool" : tern_type_name(typical->type));
+        }
         rank = (int)tern_max(rank, tern_rank(arguments[i]));
         params.map.code[0].sources[i] = TERN_SOURCE_INPUT + i;
     }
-    for (int i = 0; i < count; i++) arguments[i] = tern_raise_rank(graph, arguments[i], rank);
+    for (int i = 0; i < count; i++) {
+        arguments[i] = tern_raise_rank(graph, arguments[i], rank);
+    }
 
     tern_value *result = tern_graph_add(graph, TERN_OP_MAP, &params, arguments, count)->outputs[0];
-    if (tern_function_compares(function))
+    if (tern_function_compares(function)) {
         result->type = TERN_BOOL;
-    else if (tern_is_real(result) == tern_is_real(typical))
+    } else if (tern_is_real(result) == tern_is_real(typical)) {
         result->type = typical->type;
+    }
     return result;
 }
 
@@ -124,12 +148,18 @@ tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high)
 
 tern_value *tern_wrap(tern_graph *graph, tern_value *value) {
     size_t size = tern_type_size(value->type);
-    if (size == 8 && !tern_is_real(value) && !value->constant) value->guard = TERN_GUARD_WIDTH;
+    if (size == 8 && !tern_is_real(value) && !value->constant) {
+        value->guard = TERN_GUARD_WIDTH;
+    }
     bool device_wraps = size == 4 && !value->constant;
-    if (tern_is_real(value) || value->type == TERN_BOOL || size == 8 || device_wraps) return value;
+    if (tern_is_real(value) || value->type == TERN_BOOL || size == 8 || device_wraps) {
+        return value;
+    }
     double lowest = (double)tern_type_lowest(value->type);
     double mask = (double)tern_type_highest(value->type) - lowest;
-    if (lowest == 0) return tern_with(graph, TERN_FN_AND, value, mask);
+    if (lowest == 0) {
+        return tern_with(graph, TERN_FN_AND, value, mask);
+    }
     value = tern_with(graph, TERN_FN_AND, tern_with(graph, TERN_FN_SUB, value, lowest), mask);
     return tern_with(graph, TERN_FN_ADD, value, lowest);
 }
@@ -148,18 +178,26 @@ static tern_value *convert_constant(tern_graph *graph, const tern_value *value, 
     tern_type stored = tern_folding_type(type);
     void *data = tern_constant_memory(graph, tern_elements(value), stored);
     tern_array array = tern_array_dense(stored, data, &value->shape);
-    TERN_EACH_INDEX (index, &value->shape)
+    TERN_EACH_INDEX (index, &value->shape) {
         tern_array_set_real(&array, index.at, tern_array_real(value->constant, index.at));
+    }
     return tern_graph_constant(graph, type, array);
 }
 
 tern_value *tern_cast(tern_graph *graph, tern_value *value, tern_type type) {
-    if (value->type == type) return value;
-    if (type == TERN_BOOL) return tern_with(graph, TERN_FN_EQUAL, tern_with(graph, TERN_FN_EQUAL, value, 0), 0);
+    if (value->type == type) {
+        return value;
+    }
+    if (type == TERN_BOOL) {
+        return tern_with(graph, TERN_FN_EQUAL, tern_with(graph, TERN_FN_EQUAL, value, 0), 0);
+    }
     bool has_doubles = value->type == TERN_FLOAT64 || type == TERN_FLOAT64;
-    if (has_doubles && tern_type_is_real(type) && value->constant && !value->count)
+    if (has_doubles && tern_type_is_real(type) && value->constant && !value->count) {
         return convert_constant(graph, value, type);
-    if (type == TERN_UINT32 && tern_is_real(value) && !value->constant) return tern_real_to_unsigned(graph, value);
+    }
+    if (type == TERN_UINT32 && tern_is_real(value) && !value->constant) {
+        return tern_real_to_unsigned(graph, value);
+    }
     if (tern_is_real(value) != tern_type_is_real(type)) {
         value = tern_unary(graph, tern_is_real(value) ? TERN_FN_TO_INTEGER : TERN_FN_TO_REAL, value);
         value->type = type;

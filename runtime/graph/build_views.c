@@ -4,13 +4,16 @@
 static tern_value *select_from(tern_graph *graph, tern_value *value, const tern_selection *selection) {
     tern_view all = tern_view_dense(&value->shape);
     tern_view selected = tern_view_select(&all, selection);
-    if (!value->count && tern_view_equal(&all, &selected)) return value;
+    if (!value->count && tern_view_equal(&all, &selected)) {
+        return value;
+    }
     return TERN_EMIT(graph, TERN_OP_VIEW, &(tern_params){.view = *selection}, value);
 }
 
 static void require_rank(tern_graph *graph, int rank) {
-    if (rank > TERN_MAX_RANK)
+    if (rank > TERN_MAX_RANK) {
         tern_refuse(graph->job, "a tensor would have %d axes; the limit is %d", rank, TERN_MAX_RANK);
+    }
 }
 
 tern_value *tern_retype(tern_graph *graph, tern_value *value, tern_type type) {
@@ -20,7 +23,9 @@ tern_value *tern_retype(tern_graph *graph, tern_value *value, tern_type type) {
 }
 
 tern_value *tern_reshape(tern_graph *graph, tern_value *value, tern_shape shape) {
-    if (tern_shape_equal(&value->shape, &shape)) return value;
+    if (tern_shape_equal(&value->shape, &shape)) {
+        return value;
+    }
     return TERN_EMIT(graph, TERN_OP_RESHAPE, &(tern_params){.reshape = shape}, value);
 }
 
@@ -28,8 +33,12 @@ static tern_value *replace_axes(tern_graph *graph, tern_value *value, int begin,
     require_rank(graph, tern_rank(value) - (end - begin) + parts.rank);
     tern_shape shape = value->shape;
     shape.rank = begin;
-    for (int axis = 0; axis < parts.rank; axis++) shape.dims[shape.rank++] = parts.dims[axis];
-    for (int axis = end; axis < tern_rank(value); axis++) shape.dims[shape.rank++] = tern_dim(value, axis);
+    for (int axis = 0; axis < parts.rank; axis++) {
+        shape.dims[shape.rank++] = parts.dims[axis];
+    }
+    for (int axis = end; axis < tern_rank(value); axis++) {
+        shape.dims[shape.rank++] = tern_dim(value, axis);
+    }
     return tern_reshape(graph, value, shape);
 }
 
@@ -91,7 +100,9 @@ tern_value *tern_reverse(tern_graph *graph, tern_value *value, int axis) {
 }
 
 tern_value *tern_broadcast(tern_graph *graph, tern_value *value, tern_shape shape) {
-    if (tern_shape_equal(&value->shape, &shape)) return value;
+    if (tern_shape_equal(&value->shape, &shape)) {
+        return value;
+    }
     tern_selection selection = tern_select_all(&shape);
     int added = shape.rank - tern_rank(value);
     bool fits = added >= 0;
@@ -100,17 +111,22 @@ tern_value *tern_broadcast(tern_graph *graph, tern_value *value, tern_shape shap
         selection.source[axis] = keeps ? axis - added : -1;
         fits = keeps || axis < added || tern_dim(value, axis - added) == 1;
     }
-    if (!fits)
+    if (!fits) {
         tern_refuse(graph->job, "%s does not broadcast to %s", TERN_SHAPE_OF(value), tern_shape_text(&shape).text);
+    }
     return select_from(graph, value, &selection);
 }
 
 tern_value *tern_raise_rank(tern_graph *graph, tern_value *value, int rank) {
     require_rank(graph, rank);
     int added = rank - tern_rank(value);
-    if (added <= 0) return value;
+    if (added <= 0) {
+        return value;
+    }
     tern_shape shape = {.rank = rank};
-    for (int axis = 0; axis < rank; axis++) shape.dims[axis] = axis < added ? 1 : tern_dim(value, axis - added);
+    for (int axis = 0; axis < rank; axis++) {
+        shape.dims[axis] = axis < added ? 1 : tern_dim(value, axis - added);
+    }
     return tern_broadcast(graph, value, shape);
 }
 
@@ -122,25 +138,36 @@ tern_value *tern_along(tern_graph *graph, tern_value *list, int axis, int rank) 
 tern_value *tern_concat(tern_graph *graph, tern_value *const *values, int count, int axis) {
     tern_value **pieces = TERN_NEW(graph->job, tern_value *, count);
     int kept = 0;
-    for (int i = 0; i < count; i++)
-        if (tern_rank(values[i]) <= axis || tern_dim(values[i], axis) > 0) pieces[kept++] = values[i];
-    if (kept <= 1) return kept ? pieces[0] : values[0];
+    for (int i = 0; i < count; i++) {
+        if (tern_rank(values[i]) <= axis || tern_dim(values[i], axis) > 0) {
+            pieces[kept++] = values[i];
+        }
+    }
+    if (kept <= 1) {
+        return kept ? pieces[0] : values[0];
+    }
     return tern_graph_add(graph, TERN_OP_CONCAT, &(tern_params){.concat = {axis}}, pieces, kept)->outputs[0];
 }
 
 tern_value *tern_recount(tern_graph *graph, tern_value *value, tern_value *count, int axis) {
-    if (!count && !value->count) return value;
+    if (!count && !value->count) {
+        return value;
+    }
     tern_value *result = tern_retype(graph, value, value->type);
     double rows;
     result->count = NULL;
-    if (count && tern_is_scalar(count, &rows)) return tern_slice(graph, result, axis, 0, (int64_t)rows, 1);
+    if (count && tern_is_scalar(count, &rows)) {
+        return tern_slice(graph, result, axis, 0, (int64_t)rows, 1);
+    }
     if (count && tern_dim(result, axis) ==
                      1) { /* An axis of size 1 could not be told from others like it, or from a broadcast. */
         tern_shape roomier = result->shape;
         roomier.dims[axis] = 2;
         result = tern_broadcast(graph, result, roomier);
     }
-    if (count) count->capacity = tern_dim(result, axis);
+    if (count) {
+        count->capacity = tern_dim(result, axis);
+    }
     result->count = count;
     result->count_axis = axis;
     return result;

@@ -4,9 +4,10 @@
 enum { STEPS_TO_SAMPLE = 8 };
 
 void tern_spend(tern_graph *graph, double steps) {
-    if (steps > (double)graph->folding_steps)
+    if (steps > (double)graph->folding_steps) {
         tern_refuse(graph->job, "the model is past the limit on constant folding; compute its constants before "
                                 "exporting, and save them as initializers");
+    }
     graph->folding_steps -= (int64_t)steps;
 }
 
@@ -15,9 +16,13 @@ void *tern_constant_memory(tern_graph *graph, int64_t count, tern_type type) {
     return tern_allocate(graph->job, count, tern_type_size(type));
 }
 
-static double size(const tern_value *value, int axis) { return (double)tern_dim(value, axis); }
+static double size(const tern_value *value, int axis) {
+    return (double)tern_dim(value, axis);
+}
 
-static double square(double x) { return x * x; }
+static double square(double x) {
+    return x * x;
+}
 
 /* For each element of the first output. */
 static double reads(const tern_node *node) {
@@ -29,22 +34,35 @@ static double reads(const tern_node *node) {
     case TERN_OP_DEFORM_CONV:
         return (node->op == TERN_OP_DEFORM_CONV ? 2 * STEPS_TO_SAMPLE : 2) *
                (double)tern_shape_product(&in[TERN_WEIGHTS]->shape, 1, 4);
-    case TERN_OP_MATMUL: return 2 * size(in[0], tern_rank(in[0]) - 1);
-    case TERN_OP_SEPARABLE_CONV: return 2 * (double)tern_elements(in[TERN_TAPS]);
-    case TERN_OP_ATTENTION: return 2 * size(in[TERN_KEYS], 2) * (1 + size(in[TERN_KEYS], 3));
-    case TERN_OP_DECODE_BOXES: return 3 * size(in[TERN_BOX_LOGITS], 2);
-    case TERN_OP_RECUR: return 2 * size(in[TERN_IN], 3);
-    case TERN_OP_POOL: return 2.0 * params->pool.window.kernel[0] * params->pool.window.kernel[1];
-    case TERN_OP_REDUCE: return 2 * size(in[0], params->reduce.axis);
-    case TERN_OP_TOPK: return 4 * size(in[0], params->topk.axis);
-    case TERN_OP_RESIZE: return 5 * size(in[TERN_RESIZE_ROWS], 1) * size(in[TERN_RESIZE_COLUMNS], 1);
-    case TERN_OP_GRID_SAMPLE: return STEPS_TO_SAMPLE * (params->grid_sample.interpolation == TERN_CUBIC ? 8 : 1);
+    case TERN_OP_MATMUL:
+        return 2 * size(in[0], tern_rank(in[0]) - 1);
+    case TERN_OP_SEPARABLE_CONV:
+        return 2 * (double)tern_elements(in[TERN_TAPS]);
+    case TERN_OP_ATTENTION:
+        return 2 * size(in[TERN_KEYS], 2) * (1 + size(in[TERN_KEYS], 3));
+    case TERN_OP_DECODE_BOXES:
+        return 3 * size(in[TERN_BOX_LOGITS], 2);
+    case TERN_OP_RECUR:
+        return 2 * size(in[TERN_IN], 3);
+    case TERN_OP_POOL:
+        return 2.0 * params->pool.window.kernel[0] * params->pool.window.kernel[1];
+    case TERN_OP_REDUCE:
+        return 2 * size(in[0], params->reduce.axis);
+    case TERN_OP_TOPK:
+        return 4 * size(in[0], params->topk.axis);
+    case TERN_OP_RESIZE:
+        return 5 * size(in[TERN_RESIZE_ROWS], 1) * size(in[TERN_RESIZE_COLUMNS], 1);
+    case TERN_OP_GRID_SAMPLE:
+        return STEPS_TO_SAMPLE * (params->grid_sample.interpolation == TERN_CUBIC ? 8 : 1);
     case TERN_OP_ROI_ALIGN: /* The boxes may decide. */
         return STEPS_TO_SAMPLE * square(params->roi_align.samples ? params->roi_align.samples : TERN_MAX_BIN_SAMPLES);
-    case TERN_OP_DEFORM_PSROI_POOL: return STEPS_TO_SAMPLE * (1 + square(params->psroi.samples));
-    case TERN_OP_CONCAT: return 1;
+    case TERN_OP_DEFORM_PSROI_POOL:
+        return STEPS_TO_SAMPLE * (1 + square(params->psroi.samples));
+    case TERN_OP_CONCAT:
+        return 1;
     case TERN_OP_SOFTMAX:
-    case TERN_OP_NORMALIZE: return 6;
+    case TERN_OP_NORMALIZE:
+        return 6;
     case TERN_OP_MAP:
     case TERN_OP_SCAN:
     case TERN_OP_COPY:
@@ -55,7 +73,8 @@ static double reads(const tern_node *node) {
     case TERN_OP_COMPACT:
     case TERN_OP_IMAGE:
     case TERN_OP_VIEW:
-    case TERN_OP_RESHAPE: break;
+    case TERN_OP_RESHAPE:
+        break;
     }
     return node->input_count;
 }
@@ -66,8 +85,11 @@ double tern_folding_cost(const tern_node *node) {
     case TERN_OP_NMS: /* Each box is sought among all, and then compared with those kept. */
         return (double)tern_elements(in[TERN_NMS_SCORES]) *
                (size(in[TERN_NMS_SCORES], 2) + 8.0 * node->params.nms.limit);
-    case TERN_OP_COMPACT: return (double)tern_elements(in[0]);
-    case TERN_OP_SCATTER: return 4 * (double)tern_elements(in[1]);
-    default: return (double)tern_elements(node->outputs[0]) * reads(node);
+    case TERN_OP_COMPACT:
+        return (double)tern_elements(in[0]);
+    case TERN_OP_SCATTER:
+        return 4 * (double)tern_elements(in[1]);
+    default:
+        return (double)tern_elements(node->outputs[0]) * reads(node);
     }
 }

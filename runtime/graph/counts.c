@@ -5,10 +5,12 @@ enum { MIXES_ROWS = -1, PICKS_ROWS = -2, COMPARISON_BUDGET = 4096 };
 
 static int through_view(const tern_selection *view, const tern_value *input) {
     int axis = input->count_axis;
-    for (int result = 0; result < view->shape.rank; result++)
+    for (int result = 0; result < view->shape.rank; result++) {
         if (view->source[result] == axis && view->step[result] == 1 &&
-            view->shape.dims[result] == tern_dim(input, axis))
+            view->shape.dims[result] == tern_dim(input, axis)) {
             return result;
+        }
+    }
     return MIXES_ROWS;
 }
 
@@ -28,23 +30,33 @@ static int follow(const tern_node *node, int position) {
     const tern_params *params = &node->params;
     int axis = input->count_axis, along = tern_op_axis(node->op, params);
     switch (node->op) {
-    case TERN_OP_VIEW: return through_view(&params->view, input);
-    case TERN_OP_RESHAPE: return tern_shape_kept_axis(&input->shape, axis, &params->reshape);
-    case TERN_OP_MAP: return tern_dim(input, axis) == tern_dim(node->outputs[0], axis) ? axis : MIXES_ROWS;
+    case TERN_OP_VIEW:
+        return through_view(&params->view, input);
+    case TERN_OP_RESHAPE:
+        return tern_shape_kept_axis(&input->shape, axis, &params->reshape);
+    case TERN_OP_MAP:
+        return tern_dim(input, axis) == tern_dim(node->outputs[0], axis) ? axis : MIXES_ROWS;
     case TERN_OP_GATHER:
         return position == 0 && (axis == along || tern_dim(input, axis) != tern_dim(node->outputs[0], axis))
                    ? PICKS_ROWS
                    : axis;
-    case TERN_OP_SCATTER: return position == 0 ? axis : MIXES_ROWS;
-    case TERN_OP_GRID_SAMPLE: return axis == 0 ? 0 : position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
-    case TERN_OP_PAD: return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
-    case TERN_OP_MATMUL: return through_gemm(node, position);
+    case TERN_OP_SCATTER:
+        return position == 0 ? axis : MIXES_ROWS;
+    case TERN_OP_GRID_SAMPLE:
+        return axis == 0 ? 0 : position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
+    case TERN_OP_PAD:
+        return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
+    case TERN_OP_MATMUL:
+        return through_gemm(node, position);
     case TERN_OP_ROI_ALIGN:
-    case TERN_OP_DEFORM_PSROI_POOL: return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
+    case TERN_OP_DEFORM_PSROI_POOL:
+        return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
     case TERN_OP_RECUR:
     case TERN_OP_NMS:
-    case TERN_OP_COMPACT: return MIXES_ROWS;
-    case TERN_OP_COPY: return axis;
+    case TERN_OP_COMPACT:
+        return MIXES_ROWS;
+    case TERN_OP_COPY:
+        return axis;
     case TERN_OP_CONV:
     case TERN_OP_CONV_TRANSPOSE:
     case TERN_OP_DEFORM_CONV:
@@ -53,39 +65,58 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_ATTENTION:
     case TERN_OP_DECODE_BOXES:
-    case TERN_OP_IMAGE: return axis == 0 ? axis : MIXES_ROWS;
+    case TERN_OP_IMAGE:
+        return axis == 0 ? axis : MIXES_ROWS;
     case TERN_OP_REDUCE:
     case TERN_OP_SOFTMAX:
     case TERN_OP_NORMALIZE:
     case TERN_OP_SCAN:
     case TERN_OP_TOPK:
-    case TERN_OP_CONCAT: return axis != along ? axis : MIXES_ROWS;
+    case TERN_OP_CONCAT:
+        return axis != along ? axis : MIXES_ROWS;
     }
     return MIXES_ROWS;
 }
 
 static bool same_constant(const tern_value *a, const tern_value *b, int *budget) {
     if (a->constant->data == b->constant->data && a->constant->scales == b->constant->scales &&
-        tern_view_equal(&a->constant->view, &b->constant->view))
+        tern_view_equal(&a->constant->view, &b->constant->view)) {
         return true;
-    TERN_EACH_INDEX (index, &a->shape)
-        if (--*budget < 0 || tern_array_real(a->constant, index.at) != tern_array_real(b->constant, index.at))
+    }
+    TERN_EACH_INDEX (index, &a->shape) {
+        if (--*budget < 0 || tern_array_real(a->constant, index.at) != tern_array_real(b->constant, index.at)) {
             return false;
+        }
+    }
     return true;
 }
 
 /* Whether two values are computed alike. Exporters repeat a mask or a slice for each tensor that it applies to. */
 static bool same_value(const tern_value *a, const tern_value *b, int *budget) {
-    if (a == b) return true;
-    if (!a || !b || --*budget < 0 || !tern_shape_equal(&a->shape, &b->shape)) return false;
-    if (a->constant && b->constant) return same_constant(a, b, budget);
+    if (a == b) {
+        return true;
+    }
+    if (!a || !b || --*budget < 0 || !tern_shape_equal(&a->shape, &b->shape)) {
+        return false;
+    }
+    if (a->constant && b->constant) {
+        return same_constant(a, b, budget);
+    }
     const tern_node *p = a->producer, *q = b->producer;
-    if (!p || !q || p->op != q->op || p->input_count != q->input_count) return false;
-    for (int i = 0; i < p->output_count; i++)
-        if ((p->outputs[i] == a) != (q->outputs[i] == b)) return false;
+    if (!p || !q || p->op != q->op || p->input_count != q->input_count) {
+        return false;
+    }
+    for (int i = 0; i < p->output_count; i++) {
+        if ((p->outputs[i] == a) != (q->outputs[i] == b)) {
+            return false;
+        }
+    }
     *budget -= 16; /* Also bounds the depth. */
-    for (int i = 0; i < p->input_count; i++)
-        if (!same_value(p->inputs[i], q->inputs[i], budget)) return false;
+    for (int i = 0; i < p->input_count; i++) {
+        if (!same_value(p->inputs[i], q->inputs[i], budget)) {
+            return false;
+        }
+    }
     return tern_params_equal(p->op, &p->params, &q->params);
 }
 
@@ -93,17 +124,22 @@ void tern_follow_counts(tern_graph *graph, tern_node *node) {
     tern_value *first = node->outputs[0];
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
-        if (!input || !input->count) continue;
+        if (!input || !input->count) {
+            continue;
+        }
         int axis = follow(node, i), budget = COMPARISON_BUDGET;
-        if (axis == PICKS_ROWS) continue;
+        if (axis == PICKS_ROWS) {
+            continue;
+        }
         if (axis == MIXES_ROWS ||
-            (first->count && (first->count_axis != axis || !same_value(first->count, input->count, &budget))))
+            (first->count && (first->count_axis != axis || !same_value(first->count, input->count, &budget)))) {
             tern_refuse(
                 graph->job,
                 "axis %d of an input (at most %s) has a size that depends on the data, as after NMS or NonZero, "
                 "and this use does not treat its rows alike; end the model before this node by naming its "
                 "inputs as the outputs, and do the rest in your program",
                 input->count_axis, TERN_SHAPE_OF(input));
+        }
         for (int j = 0; j < node->output_count && !node->outputs[j]->count; j++) {
             node->outputs[j]->count = input->count;
             node->outputs[j]->count_axis = axis;

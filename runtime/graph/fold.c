@@ -13,9 +13,11 @@ static tern_array allocate_like(tern_graph *graph, const tern_value *value) {
 
 /* A map's result is given its true type only afterwards, so this goes by the inputs. */
 static tern_array allocate_result(tern_graph *graph, const tern_node *node, const tern_value *result) {
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && node->inputs[i]->type == TERN_FLOAT64 && tern_is_real(result))
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] && node->inputs[i]->type == TERN_FLOAT64 && tern_is_real(result)) {
             return allocate_as(graph, result, TERN_FLOAT64);
+        }
+    }
     return allocate_like(graph, result);
 }
 
@@ -30,12 +32,16 @@ static tern_array fold_view(tern_graph *graph, const tern_value *input, const te
     tern_array array = *input->constant;
     if (array.scales && array.scale_axis >= 0) {
         int kept = -1;
-        for (int axis = 0; axis < selection->shape.rank; axis++)
-            if (selection->source[axis] == array.scale_axis && selection->step[axis] == 1) kept = axis;
-        if (kept >= 0 && selection->start[array.scale_axis] == 0)
+        for (int axis = 0; axis < selection->shape.rank; axis++) {
+            if (selection->source[axis] == array.scale_axis && selection->step[axis] == 1) {
+                kept = axis;
+            }
+        }
+        if (kept >= 0 && selection->start[array.scale_axis] == 0) {
             array.scale_axis = kept;
-        else
+        } else {
             array = materialise(graph, input);
+        }
     }
     array.view = tern_view_select(&array.view, selection);
     return array;
@@ -44,7 +50,9 @@ static tern_array fold_view(tern_graph *graph, const tern_value *input, const te
 static tern_array fold_reshape(tern_graph *graph, const tern_value *input, const tern_shape *shape) {
     tern_array array = *input->constant;
     bool scaled_by_axis = array.scales && array.scale_axis >= 0;
-    if (scaled_by_axis) array.scale_axis = tern_shape_kept_axis(&input->shape, array.scale_axis, shape);
+    if (scaled_by_axis) {
+        array.scale_axis = tern_shape_kept_axis(&input->shape, array.scale_axis, shape);
+    }
     if ((scaled_by_axis && array.scale_axis < 0) || !tern_view_reshape(&input->constant->view, shape, &array.view)) {
         array = materialise(graph, input);
         array.view = tern_view_dense(shape);
@@ -68,14 +76,19 @@ static tern_array fold_concat(tern_graph *graph, const tern_node *node) {
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index) {
     for (int budget = LONGEST_TRACE; !value->capacity;) {
         const tern_node *node = value->producer;
-        if (!node || node->op < TERN_OP_VIEW || (budget -= node->input_count) < 0) break;
+        if (!node || node->op < TERN_OP_VIEW || (budget -= node->input_count) < 0) {
+            break;
+        }
         tern_view dense = tern_view_dense(node->op == TERN_OP_VIEW ? &node->inputs[0]->shape : &value->shape);
         int piece = 0;
-        if (node->op == TERN_OP_VIEW) dense = tern_view_select(&dense, &node->params.view);
+        if (node->op == TERN_OP_VIEW) {
+            dense = tern_view_select(&dense, &node->params.view);
+        }
         if (node->op == TERN_OP_CONCAT) {
             int axis = node->params.concat.axis;
-            while (index->at[axis] >= tern_dim(node->inputs[piece], axis))
+            while (index->at[axis] >= tern_dim(node->inputs[piece], axis)) {
                 index->at[axis] -= tern_dim(node->inputs[piece++], axis);
+            }
         } else {
             *index = tern_index_at(&node->inputs[0]->shape, tern_view_offset(&dense, index->at));
         }
@@ -87,7 +100,9 @@ const tern_value *tern_trace_element(const tern_value *value, tern_index *index)
 /* A shape that holds a count is not constant, but its other dimensions are, once they are taken out of it. */
 static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
     tern_value *output = node->outputs[0];
-    if (node->op != TERN_OP_VIEW || tern_is_real(output) || tern_elements(output) > TERN_MAX_RANK) return false;
+    if (node->op != TERN_OP_VIEW || tern_is_real(output) || tern_elements(output) > TERN_MAX_RANK) {
+        return false;
+    }
     tern_array *result = TERN_NEW(graph->job, tern_array, 1);
     *result = allocate_like(graph, output);
     tern_view dense = tern_view_dense(&node->inputs[0]->shape);
@@ -95,20 +110,27 @@ static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
     TERN_EACH_INDEX (index, &output->shape) {
         tern_index from = tern_index_at(&dense.shape, tern_view_offset(&selected, index.at));
         const tern_value *source = tern_trace_element(node->inputs[0], &from);
-        if (!source->constant) return false;
+        if (!source->constant) {
+            return false;
+        }
         tern_array_move(result, index.at, source->constant, from.at);
     }
     output->constant = result;
     return true;
 }
 
-static bool is_unknown(const tern_value *input) { return input && !input->constant; }
+static bool is_unknown(const tern_value *input) {
+    return input && !input->constant;
+}
 
 /* Without the repeats of a broadcast. */
 static int64_t distinct_elements(const tern_array *array) {
     int64_t count = 1;
-    for (int axis = 0; axis < array->view.shape.rank; axis++)
-        if (array->view.strides[axis]) count *= array->view.shape.dims[axis];
+    for (int axis = 0; axis < array->view.shape.rank; axis++) {
+        if (array->view.strides[axis]) {
+            count *= array->view.shape.dims[axis];
+        }
+    }
     return count;
 }
 
@@ -117,8 +139,9 @@ static int64_t distinct_elements(const tern_array *array) {
 static bool is_large_pattern(const tern_node *node) {
     bool large =
         node->op == TERN_OP_MAP && tern_rank(node->outputs[0]) > 1 && tern_elements(node->outputs[0]) > LARGEST_PATTERN;
-    for (int i = 0; i < node->input_count && large; i++)
+    for (int i = 0; i < node->input_count && large; i++) {
         large = distinct_elements(node->inputs[i]->constant) <= LARGEST_PATTERN;
+    }
     return large;
 }
 
@@ -130,10 +153,13 @@ static bool is_costly_layer(const tern_graph *graph, const tern_node *node) {
 /* So is a large tensor that would take most of what is left of the budget, such as a grid of pixels. */
 static bool is_costly_tensor(const tern_graph *graph, const tern_node *node) {
     const tern_value *result = node->outputs[0];
-    if (tern_rank(result) < 2 || tern_elements(result) <= LARGEST_PATTERN || node->op == TERN_OP_VIEW) return false;
-    if (node->op == TERN_OP_RESHAPE &&
-        tern_view_reshape(&node->inputs[0]->constant->view, &result->shape, &(tern_view){0}))
+    if (tern_rank(result) < 2 || tern_elements(result) <= LARGEST_PATTERN || node->op == TERN_OP_VIEW) {
         return false;
+    }
+    if (node->op == TERN_OP_RESHAPE &&
+        tern_view_reshape(&node->inputs[0]->constant->view, &result->shape, &(tern_view){0})) {
+        return false;
+    }
     bool is_cheap_to_run = node->op == TERN_OP_MAP || node->op == TERN_OP_CONCAT || node->op == TERN_OP_RESHAPE ||
                            node->op == TERN_OP_PAD || node->op == TERN_OP_GATHER;
     double steps = tern_folding_cost(node) + (double)tern_elements(result) * TERN_STEPS_TO_STORE;
@@ -142,11 +168,20 @@ static bool is_costly_tensor(const tern_graph *graph, const tern_node *node) {
 
 bool tern_fold(tern_graph *graph, tern_node *node) {
     bool all_empty = true;
-    for (int i = 0; i < node->output_count; i++) all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
-    if (all_empty) return true;
-    for (int i = 0; i < node->input_count; i++)
-        if (is_unknown(node->inputs[i])) return fold_dimensions(graph, node);
-    if (is_large_pattern(node) || is_costly_layer(graph, node) || is_costly_tensor(graph, node)) return false;
+    for (int i = 0; i < node->output_count; i++) {
+        all_empty = all_empty && tern_elements(node->outputs[i]) == 0;
+    }
+    if (all_empty) {
+        return true;
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        if (is_unknown(node->inputs[i])) {
+            return fold_dimensions(graph, node);
+        }
+    }
+    if (is_large_pattern(node) || is_costly_layer(graph, node) || is_costly_tensor(graph, node)) {
+        return false;
+    }
 
     tern_array *results = TERN_NEW(graph->job, tern_array, node->output_count);
     if (node->op == TERN_OP_VIEW) {
@@ -158,10 +193,16 @@ bool tern_fold(tern_graph *graph, tern_node *node) {
     } else {
         tern_spend(graph, tern_folding_cost(node));
         const tern_array *inputs[TERN_MAX_INPUTS] = {0};
-        for (int i = 0; i < node->input_count; i++) inputs[i] = node->inputs[i] ? node->inputs[i]->constant : NULL;
-        for (int i = 0; i < node->output_count; i++) results[i] = allocate_result(graph, node, node->outputs[i]);
+        for (int i = 0; i < node->input_count; i++) {
+            inputs[i] = node->inputs[i] ? node->inputs[i]->constant : NULL;
+        }
+        for (int i = 0; i < node->output_count; i++) {
+            results[i] = allocate_result(graph, node, node->outputs[i]);
+        }
         graph->evaluate(node->op, &node->params, inputs, results);
     }
-    for (int i = 0; i < node->output_count; i++) node->outputs[i]->constant = &results[i];
+    for (int i = 0; i < node->output_count; i++) {
+        node->outputs[i]->constant = &results[i];
+    }
     return true;
 }

@@ -18,9 +18,10 @@ tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
 }
 
 tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape *shape) {
-    if (!tern_shape_fits(shape))
+    if (!tern_shape_fits(shape)) {
         tern_refuse(graph->job, "a tensor would be %s, but sizes must be from 0 to %d elements",
                     tern_shape_text(shape).text, TERN_MAX_ELEMENTS);
+    }
     tern_value *value = TERN_NEW(graph->job, tern_value, 1);
     *value = (tern_value){.id = graph->value_count++, .type = type, .shape = *shape};
     if (tern_elements(value) == 0) {
@@ -66,7 +67,9 @@ void tern_graph_finish(tern_graph *graph) {
     graph->visible_output_count = graph->output_count;
     for (int i = 0; i < graph->visible_output_count; i++) {
         tern_value *value = graph->outputs[i].value;
-        if (!value->count) continue;
+        if (!value->count) {
+            continue;
+        }
         graph->outputs[i].count_port = graph->output_count;
         graph->outputs[i].count_axis = value->count_axis;
         tern_graph_output(graph, "row count", value->count);
@@ -91,23 +94,36 @@ tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *para
                           int input_count) {
     tern_node *node = TERN_NEW(graph->job, tern_node, 1);
     *node = (tern_node){.op = op, .name = graph->origin, .input_count = input_count};
-    if (params) node->params = *params;
+    if (params) {
+        node->params = *params;
+    }
     node->inputs = TERN_NEW(graph->job, tern_value *, tern_max(input_count, TERN_MAX_INPUTS));
-    for (int i = 0; i < input_count; i++) node->inputs[i] = inputs[i];
-    if (tern_op_is_dense(op)) node->input_count = TERN_MAX_INPUTS; /* Passes fill in the optional ones. */
+    for (int i = 0; i < input_count; i++) {
+        node->inputs[i] = inputs[i];
+    }
+    if (tern_op_is_dense(op)) {
+        node->input_count = TERN_MAX_INPUTS; /* Passes fill in the optional ones. */
+    }
 
     tern_infer_outputs(graph, node);
     tern_follow_counts(graph, node);
-    if (tern_fold(graph, node)) return node;
+    if (tern_fold(graph, node)) {
+        return node;
+    }
 
-    for (int i = 0; i < input_count; i++)
-        if (inputs[i] && tern_elements(inputs[i]) == 0)
+    for (int i = 0; i < input_count; i++) {
+        if (inputs[i] && tern_elements(inputs[i]) == 0) {
             tern_refuse(graph->job, "%s cannot work from an empty tensor (%s)", tern_op_name(op),
                         TERN_SHAPE_OF(inputs[i]));
-    if (graph->node_count == TERN_MAX_OPERATIONS)
+        }
+    }
+    if (graph->node_count == TERN_MAX_OPERATIONS) {
         tern_refuse(graph->job, "the model unrolls to more than %d operations; export fewer time steps",
                     TERN_MAX_OPERATIONS);
-    for (int i = 0; i < node->output_count; i++) node->outputs[i]->producer = node;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        node->outputs[i]->producer = node;
+    }
     tern_note_encoding(node);
     TERN_PUSH(graph->job, graph->nodes, graph->node_count) = node;
     return node;

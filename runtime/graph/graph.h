@@ -169,10 +169,18 @@ static inline bool tern_fits_device(tern_type type, const tern_array *array, int
     (tern_graph_add(graph, op, params, (tern_value *[]){__VA_ARGS__}, TERN_COUNT(((tern_value *[]){__VA_ARGS__}))) \
          ->outputs[0])
 
-static inline int tern_rank(const tern_value *value) { return value->shape.rank; }
-static inline int64_t tern_dim(const tern_value *value, int axis) { return value->shape.dims[axis]; }
-static inline int64_t tern_elements(const tern_value *value) { return tern_shape_elements(&value->shape); }
-static inline bool tern_is_real(const tern_value *value) { return tern_type_is_real(value->type); }
+static inline int tern_rank(const tern_value *value) {
+    return value->shape.rank;
+}
+static inline int64_t tern_dim(const tern_value *value, int axis) {
+    return value->shape.dims[axis];
+}
+static inline int64_t tern_elements(const tern_value *value) {
+    return tern_shape_elements(&value->shape);
+}
+static inline bool tern_is_real(const tern_value *value) {
+    return tern_type_is_real(value->type);
+}
 
 /* For messages. */
 #define TERN_SHAPE_OF(value) (tern_shape_text(&(value)->shape).text)

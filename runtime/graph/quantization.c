@@ -11,14 +11,18 @@ tern_value *tern_quantize(tern_graph *g, tern_value *x, tern_encoding encoding) 
 static float fixed_argument(const tern_node *node, const tern_instruction *instruction, int argument) {
     int source = instruction->sources[argument];
     double number;
-    if (source == TERN_SOURCE_IMMEDIATE) return instruction->immediates[argument].real;
+    if (source == TERN_SOURCE_IMMEDIATE) {
+        return instruction->immediates[argument].real;
+    }
     bool is_fixed = source >= TERN_SOURCE_INPUT && tern_is_scalar(node->inputs[source - TERN_SOURCE_INPUT], &number);
     return is_fixed ? (float)number : NAN;
 }
 
 static tern_encoding encoding_of_map(const tern_node *node) {
     const tern_instruction *last = &node->params.map.code[node->params.map.length - 1];
-    if (last->function != TERN_FN_QUANTIZE) return (tern_encoding){0};
+    if (last->function != TERN_FN_QUANTIZE) {
+        return (tern_encoding){0};
+    }
     tern_encoding e = {fixed_argument(node, last, 1), fixed_argument(node, last, 2)};
     bool is_sound = e.scale > 0 && isnormal(e.scale) && isnormal(1 / e.scale) && e.zero >= 0 &&
                     e.zero <= TERN_MAX_QUANTIZED && e.zero == floorf(e.zero);
@@ -32,39 +36,58 @@ bool tern_is_quantizer(const tern_node *node) {
 /* A window that lay wholly in the padding would give -infinity. */
 static bool takes_maxima(const tern_pool_params *pool) {
     bool takes = pool->kind == TERN_POOL_MAX;
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         takes = takes && pool->window.dilation[axis] == 1 &&
                 tern_max(pool->window.pad_begin[axis], pool->window.pad_end[axis]) < pool->window.kernel[axis];
+    }
     return takes;
 }
 
 static bool has_single_taps(const tern_value *weights) {
-    if (tern_dim(weights, 1) != 1) return false;
-    TERN_EACH_INDEX (index, &weights->shape)
-        if (tern_array_real(weights->constant, index.at) != 1) return false;
+    if (tern_dim(weights, 1) != 1) {
+        return false;
+    }
+    TERN_EACH_INDEX (index, &weights->shape) {
+        if (tern_array_real(weights->constant, index.at) != 1) {
+            return false;
+        }
+    }
     return true;
 }
 
 bool tern_only_moves_elements(const tern_node *node) {
-    if (node->op == TERN_OP_POOL) return takes_maxima(&node->params.pool);
-    if (node->op == TERN_OP_RESIZE)
+    if (node->op == TERN_OP_POOL) {
+        return takes_maxima(&node->params.pool);
+    }
+    if (node->op == TERN_OP_RESIZE) {
         return has_single_taps(node->inputs[TERN_RESIZE_ROW_WEIGHTS]) &&
                has_single_taps(node->inputs[TERN_RESIZE_COLUMN_WEIGHTS]);
+    }
     return node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE || node->op == TERN_OP_CONCAT;
 }
 
 static tern_encoding encoding_of(const tern_node *node) {
-    if (node->op == TERN_OP_MAP) return encoding_of_map(node);
-    if (tern_op_is_dense(node->op))
+    if (node->op == TERN_OP_MAP) {
+        return encoding_of_map(node);
+    }
+    if (tern_op_is_dense(node->op)) {
         return (tern_encoding){node->params.dense.epilogue.last.scale, node->params.dense.epilogue.last.zero};
+    }
     tern_encoding first = node->inputs[0]->encoding;
-    if (first.scale == 0 || !tern_only_moves_elements(node)) return (tern_encoding){0};
-    for (int i = 1; i < node->input_count && node->op == TERN_OP_CONCAT; i++)
-        if (!tern_same_encoding(node->inputs[i]->encoding, first)) return (tern_encoding){0};
+    if (first.scale == 0 || !tern_only_moves_elements(node)) {
+        return (tern_encoding){0};
+    }
+    for (int i = 1; i < node->input_count && node->op == TERN_OP_CONCAT; i++) {
+        if (!tern_same_encoding(node->inputs[i]->encoding, first)) {
+            return (tern_encoding){0};
+        }
+    }
     return first;
 }
 
-void tern_note_encoding(const tern_node *node) { node->outputs[0]->encoding = encoding_of(node); }
+void tern_note_encoding(const tern_node *node) {
+    node->outputs[0]->encoding = encoding_of(node);
+}
 
 tern_rounding tern_rounding_to(tern_encoding e) {
     return (tern_rounding){

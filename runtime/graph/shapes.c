@@ -22,7 +22,9 @@ static void require_reals(tern_graph *graph, const tern_value *value, int rank, 
 
 /* Passes an absent operand. */
 static void require(tern_graph *graph, const tern_value *value, bool real, tern_shape shape, const char *role) {
-    if (!value) return;
+    if (!value) {
+        return;
+    }
     require_kind(graph, value, real, role);
     REQUIRE(tern_shape_equal(&value->shape, &shape), "the shape of the %s must be %s, not %s", role,
             tern_shape_text(&shape).text, TERN_SHAPE_OF(value));
@@ -45,7 +47,9 @@ static int64_t window_outputs(tern_graph *graph, const tern_node *node, const te
     int64_t phases = (int64_t)window->stride[0] * window->stride[1];
     REQUIRE(!transposed || phases <= TERN_MAX_PHASES, "the product of the strides is %lld; the limit is %d",
             (long long)phases, TERN_MAX_PHASES);
-    if (transposed) return (size - 1) * stride + extent - before - after;
+    if (transposed) {
+        return (size - 1) * stride + extent - before - after;
+    }
 
     bool ceil_mode = node->op == TERN_OP_POOL && node->params.pool.ceil_mode;
     REQUIRE(room > (ceil_mode ? -stride : -1),
@@ -60,7 +64,9 @@ static void give_dense(tern_graph *graph, tern_node *node, tern_shape shape, int
     REQUIRE(!bias || bias->constant, "the bias must be a constant");
     require(graph, bias, true, TERN_SHAPE(shape.dims[channel_axis]), "bias");
     tern_shape residual = shape;
-    for (int axis = 2; axis < shape.rank; axis++) residual.dims[axis] >>= node->params.dense.residual_shift;
+    for (int axis = 2; axis < shape.rank; axis++) {
+        residual.dims[axis] >>= node->params.dense.residual_shift;
+    }
     require(graph, node->inputs[TERN_RESIDUAL], true, residual, "residual");
     give(graph, node, node->inputs[TERN_IN]->type, shape);
 }
@@ -83,7 +89,9 @@ static void infer_conv(tern_graph *graph, tern_node *node) {
     int64_t height = window_outputs(graph, node, &params->window, 0);
     int64_t width = window_outputs(graph, node, &params->window, 1);
     give_dense(graph, node, TERN_SHAPE(batch, filters, height, width), 1);
-    if (node->op != TERN_OP_DEFORM_CONV) return;
+    if (node->op != TERN_OP_DEFORM_CONV) {
+        return;
+    }
 
     REQUIRE(params->offset_groups > 0 && channels % params->offset_groups == 0,
             "%d offset groups do not divide %lld channels", params->offset_groups, (long long)channels);
@@ -100,7 +108,9 @@ static void infer_matmul(tern_graph *graph, tern_node *node) {
     int rank = tern_rank(a);
     bool fits = rank >= 2 && (tern_rank(b) == 2 || tern_rank(b) == rank) &&
                 tern_dim(a, rank - 1) == tern_dim(b, tern_rank(b) - 2);
-    for (int axis = 0; axis < tern_rank(b) - 2; axis++) fits = fits && tern_dim(a, axis) == tern_dim(b, axis);
+    for (int axis = 0; axis < tern_rank(b) - 2; axis++) {
+        fits = fits && tern_dim(a, axis) == tern_dim(b, axis);
+    }
     REQUIRE(fits, "matrices %s and %s cannot be multiplied", TERN_SHAPE_OF(a), TERN_SHAPE_OF(b));
     tern_shape shape = a->shape;
     shape.dims[rank - 1] = tern_dim(b, tern_rank(b) - 1);
@@ -170,11 +180,15 @@ static void infer_map(tern_graph *graph, tern_node *node) {
     for (int i = 1; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
         bool fits = tern_rank(input) == shape.rank;
-        for (int axis = 0; axis < shape.rank && fits; axis++)
+        for (int axis = 0; axis < shape.rank && fits; axis++) {
             fits = shape.dims[axis] == 1 || tern_dim(input, axis) == 1 || tern_dim(input, axis) == shape.dims[axis];
+        }
         REQUIRE(fits, "shapes %s and %s do not broadcast", tern_shape_text(&shape).text, TERN_SHAPE_OF(input));
-        for (int axis = 0; axis < shape.rank; axis++)
-            if (shape.dims[axis] == 1) shape.dims[axis] = tern_dim(input, axis);
+        for (int axis = 0; axis < shape.rank; axis++) {
+            if (shape.dims[axis] == 1) {
+                shape.dims[axis] = tern_dim(input, axis);
+            }
+        }
     }
     const tern_program *program = &node->params.map;
     give(graph, node, tern_instruction_gives_integer(&program->code[program->length - 1]) ? TERN_INT64 : TERN_FLOAT32,
@@ -188,8 +202,9 @@ static void infer_pool(tern_graph *graph, tern_node *node) {
     REQUIRE((int64_t)kernel[0] * kernel[1] <= TERN_MAX_ELEMENTS, "a window of %dx%d is past the limit of %d elements",
             kernel[0], kernel[1], TERN_MAX_ELEMENTS);
     tern_shape shape = x->shape;
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         shape.dims[2 + axis] = window_outputs(graph, node, &node->params.pool.window, axis);
+    }
     shape.dims[1] *= 1 + node->params.pool.repeats;
     give(graph, node, x->type, shape);
 }
@@ -197,7 +212,9 @@ static void infer_pool(tern_graph *graph, tern_node *node) {
 static void infer_reduce(tern_graph *graph, tern_node *node) {
     const tern_value *x = node->inputs[0];
     tern_reduction kind = node->params.reduce.kind;
-    if (kind == TERN_REDUCE_MEAN) require_kind(graph, x, true, "input");
+    if (kind == TERN_REDUCE_MEAN) {
+        require_kind(graph, x, true, "input");
+    }
     tern_shape shape = x->shape;
     shape.dims[node->params.reduce.axis] = 1;
     give(graph, node, kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN ? TERN_INT64 : x->type, shape);
@@ -206,9 +223,13 @@ static void infer_reduce(tern_graph *graph, tern_node *node) {
 static void infer_pad(tern_graph *graph, tern_node *node) {
     const tern_pad_params *pad = &node->params.pad;
     const tern_value *x = node->inputs[0];
-    if (pad->mode == TERN_PAD_CONSTANT) require(graph, node->inputs[1], tern_is_real(x), TERN_SHAPE(1), "pad value");
+    if (pad->mode == TERN_PAD_CONSTANT) {
+        require(graph, node->inputs[1], tern_is_real(x), TERN_SHAPE(1), "pad value");
+    }
     tern_shape shape = x->shape;
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += (int64_t)pad->before[axis] + pad->after[axis];
+    for (int axis = 0; axis < shape.rank; axis++) {
+        shape.dims[axis] += (int64_t)pad->before[axis] + pad->after[axis];
+    }
     give(graph, node, x->type, shape);
     REQUIRE(pad->mode == TERN_PAD_CONSTANT || tern_elements(x) || !tern_elements(node->outputs[0]),
             "an empty tensor can only be padded with a constant");
@@ -219,10 +240,13 @@ static void infer_indexed(tern_graph *graph, tern_node *node) {
     int along = tern_op_axis(node->op, &node->params);
     require_kind(graph, indices, false, "indices");
     bool fits = tern_rank(indices) == tern_rank(data) && (tern_dim(data, along) || !tern_elements(indices));
-    for (int axis = 0; axis < tern_rank(data) && fits; axis++)
+    for (int axis = 0; axis < tern_rank(data) && fits; axis++) {
         fits = axis == along || tern_dim(indices, axis) <= tern_dim(data, axis);
+    }
     REQUIRE(fits, "indices %s do not fit data %s on axis %d", TERN_SHAPE_OF(indices), TERN_SHAPE_OF(data), along);
-    if (node->op == TERN_OP_SCATTER) require(graph, node->inputs[2], tern_is_real(data), indices->shape, "updates");
+    if (node->op == TERN_OP_SCATTER) {
+        require(graph, node->inputs[2], tern_is_real(data), indices->shape, "updates");
+    }
     give(graph, node, data->type, node->op == TERN_OP_SCATTER ? data->shape : indices->shape);
 }
 
@@ -265,7 +289,9 @@ static void infer_psroi(tern_graph *graph, tern_node *node) {
     REQUIRE(tern_dim(x, 1) % cells == 0 && tern_dim(x, 1) / cells == params->channels,
             "the input (%s) must have output_dim * group_size^2 = %d * %d^2 channels", TERN_SHAPE_OF(x),
             params->channels, params->groups);
-    if (!shifts) return;
+    if (!shifts) {
+        return;
+    }
     int64_t classes = tern_max(tern_dim(shifts, 1) / 2, 1);
     require(graph, shifts, true, TERN_SHAPE(boxes, 2 * classes, params->parts, params->parts), "offsets");
     REQUIRE(params->channels % classes == 0, "the offsets have %lld classes, which do not divide output_dim = %d",
@@ -322,51 +348,92 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
     switch (node->op) {
     case TERN_OP_CONV:
     case TERN_OP_CONV_TRANSPOSE:
-    case TERN_OP_DEFORM_CONV: infer_conv(graph, node); break;
-    case TERN_OP_MATMUL: infer_matmul(graph, node); break;
-    case TERN_OP_SEPARABLE_CONV: infer_separable_conv(graph, node); break;
-    case TERN_OP_ATTENTION: infer_attention(graph, node); break;
-    case TERN_OP_DECODE_BOXES: infer_decode_boxes(graph, node); break;
-    case TERN_OP_RECUR: infer_recur(graph, node); break;
-    case TERN_OP_MAP: infer_map(graph, node); break;
-    case TERN_OP_POOL: infer_pool(graph, node); break;
-    case TERN_OP_REDUCE: infer_reduce(graph, node); break;
+    case TERN_OP_DEFORM_CONV:
+        infer_conv(graph, node);
+        break;
+    case TERN_OP_MATMUL:
+        infer_matmul(graph, node);
+        break;
+    case TERN_OP_SEPARABLE_CONV:
+        infer_separable_conv(graph, node);
+        break;
+    case TERN_OP_ATTENTION:
+        infer_attention(graph, node);
+        break;
+    case TERN_OP_DECODE_BOXES:
+        infer_decode_boxes(graph, node);
+        break;
+    case TERN_OP_RECUR:
+        infer_recur(graph, node);
+        break;
+    case TERN_OP_MAP:
+        infer_map(graph, node);
+        break;
+    case TERN_OP_POOL:
+        infer_pool(graph, node);
+        break;
+    case TERN_OP_REDUCE:
+        infer_reduce(graph, node);
+        break;
     case TERN_OP_SOFTMAX:
     case TERN_OP_NORMALIZE:
         require_kind(graph, x, true, "input");
-        for (int i = 1; i < node->input_count; i++)
+        for (int i = 1; i < node->input_count; i++) {
             require(graph, node->inputs[i], true, TERN_SHAPE(tern_dim(x, node->params.normalize.axis)),
                     "scale or shift");
+        }
         give(graph, node, x->type, x->shape);
         break;
     case TERN_OP_SCAN:
-    case TERN_OP_COPY: give(graph, node, x->type, x->shape); break;
-    case TERN_OP_PAD: infer_pad(graph, node); break;
+    case TERN_OP_COPY:
+        give(graph, node, x->type, x->shape);
+        break;
+    case TERN_OP_PAD:
+        infer_pad(graph, node);
+        break;
     case TERN_OP_GATHER:
-    case TERN_OP_SCATTER: infer_indexed(graph, node); break;
+    case TERN_OP_SCATTER:
+        infer_indexed(graph, node);
+        break;
     case TERN_OP_RESIZE:
         give_sampled(graph, node,
                      TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(node->inputs[TERN_RESIZE_ROWS], 0),
                                 tern_dim(node->inputs[TERN_RESIZE_COLUMNS], 0)));
         break;
-    case TERN_OP_GRID_SAMPLE: infer_grid_sample(graph, node); break;
-    case TERN_OP_ROI_ALIGN: infer_roi_align(graph, node); break;
-    case TERN_OP_DEFORM_PSROI_POOL: infer_psroi(graph, node); break;
-    case TERN_OP_TOPK: infer_topk(graph, node); break;
-    case TERN_OP_IMAGE: infer_image(graph, node); break;
-    case TERN_OP_NMS: infer_nms(graph, node); break;
+    case TERN_OP_GRID_SAMPLE:
+        infer_grid_sample(graph, node);
+        break;
+    case TERN_OP_ROI_ALIGN:
+        infer_roi_align(graph, node);
+        break;
+    case TERN_OP_DEFORM_PSROI_POOL:
+        infer_psroi(graph, node);
+        break;
+    case TERN_OP_TOPK:
+        infer_topk(graph, node);
+        break;
+    case TERN_OP_IMAGE:
+        infer_image(graph, node);
+        break;
+    case TERN_OP_NMS:
+        infer_nms(graph, node);
+        break;
     case TERN_OP_COMPACT:
         require(graph, x, false, TERN_SHAPE(tern_elements(x)), "condition");
         give(graph, node, TERN_INT64, TERN_SHAPE(node->params.compact.limit));
         give(graph, node, TERN_INT64, TERN_SHAPE(1));
         give(graph, node, TERN_INT64, TERN_SHAPE(1));
         break;
-    case TERN_OP_VIEW: give(graph, node, x->type, node->params.view.shape); break;
+    case TERN_OP_VIEW:
+        give(graph, node, x->type, node->params.view.shape);
+        break;
     case TERN_OP_RESHAPE:
         give(graph, node, x->type, node->params.reshape);
         REQUIRE(tern_elements(node->outputs[0]) == tern_elements(x), "%s cannot be reshaped to %s", TERN_SHAPE_OF(x),
                 TERN_SHAPE_OF(node->outputs[0]));
         break;
-    case TERN_OP_CONCAT: infer_concat(graph, node); break;
+    case TERN_OP_CONCAT:
+        infer_concat(graph, node);
+        break;
     }
 }

@@ -1,7 +1,11 @@
 #include "graph/unsigned.h"
 
-static tern_value *as_signed(tern_graph *g, tern_value *x) { return tern_cast(g, x, TERN_INT32); }
-static tern_value *as_unsigned(tern_graph *g, tern_value *x) { return tern_cast(g, x, TERN_UINT32); }
+static tern_value *as_signed(tern_graph *g, tern_value *x) {
+    return tern_cast(g, x, TERN_INT32);
+}
+static tern_value *as_unsigned(tern_graph *g, tern_value *x) {
+    return tern_cast(g, x, TERN_UINT32);
+}
 
 tern_value *tern_to_signed_order(tern_graph *g, tern_value *x) {
     return x ? tern_with(g, TERN_FN_XOR, as_signed(g, x), INT32_MIN) : NULL;
@@ -57,21 +61,33 @@ bool tern_depends_on_sign(tern_function function) {
     case TERN_FN_LESS_EQUAL:
     case TERN_FN_MIN:
     case TERN_FN_MAX:
-    case TERN_FN_CLAMP: return true;
-    default: return false;
+    case TERN_FN_CLAMP:
+        return true;
+    default:
+        return false;
     }
 }
 
 tern_value *tern_apply_unsigned(tern_graph *g, tern_function function, tern_value *a, tern_value *b, tern_value *c) {
-    if (function == TERN_FN_ABS) return a;
-    if (function == TERN_FN_TO_REAL) return to_real(g, a);
-    if (tern_is_real(b) || (c && tern_is_real(c)))
+    if (function == TERN_FN_ABS) {
+        return a;
+    }
+    if (function == TERN_FN_TO_REAL) {
+        return to_real(g, a);
+    }
+    if (tern_is_real(b) || (c && tern_is_real(c))) {
         tern_refuse(g->job, "%s cannot mix uint32 and reals", tern_function_name(function));
+    }
     b = as_unsigned(g, b);
-    if (function == TERN_FN_SHIFT_RIGHT) return shift_right(g, a, b);
-    if (function == TERN_FN_DIV) return divide(g, a, b);
-    if (function == TERN_FN_MOD || function == TERN_FN_FMOD)
+    if (function == TERN_FN_SHIFT_RIGHT) {
+        return shift_right(g, a, b);
+    }
+    if (function == TERN_FN_DIV) {
+        return divide(g, a, b);
+    }
+    if (function == TERN_FN_MOD || function == TERN_FN_FMOD) {
         return tern_where(g, b, tern_sub(g, a, tern_mul(g, divide(g, a, b), b)), tern_scalar(g, TERN_UINT32, 0));
+    }
     tern_value *result =
         tern_apply(g, function, tern_to_signed_order(g, a), tern_to_signed_order(g, b), tern_to_signed_order(g, c));
     return tern_function_compares(function) ? result : tern_from_signed_order(g, result);

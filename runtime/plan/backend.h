@@ -27,7 +27,9 @@ typedef struct tern_settings {
 } tern_settings;
 
 static inline void tern_report_progress(const tern_settings *settings, const char *task, int done, int total) {
-    if (settings->progress) settings->progress(&(tern_progress){task, done, total}, settings->progress_context);
+    if (settings->progress) {
+        settings->progress(&(tern_progress){task, done, total}, settings->progress_context);
+    }
 }
 
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */

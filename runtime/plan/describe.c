@@ -10,13 +10,21 @@ enum { USUAL_TEXT_BYTES = 48 };
 
 static void describe_window(char *text, const tern_window *window) {
     tern_append(text, DETAIL, " %dx%d", window->kernel[0], window->kernel[1]);
-    if (window->stride[0] > 1 || window->stride[1] > 1) tern_append(text, DETAIL, "/%d", window->stride[0]);
-    if (window->stride[0] != window->stride[1]) tern_append(text, DETAIL, "x%d", window->stride[1]);
-    if (window->dilation[0] > 1 || window->dilation[1] > 1) tern_append(text, DETAIL, " dilated");
+    if (window->stride[0] > 1 || window->stride[1] > 1) {
+        tern_append(text, DETAIL, "/%d", window->stride[0]);
+    }
+    if (window->stride[0] != window->stride[1]) {
+        tern_append(text, DETAIL, "x%d", window->stride[1]);
+    }
+    if (window->dilation[0] > 1 || window->dilation[1] > 1) {
+        tern_append(text, DETAIL, " dilated");
+    }
 }
 
 static const char *function_name(tern_function function, float low, float high) {
-    if (function == TERN_FN_CLAMP && low == 0 && (isinf(high) || high == 6)) return high == 6 ? "relu6" : "relu";
+    if (function == TERN_FN_CLAMP && low == 0 && (isinf(high) || high == 6)) {
+        return high == 6 ? "relu6" : "relu";
+    }
     return tern_function_name(function);
 }
 
@@ -24,47 +32,68 @@ static void describe_dense(char *text, const tern_step *step) {
     const tern_dense_params *params = &step->params.dense;
     const tern_epilogue *epilogue = &params->epilogue;
     bool residual = step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN;
-    if (step->op != TERN_OP_MATMUL) describe_window(text, &params->window);
-    if (params->groups > 1)
+    if (step->op != TERN_OP_MATMUL) {
+        describe_window(text, &params->window);
+    }
+    if (params->groups > 1) {
         tern_append(text, DETAIL, step->inputs[TERN_WEIGHTS].view.shape.dims[1] == 1 ? " depthwise" : " grouped");
-    if (params->inner.activation != TERN_FN_MOVE)
+    }
+    if (params->inner.activation != TERN_FN_MOVE) {
         tern_append(text, DETAIL, " %s,",
                     function_name(params->inner.activation, params->inner.arguments[0], params->inner.arguments[1]));
-    if (params->residual_shift) tern_append(text, DETAIL, " upsampling");
-    if (residual && !epilogue->residual_last) tern_append(text, DETAIL, " +residual");
-    if (epilogue->activation != TERN_FN_MOVE)
+    }
+    if (params->residual_shift) {
+        tern_append(text, DETAIL, " upsampling");
+    }
+    if (residual && !epilogue->residual_last) {
+        tern_append(text, DETAIL, " +residual");
+    }
+    if (epilogue->activation != TERN_FN_MOVE) {
         tern_append(text, DETAIL, " %s",
                     function_name(epilogue->activation, epilogue->arguments[0], epilogue->arguments[1]));
-    if (residual && epilogue->residual_last) tern_append(text, DETAIL, " +residual");
-    if (epilogue->last.scale != 0) tern_append(text, DETAIL, " quantize");
+    }
+    if (residual && epilogue->residual_last) {
+        tern_append(text, DETAIL, " +residual");
+    }
+    if (epilogue->last.scale != 0) {
+        tern_append(text, DETAIL, " quantize");
+    }
 }
 
 static void describe_detail(char *text, const tern_step *step) {
     static const char *const reductions[] = {"sum", "product", "max", "min", "mean", "arg_max", "arg_min", "replace"};
     const tern_params *params = &step->params;
-    if (tern_op_is_dense(step->op)) describe_dense(text, step);
+    if (tern_op_is_dense(step->op)) {
+        describe_dense(text, step);
+    }
     for (int i = 0; step->op == TERN_OP_MAP && i < params->map.length; i++) {
         const tern_instruction *instruction = &params->map.code[i];
         tern_append(
             text, DETAIL, " %s",
             function_name(instruction->function, instruction->immediates[1].real, instruction->immediates[2].real));
     }
-    if (step->op == TERN_OP_IMAGE)
+    if (step->op == TERN_OP_IMAGE) {
         tern_append(text, DETAIL, " from %dx%d %s", params->image.size[1], params->image.size[0],
                     params->image.is_yuv ? "YUV" : "RGB");
+    }
     if (step->op == TERN_OP_POOL) {
         tern_append(text, DETAIL, params->pool.kind == TERN_POOL_MAX ? " max" : " average");
         describe_window(text, &params->pool.window);
-        if (params->pool.repeats) tern_append(text, DETAIL, ", %d times", params->pool.repeats + 1);
+        if (params->pool.repeats) {
+            tern_append(text, DETAIL, ", %d times", params->pool.repeats + 1);
+        }
     }
     if (step->op == TERN_OP_RECUR) {
         static const char *const cells[] = {
             [TERN_CELL_RNN] = "rnn", [TERN_CELL_GRU] = "gru", [TERN_CELL_LSTM] = "lstm"};
         tern_append(text, DETAIL, " %s", cells[params->recur.cell]);
     }
-    if (step->op == TERN_OP_REDUCE || step->op == TERN_OP_SCAN || step->op == TERN_OP_SCATTER)
+    if (step->op == TERN_OP_REDUCE || step->op == TERN_OP_SCAN || step->op == TERN_OP_SCATTER) {
         tern_append(text, DETAIL, " %s", reductions[params->reduce.kind]);
-    if (tern_op_axis(step->op, params) >= 0) tern_append(text, DETAIL, " axis %d", tern_op_axis(step->op, params));
+    }
+    if (tern_op_axis(step->op, params) >= 0) {
+        tern_append(text, DETAIL, " axis %d", tern_op_axis(step->op, params));
+    }
 }
 
 static int64_t count_multiplications(const tern_step *step) {
@@ -75,24 +104,37 @@ static int64_t count_multiplications(const tern_step *step) {
         int64_t keys = step->inputs[TERN_KEYS].view.shape.dims[2];
         return keys * (tern_shape_elements(input) + tern_shape_elements(output));
     }
-    if (step->op == TERN_OP_RECUR) return tern_shape_elements(input) * weights->dims[2];
-    if (!tern_op_is_dense(step->op)) return 0;
-    if (step->op == TERN_OP_MATMUL) return tern_shape_elements(output) * input->dims[input->rank - 1];
+    if (step->op == TERN_OP_RECUR) {
+        return tern_shape_elements(input) * weights->dims[2];
+    }
+    if (!tern_op_is_dense(step->op)) {
+        return 0;
+    }
+    if (step->op == TERN_OP_MATMUL) {
+        return tern_shape_elements(output) * input->dims[input->rank - 1];
+    }
     const tern_shape *image = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;
     const int *kernel = step->params.dense.window.kernel;
     int64_t per_pixel = tern_shape_elements(weights);
-    if (step->op == TERN_OP_SEPARABLE_CONV) per_pixel += input->dims[1] * kernel[0] * kernel[1];
+    if (step->op == TERN_OP_SEPARABLE_CONV) {
+        per_pixel += input->dims[1] * kernel[0] * kernel[1];
+    }
     return tern_shape_elements(image) / image->dims[1] * per_pixel;
 }
 
 static uint64_t distinct_bytes(const tern_operand *operand) {
     uint64_t bytes = tern_type_size(operand->type);
-    for (int axis = 0; axis < operand->view.shape.rank; axis++)
-        if (operand->view.strides[axis] != 0) bytes *= (uint64_t)operand->view.shape.dims[axis];
+    for (int axis = 0; axis < operand->view.shape.rank; axis++) {
+        if (operand->view.strides[axis] != 0) {
+            bytes *= (uint64_t)operand->view.shape.dims[axis];
+        }
+    }
     return bytes;
 }
 
-uint64_t tern_step_flops(const tern_step *step) { return 2 * (uint64_t)count_multiplications(step); }
+uint64_t tern_step_flops(const tern_step *step) {
+    return 2 * (uint64_t)count_multiplications(step);
+}
 
 tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
     char detail[DETAIL] = "";
@@ -108,10 +150,14 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
                            .input_type = step->inputs[0].type,
                            .type = step->outputs[0].type};
     info.bytes += step->needs.constant_bytes_read;
-    for (int i = 0; i < TERN_MAX_INPUTS; i++)
-        if (step->needs.inputs[i] != TERN_LAYOUT_PREPACKED || !step->needs.constant_bytes_read)
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        if (step->needs.inputs[i] != TERN_LAYOUT_PREPACKED || !step->needs.constant_bytes_read) {
             info.bytes += distinct_bytes(&step->inputs[i]);
-    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) info.bytes += distinct_bytes(&step->outputs[i]);
+        }
+    }
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+        info.bytes += distinct_bytes(&step->outputs[i]);
+    }
     return info;
 }
 
@@ -127,11 +173,16 @@ void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
         info->finishing_dispatch_count += step->needs.finishing_dispatches;
         info->table_bytes += plan->target.step_bytes + (size_t)step->needs.dispatches * plan->target.dispatch_bytes;
         info->table_bytes += sizeof(tern_step_info) + strlen(step->name) + USUAL_TEXT_BYTES;
-        if (step->weights_owner >= 0) continue;
+        if (step->weights_owner >= 0) {
+            continue;
+        }
         info->weight_bytes += step->needs.packed_bytes;
         info->table_bytes += step->needs.table_bytes;
     }
-    for (int i = 0; i < plan->port_count; i++)
-        if (!tern_is_in_arena(plan, i)) info->io_bytes += plan->buffers[i].bytes;
+    for (int i = 0; i < plan->port_count; i++) {
+        if (!tern_is_in_arena(plan, i)) {
+            info->io_bytes += plan->buffers[i].bytes;
+        }
+    }
     info->total_bytes = info->weight_bytes + info->table_bytes + info->arena_bytes + info->io_bytes;
 }

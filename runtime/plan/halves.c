@@ -32,7 +32,9 @@ typedef struct analysis {
     tern_type *types;
 } analysis;
 
-static need greater(need a, need b) { return a > b ? a : b; }
+static need greater(need a, need b) {
+    return a > b ? a : b;
+}
 
 static void require(analysis *a, const tern_value *value, need wanted) {
     if (value) {
@@ -52,15 +54,19 @@ static need need_of_argument(tern_function function, int argument) {
     case TERN_FN_SIN:
     case TERN_FN_COS:
     case TERN_FN_MOD:
-    case TERN_FN_FMOD: return NEEDS_PHASE;
-    case TERN_FN_DIV: return argument == 1 ? NEEDS_DIGITS : NEEDS_LITTLE;
+    case TERN_FN_FMOD:
+        return NEEDS_PHASE;
+    case TERN_FN_DIV:
+        return argument == 1 ? NEEDS_DIGITS : NEEDS_LITTLE;
     case TERN_FN_SQRT:
     case TERN_FN_LOG:
     case TERN_FN_POW:
     case TERN_FN_FLOOR:
     case TERN_FN_CEIL:
-    case TERN_FN_TO_INTEGER: return NEEDS_DIGITS;
-    default: return NEEDS_LITTLE;
+    case TERN_FN_TO_INTEGER:
+        return NEEDS_DIGITS;
+    default:
+        return NEEDS_LITTLE;
     }
 }
 
@@ -187,15 +193,20 @@ static bool reads_own_result(const tern_node *node) {
 
 static need need_of_input(const tern_node *node, int position, need of_result) {
     switch (node->op) {
-    case TERN_OP_ATTENTION: return position == TERN_SCORE_MASK ? NEEDS_DIGITS : NEEDS_LITTLE;
-    case TERN_OP_NORMALIZE: return is_residual_sum(node->inputs[0]) ? NEEDS_RANGE : of_result;
+    case TERN_OP_ATTENTION:
+        return position == TERN_SCORE_MASK ? NEEDS_DIGITS : NEEDS_LITTLE;
+    case TERN_OP_NORMALIZE:
+        return is_residual_sum(node->inputs[0]) ? NEEDS_RANGE : of_result;
     case TERN_OP_SOFTMAX:
     case TERN_OP_NMS:
-    case TERN_OP_DECODE_BOXES: return NEEDS_DIGITS;
+    case TERN_OP_DECODE_BOXES:
+        return NEEDS_DIGITS;
     case TERN_OP_GRID_SAMPLE:
     case TERN_OP_ROI_ALIGN:
-    case TERN_OP_DEFORM_PSROI_POOL: return position > 0 ? NEEDS_DIGITS : of_result;
-    default: return of_result;
+    case TERN_OP_DEFORM_PSROI_POOL:
+        return position > 0 ? NEEDS_DIGITS : of_result;
+    default:
+        return of_result;
     }
 }
 

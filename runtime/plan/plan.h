@@ -49,7 +49,9 @@ typedef enum tern_layout {
 
 enum { TERN_LOW_PRECISION_RESULT = 1 << TERN_MAX_INPUTS, TERN_ALL_LOW_PRECISION = 2 * TERN_LOW_PRECISION_RESULT - 1 };
 
-static inline bool tern_holds_quantized(tern_type type) { return type == TERN_INT8 || type == TERN_UINT8; }
+static inline bool tern_holds_quantized(tern_type type) {
+    return type == TERN_INT8 || type == TERN_UINT8;
+}
 
 /* What an operand of levels holds for 0. */
 static inline float tern_stored_zero(const tern_operand *operand) {
@@ -159,6 +161,8 @@ typedef struct tern_device_string {
 } tern_device_string;
 tern_device_string tern_device_text(tern_device device);
 
-static inline bool tern_same_device(tern_device a, tern_device b) { return a.kind == b.kind && a.index == b.index; }
+static inline bool tern_same_device(tern_device a, tern_device b) {
+    return a.kind == b.kind && a.index == b.index;
+}
 
 #endif

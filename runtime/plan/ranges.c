@@ -15,13 +15,17 @@
 static const tern_range ordinary = {ORDINARY_PEAK, false};
 static const tern_range vast = {INFINITY, false};
 
-static tern_range bound(double peak) { return (tern_range){peak, true}; }
+static tern_range bound(double peak) {
+    return (tern_range){peak, true};
+}
 
 static bool is_unbounded(tern_range x) {
     return x.is_bound ? !(x.peak <= HALF_LARGEST) : !(x.peak < UNBOUNDED_ESTIMATE);
 }
 
-bool tern_half_holds(tern_range range) { return !is_unbounded(range) && (range.peak >= TINY_PEAK || range.peak == 0); }
+bool tern_half_holds(tern_range range) {
+    return !is_unbounded(range) && (range.peak >= TINY_PEAK || range.peak == 0);
+}
 
 static tern_range either(tern_range a, tern_range b) {
     return (tern_range){fmax(a.peak, b.peak), a.is_bound && b.is_bound};
@@ -38,7 +42,9 @@ static tern_range product_of(tern_range a, tern_range b) {
 
 /* ---- Constants ---- */
 
-static tern_range range_of_number(double number) { return bound(isfinite(number) ? fabs(number) : 0); }
+static tern_range range_of_number(double number) {
+    return bound(isfinite(number) ? fabs(number) : 0);
+}
 
 static tern_range range_of_constant(const tern_array *array) {
     tern_shape distinct = array->view.shape;
@@ -95,12 +101,17 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_ERF:
     case TERN_FN_LESS:
     case TERN_FN_LESS_EQUAL:
-    case TERN_FN_EQUAL: return bound(1);
-    case TERN_FN_ATAN: return bound(M_PI_2);
-    case TERN_FN_LOG: return bound(-log(0x1p-149));
+    case TERN_FN_EQUAL:
+        return bound(1);
+    case TERN_FN_ATAN:
+        return bound(M_PI_2);
+    case TERN_FN_LOG:
+        return bound(-log(0x1p-149));
     case TERN_FN_ADD:
-    case TERN_FN_SUB: return sum_of(x[0], x[1]);
-    case TERN_FN_MUL: return product_of(x[0], x[1]);
+    case TERN_FN_SUB:
+        return sum_of(x[0], x[1]);
+    case TERN_FN_MUL:
+        return product_of(x[0], x[1]);
     case TERN_FN_DIV:
         if (!isnan(fixed[0])) {
             return vast; /* A reciprocal. */
@@ -108,28 +119,41 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
         /* Otherwise a computed divisor is nearly always a norm or a total. */
         return isnan(fixed[1]) ? either(x[0], ordinary) : product_of(x[0], bound(1 / fabs(fixed[1])));
     case TERN_FN_MIN:
-    case TERN_FN_MAX: return either(x[0], x[1]);
-    case TERN_FN_SELECT: return either(x[1], x[2]);
+    case TERN_FN_MAX:
+        return either(x[0], x[1]);
+    case TERN_FN_SELECT:
+        return either(x[1], x[2]);
     case TERN_FN_CLAMP:
         return isfinite(fixed[1]) && isfinite(fixed[2]) && !is_unbounded(either(x[1], x[2]))
                    ? either(x[1], x[2])
                    : either(x[0], isnan(fixed[1]) || fixed[1] > 0 ? x[1] : bound(0));
     case TERN_FN_MOD:
-    case TERN_FN_FMOD: return x[1];
-    case TERN_FN_SQRT: return (tern_range){sqrt(x[0].peak), x[0].is_bound};
-    case TERN_FN_EXP: return x[0].peak <= largest_safe_exponent ? (tern_range){exp(x[0].peak), x[0].is_bound} : vast;
-    case TERN_FN_POW: return fixed[1] >= 0 ? (tern_range){pow(x[0].peak, fixed[1]), x[0].is_bound} : vast;
-    case TERN_FN_LEAKY_RELU: return either(x[0], product_of(x[0], x[1]));
+    case TERN_FN_FMOD:
+        return x[1];
+    case TERN_FN_SQRT:
+        return (tern_range){sqrt(x[0].peak), x[0].is_bound};
+    case TERN_FN_EXP:
+        return x[0].peak <= largest_safe_exponent ? (tern_range){exp(x[0].peak), x[0].is_bound} : vast;
+    case TERN_FN_POW:
+        return fixed[1] >= 0 ? (tern_range){pow(x[0].peak, fixed[1]), x[0].is_bound} : vast;
+    case TERN_FN_LEAKY_RELU:
+        return either(x[0], product_of(x[0], x[1]));
     case TERN_FN_SOFTPLUS:
     case TERN_FN_FLOOR:
     case TERN_FN_CEIL:
-    case TERN_FN_ROUND: return sum_of(x[0], bound(1));
-    case TERN_FN_QUANTIZE: return product_of(x[1], bound(TERN_MAX_QUANTIZED));
-    case TERN_FN_AND: return x[0].peak <= 1 && x[1].peak <= 1 ? either(x[0], x[1]) : vast;
+    case TERN_FN_ROUND:
+        return sum_of(x[0], bound(1));
+    case TERN_FN_QUANTIZE:
+        return product_of(x[1], bound(TERN_MAX_QUANTIZED));
+    case TERN_FN_AND:
+        return x[0].peak <= 1 && x[1].peak <= 1 ? either(x[0], x[1]) : vast;
     case TERN_FN_OR:
-    case TERN_FN_XOR: return sum_of(x[0], x[1]);
-    case TERN_FN_SHIFT_LEFT: return vast;
-    default: return x[0];
+    case TERN_FN_XOR:
+        return sum_of(x[0], x[1]);
+    case TERN_FN_SHIFT_LEFT:
+        return vast;
+    default:
+        return x[0];
     }
 }
 
@@ -219,11 +243,15 @@ static tern_range range_of_dense(const tern_ranges *ranges, const tern_node *nod
 
 static tern_range range_of_reduction(tern_reduction kind, tern_range each, int64_t count) {
     switch (kind) {
-    case TERN_REDUCE_SUM: return product_of(each, bound((double)count));
-    case TERN_REDUCE_PRODUCT: return each.peak <= 1 ? each : vast;
+    case TERN_REDUCE_SUM:
+        return product_of(each, bound((double)count));
+    case TERN_REDUCE_PRODUCT:
+        return each.peak <= 1 ? each : vast;
     case TERN_REDUCE_ARG_MAX:
-    case TERN_REDUCE_ARG_MIN: return bound((double)count);
-    default: return each;
+    case TERN_REDUCE_ARG_MIN:
+        return bound((double)count);
+    default:
+        return each;
     }
 }
 
@@ -235,12 +263,17 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
     tern_range range = range_of_input(ranges, node, 0);
     int axis = tern_op_axis(node->op, &node->params);
     switch (node->op) {
-    case TERN_OP_MAP: return range_of_map(ranges, node);
-    case TERN_OP_NORMALIZE: return length_of_normalised(ranges, node);
-    case TERN_OP_SOFTMAX: return node->params.softmax.logarithm ? either(range, ordinary) : bound(1);
-    case TERN_OP_ATTENTION: return range_of_input(ranges, node, TERN_VALUES);
+    case TERN_OP_MAP:
+        return range_of_map(ranges, node);
+    case TERN_OP_NORMALIZE:
+        return length_of_normalised(ranges, node);
+    case TERN_OP_SOFTMAX:
+        return node->params.softmax.logarithm ? either(range, ordinary) : bound(1);
+    case TERN_OP_ATTENTION:
+        return range_of_input(ranges, node, TERN_VALUES);
     case TERN_OP_REDUCE:
-    case TERN_OP_SCAN: return range_of_reduction(node->params.reduce.kind, range, tern_dim(node->inputs[0], axis));
+    case TERN_OP_SCAN:
+        return range_of_reduction(node->params.reduce.kind, range, tern_dim(node->inputs[0], axis));
     case TERN_OP_SCATTER:
         range = either(range, range_of_input(ranges, node, 2));
         return range_of_reduction(node->params.scatter.kind, range, tern_dim(node->inputs[1], axis));
@@ -251,11 +284,14 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
         }
         return range;
     case TERN_OP_NMS:
-    case TERN_OP_COMPACT: return bound((double)tern_elements(node->inputs[0]));
+    case TERN_OP_COMPACT:
+        return bound((double)tern_elements(node->inputs[0]));
     case TERN_OP_IMAGE:
     case TERN_OP_RECUR:
-    case TERN_OP_DECODE_BOXES: return ordinary;
-    default: return range;
+    case TERN_OP_DECODE_BOXES:
+        return ordinary;
+    default:
+        return range;
     }
 }
 

@@ -21,8 +21,12 @@ static void put(const tern_planner *p, tern_operand *operand, tern_place place) 
 
 static tern_step blank_step(const tern_planner *p, tern_op op) {
     tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER, .weights_owner = -1};
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) step.inputs[i].buffer = TERN_NO_BUFFER;
-    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) step.outputs[i].buffer = TERN_NO_BUFFER;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        step.inputs[i].buffer = TERN_NO_BUFFER;
+    }
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+        step.outputs[i].buffer = TERN_NO_BUFFER;
+    }
     return step;
 }
 
@@ -35,7 +39,9 @@ static void add_step(tern_planner *p, tern_step *step) {
     }
     if (step->needs.overread) {
         size_t *padding = &plan->buffers[step->inputs[0].buffer].padding;
-        if (*padding < step->needs.overread) *padding = step->needs.overread;
+        if (*padding < step->needs.overread) {
+            *padding = step->needs.overread;
+        }
     }
     if (p->is_dry_run) {
         plan->step_count++;
@@ -50,7 +56,9 @@ static void add_step(tern_planner *p, tern_step *step) {
 }
 
 static tern_order order_for(tern_layout layout, tern_order free_choice, int rank) {
-    if (layout == TERN_LAYOUT_PIXELS || layout == TERN_LAYOUT_PIXELS_OR_LINES) return TERN_CHANNELS_LAST;
+    if (layout == TERN_LAYOUT_PIXELS || layout == TERN_LAYOUT_PIXELS_OR_LINES) {
+        return TERN_CHANNELS_LAST;
+    }
     bool is_free = layout == TERN_LAYOUT_ANY || layout == TERN_LAYOUT_GAPLESS ||
                    (layout == TERN_LAYOUT_LINES && free_choice.axes[rank - 1] == rank - 1);
     return is_free ? free_choice : TERN_ROW_MAJOR;
@@ -58,19 +66,24 @@ static tern_order order_for(tern_layout layout, tern_order free_choice, int rank
 
 static tern_place place_constant(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
     tern_place *place = &p->copies[value->id];
-    if (place->type && tern_layout_accepts(layout, &place->view, order)) return *place;
+    if (place->type && tern_layout_accepts(layout, &place->view, order)) {
+        return *place;
+    }
     tern_array source = *value->constant;
     int free_axes = layout == TERN_LAYOUT_ANY     ? tern_rank(value)
                     : layout == TERN_LAYOUT_LINES ? tern_rank(value) - 1
                                                   : 0;
-    for (int axis = 0; axis < free_axes; axis++) /* Repeats need no room. */
-        if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis))
+    for (int axis = 0; axis < free_axes; axis++) { /* Repeats need no room. */
+        if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis)) {
             source.view.shape.dims[axis] = 1;
+        }
+    }
     int64_t overflowing;
-    if (!tern_fits_device(value->type, &source, &overflowing))
+    if (!tern_fits_device(value->type, &source, &overflowing)) {
         tern_refuse(p->job,
                     "node '%s' computes with the constant %lld at run time, but devices hold integers in 32 bits",
                     p->step_name, (long long)overflowing);
+    }
 
     tern_plan_buffer buffer = {.region = TERN_REGION_CONSTANT,
                                .device = p->plan->target.device,
@@ -88,7 +101,9 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
 static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place to) {
     tern_place from =
         value->constant ? place_constant(p, value, TERN_LAYOUT_ANY, tern_view_order(&to.view)) : p->places[value->id];
-    if (from.buffer == to.buffer && tern_view_equal(&from.view, &to.view)) return to;
+    if (from.buffer == to.buffer && tern_view_equal(&from.view, &to.view)) {
+        return to;
+    }
     tern_step step = blank_step(p, TERN_OP_COPY);
     step.inputs[0] = step.outputs[0] = operand_for(value);
     step.needs = p->plan->target.needs(&step, &p->plan->target);
@@ -114,7 +129,9 @@ static tern_place place_input(tern_planner *p, const tern_value *value, demand d
     tern_place *place = &p->places[value->id];
     tern_place *copy = &p->copies[value->id];
     tern_type type = d.takes_low_precision ? place->type : tern_device_type(value->type);
-    if (can_read(p, value, place, d)) return *place;
+    if (can_read(p, value, place, d)) {
+        return *place;
+    }
     if (copy->type != type || !can_read(p, value, copy, d)) {
         tern_order order = order_for(d.layout, tern_view_order(&place->view), tern_rank(value));
         *copy = copy_to(p, value, tern_new_place_as(p, value, order, type));
@@ -130,10 +147,14 @@ static tern_order leading_order(const tern_planner *p, const tern_node *node) {
     int candidates = node->op == TERN_OP_ATTENTION ? 1 : node->input_count; /* Its result is like its queries. */
     for (int i = 0; i < candidates; i++) {
         const tern_value *input = node->inputs[i];
-        if (!input || input->constant || tern_rank(input) != tern_rank(node->outputs[0])) continue;
+        if (!input || input->constant || tern_rank(input) != tern_rank(node->outputs[0])) {
+            continue;
+        }
         const tern_view *view = &p->places[input->id].view;
         int64_t places = 1;
-        for (int axis = 0; axis < view->shape.rank; axis++) places *= view->strides[axis] ? view->shape.dims[axis] : 1;
+        for (int axis = 0; axis < view->shape.rank; axis++) {
+            places *= view->strides[axis] ? view->shape.dims[axis] : 1;
+        }
         int64_t score = 2 * places + (tern_view_innermost(view) != view->shape.rank - 1);
         if (score > best) {
             best = score;
@@ -147,7 +168,9 @@ static tern_place place_output(tern_planner *p, const tern_value *value, tern_la
     const tern_place *destination = &p->destinations[value->id];
     tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order, tern_rank(value)));
     bool suits = destination->type && tern_layout_accepts(layout, &destination->view, order);
-    if (layout == TERN_LAYOUT_ANY && !tern_can_transpose(value)) suits = tern_destination_suits(destination, &natural);
+    if (layout == TERN_LAYOUT_ANY && !tern_can_transpose(value)) {
+        suits = tern_destination_suits(destination, &natural);
+    }
     return p->places[value->id] =
                suits ? *destination : tern_new_place(p, value, order_for(layout, order, tern_rank(value)));
 }
@@ -160,9 +183,12 @@ static bool same_geometry(const tern_operand *a, const tern_operand *b) {
 
 /* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
 static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
-    if (p->is_dry_run || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED)
+    if (p->is_dry_run || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) {
         return -1;
-    if (step->op == TERN_OP_SEPARABLE_CONV) return -1; /* How it packs depends on more of its operands. */
+    }
+    if (step->op == TERN_OP_SEPARABLE_CONV) {
+        return -1; /* How it packs depends on more of its operands. */
+    }
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
     const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
     bool same = other && other->op == step->op && other->needs.packing == step->needs.packing &&
@@ -172,7 +198,9 @@ static int find_weights_owner(tern_planner *p, const tern_node *node, const tern
                 same_geometry(&other->inputs[TERN_IN], &step->inputs[TERN_IN]) &&
                 same_geometry(other->outputs, step->outputs) &&
                 tern_same_encoding(other->inputs[TERN_IN].encoding, step->inputs[TERN_IN].encoding);
-    if (same) return *latest - 1;
+    if (same) {
+        return *latest - 1;
+    }
     *latest = p->plan->step_count + 1;
     return -1;
 }
@@ -190,34 +218,47 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
     if (tern_op_is_dense(node->op)) {
         step.params.dense.has_precise_weights = p->types[node->inputs[TERN_WEIGHTS]->id] == TERN_FLOAT32;
     }
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i]) step.inputs[i] = operand_for(node->inputs[i]);
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !node->inputs[i]->constant) step.inputs[i].type = p->places[node->inputs[i]->id].type;
-    for (int i = 0; i < node->output_count; i++) step.outputs[i] = operand_for(node->outputs[i]);
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i]) {
+            step.inputs[i] = operand_for(node->inputs[i]);
+        }
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] && !node->inputs[i]->constant) {
+            step.inputs[i].type = p->places[node->inputs[i]->id].type;
+        }
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        step.outputs[i] = operand_for(node->outputs[i]);
+    }
     step.outputs[0].type = tern_stored_type(p, node->outputs[0]);
     const tern_needs *needs = &step.needs;
     step.needs = p->plan->target.needs(&step, &p->plan->target);
 
     for (int i = 0; i < node->input_count; i++) {
         demand d = {needs->inputs[i], i == 0 && needs->overread, needs->narrow >> i & 1};
-        if (node->inputs[i] && !node->inputs[i]->constant) put(p, &step.inputs[i], place_input(p, node->inputs[i], d));
+        if (node->inputs[i] && !node->inputs[i]->constant) {
+            put(p, &step.inputs[i], place_input(p, node->inputs[i], d));
+        }
     }
     tern_order order =
         needs->inputs[0] == TERN_LAYOUT_GAPLESS ? tern_view_order(&step.inputs[0].view) : leading_order(p, node);
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
-        if (input && input->constant && needs->inputs[i] != TERN_LAYOUT_PREPACKED)
+        if (input && input->constant && needs->inputs[i] != TERN_LAYOUT_PREPACKED) {
             put(p, &step.inputs[i],
                 place_constant(p, input, needs->inputs[i],
                                tern_rank(input) == tern_rank(node->outputs[0]) ? order : TERN_ROW_MAJOR));
-        if (node->op == TERN_OP_MAP)
+        }
+        if (node->op == TERN_OP_MAP) {
             step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &node->outputs[0]->shape);
+        }
     }
     const tern_value *result = node->outputs[0];
     bool narrows_later = p->types[result->id] && !(needs->narrow & TERN_LOW_PRECISION_RESULT);
-    for (int i = narrows_later; i < node->output_count; i++)
+    for (int i = narrows_later; i < node->output_count; i++) {
         put(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
+    }
     if (narrows_later) {
         order = order_for(needs->outputs[0], order, tern_rank(result));
         p->places[result->id] = tern_new_place_as(p, result, order, TERN_FLOAT32);
@@ -226,13 +267,17 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
     step.needs = p->plan->target.needs(&step, &p->plan->target);
     step.weights_owner = find_weights_owner(p, node, &step);
     add_step(p, &step);
-    if (narrows_later) narrow_result(p, result, order);
+    if (narrows_later) {
+        narrow_result(p, result, order);
+    }
 }
 
 static tern_place place_reshape(tern_planner *p, const tern_value *input, const tern_value *output) {
     tern_place place = p->places[input->id];
     tern_place destination = p->destinations[output->id];
-    if (!input->constant && tern_view_reshape(&place.view, &output->shape, &place.view)) return place;
+    if (!input->constant && tern_view_reshape(&place.view, &output->shape, &place.view)) {
+        return place;
+    }
     place = destination;
     if (!place.type || !tern_view_reshape(&place.view, &input->shape, &destination.view)) {
         place = destination = tern_new_place(p, output, TERN_ROW_MAJOR);
@@ -248,10 +293,11 @@ static tern_place place_concat(tern_planner *p, const tern_node *node) {
                                                         : tern_new_place(p, output, leading_order(p, node));
     int axis = node->params.concat.axis;
     int64_t start = 0;
-    for (int i = 0; i < node->input_count; start += tern_dim(node->inputs[i++], axis))
+    for (int i = 0; i < node->input_count; start += tern_dim(node->inputs[i++], axis)) {
         copy_to(p, node->inputs[i],
                 (tern_place){whole.type, whole.buffer,
                              tern_view_slice(&whole.view, axis, start, tern_dim(node->inputs[i], axis))});
+    }
     return whole;
 }
 
@@ -260,7 +306,9 @@ static void name_outputs(tern_planner *p, const tern_node *node) {
         const tern_value *value = node->outputs[i];
         tern_place place = p->places[value->id];
         tern_region region = p->plan->buffers[place.buffer].region;
-        if (!value->name || (region != TERN_REGION_ARENA && region != TERN_REGION_OUTPUT)) continue;
+        if (!value->name || (region != TERN_REGION_ARENA && region != TERN_REGION_OUTPUT)) {
+            continue;
+        }
         tern_named_tensor tensor = {value->name, p->plan->step_count - 1, operand_for(value)};
         put(p, &tensor.operand, place);
         TERN_PUSH(p->job, p->plan->tensors, p->plan->tensor_count) = tensor;
@@ -282,12 +330,16 @@ static void sweep(tern_planner *p) {
         } else {
             place_primitive(p, node);
         }
-        if (p->plan->target.keeps_tensors && !p->is_dry_run) name_outputs(p, node);
+        if (p->plan->target.keeps_tensors && !p->is_dry_run) {
+            name_outputs(p, node);
+        }
     }
     for (int i = 0; i < p->graph->output_count; i++) {
         const tern_port *output = &p->graph->outputs[i];
         p->step_name = output->name;
-        if (tern_elements(output->value)) copy_to(p, output->value, tern_output_place(p->graph, i));
+        if (tern_elements(output->value)) {
+            copy_to(p, output->value, tern_output_place(p->graph, i));
+        }
     }
 }
 
@@ -311,7 +363,9 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
                                     : port->stored ? TERN_REGION_STATE
                                                    : TERN_REGION_OUTPUT;
         p.plan->buffers[i].lent = port->role.kind == TERN_PORT_FRAMES;
-        if (is_input || port->stored) p.places[(is_input ? port->value : port->stored)->id] = place;
+        if (is_input || port->stored) {
+            p.places[(is_input ? port->value : port->stored)->id] = place;
+        }
     }
     return p;
 }

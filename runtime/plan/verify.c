@@ -15,12 +15,14 @@ typedef struct verifier {
     struct contents {
         size_t written; /* Bytes. */
         uint64_t *bits; /* One for each element, only while the buffer is being filled in pieces. */
-    } * contents;
+    } *contents;
     int *live, live_count; /* Some may have died since. */
     size_t arena_top;      /* Of every buffer so far. */
 } verifier;
 
-const tern_plan *tern_verified(const tern_verified_plan *verified) { return verified->plan; }
+const tern_plan *tern_verified(const tern_verified_plan *verified) {
+    return verified->plan;
+}
 
 static bool is_lasting(const tern_plan_buffer *buffer) {
     return buffer->region == TERN_REGION_CONSTANT || buffer->region == TERN_REGION_STATE;
@@ -64,11 +66,16 @@ static void check_operand(verifier *v, const tern_operand *operand, tern_layout 
 static void check_operands(verifier *v, const tern_step *step) {
     tern_needs needs = v->plan->target.needs(step, &v->plan->target);
     tern_order order = tern_view_order(&step->inputs[0].view);
-    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         check_operand(v, &step->inputs[i], needs.inputs[i], order, i ? 0 : needs.overread);
-    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) check_operand(v, &step->outputs[i], needs.outputs[i], order, 0);
+    }
+    for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
+        check_operand(v, &step->outputs[i], needs.outputs[i], order, 0);
+    }
     REQUIRE(needs.overwrites == step->needs.overwrites, "its record of what it may overwrite is wrong");
-    if (!needs.scratch_bytes && step->scratch == TERN_NO_BUFFER) return;
+    if (!needs.scratch_bytes && step->scratch == TERN_NO_BUFFER) {
+        return;
+    }
     check_buffer(v, step->scratch);
     const tern_plan_buffer *scratch = &v->plan->buffers[step->scratch];
     REQUIRE(scratch->region == TERN_REGION_ARENA && scratch->bytes >= needs.scratch_bytes,
@@ -79,7 +86,9 @@ static void check_operands(verifier *v, const tern_step *step) {
 static bool claim_run(uint64_t *bits, int64_t begin, int64_t end, bool expected) {
     for (int64_t word = begin / 64; word * 64 < end; word++) {
         uint64_t mask = ~0ULL << tern_max(begin - word * 64, 0) & ~0ULL >> tern_max(word * 64 + 64 - end, 0);
-        if ((bits[word] & mask) != (expected ? mask : 0)) return false;
+        if ((bits[word] & mask) != (expected ? mask : 0)) {
+            return false;
+        }
         bits[word] |= mask;
     }
     return true;
@@ -92,7 +101,9 @@ static bool claim(uint64_t *bits, tern_view view, bool expected) {
     view.shape.dims[last] /= run;
     TERN_EACH_INDEX (index, &view.shape) {
         int64_t begin = tern_view_offset(&view, index.at);
-        if (!claim_run(bits, begin, begin + run, expected)) return false;
+        if (!claim_run(bits, begin, begin + run, expected)) {
+            return false;
+        }
     }
     return true;
 }
@@ -114,8 +125,9 @@ static void check_write(verifier *v, const tern_operand *operand) {
             operand->buffer);
     size_t bytes = tern_operand_bytes(operand);
     bool whole = bytes == buffer->bytes && tern_view_is_dense(&operand->view, tern_view_order(&operand->view));
-    if (!whole && !contents->bits)
+    if (!whole && !contents->bits) {
         contents->bits = TERN_NEW(v->job, uint64_t, (int64_t)(buffer->bytes / tern_type_size(operand->type) / 64 + 1));
+    }
     REQUIRE(contents->written + bytes <= buffer->bytes && (whole || claim(contents->bits, operand->view, false)),
             "part of buffer %d is written twice", operand->buffer);
     contents->written += bytes;
@@ -123,9 +135,14 @@ static void check_write(verifier *v, const tern_operand *operand) {
 
 static bool is_handed_over(const verifier *v, int step, int from, int to) {
     const tern_step *s = &v->plan->steps[step];
-    if (to != s->outputs[0].buffer || v->plan->buffers[from].offset != v->plan->buffers[to].offset) return false;
-    for (int i = 0; i < TERN_MAX_INPUTS; i++)
-        if (s->inputs[i].buffer == from) return tern_step_may_overwrite(v->plan, step, i, v->lifetimes);
+    if (to != s->outputs[0].buffer || v->plan->buffers[from].offset != v->plan->buffers[to].offset) {
+        return false;
+    }
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        if (s->inputs[i].buffer == from) {
+            return tern_step_may_overwrite(v->plan, step, i, v->lifetimes);
+        }
+    }
     return false;
 }
 
@@ -135,20 +152,27 @@ static bool is_plainly_clear(const verifier *v, int step, int index) {
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         int from = v->plan->steps[step].inputs[i].buffer;
         if (from != TERN_NO_BUFFER && is_handed_over(v, step, from, index) &&
-            buffers[index].bytes <= buffers[from].bytes)
+            buffers[index].bytes <= buffers[from].bytes) {
             return true;
+        }
     }
     return buffers[index].offset >= v->arena_top;
 }
 
 static void bring_to_life(verifier *v, int step, int index) {
-    if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step || !tern_is_in_arena(v->plan, index)) return;
+    if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step || !tern_is_in_arena(v->plan, index)) {
+        return;
+    }
     const tern_plan_buffer *buffer = &v->plan->buffers[index];
     int kept = is_plainly_clear(v, step, index) ? v->live_count : 0;
-    if (buffer->offset + buffer->bytes > v->arena_top) v->arena_top = buffer->offset + buffer->bytes;
+    if (buffer->offset + buffer->bytes > v->arena_top) {
+        v->arena_top = buffer->offset + buffer->bytes;
+    }
     for (int i = kept; i < v->live_count; i++) {
         const tern_plan_buffer *other = &v->plan->buffers[v->live[i]];
-        if (v->lifetimes[v->live[i]].last < step || v->live[i] == index) continue;
+        if (v->lifetimes[v->live[i]].last < step || v->live[i] == index) {
+            continue;
+        }
         bool apart = other->offset + other->bytes <= buffer->offset || buffer->offset + buffer->bytes <= other->offset;
         REQUIRE(apart || is_handed_over(v, step, v->live[i], index), "buffers %d and %d overlap while both are live",
                 v->live[i], index);
@@ -160,10 +184,15 @@ static void bring_to_life(verifier *v, int step, int index) {
 
 static void check_flow(verifier *v, int index) {
     const tern_step *step = &v->plan->steps[index];
-    for (int i = 0; i < TERN_MAX_INPUTS; i++)
-        if (step->inputs[i].buffer != TERN_NO_BUFFER) check_read(v, &step->inputs[i]);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        if (step->inputs[i].buffer != TERN_NO_BUFFER) {
+            check_read(v, &step->inputs[i]);
+        }
+    }
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
-        if (step->outputs[i].buffer != TERN_NO_BUFFER) check_write(v, &step->outputs[i]);
+        if (step->outputs[i].buffer != TERN_NO_BUFFER) {
+            check_write(v, &step->outputs[i]);
+        }
         bring_to_life(v, index, step->outputs[i].buffer);
     }
     bring_to_life(v, index, step->scratch);
@@ -192,11 +221,15 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
     size_t constants_end = 0;
     for (int i = 0; i < plan->buffer_count; i++) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
-        if (buffer->region == TERN_REGION_ARENA) continue;
+        if (buffer->region == TERN_REGION_ARENA) {
+            continue;
+        }
         check_buffer(v, i);
         bool is_result = buffer->region == TERN_REGION_OUTPUT || buffer->region == TERN_REGION_STATE;
         REQUIRE(!is_result || v->contents[i].written == buffer->bytes, "output buffer %d is not written whole", i);
-        if (!is_lasting(buffer)) continue;
+        if (!is_lasting(buffer)) {
+            continue;
+        }
         REQUIRE(buffer->offset >= constants_end, "constant buffer %d overlaps the one before", i);
         constants_end = buffer->offset + buffer->bytes;
     }

@@ -5,9 +5,10 @@
 
 static double score(const tern_params *params, const tern_array *const *in, const int64_t *at, int64_t key) {
     double sum = 0;
-    for (int64_t i = 0; i < dim(in[TERN_KEYS], 3); i++)
+    for (int64_t i = 0; i < dim(in[TERN_KEYS], 3); i++) {
         sum += tern_array_real(in[TERN_QUERIES], AT(at[0], at[1], at[2], i)) *
                tern_array_real(in[TERN_KEYS], AT(at[0], at[1], key, i));
+    }
     double mask = in[TERN_SCORE_MASK] ? tern_array_real(in[TERN_SCORE_MASK], AT(at[0], at[1], at[2], key)) : 0;
     return (float)tern_masked_score(&params->attention, sum * params->attention.scale, mask);
 }
@@ -17,7 +18,9 @@ void tern_reference_attention(const tern_params *params, const tern_array *const
     TERN_EACH_INDEX (index, &out->view.shape) {
         const int64_t *at = index.at;
         double peak = -INFINITY, total = 0, sum = 0;
-        for (int64_t key = 0; key < keys; key++) peak = fmax(peak, score(params, in, at, key));
+        for (int64_t key = 0; key < keys; key++) {
+            peak = fmax(peak, score(params, in, at, key));
+        }
         for (int64_t key = 0; key < keys; key++) {
             double weight = exp(score(params, in, at, key) - peak);
             total += weight;
@@ -30,8 +33,9 @@ void tern_reference_attention(const tern_params *params, const tern_array *const
 static double expected_distance(const tern_array *const *in, int64_t n, int64_t side, int64_t anchor) {
     const tern_array *logits = in[TERN_BOX_LOGITS];
     double peak = -INFINITY, total = 0, sum = 0;
-    for (int64_t bin = 0; bin < dim(logits, 2); bin++)
+    for (int64_t bin = 0; bin < dim(logits, 2); bin++) {
         peak = fmax(peak, tern_array_real(logits, AT(n, side, bin, anchor)));
+    }
     for (int64_t bin = 0; bin < dim(logits, 2); bin++) {
         double weight = exp(tern_array_real(logits, AT(n, side, bin, anchor)) - peak);
         total += weight;

@@ -3,7 +3,9 @@
 #include <math.h>
 
 static double rounded(const tern_rounding *how, double x) {
-    if (how->scale == 0 || isnan(x)) return x;
+    if (how->scale == 0 || isnan(x)) {
+        return x;
+    }
     return fmin(fmax(nearbyint(x * how->inverse), how->low), how->high) * how->scale;
 }
 
@@ -11,12 +13,18 @@ static void finish(const tern_params *params, const tern_array *const *in, const
                    int64_t channel, double sum) {
     const tern_epilogue *epilogue = &params->dense.epilogue;
     double residual = in[TERN_RESIDUAL] ? tern_array_real(in[TERN_RESIDUAL], at) : 0;
-    if (in[TERN_BIAS]) sum += tern_array_real(in[TERN_BIAS], &channel);
+    if (in[TERN_BIAS]) {
+        sum += tern_array_real(in[TERN_BIAS], &channel);
+    }
     sum = rounded(&epilogue->first, sum);
-    if (!epilogue->residual_last) sum += residual;
+    if (!epilogue->residual_last) {
+        sum += residual;
+    }
     sum =
         tern_reference_real_function(epilogue->activation, (float)sum, epilogue->arguments[0], epilogue->arguments[1]);
-    if (epilogue->residual_last) sum = rounded(&epilogue->middle, sum) + residual;
+    if (epilogue->residual_last) {
+        sum = rounded(&epilogue->middle, sum) + residual;
+    }
     tern_array_set_real(out, at, rounded(&epilogue->last, sum));
 }
 
@@ -36,18 +44,22 @@ static void convolve_filters(const tern_params *params, const tern_array *const 
     double sums[FILTERS_AT_ONCE] = {0};
     TERN_EACH_INDEX (k, &filter) {
         double x = sample(&params->dense, in, at, first_channel + k.at[0], k.at + 1);
-        for (int64_t m = 0; m < count; m++)
+        for (int64_t m = 0; m < count; m++) {
             sums[m] += tern_array_real(weights, AT(first + m, k.at[0], k.at[1], k.at[2])) * x;
+        }
     }
-    for (int64_t m = 0; m < count; m++) finish(params, in, out, AT(at[0], first + m, at[2], at[3]), first + m, sums[m]);
+    for (int64_t m = 0; m < count; m++) {
+        finish(params, in, out, AT(at[0], first + m, at[2], at[3]), first + m, sums[m]);
+    }
 }
 
 static void convolve(const tern_params *params, const tern_array *const *in, const tern_array *out, sampler *sample) {
     int64_t group_filters = dim(out, 1) / params->dense.groups;
     TERN_EACH_INDEX (index, &out->view.shape) {
         int64_t in_group = index.at[1] % group_filters;
-        if (in_group % FILTERS_AT_ONCE == 0)
+        if (in_group % FILTERS_AT_ONCE == 0) {
             convolve_filters(params, in, out, sample, index.at, tern_min(FILTERS_AT_ONCE, group_filters - in_group));
+        }
     }
 }
 
@@ -72,7 +84,9 @@ static double sample_transposed(const tern_dense_params *params, const tern_arra
     int64_t place[2];
     for (int axis = 0; axis < 2; axis++) {
         int64_t spread = at[2 + axis] + window->pad_begin[axis] - tap[axis] * window->dilation[axis];
-        if (spread % window->stride[axis] != 0) return 0;
+        if (spread % window->stride[axis] != 0) {
+            return 0;
+        }
         place[axis] = spread / window->stride[axis];
     }
     return pixel(in[TERN_IN], at[0], c, place);
@@ -84,9 +98,10 @@ static double sample_deformed(const tern_dense_params *params, const tern_array 
     int64_t group = c / (dim(in[TERN_IN], 1) / params->offset_groups);
     int64_t t = (group * window->kernel[0] + tap[0]) * window->kernel[1] + tap[1];
     float place[2];
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         place[axis] = (float)tap_position(window, axis, at, tap) +
                       (float)tern_array_real(in[TERN_OFFSETS], AT(at[0], 2 * t + axis, at[2], at[3]));
+    }
     double mask = in[TERN_MASK] ? tern_array_real(in[TERN_MASK], AT(at[0], t, at[2], at[3])) : 1;
     return mask * tern_reference_bilinear(in[TERN_IN], at[0], c, place[0], place[1]);
 }
@@ -110,9 +125,12 @@ static double sample_depthwise(const tern_dense_params *params, const tern_array
     int64_t row = 0;
     double sum = 0;
     (void)only_tap;
-    TERN_EACH_INDEX (tap, &kernel)
+    TERN_EACH_INDEX (tap, &kernel) {
         sum += tern_array_real(in[TERN_TAPS], AT(row++, c)) * sample_plain(params, in, at, c, tap.at);
-    if (row < dim(in[TERN_TAPS], 0)) sum += tern_array_real(in[TERN_TAPS], AT(row, c));
+    }
+    if (row < dim(in[TERN_TAPS], 0)) {
+        sum += tern_array_real(in[TERN_TAPS], AT(row, c));
+    }
     sum = tern_reference_real_function(inner->activation, sum, inner->arguments[0], inner->arguments[1]);
     return rounded(&inner->last, sum);
 }

@@ -10,8 +10,12 @@ static double component(const tern_array *words, int64_t start, const tern_compo
 static double colour(const tern_image_params *p, const tern_array *words, int64_t start, int which, int64_t y,
                      int64_t x) {
     double values[3];
-    for (int i = 0; i < 3; i++) values[i] = component(words, start, &p->components[i], y, x);
-    if (!p->is_yuv) return values[which];
+    for (int i = 0; i < 3; i++) {
+        values[i] = component(words, start, &p->components[i], y, x);
+    }
+    if (!p->is_yuv) {
+        return values[which];
+    }
     double level = fmax(values[0] - p->black, 0) * p->luma_gain + (values[1] - 128) * p->chroma[which][0] +
                    (values[2] - 128) * p->chroma[which][1];
     return fmin(fmax(level, 0), 255);
@@ -39,7 +43,9 @@ static tern_tent filter_of(const tern_image_params *p, int axis, int64_t pixel) 
 void tern_reference_image(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     tern_image_params own = params->image;
     const tern_image_params *p = &own;
-    for (int64_t i = 1; i < dim(in[1], 0); i++) ((int *)&own.window)[i - 1] = (int)tern_array_integer(in[1], &i);
+    for (int64_t i = 1; i < dim(in[1], 0); i++) {
+        ((int *)&own.window)[i - 1] = (int)tern_array_integer(in[1], &i);
+    }
     int64_t start = tern_clamp(tern_array_integer(in[1], AT(0)), 0, 4 * dim(in[0], 0) - p->bytes);
     TERN_EACH_INDEX (index, &out->view.shape) {
         const int64_t *pixel = &index.at[2];

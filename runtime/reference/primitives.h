@@ -18,6 +18,8 @@ double tern_reference_bilinear(const tern_array *image, int64_t n, int64_t c, fl
 
 #define AT(...) ((const int64_t[TERN_MAX_RANK]){__VA_ARGS__})
 
-static inline int64_t dim(const tern_array *array, int axis) { return array->view.shape.dims[axis]; }
+static inline int64_t dim(const tern_array *array, int axis) {
+    return array->view.shape.dims[axis];
+}
 
 #endif

@@ -2,11 +2,15 @@
 
 #include <math.h>
 
-static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
 
 /* One unit's next hidden state, from the input's share of its gates and the hidden state's. */
 static double advance(tern_cell kind, const double *given, const double *recalled, double hidden, double *cell) {
-    if (kind == TERN_CELL_RNN) return tanh(given[0] + recalled[0]);
+    if (kind == TERN_CELL_RNN) {
+        return tanh(given[0] + recalled[0]);
+    }
     if (kind == TERN_CELL_GRU) {
         double update = sigmoid(given[0] + recalled[0]);
         double reset = sigmoid(given[1] + recalled[1]);
@@ -21,8 +25,9 @@ static double advance(tern_cell kind, const double *given, const double *recalle
 
 static double recall(const tern_array *const *in, int64_t direction, int64_t gate, int64_t unit, const double *hidden) {
     double sum = tern_array_real(in[TERN_BIAS], AT(direction, gate, unit));
-    for (int64_t k = 0; k < dim(in[TERN_WEIGHTS], 2); k++)
+    for (int64_t k = 0; k < dim(in[TERN_WEIGHTS], 2); k++) {
         sum += hidden[k] * tern_array_real(in[TERN_WEIGHTS], AT(direction, gate, unit, k));
+    }
     return sum;
 }
 
@@ -31,9 +36,11 @@ static void run_sequence(tern_recur_params params, const tern_array *const *in, 
     const int64_t steps = dim(in[TERN_IN], 0), units = dim(out, 3);
     double state[2][TERN_MOST_UNITS] = {0}, next[TERN_MOST_UNITS];
     double *hidden = state[0], *cells = state[1];
-    for (int64_t i = 0; i < dim(in[TERN_FIRST_STATE], 0); i++)
-        for (int64_t unit = 0; unit < units; unit++)
+    for (int64_t i = 0; i < dim(in[TERN_FIRST_STATE], 0); i++) {
+        for (int64_t unit = 0; unit < units; unit++) {
             state[i][unit] = tern_array_real(in[TERN_FIRST_STATE], AT(i, direction, row, unit));
+        }
+    }
 
     for (int64_t step = 0; step < steps; step++) {
         bool goes_forwards = direction == (params.backwards ? 1 : 0);
@@ -47,13 +54,19 @@ static void run_sequence(tern_recur_params params, const tern_array *const *in, 
             next[unit] = advance(params.cell, given, recalled, hidden[unit], &cells[unit]);
             tern_array_set_real(out, AT(time, direction, row, unit), next[unit]);
         }
-        for (int64_t unit = 0; unit < units; unit++) hidden[unit] = next[unit];
+        for (int64_t unit = 0; unit < units; unit++) {
+            hidden[unit] = next[unit];
+        }
     }
-    for (int64_t unit = 0; unit < units && params.cell == TERN_CELL_LSTM; unit++)
+    for (int64_t unit = 0; unit < units && params.cell == TERN_CELL_LSTM; unit++) {
         tern_array_set_real(out, AT(steps, direction, row, unit), cells[unit]);
+    }
 }
 
 void tern_reference_recur(const tern_params *params, const tern_array *const *in, const tern_array *out) {
-    for (int64_t direction = 0; direction < dim(out, 1); direction++)
-        for (int64_t row = 0; row < dim(out, 2); row++) run_sequence(params->recur, in, out, direction, row);
+    for (int64_t direction = 0; direction < dim(out, 1); direction++) {
+        for (int64_t row = 0; row < dim(out, 2); row++) {
+            run_sequence(params->recur, in, out, direction, row);
+        }
+    }
 }

@@ -31,28 +31,36 @@ static total load(const tern_array *array, tern_index index) {
 }
 
 static void store(const tern_array *array, tern_index index, total value) {
-    if (tern_array_is_real(array))
+    if (tern_array_is_real(array)) {
         tern_array_set_real(array, index.at, value.real);
-    else
+    } else {
         tern_array_set_integer(array, index.at, value.integer);
+    }
 }
 
 static total combine(tern_reduction kind, total a, total b) {
     uint64_t x = (uint64_t)a.integer, y = (uint64_t)b.integer;
     switch (kind) {
-    case TERN_REDUCE_PRODUCT: return (total){a.real * b.real, (int64_t)(x * y)};
+    case TERN_REDUCE_PRODUCT:
+        return (total){a.real * b.real, (int64_t)(x * y)};
     case TERN_REDUCE_MAX:
         return (total){a.real > b.real || isnan(a.real) ? a.real : b.real, tern_max(a.integer, b.integer)};
     case TERN_REDUCE_MIN:
         return (total){a.real < b.real || isnan(a.real) ? a.real : b.real, tern_min(a.integer, b.integer)};
-    case TERN_REDUCE_NONE: return b;
-    default: return (total){a.real + b.real, (int64_t)(x + y)};
+    case TERN_REDUCE_NONE:
+        return b;
+    default:
+        return (total){a.real + b.real, (int64_t)(x + y)};
     }
 }
 
 static total identity(tern_reduction kind) {
-    if (kind == TERN_REDUCE_MAX) return (total){-INFINITY, INT64_MIN};
-    if (kind == TERN_REDUCE_MIN) return (total){INFINITY, INT64_MAX};
+    if (kind == TERN_REDUCE_MAX) {
+        return (total){-INFINITY, INT64_MIN};
+    }
+    if (kind == TERN_REDUCE_MIN) {
+        return (total){INFINITY, INT64_MAX};
+    }
     return kind == TERN_REDUCE_PRODUCT ? (total){1, 1} : (total){0, 0};
 }
 
@@ -64,17 +72,21 @@ static bool exceeds(total a, total b) {
 static bool precedes(const tern_array *x, tern_index line, int axis, bool largest, int64_t a, int64_t b) {
     total first = load(x, moved(line, axis, a));
     total second = load(x, moved(line, axis, b));
-    if (exceeds(first, second)) return largest;
+    if (exceeds(first, second)) {
+        return largest;
+    }
     return exceeds(second, first) ? !largest : a < b;
 }
 
 /* The best position that ranks after `previous`, or the best of all if that is -1. */
 static int64_t next_best(const tern_array *x, tern_index line, int axis, bool largest, int64_t previous) {
     int64_t best = -1;
-    for (int64_t i = 0; i < dim(x, axis); i++)
+    for (int64_t i = 0; i < dim(x, axis); i++) {
         if ((previous < 0 || precedes(x, line, axis, largest, previous, i)) &&
-            (best < 0 || precedes(x, line, axis, largest, i, best)))
+            (best < 0 || precedes(x, line, axis, largest, i, best))) {
             best = i;
+        }
+    }
     return best;
 }
 
@@ -83,12 +95,16 @@ void tern_reference_reduce(const tern_params *params, const tern_array *const *i
     int axis = params->reduce.axis;
     TERN_EACH_INDEX (line, &out->view.shape) {
         total result = identity(kind);
-        if (kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN)
+        if (kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN) {
             result.integer = next_best(in[0], line, axis, kind == TERN_REDUCE_ARG_MAX, -1);
-        else
-            for (int64_t i = 0; i < dim(in[0], axis); i++)
+        } else {
+            for (int64_t i = 0; i < dim(in[0], axis); i++) {
                 result = combine(kind, result, load(in[0], moved(line, axis, i)));
-        if (kind == TERN_REDUCE_MEAN) result.real /= (double)dim(in[0], axis);
+            }
+        }
+        if (kind == TERN_REDUCE_MEAN) {
+            result.real /= (double)dim(in[0], axis);
+        }
         store(out, line, result);
     }
 }
@@ -110,8 +126,12 @@ void tern_reference_softmax(const tern_params *params, const tern_array *const *
     tern_shape lines = lines_of(out, axis);
     TERN_EACH_INDEX (line, &lines) {
         double peak = -INFINITY, sum = 0;
-        for (int64_t i = 0; i < dim(out, axis); i++) peak = fmax(peak, real_at(in[0], line, axis, i));
-        for (int64_t i = 0; i < dim(out, axis); i++) sum += exp(real_at(in[0], line, axis, i) - peak);
+        for (int64_t i = 0; i < dim(out, axis); i++) {
+            peak = fmax(peak, real_at(in[0], line, axis, i));
+        }
+        for (int64_t i = 0; i < dim(out, axis); i++) {
+            sum += exp(real_at(in[0], line, axis, i) - peak);
+        }
         for (int64_t i = 0; i < dim(out, axis); i++) {
             double logarithm = real_at(in[0], line, axis, i) - peak - log(sum);
             tern_array_set_real(out, moved(line, axis, i).at, params->softmax.logarithm ? logarithm : exp(logarithm));
@@ -125,13 +145,20 @@ void tern_reference_normalize(const tern_params *params, const tern_array *const
     tern_shape lines = lines_of(out, axis);
     TERN_EACH_INDEX (line, &lines) {
         double mean = 0, variance = 0;
-        for (int64_t i = 0; i < length && params->normalize.centred; i++)
+        for (int64_t i = 0; i < length && params->normalize.centred; i++) {
             mean += real_at(in[0], line, axis, i) / (double)length;
-        for (int64_t i = 0; i < length; i++) variance += pow(real_at(in[0], line, axis, i) - mean, 2) / (double)length;
+        }
+        for (int64_t i = 0; i < length; i++) {
+            variance += pow(real_at(in[0], line, axis, i) - mean, 2) / (double)length;
+        }
         for (int64_t i = 0; i < length; i++) {
             double x = (real_at(in[0], line, axis, i) - mean) / sqrt(variance + params->normalize.epsilon);
-            if (in[TERN_NORM_SCALE]) x *= tern_array_real(in[TERN_NORM_SCALE], &i);
-            if (in[TERN_NORM_SHIFT]) x += tern_array_real(in[TERN_NORM_SHIFT], &i);
+            if (in[TERN_NORM_SCALE]) {
+                x *= tern_array_real(in[TERN_NORM_SCALE], &i);
+            }
+            if (in[TERN_NORM_SHIFT]) {
+                x += tern_array_real(in[TERN_NORM_SHIFT], &i);
+            }
             tern_array_set_real(out, moved(line, axis, i).at, x);
         }
     }
@@ -169,7 +196,8 @@ void tern_reference_scatter(const tern_params *params, const tern_array *const *
     tern_array_copy(out, in[0]);
     TERN_EACH_INDEX (index, &in[1]->view.shape) {
         tern_index target = moved(index, axis, indexed_position(in[0], in[1], index, axis));
-        if (target.at[axis] >= 0 && target.at[axis] < dim(out, axis))
+        if (target.at[axis] >= 0 && target.at[axis] < dim(out, axis)) {
             store(out, target, combine(params->scatter.kind, load(out, target), load(in[2], index)));
+        }
     }
 }

@@ -11,7 +11,9 @@ static double pixel_or_zero(const tern_array *image, int64_t n, int64_t c, doubl
 
 /* One of the four terms of bilinear interpolation. */
 static double corner(const tern_array *image, int64_t n, int64_t c, float y, float x, int which) {
-    if (!isfinite(y) || !isfinite(x)) return 0;
+    if (!isfinite(y) || !isfinite(x)) {
+        return 0;
+    }
     double row = floor((double)y) + (which >> 1);
     double column = floor((double)x) + (which & 1);
     return (1 - fabs(y - row)) * (1 - fabs(x - column)) * pixel_or_zero(image, n, c, row, column);
@@ -19,15 +21,21 @@ static double corner(const tern_array *image, int64_t n, int64_t c, float y, flo
 
 double tern_reference_bilinear(const tern_array *image, int64_t n, int64_t c, float y, float x) {
     double sum = 0;
-    for (int which = 0; which < 4; which++) sum += corner(image, n, c, y, x, which);
+    for (int which = 0; which < 4; which++) {
+        sum += corner(image, n, c, y, x, which);
+    }
     return sum;
 }
 
-static float within(float place, int64_t size) { return fminf(fmaxf(place, 0), (float)(size - 1)); }
+static float within(float place, int64_t size) {
+    return fminf(fmaxf(place, 0), (float)(size - 1));
+}
 
 /* Applies the border rule to a coordinate. */
 static float bordered(const tern_grid_sample_params *params, float place, int64_t size) {
-    if (params->border == TERN_PAD_CONSTANT) return place;
+    if (params->border == TERN_PAD_CONSTANT) {
+        return place;
+    }
     if (params->border == TERN_PAD_REFLECT) {
         float low = params->align_corners ? 0 : -0.5F;
         float span = (float)(params->align_corners ? size - 1 : size);
@@ -45,18 +53,23 @@ static double cubic_weight(double distance) {
 static double sample_grid(const tern_grid_sample_params *params, const tern_array *image, int64_t n, int64_t c, float y,
                           float x) {
     int64_t height = dim(image, 2), width = dim(image, 3);
-    if (!isfinite(y) || !isfinite(x)) return 0;
-    if (params->interpolation == TERN_NEAREST)
+    if (!isfinite(y) || !isfinite(x)) {
+        return 0;
+    }
+    if (params->interpolation == TERN_NEAREST) {
         return pixel_or_zero(image, n, c, nearbyintf(bordered(params, y, height)),
                              nearbyintf(bordered(params, x, width)));
-    if (params->interpolation == TERN_LINEAR)
+    }
+    if (params->interpolation == TERN_LINEAR) {
         return tern_reference_bilinear(image, n, c, bordered(params, y, height), bordered(params, x, width));
+    }
     double sum = 0;
     for (int i = -1; i <= 2; i++) {
-        for (int j = -1; j <= 2; j++)
+        for (int j = -1; j <= 2; j++) {
             sum += cubic_weight(y - floorf(y) - (float)i) * cubic_weight(x - floorf(x) - (float)j) *
                    pixel_or_zero(image, n, c, bordered(params, floorf(y) + (float)i, height),
                                  bordered(params, floorf(x) + (float)j, width));
+        }
     }
     return sum;
 }
@@ -78,7 +91,9 @@ static double align_bin(const tern_roi_align_params *params, const tern_array *c
     int64_t n = tern_array_integer(in[2], at);
     int64_t height = dim(in[0], 2);
     int64_t width = dim(in[0], 3);
-    if (n < 0 || n >= dim(in[0], 0)) return 0;
+    if (n < 0 || n >= dim(in[0], 0)) {
+        return 0;
+    }
     float first[2], bin[2], shift = params->half_pixel ? 0.5F : 0;
     tern_shape samples = {.rank = 2};
     for (int axis = 0; axis < 2; axis++) {
@@ -100,18 +115,23 @@ static double align_bin(const tern_roi_align_params *params, const tern_array *c
             peak = fmax(peak, term);
         }
     }
-    if (tern_shape_elements(&samples) == 0) return 0;
+    if (tern_shape_elements(&samples) == 0) {
+        return 0;
+    }
     return params->maximum ? peak : sum / (double)tern_shape_elements(&samples);
 }
 
 void tern_reference_roi_align(const tern_params *params, const tern_array *const *in, const tern_array *out) {
-    TERN_EACH_INDEX (index, &out->view.shape)
+    TERN_EACH_INDEX (index, &out->view.shape) {
         tern_array_set_real(out, index.at, align_bin(&params->roi_align, in, index.at));
+    }
 }
 
 static double pool_part(const tern_psroi_params *params, const tern_array *const *in, const int64_t *at) {
     double image = trunc(tern_array_real(in[1], AT(at[0], 0)));
-    if (!(image >= 0 && image < (double)dim(in[0], 0))) return 0;
+    if (!(image >= 0 && image < (double)dim(in[0], 0))) {
+        return 0;
+    }
     int64_t part[2];
     int64_t channel = at[1];
     int64_t height = dim(in[0], 2);
@@ -139,7 +159,9 @@ static double pool_part(const tern_psroi_params *params, const tern_array *const
     TERN_EACH_INDEX (sample, &samples) {
         float y = first[0] + (float)sample.at[0] * step[0];
         float x = first[1] + (float)sample.at[1] * step[1];
-        if (!(y >= -0.5F && y <= (float)height - 0.5F && x >= -0.5F && x <= (float)width - 0.5F)) continue;
+        if (!(y >= -0.5F && y <= (float)height - 0.5F && x >= -0.5F && x <= (float)width - 0.5F)) {
+            continue;
+        }
         sum += tern_reference_bilinear(in[0], (int64_t)image, channel, within(y, height), within(x, width));
         kept++;
     }
@@ -147,6 +169,7 @@ static double pool_part(const tern_psroi_params *params, const tern_array *const
 }
 
 void tern_reference_deform_psroi_pool(const tern_params *params, const tern_array *const *in, const tern_array *out) {
-    TERN_EACH_INDEX (index, &out->view.shape)
+    TERN_EACH_INDEX (index, &out->view.shape) {
         tern_array_set_real(out, index.at, pool_part(&params->psroi, in, index.at));
+    }
 }

@@ -41,10 +41,13 @@ void tern_reference_nms(const tern_params *params, const tern_array *const *in, 
         for (int64_t box = next_candidate(in, group.at, -1); box >= 0 && kept < params->nms.limit;
              box = next_candidate(in, group.at, box)) {
             bool suppressed = false;
-            for (int64_t k = 0; k < kept && !suppressed; k++)
+            for (int64_t k = 0; k < kept && !suppressed; k++) {
                 suppressed =
                     overlap(in[TERN_NMS_BOXES], group.at, box, tern_array_integer(&out[0], AT(n, c, k))) > threshold;
-            if (suppressed) continue;
+            }
+            if (suppressed) {
+                continue;
+            }
             tern_array_set_integer(&out[0], AT(n, c, kept), box);
             tern_array_move(&out[1], AT(n, c, kept), in[TERN_NMS_SCORES], AT(n, c, box));
             kept++;
@@ -58,10 +61,16 @@ void tern_reference_nms(const tern_params *params, const tern_array *const *in, 
 
 void tern_reference_compact(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     int64_t found = 0, limit = params->compact.limit;
-    for (int64_t i = 0; i < limit; i++) tern_array_set_integer(&out[0], &i, 0);
+    for (int64_t i = 0; i < limit; i++) {
+        tern_array_set_integer(&out[0], &i, 0);
+    }
     for (int64_t i = 0; i < dim(in[0], 0); i++) {
-        if (!tern_array_integer(in[0], &i)) continue;
-        if (found < limit) tern_array_set_integer(&out[0], &found, i);
+        if (!tern_array_integer(in[0], &i)) {
+            continue;
+        }
+        if (found < limit) {
+            tern_array_set_integer(&out[0], &found, i);
+        }
         found++;
     }
     tern_array_set_integer(&out[1], AT(0), tern_min(found, limit));

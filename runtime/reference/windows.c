@@ -5,13 +5,19 @@
 
 void tern_reference_copy(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     (void)params;
-    TERN_EACH_INDEX (index, &out->view.shape) tern_array_move(out, index.at, in[0], index.at);
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        tern_array_move(out, index.at, in[0], index.at);
+    }
 }
 
 /* Where a position outside [0, size) reads from, or -1 for the constant. */
 static int64_t padded_source(tern_pad_mode mode, int64_t position, int64_t size) {
-    if (mode == TERN_PAD_CONSTANT) return position >= 0 && position < size ? position : -1;
-    if (mode == TERN_PAD_EDGE || size == 1) return tern_clamp(position, 0, size - 1);
+    if (mode == TERN_PAD_CONSTANT) {
+        return position >= 0 && position < size ? position : -1;
+    }
+    if (mode == TERN_PAD_EDGE || size == 1) {
+        return tern_clamp(position, 0, size - 1);
+    }
     int64_t period = mode == TERN_PAD_WRAP ? size : 2 * (size - 1);
     int64_t phase = (position % period + period) % period;
     return phase < size ? phase : period - phase;
@@ -46,7 +52,9 @@ void tern_reference_pool(const tern_params *params, const tern_array *const *in,
                 from.at[2 + axis] = place;
             }
             cells += params->pool.kind == TERN_POOL_AVERAGE_WITH_PADS ? within_pads : inside;
-            if (!inside) continue;
+            if (!inside) {
+                continue;
+            }
             sum += tern_array_real(in[0], from.at);
             peak = tern_reference_real_function(TERN_FN_MAX, peak, tern_array_real(in[0], from.at), 0);
         }

@@ -6,7 +6,9 @@
 enum { HEAT, SIZES, OFFSETS, DISPLACEMENTS, MAPS };
 
 static bool is_one_of(const char *name, const char *const *names) {
-    while (*names && strcasecmp(name, *names) != 0) names++;
+    while (*names && strcasecmp(name, *names) != 0) {
+        names++;
+    }
     return *names;
 }
 
@@ -14,9 +16,13 @@ static bool is_one_of(const char *name, const char *const *names) {
 static void find_named_maps(const tern_head_source *s, tern_value **maps) {
     static const char *const names[MAPS][4] = {
         {"hm", "heatmap"}, {"wh", "size"}, {"reg", "offset"}, {"tracking", "displacement"}};
-    for (int map = 0; map < MAPS; map++)
-        for (int i = 0; i < s->output_count; i++)
-            if (is_one_of(s->names[i], names[map])) maps[map] = s->outputs[i];
+    for (int map = 0; map < MAPS; map++) {
+        for (int i = 0; i < s->output_count; i++) {
+            if (is_one_of(s->names[i], names[map])) {
+                maps[map] = s->outputs[i];
+            }
+        }
+    }
 }
 
 bool tern_names_centernet(const tern_head_source *s) {
@@ -28,18 +34,27 @@ bool tern_names_centernet(const tern_head_source *s) {
 /* Without names, in the order that each project exports. */
 static void find_maps(const tern_head_source *s, tern_value **maps) {
     find_named_maps(s, maps);
-    if (maps[HEAT] || maps[SIZES] || maps[OFFSETS] || s->output_count > MAPS) return;
+    if (maps[HEAT] || maps[SIZES] || maps[OFFSETS] || s->output_count > MAPS) {
+        return;
+    }
     static const int centertrack[] = {HEAT, OFFSETS, SIZES, DISPLACEMENTS};
-    for (int i = 0; i < s->output_count; i++) maps[s->output_count == MAPS ? centertrack[i] : i] = s->outputs[i];
+    for (int i = 0; i < s->output_count; i++) {
+        maps[s->output_count == MAPS ? centertrack[i] : i] = s->outputs[i];
+    }
 }
 
 bool tern_fits_centernet(const tern_head_source *s) {
     tern_value *maps[MAPS] = {0};
     find_maps(s, maps);
-    if (!maps[HEAT] || !maps[SIZES] || tern_rank(maps[HEAT]) != 4 || !tern_elements(maps[HEAT])) return false;
+    if (!maps[HEAT] || !maps[SIZES] || tern_rank(maps[HEAT]) != 4 || !tern_elements(maps[HEAT])) {
+        return false;
+    }
     tern_shape shape = maps[HEAT]->shape;
-    for (int map = 0; map < MAPS; map++, shape.dims[1] = 2)
-        if (maps[map] && (!tern_shape_equal(&maps[map]->shape, &shape) || !tern_is_real(maps[map]))) return false;
+    for (int map = 0; map < MAPS; map++, shape.dims[1] = 2) {
+        if (maps[map] && (!tern_shape_equal(&maps[map]->shape, &shape) || !tern_is_real(maps[map]))) {
+            return false;
+        }
+    }
     return true;
 }
 
@@ -69,8 +84,11 @@ tern_candidates tern_decode_centernet(const tern_head_source *s) {
     tern_value *centres = tern_cast(
         g, tern_join_columns(g, tern_with(g, TERN_FN_MOD, cell, columns), tern_with(g, TERN_FN_DIV, cell, columns)),
         TERN_FLOAT32);
-    for (int map = SIZES; map < MAPS; map++)
-        if (maps[map]) maps[map] = tern_rows_at(g, by_cell(g, maps[map]), cells);
+    for (int map = SIZES; map < MAPS; map++) {
+        if (maps[map]) {
+            maps[map] = tern_rows_at(g, by_cell(g, maps[map]), cells);
+        }
+    }
 
     float *strides;
     tern_value *stride = tern_new_table(g, TERN_SHAPE(2), &strides);
@@ -79,6 +97,8 @@ tern_candidates tern_decode_centernet(const tern_head_source *s) {
     centres = tern_add(g, centres, maps[OFFSETS] ? maps[OFFSETS] : tern_real(g, 0.5));
     c.boxes = tern_corners_around(g, tern_mul(g, centres, stride),
                                   tern_mul(g, tern_with(g, TERN_FN_MAX, maps[SIZES], 0), stride));
-    if (maps[DISPLACEMENTS]) c.displacements = tern_mul(g, maps[DISPLACEMENTS], stride);
+    if (maps[DISPLACEMENTS]) {
+        c.displacements = tern_mul(g, maps[DISPLACEMENTS], stride);
+    }
     return c;
 }

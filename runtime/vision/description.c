@@ -136,7 +136,8 @@ static bool read_value(const parser *p, key which, const char *text) {
     tern_preparation *preparation = &d->preparation;
     int word = -1;
     switch (which) {
-    case FORMAT: return read_whole_number(text, TERN_DESCRIPTION_FORMAT) == TERN_DESCRIPTION_FORMAT;
+    case FORMAT:
+        return read_whole_number(text, TERN_DESCRIPTION_FORMAT) == TERN_DESCRIPTION_FORMAT;
     case FAMILY:
         word = tern_find_word(tern_head_words, text);
         d->family = (tern_head_family)word;
@@ -152,25 +153,37 @@ static bool read_value(const parser *p, key which, const char *text) {
         word = tern_find_word(tern_units_words, text);
         d->fields.units = (tern_box_units)word;
         return word >= 0;
-    case COLUMNS: return read_switch(text, "last", "first", &d->fields.has_columns_first);
-    case NMS: return read_switch(text, "no", "yes", &d->fields.needs_nms);
-    case SIZE: return read_size(d, tern_copy_text(p->job, text, strlen(text)));
-    case BITS: d->bits = read_whole_number(text, 16); return d->bits == 8 || d->bits == 16;
+    case COLUMNS:
+        return read_switch(text, "last", "first", &d->fields.has_columns_first);
+    case NMS:
+        return read_switch(text, "no", "yes", &d->fields.needs_nms);
+    case SIZE:
+        return read_size(d, tern_copy_text(p->job, text, strlen(text)));
+    case BITS:
+        d->bits = read_whole_number(text, 16);
+        return d->bits == 8 || d->bits == 16;
     case FIT:
         word = tern_find_word(tern_fit_words, text);
         preparation->fit = (tern_fit)word;
         return word >= 0;
-    case CROP: return read_floats(text, &preparation->crop_share, 1, tiny, 1);
-    case PADDING: return read_floats(text, &preparation->padding, 1, 0, UINT16_MAX);
-    case ORDER: return read_switch(text, "rgb", "bgr", &preparation->bgr);
-    case SCALE: return read_floats(text, &preparation->scale, 1, tiny, huge);
-    case MEAN: return read_floats(text, preparation->mean, 3, -huge, huge);
-    case DEVIATION: return read_floats(text, preparation->deviation, 3, tiny, huge);
+    case CROP:
+        return read_floats(text, &preparation->crop_share, 1, tiny, 1);
+    case PADDING:
+        return read_floats(text, &preparation->padding, 1, 0, UINT16_MAX);
+    case ORDER:
+        return read_switch(text, "rgb", "bgr", &preparation->bgr);
+    case SCALE:
+        return read_floats(text, &preparation->scale, 1, tiny, huge);
+    case MEAN:
+        return read_floats(text, preparation->mean, 3, -huge, huge);
+    case DEVIATION:
+        return read_floats(text, preparation->deviation, 3, tiny, huge);
     case SHRINK:
         word = tern_find_word(tern_shrinking_words, text);
         preparation->shrinking = (tern_shrinking)word;
         return word >= 0;
-    case KEY_COUNT: break;
+    case KEY_COUNT:
+        break;
     }
     return false;
 }

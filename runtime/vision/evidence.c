@@ -435,7 +435,8 @@ static const char *contradict_box(const tern_head_source *source, const tern_fie
             }
         }
         return geometry.units == fields->units ? NULL : "its boxes have other units";
-    case TERN_BOX_STRANGE: return "those four columns are not boxes in pixels or from 0 to 1";
+    case TERN_BOX_STRANGE:
+        return "those four columns are not boxes in pixels or from 0 to 1";
     case TERN_BOX_UNDECODED:
         return fields->units == TERN_UNITS_CELLS && is_raw ? NULL : "its boxes have not been placed on their anchors";
     case TERN_BOX_OF_QUERY:
@@ -443,7 +444,8 @@ static const char *contradict_box(const tern_head_source *source, const tern_fie
             return "its boxes come straight from a layer";
         }
         break;
-    case TERN_BOX_UNTRACED: break;
+    case TERN_BOX_UNTRACED:
+        break;
     }
     if (fields->units == TERN_UNITS_CELLS) {
         tern_origin_of(source, fields, fields->of[TERN_FIELD_WIDTH]);
@@ -468,10 +470,13 @@ static bool contradicts(tern_field field, const tern_origin *origin) {
             return true;
         }
         return origin->meaning == TERN_MEANS_RAW || tern_is_whole_number(origin->meaning);
-    case TERN_FIELD_LOGITS: return origin->meaning == TERN_MEANS_SCORE || tern_is_whole_number(origin->meaning);
+    case TERN_FIELD_LOGITS:
+        return origin->meaning == TERN_MEANS_SCORE || tern_is_whole_number(origin->meaning);
     case TERN_FIELD_CLASS:
-    case TERN_FIELD_IMAGE: return is_learned && origin->meaning != TERN_MEANS_TRUTH;
-    default: return false;
+    case TERN_FIELD_IMAGE:
+        return is_learned && origin->meaning != TERN_MEANS_TRUTH;
+    default:
+        return false;
     }
 }
 

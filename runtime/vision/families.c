@@ -79,9 +79,13 @@ tern_box_table tern_table_of(const tern_head_source *source, const tern_fields *
 
 /* ---- One table with a score for each class ---- */
 
-static int table_count(const tern_head_source *source) { return (int)tern_min(source->output_count, TERN_MOST_TABLES); }
+static int table_count(const tern_head_source *source) {
+    return (int)tern_min(source->output_count, TERN_MOST_TABLES);
+}
 
-static int64_t last_dim(const tern_value *value) { return tern_dim(value, tern_rank(value) - 1); }
+static int64_t last_dim(const tern_value *value) {
+    return tern_dim(value, tern_rank(value) - 1);
+}
 
 /* Whether it is reals [N, rows, columns] or [N, columns, rows], of a fixed size. */
 static bool is_batch_of_tables(const tern_value *value) {
@@ -310,15 +314,21 @@ bool tern_usual_fields(const tern_head_source *source, tern_head_family family, 
                             .has_columns_first = family == TERN_HEAD_YOLOV8,
                             .needs_nms = !chooses_boxes};
     switch (family) {
-    case TERN_HEAD_YOLOV5: return place_yolov4_pair(source, fields) || place_yolo_row(source, true, extras, fields);
-    case TERN_HEAD_YOLOV8: return place_yolo_row(source, false, extras, fields);
+    case TERN_HEAD_YOLOV5:
+        return place_yolov4_pair(source, fields) || place_yolo_row(source, true, extras, fields);
+    case TERN_HEAD_YOLOV8:
+        return place_yolo_row(source, false, extras, fields);
     case TERN_HEAD_YOLOX:
         return place_yolo_row(source, true, extras, fields) &&
                tern_coarsest_stride(source, tern_dim(source->outputs[0], 1));
-    case TERN_HEAD_DECODED: return place_decoded(source, extras, fields);
-    case TERN_HEAD_RTDETR: return place_pair(source, family, fields) || place_query_table(source, fields);
+    case TERN_HEAD_DECODED:
+        return place_decoded(source, extras, fields);
+    case TERN_HEAD_RTDETR:
+        return place_pair(source, family, fields) || place_query_table(source, fields);
     case TERN_HEAD_DETR:
-    case TERN_HEAD_SSD: return place_pair(source, family, fields);
-    default: return false;
+    case TERN_HEAD_SSD:
+        return place_pair(source, family, fields);
+    default:
+        return false;
     }
 }

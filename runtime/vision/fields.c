@@ -18,7 +18,9 @@ static const struct spelling {
     [TERN_FIELD_ANGLE] = {"angle", 0},   [TERN_FIELD_MASK] = {"mask", 1},
     [TERN_FIELD_POINTS] = {"points", 2}, [TERN_FIELD_SCORED_POINTS] = {"scored-points", 3}};
 
-const char *tern_field_name(tern_field field) { return spellings[field].name; }
+const char *tern_field_name(tern_field field) {
+    return spellings[field].name;
+}
 
 void tern_place_box(tern_fields *fields, tern_field first_field, int output, int64_t first_column) {
     for (int i = 0; i < 4; i++) {

@@ -53,7 +53,9 @@ static inline bool tern_family_has_fields(tern_head_family family) {
     return family >= TERN_HEAD_YOLOV5 && family <= TERN_HEAD_SSD && family != TERN_HEAD_CENTERNET;
 }
 
-static inline bool tern_has_field(const tern_fields *fields, tern_field field) { return fields->of[field].count > 0; }
+static inline bool tern_has_field(const tern_fields *fields, tern_field field) {
+    return fields->of[field].count > 0;
+}
 
 static inline void tern_place_field(tern_fields *fields, tern_field field, int output, int64_t first, int64_t count) {
     fields->of[field] = (tern_columns){output, (int)first, (int)count};

@@ -43,18 +43,22 @@ static void place_planes(tern_job *job, const tern_frame_layout *layout, tern_im
         bytes = tern_max(bytes, end);
         REQUIRE(bytes <= MOST_FRAME_BYTES && layout->size <= MOST_FRAME_BYTES, "a frame may take at most %d bytes",
                 MOST_FRAME_BYTES);
-        for (int i = 0; i < 3; i++)
-            if (format->components[i].plane == plane)
+        for (int i = 0; i < 3; i++) {
+            if (format->components[i].plane == plane) {
                 p->components[i] = (tern_component){(int)offset + format->components[i].offset, (int)stride,
                                                     format->components[i].step, format->components[i].column_shift,
                                                     format->components[i].row_shift};
+            }
+        }
     }
     p->bytes = (int)tern_max(bytes, (int64_t)layout->size);
 }
 
 static void set_colours(const tern_frame_layout *layout, tern_image_params *p) {
     p->is_yuv = layout->format >= TERN_PIXELS_NV12 && layout->format <= TERN_PIXELS_UYVY;
-    if (!p->is_yuv) return;
+    if (!p->is_yuv) {
+        return;
+    }
     static const struct {
         double red, blue; /* Their shares of the luma. */
         bool is_limited;
@@ -82,7 +86,9 @@ tern_image_window tern_fit_window(const tern_preparation *preparation, const int
     for (int axis = 0; axis < 2; axis++) {
         double scaled = preparation->fit == TERN_FIT_STRETCH ? size[axis] : nearbyint(window.extent[axis] * ratio);
         window.scaled[axis] = (int)fmin(fmax(scaled, 1), 1 << 30);
-        if (preparation->fit != TERN_FIT_LETTERBOX_CORNER) window.corner[axis] = (size[axis] - window.scaled[axis]) / 2;
+        if (preparation->fit != TERN_FIT_LETTERBOX_CORNER) {
+            window.corner[axis] = (size[axis] - window.scaled[axis]) / 2;
+        }
     }
     return window;
 }
@@ -97,8 +103,12 @@ static void set_levels(tern_job *job, const tern_preparation *preparation, tern_
         float own[3] = {0};
         own[preparation->bgr ? 2 - channel : channel] = 1;
         const float *shares = p->channels == 1 ? luma : own;
-        if (format == TERN_PIXELS_GREY16) shares = two_bytes;
-        for (int i = 0; i < 3; i++) mix[i] = gain * shares[i];
+        if (format == TERN_PIXELS_GREY16) {
+            shares = two_bytes;
+        }
+        for (int i = 0; i < 3; i++) {
+            mix[i] = gain * shares[i];
+        }
         mix[3] = -preparation->mean[channel] / deviation;
         p->padding[channel] = gain * preparation->padding + mix[3];
         REQUIRE(isfinite(gain) && isfinite(p->padding[channel]),
@@ -138,17 +148,24 @@ tern_preparation tern_preparation_at_depth(tern_preparation preparation, int fro
 tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format format, tern_type type) {
     const float finer = (float)UINT16_MAX / UINT8_MAX;
     usual = tern_preparation_at_depth(usual, 8, format == TERN_PIXELS_GREY16 ? 16 : 8);
-    if (tern_type_is_real(type)) return usual;
+    if (tern_type_is_real(type)) {
+        return usual;
+    }
     float zero = type == TERN_INT8 ? 128 : 0;
     tern_preparation levels = {usual.fit, usual.crop_share,           usual.padding,
                                usual.bgr, .mean = {zero, zero, zero}, .shrinking = usual.shrinking};
-    if (format == TERN_PIXELS_GREY16 && tern_type_size(type) == 1) levels.scale = 1 / finer;
+    if (format == TERN_PIXELS_GREY16 && tern_type_size(type) == 1) {
+        levels.scale = 1 / finer;
+    }
     return levels;
 }
 
 int tern_channel_axis(const tern_shape *shape) {
-    for (int axis = 1; axis <= 3 && shape->rank == 4 && tern_shape_elements(shape); axis += 2)
-        if (shape->dims[axis] == 1 || shape->dims[axis] == 3) return axis;
+    for (int axis = 1; axis <= 3 && shape->rank == 4 && tern_shape_elements(shape); axis += 2) {
+        if (shape->dims[axis] == 1 || shape->dims[axis] == 3) {
+            return axis;
+        }
+    }
     return 0;
 }
 
@@ -201,10 +218,13 @@ tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int fr
         images[row] = frames.rows[row].image;
     }
     tern_value *result = tern_concat(graph, images, batch, 0);
-    if (axis == 3) result = tern_transpose(graph, result, TERN_CHANNELS_LAST);
-    if (!tern_type_is_real(type))
+    if (axis == 3) {
+        result = tern_transpose(graph, result, TERN_CHANNELS_LAST);
+    }
+    if (!tern_type_is_real(type)) {
         result = tern_clip(graph, tern_unary(graph, TERN_FN_ROUND, result), (double)tern_type_lowest(type),
                            (double)tern_type_highest(type));
+    }
     frames.value = tern_cast(graph, result, type);
     return frames;
 }

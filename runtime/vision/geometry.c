@@ -178,7 +178,9 @@ static int find_x(const survey *s, const double *extents) {
 }
 
 /* The last anchor is half a cell or a whole one short of the edge. */
-static bool reaches(double farthest, double edge) { return farthest > 0.7 * edge && farthest < 1.05 * edge; }
+static bool reaches(double farthest, double edge) {
+    return farthest > 0.7 * edge && farthest < 1.05 * edge;
+}
 
 static tern_box_units find_units(const double *extents, int x, const int64_t *size) {
     if (reaches(extents[x], (double)size[0]) && reaches(extents[1 - x], (double)size[1])) {

@@ -18,7 +18,9 @@ static tern_value *apart_by_class(const tern_head_source *s, const tern_candidat
 }
 
 static void watch_for_overflow(tern_graph *g, const tern_candidates *c, tern_value *threshold) {
-    if (tern_dim(c->all_scores, 1) == tern_dim(c->scores, 1)) return;
+    if (tern_dim(c->all_scores, 1) == tern_dim(c->scores, 1)) {
+        return;
+    }
     tern_value *passing = tern_cast(g, tern_less(g, threshold, c->all_scores), TERN_FLOAT32);
     tern_value *most = tern_reduce(g, tern_reduce(g, passing, TERN_REDUCE_SUM, 1), TERN_REDUCE_MAX, 0);
     tern_note_overflow(
@@ -48,7 +50,9 @@ static tern_value *suppress(const tern_head_source *s, tern_candidates c, int64_
     const tern_node *nms =
         tern_graph_add(g, TERN_OP_NMS, &(tern_params){.nms = {(int)count}}, inputs, TERN_COUNT(inputs));
     tern_value *kept = tern_pick(g, nms->outputs[0], 1, 0);
-    if (count == limit) return kept;
+    if (count == limit) {
+        return kept;
+    }
     tern_value *none = tern_broadcast(g, tern_integer(g, -1), TERN_SHAPE(s->batch, limit - count));
     return tern_concat(g, (tern_value *[]){kept, none}, 2, 1);
 }
@@ -56,7 +60,9 @@ static tern_value *suppress(const tern_head_source *s, tern_candidates c, int64_
 /* One box more is sought, to tell if there were too many. */
 static tern_value *keep_boxes(const tern_head_source *s, const tern_candidates *c, int64_t limit) {
     tern_graph *g = s->graph;
-    if (limit >= tern_dim(c->scores, 1)) return suppress(s, *c, limit);
+    if (limit >= tern_dim(c->scores, 1)) {
+        return suppress(s, *c, limit);
+    }
     tern_value *kept = suppress(s, *c, limit + 1);
     tern_note_overflow(
         g, tern_less(g, tern_integer(g, -1), tern_reduce(g, tern_pick(g, kept, 1, limit), TERN_REDUCE_MAX, 0)));
@@ -65,7 +71,9 @@ static tern_value *keep_boxes(const tern_head_source *s, const tern_candidates *
 
 static tern_value *zero_unless_kept(tern_graph *g, tern_value *kept, tern_value *rows) {
     tern_value *is_unused = tern_less(g, kept, tern_integer(g, 0));
-    while (tern_rank(is_unused) < tern_rank(rows)) is_unused = tern_unsqueeze(g, is_unused, 2);
+    while (tern_rank(is_unused) < tern_rank(rows)) {
+        is_unused = tern_unsqueeze(g, is_unused, 2);
+    }
     return tern_where(g, is_unused, tern_real(g, 0), rows);
 }
 
@@ -91,11 +99,15 @@ static void add_detections(const tern_head_source *s, const tern_candidates *c, 
                                  ? tern_mul(g, tern_rows_at(g, c->displacements, kept), mapping.step)
                                  : tern_broadcast(g, tern_real(g, 0), TERN_SHAPE(s->batch, tern_dim(kept, 1), 2))};
     tern_graph_output(g, "detections", zero_unless_kept(g, kept, tern_concat(g, columns, TERN_COUNT(columns), 2)));
-    if (rotated) tern_graph_output(g, "rotated_boxes", zero_unless_kept(g, kept, rotated));
-    if (s->info.task == TERN_TASK_MASKS)
+    if (rotated) {
+        tern_graph_output(g, "rotated_boxes", zero_unless_kept(g, kept, rotated));
+    }
+    if (s->info.task == TERN_TASK_MASKS) {
         tern_graph_output(g, "masks", tern_mix_masks(s, zero_unless_kept(g, kept, extras)));
-    if (s->info.task == TERN_TASK_KEY_POINTS)
+    }
+    if (s->info.task == TERN_TASK_KEY_POINTS) {
         tern_graph_output(g, "key_points", zero_unless_kept(g, kept, tern_place_key_points(s, &mapping, extras)));
+    }
 }
 
 void tern_add_head(tern_head_source *s) {
@@ -108,9 +120,10 @@ void tern_add_head(tern_head_source *s) {
         return;
     }
     tern_candidates c = info->family == TERN_HEAD_CENTERNET ? tern_decode_centernet(s) : tern_decode_tables(s);
-    if (tern_dim(c.scores, 0) != s->batch)
+    if (tern_dim(c.scores, 0) != s->batch) {
         tern_refuse(g->job, "the model takes %lld images, but gives boxes for %lld", (long long)s->batch,
                     (long long)tern_dim(c.scores, 0));
+    }
     c.boxes = tern_cast(g, c.boxes, TERN_FLOAT32);
     c.scores = tern_cast(g, c.scores, TERN_FLOAT32);
     int usual = info->task == TERN_TASK_MASKS ? USUAL_MASKS : USUAL_BOXES;

@@ -9,7 +9,9 @@
 
 static const tern_extras no_extras;
 
-static bool is_text(const char *text, const char *expected) { return text && strcasecmp(text, expected) == 0; }
+static bool is_text(const char *text, const char *expected) {
+    return text && strcasecmp(text, expected) == 0;
+}
 
 static void settle(tern_head_source *s, tern_head_family family, tern_basis basis) {
     s->info.family = family;

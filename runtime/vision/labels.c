@@ -69,7 +69,9 @@ static char *put_character(char *to, uint32_t code) {
 
 /* ---- Files ---- */
 
-static bool starts_with(const char *text, const char *start) { return strncasecmp(text, start, strlen(start)) == 0; }
+static bool starts_with(const char *text, const char *start) {
+    return strncasecmp(text, start, strlen(start)) == 0;
+}
 
 static bool ends_with(const char *text, const char *ending) {
     return strlen(text) >= strlen(ending) && strcasecmp(text + strlen(text) - strlen(ending), ending) == 0;
@@ -308,7 +310,9 @@ void tern_labels_destroy(tern_labels *labels) {
     }
 }
 
-int tern_labels_count(const tern_labels *labels) { return labels ? labels->count : 0; }
+int tern_labels_count(const tern_labels *labels) {
+    return labels ? labels->count : 0;
+}
 
 const char *tern_labels_name(const tern_labels *labels, int class_index) {
     return class_index >= 0 && class_index < tern_labels_count(labels) ? labels->names[class_index] : NULL;

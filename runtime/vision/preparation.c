@@ -45,18 +45,26 @@ const tern_preset tern_presets[PRESET_COUNT + 1] = {
 static preset preset_of(tern_head_family family) {
     switch (family) {
     case TERN_HEAD_NONE:
-    case TERN_HEAD_RTDETR: return RTDETR;
-    case TERN_HEAD_SSD: return SSD;
+    case TERN_HEAD_RTDETR:
+        return RTDETR;
+    case TERN_HEAD_SSD:
+        return SSD;
     case TERN_HEAD_DETR:
     case TERN_HEAD_CLASS_MAP:
-    case TERN_HEAD_DEPTH: return DETR;
-    case TERN_HEAD_YOLOX: return YOLOX;
-    case TERN_HEAD_CENTERNET: return CENTERNET;
-    default: return ULTRALYTICS;
+    case TERN_HEAD_DEPTH:
+        return DETR;
+    case TERN_HEAD_YOLOX:
+        return YOLOX;
+    case TERN_HEAD_CENTERNET:
+        return CENTERNET;
+    default:
+        return ULTRALYTICS;
     }
 }
 
-tern_preparation tern_usual_preparation(tern_head_family family) { return tern_presets[preset_of(family)].preparation; }
+tern_preparation tern_usual_preparation(tern_head_family family) {
+    return tern_presets[preset_of(family)].preparation;
+}
 
 /* ---- The network's own head ---- */
 

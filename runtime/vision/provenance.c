@@ -17,9 +17,13 @@ static const tern_origin unknown = {.meaning = TERN_MEANS_UNKNOWN};
 
 static tern_origin follow(tern_tracer *tracer, const tern_value *value, tern_index index);
 
-static tern_origin constant(double value) { return (tern_origin){.meaning = TERN_MEANS_CONSTANT, .value = value}; }
+static tern_origin constant(double value) {
+    return (tern_origin){.meaning = TERN_MEANS_CONSTANT, .value = value};
+}
 
-static bool is_constant(const tern_origin *origin) { return origin->meaning == TERN_MEANS_CONSTANT; }
+static bool is_constant(const tern_origin *origin) {
+    return origin->meaning == TERN_MEANS_CONSTANT;
+}
 
 static bool is_number(const tern_origin *origin, double number) {
     return is_constant(origin) && origin->value == number;
@@ -56,7 +60,9 @@ static tern_origin follow_aside(tern_tracer *tracer, const tern_value *input, te
     return origin;
 }
 
-static int64_t choose_among(const tern_tracer *tracer, int64_t count) { return tracer->choice % count; }
+static int64_t choose_among(const tern_tracer *tracer, int64_t count) {
+    return tracer->choice % count;
+}
 
 static tern_origin chosen_number(const tern_tracer *tracer, tern_meaning meaning, int64_t count) {
     return (tern_origin){.meaning = meaning, .value = (double)choose_among(tracer, count)};
@@ -150,12 +156,18 @@ static bool leaves_alone(const tern_node *node, const tern_origin *arguments, in
     const tern_origin *other = &arguments[1 - side];
     switch (node->params.map.code[0].function) {
     case TERN_FN_MIN:
-    case TERN_FN_MAX: return is_constant(other);
-    case TERN_FN_ADD: return is_number(other, 0) || adds_bias(node, side);
-    case TERN_FN_SUB: return side == 0 && is_number(other, 0);
-    case TERN_FN_MUL: return is_number(other, 1) || other->meaning == TERN_MEANS_TRUTH;
-    case TERN_FN_DIV: return side == 0 && is_number(other, 1) && arguments[0].meaning != TERN_MEANS_SLOT;
-    default: return false;
+    case TERN_FN_MAX:
+        return is_constant(other);
+    case TERN_FN_ADD:
+        return is_number(other, 0) || adds_bias(node, side);
+    case TERN_FN_SUB:
+        return side == 0 && is_number(other, 0);
+    case TERN_FN_MUL:
+        return is_number(other, 1) || other->meaning == TERN_MEANS_TRUTH;
+    case TERN_FN_DIV:
+        return side == 0 && is_number(other, 1) && arguments[0].meaning != TERN_MEANS_SLOT;
+    default:
+        return false;
     }
 }
 
@@ -165,12 +177,15 @@ static int passed_argument(const tern_node *node, const tern_origin *arguments) 
     case TERN_FN_MOVE:
     case TERN_FN_TO_REAL:
     case TERN_FN_CLAMP:
-    case TERN_FN_QUANTIZE: return 0;
+    case TERN_FN_QUANTIZE:
+        return 0;
     case TERN_FN_FLOOR:
     case TERN_FN_CEIL:
     case TERN_FN_ROUND:
-    case TERN_FN_TO_INTEGER: return tern_is_whole_number(arguments[0].meaning) ? -1 : 0;
-    default: break;
+    case TERN_FN_TO_INTEGER:
+        return tern_is_whole_number(arguments[0].meaning) ? -1 : 0;
+    default:
+        break;
     }
     for (int side = 0; side < 2 && node->input_count == 2; side++) {
         if (!is_constant(&arguments[side]) && leaves_alone(node, arguments, side)) {
@@ -219,10 +234,14 @@ static bool keeps_score(tern_function function, const tern_origin *arguments, in
     switch (function) {
     case TERN_FN_MUL:
     case TERN_FN_MIN:
-    case TERN_FN_MAX: return scores == 2;
-    case TERN_FN_SQRT: return scores == 1;
-    case TERN_FN_POW: return scores == 1 && has_positive_exponent;
-    default: return false;
+    case TERN_FN_MAX:
+        return scores == 2;
+    case TERN_FN_SQRT:
+        return scores == 1;
+    case TERN_FN_POW:
+        return scores == 1 && has_positive_exponent;
+    default:
+        return false;
     }
 }
 
@@ -471,23 +490,34 @@ static tern_origin follow_node(tern_tracer *tracer, const tern_value *value, ter
         return end_at_layer(tracer, node, index);
     }
     switch (node->op) {
-    case TERN_OP_IMAGE: return end_at_pixel(tracer, index.at[1]);
-    case TERN_OP_MAP: return follow_map(tracer, node, index);
-    case TERN_OP_GATHER: return follow_gather(tracer, node, index);
-    case TERN_OP_TOPK: return follow_topk(tracer, node, !is_first_output, index);
-    case TERN_OP_REDUCE: return follow_reduce(tracer, node, index);
-    case TERN_OP_SOFTMAX: return follow_softmax(tracer, node, index);
-    case TERN_OP_PAD: return follow_pad(tracer, node, index);
-    case TERN_OP_SCATTER: return follow_scatter(tracer, node, index);
+    case TERN_OP_IMAGE:
+        return end_at_pixel(tracer, index.at[1]);
+    case TERN_OP_MAP:
+        return follow_map(tracer, node, index);
+    case TERN_OP_GATHER:
+        return follow_gather(tracer, node, index);
+    case TERN_OP_TOPK:
+        return follow_topk(tracer, node, !is_first_output, index);
+    case TERN_OP_REDUCE:
+        return follow_reduce(tracer, node, index);
+    case TERN_OP_SOFTMAX:
+        return follow_softmax(tracer, node, index);
+    case TERN_OP_PAD:
+        return follow_pad(tracer, node, index);
+    case TERN_OP_SCATTER:
+        return follow_scatter(tracer, node, index);
     case TERN_OP_POOL:
-    case TERN_OP_RESIZE: return follow_input(tracer, node->inputs[0], index);
-    case TERN_OP_COMPACT: return chosen_number(tracer, TERN_MEANS_POSITION, tern_elements(node->inputs[0]));
+    case TERN_OP_RESIZE:
+        return follow_input(tracer, node->inputs[0], index);
+    case TERN_OP_COMPACT:
+        return chosen_number(tracer, TERN_MEANS_POSITION, tern_elements(node->inputs[0]));
     case TERN_OP_NMS:
         if (is_first_output) {
             return chosen_number(tracer, TERN_MEANS_POSITION, tern_dim(node->inputs[TERN_NMS_SCORES], 2));
         }
         return follow_choice(tracer, node->inputs[TERN_NMS_SCORES], index, 2);
-    default: return unknown;
+    default:
+        return unknown;
     }
 }
 

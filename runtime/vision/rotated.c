@@ -4,8 +4,12 @@
 
 #include <math.h>
 
-static tern_value *squared(tern_graph *g, tern_value *x) { return tern_mul(g, x, x); }
-static tern_value *times(tern_graph *g, tern_value *x, double factor) { return tern_with(g, TERN_FN_MUL, x, factor); }
+static tern_value *squared(tern_graph *g, tern_value *x) {
+    return tern_mul(g, x, x);
+}
+static tern_value *times(tern_graph *g, tern_value *x, double factor) {
+    return tern_with(g, TERN_FN_MUL, x, factor);
+}
 
 /* From [N, K, 1] to [N, K, K]. */
 static tern_value *pairwise(tern_graph *g, tern_function function, tern_value *x) {
@@ -51,8 +55,9 @@ tern_value *tern_suppress_rotated(const tern_head_source *s, const tern_candidat
     tern_value *rest = tern_sub(g, tern_real(g, 1), squared(g, tern_sub(g, tern_real(g, 1), overlap)));
     tern_value *least_distance = times(g, tern_unary(g, TERN_FN_LOG, rest), -1);
     tern_value *clashes = tern_less(g, distances(g, c->boxes, c->extras), least_distance);
-    if (!s->head->class_agnostic)
+    if (!s->head->class_agnostic) {
         clashes = tern_binary(g, TERN_FN_AND, clashes, pairwise(g, TERN_FN_EQUAL, c->classes));
+    }
     tern_value *is_better = tern_less(g, tern_iota(g, count, 2, 3), tern_iota(g, count, 1, 3));
     tern_value *losses = tern_cast(g, tern_binary(g, TERN_FN_AND, clashes, is_better), TERN_FLOAT32);
     tern_value *has_lost =

@@ -5,13 +5,16 @@
 static tern_value *window_of(const tern_head_source *s, int row) {
     tern_graph *g = s->graph;
     const tern_node *image = s->frames ? s->frames->rows[row].image->producer : NULL;
-    if (image && s->frames->input->crops)
+    if (image && s->frames->input->crops) {
         return tern_cast(g, tern_slice(g, image->inputs[1], 0, 1, TERN_WINDOW_WORDS, 1), TERN_FLOAT32);
+    }
     tern_image_window whole = {.extent = {(int)s->height, (int)s->width}, .scaled = {(int)s->height, (int)s->width}};
     const int *words = (const int *)(image ? &image->params.image.window : &whole);
     float *numbers;
     tern_value *window = tern_new_table(g, TERN_SHAPE(TERN_WINDOW_WORDS), &numbers);
-    for (int i = 0; i < TERN_WINDOW_WORDS; i++) numbers[i] = (float)words[i];
+    for (int i = 0; i < TERN_WINDOW_WORDS; i++) {
+        numbers[i] = (float)words[i];
+    }
     return window;
 }
 
@@ -19,9 +22,13 @@ tern_mapping tern_mapping_of(const tern_head_source *s) {
     enum { ORIGIN, EXTENT, CORNER, SCALED, PAIRS };
     tern_graph *g = s->graph;
     tern_value **windows = TERN_NEW(g->job, tern_value *, s->batch), *pairs[PAIRS];
-    for (int row = 0; row < s->batch; row++) windows[row] = window_of(s, row);
+    for (int row = 0; row < s->batch; row++) {
+        windows[row] = window_of(s, row);
+    }
     tern_value *all = tern_reshape(g, tern_concat(g, windows, (int)s->batch, 0), TERN_SHAPE(s->batch, PAIRS, 2));
-    for (int i = 0; i < PAIRS; i++) pairs[i] = tern_reverse(g, tern_slice(g, all, 1, i, 1, 1), 2);
+    for (int i = 0; i < PAIRS; i++) {
+        pairs[i] = tern_reverse(g, tern_slice(g, all, 1, i, 1, 1), 2);
+    }
     return (tern_mapping){pairs[ORIGIN], pairs[EXTENT], pairs[CORNER], tern_div(g, pairs[EXTENT], pairs[SCALED])};
 }
 

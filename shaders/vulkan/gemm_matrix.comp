@@ -25,8 +25,12 @@ void run() {
         column = thread_index() % 16 * 4;
     Window windows[4];
     SUMS sums[FRAGMENTS];
-    UNROLLED_FOR (i, 4) windows[i] = window_of(tile, left_row + 16 * i);
-    UNROLLED_FOR (i, FRAGMENTS) sums[i] = SUMS(0.0);
+    UNROLLED_FOR (i, 4) {
+        windows[i] = window_of(tile, left_row + 16 * i);
+    }
+    UNROLLED_FOR (i, FRAGMENTS) {
+        sums[i] = SUMS(0.0);
+    }
 
     for (int k = tile.begin; k < tile.end; k += SLAB) {
         UNROLLED_FOR (i, 4) {
@@ -51,9 +55,10 @@ void run() {
         }
         barrier();
     }
-    UNROLLED_FOR (i, FRAGMENTS)
+    UNROLLED_FOR (i, FRAGMENTS) {
         coopMatStore(sums[i], results, fragment_corner(i).x * SIDE + fragment_corner(i).y, SIDE,
                      gl_CooperativeMatrixLayoutRowMajor);
+    }
     barrier();
     for (int row = right_k; row < SIDE; row += 8) {
         int at = row * SIDE + column;

@@ -15,5 +15,7 @@
 
 void main() {
     read_parameters();
-    if (group_index() < launch.groups) run(); // The last row of a grid may have spare groups.
+    if (group_index() < launch.groups) {
+        run(); // The last row of a grid may have spare groups.
+    }
 }

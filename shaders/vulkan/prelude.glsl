@@ -28,8 +28,12 @@ layout(push_constant) uniform Launch {
 launch;
 
 // A grid's first axis may be as short as 65,535, so groups are numbered through two.
-int group_index() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
-int thread_index() { return int(gl_LocalInvocationID.x); }
+int group_index() {
+    return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x);
+}
+int thread_index() {
+    return int(gl_LocalInvocationID.x);
+}
 
 // ---- Numbers ----
 
@@ -37,11 +41,19 @@ int thread_index() { return int(gl_LocalInvocationID.x); }
 #define BITS(real) floatBitsToUint(real)
 
 // Compilers may assume that numbers are finite, so these look at the bits.
-bool is_nan(float x) { return (BITS(x) & 0x7fffffffU) > 0x7f800000U; }
-bool is_finite(float x) { return (BITS(x) & 0x7fffffffU) < 0x7f800000U; }
+bool is_nan(float x) {
+    return (BITS(x) & 0x7fffffffU) > 0x7f800000U;
+}
+bool is_finite(float x) {
+    return (BITS(x) & 0x7fffffffU) < 0x7f800000U;
+}
 
-float finite_exp(float x) { return is_nan(x) ? x : exp(clamp(x, -87.0, 87.0)); }
-float rough_divide(float a, float b) { return a / b; }
+float finite_exp(float x) {
+    return is_nan(x) ? x : exp(clamp(x, -87.0, 87.0));
+}
+float rough_divide(float a, float b) {
+    return a / b;
+}
 
 // GPUs divide by multiplying with a reciprocal, so 41 / 41 can be below 1. This corrects the quotient by its exact
 // remainder, which it finds from halves whose products are exact.
@@ -68,7 +80,9 @@ uint high_product(uint a, uint b) {
 // nearest first.
 float rounded_to_half(uint bits) {
     uint size = bits & 0x7fffffffU, nearest = (size + 0xfffU + (size >> 13 & 1U)) & ~0x1fffU;
-    if (nearest > BITS(65504.0)) nearest = max(size, 0x7f800000U);
+    if (nearest > BITS(65504.0)) {
+        nearest = max(size, 0x7f800000U);
+    }
     return REAL(nearest | (bits ^ size));
 }
 
@@ -77,9 +91,13 @@ vec4 rounded_to_half(uvec4 x) {
 }
 
 #ifdef HALF_STORAGE
-#define HALF_VIEWS(slot, name, access)                                               \
-    layout(binding = slot) access buffer Halves##slot { float16_t halves##slot[]; }; \
-    layout(binding = slot) access buffer HalfQuads##slot { f16vec4 half_quads##slot[]; };
+#define HALF_VIEWS(slot, name, access)                     \
+    layout(binding = slot) access buffer Halves##slot {    \
+        float16_t halves##slot[];                          \
+    };                                                     \
+    layout(binding = slot) access buffer HalfQuads##slot { \
+        f16vec4 half_quads##slot[];                        \
+    };
 #define IF_HALF(name, statement)           \
     if (p.name.type == TERN_ELEMENT_F16) { \
         statement;                         \
@@ -95,17 +113,23 @@ spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [
                   id = 4450) int packed_dot_product(uint a, uint b, spirv_literal int format);
 #define add_dot_product(sum, a, b) ((sum) + packed_dot_product(a, b, 0))
 
-ivec4 split_levels(uint word) { return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24; }
+ivec4 split_levels(uint word) {
+    return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24;
+}
 uint pack_int8x4(ivec4 levels) {
     uvec4 bytes = uvec4(levels & 0xff) << uvec4(0, 8, 16, 24);
     return bytes.x | bytes.y | bytes.z | bytes.w;
 }
 
-#define DECODED(name, levels) BITS(vec4((levels)-p.name.zero) * p.name.scale)
+#define DECODED(name, levels) BITS(vec4((levels) - p.name.zero) * p.name.scale)
 #define ENCODED(name, x) ivec4(clamp(roundEven(REAL(uvec4(x)) * p.name.inverse) + float(p.name.zero), -128.0, 127.0))
-#define INT8_VIEW(slot, name, access)                                           \
-    layout(binding = slot) access buffer Bytes##slot { int8_t bytes##slot[]; }; \
-    uint read_int8x4_##name(int at) { return words##slot[launch.bases[slot] + at >> 2]; }
+#define INT8_VIEW(slot, name, access)                     \
+    layout(binding = slot) access buffer Bytes##slot {    \
+        int8_t bytes##slot[];                             \
+    };                                                    \
+    uint read_int8x4_##name(int at) {                     \
+        return words##slot[launch.bases[slot] + at >> 2]; \
+    }
 #define IF_INT8(name, statement)          \
     if (p.name.type == TERN_ELEMENT_I8) { \
         statement;                        \
@@ -116,8 +140,12 @@ uint pack_int8x4(ivec4 levels) {
 #endif
 
 #define READ_WITH(slot, name, access)                                                                 \
-    layout(binding = slot) access buffer Words##slot { uint words##slot[]; };                         \
-    layout(binding = slot) access buffer Quads##slot { uvec4 quads##slot[]; };                        \
+    layout(binding = slot) access buffer Words##slot {                                                \
+        uint words##slot[];                                                                           \
+    };                                                                                                \
+    layout(binding = slot) access buffer Quads##slot {                                                \
+        uvec4 quads##slot[];                                                                          \
+    };                                                                                                \
     HALF_VIEWS(slot, name, access)                                                                    \
     INT8_VIEW(slot, name, access)                                                                     \
     uint load_##name(int at) {                                                                        \
@@ -134,7 +162,9 @@ uint pack_int8x4(ivec4 levels) {
         ivec3 more = at + p.name.quad_stride * min(ivec3(1, 2, 3), count - 1);                        \
         return uvec4(load_##name(at), load_##name(more.x), load_##name(more.y), load_##name(more.z)); \
     }                                                                                                 \
-    vec4 read_packed_##name(int word) { return REAL(quads##slot[word >> 2]); }
+    vec4 read_packed_##name(int word) {                                                               \
+        return REAL(quads##slot[word >> 2]);                                                          \
+    }
 
 #define READABLE(slot, name) READ_WITH(slot, name, readonly)
 
@@ -154,11 +184,16 @@ uint pack_int8x4(ivec4 levels) {
             return;                                                                                     \
         }                                                                                               \
         store_##name(at, x.x);                                                                          \
-        if (count > 1) store_##name(at + p.name.quad_stride, x.y);                                      \
-        if (count > 2) store_##name(at + 2 * p.name.quad_stride, x.z);                                  \
-        if (count > 3) store_##name(at + 3 * p.name.quad_stride, x.w);                                  \
+        if (count > 1)                                                                                  \
+            store_##name(at + p.name.quad_stride, x.y);                                                 \
+        if (count > 2)                                                                                  \
+            store_##name(at + 2 * p.name.quad_stride, x.z);                                             \
+        if (count > 3)                                                                                  \
+            store_##name(at + 3 * p.name.quad_stride, x.w);                                             \
     }                                                                                                   \
-    void atomic_max_##name(int at, uint x) { atomicMax(words##slot[launch.bases[slot] + at], x); }
+    void atomic_max_##name(int at, uint x) {                                                            \
+        atomicMax(words##slot[launch.bases[slot] + at], x);                                             \
+    }
 
 OPERANDS
 

@@ -16,7 +16,9 @@ static int deliver(struct v4l2_buffer *buffer) {
     static bool has_paused;
     has_paused = filled % BURST == 0 && !has_paused;
     errno = queued == filled && !has_paused ? EIO : EAGAIN;
-    if (has_paused || queued == filled) return -1;
+    if (has_paused || queued == filled) {
+        return -1;
+    }
     *buffer = queue[filled % ROOM];
     buffer->flags = filled % BURST == 2 ? V4L2_BUF_FLAG_ERROR : 0;
     buffer->bytesused = filled % BURST == 3 ? BYTES / 2 : BYTES;
@@ -25,7 +27,9 @@ static int deliver(struct v4l2_buffer *buffer) {
 }
 
 static int export_buffer(struct v4l2_exportbuffer *exported) {
-    if (getenv("NO_EXPORT")) return -1;
+    if (getenv("NO_EXPORT")) {
+        return -1;
+    }
     exported->fd = memfd_create("frame", 0);
     return ftruncate(exported->fd, BYTES);
 }
@@ -44,12 +48,21 @@ int __wrap_ioctl(int file, unsigned long request, void *argument) {
         format->bytesperline = STRIDE;
         return 0;
     case VIDIOC_REQBUFS:
-    case VIDIOC_STREAMON: return 0;
-    case VIDIOC_QUERYBUF: buffer->length = BYTES; return 0;
-    case VIDIOC_EXPBUF: return export_buffer(argument);
-    case VIDIOC_QBUF: queue[queued++ % ROOM] = *buffer; return 0;
-    case VIDIOC_DQBUF: return deliver(buffer);
-    default: errno = ENOTTY; return -1;
+    case VIDIOC_STREAMON:
+        return 0;
+    case VIDIOC_QUERYBUF:
+        buffer->length = BYTES;
+        return 0;
+    case VIDIOC_EXPBUF:
+        return export_buffer(argument);
+    case VIDIOC_QBUF:
+        queue[queued++ % ROOM] = *buffer;
+        return 0;
+    case VIDIOC_DQBUF:
+        return deliver(buffer);
+    default:
+        errno = ENOTTY;
+        return -1;
     }
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

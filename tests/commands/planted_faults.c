@@ -23,7 +23,9 @@ static void fold_and_leak(tern_fold_kind kind, float *results, tern_block from, 
     static void *volatile leaked;
     static _Atomic double due_ms;
     __real_tern_best_kernels()->fold(kind, results, from, extent, by_row);
-    if (tern_clock_ms() < due_ms) return;
+    if (tern_clock_ms() < due_ms) {
+        return;
+    }
     due_ms = tern_clock_ms() + 50;
     leaked = memset(malloc(1 << 20), 1, 1 << 20);
     (void)leaked;
@@ -33,9 +35,15 @@ const tern_kernels *__wrap_tern_best_kernels(void) {
     static tern_kernels spoiled;
     const char *fault = getenv("PLANTED_FAULT");
     spoiled = *__real_tern_best_kernels();
-    if (fault && strcmp(fault, "wrong") == 0) spoiled.mix = mix_wrongly;
-    if (fault && strcmp(fault, "unsteady") == 0) spoiled.fold = fold_unsteadily;
-    if (fault && strcmp(fault, "leaky") == 0) spoiled.fold = fold_and_leak;
+    if (fault && strcmp(fault, "wrong") == 0) {
+        spoiled.mix = mix_wrongly;
+    }
+    if (fault && strcmp(fault, "unsteady") == 0) {
+        spoiled.fold = fold_unsteadily;
+    }
+    if (fault && strcmp(fault, "leaky") == 0) {
+        spoiled.fold = fold_and_leak;
+    }
     return &spoiled;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -27,7 +27,9 @@ void emulated_fail(const char *file, int line, const char *condition, const char
     putchar('\n');
 }
 
-void emulated_end_test(void) { exit(has_failed ? EXIT_FAILURE : EXIT_SUCCESS); }
+void emulated_end_test(void) {
+    exit(has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
+}
 
 void emulated_skip(const char *reason) {
     printf("# SKIP %s\n", reason);

@@ -10,8 +10,12 @@ void report_finding(const char *message) {
 }
 
 bool succeeded(tern_status status, const tern_error *error) {
-    if (status == TERN_OK) return true;
-    if (status == TERN_INTERNAL_ERROR || error->status != status || !*error->message) report_finding(error->message);
+    if (status == TERN_OK) {
+        return true;
+    }
+    if (status == TERN_INTERNAL_ERROR || error->status != status || !*error->message) {
+        report_finding(error->message);
+    }
     return false;
 }
 
@@ -27,6 +31,7 @@ void plan_doubling(const tern_tensor_info *input, tern_engine_options options) {
     tern_engine *engine;
     tern_error error = {0};
     options.plan_only = true;
-    if (succeeded(tern_engine_create_from(build_doubling, input, &options, &engine, &error), &error))
+    if (succeeded(tern_engine_create_from(build_doubling, input, &options, &engine, &error), &error)) {
         tern_engine_destroy(engine);
+    }
 }

@@ -28,7 +28,9 @@ static void do_items(const void *context, int64_t begin, int64_t end, int thread
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer's and the linker's names. */
 const char *__tsan_default_options(void);
-const char *__tsan_default_options(void) { return "halt_on_error=1"; }
+const char *__tsan_default_options(void) {
+    return "halt_on_error=1";
+}
 
 __typeof__(tern_thread_pool_run) __real_tern_thread_pool_run, __wrap_tern_thread_pool_run;
 
@@ -48,8 +50,9 @@ static tern_status run_both_ways(user *u, tern_engine *engine) {
     TERN_TRY(run_pattern(engine, 0, &u->hash, &u->error));
     TERN_TRY(write_pattern(engine, 1, &u->error));
     TERN_TRY(tern_engine_submit(engine, &u->error));
-    if (tern_engine_wait(engine, 0, NULL) == TERN_STILL_RUNNING)
+    if (tern_engine_wait(engine, 0, NULL) == TERN_STILL_RUNNING) {
         TERN_TRY(tern_engine_wait(engine, TERN_WAIT_FOREVER, &u->error));
+    }
     TERN_TRY(hash_output(engine, &u->hash, &u->error));
     return tern_engine_submit(engine, &u->error); /* Which destroying must wait for. */
 }
@@ -61,13 +64,17 @@ static tern_status create(user *u, tern_engine **engine) {
 
 static void *create_run_and_destroy(void *context) {
     tern_engine *engine;
-    if (create(context, &engine) == TERN_OK) run_both_ways(context, engine);
+    if (create(context, &engine) == TERN_OK) {
+        run_both_ways(context, engine);
+    }
     tern_engine_destroy(engine);
     return NULL;
 }
 
 static void require(bool holds, const char *problem) {
-    if (holds) return;
+    if (holds) {
+        return;
+    }
     fprintf(stderr, "%s\n", problem);
     exit(1);
 }
@@ -82,13 +89,17 @@ static void on_two_threads(void *(*work)(void *), void *first, void *second) {
 static void side_by_side(const tern_model *model, tern_engine_options first, tern_engine_options second) {
     user users[] = {{.model = model, .options = first}, {.model = model, .options = second}};
     on_two_threads(create_run_and_destroy, &users[0], &users[1]);
-    for (int i = 0; i < 2; i++) require(users[i].error.status == TERN_OK, users[i].error.message);
+    for (int i = 0; i < 2; i++) {
+        require(users[i].error.status == TERN_OK, users[i].error.message);
+    }
     require(users[0].hash == users[1].hash, "the two engines gave different results");
 }
 
 #define ON(name, ...) ((tern_engine_options){.backend = name, __VA_ARGS__})
 
-static void *run_once(void *engine) { return tern_engine_run(engine, NULL) == TERN_OK ? engine : NULL; }
+static void *run_once(void *engine) {
+    return tern_engine_run(engine, NULL) == TERN_OK ? engine : NULL;
+}
 
 /* An engine serves one thread at a time, so this shows that the sanitizer is watching. */
 static bool catches_a_shared_engine(const tern_model *model) {
@@ -97,8 +108,9 @@ static bool catches_a_shared_engine(const tern_model *model) {
     if (child == 0) {
         tern_engine *engine;
         close(STDERR_FILENO);
-        if (!tern_engine_create(model, &ON("cpu", .threads = 1), &engine, NULL) && !write_pattern(engine, 0, NULL))
+        if (!tern_engine_create(model, &ON("cpu", .threads = 1), &engine, NULL) && !write_pattern(engine, 0, NULL)) {
             on_two_threads(run_once, engine, engine);
+        }
         _exit(0);
     }
     return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == RACE_FOUND;

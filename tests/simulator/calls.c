@@ -12,7 +12,9 @@ _Thread_local int captures_on_this_thread;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static bool started;
-static struct CUctx_st { int users; } primary;
+static struct CUctx_st {
+    int users;
+} primary;
 static _Thread_local int pushes;
 static _Thread_local CUstreamCaptureMode capture_mode;
 
@@ -31,8 +33,9 @@ __attribute__((constructor)) static void read_settings(void) {
     for (char *end; text && *text; text = end + (*end == ',')) {
         size_t length = strcspn(text, "=");
         int *setting = NULL;
-#define MATCH(name) \
-    if (length == strlen(#name) && strncmp(text, #name "=", length + 1) == 0) setting = &simulator.name;
+#define MATCH(name)                                                           \
+    if (length == strlen(#name) && strncmp(text, #name "=", length + 1) == 0) \
+        setting = &simulator.name;
         SIMULATOR_SETTINGS(MATCH)
         RULE(setting, "there is no setting '%s'", text);
         *setting = (int)strtol(text + length + 1, &end, 10);
@@ -46,9 +49,13 @@ CUresult begin_call(const char *name, int where) {
     RULE(where != NOT_CAPTURING || !captures_on_this_thread, "%s is not allowed while this thread captures", name);
     RULE(where != NOT_CAPTURING || !simulator.foreign_capture || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED,
          "%s would break another thread's capture", name);
-    if (++simulator.calls != simulator.failing_call) return where == ANYWHERE ? CUDA_SUCCESS : simulator.dead;
+    if (++simulator.calls != simulator.failing_call) {
+        return where == ANYWHERE ? CUDA_SUCCESS : simulator.dead;
+    }
     simulator.failed = name;
-    if (simulator.failure == CUDA_ERROR_ILLEGAL_ADDRESS) simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (simulator.failure == CUDA_ERROR_ILLEGAL_ADDRESS) {
+        simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
     return simulator.failure ? (CUresult)simulator.failure : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -69,7 +76,9 @@ void free_object(void *object) {
     free(object);
 }
 
-CUcontext primary_context(void) { return &primary; }
+CUcontext primary_context(void) {
+    return &primary;
+}
 
 CUresult cuInit(unsigned flags) {
     CALL(ANYWHERE);
@@ -85,8 +94,9 @@ CUresult cuDriverGetVersion(int *version) {
 
 CUresult cuGetErrorName(CUresult result, const char **name) {
     *name = NULL;
-#define NAME_OF(constant, value) \
-    if (!*name && result == (value)) *name = #constant;
+#define NAME_OF(constant, value)     \
+    if (!*name && result == (value)) \
+        *name = #constant;
     TERN_CUDA_CONSTANTS(NAME_OF)
     return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -106,14 +116,29 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     CALL(ANYWHERE);
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: *value = INT32_MAX; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: *value = 49152; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: *value = board.registers; break;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = board.multiprocessors; break;
-    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = !simulator.discrete; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = SETTING(sm) / 10; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = SETTING(sm) % 10; break;
-    default: misuse("attribute %u is not simulated", attribute);
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+        *value = INT32_MAX;
+        break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+        *value = 49152;
+        break;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+        *value = board.registers;
+        break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        *value = board.multiprocessors;
+        break;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+        *value = !simulator.discrete;
+        break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *value = SETTING(sm) / 10;
+        break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        *value = SETTING(sm) % 10;
+        break;
+    default:
+        misuse("attribute %u is not simulated", attribute);
     }
     return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
 }

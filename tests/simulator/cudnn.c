@@ -50,19 +50,26 @@ static void require_part(const char *name) {
 
 #define CUDNN_CALL(where)  \
     RELEASING_CALL(where); \
-    if (failure) return EXECUTION_FAILED
+    if (failure)           \
+    return EXECUTION_FAILED
 
 size_t cudnnGetVersion(void) {
-    for (int i = 0; i < TERN_COUNT(parts); i++) require_part(parts[i]);
+    for (int i = 0; i < TERN_COUNT(parts); i++) {
+        require_part(parts[i]);
+    }
     simulator.cudnn_loads++;
     return VERSION;
 }
 
-size_t cudnnGetCudartVersion(void) { return cudnnGetVersion() ? (size_t)board.driver : 0; }
+size_t cudnnGetCudartVersion(void) {
+    return cudnnGetVersion() ? (size_t)board.driver : 0;
+}
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     CUDNN_CALL(NOT_CAPTURING);
-    if (cudnnGetVersion() >= 90000) require_part("libcublasLt.so.12");
+    if (cudnnGetVersion() >= 90000) {
+        require_part("libcublasLt.so.12");
+    }
     simulator.cudnn_starts++;
     *handle = new_object(sizeof **handle);
     return CUDNN_STATUS_SUCCESS;
@@ -100,7 +107,9 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDa
                                          const int *dims, const int *strides) {
     CUDNN_CALL(ANYWHERE);
     RULE(rank == 4 && strides[1] == 1, "only channels-last images are simulated");
-    for (int axis = 0; axis < rank; axis++) RULE(dims[axis] > 0 && strides[axis] > 0, "sizes and strides are positive");
+    for (int axis = 0; axis < rank; axis++) {
+        RULE(dims[axis] > 0 && strides[axis] > 0, "sizes and strides are positive");
+    }
     tensor->type = type;
     memcpy(tensor->dims, dims, sizeof tensor->dims);
     memcpy(tensor->strides, strides, sizeof tensor->strides);
@@ -120,7 +129,9 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t convo
                                               cudnnConvolutionMode_t mode, cudnnDataType_t sums) {
     CUDNN_CALL(ANYWHERE);
     RULE(mode == CUDNN_CROSS_CORRELATION && sums == CUDNN_DATA_FLOAT, "the filters would be flipped, or sums be FP16");
-    if (pad_y < 0 || pad_x < 0 || stride_y < 1 || stride_x < 1 || dilation_y < 1 || dilation_x < 1) return BAD_PARAM;
+    if (pad_y < 0 || pad_x < 0 || stride_y < 1 || stride_x < 1 || dilation_y < 1 || dilation_x < 1) {
+        return BAD_PARAM;
+    }
     *convolution =
         (struct cudnnConvolutionStruct){{pad_y, pad_x}, {stride_y, stride_x}, {dilation_y, dilation_x}, 1, 0, 0};
     return CUDNN_STATUS_SUCCESS;
@@ -164,16 +175,20 @@ static cudnnStatus_t check(problem *p, cudnnConvolutionFwdAlgo_t algorithm) {
     RULE(p->in.strides[3] == p->in.dims[1] && p->out.strides[3] == p->out.dims[1],
          "channels-last filters need tensors with no gaps");
     p->workspace_size = 0;
-    if (simulator.cudnn_declines) return NOT_SUPPORTED;
+    if (simulator.cudnn_declines) {
+        return NOT_SUPPORTED;
+    }
     switch (algorithm) {
-    case CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM: return half ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
+    case CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM:
+        return half ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
     case CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM:
         p->workspace_size = (size_t)p->out.dims[2] * p->out.dims[3] * 8;
         return CUDNN_STATUS_SUCCESS;
     case CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED: /* Too large to be chosen. */
         p->workspace_size = 1 << 30;
         return plain ? CUDNN_STATUS_SUCCESS : NOT_SUPPORTED;
-    default: return NOT_SUPPORTED;
+    default:
+        return NOT_SUPPORTED;
     }
 }
 
@@ -192,7 +207,9 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudn
 
 static int64_t span(const struct cudnnTensorStruct *t) {
     int64_t last = 0;
-    for (int axis = 0; axis < 4; axis++) last += (t->dims[axis] - 1L) * t->strides[axis];
+    for (int axis = 0; axis < 4; axis++) {
+        last += (t->dims[axis] - 1L) * t->strides[axis];
+    }
     return last + 1;
 }
 
@@ -200,18 +217,24 @@ static int64_t filter_elements(const struct cudnnFilterStruct *f) {
     return (int64_t)f->filters * f->channels * f->kernel[0] * f->kernel[1];
 }
 
-static tern_type type_of(const problem *p) { return p->in.type == CUDNN_DATA_HALF ? TERN_FLOAT16 : TERN_FLOAT32; }
+static tern_type type_of(const problem *p) {
+    return p->in.type == CUDNN_DATA_HALF ? TERN_FLOAT16 : TERN_FLOAT32;
+}
 
 static float *widened(tern_type type, const void *data, int64_t count) {
     float *result = calloc((size_t)count, sizeof *result);
-    for (int64_t i = 0; i < count; i++) result[i] = (float)tern_load_real(type, data, i);
+    for (int64_t i = 0; i < count; i++) {
+        result[i] = (float)tern_load_real(type, data, i);
+    }
     return result;
 }
 
 static float dot(const float *a, const float *b, int64_t count) {
 #pragma clang fp reassociate(on) contract(fast)
     float sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += a[i] * b[i];
+    for (int64_t i = 0; i < count; i++) {
+        sum += a[i] * b[i];
+    }
     return sum;
 }
 
@@ -222,10 +245,11 @@ static void gather_window(const problem *p, const float *image, int64_t row, int
         for (int64_t j = 0; j < p->filter.kernel[1]; j++, window += p->filter.channels) {
             int64_t y = row * w->stride[0] - w->pad[0] + i * w->dilation[0];
             int64_t x = column * w->stride[1] - w->pad[1] + j * w->dilation[1];
-            if (y >= 0 && y < p->in.dims[2] && x >= 0 && x < p->in.dims[3])
+            if (y >= 0 && y < p->in.dims[2] && x >= 0 && x < p->in.dims[3]) {
                 memcpy(window, image + y * p->in.strides[2] + x * p->in.strides[3], bytes);
-            else
+            } else {
                 memset(window, 0, bytes);
+            }
         }
     }
 }
@@ -238,21 +262,28 @@ static void convolve(const void *data) {
     float *x = widened(type_of(p), p->x, span(&p->in));
     float *window = calloc((size_t)depth, sizeof *window);
     float *weights = widened(type_of(p), p->weights, filter_elements(&p->filter));
-    if (p->workspace_size) memset(p->workspace, 0xff, p->workspace_size);
+    if (p->workspace_size) {
+        memset(p->workspace, 0xff, p->workspace_size);
+    }
     for (int64_t pixel = 0; pixel < (int64_t)dims[0] * dims[2] * dims[3]; pixel++) {
         int64_t image = pixel / dims[3] / dims[2];
         int64_t row = pixel / dims[3] % dims[2];
         int64_t column = pixel % dims[3];
         for (int64_t k = 0; k < dims[1]; k++) {
-            if (k % per_group == 0)
+            if (k % per_group == 0) {
                 gather_window(p, x + image * p->in.strides[0] + k / per_group * p->filter.channels, row, column,
                               window);
+            }
             int64_t at = image * strides[0] + row * strides[2] + column * strides[3] + k;
             float sum = dot(window, weights + k * depth, depth) * (simulator.cudnn_wrong == 1 ? 1.001F : 1);
-            if (simulator.cudnn_wrong != 2 || pixel != 1) tern_store_real(type_of(p), p->y, at, sum);
+            if (simulator.cudnn_wrong != 2 || pixel != 1) {
+                tern_store_real(type_of(p), p->y, at, sum);
+            }
         }
     }
-    if (simulator.cudnn_wrong == 3) tern_store_real(type_of(p), p->y, dims[1], -1e4);
+    if (simulator.cudnn_wrong == 3) {
+        tern_store_real(type_of(p), p->y, dims[1], -1e4);
+    }
     free(x);
     free(window);
     free(weights);
@@ -271,7 +302,9 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, c
     CUDNN_CALL(IN_CONTEXT);
     problem p = {*input, *output, *filter, *convolution, x, weights, y, workspace, 0};
     cudnnStatus_t status = check(&p, algorithm);
-    if (status || workspace_size < p.workspace_size) return status ? status : BAD_PARAM;
+    if (status || workspace_size < p.workspace_size) {
+        return status ? status : BAD_PARAM;
+    }
     RULE(*(const float *)alpha == 1 && *(const float *)beta == 0, "scaling is not simulated");
     RULE(is_operand(&p, x, span(input)) && is_operand(&p, y, span(output)) &&
              is_operand(&p, weights, filter_elements(filter)) &&
@@ -284,11 +317,15 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, c
     p.x = bytes_at((uintptr_t)x);
     p.weights = bytes_at((uintptr_t)weights);
     p.y = bytes_at((uintptr_t)y);
-    if (p.workspace_size) p.workspace = bytes_at((uintptr_t)workspace);
+    if (p.workspace_size) {
+        p.workspace = bytes_at((uintptr_t)workspace);
+    }
     convolution->loaded |= 1U << algorithm;
     simulator.convolutions++;
     bool slow = simulator.cudnn_slow || filter->kernel[0] * filter->kernel[1] == 1;
-    if (simulator.cudnn_wrong == 4 && is_capturing(handle->stream)) return CUDNN_STATUS_SUCCESS;
+    if (simulator.cudnn_wrong == 4 && is_capturing(handle->stream)) {
+        return CUDNN_STATUS_SUCCESS;
+    }
     enqueue(handle->stream, convolve, &p, sizeof p, (slow ? 100 : 10) - algorithm);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -37,7 +37,8 @@ void end_call(const CUresult *failure);
 #define RELEASING_CALL(where) const CUresult failure __attribute__((cleanup(end_call))) = begin_call(__func__, where)
 #define CALL(where)        \
     RELEASING_CALL(where); \
-    if (failure) return failure
+    if (failure)           \
+    return failure
 
 void *new_object(size_t size);
 void free_object(void *object);

@@ -19,7 +19,9 @@ static size_t used;
 
 static allocation **find(CUdeviceptr address) {
     allocation **a = &allocations;
-    while (*a && address - (*a)->region.start >= (*a)->region.size) a = &(*a)->next;
+    while (*a && address - (*a)->region.start >= (*a)->region.size) {
+        a = &(*a)->next;
+    }
     return a;
 }
 
@@ -32,7 +34,9 @@ static bool is_pinned(const void *address, size_t size) {
     return is_within((uintptr_t)address, size, CU_MEMORYTYPE_HOST);
 }
 
-bool is_device_memory(CUdeviceptr address, size_t size) { return is_within(address, size, CU_MEMORYTYPE_DEVICE); }
+bool is_device_memory(CUdeviceptr address, size_t size) {
+    return is_within(address, size, CU_MEMORYTYPE_DEVICE);
+}
 
 /* The host could read its ordinary memory, but a Jetson's GPU cannot. */
 const ptx_region *find_region(uint64_t address) {
@@ -47,11 +51,15 @@ void *bytes_at(CUdeviceptr address) {
 }
 
 void clear_stamps(void) {
-    for (const allocation *a = allocations; a; a = a->next) madvise(a->region.stamps, a->region.size, MADV_DONTNEED);
+    for (const allocation *a = allocations; a; a = a->next) {
+        madvise(a->region.stamps, a->region.size, MADV_DONTNEED);
+    }
 }
 
 /* A spare page keeps one allocation from running into the next. */
-static size_t with_spare_page(size_t size) { return size + (size_t)sysconf(_SC_PAGESIZE); }
+static size_t with_spare_page(size_t size) {
+    return size + (size_t)sysconf(_SC_PAGESIZE);
+}
 
 static void *map(size_t size, int protection) {
     void *mapping = mmap(NULL, with_spare_page(size), protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -62,8 +70,9 @@ static void *map(size_t size, int protection) {
 /* New memory holds NaNs, so reading what nothing wrote shows. */
 static CUresult allocate(size_t size, unsigned type, CUdeviceptr *start) {
     RULE(size > 0, "an allocation of no bytes");
-    if (used + size > (size_t)(simulator.memory_mib ? simulator.memory_mib : 4096) << 20)
+    if (used + size > (size_t)(simulator.memory_mib ? simulator.memory_mib : 4096) << 20) {
         return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     char *bytes = memset(map(size, PROT_READ | PROT_WRITE), 0xff, size);
     *start = (uintptr_t)(type == CU_MEMORYTYPE_DEVICE ? map(size, PROT_NONE) : bytes);
     allocation *a = new_object(sizeof *a);
@@ -81,7 +90,9 @@ static void release(CUdeviceptr start, unsigned type) {
     *link = a->next;
     used -= a->region.size;
     size_t mapped = with_spare_page(a->region.size);
-    if (type == CU_MEMORYTYPE_DEVICE) munmap((void *)(uintptr_t)start, mapped); /* NOLINT(performance-no-int-to-ptr) */
+    if (type == CU_MEMORYTYPE_DEVICE) {
+        munmap((void *)(uintptr_t)start, mapped); /* NOLINT(performance-no-int-to-ptr) */
+    }
     munmap(a->region.bytes, mapped);
     munmap(a->region.stamps, mapped);
     free_object(a);
@@ -120,7 +131,9 @@ CUresult cuMemFreeHost(void *address) {
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address) {
     CALL(IN_CONTEXT);
     const allocation *a = *find(address);
-    if (!a) return CUDA_ERROR_NOT_FOUND;
+    if (!a) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
     uint64_t segment_bytes = simulator.segment_bytes ? (uint64_t)simulator.segment_bytes : a->region.size;
     uint64_t segment = (address - a->region.start) / segment_bytes;
     *start = a->region.start + segment * segment_bytes;
@@ -133,13 +146,26 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
     const allocation *a = *find(address);
     for (unsigned i = 0; i < count; i++) {
         switch (attributes[i]) {
-        case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)values[i] = a ? primary_context() : NULL; break;
-        case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(unsigned *)values[i] = a ? a->type : 0; break;
-        case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)values[i] = a ? a->ordinal : -2; break;
-        case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)values[i] = a ? address : 0; break;
-        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(CUdeviceptr *)values[i] = a ? a->region.start : 0; break;
-        case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)values[i] = a ? a->region.size : 0; break;
-        default: misuse("pointer attribute %u is not simulated", attributes[i]);
+        case CU_POINTER_ATTRIBUTE_CONTEXT:
+            *(CUcontext *)values[i] = a ? primary_context() : NULL;
+            break;
+        case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+            *(unsigned *)values[i] = a ? a->type : 0;
+            break;
+        case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+            *(int *)values[i] = a ? a->ordinal : -2;
+            break;
+        case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+            *(CUdeviceptr *)values[i] = a ? address : 0;
+            break;
+        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+            *(CUdeviceptr *)values[i] = a ? a->region.start : 0;
+            break;
+        case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+            *(size_t *)values[i] = a ? a->region.size : 0;
+            break;
+        default:
+            misuse("pointer attribute %u is not simulated", attributes[i]);
         }
     }
     return CUDA_SUCCESS;
@@ -166,13 +192,17 @@ static CUresult start_copy(CUdeviceptr device, copy c, CUstream stream) {
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
     CALL(IN_CONTEXT);
     CUresult result = start_copy(to, (copy){bytes_at(to), from, size}, stream);
-    if (!is_pinned(from, size)) finish_stream(stream); /* Ordinary memory is read by now. */
+    if (!is_pinned(from, size)) {
+        finish_stream(stream); /* Ordinary memory is read by now. */
+    }
     return result;
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream) {
     CALL(IN_CONTEXT);
     CUresult result = start_copy(from, (copy){to, bytes_at(from), size}, stream);
-    if (!is_pinned(to, size)) finish_stream(stream); /* And written by now. */
+    if (!is_pinned(to, size)) {
+        finish_stream(stream); /* And written by now. */
+    }
     return result;
 }

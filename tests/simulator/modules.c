@@ -32,10 +32,15 @@ struct CUlinkState_st {
 static const char compiled_here[] = "compiled here\n";
 
 static CUresult compile(const char *ptx) {
-    if (simulator.no_compiler) return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
-    if (!ptx_version(ptx) || ptx_target(ptx) > SETTING(sm)) return CUDA_ERROR_INVALID_PTX;
-    if (ptx_version(ptx) > SETTING(newest_ptx))
+    if (simulator.no_compiler) {
+        return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+    }
+    if (!ptx_version(ptx) || ptx_target(ptx) > SETTING(sm)) {
+        return CUDA_ERROR_INVALID_PTX;
+    }
+    if (ptx_version(ptx) > SETTING(newest_ptx)) {
         return SETTING(driver) < 11010 ? CUDA_ERROR_INVALID_PTX : CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+    }
     simulator.compilations++;
     return CUDA_SUCCESS;
 }
@@ -44,23 +49,34 @@ static CUresult compile(const char *ptx) {
 static CUresult check_elf(const Elf64_Ehdr *elf, size_t *size) {
     bool is_new = elf->e_ident[EI_ABIVERSION] >= 8;
     *size = (size_t)tern_max((int64_t)elf->e_shoff, (int64_t)elf->e_phoff);
-    if ((int)(elf->e_flags >> (is_new ? 8 : 0) & 0xff) != SETTING(sm)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    if ((int)(elf->e_flags >> (is_new ? 8 : 0) & 0xff) != SETTING(sm)) {
+        return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    }
     return !simulator.takes_real_cubins || (is_new && SETTING(driver) < 13000) ? CUDA_ERROR_INVALID_IMAGE
                                                                                : CUDA_SUCCESS;
 }
 
 static CUresult check_image(const char *contents, size_t *size) {
-    if (memcmp(contents, ELFMAG, SELFMAG) == 0) return check_elf((const Elf64_Ehdr *)contents, size);
+    if (memcmp(contents, ELFMAG, SELFMAG) == 0) {
+        return check_elf((const Elf64_Ehdr *)contents, size);
+    }
     *size = strlen(contents) + 1;
-    if (strncmp(contents, SIMULATED_CUBIN, strlen(SIMULATED_CUBIN)) != 0) return compile(contents);
-    if (strtol(contents + strlen(SIMULATED_CUBIN), NULL, 10) != SETTING(sm)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    if (strncmp(contents, SIMULATED_CUBIN, strlen(SIMULATED_CUBIN)) != 0) {
+        return compile(contents);
+    }
+    if (strtol(contents + strlen(SIMULATED_CUBIN), NULL, 10) != SETTING(sm)) {
+        return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    }
     return simulator.rejects_cubins && !strstr(contents, compiled_here) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
 }
 
 static image *keep_image(const char *contents, size_t size) {
     static image *images;
-    for (image *known = images; known; known = known->next)
-        if (known->size == size && memcmp(known->contents, contents, size) == 0) return known;
+    for (image *known = images; known; known = known->next) {
+        if (known->size == size && memcmp(known->contents, contents, size) == 0) {
+            return known;
+        }
+    }
     image *added = malloc(sizeof *added);
     *added = (image){images, memcpy(malloc(size), contents, size), size, NULL};
     return images = added;
@@ -73,8 +89,12 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *contents, unsigned cou
     CUresult result = check_image(contents, &size);
     RULE(count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
          "those options are not simulated");
-    if (result == CUDA_ERROR_INVALID_PTX) snprintf(values[0], (size_t)values[1], "Unsupported .version");
-    if (result) return result;
+    if (result == CUDA_ERROR_INVALID_PTX) {
+        snprintf(values[0], (size_t)values[1], "Unsupported .version");
+    }
+    if (result) {
+        return result;
+    }
     *module = new_object(sizeof **module);
     (*module)->loaded = keep_image(contents, size);
     return CUDA_SUCCESS;
@@ -90,7 +110,9 @@ CUresult cuModuleUnload(CUmodule module) {
 CUresult cuLinkCreate_v2(unsigned count, CUjit_option *options, void **values, CUlinkState *link) {
     CALL(NOT_CAPTURING);
     RULE(!count && !options && !values, "options are not simulated");
-    if (simulator.no_compiler) return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+    if (simulator.no_compiler) {
+        return CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+    }
     *link = new_object(sizeof **link);
     return CUDA_SUCCESS;
 }
@@ -121,23 +143,32 @@ CUresult cuLinkDestroy(CUlinkState link) {
     return failure;
 }
 
-static bool is_machine_code(const image *loaded) { return loaded->contents[0] == ELFMAG0; }
+static bool is_machine_code(const image *loaded) {
+    return loaded->contents[0] == ELFMAG0;
+}
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     CALL(IN_CONTEXT);
     image *loaded = module->loaded;
-    for (*function = loaded->functions; *function; *function = (*function)->next)
-        if (strcmp((*function)->name, name) == 0) return CUDA_SUCCESS;
+    for (*function = loaded->functions; *function; *function = (*function)->next) {
+        if (strcmp((*function)->name, name) == 0) {
+            return CUDA_SUCCESS;
+        }
+    }
     char symbol[128];
     int length = snprintf(symbol, sizeof symbol, is_machine_code(loaded) ? "%s" : ".entry %s(", name);
-    if (!memmem(loaded->contents, loaded->size, symbol, (size_t)length)) return CUDA_ERROR_NOT_FOUND;
+    if (!memmem(loaded->contents, loaded->size, symbol, (size_t)length)) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
     *function = malloc(sizeof **function);
     **function = (struct CUfunc_st){loaded->functions, loaded, strdup(name), NULL};
     loaded->functions = *function;
     return CUDA_SUCCESS;
 }
 
-static int registers(void) { return simulator.registers ? simulator.registers : 128; }
+static int registers(void) {
+    return simulator.registers ? simulator.registers : 128;
+}
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
     CALL(IN_CONTEXT);
@@ -167,19 +198,24 @@ static CUresult describe_launch(const tern_cuda_kernel_node *call, kernel_launch
     RULE(call->grid[1] == 1 && call->grid[2] == 1 && call->block[0] == PTX_BLOCK_THREADS && call->block[1] == 1 &&
              call->block[2] == 1 && !call->shared_bytes && !call->extra,
          "%s was launched in a shape that it is not written for", function->name);
-    if (registers() * PTX_BLOCK_THREADS > board.registers) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (registers() * PTX_BLOCK_THREADS > board.registers) {
+        return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    }
     if (is_machine_code(function->owner)) { /* It can be recorded, so that an engine loads, but not run. */
         launch->kernel = NULL;
         *size = offsetof(kernel_launch, parameters);
         return CUDA_SUCCESS;
     }
-    if (!function->kernel) function->kernel = ptx_decode(function->owner->contents, function->name);
+    if (!function->kernel) {
+        function->kernel = ptx_decode(function->owner->contents, function->name);
+    }
 
     const ptx_signature *signature = ptx_signature_of(function->kernel);
     *launch = (kernel_launch){.kernel = function->kernel, .blocks = (int)call->grid[0]};
-    for (int i = 0; i < signature->parameter_count; i++)
+    for (int i = 0; i < signature->parameter_count; i++) {
         memcpy(launch->parameters + signature->parameters[i].offset, call->parameters[i],
                (size_t)signature->parameters[i].size);
+    }
     *size = offsetof(kernel_launch, parameters) + (size_t)signature->parameter_bytes;
     simulator.launches++;
     return CUDA_SUCCESS;
@@ -194,7 +230,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     kernel_launch launch;
     size_t size;
     CUresult result = describe_launch(&call, &launch, &size);
-    if (!result) enqueue(stream, run_launch, &launch, size, 0);
+    if (!result) {
+        enqueue(stream, run_launch, &launch, size, 0);
+    }
     return result;
 }
 
@@ -204,6 +242,8 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
     kernel_launch launch;
     size_t size;
     CUresult result = describe_launch(call, &launch, &size);
-    if (!result) *node = add_node(graph, dependencies, count, run_launch, &launch, size);
+    if (!result) {
+        *node = add_node(graph, dependencies, count, run_launch, &launch, size);
+    }
     return result;
 }

@@ -10,7 +10,9 @@ const personality board = {"Orin simulator, not a GPU", 87, 8, 65536, 12060, 85}
 #endif
 
 #if BOARD_SM > 62
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) { return cuDevicePrimaryCtxRelease(device); }
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    return cuDevicePrimaryCtxRelease(device);
+}
 
 CUresult cuGraphUpload(CUgraphExec instance, CUstream stream) {
     CALL(NOT_CAPTURING);

@@ -52,7 +52,9 @@ static double clock_ms;
 
 static CUstream known(CUstream stream) {
     CUstream s = &default_stream;
-    while (stream && s && s != stream) s = s->next;
+    while (stream && s && s != stream) {
+        s = s->next;
+    }
     RULE(s, "%p is not a stream", (void *)stream);
     return s;
 }
@@ -66,7 +68,9 @@ static void append(queue *q, void (*run)(const void *), const void *data, size_t
 }
 
 static void clear(queue *q) {
-    for (work *w; (w = q->first); free(w)) q->first = w->next;
+    for (work *w; (w = q->first); free(w)) {
+        q->first = w->next;
+    }
 }
 
 void enqueue(CUstream stream, void (*run)(const void *data), const void *data, size_t size, double ms) {
@@ -75,10 +79,16 @@ void enqueue(CUstream stream, void (*run)(const void *data), const void *data, s
     s->started += !s->capture;
 }
 
-void pass_time(double ms) { clock_ms += ms; }
+void pass_time(double ms) {
+    clock_ms += ms;
+}
 
-bool is_capturing(CUstream stream) { return known(stream)->capture; }
-void invalidate_capture(CUstream stream) { known(stream)->invalidated = true; }
+bool is_capturing(CUstream stream) {
+    return known(stream)->capture;
+}
+void invalidate_capture(CUstream stream) {
+    known(stream)->invalidated = true;
+}
 
 static void run_until(CUstream s, int64_t position) {
     while (s->finished < position) {
@@ -86,21 +96,27 @@ static void run_until(CUstream s, int64_t position) {
         s->pending.first = w->next;
         s->finished++;
         clock_ms += w->ms;
-        if (!simulator.dead) w->run(w->data);
+        if (!simulator.dead) {
+            w->run(w->data);
+        }
         free(w);
     }
 }
 
 void finish_stream(CUstream stream) {
     CUstream s = known(stream);
-    if (!s->pending.first) return;
+    if (!s->pending.first) {
+        return;
+    }
     RULE(!simulator.hung, "this call would wait for a hung GPU for ever");
     run_until(s, s->started);
     s->asked = false;
 }
 
 void finish_all_streams(void) {
-    for (CUstream s = &default_stream; s; s = s->next) finish_stream(s);
+    for (CUstream s = &default_stream; s; s = s->next) {
+        finish_stream(s);
+    }
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
@@ -117,7 +133,9 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
     RELEASING_CALL(NOT_CAPTURING);
     finish_all_streams();
     CUstream before = &default_stream;
-    while (before->next != known(stream)) before = before->next;
+    while (before->next != known(stream)) {
+        before = before->next;
+    }
     before->next = stream->next;
     free_object(stream);
     return failure;
@@ -143,16 +161,22 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 
 CUresult cuEventDestroy_v2(CUevent event) {
     RELEASING_CALL(IN_CONTEXT);
-    if (event->timed) finish_all_streams();
+    if (event->timed) {
+        finish_all_streams();
+    }
     free_object(event);
     return failure;
 }
 
-static void stamp(const void *event) { (*(const CUevent *)event)->ms = clock_ms; }
+static void stamp(const void *event) {
+    (*(const CUevent *)event)->ms = clock_ms;
+}
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     CALL(NOT_CAPTURING);
-    if (event->timed) enqueue(stream, stamp, &event, sizeof event, 0);
+    if (event->timed) {
+        enqueue(stream, stamp, &event, sizeof event, 0);
+    }
     event->stream = known(stream);
     event->position = event->stream->started;
     return CUDA_SUCCESS;
@@ -173,7 +197,9 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
     CALL(NOT_CAPTURING);
     RULE(start->timed && end->timed && start->stream && end->stream, "the events have no times");
-    if (start->stream->finished < start->position || end->stream->finished < end->position) return CUDA_ERROR_NOT_READY;
+    if (start->stream->finished < start->position || end->stream->finished < end->position) {
+        return CUDA_ERROR_NOT_READY;
+    }
     simulator.timings++;
     *ms = (float)(end->ms - start->ms);
     return CUDA_SUCCESS;
@@ -194,7 +220,9 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     captures_on_this_thread--;
     *graph = stream->capture;
     stream->capture = NULL;
-    if (!failure && !stream->invalidated) return CUDA_SUCCESS;
+    if (!failure && !stream->invalidated) {
+        return CUDA_SUCCESS;
+    }
     clear(&(*graph)->nodes);
     free_object(*graph);
     *graph = NULL;
@@ -204,7 +232,9 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
     CALL(IN_CONTEXT);
     RULE(!flags, "a graph has no flags");
-    if (simulator.no_graphs) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (simulator.no_graphs) {
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
     *graph = new_object(sizeof **graph);
     return CUDA_SUCCESS;
 }
@@ -214,7 +244,9 @@ CUgraphNode add_node(CUgraph graph, const CUgraphNode *dependencies, size_t coun
     CUgraphNode node = calloc(1, sizeof *node + count * sizeof(CUgraphNode));
     node->earlier = graph->last_added;
     node->dependency_count = count;
-    for (size_t i = 0; i < count; i++) node->dependencies[i] = dependencies[i];
+    for (size_t i = 0; i < count; i++) {
+        node->dependencies[i] = dependencies[i];
+    }
     append(&node->launch, run, data, size, 0);
     return graph->last_added = node;
 }
@@ -222,8 +254,12 @@ CUgraphNode add_node(CUgraph graph, const CUgraphNode *dependencies, size_t coun
 /* Each node runs as soon as it may, with the latest first, so that a missing dependency gives a wrong result. */
 static void put_in_order(CUgraph graph, CUgraphNode node) {
     const work *w = node->launch.first;
-    if (!w) return;
-    for (size_t i = 0; i < node->dependency_count; i++) put_in_order(graph, node->dependencies[i]);
+    if (!w) {
+        return;
+    }
+    for (size_t i = 0; i < node->dependency_count; i++) {
+        put_in_order(graph, node->dependencies[i]);
+    }
     append(&graph->nodes, w->run, w->data, w->size, w->ms);
     clear(&node->launch);
 }
@@ -232,9 +268,12 @@ CUresult cuGraphInstantiate(CUgraphExec *instance, CUgraph graph, CUgraphNode *f
     CALL(NOT_CAPTURING);
     RULE(graph && !faulty && !log && !log_size, "there is no graph, or a log is wanted");
     *instance = new_object(sizeof **instance);
-    for (CUgraphNode node = graph->last_added; node; node = node->earlier) put_in_order(graph, node);
-    for (const work *w = graph->nodes.first; w; w = w->next)
+    for (CUgraphNode node = graph->last_added; node; node = node->earlier) {
+        put_in_order(graph, node);
+    }
+    for (const work *w = graph->nodes.first; w; w = w->next) {
         append(&(*instance)->nodes, w->run, w->data, w->size, w->ms);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -247,7 +286,9 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
     CALL(NOT_CAPTURING);
     simulator.graph_launches++;
     enqueue(stream, begin_graph, "", 0, 0);
-    for (const work *w = instance->nodes.first; w; w = w->next) enqueue(stream, w->run, w->data, w->size, w->ms);
+    for (const work *w = instance->nodes.first; w; w = w->next) {
+        enqueue(stream, w->run, w->data, w->size, w->ms);
+    }
     return CUDA_SUCCESS;
 }
 

@@ -61,8 +61,12 @@ int test_sampling(void) {
  * kernels, so in a sample the TX2 stands for them. */
 static bool adds_something(int configuration, tern_op primitive) {
     const struct configuration *c = &configurations[configuration];
-    if (tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION) return true;
-    if (c->options.precision == TERN_PRECISION_FP16) return false;
+    if (tern_op_is_dense(primitive) || primitive == TERN_OP_ATTENTION) {
+        return true;
+    }
+    if (c->options.precision == TERN_PRECISION_FP16) {
+        return false;
+    }
     return !c->simulated || configuration == TX2 || test_sampling() == 1;
 }
 
@@ -70,9 +74,11 @@ struct criterion_test_params configurations_for(tern_op primitive) {
     static int indices[CONFIGURATION_COUNT];
     const char *only = getenv("TERN_TEST_BACKEND");
     size_t count = 0;
-    for (int i = 0; i < CONFIGURATION_COUNT; i++)
-        if ((!only || strcmp(only, configurations[i].options.backend) == 0) && adds_something(i, primitive))
+    for (int i = 0; i < CONFIGURATION_COUNT; i++) {
+        if ((!only || strcmp(only, configurations[i].options.backend) == 0) && adds_something(i, primitive)) {
             indices[count++] = i;
+        }
+    }
     return cr_make_param_array(int, indices, count);
 }
 

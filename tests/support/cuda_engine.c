@@ -29,7 +29,9 @@ tern_status create(tern_engine_options options) {
 }
 
 void fill_input(float *x, int seed) {
-    for (int i = 0; i < ELEMENTS; i++) x[i] = (float)((i + seed) % 7);
+    for (int i = 0; i < ELEMENTS; i++) {
+        x[i] = (float)((i + seed) % 7);
+    }
 }
 
 static tern_status run_on(tern_engine *e, int seed, float *y, tern_error *problem) {
@@ -47,9 +49,11 @@ void expect_output(const float *y, int seed) {
                                &error));
     OK(run_on(cpu, seed, expected, &error));
     tern_engine_destroy(cpu);
-    for (int i = 0; i < ELEMENTS; i++)
-        if (!(fabsf(y[i] - expected[i]) <= 1e-5F * expected[i]))
+    for (int i = 0; i < ELEMENTS; i++) {
+        if (!(fabsf(y[i] - expected[i]) <= 1e-5F * expected[i])) {
             cr_assert_fail("y[%d] is %g, not %g", i, y[i], expected[i]);
+        }
+    }
 }
 
 tern_status try_run(int seed) {

@@ -15,7 +15,9 @@ extern tern_cuda_api cu;
 #define OK(call) cr_assert_eq(call, TERN_OK, "%s", error.message)
 #define ON_CUDA(...) ((tern_engine_options){.backend = "cuda", __VA_ARGS__})
 
-static inline void use_board(const char *board) { simulator = simulate(board, &cu); }
+static inline void use_board(const char *board) {
+    simulator = simulate(board, &cu);
+}
 
 /* Four convolutions from x0 to y. A 3x3 and two 1x1 suit cuDNN, and a 3x3 into half of a concat does not. */
 tern_status create(tern_engine_options options);

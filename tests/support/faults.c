@@ -10,8 +10,12 @@ fault system_fault;
 _Atomic int threads_and_mappings;
 
 bool must_fail(fault *f, const char *function) {
-    if (!f->failing_call) return false;
-    if (++f->calls == f->failing_call) f->failed = function;
+    if (!f->failing_call) {
+        return false;
+    }
+    if (++f->calls == f->failing_call) {
+        f->failed = function;
+    }
     return f->calls == f->failing_call || (f->lasts && f->failed);
 }
 
@@ -24,9 +28,15 @@ bool must_fail(fault *f, const char *function) {
 
 typedef void *address;
 
-WRAP(address, malloc, (size_t size)) { return FAILS(malloc) ? NULL : __real_malloc(size); }
-WRAP(address, calloc, (size_t count, size_t size)) { return FAILS(calloc) ? NULL : __real_calloc(count, size); }
-WRAP(address, realloc, (void *old, size_t size)) { return FAILS(realloc) ? NULL : __real_realloc(old, size); }
+WRAP(address, malloc, (size_t size)) {
+    return FAILS(malloc) ? NULL : __real_malloc(size);
+}
+WRAP(address, calloc, (size_t count, size_t size)) {
+    return FAILS(calloc) ? NULL : __real_calloc(count, size);
+}
+WRAP(address, realloc, (void *old, size_t size)) {
+    return FAILS(realloc) ? NULL : __real_realloc(old, size);
+}
 
 WRAP(address, aligned_alloc, (size_t alignment, size_t size)) {
     return FAILS(aligned_alloc) ? NULL : __real_aligned_alloc(alignment, size);
@@ -67,5 +77,7 @@ WRAP(int, pthread_join, (pthread_t thread, void **result)) {
     return __real_pthread_join(thread, result);
 }
 
-void *unfailing_calloc(size_t count, size_t size) { return __real_calloc(count, size); }
+void *unfailing_calloc(size_t count, size_t size) {
+    return __real_calloc(count, size);
+}
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -25,7 +25,9 @@ tern_status try_graph(void (*body)(tern_graph *g), tern_error *error) {
 void expect_no_leaks(void) {} /* Only the native build has a sanitizer to find them. */
 #else
 #include <sanitizer/lsan_interface.h>
-void expect_no_leaks(void) { cr_expect_eq(__lsan_do_recoverable_leak_check(), 0); }
+void expect_no_leaks(void) {
+    cr_expect_eq(__lsan_do_recoverable_leak_check(), 0);
+}
 #endif
 
 void expect_error(tern_status status, const tern_error *error, tern_status expected, const char *text) {

@@ -13,8 +13,12 @@ void *__real_dlopen(const char *name, int flags), *__wrap_dlopen(const char *nam
 
 /* The library path is read only when a process starts, so this stands in for it. */
 void *__wrap_dlopen(const char *name, int flags) {
-    if (missing_library && strstr(name, missing_library)) return __real_dlopen("libabsent.so", flags);
-    if (strncmp(name, "libcu", 5) != 0) return __real_dlopen(name, flags);
+    if (missing_library && strstr(name, missing_library)) {
+        return __real_dlopen("libabsent.so", flags);
+    }
+    if (strncmp(name, "libcu", 5) != 0) {
+        return __real_dlopen(name, flags);
+    }
     char path[4096];
     snprintf(path, sizeof path, SIMULATOR_FOLDER "/%s/%s%s", simulated_board,
              strcmp(name, "libcuda.so.1") == 0 ? "" : "cudnn/", name);
@@ -29,6 +33,8 @@ simulator_state *simulate(const char *board, tern_cuda_api *cu) {
     simulated_board = board;
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     cr_assert(driver, "%s", dlerror());
-    if (cu) tern_cuda_open_api(NULL, cu);
+    if (cu) {
+        tern_cuda_open_api(NULL, cu);
+    }
     return dlsym(driver, "simulator");
 }

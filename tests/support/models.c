@@ -4,7 +4,9 @@
 #include "vision/frames.h"
 #include <string.h>
 
-static void add_output(tern_graph *g, tern_value *value) { tern_graph_output(g, "y", value); }
+static void add_output(tern_graph *g, tern_value *value) {
+    tern_graph_output(g, "y", value);
+}
 
 #define OUTPUT(op, params, ...) add_output(g, TERN_EMIT(g, TERN_OP_##op, params, __VA_ARGS__))
 #define P(...) (&(tern_params){__VA_ARGS__})
@@ -54,7 +56,9 @@ void every_primitive(tern_graph *g, const void *source, const tern_engine_option
 
 /* Small whole numbers, so that sums are exact in any order. */
 static const float *fill(float *values, int64_t count, int seed) {
-    for (int i = 0; i < count; i++) values[i] = (float)((i * 7 + seed) % 5 - 2);
+    for (int i = 0; i < count; i++) {
+        values[i] = (float)((i * 7 + seed) % 5 - 2);
+    }
     return values;
 }
 

@@ -4,7 +4,9 @@
 #include <string.h>
 
 static void put_varint(message *m, uint64_t value) {
-    for (; value >= 0x80; value >>= 7) m->bytes[m->size++] = (uint8_t)(value | 0x80);
+    for (; value >= 0x80; value >>= 7) {
+        m->bytes[m->size++] = (uint8_t)(value | 0x80);
+    }
     m->bytes[m->size++] = (uint8_t)value;
 }
 
@@ -26,8 +28,9 @@ static void put_message(message *m, unsigned field, const message *inner) {
 }
 
 static void put_names(message *m, unsigned field, const char *names) {
-    for (size_t length; (length = strcspn(names, " ")); names += length + (names[length] == ' '))
+    for (size_t length; (length = strcspn(names, " ")); names += length + (names[length] == ' ')) {
         put_bytes(m, field, names, length);
+    }
 }
 
 void onnx_input(message *graph, const char *name, tern_type type, tern_shape shape) {
@@ -47,7 +50,9 @@ void onnx_input(message *graph, const char *name, tern_type type, tern_shape sha
 
 void onnx_weight(message *graph, const char *name, tern_type type, tern_shape shape, const void *data) {
     message tensor = {0};
-    for (int axis = 0; axis < shape.rank; axis++) put_integer(&tensor, 1, shape.dims[axis]);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        put_integer(&tensor, 1, shape.dims[axis]);
+    }
     put_integer(&tensor, 2, type);
     put_names(&tensor, 8, name);
     put_bytes(&tensor, 9, data, (size_t)tern_shape_elements(&shape) * tern_type_size(type));

@@ -43,7 +43,9 @@
 /* clang-format on */
 
 static VkResult fail(void *output) {
-    if (output) memset(output, 0x5a, sizeof(uint64_t));
+    if (output) {
+        memset(output, 0x5a, sizeof(uint64_t));
+    }
     return VK_ERROR_OUT_OF_HOST_MEMORY;
 }
 

@@ -21,7 +21,9 @@ static VkBool32 on_message(VkDebugUtilsMessageSeverityFlagBitsEXT severity, VkDe
                            const VkDebugUtilsMessengerCallbackDataEXT *data, void *context) {
     (void)severity, (void)type, (void)context;
     spy.messages++;
-    if (!spy.drops_barriers) cr_expect_fail("%.900s", data->pMessage);
+    if (!spy.drops_barriers) {
+        cr_expect_fail("%.900s", data->pMessage);
+    }
     return VK_FALSE;
 }
 
@@ -33,10 +35,11 @@ static VkResult spy_CreateInstance(const VkInstanceCreateInfo *given, const VkAl
                                             VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT}};
     VkValidationFeatureDisableEXT slow[] = {VK_VALIDATION_FEATURE_DISABLE_SHADERS_EXT,
                                             VK_VALIDATION_FEATURE_DISABLE_SHADER_VALIDATION_CACHE_EXT};
-    if (spy.hasty)
+    if (spy.hasty) {
         features = (VkValidationFeaturesEXT){.sType = features.sType,
                                              .disabledValidationFeatureCount = TERN_COUNT(slow),
                                              .pDisabledValidationFeatures = slow};
+    }
     VkInstanceCreateInfo info = *given;
     info.pNext = &features;
     info.enabledLayerCount = 1;
@@ -48,7 +51,9 @@ static VkResult spy_CreateInstance(const VkInstanceCreateInfo *given, const VkAl
            true); /* Newer layers see no hazard between dispatches without it. */
     instance = VK_NULL_HANDLE;
     VkResult outcome = REAL(CreateInstance)(&info, allocator, result);
-    if (outcome != VK_SUCCESS) return outcome;
+    if (outcome != VK_SUCCESS) {
+        return outcome;
+    }
     instance = *result;
     spy.instances++;
     VkDebugUtilsMessengerCreateInfoEXT wanted = {.sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
@@ -62,9 +67,11 @@ static VkResult spy_CreateInstance(const VkInstanceCreateInfo *given, const VkAl
 
 /* Unloading a driver would make its globals look like leaks. */
 static void keep_libraries_loaded(void) {
-    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next)
-        if (strstr(library->l_name, "vulkan") || strstr(library->l_name, "Vk") || strstr(library->l_name, "vk_"))
+    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next) {
+        if (strstr(library->l_name, "vulkan") || strstr(library->l_name, "Vk") || strstr(library->l_name, "vk_")) {
             dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        }
+    }
 }
 
 static void spy_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *allocator) {
@@ -76,17 +83,27 @@ static void spy_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *
 
 static VkResult spy_EnumeratePhysicalDevices(VkInstance handle, uint32_t *count, VkPhysicalDevice *devices) {
     VkResult outcome = REAL(EnumeratePhysicalDevices)(handle, count, devices);
-    if (spy.no_device) *count = 0;
+    if (spy.no_device) {
+        *count = 0;
+    }
     return outcome;
 }
 
-static uint32_t range(void) { return spy.range ? spy.range : LEAST_RANGE; }
-static uint32_t group_count(void) { return spy.group_count ? spy.group_count : LEAST_GROUP_COUNT; }
+static uint32_t range(void) {
+    return spy.range ? spy.range : LEAST_RANGE;
+}
+static uint32_t group_count(void) {
+    return spy.group_count ? spy.group_count : LEAST_GROUP_COUNT;
+}
 
 static void spy_GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties *properties) {
     REAL(GetPhysicalDeviceProperties)(device, properties);
-    if (spy.discrete) properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    if (!spy.least_limits) return;
+    if (spy.discrete) {
+        properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    }
+    if (!spy.least_limits) {
+        return;
+    }
     properties->limits.maxStorageBufferRange = range();
     properties->limits.maxComputeWorkGroupCount[0] = group_count();
     properties->limits.maxComputeSharedMemorySize = LEAST_SHARED;
@@ -101,14 +118,17 @@ static VkResult spy_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(VkPhysicalDe
 
 static void spy_GetPhysicalDeviceMemoryProperties(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties *kinds) {
     REAL(GetPhysicalDeviceMemoryProperties)(device, kinds);
-    for (uint32_t i = 0; i < kinds->memoryTypeCount && spy.incoherent; i++)
+    for (uint32_t i = 0; i < kinds->memoryTypeCount && spy.incoherent; i++) {
         kinds->memoryTypes[i].propertyFlags &= ~VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    }
 }
 
 static VkResult spy_EnumerateDeviceExtensionProperties(VkPhysicalDevice device, const char *layer, uint32_t *count,
                                                        VkExtensionProperties *all) {
     VkResult outcome = REAL(EnumerateDeviceExtensionProperties)(device, layer, count, all);
-    if (all && spy.refuses_priorities) *all = (VkExtensionProperties){VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME, 1};
+    if (all && spy.refuses_priorities) {
+        *all = (VkExtensionProperties){VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME, 1};
+    }
     return outcome;
 }
 
@@ -116,8 +136,12 @@ static VkResult spy_EnumerateDeviceExtensionProperties(VkPhysicalDevice device, 
 static VkResult spy_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *given,
                                  const VkAllocationCallbacks *allocator, VkDevice *device) {
     VkDeviceCreateInfo info = *given;
-    if (spy.refuses_priorities && info.pQueueCreateInfos->pNext) return VK_ERROR_NOT_PERMITTED_EXT;
-    if (spy.refuses_priorities) info.enabledExtensionCount = 0;
+    if (spy.refuses_priorities && info.pQueueCreateInfos->pNext) {
+        return VK_ERROR_NOT_PERMITTED_EXT;
+    }
+    if (spy.refuses_priorities) {
+        info.enabledExtensionCount = 0;
+    }
     return REAL(CreateDevice)(physical, &info, allocator, device);
 }
 
@@ -129,13 +153,17 @@ static struct allocation {
 
 static struct allocation *allocation_of(VkDeviceMemory memory) {
     struct allocation *found = allocations;
-    while (found->memory != memory) found++;
+    while (found->memory != memory) {
+        found++;
+    }
     return found;
 }
 
 static VkResult spy_AllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info,
                                    const VkAllocationCallbacks *allocator, VkDeviceMemory *memory) {
-    if (++spy.allocations == spy.failing_allocation) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    if (++spy.allocations == spy.failing_allocation) {
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
     VkResult outcome = REAL(AllocateMemory)(device, info, allocator, memory);
     *allocation_of(VK_NULL_HANDLE) = (struct allocation){.memory = *memory, .size = info->allocationSize};
     return outcome;
@@ -157,30 +185,37 @@ static VkResult spy_MapMemory(VkDevice device, VkDeviceMemory memory, VkDeviceSi
 
 static VkResult spy_FlushMappedMemoryRanges(VkDevice device, uint32_t count, const VkMappedMemoryRange *ranges) {
     const struct allocation *own = allocation_of(ranges->memory);
-    if (own->copy) memcpy(own->real, own->copy, own->size);
+    if (own->copy) {
+        memcpy(own->real, own->copy, own->size);
+    }
     return REAL(FlushMappedMemoryRanges)(device, count, ranges);
 }
 
 static VkResult spy_InvalidateMappedMemoryRanges(VkDevice device, uint32_t count, const VkMappedMemoryRange *ranges) {
     const struct allocation *own = allocation_of(ranges->memory);
     VkResult outcome = REAL(InvalidateMappedMemoryRanges)(device, count, ranges);
-    if (own->copy) memcpy(own->copy, own->real, own->size);
+    if (own->copy) {
+        memcpy(own->copy, own->real, own->size);
+    }
     return outcome;
 }
 
 static void spy_UpdateDescriptorSets(VkDevice device, uint32_t count, const VkWriteDescriptorSet *writes,
                                      uint32_t copy_count, const VkCopyDescriptorSet *copies) {
-    for (const VkWriteDescriptorSet *write = writes; write < writes + count && spy.least_limits; write++)
-        if (write->dstBinding >= 4 || write->pBufferInfo->range > range() || write->pBufferInfo->offset % 256)
+    for (const VkWriteDescriptorSet *write = writes; write < writes + count && spy.least_limits; write++) {
+        if (write->dstBinding >= 4 || write->pBufferInfo->range > range() || write->pBufferInfo->offset % 256) {
             cr_assert_fail("binding %u takes %llu bytes", write->dstBinding,
                            (unsigned long long)write->pBufferInfo->range);
+        }
+    }
     REAL(UpdateDescriptorSets)(device, count, writes, copy_count, copies);
 }
 
 static void spy_CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
     spy.dispatches++;
-    if (spy.least_limits && (x > group_count() || y > LEAST_GROUP_COUNT || z > LEAST_GROUP_COUNT))
+    if (spy.least_limits && (x > group_count() || y > LEAST_GROUP_COUNT || z > LEAST_GROUP_COUNT)) {
         cr_assert_fail("a grid of %u x %u x %u", x, y, z);
+    }
     REAL(CmdDispatch)(commands, x, y, z);
 }
 
@@ -188,8 +223,10 @@ static void spy_CmdPipelineBarrier(VkCommandBuffer commands, VkPipelineStageFlag
                                    VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier *barriers,
                                    uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                                    const VkImageMemoryBarrier *images) {
-    if (!spy.drops_barriers) REAL(CmdPipelineBarrier)
-    (commands, before, after, flags, count, barriers, buffer_count, buffers, image_count, images);
+    if (!spy.drops_barriers) {
+        REAL(CmdPipelineBarrier)(commands, before, after, flags, count, barriers, buffer_count, buffers, image_count,
+                                 images);
+    }
 }
 
 static struct module {
@@ -207,8 +244,11 @@ static VkResult spy_CreateShaderModule(VkDevice device, const VkShaderModuleCrea
 
 static int64_t specialised(const VkSpecializationInfo *constants, int64_t id, int64_t otherwise) {
     for (const VkSpecializationMapEntry *entry = constants->pMapEntries;
-         entry < constants->pMapEntries + constants->mapEntryCount; entry++)
-        if (entry->constantID == id) return *(const int32_t *)((const char *)constants->pData + entry->offset);
+         entry < constants->pMapEntries + constants->mapEntryCount; entry++) {
+        if (entry->constantID == id) {
+            return *(const int32_t *)((const char *)constants->pData + entry->offset);
+        }
+    }
     return otherwise;
 }
 
@@ -248,27 +288,50 @@ static void inspect_shader(const VkShaderModuleCreateInfo *source, const VkSpeci
             spy.matrix_pipelines += w[1] == MATRICES;
             cr_assert(!spy.least_limits || w[1] == SHADER || w[1] == HALF_BUFFERS, "capability %u", w[1]);
             break;
-        case EXECUTION_MODE: cr_assert(w[2] != LOCAL_SIZE || w[3] * w[4] * w[5] <= 128); break;
+        case EXECUTION_MODE:
+            cr_assert(w[2] != LOCAL_SIZE || w[3] * w[4] * w[5] <= 128);
+            break;
         case DECORATE:
-            if (w[2] == SPEC_ID) value[w[1]] = w[3];
+            if (w[2] == SPEC_ID) {
+                value[w[1]] = w[3];
+            }
             break;
         case INT:
-        case FLOAT: value[w[1]] = w[2] / 8; break;
-        case VECTOR: value[w[1]] = value[w[2]] * w[3]; break;
-        case ARRAY: value[w[1]] = value[w[2]] * value[w[3]]; break;
-        case POINTER: value[w[1]] = value[w[3]]; break;
-        case CONSTANT: value[w[2]] = (int32_t)w[3]; break;
-        case SPEC_CONSTANT: value[w[2]] = specialised(constants, value[w[2]], (int32_t)w[3]); break;
+        case FLOAT:
+            value[w[1]] = w[2] / 8;
+            break;
+        case VECTOR:
+            value[w[1]] = value[w[2]] * w[3];
+            break;
+        case ARRAY:
+            value[w[1]] = value[w[2]] * value[w[3]];
+            break;
+        case POINTER:
+            value[w[1]] = value[w[3]];
+            break;
+        case CONSTANT:
+            value[w[2]] = (int32_t)w[3];
+            break;
+        case SPEC_CONSTANT:
+            value[w[2]] = specialised(constants, value[w[2]], (int32_t)w[3]);
+            break;
         case SPEC_OPERATION:
-            if (w[3] == ADD || w[3] == SUBTRACT) value[w[2]] = value[w[4]] + (w[3] == ADD ? 1 : -1) * value[w[5]];
-            if (w[3] == MULTIPLY) value[w[2]] = (int32_t)((uint32_t)value[w[4]] * (uint32_t)value[w[5]]);
-            if (w[3] == DIVIDE && value[w[5]]) value[w[2]] = value[w[4]] / value[w[5]];
+            if (w[3] == ADD || w[3] == SUBTRACT) {
+                value[w[2]] = value[w[4]] + (w[3] == ADD ? 1 : -1) * value[w[5]];
+            }
+            if (w[3] == MULTIPLY) {
+                value[w[2]] = (int32_t)((uint32_t)value[w[4]] * (uint32_t)value[w[5]]);
+            }
+            if (w[3] == DIVIDE && value[w[5]]) {
+                value[w[2]] = value[w[4]] / value[w[5]];
+            }
             break;
         case VARIABLE:
             cr_assert(w[3] != WORKGROUP || value[w[1]] > 0, "the size of a shared variable is not known");
             shared += w[3] == WORKGROUP ? value[w[1]] : 0;
             break;
-        default: break;
+        default:
+            break;
         }
     }
     free(value);
@@ -280,7 +343,9 @@ static VkResult spy_CreateComputePipelines(VkDevice device, VkPipelineCache cach
                                            const VkAllocationCallbacks *allocator, VkPipeline *pipelines) {
     spy.pipelines++;
     int latest = module_count - 1;
-    while (modules[latest % MOST_HANDLES].handle != info->stage.module) latest--;
+    while (modules[latest % MOST_HANDLES].handle != info->stage.module) {
+        latest--;
+    }
     inspect_shader(&modules[latest % MOST_HANDLES].source, info->stage.pSpecializationInfo);
     return REAL(CreateComputePipelines)(device, cache, count, info, allocator, pipelines);
 }
@@ -299,7 +364,9 @@ static VkResult spy_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInf
 /* The real work still ends, so that the layer has nothing to report when tern gives up on it. */
 static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all,
                                   uint64_t timeout) {
-    if (spy.fault.failed && timeout == 0) return VK_TIMEOUT; /* A failed wait leaves the work running. */
+    if (spy.fault.failed && timeout == 0) {
+        return VK_TIMEOUT; /* A failed wait leaves the work running. */
+    }
     VkResult outcome = REAL(WaitForFences)(device, count, fences, all, spy.hung || spy.lost ? UINT64_MAX : timeout);
     return spy.hung ? VK_TIMEOUT : spy.lost ? VK_ERROR_DEVICE_LOST : outcome;
 }
@@ -318,17 +385,22 @@ static bool layer_knows_matrices(void) {
     VkLayerProperties layers[MOST_HANDLES];
     uint32_t count = MOST_HANDLES;
     ((PFN_vkEnumerateInstanceLayerProperties)real_find(NULL, "vkEnumerateInstanceLayerProperties"))(&count, layers);
-    for (uint32_t i = 0; i < count; i++)
-        if (strstr(layers[i].layerName, "validation"))
+    for (uint32_t i = 0; i < count; i++) {
+        if (strstr(layers[i].layerName, "validation")) {
             return layers[i].specVersion >= VK_MAKE_API_VERSION(0, 1, 3, 255);
+        }
+    }
     return false;
 }
 
 static PFN_vkVoidFunction intercept(VkInstance handle, const char *wanted) {
-    if (strstr(wanted, "CooperativeMatrix") && !layer_knows_matrices()) return NULL;
+    if (strstr(wanted, "CooperativeMatrix") && !layer_knows_matrices()) {
+        return NULL;
+    }
     PFN_vkVoidFunction real = real_find(handle, wanted);
-#define MATCH(name) \
-    if (real && strcmp(wanted, "vk" #name) == 0) return (PFN_vkVoidFunction)(PFN_vk##name){spy_##name};
+#define MATCH(name)                              \
+    if (real && strcmp(wanted, "vk" #name) == 0) \
+        return (PFN_vkVoidFunction)(PFN_vk##name){spy_##name};
     INTERCEPTED(MATCH)
     return real;
 }
@@ -343,8 +415,9 @@ void *__real_dlsym(void *library, const char *name), *__wrap_dlsym(void *library
 /* The sanitizers call this too, before they have started. */
 __attribute__((no_sanitize("address", "undefined"))) void *__wrap_dlsym(void *library, const char *name) {
     void *found = __real_dlsym(library, name);
-    if (!found || library == RTLD_NEXT || library == RTLD_DEFAULT || strcmp(name, "vkGetInstanceProcAddr") != 0)
+    if (!found || library == RTLD_NEXT || library == RTLD_DEFAULT || strcmp(name, "vkGetInstanceProcAddr") != 0) {
         return found;
+    }
     real_find = (PFN_vkGetInstanceProcAddr)found;
     return (void *)find;
 }

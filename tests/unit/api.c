@@ -23,13 +23,16 @@ TestSuite(api, .fini = destroy_engine);
 static tern_status create(message graph, tern_engine_options options) {
     tern_engine_destroy(engine);
     engine = NULL;
-    if (!options.backend && !options.board && !options.board_text)
+    if (!options.backend && !options.board && !options.board_text) {
         options.backend = "cpu"; /* Even if there is a GPU. */
+    }
     message file = onnx_file(&graph);
     char *memory = malloc(file.size + 1);
     tern_model *model;
     tern_status status = tern_model_load_memory(memcpy(memory + 1, file.bytes, file.size), file.size, &model, &error);
-    if (status == TERN_OK) status = tern_engine_create(model, &options, &engine, &error);
+    if (status == TERN_OK) {
+        status = tern_engine_create(model, &options, &engine, &error);
+    }
     tern_model_destroy(model);
     free(memory);
     return status;
@@ -197,7 +200,9 @@ Test(api, submit_and_wait) {
         expect_error(WRITE(0, float, 3, 4), &error, TERN_STILL_RUNNING, "in progress");
         expect_error(tern_engine_submit(engine, &error), &error, TERN_STILL_RUNNING, "in progress");
         tern_status status;
-        while ((status = tern_engine_wait(engine, threads == 1 ? 0 : 1000, &error)) == TERN_STILL_RUNNING) continue;
+        while ((status = tern_engine_wait(engine, threads == 1 ? 0 : 1000, &error)) == TERN_STILL_RUNNING) {
+            continue;
+        }
         OK(status);
         EXPECT_OUTPUT(float, 21, 42, 0);
         OK(tern_engine_submit(engine, &error)); /* Destroying must wait for this one. */

@@ -2,10 +2,12 @@
 #include "selftest/cases.h"
 #include "support/configurations.h"
 
-#define BACKEND_TEST(name, primitive, seeds, quick_seeds)                                          \
-    ParameterizedTestParameters(backend, name) { return configurations_for(TERN_OP_##primitive); } \
-    ParameterizedTest(const int *configuration, backend, name) {                                   \
-        run_trials(*configuration, case_##name, TERN_OP_##primitive, seeds);                       \
+#define BACKEND_TEST(name, primitive, seeds, quick_seeds)                    \
+    ParameterizedTestParameters(backend, name) {                             \
+        return configurations_for(TERN_OP_##primitive);                      \
+    }                                                                        \
+    ParameterizedTest(const int *configuration, backend, name) {             \
+        run_trials(*configuration, case_##name, TERN_OP_##primitive, seeds); \
     }
 
 TRIAL_CASES(BACKEND_TEST)
@@ -20,4 +22,6 @@ static void scaled_taps(trial *t) {
                               weights));
 }
 
-Test(backend, transposed_weights_with_a_scale_for_each_tap) { run_trials(TX2, scaled_taps, TERN_OP_CONV_TRANSPOSE, 2); }
+Test(backend, transposed_weights_with_a_scale_for_each_tap) {
+    run_trials(TX2, scaled_taps, TERN_OP_CONV_TRANSPOSE, 2);
+}

@@ -8,8 +8,9 @@ Test(types, every_half_survives_a_round_trip) {
         uint16_t half = (uint16_t)bits, back;
         double value = tern_load_real(TERN_FLOAT16, &half, 0);
         tern_store_real(TERN_FLOAT16, &back, 0, value);
-        if (isnan(value) ? (half & 0x7fff) <= 0x7c00 : back != half)
+        if (isnan(value) ? (half & 0x7fff) <= 0x7c00 : back != half) {
             cr_assert_fail("%#x became %g, then %#x", half, value, back);
+        }
     }
     cr_assert_eq(tern_load_real(TERN_FLOAT16, &(uint16_t){0x3555}, 0), 0.333251953125);
 }
@@ -28,7 +29,9 @@ static tern_shape factors_of(int64_t elements, unsigned short *seed) {
     tern_shape shape = {.rank = 1 + (int)(nrand48(seed) % 5)};
     for (int axis = 0; axis < shape.rank; elements /= shape.dims[axis++]) {
         shape.dims[axis] = axis == shape.rank - 1 ? elements : 1 + nrand48(seed) % 6;
-        while (elements % shape.dims[axis]) shape.dims[axis]--;
+        while (elements % shape.dims[axis]) {
+            shape.dims[axis]--;
+        }
     }
     return shape;
 }
@@ -41,12 +44,16 @@ Test(views, a_reshape_that_succeeds_names_the_same_elements) {
         tern_view view = tern_view_dense(&from), reshaped;
         cr_assert(tern_view_reshape(&view, &to, &reshaped));
         view.strides[nrand48(seed) % from.rank] *= nrand48(seed) % 4 - 1;
-        if (!tern_view_reshape(&view, &to, &reshaped)) continue;
+        if (!tern_view_reshape(&view, &to, &reshaped)) {
+            continue;
+        }
         successes++;
-        for (int i = 0; i < 72; i++)
+        for (int i = 0; i < 72; i++) {
             if (tern_view_offset(&view, tern_index_at(&from, i).at) !=
-                tern_view_offset(&reshaped, tern_index_at(&to, i).at))
+                tern_view_offset(&reshaped, tern_index_at(&to, i).at)) {
                 cr_assert_fail("round %d, element %d", round, i);
+            }
+        }
     }
     cr_assert(successes > 500 && successes < 2900);
 }
@@ -56,7 +63,9 @@ Test(cores, lists) {
     cr_assert(tern_cores_parse(" 0, 3 - 5", &cores));
     cr_assert(CPU_COUNT(&cores) == 4 && CPU_ISSET(0, &cores) && CPU_ISSET(5, &cores));
     const char *bad[] = {"", "1,", "5-3", "-1", "0 1", "a", "99999999999999999999"};
-    for (int i = 0; i < TERN_COUNT(bad); i++) cr_expect_not(tern_cores_parse(bad[i], &cores), "'%s'", bad[i]);
+    for (int i = 0; i < TERN_COUNT(bad); i++) {
+        cr_expect_not(tern_cores_parse(bad[i], &cores), "'%s'", bad[i]);
+    }
 }
 
 Test(errors, hold_no_control_characters) {

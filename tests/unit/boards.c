@@ -43,7 +43,9 @@ Test(boards, are_known_by_their_device_trees) {
     for (int i = 0; i < TERN_COUNT(cases); i++) {
         tern_board board;
         cr_assert_eq(tern_board_from_device_tree(cases[i].tree, &board), cases[i].name != NULL, "case %d", i);
-        if (cases[i].name) cr_expect_str_eq(board.name, cases[i].name);
+        if (cases[i].name) {
+            cr_expect_str_eq(board.name, cases[i].name);
+        }
     }
 }
 
@@ -62,8 +64,9 @@ Test(boards, a_tx2s_threads_keep_off_denver_and_within_the_callers_cores) {
 
     cpu_set_t denver;
     tern_cores_parse("1", &denver);
-    if (access("/proc/device-tree", F_OK) == 0 || sched_setaffinity(0, sizeof denver, &denver) != 0)
+    if (access("/proc/device-tree", F_OK) == 0 || sched_setaffinity(0, sizeof denver, &denver) != 0) {
         cr_skip_test("this needs a PC with a core 1");
+    }
     simulate("tx2", NULL);
     cr_assert_eq(tern_choose(&(tern_engine_options){0}, &choice, NULL), TERN_OK);
     cr_assert_str_eq(choice.board.name, "jetson-tx2");

@@ -11,7 +11,9 @@
 #include <string.h>
 #include <time.h>
 
-static void use_tx2(void) { use_board("tx2"); }
+static void use_tx2(void) {
+    use_board("tx2");
+}
 
 TestSuite(cuda, .init = use_tx2, .fini = destroy_engine);
 
@@ -39,7 +41,9 @@ static char *firmware_memory(size_t size) {
 }
 
 static void finish(CUstream stream) {
-    while (cu.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) continue;
+    while (cu.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
+        continue;
+    }
 }
 
 Test(cuda, a_run_is_one_graph_between_two_copies) {
@@ -69,8 +73,9 @@ Test(cuda, profiles_with_events) {
     OK(create(ON_CUDA(.cudnn = TERN_CUDNN_OFF)));
     OK(try_run(0));
     OK(tern_engine_profile(engine, step_ms, TERN_COUNT(step_ms), &error));
-    for (int i = 0; tern_engine_step(engine, i); i++) /* The simulator's made-up times. */
+    for (int i = 0; tern_engine_step(engine, i); i++) { /* The simulator's made-up times. */
         cr_assert_eq((int)step_ms[i], strstr(tern_engine_step(engine, i)->kernel, "gemm") ? 20 : 1);
+    }
 }
 
 Test(cuda, auto_moves_on) {
@@ -126,7 +131,9 @@ Test(cuda, a_frame_is_read_from_device_memory) {
     cr_assert(y[0] == -2 && y[1] == -3 && y[2] == -4);
 }
 
-static tern_status bind_input(tern_buffer buffer) { return tern_engine_bind_input(engine, 0, &buffer, &error); }
+static tern_status bind_input(tern_buffer buffer) {
+    return tern_engine_bind_input(engine, 0, &buffer, &error);
+}
 
 Test(cuda, bound_memory_is_used_in_place_at_any_offset) {
     OK(create(ON_CUDA()));
@@ -181,8 +188,9 @@ Test(cuda, the_wrong_buffer_is_refused_before_any_launch) {
         {{.device = gpu, .address = memory, .offset = 4, .size = BYTES},
          "'x0' has only 508 bytes before its allocation"},
     };
-    for (int i = 0; i < TERN_COUNT(cases); i++)
+    for (int i = 0; i < TERN_COUNT(cases); i++) {
         expect_error(bind_input(cases[i].buffer), &error, TERN_INVALID_ARGUMENT, cases[i].message);
+    }
     cr_assert_eq(simulator->graph_launches, 0);
     OK(try_run(0));
 }
@@ -249,10 +257,14 @@ Test(cuda, a_run_keeps_its_place_in_the_callers_stream) {
         cr_assert(!cu.cuMemcpyHtoDAsync_v2((uintptr_t)memory, host, BYTES, stream));
         OK(tern_engine_submit_on(engine, &(tern_stream){gpu, stream}, &error));
         cr_assert(!cu.cuMemcpyDtoHAsync_v2(host + ELEMENTS, (uintptr_t)memory + BYTES, BYTES, stream));
-        if (seed) OK(tern_engine_wait(engine, TERN_WAIT_FOREVER, &error));
+        if (seed) {
+            OK(tern_engine_wait(engine, TERN_WAIT_FOREVER, &error));
+        }
         finish(stream);
         expect_output(host + ELEMENTS, seed);
-        if (!seed) OK(tern_engine_wait(engine, 0, &error));
+        if (!seed) {
+            OK(tern_engine_wait(engine, 0, &error));
+        }
     }
 }
 
@@ -261,8 +273,9 @@ Test(cuda, a_slow_run_goes_on) {
     OK(try_run(0));
     OK(tern_engine_submit(engine, &error));
     simulator->hung = true;
-    for (uint64_t ns = 0; ns <= 1000000; ns += 1000000)
+    for (uint64_t ns = 0; ns <= 1000000; ns += 1000000) {
         expect_error(tern_engine_wait(engine, ns, &error), &error, TERN_STILL_RUNNING, "not finished");
+    }
     simulator->hung = false;
     OK(tern_engine_wait(engine, TERN_WAIT_FOREVER, &error));
 }
@@ -301,7 +314,9 @@ Test(cuda, one_engine_loads_while_another_runs) {
     int failures = 0;
     OK(create(ON_CUDA()));
     cr_assert_eq(pthread_create(&loader, NULL, load_again_and_again, &failures), 0);
-    while (pthread_tryjoin_np(loader, NULL) != 0) OK(try_run(0));
+    while (pthread_tryjoin_np(loader, NULL) != 0) {
+        OK(try_run(0));
+    }
     cr_assert_eq(failures, 0);
     expect_all_released();
 }

@@ -16,7 +16,9 @@ const tern_cuda_image *__real_tern_cuda_images(tern_cuda_image_kind kind),
 
 static const tern_cuda_image *ptx_image(tern_cuda_image_kind kind) {
     const tern_cuda_image *ptx = __real_tern_cuda_images(kind);
-    while (!ptx->is_ptx) ptx++;
+    while (!ptx->is_ptx) {
+        ptx++;
+    }
     return ptx;
 }
 
@@ -35,7 +37,9 @@ tern_bytes __wrap_tern_unpack(tern_job *job, const tern_packed *packed);
 
 /* A made-up cubin is not compressed. */
 tern_bytes __wrap_tern_unpack(tern_job *job, const tern_packed *packed) {
-    if (packed != &images[0].contents) return __real_tern_unpack(job, packed);
+    if (packed != &images[0].contents) {
+        return __real_tern_unpack(job, packed);
+    }
     return (tern_bytes){packed->begin, (size_t)(packed->end - packed->begin)};
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -47,7 +51,9 @@ static void pack_cubin(tern_job *job, void *context) {
     tern_bytes ptx = tern_unpack(job, &images[1].contents);
     char *text = tern_allocate(job, (int64_t)(sizeof SIMULATED_CUBIN + sizeof "999 " + ptx.size), 1);
     int size = sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
-    if (c->lacks_a_kernel) *strstr(text, ".entry tern_pool(") = ' ';
+    if (c->lacks_a_kernel) {
+        *strstr(text, ".entry tern_pool(") = ' ';
+    }
     images[0] = (tern_cuda_image){c->labelled_sm, c->version, false, {(uint8_t *)text, (uint8_t *)text + size}, 0};
 }
 
@@ -136,8 +142,9 @@ Test(cuda_images, without_the_fp16_image_products_are_fp32) {
     OK(create(ON_CUDA(.precision = TERN_PRECISION_FP16)));
     expect_details(
         "FP16 is multiplied as FP32, since its kernels did not load (The PTX 7.0 for sm_80: the driver's compiler");
-    for (int i = 0; tern_engine_step(engine, i); i++)
+    for (int i = 0; tern_engine_step(engine, i); i++) {
         cr_assert_null(strstr(tern_engine_step(engine, i)->kernel, "mma"));
+    }
     expect_all_released();
 }
 

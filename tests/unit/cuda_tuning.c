@@ -20,12 +20,16 @@ typedef struct layer {
     bool is_separable, is_quantized;
 } layer;
 
-static double any_int8(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
+static double any_int8(trial *t) {
+    return draw(t, INT8_MIN, INT8_MAX);
+}
 
 static tern_value *weights_for(trial *t, const layer *l) {
     int kernel = l->is_separable ? 1 : l->kernel;
     tern_shape shape = S(l->filters, l->channels, kernel, kernel);
-    if (!l->is_quantized) return trial_weights(t, shape);
+    if (!l->is_quantized) {
+        return trial_weights(t, shape);
+    }
     return tern_scale_constant(t->graph, trial_constant(t, TERN_INT8, shape, any_int8), tern_real(t->graph, 0x1p-9),
                                NULL, 0);
 }
@@ -48,7 +52,9 @@ static void build_layer(tern_graph *g, const void *source, const tern_engine_opt
     for (int i = 0; i < 2; i++) {
         tern_value *own = tern_with(g, TERN_FN_ADD, x, i); /* Or the two thin layers would become one. */
         tern_value *wide = TERN_EMIT(g, TERN_OP_CONV, &thin, own, trial_weights(&t, S(l->channels, 1, 1, 1)));
-        if (l->is_quantized) wide = tern_quantize(g, wide, (tern_encoding){0x1p-5F, 100});
+        if (l->is_quantized) {
+            wide = tern_quantize(g, wide, (tern_encoding){0x1p-5F, 100});
+        }
         results[i] =
             TERN_EMIT(g, taps ? TERN_OP_SEPARABLE_CONV : TERN_OP_CONV, &params, wide, weights, NULL, NULL, taps);
     }
@@ -60,7 +66,9 @@ static void build_layer(tern_graph *g, const void *source, const tern_engine_opt
 /* The layer is the second dense step. */
 static const char *kernel_of_layer(void) {
     int index = 0;
-    for (int dense = 0; dense < 2; index++) dense += tern_engine_step(engine, index)->flops > 0;
+    for (int dense = 0; dense < 2; index++) {
+        dense += tern_engine_step(engine, index)->flops > 0;
+    }
     return tern_engine_step(engine, index - 1)->kernel;
 }
 
@@ -73,7 +81,9 @@ typedef struct outcome {
 
 static outcome run_layer(layer l, tern_engine_options options) {
     float x[MOST_PIXELS];
-    for (int i = 0; i < MOST_PIXELS; i++) x[i] = sinf((float)i) * 2;
+    for (int i = 0; i < MOST_PIXELS; i++) {
+        x[i] = sinf((float)i) * 2;
+    }
     destroy_engine();
     OK(tern_engine_create_from(build_layer, &l, &options, &engine, &error));
     outcome o = {kernel_of_layer(), {0}};
@@ -88,17 +98,19 @@ static void expect_as_on_the_cpu(layer l, const outcome *got, float tolerance) {
     float largest = 0, worst = 0;
     for (int i = 0; i < MOST_PIXELS; i++) {
         largest = fmaxf(largest, fabsf(want.y[i]));
-        if (!(fabsf(got->y[i] - want.y[i]) <= worst)) worst = fabsf(got->y[i] - want.y[i]);
+        if (!(fabsf(got->y[i] - want.y[i]) <= worst)) {
+            worst = fabsf(got->y[i] - want.y[i]);
+        }
     }
     cr_assert(largest > 0 && worst <= tolerance * largest, "%s is off by %g of %g", got->kernel, worst, largest);
 }
 
-static uint64_t hash_of(const outcome *o) { return tern_hash(TERN_HASH_START, o->y, sizeof o->y); }
+static uint64_t hash_of(const outcome *o) {
+    return tern_hash(TERN_HASH_START, o->y, sizeof o->y);
+}
 
-#define LAYER(...) \
-    { __VA_ARGS__, false, false }
-#define SEPARABLE(...) \
-    { __VA_ARGS__, true, false }
+#define LAYER(...) {__VA_ARGS__, false, false}
+#define SEPARABLE(...) {__VA_ARGS__, true, false}
 
 static const layer wide = LAYER(23, 16, 120, 1, 1);
 
@@ -123,25 +135,40 @@ static void try_every_tile(const char *board, tern_precision precision, const ch
             cr_assert_eq(tern_engine_describe(engine)->fallback_count, 0);
             cr_assert_eq(hash_of(&outcomes[way]), hash_of(outcomes), "%s differs from %s", outcomes[way].kernel,
                          outcomes->kernel);
-            for (int k = 0; k < TERN_GPU_KERNEL_COUNT; k++)
+            for (int k = 0; k < TERN_GPU_KERNEL_COUNT; k++) {
                 used[k] |= strcmp(tern_gpu_kernel_name(k), outcomes[way].kernel) == 0;
+            }
         }
         expect_as_on_the_cpu(l, outcomes, precision == TERN_PRECISION_FP16 ? 1e-2F : 5e-5F);
     }
     for (int k = 0; k < TERN_GPU_KERNEL_COUNT; k++) {
-        if (!strstr(tern_gpu_kernel_name(k), family)) continue;
+        if (!strstr(tern_gpu_kernel_name(k), family)) {
+            continue;
+        }
         cr_expect(used[k], "no layer ran on %s", tern_gpu_kernel_name(k));
         kernel_count--;
     }
     cr_assert_eq(kernel_count, 0);
 }
 
-Test(tuning, every_fp32_tile) { try_every_tile("tx2", TERN_PRECISION_FP32, "gemm_fp32", 10); }
-Test(tuning, every_half2_tile) { try_every_tile("tx2", TERN_PRECISION_FP16, "half2", 10); }
-Test(tuning, every_volta_tile) { try_every_tile("xavier", TERN_PRECISION_FP16, "gemm_mma", 10); }
-Test(tuning, every_ampere_tile) { try_every_tile("orin", TERN_PRECISION_FP16, "gemm_mma", 10); }
-Test(tuning, every_volta_int8_tile) { try_every_tile("xavier", TERN_PRECISION_FP32, "gemm_int8", 7); }
-Test(tuning, every_ampere_int8_tile) { try_every_tile("orin", TERN_PRECISION_FP32, "gemm_int8", 7); }
+Test(tuning, every_fp32_tile) {
+    try_every_tile("tx2", TERN_PRECISION_FP32, "gemm_fp32", 10);
+}
+Test(tuning, every_half2_tile) {
+    try_every_tile("tx2", TERN_PRECISION_FP16, "half2", 10);
+}
+Test(tuning, every_volta_tile) {
+    try_every_tile("xavier", TERN_PRECISION_FP16, "gemm_mma", 10);
+}
+Test(tuning, every_ampere_tile) {
+    try_every_tile("orin", TERN_PRECISION_FP16, "gemm_mma", 10);
+}
+Test(tuning, every_volta_int8_tile) {
+    try_every_tile("xavier", TERN_PRECISION_FP32, "gemm_int8", 7);
+}
+Test(tuning, every_ampere_int8_tile) {
+    try_every_tile("orin", TERN_PRECISION_FP32, "gemm_int8", 7);
+}
 
 Test(tuning, timing_chooses_and_a_cold_clock_does_not_mislead_it) {
     use_board("orin");
@@ -196,7 +223,9 @@ Test(tuning, a_kernel_that_disagrees_gives_way_to_the_plain_one_and_the_cache_re
 
 static void note_task(const tern_progress *progress, void *log) {
     cr_assert(progress->done >= 0 && progress->done < progress->total);
-    if (!strstr(log, progress->task)) tern_append(log, 100, "%s;", progress->task);
+    if (!strstr(log, progress->task)) {
+        tern_append(log, 100, "%s;", progress->task);
+    }
 }
 
 Test(tuning, a_first_load_reports_progress_and_one_with_a_cache_does_no_trials) {

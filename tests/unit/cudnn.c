@@ -13,11 +13,14 @@ TestSuite(cudnn, .fini = destroy_engine);
 static void expect_layers(tern_engine_options options, int expected, const char *details) {
     OK(create(options));
     int count = 0, before = simulator->convolutions;
-    for (int i = 0; tern_engine_step(engine, i); i++)
+    for (int i = 0; tern_engine_step(engine, i); i++) {
         count += strcmp(tern_engine_step(engine, i)->kernel, "cudnn") == 0;
+    }
     cr_assert_eq(count, expected, "%s", tern_engine_describe(engine)->details);
     expect_details(details);
-    for (int run = 0; run < 2; run++) OK(try_run(run));
+    for (int run = 0; run < 2; run++) {
+        OK(try_run(run));
+    }
     cr_assert_eq(simulator->convolutions - before, simulator->no_graphs ? 2 * expected : 0);
 }
 

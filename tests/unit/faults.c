@@ -48,7 +48,9 @@ typedef struct sweep {
 #define FAILING(what) .calls = &(what).calls, .failing_call = &(what).failing_call, .failed = &(what).failed
 
 static tern_status load(const sweep *s) {
-    if (s->graph) return tern_engine_create_from(s->graph, s, &s->options, &engine, &error);
+    if (s->graph) {
+        return tern_engine_create_from(s->graph, s, &s->options, &engine, &error);
+    }
     tern_model *model;
     unlink(cache_path);
     TERN_TRY(tern_model_load_file(model_path, &model, &error));
@@ -59,7 +61,9 @@ static tern_status load(const sweep *s) {
 
 static tern_status use(const sweep *s, uint64_t *hash) {
     double step_ms[64];
-    if (s->first_use) TERN_TRY(s->first_use());
+    if (s->first_use) {
+        TERN_TRY(s->first_use());
+    }
     TERN_TRY(write_pattern(engine, 1, &error));
     TERN_TRY(tern_engine_profile(engine, step_ms, TERN_COUNT(step_ms), &error));
     return run_pattern(engine, 2, hash, &error);
@@ -68,7 +72,9 @@ static tern_status use(const sweep *s, uint64_t *hash) {
 static void destroy_engine(const char *failed) {
     tern_engine_destroy(engine);
     engine = NULL;
-    if (simulator) simulator->dead = CUDA_SUCCESS; /* As restarting the process would. */
+    if (simulator) {
+        simulator->dead = CUDA_SUCCESS; /* As restarting the process would. */
+    }
     cr_assert(!threads_and_mappings && !spy.instances &&
                   (!simulator || (!simulator->objects && !simulator->context_depth)),
               "something is left after %s failed", failed);
@@ -83,7 +89,9 @@ static uint64_t without_faults(const sweep *s) {
 }
 
 static void expect_status(const sweep *s, tern_status status, tern_status expected) {
-    if (*s->failed && strcmp(*s->failed, "mmap") == 0) expected = TERN_FILE_ERROR;
+    if (*s->failed && strcmp(*s->failed, "mmap") == 0) {
+        expected = TERN_FILE_ERROR;
+    }
     cr_assert(*s->failed && status == expected && error.status == expected && error.message[0],
               "call %d, %s, gave '%s': %s", *s->failing_call, *s->failed, tern_status_name(status), error.message);
 }
@@ -123,9 +131,11 @@ static void fail_in_turn(sweep s) {
     uint64_t expected = without_faults(&s);
     const char *previous = NULL, *failed;
     int stride = simulator ? test_sampling() / 2 + 1 : 1; /* Each load on the simulator decodes its kernels again. */
-    for (int call = 1; (failed = fail_one(&s, call, expected, &counts)); call += stride, previous = failed)
-        if (failed != previous) /* In a series, the next attempt is new engine enough. */
+    for (int call = 1; (failed = fail_one(&s, call, expected, &counts)); call += stride, previous = failed) {
+        if (failed != previous) { /* In a series, the next attempt is new engine enough. */
             cr_assert_eq(without_faults(&s), expected, "a new engine is wrong after call %d failed", call);
+        }
+    }
     expect_no_leaks();
     cr_log_info("%s: %d failures refused the load, %d ended a run, and %d did no harm", criterion_current_test->name,
                 counts.refusals, counts.broken_runs, counts.survivals);
@@ -194,9 +204,13 @@ static tern_engine_options on_vulkan(void) {
         .backend = "vulkan", .precision = TERN_PRECISION_FP16, .gpu_priority = TERN_PRIORITY_LOW, .cache_data = ""};
 }
 
-Test(faults, allocations_on_vulkan) { fail_in_turn((sweep){on_vulkan(), two_copies, SYSTEM}); }
+Test(faults, allocations_on_vulkan) {
+    fail_in_turn((sweep){on_vulkan(), two_copies, SYSTEM});
+}
 
-Test(faults, vulkan) { fail_in_turn((sweep){on_vulkan(), two_copies, GPU(spy.fault)}); }
+Test(faults, vulkan) {
+    fail_in_turn((sweep){on_vulkan(), two_copies, GPU(spy.fault)});
+}
 
 enum { RECOVERED, MUST_RESTART, NO_SUCH_CALL, BROKEN };
 
@@ -208,8 +222,12 @@ static int first_engine_after_failing(int call) {
     tern_status status = load(&s);
     system_fault.failing_call = 0;
     tern_engine_destroy(engine);
-    if (!system_fault.failed) return NO_SUCH_CALL;
-    if (status == TERN_RESTART_PROCESS) return MUST_RESTART;
+    if (!system_fault.failed) {
+        return NO_SUCH_CALL;
+    }
+    if (status == TERN_RESTART_PROCESS) {
+        return MUST_RESTART;
+    }
     return load(&s) == TERN_OK && use(&s, &hash) == TERN_OK ? RECOVERED : BROKEN;
 }
 
@@ -217,7 +235,9 @@ Test(faults, allocations_of_the_first_engine) {
     int counts[BROKEN] = {0};
     for (int call = 1, status; !counts[NO_SUCH_CALL]; call++) {
         pid_t child = fork();
-        if (child == 0) _exit(first_engine_after_failing(call));
+        if (child == 0) {
+            _exit(first_engine_after_failing(call));
+        }
         cr_assert(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) < BROKEN,
                   "after call %d failed, the process ended with %#x", call, status);
         counts[WEXITSTATUS(status)]++;

@@ -9,7 +9,9 @@
 static const tern_encoding eighths = {.scale = 0.125F, .zero = 128};
 static const tern_encoding halves = {.scale = 0.5F, .zero = 128};
 
-static tern_value *features(tern_graph *g) { return real_input(g, S(1, 8, 4, 4)); }
+static tern_value *features(tern_graph *g) {
+    return real_input(g, S(1, 8, 4, 4));
+}
 
 static tern_value *window_layer(tern_graph *g, tern_op op, tern_value *x, tern_shape weights, tern_window window) {
     int groups = (int)(tern_dim(x, 1) / weights.dims[1]);
@@ -191,7 +193,9 @@ static bool has_few_filters(const tern_window *window, const tern_shape *result,
     return result->dims[1] <= 16;
 }
 
-static void fuse_small_depthwise(tern_graph *g) { tern_fuse_depthwise(g, has_few_filters, NULL); }
+static void fuse_small_depthwise(tern_graph *g) {
+    tern_fuse_depthwise(g, has_few_filters, NULL);
+}
 
 GRAPH_TEST(passes, fuse_depthwise) {
     cr_assert_eq(after(g, fuse_small_depthwise, convolve(g, depthwise(g, features(g)), 16, 1))->op,
@@ -217,7 +221,9 @@ GRAPH_TEST(passes, fold_upsampling) {
     cr_assert_eq(neck(g, 1, tern_rounding_to(eighths))->params.dense.residual_shift, 0);
 }
 
-static void chain_small_pools(tern_graph *g) { tern_chain_pools(g, 400); }
+static void chain_small_pools(tern_graph *g) {
+    tern_chain_pools(g, 400);
+}
 
 static tern_node *pyramid(tern_graph *g, int second_side) {
     tern_params first = {.pool = {.kind = TERN_POOL_MAX, .window = square(3, 1, 1)}};
@@ -243,7 +249,9 @@ GRAPH_TEST(passes, untranspose_tiles) {
     cr_assert_eq(untransposed(g, 3), TERN_OP_CONV_TRANSPOSE);
 }
 
-static void band_for_small_cache(tern_graph *g) { tern_band_depthwise(g, 8 << 10); }
+static void band_for_small_cache(tern_graph *g) {
+    tern_band_depthwise(g, 8 << 10);
+}
 
 static tern_node *separable_pair(tern_graph *g, int side) {
     return after(g, band_for_small_cache, convolve(g, depthwise(g, real_input(g, S(1, 8, side, side))), 8, 1));

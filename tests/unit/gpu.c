@@ -17,23 +17,37 @@ static void expect_waves(const char *expected, const tern_gpu_binding *bindings)
     tern_gpu_launch launches[8] = {0};
     char pattern[32] = "";
     int count = (int)strlen(expected);
-    for (int i = 0; i < count; i++) launches[i].bindings[i % TERN_GPU_SLOTS] = bindings[i];
+    for (int i = 0; i < count; i++) {
+        launches[i].bindings[i % TERN_GPU_SLOTS] = bindings[i];
+    }
     tern_gpu_find_hazards(launches, count);
-    for (int i = 0; i < count; i++) tern_append(pattern, sizeof pattern, "%d", launches[i].wave);
+    for (int i = 0; i < count; i++) {
+        tern_append(pattern, sizeof pattern, "%d", launches[i].wave);
+    }
     cr_expect_str_eq(pattern, expected, "got %s, not %s", pattern, expected);
 }
 
 #define WAVES(expected, ...) expect_waves(expected, (tern_gpu_binding[]){__VA_ARGS__})
 
-Test(hazards, read_after_write) { WAVES("01", writes(0, 256), reads(255, 16)); }
-Test(hazards, write_after_read) { WAVES("01", reads(0, 256), writes(128, 16)); }
-Test(hazards, write_after_write) { WAVES("01", writes(128, 16), writes(0, 256)); }
+Test(hazards, read_after_write) {
+    WAVES("01", writes(0, 256), reads(255, 16));
+}
+Test(hazards, write_after_read) {
+    WAVES("01", reads(0, 256), writes(128, 16));
+}
+Test(hazards, write_after_write) {
+    WAVES("01", writes(128, 16), writes(0, 256));
+}
 Test(hazards, reach_past_unrelated_launches) {
     WAVES("0001", writes(0, 16), writes(256, 16), reads(512, 16), reads(0, 16));
 }
-Test(hazards, end_at_a_barrier) { WAVES("0011", writes(0, 16), writes(256, 16), reads(0, 16), reads(256, 16)); }
+Test(hazards, end_at_a_barrier) {
+    WAVES("0011", writes(0, 16), writes(256, 16), reads(0, 16), reads(256, 16));
+}
 
-Test(hazards, let_a_later_branch_start_early) { WAVES("010", writes(0, 16), reads(0, 16), writes(256, 16)); }
+Test(hazards, let_a_later_branch_start_early) {
+    WAVES("010", writes(0, 16), reads(0, 16), writes(256, 16));
+}
 
 Test(hazards, order_every_pair_that_races) {
     enum { COUNT = 200, PLACES = 40 };
@@ -47,9 +61,13 @@ Test(hazards, order_every_pair_that_races) {
     tern_gpu_find_hazards(launches, COUNT);
     for (int i = 0; i < COUNT; i++) {
         for (int j = 0; j < i; j++) {
-            if (i - j > 64 || !(launches[i].waits_for >> (i - 1 - j) & 1)) continue;
+            if (i - j > 64 || !(launches[i].waits_for >> (i - 1 - j) & 1)) {
+                continue;
+            }
             follows[i][j] = true;
-            for (int k = 0; k < j; k++) follows[i][k] |= follows[j][k];
+            for (int k = 0; k < j; k++) {
+                follows[i][k] |= follows[j][k];
+            }
         }
         for (int j = 0; j < i; j++) {
             const tern_gpu_binding *a = launches[i].bindings, *b = launches[j].bindings;
@@ -81,12 +99,13 @@ static const tern_gpu_program *lowered(tern_graph *g, tern_value *output, const 
 
 static void expect_kernels(const tern_gpu_program *program, const char *expected) {
     char names[512] = "";
-    for (int i = 0; i < program->launch_count; i++)
+    for (int i = 0; i < program->launch_count; i++) {
         tern_append(names, sizeof names, "%s%s",
                     !i                                                          ? ""
                     : program->launches[i].wave > program->launches[i - 1].wave ? " | "
                                                                                 : " ",
                     tern_gpu_kernel_name(program->launches[i].kernel));
+    }
     cr_assert_str_eq(names, expected, "the launches are: %s", names);
 }
 
@@ -115,7 +134,9 @@ GRAPH_TEST(lowering, nor_does_one_on_tensor_cores) {
 GRAPH_TEST(lowering, shared_weights_are_uploaded_once) {
     tern_value *weights = counting(g, S(16, 16));
     tern_value *x = real_input(g, S(1, 16));
-    for (int step = 0; step < 10; step++) x = tern_matmul(g, x, weights);
+    for (int step = 0; step < 10; step++) {
+        x = tern_matmul(g, x, weights);
+    }
     cr_assert_eq(lowered(g, x, tern_gpu_small_limits)->upload_count, 1);
 }
 
@@ -123,8 +144,9 @@ GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
     tern_value *y = TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {.window = {{1, 1}, {2, 2}, {1, 1}, {0}, {0}}}}),
                               convolve(g, real_input(g, S(1, 3, 8, 8)), 8, 3));
     lowered(g, tern_unary(g, TERN_FN_EXP, convolve(g, y, 8, 1)), &tern_gpu_small_limits[TERN_PRECISION_FP16]);
-    for (int i = 0; i < plan->step_count; i++)
+    for (int i = 0; i < plan->step_count; i++) {
         cr_expect_eq(plan->steps[i].outputs[0].type, i < 2 ? TERN_FLOAT16 : TERN_FLOAT32, "step %d", i);
+    }
 }
 
 GRAPH_TEST(lowering, a_residual_is_as_precise_as_its_sum) {
@@ -139,7 +161,9 @@ GRAPH_TEST(lowering, a_huge_layer_is_cut_to_the_least_range) {
     const tern_gpu_program *program =
         lowered(g, tern_matmul(g, real_input(g, S(1, 25088)), weights), tern_gpu_small_limits);
     cr_assert_eq(program->sizes[TERN_SPACE_WEIGHTS], 25088L * 4096 * 4);
-    for (int i = 0; i < program->launch_count; i++) cr_assert_leq(program->launches[i].bindings[1].size, 128 << 20);
+    for (int i = 0; i < program->launch_count; i++) {
+        cr_assert_leq(program->launches[i].bindings[1].size, 128 << 20);
+    }
 }
 
 FAILING_GRAPH_TEST(lowering, what_cannot_be_cut_is_refused, TERN_BACKEND_UNAVAILABLE, "limit of 134217728 bytes") {

@@ -3,7 +3,9 @@
 #include "support/graphs.h"
 #include <math.h>
 
-static tern_value *image(tern_graph *g) { return real_input(g, S(1, 2, 4, 4)); }
+static tern_value *image(tern_graph *g) {
+    return real_input(g, S(1, 2, 4, 4));
+}
 
 GRAPH_TEST(folding, keeps_all_64_bits) {
     tern_value *sum = tern_add(g, tern_integer(g, INT64_MAX - 5), tern_integer(g, 3));
@@ -157,11 +159,15 @@ GRAPH_TEST(passes, fuse_maps) {
 
 GRAPH_TEST(passes, fuse_maps_splits_at_the_limits) {
     tern_value *chain = image(g);
-    for (int i = 0; i < TERN_MAP_INSTRUCTIONS + 1; i++) chain = tern_unary(g, TERN_FN_TANH, chain);
+    for (int i = 0; i < TERN_MAP_INSTRUCTIONS + 1; i++) {
+        chain = tern_unary(g, TERN_FN_TANH, chain);
+    }
     after(g, tern_fuse_maps, chain);
     cr_assert_eq(g->node_count, 2);
     tern_value *sum = image(g);
-    for (int i = 0; i < TERN_MAP_INPUTS; i++) sum = tern_add(g, sum, image(g));
+    for (int i = 0; i < TERN_MAP_INPUTS; i++) {
+        sum = tern_add(g, sum, image(g));
+    }
     after(g, tern_fuse_maps, sum);
     cr_assert_eq(g->node_count, 4);
 }

@@ -20,12 +20,15 @@ static tern_plan *plan_for(tern_graph *g, tern_value *output) {
 
 static void expect_steps(const tern_plan *plan, const char *expected) {
     char names[256] = "";
-    for (int i = 0; i < plan->step_count; i++)
+    for (int i = 0; i < plan->step_count; i++) {
         tern_append(names, sizeof names, "%s%s", i ? " " : "", tern_op_name(plan->steps[i].op));
+    }
     cr_assert_str_eq(names, expected, "the steps are: %s", names);
 }
 
-static tern_value *image(tern_graph *g) { return real_input(g, S(2, 3, 8, 8)); }
+static tern_value *image(tern_graph *g) {
+    return real_input(g, S(2, 3, 8, 8));
+}
 
 GRAPH_TEST(layout, stays_channels_last_between_convolutions) {
     tern_value *y = tern_unary(g, TERN_FN_EXP, convolve(g, image(g), 5, 3));
@@ -57,7 +60,9 @@ GRAPH_TEST(layout, copies_a_tensor_that_is_joined_twice) {
 GRAPH_TEST(layout, packs_shared_weights_once) {
     tern_value *weights = counting(g, S(16, 16));
     tern_value *x = real_input(g, S(1, 16));
-    for (int step = 0; step < 10; step++) x = tern_matmul(g, x, weights);
+    for (int step = 0; step < 10; step++) {
+        x = tern_matmul(g, x, weights);
+    }
     tern_engine_info info = {0};
     tern_describe_memory(plan_for(g, x), &info);
     size_t once = sizeof(float) * 16 * 16; /* Lists for the epilogue come with them. */
@@ -73,7 +78,9 @@ FAILING_GRAPH_TEST(layout, refuses_a_constant_past_32_bits, TERN_MODEL_REFUSED, 
 
 GRAPH_TEST(arena, holds_only_what_is_live) {
     tern_value *y = convolve(g, image(g), 32, 1);
-    for (int block = 0; block < 10; block++) y = tern_add(g, y, convolve(g, convolve(g, y, 16, 1), 32, 3));
+    for (int block = 0; block < 10; block++) {
+        y = tern_add(g, y, convolve(g, convolve(g, y, 16, 1), 32, 3));
+    }
     const tern_plan *plan = plan_for(g, y);
     size_t live = sizeof(float) * 2 * 8 * 8 * (32 + 16 + 32);
     cr_assert_eq(plan->peak_live_bytes, live);
@@ -82,8 +89,9 @@ GRAPH_TEST(arena, holds_only_what_is_live) {
 
 GRAPH_TEST(arena, works_in_place) {
     tern_value *y = tern_unary(g, TERN_FN_EXP, real_input(g, S(64, 64)));
-    for (int axis = 0; axis < 4; axis++)
+    for (int axis = 0; axis < 4; axis++) {
         y = TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {axis % 2, 0}}), y);
+    }
     cr_assert_eq(plan_for(g, tern_reduce(g, y, TERN_REDUCE_MAX, 0))->arena_bytes, sizeof(float) * 65 * 64);
 }
 

@@ -27,12 +27,15 @@ static loop *start_loop(tern_engine_options options) {
     options.backend = "cpu";
     cr_assert_eq(tern_engine_create_from(every_primitive, l, &options, &l->engine, &error), TERN_OK, "%s",
                  error.message);
-    for (int i = 0; i < ELEMENTS; i++) l->input[i] = (float)(i * 37 % 101) / 25 - 2;
+    for (int i = 0; i < ELEMENTS; i++) {
+        l->input[i] = (float)(i * 37 % 101) / 25 - 2;
+    }
     for (int op = 0; op < TERN_PRIMITIVE_COUNT; op++) {
         int step = 0;
         while (tern_engine_step(l->engine, step) &&
-               strcmp(tern_engine_step(l->engine, step)->primitive, tern_op_name((tern_op)op)) != 0)
+               strcmp(tern_engine_step(l->engine, step)->primitive, tern_op_name((tern_op)op)) != 0) {
             step++;
+        }
         cr_assert(tern_engine_step(l->engine, step), "the model has no %s", tern_op_name((tern_op)op));
     }
     return l;
@@ -57,8 +60,12 @@ static bool run_frames(loop *l) {
 
 static atomic_int allocations;
 
-static void count_allocation(const volatile void *memory, size_t size) { (void)memory, (void)size, allocations++; }
-static void ignore_release(const volatile void *memory) { (void)memory; }
+static void count_allocation(const volatile void *memory, size_t size) {
+    (void)memory, (void)size, allocations++;
+}
+static void ignore_release(const volatile void *memory) {
+    (void)memory;
+}
 
 /* The sanitizer's hook sees every allocator call in the process, on any thread, XNNPACK's and the C library's too. */
 Test(realtime, no_run_allocates) {
@@ -86,9 +93,12 @@ static int run_without_system_calls(loop *l, bool planted_call) {
         bool ran = run_frames(l); /* The sanitizer maps memory for each new size of stack frame. */
         prctl(PR_SET_DUMPABLE, 0);
         if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){TERN_COUNT(rules), rules}))
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){TERN_COUNT(rules), rules})) {
             _exit(77);
-        if (planted_call) sched_yield();
+        }
+        if (planted_call) {
+            sched_yield();
+        }
         syscall(SYS_exit_group, !(ran && run_frames(l)));
     }
     int status;
@@ -101,7 +111,9 @@ Test(realtime, one_thread_makes_no_system_call) {
     int status = run_without_system_calls(l, false);
     int control = run_without_system_calls(l, true);
     end_loop(l);
-    if (WIFEXITED(status) && WEXITSTATUS(status) == 77) cr_skip_test("this system has no seccomp filters");
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 77) {
+        cr_skip_test("this system has no seccomp filters");
+    }
     cr_assert(WIFSIGNALED(control));
     cr_assert_eq(status, 0, "the child ended with %#x", status);
 }
@@ -132,14 +144,20 @@ Test(realtime, each_thread_gets_a_core_of_its_own) {
     cpu_set_t allowed;
     int cores[2], found = 0;
     sched_getaffinity(0, sizeof allowed, &allowed);
-    for (int core = 0; core < CPU_SETSIZE && found < 2; core++)
-        if (CPU_ISSET(core, &allowed)) cores[found++] = core;
-    if (found < 2) cr_skip_test("this needs two cores");
+    for (int core = 0; core < CPU_SETSIZE && found < 2; core++) {
+        if (CPU_ISSET(core, &allowed)) {
+            cores[found++] = core;
+        }
+    }
+    if (found < 2) {
+        cr_skip_test("this needs two cores");
+    }
     char list[32] = "";
     tern_append(list, sizeof list, "%d,%d", cores[0], cores[1]);
     loop *l = start_loop((tern_engine_options){.cores = list, .threads = 2});
-    for (int tries = 0; tries < 1000 && threads_confined_to(cores[0]) + threads_confined_to(cores[1]) < 2; tries++)
+    for (int tries = 0; tries < 1000 && threads_confined_to(cores[0]) + threads_confined_to(cores[1]) < 2; tries++) {
         usleep(1000);
+    }
     cr_assert(threads_confined_to(cores[0]) == 1 && threads_confined_to(cores[1]) == 1);
     end_loop(l);
 }
@@ -177,7 +195,9 @@ Test(realtime, threads_sleep_between_frames) {
 
 static void *keep_running(void *context) {
     bool ran = true;
-    for (int frame = 0; frame < 5; frame++) ran = ran && run_frames(context);
+    for (int frame = 0; frame < 5; frame++) {
+        ran = ran && run_frames(context);
+    }
     return ran ? context : NULL;
 }
 

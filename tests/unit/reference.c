@@ -4,9 +4,11 @@
 #include <math.h>
 
 #define P(...) (&(tern_params){__VA_ARGS__})
-#define WINDOW(kernel, stride, dilation, before, after)                                              \
-    {                                                                                                \
-        {kernel, kernel}, {stride, stride}, {dilation, dilation}, {before, before}, { after, after } \
+#define WINDOW(kernel, stride, dilation, before, after)                               \
+    {                                                                                 \
+        {kernel, kernel}, {stride, stride}, {dilation, dilation}, {before, before}, { \
+            after, after                                                              \
+        }                                                                             \
     }
 
 GRAPH_TEST(reference, conv) {
@@ -82,8 +84,9 @@ GRAPH_TEST(reference, functions_of_one_real) {
                   {TERN_FN_MISH, -0.3034015, 1.9439590},
                   {TERN_FN_GELU, -0.1586553, 1.9544997},
                   {TERN_FN_HARD_SWISH, -1 / 3.0, 5 / 3.0}};
-    for (int i = 0; i < TERN_COUNT(worked); i++)
+    for (int i = 0; i < TERN_COUNT(worked); i++) {
         EXPECT_VALUES(tern_unary(g, worked[i].function, REALS(S(2), -1, 2)), worked[i].of_minus_one, worked[i].of_two);
+    }
     tern_value *halves = REALS(S(4), -1.5, -0.5, 0.5, 2.5);
     EXPECT_VALUES(tern_unary(g, TERN_FN_ROUND, halves), -2, 0, 0, 2);
     EXPECT_VALUES(tern_unary(g, TERN_FN_FLOOR, halves), -2, -1, 0, 2);
@@ -117,9 +120,10 @@ GRAPH_TEST(reference, functions_of_two) {
     for (int i = 0; i < TERN_COUNT(worked); i++) {
         expect_values(tern_binary(g, worked[i].function, INTEGERS(S(2), -7, 7), INTEGERS(S(2), 2, -7)),
                       worked[i].on_integers, 2, i);
-        if (tern_function_accepts(worked[i].function, false))
+        if (tern_function_accepts(worked[i].function, false)) {
             expect_values(tern_binary(g, worked[i].function, REALS(S(2), -7, 7), REALS(S(2), 2, -7)),
                           worked[i].on_reals, 2, i);
+        }
     }
     EXPECT_VALUES(tern_where(g, INTEGERS(S(2, 1), 0, 3), REALS(S(2), 1, 2), tern_real(g, 9)), 9, 9, 1, 2);
 }

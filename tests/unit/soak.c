@@ -13,12 +13,15 @@ enum { PATTERNS = 3, WARM_UP = 30, RUNS = 100000, GPU_RUNS = 500, PATIENCE_MS = 
 static int count_changes(tern_engine *engine, int runs, const uint64_t *expected) {
     int changes = 0;
     uint64_t hash;
-    for (int run = 0; run < runs; run++)
+    for (int run = 0; run < runs; run++) {
         changes += run_pattern(engine, run % PATTERNS, &hash, NULL) != TERN_OK || hash != expected[run % PATTERNS];
+    }
     return changes;
 }
 
-static long heap_bytes(void) { return (long)__sanitizer_get_current_allocated_bytes(); }
+static long heap_bytes(void) {
+    return (long)__sanitizer_get_current_allocated_bytes();
+}
 
 /* A driver's thread frees a submission some time after it signals the fence. A leak outlasts the wait. */
 static long heap_bytes_once_within(long limit) {
@@ -38,7 +41,9 @@ static void expect_steady(tern_engine_options options, int runs) {
     uint64_t hashes[PATTERNS];
     cr_assert_eq(tern_model_load_memory(file.bytes, file.size, &model, &error), TERN_OK, "%s", error.message);
     cr_assert_eq(tern_engine_create(model, &options, &engine, &error), TERN_OK, "%s", error.message);
-    for (int i = 0; i < PATTERNS; i++) cr_assert_eq(run_pattern(engine, i, &hashes[i], &error), TERN_OK);
+    for (int i = 0; i < PATTERNS; i++) {
+        cr_assert_eq(run_pattern(engine, i, &hashes[i], &error), TERN_OK);
+    }
     cr_assert(hashes[0] != hashes[1] && hashes[1] != hashes[2]);
     int changes = count_changes(engine, WARM_UP, hashes);
 
@@ -53,9 +58,13 @@ static void expect_steady(tern_engine_options options, int runs) {
 }
 
 /* The simulator and software drivers are slow. */
-static int gpu_runs(void) { return getenv("TERN_TEST_LONG") ? RUNS : GPU_RUNS; }
+static int gpu_runs(void) {
+    return getenv("TERN_TEST_LONG") ? RUNS : GPU_RUNS;
+}
 
-Test(soak, cpu) { expect_steady((tern_engine_options){.backend = "cpu", .threads = 1}, RUNS); }
+Test(soak, cpu) {
+    expect_steady((tern_engine_options){.backend = "cpu", .threads = 1}, RUNS);
+}
 
 Test(soak, cuda) {
     simulate("tx2", NULL);

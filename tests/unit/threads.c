@@ -20,7 +20,9 @@ static tern_thread_pool *new_pool(int threads) {
 
 static void visit(const void *context, int64_t begin, int64_t end, int thread) {
     (void)context, (void)thread;
-    for (int64_t i = begin; i < end; i++) visits[i]++;
+    for (int64_t i = begin; i < end; i++) {
+        visits[i]++;
+    }
 }
 
 Test(threads, every_item_is_done_once) {
@@ -30,7 +32,9 @@ Test(threads, every_item_is_done_once) {
         for (int round = 0; round < 3000; round++) {
             int count = round * 37 % ITEMS / (round % 2 ? 1 : 100);
             tern_thread_pool_run(pool, visit, NULL, count);
-            for (int i = 0; i < ITEMS; i++) wrong += atomic_exchange(&visits[i], 0) != (i < count);
+            for (int i = 0; i < ITEMS; i++) {
+                wrong += atomic_exchange(&visits[i], 0) != (i < count);
+            }
         }
         cr_assert_eq(wrong, 0);
         tern_thread_pool_destroy(pool);
@@ -40,10 +44,18 @@ Test(threads, every_item_is_done_once) {
 /* The helper stalls in its first share until everything else is done. The leader does not start until it has. */
 static void stall_helper(const void *context, int64_t begin, int64_t end, int thread) {
     (void)context;
-    if (thread > 0) helpers_items += (int)(end - begin);
-    while (thread == 0 && helpers_items == 0) usleep(100);
-    while (thread > 0 && items_done + helpers_items < ITEMS) usleep(100);
-    if (thread == 0) items_done += (int)(end - begin);
+    if (thread > 0) {
+        helpers_items += (int)(end - begin);
+    }
+    while (thread == 0 && helpers_items == 0) {
+        usleep(100);
+    }
+    while (thread > 0 && items_done + helpers_items < ITEMS) {
+        usleep(100);
+    }
+    if (thread == 0) {
+        items_done += (int)(end - begin);
+    }
 }
 
 Test(threads, one_that_stalls_holds_up_only_its_share, .timeout = 60) {

@@ -17,7 +17,9 @@ static tern_engine *engine;
 static const char *backend = "cpu";
 static const simulator_state *simulator;
 
-static void destroy_engine(void) { tern_engine_destroy(engine); }
+static void destroy_engine(void) {
+    tern_engine_destroy(engine);
+}
 
 TestSuite(vision, .fini = destroy_engine);
 
@@ -27,7 +29,9 @@ TestSuite(vision, .fini = destroy_engine);
 
 static void use_device(int device) {
     backend = (const char *[]){"cpu", "cuda", "vulkan", "vulkan"}[device];
-    if (device == 1) simulator = simulate("tx2", NULL);
+    if (device == 1) {
+        simulator = simulate("tx2", NULL);
+    }
     spy = (vulkan_spy){.discrete = device == 3, .incoherent = device == 3};
 }
 
@@ -79,7 +83,9 @@ static void fill_frame(int row, int buffer, int level) {
 static void expect_outputs(const double *expected, int count) {
     float y[16];
     OK(tern_engine_read(engine, 0, y, sizeof y, &error));
-    for (int i = 0; i < count; i++) cr_assert_float_eq(y[i], expected[i], 1e-3, "y[%d] is %g", i, y[i]);
+    for (int i = 0; i < count; i++) {
+        cr_assert_float_eq(y[i], expected[i], 1e-3, "y[%d] is %g", i, y[i]);
+    }
 }
 
 static void expect_run(const double *expected, int count) {
@@ -185,7 +191,9 @@ DEVICE_TEST(an_output_feeds_the_next_run) {
     OK(create(&graph, (tern_engine_options){.states = &(tern_state){"image", "y"}, .state_count = 1}));
     OK(tern_engine_write(engine, 0, (float[]){1, -2}, 2 * sizeof(float), &error));
     for (int round = 0; round < 2; round++) {
-        for (int run = 1; run <= 3; run++) expect_run(LIST(run, -2 * run));
+        for (int run = 1; run <= 3; run++) {
+            expect_run(LIST(run, -2 * run));
+        }
         OK(tern_engine_reset_state(engine, &error));
     }
 }
@@ -197,7 +205,9 @@ DEVICE_TEST(states_may_feed_each_other) {
     OK(create(&graph, (tern_engine_options){.states = (tern_state[]){{"image", "next"}, {"other", "image"}},
                                             .state_count = 2}));
     const int sums[] = {0, 1, 3, 6, 11, 19};
-    for (int run = 0; run < TERN_COUNT(sums); run++) expect_run(LIST(sums[run]));
+    for (int run = 0; run < TERN_COUNT(sums); run++) {
+        expect_run(LIST(sums[run]));
+    }
 }
 
 DEVICE_TEST(the_previous_frame_starts_as_the_first) {
@@ -207,7 +217,9 @@ DEVICE_TEST(the_previous_frame_starts_as_the_first) {
                                             .states = &(tern_state){"other", "image"}, .state_count = 1}));
     const int levels[] = {50, 53, 43, 90}, changes[] = {0, 3, -10, 0};
     for (int run = 0; run < 4; run++) {
-        if (run == 3) OK(tern_engine_reset_state(engine, &error));
+        if (run == 3) {
+            OK(tern_engine_reset_state(engine, &error));
+        }
         fill_frame(0, 0, levels[run]);
         expect_run(LIST(changes[run], changes[run], changes[run], changes[run], changes[run], changes[run]));
     }
@@ -217,7 +229,9 @@ DEVICE_TEST(the_previous_frame_starts_as_the_first) {
 static message detector(void) {
     static const float boxes[3][6] = {{0, 2, 4, 6, 0.9F, 1}, {1, 2, 5, 6, 0.8F, 1}, {0, 2, 4, 6, 0.3F, 40}};
     float both[2][3][6];
-    for (int row = 0; row < 2; row++) memcpy(both[row], boxes, sizeof boxes);
+    for (int row = 0; row < 2; row++) {
+        memcpy(both[row], boxes, sizeof boxes);
+    }
     message graph = {0};
     onnx_input(&graph, "image", TERN_FLOAT32, S(2, 1, 8, 8));
     onnx_weight(&graph, "boxes", TERN_FLOAT32, S(2, 3, 6), both);
@@ -254,10 +268,12 @@ DEVICE_TEST(thresholds_change_between_runs_and_boxes_are_in_each_frames_pixels) 
     cr_assert_eq(detect(-1, 0.59F, 1, found), 2);
     cr_assert_arr_eq(found[0].box, ((float[]){0, 8, 8, 24}), sizeof found->box);
     cr_assert(found[0].score == 0.9F && found[0].class_index == 1 && found[1].class_index == 40);
-    if (*backend != 'c' || simulator)
+    if (*backend != 'c' || simulator) {
         cr_assert_eq(simulator ? simulator->graph_launches : spy.submissions, submissions + 1);
-    if (simulator)
+    }
+    if (simulator) {
         cr_assert_leq(simulator->copies - copies, 3); /* Two starts, the second with the thresholds; the boxes. */
+    }
     cr_assert_eq(detect(0.3F, -1, 0, found), 1);
     cr_assert_eq(detect(-1, 0.61F, 0, found), 2);
     cr_assert_eq(detect(1, -1, 0, found), 0);

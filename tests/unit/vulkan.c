@@ -34,7 +34,9 @@ static tern_status create(tern_engine_options options) {
     return tern_engine_create_from(two_steps, &spy, &options, &engine, &error);
 }
 
-static void write_input(float x) { OK(tern_engine_write(engine, 0, (float[]){x, x, x, x}, 4 * sizeof x, &error)); }
+static void write_input(float x) {
+    OK(tern_engine_write(engine, 0, (float[]){x, x, x, x}, 4 * sizeof x, &error));
+}
 
 static void expect_run(float x) {
     float y;
@@ -50,7 +52,9 @@ Test(vulkan, a_frame_is_one_submission_of_what_was_recorded) {
         spy = (vulkan_spy){.discrete = variant & 1, .incoherent = variant & 2};
         OK(create(ON_VULKAN));
         vulkan_spy loaded = spy;
-        for (int frame = 0; frame < 3; frame++) expect_run((float)frame);
+        for (int frame = 0; frame < 3; frame++) {
+            expect_run((float)frame);
+        }
         cr_assert(spy.submissions == loaded.submissions + 3 && spy.allocations == loaded.allocations &&
                   spy.dispatches == loaded.dispatches);
     }
@@ -177,7 +181,9 @@ Test(vulkan, a_priority_that_is_refused_becomes_normal) {
 static void three_products(tern_graph *g, const void *source, const tern_engine_options *options) {
     (void)options;
     tern_value *x = real_input(g, S(*(const int *)source, 48));
-    for (int i = 0; i < 3; i++) x = tern_matmul(g, x, tern_with(g, TERN_FN_DIV, counting(g, S(48, 48)), 5e4 + i));
+    for (int i = 0; i < 3; i++) {
+        x = tern_matmul(g, x, tern_with(g, TERN_FN_DIV, counting(g, S(48, 48)), 5e4 + i));
+    }
     tern_graph_output(g, "y", x);
     tern_graph_finish(g);
 }
@@ -191,7 +197,9 @@ Test(vulkan, timing_chooses_tiles_once_and_changes_no_bit) {
     static float x[9 * 48], by_rules[9 * 48], by_timing[9 * 48];
     char path[] = "/tmp/tern-cache-XXXXXX";
     close(mkstemp(path));
-    for (int i = 0; i < TERN_COUNT(x); i++) x[i] = 1.0F / (float)(i + 3);
+    for (int i = 0; i < TERN_COUNT(x); i++) {
+        x[i] = 1.0F / (float)(i + 3);
+    }
     for (int load = 0; load < 3; load++) {
         spy = (vulkan_spy){.discrete = true};
         create_products(9, OPTIONS(.backend = "vulkan", .cache_path = path,
@@ -200,7 +208,9 @@ Test(vulkan, timing_chooses_tiles_once_and_changes_no_bit) {
         OK(tern_engine_write(engine, 0, x, sizeof x, &error));
         OK(tern_engine_run(engine, &error));
         OK(tern_engine_read(engine, 0, load ? by_timing : by_rules, sizeof x, &error));
-        if (load) cr_assert_arr_eq(by_timing, by_rules, sizeof x);
+        if (load) {
+            cr_assert_arr_eq(by_timing, by_rules, sizeof x);
+        }
         destroy_engine();
     }
     unlink(path);
@@ -231,8 +241,9 @@ static void wide_products(trial *t) {
 
 Test(vulkan, uses_cooperative_matrices_where_offered) {
     run_trials(VULKAN_FP16, wide_products, TERN_OP_MATMUL, 1);
-    if (!spy.offers_matrices && !getenv("TERN_EXPECT_MATRICES"))
+    if (!spy.offers_matrices && !getenv("TERN_EXPECT_MATRICES")) {
         cr_skip_test("this driver or build has no cooperative matrices");
+    }
     cr_assert_eq(spy.matrix_pipelines, 2, "%d pipelines used them", spy.matrix_pipelines);
 }
 
@@ -272,4 +283,6 @@ static void oversized(trial *t) {
     tern_graph_output(g, "y", x);
 }
 
-Test(vulkan, cuts_steps_to_fit_the_range) { run_trials(VULKAN_AT_ITS_LEAST, oversized, TERN_OP_COPY, 6); }
+Test(vulkan, cuts_steps_to_fit_the_range) {
+    run_trials(VULKAN_AT_ITS_LEAST, oversized, TERN_OP_COPY, 6);
+}

@@ -11,10 +11,17 @@ int main(void) {
     for (int attempt = 0; attempt < TRIES; attempt++) {
         double start = tern_clock_ms();
         vec sums[CHAINS], factor = vec_splat(1 / (float)(2 + attempt));
-        UNROLLED_FOR (int i = 0; i < CHAINS; i++) sums[i] = vec_splat((float)i);
-        for (int step = 0; step < STEPS; step++)
-            UNROLLED_FOR (int i = 0; i < CHAINS; i++) sums[i] = vec_fma(factor, factor, sums[i]);
-        UNROLLED_FOR (int i = 0; i < CHAINS; i++) vec_settle(sums[i], factor);
+        UNROLLED_FOR (int i = 0; i < CHAINS; i++) {
+            sums[i] = vec_splat((float)i);
+        }
+        for (int step = 0; step < STEPS; step++) {
+            UNROLLED_FOR (int i = 0; i < CHAINS; i++) {
+                sums[i] = vec_fma(factor, factor, sums[i]);
+            }
+        }
+        UNROLLED_FOR (int i = 0; i < CHAINS; i++) {
+            vec_settle(sums[i], factor);
+        }
         least_ms = fmin(least_ms, tern_clock_ms() - start);
     }
     printf("%.1f\n", 2.0 * VEC_LANES * CHAINS * STEPS / least_ms / 1e6);

@@ -23,9 +23,13 @@ static double *profile_steps(const loaded *l, int runs) {
     tern_error error;
     for (int run = 0; run < runs; run++) {
         check(tern_engine_profile(l->engine, medians, (int)steps, &error), &error);
-        for (size_t step = 0; step < steps; step++) times[step * (size_t)runs + (size_t)run] = medians[step];
+        for (size_t step = 0; step < steps; step++) {
+            times[step * (size_t)runs + (size_t)run] = medians[step];
+        }
     }
-    for (size_t step = 0; step < steps; step++) medians[step] = median(times + step * (size_t)runs, runs);
+    for (size_t step = 0; step < steps; step++) {
+        medians[step] = median(times + step * (size_t)runs, runs);
+    }
     free(times);
     return medians;
 }
@@ -66,22 +70,31 @@ static void bench(const arguments *args) {
     fill_with_noise(&l);
     size_t size;
     uint8_t *frame = tern_engine_frame_buffer(l.engine, 0, 0, 0, &size);
-    for (unsigned short seed[3] = {1, 2, 3}; size;) frame[--size] = (uint8_t)nrand48(seed);
+    for (unsigned short seed[3] = {1, 2, 3}; size;) {
+        frame[--size] = (uint8_t)nrand48(seed);
+    }
     tern_error error;
-    if (tern_engine_head(l.engine)->max_detections)
+    if (tern_engine_head(l.engine)->max_detections) {
         check(tern_engine_set_thresholds(l.engine, args->score, args->overlap, &error), &error);
+    }
 
     double first_result = l.load_ms + infer(&l);
     check_finite(&l);
     double *times = allocate((size_t)args->runs, sizeof *times);
-    for (int i = 0; i < WARM_UP_RUNS; i++) infer(&l);
-    for (int i = 0; i < args->runs; i++) times[i] = infer(&l);
+    for (int i = 0; i < WARM_UP_RUNS; i++) {
+        infer(&l);
+    }
+    for (int i = 0; i < args->runs; i++) {
+        times[i] = infer(&l);
+    }
     double middle = median(times, args->runs);
     double p99 = times[tern_divide_up(99LL * args->runs, 100) - 1];
     double worst = times[args->runs - 1];
     double *step_ms =
         args->profile || args->trace ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
-    if (args->trace) write_trace(args->trace, &l, step_ms);
+    if (args->trace) {
+        write_trace(args->trace, &l, step_ms);
+    }
 
     if (args->json) {
         putchar('{');
@@ -92,7 +105,9 @@ static void bench(const arguments *args) {
         print_json_memory(l.info);
         printf(",\n \"resident_bytes\": %zu, \"peak_resident_bytes\": %zu%s", resident, process_bytes("VmHWM:"),
                step_ms ? ",\n " : "");
-        if (step_ms) print_json_steps(l.engine, step_ms);
+        if (step_ms) {
+            print_json_steps(l.engine, step_ms);
+        }
         puts("}");
     } else {
         print_backend(stdout, l.info);
@@ -102,7 +117,9 @@ static void bench(const arguments *args) {
         print_memory(l.info);
         printf("process   %.1f MiB resident after loading, %.1f MiB at its peak\n", mebibytes(resident),
                mebibytes(process_bytes("VmHWM:")));
-        if (step_ms) print_steps(l.engine, step_ms);
+        if (step_ms) {
+            print_steps(l.engine, step_ms);
+        }
     }
     free(times);
     free(step_ms);

@@ -10,11 +10,13 @@ static void print_board(const tern_board_file *file, bool as_json) {
     tern_error error;
     char backends[64] = "", about[256] = "";
     check(tern_board_find(file->name, &board, &error), &error);
-    if (*file->text == ';')
+    if (*file->text == ';') {
         tern_append(about, sizeof about, "%.*s", (int)strcspn(file->text + 1, "\r\n"), file->text + 1);
-    for (int i = 0; i < board.backend_count; i++)
+    }
+    for (int i = 0; i < board.backend_count; i++) {
         tern_append(backends, sizeof backends, as_json ? "%s\"%s\"" : "%s%s", i ? ", " : "",
                     tern_device_kind_name(board.backends[i]));
+    }
     const char *text = about + strspn(about, " ");
     if (!as_json) {
         printf("%-17s %-18s %10zu  %s\n", file->name, backends, board.memory_budget >> 20, text);
@@ -29,16 +31,28 @@ static void print_board(const tern_board_file *file, bool as_json) {
 
 static void boards(const arguments *args) {
     const char *name = args->operands[0];
-    if (args->json && name) quit(EXIT_BAD_USAGE, "--json is for the list; one profile is printed only as INI");
-    if (!args->json && !name) printf("%-17s %-18s %10s\n", "profile", "back ends", "budget MiB");
+    if (args->json && name) {
+        quit(EXIT_BAD_USAGE, "--json is for the list; one profile is printed only as INI");
+    }
+    if (!args->json && !name) {
+        printf("%-17s %-18s %10s\n", "profile", "back ends", "budget MiB");
+    }
     for (const tern_board_file *file = tern_board_files; file->name; file++) {
-        if (!name) print_board(file, args->json);
-        if (!name || strcasecmp(name, file->name) != 0) continue;
+        if (!name) {
+            print_board(file, args->json);
+        }
+        if (!name || strcasecmp(name, file->name) != 0) {
+            continue;
+        }
         fputs(file->text, stdout);
         return;
     }
-    if (name) quit(EXIT_BAD_USAGE, "there is no built-in profile '%s'; 'tern boards' lists them", name);
-    if (args->json) puts("]");
+    if (name) {
+        quit(EXIT_BAD_USAGE, "there is no built-in profile '%s'; 'tern boards' lists them", name);
+    }
+    if (args->json) {
+        puts("]");
+    }
 }
 
 const command boards_command = {

@@ -21,8 +21,9 @@ static void start_engine(camera *c, const arguments *args) {
     }
     make_host_tensors(&c->l);
     write_inputs(&c->l);
-    if (tern_engine_head(c->l.engine)->max_detections)
+    if (tern_engine_head(c->l.engine)->max_detections) {
         check(tern_engine_set_thresholds(c->l.engine, args->score, args->overlap, &error), &error);
+    }
 }
 
 /* Moves on to the first picture, from this one, that can be read. A skipped one keeps its line of JSON. */
@@ -52,14 +53,18 @@ static void require_all_read(const camera *c, const arguments *args) {
     }
 }
 
-static bool is_stream(const arguments *args) { return args->picture_count == 1 && strcmp(args->pictures[0], "-") == 0; }
+static bool is_stream(const arguments *args) {
+    return args->picture_count == 1 && strcmp(args->pictures[0], "-") == 0;
+}
 
 camera open_camera(const arguments *args, const tern_preparation *usual) {
     camera c = {.usual = usual};
     if (is_stream(args)) {
         c.layout = stream_layout(args);
     } else {
-        if (args->frame.width) quit(EXIT_BAD_USAGE, "--frame is for raw frames; give - in place of the picture");
+        if (args->frame.width) {
+            quit(EXIT_BAD_USAGE, "--frame is for raw frames; give - in place of the picture");
+        }
         double start = tern_clock_ms();
         if (!read_next_picture(&c, args)) {
             require_all_read(&c, args);
@@ -74,7 +79,9 @@ camera open_camera(const arguments *args, const tern_preparation *usual) {
 /* The frame grows to a square, so that a mix of upright and level pictures seldom needs a new engine. */
 static void make_room(camera *c, const arguments *args) {
     tern_frame_layout own = layout_of_picture(&c->still);
-    if (own.format == c->layout.format && own.width <= c->layout.width && own.height <= c->layout.height) return;
+    if (own.format == c->layout.format && own.width <= c->layout.width && own.height <= c->layout.height) {
+        return;
+    }
     if (c->l.has_state) {
         quit(EXIT_BAD_USAGE,
              "the model keeps a state, so no picture may be larger than the first, or of another depth");
@@ -86,12 +93,15 @@ static void make_room(camera *c, const arguments *args) {
 }
 
 static bool next_picture(camera *c, const arguments *args) {
-    if (c->has_run && !read_next_picture(c, args)) return false;
+    if (c->has_run && !read_next_picture(c, args)) {
+        return false;
+    }
     make_room(c, args);
     tern_error error;
     const picture *p = &c->still;
-    if (args->picture_count > 1)
+    if (args->picture_count > 1) {
         check(tern_engine_set_crop(c->l.engine, 0, 0, &(tern_rectangle){0, 0, p->width, p->height}, &error), &error);
+    }
     copy_into_frame(p, tern_engine_frame_buffer(c->l.engine, 0, 0, 0, NULL), c->layout.width);
     return true;
 }
@@ -99,7 +109,9 @@ static bool next_picture(camera *c, const arguments *args) {
 /* Reads some more of a frame. Fails at the end of the stream. */
 static bool read_some(char *buffer, size_t size, size_t *filled) {
     ssize_t count = read(STDIN_FILENO, buffer + *filled, size - *filled);
-    if (count < 0) quit(EXIT_FAILED, "cannot read standard input: %m");
+    if (count < 0) {
+        quit(EXIT_FAILED, "cannot read standard input: %m");
+    }
     *filled += (size_t)count;
     return count > 0;
 }
@@ -107,8 +119,12 @@ static bool read_some(char *buffer, size_t size, size_t *filled) {
 static bool finish_frame(const camera *c, size_t filled) {
     size_t size;
     char *buffer = tern_engine_frame_buffer(c->l.engine, 0, 0, (int)(c->frames % 2), &size);
-    while (filled < size && read_some(buffer, size, &filled)) continue;
-    if (filled == size || (filled == 0 && c->frames)) return filled;
+    while (filled < size && read_some(buffer, size, &filled)) {
+        continue;
+    }
+    if (filled == size || (filled == 0 && c->frames)) {
+        return filled;
+    }
     quit(EXIT_FAILED,
          "standard input ended after %lld frames and %zu bytes, but a frame takes %zu; check --frame and --gstreamer",
          (long long)c->frames, filled, size);
@@ -119,9 +135,10 @@ void read_one_frame(const loaded *l) {
     size_t size, excess = 0;
     finish_frame(&(camera){.l = *l}, 0);
     tern_engine_frame_buffer(l->engine, 0, 0, 0, &size);
-    if (read_some(&extra, 1, &excess))
+    if (read_some(&extra, 1, &excess)) {
         quit(EXIT_FAILED, "standard input has more than the %zu bytes of one frame; check --frame and --gstreamer",
              size);
+    }
 }
 
 /* Takes what has come of the next frame while this one runs. It never waits for more, so results are not held up. */
@@ -137,7 +154,9 @@ static size_t run_and_read_ahead(const camera *c) {
             return filled;
         }
         status = TERN_OK;
-        if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 1) > 0) more = read_some(next, size, &filled);
+        if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 1) > 0) {
+            more = read_some(next, size, &filled);
+        }
     }
     check(status == TERN_OK ? tern_engine_wait(c->l.engine, TERN_WAIT_FOREVER, &error) : status, &error);
     return filled;
@@ -161,9 +180,13 @@ static void run_in_stages(camera *c) {
 
 /* A line on a terminal, which is gone again before any results are printed. */
 static void show_progress(const camera *c, const arguments *args, bool is_running) {
-    if (args->picture_count == 1 || !isatty(STDERR_FILENO)) return;
+    if (args->picture_count == 1 || !isatty(STDERR_FILENO)) {
+        return;
+    }
     fputs("\r\033[K", stderr);
-    if (is_running) fprintf(stderr, "picture %lld of %d", (long long)c->frames + 1, args->picture_count);
+    if (is_running) {
+        fprintf(stderr, "picture %lld of %d", (long long)c->frames + 1, args->picture_count);
+    }
 }
 
 void run_frames(camera *c, const arguments *args, void (*report)(const camera *c, const arguments *args)) {
@@ -171,13 +194,16 @@ void run_frames(camera *c, const arguments *args, void (*report)(const camera *c
     for (size_t filled = 0; is_stream(args) ? finish_frame(c, filled) : next_picture(c, args); c->frames++) {
         double start = tern_clock_ms();
         show_progress(c, args, true);
-        if (is_stream(args)) check(tern_engine_use_frame(c->l.engine, 0, 0, (int)(c->frames % 2), &error), &error);
-        if (!c->has_run)
+        if (is_stream(args)) {
+            check(tern_engine_use_frame(c->l.engine, 0, 0, (int)(c->frames % 2), &error), &error);
+        }
+        if (!c->has_run) {
             run_in_stages(c);
-        else if (is_stream(args))
+        } else if (is_stream(args)) {
             filled = run_and_read_ahead(c);
-        else
+        } else {
             check(tern_engine_run(c->l.engine, &error), &error);
+        }
         c->has_run = true;
         c->run_ms += tern_clock_ms() - start;
         show_progress(c, args, false);
@@ -188,7 +214,9 @@ void run_frames(camera *c, const arguments *args, void (*report)(const camera *c
 }
 
 void print_picture_name(const camera *c, const arguments *args) {
-    if (args->picture_count == 1 || args->json) return;
+    if (args->picture_count == 1 || args->json) {
+        return;
+    }
     print_text(stdout, args->pictures[c->frames]);
     puts(":");
 }
@@ -205,18 +233,26 @@ void print_json_ending(const camera *c, const arguments *args, const char *label
 
 void close_camera(const camera *c, const arguments *args) {
     FILE *file = args->json ? stderr : stdout;
-    if (!args->json) putchar('\n');
+    if (!args->json) {
+        putchar('\n');
+    }
     print_vision(file, &c->l.head);
     if (c->layout.format >= TERN_PIXELS_NV12 && c->layout.format <= TERN_PIXELS_UYVY) {
         fprintf(file, "colours   %s\n", colour_space_words[c->layout.colour_space]);
     }
     print_backend(file, c->l.info);
     fprintf(file, "time      %.0f ms to load; ", c->l.load_ms);
-    if (!is_stream(args)) fprintf(file, "picture %.1f ms, ", c->read_ms);
+    if (!is_stream(args)) {
+        fprintf(file, "picture %.1f ms, ", c->read_ms);
+    }
     fprintf(file, "frame %.2f ms, network %.1f ms", c->stage_ms[0], c->stage_ms[1]);
-    if (args->head.family) fprintf(file, ", head %.2f ms", c->stage_ms[2]);
+    if (args->head.family) {
+        fprintf(file, ", head %.2f ms", c->stage_ms[2]);
+    }
     int64_t runs = c->frames - c->unread;
-    if (runs > 1) fprintf(file, "; %.1f ms a run over %lld frames", c->run_ms / (double)runs, (long long)runs);
+    if (runs > 1) {
+        fprintf(file, "; %.1f ms a run over %lld frames", c->run_ms / (double)runs, (long long)runs);
+    }
     fputc('\n', file);
     tern_engine_destroy(c->l.engine);
     require_all_read(c, args);

@@ -22,12 +22,20 @@ static guess *rank_classes(const tern_array *output, int count, bool are_probabi
         guesses[i] = (guess){i, tern_load_real(output->type, output->data, i)};
         sum += guesses[i].score;
     }
-    if (!isfinite(sum)) quit(EXIT_FAILED, "the model's scores are not finite; check --mean and --std");
+    if (!isfinite(sum)) {
+        quit(EXIT_FAILED, "the model's scores are not finite; check --mean and --std");
+    }
     qsort(guesses, (size_t)count, sizeof *guesses, best_first);
     double peak = guesses[0].score;
-    if (are_probabilities || (guesses[count - 1].score >= 0 && fabs(sum - 1) < 0.01)) return guesses;
-    for (int i = 0; i < count; i++) exponentials += guesses[i].score = exp(guesses[i].score - peak);
-    for (int i = 0; i < count; i++) guesses[i].score /= exponentials;
+    if (are_probabilities || (guesses[count - 1].score >= 0 && fabs(sum - 1) < 0.01)) {
+        return guesses;
+    }
+    for (int i = 0; i < count; i++) {
+        exponentials += guesses[i].score = exp(guesses[i].score - peak);
+    }
+    for (int i = 0; i < count; i++) {
+        guesses[i].score /= exponentials;
+    }
     return guesses;
 }
 
@@ -39,8 +47,11 @@ static int count_classes(const tern_array *output) {
              "scores; name the tensor before it with --tensor, or use 'tern run'",
              tern_type_name(output->type));
     }
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->dims[axis] > 1 && shape->dims[axis] == tern_shape_elements(shape)) return (int)shape->dims[axis];
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] > 1 && shape->dims[axis] == tern_shape_elements(shape)) {
+            return (int)shape->dims[axis];
+        }
+    }
     quit(EXIT_BAD_USAGE, "the model's first output is %s, which is not a list of class scores; use 'tern run'",
          tern_shape_text(shape).text);
 }
@@ -51,7 +62,9 @@ static void report(const camera *c, const arguments *args) {
     int classes = count_classes(c->l.outputs);
     read_outputs(&c->l);
     guess *guesses = rank_classes(c->l.outputs, classes, c->l.head.gives_probabilities);
-    if (!args->json && c->frames) putchar('\n');
+    if (!args->json && c->frames) {
+        putchar('\n');
+    }
     print_picture_name(c, args);
     for (int i = 0; i < classes && i < args->top; i++) {
         const char *label = label_of(names, guesses[i].class);
@@ -64,7 +77,9 @@ static void report(const camera *c, const arguments *args) {
             putchar('\n');
         }
     }
-    if (args->json) puts("]");
+    if (args->json) {
+        puts("]");
+    }
     free(guesses);
 }
 

@@ -30,8 +30,11 @@ static float *read_inner(const loaded *l, int index, size_t count) {
 /* The two back ends may fuse different layers, so each has tensors that the other never stores. */
 static int find_twin(const loaded *l, const tern_inner_info *tensor) {
     const tern_inner_info *other;
-    for (int i = 0; (other = tern_engine_inner(l->engine, i)); i++)
-        if (strcmp(other->name, tensor->name) == 0 && tern_shape_equal(&other->shape, &tensor->shape)) return i;
+    for (int i = 0; (other = tern_engine_inner(l->engine, i)); i++) {
+        if (strcmp(other->name, tensor->name) == 0 && tern_shape_equal(&other->shape, &tensor->shape)) {
+            return i;
+        }
+    }
     return -1;
 }
 
@@ -42,8 +45,12 @@ static finding measure(const loaded *subject, int index, const loaded *reference
     float *want = read_inner(reference, twin, count);
     double worst = 0;
     for (size_t i = 0; i < count; i++) {
-        if (isfinite(want[i])) f.largest = fmax(f.largest, fabsf(want[i]));
-        if (got[i] == want[i] || (isnan(got[i]) && isnan(want[i]))) continue;
+        if (isfinite(want[i])) {
+            f.largest = fmax(f.largest, fabsf(want[i]));
+        }
+        if (got[i] == want[i] || (isnan(got[i]) && isnan(want[i]))) {
+            continue;
+        }
         worst = isfinite(got[i]) && isfinite(want[i]) ? fmax(worst, fabs((double)got[i] - want[i])) : INFINITY;
     }
     f.step = tern_engine_step(subject->engine, f.tensor->step);
@@ -111,7 +118,9 @@ static void print_as_text(const loaded *l, const finding *findings, int count, c
     print_text(stdout, first->step->name);
     printf("': %s.\n", isfinite(first->error) ? format_text("it is off by %.2g of its largest value", first->error)
                                               : "it is not finite");
-    if (l->info->precision == TERN_PRECISION_FP16) puts("Try keeping that node in FP32, with --fp32 NODE.");
+    if (l->info->precision == TERN_PRECISION_FP16) {
+        puts("Try keeping that node in FP32, with --fp32 NODE.");
+    }
 }
 
 static void compare(const arguments *given) {
@@ -129,15 +138,21 @@ static void compare(const arguments *given) {
     loaded reference = run_once(&args);
 
     int count = 0;
-    while (tern_engine_inner(subject.engine, count)) count++;
+    while (tern_engine_inner(subject.engine, count)) {
+        count++;
+    }
     finding *findings = allocate((size_t)count, sizeof *findings), *first = NULL;
     double tolerance = args.tolerance > 0 ? args.tolerance : usual_tolerance(&subject);
     int found = 0;
     for (int i = 0; i < count; i++) {
         int twin = find_twin(&reference, tern_engine_inner(subject.engine, i));
-        if (twin < 0 || tern_engine_inner(subject.engine, i)->step < 0) continue;
+        if (twin < 0 || tern_engine_inner(subject.engine, i)->step < 0) {
+            continue;
+        }
         findings[found] = measure(&subject, i, &reference, twin);
-        if (!first && findings[found].error > tolerance) first = &findings[found];
+        if (!first && findings[found].error > tolerance) {
+            first = &findings[found];
+        }
         found++;
     }
     if (found == 0) {
@@ -152,7 +167,9 @@ static void compare(const arguments *given) {
     tern_engine_destroy(subject.engine);
     tern_engine_destroy(reference.engine);
     free(findings);
-    if (first) quit(EXIT_FAILED, "the results depart from %s", reference_name);
+    if (first) {
+        quit(EXIT_FAILED, "the results depart from %s", reference_name);
+    }
 }
 
 const command compare_command = {

@@ -63,15 +63,18 @@ static void judge_jpeg_message(j_common_ptr decoder, int level) {
     bool is_padding =
         code == JWRN_EXTRANEOUS_DATA &&
         (is_in_header || skipped_only_padding((j_decompress_ptr)decoder, (size_t)decoder->err->msg_parm.i[0]));
-    if (level < 0 && !is_padding && code != JWRN_JFIF_MAJOR && code != JWRN_NOT_SEQUENTIAL) fail_jpeg(decoder);
+    if (level < 0 && !is_padding && code != JWRN_JFIF_MAJOR && code != JWRN_NOT_SEQUENTIAL) {
+        fail_jpeg(decoder);
+    }
 }
 
 /* Files store their inks inverted. */
 static void cmyk_to_rgb(const picture *p) {
     for (size_t i = 0; i < (size_t)p->width * (size_t)p->height; i++) {
         unsigned lightness = p->pixels[4 * i + 3];
-        for (size_t colour = 0; colour < 3; colour++)
+        for (size_t colour = 0; colour < 3; colour++) {
             p->pixels[3 * i + colour] = (uint8_t)((p->pixels[4 * i + colour] * lightness + 127) / 255);
+        }
     }
 }
 
@@ -85,17 +88,23 @@ static void read_jpeg(j_decompress_ptr decoder, decoded *d) {
     bool is_cmyk = decoder->out_color_space == JCS_CMYK;
     size_t pixel_bytes = is_cmyk ? 4 : 3;
     start_picture(d, decoder->image_width, decoder->image_height, pixel_bytes);
-    for (jpeg_saved_marker_ptr marker = decoder->marker_list; marker && !d->exif.size; marker = marker->next)
-        if (marker->data_length > sizeof exif_mark && memcmp(marker->data, exif_mark, sizeof exif_mark) == 0)
+    for (jpeg_saved_marker_ptr marker = decoder->marker_list; marker && !d->exif.size; marker = marker->next) {
+        if (marker->data_length > sizeof exif_mark && memcmp(marker->data, exif_mark, sizeof exif_mark) == 0) {
             d->exif = copy_of(marker->data + sizeof exif_mark, marker->data_length - sizeof exif_mark);
-    if (!is_cmyk) decoder->out_color_space = JCS_RGB;
+        }
+    }
+    if (!is_cmyk) {
+        decoder->out_color_space = JCS_RGB;
+    }
     jpeg_start_decompress(decoder);
     while (decoder->output_scanline < decoder->output_height) {
         JSAMPROW row = d->picture.pixels + (size_t)decoder->output_scanline * decoder->output_width * pixel_bytes;
         jpeg_read_scanlines(decoder, &row, 1);
     }
     jpeg_finish_decompress(decoder);
-    if (is_cmyk) cmyk_to_rgb(&d->picture);
+    if (is_cmyk) {
+        cmyk_to_rgb(&d->picture);
+    }
 }
 
 bool decode_jpeg(tern_bytes file, decoded *d) {
@@ -117,7 +126,9 @@ bool decode_jpeg(tern_bytes file, decoded *d) {
 
 /* ---- PNG ---- */
 
-static void fail_png(png_structp decoder, const char *message) { fail(png_get_error_ptr(decoder), "PNG", message); }
+static void fail_png(png_structp decoder, const char *message) {
+    fail(png_get_error_ptr(decoder), "PNG", message);
+}
 
 /* Damage to the pixels fails a checksum, which is an error. Warnings are about metadata. */
 static void ignore_png_warning(png_structp decoder, const char *message) {
@@ -127,7 +138,9 @@ static void ignore_png_warning(png_structp decoder, const char *message) {
 
 static void take_png_bytes(png_structp decoder, png_bytep to, size_t size) {
     tern_bytes *rest = png_get_io_ptr(decoder);
-    if (size > rest->size) png_error(decoder, "the file is cut short");
+    if (size > rest->size) {
+        png_error(decoder, "the file is cut short");
+    }
     memcpy(to, rest->data, size);
     *rest = (tern_bytes){rest->data + size, rest->size - size};
 }
@@ -157,21 +170,29 @@ static void read_png(png_structp decoder, png_infop info, decoded *d) {
     int passes = png_set_interlace_handling(decoder);
     png_read_update_info(decoder, info);
     uint8_t *rows = p->depths ? (uint8_t *)p->depths : p->pixels;
-    for (int pass = 0; pass < passes; pass++)
-        for (size_t y = 0; y < (size_t)p->height; y++)
+    for (int pass = 0; pass < passes; pass++) {
+        for (size_t y = 0; y < (size_t)p->height; y++) {
             png_read_row(decoder, rows + y * png_get_rowbytes(decoder, info), NULL);
+        }
+    }
     png_read_end(decoder, info);
-    if (p->depths) show_depths(p);
+    if (p->depths) {
+        show_depths(p);
+    }
 
     png_uint_32 size;
     png_bytep exif;
-    if (png_get_eXIf_1(decoder, info, &size, &exif)) d->exif = copy_of(exif, size);
+    if (png_get_eXIf_1(decoder, info, &size, &exif)) {
+        d->exif = copy_of(exif, size);
+    }
 }
 
 bool decode_png(tern_bytes file, decoded *d) {
     png_structp decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, d, fail_png, ignore_png_warning);
     png_infop info = png_create_info_struct(decoder);
-    if (!info) quit(EXIT_FAILED, "out of memory");
+    if (!info) {
+        quit(EXIT_FAILED, "out of memory");
+    }
     d->file = file;
     volatile bool is_whole = false;
     if (setjmp(d->escape) == 0) {

@@ -13,9 +13,13 @@ static tern_error error;
 static FILE *video; /* What was standard output, if frames are drawn on. */
 
 /* JSON has no NaN. */
-static double or_zero(float x) { return isfinite(x) ? x : 0; }
+static double or_zero(float x) {
+    return isfinite(x) ? x : 0;
+}
 
-static size_t pixels_in(const camera *c) { return (size_t)c->layout.width * (size_t)c->layout.height; }
+static size_t pixels_in(const camera *c) {
+    return (size_t)c->layout.width * (size_t)c->layout.height;
+}
 
 /* ---- Boxes ---- */
 
@@ -33,16 +37,23 @@ static void print_json(const camera *c, const arguments *args, const object *o) 
     const tern_rotated_box *r = &o->rotated;
     printf("{\"class\": %d, \"score\": %.6f, \"box\": [%.2f, %.2f, %.2f, %.2f], ", d->class_index, or_zero(d->score),
            or_zero(d->box[0]), or_zero(d->box[1]), or_zero(d->box[2]), or_zero(d->box[3]));
-    if (o->head->family == TERN_HEAD_CENTERNET)
+    if (o->head->family == TERN_HEAD_CENTERNET) {
         printf("\"displacement\": [%.2f, %.2f], ", or_zero(d->displacement[0]), or_zero(d->displacement[1]));
-    if (o->head->task == TERN_TASK_MASKS) printf("\"area\": %zu, ", o->area);
-    if (o->head->task == TERN_TASK_ROTATED_BOXES)
+    }
+    if (o->head->task == TERN_TASK_MASKS) {
+        printf("\"area\": %zu, ", o->area);
+    }
+    if (o->head->task == TERN_TASK_ROTATED_BOXES) {
         printf("\"rotated\": [%.2f, %.2f, %.2f, %.2f, %.4f], ", or_zero(r->x), or_zero(r->y), or_zero(r->width),
                or_zero(r->height), or_zero(r->angle));
-    for (int i = 0; i < o->head->key_point_count; i++)
+    }
+    for (int i = 0; i < o->head->key_point_count; i++) {
         printf("%s[%.2f, %.2f, %.4f]", i ? ", " : "\"keypoints\": [", or_zero(o->points[i].x), or_zero(o->points[i].y),
                or_zero(o->points[i].score));
-    if (o->head->key_point_count) fputs("], ", stdout);
+    }
+    if (o->head->key_point_count) {
+        fputs("], ", stdout);
+    }
     print_json_ending(c, args, label_of(names, d->class_index));
 }
 
@@ -51,10 +62,15 @@ static void print_row(int64_t frame, const object *o) {
     printf("%5lld %5.1f%% %7.1f %7.1f %7.1f %7.1f  ", (long long)frame, 100 * d->score, d->box[0], d->box[1], d->box[2],
            d->box[3]);
     print_text(stdout, label_of(names, d->class_index));
-    if (o->head->task == TERN_TASK_MASKS) printf(", a mask of %zu pixels", o->area);
-    if (o->head->task == TERN_TASK_KEY_POINTS) printf(", with %d key points", o->head->key_point_count);
-    if (o->head->task == TERN_TASK_ROTATED_BOXES)
+    if (o->head->task == TERN_TASK_MASKS) {
+        printf(", a mask of %zu pixels", o->area);
+    }
+    if (o->head->task == TERN_TASK_KEY_POINTS) {
+        printf(", with %d key points", o->head->key_point_count);
+    }
+    if (o->head->task == TERN_TASK_ROTATED_BOXES) {
         printf(", %.1f by %.1f at %.0f degrees", o->rotated.width, o->rotated.height, o->rotated.angle * 180 / M_PI);
+    }
     putchar('\n');
 }
 
@@ -63,14 +79,20 @@ static object read_object(const camera *c, tern_detection detection, int number,
     const tern_engine *engine = c->l.engine;
     object o = {.head = tern_engine_head(engine), .detection = detection};
     o.points = allocate((size_t)o.head->key_point_count, sizeof *o.points);
-    if (o.head->task == TERN_TASK_KEY_POINTS)
+    if (o.head->task == TERN_TASK_KEY_POINTS) {
         check(tern_engine_key_points(engine, 0, number, o.points, o.head->key_point_count, &error), &error);
-    if (o.head->task == TERN_TASK_ROTATED_BOXES)
+    }
+    if (o.head->task == TERN_TASK_ROTATED_BOXES) {
         check(tern_engine_rotated_box(engine, 0, number, &o.rotated, &error), &error);
-    if (o.head->task != TERN_TASK_MASKS) return o;
+    }
+    if (o.head->task != TERN_TASK_MASKS) {
+        return o;
+    }
     uint8_t *mask = canvas ? allocate(pixels_in(c), 1) : NULL;
     check(tern_engine_mask(engine, 0, number, mask, pixels_in(c), &o.area, &error), &error);
-    if (canvas) draw_mask(canvas, mask, c->layout.width, detection.class_index);
+    if (canvas) {
+        draw_mask(canvas, mask, c->layout.width, detection.class_index);
+    }
     free(mask);
     return o;
 }
@@ -88,18 +110,27 @@ static void report_boxes(const camera *c, const arguments *args, const picture *
     object *objects = allocate((size_t)most, sizeof *objects);
     int count;
     check(tern_engine_detections(c->l.engine, 0, found, most, &count, &error), &error);
-    if (!args->json && (c->frames == 0 || c->still.pixels)) puts("frame  score    left     top   right  bottom  class");
+    if (!args->json && (c->frames == 0 || c->still.pixels)) {
+        puts("frame  score    left     top   right  bottom  class");
+    }
     for (int i = 0; i < count; i++) {
         objects[i] = read_object(c, found[i], i, canvas);
-        if (args->json && i) fputs(", ", stdout);
+        if (args->json && i) {
+            fputs(", ", stdout);
+        }
         args->json ? print_json(c, args, &objects[i]) : print_row(c->frames, &objects[i]);
     }
-    if (!args->json && !count) printf("%5lld  nothing scored above the threshold\n", (long long)c->frames);
-    if (tern_engine_overflowed(c->l.engine))
+    if (!args->json && !count) {
+        printf("%5lld  nothing scored above the threshold\n", (long long)c->frames);
+    }
+    if (tern_engine_overflowed(c->l.engine)) {
         fprintf(stderr, "tern: warning: frame %lld overflowed, so its worst boxes were dropped; raise --score or %s\n",
                 (long long)c->frames, count == most ? "--max-boxes" : "--max-candidates");
+    }
     while (count--) {
-        if (canvas) draw_object(canvas, &objects[count]);
+        if (canvas) {
+            draw_object(canvas, &objects[count]);
+        }
         free(objects[count].points);
     }
     free(found);
@@ -111,10 +142,15 @@ static void report_boxes(const camera *c, const arguments *args, const picture *
 static void print_classes(const camera *c, const arguments *args, const float *classes) {
     enum { MOST_CLASSES = 1 << 16 };
     size_t *areas = allocate(MOST_CLASSES, sizeof *areas);
-    for (size_t i = 0; i < pixels_in(c); i++)
-        if (classes[i] >= 0 && classes[i] < MOST_CLASSES) areas[(int)classes[i]]++;
+    for (size_t i = 0; i < pixels_in(c); i++) {
+        if (classes[i] >= 0 && classes[i] < MOST_CLASSES) {
+            areas[(int)classes[i]]++;
+        }
+    }
     for (int i = 0, printed = 0; i < MOST_CLASSES; i++) {
-        if (!areas[i]) continue;
+        if (!areas[i]) {
+            continue;
+        }
         if (args->json) {
             printf("%s{\"class\": %d, \"area\": %zu, ", printed++ ? ", " : "", i, areas[i]);
             print_json_ending(c, args, label_of(names, i));
@@ -132,15 +168,21 @@ static void report_map(const camera *c, const arguments *args, const picture *ca
     check(tern_engine_pixel_map(c->l.engine, 0, values, pixels_in(c), &error), &error);
     if (tern_engine_head(c->l.engine)->task == TERN_TASK_CLASS_MAP) {
         print_classes(c, args, values);
-        if (canvas) draw_classes(canvas, values, c->layout.width);
+        if (canvas) {
+            draw_classes(canvas, values, c->layout.width);
+        }
     } else {
         for (size_t i = 0; i < pixels_in(c); i++) {
-            if (values[i] == -1) continue;
+            if (values[i] == -1) {
+                continue;
+            }
             least = fminf(least, values[i]);
             most = fmaxf(most, values[i]);
         }
         printf(args->json ? "{\"least\": %g, \"most\": %g}" : "depths from %g to %g\n", or_zero(least), or_zero(most));
-        if (canvas) draw_depths(canvas, values, c->layout.width, least, most);
+        if (canvas) {
+            draw_depths(canvas, values, c->layout.width, least, most);
+        }
     }
     free(values);
 }
@@ -156,7 +198,9 @@ static bool draws_into_folder(const arguments *args) {
 
 /* The number keeps pictures of one name apart. */
 static const char *output_path(const arguments *args, int64_t number) {
-    if (!draws_into_folder(args)) return args->output;
+    if (!draws_into_folder(args)) {
+        return args->output;
+    }
     const char *name = basename(args->pictures[number]), *dot = strrchr(name, '.');
     return format_text("%s/%04lld-%.*s.png", args->output, (long long)number, (int)(dot ? dot - name : 200), name);
 }
@@ -168,40 +212,61 @@ static void report(const camera *c, const arguments *args) {
         draw_frame(&canvas, &c->layout, tern_engine_frame_buffer(c->l.engine, 0, 0, (int)(c->frames % 2), NULL));
     }
     print_picture_name(c, args);
-    if (args->json) putchar('[');
-    if (tern_engine_head(c->l.engine)->max_detections)
+    if (args->json) {
+        putchar('[');
+    }
+    if (tern_engine_head(c->l.engine)->max_detections) {
         report_boxes(c, args, args->output ? &canvas : NULL);
-    else
+    } else {
         report_map(c, args, args->output ? &canvas : NULL);
-    if (args->json) puts("]");
+    }
+    if (args->json) {
+        puts("]");
+    }
     if (args->output && !video) {
-        if (draws_into_folder(args)) make_folders(args->output);
+        if (draws_into_folder(args)) {
+            make_folders(args->output);
+        }
         write_picture(output_path(args, c->frames), &canvas);
     }
-    if (!video) return;
-    if (fwrite(canvas.pixels, 3, pixels_in(c), video) != pixels_in(c) || fflush(video) != 0)
+    if (!video) {
+        return;
+    }
+    if (fwrite(canvas.pixels, 3, pixels_in(c), video) != pixels_in(c) || fflush(video) != 0) {
         quit(EXIT_FAILED, "cannot write to standard output: %m");
+    }
     free(canvas.pixels);
 }
 
 static void open_output(const arguments *args) {
     if (!args->frame.width) {
-        if (!draws_into_folder(args)) is_png_name(args->output);
-        if (args->picture_count > 1 && is_picture_name(args->output))
+        if (!draws_into_folder(args)) {
+            is_png_name(args->output);
+        }
+        if (args->picture_count > 1 && is_picture_name(args->output)) {
             quit(EXIT_BAD_USAGE, "for several pictures, --output is a folder");
-        for (int i = 0; i < args->picture_count; i++) check_output_path(output_path(args, i));
+        }
+        for (int i = 0; i < args->picture_count; i++) {
+            check_output_path(output_path(args, i));
+        }
         return;
     }
-    if (strcmp(args->output, "-") != 0)
+    if (strcmp(args->output, "-") != 0) {
         quit(EXIT_BAD_USAGE, "for raw frames, give --output -, which writes RGB frames to standard output");
-    if (isatty(STDOUT_FILENO))
+    }
+    if (isatty(STDOUT_FILENO)) {
         quit(EXIT_BAD_USAGE, "--output - writes raw frames; pipe them into a program such as ffmpeg");
+    }
     video = fdopen(dup(STDOUT_FILENO), "w");
-    if (!video || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) quit(EXIT_FAILED, "cannot use standard output: %m");
+    if (!video || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
+        quit(EXIT_FAILED, "cannot use standard output: %m");
+    }
 }
 
 static void detect(const arguments *args) {
-    if (args->output) open_output(args);
+    if (args->output) {
+        open_output(args);
+    }
     camera c = open_camera(args, NULL);
     names = choose_labels(args, &c.l, c.l.info->class_count);
     run_frames(&c, args, report);

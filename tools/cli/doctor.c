@@ -13,9 +13,10 @@ static void build_probe(tern_graph *g, const void *source, const tern_engine_opt
     (void)source, (void)options;
     tern_params params = {.dense = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1}};
     tern_value *x = tern_graph_input(g, "x", TERN_FLOAT32, &TERN_SHAPE(1, 8, 8, 8));
-    for (int layer = 1; layer <= 2; layer++)
+    for (int layer = 1; layer <= 2; layer++) {
         x = TERN_EMIT(g, TERN_OP_CONV, &params, x,
                       tern_broadcast(g, tern_real(g, 0.01 * layer), TERN_SHAPE(8, 8, 3, 3)));
+    }
     tern_graph_output(g, "y", x);
     tern_graph_finish(g);
 }
@@ -34,12 +35,18 @@ static void print_system(const tern_choice *choice) {
     printf("system    %s %s, %s, pages of %ld KiB\n", system.sysname, system.release, system.machine,
            sysconf(_SC_PAGESIZE) / 1024);
     FILE *release = fopen("/etc/nv_tegra_release", "r");
-    if (release && fgets(line, sizeof line, release))
+    if (release && fgets(line, sizeof line, release)) {
         print_line("L4T", format_text("%.*s", (int)strcspn(line, "\n"), line));
-    if (release) fclose(release);
+    }
+    if (release) {
+        fclose(release);
+    }
     printf("board     %s (%s)\ncores    ", choice->board.name, choice->how_known ? choice->how_known : "as asked for");
-    for (int core = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &choice->settings.cores)) printf(" %d", core);
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &choice->settings.cores)) {
+            printf(" %d", core);
+        }
+    }
     printf(", of %ld online; %d thread%s\n", sysconf(_SC_NPROCESSORS_ONLN), choice->settings.threads,
            choice->settings.threads == 1 ? "" : "s");
 }
@@ -54,11 +61,12 @@ static void try_backend(tern_engine_options options, const char *name) {
         return;
     }
     const tern_engine_info *info = tern_engine_describe(engine);
-    if (strcmp(name, "auto") == 0)
+    if (strcmp(name, "auto") == 0) {
         printf("auto      takes %s. %s\n", info->backend, info->reason);
-    else
+    } else {
         printf("%-9s loads a small model on %s, in %s%s%s\n", name, info->device_name, precision_name(info),
                *info->details ? "\n          " : "", info->details);
+    }
     tern_engine_destroy(engine);
 }
 
@@ -70,8 +78,9 @@ static void doctor(const arguments *args) {
     static const char *const names[] = {"cuda", "vulkan", "cpu", "auto"};
     for (int i = 0; i < TERN_COUNT(names); i++) {
         fflush(stdout); /* In case a driver crashes. */
-        if (!args->engine.backend || strcasecmp(args->engine.backend, names[i]) == 0)
+        if (!args->engine.backend || strcasecmp(args->engine.backend, names[i]) == 0) {
             try_backend(args->engine, names[i]);
+        }
     }
 }
 

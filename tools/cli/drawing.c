@@ -7,9 +7,11 @@
 #include <string.h>
 
 static void fill(const picture *p, int64_t left, int64_t top, int64_t right, int64_t bottom, const uint8_t *colour) {
-    for (int64_t y = tern_max(top, 0); y < tern_min(bottom, p->height); y++)
-        for (int64_t x = tern_max(left, 0); x < tern_min(right, p->width); x++)
+    for (int64_t y = tern_max(top, 0); y < tern_min(bottom, p->height); y++) {
+        for (int64_t x = tern_max(left, 0); x < tern_min(right, p->width); x++) {
             memcpy(p->pixels + 3 * (y * p->width + x), colour, 3);
+        }
+    }
 }
 
 /* The font is a list of rectangles, and has only ASCII. */
@@ -19,15 +21,19 @@ static void draw_label(const picture *p, int64_t left, int64_t top, int64_t zoom
         float x, y, z;
         uint8_t colour[4];
     } corners[MOST_RECTANGLES][4];
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c > '~') *c = '?';
+    for (char *c = text; *c; c++) {
+        if ((unsigned char)*c > '~') {
+            *c = '?';
+        }
+    }
     int64_t width = (stb_easy_font_width(text) + 3) * zoom;
     left = tern_min(left, p->width - width);
     top = top >= HEIGHT * zoom ? top - HEIGHT * zoom : top;
     fill(p, left, top, left + width, top + HEIGHT * zoom, colour);
-    for (int i = stb_easy_font_print(2, 2, text, NULL, corners, sizeof corners); i--;)
+    for (int i = stb_easy_font_print(2, 2, text, NULL, corners, sizeof corners); i--;) {
         fill(p, left + (int64_t)corners[i][0].x * zoom, top + (int64_t)corners[i][0].y * zoom,
              left + (int64_t)corners[i][2].x * zoom, top + (int64_t)corners[i][2].y * zoom, (uint8_t[3]){0});
+    }
 }
 
 static const uint8_t *colour_of(int class_index) {
@@ -36,10 +42,14 @@ static const uint8_t *colour_of(int class_index) {
     return colours[(unsigned)class_index % TERN_COUNT(colours)];
 }
 
-static int64_t zoom_for(const picture *p) { return 1 + tern_max(p->width, p->height) / 640; }
+static int64_t zoom_for(const picture *p) {
+    return 1 + tern_max(p->width, p->height) / 640;
+}
 
 /* A NaN or a wild place is kept just outside any picture. */
-static int64_t pixel_at(float place) { return lroundf(fminf(fmaxf(place, -100), 2 * TERN_MAX_FRAME_SIDE)); }
+static int64_t pixel_at(float place) {
+    return lroundf(fminf(fmaxf(place, -100), 2 * TERN_MAX_FRAME_SIDE));
+}
 
 static void draw_dot(const picture *p, float x, float y, int64_t radius, const uint8_t *colour) {
     fill(p, pixel_at(x) - radius, pixel_at(y) - radius, pixel_at(x) + radius, pixel_at(y) + radius, colour);
@@ -62,7 +72,9 @@ void draw_detection(const picture *p, const tern_detection *detection, const ter
     const uint8_t *colour = colour_of(detection->class_index);
     int64_t line = 2 * zoom_for(p);
     int64_t box[4];
-    for (int i = 0; i < 4; i++) box[i] = tern_max(pixel_at(detection->box[i]), 0);
+    for (int i = 0; i < 4; i++) {
+        box[i] = tern_max(pixel_at(detection->box[i]), 0);
+    }
     if (rotated) {
         draw_rotated(p, rotated, colour);
     } else {
@@ -78,38 +90,57 @@ void draw_detection(const picture *p, const tern_detection *detection, const ter
 
 void draw_key_points(const picture *p, const tern_key_point *points, int count, int class_index) {
     for (const tern_key_point *point = points; point < points + count; point++) {
-        if (!(point->score > 0.5F)) continue;
+        if (!(point->score > 0.5F)) {
+            continue;
+        }
         draw_dot(p, point->x, point->y, 4 * zoom_for(p), (uint8_t[3]){0});
         draw_dot(p, point->x, point->y, 3 * zoom_for(p), colour_of(class_index));
     }
 }
 
-static uint8_t *pixel_of(const picture *p, int64_t y, int64_t x) { return p->pixels + 3 * (y * p->width + x); }
+static uint8_t *pixel_of(const picture *p, int64_t y, int64_t x) {
+    return p->pixels + 3 * (y * p->width + x);
+}
 
 static void tint(uint8_t *pixel, int class_index) {
-    for (int i = 0; i < 3; i++) pixel[i] = (uint8_t)((pixel[i] + colour_of(class_index)[i]) / 2);
+    for (int i = 0; i < 3; i++) {
+        pixel[i] = (uint8_t)((pixel[i] + colour_of(class_index)[i]) / 2);
+    }
 }
 
 void draw_mask(const picture *p, const uint8_t *mask, int pitch, int class_index) {
-    for (int64_t y = 0; y < p->height; y++)
-        for (int64_t x = 0; x < p->width; x++)
-            if (mask[y * pitch + x]) tint(pixel_of(p, y, x), class_index);
+    for (int64_t y = 0; y < p->height; y++) {
+        for (int64_t x = 0; x < p->width; x++) {
+            if (mask[y * pitch + x]) {
+                tint(pixel_of(p, y, x), class_index);
+            }
+        }
+    }
 }
 
 void draw_classes(const picture *p, const float *classes, int pitch) {
-    for (int64_t y = 0; y < p->height; y++)
-        for (int64_t x = 0; x < p->width; x++)
-            if (classes[y * pitch + x] >= 0) tint(pixel_of(p, y, x), (int)pixel_at(classes[y * pitch + x]));
+    for (int64_t y = 0; y < p->height; y++) {
+        for (int64_t x = 0; x < p->width; x++) {
+            if (classes[y * pitch + x] >= 0) {
+                tint(pixel_of(p, y, x), (int)pixel_at(classes[y * pitch + x]));
+            }
+        }
+    }
 }
 
-static uint8_t level_of(float share) { return (uint8_t)lroundf(255 * fminf(fmaxf(share, 0), 1)); }
+static uint8_t level_of(float share) {
+    return (uint8_t)lroundf(255 * fminf(fmaxf(share, 0), 1));
+}
 
 /* From black for the least, through red and yellow, to white. */
 void draw_depths(const picture *p, const float *depths, int pitch, float least, float most) {
-    for (int64_t y = 0; y < p->height; y++)
-        for (int64_t x = 0; x < p->width; x++)
-            for (int i = 0; i < 3; i++)
+    for (int64_t y = 0; y < p->height; y++) {
+        for (int64_t x = 0; x < p->width; x++) {
+            for (int i = 0; i < 3; i++) {
                 pixel_of(p, y, x)[i] = level_of(3 * (depths[y * pitch + x] - least) / (most - least) - (float)i);
+            }
+        }
+    }
 }
 
 typedef struct conversion {
@@ -131,11 +162,13 @@ static void convert_pixel(const tern_image_params *f, const uint8_t *frame, int6
         colours[i] = parts[i] =
             frame[c->offset + (y >> c->row_shift) * c->row_stride + (x >> c->column_shift) * c->step];
     }
-    for (int i = 0; i < 3 && f->is_yuv; i++)
+    for (int i = 0; i < 3 && f->is_yuv; i++) {
         colours[i] = (parts[0] - f->black) * f->luma_gain + (parts[1] - 128) * f->chroma[i][0] +
                      (parts[2] - 128) * f->chroma[i][1];
-    for (int i = 0; i < 3; i++)
+    }
+    for (int i = 0; i < 3; i++) {
         pixel[i] = level_of(colours[0] * f->mix[i][0] + colours[1] * f->mix[i][1] + colours[2] * f->mix[i][2]);
+    }
 }
 
 void draw_frame(const picture *p, const tern_frame_layout *layout, const uint8_t *frame) {
@@ -144,6 +177,9 @@ void draw_frame(const picture *p, const tern_frame_layout *layout, const uint8_t
     conversion c = {.layout = layout};
     check(tern_attempt(&pool, find_params, &c, &error), &error);
     tern_pool_free(&pool);
-    for (int64_t y = 0; y < p->height; y++)
-        for (int64_t x = 0; x < p->width; x++) convert_pixel(&c.params, frame, y, x, pixel_of(p, y, x));
+    for (int64_t y = 0; y < p->height; y++) {
+        for (int64_t x = 0; x < p->width; x++) {
+            convert_pixel(&c.params, frame, y, x, pixel_of(p, y, x));
+        }
+    }
 }

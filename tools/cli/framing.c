@@ -8,7 +8,9 @@
 
 /* ---- The preparation ---- */
 
-static bool gives_int8(const arguments *args) { return args->scale || !isnan(args->mean[0]) || args->deviation[0]; }
+static bool gives_int8(const arguments *args) {
+    return args->scale || !isnan(args->mean[0]) || args->deviation[0];
+}
 
 static bool changes_preparation(const arguments *args) {
     return args->preset || args->fit >= 0 || args->bgr >= 0 || args->crop || args->padding >= 0 || args->shrinking ||
@@ -40,23 +42,44 @@ static void check_means(const tern_preparation *p, tern_pixel_format format) {
 }
 
 static void apply_arguments(tern_preparation *p, const arguments *args) {
-    if (args->fit >= 0) p->fit = (tern_fit)args->fit;
-    if (args->fit == TERN_FIT_CROP) p->shrinking = TERN_SHRINK_USUAL;
-    if (args->shrinking) p->shrinking = args->shrinking;
-    if (args->bgr >= 0) p->bgr = args->bgr;
-    if (args->crop) p->crop_share = args->crop;
-    if (args->padding >= 0) p->padding = args->padding;
-    if (args->scale) p->scale = args->scale;
-    if (!isnan(args->mean[0])) memcpy(p->mean, args->mean, sizeof p->mean);
-    if (args->deviation[0]) memcpy(p->deviation, args->deviation, sizeof p->deviation);
+    if (args->fit >= 0) {
+        p->fit = (tern_fit)args->fit;
+    }
+    if (args->fit == TERN_FIT_CROP) {
+        p->shrinking = TERN_SHRINK_USUAL;
+    }
+    if (args->shrinking) {
+        p->shrinking = args->shrinking;
+    }
+    if (args->bgr >= 0) {
+        p->bgr = args->bgr;
+    }
+    if (args->crop) {
+        p->crop_share = args->crop;
+    }
+    if (args->padding >= 0) {
+        p->padding = args->padding;
+    }
+    if (args->scale) {
+        p->scale = args->scale;
+    }
+    if (!isnan(args->mean[0])) {
+        memcpy(p->mean, args->mean, sizeof p->mean);
+    }
+    if (args->deviation[0]) {
+        memcpy(p->deviation, args->deviation, sizeof p->deviation);
+    }
 }
 
 static const tern_tensor_info *picture_input(const tern_model *model, int input) {
     const tern_tensor_info *image = tern_model_input(model, input);
-    if (!image) quit(EXIT_BAD_USAGE, "the model has no input to feed frames to");
-    if (image->shape.rank == 4 && image->shape.dims[0] > 1)
+    if (!image) {
+        quit(EXIT_BAD_USAGE, "the model has no input to feed frames to");
+    }
+    if (image->shape.rank == 4 && image->shape.dims[0] > 1) {
         quit(EXIT_BAD_USAGE, "the model takes %lld images at once; export it with a batch of 1, or use the library",
              (long long)image->shape.dims[0]);
+    }
     return image;
 }
 
@@ -93,20 +116,27 @@ static void pad_as_gstreamer(tern_frame_layout *layout) {
     size_t *offsets = layout->offsets;
     size_t rows = (size_t)tern_round_up(layout->height, 2);
     strides[0] = (size_t)tern_round_up((int64_t)layout->width * bytes[layout->format], 4);
-    if (layout->format != TERN_PIXELS_NV12 && layout->format != TERN_PIXELS_I420) return;
+    if (layout->format != TERN_PIXELS_NV12 && layout->format != TERN_PIXELS_I420) {
+        return;
+    }
     offsets[1] = strides[0] * rows;
-    if (layout->format == TERN_PIXELS_I420)
+    if (layout->format == TERN_PIXELS_I420) {
         strides[1] = strides[2] = (size_t)tern_round_up(tern_divide_up(layout->width, 2), 4);
+    }
 }
 
 tern_frame_layout stream_layout(const arguments *args) {
     enum { SD_LINES = 576 };
     tern_frame_layout layout = args->frame;
-    if (!layout.width) quit(EXIT_BAD_USAGE, "raw frames need their format and size, as in --frame nv12:1280x720");
+    if (!layout.width) {
+        quit(EXIT_BAD_USAGE, "raw frames need their format and size, as in --frame nv12:1280x720");
+    }
     if (!args->names_colour_space && layout.height > SD_LINES) {
         layout.colour_space = TERN_BT709; /* As players take video that does not say. */
     }
-    if (args->gstreamer) pad_as_gstreamer(&layout);
+    if (args->gstreamer) {
+        pad_as_gstreamer(&layout);
+    }
     return layout;
 }
 
@@ -144,8 +174,12 @@ static int find_picture(const arguments *args, const tern_model *model) {
     for (int i = 0; i < args->input_count; i++) {
         const char *path;
         input_named_by(model, "input", args->inputs[i], &path);
-        if (!is_picture_file(path)) continue;
-        if (found >= 0) quit(EXIT_BAD_USAGE, "only one input may be a picture");
+        if (!is_picture_file(path)) {
+            continue;
+        }
+        if (found >= 0) {
+            quit(EXIT_BAD_USAGE, "only one input may be a picture");
+        }
         found = i;
     }
     return found;
@@ -159,7 +193,9 @@ static loaded load_with_picture(const arguments *args, tern_model *model, int wh
     rest.inputs = allocate((size_t)args->input_count, sizeof *rest.inputs);
     rest.input_count = 0;
     for (int i = 0; i < args->input_count; i++) {
-        if (i != which) rest.inputs[rest.input_count++] = args->inputs[i];
+        if (i != which) {
+            rest.inputs[rest.input_count++] = args->inputs[i];
+        }
     }
     picture p;
     tern_error error;
@@ -175,7 +211,11 @@ static loaded load_with_picture(const arguments *args, tern_model *model, int wh
 loaded load_as_asked(const arguments *args, bool needs_files) {
     tern_model *model = load_model(args);
     int picture_argument = args->frame.width ? -1 : find_picture(args, model);
-    if (picture_argument >= 0) return load_with_picture(args, model, picture_argument, needs_files);
-    if (!args->frame.width && !args->head.family) return load_engine(args, model, needs_files);
+    if (picture_argument >= 0) {
+        return load_with_picture(args, model, picture_argument, needs_files);
+    }
+    if (!args->frame.width && !args->head.family) {
+        return load_engine(args, model, needs_files);
+    }
     return load_framed(args, model, 0, stream_layout(args), NULL, needs_files);
 }

@@ -7,20 +7,26 @@ static const command *const commands[] = {&run_command,    &detect_command,   &c
                                           &plan_command,   &compare_command,  &describe_command, &doctor_command,
                                           &boards_command, &operators_command};
 
-static const char *word_for(const command *cmd) { return cmd->name + strlen("tern "); }
+static const char *word_for(const command *cmd) {
+    return cmd->name + strlen("tern ");
+}
 
 static void print_help(FILE *file) {
     fputs("Usage: tern COMMAND [MODEL.onnx] [OPTION]...\n\nRuns ONNX models on this board.\n\nCommands:\n", file);
-    for (int i = 0; i < TERN_COUNT(commands); i++)
+    for (int i = 0; i < TERN_COUNT(commands); i++) {
         fprintf(file, "  %-9s %s\n", word_for(commands[i]), commands[i]->summary);
+    }
     fputs("\n'tern COMMAND --help' lists a command's options, and 'tern --version' gives the version.\n"
           "Exit status: 0 done, 1 failed, 2 bad usage, 3 model refused, 4 back end unavailable.\n",
           file);
 }
 
 static const command *find_command(const char *name) {
-    for (int i = 0; i < TERN_COUNT(commands); i++)
-        if (strcmp(word_for(commands[i]), name) == 0) return commands[i];
+    for (int i = 0; i < TERN_COUNT(commands); i++) {
+        if (strcmp(word_for(commands[i]), name) == 0) {
+            return commands[i];
+        }
+    }
     quit(EXIT_BAD_USAGE, "there is no command '%s'; see 'tern --help'", name);
 }
 

@@ -18,9 +18,13 @@ typedef struct copying {
     FILE *stream;
 } copying;
 
-static size_t varint_size(size_t number) { return number < MORE_BYTES ? 1 : 1 + varint_size(number >> 7); }
+static size_t varint_size(size_t number) {
+    return number < MORE_BYTES ? 1 : 1 + varint_size(number >> 7);
+}
 
-static size_t field_size(size_t length) { return 1 + varint_size(length) + length; }
+static size_t field_size(size_t length) {
+    return 1 + varint_size(length) + length;
+}
 
 static void start_field(FILE *stream, int number, size_t length) {
     fputc(number << 3 | LENGTH_DELIMITED, stream);

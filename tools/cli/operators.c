@@ -17,11 +17,15 @@ static void print_family(const onnx_family *family, bool as_json) {
 }
 
 static void operators(const arguments *args) {
-    for (const onnx_family *family = tern_onnx_families; family->name; family++) print_family(family, args->json);
+    for (const onnx_family *family = tern_onnx_families; family->name; family++) {
+        print_family(family, args->json);
+    }
     print_family(&(onnx_family){"com.microsoft", tern_onnx_operator_form}, args->json);
     print_family(&(onnx_family){"com.microsoft", tern_onnx_fused}, args->json);
     print_family(&(onnx_family){"Custom", tern_onnx_custom}, args->json);
-    if (args->json) puts("]");
+    if (args->json) {
+        puts("]");
+    }
 }
 
 const command operators_command = {

@@ -9,8 +9,9 @@
 /* 0 past the end. */
 static size_t number_at(tern_bytes bytes, size_t offset, size_t size, bool big_endian) {
     size_t number = 0;
-    for (size_t i = 0; i < size && offset + size <= bytes.size; i++)
+    for (size_t i = 0; i < size && offset + size <= bytes.size; i++) {
         number = number << 8 | bytes.data[offset + (big_endian ? i : size - 1 - i)];
+    }
     return number;
 }
 
@@ -25,10 +26,16 @@ static int orientation(tern_bytes exif) {
     size_t table = number_at(exif, 4, 4, big);
     size_t count = number_at(exif, table, 2, big);
     for (size_t entry = table + 2; count--; entry += ENTRY_BYTES) {
-        if (number_at(exif, entry, 2, big) != ORIENTATION) continue;
+        if (number_at(exif, entry, 2, big) != ORIENTATION) {
+            continue;
+        }
         size_t type = number_at(exif, entry + TYPE_AT, 2, big), size = 4;
-        if (type == TYPE_BYTE) size = 1;
-        if (type == TYPE_SHORT) size = 2;
+        if (type == TYPE_BYTE) {
+            size = 1;
+        }
+        if (type == TYPE_SHORT) {
+            size = 2;
+        }
         return (int)number_at(exif, entry + VALUE_AT, size, big);
     }
     return 1;
@@ -55,7 +62,9 @@ static void *turn(void *pixels, const picture *stored, size_t pixel_bytes, int t
 }
 
 static picture upright(picture stored, int tag) {
-    if (tag < 2 || tag > 8) return stored;
+    if (tag < 2 || tag > 8) {
+        return stored;
+    }
     bool swapped = tag >= 5;
     return (picture){.pixels = turn(stored.pixels, &stored, 3, tag),
                      .width = swapped ? stored.height : stored.width,
@@ -63,8 +72,12 @@ static picture upright(picture stored, int tag) {
                      .depths = stored.depths ? turn(stored.depths, &stored, sizeof *stored.depths, tag) : NULL};
 }
 
-static bool is_png(tern_bytes file) { return has_at(file, 0, "\x89PNG", 4); }
-static bool is_jpeg(tern_bytes file) { return has_at(file, 0, "\xff\xd8", 2); }
+static bool is_png(tern_bytes file) {
+    return has_at(file, 0, "\x89PNG", 4);
+}
+static bool is_jpeg(tern_bytes file) {
+    return has_at(file, 0, "\xff\xd8", 2);
+}
 
 tern_status read_picture(const char *path, picture *p, tern_error *error) {
     tern_bytes file;
@@ -120,16 +133,21 @@ bool is_picture_name(const char *path) {
 }
 
 bool is_png_name(const char *path) {
-    if (!is_picture_name(path)) quit(EXIT_BAD_USAGE, "'%s' must end in .png, .jpg or .jpeg", path);
+    if (!is_picture_name(path)) {
+        quit(EXIT_BAD_USAGE, "'%s' must end in .png, .jpg or .jpeg", path);
+    }
     return ends_in(path, ".png");
 }
 
-static void put_bytes(void *stream, void *data, int size) { fwrite(data, 1, (size_t)size, stream); }
+static void put_bytes(void *stream, void *data, int size) {
+    fwrite(data, 1, (size_t)size, stream);
+}
 
 void write_picture(const char *path, const picture *p) {
     new_file file = begin_file(path);
     if (!(is_png_name(path) ? stbi_write_png_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 0)
-                            : stbi_write_jpg_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 90)))
+                            : stbi_write_jpg_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 90))) {
         quit(EXIT_FAILED, "out of memory");
+    }
     finish_file(file);
 }

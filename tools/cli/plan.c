@@ -8,7 +8,9 @@ static void print_tensors(const tern_engine *engine, const char *heading, tensor
     const tern_tensor_info *tensor;
     for (int i = 0; (tensor = get(engine, i)); i++) {
         printf("%-9s %s %s  ", heading, tern_type_name(tensor->type), tern_shape_text(&tensor->shape).text);
-        if (tensor->variable_axis >= 0) printf("(at most, on axis %d)  ", tensor->variable_axis);
+        if (tensor->variable_axis >= 0) {
+            printf("(at most, on axis %d)  ", tensor->variable_axis);
+        }
         print_text(stdout, tensor->name);
         putchar('\n');
     }
@@ -53,14 +55,16 @@ static void plan(const arguments *given) {
         print_tensors(l.engine, "input", tern_engine_input);
         print_tensors(l.engine, "output", tern_engine_output);
         print_memory(l.info);
-        if (l.info->memory_limit)
+        if (l.info->memory_limit) {
             printf("fits      in %.0f%% of the limit of %.0f MiB\n",
                    100.0 * (double)l.info->total_bytes / (double)l.info->memory_limit, mebibytes(l.info->memory_limit));
+        }
         printf("work      %d steps, %.3g GFLOP, %.1f MiB read and written\n", l.info->step_count, (double)flops / 1e9,
                mebibytes(bytes));
-        if (l.info->dispatch_count)
+        if (l.info->dispatch_count) {
             printf("launches  %d dispatches, and %d more that finish split reductions\n",
                    l.info->dispatch_count - l.info->finishing_dispatch_count, l.info->finishing_dispatch_count);
+        }
         print_steps(l.engine, NULL);
     }
     tern_engine_destroy(l.engine);

@@ -10,10 +10,13 @@ const char *precision_name(const tern_engine_info *info) {
 
 void print_backend(FILE *file, const tern_engine_info *info) {
     fprintf(file, "back end  %s (%s), %s", info->backend, info->device_name, precision_name(info));
-    if (info->device.kind == TERN_DEVICE_CPU)
+    if (info->device.kind == TERN_DEVICE_CPU) {
         fprintf(file, ", %d thread%s", info->threads, info->threads == 1 ? "" : "s");
+    }
     fputc('\n', file);
-    if (*info->details) fprintf(file, "details   %s\n", info->details);
+    if (*info->details) {
+        fprintf(file, "details   %s\n", info->details);
+    }
 }
 
 static const char *basis_text(tern_basis basis) {
@@ -79,18 +82,21 @@ void print_memory(const tern_engine_info *info) {
 void print_steps(const tern_engine *engine, const double *step_ms) {
     int count = tern_engine_describe(engine)->step_count;
     double total = 0;
-    for (int i = 0; i < count && step_ms; i++) total += step_ms[i];
+    for (int i = 0; i < count && step_ms; i++) {
+        total += step_ms[i];
+    }
     printf("\nstep %s %-38s %-16s %-7s %-14s node\n", step_ms ? "      ms  share GFLOP/s " : "    MFLOP     KiB ",
            "operation", "output", "type", "kernel");
     for (int i = 0; i < count; i++) {
         const tern_step_info *step = tern_engine_step(engine, i);
         char operation[300] = "";
         tern_append(operation, sizeof operation, "%s %s", step->primitive, step->detail);
-        if (step_ms)
+        if (step_ms) {
             printf("%4d %8.3f %5.1f%% %7.1f ", i, step_ms[i], 100 * step_ms[i] / total,
                    step->flops ? (double)step->flops / step_ms[i] / 1e6 : 0);
-        else
+        } else {
             printf("%4d %9.1f %7.0f ", i, (double)step->flops / 1e6, (double)step->bytes / 1024);
+        }
         printf(" %-38s %-16s %-7s %-14s ", operation, tern_shape_text(&step->shape).text, tern_type_name(step->type),
                step->kernel);
         print_text(stdout, step->name);
@@ -138,7 +144,9 @@ void print_json_steps(const tern_engine *engine, const double *step_ms) {
         print_member(stdout, "input_type", tern_type_name(step->input_type));
         print_member(stdout, "type", tern_type_name(step->type));
         printf("\"dispatches\": %d, ", step->dispatches);
-        if (step_ms) printf("\"median_ms\": %.5f, ", step_ms[i]);
+        if (step_ms) {
+            printf("\"median_ms\": %.5f, ", step_ms[i]);
+        }
         printf("\"flops\": %llu, \"bytes\": %llu, \"shape\": ", (unsigned long long)step->flops,
                (unsigned long long)step->bytes);
         print_json_shape(stdout, &step->shape);

@@ -25,7 +25,9 @@ static const char *output_path(const arguments *args, int output) {
 
 static void run(const arguments *args) {
     loaded l = load_as_asked(args, true);
-    if (args->frame.width) read_one_frame(&l);
+    if (args->frame.width) {
+        read_one_frame(&l);
+    }
     const char *report = format_text("%s/report.json", args->output_dir);
     check_output_path(report);
     for (int i = 0; i < tern_engine_output_count(l.engine); i++) {
@@ -46,8 +48,9 @@ static void run(const arguments *args) {
     write_report(report, &l, run_ms);
     print_vision(stdout, &l.head);
     printf("ran on %s in %.3g ms\n", l.info->backend, run_ms);
-    if (tern_engine_overflowed(l.engine))
+    if (tern_engine_overflowed(l.engine)) {
         fputs("tern: some rows were dropped; raise --max-rows to keep them\n", stderr);
+    }
     tern_engine_destroy(l.engine);
 }
 

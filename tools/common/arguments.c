@@ -157,10 +157,12 @@ const char *const colour_space_words[] = {"bt601", "bt709", "bt601-full", "bt709
 void print_command_help(const command *cmd) {
     printf("Usage: %s%s%s [OPTION]...\n\n%s\n\nOptions, with their defaults:\n", cmd->name, *cmd->usage ? " " : "",
            cmd->usage, cmd->description);
-    for (int i = 0; i < OPTION_COUNT; i++)
-        if (options[i].commands & cmd->bit)
+    for (int i = 0; i < OPTION_COUNT; i++) {
+        if (options[i].commands & cmd->bit) {
             printf("  --%s %-*s %s\n", options[i].name, 17 - (int)strlen(options[i].name),
                    options[i].value ? options[i].value : "", options[i].help);
+        }
+    }
 }
 
 static _Noreturn void reject(option_id id, const char *value, const char *expected) {
@@ -170,15 +172,20 @@ static _Noreturn void reject(option_id id, const char *value, const char *expect
 static int read_count(option_id id, const char *text, int most) {
     char *end;
     long number = strtol(text, &end, 10);
-    if (*end || number < 1 || number > most) reject(id, text, format_text("a whole number from 1 to %d", most));
+    if (*end || number < 1 || number > most) {
+        reject(id, text, format_text("a whole number from 1 to %d", most));
+    }
     return (int)number;
 }
 
 /* Its place among words with spaces between them. */
 static int read_choice(option_id id, const char *text, size_t length, const char *words) {
     const char *word = words;
-    for (int index = 0; *word; index++, word += strcspn(word, " "), word += *word == ' ')
-        if (strcspn(word, " ") == length && strncasecmp(word, text, length) == 0) return index;
+    for (int index = 0; *word; index++, word += strcspn(word, " "), word += *word == ' ') {
+        if (strcspn(word, " ") == length && strncasecmp(word, text, length) == 0) {
+            return index;
+        }
+    }
     reject(id, text, format_text("one of %s", words));
 }
 
@@ -210,8 +217,9 @@ static const tern_preparation *read_preset(const char *text) {
 static float read_share(option_id id, const char *text, bool may_be_zero) {
     char *end;
     float share = strtof(text, &end);
-    if (*end || end == text || !(share >= 0 && share <= 1) || (share == 0 && !may_be_zero))
+    if (*end || end == text || !(share >= 0 && share <= 1) || (share == 0 && !may_be_zero)) {
         reject(id, text, may_be_zero ? "from 0 to 1" : "above 0 and at most 1");
+    }
     return share;
 }
 
@@ -221,13 +229,16 @@ static void read_frame(const char *text, tern_frame_layout *frame) {
     frame->format =
         (tern_pixel_format)read_choice(FRAME, text, length, "rgb bgr rgba bgra grey nv12 i420 yuyv uyvy grey16");
     if (sscanf(text + length, ":%5d%*1[xX]%5d%n", &frame->width, &frame->height, &used) != 2 ||
-        text[length + (size_t)used] || frame->width < 1 || frame->height < 1)
+        text[length + (size_t)used] || frame->width < 1 || frame->height < 1) {
         reject(FRAME, text, "like nv12:1280x720");
+    }
 }
 
 static tern_state read_state(const char *text) {
     const char *sign = strchr(text, '=');
-    if (!sign) reject(STATE, text, "like previous=image");
+    if (!sign) {
+        reject(STATE, text, "like previous=image");
+    }
     return (tern_state){format_text("%.*s", (int)(sign - text), text), sign + 1};
 }
 
@@ -238,19 +249,25 @@ static void read_colours(option_id id, const char *text, float *colours) {
         char *end;
         colours[i] = strtof(next, &end);
         bool ends_well = strchr(text, ',') && i < 2 ? *end == ',' : !*end;
-        if (end == next || !ends_well || !isfinite(colours[i]) || (id == DEVIATION && colours[i] <= 0))
+        if (end == next || !ends_well || !isfinite(colours[i]) || (id == DEVIATION && colours[i] <= 0)) {
             reject(id, text, id == DEVIATION ? "one or three positive numbers" : "one or three numbers");
-        if (*end) next = end + 1;
+        }
+        if (*end) {
+            next = end + 1;
+        }
     }
 }
 
 static tern_input_shape read_shape(const char *text) {
     const char *next = strrchr(text, '=');
-    if (!next) reject(SHAPE, text, "like images=1x3x640x640");
+    if (!next) {
+        reject(SHAPE, text, "like images=1x3x640x640");
+    }
     tern_input_shape result = {.name = format_text("%.*s", (int)(next - text), text)};
     for (char *end; *next; next = end) {
-        if (!strchr("=xX,", *next) || next[1] < '0' || next[1] > '9' || result.shape.rank == TERN_MAX_RANK)
+        if (!strchr("=xX,", *next) || next[1] < '0' || next[1] > '9' || result.shape.rank == TERN_MAX_RANK) {
             reject(SHAPE, text, "like images=1x3x640x640, with at most 8 axes");
+        }
         result.shape.dims[result.shape.rank++] = strtoll(next + 1, &end, 10);
     }
     return result;
@@ -260,90 +277,194 @@ static void apply(arguments *args, option_id id, const char *value) {
     tern_engine_options *engine = &args->engine;
     char *end;
     switch (id) {
-    case INPUT: args->inputs[args->input_count++] = value; break;
-    case OUTPUT_DIR: args->output_dir = value; break;
-    case LABELS: args->labels = value; break;
-    case TOP: args->top = read_count(id, value, INT32_MAX); break;
-    case MEAN: read_colours(id, value, args->mean); break;
-    case DEVIATION: read_colours(id, value, args->deviation); break;
-    case CROP: args->crop = read_share(id, value, false); break;
+    case INPUT:
+        args->inputs[args->input_count++] = value;
+        break;
+    case OUTPUT_DIR:
+        args->output_dir = value;
+        break;
+    case LABELS:
+        args->labels = value;
+        break;
+    case TOP:
+        args->top = read_count(id, value, INT32_MAX);
+        break;
+    case MEAN:
+        read_colours(id, value, args->mean);
+        break;
+    case DEVIATION:
+        read_colours(id, value, args->deviation);
+        break;
+    case CROP:
+        args->crop = read_share(id, value, false);
+        break;
     case HEAD:
         args->head.family = (tern_head_family)read_word(id, value, tern_head_words);
         args->names_head = true;
         break;
-    case FIELDS: args->head.fields = value; break;
-    case UNITS: args->head.units = (tern_box_units)read_word(id, value, tern_units_words); break;
-    case MAX_BOXES: args->head.max_detections = read_count(id, value, 1000000); break;
-    case MAX_CANDIDATES: args->head.max_candidates = read_count(id, value, INT32_MAX); break;
-    case PREPARE: args->preset = read_preset(value); break;
-    case SHRINK: args->shrinking = (tern_shrinking)read_word(id, value, tern_shrinking_words); break;
-    case BITS: args->bits = 8 << CHOICE("8 16"); break;
+    case FIELDS:
+        args->head.fields = value;
+        break;
+    case UNITS:
+        args->head.units = (tern_box_units)read_word(id, value, tern_units_words);
+        break;
+    case MAX_BOXES:
+        args->head.max_detections = read_count(id, value, 1000000);
+        break;
+    case MAX_CANDIDATES:
+        args->head.max_candidates = read_count(id, value, INT32_MAX);
+        break;
+    case PREPARE:
+        args->preset = read_preset(value);
+        break;
+    case SHRINK:
+        args->shrinking = (tern_shrinking)read_word(id, value, tern_shrinking_words);
+        break;
+    case BITS:
+        args->bits = 8 << CHOICE("8 16");
+        break;
     case PADDING:
         args->padding = strtof(value, &end);
         if (*end || end == value || !(args->padding >= 0 && args->padding <= UINT16_MAX)) {
             reject(id, value, "a level from 0 to 65535");
         }
         break;
-    case SCORE: args->score = read_share(id, value, true); break;
-    case OVERLAP: args->overlap = read_share(id, value, true); break;
-    case AGNOSTIC: args->head.class_agnostic = true; break;
-    case CLASSES: args->head.class_count = read_count(id, value, 1000000); break;
+    case SCORE:
+        args->score = read_share(id, value, true);
+        break;
+    case OVERLAP:
+        args->overlap = read_share(id, value, true);
+        break;
+    case AGNOSTIC:
+        args->head.class_agnostic = true;
+        break;
+    case CLASSES:
+        args->head.class_count = read_count(id, value, 1000000);
+        break;
     case COPY:
-    case OUTPUT: args->output = value; break;
-    case FRAME: read_frame(value, &args->frame); break;
-    case GSTREAMER: args->gstreamer = true; break;
+    case OUTPUT:
+        args->output = value;
+        break;
+    case FRAME:
+        read_frame(value, &args->frame);
+        break;
+    case GSTREAMER:
+        args->gstreamer = true;
+        break;
     case COLOUR_SPACE:
         args->frame.colour_space = (tern_colour_space)read_word(id, value, colour_space_words);
         args->names_colour_space = true;
         break;
-    case STATE: ((tern_state *)engine->states)[engine->state_count++] = read_state(value); break;
-    case FIT: args->fit = read_word(id, value, tern_fit_words); break;
-    case ORDER: args->bgr = read_word(id, value, tern_order_words); break;
+    case STATE:
+        ((tern_state *)engine->states)[engine->state_count++] = read_state(value);
+        break;
+    case FIT:
+        args->fit = read_word(id, value, tern_fit_words);
+        break;
+    case ORDER:
+        args->bgr = read_word(id, value, tern_order_words);
+        break;
     case SCALE:
         args->scale = strtof(value, &end);
-        if (*end == '/') args->scale /= strtof(end + 1, &end);
-        if (*end || !(args->scale > 0 && isfinite(args->scale))) reject(id, value, "a positive number, or like 1/255");
+        if (*end == '/') {
+            args->scale /= strtof(end + 1, &end);
+        }
+        if (*end || !(args->scale > 0 && isfinite(args->scale))) {
+            reject(id, value, "a positive number, or like 1/255");
+        }
         break;
-    case RUNS: args->runs = read_count(id, value, 10000000); break;
-    case PROFILE: args->profile = true; break;
-    case TRACE: args->trace = value; break;
-    case DATA: args->data = value; break;
+    case RUNS:
+        args->runs = read_count(id, value, 10000000);
+        break;
+    case PROFILE:
+        args->profile = true;
+        break;
+    case TRACE:
+        args->trace = value;
+        break;
+    case DATA:
+        args->data = value;
+        break;
     case TOLERANCE:
         args->tolerance = strtod(value, &end);
-        if (*end || !(args->tolerance > 0 && args->tolerance < 1)) reject(id, value, "above 0 and below 1");
+        if (*end || !(args->tolerance > 0 && args->tolerance < 1)) {
+            reject(id, value, "above 0 and below 1");
+        }
         break;
-    case AGAINST: args->against = value; break;
-    case MODEL_ONLY: args->model_only = true; break;
-    case RECORD: args->record = true; break;
-    case THOROUGH: args->thorough = true; break;
-    case SOAK: args->soak = read_count(id, value, 10000000); break;
-    case JSON: args->json = true; break;
-    case BACKEND: engine->backend = value; break;
+    case AGAINST:
+        args->against = value;
+        break;
+    case MODEL_ONLY:
+        args->model_only = true;
+        break;
+    case RECORD:
+        args->record = true;
+        break;
+    case THOROUGH:
+        args->thorough = true;
+        break;
+    case SOAK:
+        args->soak = read_count(id, value, 10000000);
+        break;
+    case JSON:
+        args->json = true;
+        break;
+    case BACKEND:
+        engine->backend = value;
+        break;
     case PRECISION:
         engine->precision = strcasecmp(value, "fp16") == 0 ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32;
-        if (engine->precision == TERN_PRECISION_FP32 && strcasecmp(value, "fp32") != 0)
+        if (engine->precision == TERN_PRECISION_FP32 && strcasecmp(value, "fp32") != 0) {
             reject(id, value, "fp32 or fp16");
+        }
         break;
-    case KEEP_FP32: ((const char **)engine->fp32_nodes)[engine->fp32_node_count++] = value; break;
-    case THREADS: engine->threads = read_count(id, value, 256); break;
-    case CORES: engine->cores = value; break;
-    case BOARD: engine->board = value; break;
-    case SHAPE: ((tern_input_shape *)engine->shapes)[engine->shape_count++] = read_shape(value); break;
-    case CONSTANT: args->constants[args->constant_count++] = value; break;
+    case KEEP_FP32:
+        ((const char **)engine->fp32_nodes)[engine->fp32_node_count++] = value;
+        break;
+    case THREADS:
+        engine->threads = read_count(id, value, 256);
+        break;
+    case CORES:
+        engine->cores = value;
+        break;
+    case BOARD:
+        engine->board = value;
+        break;
+    case SHAPE:
+        ((tern_input_shape *)engine->shapes)[engine->shape_count++] = read_shape(value);
+        break;
+    case CONSTANT:
+        args->constants[args->constant_count++] = value;
+        break;
     case SEED:
         engine->seed = strtoull(value, &end, 10);
-        if (*end || *value < '0' || *value > '9') reject(id, value, "a whole number");
+        if (*end || *value < '0' || *value > '9') {
+            reject(id, value, "a whole number");
+        }
         break;
-    case TENSOR: ((const char **)engine->outputs)[engine->output_count++] = value; break;
-    case MAX_ROWS: engine->row_capacity = read_count(id, value, INT32_MAX); break;
-    case CACHE: engine->cache_path = value; break;
+    case TENSOR:
+        ((const char **)engine->outputs)[engine->output_count++] = value;
+        break;
+    case MAX_ROWS:
+        engine->row_capacity = read_count(id, value, INT32_MAX);
+        break;
+    case CACHE:
+        engine->cache_path = value;
+        break;
     case CUDNN:
         engine->cudnn = tern_cudnn_use_named(value);
-        if (engine->cudnn == TERN_CUDNN_DEFAULT) reject(id, value, "auto, off or force");
+        if (engine->cudnn == TERN_CUDNN_DEFAULT) {
+            reject(id, value, "auto, off or force");
+        }
         break;
-    case TUNING: engine->tuning = (tern_tuning)CHOICE("timed rules plain"); break;
-    case MEMORY: engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20; break;
-    default: break;
+    case TUNING:
+        engine->tuning = (tern_tuning)CHOICE("timed rules plain");
+        break;
+    case MEMORY:
+        engine->memory_limit = (size_t)read_count(id, value, 1 << 24) << 20;
+        break;
+    default:
+        break;
     }
 }
 
@@ -386,15 +507,20 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
                       .score = -1,
                       .overlap = -1};
     struct option known[OPTION_COUNT + 1] = {0};
-    for (int i = 0, count = 0; i < OPTION_COUNT; i++)
-        if (options[i].commands & cmd->bit)
+    for (int i = 0, count = 0; i < OPTION_COUNT; i++) {
+        if (options[i].commands & cmd->bit) {
             known[count++] = (struct option){options[i].name, options[i].value != NULL, NULL, FIRST_ID + i};
+        }
+    }
 
     for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
-        if (id == ':') quit(EXIT_BAD_USAGE, "%s needs a value; see '%s --help'", argv[optind - 1], cmd->name);
-        if (id == '?')
+        if (id == ':') {
+            quit(EXIT_BAD_USAGE, "%s needs a value; see '%s --help'", argv[optind - 1], cmd->name);
+        }
+        if (id == '?') {
             quit(EXIT_BAD_USAGE, "'%s' has no option %s; see '%s --help'", cmd->name,
                  optopt > 0 && optopt < FIRST_ID ? format_text("-%c", optopt) : argv[optind - 1], cmd->name);
+        }
         if (id == 'h' || id == FIRST_ID + HELP) {
             print_command_help(cmd);
             exit(EXIT_SUCCESS);
@@ -408,9 +534,12 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
     int given = argc - optind;
     int most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
     if ((given > most && !(cmd->bit & WITH_PICTURE)) || (given < most && *cmd->usage != '[') ||
-        (cmd->bit == RUN && !(args.output_dir && *args.output_dir)))
+        (cmd->bit == RUN && !(args.output_dir && *args.output_dir))) {
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);
-    for (int i = 0; i < given && i < most; i++) args.operands[i] = argv[optind + i];
+    }
+    for (int i = 0; i < given && i < most; i++) {
+        args.operands[i] = argv[optind + i];
+    }
     if (cmd->bit & WITH_PICTURE) {
         args.pictures = argv + optind + 1;
         args.picture_count = given - 1;

@@ -24,33 +24,41 @@ int input_named_by(const tern_model *model, const char *option, const char *argu
         }
         tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", name);
     }
-    if (found < 0 && (count != 1 || strchr(argument, '=')))
+    if (found < 0 && (count != 1 || strchr(argument, '='))) {
         quit(EXIT_BAD_USAGE, "--%s %s must be NAME=FILE, for one of the model's inputs; it has %s", option, argument,
              count ? names : "no inputs");
+    }
     return found < 0 ? 0 : found;
 }
 
 /* Numbers with commas between them, in the input's own shape. One number may stand for all. */
 static tern_array read_numbers(const tern_tensor_info *input, const char *text) {
     int64_t count = 1;
-    for (const char *comma = text; (comma = strchr(comma, ',')); comma++) count++;
+    for (const char *comma = text; (comma = strchr(comma, ',')); comma++) {
+        count++;
+    }
     tern_shape shape;
-    if (!tern_shape_for_list(&input->shape, count, &shape))
+    if (!tern_shape_for_list(&input->shape, count, &shape)) {
         quit(EXIT_BAD_USAGE, "input '%s' is %s, so it does not take %lld numbers", input->name,
              tern_shape_text(&input->shape).text, (long long)count);
+    }
     bool is_real = tern_type_is_real(input->type);
     tern_array array = tern_array_dense(is_real ? TERN_FLOAT64 : TERN_INT64,
                                         allocate((size_t)tern_shape_elements(&shape), sizeof(double)), &shape);
     for (int64_t i = 0; i < tern_shape_elements(&shape); i++) {
         char *end;
-        if (is_real)
+        if (is_real) {
             ((double *)array.data)[i] = strtod(text, &end);
-        else
+        } else {
             ((int64_t *)array.data)[i] = strtoll(text, &end, 10);
-        if (end == text || (*end && *end != ','))
+        }
+        if (end == text || (*end && *end != ',')) {
             quit(EXIT_BAD_USAGE, "input '%s' is %s, so its constant must be %s or a .npy file, not '%s'", input->name,
                  tern_type_name(input->type), is_real ? "numbers" : "whole numbers", text);
-        if (*end) text = end + 1;
+        }
+        if (*end) {
+            text = end + 1;
+        }
     }
     return array;
 }
@@ -68,14 +76,19 @@ static tern_constant_input read_constant(const tern_model *model, const char *ar
 
 void add_constants(tern_engine_options *options, const arguments *args, const tern_model *model) {
     tern_constant_input *constants = allocate((size_t)args->constant_count, sizeof *constants);
-    for (int i = 0; i < args->constant_count; i++) constants[i] = read_constant(model, args->constants[i]);
+    for (int i = 0; i < args->constant_count; i++) {
+        constants[i] = read_constant(model, args->constants[i]);
+    }
     options->constants = constants;
     options->constant_count = args->constant_count;
 }
 
 bool is_fixed(const tern_engine_options *options, const char *name) {
-    for (int i = 0; i < options->constant_count; i++)
-        if (strcmp(options->constants[i].name, name) == 0) return true;
+    for (int i = 0; i < options->constant_count; i++) {
+        if (strcmp(options->constants[i].name, name) == 0) {
+            return true;
+        }
+    }
     return false;
 }
 
@@ -104,14 +117,17 @@ static tern_array *read_files(const arguments *args, const tern_engine_options *
     for (int i = 0; i < args->input_count; i++) {
         const char *path;
         int input = input_named_by(model, "input", args->inputs[i], &path);
-        if (files[input].data) quit(EXIT_BAD_USAGE, "input '%s' is given twice", tern_model_input(model, input)->name);
+        if (files[input].data) {
+            quit(EXIT_BAD_USAGE, "input '%s' is given twice", tern_model_input(model, input)->name);
+        }
         files[input] = read_npy(path);
     }
     for (int i = 0; i < tern_model_input_count(model) && needs_files; i++) {
         const tern_tensor_info *input = tern_model_input(model, i);
         bool is_frame = options->vision && options->vision->frames->name == input->name;
-        if (!files[i].data && !is_frame && !is_fixed(options, input->name) && !is_described(model, options))
+        if (!files[i].data && !is_frame && !is_fixed(options, input->name) && !is_described(model, options)) {
             ask_for_file(input);
+        }
     }
     return files;
 }
@@ -123,16 +139,23 @@ void complete_shapes(tern_engine_options *options, const tern_model *model, cons
     for (int i = 0; i < tern_model_input_count(model); i++) {
         const tern_tensor_info *input = tern_model_input(model, i);
         tern_shape shape = files[i].data ? files[i].view.shape : input->shape;
-        if (shape.rank > 1 && shape.dims[0] == TERN_OPEN) shape.dims[0] = 1;
+        if (shape.rank > 1 && shape.dims[0] == TERN_OPEN) {
+            shape.dims[0] = 1;
+        }
         bool wanted = tern_shape_fits(&shape);
         for (int j = 0; j < given; j++) {
-            if (strcmp(shapes[j].name, input->name) != 0) continue;
-            if (files[i].data && !tern_shape_equal(&shapes[j].shape, &shape))
+            if (strcmp(shapes[j].name, input->name) != 0) {
+                continue;
+            }
+            if (files[i].data && !tern_shape_equal(&shapes[j].shape, &shape)) {
                 quit(EXIT_BAD_USAGE, "--shape makes '%s' %s, but its file is %s", input->name,
                      tern_shape_text(&shapes[j].shape).text, tern_shape_text(&shape).text);
+            }
             wanted = false;
         }
-        if (wanted) shapes[options->shape_count++] = (tern_input_shape){input->name, shape};
+        if (wanted) {
+            shapes[options->shape_count++] = (tern_input_shape){input->name, shape};
+        }
     }
 }
 
@@ -177,11 +200,12 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     for (int i = 0, next = 0; i < tern_model_input_count(model); i++) {
         const char *name = tern_model_input(model, i)->name;
         const tern_tensor_info *input = tern_engine_input(l.engine, next);
-        if (input && strcmp(input->name, name) == 0)
+        if (input && strcmp(input->name, name) == 0) {
             l.files[next++] = files[i];
-        else if (files[i].data)
+        } else if (files[i].data) {
             quit(EXIT_BAD_USAGE,
                  "input '%s' is fed from frames, state, a constant or the picture's size, so it takes no file", name);
+        }
     }
     const tern_tensor_info *unfed = needs_files ? find_unfed_input(&l) : NULL;
     if (unfed) {
@@ -203,15 +227,17 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
 
 /* NumPy's defaults are float64 and int64, so a file of the same kind is converted. */
 static void fill_from_file(const tern_tensor_info *input, const tern_array *to, const tern_array *file) {
-    if (tern_array_is_real(to) != tern_array_is_real(file))
+    if (tern_array_is_real(to) != tern_array_is_real(file)) {
         quit(EXIT_BAD_USAGE, "input '%s' is %s, but its file holds %s; convert it with astype() before saving",
              input->name, tern_type_name(input->type), tern_type_name(file->type));
+    }
     if (!tern_array_is_real(file) && file->type != to->type) {
         TERN_EACH_INDEX (index, &file->view.shape) {
             int64_t value = tern_array_integer(file, index.at);
-            if (value < tern_type_lowest(to->type) || value > tern_type_highest(to->type))
+            if (value < tern_type_lowest(to->type) || value > tern_type_highest(to->type)) {
                 quit(EXIT_BAD_USAGE, "input '%s' is %s, but its file holds %lld", input->name,
                      tern_type_name(input->type), (long long)value);
+            }
         }
     }
     tern_array_copy(to, file);
@@ -226,27 +252,34 @@ void make_host_tensors(loaded *l) {
     l->outputs = allocate((size_t)tern_engine_output_count(l->engine), sizeof *l->outputs);
     for (int i = 0; i < tern_engine_input_count(l->engine); i++) {
         l->inputs[i] = host_tensor(tern_engine_input(l->engine, i));
-        if (l->files[i].data) fill_from_file(tern_engine_input(l->engine, i), &l->inputs[i], &l->files[i]);
+        if (l->files[i].data) {
+            fill_from_file(tern_engine_input(l->engine, i), &l->inputs[i], &l->files[i]);
+        }
     }
-    for (int i = 0; i < tern_engine_output_count(l->engine); i++)
+    for (int i = 0; i < tern_engine_output_count(l->engine); i++) {
         l->outputs[i] = host_tensor(tern_engine_output(l->engine, i));
+    }
 }
 
 void fill_with_noise(const loaded *l) {
     for (int input = 0; input < tern_engine_input_count(l->engine); input++) {
         const tern_array *array = &l->inputs[input];
         unsigned short seed[3] = {1, 2, 3};
-        if (l->files[input].data || !tern_array_is_real(array)) continue;
-        for (int64_t i = 0, count = tern_shape_elements(&array->view.shape); i < count; i++)
+        if (l->files[input].data || !tern_array_is_real(array)) {
+            continue;
+        }
+        for (int64_t i = 0, count = tern_shape_elements(&array->view.shape); i < count; i++) {
             tern_store_real(array->type, array->data, i, erand48(seed));
+        }
     }
 }
 
 void write_inputs(const loaded *l) {
     tern_error error;
-    for (int i = 0; i < tern_engine_input_count(l->engine); i++)
+    for (int i = 0; i < tern_engine_input_count(l->engine); i++) {
         check(tern_engine_write(l->engine, i, l->inputs[i].data, tern_engine_input(l->engine, i)->bytes, &error),
               &error);
+    }
 }
 
 void read_outputs(const loaded *l) {
@@ -272,7 +305,9 @@ double infer(const loaded *l) {
 bool check_finite(const loaded *l) {
     static bool has_warned;
     int output = tern_engine_non_finite_output(l->engine);
-    if (output < 0 || has_warned) return output < 0;
+    if (output < 0 || has_warned) {
+        return output < 0;
+    }
     has_warned = true;
     fputs("tern: warning: output '", stderr);
     print_text(stderr, tern_engine_output(l->engine, output)->name);

@@ -21,17 +21,24 @@ void quit(int exit_status, const char *format, ...) {
 
 void check(tern_status status, const tern_error *error) {
     switch (status) {
-    case TERN_OK: return;
-    case TERN_INVALID_ARGUMENT: quit(EXIT_BAD_USAGE, "%s", error->message);
-    case TERN_MODEL_REFUSED: quit(EXIT_MODEL_REFUSED, "model refused: %s", error->message);
-    case TERN_BACKEND_UNAVAILABLE: quit(EXIT_BACKEND_UNAVAILABLE, "back end unavailable: %s", error->message);
-    default: quit(EXIT_FAILED, "%s", error->message);
+    case TERN_OK:
+        return;
+    case TERN_INVALID_ARGUMENT:
+        quit(EXIT_BAD_USAGE, "%s", error->message);
+    case TERN_MODEL_REFUSED:
+        quit(EXIT_MODEL_REFUSED, "model refused: %s", error->message);
+    case TERN_BACKEND_UNAVAILABLE:
+        quit(EXIT_BACKEND_UNAVAILABLE, "back end unavailable: %s", error->message);
+    default:
+        quit(EXIT_FAILED, "%s", error->message);
     }
 }
 
 void *allocate(size_t count, size_t size) {
     void *memory = calloc(count ? count : 1, size);
-    if (!memory) quit(EXIT_FAILED, "out of memory");
+    if (!memory) {
+        quit(EXIT_FAILED, "out of memory");
+    }
     return memory;
 }
 
@@ -41,7 +48,9 @@ char *format_text(const char *format, ...) {
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    if (length < 0) quit(EXIT_FAILED, "out of memory");
+    if (length < 0) {
+        quit(EXIT_FAILED, "out of memory");
+    }
     return text;
 }
 
@@ -62,7 +71,9 @@ static int print_characters(FILE *file, const char *text, bool as_json) {
     return count;
 }
 
-int print_text(FILE *file, const char *text) { return print_characters(file, text, false); }
+int print_text(FILE *file, const char *text) {
+    return print_characters(file, text, false);
+}
 
 void print_json_text(FILE *file, const char *text) {
     fputc('"', file);
@@ -72,8 +83,9 @@ void print_json_text(FILE *file, const char *text) {
 
 void print_json_shape(FILE *file, const tern_shape *shape) {
     fputc('[', file);
-    for (int axis = 0; axis < shape->rank; axis++)
+    for (int axis = 0; axis < shape->rank; axis++) {
         fprintf(file, "%s%lld", axis ? ", " : "", (long long)shape->dims[axis]);
+    }
     fputc(']', file);
 }
 
@@ -81,8 +93,9 @@ void make_folders(const char *path) {
     char *folder = format_text("%s/", path);
     for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
-        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST) {
             quit(EXIT_FAILED, "cannot make the folder '%s': %s", folder, strerror(errno));
+        }
     }
     free(folder);
 }

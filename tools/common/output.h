@@ -21,7 +21,9 @@ int print_text(FILE *file, const char *text);
 void print_json_text(FILE *file, const char *text);
 void print_json_shape(FILE *file, const tern_shape *shape);
 
-static inline double mebibytes(size_t bytes) { return (double)bytes / (1 << 20); }
+static inline double mebibytes(size_t bytes) {
+    return (double)bytes / (1 << 20);
+}
 
 /* No output will replace this file, under any of its names. The path may be NULL, or name nothing. */
 void protect_input(const char *path);

@@ -23,7 +23,9 @@ static void *print_now_and_then(void *unused) {
     while (state.printing) {
         clock_gettime(CLOCK_REALTIME, &next);
         next.tv_sec += SECONDS_BETWEEN_LINES;
-        if (pthread_cond_timedwait(&state.ended, &state.lock, &next) != ETIMEDOUT) continue;
+        if (pthread_cond_timedwait(&state.ended, &state.lock, &next) != ETIMEDOUT) {
+            continue;
+        }
         fprintf(stderr, "tern: %s, %d of %d%s\n", state.latest.task, state.latest.done + 1, state.latest.total, advice);
         advice = "";
     }
@@ -35,7 +37,9 @@ void note_progress(const tern_progress *progress, void *context) {
     (void)context;
     pthread_mutex_lock(&state.lock);
     state.latest = *progress;
-    if (!state.printing) state.printing = pthread_create(&state.printer, NULL, print_now_and_then, NULL) == 0;
+    if (!state.printing) {
+        state.printing = pthread_create(&state.printer, NULL, print_now_and_then, NULL) == 0;
+    }
     pthread_mutex_unlock(&state.lock);
 }
 
@@ -45,5 +49,7 @@ void end_progress(void) {
     state.printing = false;
     pthread_cond_signal(&state.ended);
     pthread_mutex_unlock(&state.lock);
-    if (was_printing) pthread_join(state.printer, NULL);
+    if (was_printing) {
+        pthread_join(state.printer, NULL);
+    }
 }

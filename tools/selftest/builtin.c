@@ -32,7 +32,9 @@ void check_cases(results *r, const tern_engine_options *given, bool has_fp16, bo
         for (const struct row *row = rows; row < rows + TERN_COUNT(rows); row++) {
             int64_t wanted = thorough ? tern_min(row->seeds, half ? 8 : 48) : tern_min(row->quick_seeds, half ? 1 : 2);
             bool has_half_kernels = tern_op_is_dense(row->what.primitive) || row->what.primitive == TERN_OP_ATTENTION;
-            if (!wanted || (half && !has_half_kernels)) continue;
+            if (!wanted || (half && !has_half_kernels)) {
+                continue;
+            }
             tern_error error;
             char name[64] = "";
             tern_append(name, sizeof name, "%s%s", row->what.name, half ? ", fp16" : "");

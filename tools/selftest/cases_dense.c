@@ -50,21 +50,31 @@ static void build_conv(trial *t, tern_op op) {
     tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, input, ordinary)};
     in[TERN_WEIGHTS] = trial_constant(t, chance(t, 0.8) ? TERN_FLOAT32 : TERN_FLOAT16,
                                       S(output.dims[1], per_group, window->kernel[0], window->kernel[1]), ordinary);
-    if (chance(t, 0.7)) in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(output.dims[1]), ordinary);
-    if (chance(t, 0.4)) in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, output, ordinary);
+    if (chance(t, 0.7)) {
+        in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(output.dims[1]), ordinary);
+    }
+    if (chance(t, 0.4)) {
+        in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, output, ordinary);
+    }
     if (op == TERN_OP_DEFORM_CONV) {
         int offset_groups = draw(t, 1, 4);
-        while (input.dims[1] % offset_groups) offset_groups--;
+        while (input.dims[1] % offset_groups) {
+            offset_groups--;
+        }
         params.dense.offset_groups = offset_groups;
         output.dims[1] = (int64_t)offset_groups * window->kernel[0] * window->kernel[1];
-        if (chance(t, 0.7)) in[TERN_MASK] = trial_input(t, TERN_FLOAT32, output, ordinary);
+        if (chance(t, 0.7)) {
+            in[TERN_MASK] = trial_input(t, TERN_FLOAT32, output, ordinary);
+        }
         output.dims[1] *= 2;
         in[TERN_OFFSETS] = trial_input(t, TERN_FLOAT32, output, far_offset);
     }
     trial_output(t, tern_graph_add(t->graph, op, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }
 
-void case_conv(trial *t) { build_conv(t, TERN_OP_CONV); }
+void case_conv(trial *t) {
+    build_conv(t, TERN_OP_CONV);
+}
 
 /* Layers between other layers, which are the ones that may be FP16 or go to cuDNN. Their sizes reach every tile. */
 void case_conv_chain(trial *t) {
@@ -78,7 +88,9 @@ void case_conv_chain(trial *t) {
         int stride = chance(t, 0.8) ? 1 : 2;
         int pad = kernel / 2;
         int filters = widths[draw(t, 0, TERN_COUNT(widths) - 1)];
-        if (tern_dim(x, 1) > 8 && chance(t, 0.3)) x = tern_slice(t->graph, x, 1, 8, tern_dim(x, 1) - 8, 1);
+        if (tern_dim(x, 1) > 8 && chance(t, 0.3)) {
+            x = tern_slice(t->graph, x, 1, 8, tern_dim(x, 1) - 8, 1);
+        }
         int groups = tern_dim(x, 1) % 2 == 0 && filters % 2 == 0 && chance(t, 0.2) ? 2 : 1;
         tern_params params = {.dense = {draw_epilogue(t),
                                         {{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}},
@@ -86,9 +98,10 @@ void case_conv_chain(trial *t) {
         tern_value *weights = trial_weights(t, S(filters, tern_dim(x, 1) / groups, kernel, kernel));
         tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(filters), ordinary) : NULL;
         tern_value *y = TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, bias);
-        if (chance(t, 0.4))
+        if (chance(t, 0.4)) {
             y = TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, NULL,
                           chance(t, 0.7) ? y : trial_constant(t, TERN_FLOAT32, y->shape, ordinary));
+        }
         x = stride == 1 && chance(t, 0.3) ? tern_concat(t->graph, (tern_value *[]){y, x}, 2, 1) : y;
     }
     trial_output(t, x);
@@ -122,7 +135,9 @@ void case_inner_layer(trial *t) {
     tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(filters), ordinary) : NULL;
     tern_op op = transposed ? TERN_OP_CONV_TRANSPOSE : TERN_OP_CONV;
     tern_value *y = TERN_EMIT(t->graph, op, &params, x, weights, bias);
-    if (chance(t, 0.5)) y = TERN_EMIT(t->graph, op, &params, x, weights, NULL, y);
+    if (chance(t, 0.5)) {
+        y = TERN_EMIT(t->graph, op, &params, x, weights, NULL, y);
+    }
     trial_output(t, pointwise_layer(t, y, 4));
 }
 
@@ -146,8 +161,12 @@ void case_wide_conv(trial *t) {
     }
     tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, input, ordinary),
                                        trial_weights(t, S(output.dims[1], channels, 3, 3))};
-    if (chance(t, 0.7)) in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(output.dims[1]), ordinary);
-    if (chance(t, 0.4)) in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, output, ordinary);
+    if (chance(t, 0.7)) {
+        in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(output.dims[1]), ordinary);
+    }
+    if (chance(t, 0.4)) {
+        in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, output, ordinary);
+    }
     trial_output(t, tern_graph_add(t->graph, TERN_OP_CONV, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }
 
@@ -167,9 +186,13 @@ void case_grouped_conv(trial *t) {
     trial_output(t, pointwise_layer(t, TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights, bias), 4));
 }
 
-void case_conv_transpose(trial *t) { build_conv(t, TERN_OP_CONV_TRANSPOSE); }
+void case_conv_transpose(trial *t) {
+    build_conv(t, TERN_OP_CONV_TRANSPOSE);
+}
 
-void case_deform_conv(trial *t) { build_conv(t, TERN_OP_DEFORM_CONV); }
+void case_deform_conv(trial *t) {
+    build_conv(t, TERN_OP_DEFORM_CONV);
+}
 
 void case_deform_conv_in_several_bands(trial *t) {
     tern_params params = {
@@ -187,26 +210,35 @@ void case_matmul(trial *t) {
     int columns = draw_size(t, chance(t, 0.9) ? 40 : 300);
     int leading = draw(t, 0, 2);
     tern_shape a = {.rank = leading + 2};
-    for (int axis = 0; axis < leading; axis++) a.dims[axis] = draw(t, 1, 2);
+    for (int axis = 0; axis < leading; axis++) {
+        a.dims[axis] = draw(t, 1, 2);
+    }
     tern_shape b = a, product = a;
     a.dims[leading] = product.dims[leading] = rows;
     a.dims[leading + 1] = b.dims[leading] = depth;
     b.dims[leading + 1] = product.dims[leading + 1] = columns;
-    if (chance(t, 0.5)) b = S(depth, columns);
+    if (chance(t, 0.5)) {
+        b = S(depth, columns);
+    }
 
     tern_params params = {.dense = {.epilogue = draw_epilogue(t)}};
     tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, a, ordinary)};
     in[TERN_WEIGHTS] = (chance(t, 0.5) ? trial_constant : trial_input)(t, TERN_FLOAT32, b, ordinary);
-    if (chance(t, 0.5)) in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(columns), ordinary);
-    if (chance(t, 0.4)) in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, product, ordinary);
+    if (chance(t, 0.5)) {
+        in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(columns), ordinary);
+    }
+    if (chance(t, 0.4)) {
+        in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, product, ordinary);
+    }
     trial_output(t, tern_graph_add(t->graph, TERN_OP_MATMUL, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }
 
 void case_weights_shared_between_steps(trial *t) {
     tern_value *weights = trial_constant(t, TERN_FLOAT32, S(9, 9), ordinary);
     tern_value *state = trial_input(t, TERN_FLOAT32, S(2, 9), ordinary);
-    for (int step = 0; step < 5; step++)
+    for (int step = 0; step < 5; step++) {
         state = tern_unary(t->graph, TERN_FN_TANH, tern_matmul(t->graph, state, weights));
+    }
     trial_output(t, state);
 }
 

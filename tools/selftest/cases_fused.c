@@ -69,18 +69,24 @@ void case_separable_conv(trial *t) {
     trial_output(t, pointwise_layer(t, layer(t, TERN_OP_SEPARABLE_CONV, &params, x, weights, taps), 4));
 }
 
-static double masking(trial *t) { return chance(t, 0.3) ? -INFINITY : ordinary(t); }
+static double masking(trial *t) {
+    return chance(t, 0.3) ? -INFINITY : ordinary(t);
+}
 
 /* [B, H, length, depth], from a projection or straight from an input. */
 static tern_value *heads(trial *t, bool is_projected, tern_shape shape) {
-    if (!is_projected) return trial_input(t, TERN_FLOAT32, shape, ordinary);
+    if (!is_projected) {
+        return trial_input(t, TERN_FLOAT32, shape, ordinary);
+    }
     const int64_t *dims = shape.dims;
     tern_value *x = trial_input(t, TERN_FLOAT32, S(dims[0], dims[2], 3), ordinary);
     x = tern_matmul(t->graph, x, trial_constant(t, TERN_FLOAT32, S(3, dims[1] * dims[3]), ordinary));
     return tern_swap_axes(t->graph, tern_reshape(t->graph, x, S(dims[0], dims[2], dims[1], dims[3])), 1, 2);
 }
 
-static double hiding(trial *t) { return chance(t, 0.3) ? INFINITY : ordinary(t); }
+static double hiding(trial *t) {
+    return chance(t, 0.3) ? INFINITY : ordinary(t);
+}
 
 /* With one or two keys, some queries have all of them masked. */
 void case_attention(trial *t) {
@@ -103,7 +109,9 @@ void case_attention(trial *t) {
     trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(columns, 3))));
 }
 
-static double bin_logit(trial *t) { return 50 + 6 * ordinary(t); }
+static double bin_logit(trial *t) {
+    return 50 + 6 * ordinary(t);
+}
 
 void case_decode_boxes(trial *t) {
     int bins = t->seed % 2 ? 16 : draw(t, 1, TERN_MOST_BINS);
@@ -134,7 +142,9 @@ void case_recur(trial *t) {
 }
 
 /* A GPU takes several launches for it. */
-void case_long_recurrence(trial *t) { trial_output(t, recurrence(t, TERN_CELL_LSTM, 1400, 2, 1, 20)); }
+void case_long_recurrence(trial *t) {
+    trial_output(t, recurrence(t, TERN_CELL_LSTM, 1400, 2, 1, 20));
+}
 
 static tern_value *repeated(trial *t, tern_value *x, int times) {
     tern_graph *g = t->graph;
@@ -155,7 +165,9 @@ void case_pyramid(trial *t) {
     tern_params pool = {.pool = {.window = {{side, side}, {1, 1}, {1, 1}, {reach, reach}, {reach, reach}}}};
     tern_value *levels[4] = {
         inner_image(t, draw(t, 1, 2), draw(t, 1, 16), draw(t, 1, 30 / times), draw(t, 1, 28 / times))};
-    for (int i = 1; i < TERN_COUNT(levels); i++) levels[i] = TERN_EMIT(g, TERN_OP_POOL, &pool, levels[i - 1]);
+    for (int i = 1; i < TERN_COUNT(levels); i++) {
+        levels[i] = TERN_EMIT(g, TERN_OP_POOL, &pool, levels[i - 1]);
+    }
     tern_value *coarse = repeated(t, pointwise_layer(t, tern_concat(g, levels, TERN_COUNT(levels), 1), 8), times);
     tern_value *fine = inner_image(t, tern_dim(coarse, 0), 8, tern_dim(coarse, 2), tern_dim(coarse, 3));
     tern_value *y = t->seed % 2 ? tern_add(g, pointwise_layer(t, fine, 8), coarse)

@@ -5,9 +5,15 @@
 #include "graph/quantization.h"
 #include <math.h>
 
-static double any_int8(trial *t) { return draw(t, INT8_MIN, INT8_MAX); }
-static double half_or_whole(trial *t) { return draw(t, 1, 2) / 2.0; }
-static double coarse_bias(trial *t) { return draw(t, -64, 64) / 128.0; }
+static double any_int8(trial *t) {
+    return draw(t, INT8_MIN, INT8_MAX);
+}
+static double half_or_whole(trial *t) {
+    return draw(t, 1, 2) / 2.0;
+}
+static double coarse_bias(trial *t) {
+    return draw(t, -64, 64) / 128.0;
+}
 
 static tern_value *quantized(trial *t, tern_value *x, float levels_in_one) {
     return tern_quantize(t->graph, x, (tern_encoding){1 / levels_in_one, (float)draw(t, 90, 160)});
@@ -37,17 +43,24 @@ static tern_value *end_layer(trial *t, tern_value *y, tern_value *x) {
     tern_graph *g = t->graph;
     bool has_residual = tern_shape_equal(&y->shape, &x->shape) && chance(t, 0.7);
     bool adds_first = chance(t, 0.5);
-    if (has_residual && adds_first) y = tern_add(g, chance(t, 0.7) ? quantized(t, y, 64) : y, x);
-    if (chance(t, 0.4))
+    if (has_residual && adds_first) {
+        y = tern_add(g, chance(t, 0.7) ? quantized(t, y, 64) : y, x);
+    }
+    if (chance(t, 0.4)) {
         y = tern_clip(g, y, 0, 1.5);
-    else if (chance(t, 0.6))
+    } else if (chance(t, 0.6)) {
         y = tern_with(g, TERN_FN_LEAKY_RELU, has_residual ? y : quantized(t, y, 64), 0.25);
-    if (has_residual && !adds_first) y = tern_add(g, chance(t, 0.7) ? quantized(t, y, 64) : y, x);
+    }
+    if (has_residual && !adds_first) {
+        y = tern_add(g, chance(t, 0.7) ? quantized(t, y, 64) : y, x);
+    }
     return quantized(t, y, 32);
 }
 
 /* Its weights are small, so that FP16 can afford to miss by a level. */
-static void end_network(trial *t, tern_value *x) { trial_output(t, convolve(t, x, draw(t, 1, 9), 1, 1, 0x1p-4)); }
+static void end_network(trial *t, tern_value *x) {
+    trial_output(t, convolve(t, x, draw(t, 1, 9), 1, 1, 0x1p-4));
+}
 
 void case_quantized_conv(trial *t) {
     static const int channel_units[] = {16, 4, 16, 1};

@@ -14,7 +14,9 @@ static tern_value *conv(trial *t, tern_value *x, int filters, int kernel, int st
                      (&(tern_params){.dense = {.window = square(kernel, stride), .groups = groups}}), x, weights);
 }
 
-static double variance(trial *t) { return draw_real(t, 0.1, 0.5); }
+static double variance(trial *t) {
+    return draw_real(t, 0.1, 0.5);
+}
 
 static tern_value *batch_norm(trial *t, tern_value *x) {
     tern_graph *g = t->graph;
@@ -24,7 +26,9 @@ static tern_value *batch_norm(trial *t, tern_value *x) {
     return tern_add(g, x, trial_constant(t, TERN_FLOAT32, channels, ordinary));
 }
 
-static tern_value *relu(trial *t, tern_value *x) { return tern_clip(t->graph, x, 0, INFINITY); }
+static tern_value *relu(trial *t, tern_value *x) {
+    return tern_clip(t->graph, x, 0, INFINITY);
+}
 
 static tern_value *conv_silu(trial *t, tern_value *x, int filters, int kernel, int stride) {
     x = batch_norm(t, conv(t, x, filters, kernel, stride, 1));
@@ -64,7 +68,9 @@ void case_detector(trial *t) {
     tern_node *nms = tern_graph_add(g, TERN_OP_NMS, &(tern_params){.nms = {KEPT}}, inputs, TERN_COUNT(inputs));
     t->tolerance = 1e-4;
     trial_output(t, boxes);
-    for (int i = 0; i < nms->output_count; i++) trial_output(t, nms->outputs[i]);
+    for (int i = 0; i < nms->output_count; i++) {
+        trial_output(t, nms->outputs[i]);
+    }
 }
 
 /* Batch norm with its statistics apart, a residual block, a depthwise layer, a linear layer and softmax. */

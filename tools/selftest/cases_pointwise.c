@@ -6,7 +6,9 @@
 /* Covers many magnitudes, exact halves, and the ends of the line. */
 static double any_real(trial *t) {
     static const double special[] = {0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, INFINITY, -INFINITY, NAN};
-    if (chance(t, 0.1)) return special[draw(t, 0, TERN_COUNT(special) - 1)];
+    if (chance(t, 0.1)) {
+        return special[draw(t, 0, TERN_COUNT(special) - 1)];
+    }
     return ordinary(t) * pow(10, draw(t, -3, 2));
 }
 
@@ -15,8 +17,11 @@ static double finite_real(trial *t) {
 }
 
 static tern_shape broadcast_from(trial *t, tern_shape shape) {
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (chance(t, 0.25)) shape.dims[axis] = 1;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (chance(t, 0.25)) {
+            shape.dims[axis] = 1;
+        }
+    }
     return shape;
 }
 
@@ -27,7 +32,9 @@ static bool needs_finite(tern_function function) {
 
 static void build_function(trial *t, bool integers) {
     tern_function function = (tern_function)(t->seed % TERN_FUNCTION_COUNT);
-    while (!tern_function_accepts(function, integers)) function = (tern_function)draw(t, 0, TERN_FUNCTION_COUNT - 1);
+    while (!tern_function_accepts(function, integers)) {
+        function = (tern_function)draw(t, 0, TERN_FUNCTION_COUNT - 1);
+    }
     tern_shape shape = draw_shape(t, t->seed % 7 ? 600 : 40000);
     tern_value *arguments[3] = {0};
     for (int i = 0; i < tern_function_arguments(function); i++) {
@@ -40,9 +47,13 @@ static void build_function(trial *t, bool integers) {
     trial_output(t, tern_apply(t->graph, function, arguments[0], arguments[1], arguments[2]));
 }
 
-void case_functions_on_reals(trial *t) { build_function(t, false); }
+void case_functions_on_reals(trial *t) {
+    build_function(t, false);
+}
 
-void case_functions_on_integers(trial *t) { build_function(t, true); }
+void case_functions_on_integers(trial *t) {
+    build_function(t, true);
+}
 
 /* Small results must be right in proportion too, which dividing by the argument shows. */
 void case_functions_near_zero(trial *t) {
@@ -52,9 +63,15 @@ void case_functions_near_zero(trial *t) {
     trial_output(t, tern_div(t->graph, tern_unary(t->graph, functions[t->seed], x), x));
 }
 
-static double vast_real(trial *t) { return ordinary(t) * pow(10, draw(t, 3, 37)); }
-static double subnormal_real(trial *t) { return draw_real(t, 0.1, 1) * pow(10, draw(t, -43, -37)); }
-static double small_count(trial *t) { return draw(t, 1, 7); }
+static double vast_real(trial *t) {
+    return ordinary(t) * pow(10, draw(t, 3, 37));
+}
+static double subnormal_real(trial *t) {
+    return draw_real(t, 0.1, 1) * pow(10, draw(t, -43, -37));
+}
+static double small_count(trial *t) {
+    return draw(t, 1, 7);
+}
 
 /* Angles after a long uptime, the logarithms of the smallest numbers, and powers that become integers. */
 void case_functions_at_their_ends(trial *t) {
@@ -85,7 +102,9 @@ void case_integers_wrap_and_never_trap(trial *t) {
     trial_output(t, tern_wrap(t->graph, tern_binary(t->graph, functions[t->seed], a, b)));
 }
 
-static double huge_real(trial *t) { return any_real(t) * pow(10, draw(t, 0, 12)); }
+static double huge_real(trial *t) {
+    return any_real(t) * pow(10, draw(t, 0, 12));
+}
 
 void case_conversion_to_integers_saturates(trial *t) {
     tern_value *x = tern_unary(t->graph, TERN_FN_TO_INTEGER, trial_input(t, TERN_FLOAT32, S(300), huge_real));
@@ -101,8 +120,9 @@ void case_fused_programs(trial *t) {
     int count = 0;
     int inputs = draw(t, 1, 5);
     int total = draw(t, inputs + 1, TERN_COUNT(values));
-    for (; count < inputs; count++)
+    for (; count < inputs; count++) {
         values[count] = trial_input(t, TERN_FLOAT32, count ? broadcast_from(t, shape) : shape, ordinary);
+    }
     for (; count < total; count++) {
         tern_function function = functions[draw(t, 0, TERN_COUNT(functions) - 1)];
         tern_value *a = values[draw(t, (int)tern_max(count - 3, 0), count - 1)];
@@ -110,5 +130,7 @@ void case_fused_programs(trial *t) {
         values[count] = tern_binary(t->graph, function, a, tern_function_arguments(function) == 2 ? b : NULL);
     }
     trial_output(t, values[count - 1]);
-    if (chance(t, 0.3)) trial_output(t, values[count / 2]);
+    if (chance(t, 0.3)) {
+        trial_output(t, values[count / 2]);
+    }
 }

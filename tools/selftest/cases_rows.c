@@ -4,17 +4,27 @@
 #include <math.h>
 
 /* Every fifth trial is large enough to be shared among threads. */
-static tern_shape some_shape(trial *t) { return draw_shape(t, t->seed % 5 ? 1500 : 60000); }
+static tern_shape some_shape(trial *t) {
+    return draw_shape(t, t->seed % 5 ? 1500 : 60000);
+}
 
 static tern_value *some_input(trial *t, bool integers) {
     return trial_input(t, integers ? TERN_INT32 : TERN_FLOAT32, some_shape(t), integers ? small_integer : ordinary);
 }
 
-static int some_axis(trial *t, const tern_value *x) { return draw(t, 0, tern_rank(x) - 1); }
+static int some_axis(trial *t, const tern_value *x) {
+    return draw(t, 0, tern_rank(x) - 1);
+}
 
-static double near_one(trial *t) { return 1 + ordinary(t) / 100; }
-static double sign_or_two(trial *t) { return chance(t, 0.001) ? 2 : chance(t, 0.5) ? 1 : -1; }
-static double tied_or_nan(trial *t) { return chance(t, 0.002) ? NAN : chance(t, 0.1) ? -0.0 : small_integer(t); }
+static double near_one(trial *t) {
+    return 1 + ordinary(t) / 100;
+}
+static double sign_or_two(trial *t) {
+    return chance(t, 0.001) ? 2 : chance(t, 0.5) ? 1 : -1;
+}
+static double tied_or_nan(trial *t) {
+    return chance(t, 0.002) ? NAN : chance(t, 0.1) ? -0.0 : small_integer(t);
+}
 
 static tern_value *input_for(trial *t, tern_reduction kind, bool integers) {
     generator *make = kind == TERN_REDUCE_PRODUCT                           ? (integers ? sign_or_two : near_one)
@@ -41,7 +51,9 @@ void case_scan(trial *t) {
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_SCAN, (&(tern_params){.scan = {some_axis(t, x), kind}}), x));
 }
 
-static double logit(trial *t) { return chance(t, 0.02) ? -1000 : 100 + 8 * ordinary(t); }
+static double logit(trial *t) {
+    return chance(t, 0.02) ? -1000 : 100 + 8 * ordinary(t);
+}
 
 void case_softmax(trial *t) {
     tern_value *x = trial_input(t, TERN_FLOAT32, some_shape(t), logit);
@@ -49,7 +61,9 @@ void case_softmax(trial *t) {
                  TERN_EMIT(t->graph, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {some_axis(t, x), t->seed % 2}}), x));
 }
 
-static double far_from_zero(trial *t) { return 20 + ordinary(t); }
+static double far_from_zero(trial *t) {
+    return 20 + ordinary(t);
+}
 
 void case_normalize(trial *t) {
     tern_value *x = trial_input(t, TERN_FLOAT32, some_shape(t), far_from_zero);
@@ -95,29 +109,33 @@ static double wild_index(trial *t) {
 
 static tern_value *filled_input(trial *t, bool integers) {
     tern_shape shape = some_shape(t);
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = tern_max(shape.dims[axis], 1);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        shape.dims[axis] = tern_max(shape.dims[axis], 1);
+    }
     return trial_input(t, integers ? TERN_INT32 : TERN_FLOAT32, shape, small_integer);
 }
 
 static tern_value *indices_into(trial *t, const tern_value *data, int along, int least) {
     tern_shape shape = data->shape;
-    for (int axis = 0; axis < shape.rank; axis++)
+    for (int axis = 0; axis < shape.rank; axis++) {
         shape.dims[axis] =
             axis == along ? draw(t, least, 7) : draw(t, (int)(shape.dims[axis] + 1) / 2, (int)shape.dims[axis]);
+    }
     return trial_input(t, TERN_INT64, shape, wild_index);
 }
 
 void case_gather(trial *t) {
     tern_value *data = filled_input(t, chance(t, 0.3));
     int axis = some_axis(t, data);
-    if (t->seed % 2)
+    if (t->seed % 2) {
         trial_output(t, TERN_EMIT(t->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, data,
                                   indices_into(t, data, axis, 0)));
-    else
+    } else {
         trial_output(t, tern_take(t->graph, data,
                                   tern_clip(t->graph, trial_input(t, TERN_INT64, S(5), wild_index), -1,
                                             (double)tern_dim(data, axis) - 1),
                                   axis));
+    }
 }
 
 void case_scatter(trial *t) {
@@ -130,17 +148,25 @@ void case_scatter(trial *t) {
                               trial_input(t, data->type, indices->shape, small_integer)));
 }
 
-static double sometimes(trial *t) { return chance(t, t->seed % 4 / 3.0) ? draw(t, 1, 3) : 0; }
+static double sometimes(trial *t) {
+    return chance(t, t->seed % 4 / 3.0) ? draw(t, 1, 3) : 0;
+}
 
 void case_compact(trial *t) {
     tern_value *mask = trial_input(t, TERN_INT32, S(draw_size(t, t->seed % 3 ? 100 : 30000)), sometimes);
     tern_params params = {.compact = {tern_elements(mask) ? draw(t, 1, (int)tern_elements(mask)) : 0}};
     tern_node *node = tern_graph_add(t->graph, TERN_OP_COMPACT, &params, &mask, 1);
-    for (int i = 0; i < node->output_count; i++) trial_output(t, node->outputs[i]);
+    for (int i = 0; i < node->output_count; i++) {
+        trial_output(t, node->outputs[i]);
+    }
 }
 
-static double whole_pixel(trial *t) { return draw(t, 0, 40); }
-static double tied_score(trial *t) { return chance(t, 0.01) ? NAN : draw(t, -10, 90) / 100.0; }
+static double whole_pixel(trial *t) {
+    return draw(t, 0, 40);
+}
+static double tied_score(trial *t) {
+    return chance(t, 0.01) ? NAN : draw(t, -10, 90) / 100.0;
+}
 
 void case_nms(trial *t) {
     tern_graph *g = t->graph;

@@ -13,8 +13,9 @@ static tern_engine *open_backend(results *r, const arguments *args, tern_engine_
     tern_status status =
         run_trial(&(trial_case){"", case_classifier, TERN_OP_CONV}, 0, &options, &(trial_totals){0}, &engine, &error);
     const tern_engine_info *info = engine ? tern_engine_describe(engine) : NULL;
-    if (info && info->software_gpu && !tern_is_named(args->engine.backend))
+    if (info && info->software_gpu && !tern_is_named(args->engine.backend)) {
         status = tern_fail(&error, TERN_BACKEND_UNAVAILABLE, "there is only %s", info->device_name);
+    }
     if (info && status == TERN_OK) {
         add_result(r, "device", PASSED,
                    format_text("%s%s%s", info->device_name, *info->details ? "; " : "", info->details));
@@ -45,11 +46,15 @@ static bool computes_in_fp16(tern_engine_options options) {
 static void test_backend(results *r, const arguments *args, tern_device_kind kind, bool is_first) {
     tern_engine_options own = args->engine;
     own.backend = r->backend = tern_device_kind_name(kind);
-    if (!own.cache_path) own.cache_data = "";
+    if (!own.cache_path) {
+        own.cache_data = "";
+    }
     tern_engine_options plain = own; /* Without what is about the user's model. */
     plain.shape_count = plain.output_count = plain.row_capacity = 0;
     tern_engine *classifier = open_backend(r, args, plain, is_first);
-    if (!classifier) return;
+    if (!classifier) {
+        return;
+    }
     size_t size;
     const void *cache = tern_engine_cache(classifier, &size);
     plain.cache_path = NULL;
@@ -65,15 +70,20 @@ static void test_backend(results *r, const arguments *args, tern_device_kind kin
         check_wrong_device(r, classifier);
     }
     tern_engine *users = args->operands[0] ? check_model(r, args, &own) : NULL;
-    if (args->soak && is_first && (users || !args->operands[0])) soak(r, users ? users : classifier, args->soak);
+    if (args->soak && is_first && (users || !args->operands[0])) {
+        soak(r, users ? users : classifier, args->soak);
+    }
     tern_engine_destroy(users);
     tern_engine_destroy(classifier);
 }
 
 static void selftest(const arguments *args) {
-    if (!args->operands[0] && (args->record || args->model_only || args->data || args->tolerance))
+    if (!args->operands[0] && (args->record || args->model_only || args->data || args->tolerance)) {
         quit(EXIT_BAD_USAGE, "--record, --model-only, --data and --tolerance need a model; see 'tern-selftest --help'");
-    if (args->input_count && !args->record) quit(EXIT_BAD_USAGE, "--input goes with --record");
+    }
+    if (args->input_count && !args->record) {
+        quit(EXIT_BAD_USAGE, "--input goes with --record");
+    }
     if (args->record) {
         record_data_set(args);
         return;
@@ -82,8 +92,12 @@ static void selftest(const arguments *args) {
     tern_error error;
     check(tern_choose(&args->engine, &choice, &error), &error);
     results r = begin_results(args->json, choice.board.name);
-    for (int i = 0; i < choice.board.backend_count; i++) test_backend(&r, args, choice.board.backends[i], i == 0);
-    if (!finish_results(&r)) quit(EXIT_FAILED, "the self-test failed");
+    for (int i = 0; i < choice.board.backend_count; i++) {
+        test_backend(&r, args, choice.board.backends[i], i == 0);
+    }
+    if (!finish_results(&r)) {
+        quit(EXIT_FAILED, "the self-test failed");
+    }
 }
 
 static const command selftest_command = {

@@ -25,12 +25,18 @@ static tern_array *read_inputs(tern_job *job, const char *folder, const tern_mod
                                const tern_engine_options *options) {
     int all = tern_model_input_count(model), count = 0;
     const tern_tensor_info **inputs = TERN_NEW(job, const tern_tensor_info *, all);
-    for (int i = 0; i < all; i++)
-        if (!is_fixed(options, tern_model_input(model, i)->name)) inputs[count++] = tern_model_input(model, i);
+    for (int i = 0; i < all; i++) {
+        if (!is_fixed(options, tern_model_input(model, i)->name)) {
+            inputs[count++] = tern_model_input(model, i);
+        }
+    }
     const tern_array *given = tern_data_set_read(job, folder, "input", inputs, count, count);
     tern_array *arrays = TERN_NEW(job, tern_array, all);
-    for (int i = 0; i < all; i++)
-        if (!is_fixed(options, tern_model_input(model, i)->name)) arrays[i] = *given++;
+    for (int i = 0; i < all; i++) {
+        if (!is_fixed(options, tern_model_input(model, i)->name)) {
+            arrays[i] = *given++;
+        }
+    }
     return arrays;
 }
 
@@ -39,7 +45,9 @@ static void check_set(tern_job *job, void *context) {
     model_check *c = context;
     const char *folder = tern_data_set_folder(job, data_folder(c->args), c->set);
     c->finished = !folder;
-    if (c->finished) return;
+    if (c->finished) {
+        return;
+    }
     tern_engine_options options = c->options;
     add_constants(&options, c->args, c->model);
     complete_shapes(&options, c->model, read_inputs(job, folder, c->model, &options));
@@ -61,13 +69,17 @@ tern_engine *check_model(results *r, const arguments *args, const tern_engine_op
     tern_model_destroy(c.model);
     add_result(r, args->operands[0], status == TERN_OK ? PASSED : FAILED,
                status == TERN_OK ? format_text("%d data set%s", c.set - 1, c.set == 2 ? "" : "s") : error.message);
-    if (status == TERN_OK) return c.engine;
+    if (status == TERN_OK) {
+        return c.engine;
+    }
     tern_engine_destroy(c.engine);
     return NULL;
 }
 
 static void put_varint(FILE *file, uint64_t number) {
-    for (; number >= 0x80; number >>= 7) fputc((int)(number & 0x7f) | 0x80, file);
+    for (; number >= 0x80; number >>= 7) {
+        fputc((int)(number & 0x7f) | 0x80, file);
+    }
     fputc((int)number, file);
 }
 
@@ -86,7 +98,9 @@ static void write_tensor(const char *folder, const char *kind, int number, const
     enum { DIMS = 1, TYPE = 2, NAME = 8, RAW = 9 };
     const tern_shape *shape = &array->view.shape;
     new_file file = begin_file(format_text("%s/%s_%d.pb", folder, kind, number));
-    for (int axis = 0; axis < shape->rank; axis++) put_number(file.stream, DIMS, (uint64_t)shape->dims[axis]);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        put_number(file.stream, DIMS, (uint64_t)shape->dims[axis]);
+    }
     put_number(file.stream, TYPE, array->type);
     put_bytes(file.stream, NAME, name, strlen(name));
     put_bytes(file.stream, RAW, array->data, (size_t)tern_shape_elements(shape) * tern_type_size(array->type));
@@ -107,15 +121,20 @@ void record_data_set(const arguments *args) {
 
     const char *folder;
     int set = 0;
-    do folder = format_text("%s/test_data_set_%d", data_folder(args), set++);
-    while (access(folder, F_OK) == 0);
+    do {
+        folder = format_text("%s/test_data_set_%d", data_folder(args), set++);
+    } while (access(folder, F_OK) == 0);
     const char *partial = format_text("%s.%d.partial", folder, (int)getpid());
     make_folders(partial);
-    for (int i = 0; i < tern_engine_input_count(l.engine); i++)
+    for (int i = 0; i < tern_engine_input_count(l.engine); i++) {
         write_tensor(partial, "input", i, tern_engine_input(l.engine, i)->name, &l.inputs[i]);
-    for (int i = 0; i < tern_engine_output_count(l.engine); i++)
+    }
+    for (int i = 0; i < tern_engine_output_count(l.engine); i++) {
         write_tensor(partial, "output", i, output_name(l.engine, i), &l.outputs[i]);
-    if (rename(partial, folder) != 0) quit(EXIT_FAILED, "cannot write '%s': %m", folder);
+    }
+    if (rename(partial, folder) != 0) {
+        quit(EXIT_FAILED, "cannot write '%s': %m", folder);
+    }
     printf("wrote %s from a run on %s\n", folder, l.info->backend);
     tern_engine_destroy(l.engine);
 }

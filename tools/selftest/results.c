@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "common/output.h"
 
-static int total(const results *r) { return r->counts[PASSED] + r->counts[FAILED] + r->counts[SKIPPED]; }
+static int total(const results *r) {
+    return r->counts[PASSED] + r->counts[FAILED] + r->counts[SKIPPED];
+}
 
 results begin_results(bool json, const char *board) {
     if (json) {
@@ -46,10 +48,11 @@ bool add_status(results *r, const char *check, tern_status status, const tern_er
 
 bool finish_results(const results *r) {
     bool passed = r->counts[PASSED] && !r->counts[FAILED];
-    if (r->json)
+    if (r->json) {
         printf("],\n \"passed\": %s}\n", passed ? "true" : "false");
-    else
+    } else {
         printf("\n%s: %d passed, %d failed, %d skipped\n", passed ? "PASSED" : "FAILED", r->counts[PASSED],
                r->counts[FAILED], r->counts[SKIPPED]);
+    }
     return passed;
 }

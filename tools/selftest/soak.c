@@ -68,16 +68,21 @@ static void report(results *r, int number, const window *w, const window *first)
 
 void soak(results *r, tern_engine *engine, int seconds) {
     size_t largest = 0;
-    for (int i = 0; i < tern_engine_output_count(engine); i++)
+    for (int i = 0; i < tern_engine_output_count(engine); i++) {
         largest = (size_t)tern_max((int64_t)largest, (int64_t)tern_engine_output(engine, i)->bytes);
+    }
     soaking s = {engine, allocate(largest, 1), 0};
     tern_error error;
     window windows[WINDOWS];
     tern_status status = run_once(&s, &s.first_hash, &(double){0}, &error);
     for (int i = 0; i < WINDOWS && status == TERN_OK; i++) {
         status = run_window(&s, 1000.0 * seconds / WINDOWS, &windows[i], &error);
-        if (status == TERN_OK) report(r, i + 1, &windows[i], windows);
+        if (status == TERN_OK) {
+            report(r, i + 1, &windows[i], windows);
+        }
     }
-    if (status != TERN_OK) add_status(r, "soak", status, &error);
+    if (status != TERN_OK) {
+        add_status(r, "soak", status, &error);
+    }
     free(s.output);
 }

@@ -8,14 +8,28 @@ typedef float16x8_t halves;
 
 enum { HALF_LANES = 8 };
 
-static inline halves halves_splat(float x) { return vdupq_n_f16((float16_t)x); }
-static inline halves halves_load(const void *from) { return vld1q_f16(from); }
-static inline void halves_store(void *to, halves x) { vst1q_f16(to, x); }
-static inline halves halves_clamp(halves x, halves low, halves high) { return vminq_f16(vmaxq_f16(x, low), high); }
+static inline halves halves_splat(float x) {
+    return vdupq_n_f16((float16_t)x);
+}
+static inline halves halves_load(const void *from) {
+    return vld1q_f16(from);
+}
+static inline void halves_store(void *to, halves x) {
+    vst1q_f16(to, x);
+}
+static inline halves halves_clamp(halves x, halves low, halves high) {
+    return vminq_f16(vmaxq_f16(x, low), high);
+}
 
-static inline vec halves_low(halves x) { return vcvt_f32_f16(vget_low_f16(x)); }
-static inline vec halves_high(halves x) { return vcvt_high_f32_f16(x); }
-static inline halves halves_of(vec low, vec high) { return vcvt_high_f16_f32(vcvt_f16_f32(low), high); }
+static inline vec halves_low(halves x) {
+    return vcvt_f32_f16(vget_low_f16(x));
+}
+static inline vec halves_high(halves x) {
+    return vcvt_high_f32_f16(x);
+}
+static inline halves halves_of(vec low, vec high) {
+    return vcvt_high_f16_f32(vcvt_f16_f32(low), high);
+}
 
 static inline void halves_store_as_floats(float *to, halves x) {
     vec_store(to, halves_low(x));

@@ -37,7 +37,9 @@ SPECIALISED void add_terms(tile *t, form f, int64_t at, uint64_t terms) {
     halves factors[TERN_TILE_ROWS];
     for (uint64_t vectors = terms / HALF_LANES; vectors; vectors--, at += sizeof *factors) {
         EACH_ROW factors[row] = halves_load(t->left[row] + at);
-        UNROLLED_FOR (int lane = 0; lane < HALF_LANES; lane++) add_products(t, f, factors, lane);
+        UNROLLED_FOR (int lane = 0; lane < HALF_LANES; lane++) {
+            add_products(t, f, factors, lane);
+        }
     }
     for (uint64_t rest = terms % HALF_LANES; rest; rest--, at += sizeof(float16_t)) {
         EACH_ROW factors[row] = vld1q_dup_f16((const float16_t *)(t->left[row] + at));
@@ -68,14 +70,21 @@ SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, form f, totals su
         add_terms(t, f, outer * runs->strides[0] + inner * runs->strides[1] + done * (int64_t)sizeof(float16_t), terms);
         if ((done += terms) == runs->length) {
             done = 0;
-            if (++inner == runs->counts[1]) inner = 0;
-            if (inner == 0 && ++outer == runs->counts[0]) return has_totals;
+            if (++inner == runs->counts[1]) {
+                inner = 0;
+            }
+            if (inner == 0 && ++outer == runs->counts[0]) {
+                return has_totals;
+            }
         }
-        if ((room -= terms) > 0) continue;
-        if (has_totals)
+        if ((room -= terms) > 0) {
+            continue;
+        }
+        if (has_totals) {
             EACH_ROW store_totals(t, f, row, sums[row], sums[row]);
-        else
+        } else {
             EACH_ROW store_totals(t, f, row, sums[row], NULL);
+        }
         EACH_ROW EACH_VECTOR t->partial[row][i] = halves_splat(0);
         has_totals = true;
         room = PARTIAL_TERMS;
@@ -96,7 +105,9 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int
         EACH_ROW t->partial[row][i] += start;
     }
     EACH_ROW {
-        if (!p->addend || row >= rows) continue;
+        if (!p->addend || row >= rows) {
+            continue;
+        }
         const float16_t *addend = (const float16_t *)p->addend + (first + row) * p->addend_stride;
         EACH_VECTOR t->partial[row][i] += halves_load(addend + i * HALF_LANES);
     }
@@ -107,7 +118,9 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int
     const int64_t stride = p->result_stride;
     float16_t *to = (float16_t *)p->result + first * stride;
     EACH_ROW {
-        if (row >= rows) continue;
+        if (row >= rows) {
+            continue;
+        }
         EACH_VECTOR halves_store(to + row * stride + i * HALF_LANES, t->partial[row][i]);
     }
 }
@@ -118,21 +131,27 @@ SPECIALISED void multiply_tile(const tern_panel_gemm *p, int64_t first, form f) 
     const int64_t rows = p->rows - first, stride = p->result_stride;
     totals sums;
     EACH_ROW t.left[row] = tern_row_start(p, first + tern_min(row, rows - 1));
-    UNROLLED_FOR (int panel = 0; panel < f.panels; panel++)
+    UNROLLED_FOR (int panel = 0; panel < f.panels; panel++) {
         t.weights[panel] = (const float16_t *)(p->panel + panel * p->panel_stride);
+    }
     bool has_totals = add_all_terms(&p->runs, &t, f, sums);
     if (p->gives_halves) {
-        if (has_totals) take_totals(&t, f, sums);
+        if (has_totals) {
+            take_totals(&t, f, sums);
+        }
         finish_as_halves(p, &t, f, first, rows);
         return;
     }
     float *to = (float *)p->result + first * stride;
     EACH_ROW {
-        if (row >= rows) continue;
-        if (has_totals)
+        if (row >= rows) {
+            continue;
+        }
+        if (has_totals) {
             store_totals(&t, f, row, to + row * stride, sums[row]);
-        else
+        } else {
             store_totals(&t, f, row, to + row * stride, NULL);
+        }
     }
 }
 
@@ -141,11 +160,12 @@ tern_panel_kernel tern_multiply_halves;
 void tern_multiply_halves(const tern_panel_gemm *p) {
     enum { FEW_ROWS = 2 };
     for (int64_t done = 0; done < p->rows; done += TERN_TILE_ROWS) {
-        if (p->panels == 1)
+        if (p->panels == 1) {
             multiply_tile(p, done, (form){.rows = TERN_TILE_ROWS, .panels = 1});
-        else if (p->rows - done > FEW_ROWS)
+        } else if (p->rows - done > FEW_ROWS) {
             multiply_tile(p, done, (form){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS});
-        else
+        } else {
             multiply_tile(p, done, (form){.rows = FEW_ROWS, .panels = MOST_PANELS});
+        }
     }
 }

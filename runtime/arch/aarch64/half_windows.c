@@ -8,9 +8,13 @@ typedef float16_t number;
 
 #include "arch/depthwise.h"
 
-SPECIALISED numbers load_weights(const number *from) { return halves_load(from); }
+SPECIALISED numbers load_weights(const number *from) {
+    return halves_load(from);
+}
 
-SPECIALISED numbers load_input(form f, const char *from) { return (void)f, halves_load(from); }
+SPECIALISED numbers load_input(form f, const char *from) {
+    return (void)f, halves_load(from);
+}
 
 SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) {
     return (void)f, vfmaq_f16(sum, input, weight);
@@ -61,14 +65,19 @@ static void two_all_weights(float *to, int64_t step, const float *from, int64_t 
         const float *taps = from + at / TERN_PANEL * TAPS * TAPS * TERN_PANEL + at % TERN_PANEL;
         vec half_done[POINTS][TAPS], line[TAPS], result[POINTS];
         for (int64_t row = 0; row < TAPS; row++) {
-            for (int64_t i = 0; i < TAPS; i++) line[i] = vec_load(taps + (row * TAPS + i) * TERN_PANEL);
+            for (int64_t i = 0; i < TAPS; i++) {
+                line[i] = vec_load(taps + (row * TAPS + i) * TERN_PANEL);
+            }
             transform_weights(result, line);
-            for (int64_t i = 0; i < POINTS; i++) half_done[i][row] = result[i];
+            for (int64_t i = 0; i < POINTS; i++) {
+                half_done[i][row] = result[i];
+            }
         }
         for (int64_t column = 0; column < POINTS; column++) {
             transform_weights(result, half_done[column]);
-            for (int64_t i = 0; i < POINTS; i++)
+            for (int64_t i = 0; i < POINTS; i++) {
                 vec_store_halves((float16_t *)(to + (i * POINTS + column) * step) + at, result[i]);
+            }
         }
     }
 }
@@ -79,15 +88,19 @@ static float two_all_input(float *to, int64_t step, const char *const *restrict 
         int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
         halves half_done[POINTS][POINTS], line[POINTS], result[POINTS];
         UNROLLED_FOR (int64_t column = 0; column < POINTS; column++) {
-            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++)
+            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
                 line[i] = halves_load(pixels[i * POINTS + column] + at) * halves_splat(0.25F);
+            }
             transform_input(result, line);
-            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) half_done[i][column] = result[i];
+            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
+                half_done[i][column] = result[i];
+            }
         }
         UNROLLED_FOR (int64_t row = 0; row < POINTS; row++) {
             transform_input(result, half_done[row]);
-            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++)
+            UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
                 halves_store((char *)(to + (row * POINTS + i) * step) + at, result[i]);
+            }
         }
     }
     return 0;
@@ -99,14 +112,19 @@ static void two_all_output(float *to, int64_t row_stride, const float *from, int
         UNROLLED_FOR (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
             vec half_done[SIDE][POINTS], line[POINTS], result[SIDE];
             UNROLLED_FOR (int64_t row = 0; row < POINTS; row++) {
-                UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) line[i] = vec_load(from + (row * POINTS + i) * step + at);
+                UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
+                    line[i] = vec_load(from + (row * POINTS + i) * step + at);
+                }
                 transform_output(result, line);
-                UNROLLED_FOR (int64_t i = 0; i < SIDE; i++) half_done[i][row] = result[i];
+                UNROLLED_FOR (int64_t i = 0; i < SIDE; i++) {
+                    half_done[i][row] = result[i];
+                }
             }
             UNROLLED_FOR (int64_t column = 0; column < SIDE; column++) {
                 transform_output(result, half_done[column]);
-                UNROLLED_FOR (int64_t i = 0; i < SIDE; i++)
+                UNROLLED_FOR (int64_t i = 0; i < SIDE; i++) {
                     vec_store(to + i * row_stride + column * pitch + at, result[i]);
+                }
             }
         }
     }

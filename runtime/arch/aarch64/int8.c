@@ -37,14 +37,20 @@ SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
     int32x4_t total = (int32x4_t)sum;
     int8x16_t a = (int8x16_t)weights, b = (int8x16_t)factors;
     switch (lane) {
-    case 0: return (vec)vdotq_laneq_s32(total, a, b, 0);
-    case 1: return (vec)vdotq_laneq_s32(total, a, b, 1);
-    case 2: return (vec)vdotq_laneq_s32(total, a, b, 2);
-    default: return (vec)vdotq_laneq_s32(total, a, b, 3);
+    case 0:
+        return (vec)vdotq_laneq_s32(total, a, b, 0);
+    case 1:
+        return (vec)vdotq_laneq_s32(total, a, b, 1);
+    case 2:
+        return (vec)vdotq_laneq_s32(total, a, b, 2);
+    default:
+        return (vec)vdotq_laneq_s32(total, a, b, 3);
     }
 }
 
-SPECIALISED vec add_sums(vec a, vec b) { return (vec)((uvec)a + (uvec)b); }
+SPECIALISED vec add_sums(vec a, vec b) {
+    return (vec)((uvec)a + (uvec)b);
+}
 
 SPECIALISED void requantize_tile(const tern_panel_gemm *p, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
                                  int rows) {
@@ -54,11 +60,13 @@ SPECIALISED void requantize_tile(const tern_panel_gemm *p, vec (*sums)[TERN_PANE
     int16x8_t steps[VEC_TILE_ROWS][2];
     UNROLLED_FOR (int64_t i = 0; i < 2; i++) {
         octet_lists lists = lists_at(&r, i * OCTET);
-        UNROLLED_FOR (int row = 0; row < rows; row++)
+        UNROLLED_FOR (int row = 0; row < rows; row++) {
             steps[row][i] = steps_of(&lists, (int32x4_t)sums[row][2 * i], (int32x4_t)sums[row][2 * i + 1]);
+        }
     }
-    UNROLLED_FOR (int64_t row = 0; row < rows; row++)
+    UNROLLED_FOR (int64_t row = 0; row < rows; row++) {
         vst1q_s8(to + row * stride, levels_of(&r, steps[row][0], steps[row][1]));
+    }
 }
 
 #define REQUANTIZE requantize_tile
@@ -99,9 +107,15 @@ SPECIALISED void add_column(const tern_depthwise_blocks *b, int stride, block_su
         interleave(quads, stride == 1 ? rows : rows + 2 * y);
         UNROLLED_FOR (int64_t x = 0; x < COLUMNS; x++) {
             int64_t tap = column - x * stride;
-            if (tap < 0 || tap >= SIDE) continue;
-            if (stride == 1) tap += y * SIDE;
-            UNROLLED_FOR (int i = 0; i < 2; i++) sums[x][y][i] = vdotq_s32(sums[x][y][i], quads[i], taps[tap][i]);
+            if (tap < 0 || tap >= SIDE) {
+                continue;
+            }
+            if (stride == 1) {
+                tap += y * SIDE;
+            }
+            UNROLLED_FOR (int i = 0; i < 2; i++) {
+                sums[x][y][i] = vdotq_s32(sums[x][y][i], quads[i], taps[tap][i]);
+            }
         }
     }
 }
@@ -130,16 +144,23 @@ SPECIALISED void filter_blocks(const tern_depthwise_blocks *b, int stride) {
         const int64_t channel = tern_min(done, b->channels - OCTET);
         const int32_t *weights = (const int32_t *)b->weights + channel;
         int8x16_t taps[ROWS * SIDE][2];
-        UNROLLED_FOR (int row = 0; row < ROWS * SIDE; row++, weights += b->channels)
-            UNROLLED_FOR (int64_t i = 0; i < 2; i++) taps[row][i] = (int8x16_t)vld1q_s32(weights + i * VEC_LANES);
+        UNROLLED_FOR (int row = 0; row < ROWS * SIDE; row++, weights += b->channels) {
+            UNROLLED_FOR (int64_t i = 0; i < 2; i++) {
+                taps[row][i] = (int8x16_t)vld1q_s32(weights + i * VEC_LANES);
+            }
+        }
         const int32x4_t starts[] = {vld1q_s32(weights), vld1q_s32(weights + VEC_LANES)};
         for (int64_t block = 0; block < b->count; block++) {
             block_sums sums;
             READ_AFRESH(b);
-            UNROLLED_FOR (int output = 0; output < COLUMNS * ROWS; output++)
-                UNROLLED_FOR (int i = 0; i < 2; i++) sums[output / ROWS][output % ROWS][i] = starts[i];
-            UNROLLED_FOR (int column = 0; column < (COLUMNS - 1) * stride + SIDE; column++)
+            UNROLLED_FOR (int output = 0; output < COLUMNS * ROWS; output++) {
+                UNROLLED_FOR (int i = 0; i < 2; i++) {
+                    sums[output / ROWS][output % ROWS][i] = starts[i];
+                }
+            }
+            UNROLLED_FOR (int column = 0; column < (COLUMNS - 1) * stride + SIDE; column++) {
                 add_column(b, stride, sums, taps, column, block * b->input_step + channel);
+            }
             store_block(b, sums, channel, block * b->output_step + channel);
         }
     }
@@ -148,8 +169,9 @@ SPECIALISED void filter_blocks(const tern_depthwise_blocks *b, int stride) {
 tern_depthwise_kernel tern_depthwise_int8;
 
 void tern_depthwise_int8(const tern_depthwise_blocks *restrict blocks) {
-    if (blocks->stride == 1)
+    if (blocks->stride == 1) {
         filter_blocks(blocks, 1);
-    else
+    } else {
         filter_blocks(blocks, 2);
+    }
 }

@@ -14,7 +14,9 @@ extern const tern_winograd_kernels tern_winograd_of_halves;
     .multiply_halves = tern_multiply_halves, .half_panels = 2, .depthwise_of_halves = tern_depthwise_of_halves, \
     .winograd_of_halves = &tern_winograd_of_halves
 
-const tern_kernels *tern_best_kernels(void) { return &tern_kernels_baseline; }
+const tern_kernels *tern_best_kernels(void) {
+    return &tern_kernels_baseline;
+}
 
 /* Without dot products, exact sums of levels are no faster than floats. Xavier's cores have only FP16. */
 const tern_low_precision_kernels *tern_best_low_precision_kernels(void) {

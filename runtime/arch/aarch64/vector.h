@@ -12,33 +12,61 @@
 #define VEC_HAS_HALVES
 typedef float32x4_t vec;
 
-static inline vec vec_splat(float x) { return vdupq_n_f32(x); }
-static inline vec vec_load(const float *from) { return vld1q_f32(from); }
-static inline void vec_store(float *to, vec x) { vst1q_f32(to, x); }
-static inline vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
-static inline vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
-static inline vec vec_round(vec x) { return vrndnq_f32(x); }
-static inline vec vec_min(vec a, vec b) { return vminq_f32(a, b); }
-static inline vec vec_max(vec a, vec b) { return vmaxq_f32(a, b); }
-static inline vec vec_clamp(vec x, vec low, vec high) { return vminq_f32(vmaxq_f32(x, low), high); }
+static inline vec vec_splat(float x) {
+    return vdupq_n_f32(x);
+}
+static inline vec vec_load(const float *from) {
+    return vld1q_f32(from);
+}
+static inline void vec_store(float *to, vec x) {
+    vst1q_f32(to, x);
+}
+static inline vec vec_sqrt(vec x) {
+    return vsqrtq_f32(x);
+}
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return vfmaq_f32(c, a, b);
+}
+static inline vec vec_round(vec x) {
+    return vrndnq_f32(x);
+}
+static inline vec vec_min(vec a, vec b) {
+    return vminq_f32(a, b);
+}
+static inline vec vec_max(vec a, vec b) {
+    return vmaxq_f32(a, b);
+}
+static inline vec vec_clamp(vec x, vec low, vec high) {
+    return vminq_f32(vmaxq_f32(x, low), high);
+}
 
-static inline vec vec_load_halves(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
-static inline void vec_store_halves(void *to, vec x) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
+static inline vec vec_load_halves(const void *from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
+static inline void vec_store_halves(void *to, vec x) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+}
 
 /* A table look-up puts each level in the top byte of a lane, and the conversion shifts it down. */
 static inline vec vec_load_int8(const void *from) {
     const uint8x16_t places = {255, 255, 255, 0, 255, 255, 255, 1, 255, 255, 255, 2, 255, 255, 255, 3};
     int8x16_t levels;
-    __asm__("ldr %s0, %1" : "=w"(levels) : "m"(*(const int8_t(*)[4])from));
+    __asm__("ldr %s0, %1" : "=w"(levels) : "m"(*(const int8_t (*)[4])from));
     return vcvtq_n_f32_s32(vreinterpretq_s32_s8(vqtbl1q_s8(levels, places)), 24);
 }
 
 typedef vec vec_quad;
-static inline vec_quad vec_load_quad(const float *from) { return vld1q_f32(from); }
-static inline vec_quad vec_start_quad(const float *from) { return vld1q_dup_f32(from); }
+static inline vec_quad vec_load_quad(const float *from) {
+    return vld1q_f32(from);
+}
+static inline vec_quad vec_start_quad(const float *from) {
+    return vld1q_dup_f32(from);
+}
 
 /* No later load may start before these are computed, since it would need a register that is not free yet. */
-static inline void vec_settle(vec a, vec b) { __asm__ volatile("" ::"w"(a), "w"(b) : "memory"); }
+static inline void vec_settle(vec a, vec b) {
+    __asm__ volatile("" ::"w"(a), "w"(b) : "memory");
+}
 
 static inline vec vec_load_some(const float *from, int64_t count) {
     return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
@@ -50,7 +78,9 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
         x = vextq_f32(x, x, 2);
         to += 2;
     }
-    if (count & 1) vst1q_lane_f32(to, x, 0);
+    if (count & 1) {
+        vst1q_lane_f32(to, x, 0);
+    }
 }
 
 static inline void vec_transpose_4x4(float *to, int64_t to_stride, const float *from, int64_t from_stride) {

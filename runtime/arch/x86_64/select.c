@@ -10,7 +10,9 @@ static bool has_avx512(void) {
 }
 
 const tern_kernels *tern_best_kernels(void) {
-    if (has_avx512()) return &tern_kernels_avx512;
+    if (has_avx512()) {
+        return &tern_kernels_avx512;
+    }
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &tern_kernels_avx2
                                                                            : &tern_kernels_baseline;
 }

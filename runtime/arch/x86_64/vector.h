@@ -31,34 +31,58 @@ typedef __m256 vec;
 typedef __m128 vec;
 #endif
 
-static inline vec vec_splat(float x) { return VEC_CALL(set1)(x); }
-static inline vec vec_load(const float *from) { return VEC_CALL(loadu)(from); }
-static inline void vec_store(float *to, vec x) { VEC_CALL(storeu)(to, x); }
-static inline vec vec_sqrt(vec x) { return VEC_CALL(sqrt)(x); }
+static inline vec vec_splat(float x) {
+    return VEC_CALL(set1)(x);
+}
+static inline vec vec_load(const float *from) {
+    return VEC_CALL(loadu)(from);
+}
+static inline void vec_store(float *to, vec x) {
+    VEC_CALL(storeu)(to, x);
+}
+static inline vec vec_sqrt(vec x) {
+    return VEC_CALL(sqrt)(x);
+}
 
 /* Four 8-bit levels stand in for a factor, and those may start at any byte. */
 typedef float unaligned_float __attribute__((aligned(1)));
 typedef const unaligned_float *vec_quad;
-static inline vec_quad vec_load_quad(const float *from) { return from; }
-static inline vec_quad vec_start_quad(const float *from) { return from; }
+static inline vec_quad vec_load_quad(const float *from) {
+    return from;
+}
+static inline vec_quad vec_start_quad(const float *from) {
+    return from;
+}
 
 /* Keeps the compiler from loading so far ahead that it runs out of registers. */
-static inline void vec_settle(vec a, vec b) { __asm__ volatile("" ::"v"(a), "v"(b) : "memory"); }
+static inline void vec_settle(vec a, vec b) {
+    __asm__ volatile("" ::"v"(a), "v"(b) : "memory");
+}
 
 /* These instructions give their second operand if either is NaN. */
-static inline vec vec_clamp(vec x, vec low, vec high) { return VEC_CALL(min)(high, VEC_CALL(max)(low, x)); }
+static inline vec vec_clamp(vec x, vec low, vec high) {
+    return VEC_CALL(min)(high, VEC_CALL(max)(low, x));
+}
 
 #if defined(__AVX512F__)
-static inline vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
-static inline vec vec_round(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+static inline vec vec_round(vec x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
 static inline vec vec_either_nan(vec a, vec b) {
     return (vec)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
 }
-static inline __mmask16 vec_first(int64_t count) { return (__mmask16)((1U << count) - 1); }
+static inline __mmask16 vec_first(int64_t count) {
+    return (__mmask16)((1U << count) - 1);
+}
 static inline vec vec_load_some(const float *from, int64_t count) {
     return _mm512_maskz_loadu_ps(vec_first(count), from);
 }
-static inline void vec_store_some(float *to, vec x, int64_t count) { _mm512_mask_storeu_ps(to, vec_first(count), x); }
+static inline void vec_store_some(float *to, vec x, int64_t count) {
+    _mm512_mask_storeu_ps(to, vec_first(count), x);
+}
 
 static inline vec vec_load_int8(const void *from) {
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)from)));
@@ -67,15 +91,23 @@ static inline vec vec_load_int8(const void *from) {
 static inline vec vec_load_int8(const void *from) {
     return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
 }
-static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
-static inline vec vec_round(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
-static inline vec vec_either_nan(vec a, vec b) { return _mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+static inline vec vec_round(vec x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+static inline vec vec_either_nan(vec a, vec b) {
+    return _mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+}
 
 static inline __m256i vec_first(int64_t count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-static inline vec vec_load_some(const float *from, int64_t count) { return _mm256_maskload_ps(from, vec_first(count)); }
+static inline vec vec_load_some(const float *from, int64_t count) {
+    return _mm256_maskload_ps(from, vec_first(count));
+}
 
 /* Masked stores are very slow on some processors. */
 static inline void vec_store_some(float *to, vec x, int64_t count) {
@@ -90,7 +122,9 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
         part = _mm_movehl_ps(part, part);
         to += 2;
     }
-    if (count & 1) _mm_store_ss(to, part);
+    if (count & 1) {
+        _mm_store_ss(to, part);
+    }
 }
 #else
 static inline vec vec_load_int8(const void *from) {
@@ -98,8 +132,12 @@ static inline vec vec_load_int8(const void *from) {
     return (vec){levels[0], levels[1], levels[2], levels[3]};
 }
 
-static inline vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
-static inline vec vec_either_nan(vec a, vec b) { return _mm_cmpunord_ps(a, b); }
+static inline vec vec_fma(vec a, vec b, vec c) {
+    return a * b + c;
+}
+static inline vec vec_either_nan(vec a, vec b) {
+    return _mm_cmpunord_ps(a, b);
+}
 
 /* Adding 2^23 pushes the fraction out of the mantissa. Larger numbers have none. */
 static inline vec vec_round(vec x) {
@@ -113,18 +151,28 @@ static inline vec vec_load_some(const float *from, int64_t count) {
 }
 
 static inline void vec_store_some(float *to, vec x, int64_t count) {
-    for (int lane = 0; lane < count; lane++) to[lane] = x[lane];
+    for (int lane = 0; lane < count; lane++) {
+        to[lane] = x[lane];
+    }
 }
 #endif
 
-static inline vec vec_min(vec a, vec b) { return VEC_CALL(or)(VEC_CALL(min)(a, b), vec_either_nan(a, b)); }
-static inline vec vec_max(vec a, vec b) { return VEC_CALL(or)(VEC_CALL(max)(a, b), vec_either_nan(a, b)); }
+static inline vec vec_min(vec a, vec b) {
+    return VEC_CALL(or)(VEC_CALL(min)(a, b), vec_either_nan(a, b));
+}
+static inline vec vec_max(vec a, vec b) {
+    return VEC_CALL(or)(VEC_CALL(max)(a, b), vec_either_nan(a, b));
+}
 
 static inline void vec_transpose_4x4(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
     __m128 rows[4];
-    for (int i = 0; i < 4; i++) rows[i] = _mm_loadu_ps(from + i * from_stride);
+    for (int i = 0; i < 4; i++) {
+        rows[i] = _mm_loadu_ps(from + i * from_stride);
+    }
     _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
-    for (int i = 0; i < 4; i++) _mm_storeu_ps(to + i * to_stride, rows[i]);
+    for (int i = 0; i < 4; i++) {
+        _mm_storeu_ps(to + i * to_stride, rows[i]);
+    }
 }
 
 #endif

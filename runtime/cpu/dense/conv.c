@@ -4,7 +4,9 @@
 #include "cpu/dense/im2col.h"
 
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging) {
-    if (!task->step.inputs[input].constant) return NULL;
+    if (!task->step.inputs[input].constant) {
+        return NULL;
+    }
     tern_array from = tern_array_permute(task->step.inputs[input].constant, order);
     tern_array to = tern_array_dense(TERN_FLOAT32, *staging, &from.view.shape);
     tern_array_copy(&to, &from);
@@ -21,9 +23,15 @@ static bool suits_panels(const tern_step *step) {
 }
 
 static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only) {
-    if (!xnnpack_only && tern_cpu_suits_blocks(step)) return &tern_cpu_blocks;
-    if (tern_cpu_prefers_depthwise(step)) return &tern_cpu_depthwise;
-    if (xnnpack_only || !suits_panels(step)) return &tern_cpu_xnnpack;
+    if (!xnnpack_only && tern_cpu_suits_blocks(step)) {
+        return &tern_cpu_blocks;
+    }
+    if (tern_cpu_prefers_depthwise(step)) {
+        return &tern_cpu_depthwise;
+    }
+    if (xnnpack_only || !suits_panels(step)) {
+        return &tern_cpu_xnnpack;
+    }
     return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_gemm;
 }
 

@@ -64,6 +64,8 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     return tern_cpu_gemm_needs(step, target, "sampled panels", sample_pixels);
 }
 
-static void run(const tern_cpu_task *task) { tern_cpu_run_gemm(task, sample_pixels); }
+static void run(const tern_cpu_task *task) {
+    tern_cpu_run_gemm(task, sample_pixels);
+}
 
 const tern_cpu_primitive tern_cpu_deform_conv = {.needs = needs, .prepare = tern_cpu_prepare_gemm, .run = run};

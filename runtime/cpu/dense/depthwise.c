@@ -36,12 +36,20 @@ typedef struct reach {
 static reach reach_of(const tern_cpu_task *task, int axis, int64_t output) {
     const tern_window *window = &task->step.params.dense.window;
     int stride = window->stride[axis], dilation = window->dilation[axis];
-    if (task->step.op == TERN_OP_CONV) return (reach){0, 1, output * stride - window->pad_begin[axis], dilation};
+    if (task->step.op == TERN_OP_CONV) {
+        return (reach){0, 1, output * stride - window->pad_begin[axis], dilation};
+    }
     int64_t spread = output + window->pad_begin[axis];
-    if (dilation == 1) return (reach){spread % stride, stride, spread / stride, -1};
+    if (dilation == 1) {
+        return (reach){spread % stride, stride, spread / stride, -1};
+    }
     reach r = {.skip = 1};
-    while (r.first < window->kernel[axis] && (spread - r.first * dilation) % stride != 0) r.first++;
-    while (r.skip < window->kernel[axis] && r.skip * dilation % stride != 0) r.skip++;
+    while (r.first < window->kernel[axis] && (spread - r.first * dilation) % stride != 0) {
+        r.first++;
+    }
+    while (r.skip < window->kernel[axis] && r.skip * dilation % stride != 0) {
+        r.skip++;
+    }
     r.source = (spread - r.first * dilation) / stride;
     r.source_step = -r.skip * dilation / stride;
     return r;
@@ -55,10 +63,14 @@ static void filter_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, 
     for (int64_t u = rows.first, row = rows.source; u < kernel[0]; u += rows.skip, row += rows.source_step) {
         for (int64_t v = columns.first, column = columns.source; v < kernel[1];
              v += columns.skip, column += columns.source_step) {
-            if (!tern_cpu_inside(task, row, column)) continue;
+            if (!tern_cpu_inside(task, row, column)) {
+                continue;
+            }
             taps->sources[taps->count] = tern_cpu_at(task, TERN_IN, n, 0, row, column);
             taps->filters[taps->count] = task->packed + (u * kernel[1] + v) * taps->length;
-            if (++taps->count == TERN_MAX_TAPS) tern_flush_taps(task->kernels->filter, taps);
+            if (++taps->count == TERN_MAX_TAPS) {
+                tern_flush_taps(task->kernels->filter, taps);
+            }
         }
     }
     tern_flush_taps(task->kernels->filter, taps);

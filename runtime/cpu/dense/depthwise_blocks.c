@@ -15,9 +15,10 @@ static const tern_window *window_of(const tern_step *step) {
 
 static bool has_kernel(const tern_step *step, int side, int stride) {
     const int64_t *weights = step->inputs[TERN_WEIGHTS].view.shape.dims;
-    if (step->op == TERN_OP_POOL)
+    if (step->op == TERN_OP_POOL) {
         return step->params.pool.kind == TERN_POOL_MAX &&
                (stride == 1 ? side == 3 || side == 5 : stride == 2 && (side == 2 || side == 3));
+    }
     return step->op == TERN_OP_CONV && weights[1] == 1 && weights[0] == step->params.dense.groups &&
            (side == 3 || side == 5) && stride <= 2;
 }
@@ -26,10 +27,11 @@ bool tern_cpu_suits_blocks(const tern_step *step) {
     const tern_window *w = window_of(step);
     int side = w->kernel[0], stride = w->stride[0];
     bool suits = has_kernel(step, side, stride);
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         suits = suits && w->kernel[axis] == side && w->stride[axis] == stride &&
                 (stride == 1 || w->dilation[axis] == 1) &&
                 (step->op == TERN_OP_CONV || tern_max(w->pad_begin[axis], w->pad_end[axis]) < side);
+    }
     return suits && step->outputs->view.shape.dims[1] >= TERN_LEAST_CHANNELS;
 }
 
@@ -87,14 +89,16 @@ static void list_pixels(const tern_cpu_task *task, const layer *l, const lines *
         int64_t y = to->y * b->stride - w->pad_begin[0] + row * w->dilation[0];
         const char *line =
             y >= 0 && y < dims[2] ? l->input.data + (to->image * dims[2] + y) * dims[3] * l->input.stride : padding;
-        for (int64_t i = 0, column = x * b->stride - w->pad_begin[1]; i < columns; i++, column += w->dilation[1])
+        for (int64_t i = 0, column = x * b->stride - w->pad_begin[1]; i < columns; i++, column += w->dilation[1]) {
             *next++ = (uint64_t)column < (uint64_t)dims[3] ? line + column * l->input.stride : padding;
+        }
     }
     for (int64_t row = 0; row < TERN_BLOCK_ROWS; row++) {
         tern_rows sums = to->sums[row];
-        for (int64_t i = 0, column = x; i < TERN_BLOCK_COLUMNS; i++, column += w->dilation[1])
+        for (int64_t i = 0, column = x; i < TERN_BLOCK_COLUMNS; i++, column += w->dilation[1]) {
             b->outputs[row * TERN_BLOCK_COLUMNS + i] =
                 sums.data && column < out_dims(task)[3] ? sums.data + column * sums.stride : (char *)to->nowhere;
+        }
     }
 }
 
@@ -147,13 +151,15 @@ static void do_pairs(const tern_cpu_task *task, const void *context, int64_t beg
         for (int64_t i = 0; i < TERN_BLOCK_ROWS && to.y + i * spacing < dims[2]; i++) {
             to.sums[i] = l->output.result;
             to.sums[i].data += (first + i * spacing * dims[3]) * to.sums[i].stride;
-            if (!l->is_direct)
+            if (!l->is_direct) {
                 to.sums[i] = (tern_rows){
                     (char *)(own + (1 + i * dims[3]) * pitch), pitch * (int64_t)sizeof(float), {.type = TERN_FLOAT32}};
+            }
         }
         filter_lines(task, l, &to, &b);
-        for (int64_t i = 0; i < TERN_BLOCK_ROWS && to.sums[i].data && !l->is_direct; i++)
+        for (int64_t i = 0; i < TERN_BLOCK_ROWS && to.sums[i].data && !l->is_direct; i++) {
             finish_line(task, l, (tern_block){(float *)to.sums[i].data, pitch, 1}, first + i * spacing * dims[3]);
+        }
     }
 }
 
@@ -161,16 +167,23 @@ static void fill_padding(const tern_cpu_task *task, const layer *l) {
     const uint32_t lowest_float = 0xff800000U, lowest_halves = 0xfc00fc00U, each_byte = 0x01010101U;
     tern_type type = l->input.storage.type;
     uint32_t word = 0;
-    if (!l->blocks.weights) word = type == TERN_FLOAT32 ? lowest_float : lowest_halves;
-    if (type == TERN_QUANTIZED_TYPE)
+    if (!l->blocks.weights) {
+        word = type == TERN_FLOAT32 ? lowest_float : lowest_halves;
+    }
+    if (type == TERN_QUANTIZED_TYPE) {
         word = each_byte * (uint8_t)(l->blocks.weights ? (int)l->input.storage.zero : (int)tern_type_lowest(type));
+    }
     int64_t words = tern_divide_up(in_dims(task, TERN_IN)[3] * l->input.stride, sizeof word);
-    for (int64_t i = 0; i < words; i++) ((uint32_t *)task->scratch)[i] = word;
+    for (int64_t i = 0; i < words; i++) {
+        ((uint32_t *)task->scratch)[i] = word;
+    }
 }
 
 static tern_depthwise_kernel *kernel_for(const tern_cpu_task *task, tern_type type) {
     const tern_low_precision_kernels *narrow = task->options->low_precision_kernels;
-    if (type == TERN_FLOAT32) return tern_kernels_for(task->kernels, out_dims(task)[1])->depthwise;
+    if (type == TERN_FLOAT32) {
+        return tern_kernels_for(task->kernels, out_dims(task)[1])->depthwise;
+    }
     return type == TERN_FLOAT16 ? narrow->depthwise_of_halves : narrow->depthwise_int8;
 }
 
@@ -194,12 +207,17 @@ static void run(const tern_cpu_task *task) {
                .output = tern_cpu_layer_output(task),
                .pairs = dims[2] / (2L * w->dilation[0]) * w->dilation[0] +
                         tern_min(dims[2] % (2L * w->dilation[0]), w->dilation[0])};
-    if (step->op == TERN_OP_CONV) l.epilogue = step->params.dense.epilogue;
-    if (step->op == TERN_OP_POOL && step->outputs->type == TERN_QUANTIZED_TYPE)
+    if (step->op == TERN_OP_CONV) {
+        l.epilogue = step->params.dense.epilogue;
+    }
+    if (step->op == TERN_OP_POOL && step->outputs->type == TERN_QUANTIZED_TYPE) {
         l.epilogue.last = tern_rounding_to(result);
+    }
     l.output.epilogue = &l.epilogue;
     l.output.bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
-    if (type == TERN_QUANTIZED_TYPE) l.output.scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
+    if (type == TERN_QUANTIZED_TYPE) {
+        l.output.scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
+    }
     l.output.columns = dims[1];
     tern_requantizer requantizer;
     bool requantizes = tern_cpu_find_requantizer(task, &l.output, &requantizer);

@@ -3,7 +3,9 @@
 
 #include <math.h>
 
-static bool has_residual(const tern_step *step) { return step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN; }
+static bool has_residual(const tern_step *step) {
+    return step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN;
+}
 
 static bool can_fuse_clamp(const tern_step *step) {
     const tern_epilogue *epilogue = &step->params.dense.epilogue;
@@ -23,7 +25,9 @@ static void append(tern_program *program, tern_instruction instruction) {
 }
 
 static void append_rounding(tern_program *program, const tern_rounding *how) {
-    if (how->scale == 0) return;
+    if (how->scale == 0) {
+        return;
+    }
     tern_instruction rounding = {.function = TERN_FN_QUANTIZE,
                                  .sources = {0, TERN_SOURCE_IMMEDIATE, TERN_SOURCE_IMMEDIATE}};
     tern_instruction limits = rounding;
@@ -33,7 +37,9 @@ static void append_rounding(tern_program *program, const tern_rounding *how) {
     limits.immediates[1].real = how->low * how->scale;
     limits.immediates[2].real = how->high * how->scale;
     append(program, rounding);
-    if (how->high - how->low < TERN_MAX_QUANTIZED) append(program, limits);
+    if (how->high - how->low < TERN_MAX_QUANTIZED) {
+        append(program, limits);
+    }
 }
 
 void tern_cpu_finish(const tern_cpu_task *task, bool clamped) {
@@ -50,17 +56,25 @@ void tern_cpu_finish(const tern_cpu_task *task, bool clamped) {
         tensors[count++] = (tern_cpu_tensor){task->in[TERN_BIAS], bias, NULL};
     }
     tern_instruction add_residual = {.function = TERN_FN_ADD, .sources = {0, TERN_SOURCE_INPUT + count - 1}};
-    if (has_residual(&task->step))
+    if (has_residual(&task->step)) {
         tensors[count++] = (tern_cpu_tensor){task->in[TERN_RESIDUAL], *in_view(task, TERN_RESIDUAL), NULL};
+    }
 
     append_rounding(&program, &epilogue->first);
-    if (has_residual(&task->step) && !epilogue->residual_last) append(&program, add_residual);
-    if (epilogue->activation != TERN_FN_MOVE && !(clamped && can_fuse_clamp(&task->step)))
+    if (has_residual(&task->step) && !epilogue->residual_last) {
+        append(&program, add_residual);
+    }
+    if (epilogue->activation != TERN_FN_MOVE && !(clamped && can_fuse_clamp(&task->step))) {
         append(&program, (tern_instruction){.function = epilogue->activation,
                                             .sources = {0, TERN_SOURCE_IMMEDIATE, TERN_SOURCE_IMMEDIATE},
                                             .immediates = {{0}, {epilogue->arguments[0]}, {epilogue->arguments[1]}}});
+    }
     append_rounding(&program, &epilogue->middle);
-    if (has_residual(&task->step) && epilogue->residual_last) append(&program, add_residual);
+    if (has_residual(&task->step) && epilogue->residual_last) {
+        append(&program, add_residual);
+    }
     append_rounding(&program, &epilogue->last);
-    if (program.length) tern_cpu_run_map(task, &program, tensors, count);
+    if (program.length) {
+        tern_cpu_run_map(task, &program, tensors, count);
+    }
 }

@@ -14,8 +14,12 @@ enum {
 /* Partial sums in FP16 are only for a result in FP16, as on a GPU. */
 tern_type tern_cpu_factor_type(const tern_step *step) {
     tern_type type = step->inputs[TERN_IN].type;
-    if (step->op != TERN_OP_CONV && step->op != TERN_OP_MATMUL) return TERN_FLOAT32;
-    if (type == TERN_FLOAT16) return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
+    if (step->op != TERN_OP_CONV && step->op != TERN_OP_MATMUL) {
+        return TERN_FLOAT32;
+    }
+    if (type == TERN_FLOAT16) {
+        return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
+    }
     bool takes_int8 =
         type == TERN_QUANTIZED_TYPE && step->params.dense.is_quantized_gemm && tern_cpu_has_int8_runs(step);
     return takes_int8 ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
@@ -83,11 +87,16 @@ tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target,
     enum { FEW_CHANNELS = 4 };
     product p = plan_gemm(step, tern_cpu_options_of(target));
     int64_t scratch = source ? p.band_rows * p.layer.groups * p.layer.depth : p.patches.scratch_floats;
-    if (p.type != TERN_FLOAT32) kernel = p.type == TERN_FLOAT16 ? "fp16 panels" : "8-bit panels";
+    if (p.type != TERN_FLOAT32) {
+        kernel = p.type == TERN_FLOAT16 ? "fp16 panels" : "8-bit panels";
+    }
     tern_needs needs = tern_cpu_panel_needs(step, target, &p.layer, kernel, p.panel_size, scratch);
-    if (p.type != TERN_FLOAT32) needs.narrow |= 1 << TERN_IN;
-    if (p.has_patches && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS)
+    if (p.type != TERN_FLOAT32) {
+        needs.narrow |= 1 << TERN_IN;
+    }
+    if (p.has_patches && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS) {
         needs.inputs[TERN_IN] = TERN_LAYOUT_ANY;
+    }
     needs.packing = p.patches.is_planar;
     return needs;
 }
@@ -122,10 +131,13 @@ static void pack_panel(const tern_cpu_task *task, const product *p, float *to, c
             task->kernels->narrow(&halves, (tern_block){(float *)weights, 0, 1}, (tern_extent){1, TERN_PANEL});
         } else {
             int8_t *step = (int8_t *)(to + (run * p->runs.length + within / INT8_PER_STEP) * TERN_PANEL);
-            for (int64_t i = 0; i < TERN_PANEL; i++)
+            for (int64_t i = 0; i < TERN_PANEL; i++) {
                 step[i * INT8_PER_STEP + within % INT8_PER_STEP] = (int8_t)weights[i];
+            }
         }
-        if (++within < p->run_elements) continue;
+        if (++within < p->run_elements) {
+            continue;
+        }
         within = 0;
         run++;
     }
@@ -145,8 +157,12 @@ tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_erro
     for (int64_t panel = 0; panel < p.layer.panels; panel++) {
         float *to = tern_cpu_panel(task, &p.layer, p.panel_size, panel);
         tern_cpu_read_panel(task, &p.layer, &weights, panel, is_in_order ? to : plain, staging);
-        if (!is_in_order) pack_panel(task, &p, to, plain);
-        if (p.type == TERN_QUANTIZED_TYPE) pack_scales(task, &p, panel, plain);
+        if (!is_in_order) {
+            pack_panel(task, &p, to, plain);
+        }
+        if (p.type == TERN_QUANTIZED_TYPE) {
+            pack_scales(task, &p, panel, plain);
+        }
     }
     return TERN_OK;
 }
@@ -156,22 +172,32 @@ tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_erro
 static void find_rows(const tern_cpu_task *task, const product *p, int64_t band, int64_t *first, int64_t *count) {
     *first = band * p->band_rows;
     *count = tern_min(p->band_rows, p->layer.rows - *first);
-    if (p->has_patches) tern_cpu_patch_rows(task, &p->patches, band, first, count);
+    if (p->has_patches) {
+        tern_cpu_patch_rows(task, &p->patches, band, first, count);
+    }
 }
 
 static void gather(const tern_cpu_task *task, const void *context, int64_t band, float *scratch) {
     const product *p = context;
     int64_t first, rows;
     find_rows(task, p, band, &first, &rows);
-    if (p->has_patches) tern_cpu_gather_patch(task, &p->patches, band, scratch);
-    if (p->source) p->source(task, first, rows, scratch);
+    if (p->has_patches) {
+        tern_cpu_gather_patch(task, &p->patches, band, scratch);
+    }
+    if (p->source) {
+        p->source(task, first, rows, scratch);
+    }
 }
 
 /* Whether the product can apply the whole epilogue, while its sums are still in registers. */
 static bool finishes_itself(const product *p, const tern_layer_output *output) {
     const tern_epilogue *e = output->epilogue;
-    if (output->columns % TERN_PANEL != 0) return false;
-    if (p->type == TERN_QUANTIZED_TYPE) return p->requantizes;
+    if (output->columns % TERN_PANEL != 0) {
+        return false;
+    }
+    if (p->type == TERN_QUANTIZED_TYPE) {
+        return p->requantizes;
+    }
     bool is_plain = output->result.storage.type == p->type &&
                     (!output->residual.data || output->residual.storage.type == p->type) && e->first.scale == 0 &&
                     e->middle.scale == 0 && e->last.scale == 0;
@@ -197,19 +223,22 @@ static void look_ahead(const tern_cpu_task *task, const product *p, const tern_c
 static void fetch_rows(const tern_rows *all, int64_t columns, int64_t first, int64_t count) {
     enum { LINE_BYTES = 64 };
     int64_t bytes = columns * (int64_t)tern_type_size(all->storage.type);
-    for (int64_t at = 0; all->data && at < bytes; at += LINE_BYTES)
-        for (int64_t row = first; row < first + count; row++)
+    for (int64_t at = 0; all->data && at < bytes; at += LINE_BYTES) {
+        for (int64_t row = first; row < first + count; row++) {
             __builtin_prefetch(all->data + row * all->stride + at, 0, 2);
+        }
+    }
 }
 
 static void finish_in_registers(const product *p, const tern_layer_output *output, int64_t first, tern_panel_gemm all) {
     tern_requantizer requantizer = p->requantizer;
     requantizer.scales = output->scales;
     requantizer.bias = output->bias;
-    if (p->requantizes)
+    if (p->requantizes) {
         all.requantizer = &requantizer;
-    else
+    } else {
         all.start = output->bias;
+    }
     all.addend = output->residual.data ? output->residual.data + first * output->residual.stride : NULL;
     all.addend_stride = output->residual.stride / p->size;
     all.bounds = output->epilogue->activation == TERN_FN_CLAMP ? output->epilogue->arguments : NULL;
@@ -228,15 +257,18 @@ static void finish_in_strips(const tern_cpu_task *task, const product *p, const 
     strip.result_stride = strip.panels * TERN_PANEL;
     for (; first < end; first += strip.rows) {
         strip.rows = end - first > STRIP_ROWS + TERN_TILE_ROWS ? STRIP_ROWS : end - first;
-        if (p->type == TERN_FLOAT32) fetch_rows(&output->result, output->columns, first, strip.rows);
+        if (p->type == TERN_FLOAT32) {
+            fetch_rows(&output->result, output->columns, first, strip.rows);
+        }
         fetch_rows(&output->residual, output->columns, first, strip.rows);
         p->multiply(&strip);
         task->kernels->finish(output, sums, strip.result_stride, first, strip.rows);
         strip.ahead += strip.rows / TERN_TILE_ROWS * p->panel_size / TERN_PANEL * strip.prefetch_distance / 2;
-        if (strip.offsets)
+        if (strip.offsets) {
             strip.offsets += strip.rows;
-        else
+        } else {
             strip.left += strip.rows * strip.stride;
+        }
     }
 }
 
@@ -253,15 +285,18 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
     int64_t first;
     find_rows(task, p, band, &first, &all.rows);
     all.left = p->source ? (const char *)scratch : (const char *)task->in[TERN_IN] + first * p->stride;
-    if (p->has_patches) tern_cpu_use_patch(scratch, &all);
+    if (p->has_patches) {
+        tern_cpu_use_patch(scratch, &all);
+    }
     all.left += span.group * (p->source ? layer->depth : layer->channels) * p->size;
     look_ahead(task, p, &span, all.rows, &all);
 
     tern_layer_output output = tern_cpu_span_output(&p->output, &span);
-    if (finishes_itself(p, &output))
+    if (finishes_itself(p, &output)) {
         finish_in_registers(p, &output, first, all);
-    else
+    } else {
         finish_in_strips(task, p, &output, first, all);
+    }
 }
 
 void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source) {
@@ -269,13 +304,16 @@ void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source) {
     int64_t bands = tern_divide_up(p.layer.rows, p.band_rows);
     p.source = source;
     p.output = tern_cpu_layer_output(task);
-    if (p.type == TERN_QUANTIZED_TYPE) p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
+    if (p.type == TERN_QUANTIZED_TYPE) {
+        p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
+    }
     p.requantizes = tern_cpu_find_requantizer(task, &p.output, &p.requantizer);
-    if (p.has_patches)
+    if (p.has_patches) {
         bands = out_dims(task)[0] * p.patches.down * p.patches.across;
-    else
+    } else {
         p.stride =
             p.size * (source ? p.layer.groups * p.layer.depth : tern_cpu_row_stride(task, in_view(task, TERN_IN)));
+    }
     tern_cpu_each_band(task, &(tern_cpu_bands){bands, tern_cpu_span_count(&p.layer, p.widest),
                                                p.band_rows * p.panel_size * tern_min(p.widest, p.layer.panels),
                                                source || p.has_patches ? gather : NULL, multiply, &p});
@@ -285,6 +323,8 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     return tern_cpu_gemm_needs(step, target, "panels", NULL);
 }
 
-static void run(const tern_cpu_task *task) { tern_cpu_run_gemm(task, NULL); }
+static void run(const tern_cpu_task *task) {
+    tern_cpu_run_gemm(task, NULL);
+}
 
 const tern_cpu_primitive tern_cpu_gemm = {.needs = needs, .prepare = tern_cpu_prepare_gemm, .run = run};

@@ -41,16 +41,21 @@ static tern_runs runs_of(const tern_step *step, const tern_cpu_im2col *p, int64_
     int64_t down = w->dilation[0] * p->width * pixel;
     tern_runs runs = {
         {w->kernel[0], w->kernel[1]}, {down, w->dilation[1] * pixel}, channels / step->params.dense.groups};
-    if (p->is_planar)
+    if (p->is_planar) {
         runs = (tern_runs){{channels, w->kernel[0]}, {p->height * p->width * pixel, down}, w->kernel[1]};
-    else if (has_whole_rows(step))
+    } else if (has_whole_rows(step)) {
         runs = (tern_runs){{w->kernel[0], 1}, {down, 0}, w->kernel[1] * channels};
+    }
     *elements = runs.length;
-    if (p->size == 1) runs.length = tern_divide_up(runs.length, STEP_BYTES);
+    if (p->size == 1) {
+        runs.length = tern_divide_up(runs.length, STEP_BYTES);
+    }
     return runs;
 }
 
-static int64_t evenly(int64_t total, int64_t most) { return tern_divide_up(total, tern_divide_up(total, most)); }
+static int64_t evenly(int64_t total, int64_t most) {
+    return tern_divide_up(total, tern_divide_up(total, most));
+}
 
 tern_cpu_im2col tern_cpu_plan_im2col(const tern_step *step, tern_type type, int64_t most_rows) {
     const tern_window *w = &step->params.dense.window;
@@ -67,8 +72,9 @@ tern_cpu_im2col tern_cpu_plan_im2col(const tern_step *step, tern_type type, int6
     p.is_planar =
         type == TERN_FLOAT32 && input->shape.dims[1] <= FEW_CHANNELS && input->strides[3] == 1 && has_whole_rows(step);
     p.is_in_place = input->shape.dims[1] > FEW_CHANNELS && p.height * input->strides[2] * p.size < INT32_MAX;
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         p.is_in_place = p.is_in_place && w->kernel[axis] == 1 && !w->pad_begin[axis] && !w->pad_end[axis];
+    }
     p.runs = runs_of(step, &p, &p.run_elements);
     int64_t bytes = p.is_in_place ? 0 : p.height * p.width * input->shape.dims[1] * p.size + STEP_BYTES;
     p.scratch_floats = tern_divide_up((int64_t)sizeof(header) + bytes, sizeof(float));
@@ -97,8 +103,11 @@ void tern_cpu_patch_rows(const tern_cpu_task *task, const tern_cpu_im2col *p, in
 
 /* With the count of channels fixed, the compiler vectorises this. */
 static void interleave_colours(char *restrict to, const char *from, int64_t between, int64_t count) {
-    for (int64_t x = 0; x < count; x++)
-        for (int64_t c = 0; c < COLOURS; c++) to[x * COLOURS + c] = from[x + c * between];
+    for (int64_t x = 0; x < count; x++) {
+        for (int64_t c = 0; c < COLOURS; c++) {
+            to[x * COLOURS + c] = from[x + c * between];
+        }
+    }
 }
 
 /* Copies pixels from any strides, which are in elements, into a row of a channels-last patch. */
@@ -109,17 +118,23 @@ static void copy_pixels(const tern_cpu_task *task, int64_t size, char *to, const
     if ((strides[1] == 1 || channels == 1) && strides[3] == channels) {
         memcpy(to, from, (size_t)(count * channels * size));
     } else if (strides[1] == 1) {
-        for (int64_t x = 0; x < count; x++)
+        for (int64_t x = 0; x < count; x++) {
             memcpy(to + x * channels * size, from + x * across, (size_t)(channels * size));
+        }
     } else if (size == 1 && channels == COLOURS && across == 1) {
         interleave_colours(to, from, between, count);
     } else if (size == 1) {
-        for (int64_t c = 0; c < channels; c++)
-            for (int64_t x = 0; x < count; x++) to[x * channels + c] = from[x * across + c * between];
+        for (int64_t c = 0; c < channels; c++) {
+            for (int64_t x = 0; x < count; x++) {
+                to[x * channels + c] = from[x * across + c * between];
+            }
+        }
     } else {
-        for (int64_t c = 0; c < channels; c++)
-            for (int64_t x = 0; x < count; x++)
+        for (int64_t c = 0; c < channels; c++) {
+            for (int64_t x = 0; x < count; x++) {
                 memcpy(to + (x * channels + c) * size, from + x * across + c * between, (size_t)size);
+            }
+        }
     }
 }
 
@@ -135,19 +150,26 @@ static void copy_plane(const tern_cpu_task *task, const tern_cpu_im2col *p, cons
     int64_t end = tern_clamp(dims[3] - left, begin, p->width);
     for (int64_t row = 0; row < reach(w, 0, a->lines); row++, to += p->width * pixel) {
         int64_t y = a->top * w->stride[0] - w->pad_begin[0] + row;
-        if (a->lines == 1 && row % w->dilation[0]) continue; /* No tap reads it. */
+        if (a->lines == 1 && row % w->dilation[0]) {
+            continue; /* No tap reads it. */
+        }
         if (y < 0 || y >= dims[2] || begin == end) {
             memset(to, padding, (size_t)(p->width * pixel));
             continue;
         }
         int64_t at = tern_view_offset(&input->view, (int64_t[]){a->image, plane, y, left + begin});
         const char *from = (const char *)task->in[TERN_IN] + at * p->size;
-        if (begin > 0) memset(to, padding, (size_t)(begin * pixel));
-        if (end < p->width) memset(to + end * pixel, padding, (size_t)((p->width - end) * pixel));
-        if (p->is_planar)
+        if (begin > 0) {
+            memset(to, padding, (size_t)(begin * pixel));
+        }
+        if (end < p->width) {
+            memset(to + end * pixel, padding, (size_t)((p->width - end) * pixel));
+        }
+        if (p->is_planar) {
             memcpy(to + begin * pixel, from, (size_t)((end - begin) * pixel));
-        else
+        } else {
             copy_pixels(task, p->size, to + begin * pixel, from, end - begin);
+        }
     }
 }
 
@@ -166,11 +188,14 @@ void tern_cpu_gather_patch(const tern_cpu_task *task, const tern_cpu_im2col *p, 
         down = input->strides[2] * p->size;
         across = input->strides[3] * p->size;
     }
-    for (int64_t plane = 0; plane < (p->is_planar ? input->shape.dims[1] : 1) && !p->is_in_place; plane++)
+    for (int64_t plane = 0; plane < (p->is_planar ? input->shape.dims[1] : 1) && !p->is_in_place; plane++) {
         copy_plane(task, p, &a, plane, patch + plane * p->height * down);
-    for (int64_t line = 0; line < a.lines; line++)
-        for (int64_t x = 0; x < a.columns; x++)
+    }
+    for (int64_t line = 0; line < a.lines; line++) {
+        for (int64_t x = 0; x < a.columns; x++) {
             h->offsets[line * a.columns + x] = (int32_t)(line * w->stride[0] * down + x * w->stride[1] * across);
+        }
+    }
 }
 
 void tern_cpu_use_patch(const float *scratch, tern_panel_gemm *product) {

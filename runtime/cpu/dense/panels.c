@@ -51,8 +51,9 @@ tern_cpu_span tern_cpu_span_at(const tern_cpu_layer *layer, int64_t widest, int6
 static void read_filters(const tern_array *all, const tern_cpu_span *span, float *to) {
     tern_array some = tern_array_slice(all, 0, span->filter, span->filters, 1);
     tern_shape lines = TERN_SHAPE(span->filters, tern_shape_elements(&some.view.shape) / span->filters);
-    if (!some.scales || some.scale_axis <= 0)
+    if (!some.scales || some.scale_axis <= 0) {
         tern_view_reshape(&some.view, &lines, &some.view); /* Long lines are quick. */
+    }
     tern_array dense = tern_array_dense(TERN_FLOAT32, to, &some.view.shape);
     tern_array_copy(&dense, &some);
 }
@@ -61,7 +62,9 @@ void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer,
                          int64_t panel, float *to, float *staging) {
     const tern_array *bias = task->step.inputs[TERN_BIAS].constant;
     tern_cpu_span span = tern_cpu_span_at(layer, 1, panel);
-    if (bias) read_filters(bias, &span, tern_cpu_list(task, layer, TERN_CPU_BIASES, panel));
+    if (bias) {
+        read_filters(bias, &span, tern_cpu_list(task, layer, TERN_CPU_BIASES, panel));
+    }
 
     tern_array by_filter =
         task->step.op == TERN_OP_MATMUL ? tern_array_permute(weights, (tern_order){{1, 0}}) : *weights;
@@ -83,9 +86,13 @@ tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task) {
 tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const tern_cpu_span *span) {
     tern_layer_output part = *whole;
     part.bias += span->panel * TERN_PANEL;
-    if (part.scales) part.scales += span->panel * TERN_PANEL;
+    if (part.scales) {
+        part.scales += span->panel * TERN_PANEL;
+    }
     part.result.data += span->filter * (int64_t)tern_type_size(part.result.storage.type);
-    if (part.residual.data) part.residual.data += span->filter * (int64_t)tern_type_size(part.residual.storage.type);
+    if (part.residual.data) {
+        part.residual.data += span->filter * (int64_t)tern_type_size(part.residual.storage.type);
+    }
     part.columns = span->filters;
     return part;
 }
@@ -96,11 +103,14 @@ bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_outpu
     const bool clamps = e->activation == TERN_FN_CLAMP;
     if (!task->options->low_precision_kernels->requantizes || !output->scales || output->residual.data ||
         output->result.storage.type != TERN_QUANTIZED_TYPE || e->first.scale != 0 ||
-        !(clamps || e->activation == TERN_FN_MOVE))
+        !(clamps || e->activation == TERN_FN_MOVE)) {
         return false;
+    }
     float zero = output->result.storage.zero, bounds[] = {-INFINITY, INFINITY};
     for (int i = 0; i < 2; i++) {
-        if (clamps) bounds[i] = nearbyintf(e->arguments[i] * e->last.inverse);
+        if (clamps) {
+            bounds[i] = nearbyintf(e->arguments[i] * e->last.inverse);
+        }
         bounds[i] = zero + fminf(fmaxf(bounds[i], e->last.low), e->last.high);
     }
     *r = (tern_requantizer){output->scales,   output->bias,          e->last.inverse,
@@ -119,7 +129,9 @@ static void do_spans(const tern_cpu_task *task, const void *context, int64_t beg
     int64_t span = begin % bands->spans;
     float *scratch = (float *)held + HEADER;
     for (; begin < end; begin++) {
-        if (*held != band && bands->gather) bands->gather(task, bands->context, *held = band, scratch);
+        if (*held != band && bands->gather) {
+            bands->gather(task, bands->context, *held = band, scratch);
+        }
         bands->multiply(task, bands->context, band, span, scratch);
         if (++span == bands->spans) {
             span = 0;
@@ -130,6 +142,8 @@ static void do_spans(const tern_cpu_task *task, const void *context, int64_t beg
 
 /* Threads that share a band each gather it for themselves, which costs less than waiting for each other. */
 void tern_cpu_each_band(const tern_cpu_task *task, const tern_cpu_bands *bands) {
-    for (int thread = 0; thread < task->threads; thread++) *held_band(task, thread) = -1;
+    for (int thread = 0; thread < task->threads; thread++) {
+        *held_band(task, thread) = -1;
+    }
     tern_cpu_parallel(task, do_spans, bands, bands->count * bands->spans, bands->cost / TERN_PANEL);
 }

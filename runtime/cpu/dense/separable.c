@@ -21,10 +21,14 @@ static void filter_pixel(const tern_cpu_task *task, int64_t pixel, float *to) {
         for (int64_t column = 0; column < w->kernel[1]; column++, filter += taps.length) {
             int64_t y = top + row * w->dilation[0];
             int64_t x = left + column * w->dilation[1];
-            if (!tern_cpu_inside(task, y, x)) continue;
+            if (!tern_cpu_inside(task, y, x)) {
+                continue;
+            }
             taps.sources[taps.count] = tern_cpu_at(task, TERN_IN, line / dims[2], 0, y, x);
             taps.filters[taps.count] = filter;
-            if (++taps.count == TERN_MAX_TAPS) tern_flush_taps(task->kernels->filter, &taps);
+            if (++taps.count == TERN_MAX_TAPS) {
+                tern_flush_taps(task->kernels->filter, &taps);
+            }
         }
     }
     tern_flush_taps(task->kernels->filter, &taps);
@@ -36,18 +40,27 @@ static void make_rows(const tern_cpu_task *task, int64_t first, int64_t count, f
     int64_t taps = (int64_t)params->window.kernel[0] * params->window.kernel[1];
     tern_block rows = {to, channels, 1};
     tern_extent extent = {count, channels};
-    if (tern_window_is_pointwise(&params->window))
+    if (tern_window_is_pointwise(&params->window)) {
         gate_rows(task, first, count, rows);
-    else
-        for (int64_t i = 0; i < count; i++) filter_pixel(task, first + i, to + i * channels);
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            filter_pixel(task, first + i, to + i * channels);
+        }
+    }
 
     tern_block terms[] = {rows, {task->in[TERN_TAPS] + taps * channels, 0, 1}};
-    if (in_dims(task, TERN_TAPS)[0] > taps) task->kernels->on_reals(TERN_FN_ADD, rows, terms, extent);
+    if (in_dims(task, TERN_TAPS)[0] > taps) {
+        task->kernels->on_reals(TERN_FN_ADD, rows, terms, extent);
+    }
     tern_epilogue inner = params->inner;
     tern_block arguments[] = {rows, {&inner.arguments[0], 0, 0}, {&inner.arguments[1], 0, 0}};
-    if (inner.activation != TERN_FN_MOVE) task->kernels->on_reals(inner.activation, rows, arguments, extent);
+    if (inner.activation != TERN_FN_MOVE) {
+        task->kernels->on_reals(inner.activation, rows, arguments, extent);
+    }
     tern_block encoding[] = {rows, {&inner.last.scale, 0, 0}, {&inner.last.zero, 0, 0}};
-    if (inner.last.scale != 0) task->kernels->on_reals(TERN_FN_QUANTIZE, rows, encoding, extent);
+    if (inner.last.scale != 0) {
+        task->kernels->on_reals(TERN_FN_QUANTIZE, rows, encoding, extent);
+    }
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
@@ -56,6 +69,8 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     return result;
 }
 
-static void run(const tern_cpu_task *task) { tern_cpu_run_gemm(task, make_rows); }
+static void run(const tern_cpu_task *task) {
+    tern_cpu_run_gemm(task, make_rows);
+}
 
 const tern_cpu_primitive tern_cpu_separable_conv = {.needs = needs, .prepare = tern_cpu_prepare_gemm, .run = run};

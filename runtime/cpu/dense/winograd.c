@@ -23,18 +23,24 @@ bool tern_cpu_prefers_winograd(const tern_step *step) {
     return tern_cpu_best_tiling(step, &tern_kernels_baseline).scheme;
 }
 
-static bool is_in_halves(const tiling *t) { return t->scheme->type == TERN_FLOAT16; }
+static bool is_in_halves(const tiling *t) {
+    return t->scheme->type == TERN_FLOAT16;
+}
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
     tiling t = tern_cpu_best_tiling(step, tern_cpu_options_of(target)->kernels);
     tern_needs result = tern_cpu_panel_needs(step, target, &t.layer, t.scheme->name, t.panel_size, t.end);
-    if (is_in_halves(&t)) result.narrow |= 1 << TERN_IN;
+    if (is_in_halves(&t)) {
+        result.narrow |= 1 << TERN_IN;
+    }
     return result;
 }
 
 /* For so many channels or filters at once. */
 static const tern_winograd_kernels *transforms(const tern_cpu_task *task, const tiling *t, int64_t width) {
-    if (is_in_halves(t)) return task->options->low_precision_kernels->winograd_of_halves;
+    if (is_in_halves(t)) {
+        return task->options->low_precision_kernels->winograd_of_halves;
+    }
     return &tern_kernels_for(task->kernels, width)->winograd[t->scheme->index];
 }
 
@@ -43,12 +49,15 @@ static void transform_panel(const tern_cpu_task *task, const tiling *t, float *t
     const int64_t channels = t->layer.channels / t->joined, filters = TERN_PANEL / t->joined;
     const int64_t channel_floats = TERN_PANEL * tern_stored_size(t->scheme->type) / (int64_t)sizeof(float);
     const tern_winograd_kernels *kernels = transforms(task, t, TERN_PANEL);
-    if (t->joined == 1) kernels->weights(to, t->weight_step, plain, channels);
+    if (t->joined == 1) {
+        kernels->weights(to, t->weight_step, plain, channels);
+    }
     for (int64_t channel = 0; t->joined > 1 && channel < t->layer.channels; channel++) {
         const float *from = plain + channel % channels * TAPS * TERN_PANEL;
         float own[TAPS * TERN_PANEL] = {0};
-        for (int64_t at = channel / channels * filters; at < TERN_COUNT(own); at += TERN_PANEL)
+        for (int64_t at = channel / channels * filters; at < TERN_COUNT(own); at += TERN_PANEL) {
             memcpy(own + at, from + at, (size_t)filters * sizeof(float));
+        }
         kernels->weights(to + channel * channel_floats, t->weight_step, own, 1);
     }
 }
@@ -61,13 +70,17 @@ static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *erro
         float *to = tern_cpu_panel(task, &t.layer, t.panel_size, panel);
         tern_cpu_read_panel(task, &t.layer, task->step.inputs[TERN_WEIGHTS].constant, panel, t.chunk ? to : plain,
                             staging);
-        if (!t.chunk) transform_panel(task, &t, to, plain);
+        if (!t.chunk) {
+            transform_panel(task, &t, to, plain);
+        }
     }
     return TERN_OK;
 }
 
 /* A band's number counts groups fastest. */
-static int64_t first_tile(const tiling *t, int64_t band) { return band / t->layer.groups * t->band_tiles; }
+static int64_t first_tile(const tiling *t, int64_t band) {
+    return band / t->layer.groups * t->band_tiles;
+}
 
 static int64_t tiles_in(const tiling *t, int64_t band) {
     return tern_min(t->band_tiles, t->tiles - first_tile(t, band));
@@ -85,10 +98,11 @@ static void list_pixels(const tern_cpu_task *task, const tern_cpu_scheme *s, con
     const int64_t corner = tile->at[0] * view->strides[0] * size + top * down + left * across;
     bool inside = top >= 0 && left >= 0 && top + points <= height && left + points <= width;
     for (int64_t y = 0; y < points; y++) {
-        for (int64_t x = 0, at = corner + y * down; x < points; x++, at += across)
+        for (int64_t x = 0, at = corner + y * down; x < points; x++, at += across) {
             *list++ = inside || ((uint64_t)(top + y) < (uint64_t)height && (uint64_t)(left + x) < (uint64_t)width)
                           ? data + at
                           : zeros;
+        }
     }
 }
 
@@ -102,7 +116,9 @@ static tern_shape tile_grid(const tern_cpu_task *task, const tiling *t) {
 }
 
 /* For each tile of the band that a thread holds, whether it must be done directly. */
-static bool *verdicts(const tiling *t, float *scratch) { return (bool *)(scratch + t->verdicts); }
+static bool *verdicts(const tiling *t, float *scratch) {
+    return (bool *)(scratch + t->verdicts);
+}
 
 /* Four channels are looked at together, since after a ReLU it is a toss-up whether any one is 0. */
 static bool has_square_above(const float *pixel, int64_t channels, float floor) {
@@ -184,7 +200,9 @@ static void multiply_points(const tern_cpu_task *task, const tiling *t, float *s
             p.panel = weights + (tern_min(i, last) * s->weight_points + tern_min(j, last)) * t->weight_step;
             p.ahead = t->chunk ? p.ahead : p.panel + t->weight_step;
             kernel(&p);
-            if (t->chunk) p.ahead += tern_divide_up(TAPS * p.runs.length * TERN_PANEL, s->points * s->points);
+            if (t->chunk) {
+                p.ahead += tern_divide_up(TAPS * p.runs.length * TERN_PANEL, s->points * s->points);
+            }
         }
     }
 }
@@ -224,19 +242,21 @@ static void finish(const tern_cpu_task *task, const running *r, int64_t band, co
         int64_t y = line % t->down * side;
         run = tern_min(tiles_in(t, band) - done, t->across - tile % t->across);
         int64_t pitch = run * side * width;
-        for (int64_t at = 0; at < width; at += TERN_PANEL)
+        for (int64_t at = 0; at < width; at += TERN_PANEL) {
             transforms(task, t, TERN_PANEL)
                 ->output(scratch + t->strip + at, pitch, scratch + t->sums + done * width + at, t->sum_step, width,
                          run);
+        }
         for (int64_t i = 0; i < run; i++) {
             if (verdicts(t, scratch)[done + i]) {
                 tern_block result = {scratch + t->strip + i * side * width, pitch, width};
                 redo_directly(task, t, band, done + i, span, scratch, result);
             }
         }
-        for (int64_t i = 0; i < tern_min(side, dims[2] - y); i++)
+        for (int64_t i = 0; i < tern_min(side, dims[2] - y); i++) {
             task->kernels->finish(&output, scratch + t->strip + i * pitch, width, (n * dims[2] + y + i) * dims[3] + x,
                                   tern_min(run * side, dims[3] - x));
+        }
     }
 }
 
@@ -256,14 +276,17 @@ static void multiply(const tern_cpu_task *task, const void *context, int64_t ban
                          .panel_stride = t->chunk ? weight_points * weight_points * t->weight_step : t->panel_size,
                          .ahead_stride = t->panel_size};
     p.prefetch_distance = tern_cpu_prefetch_distance(t->chunk ? 4 * p.rows : p.rows);
-    if (!t->chunk) multiply_points(task, t, scratch, packed, 0, p);
+    if (!t->chunk) {
+        multiply_points(task, t, scratch, packed, 0, p);
+    }
     for (int64_t first = 0; t->chunk && first < channels; first += p.runs.length) {
         p.runs.length = tern_min(t->chunk, channels - first);
         p.ahead = packed + (first + p.runs.length) * TAPS * TERN_PANEL;
-        for (int64_t i = 0; i < span.panels; i++)
+        for (int64_t i = 0; i < span.panels; i++) {
             transforms(task, t, TERN_PANEL)
                 ->weights(scratch + t->weights + i * p.panel_stride, t->weight_step,
                           packed + i * t->panel_size + first * TAPS * TERN_PANEL, p.runs.length);
+        }
         multiply_points(task, t, scratch, scratch + t->weights, first, p);
     }
     finish(task, r, band, &span, scratch);

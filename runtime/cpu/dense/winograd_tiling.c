@@ -22,10 +22,14 @@ enum { WIDEST = 2 };
 /* What else a layer does with one value, measured in multiplications. */
 enum { INPUT_TRANSFORM_COST = 10, OUTPUT_TRANSFORM_COST = 8, WEIGHT_TRANSFORM_COST = 4, PATCH_COST = 1 };
 
-static int64_t square(int64_t x) { return x * x; }
+static int64_t square(int64_t x) {
+    return x * x;
+}
 
 /* An odd number of cache lines, so that matrices this far apart fall in different sets. */
-static int64_t apart(int64_t floats) { return tern_round_up(floats, 2L * TERN_PANEL) + TERN_PANEL; }
+static int64_t apart(int64_t floats) {
+    return tern_round_up(floats, 2L * TERN_PANEL) + TERN_PANEL;
+}
 
 static void join_groups(tern_cpu_tiling *t) {
     tern_cpu_layer *layer = &t->layer;
@@ -64,8 +68,9 @@ static tern_cpu_tiling tile_with(const tern_step *step, const tern_cpu_scheme *s
     int64_t transformed = square(s->weight_points) * channels * t.layer.panels * TERN_PANEL;
     t.widest = tern_min(in_halves ? WIDEST : tern_min(kernels->panels, WIDEST), t.layer.panels / t.layer.groups);
     t.tiles = dims[0] * t.down * t.across;
-    if (!in_halves && t.joined == 1 && transformed > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t.tiles))
+    if (!in_halves && t.joined == 1 && transformed > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t.tiles)) {
         t.chunk = tern_min(channels, CHUNK);
+    }
     t.band_tiles = tern_cpu_even_band(t.tiles, t.chunk || in_halves ? BAND_TILES_WHEN_CHUNKED : BAND_TILES);
     t.band_work = t.band_tiles * square(s->points) * channels * TERN_PANEL;
     t.row_floats = tern_divide_up(channels * tern_stored_size(s->type), sizeof(float));
@@ -93,9 +98,12 @@ tern_cpu_tiling tern_cpu_best_tiling(const tern_step *step, const tern_kernels *
     double least = (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + PATCH_COST);
     for (const tern_cpu_scheme *s = schemes; s < schemes + TERN_COUNT(schemes); s++) {
         bool fits = !step->params.dense.exact && s->type == tern_cpu_factor_type(step);
-        for (int axis = 0; axis < 2; axis++)
+        for (int axis = 0; axis < 2; axis++) {
             fits = fits && w->kernel[axis] == 3 && w->dilation[axis] == 1 && w->stride[axis] == s->stride;
-        if (!fits) continue;
+        }
+        if (!fits) {
+            continue;
+        }
         tern_cpu_tiling t = tile_with(step, s, kernels);
         if (t.layer.channels >= TERN_LEAST_CHANNELS && cost_of(&t) < least) {
             best = t;

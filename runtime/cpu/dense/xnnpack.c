@@ -10,13 +10,17 @@ static size_t table_bytes(const tern_step *step) {
     const int64_t *output = step->outputs[0].view.shape.dims;
     int64_t pointers = output[2] * output[3] * weights[2] * weights[3];
     bool dilated = window->dilation[0] > 1 || window->dilation[1] > 1;
-    if (tern_window_is_pointwise(window)) return 0;
+    if (tern_window_is_pointwise(window)) {
+        return 0;
+    }
     if (step->op == TERN_OP_CONV_TRANSPOSE && !dilated && window->stride[0] <= weights[2] &&
-        window->stride[1] <= weights[3])
+        window->stride[1] <= weights[3]) {
         pointers /= (int64_t)window->stride[0] * window->stride[1];
+    }
     if (step->op == TERN_OP_CONV && weights[1] == 1 && weights[0] == step->params.dense.groups &&
-        window->dilation[1] == 1)
+        window->dilation[1] == 1) {
         pointers = pointers / weights[3] * tern_min(window->stride[1], weights[3]);
+    }
     return (size_t)pointers * sizeof(void *);
 }
 
@@ -36,10 +40,13 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 }
 
 static tern_status check(const tern_cpu_task *task, enum xnn_status status, tern_error *error) {
-    if (status == xnn_status_success && task->layer) return TERN_OK;
+    if (status == xnn_status_success && task->layer) {
+        return TERN_OK;
+    }
     /* When its last allocation fails, XNNPACK reports success but gives no operator. */
-    if (status == xnn_status_out_of_memory || status == xnn_status_success)
+    if (status == xnn_status_out_of_memory || status == xnn_status_success) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "out of memory while packing node '%s'", task->step.name);
+    }
     return tern_fail(error, TERN_INTERNAL_ERROR, "XNNPACK rejected node '%s' with status %d", task->step.name,
                      (int)status);
 }
@@ -79,10 +86,11 @@ static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *erro
 
 /* Setting up only stores pointers, so neither call can fail once the layer is prepared. */
 static void run(const tern_cpu_task *task) {
-    if (task->step.op == TERN_OP_CONV_TRANSPOSE)
+    if (task->step.op == TERN_OP_CONV_TRANSPOSE) {
         xnn_setup_deconvolution2d_nhwc_f32(task->layer, task->in[TERN_IN], task->out[0]);
-    else
+    } else {
         xnn_setup_convolution2d_nhwc_f32(task->layer, NULL, task->in[TERN_IN], task->out[0]);
+    }
     xnn_run_operator(task->layer, pool_for(task));
     tern_cpu_finish(task, true);
 }

@@ -61,9 +61,11 @@ static void attend(const tern_cpu_task *task, const int64_t *head, int64_t first
     kernels->multiply(result, scores, rows_from(task->in[TERN_VALUES], in_view(task, TERN_VALUES), head, 0), sums,
                       extent.columns);
     apply(task, TERN_FN_DIV, result, (tern_block){totals, 1, 0}, sums);
-    for (int64_t row = 0; row < sums.rows && params.zeroes_nan; row++)
-        for (int64_t column = 0; column < sums.columns && isnan(totals[row]); column++)
+    for (int64_t row = 0; row < sums.rows && params.zeroes_nan; row++) {
+        for (int64_t column = 0; column < sums.columns && isnan(totals[row]); column++) {
             result.data[row * result.row_stride + column] = 0;
+        }
+    }
 }
 
 static void attend_strips(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {

@@ -17,7 +17,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 
 static void prepare_rows(const tern_cpu_task *task, const void *frame, int64_t begin, int64_t end, int thread) {
     tern_image_params params = task->step.params.image;
-    if (in_dims(task, 1)[0] > 1) memcpy(&params.window, task->in[1] + 1, sizeof params.window);
+    if (in_dims(task, 1)[0] > 1) {
+        memcpy(&params.window, task->in[1] + 1, sizeof params.window);
+    }
     tern_block pixels = {task->out[0], out_view(task, 0)->strides[2], tern_view_pixel_stride(out_view(task, 0))};
     task->kernels->image(&params, frame, pixels, (float *)task->scratch + scratch_words(&params) * (size_t)thread,
                          begin, end);

@@ -27,8 +27,12 @@ static inline uint32_t tern_sort_key(const float *value, bool is_integer) {
     uint32_t bits = (uint32_t)*tern_cpu_integers(value);
     uint32_t sign = 1U << 31;
     uint32_t size = bits & ~sign;
-    if (is_integer) return bits ^ sign;
-    if (size > 0x7f800000U) return UINT32_MAX;
+    if (is_integer) {
+        return bits ^ sign;
+    }
+    if (size > 0x7f800000U) {
+        return UINT32_MAX;
+    }
     return bits & sign ? sign - size : sign + size;
 }
 

@@ -17,10 +17,11 @@ static void move_narrow(tern_block to, tern_block from, tern_extent extent, size
         for (int64_t column = 0; column < extent.columns; column++) {
             int64_t to_at = row * to.row_stride + column * to.column_stride;
             int64_t from_at = row * from.row_stride + column * from.column_stride;
-            if (size == 1)
+            if (size == 1) {
                 ((uint8_t *)to.data)[to_at] = ((const uint8_t *)from.data)[from_at];
-            else
+            } else {
                 ((uint16_t *)to.data)[to_at] = ((const uint16_t *)from.data)[from_at];
+            }
         }
     }
 }
@@ -40,7 +41,9 @@ static void widen_tile(const tern_kernels *kernels, tern_block to, tern_block fr
         return;
     }
     tern_block dense = from.column_stride == 1 ? from : (tern_block){memory, extent.columns, 1};
-    if (dense.data != from.data) move_narrow(dense, from, extent, tern_type_size(operand->type));
+    if (dense.data != from.data) {
+        move_narrow(dense, from, extent, tern_type_size(operand->type));
+    }
     tern_rows rows = as_rows(dense, operand);
     kernels->widen(to, &rows, extent);
 }
@@ -51,39 +54,46 @@ static void narrow_tile(const tern_kernels *kernels, tern_block to, tern_block f
     tern_block dense = to.column_stride == 1 ? to : (tern_block){memory, extent.columns, 1};
     tern_rows rows = as_rows(dense, operand);
     kernels->narrow(&rows, from, extent);
-    if (dense.data != to.data) move_narrow(to, dense, extent, tern_type_size(operand->type));
+    if (dense.data != to.data) {
+        move_narrow(to, dense, extent, tern_type_size(operand->type));
+    }
 }
 
 static void map_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
     const mapping *m = context;
     _Alignas(64) float memory[TERN_SOURCE_IMMEDIATE][TERN_TILE_ELEMENTS];
     tern_block slots[TERN_SOURCE_IMMEDIATE], result = blocks[0];
-    for (int i = 0; i < TERN_SOURCE_IMMEDIATE; i++) slots[i] = (tern_block){memory[i], extent.columns, 1};
+    for (int i = 0; i < TERN_SOURCE_IMMEDIATE; i++) {
+        slots[i] = (tern_block){memory[i], extent.columns, 1};
+    }
     for (int i = 0; i < m->input_count; i++) {
         tern_block input = blocks[1 + i];
-        if (is_narrow(&m->tensors[1 + i]))
+        if (is_narrow(&m->tensors[1 + i])) {
             widen_tile(task->kernels, slots[TERN_SOURCE_INPUT + i], input, m->tensors[1 + i].operand, extent);
-        else if (input.column_stride == 0 || input.column_stride == 1)
+        } else if (input.column_stride == 0 || input.column_stride == 1) {
             slots[TERN_SOURCE_INPUT + i] = input;
-        else
+        } else {
             task->kernels->copy(slots[TERN_SOURCE_INPUT + i], input, extent);
+        }
     }
     for (int i = 0; i < m->program->length; i++) {
         const tern_instruction *instruction = &m->program->code[i];
         tern_block arguments[3];
-        for (int j = 0; j < 3; j++)
+        for (int j = 0; j < 3; j++) {
             arguments[j] = instruction->sources[j] == TERN_SOURCE_IMMEDIATE
                                ? (tern_block){(float *)&instruction->immediates[j].real, 0, 0}
                                : slots[instruction->sources[j]];
+        }
         bool is_direct = i == m->program->length - 1 && blocks[0].column_stride == 1 && !is_narrow(m->tensors);
         result = is_direct ? blocks[0] : slots[instruction->target];
         (instruction->on_integers ? task->kernels->on_integers : task->kernels->on_reals)(instruction->function, result,
                                                                                           arguments, extent);
     }
-    if (is_narrow(m->tensors))
+    if (is_narrow(m->tensors)) {
         narrow_tile(task->kernels, blocks[0], result, m->tensors->operand, extent);
-    else if (result.data != blocks[0].data)
+    } else if (result.data != blocks[0].data) {
         task->kernels->copy(blocks[0], result, extent);
+    }
 }
 
 void tern_cpu_run_map(const tern_cpu_task *task, const tern_program *program, const tern_cpu_tensor *tensors,
@@ -100,8 +110,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 static void run(const tern_cpu_task *task) {
     tern_cpu_tensor tensors[TERN_TILED_TENSORS] = {{task->out[0], *out_view(task, 0), task->step.outputs}};
     int count = 0;
-    for (; count < TERN_MAP_INPUTS && task->in[count]; count++)
+    for (; count < TERN_MAP_INPUTS && task->in[count]; count++) {
         tensors[1 + count] = (tern_cpu_tensor){task->in[count], *in_view(task, count), &task->step.inputs[count]};
+    }
     tern_cpu_run_map(task, &task->step.params.map, tensors, 1 + count);
 }
 

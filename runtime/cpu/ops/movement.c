@@ -27,10 +27,11 @@ static void run_copy(const tern_cpu_task *task) {
                                  {task->in[0], *in_view(task, 0), task->step.inputs}};
     bool is_wide =
         tern_type_size(task->step.inputs->type) == sizeof(float) && task->step.inputs->type == task->step.outputs->type;
-    if (is_wide)
+    if (is_wide) {
         tern_cpu_run_copy(task, tensors[0], tensors[1]);
-    else
+    } else {
         tern_cpu_run_map(task, &move, tensors, TERN_COUNT(tensors));
+    }
 }
 
 /* Fills `length` positions of `axis` from `start`, which counts from the first of the `size` that `filled` has. */
@@ -55,8 +56,9 @@ static void pad_side(const tern_cpu_task *task, const tern_view *filled, int axi
 static void run_pad(const tern_cpu_task *task) {
     const tern_pad_params *pad = &task->step.params.pad;
     tern_view filled = *out_view(task, 0);
-    for (int axis = 0; axis < filled.shape.rank; axis++)
+    for (int axis = 0; axis < filled.shape.rank; axis++) {
         filled = tern_view_slice(&filled, axis, pad->before[axis], in_dims(task, 0)[axis]);
+    }
     tern_cpu_run_copy(task, (tern_cpu_tensor){task->out[0], filled, NULL},
                       (tern_cpu_tensor){task->in[0], *in_view(task, 0), NULL});
     for (int axis = 0; axis < filled.shape.rank; axis++) {
@@ -87,11 +89,12 @@ static void gather_tile(const tern_cpu_task *task, const void *context, const te
             float *to = element(blocks[0], row, column);
             float *from = element(blocks[2], row, column) +
                           tern_clamp(position_of(element(blocks[1], row, column), size), 0, size - 1) * stride;
-            if (run == 1)
+            if (run == 1) {
                 *to = *from;
-            else
+            } else {
                 task->kernels->copy((tern_block){to, 0, blocks[0].column_stride},
                                     (tern_block){from, 0, blocks[2].column_stride}, (tern_extent){1, run});
+            }
         }
     }
 }
@@ -121,10 +124,11 @@ static void combine(const tern_cpu_task *task, float *target, float *update) {
     tern_apply_kernel *apply =
         task->step.outputs[0].type == TERN_INT32 ? task->kernels->on_integers : task->kernels->on_reals;
     tern_block arguments[] = {{target, 0, 1}, {update, 0, 1}};
-    if (kind == TERN_REDUCE_NONE)
+    if (kind == TERN_REDUCE_NONE) {
         *target = *update;
-    else
+    } else {
         apply(functions[kind], arguments[0], arguments, (tern_extent){1, 1});
+    }
 }
 
 /* The blocks are the starts of lines in the result, the indices and the updates. One thread does all of a line, in
@@ -138,9 +142,10 @@ static void scatter_tile(const tern_cpu_task *task, const void *context, const t
             for (int64_t column = 0; column < extent.columns; column++) {
                 int64_t position =
                     position_of(element(blocks[1], row, column) + i * in_view(task, 1)->strides[axis], size);
-                if (position >= 0 && position < size)
+                if (position >= 0 && position < size) {
                     combine(task, element(blocks[0], row, column) + position * out_view(task, 0)->strides[axis],
                             element(blocks[2], row, column) + i * in_view(task, 2)->strides[axis]);
+                }
             }
         }
     }

@@ -50,12 +50,14 @@ static void pool_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, in
     }
     taps->maximum = params->kind == TERN_POOL_MAX;
     float weight = taps->maximum ? 1 : 1 / (float)tern_max(cells, 1);
-    for (int64_t i = first[0]; i < end[0]; i++)
-        for (int64_t j = first[1]; j < end[1]; j++)
+    for (int64_t i = first[0]; i < end[0]; i++) {
+        for (int64_t j = first[1]; j < end[1]; j++) {
             tern_add_tap(
                 task, taps,
                 tern_cpu_at(task, 0, n, 0, origin[0] + i * window->dilation[0], origin[1] + j * window->dilation[1]),
                 weight);
+        }
+    }
 }
 
 static void run_pool(const tern_cpu_task *task) {

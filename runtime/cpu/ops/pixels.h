@@ -33,7 +33,9 @@ static inline void tern_start_taps(tern_taps *taps, float *result, int64_t lengt
 }
 
 static inline void tern_flush_taps(tern_taps_kernel *kernel, tern_taps *taps) {
-    if (taps->count || !taps->accumulate) kernel(taps);
+    if (taps->count || !taps->accumulate) {
+        kernel(taps);
+    }
     taps->accumulate = true;
     taps->count = 0;
 }
@@ -41,20 +43,27 @@ static inline void tern_flush_taps(tern_taps_kernel *kernel, tern_taps *taps) {
 static inline void tern_add_tap(const tern_cpu_task *task, tern_taps *taps, const float *source, float weight) {
     taps->sources[taps->count] = source;
     taps->weights[taps->count] = weight;
-    if (++taps->count == TERN_MAX_TAPS) tern_flush_taps(task->kernels->mix, taps);
+    if (++taps->count == TERN_MAX_TAPS) {
+        tern_flush_taps(task->kernels->mix, taps);
+    }
 }
 
 /* Adds the corners around a point of the first input, which is zero outside. Any coordinates are safe. */
 static inline void tern_add_bilinear(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t channel, float y,
                                      float x, float weight) {
-    if (!(y > -1 && y < (float)in_dims(task, 0)[2] && x > -1 && x < (float)in_dims(task, 0)[3])) return;
+    if (!(y > -1 && y < (float)in_dims(task, 0)[2] && x > -1 && x < (float)in_dims(task, 0)[3])) {
+        return;
+    }
     int64_t top = (int64_t)y - (y < 0), left = (int64_t)x - (x < 0);
     float down = y - (float)top, across = x - (float)left;
-    for (int i = 0; i < 2; i++)
-        for (int j = 0; j < 2; j++)
-            if (tern_cpu_inside(task, top + i, left + j))
+    for (int i = 0; i < 2; i++) {
+        for (int j = 0; j < 2; j++) {
+            if (tern_cpu_inside(task, top + i, left + j)) {
                 tern_add_tap(task, taps, tern_cpu_at(task, 0, n, channel, top + i, left + j),
                              weight * (i ? down : 1 - down) * (j ? across : 1 - across));
+            }
+        }
+    }
 }
 
 #endif

@@ -23,10 +23,11 @@ static void do_tiles(const tern_cpu_task *task, const void *context, int64_t beg
         first.at[t->row_axis] *= t->tile.rows;
         first.at[t->column_axis] *= t->tile.columns;
         tern_block blocks[TERN_TILED_TENSORS];
-        for (int i = 0; i < t->count; i++)
+        for (int i = 0; i < t->count; i++) {
             blocks[i] = (tern_block){
                 (float *)((char *)t->tensors[i].data + tern_view_offset(&t->views[i], first.at) * t->sizes[i]),
                 t->views[i].strides[t->row_axis], t->views[i].strides[t->column_axis]};
+        }
         t->work(task, t->context, blocks,
                 (tern_extent){tern_min(t->tile.rows, dims[t->row_axis] - first.at[t->row_axis]),
                               tern_min(t->tile.columns, dims[t->column_axis] - first.at[t->column_axis])});
@@ -50,13 +51,18 @@ void tern_cpu_each_tile(const tern_cpu_task *task, tern_tile_work *work, const v
     /* An input that is contiguous along another axis gets squarish tiles, so that both sides use whole cache lines. */
     for (int i = 1; i < count; i++) {
         int innermost = tern_view_innermost(&t.views[i]);
-        if (innermost < 0 || innermost == t.column_axis || t.views[i].strides[t.column_axis] == 0) continue;
+        if (innermost < 0 || innermost == t.column_axis || t.views[i].strides[t.column_axis] == 0) {
+            continue;
+        }
         t.row_axis = innermost;
         t.tile.columns =
             tern_min(dims[t.column_axis], tern_max(TRANSPOSING_WIDTH, TERN_TILE_ELEMENTS / dims[innermost]));
     }
-    for (int axis = t.column_axis - 1; axis >= 0 && dims[t.row_axis] * t.tile.columns < WORTHWHILE_TILE; axis--)
-        if (dims[axis] > dims[t.row_axis]) t.row_axis = axis;
+    for (int axis = t.column_axis - 1; axis >= 0 && dims[t.row_axis] * t.tile.columns < WORTHWHILE_TILE; axis--) {
+        if (dims[axis] > dims[t.row_axis]) {
+            t.row_axis = axis;
+        }
+    }
     if (dims[t.column_axis] <= FEW_COLUMNS &&
         dims[t.row_axis] >= TRANSPOSING_WIDTH) { /* Strides cost less than such short rows. */
         t.column_axis = t.row_axis;

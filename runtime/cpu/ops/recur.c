@@ -9,7 +9,9 @@ static int64_t gate_pitch(const tern_step *step) {
     return tern_round_up(step->outputs->view.shape.dims[3], TERN_PANEL);
 }
 
-static int64_t padded_gates(const tern_step *step) { return step->params.recur.cell * gate_pitch(step); }
+static int64_t padded_gates(const tern_step *step) {
+    return step->params.recur.cell * gate_pitch(step);
+}
 
 static int64_t direction_floats(const tern_step *step) {
     return padded_gates(step) * (1 + step->outputs->view.shape.dims[3]);
@@ -128,20 +130,30 @@ static void run_sequence(const tern_cpu_task *task, const tern_index *which) {
     sequence s = {.kernels = task->kernels, .units = out_dims(task)[3], .pitch = gate_pitch(&task->step)};
     const size_t bytes = (size_t)s.units * sizeof(float);
     memcpy(s.hidden, line_of(task->in[TERN_FIRST_STATE], state, 0, which), bytes);
-    if (params.cell == TERN_CELL_LSTM) memcpy(s.cell, line_of(task->in[TERN_FIRST_STATE], state, 1, which), bytes);
+    if (params.cell == TERN_CELL_LSTM) {
+        memcpy(s.cell, line_of(task->in[TERN_FIRST_STATE], state, 1, which), bytes);
+    }
 
     for (int64_t step = 0; step < steps; step++) {
         int64_t time = goes_forwards ? step : steps - 1 - step;
         float *given = line_of(task->in[TERN_IN], in_view(task, TERN_IN), time, which);
         multiply_hidden(task, &s, packed, step % 2);
         switch (params.cell) {
-        case TERN_CELL_RNN: advance_rnn(&s, given); break;
-        case TERN_CELL_GRU: advance_gru(&s, given); break;
-        case TERN_CELL_LSTM: advance_lstm(&s, given); break;
+        case TERN_CELL_RNN:
+            advance_rnn(&s, given);
+            break;
+        case TERN_CELL_GRU:
+            advance_gru(&s, given);
+            break;
+        case TERN_CELL_LSTM:
+            advance_lstm(&s, given);
+            break;
         }
         memcpy(line_of(task->out[0], out_view(task, 0), time, which), s.hidden, bytes);
     }
-    if (params.cell == TERN_CELL_LSTM) memcpy(line_of(task->out[0], out_view(task, 0), steps, which), s.cell, bytes);
+    if (params.cell == TERN_CELL_LSTM) {
+        memcpy(line_of(task->out[0], out_view(task, 0), steps, which), s.cell, bytes);
+    }
 }
 
 static void run_sequences(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {

@@ -5,7 +5,9 @@
 
 static tern_needs table_needs(const tern_step *step, const tern_target *target) {
     tern_needs needs = tern_cpu_pixel_needs(step, target);
-    for (int i = TERN_RESIZE_ROWS; i <= TERN_RESIZE_COLUMN_WEIGHTS; i++) needs.inputs[i] = TERN_LAYOUT_DENSE;
+    for (int i = TERN_RESIZE_ROWS; i <= TERN_RESIZE_COLUMN_WEIGHTS; i++) {
+        needs.inputs[i] = TERN_LAYOUT_DENSE;
+    }
     return needs;
 }
 
@@ -28,26 +30,33 @@ typedef struct lines {
 static const float *resampled_line(const tern_cpu_task *task, lines *kept, int64_t n, int64_t y) {
     const int64_t channels = out_dims(task)[1], width = out_dims(task)[3], number = n * in_dims(task, TERN_IN)[2] + y;
     float *line = kept->memory + number % KEPT_LINES * line_floats(&task->step);
-    if (kept->numbers[number % KEPT_LINES] == number) return line;
+    if (kept->numbers[number % KEPT_LINES] == number) {
+        return line;
+    }
     kept->numbers[number % KEPT_LINES] = number;
     tern_block from = {(float *)tern_cpu_at(task, TERN_IN, n, 0, y, 0), in_view(task, TERN_IN)->strides[3], 1};
     task->kernels->resample((tern_block){kept->are_planar ? kept->spare : line, channels, 1}, from,
                             (tern_extent){width, channels}, tern_cpu_integers(task->in[TERN_RESIZE_COLUMNS]),
                             task->in[TERN_RESIZE_COLUMN_WEIGHTS], in_dims(task, TERN_RESIZE_COLUMNS)[1]);
-    if (kept->are_planar)
+    if (kept->are_planar) {
         task->kernels->copy((tern_block){line, width, 1}, (tern_block){kept->spare, 1, channels},
                             (tern_extent){channels, width});
+    }
     return line;
 }
 
 /* Mixes the taps into runs of the output that are `stride` apart, and follow each other in the kept lines. */
 static void mix_runs(const tern_cpu_task *task, tern_taps *taps, float *to, tern_extent runs, int64_t stride) {
-    if (stride == runs.columns) runs = (tern_extent){1, runs.rows * runs.columns};
+    if (stride == runs.columns) {
+        runs = (tern_extent){1, runs.rows * runs.columns};
+    }
     taps->length = runs.columns;
     for (int64_t run = 0; run < runs.rows; run++) {
         taps->result = to + run * stride;
         task->kernels->mix(taps);
-        for (int i = 0; i < taps->count; i++) taps->sources[i] += runs.columns;
+        for (int i = 0; i < taps->count; i++) {
+            taps->sources[i] += runs.columns;
+        }
     }
     taps->accumulate = true;
     taps->count = 0;
@@ -67,7 +76,9 @@ static void mix_line(const tern_cpu_task *task, lines *kept, int64_t n, int64_t 
         taps.weights[taps.count++] = task->in[TERN_RESIZE_ROW_WEIGHTS][y * count + i];
         bool next_is_kept_too = i + 1 < count && taps.count < KEPT_LINES && rows[i + 1] >= rows[i] &&
                                 rows[i + 1] < rows[first] + KEPT_LINES;
-        if (next_is_kept_too) continue;
+        if (next_is_kept_too) {
+            continue;
+        }
         mix_runs(task, &taps, to, runs, result->strides[run_axis]);
         first = i + 1;
     }
@@ -80,8 +91,9 @@ static void mix_lines(const tern_cpu_task *task, const void *context, int64_t be
                   .are_planar = !tern_view_pixel_stride(out_view(task, 0))};
     kept.spare = kept.memory + KEPT_LINES * floats;
     (void)context;
-    for (int64_t line = begin; line < end; line++)
+    for (int64_t line = begin; line < end; line++) {
         mix_line(task, &kept, line / out_dims(task)[2], line % out_dims(task)[2]);
+    }
 }
 
 static void run_mixing(const tern_cpu_task *task) {
@@ -104,8 +116,9 @@ static bool repeats_pixels(const tern_step *step) {
     for (int i = TERN_RESIZE_ROW_WEIGHTS; i <= TERN_RESIZE_COLUMN_WEIGHTS; i += 2) {
         const tern_array *weights = step->inputs[i].constant;
         repeats = repeats && weights->view.shape.dims[1] == 1;
-        for (int64_t row = 0; row < weights->view.shape.dims[0] && repeats; row++)
+        for (int64_t row = 0; row < weights->view.shape.dims[0] && repeats; row++) {
             repeats = tern_array_real(weights, (int64_t[]){row, 0}) == 1;
+        }
     }
     return repeats;
 }
@@ -120,8 +133,9 @@ static void repeat_lines(const tern_cpu_task *task, const void *context, int64_t
     (void)context, (void)thread;
     for (int64_t line = begin; line < end; line++) {
         int64_t first = (line / dims[2] * source_dims[2] + rows[line % dims[2]]) * source_dims[3];
-        for (int64_t x = 0; x < dims[3]; x++) /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
+        for (int64_t x = 0; x < dims[3]; x++) { /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
             memcpy(to.data + (line * dims[3] + x) * to.stride, from.data + (first + columns[x]) * from.stride, bytes);
+        }
     }
 }
 

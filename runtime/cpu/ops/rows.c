@@ -57,12 +57,16 @@ static void apply_by_line(const group *g, tern_function function, tern_block fro
 /* The same in place, with one value for each position of a line. The list may be NULL. */
 static void apply_along_lines(const group *g, tern_function function, float *list) {
     tern_block arguments[] = {g->out, {list, !g->by_row, g->by_row}};
-    if (list) g->kernels->on_reals(function, g->out, arguments, g->extent);
+    if (list) {
+        g->kernels->on_reals(function, g->out, arguments, g->extent);
+    }
 }
 
 static void fold_lines(const group *g, tern_fold_kind kind, tern_block from, float *results, bool mean) {
     g->kernels->fold(kind, results, from, g->extent, g->by_row);
-    for (int64_t i = 0; i < g->count && mean; i++) results[i] /= (float)g->length;
+    for (int64_t i = 0; i < g->count && mean; i++) {
+        results[i] /= (float)g->length;
+    }
 }
 
 static void softmax_group(const tern_cpu_task *task, const group *g) {
@@ -72,8 +76,12 @@ static void softmax_group(const tern_cpu_task *task, const group *g) {
     g->kernels->on_reals(TERN_FN_EXP, g->out, &g->out, g->extent);
     fold_lines(g, TERN_FOLD_SUM, g->out, sums, false);
     bool logarithm = task->step.params.softmax.logarithm;
-    for (int64_t i = 0; i < g->count; i++) sums[i] = logarithm ? logf(sums[i]) : 1 / sums[i];
-    if (logarithm) apply_by_line(g, TERN_FN_SUB, g->in, peaks);
+    for (int64_t i = 0; i < g->count; i++) {
+        sums[i] = logarithm ? logf(sums[i]) : 1 / sums[i];
+    }
+    if (logarithm) {
+        apply_by_line(g, TERN_FN_SUB, g->in, peaks);
+    }
     apply_by_line(g, logarithm ? TERN_FN_SUB : TERN_FN_MUL, g->out, sums);
 }
 
@@ -104,7 +112,9 @@ static void normalize_group(const tern_cpu_task *task, const group *g) {
     }
     tern_block centred = params->centred ? g->out : g->in;
     fold_lines(g, TERN_FOLD_SQUARES, centred, values, true);
-    for (int64_t i = 0; i < g->count; i++) values[i] = 1 / sqrtf(values[i] + params->epsilon);
+    for (int64_t i = 0; i < g->count; i++) {
+        values[i] = 1 / sqrtf(values[i] + params->epsilon);
+    }
     apply_by_line(g, TERN_FN_MUL, centred, values);
     apply_along_lines(g, TERN_FN_MUL, task->in[TERN_NORM_SCALE]);
     apply_along_lines(g, TERN_FN_ADD, task->in[TERN_NORM_SHIFT]);
@@ -128,7 +138,9 @@ static int32_t find_extreme(const group *g, int64_t line, bool is_integer, bool 
 }
 
 static int32_t join_integers(tern_reduction kind, int32_t a, int32_t b) {
-    if (kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_MIN) return (a > b) == (kind == TERN_REDUCE_MAX) ? a : b;
+    if (kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_MIN) {
+        return (a > b) == (kind == TERN_REDUCE_MAX) ? a : b;
+    }
     return (int32_t)(kind == TERN_REDUCE_SUM ? (uint32_t)a + (uint32_t)b : (uint32_t)a * (uint32_t)b);
 }
 
@@ -145,11 +157,13 @@ static void reduce_group(const tern_cpu_task *task, const group *g) {
     }
     for (int64_t line = 0; line < g->count; line++) {
         int32_t result = *tern_cpu_integers(member(g, g->in, line, 0));
-        if (kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN)
+        if (kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN) {
             result = find_extreme(g, line, task->step.inputs[0].type == TERN_INT32, kind == TERN_REDUCE_ARG_MAX);
-        else
-            for (int64_t i = 1; i < g->length; i++)
+        } else {
+            for (int64_t i = 1; i < g->length; i++) {
                 result = join_integers(kind, result, *tern_cpu_integers(member(g, g->in, line, i)));
+            }
+        }
         tern_cpu_integers(g->out.data)[line] = result;
     }
 }
@@ -160,10 +174,11 @@ static void scan_group(const tern_cpu_task *task, const group *g) {
         tern_word total = {.real = *member(g, g->out, line, 0) = *member(g, g->in, line, 0)};
         for (int64_t i = 1; i < g->length; i++) {
             tern_word next = {.real = *member(g, g->in, line, i)};
-            if (task->step.inputs[0].type == TERN_INT32)
+            if (task->step.inputs[0].type == TERN_INT32) {
                 total.integer = join_integers(kind, total.integer, next.integer);
-            else
+            } else {
                 total.real = kind == TERN_REDUCE_SUM ? total.real + next.real : total.real * next.real;
+            }
             *member(g, g->out, line, i) = total.real;
         }
     }
@@ -179,10 +194,18 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
                         .overwrites = step->op != TERN_OP_REDUCE && !rereads_input};
 }
 
-static void run_reduce(const tern_cpu_task *task) { each_group(task, reduce_group); }
-static void run_softmax(const tern_cpu_task *task) { each_group(task, softmax_any_group); }
-static void run_normalize(const tern_cpu_task *task) { each_group(task, normalize_group); }
-static void run_scan(const tern_cpu_task *task) { each_group(task, scan_group); }
+static void run_reduce(const tern_cpu_task *task) {
+    each_group(task, reduce_group);
+}
+static void run_softmax(const tern_cpu_task *task) {
+    each_group(task, softmax_any_group);
+}
+static void run_normalize(const tern_cpu_task *task) {
+    each_group(task, normalize_group);
+}
+static void run_scan(const tern_cpu_task *task) {
+    each_group(task, scan_group);
+}
 
 const tern_cpu_primitive tern_cpu_reduce = {.needs = needs, .run = run_reduce};
 const tern_cpu_primitive tern_cpu_softmax = {.needs = needs, .run = run_softmax};

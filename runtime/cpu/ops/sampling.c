@@ -1,7 +1,9 @@
 /* grid_sample, roi_align and deform_psroi_pool, whose taps come from data. Axis 0 is y and axis 1 is x. */
 #include "cpu/ops/pixels.h"
 
-static float size_of(const tern_cpu_task *task, int axis) { return (float)in_dims(task, 0)[2 + axis]; }
+static float size_of(const tern_cpu_task *task, int axis) {
+    return (float)in_dims(task, 0)[2 + axis];
+}
 
 /* NaN gives 0. */
 static float clamped(const tern_cpu_task *task, int axis, float place) {
@@ -20,8 +22,9 @@ static float apply_border(const tern_cpu_task *task, int axis, float place) {
 }
 
 static void add_whole_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, float y, float x, float weight) {
-    if (y >= 0 && y < size_of(task, 0) && x >= 0 && x < size_of(task, 1))
+    if (y >= 0 && y < size_of(task, 0) && x >= 0 && x < size_of(task, 1)) {
         tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, (int64_t)y, (int64_t)x), weight);
+    }
 }
 
 /* The four weights of cubic convolution with a = -3/4, at a fraction `t` past the second tap. */
@@ -40,22 +43,32 @@ static void grid_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, in
         float unit = *tern_cpu_at(task, 1, n, y, x, 1 - axis) + 1;
         float size = size_of(task, axis);
         place[axis] = params->align_corners ? unit / 2 * (size - 1) : (unit * size - 1) / 2;
-        if (!isfinite(place[axis])) return;
-        if (params->interpolation == TERN_CUBIC)
+        if (!isfinite(place[axis])) {
+            return;
+        }
+        if (params->interpolation == TERN_CUBIC) {
             cubic_weights(place[axis] - floorf(place[axis]), weights[axis]);
-        else
+        } else {
             place[axis] = apply_border(task, axis, place[axis]);
+        }
     }
-    if (params->interpolation == TERN_NEAREST)
+    if (params->interpolation == TERN_NEAREST) {
         add_whole_pixel(task, taps, n, nearbyintf(place[0]), nearbyintf(place[1]), 1);
-    if (params->interpolation == TERN_LINEAR) tern_add_bilinear(task, taps, n, 0, place[0], place[1], 1);
-    for (int i = 0; i < 4 && params->interpolation == TERN_CUBIC; i++)
-        for (int j = 0; j < 4; j++)
+    }
+    if (params->interpolation == TERN_LINEAR) {
+        tern_add_bilinear(task, taps, n, 0, place[0], place[1], 1);
+    }
+    for (int i = 0; i < 4 && params->interpolation == TERN_CUBIC; i++) {
+        for (int j = 0; j < 4; j++) {
             add_whole_pixel(task, taps, n, apply_border(task, 0, floorf(place[0]) + (float)(i - 1)),
                             apply_border(task, 1, floorf(place[1]) + (float)(j - 1)), weights[0][i] * weights[1][j]);
+        }
+    }
 }
 
-static void run_grid_sample(const tern_cpu_task *task) { tern_cpu_each_pixel(task, grid_pixel, 4); }
+static void run_grid_sample(const tern_cpu_task *task) {
+    tern_cpu_each_pixel(task, grid_pixel, 4);
+}
 
 static float box_field(const tern_cpu_task *task, int64_t box, int field) {
     return task->in[1][box * in_view(task, 1)->strides[0] + field * in_view(task, 1)->strides[1]];
@@ -74,24 +87,30 @@ static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
         samples[axis] =
             params->samples ? params->samples : (int)fminf(fmaxf(ceilf(bin[axis]), 0), TERN_MAX_BIN_SAMPLES);
     }
-    if (n < 0 || n >= in_dims(task, 0)[0] || !samples[0] || !samples[1]) return;
+    if (n < 0 || n >= in_dims(task, 0)[0] || !samples[0] || !samples[1]) {
+        return;
+    }
     taps->maximum = params->maximum;
     for (int i = 0; i < samples[0]; i++) {
         for (int j = 0; j < samples[1]; j++) {
             float y = first[0] + ((float)i + 0.5F) * bin[0] / (float)samples[0];
             float x = first[1] + ((float)j + 0.5F) * bin[1] / (float)samples[1];
-            if (y >= -1 && y <= size_of(task, 0) && x >= -1 && x <= size_of(task, 1))
+            if (y >= -1 && y <= size_of(task, 0) && x >= -1 && x <= size_of(task, 1)) {
                 tern_add_bilinear(task, taps, n, 0, clamped(task, 0, y), clamped(task, 1, x),
                                   params->maximum ? 1 : 1 / (float)(samples[0] * samples[1]));
+            }
             /* A corner outside the image counts as 0, which matters only to a maximum. */
             if (params->maximum && !(y >= -1 && clamped(task, 0, y) < size_of(task, 0) - 1 && x >= -1 &&
-                                     clamped(task, 1, x) < size_of(task, 1) - 1))
+                                     clamped(task, 1, x) < size_of(task, 1) - 1)) {
                 tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, 0, 0), 0);
+            }
         }
     }
 }
 
-static void run_roi_align(const tern_cpu_task *task) { tern_cpu_each_pixel(task, align_pixel, 16); }
+static void run_roi_align(const tern_cpu_task *task) {
+    tern_cpu_each_pixel(task, align_pixel, 16);
+}
 
 /* The sample positions along one axis of a bin: those from `begin` to `end - 1` are inside the image. */
 typedef struct sample_line {
@@ -105,14 +124,22 @@ static sample_line place_samples(const tern_cpu_task *task, int64_t box, const i
     float size = fmaxf((roundf(box_field(task, box, 4 - axis)) + 1) * params->scale - 0.5F - low, 0.1F);
     float bin_size = size / (float)params->size, shift = 0;
     int64_t part[2];
-    for (int i = 0; i < 2; i++) part[i] = (int64_t)((float)bin[i] / (float)params->size * (float)params->parts);
-    if (task->in[2]) shift = params->shift_scale * *tern_cpu_at(task, 2, box, 2 * class + 1 - axis, part[0], part[1]);
+    for (int i = 0; i < 2; i++) {
+        part[i] = (int64_t)((float)bin[i] / (float)params->size * (float)params->parts);
+    }
+    if (task->in[2]) {
+        shift = params->shift_scale * *tern_cpu_at(task, 2, box, 2 * class + 1 - axis, part[0], part[1]);
+    }
 
     sample_line line = {((float)bin[axis] * bin_size + low) + shift * size, bin_size / (float)params->samples, 0, 0};
     for (int i = 0; i < params->samples; i++) {
         float place = line.first + (float)i * line.step;
-        if (!(place >= -0.5F && place <= size_of(task, axis) - 0.5F)) continue;
-        if (!line.end) line.begin = i;
+        if (!(place >= -0.5F && place <= size_of(task, axis) - 0.5F)) {
+            continue;
+        }
+        if (!line.end) {
+            line.begin = i;
+        }
         line.end = i + 1;
     }
     return line;
@@ -121,7 +148,9 @@ static sample_line place_samples(const tern_cpu_task *task, int64_t box, const i
 static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box, int64_t row, int64_t column) {
     const tern_psroi_params *params = &task->step.params.psroi;
     float image = box_field(task, box, 0), *result = taps->result;
-    if (!(image > -1 && image < (float)in_dims(task, 0)[0])) return;
+    if (!(image > -1 && image < (float)in_dims(task, 0)[0])) {
+        return;
+    }
     /* The channels of one class are contiguous in the input only if there is a single group. */
     int64_t per_class = params->channels / (task->in[2] ? in_dims(task, 2)[1] / 2 : 1);
     int64_t run = params->groups == 1 ? per_class : 1;
@@ -131,16 +160,20 @@ static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
         sample_line ys = place_samples(task, box, (int64_t[]){row, column}, d / per_class, 0);
         sample_line xs = place_samples(task, box, (int64_t[]){row, column}, d / per_class, 1);
         tern_start_taps(taps, result + d, run);
-        for (int i = ys.begin; i < ys.end; i++)
-            for (int j = xs.begin; j < xs.end; j++)
+        for (int i = ys.begin; i < ys.end; i++) {
+            for (int j = xs.begin; j < xs.end; j++) {
                 tern_add_bilinear(task, taps, (int64_t)image, channel, clamped(task, 0, ys.first + (float)i * ys.step),
                                   clamped(task, 1, xs.first + (float)j * xs.step),
                                   1 / (float)((ys.end - ys.begin) * (xs.end - xs.begin)));
+            }
+        }
         tern_flush_taps(task->kernels->mix, taps);
     }
 }
 
-static void run_psroi(const tern_cpu_task *task) { tern_cpu_each_pixel(task, psroi_pixel, 64); }
+static void run_psroi(const tern_cpu_task *task) {
+    tern_cpu_each_pixel(task, psroi_pixel, 64);
+}
 
 const tern_cpu_primitive tern_cpu_grid_sample = {.needs = tern_cpu_pixel_needs, .run = run_grid_sample};
 const tern_cpu_primitive tern_cpu_roi_align = {.needs = tern_cpu_pixel_needs, .run = run_roi_align};

@@ -6,7 +6,9 @@
 /* Larger is better: a sort key, then a position that wins ties by being lower. */
 typedef uint64_t candidate;
 
-static candidate make_candidate(uint32_t key, int64_t position) { return (uint64_t)key << 32 | ~(uint32_t)position; }
+static candidate make_candidate(uint32_t key, int64_t position) {
+    return (uint64_t)key << 32 | ~(uint32_t)position;
+}
 
 typedef struct heap {
     candidate *items;
@@ -17,21 +19,25 @@ static void sift_down(const heap *h, int64_t at) {
     candidate sinking = h->items[at];
     for (int64_t child = 2 * at + 1; child < h->count; at = child, child = 2 * at + 1) {
         child += child + 1 < h->count && h->items[child + 1] > h->items[child];
-        if (h->items[child] < sinking) break;
+        if (h->items[child] < sinking) {
+            break;
+        }
         h->items[at] = h->items[child];
     }
     h->items[at] = sinking;
 }
 
 static void arrange(const heap *h) {
-    for (int64_t i = h->count / 2 - 1; i >= 0; i--) sift_down(h, i);
+    for (int64_t i = h->count / 2 - 1; i >= 0; i--) {
+        sift_down(h, i);
+    }
 }
 
 static int32_t pop_position(heap *h) {
     candidate best = h->items[0];
     h->items[0] = h->items[--h->count];
     sift_down(h, 0);
-    return (int32_t) ~(uint32_t)best;
+    return (int32_t)~(uint32_t)best;
 }
 
 static void *scratch_for(const tern_cpu_task *task, int thread) {
@@ -45,9 +51,10 @@ static void topk_lines(const tern_cpu_task *task, const void *context, int64_t b
     for (int64_t line = begin; line < end; line++) {
         const float *values = task->in[0] + tern_line_start(lines, line, lines->length);
         heap h = {scratch_for(task, thread), lines->length};
-        for (int64_t i = 0; i < h.count; i++)
+        for (int64_t i = 0; i < h.count; i++) {
             h.items[i] = make_candidate(
                 tern_sort_key(values + i * lines->inner, is_integer) ^ (params->largest ? 0 : UINT32_MAX), i);
+        }
         arrange(&h);
         for (int64_t rank = 0, to = tern_line_start(lines, line, params->k); rank < params->k;
              rank++, to += lines->inner) {
@@ -75,9 +82,15 @@ typedef struct box {
     float low[2], high[2];
 } box;
 
-static float lesser(float a, float b) { return a < b ? a : b; }
-static float greater(float a, float b) { return a > b ? a : b; }
-static float area(const box *b) { return (b->high[0] - b->low[0]) * (b->high[1] - b->low[1]); }
+static float lesser(float a, float b) {
+    return a < b ? a : b;
+}
+static float greater(float a, float b) {
+    return a > b ? a : b;
+}
+static float area(const box *b) {
+    return (b->high[0] - b->low[0]) * (b->high[1] - b->low[1]);
+}
 
 static box read_box(const tern_cpu_task *task, const int64_t *at) {
     const tern_view *view = in_view(task, TERN_NMS_BOXES);
@@ -95,10 +108,13 @@ static box read_box(const tern_cpu_task *task, const int64_t *at) {
 static bool is_suppressed(const box *next, const box *kept, int64_t count, float threshold) {
     for (const box *other = kept; other < kept + count; other++) {
         float shared = 1;
-        for (int axis = 0; axis < 2; axis++)
+        for (int axis = 0; axis < 2; axis++) {
             shared *=
                 greater(lesser(next->high[axis], other->high[axis]) - greater(next->low[axis], other->low[axis]), 0);
-        if ((shared > 0 ? shared / (area(next) + area(other) - shared) : 0) > threshold) return true;
+        }
+        if ((shared > 0 ? shared / (area(next) + area(other) - shared) : 0) > threshold) {
+            return true;
+        }
     }
     return false;
 }
@@ -114,9 +130,11 @@ static void nms_classes(const tern_cpu_task *task, const void *context, int64_t 
         const float *scores = task->in[TERN_NMS_SCORES] + tern_view_offset(view, at);
         heap h = {scratch_for(task, thread), 0};
         box *kept = (box *)(h.items + boxes);
-        for (int64_t i = 0; i < boxes; i++)
-            if (scores[i * view->strides[2]] > *task->in[TERN_NMS_FLOOR])
+        for (int64_t i = 0; i < boxes; i++) {
+            if (scores[i * view->strides[2]] > *task->in[TERN_NMS_FLOOR]) {
                 h.items[h.count++] = make_candidate(tern_sort_key(scores + i * view->strides[2], false), i);
+            }
+        }
         arrange(&h);
 
         int32_t *indices = tern_cpu_integers(task->out[0]) + group * limit;
@@ -158,10 +176,14 @@ static void run_compact(const tern_cpu_task *task) {
     int32_t limit = task->step.params.compact.limit;
     int32_t found = 0;
     for (int32_t i = 0; i < in_dims(task, 0)[0]; i++) {
-        if (found < limit) positions[found] = i;
+        if (found < limit) {
+            positions[found] = i;
+        }
         found += mask[i * in_view(task, 0)->strides[0]] != 0;
     }
-    for (int32_t i = found; i < limit; i++) positions[i] = 0;
+    for (int32_t i = found; i < limit; i++) {
+        positions[i] = 0;
+    }
     *tern_cpu_integers(task->out[1]) = found < limit ? found : limit;
     *tern_cpu_integers(task->out[2]) = found < limit ? 0 : found - limit;
 }

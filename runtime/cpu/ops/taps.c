@@ -8,8 +8,12 @@ enum { INT8_WINDOW_SIDE = 3, INT8_PER_WORD = 4 };
 tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *options) {
     const tern_dense_params *params = &step->params.dense;
     tern_type type = step->inputs[TERN_IN].type;
-    if (step->op != TERN_OP_CONV) return TERN_FLOAT32;
-    if (type == TERN_FLOAT16) return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
+    if (step->op != TERN_OP_CONV) {
+        return TERN_FLOAT32;
+    }
+    if (type == TERN_FLOAT16) {
+        return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
+    }
     bool has_kernel = options->low_precision_kernels->depthwise_int8 && params->window.kernel[0] == INT8_WINDOW_SIDE;
     return type == TERN_QUANTIZED_TYPE && params->is_quantized_gemm && has_kernel ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
 }
@@ -32,18 +36,20 @@ static void pack_int8(tern_cpu_task *task) {
     const tern_operand *inputs = task->step.inputs;
     const int64_t channels = out_dims(task)[1];
     const tern_array levels = tern_quantized_weights(inputs[TERN_WEIGHTS].constant);
-    int8_t(*words)[INT8_PER_WORD] = (void *)task->packed;
+    int8_t (*words)[INT8_PER_WORD] = (void *)task->packed;
     int32_t *starts = tern_cpu_integers(task->packed) + channels * TERN_BLOCK_ROWS * INT8_WINDOW_SIDE;
     float *scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES), *bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
     TERN_EACH_INDEX (tap, &levels.view.shape) {
         int64_t channel = tap.at[0], row = tap.at[2], column = tap.at[3];
         int8_t level = (int8_t)tern_array_real(&levels, tap.at);
-        for (int64_t y = 0; y < TERN_BLOCK_ROWS; y++)
+        for (int64_t y = 0; y < TERN_BLOCK_ROWS; y++) {
             words[(y * INT8_WINDOW_SIDE + column) * channels + channel][y + row] = level;
+        }
         starts[channel] -= (int32_t)tern_stored_zero(&inputs[TERN_IN]) * level;
     }
-    for (int64_t channel = 0; channel < channels; channel++)
+    for (int64_t channel = 0; channel < channels; channel++) {
         scales[channel] = inputs[TERN_IN].encoding.scale * tern_filter_scale(inputs[TERN_WEIGHTS].constant, channel);
+    }
     tern_cpu_stage(task, TERN_BIAS, TERN_ROW_MAJOR, &bias);
 }
 
@@ -60,13 +66,20 @@ static void fold_encoding(tern_cpu_task *task) {
 
 tern_status tern_cpu_pack_taps(tern_cpu_task *task, float *staging, tern_error *error) {
     const tern_type type = tern_cpu_tap_type(&task->step, task->options);
-    if (type == TERN_QUANTIZED_TYPE) pack_int8(task);
-    if (type == TERN_QUANTIZED_TYPE || task->step.op == TERN_OP_POOL) return TERN_OK;
+    if (type == TERN_QUANTIZED_TYPE) {
+        pack_int8(task);
+    }
+    if (type == TERN_QUANTIZED_TYPE || task->step.op == TERN_OP_POOL) {
+        return TERN_OK;
+    }
     TERN_TRY(tern_cpu_depthwise.prepare(task, staging, error));
-    if (task->step.inputs[TERN_IN].type == TERN_QUANTIZED_TYPE) fold_encoding(task);
-    if (type == TERN_FLOAT16)
+    if (task->step.inputs[TERN_IN].type == TERN_QUANTIZED_TYPE) {
+        fold_encoding(task);
+    }
+    if (type == TERN_FLOAT16) {
         task->kernels->narrow(&(tern_rows){(char *)task->packed, 0, {.type = TERN_FLOAT16}},
                               (tern_block){task->packed, 0, 1},
                               (tern_extent){1, kernel_rows(&task->step) * out_dims(task)[1]});
+    }
     return TERN_OK;
 }

@@ -50,14 +50,21 @@ struct tern_thread_pool {
 };
 
 static void wake_sleepers(signal_word *word) {
-    if (word->sleepers) syscall(SYS_futex, &word->value, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    if (word->sleepers) {
+        syscall(SYS_futex, &word->value, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    }
 }
 
 static void await_change(signal_word *word, int old_value, bool may_spin) {
-    for (double end = tern_clock_ms() + SPIN_MS; may_spin && tern_clock_ms() < end; tern_cpu_relax())
-        if (word->value != old_value) return;
+    for (double end = tern_clock_ms() + SPIN_MS; may_spin && tern_clock_ms() < end; tern_cpu_relax()) {
+        if (word->value != old_value) {
+            return;
+        }
+    }
     word->sleepers++;
-    while (word->value == old_value) syscall(SYS_futex, &word->value, FUTEX_WAIT_PRIVATE, old_value, NULL);
+    while (word->value == old_value) {
+        syscall(SYS_futex, &word->value, FUTEX_WAIT_PRIVATE, old_value, NULL);
+    }
     word->sleepers--;
 }
 
@@ -67,7 +74,9 @@ static int take_share(member *from, bool is_owner) {
     while (offered.begin < offered.end) {
         range rest = offered;
         int share = is_owner ? rest.begin++ : --rest.end;
-        if (atomic_compare_exchange_weak(&from->offered, &offered, rest)) return share;
+        if (atomic_compare_exchange_weak(&from->offered, &offered, rest)) {
+            return share;
+        }
     }
     return NO_SHARE;
 }
@@ -79,7 +88,9 @@ static void do_shares(tern_thread_pool *pool, int thread) {
             int64_t begin = pool->count * share / pool->shares;
             int64_t end = pool->count * (share + 1) / pool->shares;
             pool->work(pool->context, begin, end, thread);
-            if (--pool->unfinished.value == 0) wake_sleepers(&pool->unfinished);
+            if (--pool->unfinished.value == 0) {
+                wake_sleepers(&pool->unfinished);
+            }
         }
     }
 }
@@ -91,7 +102,9 @@ static void *help(void *context) {
     tern_cpu_flush_denormals();
     for (;;) {
         int round = pool->round.value;
-        if (pool->stopping) return NULL;
+        if (pool->stopping) {
+            return NULL;
+        }
         do_shares(pool, (int)(self - pool->members));
         await_change(&pool->round, round, !pool->is_crowded && sched_getcpu() != pool->leaders_core);
     }
@@ -114,18 +127,23 @@ void tern_thread_pool_run(tern_thread_pool *pool, tern_thread_work *work, const 
     pool->shares = shares;
     pool->unfinished.value = shares;
     pool->leaders_core = sched_getcpu();
-    for (int i = 0; i < pool->size; i++)
+    for (int i = 0; i < pool->size; i++) {
         pool->members[i].offered = (range){(uint16_t)tern_divide_up((int64_t)shares * i, pool->size),
                                            (uint16_t)tern_divide_up((int64_t)shares * (i + 1), pool->size)};
+    }
     begin_round(pool);
     do_shares(pool, 0);
-    for (int left; (left = pool->unfinished.value) != 0;) await_change(&pool->unfinished, left, !pool->is_crowded);
+    for (int left; (left = pool->unfinished.value) != 0;) {
+        await_change(&pool->unfinished, left, !pool->is_crowded);
+    }
 }
 
 tern_thread_pool *tern_thread_pool_create(int threads, const cpu_set_t *cores, int leaders_core) {
     size_t bytes = sizeof(tern_thread_pool) + (size_t)threads * sizeof(member);
     tern_thread_pool *pool;
-    if (posix_memalign((void **)&pool, CACHE_LINE, bytes) != 0) return NULL;
+    if (posix_memalign((void **)&pool, CACHE_LINE, bytes) != 0) {
+        return NULL;
+    }
     memset(pool, 0, bytes);
     pool->size = threads;
     pool->is_crowded = threads > CPU_COUNT(cores);
@@ -143,11 +161,17 @@ tern_thread_pool *tern_thread_pool_create(int threads, const cpu_set_t *cores, i
 }
 
 void tern_thread_pool_destroy(tern_thread_pool *pool) {
-    if (!pool) return;
+    if (!pool) {
+        return;
+    }
     pool->stopping = true;
     begin_round(pool);
-    for (int i = 1; i <= pool->helper_count; i++) pthread_join(pool->members[i].thread, NULL);
+    for (int i = 1; i <= pool->helper_count; i++) {
+        pthread_join(pool->members[i].thread, NULL);
+    }
     free(pool);
 }
 
-int tern_thread_pool_size(const tern_thread_pool *pool) { return pool ? pool->size : 1; }
+int tern_thread_pool_size(const tern_thread_pool *pool) {
+    return pool ? pool->size : 1;
+}

@@ -11,9 +11,12 @@ static tern_status settle_in(tern_worker *worker) {
     cpu_set_t granted;
     if (settings->pinned &&
         (sched_setaffinity(0, sizeof settings->cores, &settings->cores) != 0 ||
-         sched_getaffinity(0, sizeof granted, &granted) != 0 || !CPU_EQUAL(&granted, &settings->cores)))
+         sched_getaffinity(0, sizeof granted, &granted) != 0 || !CPU_EQUAL(&granted, &settings->cores))) {
         return TERN_INVALID_ARGUMENT;
-    if (settings->threads == 1) return TERN_OK;
+    }
+    if (settings->threads == 1) {
+        return TERN_OK;
+    }
     cpu_set_t own = tern_cores_share(&settings->cores, worker->creators_core, 0, settings->threads);
     sched_setaffinity(0, sizeof own, &own);
     worker->pool = tern_thread_pool_create(settings->threads, &settings->cores, worker->creators_core);
@@ -27,10 +30,14 @@ static void *lead(void *context) {
         pthread_mutex_lock(&worker->lock);
         worker->busy = false;
         pthread_cond_broadcast(&worker->changed);
-        while (!worker->busy && !worker->stopping) pthread_cond_wait(&worker->changed, &worker->lock);
+        while (!worker->busy && !worker->stopping) {
+            pthread_cond_wait(&worker->changed, &worker->lock);
+        }
         bool has_work = worker->busy;
         pthread_mutex_unlock(&worker->lock);
-        if (!has_work) return NULL;
+        if (!has_work) {
+            return NULL;
+        }
     }
 }
 
@@ -53,16 +60,20 @@ tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int failure = pthread_create(&worker->leader, NULL, lead, worker);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (failure) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not start a thread: %s", strerror(failure));
+    if (failure) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not start a thread: %s", strerror(failure));
+    }
 
     worker->started = true;
     tern_worker_wait(worker, TERN_WAIT_FOREVER);
-    if (worker->start_status == TERN_INVALID_ARGUMENT)
+    if (worker->start_status == TERN_INVALID_ARGUMENT) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "some of the cores asked for are offline, absent or closed to this process; 'taskset -cp $$' "
                          "lists the usable ones");
-    if (worker->start_status != TERN_OK)
+    }
+    if (worker->start_status != TERN_OK) {
         return tern_fail(error, worker->start_status, "could not start %d threads", settings->threads);
+    }
     return TERN_OK;
 }
 
@@ -73,7 +84,9 @@ static void announce(tern_worker *worker, bool *flag) {
     pthread_mutex_unlock(&worker->lock);
 }
 
-void tern_worker_submit(tern_worker *worker) { announce(worker, &worker->busy); }
+void tern_worker_submit(tern_worker *worker) {
+    announce(worker, &worker->busy);
+}
 
 bool tern_worker_wait(tern_worker *worker, uint64_t timeout_ns) {
     const uint64_t second = 1000000000;
@@ -84,16 +97,19 @@ bool tern_worker_wait(tern_worker *worker, uint64_t timeout_ns) {
     deadline.tv_nsec = (long)(nanoseconds % second);
 
     pthread_mutex_lock(&worker->lock);
-    for (int late = timeout_ns == 0; worker->busy && !late;)
+    for (int late = timeout_ns == 0; worker->busy && !late;) {
         late = timeout_ns == TERN_WAIT_FOREVER ? pthread_cond_wait(&worker->changed, &worker->lock)
                                                : pthread_cond_timedwait(&worker->changed, &worker->lock, &deadline);
+    }
     bool finished = !worker->busy;
     pthread_mutex_unlock(&worker->lock);
     return finished;
 }
 
 void tern_worker_stop(tern_worker *worker) {
-    if (!worker->started) return;
+    if (!worker->started) {
+        return;
+    }
     announce(worker, &worker->stopping);
     pthread_join(worker->leader, NULL);
     tern_thread_pool_destroy(worker->pool);

@@ -12,7 +12,9 @@ typedef struct loop_nest {
     void *context;
 } loop_nest;
 
-pthreadpool_t tern_cpu_pool_for_xnnpack(tern_thread_pool *pool) { return (pthreadpool_t)pool; }
+pthreadpool_t tern_cpu_pool_for_xnnpack(tern_thread_pool *pool) {
+    return (pthreadpool_t)pool;
+}
 
 size_t pthreadpool_get_threads_count(pthreadpool_t threadpool) {
     return (size_t)tern_thread_pool_size((tern_thread_pool *)threadpool);
@@ -25,8 +27,9 @@ static int64_t tile_on(const loop_nest *nest, int axis) {
 
 static tern_shape grid_of(const loop_nest *nest) {
     tern_shape grid = {.rank = nest->rank};
-    for (int axis = 0; axis < nest->rank; axis++)
+    for (int axis = 0; axis < nest->rank; axis++) {
         grid.dims[axis] = tern_divide_up((int64_t)nest->sizes[axis], tile_on(nest, axis));
+    }
     return grid;
 }
 
@@ -34,14 +37,29 @@ static tern_shape grid_of(const loop_nest *nest) {
 static void call_body(const loop_nest *nest, const size_t *a, int count) {
     void *context = nest->context;
     switch (count) {
-    case 1: ((pthreadpool_task_1d_t)nest->body)(context, a[0]); break;
-    case 2: ((pthreadpool_task_2d_t)nest->body)(context, a[0], a[1]); break;
-    case 3: ((pthreadpool_task_3d_t)nest->body)(context, a[0], a[1], a[2]); break;
-    case 4: ((pthreadpool_task_4d_t)nest->body)(context, a[0], a[1], a[2], a[3]); break;
-    case 5: ((pthreadpool_task_5d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4]); break;
-    case 6: ((pthreadpool_task_6d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4], a[5]); break;
-    case 7: ((pthreadpool_task_5d_tile_2d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4], a[5], a[6]); break;
-    default: ((pthreadpool_task_6d_tile_2d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+    case 1:
+        ((pthreadpool_task_1d_t)nest->body)(context, a[0]);
+        break;
+    case 2:
+        ((pthreadpool_task_2d_t)nest->body)(context, a[0], a[1]);
+        break;
+    case 3:
+        ((pthreadpool_task_3d_t)nest->body)(context, a[0], a[1], a[2]);
+        break;
+    case 4:
+        ((pthreadpool_task_4d_t)nest->body)(context, a[0], a[1], a[2], a[3]);
+        break;
+    case 5:
+        ((pthreadpool_task_5d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4]);
+        break;
+    case 6:
+        ((pthreadpool_task_6d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4], a[5]);
+        break;
+    case 7:
+        ((pthreadpool_task_5d_tile_2d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
+        break;
+    default:
+        ((pthreadpool_task_6d_tile_2d_t)nest->body)(context, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
     }
 }
 
@@ -51,8 +69,9 @@ static void do_tiles(const void *context, int64_t begin, int64_t end, int thread
     for (tern_index tile = tern_index_at(&grid, begin); begin < end; begin++, tern_index_next(&tile, &grid)) {
         size_t arguments[8] = {(size_t)thread};
         int count = nest->takes_thread;
-        for (int axis = 0; axis < nest->rank; axis++)
+        for (int axis = 0; axis < nest->rank; axis++) {
             arguments[count++] = (size_t)(tile.at[axis] * tile_on(nest, axis));
+        }
         for (int axis = nest->rank - nest->tiled_axes; axis < nest->rank; axis++) {
             int64_t left = (int64_t)nest->sizes[axis] - tile.at[axis] * tile_on(nest, axis);
             arguments[count++] = (size_t)tern_min(left, tile_on(nest, axis));
@@ -63,8 +82,9 @@ static void do_tiles(const void *context, int64_t begin, int64_t end, int thread
 
 static void run_nest(pthreadpool_t pool, const loop_nest *nest) {
     tern_shape grid = grid_of(nest);
-    if (tern_shape_elements(&grid))
+    if (tern_shape_elements(&grid)) {
         tern_thread_pool_run((tern_thread_pool *)pool, do_tiles, nest, tern_shape_elements(&grid));
+    }
 }
 
 /* The flags ask for denormals to be flushed, as they are in every run. */

@@ -15,7 +15,9 @@ static void finish_work(const tern_cuda_tuner *t) {
 
 /* Returns whether the room is new. */
 static bool grow(const tern_cuda_tuner *t, tern_cuda_room *room, int64_t bytes) {
-    if (bytes <= room->bytes) return false;
+    if (bytes <= room->bytes) {
+        return false;
+    }
     room->bytes = tern_max(bytes, 2 * room->bytes);
     room->data = tern_allocate(t->job, room->bytes, 1);
     return true;
@@ -29,10 +31,13 @@ enum { LEVELS_IN_ONE = 127 };
 static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
     int64_t size = (int64_t)tern_type_size(type);
     tern_cuda_room *room = &t->noise[size / 2];
-    if (!grow(t, room, count * size)) return room->data;
+    if (!grow(t, room, count * size)) {
+        return room->data;
+    }
     unsigned short seed[3] = {1, 2, 3};
-    for (int64_t i = 0; i < room->bytes / size; i++)
+    for (int64_t i = 0; i < room->bytes / size; i++) {
         tern_store_real(type, room->data, i, (2 * erand48(seed) - 1) * (type == TERN_INT8 ? LEVELS_IN_ONE : 1));
+    }
     return room->data;
 }
 
@@ -42,10 +47,13 @@ static void replace_encodings(tern_step *step) {
     const float odd_zero = 121, result_range = 4;
     tern_epilogue *e = &step->params.dense.epilogue;
     e->first = e->middle = e->last = step->params.dense.inner.last = (tern_rounding){0};
-    for (int i = 0; i < TERN_MAX_INPUTS; i++)
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         step->inputs[i].encoding = (tern_encoding){1.0F / LEVELS_IN_ONE, odd_zero};
+    }
     step->outputs->encoding = (tern_encoding){result_range / LEVELS_IN_ONE, odd_zero};
-    if (step->outputs->type == TERN_INT8) e->last = tern_rounding_to(step->outputs->encoding);
+    if (step->outputs->type == TERN_INT8) {
+        e->last = tern_rounding_to(step->outputs->encoding);
+    }
 }
 
 /* The scale keeps the sums about as large as their terms' factors. */
@@ -91,7 +99,9 @@ static span span_of(const tern_cuda_tuner *t, const tern_operand *operand) {
 
 /* Each operand starts at its own place in the noise. Constants keep their values. */
 static void fill_with_noise(tern_cuda_tuner *t, const tern_operand *operand, int64_t skipped) {
-    if (operand->buffer == TERN_NO_BUFFER || t->plan->buffers[operand->buffer].region == TERN_REGION_CONSTANT) return;
+    if (operand->buffer == TERN_NO_BUFFER || t->plan->buffers[operand->buffer].region == TERN_REGION_CONSTANT) {
+        return;
+    }
     span s = span_of(t, operand);
     const char *from = noise(t, operand->type, skipped + s.count) + skipped * (int64_t)tern_type_size(operand->type);
     tern_cuda_upload(t->job, &t->schedule->device, s.address, from, s.bytes);
@@ -101,7 +111,9 @@ static void fill_with_noise(tern_cuda_tuner *t, const tern_operand *operand, int
 static void seed_operands(tern_cuda_tuner *t) {
     enum { SPACING = 101 };
     fill_with_noise(t, t->step.outputs, SPACING);
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) fill_with_noise(t, &t->step.inputs[i], (i + 2L) * SPACING);
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        fill_with_noise(t, &t->step.inputs[i], (i + 2L) * SPACING);
+    }
 }
 
 /* ---- Agreement ---- */
@@ -124,8 +136,12 @@ static bool agrees(const tern_cuda_tuner *t) {
     for (int64_t i = 0, count = span_of(t, t->step.outputs).count; i < count; i++) {
         double expected = tern_load_real(type, t->expected.data, i);
         double actual = tern_load_real(type, t->actual.data, i);
-        if (isfinite(expected) != isfinite(actual)) return false;
-        if (!isfinite(expected)) continue; /* A constant operand may hold anything. */
+        if (isfinite(expected) != isfinite(actual)) {
+            return false;
+        }
+        if (!isfinite(expected)) {
+            continue; /* A constant operand may hold anything. */
+        }
         largest = fmax(largest, fabs(expected));
         worst = fmax(worst, fabs(actual - expected));
     }
@@ -136,8 +152,9 @@ tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *t, int variant, boo
     const tern_cuda_schedule *s = t->schedule;
     const tern_gpu_program *program = tern_gpu_lower_step(t->job, t->plan, t->program, t->index, &t->step, variant);
     tern_cuda_candidate c = {program, TERN_NEW(t->job, tern_cuda_task, program->launch_count), program->launch_count};
-    for (int i = 0; i < c.task_count; i++)
+    for (int i = 0; i < c.task_count; i++) {
         c.tasks[i].launch = tern_cuda_translate(&s->memory, program, &program->launches[i]);
+    }
     for (int i = 0; i < program->upload_count && has_own_weights; i++) {
         grow(t, &t->staging, program->uploads[i].size);
         tern_cuda_upload_constant(t->job, &s->device, &s->memory, &program->uploads[i], t->staging.data);
@@ -163,7 +180,9 @@ void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epi
 
 static CUresult start_candidate(const tern_cuda_tuner *t, int which) {
     const tern_cuda_schedule *s = t->schedule;
-    if (s->trial_graphs[which]) return s->device.cu.cuGraphLaunch(s->trial_graphs[which], s->device.stream);
+    if (s->trial_graphs[which]) {
+        return s->device.cu.cuGraphLaunch(s->trial_graphs[which], s->device.stream);
+    }
     return tern_cuda_start_tasks(s, t->candidates[which].tasks, t->candidates[which].task_count);
 }
 
@@ -179,8 +198,12 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
         started = start_candidate(t, which);
     }
     download(t, &t->actual);
-    if (started != CUDA_SUCCESS) return TERN_DOES_NOT_START;
-    if (!agrees(t)) return TERN_DISAGREES;
+    if (started != CUDA_SUCCESS) {
+        return TERN_DOES_NOT_START;
+    }
+    if (!agrees(t)) {
+        return TERN_DISAGREES;
+    }
     t->candidate_count++;
     return TERN_AGREES;
 }
@@ -213,20 +236,31 @@ static double run_round(tern_cuda_tuner *t, int round, float *best_ms) {
  * candidate's time is its least. */
 int tern_cuda_fastest(tern_cuda_tuner *t) {
     enum { WARM_UP_MS = 200, MOST_WARM_UP_ROUNDS = 2000, ENOUGH_MS = 5, LEAST_ROUNDS = 2, MOST_ROUNDS = 12 };
-    if (t->candidate_count == 1) return 0;
+    if (t->candidate_count == 1) {
+        return 0;
+    }
     float best_ms[TERN_MOST_CANDIDATES];
-    for (int i = 0; i < TERN_MOST_CANDIDATES; i++) best_ms[i] = INFINITY;
-    for (int round = 0; round < MOST_WARM_UP_ROUNDS && t->busy_ms < WARM_UP_MS; round++) run_round(t, round, best_ms);
+    for (int i = 0; i < TERN_MOST_CANDIDATES; i++) {
+        best_ms[i] = INFINITY;
+    }
+    for (int round = 0; round < MOST_WARM_UP_ROUNDS && t->busy_ms < WARM_UP_MS; round++) {
+        run_round(t, round, best_ms);
+    }
     t->busy_ms = WARM_UP_MS;
     double total = 0, previous = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         double ms = run_round(t, round, best_ms);
         total += ms;
-        if (round + 1 >= LEAST_ROUNDS && total >= ENOUGH_MS && ms > 0.9 * previous) break;
+        if (round + 1 >= LEAST_ROUNDS && total >= ENOUGH_MS && ms > 0.9 * previous) {
+            break;
+        }
         previous = ms;
     }
     int fastest = 0;
-    for (int i = 1; i < t->candidate_count; i++)
-        if (best_ms[i] < best_ms[fastest]) fastest = i;
+    for (int i = 1; i < t->candidate_count; i++) {
+        if (best_ms[i] < best_ms[fastest]) {
+            fastest = i;
+        }
+    }
     return fastest;
 }

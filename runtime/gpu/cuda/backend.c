@@ -34,10 +34,14 @@ static bool wants_int8(const tern_settings *settings, int sm) {
 /* To plan without a device, this is as many as a Nano, a TX2, a Xavier NX or an Orin Nano has. */
 static int usual_multiprocessors(int sm) {
     switch (sm) {
-    case 53: return 1;
-    case 62: return 2;
-    case 72: return 6;
-    default: return 8;
+    case 53:
+        return 1;
+    case 62:
+        return 2;
+    case 72:
+        return 6;
+    default:
+        return 8;
     }
 }
 
@@ -45,7 +49,9 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
     *limits = runner ? ((const cuda_runner *)runner)->limits
                      : limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
-    if (!runner) limits->int8 = wants_int8(settings, settings->sm);
+    if (!runner) {
+        limits->int8 = wants_int8(settings, settings->sm);
+    }
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
 }
 
@@ -58,7 +64,9 @@ static void close_cuda(tern_runner *runner) {
         tern_cuda_leave(device);
         device->context = NULL;
     }
-    if (device->entered) tern_cuda_destroy_event(device, r->handover);
+    if (device->entered) {
+        tern_cuda_destroy_event(device, r->handover);
+    }
     tern_cuda_free_schedule(&r->schedule);
     tern_cuda_close(device);
     free(r->base.step_kernels);
@@ -90,19 +98,24 @@ static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *run
     tern_pool pool = {0};
     tern_cuda_device *device = &r->schedule.device;
     tern_status status = tern_attempt(&pool, work, r, error);
-    if (status == TERN_RESTART_PROCESS && poll(device) == CUDA_ERROR_NOT_READY)
+    if (status == TERN_RESTART_PROCESS && poll(device) == CUDA_ERROR_NOT_READY) {
         r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait again. */
-    if (status == TERN_BACKEND_UNAVAILABLE && tern_attempt(&pool, require_live_context, device, error) != TERN_OK)
+    }
+    if (status == TERN_BACKEND_UNAVAILABLE && tern_attempt(&pool, require_live_context, device, error) != TERN_OK) {
         status = TERN_RESTART_PROCESS;
-    if (status == TERN_OK)
+    }
+    if (status == TERN_OK) {
         status = tern_attempt(&pool, leave_context, device, error);
-    else
+    } else {
         tern_cuda_leave(device);
+    }
     tern_pool_free(&pool);
     return status;
 }
 
-static void find_device(tern_job *job, void *device) { tern_cuda_find(job, device); }
+static void find_device(tern_job *job, void *device) {
+    tern_cuda_find(job, device);
+}
 
 int tern_cuda_integrated_sm(void) {
     tern_pool pool = {0};
@@ -117,29 +130,34 @@ static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
     tern_cuda_schedule *s = &r->schedule;
     tern_gpu_math math = tern_cuda_half_math(s->device.gpu.sm);
     if (r->settings.precision != TERN_PRECISION_FP16 || r->settings.tuning == TERN_TUNING_PLAIN ||
-        math == TERN_MATH_FP32)
+        math == TERN_MATH_FP32) {
         return TERN_MATH_FP32;
+    }
     const char *problem = tern_cuda_load_half(job, &s->device, &r->settings, &s->kernels);
     r->base.lacks_kernels |= problem != NULL;
-    if (problem)
+    if (problem) {
         tern_append(r->base.details, sizeof r->base.details,
                     "; FP16 is multiplied as FP32, since its kernels did not load (%.250s)", problem);
-    else
+    } else {
         tern_append(r->base.details, sizeof r->base.details, ", and for %s from the %s",
                     math == TERN_MATH_MMA ? "tensor cores" : "half2", s->kernels.half.origin);
+    }
     return problem ? TERN_MATH_FP32 : math;
 }
 
 static bool load_int8_kernels(tern_job *job, cuda_runner *r) {
     tern_cuda_schedule *s = &r->schedule;
-    if (!wants_int8(&r->settings, s->device.gpu.sm)) return false;
+    if (!wants_int8(&r->settings, s->device.gpu.sm)) {
+        return false;
+    }
     const char *problem = tern_cuda_load_int8(job, &s->device, &r->settings, &s->kernels);
     r->base.lacks_kernels |= problem != NULL;
-    if (problem)
+    if (problem) {
         tern_append(r->base.details, sizeof r->base.details,
                     "; 8-bit layers compute in floats, since their kernels did not load (%.200s)", problem);
-    else
+    } else {
         tern_append(r->base.details, sizeof r->base.details, ", and for 8 bits from the %s", s->kernels.int8.origin);
+    }
     return !problem;
 }
 
@@ -160,21 +178,27 @@ static void open_device(tern_job *job, void *runner) {
 
 static tern_status open_cuda(const tern_settings *settings, tern_runner **runner, tern_error *error) {
     cuda_runner *r = calloc(1, sizeof *r);
-    if (!r) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
+    if (!r) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
+    }
     r->settings = *settings;
     tern_status status = attempt(r, open_device, error);
-    if (status == TERN_OK)
+    if (status == TERN_OK) {
         *runner = &r->base;
-    else
+    } else {
         close_cuda(&r->base);
+    }
     return status;
 }
 
 static void name_kernels(tern_job *job, cuda_runner *r, const tern_gpu_program *program, const int *variants) {
     const char **names = r->base.step_kernels = calloc((size_t)r->schedule.step_count + 1, sizeof *names);
-    if (!names) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
-    for (int i = 0; i < r->schedule.step_count; i++)
+    if (!names) {
+        tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
+    }
+    for (int i = 0; i < r->schedule.step_count; i++) {
         names[i] = variants[i] == TERN_VARIANT_LIBRARY ? "cudnn" : program->steps[i].kernel;
+    }
 }
 
 /* Trials write noise where the packed weights will be, so those are uploaded last. */
@@ -221,25 +245,32 @@ static void *host_memory(tern_runner *runner, int port) {
 
 /* Leaves the context, and ends the engine if anything failed. */
 static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) {
-    if (result == CUDA_ERROR_UNKNOWN) result = true_cause(&r->schedule.device, result);
+    if (result == CUDA_ERROR_UNKNOWN) {
+        result = true_cause(&r->schedule.device, result);
+    }
     CUresult left = tern_cuda_leave(&r->schedule.device);
     r->failure = result ? result : left;
-    if (!r->failure) return TERN_OK;
+    if (!r->failure) {
+        return TERN_OK;
+    }
     bool fatal = tern_cuda_is_fatal(r->failure);
     return tern_fail(error, fatal ? TERN_RESTART_PROCESS : TERN_RECREATE_ENGINE, "%s during a run on %s; %s",
                      tern_cuda_result_text(&r->schedule.device.cu, r->failure), r->base.device_name,
                      fatal ? "restart the process to use CUDA again" : "destroy this engine and create another");
 }
 
-static CUresult enter(cuda_runner *r) { return r->failure ? r->failure : tern_cuda_enter(&r->schedule.device); }
+static CUresult enter(cuda_runner *r) {
+    return r->failure ? r->failure : tern_cuda_enter(&r->schedule.device);
+}
 
 static tern_status check_buffer(cuda_runner *r, const tern_buffer *buffer, int64_t size, tern_error *error) {
     CUresult entered = enter(r);
     tern_status status =
         buffer && !entered ? tern_cuda_check_buffer(&r->schedule.device, buffer, size, error) : TERN_OK;
     tern_error problem;
-    if (conclude(r, entered, &problem) != TERN_OK)
+    if (conclude(r, entered, &problem) != TERN_OK) {
         return tern_fail(error, problem.status, "cannot be bound: %s", problem.message);
+    }
     return status;
 }
 
@@ -253,15 +284,17 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
 /* Kernels read whole words, so the port starts at the one that holds the frame's first byte. */
 static tern_status import_frame(tern_runner *runner, tern_frame_import *import, tern_error *error) {
     tern_buffer *memory = &import->memory;
-    if (memory->kind == TERN_BUFFER_HANDLE)
+    if (memory->kind == TERN_BUFFER_HANDLE) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "is a dma-buf, but CUDA takes an address; map it through EGL, or copy each frame into a "
                          "buffer that the engine lends");
-    if (!tern_same_device(memory->device, (tern_device){TERN_DEVICE_CUDA, 0}))
+    }
+    if (!tern_same_device(memory->device, (tern_device){TERN_DEVICE_CUDA, 0})) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "is on %s, but the engine is on cuda:0; give a CUDA address, or copy each frame into a buffer "
                          "that the engine lends",
                          tern_device_text(memory->device).text);
+    }
     import->start = (int32_t)(((uintptr_t)memory->address + memory->offset) % sizeof(int32_t));
     memory->offset -= (size_t)import->start;
     return check_buffer((cuda_runner *)runner, memory,
@@ -270,10 +303,11 @@ static tern_status import_frame(tern_runner *runner, tern_frame_import *import, 
 
 static void use_frame(tern_runner *runner, int port, const tern_frame_import *import) {
     tern_cuda_memory *memory = &((cuda_runner *)runner)->schedule.memory;
-    if (import)
+    if (import) {
         tern_cuda_bind(memory, port, &import->memory);
-    else
+    } else {
         tern_cuda_lend(memory, port);
+    }
 }
 
 static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
@@ -281,9 +315,10 @@ static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, v
     const tern_cuda_device *d = &r->schedule.device;
     tern_gpu_binding place = {.space = TERN_SPACE_ARENA, .offset = (int64_t)offset};
     CUresult result = enter(r);
-    if (!result)
+    if (!result) {
         result =
             d->cu.cuMemcpyDtoHAsync_v2(to, tern_cuda_own_address(&r->schedule.memory, NULL, &place), size, d->stream);
+    }
     return conclude(r, result ? result : tern_cuda_wait(d, TERN_WAIT_FOREVER), error);
 }
 
@@ -295,10 +330,14 @@ static CUresult hand_over(const cuda_runner *r, CUstream from, CUstream to) {
 static CUresult start_run(cuda_runner *r, const tern_stream *callers) {
     tern_cuda_schedule *s = &r->schedule;
     TERN_CUDA_TRY(enter(r));
-    if (callers) TERN_CUDA_TRY(hand_over(r, callers->handle, s->device.stream));
+    if (callers) {
+        TERN_CUDA_TRY(hand_over(r, callers->handle, s->device.stream));
+    }
     TERN_CUDA_TRY(tern_cuda_send_inputs(&s->device, &s->memory));
     TERN_CUDA_TRY(tern_cuda_start_run(s, r->step_ms != NULL));
-    if (callers) TERN_CUDA_TRY(hand_over(r, s->device.stream, callers->handle));
+    if (callers) {
+        TERN_CUDA_TRY(hand_over(r, s->device.stream, callers->handle));
+    }
     return tern_cuda_fetch_outputs(&s->device, &s->memory);
 }
 
@@ -311,13 +350,19 @@ static tern_status submit(tern_runner *runner, const tern_submission *submission
 static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_error *error) {
     cuda_runner *r = (cuda_runner *)runner;
     CUresult result = enter(r);
-    if (!result) result = tern_cuda_wait(&r->schedule.device, timeout_ns);
+    if (!result) {
+        result = tern_cuda_wait(&r->schedule.device, timeout_ns);
+    }
     if (result == CUDA_ERROR_NOT_READY) {
         TERN_TRY(conclude(r, CUDA_SUCCESS, error));
         return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
     }
-    if (!result) tern_cuda_collect_outputs(&r->schedule.memory);
-    if (!result && r->step_ms) result = tern_cuda_read_stamps(&r->schedule, r->step_ms);
+    if (!result) {
+        tern_cuda_collect_outputs(&r->schedule.memory);
+    }
+    if (!result && r->step_ms) {
+        result = tern_cuda_read_stamps(&r->schedule, r->step_ms);
+    }
     return conclude(r, result, error);
 }
 

@@ -24,20 +24,26 @@ static tern_status open_release(const struct release *release, void *shim, const
 #define SYMBOL(name, parameters) {#name, offsetof(tern_cudnn, name)},
     static const tern_symbol symbols[] = { TERN_CUDNN_FUNCTIONS(SYMBOL) TERN_CUDNN_QUERIES(SYMBOL) };
     int major = release->major;
-    for (int i = 1; i < TERN_COUNT(release->parts) && release->parts[i]; i++)
-        if (!open_named("libcudnn", release->parts[i], major))
+    for (int i = 1; i < TERN_COUNT(release->parts) && release->parts[i]; i++) {
+        if (!open_named("libcudnn", release->parts[i], major)) {
             return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d is not whole (%s)", major, dlerror());
+        }
+    }
     const char *missing = tern_library_bind(shim, symbols, TERN_COUNT(symbols), cudnn);
-    if (missing) return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d has no %s", major, missing);
+    if (missing) {
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d has no %s", major, missing);
+    }
 
     int cuda = (int)(cudnn->cudnnGetCudartVersion() / 1000);
     int version = (int)cudnn->cudnnGetVersion();
-    if (cuda > gpu->driver / 1000)
+    if (cuda > gpu->driver / 1000) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d is for CUDA %d, which is newer than the driver",
                          major, cuda);
+    }
     /* Version 9 loads this only when a layer wants it, and aborts likewise. */
-    if (major >= 9 && !open_named("libcublas", "Lt", cuda))
+    if (major >= 9 && !open_named("libcublas", "Lt", cuda)) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d needs cuBLAS (%s)", major, dlerror());
+    }
     tern_append(cudnn->version, sizeof cudnn->version, "cuDNN %d.%d.%d", major,
                 version % (major == 8 ? 1000 : 10000) / 100, version % 100);
     return TERN_OK;
@@ -47,7 +53,9 @@ tern_status tern_cudnn_find(const tern_cuda_gpu *gpu, tern_cudnn *cudnn, tern_er
     tern_status status = tern_fail(error, TERN_BACKEND_UNAVAILABLE, "there is no libcudnn.so.9 or libcudnn.so.8");
     for (int i = 0; i < TERN_COUNT(releases) && status != TERN_OK; i++) {
         void *shim = open_named("libcudnn", "", releases[i].major);
-        if (shim) status = open_release(&releases[i], shim, gpu, cudnn, error);
+        if (shim) {
+            status = open_release(&releases[i], shim, gpu, cudnn, error);
+        }
     }
     return status;
 }
@@ -55,13 +63,19 @@ tern_status tern_cudnn_find(const tern_cuda_gpu *gpu, tern_cudnn *cudnn, tern_er
 tern_status tern_cudnn_start(const tern_cuda_device *device, tern_cudnn *cudnn, tern_error *error) {
     cudnnHandle_t handle;
     cudnnStatus_t status = cudnn->cudnnCreate(&handle);
-    if (status == CUDNN_STATUS_SUCCESS) status = cudnn->cudnnSetStream(cudnn->handle = handle, device->stream);
-    if (status == CUDNN_STATUS_SUCCESS) return TERN_OK;
+    if (status == CUDNN_STATUS_SUCCESS) {
+        status = cudnn->cudnnSetStream(cudnn->handle = handle, device->stream);
+    }
+    if (status == CUDNN_STATUS_SUCCESS) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s could not start (status %u)", cudnn->version, status);
 }
 
 void tern_cudnn_stop(const tern_cuda_device *device, tern_cudnn *cudnn) {
-    if (cudnn->handle) cudnn->cudnnDestroy(cudnn->handle);
+    if (cudnn->handle) {
+        cudnn->cudnnDestroy(cudnn->handle);
+    }
     cudnn->handle = NULL;
     tern_cuda_free(device, &cudnn->workspace);
     cudnn->workspace_size = 0;
@@ -94,10 +108,18 @@ bool tern_cudnn_describe(const tern_cudnn *cudnn, const tern_cudnn_shape *s, ter
 }
 
 void tern_cudnn_forget(const tern_cudnn *cudnn, tern_cudnn_layer *layer) {
-    if (layer->input) cudnn->cudnnDestroyTensorDescriptor(layer->input);
-    if (layer->output) cudnn->cudnnDestroyTensorDescriptor(layer->output);
-    if (layer->filter) cudnn->cudnnDestroyFilterDescriptor(layer->filter);
-    if (layer->convolution) cudnn->cudnnDestroyConvolutionDescriptor(layer->convolution);
+    if (layer->input) {
+        cudnn->cudnnDestroyTensorDescriptor(layer->input);
+    }
+    if (layer->output) {
+        cudnn->cudnnDestroyTensorDescriptor(layer->output);
+    }
+    if (layer->filter) {
+        cudnn->cudnnDestroyFilterDescriptor(layer->filter);
+    }
+    if (layer->convolution) {
+        cudnn->cudnnDestroyConvolutionDescriptor(layer->convolution);
+    }
     *layer = (tern_cudnn_layer){0};
 }
 
@@ -109,7 +131,9 @@ size_t tern_cudnn_workspace(const tern_cudnn *cudnn, const tern_cudnn_layer *lay
 }
 
 /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-static void *as_pointer(CUdeviceptr address) { return (void *)(uintptr_t)address; }
+static void *as_pointer(CUdeviceptr address) {
+    return (void *)(uintptr_t)address;
+}
 
 bool tern_cudnn_run(const tern_cudnn *cudnn, const tern_cudnn_layer *layer) {
     return !cudnn->cudnnConvolutionForward(cudnn->handle, &(float){1}, layer->input, as_pointer(layer->x),

@@ -10,7 +10,9 @@ tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_
                                .arguments = {.groups = launch->arguments.groups, .first = launch->arguments.first}};
     memcpy(&result.parameters, launch->parameters, (size_t)launch->parameter_bytes);
     for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
-        if (!launch->bindings[slot].size) continue;
+        if (!launch->bindings[slot].size) {
+            continue;
+        }
         tern_element type = result.parameters.operands[slot].type;
         int64_t element_bytes = type == TERN_ELEMENT_I8 ? 1 : type == TERN_ELEMENT_F16 ? 2 : 4;
         result.arguments.slots[slot] =
@@ -21,7 +23,9 @@ tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_
 
 CUresult tern_cuda_start(const tern_cuda_device *device, const tern_cuda_kernels *kernels,
                          const tern_cuda_launch *launch) {
-    if (!launch->arguments.groups) return CUDA_SUCCESS;
+    if (!launch->arguments.groups) {
+        return CUDA_SUCCESS;
+    }
     void *arguments[] = {(void *)&launch->arguments, (void *)&launch->parameters};
     return device->cu.cuLaunchKernel(kernels->functions[launch->kernel], (unsigned)launch->arguments.groups, 1, 1,
                                      TERN_GPU_THREADS, 1, 1, 0, device->stream, arguments, NULL);

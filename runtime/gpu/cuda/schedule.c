@@ -3,33 +3,44 @@
 #include <limits.h>
 #include <stdlib.h>
 
-static int stamp_count(const tern_cuda_schedule *s) { return (int)tern_max(s->step_count, TERN_MOST_CANDIDATES) + 1; }
+static int stamp_count(const tern_cuda_schedule *s) {
+    return (int)tern_max(s->step_count, TERN_MOST_CANDIDATES) + 1;
+}
 
 void tern_cuda_create_stamps(tern_job *job, const tern_plan *plan, tern_cuda_schedule *s) {
     s->step_count = plan->step_count;
     s->stamps = calloc((size_t)stamp_count(s), sizeof(CUevent));
-    if (!s->stamps) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %d events", stamp_count(s));
-    for (int i = 0; i < stamp_count(s); i++) tern_cuda_create_event(job, &s->device, 0, &s->stamps[i]);
+    if (!s->stamps) {
+        tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %d events", stamp_count(s));
+    }
+    for (int i = 0; i < stamp_count(s); i++) {
+        tern_cuda_create_event(job, &s->device, 0, &s->stamps[i]);
+    }
 }
 
 void tern_cuda_list_tasks(tern_job *job, const tern_plan *plan, const tern_gpu_program *program,
                           tern_cuda_schedule *s) {
     s->tasks = calloc((size_t)program->launch_count + 1, sizeof *s->tasks);
-    if (!s->tasks) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %d launches", program->launch_count);
+    if (!s->tasks) {
+        tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %d launches", program->launch_count);
+    }
     s->task_count = program->launch_count;
     for (int i = 0; i < s->task_count; i++) {
         const tern_gpu_launch *launch = &program->launches[i];
-        if (launch->arguments.groups > s->device.gpu.most_groups)
+        if (launch->arguments.groups > s->device.gpu.most_groups) {
             tern_stop(job, TERN_BACKEND_UNAVAILABLE,
                       "node '%.200s' needs %d blocks, but the GPU allows %d; use smaller inputs",
                       plan->steps[launch->step].name, launch->arguments.groups, s->device.gpu.most_groups);
+        }
         s->tasks[i].launch = tern_cuda_translate(&s->memory, program, launch);
     }
 }
 
 CUresult tern_cuda_start_tasks(const tern_cuda_schedule *s, const tern_cuda_task *tasks, int count) {
     for (const tern_cuda_task *task = tasks; task < tasks + count; task++) {
-        if (task->layer.convolution && !tern_cudnn_run(&s->cudnn, &task->layer)) return CUDA_ERROR_UNKNOWN;
+        if (task->layer.convolution && !tern_cudnn_run(&s->cudnn, &task->layer)) {
+            return CUDA_ERROR_UNKNOWN;
+        }
         TERN_CUDA_TRY(tern_cuda_start(&s->device, &s->kernels, &task->launch));
     }
     return CUDA_SUCCESS;
@@ -42,7 +53,9 @@ static CUresult capture(const tern_cuda_schedule *s, const tern_cuda_task *tasks
     TERN_CUDA_TRY(cu->cuStreamBeginCapture_v2(s->device.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     CUresult result = tern_cuda_start_tasks(s, tasks, count);
     TERN_CUDA_TRY(cu->cuStreamEndCapture(s->device.stream, &graph));
-    if (!result) result = cu->cuGraphInstantiate(instance, graph, NULL, NULL, 0);
+    if (!result) {
+        result = cu->cuGraphInstantiate(instance, graph, NULL, NULL, 0);
+    }
     cu->cuGraphDestroy(graph);
     return result;
 }
@@ -51,10 +64,15 @@ static CUresult capture(const tern_cuda_schedule *s, const tern_cuda_task *tasks
 void tern_cuda_record_tasks(const tern_cuda_schedule *s, const tern_cuda_task *tasks, int count, CUgraphExec *graph) {
     enum { ATTEMPTS = 3 };
     CUgraphExec instance;
-    if (*graph) s->device.cu.cuGraphExecDestroy(*graph);
+    if (*graph) {
+        s->device.cu.cuGraphExecDestroy(*graph);
+    }
     *graph = NULL;
-    for (int attempt = 0; attempt < ATTEMPTS && count && !*graph; attempt++)
-        if (capture(s, tasks, count, &instance) == CUDA_SUCCESS) *graph = instance;
+    for (int attempt = 0; attempt < ATTEMPTS && count && !*graph; attempt++) {
+        if (capture(s, tasks, count, &instance) == CUDA_SUCCESS) {
+            *graph = instance;
+        }
+    }
 }
 
 static CUresult add_nodes(const tern_cuda_schedule *s, CUgraph graph, CUgraphNode *nodes) {
@@ -62,8 +80,11 @@ static CUresult add_nodes(const tern_cuda_schedule *s, CUgraph graph, CUgraphNod
         const tern_cuda_launch *launch = &s->tasks[i].launch;
         CUgraphNode dependencies[CHAR_BIT * sizeof launch->waits_for];
         int count = 0;
-        for (int bit = 0; bit < (int)(CHAR_BIT * sizeof launch->waits_for); bit++)
-            if (launch->waits_for >> bit & 1) dependencies[count++] = nodes[i - 1 - bit];
+        for (int bit = 0; bit < (int)(CHAR_BIT * sizeof launch->waits_for); bit++) {
+            if (launch->waits_for >> bit & 1) {
+                dependencies[count++] = nodes[i - 1 - bit];
+            }
+        }
         TERN_CUDA_TRY(tern_cuda_add_node(&s->device, &s->kernels, launch, graph, dependencies, count, &nodes[i]));
     }
     return CUDA_SUCCESS;
@@ -76,10 +97,17 @@ static void build_branches(tern_job *job, tern_cuda_schedule *s) {
     CUgraphNode *nodes = tern_allocate(job, s->task_count, sizeof(CUgraphNode));
     CUgraph graph;
     CUgraphExec instance;
-    for (int i = 0; i < s->task_count; i++)
-        if (s->tasks[i].layer.convolution) return;
-    if (!s->task_count || cu->cuGraphCreate(&graph, 0)) return;
-    if (!add_nodes(s, graph, nodes) && !cu->cuGraphInstantiate(&instance, graph, NULL, NULL, 0)) s->graph = instance;
+    for (int i = 0; i < s->task_count; i++) {
+        if (s->tasks[i].layer.convolution) {
+            return;
+        }
+    }
+    if (!s->task_count || cu->cuGraphCreate(&graph, 0)) {
+        return;
+    }
+    if (!add_nodes(s, graph, nodes) && !cu->cuGraphInstantiate(&instance, graph, NULL, NULL, 0)) {
+        s->graph = instance;
+    }
     cu->cuGraphDestroy(graph);
 }
 
@@ -89,23 +117,34 @@ void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *s) {
 
     /* A first run of a cuDNN layer loads its kernel, which it cannot do while a graph is recorded. It also shows that
      * cuDNN takes the layer as it finally is. */
-    for (int i = 0; i < s->task_count && !result; i++)
-        if (s->tasks[i].layer.convolution) result = tern_cuda_start_tasks(s, &s->tasks[i], 1);
-    if (!result) build_branches(job, s);
-    if (!result && !s->graph) tern_cuda_record_tasks(s, s->tasks, s->task_count, &s->graph);
+    for (int i = 0; i < s->task_count && !result; i++) {
+        if (s->tasks[i].layer.convolution) {
+            result = tern_cuda_start_tasks(s, &s->tasks[i], 1);
+        }
+    }
+    if (!result) {
+        build_branches(job, s);
+    }
+    if (!result && !s->graph) {
+        tern_cuda_record_tasks(s, s->tasks, s->task_count, &s->graph);
+    }
     /* Otherwise the first run would upload it. */
-    if (s->graph && cu->cuGraphUpload) result = cu->cuGraphUpload(s->graph, s->device.stream);
+    if (s->graph && cu->cuGraphUpload) {
+        result = cu->cuGraphUpload(s->graph, s->device.stream);
+    }
     tern_cuda_require(job, cu, result ? result : tern_cuda_wait(&s->device, TERN_WAIT_FOREVER), "recording the graph");
 }
 
 CUresult tern_cuda_start_run(const tern_cuda_schedule *s, bool timed) {
     const tern_cuda_device *d = &s->device;
-    if (!timed)
+    if (!timed) {
         return s->graph ? d->cu.cuGraphLaunch(s->graph, d->stream) : tern_cuda_start_tasks(s, s->tasks, s->task_count);
+    }
     for (int step = 0, i = 0; step <= s->step_count; step++) {
         TERN_CUDA_TRY(d->cu.cuEventRecord(s->stamps[step], d->stream));
-        for (; i < s->task_count && s->tasks[i].launch.step == step; i++)
+        for (; i < s->task_count && s->tasks[i].launch.step == step; i++) {
             TERN_CUDA_TRY(tern_cuda_start_tasks(s, &s->tasks[i], 1));
+        }
     }
     return CUDA_SUCCESS;
 }
@@ -120,18 +159,25 @@ CUresult tern_cuda_read_stamps(const tern_cuda_schedule *s, double *step_ms) {
 }
 
 void tern_cuda_end_tuning(tern_cuda_schedule *s) {
-    for (int i = 0; i < TERN_MOST_CANDIDATES && s->device.entered; i++)
+    for (int i = 0; i < TERN_MOST_CANDIDATES && s->device.entered; i++) {
         tern_cuda_record_tasks(s, NULL, 0, &s->trial_graphs[i]);
+    }
     tern_cudnn_forget(&s->cudnn, &s->trial_layer);
 }
 
 void tern_cuda_free_schedule(tern_cuda_schedule *s) {
     const tern_cuda_device *d = &s->device;
     tern_cuda_end_tuning(s);
-    for (int i = 0; i < s->task_count; i++) tern_cudnn_forget(&s->cudnn, &s->tasks[i].layer);
+    for (int i = 0; i < s->task_count; i++) {
+        tern_cudnn_forget(&s->cudnn, &s->tasks[i].layer);
+    }
     if (d->entered) {
-        if (s->graph) d->cu.cuGraphExecDestroy(s->graph);
-        for (int i = 0; s->stamps && i < stamp_count(s); i++) tern_cuda_destroy_event(d, s->stamps[i]);
+        if (s->graph) {
+            d->cu.cuGraphExecDestroy(s->graph);
+        }
+        for (int i = 0; s->stamps && i < stamp_count(s); i++) {
+            tern_cuda_destroy_event(d, s->stamps[i]);
+        }
         tern_cudnn_stop(d, &s->cudnn);
         tern_cuda_unload_kernels(d, &s->kernels);
     }

@@ -51,8 +51,9 @@ static tern_cudnn_shape shape_of(const tern_step *step) {
 
 static bool suits_step(const tern_cuda_tuner *t, int index) {
     const tern_step *step = &t->plan->steps[index];
-    if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].weights_at < 0)
+    if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].weights_at < 0) {
         return false;
+    }
     tern_cudnn_shape s = shape_of(step);
     bool depthwise = s.groups > 1 && s.groups == s.input[1];
     bool suits = !depthwise && suits_operand(t, &step->inputs[TERN_IN]) && suits_operand(t, step->outputs);
@@ -67,10 +68,16 @@ static bool suits_step(const tern_cuda_tuner *t, int index) {
 static void list_layers(tuning *u) {
     const tern_plan *plan = u->trials->plan;
     bool *shares = TERN_NEW(u->trials->job, bool, plan->step_count);
-    for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].weights_owner >= 0) shares[i] = shares[plan->steps[i].weights_owner] = true;
-    for (int i = 0; i < plan->step_count; i++)
-        if (!shares[i] && suits_step(u->trials, i)) TERN_PUSH(u->trials->job, u->layers, u->layer_count) = i;
+    for (int i = 0; i < plan->step_count; i++) {
+        if (plan->steps[i].weights_owner >= 0) {
+            shares[i] = shares[plan->steps[i].weights_owner] = true;
+        }
+    }
+    for (int i = 0; i < plan->step_count; i++) {
+        if (!shares[i] && suits_step(u->trials, i)) {
+            TERN_PUSH(u->trials->job, u->layers, u->layer_count) = i;
+        }
+    }
 }
 
 /* ---- Trying them ---- */
@@ -89,8 +96,9 @@ static bool describe(const tern_cuda_tuner *t, int index, tern_cudnn_layer *laye
 static void put_layer_before(tern_cuda_task *task, tern_cudnn_layer layer) {
     const tern_gemm_finish_parameters *k = &task->launch.parameters.gemm_finish;
     if (!k->bias.present && k->epilogue.activation == TERN_FN_MOVE && k->residual.type == TERN_ABSENT &&
-        k->epilogue.last.scale == 0)
+        k->epilogue.last.scale == 0) {
         task->launch.arguments.groups = 0;
+    }
     task->layer = layer;
 }
 
@@ -102,34 +110,54 @@ static int try_layer(const tuning *u, int index) {
     int failure = DECLINES;
     /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
     tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
-    if (epilogue.activation != TERN_FN_MOVE)
+    if (epilogue.activation != TERN_FN_MOVE) {
         epilogue = (tern_epilogue){.activation = TERN_FN_LEAKY_RELU, .arguments = {0.5F}};
+    }
     tern_cuda_begin_comparison(t, index, epilogue, own);
-    if (!u->forced && tern_cuda_try(t, tern_cuda_candidate_for(t, own, false)) == TERN_AGREES) results[0] = SLOWER;
+    if (!u->forced && tern_cuda_try(t, tern_cuda_candidate_for(t, own, false)) == TERN_AGREES) {
+        results[0] = SLOWER;
+    }
     int own_count = t->candidate_count;
     bool needs_filters = true;
-    if (!describe(t, index, layer)) return DECLINES;
+    if (!describe(t, index, layer)) {
+        return DECLINES;
+    }
     for (int i = 0; i < TERN_COUNT(algorithms); i++) {
         layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithms[i];
-        if (i >= FIRST_WINOGRAD && t->step.params.dense.exact) break;
-        if (tern_cudnn_workspace(u->cudnn, layer) > u->cudnn->workspace_size) continue;
+        if (i >= FIRST_WINOGRAD && t->step.params.dense.exact) {
+            break;
+        }
+        if (tern_cudnn_workspace(u->cudnn, layer) > u->cudnn->workspace_size) {
+            continue;
+        }
         tern_cuda_candidate candidate = tern_cuda_candidate_for(t, TERN_VARIANT_LIBRARY, needs_filters);
         needs_filters = false;
         put_layer_before(candidate.tasks, *layer);
         results[t->candidate_count] = algorithms[i];
-        if (tern_cuda_try(t, candidate) == TERN_DISAGREES) failure = DISAGREES;
+        if (tern_cuda_try(t, candidate) == TERN_DISAGREES) {
+            failure = DISAGREES;
+        }
     }
-    if (t->candidate_count == own_count) return failure;
+    if (t->candidate_count == own_count) {
+        return failure;
+    }
     /* cuDNN's filters have overwritten tern's table of taps. Any bytes serve cuDNN as filters while it is timed. */
-    if (own_count) tern_cuda_candidate_for(t, own, true);
+    if (own_count) {
+        tern_cuda_candidate_for(t, own, true);
+    }
     return results[tern_cuda_fastest(t)];
 }
 
-static int choice_for(const tuning *u, int index) { return tern_tuning_result_for(&u->results, u->keys[index]); }
+static int choice_for(const tuning *u, int index) {
+    return tern_tuning_result_for(&u->results, u->keys[index]);
+}
 
 static bool may_win_any(const tuning *u) {
-    for (int i = 0; i < u->layer_count; i++)
-        if (choice_for(u, u->layers[i]) >= 0 || choice_for(u, u->layers[i]) == TERN_UNDECIDED) return true;
+    for (int i = 0; i < u->layer_count; i++) {
+        if (choice_for(u, u->layers[i]) >= 0 || choice_for(u, u->layers[i]) == TERN_UNDECIDED) {
+            return true;
+        }
+    }
     return false;
 }
 
@@ -141,10 +169,13 @@ static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *err
         u->results.count = 0;
         tern_tuning_results_add(&u->results, VERSION_KEY, version);
     }
-    if (!u->layer_count) return TERN_OK;
+    if (!u->layer_count) {
+        return TERN_OK;
+    }
     CUdeviceptr workspace = 0;
-    if (workspace_size && device->cu.cuMemAlloc_v2(&workspace, workspace_size) != CUDA_SUCCESS)
+    if (workspace_size && device->cu.cuMemAlloc_v2(&workspace, workspace_size) != CUDA_SUCCESS) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "there is no memory to try %s in", u->cudnn->version);
+    }
     u->cudnn->workspace = workspace;
     u->cudnn->workspace_size = workspace_size;
     return tern_cudnn_start(device, u->cudnn, error);
@@ -160,10 +191,14 @@ static size_t choose_for(tuning *u, int index) {
     }
     tern_cuda_end_tuning(t->schedule);
     int algorithm = choice_for(u, index);
-    if (algorithm < 0 || !describe(t, index, layer)) return SIZE_MAX;
+    if (algorithm < 0 || !describe(t, index, layer)) {
+        return SIZE_MAX;
+    }
     layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithm;
     size_t needed = tern_cudnn_workspace(u->cudnn, layer);
-    if (needed > u->cudnn->workspace_size) return SIZE_MAX;
+    if (needed > u->cudnn->workspace_size) {
+        return SIZE_MAX;
+    }
     u->choices->variants[index] = TERN_VARIANT_LIBRARY;
     u->choices->algorithms[index] = algorithm;
     return needed;
@@ -176,26 +211,34 @@ static int choose_layers(tuning *u) {
     int winners = 0;
     for (int i = 0; i < u->layer_count; i++) {
         size_t needed = choose_for(u, u->layers[i]);
-        if (needed == SIZE_MAX) continue;
+        if (needed == SIZE_MAX) {
+            continue;
+        }
         most = needed > most ? needed : most;
         winners++;
     }
     tern_cuda_end_tuning(u->trials->schedule);
     tern_tuning_results_store(&u->results);
     tern_cuda_free(device, &u->cudnn->workspace);
-    if (most) tern_cuda_allocate(u->trials->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
+    if (most) {
+        tern_cuda_allocate(u->trials->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
+    }
     u->cudnn->workspace_size = most;
     return winners;
 }
 
 const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cuda_choices *choices) {
-    if (t->settings->cudnn == TERN_CUDNN_OFF) return "cuDNN is off";
+    if (t->settings->cudnn == TERN_CUDNN_OFF) {
+        return "cuDNN is off";
+    }
     tuning u = {.trials = t,
                 .choices = choices,
                 .cudnn = &t->schedule->cudnn,
                 .forced = t->settings->cudnn == TERN_CUDNN_FORCE};
     list_layers(&u);
-    if (!u.layer_count && !u.forced) return "no layer suits cuDNN";
+    if (!u.layer_count && !u.forced) {
+        return "no layer suits cuDNN";
+    }
 
     /* Merely loading cuDNN takes up to 280 MB, so the cache is asked first. */
     size_t workspace_size = (spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE) & -TERN_GPU_ALIGNMENT;
@@ -203,16 +246,25 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
     u.results =
         tern_tuning_results_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
     u.keys = tern_gpu_step_keys(t->job, t->plan, t->program);
-    if (!may_win_any(&u) && !u.forced) return "cuDNN is not loaded, since the cache says that no layer gains";
+    if (!may_win_any(&u) && !u.forced) {
+        return "cuDNN is not loaded, since the cache says that no layer gains";
+    }
 
     tern_error problem;
     tern_status status = start_cudnn(&u, workspace_size, &problem);
     int winners = status == TERN_OK ? choose_layers(&u) : 0, wrong = 0;
-    if (!winners) tern_cudnn_stop(&t->schedule->device, u.cudnn);
-    if (status != TERN_OK && u.forced)
+    if (!winners) {
+        tern_cudnn_stop(&t->schedule->device, u.cudnn);
+    }
+    if (status != TERN_OK && u.forced) {
         tern_stop(t->job, status, "cuDNN is forced, but %s; install it, or set cudnn to auto", problem.message);
-    if (status != TERN_OK) return tern_format(t->job, "%s", problem.message);
-    for (int i = 0; i < u.layer_count; i++) wrong += choice_for(&u, u.layers[i]) == DISAGREES;
+    }
+    if (status != TERN_OK) {
+        return tern_format(t->job, "%s", problem.message);
+    }
+    for (int i = 0; i < u.layer_count; i++) {
+        wrong += choice_for(&u, u.layers[i]) == DISAGREES;
+    }
     return tern_format(t->job, "%s runs %d of the %d layers that suit it%s", u.cudnn->version, winners, u.layer_count,
                        wrong ? tern_format(t->job, ", and gave wrong numbers for %d", wrong) : "");
 }
@@ -221,10 +273,13 @@ void tern_cuda_attach_cudnn(const tern_cuda_tuner *t, const tern_cuda_choices *c
     const tern_cuda_schedule *s = t->schedule;
     for (tern_cuda_task *task = s->tasks; task < s->tasks + s->task_count; task++) {
         int index = task->launch.step;
-        if (choices->variants[index] != TERN_VARIANT_LIBRARY) continue;
-        if (!describe(t, index, &task->layer))
+        if (choices->variants[index] != TERN_VARIANT_LIBRARY) {
+            continue;
+        }
+        if (!describe(t, index, &task->layer)) {
             tern_stop(t->job, TERN_BACKEND_UNAVAILABLE, "%s could not describe a layer; set cudnn to off",
                       s->cudnn.version);
+        }
         task->layer.algorithm = (cudnnConvolutionFwdAlgo_t)choices->algorithms[index];
         put_layer_before(task, task->layer);
     }

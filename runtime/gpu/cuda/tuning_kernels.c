@@ -21,22 +21,29 @@ static int tune_step(tern_cuda_tuner *t, int index, tern_tuning_results *results
     int count = t->settings->tuning == TERN_TUNING_TIMED ? t->program->steps[index].variant_count : 1;
     tern_cuda_begin_comparison(t, index, revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
     tern_cuda_outcome outcome = TERN_AGREES;
-    for (int variant = 0; variant < count && outcome == TERN_AGREES; variant++)
+    for (int variant = 0; variant < count && outcome == TERN_AGREES; variant++) {
         outcome = tern_cuda_try(t, tern_cuda_candidate_for(t, variant, variant == 0));
+    }
     int choice = outcome == TERN_AGREES ? tern_cuda_fastest(t) : TERN_VARIANT_PLAIN;
-    if (outcome != TERN_DOES_NOT_START) tern_tuning_results_add(results, key, choice);
+    if (outcome != TERN_DOES_NOT_START) {
+        tern_tuning_results_add(results, key, choice);
+    }
     return choice;
 }
 
 /* If one of the steps that share packed weights needs the plain kernel, they all do. */
 static void share_fallbacks(const tern_cuda_tuner *t, int *variants) {
     const tern_step *steps = t->plan->steps;
-    for (int i = 0; i < t->plan->step_count; i++)
-        if (steps[i].weights_owner >= 0 && variants[i] == TERN_VARIANT_PLAIN)
+    for (int i = 0; i < t->plan->step_count; i++) {
+        if (steps[i].weights_owner >= 0 && variants[i] == TERN_VARIANT_PLAIN) {
             variants[steps[i].weights_owner] = TERN_VARIANT_PLAIN;
-    for (int i = 0; i < t->plan->step_count; i++)
-        if (steps[i].weights_owner >= 0 && variants[steps[i].weights_owner] == TERN_VARIANT_PLAIN)
+        }
+    }
+    for (int i = 0; i < t->plan->step_count; i++) {
+        if (steps[i].weights_owner >= 0 && variants[steps[i].weights_owner] == TERN_VARIANT_PLAIN) {
             variants[i] = TERN_VARIANT_PLAIN;
+        }
+    }
 }
 
 const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choices) {
@@ -46,9 +53,13 @@ const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choice
     tern_tuning_results results = tern_tuning_results_read(t->job, settings->cache, cache_key);
     const uint64_t *keys = tern_gpu_step_keys(t->job, t->plan, t->program);
     for (int index = 0; index < t->plan->step_count; index++) {
-        if (!t->program->steps[index].variant_count) continue;
+        if (!t->program->steps[index].variant_count) {
+            continue;
+        }
         choices->variants[index] = tern_tuning_result_for(&results, keys[index]);
-        if (choices->variants[index] != TERN_UNDECIDED) continue;
+        if (choices->variants[index] != TERN_UNDECIDED) {
+            continue;
+        }
         tern_report_progress(settings, "tuning kernels", index, t->plan->step_count);
         choices->variants[index] = tune_step(t, index, &results, keys[index]);
     }
@@ -61,8 +72,9 @@ const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choice
         failed += choices->variants[index] == TERN_VARIANT_PLAIN;
     }
     choices->fallback_count = failed;
-    if (failed)
+    if (failed) {
         return tern_format(t->job, "tuned kernels failed their check in %d of %d layers, which run on the plain kernel",
                            failed, tuned);
+    }
     return tern_format(t->job, "tuned kernels in %d layers", tuned);
 }

@@ -4,9 +4,13 @@
 enum { THREAD_BITS = 7, MOST_LANE_DEPTH = 8192 };
 _Static_assert(1 << THREAD_BITS == TERN_GPU_THREADS, "lanes are counted in bits");
 
-bool tern_gpu_can_go_direct(const gpu_gemm *p) { return gpu_depth(p) <= (int64_t)MOST_LANE_DEPTH << THREAD_BITS; }
+bool tern_gpu_can_go_direct(const gpu_gemm *p) {
+    return gpu_depth(p) <= (int64_t)MOST_LANE_DEPTH << THREAD_BITS;
+}
 
-static int floor_log2(int64_t x) { return 63 - __builtin_clzll((uint64_t)tern_max(x, 1)); }
+static int floor_log2(int64_t x) {
+    return 63 - __builtin_clzll((uint64_t)tern_max(x, 1));
+}
 
 /* As many lanes as keep the device busy, while each has enough to do; or as keep their loops short enough. */
 static int choose_lane_bits(const tern_gpu_limits *limits, const gpu_gemm *p) {
@@ -15,7 +19,9 @@ static int choose_lane_bits(const tern_gpu_limits *limits, const gpu_gemm *p) {
         gpu_groups(p) * tern_divide_up(gpu_rows(p), USUAL_ROWS) * tern_divide_up(gpu_columns(p), USUAL_COLUMNS);
     int64_t wanted = p->may_split ? (int64_t)limits->busy_groups * TERN_GPU_THREADS / threads : 1;
     int bits = floor_log2(tern_min(tern_min(wanted, MOST_USEFUL_LANES), gpu_depth(p) / LEAST_LANE_DEPTH));
-    while (gpu_depth(p) > (int64_t)MOST_LANE_DEPTH << bits) bits++;
+    while (gpu_depth(p) > (int64_t)MOST_LANE_DEPTH << bits) {
+        bits++;
+    }
     return bits;
 }
 
@@ -45,7 +51,9 @@ gpu_tiling tern_gpu_direct_tiling(const tern_gpu_limits *limits, const gpu_gemm 
     gpu_tiling best = with_column_threads(tile, is_one_wide ? 1 : widths[0]);
     for (int i = 1; i < TERN_COUNT(widths) && !is_one_wide; i++) {
         gpu_tiling other = with_column_threads(tile, widths[i]);
-        if ((double)count_tiles(p, &other) < worthwhile * (double)count_tiles(p, &best)) best = other;
+        if ((double)count_tiles(p, &other) < worthwhile * (double)count_tiles(p, &best)) {
+            best = other;
+        }
     }
     best.part_depth = gpu_depth(p);
     best.parts = 1;

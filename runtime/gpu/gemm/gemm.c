@@ -28,7 +28,9 @@ tern_pixel_layout tern_gpu_index_gemm(gpu_lowering *l, const gpu_gemm *p, tern_i
     space->rank--; /* The outermost axis is that one channel. */
     tern_gpu_set_quads(image, &p->image.view, GEMM_CHANNEL);
     tern_gpu_set_quads(result, &p->result.view, GEMM_CHANNEL);
-    if (gpu_present(&p->residual)) tern_gpu_set_quads(residual, &p->residual.view, GEMM_CHANNEL);
+    if (gpu_present(&p->residual)) {
+        tern_gpu_set_quads(residual, &p->residual.view, GEMM_CHANNEL);
+    }
     return pixels;
 }
 
@@ -152,10 +154,11 @@ void tern_gpu_run_gemm(gpu_lowering *l, const gpu_gemm *p) {
         t.part_depth = gpu_depth(p);
         t.parts = 1;
     }
-    if (t.parts > 1 && can_join)
+    if (t.parts > 1 && can_join) {
         run_in_parts(l, p, &t);
-    else if (t.parts > 1 || (filters->bias.present && !filters->packed)) /* Such a bias has no binding. */
+    } else if (t.parts > 1 || (filters->bias.present && !filters->packed)) { /* Such a bias has no binding. */
         run_in_two_launches(l, p, &t);
-    else
+    } else {
         launch_gemm(l, begin_gemm(l, p, &t), 1);
+    }
 }

@@ -37,8 +37,12 @@ static inline int64_t gpu_rows(const gpu_gemm *p) {
     return dims[GEMM_IMAGE] * dims[GEMM_ROW] * dims[GEMM_COLUMN];
 }
 
-static inline int64_t gpu_columns(const gpu_gemm *p) { return gpu_dims(&p->result)[GEMM_CHANNEL]; }
-static inline int64_t gpu_groups(const gpu_gemm *p) { return gpu_dims(&p->result)[GEMM_GROUP]; }
+static inline int64_t gpu_columns(const gpu_gemm *p) {
+    return gpu_dims(&p->result)[GEMM_CHANNEL];
+}
+static inline int64_t gpu_groups(const gpu_gemm *p) {
+    return gpu_dims(&p->result)[GEMM_GROUP];
+}
 
 static inline int64_t gpu_depth(const gpu_gemm *p) {
     int64_t taps = gpu_present(&p->taps) ? 1 : (int64_t)p->window.kernel[0] * p->window.kernel[1];

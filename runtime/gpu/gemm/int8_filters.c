@@ -24,7 +24,9 @@ void tern_gpu_pack_int8_words(gpu_lowering *l, gpu_filters *filters, const gpu_g
 
 static void list_scales(const tern_array *weights, void *memory) {
     float *scales = memory;
-    for (int64_t i = 0; i < weights->view.shape.dims[0]; i++) scales[i] = tern_filter_scale(weights, i);
+    for (int64_t i = 0; i < weights->view.shape.dims[0]; i++) {
+        scales[i] = tern_filter_scale(weights, i);
+    }
 }
 
 static void list_totals(const tern_array *weights, void *memory) {
@@ -37,7 +39,9 @@ static void list_totals(const tern_array *weights, void *memory) {
         tern_array filter = tern_array_slice(&all, 0, i, 1, 1);
         tern_array dense = tern_array_dense(TERN_INT8, levels, &filter.view.shape);
         tern_array_copy(&dense, &filter);
-        for (int64_t k = 0; k < depth; k++) totals[i] += levels[k];
+        for (int64_t k = 0; k < depth; k++) {
+            totals[i] += levels[k];
+        }
     }
 }
 
@@ -45,9 +49,10 @@ static void list_totals(const tern_array *weights, void *memory) {
 static int pack_list(gpu_lowering *l, gpu_tensor *run, const gpu_gemm *p, const tern_array *weights,
                      void (*list)(const tern_array *weights, void *memory)) {
     int64_t columns = gpu_columns(p), start = (l->weights_end - run->start) / (int64_t)sizeof(int32_t);
-    for (int64_t group = 0; group < gpu_groups(p); group++)
+    for (int64_t group = 0; group < gpu_groups(p); group++) {
         tern_gpu_pack_transformed(l, run, tern_array_slice(weights, 0, group * columns, columns, 1),
                                   columns * (int64_t)sizeof(int32_t), list);
+    }
     return (int)start;
 }
 
@@ -57,7 +62,9 @@ void tern_gpu_pack_dequantization(gpu_lowering *l, gpu_filters *filters, const g
     filters->bias.totals_at = pack_list(l, &filters->tensor, p, weights, list_totals);
 
     int32_t *padding = l->program ? TERN_NEW(l->job, int32_t, CHUNK_WORDS) : NULL;
-    if (padding) memset(padding, (int)p->image.encoding.zero + INT8_MIN, CHUNK_WORDS * sizeof *padding);
+    if (padding) {
+        memset(padding, (int)p->image.encoding.zero + INT8_MIN, CHUNK_WORDS * sizeof *padding);
+    }
     tern_array words = tern_array_dense(TERN_INT32, padding, &TERN_SHAPE(CHUNK_WORDS));
     filters->padding_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, CHUNK_WORDS);
 }

@@ -26,10 +26,14 @@ static void transform_weights(const tern_array *weights, void *memory) {
         double rows[3 * 4], points[TERN_WINOGRAD_POINTS];
         for (int64_t i = 0; i < 3; i++) {
             double taps[3];
-            for (int j = 0; j < 3; j++) taps[j] = tern_array_real(weights, (int64_t[]){filter, channel, i, j});
+            for (int j = 0; j < 3; j++) {
+                taps[j] = tern_array_real(weights, (int64_t[]){filter, channel, i, j});
+            }
             transform_line(taps, 1, &rows[4 * i]);
         }
-        for (int j = 0; j < 4; j++) transform_line(&rows[j], 4, &points[j]);
+        for (int j = 0; j < 4; j++) {
+            transform_line(&rows[j], 4, &points[j]);
+        }
         for (int point = 0; point < TERN_WINOGRAD_POINTS; point++) {
             int64_t at[] = {filter / TERN_WINOGRAD_FILTERS, channel, point, filter % TERN_WINOGRAD_FILTERS};
             tern_store_real(TERN_FLOAT16, memory, tern_view_offset(&packed, at), points[point]);

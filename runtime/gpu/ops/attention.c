@@ -16,8 +16,9 @@ bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *no
 static bool suits_tensor_cores(const gpu_lowering *l, const gpu_piece *p) {
     bool suits = gpu_is_tuned(l) && l->limits->best_math == TERN_MATH_MMA &&
                  gpu_dims(&p->in[TERN_KEYS])[DEPTH_AXIS] <= TERN_ATTENTION_MMA_DEPTH;
-    for (int i = TERN_QUERIES; i <= TERN_VALUES; i++)
+    for (int i = TERN_QUERIES; i <= TERN_VALUES; i++) {
         suits = suits && p->in[i].type == TERN_FLOAT16 && tern_gpu_has_runs(&p->in[i], DEPTH_AXIS, 8);
+    }
     return suits;
 }
 

@@ -5,7 +5,9 @@ enum { MOST_DEPTHWISE_TAPS = 4096, MOST_SAMPLE_BYTES = 16 << 20 };
 
 /* [N, C, H, W] as [groups, N, C / groups, H, W]. */
 static gpu_tensor grouped(gpu_tensor tensor, int groups) {
-    if (!gpu_present(&tensor)) return tensor;
+    if (!gpu_present(&tensor)) {
+        return tensor;
+    }
     const int64_t *dims = gpu_dims(&tensor);
     const int64_t *strides = tensor.view.strides;
     const int64_t channels = dims[1] / groups;
@@ -35,9 +37,13 @@ static bool is_depthwise(const gpu_piece *p) {
 }
 
 bool tern_gpu_layer_takes_int8(const gpu_piece *p) {
-    if (p->op != TERN_OP_CONV && p->op != TERN_OP_MATMUL) return false;
+    if (p->op != TERN_OP_CONV && p->op != TERN_OP_MATMUL) {
+        return false;
+    }
     int64_t channels = gpu_dims(&p->in[TERN_WEIGHTS])[p->op == TERN_OP_CONV];
-    if (p->op == TERN_OP_CONV && channels < 4) return true; /* A first layer, or a depthwise one. */
+    if (p->op == TERN_OP_CONV && channels < 4) {
+        return true; /* A first layer, or a depthwise one. */
+    }
     return p->params.dense.is_quantized_gemm && p->in[TERN_IN].type == TERN_INT8 && channels % 4 == 0;
 }
 
@@ -92,7 +98,9 @@ static void lower_separable_conv(gpu_lowering *l, const gpu_piece *p) {
 }
 
 static void every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t step) {
-    if (!gpu_present(tensor)) return;
+    if (!gpu_present(tensor)) {
+        return;
+    }
     *tensor = gpu_slice(*tensor, axis, first, tern_divide_up(gpu_dims(tensor)[axis] - first, step));
     tensor->view.strides[axis] *= step;
 }
@@ -105,8 +113,12 @@ static void take_phase(gpu_gemm *product, tern_array *weights, int axis, int pha
     int64_t dilation = window->dilation[axis];
     int64_t kernel = window->kernel[axis];
     int64_t spread = phase + window->pad_begin[axis], first = 0, skip = 1;
-    while (first < kernel && (spread - first * dilation) % stride != 0) first++;
-    while (skip < kernel && skip * dilation % stride != 0) skip++;
+    while (first < kernel && (spread - first * dilation) % stride != 0) {
+        first++;
+    }
+    while (skip < kernel && skip * dilation % stride != 0) {
+        skip++;
+    }
     window->kernel[axis] = (int)tern_divide_up(kernel - first, skip);
     window->stride[axis] = 1;
     window->dilation[axis] = (int)(-skip * dilation / stride);
@@ -126,7 +138,9 @@ static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
     TERN_EACH_INDEX (phase, &phases) {
         gpu_gemm product = product_of(p);
         tern_array weights = p->in[TERN_WEIGHTS].contents;
-        for (int axis = 0; axis < 2; axis++) take_phase(&product, &weights, axis, (int)phase.at[axis]);
+        for (int axis = 0; axis < 2; axis++) {
+            take_phase(&product, &weights, axis, (int)phase.at[axis]);
+        }
         product.may_split = false; /* The phases fill the device between them. */
         product.filters = tern_gpu_pack_filters(l, &product, &weights, &p->in[TERN_BIAS]);
         tern_gpu_run_gemm(l, &product);
@@ -219,13 +233,17 @@ static void conv_needs(const tern_step *step, tern_needs *needs) {
     bool few_channels = step->op == TERN_OP_CONV && step->inputs[TERN_IN].view.shape.dims[1] < 4;
     needs->inputs[TERN_IN] = few_channels ? TERN_LAYOUT_ANY : TERN_LAYOUT_PIXELS;
     needs->inputs[TERN_WEIGHTS] = needs->inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
-    if (step->op == TERN_OP_SEPARABLE_CONV) needs->inputs[TERN_TAPS] = TERN_LAYOUT_DENSE;
+    if (step->op == TERN_OP_SEPARABLE_CONV) {
+        needs->inputs[TERN_TAPS] = TERN_LAYOUT_DENSE;
+    }
     needs->outputs[0] = TERN_LAYOUT_PIXELS;
 }
 
 /* Evenly spaced rows, in `groups` equal runs, as an image one pixel high. */
 static gpu_tensor rows_as_image(gpu_tensor tensor, int64_t groups) {
-    if (!gpu_present(&tensor)) return tensor;
+    if (!gpu_present(&tensor)) {
+        return tensor;
+    }
     int64_t columns = gpu_dims(&tensor)[tensor.view.shape.rank - 1];
     int64_t rows = gpu_elements(&tensor) / columns / groups;
     int64_t pitch = tern_view_row_stride(&tensor.view);

@@ -11,8 +11,12 @@ static bool suits_strips(const gpu_lowering *l, const gpu_piece *p, const gpu_fi
 }
 
 static tern_gpu_kernel strip_kernel(const gpu_lowering *l, const tern_window *w) {
-    if (!l->limits->multiprocessors) return TERN_KERNEL_depthwise_strips;
-    if (w->kernel[1] == 3) return w->stride[1] == 1 ? TERN_KERNEL_depthwise_3x3 : TERN_KERNEL_depthwise_3x3_strided;
+    if (!l->limits->multiprocessors) {
+        return TERN_KERNEL_depthwise_strips;
+    }
+    if (w->kernel[1] == 3) {
+        return w->stride[1] == 1 ? TERN_KERNEL_depthwise_3x3 : TERN_KERNEL_depthwise_3x3_strided;
+    }
     return w->stride[1] == 1 ? TERN_KERNEL_depthwise_5x5 : TERN_KERNEL_depthwise_5x5_strided;
 }
 
@@ -42,7 +46,9 @@ void tern_gpu_run_depthwise(gpu_lowering *l, const gpu_piece *p, const gpu_filte
     k->bias = filters->bias;
     k->epilogue = params->epilogue;
     k->transposed = p->op == TERN_OP_CONV_TRANSPOSE;
-    if (in_strips) index_strips(k);
+    if (in_strips) {
+        index_strips(k);
+    }
     l->variant_count = (int)tern_max(l->variant_count, in_strips);
     tern_gpu_expect_iterations(l, (params->window.kernel[1] + 1L) * params->window.kernel[0]);
     tern_gpu_launch_threads(l, k->space.items);

@@ -32,7 +32,9 @@ static void copy_or_fill(gpu_lowering *l, const gpu_tensor *result, const gpu_te
     tern_gpu_launch_threads(l, k->space.items);
 }
 
-void tern_gpu_run_fill(gpu_lowering *l, const gpu_tensor *result, int32_t word) { copy_or_fill(l, result, NULL, word); }
+void tern_gpu_run_fill(gpu_lowering *l, const gpu_tensor *result, int32_t word) {
+    copy_or_fill(l, result, NULL, word);
+}
 
 static void lower_map(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_run_map(l, &p->params.map, p->out, &p->in[0], &p->in[1], &p->in[2]);
@@ -43,7 +45,9 @@ static void map_needs(const tern_step *step, tern_needs *needs) {
     needs->overwrites = (1U << TERN_MAP_INPUTS) - 1;
 }
 
-static void lower_copy(gpu_lowering *l, const gpu_piece *p) { copy_or_fill(l, p->out, p->in, 0); }
+static void lower_copy(gpu_lowering *l, const gpu_piece *p) {
+    copy_or_fill(l, p->out, p->in, 0);
+}
 
 static void lower_pad(gpu_lowering *l, const gpu_piece *p) {
     tern_order order = tern_view_order(&p->out->view);

@@ -9,7 +9,9 @@ static void lower_image(gpu_lowering *l, const gpu_piece *p) {
     k->format = p->params.image;
     k->last_start = (int)(4 * gpu_elements(p->in) - k->format.bytes);
     k->has_window = gpu_elements(&p->in[1]) > 1;
-    for (int axis = 0; axis < 2; axis++) k->step[axis] = tern_image_step(&k->format.window, axis);
+    for (int axis = 0; axis < 2; axis++) {
+        k->step[axis] = tern_image_step(&k->format.window, axis);
+    }
     if (k->format.is_antialiased) {
         /* No crop has a longer step than the whole frame. */
         tern_gpu_expect_iterations(l, (int64_t)((2 * k->step[0] + 2) * (2 * k->step[1] + 3)));

@@ -5,8 +5,9 @@ enum { SEPARABLE_FROM = 256 }; /* Taps. */
 
 static void pixel_needs(const tern_step *step, tern_needs *needs) {
     needs->inputs[0] = needs->outputs[0] = TERN_LAYOUT_PIXELS;
-    for (int i = 1; i <= TERN_RESIZE_COLUMN_WEIGHTS && step->op == TERN_OP_RESIZE; i++)
+    for (int i = 1; i <= TERN_RESIZE_COLUMN_WEIGHTS && step->op == TERN_OP_RESIZE; i++) {
         needs->inputs[i] = TERN_LAYOUT_PREPACKED;
+    }
 }
 
 static void pool(gpu_lowering *l, tern_pool_kind kind, const tern_window *window, const gpu_tensor *result,
@@ -126,8 +127,9 @@ static tern_lines team_for(int64_t samples) {
     enum { ITERATIONS_PER_SAMPLE = 3 };
     tern_lines lines = {.parts = 1};
     while (1 << lines.lane_bits < TERN_GPU_THREADS &&
-           samples * ITERATIONS_PER_SAMPLE > (int64_t)TERN_GPU_MOST_ITERATIONS << lines.lane_bits)
+           samples * ITERATIONS_PER_SAMPLE > (int64_t)TERN_GPU_MOST_ITERATIONS << lines.lane_bits) {
         lines.lane_bits++;
+    }
     return lines;
 }
 
@@ -136,8 +138,9 @@ enum { BOX_AXIS = 3 }; /* Of the index space. The image does not move along it, 
 static void lower_roi_align(gpu_lowering *l, const gpu_piece *p) {
     const tern_roi_align_params *params = &p->params.roi_align;
     int64_t samples = 1;
-    for (int axis = 2; axis < 4; axis++)
+    for (int axis = 2; axis < 4; axis++) {
         samples *= params->samples ? params->samples : tern_min(gpu_dims(p->in)[axis] + 16, TERN_MAX_BIN_SAMPLES);
+    }
     tern_roi_align_parameters *k = TERN_GPU_BEGIN(l, roi_align);
     bind_regions(l, p, &k->image, &k->boxes, &k->image_indices, &k->result);
     k->pixels = tern_gpu_index_pixels(l, &k->space, &p->out->view.shape, &k->image, TERN_ITEM_QUAD);
@@ -160,7 +163,9 @@ static void lower_psroi(gpu_lowering *l, const gpu_piece *p) {
     k->regions = regions_of(p, params->samples, params->scale);
     k->cells = params->groups;
     k->shift_parts = params->parts;
-    for (int axis = 0; axis < 2; axis++) k->shift_strides[axis] = (int)shifts->view.strides[2 + axis];
+    for (int axis = 0; axis < 2; axis++) {
+        k->shift_strides[axis] = (int)shifts->view.strides[2 + axis];
+    }
     k->class_channels = tern_gpu_divisor(params->channels / (gpu_present(shifts) ? gpu_dims(shifts)[1] / 2 : 1));
     k->shift_scale = params->shift_scale;
     tern_gpu_launch_threads(l, (int64_t)k->space.items << k->lines.lane_bits);

@@ -20,8 +20,9 @@ static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *l
     int lanes = 1;
     while (lanes < TERN_GPU_THREADS && lanes * 8L <= part &&
            ((adjacent && lanes < 32) || part > (int64_t)lanes * MOST_PER_LANE ||
-            teams * lanes < (int64_t)l->limits->busy_groups * TERN_GPU_THREADS))
+            teams * lanes < (int64_t)l->limits->busy_groups * TERN_GPU_THREADS)) {
         lanes *= 2;
+    }
     *lines = (tern_lines){.size = (int)size,
                           .part_size = (int)part,
                           .parts = (int)parts,
@@ -110,8 +111,12 @@ static void scale_and_shift(gpu_lowering *l, const gpu_piece *p, const gpu_tenso
     gpu_tensor scale = along(p->in[TERN_NORM_SCALE], x, axis);
     gpu_tensor shift = along(p->in[TERN_NORM_SHIFT], x, axis);
     tern_program program = {1, {STEP(MOVE, 0, X)}};
-    if (gpu_present(&scale)) program.code[program.length++] = (tern_instruction)STEP(MUL, 0, 0, SCALE);
-    if (gpu_present(&shift)) program.code[program.length++] = (tern_instruction)STEP(ADD, 0, 0, SHIFT);
+    if (gpu_present(&scale)) {
+        program.code[program.length++] = (tern_instruction)STEP(MUL, 0, 0, SCALE);
+    }
+    if (gpu_present(&shift)) {
+        program.code[program.length++] = (tern_instruction)STEP(ADD, 0, 0, SHIFT);
+    }
     tern_gpu_run_map(l, &program, p->out, x, &scale, &shift);
 }
 
@@ -129,14 +134,18 @@ static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normal
     gpu_tensor centre = kind == TERN_RMS_NORM ? (gpu_tensor){0} : lines_like(l, p->in, axis, 1);
     gpu_tensor spread = lines_like(l, p->in, axis, 1);
     gpu_tensor terms = lines_like(l, p->in, axis, gpu_dims(p->in)[axis]);
-    if (kind != TERN_RMS_NORM) reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
+    if (kind != TERN_RMS_NORM) {
+        reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
+    }
     tern_gpu_run_map(l, &spreading[!soft], &terms, p->in, &centre, NULL);
     reduce(l, soft ? TERN_REDUCE_SUM : TERN_REDUCE_MEAN, axis, &spread, &terms);
     const gpu_tensor *scale = &p->in[TERN_NORM_SCALE], *shift = &p->in[TERN_NORM_SHIFT];
     bool is_affine = gpu_present(scale) || gpu_present(shift);
     tern_gpu_run_map(l, &scaling[tern_min(kind, TERN_LAYER_NORM)], is_affine ? &terms : p->out, p->in, &centre,
                      &spread);
-    if (is_affine) scale_and_shift(l, p, &terms, axis);
+    if (is_affine) {
+        scale_and_shift(l, p, &terms, axis);
+    }
 }
 
 static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {

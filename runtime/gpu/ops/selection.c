@@ -14,12 +14,15 @@ static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gp
     int64_t length = gpu_dims(values)[axis];
     int64_t lines = gpu_elements(values) / length;
     int64_t part = 2;
-    while (part < tern_min(length, TERN_SORT_BATCH)) part *= 2;
+    while (part < tern_min(length, TERN_SORT_BATCH)) {
+        part *= 2;
+    }
     int64_t parts = tern_divide_up(length, part);
     int64_t kept = tern_min(part, wanted);
     int64_t room = 0;
-    for (int64_t n = parts, k = kept; room < n * k || n > 1; n = tern_divide_up(n, 2), k = tern_min(2 * k, wanted))
+    for (int64_t n = parts, k = kept; room < n * k || n > 1; n = tern_divide_up(n, 2), k = tern_min(2 * k, wanted)) {
         room = tern_max(room, n * k);
+    }
     gpu_tensor sorted = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines * room * 2)));
     gpu_tensor spare = parts > 1 ? tern_gpu_scratch(l, TERN_INT32, sorted.view) : sorted;
 
@@ -59,7 +62,9 @@ static void pick(gpu_lowering *l, const gpu_tensor *data, int axis, gpu_tensor l
     tern_shape shape = values->view.shape, lines = shape;
     lines.dims[axis] = 1;
     tern_view positions = tern_view_dense(&lines);
-    for (int i = 0; i < shape.rank; i++) positions.strides[i] = i == axis ? step : positions.strides[i] * pitch;
+    for (int i = 0; i < shape.rank; i++) {
+        positions.strides[i] = i == axis ? step : positions.strides[i] * pitch;
+    }
     positions.shape = shape;
     positions.offset = step - 1; /* A pair has its position last. */
     list.view = positions;
@@ -105,7 +110,9 @@ static void lower_nms(gpu_lowering *l, const gpu_piece *p) {
     for (int64_t first = 0; first < length; first += TERN_NMS_BLOCK) {
         l->launch.arguments.first = (int32_t)first;
         k->stage = TERN_NMS_SUPPRESS;
-        if (first) tern_gpu_launch_groups(l, lines * tern_divide_up(length - first, TERN_GPU_THREADS));
+        if (first) {
+            tern_gpu_launch_groups(l, lines * tern_divide_up(length - first, TERN_GPU_THREADS));
+        }
         k->stage = TERN_NMS_SETTLE;
         tern_gpu_launch_groups(l, lines);
     }

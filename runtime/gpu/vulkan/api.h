@@ -51,11 +51,12 @@ const char *tern_vulkan_result_text(VkResult result);
     } while (0)
 
 /* The same for a call that creates `handle`, which a driver may leave as anything when it fails. */
-#define TERN_VULKAN_CREATE(handle, call, doing)              \
-    do {                                                     \
-        VkResult created = (call);                           \
-        if (created < VK_SUCCESS) (handle) = VK_NULL_HANDLE; \
-        TERN_VULKAN_TRY(created, doing);                     \
+#define TERN_VULKAN_CREATE(handle, call, doing) \
+    do {                                        \
+        VkResult created = (call);              \
+        if (created < VK_SUCCESS)               \
+            (handle) = VK_NULL_HANDLE;          \
+        TERN_VULKAN_TRY(created, doing);        \
     } while (0)
 
 #endif

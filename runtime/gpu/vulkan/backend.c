@@ -14,9 +14,12 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
 
 static void release_objects(tern_vulkan_runner *r) {
     tern_vulkan_device *device = &r->device;
-    if (r->timestamps) device->vk.DestroyQueryPool(device->handle, r->timestamps, NULL);
-    for (int space = 0; space < (r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT); space++)
+    if (r->timestamps) {
+        device->vk.DestroyQueryPool(device->handle, r->timestamps, NULL);
+    }
+    for (int space = 0; space < (r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT); space++) {
         tern_vulkan_destroy_buffer(device, &r->spaces[space]);
+    }
     tern_vulkan_destroy_buffer(device, &r->staging);
     tern_vulkan_destroy_buffer(device, &r->host_inputs);
     tern_vulkan_destroy_buffer(device, &r->host_outputs);
@@ -26,11 +29,17 @@ static void release_objects(tern_vulkan_runner *r) {
 /* Destroying what a hung device still uses could block or crash, so that is left to the driver at exit. */
 static void close_vulkan(tern_runner *runner) {
     tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
-    if (r->device.busy) tern_vulkan_finish(&r->device);
+    if (r->device.busy) {
+        tern_vulkan_finish(&r->device);
+    }
     tern_vulkan_destroy(&r->device, &r->executable);
-    for (int i = 0; i < TERN_MOST_VARIANTS; i++) tern_vulkan_destroy(&r->device, &r->trials[i]);
+    for (int i = 0; i < TERN_MOST_VARIANTS; i++) {
+        tern_vulkan_destroy(&r->device, &r->trials[i]);
+    }
     tern_vulkan_free_imports(r);
-    if (!r->device.busy) release_objects(r);
+    if (!r->device.busy) {
+        release_objects(r);
+    }
     free(r->base.step_kernels);
     free(r->port_addresses);
     free(r->ticks);
@@ -39,7 +48,9 @@ static void close_vulkan(tern_runner *runner) {
 
 static tern_status open_vulkan(const tern_settings *settings, tern_runner **runner, tern_error *error) {
     tern_vulkan_runner *r = calloc(1, sizeof *r);
-    if (!r) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
+    if (!r) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
+    }
     tern_status status = tern_vulkan_open(&r->device, settings, error);
     if (status != TERN_OK) {
         close_vulkan(&r->base);
@@ -54,10 +65,13 @@ static tern_status open_vulkan(const tern_settings *settings, tern_runner **runn
                 VK_API_VERSION_MAJOR(properties->apiVersion), VK_API_VERSION_MINOR(properties->apiVersion),
                 VK_API_VERSION_PATCH(properties->apiVersion), properties->driverVersion,
                 limits->matrix.rows ? "; cooperative matrices" : "");
-    if (limits->int8) tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
-    if (r->device.priority_refused)
+    if (limits->int8) {
+        tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
+    }
+    if (r->device.priority_refused) {
         tern_append(r->base.details, sizeof r->base.details,
                     "; the driver did not permit that priority, so it is normal");
+    }
     r->shares_memory = properties->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     r->settings = *settings;
     *runner = &r->base;
@@ -85,17 +99,21 @@ static tern_status reserve_memory(tern_vulkan_runner *r, const tern_plan *plan, 
     r->step_count = plan->step_count;
     r->ticks = calloc((size_t)plan->step_count + 1, sizeof *r->ticks);
     r->port_addresses = calloc((size_t)plan->port_count, sizeof *r->port_addresses);
-    if (!r->ticks || !r->port_addresses)
+    if (!r->ticks || !r->port_addresses) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
-    for (int i = 0; i < plan->port_count; i++)
+    }
+    for (int i = 0; i < plan->port_count; i++) {
         r->port_addresses[i] =
             (plan->buffers[i].region == TERN_REGION_INPUT ? r->host_inputs : r->host_outputs).mapped +
             program->port_offsets[i];
+    }
     return TERN_OK;
 }
 
 static tern_status create_timestamps(tern_vulkan_runner *r, tern_error *error) {
-    if (!r->device.timestamp_bits) return TERN_OK;
+    if (!r->device.timestamp_bits) {
+        return TERN_OK;
+    }
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                   .queryCount = (uint32_t)r->step_count + 1};
@@ -120,12 +138,18 @@ static void load_plan(tern_job *job, void *context) {
                  &error);
     tern_require(job, create_timestamps(r, &error), &error);
     const int *variants = tern_vulkan_tune(job, r, l->plan, program);
-    if (variants) program = tern_gpu_lower(job, l->plan, variants);
+    if (variants) {
+        program = tern_gpu_lower(job, l->plan, variants);
+    }
     tern_require(job, tern_vulkan_build(r, plan, program, &r->executable, &error), &error);
 
     r->base.step_kernels = calloc((size_t)plan->step_count + 1, sizeof *r->base.step_kernels);
-    if (!r->base.step_kernels) tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
-    for (int i = 0; i < plan->step_count; i++) r->base.step_kernels[i] = program->steps[i].kernel;
+    if (!r->base.step_kernels) {
+        tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
+    }
+    for (int i = 0; i < plan->step_count; i++) {
+        r->base.step_kernels[i] = program->steps[i].kernel;
+    }
 }
 
 static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, tern_error *error) {
@@ -135,18 +159,24 @@ static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, 
     return status;
 }
 
-static void *host_memory(tern_runner *runner, int port) { return ((tern_vulkan_runner *)runner)->port_addresses[port]; }
+static void *host_memory(tern_runner *runner, int port) {
+    return ((tern_vulkan_runner *)runner)->port_addresses[port];
+}
 
 static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
     (void)runner, (void)port;
-    if (!buffer) return TERN_OK;
+    if (!buffer) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_INVALID_ARGUMENT,
                      "is not of this engine's own Vulkan device; write and read the tensor instead");
 }
 
 static tern_status check_run(tern_vulkan_runner *r, VkResult result, tern_error *error) {
     r->failure = result;
-    if (result == VK_SUCCESS) return TERN_OK;
+    if (result == VK_SUCCESS) {
+        return TERN_OK;
+    }
     return tern_fail(error, TERN_RECREATE_ENGINE, "%s during a run on %s; destroy this engine and create another",
                      tern_vulkan_result_text(result), r->base.device_name);
 }
@@ -162,8 +192,9 @@ static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, v
 static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
     tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
     double *step_ms = submission->step_ms;
-    if (step_ms && !r->timestamps)
+    if (step_ms && !r->timestamps) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no timestamps to profile with", r->base.device_name);
+    }
     r->step_ms = step_ms;
     TERN_TRY(check_run(r, r->failure ? r->failure : tern_vulkan_flush(&r->device, &r->host_inputs), error));
     TERN_TRY(check_run(r, tern_vulkan_fetch_frames(r), error));
@@ -175,9 +206,15 @@ static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_e
     tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
     bool has_limit = timeout_ns != TERN_WAIT_FOREVER;
     VkResult result = has_limit ? tern_vulkan_wait(&r->device, timeout_ns) : tern_vulkan_finish(&r->device);
-    if (result == VK_TIMEOUT && has_limit) return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
-    if (result == VK_SUCCESS) result = tern_vulkan_invalidate(&r->device, &r->host_outputs);
-    if (result == VK_SUCCESS && r->step_ms) result = tern_vulkan_read_timestamps(r, r->step_ms);
+    if (result == VK_TIMEOUT && has_limit) {
+        return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
+    }
+    if (result == VK_SUCCESS) {
+        result = tern_vulkan_invalidate(&r->device, &r->host_outputs);
+    }
+    if (result == VK_SUCCESS && r->step_ms) {
+        result = tern_vulkan_read_timestamps(r, r->step_ms);
+    }
     return check_run(r, result, error);
 }
 

@@ -6,8 +6,12 @@ static int merit(VkMemoryPropertyFlags flags, tern_vulkan_use use) {
                                         VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
     bool local = flags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, visible = flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
     bool coherent = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, cached = flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    if (flags & ~known) return 0;
-    if (use == TERN_VULKAN_DEVICE_ONLY) return 1 + 2 * local + !visible;
+    if (flags & ~known) {
+        return 0;
+    }
+    if (use == TERN_VULKAN_DEVICE_ONLY) {
+        return 1 + 2 * local + !visible;
+    }
     return !visible ? 0 : use == TERN_VULKAN_HOST_READS ? 1 + 2 * cached + coherent : 1 + coherent;
 }
 
@@ -17,9 +21,10 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
     char doing[128] = "";
     buffer->size = (VkDeviceSize)tern_round_up(tern_max(size, 1), TERN_GPU_ALIGNMENT);
     tern_append(doing, sizeof doing, "reserving %llu bytes for %s", (unsigned long long)buffer->size, purpose);
-    if (buffer->size > device->largest_allocation)
+    if (buffer->size > device->largest_allocation) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s would pass the device's limit of %llu in one allocation",
                          doing, (unsigned long long)device->largest_allocation);
+    }
     VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                .size = buffer->size,
                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
@@ -35,8 +40,9 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
     for (uint32_t i = 0; i < kinds.memoryTypeCount; i++) {
         const VkMemoryType *type = &kinds.memoryTypes[i];
         if (!(needs.memoryTypeBits >> i & 1) || kinds.memoryHeaps[type->heapIndex].size < needs.size ||
-            merit(type->propertyFlags, use) <= best)
+            merit(type->propertyFlags, use) <= best) {
             continue;
+        }
         best = merit(type->propertyFlags, use);
         allocation.memoryTypeIndex = i;
         buffer->coherent = type->propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
@@ -46,15 +52,20 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
                             : VK_ERROR_OUT_OF_DEVICE_MEMORY,
                        doing);
     TERN_VULKAN_TRY(vk->BindBufferMemory(device->handle, buffer->handle, buffer->memory, 0), doing);
-    if (use != TERN_VULKAN_DEVICE_ONLY)
+    if (use != TERN_VULKAN_DEVICE_ONLY) {
         TERN_VULKAN_TRY(vk->MapMemory(device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer->mapped),
                         doing);
+    }
     return TERN_OK;
 }
 
 void tern_vulkan_destroy_buffer(const tern_vulkan_device *device, tern_vulkan_buffer *buffer) {
-    if (buffer->handle) device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
-    if (buffer->memory) device->vk.FreeMemory(device->handle, buffer->memory, NULL);
+    if (buffer->handle) {
+        device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
+    }
+    if (buffer->memory) {
+        device->vk.FreeMemory(device->handle, buffer->memory, NULL);
+    }
     *buffer = (tern_vulkan_buffer){0};
 }
 
@@ -78,7 +89,9 @@ tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_progra
     const char *doing = "uploading the weights";
     const tern_gpu_upload *uploads = program->uploads;
     int64_t room = tern_min(4 << 20, program->sizes[TERN_SPACE_WEIGHTS]);
-    for (int i = 0; i < program->upload_count; i++) room = tern_max(room, uploads[i].size);
+    for (int i = 0; i < program->upload_count; i++) {
+        room = tern_max(room, uploads[i].size);
+    }
     TERN_TRY(tern_vulkan_create_buffer(device, room, TERN_VULKAN_HOST_WRITES, "staging", staging, error));
 
     VkCommandBuffer commands = VK_NULL_HANDLE;
@@ -96,8 +109,9 @@ tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_progra
         TERN_VULKAN_TRY(device->vk.EndCommandBuffer(commands), doing);
         TERN_VULKAN_TRY(tern_vulkan_submit(device, &commands, 1), doing);
         VkResult result = tern_vulkan_finish(device);
-        if (result != VK_SUCCESS)
+        if (result != VK_SUCCESS) {
             return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
+        }
     }
     tern_vulkan_destroy_buffer(device, staging);
     return TERN_OK;

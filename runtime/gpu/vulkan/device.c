@@ -8,8 +8,12 @@ enum { MOST_LISTED = 64, MATRIX_SHARED_BYTES = 26112 };
 
 /* Higher is better, and 0 is unusable. */
 static int merit(const VkPhysicalDeviceProperties *properties) {
-    if (properties->apiVersion < VK_API_VERSION_1_1) return 0;
-    if (properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) return 1;
+    if (properties->apiVersion < VK_API_VERSION_1_1) {
+        return 0;
+    }
+    if (properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) {
+        return 1;
+    }
     return properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 3 : 2;
 }
 
@@ -20,17 +24,21 @@ static tern_status choose_device(tern_vulkan_device *d, const tern_settings *set
     for (uint32_t i = 0; i < count; i++) {
         VkPhysicalDeviceProperties properties;
         d->vk.GetPhysicalDeviceProperties(all[i], &properties);
-        if (merit(&properties) <= merit(&d->properties)) continue;
+        if (merit(&properties) <= merit(&d->properties)) {
+            continue;
+        }
         d->index = (int)i;
         d->physical = all[i];
         d->properties = properties;
     }
-    if (!d->physical)
+    if (!d->physical) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "no device has Vulkan 1.1; install the GPU's driver");
-    if (d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && !settings->named)
+    }
+    if (d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && !settings->named) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE,
                          "%s is a software driver, which is used only when asked for by name",
                          d->properties.deviceName);
+    }
     return TERN_OK;
 }
 
@@ -85,7 +93,9 @@ static void *chain_features(features *f, bool matrix, bool levels) {
 }
 
 static bool lists(const VkExtensionProperties *all, uint32_t count, const char *name) {
-    while (count && strcmp(all[count - 1].extensionName, name) != 0) count--;
+    while (count && strcmp(all[count - 1].extensionName, name) != 0) {
+        count--;
+    }
     return count > 0;
 }
 
@@ -93,18 +103,24 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     uint32_t count;
     TERN_VULKAN_TRY(d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, NULL), "opening the device");
     VkExtensionProperties *all = calloc(count + 1, sizeof *all);
-    if (!all) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a list of %u extensions", count);
+    if (!all) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a list of %u extensions", count);
+    }
     VkResult result = d->vk.EnumerateDeviceExtensionProperties(d->physical, NULL, &count, all);
-    if (result < VK_SUCCESS) count = 0;
+    if (result < VK_SUCCESS) {
+        count = 0;
+    }
     d->has_priorities = lists(all, count, VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME);
     d->imports_host_memory = lists(all, count, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
     d->imports_dma_bufs = lists(all, count, VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME);
     d->has_matrix_extensions = true;
-    for (int i = 0; i < TERN_COUNT(matrix_extensions); i++)
+    for (int i = 0; i < TERN_COUNT(matrix_extensions); i++) {
         d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
+    }
     d->has_int8_extensions = true;
-    for (int i = 0; i < TERN_COUNT(int8_extensions); i++)
+    for (int i = 0; i < TERN_COUNT(int8_extensions); i++) {
         d->has_int8_extensions &= lists(all, count, int8_extensions[i]);
+    }
     free(all);
     TERN_VULKAN_TRY(result, "opening the device");
     return TERN_OK;
@@ -116,18 +132,21 @@ static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
     uint32_t count = MOST_LISTED;
     uint32_t best = 0;
     uint32_t subgroups = TERN_GPU_THREADS / subgroup_size;
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-    if (!subgroups || d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(d->physical, &count, shapes) < VK_SUCCESS)
+    }
+    if (!subgroups || d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(d->physical, &count, shapes) < VK_SUCCESS) {
         return;
+    }
     for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
         bool typed = s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == s->AType &&
                      s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType &&
                      s->scope == VK_SCOPE_SUBGROUP_KHR;
         uint32_t volume = s->MSize * s->NSize * s->KSize;
         if (!typed || volume <= best || 64 % s->MSize || 64 % s->NSize || 32 % s->KSize ||
-            64 / s->MSize * (64 / s->NSize) % subgroups)
+            64 / s->MSize * (64 / s->NSize) % subgroups) {
             continue;
+        }
         best = volume;
         d->limits.matrix.rows = (int)s->MSize;
         d->limits.matrix.columns = (int)s->NSize;
@@ -149,7 +168,9 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
         .range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
         .slots = (int)tern_min(d->properties.limits.maxPerStageDescriptorStorageBuffers, TERN_GPU_SLOTS),
         .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
-    if (precision != TERN_PRECISION_FP16) return;
+    if (precision != TERN_PRECISION_FP16) {
+        return;
+    }
 
     features f;
     bool matrix = tern_vulkan_module_numbers[TERN_KERNEL_gemm_matrix][TERN_STORAGE_HALVES] &&
@@ -160,8 +181,9 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
                                                                   .pNext = chain_features(&f, matrix, false)});
     d->limits.half = f.storage.storageBuffer16BitAccess;
     if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel &&
-        f.memory_model.vulkanMemoryModelDeviceScope && f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix)
+        f.memory_model.vulkanMemoryModelDeviceScope && f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix) {
         choose_matrix_shape(d, subgroup.subgroupSize);
+    }
 }
 
 /* A GPU that only emulates dot products is faster in floats. A software driver is there to show that they are right. */
@@ -169,7 +191,9 @@ static bool suits_int8(const tern_vulkan_device *d) {
     features f;
     VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR speeds = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR};
-    if (!d->has_int8_extensions) return false;
+    if (!d->has_int8_extensions) {
+        return false;
+    }
     d->vk.GetPhysicalDeviceProperties2(
         d->physical,
         &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &speeds});
@@ -186,9 +210,12 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     VkQueueFamilyProperties families[MOST_LISTED];
     uint32_t count = MOST_LISTED, family = 0;
     d->vk.GetPhysicalDeviceQueueFamilyProperties(d->physical, &count, families);
-    while (family < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) family++;
-    if (family == count)
+    while (family < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) {
+        family++;
+    }
+    if (family == count) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s has no compute queue", d->properties.deviceName);
+    }
     d->timestamp_bits = families[family].timestampValidBits;
 
     d->queue_family = family;
@@ -198,10 +225,18 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     uint32_t enabled = 0;
     bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
     bool matrix = d->limits.matrix.rows, levels = d->limits.int8;
-    if (prioritised) extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
-    for (int i = 0; i < TERN_COUNT(matrix_extensions) && matrix; i++) extensions[enabled++] = matrix_extensions[i];
-    for (int i = 0; i < TERN_COUNT(int8_extensions) && levels; i++) extensions[enabled++] = int8_extensions[i];
-    if (d->imports_host_memory) extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
+    if (prioritised) {
+        extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
+    }
+    for (int i = 0; i < TERN_COUNT(matrix_extensions) && matrix; i++) {
+        extensions[enabled++] = matrix_extensions[i];
+    }
+    for (int i = 0; i < TERN_COUNT(int8_extensions) && levels; i++) {
+        extensions[enabled++] = int8_extensions[i];
+    }
+    if (d->imports_host_memory) {
+        extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
+    }
     if (d->imports_dma_bufs) {
         extensions[enabled++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
         extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME;
@@ -280,7 +315,9 @@ VkResult tern_vulkan_submit(tern_vulkan_device *device, const VkCommandBuffer *p
         VkSubmitInfo info = {
             .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &parts[i]};
         result = device->vk.QueueSubmit(device->queue, 1, &info, i == count - 1 ? device->fence : VK_NULL_HANDLE);
-        if (result != VK_SUCCESS && i > 0) device->vk.QueueWaitIdle(device->queue);
+        if (result != VK_SUCCESS && i > 0) {
+            device->vk.QueueWaitIdle(device->queue);
+        }
     }
     device->busy = result == VK_SUCCESS;
     return result;

@@ -19,7 +19,9 @@ static VkResult create_buffer(const tern_vulkan_device *d, VkExternalMemoryHandl
                                .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT};
     VkBuffer handle;
     VkResult result = d->vk.CreateBuffer(d->handle, &info, NULL, &handle);
-    if (result != VK_SUCCESS) return result;
+    if (result != VK_SUCCESS) {
+        return result;
+    }
     buffer->handle = handle;
     VkMemoryRequirements needs;
     d->vk.GetBufferMemoryRequirements(d->handle, handle, &needs);
@@ -32,7 +34,9 @@ static VkResult allocate(const tern_vulkan_device *d, const void *source, uint32
                                  (uint32_t)__builtin_ctz(types)};
     VkDeviceMemory memory;
     VkResult result = d->vk.AllocateMemory(d->handle, &info, NULL, &memory);
-    if (result == VK_SUCCESS) buffer->memory = memory;
+    if (result == VK_SUCCESS) {
+        buffer->memory = memory;
+    }
     return result;
 }
 
@@ -42,13 +46,21 @@ static VkResult import_dma_buf(const tern_vulkan_device *d, const tern_frame_imp
     VkMemoryFdPropertiesKHR properties = {.sType = VK_STRUCTURE_TYPE_MEMORY_FD_PROPERTIES_KHR};
     buffer->size = (VkDeviceSize)lseek((int)frame->memory.handle, 0, SEEK_END);
     VkResult result = d->vk.GetMemoryFdPropertiesKHR(d->handle, kind, (int)frame->memory.handle, &properties);
-    if (result == VK_SUCCESS) result = create_buffer(d, kind, buffer, &properties.memoryTypeBits);
-    if (result != VK_SUCCESS) return result;
+    if (result == VK_SUCCESS) {
+        result = create_buffer(d, kind, buffer, &properties.memoryTypeBits);
+    }
+    if (result != VK_SUCCESS) {
+        return result;
+    }
     VkImportMemoryFdInfoKHR source = {VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR, NULL, kind,
                                       fcntl((int)frame->memory.handle, F_DUPFD_CLOEXEC, 0)};
-    if (source.fd < 0) return VK_ERROR_OUT_OF_HOST_MEMORY;
+    if (source.fd < 0) {
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    }
     result = allocate(d, &source, properties.memoryTypeBits, buffer);
-    if (result != VK_SUCCESS) close(source.fd); /* Otherwise the driver owns it. */
+    if (result != VK_SUCCESS) {
+        close(source.fd); /* Otherwise the driver owns it. */
+    }
     return result;
 }
 
@@ -57,8 +69,11 @@ static uint32_t coherent_types(const tern_vulkan_device *d) {
     VkPhysicalDeviceMemoryProperties kinds;
     d->vk.GetPhysicalDeviceMemoryProperties(d->physical, &kinds);
     uint32_t types = 0;
-    for (uint32_t i = 0; i < kinds.memoryTypeCount; i++)
-        if (kinds.memoryTypes[i].propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) types |= 1U << i;
+    for (uint32_t i = 0; i < kinds.memoryTypeCount; i++) {
+        if (kinds.memoryTypes[i].propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) {
+            types |= 1U << i;
+        }
+    }
     return types;
 }
 
@@ -72,7 +87,9 @@ static VkResult import_pages(const tern_vulkan_device *d, const tern_frame_impor
         d->physical,
         &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &host});
     VkDeviceSize page = (VkDeviceSize)sysconf(_SC_PAGESIZE);
-    if (host.minImportedHostPointerAlignment > page) return VK_ERROR_INVALID_EXTERNAL_HANDLE;
+    if (host.minImportedHostPointerAlignment > page) {
+        return VK_ERROR_INVALID_EXTERNAL_HANDLE;
+    }
     char *start = (char *)frame->memory.address + frame->memory.offset;
     *offset = (uintptr_t)start % page;
     buffer->size = (VkDeviceSize)tern_round_up((int64_t)(*offset + frame->bytes), (int64_t)page);
@@ -81,7 +98,9 @@ static VkResult import_pages(const tern_vulkan_device *d, const tern_frame_impor
     VkMemoryHostPointerPropertiesEXT properties = {.sType = VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
     VkResult result = d->vk.GetMemoryHostPointerPropertiesEXT(d->handle, kind, source.pHostPointer, &properties);
     uint32_t types = properties.memoryTypeBits & coherent_types(d);
-    if (result == VK_SUCCESS) result = create_buffer(d, kind, buffer, &types);
+    if (result == VK_SUCCESS) {
+        result = create_buffer(d, kind, buffer, &types);
+    }
     return result == VK_SUCCESS ? allocate(d, &source, types, buffer) : result;
 }
 
@@ -105,11 +124,17 @@ static VkResult record_copy(const tern_vulkan_runner *r, const tern_frame_import
                            (VkDeviceSize)(r->port_addresses[frame->port] - r->host_inputs.mapped + frame->spare_start),
                            frame->bytes};
     VkResult result = tern_vulkan_new_commands(d, &import->copy);
-    if (result != VK_SUCCESS) return result;
+    if (result != VK_SUCCESS) {
+        return result;
+    }
     tern_vulkan_barrier(d, import->copy, false);
-    if (is_foreign) hand_over(d, import, VK_QUEUE_FAMILY_EXTERNAL, d->queue_family);
+    if (is_foreign) {
+        hand_over(d, import, VK_QUEUE_FAMILY_EXTERNAL, d->queue_family);
+    }
     d->vk.CmdCopyBuffer(import->copy, import->buffer.handle, r->host_inputs.handle, 1, &region);
-    if (is_foreign) hand_over(d, import, d->queue_family, VK_QUEUE_FAMILY_EXTERNAL);
+    if (is_foreign) {
+        hand_over(d, import, d->queue_family, VK_QUEUE_FAMILY_EXTERNAL);
+    }
     return d->vk.EndCommandBuffer(import->copy);
 }
 
@@ -117,21 +142,28 @@ tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *fra
     tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
     const tern_vulkan_device *d = &r->device;
     bool is_dma_buf = frame->memory.kind == TERN_BUFFER_HANDLE;
-    if (!is_dma_buf && frame->memory.device.kind != TERN_DEVICE_CPU)
+    if (!is_dma_buf && frame->memory.device.kind != TERN_DEVICE_CPU) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "is an address on %s, but a Vulkan engine takes host memory or a dma-buf",
                          tern_device_text(frame->memory.device).text);
-    if (!(is_dma_buf ? d->imports_dma_bufs : d->imports_host_memory))
+    }
+    if (!(is_dma_buf ? d->imports_dma_bufs : d->imports_host_memory)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "is %s, which %s cannot import; %s",
                          is_dma_buf ? "a dma-buf" : "host memory", runner->device_name, remedy);
+    }
     tern_vulkan_import *import = calloc(1, sizeof *import);
-    if (!import) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not be imported, for want of memory");
+    if (!import) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not be imported, for want of memory");
+    }
     VkDeviceSize offset = frame->memory.offset;
     VkResult result =
         is_dma_buf ? import_dma_buf(d, frame, &import->buffer) : import_pages(d, frame, &import->buffer, &offset);
-    if (result == VK_SUCCESS)
+    if (result == VK_SUCCESS) {
         result = d->vk.BindBufferMemory(d->handle, import->buffer.handle, import->buffer.memory, 0);
-    if (result == VK_SUCCESS) result = record_copy(r, frame, offset, import);
+    }
+    if (result == VK_SUCCESS) {
+        result = record_copy(r, frame, offset, import);
+    }
     if (result != VK_SUCCESS) {
         tern_vulkan_destroy_buffer(d, &import->buffer);
         free(import);
@@ -147,8 +179,11 @@ tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *fra
 }
 
 void tern_vulkan_use_frame(tern_runner *runner, int port, const tern_frame_import *frame) {
-    for (tern_vulkan_import *import = ((tern_vulkan_runner *)runner)->imports; import; import = import->next)
-        if (import->port == port) import->is_chosen = frame && frame->state == import;
+    for (tern_vulkan_import *import = ((tern_vulkan_runner *)runner)->imports; import; import = import->next) {
+        if (import->port == port) {
+            import->is_chosen = frame && frame->state == import;
+        }
+    }
 }
 
 VkResult tern_vulkan_fetch_frames(const tern_vulkan_runner *r) {
@@ -156,17 +191,23 @@ VkResult tern_vulkan_fetch_frames(const tern_vulkan_runner *r) {
     for (const tern_vulkan_import *import = r->imports; import && result == VK_SUCCESS; import = import->next) {
         VkSubmitInfo info = {
             .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &import->copy};
-        if (import->is_chosen) result = r->device.vk.QueueSubmit(r->device.queue, 1, &info, VK_NULL_HANDLE);
+        if (import->is_chosen) {
+            result = r->device.vk.QueueSubmit(r->device.queue, 1, &info, VK_NULL_HANDLE);
+        }
     }
     return result;
 }
 
 /* A copy has no fence of its own, so one may still be running if the run after it was refused. */
 void tern_vulkan_free_imports(tern_vulkan_runner *r) {
-    if (r->imports && !r->device.busy) r->device.vk.QueueWaitIdle(r->device.queue);
+    if (r->imports && !r->device.busy) {
+        r->device.vk.QueueWaitIdle(r->device.queue);
+    }
     for (tern_vulkan_import *next; r->imports; r->imports = next) {
         next = r->imports->next;
-        if (!r->device.busy) tern_vulkan_destroy_buffer(&r->device, &r->imports->buffer);
+        if (!r->device.busy) {
+            tern_vulkan_destroy_buffer(&r->device, &r->imports->buffer);
+        }
         free(r->imports);
     }
 }

@@ -8,9 +8,10 @@ static const char doing[] = "building the kernels";
 
 static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipelines *p, tern_error *error) {
     VkDescriptorSetLayoutBinding slots[TERN_GPU_SLOTS];
-    for (uint32_t i = 0; i < TERN_GPU_SLOTS; i++)
+    for (uint32_t i = 0; i < TERN_GPU_SLOTS; i++) {
         slots[i] =
             (VkDescriptorSetLayoutBinding){i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+    }
     VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                            .bindingCount = (uint32_t)d->limits.slots,
                                            .pBindings = slots};
@@ -58,8 +59,9 @@ static tern_status describe_slots(const tern_vulkan_device *d, const tern_vulkan
 }
 
 static void require(tern_job *job, VkResult result) {
-    if (result != VK_SUCCESS)
+    if (result != VK_SUCCESS) {
         tern_stop(job, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
+    }
 }
 
 /* A module ends where the next instruction would have the word that starts every module. */
@@ -70,7 +72,9 @@ static tern_bytes find_module(tern_bytes all, int number) {
     for (int i = 0; i < number; i++) {
         begin = end;
         end += HEADER_WORDS;
-        while (end < last && *end != *first) end += *end >> LENGTH_SHIFT;
+        while (end < last && *end != *first) {
+            end += *end >> LENGTH_SHIFT;
+        }
     }
     return (tern_bytes){(const uint8_t *)begin, (size_t)(end - begin) * sizeof *begin};
 }
@@ -81,7 +85,9 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modul
     if (!*module) {
         const uint8_t *numbers = tern_vulkan_module_numbers[launch->kernel];
         int storage = d->limits.half ? TERN_STORAGE_HALVES : TERN_STORAGE_WORDS;
-        if (d->limits.int8 && numbers[TERN_STORAGE_INT8]) storage = TERN_STORAGE_INT8;
+        if (d->limits.int8 && numbers[TERN_STORAGE_INT8]) {
+            storage = TERN_STORAGE_INT8;
+        }
         tern_bytes spirv = find_module(modules, numbers[storage]);
         VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                            .codeSize = spirv.size,
@@ -92,8 +98,9 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modul
 
     uint32_t words = (uint32_t)launch->parameter_bytes / sizeof(int32_t);
     VkSpecializationMapEntry *entries = TERN_NEW(job, VkSpecializationMapEntry, words);
-    for (uint32_t i = 0; i < words; i++)
+    for (uint32_t i = 0; i < words; i++) {
         entries[i] = (VkSpecializationMapEntry){i, i * sizeof(int32_t), sizeof(int32_t)};
+    }
     VkSpecializationInfo constants = {words, entries, (size_t)launch->parameter_bytes, launch->parameters};
     VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
                                         .layout = p->layout,
@@ -102,8 +109,9 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modul
                                                   .module = *module,
                                                   .pName = "main",
                                                   .pSpecializationInfo = &constants}};
-    if (launch->kernel == TERN_KERNEL_gemm_matrix)
+    if (launch->kernel == TERN_KERNEL_gemm_matrix) {
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    }
     require(job, d->vk.CreateComputePipelines(d->handle, p->cache, 1, &info, NULL, pipeline));
 }
 
@@ -135,7 +143,9 @@ static void compile_all(tern_job *job, void *context) {
     VkPipelineCacheCreateInfo cache = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = known.size,
                                        .pInitialData = known.data};
-    if (saved && d->vk.CreatePipelineCache(d->handle, &cache, NULL, &p->cache) != VK_SUCCESS) p->cache = VK_NULL_HANDLE;
+    if (saved && d->vk.CreatePipelineCache(d->handle, &cache, NULL, &p->cache) != VK_SUCCESS) {
+        p->cache = VK_NULL_HANDLE;
+    }
 
     tern_bytes modules = tern_unpack(job, &tern_vulkan_modules);
     tern_table built[TERN_GPU_KERNEL_COUNT] = {0};
@@ -147,27 +157,33 @@ static void compile_all(tern_job *job, void *context) {
         own->borrowed = first != own;
         own->pipeline = first->pipeline;
         tern_report_progress(c->settings, "compiling kernels", i, p->launch_count);
-        if (!own->borrowed) compile(job, d, modules, p, launch, &own->pipeline);
+        if (!own->borrowed) {
+            compile(job, d, modules, p, launch, &own->pipeline);
+        }
     }
 
     size_t size;
-    if (!p->cache || d->vk.GetPipelineCacheData(d->handle, p->cache, &size, NULL) != VK_SUCCESS || size == known.size)
+    if (!p->cache || d->vk.GetPipelineCacheData(d->handle, p->cache, &size, NULL) != VK_SUCCESS || size == known.size) {
         return;
+    }
     uint8_t *data = TERN_NEW(job, uint8_t, (int64_t)size);
-    if (d->vk.GetPipelineCacheData(d->handle, p->cache, &size, data) == VK_SUCCESS)
+    if (d->vk.GetPipelineCacheData(d->handle, p->cache, &size, data) == VK_SUCCESS) {
         tern_cache_store(saved, key, (tern_bytes){data, size});
+    }
 }
 
 tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
                                          const tern_vulkan_buffer *spaces, const tern_settings *settings,
                                          tern_vulkan_pipelines *pipelines, tern_error *error) {
     pipelines->launches = calloc((size_t)program->launch_count + 1, sizeof *pipelines->launches);
-    if (!pipelines->launches)
+    if (!pipelines->launches) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %d launches", program->launch_count);
+    }
     pipelines->launch_count = program->launch_count;
     TERN_TRY(create_layouts(device, pipelines, error));
-    for (int i = 0; i < program->launch_count; i++)
+    for (int i = 0; i < program->launch_count; i++) {
         TERN_TRY(describe_slots(device, pipelines, &program->launches[i], spaces, &pipelines->launches[i].set, error));
+    }
     tern_pool pool = {0};
     tern_status status = tern_attempt(&pool, compile_all, &(compilation){device, program, settings, pipelines}, error);
     tern_pool_free(&pool);
@@ -176,12 +192,17 @@ tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const
 
 void tern_vulkan_destroy_pipelines(const tern_vulkan_device *device, tern_vulkan_pipelines *pipelines) {
     const tern_vulkan_api *vk = &device->vk;
-    if (!pipelines->launches) return;
-    for (int i = 0; i < pipelines->launch_count; i++)
-        if (!pipelines->launches[i].borrowed)
+    if (!pipelines->launches) {
+        return;
+    }
+    for (int i = 0; i < pipelines->launch_count; i++) {
+        if (!pipelines->launches[i].borrowed) {
             vk->DestroyPipeline(device->handle, pipelines->launches[i].pipeline, NULL);
-    for (int kernel = 0; kernel < TERN_GPU_KERNEL_COUNT; kernel++)
+        }
+    }
+    for (int kernel = 0; kernel < TERN_GPU_KERNEL_COUNT; kernel++) {
         vk->DestroyShaderModule(device->handle, pipelines->modules[kernel], NULL);
+    }
     vk->DestroyPipelineCache(device->handle, pipelines->cache, NULL);
     vk->DestroyDescriptorPool(device->handle, pipelines->pool, NULL);
     vk->DestroyPipelineLayout(device->handle, pipelines->layout, NULL);

@@ -15,7 +15,7 @@ typedef struct tern_vulkan_pipelines {
         VkPipeline pipeline;
         bool borrowed; /* From an earlier launch. */
         VkDescriptorSet set;
-    } * launches;
+    } *launches;
     int launch_count;
 } tern_vulkan_pipelines;
 

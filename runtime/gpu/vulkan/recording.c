@@ -24,14 +24,18 @@ static void record_launch(const tern_vulkan_runner *r, VkCommandBuffer commands,
 static void record_copy(const tern_vulkan_runner *r, VkCommandBuffer commands, const tern_vulkan_buffer *to,
                         const tern_vulkan_buffer *from) {
     tern_vulkan_barrier(&r->device, commands, false);
-    if (r->shares_memory) return;
+    if (r->shares_memory) {
+        return;
+    }
     r->device.vk.CmdCopyBuffer(commands, from->handle, to->handle, 1, &(VkBufferCopy){.size = from->size});
     tern_vulkan_barrier(&r->device, commands, false);
 }
 
 static tern_status begin_part(const tern_vulkan_runner *r, tern_vulkan_recording *recording, VkCommandBuffer *commands,
                               tern_error *error) {
-    if (*commands) TERN_VULKAN_TRY(r->device.vk.EndCommandBuffer(*commands), doing);
+    if (*commands) {
+        TERN_VULKAN_TRY(r->device.vk.EndCommandBuffer(*commands), doing);
+    }
     *commands = VK_NULL_HANDLE;
     TERN_VULKAN_TRY(tern_vulkan_new_commands(&r->device, commands), doing);
     recording->parts[recording->part_count++] = *commands;
@@ -57,9 +61,13 @@ static tern_status record(const tern_vulkan_runner *r, const script *s, tern_vul
     VkCommandBuffer commands = VK_NULL_HANDLE;
     double flops = 0;
     recording->parts = calloc((size_t)s->program->launch_count + 1, sizeof(VkCommandBuffer));
-    if (!recording->parts) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a list of commands");
+    if (!recording->parts) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a list of commands");
+    }
     TERN_TRY(begin_part(r, recording, &commands, error));
-    if (s->timed) vk->CmdResetQueryPool(commands, r->timestamps, 0, (uint32_t)r->step_count + 1);
+    if (s->timed) {
+        vk->CmdResetQueryPool(commands, r->timestamps, 0, (uint32_t)r->step_count + 1);
+    }
     record_copy(r, commands, &r->spaces[TERN_SPACE_INPUTS], &r->host_inputs);
     for (int i = 0; i < s->program->launch_count; i++) {
         const tern_gpu_launch *launch = s->order[i];
@@ -70,16 +78,19 @@ static tern_status record(const tern_vulkan_runner *r, const script *s, tern_vul
             flops = 0;
         }
         flops += own_flops;
-        if (s->timed || (i > 0 && launch->wave > s->order[i - 1]->wave))
+        if (s->timed || (i > 0 && launch->wave > s->order[i - 1]->wave)) {
             tern_vulkan_barrier(&r->device, commands, true);
-        if (s->timed && (i == 0 || launch->step != s->order[i - 1]->step))
+        }
+        if (s->timed && (i == 0 || launch->step != s->order[i - 1]->step)) {
             vk->CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, r->timestamps,
                                   (uint32_t)launch->step);
+        }
         record_launch(r, commands, launch, s->pipelines->layout,
                       &s->pipelines->launches[launch - s->program->launches]);
     }
-    if (s->timed)
+    if (s->timed) {
         vk->CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, r->timestamps, (uint32_t)r->step_count);
+    }
     record_copy(r, commands, &r->host_outputs, &r->spaces[TERN_SPACE_OUTPUTS]);
     TERN_VULKAN_TRY(vk->EndCommandBuffer(commands), doing);
     return TERN_OK;
@@ -90,18 +101,26 @@ tern_status tern_vulkan_build(tern_vulkan_runner *r, const tern_plan *plan, cons
     TERN_TRY(tern_vulkan_create_pipelines(&r->device, program, r->spaces, &r->settings, &executable->pipelines, error));
     size_t count = (size_t)program->launch_count;
     script s = {plan, program, &executable->pipelines, calloc(count + 1, sizeof(tern_gpu_launch *)), true};
-    if (!s.order) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu launches", count);
-    for (size_t i = 0; i < count; i++) s.order[i] = &program->launches[i];
+    if (!s.order) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu launches", count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        s.order[i] = &program->launches[i];
+    }
     tern_status status = r->timestamps ? record(r, &s, &executable->timed, error) : TERN_OK;
     s.timed = false;
     qsort(s.order, count, sizeof(tern_gpu_launch *), by_wave);
-    if (status == TERN_OK) status = record(r, &s, &executable->plain, error);
+    if (status == TERN_OK) {
+        status = record(r, &s, &executable->plain, error);
+    }
     free(s.order);
     return status;
 }
 
 void tern_vulkan_destroy(const tern_vulkan_device *device, tern_vulkan_executable *executable) {
-    if (!device->busy) tern_vulkan_destroy_pipelines(device, &executable->pipelines);
+    if (!device->busy) {
+        tern_vulkan_destroy_pipelines(device, &executable->pipelines);
+    }
     free(executable->pipelines.launches);
     free(executable->plain.parts);
     free(executable->timed.parts);
@@ -113,8 +132,9 @@ VkResult tern_vulkan_read_timestamps(const tern_vulkan_runner *r, double *step_m
     uint32_t count = (uint32_t)r->step_count + 1;
     VkResult result = d->vk.GetQueryPoolResults(d->handle, r->timestamps, 0, count, count * sizeof *r->ticks, r->ticks,
                                                 sizeof *r->ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
-    for (int i = 0; i < r->step_count; i++)
+    for (int i = 0; i < r->step_count; i++) {
         step_ms[i] = (double)((r->ticks[i + 1] - r->ticks[i]) & UINT64_MAX >> (64 - d->timestamp_bits)) *
                      d->properties.limits.timestampPeriod / 1e6;
+    }
     return result;
 }

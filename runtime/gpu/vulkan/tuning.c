@@ -6,13 +6,16 @@
 #include <math.h>
 
 static void require(tern_job *job, VkResult result) {
-    if (result != VK_SUCCESS)
+    if (result != VK_SUCCESS) {
         tern_stop(job, TERN_BACKEND_UNAVAILABLE, "%s while tuning the kernels", tern_vulkan_result_text(result));
+    }
 }
 
 static void build_candidate(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan, int variant) {
     int *variants = TERN_NEW(job, int, r->step_count);
-    for (int i = 0; i < r->step_count; i++) variants[i] = variant;
+    for (int i = 0; i < r->step_count; i++) {
+        variants[i] = variant;
+    }
     tern_error error;
     const tern_gpu_program *program = tern_gpu_lower(job, plan, variants);
     tern_require(job, tern_vulkan_build(r, tern_verified(plan), program, &r->trials[variant], &error), &error);
@@ -24,7 +27,9 @@ static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const t
     double *least = TERN_NEW(job, double, (int64_t)TERN_MOST_VARIANTS * r->step_count);
     double *step_ms = TERN_NEW(job, double, r->step_count);
     double total = 0;
-    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) build_candidate(job, r, plan, variant);
+    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
+        build_candidate(job, r, plan, variant);
+    }
     for (int round = 0; round < LEAST_ROUNDS || (round < MOST_ROUNDS && total < ENOUGH_MS); round++) {
         for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
             const tern_vulkan_recording *timed = &r->trials[variant].timed;
@@ -38,14 +43,18 @@ static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const t
             }
         }
     }
-    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) tern_vulkan_destroy(&r->device, &r->trials[variant]);
+    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
+        tern_vulkan_destroy(&r->device, &r->trials[variant]);
+    }
     return least;
 }
 
 /* A software driver's times say nothing that is worth three times the compiling. */
 const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan,
                             const tern_gpu_program *program) {
-    if (r->settings.tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->timestamps) return NULL;
+    if (r->settings.tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->timestamps) {
+        return NULL;
+    }
     tern_tuning_results results =
         tern_tuning_results_read(job, r->settings.cache, tern_vulkan_cache_key(&r->device) + 1);
     const uint64_t *keys = tern_gpu_step_keys(job, tern_verified(plan), program);
@@ -57,9 +66,14 @@ const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_ver
             variants[i] = known;
             continue;
         }
-        if (!least) least = time_variants(job, r, plan);
-        for (int variant = 1; variant < program->steps[i].variant_count; variant++)
-            if (least[variant * r->step_count + i] < least[variants[i] * r->step_count + i]) variants[i] = variant;
+        if (!least) {
+            least = time_variants(job, r, plan);
+        }
+        for (int variant = 1; variant < program->steps[i].variant_count; variant++) {
+            if (least[variant * r->step_count + i] < least[variants[i] * r->step_count + i]) {
+                variants[i] = variant;
+            }
+        }
         tern_tuning_results_add(&results, keys[i], variants[i]);
     }
     tern_tuning_results_store(&results);

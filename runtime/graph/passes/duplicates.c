@@ -15,20 +15,24 @@ static tern_value *first_equal_constant(merger *m, tern_value *value) {
     size_t length = 0;
     key[length++] = value->type == TERN_UINT32 ? TERN_UINT32 : tern_device_type(value->type);
     key[length++] = tern_rank(value);
-    for (int axis = 0; axis < tern_rank(value); axis++) key[length++] = tern_dim(value, axis);
+    for (int axis = 0; axis < tern_rank(value); axis++) {
+        key[length++] = tern_dim(value, axis);
+    }
     TERN_EACH_INDEX (index, &value->shape) {
-        if (tern_is_real(value))
+        if (tern_is_real(value)) {
             tern_store_real(TERN_FLOAT64, key, (int64_t)length++, tern_array_real(value->constant, index.at));
-        else
+        } else {
             key[length++] = tern_array_integer(value->constant, index.at);
+        }
     }
     return tern_table_add(m->job, &m->constants, key, length * sizeof *key, value);
 }
 
 static tern_value *resolve(merger *m, tern_value *value) {
     tern_value **replacement = &m->replacements[value->id];
-    if (!*replacement && value->constant && tern_elements(value) <= SMALL_CONSTANT)
+    if (!*replacement && value->constant && tern_elements(value) <= SMALL_CONSTANT) {
         *replacement = first_equal_constant(m, value);
+    }
     return *replacement ? *replacement : value;
 }
 
@@ -37,13 +41,17 @@ static tern_node *first_equal_node(merger *m, tern_node *node) {
     int *key = TERN_NEW(m->job, int, fields + (int)(sizeof(tern_params) / sizeof(int)));
     key[0] = (int)node->op;
     key[1] = node->input_count;
-    for (int i = 0; i < node->input_count; i++) key[2 + i] = node->inputs[i] ? node->inputs[i]->id : -1;
+    for (int i = 0; i < node->input_count; i++) {
+        key[2 + i] = node->inputs[i] ? node->inputs[i]->id : -1;
+    }
     size_t size = (size_t)fields * sizeof *key + tern_params_key(node->op, &node->params, key + fields);
     return tern_table_add(m->job, &m->nodes, key, size, node);
 }
 
 static bool changes_nothing(const tern_node *node) {
-    if (node->op != TERN_OP_VIEW) return false;
+    if (node->op != TERN_OP_VIEW) {
+        return false;
+    }
     tern_view all = tern_view_dense(&node->inputs[0]->shape);
     tern_view selected = tern_view_select(&all, &node->params.view);
     return tern_view_equal(&all, &selected);
@@ -53,11 +61,18 @@ void tern_merge_duplicates(tern_graph *graph) {
     merger m = {.job = graph->job, .replacements = TERN_NEW(graph->job, tern_value *, graph->value_count)};
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j]) node->inputs[j] = resolve(&m, node->inputs[j]);
+        for (int j = 0; j < node->input_count; j++) {
+            if (node->inputs[j]) {
+                node->inputs[j] = resolve(&m, node->inputs[j]);
+            }
+        }
         tern_value *const *results = changes_nothing(node) ? node->inputs : first_equal_node(&m, node)->outputs;
-        for (int j = 0; j < node->output_count; j++) m.replacements[node->outputs[j]->id] = results[j];
+        for (int j = 0; j < node->output_count; j++) {
+            m.replacements[node->outputs[j]->id] = results[j];
+        }
     }
-    for (int i = 0; i < graph->output_count; i++) graph->outputs[i].value = resolve(&m, graph->outputs[i].value);
+    for (int i = 0; i < graph->output_count; i++) {
+        graph->outputs[i].value = resolve(&m, graph->outputs[i].value);
+    }
     tern_drop_dead_nodes(graph);
 }

@@ -7,8 +7,9 @@
 
 /* The function on reals that a node applies to its inputs, or TERN_FN_MOVE if it is anything else. */
 static inline tern_function tern_function_of(const tern_node *node) {
-    if (!node || node->op != TERN_OP_MAP || node->params.map.length != 1 || node->params.map.code[0].on_integers)
+    if (!node || node->op != TERN_OP_MAP || node->params.map.length != 1 || node->params.map.code[0].on_integers) {
         return TERN_FN_MOVE;
+    }
     return node->params.map.code[0].function;
 }
 

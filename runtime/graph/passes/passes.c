@@ -4,9 +4,14 @@
 static void forget_counts(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
-        for (int j = 0; j < node->output_count; j++) node->outputs[j]->count = NULL;
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j]) node->inputs[j]->count = NULL;
+        for (int j = 0; j < node->output_count; j++) {
+            node->outputs[j]->count = NULL;
+        }
+        for (int j = 0; j < node->input_count; j++) {
+            if (node->inputs[j]) {
+                node->inputs[j]->count = NULL;
+            }
+        }
     }
 }
 
@@ -38,22 +43,39 @@ void tern_optimize(tern_graph *graph) {
 void tern_drop_dead_nodes(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
-        for (int j = 0; j < node->output_count; j++) node->outputs[j]->uses = 0;
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j]) node->inputs[j]->uses = 0;
+        for (int j = 0; j < node->output_count; j++) {
+            node->outputs[j]->uses = 0;
+        }
+        for (int j = 0; j < node->input_count; j++) {
+            if (node->inputs[j]) {
+                node->inputs[j]->uses = 0;
+            }
+        }
     }
-    for (int i = 0; i < graph->output_count; i++) graph->outputs[i].value->uses++;
+    for (int i = 0; i < graph->output_count; i++) {
+        graph->outputs[i].value->uses++;
+    }
 
     for (int i = graph->node_count - 1; i >= 0; i--) {
         tern_node *node = graph->nodes[i];
         int uses = 0;
-        for (int j = 0; j < node->output_count; j++) uses += node->outputs[j]->uses;
-        if (!uses) graph->nodes[i] = NULL;
-        for (int j = 0; j < node->input_count && uses; j++)
-            if (node->inputs[j]) node->inputs[j]->uses++;
+        for (int j = 0; j < node->output_count; j++) {
+            uses += node->outputs[j]->uses;
+        }
+        if (!uses) {
+            graph->nodes[i] = NULL;
+        }
+        for (int j = 0; j < node->input_count && uses; j++) {
+            if (node->inputs[j]) {
+                node->inputs[j]->uses++;
+            }
+        }
     }
     int kept = 0;
-    for (int i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]) graph->nodes[kept++] = graph->nodes[i];
+    for (int i = 0; i < graph->node_count; i++) {
+        if (graph->nodes[i]) {
+            graph->nodes[kept++] = graph->nodes[i];
+        }
+    }
     graph->node_count = kept;
 }

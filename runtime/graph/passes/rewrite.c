@@ -6,7 +6,9 @@ static bool has_constant_input(const tern_node *node) {
 
 /* The old value stays, so its readers need not change. It becomes the output of the last new node. */
 static void hand_over(tern_graph *graph, tern_value *old, tern_value *replacement, int first_new_id) {
-    if (replacement->id < first_new_id) replacement = tern_retype(graph, replacement, old->type);
+    if (replacement->id < first_new_id) {
+        replacement = tern_retype(graph, replacement, old->type);
+    }
     old->producer = replacement->producer;
     old->producer->outputs[0] = old;
 }
@@ -21,10 +23,11 @@ void tern_rewrite(tern_graph *graph, tern_rule *rule, void *context) {
         int first_new_id = graph->value_count;
         graph->origin = node->name;
         tern_value *replacement = has_constant_input(node) ? NULL : rule(graph, node, context);
-        if (replacement && !replacement->constant)
+        if (replacement && !replacement->constant) {
             hand_over(graph, node->outputs[0], replacement, first_new_id);
-        else
+        } else {
             TERN_PUSH(graph->job, graph->nodes, graph->node_count) = node;
+        }
     }
     tern_drop_dead_nodes(graph);
 }
@@ -33,19 +36,25 @@ const tern_node **tern_sole_readers(const tern_graph *graph) {
     const tern_node **readers = TERN_NEW(graph->job, const tern_node *, graph->value_count);
     for (int i = 0; i < graph->node_count; i++) {
         const tern_node *node = graph->nodes[i];
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j] && node->inputs[j]->uses == 1) readers[node->inputs[j]->id] = node;
+        for (int j = 0; j < node->input_count; j++) {
+            if (node->inputs[j] && node->inputs[j]->uses == 1) {
+                readers[node->inputs[j]->id] = node;
+            }
+        }
     }
     return readers;
 }
 
 bool tern_slices_only(const tern_node *node, int axis) {
-    if (!node || node->op != TERN_OP_VIEW || node->outputs[0]->type != node->inputs[0]->type) return false;
+    if (!node || node->op != TERN_OP_VIEW || node->outputs[0]->type != node->inputs[0]->type) {
+        return false;
+    }
     const tern_selection *view = &node->params.view;
     bool fits = view->shape.rank == tern_rank(node->inputs[0]);
-    for (int i = 0; i < view->shape.rank && fits; i++)
+    for (int i = 0; i < view->shape.rank && fits; i++) {
         fits = view->source[i] == i && view->step[i] == 1 &&
                (i == axis || view->shape.dims[i] == tern_dim(node->inputs[0], i));
+    }
     return fits;
 }
 

@@ -15,7 +15,9 @@ static onnx_list any_of(const onnx_call *c, const char *const *names) {
     onnx_list list = {0};
     for (; *names && !list.count; names++) {
         list = tern_onnx_list(c, *names, -1);
-        if (!list.count) list = json_list(c, *names);
+        if (!list.count) {
+            list = json_list(c, *names);
+        }
     }
     return list;
 }
@@ -24,11 +26,14 @@ static onnx_list any_of(const onnx_call *c, const char *const *names) {
 
 /* One value serves both axes, two are height and width, and four are pads in the order h, h, w, w. */
 static int for_axis(const onnx_call *c, onnx_list list, int axis, int absent) {
-    if (list.count == 3 || list.count > 4) tern_refuse(c->job, "a size attribute has %d values", list.count);
-    if (list.count == 4 && (list.at[0] != list.at[1] || list.at[2] != list.at[3]))
+    if (list.count == 3 || list.count > 4) {
+        tern_refuse(c->job, "a size attribute has %d values", list.count);
+    }
+    if (list.count == 4 && (list.at[0] != list.at[1] || list.at[2] != list.at[3])) {
         tern_refuse(
             c->job,
             "four pads are ambiguous unless they are h, h, w, w; export the layer as ONNX's DeformConv (opset 19)");
+    }
     return list.count ? tern_onnx_narrow(c, list.at[axis * list.count / 2], "a size attribute") : absent;
 }
 
@@ -38,8 +43,9 @@ static tern_value *deformable(onnx_call *c) {
     tern_value *weights = c->in[weights_at];
     tern_value *offsets = c->in[1];
     tern_value *mask = c->variant == SEPARATE_MASK ? c->in[2] : NULL;
-    if (tern_rank(offsets) != 4 || tern_rank(weights) != 4)
+    if (tern_rank(offsets) != 4 || tern_rank(weights) != 4) {
         tern_refuse(c->job, "the offsets and weights must have 4 axes");
+    }
     if (c->variant == MERGED_MASK) {
         int64_t taps = tern_dim(offsets, 1) / 3;
         mask = tern_unary(g, TERN_FN_SIGMOID, tern_slice(g, offsets, 1, 2 * taps, tern_dim(offsets, 1) - 2 * taps, 1));
@@ -60,7 +66,9 @@ static tern_value *deformable(onnx_call *c) {
 }
 
 static tern_value *psroi_pool(onnx_call *c) {
-    if (!tern_onnx_attribute(c->node, "spatial_scale")) tern_refuse(c->job, "attribute 'spatial_scale' is missing");
+    if (!tern_onnx_attribute(c->node, "spatial_scale")) {
+        tern_refuse(c->job, "attribute 'spatial_scale' is missing");
+    }
     int size = tern_onnx_int(c, "pooled_size", 0);
     tern_params params = {.psroi = {.size = size,
                                     .channels = tern_onnx_int(c, "output_dim", 0),
@@ -77,14 +85,18 @@ static tern_value *scale_image(onnx_call *c) {
     const onnx_attribute *bias = tern_onnx_attribute(c->node, "bias");
     tern_value *scaled = tern_with(c->graph, TERN_FN_MUL, c->in[0], tern_onnx_real(c, "scale", 1));
     tern_onnx_check_axis(c, 1, tern_rank(scaled));
-    if (!bias || !bias->real_count) return scaled;
+    if (!bias || !bias->real_count) {
+        return scaled;
+    }
     return tern_onnx_add_bias(
         c, scaled,
         tern_graph_constant(c->graph, TERN_FLOAT32,
                             tern_array_dense(TERN_FLOAT32, bias->reals, &TERN_SHAPE(bias->real_count))));
 }
 
-static tern_value *instance_norm(onnx_call *c) { return tern_onnx_run_as(c, "InstanceNormalization", c->in, 3); }
+static tern_value *instance_norm(onnx_call *c) {
+    return tern_onnx_run_as(c, "InstanceNormalization", c->in, 3);
+}
 
 const onnx_operator tern_onnx_custom[] = {
     {"BatchedNMS_TRT", 2, tern_onnx_batched_nms, 0, NULL},

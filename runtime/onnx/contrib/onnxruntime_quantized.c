@@ -20,12 +20,17 @@ static tern_value *is_quantized_gemm(onnx_call *c) {
     enum { OPERAND_SLOTS = 3 };
     tern_graph *g = c->graph;
     tern_value *reals[2] = {decode_at(c, 0)};
-    if (c->variant == 2) reals[1] = decode_at(c, OPERAND_SLOTS);
+    if (c->variant == 2) {
+        reals[1] = decode_at(c, OPERAND_SLOTS);
+    }
     bool is_channels_last = tern_onnx_int(c, "channels_last", 0);
-    for (int axis = tern_rank(reals[0]) - 1; axis > 1 && is_channels_last; axis--)
+    for (int axis = tern_rank(reals[0]) - 1; axis > 1 && is_channels_last; axis--) {
         reals[0] = tern_swap_axes(g, reals[0], axis - 1, axis);
+    }
     tern_value *y = tern_onnx_run_as(c, c->node->op_type + strlen("QLinear"), reals, c->variant);
-    for (int axis = 2; axis < tern_rank(y) && is_channels_last; axis++) y = tern_swap_axes(g, y, axis - 1, axis);
+    for (int axis = 2; axis < tern_rank(y) && is_channels_last; axis++) {
+        y = tern_swap_axes(g, y, axis - 1, axis);
+    }
     return encode_at(c, y, OPERAND_SLOTS * c->variant, c->in[0]->type);
 }
 
@@ -33,7 +38,9 @@ static tern_value *concat_levels(onnx_call *c) {
     enum { FIRST = 2, OPERAND_SLOTS = 3 };
     int count = (c->node->input_count - FIRST) / OPERAND_SLOTS;
     tern_value **reals = TERN_NEW(c->job, tern_value *, count);
-    for (int i = 0; i < count; i++) reals[i] = decode_at(c, FIRST + OPERAND_SLOTS * i);
+    for (int i = 0; i < count; i++) {
+        reals[i] = decode_at(c, FIRST + OPERAND_SLOTS * i);
+    }
     return encode_at(c, tern_onnx_run_as(c, "Concat", reals, count), 0, c->in[FIRST]->type);
 }
 

@@ -11,12 +11,19 @@ static tern_value *decode_boxes(const onnx_call *c) {
     tern_value *boxes = tern_rank(c->in[0]) == 3 ? tern_unsqueeze(g, c->in[0], 2) : c->in[0];
     tern_value *anchors = c->in[2];
     if (tern_rank(boxes) != 4 || tern_dim(boxes, 3) != 4 ||
-        (anchors && (tern_rank(anchors) != 3 || tern_dim(anchors, 2) != 4)))
+        (anchors && (tern_rank(anchors) != 3 || tern_dim(anchors, 2) != 4))) {
         tern_refuse(c->job, "boxes must be BxNx4 or BxNxCx4, and any anchors BxNx4; the boxes are %s",
                     TERN_SHAPE_OF(c->in[0]));
-    if (anchors) anchors = tern_unsqueeze(g, anchors, 2);
-    if (!tern_onnx_int(c, "box_coding", 0)) return anchors ? tern_add(g, boxes, anchors) : boxes;
-    if (!anchors) return tern_onnx_corners(g, tern_onnx_box_half(g, boxes, 0), tern_onnx_box_half(g, boxes, 1));
+    }
+    if (anchors) {
+        anchors = tern_unsqueeze(g, anchors, 2);
+    }
+    if (!tern_onnx_int(c, "box_coding", 0)) {
+        return anchors ? tern_add(g, boxes, anchors) : boxes;
+    }
+    if (!anchors) {
+        return tern_onnx_corners(g, tern_onnx_box_half(g, boxes, 0), tern_onnx_box_half(g, boxes, 1));
+    }
     return tern_onnx_corners(
         g,
         tern_add(g, tern_mul(g, tern_onnx_box_half(g, boxes, 0), tern_onnx_box_half(g, anchors, 1)),
@@ -45,9 +52,10 @@ typedef struct suppression {
 static detections detect(const onnx_call *c, tern_value *boxes, tern_value *scores, suppression how) {
     tern_graph *g = c->graph;
     int64_t images = tern_dim(scores, 0), candidates = tern_dim(scores, 1), classes = tern_dim(scores, 2);
-    if (how.background >= 0)
+    if (how.background >= 0) {
         scores = tern_where(g, tern_with(g, TERN_FN_EQUAL, tern_iota(g, classes, 2, 3), how.background),
                             tern_scalar(g, scores->type, -INFINITY), scores);
+    }
 
     /* Class-agnostic suppression treats every pair of box and class as a candidate of one class. */
     if (how.agnostic) {
@@ -56,10 +64,11 @@ static detections detect(const onnx_call *c, tern_value *boxes, tern_value *scor
         scores = tern_unsqueeze(g, tern_merge_axes(g, scores, 1, 3), 2);
     }
     tern_value *judged = boxes;
-    if (how.margin != 0)
+    if (how.margin != 0) {
         judged = tern_add(g, boxes,
                           tern_where(g, tern_with(g, TERN_FN_LESS, tern_iota(g, 4, 0, 1), 2), tern_real(g, 0),
                                      tern_real(g, how.margin)));
+    }
     tern_value *const *kept = tern_onnx_suppress(g, tern_swap_axes(g, judged, 1, 2), tern_swap_axes(g, scores, 1, 2),
                                                  tern_real(g, how.overlap), tern_real(g, how.floor), how.rows);
     tern_value *all_scores = tern_merge_axes(g, kept[1], 1, 3);
@@ -72,7 +81,9 @@ static detections detect(const onnx_call *c, tern_value *boxes, tern_value *scor
     d.labels = how.agnostic ? tern_with(g, TERN_FN_MOD, d.candidates, (double)classes)
                             : tern_with(g, TERN_FN_DIV, best.positions, (double)tern_dim(kept[0], 2));
     tern_value *box = d.candidates;
-    if (tern_dim(boxes, 2) > 1) box = tern_add(g, tern_with(g, TERN_FN_MUL, box, (double)classes), d.labels);
+    if (tern_dim(boxes, 2) > 1) {
+        box = tern_add(g, tern_with(g, TERN_FN_MUL, box, (double)classes), d.labels);
+    }
     box = tern_broadcast(g, tern_unsqueeze(g, box, 2), TERN_SHAPE(images, tern_dim(box, 1), 4));
     d.boxes = gather_rows(g, tern_merge_axes(g, boxes, 1, 3), box);
     return d;
@@ -92,16 +103,21 @@ static tern_value *count_of(tern_graph *g, const detections *d) {
 
 static tern_value *read_scores(const onnx_call *c, const char *limit) {
     tern_value *scores = c->in[1];
-    if (tern_rank(scores) == 4 && tern_dim(scores, 3) == 1) scores = tern_pick(c->graph, scores, 3, 0);
-    if (tern_rank(scores) != 3 || !tern_is_real(scores) || tern_onnx_int(c, limit, 0) < 1)
+    if (tern_rank(scores) == 4 && tern_dim(scores, 3) == 1) {
+        scores = tern_pick(c->graph, scores, 3, 0);
+    }
+    if (tern_rank(scores) != 3 || !tern_is_real(scores) || tern_onnx_int(c, limit, 0) < 1) {
         tern_refuse(c->job, "scores must be BxNxC (they are %s), and %s positive", TERN_SHAPE_OF(scores), limit);
+    }
     return scores;
 }
 
 tern_value *tern_onnx_efficient_nms(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *boxes = decode_boxes(c), *scores = read_scores(c, "max_output_boxes");
-    if (tern_onnx_int(c, "score_activation", 0)) scores = tern_unary(g, TERN_FN_SIGMOID, scores);
+    if (tern_onnx_int(c, "score_activation", 0)) {
+        scores = tern_unary(g, TERN_FN_SIGMOID, scores);
+    }
     /* The plugin keeps a score that equals the threshold. Devices may flush a subnormal number to zero. */
     float floor = tern_onnx_real(c, "score_threshold", 0);
     detections d = detect(c, boxes, scores,
@@ -118,7 +134,9 @@ tern_value *tern_onnx_efficient_nms(onnx_call *c) {
 
 /* Only so many of each class's candidates take part. */
 static tern_value *only_best(tern_graph *g, tern_value *scores, int64_t most) {
-    if (most < 1 || most >= tern_dim(scores, 1)) return scores;
+    if (most < 1 || most >= tern_dim(scores, 1)) {
+        return scores;
+    }
     tern_best best = tern_topk(g, scores, 1, most, true);
     tern_value *none = tern_broadcast(g, tern_scalar(g, scores->type, -INFINITY), scores->shape);
     return TERN_EMIT(g, TERN_OP_SCATTER, (&(tern_params){.scatter = {1, TERN_REDUCE_NONE}}), none, best.positions,
@@ -135,8 +153,9 @@ tern_value *tern_onnx_batched_nms(onnx_call *c) {
     bool is_mmdeploy = strcmp(c->node->op_type, "TRTBatchedNMS") == 0;
     const char *const *names = spellings[is_mmdeploy];
     tern_value *boxes = c->in[0], *scores = read_scores(c, names[ROWS]);
-    if (tern_rank(boxes) != 4 || tern_dim(boxes, 3) != 4)
+    if (tern_rank(boxes) != 4 || tern_dim(boxes, 3) != 4) {
         tern_refuse(c->job, "boxes must be BxNx1x4 or BxNxCx4, not %s", TERN_SHAPE_OF(boxes));
+    }
     bool counts_pixels = !is_mmdeploy && !tern_onnx_int(c, "isNormalized", 1) && tern_onnx_int(c, "caffeSemantics", 1);
     detections d = detect(c, boxes, only_best(g, scores, tern_onnx_int(c, names[CANDIDATES], 0)),
                           (suppression){.floor = tern_onnx_real(c, names[FLOOR], 0),
@@ -144,7 +163,9 @@ tern_value *tern_onnx_batched_nms(onnx_call *c) {
                                         .rows = tern_onnx_int(c, names[ROWS], 0),
                                         .background = tern_onnx_int(c, names[BACKGROUND], -1),
                                         .margin = counts_pixels});
-    if (tern_onnx_int(c, names[CLIPS], !is_mmdeploy)) d.boxes = tern_clip(g, d.boxes, 0, 1);
+    if (tern_onnx_int(c, names[CLIPS], !is_mmdeploy)) {
+        d.boxes = tern_clip(g, d.boxes, 0, 1);
+    }
     boxes = field_of(c, &d, d.boxes, boxes->type, 0);
     scores = field_of(c, &d, d.scores, scores->type, 0);
     if (is_mmdeploy) {
@@ -183,11 +204,12 @@ tern_value *tern_onnx_scatter_pillars(onnx_call *c) {
     tern_value *features = tern_rank(c->in[0]) == 2 ? tern_unsqueeze(g, c->in[0], 0) : c->in[0];
     tern_shape grid = tern_onnx_shape(c, tern_onnx_list(c, "dense_shape", -1));
     if (tern_rank(features) != 3 || grid.rank != 2 || !tern_shape_fits(&grid) ||
-        tern_elements(c->in[2]) != tern_dim(features, 0))
+        tern_elements(c->in[2]) != tern_dim(features, 0)) {
         tern_refuse(
             c->job,
             "the pillars (%s) must be PxC or BxPxC, with a count for each image, and dense_shape a height and a width",
             TERN_SHAPE_OF(features));
+    }
     const int64_t *dims = features->shape.dims;
     tern_value *cells = tern_reshape(g, tern_cast(g, c->in[1], TERN_INT32), TERN_SHAPE(dims[0], dims[1], COORDINATES));
     tern_value *y = tern_slice(g, cells, 2, Y, 1, 1), *x = tern_slice(g, cells, 2, X, 1, 1);

@@ -4,7 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool exists(const char *path) { return access(path, F_OK) == 0; }
+static bool exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
 
 static const char *join(tern_job *job, const char *folder, const char *name) {
     char *path = TERN_NEW(job, char, (int64_t)(strlen(folder) + strlen(name)) + 2);
@@ -13,14 +15,20 @@ static const char *join(tern_job *job, const char *folder, const char *name) {
 }
 
 const char *tern_data_set_folder(tern_job *job, const char *folder, int set) {
-    if (exists(join(job, folder, "output_0.pb"))) return set == 0 ? folder : NULL;
+    if (exists(join(job, folder, "output_0.pb"))) {
+        return set == 0 ? folder : NULL;
+    }
     const char *path = join(job, folder, tern_format(job, "test_data_set_%d", set));
-    if (exists(path)) return path;
-    if (set == 0)
+    if (exists(path)) {
+        return path;
+    }
+    if (set == 0) {
         tern_stop(job, TERN_FILE_ERROR,
                   "'%s' has neither test_data_set_0 nor output_0.pb, so there is nothing to check", folder);
-    if (exists(join(job, folder, tern_format(job, "test_data_set_%d", set + 1))))
+    }
+    if (exists(join(job, folder, tern_format(job, "test_data_set_%d", set + 1)))) {
         tern_stop(job, TERN_FILE_ERROR, "'%s' is missing; number the sets without gaps", path);
+    }
     return NULL;
 }
 
@@ -31,12 +39,15 @@ typedef struct tensor_file {
 
 static void decode(tern_job *job, void *context) {
     tensor_file *file = context;
-    if (!tern_wire_is_whole(file->mapped) || !file->mapped.size)
+    if (!tern_wire_is_whole(file->mapped) || !file->mapped.size) {
         tern_refuse(job, "is not a whole ONNX tensor; write it with onnx.save_tensor()");
+    }
     tern_bytes copy = {(uint8_t *)tern_copy_text(job, (const char *)file->mapped.data, file->mapped.size),
                        file->mapped.size};
     file->tensor = tern_onnx_decode_tensor(job, &(tern_model){0}, copy);
-    if (file->tensor->problem) tern_refuse(job, "%s", file->tensor->problem);
+    if (file->tensor->problem) {
+        tern_refuse(job, "%s", file->tensor->problem);
+    }
 }
 
 static const onnx_tensor *read_tensor(tern_job *job, const char *path) {
@@ -45,8 +56,9 @@ static const onnx_tensor *read_tensor(tern_job *job, const char *path) {
     tern_require(job, tern_file_map(path, &file.mapped, &error), &error);
     tern_status status = tern_attempt(job->pool, decode, &file, &error);
     tern_file_unmap(file.mapped);
-    if (status != TERN_OK)
+    if (status != TERN_OK) {
         tern_stop(job, status == TERN_MODEL_REFUSED ? TERN_FILE_ERROR : status, "'%s' %s", path, error.message);
+    }
     return file.tensor;
 }
 
@@ -68,20 +80,25 @@ tern_array *tern_data_set_read(tern_job *job, const char *set_folder, const char
             require_all(job, set_folder, kind, tensors, arrays, required);
             return arrays;
         }
-        if (number == count)
+        if (number == count) {
             tern_stop(job, TERN_FILE_ERROR, "there is a '%s', but the model has no such %s", path, kind);
+        }
         const onnx_tensor *tensor = read_tensor(job, path);
         int index = *tensor->name ? 0 : number;
         if (index >= required && !*tensor->name) {
             tern_stop(job, TERN_FILE_ERROR, "'%s' has no tensor name, which an engine with state needs", path);
         }
-        while (*tensor->name && index < count && strcmp(tensors[index]->name, tensor->name) != 0) index++;
-        if (index == count || arrays[index].data)
+        while (*tensor->name && index < count && strcmp(tensors[index]->name, tensor->name) != 0) {
+            index++;
+        }
+        if (index == count || arrays[index].data) {
             tern_stop(job, TERN_FILE_ERROR, "'%s' is for '%s', but the model has no %s %s", path, tensor->name,
                       index == count ? "such" : "second such", kind);
-        if (tensor->type != tensors[index]->type)
+        }
+        if (tensor->type != tensors[index]->type) {
             tern_stop(job, TERN_FILE_ERROR, "'%s' holds %s, but %s '%s' is %s", path, tern_type_name(tensor->type),
                       kind, tensors[index]->name, tern_type_name(tensors[index]->type));
+        }
         arrays[index] = tensor->array;
     }
 }

@@ -23,25 +23,37 @@ static bool has_text_at(tern_bytes file, size_t offset, const char *text) {
 
 /* Names what people most often pass in place of a model. */
 static void check_format(tern_job *job, tern_bytes file) {
-    if (file.size == 0) tern_refuse(job, "the file is empty; export or download it again");
-    if (has_text_at(file, 0, "version https://git-lfs"))
+    if (file.size == 0) {
+        tern_refuse(job, "the file is empty; export or download it again");
+    }
+    if (has_text_at(file, 0, "version https://git-lfs")) {
         tern_refuse(
             job, "this is a Git LFS pointer, not the model; run 'git lfs install && git lfs pull' where you cloned it");
-    if (has_text_at(file, 0, "PK\3\4") || has_text_at(file, 0, "\x80\x02\x8a"))
+    }
+    if (has_text_at(file, 0, "PK\3\4") || has_text_at(file, 0, "\x80\x02\x8a")) {
         tern_refuse(job,
                     "this is an archive, such as a TorchScript file or PyTorch checkpoint; load it in PyTorch, call "
                     "eval(), and write an ONNX file with torch.onnx.export()");
-    if (has_text_at(file, 4, "TFL3"))
+    }
+    if (has_text_at(file, 4, "TFL3")) {
         tern_refuse(job, "this is a TensorFlow Lite file; convert it to ONNX with tf2onnx");
-    if (has_text_at(file, 4, "ORTM"))
+    }
+    if (has_text_at(file, 4, "ORTM")) {
         tern_refuse(job, "this is in ONNX Runtime's own format; use the ONNX file that it was made from");
-    if (has_text_at(file, 0, "<"))
+    }
+    if (has_text_at(file, 0, "<")) {
         tern_refuse(job, "this is a web page or XML, not an ONNX model; download the raw file");
-    if (file.size > TERN_MAX_FILE_BYTES)
+    }
+    if (file.size > TERN_MAX_FILE_BYTES) {
         tern_refuse(job, "the file has %zu bytes, and the limit is %d; save the weights as external data", file.size,
                     TERN_MAX_FILE_BYTES);
-    if (tern_wire_is_whole(file)) return;
-    if (!has_text_at(file, 0, "\x08")) tern_refuse(job, "this is not an ONNX model");
+    }
+    if (tern_wire_is_whole(file)) {
+        return;
+    }
+    if (!has_text_at(file, 0, "\x08")) {
+        tern_refuse(job, "this is not an ONNX model");
+    }
     tern_refuse(job,
                 "the file is truncated or damaged: it ends after %zu bytes, in mid-field; copy or download it again",
                 file.size);
@@ -56,13 +68,16 @@ static int read_opset(tern_job *job, tern_bytes message, uint32_t number, int ab
     int count;
     tern_bytes *opsets = tern_wire_messages(job, message, number, &count);
     for (int i = 0; i < count; i++) {
-        if (*read_domain(job, opsets[i], OPSET_DOMAIN)) continue;
+        if (*read_domain(job, opsets[i], OPSET_DOMAIN)) {
+            continue;
+        }
         int64_t version = tern_wire_integer(job, opsets[i], OPSET_VERSION, 0);
-        if (version < OLDEST_OPSET || version > NEWEST_OPSET)
+        if (version < OLDEST_OPSET || version > NEWEST_OPSET) {
             tern_refuse(job,
                         "the model uses opset %lld, and tern reads %d to %d; export it again with opset 17, or use "
                         "onnx.version_converter",
                         (long long)version, OLDEST_OPSET, NEWEST_OPSET);
+        }
         return (int)version;
     }
     return absent; /* It has only custom operators. */
@@ -73,15 +88,25 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
 static onnx_attribute read_attribute(tern_job *job, tern_model *model, tern_bytes message, int depth) {
     onnx_attribute result = {.name = tern_wire_text(job, message, ATTRIBUTE_NAME),
                              .reference = tern_wire_text(job, message, ATTRIBUTE_REFERENCE)};
-    if (*result.reference) return result;
+    if (*result.reference) {
+        return result;
+    }
     result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGER, &result.integer_count);
-    if (!result.integers) result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGERS, &result.integer_count);
+    if (!result.integers) {
+        result.integers = tern_wire_integers(job, message, ATTRIBUTE_INTEGERS, &result.integer_count);
+    }
     result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXT, &result.text_count);
-    if (!result.texts) result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXTS, &result.text_count);
+    if (!result.texts) {
+        result.texts = tern_wire_texts(job, message, ATTRIBUTE_TEXTS, &result.text_count);
+    }
     tern_bytes reals = tern_wire_fixed(job, message, ATTRIBUTE_REAL);
     tern_bytes tensor = tern_wire_bytes(job, message, ATTRIBUTE_TENSOR);
-    if (!reals.size) reals = tern_wire_fixed(job, message, ATTRIBUTE_REALS);
-    if (tensor.data) result.tensor = tern_onnx_decode_tensor(job, model, tensor);
+    if (!reals.size) {
+        reals = tern_wire_fixed(job, message, ATTRIBUTE_REALS);
+    }
+    if (tensor.data) {
+        result.tensor = tern_onnx_decode_tensor(job, model, tensor);
+    }
     tern_bytes branch = tern_wire_bytes(job, message, ATTRIBUTE_GRAPH);
     if (branch.data) {
         onnx_graph *graph = TERN_NEW(job, onnx_graph, 1);
@@ -91,34 +116,47 @@ static onnx_attribute read_attribute(tern_job *job, tern_model *model, tern_byte
 
     /* Writers that follow proto3 leave out a single value of zero. */
     int64_t kind = tern_wire_integer(job, message, ATTRIBUTE_KIND, 0);
-    if (kind == KIND_INTEGER && !result.integers) TERN_PUSH(job, result.integers, result.integer_count) = 0;
-    if (kind == KIND_REAL && !reals.size) TERN_PUSH(job, result.reals, result.real_count) = 0;
+    if (kind == KIND_INTEGER && !result.integers) {
+        TERN_PUSH(job, result.integers, result.integer_count) = 0;
+    }
+    if (kind == KIND_REAL && !reals.size) {
+        TERN_PUSH(job, result.reals, result.real_count) = 0;
+    }
 
-    for (int64_t i = 0; i < (int64_t)(reals.size / sizeof(float)); i++)
+    for (int64_t i = 0; i < (int64_t)(reals.size / sizeof(float)); i++) {
         TERN_PUSH(job, result.reals, result.real_count) = (float)tern_load_real(TERN_FLOAT32, reals.data, i);
-    for (int i = 0; i < result.integer_count; i++)
+    }
+    for (int i = 0; i < result.integer_count; i++) {
         TERN_PUSH(job, result.reals, result.real_count) = (float)result.integers[i];
+    }
     return result;
 }
 
 static onnx_attribute *read_attributes(tern_job *job, tern_model *model, tern_bytes message, uint32_t number, int depth,
                                        int *count) {
-    if (tern_wire_count(job, message, number, TERN_MAX_ATTRIBUTES) > TERN_MAX_ATTRIBUTES)
+    if (tern_wire_count(job, message, number, TERN_MAX_ATTRIBUTES) > TERN_MAX_ATTRIBUTES) {
         tern_refuse(job, "a node or function has more than the limit of %d attributes", TERN_MAX_ATTRIBUTES);
+    }
     tern_bytes *list = tern_wire_messages(job, message, number, count);
     onnx_attribute *attributes = TERN_NEW(job, onnx_attribute, *count);
-    for (int i = 0; i < *count; i++) attributes[i] = read_attribute(job, model, list[i], depth);
+    for (int i = 0; i < *count; i++) {
+        attributes[i] = read_attribute(job, model, list[i], depth);
+    }
     return attributes;
 }
 
 static void note_outer_names(tern_job *job, onnx_node *node, const onnx_graph *branch, const char **names, int count) {
-    for (int i = 0; i < count; i++)
-        if (*names[i] && !tern_onnx_symbol(branch, names[i])) TERN_PUSH(job, node->inputs, node->read_count) = names[i];
+    for (int i = 0; i < count; i++) {
+        if (*names[i] && !tern_onnx_symbol(branch, names[i])) {
+            TERN_PUSH(job, node->inputs, node->read_count) = names[i];
+        }
+    }
 }
 
 static void note_branch_reads(tern_job *job, onnx_node *node, const onnx_graph *branch) {
-    for (int i = 0; i < branch->node_count; i++)
+    for (int i = 0; i < branch->node_count; i++) {
         note_outer_names(job, node, branch, branch->nodes[i].inputs, branch->nodes[i].read_count);
+    }
     note_outer_names(job, node, branch, branch->outputs, branch->output_count);
 }
 
@@ -136,11 +174,16 @@ static onnx_node read_node(tern_job *job, tern_model *model, tern_bytes message,
                       .op_type = tern_wire_text(job, message, NODE_OP_TYPE)};
     node.inputs = tern_wire_texts(job, message, NODE_INPUTS, &node.input_count);
     node.outputs = tern_wire_texts(job, message, NODE_OUTPUTS, &node.output_count);
-    for (int i = 0; i < node.output_count && !*node.name; i++) node.name = node.outputs[i];
+    for (int i = 0; i < node.output_count && !*node.name; i++) {
+        node.name = node.outputs[i];
+    }
     node.attributes = read_attributes(job, model, message, NODE_ATTRIBUTES, depth, &node.attribute_count);
     node.read_count = node.input_count;
-    for (int i = 0; i < node.attribute_count; i++)
-        if (node.attributes[i].graph) note_branch_reads(job, &node, node.attributes[i].graph);
+    for (int i = 0; i < node.attribute_count; i++) {
+        if (node.attributes[i].graph) {
+            note_branch_reads(job, &node, node.attributes[i].graph);
+        }
+    }
     if (model->functions.count) {
         tern_bytes key = function_key(job, node.domain, node.op_type, tern_wire_text(job, message, NODE_OVERLOAD));
         node.function = tern_table_get(&model->functions, key.data, key.size);
@@ -154,11 +197,15 @@ static tern_tensor_info read_input(tern_job *job, const char *name, tern_bytes m
     tern_tensor_info info = {
         .name = name, .type = (tern_type)tern_wire_integer(job, tensor, TENSOR_ELEMENT, 0), .variable_axis = -1};
     tern_bytes *dims = tern_wire_messages(job, shape, SHAPE_DIMS, &info.shape.rank);
-    if (info.shape.rank > TERN_MAX_RANK)
+    if (info.shape.rank > TERN_MAX_RANK) {
         tern_refuse(job, "input '%s' has %d axes; the limit is %d", name, info.shape.rank, TERN_MAX_RANK);
-    for (int axis = 0; axis < info.shape.rank; axis++)
+    }
+    for (int axis = 0; axis < info.shape.rank; axis++) {
         info.shape.dims[axis] = tern_max(tern_wire_integer(job, dims[axis], DIM_VALUE, TERN_OPEN), TERN_OPEN);
-    if (!shape.data) info.shape.rank = TERN_OPEN;
+    }
+    if (!shape.data) {
+        info.shape.rank = TERN_OPEN;
+    }
     return info;
 }
 
@@ -166,8 +213,9 @@ static onnx_symbol *define(tern_job *job, onnx_graph *graph, const char *name, c
                            const onnx_node *producer) {
     onnx_symbol *symbol = TERN_NEW(job, onnx_symbol, 1);
     *symbol = (onnx_symbol){(int)graph->symbols.count, weight, producer, 0};
-    if (tern_table_add(job, &graph->symbols, name, strlen(name), symbol) != symbol)
+    if (tern_table_add(job, &graph->symbols, name, strlen(name), symbol) != symbol) {
         tern_refuse(job, "tensor '%s' is defined twice; export the model again", name);
+    }
     return symbol;
 }
 
@@ -188,20 +236,26 @@ static void read_metadata(tern_job *job, tern_model *model, tern_bytes file) {
 static void read_nodes(tern_job *job, tern_model *model, tern_bytes message, uint32_t number, int depth,
                        onnx_graph *graph) {
     model->node_count += tern_wire_count(job, message, number, TERN_MAX_NODES);
-    if (model->node_count > TERN_MAX_NODES)
+    if (model->node_count > TERN_MAX_NODES) {
         tern_refuse(job, "the model has more than the limit of %d nodes; split it into smaller models", TERN_MAX_NODES);
+    }
     tern_bytes *list = tern_wire_messages(job, message, number, &graph->node_count);
     graph->nodes = TERN_NEW(job, onnx_node, graph->node_count);
     for (int i = 0; i < graph->node_count; i++) {
         onnx_node *node = &graph->nodes[i];
         *node = read_node(job, model, list[i], depth);
-        for (int j = 0; j < node->output_count; j++)
-            if (*node->outputs[j]) define(job, graph, node->outputs[j], NULL, node);
+        for (int j = 0; j < node->output_count; j++) {
+            if (*node->outputs[j]) {
+                define(job, graph, node->outputs[j], NULL, node);
+            }
+        }
     }
 }
 
 static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int depth, onnx_graph *graph) {
-    if (depth > TERN_MAX_NESTING) tern_refuse(job, "branches are nested past the limit of %d deep", TERN_MAX_NESTING);
+    if (depth > TERN_MAX_NESTING) {
+        tern_refuse(job, "branches are nested past the limit of %d deep", TERN_MAX_NESTING);
+    }
     read_nodes(job, model, message, GRAPH_NODES, depth, graph);
 
     int count;
@@ -221,15 +275,20 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
     for (int i = 0; i < count; i++) {
         const char *name = tern_wire_text(job, list[i], INFO_NAME);
         const onnx_symbol *known = tern_onnx_symbol(graph, name);
-        if (known && known->weight) continue;
+        if (known && known->weight) {
+            continue;
+        }
         define(job, graph, name, NULL, NULL)->input_number = graph->input_count + 1;
         TERN_PUSH(job, graph->inputs, graph->input_count) = name;
-        if (depth == 0) TERN_PUSH(job, model->inputs, model->input_count) = read_input(job, name, list[i]);
+        if (depth == 0) {
+            TERN_PUSH(job, model->inputs, model->input_count) = read_input(job, name, list[i]);
+        }
     }
 
     list = tern_wire_messages(job, message, GRAPH_OUTPUTS, &count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         TERN_PUSH(job, graph->outputs, graph->output_count) = tern_wire_text(job, list[i], INFO_NAME);
+    }
 }
 
 static void read_function(tern_job *job, tern_model *model, tern_bytes message, onnx_function *function) {
@@ -240,7 +299,9 @@ static void read_function(tern_job *job, tern_model *model, tern_bytes message, 
     read_nodes(job, model, message, FUNCTION_NODES, 0, body);
     body->inputs = tern_wire_texts(job, message, FUNCTION_INPUTS, &body->input_count);
     body->outputs = tern_wire_texts(job, message, FUNCTION_OUTPUTS, &body->output_count);
-    for (int i = 0; i < body->input_count; i++) define(job, body, body->inputs[i], NULL, NULL);
+    for (int i = 0; i < body->input_count; i++) {
+        define(job, body, body->inputs[i], NULL, NULL);
+    }
     function->text_bytes = tern_max((int64_t)message.size - (model->weight_bytes - weights_before), 0);
 }
 
@@ -253,18 +314,22 @@ static void read_functions(tern_job *job, tern_model *model, tern_bytes file) {
         const char *name = tern_wire_text(job, list[i], FUNCTION_NAME);
         tern_bytes key = function_key(job, read_domain(job, list[i], FUNCTION_DOMAIN), name,
                                       tern_wire_text(job, list[i], FUNCTION_OVERLOAD));
-        if (tern_table_add(job, &model->functions, key.data, key.size, &functions[i]) != &functions[i])
+        if (tern_table_add(job, &model->functions, key.data, key.size, &functions[i]) != &functions[i]) {
             tern_refuse(job, "function '%s' is defined twice; export the model again", name);
+        }
     }
-    for (int i = 0; i < count; i++) read_function(job, model, list[i], &functions[i]);
+    for (int i = 0; i < count; i++) {
+        read_function(job, model, list[i], &functions[i]);
+    }
 }
 
 void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file) {
     job->room = TERN_DECODING_BYTES;
     check_format(job, file);
     tern_bytes graph = tern_wire_bytes(job, file, MODEL_GRAPH);
-    if (!graph.data || !tern_wire_bytes(job, file, MODEL_OPSETS).data)
+    if (!graph.data || !tern_wire_bytes(job, file, MODEL_OPSETS).data) {
         tern_refuse(job, "the file has no graph or no opset, so it is truncated or is not an ONNX model");
+    }
     model->opset = read_opset(job, file, MODEL_OPSETS, NEWEST_OPSET);
     model->producer = tern_wire_text(job, file, MODEL_PRODUCER);
     read_metadata(job, model, file);

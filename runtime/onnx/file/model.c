@@ -35,18 +35,24 @@ static void load(tern_job *job, void *context) {
 }
 
 static tern_status load_from(source from, tern_model **model, tern_error *error) {
-    if (model) *model = NULL;
-    if (!model || (!from.path && !from.bytes.data))
+    if (model) {
+        *model = NULL;
+    }
+    if (!model || (!from.path && !from.bytes.data)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the model's source and the place for the result must not be NULL");
+    }
     from.model = calloc(1, sizeof *from.model);
-    if (!from.model) return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a model");
+    if (!from.model) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate a model");
+    }
     from.model->has_copies = from.copies_files;
     tern_status status = tern_attempt(&from.model->pool, load, &from, error);
-    if (status == TERN_OK)
+    if (status == TERN_OK) {
         *model = from.model;
-    else
+    } else {
         tern_model_destroy(from.model);
+    }
     return status;
 }
 
@@ -63,7 +69,9 @@ tern_status tern_model_load_memory(const void *data, size_t size, tern_model **m
 }
 
 void tern_model_destroy(tern_model *model) {
-    if (!model) return;
+    if (!model) {
+        return;
+    }
     for (int i = 0; i < model->mapping_count; i++) {
         if (model->has_copies) {
             free((void *)model->mappings[i].bytes.data);
@@ -75,7 +83,9 @@ void tern_model_destroy(tern_model *model) {
     free(model);
 }
 
-int tern_model_input_count(const tern_model *model) { return model ? model->input_count : 0; }
+int tern_model_input_count(const tern_model *model) {
+    return model ? model->input_count : 0;
+}
 
 const tern_tensor_info *tern_model_input(const tern_model *model, int index) {
     return index >= 0 && index < tern_model_input_count(model) ? &model->inputs[index] : NULL;

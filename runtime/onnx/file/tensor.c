@@ -8,8 +8,9 @@ enum { DIMS = 1, TYPE, FLOATS = 4, INT32S, INT64S = 7, NAME, RAW, DOUBLES, UINT6
 enum { UINT4 = 21, INT4 };
 
 static tern_bytes listed_data(tern_job *job, tern_bytes message, tern_type type) {
-    if (type == TERN_FLOAT32 || type == TERN_FLOAT64)
+    if (type == TERN_FLOAT32 || type == TERN_FLOAT64) {
         return tern_wire_fixed(job, message, type == TERN_FLOAT32 ? FLOATS : DOUBLES);
+    }
     int count;
     bool is_unsigned = type == TERN_UINT32 || type == TERN_UINT64;
     int64_t *numbers = tern_wire_integers(job, message,
@@ -18,7 +19,9 @@ static tern_bytes listed_data(tern_job *job, tern_bytes message, tern_type type)
                                                              : INT32S,
                                           &count);
     /* Narrowed in place. Half-precision numbers are listed as their bits. */
-    for (int i = 0; i < count; i++) tern_store_integer(type, numbers, i, numbers[i]);
+    for (int i = 0; i < count; i++) {
+        tern_store_integer(type, numbers, i, numbers[i]);
+    }
     return (tern_bytes){(const uint8_t *)numbers, (size_t)count * tern_type_size(type)};
 }
 
@@ -47,32 +50,52 @@ onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_byte
     tensor->name = tern_wire_text(job, message, NAME);
     tensor->type = (tern_type)tern_wire_integer(job, message, TYPE, 0);
     tensor->has_nibbles = (int)tensor->type == UINT4 || (int)tensor->type == INT4;
-    if (tensor->has_nibbles) tensor->type = (int)tensor->type == INT4 ? TERN_INT8 : TERN_UINT8;
+    if (tensor->has_nibbles) {
+        tensor->type = (int)tensor->type == INT4 ? TERN_INT8 : TERN_UINT8;
+    }
     tern_shape shape = {0};
     int64_t *dims = tern_wire_integers(job, message, DIMS, &shape.rank);
-    for (int axis = 0; axis < shape.rank && axis < TERN_MAX_RANK; axis++) shape.dims[axis] = dims[axis];
-    if (!tern_type_size(tensor->type))
+    for (int axis = 0; axis < shape.rank && axis < TERN_MAX_RANK; axis++) {
+        shape.dims[axis] = dims[axis];
+    }
+    if (!tern_type_size(tensor->type)) {
         tensor->problem = tern_format(
             job, "has ONNX type %d, which tern does not read; export it in FP32, FP16 or 8 bits", (int)tensor->type);
-    else if (!tern_shape_fits(&shape))
+    } else if (!tern_shape_fits(&shape)) {
         tensor->problem =
             tern_format(job, "is past the limits of %d axes and %d elements", TERN_MAX_RANK, TERN_MAX_ELEMENTS);
-    if (tensor->problem) return tensor;
+    }
+    if (tensor->problem) {
+        return tensor;
+    }
 
     size_t size = (size_t)tern_shape_elements(&shape) * tern_type_size(tensor->type);
-    if (tensor->has_nibbles) size = (size + 1) / 2;
+    if (tensor->has_nibbles) {
+        size = (size + 1) / 2;
+    }
     tern_bytes data = tern_wire_bytes(job, message, RAW);
     bool external = tern_wire_integer(job, message, LOCATION, 0), listed = !external && !data.size;
-    if (external) data = tern_onnx_external_data(job, model, message, tensor->name, size);
-    if (listed) data = listed_weights(job, message, tensor->type, tern_shape_elements(&shape));
-    if (!external) model->weight_bytes += (int64_t)data.size;
-    if (data.size != size)
+    if (external) {
+        data = tern_onnx_external_data(job, model, message, tensor->name, size);
+    }
+    if (listed) {
+        data = listed_weights(job, message, tensor->type, tern_shape_elements(&shape));
+    }
+    if (!external) {
+        model->weight_bytes += (int64_t)data.size;
+    }
+    if (data.size != size) {
         tensor->problem = tern_format(job, "holds %zu bytes, but %s %s takes %zu; the file is damaged", data.size,
                                       tern_type_name(tensor->type), tern_shape_text(&shape).text, size);
-    if (tensor->has_nibbles && !tensor->problem) data = widen_nibbles(job, data, tensor->type == TERN_INT8);
+    }
+    if (tensor->has_nibbles && !tensor->problem) {
+        data = widen_nibbles(job, data, tensor->type == TERN_INT8);
+    }
     tensor->has_nibbles = tensor->has_nibbles && !tensor->problem;
     tensor->array = tern_array_dense(tensor->type, data.size ? data.data : (const uint8_t *)"", &shape);
-    if (model->path && !model->has_copies && !listed && !tensor->has_nibbles) tensor->array.mapped = data;
+    if (model->path && !model->has_copies && !listed && !tensor->has_nibbles) {
+        tensor->array.mapped = data;
+    }
     return tensor;
 }
 
@@ -83,7 +106,9 @@ static int64_t sparse_position(const tern_array *indices, int64_t which, const t
     for (int axis = 0; axis < (is_flat ? 1 : shape->rank); axis++) {
         int64_t size = is_flat ? tern_shape_elements(shape) : shape->dims[axis];
         int64_t index = tern_array_integer(indices, (int64_t[]){which, axis});
-        if (index < 0 || index >= size) return -1;
+        if (index < 0 || index >= size) {
+            return -1;
+        }
         position = position * size + index;
     }
     return position;
@@ -95,21 +120,28 @@ onnx_tensor *tern_onnx_decode_sparse_tensor(tern_job *job, tern_model *model, te
     const onnx_tensor *indices = tern_onnx_decode_tensor(job, model, tern_wire_bytes(job, message, INDICES));
     tern_shape shape = {0};
     int64_t *dims = tern_wire_integers(job, message, SIZES, &shape.rank);
-    for (int axis = 0; axis < shape.rank && axis < TERN_MAX_RANK; axis++) shape.dims[axis] = dims[axis];
-    if (tensor->problem) return tensor;
+    for (int axis = 0; axis < shape.rank && axis < TERN_MAX_RANK; axis++) {
+        shape.dims[axis] = dims[axis];
+    }
+    if (tensor->problem) {
+        return tensor;
+    }
 
     const tern_array values = tensor->array;
     int64_t count = tern_shape_elements(&values.view.shape);
     const tern_shape *listed = &indices->array.view.shape;
     tensor->problem = "is sparse, and its indices do not fit its values and its shape; the file is damaged";
     if (indices->problem || indices->type != TERN_INT64 || !tern_shape_fits(&shape) ||
-        !(tern_shape_equal(listed, &TERN_SHAPE(count)) || tern_shape_equal(listed, &TERN_SHAPE(count, shape.rank))))
+        !(tern_shape_equal(listed, &TERN_SHAPE(count)) || tern_shape_equal(listed, &TERN_SHAPE(count, shape.rank)))) {
         return tensor;
+    }
     size_t size = tern_type_size(tensor->type);
     char *dense = tern_allocate(job, tern_shape_elements(&shape), size);
     for (int64_t i = 0; i < count; i++) {
         int64_t position = sparse_position(&indices->array, i, &shape);
-        if (position < 0) return tensor;
+        if (position < 0) {
+            return tensor;
+        }
         memcpy(dense + (size_t)position * size, (const char *)values.data + (size_t)i * size, size);
     }
     tensor->array = tern_array_dense(tensor->type, dense, &shape);

@@ -9,27 +9,38 @@ typedef struct field {
     tern_bytes payload; /* For a lone varint, its own bytes, so that it reads as a packed list of one. */
 } field;
 
-static const uint8_t *position(const pb_istream_t *stream) { return stream->state; }
+static const uint8_t *position(const pb_istream_t *stream) {
+    return stream->state;
+}
 
 static bool read_field(pb_istream_t *stream, field *result) {
     bool end;
-    if (!pb_decode_tag(stream, &result->type, &result->number, &end) || result->number == 0) return false;
+    if (!pb_decode_tag(stream, &result->type, &result->number, &end) || result->number == 0) {
+        return false;
+    }
     uint64_t length = 0;
-    if (result->type == PB_WT_STRING && (!pb_decode_varint(stream, &length) || length > stream->bytes_left))
+    if (result->type == PB_WT_STRING && (!pb_decode_varint(stream, &length) || length > stream->bytes_left)) {
         return false;
+    }
     const uint8_t *start = position(stream);
-    if (!(result->type == PB_WT_STRING ? pb_read(stream, NULL, length) : pb_skip_field(stream, result->type)))
+    if (!(result->type == PB_WT_STRING ? pb_read(stream, NULL, length) : pb_skip_field(stream, result->type))) {
         return false;
+    }
     result->payload = (tern_bytes){start, (size_t)(position(stream) - start)};
     return true;
 }
 
-static pb_istream_t open_stream(tern_bytes bytes) { return pb_istream_from_buffer(bytes.data, bytes.size); }
+static pb_istream_t open_stream(tern_bytes bytes) {
+    return pb_istream_from_buffer(bytes.data, bytes.size);
+}
 
 bool tern_wire_is_whole(tern_bytes message) {
     field ignored;
-    for (pb_istream_t stream = open_stream(message); stream.bytes_left;)
-        if (!read_field(&stream, &ignored)) return false;
+    for (pb_istream_t stream = open_stream(message); stream.bytes_left;) {
+        if (!read_field(&stream, &ignored)) {
+            return false;
+        }
+    }
     return true;
 }
 
@@ -40,8 +51,12 @@ static _Noreturn void damaged(tern_job *job) {
 static bool next_field(tern_job *job, pb_istream_t *stream, uint32_t number, tern_bytes *payload) {
     while (stream->bytes_left) {
         field found;
-        if (!read_field(stream, &found)) damaged(job);
-        if (found.number != number) continue;
+        if (!read_field(stream, &found)) {
+            damaged(job);
+        }
+        if (found.number != number) {
+            continue;
+        }
         *payload = found.payload;
         return true;
     }
@@ -50,7 +65,9 @@ static bool next_field(tern_job *job, pb_istream_t *stream, uint32_t number, ter
 
 tern_bytes tern_wire_bytes(tern_job *job, tern_bytes message, uint32_t number) {
     tern_bytes last = {0};
-    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &last);) continue;
+    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &last);) {
+        continue;
+    }
     return last;
 }
 
@@ -64,7 +81,9 @@ const char *tern_wire_text(tern_job *job, tern_bytes message, uint32_t number) {
 
 static int64_t read_integer(tern_job *job, pb_istream_t *stream) {
     uint64_t value;
-    if (!pb_decode_varint(stream, &value)) damaged(job);
+    if (!pb_decode_varint(stream, &value)) {
+        damaged(job);
+    }
     return (int64_t)value;
 }
 
@@ -76,16 +95,18 @@ int64_t tern_wire_integer(tern_job *job, tern_bytes message, uint32_t number, in
 int tern_wire_count(tern_job *job, tern_bytes message, uint32_t number, int most) {
     int count = 0;
     tern_bytes payload;
-    for (pb_istream_t stream = open_stream(message); count <= most && next_field(job, &stream, number, &payload);)
+    for (pb_istream_t stream = open_stream(message); count <= most && next_field(job, &stream, number, &payload);) {
         count++;
+    }
     return count;
 }
 
 tern_bytes *tern_wire_messages(tern_job *job, tern_bytes message, uint32_t number, int *count) {
     tern_bytes *list = NULL, payload;
     *count = 0;
-    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);)
+    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) {
         TERN_PUSH(job, list, *count) = payload;
+    }
     return list;
 }
 
@@ -93,8 +114,9 @@ const char **tern_wire_texts(tern_job *job, tern_bytes message, uint32_t number,
     const char **list = NULL;
     tern_bytes payload;
     *count = 0;
-    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);)
+    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) {
         TERN_PUSH(job, list, *count) = copy_text(job, payload);
+    }
     return list;
 }
 
@@ -102,20 +124,27 @@ int64_t *tern_wire_integers(tern_job *job, tern_bytes message, uint32_t number, 
     int64_t *list = NULL;
     tern_bytes payload;
     *count = 0;
-    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);)
-        for (pb_istream_t packed = open_stream(payload); packed.bytes_left;)
+    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) {
+        for (pb_istream_t packed = open_stream(payload); packed.bytes_left;) {
             TERN_PUSH(job, list, *count) = read_integer(job, &packed);
+        }
+    }
     return list;
 }
 
 tern_bytes tern_wire_fixed(tern_job *job, tern_bytes message, uint32_t number) {
     tern_bytes payload = {0};
     size_t total = 0;
-    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) total += payload.size;
-    if (total == payload.size) return payload;
+    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) {
+        total += payload.size;
+    }
+    if (total == payload.size) {
+        return payload;
+    }
     uint8_t *joined = TERN_NEW(job, uint8_t, (int64_t)total);
     uint8_t *next = joined;
-    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload); next += payload.size)
+    for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload); next += payload.size) {
         memcpy(next, payload.data, payload.size);
+    }
     return (tern_bytes){joined, total};
 }

@@ -8,9 +8,10 @@ typedef struct tern_importer importer;
 
 tern_shape tern_onnx_input_shape(const importer *in, int index) {
     const tern_tensor_info *input = &in->model->inputs[index];
-    if (!tern_type_size(input->type))
+    if (!tern_type_size(input->type)) {
         tern_refuse(in->job, "input '%s' is not a tensor of numbers that tern reads (ONNX type %d)", input->name,
                     (int)input->type);
+    }
     const tern_shape *declared = &input->shape;
     const tern_shape *given = in->given_shapes[index];
     bool open = declared->rank == TERN_OPEN, agrees = given && (open || given->rank == declared->rank);
@@ -18,42 +19,53 @@ tern_shape tern_onnx_input_shape(const importer *in, int index) {
         open = open || declared->dims[axis] == TERN_OPEN;
         agrees = agrees && (declared->dims[axis] == TERN_OPEN || declared->dims[axis] == given->dims[axis]);
     }
-    if (open && !given)
+    if (open && !given) {
         tern_stop(in->job, TERN_INVALID_ARGUMENT,
                   "input '%s' has an open shape (%s), so memory cannot be planned; give every size, with --shape "
                   "NAME=DIMS or tern_engine_options.shapes",
                   input->name, tern_shape_text(declared).text);
-    if (given && !agrees)
+    }
+    if (given && !agrees) {
         tern_stop(in->job, TERN_INVALID_ARGUMENT, "input '%s' is %s in the model, so it cannot be %s", input->name,
                   tern_shape_text(declared).text, tern_shape_text(given).text);
-    if (given && !tern_shape_fits(given))
+    }
+    if (given && !tern_shape_fits(given)) {
         tern_stop(in->job, TERN_INVALID_ARGUMENT, "input '%s' cannot be %s: sizes must be from 0 to %d elements",
                   input->name, tern_shape_text(given).text, TERN_MAX_ELEMENTS);
+    }
     return given ? *given : *declared;
 }
 
 int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name) {
     const onnx_symbol *symbol = name ? tern_onnx_symbol(&model->graph, name) : NULL;
-    if (symbol && symbol->input_number) return symbol->input_number - 1;
+    if (symbol && symbol->input_number) {
+        return symbol->input_number - 1;
+    }
     char names[1024] = "";
-    for (int i = 0; i < model->input_count; i++)
+    for (int i = 0; i < model->input_count; i++) {
         tern_append(names, sizeof names, "%s'%s'", i ? ", " : "", model->inputs[i].name);
+    }
     tern_stop(job, TERN_INVALID_ARGUMENT, "the model has no input '%s'; it has %s", name ? name : "",
               *names ? names : "none");
 }
 
 /* Plans and refusals name nodes, so users often give a node where its tensor is meant. */
 static _Noreturn void refuse_output(tern_job *job, const onnx_graph *graph, const char *name, tern_status status) {
-    for (const onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->output_count && strcmp(node->name, name) == 0)
+    for (const onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (node->output_count && strcmp(node->name, name) == 0) {
             tern_stop(job, status, "the model has no tensor '%s'; the node of that name makes '%s'", name,
                       node->outputs[0]);
+        }
+    }
     tern_stop(job, status, "the model has no tensor '%s' to give as an output", name);
 }
 
 static void require_node(tern_job *job, const onnx_graph *graph, const char *name) {
-    for (const onnx_node *node = graph->nodes; name && node < graph->nodes + graph->node_count; node++)
-        if (strcmp(node->name, name) == 0) return;
+    for (const onnx_node *node = graph->nodes; name && node < graph->nodes + graph->node_count; node++) {
+        if (strcmp(node->name, name) == 0) {
+            return;
+        }
+    }
     tern_stop(job, TERN_INVALID_ARGUMENT, "the model has no node '%s' to keep in FP32; `tern plan` lists their names",
               name ? name : "");
 }
@@ -61,11 +73,15 @@ static void require_node(tern_job *job, const onnx_graph *graph, const char *nam
 importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
                           const char *const *wanted, int count) {
     tern_job *job = graph->job;
-    for (int i = 0; i < count; i++)
-        if (!wanted[i] || !tern_onnx_symbol(&model->graph, wanted[i]))
+    for (int i = 0; i < count; i++) {
+        if (!wanted[i] || !tern_onnx_symbol(&model->graph, wanted[i])) {
             refuse_output(job, &model->graph, wanted[i] ? wanted[i] : "",
                           options->output_count || options->state_count ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED);
-    for (int i = 0; i < options->fp32_node_count; i++) require_node(job, &model->graph, options->fp32_nodes[i]);
+        }
+    }
+    for (int i = 0; i < options->fp32_node_count; i++) {
+        require_node(job, &model->graph, options->fp32_nodes[i]);
+    }
     graph->precise_nodes = options->fp32_nodes;
     graph->precise_node_count = options->fp32_node_count;
     int64_t steps_for_weights = model->weight_bytes * TERN_FOLDING_STEPS_PER_WEIGHT_BYTE;
@@ -78,10 +94,12 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     *in->top = (onnx_scope){.importer = in, .source = &model->graph, .wanted = wanted, .wanted_count = count};
     tern_onnx_open_scope(in->top);
     in->given_shapes = TERN_NEW(job, const tern_shape *, model->input_count);
-    for (int i = 0; i < options->shape_count; i++)
+    for (int i = 0; i < options->shape_count; i++) {
         in->given_shapes[tern_onnx_find_input(job, model, options->shapes[i].name)] = &options->shapes[i].shape;
-    for (int i = 0; i < options->constant_count; i++)
+    }
+    for (int i = 0; i < options->constant_count; i++) {
         in->given_shapes[tern_onnx_find_input(job, model, options->constants[i].name)] = &options->constants[i].shape;
+    }
     return in;
 }
 
@@ -93,11 +111,13 @@ void tern_onnx_check_operators(tern_graph *graph, const tern_model *model, const
 
 void tern_onnx_import(const importer *in, tern_value *const *inputs, tern_value **results) {
     tern_onnx_run_model(in->top, inputs, results);
-    for (int i = 0; i < in->top->wanted_count; i++)
-        if (tern_onnx_is_sequence(results[i]))
+    for (int i = 0; i < in->top->wanted_count; i++) {
+        if (tern_onnx_is_sequence(results[i])) {
             tern_refuse(
                 in->job,
                 "output '%s' is a sequence; end the model with ConcatFromSequence, or name its tensors as the outputs",
                 in->top->wanted[i]);
+        }
+    }
     in->job->room = TERN_AMPLE_ROOM; /* What follows is in proportion to the graph. */
 }

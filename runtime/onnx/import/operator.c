@@ -16,35 +16,48 @@ const onnx_family tern_onnx_families[] = {
 };
 
 static const onnx_operator *find_in(const onnx_operator *table, const char *name) {
-    for (; table->name; table++)
-        if (strcmp(table->name, name) == 0) return table;
+    for (; table->name; table++) {
+        if (strcmp(table->name, name) == 0) {
+            return table;
+        }
+    }
     return NULL;
 }
 
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node) {
     const onnx_operator *found = NULL;
-    for (const onnx_family *family = tern_onnx_families; family->name && !found && !*node->domain; family++)
+    for (const onnx_family *family = tern_onnx_families; family->name && !found && !*node->domain; family++) {
         found = find_in(family->operators, node->op_type);
+    }
     bool is_microsofts = strcmp(node->domain, "com.microsoft") == 0;
-    if (is_microsofts) found = find_in(tern_onnx_operator_form, node->op_type);
-    if (!found && (is_microsofts || strcmp(node->op_type, "SimplifiedLayerNormalization") == 0))
+    if (is_microsofts) {
+        found = find_in(tern_onnx_operator_form, node->op_type);
+    }
+    if (!found && (is_microsofts || strcmp(node->op_type, "SimplifiedLayerNormalization") == 0)) {
         found = find_in(tern_onnx_fused, node->op_type);
-    if (strcmp(node->op_type, "Plugin") == 0 && strcmp(tern_onnx_node_text(node, "name", ""), "DCNv2") != 0)
+    }
+    if (strcmp(node->op_type, "Plugin") == 0 && strcmp(tern_onnx_node_text(node, "name", ""), "DCNv2") != 0) {
         return NULL;
+    }
     return found ? found : find_in(tern_onnx_custom, node->op_type);
 }
 
 tern_value *tern_onnx_constant(tern_graph *graph, const onnx_tensor *tensor) {
-    if (tensor->problem) tern_refuse(graph->job, "tensor '%s' %s", tensor->name, tensor->problem);
-    if (tensor->has_nibbles)
+    if (tensor->problem) {
+        tern_refuse(graph->job, "tensor '%s' %s", tensor->name, tensor->problem);
+    }
+    if (tensor->has_nibbles) {
         tern_refuse(graph->job,
                     "tensor '%s' has 4 bits, which only DequantizeLinear may read; quantise only the weights to 4 bits",
                     tensor->name);
+    }
     return tern_graph_constant(graph, tensor->type, tensor->array);
 }
 
 tern_value *tern_onnx_required(const onnx_call *c, int input) {
-    if (!c->in[input]) tern_refuse(c->job, "input %d is missing", input);
+    if (!c->in[input]) {
+        tern_refuse(c->job, "input %d is missing", input);
+    }
     return c->in[input];
 }
 
@@ -52,13 +65,20 @@ tern_value *tern_onnx_required(const onnx_call *c, int input) {
 static const bool *find_sources(const tern_graph *g, const tern_value *value) {
     bool *is_source = TERN_NEW(g->job, bool, g->value_count);
     is_source[value->id] = true;
-    if (value->count) is_source[value->count->id] = true;
+    if (value->count) {
+        is_source[value->count->id] = true;
+    }
     for (int i = g->node_count - 1; i >= 0; i--) {
         const tern_node *node = g->nodes[i];
         bool feeds = false;
-        for (int j = 0; j < node->output_count; j++) feeds = feeds || is_source[node->outputs[j]->id];
-        for (int j = 0; j < node->input_count && feeds; j++)
-            if (node->inputs[j]) is_source[node->inputs[j]->id] = true;
+        for (int j = 0; j < node->output_count; j++) {
+            feeds = feeds || is_source[node->outputs[j]->id];
+        }
+        for (int j = 0; j < node->input_count && feeds; j++) {
+            if (node->inputs[j]) {
+                is_source[node->inputs[j]->id] = true;
+            }
+        }
     }
     return is_source;
 }
@@ -71,8 +91,12 @@ const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value) {
     const bool *is_source = find_sources(c->graph, value);
     char options[400] = "";
     for (const tern_port *input = c->graph->inputs; input < c->graph->inputs + c->graph->input_count; input++) {
-        if (!is_source[input->value->id]) continue;
-        if (!*input->name || tern_elements(input->value) > FEW_VALUES) return cut_short;
+        if (!is_source[input->value->id]) {
+            continue;
+        }
+        if (!*input->name || tern_elements(input->value) > FEW_VALUES) {
+            return cut_short;
+        }
         tern_append(options, sizeof options, "--constant %.100s=VALUE ", input->name);
     }
     return *options ? tern_format(c->job, "fix it at load, with %sor tern_engine_options.constants", options)
@@ -81,26 +105,31 @@ const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value) {
 
 tern_value *tern_onnx_fixed(const onnx_call *c, int input) {
     tern_value *value = tern_onnx_required(c, input);
-    if (!value->constant || value->count)
+    if (!value->constant || value->count) {
         tern_refuse(c->job,
                     "input '%s' is known only at run time, but it decides a shape, and tern fixes shapes at load; %s",
                     c->node->inputs[input], tern_onnx_remedy(c, value));
+    }
     return value;
 }
 
 int64_t tern_onnx_fixed_integer(const onnx_call *c, int input) {
     onnx_list list = tern_onnx_list(c, NULL, input);
-    if (list.count != 1) tern_refuse(c->job, "input %d must hold one integer, not %d", input, list.count);
+    if (list.count != 1) {
+        tern_refuse(c->job, "input %d must hold one integer, not %d", input, list.count);
+    }
     return list.at[0];
 }
 
 void tern_onnx_refuse_counts(const onnx_call *c) {
-    for (int i = 0; i < c->node->input_count; i++)
-        if (c->in[i] && c->in[i]->count)
+    for (int i = 0; i < c->node->input_count; i++) {
+        if (c->in[i] && c->in[i]->count) {
             tern_refuse(c->job,
                         "the size of input '%s' depends on the data, as after NMS or NonZero; end the model before "
                         "this node, and do the rest in your program",
                         c->node->inputs[i]);
+        }
+    }
 }
 
 bool tern_onnx_wants(const onnx_call *c, int output) {
@@ -108,8 +137,11 @@ bool tern_onnx_wants(const onnx_call *c, int output) {
 }
 
 const onnx_attribute *tern_onnx_attribute(const onnx_node *node, const char *name) {
-    for (int i = 0; i < node->attribute_count; i++)
-        if (strcmp(node->attributes[i].name, name) == 0) return &node->attributes[i];
+    for (int i = 0; i < node->attribute_count; i++) {
+        if (strcmp(node->attributes[i].name, name) == 0) {
+            return &node->attributes[i];
+        }
+    }
     return NULL;
 }
 
@@ -120,18 +152,24 @@ const char *tern_onnx_node_text(const onnx_node *node, const char *name, const c
 
 float tern_onnx_real(const onnx_call *c, const char *name, float absent) {
     const onnx_attribute *attribute = tern_onnx_attribute(c->node, name);
-    if (attribute && attribute->real_count != 1) tern_refuse(c->job, "attribute '%s' must be one number", name);
+    if (attribute && attribute->real_count != 1) {
+        tern_refuse(c->job, "attribute '%s' must be one number", name);
+    }
     return attribute ? attribute->reals[0] : absent;
 }
 
 int tern_onnx_narrow(const onnx_call *c, int64_t value, const char *what) {
-    if (value < -INT32_MAX || value > INT32_MAX) tern_refuse(c->job, "%s is too large: %lld", what, (long long)value);
+    if (value < -INT32_MAX || value > INT32_MAX) {
+        tern_refuse(c->job, "%s is too large: %lld", what, (long long)value);
+    }
     return (int)value;
 }
 
 int tern_onnx_int(const onnx_call *c, const char *name, int absent) {
     const onnx_attribute *attribute = tern_onnx_attribute(c->node, name);
-    if (attribute && attribute->integer_count != 1) tern_refuse(c->job, "attribute '%s' must be one integer", name);
+    if (attribute && attribute->integer_count != 1) {
+        tern_refuse(c->job, "attribute '%s' must be one integer", name);
+    }
     return attribute ? tern_onnx_narrow(c, attribute->integers[0], name) : absent;
 }
 
@@ -140,8 +178,12 @@ int tern_onnx_choice(const onnx_call *c, const char *name, const char *choices) 
     int position = 0;
     for (const char *choice = choices; text; position++) {
         size_t length = strcspn(choice, " ");
-        if (strlen(text) == length && strncasecmp(choice, text, length) == 0) break;
-        if (!choice[length]) tern_refuse(c->job, "%s is '%s', and must be one of: %s", name, text, choices);
+        if (strlen(text) == length && strncasecmp(choice, text, length) == 0) {
+            break;
+        }
+        if (!choice[length]) {
+            tern_refuse(c->job, "%s is '%s', and must be one of: %s", name, text, choices);
+        }
         choice += length + 1;
     }
     return position;
@@ -149,14 +191,20 @@ int tern_onnx_choice(const onnx_call *c, const char *name, const char *choices) 
 
 onnx_list tern_onnx_list(const onnx_call *c, const char *name, int input) {
     const onnx_attribute *attribute = name ? tern_onnx_attribute(c->node, name) : NULL;
-    if (attribute && attribute->real_count != attribute->integer_count)
+    if (attribute && attribute->real_count != attribute->integer_count) {
         tern_refuse(c->job, "attribute '%s' must hold integers", name);
-    if (attribute) return (onnx_list){attribute->integer_count, attribute->integers};
-    if (input < 0 || !c->in[input]) return (onnx_list){0};
+    }
+    if (attribute) {
+        return (onnx_list){attribute->integer_count, attribute->integers};
+    }
+    if (input < 0 || !c->in[input]) {
+        return (onnx_list){0};
+    }
 
     const tern_value *value = tern_onnx_fixed(c, input);
-    if (tern_is_real(value))
+    if (tern_is_real(value)) {
         tern_refuse(c->job, "input %d must hold integers, not %s", input, tern_type_name(value->type));
+    }
     int64_t *numbers = tern_constant_memory(c->graph, tern_elements(value), TERN_INT64);
     tern_array list = tern_array_dense(TERN_INT64, numbers, &value->shape);
     tern_array_copy(&list, value->constant);
@@ -166,13 +214,16 @@ onnx_list tern_onnx_list(const onnx_call *c, const char *name, int input) {
 tern_type tern_onnx_type(const onnx_call *c, const char *name, tern_type absent) {
     int number = tern_onnx_int(c, name, 0);
     tern_type type = number ? (tern_type)number : absent;
-    if (!tern_type_size(type))
+    if (!tern_type_size(type)) {
         tern_refuse(c->job, "%s is ONNX type %d, which tern does not compute with", name, number);
+    }
     return type;
 }
 
 int tern_onnx_check_axis(const onnx_call *c, int64_t axis, int rank) {
-    if (axis < -rank || axis >= rank) tern_refuse(c->job, "there is no axis %lld among %d", (long long)axis, rank);
+    if (axis < -rank || axis >= rank) {
+        tern_refuse(c->job, "there is no axis %lld among %d", (long long)axis, rank);
+    }
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
@@ -182,15 +233,20 @@ int tern_onnx_axis(const onnx_call *c, int absent) {
 
 unsigned tern_onnx_axis_set(const onnx_call *c, onnx_list axes, int rank) {
     unsigned set = 0;
-    for (int i = 0; i < axes.count; i++) set |= 1U << tern_onnx_check_axis(c, axes.at[i], rank);
+    for (int i = 0; i < axes.count; i++) {
+        set |= 1U << tern_onnx_check_axis(c, axes.at[i], rank);
+    }
     return set;
 }
 
 tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims) {
-    if (dims.count > TERN_MAX_RANK)
+    if (dims.count > TERN_MAX_RANK) {
         tern_refuse(c->job, "a shape has %d axes; the limit is %d", dims.count, TERN_MAX_RANK);
+    }
     tern_shape shape = {.rank = dims.count};
-    for (int axis = 0; axis < dims.count; axis++) shape.dims[axis] = tern_onnx_narrow(c, dims.at[axis], "a dimension");
+    for (int axis = 0; axis < dims.count; axis++) {
+        shape.dims[axis] = tern_onnx_narrow(c, dims.at[axis], "a dimension");
+    }
     return shape;
 }
 

@@ -113,7 +113,9 @@ tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims);
 /* ---- Sequences ----
  * They fold away at load. One is passed about as a value of no type. */
 
-static inline bool tern_onnx_is_sequence(const tern_value *value) { return value && value->type == TERN_TYPE_UNKNOWN; }
+static inline bool tern_onnx_is_sequence(const tern_value *value) {
+    return value && value->type == TERN_TYPE_UNKNOWN;
+}
 
 /* Refuses a sequence where the operator takes a tensor. */
 void tern_onnx_check_sequences(const onnx_call *c, const onnx_operator *op);

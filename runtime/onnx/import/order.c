@@ -20,13 +20,20 @@ static void mark_needed(const onnx_scope *scope, char *states) {
     tern_job *job = scope->importer->job;
     const onnx_node *nodes = scope->source->nodes, **pending = NULL;
     int listed = 0;
-    for (int i = 0; i < scope->wanted_count; i++)
-        if (scope->wanted[i]) TERN_PUSH(job, pending, listed) = producer_named(scope, scope->wanted[i]);
+    for (int i = 0; i < scope->wanted_count; i++) {
+        if (scope->wanted[i]) {
+            TERN_PUSH(job, pending, listed) = producer_named(scope, scope->wanted[i]);
+        }
+    }
     for (int next = 0; next < listed; next++) {
         const onnx_node *node = pending[next];
-        if (!node || states[node - nodes] == WANTED) continue;
+        if (!node || states[node - nodes] == WANTED) {
+            continue;
+        }
         states[node - nodes] = WANTED;
-        for (int i = 0; i < node->read_count; i++) TERN_PUSH(job, pending, listed) = producer_of(scope, node, i);
+        for (int i = 0; i < node->read_count; i++) {
+            TERN_PUSH(job, pending, listed) = producer_of(scope, node, i);
+        }
     }
 }
 
@@ -40,7 +47,9 @@ static void sort_needed(onnx_scope *scope, char *states) {
     } *stack = TERN_NEW(job, struct frame, scope->source->node_count);
     scope->order = TERN_NEW(job, const onnx_node *, scope->source->node_count);
     for (int root = 0; root < scope->source->node_count; root++) {
-        if (states[root] != WANTED) continue;
+        if (states[root] != WANTED) {
+            continue;
+        }
         stack[0] = (struct frame){&nodes[root], 0};
         for (int depth = 1; depth > 0;) {
             struct frame *top = &stack[depth - 1];
@@ -51,9 +60,12 @@ static void sort_needed(onnx_scope *scope, char *states) {
                 continue;
             }
             const onnx_node *producer = producer_of(scope, top->node, top->next_input++);
-            if (!producer || states[producer - nodes] == PLACED) continue;
-            if (states[producer - nodes] == OPEN)
+            if (!producer || states[producer - nodes] == PLACED) {
+                continue;
+            }
+            if (states[producer - nodes] == OPEN) {
                 tern_refuse(job, "node '%s' depends on its own output", producer->name);
+            }
             stack[depth++] = (struct frame){producer, 0};
         }
     }
@@ -61,13 +73,15 @@ static void sort_needed(onnx_scope *scope, char *states) {
 
 void tern_onnx_open_scope(onnx_scope *scope) {
     struct tern_importer *in = scope->importer;
-    if (scope->depth > TERN_MAX_NESTING)
+    if (scope->depth > TERN_MAX_NESTING) {
         tern_refuse(in->job, "calls and branches are nested past the limit of %d deep", TERN_MAX_NESTING);
+    }
     in->node_count += scope->source->node_count;
-    if (in->node_count > TERN_MAX_NODES)
+    if (in->node_count > TERN_MAX_NODES) {
         tern_refuse(in->job,
                     "with each call and each trip of a loop spelled out, the model has more than the limit of %d nodes",
                     TERN_MAX_NODES);
+    }
     scope->values = TERN_NEW(in->job, tern_value *, (int64_t)scope->source->symbols.count);
     char *states = TERN_NEW(in->job, char, scope->source->node_count);
     mark_needed(scope, states);

@@ -4,8 +4,9 @@
 enum { NOT_SET, VALID, SAME_UPPER, SAME_LOWER };
 
 static int spatial_axes(const onnx_call *c, const tern_value *value) {
-    if (tern_rank(value) != 3 && tern_rank(value) != 4)
+    if (tern_rank(value) != 3 && tern_rank(value) != 4) {
         tern_refuse(c->job, "windows have one or two spatial axes, so an operand cannot be %s", TERN_SHAPE_OF(value));
+    }
     return tern_rank(value) - 2;
 }
 
@@ -22,8 +23,9 @@ static int entry(const onnx_call *c, const char *name, const tern_shape *image, 
                  int absent) {
     int axes = image->rank - 2;
     onnx_list list = tern_onnx_list(c, name, -1);
-    if (list.count && list.count != axes * parts)
+    if (list.count && list.count != axes * parts) {
         tern_refuse(c->job, "%s must have %d values, not %d", name, axes * parts, list.count);
+    }
     return list.count ? tern_onnx_narrow(c, list.at[part * axes + axis - 2], name) : absent;
 }
 
@@ -40,8 +42,9 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
                           .dilation = {entry(c, "dilations", image, axis, 0, 1, 1), 1},
                           .pad_begin = {auto_pad == NOT_SET ? entry(c, "pads", image, axis, 0, 2, 0) : 0},
                           .pad_end = {auto_pad == NOT_SET ? entry(c, "pads", image, axis, 1, 2, 0) : 0}};
-    if (window.kernel[0] < 1 || window.stride[0] < 1 || window.dilation[0] < 1)
+    if (window.kernel[0] < 1 || window.stride[0] < 1 || window.dilation[0] < 1) {
         tern_refuse(c->job, "kernel sizes, strides and dilations must be positive");
+    }
 
     int64_t size = image->dims[axis], stride = window.stride[0];
     int64_t extent = tern_onnx_narrow(c, tern_window_extent(&window, 0), "the window");
@@ -50,9 +53,12 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
         int64_t extra = entry(c, "output_padding", image, axis, 0, 1, 0);
         int64_t wanted = size * stride;
         bool has_shape = shape.count >= image->rank - 2; /* Some exporters list the batch and channels too. */
-        if (has_shape) wanted = tern_onnx_narrow(c, shape.at[shape.count - image->rank + axis], "output_shape");
-        if (has_shape || auto_pad >= SAME_UPPER)
+        if (has_shape) {
+            wanted = tern_onnx_narrow(c, shape.at[shape.count - image->rank + axis], "output_shape");
+        }
+        if (has_shape || auto_pad >= SAME_UPPER) {
             share_padding(c, &window, (size - 1) * stride + extent + extra - wanted, auto_pad);
+        }
         window.pad_end[0] = tern_onnx_narrow(c, window.pad_end[0] - extra, "output_padding");
     } else if (auto_pad >= SAME_UPPER) {
         share_padding(c, &window, tern_max((tern_divide_up(size, stride) - 1) * stride + extent - size, 0), auto_pad);

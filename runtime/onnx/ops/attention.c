@@ -8,11 +8,14 @@ enum { SCALED, CAPPED, MASKED, WEIGHTS, STAGES }; /* Of the scores. */
 
 /* [batch, heads, tokens, size], from that or from [batch, tokens, heads * size]. */
 static tern_value *split_heads(const onnx_call *c, tern_value *x, const char *attribute) {
-    if (tern_rank(x) == 4) return x;
+    if (tern_rank(x) == 4) {
+        return x;
+    }
     int heads = tern_onnx_int(c, attribute, 0);
-    if (tern_rank(x) != 3 || heads < 1 || tern_dim(x, 2) % heads)
+    if (tern_rank(x) != 3 || heads < 1 || tern_dim(x, 2) % heads) {
         tern_refuse(c->job, "an input (%s) must have 4 axes, or 3 with a last one that %s (%d) divides",
                     TERN_SHAPE_OF(x), attribute, heads);
+    }
     return tern_swap_axes(c->graph, tern_split_axis(c->graph, x, 2, TERN_SHAPE(heads, tern_dim(x, 2) / heads)), 1, 2);
 }
 
@@ -23,9 +26,12 @@ static tern_value *join_heads(const onnx_call *c, tern_value *x) {
 
 static tern_value *with_past(const onnx_call *c, int input, int past) {
     tern_value *x = split_heads(c, c->in[input], "kv_num_heads");
-    if (!c->in[past]) return x;
-    if (tern_rank(c->in[past]) != 4)
+    if (!c->in[past]) {
+        return x;
+    }
+    if (tern_rank(c->in[past]) != 4) {
         tern_refuse(c->job, "a cache must have 4 axes, not be %s", TERN_SHAPE_OF(c->in[past]));
+    }
     return tern_concat(c->graph, (tern_value *[]){c->in[past], x}, 2, 2);
 }
 
@@ -35,8 +41,9 @@ static tern_value *grouped_product(const onnx_call *c, tern_value *a, tern_value
     int64_t heads = tern_dim(a, 1);
     int64_t rows = tern_dim(a, 2);
     int64_t groups = tern_dim(b, 1);
-    if (groups == 0 || heads % groups || tern_dim(b, 0) != batch)
+    if (groups == 0 || heads % groups || tern_dim(b, 0) != batch) {
         tern_refuse(c->job, "the batches and heads of %s and %s do not agree", TERN_SHAPE_OF(a), TERN_SHAPE_OF(b));
+    }
     a = tern_reshape(c->graph, a, TERN_SHAPE(batch, groups, heads / groups * rows, tern_dim(a, 3)));
     return tern_reshape(c->graph, tern_matmul(c->graph, a, b), TERN_SHAPE(batch, heads, rows, tern_dim(b, 3)));
 }
@@ -51,18 +58,20 @@ static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys)
     tern_graph *g = c->graph;
     tern_value *bias = c->in[MASK] ? tern_raise_rank(g, c->in[MASK], 4) : NULL;
     tern_value *key = tern_iota(g, keys, 3, 4);
-    if (bias && tern_dim(bias, 3) == 1 && keys > 1)
+    if (bias && tern_dim(bias, 3) == 1 && keys > 1) {
         tern_refuse(c->job, "a mask with one column may be broadcast or padded; expand it to the %lld keys",
                     (long long)keys);
+    }
     if (bias) {
         bias = bias->type == TERN_BOOL ? allow_only(g, bias, NULL) : tern_cast(g, bias, TERN_FLOAT32);
         tern_pad_params missing = {.after = {[3] = (int)tern_max(keys - tern_dim(bias, 3), 0)}};
         bias = tern_onnx_pad_with(c, bias, missing, -INFINITY);
     }
     if (tern_onnx_int(c, "is_causal", 0)) {
-        if (c->in[KEY_LENGTHS])
+        if (c->in[KEY_LENGTHS]) {
             tern_refuse(c->job, "ONNX and ONNX Runtime align is_causal differently when nonpad_kv_seqlen is given; "
                                 "pass the mask itself instead");
+        }
         tern_value *past = tern_integer(g, c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0);
         bias = allow_only(g, tern_binary(g, TERN_FN_LESS_EQUAL, key, tern_add(g, tern_iota(g, queries, 2, 4), past)),
                           bias);
@@ -80,7 +89,9 @@ static tern_value *attention(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
     int shown = tern_onnx_int(c, "qk_matmul_output_mode", SCALED);
-    if (shown < 0 || shown >= STAGES) tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", shown);
+    if (shown < 0 || shown >= STAGES) {
+        tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", shown);
+    }
     tern_value *queries = split_heads(c, c->in[QUERY], "q_num_heads"), *scores[STAGES];
     tern_value *keys = c->out[1] = with_past(c, KEY, PAST_KEY);
     tern_value *values = c->out[2] = with_past(c, VALUE, PAST_VALUE);
@@ -90,11 +101,15 @@ static tern_value *attention(onnx_call *c) {
 
     queries = tern_mul(g, queries, tern_real(g, scale));
     tern_value *x = scores[SCALED] = grouped_product(c, queries, tern_swap_axes(g, keys, 2, 3));
-    if (cap > 0) x = tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_DIV, x, cap)), cap);
+    if (cap > 0) {
+        x = tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_DIV, x, cap)), cap);
+    }
     scores[CAPPED] = x;
     scores[MASKED] = bias ? tern_add(g, x, tern_broadcast(g, bias, x->shape)) : x;
     scores[WEIGHTS] = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores[MASKED]);
-    if (c->in[MASK] || c->in[KEY_LENGTHS]) scores[WEIGHTS] = zero_blind_rows(g, scores[WEIGHTS], bias);
+    if (c->in[MASK] || c->in[KEY_LENGTHS]) {
+        scores[WEIGHTS] = zero_blind_rows(g, scores[WEIGHTS], bias);
+    }
     c->out[3] = scores[shown];
     return join_heads(c, grouped_product(c, scores[WEIGHTS], values));
 }
@@ -102,10 +117,13 @@ static tern_value *attention(onnx_call *c) {
 /* The sines or cosines of each token, as [batch, 1, tokens, pairs]. */
 static tern_value *angles(const onnx_call *c, int input, int64_t pairs) {
     tern_value *table = c->in[input], *positions = c->in[3];
-    if (positions && tern_rank(table) == 2) table = tern_take(c->graph, table, positions, 0);
-    if (tern_rank(table) != 3 || tern_dim(table, 2) != pairs || (positions && tern_rank(c->in[input]) != 2))
+    if (positions && tern_rank(table) == 2) {
+        table = tern_take(c->graph, table, positions, 0);
+    }
+    if (tern_rank(table) != 3 || tern_dim(table, 2) != pairs || (positions && tern_rank(c->in[input]) != 2)) {
         tern_refuse(c->job, "the table '%s' (%s) must give %lld values for each token of each batch",
                     c->node->inputs[input], TERN_SHAPE_OF(c->in[input]), (long long)pairs);
+    }
     return tern_unsqueeze(c->graph, table, 1);
 }
 
@@ -115,10 +133,13 @@ static tern_value *rotary_embedding(onnx_call *c) {
     tern_value *x = split_heads(c, c->in[0], "num_heads");
     int64_t size = tern_dim(x, 3);
     int64_t width = tern_onnx_int(c, "rotary_embedding_dim", 0);
-    if (width == 0) width = size;
-    if (width < 0 || width > size || width % 2)
+    if (width == 0) {
+        width = size;
+    }
+    if (width < 0 || width > size || width % 2) {
         tern_refuse(c->job, "%lld of a head's %lld values cannot be rotated in pairs", (long long)width,
                     (long long)size);
+    }
 
     /* A pair is two neighbours, or the same place in the two halves. */
     bool interleaved = tern_onnx_int(c, "interleaved", 0);

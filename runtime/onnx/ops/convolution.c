@@ -10,7 +10,9 @@ static tern_value *emit_transposed(tern_graph *g, tern_params params, tern_value
     for (int axis = 0; axis < 2; axis++) {
         int64_t size = tern_dim(result, 2 + axis);
         int64_t lack = window->stride[axis] - 1 - size;
-        if (size == 0 || lack <= 0 || window->stride[axis] > window->kernel[axis]) continue;
+        if (size == 0 || lack <= 0 || window->stride[axis] > window->kernel[axis]) {
+            continue;
+        }
         window->pad_end[axis] -= (int)lack;
         return tern_slice(g, emit_transposed(g, params, x, weights), 2 + axis, 0, size, 1);
     }
@@ -22,7 +24,9 @@ static tern_value *transposed_by_constants(const onnx_call *c, tern_value *x, te
     tern_pad_params beyond = {0};
     for (int axis = 0; axis < 2; axis++) {
         int *pad_end = &params.dense.window.pad_end[axis];
-        if (*pad_end <= -params.dense.window.stride[axis]) beyond.after[2 + axis] = -*pad_end;
+        if (*pad_end <= -params.dense.window.stride[axis]) {
+            beyond.after[2 + axis] = -*pad_end;
+        }
         *pad_end += beyond.after[2 + axis];
     }
     return tern_onnx_pad_with(c, emit_transposed(c->graph, params, x, weights), beyond, 0);
@@ -40,10 +44,13 @@ static tern_value *pad_axis(const onnx_call *c, tern_value *x, int axis, int64_t
 }
 
 static void check_taps(const onnx_call *c, const tern_window *w, int side, int64_t weights) {
-    if (w->kernel[side] != weights) tern_refuse(c->job, "kernel_shape must agree with the weights");
-    if (w->kernel[side] > TERN_MAX_DECOMPOSED_TAPS || w->stride[side] > TERN_MAX_DECOMPOSED_TAPS)
+    if (w->kernel[side] != weights) {
+        tern_refuse(c->job, "kernel_shape must agree with the weights");
+    }
+    if (w->kernel[side] > TERN_MAX_DECOMPOSED_TAPS || w->stride[side] > TERN_MAX_DECOMPOSED_TAPS) {
         tern_refuse(c->job, "a kernel or a stride is past the limit of %d for computed weights and volumes",
                     TERN_MAX_DECOMPOSED_TAPS);
+    }
 }
 
 /* For each tap along one side of a window, what it meets along an axis. */
@@ -51,9 +58,10 @@ static tern_value **taps_along(const onnx_call *c, tern_value *x, int axis, cons
     x = pad_axis(c, x, axis, w->pad_begin[side], w->pad_end[side]);
     int64_t room = tern_dim(x, axis) - tern_window_extent(w, side);
     tern_value **taps = TERN_NEW(c->job, tern_value *, w->kernel[side]);
-    for (int64_t i = 0; i < w->kernel[side]; i++)
+    for (int64_t i = 0; i < w->kernel[side]; i++) {
         taps[i] = tern_slice(c->graph, x, axis, i * w->dilation[side], room < 0 ? 0 : room / w->stride[side] + 1,
                              w->stride[side]);
+    }
     return taps;
 }
 
@@ -62,13 +70,16 @@ static tern_value **taps_along(const onnx_call *c, tern_value *x, int axis, cons
 static tern_value *by_product(const onnx_call *c, tern_value *x, tern_value *weights, const tern_dense_params *params) {
     tern_graph *g = c->graph;
     int64_t groups = params->groups, filters = tern_dim(weights, 0);
-    if (groups < 1 || filters % groups || tern_dim(x, 1) != groups * tern_dim(weights, 1))
+    if (groups < 1 || filters % groups || tern_dim(x, 1) != groups * tern_dim(weights, 1)) {
         tern_refuse(c->job, "the weights (%s) in %d groups do not fit the input (%s)", TERN_SHAPE_OF(weights),
                     params->groups, TERN_SHAPE_OF(x));
+    }
     for (int side = 0; side < 2; side++) {
         check_taps(c, &params->window, side, tern_dim(weights, 2 + side));
         tern_value **taps = taps_along(c, x, 2 + side, &params->window, side);
-        for (int i = 0; i < params->window.kernel[side]; i++) taps[i] = tern_unsqueeze(g, taps[i], 2);
+        for (int i = 0; i < params->window.kernel[side]; i++) {
+            taps[i] = tern_unsqueeze(g, taps[i], 2);
+        }
         x = tern_merge_axes(g, tern_concat(g, taps, params->window.kernel[side], 2), 1, 3);
     }
     const int64_t *dims = x->shape.dims;
@@ -95,8 +106,9 @@ static tern_value *transposed_by_gemm(const onnx_call *c, tern_value *x, tern_va
 
 tern_value *tern_onnx_convolve(const onnx_call *c, tern_value *x, tern_value *weights, tern_params params,
                                bool transposed) {
-    if (!weights->constant)
+    if (!weights->constant) {
         return transposed ? transposed_by_gemm(c, x, weights, params.dense) : by_product(c, x, weights, &params.dense);
+    }
     return transposed ? transposed_by_constants(c, x, weights, params)
                       : TERN_EMIT(c->graph, TERN_OP_CONV, &params, x, weights);
 }
@@ -123,7 +135,9 @@ static tern_value *add_tap(const volume *v, tern_value *sum, tern_value *slices,
 
 static tern_value *convolve_slices(const volume *v) {
     tern_value **taps = taps_along(v->call, v->slices, 1, &v->depth, 0), *sum = NULL;
-    for (int i = 0; i < v->depth.kernel[0]; i++) sum = add_tap(v, sum, taps[i], i);
+    for (int i = 0; i < v->depth.kernel[0]; i++) {
+        sum = add_tap(v, sum, taps[i], i);
+    }
     return tern_split_axis(v->call->graph, sum, 0, TERN_SHAPE(tern_dim(v->slices, 0), tern_dim(taps[0], 1)));
 }
 
@@ -143,8 +157,9 @@ static tern_value *spread_slices(const volume *v) {
         phases[phase] = add_tap(v, phases[phase], pad_axis(v->call, v->slices, 1, delay, steps - size - delay), tap);
     }
     tern_value *nothing = tern_broadcast(g, tern_scalar(g, phases[phase]->type, 0), phases[phase]->shape);
-    for (phase = 0; phase < stride; phase++)
+    for (phase = 0; phase < stride; phase++) {
         phases[phase] = tern_split_axis(g, phases[phase] ? phases[phase] : nothing, 0, TERN_SHAPE(batch, steps, 1));
+    }
     return tern_slice(g, tern_merge_axes(g, tern_concat(g, phases, (int)stride, 2), 1, 3), 1, 0, length, 1);
 }
 

@@ -26,7 +26,9 @@ static _Noreturn void refuse_equation(const equation *e) {
 
 static void add_label(const equation *e, term *t, int label) {
     size_t count = strlen(t->labels);
-    if (count == TERN_MAX_RANK || strchr(t->labels, label)) refuse_equation(e);
+    if (count == TERN_MAX_RANK || strchr(t->labels, label)) {
+        refuse_equation(e);
+    }
     t->labels[count] = (char)label;
 }
 
@@ -34,10 +36,14 @@ static void add_label(const equation *e, term *t, int label) {
 static const char *read_labels(const equation *e, const char *text, int unnamed, term *t) {
     for (; *text && *text != ',' && *text != '-'; text++) {
         if (strncmp(text, "...", 3) == 0) {
-            for (; unnamed > 0; unnamed--) add_label(e, t, FIRST_LABEL + TERN_MAX_RANK - unnamed);
+            for (; unnamed > 0; unnamed--) {
+                add_label(e, t, FIRST_LABEL + TERN_MAX_RANK - unnamed);
+            }
             text += 2;
         } else if (*text != ' ') {
-            if (!isascii(*text) || !isalpha((unsigned char)*text)) refuse_equation(e);
+            if (!isascii(*text) || !isalpha((unsigned char)*text)) {
+                refuse_equation(e);
+            }
             add_label(e, t, *text);
         }
     }
@@ -48,10 +54,14 @@ static const char *read_operand(equation *e, const char *text, term *t) {
     term named = {0};
     read_labels(e, text, 0, &named);
     text = read_labels(e, text, tern_rank(t->value) - (int)strlen(named.labels), t);
-    if ((int)strlen(t->labels) != tern_rank(t->value)) refuse_equation(e);
+    if ((int)strlen(t->labels) != tern_rank(t->value)) {
+        refuse_equation(e);
+    }
     for (int axis = 0; t->labels[axis]; axis++) {
         int label = (unsigned char)t->labels[axis];
-        if (!e->uses[label]++ || e->sizes[label] == 1) e->sizes[label] = tern_dim(t->value, axis);
+        if (!e->uses[label]++ || e->sizes[label] == 1) {
+            e->sizes[label] = tern_dim(t->value, axis);
+        }
     }
     return text;
 }
@@ -60,24 +70,40 @@ static const char *read_operand(equation *e, const char *text, term *t) {
 static term read_result(equation *e, const char *text) {
     term result = {0};
     int unnamed = 0;
-    for (int label = FIRST_LABEL; label < FIRST_LABEL + TERN_MAX_RANK; label++) unnamed += e->uses[label] > 0;
-    if (*text && (strncmp(text, "->", 2) != 0 || *read_labels(e, text + 2, unnamed, &result))) refuse_equation(e);
-    for (int label = FIRST_LABEL; label < LABELS && !*text; label++)
-        if (isdigit(label) ? e->uses[label] > 0 : e->uses[label] == 1) add_label(e, &result, label);
-    for (const char *label = result.labels; *label; label++)
-        if (!e->uses[(unsigned char)*label]++) refuse_equation(e);
+    for (int label = FIRST_LABEL; label < FIRST_LABEL + TERN_MAX_RANK; label++) {
+        unnamed += e->uses[label] > 0;
+    }
+    if (*text && (strncmp(text, "->", 2) != 0 || *read_labels(e, text + 2, unnamed, &result))) {
+        refuse_equation(e);
+    }
+    for (int label = FIRST_LABEL; label < LABELS && !*text; label++) {
+        if (isdigit(label) ? e->uses[label] > 0 : e->uses[label] == 1) {
+            add_label(e, &result, label);
+        }
+    }
+    for (const char *label = result.labels; *label; label++) {
+        if (!e->uses[(unsigned char)*label]++) {
+            refuse_equation(e);
+        }
+    }
     return result;
 }
 
 static tern_shape shape_of(const equation *e, const term *t) {
     tern_shape shape = {0};
-    for (const char *label = t->labels; *label; label++) shape.dims[shape.rank++] = e->sizes[(unsigned char)*label];
+    for (const char *label = t->labels; *label; label++) {
+        shape.dims[shape.rank++] = e->sizes[(unsigned char)*label];
+    }
     return shape;
 }
 
 static term joined(const equation *e, term a, const term *b, const term *c) {
-    for (const char *label = b->labels; *label; label++) add_label(e, &a, *label);
-    for (const char *label = c->labels; *label; label++) add_label(e, &a, *label);
+    for (const char *label = b->labels; *label; label++) {
+        add_label(e, &a, *label);
+    }
+    for (const char *label = c->labels; *label; label++) {
+        add_label(e, &a, *label);
+    }
     return a;
 }
 
@@ -113,10 +139,11 @@ static term multiply(const equation *e, const term *a, const term *b) {
     term batch = {0}, rows = {0}, inner = {0}, columns = {0};
     for (int label = FIRST_LABEL; label < LABELS; label++) {
         bool in_a = strchr(a->labels, label), in_b = strchr(b->labels, label), lasts = e->uses[label];
-        if (in_a && in_b)
+        if (in_a && in_b) {
             add_label(e, lasts ? &batch : &inner, label);
-        else if (lasts && (in_a || in_b))
+        } else if (lasts && (in_a || in_b)) {
             add_label(e, in_a ? &rows : &columns, label);
+        }
     }
     term product = joined(e, batch, &rows, &columns);
     tern_value *matrices = tern_matmul(e->call->graph, as_matrices(e, a, &batch, &rows, &inner),
@@ -131,7 +158,9 @@ tern_value *tern_onnx_einsum(onnx_call *c) {
     term *operands = TERN_NEW(c->job, term, c->node->input_count);
     tern_spend(c->graph, (double)strlen(text));
     for (int i = 0; i < c->node->input_count; i++) {
-        if (i > 0 && *text++ != ',') refuse_equation(&e);
+        if (i > 0 && *text++ != ',') {
+            refuse_equation(&e);
+        }
         operands[i].value = c->in[i];
         text = read_operand(&e, text, &operands[i]);
     }
@@ -139,7 +168,9 @@ tern_value *tern_onnx_einsum(onnx_call *c) {
     for (int i = 0; i < c->node->input_count; i++) {
         term *next = &operands[i];
         next->value = tern_broadcast(c->graph, next->value, shape_of(&e, next));
-        for (const char *label = next->labels; *label; label++) e.uses[(unsigned char)*label]--;
+        for (const char *label = next->labels; *label; label++) {
+            e.uses[(unsigned char)*label]--;
+        }
         product = i ? multiply(&e, &product, next) : *next;
     }
     return arrange(&e, &product, &result);

@@ -38,10 +38,13 @@ static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int 
     tern_value *position = NULL;
     tern_value *valid = NULL;
     int last = tern_rank(tuples) - 1;
-    if (first < 0 || last < first || tern_dim(tuples, last) < 1 || tern_dim(tuples, last) > tern_rank(data) - first)
+    if (first < 0 || last < first || tern_dim(tuples, last) < 1 || tern_dim(tuples, last) > tern_rank(data) - first) {
         tern_refuse(c->job, "indices %s do not fit data %s", TERN_SHAPE_OF(tuples), TERN_SHAPE_OF(data));
+    }
     *length = (int)tern_dim(tuples, last);
-    if (*length == 1 && !data->count) return tern_pick(g, tuples, last, 0);
+    if (*length == 1 && !data->count) {
+        return tern_pick(g, tuples, last, 0);
+    }
     for (int i = 0; i < *length; i++) {
         double size = (double)tern_dim(data, first + i);
         tern_value *given = tern_pick(g, tuples, last, i);
@@ -62,7 +65,9 @@ static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value
     tern_shape shape = data->shape;
     int axis = tern_rank(positions) - 1;
     shape.dims[axis] = tern_dim(positions, axis);
-    while (tern_rank(positions) < shape.rank) positions = tern_unsqueeze(g, positions, tern_rank(positions));
+    while (tern_rank(positions) < shape.rank) {
+        positions = tern_unsqueeze(g, positions, tern_rank(positions));
+    }
     return tern_broadcast(g, positions, shape);
 }
 
@@ -71,12 +76,15 @@ static tern_value *gather_nd(onnx_call *c) {
     int batch = tern_onnx_int(c, "batch_dims", 0), length;
     tern_value *positions = merge_tuples(c, batch, true, &length);
     tern_value *data = c->in[0];
-    if (data->count && data->count_axis >= batch && data->count_axis < batch + length)
+    if (data->count && data->count_axis >= batch && data->count_axis < batch + length) {
         data = tern_recount(g, data, NULL, 0);
+    }
     data = tern_merge_axes(g, data, batch, batch + length);
     tern_value *list = spread(g, tern_merge_axes(g, positions, batch, tern_rank(positions)), data);
     tern_shape parts = {.rank = tern_rank(positions) - batch};
-    for (int axis = 0; axis < parts.rank; axis++) parts.dims[axis] = tern_dim(positions, batch + axis);
+    for (int axis = 0; axis < parts.rank; axis++) {
+        parts.dims[axis] = tern_dim(positions, batch + axis);
+    }
     return tern_split_axis(g, TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {batch}}, data, list), batch,
                            parts);
 }
@@ -86,16 +94,23 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
     static const tern_reduction kinds[] = {TERN_REDUCE_NONE, TERN_REDUCE_SUM, TERN_REDUCE_PRODUCT, TERN_REDUCE_MAX,
                                            TERN_REDUCE_MIN};
     tern_params params = {.scatter = {axis, kinds[tern_onnx_choice(c, "reduction", "none add mul max min")]}};
-    if (tern_elements(indices) == 0) return data;
-    if (data->type == TERN_UINT32 && (params.scatter.kind == TERN_REDUCE_MAX || params.scatter.kind == TERN_REDUCE_MIN))
+    if (tern_elements(indices) == 0) {
+        return data;
+    }
+    if (data->type == TERN_UINT32 &&
+        (params.scatter.kind == TERN_REDUCE_MAX || params.scatter.kind == TERN_REDUCE_MIN)) {
         tern_refuse(c->job, "tern cannot scatter the maximum or minimum of uint32; cast it to int32 first");
+    }
     if (indices->count) { /* Unused rows point out of range, and so are skipped. */
         int counted = indices->count_axis;
         int64_t rows = tern_dim(indices, counted);
-        if (counted != axis && tern_rank(data) == tern_rank(indices)) rows = tern_min(rows, tern_dim(data, counted));
-        if (!tern_shape_equal(&indices->shape, &updates->shape))
+        if (counted != axis && tern_rank(data) == tern_rank(indices)) {
+            rows = tern_min(rows, tern_dim(data, counted));
+        }
+        if (!tern_shape_equal(&indices->shape, &updates->shape)) {
             tern_refuse(c->job, "the updates (%s) must be shaped as the indices (%s)", TERN_SHAPE_OF(updates),
                         TERN_SHAPE_OF(indices));
+        }
         indices =
             tern_slice(c->graph, tern_fill_unused_rows(c->graph, indices, TERN_MAX_ELEMENTS), counted, 0, rows, 1);
         updates = tern_slice(c->graph, tern_recount(c->graph, updates, NULL, 0), counted, 0, rows, 1);
@@ -123,8 +138,9 @@ static tern_value *one_hot(onnx_call *c) {
     tern_graph *g = c->graph;
     double depth;
     if (!tern_is_scalar(tern_onnx_fixed(c, 1), &depth) || !(depth >= 1 && depth <= TERN_MAX_ELEMENTS) ||
-        tern_elements(c->in[2]) != 2)
+        tern_elements(c->in[2]) != 2) {
         tern_refuse(c->job, "the depth must be one positive number, and there must be two values");
+    }
     int rank = tern_rank(c->in[0]) + 1;
     int axis = tern_onnx_check_axis(c, tern_onnx_int(c, "axis", -1), rank);
     tern_value *classes = tern_iota(g, (int64_t)depth, axis, rank);
@@ -141,9 +157,10 @@ static tern_value *reverse_sequence(onnx_call *c) {
     int rank = tern_rank(x);
     int time = tern_onnx_check_axis(c, tern_onnx_int(c, "time_axis", 0), rank);
     int batch = tern_onnx_check_axis(c, tern_onnx_int(c, "batch_axis", 1), rank);
-    if (time == batch || tern_elements(c->in[1]) != tern_dim(x, batch))
+    if (time == batch || tern_elements(c->in[1]) != tern_dim(x, batch)) {
         tern_refuse(c->job, "time and the batch must be two axes of %s, with a length for each row of the batch",
                     TERN_SHAPE_OF(x));
+    }
     tern_value *steps = tern_iota(g, tern_dim(x, time), time, rank);
     tern_value *lengths = tern_along(g, c->in[1], batch, rank);
     tern_value *mirrored = tern_sub(g, tern_with(g, TERN_FN_SUB, lengths, 1), steps);

@@ -29,20 +29,26 @@ static elimination eliminate(const onnx_call *c, bool inverts) {
     tern_value *x = c->in[0];
     int last = tern_onnx_check_axis(c, -2, tern_rank(x)) + 1;
     int64_t side = tern_dim(x, last);
-    if (tern_dim(x, last - 1) != side || side < 1 || side > TERN_MAX_INVERTED || !tern_is_real(x))
+    if (tern_dim(x, last - 1) != side || side < 1 || side > TERN_MAX_INVERTED || !tern_is_real(x)) {
         tern_refuse(c->job, "the matrices (%s) must be floating-point, square and at most %d wide", TERN_SHAPE_OF(x),
                     TERN_MAX_INVERTED);
+    }
     elimination e = {tern_merge_axes(g, x, 0, last - 1), tern_scalar(g, x->type, 1)};
     tern_value *row = tern_iota(g, side, 1, 3);
     tern_value *identity = tern_cast(g, tern_binary(g, TERN_FN_EQUAL, row, tern_iota(g, side, 2, 3)), x->type);
-    if (inverts) e.rows = tern_concat(g, (tern_value *[]){e.rows, tern_broadcast(g, identity, e.rows->shape)}, 2, 2);
+    if (inverts) {
+        e.rows = tern_concat(g, (tern_value *[]){e.rows, tern_broadcast(g, identity, e.rows->shape)}, 2, 2);
+    }
     for (int64_t k = 0; k < side; k++) {
-        if (k < side - 1) pivot(g, &e, k);
+        if (k < side - 1) {
+            pivot(g, &e, k);
+        }
         tern_value *column = tern_slice(g, e.rows, 2, k, 1, 1);
         tern_value *divisor = tern_slice(g, column, 1, k, 1, 1);
         e.determinant = tern_mul(g, e.determinant, divisor);
-        if (!inverts)
+        if (!inverts) {
             divisor = tern_where(g, tern_with(g, TERN_FN_EQUAL, divisor, 0), tern_scalar(g, x->type, 1), divisor);
+        }
         tern_value *unit = tern_div(g, tern_slice(g, e.rows, 1, k, 1, 1), divisor);
         e.rows = tern_where(g, tern_with(g, TERN_FN_EQUAL, row, (double)k), unit,
                             tern_sub(g, e.rows, tern_mul(g, column, unit)));

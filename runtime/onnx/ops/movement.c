@@ -7,17 +7,21 @@
 static tern_value *transpose(onnx_call *c) {
     int rank = tern_rank(c->in[0]);
     onnx_list list = tern_onnx_list(c, "perm", -1);
-    if (list.count && (list.count != rank || tern_onnx_axis_set(c, list, rank) != (1U << rank) - 1))
+    if (list.count && (list.count != rank || tern_onnx_axis_set(c, list, rank) != (1U << rank) - 1)) {
         tern_refuse(c->job, "perm must list each axis of %s once", TERN_SHAPE_OF(c->in[0]));
+    }
     tern_order order = TERN_ROW_MAJOR;
-    for (int axis = 0; axis < rank; axis++)
+    for (int axis = 0; axis < rank; axis++) {
         order.axes[axis] = list.count ? tern_onnx_check_axis(c, list.at[axis], rank) : rank - 1 - axis;
+    }
     return tern_transpose(c->graph, c->in[0], order);
 }
 
 static tern_value *concat(onnx_call *c) {
     int rank = 0; /* Old exporters join an empty list to tensors of any rank. */
-    for (int i = 0; i < c->node->input_count; i++) rank = (int)tern_max(rank, tern_rank(c->in[i]));
+    for (int i = 0; i < c->node->input_count; i++) {
+        rank = (int)tern_max(rank, tern_rank(c->in[i]));
+    }
     return tern_join_rows(c->graph, c->in, c->node->input_count,
                           tern_onnx_check_axis(c, tern_onnx_int(c, "axis", 1), rank));
 }
@@ -25,13 +29,15 @@ static tern_value *concat(onnx_call *c) {
 static tern_value *split(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0), parts = c->node->output_count;
     onnx_list sizes = tern_onnx_list(c, "split", 1);
-    if (sizes.count && sizes.count != parts)
+    if (sizes.count && sizes.count != parts) {
         tern_refuse(c->job, "there are %d sizes for %d outputs", sizes.count, parts);
+    }
     int64_t total = tern_dim(c->in[0], axis), start = 0;
     for (int i = 0; i < parts; i++) {
         int64_t length = sizes.count ? sizes.at[i] : tern_min(tern_divide_up(total, parts), total - start);
-        if (length < 0 || length > total - start || (i == parts - 1 && length != total - start))
+        if (length < 0 || length > total - start || (i == parts - 1 && length != total - start)) {
             tern_refuse(c->job, "the sizes do not add up to axis %d of %s", axis, TERN_SHAPE_OF(c->in[0]));
+        }
         c->out[i] = tern_slice(c->graph, c->in[0], axis, start, length, 1);
         start += length;
     }
@@ -42,17 +48,22 @@ static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64
     tern_graph *g = c->graph;
     int64_t size = tern_dim(x, axis);
     tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
-    if (count && (start < 0 || end < 0 || step < 0))
+    if (count && (start < 0 || end < 0 || step < 0)) {
         tern_refuse(c->job,
                     "axis %d has a size that depends on the data, so it can only be sliced forwards from its start; "
                     "end the model before this node, and do the rest in your program",
                     axis);
-    if (step == 0) tern_refuse(c->job, "a step is 0");
+    }
+    if (step == 0) {
+        tern_refuse(c->job, "a step is 0");
+    }
     step = tern_clamp(step, -tern_max(size, 1), tern_max(size, 1));
     start = tern_clamp(start < 0 ? start + size : start, 0, step > 0 ? size : size - 1);
     end = tern_clamp(end < 0 ? end + size : end, step > 0 ? 0 : -1, step > 0 ? size : size - 1);
     int64_t length = size ? tern_divide_up(tern_max(step > 0 ? end - start : start - end, 0), llabs(step)) : 0;
-    if (!count || length == size) return tern_slice(g, x, axis, start, length, step);
+    if (!count || length == size) {
+        return tern_slice(g, x, axis, start, length, step);
+    }
 
     count = tern_with(g, TERN_FN_DIV, tern_with(g, TERN_FN_ADD, count, (double)(step - 1 - start)), (double)step);
     x = tern_slice(g, tern_recount(g, x, NULL, 0), axis, start, length, step);
@@ -72,17 +83,22 @@ static linear_form trace_linear(const tern_value *list, int64_t position) {
     linear_form form = {tern_trace_element(list, &index), 1, 0};
     for (int budget = LONGEST_SUM; !form.unknown->constant; budget--) {
         const tern_node *node = form.unknown->producer;
-        if (!budget || !node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1)
+        if (!budget || !node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1) {
             return form;
+        }
         tern_function function = node->params.map.code[0].function;
         double number;
         int other = tern_is_scalar(node->inputs[0], &number);
-        if (!other && !tern_is_scalar(node->inputs[1], &number)) return form;
+        if (!other && !tern_is_scalar(node->inputs[1], &number)) {
+            return form;
+        }
         if (function == TERN_FN_MUL) {
             form.scale *= number;
         } else if (function == TERN_FN_ADD || function == TERN_FN_SUB) {
             form.offset += form.scale * (function == TERN_FN_SUB && !other ? -number : number);
-            if (function == TERN_FN_SUB && other) form.scale = -form.scale;
+            if (function == TERN_FN_SUB && other) {
+                form.scale = -form.scale;
+            }
         } else {
             return form;
         }
@@ -98,7 +114,9 @@ static tern_value *slice_to_count(const onnx_call *c) {
     tern_value *x = c->in[0], *end = tern_reshape(g, c->in[2], TERN_SHAPE(1));
     int axis = tern_onnx_check_axis(c, c->in[3] ? tern_onnx_fixed_integer(c, 3) : 0, tern_rank(x));
     int64_t start = tern_onnx_fixed_integer(c, 1), step = c->in[4] ? tern_onnx_fixed_integer(c, 4) : 1;
-    if (x->count && x->count_axis != axis) tern_onnx_refuse_counts(c);
+    if (x->count && x->count_axis != axis) {
+        tern_onnx_refuse_counts(c);
+    }
     tern_value *length = tern_length(g, x, axis);
     linear_form own = trace_linear(length, 0), given = trace_linear(end, 0);
     if (own.unknown != given.unknown || own.scale != given.scale || own.offset != given.offset) {
@@ -111,17 +129,21 @@ static tern_value *slice_to_count(const onnx_call *c) {
 
 static tern_value *slice(onnx_call *c) {
     tern_value *x = c->in[0];
-    if (c->in[2] && !c->in[2]->constant && tern_upper_bound(c->in[2]) != TERN_UNBOUNDED) return slice_to_count(c);
+    if (c->in[2] && !c->in[2]->constant && tern_upper_bound(c->in[2]) != TERN_UNBOUNDED) {
+        return slice_to_count(c);
+    }
     onnx_list starts = tern_onnx_list(c, "starts", 1);
     onnx_list ends = tern_onnx_list(c, "ends", 2);
     onnx_list axes = tern_onnx_list(c, "axes", 3);
     onnx_list steps = tern_onnx_list(c, NULL, 4);
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
-        (steps.count && steps.count != starts.count))
+        (steps.count && steps.count != starts.count)) {
         tern_refuse(c->job, "starts, ends, axes and steps must be equally long");
-    for (int i = 0; i < starts.count; i++)
+    }
+    for (int i = 0; i < starts.count; i++) {
         x = slice_axis(c, x, tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x)), starts.at[i],
                        ends.at[i], steps.count ? steps.at[i] : 1);
+    }
     return x;
 }
 
@@ -129,10 +151,13 @@ static tern_value *tile(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
     tern_shape repeats = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
-    if (repeats.rank != tern_rank(x))
+    if (repeats.rank != tern_rank(x)) {
         tern_refuse(c->job, "there are %d repeats for %s", repeats.rank, TERN_SHAPE_OF(x));
+    }
     for (int axis = 0; axis < repeats.rank; axis++) {
-        if (repeats.dims[axis] == 1) continue;
+        if (repeats.dims[axis] == 1) {
+            continue;
+        }
         x = tern_unsqueeze(g, x, axis);
         tern_shape shape = x->shape;
         shape.dims[axis] = repeats.dims[axis];
@@ -143,8 +168,12 @@ static tern_value *tile(onnx_call *c) {
 
 static tern_value *emit_pad(const onnx_call *c, tern_value *value, tern_pad_params pad, tern_value *filler) {
     bool grows = false;
-    for (int axis = 0; axis < tern_rank(value); axis++) grows = grows || pad.before[axis] || pad.after[axis];
-    if (!grows) return value;
+    for (int axis = 0; axis < tern_rank(value); axis++) {
+        grows = grows || pad.before[axis] || pad.after[axis];
+    }
+    if (!grows) {
+        return value;
+    }
     filler = pad.mode == TERN_PAD_CONSTANT ? tern_reshape(c->graph, filler, TERN_SHAPE(1)) : NULL;
     return TERN_EMIT(c->graph, TERN_OP_PAD, &(tern_params){.pad = pad}, value, filler);
 }
@@ -166,11 +195,14 @@ static onnx_list amounts_to_fixed_size(const onnx_call *c) {
         double amount = i == end ? form.offset + rows.offset - (double)tern_dim(x, x->count_axis) : form.offset;
         fixed = i == end ? form.unknown == rows.unknown && form.scale == -rows.scale : !form.unknown;
         fixed = fixed && fabs(amount) <= TERN_MAX_ELEMENTS;
-        if (fixed) amounts[i] = (int64_t)amount;
+        if (fixed) {
+            amounts[i] = (int64_t)amount;
+        }
     }
-    if (!fixed)
+    if (!fixed) {
         tern_refuse(c->job, "the padded size depends on the data; pad the rows up to a fixed number, or end the model "
                             "before this node");
+    }
     return (onnx_list){count, amounts};
 }
 
@@ -186,9 +218,13 @@ static tern_value *pad(onnx_call *c) {
                  tern_is_scalar(filler, &number);
     onnx_list amounts = fills ? amounts_to_fixed_size(c) : tern_onnx_list(c, "pads", 1);
     onnx_list axes = tern_onnx_list(c, NULL, 3);
-    if (fills) x = tern_fill_unused_rows(g, x, number);
+    if (fills) {
+        x = tern_fill_unused_rows(g, x, number);
+    }
     int count = axes.count ? axes.count : tern_rank(x);
-    if (amounts.count != 2 * count) tern_refuse(c->job, "pads must have %d values, not %d", 2 * count, amounts.count);
+    if (amounts.count != 2 * count) {
+        tern_refuse(c->job, "pads must have %d values, not %d", 2 * count, amounts.count);
+    }
     for (int i = 0; i < count; i++) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
         int before = tern_onnx_narrow(c, amounts.at[i], "a pad");
@@ -206,9 +242,10 @@ static tern_value *centre_crop_pad(onnx_call *c) {
     tern_onnx_refuse_counts(c);
     onnx_list axes = tern_onnx_list(c, "axes", -1);
     tern_shape sizes = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
-    if (sizes.rank != (axes.count ? axes.count : tern_rank(x)) || !tern_shape_fits(&sizes))
+    if (sizes.rank != (axes.count ? axes.count : tern_rank(x)) || !tern_shape_fits(&sizes)) {
         tern_refuse(c->job, "%s is not a size for each chosen axis of %s", tern_shape_text(&sizes).text,
                     TERN_SHAPE_OF(x));
+    }
     tern_pad_params params = {0};
     for (int i = 0; i < sizes.rank; i++) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
@@ -223,8 +260,9 @@ static tern_value *centre_crop_pad(onnx_call *c) {
 
 static int64_t block_size(const onnx_call *c) {
     int64_t size = tern_onnx_int(c, "blocksize", 0);
-    if (tern_rank(c->in[0]) != 4 || size < 1 || size > 1 << 15)
+    if (tern_rank(c->in[0]) != 4 || size < 1 || size > 1 << 15) {
         tern_refuse(c->job, "blocksize %lld does not suit %s", (long long)size, TERN_SHAPE_OF(c->in[0]));
+    }
     return size;
 }
 

@@ -1,12 +1,15 @@
 #include "onnx/import/operator.h"
 
-static float epsilon(const onnx_call *c) { return tern_onnx_real(c, "epsilon", 1e-5F); }
+static float epsilon(const onnx_call *c) {
+    return tern_onnx_real(c, "epsilon", 1e-5F);
+}
 
 static tern_value *per_channel(const onnx_call *c, tern_value *list) {
     int axis = tern_rank(c->in[0]) > 1;
-    if (tern_rank(c->in[0]) == 0 || tern_elements(list) != tern_dim(c->in[0], axis))
+    if (tern_rank(c->in[0]) == 0 || tern_elements(list) != tern_dim(c->in[0], axis)) {
         tern_refuse(c->job, "parameters of shape %s do not fit the channels of %s", TERN_SHAPE_OF(list),
                     TERN_SHAPE_OF(c->in[0]));
+    }
     return tern_along(c->graph, list, axis, tern_rank(c->in[0]));
 }
 
@@ -16,7 +19,9 @@ static tern_value *scale_and_shift(const onnx_call *c, tern_value *x, tern_value
 
 static tern_value *batch_norm(onnx_call *c) {
     tern_graph *g = c->graph;
-    if (tern_onnx_int(c, "training_mode", 0) || tern_onnx_wants(c, 1)) tern_onnx_refuse_training(c);
+    if (tern_onnx_int(c, "training_mode", 0) || tern_onnx_wants(c, 1)) {
+        tern_onnx_refuse_training(c);
+    }
     tern_value *scale =
         tern_div(g, c->in[1], tern_unary(g, TERN_FN_SQRT, tern_with(g, TERN_FN_ADD, c->in[4], epsilon(c))));
     return scale_and_shift(c, c->in[0], scale, tern_sub(g, c->in[2], tern_mul(g, c->in[3], scale)));
@@ -38,12 +43,16 @@ static tern_value *group_norm(onnx_call *c) {
     tern_graph *g = c->graph;
     int64_t groups = tern_onnx_int(c, "num_groups", 0);
     int64_t channels = tern_dim(c->in[0], tern_onnx_check_axis(c, 1, tern_rank(c->in[0])));
-    if (groups < 1 || channels % groups)
+    if (groups < 1 || channels % groups) {
         tern_refuse(c->job, "%lld groups do not divide %lld channels", (long long)groups, (long long)channels);
+    }
     tern_shape split = TERN_SHAPE(groups, channels / groups);
     tern_value *x = tern_merge_axes(g, normalize_from(c, tern_split_axis(g, c->in[0], 1, split), 2, true), 1, 3);
-    for (int i = 1; i <= 2; i++) /* Before opset 21, there is one value for each group. */
-        if (tern_elements(c->in[i]) == groups) c->in[i] = tern_broadcast(g, tern_along(g, c->in[i], 0, 2), split);
+    for (int i = 1; i <= 2; i++) { /* Before opset 21, there is one value for each group. */
+        if (tern_elements(c->in[i]) == groups) {
+            c->in[i] = tern_broadcast(g, tern_along(g, c->in[i], 0, 2), split);
+        }
+    }
     return scale_and_shift(c, x, c->in[1], c->in[2]);
 }
 
@@ -57,7 +66,9 @@ static tern_value *layer_norm(onnx_call *c) {
         tern_value *centred = tern_sub(g, rows, mean);
         tern_value *variance = tern_reduce(g, tern_mul(g, centred, centred), TERN_REDUCE_MEAN, axis);
         tern_value *deviation = tern_unary(g, TERN_FN_SQRT, tern_with(g, TERN_FN_ADD, variance, epsilon(c)));
-        for (int i = axis; i < shape.rank; i++) shape.dims[i] = 1;
+        for (int i = axis; i < shape.rank; i++) {
+            shape.dims[i] = 1;
+        }
         c->out[1] = tern_reshape(g, mean, shape);
         c->out[2] = tern_reshape(g, tern_div(g, tern_real(g, 1), deviation), shape);
     }
@@ -69,10 +80,14 @@ static tern_value *lp_norm(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
     int p = tern_onnx_int(c, "p", 2);
-    if (p != 1 && p != 2) tern_refuse(c->job, "p must be 1 or 2, not %d", p);
+    if (p != 1 && p != 2) {
+        tern_refuse(c->job, "p must be 1 or 2, not %d", p);
+    }
     tern_value *norm = tern_reduce(g, p == 1 ? tern_unary(g, TERN_FN_ABS, x) : tern_mul(g, x, x), TERN_REDUCE_SUM,
                                    tern_onnx_axis(c, -1));
-    if (p == 2) norm = tern_unary(g, TERN_FN_SQRT, norm);
+    if (p == 2) {
+        norm = tern_unary(g, TERN_FN_SQRT, norm);
+    }
     return tern_div(g, x, tern_where(g, tern_with(g, TERN_FN_EQUAL, norm, 0), tern_real(g, 1), norm));
 }
 

@@ -3,13 +3,21 @@
 
 #include <math.h>
 
-static tern_value *identity(onnx_call *c) { return c->in[0]; }
+static tern_value *identity(onnx_call *c) {
+    return c->in[0];
+}
 
-static tern_value *unary(onnx_call *c) { return tern_unary(c->graph, c->variant, c->in[0]); }
+static tern_value *unary(onnx_call *c) {
+    return tern_unary(c->graph, c->variant, c->in[0]);
+}
 
-static tern_value *absolute(onnx_call *c) { return tern_wrap(c->graph, unary(c)); }
+static tern_value *absolute(onnx_call *c) {
+    return tern_wrap(c->graph, unary(c));
+}
 
-static tern_value *rounding(onnx_call *c) { return tern_is_real(c->in[0]) ? unary(c) : c->in[0]; }
+static tern_value *rounding(onnx_call *c) {
+    return tern_is_real(c->in[0]) ? unary(c) : c->in[0];
+}
 
 /* The size of a fixed axis, longer than 1, that lies opposite the counted axis of an input; or 0. */
 static int64_t fixed_size_opposite(const onnx_call *c, const tern_value *counted) {
@@ -51,16 +59,22 @@ static tern_value *reversed(onnx_call *c) {
     return tern_binary(c->graph, c->variant, c->in[1], c->in[0]);
 }
 
-static tern_value *arithmetic(onnx_call *c) { return tern_wrap(c->graph, binary(c)); }
+static tern_value *arithmetic(onnx_call *c) {
+    return tern_wrap(c->graph, binary(c));
+}
 
 static tern_value *variadic(onnx_call *c) {
     fit_counted_inputs(c);
     tern_value *result = c->in[0];
-    for (int i = 1; i < c->node->input_count; i++) result = tern_binary(c->graph, c->variant, result, c->in[i]);
+    for (int i = 1; i < c->node->input_count; i++) {
+        result = tern_binary(c->graph, c->variant, result, c->in[i]);
+    }
     return result;
 }
 
-static tern_value *mean(onnx_call *c) { return tern_with(c->graph, TERN_FN_DIV, variadic(c), c->node->input_count); }
+static tern_value *mean(onnx_call *c) {
+    return tern_with(c->graph, TERN_FN_DIV, variadic(c), c->node->input_count);
+}
 
 static tern_value *modulo(onnx_call *c) {
     fit_counted_inputs(c);
@@ -77,12 +91,16 @@ static tern_value *power(onnx_call *c) {
         tern_value *square = tern_wrap(g, tern_mul(g, x, x));
         return exponent == 2 ? square : tern_wrap(g, tern_mul(g, square, x));
     }
-    if (!tern_is_real(x) && !tern_is_real(y)) return tern_wrap(g, tern_binary(g, TERN_FN_POW, x, y));
+    if (!tern_is_real(x) && !tern_is_real(y)) {
+        return tern_wrap(g, tern_binary(g, TERN_FN_POW, x, y));
+    }
     tern_type type = x->type == TERN_FLOAT64 || y->type == TERN_FLOAT64 ? TERN_FLOAT64 : TERN_FLOAT32;
     return tern_cast_exactly(g, tern_binary(g, TERN_FN_POW, tern_cast(g, x, type), tern_cast(g, y, type)), x->type);
 }
 
-static tern_value *negate(onnx_call *c) { return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_MUL, c->in[0], -1)); }
+static tern_value *negate(onnx_call *c) {
+    return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_MUL, c->in[0], -1));
+}
 
 static tern_value *reciprocal(onnx_call *c) {
     return tern_div(c->graph, tern_scalar(c->graph, c->in[0]->type, 1), c->in[0]);
@@ -95,7 +113,9 @@ static tern_value *sign(onnx_call *c) {
     return tern_where(g, tern_less(g, zero, x), tern_scalar(g, x->type, 1), not_positive);
 }
 
-static tern_value *logical_not(onnx_call *c) { return tern_with(c->graph, TERN_FN_EQUAL, c->in[0], 0); }
+static tern_value *logical_not(onnx_call *c) {
+    return tern_with(c->graph, TERN_FN_EQUAL, c->in[0], 0);
+}
 
 static tern_value *bitwise_not(onnx_call *c) {
     return tern_wrap(c->graph, tern_with(c->graph, TERN_FN_XOR, c->in[0], -1));
@@ -131,13 +151,17 @@ static bool is_fixed_list(const tern_value *list, const tern_value *like) {
 
 static tern_value *equal(onnx_call *c) {
     const tern_value *list = c->in[0];
-    if (!may_be_shape(list) || !is_fixed_list(c->in[1], list)) return binary(c);
+    if (!may_be_shape(list) || !is_fixed_list(c->in[1], list)) {
+        return binary(c);
+    }
     int64_t answers[TERN_MAX_RANK];
     for (int64_t i = 0; i < tern_elements(list); i++) {
         tern_index index = tern_index_at(&list->shape, i);
         const tern_value *source = tern_trace_element(list, &index);
         int64_t other = tern_array_integer(c->in[1]->constant, &i);
-        if (!source->constant && !(source->capacity && other < 0)) return binary(c); /* No count is negative. */
+        if (!source->constant && !(source->capacity && other < 0)) {
+            return binary(c); /* No count is negative. */
+        }
         answers[i] = source->constant && tern_array_integer(source->constant, index.at) == other;
     }
     return tern_retype(c->graph, tern_integers(c->graph, answers, (int)tern_elements(list)), TERN_BOOL);
@@ -146,10 +170,12 @@ static tern_value *equal(onnx_call *c) {
 static tern_value *where(onnx_call *c) {
     fit_counted_inputs(c);
     tern_value *list = c->in[2], *elements[TERN_MAX_RANK];
-    if (!may_be_shape(list) || !is_fixed_list(c->in[0], list) || !is_fixed_list(c->in[1], list))
+    if (!may_be_shape(list) || !is_fixed_list(c->in[0], list) || !is_fixed_list(c->in[1], list)) {
         return tern_where(c->graph, c->in[0], c->in[1], list);
-    for (int64_t i = 0; i < tern_elements(list); i++)
+    }
+    for (int64_t i = 0; i < tern_elements(list); i++) {
         elements[i] = tern_slice(c->graph, tern_array_integer(c->in[0]->constant, &i) ? c->in[1] : list, 0, i, 1, 1);
+    }
     return tern_concat(c->graph, elements, (int)tern_elements(list), 0);
 }
 
@@ -157,13 +183,21 @@ static tern_value *cast(onnx_call *c) {
     return tern_cast(c->graph, c->in[0], tern_onnx_type(c, "to", TERN_TYPE_UNKNOWN));
 }
 
-static tern_value *cast_like(onnx_call *c) { return tern_cast(c->graph, c->in[0], c->in[1]->type); }
+static tern_value *cast_like(onnx_call *c) {
+    return tern_cast(c->graph, c->in[0], c->in[1]->type);
+}
 
 static tern_value *dropout(onnx_call *c) {
     double training = 0, ratio = 0.5;
-    if (c->in[2] && !tern_is_scalar(c->in[2], &training)) training = 1;
-    if (c->in[1]) tern_is_scalar(c->in[1], &ratio);
-    if (training != 0 && ratio != 0) tern_onnx_refuse_training(c);
+    if (c->in[2] && !tern_is_scalar(c->in[2], &training)) {
+        training = 1;
+    }
+    if (c->in[1]) {
+        tern_is_scalar(c->in[1], &ratio);
+    }
+    if (training != 0 && ratio != 0) {
+        tern_onnx_refuse_training(c);
+    }
     c->out[1] =
         tern_broadcast(c->graph, tern_scalar(c->graph, c->opset < 10 ? c->in[0]->type : TERN_BOOL, 1), c->in[0]->shape);
     return c->in[0];
@@ -172,15 +206,25 @@ static tern_value *dropout(onnx_call *c) {
 static tern_value *clip(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0], *low = c->in[1], *high = c->in[2];
-    if (tern_is_real(x) && !low) low = tern_real(g, tern_onnx_real(c, "min", -INFINITY));
-    if (tern_is_real(x) && !high) high = tern_real(g, tern_onnx_real(c, "max", INFINITY));
+    if (tern_is_real(x) && !low) {
+        low = tern_real(g, tern_onnx_real(c, "min", -INFINITY));
+    }
+    if (tern_is_real(x) && !high) {
+        high = tern_real(g, tern_onnx_real(c, "max", INFINITY));
+    }
     for (int i = 0; i < 2 && !tern_is_real(x) && !x->constant;
          i++) { /* Exporters write "no bound" as the ends of int64. */
         tern_value **bound = i ? &high : &low;
-        if (*bound && (*bound)->constant && !tern_is_real(*bound)) *bound = tern_clip(g, *bound, INT32_MIN, INT32_MAX);
+        if (*bound && (*bound)->constant && !tern_is_real(*bound)) {
+            *bound = tern_clip(g, *bound, INT32_MIN, INT32_MAX);
+        }
     }
-    if (low && high) return tern_apply(g, TERN_FN_CLAMP, x, low, high);
-    if (low) return tern_binary(g, TERN_FN_MAX, x, low);
+    if (low && high) {
+        return tern_apply(g, TERN_FN_CLAMP, x, low, high);
+    }
+    if (low) {
+        return tern_binary(g, TERN_FN_MAX, x, low);
+    }
     return high ? tern_binary(g, TERN_FN_MIN, x, high) : x;
 }
 
@@ -247,12 +291,16 @@ static tern_value *gated(tern_graph *g, tern_value *x, tern_value *logit, double
     return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, scale == 1 ? logit : tern_with(g, TERN_FN_MUL, logit, scale)));
 }
 
-static tern_value *swish(onnx_call *c) { return gated(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1)); }
+static tern_value *swish(onnx_call *c) {
+    return gated(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1));
+}
 
 static tern_value *gelu(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    if (!tern_onnx_choice(c, "approximate", "none tanh")) return tern_unary(g, TERN_FN_GELU, x);
+    if (!tern_onnx_choice(c, "approximate", "none tanh")) {
+        return tern_unary(g, TERN_FN_GELU, x);
+    }
     tern_value *cubic =
         tern_mul(g, x, tern_with(g, TERN_FN_ADD, tern_with(g, TERN_FN_MUL, tern_mul(g, x, x), 0.044715), 1));
     return gated(g, x, cubic, 2 * sqrt(2 / M_PI)); /* (1 + tanh(y)) / 2 is sigmoid(2y). */

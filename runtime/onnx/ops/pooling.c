@@ -16,7 +16,9 @@ static tern_value *sum_windows(const onnx_call *c, tern_value *x, tern_window wi
 
 static tern_value *pool_image(const onnx_call *c, tern_value *x, tern_window window, int kind) {
     bool ceil_mode = tern_onnx_int(c, "ceil_mode", 0);
-    if (kind == POOL_SUM) return sum_windows(c, x, window, ceil_mode);
+    if (kind == POOL_SUM) {
+        return sum_windows(c, x, window, ceil_mode);
+    }
     return TERN_EMIT(c->graph, TERN_OP_POOL,
                      (&(tern_params){.pool = {.kind = kind, .window = window, .ceil_mode = ceil_mode}}), x);
 }
@@ -24,8 +26,9 @@ static tern_value *pool_image(const onnx_call *c, tern_value *x, tern_window win
 /* A volume is pooled one axis at a time, with the axes after it as the channels. */
 static tern_value *pool_any(const onnx_call *c, tern_value *x, int kind) {
     tern_graph *g = c->graph;
-    if (tern_rank(x) <= 4)
+    if (tern_rank(x) <= 4) {
         return tern_onnx_from_image(c, pool_image(c, tern_onnx_as_image(c, x), tern_onnx_window(c, NULL, false), kind));
+    }
     for (int axis = 2; axis < tern_rank(x); axis++) {
         tern_shape shape = x->shape;
         x = tern_reshape(g, x,
@@ -40,10 +43,14 @@ static tern_value *pool_any(const onnx_call *c, tern_value *x, int kind) {
 
 static tern_value *pool(onnx_call *c) {
     int kind = c->variant;
-    if (kind == TERN_POOL_AVERAGE && tern_onnx_int(c, "count_include_pad", 0)) kind = TERN_POOL_AVERAGE_WITH_PADS;
+    if (kind == TERN_POOL_AVERAGE && tern_onnx_int(c, "count_include_pad", 0)) {
+        kind = TERN_POOL_AVERAGE_WITH_PADS;
+    }
     /* Quantised models pool 8-bit integers, which FP32 holds exactly. */
     tern_value *result = pool_any(c, tern_cast(c->graph, c->in[0], TERN_FLOAT32), kind);
-    if (kind == TERN_POOL_MAX && tern_onnx_wants(c, 1)) c->out[1] = tern_onnx_max_positions(c, result);
+    if (kind == TERN_POOL_MAX && tern_onnx_wants(c, 1)) {
+        c->out[1] = tern_onnx_max_positions(c, result);
+    }
     return tern_cast(c->graph, result, c->in[0]->type);
 }
 
@@ -51,18 +58,24 @@ static tern_value *reduce_pixels(const onnx_call *c, tern_value *x, tern_reducti
     tern_shape shape = x->shape;
     tern_onnx_check_axis(c, 1, shape.rank);
     tern_value *pixels = tern_merge_axes(c->graph, x, 2, shape.rank);
-    for (int axis = 2; axis < shape.rank; axis++) shape.dims[axis] = 1;
+    for (int axis = 2; axis < shape.rank; axis++) {
+        shape.dims[axis] = 1;
+    }
     return tern_reshape(c->graph, tern_reduce(c->graph, pixels, kind, 2), shape);
 }
 
-static tern_value *global_pool(onnx_call *c) { return reduce_pixels(c, c->in[0], c->variant); }
+static tern_value *global_pool(onnx_call *c) {
+    return reduce_pixels(c, c->in[0], c->variant);
+}
 
 enum { WINDOWED, GLOBAL };
 
 static tern_value *lp_pool(onnx_call *c) {
     tern_graph *g = c->graph;
     int p = tern_onnx_int(c, "p", 2);
-    if (p < 1 || !tern_is_real(c->in[0])) tern_refuse(c->job, "p must be positive, and the input floating-point");
+    if (p < 1 || !tern_is_real(c->in[0])) {
+        tern_refuse(c->job, "p must be positive, and the input floating-point");
+    }
     tern_value *powers = tern_with(g, TERN_FN_POW, tern_unary(g, TERN_FN_ABS, c->in[0]), p);
     tern_value *sums = c->variant == GLOBAL ? reduce_pixels(c, powers, TERN_REDUCE_SUM) : pool_any(c, powers, POOL_SUM);
     return tern_with(g, TERN_FN_POW, sums, 1.0 / p);

@@ -10,21 +10,31 @@
 /* Shapes a list of scales or zero points to broadcast against `x`. */
 static tern_value *aligned(const onnx_call *c, tern_value *list, const tern_value *x, int axis) {
     list = tern_cast(c->graph, list, TERN_FLOAT32);
-    if (tern_elements(list) == 1) return tern_reshape(c->graph, list, (tern_shape){0});
-    if (tern_rank(list) > 1) return list;
+    if (tern_elements(list) == 1) {
+        return tern_reshape(c->graph, list, (tern_shape){0});
+    }
+    if (tern_rank(list) > 1) {
+        return list;
+    }
     axis = tern_onnx_check_axis(c, axis, tern_rank(x));
-    if (tern_elements(list) != tern_dim(x, axis))
+    if (tern_elements(list) != tern_dim(x, axis)) {
         tern_refuse(c->job, "scales or zero points %s do not fit axis %d of %s", TERN_SHAPE_OF(list), axis,
                     TERN_SHAPE_OF(x));
+    }
     return tern_along(c->graph, list, axis, tern_rank(x));
 }
 
 /* NULL if all are zero. */
 static tern_value *unless_zero(tern_graph *g, tern_value *zeros) {
-    if (!zeros || !zeros->constant) return zeros;
+    if (!zeros || !zeros->constant) {
+        return zeros;
+    }
     tern_spend(g, (double)tern_elements(zeros));
-    TERN_EACH_INDEX (index, &zeros->shape)
-        if (tern_array_real(zeros->constant, index.at) != 0) return zeros;
+    TERN_EACH_INDEX (index, &zeros->shape) {
+        if (tern_array_real(zeros->constant, index.at) != 0) {
+            return zeros;
+        }
+    }
     return NULL;
 }
 
@@ -43,20 +53,27 @@ static tern_value *levels_of(tern_graph *g, tern_value *reals, tern_encoding e, 
     tern_value *level = tern_with(g, TERN_FN_ADD, steps, e.zero + (double)tern_type_lowest(type));
     tern_value *levels = tern_unary(g, TERN_FN_TO_INTEGER, level);
     levels->type = type;
-    if (tern_same_encoding(reals->encoding, e)) levels->dequantised = reals;
+    if (tern_same_encoding(reals->encoding, e)) {
+        levels->dequantised = reals;
+    }
     return levels;
 }
 
 tern_value *tern_onnx_encode(const onnx_call *c, tern_value *x, onnx_encoding e, tern_type type) {
     tern_graph *g = c->graph;
-    if (tern_type_is_real(type)) tern_refuse(c->job, "cannot quantise to %s", tern_type_name(type));
+    if (tern_type_is_real(type)) {
+        tern_refuse(c->job, "cannot quantise to %s", tern_type_name(type));
+    }
     tern_encoding fixed = fixed_encoding(e, type);
-    if (fixed.scale != 0 && !x->constant)
+    if (fixed.scale != 0 && !x->constant) {
         return levels_of(g, tern_quantize(g, tern_cast(g, x, TERN_FLOAT32), fixed), fixed, type);
+    }
     tern_value *zeros = unless_zero(g, e.zeros);
     tern_value *level =
         tern_unary(g, TERN_FN_ROUND, tern_div(g, tern_cast(g, x, TERN_FLOAT32), aligned(c, e.scales, x, e.axis)));
-    if (zeros) level = tern_add(g, level, aligned(c, zeros, x, e.axis));
+    if (zeros) {
+        level = tern_add(g, level, aligned(c, zeros, x, e.axis));
+    }
     level = tern_clip(g, level, (double)tern_type_lowest(type), (double)tern_type_highest(type));
     return tern_retype(g, tern_unary(g, TERN_FN_TO_INTEGER, level), type);
 }
@@ -68,12 +85,17 @@ static bool is_constant_list(const tern_value *list) {
 tern_value *tern_onnx_dequantize_operand(const onnx_call *c, tern_value *x, onnx_encoding e) {
     tern_graph *g = c->graph;
     tern_encoding fixed = fixed_encoding(e, x->type);
-    if (x->dequantised && tern_same_encoding(x->dequantised->encoding, fixed)) return x->dequantised;
+    if (x->dequantised && tern_same_encoding(x->dequantised->encoding, fixed)) {
+        return x->dequantised;
+    }
     tern_value *scales = aligned(c, e.scales, x, e.axis);
     tern_value *zeros = unless_zero(g, e.zeros);
-    if (zeros) zeros = aligned(c, zeros, x, e.axis);
-    if (x->constant && !x->count && is_constant_list(e.scales) && is_constant_list(e.zeros))
+    if (zeros) {
+        zeros = aligned(c, zeros, x, e.axis);
+    }
+    if (x->constant && !x->count && is_constant_list(e.scales) && is_constant_list(e.zeros)) {
         return tern_scale_constant(g, x, scales, zeros, e.axis < 0 ? e.axis + tern_rank(x) : e.axis);
+    }
     x = tern_cast(g, x, TERN_FLOAT32);
     x = tern_mul(g, zeros ? tern_sub(g, x, zeros) : x, scales);
     return fixed.scale != 0 ? tern_quantize(g, x, fixed) : x;
@@ -83,9 +105,10 @@ static void check_blocks(const onnx_call *c, const tern_value *blocks, int size)
     int axis = tern_onnx_axis(c, 1);
     tern_shape shape = c->in[0]->shape;
     shape.dims[axis] = size > 0 ? tern_divide_up(shape.dims[axis], size) : TERN_OPEN;
-    if (!tern_shape_equal(&blocks->shape, &shape))
+    if (!tern_shape_equal(&blocks->shape, &shape)) {
         tern_refuse(c->job, "blocks of %d need scales and zero points of %s, not %s", size,
                     tern_shape_text(&shape).text, TERN_SHAPE_OF(blocks));
+    }
 }
 
 tern_value *tern_onnx_decode_blocks(const onnx_call *c, const tern_array *levels, const tern_array *scales,
@@ -114,12 +137,15 @@ static tern_value *unblock(const onnx_call *c, tern_value *blocks, int size) {
 /* That of QuantizeLinear or DequantizeLinear. */
 static onnx_encoding read_encoding(const onnx_call *c) {
     onnx_encoding e = {c->in[1], c->in[2], tern_onnx_int(c, "axis", 1)};
-    if (!tern_is_real(e.scales) || (e.zeros && tern_elements(e.zeros) != tern_elements(e.scales)))
+    if (!tern_is_real(e.scales) || (e.zeros && tern_elements(e.zeros) != tern_elements(e.scales))) {
         tern_refuse(c->job, "the scales must be floating-point, with as many zero points");
+    }
     int block_size = tern_onnx_int(c, "block_size", 0);
     for (int i = 0; i < 2; i++) {
         tern_value **list = i ? &e.zeros : &e.scales;
-        if (*list) *list = block_size ? unblock(c, *list, block_size) : tern_along(c->graph, *list, 0, 1);
+        if (*list) {
+            *list = block_size ? unblock(c, *list, block_size) : tern_along(c->graph, *list, 0, 1);
+        }
     }
     return e;
 }
@@ -133,7 +159,9 @@ tern_value *tern_onnx_dequantize(onnx_call *c) {
     tern_value **in = c->in;
     int block_size = tern_onnx_int(c, "block_size", 0);
     if (block_size && in[0]->constant && !in[0]->count && in[1]->constant && (!in[2] || in[2]->constant)) {
-        for (int i = 1; i <= 2 && in[i]; i++) check_blocks(c, in[i], block_size);
+        for (int i = 1; i <= 2 && in[i]; i++) {
+            check_blocks(c, in[i], block_size);
+        }
         tern_value *reals = tern_onnx_decode_blocks(c, in[0]->constant, in[1]->constant, in[2] ? in[2]->constant : NULL,
                                                     tern_onnx_axis(c, 1), block_size);
         return tern_retype(c->graph, reals, tern_onnx_type(c, "output_dtype", in[1]->type));
@@ -173,9 +201,10 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
     tern_params params = {
         .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
     tern_window *window = &params.dense.window;
-    if (window->kernel[0] != tern_dim(weights, 2) || window->pad_begin[0] < 0 || window->pad_end[0] < 0)
+    if (window->kernel[0] != tern_dim(weights, 2) || window->pad_begin[0] < 0 || window->pad_end[0] < 0) {
         tern_refuse(c->job, "kernel_shape must agree with the weights (%s), and pads not be negative",
                     TERN_SHAPE_OF(weights));
+    }
     tern_pad_params pad = {.before = {[2] = window->pad_begin[0]}, .after = {[2] = window->pad_end[0]}};
     x = tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0);
     int64_t height = tern_max(tern_dim(x, 2) - tern_window_extent(window, 0) + 1, 0);
@@ -196,19 +225,25 @@ static int64_t exact_terms(tern_graph *g, const tern_value *weights) {
     const double exact = 1 << 24;
     int64_t depth = tern_dim(weights, (int)tern_max(tern_rank(weights) - 2, 0));
     int64_t always = (int64_t)(exact / TERN_MAX_QUANTIZED / TERN_MAX_QUANTIZED);
-    if (depth <= always || !weights->constant || tern_rank(weights) != 2) return always;
+    if (depth <= always || !weights->constant || tern_rank(weights) != 2) {
+        return always;
+    }
     tern_spend(g, (double)tern_elements(weights));
     double *sizes = TERN_NEW(g->job, double, tern_dim(weights, 1));
     TERN_EACH_INDEX (index, &weights->shape) {
         sizes[index.at[1]] += fabs(tern_array_real(weights->constant, index.at));
-        if (sizes[index.at[1]] * TERN_MAX_QUANTIZED > exact) return index.at[0];
+        if (sizes[index.at[1]] * TERN_MAX_QUANTIZED > exact) {
+            return index.at[0];
+        }
     }
     return depth;
 }
 
 /* In parts that are each exact in FP32, and are added up as integers. */
 static tern_value *exact_matmul(tern_graph *g, tern_value *x, tern_value *weights) {
-    if (tern_rank(x) == 0 || tern_rank(weights) == 0) return tern_matmul(g, x, weights);
+    if (tern_rank(x) == 0 || tern_rank(weights) == 0) {
+        return tern_matmul(g, x, weights);
+    }
     int axis = (int)tern_max(tern_rank(weights) - 2, 0);
     int64_t depth = tern_dim(weights, axis);
     tern_value *total = NULL;
@@ -216,7 +251,9 @@ static tern_value *exact_matmul(tern_graph *g, tern_value *x, tern_value *weight
         tern_value *rest = tern_slice(g, weights, axis, done, depth - done, 1);
         length = tern_min(exact_terms(g, rest), depth - done);
         bool is_whole = length == depth || tern_dim(x, tern_rank(x) - 1) != depth;
-        if (!is_whole && length < depth - done) length -= length % 16;
+        if (!is_whole && length < depth - done) {
+            length -= length % 16;
+        }
         tern_value *sums = is_whole ? tern_matmul(g, x, weights)
                                     : tern_matmul(g, tern_slice(g, x, tern_rank(x) - 1, done, length, 1),
                                                   tern_slice(g, rest, axis, 0, length, 1));
@@ -241,8 +278,9 @@ static tern_value *integer_product(onnx_call *c) {
     tern_value *one = tern_real(g, 1);
     tern_value *weights = right_factor(c, c->in[1], one, c->in[3]);
     bool is_dynamic = c->in[2] && !c->in[2]->constant && tern_elements(c->in[2]) == 1;
-    if (c->variant == MATMUL && is_dynamic && weights->constant && tern_rank(weights) == 2)
+    if (c->variant == MATMUL && is_dynamic && weights->constant && tern_rank(weights) == 2) {
         return dynamic_matmul(c, weights);
+    }
     tern_value *x = left_factor(c, c->in[0], one, c->in[2]);
     return c->variant == CONV ? exact_conv(c, x, weights) : exact_matmul(g, x, weights);
 }
@@ -253,7 +291,9 @@ static tern_value *quantized_product(onnx_call *c) {
     onnx_call real = *c;
     real.in = (tern_value *[ONNX_SLOTS]){left_factor(c, in[X], in[X_SCALE], in[X_ZERO]),
                                          right_factor(c, in[W], in[W_SCALE], in[W_ZERO])};
-    if (in[BIAS]) real.in[2] = right_factor(c, in[BIAS], tern_mul(c->graph, in[X_SCALE], in[W_SCALE]), NULL);
+    if (in[BIAS]) {
+        real.in[2] = right_factor(c, in[BIAS], tern_mul(c->graph, in[X_SCALE], in[W_SCALE]), NULL);
+    }
     tern_value *product = c->variant == CONV ? tern_onnx_conv(&real) : tern_matmul(c->graph, real.in[0], real.in[1]);
     return tern_onnx_encode(c, product, (onnx_encoding){in[Y_SCALE], in[Y_ZERO], c->variant == CONV ? 1 : -2},
                             in[Y_ZERO]->type);
@@ -266,18 +306,23 @@ tern_value *tern_onnx_lower_quantized_movement(onnx_call *c, const onnx_operator
                                          "Split",   "Squeeze", "Transpose", "Unsqueeze"};
     tern_value *levels = c->in[0];
     bool moves = false;
-    for (int i = 0; i < TERN_COUNT(movers) && levels && levels->dequantised; i++)
+    for (int i = 0; i < TERN_COUNT(movers) && levels && levels->dequantised; i++) {
         moves = moves || strcmp(op->name, movers[i]) == 0;
+    }
     /* Cropping brings in a filler, which is a level and not a real. */
     const char *coordinates = tern_onnx_node_text(c->node, "coordinate_transformation_mode", "");
     moves = moves && strcmp(coordinates, "tf_crop_and_resize") != 0;
-    if (!moves || strcmp(tern_onnx_node_text(c->node, "mode", "nearest"), "nearest") != 0) return op->lower(c);
+    if (!moves || strcmp(tern_onnx_node_text(c->node, "mode", "nearest"), "nearest") != 0) {
+        return op->lower(c);
+    }
     tern_encoding e = levels->dequantised->encoding;
     c->in[0] = levels->dequantised;
     c->out[0] = op->lower(c);
-    for (int i = 0; i < c->node->output_count; i++)
-        if (c->out[i] && tern_is_real(c->out[i]))
+    for (int i = 0; i < c->node->output_count; i++) {
+        if (c->out[i] && tern_is_real(c->out[i])) {
             c->out[i] = levels_of(c->graph, tern_quantize(c->graph, c->out[i], e), e, levels->type);
+        }
+    }
     return c->out[0];
 }
 

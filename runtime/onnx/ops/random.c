@@ -25,16 +25,20 @@ static tern_value *draw_uniform(const onnx_call *c, tern_shape shape) {
     enum { BITS = 23 };
     struct tern_importer *in = c->scope->importer;
     tern_graph *g = c->graph;
-    if (!tern_shape_fits(&shape)) tern_refuse(c->job, "it cannot draw a tensor of %s", tern_shape_text(&shape).text);
-    if (!in->random_key)
+    if (!tern_shape_fits(&shape)) {
+        tern_refuse(c->job, "it cannot draw a tensor of %s", tern_shape_text(&shape).text);
+    }
+    if (!in->random_key) {
         in->random_key = tern_graph_own_input(g, (tern_port_role){.kind = TERN_PORT_RANDOM_KEY}, TERN_INT32, 2);
+    }
     tern_word seed = {.real = tern_onnx_real(c, "seed", 0)};
     uint32_t stream = (uint32_t)seed.integer + 0x9e3779b9U * (uint32_t)++in->draws;
     tern_value *x = tern_broadcast(g, tern_pick(g, in->random_key, 0, 0), shape);
-    for (int axis = 0; axis < shape.rank; axis++)
+    for (int axis = 0; axis < shape.rank; axis++) {
         x = tern_add(g, x,
                      tern_with(g, TERN_FN_MUL, tern_iota(g, shape.dims[axis], axis, shape.rank),
                                (double)tern_shape_product(&shape, axis + 1, shape.rank)));
+    }
     x = tern_binary(g, TERN_FN_XOR, scramble(g, x), tern_pick(g, in->random_key, 0, 1));
     x = tern_cast(g, top_bits(g, scramble(g, with_word(g, TERN_FN_ADD, x, stream)), BITS), TERN_FLOAT32);
     return tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_ADD, x, 0.5), 1.0 / (1 << BITS));
@@ -76,8 +80,9 @@ static tern_value *bernoulli(onnx_call *c) {
 static tern_value *multinomial(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *logits = c->in[0];
-    if (tern_rank(logits) != 2 || !tern_is_real(logits))
+    if (tern_rank(logits) != 2 || !tern_is_real(logits)) {
         tern_refuse(c->job, "the logits must be a matrix, not %s", TERN_SHAPE_OF(logits));
+    }
     tern_shape shape = TERN_SHAPE(tern_dim(logits, 0), tern_onnx_int(c, "sample_size", 1), tern_dim(logits, 1));
     tern_value *noisy = tern_add(g, tern_unsqueeze(g, logits, 1), minus_log(g, minus_log(g, draw_uniform(c, shape))));
     return tern_cast(g, tern_pick(g, tern_reduce(g, noisy, TERN_REDUCE_ARG_MAX, 2), 2, 0),

@@ -37,27 +37,38 @@ static tern_value *activate(const layer *l, int which, tern_value *x) {
     const onnx_call *c = l->call;
     tern_graph *g = l->graph;
     float clip = tern_onnx_real(c, "clip", INFINITY);
-    if (clip < INFINITY && which < 2) x = tern_clip(g, x, -clip, clip);
+    if (clip < INFINITY && which < 2) {
+        x = tern_clip(g, x, -clip, clip);
+    }
 
     const onnx_attribute *names = tern_onnx_attribute(c->node, "activations");
     int position = l->direction * (c->variant == RNN ? 1 : c->variant - 1) + which;
     int alphas = 0;
     int betas = 0;
-    if (!names || position >= names->text_count)
+    if (!names || position >= names->text_count) {
         return tern_unary(g, which == 0 && c->variant != RNN ? TERN_FN_SIGMOID : TERN_FN_TANH, x);
+    }
     for (int i = 0; i < position; i++) {
         betas += strcasecmp(names->texts[i], "HardSigmoid") == 0;
         alphas += strcasecmp(names->texts[i], "HardSigmoid") == 0 || strcasecmp(names->texts[i], "LeakyRelu") == 0;
     }
     const char *name = names->texts[position];
-    if (strcasecmp(name, "Sigmoid") == 0) return tern_unary(g, TERN_FN_SIGMOID, x);
-    if (strcasecmp(name, "Tanh") == 0) return tern_unary(g, TERN_FN_TANH, x);
-    if (strcasecmp(name, "Relu") == 0) return tern_clip(g, x, 0, INFINITY);
-    if (strcasecmp(name, "LeakyRelu") == 0)
+    if (strcasecmp(name, "Sigmoid") == 0) {
+        return tern_unary(g, TERN_FN_SIGMOID, x);
+    }
+    if (strcasecmp(name, "Tanh") == 0) {
+        return tern_unary(g, TERN_FN_TANH, x);
+    }
+    if (strcasecmp(name, "Relu") == 0) {
+        return tern_clip(g, x, 0, INFINITY);
+    }
+    if (strcasecmp(name, "LeakyRelu") == 0) {
         return tern_with(g, TERN_FN_LEAKY_RELU, x, draw(c, "activation_alpha", alphas, 0.01F));
-    if (strcasecmp(name, "HardSigmoid") != 0)
+    }
+    if (strcasecmp(name, "HardSigmoid") != 0) {
         tern_refuse(c->job, "activation '%s' is not supported; use Sigmoid, Tanh, Relu, LeakyRelu or HardSigmoid",
                     name);
+    }
     x = tern_with(g, TERN_FN_MUL, x, draw(c, "activation_alpha", alphas, 0.2F));
     return tern_clip(g, tern_with(g, TERN_FN_ADD, x, draw(c, "activation_beta", betas, 0.5F)), 0, 1);
 }
@@ -66,9 +77,10 @@ static tern_value *activate(const layer *l, int which, tern_value *x) {
 static tern_value *lstm_gate(const layer *l, tern_value *all, int gate) {
     tern_value *x = gates(l, all, gate, 1);
     tern_value *peepholes = l->call->in[PEEPHOLES];
-    if (peepholes)
+    if (peepholes) {
         x = tern_add(l->graph, x,
                      tern_mul(l->graph, l->cell, gates(l, tern_pick(l->graph, peepholes, 0, l->direction), gate, 1)));
+    }
     return activate(l, 0, x);
 }
 
@@ -90,7 +102,9 @@ static void gru_step(layer *l, tern_value *input) {
     tern_value *reset = gates(l, both, 1, 1);
     bool reset_last = tern_onnx_int(l->call, "linear_before_reset", 0);
     tern_value *memory = tern_matmul(g, reset_last ? l->hidden : tern_mul(g, reset, l->hidden), l->candidate_part);
-    if (l->candidate_bias) memory = tern_add(g, memory, l->candidate_bias);
+    if (l->candidate_bias) {
+        memory = tern_add(g, memory, l->candidate_bias);
+    }
     tern_value *candidate =
         activate(l, 1, tern_add(g, gates(l, input, 2, 1), reset_last ? tern_mul(g, reset, memory) : memory));
     l->hidden = tern_add(g, candidate, tern_mul(g, update, tern_sub(g, l->hidden, candidate)));
@@ -102,7 +116,9 @@ static tern_value *project_input(layer *l) {
     tern_graph *g = l->graph;
     tern_value *all =
         tern_matmul(g, c->in[INPUT], tern_swap_axes(g, tern_pick(g, c->in[WEIGHTS], 0, l->direction), 0, 1));
-    if (!c->in[BIAS]) return all;
+    if (!c->in[BIAS]) {
+        return all;
+    }
     tern_value *bias = tern_pick(g, c->in[BIAS], 0, l->direction);
     tern_value *second = gates(l, bias, c->variant, c->variant);
     if (c->variant == GRU) {
@@ -113,17 +129,23 @@ static tern_value *project_input(layer *l) {
 }
 
 static tern_value *first_state(const layer *l, int input) {
-    if (l->call->in[input]) return tern_pick(l->graph, l->call->in[input], 0, l->direction);
+    if (l->call->in[input]) {
+        return tern_pick(l->graph, l->call->in[input], 0, l->direction);
+    }
     return tern_broadcast(l->graph, tern_scalar(l->graph, l->call->in[INPUT]->type, 0), TERN_SHAPE(l->batch, l->size));
 }
 
 /* Which rows of the batch are still going at a step, or NULL if all are. */
 static tern_value *active_rows(const layer *l, int64_t step) {
-    if (!l->call->in[LENGTHS]) return NULL;
+    if (!l->call->in[LENGTHS]) {
+        return NULL;
+    }
     tern_value *active =
         tern_less(l->graph, tern_integer(l->graph, step), tern_along(l->graph, l->call->in[LENGTHS], 0, 2));
     double all = 0;
-    if (active->constant) tern_is_scalar(tern_reduce(l->graph, active, TERN_REDUCE_MIN, 0), &all);
+    if (active->constant) {
+        tern_is_scalar(tern_reduce(l->graph, active, TERN_REDUCE_MIN, 0), &all);
+    }
     return all != 0 ? NULL : active;
 }
 
@@ -146,9 +168,15 @@ static tern_value *unroll(layer *l, bool backwards) {
         tern_value *hidden = l->hidden;
         tern_value *cell = l->cell;
         tern_value *active = active_rows(l, step);
-        if (c->variant == LSTM) lstm_step(l, input);
-        if (c->variant == GRU) gru_step(l, input);
-        if (c->variant == RNN) l->hidden = activate(l, 0, tern_add(g, input, tern_matmul(g, hidden, l->recurrence)));
+        if (c->variant == LSTM) {
+            lstm_step(l, input);
+        }
+        if (c->variant == GRU) {
+            gru_step(l, input);
+        }
+        if (c->variant == RNN) {
+            l->hidden = activate(l, 0, tern_add(g, input, tern_matmul(g, hidden, l->recurrence)));
+        }
         results[step] = tern_raise_rank(g, active ? tern_where(g, active, l->hidden, tern_real(g, 0)) : l->hidden, 4);
         if (active) {
             l->hidden = tern_where(g, active, l->hidden, hidden);
@@ -181,8 +209,11 @@ static states unroll_directions(layer l, int travel) {
 static bool has_usual_cell(const onnx_call *c) {
     const onnx_attribute *names = tern_onnx_attribute(c->node, "activations");
     int each = c->variant == RNN ? 1 : c->variant - 1;
-    for (int i = 0; names && i < names->text_count; i++)
-        if (strcasecmp(names->texts[i], i % each == 0 && c->variant != RNN ? "Sigmoid" : "Tanh") != 0) return false;
+    for (int i = 0; names && i < names->text_count; i++) {
+        if (strcasecmp(names->texts[i], i % each == 0 && c->variant != RNN ? "Sigmoid" : "Tanh") != 0) {
+            return false;
+        }
+    }
     return !c->in[PEEPHOLES] && tern_onnx_real(c, "clip", INFINITY) == INFINITY &&
            !tern_onnx_int(c, "input_forget", 0) && (c->variant != GRU || tern_onnx_int(c, "linear_before_reset", 0));
 }
@@ -192,8 +223,11 @@ static bool has_usual_cell(const onnx_call *c) {
 static bool suits_one_step(const layer *l) {
     enum { MOST_ROWS = 6 };
     tern_value *const *in = l->call->in;
-    for (int i = 0; i <= PEEPHOLES; i++)
-        if (in[i] && in[i]->count) return false;
+    for (int i = 0; i <= PEEPHOLES; i++) {
+        if (in[i] && in[i]->count) {
+            return false;
+        }
+    }
     bool is_small = l->size > 0 && l->size <= TERN_MOST_UNITS && l->batch <= MOST_ROWS;
     bool has_fixed_weights = in[RECURRENCE]->constant && (!in[BIAS] || in[BIAS]->constant);
     return l->steps > 1 && is_small && has_fixed_weights && !in[INPUT]->constant && has_usual_cell(l->call) &&
@@ -233,14 +267,17 @@ static states recur_directions(const layer *l, int travel) {
 /* ---- The operator ---- */
 
 static void expect_shape(const onnx_call *c, int input, tern_shape shape) {
-    if (c->in[input] && !tern_shape_equal(&c->in[input]->shape, &shape))
+    if (c->in[input] && !tern_shape_equal(&c->in[input]->shape, &shape)) {
         tern_refuse(c->job, "input '%s' must be %s, not %s", c->node->inputs[input], tern_shape_text(&shape).text,
                     TERN_SHAPE_OF(c->in[input]));
+    }
 }
 
 static void put_time_first(onnx_call *c, int input, int batch_axis) {
     tern_value *value = c->in[input];
-    if (value && tern_rank(value) == 3) c->in[input] = tern_swap_axes(c->graph, value, 0, batch_axis);
+    if (value && tern_rank(value) == 3) {
+        c->in[input] = tern_swap_axes(c->graph, value, 0, batch_axis);
+    }
 }
 
 static tern_value *recurrent(onnx_call *c) {
@@ -248,9 +285,10 @@ static tern_value *recurrent(onnx_call *c) {
     int travel = tern_onnx_choice(c, "direction", "forward reverse bidirectional");
     int directions = travel == BOTH ? 2 : 1;
     int batch_axis = tern_onnx_int(c, "layout", 0) ? 1 : 0;
-    if (tern_rank(c->in[INPUT]) != 3 || tern_elements(c->in[INPUT]) == 0 || tern_rank(c->in[RECURRENCE]) != 3)
+    if (tern_rank(c->in[INPUT]) != 3 || tern_elements(c->in[INPUT]) == 0 || tern_rank(c->in[RECURRENCE]) != 3) {
         tern_refuse(c->job, "the input (%s) and the weights must have 3 axes, and not be empty",
                     TERN_SHAPE_OF(c->in[INPUT]));
+    }
     put_time_first(c, INPUT, batch_axis);
     put_time_first(c, FIRST_HIDDEN, batch_axis);
     put_time_first(c, FIRST_CELL, batch_axis);
@@ -258,10 +296,11 @@ static tern_value *recurrent(onnx_call *c) {
     int64_t steps = tern_dim(c->in[INPUT], 0);
     int64_t batch = tern_dim(c->in[INPUT], 1);
     int64_t size = tern_dim(c->in[RECURRENCE], 2);
-    if (steps > TERN_MAX_TIME_STEPS)
+    if (steps > TERN_MAX_TIME_STEPS) {
         tern_refuse(c->job,
                     "it has %lld time steps, and the limit is %d; export fewer, and carry the state between runs",
                     (long long)steps, TERN_MAX_TIME_STEPS);
+    }
     expect_shape(c, WEIGHTS, TERN_SHAPE(directions, c->variant * size, tern_dim(c->in[INPUT], 2)));
     expect_shape(c, RECURRENCE, TERN_SHAPE(directions, c->variant * size, size));
     expect_shape(c, BIAS, TERN_SHAPE(directions, size * c->variant * 2));

@@ -28,22 +28,34 @@ static float source_place(const resizing *r, const axis_map *axis, int64_t posit
     float from = (float)axis->from;
     float centred = (x + 0.5F) / axis->scale - 0.5F;
     switch (r->coordinates) {
-    case HALF_PIXEL_SYMMETRIC: return from / 2 * (1 - (float)axis->to / axis->exact_to) + centred;
-    case PYTORCH_HALF_PIXEL: return axis->to > 1 ? centred : 0;
-    case ALIGN_CORNERS: return axis->to > 1 ? x * (from - 1) / (axis->exact_to - 1) : 0;
-    case ASYMMETRIC: return x / axis->scale;
-    case HALF_PIXEL_FOR_NEAREST: return (x + 0.5F) / axis->scale;
+    case HALF_PIXEL_SYMMETRIC:
+        return from / 2 * (1 - (float)axis->to / axis->exact_to) + centred;
+    case PYTORCH_HALF_PIXEL:
+        return axis->to > 1 ? centred : 0;
+    case ALIGN_CORNERS:
+        return axis->to > 1 ? x * (from - 1) / (axis->exact_to - 1) : 0;
+    case ASYMMETRIC:
+        return x / axis->scale;
+    case HALF_PIXEL_FOR_NEAREST:
+        return (x + 0.5F) / axis->scale;
     case CROP:
-        if (axis->to == 1) return (axis->crop_start + axis->crop_end) / 2 * (from - 1);
+        if (axis->to == 1) {
+            return (axis->crop_start + axis->crop_end) / 2 * (from - 1);
+        }
         return axis->crop_start * (from - 1) +
                x * (axis->crop_end - axis->crop_start) * (from - 1) / (axis->exact_to - 1);
-    default: return centred;
+    default:
+        return centred;
     }
 }
 
 static float nearest(const resizing *r, const axis_map *axis, float place) {
-    if (r->call->opset < 11) return axis->scale < 1 ? ceilf(place) : floorf(place);
-    if (r->rounding >= FLOOR) return r->rounding == FLOOR ? floorf(place) : ceilf(place);
+    if (r->call->opset < 11) {
+        return axis->scale < 1 ? ceilf(place) : floorf(place);
+    }
+    if (r->rounding >= FLOOR) {
+        return r->rounding == FLOOR ? floorf(place) : ceilf(place);
+    }
     /* A scale such as 2.4 is not exact, and moves a place that is half-way by a few units of its last digit. */
     const float tie_width = 1e-6F;
     bool is_tie = fabsf(place - floorf(place) - 0.5F) <= tie_width;
@@ -52,8 +64,12 @@ static float nearest(const resizing *r, const axis_map *axis, float place) {
 
 static float filter(const resizing *r, float distance) {
     float t = fabsf(distance), a = r->cubic_a;
-    if (r->interpolation == TERN_LINEAR) return fmaxf(1 - t, 0);
-    if (t <= 1) return ((a + 2) * t - (a + 3)) * t * t + 1;
+    if (r->interpolation == TERN_LINEAR) {
+        return fmaxf(1 - t, 0);
+    }
+    if (t <= 1) {
+        return ((a + 2) * t - (a + 3)) * t * t + 1;
+    }
     return t < 2 ? ((a * t - 5 * a) * t + 8 * a) * t - 4 * a : 0;
 }
 
@@ -69,8 +85,9 @@ static void make_tables(const resizing *r, const axis_map *axis, tern_value **ta
     float squeeze = r->antialias ? fminf(axis->scale, 1) : 1;
     float reach = fminf(ceilf((r->interpolation == TERN_CUBIC ? 2.0F : 1.0F) / squeeze), 2 * (float)axis->from + 2);
     tern_shape shape = TERN_SHAPE(axis->to, single ? 1 : 2 * (int64_t)reach);
-    if (!tern_shape_fits(&shape))
+    if (!tern_shape_fits(&shape)) {
         tern_refuse(c->job, "an axis of %lld cannot be resized to %lld", (long long)axis->from, (long long)axis->to);
+    }
     int32_t *indices = tern_constant_memory(c->graph, tern_shape_elements(&shape), TERN_INT32);
     float *weights = tern_constant_memory(c->graph, tern_shape_elements(&shape), TERN_FLOAT32);
     tables[0] = tern_graph_constant(c->graph, TERN_INT32, tern_array_dense(TERN_INT32, indices, &shape));
@@ -87,7 +104,9 @@ static void make_tables(const resizing *r, const axis_map *axis, tern_value **ta
             weights[tap] = single ? 1 : outside && r->exclude_outside ? 0 : filter(r, ((float)index - place) * squeeze);
             sum += weights[tap];
         }
-        for (int64_t tap = 0; tap < taps && sum != 0; tap++) weights[tap] /= sum;
+        for (int64_t tap = 0; tap < taps && sum != 0; tap++) {
+            weights[tap] /= sum;
+        }
     }
 }
 
@@ -119,8 +138,9 @@ static tern_value *extrapolate(const resizing *r, tern_value *x, int axis) {
     const onnx_call *c = r->call;
     const axis_map *map = &r->axes[axis];
     int64_t *outside = tern_constant_memory(c->graph, map->to, TERN_INT64);
-    for (int64_t i = 0; i < map->to; i++)
+    for (int64_t i = 0; i < map->to; i++) {
         outside[i] = source_place(r, map, i) < 0 || source_place(r, map, i) > (float)(map->from - 1);
+    }
     return tern_where(c->graph,
                       tern_along(c->graph, tern_integers(c->graph, outside, (int)map->to), axis, tern_rank(x)),
                       tern_scalar(c->graph, x->type, tern_onnx_real(c, "extrapolation_value", 0)), x);
@@ -129,7 +149,9 @@ static tern_value *extrapolate(const resizing *r, tern_value *x, int axis) {
 static const float *fixed_reals(const onnx_call *c, int input, int count, const char *what) {
     const onnx_attribute *attribute = tern_onnx_attribute(c->node, what);
     int64_t given = attribute ? attribute->real_count : c->in[input] ? tern_elements(c->in[input]) : 0;
-    if (given != count) tern_refuse(c->job, "%s must have %d values, not %lld", what, count, (long long)given);
+    if (given != count) {
+        tern_refuse(c->job, "%s must have %d values, not %lld", what, count, (long long)given);
+    }
     return attribute ? attribute->reals : tern_constant_reals(c->graph, tern_onnx_fixed(c, input));
 }
 
@@ -140,8 +162,9 @@ static void read_sizes(resizing *r) {
     onnx_list sizes = tern_onnx_list(c, NULL, 3);
     int count = axes.count ? axes.count : rank;
     int policy = tern_onnx_choice(c, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
-    if (count > rank || (sizes.count && sizes.count != count))
+    if (count > rank || (sizes.count && sizes.count != count)) {
         tern_refuse(c->job, "sizes must have one value for each resized axis");
+    }
     const float *scales = sizes.count ? NULL : fixed_reals(c, c->opset < 11 ? 1 : 2, count, "scales");
     const float *crop = r->coordinates == CROP ? fixed_reals(c, 1, 2 * count, "roi") : NULL;
 
@@ -158,19 +181,26 @@ static void read_sizes(resizing *r) {
     }
     for (int i = 0; i < count; i++) {
         axis_map *axis = listed[i];
-        if (!scales && policy) axis->scale = common;
+        if (!scales && policy) {
+            axis->scale = common;
+        }
         if (crop) {
             axis->crop_start = crop[i];
             axis->crop_end = crop[count + i];
         }
         axis->exact_to = (float)axis->from * axis->scale;
-        if (!(axis->scale > 0 && axis->exact_to < (float)TERN_MAX_ELEMENTS))
+        if (!(axis->scale > 0 && axis->exact_to < (float)TERN_MAX_ELEMENTS)) {
             tern_refuse(c->job, "cannot resize by %g", axis->scale);
+        }
         axis->to = scales ? (int64_t)axis->exact_to : policy ? (int64_t)roundf(axis->exact_to) : sizes.at[i];
         /* ONNX aligns corners to the unrounded size, but PyTorch trained the model with the rounded one. */
         bool from_pytorch = r->coordinates == ALIGN_CORNERS && strcmp(c->producer, "pytorch") == 0;
-        if (from_pytorch || (!scales && !policy)) axis->exact_to = (float)axis->to;
-        if (axis->to && !axis->from) tern_refuse(c->job, "an empty axis cannot be resized");
+        if (from_pytorch || (!scales && !policy)) {
+            axis->exact_to = (float)axis->to;
+        }
+        if (axis->to && !axis->from) {
+            tern_refuse(c->job, "an empty axis cannot be resized");
+        }
     }
 }
 
@@ -191,11 +221,19 @@ tern_value *tern_onnx_resize(onnx_call *c) {
     tern_value *x = c->in[0];
     bool is_image =
         tern_rank(x) == 4 && tern_is_real(x) && !(is_unchanged(&r, &r.axes[2]) && is_unchanged(&r, &r.axes[3]));
-    if (is_image) x = resize_image(&r, x, &r.axes[2], &r.axes[3]);
+    if (is_image) {
+        x = resize_image(&r, x, &r.axes[2], &r.axes[3]);
+    }
     for (int axis = 0; axis < tern_rank(x); axis++) {
-        if (is_unchanged(&r, &r.axes[axis])) continue;
-        if (!is_image || axis < 2) x = resize_axis(&r, x, axis);
-        if (r.coordinates == CROP) x = extrapolate(&r, x, axis);
+        if (is_unchanged(&r, &r.axes[axis])) {
+            continue;
+        }
+        if (!is_image || axis < 2) {
+            x = resize_axis(&r, x, axis);
+        }
+        if (r.coordinates == CROP) {
+            x = extrapolate(&r, x, axis);
+        }
     }
     return x;
 }

@@ -6,18 +6,21 @@
 
 static unsigned reduced_axes(const onnx_call *c) {
     onnx_list axes = tern_onnx_list(c, "axes", 1);
-    if (axes.count || tern_onnx_int(c, "noop_with_empty_axes", 0))
+    if (axes.count || tern_onnx_int(c, "noop_with_empty_axes", 0)) {
         return tern_onnx_axis_set(c, axes, tern_rank(c->in[0]));
+    }
     return (1U << tern_rank(c->in[0])) - 1;
 }
 
 tern_value *tern_onnx_fill_for(const onnx_call *c, tern_value *x, tern_reduction kind) {
     double filler = kind == TERN_REDUCE_PRODUCT;
     bool is_wide = x->type == TERN_INT64 || x->type == TERN_UINT64;
-    if (kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_ARG_MAX)
+    if (kind == TERN_REDUCE_MAX || kind == TERN_REDUCE_ARG_MAX) {
         filler = tern_is_real(x) ? -INFINITY : (double)tern_max(tern_type_lowest(x->type), INT32_MIN);
-    if (kind == TERN_REDUCE_MIN || kind == TERN_REDUCE_ARG_MIN)
+    }
+    if (kind == TERN_REDUCE_MIN || kind == TERN_REDUCE_ARG_MIN) {
         filler = tern_is_real(x) ? INFINITY : is_wide ? INT32_MAX : (double)tern_type_highest(x->type);
+    }
     return tern_fill_unused_rows(c->graph, x, filler);
 }
 
@@ -27,14 +30,22 @@ static tern_value *reduce_axes(const onnx_call *c, tern_value *x, tern_reduction
         tern_value *rows = tern_cast(c->graph, tern_pick(c->graph, x->count, 0, 0), TERN_FLOAT32);
         int axis = x->count_axis;
         x = tern_onnx_fill_for(c, x, kind);
-        if (kind == TERN_REDUCE_MEAN) x = tern_div(c->graph, tern_reduce(c->graph, x, TERN_REDUCE_SUM, axis), rows);
+        if (kind == TERN_REDUCE_MEAN) {
+            x = tern_div(c->graph, tern_reduce(c->graph, x, TERN_REDUCE_SUM, axis), rows);
+        }
     }
     for (int begin = 0; begin < tern_rank(x); begin++) {
         tern_shape ones = {0};
-        while (axes >> (begin + ones.rank) & 1) ones.dims[ones.rank++] = 1;
-        if (!ones.rank) continue;
+        while (axes >> (begin + ones.rank) & 1) {
+            ones.dims[ones.rank++] = 1;
+        }
+        if (!ones.rank) {
+            continue;
+        }
         x = tern_reduce(c->graph, tern_merge_axes(c->graph, x, begin, begin + ones.rank), kind, begin);
-        if (kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_PRODUCT) x = tern_wrap(c->graph, x);
+        if (kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_PRODUCT) {
+            x = tern_wrap(c->graph, x);
+        }
         x = tern_split_axis(c->graph, x, begin, ones);
         begin += ones.rank;
     }
@@ -46,8 +57,11 @@ static tern_value *reduce_over(const onnx_call *c, tern_value *x, tern_reduction
 }
 
 static tern_value *drop_axes(const onnx_call *c, tern_value *x, unsigned axes) {
-    for (int axis = tern_rank(x) - 1; axis >= 0 && !tern_onnx_int(c, "keepdims", 1); axis--)
-        if (axes >> axis & 1) x = tern_pick(c->graph, x, axis, 0);
+    for (int axis = tern_rank(x) - 1; axis >= 0 && !tern_onnx_int(c, "keepdims", 1); axis--) {
+        if (axes >> axis & 1) {
+            x = tern_pick(c->graph, x, axis, 0);
+        }
+    }
     return x;
 }
 
@@ -67,11 +81,14 @@ static tern_value *reduce_past_vast_filler(const onnx_call *c) {
     const tern_node *choice = c->in[0]->producer;
     int sign = c->variant == TERN_REDUCE_MIN ? 1 : c->variant == TERN_REDUCE_MAX ? -1 : 0;
     if (c->in[0]->type != TERN_INT64 || !choice || choice->op != TERN_OP_MAP ||
-        choice->params.map.code[0].function != TERN_FN_SELECT)
+        choice->params.map.code[0].function != TERN_FN_SELECT) {
         return NULL;
+    }
     for (int side = 1; side <= 2; side++) {
         double filler;
-        if (!tern_is_scalar(choice->inputs[side], &filler) || filler * sign <= -(double)INT32_MIN) continue;
+        if (!tern_is_scalar(choice->inputs[side], &filler) || filler * sign <= -(double)INT32_MIN) {
+            continue;
+        }
         tern_value *kept[] = {NULL, choice->inputs[1], choice->inputs[2]};
         kept[side] = tern_integer(g, sign > 0 ? INT32_MAX : INT32_MIN);
         tern_value *x = tern_where(g, choice->inputs[0], kept[1], kept[2]);
@@ -118,11 +135,14 @@ static tern_value *reduce(onnx_call *c) {
         return finish(c, integer_mean(c));
     }
     tern_value *extreme = reduce_past_vast_filler(c);
-    if (extreme) return finish(c, extreme);
+    if (extreme) {
+        return finish(c, extreme);
+    }
     tern_value *x = c->variant == TERN_REDUCE_MEAN ? as_real(c) : c->in[0];
     tern_value *result = reduce_over(c, x, c->variant);
-    if (!tern_is_real(x) && tern_elements(x) == 0 && tern_type_size(x->type) < 8) /* The identity is that of int64. */
+    if (!tern_is_real(x) && tern_elements(x) == 0 && tern_type_size(x->type) < 8) { /* The identity is that of int64. */
         result = tern_clip(c->graph, result, (double)tern_type_lowest(x->type), (double)tern_type_highest(x->type));
+    }
     return finish(c, result);
 }
 
@@ -130,7 +150,9 @@ static tern_value *sum_of_squares(const onnx_call *c, tern_value *x) {
     return reduce_over(c, tern_wrap(c->graph, tern_mul(c->graph, x, x)), TERN_REDUCE_SUM);
 }
 
-static tern_value *reduce_sum_square(onnx_call *c) { return finish(c, sum_of_squares(c, c->in[0])); }
+static tern_value *reduce_sum_square(onnx_call *c) {
+    return finish(c, sum_of_squares(c, c->in[0]));
+}
 
 static tern_value *reduce_l1(onnx_call *c) {
     return finish(c, reduce_over(c, tern_wrap(c->graph, tern_unary(c->graph, TERN_FN_ABS, c->in[0])), TERN_REDUCE_SUM));
@@ -156,7 +178,9 @@ static tern_value *standardise(onnx_call *c) {
     tern_graph *g = c->graph;
     static const int64_t all_but_channels[] = {0, 2, 3};
     onnx_list list = tern_onnx_list(c, "axes", -1);
-    if (!list.count) list = (onnx_list){TERN_COUNT(all_but_channels), all_but_channels};
+    if (!list.count) {
+        list = (onnx_list){TERN_COUNT(all_but_channels), all_but_channels};
+    }
     unsigned axes = tern_onnx_axis_set(c, list, tern_rank(c->in[0]));
     tern_value *centred = tern_sub(g, c->in[0], reduce_axes(c, c->in[0], TERN_REDUCE_MEAN, axes));
     tern_value *variance = reduce_axes(c, tern_mul(g, centred, centred), TERN_REDUCE_MEAN, axes);
@@ -170,7 +194,9 @@ static tern_value *arg_extreme(onnx_call *c) {
     bool is_counted = c->in[0]->count && c->in[0]->count_axis == axis && !last;
     tern_value *x = is_counted ? tern_onnx_fill_for(c, c->in[0], c->variant) : c->in[0];
     tern_value *position = tern_reduce(g, last ? tern_reverse(g, x, axis) : x, c->variant, axis);
-    if (last) position = tern_sub(g, tern_integer(g, tern_dim(c->in[0], axis) - 1), position);
+    if (last) {
+        position = tern_sub(g, tern_integer(g, tern_dim(c->in[0], axis) - 1), position);
+    }
     return drop_axes(c, position, 1U << axis);
 }
 
@@ -181,14 +207,17 @@ static tern_value *softmax(onnx_call *c) {
     int axis = tern_onnx_axis(c, c->opset < 13 ? 1 : -1);
     tern_value *x = c->opset < 13 ? tern_merge_axes(g, c->in[0], axis, tern_rank(c->in[0])) : c->in[0];
     tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
-    if (count) x = tern_onnx_fill_for(c, x, TERN_REDUCE_MAX);
-    if (c->variant == HARDMAX)
+    if (count) {
+        x = tern_onnx_fill_for(c, x, TERN_REDUCE_MAX);
+    }
+    if (c->variant == HARDMAX) {
         x = tern_cast(g,
                       tern_binary(g, TERN_FN_EQUAL, tern_reduce(g, x, TERN_REDUCE_ARG_MAX, axis),
                                   tern_iota(g, tern_dim(x, axis), axis, tern_rank(x))),
                       x->type);
-    else
+    } else {
         x = TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {axis, c->variant == LOG_SOFTMAX}}), x);
+    }
     return tern_reshape(g, count ? tern_recount(g, x, count, axis) : x, c->in[0]->shape);
 }
 
@@ -198,7 +227,9 @@ static tern_value *cumulative(onnx_call *c) {
     bool reverse = tern_onnx_int(c, "reverse", 0);
     tern_value *x = reverse ? tern_reverse(g, c->in[0], axis) : c->in[0];
     tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
-    if (count) x = tern_onnx_fill_for(c, x, c->variant);
+    if (count) {
+        x = tern_onnx_fill_for(c, x, c->variant);
+    }
     if (tern_onnx_int(c, "exclusive", 0) && tern_elements(x)) {
         tern_pad_params shift = {0};
         shift.before[axis] = 1;
@@ -206,7 +237,9 @@ static tern_value *cumulative(onnx_call *c) {
                                c->variant == TERN_REDUCE_PRODUCT);
     }
     x = tern_wrap(g, TERN_EMIT(g, TERN_OP_SCAN, (&(tern_params){.scan = {axis, c->variant}}), x));
-    if (count) x = tern_recount(g, x, count, axis);
+    if (count) {
+        x = tern_recount(g, x, count, axis);
+    }
     return reverse ? tern_reverse(g, x, axis) : x;
 }
 

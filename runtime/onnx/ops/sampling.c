@@ -7,7 +7,9 @@ static tern_value *grid_sample(onnx_call *c) {
         .grid_sample = {.interpolation = modes[tern_onnx_choice(c, "mode", "linear bilinear nearest cubic bicubic")],
                         .border = tern_onnx_choice(c, "padding_mode", "zeros border reflection"),
                         .align_corners = tern_onnx_int(c, "align_corners", 0) != 0}};
-    if (tern_rank(c->in[0]) == 5) return tern_onnx_sample_volume(c, &params.grid_sample);
+    if (tern_rank(c->in[0]) == 5) {
+        return tern_onnx_sample_volume(c, &params.grid_sample);
+    }
     return TERN_EMIT(c->graph, TERN_OP_GRID_SAMPLE, &params, c->in[0], c->in[1]);
 }
 
@@ -25,10 +27,13 @@ static tern_value *affine_grid(onnx_call *c) {
     tern_shape size = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
     int axes = size.rank - 2;
     if ((axes != 2 && axes != 3) || !tern_shape_fits(&size) ||
-        !tern_shape_equal(&c->in[0]->shape, &TERN_SHAPE(size.dims[0], axes, axes + 1)))
+        !tern_shape_equal(&c->in[0]->shape, &TERN_SHAPE(size.dims[0], axes, axes + 1))) {
         tern_refuse(c->job, "matrices %s do not fit images %s", TERN_SHAPE_OF(c->in[0]), tern_shape_text(&size).text);
+    }
     tern_value *matrices = c->in[0]; /* Each of their columns broadcasts to the grid, [N, ..., axes]. */
-    for (int i = 0; i < axes; i++) matrices = tern_unsqueeze(g, matrices, 1);
+    for (int i = 0; i < axes; i++) {
+        matrices = tern_unsqueeze(g, matrices, 1);
+    }
     tern_value *grid = tern_pick(g, matrices, size.rank, axes);
     for (int axis = 1; axis <= axes; axis++) {
         tern_value *centres = pixel_centres(c, size.dims[axis + 1], axis, size.rank);

@@ -14,7 +14,9 @@ static tern_value *topk(onnx_call *c) {
     int64_t most = c->opset < 10 ? tern_onnx_int(c, "k", -1) : tern_upper_bound(tern_onnx_required(c, 1));
     bool has_counted_k =
         c->opset >= 10 && !c->in[1]->constant && most != TERN_UNBOUNDED && (has_counted_rows || !x->count);
-    if (c->opset >= 10 && !has_counted_k) most = tern_onnx_narrow(c, tern_onnx_fixed_integer(c, 1), "k");
+    if (c->opset >= 10 && !has_counted_k) {
+        most = tern_onnx_narrow(c, tern_onnx_fixed_integer(c, 1), "k");
+    }
     tern_value *count = NULL;
     if (has_counted_rows || has_counted_k) {
         most = tern_min(most, tern_dim(x, axis));
@@ -31,7 +33,9 @@ static tern_value *topk(onnx_call *c) {
 /* The index along `axis` of row-major positions in `shape`. */
 static tern_value *coordinate(tern_graph *g, tern_value *positions, const tern_shape *shape, int axis) {
     int64_t inner = tern_shape_product(shape, axis + 1, shape->rank);
-    if (inner > 1) positions = tern_with(g, TERN_FN_DIV, positions, (double)inner);
+    if (inner > 1) {
+        positions = tern_with(g, TERN_FN_DIV, positions, (double)inner);
+    }
     return axis > 0 ? tern_with(g, TERN_FN_MOD, positions, (double)shape->dims[axis]) : positions;
 }
 
@@ -44,8 +48,9 @@ static tern_value *non_zero(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = tern_raise_rank(g, c->in[0], 1), *rows[TERN_MAX_RANK];
     tern_value *positions = tern_compact(g, flat_mask(g, x), c->row_capacity);
-    for (int axis = 0; axis < tern_rank(x); axis++)
+    for (int axis = 0; axis < tern_rank(x); axis++) {
         rows[axis] = tern_unsqueeze(g, coordinate(g, positions, &x->shape, axis), 0);
+    }
     return tern_concat(g, rows, tern_rank(x), 0);
 }
 
@@ -92,13 +97,15 @@ static tern_value *non_max_suppression(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *boxes = c->in[0], *scores = c->in[1];
     if (tern_rank(boxes) != 3 || tern_rank(scores) != 3 || tern_dim(boxes, 2) != 4 ||
-        tern_dim(boxes, 1) != tern_dim(scores, 2) || !tern_is_real(scores))
+        tern_dim(boxes, 1) != tern_dim(scores, 2) || !tern_is_real(scores)) {
         tern_refuse(c->job, "boxes must be BxNx4 and scores BxCxN, not %s and %s", TERN_SHAPE_OF(boxes),
                     TERN_SHAPE_OF(scores));
+    }
     scores = tern_fill_unused_rows(g, scores, -INFINITY);
     boxes = tern_unsqueeze(g, tern_recount(g, boxes, NULL, 0), 1);
-    if (tern_onnx_int(c, "center_point_box", 0))
+    if (tern_onnx_int(c, "center_point_box", 0)) {
         boxes = tern_onnx_corners(g, tern_onnx_box_half(g, boxes, 0), tern_onnx_box_half(g, boxes, 1));
+    }
 
     int64_t limit =
         tern_min(c->in[2] ? tern_onnx_fixed_integer(c, 2) : 0, c->row_capacity + 1); /* One more shows overflow. */
@@ -107,8 +114,9 @@ static tern_value *non_max_suppression(onnx_call *c) {
                                                  c->in[4] ? c->in[4] : tern_real(g, -INFINITY), limit);
     tern_value *indices = tern_merge_axes(g, kept[0], 0, 3);
     tern_value *mask = tern_less(g, tern_integer(g, -1), indices);
-    if (c->row_capacity < tern_elements(mask))
+    if (c->row_capacity < tern_elements(mask)) {
         mask = keep_best(g, mask, tern_merge_axes(g, kept[1], 0, 3), c->row_capacity);
+    }
     tern_value *rows = tern_unsqueeze(g, tern_compact(g, mask, c->row_capacity), 1);
     tern_value *columns[] = {coordinate(g, rows, &kept[0]->shape, 0), coordinate(g, rows, &kept[0]->shape, 1),
                              tern_take(g, indices, rows, 0)};

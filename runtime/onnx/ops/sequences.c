@@ -11,8 +11,9 @@ typedef struct sequence {
 } sequence;
 
 static sequence *new_sequence(const onnx_call *c, int64_t count) {
-    if (count > TERN_MAX_TIME_STEPS)
+    if (count > TERN_MAX_TIME_STEPS) {
         tern_refuse(c->job, "a sequence would have more than the limit of %d tensors", TERN_MAX_TIME_STEPS);
+    }
     sequence *s = TERN_NEW(c->job, sequence, 1);
     *s = (sequence){*tern_graph_value(c->graph, TERN_TYPE_UNKNOWN, &TERN_SHAPE(1)),
                     TERN_NEW(c->job, tern_value *, count), (int)count};
@@ -24,46 +25,67 @@ enum { OF_TENSORS, OF_A_SEQUENCE };
 
 void tern_onnx_check_sequences(const onnx_call *c, const onnx_operator *op) {
     bool takes_one = false;
-    if (c->node->function || strcmp(op->name, "Identity") == 0) return;
-    for (const onnx_operator *own = tern_onnx_sequences; own->name; own++)
+    if (c->node->function || strcmp(op->name, "Identity") == 0) {
+        return;
+    }
+    for (const onnx_operator *own = tern_onnx_sequences; own->name; own++) {
         takes_one |= own == op && op->variant == OF_A_SEQUENCE;
+    }
     int checked = strcmp(op->name, "Loop") == 0 ? 2 : c->node->input_count;
-    for (int i = 0; i < checked; i++)
-        if (c->in[i] && tern_onnx_is_sequence(c->in[i]) != (takes_one && i == 0))
+    for (int i = 0; i < checked; i++) {
+        if (c->in[i] && tern_onnx_is_sequence(c->in[i]) != (takes_one && i == 0)) {
             tern_refuse(c->job, "input '%s' must be a %s", c->node->inputs[i],
                         takes_one && i == 0 ? "sequence" : "tensor");
+        }
+    }
 }
 
-static const sequence *given(const onnx_call *c) { return (const sequence *)c->in[0]; }
+static const sequence *given(const onnx_call *c) {
+    return (const sequence *)c->in[0];
+}
 
 /* From 0 to `last`. */
 static int position(const onnx_call *c, int input, int last) {
     int64_t at = c->in[input] ? tern_onnx_fixed_integer(c, input) : last;
-    if (at < 0) at += given(c)->count;
-    if (at < 0 || at > last) tern_refuse(c->job, "the position is outside a sequence of %d", given(c)->count);
+    if (at < 0) {
+        at += given(c)->count;
+    }
+    if (at < 0 || at > last) {
+        tern_refuse(c->job, "the position is outside a sequence of %d", given(c)->count);
+    }
     return (int)at;
 }
 
 static tern_value *construct(onnx_call *c) {
     sequence *s = new_sequence(c, c->node->input_count);
-    for (int i = 0; i < s->count; i++) s->items[i] = tern_onnx_required(c, i);
+    for (int i = 0; i < s->count; i++) {
+        s->items[i] = tern_onnx_required(c, i);
+    }
     return &s->value;
 }
 
-static tern_value *item_at(onnx_call *c) { return given(c)->items[position(c, 1, given(c)->count - 1)]; }
-static tern_value *length(onnx_call *c) { return tern_integer(c->graph, given(c)->count); }
+static tern_value *item_at(onnx_call *c) {
+    return given(c)->items[position(c, 1, given(c)->count - 1)];
+}
+static tern_value *length(onnx_call *c) {
+    return tern_integer(c->graph, given(c)->count);
+}
 
 static tern_value *insert(onnx_call *c) {
     int at = position(c, 2, given(c)->count);
     sequence *s = new_sequence(c, given(c)->count + 1);
-    for (int i = 0; i < s->count; i++) s->items[i] = i == at ? c->in[1] : given(c)->items[i - (i > at)];
+    for (int i = 0; i < s->count; i++) {
+        s->items[i] = i == at ? c->in[1] : given(c)->items[i - (i > at)];
+    }
     return &s->value;
 }
 
 static tern_value *erase(onnx_call *c) {
     int at = position(c, 1, given(c)->count - 1);
     sequence *s = new_sequence(c, given(c)->count - 1);
-    for (int i = 0; i < s->count; i++) s->items[i] = given(c)->items[i + (i >= at)];
+    for (int i = 0; i < s->count; i++) {
+        s->items[i] = given(c)->items[i + (i >= at)];
+    }
     return &s->value;
 }
 
@@ -73,12 +95,15 @@ static tern_value *split(onnx_call *c) {
     onnx_list sizes = tern_onnx_list(c, NULL, 1);
     bool is_listed = c->in[1] && tern_rank(c->in[1]) > 0;
     int64_t total = tern_dim(x, axis), size = c->in[1] && !is_listed ? sizes.at[0] : 1, start = 0;
-    if (size < 1) tern_refuse(c->job, "the size of a part must be positive");
+    if (size < 1) {
+        tern_refuse(c->job, "the size of a part must be positive");
+    }
     sequence *s = new_sequence(c, is_listed ? sizes.count : tern_divide_up(total, tern_min(size, tern_max(total, 1))));
     for (int i = 0; i < s->count; i++) {
         int64_t part = is_listed ? sizes.at[i] : tern_min(size, total - start);
-        if (part < 0 || part > total - start || (i == s->count - 1 && part != total - start))
+        if (part < 0 || part > total - start || (i == s->count - 1 && part != total - start)) {
             tern_refuse(c->job, "the sizes do not add up to axis %d of %s", axis, TERN_SHAPE_OF(x));
+        }
         bool drops_axis = !c->in[1] && !tern_onnx_int(c, "keepdims", 1);
         s->items[i] = drops_axis ? tern_pick(c->graph, x, axis, start) : tern_slice(c->graph, x, axis, start, part, 1);
         start += part;
@@ -89,12 +114,15 @@ static tern_value *split(onnx_call *c) {
 static tern_value *join(onnx_call *c) {
     const sequence *s = given(c);
     bool stacks = tern_onnx_int(c, "new_axis", 0);
-    if (!s->count) tern_refuse(c->job, "the sequence is empty");
+    if (!s->count) {
+        tern_refuse(c->job, "the sequence is empty");
+    }
     int axis = tern_onnx_check_axis(c, tern_onnx_int(c, "axis", 0), tern_rank(s->items[0]) + stacks);
     tern_value **pieces = TERN_NEW(c->job, tern_value *, s->count);
     for (int i = 0; i < s->count; i++) {
-        if (tern_rank(s->items[i]) != tern_rank(s->items[0]))
+        if (tern_rank(s->items[i]) != tern_rank(s->items[0])) {
             tern_refuse(c->job, "the tensors differ in their number of axes");
+        }
         pieces[i] = stacks ? tern_unsqueeze(c->graph, s->items[i], axis) : s->items[i];
     }
     return tern_join_rows(c->graph, pieces, s->count, axis);

@@ -6,10 +6,13 @@
 
 static tern_value *constant(onnx_call *c) {
     const onnx_attribute *value = c->node->attribute_count ? &c->node->attributes[0] : &(onnx_attribute){.name = ""};
-    if (value->tensor) return tern_onnx_constant(c->graph, value->tensor);
+    if (value->tensor) {
+        return tern_onnx_constant(c->graph, value->tensor);
+    }
     bool integers = strncmp(value->name, "value_int", 9) == 0;
-    if (!integers && strncmp(value->name, "value_float", 11) != 0)
+    if (!integers && strncmp(value->name, "value_float", 11) != 0) {
         tern_refuse(c->job, "only dense tensors of numbers can be constants");
+    }
     tern_value *list =
         integers ? tern_integers(c->graph, value->integers, value->integer_count)
                  : tern_graph_constant(c->graph, TERN_FLOAT32,
@@ -32,10 +35,10 @@ static wanted_shape read_shape(const onnx_call *c, int input) {
         tern_index index = tern_index_at(&list->shape, axis);
         const tern_value *source = tern_trace_element(list, &index);
         traced = source->constant || (source->capacity && !wanted.count);
-        if (source->constant)
+        if (source->constant) {
             wanted.shape.dims[axis] =
                 tern_onnx_narrow(c, tern_array_integer(source->constant, index.at), "a dimension");
-        else {
+        } else {
             wanted.count = (tern_value *)source;
             wanted.count_axis = axis;
             wanted.shape.dims[axis] = source->capacity;
@@ -47,7 +50,9 @@ static wanted_shape read_shape(const onnx_call *c, int input) {
 /* Broadcasts. Selecting by a counted condition gives the result the count, and checks it against any that it has. */
 static tern_value *stretch(tern_graph *g, tern_value *x, tern_shape shape, const wanted_shape *wanted) {
     x = tern_broadcast(g, x, shape);
-    if (!wanted->count) return x;
+    if (!wanted->count) {
+        return x;
+    }
     tern_value *rows = tern_broadcast(g, tern_integer(g, 1), wanted->shape);
     return tern_where(g, tern_recount(g, rows, wanted->count, wanted->count_axis), x, x);
 }
@@ -67,14 +72,19 @@ static tern_value *range(onnx_call *c) {
         step == 1) {
         tern_index index = {0};
         tern_value *count = (tern_value *)tern_trace_element(c->in[1], &index);
-        if (!count->capacity) count = tern_with(g, TERN_FN_MAX, tern_reshape(g, c->in[1], TERN_SHAPE(1)), 0);
+        if (!count->capacity) {
+            count = tern_with(g, TERN_FN_MAX, tern_reshape(g, c->in[1], TERN_SHAPE(1)), 0);
+        }
         return tern_recount(g, tern_retype(g, tern_iota(g, tern_max(most, 0), 0, 1), c->in[0]->type), count, 0);
     }
     if (!tern_is_scalar(tern_onnx_fixed(c, 0), &start) || !tern_is_scalar(tern_onnx_fixed(c, 1), &limit) ||
-        !tern_is_scalar(tern_onnx_fixed(c, 2), &step))
+        !tern_is_scalar(tern_onnx_fixed(c, 2), &step)) {
         tern_refuse(c->job, "start, limit and delta must be scalars");
+    }
     double count = ceil((limit - start) / step);
-    if (!(count <= TERN_MAX_ELEMENTS)) tern_refuse(c->job, "%g to %g by %g has too many elements", start, limit, step);
+    if (!(count <= TERN_MAX_ELEMENTS)) {
+        tern_refuse(c->job, "%g to %g by %g has too many elements", start, limit, step);
+    }
     tern_value *steps = tern_cast(g, tern_iota(g, (int64_t)fmax(count, 0), 0, 1), c->in[0]->type);
     return tern_add(g, tern_mul(g, steps, c->in[2]), c->in[0]);
 }
@@ -83,7 +93,9 @@ static tern_value *eye_like(onnx_call *c) {
     tern_graph *g = c->graph;
     const tern_value *x = c->in[0];
     tern_onnx_refuse_counts(c);
-    if (tern_rank(x) != 2) tern_refuse(c->job, "the input must be a matrix, not %s", TERN_SHAPE_OF(x));
+    if (tern_rank(x) != 2) {
+        tern_refuse(c->job, "the input must be a matrix, not %s", TERN_SHAPE_OF(x));
+    }
     tern_value *diagonal = tern_with(g, TERN_FN_ADD, tern_iota(g, tern_dim(x, 0), 0, 2), tern_onnx_int(c, "k", 0));
     return tern_cast(g, tern_binary(g, TERN_FN_EQUAL, diagonal, tern_iota(g, tern_dim(x, 1), 1, 2)),
                      tern_onnx_type(c, "dtype", x->type));
@@ -93,18 +105,23 @@ static tern_value *shape(onnx_call *c) {
     int rank = tern_rank(c->in[0]), count = 0;
     onnx_list bounds[] = {tern_onnx_list(c, "start", -1), tern_onnx_list(c, "end", -1)};
     int64_t limits[] = {0, rank};
-    for (int i = 0; i < 2; i++)
-        if (bounds[i].count)
+    for (int i = 0; i < 2; i++) {
+        if (bounds[i].count) {
             limits[i] = tern_clamp(bounds[i].at[0] < 0 ? bounds[i].at[0] + rank : bounds[i].at[0], 0, rank);
+        }
+    }
     tern_value *dims[TERN_MAX_RANK];
-    for (int axis = (int)limits[0]; axis < limits[1]; axis++) dims[count++] = tern_length(c->graph, c->in[0], axis);
+    for (int axis = (int)limits[0]; axis < limits[1]; axis++) {
+        dims[count++] = tern_length(c->graph, c->in[0], axis);
+    }
     return count ? tern_concat(c->graph, dims, count, 0) : tern_integers(c->graph, NULL, 0);
 }
 
 static tern_value *size(onnx_call *c) {
     tern_value *product = tern_integer(c->graph, 1);
-    for (int axis = 0; axis < tern_rank(c->in[0]); axis++)
+    for (int axis = 0; axis < tern_rank(c->in[0]); axis++) {
         product = tern_mul(c->graph, product, tern_length(c->graph, c->in[0], axis));
+    }
     return tern_reshape(c->graph, product, (tern_shape){0});
 }
 
@@ -113,8 +130,9 @@ static void infer_dimension(const onnx_call *c, tern_shape *shape, int axis) {
     shape->dims[axis] = 1;
     bool divides = tern_shape_fits(shape) && tern_shape_elements(shape) && elements % tern_shape_elements(shape) == 0;
     shape->dims[axis] = divides ? elements / tern_shape_elements(shape) : TERN_OPEN;
-    if (!divides)
+    if (!divides) {
         tern_refuse(c->job, "%s cannot be reshaped to %s", TERN_SHAPE_OF(c->in[0]), tern_shape_text(shape).text);
+    }
 }
 
 /* How many positions of `axis` each counted row fills if the reshape merges later axes into the rows, or else 0. */
@@ -130,21 +148,31 @@ static tern_value *reshape(onnx_call *c) {
     tern_shape *shape = &wanted.shape;
     int inferred = -1, varying = wanted.count ? wanted.count_axis : -1; /* The axis whose size follows the data. */
     for (int axis = 0; axis < shape->rank; axis++) {
-        if (shape->dims[axis] == -1 && inferred < 0) inferred = axis;
-        if (shape->dims[axis] != 0 || tern_onnx_int(c, "allowzero", 0) || axis >= tern_rank(x)) continue;
+        if (shape->dims[axis] == -1 && inferred < 0) {
+            inferred = axis;
+        }
+        if (shape->dims[axis] != 0 || tern_onnx_int(c, "allowzero", 0) || axis >= tern_rank(x)) {
+            continue;
+        }
         shape->dims[axis] = tern_dim(x, axis);
-        if (x->count && x->count_axis == axis) varying = axis;
+        if (x->count && x->count_axis == axis) {
+            varying = axis;
+        }
     }
-    if (inferred >= 0) infer_dimension(c, shape, inferred);
+    if (inferred >= 0) {
+        infer_dimension(c, shape, inferred);
+    }
     int64_t length = x->count && inferred >= 0 && varying < 0 ? row_length(x, shape, inferred) : 0;
-    if (length > 1) /* The real rows still come first. */
+    if (length > 1) { /* The real rows still come first. */
         return tern_recount(c->graph, tern_reshape(c->graph, tern_recount(c->graph, x, NULL, 0), *shape),
                             tern_with(c->graph, TERN_FN_MUL, x->count, (double)length), inferred);
+    }
     x = tern_reshape(c->graph, x, *shape);
-    if (x->count ? x->count_axis != (varying < 0 ? inferred : varying) : wanted.count != NULL)
+    if (x->count ? x->count_axis != (varying < 0 ? inferred : varying) : wanted.count != NULL) {
         tern_refuse(c->job,
                     "a size depends on the data, as after NMS or NonZero, and the new shape does not keep that axis; "
                     "end the model before this node, and do the rest in your program");
+    }
     return x;
 }
 
@@ -160,9 +188,12 @@ static tern_value *squeeze(onnx_call *c) {
     unsigned axes = tern_onnx_axis_set(c, tern_onnx_list(c, "axes", 1), tern_rank(x));
     for (int axis = tern_rank(x) - 1; axis >= 0; axis--) {
         bool counted = x->count && x->count_axis == axis;
-        if (axes ? !(axes >> axis & 1) : tern_dim(x, axis) != 1 || counted) continue;
-        if (tern_dim(x, axis) != 1)
+        if (axes ? !(axes >> axis & 1) : tern_dim(x, axis) != 1 || counted) {
+            continue;
+        }
+        if (tern_dim(x, axis) != 1) {
             tern_refuse(c->job, "axis %d of %s is not of size 1", axis, TERN_SHAPE_OF(c->in[0]));
+        }
         x = tern_pick(c->graph, x, axis, 0);
     }
     return x;
@@ -171,12 +202,18 @@ static tern_value *squeeze(onnx_call *c) {
 static tern_value *unsqueeze(onnx_call *c) {
     tern_value *x = c->in[0];
     onnx_list list = tern_onnx_list(c, "axes", 1);
-    if (list.count > TERN_MAX_RANK - tern_rank(x))
+    if (list.count > TERN_MAX_RANK - tern_rank(x)) {
         tern_refuse(c->job, "the result would have more than %d axes", TERN_MAX_RANK);
+    }
     unsigned axes = tern_onnx_axis_set(c, list, tern_rank(x) + list.count);
-    if (__builtin_popcount(axes) != list.count) tern_refuse(c->job, "an axis is listed twice");
-    for (int axis = 0; axis < TERN_MAX_RANK; axis++)
-        if (axes >> axis & 1) x = tern_unsqueeze(c->graph, x, axis);
+    if (__builtin_popcount(axes) != list.count) {
+        tern_refuse(c->job, "an axis is listed twice");
+    }
+    for (int axis = 0; axis < TERN_MAX_RANK; axis++) {
+        if (axes >> axis & 1) {
+            x = tern_unsqueeze(c->graph, x, axis);
+        }
+    }
     return x;
 }
 
@@ -184,8 +221,11 @@ static tern_value *expand(onnx_call *c) {
     wanted_shape wanted = read_shape(c, 1);
     tern_value *x = tern_raise_rank(c->graph, c->in[0], wanted.shape.rank);
     tern_shape shape = x->shape;
-    for (int axis = 0; axis < wanted.shape.rank; axis++)
-        if (wanted.shape.dims[axis] != 1) shape.dims[shape.rank - wanted.shape.rank + axis] = wanted.shape.dims[axis];
+    for (int axis = 0; axis < wanted.shape.rank; axis++) {
+        if (wanted.shape.dims[axis] != 1) {
+            shape.dims[shape.rank - wanted.shape.rank + axis] = wanted.shape.dims[axis];
+        }
+    }
     return stretch(c->graph, x, shape, &wanted);
 }
 

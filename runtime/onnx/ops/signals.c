@@ -15,17 +15,20 @@ typedef struct transform {
 
 /* Where only half of a real signal's spectrum is given, each bin also stands for its mirror. */
 static double weight_of_input(const transform *t, int64_t input) {
-    if (!t->is_inverse) return 1;
+    if (!t->is_inverse) {
+        return 1;
+    }
     bool has_mirror = t->output_parts == 1 && input > 0 && 2 * input < t->length;
     return (has_mirror ? 2 : 1) / (double)t->length;
 }
 
 /* [outputs * their parts, the inputs' parts, inputs] */
 static tern_value *make_basis(const onnx_call *c, const transform *t) {
-    if (t->length < 1 || t->length > TERN_MAX_DFT_VALUES / t->input_parts)
+    if (t->length < 1 || t->length > TERN_MAX_DFT_VALUES / t->input_parts) {
         tern_refuse(c->job,
                     "its length is %lld, and the limit is %d, or half that for complex values; use shorter frames",
                     (long long)t->length, TERN_MAX_DFT_VALUES);
+    }
     tern_shape shape = TERN_SHAPE(t->outputs * t->output_parts, t->input_parts, t->inputs);
     tern_spend(c->graph, (double)tern_shape_elements(&shape) / 2);
     float *basis = TERN_NEW(c->job, float, tern_shape_elements(&shape)), *next = basis;
@@ -39,8 +42,9 @@ static tern_value *make_basis(const onnx_call *c, const transform *t) {
         for (int part = 0; part < t->input_parts; part++) {
             const double *wave = part == output_part ? cosines : sines;
             double sign = part > output_part ? -1 : 1;
-            for (int64_t input = 0; input < t->inputs; input++)
+            for (int64_t input = 0; input < t->inputs; input++) {
                 *next++ = (float)(sign * wave[input * output % t->length] * weight_of_input(t, input));
+            }
         }
     }
     return tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, basis, &shape));
@@ -59,8 +63,9 @@ static tern_value *basis_of(const onnx_call *c, const transform *t) {
 
 static int count_parts(const onnx_call *c, const tern_value *x) {
     int64_t parts = tern_rank(x) > 1 ? tern_dim(x, tern_rank(x) - 1) : 0;
-    if (!tern_is_real(x) || (parts != 1 && parts != 2))
+    if (!tern_is_real(x) || (parts != 1 && parts != 2)) {
         tern_refuse(c->job, "the signal (%s) must be floating-point, with a last axis of 1 or 2", TERN_SHAPE_OF(x));
+    }
     return (int)parts;
 }
 
@@ -75,7 +80,9 @@ static tern_value *dft(onnx_call *c) {
                                                   : -2,
                                     last + 1);
     bool is_onesided = tern_onnx_int(c, "onesided", 0), gives_reals = is_onesided && t.is_inverse;
-    if (axis == last) tern_refuse(c->job, "the last axis holds the parts of each value, and cannot be transformed");
+    if (axis == last) {
+        tern_refuse(c->job, "the last axis holds the parts of each value, and cannot be transformed");
+    }
     t.length = c->in[1] ? tern_onnx_fixed_integer(c, 1) : gives_reals ? 2 * (tern_dim(x, axis) - 1) : tern_dim(x, axis);
     t.inputs = tern_min(tern_dim(x, axis), gives_reals ? t.length / 2 + 1 : t.length);
     t.outputs = is_onesided && !t.is_inverse ? t.length / 2 + 1 : t.length;
@@ -94,13 +101,18 @@ static tern_value *stft(onnx_call *c) {
     tern_value *x = tern_rank(c->in[SIGNAL]) == 2 ? tern_unsqueeze(g, c->in[SIGNAL], 2) : c->in[SIGNAL],
                *window = c->in[WINDOW];
     transform t = {.input_parts = count_parts(c, x), .output_parts = 2};
-    if (tern_rank(x) != 3 || (!window && !c->in[LENGTH]))
+    if (tern_rank(x) != 3 || (!window && !c->in[LENGTH])) {
         tern_refuse(c->job, "it needs a signal with 3 axes, not %s, and a window or a frame length", TERN_SHAPE_OF(x));
+    }
     t.length = t.inputs = c->in[LENGTH] ? tern_onnx_fixed_integer(c, LENGTH) : tern_elements(window);
     t.outputs = tern_onnx_int(c, "onesided", 1) ? t.length / 2 + 1 : t.length;
-    if (window && tern_elements(window) != t.length) tern_refuse(c->job, "the window must be as long as a frame");
+    if (window && tern_elements(window) != t.length) {
+        tern_refuse(c->job, "the window must be as long as a frame");
+    }
     tern_value *weights = basis_of(c, &t);
-    if (window) weights = tern_scale_constant(g, weights, tern_along(g, tern_onnx_fixed(c, WINDOW), 0, 1), NULL, 2);
+    if (window) {
+        weights = tern_scale_constant(g, weights, tern_along(g, tern_onnx_fixed(c, WINDOW), 0, 1), NULL, 2);
+    }
 
     tern_params params = {.dense = {.window = TERN_POINTWISE_WINDOW, .groups = 1}};
     params.dense.window.kernel[1] = (int)t.length;
@@ -117,8 +129,11 @@ static tern_value *cosine_window(onnx_call *c) {
     int64_t size = tern_clamp(tern_onnx_fixed_integer(c, 0), 0, TERN_MAX_ELEMENTS);
     double period = (double)tern_max(size - !tern_onnx_int(c, "periodic", 1), 1);
     float *values = tern_constant_memory(c->graph, size, TERN_FLOAT32);
-    for (int64_t i = 0; i < size; i++)
-        for (int k = 0; k < 3; k++) values[i] += (float)(terms[c->variant][k] * cos(2 * M_PI * k * (double)i / period));
+    for (int64_t i = 0; i < size; i++) {
+        for (int k = 0; k < 3; k++) {
+            values[i] += (float)(terms[c->variant][k] * cos(2 * M_PI * k * (double)i / period));
+        }
+    }
     tern_value *window =
         tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, values, &TERN_SHAPE(size)));
     return tern_cast(c->graph, window, tern_onnx_type(c, "output_datatype", TERN_FLOAT32));

@@ -3,15 +3,23 @@
 
 #include <math.h>
 
-static tern_value *direct(onnx_call *c) { return tern_unary(c->graph, c->variant, c->in[0]); }
+static tern_value *direct(onnx_call *c) {
+    return tern_unary(c->graph, c->variant, c->in[0]);
+}
 
 static tern_value *tangent(onnx_call *c) {
     return tern_div(c->graph, tern_unary(c->graph, TERN_FN_SIN, c->in[0]), tern_unary(c->graph, TERN_FN_COS, c->in[0]));
 }
 
-static tern_value *one_plus(tern_graph *g, tern_value *x) { return tern_with(g, TERN_FN_ADD, x, 1); }
-static tern_value *one_minus(tern_graph *g, tern_value *x) { return tern_sub(g, tern_scalar(g, x->type, 1), x); }
-static tern_value *root(tern_graph *g, tern_value *x) { return tern_unary(g, TERN_FN_SQRT, x); }
+static tern_value *one_plus(tern_graph *g, tern_value *x) {
+    return tern_with(g, TERN_FN_ADD, x, 1);
+}
+static tern_value *one_minus(tern_graph *g, tern_value *x) {
+    return tern_sub(g, tern_scalar(g, x->type, 1), x);
+}
+static tern_value *root(tern_graph *g, tern_value *x) {
+    return tern_unary(g, TERN_FN_SQRT, x);
+}
 
 static tern_value *arc_sine(onnx_call *c) {
     tern_graph *g = c->graph;
@@ -41,7 +49,9 @@ static tern_value *mean_of_exponentials(tern_graph *g, tern_value *x, double sig
     return tern_add(g, half, tern_div(g, tern_real(g, sign / 4), half));
 }
 
-static tern_value *hyperbolic_cosine(onnx_call *c) { return mean_of_exponentials(c->graph, c->in[0], 1); }
+static tern_value *hyperbolic_cosine(onnx_call *c) {
+    return mean_of_exponentials(c->graph, c->in[0], 1);
+}
 
 static tern_value *hyperbolic_sine(onnx_call *c) {
     return odd_function(c->graph, c->in[0], mean_of_exponentials(c->graph, c->in[0], -1), 1.0 / 6, 1.0 / 120);

@@ -41,15 +41,17 @@ tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_p
     const tern_shape *volume = &c->in[0]->shape, *grid = &c->in[1]->shape;
     tern_onnx_refuse_counts(c);
     if (grid->rank != 5 || grid->dims[0] != volume->dims[0] || grid->dims[4] != AXES || !tern_is_real(c->in[0]) ||
-        !tern_is_real(c->in[1]) || params->interpolation == TERN_CUBIC)
+        !tern_is_real(c->in[1]) || params->interpolation == TERN_CUBIC) {
         tern_refuse(c->job, "a volume %s takes a grid of NxDxHxWx3, not %s, and is sampled by nearest or linear",
                     TERN_SHAPE_OF(c->in[0]), TERN_SHAPE_OF(c->in[1]));
+    }
     tern_value *points = tern_unsqueeze(g, tern_merge_axes(g, c->in[1], 1, 4), 1);
     tern_value *voxels = tern_merge_axes(g, c->in[0], 2, 5), *sum = NULL;
     neighbours sides[AXES];
-    for (int i = 0; i < AXES; i++) /* The grid lists x first. */
+    for (int i = 0; i < AXES; i++) { /* The grid lists x first. */
         sides[i] = around(g, params, tern_pick(g, points, 3, i), (double)volume->dims[4 - i],
                           (double)tern_shape_product(volume, 5 - i, 5));
+    }
 
     tern_shape shape = TERN_SHAPE(volume->dims[0], volume->dims[1], tern_dim(points, 2));
     for (int corner = 0; corner < (params->interpolation == TERN_NEAREST ? 1 : 1 << AXES); corner++) {

@@ -11,7 +11,9 @@ typedef struct patches {
     int64_t counts[TERN_MAX_RANK];
 } patches;
 
-static int64_t plane_size(const patches *p) { return tern_shape_product(&p->image, 2, p->image.rank); }
+static int64_t plane_size(const patches *p) {
+    return tern_shape_product(&p->image, 2, p->image.rank);
+}
 
 /* As [taps, windows], the position within a plane that each tap reads, or the plane's size if it reads padding. */
 static tern_value *tap_positions(tern_graph *g, const patches *p, bool column_major) {
@@ -50,7 +52,9 @@ tern_value *tern_onnx_max_positions(const onnx_call *c, const tern_value *result
                                 -INFINITY);
     tern_value *positions = tap_positions(g, &p, false);
     tern_value *best = tern_pick(g, tern_reduce(g, tern_take(g, planes, positions, 1), TERN_REDUCE_ARG_MAX, 1), 1, 0);
-    if (tern_onnx_int(c, "storage_order", 0)) positions = tap_positions(g, &p, true);
+    if (tern_onnx_int(c, "storage_order", 0)) {
+        positions = tap_positions(g, &p, true);
+    }
     tern_value *within = TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {0}}, positions, best);
     tern_value *starts = tern_mul(g, tern_iota(g, tern_dim(planes, 0), 0, 2), tern_integer(g, plane_size(&p)));
     return tern_reshape(g, tern_add(g, starts, within), result->shape);
@@ -70,11 +74,14 @@ static tern_value *columns_to_image(onnx_call *c) {
     tern_shape size = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
     tern_shape block = tern_onnx_shape(c, tern_onnx_list(c, NULL, 2));
     if (tern_rank(x) != 3 || size.rank < 1 || size.rank > TERN_MAX_RANK / 2 || block.rank != size.rank ||
-        !tern_shape_fits(&size))
+        !tern_shape_fits(&size)) {
         tern_refuse(c->job, "the input (%s) must have 3 axes, and the image and the block from 1 to %d",
                     TERN_SHAPE_OF(x), TERN_MAX_RANK / 2);
+    }
     patches p = {.image = {.rank = size.rank + 2, .dims = {tern_dim(x, 0)}}};
-    for (int axis = 2; axis < p.image.rank; axis++) p.image.dims[axis] = size.dims[axis - 2];
+    for (int axis = 2; axis < p.image.rank; axis++) {
+        p.image.dims[axis] = size.dims[axis - 2];
+    }
     for (int axis = 2; axis < p.image.rank; axis++) {
         tern_window *window = &p.windows[axis];
         *window = tern_onnx_window_along(c, &p.image, axis, (int)block.dims[axis - 2], false);
@@ -82,9 +89,10 @@ static tern_value *columns_to_image(onnx_call *c) {
         p.counts[axis] = room < 0 ? 0 : room / window->stride[0] + 1;
     }
     tern_value *positions = tap_positions(g, &p, false);
-    if (tern_dim(x, 1) % tern_dim(positions, 0) || tern_dim(x, 2) != tern_dim(positions, 1))
+    if (tern_dim(x, 1) % tern_dim(positions, 0) || tern_dim(x, 2) != tern_dim(positions, 1)) {
         tern_refuse(c->job, "the input (%s) does not fit %lld blocks of %lld", TERN_SHAPE_OF(x),
                     (long long)tern_dim(positions, 1), (long long)tern_dim(positions, 0));
+    }
     p.image.dims[1] = tern_dim(x, 1) / tern_dim(positions, 0);
     x = tern_reshape(g, x, TERN_SHAPE(p.image.dims[0], p.image.dims[1], tern_elements(positions)));
     tern_value *planes =
@@ -104,11 +112,12 @@ static tern_value *max_unpool(onnx_call *c) {
     }
     /* With another shape, ONNX's tests and ONNX Runtime read the indices differently. */
     tern_shape given = c->in[2] ? tern_onnx_shape(c, tern_onnx_list(c, NULL, 2)) : shape;
-    if (!tern_shape_equal(&given, &shape) || !tern_shape_fits(&shape))
+    if (!tern_shape_equal(&given, &shape) || !tern_shape_fits(&shape)) {
         tern_refuse(c->job,
                     "the output cannot be %s, where the windows give %s; leave out output_shape, or pool with windows "
                     "that tile the map exactly",
                     tern_shape_text(&given).text, tern_shape_text(&shape).text);
+    }
     tern_value *all =
         scatter_into(g, TERN_SHAPE(tern_shape_elements(&shape)), tern_merge_axes(g, c->in[1], 0, tern_rank(c->in[1])),
                      tern_merge_axes(g, x, 0, shape.rank), TERN_REDUCE_NONE);

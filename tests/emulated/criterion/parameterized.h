@@ -8,11 +8,13 @@
 
 #define ParameterizedTestParameters(suite, name) static emulated_parameters suite##_##name##_parameters(void)
 
-#define ParameterizedTest(parameter, suite, name)                                        \
-    static void suite##_##name##_test(parameter);                                        \
-    static void suite##_##name##_with(const void *item) { suite##_##name##_test(item); } \
-    EMULATED_ENTRY(suite##_##name, #suite, #name, .run_with = suite##_##name##_with,     \
-                   .list_parameters = suite##_##name##_parameters)                       \
+#define ParameterizedTest(parameter, suite, name)                                    \
+    static void suite##_##name##_test(parameter);                                    \
+    static void suite##_##name##_with(const void *item) {                            \
+        suite##_##name##_test(item);                                                 \
+    }                                                                                \
+    EMULATED_ENTRY(suite##_##name, #suite, #name, .run_with = suite##_##name##_with, \
+                   .list_parameters = suite##_##name##_parameters)                   \
     static void suite##_##name##_test(parameter)
 
 #endif

@@ -13,7 +13,9 @@ typedef uint32_t words __attribute__((ext_vector_type(4), aligned(4)));
 typedef words tags;
 typedef int32_t verdicts __attribute__((ext_vector_type(4)));
 
-static int access_bytes(const instruction *in) { return in->element_bytes * in->elements; }
+static int access_bytes(const instruction *in) {
+    return in->element_bytes * in->elements;
+}
 
 /* ---- Moving data between lanes and memory ---- */
 
@@ -36,9 +38,13 @@ static void load_quads(warp *w, const instruction *in, char *const *places) {
     uint32_t *results[] = {operand(w, in, 0), operand(w, in, 1), operand(w, in, 2), operand(w, in, 3)};
     for (int lane = 0; lane < LANES; lane += 4) {
         words x[4];
-        for (int i = 0; i < 4; i++) x[i] = *(const words *)places[lane + i];
+        for (int i = 0; i < 4; i++) {
+            x[i] = *(const words *)places[lane + i];
+        }
         transpose(x);
-        for (int i = 0; i < 4; i++) *(words *)&results[i][lane] = x[i];
+        for (int i = 0; i < 4; i++) {
+            *(words *)&results[i][lane] = x[i];
+        }
     }
 }
 
@@ -46,9 +52,13 @@ static void store_quads(const warp *w, const instruction *in, char *const *place
     const uint32_t *sources[] = {operand(w, in, 1), operand(w, in, 2), operand(w, in, 3), operand(w, in, 4)};
     for (int lane = 0; lane < LANES; lane += 4) {
         words x[4];
-        for (int i = 0; i < 4; i++) x[i] = *(const words *)&sources[i][lane];
+        for (int i = 0; i < 4; i++) {
+            x[i] = *(const words *)&sources[i][lane];
+        }
         transpose(x);
-        for (int i = 0; i < 4; i++) *(words *)places[lane + i] = x[i];
+        for (int i = 0; i < 4; i++) {
+            *(words *)places[lane + i] = x[i];
+        }
     }
 }
 
@@ -62,15 +72,21 @@ static void load_lanes(warp *w, const instruction *in, char *const *places) {
         int at = i * in->element_bytes;
         int spare_bits = 64 - 8 * in->element_bytes;
         if (in->element_bytes == 4 && !in->wide[i]) {
-            EACH_ACTIVE_LANE (lane, w->mask) memcpy(&result[lane], places[lane] + at, 4);
+            EACH_ACTIVE_LANE (lane, w->mask) {
+                memcpy(&result[lane], places[lane] + at, 4);
+            }
             continue;
         }
         EACH_ACTIVE_LANE (lane, w->mask) {
             uint64_t x = 0;
             memcpy(&x, places[lane] + at, (size_t)in->element_bytes);
-            if (in->is_signed) x = (uint64_t)((int64_t)(x << spare_bits) >> spare_bits);
+            if (in->is_signed) {
+                x = (uint64_t)((int64_t)(x << spare_bits) >> spare_bits);
+            }
             result[lane] = (uint32_t)x;
-            if (in->wide[i]) result[LANES + lane] = (uint32_t)(x >> 32);
+            if (in->wide[i]) {
+                result[LANES + lane] = (uint32_t)(x >> 32);
+            }
         }
     }
 }
@@ -85,10 +101,11 @@ static void store_lanes(const warp *w, const instruction *in, char *const *place
         int at = i * in->element_bytes;
         EACH_ACTIVE_LANE (lane, w->mask) {
             uint32_t x[] = {source[lane], source[LANES + lane]};
-            if (in->element_bytes == 4)
+            if (in->element_bytes == 4) {
                 memcpy(places[lane] + at, x, 4);
-            else
+            } else {
                 memcpy(places[lane] + at, x, (size_t)in->element_bytes);
+            }
         }
     }
 }
@@ -100,11 +117,17 @@ static void load_parameter(warp *w, const instruction *in) {
     const char *parameters = w->grid->launch->parameters;
     uint32_t first = addresses[__builtin_ctz(w->mask)], differences = 0;
     char *places[LANES];
-    EACH_LANE (lane) differences |= addresses[lane] ^ first;
+    EACH_LANE (lane) {
+        differences |= addresses[lane] ^ first;
+    }
     EACH_ACTIVE_LANE (lane, differences ? w->mask : 1) {
         uint32_t at = addresses[lane] + (uint32_t)in->offsets[0];
-        if (at % (uint32_t)access_bytes(in)) FAULT(w, in, "a misaligned parameter at byte %u", at);
-        if (at >= (uint32_t)w->grid->kernel->signature.parameter_bytes) FAULT(w, in, "a read past the parameters");
+        if (at % (uint32_t)access_bytes(in)) {
+            FAULT(w, in, "a misaligned parameter at byte %u", at);
+        }
+        if (at >= (uint32_t)w->grid->kernel->signature.parameter_bytes) {
+            FAULT(w, in, "a read past the parameters");
+        }
         places[lane] = (char *)parameters + at;
     }
     if (differences) {
@@ -117,7 +140,9 @@ static void load_parameter(warp *w, const instruction *in) {
         for (int part = 0; part <= in->wide[i]; part++) {
             uint32_t *result = w->registers[in->operands[i] + part];
             uint32_t x = result[0];
-            EACH_LANE (lane) result[lane] = x;
+            EACH_LANE (lane) {
+                result[lane] = x;
+            }
         }
     }
 }
@@ -132,16 +157,24 @@ static void count_sectors(const warp *w, char *const *places, uint32_t mask) {
     EACH_ACTIVE_LANE (lane, mask) {
         uintptr_t sector = (uintptr_t)places[lane] / SECTOR_BYTES;
         int i = count;
-        while (i > 0 && sectors[i - 1] != sector) i--;
-        if (i == 0) sectors[count++] = sector;
+        while (i > 0 && sectors[i - 1] != sector) {
+            i--;
+        }
+        if (i == 0) {
+            sectors[count++] = sector;
+        }
     }
     w->grid->counts->sectors += count;
 }
 
 static const ptx_region *region_of(const warp *w, const instruction *in, uint64_t address, uint64_t bytes) {
     grid *g = w->grid;
-    if (!g->region || address - g->region->start >= g->region->size) g->region = g->launch->find_region(address);
-    if (g->region && address + bytes <= g->region->start + g->region->size) return g->region;
+    if (!g->region || address - g->region->start >= g->region->size) {
+        g->region = g->launch->find_region(address);
+    }
+    if (g->region && address + bytes <= g->region->start + g->region->size) {
+        return g->region;
+    }
     fprintf(stderr, "CUDA simulator: %s, line %d: an illegal address\n", g->kernel->signature.name, in->line);
     longjmp(g->on_illegal_address, 1);
 }
@@ -162,18 +195,23 @@ static void locate_global(const warp *w, const instruction *in, int index, int o
     uint16_t stamp = w->grid->launch->stamp + (use == WRITE);
     EACH_ACTIVE_LANE (lane, mask) {
         uint64_t address = (addresses[lane] | (uint64_t)addresses[LANES + lane] << 32) + (uint64_t)offset;
-        if (address & (uint64_t)(bytes - 1)) FAULT(w, in, "a misaligned access of %d bytes of global memory", bytes);
+        if (address & (uint64_t)(bytes - 1)) {
+            FAULT(w, in, "a misaligned access of %d bytes of global memory", bytes);
+        }
         const ptx_region *region = region_of(w, in, address, (uint64_t)bytes);
         uint16_t *stamps = &region->stamps[(address - region->start) / 2];
         bool is_checked = use != COHERENT_READ && address % 2 == 0; /* A stamp covers two bytes, and is the first's. */
-        if (is_checked && !(bytes == 16 ? stamp_bytes(stamps, 16, stamp) : stamp_bytes(stamps, bytes, stamp)))
+        if (is_checked && !(bytes == 16 ? stamp_bytes(stamps, 16, stamp) : stamp_bytes(stamps, bytes, stamp))) {
             FAULT(w, in, "the launch writes memory that it also reads through the read-only cache");
+        }
         if (use == COHERENT_READ && w->grid->handover.has_unfenced_atomic && *stamps == stamp + 1) {
             FAULT(w, in, "a block reads what this launch wrote, with no fence after its atomic increment");
         }
         places[lane] = region->bytes + (address - region->start);
     }
-    if (w->grid->launch->counts_traffic) count_sectors(w, places, mask);
+    if (w->grid->launch->counts_traffic) {
+        count_sectors(w, places, mask);
+    }
 }
 
 static void load_global_as(warp *w, const instruction *in, global_use use) {
@@ -182,8 +220,12 @@ static void load_global_as(warp *w, const instruction *in, global_use use) {
     load_lanes(w, in, places);
 }
 
-static void load_global(warp *w, const instruction *in) { load_global_as(w, in, COHERENT_READ); }
-static void load_read_only(warp *w, const instruction *in) { load_global_as(w, in, READ_ONLY_READ); }
+static void load_global(warp *w, const instruction *in) {
+    load_global_as(w, in, COHERENT_READ);
+}
+static void load_read_only(warp *w, const instruction *in) {
+    load_global_as(w, in, READ_ONLY_READ);
+}
 
 static void store_global(warp *w, const instruction *in) {
     char *places[LANES];
@@ -241,7 +283,9 @@ static void atomic_max(warp *w, const instruction *in) {
     EACH_ACTIVE_LANE (lane, w->mask) {
         uint32_t *word = (uint32_t *)places[lane];
         uint32_t x = operand(w, in, 1)[lane];
-        if (x > *word) *word = x;
+        if (x > *word) {
+            *word = x;
+        }
     }
 }
 
@@ -261,9 +305,15 @@ static void count_conflicts(const warp *w, const uint32_t *addresses, uint32_t m
             uint32_t place = addresses[lane] / unit;
             uint32_t bank = place & (together - 1);
             int i = counts[bank];
-            while (i > 0 && wanted[bank][i - 1] != place) i--;
-            if (i == 0) wanted[bank][counts[bank]++] = place;
-            if (counts[bank] > passes) passes = counts[bank];
+            while (i > 0 && wanted[bank][i - 1] != place) {
+                i--;
+            }
+            if (i == 0) {
+                wanted[bank][counts[bank]++] = place;
+            }
+            if (counts[bank] > passes) {
+                passes = counts[bank];
+            }
         }
         w->grid->counts->conflicts += passes - 1;
     }
@@ -271,8 +321,12 @@ static void count_conflicts(const warp *w, const uint32_t *addresses, uint32_t m
 
 static _Noreturn void explain_hazard(const warp *w, const instruction *in, uint32_t word, uint32_t own, bool writes) {
     uint32_t writer = w->grid->shared->writers[word];
-    if (writer == IN_FLIGHT) FAULT(w, in, "shared memory at byte %u awaits an asynchronous copy", 4 * word);
-    if (!writer && !writes) FAULT(w, in, "a read of unwritten shared memory at byte %u", 4 * word);
+    if (writer == IN_FLIGHT) {
+        FAULT(w, in, "shared memory at byte %u awaits an asynchronous copy", 4 * word);
+    }
+    if (!writer && !writes) {
+        FAULT(w, in, "a read of unwritten shared memory at byte %u", 4 * word);
+    }
     FAULT(w, in, "a race: thread %u %s shared memory at byte %u, which another has used since the last barrier",
           own % (1 << TAG_BITS), writes ? "writes" : "reads", 4 * word);
 }
@@ -288,12 +342,18 @@ static inline void track_shared(const warp *w, const instruction *in, uint32_t w
     verdicts other_wrote = (*writers >= now) & (*writers != own); /* Older tags are smaller. */
     verdicts other_read = (*readers >= now) & (*readers != own);
     verdicts wrong = used & (other_wrote | (*writers == IN_FLIGHT) | (writes ? other_read : *writers == 0));
-    if (__builtin_reduce_min(wrong))
-        for (uint32_t i = 0; i < 4; i++)
-            if (wrong[i]) explain_hazard(w, in, word + i, own, writes);
+    if (__builtin_reduce_min(wrong)) {
+        for (uint32_t i = 0; i < 4; i++) {
+            if (wrong[i]) {
+                explain_hazard(w, in, word + i, own, writes);
+            }
+        }
+    }
     tags *latest = writes ? writers : readers;
     tags tag = use == WRITE_LATER ? IN_FLIGHT : own;
-    if (!writes) tag = ((tags)other_read & (now | SEVERAL_THREADS)) | ((tags)~other_read & tag);
+    if (!writes) {
+        tag = ((tags)other_read & (now | SEVERAL_THREADS)) | ((tags)~other_read & tag);
+    }
     *latest = ((tags)used & tag) | ((tags)~used & *latest);
 }
 
@@ -314,16 +374,23 @@ use_shared(const warp *w, const instruction *in, const uint32_t *addresses, uint
         all_bits |= address;
         highest = address > highest ? address : highest;
     }
-    if (all_bits % (uint32_t)bytes) FAULT(w, in, "a misaligned access of %d bytes of shared memory", bytes);
-    if (highest >= (uint32_t)w->grid->kernel->signature.shared_bytes)
+    if (all_bits % (uint32_t)bytes) {
+        FAULT(w, in, "a misaligned access of %d bytes of shared memory", bytes);
+    }
+    if (highest >= (uint32_t)w->grid->kernel->signature.shared_bytes) {
         FAULT(w, in, "an access past the end of shared memory, at byte %u", highest);
+    }
     verdicts used = (verdicts){0, 4, 8, 12} < bytes;
     EACH_ACTIVE_LANE (lane, mask) {
-        if (use <= READ_BY_WARP && is_settled(shared, addresses[lane], now)) continue;
+        if (use <= READ_BY_WARP && is_settled(shared, addresses[lane], now)) {
+            continue;
+        }
         uint32_t user = use == READ_BY_WARP ? SEVERAL_THREADS : w->first_thread + lane;
         track_shared(w, in, addresses[lane] / 4, used, now | user, use);
     }
-    if (w->grid->launch->counts_traffic) count_conflicts(w, addresses, mask, bytes);
+    if (w->grid->launch->counts_traffic) {
+        count_conflicts(w, addresses, mask, bytes);
+    }
 }
 
 void read_shared_for_warp(warp *w, const instruction *in, const uint32_t *addresses, uint32_t mask) {
@@ -339,8 +406,12 @@ static inline void locate_shared(const warp *w, const instruction *in, int index
     const uint32_t *bases = operand(w, in, index);
     const uint32_t offset = (uint32_t)in->offsets[0];
     char *start = w->grid->shared->bytes;
-    EACH_LANE (lane) addresses[lane] = bases[lane] + offset;
-    EACH_LANE (lane) places[lane] = start + addresses[lane];
+    EACH_LANE (lane) {
+        addresses[lane] = bases[lane] + offset;
+    }
+    EACH_LANE (lane) {
+        places[lane] = start + addresses[lane];
+    }
 }
 
 static void load_shared(warp *w, const instruction *in) {
@@ -363,7 +434,9 @@ static void store_shared(warp *w, const instruction *in) {
 
 /* The bytes move at once, but nothing may touch them until the matching wait. Those past the source's size are zero. */
 static void start_copy(warp *w, const instruction *in) {
-    if (w->copy_count == MOST_PENDING_COPIES) FAULT(w, in, "too many copies are in flight");
+    if (w->copy_count == MOST_PENDING_COPIES) {
+        FAULT(w, in, "too many copies are in flight");
+    }
     pending_copy *copy = &w->copies[w->copy_count++];
     const uint32_t *sizes = operand(w, in, in->operand_count - 1);
     char *targets[LANES], *sources[LANES];
@@ -374,12 +447,20 @@ static void start_copy(warp *w, const instruction *in) {
     locate_shared(w, in, 0, copy->addresses, targets);
     use_shared(w, in, copy->addresses, w->mask, copy->bytes, WRITE_LATER);
     EACH_ACTIVE_LANE (lane, w->mask) {
-        if (sizes[lane] > (uint32_t)copy->bytes) FAULT(w, in, "the source of a copy is larger than its target");
-        if (sizes[lane]) reading |= 1U << lane;
-        if (sizes[lane] < (uint32_t)copy->bytes) memset(targets[lane], 0, (size_t)copy->bytes);
+        if (sizes[lane] > (uint32_t)copy->bytes) {
+            FAULT(w, in, "the source of a copy is larger than its target");
+        }
+        if (sizes[lane]) {
+            reading |= 1U << lane;
+        }
+        if (sizes[lane] < (uint32_t)copy->bytes) {
+            memset(targets[lane], 0, (size_t)copy->bytes);
+        }
     }
     locate_global(w, in, 1, in->offsets[1], copy->bytes, reading, READ_ONLY_READ, sources);
-    EACH_ACTIVE_LANE (lane, reading) memcpy(targets[lane], sources[lane], sizes[lane]);
+    EACH_ACTIVE_LANE (lane, reading) {
+        memcpy(targets[lane], sources[lane], sizes[lane]);
+    }
 }
 
 static void commit_copies(warp *w, const instruction *in) {
@@ -393,10 +474,12 @@ static void finish_copies_before(warp *w, int group) {
     int done = 0;
     for (; done < w->copy_count && w->copies[done].group < group; done++) {
         const pending_copy *copy = &w->copies[done];
-        EACH_ACTIVE_LANE (lane, copy->mask)
-            for (int word = 0; word < copy->bytes / 4; word++)
+        EACH_ACTIVE_LANE (lane, copy->mask) {
+            for (int word = 0; word < copy->bytes / 4; word++) {
                 shared->writers[copy->addresses[lane] / 4 + word] =
                     shared->phase << TAG_BITS | (w->first_thread + lane);
+            }
+        }
     }
     w->copy_count -= done;
     memmove(w->copies, w->copies + done, (size_t)w->copy_count * sizeof *w->copies);

@@ -16,9 +16,13 @@ typedef float f16, f32; /* FP16 is computed in FP32. So a fused multiply-add rou
 typedef double f64;
 typedef bool pred;
 
-#define NARROW_ACCESS(T)                                                   \
-    static inline T get_##T(const u32 *r, int lane) { return (T)r[lane]; } \
-    static inline __attribute__((unused)) void put_##T(u32 *r, int lane, T x) { r[lane] = (u32)x; }
+#define NARROW_ACCESS(T)                                                        \
+    static inline T get_##T(const u32 *r, int lane) {                           \
+        return (T)r[lane];                                                      \
+    }                                                                           \
+    static inline __attribute__((unused)) void put_##T(u32 *r, int lane, T x) { \
+        r[lane] = (u32)x;                                                       \
+    }
 NARROW_ACCESS(s8)
 NARROW_ACCESS(u8)
 NARROW_ACCESS(s16)
@@ -26,21 +30,31 @@ NARROW_ACCESS(u16)
 NARROW_ACCESS(s32)
 NARROW_ACCESS(u32)
 
-static inline u64 get_u64(const u32 *r, int lane) { return r[lane] | (u64)r[LANES + lane] << 32; }
+static inline u64 get_u64(const u32 *r, int lane) {
+    return r[lane] | (u64)r[LANES + lane] << 32;
+}
 static inline void put_u64(u32 *r, int lane, u64 x) {
     r[lane] = (u32)x;
     r[LANES + lane] = (u32)(x >> 32);
 }
 
-#define ACCESS_AS(T, BITS)                                                                                 \
-    static inline T get_##T(const u32 *r, int lane) { return __builtin_bit_cast(T, get_##BITS(r, lane)); } \
-    static inline void put_##T(u32 *r, int lane, T x) { put_##BITS(r, lane, __builtin_bit_cast(BITS, x)); }
+#define ACCESS_AS(T, BITS)                                 \
+    static inline T get_##T(const u32 *r, int lane) {      \
+        return __builtin_bit_cast(T, get_##BITS(r, lane)); \
+    }                                                      \
+    static inline void put_##T(u32 *r, int lane, T x) {    \
+        put_##BITS(r, lane, __builtin_bit_cast(BITS, x));  \
+    }
 ACCESS_AS(s64, u64)
 ACCESS_AS(f64, u64)
 ACCESS_AS(f32, u32)
 
-static inline pred get_pred(const u32 *r, int lane) { return r[lane] != 0; }
-static inline void put_pred(u32 *r, int lane, pred x) { r[lane] = x ? ~0U : 0; }
+static inline pred get_pred(const u32 *r, int lane) {
+    return r[lane] != 0;
+}
+static inline void put_pred(u32 *r, int lane, pred x) {
+    r[lane] = x ? ~0U : 0;
+}
 
 static inline void put_f16(u32 *r, int lane, f16 x) {
     __fp16 half = (__fp16)x;
@@ -48,12 +62,22 @@ static inline void put_f16(u32 *r, int lane, f16 x) {
 }
 
 /* As poor as a GPU's approximations may be: the last bit is dropped, and the smallest numbers are flushed. */
-static inline f32 flushed(f32 x) { return fabsf(x) < 0x1p-126F ? 0 * x : x; }
-static inline f32 roughened(f32 x) { return __builtin_bit_cast(f32, __builtin_bit_cast(u32, flushed(x)) & ~1U); }
+static inline f32 flushed(f32 x) {
+    return fabsf(x) < 0x1p-126F ? 0 * x : x;
+}
+static inline f32 roughened(f32 x) {
+    return __builtin_bit_cast(f32, __builtin_bit_cast(u32, flushed(x)) & ~1U);
+}
 
-static inline f64 saturated(f64 x, f64 low, f64 high) { return x != x ? 0 : x < low ? low : x > high ? high : x; }
-static inline f32 least(f32 a, f32 b) { return a < b || b != b ? a : b; }
-static inline f32 most(f32 a, f32 b) { return a > b || b != b ? a : b; }
+static inline f64 saturated(f64 x, f64 low, f64 high) {
+    return x != x ? 0 : x < low ? low : x > high ? high : x;
+}
+static inline f32 least(f32 a, f32 b) {
+    return a < b || b != b ? a : b;
+}
+static inline f32 most(f32 a, f32 b) {
+    return a > b || b != b ? a : b;
+}
 
 /* `size` bits from bit `first`, with zeros or the sign above them. */
 static inline u64 unsigned_field(u64 x, u32 first, u32 size) {
@@ -74,7 +98,9 @@ static inline u32 permuted_bytes(u32 low, u32 high, u32 selectors) {
 
 static inline s32 dot_product(u32 a, u32 b) {
     s32 sum = 0;
-    for (int shift = 0; shift < 32; shift += 8) sum += (s8)(a >> shift) * (s8)(b >> shift);
+    for (int shift = 0; shift < 32; shift += 8) {
+        sum += (s8)(a >> shift) * (s8)(b >> shift);
+    }
     return sum;
 }
 
@@ -220,9 +246,12 @@ static void widen_half(warp *w, const instruction *in) {
     u16 packed[LANES];
     const u32 *source = operand(w, in, 1);
     floats *result = (floats *)operand(w, in, 0);
-    EACH_LANE (lane) packed[lane] = (u16)source[lane];
-    for (size_t i = 0; i < sizeof(row) / sizeof(floats); i++)
+    EACH_LANE (lane) {
+        packed[lane] = (u16)source[lane];
+    }
+    for (size_t i = 0; i < sizeof(row) / sizeof(floats); i++) {
         result[i] = __builtin_convertvector(((const halves *)packed)[i], floats);
+    }
 }
 
 static void narrow_two(warp *w, const instruction *in) {
@@ -231,21 +260,29 @@ static void narrow_two(warp *w, const instruction *in) {
         put_f16(high, lane, get_f32(operand(w, in, 1), lane));
         put_f16(low, lane, get_f32(operand(w, in, 2), lane));
     }
-    EACH_LANE (lane) operand(w, in, 0)[lane] = high[lane] << 16 | low[lane];
+    EACH_LANE (lane) {
+        operand(w, in, 0)[lane] = high[lane] << 16 | low[lane];
+    }
 }
 
 static void unpack_u32(warp *w, const instruction *in) {
     row whole;
     u32 *low = operand(w, in, 0), *high = operand(w, in, 1);
     memcpy(whole, operand(w, in, 2), sizeof whole);
-    EACH_LANE (lane) low[lane] = whole[lane] & 0xffff;
-    EACH_LANE (lane) high[lane] = whole[lane] >> 16;
+    EACH_LANE (lane) {
+        low[lane] = whole[lane] & 0xffff;
+    }
+    EACH_LANE (lane) {
+        high[lane] = whole[lane] >> 16;
+    }
 }
 
 static void unpack_u64(warp *w, const instruction *in) {
     row whole[2];
     memcpy(whole, operand(w, in, 2), sizeof whole);
-    for (int i = 0; i < 2; i++) memcpy(operand(w, in, i), whole[i], sizeof(row));
+    for (int i = 0; i < 2; i++) {
+        memcpy(operand(w, in, i), whole[i], sizeof(row));
+    }
 }
 
 static void insert_bits(warp *w, const instruction *in) {

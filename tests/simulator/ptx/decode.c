@@ -36,7 +36,9 @@ static int number_after(const char *text, const char *label) {
     return found ? (int)strtol(found + strlen(label), NULL, 10) : 0;
 }
 
-int ptx_target(const char *module) { return number_after(module, "\n.target sm_"); }
+int ptx_target(const char *module) {
+    return number_after(module, "\n.target sm_");
+}
 
 int ptx_version(const char *module) {
     const char *directive = strstr(module, "\n.version ");
@@ -47,15 +49,25 @@ int ptx_version(const char *module) {
 
 static char peek(decoder *d) {
     for (;; d->at++) {
-        if (d->at[0] == '/' && d->at[1] == '/') d->at = strchrnul(d->at, '\n');
-        if (*d->at == '\n') d->line++;
-        if (!*d->at) REJECT(d, "the text ends inside the kernel");
-        if (!isspace((unsigned char)*d->at)) return *d->at;
+        if (d->at[0] == '/' && d->at[1] == '/') {
+            d->at = strchrnul(d->at, '\n');
+        }
+        if (*d->at == '\n') {
+            d->line++;
+        }
+        if (!*d->at) {
+            REJECT(d, "the text ends inside the kernel");
+        }
+        if (!isspace((unsigned char)*d->at)) {
+            return *d->at;
+        }
     }
 }
 
 static bool take(decoder *d, char wanted) {
-    if (peek(d) != wanted) return false;
+    if (peek(d) != wanted) {
+        return false;
+    }
     d->at++;
     return true;
 }
@@ -63,9 +75,12 @@ static bool take(decoder *d, char wanted) {
 static void take_word(decoder *d, char *word) {
     int length = 0;
     peek(d);
-    while (length < LONGEST_WORD - 1 && *d->at && (isalnum((unsigned char)*d->at) || strchr("_$%.-", *d->at)))
+    while (length < LONGEST_WORD - 1 && *d->at && (isalnum((unsigned char)*d->at) || strchr("_$%.-", *d->at))) {
         word[length++] = *d->at++;
-    if (!length) REJECT(d, "'%c' was not expected", *d->at);
+    }
+    if (!length) {
+        REJECT(d, "'%c' was not expected", *d->at);
+    }
     word[length] = '\0';
 }
 
@@ -85,7 +100,9 @@ static value *find(decoder *d, const char *name) {
 /* A name that is declared again, as those of inline assembly are, means the new value from then on. */
 static value *declare(decoder *d, const char *name, bool wide) {
     ENTRY *entry;
-    if (d->value_count == MOST_NAMES / 2) REJECT(d, "the kernel has too many registers");
+    if (d->value_count == MOST_NAMES / 2) {
+        REJECT(d, "the kernel has too many registers");
+    }
     value *v = &d->values[d->value_count++];
     *v = (value){.name = strdup(name), .wide = wide, .label = NONE, .first = NONE, .last = NONE, .row = NONE};
     hsearch_r((ENTRY){v->name, v}, ENTER, &entry, &d->names);
@@ -109,11 +126,17 @@ static value *declare_shared(decoder *d, const char *name) {
         char line[2 * LONGEST_WORD], declared[LONGEST_WORD];
         int alignment, size = sizeof(uint64_t);
         snprintf(line, sizeof line, "%.*s", (int)strcspn(at, "\n"), at);
-        if (sscanf(line, ".shared .align %d %*s %255[^[;][%d]", &alignment, declared, &size) < 2) continue;
-        if (strcmp(declared, name) != 0) continue;
+        if (sscanf(line, ".shared .align %d %*s %255[^[;][%d]", &alignment, declared, &size) < 2) {
+            continue;
+        }
+        if (strcmp(declared, name) != 0) {
+            continue;
+        }
         int start = (int)tern_round_up(*used, alignment);
         *used = start + size;
-        if (*used > SHARED_BYTES) REJECT(d, "the kernel has more than %d bytes of shared memory", SHARED_BYTES);
+        if (*used > SHARED_BYTES) {
+            REJECT(d, "the kernel has more than %d bytes of shared memory", SHARED_BYTES);
+        }
         return declare_constant(d, name, (uint64_t)start);
     }
     REJECT(d, "there is no register, parameter or shared variable '%s'", name);
@@ -123,10 +146,15 @@ static value *take_value(decoder *d) {
     char word[LONGEST_WORD];
     take_word(d, word);
     value *known = find(d, word);
-    if (known) return known;
-    if (word[0] == '0' && (word[1] == 'f' || word[1] == 'd'))
+    if (known) {
+        return known;
+    }
+    if (word[0] == '0' && (word[1] == 'f' || word[1] == 'd')) {
         return declare_constant(d, word, strtoull(word + 2, NULL, 16));
-    if (isdigit((unsigned char)word[0]) || word[0] == '-') return declare_constant(d, word, strtoull(word, NULL, 0));
+    }
+    if (isdigit((unsigned char)word[0]) || word[0] == '-') {
+        return declare_constant(d, word, strtoull(word, NULL, 0));
+    }
     return declare_shared(d, word);
 }
 
@@ -160,18 +188,28 @@ static void declare_parameters(decoder *d) {
     while (!take(d, ')')) {
         int alignment = 0, size = 0;
         for (take_word(d, word); word[0] == '.'; take_word(d, word)) {
-            if (strcmp(word, ".align") == 0) alignment = take_number(d);
-            if (isdigit((unsigned char)word[2])) size = (int)strtol(word + 2, NULL, 10) / 8;
+            if (strcmp(word, ".align") == 0) {
+                alignment = take_number(d);
+            }
+            if (isdigit((unsigned char)word[2])) {
+                size = (int)strtol(word + 2, NULL, 10) / 8;
+            }
         }
-        if (take(d, '[')) size *= take_number(d);
+        if (take(d, '[')) {
+            size *= take_number(d);
+        }
         take(d, ']');
         take(d, ',');
-        if (!size || s->parameter_count == PTX_MOST_PARAMETERS) REJECT(d, "parameter '%s' is not simulated", word);
+        if (!size || s->parameter_count == PTX_MOST_PARAMETERS) {
+            REJECT(d, "parameter '%s' is not simulated", word);
+        }
         int offset = (int)tern_round_up(s->parameter_bytes, alignment ? alignment : size);
         s->parameters[s->parameter_count].offset = offset;
         s->parameters[s->parameter_count++].size = size;
         s->parameter_bytes = offset + size;
-        if (s->parameter_bytes > PTX_PARAMETER_BYTES) REJECT(d, "the parameters are too large");
+        if (s->parameter_bytes > PTX_PARAMETER_BYTES) {
+            REJECT(d, "the parameters are too large");
+        }
         declare_constant(d, word, (uint64_t)offset);
     }
 }
@@ -186,7 +224,9 @@ static void name_operation(const char *mnemonic, instruction *in, char *name) {
     name[0] = '\0';
     for (char *part; (part = strsep(&rest, "."));) {
         int number = part[0] ? (int)strtol(part + 1, NULL, 10) : 0;
-        if (part[0] == 'b' && number) part[0] = 'u';
+        if (part[0] == 'b' && number) {
+            part[0] = 'u';
+        }
         if (is_access && part[0] == 'v' && number) {
             in->elements = number;
         } else if (is_access && number) {
@@ -200,24 +240,35 @@ static void name_operation(const char *mnemonic, instruction *in, char *name) {
 
 static const operation *find_operation(const char *name) {
     static const operation *const lists[] = {arithmetic_operations, memory_operations, warp_operations};
-    for (int i = 0; i < TERN_COUNT(lists); i++)
-        for (const operation *o = lists[i]; o->name; o++)
-            if (o->name[0] == name[0] && strcmp(o->name, name) == 0) return o;
+    for (int i = 0; i < TERN_COUNT(lists); i++) {
+        for (const operation *o = lists[i]; o->name; o++) {
+            if (o->name[0] == name[0] && strcmp(o->name, name) == 0) {
+                return o;
+            }
+        }
+    }
     return NULL;
 }
 
-static int index_of(const decoder *d, const value *v) { return (int)(v - d->values); }
+static int index_of(const decoder *d, const value *v) {
+    return (int)(v - d->values);
+}
 
 /* Returns the index of the first operand that is in braces, or NONE. */
 static int take_operands(decoder *d, instruction *in) {
     int addresses = 0, first_vector = NONE;
     while (peek(d) != ';') {
-        if (take(d, '{') && first_vector == NONE) first_vector = in->operand_count;
+        if (take(d, '{') && first_vector == NONE) {
+            first_vector = in->operand_count;
+        }
         bool is_address = take(d, '[');
-        if (in->operand_count == MOST_OPERANDS || addresses + is_address > TERN_COUNT(in->offsets))
+        if (in->operand_count == MOST_OPERANDS || addresses + is_address > TERN_COUNT(in->offsets)) {
             REJECT(d, "there are too many operands");
+        }
         in->operands[in->operand_count++] = index_of(d, take_value(d));
-        if (is_address) in->offsets[addresses++] = take(d, '+') ? take_number(d) : 0;
+        if (is_address) {
+            in->offsets[addresses++] = take(d, '+') ? take_number(d) : 0;
+        }
         take(d, ']');
         take(d, '}');
         take(d, ',');
@@ -229,7 +280,9 @@ static void take_instruction(decoder *d, const char *mnemonic, instruction *in) 
     char name[2 * LONGEST_WORD], label[LONGEST_WORD];
     name_operation(mnemonic, in, name);
     const operation *found = find_operation(name);
-    if (!found) REJECT(d, "the instruction %s is unknown", mnemonic);
+    if (!found) {
+        REJECT(d, "the instruction %s is unknown", mnemonic);
+    }
     if (found->flow == FLOW_BRANCH) {
         take_word(d, label);
         in->target = index_of(d, label_named(d, label));
@@ -239,11 +292,15 @@ static void take_instruction(decoder *d, const char *mnemonic, instruction *in) 
         char packing[LONGEST_WORD];
         snprintf(packing, sizeof packing, "%s_%.8s", vector == 0 ? "unpack" : "pack", name + 4);
         found = in->operand_count == 3 ? find_operation(packing) : NULL;
-        if (!found) REJECT(d, "that form of %s is unknown", mnemonic);
+        if (!found) {
+            REJECT(d, "that form of %s is unknown", mnemonic);
+        }
     }
     in->operation = *found;
     in->run = found->run;
-    if (strncmp(name, "ld_", 3) == 0) in->operation.results = in->elements;
+    if (strncmp(name, "ld_", 3) == 0) {
+        in->operation.results = in->elements;
+    }
 }
 
 static void take_body(decoder *d) {
@@ -251,7 +308,9 @@ static void take_body(decoder *d) {
     int sm = ptx_target(d->module);
     int version = ptx_version(d->module);
     int room = 0;
-    while (!take(d, '{')) d->at++;
+    while (!take(d, '{')) {
+        d->at++;
+    }
     for (int depth = 1; depth > 0;) {
         char word[LONGEST_WORD], mark = peek(d);
         if (strchr("{};", mark)) {
@@ -273,19 +332,27 @@ static void take_body(decoder *d) {
             d->at = strchrnul(d->at, ';');
         } else {
             take_instruction(d, word, &in);
-            if (in.operation.sm > sm)
+            if (in.operation.sm > sm) {
                 REJECT(d, "%s needs sm_%d, but the module is for sm_%d", word, in.operation.sm, sm);
-            if (in.operation.version > version)
+            }
+            if (in.operation.version > version) {
                 REJECT(d, "%s needs PTX %d.%d, but the module is older", word, in.operation.version / 10,
                        in.operation.version % 10);
-            if (k->code_count == room) k->code = reallocarray(k->code, (size_t)(room = 2 * room + 256), sizeof in);
+            }
+            if (k->code_count == room) {
+                k->code = reallocarray(k->code, (size_t)(room = 2 * room + 256), sizeof in);
+            }
             k->code[k->code_count++] = in;
         }
     }
     for (instruction *in = k->code; in < k->code + k->code_count; in++) {
-        if (in->operation.flow != FLOW_BRANCH) continue;
+        if (in->operation.flow != FLOW_BRANCH) {
+            continue;
+        }
         const value *label = &d->values[in->target];
-        if (label->label == NONE) REJECT(d, "there is no label '%s'", label->name);
+        if (label->label == NONE) {
+            REJECT(d, "there is no label '%s'", label->name);
+        }
         in->target = label->label;
     }
 }
@@ -303,9 +370,12 @@ static void note_use(value *v, int at, bool always_sets) {
 static void find_lifetimes(const decoder *d) {
     for (int at = 0; at < d->kernel->code_count; at++) {
         const instruction *in = &d->kernel->code[at];
-        if (in->guard != NONE) note_use(&d->values[in->guard], at, false);
-        for (int i = in->operand_count - 1; i >= 0; i--)
+        if (in->guard != NONE) {
+            note_use(&d->values[in->guard], at, false);
+        }
+        for (int i = in->operand_count - 1; i >= 0; i--) {
             note_use(&d->values[in->operands[i]], at, i < in->operation.results && in->guard == NONE);
+        }
     }
 }
 
@@ -320,9 +390,12 @@ static bool is_temporary(const value *v, const basic_block *block) {
 }
 
 static int row_for(ptx_kernel *k, value *v, const basic_block *block, free_rows *spare) {
-    if (v->row != NONE) return v->row;
-    if (is_temporary(v, block) && spare->counts[v->wide])
+    if (v->row != NONE) {
+        return v->row;
+    }
+    if (is_temporary(v, block) && spare->counts[v->wide]) {
         return v->row = spare->rows[v->wide][--spare->counts[v->wide]];
+    }
     v->row = k->row_count;
     k->row_count += v->wide ? 2 : 1;
     return v->row;
@@ -336,14 +409,20 @@ static void give_out_rows(const decoder *d) {
             instruction *in = &k->code[at];
             value *used[MOST_OPERANDS];
             int count = in->operand_count;
-            if (in->guard != NONE) in->guard = row_for(k, &d->values[in->guard], block, spare);
+            if (in->guard != NONE) {
+                in->guard = row_for(k, &d->values[in->guard], block, spare);
+            }
             for (int i = 0; i < count; i++) {
                 used[i] = &d->values[in->operands[i]];
                 in->operands[i] = row_for(k, used[i], block, spare);
-                if (i < in->operation.results) in->wide[i] = used[i]->wide;
+                if (i < in->operation.results) {
+                    in->wide[i] = used[i]->wide;
+                }
             }
             for (int i = 0; i < count; i++) {
-                if (used[i]->last != at || !is_temporary(used[i], block)) continue;
+                if (used[i]->last != at || !is_temporary(used[i], block)) {
+                    continue;
+                }
                 spare->rows[used[i]->wide][spare->counts[used[i]->wide]++] = used[i]->row;
                 used[i]->last = NONE;
             }
@@ -357,14 +436,25 @@ static void fill_registers(const decoder *d) {
     ptx_kernel *k = d->kernel;
     size_t rows = (size_t)k->row_count;
     k->registers = aligned_alloc(sizeof(row), WARPS * rows * sizeof(row));
-    for (size_t i = 0; i < rows; i++)
-        EACH_LANE (lane) k->registers[i][lane] = JUNK;
-    for (const value *v = d->values; v < d->values + d->value_count; v++) {
-        if (!v->is_constant || v->row == NONE) continue;
-        EACH_LANE (lane) k->registers[v->row][lane] = (uint32_t)v->constant;
-        EACH_LANE (lane) k->registers[v->row + 1][lane] = (uint32_t)(v->constant >> 32);
+    for (size_t i = 0; i < rows; i++) {
+        EACH_LANE (lane) {
+            k->registers[i][lane] = JUNK;
+        }
     }
-    for (size_t i = 1; i < WARPS; i++) memcpy(k->registers + i * rows, k->registers, rows * sizeof(row));
+    for (const value *v = d->values; v < d->values + d->value_count; v++) {
+        if (!v->is_constant || v->row == NONE) {
+            continue;
+        }
+        EACH_LANE (lane) {
+            k->registers[v->row][lane] = (uint32_t)v->constant;
+        }
+        EACH_LANE (lane) {
+            k->registers[v->row + 1][lane] = (uint32_t)(v->constant >> 32);
+        }
+    }
+    for (size_t i = 1; i < WARPS; i++) {
+        memcpy(k->registers + i * rows, k->registers, rows * sizeof(row));
+    }
 }
 
 /* ---- Kernels ---- */
@@ -377,9 +467,13 @@ ptx_kernel *ptx_decode(const char *module, const char *name) {
     k->signature.name = strdup(name);
     int length = snprintf(heading, sizeof heading, ".entry %s(", name);
     d.at = strstr(module, heading) + length;
-    for (const char *at = module; (at = strchr(at, '\n')) && at < d.at; at++) d.line++;
+    for (const char *at = module; (at = strchr(at, '\n')) && at < d.at; at++) {
+        d.line++;
+    }
     hcreate_r(MOST_NAMES, &d.names);
-    for (int i = 0; i < SPECIAL_COUNT; i++) declare(&d, specials[i], false)->row = k->row_count++;
+    for (int i = 0; i < SPECIAL_COUNT; i++) {
+        declare(&d, specials[i], false)->row = k->row_count++;
+    }
     declare(&d, "_", false);
 
     declare_parameters(&d);
@@ -390,9 +484,13 @@ ptx_kernel *ptx_decode(const char *module, const char *name) {
     fill_registers(&d);
 
     hdestroy_r(&d.names);
-    for (int i = 0; i < d.value_count; i++) free(d.values[i].name);
+    for (int i = 0; i < d.value_count; i++) {
+        free(d.values[i].name);
+    }
     free(d.values);
     return k;
 }
 
-const ptx_signature *ptx_signature_of(const ptx_kernel *kernel) { return &kernel->signature; }
+const ptx_signature *ptx_signature_of(const ptx_kernel *kernel) {
+    return &kernel->signature;
+}

@@ -19,25 +19,35 @@ void ptx_abort(const char *kernel, int line, const char *format, ...) {
 static uint32_t true_lanes(const uint32_t *predicate) {
     uint32_t mask = 0;
 #pragma clang loop vectorize(enable) unroll(disable)
-    EACH_LANE (lane) mask |= predicate[lane] & 1U << lane;
+    EACH_LANE (lane) {
+        mask |= predicate[lane] & 1U << lane;
+    }
     return mask;
 }
 
 static inline uint32_t lanes_that_pass(const warp *w, const instruction *in) {
-    if (in->guard == NONE) return ALL_LANES;
+    if (in->guard == NONE) {
+        return ALL_LANES;
+    }
     return true_lanes(w->registers[in->guard]) ^ (in->negated ? ALL_LANES : 0);
 }
 
 static void run_in_part_of_warp(warp *w, const instruction *in, uint32_t mask) {
     row before[MOST_RESULTS][2];
     int results = in->operation.results;
-    if (in->operation.whole_warp) FAULT(w, in, "only part of a warp executes %s", in->operation.name);
-    for (int i = 0; i < results; i++) memcpy(before[i], operand(w, in, i), sizeof before[i]);
+    if (in->operation.whole_warp) {
+        FAULT(w, in, "only part of a warp executes %s", in->operation.name);
+    }
+    for (int i = 0; i < results; i++) {
+        memcpy(before[i], operand(w, in, i), sizeof before[i]);
+    }
     in->run(w, in);
     for (int i = 0; i < results; i++) {
         for (int part = 0; part <= in->wide[i]; part++) {
             uint32_t *result = w->registers[in->operands[i] + part];
-            EACH_LANE (lane) result[lane] = mask >> lane & 1 ? result[lane] : before[i][part][lane];
+            EACH_LANE (lane) {
+                result[lane] = mask >> lane & 1 ? result[lane] : before[i][part][lane];
+            }
         }
     }
 }
@@ -47,10 +57,11 @@ static void run_basic_block(warp *w, basic_block *block, uint32_t mask) {
     int64_t conflicts = w->grid->counts->conflicts;
     for (const instruction *in = &code[block->first], *end = &code[block->end]; in < end && in->run; in++) {
         w->mask = mask & lanes_that_pass(w, in);
-        if (w->mask == ALL_LANES)
+        if (w->mask == ALL_LANES) {
             in->run(w, in);
-        else if (w->mask)
+        } else if (w->mask) {
             run_in_part_of_warp(w, in, w->mask);
+        }
     }
     block->runs++;
     block->conflicts += w->grid->counts->conflicts - conflicts;
@@ -66,10 +77,16 @@ typedef struct paths {
 } paths;
 
 static void send_lanes(paths *p, int block, uint32_t mask) {
-    if (!mask) return;
+    if (!mask) {
+        return;
+    }
     int i = 0;
-    while (i < p->count && p->list[i].block != block) i++;
-    if (i == p->count) p->list[p->count++] = (struct path){block, 0};
+    while (i < p->count && p->list[i].block != block) {
+        i++;
+    }
+    if (i == p->count) {
+        p->list[p->count++] = (struct path){block, 0};
+    }
     p->list[i].mask |= mask;
 }
 
@@ -80,7 +97,9 @@ static struct path take_path(const ptx_kernel *k, paths *p) {
     for (int i = 1; i < p->count; i++) {
         const basic_block *block = &k->blocks[p->list[i].block];
         const basic_block *best = &k->blocks[p->list[chosen].block];
-        if (block->whole_warp == best->whole_warp ? block->rank < best->rank : best->whole_warp) chosen = i;
+        if (block->whole_warp == best->whole_warp ? block->rank < best->rank : best->whole_warp) {
+            chosen = i;
+        }
     }
     struct path path = p->list[chosen];
     p->list[chosen] = p->list[--p->count];
@@ -100,10 +119,14 @@ static int run_to_barrier(warp *w, int start) {
         run_basic_block(w, block, path.mask);
         uint32_t leaving = last->operation.flow == FLOW_ON ? 0 : path.mask & lanes_that_pass(w, last);
         if (last->operation.flow == FLOW_BARRIER && leaving) {
-            if (leaving != ALL_LANES) FAULT(w, last, "threads of one warp are at different barriers, or have ended");
+            if (leaving != ALL_LANES) {
+                FAULT(w, last, "threads of one warp are at different barriers, or have ended");
+            }
             return path.block + 1;
         }
-        if (last->operation.flow == FLOW_BRANCH) send_lanes(&p, block->taken, leaving);
+        if (last->operation.flow == FLOW_BRANCH) {
+            send_lanes(&p, block->taken, leaving);
+        }
         send_lanes(&p, path.block + 1, path.mask & ~leaving);
     }
     return NONE;
@@ -129,14 +152,17 @@ static void run_block(grid *g) {
     memset(g->shared->readers, 0, (size_t)k->signature.shared_bytes);
     g->shared->phase = 1;
     g->handover = (handover){0};
-    for (int i = 0; i < WARPS; i++) start_warp(g, &warps[i], i);
+    for (int i = 0; i < WARPS; i++) {
+        start_warp(g, &warps[i], i);
+    }
     for (int start = 0; start != NONE; g->shared->phase++) {
         int stop = NONE;
         for (int i = 0; i < WARPS; i++) {
             int own = run_to_barrier(&warps[g->block % 2 ? WARPS - 1 - i : i], start);
-            if (i > 0 && own != stop)
+            if (i > 0 && own != stop) {
                 FAULT(warps, &k->code[k->blocks[tern_max(own, stop)].first - 1],
                       "threads of one block are at different barriers, or have ended");
+            }
             stop = own;
         }
         start = stop;
@@ -146,17 +172,24 @@ static void run_block(grid *g) {
 
 static void collect_counts(ptx_kernel *k, ptx_counts *counts) {
     for (basic_block *block = k->blocks; block < k->blocks + k->block_count; block++) {
-        for (int i = block->first; i < block->end && block->runs; i++)
+        for (int i = block->first; i < block->end && block->runs; i++) {
             counts->instructions[k->code[i].operation.kind] += block->runs;
-        if (block->in_main_loop) counts->main_loop_conflicts += block->conflicts;
+        }
+        if (block->in_main_loop) {
+            counts->main_loop_conflicts += block->conflicts;
+        }
         block->runs = block->conflicts = 0;
     }
 }
 
 /* A GPU promises no order, so blocks go backwards, and warps go either way. */
 static bool run_grid(grid *g) {
-    if (setjmp(g->on_illegal_address)) return false;
-    for (g->block = g->launch->blocks - 1; g->block >= 0; g->block--) run_block(g);
+    if (setjmp(g->on_illegal_address)) {
+        return false;
+    }
+    for (g->block = g->launch->blocks - 1; g->block >= 0; g->block--) {
+        run_block(g);
+    }
     return true;
 }
 

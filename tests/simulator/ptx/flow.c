@@ -3,24 +3,35 @@
 
 #include <stdlib.h>
 
-static const instruction *last_of(const ptx_kernel *k, int block) { return &k->code[k->blocks[block].end - 1]; }
+static const instruction *last_of(const ptx_kernel *k, int block) {
+    return &k->code[k->blocks[block].end - 1];
+}
 
 static void split_into_blocks(ptx_kernel *k) {
     bool *starts = calloc((size_t)k->code_count + 1, sizeof *starts);
     int *block_at = calloc((size_t)k->code_count + 1, sizeof *block_at);
     k->blocks = calloc((size_t)k->code_count + 1, sizeof *k->blocks);
     for (int i = 0; i < k->code_count; i++) {
-        if (k->code[i].operation.flow != FLOW_ON) starts[i + 1] = true;
-        if (k->code[i].operation.flow == FLOW_BRANCH) starts[k->code[i].target] = true;
+        if (k->code[i].operation.flow != FLOW_ON) {
+            starts[i + 1] = true;
+        }
+        if (k->code[i].operation.flow == FLOW_BRANCH) {
+            starts[k->code[i].target] = true;
+        }
     }
     for (int i = 0; i < k->code_count; i++) {
-        if (i == 0 || starts[i]) k->blocks[k->block_count++] = (basic_block){.first = i, .taken = NONE, .rank = NONE};
+        if (i == 0 || starts[i]) {
+            k->blocks[k->block_count++] = (basic_block){.first = i, .taken = NONE, .rank = NONE};
+        }
         block_at[i] = k->block_count - 1;
         k->blocks[block_at[i]].end = i + 1;
         k->blocks[block_at[i]].whole_warp |= k->code[i].operation.whole_warp;
     }
-    for (int i = 0; i < k->block_count; i++)
-        if (last_of(k, i)->operation.flow == FLOW_BRANCH) k->blocks[i].taken = block_at[last_of(k, i)->target];
+    for (int i = 0; i < k->block_count; i++) {
+        if (last_of(k, i)->operation.flow == FLOW_BRANCH) {
+            k->blocks[i].taken = block_at[last_of(k, i)->target];
+        }
+    }
     free(starts);
     free(block_at);
 }
@@ -29,13 +40,17 @@ static void split_into_blocks(ptx_kernel *k) {
 static int next_of(const ptx_kernel *k, int block) {
     const instruction *last = last_of(k, block);
     bool leaves = last->guard == NONE && (last->operation.flow == FLOW_BRANCH || last->operation.flow == FLOW_EXIT);
-    if (!leaves && block + 1 == k->block_count) ptx_abort(k->signature.name, last->line, "the kernel has no end");
+    if (!leaves && block + 1 == k->block_count) {
+        ptx_abort(k->signature.name, last->line, "the kernel has no end");
+    }
     return leaves ? NONE : block + 1;
 }
 
 /* Ranks in reverse postorder. The later of two successors is visited first, which puts a loop's exit after its body. */
 static void rank_from(ptx_kernel *k, int block, int *ranks_left) {
-    if (block == NONE || k->blocks[block].rank != NONE) return;
+    if (block == NONE || k->blocks[block].rank != NONE) {
+        return;
+    }
     int next = next_of(k, block), taken = k->blocks[block].taken;
     k->blocks[block].rank = 0;
     rank_from(k, (int)tern_max(next, taken), ranks_left);
@@ -46,7 +61,9 @@ static void rank_from(ptx_kernel *k, int block, int *ranks_left) {
 static void mark_reached(const ptx_kernel *k, int block, bool *reached) {
     int successors[] = {next_of(k, block), k->blocks[block].taken};
     for (int i = 0; i < TERN_COUNT(successors); i++) {
-        if (successors[i] == NONE || reached[successors[i]]) continue;
+        if (successors[i] == NONE || reached[successors[i]]) {
+            continue;
+        }
         reached[successors[i]] = true;
         mark_reached(k, successors[i], reached);
     }
@@ -63,12 +80,15 @@ static bool reaches(const ptx_kernel *k, int from, int to) {
 /* The main loop is everything on a cycle through the first barrier that is on one. */
 static void find_main_loop(ptx_kernel *k) {
     int first = NONE;
-    for (int i = 0; i < k->block_count; i++)
+    for (int i = 0; i < k->block_count; i++) {
         if (last_of(k, i)->operation.flow == FLOW_BARRIER && reaches(k, i, i) &&
-            (first == NONE || k->blocks[i].rank < k->blocks[first].rank))
+            (first == NONE || k->blocks[i].rank < k->blocks[first].rank)) {
             first = i;
-    for (int i = 0; i < k->block_count && first != NONE; i++)
+        }
+    }
+    for (int i = 0; i < k->block_count && first != NONE; i++) {
         k->blocks[i].in_main_loop = reaches(k, first, i) && reaches(k, i, first);
+    }
 }
 
 void find_basic_blocks(ptx_kernel *kernel) {

@@ -10,11 +10,14 @@
 
 /* For each lane, the two FP16 numbers in a register. */
 static void widen_register(const uint32_t *r, float pairs[LANES][2]) {
-    for (size_t i = 0; i < sizeof(row) / sizeof(halves); i++)
+    for (size_t i = 0; i < sizeof(row) / sizeof(halves); i++) {
         ((floats *)pairs)[i] = __builtin_convertvector(((const halves *)r)[i], floats);
+    }
 }
 
-static float *reals(const warp *w, const instruction *in, int index) { return (float *)operand(w, in, index); }
+static float *reals(const warp *w, const instruction *in, int index) {
+    return (float *)operand(w, in, index);
+}
 
 /* D = A B + C, where A is 16x16 and B is 16x8. Four neighbouring lanes share a row of A and C, and a column of B. */
 static void mma_m16n8k16(warp *w, const instruction *in) {
@@ -22,28 +25,42 @@ static void mma_m16n8k16(warp *w, const instruction *in) {
     enum { D = 0, A = 4, B = 8, C = 10 };
     float a[4][LANES][2], b[2][LANES][2];
     floats b_rows[16], sums[2][8];
-    for (int i = 0; i < 4; i++) widen_register(operand(w, in, A + i), a[i]);
-    for (int i = 0; i < 2; i++) widen_register(operand(w, in, B + i), b[i]);
+    for (int i = 0; i < 4; i++) {
+        widen_register(operand(w, in, A + i), a[i]);
+    }
+    for (int i = 0; i < 2; i++) {
+        widen_register(operand(w, in, B + i), b[i]);
+    }
     for (int i = 0; i < 4; i++) {
         const float *c = reals(w, in, C + i);
-        EACH_LANE (lane) b_rows[8 * (i / 2) + 2 * (lane % 4) + i % 2][lane / 4] = b[i / 2][lane][i % 2];
-        EACH_LANE (lane) sums[i / 2][lane / 4][2 * (lane % 4) + i % 2] = c[lane] + w->grid->launch->mma_error;
+        EACH_LANE (lane) {
+            b_rows[8 * (i / 2) + 2 * (lane % 4) + i % 2][lane / 4] = b[i / 2][lane][i % 2];
+        }
+        EACH_LANE (lane) {
+            sums[i / 2][lane / 4][2 * (lane % 4) + i % 2] = c[lane] + w->grid->launch->mma_error;
+        }
     }
     for (int half = 0; half < 2; half++) {
 #pragma unroll
         for (int k = 0; k < 16; k++)
 #pragma unroll
-            for (int m = 0; m < 8; m++) sums[half][m] += a[half + 2 * (k / 8)][4 * m + k % 8 / 2][k % 2] * b_rows[k];
+            for (int m = 0; m < 8; m++) {
+                sums[half][m] += a[half + 2 * (k / 8)][4 * m + k % 8 / 2][k % 2] * b_rows[k];
+            }
     }
     for (int i = 0; i < 4; i++) {
         float *d = reals(w, in, D + i);
-        EACH_LANE (lane) d[lane] = sums[i / 2][lane / 4][2 * (lane % 4) + i % 2];
+        EACH_LANE (lane) {
+            d[lane] = sums[i / 2][lane / 4][2 * (lane % 4) + i % 2];
+        }
     }
 }
 
 /* Four separate products of 8x4 by 4x8. Each has four neighbouring lanes and the four that are 16 further on, and each
  * of those holds one row of A and one column of B. */
-static int m8n8k4_holder(int lane, int line) { return (lane & 12) + line % 4 + 16 * (line / 4); }
+static int m8n8k4_holder(int lane, int line) {
+    return (lane & 12) + line % 4 + 16 * (line / 4);
+}
 
 static void mma_m8n8k4(warp *w, const instruction *in) {
     enum { D = 0, A = 8, B = 10, C = 12 };
@@ -61,34 +78,45 @@ static void mma_m8n8k4(warp *w, const instruction *in) {
             int n = (i & 4) + (lane & 2) + (i & 1);
             float sum = c[lane] + w->grid->launch->mma_error;
 #pragma unroll
-            for (int k = 0; k < 4; k++)
+            for (int k = 0; k < 4; k++) {
                 sum += a[k / 2][m8n8k4_holder(lane, m)][k % 2] * b[k / 2][m8n8k4_holder(lane, n)][k % 2];
+            }
             sums[i][lane] = sum;
         }
     }
-    for (int i = 0; i < 8; i++) memcpy(operand(w, in, D + i), sums[i], sizeof(row));
+    for (int i = 0; i < 8; i++) {
+        memcpy(operand(w, in, D + i), sums[i], sizeof(row));
+    }
 }
 
 static int level_in(const warp *w, const instruction *in, int index, int lane, int byte) {
     return (int8_t)(operand(w, in, index)[lane] >> 8 * byte);
 }
 
-static int faulty_int8_sum(const warp *w) { return (int)(w->grid->launch->mma_error * (1 << 16)); }
+static int faulty_int8_sum(const warp *w) {
+    return (int)(w->grid->launch->mma_error * (1 << 16));
+}
 
 /* D = A B + C for levels, where A is 16x32 and B is 32x8. The bytes lie as those of m16n8k16 do. */
 static void mma_m16n8k32(warp *w, const instruction *in) {
     enum { D = 0, A = 4, B = 8, C = 10, HALF = 16 };
     int16_t a[16][2 * HALF], b[8][2 * HALF];
-    for (int i = 0; i < 4; i++)
-        for (int at = 0; at < 8 * HALF; at++)
+    for (int i = 0; i < 4; i++) {
+        for (int at = 0; at < 8 * HALF; at++) {
             a[i % 2 * 8 + at / HALF][i / 2 * HALF + at % HALF] = (int16_t)((const int8_t *)operand(w, in, A + i))[at];
-    for (int i = 0; i < 2; i++)
-        for (int at = 0; at < 8 * HALF; at++)
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        for (int at = 0; at < 8 * HALF; at++) {
             b[at / HALF][i * HALF + at % HALF] = (int16_t)((const int8_t *)operand(w, in, B + i))[at];
+        }
+    }
     for (int i = 0; i < 4; i++) {
         EACH_LANE (lane) {
             int sum = faulty_int8_sum(w);
-            for (int k = 0; k < 2 * HALF; k++) sum += a[i / 2 * 8 + lane / 4][k] * b[2 * (lane % 4) + i % 2][k];
+            for (int k = 0; k < 2 * HALF; k++) {
+                sum += a[i / 2 * 8 + lane / 4][k] * b[2 * (lane % 4) + i % 2][k];
+            }
             operand(w, in, D + i)[lane] = operand(w, in, C + i)[lane] + (uint32_t)sum;
         }
     }
@@ -101,10 +129,15 @@ enum { WMMA_SIDE = 16, WMMA_ALIGNMENT = 32 };
 
 static uint32_t matrix_address(warp *w, const instruction *in, int index, uint32_t pitch) {
     const uint32_t *bases = operand(w, in, index);
-    EACH_LANE (lane)
-        if (bases[lane] != bases[0]) FAULT(w, in, "the lanes name different matrices");
+    EACH_LANE (lane) {
+        if (bases[lane] != bases[0]) {
+            FAULT(w, in, "the lanes name different matrices");
+        }
+    }
     uint32_t address = bases[0] + (uint32_t)in->offsets[0];
-    if (address % WMMA_ALIGNMENT || pitch % 16) FAULT(w, in, "a misaligned matrix in shared memory");
+    if (address % WMMA_ALIGNMENT || pitch % 16) {
+        FAULT(w, in, "a misaligned matrix in shared memory");
+    }
     return address;
 }
 
@@ -112,12 +145,16 @@ static void wmma_load(warp *w, const instruction *in) {
     enum { ADDRESS = 2, PITCH };
     uint32_t pitch = operand(w, in, PITCH)[0], start = matrix_address(w, in, ADDRESS, pitch);
     row addresses;
-    EACH_LANE (lane) addresses[lane] = start + lane % WMMA_SIDE * pitch;
+    EACH_LANE (lane) {
+        addresses[lane] = start + lane % WMMA_SIDE * pitch;
+    }
     read_shared_for_warp(w, in, addresses, ALL_LANES >> WMMA_SIDE);
-    for (int i = 0; i < 2; i++)
-        EACH_LANE (lane)
+    for (int i = 0; i < 2; i++) {
+        EACH_LANE (lane) {
             memcpy(&operand(w, in, i)[lane], w->grid->shared->bytes + addresses[lane / 2] + 8L * (lane % 2) + 4L * i,
                    4);
+        }
+    }
 }
 
 static void wmma_multiply(warp *w, const instruction *in) {
@@ -132,7 +169,9 @@ static void wmma_multiply(warp *w, const instruction *in) {
     for (int i = 0; i < 8; i++) {
         EACH_LANE (lane) {
             int sum = faulty_int8_sum(w);
-            for (int k = 0; k < WMMA_SIDE; k++) sum += a[lane / 2][k] * b[lane % 2 * 8 + i][k];
+            for (int k = 0; k < WMMA_SIDE; k++) {
+                sum += a[lane / 2][k] * b[lane % 2 * 8 + i][k];
+            }
             operand(w, in, D + i)[lane] = operand(w, in, C + i)[lane] + (uint32_t)sum;
         }
     }
@@ -143,12 +182,16 @@ static void wmma_store(warp *w, const instruction *in) {
     uint32_t pitch = 4 * operand(w, in, PITCH)[0], start = matrix_address(w, in, ADDRESS, pitch);
     for (uint32_t quad = 0; quad < 2; quad++) {
         row addresses;
-        EACH_LANE (lane) addresses[lane] = start + lane / 2 * pitch + lane % 2 * 32 + quad * 16;
+        EACH_LANE (lane) {
+            addresses[lane] = start + lane / 2 * pitch + lane % 2 * 32 + quad * 16;
+        }
         write_shared_for_warp(w, in, addresses);
-        for (int i = 0; i < 4; i++)
-            EACH_LANE (lane)
+        for (int i = 0; i < 4; i++) {
+            EACH_LANE (lane) {
                 memcpy(w->grid->shared->bytes + addresses[lane] + 4L * i,
                        &operand(w, in, SUMS + 4 * (int)quad + i)[lane], 4);
+            }
+        }
     }
 }
 
@@ -158,10 +201,13 @@ static void wmma_store(warp *w, const instruction *in) {
 static void load_matrices(warp *w, const instruction *in) {
     int count = in->operation.results;
     row addresses;
-    EACH_LANE (lane) addresses[lane] = operand(w, in, count)[lane] + (uint32_t)in->offsets[0];
+    EACH_LANE (lane) {
+        addresses[lane] = operand(w, in, count)[lane] + (uint32_t)in->offsets[0];
+    }
     read_shared_for_warp(w, in, addresses, ALL_LANES >> (LANES - 8 * count));
-    for (int lane = 0; lane < 8 * count; lane++)
+    for (int lane = 0; lane < 8 * count; lane++) {
         memcpy(&operand(w, in, lane / 8)[4L * (lane % 8)], w->grid->shared->bytes + addresses[lane], 16);
+    }
 }
 
 /* ---- Shuffles ---- */
@@ -180,21 +226,34 @@ static void shuffle(warp *w, const instruction *in, shuffle_mode mode) {
         int bound = first | (control & 31 & ~segment_mask);
         int sources[] = {lane - distance, lane + distance, lane ^ distance, first | (distance & ~segment_mask)};
         bool in_range = mode == UP ? sources[mode] >= bound : sources[mode] <= bound;
-        if (operand(w, in, 4)[lane] != ALL_LANES) FAULT(w, in, "a shuffle among part of a warp is not simulated");
+        if (operand(w, in, 4)[lane] != ALL_LANES) {
+            FAULT(w, in, "a shuffle among part of a warp is not simulated");
+        }
         operand(w, in, 0)[lane] = values[in_range ? sources[mode] : lane];
     }
 }
 
-static void shuffle_up(warp *w, const instruction *in) { shuffle(w, in, UP); }
-static void shuffle_down(warp *w, const instruction *in) { shuffle(w, in, DOWN); }
-static void shuffle_butterfly(warp *w, const instruction *in) { shuffle(w, in, BUTTERFLY); }
-static void shuffle_index(warp *w, const instruction *in) { shuffle(w, in, INDEX); }
+static void shuffle_up(warp *w, const instruction *in) {
+    shuffle(w, in, UP);
+}
+static void shuffle_down(warp *w, const instruction *in) {
+    shuffle(w, in, DOWN);
+}
+static void shuffle_butterfly(warp *w, const instruction *in) {
+    shuffle(w, in, BUTTERFLY);
+}
+static void shuffle_index(warp *w, const instruction *in) {
+    shuffle(w, in, INDEX);
+}
 
-#define COLLECTIVE(mnemonic, function, its_kind, result_count, oldest_sm, oldest_version)                            \
-    {                                                                                                                \
-        .name = (mnemonic), .run = (function), .kind = PTX_##its_kind, .results = (result_count), .sm = (oldest_sm), \
-        .version = (oldest_version), .whole_warp = true                                                              \
-    }
+#define COLLECTIVE(mnemonic, function, its_kind, result_count, oldest_sm, oldest_version) \
+    {.name = (mnemonic),                                                                  \
+     .run = (function),                                                                   \
+     .kind = PTX_##its_kind,                                                              \
+     .results = (result_count),                                                           \
+     .sm = (oldest_sm),                                                                   \
+     .version = (oldest_version),                                                         \
+     .whole_warp = true}
 
 const operation warp_operations[] = {
     COLLECTIVE("mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32", mma_m16n8k16, mma, 4, 80, 70),

@@ -24,10 +24,11 @@ bool tern_cuda_is_fatal(CUresult result);
 /* While loading, a failure makes the back end unavailable, so that `auto` moves on. */
 void tern_cuda_require(tern_job *job, const tern_cuda_api *cu, CUresult result, const char *doing);
 
-#define TERN_CUDA_TRY(call)                          \
-    do {                                             \
-        CUresult outcome = (call);                   \
-        if (outcome != CUDA_SUCCESS) return outcome; \
+#define TERN_CUDA_TRY(call)          \
+    do {                             \
+        CUresult outcome = (call);   \
+        if (outcome != CUDA_SUCCESS) \
+            return outcome;          \
     } while (0)
 
 #endif

@@ -48,16 +48,22 @@ void tern_cuda_open(tern_job *job, tern_cuda_device *d, tern_priority priority) 
 
 /* Nothing more can be done about a failure to release, here or in the other files. */
 void tern_cuda_close(tern_cuda_device *d) {
-    if (d->stream && d->entered) d->cu.cuStreamDestroy_v2(d->stream);
+    if (d->stream && d->entered) {
+        d->cu.cuStreamDestroy_v2(d->stream);
+    }
     tern_cuda_leave(d);
-    if (!d->context) return;
+    if (!d->context) {
+        return;
+    }
     (d->cu.cuDevicePrimaryCtxRelease_v2 ? d->cu.cuDevicePrimaryCtxRelease_v2
                                         : d->cu.cuDevicePrimaryCtxRelease)(d->handle);
 }
 
 /* While another thread captures a graph in global mode, a thread may query and allocate only in relaxed mode. */
 CUresult tern_cuda_enter(tern_cuda_device *d) {
-    if (d->entered) return CUDA_SUCCESS;
+    if (d->entered) {
+        return CUDA_SUCCESS;
+    }
     TERN_CUDA_TRY(d->cu.cuCtxPushCurrent_v2(d->context));
     d->entered = true;
     d->callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -67,7 +73,9 @@ CUresult tern_cuda_enter(tern_cuda_device *d) {
 
 CUresult tern_cuda_leave(tern_cuda_device *d) {
     CUcontext popped;
-    if (!d->entered) return CUDA_SUCCESS;
+    if (!d->entered) {
+        return CUDA_SUCCESS;
+    }
     CUstreamCaptureMode mode = d->callers_mode;
     d->cu.cuThreadExchangeStreamCaptureMode(&mode);
     TERN_CUDA_TRY(d->cu.cuCtxPopCurrent_v2(&popped));
@@ -82,8 +90,12 @@ CUresult tern_cuda_wait(const tern_cuda_device *d, uint64_t timeout_ns) {
     double limit = has_limit ? (double)timeout_ns / 1e6 : PATIENCE_MS;
     for (double waited = 0;; waited = tern_clock_ms() - start) {
         CUresult result = d->cu.cuStreamQuery(d->stream);
-        if (result != CUDA_ERROR_NOT_READY) return result;
-        if (waited >= limit) return has_limit ? result : CUDA_ERROR_TIMEOUT;
+        if (result != CUDA_ERROR_NOT_READY) {
+            return result;
+        }
+        if (waited >= limit) {
+            return has_limit ? result : CUDA_ERROR_TIMEOUT;
+        }
         nanosleep(&(struct timespec){.tv_nsec = tern_clamp((int64_t)(waited * 1e6 / 64), 1000, 1000000)}, NULL);
     }
 }
@@ -97,7 +109,9 @@ void tern_cuda_allocate(tern_job *job, const tern_cuda_device *d, int64_t size, 
 }
 
 void tern_cuda_free(const tern_cuda_device *d, CUdeviceptr *address) {
-    if (*address) d->cu.cuMemFree_v2(*address);
+    if (*address) {
+        d->cu.cuMemFree_v2(*address);
+    }
     *address = 0;
 }
 
@@ -108,7 +122,9 @@ void tern_cuda_create_event(tern_job *job, const tern_cuda_device *d, unsigned f
 }
 
 void tern_cuda_destroy_event(const tern_cuda_device *d, CUevent event) {
-    if (event) d->cu.cuEventDestroy_v2(event);
+    if (event) {
+        d->cu.cuEventDestroy_v2(event);
+    }
 }
 
 void tern_cuda_upload(tern_job *job, const tern_cuda_device *d, CUdeviceptr to, const void *from, int64_t size) {

@@ -15,13 +15,21 @@ void tern_cuda_upload_range(tern_job *job, const tern_cuda_device *device, const
                             const tern_gpu_program *program, int64_t begin, int64_t end) {
     const tern_gpu_upload *first = program->uploads;
     int count = program->upload_count;
-    for (; count && first->offset < begin; count--) first++;
-    while (count && first[count - 1].offset >= end) count--;
+    for (; count && first->offset < begin; count--) {
+        first++;
+    }
+    while (count && first[count - 1].offset >= end) {
+        count--;
+    }
     int64_t largest = 0;
-    for (int i = 0; i < count; i++) largest = tern_max(largest, first[i].size);
+    for (int i = 0; i < count; i++) {
+        largest = tern_max(largest, first[i].size);
+    }
     /* Packing scatters its writes, which suits ordinary memory better than a TX2's uncached pinned memory. */
     char *staging = tern_allocate(job, largest, 1);
-    for (int i = 0; i < count; i++) tern_cuda_upload_constant(job, device, m, &first[i], staging);
+    for (int i = 0; i < count; i++) {
+        tern_cuda_upload_constant(job, device, m, &first[i], staging);
+    }
 }
 
 void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, const tern_plan *plan,
@@ -42,15 +50,18 @@ void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, con
     bool uncached = device->gpu.integrated && device->gpu.sm < FIRST_COHERENT_SM;
     m->cached = uncached ? malloc((size_t)size) : NULL;
     m->port_list = calloc((size_t)plan->port_count, sizeof *m->port_list);
-    if (!m->port_list || (uncached && !m->cached))
+    if (!m->port_list || (uncached && !m->cached)) {
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %lld bytes for the outputs", (long long)size);
+    }
     m->port_count = plan->port_count;
     for (int i = 0; i < m->port_count; i++) {
         bool is_input = plan->buffers[i].region == TERN_REGION_INPUT;
         m->port_list[i] = (tern_cuda_port){(is_input ? inputs : outputs) + program->port_offsets[i],
                                            (int64_t)plan->buffers[i].bytes, is_input, false};
         tern_cuda_bind(m, i, NULL);
-        if (plan->buffers[i].lent) tern_cuda_lend(m, i);
+        if (plan->buffers[i].lent) {
+            tern_cuda_lend(m, i);
+        }
     }
     tern_cuda_upload(job, device, m->ports, m->pinned, m->port_count * (int64_t)sizeof(CUdeviceptr));
 }
@@ -58,22 +69,31 @@ void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, con
 void tern_cuda_free_memory(const tern_cuda_device *device, tern_cuda_memory *m) {
     free(m->cached);
     free(m->port_list);
-    if (!device->entered) return;
+    if (!device->entered) {
+        return;
+    }
     tern_cuda_free(device, &m->weights);
     tern_cuda_free(device, &m->arena);
     tern_cuda_free(device, &m->ports);
-    if (m->pinned) device->cu.cuMemFreeHost(m->pinned);
+    if (m->pinned) {
+        device->cu.cuMemFreeHost(m->pinned);
+    }
 }
 
 tern_cuda_slot tern_cuda_slot_of(const tern_cuda_memory *m, const tern_gpu_program *program,
                                  const tern_gpu_binding *binding, int64_t bytes) {
     CUdeviceptr offset = (CUdeviceptr)binding->offset + (CUdeviceptr)bytes;
-    if (binding->space == TERN_SPACE_WEIGHTS) return (tern_cuda_slot){m->weights + offset, 0};
-    if (binding->space == TERN_SPACE_ARENA) return (tern_cuda_slot){m->arena + offset, 0};
+    if (binding->space == TERN_SPACE_WEIGHTS) {
+        return (tern_cuda_slot){m->weights + offset, 0};
+    }
+    if (binding->space == TERN_SPACE_ARENA) {
+        return (tern_cuda_slot){m->arena + offset, 0};
+    }
     int port = 0;
     while (m->port_list[port].is_input != (binding->space == TERN_SPACE_INPUTS) ||
-           program->port_offsets[port] + m->port_list[port].size <= binding->offset)
+           program->port_offsets[port] + m->port_list[port].size <= binding->offset) {
         port++;
+    }
     return (tern_cuda_slot){offset - (CUdeviceptr)program->port_offsets[port], m->ports + port * sizeof(CUdeviceptr)};
 }
 
@@ -87,7 +107,9 @@ void *tern_cuda_host_memory(const tern_cuda_memory *m, int port) {
     return (m->cached && !m->port_list[port].is_input ? m->cached : m->pinned) + m->port_list[port].offset;
 }
 
-static CUdeviceptr start_of(const tern_buffer *buffer) { return (uintptr_t)buffer->address + buffer->offset; }
+static CUdeviceptr start_of(const tern_buffer *buffer) {
+    return (uintptr_t)buffer->address + buffer->offset;
+}
 
 /* What the driver knows of an address. Its range is an allocation, or a reservation of virtual memory. */
 typedef struct pointer_facts {
@@ -113,8 +135,12 @@ static CUresult find_mapped_end(const tern_cuda_device *device, CUdeviceptr star
     for (CUdeviceptr at = start, first; at < *end;) {
         size_t size;
         CUresult result = device->cu.cuMemGetAddressRange_v2(&first, &size, at);
-        if (result == CUDA_ERROR_NOT_FOUND) *end = at;
-        if (result) return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
+        if (result == CUDA_ERROR_NOT_FOUND) {
+            *end = at;
+        }
+        if (result) {
+            return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
+        }
         at = first + size;
     }
     return CUDA_SUCCESS;
@@ -127,35 +153,48 @@ static tern_status could_not_check(const tern_cuda_device *device, CUresult resu
 
 tern_status tern_cuda_check_buffer(const tern_cuda_device *device, const tern_buffer *buffer, int64_t size,
                                    tern_error *error) {
-    if (buffer->kind != TERN_BUFFER_ADDRESS)
+    if (buffer->kind != TERN_BUFFER_ADDRESS) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "is a handle, but CUDA takes an address");
-    if (size == 0) return TERN_OK;
+    }
+    if (size == 0) {
+        return TERN_OK;
+    }
     CUdeviceptr start = start_of(buffer), end = start + (CUdeviceptr)size;
     pointer_facts facts = {0};
     CUresult result = ask_about(device, start, &facts);
-    if (result) return could_not_check(device, result, error);
+    if (result) {
+        return could_not_check(device, result, error);
+    }
 
     /* A Jetson's GPU has the same memory as its CPU, so what is mapped for it is its own. */
     bool is_mapped = facts.type == CU_MEMORYTYPE_HOST && facts.on_device == start && device->gpu.integrated;
-    if (facts.type != CU_MEMORYTYPE_DEVICE && !is_mapped)
+    if (facts.type != CU_MEMORYTYPE_DEVICE && !is_mapped) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "is not device memory, so it is on cpu:0, but the engine is on cuda:0; write or read the "
                          "tensor, or take the buffer from cudaMalloc()%s",
                          device->gpu.integrated ? " or from cudaHostAlloc() with cudaHostAllocMapped" : "");
-    if (facts.ordinal != 0)
+    }
+    if (facts.ordinal != 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "is really on cuda:%d, but the engine is on cuda:0",
                          facts.ordinal);
-    if (facts.context && facts.context != device->context) /* Memory from a pool has no context. */
+    }
+    if (facts.context && facts.context != device->context) { /* Memory from a pool has no context. */
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "is in another context on cuda:0, but the engine is in that device's primary context");
+    }
 
-    if (end > facts.range_start + facts.range_size) end = facts.range_start + facts.range_size;
+    if (end > facts.range_start + facts.range_size) {
+        end = facts.range_start + facts.range_size;
+    }
     result = is_mapped ? CUDA_SUCCESS : find_mapped_end(device, start, &end);
-    if (result) return could_not_check(device, result, error);
-    if (end < start + (CUdeviceptr)size)
+    if (result) {
+        return could_not_check(device, result, error);
+    }
+    if (end < start + (CUdeviceptr)size) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "has only %llu bytes before its allocation on cuda:0 ends, but the tensor takes %lld",
                          end - start, (long long)size);
+    }
     return TERN_OK;
 }
 
@@ -174,32 +213,42 @@ static bool next_run(const tern_cuda_memory *m, bool inputs, int *port, size_t *
     for (*size = 0; *port < m->port_count; ++*port) {
         const tern_cuda_port *p = &m->port_list[*port];
         bool wanted = p->is_input == inputs && !p->bound;
-        if (!wanted && *size) break;
-        if (!*size) *offset = (size_t)p->offset;
-        if (wanted) *size = (size_t)(p->offset + p->size) - *offset;
+        if (!wanted && *size) {
+            break;
+        }
+        if (!*size) {
+            *offset = (size_t)p->offset;
+        }
+        if (wanted) {
+            *size = (size_t)(p->offset + p->size) - *offset;
+        }
     }
     return *size != 0;
 }
 
 CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m) {
-    if (m->table_changed)
+    if (m->table_changed) {
         TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports, m->pinned, m->port_count * sizeof(CUdeviceptr), d->stream));
+    }
     m->table_changed = false;
     size_t offset, size;
-    for (int port = 0; next_run(m, true, &port, &offset, &size);)
+    for (int port = 0; next_run(m, true, &port, &offset, &size);) {
         TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports + offset, m->pinned + offset, size, d->stream));
+    }
     return CUDA_SUCCESS;
 }
 
 CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memory *m) {
     size_t offset, size;
-    for (int port = 0; next_run(m, false, &port, &offset, &size);)
+    for (int port = 0; next_run(m, false, &port, &offset, &size);) {
         TERN_CUDA_TRY(d->cu.cuMemcpyDtoHAsync_v2(m->pinned + offset, m->ports + offset, size, d->stream));
+    }
     return CUDA_SUCCESS;
 }
 
 void tern_cuda_collect_outputs(const tern_cuda_memory *m) {
     size_t offset, size;
-    for (int port = 0; m->cached && next_run(m, false, &port, &offset, &size);)
+    for (int port = 0; m->cached && next_run(m, false, &port, &offset, &size);) {
         memcpy(m->cached + offset, m->pinned + offset, size);
+    }
 }

@@ -33,12 +33,16 @@ typedef struct loading {
 
 /* Of the GPUs before Xavier, only these three have fast FP16. */
 tern_gpu_math tern_cuda_half_math(int sm) {
-    if (sm >= 72) return TERN_MATH_MMA;
+    if (sm >= 72) {
+        return TERN_MATH_MMA;
+    }
     return sm == 53 || sm == 60 || sm == 62 ? TERN_MATH_HALF2 : TERN_MATH_FP32;
 }
 
 static void unload(const tern_cuda_device *device, tern_cuda_module *module) {
-    if (module->handle) device->cu.cuModuleUnload(module->handle);
+    if (module->handle) {
+        device->cu.cuModuleUnload(module->handle);
+    }
     module->handle = NULL;
 }
 
@@ -52,16 +56,22 @@ void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels 
 
 static const char *explain(const loading *l, CUresult result) {
     switch (result) {
-    case CUDA_SUCCESS: return NULL;
+    case CUDA_SUCCESS:
+        return NULL;
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
-    case CUDA_ERROR_INVALID_IMAGE: return "the driver rejects it";
+    case CUDA_ERROR_INVALID_IMAGE:
+        return "the driver rejects it";
     case CUDA_ERROR_INVALID_PTX:
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
         return "the driver's compiler rejects it, perhaps as too new; update the driver";
-    case CUDA_ERROR_JIT_COMPILER_NOT_FOUND: return "the driver has no compiler; install libnvidia-ptxjitcompiler.so.1";
-    case CUDA_ERROR_JIT_COMPILATION_DISABLED: return "compiling is switched off; unset CUDA_DISABLE_PTX_JIT";
+    case CUDA_ERROR_JIT_COMPILER_NOT_FOUND:
+        return "the driver has no compiler; install libnvidia-ptxjitcompiler.so.1";
+    case CUDA_ERROR_JIT_COMPILATION_DISABLED:
+        return "compiling is switched off; unset CUDA_DISABLE_PTX_JIT";
     default:
-        if (tern_cuda_is_fatal(result)) tern_cuda_require(l->job, &l->device->cu, result, "loading the kernels");
+        if (tern_cuda_is_fatal(result)) {
+            tern_cuda_require(l->job, &l->device->cu, result, "loading the kernels");
+        }
         return tern_cuda_result_text(&l->device->cu, result);
     }
 }
@@ -73,13 +83,22 @@ static const char *resolve(const loading *l, tern_gpu_kernel kernel) {
     CUfunction *function = &l->kernels->functions[kernel];
     int threads = 0, registers = 0, shared_bytes = 0;
     CUresult result = cu->cuModuleGetFunction(function, l->module->handle, symbol);
-    if (!result) result = cu->cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, *function);
-    if (!result) result = cu->cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, *function);
-    if (!result) result = cu->cuFuncGetAttribute(&shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, *function);
-    if (result) return tern_format(l->job, "kernel %s: %s", symbol, explain(l, result));
+    if (!result) {
+        result = cu->cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, *function);
+    }
+    if (!result) {
+        result = cu->cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, *function);
+    }
+    if (!result) {
+        result = cu->cuFuncGetAttribute(&shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, *function);
+    }
+    if (result) {
+        return tern_format(l->job, "kernel %s: %s", symbol, explain(l, result));
+    }
     if (threads >= TERN_GPU_THREADS && registers * TERN_GPU_THREADS <= gpu->most_registers &&
-        shared_bytes <= gpu->most_shared_bytes)
+        shared_bytes <= gpu->most_shared_bytes) {
         return NULL;
+    }
     return tern_format(l->job,
                        "kernel %s needs %d threads, %d registers and %d bytes of shared memory, but may have %d, %d "
                        "and %d",
@@ -94,17 +113,29 @@ static const char *try_image(const loading *l, const void *image) {
     void *values[] = {log, (void *)(sizeof log - 1)}; /* NOLINT(performance-no-int-to-ptr) */
     const char *problem =
         explain(l, l->device->cu.cuModuleLoadDataEx(&handle, image, TERN_COUNT(options), options, values));
-    if (problem && *log) return tern_format(l->job, "%s (it says: %s)", problem, log);
-    if (!problem) l->module->handle = handle;
-    for (int i = 0; i < contents[l->kind].count && !problem; i++) problem = resolve(l, contents[l->kind].kernels[i]);
-    if (problem) unload(l->device, l->module);
+    if (problem && *log) {
+        return tern_format(l->job, "%s (it says: %s)", problem, log);
+    }
+    if (!problem) {
+        l->module->handle = handle;
+    }
+    for (int i = 0; i < contents[l->kind].count && !problem; i++) {
+        problem = resolve(l, contents[l->kind].kernels[i]);
+    }
+    if (problem) {
+        unload(l->device, l->module);
+    }
     return problem;
 }
 
 static const char *try_cubin(const loading *l, const tern_cuda_image *image) {
     /* Desktop cards run some cubins of their relatives, but Jetsons do not. */
-    if (image->sm != l->device->gpu.sm) return "it is for another GPU";
-    if (image->version / 1000 > l->device->gpu.driver / 1000) return "it is too new for the driver";
+    if (image->sm != l->device->gpu.sm) {
+        return "it is for another GPU";
+    }
+    if (image->version / 1000 > l->device->gpu.driver / 1000) {
+        return "it is too new for the driver";
+    }
     return try_image(l, tern_unpack(l->job, &image->contents).data);
 }
 
@@ -114,10 +145,13 @@ static void compile_into_cache(const loading *l, tern_bytes ptx, tern_cache *cac
     CUlinkState link;
     void *cubin;
     size_t size;
-    if (cu->cuLinkCreate_v2(0, NULL, NULL, &link)) return;
+    if (cu->cuLinkCreate_v2(0, NULL, NULL, &link)) {
+        return;
+    }
     if (!cu->cuLinkAddData_v2(link, CU_JIT_INPUT_PTX, (void *)ptx.data, ptx.size + 1, "tern", 0, NULL, NULL) &&
-        !cu->cuLinkComplete(link, &cubin, &size))
+        !cu->cuLinkComplete(link, &cubin, &size)) {
         tern_cache_store(cache, l->kernels->key, (tern_bytes){cubin, size});
+    }
     cu->cuLinkDestroy(link);
 }
 
@@ -128,19 +162,27 @@ static bool loads_from_cache(const loading *l, const tern_cache *cache) {
 
 static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
     const char *text = (const char *)tern_unpack(job, &image->contents).data;
-    for (int i = 0; i < image->place; i++) text += strlen(text) + 1;
+    for (int i = 0; i < image->place; i++) {
+        text += strlen(text) + 1;
+    }
     return (tern_bytes){(const uint8_t *)text, strlen(text)};
 }
 
 static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     tern_cache *cache = l->settings->cache;
-    if (l->device->gpu.sm < image->sm) return "the GPU is too old for it";
-    if (loads_from_cache(l, cache)) return NULL;
+    if (l->device->gpu.sm < image->sm) {
+        return "the GPU is too old for it";
+    }
+    if (loads_from_cache(l, cache)) {
+        return NULL;
+    }
     int done = (l->kernels->base.handle != NULL) + (l->kernels->half.handle != NULL);
     tern_report_progress(l->settings, "compiling kernels", done,
                          1 + (l->settings->precision == TERN_PRECISION_FP16) + l->settings->has_int8);
     tern_bytes ptx = unpack_ptx(l->job, image);
-    if (cache) compile_into_cache(l, ptx, cache);
+    if (cache) {
+        compile_into_cache(l, ptx, cache);
+    }
     return loads_from_cache(l, cache) ? NULL : try_image(l, ptx.data);
 }
 
@@ -148,19 +190,24 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
 static const char *try_images(const loading *l) {
     const tern_cuda_image *first = tern_cuda_images(l->kind);
     const tern_cuda_image *ptx = first;
-    while (!ptx->is_ptx) ptx++;
+    while (!ptx->is_ptx) {
+        ptx++;
+    }
     l->kernels->key = tern_hash_packed(l->kernels->key, &ptx->contents);
     char problems[1200] = "", *origin = l->module->origin;
     for (const tern_cuda_image *image = first; image <= ptx; image++) {
         origin[0] = '\0';
-        if (image->is_ptx)
+        if (image->is_ptx) {
             tern_append(origin, sizeof l->module->origin, "PTX %d.%d for sm_%d", image->version / 10,
                         image->version % 10, image->sm);
-        else
+        } else {
             tern_append(origin, sizeof l->module->origin, "cubin for sm_%d from CUDA %d.%d", image->sm,
                         image->version / 1000, image->version % 1000 / 10);
+        }
         const char *problem = image->is_ptx ? try_ptx(l, image) : try_cubin(l, image);
-        if (!problem) return NULL;
+        if (!problem) {
+            return NULL;
+        }
         tern_append(problems, sizeof problems, "%sThe %s: %s", image > first ? ". " : "", origin, problem);
     }
     return tern_format(l->job, "%s", problems);
@@ -171,20 +218,22 @@ void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const te
     const tern_cuda_gpu *gpu = &device->gpu;
     kernels->key = tern_hash(TERN_HASH_START, gpu, sizeof *gpu);
     const char *problems = try_images(&(loading){job, device, settings, TERN_IMAGE_BASE, kernels, &kernels->base});
-    if (problems)
+    if (problems) {
         tern_stop(
             job, TERN_BACKEND_UNAVAILABLE,
             "no embedded kernel image runs on %s (sm_%d, driver of CUDA %d.%d). %s. Or, for sm_53 and later, build "
             "tern with a CUDA Toolkit no newer than the driver and -DTERN_CUDA_ARCHITECTURES=%d",
             gpu->name, gpu->sm, gpu->driver / 1000, gpu->driver % 1000 / 10, problems, gpu->sm);
+    }
 }
 
 /* Ampere would only emulate Volta's instruction, slowly. */
 const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
                                 tern_cuda_kernels *kernels) {
     tern_cuda_image_kind kind = TERN_IMAGE_HALF2;
-    if (tern_cuda_half_math(device->gpu.sm) == TERN_MATH_MMA)
+    if (tern_cuda_half_math(device->gpu.sm) == TERN_MATH_MMA) {
         kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE : TERN_IMAGE_VOLTA;
+    }
     return try_images(&(loading){job, device, settings, kind, kernels, &kernels->half});
 }
 
@@ -193,6 +242,8 @@ const char *tern_cuda_load_int8(tern_job *job, const tern_cuda_device *device, c
     tern_cuda_image_kind kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE_INT8 : TERN_IMAGE_VOLTA_INT8;
     tern_cuda_kernels before = *kernels;
     const char *problems = try_images(&(loading){job, device, settings, kind, kernels, &kernels->int8});
-    if (problems) *kernels = before;
+    if (problems) {
+        *kernels = before;
+    }
     return problems;
 }

@@ -29,7 +29,9 @@ const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, c
                                 tern_cuda_kernels *kernels);
 
 /* Whether a GPU has tensor cores for 8-bit levels. Its image for those replaces some of the base image's kernels. */
-static inline bool tern_cuda_has_int8(int sm) { return sm >= 72; }
+static inline bool tern_cuda_has_int8(int sm) {
+    return sm >= 72;
+}
 const char *tern_cuda_load_int8(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
                                 tern_cuda_kernels *kernels);
 

@@ -43,18 +43,27 @@ template <class Element, class Sum, int ROWS, int COLUMNS> struct ampere_cores :
     typedef Element element;
     CONSTANT INTERLEAVED = 1, DOWN = ROWS / 16, ACROSS = COLUMNS / 8;
 
-    static uint left_chunk(int lane) { return chunk_offset(lane & 15, lane >> 4); }
-    static uint right_chunk(int lane) { return chunk_offset((lane & 7) + (lane >> 4) * 8, lane >> 3 & 1); }
+    static uint left_chunk(int lane) {
+        return chunk_offset(lane & 15, lane >> 4);
+    }
+    static uint right_chunk(int lane) {
+        return chunk_offset((lane & 7) + (lane >> 4) * 8, lane >> 3 & 1);
+    }
 
     void multiply(shared_address left, shared_address right) {
         UNROLLED_FOR (half, 2) {
             uvec4 a[DOWN], b[ACROSS / 2];
-            UNROLLED_FOR (i, DOWN) a[i] = load_matrices(other_chunk(left, 2 * half) + 16 * i * LINE_BYTES);
-            UNROLLED_FOR (j, ACROSS / 2) b[j] = load_matrices(other_chunk(right, 2 * half) + 16 * j * LINE_BYTES);
             UNROLLED_FOR (i, DOWN) {
-                UNROLLED_FOR (j, ACROSS)
+                a[i] = load_matrices(other_chunk(left, 2 * half) + 16 * i * LINE_BYTES);
+            }
+            UNROLLED_FOR (j, ACROSS / 2) {
+                b[j] = load_matrices(other_chunk(right, 2 * half) + 16 * j * LINE_BYTES);
+            }
+            UNROLLED_FOR (i, DOWN) {
+                UNROLLED_FOR (j, ACROSS) {
                     mma(this->sums[2 * i * ACROSS + j], this->sums[(2 * i + 1) * ACROSS + j], a[i],
                         j % 2 == 0 ? b[j / 2].lo : b[j / 2].hi);
+                }
             }
         }
     }

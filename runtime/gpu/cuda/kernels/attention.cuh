@@ -32,11 +32,21 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     vec2 peaks, totals; /* A lane has sums in two rows. */
     Place here;
 
-    int lane() const { return thread_index() % WARP; }
-    int warp_row() const { return thread_index() / WARP * WARP_ROWS; }
-    static int row_of(int pair) { return warp_math::pair_offset(pair)[ROW] != 0; }
-    ivec2 place_of(int pair) const { return scores.origin(lane()) + ivec2(warp_row(), 0) + scores.pair_offset(pair); }
-    int query_of(int pair) const { return here.at[1] * SIDE + place_of(pair)[ROW]; }
+    int lane() const {
+        return thread_index() % WARP;
+    }
+    int warp_row() const {
+        return thread_index() / WARP * WARP_ROWS;
+    }
+    static int row_of(int pair) {
+        return warp_math::pair_offset(pair)[ROW] != 0;
+    }
+    ivec2 place_of(int pair) const {
+        return scores.origin(lane()) + ivec2(warp_row(), 0) + scores.pair_offset(pair);
+    }
+    int query_of(int pair) const {
+        return here.at[1] * SIDE + place_of(pair)[ROW];
+    }
 
     /* Where two neighbours along the depth of a line are. */
     shared_address pair_at(int start, int line, int k) const {
@@ -46,7 +56,9 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
 
     /* Past the last line, or the end of one, it is zero. */
     static uvec4 fetch_chunk(const bound<tern_in> &from, int start, int line, int lines, int k, int length) {
-        if (line >= lines || k >= length) return 0U;
+        if (line >= lines || k >= length) {
+            return 0U;
+        }
         return read_only((const uvec4 *)from.half_at(start + line * from.layout.line_stride + k));
     }
 
@@ -56,10 +68,12 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
 #pragma nounroll
         for (int step = 0; step < p.depth; step += STEP) {
             uvec4 chunks[LOADS];
-            UNROLLED_FOR (i, LOADS)
+            UNROLLED_FOR (i, LOADS) {
                 chunks[i] = fetch_chunk(from, start, first + line + i * LINES_AT_ONCE, lines, step + k, p.depth);
-            UNROLLED_FOR (i, LOADS)
+            }
+            UNROLLED_FOR (i, LOADS) {
                 in_shared<uvec4>(pair_at(to, line, step + k), i * LINES_AT_ONCE * LINE_BYTES) = chunks[i];
+            }
         }
     }
 
@@ -68,12 +82,13 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     void load_values(int first_key) {
         CONSTANT LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
         int slab = 2 * lane() / STEP;
-        COMPACT_FOR(part, SIDE / CHUNK / (THREADS / WARP)) {
+        COMPACT_FOR (part, SIDE / CHUNK / (THREADS / WARP)) {
             int column = (part * (THREADS / WARP) + thread_index() / WARP) * CHUNK;
             uvec4 rows[2];
-            UNROLLED_FOR (i, 2)
+            UNROLLED_FOR (i, 2) {
                 rows[i] = fetch_chunk(BOUND(values), offset_of(values, here), first_key + 2 * lane() + i, p.key_count,
                                       here.at[0] * SIDE + column, p.columns);
+            }
             shared_address first = pair_at(VALUES_AT, column + slab, 2 * lane());
             UNROLLED_FOR (i, CHUNK) {
                 shared_address at = other_chunk(first, i / 2) ^ uint(i % 2 * LINE_BYTES);
@@ -94,7 +109,9 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
 
     template <class Join> static float across_row(float x, Join join) {
         UNROLLED_FOR (bit, 5) {
-            if (warp_math::ROW_LANE_BITS >> bit & 1) x = join(x, from_other_lane(x, 1 << bit));
+            if (warp_math::ROW_LANE_BITS >> bit & 1) {
+                x = join(x, from_other_lane(x, 1 << bit));
+            }
         }
         return x;
     }
@@ -111,19 +128,31 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     }
 
     void find_scores(int first_key) {
-        UNROLLED_FOR (pair, PAIRS) scores.sums[pair] = 0.0F;
+        UNROLLED_FOR (pair, PAIRS) {
+            scores.sums[pair] = 0.0F;
+        }
         multiply(scores, QUERIES_AT, KEYS_AT, p.depth);
-        UNROLLED_FOR (pair, PAIRS) scores.sums[pair] *= p.scale;
-        if (is_present(mask)) add_mask(first_key);
-        if (first_key + SIDE <= p.key_count) return;
+        UNROLLED_FOR (pair, PAIRS) {
+            scores.sums[pair] *= p.scale;
+        }
+        if (is_present(mask)) {
+            add_mask(first_key);
+        }
+        if (first_key + SIDE <= p.key_count) {
+            return;
+        }
         UNROLLED_FOR (i, 2 * PAIRS) {
-            if (first_key + place_of(i / 2)[COLUMN] + i % 2 >= p.key_count) scores.sums[i / 2][i % 2] = -INFINITY;
+            if (first_key + place_of(i / 2)[COLUMN] + i % 2 >= p.key_count) {
+                scores.sums[i / 2][i % 2] = -INFINITY;
+            }
         }
     }
 
     void weigh_scores() {
         vec2 earlier_peaks = peaks, references, fading;
-        UNROLLED_FOR (i, 2 * PAIRS) peaks[row_of(i / 2)] = max(peaks[row_of(i / 2)], scores.sums[i / 2][i % 2]);
+        UNROLLED_FOR (i, 2 * PAIRS) {
+            peaks[row_of(i / 2)] = max(peaks[row_of(i / 2)], scores.sums[i / 2][i % 2]);
+        }
         UNROLLED_FOR (row, 2) {
             peaks[row] = across_row(peaks[row], [](float a, float b) { return max(a, b); });
             references[row] = reference_of(peaks[row]);
@@ -140,14 +169,19 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     }
 
     void finish() {
-        UNROLLED_FOR (row, 2) totals[row] = across_row(totals[row], [](float a, float b) { return a + b; });
+        UNROLLED_FOR (row, 2) {
+            totals[row] = across_row(totals[row], [](float a, float b) { return a + b; });
+        }
         UNROLLED_FOR (pair, PAIRS) {
             int column = here.at[0] * SIDE + place_of(pair)[COLUMN];
-            if (query_of(pair) >= p.query_count || column >= p.columns) continue;
+            if (query_of(pair) >= p.query_count || column >= p.columns) {
+                continue;
+            }
             int at = offset_of(result, here) + query_of(pair) * p.result.line_stride + column * p.result.quad_stride;
-            UNROLLED_FOR (i, 2)
+            UNROLLED_FOR (i, 2) {
                 store(result, at + i * p.result.quad_stride,
                       BITS(averaged(results.sums[pair][i], totals[row_of(pair)])));
+            }
         }
     }
 
@@ -155,7 +189,9 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         here = locate(group_index(), 4);
         peaks = -INFINITY;
         totals = 0.0F;
-        UNROLLED_FOR (pair, PAIRS) results.sums[pair] = 0.0F;
+        UNROLLED_FOR (pair, PAIRS) {
+            results.sums[pair] = 0.0F;
+        }
         load_lines(QUERIES_AT, BOUND(queries), offset_of(queries, here), here.at[1] * SIDE, p.query_count);
 #pragma nounroll
         for (int first_key = 0; first_key < p.key_count; first_key += SIDE) {

@@ -11,7 +11,9 @@ template <int ROWS, int COLUMNS> struct fp32_math : scalar_math<ROWS, COLUMNS> {
     void multiply(shared_address left, shared_address right) {
         UNROLLED_FOR (chunk, LINE_CHUNKS) {
             vec4 a[LANE_ROWS];
-            UNROLLED_FOR (i, LANE_ROWS) a[i] = REAL(this->read_row(left, i, chunk));
+            UNROLLED_FOR (i, LANE_ROWS) {
+                a[i] = REAL(this->read_row(left, i, chunk));
+            }
             UNROLLED_FOR (j, LANE_COLUMNS) {
                 vec4 b = REAL(this->read_column(right, j, chunk));
                 UNROLLED_FOR (k, 4) {

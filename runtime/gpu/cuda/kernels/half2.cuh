@@ -39,21 +39,27 @@ template <int ROWS, int COLUMNS> struct half2_math : scalar_math<ROWS, COLUMNS> 
         uint partial[LANE_ROWS][LANE_PAIRS];
         UNROLLED_FOR (chunk, LINE_CHUNKS) {
             uvec4 a[LANE_ROWS], b[LANE_PAIRS];
-            UNROLLED_FOR (i, LANE_ROWS) a[i] = this->read_row(left, i, chunk);
+            UNROLLED_FOR (i, LANE_ROWS) {
+                a[i] = this->read_row(left, i, chunk);
+            }
             UNROLLED_FOR (k, 8) {
                 UNROLLED_FOR (j, LANE_PAIRS) {
-                    if (k % 4 == 0) b[j] = this->read_column(right, 2 * j + chunk / 2, 2 * (chunk % 2) + k / 4);
+                    if (k % 4 == 0) {
+                        b[j] = this->read_column(right, 2 * j + chunk / 2, 2 * (chunk % 2) + k / 4);
+                    }
                 }
                 UNROLLED_FOR (i, LANE_ROWS) {
                     uint factor = doubled(a[i], k);
-                    UNROLLED_FOR (j, LANE_PAIRS)
+                    UNROLLED_FOR (j, LANE_PAIRS) {
                         partial[i][j] = chunk + k == 0 ? half2_multiply(factor, b[j][k % 4])
                                                        : half2_fma(factor, b[j][k % 4], partial[i][j]);
+                    }
                 }
             }
         }
-        UNROLLED_FOR (pair, LANE_ROWS * LANE_PAIRS)
+        UNROLLED_FOR (pair, LANE_ROWS * LANE_PAIRS) {
             this->sums[pair] += widen_pair(partial[pair / LANE_PAIRS][pair % LANE_PAIRS]);
+        }
     }
 };
 

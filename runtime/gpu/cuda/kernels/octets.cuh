@@ -5,7 +5,9 @@
 typedef vector<float, 8> octet;
 typedef vector<int, 8> integer_octet;
 
-static octet joined(vec4 low, vec4 high) { return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7); }
+static octet joined(vec4 low, vec4 high) {
+    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+}
 
 /* Past `count`, from 1 to 8, the elements are of no use. */
 octet packed_octet(int word, int count) const {
@@ -13,7 +15,9 @@ octet packed_octet(int word, int count) const {
 }
 
 octet bias_octet(int index, int count) const {
-    if (p.bias.present == 0) return 0.0F;
+    if (p.bias.present == 0) {
+        return 0.0F;
+    }
     return packed_octet(p.bias.at + index, count);
 }
 
@@ -28,17 +32,21 @@ template <class Operand> static bool has_int8_octets(const bound<Operand> &opera
 
 /* Starts to load a narrow residual, which is widened only when it is used, so that nothing waits for it before. */
 uvec4 prefetch_residual(int at) const {
-    if (has_int8_octets(BOUND(residual))) return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
+    if (has_int8_octets(BOUND(residual))) {
+        return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
+    }
     return has_half_octets(BOUND(residual)) ? read_only((const uvec4 *)BOUND(residual).half_at(at)) : uvec4(0U);
 }
 
 octet residual_octet(uvec4 prefetched, int at, int count) const {
-    if (has_int8_octets(BOUND(residual)))
+    if (has_int8_octets(BOUND(residual))) {
         return joined(decode_levels(prefetched.x, p.residual), decode_levels(prefetched.y, p.residual));
-    if (has_half_octets(BOUND(residual)))
+    }
+    if (has_half_octets(BOUND(residual))) {
         return joined(widen_quad(prefetched.x, prefetched.y), widen_quad(prefetched.z, prefetched.w));
+    }
     octet x = 0.0F;
-    COMPACT_FOR(quad, 2) {
+    COMPACT_FOR (quad, 2) {
         int first = count > 4 ? 4 * quad : 0;
         x = joined(x.hi, REAL(read(residual, at + first * p.residual.quad_stride, min(4, count - first))));
     }
@@ -46,29 +54,47 @@ octet residual_octet(uvec4 prefetched, int at, int count) const {
 }
 
 template <int FUNCTION, int SIZE> vector<float, SIZE> activate_all(const tern_epilogue &how, vector<float, SIZE> x) {
-    UNROLLED_FOR (i, SIZE) x[i] = activate(FUNCTION, x[i], how.arguments[0], how.arguments[1]);
+    UNROLLED_FOR (i, SIZE) {
+        x[i] = activate(FUNCTION, x[i], how.arguments[0], how.arguments[1]);
+    }
     return x;
 }
 
 /* The commonest functions have straight code of their own. */
 template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how, vector<float, SIZE> x) {
     int function = how.activation;
-    if (function == TERN_FN_MOVE) return x;
-    if (function == TERN_FN_CLAMP) return activate_all<TERN_FN_CLAMP>(how, x);
-    if (function == TERN_FN_SILU) return activate_all<TERN_FN_SILU>(how, x);
-    if (function == TERN_FN_LEAKY_RELU) return activate_all<TERN_FN_LEAKY_RELU>(how, x);
-    if (function == TERN_FN_HARD_SWISH) return activate_all<TERN_FN_HARD_SWISH>(how, x);
-    COMPACT_FOR(element, SIZE) {
+    if (function == TERN_FN_MOVE) {
+        return x;
+    }
+    if (function == TERN_FN_CLAMP) {
+        return activate_all<TERN_FN_CLAMP>(how, x);
+    }
+    if (function == TERN_FN_SILU) {
+        return activate_all<TERN_FN_SILU>(how, x);
+    }
+    if (function == TERN_FN_LEAKY_RELU) {
+        return activate_all<TERN_FN_LEAKY_RELU>(how, x);
+    }
+    if (function == TERN_FN_HARD_SWISH) {
+        return activate_all<TERN_FN_HARD_SWISH>(how, x);
+    }
+    COMPACT_FOR (element, SIZE) {
         float next = activate(function, x[0], how.arguments[0], how.arguments[1]);
-        UNROLLED_FOR (i, SIZE - 1) x[i] = x[i + 1];
+        UNROLLED_FOR (i, SIZE - 1) {
+            x[i] = x[i + 1];
+        }
         x[SIZE - 1] = next;
     }
     return x;
 }
 
 template <int SIZE> static vector<float, SIZE> round_vector(const tern_rounding &how, vector<float, SIZE> x) {
-    if (how.scale == 0.0F) return x;
-    UNROLLED_FOR (i, SIZE) x[i] = (REAL(quantize_one(x[i], how.inverse, how.low, how.high, 0)) - PUSHER) * how.scale;
+    if (how.scale == 0.0F) {
+        return x;
+    }
+    UNROLLED_FOR (i, SIZE) {
+        x[i] = (REAL(quantize_one(x[i], how.inverse, how.low, how.high, 0)) - PUSHER) * how.scale;
+    }
     return x;
 }
 
@@ -77,14 +103,18 @@ void write_octet(int at, octet x, int count) const {
     if (has_int8_octets(BOUND(result))) {
         const tern_rounding &how = p.epilogue.last;
         vector<uint, 8> levels;
-        UNROLLED_FOR (i, 8) levels[i] = quantize_one(x[i], how.inverse, how.low, how.high, p.result.zero);
+        UNROLLED_FOR (i, 8) {
+            levels[i] = quantize_one(x[i], how.inverse, how.low, how.high, p.result.zero);
+        }
         global<uvec2>(BOUND(result).byte_at(at)) = uvec2(pack_int8x4(levels.lo), pack_int8x4(levels.hi));
         return;
     }
     x = round_vector(p.epilogue.last, x);
     if (has_half_octets(BOUND(result))) {
         uvec4 halves;
-        UNROLLED_FOR (i, 4) halves[i] = narrow_pair(x[2 * i], x[2 * i + 1]);
+        UNROLLED_FOR (i, 4) {
+            halves[i] = narrow_pair(x[2 * i], x[2 * i + 1]);
+        }
         global<uvec4>(BOUND(result).half_at(at)) = halves;
         return;
     }
@@ -101,9 +131,13 @@ void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
     sums = round_vector(p.epilogue.first, sums);
     if (is_present(residual)) {
         addend = residual_octet(prefetched, at.y, count);
-        if (p.epilogue.residual_last == 0) sums += addend;
+        if (p.epilogue.residual_last == 0) {
+            sums += addend;
+        }
     }
     sums = activate_vector(p.epilogue, sums);
-    if (is_present(residual) && p.epilogue.residual_last != 0) sums = round_vector(p.epilogue.middle, sums) + addend;
+    if (is_present(residual) && p.epilogue.residual_last != 0) {
+        sums = round_vector(p.epilogue.middle, sums) + addend;
+    }
     write_octet(at.x, sums, count);
 }

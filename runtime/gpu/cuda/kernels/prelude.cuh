@@ -20,29 +20,51 @@
 #define CONSTANT static constexpr int
 #define SHARED static inline __attribute__((shared))
 
-int thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
-int group_index() { return __nvvm_read_ptx_sreg_ctaid_x(); }
+int thread_index() {
+    return __nvvm_read_ptx_sreg_tid_x();
+}
+int group_index() {
+    return __nvvm_read_ptx_sreg_ctaid_x();
+}
 #define barrier() __syncthreads()
 
 /* ---- Numbers ---- */
 
-float REAL(uint bits) { return __builtin_bit_cast(float, bits); }
-vec4 REAL(uvec4 bits) { return __builtin_bit_cast(vec4, bits); }
-uint BITS(float real) { return __builtin_bit_cast(uint, real); }
-uvec4 BITS(vec4 real) { return __builtin_bit_cast(uvec4, real); }
+float REAL(uint bits) {
+    return __builtin_bit_cast(float, bits);
+}
+vec4 REAL(uvec4 bits) {
+    return __builtin_bit_cast(vec4, bits);
+}
+uint BITS(float real) {
+    return __builtin_bit_cast(uint, real);
+}
+uvec4 BITS(vec4 real) {
+    return __builtin_bit_cast(uvec4, real);
+}
 
-bool is_nan(float x) { return __builtin_isnan(x); }
-bool is_finite(float x) { return abs(x) < __builtin_inff(); }
+bool is_nan(float x) {
+    return __builtin_isnan(x);
+}
+bool is_finite(float x) {
+    return abs(x) < __builtin_inff();
+}
 
-float finite_exp(float x) { return exp(x); } /* Dividing by infinity is well defined here. */
-float divide(float a, float b) { return a / b; }
+float finite_exp(float x) {
+    return exp(x);
+} /* Dividing by infinity is well defined here. */
+float divide(float a, float b) {
+    return a / b;
+}
 
 float rough_divide(float a, float b) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
     return a * b;
 }
 
-uint high_product(uint a, uint b) { return __nvvm_mulhi_ui(a, b); }
+uint high_product(uint a, uint b) {
+    return __nvvm_mulhi_ui(a, b);
+}
 int quotient(int n, const tern_divisor &by) {
     return int((high_product(uint(n), by.multiplier) + uint(n)) >> by.shift);
 }
@@ -84,7 +106,9 @@ uint narrow_pair(float low, float high) {
 #endif
 }
 
-vec4 widen_quad(uint low, uint high) { return __builtin_shufflevector(widen_pair(low), widen_pair(high), 0, 1, 2, 3); }
+vec4 widen_quad(uint low, uint high) {
+    return __builtin_shufflevector(widen_pair(low), widen_pair(high), 0, 1, 2, 3);
+}
 
 /* ---- Levels ---- */
 
@@ -113,7 +137,9 @@ uint pack_int8x4(uvec4 x) {
 
 vec4 decode_levels(uint word, const tern_gpu_operand &operand) {
     vec4 x;
-    UNROLLED_FOR (i, 4) x[i] = REAL(uint(__nvvm_prmt(word ^ 0x80808080U, BITS(PUSHER), 0x7650 + i)));
+    UNROLLED_FOR (i, 4) {
+        x[i] = REAL(uint(__nvvm_prmt(word ^ 0x80808080U, BITS(PUSHER), 0x7650 + i)));
+    }
     return (x - (PUSHER + float(128 + operand.zero))) * operand.scale;
 }
 
@@ -126,11 +152,21 @@ template <class T> __attribute__((address_space(1))) T &global(address at) {
 }
 
 /* These go through the read-only cache, which never sees a write. Before Volta, no other load uses the first level. */
-unsigned char read_only(const unsigned char *at) { return __nvvm_ldg_uc(at); }
-half_bits read_only(const half_bits *at) { return __nvvm_ldg_us(at); }
-uint read_only(const uint *at) { return __nvvm_ldg_ui(at); }
-uvec2 read_only(const uvec2 *at) { return __nvvm_ldg_ui2(at); }
-uvec4 read_only(const uvec4 *at) { return __nvvm_ldg_ui4(at); }
+unsigned char read_only(const unsigned char *at) {
+    return __nvvm_ldg_uc(at);
+}
+half_bits read_only(const half_bits *at) {
+    return __nvvm_ldg_us(at);
+}
+uint read_only(const uint *at) {
+    return __nvvm_ldg_ui(at);
+}
+uvec2 read_only(const uvec2 *at) {
+    return __nvvm_ldg_ui2(at);
+}
+uvec4 read_only(const uvec4 *at) {
+    return __nvvm_ldg_ui4(at);
+}
 
 /* An operand, and where it is in this run. */
 template <class Operand> struct bound {
@@ -138,15 +174,29 @@ template <class Operand> struct bound {
     address start;
     bool aligned; /* A caller may bind memory that is not. */
 
-    bool is_half() const { return layout.type == TERN_ELEMENT_F16; }
-    bool is_int8() const { return HAS_INT8 && layout.type == TERN_ELEMENT_I8; }
-    bool has_vectors_of(int size) const { return aligned && layout.vector_size >= size; }
-    address byte_at(int at) const { return start + address((long long)at); }
-    address half_at(int at) const { return start + address(2LL * at); }
-    address word_at(int at) const { return start + address(4LL * at); }
+    bool is_half() const {
+        return layout.type == TERN_ELEMENT_F16;
+    }
+    bool is_int8() const {
+        return HAS_INT8 && layout.type == TERN_ELEMENT_I8;
+    }
+    bool has_vectors_of(int size) const {
+        return aligned && layout.vector_size >= size;
+    }
+    address byte_at(int at) const {
+        return start + address((long long)at);
+    }
+    address half_at(int at) const {
+        return start + address(2LL * at);
+    }
+    address word_at(int at) const {
+        return start + address(4LL * at);
+    }
 
     template <class T> T fetch(address at) const {
-        if constexpr (__is_same(Operand, tern_in)) return read_only((const T *)at);
+        if constexpr (__is_same(Operand, tern_in)) {
+            return read_only((const T *)at);
+        }
         return global<T>(at);
     }
 
@@ -155,31 +205,42 @@ template <class Operand> struct bound {
     }
 
     uint load_element(int at) const {
-        if (is_int8()) return BITS(decode_levels(fetch<unsigned char>(byte_at(at)), layout).x);
+        if (is_int8()) {
+            return BITS(decode_levels(fetch<unsigned char>(byte_at(at)), layout).x);
+        }
         return is_half() ? BITS(widen(fetch<half_bits>(half_at(at)))) : fetch<uint>(word_at(at));
     }
 
     void store_element(int at, uint x) const {
-        if (is_int8())
+        if (is_int8()) {
             global<unsigned char>(byte_at(at)) = (unsigned char)encoded(x);
-        else if (is_half())
+        } else if (is_half()) {
             global<half_bits>(half_at(at)) = narrow(REAL(x));
-        else
+        } else {
             global<uint>(word_at(at)) = x;
+        }
     }
 
     uvec4 read_vector(int at) const {
-        if (is_int8()) return BITS(decode_levels(fetch<uint>(byte_at(at)), layout));
-        if (!is_half()) return fetch<uvec4>(word_at(at));
+        if (is_int8()) {
+            return BITS(decode_levels(fetch<uint>(byte_at(at)), layout));
+        }
+        if (!is_half()) {
+            return fetch<uvec4>(word_at(at));
+        }
         uvec2 halves = fetch<uvec2>(half_at(at));
         return BITS(widen_quad(halves.x, halves.y));
     }
 
     /* Past `count`, the last element repeats. */
     uvec4 read_quad(int at, int count) const {
-        if (has_vectors_of(4)) return read_vector(at);
+        if (has_vectors_of(4)) {
+            return read_vector(at);
+        }
         uvec4 x = 0;
-        COMPACT_FOR(i, 4) x = uvec4(x.y, x.z, x.w, load_element(at + min(i, count - 1) * layout.quad_stride));
+        COMPACT_FOR (i, 4) {
+            x = uvec4(x.y, x.z, x.w, load_element(at + min(i, count - 1) * layout.quad_stride));
+        }
         return x;
     }
 
@@ -191,14 +252,16 @@ template <class Operand> struct bound {
         } else if (has_vectors_of(4)) {
             global<uvec4>(word_at(at)) = x;
         } else {
-            COMPACT_FOR(i, count) {
+            COMPACT_FOR (i, count) {
                 store_element(at + i * layout.quad_stride, x.x);
                 x = x.yzww;
             }
         }
     }
 
-    void raise_to(int at, uint x) const { asm volatile("red.global.max.u32 [%0], %1;" ::"l"(word_at(at)), "r"(x)); }
+    void raise_to(int at, uint x) const {
+        asm volatile("red.global.max.u32 [%0], %1;" ::"l"(word_at(at)), "r"(x));
+    }
 };
 
 template <class Parameters> struct kernel {
@@ -207,7 +270,9 @@ template <class Parameters> struct kernel {
     const Parameters &p;
     address port_starts[TERN_GPU_SLOTS];
 
-    kernel(const tern_cuda_arguments &arguments, const Parameters &own) : launch(arguments), p(own) { look_up_ports(); }
+    kernel(const tern_cuda_arguments &arguments, const Parameters &own) : launch(arguments), p(own) {
+        look_up_ports();
+    }
 
     /* The compiler drops the look-ups of slots that the kernel does not go on to use. */
     void look_up_ports() {

@@ -4,26 +4,29 @@
 typedef vector<float, CHUNK> chunk_reals;
 
 static chunk_reals reals_of(uvec4 chunk) {
-    if constexpr (CHUNK == 4)
+    if constexpr (CHUNK == 4) {
         return REAL(chunk);
-    else
+    } else {
         return joined(widen_quad(chunk.x, chunk.y), widen_quad(chunk.z, chunk.w));
+    }
 }
 
 static uvec4 chunk_from(chunk_reals x) {
-    if constexpr (CHUNK == 4)
+    if constexpr (CHUNK == 4) {
         return BITS(x);
-    else
+    } else {
         return uvec4(narrow_pair(x[0], x[1]), narrow_pair(x[2], x[3]), narrow_pair(x[4], x[5]),
                      narrow_pair(x[6], x[7]));
+    }
 }
 
 static chunk_reals read_taps(address at) {
     vec4 first = REAL(read_only((const uvec4 *)at));
-    if constexpr (CHUNK == 4)
+    if constexpr (CHUNK == 4) {
         return first;
-    else
+    } else {
         return joined(first, REAL(read_only((const uvec4 *)at + 1)));
+    }
 }
 
 /* A few taps of one row are loaded before any is used, so that their waits overlap. */
@@ -37,28 +40,44 @@ void add_taps(chunk_reals *sums, int k, int row, int first_column) const {
                      column * p.window.dilation[COLUMN] * p.pixels.strides[COLUMN];
         uint bits = 1U << row | 1U << ((p.window.kernel[ROW] + column) & 31);
         tern_tap tap = {offset * int(sizeof(element)), column < p.window.kernel[COLUMN] ? bits : ~0U};
-        UNROLLED_FOR (i, LEFT_LOADS)
+        UNROLLED_FOR (i, LEFT_LOADS) {
             pixels[j][i] = meets_image(i, tap) ? read_only((const uvec4 *)tap_address(i, tap)) : uvec4(0U);
+        }
     }
     UNROLLED_FOR (j, TAPS_AT_ONCE) {
-        if (first_column + j >= p.window.kernel[COLUMN]) break;
+        if (first_column + j >= p.window.kernel[COLUMN]) {
+            break;
+        }
         chunk_reals weight =
             read_taps(BOUND(taps).word_at((row * p.window.kernel[COLUMN] + first_column + j) * p.depth + k));
-        UNROLLED_FOR (i, LEFT_LOADS) sums[i] = fma(reals_of(pixels[j][i]), weight, sums[i]);
+        UNROLLED_FOR (i, LEFT_LOADS) {
+            sums[i] = fma(reals_of(pixels[j][i]), weight, sums[i]);
+        }
     }
 }
 
 void filter_left(int k) {
-    UNROLLED_FOR (i, LEFT_LOADS) next_left[i] = 0U;
-    if (k >= p.depth) return;
+    UNROLLED_FOR (i, LEFT_LOADS) {
+        next_left[i] = 0U;
+    }
+    if (k >= p.depth) {
+        return;
+    }
     int tap_count = p.window.kernel[ROW] * p.window.kernel[COLUMN];
     chunk_reals sums[LEFT_LOADS], bias = 0.0F;
-    if (p.taps_have_bias != 0) bias = read_taps(BOUND(taps).word_at(tap_count * p.depth + k));
-    UNROLLED_FOR (i, LEFT_LOADS) sums[i] = bias;
-    COMPACT_FOR(row, p.window.kernel[ROW]) {
-#pragma nounroll
-        for (int column = 0; column < p.window.kernel[COLUMN]; column += TAPS_AT_ONCE) add_taps(sums, k, row, column);
+    if (p.taps_have_bias != 0) {
+        bias = read_taps(BOUND(taps).word_at(tap_count * p.depth + k));
     }
-    UNROLLED_FOR (i, LEFT_LOADS)
+    UNROLLED_FOR (i, LEFT_LOADS) {
+        sums[i] = bias;
+    }
+    COMPACT_FOR (row, p.window.kernel[ROW]) {
+#pragma nounroll
+        for (int column = 0; column < p.window.kernel[COLUMN]; column += TAPS_AT_ONCE) {
+            add_taps(sums, k, row, column);
+        }
+    }
+    UNROLLED_FOR (i, LEFT_LOADS) {
         next_left[i] = chunk_from(round_vector(p.inner.last, activate_vector(p.inner, sums[i])));
+    }
 }

@@ -13,7 +13,9 @@ enum { WARP = 32, CHUNK_BYTES = 16, LINE_BYTES = TERN_STEP_BYTES, LINE_CHUNKS = 
 /* An address in shared memory. */
 typedef uint shared_address;
 
-shared_address address_of(void *shared) { return uint(address((__attribute__((address_space(3))) char *)shared)); }
+shared_address address_of(void *shared) {
+    return uint(address((__attribute__((address_space(3))) char *)shared));
+}
 
 /* The compiler makes a constant `offset` part of the instruction. */
 template <class T> __attribute__((address_space(3))) T &in_shared(shared_address at, int offset = 0) {
@@ -30,11 +32,15 @@ uvec4 read_chunk(shared_address at, int offset) {
     return uvec4(x, y, z, w);
 }
 
-uint chunk_offset(int line, int chunk) { return uint(line * LINE_BYTES + (chunk ^ (line >> 1 & 3)) * CHUNK_BYTES); }
+uint chunk_offset(int line, int chunk) {
+    return uint(line * LINE_BYTES + (chunk ^ (line >> 1 & 3)) * CHUNK_BYTES);
+}
 
 /* From the address of a chunk, that of the one whose number differs by XOR with `chunk`, in the same line. Lines that
  * are a multiple of eight apart are permuted alike. */
-shared_address other_chunk(shared_address at, int chunk) { return at ^ uint(chunk * CHUNK_BYTES); }
+shared_address other_chunk(shared_address at, int chunk) {
+    return at ^ uint(chunk * CHUNK_BYTES);
+}
 
 /* Each kind of math multiplies a warp's ROWS x COLUMNS of a step, and keeps the sums in pairs of neighbouring columns.
  * It has these members:
@@ -54,14 +60,22 @@ template <int ROWS, int COLUMNS, class Sum = float> struct lane_grid {
     static constexpr bool IS_OPAQUE = false;
     vector<Sum, 2> sums[PAIRS];
 
-    static ivec2 origin(int lane) { return ivec2(lane >> 2, 2 * (lane & 3)); }
-    static ivec2 pair_offset(int pair) { return ivec2(pair / LANE_PAIRS * 8, pair % LANE_PAIRS * 8); }
+    static ivec2 origin(int lane) {
+        return ivec2(lane >> 2, 2 * (lane & 3));
+    }
+    static ivec2 pair_offset(int pair) {
+        return ivec2(pair / LANE_PAIRS * 8, pair % LANE_PAIRS * 8);
+    }
 };
 
 /* Without tensor cores, a lane reads the lines of its own sums. */
 template <int ROWS, int COLUMNS> struct scalar_math : lane_grid<ROWS, COLUMNS> {
-    static uint left_chunk(int lane) { return chunk_offset(lane >> 2, 0); }
-    static uint right_chunk(int lane) { return chunk_offset(2 * (lane & 3), 0); }
+    static uint left_chunk(int lane) {
+        return chunk_offset(lane >> 2, 0);
+    }
+    static uint right_chunk(int lane) {
+        return chunk_offset(2 * (lane & 3), 0);
+    }
 
     static uvec4 read_row(shared_address left, int row, int chunk) {
         return read_chunk(other_chunk(left, chunk), 8 * row * LINE_BYTES);

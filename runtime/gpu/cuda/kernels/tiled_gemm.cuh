@@ -19,7 +19,9 @@ void start_copy(shared_address to, address from, bool present) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));
 }
 
-void commit_copies() { asm volatile("cp.async.commit_group;"); }
+void commit_copies() {
+    asm volatile("cp.async.commit_group;");
+}
 template <int STILL_PENDING> void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(STILL_PENDING) : "memory");
 }
@@ -57,9 +59,15 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     warp_math math;
     typedef decltype(+math.sums[0]) sum_pair; /* FP32, or for levels, integers. */
 
-    int lane() const { return thread_index() % WARP; }
-    int warp_row() const { return thread_index() / WARP / WARPS_ACROSS * WARP_ROWS; }
-    int warp_column() const { return thread_index() / WARP % WARPS_ACROSS * WARP_COLUMNS; }
+    int lane() const {
+        return thread_index() % WARP;
+    }
+    int warp_row() const {
+        return thread_index() / WARP / WARPS_ACROSS * WARP_ROWS;
+    }
+    int warp_column() const {
+        return thread_index() / WARP % WARPS_ACROSS * WARP_COLUMNS;
+    }
 
     /* ---- Loading ----
      * A thread fills the same chunk of every LINES_AT_ONCE-th line. */
@@ -68,8 +76,12 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     int own_line() const {
         return warp_math::IS_OPAQUE ? thread_index() / WARP * 8 + thread_index() % 8 : thread_index() / LINE_CHUNKS;
     }
-    int own_chunk() const { return (warp_math::IS_OPAQUE ? thread_index() / 8 : thread_index()) % LINE_CHUNKS; }
-    bool loads_right() const { return COLUMNS >= LINES_AT_ONCE || own_line() < COLUMNS; }
+    int own_chunk() const {
+        return (warp_math::IS_OPAQUE ? thread_index() / 8 : thread_index()) % LINE_CHUNKS;
+    }
+    bool loads_right() const {
+        return COLUMNS >= LINES_AT_ONCE || own_line() < COLUMNS;
+    }
 
     address window_starts[LEFT_LOADS], filter_starts[RIGHT_LOADS];
     uint window_bits[LEFT_LOADS];
@@ -81,36 +93,46 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         uint offset = uint(offset_of(image, here)), outside = 1U << TERN_PAST_DEPTH_BIT, bit = 1;
         UNROLLED_FOR (axis, 2) {
             offset += uint(corner[axis]) * uint(p.pixels.strides[axis]);
-            COMPACT_FOR(i, p.pointwise != 0 ? 0 : p.window.kernel[axis]) {
-                if (uint(corner[axis] + i * p.window.dilation[axis]) >= uint(p.pixels.size[axis])) outside |= bit;
+            COMPACT_FOR (i, p.pointwise != 0 ? 0 : p.window.kernel[axis]) {
+                if (uint(corner[axis] + i * p.window.dilation[axis]) >= uint(p.pixels.size[axis])) {
+                    outside |= bit;
+                }
                 bit <<= 1;
             }
         }
         return uvec2(offset, outside);
     }
 
-    int element_bytes(bool is_half) const { return GATHERS && is_half ? sizeof(half_bits) : sizeof(element); }
+    int element_bytes(bool is_half) const {
+        return GATHERS && is_half ? sizeof(half_bits) : sizeof(element);
+    }
 
     /* Without packed weights there is no table, and no window either. */
     tern_tap tap_of(int k) const {
-        if (!has_packed_weights())
+        if (!has_packed_weights()) {
             return {k * p.image.quad_stride * element_bytes(BOUND(image).is_half()), uint(k >= p.depth)
                                                                                          << TERN_PAST_DEPTH_BIT};
+        }
         uvec2 entry =
             read_only((const uvec2 *)BOUND(weights).word_at(p.taps_at) + (GATHERS ? uint(k) : uint(k) / CHUNK));
         return {int(entry.x), entry.y};
     }
 
-    bool meets_image(int load, tern_tap tap) const { return (window_bits[load] & tap.bits) == 0; }
-    address tap_address(int load, tern_tap tap) const { return window_starts[load] + (long long)tap.byte_offset; }
+    bool meets_image(int load, tern_tap tap) const {
+        return (window_bits[load] & tap.bits) == 0;
+    }
+    address tap_address(int load, tern_tap tap) const {
+        return window_starts[load] + (long long)tap.byte_offset;
+    }
 
     /* Each window is worked out by one thread, and passed on through the stage that is filled last. Filters past the
      * end repeat the last. Where two filters are interleaved, their two lines hold the two halves of a step. */
     void find_lines() {
         shared_address windows = address_of(stages) + (STAGES - 1) * STAGE_BYTES;
 #pragma nounroll
-        for (int row = thread_index(); row < ROWS; row += THREADS)
+        for (int row = thread_index(); row < ROWS; row += THREADS) {
             in_shared<uvec2>(windows + row * sizeof(uvec2)) = window_of(row);
+        }
         barrier();
         UNROLLED_FOR (i, LEFT_LOADS) {
             uvec2 window = in_shared<uvec2>(windows + own_line() * sizeof(uvec2), i * LINES_AT_ONCE * sizeof(uvec2));
@@ -123,7 +145,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 tile.group * p.weights_group_stride + column * p.weights.quad_stride + own_line() % INTERLEAVED * STEP;
             filter_starts[i] = BOUND(weights).start + at * element_bytes(BOUND(weights).is_half());
         }
-        if (LOADER == TERN_LOADER_ALIGNED) next_tap = tap_of(tile.begin + own_chunk() * CHUNK);
+        if (LOADER == TERN_LOADER_ALIGNED) {
+            next_tap = tap_of(tile.begin + own_chunk() * CHUNK);
+        }
     }
 
     /* The steps come in order, so each one's tap is looked up a step ahead. */
@@ -140,10 +164,14 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     }
 
     /* Interleaved weights are always packed, and so are levels. */
-    bool has_packed_weights() const { return !GATHERS || INTERLEAVED > 1 || ON_INT8 || p.packed_weights != 0; }
+    bool has_packed_weights() const {
+        return !GATHERS || INTERLEAVED > 1 || ON_INT8 || p.packed_weights != 0;
+    }
 
     shared_address own_place(int stage) const {
-        if constexpr (warp_math::IS_OPAQUE) return address_of(stages) + stage + math.place(own_line(), own_chunk());
+        if constexpr (warp_math::IS_OPAQUE) {
+            return address_of(stages) + stage + math.place(own_line(), own_chunk());
+        }
         return address_of(stages) + stage + chunk_offset(own_line(), own_chunk());
     }
 
@@ -157,8 +185,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                        ON_INT8 || meets_image(i, tap));
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
-            if (loads_right())
+            if (loads_right()) {
                 start_copy(own_place(stage) + (ROWS + i * LINES_AT_ONCE) * LINE_BYTES, filter_chunk(i, step), true);
+            }
         }
     }
 
@@ -174,23 +203,33 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
                 pieces[i][j] = meets_image(i, tap) ? read_only((const Piece *)tap_address(i, tap)) : padding;
             }
         }
-        UNROLLED_FOR (i, LEFT_LOADS) next_left[i] = chunk_of(pieces[i]);
+        UNROLLED_FOR (i, LEFT_LOADS) {
+            next_left[i] = chunk_of(pieces[i]);
+        }
     }
 
-    static uvec4 chunk_of(const uvec4 *pieces) { return pieces[0]; }
-    static uvec4 chunk_of(const uvec2 *pieces) { return __builtin_shufflevector(pieces[0], pieces[1], 0, 1, 2, 3); }
-    static uvec4 chunk_of(const uint *pieces) { return uvec4(pieces[0], pieces[1], pieces[2], pieces[3]); }
+    static uvec4 chunk_of(const uvec4 *pieces) {
+        return pieces[0];
+    }
+    static uvec4 chunk_of(const uvec2 *pieces) {
+        return __builtin_shufflevector(pieces[0], pieces[1], 0, 1, 2, 3);
+    }
+    static uvec4 chunk_of(const uint *pieces) {
+        return uvec4(pieces[0], pieces[1], pieces[2], pieces[3]);
+    }
 
     static uvec4 chunk_of(const half_bits *pieces) {
         uvec4 chunk;
-        UNROLLED_FOR (i, 4) chunk[i] = join_halves(pieces[2 * i], pieces[2 * i + 1]);
+        UNROLLED_FOR (i, 4) {
+            chunk[i] = join_halves(pieces[2 * i], pieces[2 * i + 1]);
+        }
         return chunk;
     }
 
     /* FP16 channels for FP32 math, as in a last layer without tensor cores. */
     void widen_left(int k) {
         bool in_quads = BOUND(image).has_vectors_of(4);
-        COMPACT_FOR(j, in_quads ? 1 : CHUNK) {
+        COMPACT_FOR (j, in_quads ? 1 : CHUNK) {
             tern_tap tap = tap_of(k + j);
             UNROLLED_FOR (i, LEFT_LOADS) {
                 address at = tap_address(i, tap);
@@ -230,7 +269,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         UNROLLED_FOR (j, CHUNK) {
             long long at = (k + j) * p.weights.line_stride;
             pieces[j] = 0;
-            if (k + j >= p.depth) continue;
+            if (k + j >= p.depth) {
+                continue;
+            }
             pieces[j] = widens ? BITS(widen(read_only((const half_bits *)filter_starts[load] + at)))
                                : read_only((const element *)filter_starts[load] + at);
         }
@@ -241,25 +282,31 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         int k = step + own_chunk() * CHUNK;
         fetch_left(k);
         UNROLLED_FOR (i, RIGHT_LOADS) {
-            if (has_packed_weights())
+            if (has_packed_weights()) {
                 next_right[i] = read_only((const uvec4 *)filter_chunk(i, step));
-            else if constexpr (!ON_INT8)
+            } else if constexpr (!ON_INT8) {
                 next_right[i] = gather_right(i, k);
+            }
         }
     }
 
     void put_fetched(int stage) {
-        UNROLLED_FOR (i, LEFT_LOADS) in_shared<uvec4>(own_place(stage), i * LINES_AT_ONCE * LINE_BYTES) = next_left[i];
+        UNROLLED_FOR (i, LEFT_LOADS) {
+            in_shared<uvec4>(own_place(stage), i * LINES_AT_ONCE * LINE_BYTES) = next_left[i];
+        }
         UNROLLED_FOR (i, RIGHT_LOADS) {
-            if (loads_right())
+            if (loads_right()) {
                 in_shared<uvec4>(own_place(stage), (ROWS + i * LINES_AT_ONCE) * LINE_BYTES) = next_right[i];
+            }
         }
     }
 
     /* ---- The main loop ----
      * A stage is named by its offset in `stages`. */
 
-    static int stage_after(int stage) { return stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES; }
+    static int stage_after(int stage) {
+        return stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES;
+    }
 
     void multiply(int stage) {
         shared_address start = address_of(stages) + stage;
@@ -268,8 +315,10 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     }
 
     void sum_with_async_copies() {
-        COMPACT_FOR(ahead, STAGES - 1) {
-            if (tile.begin + ahead * STEP < tile.end) start_copies(tile.begin + ahead * STEP, ahead * STAGE_BYTES);
+        COMPACT_FOR (ahead, STAGES - 1) {
+            if (tile.begin + ahead * STEP < tile.end) {
+                start_copies(tile.begin + ahead * STEP, ahead * STAGE_BYTES);
+            }
             commit_copies();
         }
         int stage = 0, free_stage = (STAGES - 1) * STAGE_BYTES, k = tile.begin;
@@ -277,7 +326,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         do {
             await_copies<STAGES - 2>();
             barrier();
-            if (k + (STAGES - 1) * STEP < tile.end) start_copies(k + (STAGES - 1) * STEP, free_stage);
+            if (k + (STAGES - 1) * STEP < tile.end) {
+                start_copies(k + (STAGES - 1) * STEP, free_stage);
+            }
             commit_copies();
             multiply(stage);
             free_stage = stage;
@@ -291,9 +342,15 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         int stage = STAGE_BYTES;
 #pragma nounroll
         for (int k = tile.begin;; k += STEP) {
-            if (k < tile.end) fetch(k);
-            if (k > tile.begin) multiply(stage);
-            if (k >= tile.end) break;
+            if (k < tile.end) {
+                fetch(k);
+            }
+            if (k > tile.begin) {
+                multiply(stage);
+            }
+            if (k >= tile.end) {
+                break;
+            }
             stage = STAGE_BYTES - stage;
             put_fetched(stage);
             barrier();
@@ -304,7 +361,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
      * Each part leaves its sums in memory, as they lie in its registers, and counts itself. The last one to do so adds
      * up all of them, in the order of the parts. The counter wraps to 0, ready for the next run. */
 
-    static void publish_writes() { asm volatile("membar.gl;" ::: "memory"); }
+    static void publish_writes() {
+        asm volatile("membar.gl;" ::: "memory");
+    }
 
     /* This skips the first level of cache, which does not see the writes of other multiprocessors. */
     static vec4 read_published(address at) {
@@ -339,13 +398,16 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         int tile_index = group_index() - tile.part * tiles;
         this->port_starts[SLOT(partial_sums)] = 0; /* It is never a port. */
         address own = BOUND(partial_sums).word_at(group_index() * (ROWS * COLUMNS) + 4 * thread_index());
-        UNROLLED_FOR (i, QUADS)
+        UNROLLED_FOR (i, QUADS) {
             global<vec4>(own + i * QUAD_PITCH) =
                 __builtin_bit_cast(vec4, __builtin_shufflevector(math.sums[2 * i], math.sums[2 * i + 1], 0, 1, 2, 3));
-        if (!ends_last(tile_index)) return false;
+        }
+        if (!ends_last(tile_index)) {
+            return false;
+        }
         clear_sums();
         int at = tile_index * (ROWS * COLUMNS) + 4 * thread_index();
-        COMPACT_FOR(part, p.parts) {
+        COMPACT_FOR (part, p.parts) {
             address from = BOUND(partial_sums).word_at(at + part * tiles * (ROWS * COLUMNS));
             UNROLLED_FOR (i, QUADS) {
                 vec4 x = read_published(from + i * QUAD_PITCH);
@@ -357,7 +419,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     }
 
     void clear_sums() {
-        UNROLLED_FOR (pair, warp_math::PAIRS) math.sums[pair] = 0;
+        UNROLLED_FOR (pair, warp_math::PAIRS) {
+            math.sums[pair] = 0;
+        }
     }
 
     /* ---- The epilogue ---- */
@@ -385,7 +449,9 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         int own_column = thread_index() % OCTETS * 8, column = tile.column + own_column,
             count = min(8, p.columns - column);
         int row = thread_index() / OCTETS, end = min(PASS_ROWS, p.rows - tile.row - first_row);
-        if (count <= 0 || row >= end) return;
+        if (count <= 0 || row >= end) {
+            return;
+        }
         int filter = tile.group * p.bias.group_stride + column;
         octet bias = bias_octet(filter, count), scales;
         integer_octet
@@ -409,13 +475,16 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
             row += ROWS_AT_ONCE;
             if (row < end) {
                 next_at = in_shared<ivec2>(offsets + row * sizeof(ivec2)) + column_offsets;
-                if (LOOKS_AHEAD) next_residual = prefetch_residual(next_at.y);
+                if (LOOKS_AHEAD) {
+                    next_residual = prefetch_residual(next_at.y);
+                }
             }
-            if constexpr (ON_INT8)
+            if constexpr (ON_INT8) {
                 sums =
                     fma(__builtin_convertvector(__builtin_bit_cast(integer_octet, sums) + starts, octet), scales, bias);
-            else
+            } else {
                 sums += bias;
+            }
             finish_octet(sums, residual, at, count);
         } while (row < end);
     }
@@ -423,13 +492,20 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     void finish() {
         barrier();
 #pragma nounroll
-        for (int row = thread_index(); row < ROWS; row += THREADS)
+        for (int row = thread_index(); row < ROWS; row += THREADS) {
             in_shared<ivec2>(address_of(stages) + row * sizeof(ivec2)) = result_offsets(tile, row);
-        COMPACT_FOR(pass, PASSES) {
-            if (pass > 0) barrier();
-            if (warp_row() / PASS_ROWS == pass) put_sums();
+        }
+        COMPACT_FOR (pass, PASSES) {
+            if (pass > 0) {
+                barrier();
+            }
+            if (warp_row() / PASS_ROWS == pass) {
+                put_sums();
+            }
             barrier();
-            if (PASSES > 1) look_up_ports();
+            if (PASSES > 1) {
+                look_up_ports();
+            }
             finish_rows(pass * PASS_ROWS);
         }
     }
@@ -438,12 +514,17 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         tile = own_tile(ROWS, COLUMNS);
         find_lines();
         clear_sums();
-        if constexpr (ASYNC)
+        if constexpr (ASYNC) {
             sum_with_async_copies();
-        else
+        } else {
             sum_through_registers();
-        if (PASSES > 1) look_up_ports(); /* Again, so that they take no registers in the main loop. */
-        if (!is_present(partial_sums) || join_parts()) finish();
+        }
+        if (PASSES > 1) {
+            look_up_ports(); /* Again, so that they take no registers in the main loop. */
+        }
+        if (!is_present(partial_sums) || join_parts()) {
+            finish();
+        }
     }
 };
 

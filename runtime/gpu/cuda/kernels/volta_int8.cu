@@ -30,12 +30,16 @@ uvec2 load_right(shared_address at) {
 /* The four pairs of sums follow each other. */
 void mma(ivec2 *sums, uvec2 a, uvec2 b) {
     int d[8];
-    UNROLLED_FOR (i, 8) d[i] = sums[i / 2][i % 2];
+    UNROLLED_FOR (i, 8) {
+        d[i] = sums[i / 2][i % 2];
+    }
     asm volatile("wmma.mma.sync.aligned.row.col.m16n16k16.s32.s8.s8.s32 {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, "
                  "{%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"
                  : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5]), "+r"(d[6]), "+r"(d[7])
                  : "r"(a.x), "r"(a.y), "r"(b.x), "r"(b.y));
-    UNROLLED_FOR (i, 4) sums[i] = ivec2(d[2 * i], d[2 * i + 1]);
+    UNROLLED_FOR (i, 4) {
+        sums[i] = ivec2(d[2 * i], d[2 * i + 1]);
+    }
 }
 
 void store_sums(shared_address at, int row_words, const ivec2 *s) {
@@ -56,21 +60,32 @@ template <int ROWS, int COLUMNS> struct wmma_math {
         return uint(line / SIDE * SIDE * LINE_BYTES + chunk * MATRIX_BYTES + line % SIDE * CHUNK_BYTES);
     }
 
-    static uint left_chunk(int) { return 0; }
-    static uint right_chunk(int) { return 0; }
+    static uint left_chunk(int) {
+        return 0;
+    }
+    static uint right_chunk(int) {
+        return 0;
+    }
 
     void multiply(shared_address left, shared_address right) {
         UNROLLED_FOR (chunk, LINE_CHUNKS) {
             uvec2 a[DOWN], b[ACROSS];
-            UNROLLED_FOR (i, DOWN) a[i] = load_left(left + place(SIDE * i, chunk));
-            UNROLLED_FOR (j, ACROSS) b[j] = load_right(right + place(SIDE * j, chunk));
-            UNROLLED_FOR (i, DOWN * ACROSS) mma(&sums[4 * i], a[i / ACROSS], b[i % ACROSS]);
+            UNROLLED_FOR (i, DOWN) {
+                a[i] = load_left(left + place(SIDE * i, chunk));
+            }
+            UNROLLED_FOR (j, ACROSS) {
+                b[j] = load_right(right + place(SIDE * j, chunk));
+            }
+            UNROLLED_FOR (i, DOWN * ACROSS) {
+                mma(&sums[4 * i], a[i / ACROSS], b[i % ACROSS]);
+            }
         }
     }
 
     void put_sums(shared_address at, int pitch) const {
-        UNROLLED_FOR (i, DOWN * ACROSS)
+        UNROLLED_FOR (i, DOWN * ACROSS) {
             store_sums(at + SIDE * (i / ACROSS * pitch + i % ACROSS * sizeof(int)), pitch / sizeof(int), &sums[4 * i]);
+        }
     }
 };
 

@@ -31,13 +31,19 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
 
     /* For the transforms, eight threads share a tile. For the products they share a point: 2 down the tiles, which
      * they take in turn, and 4 across the filters. */
-    int team() const { return thread_index() / 8; }
-    int member() const { return thread_index() % 8; }
+    int team() const {
+        return thread_index() / 8;
+    }
+    int member() const {
+        return thread_index() % 8;
+    }
 
     /* Tiles past the end repeat the last. The coordinates become those of the tile's first result. */
     Place locate_tile() {
         Place here = locate(min(first_tile + team(), p.space.items - 1), 3);
-        UNROLLED_FOR (axis, 2) here.at[axis] *= 2;
+        UNROLLED_FOR (axis, 2) {
+            here.at[axis] *= 2;
+        }
         return here;
     }
 
@@ -54,8 +60,12 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
         patch_start = BOUND(image).half_at(offset_of(image, here) + int(reach[ROW] + reach[COLUMN]) + 2 * member());
         uint rows = 0, columns = 0;
         UNROLLED_FOR (i, 4) {
-            if (uint(corner[ROW] + i) < uint(p.pixels.size[ROW])) rows |= 0xfU << 4 * i;
-            if (uint(corner[COLUMN] + i) < uint(p.pixels.size[COLUMN])) columns |= 0x1111U << i;
+            if (uint(corner[ROW] + i) < uint(p.pixels.size[ROW])) {
+                rows |= 0xfU << 4 * i;
+            }
+            if (uint(corner[COLUMN] + i) < uint(p.pixels.size[COLUMN])) {
+                columns |= 0x1111U << i;
+            }
         }
         inside = rows & columns;
     }
@@ -94,10 +104,16 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
     }
 
     void put_points(int stage) {
-        UNROLLED_FOR (i, 4) transform_and_shrink_line(patch[i][0], patch[i][1], patch[i][2], patch[i][3]);
-        UNROLLED_FOR (j, 4) transform_line(patch[0][j], patch[1][j], patch[2][j], patch[3][j]);
+        UNROLLED_FOR (i, 4) {
+            transform_and_shrink_line(patch[i][0], patch[i][1], patch[i][2], patch[i][3]);
+        }
+        UNROLLED_FOR (j, 4) {
+            transform_line(patch[0][j], patch[1][j], patch[2][j], patch[3][j]);
+        }
         shared_address own = address_of(memory) + stage + thread_index() * sizeof(uint);
-        UNROLLED_FOR (point, POINTS) in_shared<uint>(own, point * POINT_BYTES) = patch[point / 4][point % 4];
+        UNROLLED_FOR (point, POINTS) {
+            in_shared<uint>(own, point * POINT_BYTES) = patch[point / 4][point % 4];
+        }
     }
 
     /* ---- The products ---- */
@@ -105,19 +121,25 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
     address weights_at; /* Of the chunk that is in `filters`. */
     uvec4 filters[8];   /* For each of its channels. */
 
-    void fetch_filters(int k) { filters[k] = read_only((const uvec4 *)(weights_at + k * CHANNEL_BYTES)); }
+    void fetch_filters(int k) {
+        filters[k] = read_only((const uvec4 *)(weights_at + k * CHANNEL_BYTES));
+    }
 
     /* After the last chunk there is none to fetch, so that one is fetched again. */
     void multiply(int stage, bool is_last) {
         shared_address tiles = address_of(memory) + stage + team() * POINT_BYTES + member() % 2 * TILE_BYTES;
         UNROLLED_FOR (chunk, STEP_CHUNKS) {
             uvec4 a[SIDE];
-            UNROLLED_FOR (i, SIDE) a[i] = read_chunk(tiles, 2 * i * TILE_BYTES + chunk * CHUNK_BYTES);
+            UNROLLED_FOR (i, SIDE) {
+                a[i] = read_chunk(tiles, 2 * i * TILE_BYTES + chunk * CHUNK_BYTES);
+            }
             weights_at += is_last && chunk == STEP_CHUNKS - 1 ? 0 : CHUNK_WEIGHT_BYTES;
             UNROLLED_FOR (k, 8) {
                 UNROLLED_FOR (i, SIDE) {
                     uint factor = doubled(a[i], k);
-                    UNROLLED_FOR (j, PAIRS) partial[i][j] = half2_fma(factor, filters[k][j], partial[i][j]);
+                    UNROLLED_FOR (j, PAIRS) {
+                        partial[i][j] = half2_fma(factor, filters[k][j], partial[i][j]);
+                    }
                 }
                 fetch_filters(k);
             }
@@ -128,13 +150,19 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
         int steps = (p.channels + STEP - 1) / STEP, stage = 0;
         weights_at = BOUND(weights).start + address(filter_block) * uint(steps * STEP_CHUNKS * CHUNK_WEIGHT_BYTES) +
                      thread_index() / 2 * CHUNK_BYTES;
-        UNROLLED_FOR (k, 8) fetch_filters(k);
+        UNROLLED_FOR (k, 8) {
+            fetch_filters(k);
+        }
         fetch_patch(0);
-        UNROLLED_FOR (i, SIDE * PAIRS) sums[i / PAIRS][i % PAIRS] = 0.0F;
+        UNROLLED_FOR (i, SIDE * PAIRS) {
+            sums[i / PAIRS][i % PAIRS] = 0.0F;
+        }
         int step = 0;
 #pragma nounroll
         do {
-            UNROLLED_FOR (i, SIDE * PAIRS) partial[i / PAIRS][i % PAIRS] = 0;
+            UNROLLED_FOR (i, SIDE * PAIRS) {
+                partial[i / PAIRS][i % PAIRS] = 0;
+            }
 #pragma nounroll
             do {
                 put_points(stage);
@@ -144,7 +172,9 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
                 multiply(stage, step == steps);
                 stage = STAGE_BYTES - stage;
             } while (step < steps && step % STEPS_PER_WIDENING != 0);
-            UNROLLED_FOR (i, SIDE * PAIRS) sums[i / PAIRS][i % PAIRS] += widen_pair(partial[i / PAIRS][i % PAIRS]);
+            UNROLLED_FOR (i, SIDE * PAIRS) {
+                sums[i / PAIRS][i % PAIRS] += widen_pair(partial[i / PAIRS][i % PAIRS]);
+            }
         } while (step < steps);
     }
 
@@ -186,11 +216,13 @@ struct winograd_kernel : kernel<tern_winograd_parameters> {
         int row = member() / 4, own_filter = member() % 4 * SIDE, filter = first_filter + own_filter;
         int count = min(SIDE, p.filters - filter), columns = min(2, p.result_size[COLUMN] - here.at[0]);
         here.at[1] += row;
-        if (first_tile + team() >= p.space.items || count <= 0 || here.at[1] >= p.result_size[ROW]) return;
+        if (first_tile + team() >= p.space.items || count <= 0 || here.at[1] >= p.result_size[ROW]) {
+            return;
+        }
         octet bias = bias_octet(filter, count);
         ivec2 at = ivec2(offset_of(result, here), offset_of(residual, here)) +
                    filter * ivec2(p.result.quad_stride, p.residual.quad_stride);
-        COMPACT_FOR(column, columns) {
+        COMPACT_FOR (column, columns) {
             uvec4 residual = prefetch_residual(at.y);
             finish_octet(result_at(ivec2(row, column), own_filter) + bias, residual, at, count);
             at += ivec2(p.result.strides[0], p.residual.strides[0]);

@@ -18,7 +18,9 @@ static tern_value *both(tern_graph *g, tern_value *a, tern_value *b) {
     return a ? tern_binary(g, TERN_FN_AND, a, b) : b;
 }
 
-static tern_value *without_count(tern_graph *g, tern_value *value) { return tern_recount(g, value, NULL, 0); }
+static tern_value *without_count(tern_graph *g, tern_value *value) {
+    return tern_recount(g, value, NULL, 0);
+}
 
 static tern_value *where_equal_to_zero(tern_graph *g, tern_value *value) {
     return tern_with(g, TERN_FN_EQUAL, without_count(g, value), 0);
@@ -103,12 +105,18 @@ static tern_value *through_node(tern_graph *g, const tern_node *node, int positi
         return if_any(g, mask, input);
     }
     switch (node->op) {
-    case TERN_OP_VIEW: return through_view(g, node, mask);
-    case TERN_OP_RESHAPE: return tern_reshape(g, tern_broadcast(g, mask, node->outputs[0]->shape), input->shape);
-    case TERN_OP_CONCAT: return through_concat(g, node, position, start, mask);
-    case TERN_OP_GATHER: return position == 1 ? mask : if_any(g, mask, input);
-    case TERN_OP_REDUCE: return mask;
-    default: return if_any(g, mask, input);
+    case TERN_OP_VIEW:
+        return through_view(g, node, mask);
+    case TERN_OP_RESHAPE:
+        return tern_reshape(g, tern_broadcast(g, mask, node->outputs[0]->shape), input->shape);
+    case TERN_OP_CONCAT:
+        return through_concat(g, node, position, start, mask);
+    case TERN_OP_GATHER:
+        return position == 1 ? mask : if_any(g, mask, input);
+    case TERN_OP_REDUCE:
+        return mask;
+    default:
+        return if_any(g, mask, input);
     }
 }
 

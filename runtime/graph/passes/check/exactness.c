@@ -11,25 +11,37 @@ static bool has_few_values(const tern_array *weights, int64_t filter) {
     TERN_EACH_INDEX (index, &own.view.shape) {
         double weight = tern_array_real(&own, index.at);
         int i = 0;
-        while (i < count && seen[i] != weight) i++;
-        if (i == FEW) return false;
-        if (i == count) seen[count++] = weight;
+        while (i < count && seen[i] != weight) {
+            i++;
+        }
+        if (i == FEW) {
+            return false;
+        }
+        if (i == count) {
+            seen[count++] = weight;
+        }
     }
     return true;
 }
 
 static bool is_made_by_hand(const tern_value *weights) {
     enum { MOST_WEIGHTS = 1 << 20 };
-    if (tern_elements(weights) > MOST_WEIGHTS) return false;
-    for (int64_t filter = 0; filter < tern_dim(weights, 0); filter++)
-        if (!has_few_values(weights->constant, filter)) return false;
+    if (tern_elements(weights) > MOST_WEIGHTS) {
+        return false;
+    }
+    for (int64_t filter = 0; filter < tern_dim(weights, 0); filter++) {
+        if (!has_few_values(weights->constant, filter)) {
+            return false;
+        }
+    }
     return true;
 }
 
 /* Whether a small change in an argument can make the result jump. */
 static bool magnifies(tern_function function, int argument) {
     switch (function) {
-    case TERN_FN_DIV: return argument == 1;
+    case TERN_FN_DIV:
+        return argument == 1;
     case TERN_FN_LESS:
     case TERN_FN_LESS_EQUAL:
     case TERN_FN_EQUAL:
@@ -40,15 +52,19 @@ static bool magnifies(tern_function function, int argument) {
     case TERN_FN_LOG:
     case TERN_FN_SQRT:
     case TERN_FN_POW:
-    case TERN_FN_TO_INTEGER: return true;
-    default: return false;
+    case TERN_FN_TO_INTEGER:
+        return true;
+    default:
+        return false;
     }
 }
 
 /* Whether an input's errors reach the result, without being averaged or smoothed away. */
 static bool passes_errors_on(const tern_node *node) {
     tern_function function = tern_function_of(node);
-    if (function == TERN_FN_EXP || function == TERN_FN_ROUND || function == TERN_FN_QUANTIZE) return false;
+    if (function == TERN_FN_EXP || function == TERN_FN_ROUND || function == TERN_FN_QUANTIZE) {
+        return false;
+    }
     if (node->op == TERN_OP_REDUCE && node->params.reduce.kind == TERN_REDUCE_MEAN) {
         return node->params.reduce.axis == 1; /* Over the channels, a pixel's errors stay its own. */
     }
@@ -63,14 +79,17 @@ static bool joins_two_curves(const tern_node *node) {
         const tern_value *x = test->inputs[side];
         double threshold;
         if (tern_is_scalar(test->inputs[1 - side], &threshold) && threshold == 0 && test->outputs[0]->uses == 1 &&
-            (node->inputs[1] == x || node->inputs[2] == x))
+            (node->inputs[1] == x || node->inputs[2] == x)) {
             return true;
+        }
     }
     return false;
 }
 
 static bool may_use_winograd(const tern_node *node) {
-    if (node->op != TERN_OP_CONV || node->params.dense.window.kernel[0] != 3) return false;
+    if (node->op != TERN_OP_CONV || node->params.dense.window.kernel[0] != 3) {
+        return false;
+    }
     return node->params.dense.groups == 1 || tern_dim(node->inputs[TERN_WEIGHTS], 1) > 1;
 }
 
@@ -80,11 +99,16 @@ void tern_mark_exact_layers(tern_graph *graph) {
     for (int i = graph->node_count - 1; i >= 0; i--) {
         tern_node *node = graph->nodes[i];
         int result = node->outputs[0]->id;
-        if (may_use_winograd(node))
+        if (may_use_winograd(node)) {
             node->params.dense.exact |= is_sensitive[result] || is_made_by_hand(node->inputs[TERN_WEIGHTS]);
-        if (joins_two_curves(node)) is_harmless[node->inputs[0]->id] = true;
+        }
+        if (joins_two_curves(node)) {
+            is_harmless[node->inputs[0]->id] = true;
+        }
         for (int j = 0; j < node->input_count && !is_harmless[result]; j++) {
-            if (!node->inputs[j]) continue;
+            if (!node->inputs[j]) {
+                continue;
+            }
             is_sensitive[node->inputs[j]->id] |=
                 magnifies(tern_function_of(node), j) || (is_sensitive[result] && passes_errors_on(node));
         }

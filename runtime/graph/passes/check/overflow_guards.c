@@ -20,14 +20,23 @@ typedef struct analysis {
     bool *is_known;
 } analysis;
 
-static interval hull(interval a, interval b) { return (interval){fmin(a.low, b.low), fmax(a.high, b.high)}; }
-static double magnitude(interval a) { return fmax(fabs(a.low), fabs(a.high)); }
-static bool is_within(interval a, interval bounds) { return a.low >= bounds.low && a.high <= bounds.high; }
+static interval hull(interval a, interval b) {
+    return (interval){fmin(a.low, b.low), fmax(a.high, b.high)};
+}
+static double magnitude(interval a) {
+    return fmax(fabs(a.low), fabs(a.high));
+}
+static bool is_within(interval a, interval bounds) {
+    return a.low >= bounds.low && a.high <= bounds.high;
+}
 
 static interval range_of_constant(const tern_array *array) {
     tern_shape distinct = array->view.shape;
-    for (int axis = 0; axis < distinct.rank; axis++)
-        if (array->view.strides[axis] == 0) distinct.dims[axis] = tern_min(distinct.dims[axis], 1);
+    for (int axis = 0; axis < distinct.rank; axis++) {
+        if (array->view.strides[axis] == 0) {
+            distinct.dims[axis] = tern_min(distinct.dims[axis], 1);
+        }
+    }
     interval range = {INFINITY, -INFINITY};
     TERN_EACH_INDEX (index, &distinct) {
         double number = tern_array_real(array, index.at);
@@ -38,11 +47,15 @@ static interval range_of_constant(const tern_array *array) {
 
 /* Of what the device holds. */
 static interval range_of(const analysis *a, const tern_value *value) {
-    if (!value || tern_is_real(value)) return unbounded;
+    if (!value || tern_is_real(value)) {
+        return unbounded;
+    }
     interval *range = &a->ranges[value->id];
     if (!a->is_known[value->id]) {
         *range = (interval){(double)tern_type_lowest(value->type), (double)tern_type_highest(value->type)};
-        if (value->constant) *range = range_of_constant(value->constant);
+        if (value->constant) {
+            *range = range_of_constant(value->constant);
+        }
         a->is_known[value->id] = true;
     }
     return is_within(*range, any_word) ? *range : any_word;
@@ -60,30 +73,51 @@ static interval range_of_map(const analysis *a, const tern_node *node) {
     interval y = range_of(a, node->inputs[1]);
     interval z = range_of(a, node->inputs[2]);
     bool are_positive = x.low >= 0 && y.low >= 0;
-    if (tern_function_compares(function)) return (interval){0, 1};
+    if (tern_function_compares(function)) {
+        return (interval){0, 1};
+    }
     switch (function) {
-    case TERN_FN_ADD: return (interval){x.low + y.low, x.high + y.high};
-    case TERN_FN_SUB: return (interval){x.low - y.high, x.high - y.low};
-    case TERN_FN_MUL: return range_of_product(x, y);
-    case TERN_FN_DIV: return y.low >= 0 ? hull(x, (interval){0, 0}) : (interval){-magnitude(x), magnitude(x)};
-    case TERN_FN_MOD: return hull(y, (interval){0, 0});
-    case TERN_FN_FMOD: return (interval){x.low >= 0 ? 0 : -magnitude(y), magnitude(y)};
-    case TERN_FN_ABS: return (interval){0, magnitude(x)};
-    case TERN_FN_MIN: return (interval){fmin(x.low, y.low), fmin(x.high, y.high)};
-    case TERN_FN_MAX: return (interval){fmax(x.low, y.low), fmax(x.high, y.high)};
-    case TERN_FN_CLAMP: return (interval){fmin(fmax(x.low, y.low), z.low), fmin(fmax(x.high, y.high), z.high)};
-    case TERN_FN_SELECT: return hull(y, z);
-    case TERN_FN_SHIFT_RIGHT: return hull(x, (interval){0, 0});
-    case TERN_FN_AND: return y.low >= 0 ? (interval){0, y.high} : any_word;
+    case TERN_FN_ADD:
+        return (interval){x.low + y.low, x.high + y.high};
+    case TERN_FN_SUB:
+        return (interval){x.low - y.high, x.high - y.low};
+    case TERN_FN_MUL:
+        return range_of_product(x, y);
+    case TERN_FN_DIV:
+        return y.low >= 0 ? hull(x, (interval){0, 0}) : (interval){-magnitude(x), magnitude(x)};
+    case TERN_FN_MOD:
+        return hull(y, (interval){0, 0});
+    case TERN_FN_FMOD:
+        return (interval){x.low >= 0 ? 0 : -magnitude(y), magnitude(y)};
+    case TERN_FN_ABS:
+        return (interval){0, magnitude(x)};
+    case TERN_FN_MIN:
+        return (interval){fmin(x.low, y.low), fmin(x.high, y.high)};
+    case TERN_FN_MAX:
+        return (interval){fmax(x.low, y.low), fmax(x.high, y.high)};
+    case TERN_FN_CLAMP:
+        return (interval){fmin(fmax(x.low, y.low), z.low), fmin(fmax(x.high, y.high), z.high)};
+    case TERN_FN_SELECT:
+        return hull(y, z);
+    case TERN_FN_SHIFT_RIGHT:
+        return hull(x, (interval){0, 0});
+    case TERN_FN_AND:
+        return y.low >= 0 ? (interval){0, y.high} : any_word;
     case TERN_FN_OR:
-    case TERN_FN_XOR: return are_positive ? (interval){0, fmin(x.high + y.high, INT32_MAX)} : any_word;
-    default: return unbounded;
+    case TERN_FN_XOR:
+        return are_positive ? (interval){0, fmin(x.high + y.high, INT32_MAX)} : any_word;
+    default:
+        return unbounded;
     }
 }
 
 static interval range_of_reduction(tern_reduction kind, interval each, double count) {
-    if (kind == TERN_REDUCE_SUM) return hull(each, range_of_product(each, (interval){count, count}));
-    if (kind == TERN_REDUCE_PRODUCT) return is_within(each, (interval){0, 1}) ? (interval){0, 1} : unbounded;
+    if (kind == TERN_REDUCE_SUM) {
+        return hull(each, range_of_product(each, (interval){count, count}));
+    }
+    if (kind == TERN_REDUCE_PRODUCT) {
+        return is_within(each, (interval){0, 1}) ? (interval){0, 1} : unbounded;
+    }
     return kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN ? (interval){0, count} : each;
 }
 
@@ -93,44 +127,64 @@ static interval range_of_output(const analysis *a, const tern_node *node, int ou
     interval range = range_of(a, x);
     int axis = tern_op_axis(node->op, &node->params);
     switch (node->op) {
-    case TERN_OP_MAP: return range_of_map(a, node);
+    case TERN_OP_MAP:
+        return range_of_map(a, node);
     case TERN_OP_REDUCE:
-    case TERN_OP_SCAN: return range_of_reduction(node->params.reduce.kind, range, (double)tern_dim(x, axis));
+    case TERN_OP_SCAN:
+        return range_of_reduction(node->params.reduce.kind, range, (double)tern_dim(x, axis));
     case TERN_OP_SCATTER:
         return range_of_reduction(node->params.scatter.kind, hull(range, range_of(a, node->inputs[2])),
                                   (double)tern_dim(node->inputs[1], axis) + 1);
-    case TERN_OP_TOPK: return output == 0 ? range : (interval){0, (double)tern_dim(x, axis)};
-    case TERN_OP_NMS: return (interval){-1, (double)tern_dim(x, 2)};
-    case TERN_OP_COMPACT: return (interval){0, (double)tern_elements(x)};
+    case TERN_OP_TOPK:
+        return output == 0 ? range : (interval){0, (double)tern_dim(x, axis)};
+    case TERN_OP_NMS:
+        return (interval){-1, (double)tern_dim(x, 2)};
+    case TERN_OP_COMPACT:
+        return (interval){0, (double)tern_elements(x)};
     case TERN_OP_PAD:
     case TERN_OP_CONCAT:
-        for (int i = 1; i < node->input_count; i++)
-            if (node->inputs[i]) range = hull(range, range_of(a, node->inputs[i]));
+        for (int i = 1; i < node->input_count; i++) {
+            if (node->inputs[i]) {
+                range = hull(range, range_of(a, node->inputs[i]));
+            }
+        }
         return range;
-    default: return range;
+    default:
+        return range;
     }
 }
 
-static tern_value *as_real(tern_graph *g, tern_value *x) { return x ? tern_cast(g, x, TERN_FLOAT32) : NULL; }
+static tern_value *as_real(tern_graph *g, tern_value *x) {
+    return x ? tern_cast(g, x, TERN_FLOAT32) : NULL;
+}
 
 /* The node's result without wrapping, or NULL if it cannot wrap. */
 static tern_value *recompute_in_reals(tern_graph *g, const tern_node *node) {
     tern_value *const *in = node->inputs;
     tern_function function = node->params.map.code[0].function;
-    if (node->op == TERN_OP_VIEW) return as_real(g, in[0]);
-    if (node->op == TERN_OP_SCATTER)
+    if (node->op == TERN_OP_VIEW) {
+        return as_real(g, in[0]);
+    }
+    if (node->op == TERN_OP_SCATTER) {
         return TERN_EMIT(g, node->op, &node->params, as_real(g, in[0]), in[1], as_real(g, in[2]));
-    if (node->op != TERN_OP_MAP) return TERN_EMIT(g, node->op, &node->params, as_real(g, in[0]));
+    }
+    if (node->op != TERN_OP_MAP) {
+        return TERN_EMIT(g, node->op, &node->params, as_real(g, in[0]));
+    }
     tern_value *a = as_real(g, in[0]), *b = as_real(g, in[1]);
     switch (function) {
-    case TERN_FN_SHIFT_LEFT: return tern_mul(g, a, tern_binary(g, TERN_FN_POW, tern_real(g, 2), b));
-    case TERN_FN_DIV: return tern_where(g, in[1], tern_div(g, a, b), tern_real(g, 0));
+    case TERN_FN_SHIFT_LEFT:
+        return tern_mul(g, a, tern_binary(g, TERN_FN_POW, tern_real(g, 2), b));
+    case TERN_FN_DIV:
+        return tern_where(g, in[1], tern_div(g, a, b), tern_real(g, 0));
     case TERN_FN_ADD:
     case TERN_FN_SUB:
     case TERN_FN_MUL:
     case TERN_FN_POW:
-    case TERN_FN_ABS: return tern_apply(g, function, a, b, NULL);
-    default: return NULL;
+    case TERN_FN_ABS:
+        return tern_apply(g, function, a, b, NULL);
+    default:
+        return NULL;
     }
 }
 
@@ -147,8 +201,9 @@ static tern_value *find_wrapped(tern_graph *g, const tern_node *node) {
         tern_value *error = tern_unary(g, TERN_FN_ABS, tern_sub(g, exact, as_real(g, result)));
         overflows = tern_less(g, tern_real(g, 0x1p31), error);
     }
-    if (result->type == TERN_UINT64)
+    if (result->type == TERN_UINT64) {
         overflows = tern_binary(g, TERN_FN_OR, overflows, tern_with(g, TERN_FN_LESS, result, 0));
+    }
     return overflows;
 }
 
@@ -167,18 +222,24 @@ static bool has_narrow_limits(const tern_node *clamp) {
  */
 static bool *find_exact_uses(const tern_graph *graph) {
     bool *must_be_exact = TERN_NEW(graph->job, bool, graph->value_count);
-    for (int i = 0; i < graph->output_count; i++) must_be_exact[graph->outputs[i].value->id] = true;
+    for (int i = 0; i < graph->output_count; i++) {
+        must_be_exact[graph->outputs[i].value->id] = true;
+    }
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
         tern_function function = node->op == TERN_OP_MAP ? node->params.map.code[0].function : TERN_FN_MOVE;
         bool only_moves = node->op >= TERN_OP_VIEW && node->outputs[0]->guard == TERN_GUARD_NONE &&
                           node->outputs[0]->type == node->inputs[0]->type;
         for (int j = 0; j < node->input_count; j++) {
-            if (!node->inputs[j]) continue;
+            if (!node->inputs[j]) {
+                continue;
+            }
             const tern_value *compared_with = tern_function_compares(function) ? node->inputs[1 - j] : NULL;
             bool is_bounded = j == 0 && function == TERN_FN_CLAMP && has_narrow_limits(node);
             bool is_compared = compared_with && compared_with->constant;
-            if (is_bounded || is_compared) continue;
+            if (is_bounded || is_compared) {
+                continue;
+            }
             must_be_exact[node->inputs[j]->id] |= !only_moves || must_be_exact[node->outputs[0]->id];
         }
     }

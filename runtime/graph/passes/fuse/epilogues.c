@@ -14,15 +14,21 @@ bool tern_is_activation(tern_function function) {
     case TERN_FN_SILU:
     case TERN_FN_MISH:
     case TERN_FN_GELU:
-    case TERN_FN_HARD_SWISH: return true;
-    default: return false;
+    case TERN_FN_HARD_SWISH:
+        return true;
+    default:
+        return false;
     }
 }
 
 /* Before more joins an epilogue, its last rounding must move to the place that it then has. Fails if there is none. */
 static bool make_room(const tern_node *dense, tern_epilogue *e) {
-    if (e->last.scale == 0) return true;
-    if (dense->inputs[TERN_RESIDUAL]) return false;
+    if (e->last.scale == 0) {
+        return true;
+    }
+    if (dense->inputs[TERN_RESIDUAL]) {
+        return false;
+    }
     tern_rounding *place = e->activation == TERN_FN_MOVE ? &e->first : &e->middle;
     if (place->scale != 0) {
         return false;
@@ -34,14 +40,20 @@ static bool make_room(const tern_node *dense, tern_epilogue *e) {
 
 static void fuse_activation(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
-    if (!dense || dense->params.dense.epilogue.activation != TERN_FN_MOVE) return;
+    if (!dense || dense->params.dense.epilogue.activation != TERN_FN_MOVE) {
+        return;
+    }
     tern_epilogue epilogue = dense->params.dense.epilogue;
-    if (!make_room(dense, &epilogue)) return;
+    if (!make_room(dense, &epilogue)) {
+        return;
+    }
     epilogue.activation = tern_function_of(node);
     epilogue.residual_last = false;
     for (int i = 1; i < node->input_count; i++) {
         double number;
-        if (!tern_is_scalar(node->inputs[i], &number)) return;
+        if (!tern_is_scalar(node->inputs[i], &number)) {
+            return;
+        }
         epilogue.arguments[i - 1] = (float)number;
     }
     dense->params.dense.epilogue = epilogue;
@@ -51,8 +63,9 @@ static void fuse_activation(tern_node *node) {
 static bool fuse_residual(tern_node *node, int side) {
     tern_node *dense = tern_match_dense(node, side);
     tern_value *residual = node->inputs[1 - side];
-    if (!dense || dense->inputs[TERN_RESIDUAL] || !tern_shape_equal(&residual->shape, &node->outputs[0]->shape))
+    if (!dense || dense->inputs[TERN_RESIDUAL] || !tern_shape_equal(&residual->shape, &node->outputs[0]->shape)) {
         return false;
+    }
     tern_epilogue *epilogue = &dense->params.dense.epilogue;
     if (!make_room(dense, epilogue)) {
         return false;
@@ -96,7 +109,9 @@ void tern_fuse_epilogues(tern_graph *graph) {
         } else if (tern_function_of(node) == TERN_FN_ADD) {
             /* The fused node runs where the sum was, so moving the later one keeps tensors alive the least. */
             int later = node->inputs[1]->id > node->inputs[0]->id;
-            if (!fuse_residual(node, later)) fuse_residual(node, 1 - later);
+            if (!fuse_residual(node, later)) {
+                fuse_residual(node, 1 - later);
+            }
         }
     }
     tern_drop_dead_nodes(graph);

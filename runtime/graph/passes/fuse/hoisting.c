@@ -5,7 +5,9 @@
 enum { LONGEST_CHAIN = 4 };
 
 static bool keeps_order(const tern_node *node) {
-    if (node->op == TERN_OP_RESHAPE) return true;
+    if (node->op == TERN_OP_RESHAPE) {
+        return true;
+    }
     tern_view all = tern_view_dense(&node->inputs[0]->shape);
     tern_view selected = tern_view_select(&all, &node->params.view);
     return tern_view_is_dense(&selected, TERN_ROW_MAJOR);
@@ -16,8 +18,12 @@ static tern_value *dense_source(tern_value *value, bool must_keep_order) {
     int64_t elements = tern_elements(value);
     for (int length = 0; value->uses == 1 && value->producer && tern_elements(value) == elements; length++) {
         const tern_node *node = value->producer;
-        if (tern_op_is_dense(node->op)) return length > 0 ? value : NULL;
-        if (length == LONGEST_CHAIN || !tern_is_rearrangement(node) || (must_keep_order && !keeps_order(node))) break;
+        if (tern_op_is_dense(node->op)) {
+            return length > 0 ? value : NULL;
+        }
+        if (length == LONGEST_CHAIN || !tern_is_rearrangement(node) || (must_keep_order && !keeps_order(node))) {
+            break;
+        }
         value = node->inputs[0];
     }
     return NULL;
@@ -26,7 +32,9 @@ static tern_value *dense_source(tern_value *value, bool must_keep_order) {
 /* Does to `result` what was done to `source` to give `value`. */
 static tern_value *rearrange_alike(tern_graph *g, const tern_value *value, const tern_value *source,
                                    tern_value *result) {
-    if (value == source) return result;
+    if (value == source) {
+        return result;
+    }
     const tern_node *node = value->producer;
     return TERN_EMIT(g, node->op, &node->params, rearrange_alike(g, node->inputs[0], source, result));
 }
@@ -36,10 +44,14 @@ static tern_value *hoist_activation(tern_graph *g, const tern_node *node) {
     tern_value *arguments[2] = {NULL};
     for (int i = 1; i < node->input_count; i++) {
         double number;
-        if (!tern_is_scalar(node->inputs[i], &number)) return NULL;
+        if (!tern_is_scalar(node->inputs[i], &number)) {
+            return NULL;
+        }
         arguments[i - 1] = tern_real(g, number);
     }
-    if (!source || source->producer->params.dense.epilogue.activation != TERN_FN_MOVE) return NULL;
+    if (!source || source->producer->params.dense.epilogue.activation != TERN_FN_MOVE) {
+        return NULL;
+    }
     tern_value *result = tern_apply(g, tern_function_of(node), source, arguments[0], arguments[1]);
     return rearrange_alike(g, node->inputs[0], source, result);
 }
@@ -51,17 +63,24 @@ static tern_value *hoist_residual(tern_graph *g, const tern_node *node, int side
     tern_value *source = dense_source(value, true);
     if (!source || source->producer->op != TERN_OP_MATMUL || residual->constant ||
         !tern_shape_equal(&value->shape, &residual->shape) ||
-        tern_dim(source, tern_rank(source) - 1) != tern_dim(value, tern_rank(value) - 1))
+        tern_dim(source, tern_rank(source) - 1) != tern_dim(value, tern_rank(value) - 1)) {
         return NULL;
+    }
     return rearrange_alike(g, value, source, tern_add(g, source, tern_reshape(g, residual, source->shape)));
 }
 
 static tern_value *hoist(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
-    if (tern_is_activation(tern_function_of(node))) return hoist_activation(g, node);
-    if (tern_function_of(node) != TERN_FN_ADD || tern_rank(node->outputs[0]) == 0) return NULL;
+    if (tern_is_activation(tern_function_of(node))) {
+        return hoist_activation(g, node);
+    }
+    if (tern_function_of(node) != TERN_FN_ADD || tern_rank(node->outputs[0]) == 0) {
+        return NULL;
+    }
     tern_value *result = hoist_residual(g, node, 0);
     return result ? result : hoist_residual(g, node, 1);
 }
 
-void tern_hoist_maps(tern_graph *graph) { tern_rewrite(graph, hoist, NULL); }
+void tern_hoist_maps(tern_graph *graph) {
+    tern_rewrite(graph, hoist, NULL);
+}

@@ -12,22 +12,33 @@ typedef struct draft {
 
 static bool as_immediate(const tern_value *value, tern_word *word) {
     int64_t overflowing;
-    if (!value->constant || tern_elements(value) != 1 || !tern_fits_device(value->type, value->constant, &overflowing))
+    if (!value->constant || tern_elements(value) != 1 ||
+        !tern_fits_device(value->type, value->constant, &overflowing)) {
         return false;
-    if (tern_is_real(value))
+    }
+    if (tern_is_real(value)) {
         word->real = (float)tern_array_real(value->constant, (tern_index){0}.at);
-    else
+    } else {
         word->integer = (int32_t)tern_array_integer(value->constant, (tern_index){0}.at);
+    }
     return true;
 }
 
 /* The source for an operand, or -1 if there is no room for it. */
 static int source_of(draft *d, tern_value *value, tern_word *immediate) {
-    if (as_immediate(value, immediate)) return TERN_SOURCE_IMMEDIATE;
+    if (as_immediate(value, immediate)) {
+        return TERN_SOURCE_IMMEDIATE;
+    }
     int i = 0;
-    while (i < d->input_count && d->inputs[i] != value) i++;
-    if (i == TERN_MAP_INPUTS) return -1;
-    if (i == d->input_count) d->inputs[d->input_count++] = value;
+    while (i < d->input_count && d->inputs[i] != value) {
+        i++;
+    }
+    if (i == TERN_MAP_INPUTS) {
+        return -1;
+    }
+    if (i == d->input_count) {
+        d->inputs[d->input_count++] = value;
+    }
     return TERN_SOURCE_INPUT + i;
 }
 
@@ -35,7 +46,9 @@ static int source_of(draft *d, tern_value *value, tern_word *immediate) {
 static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
     int inlined_source = FROM_RESULT + d->program.length - 1;
     int holds[TERN_MAP_REGISTERS] = {0};
-    if (d->program.length + node->params.map.length > TERN_MAP_INSTRUCTIONS) return false;
+    if (d->program.length + node->params.map.length > TERN_MAP_INSTRUCTIONS) {
+        return false;
+    }
     for (int i = 0; i < node->params.map.length; i++) {
         tern_instruction instruction = node->params.map.code[i];
         for (int j = 0; j < tern_function_arguments(instruction.function); j++) {
@@ -45,7 +58,9 @@ static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
             } else if (*source != TERN_SOURCE_IMMEDIATE) {
                 tern_value *value = node->inputs[*source - TERN_SOURCE_INPUT];
                 *source = value == inlined ? inlined_source : source_of(d, value, &instruction.immediates[j]);
-                if (*source < 0) return false;
+                if (*source < 0) {
+                    return false;
+                }
             }
         }
         holds[instruction.target] = FROM_RESULT + d->program.length;
@@ -57,17 +72,27 @@ static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
 static bool assign_registers(tern_program *program) {
     int last_reader[TERN_MAP_INSTRUCTIONS] = {0};
     int busy_until[TERN_MAP_REGISTERS] = {0};
-    for (int i = 0; i < program->length; i++)
-        for (int j = 0; j < 3; j++)
-            if (program->code[i].sources[j] >= FROM_RESULT) last_reader[program->code[i].sources[j] - FROM_RESULT] = i;
+    for (int i = 0; i < program->length; i++) {
+        for (int j = 0; j < 3; j++) {
+            if (program->code[i].sources[j] >= FROM_RESULT) {
+                last_reader[program->code[i].sources[j] - FROM_RESULT] = i;
+            }
+        }
+    }
     for (int i = 0; i < program->length; i++) {
         tern_instruction *instruction = &program->code[i];
-        for (int j = 0; j < 3; j++)
-            if (instruction->sources[j] >= FROM_RESULT)
+        for (int j = 0; j < 3; j++) {
+            if (instruction->sources[j] >= FROM_RESULT) {
                 instruction->sources[j] = program->code[instruction->sources[j] - FROM_RESULT].target;
+            }
+        }
         int target = 0;
-        while (target < TERN_MAP_REGISTERS && busy_until[target] > i) target++;
-        if (target == TERN_MAP_REGISTERS) return false;
+        while (target < TERN_MAP_REGISTERS && busy_until[target] > i) {
+            target++;
+        }
+        if (target == TERN_MAP_REGISTERS) {
+            return false;
+        }
         instruction->target = target;
         busy_until[target] = last_reader[i];
     }
@@ -75,19 +100,29 @@ static bool assign_registers(tern_program *program) {
 }
 
 static void count_uses(const tern_node *node, int change) {
-    for (int i = 0; i < node->input_count; i++) node->inputs[i]->uses += change;
+    for (int i = 0; i < node->input_count; i++) {
+        node->inputs[i]->uses += change;
+    }
 }
 
 /* Rewrites a map with the map `producer`, if not NULL, put before it. Fails if the limits do not allow it. */
 static bool rewrite(tern_node *node, const tern_node *producer) {
     draft d = {0};
-    if (producer && !append(&d, producer, NULL)) return false;
-    if (!append(&d, node, producer ? producer->outputs[0] : NULL) || !assign_registers(&d.program)) return false;
-    if (producer) count_uses(producer, -1);
+    if (producer && !append(&d, producer, NULL)) {
+        return false;
+    }
+    if (!append(&d, node, producer ? producer->outputs[0] : NULL) || !assign_registers(&d.program)) {
+        return false;
+    }
+    if (producer) {
+        count_uses(producer, -1);
+    }
     count_uses(node, -1);
     node->params.map = d.program;
     node->input_count = d.input_count;
-    for (int i = 0; i < TERN_MAP_INPUTS; i++) node->inputs[i] = d.inputs[i];
+    for (int i = 0; i < TERN_MAP_INPUTS; i++) {
+        node->inputs[i] = d.inputs[i];
+    }
     count_uses(node, 1);
     return true;
 }
@@ -97,8 +132,9 @@ static bool inline_one_input(tern_node *node) {
         const tern_value *input = node->inputs[i];
         /* A broadcast input would be computed again for every repeat. */
         if (input->producer && input->producer->op == TERN_OP_MAP && input->uses == 1 &&
-            tern_shape_equal(&input->shape, &node->outputs[0]->shape) && rewrite(node, input->producer))
+            tern_shape_equal(&input->shape, &node->outputs[0]->shape) && rewrite(node, input->producer)) {
             return true;
+        }
     }
     return false;
 }
@@ -106,8 +142,12 @@ static bool inline_one_input(tern_node *node) {
 void tern_fuse_maps(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
-        if (node->op != TERN_OP_MAP) continue;
-        for (bool grew = rewrite(node, NULL); grew;) grew = inline_one_input(node);
+        if (node->op != TERN_OP_MAP) {
+            continue;
+        }
+        for (bool grew = rewrite(node, NULL); grew;) {
+            grew = inline_one_input(node);
+        }
     }
     tern_drop_dead_nodes(graph);
 }

@@ -24,13 +24,16 @@ static tern_value *fuse_gate(tern_graph *g, const tern_node *node, void *context
         tern_value *gate = product->inputs[1 - side];
         int64_t channels = tern_dim(x, 1);
         if (tern_shape_equal(&gate->shape, &TERN_SHAPE(1, channels, 1, 1)) && tern_elements(x) > channels &&
-            channels == tern_dim(node->inputs[TERN_IN], 1))
+            channels == tern_dim(node->inputs[TERN_IN], 1)) {
             return emit(g, node, &node->params, x, tern_reshape(g, gate, TERN_SHAPE(1, channels)));
+        }
     }
     return NULL;
 }
 
-void tern_fuse_gates(tern_graph *graph) { tern_rewrite(graph, fuse_gate, NULL); }
+void tern_fuse_gates(tern_graph *graph) {
+    tern_rewrite(graph, fuse_gate, NULL);
+}
 
 /* A row of channels for each tap, and then the bias. */
 static tern_value *taps_of(tern_graph *g, const tern_node *depthwise) {
@@ -42,7 +45,9 @@ static tern_value *taps_of(tern_graph *g, const tern_node *depthwise) {
     tern_array window = tern_array_dense(TERN_FLOAT32, all.data, &weights.view.shape);
     tern_array bias = tern_array_dense(TERN_FLOAT32, (float *)all.data + rows * channels, &TERN_SHAPE(channels));
     tern_array_copy(&window, &weights);
-    if (depthwise->inputs[TERN_BIAS]) tern_array_copy(&bias, depthwise->inputs[TERN_BIAS]->constant);
+    if (depthwise->inputs[TERN_BIAS]) {
+        tern_array_copy(&bias, depthwise->inputs[TERN_BIAS]->constant);
+    }
     return taps;
 }
 
@@ -55,15 +60,17 @@ static tern_value *fuse_depthwise(tern_graph *g, const tern_node *node, void *co
     const fusing *f = context;
     const tern_node *depthwise = can_take_over(node) ? tern_sole_producer(node->inputs[TERN_IN], TERN_OP_CONV) : NULL;
     if (!depthwise || depthwise->inputs[TERN_RESIDUAL] || depthwise->params.dense.epilogue.first.scale != 0 ||
-        depthwise->inputs[TERN_IN]->constant)
+        depthwise->inputs[TERN_IN]->constant) {
         return NULL;
+    }
     int groups = depthwise->params.dense.groups;
     tern_params params = node->params;
     params.dense.window = depthwise->params.dense.window;
     params.dense.inner = depthwise->params.dense.epilogue;
     if (groups != tern_dim(depthwise->inputs[TERN_IN], 1) || groups != tern_dim(depthwise->outputs[0], 1) ||
-        !f->is_worthwhile(&params.dense.window, &node->outputs[0]->shape, f->context))
+        !f->is_worthwhile(&params.dense.window, &node->outputs[0]->shape, f->context)) {
         return NULL;
+    }
     return emit(g, node, &params, depthwise->inputs[TERN_IN], taps_of(g, depthwise));
 }
 

@@ -15,18 +15,26 @@ typedef struct family {
     tern_value *merged;
 } family;
 
-static int filter_axis(const tern_node *node) { return node->op == TERN_OP_MATMUL ? 1 : 0; }
+static int filter_axis(const tern_node *node) {
+    return node->op == TERN_OP_MATMUL ? 1 : 0;
+}
 static int channel_axis(const tern_node *node) {
     return node->op == TERN_OP_MATMUL ? tern_rank(node->outputs[0]) - 1 : 1;
 }
-static int64_t filters_of(const tern_node *node) { return tern_dim(node->outputs[0], channel_axis(node)); }
+static int64_t filters_of(const tern_node *node) {
+    return tern_dim(node->outputs[0], channel_axis(node));
+}
 
 /* tern_join_slices() spares the copy of a slice that ends a concat for a convolution. */
 static fate fate_in(const tern_node *reader, int input, const tern_node **readers) {
     const tern_node *producer = reader->inputs[input]->producer;
     bool is_image = producer && producer->op == TERN_OP_CONV;
-    if (tern_is_rearrangement(reader)) return is_image ? WOULD_BE_COPIED : READ_IN_PLACE;
-    if (reader->op != TERN_OP_CONCAT) return READ_IN_PLACE;
+    if (tern_is_rearrangement(reader)) {
+        return is_image ? WOULD_BE_COPIED : READ_IN_PLACE;
+    }
+    if (reader->op != TERN_OP_CONCAT) {
+        return READ_IN_PLACE;
+    }
     const tern_node *next = readers[reader->outputs[0]->id];
     bool ends = reader->params.concat.axis == 1 && input == reader->input_count - 1;
     return is_image && ends && next && next->op == TERN_OP_CONV ? ENDS_A_CONCAT : WOULD_BE_COPIED;
@@ -37,16 +45,22 @@ static fate *find_fates(const tern_graph *graph) {
     fate *fates = TERN_NEW(graph->job, fate, graph->value_count);
     for (int i = 0; i < graph->node_count; i++) {
         const tern_node *node = graph->nodes[i];
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j] && fate_in(node, j, readers) > fates[node->inputs[j]->id])
+        for (int j = 0; j < node->input_count; j++) {
+            if (node->inputs[j] && fate_in(node, j, readers) > fates[node->inputs[j]->id]) {
                 fates[node->inputs[j]->id] = fate_in(node, j, readers);
+            }
+        }
     }
-    for (int i = 0; i < graph->output_count; i++) fates[graph->outputs[i].value->id] = WOULD_BE_COPIED;
+    for (int i = 0; i < graph->output_count; i++) {
+        fates[graph->outputs[i].value->id] = WOULD_BE_COPIED;
+    }
     return fates;
 }
 
 static bool can_merge(const tern_node *node) {
-    if (node->op != TERN_OP_CONV && node->op != TERN_OP_MATMUL) return false;
+    if (node->op != TERN_OP_CONV && node->op != TERN_OP_MATMUL) {
+        return false;
+    }
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
     bool is_plain = node->op == TERN_OP_CONV ? node->params.dense.groups == 1 : tern_rank(weights) == 2;
     return is_plain && !node->params.dense.is_quantized_gemm && weights->constant && weights->uses == 1 &&
@@ -67,10 +81,14 @@ static bool join(family *f, const tern_node *node, const fate *fates) {
     bool goes_first = fates[node->outputs[0]->id] == ENDS_A_CONCAT;
     bool first_is_taken = f->count && fates[f->members[0]->outputs[0]->id] == ENDS_A_CONCAT;
     int64_t weight_count = f->weight_count + tern_elements(node->inputs[TERN_WEIGHTS]);
-    if (f->count == MOST_SIBLINGS || weight_count > MOST_WEIGHTS || (goes_first && first_is_taken)) return false;
+    if (f->count == MOST_SIBLINGS || weight_count > MOST_WEIGHTS || (goes_first && first_is_taken)) {
+        return false;
+    }
     f->weight_count = weight_count;
     f->members[f->count] = goes_first ? f->members[0] : node;
-    if (goes_first) f->members[0] = node;
+    if (goes_first) {
+        f->members[0] = node;
+    }
     f->count++;
     return true;
 }
@@ -79,7 +97,9 @@ static tern_value *merge(tern_graph *g, const family *f) {
     const tern_node *first = f->members[0];
     int axis = filter_axis(first);
     tern_shape shape = first->inputs[TERN_WEIGHTS]->shape;
-    for (int i = 1; i < f->count; i++) shape.dims[axis] += filters_of(f->members[i]);
+    for (int i = 1; i < f->count; i++) {
+        shape.dims[axis] += filters_of(f->members[i]);
+    }
     tern_array all_weights, all_biases;
     tern_value *weights = tern_new_weights(g, shape, &all_weights);
     tern_value *bias = tern_new_weights(g, TERN_SHAPE(shape.dims[axis]), &all_biases);
@@ -89,7 +109,9 @@ static tern_value *merge(tern_graph *g, const family *f) {
         tern_array own_weights = tern_array_slice(&all_weights, axis, start, filters_of(member), 1);
         tern_array own_bias = tern_array_slice(&all_biases, 0, start, filters_of(member), 1);
         tern_array_copy(&own_weights, member->inputs[TERN_WEIGHTS]->constant);
-        if (member->inputs[TERN_BIAS]) tern_array_copy(&own_bias, member->inputs[TERN_BIAS]->constant);
+        if (member->inputs[TERN_BIAS]) {
+            tern_array_copy(&own_bias, member->inputs[TERN_BIAS]->constant);
+        }
         start += filters_of(member);
     }
     return TERN_EMIT(g, first->op, &first->params, first->inputs[TERN_IN], weights, bias);
@@ -97,10 +119,16 @@ static tern_value *merge(tern_graph *g, const family *f) {
 
 static tern_value *take_slice(tern_graph *g, const tern_node *node, void *families_by_value) {
     family *f = ((family **)families_by_value)[node->outputs[0]->id];
-    if (!f || f->count < 2) return NULL;
-    if (!f->merged) f->merged = merge(g, f);
+    if (!f || f->count < 2) {
+        return NULL;
+    }
+    if (!f->merged) {
+        f->merged = merge(g, f);
+    }
     int64_t start = 0;
-    for (int i = 0; f->members[i] != node; i++) start += filters_of(f->members[i]);
+    for (int i = 0; f->members[i] != node; i++) {
+        start += filters_of(f->members[i]);
+    }
     return tern_slice(g, f->merged, channel_axis(node), start, filters_of(node), 1);
 }
 
@@ -110,10 +138,13 @@ void tern_merge_siblings(tern_graph *graph) {
     tern_table families = {0};
     for (int i = 0; i < graph->node_count; i++) {
         const tern_node *node = graph->nodes[i];
-        if (!can_merge(node) || node->inputs[TERN_IN]->uses < 2 || fates[node->outputs[0]->id] == WOULD_BE_COPIED)
+        if (!can_merge(node) || node->inputs[TERN_IN]->uses < 2 || fates[node->outputs[0]->id] == WOULD_BE_COPIED) {
             continue;
+        }
         family *f = family_for(graph->job, &families, node);
-        if (join(f, node, fates)) families_by_value[node->outputs[0]->id] = f;
+        if (join(f, node, fates)) {
+            families_by_value[node->outputs[0]->id] = f;
+        }
     }
     tern_rewrite(graph, take_slice, families_by_value);
 }

@@ -34,35 +34,47 @@ static bool can_lengthen(const joining *j, const tern_node *concat, const slice 
 
 static tern_value *join_slices(tern_graph *g, const tern_node *node, void *context) {
     joining *j = context;
-    if (node->op != TERN_OP_CONCAT) return NULL;
+    if (node->op != TERN_OP_CONCAT) {
+        return NULL;
+    }
     int axis = node->params.concat.axis;
     slice *slices = TERN_NEW(g->job, slice, node->input_count);
     int count = 0;
     for (int i = 0; i < node->input_count; i++) {
         slice next = slice_of(node->inputs[i], axis);
         slice *last = count ? &slices[count - 1] : NULL;
-        if (last && last->whole == next.whole && last->start + last->length == next.start)
+        if (last && last->whole == next.whole && last->start + last->length == next.start) {
             last->length += next.length;
-        else
+        } else {
             slices[count++] = next;
+        }
     }
     bool lengthens = can_lengthen(j, node, &slices[count - 1]);
-    if (lengthens) slices[count - 1].length = tern_dim(slices[count - 1].whole, axis);
-    for (int i = 0; i < count; i++)
+    if (lengthens) {
+        slices[count - 1].length = tern_dim(slices[count - 1].whole, axis);
+    }
+    for (int i = 0; i < count; i++) {
         j->is_placed[slices[i].whole->id] |= slices[i].length == tern_dim(slices[i].whole, axis);
-    if (count == node->input_count && !lengthens) return NULL;
+    }
+    if (count == node->input_count && !lengthens) {
+        return NULL;
+    }
 
     tern_value **pieces = TERN_NEW(g->job, tern_value *, count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         pieces[i] = tern_slice(g, slices[i].whole, axis, slices[i].start, slices[i].length, 1);
+    }
     return tern_slice(g, tern_concat(g, pieces, count, axis), axis, 0, tern_dim(node->outputs[0], axis), 1);
 }
 
 void tern_join_slices(tern_graph *graph) {
     /* The rule may follow a slice back to a value that it has made, so the table has room for those. */
     int most_values = graph->value_count;
-    for (int i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->op == TERN_OP_CONCAT) most_values += graph->nodes[i]->input_count + 2;
+    for (int i = 0; i < graph->node_count; i++) {
+        if (graph->nodes[i]->op == TERN_OP_CONCAT) {
+            most_values += graph->nodes[i]->input_count + 2;
+        }
+    }
     joining j = {tern_sole_readers(graph), TERN_NEW(graph->job, bool, most_values)};
     tern_rewrite(graph, join_slices, &j);
 }

@@ -12,32 +12,47 @@ typedef struct affine {
     double scale, shift;
 } affine;
 
-static bool close_to(double x, double target) { return fabs(x - target) <= 1e-5 * fabs(target); }
+static bool close_to(double x, double target) {
+    return fabs(x - target) <= 1e-5 * fabs(target);
+}
 
 /* Looks through one step of arithmetic with a scalar, if there is one. */
 static bool peel(affine *f) {
     const tern_node *node = f->inner->producer;
     tern_function function = tern_function_of(node);
     bool commutes = function == TERN_FN_ADD || function == TERN_FN_MUL;
-    if (!commutes && function != TERN_FN_SUB && function != TERN_FN_DIV) return false;
-    double number;
-    if (tern_is_scalar(node->inputs[1], &number))
-        f->inner = node->inputs[0];
-    else if (commutes && tern_is_scalar(node->inputs[0], &number))
-        f->inner = node->inputs[1];
-    else
+    if (!commutes && function != TERN_FN_SUB && function != TERN_FN_DIV) {
         return false;
-    if (function == TERN_FN_ADD) f->shift += f->scale * number;
-    if (function == TERN_FN_SUB) f->shift -= f->scale * number;
-    if (function == TERN_FN_MUL) f->scale *= number;
-    if (function == TERN_FN_DIV) f->scale /= number;
+    }
+    double number;
+    if (tern_is_scalar(node->inputs[1], &number)) {
+        f->inner = node->inputs[0];
+    } else if (commutes && tern_is_scalar(node->inputs[0], &number)) {
+        f->inner = node->inputs[1];
+    } else {
+        return false;
+    }
+    if (function == TERN_FN_ADD) {
+        f->shift += f->scale * number;
+    }
+    if (function == TERN_FN_SUB) {
+        f->shift -= f->scale * number;
+    }
+    if (function == TERN_FN_MUL) {
+        f->scale *= number;
+    }
+    if (function == TERN_FN_DIV) {
+        f->scale /= number;
+    }
     return true;
 }
 
 /* Stops early at `goal`, which may be NULL. */
 static affine peel_to(tern_value *value, const tern_value *goal) {
     affine f = {value, 1, 0};
-    for (int i = 0; i < MAX_PEELS && f.inner != goal && peel(&f);) i++;
+    for (int i = 0; i < MAX_PEELS && f.inner != goal && peel(&f);) {
+        i++;
+    }
     return f;
 }
 
@@ -56,7 +71,8 @@ static tern_function identify(double factor, const tern_value *x, tern_value *ga
     double high;
     bool plain = close_to(scale, 1) && shift == 0;
     switch (tern_function_of(core)) {
-    case TERN_FN_SIGMOID: return plain && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;
+    case TERN_FN_SIGMOID:
+        return plain && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;
     case TERN_FN_TANH:
         core = tern_match(core->inputs[0], TERN_FN_SOFTPLUS);
         return plain && core && core->inputs[0] == x ? TERN_FN_MISH : TERN_FN_MOVE;
@@ -65,10 +81,13 @@ static tern_function identify(double factor, const tern_value *x, tern_value *ga
                    ? TERN_FN_GELU
                    : TERN_FN_MOVE;
     case TERN_FN_CLAMP:
-        if (!tern_is_scalar(core->inputs[1], &low) || !tern_is_scalar(core->inputs[2], &high)) return TERN_FN_MOVE;
+        if (!tern_is_scalar(core->inputs[1], &low) || !tern_is_scalar(core->inputs[2], &high)) {
+            return TERN_FN_MOVE;
+        }
         bool is_ramp = low == 0 && high > 0 && is_affine(core->inputs[0], x, high / 6, high / 2);
         return is_ramp && close_to(scale * high, 1) && shift == 0 ? TERN_FN_HARD_SWISH : TERN_FN_MOVE;
-    default: return TERN_FN_MOVE;
+    default:
+        return TERN_FN_MOVE;
     }
 }
 
@@ -85,12 +104,16 @@ static void recognise(tern_node *node) {
                 node->input_count = 1;
                 return;
             }
-            if (!peel(&x)) break;
+            if (!peel(&x)) {
+                break;
+            }
         }
     }
 }
 
 void tern_recognise_activations(tern_graph *graph) {
-    for (int i = 0; i < graph->node_count; i++) recognise(graph->nodes[i]);
+    for (int i = 0; i < graph->node_count; i++) {
+        recognise(graph->nodes[i]);
+    }
     tern_drop_dead_nodes(graph);
 }

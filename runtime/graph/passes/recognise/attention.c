@@ -22,12 +22,15 @@ static tern_value *transpose(tern_graph *g, tern_value *x) {
 static tern_value *untransposed(const tern_value *value) {
     const tern_node *node = tern_sole_producer(value, TERN_OP_VIEW);
     int rank = tern_rank(value);
-    if (!node || tern_rank(node->inputs[0]) != rank) return NULL;
+    if (!node || tern_rank(node->inputs[0]) != rank) {
+        return NULL;
+    }
     for (int axis = 0; axis < rank; axis++) {
         int source = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
         if (node->params.view.source[axis] != source || node->params.view.step[axis] != 1 ||
-            tern_dim(value, axis) != tern_dim(node->inputs[0], source))
+            tern_dim(value, axis) != tern_dim(node->inputs[0], source)) {
             return NULL;
+        }
     }
     return node->inputs[0];
 }
@@ -36,16 +39,22 @@ static tern_value *untransposed(const tern_value *value) {
 static tern_value *peel_scales(pattern *p, tern_value *value, int peels) {
     const tern_node *node = value->producer;
     tern_function function = tern_function_of(node);
-    if (!node || value->uses > 1 || peels == 0) return value;
+    if (!node || value->uses > 1 || peels == 0) {
+        return value;
+    }
     if (tern_is_rearrangement(node)) {
         tern_value *inner = peel_scales(p, node->inputs[0], peels - 1);
         return inner == node->inputs[0] ? value : TERN_EMIT(p->graph, node->op, &node->params, inner);
     }
-    if (function != TERN_FN_MUL && function != TERN_FN_DIV) return value;
+    if (function != TERN_FN_MUL && function != TERN_FN_DIV) {
+        return value;
+    }
     int sides = function == TERN_FN_MUL ? 2 : 1; /* Of a quotient, only the divisor can be a scale. */
     for (int side = 0; side < sides; side++) {
         double number;
-        if (!tern_is_scalar(node->inputs[1 - side], &number) || !isnormal((float)number)) continue;
+        if (!tern_is_scalar(node->inputs[1 - side], &number) || !isnormal((float)number)) {
+            continue;
+        }
         p->params.scale *= (float)(function == TERN_FN_DIV ? 1 / number : number);
         return peel_scales(p, node->inputs[side], peels - 1);
     }
@@ -58,8 +67,9 @@ static const tern_node *match_product(pattern *p, tern_value *scores) {
     const tern_node *product = tern_sole_producer(peel_scales(&trial, scores, MOST_PEELS), TERN_OP_MATMUL);
     if (!product || product->inputs[TERN_BIAS] || product->inputs[TERN_RESIDUAL] ||
         product->params.dense.epilogue.activation != TERN_FN_MOVE ||
-        tern_rank(product->inputs[TERN_WEIGHTS]) != tern_rank(scores))
+        tern_rank(product->inputs[TERN_WEIGHTS]) != tern_rank(scores)) {
         return NULL;
+    }
     *p = trial;
     return product;
 }
@@ -88,14 +98,22 @@ static const tern_node *match_masked_product(pattern *p, tern_value *scores, int
     tern_graph *g = p->graph;
     const tern_node *node = scores->producer;
     tern_function function = tern_function_of(node);
-    if (function != TERN_FN_ADD && function != TERN_FN_SELECT) return match_product(p, scores);
+    if (function != TERN_FN_ADD && function != TERN_FN_SELECT) {
+        return match_product(p, scores);
+    }
     tern_value *const *pair = node->inputs + (function == TERN_FN_SELECT);
     for (int side = 0; side < 2 && peels > 0 && scores->uses == 1; side++) {
         tern_value *mask = pair[1 - side];
-        if (!tern_shape_equal(&pair[side]->shape, &scores->shape)) continue;
-        if (function == TERN_FN_SELECT && !swamps_scores(mask)) continue;
+        if (!tern_shape_equal(&pair[side]->shape, &scores->shape)) {
+            continue;
+        }
+        if (function == TERN_FN_SELECT && !swamps_scores(mask)) {
+            continue;
+        }
         const tern_node *product = match_masked_product(p, pair[side], peels - 1);
-        if (!product) continue;
+        if (!product) {
+            continue;
+        }
         if (function == TERN_FN_SELECT) {
             hide_scores(p, node->inputs[0], side == 1, mask);
         } else {
@@ -111,8 +129,9 @@ static bool is_nan_test(const tern_value *test, const tern_value *x) {
     const tern_node *negation = test->producer;
     double zero;
     if (!negation || negation->op != TERN_OP_MAP || negation->params.map.code[0].function != TERN_FN_EQUAL ||
-        !tern_is_scalar(negation->inputs[1], &zero) || zero != 0)
+        !tern_is_scalar(negation->inputs[1], &zero) || zero != 0) {
         return false;
+    }
     const tern_node *equal = tern_match(negation->inputs[0], TERN_FN_EQUAL);
     return equal && equal->inputs[0] == x && equal->inputs[1] == x;
 }
@@ -129,16 +148,23 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
         tern_shape_equal(&select->inputs[2]->shape, &weights->shape)) {
         weights = select->inputs[2];
         p.params.zeroes_nan = is_nan_test(select->inputs[0], weights);
-        if (!p.params.zeroes_nan) blind_rows = select->inputs[0];
-        if (blind_rows && tern_dim(blind_rows, rank - 1) > 1) return NULL;
+        if (!p.params.zeroes_nan) {
+            blind_rows = select->inputs[0];
+        }
+        if (blind_rows && tern_dim(blind_rows, rank - 1) > 1) {
+            return NULL;
+        }
     }
     const tern_node *softmax = weights->producer;
     int uses = p.params.zeroes_nan ? 3 : 1; /* The test for NaN reads the weights twice, and the select once. */
     if (!softmax || softmax->op != TERN_OP_SOFTMAX || weights->uses != uses || softmax->params.softmax.logarithm ||
-        softmax->params.softmax.axis != rank - 1)
+        softmax->params.softmax.axis != rank - 1) {
         return NULL;
+    }
     const tern_node *product = match_masked_product(&p, softmax->inputs[0], MOST_PEELS);
-    if (!product) return NULL;
+    if (!product) {
+        return NULL;
+    }
 
     tern_value *queries = peel_scales(&p, product->inputs[TERN_IN], MOST_PEELS);
     tern_value *keys = transpose(g, peel_scales(&p, product->inputs[TERN_WEIGHTS], MOST_PEELS));
@@ -147,29 +173,40 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
         p.params.hides = true;
     }
     tern_value *mask = p.mask ? tern_raise_rank(g, tern_broadcast(g, p.mask, weights->shape), 4) : NULL;
-    if (!isnormal(p.params.scale)) return NULL;
+    if (!isnormal(p.params.scale)) {
+        return NULL;
+    }
     tern_value *result =
         TERN_EMIT(g, TERN_OP_ATTENTION, &(tern_params){.attention = p.params}, tern_raise_rank(g, queries, 4),
                   tern_raise_rank(g, keys, 4), tern_raise_rank(g, values, 4), mask);
-    while (tern_rank(result) > rank) result = tern_pick(g, result, 0, 0);
+    while (tern_rank(result) > rank) {
+        result = tern_pick(g, result, 0, 0);
+    }
     return blind_rows ? tern_where(g, blind_rows, tern_real(g, 0), result) : result;
 }
 
 static tern_value *recognise(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
     if (node->op != TERN_OP_MATMUL || node->inputs[TERN_BIAS] || node->inputs[TERN_RESIDUAL] ||
-        node->params.dense.epilogue.activation != TERN_FN_MOVE)
+        node->params.dense.epilogue.activation != TERN_FN_MOVE) {
         return NULL;
+    }
     tern_value *left = node->inputs[TERN_IN];
     tern_value *right = node->inputs[TERN_WEIGHTS];
-    if (tern_rank(left) > 4 || tern_rank(right) != tern_rank(left)) return NULL;
+    if (tern_rank(left) > 4 || tern_rank(right) != tern_rank(left)) {
+        return NULL;
+    }
     tern_value *result = match_attention(g, left, right);
-    if (result || !untransposed(right)) return result;
+    if (result || !untransposed(right)) {
+        return result;
+    }
     result = match_attention(g, untransposed(right), transpose(g, left));
     return result ? transpose(g, result) : NULL;
 }
 
-void tern_recognise_attention(tern_graph *graph) { tern_rewrite(graph, recognise, NULL); }
+void tern_recognise_attention(tern_graph *graph) {
+    tern_rewrite(graph, recognise, NULL);
+}
 
 tern_value *tern_decompose_attention(tern_graph *g, const tern_node *node) {
     tern_value *const *in = node->inputs;
@@ -184,7 +221,8 @@ tern_value *tern_decompose_attention(tern_graph *g, const tern_node *node) {
         scores = tern_where(g, is_hidden, tern_with(g, TERN_FN_MUL, mask, -1), scores);
     }
     tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
-    if (node->params.attention.zeroes_nan)
+    if (node->params.attention.zeroes_nan) {
         weights = tern_where(g, tern_binary(g, TERN_FN_EQUAL, weights, weights), weights, tern_real(g, 0));
+    }
     return tern_matmul(g, weights, in[TERN_VALUES]);
 }

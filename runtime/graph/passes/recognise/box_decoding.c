@@ -34,7 +34,7 @@ static affine_form *new_form(tern_graph *g, affine_form like, int64_t rows) {
     affine_form *f = TERN_NEW(g->job, affine_form, 1);
     *f = like;
     f->rows = rows;
-    f->coefficients = TERN_NEW(g->job, float, rows *TERN_BOX_TERMS * f->anchors);
+    f->coefficients = TERN_NEW(g->job, float, rows * TERN_BOX_TERMS * f->anchors);
     return f;
 }
 
@@ -46,9 +46,13 @@ static void copy_row(affine_form *to, int64_t to_row, const affine_form *from, i
 static tern_value *match_logits(tern_graph *g, const tern_value *x) {
     const tern_node *view = tern_sole_producer(x, TERN_OP_VIEW);
     const tern_node *softmax = tern_sole_producer(view ? view->inputs[0] : x, TERN_OP_SOFTMAX);
-    if (!softmax || softmax->params.softmax.logarithm) return NULL;
+    if (!softmax || softmax->params.softmax.logarithm) {
+        return NULL;
+    }
     int axis = softmax->params.softmax.axis;
-    if (!view) return axis == 1 ? softmax->inputs[0] : NULL;
+    if (!view) {
+        return axis == 1 ? softmax->inputs[0] : NULL;
+    }
     bool keeps_bins = view->params.view.source[1] == axis && tern_dim(x, 1) == tern_dim(softmax->inputs[0], axis);
     return keeps_bins ? TERN_EMIT(g, TERN_OP_VIEW, &view->params, softmax->inputs[0]) : NULL;
 }
@@ -57,8 +61,9 @@ static tern_value *match_logits(tern_graph *g, const tern_value *x) {
 static affine_form *form_of_distances(tern_graph *g, const tern_node *reshape) {
     const tern_node *conv = reshape->inputs[0]->producer;
     if (!tern_is_pointwise_conv(conv) || conv->inputs[TERN_BIAS] || conv->inputs[TERN_RESIDUAL] ||
-        conv->params.dense.epilogue.activation != TERN_FN_MOVE)
+        conv->params.dense.epilogue.activation != TERN_FN_MOVE) {
         return NULL;
+    }
     const tern_value *x = conv->inputs[TERN_IN];
     int64_t bins = tern_dim(x, 1);
     int64_t anchors = tern_dim(x, 3);
@@ -66,37 +71,53 @@ static affine_form *form_of_distances(tern_graph *g, const tern_node *reshape) {
     bool fits = tern_dim(x, 2) == TERN_BOX_SIDES && bins <= TERN_MOST_BINS && anchors <= MOST_ANCHORS &&
                 tern_shape_equal(&reshape->outputs[0]->shape, &distances);
     tern_value *logits = fits ? match_logits(g, x) : NULL;
-    if (!logits) return NULL;
+    if (!logits) {
+        return NULL;
+    }
     affine_form like = {.logits = tern_swap_axes(g, logits, 1, 2),
                         .bin_values = tern_reshape(g, conv->inputs[TERN_WEIGHTS], TERN_SHAPE(bins)),
                         .anchors = anchors};
     affine_form *f = new_form(g, like, TERN_BOX_SIDES);
-    for (int side = 0; side < TERN_BOX_SIDES; side++)
-        for (int64_t anchor = 0; anchor < anchors; anchor++) term(f, side, side)[anchor] = 1;
+    for (int side = 0; side < TERN_BOX_SIDES; side++) {
+        for (int64_t anchor = 0; anchor < anchors; anchor++) {
+            term(f, side, side)[anchor] = 1;
+        }
+    }
     return f;
 }
 
 static affine_form *form_of_slice(tern_graph *g, const tern_node *node, const affine_form *x) {
     affine_form *f = new_form(g, *x, tern_dim(node->outputs[0], 1));
-    for (int64_t row = 0; row < f->rows; row++) copy_row(f, row, x, node->params.view.start[1] + row);
+    for (int64_t row = 0; row < f->rows; row++) {
+        copy_row(f, row, x, node->params.view.start[1] + row);
+    }
     return f;
 }
 
 static affine_form *form_of_concat(tern_graph *g, const analysis *a, const tern_node *node, const affine_form *first) {
-    for (int i = 0; i < node->input_count; i++)
-        if (!form_of(a, node->inputs[i]) || form_of(a, node->inputs[i])->logits != first->logits) return NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!form_of(a, node->inputs[i]) || form_of(a, node->inputs[i])->logits != first->logits) {
+            return NULL;
+        }
+    }
     affine_form *f = new_form(g, *first, tern_dim(node->outputs[0], 1));
     int64_t next = 0;
-    for (int i = 0; i < node->input_count; i++)
-        for (int64_t row = 0; row < tern_dim(node->inputs[i], 1); row++)
+    for (int i = 0; i < node->input_count; i++) {
+        for (int64_t row = 0; row < tern_dim(node->inputs[i], 1); row++) {
             copy_row(f, next++, form_of(a, node->inputs[i]), row);
+        }
+    }
     return f;
 }
 
 /* A coefficient of an operand, which is a form or a constant. */
 static double coefficient(const affine_form *f, const tern_value *value, int64_t row, int which, int64_t anchor) {
-    if (tern_dim(value, 1) == 1) row = 0;
-    if (f) return term(f, row, which)[anchor];
+    if (tern_dim(value, 1) == 1) {
+        row = 0;
+    }
+    if (f) {
+        return term(f, row, which)[anchor];
+    }
     int64_t at[] = {0, row, tern_dim(value, 2) == 1 ? 0 : anchor};
     return which == TERN_BOX_SIDES ? tern_array_real(value->constant, at) : 0;
 }
@@ -104,7 +125,9 @@ static double coefficient(const affine_form *f, const tern_value *value, int64_t
 static affine_form *form_of_map(tern_graph *g, const analysis *a, const tern_node *node) {
     tern_function function = tern_function_of(node);
     bool adds = function == TERN_FN_ADD || function == TERN_FN_SUB;
-    if (!adds && function != TERN_FN_MUL && function != TERN_FN_DIV) return NULL;
+    if (!adds && function != TERN_FN_MUL && function != TERN_FN_DIV) {
+        return NULL;
+    }
     bool is_swapped = function == TERN_FN_MUL && node->inputs[0]->constant;
     const tern_value *x = node->inputs[is_swapped], *y = node->inputs[!is_swapped];
     const affine_form *of_x = form_of(a, x), *of_y = form_of(a, y);
@@ -112,18 +135,26 @@ static affine_form *form_of_map(tern_graph *g, const analysis *a, const tern_nod
     const tern_value *other = of_x ? y : x;
     bool fits = of_x && of_y ? adds && of_x->logits == of_y->logits
                              : either && (adds || of_x) && other->constant && tern_dim(other, 0) == 1;
-    if (!fits || tern_dim(node->outputs[0], 2) != either->anchors) return NULL;
+    if (!fits || tern_dim(node->outputs[0], 2) != either->anchors) {
+        return NULL;
+    }
 
     affine_form *f = new_form(g, *either, tern_dim(node->outputs[0], 1));
     for (int64_t row = 0; row < f->rows; row++) {
         for (int64_t anchor = 0; anchor < f->anchors; anchor++) {
             double factor = adds ? 1 : coefficient(NULL, y, row, TERN_BOX_SIDES, anchor);
-            if (function == TERN_FN_DIV) factor = 1 / factor;
+            if (function == TERN_FN_DIV) {
+                factor = 1 / factor;
+            }
             for (int which = 0; which < TERN_BOX_TERMS; which++) {
                 double addend = adds ? coefficient(of_y, y, row, which, anchor) : 0;
-                if (function == TERN_FN_SUB) addend = -addend;
+                if (function == TERN_FN_SUB) {
+                    addend = -addend;
+                }
                 float result = (float)(coefficient(of_x, x, row, which, anchor) * factor + addend);
-                if (!isfinite(result)) return NULL;
+                if (!isfinite(result)) {
+                    return NULL;
+                }
                 term(f, row, which)[anchor] = result;
             }
         }
@@ -133,20 +164,32 @@ static affine_form *form_of_map(tern_graph *g, const analysis *a, const tern_nod
 
 static affine_form *form_of_node(tern_graph *g, const analysis *a, const tern_node *node) {
     const affine_form *first = form_of(a, node->inputs[0]);
-    if (node->op == TERN_OP_RESHAPE) return form_of_distances(g, node);
-    if (node->op == TERN_OP_MAP) return form_of_map(g, a, node);
-    if (first && tern_slices_only(node, 1)) return form_of_slice(g, node, first);
-    if (first && node->op == TERN_OP_CONCAT && node->params.concat.axis == 1) return form_of_concat(g, a, node, first);
+    if (node->op == TERN_OP_RESHAPE) {
+        return form_of_distances(g, node);
+    }
+    if (node->op == TERN_OP_MAP) {
+        return form_of_map(g, a, node);
+    }
+    if (first && tern_slices_only(node, 1)) {
+        return form_of_slice(g, node, first);
+    }
+    if (first && node->op == TERN_OP_CONCAT && node->params.concat.axis == 1) {
+        return form_of_concat(g, a, node, first);
+    }
     return NULL;
 }
 
 static tern_value *decode(tern_graph *g, const tern_node *node, void *context) {
     analysis *a = context;
     const tern_value *result = node->outputs[0];
-    if (tern_rank(result) != 3 || tern_dim(result, 1) > TERN_BOX_SIDES || a->form_count == MOST_FORMS) return NULL;
+    if (tern_rank(result) != 3 || tern_dim(result, 1) > TERN_BOX_SIDES || a->form_count == MOST_FORMS) {
+        return NULL;
+    }
     const affine_form *f = a->forms[result->id] = form_of_node(g, a, node);
     a->form_count += f != NULL;
-    if (!f || f->rows < TERN_BOX_SIDES) return NULL;
+    if (!f || f->rows < TERN_BOX_SIDES) {
+        return NULL;
+    }
     tern_shape shape = TERN_SHAPE(TERN_BOX_SIDES, TERN_BOX_TERMS, f->anchors);
     tern_value *table = tern_graph_constant(g, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, f->coefficients, &shape));
     return TERN_EMIT(g, TERN_OP_DECODE_BOXES, NULL, f->logits, f->bin_values, table);

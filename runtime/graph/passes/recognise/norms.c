@@ -26,14 +26,16 @@ static bool match_deviation(const tern_value *value, const tern_value *x, tern_n
 
 /* Matches x / deviation and x * (1 / deviation), and returns x. */
 static tern_value *match_scaling(const tern_node *node, tern_normalize_params *params) {
-    if (tern_function_of(node) == TERN_FN_DIV && match_deviation(node->inputs[1], node->inputs[0], params))
+    if (tern_function_of(node) == TERN_FN_DIV && match_deviation(node->inputs[1], node->inputs[0], params)) {
         return node->inputs[0];
+    }
     for (int side = 0; side < 2 && tern_function_of(node) == TERN_FN_MUL; side++) {
         const tern_node *inverse = tern_match(node->inputs[1 - side], TERN_FN_DIV);
         double one;
         if (inverse && tern_is_scalar(inverse->inputs[0], &one) && one == 1 &&
-            match_deviation(inverse->inputs[1], node->inputs[side], params))
+            match_deviation(inverse->inputs[1], node->inputs[side], params)) {
             return node->inputs[side];
+        }
     }
     return NULL;
 }
@@ -43,7 +45,9 @@ void tern_recognise_norms(tern_graph *graph) {
         tern_node *node = graph->nodes[i];
         tern_normalize_params params;
         tern_value *x = match_scaling(node, &params);
-        if (!x) continue;
+        if (!x) {
+            continue;
+        }
         const tern_node *difference = tern_match(x, TERN_FN_SUB);
         const tern_node *mean = difference ? match_mean(difference->inputs[1]) : NULL;
         params.centred = mean && mean->inputs[0] == difference->inputs[0] && mean->params.reduce.axis == params.axis;

@@ -7,14 +7,17 @@ enum { MOST_REACH = 16, MOST_REPEATS = 7 };
 /* How far a centred maximum with no stride reaches each way, or 0 if the value is not from one. */
 static int reach_of(const tern_value *value) {
     const tern_node *node = value->producer;
-    if (!node || node->op != TERN_OP_POOL || node->params.pool.kind != TERN_POOL_MAX || node->params.pool.repeats)
+    if (!node || node->op != TERN_OP_POOL || node->params.pool.kind != TERN_POOL_MAX || node->params.pool.repeats) {
         return 0;
+    }
     const tern_window *w = &node->params.pool.window;
     int reach = w->pad_begin[0];
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         if (w->kernel[axis] != 2L * reach + 1 || w->stride[axis] != 1 || w->dilation[axis] != 1 ||
-            w->pad_begin[axis] != reach || w->pad_end[axis] != reach)
+            w->pad_begin[axis] != reach || w->pad_end[axis] != reach) {
             return 0;
+        }
+    }
     return reach;
 }
 
@@ -28,7 +31,9 @@ static int count_repeats(tern_value *const *first, int piece_count) {
         const tern_value *source = next->producer->inputs[0];
         bool is_chained = source == first[repeats] && reach_of(next) == reach;
         bool is_wider = source == (*first)->producer->inputs[0] && reach_of(next) == (repeats + 2L) * reach;
-        if (!is_chained && !is_wider) break;
+        if (!is_chained && !is_wider) {
+            break;
+        }
         repeats++;
     }
     return repeats;
@@ -37,8 +42,9 @@ static int count_repeats(tern_value *const *first, int piece_count) {
 static tern_value *chain(tern_graph *g, const tern_node *node, void *most_pixels) {
     const tern_value *result = node->outputs[0];
     if (node->op != TERN_OP_CONCAT || node->params.concat.axis != 1 || tern_rank(result) != 4 ||
-        tern_dim(result, 2) * tern_dim(result, 3) > *(int *)most_pixels)
+        tern_dim(result, 2) * tern_dim(result, 3) > *(int *)most_pixels) {
         return NULL;
+    }
     tern_value **pieces = TERN_NEW(g->job, tern_value *, node->input_count);
     int count = 0;
     for (int i = 0; i < node->input_count; i++) {
@@ -57,4 +63,6 @@ static tern_value *chain(tern_graph *g, const tern_node *node, void *most_pixels
     return count < node->input_count ? tern_concat(g, pieces, count, 1) : NULL;
 }
 
-void tern_chain_pools(tern_graph *graph, int most_pixels) { tern_rewrite(graph, chain, &most_pixels); }
+void tern_chain_pools(tern_graph *graph, int most_pixels) {
+    tern_rewrite(graph, chain, &most_pixels);
+}

@@ -6,7 +6,9 @@ enum { LEAST_ROWS = 16 }; /* Of the depthwise layer's input. The layer before co
 
 /* Only its first input varies, and perhaps a residual. One image's rows are then views that every method accepts. */
 static bool can_band(const tern_node *node) {
-    if (!node || node->op != TERN_OP_CONV || tern_dim(node->outputs[0], 0) != 1) return false;
+    if (!node || node->op != TERN_OP_CONV || tern_dim(node->outputs[0], 0) != 1) {
+        return false;
+    }
     const tern_window *w = &node->params.dense.window;
     return !node->inputs[TERN_IN]->constant && node->inputs[TERN_WEIGHTS]->constant &&
            tern_max(w->pad_begin[0], w->pad_end[0]) < tern_window_extent(w, 0); /* So every row reads some input. */
@@ -23,7 +25,9 @@ static bool is_depthwise(const tern_node *node) {
 
 /* Rows `begin` to `end - 1` of a layer's output, through `depth` layers. */
 static tern_value *rows_of(tern_graph *g, tern_value *value, int depth, int64_t begin, int64_t end) {
-    if (!depth) return tern_slice(g, value, 2, begin, end - begin, 1);
+    if (!depth) {
+        return tern_slice(g, value, 2, begin, end - begin, 1);
+    }
     const tern_node *node = value->producer;
     tern_params params = node->params;
     tern_window *w = &params.dense.window;
@@ -43,7 +47,9 @@ static tern_value *rows_of(tern_graph *g, tern_value *value, int depth, int64_t 
 static int band_count(const tern_node *last, int64_t cache_bytes) {
     enum { MOST_BANDS = 256 };
     const tern_node *depthwise = can_band(last) && !is_depthwise(last) ? layer_before(last) : NULL;
-    if (!depthwise || !is_depthwise(depthwise) || tern_dim(last->inputs[TERN_WEIGHTS], 2) != 1) return 1;
+    if (!depthwise || !is_depthwise(depthwise) || tern_dim(last->inputs[TERN_WEIGHTS], 2) != 1) {
+        return 1;
+    }
     const tern_value *x = depthwise->inputs[TERN_IN];
     int64_t wanted = tern_elements(x) * (int64_t)sizeof(float) / cache_bytes;
     return (int)tern_min(tern_min(wanted, MOST_BANDS),
@@ -79,12 +85,15 @@ void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes) {
         tern_value **bands = TERN_NEW(graph->job, tern_value *, count);
         int64_t height = tern_dim(output, 2);
         int64_t rows = tern_divide_up(height, count);
-        for (count = 0; count * rows < height; count++)
+        for (count = 0; count * rows < height; count++) {
             bands[count] = rows_of(&banded, output, depth, count * rows, tern_min((count + 1) * rows, height));
+        }
         tern_concat(&banded, bands, count, 2)->producer->outputs[0] = output;
         ends_chain[output->id] = true;
     }
     *graph = banded;
-    for (int i = 0; i < graph->node_count; i++) graph->nodes[i]->outputs[0]->producer = graph->nodes[i];
+    for (int i = 0; i < graph->node_count; i++) {
+        graph->nodes[i]->outputs[0]->producer = graph->nodes[i];
+    }
     tern_drop_dead_nodes(graph);
 }

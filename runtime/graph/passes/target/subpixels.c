@@ -2,19 +2,23 @@
 #include "graph/passes/rewrite.h"
 
 static bool tiles_output(const tern_node *node) {
-    if (node->op != TERN_OP_CONV_TRANSPOSE || node->params.dense.groups > 1 || node->inputs[TERN_RESIDUAL])
+    if (node->op != TERN_OP_CONV_TRANSPOSE || node->params.dense.groups > 1 || node->inputs[TERN_RESIDUAL]) {
         return false;
+    }
     const tern_window *w = &node->params.dense.window;
     bool tiles = true;
-    for (int axis = 0; axis < 2; axis++)
+    for (int axis = 0; axis < 2; axis++) {
         tiles = tiles && w->kernel[axis] == w->stride[axis] && w->dilation[axis] == 1 && !w->pad_begin[axis] &&
                 !w->pad_end[axis];
+    }
     return tiles;
 }
 
 static tern_value *as_subpixels(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
-    if (!tiles_output(node)) return NULL;
+    if (!tiles_output(node)) {
+        return NULL;
+    }
     tern_value *x = node->inputs[TERN_IN], *bias = node->inputs[TERN_BIAS];
     const int64_t *dims = node->inputs[TERN_WEIGHTS]->shape.dims;
     int64_t filters = dims[0] * dims[2] * dims[3];
@@ -22,8 +26,9 @@ static tern_value *as_subpixels(tern_graph *g, const tern_node *node, void *cont
     tern_value *weights = tern_new_weights(g, TERN_SHAPE(filters, dims[1], 1, 1), &to);
     to.view = tern_view_dense(&from.view.shape);
     tern_array_copy(&to, &from);
-    if (bias)
+    if (bias) {
         bias = tern_reshape(g, tern_broadcast(g, bias, TERN_SHAPE(dims[2] * dims[3], dims[0])), TERN_SHAPE(filters));
+    }
 
     tern_params params = node->params;
     params.dense.window = TERN_POINTWISE_WINDOW;
@@ -35,4 +40,6 @@ static tern_value *as_subpixels(tern_graph *g, const tern_node *node, void *cont
     return tern_transpose(g, y, (tern_order){{0, 3, 1, 2}});
 }
 
-void tern_untranspose_tiles(tern_graph *graph) { tern_rewrite(graph, as_subpixels, NULL); }
+void tern_untranspose_tiles(tern_graph *graph) {
+    tern_rewrite(graph, as_subpixels, NULL);
+}

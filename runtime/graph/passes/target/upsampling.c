@@ -8,19 +8,25 @@ enum { MOST_SHIFT = 2 };
 static bool repeats_by(const tern_node *resize, int axis, int shift) {
     const tern_array *indices = resize->inputs[axis ? TERN_RESIZE_COLUMNS : TERN_RESIZE_ROWS]->constant;
     const tern_array *weights = resize->inputs[axis ? TERN_RESIZE_COLUMN_WEIGHTS : TERN_RESIZE_ROW_WEIGHTS]->constant;
-    if (!tern_shape_equal(&indices->view.shape, &TERN_SHAPE(tern_dim(resize->inputs[0], 2 + axis) << shift, 1)))
+    if (!tern_shape_equal(&indices->view.shape, &TERN_SHAPE(tern_dim(resize->inputs[0], 2 + axis) << shift, 1))) {
         return false;
-    TERN_EACH_INDEX (index, &indices->view.shape)
-        if (tern_array_integer(indices, index.at) != index.at[0] >> shift || tern_array_real(weights, index.at) != 1)
+    }
+    TERN_EACH_INDEX (index, &indices->view.shape) {
+        if (tern_array_integer(indices, index.at) != index.at[0] >> shift || tern_array_real(weights, index.at) != 1) {
             return false;
+        }
+    }
     return true;
 }
 
 /* If a value repeats each pixel of another 2^shift times each way, this gives the shift; otherwise 0. */
 static int upsampling_shift(const tern_value *value) {
     const tern_node *resize = value ? tern_sole_producer(value, TERN_OP_RESIZE) : NULL;
-    for (int shift = 1; shift <= MOST_SHIFT && resize && !resize->inputs[0]->constant; shift++)
-        if (repeats_by(resize, 0, shift) && repeats_by(resize, 1, shift)) return shift;
+    for (int shift = 1; shift <= MOST_SHIFT && resize && !resize->inputs[0]->constant; shift++) {
+        if (repeats_by(resize, 0, shift) && repeats_by(resize, 1, shift)) {
+            return shift;
+        }
+    }
     return 0;
 }
 
@@ -36,7 +42,9 @@ static tern_value *split_conv(tern_graph *g, const tern_node *conv, const tern_n
     int others = concat->input_count - 1;
     const tern_value *piece = concat->inputs[is_first ? 0 : others];
     int shift = upsampling_shift(piece);
-    if (!shift) return NULL;
+    if (!shift) {
+        return NULL;
+    }
     tern_value *weights = conv->inputs[TERN_WEIGHTS];
     int64_t coarse_channels = tern_dim(piece, 1);
     int64_t fine_channels = tern_dim(weights, 1) - coarse_channels;
@@ -50,15 +58,20 @@ static tern_value *split_conv(tern_graph *g, const tern_node *conv, const tern_n
 
 static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
-    if (!tern_is_pointwise_conv(node) || node->params.dense.is_quantized_gemm) return NULL;
+    if (!tern_is_pointwise_conv(node) || node->params.dense.is_quantized_gemm) {
+        return NULL;
+    }
     tern_value *const *in = node->inputs;
     int shift = upsampling_shift(in[TERN_RESIDUAL]);
-    if (shift)
+    if (shift) {
         return with_coarse_residual(g, node, in[TERN_IN], in[TERN_WEIGHTS], in[TERN_RESIDUAL]->producer->inputs[0],
                                     shift);
+    }
 
     const tern_node *concat = tern_sole_producer(in[TERN_IN], TERN_OP_CONCAT);
-    if (!concat || concat->params.concat.axis != 1 || in[TERN_RESIDUAL]) return NULL;
+    if (!concat || concat->params.concat.axis != 1 || in[TERN_RESIDUAL]) {
+        return NULL;
+    }
     /* An epilogue's first rounding comes before its residual, so it would see only the fine half of each sum. */
     if (node->params.dense.epilogue.first.scale != 0) {
         return NULL;
@@ -67,4 +80,6 @@ static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
     return result ? result : split_conv(g, node, concat, false);
 }
 
-void tern_fold_upsampling(tern_graph *graph) { tern_rewrite(graph, fold, NULL); }
+void tern_fold_upsampling(tern_graph *graph) {
+    tern_rewrite(graph, fold, NULL);
+}
