@@ -58,7 +58,8 @@ static bool finish(const network *n, uint64_t timeout_ns) {
 static void share_cores(char *other, size_t room) {
     cpu_set_t cores;
     sched_getaffinity(0, sizeof cores, &cores);
-    int first = 0, last = CPU_SETSIZE - 1;
+    int first = 0;
+    int last = CPU_SETSIZE - 1;
     while (!CPU_ISSET(first, &cores)) {
         first++;
     }

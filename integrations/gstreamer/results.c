@@ -12,7 +12,8 @@ static char *label_of(const tern_gst_detector *detector, int class_index) {
 }
 
 static GstVideoRectangle rectangle_of(const tern_detection *d) {
-    int left = (int)lroundf(d->box[0]), top = (int)lroundf(d->box[1]);
+    int left = (int)lroundf(d->box[0]);
+    int top = (int)lroundf(d->box[1]);
     return (GstVideoRectangle){left, top, MAX((int)lroundf(d->box[2]) - left, 0),
                                MAX((int)lroundf(d->box[3]) - top, 0)};
 }
@@ -101,7 +102,8 @@ void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectang
 
 /* In green. */
 static void fill(GstVideoFrame *frame, int left, int top, int right, int bottom) {
-    static const guint8 rgb[] = {0, 255, 0}, yuv[] = {145, 54, 34};
+    static const guint8 rgb[] = {0, 255, 0};
+    static const guint8 yuv[] = {145, 54, 34};
     const GstVideoFormatInfo *format = frame->info.finfo;
     const guint8 *colour = GST_VIDEO_FORMAT_INFO_IS_RGB(format) ? rgb : yuv;
     for (unsigned c = 0; c < MIN(format->n_components, 3); c++) {

@@ -20,7 +20,8 @@ SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) 
 
 SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sums, int64_t at) {
     bool clamps = f.type == TERN_FLOAT32 && !f.takes_maximum; /* Other sums are finished later. */
-    vec low = vec_splat(b->low), high = vec_splat(b->high);
+    vec low = vec_splat(b->low);
+    vec high = vec_splat(b->high);
     EACH_OUTPUT vec_store((float *)b->outputs[i] + at, clamps ? vec_clamp(sums[i], low, high) : sums[i]);
 }
 

@@ -39,8 +39,10 @@ SPECIALISED void add_input_row(const tern_depthwise_blocks *b, form f, numbers *
     UNROLLED_FOR (int column = 0; column < width; column++) {
         numbers input = load_input(f, b->inputs[row * width + column] + input_at);
         EACH_OUTPUT {
-            int y = i / COLUMNS, x = i % COLUMNS;
-            int tap_row = row - y * f.stride, tap_column = column - x * f.stride;
+            int y = i / COLUMNS;
+            int x = i % COLUMNS;
+            int tap_row = row - y * f.stride;
+            int tap_column = column - x * f.stride;
             if (tap_row < 0 || tap_row >= f.side || tap_column < 0 || tap_column >= f.side) {
                 continue;
             }

@@ -44,7 +44,8 @@ void FOR_ISA(tern_copy)(tern_block to, tern_block from, tern_extent extent) {
     } else if (to.column_stride == 1 && (from.column_stride == 0 || from.column_stride == 1)) {
         vec_each(same, 1, to, &from, extent);
     } else if (to.column_stride == 1 && from.row_stride == 1) {
-        int64_t rows = extent.rows & ~3, columns = extent.columns & ~3;
+        int64_t rows = extent.rows & ~3;
+        int64_t columns = extent.columns & ~3;
         for (int64_t row = 0; row < rows; row += 4) {
             for (int64_t column = 0; column < columns; column += 4) {
                 vec_transpose_4x4(corner(to, row, column).data, to.row_stride, corner(from, row, column).data,

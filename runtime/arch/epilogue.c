@@ -12,20 +12,27 @@ SPECIALISED void finish_panel(vec_function *activation, route how, const tern_la
     const bool is_any = how == ANY_ROUTE;
     const bool are_integers = out->scales && (is_any || how == TO_LEVELS);
     const int64_t count = is_any ? tern_min(TERN_PANEL, out->columns - column) : TERN_PANEL;
-    const rounder before = rounder_for(&e.first), between_sums = rounder_for(&e.middle), after = rounder_for(&e.last);
-    tern_rows to = out->result, residual = out->residual;
+    const rounder before = rounder_for(&e.first);
+    const rounder between_sums = rounder_for(&e.middle);
+    const rounder after = rounder_for(&e.last);
+    tern_rows to = out->result;
+    tern_rows residual = out->residual;
     if (!is_any) {
         to.storage.type = how == TO_FLOATS ? TERN_FLOAT32 : how == TO_HALVES ? TERN_FLOAT16 : TERN_QUANTIZED_TYPE;
     }
     to.data += first * to.stride + column * tern_stored_size(to.storage.type);
     const bool has_residual = is_any && residual.data;
-    const bool rounds_first = is_any && e.first.scale != 0, rounds_middle = is_any && e.middle.scale != 0;
+    const bool rounds_first = is_any && e.first.scale != 0;
+    const bool rounds_middle = is_any && e.middle.scale != 0;
     const bool rounds_last = is_any && e.last.scale != 0 && to.storage.type != TERN_QUANTIZED_TYPE;
     if (has_residual) {
         residual.data += first * residual.stride + column * tern_stored_size(residual.storage.type);
     }
 
-    vec bias[WIDTH], scales[WIDTH], x[WIDTH], addend[WIDTH];
+    vec bias[WIDTH];
+    vec scales[WIDTH];
+    vec x[WIDTH];
+    vec addend[WIDTH];
     EACH_VECTOR bias[i] = vec_load(out->bias + column + i * VEC_LANES);
     EACH_VECTOR scales[i] = are_integers ? vec_load(out->scales + column + i * VEC_LANES) : vec_splat(1);
     for (sums += column; rows--; sums += sums_stride, to.data += to.stride) {
@@ -115,7 +122,8 @@ void FOR_ISA(tern_finish)(const tern_layer_output *out, const float *sums, int64
 }
 
 void FOR_ISA(tern_widen)(tern_block to, const tern_rows *from, tern_extent extent) {
-    const tern_storage storage = from->storage, floats = {.type = TERN_FLOAT32};
+    const tern_storage storage = from->storage;
+    const tern_storage floats = {.type = TERN_FLOAT32};
     for (int64_t row = 0; row < extent.rows; row++) {
         for (int64_t column = 0; column < extent.columns; column += TERN_PANEL) {
             vec x[WIDTH];
@@ -128,7 +136,8 @@ void FOR_ISA(tern_widen)(tern_block to, const tern_rows *from, tern_extent exten
 
 /* Values that become levels lie on them already. */
 void FOR_ISA(tern_narrow)(const tern_rows *to, tern_block from, tern_extent extent) {
-    const tern_storage storage = to->storage, floats = {.type = TERN_FLOAT32};
+    const tern_storage storage = to->storage;
+    const tern_storage floats = {.type = TERN_FLOAT32};
     const float lowest = (TERN_QUANTIZED_TYPE == TERN_INT8 ? INT8_MIN : 0) - storage.zero;
     const rounder r =
         rounder_for(&(tern_rounding){.inverse = 1 / storage.scale, .low = lowest, .high = lowest + TERN_MAX_QUANTIZED});

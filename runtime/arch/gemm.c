@@ -77,7 +77,8 @@ void FOR_ISA(tern_sample)(const tern_samples *s) {
     const int64_t length = s->length;
     float *to = s->result;
     for (int i = 0; i < s->count; i++, to += s->result_stride) {
-        float y = s->rows[i], x = s->columns[i];
+        float y = s->rows[i];
+        float x = s->columns[i];
         if (!(y > -1 && y < (float)s->size.rows && x > -1 && x < (float)s->size.columns)) {
             memset(to, 0, (size_t)length * sizeof *to);
             continue;
@@ -153,7 +154,9 @@ void FOR_ISA(tern_multiply)(tern_block product, tern_block left, tern_block righ
         width =
             extent.columns - column >= 2L * VEC_LANES ? 2L * VEC_LANES : tern_min(VEC_LANES, extent.columns - column);
         for (int64_t row = 0; row < extent.rows; row += TILE_ROWS) {
-            tern_block to = product, a = left, b = right;
+            tern_block to = product;
+            tern_block a = left;
+            tern_block b = right;
             to.data += row * to.row_stride + column;
             a.data += row * a.row_stride;
             b.data += column;

@@ -25,7 +25,8 @@ SPECIALISED ivec floored_modulo(vec a, vec b) {
 }
 
 SPECIALISED uvec power(vec a, vec b) {
-    uvec result = (uvec){0} + 1, square = (uvec)a;
+    uvec result = (uvec){0} + 1;
+    uvec square = (uvec)a;
     for (int bit = 0; bit < 32; bit++, square *= square) {
         result = (uvec)vec_select((B >> bit & 1) != 0, (vec)(result * square), (vec)result);
     }

@@ -7,7 +7,8 @@ SPECIALISED vec vec_floor(vec x) {
 }
 
 SPECIALISED ivec saturate(vec x) {
-    ivec too_large = x >= 0x1p31F, usable = ~too_large & (x >= -INFINITY);
+    ivec too_large = x >= 0x1p31F;
+    ivec usable = ~too_large & (x >= -INFINITY);
     vec safe = between((vec)((ivec)x & usable), -0x1p31F, INFINITY);
     return __builtin_convertvector(safe, ivec) | (too_large & INT32_MAX);
 }
@@ -15,7 +16,8 @@ SPECIALISED ivec saturate(vec x) {
 /* Networks use these on few values, so the C library computes them a lane at a time. */
 static vec by_lane(tern_function function, vec a, vec b) {
     for (int lane = 0; lane < VEC_LANES; lane++) {
-        float x = a[lane], y = b[lane];
+        float x = a[lane];
+        float y = b[lane];
         switch (function) {
         case TERN_FN_SIN:
             a[lane] = sinf(x);

@@ -102,7 +102,8 @@ SPECIALISED void write_panel(char *to, const vec *x, tern_storage storage, const
         }
     } else {
         _Alignas(64) char whole[2 * TERN_PANEL];
-        int64_t bytes = count * tern_stored_size(storage.type), at = 0;
+        int64_t bytes = count * tern_stored_size(storage.type);
+        int64_t at = 0;
         write_whole_panel(whole, x, storage, r);
         ROLLED_FOR (; at + WORD <= bytes; at += WORD) {
             memcpy(to + at, whole + at, WORD);

@@ -86,7 +86,8 @@ SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, 
         __asm__("" : "+r"(left[row])); /* Or clang would work each out from the one before, at every step. */
     }
 
-    int64_t outer = 0, inner = 0;
+    int64_t outer = 0;
+    int64_t inner = 0;
     do {
         add_run(p, &t, rows, panels, sets, left, outer * p->runs.strides[0] + inner * p->runs.strides[1]);
         if (++inner < p->runs.counts[1]) {
@@ -110,7 +111,8 @@ SPECIALISED const float *multiply_tile(const tern_panel_gemm *p, int64_t first, 
         }
     }
     if (p->bounds) {
-        vec low = vec_splat(p->bounds[0]), high = vec_splat(p->bounds[1]);
+        vec low = vec_splat(p->bounds[0]);
+        vec high = vec_splat(p->bounds[1]);
         EACH_SUM (rows) {
             sums[row][i] = vec_clamp(sums[row][i], low, high);
         }

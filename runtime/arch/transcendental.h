@@ -71,7 +71,8 @@ SPECIALISED vec vec_softplus(vec x) {
 
 /* tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). */
 SPECIALISED vec vec_mish(vec x) {
-    vec e = exp_in_range(between(x, -87, 20)), n = e * (e + 2);
+    vec e = exp_in_range(between(x, -87, 20));
+    vec n = e * (e + 2);
     return x * (n / (n + 2));
 }
 

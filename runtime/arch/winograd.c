@@ -36,7 +36,8 @@ SPECIALISED void four_taps(vec *g, const vec *points) {
 }
 
 SPECIALISED void four_input(vec *to, const vec *d) {
-    const float near = NEAR * NEAR, far = FAR * FAR;
+    const float near = NEAR * NEAR;
+    const float far = FAR * FAR;
     to[0] = plus(d[0] + d[4], -near - far, d[2]);
     both_signs(to + 1, plus(d[4], -far, d[2]), NEAR, plus(d[3], -far, d[1]));
     both_signs(to + 3, plus(d[4], -near, d[2]), FAR, plus(d[3], -near, d[1]));
@@ -140,7 +141,9 @@ enum { MOST = TERN_WINOGRAD_MOST_POINTS };
  * table of pointers plus `at`, or else are `from_step` apart. Returns the sum of their squares. */
 SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
                                  const char *const *table, int64_t at, const float *from, int64_t from_step) {
-    vec half_done[MOST][MOST], line[MOST], result[MOST];
+    vec half_done[MOST][MOST];
+    vec line[MOST];
+    vec result[MOST];
     vec energy = vec_splat(0);
     for (int64_t row = 0; row < from_side; row++) {
         UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step) {

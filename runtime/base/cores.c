@@ -21,7 +21,8 @@ static long read_core(const char **text) {
 bool tern_cores_parse(const char *text, cpu_set_t *cores) {
     CPU_ZERO(cores);
     for (;; text++) {
-        long first = read_core(&text), last = first;
+        long first = read_core(&text);
+        long last = first;
         if (*text == '-') {
             text++;
             last = read_core(&text);
@@ -64,7 +65,9 @@ static void read_text(const char *folder, const char *name, char *text, size_t r
 
 /* Version 2 has the quota and the period in one file, and version 1 in two. Without a limit they say "max" and -1. */
 static int quota_in(const char *folder) {
-    char quota_text[64], period_text[64], *rest;
+    char quota_text[64];
+    char period_text[64];
+    char *rest;
     read_text(folder, "cpu.max", quota_text, sizeof quota_text);
     if (!*quota_text) {
         read_text(folder, "cpu.cfs_quota_us", quota_text, sizeof quota_text);
@@ -91,7 +94,8 @@ static int least_quota(const char *root, const char *mount, const char *group) {
 
 /* Each line of the list is "number:controllers:group". Version 2 names no controllers. */
 int tern_cores_quota(const char *root) {
-    char list[4 * PATH_ROOM], *rest;
+    char list[4 * PATH_ROOM];
+    char *rest;
     int least = CPU_SETSIZE;
     read_text(root, "proc/self/cgroup", list, sizeof list);
     for (char *line = strtok_r(list, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {

@@ -65,7 +65,8 @@ tern_view tern_view_broadcast(const tern_view *view, const tern_shape *shape) {
 bool tern_view_reshape(const tern_view *view, const tern_shape *shape, tern_view *result) {
     tern_view reshaped = {.shape = *shape, .offset = view->offset};
     /* From the inside out, new axes are cut from a run of evenly spaced elements, which old axes extend. */
-    int64_t run = 1, stride = 1;
+    int64_t run = 1;
+    int64_t stride = 1;
     int old = view->shape.rank - 1;
     for (int axis = tern_shape_elements(shape) ? shape->rank - 1 : -1; axis >= 0; axis--) {
         for (; run % shape->dims[axis] != 0; old--) {
@@ -90,7 +91,8 @@ bool tern_view_reshape(const tern_view *view, const tern_shape *shape, tern_view
 
 tern_order tern_view_order(const tern_view *view) {
     tern_order order = TERN_ROW_MAJOR;
-    int64_t keys[TERN_MAX_RANK], key = INT64_MAX;
+    int64_t keys[TERN_MAX_RANK];
+    int64_t key = INT64_MAX;
     for (int axis = 0; axis < view->shape.rank; axis++) {
         if (view->shape.dims[axis] > 1 && view->strides[axis] != 0) {
             key = llabs(view->strides[axis]);

@@ -150,7 +150,8 @@ static void add_state_inputs(assembly *a) {
 static void add_state_outputs(const assembly *a, tern_value *const *sources) {
     for (int state = 0; state < a->options->state_count; state++) {
         const tern_state *link = &a->options->states[state];
-        const tern_value *from = sources[state], *to = a->stored[state];
+        const tern_value *from = sources[state];
+        const tern_value *to = a->stored[state];
         REQUIRE(from->type == to->type && tern_shape_equal(&from->shape, &to->shape) && !from->count,
                 "'%s' is %s %s%s, so it cannot feed input '%s', which is %s %s", link->source,
                 tern_type_name(from->type), TERN_SHAPE_OF(from), from->count ? " at most" : "", link->input,

@@ -159,7 +159,8 @@ tern_status tern_engine_set_crop(tern_engine *engine, int frame, int row, const 
         return tern_fail(error, TERN_INVALID_ARGUMENT, "to crop, create the engine with tern_frame_input.crops");
     }
     tern_port_role *role = role_of(engine, camera);
-    int height = role->image.size[0], width = role->image.size[1];
+    int height = role->image.size[0];
+    int width = role->image.size[1];
     tern_rectangle part = crop ? *crop : (tern_rectangle){0, 0, width, height};
     if (part.left < 0 || part.top < 0 || part.width < 1 || part.height < 1 || part.width > width - part.left ||
         part.height > height - part.top) {
@@ -196,7 +197,8 @@ tern_image_params tern_engine_image(const tern_engine *engine, int row) {
     if (camera) {
         return role_of(engine, camera)->image;
     }
-    int height = engine->head.height, width = engine->head.width;
+    int height = engine->head.height;
+    int width = engine->head.width;
     return (tern_image_params){.size = {height, width},
                                .result_size = {height, width},
                                .window = {.extent = {height, width}, .scaled = {height, width}}};

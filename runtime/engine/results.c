@@ -82,7 +82,8 @@ static tern_status find_extras(const tern_engine *engine, tern_task task, int ro
 
 tern_status tern_engine_key_points(const tern_engine *engine, int row, int detection, tern_key_point *points,
                                    int capacity, tern_error *error) {
-    table box, extras;
+    table box;
+    table extras;
     TERN_TRY(find_extras(engine, TERN_TASK_KEY_POINTS, row, detection, &box, &extras, error));
     if (!points || capacity < engine->head.key_point_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for %d key points",
@@ -94,7 +95,8 @@ tern_status tern_engine_key_points(const tern_engine *engine, int row, int detec
 
 tern_status tern_engine_rotated_box(const tern_engine *engine, int row, int detection, tern_rotated_box *box,
                                     tern_error *error) {
-    table upright, extras;
+    table upright;
+    table extras;
     TERN_TRY(find_extras(engine, TERN_TASK_ROTATED_BOXES, row, detection, &upright, &extras, error));
     if (!box) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the box is NULL");
@@ -114,7 +116,8 @@ typedef struct map_axis {
 static map_axis axis_of(const tern_image_params *image, const table *map, int axis) {
     const tern_image_window *w = &image->window;
     int size = (int)map->shape.dims[map->shape.rank - 2 + axis];
-    float fineness = (float)size / (float)image->result_size[axis], scale = fineness / tern_image_step(w, axis);
+    float fineness = (float)size / (float)image->result_size[axis];
+    float scale = fineness / tern_image_step(w, axis);
     return (map_axis){scale, (0.5F - (float)w->origin[axis]) * scale + (float)w->corner[axis] * fineness - 0.5F, size};
 }
 
@@ -125,7 +128,8 @@ typedef struct taps {
 } taps;
 
 static inline taps taps_at(map_axis axis, int pixel) {
-    float at = (float)pixel * axis.scale + axis.offset, last = (float)(axis.size - 1);
+    float at = (float)pixel * axis.scale + axis.offset;
+    float last = (float)(axis.size - 1);
     at = at < 0 ? 0 : at;
     at = at > last ? last : at;
     return (taps){(int64_t)at, tern_min((int64_t)at + 1, axis.size - 1), at - (float)(int64_t)at};
@@ -136,7 +140,8 @@ static inline float blend(float a, float b, float share) {
 }
 
 static inline float interpolate(const float *map, int64_t columns, taps y, taps x) {
-    const float *upper = map + y.first * columns, *lower = map + y.second * columns;
+    const float *upper = map + y.first * columns;
+    const float *lower = map + y.second * columns;
     return blend(blend(upper[x.first], upper[x.second], x.share), blend(lower[x.first], lower[x.second], x.share),
                  y.share);
 }
@@ -155,18 +160,22 @@ static int nearest_edge(float place, int size) {
 
 tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, uint8_t *pixels, size_t size,
                              size_t *area, tern_error *error) {
-    table box, logits;
+    table box;
+    table logits;
     TERN_TRY(find_extras(engine, TERN_TASK_MASKS, row, detection, &box, &logits, error));
     tern_image_params image = tern_engine_image(engine, row);
-    int height = image.size[0], width = image.size[1];
+    int height = image.size[0];
+    int width = image.size[1];
     if (pixels) {
         TERN_TRY(check_room(&image, size, error));
     }
     if (pixels) {
         memset(pixels, 0, (size_t)height * (size_t)width);
     }
-    map_axis down = axis_of(&image, &logits, 0), across = axis_of(&image, &logits, 1);
-    int left = nearest_edge(box.values[0], width), right = nearest_edge(box.values[2], width);
+    map_axis down = axis_of(&image, &logits, 0);
+    map_axis across = axis_of(&image, &logits, 1);
+    int left = nearest_edge(box.values[0], width);
+    int right = nearest_edge(box.values[2], width);
     size_t count = 0;
     for (int y = nearest_edge(box.values[1], height); y < nearest_edge(box.values[3], height); y++) {
         taps rows = taps_at(down, y);
@@ -207,7 +216,8 @@ tern_status tern_engine_pixel_map(const tern_engine *engine, int row, float *val
     TERN_TRY(find_table(engine, 0, row, &map, error));
     tern_image_params image = tern_engine_image(engine, row);
     TERN_TRY(check_room(&image, count, error));
-    map_axis down = axis_of(&image, &map, 0), across = axis_of(&image, &map, 1);
+    map_axis down = axis_of(&image, &map, 0);
+    map_axis across = axis_of(&image, &map, 1);
     for (int y = 0; y < image.size[0]; y++) {
         taps rows = taps_at(down, y);
         for (int x = 0; x < image.size[1]; x++) {

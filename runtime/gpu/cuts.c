@@ -31,7 +31,8 @@ static void narrow_resize(gpu_piece *piece, int64_t start, int64_t length) {
     narrow(&piece->in[TERN_RESIZE_ROWS], 0, start, length);
     narrow(&piece->in[TERN_RESIZE_ROW_WEIGHTS], 0, start, length);
     const tern_array *table = &piece->in[TERN_RESIZE_ROWS].contents;
-    int64_t first = INT64_MAX, last = 0;
+    int64_t first = INT64_MAX;
+    int64_t last = 0;
     TERN_EACH_INDEX (index, &table->view.shape) {
         first = tern_min(first, tern_array_integer(table, index.at));
         last = tern_max(last, tern_array_integer(table, index.at));
@@ -89,7 +90,8 @@ static bool narrow_matmul(gpu_piece *piece, int axis, int64_t start, int64_t len
 
 static bool narrow_inputs(gpu_piece *piece, int axis, int64_t start, int64_t length) {
     const tern_params *params = &piece->params;
-    int begin = 0, end = 1; /* The inputs that have this axis. */
+    int begin = 0;
+    int end = 1; /* The inputs that have this axis. */
     switch (piece->op) {
     case TERN_OP_CONV:
     case TERN_OP_CONV_TRANSPOSE:

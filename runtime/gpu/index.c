@@ -98,7 +98,8 @@ void tern_gpu_index(gpu_lowering *l, tern_index_space *space, const tern_shape *
 
 void tern_gpu_index_like(gpu_lowering *l, tern_index_space *space, const tern_shape *shape,
                          const tern_gpu_operand *lead, tern_gpu_item item) {
-    tern_view lead_and_views[1 + TERN_GPU_SLOTS], *views = lead_and_views + 1;
+    tern_view lead_and_views[1 + TERN_GPU_SLOTS];
+    tern_view *views = lead_and_views + 1;
     broadcast_views(l, shape, views);
     lead_and_views[0] = views[lead - l->parameters.operands];
     tern_views_simplify(lead_and_views, TERN_COUNT(lead_and_views));
@@ -107,7 +108,8 @@ void tern_gpu_index_like(gpu_lowering *l, tern_index_space *space, const tern_sh
 
 tern_pixel_layout tern_gpu_index_pixels(gpu_lowering *l, tern_index_space *space, const tern_shape *shape,
                                         tern_gpu_operand *image, tern_gpu_item item) {
-    tern_view *moving = tern_gpu_view(l, image), whole = *moving;
+    tern_view *moving = tern_gpu_view(l, image);
+    tern_view whole = *moving;
     tern_pixel_layout pixels;
     for (int axis = 0; axis < 2; axis++) {
         pixels.size[axis] = (int)whole.shape.dims[2 + axis];

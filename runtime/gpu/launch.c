@@ -60,7 +60,9 @@ static void bind(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *t
     if (!gpu_present(tensor)) {
         return;
     }
-    int64_t begin, end, size = (int64_t)tern_type_size(tensor->type);
+    int64_t begin;
+    int64_t end;
+    int64_t size = (int64_t)tern_type_size(tensor->type);
     tern_view_span(&tensor->view, &begin, &end);
     int64_t skipped = begin * size / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
     int64_t bytes = tern_round_up(end * size - skipped, 16);

@@ -31,7 +31,8 @@ tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, 
     }
     tern_value *list = tern_merge_axes(graph, indices, 0, tern_rank(indices));
     bool counted = data->count && data->count_axis == axis;
-    int64_t start = 0, step = 1;
+    int64_t start = 0;
+    int64_t step = 1;
     if (list->constant && !list->count && !counted &&
         is_progression(graph, list, tern_dim(data, axis), &start, &step)) {
         if (tern_rank(indices) == 0) {
@@ -88,7 +89,8 @@ tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {
     if (!b->constant || tern_rank(b) != 2) {
         a = tern_raise_rank(graph, a, rank);
         b = tern_raise_rank(graph, b, rank);
-        tern_shape a_shape = a->shape, b_shape = b->shape;
+        tern_shape a_shape = a->shape;
+        tern_shape b_shape = b->shape;
         for (int axis = 0; axis < rank - 2; axis++) {
             if (a_shape.dims[axis] == 1) {
                 a_shape.dims[axis] = b_shape.dims[axis];

@@ -105,7 +105,8 @@ static bool all_constant(tern_value *const *values, int count) {
 
 tern_value *tern_apply(tern_graph *graph, tern_function function, tern_value *a, tern_value *b, tern_value *c) {
     tern_value *arguments[] = {a, b, c};
-    int count = c ? 3 : b ? 2 : 1, rank = 0;
+    int count = c ? 3 : b ? 2 : 1;
+    int rank = 0;
     const tern_value *typical = function == TERN_FN_SELECT ? b : a;
     if (typical->type == TERN_UINT32 && tern_depends_on_sign(function) && !all_constant(arguments, count)) {
         return tern_apply_unsigned(graph, function, a, b, c);

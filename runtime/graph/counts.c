@@ -28,7 +28,8 @@ static int through_gemm(const tern_node *node, int position) {
 static int follow(const tern_node *node, int position) {
     const tern_value *input = node->inputs[position];
     const tern_params *params = &node->params;
-    int axis = input->count_axis, along = tern_op_axis(node->op, params);
+    int axis = input->count_axis;
+    int along = tern_op_axis(node->op, params);
     switch (node->op) {
     case TERN_OP_VIEW:
         return through_view(&params->view, input);
@@ -102,7 +103,8 @@ static bool same_value(const tern_value *a, const tern_value *b, int *budget) {
     if (a->constant && b->constant) {
         return same_constant(a, b, budget);
     }
-    const tern_node *p = a->producer, *q = b->producer;
+    const tern_node *p = a->producer;
+    const tern_node *q = b->producer;
     if (!p || !q || p->op != q->op || p->input_count != q->input_count) {
         return false;
     }
@@ -127,7 +129,8 @@ void tern_follow_counts(tern_graph *graph, tern_node *node) {
         if (!input || !input->count) {
             continue;
         }
-        int axis = follow(node, i), budget = COMPARISON_BUDGET;
+        int axis = follow(node, i);
+        int budget = COMPARISON_BUDGET;
         if (axis == PICKS_ROWS) {
             continue;
         }

@@ -129,7 +129,8 @@ size_t tern_params_key(tern_op op, const tern_params *params, void *key) {
 }
 
 bool tern_params_equal(tern_op op, const tern_params *a, const tern_params *b) {
-    char a_key[sizeof *a], b_key[sizeof *b];
+    char a_key[sizeof *a];
+    char b_key[sizeof *b];
     size_t size = tern_params_key(op, a, a_key);
     return size == tern_params_key(op, b, b_key) && memcmp(a_key, b_key, size) == 0;
 }

@@ -236,7 +236,8 @@ static void infer_pad(tern_graph *graph, tern_node *node) {
 }
 
 static void infer_indexed(tern_graph *graph, tern_node *node) {
-    const tern_value *data = node->inputs[0], *indices = node->inputs[1];
+    const tern_value *data = node->inputs[0];
+    const tern_value *indices = node->inputs[1];
     int along = tern_op_axis(node->op, &node->params);
     require_kind(graph, indices, false, "indices");
     bool fits = tern_rank(indices) == tern_rank(data) && (tern_dim(data, along) || !tern_elements(indices));
@@ -260,7 +261,8 @@ static void give_sampled(tern_graph *graph, tern_node *node, tern_shape shape) {
 }
 
 static void infer_grid_sample(tern_graph *graph, tern_node *node) {
-    const tern_value *x = node->inputs[0], *grid = node->inputs[1];
+    const tern_value *x = node->inputs[0];
+    const tern_value *grid = node->inputs[1];
     give_sampled(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(grid, 1), tern_dim(grid, 2)));
     require(graph, grid, true, TERN_SHAPE(tern_dim(x, 0), tern_dim(grid, 1), tern_dim(grid, 2), 2), "grid");
 }
@@ -277,7 +279,8 @@ static void infer_roi_align(tern_graph *graph, tern_node *node) {
 
 static void infer_psroi(tern_graph *graph, tern_node *node) {
     const tern_psroi_params *params = &node->params.psroi;
-    const tern_value *x = node->inputs[0], *shifts = node->inputs[2];
+    const tern_value *x = node->inputs[0];
+    const tern_value *shifts = node->inputs[2];
     int64_t boxes = tern_dim(node->inputs[1], 0);
     int64_t cells = (int64_t)params->groups * params->groups;
     REQUIRE(params->size > 0 && params->channels > 0 && params->groups > 0 && params->parts > 0 &&
@@ -311,7 +314,8 @@ static void infer_topk(tern_graph *graph, tern_node *node) {
 static void infer_nms(tern_graph *graph, tern_node *node) {
     const tern_value *scores = node->inputs[TERN_NMS_SCORES];
     require_reals(graph, scores, 3, "scores");
-    int64_t images = tern_dim(scores, 0), classes = tern_dim(scores, 1);
+    int64_t images = tern_dim(scores, 0);
+    int64_t classes = tern_dim(scores, 1);
     require(graph, node->inputs[TERN_NMS_BOXES], true, TERN_SHAPE(images, classes, tern_dim(scores, 2), 4), "boxes");
     require(graph, node->inputs[TERN_NMS_OVERLAP], true, TERN_SHAPE(1), "overlap threshold");
     require(graph, node->inputs[TERN_NMS_FLOOR], true, TERN_SHAPE(1), "score threshold");

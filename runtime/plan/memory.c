@@ -46,7 +46,8 @@ static int by_offset(const void *a, const void *b) {
 
 /* Ties are broken, so that every C library gives the same plan. */
 static int by_priority(const void *a, const void *b) {
-    const block *x = *(block *const *)a, *y = *(block *const *)b;
+    const block *x = *(block *const *)a;
+    const block *y = *(block *const *)b;
     return x->priority != y->priority ? compare(y->priority, x->priority) : compare(x - y, 0);
 }
 
@@ -108,7 +109,9 @@ static int64_t stack_crowded(packer *p, int64_t top) {
 }
 
 static void find_crowds(tern_job *job, packer *p, int step_count) {
-    int *ending = TERN_NEW(job, int, step_count + 1), live = 0, step = 0;
+    int *ending = TERN_NEW(job, int, step_count + 1);
+    int live = 0;
+    int step = 0;
     for (block *b = p->blocks; b < p->blocks + p->count; b++) {
         while (step < b->life.first) {
             live -= ending[step++];
@@ -153,7 +156,8 @@ static int overwritten_by(const tern_plan *plan, int step, const tern_lifetime *
 static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
     const tern_lifetime *lifetimes = tern_plan_lifetimes(job, plan);
     block **block_of = TERN_NEW(job, block *, plan->buffer_count);
-    size_t *dying = TERN_NEW(job, size_t, plan->step_count + 1), live = 0;
+    size_t *dying = TERN_NEW(job, size_t, plan->step_count + 1);
+    size_t live = 0;
     p->blocks = TERN_NEW(job, block, plan->buffer_count);
     for (int i = 0; i < plan->step_count; live -= dying[i++]) {
         const tern_step *step = &plan->steps[i];

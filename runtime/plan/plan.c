@@ -61,7 +61,8 @@ tern_lifetime *tern_plan_lifetimes(tern_job *job, const tern_plan *plan) {
 
 bool tern_step_may_overwrite(const tern_plan *plan, int step, int input, const tern_lifetime *lifetimes) {
     const tern_step *s = &plan->steps[step];
-    int from = s->inputs[input].buffer, to = s->outputs[0].buffer;
+    int from = s->inputs[input].buffer;
+    int to = s->outputs[0].buffer;
     if (from == TERN_NO_BUFFER || from == to || lifetimes[from].last != step || lifetimes[to].first != step) {
         return false;
     }

@@ -52,7 +52,8 @@ static void check_operand(verifier *v, const tern_operand *operand, tern_layout 
     }
     check_buffer(v, operand->buffer);
     const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
-    int64_t begin, end;
+    int64_t begin;
+    int64_t end;
     tern_view_span(&operand->view, &begin, &end);
     size_t bytes = (size_t)end * tern_type_size(operand->type);
     REQUIRE(tern_operand_bytes(operand) > 0, "an operand is empty");

@@ -17,7 +17,9 @@ void tern_reference_attention(const tern_params *params, const tern_array *const
     int64_t keys = dim(in[TERN_KEYS], 2);
     TERN_EACH_INDEX (index, &out->view.shape) {
         const int64_t *at = index.at;
-        double peak = -INFINITY, total = 0, sum = 0;
+        double peak = -INFINITY;
+        double total = 0;
+        double sum = 0;
         for (int64_t key = 0; key < keys; key++) {
             peak = fmax(peak, score(params, in, at, key));
         }
@@ -32,7 +34,9 @@ void tern_reference_attention(const tern_params *params, const tern_array *const
 
 static double expected_distance(const tern_array *const *in, int64_t n, int64_t side, int64_t anchor) {
     const tern_array *logits = in[TERN_BOX_LOGITS];
-    double peak = -INFINITY, total = 0, sum = 0;
+    double peak = -INFINITY;
+    double total = 0;
+    double sum = 0;
     for (int64_t bin = 0; bin < dim(logits, 2); bin++) {
         peak = fmax(peak, tern_array_real(logits, AT(n, side, bin, anchor)));
     }

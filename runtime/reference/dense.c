@@ -140,10 +140,13 @@ void tern_reference_separable_conv(const tern_params *params, const tern_array *
 }
 
 void tern_reference_matmul(const tern_params *params, const tern_array *const *in, const tern_array *out) {
-    const tern_array *a = in[TERN_IN], *b = in[TERN_WEIGHTS];
-    int last = out->view.shape.rank - 1, b_last = b->view.shape.rank - 1;
+    const tern_array *a = in[TERN_IN];
+    const tern_array *b = in[TERN_WEIGHTS];
+    int last = out->view.shape.rank - 1;
+    int b_last = b->view.shape.rank - 1;
     TERN_EACH_INDEX (index, &out->view.shape) {
-        tern_index in_a = index, in_b = index;
+        tern_index in_a = index;
+        tern_index in_b = index;
         in_b.at[b_last] = index.at[last];
         double sum = 0;
         for (int64_t k = 0; k < dim(a, last); k++) {

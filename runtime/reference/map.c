@@ -90,7 +90,8 @@ static int64_t power(int64_t base, int64_t exponent) {
     if (exponent < 0 && base != 1 && base != -1) {
         return 0;
     }
-    uint64_t result = 1, square = (uint64_t)base;
+    uint64_t result = 1;
+    uint64_t square = (uint64_t)base;
     for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1, square *= square) {
         if (bits & 1) {
             result *= square;
@@ -100,7 +101,8 @@ static int64_t power(int64_t base, int64_t exponent) {
 }
 
 static int64_t integer_function(tern_function function, int64_t a, int64_t b, int64_t c) {
-    uint64_t x = (uint64_t)a, y = (uint64_t)b; /* Unsigned, so that overflow wraps. */
+    uint64_t x = (uint64_t)a;
+    uint64_t y = (uint64_t)b; /* Unsigned, so that overflow wraps. */
     int64_t remainder = b == 0 || b == -1 ? 0 : a % b;
     switch (function) {
     case TERN_FN_ADD:
@@ -191,7 +193,8 @@ void tern_reference_map(const tern_params *params, const tern_array *const *in, 
     const tern_program *program = &params->map;
     tern_type width = out->type == TERN_INT32 ? TERN_INT32 : TERN_INT64;
     TERN_EACH_INDEX (index, &out->view.shape) {
-        number slots[TERN_SOURCE_IMMEDIATE] = {0}, result = {0};
+        number slots[TERN_SOURCE_IMMEDIATE] = {0};
+        number result = {0};
         for (int i = 0; i < TERN_MAP_INPUTS && in[i]; i++) {
             tern_index from = index;
             for (int axis = 0; axis < out->view.shape.rank; axis++) {

@@ -33,9 +33,12 @@ static double recall(const tern_array *const *in, int64_t direction, int64_t gat
 
 static void run_sequence(tern_recur_params params, const tern_array *const *in, const tern_array *out,
                          int64_t direction, int64_t row) {
-    const int64_t steps = dim(in[TERN_IN], 0), units = dim(out, 3);
-    double state[2][TERN_MOST_UNITS] = {0}, next[TERN_MOST_UNITS];
-    double *hidden = state[0], *cells = state[1];
+    const int64_t steps = dim(in[TERN_IN], 0);
+    const int64_t units = dim(out, 3);
+    double state[2][TERN_MOST_UNITS] = {0};
+    double next[TERN_MOST_UNITS];
+    double *hidden = state[0];
+    double *cells = state[1];
     for (int64_t i = 0; i < dim(in[TERN_FIRST_STATE], 0); i++) {
         for (int64_t unit = 0; unit < units; unit++) {
             state[i][unit] = tern_array_real(in[TERN_FIRST_STATE], AT(i, direction, row, unit));
@@ -46,7 +49,8 @@ static void run_sequence(tern_recur_params params, const tern_array *const *in, 
         bool goes_forwards = direction == (params.backwards ? 1 : 0);
         int64_t time = goes_forwards ? step : steps - 1 - step;
         for (int64_t unit = 0; unit < units; unit++) {
-            double given[TERN_CELL_LSTM] = {0}, recalled[TERN_CELL_LSTM] = {0};
+            double given[TERN_CELL_LSTM] = {0};
+            double recalled[TERN_CELL_LSTM] = {0};
             for (int64_t gate = 0; gate < params.cell; gate++) {
                 given[gate] = tern_array_real(in[TERN_IN], AT(time, direction, row, gate * units + unit));
                 recalled[gate] = recall(in, direction, gate, unit, hidden);

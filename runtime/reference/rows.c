@@ -39,7 +39,8 @@ static void store(const tern_array *array, tern_index index, total value) {
 }
 
 static total combine(tern_reduction kind, total a, total b) {
-    uint64_t x = (uint64_t)a.integer, y = (uint64_t)b.integer;
+    uint64_t x = (uint64_t)a.integer;
+    uint64_t y = (uint64_t)b.integer;
     switch (kind) {
     case TERN_REDUCE_PRODUCT:
         return (total){a.real * b.real, (int64_t)(x * y)};
@@ -125,7 +126,8 @@ void tern_reference_softmax(const tern_params *params, const tern_array *const *
     int axis = params->softmax.axis;
     tern_shape lines = lines_of(out, axis);
     TERN_EACH_INDEX (line, &lines) {
-        double peak = -INFINITY, sum = 0;
+        double peak = -INFINITY;
+        double sum = 0;
         for (int64_t i = 0; i < dim(out, axis); i++) {
             peak = fmax(peak, real_at(in[0], line, axis, i));
         }
@@ -144,7 +146,8 @@ void tern_reference_normalize(const tern_params *params, const tern_array *const
     int64_t length = dim(out, axis);
     tern_shape lines = lines_of(out, axis);
     TERN_EACH_INDEX (line, &lines) {
-        double mean = 0, variance = 0;
+        double mean = 0;
+        double variance = 0;
         for (int64_t i = 0; i < length && params->normalize.centred; i++) {
             mean += real_at(in[0], line, axis, i) / (double)length;
         }

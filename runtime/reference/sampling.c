@@ -46,13 +46,15 @@ static float bordered(const tern_grid_sample_params *params, float place, int64_
 }
 
 static double cubic_weight(double distance) {
-    const double a = -0.75, t = fabs(distance);
+    const double a = -0.75;
+    const double t = fabs(distance);
     return t <= 1 ? ((a + 2) * t - (a + 3)) * t * t + 1 : ((a * t - 5 * a) * t + 8 * a) * t - 4 * a;
 }
 
 static double sample_grid(const tern_grid_sample_params *params, const tern_array *image, int64_t n, int64_t c, float y,
                           float x) {
-    int64_t height = dim(image, 2), width = dim(image, 3);
+    int64_t height = dim(image, 2);
+    int64_t width = dim(image, 3);
     if (!isfinite(y) || !isfinite(x)) {
         return 0;
     }
@@ -94,7 +96,9 @@ static double align_bin(const tern_roi_align_params *params, const tern_array *c
     if (n < 0 || n >= dim(in[0], 0)) {
         return 0;
     }
-    float first[2], bin[2], shift = params->half_pixel ? 0.5F : 0;
+    float first[2];
+    float bin[2];
+    float shift = params->half_pixel ? 0.5F : 0;
     tern_shape samples = {.rank = 2};
     for (int axis = 0; axis < 2; axis++) {
         float low = (float)tern_array_real(in[1], AT(at[0], 1 - axis)) * params->scale - shift;
@@ -104,7 +108,8 @@ static double align_bin(const tern_roi_align_params *params, const tern_array *c
         samples.dims[axis] =
             params->samples ? params->samples : (int64_t)fminf(fmaxf(ceilf(bin[axis]), 0), TERN_MAX_BIN_SAMPLES);
     }
-    double sum = 0, peak = -INFINITY;
+    double sum = 0;
+    double peak = -INFINITY;
     TERN_EACH_INDEX (sample, &samples) {
         float y = first[0] + ((float)sample.at[0] + 0.5F) * bin[0] / (float)samples.dims[0];
         float x = first[1] + ((float)sample.at[1] + 0.5F) * bin[1] / (float)samples.dims[1];
@@ -140,7 +145,8 @@ static double pool_part(const tern_psroi_params *params, const tern_array *const
         part[axis] = (int64_t)floorf((float)at[2 + axis] / (float)params->size * (float)params->parts);
         channel = channel * params->groups + at[2 + axis] * params->groups / params->size;
     }
-    float first[2], step[2];
+    float first[2];
+    float step[2];
     for (int axis = 0; axis < 2; axis++) {
         float low = roundf((float)tern_array_real(in[1], AT(at[0], 2 - axis))) * params->scale - 0.5F;
         float high = (roundf((float)tern_array_real(in[1], AT(at[0], 4 - axis))) + 1) * params->scale - 0.5F;
@@ -154,7 +160,8 @@ static double pool_part(const tern_psroi_params *params, const tern_array *const
         first[axis] = ((float)at[2 + axis] * bin + low) + shift * size;
         step[axis] = bin / (float)params->samples;
     }
-    double sum = 0, kept = 0;
+    double sum = 0;
+    double kept = 0;
     tern_shape samples = TERN_SHAPE(params->samples, params->samples);
     TERN_EACH_INDEX (sample, &samples) {
         float y = first[0] + (float)sample.at[0] * step[0];

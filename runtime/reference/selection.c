@@ -4,7 +4,9 @@
 #include <math.h>
 
 static float overlap(const tern_array *boxes, const int64_t *group, int64_t a, int64_t b) {
-    float area_a = 1, area_b = 1, shared = 1;
+    float area_a = 1;
+    float area_b = 1;
+    float shared = 1;
     for (int axis = 0; axis < 2; axis++) {
         float a0 = (float)tern_array_real(boxes, AT(group[0], group[1], a, axis));
         float a1 = (float)tern_array_real(boxes, AT(group[0], group[1], a, axis + 2));
@@ -37,7 +39,9 @@ void tern_reference_nms(const tern_params *params, const tern_array *const *in, 
     tern_shape groups = TERN_SHAPE(dim(out, 0), dim(out, 1));
     double threshold = tern_array_real(in[TERN_NMS_OVERLAP], AT(0));
     TERN_EACH_INDEX (group, &groups) {
-        int64_t n = group.at[0], c = group.at[1], kept = 0;
+        int64_t n = group.at[0];
+        int64_t c = group.at[1];
+        int64_t kept = 0;
         for (int64_t box = next_candidate(in, group.at, -1); box >= 0 && kept < params->nms.limit;
              box = next_candidate(in, group.at, box)) {
             bool suppressed = false;
@@ -60,7 +64,8 @@ void tern_reference_nms(const tern_params *params, const tern_array *const *in, 
 }
 
 void tern_reference_compact(const tern_params *params, const tern_array *const *in, const tern_array *out) {
-    int64_t found = 0, limit = params->compact.limit;
+    int64_t found = 0;
+    int64_t limit = params->compact.limit;
     for (int64_t i = 0; i < limit; i++) {
         tern_array_set_integer(&out[0], &i, 0);
     }

@@ -39,7 +39,8 @@ void tern_reference_pool(const tern_params *params, const tern_array *const *in,
     const tern_window *window = &params->pool.window;
     tern_shape kernel = TERN_SHAPE(window->kernel[0], window->kernel[1]);
     TERN_EACH_INDEX (index, &out->view.shape) {
-        double sum = 0, cells = 0;
+        double sum = 0;
+        double cells = 0;
         double peak = -INFINITY;
         TERN_EACH_INDEX (tap, &kernel) {
             tern_index from = index;

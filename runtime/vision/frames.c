@@ -26,7 +26,8 @@ static const struct format {
 
 static void place_planes(tern_job *job, const tern_frame_layout *layout, tern_image_params *p) {
     const struct format *format = &formats[layout->format];
-    int64_t end = 0, bytes = 0;
+    int64_t end = 0;
+    int64_t bytes = 0;
     for (int plane = 0; plane < format->planes; plane++) {
         int last = format->planes == 1 ? 2 : plane; /* A component that spans the plane. */
         int64_t row_bytes =
@@ -95,7 +96,8 @@ tern_image_window tern_fit_window(const tern_preparation *preparation, const int
 
 static void set_levels(tern_job *job, const tern_preparation *preparation, tern_pixel_format format,
                        tern_image_params *p) {
-    static const float luma[] = {0.299F, 0.587F, 0.114F}, two_bytes[] = {1, 256, 0};
+    static const float luma[] = {0.299F, 0.587F, 0.114F};
+    static const float two_bytes[] = {1, 256, 0};
     for (int channel = 0; channel < p->channels; channel++) {
         float deviation = preparation->deviation[channel] ? preparation->deviation[channel] : 1;
         float gain = (preparation->scale ? preparation->scale : 1) / deviation;

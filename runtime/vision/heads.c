@@ -38,7 +38,8 @@ static tern_value *suppress(const tern_head_source *s, tern_candidates c, int64_
     tern_graph *g = s->graph;
     tern_port_role role = {.kind = TERN_PORT_THRESHOLDS, .initial = {0.25F, s->info.needs_nms ? 0.45F : 1}};
     tern_value *thresholds = tern_graph_own_input(g, role, TERN_FLOAT32, 2);
-    tern_value *least_score = tern_slice(g, thresholds, 0, 0, 1, 1), *overlap = tern_slice(g, thresholds, 0, 1, 1, 1);
+    tern_value *least_score = tern_slice(g, thresholds, 0, 0, 1, 1);
+    tern_value *overlap = tern_slice(g, thresholds, 0, 1, 1, 1);
     watch_for_overflow(g, &c, least_score);
     if (s->info.task == TERN_TASK_ROTATED_BOXES) {
         c.scores = tern_suppress_rotated(s, &c, overlap);
@@ -85,7 +86,9 @@ static tern_value *corners_of(tern_graph *g, tern_value *boxes) {
 static void add_detections(const tern_head_source *s, const tern_candidates *c, tern_value *kept) {
     tern_graph *g = s->graph;
     tern_mapping mapping = tern_mapping_of(s);
-    tern_value *boxes = tern_rows_at(g, c->boxes, kept), *rotated = NULL, *corners;
+    tern_value *boxes = tern_rows_at(g, c->boxes, kept);
+    tern_value *rotated = NULL;
+    tern_value *corners;
     tern_value *extras = c->extras ? tern_rows_at(g, c->extras, kept) : NULL;
     if (s->info.task == TERN_TASK_ROTATED_BOXES) {
         rotated = tern_place_rotated(g, &mapping, boxes, extras, &boxes);

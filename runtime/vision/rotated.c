@@ -25,9 +25,12 @@ static tern_value *sizes_of(tern_graph *g, tern_value *boxes) {
 }
 
 static tern_value *distances(tern_graph *g, tern_value *boxes, tern_value *angles) {
-    tern_value *variances = times(g, squared(g, sizes_of(g, boxes)), 1.0 / 12), *centres = centres_of(g, boxes);
-    tern_value *along = tern_columns_of(g, variances, 0, 1), *across = tern_columns_of(g, variances, 1, 1);
-    tern_value *cos = tern_unary(g, TERN_FN_COS, angles), *sin = tern_unary(g, TERN_FN_SIN, angles);
+    tern_value *variances = times(g, squared(g, sizes_of(g, boxes)), 1.0 / 12);
+    tern_value *centres = centres_of(g, boxes);
+    tern_value *along = tern_columns_of(g, variances, 0, 1);
+    tern_value *across = tern_columns_of(g, variances, 1, 1);
+    tern_value *cos = tern_unary(g, TERN_FN_COS, angles);
+    tern_value *sin = tern_unary(g, TERN_FN_SIN, angles);
     tern_value *excess = tern_sub(g, along, across);
 
     /* The sum of two boxes' covariances. */
@@ -72,8 +75,10 @@ static tern_value *length_of(tern_graph *g, tern_value *vectors) {
 /* A stretch changes a box's sides and its angle. */
 tern_value *tern_place_rotated(tern_graph *g, const tern_mapping *m, tern_value *boxes, tern_value *angles,
                                tern_value **around) {
-    tern_value *cos = tern_unary(g, TERN_FN_COS, angles), *sin = tern_unary(g, TERN_FN_SIN, angles);
-    tern_value *heading = tern_join_columns(g, cos, sin), *sizes = sizes_of(g, boxes);
+    tern_value *cos = tern_unary(g, TERN_FN_COS, angles);
+    tern_value *sin = tern_unary(g, TERN_FN_SIN, angles);
+    tern_value *heading = tern_join_columns(g, cos, sin);
+    tern_value *sizes = sizes_of(g, boxes);
     tern_value *stretched = tern_mul(g, heading, m->step);
     tern_value *along = tern_mul(g, stretched, tern_columns_of(g, sizes, 0, 1));
     tern_value *across =

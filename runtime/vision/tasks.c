@@ -21,7 +21,8 @@ static tern_value *window_of(const tern_head_source *s, int row) {
 tern_mapping tern_mapping_of(const tern_head_source *s) {
     enum { ORIGIN, EXTENT, CORNER, SCALED, PAIRS };
     tern_graph *g = s->graph;
-    tern_value **windows = TERN_NEW(g->job, tern_value *, s->batch), *pairs[PAIRS];
+    tern_value **windows = TERN_NEW(g->job, tern_value *, s->batch);
+    tern_value *pairs[PAIRS];
     for (int row = 0; row < s->batch; row++) {
         windows[row] = window_of(s, row);
     }
@@ -49,7 +50,9 @@ tern_value *tern_mix_masks(const tern_head_source *s, tern_value *coefficients) 
 
 tern_value *tern_place_key_points(const tern_head_source *s, const tern_mapping *m, tern_value *columns) {
     tern_graph *g = s->graph;
-    int64_t boxes = tern_dim(columns, 1), count = s->info.key_point_count, each = tern_dim(columns, 2) / count;
+    int64_t boxes = tern_dim(columns, 1);
+    int64_t count = s->info.key_point_count;
+    int64_t each = tern_dim(columns, 2) / count;
     tern_value *points = tern_reshape(g, columns, TERN_SHAPE(s->batch, boxes * count, each));
     tern_value *scores = each > 2 ? tern_columns_of(g, points, 2, 1)
                                   : tern_broadcast(g, tern_real(g, 1), TERN_SHAPE(s->batch, boxes * count, 1));

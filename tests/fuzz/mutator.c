@@ -21,7 +21,8 @@ static size_t list_fields(const uint8_t *data, size_t size, field *fields) {
     size_t count = 0;
     for (pb_istream_t stream = pb_istream_from_buffer(data, size); stream.bytes_left && count < MOST_FIELDS; count++) {
         field *f = &fields[count];
-        uint32_t number, length;
+        uint32_t number;
+        uint32_t length;
         bool ended;
         f->begin = size - stream.bytes_left;
         if (!pb_decode_tag(&stream, &f->type, &number, &ended) || !number) {

@@ -256,7 +256,8 @@ static void gather_window(const problem *p, const float *image, int64_t row, int
 
 static void convolve(const void *data) {
     const problem *p = data;
-    const int *dims = p->out.dims, *strides = p->out.strides;
+    const int *dims = p->out.dims;
+    const int *strides = p->out.strides;
     int64_t depth = filter_elements(&p->filter) / dims[1];
     int64_t per_group = dims[1] / p->window.groups;
     float *x = widened(type_of(p), p->x, span(&p->in));

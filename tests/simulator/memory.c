@@ -85,7 +85,8 @@ static CUresult allocate(size_t size, unsigned type, CUdeviceptr *start) {
 
 static void release(CUdeviceptr start, unsigned type) {
     finish_all_streams();
-    allocation **link = find(start), *a = *link;
+    allocation **link = find(start);
+    allocation *a = *link;
     RULE(a && a->region.start == start && a->type == type, "%#llx was freed, but is no such allocation", start);
     *link = a->next;
     used -= a->region.size;

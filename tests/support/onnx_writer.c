@@ -34,7 +34,10 @@ static void put_names(message *m, unsigned field, const char *names) {
 }
 
 void onnx_input(message *graph, const char *name, tern_type type, tern_shape shape) {
-    message dims = {0}, tensor = {0}, kind = {0}, info = {0};
+    message dims = {0};
+    message tensor = {0};
+    message kind = {0};
+    message info = {0};
     for (int axis = 0; axis < shape.rank; axis++) {
         message dim = {0};
         shape.dims[axis] == TERN_OPEN ? put_names(&dim, 2, "open") : put_integer(&dim, 1, shape.dims[axis]);
@@ -74,7 +77,8 @@ void onnx_output(message *graph, const char *name) {
 }
 
 message onnx_file(const message *graph) {
-    message file = {0}, opset = {0};
+    message file = {0};
+    message opset = {0};
     put_integer(&file, 1, 8);
     put_message(&file, 7, graph);
     put_integer(&opset, 2, 17);

@@ -152,7 +152,9 @@ Test(api, outputs_report_their_true_shape_and_overflow) {
 #define HOST(array) (&(tern_buffer){.address = (array), .size = sizeof(array)})
 
 Test(api, bound_buffers_are_used_in_place) {
-    float first[2] = {1, 2}, second[3] = {9, 2, 0}, result[3] = {0};
+    float first[2] = {1, 2};
+    float second[3] = {9, 2, 0};
+    float result[3] = {0};
     OK(create(policy(1), OPTIONS(0)));
     OK(tern_engine_bind_input(engine, 0, HOST(first), &error));
     OK(tern_engine_bind_output(engine, 0, HOST(result), &error));
@@ -245,7 +247,8 @@ Test(api, malformed_graphs_are_refused) {
 }
 
 Test(api, every_truncation_is_called_one) {
-    message graph = policy(1), file = onnx_file(&graph);
+    message graph = policy(1);
+    message file = onnx_file(&graph);
     for (size_t size = 1; size < file.size; size++) {
         tern_model *model;
         expect_error(tern_model_load_memory(file.bytes, size, &model, &error), &error, TERN_MODEL_REFUSED, "truncated");
@@ -255,7 +258,8 @@ Test(api, every_truncation_is_called_one) {
 
 Test(api, a_changed_byte_never_crashes) {
     message graph = policy(1);
-    int loaded = 0, refused = 0;
+    int loaded = 0;
+    int refused = 0;
     for (size_t i = 0; i < graph.size * 8; i++) {
         message damaged = graph;
         damaged.bytes[i / 8] ^= 1U << i % 8;

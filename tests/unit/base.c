@@ -5,7 +5,8 @@
 
 Test(types, every_half_survives_a_round_trip) {
     for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
-        uint16_t half = (uint16_t)bits, back;
+        uint16_t half = (uint16_t)bits;
+        uint16_t back;
         double value = tern_load_real(TERN_FLOAT16, &half, 0);
         tern_store_real(TERN_FLOAT16, &back, 0, value);
         if (isnan(value) ? (half & 0x7fff) <= 0x7c00 : back != half) {
@@ -40,8 +41,10 @@ Test(views, a_reshape_that_succeeds_names_the_same_elements) {
     unsigned short seed[3] = {1, 2, 3};
     int successes = 0;
     for (int round = 0; round < 3000; round++) {
-        tern_shape from = factors_of(72, seed), to = factors_of(72, seed);
-        tern_view view = tern_view_dense(&from), reshaped;
+        tern_shape from = factors_of(72, seed);
+        tern_shape to = factors_of(72, seed);
+        tern_view view = tern_view_dense(&from);
+        tern_view reshaped;
         cr_assert(tern_view_reshape(&view, &to, &reshaped));
         view.strides[nrand48(seed) % from.rank] *= nrand48(seed) % 4 - 1;
         if (!tern_view_reshape(&view, &to, &reshaped)) {

@@ -139,7 +139,8 @@ Test(cuda, bound_memory_is_used_in_place_at_any_offset) {
     OK(create(ON_CUDA()));
     char *memory = firmware_memory(3L * BYTES);
     for (size_t offset = 0; offset <= 16; offset += 4) {
-        float x[ELEMENTS], y[ELEMENTS];
+        float x[ELEMENTS];
+        float y[ELEMENTS];
         tern_buffer in = {.device = gpu, .address = memory, .offset = offset, .size = BYTES};
         tern_buffer out = {.device = gpu, .address = memory + 2L * BYTES - offset, .size = BYTES};
         fill_input(x, (int)offset);

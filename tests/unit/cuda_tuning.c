@@ -95,7 +95,8 @@ static outcome run_layer(layer l, tern_engine_options options) {
 
 static void expect_as_on_the_cpu(layer l, const outcome *got, float tolerance) {
     outcome want = run_layer(l, (tern_engine_options){.backend = "cpu", .threads = 1});
-    float largest = 0, worst = 0;
+    float largest = 0;
+    float worst = 0;
     for (int i = 0; i < MOST_PIXELS; i++) {
         largest = fmaxf(largest, fabsf(want.y[i]));
         if (!(fabsf(got->y[i] - want.y[i]) <= worst)) {
@@ -230,7 +231,8 @@ static void note_task(const tern_progress *progress, void *log) {
 
 Test(tuning, a_first_load_reports_progress_and_one_with_a_cache_does_no_trials) {
     use_board("orin");
-    char first[100] = "", second[100] = "";
+    char first[100] = "";
+    char second[100] = "";
     simulator->odd_timing = true;
     OK(create(
         ON_CUDA(.precision = TERN_PRECISION_FP16, .cache_data = "", .progress = note_task, .progress_context = first)));

@@ -12,7 +12,8 @@ TestSuite(cudnn, .fini = destroy_engine);
 
 static void expect_layers(tern_engine_options options, int expected, const char *details) {
     OK(create(options));
-    int count = 0, before = simulator->convolutions;
+    int count = 0;
+    int before = simulator->convolutions;
     for (int i = 0; tern_engine_step(engine, i); i++) {
         count += strcmp(tern_engine_step(engine, i)->kernel, "cudnn") == 0;
     }

@@ -129,7 +129,8 @@ static const char *fail_one(const sweep *s, int call, uint64_t expected, outcome
 static void fail_in_turn(sweep s) {
     outcomes counts = {0};
     uint64_t expected = without_faults(&s);
-    const char *previous = NULL, *failed;
+    const char *previous = NULL;
+    const char *failed;
     int stride = simulator ? test_sampling() / 2 + 1 : 1; /* Each load on the simulator decodes its kernels again. */
     for (int call = 1; (failed = fail_one(&s, call, expected, &counts)); call += stride, previous = failed) {
         if (failed != previous) { /* In a series, the next attempt is new engine enough. */

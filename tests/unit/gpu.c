@@ -70,7 +70,8 @@ Test(hazards, order_every_pair_that_races) {
             }
         }
         for (int j = 0; j < i; j++) {
-            const tern_gpu_binding *a = launches[i].bindings, *b = launches[j].bindings;
+            const tern_gpu_binding *a = launches[i].bindings;
+            const tern_gpu_binding *b = launches[j].bindings;
             bool races = a[1].offset == b[1].offset || a[1].offset == b[0].offset || a[0].offset == b[1].offset;
             cr_assert(!races || (follows[i][j] && launches[i].wave > launches[j].wave), "%d and %d", j, i);
         }

@@ -32,7 +32,8 @@ GRAPH_TEST(folding, makes_empty_results_constant) {
 }
 
 GRAPH_TEST(passes, drop_dead_nodes) {
-    tern_value *x = image(g), *used = tern_unary(g, TERN_FN_EXP, x);
+    tern_value *x = image(g);
+    tern_value *used = tern_unary(g, TERN_FN_EXP, x);
     tern_unary(g, TERN_FN_LOG, tern_unary(g, TERN_FN_ABS, used));
     after(g, tern_drop_dead_nodes, tern_add(g, used, used));
     cr_assert_eq(g->node_count, 2);
@@ -126,7 +127,8 @@ GRAPH_TEST(passes, fold_affine) {
 }
 
 GRAPH_TEST(passes, fold_affine_leaves_what_it_must) {
-    tern_value *x = image(g), *shared = convolve(g, x, 4, 1);
+    tern_value *x = image(g);
+    tern_value *shared = convolve(g, x, 4, 1);
     tern_graph_output(g, "shared", shared);
     cr_assert_eq(after(g, tern_fold_affine, tern_with(g, TERN_FN_MUL, shared, 2))->op, TERN_OP_MAP);
     cr_assert_eq(after(g, tern_fold_affine, tern_mul(g, convolve(g, x, 4, 1), counting(g, S(4))))->op, TERN_OP_MAP);

@@ -11,7 +11,8 @@ static tern_plan *plan_for(tern_graph *g, tern_value *output) {
     tern_target target = tern_cpu_backend.target(g->job, &(tern_settings){.threads = 1, .xnnpack_only = true}, NULL);
     tern_plan *plan = tern_plan_steps(g, &target);
     tern_plan_memory(g->job, plan);
-    tern_error unexpected = {0}, *error = g->job->error;
+    tern_error unexpected = {0};
+    tern_error *error = g->job->error;
     g->job->error = &unexpected; /* So that a test of a planted fault cannot pass on a fault that was already there. */
     tern_verify(g->job, plan);
     g->job->error = error;

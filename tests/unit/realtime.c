@@ -132,7 +132,8 @@ static int threads_confined_to(int core) {
 }
 
 Test(realtime, threads_stay_on_their_cores) {
-    int core = sched_getcpu(), before = threads_confined_to(core);
+    int core = sched_getcpu();
+    int before = threads_confined_to(core);
     char list[16] = "";
     tern_append(list, sizeof list, "%d", core);
     loop *l = start_loop((tern_engine_options){.threads = 2, .cores = list});
@@ -142,7 +143,8 @@ Test(realtime, threads_stay_on_their_cores) {
 
 Test(realtime, each_thread_gets_a_core_of_its_own) {
     cpu_set_t allowed;
-    int cores[2], found = 0;
+    int cores[2];
+    int found = 0;
     sched_getaffinity(0, sizeof allowed, &allowed);
     for (int core = 0; core < CPU_SETSIZE && found < 2; core++) {
         if (CPU_ISSET(core, &allowed)) {

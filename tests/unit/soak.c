@@ -48,7 +48,8 @@ static void expect_steady(tern_engine_options options, int runs) {
     int changes = count_changes(engine, WARM_UP, hashes);
 
     /* A driver may keep something once, but a leak would be a byte or more for each run. */
-    long before = heap_bytes(), allowed = spy.instances ? runs - 1 : 0;
+    long before = heap_bytes();
+    long allowed = spy.instances ? runs - 1 : 0;
     changes += count_changes(engine, runs, hashes);
     long growth = heap_bytes_once_within(before + allowed) - before;
     cr_log_info("%d runs on %s: %d changed, and the heap grew by %ld bytes", runs, options.backend, changes, growth);

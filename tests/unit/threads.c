@@ -66,7 +66,8 @@ Test(threads, one_that_stalls_holds_up_only_its_share, .timeout = 60) {
 }
 
 Test(threads, cores_are_dealt_out_from_the_creators) {
-    cpu_set_t cores, expected;
+    cpu_set_t cores;
+    cpu_set_t expected;
     tern_cores_parse("0,3-6", &cores);
     static const char *const shares[] = {"3,4,6", "0,5"};
     for (int thread = 0; thread < 2; thread++) {

@@ -174,7 +174,8 @@ DEVICE_TEST(the_callers_own_frames) {
 }
 
 Test(vision, a_frame_behind_a_descriptor) {
-    int buffer, descriptor = (int)syscall(SYS_memfd_create, "frame", 0);
+    int buffer;
+    int descriptor = (int)syscall(SYS_memfd_create, "frame", 0);
     cr_assert_eq(write(descriptor, "\0\0\1\2\3\4", 6), 6);
     create_for_frames((tern_frame_input){.layouts = &tiny, .import_count = 1});
     tern_buffer memory = {.kind = TERN_BUFFER_HANDLE, .handle = (uint64_t)descriptor, .offset = 3, .size = 4};
@@ -215,7 +216,8 @@ DEVICE_TEST(the_previous_frame_starts_as_the_first) {
     OK(create(&graph, (tern_engine_options){FRAMES(.layouts = &(tern_frame_layout){.width = 4, .height = 4},
                                                    .preparation = &(tern_preparation){0}),
                                             .states = &(tern_state){"other", "image"}, .state_count = 1}));
-    const int levels[] = {50, 53, 43, 90}, changes[] = {0, 3, -10, 0};
+    const int levels[] = {50, 53, 43, 90};
+    const int changes[] = {0, 3, -10, 0};
     for (int run = 0; run < 4; run++) {
         if (run == 3) {
             OK(tern_engine_reset_state(engine, &error));

@@ -194,7 +194,9 @@ static void create_products(int rows, tern_engine_options options) {
 }
 
 Test(vulkan, timing_chooses_tiles_once_and_changes_no_bit) {
-    static float x[9 * 48], by_rules[9 * 48], by_timing[9 * 48];
+    static float x[9 * 48];
+    static float by_rules[9 * 48];
+    static float by_timing[9 * 48];
     char path[] = "/tmp/tern-cache-XXXXXX";
     close(mkstemp(path));
     for (int i = 0; i < TERN_COUNT(x); i++) {

@@ -10,7 +10,8 @@ int main(void) {
     double least_ms = INFINITY;
     for (int attempt = 0; attempt < TRIES; attempt++) {
         double start = tern_clock_ms();
-        vec sums[CHAINS], factor = vec_splat(1 / (float)(2 + attempt));
+        vec sums[CHAINS];
+        vec factor = vec_splat(1 / (float)(2 + attempt));
         UNROLLED_FOR (int i = 0; i < CHAINS; i++) {
             sums[i] = vec_splat((float)i);
         }

@@ -8,7 +8,8 @@
 static void print_board(const tern_board_file *file, bool as_json) {
     tern_board board;
     tern_error error;
-    char backends[64] = "", about[256] = "";
+    char backends[64] = "";
+    char about[256] = "";
     check(tern_board_find(file->name, &board, &error), &error);
     if (*file->text == ';') {
         tern_append(about, sizeof about, "%.*s", (int)strcspn(file->text + 1, "\r\n"), file->text + 1);

@@ -132,7 +132,8 @@ static bool finish_frame(const camera *c, size_t filled) {
 
 void read_one_frame(const loaded *l) {
     char extra;
-    size_t size, excess = 0;
+    size_t size;
+    size_t excess = 0;
     finish_frame(&(camera){.l = *l}, 0);
     tern_engine_frame_buffer(l->engine, 0, 0, 0, &size);
     if (read_some(&extra, 1, &excess)) {
@@ -143,7 +144,8 @@ void read_one_frame(const loaded *l) {
 
 /* Takes what has come of the next frame while this one runs. It never waits for more, so results are not held up. */
 static size_t run_and_read_ahead(const camera *c) {
-    size_t size, filled = 0;
+    size_t size;
+    size_t filled = 0;
     char *next = tern_engine_frame_buffer(c->l.engine, 0, 0, (int)((c->frames + 1) % 2), &size);
     tern_error error;
     tern_status status = tern_engine_submit(c->l.engine, &error);

@@ -10,14 +10,16 @@ typedef struct guess {
 } guess;
 
 static int best_first(const void *first, const void *second) {
-    const guess *a = first, *b = second;
+    const guess *a = first;
+    const guess *b = second;
     return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->class - b->class;
 }
 
 /* Applies softmax, unless the graph or their sum shows that the scores are already probabilities. */
 static guess *rank_classes(const tern_array *output, int count, bool are_probabilities) {
     guess *guesses = allocate((size_t)count, sizeof *guesses);
-    double sum = 0, exponentials = 0;
+    double sum = 0;
+    double exponentials = 0;
     for (int i = 0; i < count; i++) {
         guesses[i] = (guess){i, tern_load_real(output->type, output->data, i)};
         sum += guesses[i].score;

@@ -141,7 +141,8 @@ static void compare(const arguments *given) {
     while (tern_engine_inner(subject.engine, count)) {
         count++;
     }
-    finding *findings = allocate((size_t)count, sizeof *findings), *first = NULL;
+    finding *findings = allocate((size_t)count, sizeof *findings);
+    finding *first = NULL;
     double tolerance = args.tolerance > 0 ? args.tolerance : usual_tolerance(&subject);
     int found = 0;
     for (int i = 0; i < count; i++) {

@@ -164,7 +164,9 @@ static void print_classes(const camera *c, const arguments *args, const float *c
 }
 
 static void report_map(const camera *c, const arguments *args, const picture *canvas) {
-    float *values = allocate(pixels_in(c), sizeof *values), least = INFINITY, most = -INFINITY;
+    float *values = allocate(pixels_in(c), sizeof *values);
+    float least = INFINITY;
+    float most = -INFINITY;
     check(tern_engine_pixel_map(c->l.engine, 0, values, pixels_in(c), &error), &error);
     if (tern_engine_head(c->l.engine)->task == TERN_TASK_CLASS_MAP) {
         print_classes(c, args, values);
@@ -201,7 +203,8 @@ static const char *output_path(const arguments *args, int64_t number) {
     if (!draws_into_folder(args)) {
         return args->output;
     }
-    const char *name = basename(args->pictures[number]), *dot = strrchr(name, '.');
+    const char *name = basename(args->pictures[number]);
+    const char *dot = strrchr(name, '.');
     return format_text("%s/%04lld-%.*s.png", args->output, (long long)number, (int)(dot ? dot - name : 200), name);
 }
 

@@ -57,11 +57,14 @@ static void draw_dot(const picture *p, float x, float y, int64_t radius, const u
 
 static void draw_rotated(const picture *p, const tern_rotated_box *box, const uint8_t *colour) {
     int64_t dots = tern_max(pixel_at(fmaxf(box->width, box->height)), 1);
-    float cos = cosf(box->angle), sin = sinf(box->angle);
+    float cos = cosf(box->angle);
+    float sin = sinf(box->angle);
     for (int side = 0; side < 4; side++) {
         for (int64_t dot = 0; dot <= dots; dot++) {
-            float way = (float)dot / (float)dots - 0.5F, edge = side % 2 ? 0.5F : -0.5F;
-            float along = box->width * (side < 2 ? way : edge), across = box->height * (side < 2 ? edge : way);
+            float way = (float)dot / (float)dots - 0.5F;
+            float edge = side % 2 ? 0.5F : -0.5F;
+            float along = box->width * (side < 2 ? way : edge);
+            float across = box->height * (side < 2 ? edge : way);
             draw_dot(p, box->x + along * cos - across * sin, box->y + along * sin + across * cos, zoom_for(p), colour);
         }
     }
@@ -156,7 +159,8 @@ static void find_params(tern_job *job, void *context) {
 }
 
 static void convert_pixel(const tern_image_params *f, const uint8_t *frame, int64_t y, int64_t x, uint8_t *pixel) {
-    float parts[3], colours[3];
+    float parts[3];
+    float colours[3];
     for (int i = 0; i < 3; i++) {
         const tern_component *c = &f->components[i];
         colours[i] = parts[i] =

@@ -29,7 +29,8 @@ static int orientation(tern_bytes exif) {
         if (number_at(exif, entry, 2, big) != ORIENTATION) {
             continue;
         }
-        size_t type = number_at(exif, entry + TYPE_AT, 2, big), size = 4;
+        size_t type = number_at(exif, entry + TYPE_AT, 2, big);
+        size_t size = 4;
         if (type == TYPE_BYTE) {
             size = 1;
         }

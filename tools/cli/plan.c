@@ -44,7 +44,8 @@ static void plan(const arguments *given) {
         print_json_steps(l.engine, NULL);
         puts("}");
     } else {
-        uint64_t flops = 0, bytes = 0;
+        uint64_t flops = 0;
+        uint64_t bytes = 0;
         for (int i = 0; i < l.info->step_count; i++) {
             flops += tern_engine_step(l.engine, i)->flops;
             bytes += tern_engine_step(l.engine, i)->bytes;

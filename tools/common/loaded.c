@@ -12,7 +12,8 @@
 
 /* Names and paths may both hold '=', so the longest name that fits wins. */
 int input_named_by(const tern_model *model, const char *option, const char *argument, const char **path) {
-    int count = tern_model_input_count(model), found = -1;
+    int count = tern_model_input_count(model);
+    int found = -1;
     char names[1024] = "";
     *path = argument;
     for (int i = 0; i < count; i++) {

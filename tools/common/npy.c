@@ -100,7 +100,8 @@ tern_array read_npy(const char *path) {
 
 void write_npy(const char *path, tern_type type, const tern_shape *shape, const void *data) {
     size_t elements = (size_t)tern_shape_elements(shape);
-    tern_array given = tern_array_dense(type, data, shape), array = given;
+    tern_array given = tern_array_dense(type, data, shape);
+    tern_array array = given;
     if (type == TERN_BFLOAT16) {
         array = tern_array_dense(TERN_FLOAT32, allocate(elements, sizeof(float)), shape);
         tern_array_copy(&array, &given);

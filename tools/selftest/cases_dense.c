@@ -213,7 +213,8 @@ void case_matmul(trial *t) {
     for (int axis = 0; axis < leading; axis++) {
         a.dims[axis] = draw(t, 1, 2);
     }
-    tern_shape b = a, product = a;
+    tern_shape b = a;
+    tern_shape product = a;
     a.dims[leading] = product.dims[leading] = rows;
     a.dims[leading + 1] = b.dims[leading] = depth;
     b.dims[leading + 1] = product.dims[leading + 1] = columns;

@@ -91,7 +91,8 @@ static double hiding(trial *t) {
 /* With one or two keys, some queries have all of them masked. */
 void case_attention(trial *t) {
     bool is_projected = t->seed % 3 != 2;
-    int batch = draw(t, 1, 2), head_count = draw(t, 1, 2);
+    int batch = draw(t, 1, 2);
+    int head_count = draw(t, 1, 2);
     int queries = chance(t, 0.7) ? draw(t, 1, 12) : draw(t, 33, 70);
     int keys = t->seed % 4 == 3 ? draw(t, 1, 2) : queries > 12 ? draw(t, 3, 20) : draw(t, 50, 140);
     int depth = is_projected ? 8 * draw(t, 1, 5) : draw(t, 1, 11);
@@ -135,7 +136,9 @@ static tern_value *recurrence(trial *t, tern_cell cell, int steps, int direction
 
 void case_recur(trial *t) {
     static const tern_cell cells[] = {TERN_CELL_LSTM, TERN_CELL_GRU, TERN_CELL_RNN};
-    int steps = draw(t, 1, 7), directions = draw(t, 1, 2), rows = draw(t, 1, 3);
+    int steps = draw(t, 1, 7);
+    int directions = draw(t, 1, 2);
+    int rows = draw(t, 1, 3);
     int units = chance(t, 0.7) ? draw(t, 1, 40) : draw(t, 41, TERN_MOST_UNITS);
     tern_value *y = recurrence(t, cells[t->seed % TERN_COUNT(cells)], steps, directions, rows, units);
     trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(units, 3))));
@@ -160,7 +163,8 @@ static tern_value *repeated(trial *t, tern_value *x, int times) {
 /* Chained pools, and a coarse map that joins a fine one: what a GPU's own passes look for. */
 void case_pyramid(trial *t) {
     tern_graph *g = t->graph;
-    int reach = draw(t, 1, 2), side = 2 * reach + 1;
+    int reach = draw(t, 1, 2);
+    int side = 2 * reach + 1;
     int times = t->seed % 3 ? 2 : 4;
     tern_params pool = {.pool = {.window = {{side, side}, {1, 1}, {1, 1}, {reach, reach}, {reach, reach}}}};
     tern_value *levels[4] = {

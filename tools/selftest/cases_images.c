@@ -5,7 +5,8 @@
 #include <math.h>
 
 static tern_value *some_image(trial *t, int batch, int channels) {
-    int height = draw(t, 1, 12), width = draw(t, 1, 12);
+    int height = draw(t, 1, 12);
+    int width = draw(t, 1, 12);
     return trial_input(t, TERN_FLOAT32, S(batch, channels, height, width), ordinary);
 }
 
@@ -37,7 +38,8 @@ void case_resize(trial *t) {
     int batch = draw_size(t, 2);
     tern_value *in[5] = {some_image(t, batch, draw_size(t, 45))};
     for (int axis = 0; axis < 2; axis++) {
-        int size = draw_size(t, 14), taps = draw(t, 1, t->seed % 5 ? 2 : 7);
+        int size = draw_size(t, 14);
+        int taps = draw(t, 1, t->seed % 5 ? 2 : 7);
         in[1 + 2 * axis] = tern_with(t->graph, TERN_FN_MOD, trial_constant(t, TERN_INT32, S(size, taps), table_index),
                                      (double)tern_dim(in[0], 2 + axis));
         in[2 + 2 * axis] = trial_constant(t, TERN_FLOAT32, S(size, taps), ordinary);
@@ -91,7 +93,8 @@ void case_deform_psroi_pool(trial *t) {
     int size = draw(t, 1, 4);
     int parts = draw(t, 1, 4);
     int samples = draw(t, 1, 3);
-    tern_value *x = some_image(t, 2, channels * groups * groups), *fields[2];
+    tern_value *x = some_image(t, 2, channels * groups * groups);
+    tern_value *fields[2];
     fields[0] = trial_input(t, TERN_FLOAT32, S(boxes, 1), image_index);
     fields[1] = trial_input(t, TERN_FLOAT32, S(boxes, 4), box_corner);
     tern_value *shifts =
@@ -177,7 +180,9 @@ static tern_value *some_layer(trial *t, tern_value *x, tern_value *other) {
 }
 
 void case_random_networks(trial *t) {
-    int batch = draw(t, 1, 2), side = draw(t, 1, 5), count = 1;
+    int batch = draw(t, 1, 2);
+    int side = draw(t, 1, 5);
+    int count = 1;
     tern_value *values[24] = {trial_input(t, TERN_FLOAT32, S(batch, 3, side, side), ordinary)};
     for (; count < TERN_COUNT(values); count++) {
         tern_value *x = values[count - 1 - (chance(t, 0.8) ? 0 : draw(t, 0, count - 1))];

@@ -29,7 +29,8 @@ static tern_value *int8_weights(trial *t, tern_shape shape, int filter_axis, dou
 }
 
 static tern_value *convolve(trial *t, tern_value *x, int64_t filters, int side, int groups, double size) {
-    int stride = side > 1 && chance(t, 0.3) ? 2 : 1, pad = side / 2;
+    int stride = side > 1 && chance(t, 0.3) ? 2 : 1;
+    int pad = side / 2;
     tern_params params = {.dense = {.window = {{side, side}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}},
                                     .groups = groups,
                                     .exact = true}};
@@ -79,7 +80,8 @@ void case_quantized_block(trial *t) {
         quantized(t, trial_input(t, TERN_FLOAT32, S(1, 3, draw(t, 3, 12), draw(t, 3, 16)), ordinary), 64);
     tern_value *x = end_layer(t, convolve(t, image, channels, 3, 1, 1), image);
     x = end_layer(t, convolve(t, x, channels, t->seed % 2 ? 3 : 5, channels, 1), x);
-    int reach = draw(t, 1, 2), side = 2 * reach + 1;
+    int reach = draw(t, 1, 2);
+    int side = 2 * reach + 1;
     tern_params pool = {.pool = {.window = {{side, side}, {1, 1}, {1, 1}, {reach, reach}, {reach, reach}}}};
     tern_value *pooled = TERN_EMIT(g, TERN_OP_POOL, &pool, x);
     tern_value *all = tern_concat(g, (tern_value *[]){x, pooled, TERN_EMIT(g, TERN_OP_POOL, &pool, pooled)}, 3, 1);

@@ -23,7 +23,8 @@ static const char *data_folder(const arguments *args) {
 /* By the model's numbering. A set has no file for an input that is fixed at load. */
 static tern_array *read_inputs(tern_job *job, const char *folder, const tern_model *model,
                                const tern_engine_options *options) {
-    int all = tern_model_input_count(model), count = 0;
+    int all = tern_model_input_count(model);
+    int count = 0;
     const tern_tensor_info **inputs = TERN_NEW(job, const tern_tensor_info *, all);
     for (int i = 0; i < all; i++) {
         if (!is_fixed(options, tern_model_input(model, i)->name)) {

@@ -22,7 +22,8 @@ results begin_results(bool json, const char *board) {
 void add_result(results *r, const char *check, outcome what, const char *message) {
     static const char *const words[] = {"passed", "failed", "skipped"};
     static const char *const loud[] = {"passed", "FAILED", "skipped"};
-    double now = tern_clock_ms(), ms = now - r->since_ms;
+    double now = tern_clock_ms();
+    double ms = now - r->since_ms;
     if (r->json) {
         printf("%s\n  {\"backend\": \"%s\", \"check\": ", total(r) ? "," : "", r->backend);
         print_json_text(stdout, check);

@@ -55,7 +55,8 @@ static tern_status run_window(const soaking *s, double duration_ms, window *w, t
 }
 
 static void report(results *r, int number, const window *w, const window *first) {
-    char name[32] = "", message[256] = "";
+    char name[32] = "";
+    char message[256] = "";
     double growth = (double)w->resident - (double)first->resident;
     tern_append(name, sizeof name, "soak %d of %d", number, WINDOWS);
     tern_append(

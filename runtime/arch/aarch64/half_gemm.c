@@ -50,7 +50,8 @@ SPECIALISED void add_terms(tile *t, form f, int64_t at, uint64_t terms) {
 /* Stores one row of the partial sums as floats, with the totals so far if there are any. */
 SPECIALISED void store_totals(const tile *t, form f, int64_t row, float *to, const float *so_far) {
     EACH_VECTOR {
-        vec low = halves_low(t->partial[row][i]), high = halves_high(t->partial[row][i]);
+        vec low = halves_low(t->partial[row][i]);
+        vec high = halves_high(t->partial[row][i]);
         if (so_far) {
             low += vec_load(so_far + i * HALF_LANES);
             high += vec_load(so_far + i * HALF_LANES + VEC_LANES);
@@ -63,7 +64,10 @@ SPECIALISED void store_totals(const tile *t, form f, int64_t row, float *to, con
 /* Leaves the last terms in the partial sums. Returns whether there were others, which are then in the totals. */
 SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, form f, totals sums) {
     bool has_totals = false;
-    int64_t room = PARTIAL_TERMS, outer = 0, inner = 0, done = 0;
+    int64_t room = PARTIAL_TERMS;
+    int64_t outer = 0;
+    int64_t inner = 0;
+    int64_t done = 0;
     EACH_ROW EACH_VECTOR t->partial[row][i] = halves_splat(0);
     while (true) {
         int64_t terms = tern_min(room, runs->length - done);
@@ -112,7 +116,8 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int
         EACH_VECTOR t->partial[row][i] += halves_load(addend + i * HALF_LANES);
     }
     if (p->bounds) {
-        halves low = halves_splat(p->bounds[0]), high = halves_splat(p->bounds[1]);
+        halves low = halves_splat(p->bounds[0]);
+        halves high = halves_splat(p->bounds[1]);
         EACH_ROW EACH_VECTOR t->partial[row][i] = halves_clamp(t->partial[row][i], low, high);
     }
     const int64_t stride = p->result_stride;
@@ -128,7 +133,8 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int
 /* Rows past the end repeat the last, and are not stored. */
 SPECIALISED void multiply_tile(const tern_panel_gemm *p, int64_t first, form f) {
     tile t;
-    const int64_t rows = p->rows - first, stride = p->result_stride;
+    const int64_t rows = p->rows - first;
+    const int64_t stride = p->result_stride;
     totals sums;
     EACH_ROW t.left[row] = tern_row_start(p, first + tern_min(row, rows - 1));
     UNROLLED_FOR (int panel = 0; panel < f.panels; panel++) {

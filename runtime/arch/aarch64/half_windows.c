@@ -23,7 +23,8 @@ SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) 
 SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sums, int64_t at) {
     (void)f;
     if (b->gives_halves) {
-        halves low = halves_splat(b->low), high = halves_splat(b->high);
+        halves low = halves_splat(b->low);
+        halves high = halves_splat(b->high);
         EACH_OUTPUT halves_store((float16_t *)b->outputs[i] + at, halves_clamp(sums[i], low, high));
     } else {
         EACH_OUTPUT halves_store_as_floats((float *)b->outputs[i] + at, sums[i]);
@@ -63,7 +64,9 @@ SPECIALISED void transform_output(vec *to, const vec *m) {
 static void two_all_weights(float *to, int64_t step, const float *from, int64_t channels) {
     for (int64_t at = 0; at < channels * TERN_PANEL; at += VEC_LANES) {
         const float *taps = from + at / TERN_PANEL * TAPS * TAPS * TERN_PANEL + at % TERN_PANEL;
-        vec half_done[POINTS][TAPS], line[TAPS], result[POINTS];
+        vec half_done[POINTS][TAPS];
+        vec line[TAPS];
+        vec result[POINTS];
         for (int64_t row = 0; row < TAPS; row++) {
             for (int64_t i = 0; i < TAPS; i++) {
                 line[i] = vec_load(taps + (row * TAPS + i) * TERN_PANEL);
@@ -86,7 +89,9 @@ static void two_all_weights(float *to, int64_t step, const float *from, int64_t 
 static float two_all_input(float *to, int64_t step, const char *const *restrict pixels, int64_t channels) {
     for (int64_t done = 0; done < channels; done += HALF_LANES) {
         int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
-        halves half_done[POINTS][POINTS], line[POINTS], result[POINTS];
+        halves half_done[POINTS][POINTS];
+        halves line[POINTS];
+        halves result[POINTS];
         UNROLLED_FOR (int64_t column = 0; column < POINTS; column++) {
             UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
                 line[i] = halves_load(pixels[i * POINTS + column] + at) * halves_splat(0.25F);
@@ -110,7 +115,9 @@ static void two_all_output(float *to, int64_t row_stride, const float *from, int
                            int64_t tiles) {
     for (; tiles--; to += SIDE * pitch, from += pitch) {
         UNROLLED_FOR (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            vec half_done[SIDE][POINTS], line[POINTS], result[SIDE];
+            vec half_done[SIDE][POINTS];
+            vec line[POINTS];
+            vec result[SIDE];
             UNROLLED_FOR (int64_t row = 0; row < POINTS; row++) {
                 UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
                     line[i] = vec_load(from + (row * POINTS + i) * step + at);

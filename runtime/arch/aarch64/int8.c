@@ -35,7 +35,8 @@ SPECIALISED int8x16_t levels_of(const tern_requantizer *r, int16x8_t first, int1
 /* The lane must be spelled as a constant. */
 SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
     int32x4_t total = (int32x4_t)sum;
-    int8x16_t a = (int8x16_t)weights, b = (int8x16_t)factors;
+    int8x16_t a = (int8x16_t)weights;
+    int8x16_t b = (int8x16_t)factors;
     switch (lane) {
     case 0:
         return (vec)vdotq_laneq_s32(total, a, b, 0);
@@ -89,14 +90,16 @@ SPECIALISED int16x8_t pair_up(int8x8_t first, int8x8_t second) {
 }
 
 SPECIALISED void interleave(int8x16_t *to, const int8x8_t *rows) {
-    int16x8_t upper = pair_up(rows[0], rows[1]), lower = pair_up(rows[2], rows[3]);
+    int16x8_t upper = pair_up(rows[0], rows[1]);
+    int16x8_t lower = pair_up(rows[2], rows[3]);
     to[0] = (int8x16_t)vzip1q_s16(upper, lower);
     to[1] = (int8x16_t)vzip2q_s16(upper, lower);
 }
 
 SPECIALISED void add_column(const tern_depthwise_blocks *b, int stride, block_sums sums, int8x16_t (*taps)[2],
                             int64_t column, int64_t at) {
-    const int height = stride + SIDE, width = (COLUMNS - 1) * stride + SIDE;
+    const int height = stride + SIDE;
+    const int width = (COLUMNS - 1) * stride + SIDE;
     int8x8_t rows[2 + QUAD];
     int8x16_t quads[2];
     UNROLLED_FOR (int64_t row = 0; row < TERN_COUNT(rows); row++) {

@@ -35,7 +35,8 @@ typedef struct reach {
 
 static reach reach_of(const tern_cpu_task *task, int axis, int64_t output) {
     const tern_window *window = &task->step.params.dense.window;
-    int stride = window->stride[axis], dilation = window->dilation[axis];
+    int stride = window->stride[axis];
+    int dilation = window->dilation[axis];
     if (task->step.op == TERN_OP_CONV) {
         return (reach){0, 1, output * stride - window->pad_begin[axis], dilation};
     }
@@ -57,7 +58,8 @@ static reach reach_of(const tern_cpu_task *task, int axis, int64_t output) {
 
 static void filter_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
     const int *kernel = task->step.params.dense.window.kernel;
-    reach rows = reach_of(task, 0, y), columns = reach_of(task, 1, x);
+    reach rows = reach_of(task, 0, y);
+    reach columns = reach_of(task, 1, x);
     tern_add_tap(task, taps, task->packed + taps->length * kernel[0] * kernel[1], 1);
     tern_flush_taps(task->kernels->mix, taps);
     for (int64_t u = rows.first, row = rows.source; u < kernel[0]; u += rows.skip, row += rows.source_step) {

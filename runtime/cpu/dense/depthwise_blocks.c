@@ -25,7 +25,8 @@ static bool has_kernel(const tern_step *step, int side, int stride) {
 
 bool tern_cpu_suits_blocks(const tern_step *step) {
     const tern_window *w = window_of(step);
-    int side = w->kernel[0], stride = w->stride[0];
+    int side = w->kernel[0];
+    int stride = w->stride[0];
     bool suits = has_kernel(step, side, stride);
     for (int axis = 0; axis < 2; axis++) {
         suits = suits && w->kernel[axis] == side && w->stride[axis] == stride &&
@@ -81,8 +82,8 @@ static void list_pixels(const tern_cpu_task *task, const layer *l, const lines *
                         tern_depthwise_blocks *b) {
     const tern_window *w = l->window;
     const int64_t *dims = in_dims(task, TERN_IN);
-    const int rows = (TERN_BLOCK_ROWS - 1) * b->stride + b->side,
-              columns = (TERN_BLOCK_COLUMNS - 1) * b->stride + b->side;
+    const int rows = (TERN_BLOCK_ROWS - 1) * b->stride + b->side;
+    const int columns = (TERN_BLOCK_COLUMNS - 1) * b->stride + b->side;
     const char *padding = task->scratch;
     const char **next = b->inputs;
     for (int64_t row = 0; row < rows; row++) {
@@ -114,7 +115,8 @@ static int64_t count_alike(const tern_cpu_task *task, const layer *l, int64_t x)
 }
 
 static void filter_lines(const tern_cpu_task *task, const layer *l, const lines *to, tern_depthwise_blocks *b) {
-    int64_t spacing = l->window->dilation[1], width = out_dims(task)[3];
+    int64_t spacing = l->window->dilation[1];
+    int64_t width = out_dims(task)[3];
     b->output_step = TERN_BLOCK_COLUMNS * spacing * to->sums[0].stride / tern_stored_size(to->sums[0].storage.type);
     for (int64_t phase = 0; phase < tern_min(spacing, width); phase++) {
         for (int64_t x = phase; x < width; x += b->count * TERN_BLOCK_COLUMNS * spacing) {
@@ -141,7 +143,8 @@ static void finish_line(const tern_cpu_task *task, const layer *l, tern_block su
 static void do_pairs(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const layer *l = context;
     const int64_t *dims = out_dims(task);
-    const int64_t spacing = l->window->dilation[0], pitch = tern_cpu_tap_pitch(&task->step);
+    const int64_t spacing = l->window->dilation[0];
+    const int64_t pitch = tern_cpu_tap_pitch(&task->step);
     float *own = (float *)task->scratch + line_floats(&task->step) + thread * (TERN_BLOCK_ROWS * dims[3] + 1) * pitch;
     tern_depthwise_blocks b = l->blocks;
     for (; begin < end; begin++) {
@@ -164,7 +167,9 @@ static void do_pairs(const tern_cpu_task *task, const void *context, int64_t beg
 }
 
 static void fill_padding(const tern_cpu_task *task, const layer *l) {
-    const uint32_t lowest_float = 0xff800000U, lowest_halves = 0xfc00fc00U, each_byte = 0x01010101U;
+    const uint32_t lowest_float = 0xff800000U;
+    const uint32_t lowest_halves = 0xfc00fc00U;
+    const uint32_t each_byte = 0x01010101U;
     tern_type type = l->input.storage.type;
     uint32_t word = 0;
     if (!l->blocks.weights) {

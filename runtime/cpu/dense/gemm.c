@@ -179,7 +179,8 @@ static void find_rows(const tern_cpu_task *task, const product *p, int64_t band,
 
 static void gather(const tern_cpu_task *task, const void *context, int64_t band, float *scratch) {
     const product *p = context;
-    int64_t first, rows;
+    int64_t first;
+    int64_t rows;
     find_rows(task, p, band, &first, &rows);
     if (p->has_patches) {
         tern_cpu_gather_patch(task, &p->patches, band, scratch);

@@ -114,7 +114,8 @@ static void interleave_colours(char *restrict to, const char *from, int64_t betw
 static void copy_pixels(const tern_cpu_task *task, int64_t size, char *to, const char *from, int64_t count) {
     const int64_t *strides = in_view(task, TERN_IN)->strides;
     const int64_t channels = in_dims(task, TERN_IN)[1];
-    const int64_t across = strides[3] * size, between = strides[1] * size;
+    const int64_t across = strides[3] * size;
+    const int64_t between = strides[1] * size;
     if ((strides[1] == 1 || channels == 1) && strides[3] == channels) {
         memcpy(to, from, (size_t)(count * channels * size));
     } else if (strides[1] == 1) {

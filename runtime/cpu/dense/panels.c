@@ -39,8 +39,10 @@ int64_t tern_cpu_span_count(const tern_cpu_layer *layer, int64_t widest) {
 tern_cpu_span tern_cpu_span_at(const tern_cpu_layer *layer, int64_t widest, int64_t index) {
     int64_t panels = tern_divide_up(layer->filters, TERN_PANEL);
     int64_t spans = tern_divide_up(panels, widest);
-    int64_t group = index / spans, within = index % spans;
-    int64_t first = within * panels / spans, end = (within + 1) * panels / spans;
+    int64_t group = index / spans;
+    int64_t within = index % spans;
+    int64_t first = within * panels / spans;
+    int64_t end = (within + 1) * panels / spans;
     return (tern_cpu_span){.group = group,
                            .panel = group * panels + first,
                            .panels = end - first,
@@ -106,7 +108,8 @@ bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_outpu
         !(clamps || e->activation == TERN_FN_MOVE)) {
         return false;
     }
-    float zero = output->result.storage.zero, bounds[] = {-INFINITY, INFINITY};
+    float zero = output->result.storage.zero;
+    float bounds[] = {-INFINITY, INFINITY};
     for (int i = 0; i < 2; i++) {
         if (clamps) {
             bounds[i] = nearbyintf(e->arguments[i] * e->last.inverse);

@@ -46,7 +46,8 @@ static const tern_winograd_kernels *transforms(const tern_cpu_task *task, const 
 
 /* Of groups that are joined, each filter has weights only for the channels of its own. */
 static void transform_panel(const tern_cpu_task *task, const tiling *t, float *to, const float *plain) {
-    const int64_t channels = t->layer.channels / t->joined, filters = TERN_PANEL / t->joined;
+    const int64_t channels = t->layer.channels / t->joined;
+    const int64_t filters = TERN_PANEL / t->joined;
     const int64_t channel_floats = TERN_PANEL * tern_stored_size(t->scheme->type) / (int64_t)sizeof(float);
     const tern_winograd_kernels *kernels = transforms(task, t, TERN_PANEL);
     if (t->joined == 1) {
@@ -91,10 +92,14 @@ static void list_pixels(const tern_cpu_task *task, const tern_cpu_scheme *s, con
                         const char *zeros, const char **list) {
     const tern_view *view = in_view(task, TERN_IN);
     const int *pads = task->step.params.dense.window.pad_begin;
-    const int64_t size = tern_stored_size(s->type), points = s->points;
-    const int64_t top = tile->at[1] * s->side * s->stride - pads[0], left = tile->at[2] * s->side * s->stride - pads[1];
-    const int64_t height = view->shape.dims[2], width = view->shape.dims[3];
-    const int64_t down = view->strides[2] * size, across = view->strides[3] * size;
+    const int64_t size = tern_stored_size(s->type);
+    const int64_t points = s->points;
+    const int64_t top = tile->at[1] * s->side * s->stride - pads[0];
+    const int64_t left = tile->at[2] * s->side * s->stride - pads[1];
+    const int64_t height = view->shape.dims[2];
+    const int64_t width = view->shape.dims[3];
+    const int64_t down = view->strides[2] * size;
+    const int64_t across = view->strides[3] * size;
     const int64_t corner = tile->at[0] * view->strides[0] * size + top * down + left * across;
     bool inside = top >= 0 && left >= 0 && top + points <= height && left + points <= width;
     for (int64_t y = 0; y < points; y++) {
@@ -231,7 +236,8 @@ static void redo_directly(const tern_cpu_task *task, const tiling *t, int64_t ba
 static void finish(const tern_cpu_task *task, const running *r, int64_t band, const tern_cpu_span *span,
                    float *scratch) {
     const tiling *t = &r->tiling;
-    const int64_t *dims = out_dims(task), side = t->scheme->side;
+    const int64_t *dims = out_dims(task);
+    const int64_t side = t->scheme->side;
     const int64_t width = span->panels * TERN_PANEL;
     tern_layer_output output = tern_cpu_span_output(&r->output, span);
     for (int64_t done = 0, run; done < tiles_in(t, band); done += run) {
@@ -263,7 +269,8 @@ static void finish(const tern_cpu_task *task, const running *r, int64_t band, co
 static void multiply(const tern_cpu_task *task, const void *context, int64_t band, int64_t index, float *scratch) {
     const running *r = context;
     const tiling *t = &r->tiling;
-    const int64_t channels = t->layer.channels, weight_points = t->scheme->weight_points;
+    const int64_t channels = t->layer.channels;
+    const int64_t weight_points = t->scheme->weight_points;
     tern_cpu_span span = tern_cpu_span_at(&t->layer, t->widest, band % t->layer.groups * r->spans + index);
     const float *packed = tern_cpu_panel(task, &t->layer, t->panel_size, span.panel);
     tern_panel_gemm p = {.start = tern_cpu_zeros,

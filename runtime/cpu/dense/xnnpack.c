@@ -74,7 +74,8 @@ static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *erro
         tern_view_pixel_stride(out_view(task, 0)), weights, bias, bounds.low, bounds.high, 0, NULL, NULL, &task->layer);
     TERN_TRY(check(task, status, error));
 
-    size_t workspace = 0, alignment;
+    size_t workspace = 0;
+    size_t alignment;
     status = transposed ? xnn_reshape_deconvolution2d_nhwc_f32(task->layer, input[0], input[2], input[3],
                                                                tern_max(-w->pad_end[0], 0), tern_max(-w->pad_end[1], 0),
                                                                NULL, NULL, pool_for(task))

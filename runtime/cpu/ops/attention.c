@@ -50,7 +50,8 @@ static void attend(const tern_cpu_task *task, const int64_t *head, int64_t first
         apply_mask(task, scores, mask, extent);
     }
 
-    float peaks[STRIP_ROWS], totals[STRIP_ROWS];
+    float peaks[STRIP_ROWS];
+    float totals[STRIP_ROWS];
     kernels->fold(TERN_FOLD_MAX, peaks, scores, extent, true);
     apply(task, TERN_FN_SUB, scores, (tern_block){peaks, 1, 0}, extent);
     kernels->on_reals(TERN_FN_EXP, scores, &scores, extent);

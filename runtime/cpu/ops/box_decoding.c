@@ -10,7 +10,9 @@ static void apply(const tern_cpu_task *task, tern_function function, tern_block 
 static void expect_distances(const tern_cpu_task *task, float *logits, int64_t count, float *distances) {
     const tern_kernels *kernels = task->kernels;
     const tern_view *view = in_view(task, TERN_BOX_LOGITS);
-    _Alignas(64) float memory[TERN_MOST_BINS * BLOCK], peaks[BLOCK], totals[BLOCK];
+    _Alignas(64) float memory[TERN_MOST_BINS * BLOCK];
+    _Alignas(64) float peaks[BLOCK];
+    _Alignas(64) float totals[BLOCK];
     tern_block weights = {memory, BLOCK, 1};
     tern_extent extent = {view->shape.dims[2], count};
     kernels->copy(weights, (tern_block){logits, view->strides[2], view->strides[3]}, extent);

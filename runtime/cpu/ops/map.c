@@ -62,7 +62,8 @@ static void narrow_tile(const tern_kernels *kernels, tern_block to, tern_block f
 static void map_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
     const mapping *m = context;
     _Alignas(64) float memory[TERN_SOURCE_IMMEDIATE][TERN_TILE_ELEMENTS];
-    tern_block slots[TERN_SOURCE_IMMEDIATE], result = blocks[0];
+    tern_block slots[TERN_SOURCE_IMMEDIATE];
+    tern_block result = blocks[0];
     for (int i = 0; i < TERN_SOURCE_IMMEDIATE; i++) {
         slots[i] = (tern_block){memory[i], extent.columns, 1};
     }

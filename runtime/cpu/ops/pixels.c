@@ -38,7 +38,10 @@ static int64_t taps_before(const tern_window *window, int axis, int64_t origin, 
 static void pool_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
     const tern_pool_params *params = &task->step.params.pool;
     const tern_window *window = &params->window;
-    int64_t origin[2], first[2], end[2], cells = 1;
+    int64_t origin[2];
+    int64_t first[2];
+    int64_t end[2];
+    int64_t cells = 1;
     for (int axis = 0; axis < 2; axis++) {
         int64_t size = in_dims(task, 0)[2 + axis];
         origin[axis] = (axis ? x : y) * window->stride[axis] - window->pad_begin[axis];

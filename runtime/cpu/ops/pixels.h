@@ -54,8 +54,10 @@ static inline void tern_add_bilinear(const tern_cpu_task *task, tern_taps *taps,
     if (!(y > -1 && y < (float)in_dims(task, 0)[2] && x > -1 && x < (float)in_dims(task, 0)[3])) {
         return;
     }
-    int64_t top = (int64_t)y - (y < 0), left = (int64_t)x - (x < 0);
-    float down = y - (float)top, across = x - (float)left;
+    int64_t top = (int64_t)y - (y < 0);
+    int64_t left = (int64_t)x - (x < 0);
+    float down = y - (float)top;
+    float across = x - (float)left;
     for (int i = 0; i < 2; i++) {
         for (int j = 0; j < 2; j++) {
             if (tern_cpu_inside(task, top + i, left + j)) {

@@ -28,7 +28,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 
 static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
     const tern_step *step = &task->step;
-    const int64_t units = out_dims(task)[3], pitch = gate_pitch(step), apart = direction_floats(step);
+    const int64_t units = out_dims(task)[3];
+    const int64_t pitch = gate_pitch(step);
+    const int64_t apart = direction_floats(step);
     const tern_array *bias = step->inputs[TERN_BIAS].constant;
     tern_array lists = {.type = TERN_FLOAT32, .data = task->packed, .view = {bias->view.shape, {apart, pitch, 1}, 0}};
     tern_array_copy(&lists, bias);
@@ -74,7 +76,9 @@ static void advance_rnn(sequence *s, float *given) {
 }
 
 static void advance_gru(sequence *s, float *given) {
-    float *update = s->gates, *reset = update + s->pitch, *candidate = reset + s->pitch;
+    float *update = s->gates;
+    float *reset = update + s->pitch;
+    float *candidate = reset + s->pitch;
     add_given(s, given, 2);
     squash(s, TERN_FN_SIGMOID, s->gates, s->gates, 2);
     apply(s, TERN_FN_MUL, candidate, reset);
@@ -86,7 +90,10 @@ static void advance_gru(sequence *s, float *given) {
 }
 
 static void advance_lstm(sequence *s, float *given) {
-    float *write = s->gates, *show = write + s->pitch, *keep = show + s->pitch, *candidate = keep + s->pitch;
+    float *write = s->gates;
+    float *show = write + s->pitch;
+    float *keep = show + s->pitch;
+    float *candidate = keep + s->pitch;
     add_given(s, given, 4);
     squash(s, TERN_FN_SIGMOID, s->gates, s->gates, 3);
     squash(s, TERN_FN_TANH, candidate, candidate, 1);
@@ -99,7 +106,8 @@ static void advance_lstm(sequence *s, float *given) {
 
 /* Every other step takes the panels in reverse, and so starts with those that are still in the nearest cache. */
 static void multiply_hidden(const tern_cpu_task *task, sequence *s, const float *packed, bool in_reverse) {
-    const int64_t gates = padded_gates(&task->step), width = (int64_t)s->kernels->panels * TERN_PANEL;
+    const int64_t gates = padded_gates(&task->step);
+    const int64_t width = (int64_t)s->kernels->panels * TERN_PANEL;
     const int64_t spans = tern_divide_up(gates, width);
     tern_panel_gemm product = {.left = (const char *)s->hidden,
                                .rows = 1,

@@ -28,7 +28,9 @@ typedef struct lines {
 } lines;
 
 static const float *resampled_line(const tern_cpu_task *task, lines *kept, int64_t n, int64_t y) {
-    const int64_t channels = out_dims(task)[1], width = out_dims(task)[3], number = n * in_dims(task, TERN_IN)[2] + y;
+    const int64_t channels = out_dims(task)[1];
+    const int64_t width = out_dims(task)[3];
+    const int64_t number = n * in_dims(task, TERN_IN)[2] + y;
     float *line = kept->memory + number % KEPT_LINES * line_floats(&task->step);
     if (kept->numbers[number % KEPT_LINES] == number) {
         return line;
@@ -126,7 +128,8 @@ static bool repeats_pixels(const tern_step *step) {
 static void repeat_lines(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const int32_t *rows = tern_cpu_integers(task->in[TERN_RESIZE_ROWS]);
     const int32_t *columns = tern_cpu_integers(task->in[TERN_RESIZE_COLUMNS]);
-    const int64_t *dims = out_dims(task), *source_dims = in_dims(task, TERN_IN);
+    const int64_t *dims = out_dims(task);
+    const int64_t *source_dims = in_dims(task, TERN_IN);
     tern_rows from = tern_cpu_rows(task, task->step.inputs, task->in[TERN_IN]);
     tern_rows to = tern_cpu_rows(task, task->step.outputs, task->out[0]);
     size_t bytes = (size_t)dims[1] * tern_type_size(to.storage.type);

@@ -70,7 +70,8 @@ static void fold_lines(const group *g, tern_fold_kind kind, tern_block from, flo
 }
 
 static void softmax_group(const tern_cpu_task *task, const group *g) {
-    float peaks[GROUP_LINES], sums[GROUP_LINES];
+    float peaks[GROUP_LINES];
+    float sums[GROUP_LINES];
     fold_lines(g, TERN_FOLD_MAX, g->in, peaks, false);
     apply_by_line(g, TERN_FN_SUB, g->in, peaks);
     g->kernels->on_reals(TERN_FN_EXP, g->out, &g->out, g->extent);
@@ -125,7 +126,8 @@ static float *member(const group *g, tern_block block, int64_t line, int64_t pos
 }
 
 static int32_t find_extreme(const group *g, int64_t line, bool is_integer, bool largest) {
-    uint32_t flip = largest ? 0 : UINT32_MAX, best = 0;
+    uint32_t flip = largest ? 0 : UINT32_MAX;
+    uint32_t best = 0;
     int32_t where = 0;
     for (int32_t i = 0; i < g->length; i++) {
         uint32_t key = tern_sort_key(member(g, g->in, line, i), is_integer) ^ flip;

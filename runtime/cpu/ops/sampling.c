@@ -38,7 +38,8 @@ static void cubic_weights(float t, float *weights) {
 
 static void grid_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
     const tern_grid_sample_params *params = &task->step.params.grid_sample;
-    float place[2], weights[2][4];
+    float place[2];
+    float weights[2][4];
     for (int axis = 0; axis < 2; axis++) {
         float unit = *tern_cpu_at(task, 1, n, y, x, 1 - axis) + 1;
         float size = size_of(task, axis);
@@ -77,7 +78,9 @@ static float box_field(const tern_cpu_task *task, int64_t box, int field) {
 static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box, int64_t row, int64_t column) {
     const tern_roi_align_params *params = &task->step.params.roi_align;
     int64_t n = tern_cpu_integers(task->in[2])[box * in_view(task, 2)->strides[0]];
-    float first[2], bin[2], shift = params->half_pixel ? 0.5F : 0;
+    float first[2];
+    float bin[2];
+    float shift = params->half_pixel ? 0.5F : 0;
     int samples[2];
     for (int axis = 0; axis < 2; axis++) {
         float low = box_field(task, box, 1 - axis) * params->scale - shift;
@@ -122,7 +125,8 @@ static sample_line place_samples(const tern_cpu_task *task, int64_t box, const i
     const tern_psroi_params *params = &task->step.params.psroi;
     float low = roundf(box_field(task, box, 2 - axis)) * params->scale - 0.5F;
     float size = fmaxf((roundf(box_field(task, box, 4 - axis)) + 1) * params->scale - 0.5F - low, 0.1F);
-    float bin_size = size / (float)params->size, shift = 0;
+    float bin_size = size / (float)params->size;
+    float shift = 0;
     int64_t part[2];
     for (int i = 0; i < 2; i++) {
         part[i] = (int64_t)((float)bin[i] / (float)params->size * (float)params->parts);
@@ -147,7 +151,8 @@ static sample_line place_samples(const tern_cpu_task *task, int64_t box, const i
 
 static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box, int64_t row, int64_t column) {
     const tern_psroi_params *params = &task->step.params.psroi;
-    float image = box_field(task, box, 0), *result = taps->result;
+    float image = box_field(task, box, 0);
+    float *result = taps->result;
     if (!(image > -1 && image < (float)in_dims(task, 0)[0])) {
         return;
     }

@@ -126,7 +126,8 @@ static void nms_classes(const tern_cpu_task *task, const void *context, int64_t 
     int64_t limit = task->step.params.nms.limit;
     (void)context;
     for (int64_t group = begin; group < end; group++) {
-        int64_t at[4] = {group / classes, group % classes}, count = 0;
+        int64_t at[4] = {group / classes, group % classes};
+        int64_t count = 0;
         const float *scores = task->in[TERN_NMS_SCORES] + tern_view_offset(view, at);
         heap h = {scratch_for(task, thread), 0};
         box *kept = (box *)(h.items + boxes);

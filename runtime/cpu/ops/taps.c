@@ -38,9 +38,12 @@ static void pack_int8(tern_cpu_task *task) {
     const tern_array levels = tern_quantized_weights(inputs[TERN_WEIGHTS].constant);
     int8_t (*words)[INT8_PER_WORD] = (void *)task->packed;
     int32_t *starts = tern_cpu_integers(task->packed) + channels * TERN_BLOCK_ROWS * INT8_WINDOW_SIDE;
-    float *scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES), *bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
+    float *scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
+    float *bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
     TERN_EACH_INDEX (tap, &levels.view.shape) {
-        int64_t channel = tap.at[0], row = tap.at[2], column = tap.at[3];
+        int64_t channel = tap.at[0];
+        int64_t row = tap.at[2];
+        int64_t column = tap.at[3];
         int8_t level = (int8_t)tern_array_real(&levels, tap.at);
         for (int64_t y = 0; y < TERN_BLOCK_ROWS; y++) {
             words[(y * INT8_WINDOW_SIDE + column) * channels + channel][y + row] = level;

@@ -55,7 +55,8 @@ tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings
     pthread_cond_init(&worker->changed, &attributes);
     pthread_condattr_destroy(&attributes);
 
-    sigset_t all, previous; /* The firmware's signals are for its own threads. */
+    sigset_t all;
+    sigset_t previous; /* The firmware's signals are for its own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int failure = pthread_create(&worker->leader, NULL, lead, worker);

@@ -44,7 +44,8 @@ static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
 /* Roundings would turn a last bit into a whole level, so only a result of levels keeps one. Its range holds most sums.
  */
 static void replace_encodings(tern_step *step) {
-    const float odd_zero = 121, result_range = 4;
+    const float odd_zero = 121;
+    const float result_range = 4;
     tern_epilogue *e = &step->params.dense.epilogue;
     e->first = e->middle = e->last = step->params.dense.inner.last = (tern_rounding){0};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
@@ -91,7 +92,9 @@ typedef struct span {
 } span;
 
 static span span_of(const tern_cuda_tuner *t, const tern_operand *operand) {
-    int64_t begin, end, size = (int64_t)tern_type_size(operand->type);
+    int64_t begin;
+    int64_t end;
+    int64_t size = (int64_t)tern_type_size(operand->type);
     tern_view_span(&operand->view, &begin, &end);
     CUdeviceptr address = tern_cuda_operand_address(t, operand) + (CUdeviceptr)((begin - operand->view.offset) * size);
     return (span){address, end - begin, (end - begin) * size};
@@ -132,7 +135,8 @@ static void download(tern_cuda_tuner *t, tern_cuda_room *room) {
 static bool agrees(const tern_cuda_tuner *t) {
     const double tolerance = t->settings->precision == TERN_PRECISION_FP16 ? 1e-2 : 5e-5;
     tern_type type = t->step.outputs->type;
-    double largest = 1, worst = 0;
+    double largest = 1;
+    double worst = 0;
     for (int64_t i = 0, count = span_of(t, t->step.outputs).count; i < count; i++) {
         double expected = tern_load_real(type, t->expected.data, i);
         double actual = tern_load_real(type, t->actual.data, i);
@@ -222,7 +226,8 @@ static double run_round(tern_cuda_tuner *t, int round, float *best_ms) {
     finish_work(t);
     double total = 0;
     for (int i = 0; i < count; i++) {
-        float ms, *best = &best_ms[(round + i) % count];
+        float ms;
+        float *best = &best_ms[(round + i) % count];
         require(t, s->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
         *best = fminf(*best, ms);
         total += ms;
@@ -247,7 +252,8 @@ int tern_cuda_fastest(tern_cuda_tuner *t) {
         run_round(t, round, best_ms);
     }
     t->busy_ms = WARM_UP_MS;
-    double total = 0, previous = 0;
+    double total = 0;
+    double previous = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         double ms = run_round(t, round, best_ms);
         total += ms;

@@ -252,7 +252,8 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
 
     tern_error problem;
     tern_status status = start_cudnn(&u, workspace_size, &problem);
-    int winners = status == TERN_OK ? choose_layers(&u) : 0, wrong = 0;
+    int winners = status == TERN_OK ? choose_layers(&u) : 0;
+    int wrong = 0;
     if (!winners) {
         tern_cudnn_stop(&t->schedule->device, u.cudnn);
     }

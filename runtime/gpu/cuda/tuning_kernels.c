@@ -66,7 +66,8 @@ const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choice
     tern_tuning_results_store(&results);
     share_fallbacks(t, choices->variants);
 
-    int tuned = 0, failed = 0;
+    int tuned = 0;
+    int failed = 0;
     for (int index = 0; index < t->plan->step_count; index++) {
         tuned += t->program->steps[index].variant_count > 0;
         failed += choices->variants[index] == TERN_VARIANT_PLAIN;

@@ -9,7 +9,8 @@ enum { BYTES_IN_WORD = 4, CHUNK_WORDS = 4 };
 void tern_gpu_pack_int8_words(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights) {
     const int64_t *dims = weights->view.shape.dims;
     int64_t pitch = tern_round_up(gpu_columns(p), 4);
-    int64_t tap = dims[1] * pitch, group = gpu_depth(p) * pitch;
+    int64_t tap = dims[1] * pitch;
+    int64_t group = gpu_depth(p) * pitch;
     tern_view packed = {
         TERN_SHAPE(gpu_groups(p), gpu_columns(p), dims[1] / BYTES_IN_WORD, BYTES_IN_WORD, dims[2], dims[3]),
         {group, BYTES_IN_WORD, BYTES_IN_WORD * pitch, 1, dims[3] * tap, tap},
@@ -33,7 +34,8 @@ static void list_totals(const tern_array *weights, void *memory) {
     int8_t levels[TERN_MOST_INT8_TERMS] = {0};
     int32_t *totals = memory;
     tern_array all = tern_quantized_weights(weights);
-    int64_t count = all.view.shape.dims[0], depth = tern_shape_elements(&all.view.shape) / count;
+    int64_t count = all.view.shape.dims[0];
+    int64_t depth = tern_shape_elements(&all.view.shape) / count;
     tern_view_reshape(&all.view, &TERN_SHAPE(count, depth), &all.view); /* Long lines are quick. */
     for (int64_t i = 0; i < count; i++) {
         tern_array filter = tern_array_slice(&all, 0, i, 1, 1);
@@ -48,7 +50,8 @@ static void list_totals(const tern_array *weights, void *memory) {
 /* Returns the word at which the list starts. */
 static int pack_list(gpu_lowering *l, gpu_tensor *run, const gpu_gemm *p, const tern_array *weights,
                      void (*list)(const tern_array *weights, void *memory)) {
-    int64_t columns = gpu_columns(p), start = (l->weights_end - run->start) / (int64_t)sizeof(int32_t);
+    int64_t columns = gpu_columns(p);
+    int64_t start = (l->weights_end - run->start) / (int64_t)sizeof(int32_t);
     for (int64_t group = 0; group < gpu_groups(p); group++) {
         tern_gpu_pack_transformed(l, run, tern_array_slice(weights, 0, group * columns, columns, 1),
                                   columns * (int64_t)sizeof(int32_t), list);

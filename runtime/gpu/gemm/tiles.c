@@ -45,7 +45,8 @@ static tern_gemm_tile fitted_tile(int64_t rows, int64_t columns) {
 
 static gpu_tiling plain_tiling(const tern_gpu_limits *limits, const gpu_gemm *p, bool may_split) {
     enum { LEAST_MATRIX_SIDE = 16, MATRIX_TILE = 64, LEAST_PART = 128 };
-    int64_t rows = gpu_rows(p), columns = gpu_columns(p);
+    int64_t rows = gpu_rows(p);
+    int64_t columns = gpu_columns(p);
     gpu_tiling t = {.kernel = TERN_KERNEL_gemm, .tile = fitted_tile(rows, columns)};
     if (limits->multiprocessors) {
         t.tile = (tern_gemm_tile){.column_threads = TERN_PLAIN_COLUMN_THREADS, .thread_rows = TERN_PLAIN_THREAD_ROWS};
@@ -278,7 +279,8 @@ static gpu_tiling cuda_direct_tiling(gpu_lowering *l, const gpu_gemm *p) {
 }
 
 static gpu_tiling dot_product_tiling(gpu_lowering *l, const gpu_gemm *p) {
-    static const int rows[TERN_MOST_VARIANTS] = {4, 4, 8}, quads[TERN_MOST_VARIANTS] = {2, 1, 2};
+    static const int rows[TERN_MOST_VARIANTS] = {4, 4, 8};
+    static const int quads[TERN_MOST_VARIANTS] = {2, 1, 2};
     int variant = (int)tern_max(l->variant, 0);
     gpu_tiling t = l->limits->multiprocessors
                        ? tern_gpu_direct_tiling(l->limits, p, TERN_INT8_DIRECT_ROWS, TERN_INT8_DIRECT_QUADS)
@@ -311,7 +313,8 @@ gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_gemm *p) {
 }
 
 bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_gemm *p) {
-    const double fixed_cycles = 900, step_cycles = 850;
+    const double fixed_cycles = 900;
+    const double step_cycles = 850;
     const int64_t *dims = gpu_dims(&p->result);
     bool suits =
         !p->exact && !gpu_present(&p->taps) && gpu_groups(p) == 1 && tern_gpu_has_aligned_channels(p, TERN_FLOAT16);

@@ -22,8 +22,10 @@ static void transform_weights(const tern_array *weights, void *memory) {
     tern_view packed = packed_view(weights);
     tern_shape planes = TERN_SHAPE(weights->view.shape.dims[0], weights->view.shape.dims[1]);
     TERN_EACH_INDEX (plane, &planes) {
-        int64_t filter = plane.at[0], channel = plane.at[1];
-        double rows[3 * 4], points[TERN_WINOGRAD_POINTS];
+        int64_t filter = plane.at[0];
+        int64_t channel = plane.at[1];
+        double rows[3 * 4];
+        double points[TERN_WINOGRAD_POINTS];
         for (int64_t i = 0; i < 3; i++) {
             double taps[3];
             for (int j = 0; j < 3; j++) {

@@ -112,7 +112,9 @@ static void take_phase(gpu_gemm *product, tern_array *weights, int axis, int pha
     int64_t stride = window->stride[axis];
     int64_t dilation = window->dilation[axis];
     int64_t kernel = window->kernel[axis];
-    int64_t spread = phase + window->pad_begin[axis], first = 0, skip = 1;
+    int64_t spread = phase + window->pad_begin[axis];
+    int64_t first = 0;
+    int64_t skip = 1;
     while (first < kernel && (spread - first * dilation) % stride != 0) {
         first++;
     }
@@ -192,7 +194,8 @@ static void sample_band(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *s
 /* In a band of samples each pixel's taps lie side by side, so it is convolved with a stride of all taps. */
 static gpu_gemm band_gemm(const gpu_piece *p, const gpu_tensor *samples, int64_t image, int64_t first) {
     const int64_t *dims = gpu_dims(samples);
-    int taps = (int)dims[2], groups = p->params.dense.groups;
+    int taps = (int)dims[2];
+    int groups = p->params.dense.groups;
     tern_view pixels = tern_view_ordered(&TERN_SHAPE(1, dims[3], dims[0], dims[1] * taps), TERN_CHANNELS_LAST);
     return (gpu_gemm){.image = grouped(gpu_viewed(*samples, pixels), groups),
                       .residual = grouped(band_of(p->in[TERN_RESIDUAL], image, first, dims[0]), groups),
@@ -213,7 +216,8 @@ static void lower_deform_conv(gpu_lowering *l, const gpu_piece *p) {
     gpu_tensor room = tern_gpu_scratch(l, type, tern_view_dense(&TERN_SHAPE(band, dims[3], taps, channels)));
     gpu_gemm product = band_gemm(p, &room, 0, 0);
     gpu_filters filters = tern_gpu_pack_filters(l, &product, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
-    int64_t samples_end = l->scratch_used, scratch_end = samples_end;
+    int64_t samples_end = l->scratch_used;
+    int64_t scratch_end = samples_end;
     for (int64_t image = 0; image < dims[0]; image++) {
         for (int64_t first = 0; first < dims[2]; first += band) {
             gpu_tensor samples = gpu_slice(room, 0, 0, tern_min(band, dims[2] - first));

@@ -11,8 +11,10 @@ static void keep_sequences(tern_view *view) {
 }
 
 static void lower_recur(gpu_lowering *l, const gpu_piece *p) {
-    const tern_array *weights = &p->in[TERN_WEIGHTS].contents, *bias = &p->in[TERN_BIAS].contents;
-    const int64_t directions = gpu_dims(p->out)[1], units = gpu_dims(p->out)[3];
+    const tern_array *weights = &p->in[TERN_WEIGHTS].contents;
+    const tern_array *bias = &p->in[TERN_BIAS].contents;
+    const int64_t directions = gpu_dims(p->out)[1];
+    const int64_t units = gpu_dims(p->out)[3];
     const int64_t line = QUAD * units; /* A quad of gates for each unit. */
     gpu_tensor packed = tern_gpu_begin_packing(l, TERN_FLOAT32);
     tern_gpu_pack(l, &packed, *weights, TERN_FLOAT32,

@@ -50,7 +50,8 @@ static gpu_tensor lines_like(gpu_lowering *l, const gpu_tensor *like, int axis, 
 
 static void reduce(gpu_lowering *l, tern_reduction kind, int axis, const gpu_tensor *result, const gpu_tensor *data) {
     bool finds_position = kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN;
-    gpu_tensor values = *data, positions = {0};
+    gpu_tensor values = *data;
+    gpu_tensor positions = {0};
     for (int64_t length = gpu_dims(data)[axis], parts = 0; parts != 1; length = parts) {
         parts = tern_divide_up(length, REDUCED_PART);
         gpu_tensor partial = parts == 1 ? *result : lines_like(l, result, axis, parts);
@@ -139,7 +140,8 @@ static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normal
     }
     tern_gpu_run_map(l, &spreading[!soft], &terms, p->in, &centre, NULL);
     reduce(l, soft ? TERN_REDUCE_SUM : TERN_REDUCE_MEAN, axis, &spread, &terms);
-    const gpu_tensor *scale = &p->in[TERN_NORM_SCALE], *shift = &p->in[TERN_NORM_SHIFT];
+    const gpu_tensor *scale = &p->in[TERN_NORM_SCALE];
+    const gpu_tensor *shift = &p->in[TERN_NORM_SHIFT];
     bool is_affine = gpu_present(scale) || gpu_present(shift);
     tern_gpu_run_map(l, &scaling[tern_min(kind, TERN_LAYER_NORM)], is_affine ? &terms : p->out, p->in, &centre,
                      &spread);

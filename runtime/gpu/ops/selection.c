@@ -59,7 +59,8 @@ static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gp
 /* Writes the values and indices that `list` names: positions `step` apart, in lines that are `pitch` apart. */
 static void pick(gpu_lowering *l, const gpu_tensor *data, int axis, gpu_tensor list, int64_t step, int64_t pitch,
                  const gpu_tensor *values, const gpu_tensor *indices) {
-    tern_shape shape = values->view.shape, lines = shape;
+    tern_shape shape = values->view.shape;
+    tern_shape lines = shape;
     lines.dims[axis] = 1;
     tern_view positions = tern_view_dense(&lines);
     for (int i = 0; i < shape.rank; i++) {

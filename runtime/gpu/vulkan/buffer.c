@@ -96,7 +96,8 @@ tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_progra
 
     VkCommandBuffer commands = VK_NULL_HANDLE;
     for (int next = 0; next < program->upload_count;) {
-        int64_t start = uploads[next].offset, end = start;
+        int64_t start = uploads[next].offset;
+        int64_t end = start;
         for (; next < program->upload_count && uploads[next].offset + uploads[next].size <= start + room; next++) {
             tern_gpu_write_upload(&uploads[next], staging->mapped + (uploads[next].offset - start));
             end = uploads[next].offset + uploads[next].size;

@@ -208,7 +208,8 @@ static bool suits_int8(const tern_vulkan_device *d) {
 
 static tern_status create_device(tern_vulkan_device *d, tern_priority priority, tern_error *error) {
     VkQueueFamilyProperties families[MOST_LISTED];
-    uint32_t count = MOST_LISTED, family = 0;
+    uint32_t count = MOST_LISTED;
+    uint32_t family = 0;
     d->vk.GetPhysicalDeviceQueueFamilyProperties(d->physical, &count, families);
     while (family < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) {
         family++;

@@ -67,8 +67,10 @@ static void require(tern_job *job, VkResult result) {
 /* A module ends where the next instruction would have the word that starts every module. */
 static tern_bytes find_module(tern_bytes all, int number) {
     enum { HEADER_WORDS = 5, LENGTH_SHIFT = 16 };
-    const uint32_t *first = (const uint32_t *)all.data, *last = first + all.size / sizeof *first;
-    const uint32_t *begin = first, *end = first;
+    const uint32_t *first = (const uint32_t *)all.data;
+    const uint32_t *last = first + all.size / sizeof *first;
+    const uint32_t *begin = first;
+    const uint32_t *end = first;
     for (int i = 0; i < number; i++) {
         begin = end;
         end += HEADER_WORDS;
@@ -81,7 +83,8 @@ static tern_bytes find_module(tern_bytes all, int number) {
 
 static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modules, tern_vulkan_pipelines *p,
                     const tern_gpu_launch *launch, VkPipeline *pipeline) {
-    VkShaderModule *module = &p->modules[launch->kernel], made;
+    VkShaderModule *module = &p->modules[launch->kernel];
+    VkShaderModule made;
     if (!*module) {
         const uint8_t *numbers = tern_vulkan_module_numbers[launch->kernel];
         int storage = d->limits.half ? TERN_STORAGE_HALVES : TERN_STORAGE_WORDS;

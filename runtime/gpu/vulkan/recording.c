@@ -43,7 +43,8 @@ static tern_status begin_part(const tern_vulkan_runner *r, tern_vulkan_recording
 }
 
 static int by_wave(const void *a, const void *b) {
-    const tern_gpu_launch *x = *(const tern_gpu_launch *const *)a, *y = *(const tern_gpu_launch *const *)b;
+    const tern_gpu_launch *x = *(const tern_gpu_launch *const *)a;
+    const tern_gpu_launch *y = *(const tern_gpu_launch *const *)b;
     return x->wave != y->wave ? x->wave - y->wave : (int)(x - y);
 }
 

@@ -136,8 +136,10 @@ static tern_value *split_heads(const onnx_call *c, tern_value *x) {
 /* A mask is a length for each row of the batch, or else is 0 at the keys to hide. */
 static tern_value *hide_keys(const onnx_call *c, tern_value *scores, tern_value *mask) {
     tern_graph *g = c->graph;
-    int64_t queries = tern_dim(scores, 2), keys = tern_dim(scores, 3);
-    tern_value *key = tern_iota(g, keys, 3, 4), *penalty = tern_real(g, tern_onnx_real(c, "mask_filter_value", -10000));
+    int64_t queries = tern_dim(scores, 2);
+    int64_t keys = tern_dim(scores, 3);
+    tern_value *key = tern_iota(g, keys, 3, 4);
+    tern_value *penalty = tern_real(g, tern_onnx_real(c, "mask_filter_value", -10000));
     if (mask && (tern_rank(mask) < 1 || tern_rank(mask) > 3 ||
                  (tern_dim(mask, 0) != tern_dim(scores, 0) && tern_rank(mask) == 1))) {
         tern_refuse(
@@ -185,7 +187,8 @@ static tern_value *multi_head_attention(onnx_call *c) {
             "a cache that is updated in place is not supported; export the past and the present as separate tensors");
     }
     for (int64_t i = 0, start = 0; i < 3; i++) {
-        tern_value *x = c->in[i], *past = i ? c->in[PAST_KEY + i - 1] : NULL;
+        tern_value *x = c->in[i];
+        tern_value *past = i ? c->in[PAST_KEY + i - 1] : NULL;
         heads[i] = split_heads(c, x);
         int64_t width = tern_dim(heads[i], 1) * tern_dim(heads[i], 3);
         if (c->in[BIAS] && tern_rank(x) == 3) {
@@ -210,7 +213,8 @@ static tern_value *packed_attention(onnx_call *c) {
         tern_refuse(c->job,
                     "it must take tokens and a matrix, with no past and no rotation; export it as MultiHeadAttention");
     }
-    tern_value *all = plus(g, tern_matmul(g, c->in[INPUT], c->in[WEIGHTS]), c->in[BIAS]), *heads[3];
+    tern_value *all = plus(g, tern_matmul(g, c->in[INPUT], c->in[WEIGHTS]), c->in[BIAS]);
+    tern_value *heads[3];
     for (int64_t i = 0, start = 0; i < 3; i++) {
         int64_t width = widths.count ? tern_onnx_narrow(c, widths.at[i], "a width") : tern_dim(all, 2) / 3;
         heads[i] = split_heads(c, tern_slice(g, all, 2, start, width, 1));
@@ -245,13 +249,15 @@ static tern_value *matmul_of_few_bits(onnx_call *c) {
     enum { INPUT, WEIGHTS, SCALES, ZEROS, GROUPS, BIAS };
     tern_graph *g = c->graph;
     int bits = tern_onnx_int(c, "bits", 4);
-    int64_t depth = tern_onnx_int(c, "K", 0), filters = tern_onnx_int(c, "N", 0),
-            size = tern_onnx_int(c, "block_size", 0);
+    int64_t depth = tern_onnx_int(c, "K", 0);
+    int64_t filters = tern_onnx_int(c, "N", 0);
+    int64_t size = tern_onnx_int(c, "block_size", 0);
     if ((bits != 2 && bits != 4 && bits != 8) || depth < 1 || filters < 1 || size < 8 || size % 8 || c->in[GROUPS]) {
         tern_refuse(c->job, "it must have 2, 4 or 8 bits, in blocks of a multiple of 8, and no g_idx");
     }
     tern_shape blocks = TERN_SHAPE(filters, tern_divide_up(depth, size));
-    tern_array levels = unpack(c, WEIGHTS, bits, filters, depth, blocks.dims[1] * size * bits / 8), zeros;
+    tern_array levels = unpack(c, WEIGHTS, bits, filters, depth, blocks.dims[1] * size * bits / 8);
+    tern_array zeros;
     if (c->in[ZEROS] && !tern_is_real(c->in[ZEROS])) {
         zeros = unpack(c, ZEROS, bits, filters, blocks.dims[1], tern_divide_up(blocks.dims[1] * bits, 8));
     } else {

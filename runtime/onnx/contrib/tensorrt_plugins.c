@@ -51,7 +51,9 @@ typedef struct suppression {
 /* Boxes are [B, N, 1 or C, 4] and scores [B, N, C]. */
 static detections detect(const onnx_call *c, tern_value *boxes, tern_value *scores, suppression how) {
     tern_graph *g = c->graph;
-    int64_t images = tern_dim(scores, 0), candidates = tern_dim(scores, 1), classes = tern_dim(scores, 2);
+    int64_t images = tern_dim(scores, 0);
+    int64_t candidates = tern_dim(scores, 1);
+    int64_t classes = tern_dim(scores, 2);
     if (how.background >= 0) {
         scores = tern_where(g, tern_with(g, TERN_FN_EQUAL, tern_iota(g, classes, 2, 3), how.background),
                             tern_scalar(g, scores->type, -INFINITY), scores);
@@ -114,7 +116,8 @@ static tern_value *read_scores(const onnx_call *c, const char *limit) {
 
 tern_value *tern_onnx_efficient_nms(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *boxes = decode_boxes(c), *scores = read_scores(c, "max_output_boxes");
+    tern_value *boxes = decode_boxes(c);
+    tern_value *scores = read_scores(c, "max_output_boxes");
     if (tern_onnx_int(c, "score_activation", 0)) {
         scores = tern_unary(g, TERN_FN_SIGMOID, scores);
     }
@@ -152,7 +155,8 @@ tern_value *tern_onnx_batched_nms(onnx_call *c) {
     tern_graph *g = c->graph;
     bool is_mmdeploy = strcmp(c->node->op_type, "TRTBatchedNMS") == 0;
     const char *const *names = spellings[is_mmdeploy];
-    tern_value *boxes = c->in[0], *scores = read_scores(c, names[ROWS]);
+    tern_value *boxes = c->in[0];
+    tern_value *scores = read_scores(c, names[ROWS]);
     if (tern_rank(boxes) != 4 || tern_dim(boxes, 3) != 4) {
         tern_refuse(c->job, "boxes must be BxNx1x4 or BxNxCx4, not %s", TERN_SHAPE_OF(boxes));
     }
@@ -212,7 +216,8 @@ tern_value *tern_onnx_scatter_pillars(onnx_call *c) {
     }
     const int64_t *dims = features->shape.dims;
     tern_value *cells = tern_reshape(g, tern_cast(g, c->in[1], TERN_INT32), TERN_SHAPE(dims[0], dims[1], COORDINATES));
-    tern_value *y = tern_slice(g, cells, 2, Y, 1, 1), *x = tern_slice(g, cells, 2, X, 1, 1);
+    tern_value *y = tern_slice(g, cells, 2, Y, 1, 1);
+    tern_value *x = tern_slice(g, cells, 2, X, 1, 1);
     tern_value *inside =
         tern_binary(g, TERN_FN_AND, tern_binary(g, TERN_FN_EQUAL, y, tern_clip(g, y, 0, (double)grid.dims[0] - 1)),
                     tern_binary(g, TERN_FN_EQUAL, x, tern_clip(g, x, 0, (double)grid.dims[1] - 1)));

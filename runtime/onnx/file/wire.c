@@ -102,7 +102,8 @@ int tern_wire_count(tern_job *job, tern_bytes message, uint32_t number, int most
 }
 
 tern_bytes *tern_wire_messages(tern_job *job, tern_bytes message, uint32_t number, int *count) {
-    tern_bytes *list = NULL, payload;
+    tern_bytes *list = NULL;
+    tern_bytes payload;
     *count = 0;
     for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) {
         TERN_PUSH(job, list, *count) = payload;

@@ -201,7 +201,8 @@ static tern_value *loop(onnx_call *c) {
     const int carried = (int)tern_max(c->node->input_count - CARRIED, 0);
     int64_t most = c->in[MOST_TRIPS] ? tern_onnx_fixed_integer(c, MOST_TRIPS) : INT64_MAX;
     tern_value *going = c->in[GOING] ? read_condition(c, c->in[GOING]) : tern_scalar(g, TERN_BOOL, 1);
-    tern_value *count = tern_integers(g, (int64_t[]){0}, 1), **state = c->in + CARRIED;
+    tern_value *count = tern_integers(g, (int64_t[]){0}, 1);
+    tern_value **state = c->in + CARRIED;
     bool heeds_condition = c->in[GOING] != NULL;
     trips made = {0};
     if (inner_scope(c, "body").source->output_count < 1 + tern_max(carried, c->node->output_count)) {
@@ -252,7 +253,9 @@ static int64_t listed(const onnx_call *c, const char *name, int position) {
 }
 
 static tern_value *scan(onnx_call *c) {
-    int count = c->node->input_count, scanned = tern_onnx_int(c, "num_scan_inputs", 0), carried = count - scanned;
+    int count = c->node->input_count;
+    int scanned = tern_onnx_int(c, "num_scan_inputs", 0);
+    int carried = count - scanned;
     if (c->opset < 9 || scanned < 1 || carried < 0 || inner_scope(c, "body").source->output_count < carried) {
         tern_refuse(c->job, "it needs opset 9 or later, and from 1 to %d inputs to scan", count);
     }

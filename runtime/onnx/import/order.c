@@ -18,7 +18,8 @@ static const onnx_node *producer_of(const onnx_scope *scope, const onnx_node *re
 /* Marks the nodes that the wanted tensors depend on. */
 static void mark_needed(const onnx_scope *scope, char *states) {
     tern_job *job = scope->importer->job;
-    const onnx_node *nodes = scope->source->nodes, **pending = NULL;
+    const onnx_node *nodes = scope->source->nodes;
+    const onnx_node **pending = NULL;
     int listed = 0;
     for (int i = 0; i < scope->wanted_count; i++) {
         if (scope->wanted[i]) {

@@ -31,7 +31,8 @@ void tern_onnx_refuse_unknown_operators(const onnx_scope *scope) {
     char list[sizeof job->error->message - 700] = "";
     char places[300] = "";
     tern_table seen = {0};
-    int unlisted = 0, count;
+    int unlisted = 0;
+    int count;
     const onnx_node **nodes = with_function_bodies(scope, &count);
     for (int i = 0; i < count; i++) {
         const onnx_node *node = nodes[i];

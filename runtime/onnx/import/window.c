@@ -46,7 +46,8 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
         tern_refuse(c->job, "kernel sizes, strides and dilations must be positive");
     }
 
-    int64_t size = image->dims[axis], stride = window.stride[0];
+    int64_t size = image->dims[axis];
+    int64_t stride = window.stride[0];
     int64_t extent = tern_onnx_narrow(c, tern_window_extent(&window, 0), "the window");
     if (transposed) {
         onnx_list shape = tern_onnx_list(c, "output_shape", -1);

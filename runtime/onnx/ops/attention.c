@@ -92,7 +92,8 @@ static tern_value *attention(onnx_call *c) {
     if (shown < 0 || shown >= STAGES) {
         tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", shown);
     }
-    tern_value *queries = split_heads(c, c->in[QUERY], "q_num_heads"), *scores[STAGES];
+    tern_value *queries = split_heads(c, c->in[QUERY], "q_num_heads");
+    tern_value *scores[STAGES];
     tern_value *keys = c->out[1] = with_past(c, KEY, PAST_KEY);
     tern_value *values = c->out[2] = with_past(c, VALUE, PAST_VALUE);
     tern_value *bias = score_bias(c, tern_dim(queries, 2), tern_dim(keys, 2));
@@ -116,7 +117,8 @@ static tern_value *attention(onnx_call *c) {
 
 /* The sines or cosines of each token, as [batch, 1, tokens, pairs]. */
 static tern_value *angles(const onnx_call *c, int input, int64_t pairs) {
-    tern_value *table = c->in[input], *positions = c->in[3];
+    tern_value *table = c->in[input];
+    tern_value *positions = c->in[3];
     if (positions && tern_rank(table) == 2) {
         table = tern_take(c->graph, table, positions, 0);
     }
@@ -143,7 +145,8 @@ static tern_value *rotary_embedding(onnx_call *c) {
 
     /* A pair is two neighbours, or the same place in the two halves. */
     bool interleaved = tern_onnx_int(c, "interleaved", 0);
-    int64_t pairs = width / 2, step = interleaved ? 2 : 1;
+    int64_t pairs = width / 2;
+    int64_t step = interleaved ? 2 : 1;
     int pair_axis = interleaved ? 4 : 3;
     tern_value *a = tern_slice(g, x, 3, 0, pairs, step);
     tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, step);

@@ -69,7 +69,8 @@ static tern_value **taps_along(const onnx_call *c, tern_value *x, int axis, cons
 
 static tern_value *by_product(const onnx_call *c, tern_value *x, tern_value *weights, const tern_dense_params *params) {
     tern_graph *g = c->graph;
-    int64_t groups = params->groups, filters = tern_dim(weights, 0);
+    int64_t groups = params->groups;
+    int64_t filters = tern_dim(weights, 0);
     if (groups < 1 || filters % groups || tern_dim(x, 1) != groups * tern_dim(weights, 1)) {
         tern_refuse(c->job, "the weights (%s) in %d groups do not fit the input (%s)", TERN_SHAPE_OF(weights),
                     params->groups, TERN_SHAPE_OF(x));
@@ -94,7 +95,8 @@ static tern_value *transposed_by_gemm(const onnx_call *c, tern_value *x, tern_va
     tern_graph *g = c->graph;
     tern_window *w = &params.window;
     for (int side = 0, axis = 2; side < 2; side++, axis++) {
-        int gap = w->stride[side] - 1, reach = (int)tern_window_extent(w, side) - 1;
+        int gap = w->stride[side] - 1;
+        int reach = (int)tern_window_extent(w, side) - 1;
         x = tern_merge_axes(g, pad_axis(c, tern_unsqueeze(g, x, axis + 1), axis + 1, 0, gap), axis, axis + 2);
         weights = tern_reverse(g, weights, axis);
         w->pad_begin[side] = tern_onnx_narrow(c, (int64_t)reach - w->pad_begin[side], "the padding");
@@ -134,7 +136,8 @@ static tern_value *add_tap(const volume *v, tern_value *sum, tern_value *slices,
 }
 
 static tern_value *convolve_slices(const volume *v) {
-    tern_value **taps = taps_along(v->call, v->slices, 1, &v->depth, 0), *sum = NULL;
+    tern_value **taps = taps_along(v->call, v->slices, 1, &v->depth, 0);
+    tern_value *sum = NULL;
     for (int i = 0; i < v->depth.kernel[0]; i++) {
         sum = add_tap(v, sum, taps[i], i);
     }
@@ -145,7 +148,9 @@ static tern_value *convolve_slices(const volume *v) {
 static tern_value *spread_slices(const volume *v) {
     tern_graph *g = v->call->graph;
     const tern_window *w = &v->depth;
-    int64_t batch = tern_dim(v->slices, 0), size = tern_dim(v->slices, 1), stride = w->stride[0];
+    int64_t batch = tern_dim(v->slices, 0);
+    int64_t size = tern_dim(v->slices, 1);
+    int64_t stride = w->stride[0];
     int64_t length = tern_max((size - 1) * stride + tern_window_extent(w, 0) - w->pad_begin[0] - w->pad_end[0], 0);
     int64_t steps = tern_divide_up(length, stride);
     tern_value **phases = TERN_NEW(g->job, tern_value *, stride);

@@ -111,7 +111,8 @@ static term joined(const equation *e, term a, const term *b, const term *c) {
 static tern_value *arrange(const equation *e, const term *t, const term *wanted) {
     tern_graph *g = e->call->graph;
     tern_order order = TERN_ROW_MAJOR;
-    int kept = (int)strlen(wanted->labels), rank = kept;
+    int kept = (int)strlen(wanted->labels);
+    int rank = kept;
     for (int axis = 0; t->labels[axis]; axis++) {
         const char *place = strchr(wanted->labels, t->labels[axis]);
         order.axes[place ? place - wanted->labels : rank++] = axis;
@@ -136,7 +137,10 @@ static tern_value *as_matrices(const equation *e, const term *t, const term *bat
 }
 
 static term multiply(const equation *e, const term *a, const term *b) {
-    term batch = {0}, rows = {0}, inner = {0}, columns = {0};
+    term batch = {0};
+    term rows = {0};
+    term inner = {0};
+    term columns = {0};
     for (int label = FIRST_LABEL; label < LABELS; label++) {
         bool in_a = strchr(a->labels, label), in_b = strchr(b->labels, label), lasts = e->uses[label];
         if (in_a && in_b) {
@@ -164,7 +168,8 @@ tern_value *tern_onnx_einsum(onnx_call *c) {
         operands[i].value = c->in[i];
         text = read_operand(&e, text, &operands[i]);
     }
-    term result = read_result(&e, text), product = {0};
+    term result = read_result(&e, text);
+    term product = {0};
     for (int i = 0; i < c->node->input_count; i++) {
         term *next = &operands[i];
         next->value = tern_broadcast(c->graph, next->value, shape_of(&e, next));

@@ -73,7 +73,8 @@ static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value
 
 static tern_value *gather_nd(onnx_call *c) {
     tern_graph *g = c->graph;
-    int batch = tern_onnx_int(c, "batch_dims", 0), length;
+    int batch = tern_onnx_int(c, "batch_dims", 0);
+    int length;
     tern_value *positions = merge_tuples(c, batch, true, &length);
     tern_value *data = c->in[0];
     if (data->count && data->count_axis >= batch && data->count_axis < batch + length) {

@@ -27,12 +27,14 @@ static tern_value *concat(onnx_call *c) {
 }
 
 static tern_value *split(onnx_call *c) {
-    int axis = tern_onnx_axis(c, 0), parts = c->node->output_count;
+    int axis = tern_onnx_axis(c, 0);
+    int parts = c->node->output_count;
     onnx_list sizes = tern_onnx_list(c, "split", 1);
     if (sizes.count && sizes.count != parts) {
         tern_refuse(c->job, "there are %d sizes for %d outputs", sizes.count, parts);
     }
-    int64_t total = tern_dim(c->in[0], axis), start = 0;
+    int64_t total = tern_dim(c->in[0], axis);
+    int64_t start = 0;
     for (int i = 0; i < parts; i++) {
         int64_t length = sizes.count ? sizes.at[i] : tern_min(tern_divide_up(total, parts), total - start);
         if (length < 0 || length > total - start || (i == parts - 1 && length != total - start)) {
@@ -111,14 +113,17 @@ static linear_form trace_linear(const tern_value *list, int64_t position) {
 /* One axis up to an end that follows from counts. */
 static tern_value *slice_to_count(const onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *x = c->in[0], *end = tern_reshape(g, c->in[2], TERN_SHAPE(1));
+    tern_value *x = c->in[0];
+    tern_value *end = tern_reshape(g, c->in[2], TERN_SHAPE(1));
     int axis = tern_onnx_check_axis(c, c->in[3] ? tern_onnx_fixed_integer(c, 3) : 0, tern_rank(x));
-    int64_t start = tern_onnx_fixed_integer(c, 1), step = c->in[4] ? tern_onnx_fixed_integer(c, 4) : 1;
+    int64_t start = tern_onnx_fixed_integer(c, 1);
+    int64_t step = c->in[4] ? tern_onnx_fixed_integer(c, 4) : 1;
     if (x->count && x->count_axis != axis) {
         tern_onnx_refuse_counts(c);
     }
     tern_value *length = tern_length(g, x, axis);
-    linear_form own = trace_linear(length, 0), given = trace_linear(end, 0);
+    linear_form own = trace_linear(length, 0);
+    linear_form given = trace_linear(end, 0);
     if (own.unknown != given.unknown || own.scale != given.scale || own.offset != given.offset) {
         end = tern_where(g, tern_with(g, TERN_FN_LESS, end, 0), tern_add(g, end, length), end);
         tern_value *count = tern_apply(g, TERN_FN_CLAMP, end, tern_integer(g, 0), length);
@@ -185,8 +190,10 @@ tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_p
 /* Detectors pad their rows by `size - count`. That is known only at run time, but the result has a fixed size, so this
  * gives the amounts that take the capacity to it. */
 static onnx_list amounts_to_fixed_size(const onnx_call *c) {
-    const tern_value *x = c->in[0], *list = c->in[1];
-    int count = 2 * tern_rank(x), end = tern_rank(x) + x->count_axis;
+    const tern_value *x = c->in[0];
+    const tern_value *list = c->in[1];
+    int count = 2 * tern_rank(x);
+    int end = tern_rank(x) + x->count_axis;
     linear_form rows = trace_linear(x->count, 0);
     int64_t *amounts = TERN_NEW(c->job, int64_t, count);
     bool fixed = !list->count && !tern_is_real(list) && tern_elements(list) == count;

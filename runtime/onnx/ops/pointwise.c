@@ -84,7 +84,8 @@ static tern_value *modulo(onnx_call *c) {
 static tern_value *power(onnx_call *c) {
     fit_counted_inputs(c);
     tern_graph *g = c->graph;
-    tern_value *x = c->in[0], *y = c->in[1];
+    tern_value *x = c->in[0];
+    tern_value *y = c->in[1];
     double exponent;
     if (tern_is_scalar(y, &exponent) && (exponent == 2 || exponent == 3)) {
         x = tern_raise_rank(g, x, tern_rank(y));
@@ -108,7 +109,8 @@ static tern_value *reciprocal(onnx_call *c) {
 
 static tern_value *sign(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *x = c->in[0], *zero = tern_scalar(g, x->type, 0);
+    tern_value *x = c->in[0];
+    tern_value *zero = tern_scalar(g, x->type, 0);
     tern_value *not_positive = tern_where(g, tern_less(g, x, zero), tern_scalar(g, x->type, -1), x);
     return tern_where(g, tern_less(g, zero, x), tern_scalar(g, x->type, 1), not_positive);
 }
@@ -169,7 +171,8 @@ static tern_value *equal(onnx_call *c) {
 
 static tern_value *where(onnx_call *c) {
     fit_counted_inputs(c);
-    tern_value *list = c->in[2], *elements[TERN_MAX_RANK];
+    tern_value *list = c->in[2];
+    tern_value *elements[TERN_MAX_RANK];
     if (!may_be_shape(list) || !is_fixed_list(c->in[0], list) || !is_fixed_list(c->in[1], list)) {
         return tern_where(c->graph, c->in[0], c->in[1], list);
     }
@@ -188,7 +191,8 @@ static tern_value *cast_like(onnx_call *c) {
 }
 
 static tern_value *dropout(onnx_call *c) {
-    double training = 0, ratio = 0.5;
+    double training = 0;
+    double ratio = 0.5;
     if (c->in[2] && !tern_is_scalar(c->in[2], &training)) {
         training = 1;
     }
@@ -205,7 +209,9 @@ static tern_value *dropout(onnx_call *c) {
 
 static tern_value *clip(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *x = c->in[0], *low = c->in[1], *high = c->in[2];
+    tern_value *x = c->in[0];
+    tern_value *low = c->in[1];
+    tern_value *high = c->in[2];
     if (tern_is_real(x) && !low) {
         low = tern_real(g, tern_onnx_real(c, "min", -INFINITY));
     }

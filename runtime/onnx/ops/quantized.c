@@ -40,7 +40,8 @@ static tern_value *unless_zero(tern_graph *g, tern_value *zeros) {
 
 /* The encoding of 8-bit levels with one fixed scale and zero point. Otherwise its scale is 0. */
 static tern_encoding fixed_encoding(onnx_encoding e, tern_type type) {
-    double scale, zero = 0;
+    double scale;
+    double zero = 0;
     bool is_fixed = (type == TERN_UINT8 || type == TERN_INT8) && tern_is_scalar(e.scales, &scale) &&
                     (!e.zeros || tern_is_scalar(e.zeros, &zero)) && scale > 0 && isnormal((float)scale);
     return is_fixed ? (tern_encoding){(float)scale, (float)(zero - (double)tern_type_lowest(type))}
@@ -115,7 +116,8 @@ tern_value *tern_onnx_decode_blocks(const onnx_call *c, const tern_array *levels
                                     const tern_array *zeros, int axis, int64_t size) {
     const tern_shape *shape = &levels->view.shape;
     tern_spend(c->graph, (double)tern_shape_elements(shape));
-    float *reals = TERN_NEW(c->job, float, tern_shape_elements(shape)), *next = reals;
+    float *reals = TERN_NEW(c->job, float, tern_shape_elements(shape));
+    float *next = reals;
     TERN_EACH_INDEX (index, shape) {
         tern_index block = index;
         block.at[axis] /= size;

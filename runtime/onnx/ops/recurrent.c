@@ -194,7 +194,9 @@ typedef struct states {
 static states unroll_directions(layer l, int travel) {
     tern_graph *g = l.graph;
     int directions = travel == BOTH ? 2 : 1;
-    tern_value *sequences[2], *hidden[2], *cells[2];
+    tern_value *sequences[2];
+    tern_value *hidden[2];
+    tern_value *cells[2];
     for (; l.direction < directions; l.direction++) {
         sequences[l.direction] = unroll(&l, travel == REVERSE || l.direction == 1);
         hidden[l.direction] = tern_unsqueeze(g, l.hidden, 0);
@@ -241,8 +243,10 @@ static tern_value *or_zeros(const onnx_call *c, int input, tern_shape shape) {
 static states recur_directions(const layer *l, int travel) {
     const onnx_call *c = l->call;
     tern_graph *g = l->graph;
-    int64_t directions = travel == BOTH ? 2 : 1, width = c->variant * l->size;
-    tern_shape by_gate = TERN_SHAPE(c->variant, l->size), state_shape = TERN_SHAPE(directions, l->batch, l->size);
+    int64_t directions = travel == BOTH ? 2 : 1;
+    int64_t width = c->variant * l->size;
+    tern_shape by_gate = TERN_SHAPE(c->variant, l->size);
+    tern_shape state_shape = TERN_SHAPE(directions, l->batch, l->size);
     tern_value *bias = or_zeros(c, BIAS, TERN_SHAPE(directions, 2 * width));
 
     tern_value *given = tern_matmul(g, c->in[INPUT], tern_swap_axes(g, tern_merge_axes(g, c->in[WEIGHTS], 0, 2), 0, 1));

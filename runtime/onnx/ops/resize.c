@@ -63,7 +63,8 @@ static float nearest(const resizing *r, const axis_map *axis, float place) {
 }
 
 static float filter(const resizing *r, float distance) {
-    float t = fabsf(distance), a = r->cubic_a;
+    float t = fabsf(distance);
+    float a = r->cubic_a;
     if (r->interpolation == TERN_LINEAR) {
         return fmaxf(1 - t, 0);
     }
@@ -95,7 +96,8 @@ static void make_tables(const resizing *r, const axis_map *axis, tern_value **ta
 
     for (int64_t position = 0, taps = shape.dims[1]; position < axis->to;
          position++, indices += taps, weights += taps) {
-        float place = source_place(r, axis, position), sum = 0;
+        float place = source_place(r, axis, position);
+        float sum = 0;
         float first = single ? nearest(r, axis, place) : floorf(place) + 1 - reach;
         for (int64_t tap = 0; tap < taps; tap++) {
             double index = unchanged ? (double)position : (double)first + (double)tap;

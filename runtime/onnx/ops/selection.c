@@ -46,7 +46,8 @@ static tern_value *flat_mask(tern_graph *g, tern_value *x) {
 
 static tern_value *non_zero(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *x = tern_raise_rank(g, c->in[0], 1), *rows[TERN_MAX_RANK];
+    tern_value *x = tern_raise_rank(g, c->in[0], 1);
+    tern_value *rows[TERN_MAX_RANK];
     tern_value *positions = tern_compact(g, flat_mask(g, x), c->row_capacity);
     for (int axis = 0; axis < tern_rank(x); axis++) {
         rows[axis] = tern_unsqueeze(g, coordinate(g, positions, &x->shape, axis), 0);
@@ -95,7 +96,8 @@ static tern_value *keep_best(tern_graph *g, tern_value *mask, tern_value *scores
 
 static tern_value *non_max_suppression(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *boxes = c->in[0], *scores = c->in[1];
+    tern_value *boxes = c->in[0];
+    tern_value *scores = c->in[1];
     if (tern_rank(boxes) != 3 || tern_rank(scores) != 3 || tern_dim(boxes, 2) != 4 ||
         tern_dim(boxes, 1) != tern_dim(scores, 2) || !tern_is_real(scores)) {
         tern_refuse(c->job, "boxes must be BxNx4 and scores BxCxN, not %s and %s", TERN_SHAPE_OF(boxes),

@@ -94,7 +94,9 @@ static tern_value *split(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
     onnx_list sizes = tern_onnx_list(c, NULL, 1);
     bool is_listed = c->in[1] && tern_rank(c->in[1]) > 0;
-    int64_t total = tern_dim(x, axis), size = c->in[1] && !is_listed ? sizes.at[0] : 1, start = 0;
+    int64_t total = tern_dim(x, axis);
+    int64_t size = c->in[1] && !is_listed ? sizes.at[0] : 1;
+    int64_t start = 0;
     if (size < 1) {
         tern_refuse(c->job, "the size of a part must be positive");
     }

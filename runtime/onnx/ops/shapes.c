@@ -66,7 +66,9 @@ static tern_value *constant_of_shape(onnx_call *c) {
 
 static tern_value *range(onnx_call *c) {
     tern_graph *g = c->graph;
-    double start, limit, step;
+    double start;
+    double limit;
+    double step;
     int64_t most = c->in[1]->constant ? TERN_UNBOUNDED : tern_upper_bound(c->in[1]);
     if (most != TERN_UNBOUNDED && tern_is_scalar(c->in[0], &start) && start == 0 && tern_is_scalar(c->in[2], &step) &&
         step == 1) {
@@ -102,7 +104,8 @@ static tern_value *eye_like(onnx_call *c) {
 }
 
 static tern_value *shape(onnx_call *c) {
-    int rank = tern_rank(c->in[0]), count = 0;
+    int rank = tern_rank(c->in[0]);
+    int count = 0;
     onnx_list bounds[] = {tern_onnx_list(c, "start", -1), tern_onnx_list(c, "end", -1)};
     int64_t limits[] = {0, rank};
     for (int i = 0; i < 2; i++) {
@@ -146,7 +149,8 @@ static tern_value *reshape(onnx_call *c) {
     tern_value *x = c->in[0];
     wanted_shape wanted = read_shape(c, 1);
     tern_shape *shape = &wanted.shape;
-    int inferred = -1, varying = wanted.count ? wanted.count_axis : -1; /* The axis whose size follows the data. */
+    int inferred = -1;
+    int varying = wanted.count ? wanted.count_axis : -1; /* The axis whose size follows the data. */
     for (int axis = 0; axis < shape->rank; axis++) {
         if (shape->dims[axis] == -1 && inferred < 0) {
             inferred = axis;

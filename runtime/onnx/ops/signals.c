@@ -31,14 +31,17 @@ static tern_value *make_basis(const onnx_call *c, const transform *t) {
     }
     tern_shape shape = TERN_SHAPE(t->outputs * t->output_parts, t->input_parts, t->inputs);
     tern_spend(c->graph, (double)tern_shape_elements(&shape) / 2);
-    float *basis = TERN_NEW(c->job, float, tern_shape_elements(&shape)), *next = basis;
-    double *cosines = TERN_NEW(c->job, double, t->length), *sines = TERN_NEW(c->job, double, t->length);
+    float *basis = TERN_NEW(c->job, float, tern_shape_elements(&shape));
+    float *next = basis;
+    double *cosines = TERN_NEW(c->job, double, t->length);
+    double *sines = TERN_NEW(c->job, double, t->length);
     for (int64_t i = 0; i < t->length; i++) {
         cosines[i] = cos(2 * M_PI * (double)i / (double)t->length);
         sines[i] = sin(2 * M_PI * (double)i / (double)t->length) * (t->is_inverse ? 1 : -1);
     }
     for (int64_t row = 0; row < shape.dims[0]; row++) {
-        int64_t output = row / t->output_parts, output_part = row % t->output_parts;
+        int64_t output = row / t->output_parts;
+        int64_t output_part = row % t->output_parts;
         for (int part = 0; part < t->input_parts; part++) {
             const double *wave = part == output_part ? cosines : sines;
             double sign = part > output_part ? -1 : 1;
@@ -98,8 +101,8 @@ static tern_value *dft(onnx_call *c) {
 static tern_value *stft(onnx_call *c) {
     enum { SIGNAL, HOP, WINDOW, LENGTH };
     tern_graph *g = c->graph;
-    tern_value *x = tern_rank(c->in[SIGNAL]) == 2 ? tern_unsqueeze(g, c->in[SIGNAL], 2) : c->in[SIGNAL],
-               *window = c->in[WINDOW];
+    tern_value *x = tern_rank(c->in[SIGNAL]) == 2 ? tern_unsqueeze(g, c->in[SIGNAL], 2) : c->in[SIGNAL];
+    tern_value *window = c->in[WINDOW];
     transform t = {.input_parts = count_parts(c, x), .output_parts = 2};
     if (tern_rank(x) != 3 || (!window && !c->in[LENGTH])) {
         tern_refuse(c->job, "it needs a signal with 3 axes, not %s, and a window or a frame length", TERN_SHAPE_OF(x));

@@ -9,7 +9,8 @@ typedef struct neighbours {
 } neighbours;
 
 static tern_value *place_along(tern_graph *g, const tern_grid_sample_params *params, tern_value *unit, double size) {
-    double margin = params->align_corners ? 0 : 0.5, span = size - 1 + 2 * margin;
+    double margin = params->align_corners ? 0 : 0.5;
+    double span = size - 1 + 2 * margin;
     tern_value *place = tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_ADD, unit, 1), span / 2);
     if (params->border == TERN_PAD_REFLECT && span > 0) {
         tern_value *phase = tern_with(g, TERN_FN_FMOD, tern_unary(g, TERN_FN_ABS, place), 2 * span);
@@ -38,7 +39,8 @@ static neighbours around(tern_graph *g, const tern_grid_sample_params *params, t
 
 tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_params *params) {
     tern_graph *g = c->graph;
-    const tern_shape *volume = &c->in[0]->shape, *grid = &c->in[1]->shape;
+    const tern_shape *volume = &c->in[0]->shape;
+    const tern_shape *grid = &c->in[1]->shape;
     tern_onnx_refuse_counts(c);
     if (grid->rank != 5 || grid->dims[0] != volume->dims[0] || grid->dims[4] != AXES || !tern_is_real(c->in[0]) ||
         !tern_is_real(c->in[1]) || params->interpolation == TERN_CUBIC) {
@@ -46,7 +48,8 @@ tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_p
                     TERN_SHAPE_OF(c->in[0]), TERN_SHAPE_OF(c->in[1]));
     }
     tern_value *points = tern_unsqueeze(g, tern_merge_axes(g, c->in[1], 1, 4), 1);
-    tern_value *voxels = tern_merge_axes(g, c->in[0], 2, 5), *sum = NULL;
+    tern_value *voxels = tern_merge_axes(g, c->in[0], 2, 5);
+    tern_value *sum = NULL;
     neighbours sides[AXES];
     for (int i = 0; i < AXES; i++) { /* The grid lists x first. */
         sides[i] = around(g, params, tern_pick(g, points, 3, i), (double)volume->dims[4 - i],
@@ -55,7 +58,8 @@ tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_p
 
     tern_shape shape = TERN_SHAPE(volume->dims[0], volume->dims[1], tern_dim(points, 2));
     for (int corner = 0; corner < (params->interpolation == TERN_NEAREST ? 1 : 1 << AXES); corner++) {
-        tern_value *offset = sides[0].offsets[corner & 1], *share = sides[0].shares[corner & 1];
+        tern_value *offset = sides[0].offsets[corner & 1];
+        tern_value *share = sides[0].shares[corner & 1];
         for (int i = 1; i < AXES; i++) {
             offset = tern_add(g, offset, sides[i].offsets[corner >> i & 1]);
             share = tern_mul(g, share, sides[i].shares[corner >> i & 1]);

@@ -115,7 +115,8 @@ static void store_lanes(const warp *w, const instruction *in, char *const *place
 static void load_parameter(warp *w, const instruction *in) {
     const uint32_t *addresses = operand(w, in, in->elements);
     const char *parameters = w->grid->launch->parameters;
-    uint32_t first = addresses[__builtin_ctz(w->mask)], differences = 0;
+    uint32_t first = addresses[__builtin_ctz(w->mask)];
+    uint32_t differences = 0;
     char *places[LANES];
     EACH_LANE (lane) {
         differences |= addresses[lane] ^ first;
@@ -299,8 +300,10 @@ static void count_conflicts(const warp *w, const uint32_t *addresses, uint32_t m
     uint32_t unit = bytes < 4 ? 4 : (uint32_t)bytes;
     uint32_t together = BANK_ROW_BYTES / unit;
     for (uint32_t first = 0; first < LANES; first += together) {
-        uint32_t wanted[LANES][LANES], lanes = mask & ALL_LANES >> (LANES - together) << first;
-        int counts[LANES] = {0}, passes = 1;
+        uint32_t wanted[LANES][LANES];
+        uint32_t lanes = mask & ALL_LANES >> (LANES - together) << first;
+        int counts[LANES] = {0};
+        int passes = 1;
         EACH_ACTIVE_LANE (lane, lanes) {
             uint32_t place = addresses[lane] / unit;
             uint32_t bank = place & (together - 1);
@@ -360,7 +363,8 @@ static inline void track_shared(const warp *w, const instruction *in, uint32_t w
 /* Once several threads have read four words, any write before the next barrier aborts. So later reads of them need no
  * check, and in a product that is most of them. */
 static inline bool is_settled(const shared_memory *shared, uint32_t address, uint32_t now) {
-    uint64_t readers[2], several = (now | SEVERAL_THREADS) * 0x100000001U;
+    uint64_t readers[2];
+    uint64_t several = (now | SEVERAL_THREADS) * 0x100000001U;
     memcpy(readers, &shared->readers[address / 4], sizeof readers);
     return readers[0] == several && readers[1] == several;
 }
@@ -368,7 +372,9 @@ static inline bool is_settled(const shared_memory *shared, uint32_t address, uin
 static inline __attribute__((always_inline)) void
 use_shared(const warp *w, const instruction *in, const uint32_t *addresses, uint32_t mask, int bytes, shared_use use) {
     const shared_memory *shared = w->grid->shared;
-    uint32_t now = shared->phase << TAG_BITS, all_bits = 0, highest = 0;
+    uint32_t now = shared->phase << TAG_BITS;
+    uint32_t all_bits = 0;
+    uint32_t highest = 0;
     EACH_LANE (lane) {
         uint32_t address = mask & 1U << lane ? addresses[lane] : 0;
         all_bits |= address;
@@ -439,7 +445,8 @@ static void start_copy(warp *w, const instruction *in) {
     }
     pending_copy *copy = &w->copies[w->copy_count++];
     const uint32_t *sizes = operand(w, in, in->operand_count - 1);
-    char *targets[LANES], *sources[LANES];
+    char *targets[LANES];
+    char *sources[LANES];
     uint32_t reading = 0;
     copy->mask = w->mask;
     copy->bytes = (int)operand(w, in, 2)[0];

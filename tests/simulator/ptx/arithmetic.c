@@ -255,7 +255,8 @@ static void widen_half(warp *w, const instruction *in) {
 }
 
 static void narrow_two(warp *w, const instruction *in) {
-    row high, low;
+    row high;
+    row low;
     EACH_LANE (lane) {
         put_f16(high, lane, get_f32(operand(w, in, 1), lane));
         put_f16(low, lane, get_f32(operand(w, in, 2), lane));
@@ -267,7 +268,8 @@ static void narrow_two(warp *w, const instruction *in) {
 
 static void unpack_u32(warp *w, const instruction *in) {
     row whole;
-    u32 *low = operand(w, in, 0), *high = operand(w, in, 1);
+    u32 *low = operand(w, in, 0);
+    u32 *high = operand(w, in, 1);
     memcpy(whole, operand(w, in, 2), sizeof whole);
     EACH_LANE (lane) {
         low[lane] = whole[lane] & 0xffff;

@@ -123,8 +123,10 @@ static value *declare_shared(decoder *d, const char *name) {
     static const char directive[] = ".shared .align ";
     /* Not strstr, before each call of which ASan measures the whole module. */
     for (const char *at = d->module; (at = memmem(at, (size_t)(d->at - at), directive, strlen(directive))); at++) {
-        char line[2 * LONGEST_WORD], declared[LONGEST_WORD];
-        int alignment, size = sizeof(uint64_t);
+        char line[2 * LONGEST_WORD];
+        char declared[LONGEST_WORD];
+        int alignment;
+        int size = sizeof(uint64_t);
         snprintf(line, sizeof line, "%.*s", (int)strcspn(at, "\n"), at);
         if (sscanf(line, ".shared .align %d %*s %255[^[;][%d]", &alignment, declared, &size) < 2) {
             continue;
@@ -165,7 +167,9 @@ static value *label_named(decoder *d, const char *name) {
 /* ---- Statements ---- */
 
 static void declare_registers(decoder *d) {
-    char type[LONGEST_WORD], stem[LONGEST_WORD], name[2 * LONGEST_WORD];
+    char type[LONGEST_WORD];
+    char stem[LONGEST_WORD];
+    char name[2 * LONGEST_WORD];
     take_word(d, type);
     bool wide = strstr(type, "64") != NULL;
     do {
@@ -186,7 +190,8 @@ static void declare_parameters(decoder *d) {
     ptx_signature *s = &d->kernel->signature;
     char word[LONGEST_WORD] = "";
     while (!take(d, ')')) {
-        int alignment = 0, size = 0;
+        int alignment = 0;
+        int size = 0;
         for (take_word(d, word); word[0] == '.'; take_word(d, word)) {
             if (strcmp(word, ".align") == 0) {
                 alignment = take_number(d);
@@ -218,7 +223,9 @@ static void declare_parameters(decoder *d) {
  */
 static void name_operation(const char *mnemonic, instruction *in, char *name) {
     bool is_access = strncmp(mnemonic, "ld.", 3) == 0 || strncmp(mnemonic, "st.", 3) == 0;
-    char parts[LONGEST_WORD], *rest = parts, *end = name;
+    char parts[LONGEST_WORD];
+    char *rest = parts;
+    char *end = name;
     snprintf(parts, sizeof parts, "%s", mnemonic);
     in->elements = 1;
     name[0] = '\0';
@@ -256,7 +263,8 @@ static int index_of(const decoder *d, const value *v) {
 
 /* Returns the index of the first operand that is in braces, or NONE. */
 static int take_operands(decoder *d, instruction *in) {
-    int addresses = 0, first_vector = NONE;
+    int addresses = 0;
+    int first_vector = NONE;
     while (peek(d) != ';') {
         if (take(d, '{') && first_vector == NONE) {
             first_vector = in->operand_count;
@@ -277,7 +285,8 @@ static int take_operands(decoder *d, instruction *in) {
 }
 
 static void take_instruction(decoder *d, const char *mnemonic, instruction *in) {
-    char name[2 * LONGEST_WORD], label[LONGEST_WORD];
+    char name[2 * LONGEST_WORD];
+    char label[LONGEST_WORD];
     name_operation(mnemonic, in, name);
     const operation *found = find_operation(name);
     if (!found) {
@@ -312,7 +321,8 @@ static void take_body(decoder *d) {
         d->at++;
     }
     for (int depth = 1; depth > 0;) {
-        char word[LONGEST_WORD], mark = peek(d);
+        char word[LONGEST_WORD];
+        char mark = peek(d);
         if (strchr("{};", mark)) {
             depth += (mark == '{') - (mark == '}');
             d->at++;

@@ -51,7 +51,8 @@ static void rank_from(ptx_kernel *k, int block, int *ranks_left) {
     if (block == NONE || k->blocks[block].rank != NONE) {
         return;
     }
-    int next = next_of(k, block), taken = k->blocks[block].taken;
+    int next = next_of(k, block);
+    int taken = k->blocks[block].taken;
     k->blocks[block].rank = 0;
     rank_from(k, (int)tern_max(next, taken), ranks_left);
     rank_from(k, (int)tern_min(next, taken), ranks_left);

@@ -23,8 +23,10 @@ static float *reals(const warp *w, const instruction *in, int index) {
 static void mma_m16n8k16(warp *w, const instruction *in) {
 #pragma clang fp contract(fast)
     enum { D = 0, A = 4, B = 8, C = 10 };
-    float a[4][LANES][2], b[2][LANES][2];
-    floats b_rows[16], sums[2][8];
+    float a[4][LANES][2];
+    float b[2][LANES][2];
+    floats b_rows[16];
+    floats sums[2][8];
     for (int i = 0; i < 4; i++) {
         widen_register(operand(w, in, A + i), a[i]);
     }
@@ -64,7 +66,9 @@ static int m8n8k4_holder(int lane, int line) {
 
 static void mma_m8n8k4(warp *w, const instruction *in) {
     enum { D = 0, A = 8, B = 10, C = 12 };
-    float a[2][LANES][2], b[2][LANES][2], sums[8][LANES];
+    float a[2][LANES][2];
+    float b[2][LANES][2];
+    float sums[8][LANES];
     for (int i = 0; i < 2; i++) {
         widen_register(operand(w, in, A + i), a[i]);
         widen_register(operand(w, in, B + i), b[i]);
@@ -100,7 +104,8 @@ static int faulty_int8_sum(const warp *w) {
 /* D = A B + C for levels, where A is 16x32 and B is 32x8. The bytes lie as those of m16n8k16 do. */
 static void mma_m16n8k32(warp *w, const instruction *in) {
     enum { D = 0, A = 4, B = 8, C = 10, HALF = 16 };
-    int16_t a[16][2 * HALF], b[8][2 * HALF];
+    int16_t a[16][2 * HALF];
+    int16_t b[8][2 * HALF];
     for (int i = 0; i < 4; i++) {
         for (int at = 0; at < 8 * HALF; at++) {
             a[i % 2 * 8 + at / HALF][i / 2 * HALF + at % HALF] = (int16_t)((const int8_t *)operand(w, in, A + i))[at];
@@ -143,7 +148,8 @@ static uint32_t matrix_address(warp *w, const instruction *in, int index, uint32
 
 static void wmma_load(warp *w, const instruction *in) {
     enum { ADDRESS = 2, PITCH };
-    uint32_t pitch = operand(w, in, PITCH)[0], start = matrix_address(w, in, ADDRESS, pitch);
+    uint32_t pitch = operand(w, in, PITCH)[0];
+    uint32_t start = matrix_address(w, in, ADDRESS, pitch);
     row addresses;
     EACH_LANE (lane) {
         addresses[lane] = start + lane % WMMA_SIDE * pitch;
@@ -159,7 +165,8 @@ static void wmma_load(warp *w, const instruction *in) {
 
 static void wmma_multiply(warp *w, const instruction *in) {
     enum { D = 0, A = 8, B = 10, C = 12 };
-    int16_t a[WMMA_SIDE][WMMA_SIDE], b[WMMA_SIDE][WMMA_SIDE];
+    int16_t a[WMMA_SIDE][WMMA_SIDE];
+    int16_t b[WMMA_SIDE][WMMA_SIDE];
     for (int line = 0; line < WMMA_SIDE; line++) {
         for (int k = 0; k < WMMA_SIDE; k++) {
             a[line][k] = (int16_t)level_in(w, in, A + k / 4 % 2, 2 * line + k / 8, k % 4);
@@ -179,7 +186,8 @@ static void wmma_multiply(warp *w, const instruction *in) {
 
 static void wmma_store(warp *w, const instruction *in) {
     enum { ADDRESS, SUMS, PITCH = 9 };
-    uint32_t pitch = 4 * operand(w, in, PITCH)[0], start = matrix_address(w, in, ADDRESS, pitch);
+    uint32_t pitch = 4 * operand(w, in, PITCH)[0];
+    uint32_t start = matrix_address(w, in, ADDRESS, pitch);
     for (uint32_t quad = 0; quad < 2; quad++) {
         row addresses;
         EACH_LANE (lane) {

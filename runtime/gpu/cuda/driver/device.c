@@ -36,7 +36,8 @@ void tern_cuda_open(tern_job *job, tern_cuda_device *d, tern_priority priority) 
     tern_cuda_require(job, cu, tern_cuda_enter(d), opening);
 
     /* Other streams have the lowest priority by default, so there is none below normal. */
-    int least, greatest;
+    int least;
+    int greatest;
     CUstream stream;
     tern_cuda_require(job, cu, cu->cuCtxGetStreamPriorityRange(&least, &greatest), opening);
     tern_cuda_require(job, cu,

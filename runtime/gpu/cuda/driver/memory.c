@@ -159,7 +159,8 @@ tern_status tern_cuda_check_buffer(const tern_cuda_device *device, const tern_bu
     if (size == 0) {
         return TERN_OK;
     }
-    CUdeviceptr start = start_of(buffer), end = start + (CUdeviceptr)size;
+    CUdeviceptr start = start_of(buffer);
+    CUdeviceptr end = start + (CUdeviceptr)size;
     pointer_facts facts = {0};
     CUresult result = ask_about(device, start, &facts);
     if (result) {
@@ -231,7 +232,8 @@ CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m) {
         TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports, m->pinned, m->port_count * sizeof(CUdeviceptr), d->stream));
     }
     m->table_changed = false;
-    size_t offset, size;
+    size_t offset;
+    size_t size;
     for (int port = 0; next_run(m, true, &port, &offset, &size);) {
         TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports + offset, m->pinned + offset, size, d->stream));
     }
@@ -239,7 +241,8 @@ CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m) {
 }
 
 CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memory *m) {
-    size_t offset, size;
+    size_t offset;
+    size_t size;
     for (int port = 0; next_run(m, false, &port, &offset, &size);) {
         TERN_CUDA_TRY(d->cu.cuMemcpyDtoHAsync_v2(m->pinned + offset, m->ports + offset, size, d->stream));
     }
@@ -247,7 +250,8 @@ CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memo
 }
 
 void tern_cuda_collect_outputs(const tern_cuda_memory *m) {
-    size_t offset, size;
+    size_t offset;
+    size_t size;
     for (int port = 0; m->cached && next_run(m, false, &port, &offset, &size);) {
         memcpy(m->cached + offset, m->pinned + offset, size);
     }

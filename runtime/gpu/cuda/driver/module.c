@@ -81,7 +81,9 @@ static const char *resolve(const loading *l, tern_gpu_kernel kernel) {
     const tern_cuda_gpu *gpu = &l->device->gpu;
     const char *symbol = tern_format(l->job, "tern_%s", tern_gpu_kernel_name(kernel));
     CUfunction *function = &l->kernels->functions[kernel];
-    int threads = 0, registers = 0, shared_bytes = 0;
+    int threads = 0;
+    int registers = 0;
+    int shared_bytes = 0;
     CUresult result = cu->cuModuleGetFunction(function, l->module->handle, symbol);
     if (!result) {
         result = cu->cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, *function);
@@ -194,7 +196,8 @@ static const char *try_images(const loading *l) {
         ptx++;
     }
     l->kernels->key = tern_hash_packed(l->kernels->key, &ptx->contents);
-    char problems[1200] = "", *origin = l->module->origin;
+    char problems[1200] = "";
+    char *origin = l->module->origin;
     for (const tern_cuda_image *image = first; image <= ptx; image++) {
         origin[0] = '\0';
         if (image->is_ptx) {

@@ -171,7 +171,8 @@ static tern_value *recompute_in_reals(tern_graph *g, const tern_node *node) {
     if (node->op != TERN_OP_MAP) {
         return TERN_EMIT(g, node->op, &node->params, as_real(g, in[0]));
     }
-    tern_value *a = as_real(g, in[0]), *b = as_real(g, in[1]);
+    tern_value *a = as_real(g, in[0]);
+    tern_value *b = as_real(g, in[1]);
     switch (function) {
     case TERN_FN_SHIFT_LEFT:
         return tern_mul(g, a, tern_binary(g, TERN_FN_POW, tern_real(g, 2), b));

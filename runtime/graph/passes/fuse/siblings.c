@@ -100,7 +100,8 @@ static tern_value *merge(tern_graph *g, const family *f) {
     for (int i = 1; i < f->count; i++) {
         shape.dims[axis] += filters_of(f->members[i]);
     }
-    tern_array all_weights, all_biases;
+    tern_array all_weights;
+    tern_array all_biases;
     tern_value *weights = tern_new_weights(g, shape, &all_weights);
     tern_value *bias = tern_new_weights(g, TERN_SHAPE(shape.dims[axis]), &all_biases);
     int64_t start = 0;

@@ -129,8 +129,10 @@ static affine_form *form_of_map(tern_graph *g, const analysis *a, const tern_nod
         return NULL;
     }
     bool is_swapped = function == TERN_FN_MUL && node->inputs[0]->constant;
-    const tern_value *x = node->inputs[is_swapped], *y = node->inputs[!is_swapped];
-    const affine_form *of_x = form_of(a, x), *of_y = form_of(a, y);
+    const tern_value *x = node->inputs[is_swapped];
+    const tern_value *y = node->inputs[!is_swapped];
+    const affine_form *of_x = form_of(a, x);
+    const affine_form *of_y = form_of(a, y);
     const affine_form *either = of_x ? of_x : of_y;
     const tern_value *other = of_x ? y : x;
     bool fits = of_x && of_y ? adds && of_x->logits == of_y->logits

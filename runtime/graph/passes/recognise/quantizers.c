@@ -24,7 +24,8 @@ static bool covers_gate(const tern_node *gate, tern_encoding rounded) {
         return false;
     }
     tern_encoding x = gate->inputs[0]->encoding;
-    double low = 0, high = 1;
+    double low = 0;
+    double high = 1;
     if (tern_function_of(gate) == TERN_FN_SIGMOID && x.scale != 0) {
         low = 1 / (1 + exp(-dequantize_one(x, 0)));
         high = 1 / (1 + exp(-dequantize_one(x, TERN_MAX_QUANTIZED)));

@@ -78,7 +78,8 @@ void tern_band_depthwise(tern_graph *graph, int64_t cache_bytes) {
             TERN_PUSH(graph->job, banded.nodes, banded.node_count) = node;
             continue;
         }
-        const tern_node *depthwise = layer_before(node), *first = layer_before(depthwise);
+        const tern_node *depthwise = layer_before(node);
+        const tern_node *first = layer_before(depthwise);
         bool takes_first = first && !ends_chain[first->outputs[0]->id] && is_cheap_to_repeat(first, depthwise, count);
         int depth = takes_first ? 3 : 2;
         tern_value *output = node->outputs[0];

@@ -19,10 +19,12 @@ static tern_value *as_subpixels(tern_graph *g, const tern_node *node, void *cont
     if (!tiles_output(node)) {
         return NULL;
     }
-    tern_value *x = node->inputs[TERN_IN], *bias = node->inputs[TERN_BIAS];
+    tern_value *x = node->inputs[TERN_IN];
+    tern_value *bias = node->inputs[TERN_BIAS];
     const int64_t *dims = node->inputs[TERN_WEIGHTS]->shape.dims;
     int64_t filters = dims[0] * dims[2] * dims[3];
-    tern_array from = tern_array_permute(node->inputs[TERN_WEIGHTS]->constant, (tern_order){{2, 3, 0, 1}}), to;
+    tern_array from = tern_array_permute(node->inputs[TERN_WEIGHTS]->constant, (tern_order){{2, 3, 0, 1}});
+    tern_array to;
     tern_value *weights = tern_new_weights(g, TERN_SHAPE(filters, dims[1], 1, 1), &to);
     to.view = tern_view_dense(&from.view.shape);
     tern_array_copy(&to, &from);
