@@ -1,4 +1,6 @@
-/* The names of all GPU kernels. This includes nothing, so the CUDA kernels can use it too. */
+/* The names of all GPU kernels, as X macros: each list calls its argument once for each kernel. The same lists make the
+ * enum tern_gpu_kernel, the table of names, and the CUDA kernels themselves. This includes nothing, so CUDA can use it.
+ */
 #ifndef TERN_GPU_KERNELS_H
 #define TERN_GPU_KERNELS_H
 
@@ -18,7 +20,8 @@
     X(gemm_few_rows) X(gemm_first_layer) \
     X(depthwise_3x3) X(depthwise_3x3_strided) X(depthwise_5x5) X(depthwise_5x5_strided)
 
-/* CUDA's tuned products: X(name, rows of its tile, columns, its tern_gemm_loader). */
+/* CUDA's tuned GEMMs: X(name, rows of its tile, columns, its tern_gemm_loader). `math` is pasted into the name, so
+ * TERN_TILES(X, mma) lists gemm_mma_128x64, gemm_mma_64x64 and so on. */
 #define TERN_TILES(X, math) \
     X(gemm_##math##_128x64, 128, 64, TERN_LOADER_ALIGNED) \
     X(gemm_##math##_64x64, 64, 64, TERN_LOADER_ALIGNED) \
@@ -43,7 +46,7 @@
     X(gemm_int8_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
     X(gemm_int8_128x32_gather, 128, 32, TERN_LOADER_GATHERED)
 
-/* Those that are built a second time, to take 8-bit levels too. */
+/* Those that are built a second time, to take int8 operands too. */
 #define TERN_INT8_CAPABLE_KERNELS(X) \
     X(copy) X(depthwise) X(gemm) X(gemm_finish) X(map) X(pool) X(pool_chain) X(resize) TERN_SIZED_KERNELS(X)
 
@@ -59,7 +62,7 @@
 
 /* clang-format on */
 
-/* How a tuned product comes by its left operand. */
+/* How a tuned GEMM loads its left operand. */
 typedef enum tern_gemm_loader {
     TERN_LOADER_ALIGNED,  /* In whole chunks of channels. */
     TERN_LOADER_GATHERED, /* From any strides, and in FP32 from any type. The right operand may be computed. */
@@ -71,10 +74,10 @@ enum { TERN_PLAIN_COLUMN_THREADS = 16, TERN_PLAIN_THREAD_ROWS = 8 };
 enum { TERN_FIRST_LAYER_ROWS = 4, TERN_FIRST_LAYER_QUADS = 4 };
 enum { TERN_INT8_DIRECT_ROWS = 4, TERN_INT8_DIRECT_QUADS = 1 };
 
-/* A tuned product takes the depth in steps of so many bytes. */
+/* A tuned GEMM takes the depth in slabs of so many bytes. */
 enum { TERN_STEP_BYTES = 64 };
 
-/* A tuned product has a table of taps, one for each element of the depth, or with an aligned loader, for each chunk. A
+/* A tuned GEMM has a table of taps, one for each element of the depth, or with an aligned loader, for each chunk. A
  * tap has the bit of its row of the window, and after the rows' bits that of its column. A pixel has the bits of the
  * rows and columns that its window has outside the image. So one AND says whether the tap is in the padding. Every
  * pixel has the bit of the entries past the depth.

@@ -1,4 +1,5 @@
-/* Lowers each step, in as many pieces as the device's limits call for. */
+/* Lowers a plan to launches. Each step becomes a piece, and a piece that would bind more memory than the device allows
+ * is halved, recursively, until it fits. A dry run of the same lowering tells the planner what a step needs. */
 #include "gpu/lowering.h"
 
 #include <string.h>
@@ -7,17 +8,14 @@
 static const tern_gpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
 #undef ENTRY
 
-const tern_gpu_limits tern_gpu_small_limits[2] = {
-    {.range = 128 << 20, .slots = TERN_GPU_SLOTS, .busy_groups = 32},
-    {.range = 128 << 20, .slots = TERN_GPU_SLOTS, .busy_groups = 32, .half = true}};
-
 const char *tern_gpu_kernel_name(tern_gpu_kernel kernel) {
 #define NAME_OF(name) #name,
-#define NAME_OF_TILED(name, rows, columns, feed) #name,
+#define NAME_OF_TILED(name, rows, columns, loader) #name,
     static const char *const names[] = {TERN_GPU_KERNELS(NAME_OF, NAME_OF_TILED)};
     return names[kernel];
 }
 
+/* The step as one piece, with its types and views but no addresses. That is enough for a dry run. */
 static gpu_piece unplaced_piece(const tern_step *step) {
     gpu_piece piece = {.op = step->op, .params = step->params};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
@@ -42,12 +40,14 @@ static void lower(gpu_lowering *l, const gpu_piece *piece) {
     primitives[piece->op]->lower(l, piece);
 }
 
+/* Lowers a piece without recording it, only to count its launches, weights and scratch memory. */
 static gpu_lowering dry_run(const tern_gpu_limits *limits, const gpu_piece *piece, int variant) {
     gpu_lowering l = {.limits = limits, .variant = variant};
     lower(&l, piece);
     return l;
 }
 
+/* How many bytes the piece would bind beyond the limit, whether it ends up on the plain kernel or a tuned one. */
 static int64_t excess_of(const tern_gpu_limits *limits, const gpu_piece *piece) {
     int64_t excess = dry_run(limits, piece, TERN_VARIANT_PLAIN).excess;
     return limits->plain_only ? excess : tern_max(excess, dry_run(limits, piece, 0).excess);
@@ -61,16 +61,21 @@ static bool takes_int8(const gpu_piece *piece) {
            piece->op == TERN_OP_RESIZE;
 }
 
-/* Every kernel takes FP16, so only levels are ever turned down. */
+/* The mask of operands that may be stored in low precision. Every kernel takes FP16, so only int8 is turned down. */
 static unsigned low_precision_operands(const gpu_piece *piece) {
-    unsigned levels = piece->out->type == TERN_INT8 ? TERN_LOW_PRECISION_RESULT : 0;
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        levels |= (unsigned)(piece->in[i].type == TERN_INT8) << i;
+    if (takes_int8(piece)) {
+        return TERN_ALL_LOW_PRECISION;
     }
-    return takes_int8(piece) ? TERN_ALL_LOW_PRECISION : TERN_ALL_LOW_PRECISION & ~levels;
+    unsigned int8_operands = piece->out->type == TERN_INT8 ? TERN_LOW_PRECISION_RESULT : 0;
+    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
+        if (piece->in[i].type == TERN_INT8) {
+            int8_operands |= 1U << i;
+        }
+    }
+    return TERN_ALL_LOW_PRECISION & ~int8_operands;
 }
 
-/* There is always room to fall back on the plain kernel. */
+/* Memory is asked for as the larger of two needs, so that a step can always fall back on the plain kernel. */
 static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_piece piece = unplaced_piece(step);
     gpu_lowering l = dry_run(target->details, &piece, 0);
@@ -103,7 +108,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
                          .needs = needs_of};
 }
 
-/* Takes the cut that leaves the least out of range. */
+/* Fills `best` with the two halves that bind the least beyond the limit. Fails if no cut improves on `excess`. */
 static bool choose_cut(const tern_gpu_limits *limits, const gpu_piece *piece, int64_t excess, gpu_piece *best) {
     int64_t least = excess;
     for (int way = 0; way < TERN_GPU_CUTS; way++) {
@@ -153,9 +158,10 @@ tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *p
                                             [TERN_REGION_INPUT] = TERN_SPACE_INPUTS,
                                             [TERN_REGION_OUTPUT] = TERN_SPACE_OUTPUTS,
                                             [TERN_REGION_STATE] = TERN_SPACE_WEIGHTS};
-    return (tern_gpu_binding){.space = spaces[plan->buffers[buffer].region],
-                              .offset = buffer < plan->port_count ? program->port_offsets[buffer]
-                                                                  : (int64_t)plan->buffers[buffer].offset};
+    const tern_plan_buffer *planned = &plan->buffers[buffer];
+    bool is_port = buffer < plan->port_count;
+    int64_t offset = is_port ? program->port_offsets[buffer] : (int64_t)planned->offset;
+    return (tern_gpu_binding){.space = spaces[planned->region], .offset = offset};
 }
 
 static void place(const tern_plan *plan, const tern_gpu_program *program, int buffer, gpu_tensor *tensor) {
@@ -213,18 +219,23 @@ static void add_step(tern_job *job, const tern_plan *plan, tern_gpu_program *pro
     gpu_piece piece = placed_piece(plan, program, step);
     int64_t *weights_size = &program->sizes[TERN_SPACE_WEIGHTS];
 
-    /* Pieces pack their own weights, so only whole steps can share them, or try variants. */
-    bool whole = !excess_of(plan->target.details, &piece);
-    gpu_lowering l = begin_step(job, plan, program, index, whole ? variant : TERN_VARIANT_PLAIN);
-    l.weights_exist = whole && step->weights_owner >= 0 && program->steps[step->weights_owner].weights_at >= 0;
-    int64_t weights_at = l.weights_exist ? program->steps[step->weights_owner].weights_at
-                                         : tern_round_up(*weights_size, TERN_GPU_ALIGNMENT);
+    /* Pieces pack their own weights, so only a step that stays whole can share them, or try variants. */
+    bool stays_whole = excess_of(plan->target.details, &piece) == 0;
+    int64_t shared_weights_at = step->weights_owner >= 0 ? program->steps[step->weights_owner].weights_at : -1;
+    gpu_lowering l = begin_step(job, plan, program, index, stays_whole ? variant : TERN_VARIANT_PLAIN);
+    l.weights_exist = stays_whole && shared_weights_at >= 0;
+    int64_t weights_at = l.weights_exist ? shared_weights_at : tern_round_up(*weights_size, TERN_GPU_ALIGNMENT);
     l.weights_end = weights_at;
+
     job->subject = tern_format(job, "node '%.200s'", step->name);
     lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
     job->subject = NULL;
-    program->steps[index] = (tern_gpu_step){whole ? weights_at : -1, l.variant_count, l.kernel};
-    *weights_size = tern_max(*weights_size, whole ? weights_at + (int64_t)step->needs.packed_bytes : l.weights_end);
+
+    /* A whole step keeps room for the largest of its variants, so that choosing another moves nothing. */
+    int64_t weights_end = stays_whole ? weights_at + (int64_t)step->needs.packed_bytes : l.weights_end;
+    *weights_size = tern_max(*weights_size, weights_end);
+    program->steps[index] = (tern_gpu_step){
+        .weights_at = stays_whole ? weights_at : -1, .variant_count = l.variant_count, .kernel = l.kernel};
 }
 
 const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified, const int *variants) {

@@ -8,7 +8,7 @@
 
 typedef enum tern_gpu_kernel {
 #define TERN_ENUMERATE(name) TERN_KERNEL_##name,
-#define TERN_ENUMERATE_TILED(name, rows, columns, feed) TERN_KERNEL_##name,
+#define TERN_ENUMERATE_TILED(name, rows, columns, loader) TERN_KERNEL_##name,
     TERN_GPU_KERNELS(TERN_ENUMERATE, TERN_ENUMERATE_TILED)
 #undef TERN_ENUMERATE
 #undef TERN_ENUMERATE_TILED
@@ -17,34 +17,40 @@ typedef enum tern_gpu_kernel {
 
 enum { TERN_GPU_ALIGNMENT = 256 };
 
-/* What a product multiplies with: the plain kernels, on reals or on levels; or one of CUDA's families of tuned ones. */
+/* The arithmetic of a GEMM. It decides how the weights are packed, and which family of kernels runs. */
 typedef enum tern_gpu_math {
-    TERN_MATH_PLAIN,
-    TERN_MATH_DOT_PRODUCTS,
-    TERN_MATH_FP32,
-    TERN_MATH_HALF2,
-    TERN_MATH_MMA,
-    TERN_MATH_INT8
+    TERN_MATH_PLAIN,        /* The portable kernels, in floats. */
+    TERN_MATH_DOT_PRODUCTS, /* The portable kernel for int8. */
+    TERN_MATH_FP32,         /* Tuned tiles, with FP32 multiply-adds. */
+    TERN_MATH_HALF2,        /* Tuned tiles, with two FP16 multiply-adds to an instruction. */
+    TERN_MATH_MMA,          /* Tuned tiles, on FP16 tensor cores. */
+    TERN_MATH_INT8          /* Tuned tiles, on int8 tensor cores. */
 } tern_gpu_math;
 
+/* Defined in gpu/gemm/gemm.h. */
+typedef struct tern_gpu_kernel_rules tern_gpu_kernel_rules;
+
+/* All that the shared layer knows of a back end and its device. */
 typedef struct tern_gpu_limits {
+    const tern_gpu_kernel_rules *rules;
     int64_t range;   /* The most bytes in one binding. */
     int slots;       /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
     int busy_groups; /* About how many groups keep the device busy. */
     bool half;       /* Whether tensors and weights may be FP16. */
-    bool int8;       /* Whether they may be 8-bit levels. On CUDA there are then tensor cores for those. */
+    bool int8;       /* Whether they may be int8. */
     bool plain_only; /* Whether to offer no tuned variants. */
+    /* The best tuned family for FP16, or TERN_MATH_PLAIN for none. A device that has one has TERN_MATH_FP32 too. */
+    tern_gpu_math best_math;
+
+    /* Only the back end's own rules read the rest. */
+    int multiprocessors;
     struct {
-        int rows, columns, depth; /* Of the matrix units' FP16 product; 0 if it is not to be used. */
+        int rows, columns, depth; /* Of one cooperative matrix multiply in FP16; 0 if it is not to be used. */
         int subgroups;            /* In a group. */
     } matrix;
-    int multiprocessors;     /* On CUDA; otherwise 0. */
-    tern_gpu_math best_math; /* A device that has one of the FP16 families has the FP32 family too. */
 } tern_gpu_limits;
 
-/* Those of a small integrated GPU, for planning without a device. */
-extern const tern_gpu_limits tern_gpu_small_limits[2]; /* By precision. */
-
+/* The four allocations that a launch can bind parts of. */
 typedef enum tern_gpu_space {
     TERN_SPACE_WEIGHTS,
     TERN_SPACE_ARENA,
@@ -102,8 +108,8 @@ typedef struct tern_gpu_upload {
  * share their packed weights and their order of summation, so they give the same bits. */
 enum {
     TERN_VARIANT_PLAIN = -1,
-    TERN_VARIANT_LIBRARY =
-        -2, /* For a convolution that a library sums: channels-last filters, and just the epilogue. */
+    /* For a convolution that a library sums: it packs channels-last filters, and launches just the epilogue. */
+    TERN_VARIANT_LIBRARY = -2,
     TERN_MOST_VARIANTS = 3
 };
 

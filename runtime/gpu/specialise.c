@@ -1,6 +1,8 @@
-#include "gpu/lowering.h"
+/* The graph passes that run only for a GPU, on its own copy of the graph. */
+#include "gpu/gemm/gemm.h"
 #include "graph/passes/rewrite.h"
 
+/* Attention that no fused kernel suits becomes two GEMMs and a softmax again. */
 static tern_value *decompose_attention(tern_graph *graph, const tern_node *node, void *limits) {
     if (node->op != TERN_OP_ATTENTION || tern_gpu_fuses_attention(limits, node)) {
         return NULL;
@@ -8,12 +10,13 @@ static tern_value *decompose_attention(tern_graph *graph, const tern_node *node,
     return tern_decompose_attention(graph, node);
 }
 
-/* Each tile of filters would compute the depthwise layer again, so there must be only one. Vulkan's is one thread's. */
-static bool suits_fusing(const tern_window *window, const tern_shape *result, const void *context) {
-    enum { MOST_TAPS = 25, MOST_CUDA_FILTERS = 128, MOST_VULKAN_FILTERS = 32 };
+/* Each tile of filters would compute the depthwise layer again, so all the filters must fit one tile. */
+static bool suits_separable_kernel(const tern_window *window, const tern_shape *result, const void *context) {
+    enum { MOST_TAPS = 25 };
     const tern_gpu_limits *limits = context;
-    return (int64_t)window->kernel[0] * window->kernel[1] <= MOST_TAPS &&
-           result->dims[1] <= (limits->multiprocessors ? MOST_CUDA_FILTERS : MOST_VULKAN_FILTERS);
+    int64_t taps = (int64_t)window->kernel[0] * window->kernel[1];
+    int64_t filters = result->dims[1];
+    return taps <= MOST_TAPS && filters <= limits->rules->most_separable_filters;
 }
 
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {
@@ -23,8 +26,9 @@ void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {
     }
     tern_rewrite(graph, decompose_attention, (void *)limits);
     tern_fold_upsampling(graph);
-    if (!limits->plain_only && limits->slots > TERN_GPU_LEAST_SLOTS) {
-        tern_fuse_depthwise(graph, suits_fusing, limits);
+    bool has_a_binding_for_taps = limits->slots > TERN_GPU_LEAST_SLOTS;
+    if (!limits->plain_only && has_a_binding_for_taps) {
+        tern_fuse_depthwise(graph, suits_separable_kernel, limits);
     }
     tern_chain_pools(graph, TERN_CHAINED_PIXELS);
     tern_fuse_maps(graph);

@@ -1,5 +1,6 @@
 /* The lowering that the GPU back ends share. It needs no device. */
-#include "gpu/program.h"
+#include "gpu/cuda/kernel_rules.h"
+#include "gpu/vulkan/kernel_rules.h"
 #include "graph/passes/passes.h"
 #include "support/graphs.h"
 #include <stdlib.h>
@@ -114,19 +115,23 @@ GRAPH_TEST(lowering, branches_run_side_by_side) {
     tern_value *x = real_input(g, S(1, 3, 64, 64));
     tern_value *left = convolve(g, x, 8, 3);
     tern_value *right = convolve(g, x, 8, 1);
-    expect_kernels(lowered(g, tern_mul(g, left, right), tern_gpu_small_limits), "gemm_direct gemm_direct | map");
+    expect_kernels(lowered(g, tern_mul(g, left, right), tern_vulkan_small_limits), "gemm_direct gemm_direct | map");
 }
 
 GRAPH_TEST(lowering, a_split_sum_needs_no_second_launch) {
     tern_value *y = tern_matmul(g, real_input(g, S(1, 2048)), counting(g, S(2048, 10)));
-    const tern_gpu_program *program = lowered(g, y, tern_gpu_small_limits);
+    const tern_gpu_program *program = lowered(g, y, tern_vulkan_small_limits);
     expect_kernels(program, "gemm_direct");
     cr_assert_gt(((const tern_gemm_parameters *)program->launches->parameters)->tile.channel_lane_bits, 0);
 }
 
 GRAPH_TEST(lowering, nor_does_one_on_tensor_cores) {
-    tern_gpu_limits orin = {
-        .range = INT32_MAX, .slots = TERN_GPU_SLOTS, .half = true, .multiprocessors = 8, .best_math = TERN_MATH_MMA};
+    tern_gpu_limits orin = {.rules = &tern_cuda_kernel_rules,
+                            .range = INT32_MAX,
+                            .slots = TERN_GPU_SLOTS,
+                            .half = true,
+                            .multiprocessors = 8,
+                            .best_math = TERN_MATH_MMA};
     lowered(g, convolve(g, convolve(g, real_input(g, S(1, 3, 7, 7)), 512, 1), 64, 3), &orin);
     const tern_needs *needs = &plan->steps[1].needs;
     cr_assert(strstr(needs->kernel, "mma") && needs->scratch_bytes && needs->dispatches == 1);
@@ -138,13 +143,13 @@ GRAPH_TEST(lowering, shared_weights_are_uploaded_once) {
     for (int step = 0; step < 10; step++) {
         x = tern_matmul(g, x, weights);
     }
-    cr_assert_eq(lowered(g, x, tern_gpu_small_limits)->upload_count, 1);
+    cr_assert_eq(lowered(g, x, tern_vulkan_small_limits)->upload_count, 1);
 }
 
 GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
     tern_value *y = TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {.window = {{1, 1}, {2, 2}, {1, 1}, {0}, {0}}}}),
                               convolve(g, real_input(g, S(1, 3, 8, 8)), 8, 3));
-    lowered(g, tern_unary(g, TERN_FN_EXP, convolve(g, y, 8, 1)), &tern_gpu_small_limits[TERN_PRECISION_FP16]);
+    lowered(g, tern_unary(g, TERN_FN_EXP, convolve(g, y, 8, 1)), &tern_vulkan_small_limits[TERN_PRECISION_FP16]);
     for (int i = 0; i < plan->step_count; i++) {
         cr_expect_eq(plan->steps[i].outputs[0].type, i < 2 ? TERN_FLOAT16 : TERN_FLOAT32, "step %d", i);
     }
@@ -153,14 +158,14 @@ GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
 GRAPH_TEST(lowering, a_residual_is_as_precise_as_its_sum) {
     tern_value *x = real_input(g, S(1, 3, 8, 8));
     tern_value *anchors = tern_unary(g, TERN_FN_EXP, x);
-    lowered(g, tern_add(g, anchors, convolve(g, x, 3, 1)), &tern_gpu_small_limits[TERN_PRECISION_FP16]);
+    lowered(g, tern_add(g, anchors, convolve(g, x, 3, 1)), &tern_vulkan_small_limits[TERN_PRECISION_FP16]);
     cr_assert_eq(plan->steps[1].inputs[TERN_RESIDUAL].type, TERN_FLOAT32);
 }
 
 GRAPH_TEST(lowering, a_huge_layer_is_cut_to_the_least_range) {
     tern_value *weights = tern_broadcast(g, tern_real(g, 1), S(25088, 4096));
     const tern_gpu_program *program =
-        lowered(g, tern_matmul(g, real_input(g, S(1, 25088)), weights), tern_gpu_small_limits);
+        lowered(g, tern_matmul(g, real_input(g, S(1, 25088)), weights), tern_vulkan_small_limits);
     cr_assert_eq(program->sizes[TERN_SPACE_WEIGHTS], 25088L * 4096 * 4);
     for (int i = 0; i < program->launch_count; i++) {
         cr_assert_leq(program->launches[i].bindings[1].size, 128 << 20);
@@ -168,5 +173,5 @@ GRAPH_TEST(lowering, a_huge_layer_is_cut_to_the_least_range) {
 }
 
 FAILING_GRAPH_TEST(lowering, what_cannot_be_cut_is_refused, TERN_BACKEND_UNAVAILABLE, "limit of 134217728 bytes") {
-    lowered(g, tern_reduce(g, real_input(g, S(1 << 26)), TERN_REDUCE_MAX, 0), tern_gpu_small_limits);
+    lowered(g, tern_reduce(g, real_input(g, S(1 << 26)), TERN_REDUCE_MAX, 0), tern_vulkan_small_limits);
 }

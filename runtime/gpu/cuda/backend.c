@@ -1,5 +1,8 @@
+/* The CUDA back end's entry points. Opening loads the kernels. Preparing lowers the plan, autotunes it, uploads the
+ * weights and records a CUDA graph. A run then launches that graph. */
 #include "gpu/cuda/backend.h"
 
+#include "gpu/cuda/kernel_rules.h"
 #include "gpu/cuda/tuning.h"
 #include <stdlib.h>
 
@@ -18,7 +21,8 @@ typedef struct cuda_runner {
 
 static tern_gpu_limits limits_for(const tern_settings *settings, int multiprocessors, tern_gpu_math half_math) {
     bool half = settings->precision == TERN_PRECISION_FP16;
-    return (tern_gpu_limits){.range = INT32_MAX,
+    return (tern_gpu_limits){.rules = &tern_cuda_kernel_rules,
+                             .range = INT32_MAX,
                              .slots = TERN_GPU_SLOTS,
                              .busy_groups = GROUPS_PER_MULTIPROCESSOR * multiprocessors,
                              .half = half,
@@ -47,20 +51,26 @@ static int usual_multiprocessors(int sm) {
 
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
-    *limits = runner ? ((const cuda_runner *)runner)->limits
-                     : limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
-    if (!runner) {
+    if (runner) {
+        *limits = ((const cuda_runner *)runner)->limits;
+    } else {
+        *limits = limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
         limits->int8 = wants_int8(settings, settings->sm);
     }
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
+}
+
+/* Waits for the work that is under way, unless an earlier wait has timed out already. */
+static bool is_hung(const cuda_runner *r) {
+    return r->failure == CUDA_ERROR_TIMEOUT ||
+           tern_cuda_wait(&r->schedule.device, TERN_WAIT_FOREVER) == CUDA_ERROR_TIMEOUT;
 }
 
 /* Freeing waits for the GPU, so what a hung one still uses is left to the driver at exit. */
 static void close_cuda(tern_runner *runner) {
     cuda_runner *r = (cuda_runner *)runner;
     tern_cuda_device *device = &r->schedule.device;
-    if (device->stream && tern_cuda_enter(device) == CUDA_SUCCESS &&
-        (r->failure == CUDA_ERROR_TIMEOUT || tern_cuda_wait(device, TERN_WAIT_FOREVER) == CUDA_ERROR_TIMEOUT)) {
+    if (device->stream && tern_cuda_enter(device) == CUDA_SUCCESS && is_hung(r)) {
         tern_cuda_leave(device);
         device->context = NULL;
     }
@@ -77,7 +87,7 @@ static CUresult poll(const tern_cuda_device *device) {
     return device->stream && device->entered ? tern_cuda_wait(device, 0) : CUDA_SUCCESS;
 }
 
-/* cuDNN does not say if the context is dead. */
+/* cuDNN's errors do not tell a dead context from a lesser fault, so this asks the stream. */
 static CUresult true_cause(const tern_cuda_device *device, CUresult result) {
     CUresult state = poll(device);
     return tern_cuda_is_fatal(state) ? state : result;
@@ -192,7 +202,8 @@ static tern_status open_cuda(const tern_settings *settings, tern_runner **runner
 }
 
 static void name_kernels(tern_job *job, cuda_runner *r, const tern_gpu_program *program, const int *variants) {
-    const char **names = r->base.step_kernels = calloc((size_t)r->schedule.step_count + 1, sizeof *names);
+    const char **names = calloc((size_t)r->schedule.step_count + 1, sizeof *names);
+    r->base.step_kernels = names;
     if (!names) {
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
     }
@@ -201,31 +212,31 @@ static void name_kernels(tern_job *job, cuda_runner *r, const tern_gpu_program *
     }
 }
 
-/* Trials write noise where the packed weights will be, so those are uploaded last. */
+/* Autotuning writes noise where the packed weights will be, so those are uploaded last. */
 static void load_plan(tern_job *job, void *runner) {
     cuda_runner *r = runner;
     tern_cuda_schedule *s = &r->schedule;
     const tern_plan *plan = tern_verified(r->plan);
-    tern_cuda_tuner trials = {.job = job,
-                              .plan = plan,
-                              .program = tern_gpu_lower(job, r->plan, NULL),
-                              .settings = &r->settings,
-                              .schedule = s};
+    tern_cuda_tuner tuner = {.job = job,
+                             .plan = plan,
+                             .program = tern_gpu_lower(job, r->plan, NULL),
+                             .settings = &r->settings,
+                             .schedule = s};
     tern_cuda_require(job, &s->device.cu, tern_cuda_enter(&s->device), "entering the context");
-    tern_cuda_reserve_memory(job, &s->device, plan, trials.program, &s->memory);
-    tern_cuda_upload_range(job, &s->device, &s->memory, trials.program, 0, (int64_t)plan->constant_bytes);
+    tern_cuda_reserve_memory(job, &s->device, plan, tuner.program, &s->memory);
+    tern_cuda_upload_range(job, &s->device, &s->memory, tuner.program, 0, (int64_t)plan->constant_bytes);
     tern_cuda_create_stamps(job, plan, s);
 
     tern_cuda_choices choices = {.variants = TERN_NEW(job, int, plan->step_count),
                                  .algorithms = TERN_NEW(job, int, plan->step_count)};
-    const char *kernels = tern_cuda_tune_kernels(&trials, &choices);
-    const char *cudnn = tern_cuda_tune_cudnn(&trials, r->base.spare_bytes, &choices);
+    const char *kernels = tern_cuda_tune_kernels(&tuner, &choices);
+    const char *cudnn = tern_cuda_tune_cudnn(&tuner, r->base.spare_bytes, &choices);
     tern_cuda_end_tuning(s);
 
     const tern_gpu_program *program = tern_gpu_lower(job, r->plan, choices.variants);
     tern_cuda_upload_range(job, &s->device, &s->memory, program, (int64_t)plan->constant_bytes, INT64_MAX);
     tern_cuda_list_tasks(job, plan, program, s);
-    tern_cuda_attach_cudnn(&trials, &choices);
+    tern_cuda_attach_cudnn(&tuner, &choices);
     tern_cuda_record_run(job, s);
     name_kernels(job, r, program, choices.variants);
     r->base.fallback_count = choices.fallback_count;
@@ -322,6 +333,7 @@ static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, v
     return conclude(r, result ? result : tern_cuda_wait(d, TERN_WAIT_FOREVER), error);
 }
 
+/* Makes the stream `to` wait for all that `from` has been given so far. */
 static CUresult hand_over(const cuda_runner *r, CUstream from, CUstream to) {
     TERN_CUDA_TRY(r->schedule.device.cu.cuEventRecord(r->handover, from));
     return r->schedule.device.cu.cuStreamWaitEvent(to, r->handover, 0);

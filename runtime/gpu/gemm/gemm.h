@@ -1,17 +1,22 @@
-/* The implicit matrix product that convolutions and matmul share. */
+/* The implicit GEMM that convolutions and matmul share. "Implicit" means that im2col is never written out: each row
+ * of the left matrix is the window of one output pixel, which the kernel reads straight from the image.
+ *
+ *     left    [rows = images x output pixels] x [depth = taps x channels]
+ *     right   [depth] x [columns = filters]
+ *     result  [rows] x [columns]                        once for each group of channels */
 #ifndef TERN_GPU_GEMM_GEMM_H
 #define TERN_GPU_GEMM_GEMM_H
 
 #include "gpu/lowering.h"
 
-/* The axes of a product's tensors. */
+/* The axes of a GEMM's tensors. */
 enum { GEMM_GROUP, GEMM_IMAGE, GEMM_CHANNEL, GEMM_ROW, GEMM_COLUMN };
 
 /* The right-hand side and the bias, in the form that one kind of kernel wants. */
 typedef struct gpu_filters {
     tern_gpu_math math;
     bool packed, winograd;
-    gpu_tensor tensor;      /* What to bind for the product. */
+    gpu_tensor tensor;      /* What to bind for the GEMM. */
     tern_view matrix;       /* [groups, depth, columns], within that. */
     gpu_tensor bias_tensor; /* What to bind for the bias: the same if the weights are packed. */
     tern_bias bias;
@@ -27,7 +32,7 @@ typedef struct gpu_gemm {
     gpu_tensor taps;
     tern_epilogue inner;
     int residual_shift;
-    bool is_convolution;           /* Rather than a matrix product, whose weights may be computed. */
+    bool is_convolution;           /* Rather than a matmul, whose weights may be computed. */
     bool exact, is_quantized_gemm; /* As in tern_dense_params. */
     bool may_split;                /* Whether to use scratch memory just to keep the device busy. */
 } gpu_gemm;
@@ -52,7 +57,7 @@ static inline int64_t gpu_depth(const gpu_gemm *p) {
 /* ---- filters.c ----
  * Weights are [groups * columns, channels, kH, kW]. The depth runs through the taps and, within each, the channels. */
 
-/* Chooses the kind of kernel for a product that lacks only its filters, and packs them for that. */
+/* Chooses the kind of kernel for a GEMM that lacks only its filters, and packs them for that. */
 gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern_array *weights,
                                   const gpu_tensor *bias);
 
@@ -70,53 +75,116 @@ gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, c
  * quads. */
 void tern_gpu_pack_int8_words(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights);
 
-/* Adds what turns sums of levels into reals, and the padding. */
+/* Adds what dequantises the int32 sums, and the int8 value that padding reads as. */
 void tern_gpu_pack_dequantization(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights);
 
 /* ---- tiles.c ---- */
 
-/* How a product is shared out among thread groups. */
+/* How a GEMM is shared out among thread groups. */
 typedef struct gpu_tiling {
     tern_gpu_kernel kernel;
-    int rows, columns; /* Of a tile. */
+    int rows;    /* Of a tile. */
+    int columns; /* Of a tile. */
     tern_gemm_tile tile;
-    int64_t part_depth, parts;
+    int64_t part_depth;     /* Under split-K, the depth that one group sums. */
+    int64_t parts;          /* The number of splits, which is 1 without split-K. */
     int64_t padded_results; /* The most that any variant's tiles cover. */
 } gpu_tiling;
 
-/* So many tiles can join the parts of their sums in the launch that computes them. */
+/* Up to this many tiles can add up their split-K sums in the launch that computes them, with a counter for each. */
 enum { GPU_COUNTERS = 512 };
 
-/* Whether a tuned kernel would sum a product in parts. */
-bool tern_gpu_uses_split_k(const gpu_lowering *l, const gpu_gemm *p);
+int64_t tern_gpu_count_tiles(const gpu_gemm *gemm, int64_t tile_rows, int64_t tile_columns);
 
-/* Whether CUDA's kernel for first layers will take a product. */
-bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_gemm *p);
+/* Tiles of the plain kernel. The caller settles their split-K. */
+gpu_tiling tern_gpu_plain_tiles(tern_gemm_tile tile);
+
+/* Sets the tiling's split-K: as many splits as are wanted, but none shallower than `least_depth`. A very deep sum is
+ * split even if that is not wanted. */
+void tern_gpu_split_k(gpu_tiling *tiling, const gpu_gemm *gemm, int64_t wanted_splits, int64_t least_depth);
+
+/* The same, with as many splits as keep the device busy. */
+void tern_gpu_split_k_until_busy(gpu_tiling *tiling, const tern_gpu_limits *limits, const gpu_gemm *gemm);
+
+/* Whether the image, the residual or the result is stored as int8. */
+bool tern_gpu_has_int8_operand(const gpu_gemm *gemm);
+
+/* Whether both factors are int8, and the image's channels can be loaded four to a word. */
+bool tern_gpu_can_multiply_in_int8(const gpu_gemm *gemm);
 
 /* Whether the image's channels come in aligned runs of 16 bytes, of the type that the kernel multiplies. */
-bool tern_gpu_has_aligned_channels(const gpu_gemm *p, tern_type type);
-
-/* Whether a separable layer can be one launch. */
-bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_gemm *p);
-
-/* `right_type` is what the right-hand side is, or may be packed as. */
-tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_gemm *p, tern_type right_type);
-
-/* For the lowering's variant. It also notes how many there are. */
-gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_gemm *p);
-
-/* Whether Winograd's method suits a product that would use `half2`, and is likely to be faster. */
-bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_gemm *p);
+bool tern_gpu_has_aligned_channels(const gpu_gemm *gemm, tern_type type);
 
 /* ---- direct.c ---- */
 
-/* Whether the direct kernel can take a product. */
-bool tern_gpu_can_go_direct(const gpu_gemm *p);
+/* Whether the depth is short enough for a direct kernel. */
+bool tern_gpu_can_go_direct(const gpu_gemm *gemm);
 
-/* With up to so many rows and quads of sums in each thread. How a sum is split depends on neither. */
-gpu_tiling tern_gpu_direct_tiling(const tern_gpu_limits *limits, const gpu_gemm *p, int thread_rows, int thread_quads);
+/* The sums that each thread of a direct kernel holds. The order of summation does not depend on these. */
+typedef struct gpu_direct_tile {
+    int thread_rows;
+    int thread_quads;        /* Of four columns each. */
+    bool is_one_thread_wide; /* Whether a single thread must hold all the columns of a tile. */
+} gpu_direct_tile;
 
-/* ---- depthwise.c ---- */
+/* The caller fills in the kernel. */
+gpu_tiling tern_gpu_direct_tiling(const tern_gpu_limits *limits, const gpu_gemm *gemm, gpu_direct_tile wanted);
+
+/* ---- What each back end supplies ---- */
+
+/* A back end's rules for choosing among its own dense kernels. They look at shapes and limits, never at a device. */
+struct tern_gpu_kernel_rules {
+    /* The most filters of a 1x1 layer that may take over the depthwise layer before it. */
+    int most_separable_filters;
+
+    /* The arithmetic of a GEMM, which decides how its weights are packed. `right_type` is what the right-hand side
+     * is, or may be packed as. */
+    tern_gpu_math (*choose_math)(const gpu_lowering *l, const gpu_gemm *gemm, tern_type right_type);
+
+    /* The kernel and tile for the lowering's variant, once the weights are packed. It also sets `variant_count`. */
+    gpu_tiling (*choose_tiling)(gpu_lowering *l, const gpu_gemm *gemm);
+
+    /* Whether a separable layer can be one launch. */
+    bool (*fuses_taps)(const gpu_lowering *l, const gpu_gemm *gemm);
+
+    /* The kernel that computes a depthwise layer of 3 or 5 columns in strips of pixels. */
+    tern_gpu_kernel (*depthwise_strip_kernel)(const tern_window *window);
+
+    /* Whether a kernel for first layers will take the GEMM, with weights in FP32. NULL if there is no such kernel. */
+    bool (*is_first_layer)(const gpu_lowering *l, const gpu_gemm *gemm);
+
+    /* Whether a tuned kernel will use split-K, and so needs counters. Asked only from TERN_MATH_FP32 on. */
+    bool (*uses_split_k)(const gpu_lowering *l, const gpu_gemm *gemm);
+
+    /* Whether Winograd's method suits the GEMM and is likely to be faster. Asked only for TERN_MATH_HALF2. */
+    bool (*prefers_winograd)(const gpu_lowering *l, const gpu_gemm *gemm);
+};
+
+static inline tern_gpu_math tern_gpu_choose_math(const gpu_lowering *l, const gpu_gemm *gemm, tern_type right_type) {
+    return l->limits->rules->choose_math(l, gemm, right_type);
+}
+
+static inline gpu_tiling tern_gpu_choose_tiling(gpu_lowering *l, const gpu_gemm *gemm) {
+    return l->limits->rules->choose_tiling(l, gemm);
+}
+
+static inline bool tern_gpu_fuses_taps(const gpu_lowering *l, const gpu_gemm *gemm) {
+    return gpu_is_tuned(l) && tern_gpu_has_runs(&gemm->taps, 1, 4) && l->limits->rules->fuses_taps(l, gemm);
+}
+
+static inline bool tern_gpu_is_first_layer(const gpu_lowering *l, const gpu_gemm *gemm) {
+    return l->limits->rules->is_first_layer && l->limits->rules->is_first_layer(l, gemm);
+}
+
+static inline bool tern_gpu_uses_split_k(const gpu_lowering *l, const gpu_gemm *gemm) {
+    return l->limits->rules->uses_split_k(l, gemm);
+}
+
+static inline bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_gemm *gemm) {
+    return l->limits->rules->prefers_winograd(l, gemm);
+}
+
+/* ---- ops/depthwise.c ---- */
 
 /* Takes its window, epilogue and operands from the piece, but for the weights, which are rows of channels. */
 void tern_gpu_run_depthwise(gpu_lowering *l, const gpu_piece *p, const gpu_filters *filters);

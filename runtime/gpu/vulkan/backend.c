@@ -1,5 +1,8 @@
+/* The Vulkan back end's entry points. Preparing lowers the plan, uploads the weights, autotunes, and records command
+ * buffers. A run then submits those. */
 #include "gpu/vulkan/backend.h"
 
+#include "gpu/vulkan/kernel_rules.h"
 #include "gpu/vulkan/runner.h"
 #include <stdlib.h>
 #include <string.h>
@@ -7,9 +10,14 @@
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
     const tern_vulkan_device *device = runner ? &((const tern_vulkan_runner *)runner)->device : NULL;
-    *limits = device ? device->limits : tern_gpu_small_limits[settings->precision];
+    *limits = device ? device->limits : tern_vulkan_small_limits[settings->precision];
     limits->plain_only = settings->tuning == TERN_TUNING_PLAIN;
     return tern_gpu_target((tern_device){TERN_DEVICE_VULKAN, device ? device->index : 0}, limits);
+}
+
+/* The spaces that have buffers of their own. Where memory is shared, the inputs and outputs are the host's buffers. */
+static int own_space_count(const tern_vulkan_runner *r) {
+    return r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT;
 }
 
 static void release_objects(tern_vulkan_runner *r) {
@@ -17,7 +25,7 @@ static void release_objects(tern_vulkan_runner *r) {
     if (r->timestamps) {
         device->vk.DestroyQueryPool(device->handle, r->timestamps, NULL);
     }
-    for (int space = 0; space < (r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT); space++) {
+    for (int space = 0; space < own_space_count(r); space++) {
         tern_vulkan_destroy_buffer(device, &r->spaces[space]);
     }
     tern_vulkan_destroy_buffer(device, &r->staging);
@@ -82,7 +90,7 @@ static tern_status reserve_memory(tern_vulkan_runner *r, const tern_plan *plan, 
                                   tern_error *error) {
     static const char *const purposes[] = {"the weights", "the arena", "the inputs", "the outputs"};
     const int64_t *sizes = program->sizes;
-    for (int space = 0; space < (r->shares_memory ? TERN_SPACE_INPUTS : TERN_SPACE_COUNT); space++) {
+    for (int space = 0; space < own_space_count(r); space++) {
         bool is_read = space == TERN_SPACE_ARENA && r->settings.reads_arena;
         TERN_TRY(tern_vulkan_create_buffer(&r->device, sizes[space],
                                            is_read ? TERN_VULKAN_HOST_READS : TERN_VULKAN_DEVICE_ONLY, purposes[space],
@@ -103,9 +111,9 @@ static tern_status reserve_memory(tern_vulkan_runner *r, const tern_plan *plan, 
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
     }
     for (int i = 0; i < plan->port_count; i++) {
-        r->port_addresses[i] =
-            (plan->buffers[i].region == TERN_REGION_INPUT ? r->host_inputs : r->host_outputs).mapped +
-            program->port_offsets[i];
+        bool is_input = plan->buffers[i].region == TERN_REGION_INPUT;
+        const tern_vulkan_buffer *host = is_input ? &r->host_inputs : &r->host_outputs;
+        r->port_addresses[i] = host->mapped + program->port_offsets[i];
     }
     return TERN_OK;
 }
@@ -164,7 +172,8 @@ static void *host_memory(tern_runner *runner, int port) {
 }
 
 static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
-    (void)runner, (void)port;
+    (void)runner;
+    (void)port;
     if (!buffer) {
         return TERN_OK;
     }
@@ -172,6 +181,7 @@ static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer
                      "is not of this engine's own Vulkan device; write and read the tensor instead");
 }
 
+/* Records a failure, after which the engine submits nothing more. */
 static tern_status check_run(tern_vulkan_runner *r, VkResult result, tern_error *error) {
     r->failure = result;
     if (result == VK_SUCCESS) {

@@ -1,5 +1,7 @@
+/* Chooses a Vulkan device, finds which optional features it has, opens it, and submits work to its compute queue. */
 #include "gpu/vulkan/device.h"
 
+#include "gpu/vulkan/kernel_rules.h"
 #include "gpu/vulkan/shaders.h"
 #include <stdlib.h>
 #include <string.h>
@@ -60,9 +62,9 @@ static const char *const matrix_extensions[] = {
 static const char *const int8_extensions[] = {VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
                                               VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME};
 
-/* Asks for the features that FP16 needs; with `matrix`, those of the matrix units; and with `levels`, those of 8-bit
- * products. */
-static void *chain_features(features *f, bool matrix, bool levels) {
+/* Asks for the features that FP16 needs; with `matrix`, those of the matrix units; and with `int8`, those of int8
+ * dot products. Returns the head of the pNext chain. */
+static void *chain_features(features *f, bool matrix, bool int8) {
     f->matrix = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = matrix};
     f->subgroups = (VkPhysicalDeviceSubgroupSizeControlFeatures){
@@ -85,11 +87,11 @@ static void *chain_features(features *f, bool matrix, bool levels) {
     f->dot_products = (VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
         .pNext = &f->storage,
-        .shaderIntegerDotProduct = levels};
+        .shaderIntegerDotProduct = int8};
     f->bytes = (VkPhysicalDevice8BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
                                                      .pNext = &f->dot_products,
-                                                     .storageBuffer8BitAccess = levels};
-    return levels ? (void *)&f->bytes : &f->storage;
+                                                     .storageBuffer8BitAccess = int8};
+    return int8 ? (void *)&f->bytes : &f->storage;
 }
 
 static bool lists(const VkExtensionProperties *all, uint32_t count, const char *name) {
@@ -126,7 +128,7 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     return TERN_OK;
 }
 
-/* Takes the largest FP16 product with FP32 sums that tiles the kernel's 64x64x32 evenly among the subgroups. */
+/* Takes the largest FP16 matrix shape with FP32 sums that tiles the kernel's 64x64x32 evenly among the subgroups. */
 static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
     VkCooperativeMatrixPropertiesKHR shapes[MOST_LISTED];
     uint32_t count = MOST_LISTED;
@@ -143,8 +145,12 @@ static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
                      s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType &&
                      s->scope == VK_SCOPE_SUBGROUP_KHR;
         uint32_t volume = s->MSize * s->NSize * s->KSize;
-        if (!typed || volume <= best || 64 % s->MSize || 64 % s->NSize || 32 % s->KSize ||
-            64 / s->MSize * (64 / s->NSize) % subgroups) {
+        if (!typed || volume <= best) {
+            continue;
+        }
+        bool divides_tile = 64 % s->MSize == 0 && 64 % s->NSize == 0 && 32 % s->KSize == 0;
+        uint32_t matrices_in_tile = 64 / s->MSize * (64 / s->NSize);
+        if (!divides_tile || matrices_in_tile % subgroups != 0) {
             continue;
         }
         best = volume;
@@ -165,6 +171,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     d->largest_allocation = memory.maxMemoryAllocationSize;
     /* Vulkan does not say how many cores a GPU has. These suit a Jetson's 2 to 16 and a card's hundred. */
     d->limits = (tern_gpu_limits){
+        .rules = &tern_vulkan_kernel_rules,
         .range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
         .slots = (int)tern_min(d->properties.limits.maxPerStageDescriptorStorageBuffers, TERN_GPU_SLOTS),
         .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
@@ -225,14 +232,15 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(int8_extensions)];
     uint32_t enabled = 0;
     bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
-    bool matrix = d->limits.matrix.rows, levels = d->limits.int8;
+    bool matrix = d->limits.matrix.rows > 0;
+    bool int8 = d->limits.int8;
     if (prioritised) {
         extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
     }
     for (int i = 0; i < TERN_COUNT(matrix_extensions) && matrix; i++) {
         extensions[enabled++] = matrix_extensions[i];
     }
-    for (int i = 0; i < TERN_COUNT(int8_extensions) && levels; i++) {
+    for (int i = 0; i < TERN_COUNT(int8_extensions) && int8; i++) {
         extensions[enabled++] = int8_extensions[i];
     }
     if (d->imports_host_memory) {
@@ -253,7 +261,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                      .pQueuePriorities = &(float){1}};
     features f;
     VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                               .pNext = d->limits.half || levels ? chain_features(&f, matrix, levels) : NULL,
+                               .pNext = d->limits.half || int8 ? chain_features(&f, matrix, int8) : NULL,
                                .queueCreateInfoCount = 1,
                                .pQueueCreateInfos = &queue,
                                .enabledExtensionCount = enabled,
@@ -302,11 +310,14 @@ VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuf
     VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                         .commandPool = device->commands,
                                         .commandBufferCount = 1};
-    VkResult result = *commands ? VK_SUCCESS : device->vk.AllocateCommandBuffers(device->handle, &info, commands);
-    return result != VK_SUCCESS
-               ? result
-               : device->vk.BeginCommandBuffer(
-                     *commands, &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
+    if (!*commands) {
+        VkResult result = device->vk.AllocateCommandBuffers(device->handle, &info, commands);
+        if (result != VK_SUCCESS) {
+            return result;
+        }
+    }
+    VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+    return device->vk.BeginCommandBuffer(*commands, &begin);
 }
 
 /* The last part's fence covers the earlier ones. If a part is refused there is none, so they are waited for here. */
@@ -331,7 +342,11 @@ VkResult tern_vulkan_wait(tern_vulkan_device *device, uint64_t timeout_ns) {
 }
 
 VkResult tern_vulkan_finish(tern_vulkan_device *device) {
-    uint64_t seconds = device->hung ? 0 : device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? 3600 : 30;
+    /* A software driver may rightly take minutes. A device that has hung once is not waited for again. */
+    uint64_t seconds = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? 3600 : 30;
+    if (device->hung) {
+        seconds = 0;
+    }
     VkResult result = tern_vulkan_wait(device, seconds * 1000000000);
     device->hung = result == VK_TIMEOUT;
     return result;
