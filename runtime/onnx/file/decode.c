@@ -1,4 +1,5 @@
-/* From a file's bytes to nodes, weights and names. Field numbers are those of onnx.proto. */
+/* Decodes a ModelProto into graphs, nodes, attributes and functions, by recursive descent, and builds each graph's
+ * symbol table. The enums are the field numbers of onnx.proto, each prefixed with its message. */
 #include "onnx/file/model.h"
 
 #include "base/model_limits.h"
@@ -13,15 +14,21 @@ enum { GRAPH_NODES = 1, GRAPH_WEIGHTS = 5, GRAPH_INPUTS = 11, GRAPH_OUTPUTS = 12
 enum { NODE_INPUTS = 1, NODE_OUTPUTS, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTES, NODE_DOMAIN = 7, NODE_OVERLOAD };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_REAL, ATTRIBUTE_INTEGER, ATTRIBUTE_TEXT, ATTRIBUTE_TENSOR, ATTRIBUTE_GRAPH };
 enum { ATTRIBUTE_REALS = 7, ATTRIBUTE_INTEGERS, ATTRIBUTE_TEXTS, ATTRIBUTE_KIND = 20, ATTRIBUTE_REFERENCE };
-enum { KIND_REAL = 1, KIND_INTEGER };
-enum { INFO_NAME = 1, INFO_TYPE, TYPE_TENSOR = 1, TENSOR_ELEMENT = 1, TENSOR_SHAPE, SHAPE_DIMS = 1, DIM_VALUE = 1 };
+enum { INFO_NAME = 1, INFO_TYPE };
+enum { TYPE_TENSOR = 1 };
+enum { TENSOR_ELEMENT = 1, TENSOR_SHAPE };
+enum { SHAPE_DIMS = 1 };
+enum { DIM_VALUE = 1 };
+
+enum { KIND_REAL = 1, KIND_INTEGER }; /* Values of ATTRIBUTE_KIND. */
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 27 };
 
 static bool has_text_at(tern_bytes file, size_t offset, const char *text) {
     return file.size >= offset + strlen(text) && memcmp(file.data + offset, text, strlen(text)) == 0;
 }
 
-/* Names what people most often pass in place of a model. */
+/* Refuses a file that is not whole protobuf. It recognises, by their magic numbers, the formats that people most
+ * often pass by mistake, so that the message can say what to do. */
 static void check_format(tern_job *job, tern_bytes file) {
     if (file.size == 0) {
         tern_refuse(job, "the file is empty; export or download it again");
@@ -30,7 +37,9 @@ static void check_format(tern_job *job, tern_bytes file) {
         tern_refuse(
             job, "this is a Git LFS pointer, not the model; run 'git lfs install && git lfs pull' where you cloned it");
     }
-    if (has_text_at(file, 0, "PK\3\4") || has_text_at(file, 0, "\x80\x02\x8a")) {
+    bool is_zip = has_text_at(file, 0, "PK\3\4");
+    bool is_pickle = has_text_at(file, 0, "\x80\x02\x8a");
+    if (is_zip || is_pickle) {
         tern_refuse(job,
                     "this is an archive, such as a TorchScript file or PyTorch checkpoint; load it in PyTorch, call "
                     "eval(), and write an ONNX file with torch.onnx.export()");
@@ -51,7 +60,7 @@ static void check_format(tern_job *job, tern_bytes file) {
     if (tern_wire_is_whole(file)) {
         return;
     }
-    if (!has_text_at(file, 0, "\x08")) {
+    if (!has_text_at(file, 0, "\x08")) { /* The tag of ir_version, which a model starts with. */
         tern_refuse(job, "this is not an ONNX model");
     }
     tern_refuse(job,
@@ -59,11 +68,13 @@ static void check_format(tern_job *job, tern_bytes file) {
                 file.size);
 }
 
+/* The standard domain has two spellings, and this gives "" for both. */
 static const char *read_domain(tern_job *job, tern_bytes message, uint32_t number) {
     const char *domain = tern_wire_text(job, message, number);
     return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
 }
 
+/* The version of the standard domain that a model or a function imports. */
 static int read_opset(tern_job *job, tern_bytes message, uint32_t number, int absent) {
     int count;
     tern_bytes *opsets = tern_wire_messages(job, message, number, &count);
@@ -145,7 +156,8 @@ static onnx_attribute *read_attributes(tern_job *job, tern_model *model, tern_by
     return attributes;
 }
 
-static void note_outer_names(tern_job *job, onnx_node *node, const onnx_graph *branch, const char **names, int count) {
+/* Appends to a node's inputs those `names` that its branch does not define, and so takes from an enclosing graph. */
+static void add_outer_reads(tern_job *job, onnx_node *node, const onnx_graph *branch, const char **names, int count) {
     for (int i = 0; i < count; i++) {
         if (*names[i] && !tern_onnx_symbol(branch, names[i])) {
             TERN_PUSH(job, node->inputs, node->read_count) = names[i];
@@ -153,18 +165,21 @@ static void note_outer_names(tern_job *job, onnx_node *node, const onnx_graph *b
     }
 }
 
-static void note_branch_reads(tern_job *job, onnx_node *node, const onnx_graph *branch) {
+/* Makes a node depend on the outer tensors that its branch reads, so that their producers are sorted before it. */
+static void add_branch_reads(tern_job *job, onnx_node *node, const onnx_graph *branch) {
     for (int i = 0; i < branch->node_count; i++) {
-        note_outer_names(job, node, branch, branch->nodes[i].inputs, branch->nodes[i].read_count);
+        add_outer_reads(job, node, branch, branch->nodes[i].inputs, branch->nodes[i].read_count);
     }
-    note_outer_names(job, node, branch, branch->outputs, branch->output_count);
+    add_outer_reads(job, node, branch, branch->outputs, branch->output_count);
 }
 
-/* Its domain, name and overload, each with its closing 0. */
+/* A function's key in the model's table: "domain\0name\0overload\0". */
 static tern_bytes function_key(tern_job *job, const char *domain, const char *name, const char *overload) {
     size_t size = strlen(domain) + strlen(name) + strlen(overload) + 3;
     char *key = TERN_NEW(job, char, (int64_t)size);
-    stpcpy(stpcpy(stpcpy(key, domain) + 1, name) + 1, overload);
+    char *next = stpcpy(key, domain) + 1;
+    next = stpcpy(next, name) + 1;
+    stpcpy(next, overload);
     return (tern_bytes){(const uint8_t *)key, size};
 }
 
@@ -181,7 +196,7 @@ static onnx_node read_node(tern_job *job, tern_model *model, tern_bytes message,
     node.read_count = node.input_count;
     for (int i = 0; i < node.attribute_count; i++) {
         if (node.attributes[i].graph) {
-            note_branch_reads(job, &node, node.attributes[i].graph);
+            add_branch_reads(job, &node, node.attributes[i].graph);
         }
     }
     if (model->functions.count) {
@@ -191,6 +206,7 @@ static onnx_node read_node(tern_job *job, tern_model *model, tern_bytes message,
     return node;
 }
 
+/* Reads an input's type and shape. A symbolic dimension is TERN_OPEN, and so is the rank if there is no shape. */
 static tern_tensor_info read_input(tern_job *job, const char *name, tern_bytes message) {
     tern_bytes tensor = tern_wire_bytes(job, tern_wire_bytes(job, message, INFO_TYPE), TYPE_TENSOR);
     tern_bytes shape = tern_wire_bytes(job, tensor, TENSOR_SHAPE);
@@ -209,10 +225,10 @@ static tern_tensor_info read_input(tern_job *job, const char *name, tern_bytes m
     return info;
 }
 
-static onnx_symbol *define(tern_job *job, onnx_graph *graph, const char *name, const onnx_tensor *weight,
-                           const onnx_node *producer) {
+static onnx_symbol *define_symbol(tern_job *job, onnx_graph *graph, const char *name, const onnx_tensor *weight,
+                                  const onnx_node *producer) {
     onnx_symbol *symbol = TERN_NEW(job, onnx_symbol, 1);
-    *symbol = (onnx_symbol){(int)graph->symbols.count, weight, producer, 0};
+    *symbol = (onnx_symbol){.id = (int)graph->symbols.count, .weight = weight, .producer = producer};
     if (tern_table_add(job, &graph->symbols, name, strlen(name), symbol) != symbol) {
         tern_refuse(job, "tensor '%s' is defined twice; export the model again", name);
     }
@@ -246,12 +262,13 @@ static void read_nodes(tern_job *job, tern_model *model, tern_bytes message, uin
         *node = read_node(job, model, list[i], depth);
         for (int j = 0; j < node->output_count; j++) {
             if (*node->outputs[j]) {
-                define(job, graph, node->outputs[j], NULL, node);
+                define_symbol(job, graph, node->outputs[j], NULL, node);
             }
         }
     }
 }
 
+/* `depth` is 0 for the model's own graph, and one more for each level of subgraph. */
 static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int depth, onnx_graph *graph) {
     if (depth > TERN_MAX_NESTING) {
         tern_refuse(job, "branches are nested past the limit of %d deep", TERN_MAX_NESTING);
@@ -262,23 +279,24 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
     tern_bytes *list = tern_wire_messages(job, message, GRAPH_WEIGHTS, &count);
     for (int i = 0; i < count; i++) {
         const onnx_tensor *weight = tern_onnx_decode_tensor(job, model, list[i]);
-        define(job, graph, weight->name, weight, NULL);
+        define_symbol(job, graph, weight->name, weight, NULL);
     }
 
     list = tern_wire_messages(job, message, GRAPH_SPARSE_WEIGHTS, &count);
     for (int i = 0; i < count; i++) {
         const onnx_tensor *weight = tern_onnx_decode_sparse_tensor(job, model, list[i]);
-        define(job, graph, weight->name, weight, NULL);
+        define_symbol(job, graph, weight->name, weight, NULL);
     }
 
     list = tern_wire_messages(job, message, GRAPH_INPUTS, &count);
     for (int i = 0; i < count; i++) {
         const char *name = tern_wire_text(job, list[i], INFO_NAME);
         const onnx_symbol *known = tern_onnx_symbol(graph, name);
-        if (known && known->weight) {
+        if (known && known->weight) { /* Older files list their weights as inputs too. */
             continue;
         }
-        define(job, graph, name, NULL, NULL)->input_number = graph->input_count + 1;
+        onnx_symbol *symbol = define_symbol(job, graph, name, NULL, NULL);
+        symbol->input_number = graph->input_count + 1;
         TERN_PUSH(job, graph->inputs, graph->input_count) = name;
         if (depth == 0) {
             TERN_PUSH(job, model->inputs, model->input_count) = read_input(job, name, list[i]);
@@ -300,12 +318,13 @@ static void read_function(tern_job *job, tern_model *model, tern_bytes message, 
     body->inputs = tern_wire_texts(job, message, FUNCTION_INPUTS, &body->input_count);
     body->outputs = tern_wire_texts(job, message, FUNCTION_OUTPUTS, &body->output_count);
     for (int i = 0; i < body->input_count; i++) {
-        define(job, body, body->inputs[i], NULL, NULL);
+        define_symbol(job, body, body->inputs[i], NULL, NULL);
     }
-    function->text_bytes = tern_max((int64_t)message.size - (model->weight_bytes - weights_before), 0);
+    int64_t own_weight_bytes = model->weight_bytes - weights_before;
+    function->text_bytes = tern_max((int64_t)message.size - own_weight_bytes, 0);
 }
 
-/* All are named before any is read, since they may call each other. */
+/* Every function is entered in the table before any body is read, since they may call each other. */
 static void read_functions(tern_job *job, tern_model *model, tern_bytes file) {
     int count;
     tern_bytes *list = tern_wire_messages(job, file, MODEL_FUNCTIONS, &count);

@@ -1,3 +1,5 @@
+/* A one-pass parser for flat JSON objects, whose members are scalars or lists of scalars. It converts only the
+ * wanted member, and skips the rest. */
 #include "onnx/file/json.h"
 
 #include <stdlib.h>
@@ -10,6 +12,7 @@ typedef struct reader {
     const char *at;
 } reader;
 
+/* Skips white space, and then consumes `mark` if it comes next. */
 static bool accept(reader *r, char mark) {
     r->at += strspn(r->at, SPACE);
     if (*r->at != mark) {
@@ -29,7 +32,8 @@ static void expect(reader *r, char mark) {
 static bool read_string(reader *r, const char *name) {
     const char *start = r->at;
     while (*r->at && *r->at != '"') {
-        r->at += r->at[0] == '\\' && r->at[1] ? 2 : 1;
+        bool is_escape = r->at[0] == '\\' && r->at[1];
+        r->at += is_escape ? 2 : 1;
     }
     size_t length = (size_t)(r->at - start);
     expect(r, '"');

@@ -1,22 +1,29 @@
+/* The public functions that load, query and destroy a model, and the table of files that a model has mapped or
+ * copied. decode.c does the parsing. */
 #include "onnx/file/model.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+/* What to load, and the model to load it into. */
 typedef struct source {
     tern_model *model;
     const char *path; /* Or NULL, for `bytes`. */
     tern_bytes bytes;
-    bool copies_files;
+    bool copies_files; /* Whether to read files into memory rather than map them. */
 } source;
 
 tern_status tern_onnx_map(tern_job *job, tern_model *model, const char *path, tern_bytes *file, tern_error *error) {
     const onnx_mapping *known = tern_table_get(&model->mapped_paths, path, strlen(path));
     if (!known) {
-        onnx_mapping *slot =
-            &TERN_PUSH(job, model->mappings, model->mapping_count); /* First, so that no mapping leaks. */
+        /* Allocating can stop the job, so the slot is made before the mapping, which would otherwise leak. */
+        onnx_mapping *slot = &TERN_PUSH(job, model->mappings, model->mapping_count);
         slot->path = tern_copy_text(job, path, strlen(path));
-        TERN_TRY((model->has_copies ? tern_file_copy : tern_file_map)(path, &slot->bytes, error));
+        if (model->has_copies) {
+            TERN_TRY(tern_file_copy(path, &slot->bytes, error));
+        } else {
+            TERN_TRY(tern_file_map(path, &slot->bytes, error));
+        }
         known = tern_table_add(job, &model->mapped_paths, slot->path, strlen(path), slot);
     }
     *file = known->bytes;

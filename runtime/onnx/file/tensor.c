@@ -1,31 +1,37 @@
-/* Finding a tensor's data: raw bytes, a typed list, or another file. */
+/* Decodes a TensorProto, whose data is raw bytes, a typed list or part of another file. Raw and external data stay
+ * in place. 4-bit tensors are widened to 8 bits, and sparse ones, in coordinate (COO) form, are made dense. */
 #include "onnx/file/model.h"
 
 #include "onnx/file/wire.h"
 #include <string.h>
 
+/* The field numbers of TensorProto. */
 enum { DIMS = 1, TYPE, FLOATS = 4, INT32S, INT64S = 7, NAME, RAW, DOUBLES, UINT64S, LOCATION = 14 };
+/* ONNX's numbers for the 4-bit types. */
 enum { UINT4 = 21, INT4 };
 
+/* Reads the typed list that ONNX uses for `type`, as dense elements of that type. */
 static tern_bytes listed_data(tern_job *job, tern_bytes message, tern_type type) {
     if (type == TERN_FLOAT32 || type == TERN_FLOAT64) {
         return tern_wire_fixed(job, message, type == TERN_FLOAT32 ? FLOATS : DOUBLES);
     }
+    uint32_t field = INT32S;
+    if (type == TERN_INT64) {
+        field = INT64S;
+    } else if (type == TERN_UINT32 || type == TERN_UINT64) {
+        field = UINT64S;
+    }
     int count;
-    bool is_unsigned = type == TERN_UINT32 || type == TERN_UINT64;
-    int64_t *numbers = tern_wire_integers(job, message,
-                                          type == TERN_INT64 ? INT64S
-                                          : is_unsigned      ? UINT64S
-                                                             : INT32S,
-                                          &count);
-    /* Narrowed in place. Half-precision numbers are listed as their bits. */
+    int64_t *numbers = tern_wire_integers(job, message, field, &count);
+    /* The list is packed down to the type's size in place. Half-precision numbers are listed as their bits. */
     for (int i = 0; i < count; i++) {
         tern_store_integer(type, numbers, i, numbers[i]);
     }
     return (tern_bytes){(const uint8_t *)numbers, (size_t)count * tern_type_size(type)};
 }
 
-/* Weights do not count towards the job's limit, but more of them than the shape holds do. */
+/* Calls listed_data() with the job's memory limit raised by what `elements` need. So weights do not count towards
+ * the limit, but a list that is far longer than its shape does. */
 static tern_bytes listed_weights(tern_job *job, tern_bytes message, tern_type type, int64_t elements) {
     int64_t room = job->room;
     job->room += 4 * elements * (int64_t)sizeof(int64_t); /* The most that a growing list takes. */
@@ -34,15 +40,19 @@ static tern_bytes listed_weights(tern_job *job, tern_bytes message, tern_type ty
     return data;
 }
 
-/* The first of two is in the low bits. */
+/* Unpacks 4-bit elements to a byte each:
+ *
+ *     bit     7 6 5 4     3 2 1 0
+ *     byte i  [ 2i + 1 ]  [  2i  ] */
 static tern_bytes widen_nibbles(tern_job *job, tern_bytes packed, bool are_signed) {
     job->room += 2 * (int64_t)packed.size;
-    uint8_t *levels = TERN_NEW(job, uint8_t, 2 * (int64_t)packed.size);
+    uint8_t *widened = TERN_NEW(job, uint8_t, 2 * (int64_t)packed.size);
     for (size_t i = 0; i < 2 * packed.size; i++) {
-        int level = packed.data[i / 2] >> i % 2 * 4 & 0xf;
-        levels[i] = (uint8_t)(are_signed && level >= 8 ? level - 16 : level);
+        size_t shift = i % 2 * 4;
+        int nibble = (packed.data[i / 2] >> shift) & 0xf;
+        widened[i] = (uint8_t)(are_signed && nibble >= 8 ? nibble - 16 : nibble);
     }
-    return (tern_bytes){levels, 2 * packed.size};
+    return (tern_bytes){widened, 2 * packed.size};
 }
 
 onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_bytes message) {
@@ -74,14 +84,15 @@ onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_byte
         size = (size + 1) / 2;
     }
     tern_bytes data = tern_wire_bytes(job, message, RAW);
-    bool external = tern_wire_integer(job, message, LOCATION, 0), listed = !external && !data.size;
-    if (external) {
+    bool is_external = tern_wire_integer(job, message, LOCATION, 0) != 0;
+    bool is_listed = !is_external && !data.size;
+    if (is_external) {
         data = tern_onnx_external_data(job, model, message, tensor->name, size);
     }
-    if (listed) {
+    if (is_listed) {
         data = listed_weights(job, message, tensor->type, tern_shape_elements(&shape));
     }
-    if (!external) {
+    if (!is_external) {
         model->weight_bytes += (int64_t)data.size;
     }
     if (data.size != size) {
@@ -93,13 +104,15 @@ onnx_tensor *tern_onnx_decode_tensor(tern_job *job, tern_model *model, tern_byte
     }
     tensor->has_nibbles = tensor->has_nibbles && !tensor->problem;
     tensor->array = tern_array_dense(tensor->type, data.size ? data.data : (const uint8_t *)"", &shape);
-    if (model->path && !model->has_copies && !listed && !tensor->has_nibbles) {
+    bool is_in_mapped_file = model->path && !model->has_copies && !is_listed && !tensor->has_nibbles;
+    if (is_in_mapped_file) {
         tensor->array.mapped = data;
     }
     return tensor;
 }
 
-/* An index is a position among all elements, or a row of coordinates. Returns -1 if it is out of range. */
+/* The row-major position of a sparse tensor's value number `which`, or -1 if that is out of range. Its index is
+ * either that position already, or a row of coordinates. */
 static int64_t sparse_position(const tern_array *indices, int64_t which, const tern_shape *shape) {
     int64_t position = 0;
     bool is_flat = indices->view.shape.rank == 1;
@@ -115,7 +128,7 @@ static int64_t sparse_position(const tern_array *indices, int64_t which, const t
 }
 
 onnx_tensor *tern_onnx_decode_sparse_tensor(tern_job *job, tern_model *model, tern_bytes message) {
-    enum { VALUES = 1, INDICES, SIZES };
+    enum { VALUES = 1, INDICES, SIZES }; /* The fields of SparseTensorProto. */
     onnx_tensor *tensor = tern_onnx_decode_tensor(job, model, tern_wire_bytes(job, message, VALUES));
     const onnx_tensor *indices = tern_onnx_decode_tensor(job, model, tern_wire_bytes(job, message, INDICES));
     tern_shape shape = {0};
@@ -129,10 +142,15 @@ onnx_tensor *tern_onnx_decode_sparse_tensor(tern_job *job, tern_model *model, te
 
     const tern_array values = tensor->array;
     int64_t count = tern_shape_elements(&values.view.shape);
-    const tern_shape *listed = &indices->array.view.shape;
+    const tern_shape *index_shape = &indices->array.view.shape;
+    /* Every early return below leaves this problem in place. */
     tensor->problem = "is sparse, and its indices do not fit its values and its shape; the file is damaged";
-    if (indices->problem || indices->type != TERN_INT64 || !tern_shape_fits(&shape) ||
-        !(tern_shape_equal(listed, &TERN_SHAPE(count)) || tern_shape_equal(listed, &TERN_SHAPE(count, shape.rank)))) {
+    if (indices->problem || indices->type != TERN_INT64 || !tern_shape_fits(&shape)) {
+        return tensor;
+    }
+    bool has_positions = tern_shape_equal(index_shape, &TERN_SHAPE(count));
+    bool has_coordinates = tern_shape_equal(index_shape, &TERN_SHAPE(count, shape.rank));
+    if (!has_positions && !has_coordinates) {
         return tensor;
     }
     size_t size = tern_type_size(tensor->type);

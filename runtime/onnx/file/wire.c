@@ -1,3 +1,10 @@
+/* Reads the protobuf wire format. A message is a run of fields, each a tag and a payload:
+ *
+ *     tag (number << 3 | type)     varint                      an integer
+ *                                  4 or 8 bytes                a float or a double
+ *                                  varint length, then bytes   a string, a message or a packed list
+ *
+ * Nothing is indexed: each look-up scans the message from its start, skipping the fields that have other numbers. */
 #include "onnx/file/wire.h"
 
 #include <pb_decode.h>
@@ -9,10 +16,12 @@ typedef struct field {
     tern_bytes payload; /* For a lone varint, its own bytes, so that it reads as a packed list of one. */
 } field;
 
+/* For a stream over a buffer, nanopb keeps the address of the next byte in `state`. */
 static const uint8_t *position(const pb_istream_t *stream) {
     return stream->state;
 }
 
+/* Reads the next field, whatever its number. Fails if it is malformed or cut short. */
 static bool read_field(pb_istream_t *stream, field *result) {
     bool end;
     if (!pb_decode_tag(stream, &result->type, &result->number, &end) || result->number == 0) {
@@ -23,7 +32,8 @@ static bool read_field(pb_istream_t *stream, field *result) {
         return false;
     }
     const uint8_t *start = position(stream);
-    if (!(result->type == PB_WT_STRING ? pb_read(stream, NULL, length) : pb_skip_field(stream, result->type))) {
+    bool skipped = result->type == PB_WT_STRING ? pb_read(stream, NULL, length) : pb_skip_field(stream, result->type);
+    if (!skipped) {
         return false;
     }
     result->payload = (tern_bytes){start, (size_t)(position(stream) - start)};
@@ -44,15 +54,17 @@ bool tern_wire_is_whole(tern_bytes message) {
     return true;
 }
 
-static _Noreturn void damaged(tern_job *job) {
+static _Noreturn void refuse_damaged(tern_job *job) {
     tern_refuse(job, "the file is damaged: part of it is not valid ONNX; export or copy it again, in binary mode");
 }
 
+/* Advances past the next field with this number. At the end of the message, it returns false and leaves `payload`
+ * alone. */
 static bool next_field(tern_job *job, pb_istream_t *stream, uint32_t number, tern_bytes *payload) {
     while (stream->bytes_left) {
         field found;
         if (!read_field(stream, &found)) {
-            damaged(job);
+            refuse_damaged(job);
         }
         if (found.number != number) {
             continue;
@@ -63,6 +75,7 @@ static bool next_field(tern_job *job, pb_istream_t *stream, uint32_t number, ter
     return false;
 }
 
+/* If the field is repeated, the last occurrence wins. */
 tern_bytes tern_wire_bytes(tern_job *job, tern_bytes message, uint32_t number) {
     tern_bytes last = {0};
     for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &last);) {
@@ -82,7 +95,7 @@ const char *tern_wire_text(tern_job *job, tern_bytes message, uint32_t number) {
 static int64_t read_integer(tern_job *job, pb_istream_t *stream) {
     uint64_t value;
     if (!pb_decode_varint(stream, &value)) {
-        damaged(job);
+        refuse_damaged(job);
     }
     return (int64_t)value;
 }
@@ -139,7 +152,7 @@ tern_bytes tern_wire_fixed(tern_job *job, tern_bytes message, uint32_t number) {
     for (pb_istream_t stream = open_stream(message); next_field(job, &stream, number, &payload);) {
         total += payload.size;
     }
-    if (total == payload.size) {
+    if (total == payload.size) { /* It is all in one field, so it needs no copy. */
         return payload;
     }
     uint8_t *joined = TERN_NEW(job, uint8_t, (int64_t)total);

@@ -11,9 +11,10 @@ bool tern_wire_is_whole(tern_bytes message);
 /* A nested message or a string. Its `data` is NULL if it is absent, and it then reads as an empty message. */
 tern_bytes tern_wire_bytes(tern_job *job, tern_bytes message, uint32_t number);
 
-/* A copy, or "" if it is absent. */
+/* A copy of a string field, or "" if it is absent. */
 const char *tern_wire_text(tern_job *job, tern_bytes message, uint32_t number);
 
+/* A varint field, or `absent`. */
 int64_t tern_wire_integer(tern_job *job, tern_bytes message, uint32_t number, int64_t absent);
 
 /* How often a field occurs. It stops counting past `most`. */
