@@ -1,3 +1,5 @@
+/* The importer's entry points. They check the engine's options against the model, settle the shapes of its inputs
+ * and set the limits on work at load. order.c and scope.c then do the importing. */
 #include "onnx/import/import.h"
 
 #include "base/model_limits.h"
@@ -14,12 +16,13 @@ tern_shape tern_onnx_input_shape(const importer *in, int index) {
     }
     const tern_shape *declared = &input->shape;
     const tern_shape *given = in->given_shapes[index];
-    bool open = declared->rank == TERN_OPEN, agrees = given && (open || given->rank == declared->rank);
+    bool is_open = declared->rank == TERN_OPEN;
+    bool agrees = given && (is_open || given->rank == declared->rank);
     for (int axis = 0; axis < declared->rank; axis++) {
-        open = open || declared->dims[axis] == TERN_OPEN;
+        is_open = is_open || declared->dims[axis] == TERN_OPEN;
         agrees = agrees && (declared->dims[axis] == TERN_OPEN || declared->dims[axis] == given->dims[axis]);
     }
-    if (open && !given) {
+    if (is_open && !given) {
         tern_stop(in->job, TERN_INVALID_ARGUMENT,
                   "input '%s' has an open shape (%s), so memory cannot be planned; give every size, with --shape "
                   "NAME=DIMS or tern_engine_options.shapes",
@@ -49,7 +52,8 @@ int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *nam
               *names ? names : "none");
 }
 
-/* Plans and refusals name nodes, so users often give a node where its tensor is meant. */
+/* Refuses an output that does not exist. Plans and refusals name nodes, so users often give a node's name in place
+ * of its tensor's, and the message then suggests the tensor. */
 static _Noreturn void refuse_output(tern_job *job, const onnx_graph *graph, const char *name, tern_status status) {
     for (const onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         if (node->output_count && strcmp(node->name, name) == 0) {
@@ -75,8 +79,9 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     tern_job *job = graph->job;
     for (int i = 0; i < count; i++) {
         if (!wanted[i] || !tern_onnx_symbol(&model->graph, wanted[i])) {
+            bool named_by_options = options->output_count || options->state_count;
             refuse_output(job, &model->graph, wanted[i] ? wanted[i] : "",
-                          options->output_count || options->state_count ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED);
+                          named_by_options ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED);
         }
     }
     for (int i = 0; i < options->fp32_node_count; i++) {
@@ -84,9 +89,11 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     }
     graph->precise_nodes = options->fp32_nodes;
     graph->precise_node_count = options->fp32_node_count;
-    int64_t steps_for_weights = model->weight_bytes * TERN_FOLDING_STEPS_PER_WEIGHT_BYTE;
-    graph->folding_steps += steps_for_weights;
-    job->room = TERN_IMPORTING_BYTES + 2 * steps_for_weights; /* The most that those steps can store. */
+
+    /* Larger weights take more folding, and 2 bytes for each folding step is the most that it can store. */
+    int64_t folding_for_weights = model->weight_bytes * TERN_FOLDING_STEPS_PER_WEIGHT_BYTE;
+    graph->folding_steps += folding_for_weights;
+    job->room = TERN_IMPORTING_BYTES + 2 * folding_for_weights;
 
     importer *in = TERN_NEW(job, importer, 1);
     *in =
@@ -119,5 +126,6 @@ void tern_onnx_import(const importer *in, tern_value *const *inputs, tern_value 
                 in->top->wanted[i]);
         }
     }
-    in->job->room = TERN_AMPLE_ROOM; /* What follows is in proportion to the graph. */
+    /* The passes and the planner allocate in proportion to the graph, which is now within its limits. */
+    in->job->room = TERN_AMPLE_ROOM;
 }

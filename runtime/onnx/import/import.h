@@ -13,10 +13,10 @@ tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const
 /* Refuses the model if tern lacks an operator that its outputs need. */
 void tern_onnx_check_operators(tern_graph *graph, const tern_model *model, const tern_engine_options *options);
 
-/* Its index. Stops the job if there is none. */
+/* The index of the model's input of that name. Stops the job if there is none. */
 int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name);
 
-/* With any open dimensions taken from the options. */
+/* The shape of an input, with any open dimensions taken from the options. */
 tern_shape tern_onnx_input_shape(const tern_importer *in, int index);
 
 /* Adds the nodes, given a value for each of the model's inputs, and gives the wanted tensors. The graph's constants and

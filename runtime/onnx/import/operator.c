@@ -1,3 +1,5 @@
+/* Finds an ONNX operator in the families' tables, and has the checked accessors through which every lowering reads
+ * its inputs and attributes. */
 #include "onnx/import/operator.h"
 
 #include <string.h>
@@ -29,13 +31,14 @@ const onnx_operator *tern_onnx_find_operator(const onnx_node *node) {
     for (const onnx_family *family = tern_onnx_families; family->name && !found && !*node->domain; family++) {
         found = find_in(family->operators, node->op_type);
     }
-    bool is_microsofts = strcmp(node->domain, "com.microsoft") == 0;
-    if (is_microsofts) {
+    bool is_microsoft_domain = strcmp(node->domain, "com.microsoft") == 0;
+    if (is_microsoft_domain) {
         found = find_in(tern_onnx_operator_form, node->op_type);
     }
-    if (!found && (is_microsofts || strcmp(node->op_type, "SimplifiedLayerNormalization") == 0)) {
+    if (!found && (is_microsoft_domain || strcmp(node->op_type, "SimplifiedLayerNormalization") == 0)) {
         found = find_in(tern_onnx_fused, node->op_type);
     }
+    /* A Plugin node names its operator in an attribute, and tern has only DCNv2 in that form. */
     if (strcmp(node->op_type, "Plugin") == 0 && strcmp(tern_onnx_node_text(node, "name", ""), "DCNv2") != 0) {
         return NULL;
     }
@@ -61,7 +64,7 @@ tern_value *tern_onnx_required(const onnx_call *c, int input) {
     return c->in[input];
 }
 
-/* By value, whether `value` is computed from it. */
+/* Returns a flag for each value of the graph: whether `value`, or its count, is computed from it. */
 static const bool *find_sources(const tern_graph *g, const tern_value *value) {
     bool *is_source = TERN_NEW(g->job, bool, g->value_count);
     is_source[value->id] = true;
@@ -70,11 +73,11 @@ static const bool *find_sources(const tern_graph *g, const tern_value *value) {
     }
     for (int i = g->node_count - 1; i >= 0; i--) {
         const tern_node *node = g->nodes[i];
-        bool feeds = false;
+        bool is_upstream = false;
         for (int j = 0; j < node->output_count; j++) {
-            feeds = feeds || is_source[node->outputs[j]->id];
+            is_upstream = is_upstream || is_source[node->outputs[j]->id];
         }
-        for (int j = 0; j < node->input_count && feeds; j++) {
+        for (int j = 0; j < node->input_count && is_upstream; j++) {
             if (node->inputs[j]) {
                 is_source[node->inputs[j]->id] = true;
             }
@@ -83,10 +86,10 @@ static const bool *find_sources(const tern_graph *g, const tern_value *value) {
     return is_source;
 }
 
-/* An input of a few values is a setting. A larger one is data, which nobody would fix. */
+/* An input of a few elements is taken to be a setting, which the user could fix at load. A larger one is data. */
 const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value) {
     enum { FEW_VALUES = 8 };
-    static const char cut_short[] = "export it as a constant, or end the model before this node";
+    static const char general_advice[] = "export it as a constant, or end the model before this node";
     tern_spend(c->graph, c->graph->node_count);
     const bool *is_source = find_sources(c->graph, value);
     char options[400] = "";
@@ -95,12 +98,12 @@ const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value) {
             continue;
         }
         if (!*input->name || tern_elements(input->value) > FEW_VALUES) {
-            return cut_short;
+            return general_advice;
         }
         tern_append(options, sizeof options, "--constant %.100s=VALUE ", input->name);
     }
     return *options ? tern_format(c->job, "fix it at load, with %sor tern_engine_options.constants", options)
-                    : cut_short;
+                    : general_advice;
 }
 
 tern_value *tern_onnx_fixed(const onnx_call *c, int input) {
@@ -260,11 +263,11 @@ tern_value *tern_onnx_run_as(const onnx_call *c, const char *op_type, tern_value
     node.domain = "";
     node.input_count = count;
     const onnx_operator *op = tern_onnx_find_operator(&node);
-    onnx_call real = *c;
-    real.node = &node;
-    real.variant = op->variant;
-    real.in =
-        memcpy(TERN_NEW(c->job, tern_value *, tern_max(count, ONNX_SLOTS)), inputs, (size_t)count * sizeof(void *));
-    real.opset = tern_onnx_int(c, "opset", c->opset);
-    return op->lower(&real);
+    onnx_call delegate = *c;
+    delegate.node = &node;
+    delegate.variant = op->variant;
+    delegate.in = TERN_NEW(c->job, tern_value *, tern_max(count, ONNX_SLOTS));
+    memcpy(delegate.in, inputs, (size_t)count * sizeof(void *));
+    delegate.opset = tern_onnx_int(c, "opset", c->opset);
+    return op->lower(&delegate);
 }

@@ -9,6 +9,7 @@ enum { ONNX_SLOTS = 9, ONNX_ALL_INPUTS = -1 };
 
 typedef struct onnx_scope onnx_scope;
 
+/* What a lowering is given: one node, with its inputs as values of the graph. */
 typedef struct onnx_call {
     tern_graph *graph;
     tern_job *job;
@@ -17,8 +18,9 @@ typedef struct onnx_call {
     int opset;
     const char *producer; /* The program that wrote the file. */
     int variant;          /* From the operator's row. */
-    int64_t row_capacity;
-    tern_value **in, **out; /* At least ONNX_SLOTS each. An absent input is NULL. */
+    int64_t row_capacity; /* The most rows to keep of a result whose length depends on the data. */
+    tern_value **in;      /* At least ONNX_SLOTS. An absent input is NULL. */
+    tern_value **out;     /* At least ONNX_SLOTS. */
 } onnx_call;
 
 typedef struct onnx_operator {
@@ -44,15 +46,16 @@ extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_on
     tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_operator_form[], tern_onnx_fused[], tern_onnx_sequences[],
     tern_onnx_signals[], tern_onnx_random[], tern_onnx_custom[];
 
-/* NULL if tern does not have it. */
+/* The table row for a node's operator, or NULL if tern lacks it. */
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
 
-/* Lowers a node. One that only moves levels about moves the reals that they stand for. */
+/* Lowers any node. If its operator only rearranges quantised elements, it is given the dequantised tensor instead. */
 tern_value *tern_onnx_lower_quantized_movement(onnx_call *c, const onnx_operator *op);
 
-/* Has a standard operator work on other inputs, with this node's attributes. */
+/* Lowers the standard operator `op_type` on other inputs, with this node's attributes. */
 tern_value *tern_onnx_run_as(const onnx_call *c, const char *op_type, tern_value *const *inputs, int count);
 
+/* Makes a constant of a tensor in the file, and refuses one that is unusable or has 4 bits. */
 tern_value *tern_onnx_constant(tern_graph *graph, const onnx_tensor *tensor);
 
 /* ---- Inputs ---- */
@@ -65,10 +68,11 @@ tern_value *tern_onnx_fixed(const onnx_call *c, int input);
 /* What to do about a value that should be known at load and is not. It names any inputs that could be fixed. */
 const char *tern_onnx_remedy(const onnx_call *c, const tern_value *value);
 
-/* Such an input's one element. */
+/* The single element of an integer input that must be known at load. */
 int64_t tern_onnx_fixed_integer(const onnx_call *c, int input);
 
-/* For an operator that would mistake the capacity of counted rows for their number. */
+/* Refuses inputs whose length depends on the data, for an operator that would mistake their capacity for their
+ * length. */
 void tern_onnx_refuse_counts(const onnx_call *c);
 
 /* Whether the model names this output. */
@@ -85,14 +89,17 @@ const onnx_attribute *tern_onnx_attribute(const onnx_node *node, const char *nam
 const char *tern_onnx_node_text(const onnx_node *node, const char *name, const char *absent);
 float tern_onnx_real(const onnx_call *c, const char *name, float absent);
 
-/* Refuses a value outside 32 bits. */
+/* An integer attribute. Refuses a value outside 32 bits. */
 int tern_onnx_int(const onnx_call *c, const char *name, int absent);
+
+/* Converts to 32 bits, and refuses a value that would overflow. `what` names it in the message. */
 int tern_onnx_narrow(const onnx_call *c, int64_t value, const char *what);
 
 /* The position of a text attribute among `choices`, which are separated by spaces. The first is the default. */
 int tern_onnx_choice(const onnx_call *c, const char *name, const char *choices);
 
-/* Many lists are attributes in old opsets and inputs in new ones. `name` may be NULL and `input` may be -1. */
+/* Reads a list of integers that is the attribute `name` in old opsets and the input `input` in new ones. `name` may
+ * be NULL and `input` may be -1. The list is empty if the node has neither. */
 onnx_list tern_onnx_list(const onnx_call *c, const char *name, int input);
 
 tern_type tern_onnx_type(const onnx_call *c, const char *name, tern_type absent);
@@ -105,13 +112,13 @@ int tern_onnx_check_axis(const onnx_call *c, int64_t axis, int rank);
 /* The "axis" attribute, for the first input. */
 int tern_onnx_axis(const onnx_call *c, int absent);
 
-/* A bit for each listed axis. */
+/* A mask with a bit for each listed axis. */
 unsigned tern_onnx_axis_set(const onnx_call *c, onnx_list axes, int rank);
 
 tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims);
 
 /* ---- Sequences ----
- * They fold away at load. One is passed about as a value of no type. */
+ * Sequences fold away at load. Until then, each is passed about as a value of no type. */
 
 static inline bool tern_onnx_is_sequence(const tern_value *value) {
     return value && value->type == TERN_TYPE_UNKNOWN;
@@ -125,7 +132,7 @@ void tern_onnx_check_sequences(const onnx_call *c, const onnx_operator *op);
 /* Fills the rows past a count with what this reduction ignores, and drops the count. */
 tern_value *tern_onnx_fill_for(const onnx_call *c, tern_value *x, tern_reduction kind);
 
-/* Of images, with weights that may be computed. */
+/* Convolves images. The weights need not be constant. */
 tern_value *tern_onnx_convolve(const onnx_call *c, tern_value *x, tern_value *weights, tern_params params,
                                bool transposed);
 
@@ -133,8 +140,8 @@ tern_value *tern_onnx_convolve(const onnx_call *c, tern_value *x, tern_value *we
 tern_value *tern_onnx_convolve_volume(const onnx_call *c, tern_value *weights, int groups, bool transposed);
 tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_params *params);
 
-/* A constant of (level - zero) * scale, where `size` neighbours along `axis` share the last two. `zeros` may be NULL.
- */
+/* Dequantises block-quantised weights to a constant of (quantised - zero) * scale. Each block of `size` neighbours
+ * along `axis` shares a scale and a zero point. `zeros` may be NULL. */
 tern_value *tern_onnx_decode_blocks(const onnx_call *c, const tern_array *levels, const tern_array *scales,
                                     const tern_array *zeros, int axis, int64_t size);
 

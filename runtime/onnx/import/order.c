@@ -1,11 +1,13 @@
-/* Which of a graph's nodes are needed, and in what order. */
+/* Finds the nodes that a scope's wanted tensors need, by a breadth-first search back from those tensors, and puts
+ * them in order with a depth-first topological sort, which also detects cycles. */
 #include "onnx/import/scope.h"
 
 #include "base/model_limits.h"
 
-enum { UNSEEN, WANTED, OPEN, PLACED };
+/* A node's state. Each needed node passes through them in this order. */
+enum { UNSEEN, NEEDED, ON_STACK, SORTED };
 
-/* NULL if no node of this scope makes it. */
+/* The node that makes a tensor, or NULL if none in this scope does. */
 static const onnx_node *producer_named(const onnx_scope *scope, const char *name) {
     const onnx_symbol *symbol = tern_onnx_symbol(scope->source, name);
     return symbol ? symbol->producer : NULL;
@@ -19,26 +21,27 @@ static const onnx_node *producer_of(const onnx_scope *scope, const onnx_node *re
 static void mark_needed(const onnx_scope *scope, char *states) {
     tern_job *job = scope->importer->job;
     const onnx_node *nodes = scope->source->nodes;
-    const onnx_node **pending = NULL;
-    int listed = 0;
+    const onnx_node **queue = NULL;
+    int queued = 0;
     for (int i = 0; i < scope->wanted_count; i++) {
         if (scope->wanted[i]) {
-            TERN_PUSH(job, pending, listed) = producer_named(scope, scope->wanted[i]);
+            TERN_PUSH(job, queue, queued) = producer_named(scope, scope->wanted[i]);
         }
     }
-    for (int next = 0; next < listed; next++) {
-        const onnx_node *node = pending[next];
-        if (!node || states[node - nodes] == WANTED) {
+    for (int next = 0; next < queued; next++) {
+        const onnx_node *node = queue[next];
+        if (!node || states[node - nodes] == NEEDED) {
             continue;
         }
-        states[node - nodes] = WANTED;
+        states[node - nodes] = NEEDED;
         for (int i = 0; i < node->read_count; i++) {
-            TERN_PUSH(job, pending, listed) = producer_of(scope, node, i);
+            TERN_PUSH(job, queue, queued) = producer_of(scope, node, i);
         }
     }
 }
 
-/* Keeps the file's order where it is valid. The stack is explicit because graphs can be very deep. */
+/* Fills `scope->order`, keeping the file's order where that is valid. The stack is explicit because graphs can be
+ * very deep. */
 static void sort_needed(onnx_scope *scope, char *states) {
     tern_job *job = scope->importer->job;
     const onnx_node *nodes = scope->source->nodes;
@@ -48,26 +51,30 @@ static void sort_needed(onnx_scope *scope, char *states) {
     } *stack = TERN_NEW(job, struct frame, scope->source->node_count);
     scope->order = TERN_NEW(job, const onnx_node *, scope->source->node_count);
     for (int root = 0; root < scope->source->node_count; root++) {
-        if (states[root] != WANTED) {
+        if (states[root] != NEEDED) {
             continue;
         }
         stack[0] = (struct frame){&nodes[root], 0};
         for (int depth = 1; depth > 0;) {
             struct frame *top = &stack[depth - 1];
             bool done = top->next_input == top->node->read_count;
-            states[top->node - nodes] = done ? PLACED : OPEN;
+            states[top->node - nodes] = done ? SORTED : ON_STACK;
             if (done) {
-                scope->order[scope->needed_count++] = stack[--depth].node;
+                scope->order[scope->needed_count] = top->node;
+                scope->needed_count++;
+                depth--;
                 continue;
             }
-            const onnx_node *producer = producer_of(scope, top->node, top->next_input++);
-            if (!producer || states[producer - nodes] == PLACED) {
+            const onnx_node *producer = producer_of(scope, top->node, top->next_input);
+            top->next_input++;
+            if (!producer || states[producer - nodes] == SORTED) {
                 continue;
             }
-            if (states[producer - nodes] == OPEN) {
+            if (states[producer - nodes] == ON_STACK) {
                 tern_refuse(job, "node '%s' depends on its own output", producer->name);
             }
-            stack[depth++] = (struct frame){producer, 0};
+            stack[depth] = (struct frame){producer, 0};
+            depth++;
         }
     }
 }

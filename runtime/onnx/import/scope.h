@@ -10,41 +10,45 @@ struct tern_importer {
     const tern_model *model;
     const tern_engine_options *options;
     const tern_shape **given_shapes; /* By input; NULL where the options have none. */
-    onnx_scope *top;
-    int node_count;           /* In every scope so far. */
-    const char *circumstance; /* To add to a refusal's subject, within a branch that the data chooses; or NULL. */
-    tern_value *random_key;   /* NULL until something draws from it. */
-    int draws;
-    tern_table fourier_bases; /* By transform, since one may take 16 MiB. */
+    onnx_scope *top;                 /* The model's own graph. */
+    int node_count;                  /* In every scope so far. */
+    const char *circumstance;        /* A note for refusals inside a branch that is chosen at run time; or NULL. */
+    tern_value *random_key;          /* NULL until something draws from it. */
+    int draws;                       /* How many times random numbers have been drawn from that key. */
+    tern_table fourier_bases;        /* DFT matrices, kept for reuse, since one may take 16 MiB. */
 };
 
 struct onnx_scope {
     struct tern_importer *importer;
     const onnx_graph *source;
-    const onnx_scope *outer;   /* Whose tensors a branch may read. */
-    const onnx_node *caller;   /* Of the function that this is, or is in; or NULL. */
+    const onnx_scope *outer;   /* The enclosing scope, whose tensors a branch or loop may read; or NULL. */
+    const onnx_node *caller;   /* The node that calls the function that this scope is, or is in; or NULL. */
     const onnx_node *choice;   /* The If that this is a branch of; or NULL. */
-    const char *const *wanted; /* NULL where an output is not. */
-    int wanted_count, depth;
+    const char *const *wanted; /* The names of the outputs to compute. NULL where one is not wanted. */
+    int wanted_count;
+    int depth; /* Of nesting: 0 for the top scope. */
 
+    /* Set by tern_onnx_open_scope(). */
     tern_value **values;     /* By symbol. */
     const onnx_node **order; /* The nodes that the wanted tensors need, producers first. */
     int needed_count;
 };
 
-/* Fills in the last three fields. */
+/* Checks the limits on nesting and nodes, and finds the needed nodes in topological order. */
 void tern_onnx_open_scope(onnx_scope *scope);
 
 /* Adds its nodes to the graph, and gives the wanted tensors. An input that a function is not given is NULL. */
 void tern_onnx_run_scope(const onnx_scope *scope, tern_value *const *inputs, int input_count, tern_value **results);
 
-/* The same for the model's own graph. It goes on past a node that is refused, to all that do not depend on that. */
+/* The same for the model's own graph. After a node is refused, it still tries those that do not depend on that one,
+ * to report their refusals too. */
 void tern_onnx_run_model(const onnx_scope *scope, tern_value *const *inputs, tern_value **results);
 
-/* Lists them all at once, with those in the functions that it calls. */
+/* Refuses the model if the scope needs operators that tern lacks. The message lists them all, and for the top scope
+ * includes those in the functions that it calls. */
 void tern_onnx_refuse_unknown_operators(const onnx_scope *scope);
 
-/* How many of a tensor's first rows are ever read, or more. */
+/* An upper bound on how many of a tensor's leading rows are ever read. */
 int64_t tern_onnx_rows_read(const onnx_scope *scope, const char *name);
 
 /* The lowering of every node that calls a function. */
