@@ -1,3 +1,6 @@
+/* Reads, writes and copies strided host arrays, converting types and applying any pending scale and zero point on
+ * the way. A copy goes a line at a time along the last axis that is longer than 1, or is one memmove() if both
+ * arrays are dense and alike. */
 #include "base/array.h"
 
 #include <string.h>
@@ -39,21 +42,22 @@ void tern_array_move(const tern_array *to, const int64_t *to_at, const tern_arra
     }
 }
 
-static inline void scale_floats(char *to, int64_t to_step, const char *from, int64_t from_step, const float *scales,
-                                int64_t scale_step, int64_t count) {
+/* Strides count elements. The addresses may be unaligned, so elements move by memcpy(). */
+static inline void scale_floats(char *to, int64_t to_stride, const char *from, int64_t from_stride, const float *scales,
+                                int64_t scale_stride, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         float value;
-        memcpy(&value, from + i * from_step * 4, 4);
-        value *= scales[i * scale_step];
-        memcpy(to + i * to_step * 4, &value, 4);
+        memcpy(&value, from + i * from_stride * 4, 4);
+        value *= scales[i * scale_stride];
+        memcpy(to + i * to_stride * 4, &value, 4);
     }
 }
 
 /* Copies along `axis` from `at`. Weights and frames take this path, so their types have loops of their own. */
 static void copy_line(const tern_array *to, const tern_array *from, tern_index at, int axis) {
     int64_t length = to->view.shape.dims[axis];
-    int64_t to_step = to->view.strides[axis];
-    int64_t from_step = from->view.strides[axis];
+    int64_t to_stride = to->view.strides[axis];
+    int64_t from_stride = from->view.strides[axis];
     int64_t to_offset = tern_view_offset(&to->view, at.at);
     int64_t from_offset = tern_view_offset(&from->view, at.at);
     if (from->zeros) {
@@ -62,39 +66,39 @@ static void copy_line(const tern_array *to, const tern_array *from, tern_index a
         }
         return;
     }
-    const float one = 1;
-    const float *scales = from->scales ? from->scales + scale_index(from, at.at) : &one;
-    int64_t scale_step = from->scales && from->scale_axis == axis ? from->scale_stride : 0;
+    const float no_scale = 1;
+    const float *scales = from->scales ? from->scales + scale_index(from, at.at) : &no_scale;
+    int64_t scale_stride = from->scales && from->scale_axis == axis ? from->scale_stride : 0;
     if (to->type == TERN_FLOAT32 && from->type == TERN_FLOAT32) {
         char *target = (char *)to->data + to_offset * 4;
         const char *source = (const char *)from->data + from_offset * 4;
-        if (to_step == 1 && from_step == 1 && !scale_step) { /* So that the compiler can use vectors. */
+        if (to_stride == 1 && from_stride == 1 && !scale_stride) { /* Constant strides let it be vectorised. */
             scale_floats(target, 1, source, 1, &(float){*scales}, 0, length);
         } else {
-            scale_floats(target, to_step, source, from_step, scales, scale_step, length);
+            scale_floats(target, to_stride, source, from_stride, scales, scale_stride, length);
         }
     } else if (to->type == TERN_FLOAT32 && from->type == TERN_INT8) {
         float *target = (float *)to->data + to_offset;
         const int8_t *source = (const int8_t *)from->data + from_offset;
         for (int64_t i = 0; i < length; i++) {
-            target[i * to_step] = (float)source[i * from_step] * scales[i * scale_step];
+            target[i * to_stride] = (float)source[i * from_stride] * scales[i * scale_stride];
         }
     } else if (to->type == TERN_INT8 && from->type == TERN_INT8) {
         int8_t *target = (int8_t *)to->data + to_offset;
         const int8_t *source = (const int8_t *)from->data + from_offset;
         for (int64_t i = 0; i < length; i++) {
-            target[i * to_step] = source[i * from_step];
+            target[i * to_stride] = source[i * from_stride];
         }
     } else if (tern_array_is_real(from)) {
         for (int64_t i = 0; i < length; i++) {
-            tern_store_real(to->type, to->data, to_offset + i * to_step,
-                            tern_load_real(from->type, from->data, from_offset + i * from_step) *
-                                scales[i * scale_step]);
+            tern_store_real(to->type, to->data, to_offset + i * to_stride,
+                            tern_load_real(from->type, from->data, from_offset + i * from_stride) *
+                                scales[i * scale_stride]);
         }
     } else {
         for (int64_t i = 0; i < length; i++) {
-            tern_store_integer(to->type, to->data, to_offset + i * to_step,
-                               tern_load_integer(from->type, from->data, from_offset + i * from_step));
+            tern_store_integer(to->type, to->data, to_offset + i * to_stride,
+                               tern_load_integer(from->type, from->data, from_offset + i * from_stride));
         }
     }
 }
@@ -106,7 +110,8 @@ void tern_array_copy(const tern_array *to, const tern_array *from) {
     if (elements == 0) {
         return;
     }
-    if (to->type == from->type && !from->scales && tern_view_is_dense(&to->view, TERN_ROW_MAJOR) &&
+    bool needs_no_conversion = to->type == from->type && !from->scales;
+    if (needs_no_conversion && tern_view_is_dense(&to->view, TERN_ROW_MAJOR) &&
         tern_view_is_dense(&from->view, TERN_ROW_MAJOR)) {
         memmove((char *)to->data + to->view.offset * size, (char *)from->data + from->view.offset * size,
                 (size_t)(elements * size));

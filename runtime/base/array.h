@@ -12,10 +12,11 @@ typedef struct tern_array {
     tern_view view;
     /* With `scales`, an element is worth (stored - zero) * scale, which is applied only when it is read.
      * Both lists run along `scale_axis`, or hold one value if that is -1. `zeros` may be NULL. */
-    const float *scales, *zeros;
+    const float *scales;
+    const float *zeros;
     int scale_axis;
-    int64_t scale_stride;
-    tern_bytes mapped; /* The part of a mapped file that it came from, if any. */
+    int64_t scale_stride; /* Between neighbours in those lists. */
+    tern_bytes mapped;    /* The part of a mapped file that it came from, if any. */
 } tern_array;
 
 tern_array tern_array_dense(tern_type type, const void *data, const tern_shape *shape);

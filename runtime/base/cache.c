@@ -1,3 +1,10 @@
+/* A small cache of blobs, searched linearly. Its bytes are the same in memory and in its file:
+ *
+ *     | "terncach" | key | size | checksum | blob | key | size | checksum | blob | ...
+ *                  '------- newest entry --------'
+ *
+ * Storing rebuilds it, with the new entry first, and drops the oldest past a limit. Saving writes a temporary file and
+ * renames it, so that no reader sees half a cache. */
 #include "base/cache.h"
 
 #include "base/table.h"
@@ -10,10 +17,13 @@
 #include <unistd.h>
 
 static const char magic[] = "terncach";
-enum { MAGIC_BYTES = sizeof magic - 1, MOST_ENTRIES = 8 /* So that old drivers' entries drop out. */ };
+enum { MAGIC_BYTES = sizeof magic - 1 };
+enum { MAX_ENTRIES = 8 }; /* So that entries for old drivers drop out. */
 
 typedef struct header {
-    uint64_t key, size, checksum;
+    uint64_t key;
+    uint64_t size; /* Of the blob, in bytes. */
+    uint64_t checksum;
 } header;
 
 static uint64_t checksum(uint64_t key, tern_bytes blob) {
@@ -54,8 +64,11 @@ static void rebuild(tern_cache *cache, tern_bytes old, const header *first, tern
     header head;
     tern_bytes blob;
     size_t offset = MAGIC_BYTES;
-    for (int kept = first != NULL;
-         kept < MOST_ENTRIES && next_entry(old, &offset, &head, &blob) && head.checksum == checksum(head.key, blob);) {
+    int kept = first ? 1 : 0;
+    while (kept < MAX_ENTRIES && next_entry(old, &offset, &head, &blob)) {
+        if (head.checksum != checksum(head.key, blob)) {
+            break; /* Its size may be wrong too, so nothing after it can be trusted. */
+        }
         if (first && head.key == first->key) {
             continue;
         }
@@ -93,7 +106,8 @@ tern_bytes tern_cache_find(const tern_cache *cache, uint64_t key) {
 }
 
 void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob) {
-    rebuild(cache, (tern_bytes){cache->data, cache->size}, &(header){key, blob.size, checksum(key, blob)}, blob);
+    header head = {.key = key, .size = blob.size, .checksum = checksum(key, blob)};
+    rebuild(cache, (tern_bytes){cache->data, cache->size}, &head, blob);
 }
 
 bool tern_cache_may_replace(const char *path) {
@@ -115,7 +129,10 @@ static int write_whole(int file, const tern_cache *cache) {
     if (written >= 0 && written < (ssize_t)cache->size) {
         return ENOSPC;
     }
-    return written >= 0 && fchmod(file, 0644) == 0 && fsync(file) == 0 ? 0 : errno;
+    if (written < 0 || fchmod(file, 0644) != 0 || fsync(file) != 0) {
+        return errno;
+    }
+    return 0;
 }
 
 int tern_cache_save(const tern_cache *cache, const char *path) {

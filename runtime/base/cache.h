@@ -11,21 +11,22 @@
 typedef struct tern_cache {
     uint8_t *data; /* Only whole, sound entries. */
     size_t size;
-    bool changed;
+    bool changed; /* Whether anything has been stored since it was read. */
 } tern_cache;
 
-/* Copies what is sound. */
+/* These fill the cache from bytes or from a file, keeping the entries that come before any damage. */
 void tern_cache_read(tern_cache *cache, tern_bytes bytes);
 void tern_cache_load(tern_cache *cache, const char *path);
 
-/* Empty if it is not there. Valid until the cache changes. */
+/* The blob under a key, which is valid until the cache changes. It is empty if there is none. */
 tern_bytes tern_cache_find(const tern_cache *cache, uint64_t key);
 void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob);
 
-/* Whether there is no such file, or it is empty or a cache. A path given by mistake may be a model. */
+/* Whether the file is absent, empty or a cache. Any other must be kept, since a path given by mistake may be a
+ * model. */
 bool tern_cache_may_replace(const char *path);
 
-/* If it has changed, and may, replaces the file in one step. Returns 0, or the errno of a failure. */
+/* Replaces the file atomically, if the cache has changed and the file may be replaced. Returns 0, or an errno. */
 int tern_cache_save(const tern_cache *cache, const char *path);
 
 void tern_cache_free(tern_cache *cache);

@@ -1,3 +1,4 @@
+/* A monotonic clock, for timing. */
 #ifndef TERN_BASE_CLOCK_H
 #define TERN_BASE_CLOCK_H
 

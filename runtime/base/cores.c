@@ -1,3 +1,5 @@
+/* Parses lists of cores, deals cores to threads round-robin, and reads the CPU quota from Linux control groups
+ * (cgroups), in version 1 or 2. */
 #include "base/cores.h"
 
 #include "base/file.h"
@@ -45,11 +47,16 @@ cpu_set_t tern_cores_share(const cpu_set_t *cores, int first_core, int thread, i
     }
     cpu_set_t share;
     CPU_ZERO(&share);
-    for (int i = 0, dealt = 0; i < CPU_SETSIZE; i++) {
+    int dealt = 0;
+    for (int i = 0; i < CPU_SETSIZE; i++) {
         size_t core = (size_t)(first_core + i) % CPU_SETSIZE;
-        if (CPU_ISSET(core, cores) && dealt++ % count == thread) {
+        if (!CPU_ISSET(core, cores)) {
+            continue;
+        }
+        if (dealt % count == thread) {
             CPU_SET(core, &share);
         }
+        dealt++;
     }
     return share;
 }
@@ -60,11 +67,13 @@ enum { PATH_ROOM = 1024 };
 static void read_text(const char *folder, const char *name, char *text, size_t room) {
     char path[2 * PATH_ROOM] = "";
     tern_append(path, sizeof path, "%s/%s", folder, name);
-    text[tern_file_read(path, text, room - 1)] = '\0';
+    size_t length = tern_file_read(path, text, room - 1);
+    text[length] = '\0';
 }
 
-/* Version 2 has the quota and the period in one file, and version 1 in two. Without a limit they say "max" and -1. */
-static int quota_in(const char *folder) {
+/* One group's quota, in cores. Version 2 has the quota and the period in one file, and version 1 in two. Without a
+ * limit they say "max" and -1. */
+static int quota_in_cores(const char *folder) {
     char quota_text[64];
     char period_text[64];
     char *rest;
@@ -78,16 +87,17 @@ static int quota_in(const char *folder) {
     return quota > 0 && period > 0 ? (int)tern_min(tern_divide_up(quota, period), CPU_SETSIZE) : CPU_SETSIZE;
 }
 
-/* Every group above this one limits it too. In a container, only the top of the mount may exist. */
+/* The least quota of a group and its ancestors, since they all limit it. In a container, only the top of the mount
+ * may exist. */
 static int least_quota(const char *root, const char *mount, const char *group) {
     char folder[PATH_ROOM] = "";
     tern_append(folder, sizeof folder, "%s%s", root, mount);
     char *top = folder + strlen(folder);
     tern_append(folder, sizeof folder, "%s", group);
-    int least = quota_in(folder);
-    for (char *slash; (slash = strrchr(top, '/'));) {
+    int least = quota_in_cores(folder);
+    for (char *slash = strrchr(top, '/'); slash; slash = strrchr(top, '/')) {
         *slash = '\0';
-        least = (int)tern_min(least, quota_in(folder));
+        least = (int)tern_min(least, quota_in_cores(folder));
     }
     return least;
 }
@@ -100,10 +110,15 @@ int tern_cores_quota(const char *root) {
     read_text(root, "proc/self/cgroup", list, sizeof list);
     for (char *line = strtok_r(list, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
         const char *group = strchr(line, '/');
-        if (group && strstr(line, "::/")) {
+        if (!group) {
+            continue;
+        }
+        bool is_version_2 = strstr(line, "::/") != NULL;
+        if (is_version_2) {
             least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup", group));
         }
-        if (group && (strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:"))) {
+        bool has_cpu_controller = strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:");
+        if (has_cpu_controller) {
             least = (int)tern_min(least, least_quota(root, "/sys/fs/cgroup/cpu", group));
         }
     }

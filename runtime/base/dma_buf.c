@@ -1,3 +1,4 @@
+/* Maps a Linux dma-buf for the CPU to read, and synchronises that reading with DMA_BUF_IOCTL_SYNC. */
 #include "base/dma_buf.h"
 
 #include <errno.h>

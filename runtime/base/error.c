@@ -1,3 +1,5 @@
+/* Names statuses, and formats messages into fixed buffers, replacing control characters so that a name from a file
+ * cannot send escape sequences to a terminal. */
 #include "base/error.h"
 
 #include <stdio.h>
@@ -37,11 +39,12 @@ void tern_append_list(char *text, size_t capacity, const char *format, va_list a
     size_t used = strlen(text);
     (void)vsnprintf(text + used, capacity - used, format, arguments);
     for (unsigned char *c = (unsigned char *)text + used; *c; c++) {
-        bool wide_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        if (wide_control) {
+        /* In UTF-8, the C1 controls U+0080 to U+009F take two bytes. */
+        bool is_c1_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
+        if (is_c1_control) {
             c[1] = '?';
         }
-        if (wide_control || *c < ' ' || *c == 0x7f) {
+        if (is_c1_control || *c < ' ' || *c == 0x7f) {
             *c = '?';
         }
     }

@@ -1,3 +1,4 @@
+/* Gets the contents of a whole regular file, either with mmap() or by reading it into memory. */
 #include "base/file.h"
 
 #include <errno.h>
@@ -8,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Each gives NULL, or what went wrong. */
+/* A way to get the contents of an open file. It returns NULL, or else what went wrong. */
 typedef const char *fetcher(int descriptor, size_t size, tern_bytes *file);
 
 static const char *map_whole(int descriptor, size_t size, tern_bytes *file) {
@@ -73,6 +74,7 @@ void tern_file_unmap(tern_bytes file) {
 }
 
 void tern_file_forget(tern_bytes part) {
+    /* madvise() needs an address at the start of a page. */
     size_t into_page = (uintptr_t)part.data % (size_t)getpagesize();
     if (part.size) {
         madvise((void *)(part.data - into_page), into_page + part.size, MADV_DONTNEED);

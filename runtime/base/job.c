@@ -1,3 +1,5 @@
+/* Jobs stop with longjmp() back to a setjmp() in tern_attempt() or tern_try(). A pool is an arena: a linked list of
+ * zeroed chunks, with a bump pointer into the current one. A large allocation gets a chunk of its own. */
 #include "base/job.h"
 
 #include <stdlib.h>
@@ -15,9 +17,11 @@ struct tern_chunk {
 };
 
 void tern_pool_free(tern_pool *pool) {
-    for (struct tern_chunk *chunk = pool->chunks, *previous; chunk; chunk = previous) {
-        previous = chunk->previous;
+    struct tern_chunk *chunk = pool->chunks;
+    while (chunk) {
+        struct tern_chunk *previous = chunk->previous;
         free(chunk);
+        chunk = previous;
     }
     *pool = (tern_pool){0};
 }
@@ -37,12 +41,12 @@ bool tern_try(tern_job *job, void (*work)(void *context), void *context, tern_er
         work(context);
     }
     tern_status status = job->status;
-    outer.room = job->room;
+    outer.room = job->room; /* Whatever the work allocated is still in the pool. */
     *job = outer;
     if (status == TERN_OK || status == TERN_MODEL_REFUSED) {
         return status == TERN_OK;
     }
-    job->subject = NULL;
+    job->subject = NULL; /* The message already has its subject. */
     tern_stop(job, status, "%s", refusal->message);
 }
 
@@ -100,8 +104,9 @@ void *tern_allocate(tern_job *job, int64_t count, size_t size) {
         pool->next = add_chunk(job, CHUNK_BYTES);
         pool->end = pool->next + CHUNK_BYTES;
     }
+    char *memory = pool->next;
     pool->next += bytes;
-    return pool->next - bytes;
+    return memory;
 }
 
 void *tern_grow(tern_job *job, void *items, int count, size_t size) {

@@ -11,22 +11,24 @@
 /* Memory that is freed all at once. Zero is an empty pool. */
 typedef struct tern_pool {
     struct tern_chunk *chunks;
-    char *next, *end;
-    size_t bytes;
+    char *next;   /* The first free byte of the current chunk. */
+    char *end;    /* The end of that chunk. */
+    size_t bytes; /* In all chunks. */
     size_t limit; /* If it is not 0, a job stops rather than grow the pool past it. */
 } tern_pool;
 
 void tern_pool_free(tern_pool *pool);
 
+/* A job's `room` when it has no limit. It can still be added to without overflow. */
 #define TERN_AMPLE_ROOM (INT64_MAX / 2)
 
 typedef struct tern_job {
     tern_pool *pool;
     const char *subject; /* What is being worked on, to put before a failure's message; or NULL. */
-    int64_t room;        /* The bytes that it may still allocate, if a model is not to be refused as too large. */
+    int64_t room;        /* How many more bytes it may allocate before the model is refused as too large. */
     tern_error *error;
     volatile tern_status status;
-    jmp_buf escape;
+    jmp_buf escape; /* Where tern_stop() jumps to. */
 } tern_job;
 
 /* Calls `work`, and returns the status that it stopped with. The job is valid only during the call. */
@@ -36,6 +38,7 @@ tern_status tern_attempt(tern_pool *pool, void (*work)(tern_job *job, void *cont
  * goes on. Any other failure stops it. */
 bool tern_try(tern_job *job, void (*work)(void *context), void *context, tern_error *refusal);
 
+/* Ends the job with this status and message. */
 _Noreturn void tern_stop(tern_job *job, tern_status status, const char *format, ...) TERN_PRINTF(3);
 
 /* Stops the job with a call's status and message, unless it succeeded. */
@@ -60,6 +63,7 @@ void *tern_grow(tern_job *job, void *items, int count, size_t size);
 /* Adds a zeroed item to such an array, and gives it as an lvalue. */
 #define TERN_PUSH(job, items, count) (*((items) = tern_grow(job, items, count, sizeof *(items)), &(items)[(count)++]))
 
+/* These make strings in the job's pool. tern_format() cuts and cleans its text as an error's message is. */
 char *tern_copy_text(tern_job *job, const char *text, size_t length);
 char *tern_format(tern_job *job, const char *format, ...) TERN_PRINTF(2);
 

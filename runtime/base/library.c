@@ -1,3 +1,4 @@
+/* Opens shared libraries with dlopen(), and fills tables of function pointers with dlsym(). */
 #include "base/library.h"
 
 #include <dlfcn.h>

@@ -7,13 +7,13 @@
 
 enum {
     TERN_MAX_FILE_BYTES = INT32_MAX, /* As in protobuf. External data may be larger. */
-    TERN_MAX_NODES = 1 << 16,        /* In the file, and again with each call and each trip of a loop spelled out. */
+    TERN_MAX_NODES = 1 << 16,        /* In the file, and again with calls inlined and loops unrolled. */
     TERN_MAX_ATTRIBUTES = 64,        /* Of one node. */
     TERN_MAX_NESTING = 32,           /* Of branches and calls. */
     TERN_MAX_TIME_STEPS = 4096,      /* Of one recurrent layer or loop. */
     TERN_MAX_DFT_VALUES = 4096,      /* The length of a transform, or twice that if its input is complex. */
     TERN_MAX_INVERTED = 16,          /* The side of a matrix for Inverse or Det. */
-    TERN_MAX_DECOMPOSED_TAPS = 256,  /* Along one axis of a convolution that is spelled out. */
+    TERN_MAX_DECOMPOSED_TAPS = 256,  /* Along one axis of a convolution that is decomposed. */
     TERN_MAX_PHASES = 1 << 14,       /* Strides of a transposed convolution, multiplied. Each costs a GPU launch. */
     TERN_MAX_OPERATIONS = 1 << 17,   /* Primitives that are left to run. */
 

@@ -10,7 +10,7 @@ typedef struct tern_packed {
     const uint8_t *begin, *end;
 } tern_packed;
 
-/* At file scope. Then TERN_PACKED(name) is its initialiser. */
+/* Links in the file at `path`. Use it at file scope; TERN_PACKED(name) then initialises a tern_packed. */
 #define TERN_EMBED(name, path)                                                                     \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n.popsection"); \
     extern const uint8_t name[] __attribute__((visibility("hidden"))),                             \
@@ -20,7 +20,7 @@ typedef struct tern_packed {
 /* The contents, in the job's pool: aligned, and followed by a zero. */
 tern_bytes tern_unpack(tern_job *job, const tern_packed *packed);
 
-/* Continues a hash with what tells the contents apart. */
+/* Continues a hash with the compressed bytes, which identify the contents without unpacking them. */
 uint64_t tern_hash_packed(uint64_t hash, const tern_packed *packed);
 
 #endif

@@ -1,3 +1,5 @@
+/* Arithmetic on shapes: counting elements, checking for overflow, following an axis through a reshape, and turning a
+ * row-major position into an index. */
 #include "base/shape.h"
 
 #include "base/error.h"

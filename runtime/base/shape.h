@@ -39,9 +39,11 @@ typedef struct tern_index {
 /* The index at a row-major position; not valid past the end. */
 tern_index tern_index_at(const tern_shape *shape, int64_t position);
 
+/* Advances like an odometer, with the last axis fastest. */
 static inline void tern_index_next(tern_index *index, const tern_shape *shape) {
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        if (++index->at[axis] < shape->dims[axis]) {
+        index->at[axis]++;
+        if (index->at[axis] < shape->dims[axis]) {
             return;
         }
         index->at[axis] = 0;
@@ -49,6 +51,7 @@ static inline void tern_index_next(tern_index *index, const tern_shape *shape) {
     index->valid = false;
 }
 
+/* Loops over every index of a shape, in row-major order. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `index` is a declaration. */
 #define TERN_EACH_INDEX(index, shape) \
     for (tern_index index = tern_index_at(shape, 0); index.valid; tern_index_next(&index, shape))

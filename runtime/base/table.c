@@ -1,24 +1,32 @@
+/* A hash table with open addressing and linear probing, hashed with 64-bit FNV-1a. It grows fourfold when it is half
+ * full, and its capacity is always a power of two. */
 #include "base/table.h"
 
 #include <string.h>
 
+#define FNV_PRIME 0x100000001b3U
+
+enum { FIRST_CAPACITY = 64 };
+
 struct tern_entry {
-    const void *key;
+    const void *key; /* NULL in an empty entry. */
     size_t size;
     void *value;
 };
 
 uint64_t tern_hash(uint64_t hash, const void *data, size_t size) {
     for (size_t i = 0; i < size; i++) {
-        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
+        hash = (hash ^ ((const uint8_t *)data)[i]) * FNV_PRIME;
     }
     return hash;
 }
 
+/* The entry that holds the key, or else the empty one where it would go. */
 static struct tern_entry *locate(const tern_table *table, const void *key, size_t size) {
     uint64_t hash = tern_hash(TERN_HASH_START, key, size);
-    for (hash ^= hash >> 32;; hash++) {
-        struct tern_entry *entry = &table->entries[hash & (table->capacity - 1)];
+    hash ^= hash >> 32; /* Only the low bits choose an entry, and they are the less well mixed. */
+    for (uint64_t probe = hash;; probe++) {
+        struct tern_entry *entry = &table->entries[probe & (table->capacity - 1)];
         if (!entry->key || (entry->size == size && memcmp(entry->key, key, size) == 0)) {
             return entry;
         }
@@ -32,7 +40,7 @@ void *tern_table_get(const tern_table *table, const void *key, size_t size) {
 void *tern_table_add(tern_job *job, tern_table *table, const void *key, size_t size, void *value) {
     if (2 * table->count >= table->capacity) {
         tern_table old = *table;
-        table->capacity = old.capacity ? 4 * old.capacity : 64;
+        table->capacity = old.capacity ? 4 * old.capacity : FIRST_CAPACITY;
         table->entries = TERN_NEW(job, struct tern_entry, (int64_t)table->capacity);
         for (size_t i = 0; i < old.capacity; i++) {
             if (old.entries[i].key) {

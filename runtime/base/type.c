@@ -1,3 +1,9 @@
+/* The table of element types, and conversions of single elements. FP16 and bfloat16 are converted in software, rounding
+ * to nearest with ties to even. From the highest bit:
+ *
+ *     FP32      | sign | exponent: 8, bias 127 | mantissa: 23 |
+ *     bfloat16  | sign | exponent: 8, bias 127 | mantissa: 7  |     the top half of an FP32
+ *     FP16      | sign | exponent: 5, bias 15  | mantissa: 10 | */
 #include "base/type.h"
 
 #include "base/util.h"
@@ -10,7 +16,8 @@ static const struct type_facts {
     const char *name;
     size_t size;
     bool real;
-    int64_t lowest, highest;
+    int64_t lowest; /* For integer types only, like `highest`. */
+    int64_t highest;
 } types[] = {
     [TERN_FLOAT32] = {"float32", 4, true, 0, 0},
     [TERN_FLOAT16] = {"float16", 2, true, 0, 0},
@@ -27,6 +34,7 @@ static const struct type_facts {
     [TERN_UINT64] = {"uint64", 8, false, 0, INT64_MAX},
 };
 
+/* A type that tern does not know gets row 0, which has no name and a size of 0. */
 static const struct type_facts *facts(tern_type type) {
     return &types[(unsigned)type < TERN_COUNT(types) ? type : 0];
 }
@@ -52,40 +60,53 @@ typedef union word {
     float real;
 } word;
 
+#define HALF_SIGN 0x8000U
+#define HALF_INFINITY 0x7c00U
+#define HALF_NAN 0x7e00U
+#define HALF_LEAST_NORMAL 0x400U
+#define BFLOAT_NAN 0x7fc0U
+#define SINGLE_INFINITY 0x7f800000U
+#define BIAS_DIFFERENCE ((127U - 15U) << 23) /* Between the exponents of FP32 and FP16, in its place in an FP32. */
+
+/* How many more bits of mantissa an FP32 has. */
+enum { HALF_DROPPED_BITS = 13, BFLOAT_DROPPED_BITS = 16 };
+
 static float from_half(uint32_t half) {
-    uint32_t magnitude = half & 0x7fffU;
-    word wide = {.bits = magnitude << 13};
-    if (magnitude >= 0x7c00U) {
-        wide.bits |= 0x7f800000U;
-    } else if (magnitude >= 0x400U) {
-        wide.bits += (127U - 15U) << 23;
+    uint32_t magnitude = half & (HALF_SIGN - 1);
+    word wide = {.bits = magnitude << HALF_DROPPED_BITS};
+    if (magnitude >= HALF_INFINITY) {
+        wide.bits |= SINGLE_INFINITY;
+    } else if (magnitude >= HALF_LEAST_NORMAL) {
+        wide.bits += BIAS_DIFFERENCE;
     } else {
-        wide.real = (float)magnitude * 0x1p-24F;
+        wide.real = (float)magnitude * 0x1p-24F; /* A subnormal counts units of 2^-24. */
     }
-    return half & 0x8000U ? -wide.real : wide.real;
+    return half & HALF_SIGN ? -wide.real : wide.real;
 }
 
 /* Drops low bits, rounding ties to even. */
-static uint32_t round_off(uint32_t bits, int dropped) {
-    return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+static uint32_t shift_rounding_to_even(uint32_t bits, int dropped) {
+    uint32_t just_under_half = (1U << (dropped - 1)) - 1;
+    uint32_t last_kept_bit = (bits >> dropped) & 1;
+    return (bits + just_under_half + last_kept_bit) >> dropped;
 }
 
 static uint32_t to_half(float value) {
-    uint32_t sign = signbit(value) ? 0x8000U : 0;
+    uint32_t sign = signbit(value) ? HALF_SIGN : 0;
     word magnitude = {.real = fabsf(value)};
     if (isnan(value)) {
-        return 0x7e00U;
+        return HALF_NAN;
     }
-    if (magnitude.real >= 65520.0F) {
-        return sign | 0x7c00U;
+    if (magnitude.real >= 65520.0F) { /* Halfway from the largest FP16, 65504, to 2^16. */
+        return sign | HALF_INFINITY;
     }
-    if (magnitude.real < 0x1p-14F) {
+    if (magnitude.real < 0x1p-14F) { /* Subnormal. */
         return sign | (uint32_t)rintf(magnitude.real * 0x1p24F);
     }
-    return sign | round_off(magnitude.bits - ((127U - 15U) << 23), 13);
+    return sign | shift_rounding_to_even(magnitude.bits - BIAS_DIFFERENCE, HALF_DROPPED_BITS);
 }
 
-/* Sizes are spelled out so that each copy compiles to one move. */
+/* Each memcpy() has a constant size, so that it compiles to one move. */
 static uint64_t load_bits(size_t size, const void *data, int64_t index) {
     const char *from = (const char *)data + index * (int64_t)size;
     uint64_t bits = 0;
@@ -158,7 +179,7 @@ double tern_load_real(tern_type type, const void *data, int64_t index) {
     case TERN_FLOAT16:
         return from_half((uint32_t)load_bits(2, data, index));
     case TERN_BFLOAT16:
-        return (word){.bits = (uint32_t)load_bits(2, data, index) << 16}.real;
+        return (word){.bits = (uint32_t)load_bits(2, data, index) << BFLOAT_DROPPED_BITS}.real;
     case TERN_FLOAT64:
         return (double_word){.bits = load_bits(8, data, index)}.real;
     default:
@@ -166,12 +187,15 @@ double tern_load_real(tern_type type, const void *data, int64_t index) {
     }
 }
 
-/* Converting a real that no integer holds is undefined. */
+/* Clamps before converting, since C leaves the conversion undefined for a NaN or a real that is out of range. */
 static int64_t saturate(double value) {
     if (isnan(value)) {
         return 0;
     }
-    return value >= 0x1p63 ? INT64_MAX : value <= -0x1p63 ? INT64_MIN : (int64_t)value;
+    if (value >= 0x1p63) {
+        return INT64_MAX;
+    }
+    return value <= -0x1p63 ? INT64_MIN : (int64_t)value;
 }
 
 void tern_store_real(tern_type type, void *data, int64_t index, double value) {
@@ -184,7 +208,8 @@ void tern_store_real(tern_type type, void *data, int64_t index, double value) {
         store_bits(2, data, index, to_half(single.real));
         break;
     case TERN_BFLOAT16:
-        store_bits(2, data, index, isnan(value) ? 0x7fc0U : round_off(single.bits, 16));
+        store_bits(2, data, index,
+                   isnan(value) ? BFLOAT_NAN : shift_rounding_to_even(single.bits, BFLOAT_DROPPED_BITS));
         break;
     case TERN_FLOAT64:
         store_bits(8, data, index, (double_word){.real = value}.bits);

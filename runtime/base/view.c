@@ -1,3 +1,5 @@
+/* Arithmetic on strided views, as in NumPy: transposing, slicing, broadcasting and, where the strides allow,
+ * reshaping change only a view's shape, strides and offset, and never move an element. */
 #include "base/view.h"
 
 #include <stdlib.h>
@@ -62,24 +64,27 @@ tern_view tern_view_broadcast(const tern_view *view, const tern_shape *shape) {
     return result;
 }
 
+/* Works from the innermost axis outwards, holding a run of `run` elements that are `stride` apart. Old axes are
+ * merged into the run until the next new axis divides it, and that axis is then split off. An old axis can be merged
+ * only if it continues the run's spacing. */
 bool tern_view_reshape(const tern_view *view, const tern_shape *shape, tern_view *result) {
     tern_view reshaped = {.shape = *shape, .offset = view->offset};
-    /* From the inside out, new axes are cut from a run of evenly spaced elements, which old axes extend. */
     int64_t run = 1;
     int64_t stride = 1;
-    int old = view->shape.rank - 1;
-    for (int axis = tern_shape_elements(shape) ? shape->rank - 1 : -1; axis >= 0; axis--) {
-        for (; run % shape->dims[axis] != 0; old--) {
-            if (view->shape.dims[old] == 1) {
+    int old_axis = view->shape.rank - 1;
+    bool is_empty = tern_shape_elements(shape) == 0; /* Then any strides will do. */
+    for (int axis = shape->rank - 1; axis >= 0 && !is_empty; axis--) {
+        for (; run % shape->dims[axis] != 0; old_axis--) {
+            if (view->shape.dims[old_axis] == 1) {
                 continue;
             }
             if (run == 1) {
-                stride = view->strides[old];
+                stride = view->strides[old_axis];
             }
-            if (view->strides[old] != run * stride) {
+            if (view->strides[old_axis] != run * stride) {
                 return false;
             }
-            run *= view->shape.dims[old];
+            run *= view->shape.dims[old_axis];
         }
         reshaped.strides[axis] = stride;
         stride *= shape->dims[axis];
@@ -89,6 +94,8 @@ bool tern_view_reshape(const tern_view *view, const tern_shape *shape, tern_view
     return true;
 }
 
+/* A stable insertion sort of the axes, by descending magnitude of stride. An axis of size 1, or a broadcast one,
+ * takes the key of the axis before it. */
 tern_order tern_view_order(const tern_view *view) {
     tern_order order = TERN_ROW_MAJOR;
     int64_t keys[TERN_MAX_RANK];
@@ -122,8 +129,8 @@ bool tern_view_equal(const tern_view *a, const tern_view *b) {
 int tern_view_innermost(const tern_view *view) {
     int innermost = -1;
     for (int axis = 0; axis < view->shape.rank; axis++) {
-        if (view->shape.dims[axis] > 1 && view->strides[axis] != 0 &&
-            (innermost < 0 || llabs(view->strides[axis]) < llabs(view->strides[innermost]))) {
+        bool moves_in_memory = view->shape.dims[axis] > 1 && view->strides[axis] != 0;
+        if (moves_in_memory && (innermost < 0 || llabs(view->strides[axis]) < llabs(view->strides[innermost]))) {
             innermost = axis;
         }
     }
@@ -162,10 +169,16 @@ void tern_view_span(const tern_view *view, int64_t *begin, int64_t *end) {
     *begin = view->offset;
     *end = view->offset + 1;
     for (int axis = 0; axis < view->shape.rank; axis++) {
-        *(view->strides[axis] < 0 ? begin : end) += (view->shape.dims[axis] - 1) * view->strides[axis];
+        int64_t reach = (view->shape.dims[axis] - 1) * view->strides[axis];
+        if (view->strides[axis] < 0) {
+            *begin += reach;
+        } else {
+            *end += reach;
+        }
     }
 }
 
+/* Copies the size and stride of axis `from` over those of axis `to`, in every view. */
 static void move_axis(tern_view *views, int count, int from, int to) {
     for (int i = 0; i < count; i++) {
         views[i].shape.dims[to] = views[i].shape.dims[from];
@@ -173,6 +186,8 @@ static void move_axis(tern_view *views, int count, int from, int to) {
     }
 }
 
+/* Coalesces axes: drops those of size 1, and merges each into the one outside it if the two are contiguous in every
+ * view. */
 void tern_views_simplify(tern_view *views, int count) {
     tern_order order = tern_view_order(&views[0]);
     for (int i = 0; i < count; i++) {
@@ -190,7 +205,8 @@ void tern_views_simplify(tern_view *views, int count) {
             merges = views[i].strides[rank - 1] == size * views[i].strides[axis];
         }
         if (merges) {
-            size *= views[0].shape.dims[--rank];
+            rank--;
+            size *= views[0].shape.dims[rank];
         }
         move_axis(views, count, axis, rank);
         for (int i = 0; i < count; i++) {
@@ -198,6 +214,7 @@ void tern_views_simplify(tern_view *views, int count) {
         }
         rank++;
     }
+    /* Leading axes of size 1 make the rank up to two. */
     for (; rank < 2; rank++) {
         move_axis(views, count, 0, 1);
         for (int i = 0; i < count; i++) {

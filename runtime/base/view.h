@@ -21,11 +21,12 @@ typedef struct tern_order {
 /* Any mix of transposing, slicing, broadcasting, and adding or removing axes. */
 typedef struct tern_selection {
     tern_shape shape;
-    int source[TERN_MAX_RANK];    /* For each new axis, the old one that it steps along, or -1 to repeat. */
-    int64_t step[TERN_MAX_RANK];  /* For each new axis. */
-    int64_t start[TERN_MAX_RANK]; /* For each old axis. */
+    int source[TERN_MAX_RANK];    /* For each new axis, the old one that it runs along, or -1 to repeat. */
+    int64_t step[TERN_MAX_RANK];  /* For each new axis, how far it moves along its source. */
+    int64_t start[TERN_MAX_RANK]; /* For each old axis, the index of the first element. */
 } tern_selection;
 
+/* The selection that changes nothing. */
 tern_selection tern_select_all(const tern_shape *shape);
 
 tern_view tern_view_dense(const tern_shape *shape);
@@ -40,7 +41,7 @@ tern_view tern_view_broadcast(const tern_view *view, const tern_shape *shape);
 /* Fails if no strides give the same elements in the new shape. */
 bool tern_view_reshape(const tern_view *view, const tern_shape *shape, tern_view *result);
 
-/* An axis with a single place in memory goes just inside the axis before it. */
+/* The order of a view's axes in memory. An axis of size 1, or a broadcast one, goes just inside the axis before it. */
 tern_order tern_view_order(const tern_view *view);
 
 /* Whether both name the same elements in the same places. */
