@@ -1,3 +1,5 @@
+/* Parses board profiles, which are INI files. inih splits the text into entries, and the table `keys` gives each key
+ * a function that checks and stores its value. */
 #include "board/profile.h"
 
 #include "base/file.h"
@@ -7,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { FORMAT = 1, MAX_PROFILE_BYTES = 64 * 1024 };
+enum { FORMAT = 1, MAX_PROFILE_BYTES = 64 * 1024, MAX_MEBIBYTES = 1 << 24, MIN_SM = 53, MAX_SM = 999 };
 
 bool tern_backend_kind(const char *name, size_t length, tern_device_kind *kind) {
     for (int i = 0; i < TERN_BACKEND_KINDS; i++) {
@@ -30,11 +32,11 @@ tern_cudnn_use tern_cudnn_use_named(const char *name) {
     return (tern_cudnn_use)use;
 }
 
-/* -1 unless the text is a whole number from 0 to `most`. */
-static long read_number(const char *text, long most) {
+/* Returns -1 unless the text is a whole number from 0 to `maximum`. */
+static long read_number(const char *text, long maximum) {
     char *end;
     long number = strtol(text, &end, 10);
-    return *text && !*end && number >= 0 && number <= most ? number : -1;
+    return *text && !*end && number >= 0 && number <= maximum ? number : -1;
 }
 
 static bool read_format(tern_board *board, const char *value) {
@@ -42,12 +44,14 @@ static bool read_format(tern_board *board, const char *value) {
     return read_number(value, FORMAT) == FORMAT;
 }
 
+/* Copies a value with its tabs as spaces. Fails if it is empty or does not fit. */
 static bool read_text(char *text, size_t capacity, const char *value) {
     text[0] = '\0';
     tern_append(text, capacity, "%s", value);
-    for (char *tab = text; tab < text + strlen(text); tab++) {
-        if (value[tab - text] == '\t') {
-            *tab = ' ';
+    /* tern_append() has replaced each tab with '?', so they are found in the original. */
+    for (size_t i = 0; text[i]; i++) {
+        if (value[i] == '\t') {
+            text[i] = ' ';
         }
     }
     return *value && strlen(value) < capacity;
@@ -56,6 +60,7 @@ static bool read_text(char *text, size_t capacity, const char *value) {
 static bool read_name(tern_board *board, const char *value) {
     return read_text(board->name, sizeof board->name, value);
 }
+
 static bool read_socs(tern_board *board, const char *value) {
     return read_text(board->socs, sizeof board->socs, value);
 }
@@ -67,21 +72,24 @@ static bool read_modules(tern_board *board, const char *value) {
 static bool read_backends(tern_board *board, const char *value) {
     const char *separators = ", \t";
     unsigned seen = 0;
-    while (*(value += strspn(value, separators))) {
+    value += strspn(value, separators);
+    while (*value) {
         size_t length = strcspn(value, separators);
         tern_device_kind kind;
-        if (!tern_backend_kind(value, length, &kind) || seen >> kind & 1) {
+        if (!tern_backend_kind(value, length, &kind) || (seen & (1U << kind))) {
             return false;
         }
         seen |= 1U << kind;
-        board->backends[board->backend_count++] = kind;
+        board->backends[board->backend_count] = kind;
+        board->backend_count++;
         value += length;
+        value += strspn(value, separators);
     }
     return seen != 0;
 }
 
 static bool read_memory(tern_board *board, const char *value) {
-    long mebibytes = read_number(value, 1L << 24);
+    long mebibytes = read_number(value, MAX_MEBIBYTES);
     board->memory_budget = (size_t)mebibytes << 20;
     return mebibytes >= 0;
 }
@@ -101,8 +109,8 @@ static bool read_convolutions(tern_board *board, const char *value) {
 }
 
 static bool read_sm(tern_board *board, const char *value) {
-    board->sm = (int)read_number(value, 999);
-    return board->sm >= 53;
+    board->sm = (int)read_number(value, MAX_SM);
+    return board->sm >= MIN_SM;
 }
 
 static bool read_cudnn(tern_board *board, const char *value) {
@@ -111,9 +119,10 @@ static bool read_cudnn(tern_board *board, const char *value) {
 }
 
 static const struct key {
-    const char *section, *name;
-    bool (*read)(tern_board *board, const char *value);
-    const char *expected;
+    const char *section;
+    const char *name;
+    bool (*read)(tern_board *board, const char *value); /* Fails if the value is not valid. */
+    const char *expected;                               /* Completes "must be" in the message for such a value. */
 } keys[] = {
     {"board", "format", read_format, "1, the only format that this release reads"},
     {"board", "name", read_name, "a name of 1 to 63 bytes"},
@@ -130,17 +139,18 @@ static const struct key {
 
 typedef struct parser {
     tern_board *board;
-    unsigned seen;
+    unsigned seen; /* A bit for each row of `keys`. */
     char problem[512];
 } parser;
 
+/* inih calls this for each entry. It returns 0 if the entry is wrong. */
 static int read_entry(void *context, const char *section, const char *name, const char *value) {
     parser *p = context;
     for (int i = 0; i < TERN_COUNT(keys); i++) {
         if (strcasecmp(section, keys[i].section) != 0 || strcasecmp(name, keys[i].name) != 0) {
             continue;
         }
-        if (p->seen >> i & 1) {
+        if (p->seen & (1U << i)) {
             tern_append(p->problem, sizeof p->problem, "%s is given twice", name);
         } else if (!keys[i].read(p->board, value)) {
             tern_append(p->problem, sizeof p->problem, "%s is '%.80s', but must be %s", name, value, keys[i].expected);
@@ -169,7 +179,7 @@ tern_status tern_board_parse(const char *text, size_t size, const char *origin, 
     if (!copy) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes", size);
     }
-    for (char *end = copy; (end = strchr(end, '\r'));) {
+    for (char *end = strchr(copy, '\r'); end; end = strchr(end, '\r')) {
         *end = end[1] == '\n' ? ' ' : '\n'; /* inih knows only LF. */
     }
     *board = (tern_board){.name = "custom", .cudnn = TERN_CUDNN_AUTO};

@@ -1,4 +1,5 @@
-/* Board profiles. docs/boards.md gives the format. */
+/* Board profiles: which back ends, cores and memory an engine uses on one kind of machine. docs/boards.md gives the
+ * format. */
 #ifndef TERN_BOARD_PROFILE_H
 #define TERN_BOARD_PROFILE_H
 
@@ -9,14 +10,15 @@ enum { TERN_BACKEND_KINDS = TERN_DEVICE_VULKAN + 1, TERN_MAX_THREADS = 256 };
 
 typedef struct tern_board {
     char name[64];
-    char socs[128], modules[128];                  /* What the device tree must have one of, with spaces between. */
+    char socs[128];    /* Space-separated. The device tree must list one. */
+    char modules[128]; /* Space-separated. If not empty, a device-tree entry must contain one. */
     tern_device_kind backends[TERN_BACKEND_KINDS]; /* In order of preference. */
     int backend_count;
     size_t memory_budget; /* 0 for none. */
     int threads;          /* 0 for one on each core. */
     cpu_set_t cores;      /* Empty for all. */
-    bool xnnpack_only;    /* Whether to leave XNNPACK every convolution that it has a kernel for. */
-    int sm;               /* Of its CUDA GPU, as in 87; or 0. */
+    bool xnnpack_only;    /* Whether XNNPACK gets every convolution that it has a kernel for. */
+    int sm;               /* Its CUDA GPU's compute capability, as 87 for sm_87; or 0. */
     tern_cudnn_use cudnn;
 } tern_board;
 
@@ -34,7 +36,8 @@ tern_cudnn_use tern_cudnn_use_named(const char *name);
 
 /* The files in boards/, embedded by the build. The list ends with an empty row. */
 typedef struct tern_board_file {
-    const char *name, *text;
+    const char *name;
+    const char *text;
 } tern_board_file;
 extern const tern_board_file tern_board_files[];
 
