@@ -1,22 +1,35 @@
+/* The `map` primitive: an interpreter for its small register programs, run once for each element. Each real result
+ * is rounded to FP32, unless the output is of doubles, so that folded shape arithmetic rounds as it did in the
+ * exporter. */
 #include "reference/primitives.h"
 
 #include <math.h>
 
-/* Each result is rounded to FP32, unless the operands are doubles, so that folded shape arithmetic rounds as it did in
- * the exporter. */
+/* An input, a register or an immediate. The instruction that reads it knows which member counts. */
 typedef struct number {
     double real;
     int64_t integer;
 } number;
 
+/* Unlike fmin() and fmax(), these two propagate a NaN. */
 static double lesser(double a, double b) {
     return a < b || isnan(a) ? a : b;
 }
+
 static double greater(double a, double b) {
     return a > b || isnan(a) ? a : b;
 }
+
+/* log(1 + exp(a)), in a form that cannot overflow. */
 static double softplus(double a) {
     return greater(a, 0) + log1p(exp(-fabs(a)));
+}
+
+/* The remainder with the sign of the divisor, as in Python. */
+static double floored_modulo(double a, double b) {
+    double remainder = fmod(a, b);
+    bool signs_differ = (a < 0) != (b < 0);
+    return remainder != 0 && signs_differ ? remainder + b : remainder;
 }
 
 double tern_reference_real_function(tern_function function, double a, double b, double c) {
@@ -36,7 +49,7 @@ double tern_reference_real_function(tern_function function, double a, double b, 
     case TERN_FN_POW:
         return pow(a, b);
     case TERN_FN_MOD:
-        return fmod(a, b) != 0 && (a < 0) != (b < 0) ? fmod(a, b) + b : fmod(a, b);
+        return floored_modulo(a, b);
     case TERN_FN_FMOD:
         return fmod(a, b);
     case TERN_FN_ABS:
@@ -77,7 +90,7 @@ double tern_reference_real_function(tern_function function, double a, double b, 
         return a * tanh(softplus(a));
     case TERN_FN_GELU:
         return a * 0.5 * erfc(-a * M_SQRT1_2);
-    case TERN_FN_QUANTIZE:
+    case TERN_FN_QUANTIZE: /* Quantises and dequantises, with the scale `b` and the zero point `c`. */
         return lesser(greater(nearbyintf((float)(a / b)), -c), TERN_MAX_QUANTIZED - c) * b;
     case TERN_FN_HARD_SWISH:
         return a * lesser(greater(a / 6 + 0.5, 0), 1);
@@ -86,24 +99,29 @@ double tern_reference_real_function(tern_function function, double a, double b, 
     }
 }
 
+/* Exponentiation by squaring, which wraps on overflow. A negative power truncates to 0, unless the base is 1 or -1. */
 static int64_t power(int64_t base, int64_t exponent) {
     if (exponent < 0 && base != 1 && base != -1) {
         return 0;
     }
     uint64_t result = 1;
     uint64_t square = (uint64_t)base;
-    for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1, square *= square) {
+    for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1) {
         if (bits & 1) {
             result *= square;
         }
+        square *= square;
     }
     return (int64_t)result;
 }
 
 static int64_t integer_function(tern_function function, int64_t a, int64_t b, int64_t c) {
+    /* Unsigned, so that overflow wraps. */
     uint64_t x = (uint64_t)a;
-    uint64_t y = (uint64_t)b; /* Unsigned, so that overflow wraps. */
-    int64_t remainder = b == 0 || b == -1 ? 0 : a % b;
+    uint64_t y = (uint64_t)b;
+    /* Dividing by 0 can trap, and so can INT64_MIN / -1. Multiplying in their place gives 0 and -a. */
+    bool may_trap = b == 0 || b == -1;
+    int64_t remainder = may_trap ? 0 : a % b;
     switch (function) {
     case TERN_FN_ADD:
         return (int64_t)(x + y);
@@ -112,7 +130,7 @@ static int64_t integer_function(tern_function function, int64_t a, int64_t b, in
     case TERN_FN_MUL:
         return (int64_t)(x * y);
     case TERN_FN_DIV:
-        return b == 0 || b == -1 ? (int64_t)(x * y) : a / b;
+        return may_trap ? (int64_t)(x * y) : a / b;
     case TERN_FN_MIN:
         return tern_min(a, b);
     case TERN_FN_MAX:
@@ -148,6 +166,7 @@ static int64_t integer_function(tern_function function, int64_t a, int64_t b, in
     }
 }
 
+/* Truncates a real, clamping it to the range of a signed integer type. NaN gives 0. */
 static int64_t saturate(double real, tern_type type) {
     if (isnan(real)) {
         return 0;
@@ -173,7 +192,8 @@ static number execute(const tern_instruction *instruction, const number *x, tern
     if (instruction->on_integers) {
         int64_t result = integer_function(function, x[0].integer, x[1].integer, x[2].integer);
         if (width == TERN_INT32) {
-            result = function == TERN_FN_SHIFT_RIGHT && x[1].integer > 31 ? 0 : (int32_t)result;
+            bool shifts_all_out = function == TERN_FN_SHIFT_RIGHT && x[1].integer > 31;
+            result = shifts_all_out ? 0 : (int32_t)result;
         }
         return (number){.integer = result};
     }
@@ -193,7 +213,7 @@ void tern_reference_map(const tern_params *params, const tern_array *const *in, 
     const tern_program *program = &params->map;
     tern_type width = out->type == TERN_INT32 ? TERN_INT32 : TERN_INT64;
     TERN_EACH_INDEX (index, &out->view.shape) {
-        number slots[TERN_SOURCE_IMMEDIATE] = {0};
+        number slots[TERN_SOURCE_IMMEDIATE] = {0}; /* The registers and the inputs. */
         number result = {0};
         for (int i = 0; i < TERN_MAP_INPUTS && in[i]; i++) {
             tern_index from = index;
@@ -208,18 +228,21 @@ void tern_reference_map(const tern_params *params, const tern_array *const *in, 
                 slots[TERN_SOURCE_INPUT + i].integer = tern_array_integer(in[i], from.at);
             }
         }
-        for (const tern_instruction *step = program->code; step < program->code + program->length; step++) {
+        for (int i = 0; i < program->length; i++) {
+            const tern_instruction *instruction = &program->code[i];
             number arguments[3];
             for (int j = 0; j < 3; j++) {
-                arguments[j] = step->sources[j] == TERN_SOURCE_IMMEDIATE
-                                   ? (number){step->immediates[j].real, step->immediates[j].integer}
-                                   : slots[step->sources[j]];
+                if (instruction->sources[j] == TERN_SOURCE_IMMEDIATE) {
+                    arguments[j] = (number){instruction->immediates[j].real, instruction->immediates[j].integer};
+                } else {
+                    arguments[j] = slots[instruction->sources[j]];
+                }
             }
-            result = execute(step, arguments, width);
+            result = execute(instruction, arguments, width);
             if (out->type != TERN_FLOAT64) {
                 result.real = (float)result.real;
             }
-            slots[step->target] = result;
+            slots[instruction->target] = result;
         }
         if (tern_array_is_real(out)) {
             tern_array_set_real(out, index.at, result.real);

@@ -1,3 +1,4 @@
+/* Dispatches a primitive to its reference function, through a table that is made from TERN_PRIMITIVES. */
 #include "reference/reference.h"
 
 #include "reference/primitives.h"

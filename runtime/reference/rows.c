@@ -1,4 +1,6 @@
-/* Primitives that work along one axis. */
+/* Primitives that work along one axis: reductions, scans, softmax, normalisation, top-k, gather and scatter. A line
+ * is the elements that differ only along that axis. Softmax subtracts the line's maximum, the variance takes two
+ * passes, and top-k is a selection sort. */
 #include "reference/primitives.h"
 
 #include <math.h>
@@ -10,27 +12,27 @@ static tern_shape lines_of(const tern_array *array, int axis) {
     return lines;
 }
 
-static tern_index moved(tern_index index, int axis, int64_t position) {
+static tern_index with_position(tern_index index, int axis, int64_t position) {
     index.at[axis] = position;
     return index;
 }
 
 static double real_at(const tern_array *array, tern_index line, int axis, int64_t position) {
-    return tern_array_real(array, moved(line, axis, position).at);
+    return tern_array_real(array, with_position(line, axis, position).at);
 }
 
-/* A running result. Which member counts depends on the array's kind. */
-typedef struct total {
+/* An element, or a running result. The member that matches the array's kind is the one that counts. */
+typedef struct number {
     double real;
     int64_t integer;
-} total;
+} number;
 
-static total load(const tern_array *array, tern_index index) {
-    return tern_array_is_real(array) ? (total){.real = tern_array_real(array, index.at)}
-                                     : (total){.integer = tern_array_integer(array, index.at)};
+static number load(const tern_array *array, tern_index index) {
+    return tern_array_is_real(array) ? (number){.real = tern_array_real(array, index.at)}
+                                     : (number){.integer = tern_array_integer(array, index.at)};
 }
 
-static void store(const tern_array *array, tern_index index, total value) {
+static void store(const tern_array *array, tern_index index, number value) {
     if (tern_array_is_real(array)) {
         tern_array_set_real(array, index.at, value.real);
     } else {
@@ -38,41 +40,43 @@ static void store(const tern_array *array, tern_index index, total value) {
     }
 }
 
-static total combine(tern_reduction kind, total a, total b) {
+/* Works on both members, so that it need not know the kind. Integers wrap, and a NaN wins a maximum or a minimum. */
+static number combine(tern_reduction kind, number a, number b) {
     uint64_t x = (uint64_t)a.integer;
     uint64_t y = (uint64_t)b.integer;
     switch (kind) {
     case TERN_REDUCE_PRODUCT:
-        return (total){a.real * b.real, (int64_t)(x * y)};
+        return (number){a.real * b.real, (int64_t)(x * y)};
     case TERN_REDUCE_MAX:
-        return (total){a.real > b.real || isnan(a.real) ? a.real : b.real, tern_max(a.integer, b.integer)};
+        return (number){a.real > b.real || isnan(a.real) ? a.real : b.real, tern_max(a.integer, b.integer)};
     case TERN_REDUCE_MIN:
-        return (total){a.real < b.real || isnan(a.real) ? a.real : b.real, tern_min(a.integer, b.integer)};
+        return (number){a.real < b.real || isnan(a.real) ? a.real : b.real, tern_min(a.integer, b.integer)};
     case TERN_REDUCE_NONE:
         return b;
     default:
-        return (total){a.real + b.real, (int64_t)(x + y)};
+        return (number){a.real + b.real, (int64_t)(x + y)};
     }
 }
 
-static total identity(tern_reduction kind) {
+static number identity(tern_reduction kind) {
     if (kind == TERN_REDUCE_MAX) {
-        return (total){-INFINITY, INT64_MIN};
+        return (number){-INFINITY, INT64_MIN};
     }
     if (kind == TERN_REDUCE_MIN) {
-        return (total){INFINITY, INT64_MAX};
+        return (number){INFINITY, INT64_MAX};
     }
-    return kind == TERN_REDUCE_PRODUCT ? (total){1, 1} : (total){0, 0};
+    return kind == TERN_REDUCE_PRODUCT ? (number){1, 1} : (number){0, 0};
 }
 
-static bool exceeds(total a, total b) {
+/* NaN counts as the largest. The unused members are both 0, so they decide nothing. */
+static bool exceeds(number a, number b) {
     return a.real > b.real || (isnan(a.real) && !isnan(b.real)) || a.integer > b.integer;
 }
 
-/* Whether position `a` of a line ranks before position `b`. */
+/* Whether position `a` of a line ranks before position `b`. Of equal elements, the earlier ranks first. */
 static bool precedes(const tern_array *x, tern_index line, int axis, bool largest, int64_t a, int64_t b) {
-    total first = load(x, moved(line, axis, a));
-    total second = load(x, moved(line, axis, b));
+    number first = load(x, with_position(line, axis, a));
+    number second = load(x, with_position(line, axis, b));
     if (exceeds(first, second)) {
         return largest;
     }
@@ -80,11 +84,11 @@ static bool precedes(const tern_array *x, tern_index line, int axis, bool larges
 }
 
 /* The best position that ranks after `previous`, or the best of all if that is -1. */
-static int64_t next_best(const tern_array *x, tern_index line, int axis, bool largest, int64_t previous) {
+static int64_t next_in_rank(const tern_array *x, tern_index line, int axis, bool largest, int64_t previous) {
     int64_t best = -1;
     for (int64_t i = 0; i < dim(x, axis); i++) {
-        if ((previous < 0 || precedes(x, line, axis, largest, previous, i)) &&
-            (best < 0 || precedes(x, line, axis, largest, i, best))) {
+        bool is_remaining = previous < 0 || precedes(x, line, axis, largest, previous, i);
+        if (is_remaining && (best < 0 || precedes(x, line, axis, largest, i, best))) {
             best = i;
         }
     }
@@ -95,12 +99,12 @@ void tern_reference_reduce(const tern_params *params, const tern_array *const *i
     tern_reduction kind = params->reduce.kind;
     int axis = params->reduce.axis;
     TERN_EACH_INDEX (line, &out->view.shape) {
-        total result = identity(kind);
+        number result = identity(kind);
         if (kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN) {
-            result.integer = next_best(in[0], line, axis, kind == TERN_REDUCE_ARG_MAX, -1);
+            result.integer = next_in_rank(in[0], line, axis, kind == TERN_REDUCE_ARG_MAX, -1);
         } else {
             for (int64_t i = 0; i < dim(in[0], axis); i++) {
-                result = combine(kind, result, load(in[0], moved(line, axis, i)));
+                result = combine(kind, result, load(in[0], with_position(line, axis, i)));
             }
         }
         if (kind == TERN_REDUCE_MEAN) {
@@ -114,10 +118,10 @@ void tern_reference_scan(const tern_params *params, const tern_array *const *in,
     int axis = params->scan.axis;
     tern_shape lines = lines_of(out, axis);
     TERN_EACH_INDEX (line, &lines) {
-        total running = identity(params->scan.kind);
+        number running = identity(params->scan.kind);
         for (int64_t i = 0; i < dim(out, axis); i++) {
-            running = combine(params->scan.kind, running, load(in[0], moved(line, axis, i)));
-            store(out, moved(line, axis, i), running);
+            running = combine(params->scan.kind, running, load(in[0], with_position(line, axis, i)));
+            store(out, with_position(line, axis, i), running);
         }
     }
 }
@@ -136,7 +140,8 @@ void tern_reference_softmax(const tern_params *params, const tern_array *const *
         }
         for (int64_t i = 0; i < dim(out, axis); i++) {
             double logarithm = real_at(in[0], line, axis, i) - peak - log(sum);
-            tern_array_set_real(out, moved(line, axis, i).at, params->softmax.logarithm ? logarithm : exp(logarithm));
+            tern_array_set_real(out, with_position(line, axis, i).at,
+                                params->softmax.logarithm ? logarithm : exp(logarithm));
         }
     }
 }
@@ -162,7 +167,7 @@ void tern_reference_normalize(const tern_params *params, const tern_array *const
             if (in[TERN_NORM_SHIFT]) {
                 x += tern_array_real(in[TERN_NORM_SHIFT], &i);
             }
-            tern_array_set_real(out, moved(line, axis, i).at, x);
+            tern_array_set_real(out, with_position(line, axis, i).at, x);
         }
     }
 }
@@ -173,9 +178,9 @@ void tern_reference_topk(const tern_params *params, const tern_array *const *in,
     TERN_EACH_INDEX (line, &lines) {
         int64_t best = -1;
         for (int64_t rank = 0; rank < params->topk.k; rank++) {
-            best = next_best(in[0], line, axis, params->topk.largest, best);
-            store(&out[0], moved(line, axis, rank), load(in[0], moved(line, axis, best)));
-            tern_array_set_integer(&out[1], moved(line, axis, rank).at, best);
+            best = next_in_rank(in[0], line, axis, params->topk.largest, best);
+            store(&out[0], with_position(line, axis, rank), load(in[0], with_position(line, axis, best)));
+            tern_array_set_integer(&out[1], with_position(line, axis, rank).at, best);
         }
     }
 }
@@ -190,7 +195,7 @@ void tern_reference_gather(const tern_params *params, const tern_array *const *i
     int axis = params->gather.axis;
     TERN_EACH_INDEX (index, &out->view.shape) {
         int64_t position = tern_clamp(indexed_position(in[0], in[1], index, axis), 0, dim(in[0], axis) - 1);
-        store(out, index, load(in[0], moved(index, axis, position)));
+        store(out, index, load(in[0], with_position(index, axis, position)));
     }
 }
 
@@ -198,7 +203,7 @@ void tern_reference_scatter(const tern_params *params, const tern_array *const *
     int axis = params->scatter.axis;
     tern_array_copy(out, in[0]);
     TERN_EACH_INDEX (index, &in[1]->view.shape) {
-        tern_index target = moved(index, axis, indexed_position(in[0], in[1], index, axis));
+        tern_index target = with_position(index, axis, indexed_position(in[0], in[1], index, axis));
         if (target.at[axis] >= 0 && target.at[axis] < dim(out, axis)) {
             store(out, target, combine(params->scatter.kind, load(out, target), load(in[2], index)));
         }

@@ -1,4 +1,5 @@
-/* Primitives that read a fixed neighbourhood of each output. */
+/* Primitives that read a fixed neighbourhood of each output: copy, pad, pooling, and resize, which is a separable
+ * filter whose taps and weights come from tables. */
 #include "reference/primitives.h"
 
 #include <math.h>
@@ -10,7 +11,7 @@ void tern_reference_copy(const tern_params *params, const tern_array *const *in,
     }
 }
 
-/* Where a position outside [0, size) reads from, or -1 for the constant. */
+/* The input position that a padded position reads, or -1 for the constant. The input covers [0, size). */
 static int64_t padded_source(tern_pad_mode mode, int64_t position, int64_t size) {
     if (mode == TERN_PAD_CONSTANT) {
         return position >= 0 && position < size ? position : -1;
@@ -18,6 +19,7 @@ static int64_t padded_source(tern_pad_mode mode, int64_t position, int64_t size)
     if (mode == TERN_PAD_EDGE || size == 1) {
         return tern_clamp(position, 0, size - 1);
     }
+    /* A reflection does not repeat the edges, so it comes round again after 2 * (size - 1). */
     int64_t period = mode == TERN_PAD_WRAP ? size : 2 * (size - 1);
     int64_t phase = (position % period + period) % period;
     return phase < size ? phase : period - phase;
@@ -31,7 +33,11 @@ void tern_reference_pad(const tern_params *params, const tern_array *const *in, 
                 padded_source(params->pad.mode, index.at[axis] - params->pad.before[axis], dim(in[0], axis));
             from.valid = from.valid && from.at[axis] >= 0;
         }
-        tern_array_move(out, index.at, from.valid ? in[0] : in[1], from.valid ? from.at : AT(0));
+        if (from.valid) {
+            tern_array_move(out, index.at, in[0], from.at);
+        } else {
+            tern_array_move(out, index.at, in[1], AT(0));
+        }
     }
 }
 
@@ -44,15 +50,19 @@ void tern_reference_pool(const tern_params *params, const tern_array *const *in,
         double peak = -INFINITY;
         TERN_EACH_INDEX (tap, &kernel) {
             tern_index from = index;
-            bool inside = true, within_pads = true;
+            bool inside = true;
+            bool within_pads = true; /* With ceil_mode, a window may overhang even the padding. */
             for (int axis = 0; axis < 2; axis++) {
-                int64_t place = index.at[2 + axis] * window->stride[axis] - window->pad_begin[axis] +
+                int64_t place = index.at[AXIS_H + axis] * window->stride[axis] - window->pad_begin[axis] +
                                 tap.at[axis] * window->dilation[axis];
-                inside = inside && place >= 0 && place < dim(in[0], 2 + axis);
-                within_pads = within_pads && place < dim(in[0], 2 + axis) + window->pad_end[axis];
-                from.at[2 + axis] = place;
+                inside = inside && place >= 0 && place < dim(in[0], AXIS_H + axis);
+                within_pads = within_pads && place < dim(in[0], AXIS_H + axis) + window->pad_end[axis];
+                from.at[AXIS_H + axis] = place;
             }
-            cells += params->pool.kind == TERN_POOL_AVERAGE_WITH_PADS ? within_pads : inside;
+            bool is_counted = params->pool.kind == TERN_POOL_AVERAGE_WITH_PADS ? within_pads : inside;
+            if (is_counted) {
+                cells++;
+            }
             if (!inside) {
                 continue;
             }
@@ -69,13 +79,13 @@ void tern_reference_resize(const tern_params *params, const tern_array *const *i
     TERN_EACH_INDEX (index, &out->view.shape) {
         double sum = 0;
         TERN_EACH_INDEX (tap, &taps) {
-            const int64_t row[] = {index.at[2], tap.at[0]};
-            const int64_t column[] = {index.at[3], tap.at[1]};
+            const int64_t row[] = {index.at[AXIS_H], tap.at[0]};
+            const int64_t column[] = {index.at[AXIS_W], tap.at[1]};
             int64_t y = tern_array_integer(in[TERN_RESIZE_ROWS], row);
             int64_t x = tern_array_integer(in[TERN_RESIZE_COLUMNS], column);
             sum += tern_array_real(in[TERN_RESIZE_ROW_WEIGHTS], row) *
                    tern_array_real(in[TERN_RESIZE_COLUMN_WEIGHTS], column) *
-                   tern_array_real(in[0], AT(index.at[0], index.at[1], y, x));
+                   tern_array_real(in[0], AT(index.at[AXIS_N], index.at[AXIS_C], y, x));
         }
         tern_array_set_real(out, index.at, sum);
     }
