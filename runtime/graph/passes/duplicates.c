@@ -1,4 +1,5 @@
-/* Common subexpression elimination. Nodes are visited in order, and looked up by their op, parameters and inputs. */
+/* Common subexpression elimination, by value numbering: nodes are visited in order, and looked up in a hash table by
+ * their op, parameters and inputs. */
 #include "base/table.h"
 #include "graph/passes/passes.h"
 
@@ -6,10 +7,13 @@ enum { SMALL_CONSTANT = 16 }; /* Larger constants are equal only if they are the
 
 typedef struct merger {
     tern_job *job;
-    tern_table nodes, constants;
-    tern_value **replacements;
+    tern_table nodes;
+    tern_table constants;
+    tern_value **replacements; /* By value id: the first value that equals it, or NULL if none is known yet. */
 } merger;
 
+/* Looks a small constant up by its contents. The key has 64-bit words:
+ *     [ type | rank | dims ... | elements ... ] */
 static tern_value *first_equal_constant(merger *m, tern_value *value) {
     int64_t *key = TERN_NEW(m->job, int64_t, 2 + tern_rank(value) + tern_elements(value));
     size_t length = 0;
@@ -20,7 +24,8 @@ static tern_value *first_equal_constant(merger *m, tern_value *value) {
     }
     TERN_EACH_INDEX (index, &value->shape) {
         if (tern_is_real(value)) {
-            tern_store_real(TERN_FLOAT64, key, (int64_t)length++, tern_array_real(value->constant, index.at));
+            tern_store_real(TERN_FLOAT64, key, (int64_t)length, tern_array_real(value->constant, index.at));
+            length++;
         } else {
             key[length++] = tern_array_integer(value->constant, index.at);
         }
@@ -28,6 +33,7 @@ static tern_value *first_equal_constant(merger *m, tern_value *value) {
     return tern_table_add(m->job, &m->constants, key, length * sizeof *key, value);
 }
 
+/* Returns the value that readers of `value` should read from now on. */
 static tern_value *resolve(merger *m, tern_value *value) {
     tern_value **replacement = &m->replacements[value->id];
     if (!*replacement && value->constant && tern_elements(value) <= SMALL_CONSTANT) {
@@ -36,6 +42,8 @@ static tern_value *resolve(merger *m, tern_value *value) {
     return *replacement ? *replacement : value;
 }
 
+/* Looks a node up by what it computes. The key has 32-bit words:
+ *     [ op | input count | id of each input, or -1 ... | tern_params_key() ... ] */
 static tern_node *first_equal_node(merger *m, tern_node *node) {
     int fields = 2 + node->input_count;
     int *key = TERN_NEW(m->job, int, fields + (int)(sizeof(tern_params) / sizeof(int)));
@@ -48,7 +56,7 @@ static tern_node *first_equal_node(merger *m, tern_node *node) {
     return tern_table_add(m->job, &m->nodes, key, size, node);
 }
 
-static bool changes_nothing(const tern_node *node) {
+static bool is_identity_view(const tern_node *node) {
     if (node->op != TERN_OP_VIEW) {
         return false;
     }
@@ -66,7 +74,7 @@ void tern_merge_duplicates(tern_graph *graph) {
                 node->inputs[j] = resolve(&m, node->inputs[j]);
             }
         }
-        tern_value *const *results = changes_nothing(node) ? node->inputs : first_equal_node(&m, node)->outputs;
+        tern_value *const *results = is_identity_view(node) ? node->inputs : first_equal_node(&m, node)->outputs;
         for (int j = 0; j < node->output_count; j++) {
             m.replacements[node->outputs[j]->id] = results[j];
         }

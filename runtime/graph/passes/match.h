@@ -5,6 +5,9 @@
 #include "graph/build.h"
 #include "graph/passes/passes.h"
 
+/* The axes of an image [N, C, H, W]. */
+enum { TERN_BATCH_AXIS, TERN_CHANNEL_AXIS, TERN_HEIGHT_AXIS, TERN_WIDTH_AXIS };
+
 /* The function on reals that a node applies to its inputs, or TERN_FN_MOVE if it is anything else. */
 static inline tern_function tern_function_of(const tern_node *node) {
     if (!node || node->op != TERN_OP_MAP || node->params.map.length != 1 || node->params.map.code[0].on_integers) {
@@ -13,7 +16,7 @@ static inline tern_function tern_function_of(const tern_node *node) {
     return node->params.map.code[0].function;
 }
 
-/* Whether an epilogue can apply it. */
+/* Whether a dense layer's epilogue can apply the function. */
 bool tern_is_activation(tern_function function);
 
 /* The node that computes `value` with this function, or NULL. */
@@ -24,9 +27,9 @@ static inline tern_node *tern_match(const tern_value *value, tern_function funct
 /* The dense node that computes an input of `consumer`, if the two could be one node; otherwise NULL. */
 static inline tern_node *tern_match_dense(const tern_node *consumer, int input) {
     const tern_value *value = consumer->inputs[input];
-    bool fits = value->producer && tern_op_is_dense(value->producer->op) && value->uses == 1 &&
-                tern_shape_equal(&value->shape, &consumer->outputs[0]->shape);
-    return fits ? value->producer : NULL;
+    bool can_fuse = value->producer && tern_op_is_dense(value->producer->op) && value->uses == 1 &&
+                    tern_shape_equal(&value->shape, &consumer->outputs[0]->shape);
+    return can_fuse ? value->producer : NULL;
 }
 
 /* Makes `consumer` compute its output as `producer` does, which leaves `producer` dead. */

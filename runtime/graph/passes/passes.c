@@ -1,3 +1,4 @@
+/* The order of the passes, and dead-code elimination, which most of them end with. */
 #include "graph/passes/passes.h"
 
 /* From here on a count is an ordinary tensor, and the rows past it are like any others. */
@@ -40,6 +41,7 @@ void tern_optimize(tern_graph *graph) {
     tern_fuse_maps(graph);
 }
 
+/* One backward sweep is enough, since every reader of a value comes after its producer. */
 void tern_drop_dead_nodes(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
@@ -62,10 +64,11 @@ void tern_drop_dead_nodes(tern_graph *graph) {
         for (int j = 0; j < node->output_count; j++) {
             uses += node->outputs[j]->uses;
         }
-        if (!uses) {
+        if (uses == 0) {
             graph->nodes[i] = NULL;
+            continue;
         }
-        for (int j = 0; j < node->input_count && uses; j++) {
+        for (int j = 0; j < node->input_count; j++) {
             if (node->inputs[j]) {
                 node->inputs[j]->uses++;
             }

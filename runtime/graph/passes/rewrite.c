@@ -1,10 +1,13 @@
+/* The rewrite driver: one sweep in topological order, which rebuilds the list of nodes as a rule replaces some of
+ * them. The helpers that rules share follow it. */
 #include "graph/passes/rewrite.h"
 
 static bool has_constant_input(const tern_node *node) {
     return node->op != TERN_OP_MAP && node->op != TERN_OP_CONCAT && node->inputs[0]->constant;
 }
 
-/* The old value stays, so its readers need not change. It becomes the output of the last new node. */
+/* Makes the replacement's node produce the old value, so that its readers need not change. A replacement that
+ * existed before the rule ran keeps its own node, and the old value becomes a view of it. */
 static void hand_over(tern_graph *graph, tern_value *old, tern_value *replacement, int first_new_id) {
     if (replacement->id < first_new_id) {
         replacement = tern_retype(graph, replacement, old->type);

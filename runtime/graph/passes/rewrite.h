@@ -1,4 +1,4 @@
-/* For the passes that replace a node with new ones, which they make with graph/build.h. */
+/* A driver and helpers for the passes that replace a node with new ones, which they make with graph/build.h. */
 #ifndef TERN_GRAPH_PASSES_REWRITE_H
 #define TERN_GRAPH_PASSES_REWRITE_H
 
@@ -11,7 +11,8 @@ typedef tern_value *tern_rule(tern_graph *graph, const tern_node *node, void *co
 /* Offers each node to the rule, in order. Nodes on constants, which were too costly to fold, are left alone. */
 void tern_rewrite(tern_graph *graph, tern_rule *rule, void *context);
 
-/* By value, the only node that reads it; or NULL if there are several, or it is an output. */
+/* Returns an array, by value id, of the only node that reads each value; NULL if there are several, or it is an
+ * output. */
 const tern_node **tern_sole_readers(const tern_graph *graph);
 
 /* The node that makes a value, if it is of this kind and nothing else reads the value; or NULL. */
@@ -23,7 +24,7 @@ static inline bool tern_is_rearrangement(const tern_node *node) {
     return node && (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE);
 }
 
-/* Whether a node, which may be NULL, takes neighbouring positions along one axis and all of the others. */
+/* Whether a node, which may be NULL, is a contiguous slice along `axis` that leaves the other axes whole. */
 bool tern_slices_only(const tern_node *node, int axis);
 
 /* Whether a node is a convolution with one group, a 1x1 window, no stride and no padding. */
@@ -32,7 +33,7 @@ bool tern_is_pointwise_conv(const tern_node *node);
 /* A constant of zeros, to be filled in through `array`. Rearranged weights do not count as folding. */
 tern_value *tern_new_weights(tern_graph *graph, tern_shape shape, tern_array *array);
 
-/* The dense node again, with another input and other weights. */
+/* Emits a copy of a dense node with other parameters, input and weights. It keeps the bias and the residual. */
 tern_value *tern_dense_like(tern_graph *graph, const tern_node *node, const tern_params *params, tern_value *x,
                             tern_value *weights);
 

@@ -1,20 +1,23 @@
-/* Demand flows backwards, from the outputs. Each node turns the demand for its result into one for each input, and a
- * value's demand is the union of those of its readers. */
+/* A backward dataflow analysis, like liveness, but of single elements and at run time: it emits nodes that compute
+ * masks.
+ *
+ * A value's "demand" is a mask of the elements that can reach an output. Each node turns the demand for its result
+ * into one for each input (the through_ functions), and a value's demand is the union of those of its readers. */
 #include "graph/passes/check/demand.h"
 
 #include "graph/build.h"
 
-/* Arrays are by value, and cover those that existed before any mask. */
+/* The arrays are by value id, and cover the values that existed before any mask was emitted. */
 typedef struct demands {
     tern_graph *graph;
-    const bool *is_wanted;
-    bool *is_computed;    /* Whether its node is still in the graph. */
-    bool *follows_wanted; /* Whether it is wanted, or computed from one that is. Only these need masks. */
-    bool *is_read;
-    tern_value **masks; /* Of a value that is read. NULL stands for all of it, here and in the functions below. */
+    const bool *is_wanted; /* Whether the caller asks for its mask. */
+    bool *is_computed;     /* Whether its node is still in the graph. */
+    bool *follows_wanted;  /* Whether it is wanted, or computed from one that is. Only these need masks. */
+    bool *is_read;         /* Whether a reader has been met yet. Until then its mask means nothing. */
+    tern_value **masks;    /* NULL means that every element matters, here and in the functions below. */
 } demands;
 
-static tern_value *both(tern_graph *g, tern_value *a, tern_value *b) {
+static tern_value *intersect(tern_graph *g, tern_value *a, tern_value *b) {
     return a ? tern_binary(g, TERN_FN_AND, a, b) : b;
 }
 
@@ -42,14 +45,16 @@ static tern_value *if_any(tern_graph *g, tern_value *mask, const tern_value *inp
     return tern_raise_rank(g, tern_pick(g, any, 0, 0), tern_rank(input));
 }
 
+/* The demand for one input of a map. A select needs each branch only where it is chosen, and a logical AND needs its
+ * second operand only where the first is true. */
 static tern_value *through_map(tern_graph *g, const tern_node *node, int position, tern_value *mask) {
     tern_function function = node->params.map.code[0].function;
     tern_value *first = node->inputs[0];
     bool is_conjunction = function == TERN_FN_AND && first->type == TERN_BOOL;
     if ((function == TERN_FN_SELECT || is_conjunction) && position == 1) {
-        mask = both(g, mask, where_not_zero(g, first));
+        mask = intersect(g, mask, where_not_zero(g, first));
     } else if (function == TERN_FN_SELECT && position == 2) {
-        mask = both(g, mask, where_equal_to_zero(g, first));
+        mask = intersect(g, mask, where_equal_to_zero(g, first));
     }
     for (int axis = 0; mask && axis < tern_rank(mask); axis++) {
         bool is_broadcast = tern_dim(node->inputs[position], axis) < tern_dim(mask, axis);
@@ -60,14 +65,15 @@ static tern_value *through_map(tern_graph *g, const tern_node *node, int positio
     return mask;
 }
 
-/* A view is undone along the axes that it takes whole. Along the others, any position stands for all. */
+/* The demand for a view's input. The view is inverted along the axes that it takes whole. Along the others, every
+ * position matters if any does. */
 static tern_value *through_view(tern_graph *g, const tern_node *node, tern_value *mask) {
     const tern_selection *view = &node->params.view;
     const tern_value *input = node->inputs[0];
-    tern_selection undoing = {.shape.rank = tern_rank(input)};
+    tern_selection inverse = {.shape.rank = tern_rank(input)};
     for (int axis = 0; axis < tern_rank(input); axis++) {
-        undoing.shape.dims[axis] = 1;
-        undoing.source[axis] = -1;
+        inverse.shape.dims[axis] = 1;
+        inverse.source[axis] = -1;
     }
     for (int axis = 0; axis < view->shape.rank; axis++) {
         if (tern_dim(mask, axis) == 1) {
@@ -75,19 +81,19 @@ static tern_value *through_view(tern_graph *g, const tern_node *node, tern_value
         }
         int source = view->source[axis];
         bool is_whole = source >= 0 && view->step[axis] == 1 && view->shape.dims[axis] == tern_dim(input, source) &&
-                        undoing.source[source] < 0;
+                        inverse.source[source] < 0;
         if (!is_whole) {
             mask = tern_reduce(g, mask, TERN_REDUCE_MAX, axis);
             continue;
         }
-        undoing.shape.dims[source] = tern_dim(input, source);
-        undoing.source[source] = axis;
-        undoing.step[source] = 1;
+        inverse.shape.dims[source] = tern_dim(input, source);
+        inverse.source[source] = axis;
+        inverse.step[source] = 1;
     }
-    return TERN_EMIT(g, TERN_OP_VIEW, &(tern_params){.view = undoing}, mask);
+    return TERN_EMIT(g, TERN_OP_VIEW, &(tern_params){.view = inverse}, mask);
 }
 
-/* `start` is where the input begins along the concat's axis. */
+/* The demand for one piece of a concat. `start` is where that piece begins along the concat's axis. */
 static tern_value *through_concat(tern_graph *g, const tern_node *node, int position, int64_t start, tern_value *mask) {
     int axis = node->params.concat.axis;
     if (tern_dim(mask, axis) == 1) {
@@ -120,6 +126,7 @@ static tern_value *through_node(tern_graph *g, const tern_node *node, int positi
     }
 }
 
+/* Joins one reader's demand to the value's. */
 static void add_reader(demands *d, const tern_value *value, tern_value *mask) {
     tern_value **known = &d->masks[value->id];
     if (!d->is_read[value->id]) {
@@ -130,6 +137,7 @@ static void add_reader(demands *d, const tern_value *value, tern_value *mask) {
     d->is_read[value->id] = true;
 }
 
+/* Removes the rows past a value's count from its demand. */
 static void leave_out_unused_rows(demands *d, const tern_value *value) {
     tern_graph *g = d->graph;
     tern_value *count = value->count;
@@ -137,10 +145,11 @@ static void leave_out_unused_rows(demands *d, const tern_value *value) {
         return;
     }
     tern_value *rows = tern_iota(g, tern_dim(value, value->count_axis), value->count_axis, tern_rank(value));
-    d->masks[value->id] = both(g, d->masks[value->id], tern_less(g, rows, count));
+    d->masks[value->id] = intersect(g, d->masks[value->id], tern_less(g, rows, count));
 }
 
-/* For a top-k, an NMS or a compaction, whose every output depends on all of its inputs. */
+/* The demand for the result of a top-k, an NMS or a compaction, as one flag, since each of its outputs depends on
+ * all of its inputs. */
 static tern_value *if_any_output(const demands *d, const tern_node *node) {
     tern_value *any = NULL;
     for (int i = 0; i < node->output_count; i++) {
@@ -157,6 +166,7 @@ static tern_value *if_any_output(const demands *d, const tern_node *node) {
     return any;
 }
 
+/* Turns the demand for a node's outputs into demands for its inputs. */
 static void pass_back(demands *d, const tern_node *node) {
     const tern_value *result = node->outputs[0];
     if (!d->follows_wanted[result->id]) {
@@ -186,6 +196,7 @@ static void pass_back(demands *d, const tern_node *node) {
     }
 }
 
+/* Fills in `follows_wanted` and `is_computed`, in one forward sweep. */
 static void mark_followers(demands *d) {
     for (int i = 0; i < d->graph->node_count; i++) {
         const tern_node *node = d->graph->nodes[i];

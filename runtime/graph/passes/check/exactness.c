@@ -1,8 +1,12 @@
-/* Winograd's method spreads rounding errors over a tile, so a sum that should be exactly 0 or 9 comes out a little off.
- * That is harmless in a learned layer that feeds another. This marks the layers where it is not. */
+/* Marks the convolutions that must not use Winograd's method, by a backward dataflow analysis.
+ *
+ * That method spreads rounding errors over a tile, so a sum that should be exactly 0 or 9 comes out a little off.
+ * This is harmless in a learned layer that feeds another. It matters if the filter was made by hand, or if the
+ * result is "sensitive": it reaches a function, such as a comparison, that turns a small error into a large one. */
 #include "graph/passes/match.h"
 
-/* A filter that was made by hand, to count or to blur, repeats a few values. A learned one does not. */
+/* Whether a filter has only a few distinct weights. One that was made by hand, to count or to blur, does; a learned
+ * one does not. */
 static bool has_few_values(const tern_array *weights, int64_t filter) {
     enum { FEW = 10 };
     double seen[FEW];
@@ -38,7 +42,7 @@ static bool is_made_by_hand(const tern_value *weights) {
 }
 
 /* Whether a small change in an argument can make the result jump. */
-static bool magnifies(tern_function function, int argument) {
+static bool magnifies_errors(tern_function function, int argument) {
     switch (function) {
     case TERN_FN_DIV:
         return argument == 1;
@@ -66,13 +70,14 @@ static bool passes_errors_on(const tern_node *node) {
         return false;
     }
     if (node->op == TERN_OP_REDUCE && node->params.reduce.kind == TERN_REDUCE_MEAN) {
-        return node->params.reduce.axis == 1; /* Over the channels, a pixel's errors stay its own. */
+        return node->params.reduce.axis == TERN_CHANNEL_AXIS; /* Over the channels, a pixel's errors stay its own. */
     }
     return !tern_op_is_dense(node->op) && node->op != TERN_OP_SOFTMAX && node->op != TERN_OP_NORMALIZE &&
            tern_is_real(node->outputs[0]);
 }
 
-/* As in ELU, where x < 0 chooses between x and a curve that meets it there. */
+/* Whether a node is a select as in ELU, where x < 0 chooses between x and a curve that meets it at 0. A small error
+ * may flip that comparison, but hardly changes the result. */
 static bool joins_two_curves(const tern_node *node) {
     const tern_node *test = tern_function_of(node) == TERN_FN_SELECT ? node->inputs[0]->producer : NULL;
     for (int side = 0; side < 2 && test && tern_function_of(test) == TERN_FN_LESS; side++) {
@@ -86,6 +91,7 @@ static bool joins_two_curves(const tern_node *node) {
     return false;
 }
 
+/* Whether a back end might choose Winograd's method: the window is 3 rows high, and the layer is not depthwise. */
 static bool may_use_winograd(const tern_node *node) {
     if (node->op != TERN_OP_CONV || node->params.dense.window.kernel[0] != 3) {
         return false;
@@ -94,6 +100,7 @@ static bool may_use_winograd(const tern_node *node) {
 }
 
 void tern_mark_exact_layers(tern_graph *graph) {
+    /* Both are by value id. A comparison is harmless if it only joins two curves. */
     bool *is_sensitive = TERN_NEW(graph->job, bool, graph->value_count);
     bool *is_harmless = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = graph->node_count - 1; i >= 0; i--) {
@@ -110,7 +117,7 @@ void tern_mark_exact_layers(tern_graph *graph) {
                 continue;
             }
             is_sensitive[node->inputs[j]->id] |=
-                magnifies(tern_function_of(node), j) || (is_sensitive[result] && passes_errors_on(node));
+                magnifies_errors(tern_function_of(node), j) || (is_sensitive[result] && passes_errors_on(node));
         }
     }
 }

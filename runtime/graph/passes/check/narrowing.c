@@ -1,6 +1,8 @@
-/* Devices compute in FP32 and take denormal numbers as zero. This says where that departs from the model. */
+/* Warns where a model asks for more precision than a run has: devices compute in FP32, and may flush denormal
+ * numbers to zero. */
 #include "graph/passes/passes.h"
 
+#include <float.h>
 #include <math.h>
 
 static void warn_of_doubles(tern_graph *graph) {
@@ -28,7 +30,8 @@ static void warn_of_doubles(tern_graph *graph) {
     }
 }
 
-/* Only a short list is likely to be a threshold or an epsilon. Among weights, such a number makes no difference. */
+/* Whether a short constant holds an FP32 denormal, which is then left in `number`. Only a short one is likely to be
+ * a threshold or an epsilon; among weights, such a number makes no difference. */
 static bool has_denormal(const tern_value *value, double *number) {
     enum { LONGEST_LIST = 64 };
     if (!value || !value->constant || !tern_is_real(value) || tern_elements(value) > LONGEST_LIST) {
@@ -36,7 +39,7 @@ static bool has_denormal(const tern_value *value, double *number) {
     }
     TERN_EACH_INDEX (index, &value->shape) {
         *number = tern_array_real(value->constant, index.at);
-        if (*number != 0 && fabs(*number) < 0x1p-126) {
+        if (*number != 0 && fabs(*number) < FLT_MIN) {
             return true;
         }
     }

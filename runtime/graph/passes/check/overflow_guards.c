@@ -1,8 +1,12 @@
-/* Devices hold integers in 32 bits, so a model's 64-bit arithmetic could wrap unnoticed. This works out the range of
- * every integer, which clears most index arithmetic. What is left is computed again in reals, where nothing wraps. A
- * wrapped result is off by a multiple of 2^32, which is far more than the reals' rounding.
+/* Adds run-time checks for integer overflow.
  *
- * The other kinds of tern_guard are checked here too. No guard fails for an element that the model throws away. */
+ * Devices hold integers in 32 bits, so a model's 64-bit arithmetic could wrap unnoticed. Interval analysis bounds
+ * every integer, which proves most index arithmetic safe. The rest is computed a second time in FP32, where nothing
+ * wraps, and the two results are compared. A wrapped result is off by a multiple of 2^32, which is far more than
+ * FP32's rounding.
+ *
+ * The other kinds of tern_guard are checked here too. No guard fails for an element that the model throws away; see
+ * demand.h. */
 #include "graph/passes/check/demand.h"
 #include "graph/passes/match.h"
 
@@ -10,16 +14,19 @@
 #include <string.h>
 
 typedef struct interval {
-    double low, high;
+    double low;
+    double high;
 } interval;
 
-static const interval any_word = {INT32_MIN, INT32_MAX}, unbounded = {-INFINITY, INFINITY};
+static const interval any_int32 = {INT32_MIN, INT32_MAX};
+static const interval unbounded = {-INFINITY, INFINITY};
 
 typedef struct analysis {
-    interval *ranges; /* By value. */
-    bool *is_known;
+    interval *ranges; /* By value id: the range of the exact result, before any wrapping. */
+    bool *is_known;   /* By value id: whether that range has been worked out. */
 } analysis;
 
+/* The smallest interval that contains both. */
 static interval hull(interval a, interval b) {
     return (interval){fmin(a.low, b.low), fmax(a.high, b.high)};
 }
@@ -31,7 +38,7 @@ static bool is_within(interval a, interval bounds) {
 }
 
 static interval range_of_constant(const tern_array *array) {
-    tern_shape distinct = array->view.shape;
+    tern_shape distinct = array->view.shape; /* Without the repeats of a broadcast. */
     for (int axis = 0; axis < distinct.rank; axis++) {
         if (array->view.strides[axis] == 0) {
             distinct.dims[axis] = tern_min(distinct.dims[axis], 1);
@@ -45,7 +52,7 @@ static interval range_of_constant(const tern_array *array) {
     return range;
 }
 
-/* Of what the device holds. */
+/* The range of a value as the device holds it. One that may have wrapped can be any int32. */
 static interval range_of(const analysis *a, const tern_value *value) {
     if (!value || tern_is_real(value)) {
         return unbounded;
@@ -58,7 +65,7 @@ static interval range_of(const analysis *a, const tern_value *value) {
         }
         a->is_known[value->id] = true;
     }
-    return is_within(*range, any_word) ? *range : any_word;
+    return is_within(*range, any_int32) ? *range : any_int32;
 }
 
 static interval range_of_product(interval x, interval y) {
@@ -72,7 +79,7 @@ static interval range_of_map(const analysis *a, const tern_node *node) {
     interval x = range_of(a, node->inputs[0]);
     interval y = range_of(a, node->inputs[1]);
     interval z = range_of(a, node->inputs[2]);
-    bool are_positive = x.low >= 0 && y.low >= 0;
+    bool are_non_negative = x.low >= 0 && y.low >= 0;
     if (tern_function_compares(function)) {
         return (interval){0, 1};
     }
@@ -102,15 +109,16 @@ static interval range_of_map(const analysis *a, const tern_node *node) {
     case TERN_FN_SHIFT_RIGHT:
         return hull(x, (interval){0, 0});
     case TERN_FN_AND:
-        return y.low >= 0 ? (interval){0, y.high} : any_word;
+        return y.low >= 0 ? (interval){0, y.high} : any_int32;
     case TERN_FN_OR:
     case TERN_FN_XOR:
-        return are_positive ? (interval){0, fmin(x.high + y.high, INT32_MAX)} : any_word;
+        return are_non_negative ? (interval){0, fmin(x.high + y.high, INT32_MAX)} : any_int32;
     default:
         return unbounded;
     }
 }
 
+/* The range of a reduction of up to `count` elements, each of which is within `each`. */
 static interval range_of_reduction(tern_reduction kind, interval each, double count) {
     if (kind == TERN_REDUCE_SUM) {
         return hull(each, range_of_product(each, (interval){count, count}));
@@ -121,7 +129,7 @@ static interval range_of_reduction(tern_reduction kind, interval each, double co
     return kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN ? (interval){0, count} : each;
 }
 
-/* Of the exact result, before any wrapping. */
+/* The range of a node's exact result, before any wrapping. */
 static interval range_of_output(const analysis *a, const tern_node *node, int output) {
     const tern_value *x = node->inputs[0];
     interval range = range_of(a, x);
@@ -158,7 +166,7 @@ static tern_value *as_real(tern_graph *g, tern_value *x) {
     return x ? tern_cast(g, x, TERN_FLOAT32) : NULL;
 }
 
-/* The node's result without wrapping, or NULL if it cannot wrap. */
+/* Emits the node's arithmetic again in FP32, where it does not wrap. Returns NULL if the node cannot wrap. */
 static tern_value *recompute_in_reals(tern_graph *g, const tern_node *node) {
     tern_value *const *in = node->inputs;
     tern_function function = node->params.map.code[0].function;
@@ -189,18 +197,20 @@ static tern_value *recompute_in_reals(tern_graph *g, const tern_node *node) {
     }
 }
 
-/* For each element of the node's result, whether the device's integer is wrong. */
+/* Emits a mask of the elements of the node's result that overflow a device's int32. */
 static tern_value *find_wrapped(tern_graph *g, const tern_node *node) {
     tern_value *result = node->outputs[0];
     tern_value *overflows = tern_scalar(g, TERN_BOOL, 0);
-    tern_value *exact;
     if (tern_function_of(node) == TERN_FN_TO_INTEGER) {
         tern_value *x = node->inputs[0];
         overflows = tern_binary(g, TERN_FN_OR, tern_with(g, TERN_FN_LESS, x, -0x1p31),
                                 tern_binary(g, TERN_FN_LESS_EQUAL, tern_real(g, 0x1p31), x));
-    } else if ((exact = recompute_in_reals(g, node))) {
-        tern_value *error = tern_unary(g, TERN_FN_ABS, tern_sub(g, exact, as_real(g, result)));
-        overflows = tern_less(g, tern_real(g, 0x1p31), error);
+    } else {
+        tern_value *exact = recompute_in_reals(g, node);
+        if (exact) {
+            tern_value *error = tern_unary(g, TERN_FN_ABS, tern_sub(g, exact, as_real(g, result)));
+            overflows = tern_less(g, tern_real(g, 0x1p31), error);
+        }
     }
     if (result->type == TERN_UINT64) {
         overflows = tern_binary(g, TERN_FN_OR, overflows, tern_with(g, TERN_FN_LESS, result, 0));
@@ -208,8 +218,9 @@ static tern_value *find_wrapped(tern_graph *g, const tern_node *node) {
     return overflows;
 }
 
-/* A limit that is past 32 bits in the model has become the end of that range, and so lets too large a value by. */
-static bool has_narrow_limits(const tern_node *clamp) {
+/* Whether a clamp's constant limits are strictly inside the range of int32. A limit that is past 32 bits in the
+ * model has been saturated to the end of that range, and so lets a saturated value through. */
+static bool has_int32_limits(const tern_node *clamp) {
     for (int i = 1; i <= 2; i++) {
         const tern_array *limit = clamp->inputs[i]->constant;
         if (limit && !is_within(range_of_constant(limit), (interval){INT32_MIN + 1.0, INT32_MAX - 1.0})) {
@@ -219,8 +230,8 @@ static bool has_narrow_limits(const tern_node *clamp) {
     return true;
 }
 
-/* A real that is too large becomes the largest integer, which a clamp or a comparison treats as it would the true one.
- */
+/* Returns, by value id, whether some reader needs the value's true magnitude. Casting too large a real to an integer
+ * saturates, which is harmless if the result is only clamped or compared with a constant. */
 static bool *find_exact_uses(const tern_graph *graph) {
     bool *must_be_exact = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = 0; i < graph->output_count; i++) {
@@ -236,20 +247,21 @@ static bool *find_exact_uses(const tern_graph *graph) {
                 continue;
             }
             const tern_value *compared_with = tern_function_compares(function) ? node->inputs[1 - j] : NULL;
-            bool is_bounded = j == 0 && function == TERN_FN_CLAMP && has_narrow_limits(node);
+            bool is_bounded = j == 0 && function == TERN_FN_CLAMP && has_int32_limits(node);
             bool is_compared = compared_with && compared_with->constant;
             if (is_bounded || is_compared) {
                 continue;
             }
+            /* A node that only moves elements needs what its own readers need. */
             must_be_exact[node->inputs[j]->id] |= !only_moves || must_be_exact[node->outputs[0]->id];
         }
     }
     return must_be_exact;
 }
 
-/* State must stay last among the outputs. */
-static void add_overflow_port(tern_graph *graph, tern_value *verdict) {
-    tern_graph_output(graph, "integer out of range", verdict);
+/* Adds the output that reports a failed guard. It goes before the state, which must stay last among the outputs. */
+static void add_overflow_port(tern_graph *graph, tern_value *first_failure) {
+    tern_graph_output(graph, "integer out of range", first_failure);
     graph->integer_overflow_port = graph->output_count - 1 - graph->state_count;
     tern_port *place = &graph->outputs[graph->integer_overflow_port];
     tern_port port = graph->outputs[graph->output_count - 1];
@@ -257,11 +269,13 @@ static void add_overflow_port(tern_graph *graph, tern_value *verdict) {
     *place = port;
 }
 
+/* Emits a mask of the elements that were past 2^24 before their conversion, and so may have been rounded in FP32. */
 static tern_value *find_rounded(tern_graph *g, const tern_node *conversion) {
     tern_value *size = tern_unary(g, TERN_FN_ABS, conversion->inputs[0]);
     return tern_less(g, tern_real(g, 0x1p24), size);
 }
 
+/* Emits a mask of the indices that the clamp of tern_checked_rows() had to change. */
 static tern_value *find_missing_rows(tern_graph *g, const tern_node *clamp) {
     tern_value *index = clamp->inputs[0];
     tern_value *last = clamp->inputs[2];
@@ -270,7 +284,8 @@ static tern_value *find_missing_rows(tern_graph *g, const tern_node *clamp) {
 
 static const struct {
     tern_value *(*find_faults)(tern_graph *g, const tern_node *node);
-    const char *fault, *remedy;
+    const char *fault;
+    const char *remedy;
 } guards[] = {
     [TERN_GUARD_WIDTH] = {find_wrapped, "gave a 64-bit integer that does not fit the 32 bits that devices hold",
                           "keep its values smaller, or do that arithmetic in your program"},
@@ -280,7 +295,8 @@ static const struct {
                         "end the model before this node, or put it in an If on the number of rows"},
 };
 
-/* Gives the node's number among the guarded ones if any element that matters is wrong, and otherwise 0. */
+/* Emits the check of one node. Its result is 0 if every element that matters is right, and otherwise 1 more than the
+ * index of the node's message in `guard_messages`. */
 static tern_value *guard(tern_graph *g, const tern_node *node, tern_value *demand) {
     tern_guard kind = node->outputs[0]->guard;
     g->origin = node->name;
@@ -300,16 +316,17 @@ static bool may_wrap(const analysis *a, const tern_node *node, const bool *must_
     if (tern_function_of(node) == TERN_FN_TO_INTEGER && !must_be_exact[result->id]) {
         return false;
     }
-    bool is_unsigned =
-        result->type == TERN_UINT64 || (node->op == TERN_OP_VIEW && node->inputs[0]->type == TERN_UINT32);
-    return !is_within(a->ranges[result->id], (interval){is_unsigned ? 0 : INT32_MIN, INT32_MAX});
+    bool widens_uint32 = node->op == TERN_OP_VIEW && node->inputs[0]->type == TERN_UINT32;
+    bool is_unsigned = result->type == TERN_UINT64 || widens_uint32;
+    interval representable = {is_unsigned ? 0 : INT32_MIN, INT32_MAX};
+    return !is_within(a->ranges[result->id], representable);
 }
 
-/* By value, whether a run must check it. */
-static bool *find_doubtful(const tern_graph *graph) {
+/* Runs the interval analysis, and returns, by value id, whether a run must check the value. */
+static bool *find_values_to_check(const tern_graph *graph) {
     analysis a = {TERN_NEW(graph->job, interval, graph->value_count), TERN_NEW(graph->job, bool, graph->value_count)};
     const bool *must_be_exact = find_exact_uses(graph);
-    bool *is_doubtful = TERN_NEW(graph->job, bool, graph->value_count);
+    bool *needs_check = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = 0; i < graph->node_count; i++) {
         const tern_node *node = graph->nodes[i];
         for (int j = 0; j < node->output_count; j++) {
@@ -319,28 +336,29 @@ static bool *find_doubtful(const tern_graph *graph) {
             }
         }
         const tern_value *result = node->outputs[0];
-        is_doubtful[result->id] =
+        needs_check[result->id] =
             result->guard == TERN_GUARD_WIDTH ? may_wrap(&a, node, must_be_exact) : result->guard != TERN_GUARD_NONE;
     }
-    return is_doubtful;
+    return needs_check;
 }
 
 void tern_guard_integers(tern_graph *graph) {
-    const int own_nodes = graph->node_count;
-    const bool *is_doubtful = find_doubtful(graph);
-    tern_value *const *demands = tern_find_demands(graph, is_doubtful);
-    tern_value *verdict = NULL;
-    for (int i = 0; i < own_nodes; i++) {
+    const int model_node_count = graph->node_count;
+    const bool *needs_check = find_values_to_check(graph);
+    tern_value *const *demands = tern_find_demands(graph, needs_check);
+    tern_value *first_failure = NULL;
+    for (int i = 0; i < model_node_count; i++) {
         const tern_node *node = graph->nodes[i];
         int id = node->outputs[0]->id;
-        if (!is_doubtful[id]) {
+        if (!needs_check[id]) {
             continue;
         }
-        tern_value *own = guard(graph, node, demands[id]);
-        verdict = verdict ? tern_where(graph, verdict, verdict, own) : own; /* The first is the cause of the others. */
+        tern_value *failure = guard(graph, node, demands[id]);
+        /* The earliest failure is the one to report, since it may be the cause of the others. */
+        first_failure = first_failure ? tern_where(graph, first_failure, first_failure, failure) : failure;
     }
-    if (verdict) {
-        add_overflow_port(graph, verdict);
+    if (first_failure) {
+        add_overflow_port(graph, first_failure);
     }
     tern_drop_dead_nodes(graph);
 }

@@ -1,5 +1,5 @@
-/* A scale for each channel after a dense layer multiplies its weights and bias instead, and a shift joins its bias.
- * A norm takes them as operands. */
+/* Folds a scale or a shift for each channel into the layer before it, as in batch-norm folding. After a dense layer,
+ * a scale multiplies the weights and the bias, and a shift joins the bias. A norm takes them as operands. */
 #include "graph/passes/match.h"
 
 #include <math.h>
@@ -21,7 +21,9 @@ static tern_value *per_channel(tern_graph *graph, tern_value *value, int axis, i
     return list;
 }
 
-static bool fold(tern_graph *graph, tern_node *node, int side) {
+/* Folds a map into the dense layer that makes its input `side`, if its other input is a constant for each channel.
+ * Returns whether it did. */
+static bool fold_into_dense(tern_graph *graph, tern_node *node, int side) {
     tern_function function = tern_function_of(node);
     bool scales = function == TERN_FN_MUL || (function == TERN_FN_DIV && side == 0);
     bool shifts = function == TERN_FN_ADD || (function == TERN_FN_SUB && side == 0);
@@ -33,7 +35,7 @@ static bool fold(tern_graph *graph, tern_node *node, int side) {
     tern_value **weights = &dense->inputs[TERN_WEIGHTS];
     tern_value **bias = &dense->inputs[TERN_BIAS];
     bool is_matmul = dense->op == TERN_OP_MATMUL;
-    int axis = is_matmul ? tern_rank(node->outputs[0]) - 1 : 1;
+    int axis = is_matmul ? tern_rank(node->outputs[0]) - 1 : TERN_CHANNEL_AXIS;
     tern_value *list =
         per_channel(graph, node->inputs[1 - side], axis, tern_dim(node->outputs[0], axis), function == TERN_FN_DIV);
     if (!list || (scales && !(*weights)->constant)) {
@@ -41,7 +43,8 @@ static bool fold(tern_graph *graph, tern_node *node, int side) {
     }
 
     if (scales) {
-        *weights = tern_scale_constant(graph, *weights, list, NULL, is_matmul ? tern_rank(*weights) - 1 : 0);
+        int filter_axis = is_matmul ? tern_rank(*weights) - 1 : 0;
+        *weights = tern_scale_constant(graph, *weights, list, NULL, filter_axis);
         if (*bias) {
             *bias = tern_mul(graph, *bias, list);
         }
@@ -52,7 +55,7 @@ static bool fold(tern_graph *graph, tern_node *node, int side) {
     return true;
 }
 
-/* A norm takes one scale, and then one shift. */
+/* The same for a norm, which can take one scale, and then one shift. */
 static bool fold_into_norm(tern_graph *graph, tern_node *node, int side) {
     tern_function function = tern_function_of(node);
     if (function != TERN_FN_MUL && function != TERN_FN_ADD) {
@@ -82,7 +85,7 @@ static bool fold_into_norm(tern_graph *graph, tern_node *node, int side) {
 void tern_fold_affine(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         for (int side = 0; side < 2; side++) {
-            if (fold(graph, graph->nodes[i], side) || fold_into_norm(graph, graph->nodes[i], side)) {
+            if (fold_into_dense(graph, graph->nodes[i], side) || fold_into_norm(graph, graph->nodes[i], side)) {
                 break;
             }
         }

@@ -1,5 +1,9 @@
-/* A dense layer takes over the sum, activation or rounding that is its only reader, and then runs in that node's place.
- */
+/* Epilogue fusion. A dense layer takes over the residual sum, activation or quantizer that is its only reader, and
+ * then runs in that node's place. tern_epilogue has three slots for a requantisation, and the latest is always in
+ * `last`:
+ *
+ *     sum + bias -> first -> + residual -> activation -> last
+ *     sum + bias -> first -> activation -> middle -> + residual -> last        With `residual_last`. */
 #include "graph/passes/match.h"
 #include "graph/quantization.h"
 
@@ -21,20 +25,21 @@ bool tern_is_activation(tern_function function) {
     }
 }
 
-/* Before more joins an epilogue, its last rounding must move to the place that it then has. Fails if there is none. */
-static bool make_room(const tern_node *dense, tern_epilogue *e) {
-    if (e->last.scale == 0) {
+/* Before another operation joins an epilogue, the requantisation in `last` must move to the slot ahead of that
+ * operation. Returns false if there is no such slot, or it is taken. */
+static bool vacate_last_slot(const tern_node *dense, tern_epilogue *epilogue) {
+    if (epilogue->last.scale == 0) {
         return true;
     }
     if (dense->inputs[TERN_RESIDUAL]) {
         return false;
     }
-    tern_rounding *place = e->activation == TERN_FN_MOVE ? &e->first : &e->middle;
-    if (place->scale != 0) {
+    tern_rounding *slot = epilogue->activation == TERN_FN_MOVE ? &epilogue->first : &epilogue->middle;
+    if (slot->scale != 0) {
         return false;
     }
-    *place = e->last;
-    e->last = (tern_rounding){0};
+    *slot = epilogue->last;
+    epilogue->last = (tern_rounding){0};
     return true;
 }
 
@@ -44,7 +49,7 @@ static void fuse_activation(tern_node *node) {
         return;
     }
     tern_epilogue epilogue = dense->params.dense.epilogue;
-    if (!make_room(dense, &epilogue)) {
+    if (!vacate_last_slot(dense, &epilogue)) {
         return;
     }
     epilogue.activation = tern_function_of(node);
@@ -67,7 +72,7 @@ static bool fuse_residual(tern_node *node, int side) {
         return false;
     }
     tern_epilogue *epilogue = &dense->params.dense.epilogue;
-    if (!make_room(dense, epilogue)) {
+    if (!vacate_last_slot(dense, epilogue)) {
         return false;
     }
     dense->inputs[TERN_RESIDUAL] = residual;
@@ -76,9 +81,10 @@ static bool fuse_residual(tern_node *node, int side) {
     return true;
 }
 
-/* Of two roundings in a row, the first takes an earlier place in the epilogue if that has one. If not, it may leave
- * only its limits provided that it is the finer, since the result then moves by one level at most. */
-static void fuse_rounding(tern_node *node) {
+/* Makes a quantizer the last requantisation of the dense layer before it. If there is one already, that moves to
+ * `first` if it can. Otherwise the two merge, provided that the earlier has no larger a scale: only its clamp is
+ * kept, which changes the quantised result by 1 at most. */
+static void fuse_quantizer(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
     if (!dense) {
         return;
@@ -103,12 +109,12 @@ void tern_fuse_epilogues(tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         tern_node *node = graph->nodes[i];
         if (tern_is_quantizer(node)) {
-            fuse_rounding(node);
+            fuse_quantizer(node);
         } else if (tern_is_activation(tern_function_of(node))) {
             fuse_activation(node);
         } else if (tern_function_of(node) == TERN_FN_ADD) {
-            /* The fused node runs where the sum was, so moving the later one keeps tensors alive the least. */
-            int later = node->inputs[1]->id > node->inputs[0]->id;
+            /* The fused node runs where the sum was, so fusing the later operand lengthens lifetimes the least. */
+            int later = node->inputs[1]->id > node->inputs[0]->id ? 1 : 0;
             if (!fuse_residual(node, later)) {
                 fuse_residual(node, 1 - later);
             }

@@ -1,9 +1,10 @@
-/* Exporters often put reshapes or transposes between a dense layer and its activation or residual sum. This moves the
- * map ahead of them, where it can join the layer's epilogue. */
+/* Hoists an activation or a residual sum above the reshapes and transposes that exporters often put between it and a
+ * dense layer, so that it can join the layer's epilogue. */
 #include "graph/passes/rewrite.h"
 
 enum { LONGEST_CHAIN = 4 };
 
+/* Whether a view or a reshape leaves the elements in their row-major order. */
 static bool keeps_order(const tern_node *node) {
     if (node->op == TERN_OP_RESHAPE) {
         return true;
@@ -56,7 +57,7 @@ static tern_value *hoist_activation(tern_graph *g, const tern_node *node) {
     return rearrange_alike(g, node->inputs[0], source, result);
 }
 
-/* Only where the rows stay rows, so that the residual needs no copy. */
+/* Hoists a sum only above a matmul whose rows keep their length and order, so that the residual needs no copy. */
 static tern_value *hoist_residual(tern_graph *g, const tern_node *node, int side) {
     tern_value *value = node->inputs[side];
     tern_value *residual = node->inputs[1 - side];

@@ -1,15 +1,18 @@
-/* A map inlines each map that only it reads, for as long as the program fits the limits on instructions, inputs and
- * registers. Results are first numbered by instruction, and get their registers at the end. */
+/* Pointwise fusion. A map inlines each map that only it reads, for as long as the program fits the limits on
+ * instructions, inputs and registers. The joined program is drafted in SSA form, where a result is named by its
+ * instruction, and linear-scan allocation then gives the results their registers. */
 #include "graph/passes/passes.h"
 
 enum { FROM_RESULT = TERN_SOURCE_IMMEDIATE + 1 }; /* While drafting, this plus i is the result of instruction i. */
 
+/* A program under construction, and the inputs that it reads. */
 typedef struct draft {
     tern_program program;
     tern_value *inputs[TERN_MAP_INPUTS];
     int input_count;
 } draft;
 
+/* Whether a value is a one-element constant that fits an instruction. If so, it is left in `word`. */
 static bool as_immediate(const tern_value *value, tern_word *word) {
     int64_t overflowing;
     if (!value->constant || tern_elements(value) != 1 ||
@@ -24,7 +27,8 @@ static bool as_immediate(const tern_value *value, tern_word *word) {
     return true;
 }
 
-/* The source for an operand, or -1 if there is no room for it. */
+/* Returns the source for an operand: an immediate, or an input, which is added if it is new. Returns -1 if there is
+ * no room. */
 static int source_of(draft *d, tern_value *value, tern_word *immediate) {
     if (as_immediate(value, immediate)) {
         return TERN_SOURCE_IMMEDIATE;
@@ -42,10 +46,11 @@ static int source_of(draft *d, tern_value *value, tern_word *immediate) {
     return TERN_SOURCE_INPUT + i;
 }
 
-/* Appends a node's code. Where it reads `inlined`, it gets the result of the code so far. */
+/* Appends a node's code. Where it reads `inlined`, it gets the result of the code so far. Returns false if it does
+ * not fit. */
 static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
     int inlined_source = FROM_RESULT + d->program.length - 1;
-    int holds[TERN_MAP_REGISTERS] = {0};
+    int result_in[TERN_MAP_REGISTERS] = {0}; /* For each of the node's registers, the result now in it. */
     if (d->program.length + node->params.map.length > TERN_MAP_INSTRUCTIONS) {
         return false;
     }
@@ -54,7 +59,7 @@ static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
         for (int j = 0; j < tern_function_arguments(instruction.function); j++) {
             int *source = &instruction.sources[j];
             if (*source < TERN_SOURCE_INPUT) {
-                *source = holds[*source];
+                *source = result_in[*source];
             } else if (*source != TERN_SOURCE_IMMEDIATE) {
                 tern_value *value = node->inputs[*source - TERN_SOURCE_INPUT];
                 *source = value == inlined ? inlined_source : source_of(d, value, &instruction.immediates[j]);
@@ -63,27 +68,31 @@ static bool append(draft *d, const tern_node *node, const tern_value *inlined) {
                 }
             }
         }
-        holds[instruction.target] = FROM_RESULT + d->program.length;
+        result_in[instruction.target] = FROM_RESULT + d->program.length;
         d->program.code[d->program.length++] = instruction;
     }
     return true;
 }
 
+/* Linear scan: each result takes the lowest register whose last reader has run. Returns false if there is none,
+ * since a program cannot spill. */
 static bool assign_registers(tern_program *program) {
     int last_reader[TERN_MAP_INSTRUCTIONS] = {0};
     int busy_until[TERN_MAP_REGISTERS] = {0};
     for (int i = 0; i < program->length; i++) {
-        for (int j = 0; j < 3; j++) {
-            if (program->code[i].sources[j] >= FROM_RESULT) {
-                last_reader[program->code[i].sources[j] - FROM_RESULT] = i;
+        for (int j = 0; j < TERN_COUNT(program->code[i].sources); j++) {
+            int source = program->code[i].sources[j];
+            if (source >= FROM_RESULT) {
+                last_reader[source - FROM_RESULT] = i;
             }
         }
     }
     for (int i = 0; i < program->length; i++) {
         tern_instruction *instruction = &program->code[i];
-        for (int j = 0; j < 3; j++) {
-            if (instruction->sources[j] >= FROM_RESULT) {
-                instruction->sources[j] = program->code[instruction->sources[j] - FROM_RESULT].target;
+        for (int j = 0; j < TERN_COUNT(program->code[i].sources); j++) {
+            int source = instruction->sources[j];
+            if (source >= FROM_RESULT) {
+                instruction->sources[j] = program->code[source - FROM_RESULT].target;
             }
         }
         int target = 0;
@@ -99,14 +108,15 @@ static bool assign_registers(tern_program *program) {
     return true;
 }
 
-static void count_uses(const tern_node *node, int change) {
+static void adjust_input_uses(const tern_node *node, int change) {
     for (int i = 0; i < node->input_count; i++) {
         node->inputs[i]->uses += change;
     }
 }
 
-/* Rewrites a map with the map `producer`, if not NULL, put before it. Fails if the limits do not allow it. */
-static bool rewrite(tern_node *node, const tern_node *producer) {
+/* Rebuilds a map's program, with the code of `producer`, if that is not NULL, put before its own. Returns false, and
+ * changes nothing, if the limits do not allow it. */
+static bool rebuild_program(tern_node *node, const tern_node *producer) {
     draft d = {0};
     if (producer && !append(&d, producer, NULL)) {
         return false;
@@ -115,24 +125,25 @@ static bool rewrite(tern_node *node, const tern_node *producer) {
         return false;
     }
     if (producer) {
-        count_uses(producer, -1);
+        adjust_input_uses(producer, -1);
     }
-    count_uses(node, -1);
+    adjust_input_uses(node, -1);
     node->params.map = d.program;
     node->input_count = d.input_count;
     for (int i = 0; i < TERN_MAP_INPUTS; i++) {
         node->inputs[i] = d.inputs[i];
     }
-    count_uses(node, 1);
+    adjust_input_uses(node, 1);
     return true;
 }
 
 static bool inline_one_input(tern_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
-        /* A broadcast input would be computed again for every repeat. */
-        if (input->producer && input->producer->op == TERN_OP_MAP && input->uses == 1 &&
-            tern_shape_equal(&input->shape, &node->outputs[0]->shape) && rewrite(node, input->producer)) {
+        bool is_private_map = input->producer && input->producer->op == TERN_OP_MAP && input->uses == 1;
+        /* The shapes must agree, since a broadcast input would be computed again for every repeat. */
+        if (is_private_map && tern_shape_equal(&input->shape, &node->outputs[0]->shape) &&
+            rebuild_program(node, input->producer)) {
             return true;
         }
     }
@@ -145,8 +156,10 @@ void tern_fuse_maps(tern_graph *graph) {
         if (node->op != TERN_OP_MAP) {
             continue;
         }
-        for (bool grew = rewrite(node, NULL); grew;) {
-            grew = inline_one_input(node);
+        /* Rebuilding it alone turns its scalar constants into immediates, which frees inputs. */
+        bool may_grow = rebuild_program(node, NULL);
+        while (may_grow) {
+            may_grow = inline_one_input(node);
         }
     }
     tern_drop_dead_nodes(graph);

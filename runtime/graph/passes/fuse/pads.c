@@ -1,4 +1,4 @@
-/* Zeros around the pixels of a convolution's input become part of its own padding. */
+/* Folds a Pad into the convolution after it: zeros around the input's pixels become part of the layer's own padding. */
 #include "graph/passes/match.h"
 
 static bool pads_pixels_with_zeros(const tern_node *node) {
@@ -7,8 +7,9 @@ static bool pads_pixels_with_zeros(const tern_node *node) {
     }
     const tern_pad_params *pad = &node->params.pad;
     double value;
-    return pad->mode == TERN_PAD_CONSTANT && tern_is_scalar(node->inputs[1], &value) && value == 0 &&
-           !(pad->before[0] || pad->before[1] || pad->after[0] || pad->after[1]);
+    bool pads_only_pixels = pad->before[TERN_BATCH_AXIS] == 0 && pad->before[TERN_CHANNEL_AXIS] == 0 &&
+                            pad->after[TERN_BATCH_AXIS] == 0 && pad->after[TERN_CHANNEL_AXIS] == 0;
+    return pad->mode == TERN_PAD_CONSTANT && tern_is_scalar(node->inputs[1], &value) && value == 0 && pads_only_pixels;
 }
 
 void tern_fold_pads(tern_graph *graph) {
@@ -19,8 +20,8 @@ void tern_fold_pads(tern_graph *graph) {
             continue;
         }
         for (int axis = 0; axis < 2; axis++) {
-            conv->params.dense.window.pad_begin[axis] += pad->params.pad.before[2 + axis];
-            conv->params.dense.window.pad_end[axis] += pad->params.pad.after[2 + axis];
+            conv->params.dense.window.pad_begin[axis] += pad->params.pad.before[TERN_HEIGHT_AXIS + axis];
+            conv->params.dense.window.pad_end[axis] += pad->params.pad.after[TERN_HEIGHT_AXIS + axis];
         }
         conv->inputs[TERN_IN] = pad->inputs[0];
     }

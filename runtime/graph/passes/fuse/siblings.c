@@ -1,31 +1,33 @@
-/* Dense layers that do the same to the same input become one layer with all of their filters. Each of them is then a
- * slice of its output. */
+/* Horizontal fusion. Dense layers that read the same input with the same parameters ("siblings"), such as the Q, K
+ * and V projections, become one layer with all of their filters. Each of them is then a slice of its output. */
 #include "graph/passes/rewrite.h"
 
 /* Merging copies the weights, and large layers keep a device busy as they are. Slices start at whole vectors. */
 enum { MOST_SIBLINGS = 8, MOST_WEIGHTS = 1 << 20, ALIGNED_FILTERS = 8 };
 
-/* What becomes of an output, from the best case for a slice to the worst. */
+/* What would happen to a layer's output if it became a slice, from the best case to the worst. */
 typedef enum fate { READ_IN_PLACE, ENDS_A_CONCAT, WOULD_BE_COPIED } fate;
 
+/* The siblings that will be merged, in the order of their filters. */
 typedef struct family {
     const tern_node *members[MOST_SIBLINGS];
     int count;
     int64_t weight_count;
-    tern_value *merged;
+    tern_value *merged; /* The merged layer's output, once it has been emitted. */
 } family;
 
 static int filter_axis(const tern_node *node) {
     return node->op == TERN_OP_MATMUL ? 1 : 0;
 }
 static int channel_axis(const tern_node *node) {
-    return node->op == TERN_OP_MATMUL ? tern_rank(node->outputs[0]) - 1 : 1;
+    return node->op == TERN_OP_MATMUL ? tern_rank(node->outputs[0]) - 1 : TERN_CHANNEL_AXIS;
 }
 static int64_t filters_of(const tern_node *node) {
     return tern_dim(node->outputs[0], channel_axis(node));
 }
 
-/* tern_join_slices() spares the copy of a slice that ends a concat for a convolution. */
+/* The fate of one input of one reader. A slice in a concat is copied, unless it is the last piece and a convolution
+ * reads that concat: tern_join_slices() spares that copy. */
 static fate fate_in(const tern_node *reader, int input, const tern_node **readers) {
     const tern_node *producer = reader->inputs[input]->producer;
     bool is_image = producer && producer->op == TERN_OP_CONV;
@@ -36,10 +38,11 @@ static fate fate_in(const tern_node *reader, int input, const tern_node **reader
         return READ_IN_PLACE;
     }
     const tern_node *next = readers[reader->outputs[0]->id];
-    bool ends = reader->params.concat.axis == 1 && input == reader->input_count - 1;
+    bool ends = reader->params.concat.axis == TERN_CHANNEL_AXIS && input == reader->input_count - 1;
     return is_image && ends && next && next->op == TERN_OP_CONV ? ENDS_A_CONCAT : WOULD_BE_COPIED;
 }
 
+/* Returns, by value id, the worst fate that any reader gives the value. */
 static fate *find_fates(const tern_graph *graph) {
     const tern_node **readers = tern_sole_readers(graph);
     fate *fates = TERN_NEW(graph->job, fate, graph->value_count);
@@ -67,17 +70,20 @@ static bool can_merge(const tern_node *node) {
            !node->inputs[TERN_RESIDUAL] && filters_of(node) % ALIGNED_FILTERS == 0;
 }
 
+/* Returns the family with this node's op, input and parameters, which is empty if it is new. */
 static family *family_for(tern_job *job, tern_table *families, const tern_node *node) {
     struct key {
-        int op, input;
+        int op;
+        int input;
         tern_dense_params params;
     } *key = TERN_NEW(job, struct key, 1);
     *key = (struct key){(int)node->op, node->inputs[TERN_IN]->id, node->params.dense};
     return tern_table_add(job, families, key, sizeof *key, TERN_NEW(job, family, 1));
 }
 
-/* A member that ends a concat must come first, so there can be only one. */
-static bool join(family *f, const tern_node *node, const fate *fates) {
+/* Adds a node to a family, and returns whether there was room. A member that ends a concat must be the first slice
+ * of the merged output, so there can be only one such. */
+static bool join_family(family *f, const tern_node *node, const fate *fates) {
     bool goes_first = fates[node->outputs[0]->id] == ENDS_A_CONCAT;
     bool first_is_taken = f->count && fates[f->members[0]->outputs[0]->id] == ENDS_A_CONCAT;
     int64_t weight_count = f->weight_count + tern_elements(node->inputs[TERN_WEIGHTS]);
@@ -85,15 +91,17 @@ static bool join(family *f, const tern_node *node, const fate *fates) {
         return false;
     }
     f->weight_count = weight_count;
-    f->members[f->count] = goes_first ? f->members[0] : node;
     if (goes_first) {
+        f->members[f->count] = f->members[0];
         f->members[0] = node;
+    } else {
+        f->members[f->count] = node;
     }
     f->count++;
     return true;
 }
 
-static tern_value *merge(tern_graph *g, const family *f) {
+static tern_value *emit_merged_layer(tern_graph *g, const family *f) {
     const tern_node *first = f->members[0];
     int axis = filter_axis(first);
     tern_shape shape = first->inputs[TERN_WEIGHTS]->shape;
@@ -118,13 +126,15 @@ static tern_value *merge(tern_graph *g, const family *f) {
     return TERN_EMIT(g, first->op, &first->params, first->inputs[TERN_IN], weights, bias);
 }
 
-static tern_value *take_slice(tern_graph *g, const tern_node *node, void *families_by_value) {
-    family *f = ((family **)families_by_value)[node->outputs[0]->id];
+/* The rewrite rule. The first member of a family that it meets emits the merged layer. */
+static tern_value *take_slice(tern_graph *g, const tern_node *node, void *context) {
+    family **families_by_value = context;
+    family *f = families_by_value[node->outputs[0]->id];
     if (!f || f->count < 2) {
         return NULL;
     }
     if (!f->merged) {
-        f->merged = merge(g, f);
+        f->merged = emit_merged_layer(g, f);
     }
     int64_t start = 0;
     for (int i = 0; f->members[i] != node; i++) {
@@ -143,7 +153,7 @@ void tern_merge_siblings(tern_graph *graph) {
             continue;
         }
         family *f = family_for(graph->job, &families, node);
-        if (join(f, node, fates)) {
+        if (join_family(f, node, fates)) {
             families_by_value[node->outputs[0]->id] = f;
         }
     }

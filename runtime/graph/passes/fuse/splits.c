@@ -1,13 +1,15 @@
-/* A concat of slices would copy them. If they lie side by side in one tensor, that tensor takes their place, and its
- * producer can write straight into the concat. */
+/* Removes the copies of a split that is concatenated again. If slices lie side by side in one tensor, that tensor
+ * takes their place in the concat, and its producer can write straight into it. */
 #include "graph/passes/rewrite.h"
 
 /* Some positions of a tensor along the concat's axis, and all of its other axes. */
 typedef struct slice {
     tern_value *whole;
-    int64_t start, length;
+    int64_t start;
+    int64_t length;
 } slice;
 
+/* Describes a value as a slice of the earliest tensor that it was cut from, which may be itself. */
 static slice slice_of(tern_value *value, int axis) {
     slice s = {value, 0, tern_dim(value, axis)};
     while (tern_slices_only(s.whole->producer, axis)) {
@@ -18,22 +20,23 @@ static slice slice_of(tern_value *value, int axis) {
 }
 
 typedef struct joining {
-    const tern_node **readers;
-    bool *is_placed; /* By value: whether a concat already has all of it. */
+    const tern_node **readers; /* From tern_sole_readers(). */
+    bool *is_placed;           /* By value id: whether a concat already has all of it. */
 } joining;
 
 /* If the last piece is the start of a layer's output, the concat can be the start of a longer one that has all of that
  * output. Only a convolution is sure to read such a slice where it lies. */
-static bool can_lengthen(const joining *j, const tern_node *concat, const slice *last) {
-    const tern_node *reader = j->readers[concat->outputs[0]->id];
+static bool can_lengthen(const joining *state, const tern_node *concat, const slice *last) {
+    const tern_node *reader = state->readers[concat->outputs[0]->id];
     const tern_node *producer = last->whole->producer;
-    return concat->params.concat.axis == 1 && reader && reader->op == TERN_OP_CONV && producer &&
-           producer->op == TERN_OP_CONV && last->start == 0 && last->length < tern_dim(last->whole, 1) &&
-           !j->is_placed[last->whole->id];
+    bool is_between_convs = concat->params.concat.axis == TERN_CHANNEL_AXIS && reader && reader->op == TERN_OP_CONV &&
+                            producer && producer->op == TERN_OP_CONV;
+    return is_between_convs && last->start == 0 && last->length < tern_dim(last->whole, TERN_CHANNEL_AXIS) &&
+           !state->is_placed[last->whole->id];
 }
 
 static tern_value *join_slices(tern_graph *g, const tern_node *node, void *context) {
-    joining *j = context;
+    joining *state = context;
     if (node->op != TERN_OP_CONCAT) {
         return NULL;
     }
@@ -49,12 +52,12 @@ static tern_value *join_slices(tern_graph *g, const tern_node *node, void *conte
             slices[count++] = next;
         }
     }
-    bool lengthens = can_lengthen(j, node, &slices[count - 1]);
+    bool lengthens = can_lengthen(state, node, &slices[count - 1]);
     if (lengthens) {
         slices[count - 1].length = tern_dim(slices[count - 1].whole, axis);
     }
     for (int i = 0; i < count; i++) {
-        j->is_placed[slices[i].whole->id] |= slices[i].length == tern_dim(slices[i].whole, axis);
+        state->is_placed[slices[i].whole->id] |= slices[i].length == tern_dim(slices[i].whole, axis);
     }
     if (count == node->input_count && !lengthens) {
         return NULL;
@@ -64,7 +67,8 @@ static tern_value *join_slices(tern_graph *g, const tern_node *node, void *conte
     for (int i = 0; i < count; i++) {
         pieces[i] = tern_slice(g, slices[i].whole, axis, slices[i].start, slices[i].length, 1);
     }
-    return tern_slice(g, tern_concat(g, pieces, count, axis), axis, 0, tern_dim(node->outputs[0], axis), 1);
+    tern_value *joined = tern_concat(g, pieces, count, axis);
+    return tern_slice(g, joined, axis, 0, tern_dim(node->outputs[0], axis), 1);
 }
 
 void tern_join_slices(tern_graph *graph) {
@@ -75,6 +79,6 @@ void tern_join_slices(tern_graph *graph) {
             most_values += graph->nodes[i]->input_count + 2;
         }
     }
-    joining j = {tern_sole_readers(graph), TERN_NEW(graph->job, bool, most_values)};
-    tern_rewrite(graph, join_slices, &j);
+    joining state = {tern_sole_readers(graph), TERN_NEW(graph->job, bool, most_values)};
+    tern_rewrite(graph, join_slices, &state);
 }

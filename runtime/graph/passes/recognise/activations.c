@@ -1,24 +1,31 @@
-/* Each of these activations is x * gate(x). Exporters scatter its constants in many ways, so the match looks through
- * scales and shifts wherever they are, and checks only their combined effect. */
+/* Recognises activations of the form x * gate(x):
+ *     SiLU         x * sigmoid(x)
+ *     Mish         x * tanh(softplus(x))
+ *     GELU         x * (0.5 * erf(x / sqrt(2)) + 0.5)
+ *     hard-swish   x * clamp(x / 6 + 0.5, 0, 1)
+ * Exporters scatter the constants in many ways, so the match looks through ("peels") scales and shifts wherever they
+ * are, and checks only their combined effect. */
 #include "graph/passes/match.h"
 
 #include <math.h>
 
 enum { MAX_PEELS = 4 };
 
-/* Some value is worth scale * inner + shift. */
+/* A value, written as scale * inner + shift. */
 typedef struct affine {
     tern_value *inner;
-    double scale, shift;
+    double scale;
+    double shift;
 } affine;
 
 static bool close_to(double x, double target) {
     return fabs(x - target) <= 1e-5 * fabs(target);
 }
 
-/* Looks through one step of arithmetic with a scalar, if there is one. */
-static bool peel(affine *f) {
-    const tern_node *node = f->inner->producer;
+/* If `inner` is itself arithmetic with a scalar, moves that arithmetic into the scale or the shift. Returns whether
+ * it was. */
+static bool peel(affine *form) {
+    const tern_node *node = form->inner->producer;
     tern_function function = tern_function_of(node);
     bool commutes = function == TERN_FN_ADD || function == TERN_FN_MUL;
     if (!commutes && function != TERN_FN_SUB && function != TERN_FN_DIV) {
@@ -26,56 +33,59 @@ static bool peel(affine *f) {
     }
     double number;
     if (tern_is_scalar(node->inputs[1], &number)) {
-        f->inner = node->inputs[0];
+        form->inner = node->inputs[0];
     } else if (commutes && tern_is_scalar(node->inputs[0], &number)) {
-        f->inner = node->inputs[1];
+        form->inner = node->inputs[1];
     } else {
         return false;
     }
     if (function == TERN_FN_ADD) {
-        f->shift += f->scale * number;
+        form->shift += form->scale * number;
     }
     if (function == TERN_FN_SUB) {
-        f->shift -= f->scale * number;
+        form->shift -= form->scale * number;
     }
     if (function == TERN_FN_MUL) {
-        f->scale *= number;
+        form->scale *= number;
     }
     if (function == TERN_FN_DIV) {
-        f->scale /= number;
+        form->scale /= number;
     }
     return true;
 }
 
-/* Stops early at `goal`, which may be NULL. */
+/* Peels a value as far as it can, but stops early at `goal`, which may be NULL. */
 static affine peel_to(tern_value *value, const tern_value *goal) {
-    affine f = {value, 1, 0};
-    for (int i = 0; i < MAX_PEELS && f.inner != goal && peel(&f);) {
-        i++;
+    affine form = {value, 1, 0};
+    for (int i = 0; i < MAX_PEELS && form.inner != goal; i++) {
+        if (!peel(&form)) {
+            break;
+        }
     }
-    return f;
+    return form;
 }
 
+/* Whether `value` is scale * x + shift, to within rounding. */
 static bool is_affine(tern_value *value, const tern_value *x, double scale, double shift) {
-    affine f = peel_to(value, x);
-    return f.inner == x && close_to(f.scale, scale) && close_to(f.shift, shift);
+    affine form = peel_to(value, x);
+    return form.inner == x && close_to(form.scale, scale) && close_to(form.shift, shift);
 }
 
 /* The activation that equals factor * x * gate, or TERN_FN_MOVE. */
-static tern_function identify(double factor, const tern_value *x, tern_value *gate) {
+static tern_function identify_activation(double factor, const tern_value *x, tern_value *gate) {
     affine outer = peel_to(gate, NULL);
     const tern_node *core = outer.inner->producer;
     double scale = factor * outer.scale;
     double shift = factor * outer.shift;
     double low;
     double high;
-    bool plain = close_to(scale, 1) && shift == 0;
+    bool is_unscaled = close_to(scale, 1) && shift == 0;
     switch (tern_function_of(core)) {
     case TERN_FN_SIGMOID:
-        return plain && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;
+        return is_unscaled && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;
     case TERN_FN_TANH:
         core = tern_match(core->inputs[0], TERN_FN_SOFTPLUS);
-        return plain && core && core->inputs[0] == x ? TERN_FN_MISH : TERN_FN_MOVE;
+        return is_unscaled && core && core->inputs[0] == x ? TERN_FN_MISH : TERN_FN_MOVE;
     case TERN_FN_ERF:
         return close_to(scale, 0.5) && close_to(shift, 0.5) && is_affine(core->inputs[0], x, M_SQRT1_2, 0)
                    ? TERN_FN_GELU
@@ -91,13 +101,14 @@ static tern_function identify(double factor, const tern_value *x, tern_value *ga
     }
 }
 
+/* Turns a node into one activation, if it computes x * gate(x). Either operand may be x, and x may itself be scaled. */
 static void recognise(tern_node *node) {
     affine whole = peel_to(node->outputs[0], NULL);
     const tern_node *product = tern_match(whole.inner, TERN_FN_MUL);
     for (int side = 0; side < 2 && product && whole.shift == 0; side++) {
         affine x = {product->inputs[side], 1, 0};
         for (int peels = 0; peels < MAX_PEELS && x.shift == 0; peels++) {
-            tern_function found = identify(whole.scale * x.scale, x.inner, product->inputs[1 - side]);
+            tern_function found = identify_activation(whole.scale * x.scale, x.inner, product->inputs[1 - side]);
             if (found != TERN_FN_MOVE) {
                 node->params.map.code[0] = (tern_instruction){.function = found, .sources = {TERN_SOURCE_INPUT}};
                 node->inputs[0] = x.inner;

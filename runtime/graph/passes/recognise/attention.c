@@ -1,12 +1,16 @@
-/* Exporters spell attention as two products with a softmax between them. The scale may be on the queries, the keys or
- * the scores; a mask is added or selected; and the second product may be transposed. The match goes backwards from
- * that product. */
+/* Recognises scaled dot-product attention, softmax(scale * Q x K' + mask) x V, which exporters decompose into two
+ * matmuls with a softmax between them.
+ *
+ * The scale may be on the queries, the keys or the scores; a mask is added or selected; and the second matmul may be
+ * transposed. The match goes backwards from that matmul. */
 #include "graph/passes/rewrite.h"
 
 #include <math.h>
 
-enum { MOST_PEELS = 4 };
+enum { MOST_PEELS = 4 };     /* How many nodes of scaling, or of masking, a match looks through. */
+enum { ATTENTION_RANK = 4 }; /* [batch, heads, rows, columns] */
 
+/* What a match has gathered so far. */
 typedef struct pattern {
     tern_graph *graph;
     tern_attention_params params;
@@ -26,7 +30,12 @@ static tern_value *untransposed(const tern_value *value) {
         return NULL;
     }
     for (int axis = 0; axis < rank; axis++) {
-        int source = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+        int source = axis;
+        if (axis == rank - 2) {
+            source = rank - 1;
+        } else if (axis == rank - 1) {
+            source = rank - 2;
+        }
         if (node->params.view.source[axis] != source || node->params.view.step[axis] != 1 ||
             tern_dim(value, axis) != tern_dim(node->inputs[0], source)) {
             return NULL;
@@ -35,7 +44,8 @@ static tern_value *untransposed(const tern_value *value) {
     return node->inputs[0];
 }
 
-/* Takes factors of one number off a value, also through views of it, and moves them into the scale. */
+/* Returns a value without the scalars that multiply or divide it, which go into the pattern's scale. It looks
+ * through views and reshapes, and emits those again on the unscaled value. */
 static tern_value *peel_scales(pattern *p, tern_value *value, int peels) {
     const tern_node *node = value->producer;
     tern_function function = tern_function_of(node);
@@ -61,21 +71,22 @@ static tern_value *peel_scales(pattern *p, tern_value *value, int peels) {
     return value;
 }
 
-/* The product that some scaled scores come from, or NULL. */
-static const tern_node *match_product(pattern *p, tern_value *scores) {
-    pattern trial = *p;
-    const tern_node *product = tern_sole_producer(peel_scales(&trial, scores, MOST_PEELS), TERN_OP_MATMUL);
-    if (!product || product->inputs[TERN_BIAS] || product->inputs[TERN_RESIDUAL] ||
-        product->params.dense.epilogue.activation != TERN_FN_MOVE ||
-        tern_rank(product->inputs[TERN_WEIGHTS]) != tern_rank(scores)) {
+/* Returns the Q x K' matmul that some scaled scores come from. If there is none, it returns NULL and leaves the
+ * pattern as it was. */
+static const tern_node *match_scores(pattern *p, tern_value *scores) {
+    pattern tentative = *p;
+    const tern_node *matmul = tern_sole_producer(peel_scales(&tentative, scores, MOST_PEELS), TERN_OP_MATMUL);
+    if (!matmul || matmul->inputs[TERN_BIAS] || matmul->inputs[TERN_RESIDUAL] ||
+        matmul->params.dense.epilogue.activation != TERN_FN_MOVE ||
+        tern_rank(matmul->inputs[TERN_WEIGHTS]) != tern_rank(scores)) {
         return NULL;
     }
-    *p = trial;
-    return product;
+    *p = tentative;
+    return matmul;
 }
 
-/* A number so low that adding it to a score gives that number. */
-static bool swamps_scores(const tern_value *value) {
+/* Whether a value is a scalar so low, such as -infinity, that adding it to a score gives the same scalar. */
+static bool absorbs_any_score(const tern_value *value) {
     double number;
     return tern_is_scalar(value, &number) && number <= -TERN_HIDING_MASK;
 }
@@ -94,24 +105,27 @@ static void hide_scores(pattern *p, tern_value *condition, bool hides_if, tern_v
     }
 }
 
-static const tern_node *match_masked_product(pattern *p, tern_value *scores, int peels) {
+/* Like match_scores(), but first looks through masks, which it gathers in the pattern. A mask is an Add, or a Where
+ * that chooses between the scores and a very low number. */
+static const tern_node *match_masked_scores(pattern *p, tern_value *scores, int peels) {
     tern_graph *g = p->graph;
     const tern_node *node = scores->producer;
     tern_function function = tern_function_of(node);
     if (function != TERN_FN_ADD && function != TERN_FN_SELECT) {
-        return match_product(p, scores);
+        return match_scores(p, scores);
     }
-    tern_value *const *pair = node->inputs + (function == TERN_FN_SELECT);
+    /* The scores and the mask, in either order. A select has its condition before them. */
+    tern_value *const *pair = function == TERN_FN_SELECT ? &node->inputs[1] : &node->inputs[0];
     for (int side = 0; side < 2 && peels > 0 && scores->uses == 1; side++) {
         tern_value *mask = pair[1 - side];
         if (!tern_shape_equal(&pair[side]->shape, &scores->shape)) {
             continue;
         }
-        if (function == TERN_FN_SELECT && !swamps_scores(mask)) {
+        if (function == TERN_FN_SELECT && !absorbs_any_score(mask)) {
             continue;
         }
-        const tern_node *product = match_masked_product(p, pair[side], peels - 1);
-        if (!product) {
+        const tern_node *matmul = match_masked_scores(p, pair[side], peels - 1);
+        if (!matmul) {
             continue;
         }
         if (function == TERN_FN_SELECT) {
@@ -119,12 +133,12 @@ static const tern_node *match_masked_product(pattern *p, tern_value *scores, int
         } else {
             p->mask = p->mask ? tern_add(g, p->mask, mask) : mask;
         }
-        return product;
+        return matmul;
     }
     return NULL;
 }
 
-/* As the importer writes IsNaN. */
+/* Whether `test` is IsNaN(x), which the importer writes as (x == x) == 0. */
 static bool is_nan_test(const tern_value *test, const tern_value *x) {
     const tern_node *negation = test->producer;
     double zero;
@@ -136,22 +150,23 @@ static bool is_nan_test(const tern_value *test, const tern_value *x) {
     return equal && equal->inputs[0] == x && equal->inputs[1] == x;
 }
 
+/* Emits an attention node for weights x values, if the weights are a softmax of scores. Otherwise returns NULL. */
 static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_value *values) {
     pattern p = {.graph = g, .params.scale = 1};
     int rank = tern_rank(weights);
 
     /* Some rows of weights may be set to zero: those that are NaN, or those that a condition names. */
     const tern_node *select = weights->uses == 1 ? tern_match(weights, TERN_FN_SELECT) : NULL;
-    tern_value *blind_rows = NULL;
+    tern_value *zeroed_rows = NULL;
     double filler;
     if (select && tern_is_scalar(select->inputs[1], &filler) && filler == 0 &&
         tern_shape_equal(&select->inputs[2]->shape, &weights->shape)) {
         weights = select->inputs[2];
         p.params.zeroes_nan = is_nan_test(select->inputs[0], weights);
         if (!p.params.zeroes_nan) {
-            blind_rows = select->inputs[0];
+            zeroed_rows = select->inputs[0];
         }
-        if (blind_rows && tern_dim(blind_rows, rank - 1) > 1) {
+        if (zeroed_rows && tern_dim(zeroed_rows, rank - 1) > 1) {
             return NULL;
         }
     }
@@ -161,28 +176,29 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
         softmax->params.softmax.axis != rank - 1) {
         return NULL;
     }
-    const tern_node *product = match_masked_product(&p, softmax->inputs[0], MOST_PEELS);
-    if (!product) {
+    const tern_node *matmul = match_masked_scores(&p, softmax->inputs[0], MOST_PEELS);
+    if (!matmul) {
         return NULL;
     }
 
-    tern_value *queries = peel_scales(&p, product->inputs[TERN_IN], MOST_PEELS);
-    tern_value *keys = transpose(g, peel_scales(&p, product->inputs[TERN_WEIGHTS], MOST_PEELS));
+    tern_value *queries = peel_scales(&p, matmul->inputs[TERN_IN], MOST_PEELS);
+    tern_value *keys = transpose(g, peel_scales(&p, matmul->inputs[TERN_WEIGHTS], MOST_PEELS));
     if (p.signs) {
+        /* The primitive takes a replacement for a score as its negative; see `hides` in graph/primitive.h. */
         p.mask = tern_mul(g, p.mask, p.signs);
         p.params.hides = true;
     }
-    tern_value *mask = p.mask ? tern_raise_rank(g, tern_broadcast(g, p.mask, weights->shape), 4) : NULL;
+    tern_value *mask = p.mask ? tern_raise_rank(g, tern_broadcast(g, p.mask, weights->shape), ATTENTION_RANK) : NULL;
     if (!isnormal(p.params.scale)) {
         return NULL;
     }
-    tern_value *result =
-        TERN_EMIT(g, TERN_OP_ATTENTION, &(tern_params){.attention = p.params}, tern_raise_rank(g, queries, 4),
-                  tern_raise_rank(g, keys, 4), tern_raise_rank(g, values, 4), mask);
+    tern_value *result = TERN_EMIT(
+        g, TERN_OP_ATTENTION, &(tern_params){.attention = p.params}, tern_raise_rank(g, queries, ATTENTION_RANK),
+        tern_raise_rank(g, keys, ATTENTION_RANK), tern_raise_rank(g, values, ATTENTION_RANK), mask);
     while (tern_rank(result) > rank) {
         result = tern_pick(g, result, 0, 0);
     }
-    return blind_rows ? tern_where(g, blind_rows, tern_real(g, 0), result) : result;
+    return zeroed_rows ? tern_where(g, zeroed_rows, tern_real(g, 0), result) : result;
 }
 
 static tern_value *recognise(tern_graph *g, const tern_node *node, void *context) {
@@ -193,13 +209,14 @@ static tern_value *recognise(tern_graph *g, const tern_node *node, void *context
     }
     tern_value *left = node->inputs[TERN_IN];
     tern_value *right = node->inputs[TERN_WEIGHTS];
-    if (tern_rank(left) > 4 || tern_rank(right) != tern_rank(left)) {
+    if (tern_rank(left) > ATTENTION_RANK || tern_rank(right) != tern_rank(left)) {
         return NULL;
     }
     tern_value *result = match_attention(g, left, right);
     if (result || !untransposed(right)) {
         return result;
     }
+    /* V' x W' is the transpose of W x V. */
     result = match_attention(g, untransposed(right), transpose(g, left));
     return result ? transpose(g, result) : NULL;
 }
@@ -220,7 +237,8 @@ tern_value *tern_decompose_attention(tern_graph *g, const tern_node *node) {
         tern_value *is_hidden = tern_binary(g, TERN_FN_LESS_EQUAL, tern_real(g, TERN_HIDING_MASK), mask);
         scores = tern_where(g, is_hidden, tern_with(g, TERN_FN_MUL, mask, -1), scores);
     }
-    tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
+    tern_value *weights =
+        TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = ATTENTION_RANK - 1}}, scores);
     if (node->params.attention.zeroes_nan) {
         weights = tern_where(g, tern_binary(g, TERN_FN_EQUAL, weights, weights), weights, tern_real(g, 0));
     }

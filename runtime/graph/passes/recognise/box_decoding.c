@@ -1,45 +1,80 @@
-/* YOLOv8 and its kin give each side of a box as a softmax over some bins, which a 1x1 convolution averages. A dozen
- * slices, sums and scalings then turn those four distances into coordinates.
+/* Recognises DFL (distribution focal loss) box decoding, and replaces it with one decode_boxes node.
  *
- * However they are spelled, each coordinate is an affine function of its anchor's four distances. This follows that
- * function's coefficients forward through the graph, and wherever there are four rows, decode_boxes can give them. */
+ * YOLOv8 and its kin predict, for each anchor, the distances to the four sides of a box. Each distance is the
+ * expected value of a softmax over some bins. A dozen slices, sums and scalings then turn the distances into
+ * coordinates:
+ *
+ *     logits -> softmax -> 1x1 conv -> reshape -> slice, add, sub, mul, div, concat ... -> boxes
+ *               [N, bins, 4, A]        [N, 4, A]                                           [N, 4, A]
+ *
+ * Exporters write this last stretch in many ways, so it is not matched as a pattern. It is evaluated symbolically
+ * instead: every row of every tensor in it is an affine function of the anchor's four distances. For an anchor at x:
+ *
+ *                                   left   top   right  bottom  constant
+ *     left                            1     0      0      0       0
+ *     x1 = x - left                  -1     0      0      0       x
+ *     x2 = x + right                  0     0      1      0       x
+ *     centre = (x1 + x2) / 2        -0.5    0     0.5     0       x
+ *
+ * The pass carries these coefficients forward from node to node. Any tensor of four such rows becomes a
+ * decode_boxes, with the coefficients as its table. Where there are several in a row, only the last is read, and the
+ * others are dropped as dead nodes. */
 #include "graph/passes/rewrite.h"
 
 #include <math.h>
 #include <string.h>
 
-/* It stands for a value [N, rows, anchors]. */
+/* The axes of the distances, and of every tensor that is computed from them: [N, rows, anchors]. */
+enum { ROW_AXIS = 1, ANCHOR_AXIS = 2, FORM_RANK = 3 };
+
+/* The axes of the 1x1 convolution's input: [N, bins, 4, anchors]. */
+enum { CONV_BIN_AXIS = 1, CONV_SIDE_AXIS = 2, CONV_ANCHOR_AXIS = 3 };
+
+/* Terms 0 to 3 multiply the four distances, and this one is added. */
+enum { CONSTANT_TERM = TERN_BOX_SIDES };
+
+/* A tensor [N, rows, anchors], written as an affine function of the distances. */
 typedef struct affine_form {
-    tern_value *logits, *bin_values;
-    int64_t rows, anchors;
-    float *coefficients; /* [rows, TERN_BOX_TERMS, anchors], where the last term is the constant one. */
+    tern_value *logits;     /* [N, 4, bins, anchors]. Forms can be combined only if they share these. */
+    tern_value *bin_values; /* [bins]: the distance that each bin stands for. */
+    int64_t rows;
+    int64_t anchors;
+    /* [rows, TERN_BOX_TERMS, anchors]. With four rows, this is the table of decode_boxes:
+     *     row 0: left[a0 a1 ...] top[a0 a1 ...] right[...] bottom[...] constant[...]
+     *     row 1: left[a0 a1 ...] ... */
+    float *coefficients;
 } affine_form;
 
+/* These bound the memory that coefficients take. */
 enum { MOST_ANCHORS = 1 << 17, MOST_FORMS = 32 };
 
 typedef struct analysis {
-    affine_form **forms; /* By value, for those that were there at the start. */
-    int value_count, form_count;
+    affine_form **forms; /* By value id; NULL for a value that has no form. */
+    int value_count;     /* The length of `forms`, which does not cover the values that this pass makes. */
+    int form_count;
 } analysis;
 
-static const affine_form *form_of(const analysis *a, const tern_value *value) {
-    return value->id < a->value_count ? a->forms[value->id] : NULL;
+static const affine_form *form_of(const analysis *known, const tern_value *value) {
+    return value->id < known->value_count ? known->forms[value->id] : NULL;
 }
 
-static float *term(const affine_form *f, int64_t row, int which) {
-    return f->coefficients + (row * TERN_BOX_TERMS + which) * f->anchors;
+/* Returns the coefficients of one term of one row, for all anchors. */
+static float *coefficients_of(const affine_form *form, int64_t row, int term) {
+    return form->coefficients + (row * TERN_BOX_TERMS + term) * form->anchors;
 }
 
+/* Returns a form with the logits, bins and anchors of `like`, whose coefficients are all 0. */
 static affine_form *new_form(tern_graph *g, affine_form like, int64_t rows) {
-    affine_form *f = TERN_NEW(g->job, affine_form, 1);
-    *f = like;
-    f->rows = rows;
-    f->coefficients = TERN_NEW(g->job, float, rows * TERN_BOX_TERMS * f->anchors);
-    return f;
+    affine_form *form = TERN_NEW(g->job, affine_form, 1);
+    *form = like;
+    form->rows = rows;
+    form->coefficients = TERN_NEW(g->job, float, rows * TERN_BOX_TERMS * form->anchors);
+    return form;
 }
 
 static void copy_row(affine_form *to, int64_t to_row, const affine_form *from, int64_t from_row) {
-    memcpy(term(to, to_row, 0), term(from, from_row, 0), (size_t)(TERN_BOX_TERMS * to->anchors) * sizeof(float));
+    memcpy(coefficients_of(to, to_row, 0), coefficients_of(from, from_row, 0),
+           (size_t)(TERN_BOX_TERMS * to->anchors) * sizeof(float));
 }
 
 /* The logits as [N, bins, 4, anchors], if `x` is their softmax over the bins, perhaps transposed afterwards. */
@@ -51,13 +86,15 @@ static tern_value *match_logits(tern_graph *g, const tern_value *x) {
     }
     int axis = softmax->params.softmax.axis;
     if (!view) {
-        return axis == 1 ? softmax->inputs[0] : NULL;
+        return axis == CONV_BIN_AXIS ? softmax->inputs[0] : NULL;
     }
-    bool keeps_bins = view->params.view.source[1] == axis && tern_dim(x, 1) == tern_dim(softmax->inputs[0], axis);
+    bool keeps_bins = view->params.view.source[CONV_BIN_AXIS] == axis &&
+                      tern_dim(x, CONV_BIN_AXIS) == tern_dim(softmax->inputs[0], axis);
     return keeps_bins ? TERN_EMIT(g, TERN_OP_VIEW, &view->params, softmax->inputs[0]) : NULL;
 }
 
-/* The reshape after the averaging convolution gives the distances themselves. */
+/* Matches the softmax, the 1x1 convolution that takes its expected value, and this reshape. The reshape's
+ * rows are the distances themselves, so its form is the identity. Returns NULL if there is no match. */
 static affine_form *form_of_distances(tern_graph *g, const tern_node *reshape) {
     const tern_node *conv = reshape->inputs[0]->producer;
     if (!tern_is_pointwise_conv(conv) || conv->inputs[TERN_BIAS] || conv->inputs[TERN_RESIDUAL] ||
@@ -65,139 +102,163 @@ static affine_form *form_of_distances(tern_graph *g, const tern_node *reshape) {
         return NULL;
     }
     const tern_value *x = conv->inputs[TERN_IN];
-    int64_t bins = tern_dim(x, 1);
-    int64_t anchors = tern_dim(x, 3);
-    tern_shape distances = TERN_SHAPE(tern_dim(x, 0), TERN_BOX_SIDES, anchors);
-    bool fits = tern_dim(x, 2) == TERN_BOX_SIDES && bins <= TERN_MOST_BINS && anchors <= MOST_ANCHORS &&
+    int64_t bins = tern_dim(x, CONV_BIN_AXIS);
+    int64_t anchors = tern_dim(x, CONV_ANCHOR_AXIS);
+    tern_shape distances = TERN_SHAPE(tern_dim(x, TERN_BATCH_AXIS), TERN_BOX_SIDES, anchors);
+    bool fits = tern_dim(x, CONV_SIDE_AXIS) == TERN_BOX_SIDES && bins <= TERN_MOST_BINS && anchors <= MOST_ANCHORS &&
                 tern_shape_equal(&reshape->outputs[0]->shape, &distances);
     tern_value *logits = fits ? match_logits(g, x) : NULL;
     if (!logits) {
         return NULL;
     }
-    affine_form like = {.logits = tern_swap_axes(g, logits, 1, 2),
+    affine_form like = {.logits = tern_swap_axes(g, logits, CONV_BIN_AXIS, CONV_SIDE_AXIS),
                         .bin_values = tern_reshape(g, conv->inputs[TERN_WEIGHTS], TERN_SHAPE(bins)),
                         .anchors = anchors};
-    affine_form *f = new_form(g, like, TERN_BOX_SIDES);
+    affine_form *form = new_form(g, like, TERN_BOX_SIDES);
     for (int side = 0; side < TERN_BOX_SIDES; side++) {
         for (int64_t anchor = 0; anchor < anchors; anchor++) {
-            term(f, side, side)[anchor] = 1;
+            coefficients_of(form, side, side)[anchor] = 1;
         }
     }
-    return f;
+    return form;
 }
 
 static affine_form *form_of_slice(tern_graph *g, const tern_node *node, const affine_form *x) {
-    affine_form *f = new_form(g, *x, tern_dim(node->outputs[0], 1));
-    for (int64_t row = 0; row < f->rows; row++) {
-        copy_row(f, row, x, node->params.view.start[1] + row);
+    affine_form *form = new_form(g, *x, tern_dim(node->outputs[0], ROW_AXIS));
+    for (int64_t row = 0; row < form->rows; row++) {
+        copy_row(form, row, x, node->params.view.start[ROW_AXIS] + row);
     }
-    return f;
+    return form;
 }
 
-static affine_form *form_of_concat(tern_graph *g, const analysis *a, const tern_node *node, const affine_form *first) {
+static affine_form *form_of_concat(tern_graph *g, const analysis *known, const tern_node *node,
+                                   const affine_form *first) {
     for (int i = 0; i < node->input_count; i++) {
-        if (!form_of(a, node->inputs[i]) || form_of(a, node->inputs[i])->logits != first->logits) {
+        const affine_form *piece = form_of(known, node->inputs[i]);
+        if (!piece || piece->logits != first->logits) {
             return NULL;
         }
     }
-    affine_form *f = new_form(g, *first, tern_dim(node->outputs[0], 1));
-    int64_t next = 0;
+    affine_form *form = new_form(g, *first, tern_dim(node->outputs[0], ROW_AXIS));
+    int64_t next_row = 0;
     for (int i = 0; i < node->input_count; i++) {
-        for (int64_t row = 0; row < tern_dim(node->inputs[i], 1); row++) {
-            copy_row(f, next++, form_of(a, node->inputs[i]), row);
+        const affine_form *piece = form_of(known, node->inputs[i]);
+        for (int64_t row = 0; row < tern_dim(node->inputs[i], ROW_AXIS); row++) {
+            copy_row(form, next_row, piece, row);
+            next_row++;
         }
     }
-    return f;
+    return form;
 }
 
-/* A coefficient of an operand, which is a form or a constant. */
-static double coefficient(const affine_form *f, const tern_value *value, int64_t row, int which, int64_t anchor) {
-    if (tern_dim(value, 1) == 1) {
+/* Returns one coefficient of a map's operand, with broadcasting. If `form` is NULL the operand is a constant, which
+ * has only a constant term. */
+static double coefficient(const affine_form *form, const tern_value *value, int64_t row, int term, int64_t anchor) {
+    if (tern_dim(value, ROW_AXIS) == 1) {
         row = 0;
     }
-    if (f) {
-        return term(f, row, which)[anchor];
+    if (form) {
+        return coefficients_of(form, row, term)[anchor];
     }
-    int64_t at[] = {0, row, tern_dim(value, 2) == 1 ? 0 : anchor};
-    return which == TERN_BOX_SIDES ? tern_array_real(value->constant, at) : 0;
+    int64_t at[] = {0, row, tern_dim(value, ANCHOR_AXIS) == 1 ? 0 : anchor};
+    return term == CONSTANT_TERM ? tern_array_real(value->constant, at) : 0;
 }
 
-static affine_form *form_of_map(tern_graph *g, const analysis *a, const tern_node *node) {
+/* Returns the form of x + y, x - y, x * y or x / y; or NULL if that is not affine. Two forms can only be added or
+ * subtracted. A form and a constant can also be multiplied, or the form divided by the constant. */
+static affine_form *form_of_map(tern_graph *g, const analysis *known, const tern_node *node) {
     tern_function function = tern_function_of(node);
     bool adds = function == TERN_FN_ADD || function == TERN_FN_SUB;
     if (!adds && function != TERN_FN_MUL && function != TERN_FN_DIV) {
         return NULL;
     }
+    /* Multiplication commutes, so a constant factor is always taken as y. */
     bool is_swapped = function == TERN_FN_MUL && node->inputs[0]->constant;
-    const tern_value *x = node->inputs[is_swapped];
-    const tern_value *y = node->inputs[!is_swapped];
-    const affine_form *of_x = form_of(a, x);
-    const affine_form *of_y = form_of(a, y);
-    const affine_form *either = of_x ? of_x : of_y;
-    const tern_value *other = of_x ? y : x;
-    bool fits = of_x && of_y ? adds && of_x->logits == of_y->logits
-                             : either && (adds || of_x) && other->constant && tern_dim(other, 0) == 1;
-    if (!fits || tern_dim(node->outputs[0], 2) != either->anchors) {
+    const tern_value *x = node->inputs[is_swapped ? 1 : 0];
+    const tern_value *y = node->inputs[is_swapped ? 0 : 1];
+    const affine_form *x_form = form_of(known, x);
+    const affine_form *y_form = form_of(known, y);
+    const affine_form *either = x_form ? x_form : y_form;
+    if (!either) {
+        return NULL;
+    }
+    bool is_affine;
+    if (x_form && y_form) {
+        is_affine = adds && x_form->logits == y_form->logits;
+    } else {
+        const tern_value *other = x_form ? y : x;
+        is_affine = (adds || x_form) && other->constant && tern_dim(other, TERN_BATCH_AXIS) == 1;
+    }
+    if (!is_affine || tern_dim(node->outputs[0], ANCHOR_AXIS) != either->anchors) {
         return NULL;
     }
 
-    affine_form *f = new_form(g, *either, tern_dim(node->outputs[0], 1));
-    for (int64_t row = 0; row < f->rows; row++) {
-        for (int64_t anchor = 0; anchor < f->anchors; anchor++) {
-            double factor = adds ? 1 : coefficient(NULL, y, row, TERN_BOX_SIDES, anchor);
+    /* All four functions are x * factor + addend, term by term. */
+    affine_form *form = new_form(g, *either, tern_dim(node->outputs[0], ROW_AXIS));
+    for (int64_t row = 0; row < form->rows; row++) {
+        for (int64_t anchor = 0; anchor < form->anchors; anchor++) {
+            double factor = adds ? 1 : coefficient(NULL, y, row, CONSTANT_TERM, anchor);
             if (function == TERN_FN_DIV) {
                 factor = 1 / factor;
             }
-            for (int which = 0; which < TERN_BOX_TERMS; which++) {
-                double addend = adds ? coefficient(of_y, y, row, which, anchor) : 0;
+            for (int term = 0; term < TERN_BOX_TERMS; term++) {
+                double addend = adds ? coefficient(y_form, y, row, term, anchor) : 0;
                 if (function == TERN_FN_SUB) {
                     addend = -addend;
                 }
-                float result = (float)(coefficient(of_x, x, row, which, anchor) * factor + addend);
+                float result = (float)(coefficient(x_form, x, row, term, anchor) * factor + addend);
                 if (!isfinite(result)) {
                     return NULL;
                 }
-                term(f, row, which)[anchor] = result;
+                coefficients_of(form, row, term)[anchor] = result;
             }
         }
     }
-    return f;
+    return form;
 }
 
-static affine_form *form_of_node(tern_graph *g, const analysis *a, const tern_node *node) {
-    const affine_form *first = form_of(a, node->inputs[0]);
+static affine_form *form_of_node(tern_graph *g, const analysis *known, const tern_node *node) {
+    const affine_form *first = form_of(known, node->inputs[0]);
     if (node->op == TERN_OP_RESHAPE) {
         return form_of_distances(g, node);
     }
     if (node->op == TERN_OP_MAP) {
-        return form_of_map(g, a, node);
+        return form_of_map(g, known, node);
     }
-    if (first && tern_slices_only(node, 1)) {
+    if (first && tern_slices_only(node, ROW_AXIS)) {
         return form_of_slice(g, node, first);
     }
-    if (first && node->op == TERN_OP_CONCAT && node->params.concat.axis == 1) {
-        return form_of_concat(g, a, node, first);
+    if (first && node->op == TERN_OP_CONCAT && node->params.concat.axis == ROW_AXIS) {
+        return form_of_concat(g, known, node, first);
     }
     return NULL;
 }
 
-static tern_value *decode(tern_graph *g, const tern_node *node, void *context) {
-    analysis *a = context;
+/* The rewrite rule. It records the form of each node's result, and replaces the node if that form has four rows. */
+static tern_value *replace_with_decode_boxes(tern_graph *g, const tern_node *node, void *context) {
+    analysis *known = context;
     const tern_value *result = node->outputs[0];
-    if (tern_rank(result) != 3 || tern_dim(result, 1) > TERN_BOX_SIDES || a->form_count == MOST_FORMS) {
+    if (tern_rank(result) != FORM_RANK || tern_dim(result, ROW_AXIS) > TERN_BOX_SIDES ||
+        known->form_count == MOST_FORMS) {
         return NULL;
     }
-    const affine_form *f = a->forms[result->id] = form_of_node(g, a, node);
-    a->form_count += f != NULL;
-    if (!f || f->rows < TERN_BOX_SIDES) {
+    affine_form *form = form_of_node(g, known, node);
+    known->forms[result->id] = form;
+    if (!form) {
         return NULL;
     }
-    tern_shape shape = TERN_SHAPE(TERN_BOX_SIDES, TERN_BOX_TERMS, f->anchors);
-    tern_value *table = tern_graph_constant(g, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, f->coefficients, &shape));
-    return TERN_EMIT(g, TERN_OP_DECODE_BOXES, NULL, f->logits, f->bin_values, table);
+    known->form_count++;
+    if (form->rows < TERN_BOX_SIDES) {
+        return NULL;
+    }
+    tern_shape shape = TERN_SHAPE(TERN_BOX_SIDES, TERN_BOX_TERMS, form->anchors);
+    tern_value *table =
+        tern_graph_constant(g, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, form->coefficients, &shape));
+    return TERN_EMIT(g, TERN_OP_DECODE_BOXES, NULL, form->logits, form->bin_values, table);
 }
 
 void tern_recognise_boxes(tern_graph *graph) {
-    analysis a = {TERN_NEW(graph->job, affine_form *, graph->value_count), graph->value_count, 0};
-    tern_rewrite(graph, decode, &a);
+    analysis known = {.forms = TERN_NEW(graph->job, affine_form *, graph->value_count),
+                      .value_count = graph->value_count};
+    tern_rewrite(graph, replace_with_decode_boxes, &known);
 }

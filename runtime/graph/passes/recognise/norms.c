@@ -1,5 +1,5 @@
-/* Matches backwards from a division: x / sqrt(mean(x * x) + epsilon) is an RMS norm, and if x is y - mean(y), it is a
- * layer norm of y. */
+/* Recognises RMS and layer normalisation, by matching backwards from a division: x / sqrt(mean(x * x) + epsilon) is
+ * an RMS norm, and if x is y - mean(y), it is a layer norm of y. */
 #include "graph/passes/match.h"
 
 static const tern_node *match_mean(const tern_value *value) {

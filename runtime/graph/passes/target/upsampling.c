@@ -1,14 +1,20 @@
-/* Repeating pixels commutes with a 1x1 convolution. So the layer after a nearest upsampling and a concat is split in
- * two. The coarse channels are multiplied at their own size, and their sums are the residual of the fine ones, whose
- * kernel repeats each pixel as it reads it. */
+/* Folds a nearest-neighbour upsampling into the 1x1 convolution after it. The two commute, so
+ *
+ *     conv(concat(upsample(coarse), fine))  =  conv(fine) + upsample(conv(coarse))
+ *
+ * with the weights split between the two layers on the right. The coarse channels are multiplied at their own size.
+ * Their sums are the residual of the fine layer, whose kernel repeats each pixel as it reads it (`residual_shift`). */
 #include "graph/passes/rewrite.h"
 
 enum { MOST_SHIFT = 2 };
 
+/* Whether a resize just repeats each row (axis 0) or each column (axis 1) 2^shift times. */
 static bool repeats_by(const tern_node *resize, int axis, int shift) {
-    const tern_array *indices = resize->inputs[axis ? TERN_RESIZE_COLUMNS : TERN_RESIZE_ROWS]->constant;
-    const tern_array *weights = resize->inputs[axis ? TERN_RESIZE_COLUMN_WEIGHTS : TERN_RESIZE_ROW_WEIGHTS]->constant;
-    if (!tern_shape_equal(&indices->view.shape, &TERN_SHAPE(tern_dim(resize->inputs[0], 2 + axis) << shift, 1))) {
+    const tern_array *indices = resize->inputs[axis == 1 ? TERN_RESIZE_COLUMNS : TERN_RESIZE_ROWS]->constant;
+    const tern_array *weights =
+        resize->inputs[axis == 1 ? TERN_RESIZE_COLUMN_WEIGHTS : TERN_RESIZE_ROW_WEIGHTS]->constant;
+    int64_t upsampled_size = tern_dim(resize->inputs[0], TERN_HEIGHT_AXIS + axis) << shift;
+    if (!tern_shape_equal(&indices->view.shape, &TERN_SHAPE(upsampled_size, 1))) {
         return false;
     }
     TERN_EACH_INDEX (index, &indices->view.shape) {
@@ -37,7 +43,8 @@ static tern_value *with_coarse_residual(tern_graph *g, const tern_node *conv, te
     return TERN_EMIT(g, TERN_OP_CONV, &params, x, weights, conv->inputs[TERN_BIAS], residual);
 }
 
-/* The upsampled piece is the concat's first or its last. */
+/* Splits a convolution of a concat whose first piece, or else its last, is upsampled. Returns NULL if that piece is
+ * not. */
 static tern_value *split_conv(tern_graph *g, const tern_node *conv, const tern_node *concat, bool is_first) {
     int others = concat->input_count - 1;
     const tern_value *piece = concat->inputs[is_first ? 0 : others];
@@ -46,17 +53,18 @@ static tern_value *split_conv(tern_graph *g, const tern_node *conv, const tern_n
         return NULL;
     }
     tern_value *weights = conv->inputs[TERN_WEIGHTS];
-    int64_t coarse_channels = tern_dim(piece, 1);
+    int64_t coarse_channels = tern_dim(piece, TERN_CHANNEL_AXIS);
     int64_t fine_channels = tern_dim(weights, 1) - coarse_channels;
     tern_value *coarse_weights = tern_slice(g, weights, 1, is_first ? 0 : fine_channels, coarse_channels, 1);
     tern_value *fine_weights = tern_slice(g, weights, 1, is_first ? coarse_channels : 0, fine_channels, 1);
     tern_params bare = {.dense = {.window = conv->params.dense.window, .groups = 1}};
     tern_value *sums = TERN_EMIT(g, TERN_OP_CONV, &bare, piece->producer->inputs[0], coarse_weights);
-    return with_coarse_residual(g, conv, tern_concat(g, concat->inputs + is_first, others, 1), fine_weights, sums,
-                                shift);
+    tern_value *const *fine_pieces = is_first ? &concat->inputs[1] : &concat->inputs[0];
+    tern_value *fine = tern_concat(g, fine_pieces, others, TERN_CHANNEL_AXIS);
+    return with_coarse_residual(g, conv, fine, fine_weights, sums, shift);
 }
 
-static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
+static tern_value *fold_upsampling(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
     if (!tern_is_pointwise_conv(node) || node->params.dense.is_quantized_gemm) {
         return NULL;
@@ -69,10 +77,10 @@ static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
     }
 
     const tern_node *concat = tern_sole_producer(in[TERN_IN], TERN_OP_CONCAT);
-    if (!concat || concat->params.concat.axis != 1 || in[TERN_RESIDUAL]) {
+    if (!concat || concat->params.concat.axis != TERN_CHANNEL_AXIS || in[TERN_RESIDUAL]) {
         return NULL;
     }
-    /* An epilogue's first rounding comes before its residual, so it would see only the fine half of each sum. */
+    /* An epilogue's first requantisation comes before its residual, so it would see only the fine half of each sum. */
     if (node->params.dense.epilogue.first.scale != 0) {
         return NULL;
     }
@@ -81,5 +89,5 @@ static tern_value *fold(tern_graph *g, const tern_node *node, void *context) {
 }
 
 void tern_fold_upsampling(tern_graph *graph) {
-    tern_rewrite(graph, fold, NULL);
+    tern_rewrite(graph, fold_upsampling, NULL);
 }
