@@ -1,4 +1,5 @@
-/* Shorthand for building graphs. Axes are already within range and not negative. */
+/* Shorthand for building graphs: each function emits the nodes for one tensor operation, or folds them, and returns
+ * the result. Axes are already within range and not negative. */
 #ifndef TERN_GRAPH_BUILD_H
 #define TERN_GRAPH_BUILD_H
 
@@ -19,7 +20,7 @@ tern_value *tern_integers(tern_graph *graph, const int64_t *numbers, int count);
 /* 0, 1, 2... along one axis of a tensor whose other axes have size 1. */
 tern_value *tern_iota(tern_graph *graph, int64_t count, int axis, int rank);
 
-/* Whether a value is a constant with one element. */
+/* Whether a value is a constant with one element, which is then left in `number`. */
 bool tern_is_scalar(const tern_value *value, double *number);
 
 /* A constant's elements in row-major order. */
@@ -60,11 +61,11 @@ static inline tern_value *tern_where(tern_graph *graph, tern_value *condition, t
     return tern_apply(graph, TERN_FN_SELECT, condition, a, b);
 }
 
-/* A function of `a` and a number of its type. */
+/* Applies a binary function to `a` and a scalar of the same type. */
 tern_value *tern_with(tern_graph *graph, tern_function function, tern_value *a, double number);
 tern_value *tern_clip(tern_graph *graph, tern_value *a, double low, double high);
 
-/* Converts as ONNX's Cast does, but for keeping all reals in FP32. */
+/* Converts as ONNX's Cast does, except that a run keeps all reals in FP32. */
 tern_value *tern_cast(tern_graph *graph, tern_value *value, tern_type type);
 
 /* The same, for the result of integer arithmetic that was done in reals. A run fails if that may have been rounded. */
@@ -115,7 +116,8 @@ tern_value *tern_reduce(tern_graph *graph, tern_value *value, tern_reduction kin
 
 /* The best `k` along an axis, in order, and their positions. */
 typedef struct tern_best {
-    tern_value *values, *positions;
+    tern_value *values;
+    tern_value *positions;
 } tern_best;
 tern_best tern_topk(tern_graph *graph, tern_value *value, int axis, int64_t k, bool largest);
 
@@ -147,6 +149,7 @@ tern_value *tern_length(tern_graph *graph, const tern_value *value, int axis);
 /* A concat whose pieces may be counted along its own axis. */
 tern_value *tern_join_rows(tern_graph *graph, tern_value *const *values, int count, int axis);
 
+/* Makes a run report that rows were dropped whenever `flag` is not 0. */
 void tern_note_overflow(tern_graph *graph, tern_value *flag);
 
 #endif

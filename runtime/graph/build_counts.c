@@ -1,4 +1,5 @@
-/* Rows whose number depends on the data. */
+/* Builders for tensors whose number of rows depends on the data (see `count` in tern_value): masking, stream
+ * compaction, concatenation, and upper bounds on integers that follow from counts. */
 #include "graph/build.h"
 
 tern_value *tern_fill_unused_rows(tern_graph *graph, tern_value *value, double filler) {
@@ -28,12 +29,16 @@ tern_value *tern_compact(tern_graph *graph, tern_value *mask, int64_t capacity) 
     mask = tern_fill_unused_rows(graph, mask, 0);
     int64_t limit = mask->constant ? tern_elements(mask) : tern_min(capacity, tern_elements(mask));
     tern_node *node = tern_graph_add(graph, TERN_OP_COMPACT, &(tern_params){.compact = {(int)limit}}, &mask, 1);
+    tern_value *positions = node->outputs[0];
+    tern_value *found = node->outputs[1];
+    tern_value *dropped = node->outputs[2];
     if (limit < tern_elements(mask)) {
-        tern_note_overflow(graph, node->outputs[2]);
+        tern_note_overflow(graph, dropped);
     }
-    return tern_recount(graph, node->outputs[0], node->outputs[1], 0);
+    return tern_recount(graph, positions, found, 0);
 }
 
+/* An upper bound on the integer at a row-major position, or TERN_UNBOUNDED. Each call spends 1 of the budget. */
 static int64_t bound_of_element(const tern_value *value, int64_t position, int *budget);
 
 static int64_t bound_of_map(const tern_node *node, int *budget) {
@@ -41,7 +46,7 @@ static int64_t bound_of_map(const tern_node *node, int *budget) {
     if (function != TERN_FN_MIN && function != TERN_FN_MAX && function != TERN_FN_ADD && function != TERN_FN_SELECT) {
         return TERN_UNBOUNDED;
     }
-    int first = function == TERN_FN_SELECT;
+    int first = function == TERN_FN_SELECT ? 1 : 0; /* A select's condition has no part in the bound. */
     int64_t a = bound_of_element(node->inputs[first], 0, budget);
     int64_t b = bound_of_element(node->inputs[first + 1], 0, budget);
     if (function == TERN_FN_ADD) {
@@ -52,7 +57,8 @@ static int64_t bound_of_map(const tern_node *node, int *budget) {
 
 static int64_t bound_of_element(const tern_value *value, int64_t position, int *budget) {
     tern_index index = tern_index_at(&value->shape, position);
-    if (--*budget < 0 || tern_is_real(value) || value->count) {
+    *budget -= 1;
+    if (*budget < 0 || tern_is_real(value) || value->count) {
         return TERN_UNBOUNDED;
     }
     value = tern_trace_element(value, &index);
@@ -86,8 +92,9 @@ tern_value *tern_length(tern_graph *graph, const tern_value *value, int axis) {
     return value->count && value->count_axis == axis ? value->count : tern_integers(graph, &value->shape.dims[axis], 1);
 }
 
-/* Where the real rows lie once the pieces are joined at their full sizes. */
-static tern_value *real_rows(tern_graph *graph, tern_value *const *values, int count, int axis) {
+/* The positions of the valid rows, once the pieces are joined at their full sizes. Concats with the same counts and
+ * sizes share the result, so that their own counts are one value. */
+static tern_value *valid_rows(tern_graph *graph, tern_value *const *values, int count, int axis) {
     struct piece {
         const tern_value *count;
         int64_t size;
@@ -116,5 +123,5 @@ tern_value *tern_join_rows(tern_graph *graph, tern_value *const *values, int cou
         any_is_counted = any_is_counted || is_counted;
     }
     tern_value *joined = tern_concat(graph, whole, count, axis);
-    return any_is_counted ? tern_take(graph, joined, real_rows(graph, values, count, axis), axis) : joined;
+    return any_is_counted ? tern_take(graph, joined, valid_rows(graph, values, count, axis), axis) : joined;
 }

@@ -1,10 +1,10 @@
-/* Gathers, reductions and matrix products. */
+/* Builders for gathers, reductions, top-k and matmul. */
 #include "graph/build.h"
 #include "graph/unsigned.h"
 
-/* Whether constant indices are evenly spaced and in range, and so are just a slice. */
-static bool is_progression(tern_graph *graph, const tern_value *list, int64_t size, int64_t *start, int64_t *step) {
-    bool even = true;
+/* Whether constant indices are evenly spaced, and so are just a slice. It refuses one that is out of range. */
+static bool is_progression(tern_graph *graph, const tern_value *list, int64_t size, int64_t *start, int64_t *stride) {
+    bool is_evenly_spaced = true;
     tern_spend(graph, (double)tern_elements(list));
     for (int64_t i = 0; i < tern_dim(list, 0); i++) {
         int64_t index = tern_array_integer(list->constant, &i);
@@ -18,11 +18,11 @@ static bool is_progression(tern_graph *graph, const tern_value *list, int64_t si
             *start = index;
         }
         if (i == 1) {
-            *step = index - *start;
+            *stride = index - *start;
         }
-        even = even && index == *start + i * *step;
+        is_evenly_spaced = is_evenly_spaced && index == *start + i * *stride;
     }
-    return even;
+    return is_evenly_spaced;
 }
 
 tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, int axis) {
@@ -30,18 +30,18 @@ tern_value *tern_take(tern_graph *graph, tern_value *data, tern_value *indices, 
         tern_refuse(graph->job, "the indices must be integers, not %s", tern_type_name(indices->type));
     }
     tern_value *list = tern_merge_axes(graph, indices, 0, tern_rank(indices));
-    bool counted = data->count && data->count_axis == axis;
+    bool is_counted = data->count && data->count_axis == axis;
     int64_t start = 0;
-    int64_t step = 1;
-    if (list->constant && !list->count && !counted &&
-        is_progression(graph, list, tern_dim(data, axis), &start, &step)) {
+    int64_t stride = 1;
+    if (list->constant && !list->count && !is_counted &&
+        is_progression(graph, list, tern_dim(data, axis), &start, &stride)) {
         if (tern_rank(indices) == 0) {
             return tern_pick(graph, data, axis, start);
         }
-        return tern_split_axis(graph, tern_slice(graph, data, axis, start, tern_dim(list, 0), step), axis,
+        return tern_split_axis(graph, tern_slice(graph, data, axis, start, tern_dim(list, 0), stride), axis,
                                indices->shape);
     }
-    if (counted && indices->guard != TERN_GUARD_ROW) { /* Negative indices count from the last real row. */
+    if (is_counted && indices->guard != TERN_GUARD_ROW) { /* Negative indices count from the last valid row. */
         list = tern_where(graph, tern_with(graph, TERN_FN_LESS, list, 0), tern_add(graph, list, data->count), list);
     }
     tern_shape shape = data->shape;
@@ -81,11 +81,13 @@ tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b) {
         return tern_pick(graph, row, tern_rank(row) - 2, 0);
     }
     int rank = (int)tern_max(tern_rank(a), tern_rank(b));
-    if (a->constant && !b->constant && tern_rank(a) == 2) { /* Only the second operand can be prepacked. */
+    /* Only the second operand can be prepacked, so a constant first one changes sides: A x B = (B' x A')'. */
+    if (a->constant && !b->constant && tern_rank(a) == 2) {
         tern_value *flipped =
             tern_matmul(graph, tern_swap_axes(graph, b, rank - 2, rank - 1), tern_swap_axes(graph, a, 0, 1));
         return tern_swap_axes(graph, flipped, rank - 2, rank - 1);
     }
+    /* Unless `b` is one constant matrix, the primitive needs the same batch axes on both operands. */
     if (!b->constant || tern_rank(b) != 2) {
         a = tern_raise_rank(graph, a, rank);
         b = tern_raise_rank(graph, b, rank);

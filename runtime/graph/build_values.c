@@ -1,4 +1,4 @@
-/* Constants and pointwise functions. */
+/* Builders for constants, pointwise functions and casts. */
 #include "graph/build.h"
 #include "graph/unsigned.h"
 
@@ -62,6 +62,8 @@ float *tern_constant_reals(tern_graph *graph, const tern_value *value) {
 tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_value *scales, tern_value *zeros,
                                 int axis) {
     tern_array array = *constant->constant;
+    /* An array has one list of pending scales, along one axis. If the old and the new cannot share that list, the old
+     * are applied first. */
     bool had_axis = array.scales && array.scale_axis >= 0;
     bool has_axis = tern_elements(scales) != 1 || (zeros && tern_elements(zeros) != 1);
     if ((array.scales && zeros) || (had_axis && has_axis && array.scale_axis != axis)) {
@@ -82,9 +84,10 @@ tern_value *tern_scale_constant(tern_graph *graph, tern_value *constant, tern_va
         new_zeros = tern_constant_memory(graph, list.dims[0], TERN_FLOAT32);
     }
     for (int64_t i = 0; array.scales && i < list.dims[0]; i++) {
-        new_scales[i] *= array.scales[had_axis ? i * array.scale_stride : 0];
+        int64_t old_index = had_axis ? i * array.scale_stride : 0;
+        new_scales[i] *= array.scales[old_index];
         if (array.zeros) {
-            new_zeros[i] = array.zeros[had_axis ? i * array.scale_stride : 0];
+            new_zeros[i] = array.zeros[old_index];
         }
     }
     array.scales = new_scales;
@@ -105,23 +108,30 @@ static bool all_constant(tern_value *const *values, int count) {
 
 tern_value *tern_apply(tern_graph *graph, tern_function function, tern_value *a, tern_value *b, tern_value *c) {
     tern_value *arguments[] = {a, b, c};
-    int count = c ? 3 : b ? 2 : 1;
+    int count = 1;
+    if (c) {
+        count = 3;
+    } else if (b) {
+        count = 2;
+    }
     int rank = 0;
-    const tern_value *typical = function == TERN_FN_SELECT ? b : a;
-    if (typical->type == TERN_UINT32 && tern_depends_on_sign(function) && !all_constant(arguments, count)) {
+    /* The first argument that is data, and not a select's condition, decides the type. */
+    const tern_value *operand = function == TERN_FN_SELECT ? b : a;
+    if (operand->type == TERN_UINT32 && tern_depends_on_sign(function) && !all_constant(arguments, count)) {
         return tern_apply_unsigned(graph, function, a, b, c);
     }
-    if (!tern_function_accepts(function, !tern_is_real(typical))) {
-        tern_refuse(graph->job, "%s is not defined on %s", tern_function_name(function), tern_type_name(typical->type));
+    if (!tern_function_accepts(function, !tern_is_real(operand))) {
+        tern_refuse(graph->job, "%s is not defined on %s", tern_function_name(function), tern_type_name(operand->type));
     }
 
     tern_params params = {
-        .map = {.length = 1, .code = {{.function = function, .on_integers = !tern_is_real(typical)}}}};
+        .map = {.length = 1, .code = {{.function = function, .on_integers = !tern_is_real(operand)}}}};
     for (int i = 0; i < count; i++) {
-        bool condition = function == TERN_FN_SELECT && i == 0;
-        if (tern_is_real(arguments[i]) != (tern_is_real(typical) && !condition)) {
+        bool is_condition = function == TERN_FN_SELECT && i == 0;
+        bool must_be_real = tern_is_real(operand) && !is_condition;
+        if (tern_is_real(arguments[i]) != must_be_real) {
             tern_refuse(graph->job, "%s cannot mix %s and %s", tern_function_name(function),
-                        tern_type_name(arguments[i]->type), condition ? "bool" : tern_type_name(typical->type));
+                        tern_type_name(arguments[i]->type), is_condition ? "bool" : tern_type_name(operand->type));
         }
         rank = (int)tern_max(rank, tern_rank(arguments[i]));
         params.map.code[0].sources[i] = TERN_SOURCE_INPUT + i;
@@ -133,8 +143,8 @@ tern_value *tern_apply(tern_graph *graph, tern_function function, tern_value *a,
     tern_value *result = tern_graph_add(graph, TERN_OP_MAP, &params, arguments, count)->outputs[0];
     if (tern_function_compares(function)) {
         result->type = TERN_BOOL;
-    } else if (tern_is_real(result) == tern_is_real(typical)) {
-        result->type = typical->type;
+    } else if (tern_is_real(result) == tern_is_real(operand)) {
+        result->type = operand->type;
     }
     return result;
 }
@@ -156,6 +166,7 @@ tern_value *tern_wrap(tern_graph *graph, tern_value *value) {
     if (tern_is_real(value) || value->type == TERN_BOOL || size == 8 || device_wraps) {
         return value;
     }
+    /* Two's-complement wrapping is ((value - lowest) & mask) + lowest. */
     double lowest = (double)tern_type_lowest(value->type);
     double mask = (double)tern_type_highest(value->type) - lowest;
     if (lowest == 0) {

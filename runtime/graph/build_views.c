@@ -1,6 +1,8 @@
-/* Rearranging elements without computing. */
+/* Builders for views, reshapes and concats, which rearrange elements without computing. Each transpose, slice or
+ * broadcast is one tern_selection. */
 #include "graph/build.h"
 
+/* Emits a view, unless it would change nothing. */
 static tern_value *select_from(tern_graph *graph, tern_value *value, const tern_selection *selection) {
     tern_view all = tern_view_dense(&value->shape);
     tern_view selected = tern_view_select(&all, selection);
@@ -29,12 +31,13 @@ tern_value *tern_reshape(tern_graph *graph, tern_value *value, tern_shape shape)
     return TERN_EMIT(graph, TERN_OP_RESHAPE, &(tern_params){.reshape = shape}, value);
 }
 
-static tern_value *replace_axes(tern_graph *graph, tern_value *value, int begin, int end, tern_shape parts) {
-    require_rank(graph, tern_rank(value) - (end - begin) + parts.rank);
+/* Reshapes axes `begin` to `end - 1` into `new_axes`. */
+static tern_value *replace_axes(tern_graph *graph, tern_value *value, int begin, int end, tern_shape new_axes) {
+    require_rank(graph, tern_rank(value) - (end - begin) + new_axes.rank);
     tern_shape shape = value->shape;
     shape.rank = begin;
-    for (int axis = 0; axis < parts.rank; axis++) {
-        shape.dims[shape.rank++] = parts.dims[axis];
+    for (int axis = 0; axis < new_axes.rank; axis++) {
+        shape.dims[shape.rank++] = new_axes.dims[axis];
     }
     for (int axis = end; axis < tern_rank(value); axis++) {
         shape.dims[shape.rank++] = tern_dim(value, axis);
@@ -69,9 +72,11 @@ tern_value *tern_swap_axes(tern_graph *graph, tern_value *value, int a, int b) {
 tern_value *tern_unsqueeze(tern_graph *graph, tern_value *value, int axis) {
     require_rank(graph, tern_rank(value) + 1);
     tern_selection selection = tern_select_all(&value->shape);
-    for (int i = selection.shape.rank++; i >= axis; i--) {
-        selection.source[i] = i == axis ? -1 : i - 1;
-        selection.shape.dims[i] = i == axis ? 1 : tern_dim(value, i - 1);
+    selection.shape.rank++;
+    for (int i = tern_rank(value); i >= axis; i--) {
+        bool is_new = i == axis;
+        selection.source[i] = is_new ? -1 : i - 1;
+        selection.shape.dims[i] = is_new ? 1 : tern_dim(value, i - 1);
     }
     return select_from(graph, value, &selection);
 }
@@ -159,8 +164,8 @@ tern_value *tern_recount(tern_graph *graph, tern_value *value, tern_value *count
     if (count && tern_is_scalar(count, &rows)) {
         return tern_slice(graph, result, axis, 0, (int64_t)rows, 1);
     }
-    if (count && tern_dim(result, axis) ==
-                     1) { /* An axis of size 1 could not be told from others like it, or from a broadcast. */
+    /* A counted axis of size 1 could not be told from other such axes, or from a broadcast, so it is widened to 2. */
+    if (count && tern_dim(result, axis) == 1) {
         tern_shape roomier = result->shape;
         roomier.dims[axis] = 2;
         result = tern_broadcast(graph, result, roomier);

@@ -1,8 +1,18 @@
-/* A count follows its rows through every op that treats rows alike. */
+/* Propagates row counts (see `count` in tern_value). A count follows its rows through every op that treats rows
+ * alike and apart. Any other use would read the junk past the count, and is refused. */
 #include "graph/rules.h"
 
-enum { MIXES_ROWS = -1, PICKS_ROWS = -2, COMPARISON_BUDGET = 4096 };
+/* What may become of a counted axis, if not an axis of the output. */
+enum {
+    MIXES_ROWS = -1, /* The op combines or reorders the rows, so it is refused. */
+    PICKS_ROWS = -2  /* A gather reads only the rows that its indices name, so the count ends there. */
+};
 
+/* same_value() gives up once it has spent this budget. A value or an element costs 1, and a node costs more, which also
+ * bounds the depth of the recursion. */
+enum { COMPARISON_BUDGET = 4096, COST_OF_NODE = 16 };
+
+/* A view keeps a count only if it takes the counted axis whole and in order. */
 static int through_view(const tern_selection *view, const tern_value *input) {
     int axis = input->count_axis;
     for (int result = 0; result < view->shape.rank; result++) {
@@ -14,7 +24,8 @@ static int through_view(const tern_selection *view, const tern_value *input) {
     return MIXES_ROWS;
 }
 
-/* Any axis but the one that is summed over. Constant weights may have fewer axes than the result. */
+/* A matmul keeps a count on any axis but the one that it sums over. Constant weights may have fewer axes than the
+ * result. */
 static int through_gemm(const tern_node *node, int position) {
     const tern_value *input = node->inputs[position];
     int summed = tern_rank(input) - (position == TERN_WEIGHTS ? 2 : 1);
@@ -24,8 +35,8 @@ static int through_gemm(const tern_node *node, int position) {
     return input->count_axis + tern_rank(node->outputs[0]) - tern_rank(input);
 }
 
-/* The output axis that the counted axis of an input becomes. */
-static int follow(const tern_node *node, int position) {
+/* The output axis that the counted axis of an input becomes; or MIXES_ROWS, or PICKS_ROWS. */
+static int output_count_axis(const tern_node *node, int position) {
     const tern_value *input = node->inputs[position];
     const tern_params *params = &node->params;
     int axis = input->count_axis;
@@ -44,9 +55,13 @@ static int follow(const tern_node *node, int position) {
     case TERN_OP_SCATTER:
         return position == 0 ? axis : MIXES_ROWS;
     case TERN_OP_GRID_SAMPLE:
-        return axis == 0 ? 0 : position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
+        if (axis == 0) {
+            return 0;
+        }
+        /* The rows and columns of the grid [N, H', W', 2] become those of the result [N, C, H', W']. */
+        return position == 1 && axis < 3 ? axis + 1 : MIXES_ROWS;
     case TERN_OP_PAD:
-        return position || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
+        return position > 0 || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
     case TERN_OP_MATMUL:
         return through_gemm(node, position);
     case TERN_OP_ROI_ALIGN:
@@ -85,7 +100,8 @@ static bool same_constant(const tern_value *a, const tern_value *b, int *budget)
         return true;
     }
     TERN_EACH_INDEX (index, &a->shape) {
-        if (--*budget < 0 || tern_array_real(a->constant, index.at) != tern_array_real(b->constant, index.at)) {
+        *budget -= 1;
+        if (*budget < 0 || tern_array_real(a->constant, index.at) != tern_array_real(b->constant, index.at)) {
             return false;
         }
     }
@@ -97,29 +113,33 @@ static bool same_value(const tern_value *a, const tern_value *b, int *budget) {
     if (a == b) {
         return true;
     }
-    if (!a || !b || --*budget < 0 || !tern_shape_equal(&a->shape, &b->shape)) {
+    if (!a || !b) {
+        return false;
+    }
+    *budget -= 1;
+    if (*budget < 0 || !tern_shape_equal(&a->shape, &b->shape)) {
         return false;
     }
     if (a->constant && b->constant) {
         return same_constant(a, b, budget);
     }
-    const tern_node *p = a->producer;
-    const tern_node *q = b->producer;
-    if (!p || !q || p->op != q->op || p->input_count != q->input_count) {
+    const tern_node *a_node = a->producer;
+    const tern_node *b_node = b->producer;
+    if (!a_node || !b_node || a_node->op != b_node->op || a_node->input_count != b_node->input_count) {
         return false;
     }
-    for (int i = 0; i < p->output_count; i++) {
-        if ((p->outputs[i] == a) != (q->outputs[i] == b)) {
+    for (int i = 0; i < a_node->output_count; i++) {
+        if ((a_node->outputs[i] == a) != (b_node->outputs[i] == b)) {
             return false;
         }
     }
-    *budget -= 16; /* Also bounds the depth. */
-    for (int i = 0; i < p->input_count; i++) {
-        if (!same_value(p->inputs[i], q->inputs[i], budget)) {
+    *budget -= COST_OF_NODE;
+    for (int i = 0; i < a_node->input_count; i++) {
+        if (!same_value(a_node->inputs[i], b_node->inputs[i], budget)) {
             return false;
         }
     }
-    return tern_params_equal(p->op, &p->params, &q->params);
+    return tern_params_equal(a_node->op, &a_node->params, &b_node->params);
 }
 
 void tern_follow_counts(tern_graph *graph, tern_node *node) {
@@ -129,13 +149,15 @@ void tern_follow_counts(tern_graph *graph, tern_node *node) {
         if (!input || !input->count) {
             continue;
         }
-        int axis = follow(node, i);
+        int axis = output_count_axis(node, i);
         int budget = COMPARISON_BUDGET;
         if (axis == PICKS_ROWS) {
             continue;
         }
-        if (axis == MIXES_ROWS ||
-            (first->count && (first->count_axis != axis || !same_value(first->count, input->count, &budget)))) {
+        /* If an earlier input has given the output a count, this input must have the same one. */
+        bool conflicts = axis != MIXES_ROWS && first->count &&
+                         (first->count_axis != axis || !same_value(first->count, input->count, &budget));
+        if (axis == MIXES_ROWS || conflicts) {
             tern_refuse(
                 graph->job,
                 "axis %d of an input (at most %s) has a size that depends on the data, as after NMS or NonZero, "

@@ -1,7 +1,8 @@
 /* Constant folding. It runs as each node is added, since later shapes may depend on the result. */
 #include "graph/rules.h"
 
-enum { LONGEST_TRACE = 256, LARGEST_PATTERN = 1 << 18 };
+enum { LONGEST_TRACE = 256 };    /* How many inputs of nodes tern_trace_element() may pass. */
+enum { LARGE_TENSOR = 1 << 18 }; /* A result with more elements than this may be left to the device. */
 
 static tern_array allocate_as(tern_graph *graph, const tern_value *value, tern_type type) {
     return tern_array_dense(type, tern_constant_memory(graph, tern_elements(value), type), &value->shape);
@@ -11,7 +12,8 @@ static tern_array allocate_like(tern_graph *graph, const tern_value *value) {
     return allocate_as(graph, value, tern_folding_type(value->type));
 }
 
-/* A map's result is given its true type only afterwards, so this goes by the inputs. */
+/* Allocates a result in FP64 if it is real and any input is a double. This goes by the inputs because a map's result
+ * is given its true type only after it is folded. */
 static tern_array allocate_result(tern_graph *graph, const tern_node *node, const tern_value *result) {
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i] && node->inputs[i]->type == TERN_FLOAT64 && tern_is_real(result)) {
@@ -21,6 +23,7 @@ static tern_array allocate_result(tern_graph *graph, const tern_node *node, cons
     return allocate_like(graph, result);
 }
 
+/* Copies a constant into dense memory, which applies any pending scales. */
 static tern_array materialise(tern_graph *graph, const tern_value *value) {
     tern_array dense = allocate_like(graph, value);
     tern_array_copy(&dense, value->constant);
@@ -31,6 +34,7 @@ static tern_array materialise(tern_graph *graph, const tern_value *value) {
 static tern_array fold_view(tern_graph *graph, const tern_value *input, const tern_selection *selection) {
     tern_array array = *input->constant;
     if (array.scales && array.scale_axis >= 0) {
+        /* Pending scales stay pending only if their axis is taken from its start, with a stride of 1. */
         int kept = -1;
         for (int axis = 0; axis < selection->shape.rank; axis++) {
             if (selection->source[axis] == array.scale_axis && selection->step[axis] == 1) {
@@ -74,30 +78,39 @@ static tern_array fold_concat(tern_graph *graph, const tern_node *node) {
 }
 
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index) {
-    for (int budget = LONGEST_TRACE; !value->capacity;) {
+    int budget = LONGEST_TRACE;
+    while (value->capacity == 0) {
         const tern_node *node = value->producer;
-        if (!node || node->op < TERN_OP_VIEW || (budget -= node->input_count) < 0) {
+        bool only_rearranges = node && node->op >= TERN_OP_VIEW;
+        if (!only_rearranges) {
             break;
         }
-        tern_view dense = tern_view_dense(node->op == TERN_OP_VIEW ? &node->inputs[0]->shape : &value->shape);
-        int piece = 0;
-        if (node->op == TERN_OP_VIEW) {
-            dense = tern_view_select(&dense, &node->params.view);
+        budget -= node->input_count;
+        if (budget < 0) {
+            break;
         }
+        int piece = 0;
         if (node->op == TERN_OP_CONCAT) {
             int axis = node->params.concat.axis;
             while (index->at[axis] >= tern_dim(node->inputs[piece], axis)) {
-                index->at[axis] -= tern_dim(node->inputs[piece++], axis);
+                index->at[axis] -= tern_dim(node->inputs[piece], axis);
+                piece++;
             }
         } else {
-            *index = tern_index_at(&node->inputs[0]->shape, tern_view_offset(&dense, index->at));
+            /* Where each element of the value lies in the input, were that dense. A reshape moves none of them. */
+            tern_view in_input = tern_view_dense(node->op == TERN_OP_VIEW ? &node->inputs[0]->shape : &value->shape);
+            if (node->op == TERN_OP_VIEW) {
+                in_input = tern_view_select(&in_input, &node->params.view);
+            }
+            *index = tern_index_at(&node->inputs[0]->shape, tern_view_offset(&in_input, index->at));
         }
         value = node->inputs[piece];
     }
     return value;
 }
 
-/* A shape that holds a count is not constant, but its other dimensions are, once they are taken out of it. */
+/* Folds a short view of integers that picks only constant elements from a tensor that is not constant. A Shape with
+ * a count in it is such a tensor: its other dimensions are known, once they are sliced out. */
 static bool fold_dimensions(tern_graph *graph, const tern_node *node) {
     tern_value *output = node->outputs[0];
     if (node->op != TERN_OP_VIEW || tern_is_real(output) || tern_elements(output) > TERN_MAX_RANK) {
@@ -123,7 +136,7 @@ static bool is_unknown(const tern_value *input) {
     return input && !input->constant;
 }
 
-/* Without the repeats of a broadcast. */
+/* How many elements an array has, without the repeats of a broadcast. */
 static int64_t distinct_elements(const tern_array *array) {
     int64_t count = 1;
     for (int axis = 0; axis < array->view.shape.rank; axis++) {
@@ -134,26 +147,28 @@ static int64_t distinct_elements(const tern_array *array) {
     return count;
 }
 
-/* A large result of small constants, such as an attention mask, is left to the device. Lists always fold, since
- * the passes count on that. */
-static bool is_large_pattern(const tern_node *node) {
+/* Whether a map makes a large result from small constants, such as an attention mask, which is left to the device.
+ * One-dimensional results always fold, since the passes rely on that. */
+static bool is_large_broadcast(const tern_node *node) {
     bool large =
-        node->op == TERN_OP_MAP && tern_rank(node->outputs[0]) > 1 && tern_elements(node->outputs[0]) > LARGEST_PATTERN;
+        node->op == TERN_OP_MAP && tern_rank(node->outputs[0]) > 1 && tern_elements(node->outputs[0]) > LARGE_TENSOR;
     for (int i = 0; i < node->input_count && large; i++) {
-        large = distinct_elements(node->inputs[i]->constant) <= LARGEST_PATTERN;
+        large = distinct_elements(node->inputs[i]->constant) <= LARGE_TENSOR;
     }
     return large;
 }
 
-/* So is a layer that the budget cannot pay for, such as one on a learned input. */
+/* Whether a dense layer costs more than the budget has left, as one on a learned input may. It is left to the
+ * device. */
 static bool is_costly_layer(const tern_graph *graph, const tern_node *node) {
     return tern_op_is_dense(node->op) && tern_folding_cost(node) > (double)graph->folding_steps;
 }
 
-/* So is a large tensor that would take most of what is left of the budget, such as a grid of pixels. */
+/* Whether a large tensor that is cheap to compute in a run, such as a grid of pixels, would take over half of what
+ * is left of the budget. It is left to the device too. Views, and reshapes that need no copy, cost nothing. */
 static bool is_costly_tensor(const tern_graph *graph, const tern_node *node) {
     const tern_value *result = node->outputs[0];
-    if (tern_rank(result) < 2 || tern_elements(result) <= LARGEST_PATTERN || node->op == TERN_OP_VIEW) {
+    if (tern_rank(result) < 2 || tern_elements(result) <= LARGE_TENSOR || node->op == TERN_OP_VIEW) {
         return false;
     }
     if (node->op == TERN_OP_RESHAPE &&
@@ -179,7 +194,7 @@ bool tern_fold(tern_graph *graph, tern_node *node) {
             return fold_dimensions(graph, node);
         }
     }
-    if (is_large_pattern(node) || is_costly_layer(graph, node) || is_costly_tensor(graph, node)) {
+    if (is_large_broadcast(node) || is_costly_layer(graph, node) || is_costly_tensor(graph, node)) {
         return false;
     }
 

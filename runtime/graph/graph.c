@@ -1,9 +1,10 @@
+/* Builds a graph: its values, its ports and its nodes. tern_graph_add() takes each new node through the stages of
+ * graph/rules.h, so shapes and constants are known as soon as the node is added. */
 #include "graph/graph.h"
 
 #include "base/model_limits.h"
 #include "graph/quantization.h"
 #include "graph/rules.h"
-#include <string.h>
 
 tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
     tern_graph *graph = TERN_NEW(job, tern_graph, 1);
@@ -34,7 +35,9 @@ tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape
 
 tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array array) {
     tern_value *value = tern_graph_value(graph, type, &array.view.shape);
-    value->constant = memcpy(TERN_NEW(graph->job, tern_array, 1), &array, sizeof array);
+    tern_array *copy = TERN_NEW(graph->job, tern_array, 1);
+    *copy = array;
+    value->constant = copy;
     return value;
 }
 

@@ -1,4 +1,5 @@
-/* A graph of primitives with fixed shapes. It lives in its job's pool, and every failure stops that job. */
+/* The intermediate representation: a dataflow graph of primitives with fixed shapes, in single-assignment form,
+ * whose nodes are kept in topological order. It lives in its job's pool, and every failure stops that job. */
 #ifndef TERN_GRAPH_GRAPH_H
 #define TERN_GRAPH_GRAPH_H
 
@@ -9,12 +10,15 @@
 
 typedef struct tern_node tern_node;
 
-/* Each element is (level - zero) * scale, for a level from 0 to TERN_MAX_QUANTIZED. A scale of 0 promises nothing. */
+/* Affine 8-bit quantisation of a whole tensor: each element equals (q - zero) * scale, for an integer q from 0 to
+ * TERN_MAX_QUANTIZED. */
 typedef struct tern_encoding {
-    float scale, zero;
+    float scale; /* 0 if the tensor is not known to be quantised. */
+    float zero;  /* The zero point. */
 } tern_encoding;
 
-/* What a run must check of an integer, lest it be wrong unnoticed. See passes/check/overflow_guards.c. */
+/* A check that each run makes of an integer tensor, so that a wrong result fails the run instead of going unnoticed.
+ * passes/check/overflow_guards.c adds the nodes that make it. */
 typedef enum tern_guard {
     TERN_GUARD_NONE,
     TERN_GUARD_WIDTH,    /* It has 64 bits in the model, and must fit a device's 32. */
@@ -22,29 +26,43 @@ typedef enum tern_guard {
     TERN_GUARD_ROW       /* It is an index that was clamped to a count of rows, which must not have changed it. */
 } tern_guard;
 
+/* One tensor of the graph: an input, a constant, or an output of a node. */
 typedef struct tern_value {
-    int id;         /* Below tern_graph.value_count, for tables. */
-    tern_type type; /* As the model has it. A device holds tern_device_type() of it. */
+    /* Values are numbered from 0 as they are made, so a pass can keep facts about them in an array that has
+     * tern_graph.value_count entries. */
+    int id;
+    tern_type type; /* The element type in the model. A device stores it as tern_device_type(type). */
     tern_shape shape;
-    tern_node *producer;        /* NULL for inputs and constants. */
-    const tern_array *constant; /* Set if the contents are known, as they are for every empty tensor. */
-    /* After NMS, say, the length of one axis depends on the data. The shape then has the most that it can be, and
-     * `count` is a one-element integer that holds the true length of `count_axis`. Otherwise `count` is NULL. */
-    struct tern_value *count;
-    int count_axis;
-    int64_t capacity; /* If this value is the `count` of others, the most that it can be; otherwise 0. */
-    tern_guard guard;
-    tern_encoding encoding; /* Of reals that have been quantised; see graph/quantization.h. */
-    /* While importing: if these integers are the levels of quantised reals, those reals. */
+    tern_node *producer; /* The node that computes it; NULL for inputs and constants. */
+    /* Its elements, if they are known before a run; otherwise NULL. An empty tensor is always a constant. */
+    const tern_array *constant;
+
+    /* Shapes are fixed, but after NMS or NonZero the length of one axis depends on the data. That axis is then sized
+     * for the worst case, and another value, the "count", says in each run how many of its rows are valid:
+     *
+     *     boxes   shape [100, 4], count_axis 0, count -> n      Rows n to 99 hold junk.
+     *     n       shape [1], capacity 100                       An integer, which each run computes.
+     */
+    struct tern_value *count; /* NULL if every row is valid. */
+    int count_axis;           /* The axis that `count` applies to. */
+    int64_t capacity;         /* Only on a value that serves as a count: its upper bound. Otherwise 0. */
+
+    tern_guard guard;       /* The check that a run makes of these integers, if any. */
+    tern_encoding encoding; /* The scale and zero point, if these reals are quantised; see graph/quantization.h. */
+    /* Used only while importing. If this value holds the 8-bit integers of a quantised tensor, this is the same tensor
+     * as reals, so that dequantising it needs no arithmetic. Otherwise NULL. */
     struct tern_value *dequantised;
-    const char *name; /* Of the model's tensor that this is, or NULL. */
+
+    const char *name; /* The tensor's name in the model, or NULL. */
     bool is_precise;  /* Whether the caller wants it kept in FP32. */
-    int uses;         /* By nodes and as an output; see tern_drop_dead_nodes(). */
+    /* How many node inputs and graph outputs refer to it. tern_drop_dead_nodes() counts them afresh. */
+    int uses;
 } tern_value;
 
+/* One application of an op. graph/primitive.h says what the inputs of each op are. */
 struct tern_node {
     tern_op op;
-    const char *name;
+    const char *name; /* The name of the model's node that it came from. */
     tern_params params;
     tern_value **inputs; /* NULL where an optional one is absent. There is room for TERN_MAX_INPUTS at least. */
     int input_count;
@@ -52,31 +70,36 @@ struct tern_node {
     int output_count;
 };
 
-/* All but the first are inputs that the engine fills itself. Each camera has two in a row: one holds all its frame
- * buffers, and the next says at which byte of them this run's frame starts, and which part of it is cropped. */
+/* What a port holds. Every kind but TERN_PORT_TENSOR is an input that the engine fills itself. Each camera has two
+ * inputs in a row: FRAMES holds all its frame buffers, and FRAME_START says at which byte of them this run's frame
+ * starts, and which part of it is cropped. */
 typedef enum tern_port_kind {
     TERN_PORT_TENSOR,
     TERN_PORT_FRAMES,
     TERN_PORT_FRAME_START,
     TERN_PORT_THRESHOLDS,
     TERN_PORT_SIZE,      /* The picture's size, for a detector that takes it as an input. */
-    TERN_PORT_CARRIES,   /* 0 until state has a value. */
+    TERN_PORT_CARRIES,   /* A flag that is 0 until a run has given the state a value. */
     TERN_PORT_RANDOM_KEY /* Two words, which are new in each run. */
 } tern_port_kind;
 
 typedef struct tern_port_role {
     tern_port_kind kind;
     float initial[2]; /* The thresholds that a head starts with, or a size. */
-    /* Of frames. */
-    int frame, row, buffer_count, import_count;
+    /* The rest describes a camera's frames. */
+    int frame;        /* Which of the caller's frame inputs this is. */
+    int row;          /* Which row of that input's batch. */
+    int buffer_count; /* The frame buffers that the engine holds. */
+    int import_count; /* How many of the caller's own buffers it may import. */
     tern_image_params image;
     tern_preparation preparation;
 } tern_port_role;
 
+/* An input or an output of the graph. */
 typedef struct tern_port {
     const char *name;
     tern_value *value;
-    tern_type type; /* The value's own may change as passes merge values. */
+    tern_type type; /* The type that the caller sees. `value->type` may change as passes merge values. */
     int count_port; /* The output that holds this output's row count, or -1. */
     int count_axis;
     tern_port_role role;
@@ -92,18 +115,20 @@ typedef struct tern_graph {
     tern_job *job;
     tern_evaluator *evaluate; /* Folds constants. */
     const char *origin;       /* The name that new nodes take. */
-    int64_t folding_steps;    /* What is left for work on constants; see tern_spend(). */
+    int64_t folding_steps;    /* What is left of the constant-folding budget; see tern_spend(). */
     int value_count;
-    tern_table iotas;       /* By length, so that equal ones are the same constant. */
-    tern_table joined_rows; /* Likewise, so that concats of rows with the same counts have the same count. */
+    tern_table iotas;       /* A cache for tern_iota(), by length, so that equal lists are the same constant. */
+    tern_table joined_rows; /* A cache for tern_join_rows(), so that concats with equal counts share one count. */
 
     tern_node **nodes; /* Producers come before their consumers. */
     int node_count;
-    tern_port *inputs, *outputs;
-    int input_count, output_count;
+    tern_port *inputs;
+    tern_port *outputs;
+    int input_count;
+    int output_count;
 
-    int own_input_count; /* The last inputs. */
-    int state_count;     /* The last outputs, which stay on the device. */
+    int own_input_count; /* How many of the last inputs the engine fills itself. */
+    int state_count;     /* How many of the last outputs are state, which stays on the device. */
     /* The outputs past these are the engine's own: row counts, three flags, and state. */
     int visible_output_count;
     tern_value *overflow; /* Not 0 if any rows were dropped; or NULL if none can be. */
@@ -117,7 +142,7 @@ typedef struct tern_graph {
 
     tern_head_info head;
 
-    const char *const *precise_nodes; /* The names of those that the caller wants kept in FP32. */
+    const char *const *precise_nodes; /* The names of the nodes that the caller wants kept in FP32. */
     int precise_node_count;
 
     const char **warnings; /* For people: what will be computed less precisely than the model asks. */
@@ -128,10 +153,11 @@ tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate);
 tern_value *tern_graph_input(tern_graph *graph, const char *name, tern_type type, const tern_shape *shape);
 void tern_graph_output(tern_graph *graph, const char *name, tern_value *value);
 
-/* A list that the engine fills. These come after all other inputs. */
+/* Adds a one-dimensional input that the engine fills itself. These come after all other inputs. */
 tern_value *tern_graph_own_input(tern_graph *graph, tern_port_role role, tern_type type, int64_t length);
 
-/* Call once, after the last output. */
+/* Appends the outputs that the engine reads itself: row counts and flags. Call it once, after the model's last
+ * output. */
 void tern_graph_finish(tern_graph *graph);
 
 /* Makes `value` state: the next run reads it as `stored`, which is from tern_graph_value(). Call after finishing. */
@@ -142,20 +168,22 @@ tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape
 /* The array's data must outlive the graph. */
 tern_value *tern_graph_constant(tern_graph *graph, tern_type type, tern_array array);
 
-/* Counts work on constants, before it is done, and refuses a model that needs too much. A step reads one element. */
+/* Charges work to the constant-folding budget before it is done, and refuses a model that needs too much. A folding
+ * step is the cost of reading one element. */
 void tern_spend(tern_graph *graph, double steps);
 
 void tern_warn(tern_graph *graph, const char *text);
 
-/* Zeroed room for a constant's elements, which counts as such work. */
+/* Allocates zeroed memory for a constant's elements, and charges it to that budget. */
 void *tern_constant_memory(tern_graph *graph, int64_t count, tern_type type);
 
-/* Checks the operands and adds a node, or folds it if its inputs are constant. Either way, it has the outputs. */
+/* Checks the operands and adds a node, or folds it if its inputs are constant. Either way, the node that it returns has
+ * the outputs. */
 tern_node *tern_graph_add(tern_graph *graph, tern_op op, const tern_params *params, tern_value *const *inputs,
                           int input_count);
 
 /* Follows one element of a value back through views, reshapes and concats, to the value that it came from.
- * It stops short if the way is very long. */
+ * It updates `index` to match, and stops short at a count or if the way is very long. */
 const tern_value *tern_trace_element(const tern_value *value, tern_index *index);
 
 /* Whether a constant is one that a device can hold; if not, `overflowing` is an element that it cannot. A uint32 always
@@ -182,7 +210,7 @@ static inline bool tern_is_real(const tern_value *value) {
     return tern_type_is_real(value->type);
 }
 
-/* For messages. */
+/* A value's shape as text, for messages. */
 #define TERN_SHAPE_OF(value) (tern_shape_text(&(value)->shape).text)
 
 #endif

@@ -1,16 +1,16 @@
-/* The parts of primitives' parameters that GPU kernels read too. So this includes nothing, and has only 32-bit fields.
- */
+/* The parts of primitives' parameters that GPU kernels read too. It is compiled as C and CUDA, and preprocessed for
+ * GLSL, so it includes nothing and has only 32-bit fields. */
 #ifndef TERN_GRAPH_KINDS_H
 #define TERN_GRAPH_KINDS_H
 
-/* X(NAME, name, arguments). With arguments a, b, c:
+/* The pointwise functions, as X(NAME, name, number of arguments). With arguments a, b, c:
  *
  * min, max       NaN if either is NaN
  * div, fmod, mod on integers: toward zero, sign of a, sign of b; all are 0 when b is 0
  * clamp          min(max(a, b), c)
  * leaky_relu     a < 0 ? a * b : a
  * round          ties to even
- * quantize       the nearest of the 256 levels that are b apart, where level c is 0:
+ * quantize       Quantize and then Dequantize, to 8 bits with scale b and zero point c:
  *                clamp(round(a / b), -c, 255 - c) * b
  * less...equal   give integer 0 or 1
  * select         a ? b : c, where a is always an integer
@@ -93,16 +93,19 @@ enum { TERN_HIDING_BITS = 0x71000000 }; /* The same, for shaders, which get no m
 
 enum { TERN_BOX_SIDES = 4, TERN_BOX_TERMS = TERN_BOX_SIDES + 1 };
 
-/* A recurrent cell's value is its number of gates. */
+/* Each enumerator equals the number of gates in that kind of cell. */
 typedef enum tern_cell { TERN_CELL_RNN = 1, TERN_CELL_GRU = 3, TERN_CELL_LSTM = 4 } tern_cell;
 
-/* Of the hidden state that `recur` takes. A GPU has a thread for each. */
+/* The largest hidden state that `recur` takes. A GPU has a thread for each unit. */
 enum { TERN_MOST_UNITS = 128 };
 
 /* Three inputs and the output fit Vulkan's minimum of four storage buffers. */
 enum { TERN_MAP_INPUTS = 3, TERN_MAP_INSTRUCTIONS = 16, TERN_MAP_REGISTERS = 4 };
 
-/* Where an argument comes from: a register below TERN_SOURCE_INPUT, or an input from there on, or the instruction. */
+/* Where an argument of a map's instruction comes from:
+ *     0 .. 3   that register
+ *     4 .. 6   the map's input 0 .. 2
+ *     7        an immediate in the instruction */
 enum { TERN_SOURCE_INPUT = TERN_MAP_REGISTERS, TERN_SOURCE_IMMEDIATE = TERN_SOURCE_INPUT + TERN_MAP_INPUTS };
 
 /* Height, then width. A transposed window crops by its pads, and grows by a negative pad_end above -stride. */
@@ -112,31 +115,33 @@ typedef struct tern_window {
 
 enum { TERN_MAX_QUANTIZED = 255 };
 
-/* clamp(round(x * inverse), low, high) * scale, as quantising and dequantising does. `zero` is the level of 0, from 0
- * to TERN_MAX_QUANTIZED. With a scale of 0 it does nothing. */
+/* A requantisation, which is a Quantize/Dequantize pair: clamp(round(x * inverse), low, high) * scale. `inverse` is
+ * 1 / scale, and `zero` is the zero point, from 0 to TERN_MAX_QUANTIZED. With a scale of 0 it does nothing. */
 typedef struct tern_rounding {
     float scale, inverse, low, high, zero;
 } tern_rounding;
 
-/* activation(sum + bias + residual), or with `residual_last`, activation(sum + bias) + residual. A quantised model also
- * rounds: `first` once the bias is added, `middle` before a last residual, and `last` at the end. */
+/* What a dense layer does to each sum before it stores it: activation(sum + bias + residual), or with
+ * `residual_last`, activation(sum + bias) + residual. A quantised model also requantises: `first` once the bias is
+ * added, `middle` before a last residual, and `last` at the end. */
 typedef struct tern_epilogue {
     tern_function activation; /* TERN_FN_MOVE for none. */
-    float arguments[2];       /* Its second and third. */
+    float arguments[2];       /* The activation's second and third arguments. */
     int residual_last;
     tern_rounding first, middle, last;
 } tern_epilogue;
 
+/* Where one colour component of each pixel lies in a frame. */
 typedef struct tern_component {
-    int offset, row_stride, step; /* In bytes. A step is from 1 to 4, and not 3 if columns are shifted. */
-    int column_shift, row_shift;  /* 1 where two pixels share it. */
+    int offset, row_stride, step; /* In bytes. `step` is the pixel stride: 1 to 4, and not 3 if columns are shifted. */
+    int column_shift, row_shift;  /* Chroma subsampling: 1 where two pixels share the component. */
 } tern_component;
 
 /* Which part of a frame is prepared, and where that lies in the result, which it may overhang. Pairs are height, then
  * width, here and below. */
 typedef struct tern_image_window {
-    int origin[2], extent[2];
-    int corner[2], scaled[2];
+    int origin[2], extent[2]; /* The crop's position and size in the frame. */
+    int corner[2], scaled[2]; /* Its position and size in the result. */
 } tern_image_window;
 
 enum { TERN_WINDOW_WORDS = 8 };

@@ -1,3 +1,4 @@
+/* Facts about each op: its name, the axis that it works along, and how its parameters compare. */
 #include "graph/primitive.h"
 
 #include <string.h>
@@ -55,6 +56,7 @@ int tern_op_axis(tern_op op, const tern_params *params) {
     return -1;
 }
 
+/* How many bytes of the union an op uses. Views and reshapes give 0, since tern_params_key() treats them apart. */
 static size_t params_size(tern_op op, const tern_params *params) {
     switch (op) {
     case TERN_OP_CONV:

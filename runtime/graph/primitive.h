@@ -54,24 +54,27 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  * conv, conv_transpose: input [N, C, H, W], constant weights [M, C / groups, kH, kW]  ->  [N, M, H', W']
  * deform_conv: the same, with offsets [N, 2 * G * kH * kW, H', W'] (y first) and an optional mask of half the channels
  * matmul: input [..., M, K], weights [K, N] or [..., K, N] with the same leading axes  ->  [..., M, N]
- * separable_conv: a depthwise layer with the window, and the activation and last rounding of `inner`, and then a 1x1
- * layer with the weights. The taps are [kH * kW, C], with one more row if there is a bias for them. Without one they
- * need not be constant, so a gate on the channels is a window of 1x1. C is a multiple of 4. Each takes an optional
- * constant bias for its output channels, and an optional residual of the output's shape. */
+ * separable_conv: a depthwise layer, and then a 1x1 layer with the weights, as one op. The depthwise layer uses the
+ *   window, and the activation and last requantisation of `inner`. Its weights are the taps, [kH * kW, C], with one
+ * more row if it has a bias. Without one they need not be constant, so a gate on the channels is a window of 1x1. C is
+ * a multiple of 4.
+ *
+ * Each of these takes an optional constant bias for its output channels, and an optional residual of the output's
+ * shape. */
 enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_OFFSETS, TERN_MASK };
 enum { TERN_TAPS = TERN_OFFSETS };
 
 typedef struct tern_dense_params {
     tern_epilogue epilogue;
-    tern_window window; /* Not for matmul, like the groups. */
+    tern_window window; /* matmul uses neither this nor `groups`. */
     int groups;
     int offset_groups; /* G, for deform_conv. */
-    int exact;         /* Whether each sum must be of its own terms alone, which rules out Winograd's method. */
-    /* Whether the input is quantised, and the weights are 8-bit levels with a scale for each filter. Then a back end
-     * may multiply the levels, and their sums fit 32 bits. */
+    int exact; /* Whether no output may take rounding error from its neighbours, as it does in Winograd's method. */
+    /* Whether the input is quantised, and the weights are int8 with a scale for each filter. A back end may then use an
+     * int8 GEMM, whose sums fit 32 bits. */
     int is_quantized_gemm;
     int has_precise_weights; /* Only in a plan: whether the weights stay FP32 where those of other layers are FP16. */
-    tern_epilogue inner;
+    tern_epilogue inner;     /* For separable_conv: the epilogue of the depthwise layer. */
     /* Only in a graph that is specialised for a GPU: the residual of a 1x1 conv has 2^residual_shift times fewer rows
      * and columns, and each of its pixels is repeated. */
     int residual_shift;
@@ -84,8 +87,8 @@ enum { TERN_QUERIES, TERN_KEYS, TERN_VALUES, TERN_SCORE_MASK };
 typedef struct tern_attention_params {
     float scale;
     int zeroes_nan; /* Whether a query whose softmax is NaN gives zeros, as when all of its keys are masked. */
-    /* Whether the mask may replace scores, as a Where does, so that a NaN under it is gone. An element from
-     * TERN_HIDING_MASK up then stands for its negative, which takes the score's place. */
+    /* Whether the mask may replace scores, as a Where does, instead of being added to them. The two differ if a score
+     * is NaN. A mask element m >= TERN_HIDING_MASK then means "replace the score with -m". */
     int hides;
 } tern_attention_params;
 
@@ -94,21 +97,24 @@ static inline double tern_masked_score(const tern_attention_params *params, doub
 }
 
 /* decode_boxes: logits [N, 4, bins, A], constant values of the bins [bins], and a constant table [4, 5, A]
- *   ->  [N, 4, A]. Each side of an anchor's box is as far away as the softmax of its logits expects. A coordinate
- *   is the anchor's column of the table times those four distances and 1. A distance with a factor of 0 is left out,
- *   even if it is NaN. */
+ *   ->  [N, 4, A]. This is DFL (distribution focal loss) decoding, for A anchors:
+ *     distance[side] = sum over the bins of softmax(logits[side])[bin] * values[bin]
+ *     coordinate[i]  = sum over the sides of table[i][side] * distance[side], plus table[i][4]
+ * A distance with a factor of 0 is left out, even if it is NaN. */
 enum { TERN_BOX_LOGITS, TERN_BIN_VALUES, TERN_BOX_TABLE };
 enum { TERN_MOST_BINS = 32 };
 
-/* recur: the input's share of the gates [T, D, B, G * H], constant weights [D, G, H, H] and bias [D, G, H] for the
- * hidden state, and the first state [S, D, B, H]  ->  each step's hidden state [T + S - 1, D, B, H].
- * The G gates are ONNX's, with its default activations, and a GRU resets after the product. S is 1; but an LSTM's state
- * has its cell too, and its result ends with the last cell. The second of D directions goes against the first. */
+/* recur: a whole RNN, GRU or LSTM layer, of T time steps, D directions, B rows in the batch and H hidden units.
+ * It takes the input's share of the gates [T, D, B, G * H], constant weights [D, G, H, H] and bias [D, G, H] for the
+ * hidden state, and the first state [S, D, B, H]  ->  each time step's hidden state [T + S - 1, D, B, H].
+ * The G gates are ONNX's, with its default activations, and a GRU resets after the matrix product
+ * (linear_before_reset). S is 1, or 2 for an LSTM, whose state includes its cell and whose result ends with the last
+ * cell. The second direction runs opposite to the first. */
 enum { TERN_FIRST_STATE = TERN_BIAS + 1 };
 
 typedef struct tern_recur_params {
     tern_cell cell;
-    int backwards; /* Whether the first direction starts from the last step. */
+    int backwards; /* Whether the first direction starts from the last time step. */
 } tern_recur_params;
 
 /* ---- Windows and rows ----
@@ -117,8 +123,8 @@ typedef struct tern_pool_params {
     tern_pool_kind kind;
     tern_window window;
     int ceil_mode; /* Adds a last window that overhangs the padding, unless it would start past the input. */
-    /* Only in a graph that is specialised for a GPU: a maximum that keeps the size is pooled again so many times, and
-     * each result follows the last along the channels. */
+    /* Only in a graph that is specialised for a GPU: a max-pool that keeps the size is applied this many more times, as
+     * in SPPF, and the results are concatenated along the channels. */
     int repeats;
 } tern_pool_params;
 
@@ -150,7 +156,8 @@ typedef struct tern_normalize_params {
  * pad: data, and for TERN_PAD_CONSTANT a one-element value. Amounts are not negative. */
 typedef struct tern_pad_params {
     tern_pad_mode mode;
-    int before[TERN_MAX_RANK], after[TERN_MAX_RANK];
+    int before[TERN_MAX_RANK];
+    int after[TERN_MAX_RANK];
 } tern_pad_params;
 
 /* gather: data, integer indices of the same rank  ->  shaped as the indices, each of which replaces its own position
@@ -174,7 +181,8 @@ typedef struct tern_grid_sample_params {
 /* roi_align: [N, C, H, W], boxes [R, 4] (x1, y1, x2, y2), integer images [R]  ->  [R, C, height, width].
  * A box whose image is out of range gives zeros. */
 typedef struct tern_roi_align_params {
-    int height, width;
+    int height;
+    int width;
     int samples; /* For each bin and axis. 0 takes the bin's size rounded up, but at most TERN_MAX_BIN_SAMPLES. */
     float scale;
     int half_pixel;
@@ -184,20 +192,27 @@ typedef struct tern_roi_align_params {
 /* deform_psroi_pool: [N, channels * groups^2, H, W], boxes [R, 5] (image first), optional shifts [R, 2K, parts, parts]
  *   ->  [R, channels, size, size]. A box whose image is out of range gives zeros. */
 typedef struct tern_psroi_params {
-    int size, channels, groups, parts, samples;
-    float scale, shift_scale;
+    int size;     /* The operator's pooled_size: the bins along each side of a box. */
+    int channels; /* output_dim. */
+    int groups;   /* group_size. */
+    int parts;    /* part_size: the shifts along each side of a box. */
+    int samples;  /* sample_per_part. */
+    float scale;  /* From a box's coordinates to the input's pixels. */
+    float shift_scale;
 } tern_psroi_params;
 
 /* ---- Selection ----
  * topk: reals or integers  ->  the best k along `axis` in order, and their indices. Of equals the first wins, and NaN
  * counts as the largest. */
 typedef struct tern_topk_params {
-    int axis, k, largest;
+    int axis;
+    int k;
+    int largest; /* Whether the best elements are the largest, or else the smallest. */
 } tern_topk_params;
 
 /* nms: boxes [B, C, N, 4] (two opposite corners), scores [B, C, N], and two one-element thresholds
  *   ->  for each image and class, indices [B, C, limit] and their scores, best first, filled up with -1 and -infinity.
- * A box is kept if it scores above the one threshold and overlaps no better kept box above the other. */
+ * A box is kept if it scores above TERN_NMS_FLOOR and overlaps no better kept box by more than TERN_NMS_OVERLAP. */
 enum { TERN_NMS_BOXES, TERN_NMS_SCORES, TERN_NMS_OVERLAP, TERN_NMS_FLOOR };
 
 /* compact: integers [N]  ->  the positions [limit] of those that are not 0, filled up with 0; how many of the
@@ -210,11 +225,13 @@ typedef struct tern_limit_params {
  * image: integers [words] that hold frames of bytes, and [1] the byte at which one starts, which is clamped
  *   ->  [1, channels, height, width]. It takes tern_image_params. If that byte is followed by a tern_image_window,
  * which must lie within the frame, it replaces the one of the parameters. */
+
+/* Whether a pixel of the result shows the frame, and so is not letterbox padding. */
 static inline bool tern_image_covers(const tern_image_params *params, int axis, int64_t pixel) {
     return pixel >= params->window.corner[axis] && pixel - params->window.corner[axis] < params->window.scaled[axis];
 }
 
-/* From one of the result's pixels to the next, in the frame's. */
+/* The sampling interval: how many of the frame's pixels lie between two neighbouring pixels of the result. */
 static inline float tern_image_step(const tern_image_window *window, int axis) {
     return (float)window->extent[axis] / (float)window->scaled[axis];
 }
@@ -224,26 +241,33 @@ static inline float tern_image_source(const tern_image_params *params, int axis,
     const tern_image_window *window = &params->window;
     float at = ((float)(pixel - window->corner[axis]) + 0.5F) * tern_image_step(window, axis) - 0.5F;
     float last = (float)(window->extent[axis] - 1);
-    return (at < 0 ? 0 : at > last ? last : at) + (float)window->origin[axis];
+    if (at < 0) {
+        at = 0;
+    } else if (at > last) {
+        at = last;
+    }
+    return at + (float)window->origin[axis];
 }
 
 /* The antialiasing filter of one pixel along one axis: a tent that is as wide as two of the result's pixels, or as two
  * of the frame's if that is more. It is cut off at the window's edges, and its weights are then divided by their sum.
  */
 typedef struct tern_tent {
-    int64_t first, end; /* The frame's pixels under it. */
-    float peak, slope;
+    int64_t first; /* The first of the frame's pixels under it. */
+    int64_t end;   /* One past the last. */
+    float peak;    /* Where in the frame its weight is 1. */
+    float slope;   /* How much the weight falls with each pixel from there. */
 } tern_tent;
 
 static inline tern_tent tern_image_tent(const tern_image_params *params, int axis, int64_t pixel) {
     const tern_image_window *window = &params->window;
-    float step = tern_image_step(window, axis);
-    float reach = step > 1 ? step : 1;
-    float peak = ((float)(pixel - window->corner[axis]) + 0.5F) * step - 0.5F;
-    int64_t first = tern_max((int64_t)(peak - reach + 1), 0);
-    int64_t end = tern_min((int64_t)(peak + reach + 1), window->extent[axis]);
+    float interval = tern_image_step(window, axis);
+    float radius = interval > 1 ? interval : 1;
+    float peak = ((float)(pixel - window->corner[axis]) + 0.5F) * interval - 0.5F;
+    int64_t first = tern_max((int64_t)(peak - radius + 1), 0);
+    int64_t end = tern_min((int64_t)(peak + radius + 1), window->extent[axis]);
     int origin = window->origin[axis];
-    return (tern_tent){origin + first, origin + end, (float)origin + peak, 1 / reach};
+    return (tern_tent){origin + first, origin + end, (float)origin + peak, 1 / radius};
 }
 
 static inline float tern_tent_weight(const tern_tent *tent, int64_t pixel) {
@@ -279,7 +303,8 @@ bool tern_op_is_dense(tern_op op);
 /* The one axis that the op works along, or -1. */
 int tern_op_axis(tern_op op, const tern_params *params);
 
-/* Writes bytes that are equal just when the parameters are, at most sizeof(tern_params). Returns how many. */
+/* Writes a key for hash tables: two keys are equal just when the parameters are. Returns its size, which is at most
+ * sizeof(tern_params). */
 size_t tern_params_key(tern_op op, const tern_params *params, void *key);
 bool tern_params_equal(tern_op op, const tern_params *a, const tern_params *b);
 
@@ -288,6 +313,7 @@ bool tern_params_equal(tern_op op, const tern_params *a, const tern_params *b);
 /* Whether each output reads just the input's pixel in the same place. */
 bool tern_window_is_pointwise(const tern_window *window);
 
+/* How many input positions a window spans, with its dilation. */
 static inline int64_t tern_window_extent(const tern_window *window, int axis) {
     return (int64_t)(window->kernel[axis] - 1) * window->dilation[axis] + 1;
 }

@@ -1,3 +1,4 @@
+/* Facts about the pointwise functions that graph/kinds.h lists. */
 #include "graph/program.h"
 
 static const struct {
@@ -21,11 +22,14 @@ bool tern_function_compares(tern_function function) {
     return function == TERN_FN_LESS || function == TERN_FN_LESS_EQUAL || function == TERN_FN_EQUAL;
 }
 
+/* The ranges here rely on the order of TERN_FUNCTIONS. */
 bool tern_function_accepts(tern_function function, bool integers) {
-    if (function >= TERN_FN_AND && function <= TERN_FN_TO_REAL) {
+    bool is_only_for_integers = function >= TERN_FN_AND && function <= TERN_FN_TO_REAL;
+    if (is_only_for_integers) {
         return integers;
     }
-    return !integers || function <= TERN_FN_ABS || function == TERN_FN_CLAMP || function == TERN_FN_SELECT ||
+    bool is_arithmetic = function <= TERN_FN_ABS;
+    return !integers || is_arithmetic || function == TERN_FN_CLAMP || function == TERN_FN_SELECT ||
            tern_function_compares(function);
 }
 

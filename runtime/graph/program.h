@@ -13,13 +13,13 @@ typedef union tern_word {
 
 typedef struct tern_instruction {
     tern_function function;
-    int on_integers; /* Whether the arguments are integers, leaving aside select's condition. */
-    int target;      /* A register. */
-    int sources[3];
-    tern_word immediates[3];
+    int on_integers;         /* Whether the arguments are integers, leaving aside select's condition. */
+    int target;              /* The register that takes the result. */
+    int sources[3];          /* Where each argument comes from; see TERN_SOURCE_INPUT. */
+    tern_word immediates[3]; /* For each argument whose source is TERN_SOURCE_IMMEDIATE. */
 } tern_instruction;
 
-/* The result is that of the last instruction. */
+/* Straight-line code, whose result is that of the last instruction. */
 typedef struct tern_program {
     int length;
     tern_instruction code[TERN_MAP_INSTRUCTIONS];

@@ -1,3 +1,5 @@
+/* Propagates encodings forward. A quantizer or a dense layer's last requantisation gives its output an encoding, and
+ * ops that only move elements pass it on. */
 #include "graph/quantization.h"
 
 #include "graph/build.h"
@@ -18,31 +20,35 @@ static float fixed_argument(const tern_node *node, const tern_instruction *instr
     return is_fixed ? (float)number : NAN;
 }
 
+/* A map has an encoding if it ends by quantising, with a constant scale and zero point that are valid. */
 static tern_encoding encoding_of_map(const tern_node *node) {
     const tern_instruction *last = &node->params.map.code[node->params.map.length - 1];
     if (last->function != TERN_FN_QUANTIZE) {
         return (tern_encoding){0};
     }
-    tern_encoding e = {fixed_argument(node, last, 1), fixed_argument(node, last, 2)};
-    bool is_sound = e.scale > 0 && isnormal(e.scale) && isnormal(1 / e.scale) && e.zero >= 0 &&
-                    e.zero <= TERN_MAX_QUANTIZED && e.zero == floorf(e.zero);
-    return is_sound ? e : (tern_encoding){0};
+    tern_encoding encoding = {fixed_argument(node, last, 1), fixed_argument(node, last, 2)};
+    bool has_valid_scale = encoding.scale > 0 && isnormal(encoding.scale) && isnormal(1 / encoding.scale);
+    bool has_valid_zero =
+        encoding.zero >= 0 && encoding.zero <= TERN_MAX_QUANTIZED && encoding.zero == floorf(encoding.zero);
+    return has_valid_scale && has_valid_zero ? encoding : (tern_encoding){0};
 }
 
 bool tern_is_quantizer(const tern_node *node) {
     return node && node->op == TERN_OP_MAP && node->params.map.length == 1 && encoding_of_map(node).scale != 0;
 }
 
-/* A window that lay wholly in the padding would give -infinity. */
-static bool takes_maxima(const tern_pool_params *pool) {
-    bool takes = pool->kind == TERN_POOL_MAX;
+/* Whether a pool is a maximum whose every window has some input under it. One that lay wholly in the padding would
+ * give -infinity. */
+static bool picks_an_input(const tern_pool_params *pool) {
+    bool picks = pool->kind == TERN_POOL_MAX;
     for (int axis = 0; axis < 2; axis++) {
-        takes = takes && pool->window.dilation[axis] == 1 &&
+        picks = picks && pool->window.dilation[axis] == 1 &&
                 tern_max(pool->window.pad_begin[axis], pool->window.pad_end[axis]) < pool->window.kernel[axis];
     }
-    return takes;
+    return picks;
 }
 
+/* Whether a resize's table has one weight of 1 for each output, as for nearest-neighbour sampling. */
 static bool has_single_taps(const tern_value *weights) {
     if (tern_dim(weights, 1) != 1) {
         return false;
@@ -57,7 +63,7 @@ static bool has_single_taps(const tern_value *weights) {
 
 bool tern_only_moves_elements(const tern_node *node) {
     if (node->op == TERN_OP_POOL) {
-        return takes_maxima(&node->params.pool);
+        return picks_an_input(&node->params.pool);
     }
     if (node->op == TERN_OP_RESIZE) {
         return has_single_taps(node->inputs[TERN_RESIZE_ROW_WEIGHTS]) &&
@@ -89,15 +95,18 @@ void tern_note_encoding(const tern_node *node) {
     node->outputs[0]->encoding = encoding_of(node);
 }
 
-tern_rounding tern_rounding_to(tern_encoding e) {
-    return (tern_rounding){
-        .scale = e.scale, .inverse = 1 / e.scale, .low = -e.zero, .high = TERN_MAX_QUANTIZED - e.zero, .zero = e.zero};
+tern_rounding tern_rounding_to(tern_encoding encoding) {
+    return (tern_rounding){.scale = encoding.scale,
+                           .inverse = 1 / encoding.scale,
+                           .low = -encoding.zero,
+                           .high = TERN_MAX_QUANTIZED - encoding.zero,
+                           .zero = encoding.zero};
 }
 
 tern_array tern_quantized_weights(const tern_array *weights) {
-    tern_array levels = *weights;
-    levels.scales = NULL;
-    return levels;
+    tern_array integers = *weights;
+    integers.scales = NULL;
+    return integers;
 }
 
 float tern_filter_scale(const tern_array *weights, int64_t filter) {

@@ -1,11 +1,16 @@
-/* The shape rule of each op. Whatever passes here is safe for the reference and for every back end. */
+/* Shape inference: each op's rule checks its operands and creates its outputs. Whatever passes here is safe for the
+ * reference and for every back end. */
 #include "graph/rules.h"
 
 #include "base/model_limits.h"
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_refuse(graph->job, __VA_ARGS__))
 
-static void give(tern_graph *graph, tern_node *node, tern_type type, tern_shape shape) {
+/* The kinds of element that an operand may be required to have. */
+static const bool REALS = true;
+static const bool INTEGERS = false;
+
+static void add_output(tern_graph *graph, tern_node *node, tern_type type, tern_shape shape) {
     node->outputs[node->output_count++] = tern_graph_value(graph, type, &shape);
 }
 
@@ -15,12 +20,12 @@ static void require_kind(tern_graph *graph, const tern_value *value, bool real, 
 }
 
 static void require_reals(tern_graph *graph, const tern_value *value, int rank, const char *role) {
-    require_kind(graph, value, true, role);
+    require_kind(graph, value, REALS, role);
     REQUIRE(tern_rank(value) == rank, "the %s must have %d axes, but the shape is %s", role, rank,
             TERN_SHAPE_OF(value));
 }
 
-/* Passes an absent operand. */
+/* Requires an operand to have this kind of element and this shape, unless it is absent. */
 static void require(tern_graph *graph, const tern_value *value, bool real, tern_shape shape, const char *role) {
     if (!value) {
         return;
@@ -30,6 +35,7 @@ static void require(tern_graph *graph, const tern_value *value, bool real, tern_
             tern_shape_text(&shape).text, TERN_SHAPE_OF(value));
 }
 
+/* Checks a window, and returns the output's height (axis 0) or width (axis 1). */
 static int64_t window_outputs(tern_graph *graph, const tern_node *node, const tern_window *window, int axis) {
     bool transposed = node->op == TERN_OP_CONV_TRANSPOSE;
     int64_t size = tern_dim(node->inputs[0], 2 + axis);
@@ -40,7 +46,7 @@ static int64_t window_outputs(tern_graph *graph, const tern_node *node, const te
             "kernel sizes, strides and dilations must be positive");
     REQUIRE(before >= 0 && after > (transposed ? -stride : -1), "pads must not be negative");
     int64_t extent = tern_window_extent(window, axis);
-    int64_t room = size + before + after - extent;
+    int64_t travel = size + before + after - extent; /* How far the window can slide. */
     int64_t span = transposed ? size * stride + extent : size + before + after + stride;
     REQUIRE(span <= TERN_MAX_ELEMENTS, "with its pads and strides, the window spans %lld positions; the limit is %d",
             (long long)span, TERN_MAX_ELEMENTS);
@@ -52,23 +58,25 @@ static int64_t window_outputs(tern_graph *graph, const tern_node *node, const te
     }
 
     bool ceil_mode = node->op == TERN_OP_POOL && node->params.pool.ceil_mode;
-    REQUIRE(room > (ceil_mode ? -stride : -1),
+    REQUIRE(travel > (ceil_mode ? -stride : -1),
             "a window of %lld does not fit the padded input (%s); use a larger input", (long long)extent,
             TERN_SHAPE_OF(node->inputs[0]));
-    int64_t last = ceil_mode ? tern_divide_up(room, stride) : room / stride;
-    return ceil_mode && last * stride >= size + before ? last : last + 1;
+    int64_t last_window = ceil_mode ? tern_divide_up(travel, stride) : travel / stride;
+    bool starts_past_input = ceil_mode && last_window * stride >= size + before;
+    return starts_past_input ? last_window : last_window + 1;
 }
 
-static void give_dense(tern_graph *graph, tern_node *node, tern_shape shape, int channel_axis) {
+/* Checks a dense layer's bias and residual against its output's shape, and adds that output. */
+static void add_dense_output(tern_graph *graph, tern_node *node, tern_shape shape, int channel_axis) {
     const tern_value *bias = node->inputs[TERN_BIAS];
     REQUIRE(!bias || bias->constant, "the bias must be a constant");
-    require(graph, bias, true, TERN_SHAPE(shape.dims[channel_axis]), "bias");
+    require(graph, bias, REALS, TERN_SHAPE(shape.dims[channel_axis]), "bias");
     tern_shape residual = shape;
     for (int axis = 2; axis < shape.rank; axis++) {
         residual.dims[axis] >>= node->params.dense.residual_shift;
     }
-    require(graph, node->inputs[TERN_RESIDUAL], true, residual, "residual");
-    give(graph, node, node->inputs[TERN_IN]->type, shape);
+    require(graph, node->inputs[TERN_RESIDUAL], REALS, residual, "residual");
+    add_output(graph, node, node->inputs[TERN_IN]->type, shape);
 }
 
 static void infer_conv(tern_graph *graph, tern_node *node) {
@@ -88,7 +96,7 @@ static void infer_conv(tern_graph *graph, tern_node *node) {
             "kernel_shape disagrees with the weights (%s)", TERN_SHAPE_OF(weights));
     int64_t height = window_outputs(graph, node, &params->window, 0);
     int64_t width = window_outputs(graph, node, &params->window, 1);
-    give_dense(graph, node, TERN_SHAPE(batch, filters, height, width), 1);
+    add_dense_output(graph, node, TERN_SHAPE(batch, filters, height, width), 1);
     if (node->op != TERN_OP_DEFORM_CONV) {
         return;
     }
@@ -96,15 +104,15 @@ static void infer_conv(tern_graph *graph, tern_node *node) {
     REQUIRE(params->offset_groups > 0 && channels % params->offset_groups == 0,
             "%d offset groups do not divide %lld channels", params->offset_groups, (long long)channels);
     int64_t taps = params->offset_groups * tern_dim(weights, 2) * tern_dim(weights, 3);
-    require(graph, node->inputs[TERN_OFFSETS], true, TERN_SHAPE(batch, 2 * taps, height, width), "offsets");
-    require(graph, node->inputs[TERN_MASK], true, TERN_SHAPE(batch, taps, height, width), "mask");
+    require(graph, node->inputs[TERN_OFFSETS], REALS, TERN_SHAPE(batch, 2 * taps, height, width), "offsets");
+    require(graph, node->inputs[TERN_MASK], REALS, TERN_SHAPE(batch, taps, height, width), "mask");
 }
 
 static void infer_matmul(tern_graph *graph, tern_node *node) {
     const tern_value *a = node->inputs[TERN_IN];
     const tern_value *b = node->inputs[TERN_WEIGHTS];
-    require_kind(graph, a, true, "first operand");
-    require_kind(graph, b, true, "second operand");
+    require_kind(graph, a, REALS, "first operand");
+    require_kind(graph, b, REALS, "second operand");
     int rank = tern_rank(a);
     bool fits = rank >= 2 && (tern_rank(b) == 2 || tern_rank(b) == rank) &&
                 tern_dim(a, rank - 1) == tern_dim(b, tern_rank(b) - 2);
@@ -114,7 +122,7 @@ static void infer_matmul(tern_graph *graph, tern_node *node) {
     REQUIRE(fits, "matrices %s and %s cannot be multiplied", TERN_SHAPE_OF(a), TERN_SHAPE_OF(b));
     tern_shape shape = a->shape;
     shape.dims[rank - 1] = tern_dim(b, tern_rank(b) - 1);
-    give_dense(graph, node, shape, rank - 1);
+    add_dense_output(graph, node, shape, rank - 1);
 }
 
 static void infer_separable_conv(tern_graph *graph, tern_node *node) {
@@ -127,24 +135,27 @@ static void infer_separable_conv(tern_graph *graph, tern_node *node) {
     bool has_bias = tern_dim(node->inputs[TERN_TAPS], 0) > taps;
     REQUIRE(weights->constant && channels % 4 == 0, "the weights must be a constant, and the channels come in fours");
     REQUIRE(!has_bias || node->inputs[TERN_TAPS]->constant, "taps with a bias must be a constant");
-    require(graph, weights, true, TERN_SHAPE(tern_dim(weights, 0), channels, 1, 1), "weights");
-    require(graph, node->inputs[TERN_TAPS], true, TERN_SHAPE(taps + has_bias, channels), "taps");
+    require(graph, weights, REALS, TERN_SHAPE(tern_dim(weights, 0), channels, 1, 1), "weights");
+    require(graph, node->inputs[TERN_TAPS], REALS, TERN_SHAPE(has_bias ? taps + 1 : taps, channels), "taps");
     int64_t height = window_outputs(graph, node, window, 0);
     int64_t width = window_outputs(graph, node, window, 1);
-    give_dense(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(weights, 0), height, width), 1);
+    add_dense_output(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(weights, 0), height, width), 1);
 }
 
 static void infer_attention(tern_graph *graph, tern_node *node) {
     tern_value *const *in = node->inputs;
     require_reals(graph, in[TERN_QUERIES], 4, "queries");
     require_reals(graph, in[TERN_VALUES], 4, "values");
-    const int64_t *dims = in[TERN_QUERIES]->shape.dims;
+    int64_t batch = tern_dim(in[TERN_QUERIES], 0);
+    int64_t heads = tern_dim(in[TERN_QUERIES], 1);
+    int64_t queries = tern_dim(in[TERN_QUERIES], 2);
+    int64_t key_size = tern_dim(in[TERN_QUERIES], 3);
     int64_t keys = tern_dim(in[TERN_VALUES], 2);
-    int64_t columns = tern_dim(in[TERN_VALUES], 3);
-    require(graph, in[TERN_KEYS], true, TERN_SHAPE(dims[0], dims[1], keys, dims[3]), "keys");
-    require(graph, in[TERN_VALUES], true, TERN_SHAPE(dims[0], dims[1], keys, columns), "values");
-    require(graph, in[TERN_SCORE_MASK], true, TERN_SHAPE(dims[0], dims[1], dims[2], keys), "mask");
-    give(graph, node, in[TERN_VALUES]->type, TERN_SHAPE(dims[0], dims[1], dims[2], columns));
+    int64_t value_size = tern_dim(in[TERN_VALUES], 3);
+    require(graph, in[TERN_KEYS], REALS, TERN_SHAPE(batch, heads, keys, key_size), "keys");
+    require(graph, in[TERN_VALUES], REALS, TERN_SHAPE(batch, heads, keys, value_size), "values");
+    require(graph, in[TERN_SCORE_MASK], REALS, TERN_SHAPE(batch, heads, queries, keys), "mask");
+    add_output(graph, node, in[TERN_VALUES]->type, TERN_SHAPE(batch, heads, queries, value_size));
 }
 
 static void infer_decode_boxes(tern_graph *graph, tern_node *node) {
@@ -154,25 +165,29 @@ static void infer_decode_boxes(tern_graph *graph, tern_node *node) {
     int64_t anchors = tern_dim(logits, 3);
     REQUIRE(tern_dim(logits, 1) == TERN_BOX_SIDES && bins <= TERN_MOST_BINS, "logits of %s are not those of boxes",
             TERN_SHAPE_OF(logits));
-    require(graph, node->inputs[TERN_BIN_VALUES], true, TERN_SHAPE(bins), "bins");
-    require(graph, node->inputs[TERN_BOX_TABLE], true, TERN_SHAPE(TERN_BOX_SIDES, TERN_BOX_TERMS, anchors), "table");
-    give(graph, node, logits->type, TERN_SHAPE(tern_dim(logits, 0), TERN_BOX_SIDES, anchors));
+    require(graph, node->inputs[TERN_BIN_VALUES], REALS, TERN_SHAPE(bins), "bins");
+    require(graph, node->inputs[TERN_BOX_TABLE], REALS, TERN_SHAPE(TERN_BOX_SIDES, TERN_BOX_TERMS, anchors), "table");
+    add_output(graph, node, logits->type, TERN_SHAPE(tern_dim(logits, 0), TERN_BOX_SIDES, anchors));
 }
 
 static void infer_recur(tern_graph *graph, tern_node *node) {
     tern_value *const *in = node->inputs;
     require_reals(graph, in[TERN_IN], 4, "input");
-    const int64_t *dims = in[TERN_IN]->shape.dims;
+    int64_t time_steps = tern_dim(in[TERN_IN], 0);
+    int64_t directions = tern_dim(in[TERN_IN], 1);
+    int64_t batch = tern_dim(in[TERN_IN], 2);
+    int64_t gate_units = tern_dim(in[TERN_IN], 3);
     tern_cell cell = node->params.recur.cell;
-    int64_t units = dims[3] / cell;
+    int64_t gates = cell; /* See tern_cell. */
+    int64_t units = gate_units / gates;
     int64_t states = cell == TERN_CELL_LSTM ? 2 : 1;
-    REQUIRE(units * cell == dims[3] && units <= TERN_MOST_UNITS && dims[1] <= 2, "%s are not the gates of a cell",
-            TERN_SHAPE_OF(in[TERN_IN]));
+    REQUIRE(units * gates == gate_units && units <= TERN_MOST_UNITS && directions <= 2,
+            "%s are not the gates of a cell", TERN_SHAPE_OF(in[TERN_IN]));
     REQUIRE(in[TERN_WEIGHTS]->constant && in[TERN_BIAS]->constant, "the weights and the bias must be constants");
-    require(graph, in[TERN_WEIGHTS], true, TERN_SHAPE(dims[1], cell, units, units), "weights");
-    require(graph, in[TERN_BIAS], true, TERN_SHAPE(dims[1], cell, units), "bias");
-    require(graph, in[TERN_FIRST_STATE], true, TERN_SHAPE(states, dims[1], dims[2], units), "first state");
-    give(graph, node, in[TERN_IN]->type, TERN_SHAPE(dims[0] + states - 1, dims[1], dims[2], units));
+    require(graph, in[TERN_WEIGHTS], REALS, TERN_SHAPE(directions, gates, units, units), "weights");
+    require(graph, in[TERN_BIAS], REALS, TERN_SHAPE(directions, gates, units), "bias");
+    require(graph, in[TERN_FIRST_STATE], REALS, TERN_SHAPE(states, directions, batch, units), "first state");
+    add_output(graph, node, in[TERN_IN]->type, TERN_SHAPE(time_steps + states - 1, directions, batch, units));
 }
 
 static void infer_map(tern_graph *graph, tern_node *node) {
@@ -191,8 +206,8 @@ static void infer_map(tern_graph *graph, tern_node *node) {
         }
     }
     const tern_program *program = &node->params.map;
-    give(graph, node, tern_instruction_gives_integer(&program->code[program->length - 1]) ? TERN_INT64 : TERN_FLOAT32,
-         shape);
+    bool gives_integers = tern_instruction_gives_integer(&program->code[program->length - 1]);
+    add_output(graph, node, gives_integers ? TERN_INT64 : TERN_FLOAT32, shape);
 }
 
 static void infer_pool(tern_graph *graph, tern_node *node) {
@@ -206,18 +221,18 @@ static void infer_pool(tern_graph *graph, tern_node *node) {
         shape.dims[2 + axis] = window_outputs(graph, node, &node->params.pool.window, axis);
     }
     shape.dims[1] *= 1 + node->params.pool.repeats;
-    give(graph, node, x->type, shape);
+    add_output(graph, node, x->type, shape);
 }
 
 static void infer_reduce(tern_graph *graph, tern_node *node) {
     const tern_value *x = node->inputs[0];
     tern_reduction kind = node->params.reduce.kind;
     if (kind == TERN_REDUCE_MEAN) {
-        require_kind(graph, x, true, "input");
+        require_kind(graph, x, REALS, "input");
     }
     tern_shape shape = x->shape;
     shape.dims[node->params.reduce.axis] = 1;
-    give(graph, node, kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN ? TERN_INT64 : x->type, shape);
+    add_output(graph, node, kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN ? TERN_INT64 : x->type, shape);
 }
 
 static void infer_pad(tern_graph *graph, tern_node *node) {
@@ -230,16 +245,17 @@ static void infer_pad(tern_graph *graph, tern_node *node) {
     for (int axis = 0; axis < shape.rank; axis++) {
         shape.dims[axis] += (int64_t)pad->before[axis] + pad->after[axis];
     }
-    give(graph, node, x->type, shape);
+    add_output(graph, node, x->type, shape);
     REQUIRE(pad->mode == TERN_PAD_CONSTANT || tern_elements(x) || !tern_elements(node->outputs[0]),
             "an empty tensor can only be padded with a constant");
 }
 
+/* The rule for gather and scatter. */
 static void infer_indexed(tern_graph *graph, tern_node *node) {
     const tern_value *data = node->inputs[0];
     const tern_value *indices = node->inputs[1];
     int along = tern_op_axis(node->op, &node->params);
-    require_kind(graph, indices, false, "indices");
+    require_kind(graph, indices, INTEGERS, "indices");
     bool fits = tern_rank(indices) == tern_rank(data) && (tern_dim(data, along) || !tern_elements(indices));
     for (int axis = 0; axis < tern_rank(data) && fits; axis++) {
         fits = axis == along || tern_dim(indices, axis) <= tern_dim(data, axis);
@@ -248,14 +264,14 @@ static void infer_indexed(tern_graph *graph, tern_node *node) {
     if (node->op == TERN_OP_SCATTER) {
         require(graph, node->inputs[2], tern_is_real(data), indices->shape, "updates");
     }
-    give(graph, node, data->type, node->op == TERN_OP_SCATTER ? data->shape : indices->shape);
+    add_output(graph, node, data->type, node->op == TERN_OP_SCATTER ? data->shape : indices->shape);
 }
 
-/* Gives [batch, channels, height, width], sampled from the first input. */
-static void give_sampled(tern_graph *graph, tern_node *node, tern_shape shape) {
+/* Adds an output [batch, channels, height, width] that is sampled from the image in the first input. */
+static void add_sampled_output(tern_graph *graph, tern_node *node, tern_shape shape) {
     const tern_value *x = node->inputs[0];
     require_reals(graph, x, 4, "input");
-    give(graph, node, x->type, shape);
+    add_output(graph, node, x->type, shape);
     REQUIRE(tern_elements(x) || !tern_elements(node->outputs[0]), "an empty image (%s) cannot be sampled",
             TERN_SHAPE_OF(x));
 }
@@ -263,8 +279,8 @@ static void give_sampled(tern_graph *graph, tern_node *node, tern_shape shape) {
 static void infer_grid_sample(tern_graph *graph, tern_node *node) {
     const tern_value *x = node->inputs[0];
     const tern_value *grid = node->inputs[1];
-    give_sampled(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(grid, 1), tern_dim(grid, 2)));
-    require(graph, grid, true, TERN_SHAPE(tern_dim(x, 0), tern_dim(grid, 1), tern_dim(grid, 2), 2), "grid");
+    add_sampled_output(graph, node, TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(grid, 1), tern_dim(grid, 2)));
+    require(graph, grid, REALS, TERN_SHAPE(tern_dim(x, 0), tern_dim(grid, 1), tern_dim(grid, 2), 2), "grid");
 }
 
 static void infer_roi_align(tern_graph *graph, tern_node *node) {
@@ -272,9 +288,9 @@ static void infer_roi_align(tern_graph *graph, tern_node *node) {
     int64_t boxes = tern_dim(node->inputs[1], 0);
     REQUIRE(params->samples >= 0 && params->samples <= TERN_MAX_BIN_SAMPLES, "sampling_ratio must be from 0 to %d",
             TERN_MAX_BIN_SAMPLES);
-    require(graph, node->inputs[1], true, TERN_SHAPE(boxes, 4), "boxes");
-    require(graph, node->inputs[2], false, TERN_SHAPE(boxes), "batch indices");
-    give_sampled(graph, node, TERN_SHAPE(boxes, tern_dim(node->inputs[0], 1), params->height, params->width));
+    require(graph, node->inputs[1], REALS, TERN_SHAPE(boxes, 4), "boxes");
+    require(graph, node->inputs[2], INTEGERS, TERN_SHAPE(boxes), "batch indices");
+    add_sampled_output(graph, node, TERN_SHAPE(boxes, tern_dim(node->inputs[0], 1), params->height, params->width));
 }
 
 static void infer_psroi(tern_graph *graph, tern_node *node) {
@@ -287,8 +303,8 @@ static void infer_psroi(tern_graph *graph, tern_node *node) {
                 params->samples > 0 && params->samples <= TERN_MAX_BIN_SAMPLES,
             "pooled_size, output_dim, group_size and part_size must be positive, and sample_per_part from 1 to %d",
             TERN_MAX_BIN_SAMPLES);
-    require(graph, node->inputs[1], true, TERN_SHAPE(boxes, 5), "boxes");
-    give_sampled(graph, node, TERN_SHAPE(boxes, params->channels, params->size, params->size));
+    require(graph, node->inputs[1], REALS, TERN_SHAPE(boxes, 5), "boxes");
+    add_sampled_output(graph, node, TERN_SHAPE(boxes, params->channels, params->size, params->size));
     REQUIRE(tern_dim(x, 1) % cells == 0 && tern_dim(x, 1) / cells == params->channels,
             "the input (%s) must have output_dim * group_size^2 = %d * %d^2 channels", TERN_SHAPE_OF(x),
             params->channels, params->groups);
@@ -296,7 +312,7 @@ static void infer_psroi(tern_graph *graph, tern_node *node) {
         return;
     }
     int64_t classes = tern_max(tern_dim(shifts, 1) / 2, 1);
-    require(graph, shifts, true, TERN_SHAPE(boxes, 2 * classes, params->parts, params->parts), "offsets");
+    require(graph, shifts, REALS, TERN_SHAPE(boxes, 2 * classes, params->parts, params->parts), "offsets");
     REQUIRE(params->channels % classes == 0, "the offsets have %lld classes, which do not divide output_dim = %d",
             (long long)classes, params->channels);
 }
@@ -307,8 +323,8 @@ static void infer_topk(tern_graph *graph, tern_node *node) {
     REQUIRE(params->k >= 0 && params->k <= shape.dims[params->axis], "k is %d, but axis %d of %s is shorter", params->k,
             params->axis, tern_shape_text(&shape).text);
     shape.dims[params->axis] = params->k;
-    give(graph, node, node->inputs[0]->type, shape);
-    give(graph, node, TERN_INT64, shape);
+    add_output(graph, node, node->inputs[0]->type, shape);
+    add_output(graph, node, TERN_INT64, shape);
 }
 
 static void infer_nms(tern_graph *graph, tern_node *node) {
@@ -316,21 +332,22 @@ static void infer_nms(tern_graph *graph, tern_node *node) {
     require_reals(graph, scores, 3, "scores");
     int64_t images = tern_dim(scores, 0);
     int64_t classes = tern_dim(scores, 1);
-    require(graph, node->inputs[TERN_NMS_BOXES], true, TERN_SHAPE(images, classes, tern_dim(scores, 2), 4), "boxes");
-    require(graph, node->inputs[TERN_NMS_OVERLAP], true, TERN_SHAPE(1), "overlap threshold");
-    require(graph, node->inputs[TERN_NMS_FLOOR], true, TERN_SHAPE(1), "score threshold");
-    give(graph, node, TERN_INT64, TERN_SHAPE(images, classes, node->params.nms.limit));
-    give(graph, node, scores->type, TERN_SHAPE(images, classes, node->params.nms.limit));
+    require(graph, node->inputs[TERN_NMS_BOXES], REALS, TERN_SHAPE(images, classes, tern_dim(scores, 2), 4), "boxes");
+    require(graph, node->inputs[TERN_NMS_OVERLAP], REALS, TERN_SHAPE(1), "overlap threshold");
+    require(graph, node->inputs[TERN_NMS_FLOOR], REALS, TERN_SHAPE(1), "score threshold");
+    add_output(graph, node, TERN_INT64, TERN_SHAPE(images, classes, node->params.nms.limit));
+    add_output(graph, node, scores->type, TERN_SHAPE(images, classes, node->params.nms.limit));
 }
 
 static void infer_image(tern_graph *graph, tern_node *node) {
     const tern_image_params *params = &node->params.image;
     int64_t words = tern_elements(node->inputs[0]);
-    require(graph, node->inputs[0], false, TERN_SHAPE(words), "frames");
+    require(graph, node->inputs[0], INTEGERS, TERN_SHAPE(words), "frames");
     int64_t controls = tern_elements(node->inputs[1]) > 1 ? 1 + TERN_WINDOW_WORDS : 1;
-    require(graph, node->inputs[1], false, TERN_SHAPE(controls), "start of the frame");
+    require(graph, node->inputs[1], INTEGERS, TERN_SHAPE(controls), "start of the frame");
     REQUIRE(params->bytes <= 4 * words, "a frame of %d bytes does not fit %lld words", params->bytes, (long long)words);
-    give(graph, node, TERN_FLOAT32, TERN_SHAPE(1, params->channels, params->result_size[0], params->result_size[1]));
+    add_output(graph, node, TERN_FLOAT32,
+               TERN_SHAPE(1, params->channels, params->result_size[0], params->result_size[1]));
 }
 
 static void infer_concat(tern_graph *graph, tern_node *node) {
@@ -344,7 +361,7 @@ static void infer_concat(tern_graph *graph, tern_node *node) {
         total += shape.dims[axis];
     }
     shape.dims[axis] = total;
-    give(graph, node, first->type, shape);
+    add_output(graph, node, first->type, shape);
 }
 
 void tern_infer_outputs(tern_graph *graph, tern_node *node) {
@@ -381,16 +398,16 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
         break;
     case TERN_OP_SOFTMAX:
     case TERN_OP_NORMALIZE:
-        require_kind(graph, x, true, "input");
+        require_kind(graph, x, REALS, "input");
         for (int i = 1; i < node->input_count; i++) {
-            require(graph, node->inputs[i], true, TERN_SHAPE(tern_dim(x, node->params.normalize.axis)),
+            require(graph, node->inputs[i], REALS, TERN_SHAPE(tern_dim(x, node->params.normalize.axis)),
                     "scale or shift");
         }
-        give(graph, node, x->type, x->shape);
+        add_output(graph, node, x->type, x->shape);
         break;
     case TERN_OP_SCAN:
     case TERN_OP_COPY:
-        give(graph, node, x->type, x->shape);
+        add_output(graph, node, x->type, x->shape);
         break;
     case TERN_OP_PAD:
         infer_pad(graph, node);
@@ -400,9 +417,9 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
         infer_indexed(graph, node);
         break;
     case TERN_OP_RESIZE:
-        give_sampled(graph, node,
-                     TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(node->inputs[TERN_RESIZE_ROWS], 0),
-                                tern_dim(node->inputs[TERN_RESIZE_COLUMNS], 0)));
+        add_sampled_output(graph, node,
+                           TERN_SHAPE(tern_dim(x, 0), tern_dim(x, 1), tern_dim(node->inputs[TERN_RESIZE_ROWS], 0),
+                                      tern_dim(node->inputs[TERN_RESIZE_COLUMNS], 0)));
         break;
     case TERN_OP_GRID_SAMPLE:
         infer_grid_sample(graph, node);
@@ -423,16 +440,16 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
         infer_nms(graph, node);
         break;
     case TERN_OP_COMPACT:
-        require(graph, x, false, TERN_SHAPE(tern_elements(x)), "condition");
-        give(graph, node, TERN_INT64, TERN_SHAPE(node->params.compact.limit));
-        give(graph, node, TERN_INT64, TERN_SHAPE(1));
-        give(graph, node, TERN_INT64, TERN_SHAPE(1));
+        require(graph, x, INTEGERS, TERN_SHAPE(tern_elements(x)), "condition");
+        add_output(graph, node, TERN_INT64, TERN_SHAPE(node->params.compact.limit));
+        add_output(graph, node, TERN_INT64, TERN_SHAPE(1));
+        add_output(graph, node, TERN_INT64, TERN_SHAPE(1));
         break;
     case TERN_OP_VIEW:
-        give(graph, node, x->type, node->params.view.shape);
+        add_output(graph, node, x->type, node->params.view.shape);
         break;
     case TERN_OP_RESHAPE:
-        give(graph, node, x->type, node->params.reshape);
+        add_output(graph, node, x->type, node->params.reshape);
         REQUIRE(tern_elements(node->outputs[0]) == tern_elements(x), "%s cannot be reshaped to %s", TERN_SHAPE_OF(x),
                 TERN_SHAPE_OF(node->outputs[0]));
         break;

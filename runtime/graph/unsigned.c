@@ -1,3 +1,5 @@
+/* Emulates uint32 arithmetic with signed 32-bit operations. Comparisons flip the top bit of both operands, which
+ * maps unsigned order on to signed order. Shifts, division and conversions each have a sequence of their own. */
 #include "graph/unsigned.h"
 
 static tern_value *as_signed(tern_graph *g, tern_value *x) {
@@ -15,7 +17,7 @@ tern_value *tern_from_signed_order(tern_graph *g, tern_value *x) {
     return as_unsigned(g, tern_with(g, TERN_FN_XOR, x, INT32_MIN));
 }
 
-/* A signed shift copies the sign into the top bits, so those are cleared. */
+/* A logical shift: the arithmetic shift copies the sign into the top bits, so those are then cleared. */
 static tern_value *shift_right(tern_graph *g, tern_value *a, tern_value *b) {
     b = as_signed(g, b);
     tern_value *sign_copies = tern_binary(g, TERN_FN_SHIFT_RIGHT, tern_scalar(g, TERN_INT32, INT32_MIN), b);
@@ -24,8 +26,9 @@ static tern_value *shift_right(tern_graph *g, tern_value *a, tern_value *b) {
     return as_unsigned(g, tern_binary(g, TERN_FN_AND, shifted, kept_bits));
 }
 
-/* Half of `a` is positive as a signed number, so it can be divided. Twice that quotient is at most 1 too small. A
- * divisor with its top bit set goes at most once. */
+/* Unsigned division from signed division. Half of `a` is not negative as a signed number, so it can be divided, and
+ * twice that quotient is at most 1 too small. A divisor with its top bit set goes at most once, so its estimate is
+ * 0. The remainder then says whether to add 1. */
 static tern_value *divide(tern_graph *g, tern_value *a, tern_value *b) {
     tern_value *divisor = as_signed(g, b);
     tern_value *zero = tern_scalar(g, TERN_UINT32, 0);
@@ -36,7 +39,7 @@ static tern_value *divide(tern_graph *g, tern_value *a, tern_value *b) {
     return tern_where(g, b, tern_add(g, estimate, as_unsigned(g, goes_again)), zero);
 }
 
-/* Each half converts exactly, so the sum rounds once. */
+/* Converts the two 16-bit halves apart. Each is exact in FP32, so the sum rounds only once. */
 static tern_value *to_real(tern_graph *g, tern_value *a) {
     enum { HALF_BITS = 16, HALF_RANGE = 1 << HALF_BITS };
     tern_value *high = tern_unary(g, TERN_FN_TO_REAL, as_signed(g, tern_with(g, TERN_FN_SHIFT_RIGHT, a, HALF_BITS)));
@@ -44,6 +47,7 @@ static tern_value *to_real(tern_graph *g, tern_value *a) {
     return tern_add(g, tern_with(g, TERN_FN_MUL, high, HALF_RANGE), low);
 }
 
+/* A real from 2^31 up is first lowered by 2^32, which gives the signed integer with the same bits. */
 tern_value *tern_real_to_unsigned(tern_graph *g, tern_value *x) {
     x = tern_where(g, tern_with(g, TERN_FN_LESS, x, 0x1p31), x, tern_with(g, TERN_FN_SUB, x, 0x1p32));
     return as_unsigned(g, as_signed(g, x));

@@ -4,14 +4,15 @@
 
 #include "graph/build.h"
 
+/* Whether a function gives other bits on unsigned integers than on signed ones. */
 bool tern_depends_on_sign(tern_function function);
 
-/* For such a function. Its arguments are as for tern_apply(). */
+/* tern_apply() for such a function on uint32. */
 tern_value *tern_apply_unsigned(tern_graph *g, tern_function function, tern_value *a, tern_value *b, tern_value *c);
 
 tern_value *tern_real_to_unsigned(tern_graph *g, tern_value *x);
 
-/* Signed integers that are in the same order, and the way back. */
+/* Maps uint32 to int32 in a way that keeps their order, and back. */
 tern_value *tern_to_signed_order(tern_graph *g, tern_value *x);
 tern_value *tern_from_signed_order(tern_graph *g, tern_value *x);
 
