@@ -1,6 +1,6 @@
 """Writes ONNX graphs from published weights, which spares the demo installing PyTorch."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
@@ -68,6 +68,8 @@ class Network:
 class Classifier(Network):
     """microsoft/resnet-50."""
 
+    METADATA: ClassVar[dict[str, str]] = {}
+
     def layer_names(self, stage: int, block: int, layer: int) -> tuple[str, str]:
         name = f"resnet.encoder.stages.{stage}.layers.{block}." + ("shortcut" if layer == 3 else f"layer.{layer}")
         name = "resnet.embedder.embedder" if stage < 0 else name
@@ -80,9 +82,35 @@ class Classifier(Network):
 
 
 class Detector(Network):
-    """facebook/detr-resnet-50. It takes levels from 0 to 1, and gives boxes in pixels, for the `decoded` head."""
+    """facebook/detr-resnet-50. It takes levels from 0 to 1, and gives boxes in pixels."""
 
     HEIGHT, WIDTH, FEATURES, HEADS = 320, 480, 256, 8
+
+    # This DETR has no anchors, so its graph cannot show what its boxes mean. `tern describe` writes such a text.
+    METADATA: ClassVar[dict[str, str]] = {
+        "tern.description": f"""[description]
+format = 1
+
+[head]
+family = decoded
+fields = x1,y1,x2,y2/score/class
+units = pixels
+columns = last
+nms = no
+
+[picture]
+size = {WIDTH}x{HEIGHT}
+bits = 8
+fit = stretch
+crop = 1
+padding = 0
+order = rgb
+scale = {1 / 255:.9f}
+mean = 0,0,0
+std = 1,1,1
+shrink = bilinear
+"""
+    }
 
     def layer_names(self, stage: int, block: int, layer: int) -> tuple[str, str]:
         name = "model.backbone.conv_encoder.model" + (f".layer{stage + 1}.{block}" if stage >= 0 else "")

@@ -56,7 +56,7 @@ def write_model(path: Path, network: type[Classifier] | type[Detector], reposito
     say(f"Getting {repository} from Hugging Face ({size})")
     labels = json.loads(fetch_from_hub(repository, "config.json").read_bytes())["id2label"]
     model = network(str(fetch_from_hub(repository, "model.safetensors"))).build()
-    onnx.helper.set_model_props(model, {"names": json.dumps(labels)})
+    onnx.helper.set_model_props(model, {"names": json.dumps(labels), **network.METADATA})
     say(f"Writing {path}")
     partial = path.with_suffix(".partial")
     partial.write_bytes(model.SerializeToString())
