@@ -93,7 +93,9 @@ int main(void) {
         next.tv_nsec = (next.tv_nsec + TICK_NS) % SECOND_NS;
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL);
     }
-    frames += finish(&perception, TERN_WAIT_FOREVER);
+    if (finish(&perception, TERN_WAIT_FOREVER)) {
+        frames++;
+    }
     printf("%d control steps, and %d frames on %s\n", TICKS, frames, tern_engine_describe(perception.engine)->backend);
     tern_engine_destroy(policy.engine);
     tern_engine_destroy(perception.engine);

@@ -32,7 +32,8 @@ const char *__tsan_default_options(void) {
     return "halt_on_error=1";
 }
 
-__typeof__(tern_thread_pool_run) __real_tern_thread_pool_run, __wrap_tern_thread_pool_run;
+void __real_tern_thread_pool_run(tern_thread_pool *pool, tern_thread_work *work, const void *context, int64_t count);
+void __wrap_tern_thread_pool_run(tern_thread_pool *pool, tern_thread_work *work, const void *context, int64_t count);
 
 void __wrap_tern_thread_pool_run(tern_thread_pool *pool, tern_thread_work *work, const void *context, int64_t count) {
     __real_tern_thread_pool_run(pool, do_items, &(shared_work){work, context}, count);

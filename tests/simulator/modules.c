@@ -173,10 +173,13 @@ static int registers(void) {
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
     CALL(IN_CONTEXT);
     RULE(function->name, "that is not a function");
-    *value = attribute == CU_FUNC_ATTRIBUTE_NUM_REGS ? registers()
-             : attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
-                 ? 16384
-                 : (int)tern_min(PTX_BLOCK_THREADS, board.registers / registers());
+    if (attribute == CU_FUNC_ATTRIBUTE_NUM_REGS) {
+        *value = registers();
+    } else if (attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) {
+        *value = 16384;
+    } else {
+        *value = (int)tern_min(PTX_BLOCK_THREADS, board.registers / registers());
+    }
     return CUDA_SUCCESS;
 }
 

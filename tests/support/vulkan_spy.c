@@ -368,7 +368,10 @@ static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence
         return VK_TIMEOUT; /* A failed wait leaves the work running. */
     }
     VkResult outcome = REAL(WaitForFences)(device, count, fences, all, spy.hung || spy.lost ? UINT64_MAX : timeout);
-    return spy.hung ? VK_TIMEOUT : spy.lost ? VK_ERROR_DEVICE_LOST : outcome;
+    if (spy.hung) {
+        return VK_TIMEOUT;
+    }
+    return spy.lost ? VK_ERROR_DEVICE_LOST : outcome;
 }
 
 /* clang-format off */

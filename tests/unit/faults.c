@@ -107,11 +107,15 @@ static const char *fail_one(const sweep *s, int call, uint64_t expected, outcome
     *s->failed = NULL;
     *s->failing_call = call;
     tern_status status = load(s);
-    if (status != TERN_OK) {
+    bool loaded = status == TERN_OK;
+    if (loaded) {
+        status = use(s, &hash);
+    }
+    if (!loaded) {
         counts->refusals++;
         expect_status(s, status, s->at_load);
         cr_assert_null(engine);
-    } else if ((status = use(s, &hash)) != TERN_OK) {
+    } else if (status != TERN_OK) {
         counts->broken_runs++;
         expect_status(s, status, s->in_run);
         expect_status(s, run_pattern(engine, 0, &hash, &error), s->in_run);

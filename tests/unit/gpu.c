@@ -102,11 +102,11 @@ static const tern_gpu_program *lowered(tern_graph *g, tern_value *output, const 
 static void expect_kernels(const tern_gpu_program *program, const char *expected) {
     char names[512] = "";
     for (int i = 0; i < program->launch_count; i++) {
-        tern_append(names, sizeof names, "%s%s",
-                    !i                                                          ? ""
-                    : program->launches[i].wave > program->launches[i - 1].wave ? " | "
-                                                                                : " ",
-                    tern_gpu_kernel_name(program->launches[i].kernel));
+        if (i > 0) {
+            bool starts_wave = program->launches[i].wave > program->launches[i - 1].wave;
+            tern_append(names, sizeof names, "%s", starts_wave ? " | " : " ");
+        }
+        tern_append(names, sizeof names, "%s", tern_gpu_kernel_name(program->launches[i].kernel));
     }
     cr_assert_str_eq(names, expected, "the launches are: %s", names);
 }

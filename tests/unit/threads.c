@@ -81,7 +81,7 @@ Test(threads, cores_are_dealt_out_from_the_creators) {
 static void shell(const char *root, const char *script) {
     char command[512] = "";
     tern_append(command, sizeof command, "cd %s && %s", root, script);
-    cr_assert_eq(system(command), 0); /* NOLINT(cert-env33-c) */
+    cr_assert_eq(system(command), 0); /* NOLINT(bugprone-command-processor) */
 }
 
 Test(threads, a_containers_quota_is_the_least_of_its_groups) {

@@ -70,7 +70,11 @@ static inline f32 roughened(f32 x) {
 }
 
 static inline f64 saturated(f64 x, f64 low, f64 high) {
-    return x != x ? 0 : x < low ? low : x > high ? high : x;
+    if (x != x) {
+        return 0;
+    }
+    f64 raised = x < low ? low : x;
+    return raised > high ? high : raised;
 }
 static inline f32 least(f32 a, f32 b) {
     return a < b || b != b ? a : b;
@@ -213,32 +217,37 @@ static inline s32 dot_product(u32 a, u32 b) {
 /* clang-format on */
 
 /* A result may share its row with an argument, but lanes never meet, so the loop is safe to vectorise. */
-#define DEFINE_LANEWISE(name, kind, R, A, B, C, expression)                                  \
-    static void run_##name(warp *w, const instruction *in) {                                 \
-        u32 *result = operand(w, in, 0);                                                     \
-        const u32 *as = operand(w, in, 1), *bs = operand(w, in, 2), *cs = operand(w, in, 3); \
-        _Pragma("clang loop vectorize(assume_safety)") EACH_LANE (lane) {                    \
-            A a = get_##A(as, lane);                                                         \
-            B b = get_##B(bs, lane);                                                         \
-            C c = get_##C(cs, lane);                                                         \
-            (void)b, (void)c;                                                                \
-            put_##R(result, lane, (R)(expression));                                          \
-        }                                                                                    \
+#define DEFINE_LANEWISE(name, kind, R, A, B, C, expression)               \
+    static void run_##name(warp *w, const instruction *in) {              \
+        u32 *result = operand(w, in, 0);                                  \
+        const u32 *as = operand(w, in, 1);                                \
+        const u32 *bs = operand(w, in, 2);                                \
+        const u32 *cs = operand(w, in, 3);                                \
+        _Pragma("clang loop vectorize(assume_safety)") EACH_LANE (lane) { \
+            A a = get_##A(as, lane);                                      \
+            B b = get_##B(bs, lane);                                      \
+            C c = get_##C(cs, lane);                                      \
+            (void)b, (void)c;                                             \
+            put_##R(result, lane, (R)(expression));                       \
+        }                                                                 \
     }
 LANEWISE_OPERATIONS(DEFINE_LANEWISE) /* NOLINT: each expression is right for some of its types only. */
 
 DEFINE_LANEWISE(dp4a, fma, u32, u32, u32, u32, c + (u32)dot_product(a, b))
 
-#define DEFINE_HALF(name, kind, expression)                                                                \
-    static void run_##name(warp *w, const instruction *in) {                                               \
-        halves *result = (halves *)operand(w, in, 0), *as = (halves *)operand(w, in, 1);                   \
-        halves *bs = (halves *)operand(w, in, 2), *cs = (halves *)operand(w, in, 3);                       \
-        for (size_t i = 0; i < sizeof(row) / sizeof(halves); i++) {                                        \
-            floats a = __builtin_convertvector(as[i], floats), b = __builtin_convertvector(bs[i], floats); \
-            floats c = __builtin_convertvector(cs[i], floats);                                             \
-            (void)c;                                                                                       \
-            result[i] = __builtin_convertvector(expression, halves);                                       \
-        }                                                                                                  \
+#define DEFINE_HALF(name, kind, expression)                          \
+    static void run_##name(warp *w, const instruction *in) {         \
+        halves *result = (halves *)operand(w, in, 0);                \
+        halves *as = (halves *)operand(w, in, 1);                    \
+        halves *bs = (halves *)operand(w, in, 2);                    \
+        halves *cs = (halves *)operand(w, in, 3);                    \
+        for (size_t i = 0; i < sizeof(row) / sizeof(halves); i++) {  \
+            floats a = __builtin_convertvector(as[i], floats);       \
+            floats b = __builtin_convertvector(bs[i], floats);       \
+            floats c = __builtin_convertvector(cs[i], floats);       \
+            (void)c;                                                 \
+            result[i] = __builtin_convertvector(expression, halves); \
+        }                                                            \
     }
 HALF_OPERATIONS(DEFINE_HALF)
 
