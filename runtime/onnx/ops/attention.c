@@ -1,12 +1,15 @@
-/* Attention, and the rotations that give its tokens their positions. */
+/* Scaled dot-product attention, with grouped-query heads and a key-value cache, and rotary position embedding (RoPE).
+ * Attention is decomposed into GEMMs and a softmax, which a pass may fuse again. */
 #include "onnx/import/operator.h"
 
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
-enum { SCALED, CAPPED, MASKED, WEIGHTS, STAGES }; /* Of the scores. */
+/* The stages of the scores, one of which qk_matmul_output_mode chooses as the fourth output. */
+enum { SCALED, CAPPED, MASKED, WEIGHTS, STAGES };
 
-/* [batch, heads, tokens, size], from that or from [batch, tokens, heads * size]. */
+/* Returns [batch, heads, tokens, size], from that or from [batch, tokens, heads * size]. `attribute` names the number
+ * of heads. */
 static tern_value *split_heads(const onnx_call *c, tern_value *x, const char *attribute) {
     if (tern_rank(x) == 4) {
         return x;
@@ -19,11 +22,12 @@ static tern_value *split_heads(const onnx_call *c, tern_value *x, const char *at
     return tern_swap_axes(c->graph, tern_split_axis(c->graph, x, 2, TERN_SHAPE(heads, tern_dim(x, 2) / heads)), 1, 2);
 }
 
-/* Back to the form of the first input. */
+/* Undoes split_heads, if the first input needed it. */
 static tern_value *join_heads(const onnx_call *c, tern_value *x) {
     return tern_rank(c->in[0]) == 4 ? x : tern_merge_axes(c->graph, tern_swap_axes(c->graph, x, 1, 2), 2, 4);
 }
 
+/* Splits the keys or the values into heads, and appends them to their cache, if there is one. */
 static tern_value *with_past(const onnx_call *c, int input, int past) {
     tern_value *x = split_heads(c, c->in[input], "kv_num_heads");
     if (!c->in[past]) {
@@ -35,8 +39,9 @@ static tern_value *with_past(const onnx_call *c, int input, int past) {
     return tern_concat(c->graph, (tern_value *[]){c->in[past], x}, 2, 2);
 }
 
-/* Heads that share keys and values are stacked as more rows, so that those are not repeated. */
-static tern_value *grouped_product(const onnx_call *c, tern_value *a, tern_value *b) {
+/* Grouped-query attention: the heads of `a` that share a head of `b` are stacked as more rows, so that `b` is not
+ * repeated. */
+static tern_value *grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b) {
     int64_t batch = tern_dim(a, 0);
     int64_t heads = tern_dim(a, 1);
     int64_t rows = tern_dim(a, 2);
@@ -48,12 +53,13 @@ static tern_value *grouped_product(const onnx_call *c, tern_value *a, tern_value
     return tern_reshape(c->graph, tern_matmul(c->graph, a, b), TERN_SHAPE(batch, heads, rows, tern_dim(b, 3)));
 }
 
-/* `bias` may be NULL, for zeros. */
+/* Returns `bias` where `allowed` is true, and -inf elsewhere. A NULL bias stands for zeros. */
 static tern_value *allow_only(tern_graph *g, tern_value *allowed, tern_value *bias) {
     return tern_where(g, allowed, bias ? bias : tern_real(g, 0), tern_real(g, -INFINITY));
 }
 
-/* What is added to the scores, with 4 axes; or NULL. */
+/* Combines the mask, causality and the keys' lengths into one addend for the scores, with 4 axes. Returns NULL if the
+ * node has none of them. */
 static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys) {
     tern_graph *g = c->graph;
     tern_value *bias = c->in[MASK] ? tern_raise_rank(g, c->in[MASK], 4) : NULL;
@@ -73,35 +79,42 @@ static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys)
                                 "pass the mask itself instead");
         }
         tern_value *past = tern_integer(g, c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0);
-        bias = allow_only(g, tern_binary(g, TERN_FN_LESS_EQUAL, key, tern_add(g, tern_iota(g, queries, 2, 4), past)),
-                          bias);
+        tern_value *last_visible_key = tern_add(g, tern_iota(g, queries, 2, 4), past);
+        bias = allow_only(g, tern_binary(g, TERN_FN_LESS_EQUAL, key, last_visible_key), bias);
     }
-    return c->in[KEY_LENGTHS] ? allow_only(g, tern_less(g, key, tern_along(g, c->in[KEY_LENGTHS], 0, 4)), bias) : bias;
+    if (c->in[KEY_LENGTHS]) {
+        tern_value *lengths = tern_along(g, c->in[KEY_LENGTHS], 0, 4);
+        bias = allow_only(g, tern_less(g, key, lengths), bias);
+    }
+    return bias;
 }
 
 /* A query that may see no key gives zeros, where softmax alone would give NaN. */
-static tern_value *zero_blind_rows(tern_graph *g, tern_value *x, tern_value *bias) {
-    tern_value *blind = tern_with(g, TERN_FN_EQUAL, tern_reduce(g, bias, TERN_REDUCE_MAX, 3), -INFINITY);
-    return tern_where(g, blind, tern_scalar(g, x->type, 0), x);
+static tern_value *zero_fully_masked_rows(tern_graph *g, tern_value *x, tern_value *bias) {
+    tern_value *is_fully_masked = tern_with(g, TERN_FN_EQUAL, tern_reduce(g, bias, TERN_REDUCE_MAX, 3), -INFINITY);
+    return tern_where(g, is_fully_masked, tern_scalar(g, x->type, 0), x);
 }
 
 static tern_value *attention(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
-    int shown = tern_onnx_int(c, "qk_matmul_output_mode", SCALED);
-    if (shown < 0 || shown >= STAGES) {
-        tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", shown);
+    int output_stage = tern_onnx_int(c, "qk_matmul_output_mode", SCALED);
+    if (output_stage < 0 || output_stage >= STAGES) {
+        tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", output_stage);
     }
     tern_value *queries = split_heads(c, c->in[QUERY], "q_num_heads");
     tern_value *scores[STAGES];
-    tern_value *keys = c->out[1] = with_past(c, KEY, PAST_KEY);
-    tern_value *values = c->out[2] = with_past(c, VALUE, PAST_VALUE);
+    tern_value *keys = with_past(c, KEY, PAST_KEY);
+    tern_value *values = with_past(c, VALUE, PAST_VALUE);
+    c->out[1] = keys;
+    c->out[2] = values;
     tern_value *bias = score_bias(c, tern_dim(queries, 2), tern_dim(keys, 2));
     float scale = tern_onnx_real(c, "scale", 1 / sqrtf((float)tern_dim(queries, 3)));
     float cap = tern_onnx_real(c, "softcap", 0);
 
     queries = tern_mul(g, queries, tern_real(g, scale));
-    tern_value *x = scores[SCALED] = grouped_product(c, queries, tern_swap_axes(g, keys, 2, 3));
+    scores[SCALED] = grouped_matmul(c, queries, tern_swap_axes(g, keys, 2, 3));
+    tern_value *x = scores[SCALED];
     if (cap > 0) {
         x = tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_DIV, x, cap)), cap);
     }
@@ -109,16 +122,20 @@ static tern_value *attention(onnx_call *c) {
     scores[MASKED] = bias ? tern_add(g, x, tern_broadcast(g, bias, x->shape)) : x;
     scores[WEIGHTS] = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores[MASKED]);
     if (c->in[MASK] || c->in[KEY_LENGTHS]) {
-        scores[WEIGHTS] = zero_blind_rows(g, scores[WEIGHTS], bias);
+        scores[WEIGHTS] = zero_fully_masked_rows(g, scores[WEIGHTS], bias);
     }
-    c->out[3] = scores[shown];
-    return join_heads(c, grouped_product(c, scores[WEIGHTS], values));
+    c->out[3] = scores[output_stage];
+    return join_heads(c, grouped_matmul(c, scores[WEIGHTS], values));
 }
 
-/* The sines or cosines of each token, as [batch, 1, tokens, pairs]. */
-static tern_value *angles(const onnx_call *c, int input, int64_t pairs) {
+/* RotaryEmbedding's inputs after the first. */
+enum { COSINES = 1, SINES, POSITIONS };
+
+/* Returns the sines or the cosines for each token, as [batch, 1, tokens, pairs]. They are looked up by position, if the
+ * node has positions. */
+static tern_value *rotation_table(const onnx_call *c, int input, int64_t pairs) {
     tern_value *table = c->in[input];
-    tern_value *positions = c->in[3];
+    tern_value *positions = c->in[POSITIONS];
     if (positions && tern_rank(table) == 2) {
         table = tern_take(c->graph, table, positions, 0);
     }
@@ -146,17 +163,17 @@ static tern_value *rotary_embedding(onnx_call *c) {
     /* A pair is two neighbours, or the same place in the two halves. */
     bool interleaved = tern_onnx_int(c, "interleaved", 0);
     int64_t pairs = width / 2;
-    int64_t step = interleaved ? 2 : 1;
+    int64_t stride = interleaved ? 2 : 1;
     int pair_axis = interleaved ? 4 : 3;
-    tern_value *a = tern_slice(g, x, 3, 0, pairs, step);
-    tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, step);
-    tern_value *cosines = tern_broadcast(g, angles(c, 1, pairs), a->shape);
-    tern_value *sines = tern_broadcast(g, angles(c, 2, pairs), a->shape);
-    tern_value *turned[] = {tern_unsqueeze(g, tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines)), pair_axis),
-                            tern_unsqueeze(g, tern_add(g, tern_mul(g, a, sines), tern_mul(g, b, cosines)), pair_axis)};
-    tern_value *parts[] = {tern_merge_axes(g, tern_concat(g, turned, 2, pair_axis), 3, 5),
-                           tern_slice(g, x, 3, width, size - width, 1)};
-    return join_heads(c, tern_concat(g, parts, 2, 3));
+    tern_value *a = tern_slice(g, x, 3, 0, pairs, stride);
+    tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, stride);
+    tern_value *cosines = tern_broadcast(g, rotation_table(c, COSINES, pairs), a->shape);
+    tern_value *sines = tern_broadcast(g, rotation_table(c, SINES, pairs), a->shape);
+    tern_value *rotated[] = {tern_unsqueeze(g, tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines)), pair_axis),
+                             tern_unsqueeze(g, tern_add(g, tern_mul(g, a, sines), tern_mul(g, b, cosines)), pair_axis)};
+    tern_value *rotated_and_rest[] = {tern_merge_axes(g, tern_concat(g, rotated, 2, pair_axis), 3, 5),
+                                      tern_slice(g, x, 3, width, size - width, 1)};
+    return join_heads(c, tern_concat(g, rotated_and_rest, 2, 3));
 }
 
 const onnx_operator tern_onnx_attention[] = {

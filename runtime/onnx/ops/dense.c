@@ -1,4 +1,5 @@
-/* Convolutions and matrix products. */
+/* The ONNX operators for convolution and matrix multiplication. This file reads their attributes and adds their biases;
+ * convolution.c, einsum.c and matrices.c hold the longer decompositions. */
 #include "onnx/import/operator.h"
 
 tern_value *tern_onnx_add_bias(const onnx_call *c, tern_value *value, tern_value *bias) {
@@ -36,27 +37,29 @@ static tern_value *any_convolution(const onnx_call *c, bool transposed) {
     }
     tern_value *x = tern_onnx_as_image(c, c->in[0]);
     tern_params params = {.dense = {.window = tern_onnx_window(c, weights, transposed), .groups = groups}};
-    return tern_onnx_from_image(c,
-                                tern_onnx_add_bias(c, tern_onnx_convolve(c, x, weights, params, transposed), c->in[2]));
+    tern_value *y = tern_onnx_convolve(c, x, weights, params, transposed);
+    return tern_onnx_from_image(c, tern_onnx_add_bias(c, y, c->in[2]));
 }
 
 tern_value *tern_onnx_conv(onnx_call *c) {
     return any_convolution(c, false);
 }
+
 static tern_value *conv_transpose(onnx_call *c) {
     return any_convolution(c, true);
 }
 
 static tern_value *deform_conv(onnx_call *c) {
-    if (tern_rank(c->in[0]) != 4 || tern_rank(c->in[1]) != 4) {
+    enum { INPUT, WEIGHTS, OFFSETS, BIAS, MASK };
+    if (tern_rank(c->in[INPUT]) != 4 || tern_rank(c->in[WEIGHTS]) != 4) {
         tern_refuse(c->job, "the input and weights must have 4 axes");
     }
-    tern_params params = {.dense = {.window = tern_onnx_window(c, c->in[1], false),
+    tern_params params = {.dense = {.window = tern_onnx_window(c, c->in[WEIGHTS], false),
                                     .groups = tern_onnx_int(c, "group", 1),
                                     .offset_groups = tern_onnx_int(c, "offset_group", 1)}};
-    tern_value *result =
-        TERN_EMIT(c->graph, TERN_OP_DEFORM_CONV, &params, c->in[0], c->in[1], NULL, NULL, c->in[2], c->in[4]);
-    return tern_onnx_add_bias(c, result, c->in[3]);
+    tern_value *result = TERN_EMIT(c->graph, TERN_OP_DEFORM_CONV, &params, c->in[INPUT], c->in[WEIGHTS], NULL, NULL,
+                                   c->in[OFFSETS], c->in[MASK]);
+    return tern_onnx_add_bias(c, result, c->in[BIAS]);
 }
 
 static tern_value *matmul(onnx_call *c) {
@@ -73,8 +76,9 @@ static tern_value *gemm(onnx_call *c) {
         tern_refuse(c->job, "the operands must be matrices, not %s and %s", TERN_SHAPE_OF(c->in[0]),
                     TERN_SHAPE_OF(c->in[1]));
     }
-    tern_value *a = tern_swap_axes(g, c->in[0], 0, tern_onnx_int(c, "transA", 0) != 0);
-    tern_value *b = tern_swap_axes(g, c->in[1], 0, tern_onnx_int(c, "transB", 0) != 0);
+    /* Swapping axis 0 with itself leaves a matrix as it is. */
+    tern_value *a = tern_swap_axes(g, c->in[0], 0, tern_onnx_int(c, "transA", 0) ? 1 : 0);
+    tern_value *b = tern_swap_axes(g, c->in[1], 0, tern_onnx_int(c, "transB", 0) ? 1 : 0);
     tern_value *product = times(g, tern_matmul(g, a, b), tern_onnx_real(c, "alpha", 1));
     float beta = tern_onnx_real(c, "beta", 1);
     return c->in[2] && beta != 0 ? tern_add(g, product, times(g, c->in[2], beta)) : product;

@@ -1,4 +1,5 @@
-/* Einsum, as one batched matrix product for each operand after the first. */
+/* Einsum, by contracting the operands in pairs from left to right. Each contraction is a transpose, a batched GEMM and
+ * a reshape (TTGT). */
 #include "onnx/import/operator.h"
 
 #include <ctype.h>
@@ -7,6 +8,7 @@
 /* The axes of an ellipsis are labelled with digits, so that the last is always '7'. Labels sort as NumPy's do. */
 enum { FIRST_LABEL = '0', LABELS = 128 };
 
+/* An operand, the result or a partial result, with the labels of its axes. */
 typedef struct term {
     tern_value *value;
     char labels[TERN_MAX_RANK + 1]; /* One for each axis. */
@@ -14,8 +16,8 @@ typedef struct term {
 
 typedef struct equation {
     const onnx_call *call;
-    int64_t sizes[LABELS];
-    int uses[LABELS]; /* By the result, and by the operands that are still to be multiplied. */
+    int64_t sizes[LABELS]; /* The size of the axis that each label names. */
+    int uses[LABELS];      /* How many terms have each label, of the result and the operands still to be contracted. */
 } equation;
 
 static _Noreturn void refuse_equation(const equation *e) {
@@ -32,12 +34,13 @@ static void add_label(const equation *e, term *t, int label) {
     t->labels[count] = (char)label;
 }
 
-/* Reads up to a comma or an arrow, with `unnamed` axes for an ellipsis. Returns the rest. */
-static const char *read_labels(const equation *e, const char *text, int unnamed, term *t) {
+/* Reads one term's labels, up to a comma or an arrow. An ellipsis stands for `ellipsis_rank` axes. Returns the rest of
+ * the text. */
+static const char *read_labels(const equation *e, const char *text, int ellipsis_rank, term *t) {
     for (; *text && *text != ',' && *text != '-'; text++) {
         if (strncmp(text, "...", 3) == 0) {
-            for (; unnamed > 0; unnamed--) {
-                add_label(e, t, FIRST_LABEL + TERN_MAX_RANK - unnamed);
+            for (; ellipsis_rank > 0; ellipsis_rank--) {
+                add_label(e, t, FIRST_LABEL + TERN_MAX_RANK - ellipsis_rank);
             }
             text += 2;
         } else if (*text != ' ') {
@@ -50,6 +53,7 @@ static const char *read_labels(const equation *e, const char *text, int unnamed,
     return text;
 }
 
+/* Reads an operand's labels twice: the first time counts its letters, and so finds how many axes its ellipsis has. */
 static const char *read_operand(equation *e, const char *text, term *t) {
     term named = {0};
     read_labels(e, text, 0, &named);
@@ -59,9 +63,10 @@ static const char *read_operand(equation *e, const char *text, term *t) {
     }
     for (int axis = 0; t->labels[axis]; axis++) {
         int label = (unsigned char)t->labels[axis];
-        if (!e->uses[label]++ || e->sizes[label] == 1) {
+        if (e->uses[label] == 0 || e->sizes[label] == 1) { /* A size of 1 broadcasts, so a later one replaces it. */
             e->sizes[label] = tern_dim(t->value, axis);
         }
+        e->uses[label]++;
     }
     return text;
 }
@@ -69,22 +74,34 @@ static const char *read_operand(equation *e, const char *text, term *t) {
 /* Without an arrow, the result has the ellipsis, and then the letters that are used once. */
 static term read_result(equation *e, const char *text) {
     term result = {0};
-    int unnamed = 0;
+    int ellipsis_rank = 0;
     for (int label = FIRST_LABEL; label < FIRST_LABEL + TERN_MAX_RANK; label++) {
-        unnamed += e->uses[label] > 0;
+        if (e->uses[label] > 0) {
+            ellipsis_rank++;
+        }
     }
-    if (*text && (strncmp(text, "->", 2) != 0 || *read_labels(e, text + 2, unnamed, &result))) {
-        refuse_equation(e);
-    }
-    for (int label = FIRST_LABEL; label < LABELS && !*text; label++) {
-        if (isdigit(label) ? e->uses[label] > 0 : e->uses[label] == 1) {
-            add_label(e, &result, label);
+    if (*text) {
+        if (strncmp(text, "->", 2) != 0) {
+            refuse_equation(e);
+        }
+        const char *rest = read_labels(e, text + 2, ellipsis_rank, &result);
+        if (*rest) {
+            refuse_equation(e);
+        }
+    } else {
+        for (int label = FIRST_LABEL; label < LABELS; label++) {
+            bool is_kept = isdigit(label) ? e->uses[label] > 0 : e->uses[label] == 1;
+            if (is_kept) {
+                add_label(e, &result, label);
+            }
         }
     }
     for (const char *label = result.labels; *label; label++) {
-        if (!e->uses[(unsigned char)*label]++) {
+        int *uses = &e->uses[(unsigned char)*label];
+        if (*uses == 0) {
             refuse_equation(e);
         }
+        (*uses)++;
     }
     return result;
 }
@@ -97,6 +114,7 @@ static tern_shape shape_of(const equation *e, const term *t) {
     return shape;
 }
 
+/* Returns `a` with the labels of `b` and then those of `c` appended. */
 static term joined(const equation *e, term a, const term *b, const term *c) {
     for (const char *label = b->labels; *label; label++) {
         add_label(e, &a, *label);
@@ -115,7 +133,12 @@ static tern_value *arrange(const equation *e, const term *t, const term *wanted)
     int rank = kept;
     for (int axis = 0; t->labels[axis]; axis++) {
         const char *place = strchr(wanted->labels, t->labels[axis]);
-        order.axes[place ? place - wanted->labels : rank++] = axis;
+        if (place) {
+            order.axes[place - wanted->labels] = axis;
+        } else {
+            order.axes[rank] = axis;
+            rank++;
+        }
     }
     tern_value *x = tern_transpose(g, t->value, order);
     if (rank == kept) {
@@ -125,7 +148,7 @@ static tern_value *arrange(const equation *e, const term *t, const term *wanted)
     return tern_pick(g, tern_wrap(g, sums), kept, 0);
 }
 
-/* As [batch..., rows, columns]. */
+/* Arranges a term as [batch..., rows, columns], with the rows' axes merged into one, and likewise the columns'. */
 static tern_value *as_matrices(const equation *e, const term *t, const term *batch, const term *rows,
                                const term *columns) {
     tern_graph *g = e->call->graph;
@@ -136,24 +159,28 @@ static tern_value *as_matrices(const equation *e, const term *t, const term *bat
     return tern_merge_axes(g, tern_merge_axes(g, x, first_column, tern_rank(x)), first_row, first_column);
 }
 
-static term multiply(const equation *e, const term *a, const term *b) {
+/* Contracts two terms. A label that both have is a batch axis if something later needs it, and is otherwise the GEMM's
+ * depth. A label that one has is a row or a column if it is needed later, and is otherwise summed away first. */
+static term contract(const equation *e, const term *a, const term *b) {
     term batch = {0};
     term rows = {0};
-    term inner = {0};
+    term depth = {0};
     term columns = {0};
     for (int label = FIRST_LABEL; label < LABELS; label++) {
-        bool in_a = strchr(a->labels, label), in_b = strchr(b->labels, label), lasts = e->uses[label];
+        bool in_a = strchr(a->labels, label);
+        bool in_b = strchr(b->labels, label);
+        bool is_needed_later = e->uses[label];
         if (in_a && in_b) {
-            add_label(e, lasts ? &batch : &inner, label);
-        } else if (lasts && (in_a || in_b)) {
+            add_label(e, is_needed_later ? &batch : &depth, label);
+        } else if (is_needed_later && (in_a || in_b)) {
             add_label(e, in_a ? &rows : &columns, label);
         }
     }
-    term product = joined(e, batch, &rows, &columns);
-    tern_value *matrices = tern_matmul(e->call->graph, as_matrices(e, a, &batch, &rows, &inner),
-                                       as_matrices(e, b, &batch, &inner, &columns));
-    product.value = tern_reshape(e->call->graph, matrices, shape_of(e, &product));
-    return product;
+    term contracted = joined(e, batch, &rows, &columns);
+    tern_value *matrices = tern_matmul(e->call->graph, as_matrices(e, a, &batch, &rows, &depth),
+                                       as_matrices(e, b, &batch, &depth, &columns));
+    contracted.value = tern_reshape(e->call->graph, matrices, shape_of(e, &contracted));
+    return contracted;
 }
 
 tern_value *tern_onnx_einsum(onnx_call *c) {
@@ -162,21 +189,24 @@ tern_value *tern_onnx_einsum(onnx_call *c) {
     term *operands = TERN_NEW(c->job, term, c->node->input_count);
     tern_spend(c->graph, (double)strlen(text));
     for (int i = 0; i < c->node->input_count; i++) {
-        if (i > 0 && *text++ != ',') {
-            refuse_equation(&e);
+        if (i > 0) {
+            if (*text != ',') {
+                refuse_equation(&e);
+            }
+            text++;
         }
         operands[i].value = c->in[i];
         text = read_operand(&e, text, &operands[i]);
     }
     term result = read_result(&e, text);
-    term product = {0};
+    term contracted = {0};
     for (int i = 0; i < c->node->input_count; i++) {
         term *next = &operands[i];
         next->value = tern_broadcast(c->graph, next->value, shape_of(&e, next));
         for (const char *label = next->labels; *label; label++) {
             e.uses[(unsigned char)*label]--;
         }
-        product = i ? multiply(&e, &product, next) : *next;
+        contracted = i ? contract(&e, &contracted, next) : *next;
     }
-    return arrange(&e, &product, &result);
+    return arrange(&e, &contracted, &result);
 }

@@ -1,4 +1,5 @@
-/* Operators that move elements to or from places that a tensor names. */
+/* Gathers and scatters: operators that move elements to or from positions that a tensor names. The ND forms flatten
+ * their index tuples into row-major positions, so that the primitives need only one axis. */
 #include "onnx/import/operator.h"
 
 /* Along a counted axis, a clamped index would give a row that was rejected, so it is checked instead. Indices that are
@@ -15,7 +16,7 @@ static tern_value *gather(onnx_call *c) {
 }
 
 /* Makes negative indices count from the end of an axis of `data`. */
-static tern_value *from_start(tern_graph *g, tern_value *indices, const tern_value *data, int axis) {
+static tern_value *resolve_negative(tern_graph *g, tern_value *indices, const tern_value *data, int axis) {
     tern_value *size = data->count && data->count_axis == axis ? tern_pick(g, data->count, 0, 0)
                                                                : tern_integer(g, tern_dim(data, axis));
     return tern_where(g, tern_with(g, TERN_FN_LESS, indices, 0), tern_add(g, indices, size), indices);
@@ -25,13 +26,15 @@ static tern_value *gather_elements(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
     tern_value *indices = checked_if_counted(c->graph, c->in[1], c->in[0], axis);
     if (c->in[0]->count) {
-        indices = from_start(c->graph, indices, c->in[0], axis);
+        indices = resolve_negative(c->graph, indices, c->in[0], axis);
     }
     return TERN_EMIT(c->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, c->in[0], indices);
 }
 
-/* Turns tuples that index `data` from `first` on into positions along those axes merged. Stores the tuples' length. */
-static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int *length) {
+/* Turns index tuples, which address the axes of the data from `first` on, into row-major positions within those axes.
+ * Stores the length of a tuple. If `clamps`, an index out of range is clamped, as a gather needs; otherwise the whole
+ * position is put out of range, so that a scatter skips it. */
+static tern_value *flatten_tuples(const onnx_call *c, int first, bool clamps, int *length) {
     tern_graph *g = c->graph;
     tern_value *data = c->in[0];
     tern_value *tuples = c->in[1];
@@ -51,7 +54,7 @@ static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int 
         if (clamps) {
             given = checked_if_counted(g, given, data, first + i);
         }
-        given = from_start(g, given, data, first + i);
+        given = resolve_negative(g, given, data, first + i);
         tern_value *index = tern_clip(g, given, 0, size - 1);
         tern_value *inside = tern_binary(g, TERN_FN_EQUAL, given, index);
         position = position ? tern_add(g, tern_with(g, TERN_FN_MUL, position, size), index) : index;
@@ -61,7 +64,7 @@ static tern_value *merge_tuples(const onnx_call *c, int first, bool clamps, int 
 }
 
 /* Repeats positions over the axes of `data` that follow their own. */
-static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value *data) {
+static tern_value *broadcast_positions(tern_graph *g, tern_value *positions, const tern_value *data) {
     tern_shape shape = data->shape;
     int axis = tern_rank(positions) - 1;
     shape.dims[axis] = tern_dim(positions, axis);
@@ -73,21 +76,21 @@ static tern_value *spread(tern_graph *g, tern_value *positions, const tern_value
 
 static tern_value *gather_nd(onnx_call *c) {
     tern_graph *g = c->graph;
-    int batch = tern_onnx_int(c, "batch_dims", 0);
-    int length;
-    tern_value *positions = merge_tuples(c, batch, true, &length);
+    int batch_rank = tern_onnx_int(c, "batch_dims", 0);
+    int tuple_length;
+    tern_value *positions = flatten_tuples(c, batch_rank, true, &tuple_length);
     tern_value *data = c->in[0];
-    if (data->count && data->count_axis >= batch && data->count_axis < batch + length) {
+    if (data->count && data->count_axis >= batch_rank && data->count_axis < batch_rank + tuple_length) {
         data = tern_recount(g, data, NULL, 0);
     }
-    data = tern_merge_axes(g, data, batch, batch + length);
-    tern_value *list = spread(g, tern_merge_axes(g, positions, batch, tern_rank(positions)), data);
-    tern_shape parts = {.rank = tern_rank(positions) - batch};
-    for (int axis = 0; axis < parts.rank; axis++) {
-        parts.dims[axis] = tern_dim(positions, batch + axis);
+    data = tern_merge_axes(g, data, batch_rank, batch_rank + tuple_length);
+    tern_value *list = broadcast_positions(g, tern_merge_axes(g, positions, batch_rank, tern_rank(positions)), data);
+    tern_shape index_shape = {.rank = tern_rank(positions) - batch_rank};
+    for (int axis = 0; axis < index_shape.rank; axis++) {
+        index_shape.dims[axis] = tern_dim(positions, batch_rank + axis);
     }
-    return tern_split_axis(g, TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {batch}}, data, list), batch,
-                           parts);
+    tern_value *gathered = TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {batch_rank}}, data, list);
+    return tern_split_axis(g, gathered, batch_rank, index_shape);
 }
 
 static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value *indices, tern_value *updates,
@@ -98,23 +101,23 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
     if (tern_elements(indices) == 0) {
         return data;
     }
-    if (data->type == TERN_UINT32 &&
-        (params.scatter.kind == TERN_REDUCE_MAX || params.scatter.kind == TERN_REDUCE_MIN)) {
+    bool takes_extreme = params.scatter.kind == TERN_REDUCE_MAX || params.scatter.kind == TERN_REDUCE_MIN;
+    if (data->type == TERN_UINT32 && takes_extreme) {
         tern_refuse(c->job, "tern cannot scatter the maximum or minimum of uint32; cast it to int32 first");
     }
     if (indices->count) { /* Unused rows point out of range, and so are skipped. */
-        int counted = indices->count_axis;
-        int64_t rows = tern_dim(indices, counted);
-        if (counted != axis && tern_rank(data) == tern_rank(indices)) {
-            rows = tern_min(rows, tern_dim(data, counted));
+        int count_axis = indices->count_axis;
+        int64_t rows = tern_dim(indices, count_axis);
+        if (count_axis != axis && tern_rank(data) == tern_rank(indices)) {
+            rows = tern_min(rows, tern_dim(data, count_axis));
         }
         if (!tern_shape_equal(&indices->shape, &updates->shape)) {
             tern_refuse(c->job, "the updates (%s) must be shaped as the indices (%s)", TERN_SHAPE_OF(updates),
                         TERN_SHAPE_OF(indices));
         }
         indices =
-            tern_slice(c->graph, tern_fill_unused_rows(c->graph, indices, TERN_MAX_ELEMENTS), counted, 0, rows, 1);
-        updates = tern_slice(c->graph, tern_recount(c->graph, updates, NULL, 0), counted, 0, rows, 1);
+            tern_slice(c->graph, tern_fill_unused_rows(c->graph, indices, TERN_MAX_ELEMENTS), count_axis, 0, rows, 1);
+        updates = tern_slice(c->graph, tern_recount(c->graph, updates, NULL, 0), count_axis, 0, rows, 1);
     }
     tern_value *result = TERN_EMIT(c->graph, TERN_OP_SCATTER, &params, data, indices, updates);
     return params.scatter.kind == TERN_REDUCE_NONE ? result : tern_wrap(c->graph, result);
@@ -122,16 +125,16 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
 
 static tern_value *scatter_elements(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
-    tern_value *indices = c->in[0]->count ? from_start(c->graph, c->in[1], c->in[0], axis) : c->in[1];
+    tern_value *indices = c->in[0]->count ? resolve_negative(c->graph, c->in[1], c->in[0], axis) : c->in[1];
     return emit_scatter(c, c->in[0], indices, c->in[2], axis);
 }
 
 static tern_value *scatter_nd(onnx_call *c) {
     tern_graph *g = c->graph;
-    int length;
-    tern_value *positions = merge_tuples(c, 0, false, &length);
-    tern_value *data = tern_merge_axes(g, c->in[0], 0, length);
-    tern_value *list = spread(g, tern_merge_axes(g, positions, 0, tern_rank(positions)), data);
+    int tuple_length;
+    tern_value *positions = flatten_tuples(c, 0, false, &tuple_length);
+    tern_value *data = tern_merge_axes(g, c->in[0], 0, tuple_length);
+    tern_value *list = broadcast_positions(g, tern_merge_axes(g, positions, 0, tern_rank(positions)), data);
     return tern_reshape(g, emit_scatter(c, data, list, tern_reshape(g, c->in[2], list->shape), 0), c->in[0]->shape);
 }
 
@@ -146,7 +149,8 @@ static tern_value *one_hot(onnx_call *c) {
     int axis = tern_onnx_check_axis(c, tern_onnx_int(c, "axis", -1), rank);
     tern_value *classes = tern_iota(g, (int64_t)depth, axis, rank);
     tern_value *values = tern_along(g, c->in[2], 0, 1);
-    tern_value *indices = from_start(g, tern_unsqueeze(g, tern_cast(g, c->in[0], TERN_INT64), axis), classes, axis);
+    tern_value *indices =
+        resolve_negative(g, tern_unsqueeze(g, tern_cast(g, c->in[0], TERN_INT64), axis), classes, axis);
     return tern_where(g, tern_binary(g, TERN_FN_EQUAL, indices, classes), tern_pick(g, values, 0, 1),
                       tern_pick(g, values, 0, 0));
 }
@@ -156,17 +160,17 @@ static tern_value *reverse_sequence(onnx_call *c) {
     tern_value *x = c->in[0];
     tern_onnx_refuse_counts(c);
     int rank = tern_rank(x);
-    int time = tern_onnx_check_axis(c, tern_onnx_int(c, "time_axis", 0), rank);
-    int batch = tern_onnx_check_axis(c, tern_onnx_int(c, "batch_axis", 1), rank);
-    if (time == batch || tern_elements(c->in[1]) != tern_dim(x, batch)) {
+    int time_axis = tern_onnx_check_axis(c, tern_onnx_int(c, "time_axis", 0), rank);
+    int batch_axis = tern_onnx_check_axis(c, tern_onnx_int(c, "batch_axis", 1), rank);
+    if (time_axis == batch_axis || tern_elements(c->in[1]) != tern_dim(x, batch_axis)) {
         tern_refuse(c->job, "time and the batch must be two axes of %s, with a length for each row of the batch",
                     TERN_SHAPE_OF(x));
     }
-    tern_value *steps = tern_iota(g, tern_dim(x, time), time, rank);
-    tern_value *lengths = tern_along(g, c->in[1], batch, rank);
-    tern_value *mirrored = tern_sub(g, tern_with(g, TERN_FN_SUB, lengths, 1), steps);
-    tern_value *sources = tern_where(g, tern_less(g, steps, lengths), mirrored, steps);
-    return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {time}}, x, tern_broadcast(g, sources, x->shape));
+    tern_value *times = tern_iota(g, tern_dim(x, time_axis), time_axis, rank);
+    tern_value *lengths = tern_along(g, c->in[1], batch_axis, rank);
+    tern_value *mirrored = tern_sub(g, tern_with(g, TERN_FN_SUB, lengths, 1), times);
+    tern_value *sources = tern_where(g, tern_less(g, times, lengths), mirrored, times);
+    return TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {time_axis}}, x, tern_broadcast(g, sources, x->shape));
 }
 
 #define GATHER_LIMITS                                                                                                  \

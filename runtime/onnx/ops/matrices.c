@@ -8,22 +8,25 @@ typedef struct elimination {
     tern_value *determinant; /* [count, 1, 1] */
 } elimination;
 
-/* Swaps the row with the largest element of column k, of those from k on, into place. */
+/* Partial pivoting: of the rows from k on, swaps the one with the largest magnitude in column k into row k. A swap
+ * negates the determinant. */
 static void pivot(tern_graph *g, elimination *e, int64_t k) {
     int64_t side = tern_dim(e->rows, 1);
     tern_value *candidates = tern_slice(g, tern_slice(g, e->rows, 2, k, 1, 1), 1, k, side - k, 1);
-    tern_value *best = tern_with(
-        g, TERN_FN_ADD, tern_reduce(g, tern_unary(g, TERN_FN_ABS, candidates), TERN_REDUCE_ARG_MAX, 1), (double)k);
+    tern_value *offset = tern_reduce(g, tern_unary(g, TERN_FN_ABS, candidates), TERN_REDUCE_ARG_MAX, 1);
+    tern_value *best = tern_with(g, TERN_FN_ADD, offset, (double)k);
     tern_value *row = tern_iota(g, side, 1, 3);
-    tern_value *sources = tern_where(g, tern_with(g, TERN_FN_EQUAL, row, (double)k), best,
-                                     tern_where(g, tern_binary(g, TERN_FN_EQUAL, row, best), tern_integer(g, k), row));
+    tern_value *is_row_k = tern_with(g, TERN_FN_EQUAL, row, (double)k);
+    tern_value *is_best_row = tern_binary(g, TERN_FN_EQUAL, row, best);
+    tern_value *sources = tern_where(g, is_row_k, best, tern_where(g, is_best_row, tern_integer(g, k), row));
     e->rows = TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {1}}, e->rows,
                         tern_broadcast(g, sources, e->rows->shape));
     e->determinant = tern_where(g, tern_with(g, TERN_FN_EQUAL, best, (double)k), e->determinant,
                                 tern_with(g, TERN_FN_MUL, e->determinant, -1));
 }
 
-/* A singular matrix has a pivot of 0. Its determinant is then 0, and its inverse is not finite. */
+/* Reduces each matrix A to the identity. If `inverts`, it reduces [A | I], which leaves the inverse in the right half.
+ * A singular matrix has a pivot of 0. Its determinant is then 0, and its inverse is not finite. */
 static elimination eliminate(const onnx_call *c, bool inverts) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
@@ -49,9 +52,9 @@ static elimination eliminate(const onnx_call *c, bool inverts) {
         if (!inverts) {
             divisor = tern_where(g, tern_with(g, TERN_FN_EQUAL, divisor, 0), tern_scalar(g, x->type, 1), divisor);
         }
-        tern_value *unit = tern_div(g, tern_slice(g, e.rows, 1, k, 1, 1), divisor);
-        e.rows = tern_where(g, tern_with(g, TERN_FN_EQUAL, row, (double)k), unit,
-                            tern_sub(g, e.rows, tern_mul(g, column, unit)));
+        tern_value *pivot_row = tern_div(g, tern_slice(g, e.rows, 1, k, 1, 1), divisor);
+        e.rows = tern_where(g, tern_with(g, TERN_FN_EQUAL, row, (double)k), pivot_row,
+                            tern_sub(g, e.rows, tern_mul(g, column, pivot_row)));
     }
     return e;
 }

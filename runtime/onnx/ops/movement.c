@@ -1,4 +1,6 @@
-/* Operators that move elements by a fixed pattern. */
+/* Operators that move elements by a fixed pattern: transposes, slices, concats, tiles and pads. A tensor may have a
+ * count, which is its true number of rows at run time, as after NMS. Slice and Pad follow the arithmetic on such counts
+ * symbolically, as linear forms, to find sizes that are fixed after all. */
 #include "onnx/import/operator.h"
 
 #include <math.h>
@@ -46,108 +48,123 @@ static tern_value *split(onnx_call *c) {
     return c->out[0];
 }
 
-static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64_t start, int64_t end, int64_t step) {
+/* Slices one axis by ONNX's rules: negative bounds count from the end, and all are clamped. A count on that axis is
+ * updated to match. */
+static tern_value *slice_axis(const onnx_call *c, tern_value *x, int axis, int64_t start, int64_t end, int64_t stride) {
     tern_graph *g = c->graph;
     int64_t size = tern_dim(x, axis);
     tern_value *count = x->count && x->count_axis == axis ? x->count : NULL;
-    if (count && (start < 0 || end < 0 || step < 0)) {
+    if (count && (start < 0 || end < 0 || stride < 0)) {
         tern_refuse(c->job,
                     "axis %d has a size that depends on the data, so it can only be sliced forwards from its start; "
                     "end the model before this node, and do the rest in your program",
                     axis);
     }
-    if (step == 0) {
+    if (stride == 0) {
         tern_refuse(c->job, "a step is 0");
     }
-    step = tern_clamp(step, -tern_max(size, 1), tern_max(size, 1));
-    start = tern_clamp(start < 0 ? start + size : start, 0, step > 0 ? size : size - 1);
-    end = tern_clamp(end < 0 ? end + size : end, step > 0 ? 0 : -1, step > 0 ? size : size - 1);
-    int64_t length = size ? tern_divide_up(tern_max(step > 0 ? end - start : start - end, 0), llabs(step)) : 0;
+    stride = tern_clamp(stride, -tern_max(size, 1), tern_max(size, 1));
+    bool forwards = stride > 0;
+    int64_t highest = forwards ? size : size - 1;
+    start = tern_clamp(start < 0 ? start + size : start, 0, highest);
+    end = tern_clamp(end < 0 ? end + size : end, forwards ? 0 : -1, highest);
+    int64_t distance = forwards ? end - start : start - end;
+    int64_t length = size ? tern_divide_up(tern_max(distance, 0), llabs(stride)) : 0;
     if (!count || length == size) {
-        return tern_slice(g, x, axis, start, length, step);
+        return tern_slice(g, x, axis, start, length, stride);
     }
 
-    count = tern_with(g, TERN_FN_DIV, tern_with(g, TERN_FN_ADD, count, (double)(step - 1 - start)), (double)step);
-    x = tern_slice(g, tern_recount(g, x, NULL, 0), axis, start, length, step);
+    /* The new count is (count - start) / stride, rounded up. */
+    count = tern_with(g, TERN_FN_DIV, tern_with(g, TERN_FN_ADD, count, (double)(stride - 1 - start)), (double)stride);
+    x = tern_slice(g, tern_recount(g, x, NULL, 0), axis, start, length, stride);
     return tern_recount(g, x, tern_clip(g, count, 0, (double)length), axis);
 }
 
 /* An integer as `scale * unknown + offset`. A constant has no unknown. */
 typedef struct linear_form {
     const tern_value *unknown;
-    double scale, offset;
+    double scale;
+    double offset;
 } linear_form;
 
 /* Follows an element of a list back through sums, differences and products with constants. */
 static linear_form trace_linear(const tern_value *list, int64_t position) {
-    enum { LONGEST_SUM = 32 };
+    enum { MOST_NODES_TRACED = 32 };
     tern_index index = tern_index_at(&list->shape, position);
     linear_form form = {tern_trace_element(list, &index), 1, 0};
-    for (int budget = LONGEST_SUM; !form.unknown->constant; budget--) {
+    for (int budget = MOST_NODES_TRACED; !form.unknown->constant; budget--) {
         const tern_node *node = form.unknown->producer;
-        if (!budget || !node || node->op != TERN_OP_MAP || node->input_count != 2 || tern_elements(form.unknown) != 1) {
+        bool is_binary_map = node && node->op == TERN_OP_MAP && node->input_count == 2;
+        if (!budget || !is_binary_map || tern_elements(form.unknown) != 1) {
             return form;
         }
         tern_function function = node->params.map.code[0].function;
         double number;
-        int other = tern_is_scalar(node->inputs[0], &number);
-        if (!other && !tern_is_scalar(node->inputs[1], &number)) {
+        bool constant_is_first = tern_is_scalar(node->inputs[0], &number);
+        if (!constant_is_first && !tern_is_scalar(node->inputs[1], &number)) {
             return form;
         }
         if (function == TERN_FN_MUL) {
             form.scale *= number;
         } else if (function == TERN_FN_ADD || function == TERN_FN_SUB) {
-            form.offset += form.scale * (function == TERN_FN_SUB && !other ? -number : number);
-            if (function == TERN_FN_SUB && other) {
+            bool subtracts_constant = function == TERN_FN_SUB && !constant_is_first;
+            bool subtracts_unknown = function == TERN_FN_SUB && constant_is_first;
+            form.offset += form.scale * (subtracts_constant ? -number : number);
+            if (subtracts_unknown) {
                 form.scale = -form.scale;
             }
         } else {
             return form;
         }
         index = (tern_index){0};
-        form.unknown = tern_trace_element(node->inputs[other], &index);
+        form.unknown = tern_trace_element(node->inputs[constant_is_first ? 1 : 0], &index);
     }
     return (linear_form){.offset = form.offset + form.scale * tern_array_real(form.unknown->constant, index.at)};
 }
 
-/* One axis up to an end that follows from counts. */
+/* Slice's inputs after the data. */
+enum { STARTS = 1, ENDS, AXES, STRIDES };
+
+/* Slices one axis up to an end that is computed from counts. The end becomes the axis's count, unless it is provably
+ * the axis's length already. */
 static tern_value *slice_to_count(const onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    tern_value *end = tern_reshape(g, c->in[2], TERN_SHAPE(1));
-    int axis = tern_onnx_check_axis(c, c->in[3] ? tern_onnx_fixed_integer(c, 3) : 0, tern_rank(x));
-    int64_t start = tern_onnx_fixed_integer(c, 1);
-    int64_t step = c->in[4] ? tern_onnx_fixed_integer(c, 4) : 1;
+    tern_value *end = tern_reshape(g, c->in[ENDS], TERN_SHAPE(1));
+    int axis = tern_onnx_check_axis(c, c->in[AXES] ? tern_onnx_fixed_integer(c, AXES) : 0, tern_rank(x));
+    int64_t start = tern_onnx_fixed_integer(c, STARTS);
+    int64_t stride = c->in[STRIDES] ? tern_onnx_fixed_integer(c, STRIDES) : 1;
     if (x->count && x->count_axis != axis) {
         tern_onnx_refuse_counts(c);
     }
     tern_value *length = tern_length(g, x, axis);
-    linear_form own = trace_linear(length, 0);
-    linear_form given = trace_linear(end, 0);
-    if (own.unknown != given.unknown || own.scale != given.scale || own.offset != given.offset) {
+    linear_form length_form = trace_linear(length, 0);
+    linear_form end_form = trace_linear(end, 0);
+    if (length_form.unknown != end_form.unknown || length_form.scale != end_form.scale ||
+        length_form.offset != end_form.offset) {
         end = tern_where(g, tern_with(g, TERN_FN_LESS, end, 0), tern_add(g, end, length), end);
         tern_value *count = tern_apply(g, TERN_FN_CLAMP, end, tern_integer(g, 0), length);
         x = tern_recount(g, x, count, axis);
     }
-    return slice_axis(c, x, axis, start, INT64_MAX, step);
+    return slice_axis(c, x, axis, start, INT64_MAX, stride);
 }
 
 static tern_value *slice(onnx_call *c) {
     tern_value *x = c->in[0];
-    if (c->in[2] && !c->in[2]->constant && tern_upper_bound(c->in[2]) != TERN_UNBOUNDED) {
+    if (c->in[ENDS] && !c->in[ENDS]->constant && tern_upper_bound(c->in[ENDS]) != TERN_UNBOUNDED) {
         return slice_to_count(c);
     }
-    onnx_list starts = tern_onnx_list(c, "starts", 1);
-    onnx_list ends = tern_onnx_list(c, "ends", 2);
-    onnx_list axes = tern_onnx_list(c, "axes", 3);
-    onnx_list steps = tern_onnx_list(c, NULL, 4);
+    onnx_list starts = tern_onnx_list(c, "starts", STARTS);
+    onnx_list ends = tern_onnx_list(c, "ends", ENDS);
+    onnx_list axes = tern_onnx_list(c, "axes", AXES);
+    onnx_list strides = tern_onnx_list(c, NULL, STRIDES);
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
-        (steps.count && steps.count != starts.count)) {
+        (strides.count && strides.count != starts.count)) {
         tern_refuse(c->job, "starts, ends, axes and steps must be equally long");
     }
     for (int i = 0; i < starts.count; i++) {
-        x = slice_axis(c, x, tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x)), starts.at[i],
-                       ends.at[i], steps.count ? steps.at[i] : 1);
+        int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
+        x = slice_axis(c, x, axis, starts.at[i], ends.at[i], strides.count ? strides.at[i] : 1);
     }
     return x;
 }
@@ -187,9 +204,9 @@ tern_value *tern_onnx_pad_with(const onnx_call *c, tern_value *value, tern_pad_p
     return emit_pad(c, value, pad, tern_scalar(c->graph, value->type, filler));
 }
 
-/* Detectors pad their rows by `size - count`. That is known only at run time, but the result has a fixed size, so this
- * gives the amounts that take the capacity to it. */
-static onnx_list amounts_to_fixed_size(const onnx_call *c) {
+/* Detectors pad their counted rows by `size - count`. That amount is known only at run time, but the result has a fixed
+ * size, so this returns the constant pads that take the rows' capacity to that size. */
+static onnx_list pads_to_fixed_size(const onnx_call *c) {
     const tern_value *x = c->in[0];
     const tern_value *list = c->in[1];
     int count = 2 * tern_rank(x);
@@ -199,8 +216,14 @@ static onnx_list amounts_to_fixed_size(const onnx_call *c) {
     bool fixed = !list->count && !tern_is_real(list) && tern_elements(list) == count;
     for (int i = 0; i < count && fixed; i++) {
         linear_form form = trace_linear(list, i);
-        double amount = i == end ? form.offset + rows.offset - (double)tern_dim(x, x->count_axis) : form.offset;
-        fixed = i == end ? form.unknown == rows.unknown && form.scale == -rows.scale : !form.unknown;
+        double amount;
+        if (i == end) { /* The pad after the counted rows must cancel their unknown. */
+            amount = form.offset + rows.offset - (double)tern_dim(x, x->count_axis);
+            fixed = form.unknown == rows.unknown && form.scale == -rows.scale;
+        } else {
+            amount = form.offset;
+            fixed = !form.unknown;
+        }
         fixed = fixed && fabs(amount) <= TERN_MAX_ELEMENTS;
         if (fixed) {
             amounts[i] = (int64_t)amount;
@@ -216,16 +239,17 @@ static onnx_list amounts_to_fixed_size(const onnx_call *c) {
 static tern_value *pad(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    tern_value *filler = c->in[2] && tern_elements(c->in[2])
-                             ? c->in[2]
-                             : tern_scalar(g, x->type, tern_is_real(x) ? tern_onnx_real(c, "value", 0) : 0);
+    tern_value *filler = c->in[2];
+    if (!filler || tern_elements(filler) == 0) {
+        filler = tern_scalar(g, x->type, tern_is_real(x) ? tern_onnx_real(c, "value", 0) : 0);
+    }
     tern_pad_params params = {.mode = tern_onnx_choice(c, "mode", "constant edge reflect wrap")};
     double number;
-    bool fills = x->count && c->in[1] && !c->in[1]->constant && !c->in[3] && params.mode == TERN_PAD_CONSTANT &&
-                 tern_is_scalar(filler, &number);
-    onnx_list amounts = fills ? amounts_to_fixed_size(c) : tern_onnx_list(c, "pads", 1);
+    bool has_computed_pads = x->count && c->in[1] && !c->in[1]->constant && !c->in[3];
+    bool pads_counted_rows = has_computed_pads && params.mode == TERN_PAD_CONSTANT && tern_is_scalar(filler, &number);
+    onnx_list amounts = pads_counted_rows ? pads_to_fixed_size(c) : tern_onnx_list(c, "pads", 1);
     onnx_list axes = tern_onnx_list(c, NULL, 3);
-    if (fills) {
+    if (pads_counted_rows) {
         x = tern_fill_unused_rows(g, x, number);
     }
     int count = axes.count ? axes.count : tern_rank(x);
@@ -236,6 +260,7 @@ static tern_value *pad(onnx_call *c) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
         int before = tern_onnx_narrow(c, amounts.at[i], "a pad");
         int after = tern_onnx_narrow(c, amounts.at[count + i], "a pad");
+        /* A negative pad crops. */
         int64_t kept = tern_dim(x, axis) + tern_min(before, 0) + tern_min(after, 0);
         x = tern_slice(g, x, axis, -tern_min(before, 0), kept, 1);
         params.before[axis] = (int)tern_max(before, 0);
@@ -273,20 +298,22 @@ static int64_t block_size(const onnx_call *c) {
     return size;
 }
 
-/* Reshapes an image whose axes come in `order`, by way of channels-last, which is how its neighbours hold it. */
-static tern_value *regroup(tern_graph *g, tern_value *parts, tern_order order, tern_shape pixels) {
-    return tern_transpose(g, tern_reshape(g, tern_transpose(g, parts, order), pixels), (tern_order){{0, 3, 1, 2}});
+/* Transposes `blocks` by `order`, reshapes it to the NHWC shape `pixels`, and returns that as NCHW. It goes by way of
+ * channels-last because that is how neighbouring convolutions store an image. */
+static tern_value *regroup(tern_graph *g, tern_value *blocks, tern_order order, tern_shape pixels) {
+    return tern_transpose(g, tern_reshape(g, tern_transpose(g, blocks, order), pixels), (tern_order){{0, 3, 1, 2}});
 }
 
 static tern_value *depth_to_space(onnx_call *c) {
     const int64_t *dims = c->in[0]->shape.dims;
     const int64_t block = block_size(c);
     const int64_t channels = dims[1] / (block * block);
-    bool depth_first = tern_onnx_choice(c, "mode", "DCR CRD") == 0;
-    tern_value *parts = tern_split_axis(
-        c->graph, c->in[0], 1, depth_first ? TERN_SHAPE(block, block, channels) : TERN_SHAPE(channels, block, block));
-    return regroup(c->graph, parts, depth_first ? (tern_order){{0, 4, 1, 5, 2, 3}} : (tern_order){{0, 4, 2, 5, 3, 1}},
-                   TERN_SHAPE(dims[0], dims[2] * block, dims[3] * block, channels));
+    bool is_dcr = tern_onnx_choice(c, "mode", "DCR CRD") == 0;
+    tern_shape channel_axes = is_dcr ? TERN_SHAPE(block, block, channels) : TERN_SHAPE(channels, block, block);
+    tern_value *blocks = tern_split_axis(c->graph, c->in[0], 1, channel_axes);
+    /* Either order gives [N, H, row in the block, W, column in the block, channels]. */
+    tern_order order = is_dcr ? (tern_order){{0, 4, 1, 5, 2, 3}} : (tern_order){{0, 4, 2, 5, 3, 1}};
+    return regroup(c->graph, blocks, order, TERN_SHAPE(dims[0], dims[2] * block, dims[3] * block, channels));
 }
 
 static tern_value *space_to_depth(onnx_call *c) {
@@ -294,17 +321,18 @@ static tern_value *space_to_depth(onnx_call *c) {
     const int64_t block = block_size(c);
     const int64_t height = dims[2] / block;
     const int64_t width = dims[3] / block;
-    tern_value *parts = tern_reshape(c->graph, c->in[0], TERN_SHAPE(dims[0], dims[1], height, block, width, block));
-    return regroup(c->graph, parts, (tern_order){{0, 2, 4, 3, 5, 1}},
+    tern_value *blocks = tern_reshape(c->graph, c->in[0], TERN_SHAPE(dims[0], dims[1], height, block, width, block));
+    return regroup(c->graph, blocks, (tern_order){{0, 2, 4, 3, 5, 1}},
                    TERN_SHAPE(dims[0], height, width, block * block * dims[1]));
 }
 
+/* Trilu: keeps the elements on one side of diagonal k, and on it. An element's diagonal is its column minus its row. */
 static tern_value *triangle(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    int rows = tern_onnx_check_axis(c, -2, tern_rank(x));
+    int row_axis = tern_onnx_check_axis(c, -2, tern_rank(x));
     tern_value *diagonal =
-        tern_sub(g, tern_iota(g, tern_dim(x, rows + 1), 1, 2), tern_iota(g, tern_dim(x, rows), 0, 2));
+        tern_sub(g, tern_iota(g, tern_dim(x, row_axis + 1), 1, 2), tern_iota(g, tern_dim(x, row_axis), 0, 2));
     tern_value *k = c->in[1] ? c->in[1] : tern_integer(g, 0);
     bool upper = tern_onnx_int(c, "upper", 1);
     return tern_where(g, tern_binary(g, TERN_FN_LESS_EQUAL, upper ? k : diagonal, upper ? diagonal : k), x,

@@ -1,11 +1,14 @@
+/* Normalisation layers. Layer, RMS, instance and group norms share the `normalize` primitive, which works on one axis.
+ * Batch norm is an affine map, which a pass can fold into a convolution. Lp norm and LRN are decomposed. */
 #include "onnx/import/operator.h"
 
 static float epsilon(const onnx_call *c) {
     return tern_onnx_real(c, "epsilon", 1e-5F);
 }
 
+/* Lays a list along the first input's channels: axis 1, or the only axis of a list. */
 static tern_value *per_channel(const onnx_call *c, tern_value *list) {
-    int axis = tern_rank(c->in[0]) > 1;
+    int axis = tern_rank(c->in[0]) > 1 ? 1 : 0;
     if (tern_rank(c->in[0]) == 0 || tern_elements(list) != tern_dim(c->in[0], axis)) {
         tern_refuse(c->job, "parameters of shape %s do not fit the channels of %s", TERN_SHAPE_OF(list),
                     TERN_SHAPE_OF(c->in[0]));
@@ -18,13 +21,15 @@ static tern_value *scale_and_shift(const onnx_call *c, tern_value *x, tern_value
 }
 
 static tern_value *batch_norm(onnx_call *c) {
+    enum { INPUT, SCALE, BIAS, MEAN, VARIANCE };
     tern_graph *g = c->graph;
     if (tern_onnx_int(c, "training_mode", 0) || tern_onnx_wants(c, 1)) {
         tern_onnx_refuse_training(c);
     }
-    tern_value *scale =
-        tern_div(g, c->in[1], tern_unary(g, TERN_FN_SQRT, tern_with(g, TERN_FN_ADD, c->in[4], epsilon(c))));
-    return scale_and_shift(c, c->in[0], scale, tern_sub(g, c->in[2], tern_mul(g, c->in[3], scale)));
+    tern_value *deviation = tern_unary(g, TERN_FN_SQRT, tern_with(g, TERN_FN_ADD, c->in[VARIANCE], epsilon(c)));
+    tern_value *scale = tern_div(g, c->in[SCALE], deviation);
+    tern_value *shift = tern_sub(g, c->in[BIAS], tern_mul(g, c->in[MEAN], scale));
+    return scale_and_shift(c, c->in[INPUT], scale, shift);
 }
 
 /* Normalises over all axes from `axis` on. */
@@ -35,8 +40,8 @@ static tern_value *normalize_from(const onnx_call *c, tern_value *x, int axis, b
 }
 
 static tern_value *instance_norm(onnx_call *c) {
-    return scale_and_shift(c, normalize_from(c, c->in[0], tern_onnx_check_axis(c, 2, tern_rank(c->in[0])), true),
-                           c->in[1], c->in[2]);
+    int first_spatial_axis = tern_onnx_check_axis(c, 2, tern_rank(c->in[0]));
+    return scale_and_shift(c, normalize_from(c, c->in[0], first_spatial_axis, true), c->in[1], c->in[2]);
 }
 
 static tern_value *group_norm(onnx_call *c) {
@@ -56,6 +61,8 @@ static tern_value *group_norm(onnx_call *c) {
     return scale_and_shift(c, x, c->in[1], c->in[2]);
 }
 
+/* LayerNormalization and RMSNormalization. The variant says whether the mean is subtracted. The optional outputs, the
+ * mean and the inverse deviation, are computed apart, since the primitive does not give them. */
 static tern_value *layer_norm(onnx_call *c) {
     tern_graph *g = c->graph;
     int axis = tern_onnx_axis(c, -1);
@@ -97,10 +104,14 @@ static tern_value *local_response_norm(onnx_call *c) {
     tern_value *x = c->in[0];
     int size = tern_onnx_int(c, "size", 0);
     tern_onnx_check_axis(c, 2, tern_rank(x));
-    tern_params params = {.pool = {.kind = TERN_POOL_AVERAGE_WITH_PADS,
-                                   .window = {{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}}}};
-    tern_value *squares =
-        tern_swap_axes(g, tern_unsqueeze(g, tern_merge_axes(g, tern_mul(g, x, x), 2, tern_rank(x)), 3), 1, 2);
+    tern_window window = {.kernel = {size, 1},
+                          .stride = {1, 1},
+                          .dilation = {1, 1},
+                          .pad_begin = {(size - 1) / 2, 0},
+                          .pad_end = {size / 2, 0}};
+    tern_params params = {.pool = {.kind = TERN_POOL_AVERAGE_WITH_PADS, .window = window}};
+    tern_value *squares = tern_merge_axes(g, tern_mul(g, x, x), 2, tern_rank(x));
+    squares = tern_swap_axes(g, tern_unsqueeze(g, squares, 3), 1, 2); /* [N, pixels, C, 1] */
     tern_value *mean = tern_reshape(g, tern_swap_axes(g, TERN_EMIT(g, TERN_OP_POOL, &params, squares), 1, 2), x->shape);
     tern_value *base = tern_with(g, TERN_FN_ADD, tern_with(g, TERN_FN_MUL, mean, tern_onnx_real(c, "alpha", 1e-4F)),
                                  tern_onnx_real(c, "bias", 1));

@@ -1,4 +1,5 @@
-/* Arithmetic, comparisons, casts and activations. */
+/* Arithmetic, comparisons, casts and activations. Each becomes one or a few `map` nodes, which a pass later fuses.
+ * Where operators share a lowering, the variant is the tern_function to apply. */
 #include "onnx/import/operator.h"
 
 #include <math.h>
@@ -11,15 +12,17 @@ static tern_value *unary(onnx_call *c) {
     return tern_unary(c->graph, c->variant, c->in[0]);
 }
 
+/* The magnitude of a type's lowest integer overflows, so the result is wrapped. */
 static tern_value *absolute(onnx_call *c) {
     return tern_wrap(c->graph, unary(c));
 }
 
-static tern_value *rounding(onnx_call *c) {
+static tern_value *round_to_integer(onnx_call *c) {
     return tern_is_real(c->in[0]) ? unary(c) : c->in[0];
 }
 
-/* The size of a fixed axis, longer than 1, that lies opposite the counted axis of an input; or 0. */
+/* Returns the size of a fixed axis, longer than 1, that broadcasting pairs with the counted axis of `counted`; or 0 if
+ * no input has one. */
 static int64_t fixed_size_opposite(const onnx_call *c, const tern_value *counted) {
     for (int i = 0; i < c->node->input_count; i++) {
         const tern_value *other = c->in[i];
@@ -54,11 +57,13 @@ static tern_value *binary(onnx_call *c) {
     return tern_binary(c->graph, c->variant, c->in[0], c->in[1]);
 }
 
-static tern_value *reversed(onnx_call *c) {
+/* There is no function for "greater", so a > b is b < a. */
+static tern_value *swapped_binary(onnx_call *c) {
     fit_counted_inputs(c);
     return tern_binary(c->graph, c->variant, c->in[1], c->in[0]);
 }
 
+/* A binary function whose integer result may overflow its type. */
 static tern_value *arithmetic(onnx_call *c) {
     return tern_wrap(c->graph, binary(c));
 }
@@ -132,6 +137,7 @@ static tern_value *is_nan(onnx_call *c) {
     return tern_with(c->graph, TERN_FN_EQUAL, tern_binary(c->graph, TERN_FN_EQUAL, c->in[0], c->in[0]), 0);
 }
 
+/* Nothing equals NaN, so comparing with it switches off the sign that is not wanted. */
 static tern_value *is_infinite(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = tern_cast(g, c->in[0], TERN_FLOAT32);
@@ -147,6 +153,7 @@ static bool may_be_shape(const tern_value *list) {
            tern_elements(list) <= TERN_MAX_RANK;
 }
 
+/* Whether `list` is a constant of integers with the shape of `like`. */
 static bool is_fixed_list(const tern_value *list, const tern_value *like) {
     return list->constant && !list->count && !tern_is_real(list) && tern_shape_equal(&list->shape, &like->shape);
 }
@@ -161,8 +168,9 @@ static tern_value *equal(onnx_call *c) {
         tern_index index = tern_index_at(&list->shape, i);
         const tern_value *source = tern_trace_element(list, &index);
         int64_t other = tern_array_integer(c->in[1]->constant, &i);
-        if (!source->constant && !(source->capacity && other < 0)) {
-            return binary(c); /* No count is negative. */
+        bool is_known_unequal = source->capacity && other < 0; /* No count is negative. */
+        if (!source->constant && !is_known_unequal) {
+            return binary(c);
         }
         answers[i] = source->constant && tern_array_integer(source->constant, index.at) == other;
     }
@@ -177,7 +185,8 @@ static tern_value *where(onnx_call *c) {
         return tern_where(c->graph, c->in[0], c->in[1], list);
     }
     for (int64_t i = 0; i < tern_elements(list); i++) {
-        elements[i] = tern_slice(c->graph, tern_array_integer(c->in[0]->constant, &i) ? c->in[1] : list, 0, i, 1, 1);
+        tern_value *chosen = tern_array_integer(c->in[0]->constant, &i) ? c->in[1] : list;
+        elements[i] = tern_slice(c->graph, chosen, 0, i, 1, 1);
     }
     return tern_concat(c->graph, elements, (int)tern_elements(list), 0);
 }
@@ -190,6 +199,8 @@ static tern_value *cast_like(onnx_call *c) {
     return tern_cast(c->graph, c->in[0], c->in[1]->type);
 }
 
+/* At inference, Dropout is the identity, and its mask is all ones. A training_mode that is not known at load is taken
+ * to be true. */
 static tern_value *dropout(onnx_call *c) {
     double training = 0;
     double ratio = 0.5;
@@ -207,6 +218,12 @@ static tern_value *dropout(onnx_call *c) {
     return c->in[0];
 }
 
+/* Exporters write "no bound" as the ends of int64, which devices cannot hold. `bound` may be NULL. */
+static tern_value *bound_within_int32(tern_graph *g, tern_value *bound) {
+    bool is_constant_integer = bound && bound->constant && !tern_is_real(bound);
+    return is_constant_integer ? tern_clip(g, bound, INT32_MIN, INT32_MAX) : bound;
+}
+
 static tern_value *clip(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
@@ -218,12 +235,9 @@ static tern_value *clip(onnx_call *c) {
     if (tern_is_real(x) && !high) {
         high = tern_real(g, tern_onnx_real(c, "max", INFINITY));
     }
-    for (int i = 0; i < 2 && !tern_is_real(x) && !x->constant;
-         i++) { /* Exporters write "no bound" as the ends of int64. */
-        tern_value **bound = i ? &high : &low;
-        if (*bound && (*bound)->constant && !tern_is_real(*bound)) {
-            *bound = tern_clip(g, *bound, INT32_MIN, INT32_MAX);
-        }
+    if (!tern_is_real(x) && !x->constant) {
+        low = bound_within_int32(g, low);
+        high = bound_within_int32(g, high);
     }
     if (low && high) {
         return tern_apply(g, TERN_FN_CLAMP, x, low, high);
@@ -256,9 +270,9 @@ static tern_value *shrink(onnx_call *c) {
     float threshold = tern_onnx_real(c, "lambd", 0.5F);
     tern_value *above =
         tern_where(g, tern_less(g, tern_real(g, threshold), x), tern_with(g, TERN_FN_SUB, x, bias), tern_real(g, 0));
-    return tern_cast_exactly(
-        g, tern_where(g, tern_with(g, TERN_FN_LESS, x, -threshold), tern_with(g, TERN_FN_ADD, x, bias), above),
-        c->in[0]->type);
+    tern_value *is_below = tern_with(g, TERN_FN_LESS, x, -threshold);
+    tern_value *below = tern_with(g, TERN_FN_ADD, x, bias);
+    return tern_cast_exactly(g, tern_where(g, is_below, below, above), c->in[0]->type);
 }
 
 static tern_value *hard_sigmoid(onnx_call *c) {
@@ -267,7 +281,7 @@ static tern_value *hard_sigmoid(onnx_call *c) {
     return tern_clip(g, tern_with(g, TERN_FN_ADD, scaled, tern_onnx_real(c, "beta", 0.5F)), 0, 1);
 }
 
-/* x where it is positive, and alpha * (exp(exponent) - 1) elsewhere. */
+/* Returns x where it is not negative, and alpha * (exp(exponent) - 1) elsewhere. */
 static tern_value *exponential_unit(tern_graph *g, tern_value *x, tern_value *exponent, float alpha) {
     tern_value *curve =
         tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_SUB, tern_unary(g, TERN_FN_EXP, exponent), 1), alpha);
@@ -293,12 +307,13 @@ static tern_value *softsign(onnx_call *c) {
                     tern_with(c->graph, TERN_FN_ADD, tern_unary(c->graph, TERN_FN_ABS, c->in[0]), 1));
 }
 
-static tern_value *gated(tern_graph *g, tern_value *x, tern_value *logit, double scale) {
+/* Returns x * sigmoid(scale * logit). */
+static tern_value *times_sigmoid(tern_graph *g, tern_value *x, tern_value *logit, double scale) {
     return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, scale == 1 ? logit : tern_with(g, TERN_FN_MUL, logit, scale)));
 }
 
 static tern_value *swish(onnx_call *c) {
-    return gated(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1));
+    return times_sigmoid(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1));
 }
 
 static tern_value *gelu(onnx_call *c) {
@@ -309,7 +324,7 @@ static tern_value *gelu(onnx_call *c) {
     }
     tern_value *cubic =
         tern_mul(g, x, tern_with(g, TERN_FN_ADD, tern_with(g, TERN_FN_MUL, tern_mul(g, x, x), 0.044715), 1));
-    return gated(g, x, cubic, 2 * sqrt(2 / M_PI)); /* (1 + tanh(y)) / 2 is sigmoid(2y). */
+    return times_sigmoid(g, x, cubic, 2 * sqrt(2 / M_PI)); /* (1 + tanh(y)) / 2 is sigmoid(2y). */
 }
 
 const onnx_operator tern_onnx_pointwise[] = {
@@ -323,7 +338,7 @@ const onnx_operator tern_onnx_pointwise[] = {
     {"BitwiseXor", 2, binary, TERN_FN_XOR, NULL},
     {"Cast", 1, cast, 0, NULL},
     {"CastLike", 2, cast_like, 0, NULL},
-    {"Ceil", 1, rounding, TERN_FN_CEIL, NULL},
+    {"Ceil", 1, round_to_integer, TERN_FN_CEIL, NULL},
     {"Celu", 1, celu, 0, NULL},
     {"Clip", 1, clip, 0, NULL},
     {"Div", 2, arithmetic, TERN_FN_DIV, "Integer division by 0 gives 0"},
@@ -332,10 +347,10 @@ const onnx_operator tern_onnx_pointwise[] = {
     {"Equal", 2, equal, TERN_FN_EQUAL, NULL},
     {"Erf", 1, unary, TERN_FN_ERF, NULL},
     {"Exp", 1, unary, TERN_FN_EXP, NULL},
-    {"Floor", 1, rounding, TERN_FN_FLOOR, NULL},
+    {"Floor", 1, round_to_integer, TERN_FN_FLOOR, NULL},
     {"Gelu", 1, gelu, 0, NULL},
-    {"Greater", 2, reversed, TERN_FN_LESS, NULL},
-    {"GreaterOrEqual", 2, reversed, TERN_FN_LESS_EQUAL, NULL},
+    {"Greater", 2, swapped_binary, TERN_FN_LESS, NULL},
+    {"GreaterOrEqual", 2, swapped_binary, TERN_FN_LESS_EQUAL, NULL},
     {"HardSigmoid", 1, hard_sigmoid, 0, NULL},
     {"HardSwish", 1, unary, TERN_FN_HARD_SWISH, NULL},
     {"Identity", 1, identity, 0, NULL},
@@ -358,7 +373,7 @@ const onnx_operator tern_onnx_pointwise[] = {
     {"PRelu", 2, binary, TERN_FN_LEAKY_RELU, NULL},
     {"Reciprocal", 1, reciprocal, 0, NULL},
     {"Relu", 1, relu, 0, NULL},
-    {"Round", 1, rounding, TERN_FN_ROUND, NULL},
+    {"Round", 1, round_to_integer, TERN_FN_ROUND, NULL},
     {"Selu", 1, selu, 0, NULL},
     {"Shrink", 1, shrink, 0, "Integers pass through FP32"},
     {"Sigmoid", 1, unary, TERN_FN_SIGMOID, NULL},

@@ -1,13 +1,17 @@
+/* Max, average and Lp pooling. The `pool` primitive takes 2D windows, so more spatial axes are pooled separably, one at
+ * a time. Global pools are reductions. */
 #include "onnx/import/operator.h"
 
+/* A kind of pool that LpPool needs and the primitive lacks. */
 enum { POOL_SUM = -1 };
 
-/* A sum is a mean over whole windows, so any that overhangs is given its padding. */
+/* Sums each window, as its mean times its size. That needs whole windows, so ceil_mode is replaced by enough padding
+ * for the last window, which may overhang. */
 static tern_value *sum_windows(const onnx_call *c, tern_value *x, tern_window window, bool ceil_mode) {
     for (int axis = 0; axis < 2 && ceil_mode; axis++) {
         int64_t given = window.pad_end[axis];
-        window.pad_end[axis] =
-            (int)tern_max(given, tern_min(given + window.stride[axis], tern_window_extent(&window, axis)) - 1);
+        int64_t for_overhang = tern_min(given + window.stride[axis], tern_window_extent(&window, axis)) - 1;
+        window.pad_end[axis] = (int)tern_max(given, for_overhang);
     }
     tern_params params = {.pool = {.kind = TERN_POOL_AVERAGE_WITH_PADS, .window = window}};
     return tern_with(c->graph, TERN_FN_MUL, TERN_EMIT(c->graph, TERN_OP_POOL, &params, x),
@@ -31,9 +35,9 @@ static tern_value *pool_any(const onnx_call *c, tern_value *x, int kind) {
     }
     for (int axis = 2; axis < tern_rank(x); axis++) {
         tern_shape shape = x->shape;
-        x = tern_reshape(g, x,
-                         TERN_SHAPE(tern_shape_product(&shape, 0, axis), shape.dims[axis],
-                                    tern_shape_product(&shape, axis + 1, shape.rank), 1));
+        int64_t outer = tern_shape_product(&shape, 0, axis);
+        int64_t inner = tern_shape_product(&shape, axis + 1, shape.rank);
+        x = tern_reshape(g, x, TERN_SHAPE(outer, shape.dims[axis], inner, 1));
         x = pool_image(c, tern_swap_axes(g, x, 1, 2), tern_onnx_window_along(c, &shape, axis, 0, false), kind);
         shape.dims[axis] = tern_dim(x, 2);
         x = tern_reshape(g, tern_swap_axes(g, x, 1, 2), shape);
@@ -54,6 +58,7 @@ static tern_value *pool(onnx_call *c) {
     return tern_cast(c->graph, result, c->in[0]->type);
 }
 
+/* Reduces all the spatial axes, and keeps them with a size of 1. */
 static tern_value *reduce_pixels(const onnx_call *c, tern_value *x, tern_reduction kind) {
     tern_shape shape = x->shape;
     tern_onnx_check_axis(c, 1, shape.rank);

@@ -1,5 +1,9 @@
-/* Quantised models become real ones whose values are known to lie on levels; see graph/quantization.h. Weights stay as
- * they are, with their scales pending. */
+/* Lowers the quantised operators to Quantize/Dequantize (QDQ) form: each dequantises its operands, computes on reals
+ * and quantises the result. The reals carry their int8 encoding (graph/quantization.h), so the planner can still store
+ * them in 8 bits. Constant weights are not copied; their scales stay pending.
+ *
+ * ConvInteger and MatMulInteger give int32 sums, which FP32 holds exactly only up to 2^24. So they are split along the
+ * depth (split-K), and the partial sums are added as integers. */
 #include "onnx/ops/quantized.h"
 
 #include "graph/quantization.h"
@@ -8,7 +12,7 @@
 #include <string.h>
 
 /* Shapes a list of scales or zero points to broadcast against `x`. */
-static tern_value *aligned(const onnx_call *c, tern_value *list, const tern_value *x, int axis) {
+static tern_value *broadcastable(const onnx_call *c, tern_value *list, const tern_value *x, int axis) {
     list = tern_cast(c->graph, list, TERN_FLOAT32);
     if (tern_elements(list) == 1) {
         return tern_reshape(c->graph, list, (tern_shape){0});
@@ -24,7 +28,7 @@ static tern_value *aligned(const onnx_call *c, tern_value *list, const tern_valu
     return tern_along(c->graph, list, axis, tern_rank(x));
 }
 
-/* NULL if all are zero. */
+/* Returns the zero points, or NULL if all are known to be 0, so that no arithmetic is emitted for them. */
 static tern_value *unless_zero(tern_graph *g, tern_value *zeros) {
     if (!zeros || !zeros->constant) {
         return zeros;
@@ -38,26 +42,31 @@ static tern_value *unless_zero(tern_graph *g, tern_value *zeros) {
     return NULL;
 }
 
-/* The encoding of 8-bit levels with one fixed scale and zero point. Otherwise its scale is 0. */
+/* Returns the graph's encoding for int8 or uint8 with one constant scale and zero point; otherwise one whose scale is
+ * 0. The graph counts the zero point from the lowest value of the type. */
 static tern_encoding fixed_encoding(onnx_encoding e, tern_type type) {
     double scale;
     double zero = 0;
-    bool is_fixed = (type == TERN_UINT8 || type == TERN_INT8) && tern_is_scalar(e.scales, &scale) &&
-                    (!e.zeros || tern_is_scalar(e.zeros, &zero)) && scale > 0 && isnormal((float)scale);
-    return is_fixed ? (tern_encoding){(float)scale, (float)(zero - (double)tern_type_lowest(type))}
-                    : (tern_encoding){0};
+    bool is_8_bit = type == TERN_UINT8 || type == TERN_INT8;
+    bool is_per_tensor = is_8_bit && tern_is_scalar(e.scales, &scale) && (!e.zeros || tern_is_scalar(e.zeros, &zero));
+    bool is_fixed = is_per_tensor && scale > 0 && isnormal((float)scale);
+    if (!is_fixed) {
+        return (tern_encoding){0};
+    }
+    return (tern_encoding){(float)scale, (float)(zero - (double)tern_type_lowest(type))};
 }
 
-/* Whatever decodes them gets the reals instead, so these are usually dead. */
-static tern_value *levels_of(tern_graph *g, tern_value *reals, tern_encoding e, tern_type type) {
-    tern_value *steps = tern_unary(g, TERN_FN_ROUND, tern_with(g, TERN_FN_DIV, reals, e.scale));
-    tern_value *level = tern_with(g, TERN_FN_ADD, steps, e.zero + (double)tern_type_lowest(type));
-    tern_value *levels = tern_unary(g, TERN_FN_TO_INTEGER, level);
-    levels->type = type;
+/* Returns the int8 or uint8 tensor for reals that are already quantised. It remembers those reals, and a later
+ * Dequantize takes them directly, so the nodes made here are usually dead. */
+static tern_value *integers_of(tern_graph *g, tern_value *reals, tern_encoding e, tern_type type) {
+    tern_value *multiples = tern_unary(g, TERN_FN_ROUND, tern_with(g, TERN_FN_DIV, reals, e.scale));
+    tern_value *shifted = tern_with(g, TERN_FN_ADD, multiples, e.zero + (double)tern_type_lowest(type));
+    tern_value *integers = tern_unary(g, TERN_FN_TO_INTEGER, shifted);
+    integers->type = type;
     if (tern_same_encoding(reals->encoding, e)) {
-        levels->dequantised = reals;
+        integers->dequantised = reals;
     }
-    return levels;
+    return integers;
 }
 
 tern_value *tern_onnx_encode(const onnx_call *c, tern_value *x, onnx_encoding e, tern_type type) {
@@ -67,18 +76,19 @@ tern_value *tern_onnx_encode(const onnx_call *c, tern_value *x, onnx_encoding e,
     }
     tern_encoding fixed = fixed_encoding(e, type);
     if (fixed.scale != 0 && !x->constant) {
-        return levels_of(g, tern_quantize(g, tern_cast(g, x, TERN_FLOAT32), fixed), fixed, type);
+        return integers_of(g, tern_quantize(g, tern_cast(g, x, TERN_FLOAT32), fixed), fixed, type);
     }
     tern_value *zeros = unless_zero(g, e.zeros);
-    tern_value *level =
-        tern_unary(g, TERN_FN_ROUND, tern_div(g, tern_cast(g, x, TERN_FLOAT32), aligned(c, e.scales, x, e.axis)));
+    tern_value *rounded =
+        tern_unary(g, TERN_FN_ROUND, tern_div(g, tern_cast(g, x, TERN_FLOAT32), broadcastable(c, e.scales, x, e.axis)));
     if (zeros) {
-        level = tern_add(g, level, aligned(c, zeros, x, e.axis));
+        rounded = tern_add(g, rounded, broadcastable(c, zeros, x, e.axis));
     }
-    level = tern_clip(g, level, (double)tern_type_lowest(type), (double)tern_type_highest(type));
-    return tern_retype(g, tern_unary(g, TERN_FN_TO_INTEGER, level), type);
+    rounded = tern_clip(g, rounded, (double)tern_type_lowest(type), (double)tern_type_highest(type));
+    return tern_retype(g, tern_unary(g, TERN_FN_TO_INTEGER, rounded), type);
 }
 
+/* Whether scales or zero points are absent, or are a constant scalar or list, as tern_scale_constant needs. */
 static bool is_constant_list(const tern_value *list) {
     return !list || (list->constant && (tern_rank(list) <= 1 || tern_elements(list) == 1));
 }
@@ -89,19 +99,21 @@ tern_value *tern_onnx_dequantize_operand(const onnx_call *c, tern_value *x, onnx
     if (x->dequantised && tern_same_encoding(x->dequantised->encoding, fixed)) {
         return x->dequantised;
     }
-    tern_value *scales = aligned(c, e.scales, x, e.axis);
+    tern_value *scales = broadcastable(c, e.scales, x, e.axis);
     tern_value *zeros = unless_zero(g, e.zeros);
     if (zeros) {
-        zeros = aligned(c, zeros, x, e.axis);
+        zeros = broadcastable(c, zeros, x, e.axis);
     }
     if (x->constant && !x->count && is_constant_list(e.scales) && is_constant_list(e.zeros)) {
-        return tern_scale_constant(g, x, scales, zeros, e.axis < 0 ? e.axis + tern_rank(x) : e.axis);
+        int axis = e.axis < 0 ? e.axis + tern_rank(x) : e.axis;
+        return tern_scale_constant(g, x, scales, zeros, axis);
     }
     x = tern_cast(g, x, TERN_FLOAT32);
     x = tern_mul(g, zeros ? tern_sub(g, x, zeros) : x, scales);
     return fixed.scale != 0 ? tern_quantize(g, x, fixed) : x;
 }
 
+/* For blocked quantisation: refuses scales or zero points unless there is one for each block of `size` elements. */
 static void check_blocks(const onnx_call *c, const tern_value *blocks, int size) {
     int axis = tern_onnx_axis(c, 1);
     tern_shape shape = c->in[0]->shape;
@@ -122,13 +134,14 @@ tern_value *tern_onnx_decode_blocks(const onnx_call *c, const tern_array *levels
         tern_index block = index;
         block.at[axis] /= size;
         double zero = zeros ? tern_array_real(zeros, block.at) : 0;
-        *next++ = (float)((tern_array_real(levels, index.at) - zero) * tern_array_real(scales, block.at));
+        double centred = tern_array_real(levels, index.at) - zero;
+        *next++ = (float)(centred * tern_array_real(scales, block.at));
     }
     return tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, reals, shape));
 }
 
-/* Repeats each block's value over the block. */
-static tern_value *unblock(const onnx_call *c, tern_value *blocks, int size) {
+/* Repeats each block's scale or zero point for every element of the block. */
+static tern_value *expand_blocks(const onnx_call *c, tern_value *blocks, int size) {
     tern_graph *g = c->graph;
     int axis = tern_onnx_axis(c, 1);
     check_blocks(c, blocks, size);
@@ -136,67 +149,80 @@ static tern_value *unblock(const onnx_call *c, tern_value *blocks, int size) {
     return tern_take(g, tern_cast(g, blocks, TERN_FLOAT32), block, axis);
 }
 
-/* That of QuantizeLinear or DequantizeLinear. */
+/* Reads the scales, zero points and axis of a QuantizeLinear or DequantizeLinear node. */
 static onnx_encoding read_encoding(const onnx_call *c) {
     onnx_encoding e = {c->in[1], c->in[2], tern_onnx_int(c, "axis", 1)};
     if (!tern_is_real(e.scales) || (e.zeros && tern_elements(e.zeros) != tern_elements(e.scales))) {
         tern_refuse(c->job, "the scales must be floating-point, with as many zero points");
     }
     int block_size = tern_onnx_int(c, "block_size", 0);
-    for (int i = 0; i < 2; i++) {
-        tern_value **list = i ? &e.zeros : &e.scales;
+    tern_value **lists[] = {&e.scales, &e.zeros};
+    for (int i = 0; i < TERN_COUNT(lists); i++) {
+        tern_value **list = lists[i];
         if (*list) {
-            *list = block_size ? unblock(c, *list, block_size) : tern_along(c->graph, *list, 0, 1);
+            *list = block_size ? expand_blocks(c, *list, block_size) : tern_along(c->graph, *list, 0, 1);
         }
     }
     return e;
 }
 
+/* The inputs of QuantizeLinear and DequantizeLinear. */
+enum { DATA, SCALES, ZEROS };
+
 tern_value *tern_onnx_quantize(onnx_call *c) {
-    return tern_onnx_encode(c, c->in[0], read_encoding(c),
-                            c->in[2] ? c->in[2]->type : tern_onnx_type(c, "output_dtype", TERN_UINT8));
+    onnx_encoding e = read_encoding(c);
+    tern_type type = c->in[ZEROS] ? c->in[ZEROS]->type : tern_onnx_type(c, "output_dtype", TERN_UINT8);
+    return tern_onnx_encode(c, c->in[DATA], e, type);
 }
 
 tern_value *tern_onnx_dequantize(onnx_call *c) {
     tern_value **in = c->in;
     int block_size = tern_onnx_int(c, "block_size", 0);
-    if (block_size && in[0]->constant && !in[0]->count && in[1]->constant && (!in[2] || in[2]->constant)) {
-        for (int i = 1; i <= 2 && in[i]; i++) {
+    bool has_constant_data = in[DATA]->constant && !in[DATA]->count;
+    bool has_constant_encoding = in[SCALES]->constant && (!in[ZEROS] || in[ZEROS]->constant);
+    if (block_size && has_constant_data && has_constant_encoding) {
+        for (int i = SCALES; i <= ZEROS && in[i]; i++) {
             check_blocks(c, in[i], block_size);
         }
-        tern_value *reals = tern_onnx_decode_blocks(c, in[0]->constant, in[1]->constant, in[2] ? in[2]->constant : NULL,
+        const tern_array *zeros = in[ZEROS] ? in[ZEROS]->constant : NULL;
+        tern_value *reals = tern_onnx_decode_blocks(c, in[DATA]->constant, in[SCALES]->constant, zeros,
                                                     tern_onnx_axis(c, 1), block_size);
-        return tern_retype(c->graph, reals, tern_onnx_type(c, "output_dtype", in[1]->type));
+        return tern_retype(c->graph, reals, tern_onnx_type(c, "output_dtype", in[SCALES]->type));
     }
-    return tern_cast(c->graph, tern_onnx_dequantize_operand(c, c->in[0], read_encoding(c)),
-                     tern_onnx_type(c, "output_dtype", c->in[1]->type));
+    tern_value *reals = tern_onnx_dequantize_operand(c, in[DATA], read_encoding(c));
+    return tern_cast(c->graph, reals, tern_onnx_type(c, "output_dtype", in[SCALES]->type));
 }
 
-/* Spreads 0 to 255 over the input's range, which is widened to hold 0. */
+/* DynamicQuantizeLinear: spreads 0 to 255 over the input's range, which is widened to hold 0. The second and third
+ * outputs are the scale and the zero point. */
 tern_value *tern_onnx_quantize_to_fit(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *all = tern_merge_axes(g, tern_cast(g, c->in[0], TERN_FLOAT32), 0, tern_rank(c->in[0]));
     tern_value *low = tern_with(g, TERN_FN_MIN, tern_pick(g, tern_reduce(g, all, TERN_REDUCE_MIN, 0), 0, 0), 0);
     tern_value *high = tern_with(g, TERN_FN_MAX, tern_pick(g, tern_reduce(g, all, TERN_REDUCE_MAX, 0), 0, 0), 0);
-    tern_value *step = tern_with(g, TERN_FN_DIV, tern_sub(g, high, low), UINT8_MAX);
-    c->out[1] = tern_where(g, tern_with(g, TERN_FN_EQUAL, step, 0), tern_real(g, 1), step);
+    tern_value *scale = tern_with(g, TERN_FN_DIV, tern_sub(g, high, low), UINT8_MAX);
+    c->out[1] = tern_where(g, tern_with(g, TERN_FN_EQUAL, scale, 0), tern_real(g, 1), scale);
     c->out[2] =
         tern_onnx_encode(c, tern_with(g, TERN_FN_MUL, low, -1), (onnx_encoding){.scales = c->out[1]}, TERN_UINT8);
     return tern_onnx_encode(c, c->in[0], (onnx_encoding){c->out[1], c->out[2], 0}, TERN_UINT8);
 }
 
+/* ---- Convolutions and matrix multiplications ---- */
+
 enum { CONV, MATMUL };
 
-/* Lists run along the filters of a convolution, or along the rows and then the columns of a matrix product. */
-static tern_value *left_factor(const onnx_call *c, tern_value *x, tern_value *scales, tern_value *zeros) {
+/* A list of scales or zero points runs along a convolution's input channels, or along the rows of a matrix. */
+static tern_value *dequantize_input(const onnx_call *c, tern_value *x, tern_value *scales, tern_value *zeros) {
     return tern_onnx_dequantize_operand(c, x, (onnx_encoding){scales, zeros, c->variant == CONV ? 1 : -2});
 }
 
-static tern_value *right_factor(const onnx_call *c, tern_value *weights, tern_value *scales, tern_value *zeros) {
+/* A list of scales or zero points runs along a convolution's filters, or along the columns of a matrix. */
+static tern_value *dequantize_weights(const onnx_call *c, tern_value *weights, tern_value *scales, tern_value *zeros) {
     return tern_onnx_dequantize_operand(c, weights, (onnx_encoding){scales, zeros, c->variant == CONV ? 0 : -1});
 }
 
-/* One row of the kernel at a time, since back ends have quicker ways for square kernels that do not sum exactly. */
+/* Convolves one row of the kernel at a time, and adds the rows as integers. Given a square kernel, a back end might
+ * choose Winograd, whose sums are not exact. */
 static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
     tern_graph *g = c->graph;
     weights = tern_onnx_as_image(c, weights);
@@ -211,130 +237,148 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
     x = tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0);
     int64_t height = tern_max(tern_dim(x, 2) - tern_window_extent(window, 0) + 1, 0);
     window->kernel[0] = 1;
-    window->pad_begin[0] = window->pad_end[0] = 0;
+    window->pad_begin[0] = 0;
+    window->pad_end[0] = 0;
     tern_value *total = NULL;
     for (int64_t row = 0; row < tern_dim(weights, 2); row++) {
-        tern_value *sums = tern_onnx_convolve(c, tern_slice(g, x, 2, row * window->dilation[0], height, 1),
-                                              tern_slice(g, weights, 2, row, 1, 1), params, false);
+        tern_value *input_rows = tern_slice(g, x, 2, row * window->dilation[0], height, 1);
+        tern_value *kernel_row = tern_slice(g, weights, 2, row, 1, 1);
+        tern_value *sums = tern_onnx_convolve(c, input_rows, kernel_row, params, false);
         sums = tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
         total = total ? tern_add(g, total, sums) : sums;
     }
     return tern_onnx_from_image(c, total);
 }
 
-/* The most terms whose sums FP32 holds exactly, whatever the levels on the left. */
-static int64_t exact_terms(tern_graph *g, const tern_value *weights) {
-    const double exact = 1 << 24;
+/* Returns the greatest depth over which FP32 sums these weights exactly, whatever 8-bit inputs they multiply. Constant
+ * weights usually allow more than the worst case does. */
+static int64_t exact_depth(tern_graph *g, const tern_value *weights) {
+    const double largest_exact_sum = 1 << 24;
     int64_t depth = tern_dim(weights, (int)tern_max(tern_rank(weights) - 2, 0));
-    int64_t always = (int64_t)(exact / TERN_MAX_QUANTIZED / TERN_MAX_QUANTIZED);
-    if (depth <= always || !weights->constant || tern_rank(weights) != 2) {
-        return always;
+    int64_t worst_case_depth = (int64_t)(largest_exact_sum / TERN_MAX_QUANTIZED / TERN_MAX_QUANTIZED);
+    if (depth <= worst_case_depth || !weights->constant || tern_rank(weights) != 2) {
+        return worst_case_depth;
     }
     tern_spend(g, (double)tern_elements(weights));
-    double *sizes = TERN_NEW(g->job, double, tern_dim(weights, 1));
+    double *magnitude_sums = TERN_NEW(g->job, double, tern_dim(weights, 1));
     TERN_EACH_INDEX (index, &weights->shape) {
-        sizes[index.at[1]] += fabs(tern_array_real(weights->constant, index.at));
-        if (sizes[index.at[1]] * TERN_MAX_QUANTIZED > exact) {
+        magnitude_sums[index.at[1]] += fabs(tern_array_real(weights->constant, index.at));
+        if (magnitude_sums[index.at[1]] * TERN_MAX_QUANTIZED > largest_exact_sum) {
             return index.at[0];
         }
     }
     return depth;
 }
 
-/* In parts that are each exact in FP32, and are added up as integers. */
+/* Split-K: each range of the depth is short enough to be exact in FP32, and the partial sums are added as integers. */
 static tern_value *exact_matmul(tern_graph *g, tern_value *x, tern_value *weights) {
+    enum { DEPTH_ALIGNMENT = 16 };
     if (tern_rank(x) == 0 || tern_rank(weights) == 0) {
         return tern_matmul(g, x, weights);
     }
-    int axis = (int)tern_max(tern_rank(weights) - 2, 0);
-    int64_t depth = tern_dim(weights, axis);
+    int x_axis = tern_rank(x) - 1;
+    int weights_axis = (int)tern_max(tern_rank(weights) - 2, 0);
+    int64_t depth = tern_dim(weights, weights_axis);
     tern_value *total = NULL;
-    for (int64_t done = 0, length; !total || done < depth; done += length) {
-        tern_value *rest = tern_slice(g, weights, axis, done, depth - done, 1);
-        length = tern_min(exact_terms(g, rest), depth - done);
-        bool is_whole = length == depth || tern_dim(x, tern_rank(x) - 1) != depth;
-        if (!is_whole && length < depth - done) {
-            length -= length % 16;
+    int64_t done = 0;
+    while (!total || done < depth) {
+        tern_value *rest = tern_slice(g, weights, weights_axis, done, depth - done, 1);
+        int64_t length = tern_min(exact_depth(g, rest), depth - done);
+        /* Operands whose depths differ go to tern_matmul whole, so that it refuses their true shapes. */
+        bool is_whole = length == depth || tern_dim(x, x_axis) != depth;
+        tern_value *sums;
+        if (is_whole) {
+            sums = tern_matmul(g, x, weights);
+        } else {
+            if (length < depth - done) {
+                length -= length % DEPTH_ALIGNMENT;
+            }
+            tern_value *x_range = tern_slice(g, x, x_axis, done, length, 1);
+            tern_value *weights_range = tern_slice(g, rest, weights_axis, 0, length, 1);
+            sums = tern_matmul(g, x_range, weights_range);
         }
-        tern_value *sums = is_whole ? tern_matmul(g, x, weights)
-                                    : tern_matmul(g, tern_slice(g, x, tern_rank(x) - 1, done, length, 1),
-                                                  tern_slice(g, rest, axis, 0, length, 1));
         sums = tern_cast(g, sums, TERN_INT32);
         total = total ? tern_add(g, total, sums) : sums;
+        done += length;
     }
     return total;
 }
 
-/* A zero point that is known only at run time comes off afterwards, so that the product is still of fixed levels. */
-static tern_value *dynamic_matmul(const onnx_call *c, tern_value *weights) {
+/* An int8 GEMM needs a constant zero point. So this multiplies with the middle of the type's range as the zero point,
+ * and then corrects for the true one:
+ *
+ *     (x - zero) W = (x - middle) W - (zero - middle) * column sums of W */
+static tern_value *matmul_with_dynamic_zero(const onnx_call *c, tern_value *weights) {
     tern_graph *g = c->graph;
     tern_value *middle = tern_scalar(g, c->in[0]->type, c->in[0]->type == TERN_UINT8 ? -INT8_MIN : 0);
-    tern_value *sums = exact_matmul(g, left_factor(c, c->in[0], tern_real(g, 1), middle), weights);
-    tern_value *totals = tern_pick(g, tern_reduce(g, tern_cast(g, weights, TERN_INT32), TERN_REDUCE_SUM, 0), 0, 0);
+    tern_value *sums = exact_matmul(g, dequantize_input(c, c->in[0], tern_real(g, 1), middle), weights);
+    tern_value *column_sums = tern_pick(g, tern_reduce(g, tern_cast(g, weights, TERN_INT32), TERN_REDUCE_SUM, 0), 0, 0);
     tern_value *zero = tern_reshape(g, tern_cast(g, c->in[2], TERN_INT32), (tern_shape){0});
-    return tern_sub(g, sums, tern_mul(g, tern_sub(g, zero, tern_cast(g, middle, TERN_INT32)), totals));
+    return tern_sub(g, sums, tern_mul(g, tern_sub(g, zero, tern_cast(g, middle, TERN_INT32)), column_sums));
 }
 
-static tern_value *integer_product(onnx_call *c) {
+/* ConvInteger and MatMulInteger. Their inputs are x, the weights, and the zero point of each. */
+static tern_value *integer_conv_or_matmul(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *one = tern_real(g, 1);
-    tern_value *weights = right_factor(c, c->in[1], one, c->in[3]);
+    tern_value *weights = dequantize_weights(c, c->in[1], one, c->in[3]);
     bool is_dynamic = c->in[2] && !c->in[2]->constant && tern_elements(c->in[2]) == 1;
     if (c->variant == MATMUL && is_dynamic && weights->constant && tern_rank(weights) == 2) {
-        return dynamic_matmul(c, weights);
+        return matmul_with_dynamic_zero(c, weights);
     }
-    tern_value *x = left_factor(c, c->in[0], one, c->in[2]);
+    tern_value *x = dequantize_input(c, c->in[0], one, c->in[2]);
     return c->variant == CONV ? exact_conv(c, x, weights) : exact_matmul(g, x, weights);
 }
 
-static tern_value *quantized_product(onnx_call *c) {
+/* QLinearConv and QLinearMatMul. The bias is int32, and its scale is the input's times the weights'. */
+static tern_value *qlinear_conv_or_matmul(onnx_call *c) {
     enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
     tern_value **in = c->in;
     onnx_call real = *c;
-    real.in = (tern_value *[ONNX_SLOTS]){left_factor(c, in[X], in[X_SCALE], in[X_ZERO]),
-                                         right_factor(c, in[W], in[W_SCALE], in[W_ZERO])};
+    real.in = (tern_value *[ONNX_SLOTS]){dequantize_input(c, in[X], in[X_SCALE], in[X_ZERO]),
+                                         dequantize_weights(c, in[W], in[W_SCALE], in[W_ZERO])};
     if (in[BIAS]) {
-        real.in[2] = right_factor(c, in[BIAS], tern_mul(c->graph, in[X_SCALE], in[W_SCALE]), NULL);
+        real.in[2] = dequantize_weights(c, in[BIAS], tern_mul(c->graph, in[X_SCALE], in[W_SCALE]), NULL);
     }
-    tern_value *product = c->variant == CONV ? tern_onnx_conv(&real) : tern_matmul(c->graph, real.in[0], real.in[1]);
-    return tern_onnx_encode(c, product, (onnx_encoding){in[Y_SCALE], in[Y_ZERO], c->variant == CONV ? 1 : -2},
-                            in[Y_ZERO]->type);
+    tern_value *y = c->variant == CONV ? tern_onnx_conv(&real) : tern_matmul(c->graph, real.in[0], real.in[1]);
+    onnx_encoding output = {in[Y_SCALE], in[Y_ZERO], c->variant == CONV ? 1 : -2};
+    return tern_onnx_encode(c, y, output, in[Y_ZERO]->type);
 }
 
-/* ---- Operators that move levels about ---- */
+/* ---- Operators that only move quantised elements ---- */
 
 tern_value *tern_onnx_lower_quantized_movement(onnx_call *c, const onnx_operator *op) {
     static const char *const movers[] = {"Flatten", "MaxPool", "Reshape",   "Resize",   "Slice",
                                          "Split",   "Squeeze", "Transpose", "Unsqueeze"};
-    tern_value *levels = c->in[0];
-    bool moves = false;
-    for (int i = 0; i < TERN_COUNT(movers) && levels && levels->dequantised; i++) {
-        moves = moves || strcmp(op->name, movers[i]) == 0;
+    tern_value *integers = c->in[0];
+    bool only_moves = false;
+    for (int i = 0; i < TERN_COUNT(movers) && integers && integers->dequantised; i++) {
+        only_moves = only_moves || strcmp(op->name, movers[i]) == 0;
     }
-    /* Cropping brings in a filler, which is a level and not a real. */
+    /* Resize's cropping brings in extrapolation_value, which is a quantised integer and would be wrong among reals. */
     const char *coordinates = tern_onnx_node_text(c->node, "coordinate_transformation_mode", "");
-    moves = moves && strcmp(coordinates, "tf_crop_and_resize") != 0;
-    if (!moves || strcmp(tern_onnx_node_text(c->node, "mode", "nearest"), "nearest") != 0) {
+    only_moves = only_moves && strcmp(coordinates, "tf_crop_and_resize") != 0;
+    if (!only_moves || strcmp(tern_onnx_node_text(c->node, "mode", "nearest"), "nearest") != 0) {
         return op->lower(c);
     }
-    tern_encoding e = levels->dequantised->encoding;
-    c->in[0] = levels->dequantised;
+    tern_encoding e = integers->dequantised->encoding;
+    c->in[0] = integers->dequantised;
     c->out[0] = op->lower(c);
     for (int i = 0; i < c->node->output_count; i++) {
         if (c->out[i] && tern_is_real(c->out[i])) {
-            c->out[i] = levels_of(c->graph, tern_quantize(c->graph, c->out[i], e), e, levels->type);
+            c->out[i] = integers_of(c->graph, tern_quantize(c->graph, c->out[i], e), e, integers->type);
         }
     }
     return c->out[0];
 }
 
 const onnx_operator tern_onnx_quantized[] = {
-    {"ConvInteger", 2, integer_product, CONV, "One or two spatial axes. Sums are FP32, so exact up to 2^24"},
+    {"ConvInteger", 2, integer_conv_or_matmul, CONV, "One or two spatial axes. Sums are FP32, so exact up to 2^24"},
     {"DequantizeLinear", 2, tern_onnx_dequantize, 0, NULL},
     {"DynamicQuantizeLinear", 1, tern_onnx_quantize_to_fit, 0, NULL},
-    {"MatMulInteger", 2, integer_product, MATMUL, NULL},
-    {"QLinearConv", 8, quantized_product, CONV, NULL},
-    {"QLinearMatMul", 8, quantized_product, MATMUL, NULL},
+    {"MatMulInteger", 2, integer_conv_or_matmul, MATMUL, NULL},
+    {"QLinearConv", 8, qlinear_conv_or_matmul, CONV, NULL},
+    {"QLinearMatMul", 8, qlinear_conv_or_matmul, MATMUL, NULL},
     {"QuantizeLinear", 2, tern_onnx_quantize, 0, NULL},
     {0},
 };

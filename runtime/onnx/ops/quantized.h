@@ -1,4 +1,4 @@
-/* Going between levels and reals, for every form of quantised file. */
+/* Affine quantisation and dequantisation, shared by the standard operators and by ONNX Runtime's. */
 #ifndef TERN_ONNX_OPS_QUANTIZED_H
 #define TERN_ONNX_OPS_QUANTIZED_H
 
@@ -6,11 +6,15 @@
 
 /* Scales, and zero points or NULL: one of each, lists along `axis`, or tensors that broadcast. */
 typedef struct onnx_encoding {
-    tern_value *scales, *zeros;
+    tern_value *scales;
+    tern_value *zeros;
     int axis;
 } onnx_encoding;
 
+/* Quantises `x` to the integer `type`: clamp(round(x / scale) + zero point). */
 tern_value *tern_onnx_encode(const onnx_call *c, tern_value *x, onnx_encoding e, tern_type type);
+
+/* Dequantises the integers `x`: (x - zero point) * scale. */
 tern_value *tern_onnx_dequantize_operand(const onnx_call *c, tern_value *x, onnx_encoding e);
 
 /* QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear. */

@@ -1,46 +1,52 @@
-/* Random draws. Each is a hash of its position, its node and a key that the engine makes for each run. Integer
- * arithmetic is the same on every back end, so the draws are too. */
+/* Random numbers, from a counter-based generator: each is a MurmurHash3 hash of its position, its node and a key that
+ * the engine makes for each run. Integer arithmetic is the same on every back end, so the draws are too. */
 #include "onnx/import/scope.h"
 
 #include <math.h>
 
+/* Applies a function to `x` and an unsigned constant. The graph holds both as int32. */
 static tern_value *with_word(tern_graph *g, tern_function function, tern_value *x, uint32_t word) {
     return tern_with(g, function, x, (int32_t)word);
 }
 
-/* The top bits of a word, which a shift would fill up with its sign. */
+/* Returns the top `count` bits of each word, as a logical shift would. The graph's shift is arithmetic, so the copies
+ * of the sign are masked off. */
 static tern_value *top_bits(tern_graph *g, tern_value *x, int count) {
     return with_word(g, TERN_FN_AND, with_word(g, TERN_FN_SHIFT_RIGHT, x, 32 - (uint32_t)count), (1U << count) - 1);
 }
 
 /* The finaliser of MurmurHash3, in which each bit affects every other. */
-static tern_value *scramble(tern_graph *g, tern_value *x) {
+static tern_value *mix_bits(tern_graph *g, tern_value *x) {
     x = with_word(g, TERN_FN_MUL, tern_binary(g, TERN_FN_XOR, x, top_bits(g, x, 16)), 0x85ebca6bU);
     x = with_word(g, TERN_FN_MUL, tern_binary(g, TERN_FN_XOR, x, top_bits(g, x, 19)), 0xc2b2ae35U);
     return tern_binary(g, TERN_FN_XOR, x, top_bits(g, x, 16));
 }
 
-/* Strictly between 0 and 1. */
+/* Draws reals that are strictly between 0 and 1, so that their logarithms are finite. */
 static tern_value *draw_uniform(const onnx_call *c, tern_shape shape) {
-    enum { BITS = 23 };
-    struct tern_importer *in = c->scope->importer;
+    enum { BITS = 23 }; /* So that FP32 holds each integer plus a half exactly. */
+    const uint32_t golden_ratio = 0x9e3779b9U;
+    struct tern_importer *importer = c->scope->importer;
     tern_graph *g = c->graph;
     if (!tern_shape_fits(&shape)) {
         tern_refuse(c->job, "it cannot draw a tensor of %s", tern_shape_text(&shape).text);
     }
-    if (!in->random_key) {
-        in->random_key = tern_graph_own_input(g, (tern_port_role){.kind = TERN_PORT_RANDOM_KEY}, TERN_INT32, 2);
+    if (!importer->random_key) {
+        importer->random_key = tern_graph_own_input(g, (tern_port_role){.kind = TERN_PORT_RANDOM_KEY}, TERN_INT32, 2);
     }
     tern_word seed = {.real = tern_onnx_real(c, "seed", 0)};
-    uint32_t stream = (uint32_t)seed.integer + 0x9e3779b9U * (uint32_t)++in->draws;
-    tern_value *x = tern_broadcast(g, tern_pick(g, in->random_key, 0, 0), shape);
+    importer->draws++;
+    uint32_t stream = (uint32_t)seed.integer + golden_ratio * (uint32_t)importer->draws;
+
+    /* The counter is the key's first word plus the element's row-major position. */
+    tern_value *x = tern_broadcast(g, tern_pick(g, importer->random_key, 0, 0), shape);
     for (int axis = 0; axis < shape.rank; axis++) {
-        x = tern_add(g, x,
-                     tern_with(g, TERN_FN_MUL, tern_iota(g, shape.dims[axis], axis, shape.rank),
-                               (double)tern_shape_product(&shape, axis + 1, shape.rank)));
+        tern_value *index = tern_iota(g, shape.dims[axis], axis, shape.rank);
+        int64_t stride = tern_shape_product(&shape, axis + 1, shape.rank);
+        x = tern_add(g, x, tern_with(g, TERN_FN_MUL, index, (double)stride));
     }
-    x = tern_binary(g, TERN_FN_XOR, scramble(g, x), tern_pick(g, in->random_key, 0, 1));
-    x = tern_cast(g, top_bits(g, scramble(g, with_word(g, TERN_FN_ADD, x, stream)), BITS), TERN_FLOAT32);
+    x = tern_binary(g, TERN_FN_XOR, mix_bits(g, x), tern_pick(g, importer->random_key, 0, 1));
+    x = tern_cast(g, top_bits(g, mix_bits(g, with_word(g, TERN_FN_ADD, x, stream)), BITS), TERN_FLOAT32);
     return tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_ADD, x, 0.5), 1.0 / (1 << BITS));
 }
 
@@ -48,7 +54,7 @@ static tern_value *minus_log(tern_graph *g, tern_value *x) {
     return tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_LOG, x), -1);
 }
 
-/* By Box and Muller's method. */
+/* The Box-Muller transform makes a standard normal number from two uniform ones. */
 static tern_value *draw_normal(const onnx_call *c, tern_shape shape) {
     tern_graph *g = c->graph;
     tern_value *radius =
@@ -76,7 +82,8 @@ static tern_value *bernoulli(onnx_call *c) {
                      tern_onnx_type(c, "dtype", c->in[0]->type));
 }
 
-/* The largest logit, once each has Gumbel's noise, is a draw from their softmax. */
+/* The Gumbel-max trick: once each logit has Gumbel noise added, the position of the largest is a draw from their
+ * softmax. */
 static tern_value *multinomial(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *logits = c->in[0];

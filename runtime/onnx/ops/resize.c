@@ -1,29 +1,39 @@
-/* Resize and Upsample. Every rule for coordinates and weights is worked out here, into tables for each axis. */
+/* Resize and Upsample, as separable filters: nearest, linear, or Keys's cubic convolution, with optional antialiasing.
+ * All of ONNX's rules for coordinates and weights are worked out here, into a table of indices and a table of weights
+ * for each axis, so the `resize` primitive only takes weighted sums. */
 #include "onnx/import/operator.h"
 
 #include <math.h>
 #include <string.h>
 
+/* The choices of coordinate_transformation_mode, nearest_mode and keep_aspect_ratio_policy. */
 enum { HALF_PIXEL, HALF_PIXEL_SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, HALF_PIXEL_FOR_NEAREST, CROP };
 enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
+enum { STRETCH, NOT_LARGER, NOT_SMALLER };
 
+/* How one axis is resized. */
 typedef struct axis_map {
-    int64_t from, to;
+    int64_t from; /* The input's size. */
+    int64_t to;   /* The output's size. */
     float scale;
-    float exact_to; /* Before rounding. */
-    float crop_start, crop_end;
+    float exact_to;   /* The output's size before rounding. */
+    float crop_start; /* The region of interest, in fractions of the input. */
+    float crop_end;
 } axis_map;
 
 typedef struct resizing {
     const onnx_call *call;
     tern_interpolation interpolation;
-    int coordinates, rounding;
-    bool antialias, exclude_outside;
-    float cubic_a;
+    int coordinates; /* HALF_PIXEL to CROP. */
+    int rounding;    /* PREFER_FLOOR to CEIL. */
+    bool antialias;
+    bool exclude_outside; /* Taps outside the input get no weight, instead of repeating its edge. */
+    float cubic_a;        /* The free coefficient of the cubic kernel. */
     axis_map axes[TERN_MAX_RANK];
 } resizing;
 
-static float source_place(const resizing *r, const axis_map *axis, int64_t position) {
+/* Maps an output position to a fractional coordinate in the input. */
+static float source_coordinate(const resizing *r, const axis_map *axis, int64_t position) {
     float x = (float)position;
     float from = (float)axis->from;
     float centred = (x + 0.5F) / axis->scale - 0.5F;
@@ -49,20 +59,24 @@ static float source_place(const resizing *r, const axis_map *axis, int64_t posit
     }
 }
 
-static float nearest(const resizing *r, const axis_map *axis, float place) {
+static float nearest_index(const resizing *r, const axis_map *axis, float coordinate) {
     if (r->call->opset < 11) {
-        return axis->scale < 1 ? ceilf(place) : floorf(place);
+        return axis->scale < 1 ? ceilf(coordinate) : floorf(coordinate);
     }
     if (r->rounding >= FLOOR) {
-        return r->rounding == FLOOR ? floorf(place) : ceilf(place);
+        return r->rounding == FLOOR ? floorf(coordinate) : ceilf(coordinate);
     }
-    /* A scale such as 2.4 is not exact, and moves a place that is half-way by a few units of its last digit. */
+    /* A scale such as 2.4 is not exact, and moves a coordinate that is half-way by a few units of its last digit. */
     const float tie_width = 1e-6F;
-    bool is_tie = fabsf(place - floorf(place) - 0.5F) <= tie_width;
-    return is_tie ? floorf(place) + (float)(r->rounding == PREFER_CEIL) : roundf(place);
+    bool is_tie = fabsf(coordinate - floorf(coordinate) - 0.5F) <= tie_width;
+    if (!is_tie) {
+        return roundf(coordinate);
+    }
+    return floorf(coordinate) + (r->rounding == PREFER_CEIL ? 1.0F : 0.0F);
 }
 
-static float filter(const resizing *r, float distance) {
+/* The triangle filter, or Keys's cubic, at a distance from its centre. */
+static float filter_weight(const resizing *r, float distance) {
     float t = fabsf(distance);
     float a = r->cubic_a;
     if (r->interpolation == TERN_LINEAR) {
@@ -79,13 +93,18 @@ static bool is_unchanged(const resizing *r, const axis_map *axis) {
            (r->coordinates != CROP || (axis->crop_start == 0 && axis->crop_end == 1));
 }
 
-/* Stores the table of indices, then that of weights. */
+/* Stores the table of indices in tables[0], and that of weights in tables[1]. Both are [output positions, taps]:
+ *     indices[p] = first, first + 1, ...    clamped to the input
+ *     weights[p] = w0,    w1, ...           normalised to a sum of 1 */
 static void make_tables(const resizing *r, const axis_map *axis, tern_value **tables) {
     const onnx_call *c = r->call;
-    bool unchanged = is_unchanged(r, axis), single = unchanged || r->interpolation == TERN_NEAREST;
-    float squeeze = r->antialias ? fminf(axis->scale, 1) : 1;
-    float reach = fminf(ceilf((r->interpolation == TERN_CUBIC ? 2.0F : 1.0F) / squeeze), 2 * (float)axis->from + 2);
-    tern_shape shape = TERN_SHAPE(axis->to, single ? 1 : 2 * (int64_t)reach);
+    bool unchanged = is_unchanged(r, axis);
+    bool has_one_tap = unchanged || r->interpolation == TERN_NEAREST;
+    /* Antialiasing widens the filter by as much as the axis shrinks. */
+    float filter_scale = r->antialias ? fminf(axis->scale, 1) : 1;
+    float unscaled_radius = r->interpolation == TERN_CUBIC ? 2.0F : 1.0F;
+    float radius = fminf(ceilf(unscaled_radius / filter_scale), 2 * (float)axis->from + 2);
+    tern_shape shape = TERN_SHAPE(axis->to, has_one_tap ? 1 : 2 * (int64_t)radius);
     if (!tern_shape_fits(&shape)) {
         tern_refuse(c->job, "an axis of %lld cannot be resized to %lld", (long long)axis->from, (long long)axis->to);
     }
@@ -94,21 +113,29 @@ static void make_tables(const resizing *r, const axis_map *axis, tern_value **ta
     tables[0] = tern_graph_constant(c->graph, TERN_INT32, tern_array_dense(TERN_INT32, indices, &shape));
     tables[1] = tern_graph_constant(c->graph, TERN_FLOAT32, tern_array_dense(TERN_FLOAT32, weights, &shape));
 
-    for (int64_t position = 0, taps = shape.dims[1]; position < axis->to;
-         position++, indices += taps, weights += taps) {
-        float place = source_place(r, axis, position);
+    int64_t taps = shape.dims[1];
+    for (int64_t position = 0; position < axis->to; position++) {
+        float coordinate = source_coordinate(r, axis, position);
         float sum = 0;
-        float first = single ? nearest(r, axis, place) : floorf(place) + 1 - reach;
+        float first = has_one_tap ? nearest_index(r, axis, coordinate) : floorf(coordinate) + 1 - radius;
         for (int64_t tap = 0; tap < taps; tap++) {
             double index = unchanged ? (double)position : (double)first + (double)tap;
             bool outside = index < 0 || index >= (double)axis->from;
             indices[tap] = (int32_t)fmin(fmax(index, 0), (double)axis->from - 1);
-            weights[tap] = single ? 1 : outside && r->exclude_outside ? 0 : filter(r, ((float)index - place) * squeeze);
+            if (has_one_tap) {
+                weights[tap] = 1;
+            } else if (outside && r->exclude_outside) {
+                weights[tap] = 0;
+            } else {
+                weights[tap] = filter_weight(r, ((float)index - coordinate) * filter_scale);
+            }
             sum += weights[tap];
         }
         for (int64_t tap = 0; tap < taps && sum != 0; tap++) {
             weights[tap] /= sum;
         }
+        indices += taps;
+        weights += taps;
     }
 }
 
@@ -119,7 +146,8 @@ static tern_value *resize_image(const resizing *r, tern_value *x, const axis_map
     return tern_graph_add(r->call->graph, TERN_OP_RESIZE, NULL, inputs, TERN_COUNT(inputs))->outputs[0];
 }
 
-/* Any axis can be the rows of an image, with the axes after it as the channels. */
+/* Resizes any one axis, as the rows of an image whose channels are the axes after it. The primitive takes only reals,
+ * so integers are gathered instead. */
 static tern_value *resize_axis(const resizing *r, tern_value *x, int axis) {
     tern_graph *g = r->call->graph;
     if (!tern_is_real(x) && r->interpolation == TERN_NEAREST) {
@@ -128,35 +156,46 @@ static tern_value *resize_axis(const resizing *r, tern_value *x, int axis) {
         return tern_take(g, x, tern_pick(g, tables[0], 1, 0), axis);
     }
     tern_shape shape = x->shape;
-    x = tern_reshape(g, x,
-                     TERN_SHAPE(tern_shape_product(&shape, 0, axis), shape.dims[axis],
-                                tern_shape_product(&shape, axis + 1, shape.rank), 1));
-    x = resize_image(r, tern_swap_axes(g, x, 1, 2), &r->axes[axis], &(axis_map){1, 1, 1, 1, 0, 1});
+    int64_t outer = tern_shape_product(&shape, 0, axis);
+    int64_t inner = tern_shape_product(&shape, axis + 1, shape.rank);
+    axis_map one_column = {.from = 1, .to = 1, .scale = 1, .exact_to = 1, .crop_end = 1};
+    x = tern_reshape(g, x, TERN_SHAPE(outer, shape.dims[axis], inner, 1));
+    x = resize_image(r, tern_swap_axes(g, x, 1, 2), &r->axes[axis], &one_column);
     shape.dims[axis] = r->axes[axis].to;
     return tern_reshape(g, tern_swap_axes(g, x, 1, 2), shape);
 }
 
+/* For tf_crop_and_resize: puts extrapolation_value at the positions whose source is outside the input. */
 static tern_value *extrapolate(const resizing *r, tern_value *x, int axis) {
     const onnx_call *c = r->call;
     const axis_map *map = &r->axes[axis];
     int64_t *outside = tern_constant_memory(c->graph, map->to, TERN_INT64);
     for (int64_t i = 0; i < map->to; i++) {
-        outside[i] = source_place(r, map, i) < 0 || source_place(r, map, i) > (float)(map->from - 1);
+        float coordinate = source_coordinate(r, map, i);
+        bool is_outside = coordinate < 0 || coordinate > (float)(map->from - 1);
+        outside[i] = is_outside ? 1 : 0;
     }
-    return tern_where(c->graph,
-                      tern_along(c->graph, tern_integers(c->graph, outside, (int)map->to), axis, tern_rank(x)),
-                      tern_scalar(c->graph, x->type, tern_onnx_real(c, "extrapolation_value", 0)), x);
+    tern_value *mask = tern_along(c->graph, tern_integers(c->graph, outside, (int)map->to), axis, tern_rank(x));
+    tern_value *filler = tern_scalar(c->graph, x->type, tern_onnx_real(c, "extrapolation_value", 0));
+    return tern_where(c->graph, mask, filler, x);
 }
 
+/* Reads `count` reals from the attribute named `what`, or else from a constant input. */
 static const float *fixed_reals(const onnx_call *c, int input, int count, const char *what) {
     const onnx_attribute *attribute = tern_onnx_attribute(c->node, what);
-    int64_t given = attribute ? attribute->real_count : c->in[input] ? tern_elements(c->in[input]) : 0;
+    int64_t given = 0;
+    if (attribute) {
+        given = attribute->real_count;
+    } else if (c->in[input]) {
+        given = tern_elements(c->in[input]);
+    }
     if (given != count) {
         tern_refuse(c->job, "%s must have %d values, not %lld", what, count, (long long)given);
     }
     return attribute ? attribute->reals : tern_constant_reals(c->graph, tern_onnx_fixed(c, input));
 }
 
+/* Fills `r->axes` from the node's scales, or from its sizes and keep_aspect_ratio_policy. */
 static void read_sizes(resizing *r) {
     const onnx_call *c = r->call;
     int rank = tern_rank(c->in[0]);
@@ -172,19 +211,24 @@ static void read_sizes(resizing *r) {
 
     for (int axis = 0; axis < rank; axis++) {
         int64_t size = tern_dim(c->in[0], axis);
-        r->axes[axis] = (axis_map){size, size, 1, (float)size, 0, 1};
+        r->axes[axis] = (axis_map){.from = size, .to = size, .scale = 1, .exact_to = (float)size, .crop_end = 1};
     }
     axis_map *listed[TERN_MAX_RANK];
-    float common = policy == 1 ? INFINITY : 0;
+    float common_scale = policy == NOT_LARGER ? INFINITY : 0;
     for (int i = 0; i < count; i++) {
-        axis_map *axis = listed[i] = &r->axes[tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, rank)];
-        axis->scale = scales ? scales[i] : axis->from ? (float)sizes.at[i] / (float)axis->from : 1;
-        common = policy == 1 ? fminf(common, axis->scale) : fmaxf(common, axis->scale);
+        axis_map *axis = &r->axes[tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, rank)];
+        listed[i] = axis;
+        if (scales) {
+            axis->scale = scales[i];
+        } else {
+            axis->scale = axis->from ? (float)sizes.at[i] / (float)axis->from : 1;
+        }
+        common_scale = policy == NOT_LARGER ? fminf(common_scale, axis->scale) : fmaxf(common_scale, axis->scale);
     }
     for (int i = 0; i < count; i++) {
         axis_map *axis = listed[i];
-        if (!scales && policy) {
-            axis->scale = common;
+        if (!scales && policy != STRETCH) {
+            axis->scale = common_scale;
         }
         if (crop) {
             axis->crop_start = crop[i];
@@ -194,10 +238,16 @@ static void read_sizes(resizing *r) {
         if (!(axis->scale > 0 && axis->exact_to < (float)TERN_MAX_ELEMENTS)) {
             tern_refuse(c->job, "cannot resize by %g", axis->scale);
         }
-        axis->to = scales ? (int64_t)axis->exact_to : policy ? (int64_t)roundf(axis->exact_to) : sizes.at[i];
+        if (scales) {
+            axis->to = (int64_t)axis->exact_to;
+        } else if (policy != STRETCH) {
+            axis->to = (int64_t)roundf(axis->exact_to);
+        } else {
+            axis->to = sizes.at[i];
+        }
         /* ONNX aligns corners to the unrounded size, but PyTorch trained the model with the rounded one. */
         bool from_pytorch = r->coordinates == ALIGN_CORNERS && strcmp(c->producer, "pytorch") == 0;
-        if (from_pytorch || (!scales && !policy)) {
+        if (from_pytorch || (!scales && policy == STRETCH)) {
             axis->exact_to = (float)axis->to;
         }
         if (axis->to && !axis->from) {
@@ -206,15 +256,21 @@ static void read_sizes(resizing *r) {
     }
 }
 
+static int read_coordinate_mode(const onnx_call *c) {
+    if (c->opset < 11) {
+        return ASYMMETRIC;
+    }
+    return tern_onnx_choice(c, "coordinate_transformation_mode",
+                            "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners "
+                            "asymmetric tf_half_pixel_for_nn tf_crop_and_resize");
+}
+
 tern_value *tern_onnx_resize(onnx_call *c) {
+    enum { BILINEAR = 3 }; /* An old name for linear. The other modes are in the order of tern_interpolation. */
     int mode = tern_onnx_choice(c, "mode", "nearest linear cubic bilinear");
     resizing r = {.call = c,
-                  .interpolation = mode == 3 ? TERN_LINEAR : (tern_interpolation)mode,
-                  .coordinates = c->opset < 11 ? ASYMMETRIC
-                                               : tern_onnx_choice(
-                                                     c, "coordinate_transformation_mode",
-                                                     "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners "
-                                                     "asymmetric tf_half_pixel_for_nn tf_crop_and_resize"),
+                  .interpolation = mode == BILINEAR ? TERN_LINEAR : (tern_interpolation)mode,
+                  .coordinates = read_coordinate_mode(c),
                   .rounding = tern_onnx_choice(c, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil"),
                   .antialias = tern_onnx_int(c, "antialias", 0),
                   .exclude_outside = tern_onnx_int(c, "exclude_outside", 0),

@@ -1,4 +1,5 @@
-/* Operators that interpolate. */
+/* Operators that interpolate: GridSample, AffineGrid and RoiAlign. Resize is in resize.c, and GridSample of a volume in
+ * volume_sampling.c. */
 #include "onnx/import/operator.h"
 
 static tern_value *grid_sample(onnx_call *c) {
@@ -13,15 +14,17 @@ static tern_value *grid_sample(onnx_call *c) {
     return TERN_EMIT(c->graph, TERN_OP_GRID_SAMPLE, &params, c->in[0], c->in[1]);
 }
 
-/* The centres of `count` pixels, from -1 to 1. */
+/* Returns the centres of `count` pixels along one axis, in GridSample's coordinates, which run from -1 to 1. */
 static tern_value *pixel_centres(const onnx_call *c, int64_t count, int axis, int rank) {
     tern_graph *g = c->graph;
     double inset = tern_onnx_int(c, "align_corners", 0) ? 0 : 0.5;
     double span = (double)count - 1 + 2 * inset;
-    tern_value *places = tern_with(g, TERN_FN_ADD, tern_cast(g, tern_iota(g, count, axis, rank), TERN_FLOAT32), inset);
-    return tern_with(g, TERN_FN_SUB, tern_with(g, TERN_FN_MUL, places, span > 0 ? 2 / span : 0), 1);
+    tern_value *centres = tern_with(g, TERN_FN_ADD, tern_cast(g, tern_iota(g, count, axis, rank), TERN_FLOAT32), inset);
+    return tern_with(g, TERN_FN_SUB, tern_with(g, TERN_FN_MUL, centres, span > 0 ? 2 / span : 0), 1);
 }
 
+/* Multiplies each pixel's (x, y, [z,] 1) by the matrix, as a sum of the matrix's columns. The last column is the
+ * translation, and the first goes with x, which is the image's last axis. */
 static tern_value *affine_grid(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_shape size = tern_onnx_shape(c, tern_onnx_list(c, NULL, 1));
@@ -42,15 +45,18 @@ static tern_value *affine_grid(onnx_call *c) {
     return grid;
 }
 
+/* Before opset 16, RoiAlign has no such attribute, and does not shift its boxes by half a pixel. */
+static bool is_half_pixel(const onnx_call *c) {
+    return c->opset >= 16 && tern_onnx_choice(c, "coordinate_transformation_mode", "half_pixel output_half_pixel") == 0;
+}
+
 static tern_value *roi_align(onnx_call *c) {
-    tern_params params = {
-        .roi_align = {.height = tern_onnx_int(c, "output_height", 1),
-                      .width = tern_onnx_int(c, "output_width", 1),
-                      .samples = (int)tern_max(tern_onnx_int(c, "sampling_ratio", 0), 0),
-                      .scale = tern_onnx_real(c, "spatial_scale", 1),
-                      .half_pixel = c->opset >= 16 && !tern_onnx_choice(c, "coordinate_transformation_mode",
-                                                                        "half_pixel output_half_pixel"),
-                      .maximum = tern_onnx_choice(c, "mode", "avg max")}};
+    tern_params params = {.roi_align = {.height = tern_onnx_int(c, "output_height", 1),
+                                        .width = tern_onnx_int(c, "output_width", 1),
+                                        .samples = (int)tern_max(tern_onnx_int(c, "sampling_ratio", 0), 0),
+                                        .scale = tern_onnx_real(c, "spatial_scale", 1),
+                                        .half_pixel = is_half_pixel(c),
+                                        .maximum = tern_onnx_choice(c, "mode", "avg max")}};
     return TERN_EMIT(c->graph, TERN_OP_ROI_ALIGN, &params, c->in[0], c->in[1], c->in[2]);
 }
 

@@ -1,4 +1,6 @@
-/* Operators that make constants, or read or change only a shape. */
+/* Operators that make constants, or that read or change only a shape. Shapes are fixed at load, so most of these fold
+ * away. The exception is an axis with a count, whose true length is known only at run time; a shape that holds one is
+ * traced back to it, element by element. */
 #include "onnx/import/operator.h"
 
 #include <math.h>
@@ -17,16 +19,19 @@ static tern_value *constant(onnx_call *c) {
         integers ? tern_integers(c->graph, value->integers, value->integer_count)
                  : tern_graph_constant(c->graph, TERN_FLOAT32,
                                        tern_array_dense(TERN_FLOAT32, value->reals, &TERN_SHAPE(value->real_count)));
-    return value->name[strlen(value->name) - 1] == 's' ? list : tern_reshape(c->graph, list, (tern_shape){0});
+    bool is_plural = value->name[strlen(value->name) - 1] == 's'; /* value_ints or value_floats */
+    return is_plural ? list : tern_reshape(c->graph, list, (tern_shape){0});
 }
 
-/* A shape that is fixed, but for one axis that may be a count, and then has its capacity. */
+/* A shape that is fixed, except that one axis may have a count. The shape then holds that axis's capacity. */
 typedef struct wanted_shape {
     tern_shape shape;
-    tern_value *count;
+    tern_value *count; /* NULL if every axis is fixed. */
     int count_axis;
 } wanted_shape;
 
+/* Reads a shape input. One that is not constant must trace back to constants and at most one count; otherwise
+ * tern_onnx_list refuses it. */
 static wanted_shape read_shape(const onnx_call *c, int input) {
     const tern_value *list = c->in[input];
     wanted_shape wanted = {.shape = {.rank = (int)tern_elements(list)}};
@@ -47,8 +52,9 @@ static wanted_shape read_shape(const onnx_call *c, int input) {
     return traced ? wanted : (wanted_shape){.shape = tern_onnx_shape(c, tern_onnx_list(c, NULL, input))};
 }
 
-/* Broadcasts. Selecting by a counted condition gives the result the count, and checks it against any that it has. */
-static tern_value *stretch(tern_graph *g, tern_value *x, tern_shape shape, const wanted_shape *wanted) {
+/* Broadcasts `x`, and gives it the wanted count. The Where changes no element: its counted condition passes the count
+ * on, and has it checked against any that `x` has. */
+static tern_value *broadcast_with_count(tern_graph *g, tern_value *x, tern_shape shape, const wanted_shape *wanted) {
     x = tern_broadcast(g, x, shape);
     if (!wanted->count) {
         return x;
@@ -61,34 +67,35 @@ static tern_value *constant_of_shape(onnx_call *c) {
     const onnx_attribute *value = tern_onnx_attribute(c->node, "value");
     tern_value *filler = value && value->tensor ? tern_onnx_constant(c->graph, value->tensor) : tern_real(c->graph, 0);
     wanted_shape wanted = read_shape(c, 0);
-    return stretch(c->graph, tern_reshape(c->graph, filler, (tern_shape){0}), wanted.shape, &wanted);
+    return broadcast_with_count(c->graph, tern_reshape(c->graph, filler, (tern_shape){0}), wanted.shape, &wanted);
 }
 
 static tern_value *range(onnx_call *c) {
     tern_graph *g = c->graph;
     double start;
     double limit;
-    double step;
-    int64_t most = c->in[1]->constant ? TERN_UNBOUNDED : tern_upper_bound(c->in[1]);
-    if (most != TERN_UNBOUNDED && tern_is_scalar(c->in[0], &start) && start == 0 && tern_is_scalar(c->in[2], &step) &&
-        step == 1) {
+    double delta;
+    int64_t capacity = c->in[1]->constant ? TERN_UNBOUNDED : tern_upper_bound(c->in[1]);
+    bool is_up_to_count = capacity != TERN_UNBOUNDED && tern_is_scalar(c->in[0], &start) && start == 0 &&
+                          tern_is_scalar(c->in[2], &delta) && delta == 1;
+    if (is_up_to_count) { /* 0, 1, 2... up to the capacity, with the limit as its count. */
         tern_index index = {0};
         tern_value *count = (tern_value *)tern_trace_element(c->in[1], &index);
         if (!count->capacity) {
             count = tern_with(g, TERN_FN_MAX, tern_reshape(g, c->in[1], TERN_SHAPE(1)), 0);
         }
-        return tern_recount(g, tern_retype(g, tern_iota(g, tern_max(most, 0), 0, 1), c->in[0]->type), count, 0);
+        return tern_recount(g, tern_retype(g, tern_iota(g, tern_max(capacity, 0), 0, 1), c->in[0]->type), count, 0);
     }
     if (!tern_is_scalar(tern_onnx_fixed(c, 0), &start) || !tern_is_scalar(tern_onnx_fixed(c, 1), &limit) ||
-        !tern_is_scalar(tern_onnx_fixed(c, 2), &step)) {
+        !tern_is_scalar(tern_onnx_fixed(c, 2), &delta)) {
         tern_refuse(c->job, "start, limit and delta must be scalars");
     }
-    double count = ceil((limit - start) / step);
+    double count = ceil((limit - start) / delta);
     if (!(count <= TERN_MAX_ELEMENTS)) {
-        tern_refuse(c->job, "%g to %g by %g has too many elements", start, limit, step);
+        tern_refuse(c->job, "%g to %g by %g has too many elements", start, limit, delta);
     }
-    tern_value *steps = tern_cast(g, tern_iota(g, (int64_t)fmax(count, 0), 0, 1), c->in[0]->type);
-    return tern_add(g, tern_mul(g, steps, c->in[2]), c->in[0]);
+    tern_value *positions = tern_cast(g, tern_iota(g, (int64_t)fmax(count, 0), 0, 1), c->in[0]->type);
+    return tern_add(g, tern_mul(g, positions, c->in[2]), c->in[0]);
 }
 
 static tern_value *eye_like(onnx_call *c) {
@@ -110,12 +117,14 @@ static tern_value *shape(onnx_call *c) {
     int64_t limits[] = {0, rank};
     for (int i = 0; i < 2; i++) {
         if (bounds[i].count) {
-            limits[i] = tern_clamp(bounds[i].at[0] < 0 ? bounds[i].at[0] + rank : bounds[i].at[0], 0, rank);
+            int64_t bound = bounds[i].at[0];
+            limits[i] = tern_clamp(bound < 0 ? bound + rank : bound, 0, rank);
         }
     }
     tern_value *dims[TERN_MAX_RANK];
     for (int axis = (int)limits[0]; axis < limits[1]; axis++) {
-        dims[count++] = tern_length(c->graph, c->in[0], axis);
+        dims[count] = tern_length(c->graph, c->in[0], axis);
+        count++;
     }
     return count ? tern_concat(c->graph, dims, count, 0) : tern_integers(c->graph, NULL, 0);
 }
@@ -128,6 +137,7 @@ static tern_value *size(onnx_call *c) {
     return tern_reshape(c->graph, product, (tern_shape){0});
 }
 
+/* Replaces the -1 at `axis` with the size that keeps the input's number of elements. */
 static void infer_dimension(const onnx_call *c, tern_shape *shape, int axis) {
     int64_t elements = tern_elements(c->in[0]);
     shape->dims[axis] = 1;
@@ -155,6 +165,7 @@ static tern_value *reshape(onnx_call *c) {
         if (shape->dims[axis] == -1 && inferred < 0) {
             inferred = axis;
         }
+        /* A 0 copies the input's size, unless allowzero is set. */
         if (shape->dims[axis] != 0 || tern_onnx_int(c, "allowzero", 0) || axis >= tern_rank(x)) {
             continue;
         }
@@ -172,7 +183,9 @@ static tern_value *reshape(onnx_call *c) {
                             tern_with(c->graph, TERN_FN_MUL, x->count, (double)length), inferred);
     }
     x = tern_reshape(c->graph, x, *shape);
-    if (x->count ? x->count_axis != (varying < 0 ? inferred : varying) : wanted.count != NULL) {
+    int expected_count_axis = varying < 0 ? inferred : varying;
+    bool keeps_count = x->count ? x->count_axis == expected_count_axis : !wanted.count;
+    if (!keeps_count) {
         tern_refuse(c->job,
                     "a size depends on the data, as after NMS or NonZero, and the new shape does not keep that axis; "
                     "end the model before this node, and do the rest in your program");
@@ -192,7 +205,9 @@ static tern_value *squeeze(onnx_call *c) {
     unsigned axes = tern_onnx_axis_set(c, tern_onnx_list(c, "axes", 1), tern_rank(x));
     for (int axis = tern_rank(x) - 1; axis >= 0; axis--) {
         bool counted = x->count && x->count_axis == axis;
-        if (axes ? !(axes >> axis & 1) : tern_dim(x, axis) != 1 || counted) {
+        bool is_listed = axes >> axis & 1;
+        bool is_squeezed = axes ? is_listed : tern_dim(x, axis) == 1 && !counted;
+        if (!is_squeezed) {
             continue;
         }
         if (tern_dim(x, axis) != 1) {
@@ -230,7 +245,7 @@ static tern_value *expand(onnx_call *c) {
             shape.dims[shape.rank - wanted.shape.rank + axis] = wanted.shape.dims[axis];
         }
     }
-    return stretch(c->graph, x, shape, &wanted);
+    return broadcast_with_count(c->graph, x, shape, &wanted);
 }
 
 const onnx_operator tern_onnx_shapes[] = {

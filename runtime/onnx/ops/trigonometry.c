@@ -1,4 +1,5 @@
-/* Circular and hyperbolic functions, from the few that a map has. */
+/* Circular and hyperbolic functions and their inverses, decomposed by identities into the few that a map has: sin, cos,
+ * atan, exp, log and sqrt. Odd hyperbolic functions use a Taylor series near 0. */
 #include "onnx/import/operator.h"
 
 #include <math.h>
@@ -14,26 +15,31 @@ static tern_value *tangent(onnx_call *c) {
 static tern_value *one_plus(tern_graph *g, tern_value *x) {
     return tern_with(g, TERN_FN_ADD, x, 1);
 }
+
 static tern_value *one_minus(tern_graph *g, tern_value *x) {
     return tern_sub(g, tern_scalar(g, x->type, 1), x);
 }
-static tern_value *root(tern_graph *g, tern_value *x) {
+
+static tern_value *square_root(tern_graph *g, tern_value *x) {
     return tern_unary(g, TERN_FN_SQRT, x);
 }
 
+/* asin(x) = atan(x / sqrt((1 - x)(1 + x))). The factors keep more digits near 1 than 1 - x^2 would. */
 static tern_value *arc_sine(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    return tern_unary(g, TERN_FN_ATAN, tern_div(g, x, root(g, tern_mul(g, one_minus(g, x), one_plus(g, x)))));
+    return tern_unary(g, TERN_FN_ATAN, tern_div(g, x, square_root(g, tern_mul(g, one_minus(g, x), one_plus(g, x)))));
 }
 
+/* acos(x) = 2 atan(sqrt((1 - x) / (1 + x))). */
 static tern_value *arc_cosine(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *half_tangent = root(g, tern_div(g, one_minus(g, c->in[0]), one_plus(g, c->in[0])));
+    tern_value *half_tangent = square_root(g, tern_div(g, one_minus(g, c->in[0]), one_plus(g, c->in[0])));
     return tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_ATAN, half_tangent), 2);
 }
 
-/* Logarithms and exponentials lose an odd function's digits near 0, where x + cubic x^3 + quintic x^5 keeps them. */
+/* Returns an odd function f(x), given `of_magnitude`, which is f(|x|). Logarithms and exponentials lose its digits by
+ * cancellation near 0, so for |x| < 0.1 it is the Taylor series x + cubic x^3 + quintic x^5. */
 static tern_value *odd_function(tern_graph *g, tern_value *x, tern_value *of_magnitude, double cubic, double quintic) {
     tern_value *square = tern_mul(g, x, x);
     tern_value *tail =
@@ -57,27 +63,29 @@ static tern_value *hyperbolic_sine(onnx_call *c) {
     return odd_function(c->graph, c->in[0], mean_of_exponentials(c->graph, c->in[0], -1), 1.0 / 6, 1.0 / 120);
 }
 
-/* log(x + sqrt(square)), where `square` is x^2 + 1 or x^2 - 1. A large one may overflow, and is as good as x^2. */
-static tern_value *area(tern_graph *g, tern_value *x, tern_value *square) {
+/* Returns log(x + sqrt(square)), where `square` is x^2 + 1 or x^2 - 1. From 2^24 on, the 1 is lost and the square may
+ * overflow, so this takes log(x) + log(2) instead. */
+static tern_value *log_of_sum_with_root(tern_graph *g, tern_value *x, tern_value *square) {
     tern_value *large = tern_with(g, TERN_FN_ADD, tern_unary(g, TERN_FN_LOG, x), M_LN2);
-    tern_value *exact = tern_unary(g, TERN_FN_LOG, tern_add(g, x, root(g, square)));
+    tern_value *exact = tern_unary(g, TERN_FN_LOG, tern_add(g, x, square_root(g, square)));
     return tern_where(g, tern_with(g, TERN_FN_LESS, square, 0x1p24), exact, large);
 }
 
-static tern_value *area_sine(onnx_call *c) {
+static tern_value *inverse_hyperbolic_sine(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    return odd_function(g, x, area(g, tern_unary(g, TERN_FN_ABS, x), one_plus(g, tern_mul(g, x, x))), -1.0 / 6,
-                        3.0 / 40);
+    return odd_function(g, x, log_of_sum_with_root(g, tern_unary(g, TERN_FN_ABS, x), one_plus(g, tern_mul(g, x, x))),
+                        -1.0 / 6, 3.0 / 40);
 }
 
-static tern_value *area_cosine(onnx_call *c) {
+static tern_value *inverse_hyperbolic_cosine(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
-    return area(g, x, tern_mul(g, tern_with(g, TERN_FN_SUB, x, 1), one_plus(g, x)));
+    return log_of_sum_with_root(g, x, tern_mul(g, tern_with(g, TERN_FN_SUB, x, 1), one_plus(g, x)));
 }
 
-static tern_value *area_tangent(onnx_call *c) {
+/* atanh(x) = log((1 + x) / (1 - x)) / 2. */
+static tern_value *inverse_hyperbolic_tangent(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *magnitude = tern_unary(g, TERN_FN_ABS, c->in[0]);
     tern_value *doubled = tern_unary(g, TERN_FN_LOG, tern_div(g, one_plus(g, magnitude), one_minus(g, magnitude)));
@@ -86,11 +94,11 @@ static tern_value *area_tangent(onnx_call *c) {
 
 const onnx_operator tern_onnx_trigonometry[] = {
     {"Acos", 1, arc_cosine, 0, NULL},
-    {"Acosh", 1, area_cosine, 0, NULL},
+    {"Acosh", 1, inverse_hyperbolic_cosine, 0, NULL},
     {"Asin", 1, arc_sine, 0, NULL},
-    {"Asinh", 1, area_sine, 0, NULL},
+    {"Asinh", 1, inverse_hyperbolic_sine, 0, NULL},
     {"Atan", 1, direct, TERN_FN_ATAN, NULL},
-    {"Atanh", 1, area_tangent, 0, NULL},
+    {"Atanh", 1, inverse_hyperbolic_tangent, 0, NULL},
     {"Cos", 1, direct, TERN_FN_COS, NULL},
     {"Cosh", 1, hyperbolic_cosine, 0, NULL},
     {"Sin", 1, direct, TERN_FN_SIN, NULL},

@@ -1,38 +1,45 @@
-/* GridSample in a volume, as gathers of the corners around each point. */
+/* GridSample of a volume, by trilinear or nearest interpolation. The primitive takes only images, so this gathers the
+ * eight voxels around each point, or the nearest one, and takes their weighted sum. */
 #include "onnx/import/operator.h"
 
 enum { AXES = 3 };
 
-/* Along one axis, the two neighbours of each point: their offsets in the flattened volume, and their shares. */
+/* The two voxels on either side of each point, along one axis. */
 typedef struct neighbours {
-    tern_value *offsets[2], *shares[2];
+    tern_value *offsets[2]; /* In the flattened volume, and clamped to it. */
+    tern_value *weights[2]; /* 0 for a voxel outside the volume. */
 } neighbours;
 
-static tern_value *place_along(tern_graph *g, const tern_grid_sample_params *params, tern_value *unit, double size) {
+/* Converts the grid's coordinates, which run from -1 to 1, to voxels, and applies the padding mode. With zero padding,
+ * they are clipped only so far that both neighbours of a distant point are still outside. */
+static tern_value *voxel_coordinate(tern_graph *g, const tern_grid_sample_params *params, tern_value *normalised,
+                                    double size) {
     double margin = params->align_corners ? 0 : 0.5;
     double span = size - 1 + 2 * margin;
-    tern_value *place = tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_ADD, unit, 1), span / 2);
+    tern_value *coordinate = tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_ADD, normalised, 1), span / 2);
     if (params->border == TERN_PAD_REFLECT && span > 0) {
-        tern_value *phase = tern_with(g, TERN_FN_FMOD, tern_unary(g, TERN_FN_ABS, place), 2 * span);
-        place = tern_binary(g, TERN_FN_MIN, phase, tern_sub(g, tern_real(g, 2 * span), phase));
+        tern_value *phase = tern_with(g, TERN_FN_FMOD, tern_unary(g, TERN_FN_ABS, coordinate), 2 * span);
+        coordinate = tern_binary(g, TERN_FN_MIN, phase, tern_sub(g, tern_real(g, 2 * span), phase));
     }
-    place = tern_with(g, TERN_FN_SUB, place, margin);
-    return params->border == TERN_PAD_CONSTANT ? tern_clip(g, place, -2, size + 1) : tern_clip(g, place, 0, size - 1);
+    coordinate = tern_with(g, TERN_FN_SUB, coordinate, margin);
+    return params->border == TERN_PAD_CONSTANT ? tern_clip(g, coordinate, -2, size + 1)
+                                               : tern_clip(g, coordinate, 0, size - 1);
 }
 
-static neighbours around(tern_graph *g, const tern_grid_sample_params *params, tern_value *unit, double size,
-                         double stride) {
-    tern_value *place = place_along(g, params, unit, size);
+static neighbours find_neighbours(tern_graph *g, const tern_grid_sample_params *params, tern_value *normalised,
+                                  double size, double stride) {
+    tern_value *coordinate = voxel_coordinate(g, params, normalised, size);
     bool is_nearest = params->interpolation == TERN_NEAREST;
-    tern_value *first = tern_unary(g, is_nearest ? TERN_FN_ROUND : TERN_FN_FLOOR, place);
-    tern_value *past = is_nearest ? tern_real(g, 0) : tern_sub(g, place, first);
+    tern_value *first = tern_unary(g, is_nearest ? TERN_FN_ROUND : TERN_FN_FLOOR, coordinate);
+    tern_value *fraction = is_nearest ? tern_real(g, 0) : tern_sub(g, coordinate, first);
     neighbours n;
     for (int side = 0; side < 2; side++) {
         tern_value *index = tern_with(g, TERN_FN_ADD, first, side);
-        tern_value *inside = tern_clip(g, index, 0, size - 1);
-        n.offsets[side] = tern_with(g, TERN_FN_MUL, tern_cast(g, inside, TERN_INT32), stride);
-        n.shares[side] = tern_where(g, tern_binary(g, TERN_FN_EQUAL, index, inside),
-                                    side ? past : tern_sub(g, tern_real(g, 1), past), tern_real(g, 0));
+        tern_value *clamped = tern_clip(g, index, 0, size - 1);
+        n.offsets[side] = tern_with(g, TERN_FN_MUL, tern_cast(g, clamped, TERN_INT32), stride);
+        tern_value *is_inside = tern_binary(g, TERN_FN_EQUAL, index, clamped);
+        tern_value *weight = side ? fraction : tern_sub(g, tern_real(g, 1), fraction);
+        n.weights[side] = tern_where(g, is_inside, weight, tern_real(g, 0));
     }
     return n;
 }
@@ -52,21 +59,24 @@ tern_value *tern_onnx_sample_volume(const onnx_call *c, const tern_grid_sample_p
     tern_value *sum = NULL;
     neighbours sides[AXES];
     for (int i = 0; i < AXES; i++) { /* The grid lists x first. */
-        sides[i] = around(g, params, tern_pick(g, points, 3, i), (double)volume->dims[4 - i],
-                          (double)tern_shape_product(volume, 5 - i, 5));
+        int axis = volume->rank - 1 - i;
+        double stride = (double)tern_shape_product(volume, axis + 1, volume->rank);
+        sides[i] = find_neighbours(g, params, tern_pick(g, points, 3, i), (double)volume->dims[axis], stride);
     }
 
     tern_shape shape = TERN_SHAPE(volume->dims[0], volume->dims[1], tern_dim(points, 2));
-    for (int corner = 0; corner < (params->interpolation == TERN_NEAREST ? 1 : 1 << AXES); corner++) {
+    int corners = params->interpolation == TERN_NEAREST ? 1 : 1 << AXES;
+    for (int corner = 0; corner < corners; corner++) { /* Bit i of `corner` chooses the side along axis i. */
         tern_value *offset = sides[0].offsets[corner & 1];
-        tern_value *share = sides[0].shares[corner & 1];
+        tern_value *weight = sides[0].weights[corner & 1];
         for (int i = 1; i < AXES; i++) {
             offset = tern_add(g, offset, sides[i].offsets[corner >> i & 1]);
-            share = tern_mul(g, share, sides[i].shares[corner >> i & 1]);
+            weight = tern_mul(g, weight, sides[i].weights[corner >> i & 1]);
         }
         tern_value *term =
             TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {2}}, voxels, tern_broadcast(g, offset, shape));
-        sum = sum ? tern_add(g, sum, tern_mul(g, term, share)) : tern_mul(g, term, share);
+        term = tern_mul(g, term, weight);
+        sum = sum ? tern_add(g, sum, term) : term;
     }
     return tern_split_axis(g, sum, 2, TERN_SHAPE(grid->dims[1], grid->dims[2], grid->dims[3]));
 }

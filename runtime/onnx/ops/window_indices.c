@@ -1,37 +1,39 @@
-/* Operators that name the pixels under a window by their positions. */
+/* MaxPool's indices, MaxUnpool and Col2Im. The first and the last build an im2col table of the position that each tap
+ * of each window reads, and gather or scatter through it. */
 #include "onnx/import/operator.h"
 
 #include <float.h>
 #include <math.h>
 
 /* The windows over an image [N, C, ...]. */
-typedef struct patches {
+typedef struct window_grid {
     tern_shape image;
-    tern_window windows[TERN_MAX_RANK]; /* By the image's axis, like the next. */
-    int64_t counts[TERN_MAX_RANK];
-} patches;
+    tern_window windows[TERN_MAX_RANK]; /* For each spatial axis of the image; only a window's first axis is used. */
+    int64_t counts[TERN_MAX_RANK];      /* How many windows fit along each spatial axis. */
+} window_grid;
 
-static int64_t plane_size(const patches *p) {
-    return tern_shape_product(&p->image, 2, p->image.rank);
+static int64_t plane_size(const window_grid *grid) {
+    return tern_shape_product(&grid->image, 2, grid->image.rank);
 }
 
-/* As [taps, windows], the position within a plane that each tap reads, or the plane's size if it reads padding. */
-static tern_value *tap_positions(tern_graph *g, const patches *p, bool column_major) {
-    int axes = p->image.rank - 2;
-    tern_value *outside = tern_integer(g, plane_size(p));
+/* Returns the im2col table, as [taps, windows]: the position within a plane that each tap reads, or the plane's size if
+ * it reads padding. */
+static tern_value *tap_positions(tern_graph *g, const window_grid *grid, bool column_major) {
+    int axes = grid->image.rank - 2;
+    tern_value *outside = tern_integer(g, plane_size(grid));
     tern_value *positions = tern_integer(g, 0);
-    for (int axis = 2; axis < p->image.rank; axis++) {
-        const tern_window *window = &p->windows[axis];
+    for (int axis = 2; axis < grid->image.rank; axis++) {
+        const tern_window *window = &grid->windows[axis];
         tern_value *taps =
             tern_with(g, TERN_FN_MUL, tern_iota(g, window->kernel[0], axis - 2, 2 * axes), window->dilation[0]);
         tern_value *starts =
-            tern_with(g, TERN_FN_MUL, tern_iota(g, p->counts[axis], axes + axis - 2, 2 * axes), window->stride[0]);
-        tern_value *place = tern_add(g, tern_with(g, TERN_FN_SUB, taps, window->pad_begin[0]), starts);
+            tern_with(g, TERN_FN_MUL, tern_iota(g, grid->counts[axis], axes + axis - 2, 2 * axes), window->stride[0]);
+        tern_value *coordinate = tern_add(g, tern_with(g, TERN_FN_SUB, taps, window->pad_begin[0]), starts);
         tern_value *inside =
-            tern_binary(g, TERN_FN_EQUAL, place, tern_clip(g, place, 0, (double)p->image.dims[axis] - 1));
-        int64_t step = column_major ? tern_shape_product(&p->image, 2, axis)
-                                    : tern_shape_product(&p->image, axis + 1, p->image.rank);
-        tern_value *term = tern_where(g, inside, tern_mul(g, place, tern_integer(g, step)), outside);
+            tern_binary(g, TERN_FN_EQUAL, coordinate, tern_clip(g, coordinate, 0, (double)grid->image.dims[axis] - 1));
+        int64_t stride = column_major ? tern_shape_product(&grid->image, 2, axis)
+                                      : tern_shape_product(&grid->image, axis + 1, grid->image.rank);
+        tern_value *term = tern_where(g, inside, tern_mul(g, coordinate, tern_integer(g, stride)), outside);
         positions = tern_binary(g, TERN_FN_MIN, tern_add(g, positions, term), outside);
     }
     return tern_merge_axes(g, tern_merge_axes(g, positions, axes, 2 * axes), 0, axes);
@@ -40,27 +42,28 @@ static tern_value *tap_positions(tern_graph *g, const patches *p, bool column_ma
 tern_value *tern_onnx_max_positions(const onnx_call *c, const tern_value *result) {
     tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
-    patches p = {.image = c->in[0]->shape};
-    for (int axis = 2; axis < p.image.rank; axis++) {
-        p.windows[axis] = tern_onnx_window_along(c, &p.image, axis, 0, false);
-        p.counts[axis] = tern_dim(result, axis);
+    window_grid grid = {.image = c->in[0]->shape};
+    for (int axis = 2; axis < grid.image.rank; axis++) {
+        grid.windows[axis] = tern_onnx_window_along(c, &grid.image, axis, 0, false);
+        grid.counts[axis] = tern_dim(result, axis);
     }
-    /* One more element after each plane stands for the padding, and loses even to an infinite pixel. */
-    tern_value *planes =
-        tern_cast(g, tern_merge_axes(g, tern_merge_axes(g, c->in[0], 2, p.image.rank), 0, 2), TERN_FLOAT32);
-    planes = tern_onnx_pad_with(c, tern_with(g, TERN_FN_MAX, planes, -FLT_MAX), (tern_pad_params){.after = {0, 1}},
-                                -INFINITY);
-    tern_value *positions = tap_positions(g, &p, false);
-    tern_value *best = tern_pick(g, tern_reduce(g, tern_take(g, planes, positions, 1), TERN_REDUCE_ARG_MAX, 1), 1, 0);
+    /* One more element of -inf after each plane stands for the padding. Pixels are raised to -FLT_MAX, so that even one
+     * of -inf beats it. */
+    tern_value *planes = tern_merge_axes(g, tern_merge_axes(g, c->in[0], 2, grid.image.rank), 0, 2);
+    planes = tern_with(g, TERN_FN_MAX, tern_cast(g, planes, TERN_FLOAT32), -FLT_MAX);
+    planes = tern_onnx_pad_with(c, planes, (tern_pad_params){.after = {0, 1}}, -INFINITY);
+    tern_value *positions = tap_positions(g, &grid, false);
+    tern_value *best_tap =
+        tern_pick(g, tern_reduce(g, tern_take(g, planes, positions, 1), TERN_REDUCE_ARG_MAX, 1), 1, 0);
     if (tern_onnx_int(c, "storage_order", 0)) {
-        positions = tap_positions(g, &p, true);
+        positions = tap_positions(g, &grid, true);
     }
-    tern_value *within = TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {0}}, positions, best);
-    tern_value *starts = tern_mul(g, tern_iota(g, tern_dim(planes, 0), 0, 2), tern_integer(g, plane_size(&p)));
-    return tern_reshape(g, tern_add(g, starts, within), result->shape);
+    tern_value *within_plane = TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {0}}, positions, best_tap);
+    tern_value *plane_starts = tern_mul(g, tern_iota(g, tern_dim(planes, 0), 0, 2), tern_integer(g, plane_size(&grid)));
+    return tern_reshape(g, tern_add(g, plane_starts, within_plane), result->shape);
 }
 
-/* Along the last axis of zeros of the given shape. */
+/* Scatters along the last axis of a tensor of zeros with the given shape. */
 static tern_value *scatter_into(tern_graph *g, tern_shape shape, tern_value *positions, tern_value *updates,
                                 tern_reduction kind) {
     tern_value *zeros = tern_broadcast(g, tern_scalar(g, updates->type, 0), shape);
@@ -68,6 +71,8 @@ static tern_value *scatter_into(tern_graph *g, tern_shape shape, tern_value *pos
                      updates);
 }
 
+/* Col2Im adds each element into the pixel that im2col would have read it from. Those that fall on padding are out of
+ * range, and so are skipped. */
 static tern_value *columns_to_image(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_value *x = c->in[0];
@@ -78,27 +83,28 @@ static tern_value *columns_to_image(onnx_call *c) {
         tern_refuse(c->job, "the input (%s) must have 3 axes, and the image and the block from 1 to %d",
                     TERN_SHAPE_OF(x), TERN_MAX_RANK / 2);
     }
-    patches p = {.image = {.rank = size.rank + 2, .dims = {tern_dim(x, 0)}}};
-    for (int axis = 2; axis < p.image.rank; axis++) {
-        p.image.dims[axis] = size.dims[axis - 2];
+    window_grid grid = {.image = {.rank = size.rank + 2, .dims = {tern_dim(x, 0)}}};
+    for (int axis = 2; axis < grid.image.rank; axis++) {
+        grid.image.dims[axis] = size.dims[axis - 2];
     }
-    for (int axis = 2; axis < p.image.rank; axis++) {
-        tern_window *window = &p.windows[axis];
-        *window = tern_onnx_window_along(c, &p.image, axis, (int)block.dims[axis - 2], false);
-        int64_t room = p.image.dims[axis] + window->pad_begin[0] + window->pad_end[0] - tern_window_extent(window, 0);
-        p.counts[axis] = room < 0 ? 0 : room / window->stride[0] + 1;
+    for (int axis = 2; axis < grid.image.rank; axis++) {
+        tern_window *window = &grid.windows[axis];
+        *window = tern_onnx_window_along(c, &grid.image, axis, (int)block.dims[axis - 2], false);
+        int64_t room =
+            grid.image.dims[axis] + window->pad_begin[0] + window->pad_end[0] - tern_window_extent(window, 0);
+        grid.counts[axis] = room < 0 ? 0 : room / window->stride[0] + 1;
     }
-    tern_value *positions = tap_positions(g, &p, false);
+    tern_value *positions = tap_positions(g, &grid, false);
     if (tern_dim(x, 1) % tern_dim(positions, 0) || tern_dim(x, 2) != tern_dim(positions, 1)) {
         tern_refuse(c->job, "the input (%s) does not fit %lld blocks of %lld", TERN_SHAPE_OF(x),
                     (long long)tern_dim(positions, 1), (long long)tern_dim(positions, 0));
     }
-    p.image.dims[1] = tern_dim(x, 1) / tern_dim(positions, 0);
-    x = tern_reshape(g, x, TERN_SHAPE(p.image.dims[0], p.image.dims[1], tern_elements(positions)));
+    grid.image.dims[1] = tern_dim(x, 1) / tern_dim(positions, 0);
+    x = tern_reshape(g, x, TERN_SHAPE(grid.image.dims[0], grid.image.dims[1], tern_elements(positions)));
     tern_value *planes =
-        scatter_into(g, TERN_SHAPE(p.image.dims[0], p.image.dims[1], plane_size(&p)),
+        scatter_into(g, TERN_SHAPE(grid.image.dims[0], grid.image.dims[1], plane_size(&grid)),
                      tern_broadcast(g, tern_merge_axes(g, positions, 0, 2), x->shape), x, TERN_REDUCE_SUM);
-    return tern_reshape(g, tern_wrap(g, planes), p.image);
+    return tern_reshape(g, tern_wrap(g, planes), grid.image);
 }
 
 static tern_value *max_unpool(onnx_call *c) {
