@@ -1,8 +1,14 @@
-/* Operators from outside the standard: the many spellings of deformable convolution, plugins, and an old experiment. */
+/* The table of operators from outside the standard, which are known by name in any domain. This file lowers deformable
+ * convolution (DCN) under its exporters' many names, deformable position-sensitive RoI pooling, and ONNX's withdrawn
+ * ImageScaler. The other plugins have files of their own. */
 #include "onnx/file/json.h"
 
-/* Inputs are X, offsets, then: mask, W, [B]; or W, [B], with the mask's logits after the offsets; or W alone. */
-enum { SEPARATE_MASK, MERGED_MASK, NO_MASK };
+/* The variants of deformable convolution, by their inputs. */
+enum {
+    SEPARATE_MASK, /* X, offsets, mask, W, [B] */
+    MERGED_MASK,   /* X, offsets and then the mask's logits in one tensor, W, [B] */
+    NO_MASK,       /* X, offsets, W, [B] */
+};
 
 /* One exporter keeps its attributes in `info`, as a flat JSON object of integers and lists of integers. */
 static onnx_list json_list(const onnx_call *c, const char *name) {
@@ -10,7 +16,7 @@ static onnx_list json_list(const onnx_call *c, const char *name) {
     return info ? tern_onnx_json_integers(c->job, info, name) : (onnx_list){0};
 }
 
-/* The first of several spellings that the node has. They end with NULL. */
+/* Reads an attribute that has several names, from the first that the node has. `names` ends with NULL. */
 static onnx_list any_of(const onnx_call *c, const char *const *names) {
     onnx_list list = {0};
     for (; *names && !list.count; names++) {
@@ -24,7 +30,8 @@ static onnx_list any_of(const onnx_call *c, const char *const *names) {
 
 #define ANY_OF(c, ...) any_of(c, (const char *[]){__VA_ARGS__, NULL})
 
-/* One value serves both axes, two are height and width, and four are pads in the order h, h, w, w. */
+/* Reads a size attribute for axis 0 (height) or 1 (width). One value serves both axes, two are height and width, and
+ * four are pads in the order h, h, w, w. */
 static int for_axis(const onnx_call *c, onnx_list list, int axis, int absent) {
     if (list.count == 3 || list.count > 4) {
         tern_refuse(c->job, "a size attribute has %d values", list.count);
@@ -59,7 +66,8 @@ static tern_value *deformable(onnx_call *c) {
         window->kernel[axis] = (int)tern_dim(weights, 2 + axis);
         window->stride[axis] = for_axis(c, ANY_OF(c, "stride", "strides"), axis, 1);
         window->dilation[axis] = for_axis(c, ANY_OF(c, "dilation", "dilations"), axis, 1);
-        window->pad_begin[axis] = window->pad_end[axis] = for_axis(c, ANY_OF(c, "padding", "pads"), axis, 0);
+        window->pad_begin[axis] = for_axis(c, ANY_OF(c, "padding", "pads"), axis, 0);
+        window->pad_end[axis] = window->pad_begin[axis];
     }
     tern_value *result = TERN_EMIT(g, TERN_OP_DEFORM_CONV, &params, c->in[0], weights, NULL, NULL, offsets, mask);
     return tern_onnx_add_bias(c, result, c->in[weights_at + 1]);
@@ -88,10 +96,8 @@ static tern_value *scale_image(onnx_call *c) {
     if (!bias || !bias->real_count) {
         return scaled;
     }
-    return tern_onnx_add_bias(
-        c, scaled,
-        tern_graph_constant(c->graph, TERN_FLOAT32,
-                            tern_array_dense(TERN_FLOAT32, bias->reals, &TERN_SHAPE(bias->real_count))));
+    tern_array list = tern_array_dense(TERN_FLOAT32, bias->reals, &TERN_SHAPE(bias->real_count));
+    return tern_onnx_add_bias(c, scaled, tern_graph_constant(c->graph, TERN_FLOAT32, list));
 }
 
 static tern_value *instance_norm(onnx_call *c) {
