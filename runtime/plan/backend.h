@@ -14,13 +14,13 @@ typedef struct tern_settings {
     cpu_set_t cores;
     bool background;
     bool xnnpack_only;
-    bool has_int8;    /* Whether the model has products of 8-bit levels. */
+    bool has_int8;    /* Whether the model has int8 GEMMs. */
     bool reads_arena; /* Whether read_arena() will be called. */
     bool named;       /* Whether the caller named the back end. */
     tern_priority priority;
-    tern_cudnn_use cudnn; /* Never the default. */
+    tern_cudnn_use cudnn; /* The default has been resolved to one of the other choices. */
     tern_cache *cache;    /* NULL if the caller wants none. Valid until the back end has prepared. */
-    int sm;               /* Of the board's CUDA GPU, to plan for without opening it; or 0. */
+    int sm;               /* The compute capability of the board's CUDA GPU, to plan without opening it; or 0. */
     tern_tuning tuning;
     tern_progress_callback *progress; /* May be NULL. */
     void *progress_context;
@@ -34,13 +34,14 @@ static inline void tern_report_progress(const tern_settings *settings, const cha
 
 /* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
 typedef struct tern_runner {
-    char device_name[128], details[768];
+    char device_name[128];
+    char details[768];
     bool software_gpu;
     bool survives_fork;     /* Only if it has no threads and no driver. */
     size_t spare_bytes;     /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
     size_t workspace_bytes; /* How much of that the back end took. */
     int fallback_count;
-    bool lacks_kernels;        /* Whether those for FP16 or 8 bits did not load. `details` says why. */
+    bool lacks_kernels;        /* Whether the FP16 or int8 kernels did not load. `details` says why. */
     const char **step_kernels; /* If not NULL, for each step a static name in place of the planned kernel, or NULL. */
 } tern_runner;
 

@@ -1,26 +1,28 @@
+/* What `tern plan` and the API report: each step's text, operations and memory traffic, and the engine's memory. */
 #include "plan/describe.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { DETAIL = 256 };
+enum { DETAIL_BYTES = 256 };
 
-/* A step's detail, and the padding after that and its name. */
+/* An estimate of what a step's texts take beyond its name: its detail, and the padding after both. */
 enum { USUAL_TEXT_BYTES = 48 };
 
 static void describe_window(char *text, const tern_window *window) {
-    tern_append(text, DETAIL, " %dx%d", window->kernel[0], window->kernel[1]);
+    tern_append(text, DETAIL_BYTES, " %dx%d", window->kernel[0], window->kernel[1]);
     if (window->stride[0] > 1 || window->stride[1] > 1) {
-        tern_append(text, DETAIL, "/%d", window->stride[0]);
+        tern_append(text, DETAIL_BYTES, "/%d", window->stride[0]);
     }
     if (window->stride[0] != window->stride[1]) {
-        tern_append(text, DETAIL, "x%d", window->stride[1]);
+        tern_append(text, DETAIL_BYTES, "x%d", window->stride[1]);
     }
     if (window->dilation[0] > 1 || window->dilation[1] > 1) {
-        tern_append(text, DETAIL, " dilated");
+        tern_append(text, DETAIL_BYTES, " dilated");
     }
 }
 
+/* A clamp is given its usual name, if its bounds have one. */
 static const char *function_name(tern_function function, float low, float high) {
     if (function == TERN_FN_CLAMP && low == 0 && (isinf(high) || high == 6)) {
         return high == 6 ? "relu6" : "relu";
@@ -31,32 +33,33 @@ static const char *function_name(tern_function function, float low, float high) 
 static void describe_dense(char *text, const tern_step *step) {
     const tern_dense_params *params = &step->params.dense;
     const tern_epilogue *epilogue = &params->epilogue;
-    bool residual = step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN;
+    bool has_residual = step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN;
     if (step->op != TERN_OP_MATMUL) {
         describe_window(text, &params->window);
     }
     if (params->groups > 1) {
-        tern_append(text, DETAIL, step->inputs[TERN_WEIGHTS].view.shape.dims[1] == 1 ? " depthwise" : " grouped");
+        bool is_depthwise = step->inputs[TERN_WEIGHTS].view.shape.dims[1] == 1;
+        tern_append(text, DETAIL_BYTES, is_depthwise ? " depthwise" : " grouped");
     }
     if (params->inner.activation != TERN_FN_MOVE) {
-        tern_append(text, DETAIL, " %s,",
+        tern_append(text, DETAIL_BYTES, " %s,",
                     function_name(params->inner.activation, params->inner.arguments[0], params->inner.arguments[1]));
     }
     if (params->residual_shift) {
-        tern_append(text, DETAIL, " upsampling");
+        tern_append(text, DETAIL_BYTES, " upsampling");
     }
-    if (residual && !epilogue->residual_last) {
-        tern_append(text, DETAIL, " +residual");
+    if (has_residual && !epilogue->residual_last) {
+        tern_append(text, DETAIL_BYTES, " +residual");
     }
     if (epilogue->activation != TERN_FN_MOVE) {
-        tern_append(text, DETAIL, " %s",
+        tern_append(text, DETAIL_BYTES, " %s",
                     function_name(epilogue->activation, epilogue->arguments[0], epilogue->arguments[1]));
     }
-    if (residual && epilogue->residual_last) {
-        tern_append(text, DETAIL, " +residual");
+    if (has_residual && epilogue->residual_last) {
+        tern_append(text, DETAIL_BYTES, " +residual");
     }
     if (epilogue->last.scale != 0) {
-        tern_append(text, DETAIL, " quantize");
+        tern_append(text, DETAIL_BYTES, " quantize");
     }
 }
 
@@ -69,30 +72,30 @@ static void describe_detail(char *text, const tern_step *step) {
     for (int i = 0; step->op == TERN_OP_MAP && i < params->map.length; i++) {
         const tern_instruction *instruction = &params->map.code[i];
         tern_append(
-            text, DETAIL, " %s",
+            text, DETAIL_BYTES, " %s",
             function_name(instruction->function, instruction->immediates[1].real, instruction->immediates[2].real));
     }
     if (step->op == TERN_OP_IMAGE) {
-        tern_append(text, DETAIL, " from %dx%d %s", params->image.size[1], params->image.size[0],
+        tern_append(text, DETAIL_BYTES, " from %dx%d %s", params->image.size[1], params->image.size[0],
                     params->image.is_yuv ? "YUV" : "RGB");
     }
     if (step->op == TERN_OP_POOL) {
-        tern_append(text, DETAIL, params->pool.kind == TERN_POOL_MAX ? " max" : " average");
+        tern_append(text, DETAIL_BYTES, params->pool.kind == TERN_POOL_MAX ? " max" : " average");
         describe_window(text, &params->pool.window);
         if (params->pool.repeats) {
-            tern_append(text, DETAIL, ", %d times", params->pool.repeats + 1);
+            tern_append(text, DETAIL_BYTES, ", %d times", params->pool.repeats + 1);
         }
     }
     if (step->op == TERN_OP_RECUR) {
         static const char *const cells[] = {
             [TERN_CELL_RNN] = "rnn", [TERN_CELL_GRU] = "gru", [TERN_CELL_LSTM] = "lstm"};
-        tern_append(text, DETAIL, " %s", cells[params->recur.cell]);
+        tern_append(text, DETAIL_BYTES, " %s", cells[params->recur.cell]);
     }
     if (step->op == TERN_OP_REDUCE || step->op == TERN_OP_SCAN || step->op == TERN_OP_SCATTER) {
-        tern_append(text, DETAIL, " %s", reductions[params->reduce.kind]);
+        tern_append(text, DETAIL_BYTES, " %s", reductions[params->reduce.kind]);
     }
     if (tern_op_axis(step->op, params) >= 0) {
-        tern_append(text, DETAIL, " axis %d", tern_op_axis(step->op, params));
+        tern_append(text, DETAIL_BYTES, " axis %d", tern_op_axis(step->op, params));
     }
 }
 
@@ -113,15 +116,18 @@ static int64_t count_multiplications(const tern_step *step) {
     if (step->op == TERN_OP_MATMUL) {
         return tern_shape_elements(output) * input->dims[input->rank - 1];
     }
+    /* Every weight is used once for each pixel: of the output, or of a transposed convolution's input. */
     const tern_shape *image = step->op == TERN_OP_CONV_TRANSPOSE ? input : output;
     const int *kernel = step->params.dense.window.kernel;
     int64_t per_pixel = tern_shape_elements(weights);
     if (step->op == TERN_OP_SEPARABLE_CONV) {
         per_pixel += input->dims[1] * kernel[0] * kernel[1];
     }
-    return tern_shape_elements(image) / image->dims[1] * per_pixel;
+    int64_t pixels = tern_shape_elements(image) / image->dims[1];
+    return pixels * per_pixel;
 }
 
+/* An operand's size, counting a broadcast element once. */
 static uint64_t distinct_bytes(const tern_operand *operand) {
     uint64_t bytes = tern_type_size(operand->type);
     for (int axis = 0; axis < operand->view.shape.rank; axis++) {
@@ -137,7 +143,7 @@ uint64_t tern_step_flops(const tern_step *step) {
 }
 
 tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
-    char detail[DETAIL] = "";
+    char detail[DETAIL_BYTES] = "";
     describe_detail(detail, step);
     tern_step_info info = {.name = tern_format(job, "%s", step->name),
                            .primitive = tern_op_name(step->op),
@@ -166,8 +172,10 @@ void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
     info->arena_bytes = plan->arena_bytes;
     info->peak_live_bytes = plan->peak_live_bytes;
     info->weight_bytes = plan->constant_bytes;
-    info->table_bytes = info->io_bytes = 0;
-    info->dispatch_count = info->finishing_dispatch_count = 0;
+    info->table_bytes = 0;
+    info->io_bytes = 0;
+    info->dispatch_count = 0;
+    info->finishing_dispatch_count = 0;
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         info->dispatch_count += step->needs.dispatches;
         info->finishing_dispatch_count += step->needs.finishing_dispatches;

@@ -10,7 +10,7 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step);
 /* Fills in the step count and the sizes. */
 void tern_describe_memory(const tern_plan *plan, tern_engine_info *info);
 
-/* As in tern_step_info. */
+/* Twice the multiply-adds of a dense layer, attention or a recurrent layer; 0 for any other step. */
 uint64_t tern_step_flops(const tern_step *step);
 
 #endif

@@ -21,6 +21,7 @@ bool tern_destination_suits(const tern_place *destination, const tern_view *natu
     return destination->type && tern_view_innermost(&destination->view) == tern_view_innermost(natural);
 }
 
+/* Gives a computed value a destination, if the types agree. The first offer wins, and any later one costs a copy. */
 static void offer(tern_planner *p, const tern_value *value, tern_place destination) {
     if (value->producer && destination.type == tern_stored_type(p, value) && !p->destinations[value->id].type) {
         p->destinations[value->id] = destination;
@@ -48,27 +49,44 @@ static bool undo_view(const tern_node *node, tern_place *destination) {
     return true;
 }
 
-/* Whether putting a concat together in any order takes no more than the one copy that reordering it afterwards would.
- */
+/* Whether assembling a concat in any order of axes costs at most one copy, as reordering it afterwards would. */
 static bool is_free_to_reorder(const tern_node *concat) {
     int copies = 0;
     for (int i = 0; i < concat->input_count; i++) {
-        copies += !tern_can_transpose(concat->inputs[i]);
+        if (!tern_can_transpose(concat->inputs[i])) {
+            copies++;
+        }
     }
     return concat->outputs[0]->uses == 1 && copies <= 1;
 }
 
+/* Settles where a concat lies, and offers each of its inputs its slice of that. */
 static void offer_pieces(tern_planner *p, const tern_node *concat, const tern_view *natural) {
     tern_place *whole = &p->destinations[concat->outputs[0]->id];
-    if (!tern_destination_suits(whole, natural) && !(whole->type && is_free_to_reorder(concat))) {
+    bool keeps_destination = tern_destination_suits(whole, natural) || (whole->type && is_free_to_reorder(concat));
+    if (!keeps_destination) {
         *whole = tern_new_place(p, concat->outputs[0], tern_view_order(natural));
     }
     int axis = concat->params.concat.axis;
     int64_t start = 0;
-    for (int i = 0; i < concat->input_count; start += tern_dim(concat->inputs[i++], axis)) {
-        offer(p, concat->inputs[i],
-              (tern_place){whole->type, whole->buffer,
-                           tern_view_slice(&whole->view, axis, start, tern_dim(concat->inputs[i], axis))});
+    for (int i = 0; i < concat->input_count; i++) {
+        int64_t length = tern_dim(concat->inputs[i], axis);
+        tern_place piece = {whole->type, whole->buffer, tern_view_slice(&whole->view, axis, start, length)};
+        offer(p, concat->inputs[i], piece);
+        start += length;
+    }
+}
+
+/* Turns the destination of a view's or a reshape's output into that of its input. Fails if strides cannot express
+ * that, and for any other node. */
+static bool carry_to_input(const tern_node *node, tern_place *destination) {
+    switch (node->op) {
+    case TERN_OP_VIEW:
+        return undo_view(node, destination);
+    case TERN_OP_RESHAPE:
+        return tern_view_reshape(&destination->view, &node->inputs[0]->shape, &destination->view);
+    default:
+        return false;
     }
 }
 
@@ -84,11 +102,7 @@ void tern_propagate_destinations(tern_planner *p, const tern_place *natural) {
         if (node->op == TERN_OP_CONCAT) {
             offer_pieces(p, node, &natural[node->outputs[0]->id].view);
         }
-        bool passes_through =
-            destination.type && ((node->op == TERN_OP_VIEW && undo_view(node, &destination)) ||
-                                 (node->op == TERN_OP_RESHAPE &&
-                                  tern_view_reshape(&destination.view, &node->inputs[0]->shape, &destination.view)));
-        if (passes_through) {
+        if (destination.type && carry_to_input(node, &destination)) {
             offer(p, node->inputs[0], destination);
         }
     }

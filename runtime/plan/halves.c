@@ -1,23 +1,24 @@
 /* Which tensors are stored in FP16: those whose range it holds (see ranges.c), and whose readers can do with its three
  * digits.
  *
- * What readers need flows backwards from the outputs, through whatever is cheap to keep in FP32. It ends at the factors
- * of convolutions, matrix products and attention. Their long sums average rounding errors away, and they are where FP16
- * gains. */
+ * This is a backward data-flow analysis. What readers need flows back from the outputs, through whatever is cheap to
+ * keep in FP32. It ends at the operands that convolutions, GEMMs and attention multiply. Their long sums average
+ * rounding errors away, and they are where FP16 gains. */
 #include "plan/halves.h"
 
 #include "plan/ranges.h"
 
 #include <math.h>
 
-/* Each includes those before it. */
+/* What a value's readers need of its precision. Each includes those before it. */
 typedef enum need {
+    /* FP16 will do, if it has the range. */
     NEEDS_LITTLE,
     /* A residual stream, which a transformer lets grow without limit since only norms read it. */
     NEEDS_RANGE,
     /* An output, a coordinate, or an argument whose small errors a function magnifies. */
     NEEDS_DIGITS,
-    /* An angle, whose error counts however large it is. This even reaches through a product, if that is a short one. */
+    /* An angle, whose error counts however large it is. This even reaches through a GEMM, if its sums are short. */
     NEEDS_PHASE
 } need;
 
@@ -26,10 +27,11 @@ typedef enum need {
 
 typedef struct analysis {
     tern_ranges ranges;
-    need *needs;     /* By value, like the rest. */
-    bool *is_factor; /* Whether some product reads it. */
+    /* These are indexed by a value's id. */
+    need *needs;
+    bool *is_gemm_operand; /* Whether a dense layer multiplies it, as its input or its weights. */
     const bool *is_pinned;
-    tern_type *types;
+    tern_type *types; /* The result. */
 } analysis;
 
 static need greater(need a, need b) {
@@ -89,6 +91,7 @@ static bool adds_large_constant(const analysis *a, const tern_node *node, const 
     return false;
 }
 
+/* Goes backwards through a map's program, with a need for each register and input. */
 static void pass_through_map(analysis *a, const tern_node *node, need of_result) {
     const tern_program *program = &node->params.map;
     need of_source[TERN_SOURCE_IMMEDIATE + 1] = {0};
@@ -112,6 +115,7 @@ static void pass_through_map(analysis *a, const tern_node *node, need of_result)
 
 /* ---- Dense layers ---- */
 
+/* How many products are summed for each element of the result: a GEMM's K. */
 static int64_t terms_of_sum(const tern_node *node) {
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
     if (node->op == TERN_OP_MATMUL) {
@@ -126,13 +130,14 @@ static bool has_extreme_constants(const analysis *a, const tern_node *node) {
     const double least_normal_weights = 0x1p-11; /* With a smaller peak, most of them are subnormal. */
     const tern_weight_range *weights = &a->ranges.weights[node->inputs[TERN_WEIGHTS]->id];
     bool is_depthwise = node->op == TERN_OP_CONV && tern_dim(node->inputs[TERN_WEIGHTS], 1) == 1;
-    double taps = is_depthwise ? weights->peak : 0;
+    double depthwise_peak = is_depthwise ? weights->peak : 0;
     if (node->op == TERN_OP_SEPARABLE_CONV) {
-        taps = constant_peak(a, node->inputs[TERN_TAPS]);
+        depthwise_peak = constant_peak(a, node->inputs[TERN_TAPS]);
     }
     bool are_tiny = weights->peak > 0 && weights->peak < least_normal_weights;
     bool are_unbounded = weights->peak > 1 && !tern_half_holds((tern_range){weights->peak, true});
-    return are_tiny || are_unbounded || fmax(taps, constant_peak(a, node->inputs[TERN_BIAS])) >= LARGE_CONSTANT;
+    bool cancels_large_sums = fmax(depthwise_peak, constant_peak(a, node->inputs[TERN_BIAS])) >= LARGE_CONSTANT;
+    return are_tiny || are_unbounded || cancels_large_sums;
 }
 
 /* A short sum averages no error away. It is a transform of coordinates, or positions times frequencies. */
@@ -143,11 +148,11 @@ static bool is_too_short_for(const tern_node *node, need of_result) {
            (of_result == NEEDS_DIGITS && terms <= TERMS_OF_COORDINATES);
 }
 
-static void keep_layer_precise(analysis *a, const tern_node *node, need of_factors) {
+static void keep_layer_precise(analysis *a, const tern_node *node, need of_operands) {
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
     require(a, node->outputs[0], NEEDS_DIGITS);
-    require(a, node->inputs[TERN_IN], of_factors);
-    require(a, weights, of_factors);
+    require(a, node->inputs[TERN_IN], of_operands);
+    require(a, weights, of_operands);
     if (weights->constant) {
         a->types[weights->id] = TERN_FLOAT32;
     }
@@ -161,14 +166,16 @@ static void pass_through_dense(analysis *a, const tern_node *node) {
     } else if (is_too_short_for(node, a->needs[result])) {
         keep_layer_precise(a, node, a->needs[result]);
     }
-    a->is_factor[node->inputs[TERN_IN]->id] = true;
-    a->is_factor[node->inputs[TERN_WEIGHTS]->id] = true;
+    a->is_gemm_operand[node->inputs[TERN_IN]->id] = true;
+    a->is_gemm_operand[node->inputs[TERN_WEIGHTS]->id] = true;
     require(a, node->inputs[TERN_RESIDUAL], a->needs[result]);
-    require(a, node->inputs[TERN_OFFSETS], NEEDS_DIGITS); /* Or taps, which kernels take only in FP32. */
+    /* A separable layer has its taps in the offsets' slot, and kernels take those only in FP32. */
+    require(a, node->inputs[TERN_OFFSETS], NEEDS_DIGITS);
 }
 
 /* ---- The other primitives ---- */
 
+/* Whether a value comes from adding two tensors, in a map or in a dense layer's epilogue. */
 static bool is_residual_sum(const tern_value *value) {
     const tern_node *node = value->producer;
     while (node && (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE)) {
@@ -178,14 +185,16 @@ static bool is_residual_sum(const tern_value *value) {
         const tern_program *program = &node->params.map;
         int tensors = 0;
         for (int i = 0; i < node->input_count; i++) {
-            tensors += !node->inputs[i]->constant;
+            if (!node->inputs[i]->constant) {
+                tensors++;
+            }
         }
         return tensors > 1 && program->code[program->length - 1].function == TERN_FN_ADD;
     }
     return node && tern_op_is_dense(node->op) && node->inputs[TERN_RESIDUAL];
 }
 
-/* Kernels keep a running total, or a recurrent state, in the result. */
+/* Whether kernels keep a running sum or product, or a recurrent state, in the node's result. */
 static bool reads_own_result(const tern_node *node) {
     bool combines = node->op == TERN_OP_REDUCE || node->op == TERN_OP_SCAN || node->op == TERN_OP_SCATTER;
     return node->op == TERN_OP_RECUR || (combines && node->params.reduce.kind <= TERN_REDUCE_PRODUCT);
@@ -210,13 +219,14 @@ static need need_of_input(const tern_node *node, int position, need of_result) {
     }
 }
 
-/* Settles what is needed of a node's result, now that all of its readers have spoken. */
+/* Settles what is needed of a node's result, once all of its readers have been visited. */
 static void settle_result(analysis *a, const tern_node *node) {
     const tern_value *result = node->outputs[0];
     tern_range range = a->ranges.values[result->id];
     need *own = &a->needs[result->id];
-    /* A value that a product reads, or whose size is known, is no stream that may grow unseen. */
-    if (*own == NEEDS_RANGE && (a->is_factor[result->id] || (range.is_bound && tern_half_holds(range)))) {
+    /* A value that a GEMM reads, or whose size is known, is no residual stream that may grow unseen. */
+    bool is_known_to_fit = range.is_bound && tern_half_holds(range);
+    if (*own == NEEDS_RANGE && (a->is_gemm_operand[result->id] || is_known_to_fit)) {
         *own = NEEDS_LITTLE;
     }
     if (!tern_is_real(result) || node->output_count > 1 || reads_own_result(node)) {
@@ -224,6 +234,7 @@ static void settle_result(analysis *a, const tern_node *node) {
     }
 }
 
+/* Hands what is needed of a node's result on to its inputs. */
 static void pass_back(analysis *a, const tern_node *node) {
     const int result = node->outputs[0]->id;
     if (tern_op_is_dense(node->op)) {
@@ -237,8 +248,8 @@ static void pass_back(analysis *a, const tern_node *node) {
     bool is_view = node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE;
     for (int i = 0; i < node->input_count; i++) {
         require(a, node->inputs[i], need_of_input(node, i, a->needs[result]));
-        if (node->inputs[i] && is_view && a->is_factor[result]) {
-            a->is_factor[node->inputs[i]->id] = true;
+        if (node->inputs[i] && is_view && a->is_gemm_operand[result]) {
+            a->is_gemm_operand[node->inputs[i]->id] = true;
         }
     }
 }
@@ -246,7 +257,7 @@ static void pass_back(analysis *a, const tern_node *node) {
 void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_type *types) {
     analysis a = {.ranges = tern_find_ranges(graph),
                   .needs = TERN_NEW(graph->job, need, graph->value_count),
-                  .is_factor = TERN_NEW(graph->job, bool, graph->value_count),
+                  .is_gemm_operand = TERN_NEW(graph->job, bool, graph->value_count),
                   .is_pinned = is_pinned,
                   .types = types};
     for (int id = 0; id < graph->value_count; id++) {

@@ -4,8 +4,8 @@
 
 #include "graph/graph.h"
 
-/* Both arrays are by value. It sets `types` to FP16 for the results that may be stored so, none of them pinned, and to
- * FP32 for the constant weights that may not. */
+/* Both arrays are indexed by a value's id. It sets `types` to FP16 for the results that may be stored so, none of them
+ * pinned, and to FP32 for the constant weights that may not. */
 void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_type *types);
 
 #endif

@@ -11,6 +11,7 @@
 
 #include "plan/plan.h"
 
+/* Where a tensor lies: in which buffer, as which type, and with which strides. */
 typedef struct tern_place {
     tern_type type; /* TERN_TYPE_UNKNOWN if there is no place. */
     int buffer;
@@ -21,18 +22,19 @@ typedef struct tern_planner {
     const tern_graph *graph;
     tern_job *job;
     tern_plan *plan;
-    const char *step_name;
-    bool is_dry_run; /* Then steps are only counted, since they are large. */
-    int step_room;
-    /* By value: */
-    const tern_type *types;
-    tern_place *places;
-    tern_place *destinations;
-    tern_place *copies; /* The latest copy in another layout. */
-    int *packed_by;     /* One more than the latest step that prepacked it. */
+    const char *step_name; /* For the steps that are being added. */
+    bool is_dry_run;       /* Then steps are only counted, since they are large. */
+    int step_room;         /* The capacity of `plan->steps`. */
+    /* These are indexed by a value's id. */
+    const tern_type *types;   /* From tern_choose_types(). */
+    tern_place *places;       /* Where it is. */
+    tern_place *destinations; /* Where it had best be written. */
+    tern_place *copies;       /* Its latest copy in another layout or type. */
+    int *packed_by;           /* One more than the latest step that prepacked it; or 0. */
 } tern_planner;
 
-/* By value, the narrow type that it is stored in; or none. Weights that must not be narrowed have FP32. */
+/* For each value, the low-precision type that it is stored in; or TERN_TYPE_UNKNOWN to keep its own. Weights that must
+ * stay in full precision have FP32. */
 tern_type *tern_choose_types(const tern_graph *graph, const tern_target *target);
 
 static inline tern_type tern_stored_type(const tern_planner *p, const tern_value *value) {

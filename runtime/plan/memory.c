@@ -1,31 +1,52 @@
-/* Packs the arena: each block goes in the lowest gap among the blocks that are live with it. Which order of blocks
- * packs best depends on the network, so a few are tried. */
+/* Packs the arena, by the greedy-by-size algorithm with first fit: each block in turn goes in the lowest gap among the
+ * blocks that are live with it. Which order of blocks packs best depends on the network, so a few are tried.
+ *
+ *     offset
+ *       ^         [--- C ---]          A and D are never live together,
+ *       |    [--- B ---]               so they share their bytes.
+ *       | [-- A --]     [--- D ---]
+ *       +---------------------------> step */
 #include "plan/plan.h"
 
 #include <stdlib.h>
 
 /* A block that starts among more live ones than this gets room of its own, which keeps the search linear. */
-enum { CROWD = 512 };
+enum { MOST_LIVE_BLOCKS = 512 };
+
+enum { UNPLACED = -1 };
 
 /* One buffer, or a chain of them of which each overwrites the last. */
 typedef struct block {
     tern_lifetime life;
-    int64_t bytes, offset, best_offset;
-    int64_t priority;
-    bool crowded;
+    int64_t bytes;
+    int64_t offset;      /* In this round of packing; or UNPLACED. */
+    int64_t best_offset; /* In the best round so far. */
+    int64_t priority;    /* The highest is placed first. */
+    bool crowded;        /* Whether it starts among more than MOST_LIVE_BLOCKS. */
 } block;
 
 typedef struct packer {
-    block *blocks; /* By their first step. */
+    block *blocks; /* Sorted by their first step. */
     int count;
-    int *latest_end; /* A binary tree over the blocks, so that a search skips those that are long dead. */
-    int leaves;
-    block **queue, **neighbours;
+    /* An interval tree, so that a search skips blocks that are long dead. Node 1 is the root, node n has the children
+     * 2n and 2n + 1, and block i is node `leaves + i`. Each has the last step of any block under it. */
+    int *latest_end;
+    int leaves;         /* A power of two. */
+    block **queue;      /* By priority. */
+    block **neighbours; /* The placed blocks that are live with the one that is being placed. */
     int neighbour_count;
 } packer;
 
+enum { ROOT_NODE = 1 };
+
+/* Adds to `p->neighbours` the placed blocks that are live during `life`, of the `width` from `begin` under a node. */
 static void find_neighbours(packer *p, tern_lifetime life, int node, int begin, int width) {
-    if (begin >= p->count || p->latest_end[node] < life.first || p->blocks[begin].life.first > life.last) {
+    if (begin >= p->count) {
+        return;
+    }
+    bool all_end_before = p->latest_end[node] < life.first;
+    bool all_start_after = p->blocks[begin].life.first > life.last;
+    if (all_end_before || all_start_after) {
         return;
     }
     if (width > 1) {
@@ -37,7 +58,10 @@ static void find_neighbours(packer *p, tern_lifetime life, int node, int begin, 
 }
 
 static int compare(int64_t a, int64_t b) {
-    return (a > b) - (a < b);
+    if (a == b) {
+        return 0;
+    }
+    return a < b ? -1 : 1;
 }
 
 static int by_offset(const void *a, const void *b) {
@@ -51,10 +75,29 @@ static int by_priority(const void *a, const void *b) {
     return x->priority != y->priority ? compare(y->priority, x->priority) : compare(x - y, 0);
 }
 
+/* The lowest offset at which a block overlaps no placed one that is live with it. */
+static int64_t first_fit(packer *p, const block *next) {
+    p->neighbour_count = 0;
+    find_neighbours(p, next->life, ROOT_NODE, 0, p->leaves);
+    qsort(p->neighbours, (size_t)p->neighbour_count, sizeof(block *), by_offset);
+    int64_t offset = 0;
+    for (int i = 0; i < p->neighbour_count; i++) {
+        const block *neighbour = p->neighbours[i];
+        bool fits_below = offset + next->bytes <= neighbour->offset;
+        if (fits_below) {
+            break;
+        }
+        offset = tern_max(offset, neighbour->offset + neighbour->bytes);
+    }
+    return offset;
+}
+
+/* One round: places all but the crowded blocks, by priority. Returns the bytes that they span. */
 static int64_t pack(packer *p) {
     int64_t total = 0;
     for (int i = 0; i < p->count; i++) {
-        (p->queue[i] = &p->blocks[i])->offset = -1;
+        p->blocks[i].offset = UNPLACED;
+        p->queue[i] = &p->blocks[i];
     }
     qsort(p->queue, (size_t)p->count, sizeof(block *), by_priority);
     for (int i = 0; i < p->count; i++) {
@@ -62,20 +105,14 @@ static int64_t pack(packer *p) {
         if (next->crowded) {
             continue;
         }
-        p->neighbour_count = 0;
-        find_neighbours(p, next->life, 1, 0, p->leaves);
-        qsort(p->neighbours, (size_t)p->neighbour_count, sizeof(block *), by_offset);
-        int64_t offset = 0;
-        for (int j = 0; j < p->neighbour_count && p->neighbours[j]->offset < offset + next->bytes; j++) {
-            offset = tern_max(offset, p->neighbours[j]->offset + p->neighbours[j]->bytes);
-        }
-        next->offset = offset;
-        total = tern_max(total, offset + next->bytes);
+        next->offset = first_fit(p, next);
+        total = tern_max(total, next->offset + next->bytes);
     }
     return total;
 }
 
-/* Starts with the largest first. Each further round brings forward the blocks that ended up highest. */
+/* Starts with the largest first. Each further round doubles the priority of the blocks that ended above `good_enough`,
+ * short of integer overflow. Returns the bytes of the best round. */
 static int64_t pack_best(packer *p, int64_t good_enough) {
     enum { ROUNDS = 16 };
     int64_t best = INT64_MAX;
@@ -97,7 +134,7 @@ static int64_t pack_best(packer *p, int64_t good_enough) {
     return best;
 }
 
-/* Returns the new top of the arena. */
+/* Gives each crowded block room of its own above `top`. Returns the new top of the arena. */
 static int64_t stack_crowded(packer *p, int64_t top) {
     for (block *b = p->blocks; b < p->blocks + p->count; b++) {
         if (b->crowded) {
@@ -108,21 +145,24 @@ static int64_t stack_crowded(packer *p, int64_t top) {
     return top;
 }
 
-static void find_crowds(tern_job *job, packer *p, int step_count) {
-    int *ending = TERN_NEW(job, int, step_count + 1);
+static void mark_crowded_blocks(tern_job *job, packer *p, int step_count) {
+    int *ending = TERN_NEW(job, int, step_count + 1); /* By step, how many of the blocks so far end there. */
     int live = 0;
     int step = 0;
     for (block *b = p->blocks; b < p->blocks + p->count; b++) {
         while (step < b->life.first) {
-            live -= ending[step++];
+            live -= ending[step];
+            step++;
         }
-        b->crowded = ++live > CROWD;
+        live++;
+        b->crowded = live > MOST_LIVE_BLOCKS;
         ending[b->life.last]++;
     }
 }
 
-static void index_blocks(tern_job *job, packer *p) {
-    for (p->leaves = 1; p->leaves < p->count;) {
+static void build_interval_tree(tern_job *job, packer *p) {
+    p->leaves = 1;
+    while (p->leaves < p->count) {
         p->leaves *= 2;
     }
     p->latest_end = TERN_NEW(job, int, 2 * (int64_t)p->leaves);
@@ -151,31 +191,40 @@ static int overwritten_by(const tern_plan *plan, int step, const tern_lifetime *
     return TERN_NO_BUFFER;
 }
 
-/* Returns each buffer's block. Stores the most bytes that are live at once, counting a concat's pieces only once they
- * are written, and an overwritten input not at all. */
+static block *add_block(packer *p, int first_step) {
+    block *added = &p->blocks[p->count];
+    added->life.first = first_step;
+    p->count++;
+    return added;
+}
+
+/* Returns each buffer's block. It also sets `peak_live_bytes`, the most that are live at once, counting a concat's
+ * pieces only once they are written, and an overwritten input not at all. */
 static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
     const tern_lifetime *lifetimes = tern_plan_lifetimes(job, plan);
     block **block_of = TERN_NEW(job, block *, plan->buffer_count);
-    size_t *dying = TERN_NEW(job, size_t, plan->step_count + 1);
+    size_t *dying = TERN_NEW(job, size_t, plan->step_count + 1); /* By step, the bytes that are free after it. */
     size_t live = 0;
     p->blocks = TERN_NEW(job, block, plan->buffer_count);
-    for (int i = 0; i < plan->step_count; live -= dying[i++]) {
+    for (int i = 0; i < plan->step_count; i++) {
         const tern_step *step = &plan->steps[i];
         int taken = overwritten_by(plan, i, lifetimes);
         if (taken != TERN_NO_BUFFER) {
             block_of[step->outputs[0].buffer] = block_of[taken];
         }
+        /* A step writes its outputs, and then its scratch memory. */
         for (int j = 0; j <= TERN_MAX_OUTPUTS; j++) {
-            int buffer = j < TERN_MAX_OUTPUTS ? step->outputs[j].buffer : step->scratch;
+            bool is_output = j < TERN_MAX_OUTPUTS;
+            int buffer = is_output ? step->outputs[j].buffer : step->scratch;
             if (buffer == TERN_NO_BUFFER || !tern_is_in_arena(plan, buffer)) {
                 continue;
             }
             if (!block_of[buffer]) {
-                (block_of[buffer] = &p->blocks[p->count++])->life.first = i;
+                block_of[buffer] = add_block(p, i);
             }
             block_of[buffer]->life.last = lifetimes[buffer].last;
             block_of[buffer]->bytes = tern_max(block_of[buffer]->bytes, footprint(plan, &plan->buffers[buffer]));
-            size_t written = j < TERN_MAX_OUTPUTS ? tern_operand_bytes(&step->outputs[j]) : plan->buffers[buffer].bytes;
+            size_t written = is_output ? tern_operand_bytes(&step->outputs[j]) : plan->buffers[buffer].bytes;
             live += written;
             dying[lifetimes[buffer].last] += written;
         }
@@ -183,6 +232,7 @@ static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
         if (needed > plan->peak_live_bytes) {
             plan->peak_live_bytes = needed;
         }
+        live -= dying[i];
     }
     return block_of;
 }
@@ -190,9 +240,10 @@ static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
 void tern_plan_memory(tern_job *job, tern_plan *plan) {
     packer p = {0};
     block **block_of = make_blocks(job, plan, &p);
-    index_blocks(job, &p);
-    find_crowds(job, &p, plan->step_count);
-    int64_t packed = pack_best(&p, (int64_t)(plan->peak_live_bytes + plan->peak_live_bytes / 50));
+    build_interval_tree(job, &p);
+    mark_crowded_blocks(job, &p, plan->step_count);
+    size_t good_enough = plan->peak_live_bytes + plan->peak_live_bytes / 50; /* Within 2% of the peak. */
+    int64_t packed = pack_best(&p, (int64_t)good_enough);
     plan->arena_bytes = (size_t)stack_crowded(&p, packed);
     for (int i = 0; i < plan->buffer_count; i++) {
         tern_plan_buffer *buffer = &plan->buffers[i];
@@ -202,7 +253,8 @@ void tern_plan_memory(tern_job *job, tern_plan *plan) {
         if (buffer->region != TERN_REGION_CONSTANT && buffer->region != TERN_REGION_STATE) {
             continue;
         }
-        /* Nothing writes the first bytes, so a GPU can bind them where a kernel has no operand. */
+        /* State never comes first among the constants. A GPU binds their first bytes where a kernel has no operand, so
+         * nothing may write those. */
         if (buffer->region == TERN_REGION_STATE && !plan->constant_bytes) {
             plan->constant_bytes = plan->target.alignment;
         }

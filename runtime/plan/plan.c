@@ -1,3 +1,5 @@
+/* Questions about a plan that the planner, the verifier and the back ends share: whether a view has a layout, when each
+ * buffer is live (liveness analysis), and whether a step may work in place. */
 #include "plan/plan.h"
 
 bool tern_layout_accepts(tern_layout layout, const tern_view *view, tern_order order) {
@@ -23,7 +25,7 @@ bool tern_layout_accepts(tern_layout layout, const tern_view *view, tern_order o
     }
 }
 
-static void touch(tern_lifetime *lifetimes, int buffer, int step) {
+static void extend_lifetime(tern_lifetime *lifetimes, int buffer, int step) {
     if (buffer == TERN_NO_BUFFER) {
         return;
     }
@@ -41,12 +43,12 @@ tern_lifetime *tern_plan_lifetimes(tern_job *job, const tern_plan *plan) {
     for (int i = 0; i < plan->step_count; i++) {
         const tern_step *step = &plan->steps[i];
         for (int j = 0; j < TERN_MAX_INPUTS; j++) {
-            touch(lifetimes, step->inputs[j].buffer, i);
+            extend_lifetime(lifetimes, step->inputs[j].buffer, i);
         }
         for (int j = 0; j < TERN_MAX_OUTPUTS; j++) {
-            touch(lifetimes, step->outputs[j].buffer, i);
+            extend_lifetime(lifetimes, step->outputs[j].buffer, i);
         }
-        touch(lifetimes, step->scratch, i);
+        extend_lifetime(lifetimes, step->scratch, i);
     }
     for (int i = 0; i < plan->port_count; i++) {
         if (plan->buffers[i].region == TERN_REGION_OUTPUT) {
@@ -69,12 +71,14 @@ bool tern_step_may_overwrite(const tern_plan *plan, int step, int input, const t
     if (plan->buffers[from].region != TERN_REGION_ARENA || plan->buffers[to].region != TERN_REGION_ARENA) {
         return false;
     }
-    /* Every operand in that buffer must be read just where it is written. */
+    /* Every input in that buffer must be read just where the output is written. */
+    const tern_operand *output = &s->outputs[0];
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         const tern_operand *operand = &s->inputs[i];
-        bool in_step = (s->needs.overwrites >> i & 1) && tern_view_equal(&operand->view, &s->outputs[0].view) &&
-                       tern_type_size(operand->type) == tern_type_size(s->outputs[0].type);
-        if (operand->buffer == from && !in_step) {
+        bool kernel_allows = (s->needs.overwrites >> i & 1) != 0;
+        bool is_read_in_place = kernel_allows && tern_view_equal(&operand->view, &output->view) &&
+                                tern_type_size(operand->type) == tern_type_size(output->type);
+        if (operand->buffer == from && !is_read_in_place) {
             return false;
         }
     }

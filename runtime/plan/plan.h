@@ -32,7 +32,7 @@ typedef struct tern_operand {
     int buffer;                 /* TERN_NO_BUFFER if it is absent or prepacked. */
     tern_view view;             /* The inputs of a map are broadcast to the shape of its output. */
     const tern_array *constant; /* Its contents, if they are known. Valid only until the back end has prepared. */
-    tern_encoding encoding;     /* Of 8-bit levels. A signed type holds each level less 128. */
+    tern_encoding encoding;     /* If it is quantised. Int8 holds each uint8 value less 128. */
     bool is_port;               /* Then a caller may bind it at any address that suits its elements. */
 } tern_operand;
 
@@ -47,13 +47,14 @@ typedef enum tern_layout {
     TERN_LAYOUT_PREPACKED        /* A constant that the back end copies into a form of its own. */
 } tern_layout;
 
+/* Bits of `tern_needs.narrow`, where bit i is for input i. */
 enum { TERN_LOW_PRECISION_RESULT = 1 << TERN_MAX_INPUTS, TERN_ALL_LOW_PRECISION = 2 * TERN_LOW_PRECISION_RESULT - 1 };
 
 static inline bool tern_holds_quantized(tern_type type) {
     return type == TERN_INT8 || type == TERN_UINT8;
 }
 
-/* What an operand of levels holds for 0. */
+/* The zero point of a quantised operand, in the type that it is stored in. */
 static inline float tern_stored_zero(const tern_operand *operand) {
     return operand->encoding.zero + (float)(operand->type == TERN_INT8 ? INT8_MIN : 0);
 }
@@ -70,9 +71,11 @@ typedef struct tern_needs {
     size_t scratch_bytes;
     size_t constant_bytes_read; /* Of its prepacked operands, if that is known; otherwise they count as FP32. */
     size_t staged_bytes;        /* Of a tensor that it writes to scratch memory and reads back. */
-    int dispatches, finishing_dispatches; /* On a GPU. The second are those that add up a split reduction. */
-    size_t packed_bytes, table_bytes;     /* What it will allocate for itself. */
-    int packing;                          /* Differs between steps that would pack the same weights differently. */
+    int dispatches;             /* On a GPU. */
+    int finishing_dispatches;   /* Those of them that add up the partial sums of split-K. */
+    size_t packed_bytes;        /* What it will allocate for packed weights. */
+    size_t table_bytes;         /* What else it will allocate for itself. */
+    int packing;                /* Differs between steps that would pack the same weights differently. */
 } tern_needs;
 
 typedef struct tern_step {
@@ -91,17 +94,18 @@ typedef struct tern_target {
     tern_device device;
     size_t alignment; /* Of every buffer. */
     int threads;
-    tern_precision precision;          /* What it will compute in. */
-    tern_type quantized_type;          /* What quantised tensors are stored as; or none, to compute them in floats. */
-    bool keeps_tensors;                /* Whether every tensor must outlast the run, so that it can be read. */
-    bool outputs_in_arena;             /* Whether outputs that are not bound may reuse the memory of dead tensors. */
-    size_t step_bytes, dispatch_bytes; /* What the back end keeps on the host for each. */
-    const void *details;               /* The back end's own. */
+    tern_precision precision; /* What it will compute in. */
+    tern_type quantized_type; /* What quantised tensors are stored as; or none, to compute them in floats. */
+    bool keeps_tensors;       /* Whether every tensor must outlast the run, so that it can be read. */
+    bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
+    size_t step_bytes;        /* What the back end keeps on the host for each step. */
+    size_t dispatch_bytes;    /* And for each dispatch. */
+    const void *details;      /* The back end's own. */
     /* Rewrites the graph in ways that suit only this back end. May be NULL. */
     void (*specialise)(tern_graph *graph, const struct tern_target *target);
     /* The planner calls this twice for each step. On the first call the operands have shapes and types but no places,
      * and it takes the layouts, `narrow`, `overwrites` and `overread` from the answer. It then places the operands to
-     * suit, and calls again for the rest. The second answer must repeat the layouts and the last two. */
+     * suit, and calls again for the rest. The second answer must repeat the layouts, `overwrites` and `overread`. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;
 
@@ -115,11 +119,15 @@ typedef struct tern_named_tensor {
 typedef struct tern_plan {
     tern_target target;
     tern_step *steps;
-    tern_plan_buffer *buffers; /* The graph's inputs come first, then its outputs, of which state is no port. */
-    int step_count, buffer_count, port_count;
+    tern_plan_buffer *buffers; /* The graph's inputs come first, then its outputs, and then its state. */
+    int step_count;
+    int buffer_count;
+    int port_count;             /* The inputs and outputs, which a caller may bind. State is not among them. */
     tern_named_tensor *tensors; /* Only if the target keeps them. */
     int tensor_count;
-    size_t arena_bytes, constant_bytes, peak_live_bytes;
+    size_t arena_bytes;
+    size_t constant_bytes;
+    size_t peak_live_bytes; /* The most of the arena that is in use during any one step. */
 } tern_plan;
 
 /* Chooses every tensor's layout, and lists the steps. The buffers have no offsets yet. */

@@ -1,11 +1,12 @@
-/* Which tensors are stored in less than FP32. 8-bit levels are for the quantised tensors that convolutions and matrix
- * products read, and halves.c says where FP16 is. */
+/* Which tensors are stored in low precision. A backward sweep gives int8 to the quantised tensors that quantised GEMMs
+ * read, directly or through other int8 tensors. halves.c chooses those in FP16. */
 #include "graph/quantization.h"
 #include "plan/halves.h"
 #include "plan/layout.h"
 
 #include <string.h>
 
+/* Whether the node is one that the caller asked to keep in FP32, or its result is marked so. */
 static bool is_named_precise(const tern_graph *graph, const tern_node *node) {
     for (int i = 0; i < graph->precise_node_count; i++) {
         if (strcmp(graph->precise_nodes[i], node->name) == 0) {
@@ -15,7 +16,14 @@ static bool is_named_precise(const tern_graph *graph, const tern_node *node) {
     return node->outputs[0]->is_precise;
 }
 
-/* By value: the outputs, and whatever the caller's nodes read or write. */
+/* The value that a view or a reshape is of; or NULL if `value` is neither. */
+static const tern_value *viewed_value(const tern_value *value) {
+    const tern_node *node = value->producer;
+    bool is_view = node && (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE);
+    return is_view ? node->inputs[0] : NULL;
+}
+
+/* For each value, whether it is pinned to full precision: an output, or what a precise node reads or writes. */
 static bool *find_pinned(const tern_graph *graph) {
     bool *pinned = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = 0; i < graph->output_count; i++) {
@@ -28,10 +36,8 @@ static bool *find_pinned(const tern_graph *graph) {
         }
         pinned[node->outputs[0]->id] = true;
         for (int j = 0; j < node->input_count; j++) {
-            for (const tern_value *x = node->inputs[j]; x;) {
-                pinned[x->id] = true;
-                bool is_view = x->producer && (x->producer->op == TERN_OP_VIEW || x->producer->op == TERN_OP_RESHAPE);
-                x = is_view ? x->producer->inputs[0] : NULL;
+            for (const tern_value *input = node->inputs[j]; input; input = viewed_value(input)) {
+                pinned[input->id] = true;
             }
         }
     }
@@ -40,21 +46,21 @@ static bool *find_pinned(const tern_graph *graph) {
 
 static void choose_int8_tensors(const tern_graph *graph, tern_type quantized_type, tern_type *types) {
     const bool *pinned = find_pinned(graph);
-    bool *is_wanted = TERN_NEW(graph->job, bool, graph->value_count);
+    bool *has_int8_reader = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = 0; i < graph->node_count; i++) {
         tern_note_encoding(graph->nodes[i]);
     }
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const tern_node *node = graph->nodes[i];
         const tern_value *output = node->outputs[0];
-        bool is_int8 = output->encoding.scale != 0 && is_wanted[output->id] && !pinned[output->id];
+        bool is_int8 = output->encoding.scale != 0 && has_int8_reader[output->id] && !pinned[output->id];
         if (is_int8) {
             types[output->id] = quantized_type;
         }
-        bool is_product = tern_op_is_dense(node->op) && node->params.dense.is_quantized_gemm;
-        for (int j = 0; j < node->input_count && (is_int8 || is_product); j++) {
+        bool is_quantized_gemm = tern_op_is_dense(node->op) && node->params.dense.is_quantized_gemm;
+        for (int j = 0; j < node->input_count && (is_int8 || is_quantized_gemm); j++) {
             if (node->inputs[j]) {
-                is_wanted[node->inputs[j]->id] = true;
+                has_int8_reader[node->inputs[j]->id] = true;
             }
         }
     }

@@ -1,4 +1,6 @@
-/* Ranges flow forwards. They are bounds for as long as they follow from constants and from functions that saturate, and
+/* Range analysis: an abstract interpretation of the graph, in which each value is just its peak magnitude.
+ *
+ * Ranges flow forwards. They are bounds for as long as they follow from constants and from functions that saturate, and
  * estimates from there on. A true bound through many layers would grow without limit, so an estimate does not compound:
  * a trained layer is taken to keep ordinary values ordinary, unless its own weights say otherwise. */
 #include "plan/ranges.h"
@@ -7,13 +9,13 @@
 
 #define HALF_LARGEST 65504.0
 
-/* An estimate needs some room on both sides. */
-#define ORDINARY_PEAK 256.0
-#define UNBOUNDED_ESTIMATE 16384.0
-#define TINY_PEAK (1.0 / 256)
+/* An estimate may be off, so these keep well inside FP16's range at both ends. */
+#define ORDINARY_PEAK 256.0        /* What inputs and trained layers are taken to reach. */
+#define UNBOUNDED_ESTIMATE 16384.0 /* From here on, FP16 might overflow. */
+#define TINY_PEAK (1.0 / 256)      /* Under this, many elements would be subnormal. */
 
 static const tern_range ordinary = {ORDINARY_PEAK, false};
-static const tern_range vast = {INFINITY, false};
+static const tern_range unbounded = {INFINITY, false};
 
 static tern_range bound(double peak) {
     return (tern_range){peak, true};
@@ -27,11 +29,12 @@ bool tern_half_holds(tern_range range) {
     return !is_unbounded(range) && (range.peak >= TINY_PEAK || range.peak == 0);
 }
 
+/* The range of a value that may come from `a` or from `b`. */
 static tern_range either(tern_range a, tern_range b) {
     return (tern_range){fmax(a.peak, b.peak), a.is_bound && b.is_bound};
 }
 
-/* Two estimates seldom peak together. */
+/* Only bounds add up, since two estimates seldom peak together. */
 static tern_range sum_of(tern_range a, tern_range b) {
     return a.is_bound && b.is_bound ? bound(a.peak + b.peak) : either(a, b);
 }
@@ -60,37 +63,49 @@ static tern_range range_of_constant(const tern_array *array) {
     return range;
 }
 
-/* The weights are read a row of their first axis at a time. That is a filter of a convolution, but one term of each
- * filter of a matrix. */
+/* The weights are read a row of their first axis at a time. A convolution's filters are those rows, but a matrix's are
+ * the columns, so the squares are summed both ways. */
 static tern_weight_range range_of_weights(tern_job *job, const tern_array *weights, bool is_matrix) {
     tern_array first_row = tern_array_slice(weights, 0, 0, 1, 1);
     const int64_t length = tern_shape_elements(&first_row.view.shape);
     float *numbers = TERN_NEW(job, float, length);
-    float *energies = TERN_NEW(job, float, length);
+    float *column_squares = TERN_NEW(job, float, length);
     tern_array row = tern_array_dense(TERN_FLOAT32, numbers, &first_row.view.shape);
     float peak = 0;
-    float most_energy = 0;
+    float largest_squares = 0;
     for (int64_t position = 0; position < weights->view.shape.dims[0]; position++) {
         tern_array source = tern_array_slice(weights, 0, position, 1, 1);
         tern_array_copy(&row, &source);
-        float row_energy = 0;
+        float row_squares = 0;
         for (int64_t i = 0; i < length; i++) {
-            float size = fabsf(numbers[i]);
-            peak = size > peak ? size : peak;
-            energies[i] += size * size;
-            row_energy += size * size;
+            float magnitude = fabsf(numbers[i]);
+            peak = magnitude > peak ? magnitude : peak;
+            column_squares[i] += magnitude * magnitude;
+            row_squares += magnitude * magnitude;
         }
-        most_energy = is_matrix ? 0 : fmaxf(most_energy, row_energy);
+        largest_squares = is_matrix ? 0 : fmaxf(largest_squares, row_squares);
     }
     for (int64_t i = 0; i < length && is_matrix; i++) {
-        most_energy = fmaxf(most_energy, energies[i]);
+        largest_squares = fmaxf(largest_squares, column_squares[i]);
     }
-    return (tern_weight_range){.is_known = true, .peak = peak, .gain = sqrtf(most_energy)};
+    return (tern_weight_range){.is_known = true, .peak = peak, .gain = sqrtf(largest_squares)};
 }
 
 /* ---- Functions ---- */
 
-/* `fixed` has each argument's value where that is one known number, and NaN elsewhere. */
+/* Two fixed limits of a moderate size bound the result. Otherwise it is taken to have the input's range, or a positive
+ * lower limit's. The arguments are as for range_of_function(). */
+static tern_range range_of_clamp(const tern_range *x, const double *fixed) {
+    enum { INPUT, LOW, HIGH };
+    tern_range limits = either(x[LOW], x[HIGH]);
+    if (isfinite(fixed[LOW]) && isfinite(fixed[HIGH]) && !is_unbounded(limits)) {
+        return limits;
+    }
+    bool low_may_be_positive = isnan(fixed[LOW]) || fixed[LOW] > 0;
+    return either(x[INPUT], low_may_be_positive ? x[LOW] : bound(0));
+}
+
+/* `x` has the arguments' ranges. `fixed` has each one's value where that is one known number, and NaN elsewhere. */
 static tern_range range_of_function(tern_function function, const tern_range *x, const double *fixed) {
     const double largest_safe_exponent = 10;
     switch (function) {
@@ -106,7 +121,7 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_ATAN:
         return bound(M_PI_2);
     case TERN_FN_LOG:
-        return bound(-log(0x1p-149));
+        return bound(-log(0x1p-149)); /* Of the least subnormal float. */
     case TERN_FN_ADD:
     case TERN_FN_SUB:
         return sum_of(x[0], x[1]);
@@ -114,7 +129,7 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
         return product_of(x[0], x[1]);
     case TERN_FN_DIV:
         if (!isnan(fixed[0])) {
-            return vast; /* A reciprocal. */
+            return unbounded; /* A reciprocal. */
         }
         /* Otherwise a computed divisor is nearly always a norm or a total. */
         return isnan(fixed[1]) ? either(x[0], ordinary) : product_of(x[0], bound(1 / fabs(fixed[1])));
@@ -124,18 +139,16 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_SELECT:
         return either(x[1], x[2]);
     case TERN_FN_CLAMP:
-        return isfinite(fixed[1]) && isfinite(fixed[2]) && !is_unbounded(either(x[1], x[2]))
-                   ? either(x[1], x[2])
-                   : either(x[0], isnan(fixed[1]) || fixed[1] > 0 ? x[1] : bound(0));
+        return range_of_clamp(x, fixed);
     case TERN_FN_MOD:
     case TERN_FN_FMOD:
         return x[1];
     case TERN_FN_SQRT:
         return (tern_range){sqrt(x[0].peak), x[0].is_bound};
     case TERN_FN_EXP:
-        return x[0].peak <= largest_safe_exponent ? (tern_range){exp(x[0].peak), x[0].is_bound} : vast;
+        return x[0].peak <= largest_safe_exponent ? (tern_range){exp(x[0].peak), x[0].is_bound} : unbounded;
     case TERN_FN_POW:
-        return fixed[1] >= 0 ? (tern_range){pow(x[0].peak, fixed[1]), x[0].is_bound} : vast;
+        return fixed[1] >= 0 ? (tern_range){pow(x[0].peak, fixed[1]), x[0].is_bound} : unbounded;
     case TERN_FN_LEAKY_RELU:
         return either(x[0], product_of(x[0], x[1]));
     case TERN_FN_SOFTPLUS:
@@ -146,17 +159,18 @@ static tern_range range_of_function(tern_function function, const tern_range *x,
     case TERN_FN_QUANTIZE:
         return product_of(x[1], bound(TERN_MAX_QUANTIZED));
     case TERN_FN_AND:
-        return x[0].peak <= 1 && x[1].peak <= 1 ? either(x[0], x[1]) : vast;
+        return x[0].peak <= 1 && x[1].peak <= 1 ? either(x[0], x[1]) : unbounded;
     case TERN_FN_OR:
     case TERN_FN_XOR:
         return sum_of(x[0], x[1]);
     case TERN_FN_SHIFT_LEFT:
-        return vast;
+        return unbounded;
     default:
         return x[0];
     }
 }
 
+/* Runs a map's program on ranges in place of numbers. */
 static tern_range range_of_map(const tern_ranges *ranges, const tern_node *node) {
     tern_range sources[TERN_SOURCE_IMMEDIATE] = {0};
     double numbers[TERN_SOURCE_IMMEDIATE];
@@ -209,6 +223,7 @@ static bool multiplies_normalised_rows(const tern_node *node) {
            norm->params.normalize.axis == tern_rank(norm->inputs[0]) - 1;
 }
 
+/* Of a dense layer's dot products, before its bias and epilogue. */
 static tern_range range_of_sums(const tern_ranges *ranges, const tern_node *node) {
     tern_range input = range_of_input(ranges, node, TERN_IN);
     const tern_weight_range *weights = &ranges->weights[node->inputs[TERN_WEIGHTS]->id];
@@ -238,7 +253,8 @@ static tern_range range_of_dense(const tern_ranges *ranges, const tern_node *nod
     if (epilogue->residual_last) {
         result = sum_of(result, residual);
     }
-    return epilogue->last.scale == 0 ? result : bound((double)epilogue->last.scale * TERN_MAX_QUANTIZED);
+    bool is_quantized = epilogue->last.scale != 0;
+    return is_quantized ? bound((double)epilogue->last.scale * TERN_MAX_QUANTIZED) : result;
 }
 
 static tern_range range_of_reduction(tern_reduction kind, tern_range each, int64_t count) {
@@ -246,7 +262,7 @@ static tern_range range_of_reduction(tern_reduction kind, tern_range each, int64
     case TERN_REDUCE_SUM:
         return product_of(each, bound((double)count));
     case TERN_REDUCE_PRODUCT:
-        return each.peak <= 1 ? each : vast;
+        return each.peak <= 1 ? each : unbounded;
     case TERN_REDUCE_ARG_MAX:
     case TERN_REDUCE_ARG_MIN:
         return bound((double)count);
@@ -255,7 +271,7 @@ static tern_range range_of_reduction(tern_reduction kind, tern_range each, int64
     }
 }
 
-/* Of the first output. */
+/* The range of a node's first output. */
 static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node) {
     if (tern_op_is_dense(node->op)) {
         return range_of_dense(ranges, node);
@@ -295,7 +311,8 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
     }
 }
 
-/* An integer that the caller gives may be anything that its type holds, such as a time or a depth in millimetres. */
+/* The range of a constant or of an input of the graph. An integer that the caller gives may be anything that its type
+ * holds, such as a time or a depth in millimetres. */
 static tern_range range_of_source(const tern_value *value) {
     const int64_t largest_list = 1 << 16; /* A larger constant is a learned table. */
     if (value->constant && (tern_elements(value) <= largest_list || !tern_is_real(value))) {
@@ -307,6 +324,7 @@ static tern_range range_of_source(const tern_value *value) {
     return bound(fmax(-(double)tern_type_lowest(value->type), (double)tern_type_highest(value->type)));
 }
 
+/* Finds the ranges of the constants and graph inputs that a node reads, each only once. */
 static void note_sources(const tern_graph *graph, const tern_node *node, tern_ranges *ranges, bool *is_noted) {
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];

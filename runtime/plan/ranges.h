@@ -6,8 +6,7 @@
 
 typedef struct tern_range {
     double peak; /* The largest finite magnitude. */
-    /* Whether no data can pass the peak. Otherwise it is an estimate, for inputs and layers that reach a few hundred.
-     */
+    /* Whether no data can pass the peak. If not, it is an estimate, for inputs and layers that reach a few hundred. */
     bool is_bound;
 } tern_range;
 
@@ -18,7 +17,7 @@ typedef struct tern_weight_range {
     double gain; /* The largest Euclidean norm of a filter. */
 } tern_weight_range;
 
-/* Both are by value. */
+/* Both are indexed by a value's id. */
 typedef struct tern_ranges {
     tern_range *values;
     tern_weight_range *weights;

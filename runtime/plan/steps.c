@@ -1,9 +1,12 @@
-/* The forward sweep, which turns nodes into steps whose operands have the layouts that the back end needs. */
+/* Layout assignment: the forward sweep, which turns nodes into steps whose operands have the layouts that the back end
+ * needs. It is greedy, in the graph's order, and adds a copy where an operand does not suit. layout.h describes all
+ * three sweeps. */
 #include "graph/quantization.h"
 #include "plan/layout.h"
 
 #include <string.h>
 
+/* An operand with a value's shape and type, but no place yet. */
 static tern_operand operand_for(const tern_value *value) {
     return (tern_operand){.type = tern_device_type(value->type),
                           .buffer = TERN_NO_BUFFER,
@@ -12,7 +15,7 @@ static tern_operand operand_for(const tern_value *value) {
                           .encoding = value->encoding};
 }
 
-static void put(const tern_planner *p, tern_operand *operand, tern_place place) {
+static void set_place(const tern_planner *p, tern_operand *operand, tern_place place) {
     operand->type = place.type;
     operand->buffer = place.buffer;
     operand->view = place.view;
@@ -30,6 +33,7 @@ static tern_step blank_step(const tern_planner *p, tern_op op) {
     return step;
 }
 
+/* Appends a step to the plan, and reserves the scratch memory and the padding that it needs. */
 static void add_step(tern_planner *p, tern_step *step) {
     tern_plan *plan = p->plan;
     if (step->needs.scratch_bytes) {
@@ -49,12 +53,14 @@ static void add_step(tern_planner *p, tern_step *step) {
     }
     if (plan->step_count == p->step_room) {
         p->step_room += p->step_room / 2 + 1;
-        plan->steps =
-            memcpy(TERN_NEW(p->job, tern_step, p->step_room), plan->steps, (size_t)plan->step_count * sizeof *step);
+        tern_step *larger = TERN_NEW(p->job, tern_step, p->step_room);
+        memcpy(larger, plan->steps, (size_t)plan->step_count * sizeof *step);
+        plan->steps = larger;
     }
     plan->steps[plan->step_count++] = *step;
 }
 
+/* An order of axes that satisfies a layout. It is `free_choice` wherever the layout allows that. */
 static tern_order order_for(tern_layout layout, tern_order free_choice, int rank) {
     if (layout == TERN_LAYOUT_PIXELS || layout == TERN_LAYOUT_PIXELS_OR_LINES) {
         return TERN_CHANNELS_LAST;
@@ -64,16 +70,28 @@ static tern_order order_for(tern_layout layout, tern_order free_choice, int rank
     return is_free ? free_choice : TERN_ROW_MAJOR;
 }
 
+/* How many of the first axes may have any stride, even 0. */
+static int axes_with_free_strides(tern_layout layout, int rank) {
+    switch (layout) {
+    case TERN_LAYOUT_ANY:
+        return rank;
+    case TERN_LAYOUT_LINES:
+        return rank - 1;
+    default:
+        return 0;
+    }
+}
+
+/* Gives a constant a buffer with the layout, unless its latest one has that already. */
 static tern_place place_constant(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
     tern_place *place = &p->copies[value->id];
     if (place->type && tern_layout_accepts(layout, &place->view, order)) {
         return *place;
     }
+    /* A broadcast axis is stored once, unless it has a pending scale for each position. */
     tern_array source = *value->constant;
-    int free_axes = layout == TERN_LAYOUT_ANY     ? tern_rank(value)
-                    : layout == TERN_LAYOUT_LINES ? tern_rank(value) - 1
-                                                  : 0;
-    for (int axis = 0; axis < free_axes; axis++) { /* Repeats need no room. */
+    int free_axes = axes_with_free_strides(layout, tern_rank(value));
+    for (int axis = 0; axis < free_axes; axis++) {
         if (source.view.strides[axis] == 0 && !(source.scales && source.scale_axis == axis)) {
             source.view.shape.dims[axis] = 1;
         }
@@ -85,19 +103,19 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
                     p->step_name, (long long)overflowing);
     }
 
+    tern_order stored_order = order_for(layout, order, tern_rank(value));
     tern_plan_buffer buffer = {.region = TERN_REGION_CONSTANT,
                                .device = p->plan->target.device,
                                .source = source,
                                .type = tern_device_type(value->type),
-                               .view =
-                                   tern_view_ordered(&source.view.shape, order_for(layout, order, tern_rank(value)))};
+                               .view = tern_view_ordered(&source.view.shape, stored_order)};
     buffer.bytes = (size_t)tern_shape_elements(&buffer.view.shape) * tern_type_size(buffer.type);
     TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) = buffer;
-    return *place =
-               (tern_place){buffer.type, p->plan->buffer_count - 1, tern_view_broadcast(&buffer.view, &value->shape)};
+    *place = (tern_place){buffer.type, p->plan->buffer_count - 1, tern_view_broadcast(&buffer.view, &value->shape)};
+    return *place;
 }
 
-/* Makes sure that a value is at `to`. */
+/* Adds a step that copies a value to `to`, unless it is there already. Returns `to`. */
 static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place to) {
     tern_place from =
         value->constant ? place_constant(p, value, TERN_LAYOUT_ANY, tern_view_order(&to.view)) : p->places[value->id];
@@ -105,10 +123,11 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
         return to;
     }
     tern_step step = blank_step(p, TERN_OP_COPY);
-    step.inputs[0] = step.outputs[0] = operand_for(value);
+    step.outputs[0] = operand_for(value);
+    step.inputs[0] = step.outputs[0];
     step.needs = p->plan->target.needs(&step, &p->plan->target);
-    put(p, &step.inputs[0], from);
-    put(p, &step.outputs[0], to);
+    set_place(p, &step.inputs[0], from);
+    set_place(p, &step.outputs[0], to);
     add_step(p, &step);
     return to;
 }
@@ -116,24 +135,31 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
 /* What a step asks of one input. */
 typedef struct demand {
     tern_layout layout;
-    bool padded, takes_low_precision;
+    bool reads_past_end;      /* Then the buffer needs padding, which a port cannot have. */
+    bool takes_low_precision; /* Whether FP16 or int8 will do. */
 } demand;
 
-static bool can_read(const tern_planner *p, const tern_value *value, const tern_place *place, demand d) {
-    return place->type && tern_layout_accepts(d.layout, &place->view, tern_view_order(&place->view)) &&
-           !(d.padded && place->buffer < p->plan->port_count) &&
-           (d.takes_low_precision || place->type == tern_device_type(value->type));
+static bool can_read(const tern_planner *p, const tern_value *value, const tern_place *place, demand wanted) {
+    if (!place->type || !tern_layout_accepts(wanted.layout, &place->view, tern_view_order(&place->view))) {
+        return false;
+    }
+    bool is_port = place->buffer < p->plan->port_count;
+    if (wanted.reads_past_end && is_port) {
+        return false;
+    }
+    return wanted.takes_low_precision || place->type == tern_device_type(value->type);
 }
 
-static tern_place place_input(tern_planner *p, const tern_value *value, demand d) {
+/* Where a step should read a computed value: in its own place, in its latest copy, or else in a new copy. */
+static tern_place place_input(tern_planner *p, const tern_value *value, demand wanted) {
     tern_place *place = &p->places[value->id];
     tern_place *copy = &p->copies[value->id];
-    tern_type type = d.takes_low_precision ? place->type : tern_device_type(value->type);
-    if (can_read(p, value, place, d)) {
+    tern_type type = wanted.takes_low_precision ? place->type : tern_device_type(value->type);
+    if (can_read(p, value, place, wanted)) {
         return *place;
     }
-    if (copy->type != type || !can_read(p, value, copy, d)) {
-        tern_order order = order_for(d.layout, tern_view_order(&place->view), tern_rank(value));
+    if (copy->type != type || !can_read(p, value, copy, wanted)) {
+        tern_order order = order_for(wanted.layout, tern_view_order(&place->view), tern_rank(value));
         *copy = copy_to(p, value, tern_new_place_as(p, value, order, type));
     }
     return *copy;
@@ -151,11 +177,12 @@ static tern_order leading_order(const tern_planner *p, const tern_node *node) {
             continue;
         }
         const tern_view *view = &p->places[input->id].view;
-        int64_t places = 1;
+        int64_t stored_elements = 1;
         for (int axis = 0; axis < view->shape.rank; axis++) {
-            places *= view->strides[axis] ? view->shape.dims[axis] : 1;
+            stored_elements *= view->strides[axis] ? view->shape.dims[axis] : 1;
         }
-        int64_t score = 2 * places + (tern_view_innermost(view) != view->shape.rank - 1);
+        bool is_row_major = tern_view_innermost(view) == view->shape.rank - 1;
+        int64_t score = 2 * stored_elements + (is_row_major ? 0 : 1); /* The order only breaks ties. */
         if (score > best) {
             best = score;
             order = tern_view_order(view);
@@ -164,6 +191,7 @@ static tern_order leading_order(const tern_planner *p, const tern_node *node) {
     return order;
 }
 
+/* Where a step should write a value: at its destination if that suits, and otherwise in a new buffer. */
 static tern_place place_output(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
     const tern_place *destination = &p->destinations[value->id];
     tern_view natural = tern_view_ordered(&value->shape, order_for(layout, order, tern_rank(value)));
@@ -171,17 +199,32 @@ static tern_place place_output(tern_planner *p, const tern_value *value, tern_la
     if (layout == TERN_LAYOUT_ANY && !tern_can_transpose(value)) {
         suits = tern_destination_suits(destination, &natural);
     }
-    return p->places[value->id] =
-               suits ? *destination : tern_new_place(p, value, order_for(layout, order, tern_rank(value)));
+    tern_place place = suits ? *destination : tern_new_place(p, value, order_for(layout, order, tern_rank(value)));
+    p->places[value->id] = place;
+    return place;
 }
 
+/* Whether two operands have the same type, shape and strides, wherever they start. */
 static bool same_geometry(const tern_operand *a, const tern_operand *b) {
     tern_view moved = a->view;
     moved.offset = b->view.offset;
     return a->type == b->type && tern_view_equal(&moved, &b->view);
 }
 
-/* Unrolled recurrent layers apply the same weights at every step, and must not pack them each time. */
+/* Whether two steps that have the same weights would pack them in the same way. */
+static bool pack_alike(const tern_step *a, const tern_step *b) {
+    if (a->op != b->op || a->needs.packing != b->needs.packing || !tern_params_equal(b->op, &a->params, &b->params)) {
+        return false;
+    }
+    bool same_epilogue = a->inputs[TERN_BIAS].constant == b->inputs[TERN_BIAS].constant &&
+                         a->inputs[TERN_RESIDUAL].type == b->inputs[TERN_RESIDUAL].type;
+    return same_epilogue && same_geometry(&a->inputs[TERN_IN], &b->inputs[TERN_IN]) &&
+           same_geometry(a->outputs, b->outputs) &&
+           tern_same_encoding(a->inputs[TERN_IN].encoding, b->inputs[TERN_IN].encoding);
+}
+
+/* Returns an earlier step whose packed weights this one can share, or -1. An unrolled recurrent layer applies the same
+ * weights at every time step, and must not pack them each time. */
 static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
     if (p->is_dry_run || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) {
         return -1;
@@ -190,29 +233,22 @@ static int find_weights_owner(tern_planner *p, const tern_node *node, const tern
         return -1; /* How it packs depends on more of its operands. */
     }
     int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
-    const tern_step *other = *latest ? &p->plan->steps[*latest - 1] : NULL;
-    bool same = other && other->op == step->op && other->needs.packing == step->needs.packing &&
-                tern_params_equal(step->op, &other->params, &step->params) &&
-                other->inputs[TERN_BIAS].constant == step->inputs[TERN_BIAS].constant &&
-                other->inputs[TERN_RESIDUAL].type == step->inputs[TERN_RESIDUAL].type &&
-                same_geometry(&other->inputs[TERN_IN], &step->inputs[TERN_IN]) &&
-                same_geometry(other->outputs, step->outputs) &&
-                tern_same_encoding(other->inputs[TERN_IN].encoding, step->inputs[TERN_IN].encoding);
-    if (same) {
+    if (*latest && pack_alike(&p->plan->steps[*latest - 1], step)) {
         return *latest - 1;
     }
     *latest = p->plan->step_count + 1;
     return -1;
 }
 
-/* Copies a result from FP32 into its own type. */
-static void narrow_result(tern_planner *p, const tern_value *value, tern_order order) {
+/* Copies a result from FP32 into the low-precision type that it is stored in. */
+static void convert_result(tern_planner *p, const tern_value *value, tern_order order) {
     const tern_place *destination = &p->destinations[value->id];
     bool suits = tern_destination_suits(destination, &p->places[value->id].view);
     p->places[value->id] = copy_to(p, value, suits ? *destination : tern_new_place(p, value, order));
 }
 
-static void place_primitive(tern_planner *p, const tern_node *node) {
+/* A node's step, whose operands have shapes and stored types but no places. */
+static tern_step unplaced_step(const tern_planner *p, const tern_node *node) {
     tern_step step = blank_step(p, node->op);
     step.params = node->params;
     if (tern_op_is_dense(node->op)) {
@@ -232,46 +268,62 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
         step.outputs[i] = operand_for(node->outputs[i]);
     }
     step.outputs[0].type = tern_stored_type(p, node->outputs[0]);
-    const tern_needs *needs = &step.needs;
-    step.needs = p->plan->target.needs(&step, &p->plan->target);
+    return step;
+}
 
+static void place_computed_inputs(tern_planner *p, const tern_node *node, tern_step *step) {
+    const tern_needs *needs = &step->needs;
     for (int i = 0; i < node->input_count; i++) {
-        demand d = {needs->inputs[i], i == 0 && needs->overread, needs->narrow >> i & 1};
+        demand wanted = {.layout = needs->inputs[i],
+                         .reads_past_end = i == 0 && needs->overread,
+                         .takes_low_precision = (needs->narrow >> i & 1) != 0};
         if (node->inputs[i] && !node->inputs[i]->constant) {
-            put(p, &step.inputs[i], place_input(p, node->inputs[i], d));
+            set_place(p, &step->inputs[i], place_input(p, node->inputs[i], wanted));
         }
     }
+}
+
+/* Asks the back end what it needs, places the operands to suit, and adds the step. The computed inputs go first, since
+ * the constants and the outputs follow their order of axes. */
+static void place_primitive(tern_planner *p, const tern_node *node) {
+    const tern_value *result = node->outputs[0];
+    tern_step step = unplaced_step(p, node);
+    step.needs = p->plan->target.needs(&step, &p->plan->target);
+    const tern_needs *needs = &step.needs;
+
+    place_computed_inputs(p, node, &step);
     tern_order order =
         needs->inputs[0] == TERN_LAYOUT_GAPLESS ? tern_view_order(&step.inputs[0].view) : leading_order(p, node);
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
         if (input && input->constant && needs->inputs[i] != TERN_LAYOUT_PREPACKED) {
-            put(p, &step.inputs[i],
-                place_constant(p, input, needs->inputs[i],
-                               tern_rank(input) == tern_rank(node->outputs[0]) ? order : TERN_ROW_MAJOR));
+            tern_order constant_order = tern_rank(input) == tern_rank(result) ? order : TERN_ROW_MAJOR;
+            set_place(p, &step.inputs[i], place_constant(p, input, needs->inputs[i], constant_order));
         }
         if (node->op == TERN_OP_MAP) {
-            step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &node->outputs[0]->shape);
+            step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &result->shape);
         }
     }
-    const tern_value *result = node->outputs[0];
-    bool narrows_later = p->types[result->id] && !(needs->narrow & TERN_LOW_PRECISION_RESULT);
-    for (int i = narrows_later; i < node->output_count; i++) {
-        put(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
+
+    /* A kernel that cannot write the result's low-precision type writes FP32, and a copy converts that. */
+    bool converts_later = p->types[result->id] && !(needs->narrow & TERN_LOW_PRECISION_RESULT);
+    for (int i = converts_later ? 1 : 0; i < node->output_count; i++) {
+        set_place(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
     }
-    if (narrows_later) {
+    if (converts_later) {
         order = order_for(needs->outputs[0], order, tern_rank(result));
         p->places[result->id] = tern_new_place_as(p, result, order, TERN_FLOAT32);
-        put(p, step.outputs, p->places[result->id]);
+        set_place(p, step.outputs, p->places[result->id]);
     }
     step.needs = p->plan->target.needs(&step, &p->plan->target);
     step.weights_owner = find_weights_owner(p, node, &step);
     add_step(p, &step);
-    if (narrows_later) {
-        narrow_result(p, result, order);
+    if (converts_later) {
+        convert_result(p, result, order);
     }
 }
 
+/* A reshape is free if strides can express it. Otherwise its input is copied into the output's place. */
 static tern_place place_reshape(tern_planner *p, const tern_value *input, const tern_value *output) {
     tern_place place = p->places[input->id];
     tern_place destination = p->destinations[output->id];
@@ -287,21 +339,24 @@ static tern_place place_reshape(tern_planner *p, const tern_value *input, const 
     return place;
 }
 
+/* Copies into a concat whichever pieces their producers did not write there. */
 static tern_place place_concat(tern_planner *p, const tern_node *node) {
     const tern_value *output = node->outputs[0];
     tern_place whole = p->destinations[output->id].type ? p->destinations[output->id]
                                                         : tern_new_place(p, output, leading_order(p, node));
     int axis = node->params.concat.axis;
     int64_t start = 0;
-    for (int i = 0; i < node->input_count; start += tern_dim(node->inputs[i++], axis)) {
-        copy_to(p, node->inputs[i],
-                (tern_place){whole.type, whole.buffer,
-                             tern_view_slice(&whole.view, axis, start, tern_dim(node->inputs[i], axis))});
+    for (int i = 0; i < node->input_count; i++) {
+        int64_t length = tern_dim(node->inputs[i], axis);
+        tern_place piece = {whole.type, whole.buffer, tern_view_slice(&whole.view, axis, start, length)};
+        copy_to(p, node->inputs[i], piece);
+        start += length;
     }
     return whole;
 }
 
-static void name_outputs(tern_planner *p, const tern_node *node) {
+/* Notes where a node's named results lie, so that the caller can read them after a run. */
+static void record_named_tensors(tern_planner *p, const tern_node *node) {
     for (int i = 0; i < node->output_count; i++) {
         const tern_value *value = node->outputs[i];
         tern_place place = p->places[value->id];
@@ -310,7 +365,7 @@ static void name_outputs(tern_planner *p, const tern_node *node) {
             continue;
         }
         tern_named_tensor tensor = {value->name, p->plan->step_count - 1, operand_for(value)};
-        put(p, &tensor.operand, place);
+        set_place(p, &tensor.operand, place);
         TERN_PUSH(p->job, p->plan->tensors, p->plan->tensor_count) = tensor;
     }
 }
@@ -331,7 +386,7 @@ static void sweep(tern_planner *p) {
             place_primitive(p, node);
         }
         if (p->plan->target.keeps_tensors && !p->is_dry_run) {
-            name_outputs(p, node);
+            record_named_tensors(p, node);
         }
     }
     for (int i = 0; i < p->graph->output_count; i++) {
@@ -343,7 +398,15 @@ static void sweep(tern_planner *p) {
     }
 }
 
-static tern_planner start(const tern_graph *graph, const tern_target *target) {
+static tern_region region_of_port(const tern_port *port, bool is_input) {
+    if (is_input) {
+        return TERN_REGION_INPUT;
+    }
+    return port->stored ? TERN_REGION_STATE : TERN_REGION_OUTPUT;
+}
+
+/* A planner whose plan has no steps yet, and a buffer for each of the graph's inputs and outputs. */
+static tern_planner new_planner(const tern_graph *graph, const tern_target *target) {
     tern_job *job = graph->job;
     tern_planner p = {.graph = graph,
                       .job = job,
@@ -359,24 +422,23 @@ static tern_planner start(const tern_graph *graph, const tern_target *target) {
         bool is_input = i < graph->input_count;
         const tern_port *port = is_input ? &graph->inputs[i] : &graph->outputs[i - graph->input_count];
         tern_place place = tern_new_place(&p, port->value, TERN_ROW_MAJOR);
-        p.plan->buffers[i].region = is_input       ? TERN_REGION_INPUT
-                                    : port->stored ? TERN_REGION_STATE
-                                                   : TERN_REGION_OUTPUT;
+        p.plan->buffers[i].region = region_of_port(port, is_input);
         p.plan->buffers[i].lent = port->role.kind == TERN_PORT_FRAMES;
         if (is_input || port->stored) {
-            p.places[(is_input ? port->value : port->stored)->id] = place;
+            const tern_value *initial_value = is_input ? port->value : port->stored;
+            p.places[initial_value->id] = place;
         }
     }
     return p;
 }
 
 tern_plan *tern_plan_steps(const tern_graph *graph, const tern_target *target) {
-    tern_planner rehearsal = start(graph, target);
-    tern_planner final = start(graph, target);
-    rehearsal.is_dry_run = true;
-    sweep(&rehearsal);
-    tern_propagate_destinations(&final, rehearsal.places);
-    final.step_room = rehearsal.plan->step_count;
+    tern_planner dry_run = new_planner(graph, target);
+    tern_planner final = new_planner(graph, target);
+    dry_run.is_dry_run = true;
+    sweep(&dry_run);
+    tern_propagate_destinations(&final, dry_run.places);
+    final.step_room = dry_run.plan->step_count;
     final.plan->steps = TERN_NEW(graph->job, tern_step, final.step_room);
     sweep(&final);
     return final.plan;

@@ -1,3 +1,5 @@
+/* The plan's verifier. It checks each operand by itself, and then replays the steps in order: a bitmap of each buffer
+ * that is filled in pieces shows which elements are written, and a list of the live buffers shows any overlap. */
 #include "plan/verify.h"
 
 #include <stdlib.h>
@@ -8,24 +10,36 @@ struct tern_verified_plan {
     const tern_plan *plan;
 };
 
+/* What the steps so far have written to one buffer. */
+struct contents {
+    size_t written; /* Bytes. */
+    uint64_t *bits; /* One for each element; NULL unless the buffer is filled in pieces. */
+};
+
 typedef struct verifier {
     tern_job *job;
     const tern_plan *plan;
     const tern_lifetime *lifetimes;
-    struct contents {
-        size_t written; /* Bytes. */
-        uint64_t *bits; /* One for each element, only while the buffer is being filled in pieces. */
-    } *contents;
-    int *live, live_count; /* Some may have died since. */
-    size_t arena_top;      /* Of every buffer so far. */
+    struct contents *contents; /* By buffer. */
+    int *live;                 /* Buffers in the arena. A dead one stays listed until the next search for overlaps. */
+    int live_count;
+    size_t arena_top; /* The highest end of any buffer so far. */
 } verifier;
 
 const tern_plan *tern_verified(const tern_verified_plan *verified) {
     return verified->plan;
 }
 
-static bool is_lasting(const tern_plan_buffer *buffer) {
+static bool is_among_constants(const tern_plan_buffer *buffer) {
     return buffer->region == TERN_REGION_CONSTANT || buffer->region == TERN_REGION_STATE;
+}
+
+static size_t region_bytes(const tern_plan *plan, int index) {
+    if (tern_is_in_arena(plan, index)) {
+        return plan->arena_bytes;
+    }
+    const tern_plan_buffer *buffer = &plan->buffers[index];
+    return is_among_constants(buffer) ? plan->constant_bytes : buffer->bytes;
 }
 
 static void check_buffer(verifier *v, int index) {
@@ -36,9 +50,7 @@ static void check_buffer(verifier *v, int index) {
             tern_device_text(buffer->device).text, tern_device_text(plan->target.device).text);
     REQUIRE(buffer->offset % plan->target.alignment == 0, "buffer %d is misaligned, at byte %zu", index,
             buffer->offset);
-    size_t room = tern_is_in_arena(plan, index) ? plan->arena_bytes
-                  : is_lasting(buffer)          ? plan->constant_bytes
-                                                : buffer->bytes;
+    size_t room = region_bytes(plan, index);
     REQUIRE(buffer->offset + buffer->bytes + buffer->padding <= room, "buffer %d overruns its region of %zu bytes",
             index, room);
 }
@@ -68,7 +80,7 @@ static void check_operands(verifier *v, const tern_step *step) {
     tern_needs needs = v->plan->target.needs(step, &v->plan->target);
     tern_order order = tern_view_order(&step->inputs[0].view);
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        check_operand(v, &step->inputs[i], needs.inputs[i], order, i ? 0 : needs.overread);
+        check_operand(v, &step->inputs[i], needs.inputs[i], order, i == 0 ? needs.overread : 0);
     }
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
         check_operand(v, &step->outputs[i], needs.outputs[i], order, 0);
@@ -83,10 +95,12 @@ static void check_operands(verifier *v, const tern_step *step) {
             "it would overrun its scratch memory");
 }
 
-/* Whether all of a run of bits have the expected value. Leaves them set. */
-static bool claim_run(uint64_t *bits, int64_t begin, int64_t end, bool expected) {
+/* Whether the bits from `begin` up to `end` all have the expected value. If so, it leaves them set. */
+static bool check_and_set_run(uint64_t *bits, int64_t begin, int64_t end, bool expected) {
     for (int64_t word = begin / 64; word * 64 < end; word++) {
-        uint64_t mask = ~0ULL << tern_max(begin - word * 64, 0) & ~0ULL >> tern_max(word * 64 + 64 - end, 0);
+        int64_t bits_before = tern_max(begin - word * 64, 0);
+        int64_t bits_after = tern_max(word * 64 + 64 - end, 0);
+        uint64_t mask = (~0ULL << bits_before) & (~0ULL >> bits_after);
         if ((bits[word] & mask) != (expected ? mask : 0)) {
             return false;
         }
@@ -95,14 +109,15 @@ static bool claim_run(uint64_t *bits, int64_t begin, int64_t end, bool expected)
     return true;
 }
 
-static bool claim(uint64_t *bits, tern_view view, bool expected) {
+/* The same for the elements of a view, a contiguous run at a time. */
+static bool check_and_set(uint64_t *bits, tern_view view, bool expected) {
     tern_views_simplify(&view, 1);
     int last = view.shape.rank - 1;
     int64_t run = view.strides[last] == 1 ? view.shape.dims[last] : 1;
     view.shape.dims[last] /= run;
     TERN_EACH_INDEX (index, &view.shape) {
         int64_t begin = tern_view_offset(&view, index.at);
-        if (!claim_run(bits, begin, begin + run, expected)) {
+        if (!check_and_set_run(bits, begin, begin + run, expected)) {
             return false;
         }
     }
@@ -114,8 +129,9 @@ static void check_read(verifier *v, const tern_operand *operand) {
     const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
     REQUIRE(buffer->region != TERN_REGION_STATE || !contents->written, "state buffer %d is read after it is replaced",
             operand->buffer);
-    REQUIRE(is_lasting(buffer) || buffer->region == TERN_REGION_INPUT || contents->written == buffer->bytes ||
-                (contents->bits && claim(contents->bits, operand->view, true)),
+    bool is_filled_before_run = is_among_constants(buffer) || buffer->region == TERN_REGION_INPUT;
+    bool is_complete = is_filled_before_run || contents->written == buffer->bytes;
+    REQUIRE(is_complete || (contents->bits && check_and_set(contents->bits, operand->view, true)),
             "buffer %d is read before it is written", operand->buffer);
 }
 
@@ -127,13 +143,16 @@ static void check_write(verifier *v, const tern_operand *operand) {
     size_t bytes = tern_operand_bytes(operand);
     bool whole = bytes == buffer->bytes && tern_view_is_dense(&operand->view, tern_view_order(&operand->view));
     if (!whole && !contents->bits) {
-        contents->bits = TERN_NEW(v->job, uint64_t, (int64_t)(buffer->bytes / tern_type_size(operand->type) / 64 + 1));
+        size_t elements = buffer->bytes / tern_type_size(operand->type);
+        contents->bits = TERN_NEW(v->job, uint64_t, (int64_t)(elements / 64 + 1));
     }
-    REQUIRE(contents->written + bytes <= buffer->bytes && (whole || claim(contents->bits, operand->view, false)),
+    REQUIRE(contents->written + bytes <= buffer->bytes &&
+                (whole || check_and_set(contents->bits, operand->view, false)),
             "part of buffer %d is written twice", operand->buffer);
     contents->written += bytes;
 }
 
+/* Whether a step works in place, so that its output buffer `to` may have the bytes of its input buffer `from`. */
 static bool is_handed_over(const verifier *v, int step, int from, int to) {
     const tern_step *s = &v->plan->steps[step];
     if (to != s->outputs[0].buffer || v->plan->buffers[from].offset != v->plan->buffers[to].offset) {
@@ -147,7 +166,7 @@ static bool is_handed_over(const verifier *v, int step, int from, int to) {
     return false;
 }
 
-/* Whether it lies above all earlier buffers, or within one that it takes over, and so needs no search. */
+/* Whether a buffer lies above all earlier buffers, or within one that it takes over, and so needs no search. */
 static bool is_plainly_clear(const verifier *v, int step, int index) {
     const tern_plan_buffer *buffers = v->plan->buffers;
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
@@ -160,7 +179,9 @@ static bool is_plainly_clear(const verifier *v, int step, int index) {
     return buffers[index].offset >= v->arena_top;
 }
 
-static void bring_to_life(verifier *v, int step, int index) {
+/* If this step is the first to use a buffer of the arena, checks that it overlaps no live one, and lists it as live.
+ * The search also drops the dead from the list. */
+static void start_lifetime(verifier *v, int step, int index) {
     if (index == TERN_NO_BUFFER || v->lifetimes[index].first != step || !tern_is_in_arena(v->plan, index)) {
         return;
     }
@@ -183,7 +204,7 @@ static void bring_to_life(verifier *v, int step, int index) {
     v->live_count = kept + 1;
 }
 
-static void check_flow(verifier *v, int index) {
+static void check_data_flow(verifier *v, int index) {
     const tern_step *step = &v->plan->steps[index];
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         if (step->inputs[i].buffer != TERN_NO_BUFFER) {
@@ -194,11 +215,12 @@ static void check_flow(verifier *v, int index) {
         if (step->outputs[i].buffer != TERN_NO_BUFFER) {
             check_write(v, &step->outputs[i]);
         }
-        bring_to_life(v, index, step->outputs[i].buffer);
+        start_lifetime(v, index, step->outputs[i].buffer);
     }
-    bring_to_life(v, index, step->scratch);
+    start_lifetime(v, index, step->scratch);
 }
 
+/* Sets the words that any failure's message starts with. */
 static void name_step(verifier *v, int index) {
     v->job->subject =
         tern_format(v->job, "the plan is faulty at step %d ('%.200s')", index, v->plan->steps[index].name);
@@ -216,7 +238,7 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
     v->lifetimes = tern_plan_lifetimes(job, plan);
     for (int i = 0; i < plan->step_count; i++) {
         name_step(v, i);
-        check_flow(v, i);
+        check_data_flow(v, i);
     }
     job->subject = "the plan is faulty";
     size_t constants_end = 0;
@@ -228,7 +250,7 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
         check_buffer(v, i);
         bool is_result = buffer->region == TERN_REGION_OUTPUT || buffer->region == TERN_REGION_STATE;
         REQUIRE(!is_result || v->contents[i].written == buffer->bytes, "output buffer %d is not written whole", i);
-        if (!is_lasting(buffer)) {
+        if (!is_among_constants(buffer)) {
             continue;
         }
         REQUIRE(buffer->offset >= constants_end, "constant buffer %d overlaps the one before", i);
