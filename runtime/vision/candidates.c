@@ -1,4 +1,4 @@
-/* Picks the best rows of a detector's tables by their scores, and decodes only those. */
+/* Picks the best rows of a detector's tables by their scores (top-k), and decodes only those. */
 #include "vision/candidates.h"
 
 #include "vision/evidence.h"
@@ -6,7 +6,8 @@
 
 enum { USUAL_CANDIDATES = 1024, FINEST_STRIDE = 8 };
 
-/* An 8-bit score may be rounded up past 1 by a step. */
+/* Makes each run check that the scores are from 0 to 1. There is slack, since an int8 score may be rounded up past 1.
+ */
 static void check_scores(tern_graph *g, tern_value *scores) {
     const double slack = 0.02;
     tern_value *distance = tern_unary(g, TERN_FN_ABS, tern_with(g, TERN_FN_SUB, scores, 0.5));
@@ -15,15 +16,15 @@ static void check_scores(tern_graph *g, tern_value *scores) {
     g->bad_scores = tern_reduce(g, list, TERN_REDUCE_MAX, 0);
 }
 
-tern_value *tern_choose_candidates(const tern_head_source *s, tern_value *all_scores, bool are_proven,
+tern_value *tern_choose_candidates(const tern_head_source *source, tern_value *all_scores, bool are_proven,
                                    tern_candidates *candidates) {
-    tern_graph *g = s->graph;
+    tern_graph *g = source->graph;
     if (!are_proven) {
         check_scores(g, all_scores);
     }
-    int64_t most = s->head->max_candidates;
+    int64_t most = source->head->max_candidates;
     if (most == 0) {
-        most = tern_max(USUAL_CANDIDATES, s->head->max_detections);
+        most = tern_max(USUAL_CANDIDATES, source->head->max_detections);
     }
     /* NaN would rank as the best, and crowd out good boxes. */
     tern_value *is_number = tern_binary(g, TERN_FN_EQUAL, all_scores, all_scores);
@@ -44,8 +45,8 @@ tern_value *tern_rows_at(tern_graph *g, tern_value *table, tern_value *positions
 }
 
 tern_value *tern_corners_around(tern_graph *g, tern_value *centres, tern_value *sizes) {
-    tern_value *reach = tern_with(g, TERN_FN_MUL, sizes, 0.5);
-    return tern_join_columns(g, tern_sub(g, centres, reach), tern_add(g, centres, reach));
+    tern_value *half_sizes = tern_with(g, TERN_FN_MUL, sizes, 0.5);
+    return tern_join_columns(g, tern_sub(g, centres, half_sizes), tern_add(g, centres, half_sizes));
 }
 
 tern_value *tern_new_table(tern_graph *g, tern_shape shape, float **numbers) {
@@ -89,8 +90,8 @@ static tern_value *class_scores(const decoding *d) {
         return tern_unary(g, TERN_FN_SIGMOID, all_rows(d, (tern_columns){list.output, list.first, kept}));
     }
     tern_columns both = {list.output, (int)tern_min(list.first, background.first), list.count + 1};
-    tern_value *shares = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax.axis = 2}, all_rows(d, both));
-    return tern_columns_of(g, shares, list.first - both.first, kept);
+    tern_value *probabilities = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax.axis = 2}, all_rows(d, both));
+    return tern_columns_of(g, probabilities, list.first - both.first, kept);
 }
 
 static bool is_proven_score(const decoding *d, tern_field field) {
@@ -104,8 +105,8 @@ static bool is_proven_score(const decoding *d, tern_field field) {
     return true;
 }
 
-/* A box has only its likeliest class. */
-static void choose_rows(decoding *d, tern_candidates *c) {
+/* Scores every row, picks the best, and finds their classes. A box has only its likeliest class. */
+static void choose_rows(decoding *d, tern_candidates *candidates) {
     tern_graph *g = d->graph;
     const tern_fields *fields = d->fields;
     tern_value *list = tern_class_columns(fields).count ? class_scores(d) : NULL;
@@ -115,28 +116,30 @@ static void choose_rows(decoding *d, tern_candidates *c) {
         scores = scores ? tern_mul(g, scores, own) : own;
     }
     if (tern_has_field(fields, TERN_FIELD_IMAGE)) {
+        /* One table has the boxes of the whole batch, so each image scores the others' boxes as 0. */
         tern_value *images = tern_cast(g, tern_iota(g, d->source->batch, 0, 3), TERN_FLOAT32);
         tern_value *is_own = tern_binary(g, TERN_FN_EQUAL, all_rows(d, fields->of[TERN_FIELD_IMAGE]), images);
         scores = tern_where(g, is_own, scores, tern_real(g, 0));
     }
     bool are_proven = is_proven_score(d, TERN_FIELD_SCORE) && is_proven_score(d, TERN_FIELD_CLASS_SCORES);
-    d->positions = tern_choose_candidates(d->source, tern_pick(g, scores, 2, 0), are_proven, c);
+    d->positions = tern_choose_candidates(d->source, tern_pick(g, scores, 2, 0), are_proven, candidates);
 
     if (tern_has_field(fields, TERN_FIELD_CLASS)) {
-        c->classes = best_rows(d, fields->of[TERN_FIELD_CLASS]);
-        c->class_count = tern_count_categories(d->source, fields);
+        candidates->classes = best_rows(d, fields->of[TERN_FIELD_CLASS]);
+        candidates->class_count = tern_count_categories(d->source, fields);
     } else if (list) {
         tern_value *likeliest = tern_reduce(g, tern_rows_at(g, list, d->positions), TERN_REDUCE_ARG_MAX, 2);
-        c->classes = tern_cast(g, likeliest, TERN_FLOAT32);
-        c->class_count = tern_dim(list, 2);
+        candidates->classes = tern_cast(g, likeliest, TERN_FLOAT32);
+        candidates->class_count = tern_dim(list, 2);
     } else {
-        c->classes = tern_broadcast(g, tern_real(g, 0), TERN_SHAPE(tern_dim(scores, 0), tern_dim(d->positions, 1), 1));
+        candidates->classes =
+            tern_broadcast(g, tern_real(g, 0), TERN_SHAPE(tern_dim(scores, 0), tern_dim(d->positions, 1), 1));
     }
     /* A background that comes first keeps its number, as it does in these models' files of labels. */
     tern_columns background = fields->of[TERN_FIELD_BACKGROUND];
     if (background.count && follows_directly(background, tern_class_columns(fields))) {
-        c->classes = tern_with(g, TERN_FN_ADD, c->classes, 1);
-        c->class_count++;
+        candidates->classes = tern_with(g, TERN_FN_ADD, candidates->classes, 1);
+        candidates->class_count++;
     }
 }
 
@@ -149,23 +152,27 @@ static tern_value *best_boxes(const decoding *d) {
     const tern_columns wanted[] = {fields->of[place], fields->of[place + 1], fields->of[rest], fields->of[rest + 1]};
     tern_value *pieces[TERN_COUNT(wanted)];
     int count = 0;
-    for (int next = 0; next < TERN_COUNT(wanted);) {
-        tern_columns run = wanted[next++];
+    int next = 0;
+    while (next < TERN_COUNT(wanted)) {
+        tern_columns run = wanted[next];
+        next++;
         while (next < TERN_COUNT(wanted) && follows_directly(run, wanted[next])) {
             run.count++;
             next++;
         }
-        pieces[count++] = best_rows(d, run);
+        pieces[count] = best_rows(d, run);
+        count++;
     }
     return tern_concat(d->graph, pieces, count, 2);
 }
 
-/* For each box: its cell's column and row, and the stride. */
-static tern_value *grid_table(const tern_head_source *s, int64_t boxes) {
+/* YOLOX's grid, as a constant with a row for each box: its cell's column and row, and the stride. */
+static tern_value *grid_table(const tern_head_source *source, int64_t boxes) {
     float *next;
-    tern_value *table = tern_new_table(s->graph, TERN_SHAPE(1, boxes, 3), &next);
-    for (int stride = FINEST_STRIDE; stride <= tern_coarsest_stride(s, boxes); stride *= 2) {
-        TERN_EACH_INDEX (cell, &TERN_SHAPE(tern_divide_up(s->height, stride), tern_divide_up(s->width, stride))) {
+    tern_value *table = tern_new_table(source->graph, TERN_SHAPE(1, boxes, 3), &next);
+    for (int stride = FINEST_STRIDE; stride <= tern_coarsest_stride(source, boxes); stride *= 2) {
+        TERN_EACH_INDEX (cell,
+                         &TERN_SHAPE(tern_divide_up(source->height, stride), tern_divide_up(source->width, stride))) {
             *next++ = (float)cell.at[1];
             *next++ = (float)cell.at[0];
             *next++ = (float)stride;
@@ -174,15 +181,16 @@ static tern_value *grid_table(const tern_head_source *s, int64_t boxes) {
     return table;
 }
 
-/* For items of so many columns that start with x and y, from 0 to 1. Any third column is a score. */
-static tern_value *in_pixels(const tern_head_source *s, tern_value *items, int item_columns) {
-    const float sides[] = {(float)s->width, (float)s->height, 1};
+/* Scales coordinates from shares of the input to its pixels. A row is a list of items, each an x, a y, and if
+ * `item_columns` is 3, a score that stays as it is. */
+static tern_value *in_pixels(const tern_head_source *source, tern_value *items, int item_columns) {
+    const float sides[] = {(float)source->width, (float)source->height, 1};
     float *factors;
-    tern_value *table = tern_new_table(s->graph, TERN_SHAPE(tern_dim(items, 2)), &factors);
+    tern_value *table = tern_new_table(source->graph, TERN_SHAPE(tern_dim(items, 2)), &factors);
     for (int64_t i = 0; i < tern_dim(items, 2); i++) {
         factors[i] = sides[i % item_columns];
     }
-    return tern_mul(s->graph, items, table);
+    return tern_mul(source->graph, items, table);
 }
 
 static tern_value *decode_corners(const decoding *d) {
@@ -197,6 +205,7 @@ static tern_value *decode_corners(const decoding *d) {
     tern_value *places = tern_columns_of(g, boxes, 0, 2);
     tern_value *sizes = tern_columns_of(g, boxes, 2, 2);
     if (d->fields->units == TERN_UNITS_CELLS) {
+        /* YOLOX's centre is (offset + cell) * stride, and its size is exp(size) * stride. */
         int64_t rows = tern_dim(d->tables[tern_box_start(d->fields).output], 1);
         tern_value *cells = tern_rows_at(g, grid_table(d->source, rows), d->positions);
         tern_value *stride = tern_columns_of(g, cells, 2, 1);
@@ -218,14 +227,14 @@ tern_candidates tern_decode_tables(const tern_head_source *source) {
             d.tables[output] = tern_table_as_rows(d.graph, &table);
         }
     }
-    tern_candidates c = {0};
-    choose_rows(&d, &c);
-    c.boxes = decode_corners(&d);
+    tern_candidates candidates = {0};
+    choose_rows(&d, &candidates);
+    candidates.boxes = decode_corners(&d);
     if (tern_extra_columns(fields).count) {
-        c.extras = best_rows(&d, tern_extra_columns(fields));
+        candidates.extras = best_rows(&d, tern_extra_columns(fields));
     }
     if (tern_key_point_count(fields) && fields->units == TERN_UNITS_SHARES) {
-        c.extras = in_pixels(source, c.extras, tern_has_field(fields, TERN_FIELD_POINTS) ? 2 : 3);
+        candidates.extras = in_pixels(source, candidates.extras, tern_has_field(fields, TERN_FIELD_POINTS) ? 2 : 3);
     }
-    return c;
+    return candidates;
 }

@@ -23,7 +23,7 @@ tern_candidates tern_decode_tables(const tern_head_source *source);
 tern_value *tern_choose_candidates(const tern_head_source *source, tern_value *all_scores, bool are_proven,
                                    tern_candidates *candidates);
 
-/* From [N, rows, fields], or [1, rows, fields], to [N, K, fields]. */
+/* Gathers rows: from [N, rows, fields], or [1, rows, fields], to [N, K, fields]. */
 tern_value *tern_rows_at(tern_graph *graph, tern_value *table, tern_value *positions);
 
 static inline tern_value *tern_columns_of(tern_graph *graph, tern_value *table, int64_t first, int64_t count) {
@@ -50,12 +50,16 @@ tern_candidates tern_decode_centernet(const tern_head_source *source);
 
 /* How each image's points go back to its frame. Each is [N, 1, 2], with x first. */
 typedef struct tern_mapping {
-    tern_value *origin, *extent, *corner, *step;
+    tern_value *origin; /* Where the part of the frame that was prepared starts. */
+    tern_value *extent; /* That part's size. */
+    tern_value *corner; /* Where it starts in the model's input. */
+    tern_value *scale;  /* The frame's pixels for each of the input's. */
 } tern_mapping;
 
 tern_mapping tern_mapping_of(const tern_head_source *source);
 
-/* For points [N, P, 2]. The second keeps them within the frame. */
+/* Both take points [N, P, 2]. The first moves them from the model's input to the frame. The second clamps points of
+ * the frame to the part that was prepared. */
 tern_value *tern_to_frame(tern_graph *graph, const tern_mapping *mapping, tern_value *points);
 tern_value *tern_into_frame(tern_graph *graph, const tern_mapping *mapping, tern_value *points);
 

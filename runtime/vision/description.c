@@ -1,3 +1,4 @@
+/* Reads a model's description, which is INI text. The inih library splits it into entries, and this checks each. */
 #include "vision/description.h"
 
 #include <ini.h>
@@ -29,29 +30,30 @@ int tern_find_word(const char *const *words, const char *text) {
 /* Reads finite numbers with commas between them. Returns how many, or 0 if the text is not at most `most` of those.
  * The application's locale may have a decimal comma, so it is not used. */
 static int read_numbers(const char *text, double *numbers, int most) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     int count = 0;
-    bool is_whole = false;
-    while (plain && count < most) {
+    bool reached_end = false;
+    while (c_locale && count < most) {
         char *end;
-        numbers[count] = strtod_l(text, &end, plain);
+        numbers[count] = strtod_l(text, &end, c_locale);
         if (end == text || !isfinite((float)numbers[count])) {
             break;
         }
         count++;
         end += strspn(end, " \t");
-        is_whole = *end == '\0';
+        reached_end = *end == '\0';
         if (*end != ',') {
             break;
         }
         text = end + 1;
     }
-    if (plain) {
-        freelocale(plain);
+    if (c_locale) {
+        freelocale(c_locale);
     }
-    return is_whole ? count : 0;
+    return reached_end ? count : 0;
 }
 
+/* Reads exactly `count` numbers, at most three, each from `least` to `most`. */
 static bool read_floats(const char *text, float *floats, int count, double least, double most) {
     double numbers[3];
     bool fits = read_numbers(text, numbers, count) == count;
@@ -66,14 +68,15 @@ static bool read_floats(const char *text, float *floats, int count, double least
 static int read_whole_number(const char *text, int most) {
     char *end;
     long number = strtol(text, &end, 10);
-    return *text >= '0' && *text <= '9' && *end == '\0' && number <= most ? (int)number : -1;
+    bool is_only_digits = *text >= '0' && *text <= '9' && *end == '\0';
+    return is_only_digits && number <= most ? (int)number : -1;
 }
 
-static bool read_size(tern_description *d, char *text) {
+static bool read_size(tern_description *description, char *text) {
     const char *width = strsep(&text, "xX");
-    d->width = read_whole_number(width, TERN_MAX_FRAME_SIDE);
-    d->height = text ? read_whole_number(text, TERN_MAX_FRAME_SIDE) : -1;
-    return d->width > 0 && d->height > 0;
+    description->width = read_whole_number(width, TERN_MAX_FRAME_SIDE);
+    description->height = text ? read_whole_number(text, TERN_MAX_FRAME_SIDE) : -1;
+    return description->width > 0 && description->height > 0;
 }
 
 /* ---- Keys ---- */
@@ -99,7 +102,9 @@ typedef enum key {
 } key;
 
 static const struct key_text {
-    const char *section, *name, *expected;
+    const char *section;
+    const char *name;
+    const char *expected; /* What its value must be, for messages. */
 } keys[KEY_COUNT] = {[FORMAT] = {"description", "format", "1, the only format that this release reads"},
                      [FAMILY] = {"head", "family", "none, or a head such as yolov8"},
                      [FIELDS] = {"head", "fields", "a list such as x1,y1,x2,y2,score,class"},
@@ -129,21 +134,22 @@ static bool read_switch(const char *text, const char *off, const char *on, bool 
     return *value || strcasecmp(text, off) == 0;
 }
 
+/* Stores one key's value in the description. Returns false if it is not one that the key takes. */
 static bool read_value(const parser *p, key which, const char *text) {
     const double tiny = 1e-30;
     const double huge = 1e30;
-    tern_description *d = p->description;
-    tern_preparation *preparation = &d->preparation;
+    tern_description *description = p->description;
+    tern_preparation *preparation = &description->preparation;
     int word = -1;
     switch (which) {
     case FORMAT:
         return read_whole_number(text, TERN_DESCRIPTION_FORMAT) == TERN_DESCRIPTION_FORMAT;
     case FAMILY:
         word = tern_find_word(tern_head_words, text);
-        d->family = (tern_head_family)word;
+        description->family = (tern_head_family)word;
         return word >= 0 && word != TERN_HEAD_AUTO;
     case FIELDS: {
-        const char *problem = tern_parse_fields(p->job, text, &d->fields);
+        const char *problem = tern_parse_fields(p->job, text, &description->fields);
         if (problem) {
             tern_refuse(p->job, "in [head] fields, %s", problem);
         }
@@ -151,17 +157,17 @@ static bool read_value(const parser *p, key which, const char *text) {
     }
     case UNITS:
         word = tern_find_word(tern_units_words, text);
-        d->fields.units = (tern_box_units)word;
+        description->fields.units = (tern_box_units)word;
         return word >= 0;
     case COLUMNS:
-        return read_switch(text, "last", "first", &d->fields.has_columns_first);
+        return read_switch(text, "last", "first", &description->fields.has_columns_first);
     case NMS:
-        return read_switch(text, "no", "yes", &d->fields.needs_nms);
+        return read_switch(text, "no", "yes", &description->fields.needs_nms);
     case SIZE:
-        return read_size(d, tern_copy_text(p->job, text, strlen(text)));
+        return read_size(description, tern_copy_text(p->job, text, strlen(text)));
     case BITS:
-        d->bits = read_whole_number(text, 16);
-        return d->bits == 8 || d->bits == 16;
+        description->bits = read_whole_number(text, 16);
+        return description->bits == 8 || description->bits == 16;
     case FIT:
         word = tern_find_word(tern_fit_words, text);
         preparation->fit = (tern_fit)word;
@@ -195,15 +201,16 @@ static bool read_source(const char *text, const char *word, int *number) {
     return *number >= 0;
 }
 
+/* Reads an entry of [inputs], whose key is the number of an input. */
 static void read_input(const parser *p, const char *name, const char *text) {
-    tern_description *d = p->description;
+    tern_description *description = p->description;
     tern_described_input input = {.input = read_whole_number(name, INT16_MAX)};
-    if (input.input < 1 || d->input_count == TERN_MOST_DESCRIBED_INPUTS) {
+    if (input.input < 1 || description->input_count == TERN_MOST_DESCRIBED_INPUTS) {
         tern_refuse(p->job, "[inputs] has '%.40s', but its keys must be the numbers of at most %d inputs, from 1 on",
                     name, TERN_MOST_DESCRIBED_INPUTS);
     }
-    for (int i = 0; i < d->input_count; i++) {
-        if (d->inputs[i].input == input.input) {
+    for (int i = 0; i < description->input_count; i++) {
+        if (description->inputs[i].input == input.input) {
             tern_refuse(p->job, "[inputs] %d is given twice", input.input);
         }
     }
@@ -218,16 +225,24 @@ static void read_input(const parser *p, const char *name, const char *text) {
         tern_refuse(p->job, "[inputs] %d is '%.80s', but must be up to %d numbers, 'input N' or 'output N'",
                     input.input, text, TERN_MOST_DESCRIBED_NUMBERS);
     }
-    d->inputs[d->input_count++] = input;
+    description->inputs[description->input_count] = input;
+    description->input_count++;
 }
 
+/* Returns KEY_COUNT if there is no such key. */
+static key find_key(const char *section, const char *name) {
+    for (key which = FORMAT; which < KEY_COUNT; which++) {
+        if (strcasecmp(section, keys[which].section) == 0 && strcasecmp(name, keys[which].name) == 0) {
+            return which;
+        }
+    }
+    return KEY_COUNT;
+}
+
+/* inih calls this for each entry, and takes 1 for success. */
 static int read_entry(void *context, const char *section, const char *name, const char *text) {
     parser *p = context;
-    key which = FORMAT;
-    while (which < KEY_COUNT &&
-           (strcasecmp(section, keys[which].section) != 0 || strcasecmp(name, keys[which].name) != 0)) {
-        which++;
-    }
+    key which = find_key(section, name);
     if (which != FORMAT && !p->has[FORMAT]) {
         tern_refuse(p->job, "it must start with [description] format");
     }
@@ -253,7 +268,8 @@ static int read_entry(void *context, const char *section, const char *name, cons
 static void require_keys(const parser *p) {
     tern_head_family family = p->description->family;
     for (key which = FORMAT; which < KEY_COUNT; which++) {
-        bool is_wanted = which < FIELDS || which > NMS || tern_family_has_fields(family);
+        bool is_about_tables = which >= FIELDS && which <= NMS;
+        bool is_wanted = !is_about_tables || tern_family_has_fields(family);
         if (p->has[which] != is_wanted) {
             tern_refuse(p->job, is_wanted ? "[%s] %s is missing" : "[%s] %s is only for a head that reads tables",
                         keys[which].section, keys[which].name);
@@ -261,7 +277,8 @@ static void require_keys(const parser *p) {
     }
 }
 
-/* inih knows only LF, and would take the rest of a very long line for another. */
+/* A copy whose lines all end in LF, since inih knows no other ending. A very long line is refused, since inih would
+ * take the rest of it for another. */
 static char *with_plain_lines(tern_job *job, const char *text) {
     if (strnlen(text, MOST_BYTES + 1) > MOST_BYTES) {
         tern_refuse(job, "it has more than the limit of %d bytes", MOST_BYTES);
@@ -276,7 +293,8 @@ static char *with_plain_lines(tern_job *job, const char *text) {
         if (*line == '\0') {
             break;
         }
-        *line = line[0] == '\r' && line[1] == '\n' ? ' ' : '\n';
+        bool is_crlf = line[0] == '\r' && line[1] == '\n';
+        *line = is_crlf ? ' ' : '\n';
     }
     return copy;
 }

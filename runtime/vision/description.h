@@ -10,12 +10,16 @@
 enum { TERN_DESCRIPTION_FORMAT = 1, TERN_MOST_DESCRIBED_INPUTS = 16, TERN_MOST_DESCRIBED_NUMBERS = 32 };
 
 /* How descriptions and the commands spell each enum, by its value. A value with no word has "". NULL ends a list. */
-extern const char *const tern_head_words[],
-    *const tern_fit_words[], *const tern_order_words[], *const tern_units_words[], *const tern_shrinking_words[];
+extern const char *const tern_head_words[];
+extern const char *const tern_fit_words[];
+extern const char *const tern_order_words[];
+extern const char *const tern_units_words[];
+extern const char *const tern_shrinking_words[];
 
-/* In any letter case. Gives -1 if it is none of them. */
+/* The position of a text in such a list, in any letter case; or -1. */
 int tern_find_word(const char *const *words, const char *text);
 
+/* Where an input's contents come from: fixed numbers, or an input or an output of the run before. */
 typedef enum tern_feed { TERN_FEED_NUMBERS, TERN_FEED_FROM_INPUT, TERN_FEED_FROM_OUTPUT } tern_feed;
 
 /* An input besides the picture. Inputs and outputs go by their places in the file, since names may hold anything. */

@@ -1,5 +1,6 @@
-/* The box is found first, by its geometry. Every other column with a value for each box is then traced, and must turn
- * out to be a score, a class, or something that is known to be safe to ignore. */
+/* Reads a detector's fields from its graph, by tracing each column (see provenance.h). The box is found first, by its
+ * geometry. Every other column with a value for each box must then turn out to be a score, a class, or something that
+ * is known to be safe to ignore. A function here that returns text gives NULL for success, and otherwise its doubt. */
 #include "vision/evidence.h"
 
 enum { BOX_COLUMNS = 4, MOST_COLUMNS_BEFORE_A_BOX = 3, MOST_SCORE_RUNS = 8 };
@@ -8,10 +9,11 @@ enum { BOX_COLUMNS = 4, MOST_COLUMNS_BEFORE_A_BOX = 3, MOST_SCORE_RUNS = 8 };
 typedef struct score_run {
     tern_columns columns;
     tern_origin origin;
-    int64_t last_channel;
+    int64_t last_channel; /* Of the layer that gives them. */
     bool is_objectness;
 } score_run;
 
+/* What has been found so far. */
 typedef struct reading {
     const tern_head_source *source;
     tern_fields *fields;
@@ -21,18 +23,18 @@ typedef struct reading {
     int64_t box_column;
     tern_box_table boxes;
     tern_geometry geometry;
-    tern_layer_element box_source; /* Of its x. */
+    tern_layer_element box_source; /* The layer's element that the box's first x comes from. */
 
     score_run runs[MOST_SCORE_RUNS];
     int run_count;
-    int class_columns;    /* How many could be the class. */
-    bool is_single_class; /* Whether a class was found that is always 0. */
-    tern_columns logits;  /* A whole output of raw results. */
-    bool has_strangers;   /* Whether any column was ignored that might have been the class. */
+    int class_columns;            /* How many could be the class. */
+    bool is_single_class;         /* Whether a class was found that is always 0. */
+    tern_columns logits;          /* A whole output of raw results. */
+    bool has_unexplained_columns; /* Whether any column was ignored that might have been the class. */
 } reading;
 
-static tern_origin trace(const reading *r, const tern_box_table *table, int64_t column) {
-    return tern_trace_column(r->source->tracer, table, column);
+static tern_origin trace(const reading *state, const tern_box_table *table, int64_t column) {
+    return tern_trace_column(state->source->tracer, table, column);
 }
 
 static const char *about_column(const tern_head_source *source, int output, int64_t column, const char *text) {
@@ -53,28 +55,29 @@ static bool is_channel_of_conv(const tern_origin *origin, int64_t channel, int64
 }
 
 /* YOLOX leaves its boxes undecoded. It has one layer for the box and another for the objectness, in each cell. */
-static bool has_yolox_cells(const reading *r, const tern_box_table *table) {
-    if (table->columns <= BOX_COLUMNS + 1 || !tern_coarsest_stride(r->source, table->rows)) {
+static bool has_yolox_cells(const reading *state, const tern_box_table *table) {
+    if (table->columns <= BOX_COLUMNS + 1 || !tern_coarsest_stride(state->source, table->rows)) {
         return false;
     }
     for (int column = 0; column < BOX_COLUMNS; column++) {
-        tern_origin origin = trace(r, table, column);
+        tern_origin origin = trace(state, table, column);
         if (origin.meaning != TERN_MEANS_RAW || !is_channel_of_conv(&origin, column, BOX_COLUMNS)) {
             return false;
         }
     }
-    tern_origin objectness = trace(r, table, BOX_COLUMNS);
+    tern_origin objectness = trace(state, table, BOX_COLUMNS);
     return objectness.meaning == TERN_MEANS_SCORE && is_channel_of_conv(&objectness, 0, 1);
 }
 
 /* Gives the first column of a box in the table, or -1. */
-static int64_t find_box_in(const reading *r, const tern_box_table *table, tern_geometry *geometry) {
-    for (int64_t column = 0; column <= tern_min(table->columns - BOX_COLUMNS, MOST_COLUMNS_BEFORE_A_BOX); column++) {
-        if (!trace(r, table, column).source.layer) {
+static int64_t find_box_in(const reading *state, const tern_box_table *table, tern_geometry *geometry) {
+    int64_t last_start = tern_min(table->columns - BOX_COLUMNS, MOST_COLUMNS_BEFORE_A_BOX);
+    for (int64_t column = 0; column <= last_start; column++) {
+        if (!trace(state, table, column).source.layer) {
             continue;
         }
-        *geometry = geometry_at(r->source, table, column);
-        if (column == 0 && geometry->finding == TERN_BOX_UNDECODED && has_yolox_cells(r, table)) {
+        *geometry = geometry_at(state->source, table, column);
+        if (column == 0 && geometry->finding == TERN_BOX_UNDECODED && has_yolox_cells(state, table)) {
             *geometry = (tern_geometry){
                 .finding = TERN_BOX_FOUND,
                 .columns = {TERN_FIELD_CENTRE_X, TERN_FIELD_CENTRE_Y, TERN_FIELD_WIDTH, TERN_FIELD_HEIGHT},
@@ -87,62 +90,70 @@ static int64_t find_box_in(const reading *r, const tern_box_table *table, tern_g
     return -1;
 }
 
-/* TensorFlow gives its boxes both before and after NMS, and then the second are meant. */
-static const char *find_box(reading *r) {
-    const tern_head_source *source = r->source;
-    int rivals = 0;
+/* Finds the one output that has the boxes. Those that the model has selected win over those that it has not, since
+ * TensorFlow gives its boxes both before and after NMS. */
+static const char *find_box(reading *state) {
+    const tern_head_source *source = state->source;
+    int best_count = 0; /* How many outputs are as good as the one that is chosen. */
     for (int output = 0; output < tern_min(source->output_count, TERN_MOST_TABLES); output++) {
         for (int row_axis = 0; row_axis < tern_rank(source->outputs[output]); row_axis++) {
             tern_box_table table = tern_table_along(source->outputs[output], source->batch, row_axis);
             tern_geometry geometry;
-            int64_t column = table.value ? find_box_in(r, &table, &geometry) : -1;
+            int64_t column = table.value ? find_box_in(state, &table, &geometry) : -1;
             if (column < 0) {
                 continue;
             }
-            if (rivals == 0 || (geometry.is_selected && !r->geometry.is_selected)) {
-                rivals = 1;
-                r->box_output = output;
-                r->box_column = column;
-                r->boxes = table;
-                r->geometry = geometry;
-            } else if (geometry.is_selected == r->geometry.is_selected) {
-                rivals++;
+            if (best_count == 0 || (geometry.is_selected && !state->geometry.is_selected)) {
+                best_count = 1;
+                state->box_output = output;
+                state->box_column = column;
+                state->boxes = table;
+                state->geometry = geometry;
+            } else if (geometry.is_selected == state->geometry.is_selected) {
+                best_count++;
             }
             break;
         }
     }
-    if (rivals == 0) {
+    if (best_count == 0) {
         return "no four columns are boxes on a grid of anchors, in pixels or from 0 to 1";
     }
-    return rivals > 1 ? "several outputs have boxes" : NULL;
+    return best_count > 1 ? "several outputs have boxes" : NULL;
 }
 
-static void place_box(reading *r) {
-    tern_fields *fields = r->fields;
-    *fields = (tern_fields){.units = r->geometry.units,
-                            .has_columns_first = tern_has_columns_first(&r->boxes),
-                            .needs_nms = !r->geometry.is_selected};
+static void place_box(reading *state) {
+    tern_fields *fields = state->fields;
+    *fields = (tern_fields){.units = state->geometry.units,
+                            .has_columns_first = tern_has_columns_first(&state->boxes),
+                            .needs_nms = !state->geometry.is_selected};
     for (int i = 0; i < BOX_COLUMNS; i++) {
-        tern_place_field(fields, r->geometry.columns[i], r->box_output, r->box_column + i, 1);
+        tern_place_field(fields, state->geometry.columns[i], state->box_output, state->box_column + i, 1);
     }
-    fields->widths[r->box_output] = (int)r->boxes.columns;
-    r->box_source = trace(r, &r->boxes, tern_box_start(fields).first).source;
+    fields->widths[state->box_output] = (int)state->boxes.columns;
+    state->box_source = trace(state, &state->boxes, tern_box_start(fields).first).source;
 }
 
 /* ---- What follows the classes ---- */
 
-static bool are_key_points(const reading *r, int64_t first, int64_t columns_each) {
-    bool is_in_pixels = r->fields->units == TERN_UNITS_PIXELS;
-    double extents[] = {is_in_pixels ? (double)r->source->width : 1, is_in_pixels ? (double)r->source->height : 1};
-    tern_field x = tern_has_field(r->fields, TERN_FIELD_X1) ? TERN_FIELD_X1 : TERN_FIELD_CENTRE_X;
-    if ((r->boxes.columns - first) % columns_each != 0 || r->fields->units == TERN_UNITS_CELLS) {
+/* Whether the columns from `first` on are items of an x and a y that follow the box, and perhaps a score. */
+static bool are_key_points(const reading *state, int64_t first, int64_t columns_each) {
+    bool is_in_pixels = state->fields->units == TERN_UNITS_PIXELS;
+    double extents[] = {is_in_pixels ? (double)state->source->width : 1,
+                        is_in_pixels ? (double)state->source->height : 1};
+    tern_field x = tern_has_field(state->fields, TERN_FIELD_X1) ? TERN_FIELD_X1 : TERN_FIELD_CENTRE_X;
+    if ((state->boxes.columns - first) % columns_each != 0 || state->fields->units == TERN_UNITS_CELLS) {
         return false;
     }
-    for (int64_t column = first; column < r->boxes.columns; column++) {
+    for (int64_t column = first; column < state->boxes.columns; column++) {
+        enum { X, Y, SCORE };
         int64_t part = (column - first) % columns_each;
-        bool fits = part == 2 ? trace(r, &r->boxes, column).meaning == TERN_MEANS_SCORE
-                              : tern_follows_boxes(r->source->tracer, &r->boxes, column, r->fields->of[x + part].first,
-                                                   extents[part]);
+        bool fits;
+        if (part == SCORE) {
+            fits = trace(state, &state->boxes, column).meaning == TERN_MEANS_SCORE;
+        } else {
+            int box_column = state->fields->of[x + part].first;
+            fits = tern_follows_boxes(state->source->tracer, &state->boxes, column, box_column, extents[part]);
+        }
         if (!fits) {
             return false;
         }
@@ -151,140 +162,154 @@ static bool are_key_points(const reading *r, int64_t first, int64_t columns_each
 }
 
 /* A rotated box's centre is its anchor plus an offset that has been turned by the angle. */
-static bool is_angle(const reading *r, int64_t column) {
-    if (column + 1 != r->boxes.columns || !tern_has_field(r->fields, TERN_FIELD_CENTRE_X)) {
+static bool is_angle(const reading *state, int64_t column) {
+    if (column + 1 != state->boxes.columns || !tern_has_field(state->fields, TERN_FIELD_CENTRE_X)) {
         return false;
     }
-    tern_layer_element angle = trace(r, &r->boxes, column).source;
-    tern_trace_cell(r->source->tracer, &r->boxes, tern_box_start(r->fields).first);
-    return angle.layer && angle.layer != r->box_source.layer && tern_trail_has(&r->source->tracer->trail, angle);
+    tern_layer_element angle = trace(state, &state->boxes, column).source;
+    /* Tracing the centre leaves a trail, in which the angle must be. */
+    tern_trace_cell(state->source->tracer, &state->boxes, tern_box_start(state->fields).first);
+    return angle.layer && angle.layer != state->box_source.layer &&
+           tern_trail_has(&state->source->tracer->trail, angle);
 }
 
-/* The columns of the box's table from `first` on, which is neither a score nor a class. */
-static const char *read_extras(const reading *r, int64_t first) {
-    int64_t count = r->boxes.columns - first;
-    const tern_value *prototypes = tern_find_prototypes(r->source);
+/* Places the columns of the box's table from `first` on, which is neither a score nor a class. */
+static const char *read_extras(const reading *state, int64_t first) {
+    int64_t count = state->boxes.columns - first;
+    const tern_value *prototypes = tern_find_prototypes(state->source);
     tern_field field;
-    if (r->stated_extras.columns == count) {
-        field = r->stated_extras.field;
+    if (state->stated_extras.columns == count) {
+        field = state->stated_extras.field;
     } else if (prototypes && tern_dim(prototypes, 1) == count) {
         field = TERN_FIELD_MASK;
-    } else if (is_angle(r, first)) {
+    } else if (is_angle(state, first)) {
         field = TERN_FIELD_ANGLE;
-    } else if (are_key_points(r, first, 3)) {
+    } else if (are_key_points(state, first, 3)) {
         field = TERN_FIELD_SCORED_POINTS;
-    } else if (are_key_points(r, first, 2)) {
+    } else if (are_key_points(state, first, 2)) {
         field = TERN_FIELD_POINTS;
-    } else if (r->source->head->class_count && count > 1) {
+    } else if (state->source->head->class_count && count > 1) {
         return NULL; /* The caller asks for these to be ignored. A single one might be an angle. */
     } else {
-        return about_column(r->source, r->box_output, first, "is not a score, a class, a key point or an angle");
+        return about_column(state->source, state->box_output, first,
+                            "is not a score, a class, a key point or an angle");
     }
-    if (field == TERN_FIELD_ANGLE && !tern_has_field(r->fields, TERN_FIELD_CENTRE_X)) {
+    if (field == TERN_FIELD_ANGLE && !tern_has_field(state->fields, TERN_FIELD_CENTRE_X)) {
         return "its boxes have an angle, but are not a centre and a size";
     }
-    tern_place_field(r->fields, field, r->box_output, first, count);
+    tern_place_field(state->fields, field, state->box_output, first, count);
     return NULL;
 }
 
 /* ---- Scores and classes ---- */
 
-static void use_columns(const reading *r, tern_field field, tern_columns columns) {
-    tern_table_size size = {r->source->batch, r->boxes.rows, 0, r->fields->has_columns_first};
-    r->fields->of[field] = columns;
-    r->fields->widths[columns.output] = (int)tern_find_table(r->source->outputs[columns.output], size).columns;
+/* Places a field, and records the width of its output. */
+static void use_columns(const reading *state, tern_field field, tern_columns columns) {
+    tern_table_size size = {.batch = state->source->batch,
+                            .rows = state->boxes.rows,
+                            .prefers_columns_first = state->fields->has_columns_first};
+    state->fields->of[field] = columns;
+    state->fields->widths[columns.output] = (int)tern_find_table(state->source->outputs[columns.output], size).columns;
 }
 
 /* A YOLO with anchors predicts the objectness in the channel after the box's four. YOLOX has a layer for it. */
-static bool is_objectness(const reading *r, const tern_origin *score, const tern_origin *next) {
+static bool is_objectness(const reading *state, const tern_origin *score, const tern_origin *next) {
     const tern_layer_element *source = &score->source;
     if (score->is_product || !source->layer) {
         return false;
     }
-    if (source->layer == r->box_source.layer) {
-        return source->channel == r->box_source.channel + BOX_COLUMNS;
+    if (source->layer == state->box_source.layer) {
+        return source->channel == state->box_source.channel + BOX_COLUMNS;
     }
     return next->meaning == TERN_MEANS_SCORE && next->source.layer != source->layer && is_channel_of_conv(score, 0, 1);
 }
 
-static const char *note_score(reading *r, const tern_box_table *table, int output, int64_t column, tern_origin origin) {
-    score_run *last = r->run_count ? &r->runs[r->run_count - 1] : NULL;
+/* Adds a column of scores to the last run, or starts a new run with it. */
+static const char *note_score(reading *state, const tern_box_table *table, int output, int64_t column,
+                              tern_origin origin) {
+    score_run *last = state->run_count ? &state->runs[state->run_count - 1] : NULL;
     bool continues = last && !last->is_objectness && last->columns.output == output &&
                      last->columns.first + last->columns.count == column;
     if (continues && origin.is_best == last->origin.is_best && origin.is_product == last->origin.is_product) {
         /* One layer gives all of the classes, in order. Anything else among them may be an objectness. */
         if (origin.source.layer != last->origin.source.layer || origin.source.channel < last->last_channel) {
-            return about_column(r->source, output, column, "is a score, but not of the kind before it");
+            return about_column(state->source, output, column, "is a score, but not of the kind before it");
         }
         last->last_channel = origin.source.channel;
         last->columns.count++;
         return NULL;
     }
-    if (r->run_count == MOST_SCORE_RUNS) {
+    if (state->run_count == MOST_SCORE_RUNS) {
         return "it has too many kinds of scores";
     }
-    tern_origin next = column + 1 < table->columns ? trace(r, table, column + 1) : (tern_origin){0};
-    r->runs[r->run_count++] =
-        (score_run){{output, (int)column, 1}, origin, origin.source.channel, is_objectness(r, &origin, &next)};
+    tern_origin next = column + 1 < table->columns ? trace(state, table, column + 1) : (tern_origin){0};
+    state->runs[state->run_count] = (score_run){.columns = {output, (int)column, 1},
+                                                .origin = origin,
+                                                .last_channel = origin.source.channel,
+                                                .is_objectness = is_objectness(state, &origin, &next)};
+    state->run_count++;
     return NULL;
 }
 
-static void note_whole_number(reading *r, const tern_box_table *table, int output, int64_t column,
+/* A column of whole numbers may be the class, or the image of the batch. `origin->value` is the largest seen. */
+static void note_whole_number(reading *state, const tern_box_table *table, int output, int64_t column,
                               const tern_origin *origin) {
     tern_columns columns = {output, (int)column, 1};
     bool is_category = origin->meaning == TERN_MEANS_CATEGORY || origin->meaning == TERN_MEANS_CONSTANT;
     if (origin->value == 0) {
-        r->is_single_class |= is_category;
+        state->is_single_class |= is_category;
     } else if (is_category) {
-        r->class_columns++;
-        use_columns(r, TERN_FIELD_CLASS, columns);
-    } else if (table->images == 1 && origin->value == (double)(r->source->batch - 1)) {
-        use_columns(r, TERN_FIELD_IMAGE, columns);
+        state->class_columns++;
+        use_columns(state, TERN_FIELD_CLASS, columns);
+    } else if (table->images == 1 && origin->value == (double)(state->source->batch - 1)) {
+        use_columns(state, TERN_FIELD_IMAGE, columns);
     } else {
-        r->has_strangers = true;
+        state->has_unexplained_columns = true;
     }
 }
 
 /* An output that is neither scores nor classes may be embeddings or landmarks. But a single column may be an angle or
  * an objectness, and the boxes would be wrong without it. */
-static const char *note_other_output(reading *r, const tern_box_table *table, int output, const tern_origin *origin) {
-    r->has_strangers = true;
+static const char *note_other_output(reading *state, const tern_box_table *table, int output,
+                                     const tern_origin *origin) {
+    state->has_unexplained_columns = true;
     bool are_logits = origin->meaning == TERN_MEANS_RAW && origin->source.layer->op == TERN_OP_MATMUL;
-    if (are_logits && r->logits.count == 0) {
-        r->logits = (tern_columns){output, 0, (int)table->columns};
+    if (are_logits && state->logits.count == 0) {
+        state->logits = (tern_columns){output, 0, (int)table->columns};
         return NULL;
     }
-    return table->columns == 1 ? about_column(r->source, output, 0, "is neither a score nor a class") : NULL;
+    return table->columns == 1 ? about_column(state->source, output, 0, "is neither a score nor a class") : NULL;
 }
 
-static const char *read_table(reading *r, const tern_box_table *table, int output) {
+static const char *read_table(reading *state, const tern_box_table *table, int output) {
     for (int64_t column = 0; column < table->columns; column++) {
-        if (output == r->box_output && column >= r->box_column && column < r->box_column + BOX_COLUMNS) {
+        bool is_box_column = column >= state->box_column && column < state->box_column + BOX_COLUMNS;
+        if (output == state->box_output && is_box_column) {
             continue;
         }
-        tern_origin origin = trace(r, table, column);
+        tern_origin origin = trace(state, table, column);
         bool is_fixed_label = origin.meaning == TERN_MEANS_CONSTANT && !tern_is_real(table->value);
         if (tern_is_whole_number(origin.meaning) || is_fixed_label) {
-            note_whole_number(r, table, output, column, &origin);
+            note_whole_number(state, table, output, column, &origin);
         } else if (origin.meaning == TERN_MEANS_SCORE) {
-            const char *doubt = note_score(r, table, output, column, origin);
+            const char *doubt = note_score(state, table, output, column, origin);
             if (doubt) {
                 return doubt;
             }
         } else if (origin.meaning != TERN_MEANS_CONSTANT && origin.meaning != TERN_MEANS_TRUTH) {
-            if (output != r->box_output) {
-                return note_other_output(r, table, output, &origin);
+            if (output != state->box_output) {
+                return note_other_output(state, table, output, &origin);
             }
-            return column > r->box_column ? read_extras(r, column)
-                                          : about_column(r->source, output, column, "is unknown");
+            return column > state->box_column ? read_extras(state, column)
+                                              : about_column(state->source, output, column, "is unknown");
         }
     }
     return NULL;
 }
 
 /* A softmax that is given whole has a column for the background. Only an exporter's habit tells which. */
-static const char *place_class_scores(const reading *r, const score_run *list) {
-    const tern_head_source *source = r->source;
+static const char *place_class_scores(const reading *state, const score_run *list) {
+    const tern_head_source *source = state->source;
     tern_columns columns = list->columns;
     if (list->origin.softmax_length == columns.count && !list->origin.is_product) {
         bool is_first = source->head->family == TERN_HEAD_SSD || tern_is_pytorch_ssd(source);
@@ -294,76 +319,80 @@ static const char *place_class_scores(const reading *r, const score_run *list) {
         columns.count--;
         columns.first += is_first ? 1 : 0;
         int background = is_first ? columns.first - 1 : columns.first + columns.count;
-        use_columns(r, TERN_FIELD_BACKGROUND, (tern_columns){columns.output, background, 1});
+        use_columns(state, TERN_FIELD_BACKGROUND, (tern_columns){columns.output, background, 1});
     }
-    use_columns(r, TERN_FIELD_CLASS_SCORES, columns);
+    use_columns(state, TERN_FIELD_CLASS_SCORES, columns);
     return NULL;
 }
 
 /* Beside a class's number there is one score. Any lists in other outputs are what it was the best of. */
-static const char *place_score_of_class(const reading *r) {
+static const char *place_score_of_class(const reading *state) {
     int singles = 0;
-    for (const score_run *run = r->runs; run < r->runs + r->run_count; run++) {
-        if (run->columns.count == 1 || run->columns.output == r->box_output) {
+    for (const score_run *run = state->runs; run < state->runs + state->run_count; run++) {
+        if (run->columns.count == 1 || run->columns.output == state->box_output) {
             singles += run->columns.count;
-            use_columns(r, TERN_FIELD_SCORE, run->columns);
+            use_columns(state, TERN_FIELD_SCORE, run->columns);
         }
     }
     return singles == 1 ? NULL : "it does not have just one score for each box";
 }
 
-static const char *place_scores(const reading *r) {
-    const score_run *first = &r->runs[0];
-    const score_run *second = &r->runs[1];
-    if (r->class_columns > 1) {
+/* Once every column has been traced, decides what each run of scores is. */
+static const char *place_scores(const reading *state) {
+    const score_run *first = &state->runs[0];
+    const score_run *second = &state->runs[1];
+    if (state->class_columns > 1) {
         return "several columns may be the class";
     }
-    if (r->run_count == 0) {
+    if (state->run_count == 0) {
         /* The DETRs that start from anchors all score each class by itself. */
-        bool has_queries = r->geometry.is_selected && r->box_source.layer->op == TERN_OP_MATMUL;
-        if (!has_queries || r->logits.count == 0 || r->class_columns > 0 || r->source->output_count > 2) {
+        bool has_queries = state->geometry.is_selected && state->box_source.layer->op == TERN_OP_MATMUL;
+        if (!has_queries || state->logits.count == 0 || state->class_columns > 0 || state->source->output_count > 2) {
             return "no column comes from a sigmoid or a softmax, as a score does";
         }
-        use_columns(r, TERN_FIELD_LOGITS, r->logits);
+        use_columns(state, TERN_FIELD_LOGITS, state->logits);
         return NULL;
     }
-    if (r->class_columns == 1 || r->is_single_class) {
-        return place_score_of_class(r);
+    if (state->class_columns == 1 || state->is_single_class) {
+        return place_score_of_class(state);
     }
-    if (r->run_count == 1 && first->columns.count == 1) {
-        bool lacks_classes = first->is_objectness && r->boxes.columns > first->columns.first + 1;
-        if (r->has_strangers || lacks_classes) {
+    if (state->run_count == 1 && first->columns.count == 1) {
+        bool lacks_classes = first->is_objectness && state->boxes.columns > first->columns.first + 1;
+        if (state->has_unexplained_columns || lacks_classes) {
             return "it has a score for each box, but no column is known to be the class";
         }
     }
-    if (r->run_count == 1) {
-        return place_class_scores(r, first);
+    if (state->run_count == 1) {
+        return place_class_scores(state, first);
     }
-    if (r->run_count > 2 || first->columns.count > 1 || second->origin.is_best) {
+    if (state->run_count > 2 || first->columns.count > 1 || second->origin.is_best) {
         return "it has several kinds of scores";
     }
-    bool is_included = first->origin.is_best || second->origin.is_product;
-    if (!is_included) {
-        use_columns(r, TERN_FIELD_SCORE, first->columns);
+    /* One score precedes a list. It multiplies the list, unless it is just the list's best or is in it already. */
+    bool is_redundant = first->origin.is_best || second->origin.is_product;
+    if (!is_redundant) {
+        use_columns(state, TERN_FIELD_SCORE, first->columns);
     }
-    return place_class_scores(r, second);
+    return place_class_scores(state, second);
 }
 
 const char *tern_read_fields(const tern_head_source *source, tern_extras extras, tern_fields *fields) {
-    reading r = {.source = source, .fields = fields, .stated_extras = extras};
-    const char *doubt = find_box(&r);
+    reading state = {.source = source, .fields = fields, .stated_extras = extras};
+    const char *doubt = find_box(&state);
     if (doubt) {
         return doubt;
     }
-    place_box(&r);
-    tern_table_size size = {source->batch, r.boxes.rows, 0, fields->has_columns_first};
+    place_box(&state);
+    tern_table_size size = {
+        .batch = source->batch, .rows = state.boxes.rows, .prefers_columns_first = fields->has_columns_first};
     for (int output = 0; output < tern_min(source->output_count, TERN_MOST_TABLES) && !doubt; output++) {
-        tern_box_table table = output == r.box_output ? r.boxes : tern_find_table(source->outputs[output], size);
-        if (table.value && table.images == r.boxes.images) {
-            doubt = read_table(&r, &table, output);
+        tern_box_table table =
+            output == state.box_output ? state.boxes : tern_find_table(source->outputs[output], size);
+        if (table.value && table.images == state.boxes.images) {
+            doubt = read_table(&state, &table, output);
         }
     }
-    return doubt ? doubt : place_scores(&r);
+    return doubt ? doubt : place_scores(&state);
 }
 
 /* ---- Checking fields that were taken on trust ---- */
@@ -373,6 +402,7 @@ tern_origin tern_origin_of(const tern_head_source *source, const tern_fields *fi
     return tern_trace_column(source->tracer, &table, columns.first);
 }
 
+/* Whether a column gives back `number` as its class, when that is the tracer's choice. */
 static bool gives_class(const tern_head_source *source, const tern_box_table *table, int column, int64_t number) {
     source->tracer->choice = number;
     tern_origin origin = tern_trace_cell(source->tracer, table, column);
@@ -401,17 +431,21 @@ int64_t tern_count_categories(const tern_head_source *source, const tern_fields 
     return not_given;
 }
 
+/* Returns -1 unless the box's four columns lie side by side in one output. */
 static int64_t first_box_column(const tern_fields *fields) {
     tern_columns start = tern_box_start(fields);
     int64_t first = start.first;
     int64_t last = start.first;
     for (tern_field field = TERN_FIELD_X1; field <= TERN_FIELD_HEIGHT; field++) {
         tern_columns columns = fields->of[field];
-        if (columns.count && columns.output != start.output) {
+        if (columns.count == 0) {
+            continue;
+        }
+        if (columns.output != start.output) {
             return -1;
         }
-        first = columns.count ? tern_min(first, columns.first) : first;
-        last = columns.count ? tern_max(last, columns.first) : last;
+        first = tern_min(first, columns.first);
+        last = tern_max(last, columns.first);
     }
     return last - first == BOX_COLUMNS - 1 ? first : -1;
 }
@@ -448,7 +482,7 @@ static const char *contradict_box(const tern_head_source *source, const tern_fie
         break;
     }
     if (fields->units == TERN_UNITS_CELLS) {
-        tern_origin_of(source, fields, fields->of[TERN_FIELD_WIDTH]);
+        tern_origin_of(source, fields, fields->of[TERN_FIELD_WIDTH]); /* For its trail. */
         if (source->tracer->trail.has_exp) {
             return "its boxes have been decoded already";
         }
@@ -460,12 +494,13 @@ static const char *contradict_box(const tern_head_source *source, const tern_fie
     return is_share && fields->units != TERN_UNITS_SHARES ? "its boxes would be from 0 to 1" : NULL;
 }
 
+/* Whether a column with this origin cannot be the field. */
 static bool contradicts(tern_field field, const tern_origin *origin) {
     bool is_learned = origin->source.layer != NULL;
     switch (field) {
     case TERN_FIELD_SCORE:
     case TERN_FIELD_CLASS_SCORES:
-        /* A percentage shows as 50 where the layers say nothing. */
+        /* A percentage shows as 50 when every learned result is 0. */
         if (origin->meaning == TERN_MEANS_COMPUTED && origin->value > 2) {
             return true;
         }

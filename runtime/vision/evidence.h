@@ -9,8 +9,7 @@
  * Returns NULL, or what is left in doubt. */
 const char *tern_read_fields(const tern_head_source *source, tern_extras extras, tern_fields *fields);
 
-/* For fields that were taken on trust, and whose tables exist. Returns NULL, or how the graph shows them to be wrong.
- */
+/* For fields that were taken on trust, and whose tables exist. Returns NULL, or how the graph contradicts them. */
 const char *tern_contradiction(const tern_head_source *source, const tern_fields *fields);
 
 /* Traces the first column of a field that is present. */

@@ -1,3 +1,5 @@
+/* Matches a model's outputs, by their shapes and names, to the columns that a family of detectors usually has. Each
+ * place_...() function that returns a bool tries one such layout, and says whether the outputs fit it. */
 #include "vision/families.h"
 
 #include <string.h>
@@ -92,13 +94,14 @@ static bool is_batch_of_tables(const tern_value *value) {
     return tern_rank(value) == 3 && tern_is_real(value) && !value->count && tern_elements(value) > 0;
 }
 
-/* Boxes outnumber columns, but on tiny inputs. YOLOv5 has three anchors in each cell. */
+/* Boxes outnumber columns, except on tiny inputs. There the rows must be the grid's cells, or YOLOv5's three anchors in
+ * each. */
 static bool may_be_boxes(const tern_head_source *source, int64_t rows, int64_t columns) {
     return rows > columns || tern_coarsest_stride(source, rows) ||
            (rows % 3 == 0 && tern_coarsest_stride(source, rows / 3));
 }
 
-/* A centre and a size, perhaps an objectness, the classes, and any extras. */
+/* One table, whose row is:  cx  cy  w  h  [objectness]  classes...  [extras...] */
 static bool place_yolo_row(const tern_head_source *source, bool has_objectness, tern_extras extras,
                            tern_fields *fields) {
     const tern_value *table = source->outputs[0];
@@ -152,17 +155,18 @@ static bool has_a_value_for_each_row(const tern_value *output, const tern_value 
 }
 
 /* How strongly an output that has a value for each box claims to be the scores. */
-typedef enum claim { NO_CLAIM, SOUNDS_LIKE_CLASSES, IS_REAL, SAYS_SO } claim;
+typedef enum claim { NO_CLAIM, NAMED_AS_CLASSES, IS_REAL, NAMED_AS_SCORES } claim;
 
 static claim claim_of(const tern_head_source *source, int output) {
     if (!tern_is_real(source->outputs[output])) {
         return NO_CLAIM;
     }
     if (tern_output_is_named(source, output, "score") || tern_output_is_named(source, output, "conf")) {
-        return SAYS_SO;
+        return NAMED_AS_SCORES;
     }
-    bool sounds_so = tern_output_is_named(source, output, "class") || tern_output_is_named(source, output, "label");
-    return sounds_so ? SOUNDS_LIKE_CLASSES : IS_REAL;
+    bool is_named_as_classes =
+        tern_output_is_named(source, output, "class") || tern_output_is_named(source, output, "label");
+    return is_named_as_classes ? NAMED_AS_CLASSES : IS_REAL;
 }
 
 static void place_whole_output(tern_fields *fields, tern_field field, int output) {
@@ -205,14 +209,22 @@ static bool place_separate_outputs(const tern_head_source *source, tern_fields *
     return true;
 }
 
+/* Separate outputs of boxes, scores and classes; or one table, whose row is one of:
+ *
+ *     x1  y1  x2  y2  score                         Any classes are another output.
+ *     x1  y1  x2  y2  score  class  [extras...]     With an angle, the box is cx, cy, w, h.
+ *     image  x1  y1  x2  y2  class  score           YOLOv7's. */
 static bool place_decoded(const tern_head_source *source, tern_extras extras, tern_fields *fields) {
-    enum { SCORE = BOX_COLUMNS, CLASS, PLAIN_COLUMNS, YOLOV7_COLUMNS };
+    enum { SCORE = BOX_COLUMNS, CLASS };
+    enum { CLASSLESS_COLUMNS = 5, PLAIN_COLUMNS = 6, YOLOV7_COLUMNS = 7 };
     if (extras.columns == 0 && place_separate_outputs(source, fields)) {
         return true;
     }
     const tern_value *table = source->outputs[0];
     int64_t with_extras = PLAIN_COLUMNS + extras.columns;
-    if (!(extras.columns ? is_table_of(table, with_extras, with_extras) : is_table_of(table, CLASS, YOLOV7_COLUMNS))) {
+    int64_t least_columns = extras.columns ? with_extras : CLASSLESS_COLUMNS;
+    int64_t most_columns = extras.columns ? with_extras : YOLOV7_COLUMNS;
+    if (!is_table_of(table, least_columns, most_columns)) {
         return false;
     }
     fields->widths[0] = (int)last_dim(table);
@@ -226,7 +238,7 @@ static bool place_decoded(const tern_head_source *source, tern_extras extras, te
     bool is_rotated = extras.columns && extras.field == TERN_FIELD_ANGLE;
     tern_place_box(fields, is_rotated ? TERN_FIELD_CENTRE_X : TERN_FIELD_X1, 0, 0);
     tern_place_field(fields, TERN_FIELD_SCORE, 0, SCORE, 1);
-    if (last_dim(table) > CLASS) {
+    if (last_dim(table) > CLASSLESS_COLUMNS) {
         tern_place_field(fields, TERN_FIELD_CLASS, 0, CLASS, 1);
     } else {
         place_classes_apart(source, table, fields); /* As mmdeploy gives them. */
@@ -239,12 +251,15 @@ static bool place_decoded(const tern_head_source *source, tern_extras extras, te
 
 /* ---- The DETRs and SSD ---- */
 
-/* Among more than two outputs, or with four classes, only the names can tell. */
+/* Whether two outputs are boxes and their scores. Among more than two outputs, or with four classes, only the names can
+ * tell. */
 static bool are_pair(const tern_head_source *source, int boxes, int scores) {
     const tern_value *list = source->outputs[scores];
-    if (boxes == scores || !is_batch_of_tables(source->outputs[boxes]) || !is_batch_of_tables(list) ||
-        !tern_shape_equal(&source->outputs[boxes]->shape,
-                          &TERN_SHAPE(tern_dim(list, 0), tern_dim(list, 1), BOX_COLUMNS))) {
+    if (boxes == scores || !is_batch_of_tables(source->outputs[boxes]) || !is_batch_of_tables(list)) {
+        return false;
+    }
+    tern_shape box_shape = TERN_SHAPE(tern_dim(list, 0), tern_dim(list, 1), BOX_COLUMNS);
+    if (!tern_shape_equal(&source->outputs[boxes]->shape, &box_shape)) {
         return false;
     }
     bool has_scores_name =
@@ -258,6 +273,7 @@ static bool are_logits(const tern_head_source *source, int output) {
     return meaning == TERN_MEANS_RAW || (meaning != TERN_MEANS_SCORE && !tern_output_is_named(source, output, "score"));
 }
 
+/* SSD has its background before the classes, DETR has it after them, and RT-DETR has none. */
 static bool place_pair_of(const tern_head_source *source, tern_head_family family, int boxes, int scores,
                           tern_fields *fields) {
     int64_t columns = last_dim(source->outputs[scores]);
@@ -267,8 +283,9 @@ static bool place_pair_of(const tern_head_source *source, tern_head_family famil
     fields->widths[scores] = (int)columns;
     tern_place_box(fields, family == TERN_HEAD_SSD ? TERN_FIELD_X1 : TERN_FIELD_CENTRE_X, boxes, 0);
     tern_field list = are_logits(source, scores) ? TERN_FIELD_LOGITS : TERN_FIELD_CLASS_SCORES;
-    tern_place_field(fields, list, scores, family == TERN_HEAD_SSD ? 1 : 0, classes);
-    tern_place_field(fields, TERN_FIELD_BACKGROUND, scores, family == TERN_HEAD_SSD ? 0 : classes, columns - classes);
+    bool has_background_first = family == TERN_HEAD_SSD;
+    tern_place_field(fields, list, scores, has_background_first ? 1 : 0, classes);
+    tern_place_field(fields, TERN_FIELD_BACKGROUND, scores, has_background_first ? 0 : classes, columns - classes);
     return classes > 0 && columns <= TERN_MOST_COLUMNS;
 }
 

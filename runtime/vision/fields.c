@@ -1,3 +1,4 @@
+/* Parses, checks and writes lists of fields, such as "cx,cy,w,h,score,classes:80". fields.h gives the syntax. */
 #include "vision/fields.h"
 
 #include <stdlib.h>
@@ -6,7 +7,7 @@
 /* A field with a list is written with its length, as in points:17. Each item then takes `item_columns`. */
 static const struct spelling {
     const char *name;
-    int item_columns;
+    int item_columns; /* 0 for a field that is one column, and has no length. */
 } spellings[TERN_FIELD_COUNT] = {
     [TERN_FIELD_X1] = {"x1", 0},         [TERN_FIELD_Y1] = {"y1", 0},
     [TERN_FIELD_X2] = {"x2", 0},         [TERN_FIELD_Y2] = {"y2", 0},
@@ -69,6 +70,7 @@ static int count_fields(const tern_fields *fields, tern_field first, tern_field 
     return count;
 }
 
+/* Returns NULL, or what is wrong. So do check_scores() and read_item(). */
 static const char *check_box(const tern_fields *fields) {
     int near_corner = count_fields(fields, TERN_FIELD_X1, TERN_FIELD_Y1);
     int far_corner = count_fields(fields, TERN_FIELD_X2, TERN_FIELD_Y2);
@@ -92,7 +94,8 @@ static const char *check_scores(const tern_fields *fields) {
     }
     tern_columns list = tern_class_columns(fields);
     tern_columns background = fields->of[TERN_FIELD_BACKGROUND];
-    if (lists > 1 || (tern_has_field(fields, TERN_FIELD_CLASS) && list.count + background.count > 1)) {
+    bool has_class_and_list = tern_has_field(fields, TERN_FIELD_CLASS) && list.count + background.count > 1;
+    if (lists > 1 || has_class_and_list) {
         return "only one of class, classes:N and logits:N may be given, unless N is 1 for the score of that class";
     }
     bool is_adjacent = background.first == list.first - 1 || background.first == list.first + list.count;
@@ -105,7 +108,7 @@ static const char *check_scores(const tern_fields *fields) {
     return NULL;
 }
 
-static const char *refuse_name(tern_job *job, const char *name) {
+static const char *unknown_name_problem(tern_job *job, const char *name) {
     char known[256] = "";
     for (int field = 0; field < TERN_FIELD_COUNT; field++) {
         tern_append(known, sizeof known, "%s%s, ", spellings[field].name, spellings[field].item_columns ? ":N" : "");
@@ -116,10 +119,12 @@ static const char *refuse_name(tern_job *job, const char *name) {
 /* Reads one item, such as "classes:80", and adds its columns to an output's width. */
 static const char *read_item(tern_job *job, char *item, int output, tern_fields *fields) {
     char *name = strsep(&item, ":");
+    const char *length_text = item; /* What followed the colon; or NULL. */
     char *end = NULL;
-    long length = item ? strtol(item, &end, 10) : 1;
+    long length = length_text ? strtol(length_text, &end, 10) : 1;
     int *width = &fields->widths[output];
-    if ((item && *end) || length < 1 || length > TERN_MOST_COLUMNS || *width > TERN_MOST_COLUMNS) {
+    bool has_junk = length_text && *end;
+    if (has_junk || length < 1 || length > TERN_MOST_COLUMNS || *width > TERN_MOST_COLUMNS) {
         return tern_format(job, "the length of '%.40s' must be a whole number from 1 to %d", name, TERN_MOST_COLUMNS);
     }
     if (strcmp(name, "_") == 0) {
@@ -131,12 +136,14 @@ static const char *read_item(tern_job *job, char *item, int output, tern_fields 
         field++;
     }
     if (field == TERN_FIELD_COUNT) {
-        return refuse_name(job, name);
+        return unknown_name_problem(job, name);
     }
     int item_columns = spellings[field].item_columns;
-    if ((item_columns > 0) != (item != NULL)) {
-        return tern_format(job, item ? "%s is one column, and takes no length" : "%s needs its length, after a colon",
-                           name);
+    if (length_text && item_columns == 0) {
+        return tern_format(job, "%s is one column, and takes no length", name);
+    }
+    if (!length_text && item_columns > 0) {
+        return tern_format(job, "%s needs its length, after a colon", name);
     }
     if (tern_has_field(fields, field)) {
         return tern_format(job, "%s is given twice", name);
@@ -171,7 +178,8 @@ const char *tern_parse_fields(tern_job *job, const char *text, tern_fields *fiel
         if (output == TERN_MOST_TABLES) {
             return tern_format(job, "at most %d outputs may be listed", TERN_MOST_TABLES);
         }
-        for (char *items = strsep(&rest, "/"); items;) {
+        char *items = strsep(&rest, "/");
+        while (items) {
             const char *problem = read_item(job, strsep(&items, ","), output, fields);
             if (problem) {
                 return problem;
@@ -204,7 +212,8 @@ static void write_output(const tern_fields *fields, int output, char *text, size
     int width = (int)tern_max(fields->widths[output], 1);
     for (int column = 0; column < width;) {
         tern_field field = next_field(fields, output, column);
-        int ignored = (field == TERN_FIELD_COUNT ? width : fields->of[field].first) - column;
+        int gap_end = field == TERN_FIELD_COUNT ? width : fields->of[field].first;
+        int ignored = gap_end - column;
         tern_append(text, capacity, "%s", column ? "," : "");
         if (ignored > 0) {
             tern_append(text, capacity, ignored == 1 ? "_" : "_:%d", ignored);

@@ -35,7 +35,9 @@ typedef enum tern_field {
 
 /* Neighbouring columns of one output. A field that is absent has a count of 0. */
 typedef struct tern_columns {
-    int output, first, count;
+    int output;
+    int first;
+    int count;
 } tern_columns;
 
 enum { TERN_MOST_TABLES = 16, TERN_MOST_COLUMNS = 1 << 16 };

@@ -1,25 +1,30 @@
+/* Infers a box's form, order and units from a sample of its anchors. An anchor is a row of the table, traced with 0 for
+ * every learned result. The tests are in order: that the anchors lie on a grid, whether the last two columns are a
+ * corner or a size, which axis is x, and whether the grid spans the picture in pixels or from 0 to 1. */
 #include "vision/geometry.h"
 
 #include <math.h>
 
 enum { SAMPLES = 64, LEAST_SAMPLES = 16 };
 
-/* What a layer says when it should say just a little. An anchor without a size then has one. */
+/* A small stand-in for the layers' results, which gives a size to an anchor that has none by itself. */
 static const double small_offset = 1.0 / 64;
 
 /* Two fields that run along different axes, then two more in the same order. */
 typedef struct box {
     double fields[4];
-    tern_layer_element source;
-    bool is_traced, is_selected;
+    tern_layer_element source; /* Of the first field. */
+    bool is_traced;            /* Whether every field is finite, and comes from a learned layer. */
+    bool is_selected;          /* Whether its row was chosen by the data. */
 } box;
 
+/* The sample of anchors from four columns of a table. */
 typedef struct survey {
     tern_tracer *tracer;
     const tern_box_table *table;
     int64_t first_column;
 
-    int64_t choices[SAMPLES];
+    int64_t choices[SAMPLES]; /* The tracer's, for each anchor. */
     box anchors[SAMPLES];
     int count;
     bool has_corners; /* Rather than a place and a size. */
@@ -52,6 +57,7 @@ static void sample_anchors(survey *s) {
     }
 }
 
+/* A box's position along the axis of its first or its second field. */
 static double place_of(const survey *s, const box *b, int axis) {
     return s->has_corners ? (b->fields[axis] + b->fields[axis + 2]) / 2 : b->fields[axis];
 }
@@ -78,7 +84,7 @@ static bool follows_a_grid(const survey *s) {
     return places >= LEAST_PLACES;
 }
 
-/* A size would be smaller than the place of some anchor near the far edge. */
+/* A far corner is always past the near one. A size would be smaller than the place of some anchor near the far edge. */
 static bool are_corners(const survey *s) {
     for (int i = 0; i < s->count; i++) {
         box b = trace_box(s, s->choices[i], small_offset);
@@ -103,6 +109,7 @@ static double correlation(const survey *s, int one, int other) {
     return agreements / (s->count * (s->count - 1) / 2.0);
 }
 
+/* Sizes do not depend on where a box lies. */
 static bool are_sizes(const survey *s) {
     for (int size = 2; size < 4; size++) {
         if (fabs(correlation(s, size, 0)) > 0.5 || fabs(correlation(s, size, 1)) > 0.5) {
@@ -115,10 +122,10 @@ static bool are_sizes(const survey *s) {
 /* Grows the boxes along one axis, through just the layers' results that their size depends on. A centre then stays,
  * and a near corner moves back by half of the growth. Returns that share for most boxes: 0, 0.5, or NaN for neither. */
 static double retreat_on_growing(const survey *s, int axis) {
-    enum { TRIALS = 8 };
+    enum { PROBES = 8 };
     int centres = 0;
     int corners = 0;
-    for (int i = 0; i < TRIALS; i++) {
+    for (int i = 0; i < PROBES; i++) {
         s->tracer->choice = s->choices[i];
         tern_trace_cell(s->tracer, s->table, s->first_column + 2 + axis);
         tern_trail size_sources = s->tracer->trail;
@@ -132,19 +139,19 @@ static double retreat_on_growing(const survey *s, int axis) {
         centres += growth > 0 && fabs(share) < 0.1 ? 1 : 0;
         corners += growth > 0 && fabs(share - 0.5) < 0.1 ? 1 : 0;
     }
-    if (2 * centres > TRIALS) {
+    if (2 * centres > PROBES) {
         return 0;
     }
-    return 2 * corners > TRIALS ? 0.5 : NAN;
+    return 2 * corners > PROBES ? 0.5 : NAN;
 }
 
-/* Steps on from an anchor until the box moves. Cells are listed along x first, unless the convolution shows otherwise.
- * Returns which of the first two fields is x, or -1 if the step does not tell. */
+/* Goes down the rows from an anchor, by doubling distances, until the box moves. Cells are listed along x first, unless
+ * the convolution shows otherwise. Returns which of the first two fields is x, or -1 if the move does not tell. */
 static int x_by_next_cell(const survey *s, int sample, const double *extents) {
-    enum { LONGEST_STEP = 4096 }; /* A cell may have a row for each anchor and class. */
+    enum { MOST_ROWS_AHEAD = 4096 }; /* A cell may have a row for each anchor and class. */
     const box *anchor = &s->anchors[sample];
-    for (int64_t step = 1; step <= LONGEST_STEP; step *= 2) {
-        box next = trace_box(s, s->choices[sample] + step, 0);
+    for (int64_t rows_ahead = 1; rows_ahead <= MOST_ROWS_AHEAD; rows_ahead *= 2) {
+        box next = trace_box(s, s->choices[sample] + rows_ahead, 0);
         bool moves[2];
         for (int axis = 0; axis < 2; axis++) {
             moves[axis] = fabs(place_of(s, &next, axis) - place_of(s, anchor, axis)) > 1e-3 * extents[axis];
@@ -156,7 +163,8 @@ static int x_by_next_cell(const survey *s, int sample, const double *extents) {
             const tern_layer_element *from = &anchor->source;
             bool went_down = next.source.layer == from->layer && next.source.row == from->row + 1 &&
                              next.source.column == from->column && next.source.channel == from->channel;
-            return moves[0] != went_down ? 0 : 1;
+            int moved = moves[0] ? 0 : 1;
+            return went_down ? 1 - moved : moved;
         }
     }
     return -1;
@@ -182,6 +190,7 @@ static bool reaches(double farthest, double edge) {
     return farthest > 0.7 * edge && farthest < 1.05 * edge;
 }
 
+/* Returns TERN_UNITS_USUAL if the anchors span the picture neither in pixels nor from 0 to 1. */
 static tern_box_units find_units(const double *extents, int x, const int64_t *size) {
     if (reaches(extents[x], (double)size[0]) && reaches(extents[1 - x], (double)size[1])) {
         return TERN_UNITS_PIXELS;
@@ -231,18 +240,19 @@ tern_geometry tern_find_geometry(tern_tracer *tracer, const tern_box_table *tabl
     tern_geometry found = {.finding = TERN_BOX_FOUND, .units = units, .is_selected = s->anchors[0].is_selected};
     for (int i = 0; i < 4; i++) {
         bool is_y = i % 2 != x;
-        found.columns[i] = is_y ? (tern_field)(pairs[i / 2] + 1) : pairs[i / 2];
+        tern_field x_field = pairs[i / 2];
+        found.columns[i] = is_y ? (tern_field)(x_field + 1) : x_field;
     }
     return found;
 }
 
 bool tern_follows_boxes(tern_tracer *tracer, const tern_box_table *table, int64_t column, int64_t along,
                         double extent) {
-    enum { TRIALS = 16 };
+    enum { PROBES = 16 };
     int traced = 0;
     int close = 0;
     tracer->stand_in = 0;
-    for (int i = 0; i < TRIALS; i++) {
+    for (int i = 0; i < PROBES; i++) {
         tracer->choice = tern_sample_choice(i);
         tern_origin own = tern_trace_cell(tracer, table, column);
         tern_origin boxes = tern_trace_cell(tracer, table, along);
@@ -251,5 +261,5 @@ bool tern_follows_boxes(tern_tracer *tracer, const tern_box_table *table, int64_
             close += fabs(own.value - boxes.value) < 0.15 * extent ? 1 : 0;
         }
     }
-    return traced > 0 && 4 * close >= 3 * traced;
+    return traced > 0 && 4 * close >= 3 * traced; /* Three quarters of them. */
 }

@@ -1,8 +1,8 @@
 /* Whether four columns of a table are a box, and of which form, order and units.
  *
- * A detector predicts offsets from a grid of anchors. So if its layers are taken to say nothing, its boxes are the
- * anchors: their centres cover the picture, row by row, and their sizes do not depend on where they lie. This samples
- * some rows with vision/provenance.h, and tests just that. */
+ * A detector predicts offsets from a grid of anchors. So if its layers' results are all taken to be 0, its boxes are
+ * the anchors: their centres cover the picture, row by row, and their sizes do not depend on where they lie. This
+ * samples some rows with vision/provenance.h, and tests just that. */
 #ifndef TERN_VISION_GEOMETRY_H
 #define TERN_VISION_GEOMETRY_H
 
@@ -11,7 +11,7 @@
 typedef enum tern_box_finding {
     TERN_BOX_UNTRACED,  /* They do not come from learned layers, as far as a trace shows. */
     TERN_BOX_UNDECODED, /* They come from convolutions, but no grid has been added. */
-    TERN_BOX_OF_QUERY,  /* They come from matrix products with no grid, as the first DETR's do. */
+    TERN_BOX_OF_QUERY,  /* They come from GEMMs with no grid, as the first DETR's do. */
     TERN_BOX_STRANGE,   /* They follow a grid, but not as a box in pixels or in shares does. */
     TERN_BOX_FOUND
 } tern_box_finding;

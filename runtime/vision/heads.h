@@ -11,7 +11,11 @@ enum { TERN_DETECTION_FIELDS = 8, TERN_KEY_POINT_FIELDS = 3, TERN_ROTATED_BOX_FI
 
 /* What Ultralytics writes into a file. Each may be NULL. */
 typedef struct tern_head_metadata {
-    const char *task, *head, *description, *key_point_shape, *size;
+    const char *task;
+    const char *head;
+    const char *description;
+    const char *key_point_shape;
+    const char *size;
 } tern_head_metadata;
 
 /* An imported model that takes pictures, and all that is known of it. */
@@ -23,7 +27,7 @@ typedef struct tern_head_source {
     int output_count;
     int64_t batch, height, width; /* Of the model's input. */
     tern_type input_type;
-    const tern_frames *frames; /* That feed it; or NULL. */
+    const tern_frames *frames; /* Those that its picture comes from; or NULL. */
     tern_size_inputs sizes;
     tern_head_metadata metadata;
     const tern_description *description;

@@ -24,23 +24,51 @@ typedef struct loading {
 
 /* ---- UTF-8, which the C library handles only in some locales ---- */
 
+/*     U+0000 to U+007F      0xxxxxxx
+ *     U+0080 to U+07FF      110xxxxx 10xxxxxx
+ *     U+0800 to U+FFFF      1110xxxx 10xxxxxx 10xxxxxx
+ *     U+10000 to U+10FFFF   11110xxx 10xxxxxx 10xxxxxx 10xxxxxx */
+enum { LONGEST_CHARACTER = 4, LAST_CODE = 0x10ffff };
+enum { CONTINUATION_MARK = 0x80, CONTINUATION_BITS = 6, CONTINUATION_MASK = 0x3f };
+
+/* By a character's length in bytes, the least code that needs so many. */
+static const uint32_t least_code[LONGEST_CHARACTER + 1] = {0, 0, 0x80, 0x800, 0x10000};
+
+/* UTF-16 writes a code above U+FFFF as two surrogates, each with ten of its bits. They are no characters themselves. */
+enum { HIGH_SURROGATES = 0xd800, LOW_SURROGATES = 0xdc00, SURROGATE_BITS = 10, SURROGATE_MASK = 0x3ff };
+
+static bool is_high_surrogate(uint32_t code) {
+    return code >> SURROGATE_BITS == HIGH_SURROGATES >> SURROGATE_BITS;
+}
+
+static bool is_low_surrogate(uint32_t code) {
+    return code >> SURROGATE_BITS == LOW_SURROGATES >> SURROGATE_BITS;
+}
+
+static bool is_character(uint32_t code) {
+    return code <= LAST_CODE && !is_high_surrogate(code) && !is_low_surrogate(code);
+}
+
 /* The length of the well-formed character at the start of a text, or 0. */
 static int character_length(const char *text) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
-    int length = __builtin_clz(~((uint32_t)bytes[0] << 24));
-    if (length < 2 || length > 4) {
-        return length == 0 ? 1 : 0;
+    int leading_ones = __builtin_clz(~((uint32_t)bytes[0] << 24));
+    if (leading_ones == 0) {
+        return 1;
     }
-    uint32_t code = bytes[0] & 0x7fU >> length;
+    if (leading_ones == 1 || leading_ones > LONGEST_CHARACTER) {
+        return 0;
+    }
+    int length = leading_ones;
+    uint32_t code = bytes[0] & (0x7fU >> length);
     for (int i = 1; i < length; i++) {
-        if (bytes[i] >> 6 != 2) {
+        if ((bytes[i] & ~CONTINUATION_MASK) != CONTINUATION_MARK) {
             return 0;
         }
-        code = code << 6 | (bytes[i] & 0x3fU);
+        code = code << CONTINUATION_BITS | (uint32_t)(bytes[i] & CONTINUATION_MASK);
     }
-    bool is_surrogate = code >> 11 == 0xd800 >> 11;
-    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+    bool is_overlong = code < least_code[length];
+    return !is_overlong && is_character(code) ? length : 0;
 }
 
 static bool is_utf8(const char *text) {
@@ -50,20 +78,21 @@ static bool is_utf8(const char *text) {
     return *text == '\0';
 }
 
-/* Returns the end of what it wrote. */
+/* Writes a character in UTF-8, or '?' if a C string cannot hold it. Returns the end of what it wrote. */
 static char *put_character(char *to, uint32_t code) {
-    if (code == 0 || code > 0x10ffff || code >> 11 == 0xd800 >> 11) {
+    if (code == 0 || !is_character(code)) {
         code = '?';
     }
     int length = 1;
-    for (uint32_t limit = 0x80; code >= limit; limit <<= length == 2 ? 4 : 5) {
+    while (length < LONGEST_CHARACTER && code >= least_code[length + 1]) {
         length++;
     }
     for (int i = length - 1; i > 0; i--) {
-        to[i] = (char)(0x80 | (code & 0x3f));
-        code >>= 6;
+        to[i] = (char)(CONTINUATION_MARK | (code & CONTINUATION_MASK));
+        code >>= CONTINUATION_BITS;
     }
-    to[0] = (char)(length == 1 ? code : (0xff00U >> length) | code);
+    uint32_t leading_ones = length == 1 ? 0 : 0xff00U >> length;
+    to[0] = (char)(leading_ones | code);
     return to + length;
 }
 
@@ -85,7 +114,8 @@ static bool has_line_starting(const char *text, const char *start) {
     return *text != '\0';
 }
 
-/* These are often given by mistake, and might happen to have a line for each class. Returns NULL for a plain list. */
+/* Names the kind of a file that is not a plain list; or returns NULL. Such files are often given by mistake, and might
+ * happen to have a line for each class. */
 static const char *other_kind_of(const char *path, const char *text) {
     text += strspn(text, SPACE);
     if (starts_with(text, "version https://git-lfs")) {
@@ -94,7 +124,8 @@ static const char *other_kind_of(const char *path, const char *text) {
     if (ends_with(path, ".yaml") || ends_with(path, ".yml") || has_line_starting(text, "names:")) {
         return "YAML";
     }
-    if (ends_with(path, ".json") || *text == '{' || starts_with(text, "[\"") || strspn(text, "[\r\n") > 1) {
+    bool opens_list = starts_with(text, "[\"") || strspn(text, "[\r\n") > 1;
+    if (ends_with(path, ".json") || *text == '{' || opens_list) {
         return "JSON";
     }
     if (starts_with(text, "<!doctype") || starts_with(text, "<html") || starts_with(text, "<?xml")) {
@@ -111,18 +142,19 @@ static char *trimmed(char *line) {
     return line;
 }
 
-static char *text_of_file(tern_job *job, const loading *l) {
-    if (l->text.size > MOST_BYTES) {
-        tern_stop(job, TERN_FILE_ERROR, "'%s' is too large for a list of labels: the limit is %d MiB", l->path,
+static char *text_of_file(tern_job *job, const loading *request) {
+    if (request->text.size > MOST_BYTES) {
+        tern_stop(job, TERN_FILE_ERROR, "'%s' is too large for a list of labels: the limit is %d MiB", request->path,
                   MOST_BYTES >> 20);
     }
-    if (memchr(l->text.data, 0, l->text.size)) {
-        tern_stop(job, TERN_FILE_ERROR, "'%s' is not UTF-8 text; if it is UTF-16, save it again as UTF-8", l->path);
+    if (memchr(request->text.data, 0, request->text.size)) {
+        tern_stop(job, TERN_FILE_ERROR, "'%s' is not UTF-8 text; if it is UTF-16, save it again as UTF-8",
+                  request->path);
     }
-    char *text = tern_copy_text(job, (const char *)l->text.data, l->text.size);
+    char *text = tern_copy_text(job, (const char *)request->text.data, request->text.size);
     if (!is_utf8(text)) {
         tern_stop(job, TERN_FILE_ERROR,
-                  "'%s' is not UTF-8 text; it may be Latin-1 or another code page, so save it as UTF-8", l->path);
+                  "'%s' is not UTF-8 text; it may be Latin-1 or another code page, so save it as UTF-8", request->path);
     }
     const char *byte_order_mark = "\xef\xbb\xbf";
     return starts_with(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
@@ -130,13 +162,13 @@ static char *text_of_file(tern_job *job, const loading *l) {
 
 /* Blank lines are skipped. If one stood for a class, the count shows it. */
 static void read_lines(tern_job *job, void *context) {
-    const loading *l = context;
-    tern_labels *labels = l->labels;
-    char *rest = text_of_file(job, l);
-    const char *kind = other_kind_of(l->path, rest);
+    const loading *request = context;
+    tern_labels *labels = request->labels;
+    char *rest = text_of_file(job, request);
+    const char *kind = other_kind_of(request->path, rest);
     if (kind) {
-        tern_stop(job, TERN_FILE_ERROR, "'%s' is %s; labels must be plain text, with one name on each line", l->path,
-                  kind);
+        tern_stop(job, TERN_FILE_ERROR, "'%s' is %s; labels must be plain text, with one name on each line",
+                  request->path, kind);
     }
     while (rest) {
         const char *name = trimmed(strsep(&rest, "\r\n"));
@@ -144,10 +176,10 @@ static void read_lines(tern_job *job, void *context) {
             TERN_PUSH(job, labels->names, labels->count) = name;
         }
     }
-    if (l->class_count && labels->count != l->class_count) {
+    if (request->class_count && labels->count != request->class_count) {
         tern_stop(job, TERN_FILE_ERROR,
                   "'%s' has %d labels, but the model has %d classes; it needs one name on each line, and no heading",
-                  l->path, labels->count, l->class_count);
+                  request->path, labels->count, request->class_count);
     }
 }
 
@@ -165,21 +197,25 @@ static bool take_digits(char **text, size_t count, uint32_t *code) {
     return true;
 }
 
-/* Python writes \xe9, \u00e9 or \U0001f600, and JSON writes the last as a pair of surrogates. `*from` is at the letter.
- */
+/* Takes an escape in hexadecimal off a text, where `*from` is at the letter after the backslash. Python writes \xe9,
+ * \u00e9 or \U0001f600, and JSON writes the last as a pair of surrogates. */
 static bool take_code(char **from, uint32_t *code) {
-    const char *letters = "xuU";
+    const char *letters = "xuU"; /* With 2, 4 and 8 digits. */
     const char *letter = strchr(letters, **from);
+    if (!letter) {
+        return false;
+    }
+    size_t digits = (size_t)2 << (letter - letters);
     char *next = *from + 1;
-    if (!letter || !take_digits(&next, (size_t)2 << (letter - letters), code)) {
+    if (!take_digits(&next, digits, code)) {
         return false;
     }
     *from = next;
-    if (*code >> 10 == 0xd800 >> 10 && strncmp(next, "\\u", 2) == 0) {
+    if (is_high_surrogate(*code) && strncmp(next, "\\u", 2) == 0) {
         uint32_t low;
         next += 2;
-        if (take_digits(&next, 4, &low) && low >> 10 == 0xdc00 >> 10) {
-            *code = 0x10000 + ((*code & 0x3ff) << 10 | (low & 0x3ff));
+        if (take_digits(&next, 4, &low) && is_low_surrogate(low)) {
+            *code = 0x10000 + ((*code & SURROGATE_MASK) << SURROGATE_BITS | (low & SURROGATE_MASK));
             *from = next;
         }
     }
@@ -206,7 +242,8 @@ static char *unquote(char *start) {
             continue;
         }
         const char *letter = strchr(letters, *from);
-        *to++ = *(letter ? &meanings[letter - letters] : from);
+        const char *meant = letter ? &meanings[letter - letters] : from;
+        *to++ = *meant;
         from++;
     }
     *to = '\0';
@@ -237,7 +274,12 @@ static void name_class(tern_job *job, tern_labels *labels, long class_index, con
     labels->names[class_index] = name;
 }
 
-/* Returns false unless the text is one whole list or dictionary. */
+/* Whether a text starts, after any spaces, with a closing bracket or with its own end. */
+static bool is_at_close(const char *text) {
+    return strchr("]})", text[strspn(text, SPACE)]) != NULL;
+}
+
+/* Reads Python's or JSON's ['cat', 'dog'] or {0: 'cat', 1: 'dog'}. Fails unless the text is one whole such thing. */
 static bool read_entries(tern_job *job, tern_labels *labels, char *text) {
     text += strspn(text, SPACE);
     bool has_keys = *text == '{';
@@ -246,44 +288,46 @@ static bool read_entries(tern_job *job, tern_labels *labels, char *text) {
     }
     text++;
     char mark = ',';
-    for (long position = 0; mark == ',' && !strchr("]})", text[strspn(text, SPACE)]); position++) {
+    for (long position = 0; mark == ',' && !is_at_close(text); position++) {
         const char *item = take_item(job, &text, &mark);
         long class_index = position;
         if (item && has_keys) {
             char *end;
             class_index = strtol(item, &end, 10);
-            item = mark == ':' && end != item && *end == '\0' ? take_item(job, &text, &mark) : NULL;
+            bool is_number = end != item && *end == '\0';
+            item = mark == ':' && is_number ? take_item(job, &text, &mark) : NULL;
         }
         if (!item || class_index < 0 || class_index >= MOST_CLASSES) {
             return false;
         }
         name_class(job, labels, class_index, item);
     }
+    /* After a trailing comma the bracket is still to come. Otherwise it was the last item's mark. */
     const char *closing = mark == ',' ? text + strspn(text, SPACE) : &mark;
     return *closing && strchr("]})", *closing);
 }
 
-/* Other tools may keep anything under that key. Half a list might name the wrong classes, so it names none. */
+/* Other tools may keep anything under the key "names". Half a list might name the wrong classes, so it names none. */
 static void read_metadata(tern_job *job, void *context) {
-    const loading *l = context;
-    char *text = tern_copy_text(job, (const char *)l->text.data, l->text.size);
-    if (!is_utf8(text) || !read_entries(job, l->labels, text)) {
-        l->labels->count = 0;
+    const loading *request = context;
+    char *text = tern_copy_text(job, (const char *)request->text.data, request->text.size);
+    if (!is_utf8(text) || !read_entries(job, request->labels, text)) {
+        request->labels->count = 0;
     }
 }
 
 /* ---- The API ---- */
 
-static tern_status load(const tern_model *model, loading *l, tern_error *error) {
-    if (l->path) {
-        TERN_TRY(tern_file_map(l->path, &l->text, error));
-        tern_status status = tern_attempt(&l->labels->pool, read_lines, l, error);
-        tern_file_unmap(l->text);
+static tern_status load(const tern_model *model, loading *request, tern_error *error) {
+    if (request->path) {
+        TERN_TRY(tern_file_map(request->path, &request->text, error));
+        tern_status status = tern_attempt(&request->labels->pool, read_lines, request, error);
+        tern_file_unmap(request->text);
         return status;
     }
     const char *names = tern_model_metadata(model, "names");
-    l->text = (tern_bytes){(const uint8_t *)names, names ? strlen(names) : 0};
-    return names ? tern_attempt(&l->labels->pool, read_metadata, l, error) : TERN_OK;
+    request->text = (tern_bytes){(const uint8_t *)names, names ? strlen(names) : 0};
+    return names ? tern_attempt(&request->labels->pool, read_metadata, request, error) : TERN_OK;
 }
 
 tern_status tern_labels_load(const tern_model *model, const char *path, int class_count, tern_labels **labels,

@@ -1,40 +1,46 @@
-/* Models that give a class or a depth for each pixel. */
+/* Heads for semantic segmentation and for depth, whose models give a class or a depth for each pixel. */
 #include "vision/candidates.h"
 
 /* The first output as [N, C, H, W], or NULL. Its channels may be first or last. */
-static tern_value *as_planes(const tern_head_source *s) {
-    tern_value *x = s->outputs[0];
-    if (x->count || !tern_elements(x) || tern_rank(x) < 3 || tern_rank(x) > 4 || tern_dim(x, 0) != s->batch) {
+static tern_value *as_planes(const tern_head_source *source) {
+    tern_value *map = source->outputs[0];
+    bool has_fixed_size = !map->count && tern_elements(map);
+    if (!has_fixed_size || tern_rank(map) < 3 || tern_rank(map) > 4 || tern_dim(map, 0) != source->batch) {
         return NULL;
     }
-    if (tern_rank(x) == 3) {
-        x = tern_unsqueeze(s->graph, x, 1);
+    if (tern_rank(map) == 3) {
+        map = tern_unsqueeze(source->graph, map, 1);
     }
-    for (int turn = 0; turn < 2; turn++) {
+    /* The first attempt takes the channels to be first, and the second takes them to be last. */
+    for (int attempt = 0; attempt < 2; attempt++) {
         /* A map has the input's proportions, give or take a pixel. */
-        int64_t mismatch = tern_dim(x, 2) * s->width - tern_dim(x, 3) * s->height;
-        if (tern_max(mismatch, -mismatch) <= tern_max(s->width, s->height)) {
-            return x;
+        int64_t mismatch = tern_dim(map, 2) * source->width - tern_dim(map, 3) * source->height;
+        if (tern_max(mismatch, -mismatch) <= tern_max(source->width, source->height)) {
+            return map;
         }
-        x = tern_transpose(s->graph, x, (tern_order){{0, 3, 1, 2}});
+        map = tern_transpose(source->graph, map, (tern_order){{0, 3, 1, 2}});
     }
     return NULL;
 }
 
-bool tern_fits_map(const tern_head_source *s, tern_head_family family) {
-    const tern_value *x = as_planes(s);
-    if (!x) {
+bool tern_fits_map(const tern_head_source *source, tern_head_family family) {
+    const tern_value *map = as_planes(source);
+    if (!map) {
         return false;
     }
-    bool has_one_channel = tern_dim(x, 1) == 1;
-    return family == TERN_HEAD_DEPTH ? tern_is_real(x) && has_one_channel : tern_is_real(x) != has_one_channel;
+    bool has_one_channel = tern_dim(map, 1) == 1;
+    if (family == TERN_HEAD_DEPTH) {
+        return tern_is_real(map) && has_one_channel;
+    }
+    /* A class map is a real score for each class, or one integer that is the class. */
+    return tern_is_real(map) ? !has_one_channel : has_one_channel;
 }
 
-tern_value *tern_decode_map(const tern_head_source *s, int *class_count) {
-    tern_value *x = as_planes(s);
-    *class_count = tern_dim(x, 1) > 1 ? (int)tern_dim(x, 1) : 0;
+tern_value *tern_decode_map(const tern_head_source *source, int *class_count) {
+    tern_value *map = as_planes(source);
+    *class_count = tern_dim(map, 1) > 1 ? (int)tern_dim(map, 1) : 0;
     if (*class_count) {
-        x = tern_reduce(s->graph, x, TERN_REDUCE_ARG_MAX, 1);
+        map = tern_reduce(source->graph, map, TERN_REDUCE_ARG_MAX, 1);
     }
-    return tern_cast(s->graph, tern_pick(s->graph, x, 1, 0), TERN_FLOAT32);
+    return tern_cast(source->graph, tern_pick(source->graph, map, 1, 0), TERN_FLOAT32);
 }

@@ -1,6 +1,6 @@
-/* A network does not record how its pictures were prepared, and a wrong guess only makes it a little blind. But each
- * framework trains its own kind of head in its own way, so the arithmetic of the boxes, or an exporter's names, can
- * settle it. So can a normalisation that was exported with the network. */
+/* Infers a model's preprocessing. A network does not record how its pictures were prepared, and a wrong guess gives no
+ * error, only worse results. But each framework trains its own kind of head in its own way, so the arithmetic of the
+ * boxes, or an exporter's names, can settle it. So can a normalisation that was exported with the network. */
 #include "vision/preparation.h"
 
 #include "vision/evidence.h"
@@ -70,32 +70,39 @@ tern_preparation tern_usual_preparation(tern_head_family family) {
 
 /* How the first anchor's box is computed. */
 typedef struct box_recipe {
-    tern_trail place, extent; /* Of its near corner or centre, and of its far corner or size, along x. */
-    double width;             /* In pixels. */
-    const tern_node *layer;   /* The one that says where it is; or NULL. */
-    int64_t bins;             /* If that layer takes the expectation of a softmax (DFL), how long the softmax is. */
+    tern_trail place;       /* Of its near corner or its centre, along x. */
+    tern_trail extent;      /* Of its far corner or its size, along x. */
+    double width;           /* In pixels. */
+    const tern_node *layer; /* The one that says where it is; or NULL. */
+    int64_t bins;           /* If that layer takes the expectation of a softmax (DFL), how long the softmax is. */
 } box_recipe;
+
+/* Traces a field in the row of the tracer's choice. */
+static tern_origin trace_field(const tern_head_source *source, tern_columns columns) {
+    tern_box_table table = tern_table_of(source, &source->fields, columns.output);
+    return tern_trace_cell(source->tracer, &table, columns.first);
+}
 
 static box_recipe recipe_of(const tern_head_source *source) {
     const tern_fields *fields = &source->fields;
     tern_tracer *tracer = source->tracer;
     bool has_corners = tern_has_field(fields, TERN_FIELD_X2);
-    tern_columns columns[] = {tern_box_start(fields), fields->of[has_corners ? TERN_FIELD_X2 : TERN_FIELD_WIDTH]};
+    tern_columns place_columns = tern_box_start(fields);
+    tern_columns extent_columns = fields->of[has_corners ? TERN_FIELD_X2 : TERN_FIELD_WIDTH];
     box_recipe recipe = {0};
-    if (columns[0].count == 0) {
+    if (place_columns.count == 0) {
         return recipe;
     }
-    tern_origin origins[2];
     tracer->choice = 0;
     tracer->stand_in = 0;
-    for (int i = 0; i < 2; i++) {
-        tern_box_table table = tern_table_of(source, fields, columns[i].output);
-        origins[i] = tern_trace_cell(tracer, &table, columns[i].first);
-        *(i == 0 ? &recipe.place : &recipe.extent) = tracer->trail;
-    }
-    recipe.width = has_corners ? origins[1].value - origins[0].value : origins[1].value;
+    tern_origin place = trace_field(source, place_columns);
+    recipe.place = tracer->trail;
+    tern_origin extent = trace_field(source, extent_columns);
+    recipe.extent = tracer->trail;
+
+    recipe.width = has_corners ? extent.value - place.value : extent.value;
     recipe.width *= fields->units == TERN_UNITS_SHARES ? (double)source->width : 1;
-    recipe.layer = origins[0].source.layer;
+    recipe.layer = place.source.layer;
     for (int i = 0; i < recipe.place.source_count && recipe.bins == 0; i++) {
         const tern_value *input = recipe.place.sources[i].layer->inputs[0];
         tern_index last = tern_index_at(&input->shape, tern_elements(input) - 1);
@@ -125,7 +132,7 @@ bool tern_is_rtdetr(const tern_head_source *source) {
     return has_rtdetr_recipe(source, &recipe);
 }
 
-/* The middle of what a layer reads, in one channel. */
+/* Traces the middle of what a convolution reads in one channel, for a picture whose pixels all have one level. */
 static tern_origin trace_input_of(const tern_head_source *source, const tern_node *conv, int channel, double level) {
     const tern_value *input = conv->inputs[TERN_IN];
     source->tracer->stand_in = level;
@@ -183,8 +190,8 @@ static preset preset_of_network(const tern_head_source *source) {
     }
     /* YOLOX adds a raw offset to the cell, and its size is the stride times an exponential. */
     bool has_raw_centre = !recipe.place.has_exp || recipe.place.source_count == 2;
-    if (source->fields.units == TERN_UNITS_CELLS ||
-        (has_raw_centre && recipe.extent.has_exp && fabs(recipe.width - YOLOX_FIRST_WIDTH) < 0.1)) {
+    bool has_yolox_size = recipe.extent.has_exp && fabs(recipe.width - YOLOX_FIRST_WIDTH) < 0.1;
+    if (source->fields.units == TERN_UNITS_CELLS || (has_raw_centre && has_yolox_size)) {
         return YOLOX;
     }
     return tern_is_pytorch_ssd(source) && tern_has_field(&source->fields, TERN_FIELD_BACKGROUND) ? SSD : NO_PRESET;
@@ -194,26 +201,30 @@ static preset preset_of_network(const tern_head_source *source) {
 
 /* The first layer gets `gain * (level - mean)` in each of its first channels. */
 typedef struct normalisation {
-    bool is_known, is_reversed;
-    double gain, means[3];
+    bool is_known;
+    bool is_reversed; /* Whether the graph swaps the first channel and the third. */
+    double gain;
+    double means[3];
 } normalisation;
 
+/* The normalisation is affine, so traces at the levels 0 and 1 give all of it. */
 static normalisation find_normalisation(const tern_head_source *source) {
     const tern_node *stem = find_stem(source);
-    normalisation n = {.is_known = stem != NULL, .gain = 1};
+    normalisation norm = {.is_known = stem != NULL, .gain = 1};
     for (int channel = 0; channel < 3 && stem; channel++) {
         tern_origin dark = trace_input_of(source, stem, channel, 0);
-        n.gain = trace_input_of(source, stem, channel, 1).value - dark.value;
-        n.means[channel] = -dark.value / n.gain;
-        n.is_reversed |= channel == 0 && dark.source.channel == 2;
+        norm.gain = trace_input_of(source, stem, channel, 1).value - dark.value;
+        norm.means[channel] = -dark.value / norm.gain;
+        norm.is_reversed |= channel == 0 && dark.source.channel == 2;
     }
-    return n;
+    return norm;
 }
 
-static bool has_means(const normalisation *n, double first, double second, double third, double full_level) {
+/* The three means are shares of `full_level`, which is white. */
+static bool has_means(const normalisation *norm, double first, double second, double third, double full_level) {
     const double wanted[] = {first, second, third};
     for (int channel = 0; channel < 3; channel++) {
-        if (!(fabs(n->means[channel] / full_level - wanted[channel]) < 0.01)) {
+        if (!(fabs(norm->means[channel] / full_level - wanted[channel]) < 0.01)) {
             return false;
         }
     }
@@ -221,16 +232,19 @@ static bool has_means(const normalisation *n, double first, double second, doubl
 }
 
 /* A mean that the graph subtracts shows the range of its input, and ImageNet's shows the order too. */
-static bool follow_means(const normalisation *n, bool is_order_known, tern_preparation *p) {
+static bool follow_means(const normalisation *norm, bool is_order_known, tern_preparation *preparation) {
     const double full_levels[] = {1, 255};
     for (int i = 0; i < TERN_COUNT(full_levels); i++) {
-        bool is_rgb = has_means(n, 0.485, 0.456, 0.406, full_levels[i]);
-        bool is_bgr = has_means(n, 0.406, 0.456, 0.485, full_levels[i]);
-        bool is_middle = is_order_known && has_means(n, 0.5, 0.5, 0.5, full_levels[i]);
+        bool is_rgb = has_means(norm, 0.485, 0.456, 0.406, full_levels[i]);
+        bool is_bgr = has_means(norm, 0.406, 0.456, 0.485, full_levels[i]);
+        bool is_middle = is_order_known && has_means(norm, 0.5, 0.5, 0.5, full_levels[i]);
         if (is_rgb || is_bgr || is_middle) {
-            bool takes_blue_first = (is_middle ? p->bgr : is_bgr) != n->is_reversed;
-            *p = (tern_preparation){p->fit, p->crop_share, p->padding, takes_blue_first,
-                                    .scale = (float)(full_levels[i] / 255)};
+            bool stem_takes_bgr = is_middle ? preparation->bgr : is_bgr;
+            *preparation = (tern_preparation){.fit = preparation->fit,
+                                              .crop_share = preparation->crop_share,
+                                              .padding = preparation->padding,
+                                              .bgr = stem_takes_bgr != norm->is_reversed,
+                                              .scale = (float)(full_levels[i] / 255)};
             return true;
         }
     }
@@ -238,19 +252,21 @@ static bool follow_means(const normalisation *n, bool is_order_known, tern_prepa
 }
 
 /* Leaves out of a preparation what the graph does itself. Fails if that is something else, or if neither is known. */
-static bool allow_for_graph(const tern_head_source *source, bool is_known, tern_preparation *p) {
-    normalisation n = find_normalisation(source);
-    if (n.is_known && follow_means(&n, is_known, p)) {
+static bool allow_for_graph(const tern_head_source *source, bool is_known, tern_preparation *preparation) {
+    normalisation norm = find_normalisation(source);
+    if (norm.is_known && follow_means(&norm, is_known, preparation)) {
         return true;
     }
-    p->bgr = p->bgr != n.is_reversed;
-    bool only_scales = has_means(&n, 0, 0, 0, 1);
-    if (!tern_type_is_real(source->input_type) || (only_scales && n.gain == 1)) {
+    preparation->bgr = preparation->bgr != norm.is_reversed;
+    bool only_scales = has_means(&norm, 0, 0, 0, 1);
+    if (!tern_type_is_real(source->input_type) || (only_scales && norm.gain == 1)) {
         return is_known;
     }
-    bool does_it_all = only_scales && fabs(n.gain * 255 - 1) < 0.01 && p->scale == 1.0F / 255 && p->mean[0] == 0;
+    bool graph_divides_by_255 = only_scales && fabs(norm.gain * 255 - 1) < 0.01;
+    bool preset_divides_by_255 = preparation->scale == 1.0F / 255 && preparation->mean[0] == 0;
+    bool does_it_all = graph_divides_by_255 && preset_divides_by_255;
     if (does_it_all) {
-        p->scale = 1;
+        preparation->scale = 1;
     }
     return is_known && does_it_all;
 }
@@ -268,12 +284,12 @@ static bool has_node_named(const tern_head_source *source, const char *part) {
 
 /* These exporters leave the normalisation to the graph, so their names tell only the fit and the order. */
 static preset preset_of_exporter(const tern_head_source *source) {
-    normalisation n = find_normalisation(source);
-    bool takes_int8 = !tern_type_is_real(source->input_type) || (n.is_known && !has_means(&n, 0, 0, 0, 1));
-    if (tern_has_output_named(source, "detection_boxes") && takes_int8) {
+    normalisation norm = find_normalisation(source);
+    bool graph_normalises = !tern_type_is_real(source->input_type) || (norm.is_known && !has_means(&norm, 0, 0, 0, 1));
+    if (tern_has_output_named(source, "detection_boxes") && graph_normalises) {
         return RTDETR; /* TensorFlow's. */
     }
-    if (takes_int8 && has_node_named(source, "/transform/")) {
+    if (graph_normalises && has_node_named(source, "/transform/")) {
         /* torchvision's SSDs stretch a picture, and its other detectors keep the proportions. */
         return has_node_named(source, "/regression_head/module_list") ? RTDETR : ULTRALYTICS;
     }
@@ -327,10 +343,10 @@ void tern_find_preparation(tern_head_source *source) {
 }
 
 tern_preparation tern_preparation_in(const tern_head_source *source, tern_pixel_format format, tern_type type) {
-    tern_preparation p = source->info.preparation;
+    tern_preparation preparation = source->info.preparation;
     if (!source->description->is_present) {
-        return tern_preparation_for(p, format, type);
+        return tern_preparation_for(preparation, format, type);
     }
     /* A description is for this very input, so it needs only to be brought to the frame's depth. */
-    return tern_preparation_at_depth(p, source->description->bits, format == TERN_PIXELS_GREY16 ? 16 : 8);
+    return tern_preparation_at_depth(preparation, source->description->bits, format == TERN_PIXELS_GREY16 ? 16 : 8);
 }

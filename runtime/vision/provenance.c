@@ -1,13 +1,17 @@
-/* An abstract interpreter for single elements. It works backwards, by recursion, with a small cache. */
+/* An abstract interpreter for single elements. It works backwards, by recursion, with a small direct-mapped cache. */
 #include "vision/provenance.h"
 
 #include "vision/frames.h"
 #include <math.h>
 
-enum { CACHE_ENTRIES = 256, MOST_STEPS = 1 << 13, MOST_DEPTH = 160 };
+/* A trace gives up after visiting so many elements, or at this depth of recursion. */
+enum { MOST_VISITS = 1 << 13, MOST_DEPTH = 160 };
 
+enum { CACHE_ENTRIES = 256 };
+
+/* An entry of the cache. */
 struct tern_traced {
-    int generation;
+    int generation; /* The trace that stored it, and the only one for which it is valid. */
     const tern_value *value;
     int64_t position;
     tern_origin origin;
@@ -44,7 +48,7 @@ bool tern_trail_has(const tern_trail *trail, tern_layer_element element) {
     return false;
 }
 
-/* An input may be smaller than the result, as when it is broadcast. */
+/* Clamps the index first, since an input may be smaller than the result, as when it is broadcast. */
 static tern_origin follow_input(tern_tracer *tracer, const tern_value *input, tern_index index) {
     for (int axis = 0; axis < tern_rank(input); axis++) {
         index.at[axis] = tern_clamp(index.at[axis], 0, tern_dim(input, axis) - 1);
@@ -81,7 +85,8 @@ static tern_origin end_at_layer(tern_tracer *tracer, const tern_node *layer, ter
     }
     tern_trail *trail = &tracer->trail;
     if (trail->source_count < TERN_MOST_TRACED_SOURCES && !tern_trail_has(trail, element)) {
-        trail->sources[trail->source_count++] = element;
+        trail->sources[trail->source_count] = element;
+        trail->source_count++;
     }
     bool gets_stand_in = !tracer->only || tern_trail_has(tracer->only, element);
     return (tern_origin){.meaning = TERN_MEANS_RAW, .value = gets_stand_in ? tracer->stand_in : 0, .source = element};
@@ -171,7 +176,7 @@ static bool leaves_alone(const tern_node *node, const tern_origin *arguments, in
     }
 }
 
-/* The argument that a function is taken to pass on, or -1. */
+/* The argument that a function is taken to pass on with its value unchanged, or -1. */
 static int passed_argument(const tern_node *node, const tern_origin *arguments) {
     switch (node->params.map.code[0].function) {
     case TERN_FN_MOVE:
@@ -195,6 +200,7 @@ static int passed_argument(const tern_node *node, const tern_origin *arguments) 
     return -1;
 }
 
+/* The origin of such a function's result: the argument's, with a note of any clipping or quantisation. */
 static tern_origin pass_on(tern_function function, const tern_origin *arguments, int passed) {
     tern_origin result = arguments[passed];
     bool clips = function == TERN_FN_CLAMP || function == TERN_FN_MIN || function == TERN_FN_MAX;
@@ -215,19 +221,21 @@ static int count_meaning(const tern_origin *arguments, int count, tern_meaning m
     return found;
 }
 
-/* A remainder may be spelled as a - a / n * n. */
+/* Arithmetic on a position gives a class if it is a remainder, which an exporter may decompose into a - a / n * n. So
+ * does dividing a slot by the length of a class's stretch, and any arithmetic on classes alone. */
 static tern_meaning meaning_of_index_arithmetic(tern_function function, const tern_origin *arguments, int count) {
     int positions = count_meaning(arguments, count, TERN_MEANS_POSITION);
     int slots = count_meaning(arguments, count, TERN_MEANS_SLOT);
     bool is_remainder = function == TERN_FN_MOD || function == TERN_FN_FMOD;
     bool is_decomposed_remainder = function == TERN_FN_SUB && positions == 2;
-    bool is_stretch_number = function == TERN_FN_DIV && arguments[0].meaning == TERN_MEANS_SLOT;
-    if (is_remainder || is_decomposed_remainder || is_stretch_number || positions + slots == 0) {
+    bool is_class_of_slot = function == TERN_FN_DIV && arguments[0].meaning == TERN_MEANS_SLOT;
+    if (is_remainder || is_decomposed_remainder || is_class_of_slot || positions + slots == 0) {
         return TERN_MEANS_CATEGORY;
     }
     return TERN_MEANS_POSITION;
 }
 
+/* Whether a function of scores is still a score, from 0 to 1. */
 static bool keeps_score(tern_function function, const tern_origin *arguments, int count) {
     int scores = count_meaning(arguments, count, TERN_MEANS_SCORE);
     bool has_positive_exponent = count == 2 && is_constant(&arguments[1]) && arguments[1].value > 0;
@@ -263,7 +271,8 @@ static tern_meaning meaning_of_map(tern_function function, const tern_origin *ar
     if (constants == count) {
         return TERN_MEANS_CONSTANT;
     }
-    if (tern_function_compares(function) || constants + count_meaning(arguments, count, TERN_MEANS_TRUTH) == count) {
+    int truths = count_meaning(arguments, count, TERN_MEANS_TRUTH);
+    if (tern_function_compares(function) || constants + truths == count) {
         return TERN_MEANS_TRUTH;
     }
     bool stays_affine = lead->meaning == TERN_MEANS_RAW || lead->meaning == TERN_MEANS_PIXEL;
@@ -294,6 +303,7 @@ static const tern_origin *find_lead(const tern_origin *arguments, int count) {
     return &arguments[0];
 }
 
+/* No pass has fused the maps yet, so each has one instruction. */
 static tern_origin follow_map(tern_tracer *tracer, const tern_node *node, tern_index index) {
     tern_function function = node->params.map.code[0].function;
     if (function == TERN_FN_SELECT) {
@@ -303,7 +313,11 @@ static tern_origin follow_map(tern_tracer *tracer, const tern_node *node, tern_i
     tern_origin arguments[TERN_MAP_INPUTS] = {0};
     for (int i = 0; i < count; i++) {
         bool only_decides = tern_function_compares(function);
-        arguments[i] = (only_decides ? follow_aside : follow_input)(tracer, node->inputs[i], index);
+        if (only_decides) {
+            arguments[i] = follow_aside(tracer, node->inputs[i], index);
+        } else {
+            arguments[i] = follow_input(tracer, node->inputs[i], index);
+        }
     }
     if (function == TERN_FN_MUL && (is_number(&arguments[0], 0) || is_number(&arguments[1], 0))) {
         return constant(0);
@@ -334,6 +348,7 @@ static tern_origin follow_map(tern_tracer *tracer, const tern_node *node, tern_i
 
 /* ---- Choices ---- */
 
+/* Where the data would choose an element along an axis, this follows the tracer's choice. */
 static tern_origin follow_choice(tern_tracer *tracer, const tern_value *list, tern_index index, int axis) {
     index.at[axis] = choose_among(tracer, tern_dim(list, axis));
     tern_origin result = follow_input(tracer, list, index);
@@ -350,7 +365,7 @@ static tern_origin follow_gather(tern_tracer *tracer, const tern_node *node, ter
     if (!is_known || !(fabs(where.value) <= INT32_MAX)) {
         return follow_choice(tracer, data, index, axis);
     }
-    index.at[axis] = ((int64_t)where.value % length + length) % length;
+    index.at[axis] = ((int64_t)where.value % length + length) % length; /* A negative index counts from the end. */
     tern_origin result = follow_input(tracer, data, index);
     if (is_constant(&where)) {
         return result;
@@ -400,9 +415,10 @@ static tern_origin follow_reduce(tern_tracer *tracer, const tern_node *node, ter
         return first;
     }
     /* A weighted sum over a softmax is DFL's expected distance, which other exporters write as a layer. */
-    bool is_softmax_average = first.softmax_length == tern_dim(list, axis);
-    index.at[axis] = tern_dim(list, axis) - 1;
-    is_softmax_average = is_softmax_average || follow(tracer, list, index).softmax_length == tern_dim(list, axis);
+    int64_t length = tern_dim(list, axis);
+    bool is_softmax_average = first.softmax_length == length;
+    index.at[axis] = length - 1;
+    is_softmax_average = is_softmax_average || follow(tracer, list, index).softmax_length == length;
     return is_softmax_average ? end_at_layer(tracer, node, index) : unknown;
 }
 
@@ -483,6 +499,7 @@ static tern_origin follow_scatter(tern_tracer *tracer, const tern_node *node, te
 
 /* ---- The recursion ---- */
 
+/* Follows an element of `value` back through the node that computes it. */
 static tern_origin follow_node(tern_tracer *tracer, const tern_value *value, tern_index index) {
     const tern_node *node = value->producer;
     bool is_first_output = value == node->outputs[0];
@@ -534,14 +551,15 @@ static tern_origin follow(tern_tracer *tracer, const tern_value *value, tern_ind
     }
     tern_view dense = tern_view_dense(&value->shape);
     int64_t position = tern_view_offset(&dense, index.at);
-    struct tern_traced *entry = &tracer->cache[(value->id * 7L + position) % CACHE_ENTRIES];
+    int64_t hash = value->id * 7L + position;
+    struct tern_traced *entry = &tracer->cache[hash % CACHE_ENTRIES];
     if (entry->generation == tracer->generation && entry->value == value && entry->position == position) {
         return entry->origin;
     }
-    if (tracer->steps_left == 0 || tracer->depth == MOST_DEPTH) {
+    if (tracer->visits_left == 0 || tracer->depth == MOST_DEPTH) {
         return unknown;
     }
-    tracer->steps_left--;
+    tracer->visits_left--;
     tracer->depth++;
     tern_origin origin = follow_node(tracer, value, index);
     tracer->depth--;
@@ -558,7 +576,7 @@ tern_tracer *tern_tracer_create(tern_graph *graph) {
 
 tern_origin tern_trace(tern_tracer *tracer, const tern_value *value, tern_index index) {
     tracer->generation++;
-    tracer->steps_left = MOST_STEPS;
+    tracer->visits_left = MOST_VISITS;
     tracer->trail = (tern_trail){0};
     return follow(tracer, value, index);
 }

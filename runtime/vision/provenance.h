@@ -35,7 +35,7 @@ typedef struct tern_origin {
     bool is_best;              /* Whether it is the largest of several. */
     bool is_product;           /* Whether two scores were multiplied. */
     int64_t softmax_length;    /* Of the softmax that it came through, or 0. */
-    double quantization_step;  /* The coarsest that a score has been rounded to, or 0. */
+    double quantization_step;  /* The coarsest scale that a score has been quantised with, or 0. */
 } tern_origin;
 
 enum { TERN_MOST_TRACED_SOURCES = 32 };
@@ -66,12 +66,14 @@ typedef struct tern_tracer {
     tern_trail trail; /* Of the last trace. */
 
     struct tern_traced *cache;
-    int generation, steps_left, depth;
+    int generation;  /* Counts the traces. */
+    int visits_left; /* In this trace. */
+    int depth;       /* Of the recursion. */
 } tern_tracer;
 
 tern_tracer *tern_tracer_create(tern_graph *graph);
 
-/* It needs a graph that no pass has changed. A way that is very long ends in TERN_MEANS_UNKNOWN. */
+/* It needs a graph that no pass has changed. A path that is very long ends in TERN_MEANS_UNKNOWN. */
 tern_origin tern_trace(tern_tracer *tracer, const tern_value *value, tern_index index);
 
 bool tern_trail_has(const tern_trail *trail, tern_layer_element element);

@@ -1,3 +1,5 @@
+/* Recognises, by name, the inputs that tell a detector its picture's size, and fills them. Whether the width or the
+ * height comes first is found by doubling each in a trace, and seeing which one doubles an x coordinate. */
 #include "vision/size_inputs.h"
 
 #include "graph/build.h"
@@ -35,7 +37,8 @@ void tern_check_fixed_size(tern_job *job, const tern_tensor_info *input, const t
     bool are_scales = find_name(input->name)->kind == SCALES;
     TERN_EACH_INDEX (index, &constant->view.shape) {
         double number = tern_array_real(constant, index.at);
-        bool is_right = are_scales ? number == 1 : number == (double)size[0] || number == (double)size[1];
+        bool is_a_side = number == (double)size[0] || number == (double)size[1];
+        bool is_right = are_scales ? number == 1 : is_a_side;
         if (!is_right) {
             tern_stop(job, TERN_INVALID_ARGUMENT,
                       "input '%s' is fixed to %g, but tern scales the boxes to each picture itself; leave that "
@@ -45,6 +48,7 @@ void tern_check_fixed_size(tern_job *job, const tern_tensor_info *input, const t
     }
 }
 
+/* Sets a pair both for the tracer and for the engine, which fills the input from its role. */
 static void set_pair(tern_graph *graph, tern_size_inputs *inputs, int which, double first, double second) {
     inputs->pairs[which].numbers[0] = first;
     inputs->pairs[which].numbers[1] = second;
@@ -57,7 +61,8 @@ static void set_pair(tern_graph *graph, tern_size_inputs *inputs, int which, dou
 tern_value *tern_add_size_input(tern_graph *graph, tern_size_inputs *inputs, const tern_tensor_info *input,
                                 const tern_shape *shape, const int64_t *size) {
     pair_kind kind = find_name(input->name)->kind;
-    int which = inputs->count++;
+    int which = inputs->count;
+    inputs->count++;
     inputs->has_rtdetr_name |= kind == WIDTH_FIRST;
     inputs->has_paddle_name |= kind == SCALES;
     inputs->ports[which] = graph->input_count;
@@ -82,11 +87,12 @@ void tern_swap_size_inputs(tern_graph *graph, tern_size_inputs *inputs) {
     }
 }
 
+/* Whether doubling `*number`, which is one of the tracer's known pairs, doubles a column in any of a few rows. */
 static bool scales_column(tern_tracer *tracer, double *number, const tern_box_table *table, int64_t column) {
-    enum { TRIALS = 4 };
+    enum { PROBES = 4 };
     bool scales = false;
     tracer->stand_in = 0;
-    for (int i = 1; i <= TRIALS && !scales; i++) {
+    for (int i = 1; i <= PROBES && !scales; i++) {
         tracer->choice = tern_sample_choice(i);
         double before = tern_trace_cell(tracer, table, column).value;
         *number *= 2;
@@ -105,7 +111,8 @@ void tern_order_size_inputs(tern_tracer *tracer, tern_size_inputs *inputs, const
             continue;
         }
         bool first_scales = scales_column(tracer, &numbers[0], table, x_column);
-        if (first_scales != scales_column(tracer, &numbers[1], table, x_column)) {
+        bool second_scales = scales_column(tracer, &numbers[1], table, x_column);
+        if (first_scales != second_scales) {
             int first = first_scales ? 0 : 1;
             set_pair(tracer->graph, inputs, which, (double)size[first], (double)size[1 - first]);
         }

@@ -1,3 +1,4 @@
+/* Finds the axes of a detector's output that are its rows and its columns, and traces its cells. */
 #include "vision/tables.h"
 
 #include "graph/build.h"
@@ -32,7 +33,9 @@ tern_box_table tern_find_table(tern_value *output, tern_table_size size) {
     tern_box_table best = {0};
     for (int axis = 0; axis < tern_rank(output); axis++) {
         tern_box_table table = tern_table_along(output, size.batch, axis);
-        if (!table.value || (size.rows && table.rows != size.rows) || (size.columns && table.columns != size.columns)) {
+        bool rows_fit = size.rows == 0 || table.rows == size.rows;
+        bool columns_fit = size.columns == 0 || table.columns == size.columns;
+        if (!table.value || !rows_fit || !columns_fit) {
             continue;
         }
         bool keeps_images_apart = table.images > best.images;
@@ -53,7 +56,7 @@ tern_value *tern_table_as_rows(tern_graph *graph, const tern_box_table *table) {
     return tern_swap_axes(graph, by_column, 1, 2);
 }
 
-/* SplitMix64's mixing function. */
+/* The top 30 bits of SplitMix64's mixing function. */
 int64_t tern_sample_choice(int number) {
     uint64_t bits = (uint64_t)number * 0x9e3779b97f4a7c15U;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;

@@ -19,6 +19,7 @@ typedef struct tern_table_size {
     bool prefers_columns_first; /* Where both ways fit, as when there are as many rows as columns. */
 } tern_table_size;
 
+/* The first reads an output with its rows along a given axis. The second tries each axis. */
 tern_box_table tern_table_along(tern_value *output, int64_t batch, int row_axis);
 tern_box_table tern_find_table(tern_value *output, tern_table_size size);
 
