@@ -1,15 +1,19 @@
-/* How the threads of a launch find their elements. */
+/* Builds index spaces, by which a launch's threads find their elements. A thread divides its number by the space's
+ * sizes to get coordinates, and multiplies those by each operand's strides. A quad is four elements along one axis. */
 #include "gpu/lowering.h"
 
 _Static_assert(TERN_GPU_AXES == TERN_MAX_RANK, "an index space has room for any shape");
 
+/* Granlund and Montgomery's division by an invariant integer: it lets a kernel divide with a multiply and a shift. */
 tern_divisor tern_gpu_divisor(int64_t value) {
     uint64_t d = (uint64_t)tern_clamp(value, 1, INT32_MAX);
     unsigned shift = 0;
     while (1ULL << shift < d) {
         shift++;
     }
-    return (tern_divisor){(int)d, (unsigned)((((1ULL << shift) - d) << 32) / d + 1), shift};
+    uint64_t short_of_power = (1ULL << shift) - d;
+    uint64_t multiplier = (short_of_power << 32) / d + 1;
+    return (tern_divisor){(int)d, (unsigned)multiplier, shift};
 }
 
 static bool is_bound(const gpu_lowering *l, int slot) {
@@ -24,6 +28,8 @@ void tern_gpu_set_lines(gpu_lowering *l, int axis) {
     }
 }
 
+/* Whether vector loads of `size` elements can cover an axis: it is contiguous, and every vector is whole and aligned.
+ */
 static bool has_aligned_runs(const tern_view *view, int axis, int size) {
     bool aligned = view->shape.dims[axis] % size == 0 && view->strides[axis] == 1 && view->offset % size == 0;
     for (int other = 0; other < view->shape.rank; other++) {
@@ -44,7 +50,7 @@ void tern_gpu_set_quads(tern_gpu_operand *operand, const tern_view *view, int ax
     }
 }
 
-/* The operands' views, seen with this shape. They do not move along its axes of size 1, or their own. */
+/* Broadcasts each operand's view to `shape`. Strides are 0 along axes of size 1, and in a view of another rank. */
 static void broadcast_views(const gpu_lowering *l, const tern_shape *shape, tern_view *views) {
     for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
         bool moves = is_bound(l, slot) && l->views[slot].shape.rank == shape->rank;
@@ -57,7 +63,8 @@ static void broadcast_views(const gpu_lowering *l, const tern_shape *shape, tern
     }
 }
 
-/* The views have one shape, whose last axis is the innermost. */
+/* Fills in the space and the operands' strides. The views all have one shape, with its innermost axis last, but the
+ * space lists its axes innermost first. */
 static void index_views(gpu_lowering *l, tern_index_space *space, const tern_view *views, tern_gpu_item item) {
     tern_shape shape = views[0].shape;
     int last = shape.rank - 1;
@@ -76,9 +83,10 @@ static void index_views(gpu_lowering *l, tern_index_space *space, const tern_vie
         }
         tern_gpu_operand *operand = &l->parameters.operands[slot];
         for (int i = 0; i <= last; i++) {
-            int64_t elements_per_step = i == 0 && item == TERN_ITEM_QUAD ? 4 : 1;
-            operand->strides[i] =
-                shape.dims[last - i] > 1 ? (int)(views[slot].strides[last - i] * elements_per_step) : 0;
+            int axis = last - i;
+            bool counts_quads = i == 0 && item == TERN_ITEM_QUAD;
+            int64_t elements_per_item = counts_quads ? 4 : 1;
+            operand->strides[i] = shape.dims[axis] > 1 ? (int)(views[slot].strides[axis] * elements_per_item) : 0;
         }
         if (item == TERN_ITEM_QUAD) {
             tern_gpu_set_quads(operand, &views[slot], last);

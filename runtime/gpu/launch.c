@@ -1,4 +1,4 @@
-/* Putting one launch together. */
+/* The means by which a primitive puts a launch together: scratch memory, packed constants, bindings and recording. */
 #include "gpu/lowering.h"
 
 #include <string.h>
@@ -16,6 +16,7 @@ gpu_tensor tern_gpu_begin_packing(gpu_lowering *l, tern_type type) {
         .type = type, .view = tern_view_dense(&TERN_SHAPE(0)), .space = TERN_SPACE_WEIGHTS, .start = l->weights_end};
 }
 
+/* Appends an upload to a run of packed constants, which grows to span it. Returns where in the run it is, in words. */
 static int64_t add_upload(gpu_lowering *l, gpu_tensor *run, tern_gpu_upload upload) {
     upload.offset = l->weights_end;
     upload.size = tern_round_up(upload.size, 16);
@@ -24,7 +25,7 @@ static int64_t add_upload(gpu_lowering *l, gpu_tensor *run, tern_gpu_upload uplo
     }
     l->weights_end += upload.size;
     run->view.shape.dims[0] = (l->weights_end - run->start) / (int64_t)tern_type_size(run->type);
-    return (upload.offset - run->start) / 4;
+    return (upload.offset - run->start) / (int64_t)sizeof(int32_t);
 }
 
 int64_t tern_gpu_pack(gpu_lowering *l, gpu_tensor *run, tern_array source, tern_type type, tern_view view,
@@ -53,7 +54,7 @@ static tern_element element_of(tern_type type) {
     return type == TERN_FLOAT32 ? TERN_ELEMENT_F32 : TERN_ELEMENT_I32;
 }
 
-/* Binds no more than the tensor spans, since ranges are limited and hazards go by them. */
+/* Binds no more than the tensor spans, since a binding's size is limited, and hazards are found from bindings. */
 static void bind(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *tensor, bool written) {
     int slot = (int)(operand - l->parameters.operands);
     l->views[slot] = gpu_present(tensor) ? tensor->view : (tern_view){0};
@@ -64,16 +65,17 @@ static void bind(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *t
     int64_t end;
     int64_t size = (int64_t)tern_type_size(tensor->type);
     tern_view_span(&tensor->view, &begin, &end);
-    int64_t skipped = begin * size / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
-    int64_t bytes = tern_round_up(end * size - skipped, 16);
+    /* A binding must start at an aligned address, and the launch's `bases` make up the difference. */
+    int64_t skipped_bytes = begin * size / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
+    int64_t bytes = tern_round_up(end * size - skipped_bytes, 16);
     operand->type = element_of(tensor->type);
     if (tensor->type == TERN_INT8 && tensor->encoding.scale != 0) {
         operand->scale = tensor->encoding.scale;
         operand->inverse = 1 / operand->scale;
         operand->zero = (int)tensor->encoding.zero + INT8_MIN;
     }
-    l->launch.bindings[slot] = (tern_gpu_binding){tensor->space, tensor->start + skipped, bytes, written};
-    l->launch.arguments.bases[slot] = (int32_t)(tensor->view.offset - skipped / size);
+    l->launch.bindings[slot] = (tern_gpu_binding){tensor->space, tensor->start + skipped_bytes, bytes, written};
+    l->launch.arguments.bases[slot] = (int32_t)(tensor->view.offset - skipped_bytes / size);
     l->excess += tern_max(bytes - l->limits->range, 0);
 }
 
@@ -89,6 +91,7 @@ void tern_gpu_launch_groups(gpu_lowering *l, int64_t groups) {
     l->too_long = l->too_long || groups > INT32_MAX / TERN_GPU_THREADS;
     l->launch.arguments.groups = (int32_t)groups;
     l->launch_count++;
+    /* Reports name a step after its first kernel, but a deformable convolution after the GEMM that follows that. */
     if (!l->kernel && l->launch.kernel != TERN_KERNEL_deform_sample) {
         l->kernel = tern_gpu_kernel_name(l->launch.kernel);
     }

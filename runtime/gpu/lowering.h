@@ -13,7 +13,7 @@ enum { TERN_GPU_MOST_ITERATIONS = 16384 };
 typedef struct gpu_tensor {
     tern_type type; /* TERN_TYPE_UNKNOWN if it is absent. */
     tern_view view;
-    tern_encoding encoding; /* Of levels. */
+    tern_encoding encoding; /* The scale and zero point, if it is int8. */
     tern_gpu_space space;
     int64_t start;       /* In bytes. The view counts from here. */
     tern_array contents; /* Of an operand to prepack, in place of the space and start. */
@@ -25,22 +25,27 @@ typedef struct gpu_piece {
     tern_op op;
     tern_params params;
     gpu_tensor in[TERN_MAX_INPUTS], out[TERN_MAX_OUTPUTS];
-    int64_t first_row; /* Of the whole input, that a resize's input starts at. */
-    bool is_part;
+    int64_t first_row; /* For a resize: the row of the whole input at which this piece's input starts. */
+    bool is_part;      /* Whether it was cut from a step. */
 } gpu_piece;
 
+/* The state of lowering one step. */
 typedef struct gpu_lowering {
     const tern_gpu_limits *limits;
     tern_job *job;
     tern_gpu_program *program; /* NULL, like the job, if nothing is to be recorded. */
-    int step, variant;
+    int step;
+    int variant;           /* See TERN_VARIANT_PLAIN. */
     tern_type weight_type; /* How a dense layer stores real weights. */
-    int64_t scratch_start, scratch_used;
-    int64_t weights_end;
-    bool weights_exist; /* Whether an earlier step has uploaded the same weights. */
+    int64_t scratch_start; /* In bytes, within the arena. */
+    int64_t scratch_used;
+    int64_t weights_end; /* The byte of the weights at which the next packed constant goes. */
+    bool weights_exist;  /* Whether an earlier step has uploaded the same weights. */
 
     const char *kernel; /* The step's main one, for reports. */
-    int launch_count, finishing_count, variant_count;
+    int launch_count;
+    int finishing_count;  /* How many of the launches are there only because a reduction was split. */
+    int variant_count;    /* How many tuned variants the step has. */
     int64_t staged_bytes; /* As in tern_needs. */
     int packing;          /* Tells apart the forms that its weights may take. */
     int64_t excess;       /* Bytes bound beyond the device's range. */
@@ -70,10 +75,10 @@ static inline bool gpu_is_tuned(const gpu_lowering *l) {
 /* The passes that suit a GPU with the target's limits. */
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target);
 
-/* Whether the attention kernels can take a node, and are likely to be faster than its products and softmax. */
+/* Whether the attention kernels can take a node, and are likely to be faster than two GEMMs and a softmax. */
 bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *node);
 
-/* Whether a dense layer has a quick kernel for operands of levels. */
+/* Whether a dense layer has a quick kernel for int8 operands. */
 bool tern_gpu_layer_takes_int8(const gpu_piece *piece);
 
 /* ---- Memory ---- */
@@ -97,10 +102,10 @@ static inline gpu_tensor gpu_slice(gpu_tensor tensor, int axis, int64_t start, i
     return gpu_viewed(tensor, tern_view_slice(&tensor.view, axis, start, length));
 }
 
-/* How much a primitive takes must follow from its shapes alone. */
+/* Takes scratch memory. The planner reserves it after a dry run, so the amount must follow from shapes alone. */
 gpu_tensor tern_gpu_scratch(gpu_lowering *l, tern_type type, tern_view view);
 
-/* Starts a run of packed constants. */
+/* Starts a run of packed constants, which lie one after another and share a binding. */
 gpu_tensor tern_gpu_begin_packing(gpu_lowering *l, tern_type type);
 
 /* Adds `source` to the run, as `view` lays it out in room for `elements`. Returns where it starts, in words. */
@@ -128,7 +133,7 @@ static inline tern_view *tern_gpu_view(gpu_lowering *l, const tern_gpu_operand *
     return &l->views[operand - l->parameters.operands];
 }
 
-/* Takes each operand's line stride from an axis of its view. */
+/* Takes each operand's line stride from an axis of its view. A line is what a kernel loops along, or indexes into. */
 void tern_gpu_set_lines(gpu_lowering *l, int axis);
 
 /* Whether a tensor is sure to have whole, aligned runs of so many elements along an axis. A port is not. */
@@ -162,6 +167,7 @@ static inline void tern_gpu_launch_threads(gpu_lowering *l, int64_t threads) {
     tern_gpu_launch_groups(l, tern_divide_up(threads, TERN_GPU_THREADS));
 }
 
+/* Notes how long one thread of the launch loops, so that a step that would loop for too long is refused. */
 static inline void tern_gpu_expect_iterations(gpu_lowering *l, int64_t iterations) {
     l->too_long = l->too_long || iterations > 2L * TERN_GPU_MOST_ITERATIONS;
 }
@@ -179,7 +185,7 @@ void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu
 
 enum { TERN_GPU_CUTS = TERN_MAX_RANK };
 
-/* Halves a piece in one of TERN_GPU_CUTS ways. Fails if that way does not apply. */
-bool tern_gpu_cut(const gpu_piece *piece, int way, gpu_piece *halves);
+/* Halves a piece along an axis of its output, below TERN_GPU_CUTS. Returns false if that axis cannot be cut. */
+bool tern_gpu_cut(const gpu_piece *piece, int axis, gpu_piece *halves);
 
 #endif

@@ -1,4 +1,4 @@
-/* What trials have decided, by the keys of their steps. One entry of the cache holds a list of them. */
+/* Tuning results: what autotuning chose, by the keys of the steps. One entry of the cache holds a list of them. */
 #ifndef TERN_GPU_TUNING_RESULTS_H
 #define TERN_GPU_TUNING_RESULTS_H
 
@@ -25,11 +25,11 @@ uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gp
 /* The result lives in the job's pool. */
 tern_tuning_results tern_tuning_results_read(tern_job *job, tern_cache *cache, uint64_t cache_key);
 
-/* TERN_UNDECIDED if there is none. */
+/* Returns the newest choice for a key, or TERN_UNDECIDED if there is none. */
 int tern_tuning_result_for(const tern_tuning_results *results, uint64_t key);
 void tern_tuning_results_add(tern_tuning_results *results, uint64_t key, int choice);
 
-/* Puts the newest in the cache, if any were added. */
+/* Puts the newest results in the cache, if any were added. */
 void tern_tuning_results_store(const tern_tuning_results *results);
 
 #endif

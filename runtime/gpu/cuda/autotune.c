@@ -1,3 +1,5 @@
+/* The autotuner's measurements. It fills a step's operands with noise, runs a trusted variant for the expected result,
+ * checks each candidate against that, and times those that agree. */
 #include "gpu/cuda/autotune.h"
 
 #include "graph/quantization.h"
@@ -13,8 +15,8 @@ static void finish_work(const tern_cuda_tuner *t) {
     require(t, tern_cuda_wait(&t->schedule->device, TERN_WAIT_FOREVER));
 }
 
-/* Returns whether the room is new. */
-static bool grow(const tern_cuda_tuner *t, tern_cuda_room *room, int64_t bytes) {
+/* Makes sure of `bytes`. Returns whether that took new memory, which loses the contents. */
+static bool grow_room(const tern_cuda_tuner *t, tern_cuda_room *room, int64_t bytes) {
     if (bytes <= room->bytes) {
         return false;
     }
@@ -25,48 +27,51 @@ static bool grow(const tern_cuda_tuner *t, tern_cuda_room *room, int64_t bytes) 
 
 /* ---- Noise ---- */
 
-enum { LEVELS_IN_ONE = 127 };
+enum { INT8_ONE = 127 }; /* The int8 value that stands for 1. */
 
-/* At least `count` numbers from -1 to 1, of which the first are always the same. */
+/* Gives at least `count` uniform numbers from -1 to 1. The seed is fixed, so asking for more only extends the list. */
 static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
     int64_t size = (int64_t)tern_type_size(type);
-    tern_cuda_room *room = &t->noise[size / 2];
-    if (!grow(t, room, count * size)) {
+    tern_cuda_room *room = &t->noise[size / 2]; /* There is one for elements of 1, 2 and 4 bytes. */
+    if (!grow_room(t, room, count * size)) {
         return room->data;
     }
     unsigned short seed[3] = {1, 2, 3};
+    int one = type == TERN_INT8 ? INT8_ONE : 1;
     for (int64_t i = 0; i < room->bytes / size; i++) {
-        tern_store_real(type, room->data, i, (2 * erand48(seed) - 1) * (type == TERN_INT8 ? LEVELS_IN_ONE : 1));
+        tern_store_real(type, room->data, i, (2 * erand48(seed) - 1) * one);
     }
     return room->data;
 }
 
-/* Roundings would turn a last bit into a whole level, so only a result of levels keeps one. Its range holds most sums.
- */
+/* Requantising would turn a difference in the last bit into a whole int8 unit, so it is removed unless the result is
+ * stored as int8. That result gets a range that holds most sums. */
 static void replace_encodings(tern_step *step) {
     const float odd_zero = 121;
     const float result_range = 4;
     tern_epilogue *e = &step->params.dense.epilogue;
     e->first = e->middle = e->last = step->params.dense.inner.last = (tern_rounding){0};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        step->inputs[i].encoding = (tern_encoding){1.0F / LEVELS_IN_ONE, odd_zero};
+        step->inputs[i].encoding = (tern_encoding){1.0F / INT8_ONE, odd_zero};
     }
-    step->outputs->encoding = (tern_encoding){result_range / LEVELS_IN_ONE, odd_zero};
+    step->outputs->encoding = (tern_encoding){result_range / INT8_ONE, odd_zero};
     if (step->outputs->type == TERN_INT8) {
         e->last = tern_rounding_to(step->outputs->encoding);
     }
 }
 
-/* The scale keeps the sums about as large as their terms' factors. */
+/* Replaces prepacked weights, and the bias, with noise. The weights are scaled by sqrt(3 / depth), as in LeCun's
+ * initialisation, so that the sums are about as large as the inputs. */
 static void replace_constants(tern_cuda_tuner *t) {
     tern_operand *weights = &t->step.inputs[TERN_WEIGHTS];
     tern_operand *bias = &t->step.inputs[TERN_BIAS];
     if (weights->buffer == TERN_NO_BUFFER) {
         const tern_shape *shape = &weights->view.shape;
         int64_t count = tern_shape_elements(shape);
-        int64_t filters = shape->dims[t->step.op == TERN_OP_MATMUL];
+        int filter_axis = t->step.op == TERN_OP_MATMUL ? 1 : 0;
+        int64_t filters = shape->dims[filter_axis];
         tern_type type = t->step.params.dense.is_quantized_gemm ? TERN_INT8 : TERN_FLOAT32;
-        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (float)(type == TERN_INT8 ? LEVELS_IN_ONE : 1);
+        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (float)(type == TERN_INT8 ? INT8_ONE : 1);
         t->weights = tern_array_dense(type, noise(t, type, count), shape);
         t->weights.scales = &t->scale;
         t->weights.scale_axis = -1;
@@ -125,7 +130,7 @@ static void download(tern_cuda_tuner *t, tern_cuda_room *room) {
     const tern_cuda_device *d = &t->schedule->device;
     span s = span_of(t, t->step.outputs);
     finish_work(t); /* A copy to ordinary memory would wait with no limit. */
-    grow(t, room, s.bytes);
+    grow_room(t, room, s.bytes);
     require(t, d->cu.cuMemcpyDtoHAsync_v2(room->data, s.address, (size_t)s.bytes, d->stream));
     finish_work(t);
 }
@@ -160,13 +165,13 @@ tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *t, int variant, boo
         c.tasks[i].launch = tern_cuda_translate(&s->memory, program, &program->launches[i]);
     }
     for (int i = 0; i < program->upload_count && has_own_weights; i++) {
-        grow(t, &t->staging, program->uploads[i].size);
+        grow_room(t, &t->staging, program->uploads[i].size);
         tern_cuda_upload_constant(t->job, &s->device, &s->memory, &program->uploads[i], t->staging.data);
     }
     return c;
 }
 
-void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epilogue, int judge) {
+void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epilogue, int trusted_variant) {
     tern_cuda_end_tuning(t->schedule);
     t->candidate_count = 0;
     t->index = index;
@@ -176,7 +181,7 @@ void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epi
         replace_encodings(&t->step);
         replace_constants(t);
     }
-    tern_cuda_candidate c = tern_cuda_candidate_for(t, judge, true);
+    tern_cuda_candidate c = tern_cuda_candidate_for(t, trusted_variant, true);
     seed_operands(t);
     require(t, tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count));
     download(t, &t->expected);
@@ -194,8 +199,10 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
     int which = t->candidate_count;
     t->candidates[which] = c;
     /* cuDNN loads a kernel when it first runs, which it cannot do while a graph is recorded. */
-    CUresult started =
-        c.tasks->layer.convolution ? tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count) : CUDA_SUCCESS;
+    CUresult started = CUDA_SUCCESS;
+    if (c.tasks->layer.convolution) {
+        started = tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count);
+    }
     if (started == CUDA_SUCCESS) {
         tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->trial_graphs[which]);
         seed_operands(t);
@@ -227,7 +234,8 @@ static double run_round(tern_cuda_tuner *t, int round, float *best_ms) {
     double total = 0;
     for (int i = 0; i < count; i++) {
         float ms;
-        float *best = &best_ms[(round + i) % count];
+        int candidate = (round + i) % count;
+        float *best = &best_ms[candidate];
         require(t, s->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
         *best = fminf(*best, ms);
         total += ms;
@@ -257,7 +265,9 @@ int tern_cuda_fastest(tern_cuda_tuner *t) {
     for (int round = 0; round < MOST_ROUNDS; round++) {
         double ms = run_round(t, round, best_ms);
         total += ms;
-        if (round + 1 >= LEAST_ROUNDS && total >= ENOUGH_MS && ms > 0.9 * previous) {
+        bool has_run_enough = round + 1 >= LEAST_ROUNDS && total >= ENOUGH_MS;
+        bool has_stopped_speeding_up = ms > 0.9 * previous;
+        if (has_run_enough && has_stopped_speeding_up) {
             break;
         }
         previous = ms;

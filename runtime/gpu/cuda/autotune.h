@@ -1,7 +1,7 @@
-/* Running several ways to do one step on the device, to see which agree and which is fastest.
+/* Autotuning: runs several ways to do one step on the device, to see which agree and which is fastest.
  *
  * The step's operands and weights are seeded noise. So a choice holds for every layer of the same shape, and no faint
- * weights or large bias can hide an error. Trials use the engine's own memory, before its weights are uploaded. */
+ * weights or large bias can hide an error. Tuning uses the engine's own memory, before its weights are uploaded. */
 #ifndef TERN_GPU_CUDA_AUTOTUNE_H
 #define TERN_GPU_CUDA_AUTOTUNE_H
 
@@ -28,31 +28,36 @@ typedef struct tern_cuda_tuner {
     const tern_settings *settings;
     tern_cuda_schedule *schedule;
 
-    int index;
+    int index;      /* Of the step that is being tuned. */
     tern_step step; /* With noise for its weights and bias. */
-    tern_array weights, bias;
-    float scale;
+    tern_array weights;
+    tern_array bias;
+    float scale; /* Of those weights. */
     tern_cuda_candidate candidates[TERN_MOST_CANDIDATES];
     int candidate_count;
-    tern_cuda_room noise[3], expected, actual, staging;
-    double busy_ms; /* That the device has been timed for. */
+    tern_cuda_room noise[3]; /* By the size of an element. */
+    tern_cuda_room expected; /* The trusted variant's result. */
+    tern_cuda_room actual;   /* A candidate's result. */
+    tern_cuda_room staging;  /* Where constants are packed before they are uploaded. */
+    double busy_ms;          /* How long the device has been warming up. */
 } tern_cuda_tuner;
 
 typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_START } tern_cuda_outcome;
 
 /* Selects a step, with this epilogue, and runs the variant that the others must agree with. */
-void tern_cuda_begin_comparison(tern_cuda_tuner *trials, int index, tern_epilogue epilogue, int judge);
+void tern_cuda_begin_comparison(tern_cuda_tuner *tuner, int index, tern_epilogue epilogue, int trusted_variant);
 
 /* Gives a variant's tasks. Its weights are uploaded, unless the last variant's serve. */
-tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *trials, int variant, bool has_own_weights);
+tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *tuner, int variant, bool has_own_weights);
 
 /* Runs a candidate as a graph, as a run would. If it agrees, it joins those to be timed. */
-tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *trials, tern_cuda_candidate candidate);
+tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *tuner, tern_cuda_candidate candidate);
 
-/* Of the candidates that agreed, counting from 0. They all run on the weights that were uploaded last. */
-int tern_cuda_fastest(tern_cuda_tuner *trials);
+/* Times the candidates that agreed, and returns the index of the fastest among them. They all run on the weights
+ * that were uploaded last. */
+int tern_cuda_fastest(tern_cuda_tuner *tuner);
 
 /* Where an operand's first element is, if it is in the engine's own memory. */
-CUdeviceptr tern_cuda_operand_address(const tern_cuda_tuner *trials, const tern_operand *operand);
+CUdeviceptr tern_cuda_operand_address(const tern_cuda_tuner *tuner, const tern_operand *operand);
 
 #endif

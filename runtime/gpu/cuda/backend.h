@@ -6,7 +6,7 @@
 
 extern const tern_backend tern_cuda_backend;
 
-/* As in 87, or 0 unless the first GPU is integrated. It makes no context. */
+/* The first GPU's compute capability, as in 87; or 0 unless it is integrated. It makes no context. */
 int tern_cuda_integrated_sm(void);
 
 #endif

@@ -1,3 +1,4 @@
+/* Loads cuDNN with dlopen(), and wraps its descriptors and its forward convolution. */
 #include "gpu/cuda/cudnn.h"
 
 #include "base/library.h"
@@ -44,8 +45,10 @@ static tern_status open_release(const struct release *release, void *shim, const
     if (major >= 9 && !open_named("libcublas", "Lt", cuda)) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "cuDNN %d needs cuBLAS (%s)", major, dlerror());
     }
-    tern_append(cudnn->version, sizeof cudnn->version, "cuDNN %d.%d.%d", major,
-                version % (major == 8 ? 1000 : 10000) / 100, version % 100);
+    int major_unit = major == 8 ? 1000 : 10000; /* 8.2.1 is 8201, but 9.2.1 is 90201. */
+    int minor = version % major_unit / 100;
+    int patch = version % 100;
+    tern_append(cudnn->version, sizeof cudnn->version, "cuDNN %d.%d.%d", major, minor, patch);
     return TERN_OK;
 }
 
@@ -64,7 +67,8 @@ tern_status tern_cudnn_start(const tern_cuda_device *device, tern_cudnn *cudnn, 
     cudnnHandle_t handle;
     cudnnStatus_t status = cudnn->cudnnCreate(&handle);
     if (status == CUDNN_STATUS_SUCCESS) {
-        status = cudnn->cudnnSetStream(cudnn->handle = handle, device->stream);
+        cudnn->handle = handle;
+        status = cudnn->cudnnSetStream(handle, device->stream);
     }
     if (status == CUDNN_STATUS_SUCCESS) {
         return TERN_OK;
@@ -81,30 +85,53 @@ void tern_cudnn_stop(const tern_cuda_device *device, tern_cudnn *cudnn) {
     cudnn->workspace_size = 0;
 }
 
-/* A failed call may leave anything in the handle. */
-#define CREATE(kind, handle) \
-    (cudnn->cudnnCreate##kind##Descriptor(&(handle)) == CUDNN_STATUS_SUCCESS || ((handle) = NULL))
+/* Creates a descriptor, or returns false from the caller. A failed call may leave anything in the handle, so that is
+ * cleared. */
+#define CREATE_OR_RETURN(kind, handle)                                                 \
+    do {                                                                               \
+        if (cudnn->cudnnCreate##kind##Descriptor(&(handle)) != CUDNN_STATUS_SUCCESS) { \
+            (handle) = NULL;                                                           \
+            return false;                                                              \
+        }                                                                              \
+    } while (0)
 
 static bool describe_tensor(const tern_cudnn *cudnn, cudnnDataType_t type, const int *dims,
                             cudnnTensorDescriptor_t *tensor) {
-    int strides[] = {dims[2] * dims[3] * dims[1], 1, dims[3] * dims[1], dims[1]};
-    return CREATE(Tensor, *tensor) && !cudnn->cudnnSetTensorNdDescriptor(*tensor, type, 4, dims, strides);
+    int channels = dims[1];
+    int height = dims[2];
+    int width = dims[3];
+    int strides[] = {height * width * channels, 1, width * channels, channels};
+    CREATE_OR_RETURN(Tensor, *tensor);
+    return cudnn->cudnnSetTensorNdDescriptor(*tensor, type, 4, dims, strides) == CUDNN_STATUS_SUCCESS;
 }
 
 /* Sums are always FP32. Without FMA_MATH, Ampere would round FP32 factors to TF32's ten bits. */
 bool tern_cudnn_describe(const tern_cudnn *cudnn, const tern_cudnn_shape *s, tern_cudnn_layer *layer) {
     cudnnDataType_t type = s->half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
     const tern_window *w = &s->window;
-    return describe_tensor(cudnn, type, s->input, &layer->input) &&
-           describe_tensor(cudnn, type, s->output, &layer->output) && CREATE(Filter, layer->filter) &&
-           !cudnn->cudnnSetFilter4dDescriptor(layer->filter, type, CUDNN_TENSOR_NHWC, s->output[1],
-                                              s->input[1] / s->groups, w->kernel[0], w->kernel[1]) &&
-           CREATE(Convolution, layer->convolution) &&
-           !cudnn->cudnnSetConvolution2dDescriptor(layer->convolution, w->pad_begin[0], w->pad_begin[1], w->stride[0],
-                                                   w->stride[1], w->dilation[0], w->dilation[1],
-                                                   CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT) &&
-           !cudnn->cudnnSetConvolutionGroupCount(layer->convolution, s->groups) &&
-           !cudnn->cudnnSetConvolutionMathType(layer->convolution, s->half ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
+    if (!describe_tensor(cudnn, type, s->input, &layer->input) ||
+        !describe_tensor(cudnn, type, s->output, &layer->output)) {
+        return false;
+    }
+    int filters = s->output[1];
+    int channels_per_group = s->input[1] / s->groups;
+    CREATE_OR_RETURN(Filter, layer->filter);
+    if (cudnn->cudnnSetFilter4dDescriptor(layer->filter, type, CUDNN_TENSOR_NHWC, filters, channels_per_group,
+                                          w->kernel[0], w->kernel[1]) != CUDNN_STATUS_SUCCESS) {
+        return false;
+    }
+    CREATE_OR_RETURN(Convolution, layer->convolution);
+    cudnnStatus_t status = cudnn->cudnnSetConvolution2dDescriptor(
+        layer->convolution, w->pad_begin[0], w->pad_begin[1], w->stride[0], w->stride[1], w->dilation[0],
+        w->dilation[1], CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+    if (status == CUDNN_STATUS_SUCCESS) {
+        status = cudnn->cudnnSetConvolutionGroupCount(layer->convolution, s->groups);
+    }
+    if (status == CUDNN_STATUS_SUCCESS) {
+        status =
+            cudnn->cudnnSetConvolutionMathType(layer->convolution, s->half ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
+    }
+    return status == CUDNN_STATUS_SUCCESS;
 }
 
 void tern_cudnn_forget(const tern_cudnn *cudnn, tern_cudnn_layer *layer) {
@@ -130,9 +157,8 @@ size_t tern_cudnn_workspace(const tern_cudnn *cudnn, const tern_cudnn_layer *lay
     return status == CUDNN_STATUS_SUCCESS ? size : SIZE_MAX;
 }
 
-/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 static void *as_pointer(CUdeviceptr address) {
-    return (void *)(uintptr_t)address;
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 bool tern_cudnn_run(const tern_cudnn *cudnn, const tern_cudnn_layer *layer) {

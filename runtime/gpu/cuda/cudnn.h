@@ -32,7 +32,7 @@ typedef struct tern_cudnn_shape {
     tern_window window;
 } tern_cudnn_shape;
 
-/* Zero is no layer. */
+/* A zeroed layer stands for none. */
 typedef struct tern_cudnn_layer {
     cudnnTensorDescriptor_t input, output;
     cudnnFilterDescriptor_t filter;
@@ -48,7 +48,7 @@ void tern_cudnn_forget(const tern_cudnn *cudnn, tern_cudnn_layer *layer);
 /* The bytes that the layer's algorithm needs, or SIZE_MAX if that does not apply. */
 size_t tern_cudnn_workspace(const tern_cudnn *cudnn, const tern_cudnn_layer *layer);
 
-/* Puts it on the stream. */
+/* Puts the convolution on the stream, and says whether cuDNN took it. */
 bool tern_cudnn_run(const tern_cudnn *cudnn, const tern_cudnn_layer *layer);
 
 #endif

@@ -12,8 +12,8 @@ typedef struct tern_cuda_image {
     int place; /* How many other PTX texts, each ending in a zero, come first in `contents`. */
 } tern_cuda_image;
 
-/* Every GPU loads the base image. In FP16 it also loads the one with the products of its own generation, and likewise
- * for an 8-bit model. */
+/* Every GPU loads the base image. In FP16 it also loads the one with the GEMMs of its own generation, and likewise
+ * for an int8 model. */
 typedef enum tern_cuda_image_kind {
     TERN_IMAGE_BASE,
     TERN_IMAGE_HALF2,
@@ -23,7 +23,7 @@ typedef enum tern_cuda_image_kind {
     TERN_IMAGE_AMPERE_INT8
 } tern_cuda_image_kind;
 
-/* Any cubins, and last the PTX. */
+/* Gives a list of any cubins, which ends with the PTX. */
 const tern_cuda_image *tern_cuda_images(tern_cuda_image_kind kind);
 
 #endif

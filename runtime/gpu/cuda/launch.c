@@ -1,6 +1,14 @@
+/* Turns a launch's bindings into device addresses, and puts it on the stream or in a graph. */
 #include "gpu/cuda/launch.h"
 
 #include <string.h>
+
+static int64_t element_bytes(tern_element type) {
+    if (type == TERN_ELEMENT_I8) {
+        return 1;
+    }
+    return type == TERN_ELEMENT_F16 ? 2 : 4;
+}
 
 tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_gpu_program *program,
                                      const tern_gpu_launch *launch) {
@@ -14,9 +22,8 @@ tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_
             continue;
         }
         tern_element type = result.parameters.operands[slot].type;
-        int64_t element_bytes = type == TERN_ELEMENT_I8 ? 1 : type == TERN_ELEMENT_F16 ? 2 : 4;
-        result.arguments.slots[slot] =
-            tern_cuda_slot_of(memory, program, &launch->bindings[slot], launch->arguments.bases[slot] * element_bytes);
+        int64_t base_bytes = launch->arguments.bases[slot] * element_bytes(type);
+        result.arguments.slots[slot] = tern_cuda_slot_of(memory, program, &launch->bindings[slot], base_bytes);
     }
     return result;
 }

@@ -1,3 +1,5 @@
+/* Records a run as a CUDA graph, and starts it. The graph is built from the launches' hazards if it can be, and
+ * otherwise by stream capture. If both fail, each run launches its tasks one by one. */
 #include "gpu/cuda/schedule.h"
 
 #include <limits.h>
@@ -53,7 +55,7 @@ static CUresult capture(const tern_cuda_schedule *s, const tern_cuda_task *tasks
     TERN_CUDA_TRY(cu->cuStreamBeginCapture_v2(s->device.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     CUresult result = tern_cuda_start_tasks(s, tasks, count);
     TERN_CUDA_TRY(cu->cuStreamEndCapture(s->device.stream, &graph));
-    if (!result) {
+    if (result == CUDA_SUCCESS) {
         result = cu->cuGraphInstantiate(instance, graph, NULL, NULL, 0);
     }
     cu->cuGraphDestroy(graph);
@@ -81,7 +83,7 @@ static CUresult add_nodes(const tern_cuda_schedule *s, CUgraph graph, CUgraphNod
         CUgraphNode dependencies[CHAR_BIT * sizeof launch->waits_for];
         int count = 0;
         for (int bit = 0; bit < (int)(CHAR_BIT * sizeof launch->waits_for); bit++) {
-            if (launch->waits_for >> bit & 1) {
+            if ((launch->waits_for >> bit) & 1) {
                 dependencies[count++] = nodes[i - 1 - bit];
             }
         }
@@ -102,10 +104,11 @@ static void build_branches(tern_job *job, tern_cuda_schedule *s) {
             return;
         }
     }
-    if (!s->task_count || cu->cuGraphCreate(&graph, 0)) {
+    if (s->task_count == 0 || cu->cuGraphCreate(&graph, 0) != CUDA_SUCCESS) {
         return;
     }
-    if (!add_nodes(s, graph, nodes) && !cu->cuGraphInstantiate(&instance, graph, NULL, NULL, 0)) {
+    if (add_nodes(s, graph, nodes) == CUDA_SUCCESS &&
+        cu->cuGraphInstantiate(&instance, graph, NULL, NULL, 0) == CUDA_SUCCESS) {
         s->graph = instance;
     }
     cu->cuGraphDestroy(graph);
@@ -117,22 +120,25 @@ void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *s) {
 
     /* A first run of a cuDNN layer loads its kernel, which it cannot do while a graph is recorded. It also shows that
      * cuDNN takes the layer as it finally is. */
-    for (int i = 0; i < s->task_count && !result; i++) {
+    for (int i = 0; i < s->task_count && result == CUDA_SUCCESS; i++) {
         if (s->tasks[i].layer.convolution) {
             result = tern_cuda_start_tasks(s, &s->tasks[i], 1);
         }
     }
-    if (!result) {
+    if (result == CUDA_SUCCESS) {
         build_branches(job, s);
     }
-    if (!result && !s->graph) {
+    if (result == CUDA_SUCCESS && !s->graph) {
         tern_cuda_record_tasks(s, s->tasks, s->task_count, &s->graph);
     }
-    /* Otherwise the first run would upload it. */
+    /* Uploading the graph now spares the first run from doing so. */
     if (s->graph && cu->cuGraphUpload) {
         result = cu->cuGraphUpload(s->graph, s->device.stream);
     }
-    tern_cuda_require(job, cu, result ? result : tern_cuda_wait(&s->device, TERN_WAIT_FOREVER), "recording the graph");
+    if (result == CUDA_SUCCESS) {
+        result = tern_cuda_wait(&s->device, TERN_WAIT_FOREVER);
+    }
+    tern_cuda_require(job, cu, result, "recording the graph");
 }
 
 CUresult tern_cuda_start_run(const tern_cuda_schedule *s, bool timed) {
@@ -160,7 +166,7 @@ CUresult tern_cuda_read_stamps(const tern_cuda_schedule *s, double *step_ms) {
 
 void tern_cuda_end_tuning(tern_cuda_schedule *s) {
     for (int i = 0; i < TERN_MOST_CANDIDATES && s->device.entered; i++) {
-        tern_cuda_record_tasks(s, NULL, 0, &s->trial_graphs[i]);
+        tern_cuda_record_tasks(s, NULL, 0, &s->trial_graphs[i]); /* Recording no tasks destroys the graph. */
     }
     tern_cudnn_forget(&s->cudnn, &s->trial_layer);
 }

@@ -1,4 +1,4 @@
-/* Everything that one run does on the device, and what it does it with. */
+/* A run's tasks, the CUDA graph that they are recorded in, and the device, kernels and memory that they use. */
 #ifndef TERN_GPU_CUDA_SCHEDULE_H
 #define TERN_GPU_CUDA_SCHEDULE_H
 
@@ -13,18 +13,19 @@ typedef struct tern_cuda_task {
 
 enum { TERN_MOST_CANDIDATES = 5 };
 
-/* Zero holds nothing. */
+/* A zeroed schedule is empty, and may be freed. */
 typedef struct tern_cuda_schedule {
     tern_cuda_device device;
     tern_cuda_kernels kernels;
     tern_cuda_memory memory;
     tern_cudnn cudnn;
     tern_cuda_task *tasks;
-    int task_count, step_count;
+    int task_count;
+    int step_count;
     CUevent *stamps;   /* One before the first step, and one after each; and enough for a round of candidates. */
     CUgraphExec graph; /* NULL if the driver could not record one. */
 
-    /* What a trial holds. It is here so that it is released if the job stops. */
+    /* What the autotuner holds. It is here so that it is released if the job stops. */
     CUgraphExec trial_graphs[TERN_MOST_CANDIDATES];
     tern_cudnn_layer trial_layer;
 } tern_cuda_schedule;
@@ -42,13 +43,14 @@ CUresult tern_cuda_start_tasks(const tern_cuda_schedule *schedule, const tern_cu
 void tern_cuda_record_tasks(const tern_cuda_schedule *schedule, const tern_cuda_task *tasks, int count,
                             CUgraphExec *graph);
 
-/* The same for all tasks, once they are final. */
+/* Records the graph of a whole run, once the tasks are final. */
 void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *schedule);
 
 /* Puts the tasks on the stream: as the graph, or if `timed`, between the stamps. */
 CUresult tern_cuda_start_run(const tern_cuda_schedule *schedule, bool timed);
 CUresult tern_cuda_read_stamps(const tern_cuda_schedule *schedule, double *step_ms);
 
+/* Releases the autotuner's graphs and its cuDNN layer. */
 void tern_cuda_end_tuning(tern_cuda_schedule *schedule);
 
 /* Frees the host's part, and if the context has been entered, the driver's. The device stays open. */

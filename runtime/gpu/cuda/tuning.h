@@ -11,13 +11,13 @@ typedef struct tern_cuda_choices {
     int *algorithms;    /* cuDNN's, where the variant is TERN_VARIANT_LIBRARY. */
 } tern_cuda_choices;
 
-const char *tern_cuda_tune_kernels(tern_cuda_tuner *trials, tern_cuda_choices *choices);
+const char *tern_cuda_tune_kernels(tern_cuda_tuner *tuner, tern_cuda_choices *choices);
 
 /* cuDNN's workspace stays within `spare_bytes`. Without a usable cuDNN the choices stay as they are; if it is forced,
  * that stops the job. */
-const char *tern_cuda_tune_cudnn(tern_cuda_tuner *trials, size_t spare_bytes, tern_cuda_choices *choices);
+const char *tern_cuda_tune_cudnn(tern_cuda_tuner *tuner, size_t spare_bytes, tern_cuda_choices *choices);
 
 /* Gives the schedule's tasks the layers that were chosen for cuDNN. */
-void tern_cuda_attach_cudnn(const tern_cuda_tuner *trials, const tern_cuda_choices *choices);
+void tern_cuda_attach_cudnn(const tern_cuda_tuner *tuner, const tern_cuda_choices *choices);
 
 #endif

@@ -1,31 +1,32 @@
-/* Handing convolutions over to cuDNN where it wins. */
+/* Autotunes convolutions between cuDNN's algorithms and tern's own kernel, and hands over those that cuDNN wins. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
 #include "gpu/tuning_results.h"
 
 enum { MOST_WORKSPACE = 32 << 20 };
 
-/* A choice is one of cuDNN's algorithms, or one of these. */
+/* A tuning result is one of cuDNN's algorithms, or one of these reasons why the layer stays with tern's kernel. */
 enum { SLOWER = -1, DISAGREES = -2, DECLINES = -3 };
 
 /* The key under which the results say which cuDNN they are about. */
 enum { VERSION_KEY };
 
-/* The others need planar tensors, or a workspace many times the size of the input. WINOGRAD_NONFUSED has tiles of 4x4,
- * over which it would spread a NaN or a huge value. */
+/* The algorithms that are tried. The others need planar tensors, or a workspace many times the size of the input.
+ * WINOGRAD_NONFUSED has tiles of 4x4, over which it would spread a NaN or a huge value. */
 static const int algorithms[] = {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
                                  CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD};
 enum { FIRST_WINOGRAD = 2 };
-_Static_assert(TERN_COUNT(algorithms) < TERN_MOST_CANDIDATES, "a trial has room for these and tern's own kernel");
+_Static_assert(TERN_COUNT(algorithms) < TERN_MOST_CANDIDATES, "the tuner has room for these and tern's own kernel");
 
 typedef struct tuning {
-    tern_cuda_tuner *trials;
+    tern_cuda_tuner *tuner;
     tern_cuda_choices *choices;
     tern_cudnn *cudnn;
     bool forced;
     tern_tuning_results results;
-    const uint64_t *keys;
-    int *layers, layer_count; /* The steps that suit cuDNN. */
+    const uint64_t *keys; /* By step. */
+    int *layers;          /* The steps that suit cuDNN. */
+    int layer_count;
 } tuning;
 
 /* ---- Which layers suit it ---- */
@@ -57,7 +58,7 @@ static bool suits_step(const tern_cuda_tuner *t, int index) {
     tern_cudnn_shape s = shape_of(step);
     bool depthwise = s.groups > 1 && s.groups == s.input[1];
     bool suits = !depthwise && suits_operand(t, &step->inputs[TERN_IN]) && suits_operand(t, step->outputs);
-    for (int axis = 0; axis < 2; axis++) { /* Uneven pads will do if even ones give the same size. */
+    for (int axis = 0; axis < 2; axis++) { /* cuDNN pads both ends alike, which will do if it gives the same size. */
         int64_t room = s.input[2 + axis] + 2L * s.window.pad_begin[axis] - tern_window_extent(&s.window, axis);
         suits = suits && room >= 0 && room / s.window.stride[axis] + 1 == s.output[2 + axis];
     }
@@ -66,16 +67,16 @@ static bool suits_step(const tern_cuda_tuner *t, int index) {
 
 /* cuDNN's filters take the place of tern's own, so steps that share those are left alone. */
 static void list_layers(tuning *u) {
-    const tern_plan *plan = u->trials->plan;
-    bool *shares = TERN_NEW(u->trials->job, bool, plan->step_count);
+    const tern_plan *plan = u->tuner->plan;
+    bool *shares_weights = TERN_NEW(u->tuner->job, bool, plan->step_count);
     for (int i = 0; i < plan->step_count; i++) {
         if (plan->steps[i].weights_owner >= 0) {
-            shares[i] = shares[plan->steps[i].weights_owner] = true;
+            shares_weights[i] = shares_weights[plan->steps[i].weights_owner] = true;
         }
     }
     for (int i = 0; i < plan->step_count; i++) {
-        if (!shares[i] && suits_step(u->trials, i)) {
-            TERN_PUSH(u->trials->job, u->layers, u->layer_count) = i;
+        if (!shares_weights[i] && suits_step(u->tuner, i)) {
+            TERN_PUSH(u->tuner->job, u->layers, u->layer_count) = i;
         }
     }
 }
@@ -93,20 +94,23 @@ static bool describe(const tern_cuda_tuner *t, int index, tern_cudnn_layer *laye
 }
 
 /* The task's launch is the epilogue, which is left out if it has nothing to do. */
-static void put_layer_before(tern_cuda_task *task, tern_cudnn_layer layer) {
+static void attach_layer(tern_cuda_task *task, tern_cudnn_layer layer) {
     const tern_gemm_finish_parameters *k = &task->launch.parameters.gemm_finish;
-    if (!k->bias.present && k->epilogue.activation == TERN_FN_MOVE && k->residual.type == TERN_ABSENT &&
-        k->epilogue.last.scale == 0) {
+    bool adds_anything = k->bias.present || k->residual.type != TERN_ABSENT;
+    bool activates = k->epilogue.activation != TERN_FN_MOVE;
+    bool requantises = k->epilogue.last.scale != 0;
+    if (!adds_anything && !activates && !requantises) {
         task->launch.arguments.groups = 0;
     }
     task->layer = layer;
 }
 
-static int try_layer(const tuning *u, int index) {
-    tern_cuda_tuner *t = u->trials;
+/* Returns the layer's tuning result. */
+static int tune_layer(const tuning *u, int index) {
+    tern_cuda_tuner *t = u->tuner;
     tern_cudnn_layer *layer = &t->schedule->trial_layer;
     int own = u->choices->variants[index];
-    int results[TERN_MOST_CANDIDATES];
+    int results[TERN_MOST_CANDIDATES]; /* By candidate: the tuning result if that one is fastest. */
     int failure = DECLINES;
     /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
     tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
@@ -132,7 +136,7 @@ static int try_layer(const tuning *u, int index) {
         }
         tern_cuda_candidate candidate = tern_cuda_candidate_for(t, TERN_VARIANT_LIBRARY, needs_filters);
         needs_filters = false;
-        put_layer_before(candidate.tasks, *layer);
+        attach_layer(candidate.tasks, *layer);
         results[t->candidate_count] = algorithms[i];
         if (tern_cuda_try(t, candidate) == TERN_DISAGREES) {
             failure = DISAGREES;
@@ -161,8 +165,9 @@ static bool may_win_any(const tuning *u) {
     return false;
 }
 
+/* Loads cuDNN, and drops any tuning results that were for another version of it. */
 static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *error) {
-    tern_cuda_device *device = &u->trials->schedule->device;
+    tern_cuda_device *device = &u->tuner->schedule->device;
     TERN_TRY(tern_cudnn_find(&device->gpu, u->cudnn, error));
     int version = (int)u->cudnn->cudnnGetVersion();
     if (tern_tuning_result_for(&u->results, VERSION_KEY) != version) {
@@ -183,11 +188,11 @@ static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *err
 
 /* Returns the workspace that the layer needs, or SIZE_MAX if it stays with tern's kernel. */
 static size_t choose_for(tuning *u, int index) {
-    tern_cuda_tuner *t = u->trials;
+    tern_cuda_tuner *t = u->tuner;
     tern_cudnn_layer *layer = &t->schedule->trial_layer;
     if (choice_for(u, index) == TERN_UNDECIDED) {
         tern_report_progress(t->settings, "trying cuDNN", index, t->plan->step_count);
-        tern_tuning_results_add(&u->results, u->keys[index], try_layer(u, index));
+        tern_tuning_results_add(&u->results, u->keys[index], tune_layer(u, index));
     }
     tern_cuda_end_tuning(t->schedule);
     int algorithm = choice_for(u, index);
@@ -206,7 +211,7 @@ static size_t choose_for(tuning *u, int index) {
 
 /* Keeps no more workspace than the winners need. Returns how many those are. */
 static int choose_layers(tuning *u) {
-    const tern_cuda_device *device = &u->trials->schedule->device;
+    const tern_cuda_device *device = &u->tuner->schedule->device;
     size_t most = 0;
     int winners = 0;
     for (int i = 0; i < u->layer_count; i++) {
@@ -217,11 +222,11 @@ static int choose_layers(tuning *u) {
         most = needed > most ? needed : most;
         winners++;
     }
-    tern_cuda_end_tuning(u->trials->schedule);
+    tern_cuda_end_tuning(u->tuner->schedule);
     tern_tuning_results_store(&u->results);
     tern_cuda_free(device, &u->cudnn->workspace);
     if (most) {
-        tern_cuda_allocate(u->trials->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
+        tern_cuda_allocate(u->tuner->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
     }
     u->cudnn->workspace_size = most;
     return winners;
@@ -231,17 +236,16 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
     if (t->settings->cudnn == TERN_CUDNN_OFF) {
         return "cuDNN is off";
     }
-    tuning u = {.trials = t,
-                .choices = choices,
-                .cudnn = &t->schedule->cudnn,
-                .forced = t->settings->cudnn == TERN_CUDNN_FORCE};
+    tuning u = {
+        .tuner = t, .choices = choices, .cudnn = &t->schedule->cudnn, .forced = t->settings->cudnn == TERN_CUDNN_FORCE};
     list_layers(&u);
     if (!u.layer_count && !u.forced) {
         return "no layer suits cuDNN";
     }
 
     /* Merely loading cuDNN takes up to 280 MB, so the cache is asked first. */
-    size_t workspace_size = (spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE) & -TERN_GPU_ALIGNMENT;
+    size_t allowed_bytes = spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE;
+    size_t workspace_size = allowed_bytes / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
     uint64_t terms[] = {workspace_size, u.forced, t->settings->precision, TERN_COUNT(algorithms)};
     u.results =
         tern_tuning_results_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
@@ -264,7 +268,9 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
         return tern_format(t->job, "%s", problem.message);
     }
     for (int i = 0; i < u.layer_count; i++) {
-        wrong += choice_for(&u, u.layers[i]) == DISAGREES;
+        if (choice_for(&u, u.layers[i]) == DISAGREES) {
+            wrong++;
+        }
     }
     return tern_format(t->job, "%s runs %d of the %d layers that suit it%s", u.cudnn->version, winners, u.layer_count,
                        wrong ? tern_format(t->job, ", and gave wrong numbers for %d", wrong) : "");
@@ -282,6 +288,6 @@ void tern_cuda_attach_cudnn(const tern_cuda_tuner *t, const tern_cuda_choices *c
                       s->cudnn.version);
         }
         task->layer.algorithm = (cudnnConvolutionFwdAlgo_t)choices->algorithms[index];
-        put_layer_before(task, task->layer);
+        attach_layer(task, task->layer);
     }
 }

@@ -1,11 +1,12 @@
-/* Choosing among the variants that the lowering offers for a step. */
+/* Autotunes tern's own kernels. Each variant that the lowering offers for a step is checked against the plain kernel,
+ * and the fastest is chosen. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
 #include "gpu/tuning_results.h"
 
-_Static_assert((int)TERN_MOST_VARIANTS <= (int)TERN_MOST_CANDIDATES, "a trial has room for every variant");
+_Static_assert((int)TERN_MOST_VARIANTS <= (int)TERN_MOST_CANDIDATES, "the tuner has room for every variant");
 
-/* A narrow clamp would hide errors in the sums, so it is tried with limits that let most of them through. */
+/* A tight clamp would hide errors in the sums, so it is tried with limits that let most of them through. */
 static tern_epilogue revealing_epilogue(const tern_step *step) {
     tern_epilogue epilogue = step->params.dense.epilogue;
     if (epilogue.activation == TERN_FN_CLAMP) {
@@ -22,7 +23,8 @@ static int tune_step(tern_cuda_tuner *t, int index, tern_tuning_results *results
     tern_cuda_begin_comparison(t, index, revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
     tern_cuda_outcome outcome = TERN_AGREES;
     for (int variant = 0; variant < count && outcome == TERN_AGREES; variant++) {
-        outcome = tern_cuda_try(t, tern_cuda_candidate_for(t, variant, variant == 0));
+        bool uploads_weights = variant == 0; /* The tuned variants share their packed weights. */
+        outcome = tern_cuda_try(t, tern_cuda_candidate_for(t, variant, uploads_weights));
     }
     int choice = outcome == TERN_AGREES ? tern_cuda_fastest(t) : TERN_VARIANT_PLAIN;
     if (outcome != TERN_DOES_NOT_START) {
@@ -69,8 +71,12 @@ const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choice
     int tuned = 0;
     int failed = 0;
     for (int index = 0; index < t->plan->step_count; index++) {
-        tuned += t->program->steps[index].variant_count > 0;
-        failed += choices->variants[index] == TERN_VARIANT_PLAIN;
+        if (t->program->steps[index].variant_count > 0) {
+            tuned++;
+        }
+        if (choices->variants[index] == TERN_VARIANT_PLAIN) {
+            failed++;
+        }
     }
     choices->fallback_count = failed;
     if (failed) {

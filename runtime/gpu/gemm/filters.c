@@ -1,21 +1,34 @@
-/* Packing a dense layer's weights and bias. */
+/* Packs a dense layer's weights and bias in the layout that its GEMM kernel reads.
+ *
+ * In the pictures, f is a filter, which is a column of the GEMM, and k is an element of the depth. The depth is in
+ * im2col order: it runs through the window's taps and, within each tap, through the input's channels.
+ *
+ * One binding holds all that a layer packs, in this order. Each part starts at a multiple of 16 bytes.
+ *
+ *     | weights | table of taps | split-K counters | bias | int8: scales, totals, padding |
+ *
+ * Only CUDA's tuned kernels have the taps and the counters. */
 #include "gpu/gemm/gemm.h"
 
 #include "graph/quantization.h"
 
+/* For `packing` in gpu_lowering: one of the layouts, and any of the flags. */
 enum {
     PACKED_BY_DEPTH = 1,
-    PACKED_BY_DEPTH_IN_HALVES,
+    PACKED_BY_DEPTH_IN_FP16,
     PACKED_BY_FILTER,
-    PACKED_BY_FILTER_IN_HALVES,
+    PACKED_BY_FILTER_IN_FP16,
     PACKED_IN_PAIRS,
     PACKED_FOR_WINOGRAD,
     PACKED_IN_INT8_WORDS,
     WITH_TAPS_OF_CHUNKS = 16,
     OF_INT8 = 32
 };
-enum { HALF_BYTES = 2, HALF_STEP = TERN_STEP_BYTES / HALF_BYTES, CHUNKS_IN_A_STEP = 4 };
 
+/* A tuned kernel takes the depth TERN_STEP_BYTES at a time. Such a depth step is four chunks of 16 bytes. */
+enum { FP16_BYTES = 2, FP16_DEPTH_STEP = TERN_STEP_BYTES / FP16_BYTES, CHUNKS_IN_DEPTH_STEP = 4 };
+
+/* The bias is always FP32, and each group's is padded to whole quads. */
 static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, const gpu_tensor *bias, int64_t groups) {
     if (!gpu_present(bias)) {
         return;
@@ -31,33 +44,53 @@ static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, co
     filters->bias_tensor = *run;
 }
 
+/* For the plain kernels, a row-major [depth, columns] matrix for each group. Rows are padded with zeros to whole
+ * quads, so that one load gives four filters. With six filters:
+ *
+ *     k0: f0 f1 f2 f3 | f4 f5 0 0
+ *     k1: f0 f1 f2 f3 | f4 f5 0 0
+ *     ...
+ */
 gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups,
                                    tern_type type) {
     const int64_t *dims = weights->view.shape.dims;
     int64_t columns = dims[0] / groups;
+    int64_t channels = dims[1];
+    int64_t kernel_height = dims[2];
+    int64_t kernel_width = dims[3];
+    int64_t depth = channels * kernel_height * kernel_width;
     int64_t pitch = tern_round_up(columns, 4);
-    int64_t depth = dims[1] * dims[2] * dims[3];
-    int64_t size = tern_round_up(depth * pitch, 8);
+    int64_t group_size = tern_round_up(depth * pitch, 8);
     gpu_filters filters = {.packed = true,
                            .tensor = tern_gpu_begin_packing(l, type),
-                           .matrix = {TERN_SHAPE(groups, depth, pitch), {size, pitch, 1}, 0}};
-    /* Columns go last, so that writing runs along memory, and the rest keep the file's order, so that reading does. */
-    tern_view packed = {
-        TERN_SHAPE(dims[1], dims[2], dims[3], columns), {pitch, dims[3] * dims[1] * pitch, dims[1] * pitch, 1}, 0};
-    for (int group = 0; group < groups && depth; group++) {
-        tern_array own = tern_array_slice(weights, 0, group * columns, columns, 1);
-        tern_gpu_pack(l, &filters.tensor, tern_array_permute(&own, (tern_order){{1, 2, 3, 0}}), filters.tensor.type,
-                      packed, size);
+                           .matrix = {TERN_SHAPE(groups, depth, pitch), {group_size, pitch, 1}, 0}};
+
+    /* The copy goes through the axes in this order. Columns are last, so that it writes along memory, and the rest keep
+     * the file's order, so that it reads along memory too. */
+    int64_t tap_stride = channels * pitch;
+    tern_view packed = {TERN_SHAPE(channels, kernel_height, kernel_width, columns),
+                        {pitch, kernel_width * tap_stride, tap_stride, 1},
+                        0};
+    for (int group = 0; group < groups && depth > 0; group++) {
+        tern_array of_group = tern_array_slice(weights, 0, group * columns, columns, 1);
+        tern_array columns_last = tern_array_permute(&of_group, (tern_order){{1, 2, 3, 0}});
+        tern_gpu_pack(l, &filters.tensor, columns_last, filters.tensor.type, packed, group_size);
     }
     pack_bias(l, &filters, &filters.tensor, bias, groups);
     if (gpu_elements(&filters.tensor) == 0) {
         filters.tensor.type = TERN_TYPE_UNKNOWN;
     }
-    l->packing = type == TERN_FLOAT16 ? PACKED_BY_DEPTH_IN_HALVES : PACKED_BY_DEPTH;
+    l->packing = type == TERN_FLOAT16 ? PACKED_BY_DEPTH_IN_FP16 : PACKED_BY_DEPTH;
     return filters;
 }
 
-/* Each filter's depth is adjacent, and padded with zeros to a multiple of `unit`. */
+/* For most of CUDA's tuned kernels, and for cuDNN: the transpose, in which each filter's depth is adjacent. It is
+ * padded with zeros to a multiple of `unit`.
+ *
+ *     f0: k0 k1 k2 ... 0 0
+ *     f1: k0 k1 k2 ... 0 0
+ *     ...
+ */
 static void pack_by_filter(gpu_lowering *l, gpu_filters *filters, const tern_array *weights, int64_t groups,
                            int64_t unit) {
     tern_array source = tern_array_permute(weights, TERN_CHANNELS_LAST);
@@ -66,18 +99,19 @@ static void pack_by_filter(gpu_lowering *l, gpu_filters *filters, const tern_arr
     int64_t depth = packed.strides[0];
     int64_t pitch = tern_round_up(depth, unit);
     packed.strides[0] = pitch;
-    filters->matrix = (tern_view){TERN_SHAPE(groups, depth, count / groups), {count / groups * pitch, 1, pitch}, 0};
+    int64_t columns = count / groups;
+    filters->matrix = (tern_view){TERN_SHAPE(groups, depth, columns), {columns * pitch, 1, pitch}, 0};
     tern_gpu_pack(l, &filters->tensor, source, filters->tensor.type, packed, count * pitch);
-    l->packing = filters->tensor.type == TERN_FLOAT16 ? PACKED_BY_FILTER_IN_HALVES : PACKED_BY_FILTER;
+    l->packing = filters->tensor.type == TERN_FLOAT16 ? PACKED_BY_FILTER_IN_FP16 : PACKED_BY_FILTER;
 }
 
-/* `filters` is channels-last. Each two of them alternate, element by element. */
+/* Writes the even filters into the even elements, and then the odd into the odd. `filters` is channels-last. */
 static void interleave_pairs(const tern_array *filters, void *memory) {
     int64_t count = filters->view.shape.dims[0];
     for (int member = 0; member < 2; member++) {
         tern_array own = tern_array_slice(filters, 0, member, (count + 1 - member) / 2, 2);
         tern_array to = tern_array_dense(TERN_FLOAT16, memory, &own.view.shape);
-        to.view.strides[0] = tern_round_up(to.view.strides[0], HALF_STEP);
+        to.view.strides[0] = tern_round_up(to.view.strides[0], FP16_DEPTH_STEP);
         for (int axis = 0; axis < to.view.shape.rank; axis++) {
             to.view.strides[axis] *= 2;
         }
@@ -86,20 +120,27 @@ static void interleave_pairs(const tern_array *filters, void *memory) {
     }
 }
 
-/* The matrix has the strides of the first filter of each pair. */
+/* For the `half2` kernels, which compute two filters with each instruction. Each two filters alternate, so that one
+ * word holds the weights of both. The depth is padded with zeros to whole depth steps, and the filters to whole pairs.
+ *
+ *     pair 0: k0[f0 f1] k1[f0 f1] k2[f0 f1] ... [0 0]
+ *     pair 1: k0[f2 f3] k1[f2 f3] k2[f2 f3] ... [0 0]
+ *
+ * `matrix` has the strides that lead to the first filter of each pair. */
 static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, const tern_array *weights) {
     tern_array source = tern_array_permute(weights, TERN_CHANNELS_LAST);
     int64_t columns = gpu_columns(p);
-    int64_t pitch = tern_round_up(gpu_depth(p), HALF_STEP);
+    int64_t pitch = tern_round_up(gpu_depth(p), FP16_DEPTH_STEP);
     int64_t size = tern_round_up(columns, 2) * pitch;
     filters->matrix = (tern_view){TERN_SHAPE(gpu_groups(p), gpu_depth(p), columns), {size, 2, pitch}, 0};
     for (int64_t group = 0; group < gpu_groups(p); group++) {
         tern_gpu_pack_transformed(l, &filters->tensor, tern_array_slice(&source, 0, group * columns, columns, 1),
-                                  size * HALF_BYTES, interleave_pairs);
+                                  size * FP16_BYTES, interleave_pairs);
     }
     l->packing = PACKED_IN_PAIRS;
 }
 
+/* Says where element `k` of the depth lies in a window. See tern_tap in gpu/kernels.h. */
 static tern_tap tap_at(const gpu_gemm *p, int64_t k) {
     if (k >= gpu_depth(p)) {
         return (tern_tap){0, 1U << TERN_PAST_DEPTH_BIT};
@@ -107,30 +148,41 @@ static tern_tap tap_at(const gpu_gemm *p, int64_t k) {
     const int64_t *strides = p->image.view.strides;
     const int64_t channels = gpu_dims(&p->image)[GEMM_CHANNEL];
     const tern_window *window = &p->window;
-    int64_t row = k / channels / window->kernel[1];
-    int64_t column = k / channels % window->kernel[1];
+    int64_t tap = k / channels;
+    int64_t channel = k % channels;
+    int64_t row = tap / window->kernel[1];
+    int64_t column = tap % window->kernel[1];
     int64_t offset = row * window->dilation[0] * strides[GEMM_ROW] +
-                     column * window->dilation[1] * strides[GEMM_COLUMN] + k % channels * strides[GEMM_CHANNEL];
-    return (tern_tap){(int)(offset * (int64_t)tern_type_size(p->image.type)),
-                      1U << row | 1U << (window->kernel[0] + column)};
+                     column * window->dilation[1] * strides[GEMM_COLUMN] + channel * strides[GEMM_CHANNEL];
+    unsigned row_bit = 1U << row;
+    unsigned column_bit = 1U << (window->kernel[0] + column);
+    return (tern_tap){(int)(offset * (int64_t)tern_type_size(p->image.type)), row_bit | column_bit};
 }
 
-/* The kernel looks a step ahead, so the table has one to spare. */
-static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, int64_t step) {
+/* Packs the table with which a tuned kernel does im2col as it loads, without dividing. There is an entry for each
+ * element of the depth or, if the channels are aligned, for each chunk:
+ *
+ *     | byte offset, bits | byte offset, bits | ... | 0, past the depth | ...
+ *
+ * The kernel loads one depth step ahead, so the table has one to spare. */
+static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, int64_t depth_step) {
+    enum { WORDS_IN_TAP = 2 };
     bool is_aligned = tern_gpu_has_aligned_channels(p, filters->tensor.type);
-    int64_t apart = is_aligned ? step / CHUNKS_IN_A_STEP : 1;
-    int64_t count = (tern_round_up(gpu_depth(p), step) + step) / apart;
-    tern_tap *taps = l->program && !l->weights_exist ? TERN_NEW(l->job, tern_tap, count) : NULL;
+    int64_t depth_per_entry = is_aligned ? depth_step / CHUNKS_IN_DEPTH_STEP : 1;
+    int64_t count = (tern_round_up(gpu_depth(p), depth_step) + depth_step) / depth_per_entry;
+    bool will_upload = l->program && !l->weights_exist; /* Otherwise only the table's size matters. */
+    tern_tap *taps = will_upload ? TERN_NEW(l->job, tern_tap, count) : NULL;
     for (int64_t i = 0; i < count && taps; i++) {
-        taps[i] = tap_at(p, i * apart);
+        taps[i] = tap_at(p, i * depth_per_entry);
     }
     if (is_aligned) {
         l->packing |= WITH_TAPS_OF_CHUNKS;
     }
-    tern_array words = tern_array_dense(TERN_INT32, taps, &TERN_SHAPE(2 * count));
-    filters->taps_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, 2 * count);
+    tern_array words = tern_array_dense(TERN_INT32, taps, &TERN_SHAPE(WORDS_IN_TAP * count));
+    filters->taps_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, WORDS_IN_TAP * count);
 }
 
+/* Split-K has a counter for each tile, by which the last thread group to finish knows that it must add up the sums. */
 static void pack_counters(gpu_lowering *l, gpu_filters *filters) {
     static const int32_t zeros[GPU_COUNTERS];
     tern_array words = tern_array_dense(TERN_INT32, zeros, &TERN_SHAPE(GPU_COUNTERS));
@@ -144,9 +196,9 @@ static gpu_filters pack_int8(gpu_lowering *l, const gpu_gemm *p, tern_gpu_math m
         tern_gpu_pack_int8_words(l, &filters, p, weights);
         l->packing = PACKED_IN_INT8_WORDS;
     } else {
-        tern_array levels = tern_quantized_weights(weights);
+        tern_array quantized = tern_quantized_weights(weights);
         filters.tensor = tern_gpu_begin_packing(l, TERN_INT8);
-        pack_by_filter(l, &filters, &levels, gpu_groups(p), TERN_STEP_BYTES);
+        pack_by_filter(l, &filters, &quantized, gpu_groups(p), TERN_STEP_BYTES);
         pack_taps(l, &filters, p, TERN_STEP_BYTES);
         if (tern_gpu_uses_split_k(l, p)) {
             pack_counters(l, &filters);
@@ -166,8 +218,8 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern
     }
     bool for_library = l->variant == TERN_VARIANT_LIBRARY;
     if (math == TERN_MATH_PLAIN && !for_library) {
-        return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p),
-                                      tern_gpu_is_first_layer(l, p) ? TERN_FLOAT32 : l->weight_type);
+        tern_type plain_type = tern_gpu_is_first_layer(l, p) ? TERN_FLOAT32 : l->weight_type;
+        return tern_gpu_pack_by_depth(l, weights, bias, (int)gpu_groups(p), plain_type);
     }
 
     tern_type type = math == TERN_MATH_FP32 ? TERN_FLOAT32 : l->weight_type;
@@ -179,14 +231,14 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern
         tern_gpu_pack_winograd(l, &filters.tensor, weights);
         l->packing = PACKED_FOR_WINOGRAD;
     } else {
-        int64_t step = TERN_STEP_BYTES / (int64_t)tern_type_size(type);
+        int64_t depth_step = TERN_STEP_BYTES / (int64_t)tern_type_size(type);
         if (math == TERN_MATH_HALF2) {
             pack_in_pairs(l, &filters, p, weights);
         } else {
-            pack_by_filter(l, &filters, weights, gpu_groups(p), for_library ? 1 : step);
+            pack_by_filter(l, &filters, weights, gpu_groups(p), for_library ? 1 : depth_step);
         }
         if (!for_library && !gpu_present(&p->taps)) {
-            pack_taps(l, &filters, p, step);
+            pack_taps(l, &filters, p, depth_step);
         }
         if (!for_library && tern_gpu_uses_split_k(l, p)) {
             pack_counters(l, &filters);
@@ -200,10 +252,10 @@ gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_gemm *p, const 
                                       const gpu_tensor *bias) {
     gpu_filters filters = {.math = tern_gpu_choose_math(l, p, right->type), .tensor = *right, .matrix = matrix};
     if (filters.math == TERN_MATH_HALF2) {
-        filters.math = TERN_MATH_FP32; /* It takes only interleaved weights. */
+        filters.math = TERN_MATH_FP32; /* The `half2` kernels take only weights that are packed in pairs. */
     }
     gpu_tensor run = tern_gpu_begin_packing(l, TERN_FLOAT32);
     pack_bias(l, &filters, &run, bias, 1);
-    filters.bias.group_stride = 0; /* Every matrix of the batch has the same. */
+    filters.bias.group_stride = 0; /* Every matrix of the batch has the same bias. */
     return filters;
 }

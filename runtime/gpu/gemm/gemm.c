@@ -1,4 +1,8 @@
-/* Launching a product, whose filters have been packed. */
+/* Launches an implicit GEMM, whose filters have been packed. A row is an output pixel and a column is a filter, and the
+ * kernel does im2col as it loads.
+ *
+ * A GEMM with too few tiles to fill the device, or too long a depth, uses split-K: each thread group sums a slice of
+ * the depth. Those partial sums are added up by the same launch if it has counters, and otherwise by `gemm_finish`. */
 #include "gpu/gemm/gemm.h"
 
 /* From [groups, N, channels, H, W], the order in which threads go through it. */
@@ -13,8 +17,9 @@ tern_pixel_layout tern_gpu_index_gemm(gpu_lowering *l, const gpu_gemm *p, tern_i
     tern_gpu_read(l, weights, &p->filters.tensor);
     tern_gpu_read(l, residual, &p->residual);
     tern_gpu_write(l, result, &p->result);
-    *tern_gpu_view(l, weights) = (tern_view){0};
+    *tern_gpu_view(l, weights) = (tern_view){0}; /* The weights are the same for every pixel. */
 
+    /* The kernel places each window itself, so the index space must not move the image along its rows or columns. */
     tern_pixel_layout pixels;
     for (int axis = 0; axis < 2; axis++) {
         pixels.size[axis] = (int)gpu_dims(&p->image)[GEMM_ROW + axis];
@@ -45,9 +50,10 @@ static bool is_pointwise(const gpu_gemm *p) {
     return pointwise;
 }
 
-static tern_gemm_parameters *begin_gemm(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *t) {
+/* Starts the launch and fills in its parameters, which the caller may still change. */
+static tern_gemm_parameters *begin_gemm(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *tiling) {
     const tern_view *matrix = &p->filters.matrix;
-    tern_gemm_parameters *k = TERN_GPU_BEGIN_AS(l, t->kernel, tern_gemm_parameters);
+    tern_gemm_parameters *k = TERN_GPU_BEGIN_AS(l, tiling->kernel, tern_gemm_parameters);
     k->pixels = tern_gpu_index_gemm(l, p, &k->space);
     k->window = p->window;
     k->bias = p->filters.bias;
@@ -73,92 +79,98 @@ static tern_gemm_parameters *begin_gemm(gpu_lowering *l, const gpu_gemm *p, cons
     k->taps_at = p->filters.taps_at;
     k->padding_at = p->filters.padding_at;
 
-    k->column_tiles = tern_gpu_divisor(tern_divide_up(k->columns, t->columns));
-    k->row_tiles = tern_gpu_divisor(tern_divide_up(k->rows, t->rows));
+    k->column_tiles = tern_gpu_divisor(tern_divide_up(k->columns, tiling->columns));
+    k->row_tiles = tern_gpu_divisor(tern_divide_up(k->rows, tiling->rows));
     k->groups = tern_gpu_divisor(gpu_groups(p));
-    k->part_depth = (int)t->part_depth;
-    k->tile = t->tile;
+    k->part_depth = (int)tiling->part_depth;
+    k->tile = tiling->tile;
     return k;
 }
 
-static void launch_gemm(gpu_lowering *l, const tern_gemm_parameters *k, int64_t parts) {
-    tern_gpu_launch_groups(l, parts * k->groups.value * k->row_tiles.value * k->column_tiles.value);
+static void launch_gemm(gpu_lowering *l, const tern_gemm_parameters *k, int64_t splits) {
+    tern_gpu_launch_groups(l, splits * k->groups.value * k->row_tiles.value * k->column_tiles.value);
 }
 
-/* `sums` holds `parts` tensors like `part`, which are `part_stride` apart. */
-static void finish_gemm(gpu_lowering *l, const gpu_gemm *p, const gpu_tensor *sums, const tern_view *part,
-                        int64_t parts, int64_t part_stride) {
+/* Adds up partial sums, and applies the bias and the epilogue. `sums` holds `splits` tensors like `one_split`, which
+ * are `split_stride` apart. */
+static void launch_reduction(gpu_lowering *l, const gpu_gemm *p, const gpu_tensor *sums, const tern_view *one_split,
+                             int64_t splits, int64_t split_stride) {
     tern_gemm_finish_parameters *k = TERN_GPU_BEGIN(l, gemm_finish);
     tern_gpu_read(l, &k->sums, sums);
     tern_gpu_read(l, &k->weights, &p->filters.bias_tensor);
     tern_gpu_read(l, &k->residual, &p->residual);
     tern_gpu_write(l, &k->result, &p->result);
-    *tern_gpu_view(l, &k->sums) = *part;
+    *tern_gpu_view(l, &k->sums) = *one_split;
     tern_gpu_index(l, &k->space, &p->result.view.shape, CHANNELS_INNERMOST, TERN_ITEM_QUAD);
-    k->sums.line_stride = (int)part_stride;
+    k->sums.line_stride = (int)split_stride;
     k->bias = p->filters.bias;
     k->epilogue = p->epilogue;
-    k->parts = (int)parts;
+    k->parts = (int)splits;
     k->residual_shift = p->residual_shift;
-    tern_gpu_expect_iterations(l, parts);
+    tern_gpu_expect_iterations(l, splits);
     tern_gpu_launch_threads(l, k->space.items);
 }
 
-/* The product writes bare sums to scratch memory, and a second launch adds them up and applies the epilogue. */
-static void run_in_two_launches(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *t) {
-    tern_view part = tern_view_ordered(&p->result.view.shape, CHANNELS_INNERMOST);
-    int64_t part_stride = tern_round_up(gpu_elements(&p->result), 8);
-    gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(t->parts * part_stride)));
+/* The GEMM writes bare sums to scratch memory, and a second launch adds them up and applies the epilogue. */
+static void run_in_two_launches(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *tiling) {
+    tern_view one_split = tern_view_ordered(&p->result.view.shape, CHANNELS_INNERMOST);
+    int64_t split_stride = tern_round_up(gpu_elements(&p->result), 8);
+    gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(tiling->parts * split_stride)));
 
     gpu_gemm bare = {.image = p->image,
-                     .result = gpu_viewed(sums, part),
+                     .result = gpu_viewed(sums, one_split),
                      .window = p->window,
                      .filters = p->filters,
                      .taps = p->taps,
                      .inner = p->inner};
     bare.filters.bias = (tern_bias){0};
-    tern_gemm_parameters *k = begin_gemm(l, &bare, t);
-    tern_gpu_write(l, &k->result, &sums); /* The binding spans every part. */
-    k->part_stride = (int)part_stride;
-    launch_gemm(l, k, t->parts);
+    tern_gemm_parameters *k = begin_gemm(l, &bare, tiling);
+    tern_gpu_write(l, &k->result, &sums); /* The binding spans the sums of every split. */
+    k->part_stride = (int)split_stride;
+    launch_gemm(l, k, tiling->parts);
 
-    finish_gemm(l, p, &sums, &part, t->parts, part_stride);
+    launch_reduction(l, p, &sums, &one_split, tiling->parts, split_stride);
     l->finishing_count++;
 }
 
-/* The last part of each tile to end adds up all of them. */
-static void run_in_parts(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *t) {
-    gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(t->parts * t->padded_results)));
-    tern_gemm_parameters *k = begin_gemm(l, p, t);
+/* Of the thread groups that share a tile, the last to finish adds up everyone's partial sums. */
+static void run_split_k_in_one_launch(gpu_lowering *l, const gpu_gemm *p, const gpu_tiling *tiling) {
+    gpu_tensor sums =
+        tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(tiling->parts * tiling->padded_results)));
+    tern_gemm_parameters *k = begin_gemm(l, p, tiling);
     tern_gpu_write(l, &k->partial_sums, &sums);
-    l->launch.bindings[TERN_WEIGHTS].written = true; /* They hold the counters. */
+    l->launch.bindings[TERN_WEIGHTS].written = true; /* The counters are packed with the weights. */
     k->counters_at = p->filters.counters_at;
-    k->parts = (int)t->parts;
-    launch_gemm(l, k, t->parts);
+    k->parts = (int)tiling->parts;
+    launch_gemm(l, k, tiling->parts);
 }
 
 void tern_gpu_run_gemm(gpu_lowering *l, const gpu_gemm *p) {
     enum { SMALLEST_TILE = 64 * 32 };
     const gpu_filters *filters = &p->filters;
     if (l->variant == TERN_VARIANT_LIBRARY) {
-        finish_gemm(l, p, &p->result, &p->result.view, 1, 0);
+        /* cuDNN has left its sums in the result, so only the epilogue remains. */
+        launch_reduction(l, p, &p->result, &p->result.view, 1, 0);
         return;
     }
     if (filters->winograd) {
         tern_gpu_run_winograd(l, p);
         return;
     }
-    gpu_tiling t = tern_gpu_choose_tiling(l, p);
-    bool can_join = filters->counters_at && t.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE;
-    if (filters->math == TERN_MATH_INT8 && !can_join) { /* Its sums must not pass through FP32. */
-        t.part_depth = gpu_depth(p);
-        t.parts = 1;
+    gpu_tiling tiling = tern_gpu_choose_tiling(l, p);
+    bool can_reduce_itself = filters->counters_at && tiling.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE;
+    if (filters->math == TERN_MATH_INT8 && !can_reduce_itself) {
+        /* A second launch takes partial sums as FP32, which would round int32 ones. So the depth is not split. */
+        tiling.part_depth = gpu_depth(p);
+        tiling.parts = 1;
     }
-    if (t.parts > 1 && can_join) {
-        run_in_parts(l, p, &t);
-    } else if (t.parts > 1 || (filters->bias.present && !filters->packed)) { /* Such a bias has no binding. */
-        run_in_two_launches(l, p, &t);
+    /* With a computed right operand, the GEMM's weights are that operand, and it has no binding for the bias. */
+    bool bias_is_unbound = filters->bias.present && !filters->packed;
+    if (tiling.parts > 1 && can_reduce_itself) {
+        run_split_k_in_one_launch(l, p, &tiling);
+    } else if (tiling.parts > 1 || bias_is_unbound) {
+        run_in_two_launches(l, p, &tiling);
     } else {
-        launch_gemm(l, begin_gemm(l, p, &t), 1);
+        launch_gemm(l, begin_gemm(l, p, &tiling), 1);
     }
 }

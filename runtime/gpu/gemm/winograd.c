@@ -1,7 +1,7 @@
 /* Winograd's F(2x2, 3x3), for the GPUs that multiply in `half2`. See cuda/kernels/winograd.cuh. */
 #include "gpu/gemm/gemm.h"
 
-/* The three taps of a line of a filter become four points. */
+/* Multiplies by the matrix G of F(2, 3), which turns three taps of a row or a column into four points. */
 static void transform_line(const double *taps, int64_t stride, double *points) {
     double ends = taps[0] + taps[2 * stride];
     points[0] = taps[0];
@@ -10,7 +10,14 @@ static void transform_line(const double *taps, int64_t stride, double *points) {
     points[3 * stride] = taps[2 * stride];
 }
 
-/* The weights lie as a thread group reads them: by blocks of filters, channels, points, and the filters of a block. */
+/* The transformed weights lie in the order that a thread group reads them. A block has 32 filters (f), and each 3x3
+ * filter has become 16 points (p). Channels and filters are padded with zeros.
+ *
+ *     block 0, channel 0: p0[f0 .. f31]  p1[f0 .. f31]  ... p15[f0 .. f31]
+ *              channel 1: p0[f0 .. f31]  p1[f0 .. f31]  ... p15[f0 .. f31]
+ *              ...
+ *     block 1, channel 0: p0[f32 .. f63] p1[f32 .. f63] ... p15[f32 .. f63]
+ */
 static tern_view packed_view(const tern_array *weights) {
     const int64_t *dims = weights->view.shape.dims;
     return tern_view_dense(&TERN_SHAPE(tern_divide_up(dims[0], TERN_WINOGRAD_FILTERS),
@@ -18,6 +25,7 @@ static tern_view packed_view(const tern_array *weights) {
                                        TERN_WINOGRAD_FILTERS));
 }
 
+/* Computes G g G^T for each 3x3 filter g: along its rows, and then down the columns of the result. */
 static void transform_weights(const tern_array *weights, void *memory) {
     tern_view packed = packed_view(weights);
     tern_shape planes = TERN_SHAPE(weights->view.shape.dims[0], weights->view.shape.dims[1]);
@@ -57,13 +65,14 @@ void tern_gpu_run_winograd(gpu_lowering *l, const gpu_gemm *p) {
     k->channels = (int)gpu_dims(&p->image)[GEMM_CHANNEL];
     k->filters = (int)gpu_columns(p);
     k->filter_blocks = tern_gpu_divisor(tern_divide_up(k->filters, TERN_WINOGRAD_FILTERS));
-    /* The operands keep the strides of pixels, while the items become tiles. */
+    /* The operands keep the strides of pixels, while the items become tiles of 2x2 outputs. */
     k->space.items = (int)gpu_dims(&p->result)[GEMM_IMAGE];
     for (int axis = 0; axis < 2; axis++) {
         k->pad[axis] = p->window.pad_begin[axis];
         k->result_size[axis] = (int)gpu_dims(&p->result)[GEMM_ROW + axis];
-        k->space.sizes[1 - axis] = tern_gpu_divisor(tern_divide_up(k->result_size[axis], 2));
-        k->space.items *= k->space.sizes[1 - axis].value;
+        tern_divisor *tiles = &k->space.sizes[1 - axis]; /* An index space has its innermost axis first. */
+        *tiles = tern_gpu_divisor(tern_divide_up(k->result_size[axis], 2));
+        k->space.items *= tiles->value;
     }
     l->variant_count = 1;
     tern_gpu_launch_groups(l, tern_divide_up(k->space.items, TERN_WINOGRAD_TILES) * k->filter_blocks.value);

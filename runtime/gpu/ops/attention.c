@@ -1,16 +1,19 @@
-/* attention and decode_boxes, which both average under the weights of a softmax. */
+/* Lowers attention, as one launch with an online softmax (FlashAttention), and decode_boxes, which is YOLO's DFL. Both
+ * take an average that is weighted by a softmax. */
 #include "gpu/lowering.h"
 
+/* Operands are [batch, heads, lines, depth], where a line is one query, key or value. */
 enum { LINE_AXIS = 2, DEPTH_AXIS = 3 };
 
-/* A group loops over all of the keys, so a few queries would leave the device idle for long. */
+/* A thread group takes a block of queries through all of the keys, so few queries leave most of the device idle. */
 bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *node) {
     enum { FEW_QUERIES = 8, MANY_KEYS = 512 };
     const tern_value *keys = node->inputs[TERN_KEYS];
     int64_t blocks = tern_divide_up(tern_dim(keys, LINE_AXIS), TERN_ATTENTION_KEYS);
     int64_t iterations = blocks * (tern_dim(keys, DEPTH_AXIS) / 4 + 2L * TERN_ATTENTION_KEYS);
-    bool is_idle = tern_dim(node->outputs[0], LINE_AXIS) < FEW_QUERIES && tern_dim(keys, LINE_AXIS) > MANY_KEYS;
-    return !is_idle && iterations <= TERN_GPU_MOST_ITERATIONS && limits->slots > TERN_GPU_LEAST_SLOTS;
+    bool leaves_device_idle =
+        tern_dim(node->outputs[0], LINE_AXIS) < FEW_QUERIES && tern_dim(keys, LINE_AXIS) > MANY_KEYS;
+    return !leaves_device_idle && iterations <= TERN_GPU_MOST_ITERATIONS && limits->slots > TERN_GPU_LEAST_SLOTS;
 }
 
 static bool suits_tensor_cores(const gpu_lowering *l, const gpu_piece *p) {
@@ -50,11 +53,11 @@ static void lower_attention(gpu_lowering *l, const gpu_piece *p) {
     k->scale = p->params.attention.scale;
     k->zeroes_nan = p->params.attention.zeroes_nan;
     k->hides = p->params.attention.hides;
-    l->variant_count = on_tensor_cores;
+    l->variant_count = on_tensor_cores ? 1 : 0;
     tern_gpu_launch_groups(l, k->space.items);
 }
 
-/* An operand's images and anchors, which are its first axis and its last. */
+/* Reduces a view to its images and its anchors, which are its first axis and its last. */
 static void keep_outer_axes(tern_view *view) {
     int last = view->shape.rank - 1;
     *view = (tern_view){

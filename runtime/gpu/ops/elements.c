@@ -1,4 +1,4 @@
-/* map, copy, pad, gather and scatter: a thread for each element, or each four. */
+/* Lowers map, copy, pad, gather and scatter, which take a thread for each element, or for each quad. */
 #include "gpu/lowering.h"
 
 void tern_gpu_run_map(gpu_lowering *l, const tern_program *program, const gpu_tensor *result, const gpu_tensor *a,
@@ -42,7 +42,7 @@ static void lower_map(gpu_lowering *l, const gpu_piece *p) {
 
 static void map_needs(const tern_step *step, tern_needs *needs) {
     (void)step;
-    needs->overwrites = (1U << TERN_MAP_INPUTS) - 1;
+    needs->overwrites = (1U << TERN_MAP_INPUTS) - 1; /* The result may take the place of any input. */
 }
 
 static void lower_copy(gpu_lowering *l, const gpu_piece *p) {
@@ -65,8 +65,9 @@ static void lower_pad(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_launch_threads(l, k->space.items);
 }
 
-/* Has an operand not move along `axis`, since an index decides that. Returns its size there. */
-static int index_along(gpu_lowering *l, const tern_gpu_operand *operand, int axis) {
+/* Takes `axis` out of an operand's strides, since the kernel finds the position along it from an index. Returns the
+ * operand's size along that axis. */
+static int leave_axis_to_indices(gpu_lowering *l, const tern_gpu_operand *operand, int axis) {
     tern_gpu_set_lines(l, axis);
     tern_gpu_view(l, operand)->strides[axis] = 0;
     return (int)tern_gpu_view(l, operand)->shape.dims[axis];
@@ -77,7 +78,7 @@ static void lower_gather(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_read(l, &k->source, &p->in[0]);
     tern_gpu_read(l, &k->indices, &p->in[1]);
     tern_gpu_write(l, &k->result, p->out);
-    k->line_size = index_along(l, &k->source, p->params.gather.axis);
+    k->line_size = leave_axis_to_indices(l, &k->source, p->params.gather.axis);
     tern_gpu_index(l, &k->space, &p->out->view.shape, tern_view_order(&p->out->view), TERN_ITEM_ELEMENT);
     tern_gpu_launch_threads(l, k->space.items);
 }
@@ -94,34 +95,38 @@ static tern_scatter_parameters *begin_scatter(gpu_lowering *l, tern_scatter_stag
     return k;
 }
 
-static void replace(gpu_lowering *l, const gpu_piece *p, int axis) {
+/* If several updates name one place, the last must win, whatever the order of the threads. So each update first claims
+ * its place, and then each place takes the update that was its last claimant, or else keeps its data. */
+static void scatter_replacing(gpu_lowering *l, const gpu_piece *p, int axis) {
     const gpu_tensor *indices = &p->in[1];
     const tern_view *result = &p->out->view;
     gpu_tensor claims = tern_gpu_scratch(l, TERN_INT32, tern_view_ordered(&result->shape, tern_view_order(result)));
     tern_gpu_run_fill(l, &claims, 0);
 
-    tern_order along_last = TERN_ROW_MAJOR;
-    along_last.axes[axis] = result->shape.rank - 1;
-    along_last.axes[result->shape.rank - 1] = axis;
+    tern_order axis_innermost = TERN_ROW_MAJOR;
+    axis_innermost.axes[axis] = result->shape.rank - 1;
+    axis_innermost.axes[result->shape.rank - 1] = axis;
     tern_scatter_parameters *k = begin_scatter(l, TERN_SCATTER_CLAIM, NULL, indices, NULL, &claims);
-    k->line_size = index_along(l, &k->result, axis);
-    tern_gpu_index(l, &k->space, &indices->view.shape, along_last, TERN_ITEM_ELEMENT);
+    k->line_size = leave_axis_to_indices(l, &k->result, axis);
+    tern_gpu_index(l, &k->space, &indices->view.shape, axis_innermost, TERN_ITEM_ELEMENT);
     tern_gpu_launch_threads(l, k->space.items);
 
     k = begin_scatter(l, TERN_SCATTER_REPLACE, &p->in[0], &claims, &p->in[2], p->out);
-    index_along(l, &k->updates, axis);
+    leave_axis_to_indices(l, &k->updates, axis);
     tern_gpu_index(l, &k->space, &result->shape, tern_view_order(result), TERN_ITEM_ELEMENT);
     tern_gpu_launch_threads(l, k->space.items);
 }
 
-static void combine(gpu_lowering *l, const gpu_piece *p, int axis) {
+/* One thread applies all the updates of a line, in order, so the result is deterministic. A long line takes several
+ * launches. */
+static void scatter_combining(gpu_lowering *l, const gpu_piece *p, int axis) {
     lower_copy(l, p);
     tern_scatter_parameters *k = begin_scatter(l, TERN_SCATTER_COMBINE, NULL, &p->in[1], &p->in[2], p->out);
     tern_shape lines = p->in[1].view.shape;
     k->kind = p->params.scatter.kind;
     k->update_count = (int)lines.dims[axis];
     k->updates_per_launch = TERN_GPU_MOST_ITERATIONS;
-    k->line_size = index_along(l, &k->result, axis);
+    k->line_size = leave_axis_to_indices(l, &k->result, axis);
     lines.dims[axis] = 1;
     tern_gpu_index(l, &k->space, &lines, TERN_ROW_MAJOR, TERN_ITEM_ELEMENT);
     for (int64_t first = 0; first < k->update_count; first += k->updates_per_launch) {
@@ -132,7 +137,11 @@ static void combine(gpu_lowering *l, const gpu_piece *p, int axis) {
 
 static void lower_scatter(gpu_lowering *l, const gpu_piece *p) {
     l->kernel = "scatter";
-    (p->params.scatter.kind == TERN_REDUCE_NONE ? replace : combine)(l, p, p->params.scatter.axis);
+    if (p->params.scatter.kind == TERN_REDUCE_NONE) {
+        scatter_replacing(l, p, p->params.scatter.axis);
+    } else {
+        scatter_combining(l, p, p->params.scatter.axis);
+    }
 }
 
 const tern_gpu_primitive tern_gpu_map = {lower_map, map_needs};

@@ -1,4 +1,4 @@
-/* image: a thread for each pixel of the result. */
+/* Lowers image, which resamples a camera's frame into a model's input, with a thread for each pixel of the result. */
 #include "gpu/lowering.h"
 
 static void lower_image(gpu_lowering *l, const gpu_piece *p) {
@@ -7,13 +7,14 @@ static void lower_image(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_read(l, &k->start, &p->in[1]);
     tern_gpu_write(l, &k->result, p->out);
     k->format = p->params.image;
-    k->last_start = (int)(4 * gpu_elements(p->in) - k->format.bytes);
+    int64_t buffer_bytes = gpu_elements(p->in) * (int64_t)sizeof(int32_t);
+    k->last_start = (int)(buffer_bytes - k->format.bytes);
     k->has_window = gpu_elements(&p->in[1]) > 1;
     for (int axis = 0; axis < 2; axis++) {
         k->step[axis] = tern_image_step(&k->format.window, axis);
     }
     if (k->format.is_antialiased) {
-        /* No crop has a longer step than the whole frame. */
+        /* The filter grows with the downscaling, and no crop is scaled down more than the whole frame. */
         tern_gpu_expect_iterations(l, (int64_t)((2 * k->step[0] + 2) * (2 * k->step[1] + 3)));
     }
     tern_gpu_index(l, &k->space, &p->out->view.shape, TERN_CHANNELS_LAST, TERN_ITEM_QUAD);

@@ -1,11 +1,15 @@
-/* Pooling and sampling: a thread for each four channels of each output pixel. */
+/* Lowers pool, resize, grid_sample and the two kinds of RoI pooling. Most take a thread for each four channels of each
+ * output pixel. */
 #include "gpu/lowering.h"
 
-enum { SEPARABLE_FROM = 256 }; /* Taps. */
+enum { LEAST_SEPARABLE_TAPS = 256 };
 
 static void pixel_needs(const tern_step *step, tern_needs *needs) {
     needs->inputs[0] = needs->outputs[0] = TERN_LAYOUT_PIXELS;
-    for (int i = 1; i <= TERN_RESIZE_COLUMN_WEIGHTS && step->op == TERN_OP_RESIZE; i++) {
+    if (step->op != TERN_OP_RESIZE) {
+        return;
+    }
+    for (int i = TERN_RESIZE_ROWS; i <= TERN_RESIZE_COLUMN_WEIGHTS; i++) {
         needs->inputs[i] = TERN_LAYOUT_PREPACKED;
     }
 }
@@ -23,11 +27,16 @@ static void pool(gpu_lowering *l, tern_pool_kind kind, const tern_window *window
 }
 
 static tern_window one_axis_of(tern_window window, int kept) {
-    window.kernel[!kept] = window.stride[!kept] = window.dilation[!kept] = 1;
-    window.pad_begin[!kept] = window.pad_end[!kept] = 0;
+    int other = 1 - kept;
+    window.kernel[other] = 1;
+    window.stride[other] = 1;
+    window.dilation[other] = 1;
+    window.pad_begin[other] = 0;
+    window.pad_end[other] = 0;
     return window;
 }
 
+/* Repeated max-pools, as in YOLO's SPPF, in one launch. Each pool's result follows the last along the channels. */
 static void chain_pools(gpu_lowering *l, const gpu_piece *p) {
     const int64_t *dims = gpu_dims(p->in);
     const int64_t *strides = p->out->view.strides;
@@ -45,24 +54,24 @@ static void chain_pools(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_launch_groups(l, k->space.items);
 }
 
-/* A large window is pooled along rows, then along columns. */
+/* Pooling is separable, so a large window is pooled along its rows, and then down its columns. */
 static void lower_pool(gpu_lowering *l, const gpu_piece *p) {
     const tern_pool_params *params = &p->params.pool;
     if (params->repeats) {
         chain_pools(l, p);
         return;
     }
-    if ((int64_t)params->window.kernel[0] * params->window.kernel[1] < SEPARABLE_FROM) {
+    if ((int64_t)params->window.kernel[0] * params->window.kernel[1] < LEAST_SEPARABLE_TAPS) {
         pool(l, params->kind, &params->window, p->out, p->in);
         return;
     }
     tern_shape shape = p->in->view.shape;
     shape.dims[3] = gpu_dims(p->out)[3];
-    gpu_tensor narrowed = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_ordered(&shape, TERN_CHANNELS_LAST));
+    gpu_tensor rows_pooled = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_ordered(&shape, TERN_CHANNELS_LAST));
     tern_window across = one_axis_of(params->window, 1);
     tern_window down = one_axis_of(params->window, 0);
-    pool(l, params->kind, &across, &narrowed, p->in);
-    pool(l, params->kind, &down, p->out, &narrowed);
+    pool(l, params->kind, &across, &rows_pooled, p->in);
+    pool(l, params->kind, &down, p->out, &rows_pooled);
 }
 
 static int pack_table(gpu_lowering *l, gpu_tensor *tables, const gpu_tensor *table) {
@@ -122,7 +131,7 @@ static tern_regions regions_of(const gpu_piece *p, int samples, float scale) {
     return (tern_regions){(int)gpu_dims(p->in)[0], (int)p->in->view.strides[0], samples, scale};
 }
 
-/* Enough threads share a bin that none loops for too long. */
+/* Chooses how many threads share the samples of a bin: just enough that none loops for too long. */
 static tern_lines team_for(int64_t samples) {
     enum { ITERATIONS_PER_SAMPLE = 3 };
     tern_lines lines = {.parts = 1};
@@ -137,7 +146,7 @@ enum { BOX_AXIS = 3 }; /* Of the index space. The image does not move along it, 
 
 static void lower_roi_align(gpu_lowering *l, const gpu_piece *p) {
     const tern_roi_align_params *params = &p->params.roi_align;
-    int64_t samples = 1;
+    int64_t samples = 1; /* In a bin. If they depend on the box, this allows for one as large as the image. */
     for (int axis = 2; axis < 4; axis++) {
         samples *= params->samples ? params->samples : tern_min(gpu_dims(p->in)[axis] + 16, TERN_MAX_BIN_SAMPLES);
     }
@@ -166,7 +175,8 @@ static void lower_psroi(gpu_lowering *l, const gpu_piece *p) {
     for (int axis = 0; axis < 2; axis++) {
         k->shift_strides[axis] = (int)shifts->view.strides[2 + axis];
     }
-    k->class_channels = tern_gpu_divisor(params->channels / (gpu_present(shifts) ? gpu_dims(shifts)[1] / 2 : 1));
+    int64_t classes = gpu_present(shifts) ? gpu_dims(shifts)[1] / 2 : 1; /* Each has a shift in x and in y. */
+    k->class_channels = tern_gpu_divisor(params->channels / classes);
     k->shift_scale = params->shift_scale;
     tern_gpu_launch_threads(l, (int64_t)k->space.items << k->lines.lane_bits);
 }

@@ -1,15 +1,23 @@
-/* A whole recurrent layer, in one launch unless it is long. */
+/* Lowers a whole RNN, GRU or LSTM layer. A thread group takes one sequence through its time steps, with a thread for
+ * each unit. That is one launch, unless the sequence is long. */
 #include "gpu/lowering.h"
 
 _Static_assert((int)TERN_MOST_UNITS <= (int)TERN_GPU_THREADS, "each unit needs a thread");
 
 enum { QUAD = 4 };
 
-/* An operand's directions and rows, which lie between its time and its units. */
+/* Reduces a view of [time, directions, batch, units] to its sequences, [directions, batch]. */
 static void keep_sequences(tern_view *view) {
     *view = (tern_view){TERN_SHAPE(view->shape.dims[1], view->shape.dims[2]), {view->strides[1], view->strides[2]}, 0};
 }
 
+/* A unit's gates (g) are packed as one quad, with zeros for any that the cell lacks. So one load gives a thread all
+ * the weights by which one element of the hidden state (h) feeds its unit (u). For each direction:
+ *
+ *     h0: u0[g0 g1 g2 g3] u1[g0 g1 g2 g3] ...
+ *     h1: u0[g0 g1 g2 g3] u1[g0 g1 g2 g3] ...
+ *
+ * The bias follows the weights, with one such line for each direction. */
 static void lower_recur(gpu_lowering *l, const gpu_piece *p) {
     const tern_array *weights = &p->in[TERN_WEIGHTS].contents;
     const tern_array *bias = &p->in[TERN_BIAS].contents;

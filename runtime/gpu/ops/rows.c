@@ -1,7 +1,11 @@
-/* reduce, softmax, normalize and scan. Threads share each line, and long lines are cut into parts. */
+/* Lowers reduce, softmax, normalize and scan, which work along one axis.
+ *
+ * A line is the elements along that axis. A long line is cut into parts, and each part is shared by a team of threads,
+ * which are its lanes. A reduction of several parts takes a launch for each level of a tree. A scan of several parts is
+ * reduce-then-scan: it totals the parts, scans the totals, and scans each part from its carry. */
 #include "gpu/lowering.h"
 
-enum { REDUCED_PART = 16384, SCANNED_PART = 4096, MOST_PER_LANE = 256 };
+enum { LONGEST_REDUCED_PART = 16384, LONGEST_SCANNED_PART = 4096, MOST_PER_LANE = 256 };
 
 /* Makes an item of each line of `source`, cuts the lines into parts of at most `longest`, and launches. */
 static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *lines, const tern_in *source, int axis,
@@ -15,12 +19,17 @@ static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *l
     int64_t parts = tern_divide_up(size, part);
     int64_t teams = space->items * parts;
 
-    /* Along a contiguous line, more lanes read better. Across lines, only as many as fill the device. */
+    /* Lanes double while each would keep at least four elements, and there is something to gain. */
+    enum { COALESCED_LANES = 32 };
     bool adjacent = tern_view_innermost(view) == axis;
     int lanes = 1;
-    while (lanes < TERN_GPU_THREADS && lanes * 8L <= part &&
-           ((adjacent && lanes < 32) || part > (int64_t)lanes * MOST_PER_LANE ||
-            teams * lanes < (int64_t)l->limits->busy_groups * TERN_GPU_THREADS)) {
+    while (lanes < TERN_GPU_THREADS && lanes * 8L <= part) {
+        bool would_coalesce_loads = adjacent && lanes < COALESCED_LANES;
+        bool loops_too_long = part > (int64_t)lanes * MOST_PER_LANE;
+        bool device_has_room = teams * lanes < (int64_t)l->limits->busy_groups * TERN_GPU_THREADS;
+        if (!would_coalesce_loads && !loops_too_long && !device_has_room) {
+            break;
+        }
         lanes *= 2;
     }
     *lines = (tern_lines){.size = (int)size,
@@ -48,19 +57,31 @@ static gpu_tensor lines_like(gpu_lowering *l, const gpu_tensor *like, int axis, 
     return tern_gpu_scratch(l, tern_device_type(like->type), tern_view_ordered(&shape, tern_view_order(&like->view)));
 }
 
+/* Each stage leaves one result for each part, and the next stage reduces those. Arg-max and arg-min pass on positions,
+ * through which the next stage looks up the data. A mean is a sum until the last stage. */
 static void reduce(gpu_lowering *l, tern_reduction kind, int axis, const gpu_tensor *result, const gpu_tensor *data) {
     bool finds_position = kind == TERN_REDUCE_ARG_MAX || kind == TERN_REDUCE_ARG_MIN;
     gpu_tensor values = *data;
     gpu_tensor positions = {0};
-    for (int64_t length = gpu_dims(data)[axis], parts = 0; parts != 1; length = parts) {
-        parts = tern_divide_up(length, REDUCED_PART);
-        gpu_tensor partial = parts == 1 ? *result : lines_like(l, result, axis, parts);
-        tern_reduction stage_kind = kind == TERN_REDUCE_MEAN && parts > 1 ? TERN_REDUCE_SUM : kind;
+    int64_t length = gpu_dims(data)[axis];
+    for (;;) {
+        int64_t parts = tern_divide_up(length, LONGEST_REDUCED_PART);
+        bool is_last_stage = parts == 1;
+        gpu_tensor partial = is_last_stage ? *result : lines_like(l, result, axis, parts);
+        tern_reduction stage_kind = kind == TERN_REDUCE_MEAN && !is_last_stage ? TERN_REDUCE_SUM : kind;
         tern_reduce_parameters *k = begin_reduce(l, stage_kind, &values, &positions, &partial);
         k->mean_count = (int)gpu_dims(data)[axis];
-        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, REDUCED_PART);
-        l->finishing_count += parts > 1;
-        *(finds_position ? &positions : &values) = partial;
+        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_REDUCED_PART);
+        if (is_last_stage) {
+            return;
+        }
+        l->finishing_count++;
+        if (finds_position) {
+            positions = partial;
+        } else {
+            values = partial;
+        }
+        length = parts;
     }
 }
 
@@ -71,13 +92,13 @@ static void lower_reduce(gpu_lowering *l, const gpu_piece *p) {
 void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu_tensor *result,
                        const gpu_tensor *data) {
     int64_t length = gpu_dims(data)[axis];
-    int64_t parts = tern_divide_up(length, SCANNED_PART);
+    int64_t parts = tern_divide_up(length, LONGEST_SCANNED_PART);
     gpu_tensor carries = {0};
     if (parts > 1) {
         gpu_tensor totals = lines_like(l, data, axis, parts);
         carries = lines_like(l, data, axis, parts);
         tern_reduce_parameters *k = begin_reduce(l, kind, data, NULL, &totals);
-        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, SCANNED_PART);
+        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_SCANNED_PART);
         tern_gpu_run_scan(l, kind, axis, &carries, &totals);
     }
     tern_scan_parameters *k = TERN_GPU_BEGIN(l, scan);
@@ -85,7 +106,7 @@ void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu
     tern_gpu_read(l, &k->carries, &carries);
     tern_gpu_write(l, &k->result, result);
     k->kind = kind;
-    launch_lines(l, &k->space, &k->lines, &k->source, axis, length, SCANNED_PART);
+    launch_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_SCANNED_PART);
 }
 
 static void lower_scan(gpu_lowering *l, const gpu_piece *p) {
@@ -93,65 +114,96 @@ static void lower_scan(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_run_scan(l, p->params.scan.kind, p->params.scan.axis, p->out, p->in);
 }
 
-enum { X = TERN_SOURCE_INPUT, CENTRE, SPREAD, NUMBER = TERN_SOURCE_IMMEDIATE };
+/* What the map programs below may name: their registers, their three inputs, and an immediate. */
+enum { R0, R1 };
+enum { X = TERN_SOURCE_INPUT, CENTRE, SPREAD, IMMEDIATE = TERN_SOURCE_IMMEDIATE };
 
-#define STEP(name, to, ...)                                                    \
-    {                                                                          \
-        .function = TERN_FN_##name, .target = (to), .sources = { __VA_ARGS__ } \
-    }
+/* register `to` = name(sources) */
+#define INSTRUCTION(name, to, ...) \
+    ((tern_instruction){.function = TERN_FN_##name, .target = (to), .sources = {__VA_ARGS__}})
 
-/* A list, as a tensor like `like` that it runs along one axis of. */
-static gpu_tensor along(gpu_tensor list, const gpu_tensor *like, int axis) {
+/* Broadcasts a list to the shape of `like`, so that it runs along `axis`. */
+static gpu_tensor broadcast_along(gpu_tensor list, const gpu_tensor *like, int axis) {
     tern_view view = {.shape = like->view.shape, .offset = list.view.offset};
     view.strides[axis] = 1;
     return gpu_viewed(list, view);
 }
 
 static void scale_and_shift(gpu_lowering *l, const gpu_piece *p, const gpu_tensor *x, int axis) {
-    enum { SCALE = CENTRE, SHIFT = SPREAD };
-    gpu_tensor scale = along(p->in[TERN_NORM_SCALE], x, axis);
-    gpu_tensor shift = along(p->in[TERN_NORM_SHIFT], x, axis);
-    tern_program program = {1, {STEP(MOVE, 0, X)}};
+    enum { SCALE = X + 1, SHIFT };
+    gpu_tensor scale = broadcast_along(p->in[TERN_NORM_SCALE], x, axis);
+    gpu_tensor shift = broadcast_along(p->in[TERN_NORM_SHIFT], x, axis);
+    tern_program program = {1, {INSTRUCTION(MOVE, R0, X)}};
     if (gpu_present(&scale)) {
-        program.code[program.length++] = (tern_instruction)STEP(MUL, 0, 0, SCALE);
+        program.code[program.length++] = INSTRUCTION(MUL, R0, R0, SCALE);
     }
     if (gpu_present(&shift)) {
-        program.code[program.length++] = (tern_instruction)STEP(ADD, 0, 0, SHIFT);
+        program.code[program.length++] = INSTRUCTION(ADD, R0, R0, SHIFT);
     }
     tern_gpu_run_map(l, &program, p->out, x, &scale, &shift);
 }
 
-/* Lines too long for one group: the same two statistics, as reductions between maps. */
-static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
-    const tern_instruction centring =
-        kind == TERN_RMS_NORM ? (tern_instruction)STEP(MOVE, 0, X) : (tern_instruction)STEP(SUB, 0, X, CENTRE);
-    const tern_program spreading[] = {{2, {centring, STEP(EXP, 0, 0)}}, {2, {centring, STEP(MUL, 0, 0, 0)}}};
-    tern_program scaling[] = {{3, {centring, STEP(EXP, 0, 0), STEP(DIV, 0, 0, SPREAD)}},
-                              {3, {centring, STEP(LOG, 1, SPREAD), STEP(SUB, 0, 0, 1)}},
-                              {4, {centring, STEP(ADD, 1, SPREAD, NUMBER), STEP(SQRT, 1, 1), STEP(DIV, 0, 0, 1)}}};
-    scaling[TERN_LAYER_NORM].code[1].immediates[1].real = epsilon;
+static bool is_softmax(tern_normalization kind) {
+    return kind == TERN_SOFTMAX || kind == TERN_LOG_SOFTMAX;
+}
 
-    bool soft = kind <= TERN_LOG_SOFTMAX;
-    gpu_tensor centre = kind == TERN_RMS_NORM ? (gpu_tensor){0} : lines_like(l, p->in, axis, 1);
+/* Puts x - centre in R0. An RMS norm has no centre. */
+static tern_instruction centring(tern_normalization kind) {
+    return kind == TERN_RMS_NORM ? INSTRUCTION(MOVE, R0, X) : INSTRUCTION(SUB, R0, X, CENTRE);
+}
+
+/* The terms whose sum or mean is the spread. */
+static tern_program terms_program(tern_normalization kind) {
+    if (is_softmax(kind)) {
+        return (tern_program){2, {centring(kind), INSTRUCTION(EXP, R0, R0)}};
+    }
+    return (tern_program){2, {centring(kind), INSTRUCTION(MUL, R0, R0, R0)}};
+}
+
+static tern_program result_program(tern_normalization kind, float epsilon) {
+    if (kind == TERN_SOFTMAX) {
+        return (tern_program){3, {centring(kind), INSTRUCTION(EXP, R0, R0), INSTRUCTION(DIV, R0, R0, SPREAD)}};
+    }
+    if (kind == TERN_LOG_SOFTMAX) {
+        return (tern_program){3, {centring(kind), INSTRUCTION(LOG, R1, SPREAD), INSTRUCTION(SUB, R0, R0, R1)}};
+    }
+    tern_instruction add_epsilon = INSTRUCTION(ADD, R1, SPREAD, IMMEDIATE);
+    add_epsilon.immediates[1].real = epsilon;
+    return (tern_program){4, {centring(kind), add_epsilon, INSTRUCTION(SQRT, R1, R1), INSTRUCTION(DIV, R0, R0, R1)}};
+}
+
+/* For lines that are too long for one thread group, this decomposes the primitive into reductions and maps:
+ *
+ *                   centre    spread                   result
+ *     softmax       max(x)    sum(exp(x - centre))     exp(x - centre) / spread
+ *     log-softmax   max(x)    sum(exp(x - centre))     x - centre - log(spread)
+ *     layer norm    mean(x)   mean((x - centre)^2)     (x - centre) / sqrt(spread + epsilon)
+ *     RMS norm      none      mean(x^2)                x / sqrt(spread + epsilon)
+ */
+static void normalize_in_stages(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
+    bool has_centre = kind != TERN_RMS_NORM;
+    gpu_tensor centre = has_centre ? lines_like(l, p->in, axis, 1) : (gpu_tensor){0};
     gpu_tensor spread = lines_like(l, p->in, axis, 1);
     gpu_tensor terms = lines_like(l, p->in, axis, gpu_dims(p->in)[axis]);
-    if (kind != TERN_RMS_NORM) {
-        reduce(l, soft ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
+    if (has_centre) {
+        reduce(l, is_softmax(kind) ? TERN_REDUCE_MAX : TERN_REDUCE_MEAN, axis, &centre, p->in);
     }
-    tern_gpu_run_map(l, &spreading[!soft], &terms, p->in, &centre, NULL);
-    reduce(l, soft ? TERN_REDUCE_SUM : TERN_REDUCE_MEAN, axis, &spread, &terms);
-    const gpu_tensor *scale = &p->in[TERN_NORM_SCALE];
-    const gpu_tensor *shift = &p->in[TERN_NORM_SHIFT];
-    bool is_affine = gpu_present(scale) || gpu_present(shift);
-    tern_gpu_run_map(l, &scaling[tern_min(kind, TERN_LAYER_NORM)], is_affine ? &terms : p->out, p->in, &centre,
-                     &spread);
+    tern_program to_terms = terms_program(kind);
+    tern_gpu_run_map(l, &to_terms, &terms, p->in, &centre, NULL);
+    reduce(l, is_softmax(kind) ? TERN_REDUCE_SUM : TERN_REDUCE_MEAN, axis, &spread, &terms);
+
+    /* A map has only three inputs, so a scale and a shift need one more. The room of the terms is free again. */
+    bool is_affine = gpu_present(&p->in[TERN_NORM_SCALE]) || gpu_present(&p->in[TERN_NORM_SHIFT]);
+    const gpu_tensor *normalized = is_affine ? &terms : p->out;
+    tern_program to_result = result_program(kind, epsilon);
+    tern_gpu_run_map(l, &to_result, normalized, p->in, &centre, &spread);
     if (is_affine) {
-        scale_and_shift(l, p, &terms, axis);
+        scale_and_shift(l, p, normalized, axis);
     }
 }
 
 static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization kind, int axis, float epsilon) {
-    if (gpu_dims(p->in)[axis] > REDUCED_PART) {
+    if (gpu_dims(p->in)[axis] > LONGEST_REDUCED_PART) {
         normalize_in_stages(l, p, kind, axis, epsilon);
         return;
     }
@@ -162,7 +214,7 @@ static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization ki
     tern_gpu_write(l, &k->result, p->out);
     k->kind = kind;
     k->epsilon = epsilon;
-    launch_lines(l, &k->space, &k->lines, &k->source, axis, gpu_dims(p->in)[axis], REDUCED_PART);
+    launch_lines(l, &k->space, &k->lines, &k->source, axis, gpu_dims(p->in)[axis], LONGEST_REDUCED_PART);
 }
 
 static void lower_softmax(gpu_lowering *l, const gpu_piece *p) {

@@ -1,4 +1,7 @@
-/* topk, nms and compact. */
+/* Lowers topk, nms and compact.
+ *
+ * topk and nms sort each line: a bitonic network sorts its parts, and a merge sort joins those. nms then does greedy
+ * suppression, a block of candidates at a time. compact is stream compaction by a prefix sum. */
 #include "gpu/lowering.h"
 
 /* Makes an item of each line, in row-major order, which is how candidates are stored. */
@@ -8,7 +11,26 @@ static void index_lines(gpu_lowering *l, tern_index_space *space, tern_shape sha
     tern_gpu_index(l, space, &shape, TERN_ROW_MAJOR, TERN_ITEM_ELEMENT);
 }
 
-/* Returns the best `wanted` of each line, as pairs of key and position. `floor` may be NULL. */
+/* A candidate is a pair of words, and each line's candidates are adjacent, best first:
+ *
+ *     line 0: [key, position] [key, position] ...
+ *     line 1: [key, position] [key, position] ...
+ */
+enum { CANDIDATE_WORDS = 2 };
+
+/* Room for a line's candidates at every stage of the sort. Each merge halves the parts, and keeps up to twice as many
+ * candidates in each. */
+static int64_t scratch_candidates(int64_t parts, int64_t kept, int64_t wanted) {
+    int64_t room = 0;
+    while (parts > 1 || room < parts * kept) {
+        room = tern_max(room, parts * kept);
+        parts = tern_divide_up(parts, 2);
+        kept = tern_min(2 * kept, wanted);
+    }
+    return room;
+}
+
+/* Returns the best `wanted` candidates of each line. If `floor` is not NULL, only values above it are candidates. */
 static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gpu_tensor *floor, int axis, bool largest,
                              int64_t wanted) {
     int64_t length = gpu_dims(values)[axis];
@@ -19,11 +41,8 @@ static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gp
     }
     int64_t parts = tern_divide_up(length, part);
     int64_t kept = tern_min(part, wanted);
-    int64_t room = 0;
-    for (int64_t n = parts, k = kept; room < n * k || n > 1; n = tern_divide_up(n, 2), k = tern_min(2 * k, wanted)) {
-        room = tern_max(room, n * k);
-    }
-    gpu_tensor sorted = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines * room * 2)));
+    int64_t room = scratch_candidates(parts, kept, wanted);
+    gpu_tensor sorted = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines * room * CANDIDATE_WORDS)));
     gpu_tensor spare = parts > 1 ? tern_gpu_scratch(l, TERN_INT32, sorted.view) : sorted;
 
     tern_sort_parameters *sort = TERN_GPU_BEGIN(l, sort);
@@ -38,12 +57,12 @@ static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gp
     sort->kept = (int)kept;
     tern_gpu_launch_groups(l, tern_divide_up(lines * parts * part, TERN_SORT_BATCH));
 
-    while (parts > 1) {
-        gpu_tensor merged = spare;
-        spare = sorted;
-        sorted = merged;
+    while (parts > 1) { /* The two buffers take turns. */
+        gpu_tensor unmerged = sorted;
+        sorted = spare;
+        spare = unmerged;
         tern_merge_parameters *merge = TERN_GPU_BEGIN(l, merge);
-        tern_gpu_read(l, &merge->sorted, &spare);
+        tern_gpu_read(l, &merge->sorted, &unmerged);
         tern_gpu_write(l, &merge->merged, &sorted);
         merge->lines = (int)lines;
         merge->parts = (int)parts;
@@ -56,18 +75,18 @@ static gpu_tensor sort_lines(gpu_lowering *l, const gpu_tensor *values, const gp
     return sorted;
 }
 
-/* Writes the values and indices that `list` names: positions `step` apart, in lines that are `pitch` apart. */
-static void pick(gpu_lowering *l, const gpu_tensor *data, int axis, gpu_tensor list, int64_t step, int64_t pitch,
-                 const gpu_tensor *values, const gpu_tensor *indices) {
+/* Writes the values and indices that `list` names. The last word of each entry is a position in `data`. */
+static void pick(gpu_lowering *l, const gpu_tensor *data, int axis, gpu_tensor list, int64_t entry_words,
+                 int64_t line_words, const gpu_tensor *values, const gpu_tensor *indices) {
     tern_shape shape = values->view.shape;
     tern_shape lines = shape;
     lines.dims[axis] = 1;
     tern_view positions = tern_view_dense(&lines);
     for (int i = 0; i < shape.rank; i++) {
-        positions.strides[i] = i == axis ? step : positions.strides[i] * pitch;
+        positions.strides[i] = i == axis ? entry_words : positions.strides[i] * line_words;
     }
     positions.shape = shape;
-    positions.offset = step - 1; /* A pair has its position last. */
+    positions.offset = entry_words - 1;
     list.view = positions;
 
     tern_pick_parameters *k = TERN_GPU_BEGIN(l, pick);
@@ -84,17 +103,18 @@ static void pick(gpu_lowering *l, const gpu_tensor *data, int axis, gpu_tensor l
 static void lower_topk(gpu_lowering *l, const gpu_piece *p) {
     const tern_topk_params *params = &p->params.topk;
     gpu_tensor best = sort_lines(l, p->in, NULL, params->axis, params->largest, params->k);
-    pick(l, p->in, params->axis, best, 2, 2L * params->k, &p->out[0], &p->out[1]);
+    pick(l, p->in, params->axis, best, CANDIDATE_WORDS, (int64_t)CANDIDATE_WORDS * params->k, &p->out[0], &p->out[1]);
 }
 
 static void lower_nms(gpu_lowering *l, const gpu_piece *p) {
+    enum { BOX_AXIS = 2, CORNER_AXIS = 3 }; /* After the images and the classes. */
     const gpu_tensor *boxes = &p->in[TERN_NMS_BOXES];
     const gpu_tensor *scores = &p->in[TERN_NMS_SCORES];
-    int64_t length = gpu_dims(scores)[2];
+    int64_t length = gpu_dims(scores)[BOX_AXIS];
     int64_t lines = gpu_elements(scores) / length;
     int64_t limit = p->params.nms.limit;
     l->kernel = "nms";
-    gpu_tensor candidates = sort_lines(l, scores, &p->in[TERN_NMS_FLOOR], 2, true, length);
+    gpu_tensor candidates = sort_lines(l, scores, &p->in[TERN_NMS_FLOOR], BOX_AXIS, true, length);
     gpu_tensor kept = tern_gpu_scratch(l, TERN_INT32, tern_view_dense(&TERN_SHAPE(lines, limit + TERN_KEPT_COUNTS)));
     tern_gpu_run_fill(l, &kept, -1);
 
@@ -104,23 +124,26 @@ static void lower_nms(gpu_lowering *l, const gpu_piece *p) {
     tern_gpu_write(l, &k->candidates, &candidates);
     tern_gpu_write(l, &k->kept, &kept);
     tern_gpu_view(l, &k->boxes)->shape.rank = scores->view.shape.rank; /* Its last axis is a quad. */
-    index_lines(l, &k->space, scores->view.shape, 2);
-    tern_gpu_set_quads(&k->boxes, &boxes->view, 3);
+    index_lines(l, &k->space, scores->view.shape, BOX_AXIS);
+    tern_gpu_set_quads(&k->boxes, &boxes->view, CORNER_AXIS);
     k->line_size = (int)length;
     k->limit = (int)limit;
+
+    /* The boxes that one block keeps suppress all later candidates in parallel, before the next block is settled. */
     for (int64_t first = 0; first < length; first += TERN_NMS_BLOCK) {
         l->launch.arguments.first = (int32_t)first;
         k->stage = TERN_NMS_SUPPRESS;
-        if (first) {
+        if (first > 0) {
             tern_gpu_launch_groups(l, lines * tern_divide_up(length - first, TERN_GPU_THREADS));
         }
         k->stage = TERN_NMS_SETTLE;
         tern_gpu_launch_groups(l, lines);
     }
-    pick(l, scores, 2, kept, 1, limit + TERN_KEPT_COUNTS, &p->out[1], &p->out[0]);
+    pick(l, scores, BOX_AXIS, kept, 1, limit + TERN_KEPT_COUNTS, &p->out[1], &p->out[0]);
 }
 
 static void lower_compact(gpu_lowering *l, const gpu_piece *p) {
+    /* (x == 0) == 0, which is 1 for any x but 0. */
     static const tern_program is_chosen = {2,
                                            {{TERN_FN_EQUAL, true, 0, {TERN_SOURCE_INPUT, TERN_SOURCE_IMMEDIATE}, {{0}}},
                                             {TERN_FN_EQUAL, true, 0, {0, TERN_SOURCE_IMMEDIATE}, {{0}}}}};

@@ -1,3 +1,4 @@
+/* Opens the Vulkan loader with dlopen(), creates an instance, and looks up the functions that tern calls. */
 #include "gpu/vulkan/api.h"
 
 #include <dlfcn.h>
@@ -48,16 +49,22 @@ tern_status tern_vulkan_open_api(tern_vulkan_api *vk, tern_error *error) {
 
     const char *missing = NULL;
 #define FIND(name) vk->name = (PFN_vk##name)find(vk->instance, "vk" #name)
-#define REQUIRE(name)  \
-    if (!(FIND(name))) \
-        missing = "vk" #name;
+#define REQUIRE(name)         \
+    FIND(name);               \
+    if (!vk->name) {          \
+        missing = "vk" #name; \
+    }
     TERN_VULKAN_FUNCTIONS(REQUIRE)
+
+    /* These come from extensions, so they may be NULL. */
     FIND(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
     FIND(GetMemoryFdPropertiesKHR);
     FIND(GetMemoryHostPointerPropertiesEXT);
-    return missing ? tern_fail(error, TERN_BACKEND_UNAVAILABLE,
-                               "the Vulkan loader has no %s; it must support Vulkan 1.1", missing)
-                   : TERN_OK;
+    if (missing) {
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "the Vulkan loader has no %s; it must support Vulkan 1.1",
+                         missing);
+    }
+    return TERN_OK;
 }
 
 void tern_vulkan_close_api(tern_vulkan_api *vk) {

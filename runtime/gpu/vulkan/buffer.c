@@ -1,18 +1,38 @@
+/* Creates buffers in the memory type that best suits their use, and uploads the weights through a staging buffer. */
 #include "gpu/vulkan/buffer.h"
 
-/* Higher is better, and 0 is unusable. Reading uncached memory is very slow, and writing it is not. */
+/* Ranks a memory type for a use. Higher is better, and 0 is unusable. */
 static int merit(VkMemoryPropertyFlags flags, tern_vulkan_use use) {
+    enum { UNUSABLE = 0, USABLE = 1, SMALL_GAIN = 1, LARGE_GAIN = 2 };
     const VkMemoryPropertyFlags known = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
                                         VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    bool local = flags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, visible = flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
-    bool coherent = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, cached = flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    bool local = flags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    bool visible = flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+    bool coherent = flags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    bool cached = flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
     if (flags & ~known) {
-        return 0;
+        return UNUSABLE;
     }
+    int score = USABLE;
     if (use == TERN_VULKAN_DEVICE_ONLY) {
-        return 1 + 2 * local + !visible;
+        if (local) {
+            score += LARGE_GAIN;
+        }
+        if (!visible) {
+            score += SMALL_GAIN;
+        }
+        return score;
     }
-    return !visible ? 0 : use == TERN_VULKAN_HOST_READS ? 1 + 2 * cached + coherent : 1 + coherent;
+    if (!visible) {
+        return UNUSABLE;
+    }
+    if (use == TERN_VULKAN_HOST_READS && cached) { /* Reading uncached memory is very slow, but writing it is not. */
+        score += LARGE_GAIN;
+    }
+    if (coherent) {
+        score += SMALL_GAIN;
+    }
+    return score;
 }
 
 tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t size, tern_vulkan_use use,
@@ -39,8 +59,9 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
     int best = 0;
     for (uint32_t i = 0; i < kinds.memoryTypeCount; i++) {
         const VkMemoryType *type = &kinds.memoryTypes[i];
-        if (!(needs.memoryTypeBits >> i & 1) || kinds.memoryHeaps[type->heapIndex].size < needs.size ||
-            merit(type->propertyFlags, use) <= best) {
+        bool is_allowed = (needs.memoryTypeBits >> i) & 1;
+        bool is_large_enough = kinds.memoryHeaps[type->heapIndex].size >= needs.size;
+        if (!is_allowed || !is_large_enough || merit(type->propertyFlags, use) <= best) {
             continue;
         }
         best = merit(type->propertyFlags, use);
@@ -88,12 +109,14 @@ tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_progra
                                const tern_vulkan_buffer *weights, tern_vulkan_buffer *staging, tern_error *error) {
     const char *doing = "uploading the weights";
     const tern_gpu_upload *uploads = program->uploads;
-    int64_t room = tern_min(4 << 20, program->sizes[TERN_SPACE_WEIGHTS]);
+    enum { USUAL_STAGING_BYTES = 4 << 20 };
+    int64_t room = tern_min(USUAL_STAGING_BYTES, program->sizes[TERN_SPACE_WEIGHTS]);
     for (int i = 0; i < program->upload_count; i++) {
         room = tern_max(room, uploads[i].size);
     }
     TERN_TRY(tern_vulkan_create_buffer(device, room, TERN_VULKAN_HOST_WRITES, "staging", staging, error));
 
+    /* Each round packs as many uploads as fit the staging buffer, copies them, and waits. */
     VkCommandBuffer commands = VK_NULL_HANDLE;
     for (int next = 0; next < program->upload_count;) {
         int64_t start = uploads[next].offset;

@@ -10,7 +10,7 @@ typedef enum tern_vulkan_use {
     TERN_VULKAN_HOST_READS
 } tern_vulkan_use;
 
-/* Zero is a buffer that does not exist. */
+/* A zeroed buffer does not exist, and may be destroyed. */
 typedef struct tern_vulkan_buffer {
     VkBuffer handle;
     VkDeviceMemory memory;
@@ -24,7 +24,7 @@ tern_status tern_vulkan_create_buffer(const tern_vulkan_device *device, int64_t 
                                       const char *purpose, tern_vulkan_buffer *buffer, tern_error *error);
 void tern_vulkan_destroy_buffer(const tern_vulkan_device *device, tern_vulkan_buffer *buffer);
 
-/* After the host writes, and before it reads. */
+/* Flush after the host writes, and invalidate before it reads. */
 VkResult tern_vulkan_flush(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer);
 VkResult tern_vulkan_invalidate(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer);
 

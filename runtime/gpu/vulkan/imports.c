@@ -1,5 +1,5 @@
-/* The caller's frames. A recorded run cannot change its bindings, so the device copies the chosen frame into the inputs
- * first. The CPU never touches it. */
+/* Imports the caller's frames as external memory, from a dma-buf or from host pages. A recorded run cannot change its
+ * bindings, so the device copies the chosen frame into the inputs first. The CPU never touches it. */
 #include "gpu/vulkan/runner.h"
 
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 
 static const char remedy[] = "copy each frame into a buffer that the engine lends";
 
-/* Sets `*types` to those that suit both. */
+/* Creates a buffer for external memory, and removes from `*types` the memory types that it cannot use. */
 static VkResult create_buffer(const tern_vulkan_device *d, VkExternalMemoryHandleTypeFlags kind,
                               tern_vulkan_buffer *buffer, uint32_t *types) {
     VkExternalMemoryBufferCreateInfo external = {.sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO,
@@ -64,7 +64,7 @@ static VkResult import_dma_buf(const tern_vulkan_device *d, const tern_frame_imp
     return result;
 }
 
-/* The caller never flushes its memory. */
+/* The caller never flushes its memory, so only coherent memory types will do. */
 static uint32_t coherent_types(const tern_vulkan_device *d) {
     VkPhysicalDeviceMemoryProperties kinds;
     d->vk.GetPhysicalDeviceMemoryProperties(d->physical, &kinds);
@@ -104,7 +104,7 @@ static VkResult import_pages(const tern_vulkan_device *d, const tern_frame_impor
     return result == VK_SUCCESS ? allocate(d, &source, types, buffer) : result;
 }
 
-/* A dma-buf is another device's between runs. */
+/* Records a queue family ownership transfer, since a dma-buf belongs to another device between runs. */
 static void hand_over(const tern_vulkan_device *d, const tern_vulkan_import *import, uint32_t from, uint32_t to) {
     VkBufferMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
                                      .dstAccessMask = VK_ACCESS_TRANSFER_READ_BIT,
@@ -120,9 +120,9 @@ static VkResult record_copy(const tern_vulkan_runner *r, const tern_frame_import
                             tern_vulkan_import *import) {
     const tern_vulkan_device *d = &r->device;
     bool is_foreign = frame->memory.kind == TERN_BUFFER_HANDLE;
-    VkBufferCopy region = {offset,
-                           (VkDeviceSize)(r->port_addresses[frame->port] - r->host_inputs.mapped + frame->spare_start),
-                           frame->bytes};
+    ptrdiff_t port_offset = r->port_addresses[frame->port] - r->host_inputs.mapped;
+    VkBufferCopy region = {
+        .srcOffset = offset, .dstOffset = (VkDeviceSize)(port_offset + frame->spare_start), .size = frame->bytes};
     VkResult result = tern_vulkan_new_commands(d, &import->copy);
     if (result != VK_SUCCESS) {
         return result;
@@ -173,7 +173,8 @@ tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *fra
     }
     import->port = frame->port;
     import->next = r->imports;
-    frame->state = r->imports = import;
+    r->imports = import;
+    frame->state = import;
     frame->start = frame->spare_start;
     return TERN_OK;
 }

@@ -1,3 +1,6 @@
+/* Builds a compute pipeline and a descriptor set for each launch. A launch's parameters become specialisation
+ * constants, so the driver compiles each kernel for one layer's shapes. Launches with equal parameters share a
+ * pipeline. */
 #include "gpu/vulkan/pipelines.h"
 
 #include "base/table.h"
@@ -34,9 +37,9 @@ static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipel
 }
 
 /* An unused slot must still be bound. It is only ever declared for reading, and nothing writes those bytes. */
-static tern_status describe_slots(const tern_vulkan_device *d, const tern_vulkan_pipelines *p,
-                                  const tern_gpu_launch *launch, const tern_vulkan_buffer *spaces, VkDescriptorSet *set,
-                                  tern_error *error) {
+static tern_status create_descriptor_set(const tern_vulkan_device *d, const tern_vulkan_pipelines *p,
+                                         const tern_gpu_launch *launch, const tern_vulkan_buffer *spaces,
+                                         VkDescriptorSet *set, tern_error *error) {
     VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
                                         .descriptorPool = p->pool,
                                         .descriptorSetCount = 1,
@@ -64,18 +67,20 @@ static void require(tern_job *job, VkResult result) {
     }
 }
 
-/* A module ends where the next instruction would have the word that starts every module. */
+/* Finds a SPIR-V module, counting from 1, among those that lie end to end. Their sizes are not stored, so this walks
+ * through the instructions until it meets the magic number that starts the next module. */
 static tern_bytes find_module(tern_bytes all, int number) {
-    enum { HEADER_WORDS = 5, LENGTH_SHIFT = 16 };
-    const uint32_t *first = (const uint32_t *)all.data;
-    const uint32_t *last = first + all.size / sizeof *first;
-    const uint32_t *begin = first;
-    const uint32_t *end = first;
+    enum { HEADER_WORDS = 5, WORD_COUNT_SHIFT = 16 };
+    const uint32_t *words = (const uint32_t *)all.data;
+    const uint32_t *end_of_all = words + all.size / sizeof *words;
+    const uint32_t magic_number = words[0];
+    const uint32_t *begin = words;
+    const uint32_t *end = words;
     for (int i = 0; i < number; i++) {
         begin = end;
         end += HEADER_WORDS;
-        while (end < last && *end != *first) {
-            end += *end >> LENGTH_SHIFT;
+        while (end < end_of_all && *end != magic_number) {
+            end += *end >> WORD_COUNT_SHIFT;
         }
     }
     return (tern_bytes){(const uint8_t *)begin, (size_t)(end - begin) * sizeof *begin};
@@ -125,8 +130,8 @@ typedef struct compilation {
     tern_vulkan_pipelines *pipelines;
 } compilation;
 
-/* A driver checks its cache against itself, but some are careless about it, and none drops another release's kernels.
- */
+/* The key covers the driver, since some are careless about checking that a pipeline cache is theirs. It covers the
+ * SPIR-V too, since no driver drops the kernels of another release of tern. */
 uint64_t tern_vulkan_cache_key(const tern_vulkan_device *device) {
     const VkPhysicalDeviceProperties *properties = &device->properties;
     uint32_t identity[] = {properties->vendorID, properties->deviceID, properties->driverVersion};
@@ -185,7 +190,8 @@ tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const
     pipelines->launch_count = program->launch_count;
     TERN_TRY(create_layouts(device, pipelines, error));
     for (int i = 0; i < program->launch_count; i++) {
-        TERN_TRY(describe_slots(device, pipelines, &program->launches[i], spaces, &pipelines->launches[i].set, error));
+        TERN_TRY(create_descriptor_set(device, pipelines, &program->launches[i], spaces, &pipelines->launches[i].set,
+                                       error));
     }
     tern_pool pool = {0};
     tern_status status = tern_attempt(&pool, compile_all, &(compilation){device, program, settings, pipelines}, error);

@@ -4,7 +4,7 @@
 
 #include "gpu/vulkan/buffer.h"
 
-/* Zero is none. */
+/* A zeroed one is empty, and may be destroyed. */
 typedef struct tern_vulkan_pipelines {
     VkDescriptorSetLayout slots;
     VkPipelineLayout layout;
@@ -13,13 +13,13 @@ typedef struct tern_vulkan_pipelines {
     VkShaderModule modules[TERN_GPU_KERNEL_COUNT];
     struct tern_vulkan_launch {
         VkPipeline pipeline;
-        bool borrowed; /* From an earlier launch. */
+        bool borrowed; /* Whether an earlier launch owns the pipeline. */
         VkDescriptorSet set;
     } *launches;
     int launch_count;
 } tern_vulkan_pipelines;
 
-/* For what is cached about this device and these kernels. */
+/* The key of what is cached about this device and these kernels. */
 uint64_t tern_vulkan_cache_key(const tern_vulkan_device *device);
 
 /* Reads and updates the settings' cache. Destroy the pipelines afterwards, even if this fails. */

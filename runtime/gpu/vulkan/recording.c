@@ -1,4 +1,5 @@
-/* From a program's launches to command buffers. */
+/* Records a program's launches in command buffers. The plain recording sorts them by wave, with a barrier between
+ * waves. The timed one keeps the plan's order, with a barrier before every launch and a timestamp between steps. */
 #include "gpu/vulkan/runner.h"
 
 #include "plan/describe.h"
@@ -6,13 +7,14 @@
 
 static const char doing[] = "recording a run";
 
-/* The slowest GPUs do this in well under a second, and watchdogs allow two or more. */
+/* A part is one submission. The slowest GPUs do this much in well under a second, and watchdogs allow two or more. */
 static const double MOST_FLOPS_IN_A_PART = 4e9;
 
 static void record_launch(const tern_vulkan_runner *r, VkCommandBuffer commands, const tern_gpu_launch *launch,
                           VkPipelineLayout layout, const struct tern_vulkan_launch *compiled) {
     const tern_vulkan_api *vk = &r->device.vk;
     int64_t groups = launch->arguments.groups;
+    /* A dispatch may be only so wide, so more groups than that are folded into rows. */
     int64_t rows = tern_divide_up(groups, r->device.properties.limits.maxComputeWorkGroupCount[0]);
     vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, compiled->pipeline);
     vk->CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &compiled->set, 0, NULL);
@@ -42,12 +44,14 @@ static tern_status begin_part(const tern_vulkan_runner *r, tern_vulkan_recording
     return TERN_OK;
 }
 
+/* Launches of one wave keep their order. */
 static int by_wave(const void *a, const void *b) {
     const tern_gpu_launch *x = *(const tern_gpu_launch *const *)a;
     const tern_gpu_launch *y = *(const tern_gpu_launch *const *)b;
     return x->wave != y->wave ? x->wave - y->wave : (int)(x - y);
 }
 
+/* What to record. */
 typedef struct script {
     const tern_plan *plan;
     const tern_gpu_program *program;
@@ -79,7 +83,8 @@ static tern_status record(const tern_vulkan_runner *r, const script *s, tern_vul
             flops = 0;
         }
         flops += own_flops;
-        if (s->timed || (i > 0 && launch->wave > s->order[i - 1]->wave)) {
+        bool starts_wave = i > 0 && launch->wave > s->order[i - 1]->wave;
+        if (s->timed || starts_wave) {
             tern_vulkan_barrier(&r->device, commands, true);
         }
         if (s->timed && (i == 0 || launch->step != s->order[i - 1]->step)) {
@@ -134,8 +139,9 @@ VkResult tern_vulkan_read_timestamps(const tern_vulkan_runner *r, double *step_m
     VkResult result = d->vk.GetQueryPoolResults(d->handle, r->timestamps, 0, count, count * sizeof *r->ticks, r->ticks,
                                                 sizeof *r->ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
     for (int i = 0; i < r->step_count; i++) {
-        step_ms[i] = (double)((r->ticks[i + 1] - r->ticks[i]) & UINT64_MAX >> (64 - d->timestamp_bits)) *
-                     d->properties.limits.timestampPeriod / 1e6;
+        uint64_t valid_bits = UINT64_MAX >> (64 - d->timestamp_bits); /* The counter may wrap round. */
+        uint64_t ticks = (r->ticks[i + 1] - r->ticks[i]) & valid_bits;
+        step_ms[i] = (double)ticks * d->properties.limits.timestampPeriod / 1e6;
     }
     return result;
 }

@@ -5,7 +5,7 @@
 #include "gpu/vulkan/pipelines.h"
 
 /* The commands of one run. Each part is a submission of its own, so that none lasts long enough for a driver's
- * watchdog. Zero is none. */
+ * watchdog. A zeroed recording is empty. */
 typedef struct tern_vulkan_recording {
     VkCommandBuffer *parts;
     int part_count;
@@ -36,7 +36,8 @@ typedef struct tern_vulkan_runner {
     bool shares_memory;
     char **port_addresses;
     tern_vulkan_import *imports;
-    tern_vulkan_executable executable, trials[TERN_MOST_VARIANTS];
+    tern_vulkan_executable executable;
+    tern_vulkan_executable trials[TERN_MOST_VARIANTS]; /* The autotuner's candidates. */
 
     VkQueryPool timestamps; /* One before the first step, and one after each; or none, if the device has none. */
     uint64_t *ticks;
@@ -47,14 +48,14 @@ typedef struct tern_vulkan_runner {
 
 /* ---- recording.c ---- */
 
-/* Destroy it afterwards, even if this fails. */
+/* Compiles and records a program. Destroy the executable afterwards, even if this fails. */
 tern_status tern_vulkan_build(tern_vulkan_runner *runner, const tern_plan *plan, const tern_gpu_program *program,
                               tern_vulkan_executable *executable, tern_error *error);
 
-/* Leaves it as zero. What a hung device still uses is left to the driver. */
+/* Leaves the executable zeroed. What a hung device still uses is left to the driver. */
 void tern_vulkan_destroy(const tern_vulkan_device *device, tern_vulkan_executable *executable);
 
-/* Once a timed recording has ended. */
+/* Gives each step's time, once a timed recording has ended. */
 VkResult tern_vulkan_read_timestamps(const tern_vulkan_runner *runner, double *step_ms);
 
 /* ---- imports.c ---- */

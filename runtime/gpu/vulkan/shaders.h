@@ -8,7 +8,7 @@
 /* All of the modules, one after another. */
 extern const tern_packed tern_vulkan_modules;
 
-/* The narrowest buffers that a module may use. */
+/* The smallest elements that a module may load and store: 32, 16 or 8 bits. */
 enum { TERN_STORAGE_WORDS, TERN_STORAGE_HALVES, TERN_STORAGE_INT8, TERN_STORAGE_COUNT };
 
 /* By kernel, then by storage. They count from 1, and 0 is one that this build does not have. */

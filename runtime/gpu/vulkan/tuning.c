@@ -1,4 +1,4 @@
-/* Choosing among the variants that the lowering offers. A pipeline is built for one layer anyway, so whole runs are
+/* Autotunes among the variants that the lowering offers. A pipeline is built for one layer anyway, so whole runs are
  * timed, each with the same variant for every step. The variants give the same bits, from the same packed weights. */
 #include "gpu/tuning_results.h"
 #include "gpu/vulkan/runner.h"
@@ -21,7 +21,8 @@ static void build_candidate(tern_job *job, tern_vulkan_runner *r, const tern_ver
     tern_require(job, tern_vulkan_build(r, tern_verified(plan), program, &r->trials[variant], &error), &error);
 }
 
-/* By variant and step, the least time. The variants take turns, for long enough that the clock has risen. */
+/* Returns each step's least time, as [variants, steps]. The variants take turns, for long enough that the GPU's clock
+ * has risen. */
 static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan) {
     enum { ENOUGH_MS = 300, LEAST_ROUNDS = 3, MOST_ROUNDS = 200 };
     double *least = TERN_NEW(job, double, (int64_t)TERN_MOST_VARIANTS * r->step_count);
@@ -55,8 +56,8 @@ const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_ver
     if (r->settings.tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->timestamps) {
         return NULL;
     }
-    tern_tuning_results results =
-        tern_tuning_results_read(job, r->settings.cache, tern_vulkan_cache_key(&r->device) + 1);
+    uint64_t cache_key = tern_vulkan_cache_key(&r->device) + 1; /* The key itself is the pipeline cache's. */
+    tern_tuning_results results = tern_tuning_results_read(job, r->settings.cache, cache_key);
     const uint64_t *keys = tern_gpu_step_keys(job, tern_verified(plan), program);
     int *variants = TERN_NEW(job, int, r->step_count);
     const double *least = NULL;
@@ -70,7 +71,9 @@ const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_ver
             least = time_variants(job, r, plan);
         }
         for (int variant = 1; variant < program->steps[i].variant_count; variant++) {
-            if (least[variant * r->step_count + i] < least[variants[i] * r->step_count + i]) {
+            double own_ms = least[variant * r->step_count + i];
+            double best_ms = least[variants[i] * r->step_count + i];
+            if (own_ms < best_ms) {
                 variants[i] = variant;
             }
         }

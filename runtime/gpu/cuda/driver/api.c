@@ -1,3 +1,4 @@
+/* Loads the CUDA driver with dlopen(), and turns its results into tern's errors. */
 #include "gpu/cuda/driver/api.h"
 
 #include "base/library.h"

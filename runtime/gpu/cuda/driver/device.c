@@ -1,3 +1,4 @@
+/* Finds and opens the GPU, enters and leaves its context, and wraps the driver's waits, allocations and events. */
 #include "gpu/cuda/driver/device.h"
 
 #include "base/clock.h"
@@ -56,8 +57,11 @@ void tern_cuda_close(tern_cuda_device *d) {
     if (!d->context) {
         return;
     }
-    (d->cu.cuDevicePrimaryCtxRelease_v2 ? d->cu.cuDevicePrimaryCtxRelease_v2
-                                        : d->cu.cuDevicePrimaryCtxRelease)(d->handle);
+    if (d->cu.cuDevicePrimaryCtxRelease_v2) {
+        d->cu.cuDevicePrimaryCtxRelease_v2(d->handle);
+    } else {
+        d->cu.cuDevicePrimaryCtxRelease(d->handle);
+    }
 }
 
 /* While another thread captures a graph in global mode, a thread may query and allocate only in relaxed mode. */
@@ -97,7 +101,8 @@ CUresult tern_cuda_wait(const tern_cuda_device *d, uint64_t timeout_ns) {
         if (waited >= limit) {
             return has_limit ? result : CUDA_ERROR_TIMEOUT;
         }
-        nanosleep(&(struct timespec){.tv_nsec = tern_clamp((int64_t)(waited * 1e6 / 64), 1000, 1000000)}, NULL);
+        int64_t nap_ns = tern_clamp((int64_t)(waited * 1e6 / 64), 1000, 1000000);
+        nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
     }
 }
 
@@ -130,5 +135,8 @@ void tern_cuda_destroy_event(const tern_cuda_device *d, CUevent event) {
 
 void tern_cuda_upload(tern_job *job, const tern_cuda_device *d, CUdeviceptr to, const void *from, int64_t size) {
     CUresult result = size ? d->cu.cuMemcpyHtoDAsync_v2(to, from, (size_t)size, d->stream) : CUDA_SUCCESS;
-    tern_cuda_require(job, &d->cu, result ? result : tern_cuda_wait(d, TERN_WAIT_FOREVER), "uploading the weights");
+    if (result == CUDA_SUCCESS) {
+        result = tern_cuda_wait(d, TERN_WAIT_FOREVER);
+    }
+    tern_cuda_require(job, &d->cu, result, "uploading the weights");
 }

@@ -6,10 +6,13 @@
 
 typedef struct tern_cuda_gpu {
     char name[100];
-    int sm;     /* As in 87. */
-    int driver; /* As in 12060. */
-    int multiprocessors, integrated;
-    int most_groups, most_registers, most_shared_bytes; /* The last two are for each group. */
+    int sm;     /* The compute capability, as in 87 for 8.7. */
+    int driver; /* The driver's CUDA version, as in 12060 for 12.6. */
+    int multiprocessors;
+    int integrated;        /* Whether it shares the CPU's memory. */
+    int most_groups;       /* In a launch. */
+    int most_registers;    /* For each thread group. */
+    int most_shared_bytes; /* Likewise. */
 } tern_cuda_gpu;
 
 typedef struct tern_cuda_device {

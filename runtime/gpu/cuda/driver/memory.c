@@ -1,8 +1,16 @@
+/* Allocates an engine's memory, checks and binds the caller's buffers, and copies inputs and outputs.
+ *
+ * The ports, which are the inputs and outputs, have one block on the device and a pinned twin on the host:
+ *
+ *     | address of port 0, of port 1, ... | inputs | outputs |
+ *
+ * Kernels reach a port through that table of addresses, so binding a buffer does not change the recorded graph. */
 #include "gpu/cuda/driver/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+/* On Jetsons before Xavier, the CPU does not cache pinned memory, so reading outputs from it is slow. */
 enum { FIRST_COHERENT_SM = 72 };
 
 void tern_cuda_upload_constant(tern_job *job, const tern_cuda_device *device, const tern_cuda_memory *m,
@@ -89,22 +97,32 @@ tern_cuda_slot tern_cuda_slot_of(const tern_cuda_memory *m, const tern_gpu_progr
     if (binding->space == TERN_SPACE_ARENA) {
         return (tern_cuda_slot){m->arena + offset, 0};
     }
+    /* The binding is in the first port of its space that ends after it starts. */
+    bool is_input = binding->space == TERN_SPACE_INPUTS;
     int port = 0;
-    while (m->port_list[port].is_input != (binding->space == TERN_SPACE_INPUTS) ||
+    while (m->port_list[port].is_input != is_input ||
            program->port_offsets[port] + m->port_list[port].size <= binding->offset) {
         port++;
     }
-    return (tern_cuda_slot){offset - (CUdeviceptr)program->port_offsets[port], m->ports + port * sizeof(CUdeviceptr)};
+    CUdeviceptr within_port = offset - (CUdeviceptr)program->port_offsets[port];
+    CUdeviceptr table_entry = m->ports + port * sizeof(CUdeviceptr);
+    return (tern_cuda_slot){within_port, table_entry};
 }
 
 CUdeviceptr tern_cuda_own_address(const tern_cuda_memory *m, const tern_gpu_program *program,
                                   const tern_gpu_binding *binding) {
     tern_cuda_slot slot = tern_cuda_slot_of(m, program, binding, 0);
-    return slot.address + (slot.port ? *(const CUdeviceptr *)(m->pinned + (slot.port - m->ports)) : 0);
+    if (!slot.port) {
+        return slot.address;
+    }
+    const CUdeviceptr *table_entry_on_host = (const CUdeviceptr *)(m->pinned + (slot.port - m->ports));
+    return slot.address + *table_entry_on_host;
 }
 
 void *tern_cuda_host_memory(const tern_cuda_memory *m, int port) {
-    return (m->cached && !m->port_list[port].is_input ? m->cached : m->pinned) + m->port_list[port].offset;
+    bool has_cached_copy = m->cached && !m->port_list[port].is_input;
+    char *block = has_cached_copy ? m->cached : m->pinned;
+    return block + m->port_list[port].offset;
 }
 
 static CUdeviceptr start_of(const tern_buffer *buffer) {
@@ -200,7 +218,8 @@ tern_status tern_cuda_check_buffer(const tern_cuda_device *device, const tern_bu
 }
 
 void tern_cuda_bind(tern_cuda_memory *m, int port, const tern_buffer *buffer) {
-    ((CUdeviceptr *)m->pinned)[port] = buffer ? start_of(buffer) : m->ports + (CUdeviceptr)m->port_list[port].offset;
+    CUdeviceptr *table = (CUdeviceptr *)m->pinned;
+    table[port] = buffer ? start_of(buffer) : m->ports + (CUdeviceptr)m->port_list[port].offset;
     m->port_list[port].bound = buffer != NULL;
     m->table_changed = true;
 }
@@ -209,8 +228,9 @@ void tern_cuda_lend(tern_cuda_memory *m, int port) {
     tern_cuda_bind(m, port, &(tern_buffer){.offset = m->mapped + (CUdeviceptr)m->port_list[port].offset});
 }
 
-/* Moves `*port` past the next run of inputs or outputs that are not bound, which take one copy. */
-static bool next_run(const tern_cuda_memory *m, bool inputs, int *port, size_t *offset, size_t *size) {
+/* Finds the next adjacent inputs or outputs that are not bound, so that one copy serves them all, and moves `*port`
+ * past them. Returns false if there are no more. */
+static bool next_unbound_span(const tern_cuda_memory *m, bool inputs, int *port, size_t *offset, size_t *size) {
     for (*size = 0; *port < m->port_count; ++*port) {
         const tern_cuda_port *p = &m->port_list[*port];
         bool wanted = p->is_input == inputs && !p->bound;
@@ -234,7 +254,7 @@ CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m) {
     m->table_changed = false;
     size_t offset;
     size_t size;
-    for (int port = 0; next_run(m, true, &port, &offset, &size);) {
+    for (int port = 0; next_unbound_span(m, true, &port, &offset, &size);) {
         TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports + offset, m->pinned + offset, size, d->stream));
     }
     return CUDA_SUCCESS;
@@ -243,7 +263,7 @@ CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m) {
 CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memory *m) {
     size_t offset;
     size_t size;
-    for (int port = 0; next_run(m, false, &port, &offset, &size);) {
+    for (int port = 0; next_unbound_span(m, false, &port, &offset, &size);) {
         TERN_CUDA_TRY(d->cu.cuMemcpyDtoHAsync_v2(m->pinned + offset, m->ports + offset, size, d->stream));
     }
     return CUDA_SUCCESS;
@@ -252,7 +272,7 @@ CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memo
 void tern_cuda_collect_outputs(const tern_cuda_memory *m) {
     size_t offset;
     size_t size;
-    for (int port = 0; m->cached && next_run(m, false, &port, &offset, &size);) {
+    for (int port = 0; m->cached && next_unbound_span(m, false, &port, &offset, &size);) {
         memcpy(m->cached + offset, m->pinned + offset, size);
     }
 }

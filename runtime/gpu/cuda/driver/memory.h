@@ -11,7 +11,7 @@ typedef struct tern_cuda_port {
     bool is_input, bound;
 } tern_cuda_port;
 
-/* Zero holds nothing. */
+/* A zeroed one is empty, and may be freed. */
 typedef struct tern_cuda_memory {
     CUdeviceptr weights, arena;
     CUdeviceptr ports;  /* A table of each port's address, then the inputs, then the outputs. */
@@ -26,7 +26,7 @@ typedef struct tern_cuda_memory {
 void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, const tern_plan *plan,
                               const tern_gpu_program *program, tern_cuda_memory *memory);
 
-/* `staging` has room for it. */
+/* Packs a constant in `staging`, which must have room for it, and uploads it. */
 void tern_cuda_upload_constant(tern_job *job, const tern_cuda_device *device, const tern_cuda_memory *memory,
                                const tern_gpu_upload *upload, void *staging);
 
@@ -37,7 +37,7 @@ void tern_cuda_upload_range(tern_job *job, const tern_cuda_device *device, const
 /* Frees the host's part, and if the context has been entered, the driver's. */
 void tern_cuda_free_memory(const tern_cuda_device *device, tern_cuda_memory *memory);
 
-/* For `bytes` past the start of a binding. */
+/* How a kernel finds the address that is `bytes` past the start of a binding. */
 tern_cuda_slot tern_cuda_slot_of(const tern_cuda_memory *memory, const tern_gpu_program *program,
                                  const tern_gpu_binding *binding, int64_t bytes);
 
@@ -61,7 +61,7 @@ void tern_cuda_lend(tern_cuda_memory *memory, int port);
 CUresult tern_cuda_send_inputs(const tern_cuda_device *device, tern_cuda_memory *memory);
 CUresult tern_cuda_fetch_outputs(const tern_cuda_device *device, const tern_cuda_memory *memory);
 
-/* Once the stream is done. */
+/* Copies the outputs to `cached`, if there is one. The stream must be done. */
 void tern_cuda_collect_outputs(const tern_cuda_memory *memory);
 
 #endif

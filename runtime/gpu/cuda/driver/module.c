@@ -1,3 +1,5 @@
+/* Loads the embedded kernel images. For each kind it tries the cubins, and then has the driver JIT-compile the PTX,
+ * which the cache keeps for the next time. */
 #include "gpu/cuda/driver/module.h"
 
 #include "base/table.h"
@@ -5,7 +7,7 @@
 #include <string.h>
 
 #define KERNEL(name) TERN_KERNEL_##name,
-#define TILED(name, rows, columns, feed) TERN_KERNEL_##name,
+#define TILED(name, rows, columns, loader) TERN_KERNEL_##name,
 static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
@@ -22,6 +24,7 @@ static const struct contents {
                 [TERN_IMAGE_VOLTA_INT8] = {int8_capable_kernels, TERN_COUNT(int8_capable_kernels)},
                 [TERN_IMAGE_AMPERE_INT8] = {int8_capable_kernels, TERN_COUNT(int8_capable_kernels)}};
 
+/* The state of loading one kind of image into one module. */
 typedef struct loading {
     tern_job *job;
     const tern_cuda_device *device;
@@ -76,6 +79,7 @@ static const char *explain(const loading *l, CUresult result) {
     }
 }
 
+/* Looks a kernel up in the module, and checks that it is within the GPU's limits. */
 static const char *resolve(const loading *l, tern_gpu_kernel kernel) {
     const tern_cuda_api *cu = &l->device->cu;
     const tern_cuda_gpu *gpu = &l->device->gpu;
@@ -159,7 +163,11 @@ static void compile_into_cache(const loading *l, tern_bytes ptx, tern_cache *cac
 
 static bool loads_from_cache(const loading *l, const tern_cache *cache) {
     tern_bytes cubin = cache ? tern_cache_find(cache, l->kernels->key) : (tern_bytes){0};
-    return cubin.size && !try_image(l, tern_copy_text(l->job, (const char *)cubin.data, cubin.size)); /* To align it. */
+    if (cubin.size == 0) {
+        return false;
+    }
+    const char *aligned_copy = tern_copy_text(l->job, (const char *)cubin.data, cubin.size);
+    return try_image(l, aligned_copy) == NULL;
 }
 
 static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
@@ -170,6 +178,25 @@ static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
     return (tern_bytes){(const uint8_t *)text, strlen(text)};
 }
 
+/* Progress counts images: the base one, and those for FP16 and int8 if they are wanted. */
+static void report_compiling(const loading *l) {
+    int done = 0;
+    if (l->kernels->base.handle) {
+        done++;
+    }
+    if (l->kernels->half.handle) {
+        done++;
+    }
+    int total = 1;
+    if (l->settings->precision == TERN_PRECISION_FP16) {
+        total++;
+    }
+    if (l->settings->has_int8) {
+        total++;
+    }
+    tern_report_progress(l->settings, "compiling kernels", done, total);
+}
+
 static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     tern_cache *cache = l->settings->cache;
     if (l->device->gpu.sm < image->sm) {
@@ -178,9 +205,7 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     if (loads_from_cache(l, cache)) {
         return NULL;
     }
-    int done = (l->kernels->base.handle != NULL) + (l->kernels->half.handle != NULL);
-    tern_report_progress(l->settings, "compiling kernels", done,
-                         1 + (l->settings->precision == TERN_PRECISION_FP16) + l->settings->has_int8);
+    report_compiling(l);
     tern_bytes ptx = unpack_ptx(l->job, image);
     if (cache) {
         compile_into_cache(l, ptx, cache);
@@ -188,7 +213,7 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
     return loads_from_cache(l, cache) ? NULL : try_image(l, ptx.data);
 }
 
-/* Says what is wrong with each image. */
+/* Loads the first image that works, and returns NULL; or says what is wrong with each. */
 static const char *try_images(const loading *l) {
     const tern_cuda_image *first = tern_cuda_images(l->kind);
     const tern_cuda_image *ptx = first;

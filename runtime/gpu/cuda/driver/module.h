@@ -11,7 +11,7 @@ typedef struct tern_cuda_module {
     char origin[64]; /* Which image it is, for reports. */
 } tern_cuda_module;
 
-/* Zero holds nothing. */
+/* A zeroed one is empty, and may be unloaded. */
 typedef struct tern_cuda_kernels {
     tern_cuda_module base, half, int8;
     CUfunction functions[TERN_GPU_KERNEL_COUNT];
@@ -28,7 +28,7 @@ void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const te
 const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
                                 tern_cuda_kernels *kernels);
 
-/* Whether a GPU has tensor cores for 8-bit levels. Its image for those replaces some of the base image's kernels. */
+/* Whether a GPU has tensor cores for int8. Its int8 image replaces some of the base image's kernels. */
 static inline bool tern_cuda_has_int8(int sm) {
     return sm >= 72;
 }
