@@ -1,3 +1,9 @@
+/* Builds an engine's whole graph around the imported model:
+ *
+ *     frames -> image --+                +--> head -> detections, masks, ...
+ *     tensors, sizes ---+--> the model --+--> the model's own outputs
+ *     last run's state -+                +--> next run's state
+ */
 #include "engine/assemble.h"
 
 #include "engine/described.h"
@@ -22,6 +28,7 @@ typedef struct assembly {
     tern_head_source head;
 } assembly;
 
+/* A NULL name means the model's first input. */
 static int input_named(const assembly *a, const char *name) {
     return name ? tern_onnx_find_input(a->graph->job, a->model, name) : 0;
 }
@@ -35,7 +42,7 @@ static bool is_frame(const assembly *a, const char *name) {
     return false;
 }
 
-static tern_value *fixed_input(const assembly *a, const tern_constant_input *given, tern_type type) {
+static tern_value *constant_input(const assembly *a, const tern_constant_input *given, tern_type type) {
     tern_array from = tern_array_dense(given->type, given->data, &given->shape);
     REQUIRE(tern_type_is_real(given->type) == tern_type_is_real(type), "input '%s' is %s, so its constant cannot be %s",
             given->name, tern_type_name(type), tern_type_name(given->type));
@@ -50,45 +57,47 @@ static tern_value *fixed_input(const assembly *a, const tern_constant_input *giv
     return tern_graph_constant(a->graph, type, to);
 }
 
-/* The caller's inputs come first among the graph's. */
+/* Adds the inputs that the caller writes, which come first among the graph's, and the constants. */
 static void add_tensor_inputs(assembly *a) {
     const tern_model *model = a->model;
-    int *feeds = TERN_NEW(a->graph->job, int, model->input_count);
+    int *suppliers =
+        TERN_NEW(a->graph->job, int, model->input_count); /* How many frames, states and constants name each. */
     REQUIRE(model->input_count || !a->vision->frame_count, "the model has no input to feed frames to");
     for (int i = 0; i < a->vision->frame_count; i++) {
-        feeds[input_named(a, a->vision->frames[i].name)]++;
+        suppliers[input_named(a, a->vision->frames[i].name)]++;
     }
     for (int i = 0; i < a->options->state_count; i++) {
-        feeds[input_named(a, a->options->states[i].input)]++;
+        suppliers[input_named(a, a->options->states[i].input)]++;
     }
     for (int i = 0; i < a->options->constant_count; i++) {
-        feeds[input_named(a, a->options->constants[i].name)]++;
+        suppliers[input_named(a, a->options->constants[i].name)]++;
     }
     for (int i = 0; i < model->input_count; i++) {
-        REQUIRE(feeds[i] < 2, "input '%s' is named twice among the frames, states and constants",
+        REQUIRE(suppliers[i] < 2, "input '%s' is named twice among the frames, states and constants",
                 model->inputs[i].name);
         tern_shape shape = tern_onnx_input_shape(a->importer, i);
-        a->is_size[i] = !feeds[i] && tern_feeds_size(a->options, &model->inputs[i]);
-        if (!feeds[i] && !a->is_size[i]) {
+        a->is_size[i] = !suppliers[i] && tern_feeds_size(a->options, &model->inputs[i]);
+        if (!suppliers[i] && !a->is_size[i]) {
             a->inputs[i] = tern_graph_input(a->graph, model->inputs[i].name, model->inputs[i].type, &shape);
         }
     }
     for (int i = 0; i < a->options->constant_count; i++) {
         int input = input_named(a, a->options->constants[i].name);
-        a->inputs[input] = fixed_input(a, &a->options->constants[i], model->inputs[input].type);
+        a->inputs[input] = constant_input(a, &a->options->constants[i], model->inputs[input].type);
     }
 }
 
-/* Boxes are in the pixels of the first image. */
-static void note_image(assembly *a, const tern_value *image, const tern_frames *frames) {
+/* Tells the head about the first input that is an image, since boxes are in its pixels. */
+static void note_first_image(assembly *a, const tern_value *image, const tern_frames *frames) {
     const tern_shape *shape = &image->shape;
     int axis = tern_channel_axis(shape);
     if (a->head.batch || !axis) {
         return;
     }
     a->head.batch = shape->dims[0];
-    a->head.height = shape->dims[axis == 1 ? 2 : 1];
-    a->head.width = shape->dims[axis == 1 ? 3 : 2];
+    int row_axis = axis == 1 ? 2 : 1; /* NCHW or NHWC. */
+    a->head.height = shape->dims[row_axis];
+    a->head.width = shape->dims[row_axis + 1];
     a->head.input_type = image->type;
     a->head.frames = frames;
 }
@@ -102,14 +111,15 @@ static void add_frame_inputs(assembly *a) {
         a->frames[frame] = tern_add_frames(a->graph, a->vision, frame, a->model->inputs[i].type, &shape);
         a->inputs[i] = a->frames[frame].value;
         job->subject = NULL;
-        note_image(a, a->inputs[i], &a->frames[frame]);
+        note_first_image(a, a->inputs[i], &a->frames[frame]);
     }
 }
 
+/* Some detectors take the picture's size as an input. The engine supplies that, or checks the caller's constant. */
 static void add_size_inputs(assembly *a) {
     for (int i = 0; i < a->model->input_count; i++) {
         if (a->inputs[i]) {
-            note_image(a, a->inputs[i], NULL);
+            note_first_image(a, a->inputs[i], NULL);
         }
     }
     REQUIRE(a->head.batch || !a->vision->head.family, "a head needs a model that takes images, with 1 or 3 channels");
@@ -138,12 +148,14 @@ static void add_state_inputs(assembly *a) {
         int i = input_named(a, link->input);
         tern_type type = a->model->inputs[i].type;
         tern_shape shape = tern_onnx_input_shape(a->importer, i);
+        /* State that is the previous frame starts as the current one. Any other starts as zeros. */
         tern_value *start = is_frame(a, link->source) ? a->inputs[input_named(a, link->source)] : NULL;
         if (!start || start->type != type || !tern_shape_equal(&start->shape, &shape)) {
             start = tern_scalar(g, type, 0);
         }
         a->stored[state] = tern_graph_value(g, type, &shape);
-        a->inputs[i] = tern_where(g, tern_pick(g, carries, 0, 0), a->stored[state], start);
+        tern_value *has_last_run = tern_pick(g, carries, 0, 0);
+        a->inputs[i] = tern_where(g, has_last_run, a->stored[state], start);
     }
 }
 
@@ -203,7 +215,7 @@ static _Noreturn void refuse_preparation(const assembly *a) {
                 presets);
 }
 
-/* The head's info ends with the preparation that the first frame really gets. */
+/* Settles how each frame is preprocessed. The head's info then reports what the first frame really gets. */
 static void prepare_frames(assembly *a, bool may_stay_unsettled) {
     tern_head_info *info = &a->head.info;
     for (int frame = 0; frame < a->vision->frame_count; frame++) {

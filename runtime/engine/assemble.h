@@ -7,7 +7,8 @@
 /* A tern_graph_source, whose source is a tern_model. */
 void tern_assemble(tern_graph *graph, const void *source, const tern_engine_options *options);
 
-/* The same, but a preparation that nothing settles is left as TERN_BASIS_NONE, and not refused. */
+/* The same, but if nothing shows how the model takes its pictures, the basis is left as TERN_BASIS_NONE and the model
+ * is not refused. */
 void tern_assemble_to_inspect(tern_graph *graph, const tern_model *model, const tern_engine_options *options);
 
 #endif

@@ -1,4 +1,11 @@
-/* Which buffer, and which part of it, each row of a frame input reads. */
+/* Chooses which buffer, and which crop of it, each row of a frame input reads. Such a row is a camera.
+ *
+ * A camera has two ports, one after the other. The first holds its frames, each aligned to TERN_FRAME_ALIGNMENT. A back
+ * end may copy an imported frame into the spare room.
+ *
+ *     frames:    | slack for alignment | lent buffer 0 | lent buffer 1 | ... | spare room |
+ *     controls:  | byte at which this run's frame starts | tern_image_window, if it crops |
+ */
 #include "engine/engine.h"
 #include "vision/frames.h"
 #include <string.h>
@@ -7,7 +14,6 @@ static tern_port_role *role_of(const tern_engine *engine, const tern_engine_came
     return &engine->ports[camera->port].role;
 }
 
-/* The start of the frame, and then any window. */
 static int32_t *controls_of(const tern_engine *engine, const tern_engine_camera *camera) {
     return tern_engine_memory(engine, camera->port + 1);
 }
@@ -17,8 +23,9 @@ static bool crops(const tern_engine *engine, const tern_engine_camera *camera) {
 }
 
 static int32_t buffer_offset(const tern_engine *engine, const tern_engine_camera *camera, int buffer) {
-    return (int32_t)(-(uintptr_t)camera->memory % TERN_FRAME_ALIGNMENT +
-                     buffer * tern_round_up(role_of(engine, camera)->image.bytes, TERN_FRAME_ALIGNMENT));
+    uintptr_t slack = -(uintptr_t)camera->memory % TERN_FRAME_ALIGNMENT; /* Up to the first aligned address. */
+    int64_t pitch = tern_round_up(role_of(engine, camera)->image.bytes, TERN_FRAME_ALIGNMENT);
+    return (int32_t)(slack + buffer * pitch);
 }
 
 static void write_window(const tern_engine *engine, const tern_engine_camera *camera) {
@@ -89,7 +96,8 @@ void *tern_engine_frame_buffer(const tern_engine *engine, int frame, int row, in
 }
 
 static tern_status check_memory(const tern_buffer *memory, size_t bytes, tern_error *error) {
-    if (memory->kind == TERN_BUFFER_ADDRESS ? !memory->address : memory->kind != TERN_BUFFER_HANDLE) {
+    bool has_address = memory->kind == TERN_BUFFER_ADDRESS && memory->address;
+    if (!has_address && memory->kind != TERN_BUFFER_HANDLE) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "has neither an address nor a handle");
     }
     if (memory->size < bytes) {
@@ -130,7 +138,8 @@ tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, co
     if (import(engine, entry, &problem) != TERN_OK) {
         return tern_fail(error, problem.status, "the frame's buffer %s", problem.message);
     }
-    *buffer = role->buffer_count + camera->import_count++;
+    *buffer = role->buffer_count + camera->import_count; /* Imported buffers are numbered after the lent ones. */
+    camera->import_count++;
     return TERN_OK;
 }
 
@@ -162,14 +171,16 @@ tern_status tern_engine_set_crop(tern_engine *engine, int frame, int row, const 
     int height = role->image.size[0];
     int width = role->image.size[1];
     tern_rectangle part = crop ? *crop : (tern_rectangle){0, 0, width, height};
-    if (part.left < 0 || part.top < 0 || part.width < 1 || part.height < 1 || part.width > width - part.left ||
-        part.height > height - part.top) {
+    bool fits_across = part.left >= 0 && part.width >= 1 && part.width <= width - part.left;
+    bool fits_down = part.top >= 0 && part.height >= 1 && part.height <= height - part.top;
+    if (!fits_across || !fits_down) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "a crop of %dx%d at %d, %d does not lie within the frame of %dx%d", part.width, part.height,
                          part.left, part.top, width, height);
     }
     role->image.window = tern_fit_window(&role->preparation, role->image.result_size, part);
     write_window(engine, camera);
+    /* The last run's outputs would be mapped back through the wrong crop. */
     for (int port = engine->first_output; port < engine->port_count; port++) {
         engine->ports[port].filled = false;
     }
@@ -186,8 +197,10 @@ tern_status tern_engine_frame_mapping(const tern_engine *engine, int frame, int 
     const tern_image_params *image = &role_of(engine, camera)->image;
     *mapping = (tern_frame_mapping){.width = image->size[1], .height = image->size[0]};
     for (int axis = 0; axis < 2; axis++) {
-        float step = mapping->scale[1 - axis] = tern_image_step(&image->window, axis);
-        mapping->offset[1 - axis] = (float)image->window.origin[axis] - (float)image->window.corner[axis] * step;
+        int mapping_axis = 1 - axis; /* A window has y first, but a mapping has x first. */
+        float scale = tern_image_step(&image->window, axis);
+        mapping->scale[mapping_axis] = scale;
+        mapping->offset[mapping_axis] = (float)image->window.origin[axis] - (float)image->window.corner[axis] * scale;
     }
     return TERN_OK;
 }

@@ -1,4 +1,4 @@
-/* Running an engine on stored inputs, and comparing with stored outputs. */
+/* Runs an engine on the stored inputs of ONNX test data sets, and compares its outputs with the stored ones. */
 #include "engine/engine.h"
 #include "onnx/file/data_set.h"
 #include <math.h>
@@ -58,6 +58,7 @@ static void settle_state(tern_job *job, const checking *c, const tern_array *fil
     }
 }
 
+/* An error is relative to the expected value, or to this floor if that is more: the largest finite value, up to 1. */
 static double least_scale(const tern_array *expected) {
     double largest = 0;
     for (int64_t i = 0, count = tern_shape_elements(&expected->view.shape); i < count; i++) {
@@ -80,15 +81,17 @@ static void compare(tern_job *job, const checking *c, int output, const tern_arr
                   tern_shape_text(&shape).text, tern_shape_text(&expected->view.shape).text);
     }
     tern_require(job, tern_engine_read(c->engine, output, actual, info->bytes, &error), &error);
-    double floor = least_scale(expected);
+    double scale_floor = least_scale(expected);
     double tolerance = tern_type_is_real(info->type) ? c->tolerance : 0;
     for (int64_t i = 0, count = tern_shape_elements(&shape); i < count; i++) {
         double got = tern_load_real(info->type, actual, i);
         double want = tern_load_real(info->type, expected->data, i);
-        bool close = isfinite(want) && fabs(got - want) <= tolerance * fmax(fabs(want), floor);
-        if (!close && got != want && !(isnan(got) && isnan(want))) {
+        double allowed_error = tolerance * fmax(fabs(want), scale_floor);
+        bool is_close = isfinite(want) && fabs(got - want) <= allowed_error;
+        bool is_same = got == want || (isnan(got) && isnan(want));
+        if (!is_close && !is_same) {
             tern_stop(job, TERN_WRONG_RESULT, "output '%s' has %.9g at element %lld, but %.9g was expected, within %g",
-                      info->name, got, (long long)i, want, tolerance * fmax(fabs(want), floor));
+                      info->name, got, (long long)i, want, allowed_error);
         }
     }
 }

@@ -1,3 +1,4 @@
+/* Checks the engine's options, finds the board's profile, and settles the back ends, cores and threads to use. */
 #include "engine/choice.h"
 
 #include "cpu/backend.h"
@@ -21,6 +22,11 @@ const tern_backend *tern_backend_of(tern_device_kind kind) {
     return kind == TERN_DEVICE_CPU ? &tern_cpu_backend : NULL;
 }
 
+static bool is_list(const void *items, int count) {
+    return count == 0 || (count > 0 && items);
+}
+
+/* Of several problems, the last one found is reported. */
 static tern_status check_options(const tern_engine_options *options, tern_error *error) {
     const char *problem = NULL;
     if (options->board && options->board_text) {
@@ -44,13 +50,13 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
     if (options->row_capacity < 0) {
         problem = "row_capacity must not be negative";
     }
-    if (options->shape_count < 0 || (options->shape_count && !options->shapes)) {
+    if (!is_list(options->shapes, options->shape_count)) {
         problem = "shapes does not match shape_count";
     }
-    if (options->output_count < 0 || (options->output_count && !options->outputs)) {
+    if (!is_list(options->outputs, options->output_count)) {
         problem = "outputs does not match output_count";
     }
-    if (options->state_count < 0 || (options->state_count && !options->states)) {
+    if (!is_list(options->states, options->state_count)) {
         problem = "states does not match state_count";
     }
     for (int i = 0; i < options->state_count && !problem; i++) {
@@ -58,20 +64,21 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
             problem = "a state needs an input and a source";
         }
     }
-    if (options->fp32_node_count < 0 || (options->fp32_node_count && !options->fp32_nodes)) {
+    if (!is_list(options->fp32_nodes, options->fp32_node_count)) {
         problem = "fp32_nodes does not match fp32_node_count";
     }
-    if (options->constant_count < 0 || (options->constant_count && !options->constants)) {
+    if (!is_list(options->constants, options->constant_count)) {
         problem = "constants does not match constant_count";
     }
     for (int i = 0; i < options->constant_count && !problem; i++) {
-        if (!options->constants[i].name || !options->constants[i].data || !tern_type_size(options->constants[i].type) ||
-            !tern_shape_fits(&options->constants[i].shape)) {
+        const tern_constant_input *constant = &options->constants[i];
+        if (!constant->name || !constant->data || !tern_type_size(constant->type) ||
+            !tern_shape_fits(&constant->shape)) {
             problem = "a constant needs a name, a type, a shape and data";
         }
     }
     const tern_vision *vision = options->vision;
-    if (vision && (vision->frame_count < 0 || (vision->frame_count && !vision->frames))) {
+    if (vision && !is_list(vision->frames, vision->frame_count)) {
         problem = "frames does not match frame_count";
     }
     return problem ? tern_fail(error, TERN_INVALID_ARGUMENT, "in the engine's options, %s", problem) : TERN_OK;
@@ -108,7 +115,7 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
         if (!options->plan_only) {
             CPU_AND(&settings->cores, &settings->cores, &allowed);
         }
-        /* A profile that nobody asked for gives way to where the caller was put. */
+        /* If the profile was only detected and none of its cores is allowed, the caller's affinity wins. */
         if (choice->how_known && CPU_COUNT(&settings->cores) == 0) {
             settings->pinned = false;
         }

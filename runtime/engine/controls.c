@@ -1,4 +1,5 @@
-/* The engine's own inputs, but for frames: thresholds, sizes, whether state carries on, and randomness. */
+/* The inputs that the engine fills itself, other than frames: thresholds, sizes, whether state carries on, and the key
+ * for random numbers. */
 #include "engine/engine.h"
 
 #include <string.h>
@@ -18,14 +19,15 @@ void tern_engine_carry_state(const tern_engine *engine, bool carries) {
     }
 }
 
-/* The steps of SplitMix64. */
+/* Each run gets the next number from SplitMix64. */
 void tern_engine_draw_key(tern_engine *engine) {
     if (engine->random_port < 0) {
         return;
     }
-    uint64_t key = engine->random_state += 0x9e3779b97f4a7c15U;
-    key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9U;
-    key = (key ^ key >> 27) * 0x94d049bb133111ebU;
+    engine->random_state += 0x9e3779b97f4a7c15U;
+    uint64_t key = engine->random_state;
+    key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9U;
+    key = (key ^ (key >> 27)) * 0x94d049bb133111ebU;
     key ^= key >> 31;
     memcpy(tern_engine_memory(engine, engine->random_port), &key, sizeof key);
 }
@@ -35,7 +37,8 @@ void tern_engine_start_controls(tern_engine *engine) {
     engine->carries_port = find_control(engine, TERN_PORT_CARRIES);
     for (int port = engine->input_count; port < engine->first_output; port++) {
         const tern_port_role *role = &engine->ports[port].role;
-        void *memory = memset(tern_engine_memory(engine, port), 0, engine->ports[port].info.bound_bytes);
+        void *memory = tern_engine_memory(engine, port);
+        memset(memory, 0, engine->ports[port].info.bound_bytes);
         if (role->kind == TERN_PORT_THRESHOLDS || role->kind == TERN_PORT_SIZE) {
             memcpy(memory, role->initial, sizeof role->initial);
         }

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The state of creating one engine. */
 typedef struct creation {
     tern_graph_source *build;
     const void *source;
@@ -21,7 +22,7 @@ typedef struct creation {
     tern_graph *graph;
     bool is_specialised; /* Then the graph suits only the back end that was tried last. */
     const tern_verified_plan *plan;
-    char reason[sizeof((tern_error *)0)->message];
+    char reason[sizeof((tern_error *)0)->message]; /* What came of each back end that was tried. */
     /* The back ends that were tried in vain, in the profile's order. */
     struct failure {
         bool had_opened;
@@ -31,12 +32,13 @@ typedef struct creation {
     int cache_error; /* An errno, if the cache could not be written. */
 } creation;
 
-/* What the graph and the plans may take beside an engine of this size, or 0 for any amount. A small model's are lost
- * among the process's other memory, and a tight limit should not refuse it for them. */
+/* The memory that the graph and the plans may take beside an engine of this size, or 0 for any amount. They get an
+ * allowance on top of the budget, so that a tight one does not refuse a small model just for the cost of loading it. */
 static size_t loading_limit(const creation *c, size_t engine_bytes) {
     const size_t allowance = 16 << 20;
     size_t limit = c->choice.board.memory_budget;
-    return limit == 0 || limit > SIZE_MAX - allowance ? 0 : limit - engine_bytes + allowance;
+    bool is_unlimited = limit == 0 || limit > SIZE_MAX - allowance;
+    return is_unlimited ? 0 : limit - engine_bytes + allowance;
 }
 
 static void build_graph(tern_job *job, void *context) {
@@ -76,7 +78,7 @@ static void make_plan(tern_job *job, void *context) {
                   info->total_bytes - limit, limit);
     }
     c->pool.limit = loading_limit(c, info->total_bytes);
-    tern_make_room(job, 0);
+    tern_make_room(job, 0); /* Stops the job if the pool is already past its new limit. */
     if (engine->runner) {
         engine->runner->spare_bytes = limit ? limit - info->total_bytes : SIZE_MAX;
     }
@@ -85,7 +87,8 @@ static void make_plan(tern_job *job, void *context) {
 
 static tern_status try_backend(creation *c, tern_device_kind kind, tern_error *error) {
     tern_engine *engine = c->engine;
-    const tern_backend *backend = engine->backend = tern_backend_of(kind);
+    const tern_backend *backend = tern_backend_of(kind);
+    engine->backend = backend;
     if (!backend) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "this build of tern does not have it");
     }
@@ -109,6 +112,16 @@ static tern_status try_backend(creation *c, tern_device_kind kind, tern_error *e
     return status;
 }
 
+static void explain_success(creation *c, bool is_first) {
+    if (c->choice.settings.named) {
+        tern_append(c->reason, sizeof c->reason, "asked for by name");
+    } else {
+        tern_append(c->reason, sizeof c->reason, "the %s in profile '%s'", is_first ? "first" : "next",
+                    c->choice.board.name);
+    }
+}
+
+/* If all fail, the status is that of the last one that had a worse problem than being unavailable. */
 static tern_status try_backends(creation *c, tern_error *error) {
     const tern_board *board = &c->choice.board;
     tern_status worst = TERN_BACKEND_UNAVAILABLE;
@@ -117,11 +130,7 @@ static tern_status try_backends(creation *c, tern_error *error) {
         tern_status status = try_backend(c, board->backends[i], &problem);
         tern_append(c->reason, sizeof c->reason, "%s%s: ", i ? "; " : "", tern_device_kind_name(board->backends[i]));
         if (status == TERN_OK) {
-            tern_append(c->reason, sizeof c->reason,
-                        c->choice.settings.named ? "asked for by name"
-                        : i                      ? "the next in profile '%s'"
-                                                 : "the first in profile '%s'",
-                        board->name);
+            explain_success(c, i == 0);
             return TERN_OK;
         }
         tern_append(c->reason, sizeof c->reason, "%s", problem.message);
@@ -188,18 +197,22 @@ static void record_inner_tensors(tern_job *job, const tern_plan *plan, tern_engi
 }
 
 static void record_warnings(tern_job *job, const creation *c) {
-    enum { OF_KERNELS_AND_CACHE = 2 };
+    enum { OTHER_WARNINGS = 2 }; /* One about fallbacks, and one about the cache. */
     const tern_graph *graph = c->graph;
-    const char **warnings = TERN_NEW(job, const char *, c->failure_count + OF_KERNELS_AND_CACHE + graph->warning_count);
+    const char **warnings = TERN_NEW(job, const char *, c->failure_count + OTHER_WARNINGS + graph->warning_count);
     int count = 0;
     for (int i = 0; i < c->failure_count; i++) {
         const struct failure *failure = &c->failures[i];
-        warnings[count] = tern_warn_of_passing_over(job, &c->choice, c->choice.board.backends[i], failure->had_opened,
-                                                    failure->problem.message);
-        count += warnings[count] != NULL;
+        const char *passed_over = tern_warn_of_passing_over(job, &c->choice, c->choice.board.backends[i],
+                                                            failure->had_opened, failure->problem.message);
+        if (passed_over) {
+            warnings[count++] = passed_over;
+        }
     }
-    warnings[count] = tern_warn_of_fallbacks(job, c->engine->runner);
-    count += warnings[count] != NULL;
+    const char *fell_back = tern_warn_of_fallbacks(job, c->engine->runner);
+    if (fell_back) {
+        warnings[count++] = fell_back;
+    }
     if (c->cache_error) {
         warnings[count++] = tern_format(job, "the cache '%.500s' could not be written (%s), so each load will be slow",
                                         c->options->cache_path, strerror(c->cache_error));
@@ -216,8 +229,9 @@ static void record_states(tern_job *job, const creation *c) {
     const tern_graph *graph = c->graph;
     engine->state_count = c->options->state_count;
     engine->states = TERN_NEW(job, tern_tensor_info, engine->state_count);
+    int first_state = graph->output_count - engine->state_count; /* The states are the graph's last outputs. */
     for (int i = 0; i < engine->state_count; i++) {
-        const tern_value *stored = graph->outputs[graph->output_count - engine->state_count + i].stored;
+        const tern_value *stored = graph->outputs[first_state + i].stored;
         const char *name = c->options->states[i].input;
         engine->states[i] = (tern_tensor_info){
             .name = tern_copy_text(job, name, strlen(name)), .type = stored->type, .shape = stored->shape};
@@ -227,19 +241,24 @@ static void record_states(tern_job *job, const creation *c) {
 static bool is_quantised(const tern_graph *graph) {
     for (int i = 0; i < graph->node_count; i++) {
         const tern_node *node = graph->nodes[i];
-        bool rounds = tern_op_is_dense(node->op) && node->params.dense.epilogue.last.scale != 0;
+        bool quantises = tern_op_is_dense(node->op) && node->params.dense.epilogue.last.scale != 0;
         for (int j = 0; node->op == TERN_OP_MAP && j < node->params.map.length; j++) {
-            rounds = rounds || node->params.map.code[j].function == TERN_FN_QUANTIZE;
+            quantises = quantises || node->params.map.code[j].function == TERN_FN_QUANTIZE;
         }
-        if (rounds) {
+        if (quantises) {
             return true;
         }
     }
     return false;
 }
 
+/* An engine numbers its ports through the inputs and then the outputs. -1 stays as it is, and means none. */
+static int port_of_output(const tern_graph *graph, int output) {
+    return output < 0 ? -1 : graph->input_count + output;
+}
+
 /* Copies what the engine tells its caller into the engine's own pool. */
-static void record(tern_job *job, void *context) {
+static void record_engine(tern_job *job, void *context) {
     const creation *c = context;
     const tern_graph *graph = c->graph;
     const tern_plan *plan = tern_verified(c->plan);
@@ -248,18 +267,16 @@ static void record(tern_job *job, void *context) {
     engine->first_output = graph->input_count;
     engine->output_count = graph->visible_output_count;
     engine->port_count = plan->port_count;
-    engine->overflow_port = graph->overflow_port < 0 ? -1 : graph->input_count + graph->overflow_port;
-    engine->bad_scores_port = graph->bad_scores_port < 0 ? -1 : graph->input_count + graph->bad_scores_port;
+    engine->overflow_port = port_of_output(graph, graph->overflow_port);
+    engine->bad_scores_port = port_of_output(graph, graph->bad_scores_port);
     engine->has_cut_boxes = TERN_NEW(job, bool, 1);
-    engine->integer_overflow_port =
-        graph->integer_overflow_port < 0 ? -1 : graph->input_count + graph->integer_overflow_port;
+    engine->integer_overflow_port = port_of_output(graph, graph->integer_overflow_port);
     engine->guard_messages = copy_texts(job, graph->guard_messages, graph->guarded_count);
     engine->guarded_count = graph->guarded_count;
     engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);
     for (int i = 0; i < plan->port_count; i++) {
-        engine->ports[i] =
-            record_port(job, i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count],
-                        graph->input_count);
+        const tern_port *port = i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count];
+        engine->ports[i] = record_port(job, port, graph->input_count);
     }
     engine->steps = TERN_NEW(job, tern_step_info, plan->step_count);
     for (int i = 0; i < plan->step_count; i++) {
@@ -338,7 +355,7 @@ tern_status tern_engine_create_from(tern_graph_source *build, const void *source
         c.cache_error = tern_cache_save(&c.engine->cache, c.options->cache_path);
     }
     if (status == TERN_OK) {
-        status = tern_attempt(&c.engine->pool, record, &c, error);
+        status = tern_attempt(&c.engine->pool, record_engine, &c, error);
     }
     if (status == TERN_OK) {
         keep_cache(c.engine);
@@ -412,7 +429,7 @@ void tern_engine_destroy(tern_engine *engine) {
     if (!engine) {
         return;
     }
-    /* Closing an orphan would wait for threads that are not there, or free what its parent still uses. */
+    /* After fork(), closing would wait for threads that are not there, or free what the parent still uses. */
     if (engine->runner && !tern_engine_is_orphan(engine)) {
         engine->backend->close(engine->runner);
     }

@@ -1,3 +1,4 @@
+/* Completes the caller's options from the model's description and metadata: open shapes, constants and states. */
 #include "engine/described.h"
 
 #include "onnx/file/model.h"
@@ -18,7 +19,7 @@ typedef struct completion {
     tern_state *states;
 } completion;
 
-static void *with_room(const completion *c, const void *items, int count, size_t size) {
+static void *copy_with_room(const completion *c, const void *items, int count, size_t size) {
     void *copy = tern_allocate(c->job, (int64_t)count + c->model->input_count, size);
     return count ? memcpy(copy, items, (size_t)count * size) : copy;
 }
@@ -40,7 +41,8 @@ static const tern_frame_input *frames_of(const completion *c, const tern_tensor_
     const tern_vision *vision = c->options->vision;
     for (int i = 0; vision && i < vision->frame_count; i++) {
         const char *name = vision->frames[i].name;
-        if (name ? is_named(input, name) : input == c->model->inputs) {
+        bool feeds_input = name ? is_named(input, name) : input == &c->model->inputs[0];
+        if (feeds_input) {
             return &vision->frames[i];
         }
     }
@@ -71,18 +73,21 @@ static void add_shape(const completion *c, const tern_tensor_info *input, tern_s
 
 /* ---- Shapes ---- */
 
-/* As a width and a height, or zeros. An Ultralytics model with an open size says which it was trained at. */
+enum { WIDTH, HEIGHT };
+
+/* Finds the size of the model's pictures, or zeros. The caller's comes first, then the description's, and then the one
+ * that an Ultralytics model says it was trained at. */
 static void find_size(const completion *c, const tern_frame_input *frames, int *size) {
     const char *trained = c->options->vision ? tern_model_metadata(c->model, "imgsz") : NULL;
     if (frames && (frames->model_width || frames->model_height)) {
-        size[0] = frames->model_width;
-        size[1] = frames->model_height;
+        size[WIDTH] = frames->model_width;
+        size[HEIGHT] = frames->model_height;
     } else if (c->description->is_present) {
-        size[0] = c->description->width;
-        size[1] = c->description->height;
-    } else if (!trained || sscanf(trained, " [ %5d , %5d", &size[1], &size[0]) != 2) {
-        size[0] = 0;
-        size[1] = 0;
+        size[WIDTH] = c->description->width;
+        size[HEIGHT] = c->description->height;
+    } else if (!trained || sscanf(trained, " [ %5d , %5d", &size[HEIGHT], &size[WIDTH]) != 2) {
+        size[WIDTH] = 0;
+        size[HEIGHT] = 0;
     }
 }
 
@@ -100,16 +105,17 @@ static void complete_picture_shape(const completion *c, const tern_tensor_info *
     find_size(c, frames, size);
     bool has_channels_last = is_channel_count(shape.dims[3]) && !is_channel_count(shape.dims[1]);
     int64_t batch = frames ? tern_max(frames->layout_count, 1) : 1;
-    tern_shape wanted =
-        has_channels_last ? TERN_SHAPE(batch, size[1], size[0], 3) : TERN_SHAPE(batch, 3, size[1], size[0]);
+    tern_shape wanted = has_channels_last ? TERN_SHAPE(batch, size[HEIGHT], size[WIDTH], 3)
+                                          : TERN_SHAPE(batch, 3, size[HEIGHT], size[WIDTH]);
     bool is_asked_for = frames && (frames->model_width || frames->model_height);
+    int channel_axis = has_channels_last ? 3 : 1;
     for (int axis = 0; axis < 4; axis++) {
-        bool is_side = axis != 0 && axis != (has_channels_last ? 3 : 1);
+        bool is_side = axis != 0 && axis != channel_axis;
         if (shape.dims[axis] == TERN_OPEN || (is_side && is_asked_for)) {
             shape.dims[axis] = wanted.dims[axis];
         }
     }
-    if (tern_shape_fits(&shape) && tern_shape_elements(&shape) > 0 && (frames || size[0])) {
+    if (tern_shape_fits(&shape) && tern_shape_elements(&shape) > 0 && (frames || size[WIDTH])) {
         add_shape(c, input, shape);
     } else if (frames) {
         tern_stop(c->job, TERN_INVALID_ARGUMENT,
@@ -120,7 +126,8 @@ static void complete_picture_shape(const completion *c, const tern_tensor_info *
     }
 }
 
-/* A size has the picture's batch, and a state has the shape of any input that feeds it. */
+/* Completes an open shape from the picture's. A state that the picture feeds takes its whole shape. Any other state,
+ * and a size input, takes just its batch. */
 static void complete_other_shape(const completion *c, const tern_tensor_info *input) {
     const tern_shape *picture = given_shape(c, c->model->inputs);
     const tern_state *state = state_of(c, input);
@@ -132,7 +139,9 @@ static void complete_other_shape(const completion *c, const tern_tensor_info *in
         add_shape(c, input, *picture);
     } else if ((state || tern_feeds_size(c->options, input)) && input->shape.rank > 1) {
         tern_shape shape = input->shape;
-        shape.dims[0] = shape.dims[0] == TERN_OPEN ? picture->dims[0] : shape.dims[0];
+        if (shape.dims[0] == TERN_OPEN) {
+            shape.dims[0] = picture->dims[0];
+        }
         if (tern_shape_fits(&shape)) {
             add_shape(c, input, shape);
         }
@@ -160,7 +169,8 @@ static void add_constant(const completion *c, const tern_described_input *descri
     void *data = tern_allocate(c->job, described->number_count, tern_type_size(type));
     for (int i = 0; i < described->number_count; i++) {
         double number = described->numbers[i];
-        if (type == TERN_INT64 && (number != floor(number) || fabs(number) > 0x1p53)) {
+        bool is_exact_integer = number == floor(number) && fabs(number) <= 0x1p53;
+        if (type == TERN_INT64 && !is_exact_integer) {
             refuse_input(c, described, "must be whole numbers");
         }
         tern_store_real(type, data, i, number);
@@ -192,9 +202,9 @@ const tern_engine_options *tern_complete_options(tern_job *job, const tern_model
                                                  const tern_description *description,
                                                  const tern_engine_options *given) {
     completion c = {job, model, description, .options = TERN_NEW(job, tern_engine_options, 1)};
-    c.shapes = with_room(&c, given->shapes, given->shape_count, sizeof *c.shapes);
-    c.constants = with_room(&c, given->constants, given->constant_count, sizeof *c.constants);
-    c.states = with_room(&c, given->states, given->state_count, sizeof *c.states);
+    c.shapes = copy_with_room(&c, given->shapes, given->shape_count, sizeof *c.shapes);
+    c.constants = copy_with_room(&c, given->constants, given->constant_count, sizeof *c.constants);
+    c.states = copy_with_room(&c, given->states, given->state_count, sizeof *c.states);
     *c.options = *given;
     c.options->shapes = c.shapes;
     c.options->constants = c.constants;

@@ -4,8 +4,8 @@
 
 #include "vision/description.h"
 
-/* Gives options with the open sizes of pictures; and for an engine that takes frames, with the description's constants
- * and states. The caller's own always win. */
+/* Returns a copy of the options in which the open sizes of pictures are filled in. With vision options, it has the
+ * description's constants and states too. What the caller gave always wins. */
 const tern_engine_options *tern_complete_options(tern_job *job, const tern_model *model,
                                                  const tern_description *description, const tern_engine_options *given);
 

@@ -18,7 +18,8 @@ typedef struct tern_engine_port {
 typedef struct tern_engine_inner_tensor {
     tern_inner_info info;
     tern_operand operand;
-    size_t offset, bytes; /* Of its buffer in the arena, unless that is a port. */
+    size_t offset; /* Of its buffer in the arena, unless that is a port. */
+    size_t bytes;  /* Of that buffer. */
 } tern_engine_inner_tensor;
 
 typedef struct tern_engine_import {
@@ -40,13 +41,29 @@ struct tern_engine {
     const tern_backend *backend;
     tern_runner *runner; /* NULL if the engine is only a plan. */
     bool running;
-    pid_t process; /* That created it. */
+    pid_t process; /* The one that created the engine. */
     tern_cache cache;
 
-    tern_engine_port *ports; /* As the plan's first buffers: inputs, the engine's own, outputs, the engine's own. */
-    int input_count, first_output, output_count, port_count;
-    int overflow_port, bad_scores_port, integer_overflow_port, carries_port, random_port; /* Or -1. */
-    uint64_t seed, random_state;
+    /* The ports are in the order of the plan's first buffers:
+     *
+     *     | the caller's inputs | the engine's own | the caller's outputs | the engine's own |
+     *     0                     input_count        first_output                              port_count
+     */
+    tern_engine_port *ports;
+    int input_count;
+    int first_output;
+    int output_count;
+    int port_count;
+
+    /* Some of the engine's own ports. Each is -1 if the model has no need of it. */
+    int overflow_port;         /* Not 0 if an output had too little room for its rows. */
+    int bad_scores_port;       /* Not 0 if a box's score was not from 0 to 1. */
+    int integer_overflow_port; /* 0, or which of `guard_messages` applies, counting from 1. */
+    int carries_port;          /* Whether the state goes on from the last run. */
+    int random_port;           /* The run's key for random numbers. */
+
+    uint64_t seed;
+    uint64_t random_state;
     tern_tensor_info *states; /* The model's inputs that the run before feeds. */
     int state_count;
     const char **guard_messages; /* As in the graph. */
@@ -55,8 +72,8 @@ struct tern_engine {
     tern_engine_camera *cameras;
     int camera_count;
     tern_head_info head;
-    /* Whether a caller had too little room for the last run's boxes. Reading takes a constant engine, hence a pointer.
-     */
+    /* Whether a caller had too little room for the last run's boxes. It is a pointer so that reading the boxes, which
+     * takes a constant engine, can set it. */
     bool *has_cut_boxes;
 
     tern_engine_info info;
@@ -83,7 +100,11 @@ tern_status tern_engine_readable_shape(const tern_engine *engine, int output, te
 
 /* Gives the engine's own inputs their first values. */
 void tern_engine_start_controls(tern_engine *engine);
+
+/* Writes a new key for the next run's random numbers. */
 void tern_engine_draw_key(tern_engine *engine);
+
+/* Says whether the next run goes on from the stored state, or starts afresh. */
 void tern_engine_carry_state(const tern_engine *engine, bool carries);
 
 void tern_engine_start_cameras(tern_job *job, tern_engine *engine);

@@ -12,6 +12,7 @@ static bool is_finite(const tern_engine *engine, int output) {
         return true;
     }
     const float *values = engine->backend->host_memory(engine->runner, port);
+    /* Rows past the count hold junk, so only the first `length` of each `pitch` elements are looked at. */
     int axis = (int)tern_max(info->variable_axis, 0);
     int64_t pitch = tern_shape_product(&info->shape, axis, shape.rank);
     int64_t length = tern_shape_product(&shape, axis, shape.rank);

@@ -1,6 +1,7 @@
-/* Writing, reading and binding. */
+/* Writes inputs, reads outputs, and binds either to the caller's own memory. A port is an input or an output. */
 #include "engine/engine.h"
 
+/* Turns the index of an input or an output into that of its port. */
 static tern_status find_port(const tern_engine *engine, bool is_output, int index, int *port, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
     int count = is_output ? engine->output_count : engine->input_count;

@@ -1,3 +1,4 @@
+/* Recognises the board from its device tree; or, where a container hides that, from a Jetson's GPU. */
 #include "engine/machine.h"
 
 #include "board/recognise.h"
@@ -10,6 +11,7 @@ static const char unknown_board[] = "generic-arm";
 static const char unknown_board[] = "generic";
 #endif
 
+/* The compute capability of an integrated NVIDIA GPU, or 0. */
 static int integrated_gpu(bool may_use_cuda) {
     (void)may_use_cuda;
 #if defined(TERN_CUDA) && defined(__aarch64__)

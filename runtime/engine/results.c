@@ -1,10 +1,11 @@
-/* Reading what a head found. */
+/* Reads what a head found: boxes and their extras, and masks and maps, which it resamples to the frame's pixels. */
 #include "engine/engine.h"
 #include "vision/heads.h"
 #include <math.h>
 #include <string.h>
 
-enum { SCORE = 4, CLASS, DISPLACEMENT };
+/* The fields of a detection, in the head's first output. A score that is not above 0 ends the list. */
+enum { LEFT, TOP, RIGHT, BOTTOM, SCORE, CLASS, DISPLACEMENT };
 
 const tern_head_info *tern_engine_head(const tern_engine *engine) {
     return engine ? &engine->head : NULL;
@@ -20,12 +21,12 @@ static tern_status find_table(const tern_engine *engine, int output, int row, ta
     TERN_TRY(tern_engine_readable_shape(engine, output, &t->shape, error));
     bool exists = row >= 0 && row < t->shape.dims[0];
     t->values = tern_engine_memory(engine, engine->first_output + output);
-    if (exists) {
-        t->values += row * tern_shape_product(&t->shape, 1, t->shape.rank);
+    if (!exists) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no row %d; the batch has %lld", row,
+                         (long long)t->shape.dims[0]);
     }
-    return exists ? TERN_OK
-                  : tern_fail(error, TERN_INVALID_ARGUMENT, "there is no row %d; the batch has %lld", row,
-                              (long long)t->shape.dims[0]);
+    t->values += row * tern_shape_product(&t->shape, 1, t->shape.rank);
+    return TERN_OK;
 }
 
 tern_status tern_engine_detections(const tern_engine *engine, int row, tern_detection *detections, int capacity,
@@ -50,10 +51,11 @@ tern_status tern_engine_detections(const tern_engine *engine, int row, tern_dete
             break;
         }
         int class_index = from[CLASS] >= 0 && from[CLASS] < 1e9F ? (int)from[CLASS] : -1;
-        detections[(*count)++] = (tern_detection){{from[0], from[1], from[2], from[3]},
-                                                  from[SCORE],
-                                                  class_index,
-                                                  {from[DISPLACEMENT], from[DISPLACEMENT + 1]}};
+        detections[*count] = (tern_detection){{from[LEFT], from[TOP], from[RIGHT], from[BOTTOM]},
+                                              from[SCORE],
+                                              class_index,
+                                              {from[DISPLACEMENT], from[DISPLACEMENT + 1]}};
+        (*count)++;
     }
     return TERN_OK;
 }
@@ -116,12 +118,13 @@ typedef struct map_axis {
 static map_axis axis_of(const tern_image_params *image, const table *map, int axis) {
     const tern_image_window *w = &image->window;
     int size = (int)map->shape.dims[map->shape.rank - 2 + axis];
-    float fineness = (float)size / (float)image->result_size[axis];
-    float scale = fineness / tern_image_step(w, axis);
-    return (map_axis){scale, (0.5F - (float)w->origin[axis]) * scale + (float)w->corner[axis] * fineness - 0.5F, size};
+    float map_per_input_pixel = (float)size / (float)image->result_size[axis];
+    float scale = map_per_input_pixel / tern_image_step(w, axis);
+    float offset = (0.5F - (float)w->origin[axis]) * scale + (float)w->corner[axis] * map_per_input_pixel - 0.5F;
+    return (map_axis){scale, offset, size};
 }
 
-/* Two neighbours along an axis, and the share of the second. */
+/* The two neighbours that bilinear interpolation takes along an axis, and the weight of the second. */
 typedef struct taps {
     int64_t first, second;
     float share;
@@ -154,7 +157,7 @@ static tern_status check_room(const tern_image_params *image, size_t room, tern_
                      image->size[0]);
 }
 
-static int nearest_edge(float place, int size) {
+static int nearest_pixel_edge(float place, int size) {
     return place > 0 ? (int)fminf(place + 0.5F, (float)size) : 0;
 }
 
@@ -168,23 +171,23 @@ tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, 
     int width = image.size[1];
     if (pixels) {
         TERN_TRY(check_room(&image, size, error));
-    }
-    if (pixels) {
         memset(pixels, 0, (size_t)height * (size_t)width);
     }
     map_axis down = axis_of(&image, &logits, 0);
     map_axis across = axis_of(&image, &logits, 1);
-    int left = nearest_edge(box.values[0], width);
-    int right = nearest_edge(box.values[2], width);
+    int left = nearest_pixel_edge(box.values[LEFT], width);
+    int right = nearest_pixel_edge(box.values[RIGHT], width);
+    int top = nearest_pixel_edge(box.values[TOP], height);
+    int bottom = nearest_pixel_edge(box.values[BOTTOM], height);
     size_t count = 0;
-    for (int y = nearest_edge(box.values[1], height); y < nearest_edge(box.values[3], height); y++) {
+    for (int y = top; y < bottom; y++) {
         taps rows = taps_at(down, y);
         for (int x = left; x < right; x++) {
             bool is_inside = interpolate(logits.values, across.size, rows, taps_at(across, x)) > 0;
             if (pixels) {
                 pixels[(int64_t)y * width + x] = is_inside;
             }
-            count += is_inside;
+            count += is_inside ? 1 : 0;
         }
     }
     if (area) {
@@ -193,6 +196,7 @@ tern_status tern_engine_mask(const tern_engine *engine, int row, int detection, 
     return TERN_OK;
 }
 
+/* Whether a pixel of the frame is within the crop, and reached the model's input. */
 static bool was_seen(const tern_image_params *image, map_axis map, int axis, int pixel) {
     int within = pixel - image->window.origin[axis];
     float at = (float)pixel * map.scale + map.offset + 0.5F;
@@ -224,7 +228,9 @@ tern_status tern_engine_pixel_map(const tern_engine *engine, int row, float *val
             taps columns = taps_at(across, x);
             float value = has_classes ? map.values[nearest(rows) * across.size + nearest(columns)]
                                       : interpolate(map.values, across.size, rows, columns);
-            *values++ = was_seen(&image, down, 0, y) && was_seen(&image, across, 1, x) ? value : -1;
+            bool is_known = was_seen(&image, down, 0, y) && was_seen(&image, across, 1, x);
+            *values = is_known ? value : -1;
+            values++;
         }
     }
     return TERN_OK;

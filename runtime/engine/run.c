@@ -1,3 +1,4 @@
+/* Starts runs and waits for them, and turns the error flags that a run sets on the device into statuses. */
 #include "engine/engine.h"
 
 #include <unistd.h>
@@ -48,6 +49,7 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
     return status;
 }
 
+/* The port holds 0, or the number of a guard that found an integer overflow, counting from 1. */
 static tern_status check_integers(const tern_engine *engine, tern_error *error) {
     if (engine->integer_overflow_port < 0) {
         return TERN_OK;

@@ -1,9 +1,10 @@
+/* Words the warnings about a GPU that was passed over, and about kernels that fell back to slower ones. */
 #include "engine/warnings.h"
 
 #include <string.h>
 #include <unistd.h>
 
-/* Through which a driver reaches its GPU. The second is a Jetson's. */
+/* The device nodes through which a driver reaches its GPU. /dev/nvmap is a Jetson's. */
 static const char *const cuda_nodes[] = {"/dev/nvidiactl", "/dev/nvmap", NULL};
 static const char *const vulkan_nodes[] = {"/dev/dri/renderD128", NULL};
 

@@ -1,4 +1,4 @@
-/* What an engine tells people about a way of running that is right, but not the one that they expect. */
+/* Warnings that an engine gives right results, but more slowly than its user would expect. */
 #ifndef TERN_ENGINE_WARNINGS_H
 #define TERN_ENGINE_WARNINGS_H
 
