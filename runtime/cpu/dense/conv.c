@@ -1,4 +1,4 @@
-/* Which method computes a convolution. XNNPACK keeps the layers on which none of tern's own is faster. */
+/* Chooses the method for a convolution. XNNPACK keeps the layers on which none of tern's own is faster. */
 #include "cpu/dense/dense.h"
 #include "cpu/dense/gemm.h"
 #include "cpu/dense/im2col.h"
@@ -14,12 +14,11 @@ const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order ord
     return to.data;
 }
 
-/* A panel of fewer filters would be mostly padding. */
 static bool suits_panels(const tern_step *step) {
-    enum { LEAST_GROUP_FILTERS = 4 };
+    enum { LEAST_GROUP_FILTERS = 4 }; /* A panel of fewer filters would be mostly padding. */
     tern_cpu_layer layer = tern_cpu_layer_of(step);
-    return step->op == TERN_OP_CONV && (layer.groups == 1 || layer.filters >= LEAST_GROUP_FILTERS) &&
-           tern_cpu_suits_im2col(step);
+    bool fills_panels = layer.groups == 1 || layer.filters >= LEAST_GROUP_FILTERS;
+    return step->op == TERN_OP_CONV && fills_panels && tern_cpu_suits_im2col(step);
 }
 
 static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only) {
@@ -35,4 +34,5 @@ static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only
     return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_gemm;
 }
 
-const tern_cpu_primitive tern_cpu_conv = {.choose = choose}, tern_cpu_conv_transpose = {.choose = choose};
+const tern_cpu_primitive tern_cpu_conv = {.choose = choose};
+const tern_cpu_primitive tern_cpu_conv_transpose = {.choose = choose};

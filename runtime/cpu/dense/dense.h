@@ -1,4 +1,4 @@
-/* The methods for convolutions and matrix products, and what they share. */
+/* The methods for convolutions and matmuls, and what they share. */
 #ifndef TERN_CPU_DENSE_DENSE_H
 #define TERN_CPU_DENSE_DENSE_H
 
@@ -6,7 +6,7 @@
 
 extern const tern_cpu_primitive tern_cpu_xnnpack;
 
-/* On packed panels: a direct product, and Winograd's method. */
+/* On packed panels: a plain GEMM, and Winograd's method. */
 extern const tern_cpu_primitive tern_cpu_gemm, tern_cpu_winograd;
 bool tern_cpu_prefers_winograd(const tern_step *step);
 
@@ -23,11 +23,12 @@ const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order ord
 
 /* The bounds that XNNPACK should clamp to. They are infinite unless that is the activation. */
 typedef struct tern_cpu_bounds {
-    float low, high;
+    float low;
+    float high;
 } tern_cpu_bounds;
 tern_cpu_bounds tern_cpu_fused_clamp(const tern_step *step);
 
-/* Applies what is left of the epilogue to the output: all of it, or with `clamped`, all but the fused clamp. */
+/* Applies the epilogue to the output, as a pass of its own. With `clamped`, it omits the clamp that XNNPACK fused. */
 void tern_cpu_finish(const tern_cpu_task *task, bool clamped);
 
 #endif

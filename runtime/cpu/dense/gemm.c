@@ -1,3 +1,16 @@
+/* Convolutions and matmuls as a cache-blocked GEMM on packed panels, in FP32, FP16 or int8. panels.h draws the
+ * blocking.
+ *
+ * The left operand has one of three origins: the input as it lies (1x1 layers and matmuls), the input's windows
+ * (im2col.h), or a loader that computes a band of rows at a time (deformable and separable convolutions).
+ *
+ * A panel holds the weights of 16 filters for one depth step after another. A depth step is one FP32 or FP16 weight of
+ * each filter, or four int8 weights, since the dot-product instructions take four at once:
+ *
+ *     FP32, FP16   k0[f0 .. f15]  k1[f0 .. f15] ...
+ *     int8         f0[k0 .. k3] f1[k0 .. k3] .. f15[k0 .. k3]   f0[k4 .. k7] .. f15[k4 .. k7] ...
+ *
+ * In int8, each run of the left operand (see tern_runs) starts a new depth step, and zeros pad its last one. */
 #include "cpu/dense/gemm.h"
 
 #include "cpu/dense/dense.h"
@@ -6,12 +19,12 @@
 #include <string.h>
 
 enum {
-    STRIP_ROWS = 24,           /* Their sums wait on the stack for the epilogue. */
+    STRIP_ROWS = 24,           /* The rows whose sums wait on the stack for a separate epilogue. */
     CACHED_FLOATS = 48 * 1024, /* What can be counted on to stay in the second-level cache. */
-    INT8_PER_STEP = 4
+    INT8_PER_DEPTH_STEP = 4
 };
 
-/* Partial sums in FP16 are only for a result in FP16, as on a GPU. */
+/* The FP16 microkernel sums partly in FP16, so it serves only a result that is FP16 anyway, as on a GPU. */
 tern_type tern_cpu_factor_type(const tern_step *step) {
     tern_type type = step->inputs[TERN_IN].type;
     if (step->op != TERN_OP_CONV && step->op != TERN_OP_MATMUL) {
@@ -25,68 +38,77 @@ tern_type tern_cpu_factor_type(const tern_step *step) {
     return takes_int8 ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
 }
 
-typedef struct product {
+typedef struct gemm_plan {
     tern_cpu_layer layer;
-    tern_type type;
-    int64_t size; /* Of a factor, in bytes. */
-    tern_panel_kernel *multiply;
-    int64_t widest, panel_size;
-    tern_runs runs;
-    int64_t run_elements;
-    bool has_patches, has_small_weights;
-    tern_cpu_im2col patches;
+    tern_type type; /* Of both factors. */
+    int64_t element_bytes;
+    tern_panel_kernel *microkernel;
+    int64_t widest;         /* The most panels in a span. */
+    int64_t panel_size;     /* In floats. */
+    tern_runs runs;         /* Where the elements of one row of the left operand lie. */
+    int64_t run_elements;   /* In each run, not counting int8's padding. */
+    bool has_small_weights; /* Whether all of them stay in the cache. */
+    bool uses_im2col;
+    tern_cpu_im2col im2col; /* All zeros unless it is used. */
     int64_t band_rows;
 
-    /* During a run: */
+    /* The rest are set only for a run. */
     tern_layer_output output;
-    bool requantizes;
+    bool requantizes; /* Whether the microkernel writes int8 results, by way of `requantizer`. */
     tern_requantizer requantizer;
     tern_row_source *source;
-    int64_t stride;
-} product;
+    int64_t left_stride; /* Between rows of the left operand, in bytes. It is 0 with im2col, which lists its rows. */
+} gemm_plan;
 
-/* A band stays in the cache while the weights pass by. The larger they are, the fewer times they should pass. */
-static int64_t most_band_rows(const product *p, int64_t depth) {
+/* A band stays in the cache while all the weights stream past it. So larger weights get larger bands, and stream past
+ * fewer times. */
+static int64_t most_band_rows(const gemm_plan *p, int64_t depth_in_floats) {
     enum { LEAST_ROOM = 6 * 1024, FEW_ROWS = 24, LEAST_ROWS_FOR_LARGE_WEIGHTS = 60, MOST_ROWS = 240 };
-    int64_t room = tern_clamp(p->layer.panels * TERN_PANEL * depth / 2, LEAST_ROOM, CACHED_FLOATS);
-    int64_t row_floats =
-        p->layer.groups * (p->has_patches ? tern_divide_up(depth * p->layer.channels, p->layer.depth) : depth);
+    int64_t weight_floats = p->layer.panels * TERN_PANEL * depth_in_floats;
+    int64_t room = tern_clamp(weight_floats / 2, LEAST_ROOM, CACHED_FLOATS);
+    int64_t group_floats = depth_in_floats;
+    if (p->uses_im2col) { /* Windows overlap, so a row adds only about one pixel, and not one for each tap. */
+        group_floats = tern_divide_up(depth_in_floats * p->layer.channels, p->layer.depth);
+    }
+    int64_t row_floats = p->layer.groups * group_floats;
     return tern_clamp(room / row_floats, p->has_small_weights ? FEW_ROWS : LEAST_ROWS_FOR_LARGE_WEIGHTS, MOST_ROWS);
 }
 
-static product plan_gemm(const tern_step *step, const tern_cpu_options *options) {
-    const tern_low_precision_kernels *narrow = options->low_precision_kernels;
-    product p = {.layer = tern_cpu_layer_of(step),
-                 .type = tern_cpu_factor_type(step),
-                 .multiply = options->kernels->multiply_panel,
-                 .widest = options->kernels->panels,
-                 .has_patches = step->op == TERN_OP_CONV && !tern_window_is_pointwise(&step->params.dense.window)};
+static gemm_plan plan_gemm(const tern_step *step, const tern_cpu_options *options) {
+    const tern_low_precision_kernels *low_precision = options->low_precision_kernels;
+    gemm_plan p = {.layer = tern_cpu_layer_of(step),
+                   .type = tern_cpu_factor_type(step),
+                   .microkernel = options->kernels->multiply_panel,
+                   .widest = options->kernels->panels,
+                   .uses_im2col = step->op == TERN_OP_CONV && !tern_window_is_pointwise(&step->params.dense.window)};
     if (p.type != TERN_FLOAT32) {
-        p.multiply = p.type == TERN_FLOAT16 ? narrow->multiply_halves : narrow->gemm_int8;
-        p.widest = p.type == TERN_FLOAT16 ? narrow->half_panels : narrow->int8_panels;
+        p.microkernel = p.type == TERN_FLOAT16 ? low_precision->multiply_halves : low_precision->gemm_int8;
+        p.widest = p.type == TERN_FLOAT16 ? low_precision->half_panels : low_precision->int8_panels;
     }
-    p.size = (int64_t)tern_type_size(p.type);
-    int64_t depth_in_floats = tern_divide_up(p.layer.depth * p.size, sizeof(float));
+    p.element_bytes = (int64_t)tern_type_size(p.type);
+    int64_t depth_in_floats = tern_divide_up(p.layer.depth * p.element_bytes, sizeof(float));
     p.has_small_weights = p.layer.panels * TERN_PANEL * depth_in_floats <= CACHED_FLOATS;
     p.band_rows = tern_cpu_even_band(p.layer.rows, most_band_rows(&p, depth_in_floats));
     p.run_elements = p.layer.depth;
-    p.runs = (tern_runs){.counts = {1, 1}, .length = p.size == 1 ? depth_in_floats : p.layer.depth};
-    if (p.has_patches) {
-        p.patches = tern_cpu_plan_im2col(step, p.type, most_band_rows(&p, depth_in_floats));
-        p.runs = p.patches.runs;
-        p.run_elements = p.patches.run_elements;
-        p.band_rows = p.patches.lines * p.patches.columns;
+    bool is_int8 = p.element_bytes == 1;
+    p.runs = (tern_runs){.counts = {1, 1}, .length = is_int8 ? depth_in_floats : p.layer.depth};
+    if (p.uses_im2col) {
+        p.im2col = tern_cpu_plan_im2col(step, p.type, most_band_rows(&p, depth_in_floats));
+        p.runs = p.im2col.runs;
+        p.run_elements = p.im2col.run_elements;
+        p.band_rows = p.im2col.lines * p.im2col.columns;
     }
-    int64_t steps = p.runs.counts[0] * p.runs.counts[1] * p.runs.length;
-    p.panel_size = tern_round_up(p.type == TERN_FLOAT16 ? steps * TERN_PANEL / 2 : steps * TERN_PANEL, TERN_PANEL);
+    int64_t depth_steps = p.runs.counts[0] * p.runs.counts[1] * p.runs.length;
+    int64_t panel_floats = p.type == TERN_FLOAT16 ? depth_steps * TERN_PANEL / 2 : depth_steps * TERN_PANEL;
+    p.panel_size = tern_round_up(panel_floats, TERN_PANEL);
     return p;
 }
 
 tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target, const char *kernel,
                                tern_row_source *source) {
     enum { FEW_CHANNELS = 4 };
-    product p = plan_gemm(step, tern_cpu_options_of(target));
-    int64_t scratch = source ? p.band_rows * p.layer.groups * p.layer.depth : p.patches.scratch_floats;
+    gemm_plan p = plan_gemm(step, tern_cpu_options_of(target));
+    int64_t scratch = source ? p.band_rows * p.layer.groups * p.layer.depth : p.im2col.scratch_floats;
     if (p.type != TERN_FLOAT32) {
         kernel = p.type == TERN_FLOAT16 ? "fp16 panels" : "8-bit panels";
     }
@@ -94,23 +116,25 @@ tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target,
     if (p.type != TERN_FLOAT32) {
         needs.narrow |= 1 << TERN_IN;
     }
-    if (p.has_patches && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS) {
+    /* With so few channels, as in a model's first layer, im2col always copies its input, and from any layout. */
+    if (p.uses_im2col && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS) {
         needs.inputs[TERN_IN] = TERN_LAYOUT_ANY;
     }
-    needs.packing = p.patches.is_planar;
+    needs.packing = p.im2col.is_planar ? 1 : 0;
     return needs;
 }
 
 /* ---- Packing ---- */
 
-/* A sum of (level - zero) * weight starts from -zero times the sum of the weights. */
-static void pack_scales(const tern_cpu_task *task, const product *p, int64_t panel, const float *levels) {
+/* Fills an int8 panel's scales and starts. The sum of (input - zero point) * weight is the sum of input * weight, if it
+ * starts from -zero point times the sum of the weights. */
+static void pack_scales(const tern_cpu_task *task, const gemm_plan *p, int64_t panel, const float *weights) {
     const tern_operand *inputs = task->step.inputs;
     tern_cpu_span span = tern_cpu_span_at(&p->layer, 1, panel);
     float *scales = tern_cpu_list(task, &p->layer, TERN_CPU_SCALES, panel);
     int32_t *starts = tern_cpu_integers(tern_cpu_list(task, &p->layer, TERN_CPU_STARTS, panel));
     float totals[TERN_PANEL];
-    task->kernels->fold(TERN_FOLD_SUM, totals, (tern_block){(float *)levels, TERN_PANEL, 1},
+    task->kernels->fold(TERN_FOLD_SUM, totals, (tern_block){(float *)weights, TERN_PANEL, 1},
                         (tern_extent){p->layer.depth, TERN_PANEL}, false);
     for (int64_t i = 0; i < span.filters; i++) {
         scales[i] = inputs[TERN_IN].encoding.scale * tern_filter_scale(inputs[TERN_WEIGHTS].constant, span.filter + i);
@@ -118,40 +142,50 @@ static void pack_scales(const tern_cpu_task *task, const product *p, int64_t pan
     }
 }
 
-/* `from` is [channel][tap][TERN_PANEL]. */
-static void pack_panel(const tern_cpu_task *task, const product *p, float *to, const float *from) {
+/* Converts a panel from FP32 [channel][tap][TERN_PANEL] to the microkernel's type, and to the left operand's order,
+ * which is [tap][channel] unless im2col is planar. */
+static void pack_panel(const tern_cpu_task *task, const gemm_plan *p, float *to, const float *from) {
     int64_t taps = p->layer.depth / p->layer.channels;
-    for (int64_t k = 0, run = 0, within = 0; k < p->layer.depth; k++) {
-        int64_t source = p->patches.is_planar ? k : k % p->layer.channels * taps + k / p->layer.channels;
+    int64_t run = 0;
+    int64_t within_run = 0;
+    for (int64_t k = 0; k < p->layer.depth; k++) {
+        int64_t source = k;
+        if (!p->im2col.is_planar) {
+            int64_t channel = k % p->layer.channels;
+            int64_t tap = k / p->layer.channels;
+            source = channel * taps + tap;
+        }
         const float *weights = from + source * TERN_PANEL;
         if (p->type == TERN_FLOAT32) {
             memcpy(to + k * TERN_PANEL, weights, TERN_PANEL * sizeof(float));
         } else if (p->type == TERN_FLOAT16) {
-            tern_rows halves = {(char *)to + k * TERN_PANEL * p->size, 0, {.type = TERN_FLOAT16}};
+            tern_rows halves = {(char *)to + k * TERN_PANEL * p->element_bytes, 0, {.type = TERN_FLOAT16}};
             task->kernels->narrow(&halves, (tern_block){(float *)weights, 0, 1}, (tern_extent){1, TERN_PANEL});
         } else {
-            int8_t *step = (int8_t *)(to + (run * p->runs.length + within / INT8_PER_STEP) * TERN_PANEL);
-            for (int64_t i = 0; i < TERN_PANEL; i++) {
-                step[i * INT8_PER_STEP + within % INT8_PER_STEP] = (int8_t)weights[i];
+            int64_t depth_step = run * p->runs.length + within_run / INT8_PER_DEPTH_STEP;
+            int8_t *bytes = (int8_t *)(to + depth_step * TERN_PANEL);
+            for (int64_t filter = 0; filter < TERN_PANEL; filter++) {
+                bytes[filter * INT8_PER_DEPTH_STEP + within_run % INT8_PER_DEPTH_STEP] = (int8_t)weights[filter];
             }
         }
-        if (++within < p->run_elements) {
-            continue;
+        within_run++;
+        if (within_run >= p->run_elements) {
+            within_run = 0;
+            run++;
         }
-        within = 0;
-        run++;
     }
 }
 
 tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_error *error) {
     static const float one = 1;
-    product p = plan_gemm(&task->step, task->options);
+    gemm_plan p = plan_gemm(&task->step, task->options);
     tern_array weights = *task->step.inputs[TERN_WEIGHTS].constant;
-    if (p.type == TERN_QUANTIZED_TYPE) {
+    if (p.type == TERN_QUANTIZED_TYPE) { /* A scale of 1 reads the weights as their integers. */
         weights.scales = &one;
         weights.scale_axis = -1;
     }
-    bool is_in_order = p.type == TERN_FLOAT32 && (p.patches.is_planar || p.layer.depth == p.layer.channels);
+    /* FP32 panels with one tap, or for planar im2col, are already packed as they are read. */
+    bool is_in_order = p.type == TERN_FLOAT32 && (p.im2col.is_planar || p.layer.depth == p.layer.channels);
     float *plain = staging + p.layer.depth * TERN_PANEL;
     (void)error;
     for (int64_t panel = 0; panel < p.layer.panels; panel++) {
@@ -167,31 +201,92 @@ tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_erro
     return TERN_OK;
 }
 
-/* ---- Running ---- */
+/* ---- Prefetching ----
+ * While the microkernel multiplies, it prefetches what a later call will need. It follows one stream of addresses for
+ * each panel of its span: the first starts at `ahead`, and the others are `ahead_stride` floats apart. The distance
+ * sets how fast the streams move (see panels.h), and is chosen so that they have covered their target when the call
+ * ends. Prefetches cannot fault, so a target may overhang its buffer. The FP16 microkernel does not prefetch. */
 
-static void find_rows(const tern_cpu_task *task, const product *p, int64_t band, int64_t *first, int64_t *count) {
-    *first = band * p->band_rows;
-    *count = tern_min(p->band_rows, p->layer.rows - *first);
-    if (p->has_patches) {
-        tern_cpu_patch_rows(task, &p->patches, band, first, count);
+/* Each stream covers one panel of the next span. After the last span comes the first again, for the next band. */
+static void prefetch_next_span(const tern_cpu_task *task, const gemm_plan *p, const tern_cpu_span *span,
+                               tern_panel_gemm *call) {
+    int64_t next_panel = (span->panel + span->panels) % p->layer.panels;
+    call->ahead = tern_cpu_panel(task, &p->layer, p->panel_size, next_panel);
+    call->ahead_stride = p->panel_size;
+    call->prefetch_distance = tern_cpu_prefetch_distance(call->rows);
+}
+
+/* The next band's input is cut into a slice for each panel of the layer, and each stream covers its own panel's slice:
+ *
+ *     next band   | slice 0 | slice 1 | slice 2 | slice 3 |
+ *     fetched by  |      span 0       |      span 1       |
+ *
+ * A distance of TERN_CPU_UNIT_PREFETCH would cover the whole band, so each stream moves at its share of that. */
+static void prefetch_next_band(const gemm_plan *p, const tern_cpu_span *span, tern_panel_gemm *call) {
+    const float *next_band = (const float *)(call->left + p->band_rows * p->left_stride);
+    int64_t band_floats = call->rows * p->runs.length;
+    int64_t slice_floats = band_floats / p->layer.panels;
+    call->ahead = next_band + span->panel * slice_floats;
+    call->ahead_stride = slice_floats;
+    call->prefetch_distance = tern_divide_up(TERN_CPU_UNIT_PREFETCH, p->layer.panels);
+}
+
+/* Large weights come from memory for every band, so they are what is prefetched. Small ones stay in the cache, which
+ * leaves the next band's input, if that is read where it lies. */
+static void choose_prefetch(const tern_cpu_task *task, const gemm_plan *p, const tern_cpu_span *span,
+                            tern_panel_gemm *call) {
+    if (p->source || p->uses_im2col || !p->has_small_weights) {
+        prefetch_next_span(task, p, span, call);
+    } else {
+        prefetch_next_band(p, span, call);
     }
 }
 
-static void gather(const tern_cpu_task *task, const void *context, int64_t band, float *scratch) {
-    const product *p = context;
+/* How far a call has moved its streams, so that the next strip can go on from there. */
+static int64_t floats_prefetched(const gemm_plan *p, const tern_panel_gemm *call) {
+    int64_t row_tiles = call->rows / TERN_TILE_ROWS;
+    int64_t depth_in_floats = p->panel_size / TERN_PANEL;
+    return row_tiles * depth_in_floats * call->prefetch_distance / TERN_CPU_DEPTH_PER_PREFETCH;
+}
+
+/* Prefetches rows of the result or the residual, which the epilogue is about to touch. An absent one has no data. */
+static void prefetch_rows(const tern_rows *all, int64_t columns, int64_t first, int64_t count) {
+    enum { LINE_BYTES = 64, FOR_READING = 0, INTO_SECOND_LEVEL = 2 };
+    int64_t bytes = columns * (int64_t)tern_type_size(all->storage.type);
+    for (int64_t at = 0; all->data && at < bytes; at += LINE_BYTES) {
+        for (int64_t row = first; row < first + count; row++) {
+            __builtin_prefetch(all->data + row * all->stride + at, FOR_READING, INTO_SECOND_LEVEL);
+        }
+    }
+}
+
+/* ---- Running ---- */
+
+static void find_band_rows(const tern_cpu_task *task, const gemm_plan *p, int64_t band, int64_t *first,
+                           int64_t *count) {
+    *first = band * p->band_rows;
+    *count = tern_min(p->band_rows, p->layer.rows - *first);
+    if (p->uses_im2col) {
+        tern_cpu_im2col_rows(task, &p->im2col, band, first, count);
+    }
+}
+
+static void gather_band(const tern_cpu_task *task, const void *context, int64_t band, float *scratch) {
+    const gemm_plan *p = context;
     int64_t first;
     int64_t rows;
-    find_rows(task, p, band, &first, &rows);
-    if (p->has_patches) {
-        tern_cpu_gather_patch(task, &p->patches, band, scratch);
+    find_band_rows(task, p, band, &first, &rows);
+    if (p->uses_im2col) {
+        tern_cpu_gather_im2col(task, &p->im2col, band, scratch);
     }
     if (p->source) {
         p->source(task, first, rows, scratch);
     }
 }
 
-/* Whether the product can apply the whole epilogue, while its sums are still in registers. */
-static bool finishes_itself(const product *p, const tern_layer_output *output) {
+/* Whether the microkernel can apply the whole epilogue while its sums are still in registers. It stores only whole
+ * panels, and with floats it can only add a bias and a residual, and then clamp. */
+static bool can_fuse_epilogue(const gemm_plan *p, const tern_layer_output *output) {
     const tern_epilogue *e = output->epilogue;
     if (output->columns % TERN_PANEL != 0) {
         return false;
@@ -199,72 +294,55 @@ static bool finishes_itself(const product *p, const tern_layer_output *output) {
     if (p->type == TERN_QUANTIZED_TYPE) {
         return p->requantizes;
     }
-    bool is_plain = output->result.storage.type == p->type &&
-                    (!output->residual.data || output->residual.storage.type == p->type) && e->first.scale == 0 &&
-                    e->middle.scale == 0 && e->last.scale == 0;
-    return is_plain && (e->activation == TERN_FN_MOVE ||
-                        (e->activation == TERN_FN_CLAMP && !(output->residual.data && e->residual_last)));
-}
-
-/* Large weights come from memory, so the next span is fetched. Small ones stay in the cache, and the next band is. */
-static void look_ahead(const tern_cpu_task *task, const product *p, const tern_cpu_span *span, int64_t rows,
-                       tern_panel_gemm *strip) {
-    const tern_cpu_layer *layer = &p->layer;
-    if (p->source || p->has_patches || !p->has_small_weights) {
-        strip->ahead = tern_cpu_panel(task, layer, p->panel_size, (span->panel + span->panels) % layer->panels);
-        strip->ahead_stride = p->panel_size;
-        strip->prefetch_distance = tern_cpu_prefetch_distance(rows);
-    } else {
-        strip->ahead_stride = rows * p->runs.length / layer->panels;
-        strip->ahead = (const float *)(strip->left + p->band_rows * p->stride) + span->panel * strip->ahead_stride;
-        strip->prefetch_distance = tern_divide_up(2L * TERN_TILE_ROWS, layer->panels);
+    bool has_residual = output->residual.data != NULL;
+    bool converts =
+        output->result.storage.type != p->type || (has_residual && output->residual.storage.type != p->type);
+    if (converts) {
+        return false;
     }
+    bool quantizes = e->first.scale != 0 || e->middle.scale != 0 || e->last.scale != 0;
+    bool ends_with_clamp = e->activation == TERN_FN_CLAMP && !(has_residual && e->residual_last);
+    return !quantizes && (e->activation == TERN_FN_MOVE || ends_with_clamp);
 }
 
-static void fetch_rows(const tern_rows *all, int64_t columns, int64_t first, int64_t count) {
-    enum { LINE_BYTES = 64 };
-    int64_t bytes = columns * (int64_t)tern_type_size(all->storage.type);
-    for (int64_t at = 0; all->data && at < bytes; at += LINE_BYTES) {
-        for (int64_t row = first; row < first + count; row++) {
-            __builtin_prefetch(all->data + row * all->stride + at, 0, 2);
-        }
-    }
-}
-
-static void finish_in_registers(const product *p, const tern_layer_output *output, int64_t first, tern_panel_gemm all) {
+/* Multiplies the band, whose first row is `first`, straight into the output. */
+static void multiply_fused(const gemm_plan *p, const tern_layer_output *output, int64_t first, tern_panel_gemm call) {
     tern_requantizer requantizer = p->requantizer;
     requantizer.scales = output->scales;
     requantizer.bias = output->bias;
     if (p->requantizes) {
-        all.requantizer = &requantizer;
+        call.requantizer = &requantizer;
     } else {
-        all.start = output->bias;
+        call.start = output->bias;
     }
-    all.addend = output->residual.data ? output->residual.data + first * output->residual.stride : NULL;
-    all.addend_stride = output->residual.stride / p->size;
-    all.bounds = output->epilogue->activation == TERN_FN_CLAMP ? output->epilogue->arguments : NULL;
-    all.result = output->result.data + first * output->result.stride;
-    all.result_stride = output->result.stride / p->size;
-    all.gives_halves = p->type == TERN_FLOAT16;
-    fetch_rows(&output->residual, output->columns, first, all.rows);
-    p->multiply(&all);
+    call.addend = output->residual.data ? output->residual.data + first * output->residual.stride : NULL;
+    call.addend_stride = output->residual.stride / p->element_bytes;
+    call.bounds = output->epilogue->activation == TERN_FN_CLAMP ? output->epilogue->arguments : NULL;
+    call.result = output->result.data + first * output->result.stride;
+    call.result_stride = output->result.stride / p->element_bytes;
+    call.gives_halves = p->type == TERN_FLOAT16;
+    prefetch_rows(&output->residual, output->columns, first, call.rows);
+    p->microkernel(&call);
 }
 
-static void finish_in_strips(const tern_cpu_task *task, const product *p, const tern_layer_output *output,
-                             int64_t first, tern_panel_gemm strip) {
-    _Alignas(64) float sums[(STRIP_ROWS + TERN_TILE_ROWS) * TERN_MOST_PANELS * TERN_PANEL];
+/* Multiplies the band a strip of rows at a time, into a buffer that the epilogue's kernel then reads. The last strip
+ * may have one more tile of rows, so that no tiny strip is left over. */
+static void multiply_in_strips(const tern_cpu_task *task, const gemm_plan *p, const tern_layer_output *output,
+                               int64_t first, tern_panel_gemm strip) {
+    enum { MOST_STRIP_ROWS = STRIP_ROWS + TERN_TILE_ROWS };
+    _Alignas(64) float sums[MOST_STRIP_ROWS * TERN_MOST_PANELS * TERN_PANEL];
     const int64_t end = first + strip.rows;
     strip.result = sums;
     strip.result_stride = strip.panels * TERN_PANEL;
     for (; first < end; first += strip.rows) {
-        strip.rows = end - first > STRIP_ROWS + TERN_TILE_ROWS ? STRIP_ROWS : end - first;
+        strip.rows = end - first > MOST_STRIP_ROWS ? STRIP_ROWS : end - first;
         if (p->type == TERN_FLOAT32) {
-            fetch_rows(&output->result, output->columns, first, strip.rows);
+            prefetch_rows(&output->result, output->columns, first, strip.rows);
         }
-        fetch_rows(&output->residual, output->columns, first, strip.rows);
-        p->multiply(&strip);
+        prefetch_rows(&output->residual, output->columns, first, strip.rows);
+        p->microkernel(&strip);
         task->kernels->finish(output, sums, strip.result_stride, first, strip.rows);
-        strip.ahead += strip.rows / TERN_TILE_ROWS * p->panel_size / TERN_PANEL * strip.prefetch_distance / 2;
+        strip.ahead += floats_prefetched(p, &strip);
         if (strip.offsets) {
             strip.offsets += strip.rows;
         } else {
@@ -273,35 +351,36 @@ static void finish_in_strips(const tern_cpu_task *task, const product *p, const 
     }
 }
 
-static void multiply(const tern_cpu_task *task, const void *context, int64_t band, int64_t index, float *scratch) {
-    const product *p = context;
+static void multiply_span(const tern_cpu_task *task, const void *context, int64_t band, int64_t index, float *scratch) {
+    const gemm_plan *p = context;
     const tern_cpu_layer *layer = &p->layer;
     tern_cpu_span span = tern_cpu_span_at(layer, p->widest, index);
-    tern_panel_gemm all = {.start = tern_cpu_list(task, layer, TERN_CPU_STARTS, span.panel),
-                           .stride = p->stride,
-                           .runs = p->runs,
-                           .panel = tern_cpu_panel(task, layer, p->panel_size, span.panel),
-                           .panels = span.panels,
-                           .panel_stride = p->panel_size};
+    tern_panel_gemm call = {.start = tern_cpu_list(task, layer, TERN_CPU_STARTS, span.panel),
+                            .stride = p->left_stride,
+                            .runs = p->runs,
+                            .panel = tern_cpu_panel(task, layer, p->panel_size, span.panel),
+                            .panels = span.panels,
+                            .panel_stride = p->panel_size};
     int64_t first;
-    find_rows(task, p, band, &first, &all.rows);
-    all.left = p->source ? (const char *)scratch : (const char *)task->in[TERN_IN] + first * p->stride;
-    if (p->has_patches) {
-        tern_cpu_use_patch(scratch, &all);
+    find_band_rows(task, p, band, &first, &call.rows);
+    call.left = p->source ? (const char *)scratch : (const char *)task->in[TERN_IN] + first * p->left_stride;
+    if (p->uses_im2col) {
+        tern_cpu_use_im2col(scratch, &call);
     }
-    all.left += span.group * (p->source ? layer->depth : layer->channels) * p->size;
-    look_ahead(task, p, &span, all.rows, &all);
+    int64_t between_groups = p->source ? layer->depth : layer->channels;
+    call.left += span.group * between_groups * p->element_bytes;
+    choose_prefetch(task, p, &span, &call);
 
     tern_layer_output output = tern_cpu_span_output(&p->output, &span);
-    if (finishes_itself(p, &output)) {
-        finish_in_registers(p, &output, first, all);
+    if (can_fuse_epilogue(p, &output)) {
+        multiply_fused(p, &output, first, call);
     } else {
-        finish_in_strips(task, p, &output, first, all);
+        multiply_in_strips(task, p, &output, first, call);
     }
 }
 
 void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source) {
-    product p = plan_gemm(&task->step, task->options);
+    gemm_plan p = plan_gemm(&task->step, task->options);
     int64_t bands = tern_divide_up(p.layer.rows, p.band_rows);
     p.source = source;
     p.output = tern_cpu_layer_output(task);
@@ -309,15 +388,19 @@ void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source) {
         p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
     }
     p.requantizes = tern_cpu_find_requantizer(task, &p.output, &p.requantizer);
-    if (p.has_patches) {
-        bands = out_dims(task)[0] * p.patches.down * p.patches.across;
+    if (p.uses_im2col) {
+        bands = out_dims(task)[0] * p.im2col.down * p.im2col.across;
     } else {
-        p.stride =
-            p.size * (source ? p.layer.groups * p.layer.depth : tern_cpu_row_stride(task, in_view(task, TERN_IN)));
+        int64_t elements = source ? p.layer.groups * p.layer.depth : tern_cpu_row_stride(task, in_view(task, TERN_IN));
+        p.left_stride = p.element_bytes * elements;
     }
-    tern_cpu_each_band(task, &(tern_cpu_bands){bands, tern_cpu_span_count(&p.layer, p.widest),
-                                               p.band_rows * p.panel_size * tern_min(p.widest, p.layer.panels),
-                                               source || p.has_patches ? gather : NULL, multiply, &p});
+    tern_cpu_bands loop = {.count = bands,
+                           .spans = tern_cpu_span_count(&p.layer, p.widest),
+                           .cost = p.band_rows * p.panel_size * tern_min(p.widest, p.layer.panels),
+                           .gather = source || p.uses_im2col ? gather_band : NULL,
+                           .multiply = multiply_span,
+                           .context = &p};
+    tern_cpu_each_band(task, &loop);
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {

@@ -1,4 +1,5 @@
-/* matmul: on packed panels when the right side is a constant matrix, and otherwise on both operands as they lie. */
+/* matmul. With a constant matrix on the right, it is the GEMM on packed panels. Otherwise it is a batched GEMM on both
+ * operands as they lie, whose output the threads share in strips of STRIP_ROWS x STRIP_COLUMNS. */
 #include "cpu/dense/dense.h"
 
 enum { STRIP_ROWS = 24, STRIP_COLUMNS = 256 };
@@ -9,6 +10,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
         .kernel = "vector", .inputs = {TERN_LAYOUT_ANY, TERN_LAYOUT_ROWS}, .outputs = {TERN_LAYOUT_ROWS}};
 }
 
+/* The matrix that the leading axes of `batch` choose, from this row and column on. */
 static tern_block matrix_at(float *data, const tern_view *view, tern_index batch, int64_t row, int64_t column) {
     int last = view->shape.rank - 1;
     batch.at[last - 1] = row;

@@ -1,20 +1,23 @@
+/* Reads weights into panels, and runs the cache-blocked loop over bands and spans. panels.h draws both. */
 #include "cpu/dense/panels.h"
 
 #include <math.h>
 #include <string.h>
 
-/* A thread's scratch memory starts with the band that it holds, in a cache line of its own. */
-enum { HEADER = 16 };
+/* A thread's scratch memory starts with the number of the band that it holds, in a cache line of its own. */
+enum { HEADER = 16, NO_BAND = -1 };
 
 tern_cpu_layer tern_cpu_layer_of(const tern_step *step) {
     const tern_shape *weights = &step->inputs[TERN_WEIGHTS].view.shape;
     bool is_matmul = step->op == TERN_OP_MATMUL;
-    int64_t filters = weights->dims[is_matmul];
+    int filter_axis = is_matmul ? 1 : 0;
+    int channel_axis = is_matmul ? 0 : 1;
+    int64_t filters = weights->dims[filter_axis];
     int64_t groups = is_matmul ? 1 : step->params.dense.groups;
     return (tern_cpu_layer){.rows = tern_shape_elements(&step->outputs[0].view.shape) / filters,
                             .groups = groups,
                             .filters = filters / groups,
-                            .channels = weights->dims[!is_matmul],
+                            .channels = weights->dims[channel_axis],
                             .depth = tern_shape_elements(weights) / filters,
                             .panels = groups * tern_divide_up(filters / groups, TERN_PANEL)};
 }
@@ -22,14 +25,14 @@ tern_cpu_layer tern_cpu_layer_of(const tern_step *step) {
 tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const tern_cpu_layer *layer,
                                 const char *kernel, int64_t panel_size, int64_t scratch_per_thread) {
     tern_layout layout = step->op == TERN_OP_MATMUL ? TERN_LAYOUT_ROWS : TERN_LAYOUT_PIXELS;
-    return (tern_needs){
-        .kernel = kernel,
-        .inputs = {layout, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, [TERN_RESIDUAL] = layout},
-        .outputs = {layout},
-        .narrow = 1 << TERN_RESIDUAL | TERN_LOW_PRECISION_RESULT,
-        .scratch_bytes =
-            (size_t)(target->threads * (HEADER + tern_round_up(scratch_per_thread, HEADER))) * sizeof(float),
-        .packed_bytes = (size_t)(layer->panels * ((int64_t)TERN_CPU_LISTS * TERN_PANEL + panel_size)) * sizeof(float)};
+    int64_t thread_floats = HEADER + tern_round_up(scratch_per_thread, HEADER);
+    int64_t floats_per_panel = (int64_t)TERN_CPU_LISTS * TERN_PANEL + panel_size;
+    return (tern_needs){.kernel = kernel,
+                        .inputs = {layout, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, [TERN_RESIDUAL] = layout},
+                        .outputs = {layout},
+                        .narrow = 1 << TERN_RESIDUAL | TERN_LOW_PRECISION_RESULT,
+                        .scratch_bytes = (size_t)(target->threads * thread_floats) * sizeof(float),
+                        .packed_bytes = (size_t)(layer->panels * floats_per_panel) * sizeof(float)};
 }
 
 int64_t tern_cpu_span_count(const tern_cpu_layer *layer, int64_t widest) {
@@ -50,11 +53,13 @@ tern_cpu_span tern_cpu_span_at(const tern_cpu_layer *layer, int64_t widest, int6
                            .filters = tern_min(end * TERN_PANEL, layer->filters) - first * TERN_PANEL};
 }
 
+/* Writes a span's filters as FP32, one after another. Axis 0 of `all` counts the filters. */
 static void read_filters(const tern_array *all, const tern_cpu_span *span, float *to) {
     tern_array some = tern_array_slice(all, 0, span->filter, span->filters, 1);
     tern_shape lines = TERN_SHAPE(span->filters, tern_shape_elements(&some.view.shape) / span->filters);
     if (!some.scales || some.scale_axis <= 0) {
-        tern_view_reshape(&some.view, &lines, &some.view); /* Long lines are quick. */
+        /* The copy is quicker with one long line for each filter, which scales along a later axis would rule out. */
+        tern_view_reshape(&some.view, &lines, &some.view);
     }
     tern_array dense = tern_array_dense(TERN_FLOAT32, to, &some.view.shape);
     tern_array_copy(&dense, &some);
@@ -71,6 +76,8 @@ void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer,
     tern_array by_filter =
         task->step.op == TERN_OP_MATMUL ? tern_array_permute(weights, (tern_order){{1, 0}}) : *weights;
     read_filters(&by_filter, &span, staging);
+
+    /* Pad [filter][depth] to a whole panel, and transpose it. */
     memset(staging + span.filters * layer->depth, 0,
            (size_t)((TERN_PANEL - span.filters) * layer->depth) * sizeof(float));
     task->kernels->copy((tern_block){to, TERN_PANEL, 1}, (tern_block){staging, 1, layer->depth},
@@ -99,13 +106,19 @@ tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const ter
     return part;
 }
 
-/* Rounding keeps the order of values, so a clamp before it is a clamp to rounded bounds after it. */
+/* Quantising keeps the order of values, so a clamp before it equals a clamp to quantised bounds after it. */
 bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r) {
     const tern_epilogue *e = output->epilogue;
     const bool clamps = e->activation == TERN_FN_CLAMP;
-    if (!task->options->low_precision_kernels->requantizes || !output->scales || output->residual.data ||
-        output->result.storage.type != TERN_QUANTIZED_TYPE || e->first.scale != 0 ||
-        !(clamps || e->activation == TERN_FN_MOVE)) {
+    if (!task->options->low_precision_kernels->requantizes) {
+        return false;
+    }
+    bool is_int8_to_int8 = output->scales && output->result.storage.type == TERN_QUANTIZED_TYPE;
+    if (!is_int8_to_int8 || output->residual.data) {
+        return false;
+    }
+    bool at_most_clamps = e->first.scale == 0 && (clamps || e->activation == TERN_FN_MOVE);
+    if (!at_most_clamps) {
         return false;
     }
     float zero = output->result.storage.zero;
@@ -122,7 +135,8 @@ bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_outpu
 }
 
 static int64_t *held_band(const tern_cpu_task *task, int thread) {
-    return (int64_t *)((char *)task->scratch + task->step.needs.scratch_bytes / (size_t)task->threads * (size_t)thread);
+    size_t thread_bytes = task->step.needs.scratch_bytes / (size_t)task->threads;
+    return (int64_t *)((char *)task->scratch + thread_bytes * (size_t)thread);
 }
 
 static void do_spans(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
@@ -133,10 +147,12 @@ static void do_spans(const tern_cpu_task *task, const void *context, int64_t beg
     float *scratch = (float *)held + HEADER;
     for (; begin < end; begin++) {
         if (*held != band && bands->gather) {
-            bands->gather(task, bands->context, *held = band, scratch);
+            *held = band;
+            bands->gather(task, bands->context, band, scratch);
         }
         bands->multiply(task, bands->context, band, span, scratch);
-        if (++span == bands->spans) {
+        span++;
+        if (span == bands->spans) {
             span = 0;
             band++;
         }
@@ -146,7 +162,7 @@ static void do_spans(const tern_cpu_task *task, const void *context, int64_t beg
 /* Threads that share a band each gather it for themselves, which costs less than waiting for each other. */
 void tern_cpu_each_band(const tern_cpu_task *task, const tern_cpu_bands *bands) {
     for (int thread = 0; thread < task->threads; thread++) {
-        *held_band(task, thread) = -1;
+        *held_band(task, thread) = NO_BAND;
     }
     tern_cpu_parallel(task, do_spans, bands, bands->count * bands->spans, bands->cost / TERN_PANEL);
 }

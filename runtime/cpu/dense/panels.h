@@ -1,37 +1,64 @@
-/* What tern's own dense layers share. Their filters are packed in panels, and their rows or pixels are done in bands:
- * a band is gathered into a thread's scratch memory once, and then multiplied by each span of panels. */
+/* What tern's own dense layers share: packed weights, and a cache-blocked loop over the GEMM.
+ *
+ * The GEMM is output[rows][filters] = input[rows][depth] x weights[depth][filters]. A convolution has a row for each
+ * output pixel, and its depth is taps * channels. The output is cut both ways:
+ *
+ *                |      span 0       |      span 1       |    A panel is TERN_PANEL (16) filters.
+ *                | panel 0 | panel 1 | panel 2 | panel 3 |    A span is the panels of one microkernel call.
+ *       ---------+---------+---------+---------+---------+    A band is as many rows as stay in the cache.
+ *        band 0  |      item 0       |      item 1       |
+ *       ---------+-------------------+-------------------+    Threads share the items. A thread gathers a band's
+ *        band 1  |      item 2       |      item 3       |    input once, and multiplies it by span after span.
+ *       ---------+-------------------+-------------------+
+ *
+ * The packed weights are three lists with a word for each filter, and then the panels:
+ *
+ *       biases   [f0 .. f15] [f16 .. f31] ...
+ *       scales   [f0 .. f15] [f16 .. f31] ...        For int8: from an integer sum to a real number.
+ *       starts   [f0 .. f15] [f16 .. f31] ...        For int8: each sum's first value, for the input's zero point.
+ *       panel 0  k0[f0 .. f15]  k1[f0 .. f15]  ...   k counts along the depth, so the microkernel reads in order.
+ *       panel 1  k0[f16 .. f31] k1[f16 .. f31] ...
+ *
+ * Each group of a convolution starts a new panel, and its last panel is padded with zeros. A panel takes `panel_size`
+ * floats. The one above is FP32; gemm.c and winograd_tiling.h draw the others. */
 #ifndef TERN_CPU_DENSE_PANELS_H
 #define TERN_CPU_DENSE_PANELS_H
 
 #include "cpu/task.h"
 
-/* For a convolution or a matrix product with constant weights. */
+/* The GEMM's dimensions, for a convolution or a matmul with constant weights. */
 typedef struct tern_cpu_layer {
-    int64_t rows; /* Or pixels, of the output. */
+    int64_t rows; /* Of the output. A convolution has one for each pixel. */
     int64_t groups;
-    int64_t filters; /* In each group, like the next two. */
-    int64_t channels, depth;
-    int64_t panels; /* In all groups. */
+    int64_t filters;  /* In each group. */
+    int64_t channels; /* Of the input, in each group. */
+    int64_t depth;    /* The weights of one filter: taps * channels. */
+    int64_t panels;   /* In all groups together. */
 } tern_cpu_layer;
 
 tern_cpu_layer tern_cpu_layer_of(const tern_step *step);
 
-/* Neighbouring panels of one group, which are multiplied at once. */
+/* Neighbouring panels of one group, which the microkernel multiplies at once. */
 typedef struct tern_cpu_span {
-    int64_t group, panel, panels, filter, filters;
+    int64_t group;
+    int64_t panel; /* The first, among those of all groups. */
+    int64_t panels;
+    int64_t filter;  /* The first, among those of all groups. */
+    int64_t filters; /* Not counting the padding. */
 } tern_cpu_span;
 
-/* A group's panels are shared evenly among spans of at most `widest`. */
+/* A group's panels are shared evenly among spans of at most `widest` panels. Spans are numbered across all groups. */
 int64_t tern_cpu_span_count(const tern_cpu_layer *layer, int64_t widest);
 tern_cpu_span tern_cpu_span_at(const tern_cpu_layer *layer, int64_t widest, int64_t index);
 
-/* The packed form is these lists, with a value for each filter of each panel, and then `panel_size` floats for each
- * panel. Only products of levels use the last two. */
+/* The lists at the start of the packed weights. */
 enum { TERN_CPU_BIASES, TERN_CPU_SCALES, TERN_CPU_STARTS, TERN_CPU_LISTS };
 
+/* `panel_size` and `scratch_per_thread` are in floats. */
 tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target, const tern_cpu_layer *layer,
                                 const char *kernel, int64_t panel_size, int64_t scratch_per_thread);
 
+/* One panel's entries in one of the lists. */
 static inline float *tern_cpu_list(const tern_cpu_task *task, const tern_cpu_layer *layer, int list, int64_t panel) {
     return task->packed + (list * layer->panels + panel) * TERN_PANEL;
 }
@@ -41,21 +68,24 @@ static inline float *tern_cpu_panel(const tern_cpu_task *task, const tern_cpu_la
     return tern_cpu_list(task, layer, TERN_CPU_LISTS, 0) + panel * panel_size;
 }
 
-/* Stores the panel's bias in its place, and its part of `weights` at `to`, as [channel][tap][TERN_PANEL]. `staging` has
- * room for as many. */
+/* Stores a panel's biases in their list, and writes its share of `weights` at `to`, as FP32 in the order
+ * [channel][tap][TERN_PANEL]. `staging` must have as much room as `to`. */
 void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer, const tern_array *weights,
                          int64_t panel, float *to, float *staging);
 
-/* Where the whole layer goes in this run, and then one of its spans. */
+/* The epilogue and the destination of the whole layer in this run, and the columns of those that one span fills. */
 tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task);
 tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const tern_cpu_span *span);
 
-/* Whether this processor's kernels can do all of the epilogue for sums of levels. If so, it fills `r`. */
+/* Whether this processor's int8 kernels can apply the whole epilogue as they requantise. If so, this fills `r`. */
 bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r);
 
+/* The loop over every band and every span. */
 typedef struct tern_cpu_bands {
-    int64_t count, spans;
-    int64_t cost; /* Of one span for one band, in products. */
+    int64_t count;
+    int64_t spans; /* For each band. */
+    int64_t cost;  /* Of one span for one band, in multiplications. */
+    /* Puts a band's input in the thread's scratch memory. It is NULL if the input is read where it lies. */
     void (*gather)(const tern_cpu_task *task, const void *context, int64_t band, float *scratch);
     void (*multiply)(const tern_cpu_task *task, const void *context, int64_t band, int64_t span, float *scratch);
     const void *context;
@@ -63,16 +93,29 @@ typedef struct tern_cpu_bands {
 
 void tern_cpu_each_band(const tern_cpu_task *task, const tern_cpu_bands *bands);
 
+/* The start of sums that have no bias. */
 static const float tern_cpu_zeros[TERN_MOST_PANELS * TERN_PANEL];
 
-/* The size of bands that share `rows` evenly, with about `most` at most. */
+/* The rows in a band, when bands of about `most` rows share `rows` evenly, in whole tiles of the microkernel. */
 static inline int64_t tern_cpu_even_band(int64_t rows, int64_t most) {
-    return tern_min(tern_round_up(tern_divide_up(rows, tern_divide_up(rows, most)), TERN_TILE_ROWS), rows);
+    int64_t bands = tern_divide_up(rows, most);
+    int64_t band_rows = tern_round_up(tern_divide_up(rows, bands), TERN_TILE_ROWS);
+    return tern_min(band_rows, rows);
 }
 
-/* The prefetch_distance at which a product of `rows` rows fetches one whole panel ahead, or as much as it can. */
+/* The microkernel prefetches as it multiplies. It takes its rows in tiles of TERN_TILE_ROWS, and each tile moves the
+ * prefetch pointer on by `prefetch_distance` floats for every two depth steps. So one call covers
+ *
+ *     rows / TERN_TILE_ROWS * depth * prefetch_distance / 2   floats,
+ *
+ * which is one float for each row and depth step when the distance is TERN_CPU_UNIT_PREFETCH. */
+enum { TERN_CPU_DEPTH_PER_PREFETCH = 2, TERN_CPU_UNIT_PREFETCH = TERN_CPU_DEPTH_PER_PREFETCH * TERN_TILE_ROWS };
+
+/* The prefetch distance at which a call with `rows` rows covers one panel, which is depth * TERN_PANEL floats. With few
+ * rows it covers less, since a distance above one cache line would skip lines. */
 static inline int64_t tern_cpu_prefetch_distance(int64_t rows) {
-    return tern_min(TERN_PANEL, tern_divide_up(2L * TERN_TILE_ROWS * TERN_PANEL, rows));
+    enum { CACHE_LINE_FLOATS = 16 };
+    return tern_min(CACHE_LINE_FLOATS, tern_divide_up((int64_t)TERN_CPU_UNIT_PREFETCH * TERN_PANEL, rows));
 }
 
 #endif

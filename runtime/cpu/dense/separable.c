@@ -1,13 +1,16 @@
-/* A 1x1 layer whose rows a depthwise window or a gate makes, a band at a time, so that they stay in the cache. */
+/* A depthwise-separable convolution, fused. The depthwise layer, or a gate on the channels, is the loader of the 1x1
+ * layer's GEMM. It makes a band of rows at a time, so that they stay in the cache. */
 #include "cpu/dense/gemm.h"
 #include "cpu/ops/pixels.h"
 
+/* A 1x1 window only multiplies each channel by its own factor. */
 static void gate_rows(const tern_cpu_task *task, int64_t first, int64_t count, tern_block to) {
     int64_t stride = tern_view_pixel_stride(in_view(task, TERN_IN));
     tern_block factors[] = {{task->in[TERN_IN] + first * stride, stride, 1}, {task->in[TERN_TAPS], 0, 1}};
     task->kernels->on_reals(TERN_FN_MUL, to, factors, (tern_extent){count, in_dims(task, TERN_IN)[1]});
 }
 
+/* Applies the depthwise window for one output pixel, which is numbered across all images. */
 static void filter_pixel(const tern_cpu_task *task, int64_t pixel, float *to) {
     const tern_window *w = &task->step.params.dense.window;
     const int64_t *dims = out_dims(task);
@@ -26,7 +29,8 @@ static void filter_pixel(const tern_cpu_task *task, int64_t pixel, float *to) {
             }
             taps.sources[taps.count] = tern_cpu_at(task, TERN_IN, line / dims[2], 0, y, x);
             taps.filters[taps.count] = filter;
-            if (++taps.count == TERN_MAX_TAPS) {
+            taps.count++;
+            if (taps.count == TERN_MAX_TAPS) {
                 tern_flush_taps(task->kernels->filter, &taps);
             }
         }
@@ -48,6 +52,7 @@ static void make_rows(const tern_cpu_task *task, int64_t first, int64_t count, f
         }
     }
 
+    /* The depthwise layer's own epilogue: its bias, which follows the taps, its activation, and requantisation. */
     tern_block terms[] = {rows, {task->in[TERN_TAPS] + taps * channels, 0, 1}};
     if (in_dims(task, TERN_TAPS)[0] > taps) {
         task->kernels->on_reals(TERN_FN_ADD, rows, terms, extent);

@@ -1,9 +1,9 @@
-/* conv and conv_transpose, on XNNPACK's operators. */
+/* conv and conv_transpose, on XNNPACK's operators, which use indirect convolution. */
 #include "cpu/dense/dense.h"
 #include "cpu/threads/xnnpack_threads.h"
 #include <xnnpack.h>
 
-/* XNNPACK keeps a pointer for each tap of each output pixel, unless neighbours can share them. */
+/* Estimates XNNPACK's indirection buffer: a pointer for each tap of each output pixel, but fewer in two cases. */
 static size_t table_bytes(const tern_step *step) {
     const tern_window *window = &step->params.dense.window;
     const int64_t *weights = step->inputs[TERN_WEIGHTS].view.shape.dims;
@@ -13,12 +13,14 @@ static size_t table_bytes(const tern_step *step) {
     if (tern_window_is_pointwise(window)) {
         return 0;
     }
+    /* A strided transposed layer becomes sub-convolutions, in which each output has only the taps that reach it. */
     if (step->op == TERN_OP_CONV_TRANSPOSE && !dilated && window->stride[0] <= weights[2] &&
         window->stride[1] <= weights[3]) {
         pointers /= (int64_t)window->stride[0] * window->stride[1];
     }
-    if (step->op == TERN_OP_CONV && weights[1] == 1 && weights[0] == step->params.dense.groups &&
-        window->dilation[1] == 1) {
+    /* In a depthwise layer, neighbouring windows share the pointers of the columns where they overlap. */
+    bool is_depthwise = step->op == TERN_OP_CONV && weights[1] == 1 && weights[0] == step->params.dense.groups;
+    if (is_depthwise && window->dilation[1] == 1) {
         pointers = pointers / weights[3] * tern_min(window->stride[1], weights[3]);
     }
     return (size_t)pointers * sizeof(void *);
@@ -29,13 +31,15 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     const tern_shape *weights = &step->inputs[TERN_WEIGHTS].view.shape;
     int64_t groups = step->params.dense.groups;
     int64_t filters = weights->dims[0] / groups;
-    int64_t packed = groups > 1 && filters == 1 ? tern_round_up(groups, PANEL) : groups * tern_round_up(filters, PANEL);
+    int64_t padded_filters =
+        groups > 1 && filters == 1 ? tern_round_up(groups, PANEL) : groups * tern_round_up(filters, PANEL);
     (void)target;
     return (tern_needs){.kernel = "xnnpack",
                         .inputs = {TERN_LAYOUT_PIXELS, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED},
                         .outputs = {TERN_LAYOUT_PIXELS},
                         .overread = XNN_EXTRA_BYTES,
-                        .packed_bytes = (size_t)(packed * (tern_shape_product(weights, 1, 4) + 1)) * sizeof(float),
+                        .packed_bytes =
+                            (size_t)(padded_filters * (tern_shape_product(weights, 1, 4) + 1)) * sizeof(float),
                         .table_bytes = table_bytes(step)};
 }
 
@@ -51,11 +55,11 @@ static tern_status check(const tern_cpu_task *task, enum xnn_status status, tern
                      (int)status);
 }
 
-/* NULL if the layer is too small to share. */
+/* The threads for this layer, or NULL if it is too small to share. */
 static pthreadpool_t pool_for(const tern_cpu_task *task) {
-    int64_t products =
+    int64_t multiplications =
         tern_shape_elements(&out_view(task, 0)->shape) * tern_shape_product(&in_view(task, TERN_WEIGHTS)->shape, 1, 4);
-    return tern_cpu_pool_for_xnnpack(products < 4L * TERN_CPU_SMALL_WORK ? NULL : task->pool);
+    return tern_cpu_pool_for_xnnpack(multiplications < 4L * TERN_CPU_SMALL_WORK ? NULL : task->pool);
 }
 
 static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
