@@ -1,4 +1,5 @@
-/* Runs a program an instruction at a time over a tile, so that decoding costs little and registers stay in cache. */
+/* map: a vectorised interpreter for pointwise programs. It runs each instruction over a whole tile, so that decoding
+ * costs little and the program's registers stay in the cache. FP16 and int8 tiles are converted to FP32 and back. */
 #include "cpu/ops/pointwise_tiles.h"
 
 typedef struct mapping {
@@ -7,12 +8,12 @@ typedef struct mapping {
     int input_count;
 } mapping;
 
-static bool is_narrow(const tern_cpu_tensor *tensor) {
+static bool is_low_precision(const tern_cpu_tensor *tensor) {
     return tensor->operand && tern_type_size(tensor->operand->type) < sizeof(float);
 }
 
-/* Moves elements of one or two bytes between any strides. */
-static void move_narrow(tern_block to, tern_block from, tern_extent extent, size_t size) {
+/* Copies elements of one or two bytes between any strides. */
+static void copy_low_precision(tern_block to, tern_block from, tern_extent extent, size_t size) {
     for (int64_t row = 0; row < extent.rows; row++) {
         for (int64_t column = 0; column < extent.columns; column++) {
             int64_t to_at = row * to.row_stride + column * to.column_stride;
@@ -31,8 +32,9 @@ static tern_rows as_rows(tern_block block, const tern_operand *operand) {
                        tern_cpu_storage(operand)};
 }
 
-static void widen_tile(const tern_kernels *kernels, tern_block to, tern_block from, const tern_operand *operand,
-                       tern_extent extent) {
+/* The kernels that convert need adjacent columns, so this and the next take other strides through a buffer. */
+static void load_as_fp32(const tern_kernels *kernels, tern_block to, tern_block from, const tern_operand *operand,
+                         tern_extent extent) {
     _Alignas(64) float memory[TERN_TILE_ELEMENTS];
     if (from.column_stride != 1 && from.row_stride == 1) { /* It is converted along its own rows, then transposed. */
         tern_rows columns = as_rows((tern_block){from.data, from.column_stride, 1}, operand);
@@ -42,35 +44,36 @@ static void widen_tile(const tern_kernels *kernels, tern_block to, tern_block fr
     }
     tern_block dense = from.column_stride == 1 ? from : (tern_block){memory, extent.columns, 1};
     if (dense.data != from.data) {
-        move_narrow(dense, from, extent, tern_type_size(operand->type));
+        copy_low_precision(dense, from, extent, tern_type_size(operand->type));
     }
     tern_rows rows = as_rows(dense, operand);
     kernels->widen(to, &rows, extent);
 }
 
-static void narrow_tile(const tern_kernels *kernels, tern_block to, tern_block from, const tern_operand *operand,
-                        tern_extent extent) {
+static void store_from_fp32(const tern_kernels *kernels, tern_block to, tern_block from, const tern_operand *operand,
+                            tern_extent extent) {
     _Alignas(64) float memory[TERN_TILE_ELEMENTS];
     tern_block dense = to.column_stride == 1 ? to : (tern_block){memory, extent.columns, 1};
     tern_rows rows = as_rows(dense, operand);
     kernels->narrow(&rows, from, extent);
     if (dense.data != to.data) {
-        move_narrow(to, dense, extent, tern_type_size(operand->type));
+        copy_low_precision(to, dense, extent, tern_type_size(operand->type));
     }
 }
 
 static void map_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
     const mapping *m = context;
     _Alignas(64) float memory[TERN_SOURCE_IMMEDIATE][TERN_TILE_ELEMENTS];
-    tern_block slots[TERN_SOURCE_IMMEDIATE];
+    tern_block
+        slots[TERN_SOURCE_IMMEDIATE]; /* The registers and the inputs, as an instruction's sources number them. */
     tern_block result = blocks[0];
     for (int i = 0; i < TERN_SOURCE_IMMEDIATE; i++) {
         slots[i] = (tern_block){memory[i], extent.columns, 1};
     }
     for (int i = 0; i < m->input_count; i++) {
         tern_block input = blocks[1 + i];
-        if (is_narrow(&m->tensors[1 + i])) {
-            widen_tile(task->kernels, slots[TERN_SOURCE_INPUT + i], input, m->tensors[1 + i].operand, extent);
+        if (is_low_precision(&m->tensors[1 + i])) {
+            load_as_fp32(task->kernels, slots[TERN_SOURCE_INPUT + i], input, m->tensors[1 + i].operand, extent);
         } else if (input.column_stride == 0 || input.column_stride == 1) {
             slots[TERN_SOURCE_INPUT + i] = input;
         } else {
@@ -85,13 +88,15 @@ static void map_tile(const tern_cpu_task *task, const void *context, const tern_
                                ? (tern_block){(float *)&instruction->immediates[j].real, 0, 0}
                                : slots[instruction->sources[j]];
         }
-        bool is_direct = i == m->program->length - 1 && blocks[0].column_stride == 1 && !is_narrow(m->tensors);
+        /* The last instruction writes straight to the output, if that is FP32 or integers with adjacent columns. */
+        bool is_last = i == m->program->length - 1;
+        bool is_direct = is_last && blocks[0].column_stride == 1 && !is_low_precision(m->tensors);
         result = is_direct ? blocks[0] : slots[instruction->target];
-        (instruction->on_integers ? task->kernels->on_integers : task->kernels->on_reals)(instruction->function, result,
-                                                                                          arguments, extent);
+        tern_apply_kernel *apply = instruction->on_integers ? task->kernels->on_integers : task->kernels->on_reals;
+        apply(instruction->function, result, arguments, extent);
     }
-    if (is_narrow(m->tensors)) {
-        narrow_tile(task->kernels, blocks[0], result, m->tensors->operand, extent);
+    if (is_low_precision(m->tensors)) {
+        store_from_fp32(task->kernels, blocks[0], result, m->tensors->operand, extent);
     } else if (result.data != blocks[0].data) {
         task->kernels->copy(blocks[0], result, extent);
     }

@@ -1,4 +1,4 @@
-/* copy, pad, gather and scatter. All take any strides. */
+/* copy, pad, gather and scatter, on the tiles of pointwise_tiles.h. All take any strides. */
 #include "cpu/ops/pointwise_tiles.h"
 
 static tern_needs vector_needs(const tern_step *step, const tern_target *target) {
@@ -25,34 +25,39 @@ static void run_copy(const tern_cpu_task *task) {
     static const tern_program move = {1, {{.function = TERN_FN_MOVE, .sources = {TERN_SOURCE_INPUT}}}};
     tern_cpu_tensor tensors[] = {{task->out[0], *out_view(task, 0), task->step.outputs},
                                  {task->in[0], *in_view(task, 0), task->step.inputs}};
-    bool is_wide =
+    bool needs_no_conversion =
         tern_type_size(task->step.inputs->type) == sizeof(float) && task->step.inputs->type == task->step.outputs->type;
-    if (is_wide) {
+    if (needs_no_conversion) {
         tern_cpu_run_copy(task, tensors[0], tensors[1]);
     } else {
         tern_cpu_run_map(task, &move, tensors, TERN_COUNT(tensors));
     }
 }
 
-/* Fills `length` positions of `axis` from `start`, which counts from the first of the `size` that `filled` has. */
+/* Pads one side of `filled`, the part of the output that is already written: `length` positions along `axis`, from
+ * `start`. Positions count from the first of `filled`, so those before it are negative. */
 static void pad_side(const tern_cpu_task *task, const tern_view *filled, int axis, int64_t start, int64_t length) {
     tern_pad_mode mode = task->step.params.pad.mode;
     int64_t size = filled->shape.dims[axis];
+    /* A reflection of abcd repeats abcdcb, whose second part runs backwards. */
     int64_t period = mode == TERN_PAD_WRAP ? size : 2 * size - 2;
-    bool uniform = mode == TERN_PAD_CONSTANT || mode == TERN_PAD_EDGE || size == 1;
-    for (int64_t run = uniform ? length : 1, position = start; position < start + length; position += run) {
-        int64_t source = uniform ? tern_clamp(position, 0, size - 1) : (position % period + period) % period;
+    /* If every position gets the same values, one broadcast fills them all. */
+    bool is_uniform = mode == TERN_PAD_CONSTANT || mode == TERN_PAD_EDGE || size == 1;
+    int64_t run = is_uniform ? length : 1;
+    for (int64_t position = start; position < start + length; position += run) {
+        int64_t phase = is_uniform ? tern_clamp(position, 0, size - 1) : (position % period + period) % period;
+        int64_t source = phase < size ? phase : period - phase;
         tern_cpu_tensor to = {task->out[0], tern_view_slice(filled, axis, position, run), NULL};
-        tern_cpu_tensor from = {task->out[0],
-                                tern_view_slice(filled, axis, source < size ? source : period - source, run), NULL};
+        tern_cpu_tensor from = {task->out[0], tern_view_slice(filled, axis, source, run), NULL};
         from.view.strides[axis] = 0;
-        tern_cpu_run_copy(task, to,
-                          mode == TERN_PAD_CONSTANT ? (tern_cpu_tensor){task->in[1], {.shape = to.view.shape}, NULL}
-                                                    : from);
+        if (mode == TERN_PAD_CONSTANT) {
+            from = (tern_cpu_tensor){task->in[1], {.shape = to.view.shape}, NULL};
+        }
+        tern_cpu_run_copy(task, to, from);
     }
 }
 
-/* Copies the middle, then grows it one axis at a time. */
+/* Copies the input into the middle of the output, and then grows that one axis at a time. */
 static void run_pad(const tern_cpu_task *task) {
     const tern_pad_params *pad = &task->step.params.pad;
     tern_view filled = *out_view(task, 0);
@@ -72,23 +77,25 @@ static float *element(tern_block block, int64_t row, int64_t column) {
     return block.data + row * block.row_stride + column * block.column_stride;
 }
 
+/* A negative index counts from the end. The result may still be out of range. */
 static int64_t position_of(const float *index, int64_t size) {
     int64_t position = *tern_cpu_integers(index);
     return position < 0 ? position + size : position;
 }
 
-/* The blocks are the result, the indices, and the data at position 0. */
+/* The blocks are the result, the indices, and the data at position 0 of the axis. */
 static void gather_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
     int axis = task->step.params.gather.axis;
     int64_t size = in_dims(task, 0)[axis];
     int64_t stride = in_view(task, 0)->strides[axis];
+    /* An index that is broadcast along a row chooses the whole row, which is then one copy. */
     int64_t run = blocks[1].column_stride == 0 ? extent.columns : 1;
     (void)context;
     for (int64_t row = 0; row < extent.rows; row++) {
         for (int64_t column = 0; column < extent.columns; column += run) {
             float *to = element(blocks[0], row, column);
-            float *from = element(blocks[2], row, column) +
-                          tern_clamp(position_of(element(blocks[1], row, column), size), 0, size - 1) * stride;
+            int64_t position = tern_clamp(position_of(element(blocks[1], row, column), size), 0, size - 1);
+            float *from = element(blocks[2], row, column) + position * stride;
             if (run == 1) {
                 *to = *from;
             } else {
@@ -99,8 +106,8 @@ static void gather_tile(const tern_cpu_task *task, const void *context, const te
     }
 }
 
-/* A tensor with the shape of the indices, that does not move along `axis`. */
-static tern_cpu_tensor held_still(float *data, const tern_view *view, const tern_shape *shape, int axis) {
+/* A view with this shape that stays at position 0 of `axis`. The work on each tile adds the real position. */
+static tern_cpu_tensor pinned_along(float *data, const tern_view *view, const tern_shape *shape, int axis) {
     tern_cpu_tensor tensor = {data, *view, NULL};
     tensor.view.shape = *shape;
     tensor.view.strides[axis] = 0;
@@ -111,10 +118,11 @@ static void run_gather(const tern_cpu_task *task) {
     tern_cpu_tensor tensors[] = {
         {task->out[0], *out_view(task, 0), NULL},
         {task->in[1], *in_view(task, 1), NULL},
-        held_still(task->in[0], in_view(task, 0), &in_view(task, 1)->shape, task->step.params.gather.axis)};
+        pinned_along(task->in[0], in_view(task, 0), &in_view(task, 1)->shape, task->step.params.gather.axis)};
     tern_cpu_each_tile(task, gather_tile, NULL, tensors, TERN_COUNT(tensors));
 }
 
+/* Applies one of a scatter's updates. */
 static void combine(const tern_cpu_task *task, float *target, float *update) {
     static const tern_function functions[] = {[TERN_REDUCE_SUM] = TERN_FN_ADD,
                                               [TERN_REDUCE_PRODUCT] = TERN_FN_MUL,
@@ -156,9 +164,9 @@ static void run_scatter(const tern_cpu_task *task) {
     tern_shape lines = in_view(task, 1)->shape;
     lines.dims[axis] = 1;
     run_copy(task);
-    tern_cpu_tensor tensors[] = {held_still(task->out[0], out_view(task, 0), &lines, axis),
-                                 held_still(task->in[1], in_view(task, 1), &lines, axis),
-                                 held_still(task->in[2], in_view(task, 2), &lines, axis)};
+    tern_cpu_tensor tensors[] = {pinned_along(task->out[0], out_view(task, 0), &lines, axis),
+                                 pinned_along(task->in[1], in_view(task, 1), &lines, axis),
+                                 pinned_along(task->in[2], in_view(task, 2), &lines, axis)};
     tern_cpu_each_tile(task, scatter_tile, NULL, tensors, TERN_COUNT(tensors));
 }
 

@@ -1,4 +1,4 @@
-/* The loop over pixels, and pools of any window. */
+/* The parallel loop over output pixels; and max and average pools of any window, computed a pixel at a time. */
 #include "cpu/ops/pixels.h"
 
 #include "cpu/dense/dense.h"
@@ -19,8 +19,9 @@ static void do_pixels(const tern_cpu_task *task, const void *context, int64_t be
 
 void tern_cpu_each_pixel(const tern_cpu_task *task, tern_pixel_work *work, int64_t taps) {
     const int64_t *dims = out_dims(task);
-    tern_cpu_parallel(task, do_pixels, &work, dims[0] * dims[2] * dims[3],
-                      (dims[1] + 8) * tern_min(taps, TERN_CPU_SMALL_WORK));
+    enum { TAP_OVERHEAD = 8 }; /* Listing a tap counts as much work as so many channels. */
+    int64_t cost = (dims[1] + TAP_OVERHEAD) * tern_min(taps, TERN_CPU_SMALL_WORK);
+    tern_cpu_parallel(task, do_pixels, &work, dims[0] * dims[2] * dims[3], cost);
 }
 
 tern_needs tern_cpu_pixel_needs(const tern_step *step, const tern_target *target) {
@@ -28,10 +29,10 @@ tern_needs tern_cpu_pixel_needs(const tern_step *step, const tern_target *target
     return (tern_needs){.kernel = "vector", .inputs = {TERN_LAYOUT_PIXELS}, .outputs = {TERN_LAYOUT_PIXELS}};
 }
 
-/* The taps of a window that fall before `limit`, when its first is at `origin`. */
+/* How many taps of a window fall before `limit`, when its first is at `origin`. */
 static int64_t taps_before(const tern_window *window, int axis, int64_t origin, int64_t limit) {
-    int64_t reach = tern_max(limit - origin, 0);
-    return tern_min(window->dilation[axis] == 1 ? reach : tern_divide_up(reach, window->dilation[axis]),
+    int64_t distance = tern_max(limit - origin, 0);
+    return tern_min(window->dilation[axis] == 1 ? distance : tern_divide_up(distance, window->dilation[axis]),
                     window->kernel[axis]);
 }
 
@@ -41,24 +42,24 @@ static void pool_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, in
     int64_t origin[2];
     int64_t first[2];
     int64_t end[2];
-    int64_t cells = 1;
+    int64_t divisor = 1;
     for (int axis = 0; axis < 2; axis++) {
         int64_t size = in_dims(task, 0)[2 + axis];
-        origin[axis] = (axis ? x : y) * window->stride[axis] - window->pad_begin[axis];
+        origin[axis] = (axis == 0 ? y : x) * window->stride[axis] - window->pad_begin[axis];
         first[axis] = taps_before(window, axis, origin[axis], 0);
         end[axis] = taps_before(window, axis, origin[axis], size);
-        cells *= params->kind == TERN_POOL_AVERAGE
-                     ? end[axis] - first[axis]
-                     : taps_before(window, axis, origin[axis], size + window->pad_end[axis]);
+        /* One kind of average counts only the taps inside the image. The other counts those in the padding too. */
+        divisor *= params->kind == TERN_POOL_AVERAGE
+                       ? end[axis] - first[axis]
+                       : taps_before(window, axis, origin[axis], size + window->pad_end[axis]);
     }
     taps->maximum = params->kind == TERN_POOL_MAX;
-    float weight = taps->maximum ? 1 : 1 / (float)tern_max(cells, 1);
+    float weight = taps->maximum ? 1 : 1 / (float)tern_max(divisor, 1);
     for (int64_t i = first[0]; i < end[0]; i++) {
         for (int64_t j = first[1]; j < end[1]; j++) {
-            tern_add_tap(
-                task, taps,
-                tern_cpu_at(task, 0, n, 0, origin[0] + i * window->dilation[0], origin[1] + j * window->dilation[1]),
-                weight);
+            int64_t row = origin[0] + i * window->dilation[0];
+            int64_t column = origin[1] + j * window->dilation[1];
+            tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, row, column), weight);
         }
     }
 }

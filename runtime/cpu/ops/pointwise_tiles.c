@@ -1,6 +1,12 @@
+/* Loop tiling for pointwise work. After the views' axes are merged, two are chosen as the rows and the columns of a
+ * tile, which has at most TERN_TILE_ELEMENTS elements. */
 #include "cpu/ops/pointwise_tiles.h"
 
-enum { TRANSPOSING_WIDTH = 32, WORTHWHILE_TILE = 128, FEW_COLUMNS = 3 };
+enum {
+    TRANSPOSING_WIDTH = 32, /* The side of a square tile. */
+    WORTHWHILE_TILE = 128,  /* With fewer elements, a tile is mostly overhead. */
+    FEW_COLUMNS = 3
+};
 
 typedef struct tiling {
     tern_tile_work *work;
@@ -8,10 +14,11 @@ typedef struct tiling {
     const tern_cpu_tensor *tensors;
     int count;
     tern_view views[TERN_TILED_TENSORS];
-    int64_t sizes[TERN_TILED_TENSORS];
-    int row_axis, column_axis;
+    int64_t sizes[TERN_TILED_TENSORS]; /* Of an element, in bytes. */
+    int row_axis;
+    int column_axis;
     tern_extent tile;
-    tern_shape grid;
+    tern_shape grid; /* The count of tiles along each axis. */
 } tiling;
 
 static void do_tiles(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
@@ -24,9 +31,9 @@ static void do_tiles(const tern_cpu_task *task, const void *context, int64_t beg
         first.at[t->column_axis] *= t->tile.columns;
         tern_block blocks[TERN_TILED_TENSORS];
         for (int i = 0; i < t->count; i++) {
-            blocks[i] = (tern_block){
-                (float *)((char *)t->tensors[i].data + tern_view_offset(&t->views[i], first.at) * t->sizes[i]),
-                t->views[i].strides[t->row_axis], t->views[i].strides[t->column_axis]};
+            const tern_view *view = &t->views[i];
+            char *corner = (char *)t->tensors[i].data + tern_view_offset(view, first.at) * t->sizes[i];
+            blocks[i] = (tern_block){(float *)corner, view->strides[t->row_axis], view->strides[t->column_axis]};
         }
         t->work(task, t->context, blocks,
                 (tern_extent){tern_min(t->tile.rows, dims[t->row_axis] - first.at[t->row_axis]),
@@ -58,13 +65,16 @@ void tern_cpu_each_tile(const tern_cpu_task *task, tern_tile_work *work, const v
         t.tile.columns =
             tern_min(dims[t.column_axis], tern_max(TRANSPOSING_WIDTH, TERN_TILE_ELEMENTS / dims[innermost]));
     }
+
+    /* While a tile would be tiny, look further out for a longer axis to be its rows. */
     for (int axis = t.column_axis - 1; axis >= 0 && dims[t.row_axis] * t.tile.columns < WORTHWHILE_TILE; axis--) {
         if (dims[axis] > dims[t.row_axis]) {
             t.row_axis = axis;
         }
     }
-    if (dims[t.column_axis] <= FEW_COLUMNS &&
-        dims[t.row_axis] >= TRANSPOSING_WIDTH) { /* Strides cost less than such short rows. */
+
+    /* Very short rows cost more than strided ones, so the two axes change places. */
+    if (dims[t.column_axis] <= FEW_COLUMNS && dims[t.row_axis] >= TRANSPOSING_WIDTH) {
         t.column_axis = t.row_axis;
         t.row_axis = t.grid.rank - 1;
         t.tile.columns = tern_min(dims[t.column_axis], TERN_TILE_ELEMENTS / dims[t.row_axis]);

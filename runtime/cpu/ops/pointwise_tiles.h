@@ -6,11 +6,11 @@
 
 enum { TERN_TILE_ELEMENTS = 1024, TERN_TILED_TENSORS = 1 + TERN_MAP_INPUTS };
 
-/* The blocks may have any strides. */
+/* Works on one tile, with a block for each tensor. The blocks may have any strides. */
 typedef void tern_tile_work(const tern_cpu_task *task, const void *context, const tern_block *blocks,
                             tern_extent extent);
 
-/* Moves through memory in the order of the first tensor. */
+/* Calls `work` on every tile, in the order in which the first tensor lies in memory. */
 void tern_cpu_each_tile(const tern_cpu_task *task, tern_tile_work *work, const void *context,
                         const tern_cpu_tensor *tensors, int count);
 

@@ -1,4 +1,6 @@
-/* resize. A line of the input is resampled across once, and serves every line of the output that mixes it in. */
+/* resize, as a separable filter whose indices and weights come from tables. A line of the input is resampled across
+ * once, kept in a small cache, and mixed into every output line that uses it. A resize that only repeats pixels, as
+ * nearest-neighbour does, copies them instead. */
 #include "cpu/ops/pixels.h"
 
 #include <string.h>
@@ -13,7 +15,7 @@ static tern_needs table_needs(const tern_step *step, const tern_target *target) 
 
 /* ---- Mixing ---- */
 
-/* A thread keeps so many resampled lines, and has one more for rearranging. */
+/* A thread keeps so many resampled lines, and has one more for transposing. */
 enum { KEPT_LINES = 4 };
 
 static int64_t line_floats(const tern_step *step) {
@@ -21,13 +23,16 @@ static int64_t line_floats(const tern_step *step) {
     return tern_round_up(dims[1] * dims[3], TERN_PANEL);
 }
 
-typedef struct lines {
-    float *memory, *spare;
-    int64_t numbers[KEPT_LINES]; /* Among the lines of all images. */
-    bool are_planar;
-} lines;
+/* A direct-mapped cache of resampled lines: line i goes in slot i % KEPT_LINES. */
+typedef struct line_cache {
+    float *memory;
+    float *spare;
+    int64_t numbers[KEPT_LINES]; /* Of the line in each slot, among those of all images; or -1. */
+    bool are_planar;             /* Whether lines are [channel][x], to match the output, and not [x][channel]. */
+} line_cache;
 
-static const float *resampled_line(const tern_cpu_task *task, lines *kept, int64_t n, int64_t y) {
+/* Line `y` of image `n`, at the output's width. It is resampled now unless the cache has it. */
+static const float *resampled_line(const tern_cpu_task *task, line_cache *kept, int64_t n, int64_t y) {
     const int64_t channels = out_dims(task)[1];
     const int64_t width = out_dims(task)[3];
     const int64_t number = n * in_dims(task, TERN_IN)[2] + y;
@@ -64,21 +69,25 @@ static void mix_runs(const tern_cpu_task *task, tern_taps *taps, float *to, tern
     taps->count = 0;
 }
 
-static void mix_line(const tern_cpu_task *task, lines *kept, int64_t n, int64_t y) {
+/* Makes one line of the output. Its input lines are mixed in batches that can all be in the cache at once. */
+static void mix_line(const tern_cpu_task *task, line_cache *kept, int64_t n, int64_t y) {
     const tern_view *result = out_view(task, 0);
     const int64_t count = in_dims(task, TERN_RESIZE_ROWS)[1];
     const int32_t *rows = tern_cpu_integers(task->in[TERN_RESIZE_ROWS]) + y * count;
-    int run_axis = kept->are_planar ? 1 : 3;
-    tern_extent runs = {result->shape.dims[run_axis], result->shape.dims[4 - run_axis]};
+    enum { CHANNELS = 1, WIDTH = 3 };
+    int run_axis = kept->are_planar ? CHANNELS : WIDTH;
+    int contiguous_axis = kept->are_planar ? WIDTH : CHANNELS;
+    tern_extent runs = {result->shape.dims[run_axis], result->shape.dims[contiguous_axis]};
     float *to = task->out[0] + n * result->strides[0] + y * result->strides[2];
     tern_taps taps;
     tern_start_taps(&taps, to, 0);
     for (int64_t i = 0, first = 0; i < count; i++) {
         taps.sources[taps.count] = resampled_line(task, kept, n, rows[i]);
-        taps.weights[taps.count++] = task->in[TERN_RESIZE_ROW_WEIGHTS][y * count + i];
-        bool next_is_kept_too = i + 1 < count && taps.count < KEPT_LINES && rows[i + 1] >= rows[i] &&
-                                rows[i + 1] < rows[first] + KEPT_LINES;
-        if (next_is_kept_too) {
+        taps.weights[taps.count] = task->in[TERN_RESIZE_ROW_WEIGHTS][y * count + i];
+        taps.count++;
+        bool next_fits_cache = i + 1 < count && taps.count < KEPT_LINES && rows[i + 1] >= rows[i] &&
+                               rows[i + 1] < rows[first] + KEPT_LINES;
+        if (next_fits_cache) {
             continue;
         }
         mix_runs(task, &taps, to, runs, result->strides[run_axis]);
@@ -88,9 +97,9 @@ static void mix_line(const tern_cpu_task *task, lines *kept, int64_t n, int64_t 
 
 static void mix_lines(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const int64_t floats = line_floats(&task->step);
-    lines kept = {.memory = (float *)task->scratch + (KEPT_LINES + 1L) * thread * floats,
-                  .numbers = {-1, -1, -1, -1},
-                  .are_planar = !tern_view_pixel_stride(out_view(task, 0))};
+    line_cache kept = {.memory = (float *)task->scratch + (KEPT_LINES + 1L) * thread * floats,
+                       .numbers = {-1, -1, -1, -1},
+                       .are_planar = !tern_view_pixel_stride(out_view(task, 0))};
     kept.spare = kept.memory + KEPT_LINES * floats;
     (void)context;
     for (int64_t line = begin; line < end; line++) {
@@ -112,7 +121,7 @@ static tern_needs mixing_needs(const tern_step *step, const tern_target *target)
 
 /* ---- Repeating ---- */
 
-/* A resize that only repeats pixels takes any type. */
+/* Whether both tables of weights have a single tap of 1, and the type does not change. Such a resize takes any type. */
 static bool repeats_pixels(const tern_step *step) {
     bool repeats = step->inputs[TERN_IN].type == step->outputs->type;
     for (int i = TERN_RESIZE_ROW_WEIGHTS; i <= TERN_RESIZE_COLUMN_WEIGHTS; i += 2) {
@@ -135,7 +144,9 @@ static void repeat_lines(const tern_cpu_task *task, const void *context, int64_t
     size_t bytes = (size_t)dims[1] * tern_type_size(to.storage.type);
     (void)context, (void)thread;
     for (int64_t line = begin; line < end; line++) {
-        int64_t first = (line / dims[2] * source_dims[2] + rows[line % dims[2]]) * source_dims[3];
+        int64_t image = line / dims[2];
+        int64_t source_y = rows[line % dims[2]];
+        int64_t first = (image * source_dims[2] + source_y) * source_dims[3];
         for (int64_t x = 0; x < dims[3]; x++) { /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
             memcpy(to.data + (line * dims[3] + x) * to.stride, from.data + (first + columns[x]) * from.stride, bytes);
         }

@@ -1,15 +1,19 @@
-/* grid_sample, roi_align and deform_psroi_pool, whose taps come from data. Axis 0 is y and axis 1 is x. */
+/* The primitives that sample an image at coordinates that come from data: grid_sample (nearest, bilinear or bicubic),
+ * RoIAlign, and deformable position-sensitive RoI pooling.
+ *
+ * Here axis 0 is y and axis 1 is x. Grids, boxes and shifts put x first, so they are indexed backwards. */
 #include "cpu/ops/pixels.h"
 
 static float size_of(const tern_cpu_task *task, int axis) {
     return (float)in_dims(task, 0)[2 + axis];
 }
 
-/* NaN gives 0. */
+/* Clamps a coordinate to the image. NaN gives 0. */
 static float clamped(const tern_cpu_task *task, int axis, float place) {
     return fminf(fmaxf(place, 0), size_of(task, axis) - 1);
 }
 
+/* Brings a coordinate into the image by reflecting or clamping it. With a constant border it stays outside. */
 static float apply_border(const tern_cpu_task *task, int axis, float place) {
     const tern_grid_sample_params *params = &task->step.params.grid_sample;
     if (params->border == TERN_PAD_REFLECT) {
@@ -21,6 +25,7 @@ static float apply_border(const tern_cpu_task *task, int axis, float place) {
     return params->border == TERN_PAD_CONSTANT ? place : clamped(task, axis, place);
 }
 
+/* Adds the pixel at coordinates that are whole numbers, unless it is outside the image. */
 static void add_whole_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, float y, float x, float weight) {
     if (y >= 0 && y < size_of(task, 0) && x >= 0 && x < size_of(task, 1)) {
         tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, (int64_t)y, (int64_t)x), weight);
@@ -41,7 +46,7 @@ static void grid_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, in
     float place[2];
     float weights[2][4];
     for (int axis = 0; axis < 2; axis++) {
-        float unit = *tern_cpu_at(task, 1, n, y, x, 1 - axis) + 1;
+        float unit = *tern_cpu_at(task, 1, n, y, x, 1 - axis) + 1; /* It goes from 0 to 2 across the image. */
         float size = size_of(task, axis);
         place[axis] = params->align_corners ? unit / 2 * (size - 1) : (unit * size - 1) / 2;
         if (!isfinite(place[axis])) {
@@ -75,6 +80,12 @@ static float box_field(const tern_cpu_task *task, int64_t box, int field) {
     return task->in[1][box * in_view(task, 1)->strides[0] + field * in_view(task, 1)->strides[1]];
 }
 
+/* Whether a sample of RoIAlign lies between two pixels of the image, along one axis, once it is clamped. */
+static bool has_both_neighbours(const tern_cpu_task *task, int axis, float place) {
+    return place >= -1 && clamped(task, axis, place) < size_of(task, axis) - 1;
+}
+
+/* RoIAlign: one bin of one box is the mean, or the maximum, of a regular grid of bilinear samples. */
 static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box, int64_t row, int64_t column) {
     const tern_roi_align_params *params = &task->step.params.roi_align;
     int64_t n = tern_cpu_integers(task->in[2])[box * in_view(task, 2)->strides[0]];
@@ -86,7 +97,7 @@ static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
         float low = box_field(task, box, 1 - axis) * params->scale - shift;
         float size = box_field(task, box, 3 - axis) * params->scale - shift - low;
         bin[axis] = (params->half_pixel ? size : fmaxf(size, 1)) / (float)out_dims(task)[2 + axis];
-        first[axis] = low + (float)(axis ? column : row) * bin[axis];
+        first[axis] = low + (float)(axis == 0 ? row : column) * bin[axis];
         samples[axis] =
             params->samples ? params->samples : (int)fminf(fmaxf(ceilf(bin[axis]), 0), TERN_MAX_BIN_SAMPLES);
     }
@@ -103,8 +114,7 @@ static void align_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
                                   params->maximum ? 1 : 1 / (float)(samples[0] * samples[1]));
             }
             /* A corner outside the image counts as 0, which matters only to a maximum. */
-            if (params->maximum && !(y >= -1 && clamped(task, 0, y) < size_of(task, 0) - 1 && x >= -1 &&
-                                     clamped(task, 1, x) < size_of(task, 1) - 1)) {
+            if (params->maximum && !(has_both_neighbours(task, 0, y) && has_both_neighbours(task, 1, x))) {
                 tern_add_tap(task, taps, tern_cpu_at(task, 0, n, 0, 0, 0), 0);
             }
         }
@@ -117,10 +127,13 @@ static void run_roi_align(const tern_cpu_task *task) {
 
 /* The sample positions along one axis of a bin: those from `begin` to `end - 1` are inside the image. */
 typedef struct sample_line {
-    float first, step;
-    int begin, end;
+    float first;
+    float spacing;
+    int begin;
+    int end;
 } sample_line;
 
+/* A box is (image, x1, y1, x2, y2). Its bin is moved by the learnt shift for this class and this part of the box. */
 static sample_line place_samples(const tern_cpu_task *task, int64_t box, const int64_t *bin, int64_t class, int axis) {
     const tern_psroi_params *params = &task->step.params.psroi;
     float low = roundf(box_field(task, box, 2 - axis)) * params->scale - 0.5F;
@@ -137,7 +150,7 @@ static sample_line place_samples(const tern_cpu_task *task, int64_t box, const i
 
     sample_line line = {((float)bin[axis] * bin_size + low) + shift * size, bin_size / (float)params->samples, 0, 0};
     for (int i = 0; i < params->samples; i++) {
-        float place = line.first + (float)i * line.step;
+        float place = line.first + (float)i * line.spacing;
         if (!(place >= -0.5F && place <= size_of(task, axis) - 0.5F)) {
             continue;
         }
@@ -149,6 +162,8 @@ static sample_line place_samples(const tern_cpu_task *task, int64_t box, const i
     return line;
 }
 
+/* Position-sensitive pooling: the input is [output channel][group row][group column], and each bin reads the group at
+ * its own position in the box. */
 static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box, int64_t row, int64_t column) {
     const tern_psroi_params *params = &task->step.params.psroi;
     float image = box_field(task, box, 0);
@@ -159,16 +174,18 @@ static void psroi_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t box,
     /* The channels of one class are contiguous in the input only if there is a single group. */
     int64_t per_class = params->channels / (task->in[2] ? in_dims(task, 2)[1] / 2 : 1);
     int64_t run = params->groups == 1 ? per_class : 1;
-    for (int64_t d = 0; d < params->channels; d += run) {
-        int64_t channel = (d * params->groups + row * params->groups / params->size) * params->groups +
-                          column * params->groups / params->size;
-        sample_line ys = place_samples(task, box, (int64_t[]){row, column}, d / per_class, 0);
-        sample_line xs = place_samples(task, box, (int64_t[]){row, column}, d / per_class, 1);
-        tern_start_taps(taps, result + d, run);
+    for (int64_t output = 0; output < params->channels; output += run) {
+        int64_t group_row = row * params->groups / params->size;
+        int64_t group_column = column * params->groups / params->size;
+        int64_t channel = (output * params->groups + group_row) * params->groups + group_column;
+        sample_line ys = place_samples(task, box, (int64_t[]){row, column}, output / per_class, 0);
+        sample_line xs = place_samples(task, box, (int64_t[]){row, column}, output / per_class, 1);
+        tern_start_taps(taps, result + output, run);
         for (int i = ys.begin; i < ys.end; i++) {
             for (int j = xs.begin; j < xs.end; j++) {
-                tern_add_bilinear(task, taps, (int64_t)image, channel, clamped(task, 0, ys.first + (float)i * ys.step),
-                                  clamped(task, 1, xs.first + (float)j * xs.step),
+                tern_add_bilinear(task, taps, (int64_t)image, channel,
+                                  clamped(task, 0, ys.first + (float)i * ys.spacing),
+                                  clamped(task, 1, xs.first + (float)j * xs.spacing),
                                   1 / (float)((ys.end - ys.begin) * (xs.end - xs.begin)));
             }
         }

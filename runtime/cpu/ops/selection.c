@@ -1,9 +1,12 @@
-/* topk, nms and compact. The first two draw candidates from a heap, so they sort only as far as they need to. */
+/* topk by partial heapsort, greedy non-maximum suppression (NMS), and stream compaction. The first two draw candidates
+ * from a binary max-heap, so they sort only as far as they need to. */
 #include "cpu/ops/lines.h"
 
 #include <math.h>
 
-/* Larger is better: a sort key, then a position that wins ties by being lower. */
+/* The larger of two candidates is the better. The position is inverted, so that the lower one wins a tie:
+ *
+ *     | sort key: bits 63 to 32 | ~position: bits 31 to 0 | */
 typedef uint64_t candidate;
 
 static candidate make_candidate(uint32_t key, int64_t position) {
@@ -18,7 +21,8 @@ typedef struct heap {
 static void sift_down(const heap *h, int64_t at) {
     candidate sinking = h->items[at];
     for (int64_t child = 2 * at + 1; child < h->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < h->count && h->items[child + 1] > h->items[child];
+        bool right_is_better = child + 1 < h->count && h->items[child + 1] > h->items[child];
+        child += right_is_better ? 1 : 0;
         if (h->items[child] < sinking) {
             break;
         }
@@ -27,15 +31,17 @@ static void sift_down(const heap *h, int64_t at) {
     h->items[at] = sinking;
 }
 
-static void arrange(const heap *h) {
+static void heapify(const heap *h) {
     for (int64_t i = h->count / 2 - 1; i >= 0; i--) {
         sift_down(h, i);
     }
 }
 
+/* Removes the best candidate, and returns its position. */
 static int32_t pop_position(heap *h) {
     candidate best = h->items[0];
-    h->items[0] = h->items[--h->count];
+    h->count--;
+    h->items[0] = h->items[h->count];
     sift_down(h, 0);
     return (int32_t)~(uint32_t)best;
 }
@@ -52,14 +58,17 @@ static void topk_lines(const tern_cpu_task *task, const void *context, int64_t b
         const float *values = task->in[0] + tern_line_start(lines, line, lines->length);
         heap h = {scratch_for(task, thread), lines->length};
         for (int64_t i = 0; i < h.count; i++) {
-            h.items[i] = make_candidate(
-                tern_sort_key(values + i * lines->inner, is_integer) ^ (params->largest ? 0 : UINT32_MAX), i);
+            uint32_t key = tern_sort_key(values + i * lines->inner, is_integer);
+            uint32_t flip = params->largest ? 0 : UINT32_MAX;
+            h.items[i] = make_candidate(key ^ flip, i);
         }
-        arrange(&h);
-        for (int64_t rank = 0, to = tern_line_start(lines, line, params->k); rank < params->k;
-             rank++, to += lines->inner) {
-            int32_t position = tern_cpu_integers(task->out[1])[to] = pop_position(&h);
+        heapify(&h);
+        int64_t to = tern_line_start(lines, line, params->k);
+        for (int64_t rank = 0; rank < params->k; rank++) {
+            int32_t position = pop_position(&h);
+            tern_cpu_integers(task->out[1])[to] = position;
             task->out[0][to] = values[position * lines->inner];
+            to += lines->inner;
         }
     }
 }
@@ -79,7 +88,8 @@ static void run_topk(const tern_cpu_task *task) {
 }
 
 typedef struct box {
-    float low[2], high[2];
+    float low[2];
+    float high[2];
 } box;
 
 static float lesser(float a, float b) {
@@ -92,6 +102,7 @@ static float area(const box *b) {
     return (b->high[0] - b->low[0]) * (b->high[1] - b->low[1]);
 }
 
+/* The input gives any two opposite corners, so they are put in order. */
 static box read_box(const tern_cpu_task *task, const int64_t *at) {
     const tern_view *view = in_view(task, TERN_NMS_BOXES);
     const float *corners = task->in[TERN_NMS_BOXES] + tern_view_offset(view, at);
@@ -105,20 +116,23 @@ static box read_box(const tern_cpu_task *task, const int64_t *at) {
     return result;
 }
 
+/* Whether a box's intersection over union (IoU) with any of the kept boxes is above the threshold. */
 static bool is_suppressed(const box *next, const box *kept, int64_t count, float threshold) {
     for (const box *other = kept; other < kept + count; other++) {
-        float shared = 1;
+        float intersection = 1;
         for (int axis = 0; axis < 2; axis++) {
-            shared *=
+            intersection *=
                 greater(lesser(next->high[axis], other->high[axis]) - greater(next->low[axis], other->low[axis]), 0);
         }
-        if ((shared > 0 ? shared / (area(next) + area(other) - shared) : 0) > threshold) {
+        float iou = intersection > 0 ? intersection / (area(next) + area(other) - intersection) : 0;
+        if (iou > threshold) {
             return true;
         }
     }
     return false;
 }
 
+/* An item is one class of one image. A thread's scratch memory holds the heap, and then the kept boxes. */
 static void nms_classes(const tern_cpu_task *task, const void *context, int64_t begin, int64_t end, int thread) {
     const tern_view *view = in_view(task, TERN_NMS_SCORES);
     int64_t classes = view->shape.dims[1];
@@ -133,18 +147,24 @@ static void nms_classes(const tern_cpu_task *task, const void *context, int64_t 
         box *kept = (box *)(h.items + boxes);
         for (int64_t i = 0; i < boxes; i++) {
             if (scores[i * view->strides[2]] > *task->in[TERN_NMS_FLOOR]) {
-                h.items[h.count++] = make_candidate(tern_sort_key(scores + i * view->strides[2], false), i);
+                h.items[h.count] = make_candidate(tern_sort_key(scores + i * view->strides[2], false), i);
+                h.count++;
             }
         }
-        arrange(&h);
+        heapify(&h);
 
         int32_t *indices = tern_cpu_integers(task->out[0]) + group * limit;
         float *kept_scores = task->out[1] + group * limit;
         while (h.count && count < limit) {
-            at[2] = indices[count] = pop_position(&h);
+            /* The box takes the next place, where another overwrites it if it is suppressed. */
+            int32_t position = pop_position(&h);
+            indices[count] = position;
+            at[2] = position;
             kept_scores[count] = scores[at[2] * view->strides[2]];
             kept[count] = read_box(task, at);
-            count += !is_suppressed(&kept[count], kept, count, *task->in[TERN_NMS_OVERLAP]);
+            if (!is_suppressed(&kept[count], kept, count, *task->in[TERN_NMS_OVERLAP])) {
+                count++;
+            }
         }
         for (; count < limit; count++) {
             indices[count] = -1;
@@ -171,6 +191,8 @@ static tern_needs compact_needs(const tern_step *step, const tern_target *target
     return (tern_needs){.kernel = "scalar", .outputs = {TERN_LAYOUT_DENSE}};
 }
 
+/* Every position is written to the next place, but only one that the mask chooses keeps it. So no branch depends on the
+ * mask's element. */
 static void run_compact(const tern_cpu_task *task) {
     const int32_t *mask = tern_cpu_integers(task->in[0]);
     int32_t *positions = tern_cpu_integers(task->out[0]);
@@ -180,7 +202,8 @@ static void run_compact(const tern_cpu_task *task) {
         if (found < limit) {
             positions[found] = i;
         }
-        found += mask[i * in_view(task, 0)->strides[0]] != 0;
+        bool is_chosen = mask[i * in_view(task, 0)->strides[0]] != 0;
+        found += is_chosen ? 1 : 0;
     }
     for (int32_t i = found; i < limit; i++) {
         positions[i] = 0;

@@ -1,3 +1,4 @@
+/* Packs a depthwise layer's weights in FP32, FP16 or int8. taps.h draws the layouts. */
 #include "cpu/ops/taps.h"
 
 #include "cpu/dense/dense.h"
@@ -18,7 +19,7 @@ tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *optio
     return type == TERN_QUANTIZED_TYPE && params->is_quantized_gemm && has_kernel ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
 }
 
-/* Floats have a row for each tap and one for the bias. Levels take fewer. */
+/* The rows of the FP32 form: one for each tap, and one for the bias. The int8 form fits in fewer. */
 static int64_t kernel_rows(const tern_step *step) {
     return step->op == TERN_OP_POOL ? 0 : tern_shape_product(&step->inputs[TERN_WEIGHTS].view.shape, 2, 4) + 1;
 }
@@ -31,24 +32,26 @@ float *tern_cpu_tap_list(const tern_cpu_task *task, int list) {
     return task->packed + (kernel_rows(&task->step) + list) * tern_cpu_tap_pitch(&task->step);
 }
 
-/* A sum of (level - zero) * weight starts from -zero times the sum of the weights. */
+/* The sum of (input - zero point) * weight is the sum of input * weight, if it starts from -zero point times the sum of
+ * the weights. */
 static void pack_int8(tern_cpu_task *task) {
     const tern_operand *inputs = task->step.inputs;
     const int64_t channels = out_dims(task)[1];
-    const tern_array levels = tern_quantized_weights(inputs[TERN_WEIGHTS].constant);
+    const tern_array weights = tern_quantized_weights(inputs[TERN_WEIGHTS].constant);
     int8_t (*words)[INT8_PER_WORD] = (void *)task->packed;
     int32_t *starts = tern_cpu_integers(task->packed) + channels * TERN_BLOCK_ROWS * INT8_WINDOW_SIDE;
     float *scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
     float *bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);
-    TERN_EACH_INDEX (tap, &levels.view.shape) {
+    TERN_EACH_INDEX (tap, &weights.view.shape) {
         int64_t channel = tap.at[0];
         int64_t row = tap.at[2];
         int64_t column = tap.at[3];
-        int8_t level = (int8_t)tern_array_real(&levels, tap.at);
-        for (int64_t y = 0; y < TERN_BLOCK_ROWS; y++) {
-            words[(y * INT8_WINDOW_SIDE + column) * channels + channel][y + row] = level;
+        int8_t weight = (int8_t)tern_array_real(&weights, tap.at);
+        for (int64_t line = 0; line < TERN_BLOCK_ROWS; line++) {
+            int64_t packed_row = line * INT8_WINDOW_SIDE + column;
+            words[packed_row * channels + channel][line + row] = weight;
         }
-        starts[channel] -= (int32_t)tern_stored_zero(&inputs[TERN_IN]) * level;
+        starts[channel] -= (int32_t)tern_stored_zero(&inputs[TERN_IN]) * weight;
     }
     for (int64_t channel = 0; channel < channels; channel++) {
         scales[channel] = inputs[TERN_IN].encoding.scale * tern_filter_scale(inputs[TERN_WEIGHTS].constant, channel);
@@ -56,14 +59,15 @@ static void pack_int8(tern_cpu_task *task) {
     tern_cpu_stage(task, TERN_BIAS, TERN_ROW_MAJOR, &bias);
 }
 
-/* In FP32, levels are read as integers, so their scale and zero point go into the weights and the bias. */
+/* The FP32 kernel reads an int8 input as plain integers, so its scale and zero point go into the weights and bias. */
 static void fold_encoding(tern_cpu_task *task) {
     const tern_operand *input = &task->step.inputs[TERN_IN];
     const int64_t channels = out_dims(task)[1];
     float *bias = task->packed + (kernel_rows(&task->step) - 1) * channels;
     for (float *weight = task->packed; weight < bias; weight++) {
         *weight *= input->encoding.scale;
-        bias[(weight - task->packed) % channels] -= *weight * tern_stored_zero(input);
+        int64_t channel = (weight - task->packed) % channels;
+        bias[channel] -= *weight * tern_stored_zero(input);
     }
 }
 
@@ -79,7 +83,7 @@ tern_status tern_cpu_pack_taps(tern_cpu_task *task, float *staging, tern_error *
     if (task->step.inputs[TERN_IN].type == TERN_QUANTIZED_TYPE) {
         fold_encoding(task);
     }
-    if (type == TERN_FLOAT16) {
+    if (type == TERN_FLOAT16) { /* The conversion is in place. */
         task->kernels->narrow(&(tern_rows){(char *)task->packed, 0, {.type = TERN_FLOAT16}},
                               (tern_block){task->packed, 0, 1},
                               (tern_extent){1, kernel_rows(&task->step) * out_dims(task)[1]});
