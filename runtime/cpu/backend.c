@@ -1,4 +1,5 @@
-/* Makes a task of each step, with its method and packed weights. A run calls the tasks in order. */
+/* The CPU back end. Loading makes a task of each step, with its method and packed weights. A run calls the tasks in
+ * order, and each shares its own work among the threads. */
 #include "cpu/backend.h"
 
 #include "base/clock.h"
@@ -24,24 +25,26 @@ typedef struct cpu_runner {
     tern_cpu_options options;
     tern_worker worker;
     bool in_background; /* Whether the worker has the current run. */
-    double *step_ms;
+    double *step_ms;    /* Where the current run records the time of each step, or NULL. */
 
     tern_cpu_task *tasks;
     int task_count;
-    char *memory; /* The arena, the constants, the inputs, then the weights that tern packs. */
-    char *next_packed;
+    char *memory;          /* One allocation: | arena | constants | inputs | weights that tern packs | */
+    char *next_packed;     /* While loading: where the next task's packed weights go. */
     char **addresses;      /* Of every buffer. */
     char **port_addresses; /* The ports' own memory, for when they are not bound. */
 } cpu_runner;
 
 static const tern_cpu_primitive *method_for(const tern_step *step, bool xnnpack_only) {
-    return primitives[step->op]->choose ? primitives[step->op]->choose(step, xnnpack_only) : primitives[step->op];
+    const tern_cpu_primitive *primitive = primitives[step->op];
+    return primitive->choose ? primitive->choose(step, xnnpack_only) : primitive;
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
     return method_for(step, tern_cpu_options_of(target)->xnnpack_only)->needs(step, target);
 }
 
+/* The passes that only the CPU's copy of the graph gets. */
 static void specialise(tern_graph *graph, const tern_target *target) {
     enum { CACHE_BYTES = 1 << 20 };
     if (!target->quantized_type) {
@@ -112,7 +115,7 @@ static void close_cpu(tern_runner *runner) {
     free(cpu);
 }
 
-/* It tries only once in a process, and gives no reason. */
+/* XNNPACK tries to start only once in a process, and gives no reason for a failure, so errno has to tell. */
 static tern_status start_xnnpack(tern_error *error) {
     errno = 0;
     if (xnn_initialize(NULL) == xnn_status_success) {
@@ -136,9 +139,10 @@ static tern_status open_cpu(const tern_settings *settings, tern_runner **runner,
     cpu->options = options_for(settings);
     tern_append(cpu->base.device_name, sizeof cpu->base.device_name, "XNNPACK and %s%s", cpu->options.kernels->name,
                 cpu->options.low_precision_kernels->name);
-    tern_status status = settings->threads > 1 || settings->background
-                             ? tern_worker_start(&cpu->worker, settings, run_frame, cpu, error)
-                             : TERN_OK;
+    tern_status status = TERN_OK;
+    if (settings->threads > 1 || settings->background) {
+        status = tern_worker_start(&cpu->worker, settings, run_frame, cpu, error);
+    }
     cpu->base.survives_fork = !cpu->worker.started;
     if (status == TERN_OK) {
         *runner = &cpu->base;
@@ -152,12 +156,15 @@ static size_t aligned(size_t bytes) {
     return (size_t)tern_round_up((int64_t)bytes, ALIGNMENT);
 }
 
+/* A step needs no room here if it shares another's weights, or if XNNPACK packs them. */
 static size_t own_packed_bytes(const cpu_runner *cpu, const tern_step *step) {
-    return step->weights_owner >= 0 || method_for(step, cpu->settings.xnnpack_only)->xnnpack
-               ? 0
-               : aligned(step->needs.packed_bytes);
+    if (step->weights_owner >= 0 || method_for(step, cpu->settings.xnnpack_only)->xnnpack) {
+        return 0;
+    }
+    return aligned(step->needs.packed_bytes);
 }
 
+/* Allocates all memory, writes the constants, and gives each buffer its address. */
 static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_error *error) {
     size_t inputs_start = plan->arena_bytes + plan->constant_bytes;
     size_t bytes = inputs_start + ALIGNMENT;
@@ -166,7 +173,8 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
             bytes += aligned(plan->buffers[i].bytes);
         }
     }
-    size_t packed_start = bytes = aligned(bytes);
+    bytes = aligned(bytes);
+    size_t packed_start = bytes;
     for (int i = 0; i < plan->step_count; i++) {
         bytes += own_packed_bytes(cpu, &plan->steps[i]);
     }
@@ -175,7 +183,8 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
     if (!cpu->tasks || !cpu->addresses || posix_memalign((void **)&cpu->memory, ALIGNMENT, bytes) != 0) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu bytes for tensors", bytes);
     }
-    char *first_page = cpu->memory + -(uintptr_t)cpu->memory % LARGE_PAGE;
+    size_t to_page_boundary = -(uintptr_t)cpu->memory % LARGE_PAGE;
+    char *first_page = cpu->memory + to_page_boundary;
     /* Only a hint. Large pages fault less at load, and miss the TLB less in a run. */
     if (first_page < cpu->memory + bytes) {
         madvise(first_page, (size_t)(cpu->memory + bytes - first_page), MADV_HUGEPAGE);
@@ -187,9 +196,12 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
     cpu->port_addresses = cpu->addresses + plan->buffer_count;
     for (int i = 0; i < plan->buffer_count; i++) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
-        size_t start = buffer->region == TERN_REGION_INPUT ? inputs_start
-                       : tern_is_in_arena(plan, i)         ? 0
-                                                           : plan->arena_bytes;
+        size_t start = 0;
+        if (buffer->region == TERN_REGION_INPUT) {
+            start = inputs_start;
+        } else if (!tern_is_in_arena(plan, i)) {
+            start = plan->arena_bytes; /* It is a constant. */
+        }
         cpu->addresses[i] = cpu->memory + start + buffer->offset;
         if (buffer->region == TERN_REGION_INPUT) {
             inputs_start += aligned(buffer->bytes);
@@ -201,6 +213,7 @@ static tern_status reserve_memory(cpu_runner *cpu, const tern_plan *plan, tern_e
     return TERN_OK;
 }
 
+/* Removes the offset from an operand's view, and returns it in bytes. */
 static int64_t take_offset(tern_operand *operand) {
     int64_t offset = operand->view.offset * (int64_t)tern_type_size(operand->type);
     operand->view.offset = 0;
@@ -208,7 +221,8 @@ static int64_t take_offset(tern_operand *operand) {
 }
 
 static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *staging, tern_error *error) {
-    tern_cpu_task *task = &cpu->tasks[cpu->task_count++];
+    tern_cpu_task *task = &cpu->tasks[cpu->task_count];
+    cpu->task_count++;
     *task = (tern_cpu_task){.step = *step,
                             .method = method_for(step, cpu->settings.xnnpack_only),
                             .kernels = cpu->options.kernels,
@@ -232,7 +246,8 @@ static tern_status add_task(cpu_runner *cpu, const tern_step *step, float *stagi
             tern_file_forget(step->inputs[TERN_WEIGHTS].constant->mapped);
         }
     }
-    task->step.name = NULL; /* These point into the model. */
+    /* The name and the constants point into the model, which the task may outlive. */
+    task->step.name = NULL;
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         task->step.inputs[i].constant = NULL;
     }

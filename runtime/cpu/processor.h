@@ -1,11 +1,11 @@
-/* Controls of the processor that the calling thread is on. */
+/* The calling thread's floating-point mode (flush-to-zero), and the processor's hint for spin-waits. */
 #ifndef TERN_CPU_PROCESSOR_H
 #define TERN_CPU_PROCESSOR_H
 
 #include <stdint.h>
 
 #ifdef __aarch64__
-enum { TERN_FLUSH_TO_ZERO = 1 << 24 };
+enum { TERN_FLUSH_TO_ZERO = 1 << 24 }; /* The FZ bit of FPCR. */
 
 static inline uint64_t tern_cpu_float_mode(void) {
     uint64_t mode;
@@ -17,13 +17,13 @@ static inline void tern_cpu_set_float_mode(uint64_t mode) {
     __asm__ volatile("msr fpcr, %0" ::"r"(mode) : "memory");
 }
 
-/* For the body of a loop that waits. */
+/* Tells the processor that this thread is spinning. */
 static inline void tern_cpu_relax(void) {
     __asm__ volatile("yield");
 }
 #else
 #include <xmmintrin.h>
-enum { TERN_FLUSH_TO_ZERO = 1 << 15 | 1 << 6 }; /* Of results, and of operands. */
+enum { TERN_FLUSH_TO_ZERO = 1 << 15 | 1 << 6 }; /* MXCSR's FTZ for results, and DAZ for operands. */
 static inline uint64_t tern_cpu_float_mode(void) {
     return _mm_getcsr();
 }

@@ -24,11 +24,15 @@ typedef struct tern_cpu_task {
     tern_thread_pool *pool; /* NULL with one thread. */
     int threads;
 
-    /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(), and narrow
-     * ones through tern_cpu_rows(). */
-    float *in[TERN_MAX_INPUTS], *out[TERN_MAX_OUTPUTS];
+    /* Set before each run, and NULL where absent. Integer operands are read through tern_cpu_integers(), and FP16 or
+     * int8 ones through tern_cpu_rows(). */
+    float *in[TERN_MAX_INPUTS];
+    float *out[TERN_MAX_OUTPUTS];
     void *scratch;
-    int64_t in_offsets[TERN_MAX_INPUTS], out_offsets[TERN_MAX_OUTPUTS]; /* In bytes. */
+
+    /* Where each operand starts in its buffer, in bytes. */
+    int64_t in_offsets[TERN_MAX_INPUTS];
+    int64_t out_offsets[TERN_MAX_OUTPUTS];
 
     const struct tern_cpu_primitive *method;
 
@@ -37,14 +41,16 @@ typedef struct tern_cpu_task {
     float *packed;
 } tern_cpu_task;
 
+/* One method of computing a primitive. */
 typedef struct tern_cpu_primitive {
     tern_needs (*needs)(const tern_step *step, const tern_target *target);
-    /* NULL if there is nothing to pack. `staging` has room for the step's weights and bias, or for two panels. */
+    /* Packs the weights, and is NULL if there are none. `staging` has room for the step's weights and bias if XNNPACK
+     * packs them, and otherwise for two panels. */
     tern_status (*prepare)(tern_cpu_task *task, float *staging, tern_error *error);
     void (*run)(const tern_cpu_task *task);
-    /* A primitive with several methods has only this. */
+    /* Picks the method for a step. A primitive with several methods has only this member. */
     const struct tern_cpu_primitive *(*choose)(const tern_step *step, bool xnnpack_only);
-    bool xnnpack;
+    bool xnnpack; /* Whether XNNPACK packs the weights, in memory of its own. */
 } tern_cpu_primitive;
 
 #define TERN_DECLARE(NAME, name) extern const tern_cpu_primitive tern_cpu_##name;
@@ -67,7 +73,7 @@ static inline int32_t *tern_cpu_integers(const float *operand) {
     return (int32_t *)operand;
 }
 
-/* Between the rows of a matrix product's operand, or the pixels of a convolution's. */
+/* The elements between the rows of a matmul's operand, or between the pixels of a convolution's. */
 static inline int64_t tern_cpu_row_stride(const tern_cpu_task *task, const tern_view *view) {
     return task->step.op == TERN_OP_MATMUL ? tern_view_row_stride(view) : tern_view_pixel_stride(view);
 }
@@ -96,10 +102,10 @@ void tern_cpu_parallel(const tern_cpu_task *task, tern_cpu_work *work, const voi
 typedef struct tern_cpu_tensor {
     float *data;
     tern_view view;
-    const tern_operand *operand; /* That has its type; or NULL for FP32 and integers. */
+    const tern_operand *operand; /* Gives the type and encoding. It may be NULL for FP32 and integers. */
 } tern_cpu_tensor;
 
-/* All tensors have one shape. The first is the result. Only a map takes narrow types. */
+/* All tensors have one shape. The first is the result. Only a map takes FP16 or int8. */
 void tern_cpu_run_copy(const tern_cpu_task *task, tern_cpu_tensor to, tern_cpu_tensor from);
 void tern_cpu_run_map(const tern_cpu_task *task, const tern_program *program, const tern_cpu_tensor *tensors,
                       int count);

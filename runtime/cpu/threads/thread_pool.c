@@ -1,3 +1,9 @@
+/* A fork-join pool with work stealing. Each thread's queue is a range of shares in one atomic word, which is changed by
+ * compare-and-swap:
+ *
+ *     the owner takes here ->  | begin | ... | end - 1 |  <- other threads steal here
+ *
+ * A thread that must wait spins briefly, and then sleeps on a futex. */
 #include "cpu/threads/thread_pool.h"
 
 #include "base/clock.h"
@@ -13,20 +19,23 @@
 
 enum { SHARES_PER_THREAD = 8, CACHE_LINE = 64, NO_SHARE = -1 };
 
-/* Longer than the gap between two steps, and about what it costs to wake a thread. */
+/* How long a waiting thread spins. It is longer than the gap between two steps, and about what it costs to wake a
+ * thread. */
 static const double SPIN_MS = 0.05;
 
 /* The shares that nobody has taken yet. */
 typedef struct range {
-    uint16_t begin, end;
+    uint16_t begin;
+    uint16_t end;
 } __attribute__((aligned(4))) range;
 
 /* A number that threads can wait to see change. */
 typedef struct signal_word {
     _Alignas(CACHE_LINE) atomic_int value;
-    atomic_int sleepers;
+    atomic_int sleepers; /* With none, a change needs no system call. */
 } signal_word;
 
+/* One thread of the pool. Member 0 is whichever thread leads, and uses only `offered`. */
 typedef struct member {
     _Alignas(CACHE_LINE) _Atomic range offered;
     tern_thread_pool *pool;
@@ -35,17 +44,20 @@ typedef struct member {
 } member;
 
 struct tern_thread_pool {
-    int size, helper_count;
-    bool is_crowded; /* Whether threads must share cores, so that spinning would only keep another from its work. */
+    int size;         /* Counting the leader. */
+    int helper_count; /* Those that have been started. */
+    bool is_crowded;  /* Whether threads must share cores, so that spinning would only keep another from its work. */
     atomic_bool stopping;
-    atomic_int leaders_core;
+    atomic_int leaders_core; /* A helper that finds itself on this core does not spin. */
 
     /* A helper reads these only while it holds a share, so they cannot change under it. */
     tern_thread_work *work;
     const void *context;
-    int64_t count, shares;
+    int64_t count;
+    int64_t shares;
 
-    signal_word round, unfinished;
+    signal_word round;      /* It goes up when there is new work, or when the pool stops. Helpers wait on it. */
+    signal_word unfinished; /* The shares of this round that are not done yet. The leader waits on it. */
     member members[];
 };
 
@@ -73,7 +85,15 @@ static int take_share(member *from, bool is_owner) {
     range offered = from->offered;
     while (offered.begin < offered.end) {
         range rest = offered;
-        int share = is_owner ? rest.begin++ : --rest.end;
+        int share;
+        if (is_owner) {
+            share = rest.begin;
+            rest.begin++;
+        } else {
+            rest.end--;
+            share = rest.end;
+        }
+        /* A failed exchange reloads `offered`. */
         if (atomic_compare_exchange_weak(&from->offered, &offered, rest)) {
             return share;
         }
@@ -81,20 +101,27 @@ static int take_share(member *from, bool is_owner) {
     return NO_SHARE;
 }
 
+/* Does the thread's own shares, and then steals from each of the others in turn. */
 static void do_shares(tern_thread_pool *pool, int thread) {
     for (int i = 0; i < pool->size; i++) {
         member *from = &pool->members[(thread + i) % pool->size];
-        for (int64_t share; (share = take_share(from, i == 0)) != NO_SHARE;) {
+        for (;;) {
+            int64_t share = take_share(from, i == 0);
+            if (share == NO_SHARE) {
+                break;
+            }
             int64_t begin = pool->count * share / pool->shares;
             int64_t end = pool->count * (share + 1) / pool->shares;
             pool->work(pool->context, begin, end, thread);
-            if (--pool->unfinished.value == 0) {
+            bool was_last = atomic_fetch_sub(&pool->unfinished.value, 1) == 1;
+            if (was_last) {
                 wake_sleepers(&pool->unfinished);
             }
         }
     }
 }
 
+/* A helper's thread. It reads the round before it looks for work, so that it cannot sleep through a new one. */
 static void *help(void *context) {
     member *self = context;
     tern_thread_pool *pool = self->pool;
@@ -106,7 +133,8 @@ static void *help(void *context) {
             return NULL;
         }
         do_shares(pool, (int)(self - pool->members));
-        await_change(&pool->round, round, !pool->is_crowded && sched_getcpu() != pool->leaders_core);
+        bool may_spin = !pool->is_crowded && sched_getcpu() != pool->leaders_core;
+        await_change(&pool->round, round, may_spin);
     }
 }
 
@@ -133,8 +161,8 @@ void tern_thread_pool_run(tern_thread_pool *pool, tern_thread_work *work, const 
     }
     begin_round(pool);
     do_shares(pool, 0);
-    for (int left; (left = pool->unfinished.value) != 0;) {
-        await_change(&pool->unfinished, left, !pool->is_crowded);
+    for (int unfinished = pool->unfinished.value; unfinished != 0; unfinished = pool->unfinished.value) {
+        await_change(&pool->unfinished, unfinished, !pool->is_crowded);
     }
 }
 

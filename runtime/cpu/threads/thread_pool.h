@@ -1,6 +1,6 @@
-/* A pool of threads that help the one that leads a run.
+/* A work-stealing pool of threads, which help the one that leads a run.
  *
- * Work is cut into shares, and each thread is offered a range of them. A thread that finishes its own takes from the
+ * Work is cut into shares, and each thread is offered a range of them. A thread that finishes its own steals from the
  * end of the others'. The leader waits only for shares that have been taken, so a thread that has lost its core holds
  * up no more than the one that it is working on. Nobody spins for more than some tens of microseconds. */
 #ifndef TERN_CPU_THREADS_THREAD_POOL_H

@@ -1,17 +1,22 @@
+/* The leader's thread. It and its caller hand each frame back and forth with a mutex and a condition variable. */
 #include "cpu/threads/worker.h"
 
 #include <signal.h>
 #include <string.h>
 #include <time.h>
 
+/* The kernel silently drops cores that the process may not use, so the set is read back. */
+static bool pin_to_exactly(const cpu_set_t *cores) {
+    cpu_set_t granted;
+    return sched_setaffinity(0, sizeof *cores, cores) == 0 && sched_getaffinity(0, sizeof granted, &granted) == 0 &&
+           CPU_EQUAL(&granted, cores);
+}
+
 /* The leader makes the pool, so that the helpers block signals as it does. Its own share of the cores has the one that
  * the engine's creator was on, since a caller that leads a run in its place is likely to be there. */
-static tern_status settle_in(tern_worker *worker) {
+static tern_status set_up_leader(tern_worker *worker) {
     const tern_settings *settings = &worker->settings;
-    cpu_set_t granted;
-    if (settings->pinned &&
-        (sched_setaffinity(0, sizeof settings->cores, &settings->cores) != 0 ||
-         sched_getaffinity(0, sizeof granted, &granted) != 0 || !CPU_EQUAL(&granted, &settings->cores))) {
+    if (settings->pinned && !pin_to_exactly(&settings->cores)) {
         return TERN_INVALID_ARGUMENT;
     }
     if (settings->threads == 1) {
@@ -23,10 +28,11 @@ static tern_status settle_in(tern_worker *worker) {
     return worker->pool ? TERN_OK : TERN_OUT_OF_MEMORY;
 }
 
+/* The leader's thread: it reports that it is idle, waits for a frame, and runs it. */
 static void *lead(void *context) {
     tern_worker *worker = context;
-    worker->start_status = settle_in(worker);
-    for (;; worker->frame(worker->context)) {
+    worker->start_status = set_up_leader(worker);
+    for (;;) {
         pthread_mutex_lock(&worker->lock);
         worker->busy = false;
         pthread_cond_broadcast(&worker->changed);
@@ -38,6 +44,7 @@ static void *lead(void *context) {
         if (!has_work) {
             return NULL;
         }
+        worker->frame(worker->context);
     }
 }
 
@@ -55,8 +62,9 @@ tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings
     pthread_cond_init(&worker->changed, &attributes);
     pthread_condattr_destroy(&attributes);
 
+    /* The application's signals are for its own threads, so the leader is made with all of them blocked. */
     sigset_t all;
-    sigset_t previous; /* The firmware's signals are for its own threads. */
+    sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int failure = pthread_create(&worker->leader, NULL, lead, worker);
@@ -78,7 +86,7 @@ tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings
     return TERN_OK;
 }
 
-static void announce(tern_worker *worker, bool *flag) {
+static void raise_flag(tern_worker *worker, bool *flag) {
     pthread_mutex_lock(&worker->lock);
     *flag = true;
     pthread_cond_broadcast(&worker->changed);
@@ -86,7 +94,7 @@ static void announce(tern_worker *worker, bool *flag) {
 }
 
 void tern_worker_submit(tern_worker *worker) {
-    announce(worker, &worker->busy);
+    raise_flag(worker, &worker->busy);
 }
 
 bool tern_worker_wait(tern_worker *worker, uint64_t timeout_ns) {
@@ -98,9 +106,12 @@ bool tern_worker_wait(tern_worker *worker, uint64_t timeout_ns) {
     deadline.tv_nsec = (long)(nanoseconds % second);
 
     pthread_mutex_lock(&worker->lock);
-    for (int late = timeout_ns == 0; worker->busy && !late;) {
-        late = timeout_ns == TERN_WAIT_FOREVER ? pthread_cond_wait(&worker->changed, &worker->lock)
-                                               : pthread_cond_timedwait(&worker->changed, &worker->lock, &deadline);
+    bool timed_out = timeout_ns == 0;
+    while (worker->busy && !timed_out) {
+        int failure = timeout_ns == TERN_WAIT_FOREVER
+                          ? pthread_cond_wait(&worker->changed, &worker->lock)
+                          : pthread_cond_timedwait(&worker->changed, &worker->lock, &deadline);
+        timed_out = failure != 0;
     }
     bool finished = !worker->busy;
     pthread_mutex_unlock(&worker->lock);
@@ -111,7 +122,7 @@ void tern_worker_stop(tern_worker *worker) {
     if (!worker->started) {
         return;
     }
-    announce(worker, &worker->stopping);
+    raise_flag(worker, &worker->stopping);
     pthread_join(worker->leader, NULL);
     tern_thread_pool_destroy(worker->pool);
     pthread_cond_destroy(&worker->changed);

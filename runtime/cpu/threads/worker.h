@@ -6,7 +6,7 @@
 #include "plan/backend.h"
 #include <pthread.h>
 
-/* Zero is a worker that has not been started. */
+/* A worker of all zeros has not been started. */
 typedef struct tern_worker {
     bool started;
     tern_thread_pool *pool; /* NULL with one thread. */
@@ -15,24 +15,25 @@ typedef struct tern_worker {
     void (*frame)(void *context);
     void *context;
     pthread_t leader;
-    int creators_core;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool busy, stopping;
+    int creators_core;      /* Where the thread that started the worker was running. */
+    pthread_mutex_t lock;   /* Guards the two flags. */
+    pthread_cond_t changed; /* Broadcast when either of them changes. */
+    bool busy;              /* Whether the leader is starting up, or has a frame to finish. */
+    bool stopping;
     tern_status start_status;
 } tern_worker;
 
-/* After a failure, it must still be stopped. */
+/* Returns once the threads exist. After a failure, the worker must still be stopped. */
 tern_status tern_worker_start(tern_worker *worker, const tern_settings *settings, void (*frame)(void *), void *context,
                               tern_error *error);
 
 /* Has the leader call `frame`. */
 void tern_worker_submit(tern_worker *worker);
 
-/* Whether the frame finished in time. */
+/* Waits for the frame, and returns whether it finished in time. */
 bool tern_worker_wait(tern_worker *worker, uint64_t timeout_ns);
 
-/* Waits for any frame first. */
+/* Waits for any frame, and then ends the threads. */
 void tern_worker_stop(tern_worker *worker);
 
 #endif

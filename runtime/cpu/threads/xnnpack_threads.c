@@ -1,3 +1,4 @@
+/* pthreadpool's parallel loops, on tern's pool. Each nest of loops is flattened into one range of tiles. */
 #include "cpu/threads/xnnpack_threads.h"
 
 #include "base/shape.h"
@@ -5,8 +6,10 @@
 /* A nest of loops, of which the innermost may go in tiles. Its body takes the thread if it wants that, then a position
  * on each axis, then the size of the tile on each tiled axis. */
 typedef struct loop_nest {
-    size_t sizes[6], tiles[2];
-    int rank, tiled_axes;
+    size_t sizes[6];
+    size_t tiles[2]; /* The size of a tile on each tiled axis. */
+    int rank;
+    int tiled_axes; /* How many of the innermost axes go in tiles. */
     bool takes_thread;
     void (*body)(void);
     void *context;
@@ -20,6 +23,7 @@ size_t pthreadpool_get_threads_count(pthreadpool_t threadpool) {
     return (size_t)tern_thread_pool_size((tern_thread_pool *)threadpool);
 }
 
+/* A tile's size along an axis, which is 1 if the axis is not tiled. */
 static int64_t tile_on(const loop_nest *nest, int axis) {
     int first_tiled = nest->rank - nest->tiled_axes;
     return axis < first_tiled ? 1 : (int64_t)nest->tiles[axis - first_tiled];
@@ -33,7 +37,8 @@ static tern_shape grid_of(const loop_nest *nest) {
     return grid;
 }
 
-/* Each of pthreadpool's kinds of body has the type of one of these. */
+/* Calls the body with `count` arguments. All are size_t, so each of pthreadpool's kinds of body has the type of one of
+ * these. */
 static void call_body(const loop_nest *nest, const size_t *a, int count) {
     void *context = nest->context;
     switch (count) {
@@ -68,13 +73,13 @@ static void do_tiles(const void *context, int64_t begin, int64_t end, int thread
     tern_shape grid = grid_of(nest);
     for (tern_index tile = tern_index_at(&grid, begin); begin < end; begin++, tern_index_next(&tile, &grid)) {
         size_t arguments[8] = {(size_t)thread};
-        int count = nest->takes_thread;
+        int count = nest->takes_thread ? 1 : 0; /* Otherwise the first position overwrites the thread. */
         for (int axis = 0; axis < nest->rank; axis++) {
             arguments[count++] = (size_t)(tile.at[axis] * tile_on(nest, axis));
         }
         for (int axis = nest->rank - nest->tiled_axes; axis < nest->rank; axis++) {
-            int64_t left = (int64_t)nest->sizes[axis] - tile.at[axis] * tile_on(nest, axis);
-            arguments[count++] = (size_t)tern_min(left, tile_on(nest, axis));
+            int64_t remaining = (int64_t)nest->sizes[axis] - tile.at[axis] * tile_on(nest, axis);
+            arguments[count++] = (size_t)tern_min(remaining, tile_on(nest, axis));
         }
         call_body(nest, arguments, count);
     }
@@ -87,7 +92,8 @@ static void run_nest(pthreadpool_t pool, const loop_nest *nest) {
     }
 }
 
-/* The flags ask for denormals to be flushed, as they are in every run. */
+/* Defines pthreadpool_parallelize_<kind>(), from its loop_nest's fields and its parameters. The flags are ignored: they
+ * ask for denormals to be flushed, as they are in every run. */
 #define UNPACK(...) __VA_ARGS__
 #define LOOP(kind, fields, ...)                                                                              \
     void pthreadpool_parallelize_##kind(pthreadpool_t pool, pthreadpool_task_##kind##_t task, void *context, \
