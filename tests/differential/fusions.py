@@ -63,7 +63,7 @@ def focus(g):
     epilogue(g, convolve(g, y, 1, 8, THREE_BY_THREE | {"strides": [g.randint(1, 2)] * 2}))
 
 
-@layer(2)
+@layer(4)
 def separable(g):
     x = features(g)
     channels, side = x.shape[1], g.choice([3, 3, 5])

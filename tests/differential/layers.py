@@ -163,7 +163,7 @@ def attention(g):
     g.add("MatMul", g.add("Softmax", scores), shaped(g, x.shape))
 
 
-@layer(1)
+@layer(3)
 def recurrence(g):
     x = g.pick(lambda t: t.rank == 3 and t.shape[0] <= 4 and t.shape[2] <= 64)
     op, gates = g.choice([("RNN", 1), ("GRU", 3), ("LSTM", 4)])

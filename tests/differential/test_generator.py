@@ -47,7 +47,7 @@ def test_a_node_that_rounding_could_decide_is_left_out():
 
 def test_the_passes_are_provoked(tmp_path):
     steps = set()
-    for seed in range(250):
+    for seed in range(200):
         Case(*generate(seed, FP32), tmp_path)
         plan = subprocess.check_output([TERN, "plan", tmp_path / "model.onnx", "--board", "jetson-orin", "--json"])
         steps |= {(s["primitive"], word) for s in json.loads(plan)["steps"] for word in ["", *s["detail"].split()]}
