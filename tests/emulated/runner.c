@@ -53,8 +53,10 @@ static _Noreturn void run_in_child(const emulated_test *test, const void *parame
     }
     if (test->run_with) {
         test->run_with(parameter);
-    } else {
+    } else if (test->run) {
         test->run();
+    } else {
+        abort();
     }
     if (suite.fini) {
         suite.fini();
