@@ -102,12 +102,15 @@ static tern_value *select_value(const onnx_call *c, tern_value *condition, tern_
         return tern_where(g, condition, a, b);
     }
     int64_t length = tern_max(tern_dim(a, axis), tern_dim(b, axis));
-    tern_value *count = tern_where(g, condition, tern_length(g, a, axis), tern_length(g, b, axis));
+    tern_value *length_of_a = tern_length(g, a, axis);
+    tern_value *length_of_b = tern_length(g, b, axis);
+    tern_value *count = tern_where(g, condition, length_of_a, length_of_b);
     if (!tern_dim(a, axis) || !tern_dim(b, axis)) {
         return tern_recount(g, tern_dim(a, axis) ? a : b, count, axis);
     }
-    return tern_recount(
-        g, tern_where(g, condition, pad_to_length(c, a, axis, length), pad_to_length(c, b, axis, length)), count, axis);
+    tern_value *padded_a = pad_to_length(c, a, axis, length);
+    tern_value *padded_b = pad_to_length(c, b, axis, length);
+    return tern_recount(g, tern_where(g, condition, padded_a, padded_b), count, axis);
 }
 
 /* Merges the overflow flag of a branch or a trip into `earlier_overflow`, the graph's flag from before it. Every
