@@ -149,3 +149,11 @@ def test_a_grid_too_large_to_fold_is_made_at_run_time(plain_tern):
     constants = {"across": np.arange(2560)[:, None], "down": np.arange(1440)[:, None, None]}
     inputs = {"x": floats(0.5, 0.25)}
     check(plain_tern, model(nodes, inputs, constants | {"size": ints(1440, 2560, 1), "rows": ints(-1, 2)}), inputs)
+
+
+@pytest.mark.parametrize(("op", "limit", "x"), [("Equal", BIG, 3e9), ("Greater", BIG, 3e9), ("Less", -BIG - 1, -3e9)])
+def test_a_saturated_cast_is_not_compared_with_the_end_of_its_range(tern, op, limit, x):
+    inputs = {"x": floats(1, x)}
+    nodes = [node("Cast", ["x"], ["whole"], to=TensorProto.INT64), node(op, ["whole", "limit"], ["y"])]
+    assert "64-bit integer" in tern.run(model(nodes, inputs, {"limit": ints(limit)}), inputs, status=1)
+    check(tern, model(nodes, inputs, {"limit": ints(limit // 2)}), inputs)

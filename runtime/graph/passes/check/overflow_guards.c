@@ -218,12 +218,17 @@ static tern_value *find_wrapped(tern_graph *g, const tern_node *node) {
     return overflows;
 }
 
-/* Whether a clamp's constant limits are strictly inside the range of int32. A limit that is past 32 bits in the
- * model has been saturated to the end of that range, and so lets a saturated value through. */
+/* Whether a saturated integer lies on the same side of this constant as the true one would. A constant at either end
+ * of int32's range could equal the saturated one. */
+static bool is_strictly_inside_int32(const tern_array *constant) {
+    return is_within(range_of_constant(constant), (interval){INT32_MIN + 1.0, INT32_MAX - 1.0});
+}
+
+/* A limit that is past 32 bits in the model has been saturated too, and so lets a saturated value through. */
 static bool has_int32_limits(const tern_node *clamp) {
     for (int i = 1; i <= 2; i++) {
         const tern_array *limit = clamp->inputs[i]->constant;
-        if (limit && !is_within(range_of_constant(limit), (interval){INT32_MIN + 1.0, INT32_MAX - 1.0})) {
+        if (limit && !is_strictly_inside_int32(limit)) {
             return false;
         }
     }
@@ -248,7 +253,8 @@ static bool *find_exact_uses(const tern_graph *graph) {
             }
             const tern_value *compared_with = tern_function_compares(function) ? node->inputs[1 - j] : NULL;
             bool is_bounded = j == 0 && function == TERN_FN_CLAMP && has_int32_limits(node);
-            bool is_compared = compared_with && compared_with->constant;
+            bool is_compared =
+                compared_with && compared_with->constant && is_strictly_inside_int32(compared_with->constant);
             if (is_bounded || is_compared) {
                 continue;
             }
