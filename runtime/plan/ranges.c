@@ -52,7 +52,8 @@ static tern_range range_of_number(double number) {
 static tern_range range_of_constant(const tern_array *array) {
     tern_shape distinct = array->view.shape;
     for (int axis = 0; axis < distinct.rank; axis++) {
-        if (array->view.strides[axis] == 0) {
+        bool has_own_scales = array->scales && array->scale_axis == axis;
+        if (array->view.strides[axis] == 0 && !has_own_scales) {
             distinct.dims[axis] = tern_min(distinct.dims[axis], 1);
         }
     }
@@ -102,7 +103,9 @@ static tern_range range_of_clamp(const tern_range *x, const double *fixed) {
         return limits;
     }
     bool low_may_be_positive = isnan(fixed[LOW]) || fixed[LOW] > 0;
-    return either(x[INPUT], low_may_be_positive ? x[LOW] : bound(0));
+    bool high_may_be_negative = isnan(fixed[HIGH]) || fixed[HIGH] < 0;
+    tern_range raised = either(x[INPUT], low_may_be_positive ? x[LOW] : bound(0));
+    return either(raised, high_may_be_negative ? x[HIGH] : bound(0));
 }
 
 /* `x` has the arguments' ranges. `fixed` has each one's value where that is one known number, and NaN elsewhere. */

@@ -121,6 +121,9 @@ DELICATE = {
     "a reciprocal": between_layers(
         [node("Relu", "a", "r"), node("Add", "re", "d"), node("Reciprocal", "d", "b")], X, e=floats(1e-6)
     ),
+    "a clamp from above to a huge negative limit": between_layers(
+        [node("Clip", ["a", "", "k"], ["b"])], X, k=np.float32(-1e6)
+    ),
     "subnormal weights": between_layers([node("Conv", "ak", "b")], X * 1000, k=noise(16, 16, 1, 1) * np.float32(1e-6)),
     "vast weights": between_layers([node("Conv", "ak", "b")], X / 100, k=noise(16, 16, 1, 1) * np.float32(1e5)),
 }
