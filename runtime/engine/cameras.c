@@ -1,6 +1,6 @@
 /* Chooses which buffer, and which crop of it, each row of a frame input reads. Such a row is a camera.
  *
- * A camera has two ports, one after the other. The first holds its frames, each aligned to TERN_FRAME_ALIGNMENT. A back
+ * A camera has two ports. The first holds its frames, each aligned to TERN_FRAME_ALIGNMENT. A back
  * end may copy an imported frame into the spare room.
  *
  *     frames:    | slack for alignment | lent buffer 0 | lent buffer 1 | ... | spare room |
@@ -15,11 +15,11 @@ static tern_port_role *role_of(const tern_engine *engine, const tern_engine_came
 }
 
 static int32_t *controls_of(const tern_engine *engine, const tern_engine_camera *camera) {
-    return tern_engine_memory(engine, camera->port + 1);
+    return tern_engine_memory(engine, camera->controls_port);
 }
 
 static bool crops(const tern_engine *engine, const tern_engine_camera *camera) {
-    return engine->ports[camera->port + 1].info.shape.dims[0] > 1;
+    return engine->ports[camera->controls_port].info.shape.dims[0] > 1;
 }
 
 static int32_t buffer_offset(const tern_engine *engine, const tern_engine_camera *camera, int buffer) {
@@ -32,6 +32,16 @@ static void write_window(const tern_engine *engine, const tern_engine_camera *ca
     memcpy(controls_of(engine, camera) + 1, &role_of(engine, camera)->image.window, sizeof(tern_image_window));
 }
 
+static int find_controls_port(const tern_engine *engine, const tern_port_role *frames) {
+    for (int port = engine->input_count; port < engine->first_output; port++) {
+        const tern_port_role *role = &engine->ports[port].role;
+        if (role->kind == TERN_PORT_FRAME_START && role->frame == frames->frame && role->row == frames->row) {
+            return port;
+        }
+    }
+    return -1;
+}
+
 void tern_engine_start_cameras(tern_job *job, tern_engine *engine) {
     for (int port = engine->input_count; port < engine->first_output; port++) {
         const tern_port_role *role = &engine->ports[port].role;
@@ -39,6 +49,7 @@ void tern_engine_start_cameras(tern_job *job, tern_engine *engine) {
             continue;
         }
         tern_engine_camera camera = {.port = port,
+                                     .controls_port = find_controls_port(engine, role),
                                      .memory = tern_engine_memory(engine, port),
                                      .imports = TERN_NEW(job, tern_engine_import, role->import_count)};
         *controls_of(engine, &camera) = buffer_offset(engine, &camera, 0);

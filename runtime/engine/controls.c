@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-static int find_control(const tern_engine *engine, tern_port_kind kind) {
-    for (int port = engine->input_count; port < engine->first_output; port++) {
+int tern_engine_find_port(const tern_engine *engine, tern_port_kind kind) {
+    for (int port = engine->input_count; port < engine->port_count; port++) {
         if (engine->ports[port].role.kind == kind) {
             return port;
         }
@@ -33,8 +33,8 @@ void tern_engine_draw_key(tern_engine *engine) {
 }
 
 void tern_engine_start_controls(tern_engine *engine) {
-    engine->random_port = find_control(engine, TERN_PORT_RANDOM_KEY);
-    engine->carries_port = find_control(engine, TERN_PORT_CARRIES);
+    engine->random_port = tern_engine_find_port(engine, TERN_PORT_RANDOM_KEY);
+    engine->carries_port = tern_engine_find_port(engine, TERN_PORT_CARRIES);
     for (int port = engine->input_count; port < engine->first_output; port++) {
         const tern_port_role *role = &engine->ports[port].role;
         void *memory = tern_engine_memory(engine, port);
@@ -53,7 +53,7 @@ tern_status tern_engine_reset_state(tern_engine *engine, tern_error *error) {
 
 tern_status tern_engine_set_thresholds(tern_engine *engine, float score, float overlap, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    int port = find_control(engine, TERN_PORT_THRESHOLDS);
+    int port = tern_engine_find_port(engine, TERN_PORT_THRESHOLDS);
     if (port < 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created without a head that finds boxes");
     }

@@ -252,11 +252,6 @@ static bool is_quantised(const tern_graph *graph) {
     return false;
 }
 
-/* An engine numbers its ports through the inputs and then the outputs. -1 stays as it is, and means none. */
-static int port_of_output(const tern_graph *graph, int output) {
-    return output < 0 ? -1 : graph->input_count + output;
-}
-
 /* Copies what the engine tells its caller into the engine's own pool. */
 static void record_engine(tern_job *job, void *context) {
     const creation *c = context;
@@ -267,10 +262,7 @@ static void record_engine(tern_job *job, void *context) {
     engine->first_output = graph->input_count;
     engine->output_count = graph->visible_output_count;
     engine->port_count = plan->port_count;
-    engine->overflow_port = port_of_output(graph, graph->overflow_port);
-    engine->bad_scores_port = port_of_output(graph, graph->bad_scores_port);
     engine->has_cut_boxes = TERN_NEW(job, bool, 1);
-    engine->integer_overflow_port = port_of_output(graph, graph->integer_overflow_port);
     engine->guard_messages = copy_texts(job, graph->guard_messages, graph->guarded_count);
     engine->guarded_count = graph->guarded_count;
     engine->ports = TERN_NEW(job, tern_engine_port, plan->port_count);
@@ -278,6 +270,9 @@ static void record_engine(tern_job *job, void *context) {
         const tern_port *port = i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count];
         engine->ports[i] = record_port(job, port, graph->input_count);
     }
+    engine->overflow_port = tern_engine_find_port(engine, TERN_PORT_ROWS_DROPPED);
+    engine->bad_scores_port = tern_engine_find_port(engine, TERN_PORT_BAD_SCORES);
+    engine->integer_overflow_port = tern_engine_find_port(engine, TERN_PORT_FAILED_GUARD);
     engine->steps = TERN_NEW(job, tern_step_info, plan->step_count);
     for (int i = 0; i < plan->step_count; i++) {
         engine->steps[i] = tern_describe_step(job, &plan->steps[i]);

@@ -29,8 +29,9 @@ typedef struct tern_engine_import {
 
 /* One row of a frame input. */
 typedef struct tern_engine_camera {
-    int port;
-    char *memory; /* The engine's own, for that port. */
+    int port;          /* That holds its frames. */
+    int controls_port; /* That says where this run's frame starts, and its crop. */
+    char *memory;      /* The engine's own, for the frames. */
     tern_engine_import *imports;
     int import_count;
     const tern_engine_import *chosen; /* NULL while runs read a buffer that the engine lends. */
@@ -97,6 +98,9 @@ tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *erro
 
 /* tern_engine_output_shape(), for an output that the host can read. */
 tern_status tern_engine_readable_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error);
+
+/* The first of the engine's own ports that has this role, or -1. */
+int tern_engine_find_port(const tern_engine *engine, tern_port_kind kind);
 
 /* Gives the engine's own inputs their first values. */
 void tern_engine_start_controls(tern_engine *engine);

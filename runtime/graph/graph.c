@@ -8,13 +8,7 @@
 
 tern_graph *tern_graph_create(tern_job *job, tern_evaluator *evaluate) {
     tern_graph *graph = TERN_NEW(job, tern_graph, 1);
-    *graph = (tern_graph){.job = job,
-                          .evaluate = evaluate,
-                          .origin = "",
-                          .folding_steps = TERN_FOLDING_STEPS,
-                          .overflow_port = -1,
-                          .bad_scores_port = -1,
-                          .integer_overflow_port = -1};
+    *graph = (tern_graph){.job = job, .evaluate = evaluate, .origin = "", .folding_steps = TERN_FOLDING_STEPS};
     return graph;
 }
 
@@ -66,6 +60,11 @@ void tern_graph_output(tern_graph *graph, const char *name, tern_value *value) {
     TERN_PUSH(graph->job, graph->outputs, graph->output_count) = port_for(name, value);
 }
 
+void tern_graph_own_output(tern_graph *graph, tern_port_kind kind, const char *name, tern_value *value) {
+    tern_graph_output(graph, name, value);
+    graph->outputs[graph->output_count - 1].role.kind = kind;
+}
+
 void tern_graph_finish(tern_graph *graph) {
     graph->visible_output_count = graph->output_count;
     for (int i = 0; i < graph->visible_output_count; i++) {
@@ -78,12 +77,10 @@ void tern_graph_finish(tern_graph *graph) {
         tern_graph_output(graph, "row count", value->count);
     }
     if (graph->overflow) {
-        graph->overflow_port = graph->output_count;
-        tern_graph_output(graph, "overflow", graph->overflow);
+        tern_graph_own_output(graph, TERN_PORT_ROWS_DROPPED, "overflow", graph->overflow);
     }
     if (graph->bad_scores) {
-        graph->bad_scores_port = graph->output_count;
-        tern_graph_output(graph, "scores out of range", graph->bad_scores);
+        tern_graph_own_output(graph, TERN_PORT_BAD_SCORES, "scores out of range", graph->bad_scores);
     }
 }
 

@@ -70,17 +70,24 @@ struct tern_node {
     int output_count;
 };
 
-/* What a port holds. Every kind but TERN_PORT_TENSOR is an input that the engine fills itself. Each camera has two
- * inputs in a row: FRAMES holds all its frame buffers, and FRAME_START says at which byte of them this run's frame
+/* What a port holds. The caller sees only TERN_PORT_TENSOR. Each camera has two
+ * inputs: FRAMES holds all its frame buffers, and FRAME_START says at which byte of them this run's frame
  * starts, and which part of it is cropped. */
 typedef enum tern_port_kind {
     TERN_PORT_TENSOR,
+
+    /* Inputs that the engine fills itself. */
     TERN_PORT_FRAMES,
     TERN_PORT_FRAME_START,
     TERN_PORT_THRESHOLDS,
-    TERN_PORT_SIZE,      /* The picture's size, for a detector that takes it as an input. */
-    TERN_PORT_CARRIES,   /* A flag that is 0 until a run has given the state a value. */
-    TERN_PORT_RANDOM_KEY /* Two words, which are new in each run. */
+    TERN_PORT_SIZE,       /* The picture's size, for a detector that takes it as an input. */
+    TERN_PORT_CARRIES,    /* A flag that is 0 until a run has given the state a value. */
+    TERN_PORT_RANDOM_KEY, /* Two words, which are new in each run. */
+
+    /* Outputs that the engine reads after each run. Each is 0 if all is well. */
+    TERN_PORT_ROWS_DROPPED, /* An output had too little room for its rows. */
+    TERN_PORT_BAD_SCORES,   /* A box's score was not from 0 to 1. */
+    TERN_PORT_FAILED_GUARD  /* Which of the graph's `guard_messages` applies, counting from 1. */
 } tern_port_kind;
 
 typedef struct tern_port_role {
@@ -131,13 +138,9 @@ typedef struct tern_graph {
     int state_count;     /* How many of the last outputs are state, which stays on the device. */
     /* The outputs past these are the engine's own: row counts, three flags, and state. */
     int visible_output_count;
-    tern_value *overflow; /* Not 0 if any rows were dropped; or NULL if none can be. */
-    int overflow_port;
-    tern_value *bad_scores; /* Not 0 if a head met a score that is not from 0 to 1; or NULL if it cannot. */
-    int bad_scores_port;
-    /* The output that is 0 if every guard held, or else 1 more than an index into `guard_messages`; or -1. */
-    int integer_overflow_port;
-    const char **guard_messages;
+    tern_value *overflow;        /* Not 0 if any rows were dropped; or NULL if none can be. */
+    tern_value *bad_scores;      /* Not 0 if a head met a score that is not from 0 to 1; or NULL if it cannot. */
+    const char **guard_messages; /* What to say if each guard fails. */
     int guarded_count;
 
     tern_head_info head;
@@ -155,6 +158,9 @@ void tern_graph_output(tern_graph *graph, const char *name, tern_value *value);
 
 /* Adds a one-dimensional input that the engine fills itself. These come after all other inputs. */
 tern_value *tern_graph_own_input(tern_graph *graph, tern_port_role role, tern_type type, int64_t length);
+
+/* Appends one output that the engine reads itself. */
+void tern_graph_own_output(tern_graph *graph, tern_port_kind kind, const char *name, tern_value *value);
 
 /* Appends the outputs that the engine reads itself: row counts and flags. Call it once, after the model's last
  * output. */

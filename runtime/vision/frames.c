@@ -216,8 +216,9 @@ static tern_frame_row add_row(tern_graph *graph, tern_port_role role, bool crops
             role.image.bytes, MOST_FRAME_BYTES);
     int port = graph->input_count;
     tern_value *frames = tern_graph_own_input(graph, role, TERN_INT32, bytes / 4);
-    tern_value *start = tern_graph_own_input(graph, (tern_port_role){.kind = TERN_PORT_FRAME_START}, TERN_INT32,
-                                             crops ? 1 + TERN_WINDOW_WORDS : 1);
+    tern_value *start = tern_graph_own_input(
+        graph, (tern_port_role){.kind = TERN_PORT_FRAME_START, .frame = role.frame, .row = role.row}, TERN_INT32,
+        crops ? 1 + TERN_WINDOW_WORDS : 1);
     return (tern_frame_row){port, TERN_EMIT(graph, TERN_OP_IMAGE, &(tern_params){.image = role.image}, frames, start)};
 }
 

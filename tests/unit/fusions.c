@@ -43,9 +43,9 @@ GRAPH_TEST(passes, warn_of_narrowing) {
 GRAPH_TEST(passes, guard_integers) {
     tern_value *bytes = tern_cast(g, tern_graph_input(g, "bytes", TERN_UINT8, &S(4)), TERN_INT64);
     after(g, tern_guard_integers, tern_wrap(g, tern_with(g, TERN_FN_MUL, bytes, 1 << 23)));
-    cr_assert_eq(g->integer_overflow_port, -1);
+    cr_assert_eq(g->guarded_count, 0);
     after(g, tern_guard_integers, tern_wrap(g, tern_with(g, TERN_FN_MUL, bytes, 1 << 24)));
-    cr_assert_geq(g->integer_overflow_port, 0);
+    cr_assert_eq(g->outputs[g->output_count - 1].role.kind, TERN_PORT_FAILED_GUARD);
 }
 
 GRAPH_TEST(passes, mark_exact_layers) {

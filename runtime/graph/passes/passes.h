@@ -14,7 +14,7 @@ void tern_drop_dead_nodes(tern_graph *graph);
 /* Adds a warning for doubles, and one for denormal constants. */
 void tern_warn_of_narrowing(tern_graph *graph);
 
-/* Adds the graph's `integer_overflow_port`, if a run must check any of its integers; see tern_guard. */
+/* Adds a TERN_PORT_FAILED_GUARD to the graph, if a run must check any of its integers; see tern_guard. */
 void tern_guard_integers(tern_graph *graph);
 
 /* Computes equal nodes once, and removes views that change nothing. */

@@ -267,9 +267,8 @@ static bool *find_exact_uses(const tern_graph *graph) {
 
 /* Adds the output that reports a failed guard. It goes before the state, which must stay last among the outputs. */
 static void add_overflow_port(tern_graph *graph, tern_value *first_failure) {
-    tern_graph_output(graph, "integer out of range", first_failure);
-    graph->integer_overflow_port = graph->output_count - 1 - graph->state_count;
-    tern_port *place = &graph->outputs[graph->integer_overflow_port];
+    tern_graph_own_output(graph, TERN_PORT_FAILED_GUARD, "integer out of range", first_failure);
+    tern_port *place = &graph->outputs[graph->output_count - 1 - graph->state_count];
     tern_port port = graph->outputs[graph->output_count - 1];
     memmove(place + 1, place, (size_t)graph->state_count * sizeof *place);
     *place = port;
