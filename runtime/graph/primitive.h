@@ -61,8 +61,10 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  *
  * Each of these takes an optional constant bias for its output channels, and an optional residual of the output's
  * shape. */
-enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_OFFSETS, TERN_MASK };
-enum { TERN_TAPS = TERN_OFFSETS };
+enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_FIRST_OWN_OPERAND };
+/* The operands after those are each primitive's own: first deform_conv's, then separable_conv's. */
+enum { TERN_OFFSETS = TERN_FIRST_OWN_OPERAND, TERN_MASK };
+enum { TERN_TAPS = TERN_FIRST_OWN_OPERAND };
 
 typedef struct tern_dense_params {
     tern_epilogue epilogue;
@@ -79,6 +81,15 @@ typedef struct tern_dense_params {
      * and columns, and each of its pixels is repeated. */
     int residual_shift;
 } tern_dense_params;
+
+/* Whether each filter of a grouped convolution reads just one channel. A channel may have several filters. */
+static inline bool tern_is_depthwise(const tern_dense_params *params, const tern_shape *weights) {
+    return params->groups > 1 && weights->dims[1] == 1;
+}
+
+static inline bool tern_has_activation(const tern_epilogue *epilogue) {
+    return epilogue->activation != TERN_FN_MOVE;
+}
 
 /* attention: queries [B, H, Q, D], keys [B, H, K, D], values [B, H, K, V], and an optional mask [B, H, Q, K]
  *   ->  softmax(scale * queries x keys + mask) x values, as [B, H, Q, V] */

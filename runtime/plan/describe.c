@@ -41,7 +41,7 @@ static void describe_dense(char *text, const tern_step *step) {
         bool is_depthwise = step->inputs[TERN_WEIGHTS].view.shape.dims[1] == 1;
         tern_append(text, DETAIL_BYTES, is_depthwise ? " depthwise" : " grouped");
     }
-    if (params->inner.activation != TERN_FN_MOVE) {
+    if (tern_has_activation(&params->inner)) {
         tern_append(text, DETAIL_BYTES, " %s,",
                     function_name(params->inner.activation, params->inner.arguments[0], params->inner.arguments[1]));
     }
@@ -51,7 +51,7 @@ static void describe_dense(char *text, const tern_step *step) {
     if (has_residual && !epilogue->residual_last) {
         tern_append(text, DETAIL_BYTES, " +residual");
     }
-    if (epilogue->activation != TERN_FN_MOVE) {
+    if (tern_has_activation(epilogue)) {
         tern_append(text, DETAIL_BYTES, " %s",
                     function_name(epilogue->activation, epilogue->arguments[0], epilogue->arguments[1]));
     }

@@ -129,8 +129,8 @@ static int64_t terms_of_sum(const tern_node *node) {
 static bool has_extreme_constants(const analysis *a, const tern_node *node) {
     const double least_normal_weights = 0x1p-11; /* With a smaller peak, most of them are subnormal. */
     const tern_weight_range *weights = &a->ranges.weights[node->inputs[TERN_WEIGHTS]->id];
-    bool is_depthwise = node->op == TERN_OP_CONV && tern_dim(node->inputs[TERN_WEIGHTS], 1) == 1;
-    double depthwise_peak = is_depthwise ? weights->peak : 0;
+    bool reads_one_channel = node->op == TERN_OP_CONV && tern_dim(node->inputs[TERN_WEIGHTS], 1) == 1;
+    double depthwise_peak = reads_one_channel ? weights->peak : 0;
     if (node->op == TERN_OP_SEPARABLE_CONV) {
         depthwise_peak = constant_peak(a, node->inputs[TERN_TAPS]);
     }
@@ -169,8 +169,11 @@ static void pass_through_dense(analysis *a, const tern_node *node) {
     a->is_gemm_operand[node->inputs[TERN_IN]->id] = true;
     a->is_gemm_operand[node->inputs[TERN_WEIGHTS]->id] = true;
     require(a, node->inputs[TERN_RESIDUAL], a->needs[result]);
-    /* A separable layer has its taps in the offsets' slot, and kernels take those only in FP32. */
-    require(a, node->inputs[TERN_OFFSETS], NEEDS_DIGITS);
+    if (node->op == TERN_OP_DEFORM_CONV) {
+        require(a, node->inputs[TERN_OFFSETS], NEEDS_DIGITS);
+    } else if (node->op == TERN_OP_SEPARABLE_CONV) {
+        require(a, node->inputs[TERN_TAPS], NEEDS_DIGITS); /* Kernels take these only in FP32. */
+    }
 }
 
 /* ---- The other primitives ---- */

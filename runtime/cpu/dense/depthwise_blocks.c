@@ -308,7 +308,7 @@ static bool can_fuse_epilogue(const layer *l, tern_type type) {
     const tern_epilogue *e = &l->epilogue;
     bool converts = l->input.storage.type != type || l->output.result.storage.type != type;
     bool quantizes = e->first.scale != 0 || e->last.scale != 0;
-    bool at_most_clamps = e->activation == TERN_FN_MOVE || e->activation == TERN_FN_CLAMP;
+    bool at_most_clamps = !tern_has_activation(e) || e->activation == TERN_FN_CLAMP;
     return !converts && !l->output.residual.data && !quantizes && at_most_clamps;
 }
 

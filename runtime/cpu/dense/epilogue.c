@@ -70,7 +70,7 @@ void tern_cpu_finish(const tern_cpu_task *task, bool clamped) {
     if (has_residual(&task->step) && !epilogue->residual_last) {
         append(&program, add_residual);
     }
-    if (epilogue->activation != TERN_FN_MOVE && !(clamped && can_fuse_clamp(&task->step))) {
+    if (tern_has_activation(epilogue) && !(clamped && can_fuse_clamp(&task->step))) {
         append(&program, (tern_instruction){.function = epilogue->activation,
                                             .sources = {0, TERN_SOURCE_IMMEDIATE, TERN_SOURCE_IMMEDIATE},
                                             .immediates = {{0}, {epilogue->arguments[0]}, {epilogue->arguments[1]}}});

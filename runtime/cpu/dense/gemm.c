@@ -302,7 +302,7 @@ static bool can_fuse_epilogue(const gemm_plan *p, const tern_layer_output *outpu
     }
     bool quantizes = e->first.scale != 0 || e->middle.scale != 0 || e->last.scale != 0;
     bool ends_with_clamp = e->activation == TERN_FN_CLAMP && !(has_residual && e->residual_last);
-    return !quantizes && (e->activation == TERN_FN_MOVE || ends_with_clamp);
+    return !quantizes && (!tern_has_activation(e) || ends_with_clamp);
 }
 
 /* Multiplies the band, whose first row is `first`, straight into the output. */

@@ -117,7 +117,7 @@ bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_outpu
     if (!is_int8_to_int8 || output->residual.data) {
         return false;
     }
-    bool at_most_clamps = e->first.scale == 0 && (clamps || e->activation == TERN_FN_MOVE);
+    bool at_most_clamps = e->first.scale == 0 && (clamps || !tern_has_activation(e));
     if (!at_most_clamps) {
         return false;
     }

@@ -59,7 +59,7 @@ static void make_rows(const tern_cpu_task *task, int64_t first, int64_t count, f
     }
     tern_epilogue inner = params->inner;
     tern_block arguments[] = {rows, {&inner.arguments[0], 0, 0}, {&inner.arguments[1], 0, 0}};
-    if (inner.activation != TERN_FN_MOVE) {
+    if (tern_has_activation(&inner)) {
         task->kernels->on_reals(inner.activation, rows, arguments, extent);
     }
     tern_block encoding[] = {rows, {&inner.last.scale, 0, 0}, {&inner.last.zero, 0, 0}};

@@ -56,7 +56,7 @@ static bool suits_step(const tern_cuda_tuner *t, int index) {
         return false;
     }
     tern_cudnn_shape s = shape_of(step);
-    bool depthwise = s.groups > 1 && s.groups == s.input[1];
+    bool depthwise = tern_is_depthwise(&step->params.dense, &step->inputs[TERN_WEIGHTS].view.shape);
     bool suits = !depthwise && suits_operand(t, &step->inputs[TERN_IN]) && suits_operand(t, step->outputs);
     for (int axis = 0; axis < 2; axis++) { /* cuDNN pads both ends alike, which will do if it gives the same size. */
         int64_t room = s.input[2 + axis] + 2L * s.window.pad_begin[axis] - tern_window_extent(&s.window, axis);
@@ -97,7 +97,7 @@ static bool describe(const tern_cuda_tuner *t, int index, tern_cudnn_layer *laye
 static void attach_layer(tern_cuda_task *task, tern_cudnn_layer layer) {
     const tern_gemm_finish_parameters *k = &task->launch.parameters.gemm_finish;
     bool adds_anything = k->bias.present || k->residual.type != TERN_ABSENT;
-    bool activates = k->epilogue.activation != TERN_FN_MOVE;
+    bool activates = tern_has_activation(&k->epilogue);
     bool requantises = k->epilogue.last.scale != 0;
     if (!adds_anything && !activates && !requantises) {
         task->launch.arguments.groups = 0;
@@ -114,7 +114,7 @@ static int tune_layer(const tuning *u, int index) {
     int failure = DECLINES;
     /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
     tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
-    if (epilogue.activation != TERN_FN_MOVE) {
+    if (tern_has_activation(&epilogue)) {
         epilogue = (tern_epilogue){.activation = TERN_FN_LEAKY_RELU, .arguments = {0.5F}};
     }
     tern_cuda_begin_comparison(t, index, epilogue, own);

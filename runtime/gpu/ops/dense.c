@@ -38,13 +38,13 @@ static gpu_gemm gemm_of(const gpu_piece *p) {
                       .may_split = !p->is_part};
 }
 
-static bool is_depthwise(const gpu_piece *p) {
-    const int64_t *weights = gpu_dims(&p->in[TERN_WEIGHTS]);
-    int groups = p->params.dense.groups;
-    int64_t filters = weights[0];
-    int64_t channels_per_group = weights[1];
-    int64_t taps = weights[2] * weights[3];
-    return groups > 1 && channels_per_group == 1 && filters == groups && taps <= MOST_DEPTHWISE_TAPS;
+/* The depthwise kernel has one filter to each channel. Other depthwise layers are grouped GEMMs. */
+static bool suits_depthwise_kernel(const gpu_piece *p) {
+    const tern_shape *weights = &p->in[TERN_WEIGHTS].view.shape;
+    int64_t filters = weights->dims[0];
+    int64_t taps = weights->dims[2] * weights->dims[3];
+    return tern_is_depthwise(&p->params.dense, weights) && filters == p->params.dense.groups &&
+           taps <= MOST_DEPTHWISE_TAPS;
 }
 
 bool tern_gpu_layer_takes_int8(const gpu_piece *p) {
@@ -65,7 +65,7 @@ static void lower_depthwise(gpu_lowering *l, const gpu_piece *p) {
 }
 
 static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
-    if (is_depthwise(p)) {
+    if (suits_depthwise_kernel(p)) {
         lower_depthwise(l, p);
         return;
     }
@@ -145,7 +145,7 @@ static void take_phase(gpu_gemm *gemm, tern_array *weights, int axis, int phase)
 }
 
 static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
-    if (is_depthwise(p)) {
+    if (suits_depthwise_kernel(p)) {
         lower_depthwise(l, p);
         return;
     }

@@ -96,7 +96,7 @@ static bool may_use_winograd(const tern_node *node) {
     if (node->op != TERN_OP_CONV || node->params.dense.window.kernel[0] != 3) {
         return false;
     }
-    return node->params.dense.groups == 1 || tern_dim(node->inputs[TERN_WEIGHTS], 1) > 1;
+    return !tern_is_depthwise(&node->params.dense, &node->inputs[TERN_WEIGHTS]->shape);
 }
 
 void tern_mark_exact_layers(tern_graph *graph) {

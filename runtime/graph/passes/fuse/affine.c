@@ -28,7 +28,7 @@ static bool fold_into_dense(tern_graph *graph, tern_node *node, int side) {
     bool scales = function == TERN_FN_MUL || (function == TERN_FN_DIV && side == 0);
     bool shifts = function == TERN_FN_ADD || (function == TERN_FN_SUB && side == 0);
     tern_node *dense = scales || shifts ? tern_match_dense(node, side) : NULL;
-    if (!dense || dense->inputs[TERN_RESIDUAL] || dense->params.dense.epilogue.activation != TERN_FN_MOVE) {
+    if (!dense || dense->inputs[TERN_RESIDUAL] || tern_has_activation(&dense->params.dense.epilogue)) {
         return false;
     }
 

@@ -34,7 +34,7 @@ static bool vacate_last_slot(const tern_node *dense, tern_epilogue *epilogue) {
     if (dense->inputs[TERN_RESIDUAL]) {
         return false;
     }
-    tern_rounding *slot = epilogue->activation == TERN_FN_MOVE ? &epilogue->first : &epilogue->middle;
+    tern_rounding *slot = !tern_has_activation(epilogue) ? &epilogue->first : &epilogue->middle;
     if (slot->scale != 0) {
         return false;
     }
@@ -45,7 +45,7 @@ static bool vacate_last_slot(const tern_node *dense, tern_epilogue *epilogue) {
 
 static void fuse_activation(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
-    if (!dense || dense->params.dense.epilogue.activation != TERN_FN_MOVE) {
+    if (!dense || tern_has_activation(&dense->params.dense.epilogue)) {
         return;
     }
     tern_epilogue epilogue = dense->params.dense.epilogue;
@@ -76,7 +76,7 @@ static bool fuse_residual(tern_node *node, int side) {
         return false;
     }
     dense->inputs[TERN_RESIDUAL] = residual;
-    epilogue->residual_last = epilogue->activation != TERN_FN_MOVE;
+    epilogue->residual_last = tern_has_activation(epilogue);
     tern_absorb(node, dense);
     return true;
 }
@@ -92,7 +92,7 @@ static void fuse_quantizer(tern_node *node) {
     tern_epilogue *epilogue = &dense->params.dense.epilogue;
     tern_rounding earlier = epilogue->last;
     tern_rounding next = tern_rounding_to(node->outputs[0]->encoding);
-    bool has_room = !dense->inputs[TERN_RESIDUAL] && epilogue->activation == TERN_FN_MOVE && epilogue->first.scale == 0;
+    bool has_room = !dense->inputs[TERN_RESIDUAL] && !tern_has_activation(epilogue) && epilogue->first.scale == 0;
     if (has_room && earlier.scale != next.scale) {
         epilogue->first = earlier;
     } else if (earlier.scale > next.scale) {

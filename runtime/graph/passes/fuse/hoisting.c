@@ -50,7 +50,7 @@ static tern_value *hoist_activation(tern_graph *g, const tern_node *node) {
         }
         arguments[i - 1] = tern_real(g, number);
     }
-    if (!source || source->producer->params.dense.epilogue.activation != TERN_FN_MOVE) {
+    if (!source || tern_has_activation(&source->producer->params.dense.epilogue)) {
         return NULL;
     }
     tern_value *result = tern_apply(g, tern_function_of(node), source, arguments[0], arguments[1]);

@@ -77,7 +77,7 @@ static const tern_node *match_scores(pattern *p, tern_value *scores) {
     pattern tentative = *p;
     const tern_node *matmul = tern_sole_producer(peel_scales(&tentative, scores, MOST_PEELS), TERN_OP_MATMUL);
     if (!matmul || matmul->inputs[TERN_BIAS] || matmul->inputs[TERN_RESIDUAL] ||
-        matmul->params.dense.epilogue.activation != TERN_FN_MOVE ||
+        tern_has_activation(&matmul->params.dense.epilogue) ||
         tern_rank(matmul->inputs[TERN_WEIGHTS]) != tern_rank(scores)) {
         return NULL;
     }
@@ -204,7 +204,7 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
 static tern_value *recognise(tern_graph *g, const tern_node *node, void *context) {
     (void)context;
     if (node->op != TERN_OP_MATMUL || node->inputs[TERN_BIAS] || node->inputs[TERN_RESIDUAL] ||
-        node->params.dense.epilogue.activation != TERN_FN_MOVE) {
+        tern_has_activation(&node->params.dense.epilogue)) {
         return NULL;
     }
     tern_value *left = node->inputs[TERN_IN];

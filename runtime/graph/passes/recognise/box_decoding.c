@@ -98,7 +98,7 @@ static tern_value *match_logits(tern_graph *g, const tern_value *x) {
 static affine_form *form_of_distances(tern_graph *g, const tern_node *reshape) {
     const tern_node *conv = reshape->inputs[0]->producer;
     if (!tern_is_pointwise_conv(conv) || conv->inputs[TERN_BIAS] || conv->inputs[TERN_RESIDUAL] ||
-        conv->params.dense.epilogue.activation != TERN_FN_MOVE) {
+        tern_has_activation(&conv->params.dense.epilogue)) {
         return NULL;
     }
     const tern_value *x = conv->inputs[TERN_IN];

@@ -29,7 +29,7 @@ static tern_node *layer_before(const tern_node *node) {
 }
 
 static bool is_depthwise(const tern_node *node) {
-    return node->params.dense.groups > 1 && tern_dim(node->inputs[TERN_WEIGHTS], 1) == 1;
+    return tern_is_depthwise(&node->params.dense, &node->inputs[TERN_WEIGHTS]->shape);
 }
 
 /* Emits rows `begin` to `end - 1` of a value, by computing just the rows that they need of the last `layers` layers. */
