@@ -11,6 +11,7 @@ enum { MOST_BYTES = 16 << 10, MOST_LINE_BYTES = 1000 };
 
 const char *const tern_head_words[] = {"none", "yolov5", "yolov8",  "yolox", "centernet", "decoded", "rtdetr",
                                        "detr", "ssd",    "classes", "depth", "auto",      NULL};
+_Static_assert(TERN_COUNT(tern_head_words) == TERN_HEAD_FAMILY_COUNT + 1, "each family has a word, and NULL follows");
 const char *const tern_fit_words[] = {"stretch", "letterbox", "corner", "crop", NULL};
 const char *const tern_order_words[] = {"rgb", "bgr", NULL};
 const char *const tern_units_words[] = {"", "pixels", "shares", "cells", NULL};

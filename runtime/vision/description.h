@@ -9,6 +9,8 @@
 
 enum { TERN_DESCRIPTION_FORMAT = 1, TERN_MOST_DESCRIBED_INPUTS = 16, TERN_MOST_DESCRIBED_NUMBERS = 32 };
 
+enum { TERN_HEAD_FAMILY_COUNT = 12 };
+
 /* How descriptions and the commands spell each enum, by its value. A value with no word has "". NULL ends a list. */
 extern const char *const tern_head_words[];
 extern const char *const tern_fit_words[];

@@ -473,7 +473,7 @@ static bool is_described(const tern_head_source *source) {
 
 void tern_identify_head(tern_head_source *source) {
     const tern_head *head = source->head;
-    bool has_bad_enum = (unsigned)head->family > TERN_HEAD_AUTO || (unsigned)head->units > TERN_UNITS_CELLS;
+    bool has_bad_enum = (unsigned)head->family >= TERN_HEAD_FAMILY_COUNT || (unsigned)head->units > TERN_UNITS_CELLS;
     bool has_negative_count = head->class_count < 0 || head->max_candidates < 0 || head->max_detections < 0;
     if (has_bad_enum || has_negative_count) {
         tern_stop(
