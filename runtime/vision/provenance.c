@@ -431,6 +431,42 @@ static tern_origin follow_softmax(tern_tracer *tracer, const tern_node *node, te
     return result;
 }
 
+/* Some exporters turn a box's four sigmoids into corners with a small constant matrix. That is not a learned layer. */
+static bool converts_a_box(const tern_node *node) {
+    if (node->op != TERN_OP_MATMUL || node->inputs[TERN_BIAS]) {
+        return false;
+    }
+    const tern_node *before = node->inputs[TERN_IN]->producer;
+    const tern_value *matrix = node->inputs[TERN_WEIGHTS];
+    return before && tern_function_of(before) == TERN_FN_SIGMOID && matrix->constant &&
+           tern_rank(node->inputs[TERN_IN]) == tern_rank(node->outputs[0]) && tern_rank(matrix) >= 2 &&
+           tern_elements(matrix) == 16 && tern_dim(matrix, tern_rank(matrix) - 1) == 4 &&
+           tern_dim(matrix, tern_rank(matrix) - 2) == 4;
+}
+
+static tern_origin follow_box_conversion(tern_tracer *tracer, const tern_node *node, tern_index index) {
+    const tern_value *matrix = node->inputs[TERN_WEIGHTS];
+    int last_axis = tern_rank(node->outputs[0]) - 1;
+    tern_index place = {0};
+    place.at[tern_rank(matrix) - 1] = index.at[last_axis];
+    tern_origin sum = {.meaning = TERN_MEANS_COMPUTED};
+    for (int64_t term = 0; term < 4; term++) {
+        place.at[tern_rank(matrix) - 2] = term;
+        double factor = tern_array_real(matrix->constant, place.at);
+        if (factor == 0) {
+            continue;
+        }
+        index.at[last_axis] = term;
+        tern_origin share = follow_input(tracer, node->inputs[TERN_IN], index);
+        if (!sum.source.layer) {
+            sum.source = share.source;
+            sum.is_selected = share.is_selected;
+        }
+        sum.value += factor * share.value;
+    }
+    return sum;
+}
+
 /* ---- Movement ---- */
 
 static tern_origin follow_pad(tern_tracer *tracer, const tern_node *node, tern_index index) {
@@ -503,6 +539,9 @@ static tern_origin follow_scatter(tern_tracer *tracer, const tern_node *node, te
 static tern_origin follow_node(tern_tracer *tracer, const tern_value *value, tern_index index) {
     const tern_node *node = value->producer;
     bool is_first_output = value == node->outputs[0];
+    if (converts_a_box(node)) {
+        return follow_box_conversion(tracer, node, index);
+    }
     if (tern_op_is_dense(node->op)) {
         return end_at_layer(tracer, node, index);
     }

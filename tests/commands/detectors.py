@@ -168,8 +168,8 @@ class Queries(Network):
         logits = self.op("MatMul", self.class_logits(), np.eye(CLASSES, dtype="f"))
         _, best = self.op("TopK", self.op("ReduceMax", logits, axes=[2]), ints(10), axis=1, outputs=2)
         changes = self.op("MatMul", self.layer(4, say), np.eye(4, dtype="f"))
-        boxes = self.op("Sigmoid", self.op("GatherND", self.op("Add", changes, anchors), best, batch_dims=1))
-        self.centres, self.sizes = self.columns(boxes, 0, 2), self.columns(boxes, 2, 4)
+        self.boxes = self.op("Sigmoid", self.op("GatherND", self.op("Add", changes, anchors), best, batch_dims=1))
+        self.centres, self.sizes = self.columns(self.boxes, 0, 2), self.columns(self.boxes, 2, 4)
         self.logits = self.op("GatherND", logits, best, batch_dims=1)
 
     def scaled_by(self, size):

@@ -141,6 +141,13 @@ def test_logits_of_queries(detect):
     expect(detect(net.giving(a=net.logits, b=net.join(net.centres, net.sizes)), "--prepare", "detr"), *WITHOUT_NMS)
 
 
+def test_corners_from_a_constant_matrix(detect):
+    net = Queries()
+    to_corners = np.kron([[1, 1], [-0.5, 0.5]], np.diag([WIDTH, HEIGHT])).astype("f")
+    graph = net.giving(a=net.op("Sigmoid", net.logits), b=net.op("MatMul", net.boxes, to_corners))
+    expect(detect(graph, "--prepare", "detr"), *WITHOUT_NMS)
+
+
 def landmarks(net):
     return net.op("Add", net.layer(2, lambda *_: (1, 2)), GRID * STRIDE)
 
