@@ -4,7 +4,7 @@
 
 #include "trial.h"
 
-/* X(name, the primitive that it is about, its seeds, how many of them a quick self-test takes) */
+/* X(name, the primitive that it tests, how many seeds it has, how many of those a quick self-test runs) */
 #define TRIAL_CASES(X)                                        \
     X(conv, CONV, 80, 2)                                      \
     X(conv_chain, CONV, 16, 2)                                \
@@ -61,9 +61,11 @@
     X(classifier, CONV, 2, 1)                                 \
     X(dcn_block, DEFORM_CONV, 2, 1)
 
+/* A random activation, and a random place for the residual. */
 tern_epilogue draw_epilogue(trial *t);
 
-/* A 1x1 layer. Between two of these, a GPU may keep a tensor in FP16. */
+/* A 1x1 convolution with random weights. Cases put the layer under test between two of these, since only such an
+ * inner tensor may be stored in FP16. */
 tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters);
 
 #define DECLARE_CASE(name, primitive, seeds, quick_seeds) void case_##name(trial *t);

@@ -1,4 +1,4 @@
-/* Convolutions and matrix products. */
+/* Cases for convolutions of every kind, and for matmul. */
 #include "cases.h"
 
 #include <math.h>
@@ -20,32 +20,50 @@ tern_epilogue draw_epilogue(trial *t) {
     return epilogue;
 }
 
+/* An offset for a deformable convolution: now and then NaN or huge, and often exactly on a pixel. */
 static double far_offset(trial *t) {
-    return chance(t, 0.01) ? (chance(t, 0.5) ? NAN : 1e30) : chance(t, 0.2) ? draw(t, -3, 3) : draw_real(t, -3, 3);
+    if (chance(t, 0.01)) {
+        return chance(t, 0.5) ? NAN : 1e30;
+    }
+    return chance(t, 0.2) ? draw(t, -3, 3) : draw_real(t, -3, 3);
 }
 
-/* Dense, depthwise, grouped and pointwise layers come up about equally. */
+typedef enum conv_style { DENSE, DEPTHWISE, GROUPED, POINTWISE } conv_style;
+
+static int draw_groups(trial *t, conv_style style) {
+    if (style == DEPTHWISE) {
+        return draw(t, 2, 21);
+    }
+    return style == GROUPED ? draw(t, 2, 3) : 1;
+}
+
+/* The four styles come up about equally. `per_group` and `filters` are each group's inputs and outputs. */
 static void build_conv(trial *t, tern_op op) {
-    int style = draw(t, 0, 3);
-    int groups = style == 1 ? draw(t, 2, 21) : style == 2 ? draw(t, 2, 3) : 1;
-    int per_group = style == 1 ? 1 : draw(t, 1, style == 3 ? 40 : 9);
-    int filters = style == 1 ? 1 : draw(t, 1, style == 2 ? 9 : 37);
+    const bool is_transposed = op == TERN_OP_CONV_TRANSPOSE;
+    conv_style style = (conv_style)draw(t, DENSE, POINTWISE);
+    int groups = draw_groups(t, style);
+    int per_group = style == DEPTHWISE ? 1 : draw(t, 1, style == POINTWISE ? 40 : 9);
+    int filters = style == DEPTHWISE ? 1 : draw(t, 1, style == GROUPED ? 9 : 37);
     tern_params params = {.dense = {.epilogue = draw_epilogue(t), .groups = groups}};
     tern_window *window = &params.dense.window;
     tern_shape input = S(draw_size(t, 2), (int64_t)groups * per_group, 0, 0);
     tern_shape output = S(input.dims[0], (int64_t)groups * filters, 0, 0);
     for (int axis = 0; axis < 2; axis++) {
-        window->kernel[axis] = style == 3 ? 1 : draw(t, 1, style == 1 ? 7 : 4);
-        int stride = window->stride[axis] = style == 3 || chance(t, 0.4) ? 1 : draw(t, 1, 3);
+        window->kernel[axis] = style == POINTWISE ? 1 : draw(t, 1, style == DEPTHWISE ? 7 : 4);
+        int stride = style == POINTWISE || chance(t, 0.4) ? 1 : draw(t, 1, 3);
+        window->stride[axis] = stride;
         window->dilation[axis] = chance(t, 0.75) ? 1 : draw(t, 2, 3);
         int extent = (int)tern_window_extent(window, axis);
-        int before = window->pad_begin[axis] = style == 3 ? 0 : draw(t, 0, 2);
-        int after = window->pad_end[axis] = style == 3 ? 0 : draw(t, op == TERN_OP_CONV_TRANSPOSE ? 1 - stride : 0, 2);
-        int size = draw(t, 1, 7) + (op == TERN_OP_CONV_TRANSPOSE ? (int)tern_max(before + after + 1 - extent, 0)
-                                                                 : (int)tern_max(extent - before - after - 1, 0));
+        int before = style == POINTWISE ? 0 : draw(t, 0, 2);
+        int after = style == POINTWISE ? 0 : draw(t, is_transposed ? 1 - stride : 0, 2);
+        window->pad_begin[axis] = before;
+        window->pad_end[axis] = after;
+        /* A larger window needs a larger input; so does more padding, if the layer is transposed. */
+        int shortfall = is_transposed ? before + after + 1 - extent : extent - before - after - 1;
+        int size = draw(t, 1, 7) + (int)tern_max(shortfall, 0);
         input.dims[2 + axis] = size;
-        output.dims[2 + axis] = op == TERN_OP_CONV_TRANSPOSE ? (size - 1) * stride + extent - before - after
-                                                             : (size + before + after - extent) / stride + 1;
+        output.dims[2 + axis] = is_transposed ? (size - 1) * stride + extent - before - after
+                                              : (size + before + after - extent) / stride + 1;
     }
     tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, input, ordinary)};
     in[TERN_WEIGHTS] = trial_constant(t, chance(t, 0.8) ? TERN_FLOAT32 : TERN_FLOAT16,
@@ -76,7 +94,8 @@ void case_conv(trial *t) {
     build_conv(t, TERN_OP_CONV);
 }
 
-/* Layers between other layers, which are the ones that may be FP16 or go to cuDNN. Their sizes reach every tile. */
+/* A chain of layers, since only those between other layers may be FP16 or go to cuDNN. Their widths reach every size
+ * of GEMM tile. */
 void case_conv_chain(trial *t) {
     static const int widths[] = {8, 16, 24, 32, 64, 72, 5};
     int batch = draw(t, 1, 2);
@@ -112,20 +131,21 @@ tern_value *pointwise_layer(trial *t, tern_value *x, int64_t filters) {
     return TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, trial_weights(t, S(filters, tern_dim(x, 1), 1, 1)));
 }
 
-/* Any kind of layer between two thin ones, so that a GPU has it from FP16 to FP16. Every third seed suits
- * Winograd's method. */
+/* Any kind of layer between two 1x1 ones, so that on a GPU both its input and its result may be FP16. Every third
+ * seed suits Winograd's method. */
 void case_inner_layer(trial *t) {
     static const int widths[] = {8, 16, 24, 32, 40, 64, 12, 7};
-    bool is_common = t->seed % 3 == 0, transposed = !is_common && chance(t, 0.25);
-    int groups = is_common || chance(t, 0.7) ? 1 : 2;
-    int channels = groups * widths[draw(t, is_common, is_common ? 5 : 7)];
-    int filters = is_common ? draw(t, 25, 70) : groups * widths[draw(t, 0, 7)];
+    bool suits_winograd = t->seed % 3 == 0;
+    bool transposed = !suits_winograd && chance(t, 0.25);
+    int groups = suits_winograd || chance(t, 0.7) ? 1 : 2;
+    int channels = groups * widths[draw(t, suits_winograd ? 1 : 0, suits_winograd ? 5 : 7)];
+    int filters = suits_winograd ? draw(t, 25, 70) : groups * widths[draw(t, 0, 7)];
     tern_params params = {.dense = {.epilogue = draw_epilogue(t), .groups = groups}};
     tern_window *window = &params.dense.window;
     for (int axis = 0; axis < 2; axis++) {
-        window->kernel[axis] = is_common ? 3 : draw(t, 1, 3);
-        window->stride[axis] = is_common ? 1 : draw(t, 1, 2);
-        window->dilation[axis] = is_common ? 1 : draw(t, 1, 2);
+        window->kernel[axis] = suits_winograd ? 3 : draw(t, 1, 3);
+        window->stride[axis] = suits_winograd ? 1 : draw(t, 1, 2);
+        window->dilation[axis] = suits_winograd ? 1 : draw(t, 1, 2);
         window->pad_begin[axis] = draw(t, 0, 2);
         window->pad_end[axis] = draw(t, 0, 2);
     }
@@ -208,23 +228,29 @@ void case_matmul(trial *t) {
     int rows = draw_size(t, 30);
     int depth = draw(t, 1, 40);
     int columns = draw_size(t, chance(t, 0.9) ? 40 : 300);
-    int leading = draw(t, 0, 2);
-    tern_shape a = {.rank = leading + 2};
-    for (int axis = 0; axis < leading; axis++) {
+    int batch_rank = draw(t, 0, 2);
+    tern_shape a = {.rank = batch_rank + 2};
+    for (int axis = 0; axis < batch_rank; axis++) {
         a.dims[axis] = draw(t, 1, 2);
     }
     tern_shape b = a;
     tern_shape product = a;
-    a.dims[leading] = product.dims[leading] = rows;
-    a.dims[leading + 1] = b.dims[leading] = depth;
-    b.dims[leading + 1] = product.dims[leading + 1] = columns;
+    const int row_axis = batch_rank;
+    const int column_axis = batch_rank + 1;
+    a.dims[row_axis] = rows;
+    a.dims[column_axis] = depth;
+    b.dims[row_axis] = depth;
+    b.dims[column_axis] = columns;
+    product.dims[row_axis] = rows;
+    product.dims[column_axis] = columns;
     if (chance(t, 0.5)) {
         b = S(depth, columns);
     }
 
     tern_params params = {.dense = {.epilogue = draw_epilogue(t)}};
     tern_value *in[TERN_MAX_INPUTS] = {trial_input(t, TERN_FLOAT32, a, ordinary)};
-    in[TERN_WEIGHTS] = (chance(t, 0.5) ? trial_constant : trial_input)(t, TERN_FLOAT32, b, ordinary);
+    in[TERN_WEIGHTS] =
+        chance(t, 0.5) ? trial_constant(t, TERN_FLOAT32, b, ordinary) : trial_input(t, TERN_FLOAT32, b, ordinary);
     if (chance(t, 0.5)) {
         in[TERN_BIAS] = trial_constant(t, TERN_FLOAT32, S(columns), ordinary);
     }
@@ -237,7 +263,7 @@ void case_matmul(trial *t) {
 void case_weights_shared_between_steps(trial *t) {
     tern_value *weights = trial_constant(t, TERN_FLOAT32, S(9, 9), ordinary);
     tern_value *state = trial_input(t, TERN_FLOAT32, S(2, 9), ordinary);
-    for (int step = 0; step < 5; step++) {
+    for (int time_step = 0; time_step < 5; time_step++) {
         state = tern_unary(t->graph, TERN_FN_TANH, tern_matmul(t->graph, state, weights));
     }
     trial_output(t, state);

@@ -1,8 +1,9 @@
-/* Fused primitives, and the shapes of layers that have kernels of their own. */
+/* Cases for the fused primitives, and for the shapes of layers that have kernels of their own. */
 #include "cases.h"
 
 #include <math.h>
 
+/* An image that a layer computes, so that it may be stored in FP16, as an input may not. */
 static tern_value *inner_image(trial *t, int64_t batch, int64_t channels, int64_t height, int64_t width) {
     return pointwise_layer(t, trial_input(t, TERN_FLOAT32, S(batch, 2, height, width), ordinary), channels);
 }
@@ -11,25 +12,25 @@ static tern_window draw_window(trial *t, int side) {
     int stride = draw(t, 1, 2);
     int dilation = chance(t, 0.7) ? 1 : draw(t, 2, 3);
     int pad = side / 2 * dilation;
-    return (tern_window){
-        {side, side}, {stride, stride}, {dilation, dilation}, {pad, pad - (pad && chance(t, 0.3))}, {pad, pad + 1}};
+    int left_pad = pad > 0 && chance(t, 0.3) ? pad - 1 : pad;
+    return (tern_window){{side, side}, {stride, stride}, {dilation, dilation}, {pad, left_pad}, {pad, pad + 1}};
 }
 
-/* It may have a bias, and a residual that is its own result. */
-static tern_value *layer(trial *t, tern_op op, const tern_params *params, tern_value *x, tern_value *weights,
-                         tern_value *taps) {
+/* A layer that may have a bias, or else be run twice so that its first result is its residual. */
+static tern_value *dense_layer(trial *t, tern_op op, const tern_params *params, tern_value *x, tern_value *weights,
+                               tern_value *taps) {
     tern_value *bias = chance(t, 0.7) ? trial_constant(t, TERN_FLOAT32, S(tern_dim(weights, 0)), ordinary) : NULL;
     tern_value *y = TERN_EMIT(t->graph, op, params, x, weights, bias, NULL, taps);
     return chance(t, 0.3) ? TERN_EMIT(t->graph, op, params, x, weights, NULL, y, taps) : y;
 }
 
-/* The concat keeps the next layer from taking it over. */
+/* The concat keeps the depthwise layer from being fused into the 1x1 layer after it. */
 void case_depthwise_strips(trial *t) {
     int channels = 4 * draw(t, 1, 9);
     int side = t->seed % 2 ? 3 : 5;
     tern_params params = {.dense = {draw_epilogue(t), draw_window(t, side), .groups = channels}};
     tern_value *x = inner_image(t, draw(t, 1, 2), channels, draw(t, 1, 9), draw(t, 1, 19));
-    tern_value *y = layer(t, TERN_OP_CONV, &params, x, trial_weights(t, S(channels, 1, side, side)), NULL);
+    tern_value *y = dense_layer(t, TERN_OP_CONV, &params, x, trial_weights(t, S(channels, 1, side, side)), NULL);
     trial_output(t, pointwise_layer(t, tern_concat(t->graph, (tern_value *[]){y, y}, 2, 1), 4));
 }
 
@@ -41,24 +42,34 @@ void case_first_layer(trial *t) {
     params.dense.window.stride[0] = side / 2;
     tern_value *x = trial_input(t, TERN_FLOAT32, S(draw(t, 1, 2), channels, draw(t, 4, 20), draw(t, 4, 14)), ordinary);
     tern_value *weights = trial_weights(t, S(draw(t, 1, 36), channels, side, side));
-    trial_output(t, pointwise_layer(t, layer(t, TERN_OP_CONV, &params, x, weights, NULL), 4));
+    trial_output(t, pointwise_layer(t, dense_layer(t, TERN_OP_CONV, &params, x, weights, NULL), 4));
 }
 
-/* Few results of many terms. */
+/* Few results, each a sum of many terms, so that a GPU uses split-K. */
 void case_split_sums(trial *t) {
     int side = t->seed % 2 ? 3 : 1;
     int channels = side == 1 ? 8 * draw(t, 64, 110) : 4 * draw(t, 16, 30);
     tern_params params = {.dense = {draw_epilogue(t), draw_window(t, side), .groups = 1}};
     tern_value *x = inner_image(t, 1, channels, draw(t, 2, 7), draw(t, 3, 7));
     tern_value *weights = trial_weights(t, S(draw(t, 5, 40), channels, side, side));
-    trial_output(t, pointwise_layer(t, layer(t, TERN_OP_CONV, &params, x, weights, NULL), 4));
+    trial_output(t, pointwise_layer(t, dense_layer(t, TERN_OP_CONV, &params, x, weights, NULL), 4));
 }
 
-/* Every fourth is a gate. */
+static int draw_separable_channels(trial *t) {
+    if (chance(t, 0.8)) {
+        return 8 * draw(t, 1, 6);
+    }
+    return chance(t, 0.5) ? 4 * draw(t, 1, 5) : 200;
+}
+
+/* Every fourth seed is a gate, whose taps are an input with one factor for each channel. */
 void case_separable_conv(trial *t) {
     bool is_gate = t->seed % 4 == 3;
-    int channels = 4 * (chance(t, 0.8) ? 2 * draw(t, 1, 6) : chance(t, 0.5) ? draw(t, 1, 5) : 50);
-    int side = is_gate ? 1 : chance(t, 0.7) ? 3 : 5;
+    int channels = draw_separable_channels(t);
+    int side = 1;
+    if (!is_gate) {
+        side = chance(t, 0.7) ? 3 : 5;
+    }
     tern_params params = {
         .dense = {draw_epilogue(t), is_gate ? TERN_POINTWISE_WINDOW : draw_window(t, side), .groups = 1}};
     params.dense.inner = draw_epilogue(t);
@@ -66,15 +77,15 @@ void case_separable_conv(trial *t) {
     tern_value *taps = is_gate ? trial_input(t, TERN_FLOAT32, S(1, channels), ordinary)
                                : trial_constant(t, TERN_FLOAT32, S(side * side + draw(t, 0, 1), channels), ordinary);
     tern_value *weights = trial_weights(t, S(chance(t, 0.6) ? draw(t, 1, 32) : 8 * draw(t, 5, 17), channels, 1, 1));
-    trial_output(t, pointwise_layer(t, layer(t, TERN_OP_SEPARABLE_CONV, &params, x, weights, taps), 4));
+    trial_output(t, pointwise_layer(t, dense_layer(t, TERN_OP_SEPARABLE_CONV, &params, x, weights, taps), 4));
 }
 
-static double masking(trial *t) {
+static double additive_mask(trial *t) {
     return chance(t, 0.3) ? -INFINITY : ordinary(t);
 }
 
-/* [B, H, length, depth], from a projection or straight from an input. */
-static tern_value *heads(trial *t, bool is_projected, tern_shape shape) {
+/* Queries, keys or values, as [batch, heads, length, depth], from a projection or straight from an input. */
+static tern_value *attention_operand(trial *t, bool is_projected, tern_shape shape) {
     if (!is_projected) {
         return trial_input(t, TERN_FLOAT32, shape, ordinary);
     }
@@ -84,25 +95,32 @@ static tern_value *heads(trial *t, bool is_projected, tern_shape shape) {
     return tern_swap_axes(t->graph, tern_reshape(t->graph, x, S(dims[0], dims[2], dims[1], dims[3])), 1, 2);
 }
 
-static double hiding(trial *t) {
+static double hiding_mask(trial *t) {
     return chance(t, 0.3) ? INFINITY : ordinary(t);
 }
 
-/* With one or two keys, some queries have all of them masked. */
+static int draw_key_count(trial *t, int queries) {
+    if (t->seed % 4 == 3) {
+        return draw(t, 1, 2); /* With so few, some queries have all of their keys masked. */
+    }
+    return queries > 12 ? draw(t, 3, 20) : draw(t, 50, 140);
+}
+
 void case_attention(trial *t) {
     bool is_projected = t->seed % 3 != 2;
     int batch = draw(t, 1, 2);
     int head_count = draw(t, 1, 2);
     int queries = chance(t, 0.7) ? draw(t, 1, 12) : draw(t, 33, 70);
-    int keys = t->seed % 4 == 3 ? draw(t, 1, 2) : queries > 12 ? draw(t, 3, 20) : draw(t, 50, 140);
+    int keys = draw_key_count(t, queries);
     int depth = is_projected ? 8 * draw(t, 1, 5) : draw(t, 1, 11);
     int columns = is_projected ? 8 * draw(t, 1, chance(t, 0.8) ? 2 : 9) : draw(t, 1, 11);
-    tern_value *in[] = {heads(t, is_projected, S(batch, head_count, queries, depth)),
-                        heads(t, is_projected, S(batch, head_count, keys, depth)),
-                        heads(t, is_projected, S(batch, head_count, keys, columns)), NULL};
+    tern_value *in[] = {attention_operand(t, is_projected, S(batch, head_count, queries, depth)),
+                        attention_operand(t, is_projected, S(batch, head_count, keys, depth)),
+                        attention_operand(t, is_projected, S(batch, head_count, keys, columns)), NULL};
     bool hides = t->seed % 4 == 1;
     if (t->seed % 2) {
-        tern_value *mask = trial_input(t, TERN_FLOAT32, S(batch, 1, queries, keys), hides ? hiding : masking);
+        tern_value *mask =
+            trial_input(t, TERN_FLOAT32, S(batch, 1, queries, keys), hides ? hiding_mask : additive_mask);
         in[TERN_SCORE_MASK] = tern_broadcast(t->graph, mask, S(batch, head_count, queries, keys));
     }
     tern_params params = {.attention = {.scale = 0.5F, .zeroes_nan = chance(t, 0.5), .hides = hides}};
@@ -123,8 +141,8 @@ void case_decode_boxes(trial *t) {
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_DECODE_BOXES, NULL, logits, values, table));
 }
 
-static tern_value *recurrence(trial *t, tern_cell cell, int steps, int directions, int rows, int units) {
-    tern_value *given = trial_input(t, TERN_FLOAT32, S(steps, directions, rows, (int64_t)cell * units), ordinary);
+static tern_value *recurrence(trial *t, tern_cell cell, int time_steps, int directions, int rows, int units) {
+    tern_value *given = trial_input(t, TERN_FLOAT32, S(time_steps, directions, rows, (int64_t)cell * units), ordinary);
     tern_value *weights = trial_weights(t, S((int64_t)directions * cell * units, units));
     tern_value *bias = trial_constant(t, TERN_FLOAT32, S(directions, cell, units), ordinary);
     tern_value *state =
@@ -136,20 +154,20 @@ static tern_value *recurrence(trial *t, tern_cell cell, int steps, int direction
 
 void case_recur(trial *t) {
     static const tern_cell cells[] = {TERN_CELL_LSTM, TERN_CELL_GRU, TERN_CELL_RNN};
-    int steps = draw(t, 1, 7);
+    int time_steps = draw(t, 1, 7);
     int directions = draw(t, 1, 2);
     int rows = draw(t, 1, 3);
     int units = chance(t, 0.7) ? draw(t, 1, 40) : draw(t, 41, TERN_MOST_UNITS);
-    tern_value *y = recurrence(t, cells[t->seed % TERN_COUNT(cells)], steps, directions, rows, units);
+    tern_value *y = recurrence(t, cells[t->seed % TERN_COUNT(cells)], time_steps, directions, rows, units);
     trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(units, 3))));
 }
 
-/* A GPU takes several launches for it. */
+/* This has so many time steps that a GPU takes several launches for it. */
 void case_long_recurrence(trial *t) {
     trial_output(t, recurrence(t, TERN_CELL_LSTM, 1400, 2, 1, 20));
 }
 
-static tern_value *repeated(trial *t, tern_value *x, int times) {
+static tern_value *upsample_nearest(trial *t, tern_value *x, int times) {
     tern_graph *g = t->graph;
     tern_value *tables[4];
     for (int64_t axis = 0; axis < 2; axis++) {
@@ -160,7 +178,8 @@ static tern_value *repeated(trial *t, tern_value *x, int times) {
     return TERN_EMIT(g, TERN_OP_RESIZE, NULL, x, tables[0], tables[1], tables[2], tables[3]);
 }
 
-/* Chained pools, and a coarse map that joins a fine one: what a GPU's own passes look for. */
+/* Chained pools as in SPPF, and an upsampled coarse map that joins a fine one as in an FPN. A GPU's own passes fuse
+ * both. */
 void case_pyramid(trial *t) {
     tern_graph *g = t->graph;
     int reach = draw(t, 1, 2);
@@ -172,7 +191,8 @@ void case_pyramid(trial *t) {
     for (int i = 1; i < TERN_COUNT(levels); i++) {
         levels[i] = TERN_EMIT(g, TERN_OP_POOL, &pool, levels[i - 1]);
     }
-    tern_value *coarse = repeated(t, pointwise_layer(t, tern_concat(g, levels, TERN_COUNT(levels), 1), 8), times);
+    tern_value *coarse =
+        upsample_nearest(t, pointwise_layer(t, tern_concat(g, levels, TERN_COUNT(levels), 1), 8), times);
     tern_value *fine = inner_image(t, tern_dim(coarse, 0), 8, tern_dim(coarse, 2), tern_dim(coarse, 3));
     tern_value *y = t->seed % 2 ? tern_add(g, pointwise_layer(t, fine, 8), coarse)
                                 : pointwise_layer(t, tern_concat(g, (tern_value *[]){coarse, fine}, 2, 1), 8);

@@ -1,4 +1,4 @@
-/* Pooling and sampling; and whole random graphs, for the passes and planner. */
+/* Cases for pooling and sampling; and whole random graphs, for the passes and the planner. */
 #include "cases.h"
 #include "vision/frames.h"
 
@@ -24,7 +24,7 @@ void case_pool(trial *t) {
         window->kernel[axis] = draw(t, 1, (room - 1) / window->dilation[axis] + 1);
     }
     if (t->seed % 6 == 0) { /* The commonest pool of all has a kernel of its own. */
-        int pad = tern_min(tern_dim(x, 2), tern_dim(x, 3)) < 2 || chance(t, 0.3);
+        int pad = tern_min(tern_dim(x, 2), tern_dim(x, 3)) < 2 || chance(t, 0.3) ? 1 : 0;
         *window = (tern_window){{2, 2}, {2, 2}, {1, 1}, {pad, pad}, {pad, pad}};
     }
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_POOL, &params, x));
@@ -36,6 +36,7 @@ static double table_index(trial *t) {
 
 void case_resize(trial *t) {
     int batch = draw_size(t, 2);
+    /* The image, and then for each axis a table of indices and one of weights. */
     tern_value *in[5] = {some_image(t, batch, draw_size(t, 45))};
     for (int axis = 0; axis < 2; axis++) {
         int size = draw_size(t, 14);
@@ -47,13 +48,13 @@ void case_resize(trial *t) {
     trial_output(t, tern_graph_add(t->graph, TERN_OP_RESIZE, NULL, in, TERN_COUNT(in))->outputs[0]);
 }
 
-static double unusable(trial *t) {
+static double non_finite(trial *t) {
     return chance(t, 0.5) ? NAN : INFINITY;
 }
 
 /* Multiples of 1/64 are exact, so nearest-neighbour ties fall the same way on every device. */
 static double grid_point(trial *t) {
-    return chance(t, 0.01) ? unusable(t) : draw(t, -160, 160) / 64.0;
+    return chance(t, 0.01) ? non_finite(t) : draw(t, -160, 160) / 64.0;
 }
 
 void case_grid_sample(trial *t) {
@@ -101,6 +102,7 @@ void case_deform_psroi_pool(trial *t) {
         t->seed % 3 ? trial_input(t, TERN_FLOAT32, S(boxes, 2L * classes, parts, parts), ordinary) : NULL;
     /* An odd scale keeps samples off the image's edge, where rounding decides whether they count. */
     tern_params params = {.psroi = {size, channels, groups, parts, samples, 0.4937F, 0.1F}};
+    /* Corners that are nearer to 0 than 1 become 1. */
     fields[1] =
         tern_where(t->graph, tern_less(t->graph, tern_unary(t->graph, TERN_FN_ABS, fields[1]), tern_real(t->graph, 1)),
                    tern_real(t->graph, 1), fields[1]);
@@ -144,7 +146,9 @@ static double small_weight(trial *t) {
     return ordinary(t) / 4;
 }
 
-static tern_value *some_layer(trial *t, tern_value *x, tern_value *other) {
+/* Applies a random operation to `x`, perhaps with `other`. It keeps the batch and the image's size, so any two
+ * results can be joined. */
+static tern_value *random_layer(trial *t, tern_value *x, tern_value *other) {
     tern_graph *g = t->graph;
     int64_t channels = tern_dim(x, 1);
     int kernel = chance(t, 0.5) ? 1 : 3;
@@ -186,7 +190,7 @@ void case_random_networks(trial *t) {
     tern_value *values[24] = {trial_input(t, TERN_FLOAT32, S(batch, 3, side, side), ordinary)};
     for (; count < TERN_COUNT(values); count++) {
         tern_value *x = values[count - 1 - (chance(t, 0.8) ? 0 : draw(t, 0, count - 1))];
-        values[count] = some_layer(t, x, values[draw(t, 0, count - 1)]);
+        values[count] = random_layer(t, x, values[draw(t, 0, count - 1)]);
         if (chance(t, 0.08)) {
             trial_output(t, values[count]);
         }
@@ -195,6 +199,7 @@ void case_random_networks(trial *t) {
     trial_output(t, values[count - 1]);
 }
 
+/* Windows of tens of thousands of taps. */
 void case_large_windows(trial *t) {
     tern_params params = {.pool = {(tern_pool_kind)t->seed, {{270, 260}, {9, 9}, {1, 1}, {3, 0}, {0, 2}}, 1, 0}};
     tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 1, 271, 263), ordinary);

@@ -1,9 +1,10 @@
-/* Small whole networks of the kinds that robots run, spelled as an exporter would, for the passes to fuse. */
+/* Small whole networks of the kinds that robots run. They are decomposed as an exporter would leave them, for the
+ * passes to fuse. */
 #include "cases.h"
 
 #include <math.h>
 
-static tern_window square(int kernel, int stride) {
+static tern_window square_window(int kernel, int stride) {
     int pad = kernel / 2;
     return (tern_window){{kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}};
 }
@@ -11,7 +12,8 @@ static tern_window square(int kernel, int stride) {
 static tern_value *conv(trial *t, tern_value *x, int filters, int kernel, int stride, int groups) {
     tern_value *weights = trial_weights(t, S(filters, tern_dim(x, 1) / groups, kernel, kernel));
     return TERN_EMIT(t->graph, TERN_OP_CONV,
-                     (&(tern_params){.dense = {.window = square(kernel, stride), .groups = groups}}), x, weights);
+                     (&(tern_params){.dense = {.window = square_window(kernel, stride), .groups = groups}}), x,
+                     weights);
 }
 
 static double variance(trial *t) {
@@ -35,11 +37,11 @@ static tern_value *conv_silu(trial *t, tern_value *x, int filters, int kernel, i
     return tern_mul(t->graph, x, tern_unary(t->graph, TERN_FN_SIGMOID, x));
 }
 
-static tern_value *joined(trial *t, tern_value *a, tern_value *b, int axis) {
+static tern_value *concat_pair(trial *t, tern_value *a, tern_value *b, int axis) {
     return tern_concat(t->graph, (tern_value *[]){a, b}, 2, axis);
 }
 
-static tern_value *doubled(trial *t, tern_value *x) {
+static tern_value *upsample_twice(trial *t, tern_value *x) {
     tern_graph *g = t->graph;
     int64_t side = 2 * tern_dim(x, 2);
     tern_value *sources = tern_with(g, TERN_FN_DIV, tern_iota(g, side, 0, 2), 2);
@@ -55,14 +57,14 @@ void case_detector(trial *t) {
     tern_value *fine = conv_silu(t, x, 16, 3, 2);
     fine = tern_add(g, fine, conv_silu(t, conv_silu(t, fine, 8, 1, 1), 16, 3, 1));
     x = conv_silu(t, fine, 16, 3, 2);
-    x = conv_silu(t, joined(t, x, TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {.window = square(5, 1)}}), x), 1),
-                  16, 1, 1);
-    x = conv(t, joined(t, doubled(t, x), fine, 1), 4 + CLASSES, 1, 1, 1);
+    tern_value *pooled = TERN_EMIT(g, TERN_OP_POOL, (&(tern_params){.pool = {.window = square_window(5, 1)}}), x);
+    x = conv_silu(t, concat_pair(t, x, pooled, 1), 16, 1, 1);
+    x = conv(t, concat_pair(t, upsample_twice(t, x), fine, 1), 4 + CLASSES, 1, 1, 1);
     x = tern_reshape(g, tern_unary(g, TERN_FN_SIGMOID, x), S(1, 4 + CLASSES, CELLS));
 
     tern_value *rows = tern_swap_axes(g, x, 1, 2);
     tern_value *corner = tern_slice(g, rows, 2, 0, 2, 1);
-    tern_value *boxes = joined(t, corner, tern_add(g, corner, tern_slice(g, rows, 2, 2, 2, 1)), 2);
+    tern_value *boxes = concat_pair(t, corner, tern_add(g, corner, tern_slice(g, rows, 2, 2, 2, 1)), 2);
     tern_value *inputs[] = {tern_broadcast(g, boxes, S(1, CLASSES, CELLS, 4)), tern_slice(g, x, 1, 4, CLASSES, 1),
                             REALS(S(1), 0.6), REALS(S(1), 0)};
     tern_node *nms = tern_graph_add(g, TERN_OP_NMS, &(tern_params){.nms = {KEPT}}, inputs, TERN_COUNT(inputs));
@@ -73,7 +75,7 @@ void case_detector(trial *t) {
     }
 }
 
-/* Batch norm with its statistics apart, a residual block, a depthwise layer, a linear layer and softmax. */
+/* Batch norm that is not yet folded, a residual block, a depthwise layer, a linear layer and softmax. */
 void case_classifier(trial *t) {
     tern_graph *g = t->graph;
     tern_value *x = batch_norm(t, trial_input(t, TERN_FLOAT32, S(2, 3, 16, 16), ordinary));
@@ -91,7 +93,7 @@ void case_dcn_block(trial *t) {
     tern_value *x = relu(t, conv(t, trial_input(t, TERN_FLOAT32, S(1, 8, 12, 12), ordinary), 16, 3, 1, 1));
     tern_value *guide = conv(t, x, 27, 3, 1, 1);
     tern_value *weights = trial_weights(t, S(16, 16, 3, 3));
-    tern_params params = {.dense = {.window = square(3, 1), .groups = 1, .offset_groups = 1}};
+    tern_params params = {.dense = {.window = square_window(3, 1), .groups = 1, .offset_groups = 1}};
     x = TERN_EMIT(g, TERN_OP_DEFORM_CONV, &params, x, weights, NULL, NULL, tern_slice(g, guide, 1, 0, 18, 1),
                   tern_unary(g, TERN_FN_SIGMOID, tern_slice(g, guide, 1, 18, 9, 1)));
     trial_output(t, relu(t, batch_norm(t, x)));

@@ -1,9 +1,9 @@
-/* The map primitive. */
+/* Cases for the map primitive: each pointwise function, its extreme arguments, and fused programs. */
 #include "cases.h"
 
 #include <math.h>
 
-/* Covers many magnitudes, exact halves, and the ends of the line. */
+/* Covers many magnitudes, the ties of rounding, infinities and NaN. */
 static double any_real(trial *t) {
     static const double special[] = {0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, INFINITY, -INFINITY, NAN};
     if (chance(t, 0.1)) {
@@ -16,6 +16,7 @@ static double finite_real(trial *t) {
     return chance(t, 0.1) ? draw(t, -4, 4) / 2.0 : ordinary(t) * pow(10, draw(t, -3, 2));
 }
 
+/* A shape that broadcasts to the given one. */
 static tern_shape broadcast_from(trial *t, tern_shape shape) {
     for (int axis = 0; axis < shape.rank; axis++) {
         if (chance(t, 0.25)) {
@@ -39,9 +40,12 @@ static void build_function(trial *t, bool integers) {
     tern_value *arguments[3] = {0};
     for (int i = 0; i < tern_function_arguments(function); i++) {
         bool is_integer = integers || (function == TERN_FN_SELECT && i == 0);
-        generator *make = is_integer ? small_integer : needs_finite(function) ? finite_real : any_real;
-        arguments[i] = (i && chance(t, 0.3) ? trial_constant : trial_input)(t, is_integer ? TERN_INT32 : TERN_FLOAT32,
-                                                                            i ? broadcast_from(t, shape) : shape, make);
+        generator *make_real = needs_finite(function) ? finite_real : any_real;
+        generator *make = is_integer ? small_integer : make_real;
+        tern_type type = is_integer ? TERN_INT32 : TERN_FLOAT32;
+        bool is_constant = i > 0 && chance(t, 0.3);
+        tern_shape own_shape = i > 0 ? broadcast_from(t, shape) : shape;
+        arguments[i] = is_constant ? trial_constant(t, type, own_shape, make) : trial_input(t, type, own_shape, make);
     }
     t->tolerance = 2e-6;
     trial_output(t, tern_apply(t->graph, function, arguments[0], arguments[1], arguments[2]));
@@ -55,7 +59,7 @@ void case_functions_on_integers(trial *t) {
     build_function(t, true);
 }
 
-/* Small results must be right in proportion too, which dividing by the argument shows. */
+/* Small results must have a small relative error too. Dividing by the argument makes that visible to the tolerance. */
 void case_functions_near_zero(trial *t) {
     static const tern_function functions[] = {TERN_FN_TANH, TERN_FN_ERF, TERN_FN_SILU, TERN_FN_GELU};
     tern_value *x = tern_with(t->graph, TERN_FN_MUL, trial_input(t, TERN_FLOAT32, S(500), finite_real), 0.01);
@@ -63,7 +67,7 @@ void case_functions_near_zero(trial *t) {
     trial_output(t, tern_div(t->graph, tern_unary(t->graph, functions[t->seed], x), x));
 }
 
-static double vast_real(trial *t) {
+static double enormous_real(trial *t) {
     return ordinary(t) * pow(10, draw(t, 3, 37));
 }
 static double subnormal_real(trial *t) {
@@ -79,7 +83,7 @@ void case_functions_at_their_ends(trial *t) {
     t->tolerance = 2e-6;
     if (t->seed < 2) {
         trial_output(
-            t, tern_unary(g, t->seed ? TERN_FN_COS : TERN_FN_SIN, trial_input(t, TERN_FLOAT32, S(500), vast_real)));
+            t, tern_unary(g, t->seed ? TERN_FN_COS : TERN_FN_SIN, trial_input(t, TERN_FLOAT32, S(500), enormous_real)));
     } else if (t->seed == 2) {
         trial_output(t, tern_unary(g, TERN_FN_LOG, trial_input(t, TERN_FLOAT32, S(500), subnormal_real)));
     } else {
@@ -102,13 +106,13 @@ void case_integers_wrap_and_never_trap(trial *t) {
     trial_output(t, tern_wrap(t->graph, tern_binary(t->graph, functions[t->seed], a, b)));
 }
 
-static double huge_real(trial *t) {
+static double real_past_int32(trial *t) {
     return any_real(t) * pow(10, draw(t, 0, 12));
 }
 
 void case_conversion_to_integers_saturates(trial *t) {
-    tern_value *x = tern_unary(t->graph, TERN_FN_TO_INTEGER, trial_input(t, TERN_FLOAT32, S(300), huge_real));
-    trial_output(t, tern_clip(t->graph, x, INT32_MIN, INT32_MAX)); /* Constants have 64 bits. */
+    tern_value *x = tern_unary(t->graph, TERN_FN_TO_INTEGER, trial_input(t, TERN_FLOAT32, S(300), real_past_int32));
+    trial_output(t, tern_clip(t->graph, x, INT32_MIN, INT32_MAX)); /* The reference's integers have 64 bits. */
 }
 
 /* Long expressions with shared terms, which the passes cut into programs. */

@@ -1,4 +1,4 @@
-/* Primitives that work along an axis or move data. */
+/* Cases for the primitives that work along an axis, move data or select from it. */
 #include "cases.h"
 
 #include <math.h>
@@ -19,29 +19,44 @@ static int some_axis(trial *t, const tern_value *x) {
 static double near_one(trial *t) {
     return 1 + ordinary(t) / 100;
 }
+/* A factor for long integer products, which grow only slowly. */
 static double sign_or_two(trial *t) {
-    return chance(t, 0.001) ? 2 : chance(t, 0.5) ? 1 : -1;
+    if (chance(t, 0.001)) {
+        return 2;
+    }
+    return chance(t, 0.5) ? 1 : -1;
 }
 static double tied_or_nan(trial *t) {
-    return chance(t, 0.002) ? NAN : chance(t, 0.1) ? -0.0 : small_integer(t);
+    if (chance(t, 0.002)) {
+        return NAN;
+    }
+    return chance(t, 0.1) ? -0.0 : small_integer(t);
+}
+
+/* Products get factors that keep them in range, and reductions that compare get ties and NaNs. */
+static generator *generator_for(tern_reduction kind, bool integers) {
+    if (kind == TERN_REDUCE_PRODUCT) {
+        return integers ? sign_or_two : near_one;
+    }
+    if (integers) {
+        return small_integer;
+    }
+    return kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_MEAN ? ordinary : tied_or_nan;
 }
 
 static tern_value *input_for(trial *t, tern_reduction kind, bool integers) {
-    generator *make = kind == TERN_REDUCE_PRODUCT                           ? (integers ? sign_or_two : near_one)
-                      : integers                                            ? small_integer
-                      : kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_MEAN ? ordinary
-                                                                            : tied_or_nan;
     t->tolerance = 1e-4;
-    return trial_input(t, integers ? TERN_INT32 : TERN_FLOAT32,
-                       kind == TERN_REDUCE_PRODUCT ? draw_shape(t, 1500) : some_shape(t), make);
+    tern_shape shape = kind == TERN_REDUCE_PRODUCT ? draw_shape(t, 1500) : some_shape(t);
+    return trial_input(t, integers ? TERN_INT32 : TERN_FLOAT32, shape, generator_for(kind, integers));
 }
 
 void case_reduce(trial *t) {
     tern_reduction kind = (tern_reduction)(t->seed % TERN_REDUCE_NONE);
     tern_value *x = input_for(t, kind, kind != TERN_REDUCE_MEAN && chance(t, 0.3));
     int axis = some_axis(t, x);
-    bool has_no_integer = !tern_is_real(x) && tern_dim(x, axis) == 0; /* The identity of max needs 64 bits. */
-    trial_output(t, tern_reduce(t->graph, x, has_no_integer ? TERN_REDUCE_SUM : kind, axis));
+    /* An empty axis gives the reduction's identity, and that of an integer maximum or minimum needs 64 bits. */
+    bool is_empty_integer_axis = !tern_is_real(x) && tern_dim(x, axis) == 0;
+    trial_output(t, tern_reduce(t->graph, x, is_empty_integer_axis ? TERN_REDUCE_SUM : kind, axis));
 }
 
 void case_scan(trial *t) {
@@ -98,16 +113,20 @@ void case_pad(trial *t) {
         params.pad.before[axis] = chance(t, 0.4) ? draw(t, 1, 5) : 0;
         params.pad.after[axis] = chance(t, 0.4) ? draw(t, 1, 5) : 0;
     }
-    tern_value *filler =
-        (tern_elements(x) && chance(t, 0.5) ? trial_input : trial_constant)(t, x->type, S(1), small_integer);
+    bool filler_is_input = tern_elements(x) && chance(t, 0.5);
+    tern_value *filler = filler_is_input ? trial_input(t, x->type, S(1), small_integer)
+                                         : trial_constant(t, x->type, S(1), small_integer);
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_PAD, &params, x, params.pad.mode == TERN_PAD_CONSTANT ? filler : NULL));
 }
 
 static double wild_index(trial *t) {
-    return chance(t, 0.02) ? (chance(t, 0.5) ? INT32_MIN : INT32_MAX) : small_integer(t);
+    if (chance(t, 0.02)) {
+        return chance(t, 0.5) ? INT32_MIN : INT32_MAX;
+    }
+    return small_integer(t);
 }
 
-static tern_value *filled_input(trial *t, bool integers) {
+static tern_value *non_empty_input(trial *t, bool integers) {
     tern_shape shape = some_shape(t);
     for (int axis = 0; axis < shape.rank; axis++) {
         shape.dims[axis] = tern_max(shape.dims[axis], 1);
@@ -125,35 +144,35 @@ static tern_value *indices_into(trial *t, const tern_value *data, int along, int
 }
 
 void case_gather(trial *t) {
-    tern_value *data = filled_input(t, chance(t, 0.3));
+    tern_value *data = non_empty_input(t, chance(t, 0.3));
     int axis = some_axis(t, data);
     if (t->seed % 2) {
         trial_output(t, TERN_EMIT(t->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, data,
                                   indices_into(t, data, axis, 0)));
     } else {
-        trial_output(t, tern_take(t->graph, data,
-                                  tern_clip(t->graph, trial_input(t, TERN_INT64, S(5), wild_index), -1,
-                                            (double)tern_dim(data, axis) - 1),
-                                  axis));
+        tern_value *indices = trial_input(t, TERN_INT64, S(5), wild_index);
+        indices = tern_clip(t->graph, indices, -1, (double)tern_dim(data, axis) - 1);
+        trial_output(t, tern_take(t->graph, data, indices, axis));
     }
 }
 
 void case_scatter(trial *t) {
     static const tern_reduction kinds[] = {TERN_REDUCE_NONE, TERN_REDUCE_SUM, TERN_REDUCE_PRODUCT, TERN_REDUCE_MAX,
                                            TERN_REDUCE_MIN};
-    tern_value *data = filled_input(t, chance(t, 0.3));
+    tern_value *data = non_empty_input(t, chance(t, 0.3));
     tern_params params = {.scatter = {some_axis(t, data), kinds[draw(t, 0, 4)]}};
     tern_value *indices = indices_into(t, data, params.scatter.axis, 1);
     trial_output(t, TERN_EMIT(t->graph, TERN_OP_SCATTER, &params, data, indices,
                               trial_input(t, data->type, indices->shape, small_integer)));
 }
 
-static double sometimes(trial *t) {
+/* By the seed, none, a third, two thirds or all of these are non-zero. */
+static double mask_value(trial *t) {
     return chance(t, t->seed % 4 / 3.0) ? draw(t, 1, 3) : 0;
 }
 
 void case_compact(trial *t) {
-    tern_value *mask = trial_input(t, TERN_INT32, S(draw_size(t, t->seed % 3 ? 100 : 30000)), sometimes);
+    tern_value *mask = trial_input(t, TERN_INT32, S(draw_size(t, t->seed % 3 ? 100 : 30000)), mask_value);
     tern_params params = {.compact = {tern_elements(mask) ? draw(t, 1, (int)tern_elements(mask)) : 0}};
     tern_node *node = tern_graph_add(t->graph, TERN_OP_COMPACT, &params, &mask, 1);
     for (int i = 0; i < node->output_count; i++) {
@@ -175,16 +194,16 @@ void case_nms(trial *t) {
     int count = draw_size(t, t->seed % 10 ? 90 : 700);
     tern_value *boxes = trial_input(t, TERN_FLOAT32, S(images, chance(t, 0.5) ? 1 : classes, count, 4), whole_pixel);
     tern_value *scores = trial_input(t, TERN_FLOAT32, S(images, classes, count), tied_score);
-    /* No two whole-pixel boxes this small overlap by exactly these shares. */
+    /* No two whole-pixel boxes this small have exactly this IoU, so rounding cannot decide a suppression. */
     tern_value *overlap = REALS(S(1), t->seed % 3 * 0.25 + 0.00003);
-    tern_value *floor = trial_input(t, TERN_FLOAT32, S(1), tied_score);
-    tern_value *inputs[] = {tern_broadcast(g, boxes, S(images, classes, count, 4)), scores, overlap, floor};
+    tern_value *least_score = trial_input(t, TERN_FLOAT32, S(1), tied_score);
+    tern_value *inputs[] = {tern_broadcast(g, boxes, S(images, classes, count, 4)), scores, overlap, least_score};
     tern_node *node = tern_graph_add(g, TERN_OP_NMS, &(tern_params){.nms = {count ? draw(t, 1, count) : 0}}, inputs, 4);
     trial_output(t, node->outputs[0]);
     trial_output(t, node->outputs[1]);
 }
 
-/* Longer than a GPU's group takes at once, and than some drivers let one thread loop. */
+/* Rows that are longer than a GPU's workgroup takes at once, and than some drivers let one thread loop. */
 void case_long_lines(trial *t) {
     tern_graph *g = t->graph;
     tern_value *x = trial_input(t, TERN_FLOAT32, S(2, 70001), ordinary);

@@ -1,11 +1,13 @@
+/* tern-selftest: runs the checks of checks.h on each back end of the board's profile. */
 #include "cases.h"
 #include "checks.h"
 #include "common/output.h"
 #include "common/process.h"
 #include "engine/choice.h"
 
-/* Runs the built-in classifier. Its engine stays, so that a GPU's context and compiled kernels serve the later checks.
- * A software driver must not stand in for a dead GPU. */
+/* Opens a back end by running the built-in classifier. The engine is returned, so that a GPU's context and compiled
+ * kernels serve the later checks. A software driver counts only if the back end was named, since it would hide a
+ * dead GPU. */
 static tern_engine *open_backend(results *r, const arguments *args, tern_engine_options options, bool required) {
     tern_engine *engine = NULL;
     tern_error error;
@@ -22,58 +24,63 @@ static tern_engine *open_backend(results *r, const arguments *args, tern_engine_
         return engine;
     }
     bool excused = status == TERN_BACKEND_UNAVAILABLE && !required;
-    add_result(
-        r, "device", excused ? SKIPPED : FAILED,
-        required && !tern_is_named(args->engine.backend)
-            ? format_text("%s. It is the profile's first back end; on a board without it, give --board or --backend",
-                          error.message)
-            : error.message);
+    const char *message = error.message;
+    if (required && !tern_is_named(args->engine.backend)) {
+        message = format_text(
+            "%s. It is the profile's first back end; on a board without it, give --board or --backend", error.message);
+    }
+    add_result(r, "device", excused ? SKIPPED : FAILED, message);
     tern_engine_destroy(engine);
     return NULL;
 }
 
-/* A failure counts as a yes, so that the cases report it. */
+/* Whether the back end honours a request for FP16. A failure counts as a yes, so that the FP16 cases run and report
+ * it. */
 static bool computes_in_fp16(tern_engine_options options) {
     tern_engine *engine = NULL;
     tern_error error;
     options.precision = TERN_PRECISION_FP16;
     run_trial(&(trial_case){"", case_classifier, TERN_OP_CONV}, 0, &options, &(trial_totals){0}, &engine, &error);
-    bool does = !engine || tern_engine_describe(engine)->precision == TERN_PRECISION_FP16;
+    bool is_fp16 = !engine || tern_engine_describe(engine)->precision == TERN_PRECISION_FP16;
     tern_engine_destroy(engine);
-    return does;
+    return is_fp16;
 }
 
 static void test_backend(results *r, const arguments *args, tern_device_kind kind, bool is_first) {
-    tern_engine_options own = args->engine;
-    own.backend = r->backend = tern_device_kind_name(kind);
-    if (!own.cache_path) {
-        own.cache_data = "";
+    tern_engine_options model_options = args->engine;
+    r->backend = tern_device_kind_name(kind);
+    model_options.backend = r->backend;
+    if (!model_options.cache_path) {
+        model_options.cache_data = "";
     }
-    tern_engine_options plain = own; /* Without what is about the user's model. */
-    plain.shape_count = plain.output_count = plain.row_capacity = 0;
-    tern_engine *classifier = open_backend(r, args, plain, is_first);
+    tern_engine_options builtin_options = model_options; /* Without the options that are about the user's model. */
+    builtin_options.shape_count = 0;
+    builtin_options.output_count = 0;
+    builtin_options.row_capacity = 0;
+    tern_engine *classifier = open_backend(r, args, builtin_options, is_first);
     if (!classifier) {
         return;
     }
+    /* The later engines start from the classifier's cache, in memory, so that kernels are compiled only once. */
     size_t size;
     const void *cache = tern_engine_cache(classifier, &size);
-    plain.cache_path = NULL;
-    plain.cache_data = cache;
-    plain.cache_size = size;
-    if (!own.cache_path) {
-        own.cache_data = cache;
-        own.cache_size = size;
+    builtin_options.cache_path = NULL;
+    builtin_options.cache_data = cache;
+    builtin_options.cache_size = size;
+    if (!model_options.cache_path) {
+        model_options.cache_data = cache;
+        model_options.cache_size = size;
     }
 
     if (!args->model_only) {
-        check_cases(r, &plain, kind != TERN_DEVICE_CPU || computes_in_fp16(plain), args->thorough);
+        check_cases(r, &builtin_options, kind != TERN_DEVICE_CPU || computes_in_fp16(builtin_options), args->thorough);
         check_wrong_device(r, classifier);
     }
-    tern_engine *users = args->operands[0] ? check_model(r, args, &own) : NULL;
-    if (args->soak && is_first && (users || !args->operands[0])) {
-        soak(r, users ? users : classifier, args->soak);
+    tern_engine *model_engine = args->operands[0] ? check_model(r, args, &model_options) : NULL;
+    if (args->soak && is_first && (model_engine || !args->operands[0])) {
+        soak(r, model_engine ? model_engine : classifier, args->soak);
     }
-    tern_engine_destroy(users);
+    tern_engine_destroy(model_engine);
     tern_engine_destroy(classifier);
 }
 

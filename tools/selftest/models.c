@@ -1,4 +1,4 @@
-/* The user's own model, and its data sets. */
+/* Checks the user's own model against ONNX test data sets, and records new ones as TensorProto files. */
 #include "checks.h"
 #include "common/loaded.h"
 #include "common/output.h"
@@ -20,7 +20,8 @@ static const char *data_folder(const arguments *args) {
     return args->data ? args->data : dirname(format_text("%s", args->operands[0]));
 }
 
-/* By the model's numbering. A set has no file for an input that is fixed at load. */
+/* Returns an array for each of the model's inputs. That of an input which is fixed at load is empty, since a data
+ * set has no file for it. */
 static tern_array *read_inputs(tern_job *job, const char *folder, const tern_model *model,
                                const tern_engine_options *options) {
     int all = tern_model_input_count(model);
@@ -41,7 +42,8 @@ static tern_array *read_inputs(tern_job *job, const char *folder, const tern_mod
     return arrays;
 }
 
-/* Each set may have shapes of its own, so each has its own engine. */
+/* Checks one data set, or sets `finished` if there is no such set. Each may have shapes of its own, so each gets its
+ * own engine. */
 static void check_set(tern_job *job, void *context) {
     model_check *c = context;
     const char *folder = tern_data_set_folder(job, data_folder(c->args), c->set);
@@ -68,14 +70,19 @@ tern_engine *check_model(results *r, const arguments *args, const tern_engine_op
         tern_pool_free(&pool);
     }
     tern_model_destroy(c.model);
-    add_result(r, args->operands[0], status == TERN_OK ? PASSED : FAILED,
-               status == TERN_OK ? format_text("%d data set%s", c.set - 1, c.set == 2 ? "" : "s") : error.message);
     if (status == TERN_OK) {
+        int sets = c.set - 1; /* The last attempt found no set. */
+        add_result(r, args->operands[0], PASSED, format_text("%d data set%s", sets, sets == 1 ? "" : "s"));
         return c.engine;
     }
+    add_result(r, args->operands[0], FAILED, error.message);
     tern_engine_destroy(c.engine);
     return NULL;
 }
+
+/* ---- Recording, in protobuf's wire format ---- */
+
+enum { WIRE_TYPE_BITS = 3, LENGTH_DELIMITED = 2 };
 
 static void put_varint(FILE *file, uint64_t number) {
     for (; number >= 0x80; number >>= 7) {
@@ -85,18 +92,18 @@ static void put_varint(FILE *file, uint64_t number) {
 }
 
 static void put_number(FILE *file, unsigned field, uint64_t number) {
-    put_varint(file, field << 3);
+    put_varint(file, field << WIRE_TYPE_BITS);
     put_varint(file, number);
 }
 
 static void put_bytes(FILE *file, unsigned field, const void *data, size_t size) {
-    put_varint(file, field << 3 | 2);
+    put_varint(file, field << WIRE_TYPE_BITS | LENGTH_DELIMITED);
     put_varint(file, size);
     fwrite(data, 1, size, file);
 }
 
 static void write_tensor(const char *folder, const char *kind, int number, const char *name, const tern_array *array) {
-    enum { DIMS = 1, TYPE = 2, NAME = 8, RAW = 9 };
+    enum { DIMS = 1, TYPE = 2, NAME = 8, RAW = 9 }; /* TensorProto's fields. */
     const tern_shape *shape = &array->view.shape;
     new_file file = begin_file(format_text("%s/%s_%d.pb", folder, kind, number));
     for (int axis = 0; axis < shape->rank; axis++) {
@@ -123,8 +130,10 @@ void record_data_set(const arguments *args) {
     const char *folder;
     int set = 0;
     do {
-        folder = format_text("%s/test_data_set_%d", data_folder(args), set++);
+        folder = format_text("%s/test_data_set_%d", data_folder(args), set);
+        set++;
     } while (access(folder, F_OK) == 0);
+    /* The folder takes its name only once it is whole. */
     const char *partial = format_text("%s.%d.partial", folder, (int)getpid());
     make_folders(partial);
     for (int i = 0; i < tern_engine_input_count(l.engine); i++) {

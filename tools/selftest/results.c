@@ -1,3 +1,4 @@
+/* Prints the self-test's report, a row at a time, as a table or as JSON. */
 #include "results.h"
 
 #include "base/clock.h"
@@ -20,20 +21,21 @@ results begin_results(bool json, const char *board) {
 }
 
 void add_result(results *r, const char *check, outcome what, const char *message) {
-    static const char *const words[] = {"passed", "failed", "skipped"};
-    static const char *const loud[] = {"passed", "FAILED", "skipped"};
+    static const char *const json_words[] = {"passed", "failed", "skipped"};
+    static const char *const table_words[] = {"passed", "FAILED", "skipped"};
     double now = tern_clock_ms();
     double ms = now - r->since_ms;
     if (r->json) {
         printf("%s\n  {\"backend\": \"%s\", \"check\": ", total(r) ? "," : "", r->backend);
         print_json_text(stdout, check);
-        printf(", \"result\": \"%s\", \"ms\": %.1f, \"message\": ", words[what], ms);
+        printf(", \"result\": \"%s\", \"ms\": %.1f, \"message\": ", json_words[what], ms);
         print_json_text(stdout, message);
         putchar('}');
     } else {
         printf("%-8s ", r->backend);
-        printf("%*s %-7s %7.0f%s", (int)tern_max(34 - print_text(stdout, check), 0), "", loud[what], ms,
-               *message ? "  " : "");
+        int name_width = print_text(stdout, check);
+        int padding = (int)tern_max(34 - name_width, 0);
+        printf("%*s %-7s %7.0f%s", padding, "", table_words[what], ms, *message ? "  " : "");
         print_text(stdout, message);
         putchar('\n');
     }

@@ -8,20 +8,20 @@ typedef enum outcome { PASSED, FAILED, SKIPPED } outcome;
 
 typedef struct results {
     bool json;
-    const char *backend; /* That the next checks are on. */
+    const char *backend; /* The back end that the next checks run on. */
     int counts[3];       /* By outcome. */
-    double since_ms;
+    double since_ms;     /* When the last check ended. */
 } results;
 
 results begin_results(bool json, const char *board);
 
-/* It is timed from the end of the one before. */
+/* Prints one row. A check is timed from the end of the one before. */
 void add_result(results *r, const char *check, outcome what, const char *message);
 
-/* Passed, or failed with the error's message. Returns whether it passed. */
+/* Adds a pass, or a failure with the error's message. Returns whether it passed. */
 bool add_status(results *r, const char *check, tern_status status, const tern_error *error);
 
-/* Returns whether the unit passed. */
+/* Prints the summary, and returns whether the unit passed. */
 bool finish_results(const results *r);
 
 #endif

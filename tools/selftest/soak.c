@@ -1,5 +1,5 @@
-/* Drift over a long run. Results that change and memory that grows fail; latency follows the temperature, so it is
- * only reported. */
+/* The soak test, which looks for drift over a long run, in ten windows of time. It fails if results change or memory
+ * grows. Latency follows the board's temperature, so it is only reported. */
 #include "base/clock.h"
 #include "base/table.h"
 #include "checks.h"
@@ -9,11 +9,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { WINDOWS = 10, MOST_GROWTH = 4 << 20 };
+enum { WINDOWS = 10, MOST_GROWTH_BYTES = 4 << 20 };
 
 typedef struct window {
-    int64_t runs, changed;
-    double mean_ms, worst_ms;
+    int64_t runs;
+    int64_t changed; /* Runs whose outputs differ from the very first run's. */
+    double mean_ms;
+    double worst_ms;
     size_t resident;
 } window;
 
@@ -23,6 +25,7 @@ typedef struct soaking {
     uint64_t first_hash;
 } soaking;
 
+/* Times one run, and hashes all of its outputs. */
 static tern_status run_once(const soaking *s, uint64_t *hash, double *ms, tern_error *error) {
     /* A policy that samples its actions, or has state, repeats itself only if each run is like the first. */
     s->engine->random_state = s->engine->seed;
@@ -43,11 +46,16 @@ static tern_status run_once(const soaking *s, uint64_t *hash, double *ms, tern_e
 
 static tern_status run_window(const soaking *s, double duration_ms, window *w, tern_error *error) {
     *w = (window){0};
-    for (double end = tern_clock_ms() + duration_ms, ms; !w->runs || tern_clock_ms() < end;) {
+    const double end = tern_clock_ms() + duration_ms;
+    while (w->runs == 0 || tern_clock_ms() < end) {
+        double ms;
         uint64_t hash;
         TERN_TRY(run_once(s, &hash, &ms, error));
-        w->changed += hash != s->first_hash;
-        w->mean_ms += (ms - w->mean_ms) / (double)++w->runs;
+        if (hash != s->first_hash) {
+            w->changed++;
+        }
+        w->runs++;
+        w->mean_ms += (ms - w->mean_ms) / (double)w->runs;
         w->worst_ms = fmax(w->worst_ms, ms);
     }
     w->resident = process_bytes("VmRSS:");
@@ -64,7 +72,7 @@ static void report(results *r, int number, const window *w, const window *first)
         "%lld runs, %lld with changed results; mean %.3f ms (%+.1f%%), worst %.3f ms; %.1f MiB resident (%+.1f)",
         (long long)w->runs, (long long)w->changed, w->mean_ms, 100 * (w->mean_ms / first->mean_ms - 1), w->worst_ms,
         mebibytes(w->resident), growth / (1 << 20));
-    add_result(r, name, w->changed || growth > MOST_GROWTH ? FAILED : PASSED, message);
+    add_result(r, name, w->changed || growth > MOST_GROWTH_BYTES ? FAILED : PASSED, message);
 }
 
 void soak(results *r, tern_engine *engine, int seconds) {

@@ -1,3 +1,4 @@
+/* Builds a case's graph from a seed, runs it on an engine, and compares each output with the reference's. */
 #include "trial.h"
 
 #include "engine/engine.h"
@@ -65,6 +66,7 @@ tern_value *constant_of(tern_graph *g, tern_type type, tern_shape shape, const d
     return tern_graph_constant(g, type, tern_array_dense(type, data, &shape));
 }
 
+/* Half of the time this is a common layout, and otherwise a Fisher-Yates shuffle of the axes. */
 static tern_order draw_order(trial *t, int rank) {
     tern_order order = TERN_ROW_MAJOR;
     if (chance(t, 0.5)) {
@@ -78,16 +80,26 @@ static tern_order draw_order(trial *t, int rank) {
     return order;
 }
 
+/* The stride at which an input is sliced. */
+static int draw_slice_stride(trial *t) {
+    if (chance(t, 0.7)) {
+        return 1;
+    }
+    return chance(t, 0.5) ? 2 : -1;
+}
+
+/* The data is stored with its axes permuted, and perhaps with spare elements along one of them. A transpose and a slice
+ * then give the shape that was asked for. */
 tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *make) {
     tern_graph *g = t->graph;
     tern_order order = draw_order(t, shape.rank);
     tern_order inverse = TERN_ROW_MAJOR;
     tern_shape stored = shape;
     int sliced = shape.rank && chance(t, 0.4) ? draw(t, 0, shape.rank - 1) : -1;
-    int step = chance(t, 0.7) ? 1 : chance(t, 0.5) ? 2 : -1;
+    int stride = draw_slice_stride(t);
     for (int axis = 0; axis < shape.rank; axis++) {
         stored.dims[axis] =
-            order.axes[axis] == sliced ? shape.dims[sliced] * abs(step) + 3 : shape.dims[order.axes[axis]];
+            order.axes[axis] == sliced ? shape.dims[sliced] * abs(stride) + 3 : shape.dims[order.axes[axis]];
         inverse.axes[order.axes[axis]] = axis;
     }
     tern_array data = generate(t, type, stored, make);
@@ -100,15 +112,18 @@ tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *m
         value = TERN_EMIT(g, TERN_OP_COPY, NULL, value);
     }
     value = tern_transpose(g, value, inverse);
-    return sliced < 0 ? value
-                      : tern_slice(g, value, sliced, step < 0 ? shape.dims[sliced] : 1, shape.dims[sliced], step);
+    if (sliced < 0) {
+        return value;
+    }
+    int64_t start = stride < 0 ? shape.dims[sliced] : 1;
+    return tern_slice(g, value, sliced, start, shape.dims[sliced], stride);
 }
 
 void trial_output(trial *t, tern_value *value) {
     tern_graph *g = t->graph;
-    bool joined = chance(t, 0.4);
+    bool wants_concat = chance(t, 0.4);
     int axis = draw(t, 0, TERN_MAX_RANK) % (int)tern_max(tern_rank(value), 1);
-    if (joined && tern_rank(value)) {
+    if (wants_concat && tern_rank(value)) {
         tern_shape margin = value->shape;
         margin.dims[axis] = 3;
         tern_value *filler = tern_broadcast(g, tern_scalar(g, value->type, 1), margin);
@@ -125,14 +140,14 @@ typedef struct comparison {
     tern_engine *engine;
 } comparison;
 
-static trial build_candidate(const comparison *c, tern_graph *graph, bool folding) {
+static trial build_case(const comparison *c, tern_graph *graph, bool folding) {
     trial t = {.graph = graph,
                .seed = c->seed,
                .tolerance = 2e-5,
                .state = {0x330e, (unsigned short)c->seed, 7},
                .folding = folding};
     for (int i = 0; i < 4; i++) {
-        erand48(t.state); /* Neighbouring seeds start out alike. */
+        erand48(t.state); /* These draws are dropped, since neighbouring seeds start out alike. */
     }
     c->what->build(&t);
     tern_graph_finish(graph);
@@ -141,7 +156,7 @@ static trial build_candidate(const comparison *c, tern_graph *graph, bool foldin
 
 static void build_for_engine(tern_graph *graph, const void *source, const tern_engine_options *options) {
     (void)options;
-    build_candidate(source, graph, false);
+    build_case(source, graph, false);
 }
 
 static void compare_output(const trial *t, const tern_engine *engine, int output) {
@@ -161,9 +176,29 @@ static void compare_output(const trial *t, const tern_engine *engine, int output
         double got = tern_array_real(&actual, index.at);
         double want = tern_array_real(expected->constant, index.at);
         bool close = tern_is_real(expected) && isfinite(want) && fabs(got - want) <= t->tolerance * fmax(1, fabs(want));
-        if (!close && got != want && !(isnan(got) && isnan(want))) {
+        bool same = got == want || (isnan(got) && isnan(want));
+        if (!close && !same) {
             tern_stop(job, TERN_WRONG_RESULT, "output %d (%s) has %.9g at element %lld, not %.9g", output,
                       TERN_SHAPE_OF(expected), got, (long long)tern_view_offset(&actual.view, index.at), want);
+        }
+    }
+}
+
+static void count_steps(const comparison *c, const tern_engine *engine) {
+    const tern_step_info *step;
+    for (int i = 0; (step = tern_engine_step(engine, i)); i++) {
+        c->totals->steps++;
+        if (strcmp(step->primitive, tern_op_name(c->what->primitive)) == 0) {
+            c->totals->wanted_steps++;
+        }
+        if (strcmp(step->kernel, "cudnn") == 0) {
+            c->totals->cudnn_steps++;
+        }
+        if (strstr(step->kernel, "half2") || strstr(step->kernel, "mma")) {
+            c->totals->half_steps++;
+        }
+        if (tern_type_size(step->input_type) == 1) {
+            c->totals->int8_steps++;
         }
     }
 }
@@ -172,8 +207,8 @@ static void compare(tern_job *job, void *context) {
     comparison *c = context;
     job->subject = tern_format(job, "seed %d", c->seed);
     tern_graph *reference = tern_graph_create(job, tern_reference_evaluate);
-    reference->folding_steps = 1L << 40; /* The whole case folds, and the limit is for files. */
-    trial expected = build_candidate(c, reference, true);
+    reference->folding_steps = 1L << 40; /* The usual limit guards against files; a case must fold whole. */
+    trial expected = build_case(c, reference, true);
     if (c->options->precision == TERN_PRECISION_FP16) {
         expected.tolerance = 1e-2; /* Each operand is off by up to 5e-4. */
     }
@@ -193,20 +228,14 @@ static void compare(tern_job *job, void *context) {
                      tern_engine_write(engine, i, expected.inputs[i].data, tern_engine_input(engine, i)->bytes, &error),
                      &error);
     }
+    /* The second run starts on a used arena, which exposes a step that reads what it has not written. */
     for (int run = 0; run < 2; run++) {
-        tern_require(job, tern_engine_run(engine, &error), &error); /* Then on a used arena. */
+        tern_require(job, tern_engine_run(engine, &error), &error);
     }
     for (int i = 0; i < tern_engine_output_count(engine); i++) {
         compare_output(&expected, engine, i);
     }
-
-    const tern_step_info *step;
-    for (int i = 0; (step = tern_engine_step(engine, i)); i++, c->totals->steps++) {
-        c->totals->wanted_steps += strcmp(step->primitive, tern_op_name(c->what->primitive)) == 0;
-        c->totals->cudnn_steps += strcmp(step->kernel, "cudnn") == 0;
-        c->totals->half_steps += strstr(step->kernel, "half2") || strstr(step->kernel, "mma");
-        c->totals->int8_steps += tern_type_size(step->input_type) == 1;
-    }
+    count_steps(c, engine);
 }
 
 tern_status run_trial(const trial_case *what, int seed, const tern_engine_options *options, trial_totals *totals,

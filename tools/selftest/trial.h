@@ -1,7 +1,9 @@
-/* Compares a back end with the reference, on a graph that is built from a seed.
+/* Randomised differential testing. A trial compares a back end with the reference, on a graph that is built from a
+ * seed.
  *
- * The graph is built twice. With constants for inputs, the reference folds it whole; with real inputs, an engine runs
- * it. Inputs arrive through random transposes and slices, and outputs leave through a concat, to vary the strides. */
+ * The graph is built twice, from the same random draws. With constants for inputs, constant folding evaluates all of
+ * it through the reference; with real inputs, an engine runs it. Inputs arrive through random transposes and slices,
+ * and outputs may leave through a concat, to vary the strides. */
 #ifndef TERN_SELFTEST_TRIAL_H
 #define TERN_SELFTEST_TRIAL_H
 
@@ -10,20 +12,20 @@
 typedef struct trial {
     tern_graph *graph;
     int seed;
-    double tolerance; /* Of each value, relative to it or, if it is smaller, to 1. */
+    double tolerance; /* Relative, or absolute where the expected value is below 1. A case may change it. */
 
-    unsigned short state[3];
-    bool folding;
-    tern_array *inputs; /* From the folding pass, for the engine. */
+    unsigned short state[3]; /* For erand48(). */
+    bool folding;            /* Whether this is the reference's build, whose inputs are constants. */
+    tern_array *inputs;      /* The data that the folding build drew, to be written to the engine. */
     int input_count;
 } trial;
 
-/* From `low` to `high`, both included. */
+/* A random integer from `low` to `high`, both included. */
 int draw(trial *t, int low, int high);
 bool chance(trial *t, double probability);
 double draw_real(trial *t, double low, double high);
 
-/* Usually from 1 to `most`, and now and then 0. */
+/* A size that is usually from 1 to `most`, and now and then 0. */
 int draw_size(trial *t, int most);
 tern_shape draw_shape(trial *t, int most_elements);
 
@@ -36,7 +38,7 @@ tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *m
 tern_value *trial_constant(trial *t, tern_type type, tern_shape shape, generator *make);
 void trial_output(trial *t, tern_value *value);
 
-/* Filters that keep a layer's results about as large as its inputs. */
+/* Random filters, scaled by 1 / sqrt(fan-in) to keep a layer's results about as large as its inputs. */
 tern_value *trial_weights(trial *t, tern_shape shape);
 
 /* Constants with the values listed, which `count` must match. */
@@ -53,10 +55,13 @@ typedef struct trial_case {
     tern_op primitive;
 } trial_case;
 
-/* Steps that have run: all, those of the case's primitive, those on cuDNN, those on CUDA's FP16 kernels, and
- * those that read 8-bit levels. */
+/* Counts of the steps that have run, by which a test knows that it reached the kernels it is about. */
 typedef struct trial_totals {
-    int steps, wanted_steps, cudnn_steps, half_steps, int8_steps;
+    int steps;
+    int wanted_steps; /* Those of the case's primitive. */
+    int cudnn_steps;
+    int half_steps; /* Those on CUDA's FP16 kernels. */
+    int int8_steps; /* Those whose input is 8-bit. */
 } trial_totals;
 
 /* Gives TERN_WRONG_RESULT if the engine and the reference differ. Adds to `totals`. If it succeeds and `kept` is not
