@@ -1,3 +1,5 @@
+/* Parses the command line with getopt_long(). One table lists every option and the commands that take it, and also
+ * makes the help. */
 #include "arguments.h"
 
 #include "board/profile.h"
@@ -70,8 +72,9 @@ typedef enum option_id {
 } option_id;
 
 static const struct {
-    const char *name, *value;
-    int commands;
+    const char *name;
+    const char *value; /* What the help calls its value, or NULL if it takes none. */
+    int commands;      /* The bits of the commands that take it. */
     const char *help;
 } options[OPTION_COUNT] = {
     [INPUT] = {"input", "NAME=FILE", RUN | BENCH | SELFTEST | COMPARE | WITH_PICTURE,
@@ -178,12 +181,17 @@ static int read_count(option_id id, const char *text, int most) {
     return (int)number;
 }
 
-/* Its place among words with spaces between them. */
+/* Returns the index of the first `length` characters of `text` among `words`, which are separated by spaces. */
 static int read_choice(option_id id, const char *text, size_t length, const char *words) {
     const char *word = words;
-    for (int index = 0; *word; index++, word += strcspn(word, " "), word += *word == ' ') {
-        if (strcspn(word, " ") == length && strncasecmp(word, text, length) == 0) {
+    for (int index = 0; *word; index++) {
+        size_t word_length = strcspn(word, " ");
+        if (word_length == length && strncasecmp(word, text, length) == 0) {
             return index;
+        }
+        word += word_length;
+        if (*word == ' ') {
+            word++;
         }
     }
     reject(id, text, format_text("one of %s", words));
@@ -191,6 +199,7 @@ static int read_choice(option_id id, const char *text, size_t length, const char
 
 #define CHOICE(words) read_choice(id, value, strlen(value), words)
 
+/* Returns the index of `text` in a list that ends with NULL. */
 static int read_word(option_id id, const char *text, const char *const *words) {
     int index = tern_find_word(words, text);
     char known[256] = "";
@@ -214,13 +223,13 @@ static const tern_preparation *read_preset(const char *text) {
     reject(PREPARE, text, format_text("one of%s", known));
 }
 
-static float read_share(option_id id, const char *text, bool may_be_zero) {
+static float read_fraction(option_id id, const char *text, bool may_be_zero) {
     char *end;
-    float share = strtof(text, &end);
-    if (*end || end == text || !(share >= 0 && share <= 1) || (share == 0 && !may_be_zero)) {
+    float fraction = strtof(text, &end);
+    if (*end || end == text || !(fraction >= 0 && fraction <= 1) || (fraction == 0 && !may_be_zero)) {
         reject(id, text, may_be_zero ? "from 0 to 1" : "above 0 and at most 1");
     }
-    return share;
+    return fraction;
 }
 
 static void read_frame(const char *text, tern_frame_layout *frame) {
@@ -228,21 +237,22 @@ static void read_frame(const char *text, tern_frame_layout *frame) {
     int used = 0;
     frame->format =
         (tern_pixel_format)read_choice(FRAME, text, length, "rgb bgr rgba bgra grey nv12 i420 yuyv uyvy grey16");
-    if (sscanf(text + length, ":%5d%*1[xX]%5d%n", &frame->width, &frame->height, &used) != 2 ||
-        text[length + (size_t)used] || frame->width < 1 || frame->height < 1) {
+    int numbers = sscanf(text + length, ":%5d%*1[xX]%5d%n", &frame->width, &frame->height, &used);
+    bool is_well_formed = numbers == 2 && text[length + (size_t)used] == '\0';
+    if (!is_well_formed || frame->width < 1 || frame->height < 1) {
         reject(FRAME, text, "like nv12:1280x720");
     }
 }
 
 static tern_state read_state(const char *text) {
-    const char *sign = strchr(text, '=');
-    if (!sign) {
+    const char *equals = strchr(text, '=');
+    if (!equals) {
         reject(STATE, text, "like previous=image");
     }
-    return (tern_state){format_text("%.*s", (int)(sign - text), text), sign + 1};
+    return (tern_state){format_text("%.*s", (int)(equals - text), text), equals + 1};
 }
 
-/* One number stands for all three. */
+/* Reads a number for each of three colours, or one number for all of them. */
 static void read_colours(option_id id, const char *text, float *colours) {
     const char *next = text;
     for (int i = 0; i < 3; i++) {
@@ -273,7 +283,7 @@ static tern_input_shape read_shape(const char *text) {
     return result;
 }
 
-static void apply(arguments *args, option_id id, const char *value) {
+static void apply_option(arguments *args, option_id id, const char *value) {
     tern_engine_options *engine = &args->engine;
     char *end;
     switch (id) {
@@ -296,7 +306,7 @@ static void apply(arguments *args, option_id id, const char *value) {
         read_colours(id, value, args->deviation);
         break;
     case CROP:
-        args->crop = read_share(id, value, false);
+        args->crop = read_fraction(id, value, false);
         break;
     case HEAD:
         args->head.family = (tern_head_family)read_word(id, value, tern_head_words);
@@ -321,7 +331,7 @@ static void apply(arguments *args, option_id id, const char *value) {
         args->shrinking = (tern_shrinking)read_word(id, value, tern_shrinking_words);
         break;
     case BITS:
-        args->bits = 8 << CHOICE("8 16");
+        args->bits = CHOICE("8 16") == 0 ? 8 : 16;
         break;
     case PADDING:
         args->padding = strtof(value, &end);
@@ -330,10 +340,10 @@ static void apply(arguments *args, option_id id, const char *value) {
         }
         break;
     case SCORE:
-        args->score = read_share(id, value, true);
+        args->score = read_fraction(id, value, true);
         break;
     case OVERLAP:
-        args->overlap = read_share(id, value, true);
+        args->overlap = read_fraction(id, value, true);
         break;
     case AGNOSTIC:
         args->head.class_agnostic = true;
@@ -468,12 +478,13 @@ static void apply(arguments *args, option_id id, const char *value) {
     }
 }
 
-/* A file's name may follow an input's and a '='. Both may hold more of those, so every ending is protected. */
+/* Protects the files of arguments like NAME=FILE. The name and the path may both contain '=', so the text after
+ * every '=' is protected. */
 static void protect_named_files(const char *const *arguments, int count) {
     for (int i = 0; i < count; i++) {
         protect_input(arguments[i]);
-        for (const char *sign = strchr(arguments[i], '='); sign; sign = strchr(sign + 1, '=')) {
-            protect_input(sign + 1);
+        for (const char *equals = strchr(arguments[i], '='); equals; equals = strchr(equals + 1, '=')) {
+            protect_input(equals + 1);
         }
     }
 }
@@ -491,7 +502,7 @@ static void protect_inputs(const arguments *args) {
 }
 
 arguments parse_arguments(const command *cmd, int argc, char **argv) {
-    enum { FIRST_ID = 256 }; /* Clear of what getopt returns by itself. */
+    enum { FIRST_ID = 256 }; /* This is above any character that getopt_long() returns. */
     arguments args = {.engine = {.shapes = allocate((size_t)argc, sizeof(tern_input_shape)),
                                  .outputs = allocate((size_t)argc, sizeof(char *)),
                                  .fp32_nodes = allocate((size_t)argc, sizeof(char *)),
@@ -509,7 +520,8 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
     struct option known[OPTION_COUNT + 1] = {0};
     for (int i = 0, count = 0; i < OPTION_COUNT; i++) {
         if (options[i].commands & cmd->bit) {
-            known[count++] = (struct option){options[i].name, options[i].value != NULL, NULL, FIRST_ID + i};
+            int has_argument = options[i].value ? required_argument : no_argument;
+            known[count++] = (struct option){options[i].name, has_argument, NULL, FIRST_ID + i};
         }
     }
 
@@ -529,18 +541,26 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
             printf("%s %s\n", cmd->name, tern_version());
             exit(EXIT_SUCCESS);
         }
-        apply(&args, (option_id)(id - FIRST_ID), optarg);
+        apply_option(&args, (option_id)(id - FIRST_ID), optarg);
     }
     int given = argc - optind;
-    int most = cmd->bit & WITH_PICTURE ? 2 : *cmd->usage != '\0';
-    if ((given > most && !(cmd->bit & WITH_PICTURE)) || (given < most && *cmd->usage != '[') ||
-        (cmd->bit == RUN && !(args.output_dir && *args.output_dir))) {
+    /* A command takes one operand if its usage is not empty, and the operand is optional if that starts with '['. One
+     * that takes pictures has a model and at least one picture. */
+    bool takes_pictures = (cmd->bit & WITH_PICTURE) != 0;
+    int expected = *cmd->usage ? 1 : 0;
+    if (takes_pictures) {
+        expected = 2;
+    }
+    bool has_too_many = given > expected && !takes_pictures;
+    bool has_too_few = given < expected && *cmd->usage != '[';
+    bool lacks_output_dir = cmd->bit == RUN && !(args.output_dir && *args.output_dir);
+    if (has_too_many || has_too_few || lacks_output_dir) {
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);
     }
-    for (int i = 0; i < given && i < most; i++) {
+    for (int i = 0; i < given && i < expected; i++) {
         args.operands[i] = argv[optind + i];
     }
-    if (cmd->bit & WITH_PICTURE) {
+    if (takes_pictures) {
         args.pictures = argv + optind + 1;
         args.picture_count = given - 1;
     }

@@ -1,11 +1,11 @@
-/* The command line. */
+/* The command line of `tern` and `tern-selftest`: their commands, and the parsed options. */
 #ifndef TERN_COMMON_ARGUMENTS_H
 #define TERN_COMMON_ARGUMENTS_H
 
 #include "tern/vision.h"
 #include <stdio.h>
 
-/* A bit for each command, to say which take an option. */
+/* Each command has a bit, so that an option can list the commands that take it. */
 enum {
     RUN = 1,
     CLASSIFY = 2,
@@ -31,37 +31,62 @@ enum {
 typedef struct arguments {
     const char *operands[2]; /* As the usage lists them; NULL where one is left out. */
     tern_engine_options engine;
-    const char **inputs, **constants; /* As given: NAME=FILE, or for the second, NAME=VALUE. */
-    int input_count, constant_count;
-    const char *output_dir, *labels, *data, *trace, *against;
-    int runs, top, soak;
-    bool json, profile, thorough, model_only, record;
+    const char **inputs;    /* As given: NAME=FILE. */
+    const char **constants; /* As given: NAME=VALUE. */
+    int input_count;
+    int constant_count;
+    const char *output_dir;
+    const char *labels;
+    const char *data;
+    const char *trace;
+    const char *against;
+    int runs;
+    int top;
+    int soak; /* In seconds. */
+    bool json;
+    bool profile;
+    bool thorough;
+    bool model_only;
+    bool record;
     double tolerance;
 
-    /* For pictures and frames. Where one is not given, it is 0; or if that means something, negative or NaN. */
+    /* The rest are for pictures and frames. An option that was not given is 0; or where 0 is a valid value, negative
+     * or NaN. */
     char *const *pictures;
     int picture_count;
     const char *output;
     tern_head head;
     tern_frame_layout frame;
-    bool names_head, names_colour_space, gstreamer;
+    bool names_head;         /* Whether --head was given. */
+    bool names_colour_space; /* Whether --colour was given. */
+    bool gstreamer;
     const tern_preparation *preset;
     tern_shrinking shrinking;
-    int fit, bgr, bits;
-    float padding, scale, mean[3], deviation[3], crop, score, overlap;
+    int fit;
+    int bgr;
+    int bits;
+    float padding;
+    float scale;
+    float mean[3];
+    float deviation[3];
+    float crop;
+    float score;
+    float overlap;
 } arguments;
 
 typedef struct command {
-    const char *name; /* As it is typed. */
-    int bit;
-    const char *usage, *summary, *description;
+    const char *name;        /* As it is typed. */
+    int bit;                 /* RUN, BENCH and so on. */
+    const char *usage;       /* Its operands. */
+    const char *summary;     /* For the list of commands. */
+    const char *description; /* For its own help. */
     void (*run)(const arguments *args);
 } command;
 
 extern const command run_command, detect_command, classify_command, bench_command, plan_command, compare_command,
     describe_command, doctor_command, boards_command, operators_command;
 
-/* By tern_colour_space. */
+/* The names of the colour spaces, indexed by tern_colour_space. */
 extern const char *const colour_space_words[];
 
 /* argv[0] is the command's name. Exits after --help or a mistake. */

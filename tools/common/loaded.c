@@ -1,3 +1,4 @@
+/* Loads a model and creates an engine as the command line asks, with inputs from .npy files, constants or noise. */
 #include "loaded.h"
 
 #include "base/clock.h"
@@ -19,7 +20,8 @@ int input_named_by(const tern_model *model, const char *option, const char *argu
     for (int i = 0; i < count; i++) {
         const char *name = tern_model_input(model, i)->name;
         size_t length = strlen(name);
-        if (strncmp(argument, name, length) == 0 && argument[length] == '=' && argument + length >= *path) {
+        bool matches = strncmp(argument, name, length) == 0 && argument[length] == '=';
+        if (matches && argument + length >= *path) {
             found = i;
             *path = argument + length + 1;
         }
@@ -32,7 +34,7 @@ int input_named_by(const tern_model *model, const char *option, const char *argu
     return found < 0 ? 0 : found;
 }
 
-/* Numbers with commas between them, in the input's own shape. One number may stand for all. */
+/* Parses numbers with commas between them, into the input's own shape. One number may stand for all. */
 static tern_array read_numbers(const tern_tensor_info *input, const char *text) {
     int64_t count = 1;
     for (const char *comma = text; (comma = strchr(comma, ',')); comma++) {
@@ -107,7 +109,8 @@ const tern_tensor_info *find_unfed_input(const loaded *l) {
     return NULL;
 }
 
-/* An engine that takes frames may feed other inputs itself, which shows only once it exists. */
+/* Whether the model's description may supply other inputs beside the frames. Which ones shows only once the engine
+ * exists. */
 static bool is_described(const tern_model *model, const tern_engine_options *options) {
     return options->vision && tern_model_metadata(model, TERN_DESCRIPTION_KEY);
 }
@@ -143,7 +146,7 @@ void complete_shapes(tern_engine_options *options, const tern_model *model, cons
         if (shape.rank > 1 && shape.dims[0] == TERN_OPEN) {
             shape.dims[0] = 1;
         }
-        bool wanted = tern_shape_fits(&shape);
+        bool should_add = tern_shape_fits(&shape);
         for (int j = 0; j < given; j++) {
             if (strcmp(shapes[j].name, input->name) != 0) {
                 continue;
@@ -152,14 +155,15 @@ void complete_shapes(tern_engine_options *options, const tern_model *model, cons
                 quit(EXIT_BAD_USAGE, "--shape makes '%s' %s, but its file is %s", input->name,
                      tern_shape_text(&shapes[j].shape).text, tern_shape_text(&shape).text);
             }
-            wanted = false;
+            should_add = false;
         }
-        if (wanted) {
+        if (should_add) {
             shapes[options->shape_count++] = (tern_input_shape){input->name, shape};
         }
     }
 }
 
+/* When load_model() was last called. The time to load is measured from then. */
 static double started_ms;
 
 tern_model *load_model(const arguments *args) {

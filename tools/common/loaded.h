@@ -8,30 +8,32 @@
 typedef struct loaded {
     tern_engine *engine;
     const tern_engine_info *info;
-    tern_head_info head; /* The engine's, but for what settled a preparation that the command passed on. */
+    tern_head_info head; /* The engine's, except that a command may set its preparation_basis. */
     bool has_state;
     double load_ms;
-    tern_labels *labels;          /* The model's own. */
-    tern_array *files;            /* From --input, for each input; `data` is NULL if there is none. */
-    tern_array *inputs, *outputs; /* From make_host_tensors(). */
+    tern_labels *labels; /* The model's own. */
+    tern_array *files;   /* From --input, for each input; `data` is NULL if there is none. */
+    tern_array *inputs;  /* From make_host_tensors(). */
+    tern_array *outputs; /* Likewise. */
 } loaded;
 
-/* Adds the shapes of the files, one for each input, and a batch of 1 where nothing else is open. */
+/* Adds the shapes of `files`, which has an array for each input. An input with no file gets a batch of 1, if nothing
+ * else in its shape is open. */
 void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files);
 
-/* Those of --constant. They point into the model. */
+/* Adds the inputs that --constant fixes. Their names point into the model. */
 void add_constants(tern_engine_options *options, const arguments *args, const tern_model *model);
 bool is_fixed(const tern_engine_options *options, const char *name);
 
-/* Which input an argument like NAME=FILE is for. Sets `*path` to the rest of it. */
+/* Returns the input that an argument like NAME=FILE is for, and sets `*path` to the part after the name. */
 int input_named_by(const tern_model *model, const char *option, const char *argument, const char **path);
 
 tern_model *load_model(const arguments *args);
 
-/* What the arguments' head is for this model. */
+/* Finds the model's head, as the arguments settle it, without creating an engine. */
 tern_status find_head(const arguments *args, const tern_model *model, tern_head_info *head, tern_error *error);
 
-/* Destroys the model. With `needs_files`, every input must have one. */
+/* Creates the engine, and destroys the model. With `needs_files`, every input of the engine must have a file. */
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files);
 
 static inline loaded load(const arguments *args, bool needs_files) {
@@ -41,7 +43,7 @@ static inline loaded load(const arguments *args, bool needs_files) {
 /* The first of the engine's inputs that has no file, or NULL. */
 const tern_tensor_info *find_unfed_input(const loaded *l);
 
-/* The inputs hold their files' values, or zeros. */
+/* Allocates `inputs` and `outputs`. The inputs hold their files' values, or zeros. */
 void make_host_tensors(loaded *l);
 
 /* Gives seeded values from 0 to 1 to the real inputs that have no file. Integers stay 0, which is a valid index. */
@@ -49,7 +51,7 @@ void fill_with_noise(const loaded *l);
 
 void write_inputs(const loaded *l);
 
-/* They take their true shapes. */
+/* Reads the outputs, and gives each the shape that it had in the last run. */
 void read_outputs(const loaded *l);
 
 /* Warns, once in a process, if the last run gave an infinity or a NaN. Returns whether it did not. */

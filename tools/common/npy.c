@@ -1,3 +1,10 @@
+/* Reads and writes NumPy's .npy format:
+ *
+ *     "\x93NUMPY" | major | minor | header length | header | data
+ *       6 bytes      1       1      2 or 4 bytes
+ *
+ * The length has 2 bytes in version 1. The header is a Python dictionary, padded with spaces and a newline so that
+ * the data is aligned. */
 #include "npy.h"
 
 #include "base/job.h"
@@ -23,6 +30,7 @@ static const char *value_of(tern_job *job, const char *header, const char *key) 
     return found + strspn(found, "'\": (");
 }
 
+/* Reads a type like <f4: a byte order, which must not be big-endian, and then one of `codes`. */
 static tern_type read_type(tern_job *job, const char *text) {
     for (int type = 0; type < TERN_COUNT(codes) && *text && strchr("<|=", *text); type++) {
         if (codes[type] && strncmp(text + 1, codes[type], 2) == 0 && (text[3] == '\'' || text[3] == '"')) {
@@ -112,7 +120,9 @@ void write_npy(const char *path, tern_type type, const tern_shape *shape, const 
         tern_append(header, sizeof header, "%lld, ", (long long)shape->dims[axis]);
     }
     tern_append(header, sizeof header, ")}");
-    int length = (int)tern_round_up((int64_t)strlen(header) + VERSION_END + 3, HEADER_ALIGNMENT) - VERSION_END - 2;
+    enum { HEADER_START = VERSION_END + 2, NEWLINE_BYTES = 1 }; /* In version 1. */
+    int data_start = (int)tern_round_up(HEADER_START + (int64_t)strlen(header) + NEWLINE_BYTES, HEADER_ALIGNMENT);
+    int length = data_start - HEADER_START;
 
     new_file file = begin_file(path);
     fprintf(file.stream, "%s\1%c%c%c%-*s\n", magic, 0, length & 0xff, length >> 8, length - 1, header);

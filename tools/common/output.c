@@ -1,3 +1,5 @@
+/* Exits with a message, prints untrusted text safely, and writes files atomically, by renaming a temporary one. It
+ * also keeps a command from overwriting its own inputs. */
 #include "output.h"
 
 #include <errno.h>
@@ -54,6 +56,7 @@ char *format_text(const char *format, ...) {
     return text;
 }
 
+/* Prints UTF-8, with invalid bytes and control characters replaced or escaped. Returns the number of characters. */
 static int print_characters(FILE *file, const char *text, bool as_json) {
     int count = 0;
     for (size_t length; *text; text += length, count++) {
@@ -111,26 +114,30 @@ static int compare_identities(const void *first, const void *second) {
     if (a->device != b->device) {
         return a->device < b->device ? -1 : 1;
     }
-    return a->inode < b->inode ? -1 : a->inode != b->inode;
+    if (a->inode != b->inode) {
+        return a->inode < b->inode ? -1 : 1;
+    }
+    return 0;
 }
 
-/* A tree for tsearch(), since there may be as many pictures as a shell can list. */
-static void *inputs;
+/* This is a tree for tsearch(), not a list, since there may be as many pictures as a shell can list. */
+static void *protected_files;
 
 void protect_input(const char *path) {
-    struct stat about;
-    if (path && stat(path, &about) == 0 && S_ISREG(about.st_mode)) {
+    struct stat info;
+    if (path && stat(path, &info) == 0 && S_ISREG(info.st_mode)) {
         file_identity *identity = allocate(1, sizeof *identity);
-        *identity = (file_identity){about.st_dev, about.st_ino};
-        if (!tsearch(identity, &inputs, compare_identities)) {
+        *identity = (file_identity){info.st_dev, info.st_ino};
+        if (!tsearch(identity, &protected_files, compare_identities)) {
             quit(EXIT_FAILED, "out of memory");
         }
     }
 }
 
 void check_output_path(const char *path) {
-    struct stat about;
-    if (stat(path, &about) == 0 && tfind(&(file_identity){about.st_dev, about.st_ino}, &inputs, compare_identities)) {
+    struct stat info;
+    if (stat(path, &info) == 0 &&
+        tfind(&(file_identity){info.st_dev, info.st_ino}, &protected_files, compare_identities)) {
         quit(EXIT_BAD_USAGE, "'%s' is one of this command's inputs, and would be replaced; write to another name",
              path);
     }
@@ -139,11 +146,11 @@ void check_output_path(const char *path) {
 new_file begin_file(const char *path) {
     check_output_path(path);
     new_file file = {.path = path};
-    struct stat about;
-    bool exists = lstat(path, &about) == 0;
+    struct stat info;
+    bool exists = lstat(path, &info) == 0;
     if (!exists) {
         file.target = format_text("%s", path);
-    } else if (stat(path, &about) == 0 && S_ISREG(about.st_mode)) {
+    } else if (stat(path, &info) == 0 && S_ISREG(info.st_mode)) {
         file.target = realpath(path, NULL);
     }
     if (file.target) {
@@ -154,7 +161,7 @@ new_file begin_file(const char *path) {
         quit(EXIT_FAILED, "cannot write '%s': %s", path, strerror(errno));
     }
     if (exists && file.target) {
-        fchmod(fileno(file.stream), about.st_mode & 0777);
+        fchmod(fileno(file.stream), info.st_mode & 0777);
     }
     return file;
 }
@@ -175,8 +182,8 @@ void finish_file(new_file file) {
 }
 
 void withdraw_file(const char *path) {
-    struct stat about;
-    char *target = stat(path, &about) == 0 && S_ISREG(about.st_mode) ? realpath(path, NULL) : NULL;
+    struct stat info;
+    char *target = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? realpath(path, NULL) : NULL;
     if (target) {
         unlink(target);
     }

@@ -12,11 +12,12 @@ _Noreturn void quit(int exit_status, const char *format, ...) TERN_PRINTF(2);
 /* Quits with the error's message unless the status is TERN_OK. */
 void check(tern_status status, const tern_error *error);
 
-/* Zeroed, and never NULL. */
+/* These two quit if memory runs out, so they never give NULL. allocate() zeroes its memory. */
 void *allocate(size_t count, size_t size);
 char *format_text(const char *format, ...) TERN_PRINTF(1);
 
-/* For names and labels, which may hold anything. Returns the characters printed. */
+/* Prints a name or a label, which may hold any bytes, with control characters replaced. Returns the characters
+ * printed. */
 int print_text(FILE *file, const char *text);
 void print_json_text(FILE *file, const char *text);
 void print_json_shape(FILE *file, const tern_shape *shape);
@@ -35,14 +36,15 @@ void check_output_path(const char *path);
 typedef struct new_file {
     FILE *stream;
     const char *path;
-    char *target, *temporary_path; /* NULL if it is written in place. */
+    char *target;         /* The path with links resolved, or NULL if the file is written in place. */
+    char *temporary_path; /* What is renamed to `target` at the end. */
 } new_file;
 
 void make_folders(const char *path);
 new_file begin_file(const char *path);
 void finish_file(new_file file);
 
-/* Removes a file's contents, but not a link to it. */
+/* Deletes the regular file that a path leads to. A symbolic link to it stays, so that the next write follows it. */
 void withdraw_file(const char *path);
 
 #endif

@@ -1,3 +1,4 @@
+/* Reads the process's memory use from /proc, sets its locale, and checks that its output was written. */
 #include "process.h"
 
 #include "output.h"

@@ -1,3 +1,4 @@
+/* Prints the progress of a long load, from a thread that wakes every few seconds. */
 #include "progress.h"
 
 #include <errno.h>
@@ -7,7 +8,7 @@
 
 enum { SECONDS_BETWEEN_LINES = 3 };
 
-/* A driver compiles in one long call, so the printing cannot wait for the next callback. */
+/* The printing needs its own thread, because a driver may compile for a long time between two callbacks. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t ended;
