@@ -1,3 +1,5 @@
+/* `tern bench`: measures latency (median, 99th percentile and worst), start-up time and memory, and optionally each
+ * step's time. */
 #include "camera.h"
 #include "common/output.h"
 #include "common/process.h"
@@ -7,15 +9,21 @@
 enum { WARM_UP_RUNS = 2, MOST_PROFILED_RUNS = 200 };
 
 static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    double x = *(const double *)a;
+    double y = *(const double *)b;
+    if (x < y) {
+        return -1;
+    }
+    return x > y ? 1 : 0;
 }
 
-/* Sorts the times. */
+/* This leaves the times sorted, which the percentiles rely on. */
 static double median(double *times, int count) {
     qsort(times, (size_t)count, sizeof *times, ascending);
     return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
 
+/* Returns each step's median time. Until the end, `medians` holds the times of one run. */
 static double *profile_steps(const loaded *l, int runs) {
     size_t steps = (size_t)l->info->step_count;
     double *medians = allocate(steps, sizeof *medians);
@@ -34,7 +42,8 @@ static double *profile_steps(const loaded *l, int runs) {
     return medians;
 }
 
-/* In Chrome's format of trace events, whose times are microseconds. Each step starts as the one before ends. */
+/* Writes Chrome's trace event format, whose times are microseconds. Each step is shown as starting when the one
+ * before ends. */
 static void write_trace(const char *path, const loaded *l, const double *step_ms) {
     new_file file = begin_file(path);
     fprintf(file.stream,
@@ -70,8 +79,9 @@ static void bench(const arguments *args) {
     fill_with_noise(&l);
     size_t size;
     uint8_t *frame = tern_engine_frame_buffer(l.engine, 0, 0, 0, &size);
-    for (unsigned short seed[3] = {1, 2, 3}; size;) {
-        frame[--size] = (uint8_t)nrand48(seed);
+    unsigned short seed[3] = {1, 2, 3};
+    for (size_t i = size; i > 0; i--) {
+        frame[i - 1] = (uint8_t)nrand48(seed);
     }
     tern_error error;
     if (tern_engine_head(l.engine)->max_detections) {
@@ -87,7 +97,7 @@ static void bench(const arguments *args) {
     for (int i = 0; i < args->runs; i++) {
         times[i] = infer(&l);
     }
-    double middle = median(times, args->runs);
+    double median_ms = median(times, args->runs);
     double p99 = times[tern_divide_up(99LL * args->runs, 100) - 1];
     double worst = times[args->runs - 1];
     double *step_ms =
@@ -101,7 +111,7 @@ static void bench(const arguments *args) {
         print_json_backend(stdout, l.info);
         printf(",\n \"runs\": %d, \"median_ms\": %.5f, \"p99_ms\": %.5f, \"worst_ms\": %.5f, \"load_ms\": %.3f, "
                "\"first_result_ms\": %.3f,\n ",
-               args->runs, middle, p99, worst, l.load_ms, first_result);
+               args->runs, median_ms, p99, worst, l.load_ms, first_result);
         print_json_memory(l.info);
         printf(",\n \"resident_bytes\": %zu, \"peak_resident_bytes\": %zu%s", resident, process_bytes("VmHWM:"),
                step_ms ? ",\n " : "");
@@ -112,7 +122,8 @@ static void bench(const arguments *args) {
     } else {
         print_backend(stdout, l.info);
         print_vision(stdout, &l.head);
-        printf("latency   median %.3f ms, p99 %.3f ms, worst %.3f ms, over %d runs\n", middle, p99, worst, args->runs);
+        printf("latency   median %.3f ms, p99 %.3f ms, worst %.3f ms, over %d runs\n", median_ms, p99, worst,
+               args->runs);
         printf("start     first result after %.1f ms, of which %.1f ms is loading\n", first_result, l.load_ms);
         print_memory(l.info);
         printf("process   %.1f MiB resident after loading, %.1f MiB at its peak\n", mebibytes(resident),

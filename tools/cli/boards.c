@@ -1,3 +1,4 @@
+/* `tern boards`: lists the built-in board profiles, or prints one. */
 #include "board/profile.h"
 #include "common/arguments.h"
 #include "common/output.h"

@@ -1,3 +1,5 @@
+/* The loop that `tern detect` and `tern classify` share. It takes each picture file or raw frame, runs the engine,
+ * and calls the command to report. Raw frames are double-buffered: the next is read while this one runs. */
 #include "camera.h"
 
 #include "base/clock.h"
@@ -76,7 +78,8 @@ camera open_camera(const arguments *args, const tern_preparation *usual) {
     return c;
 }
 
-/* The frame grows to a square, so that a mix of upright and level pictures seldom needs a new engine. */
+/* Starts a new engine if this picture does not fit the frame. The frame grows to a square, so that a mix of portrait
+ * and landscape pictures seldom needs another. */
 static void make_room(camera *c, const arguments *args) {
     tern_frame_layout own = layout_of_picture(&c->still);
     if (own.format == c->layout.format && own.width <= c->layout.width && own.height <= c->layout.height) {
@@ -106,7 +109,7 @@ static bool next_picture(camera *c, const arguments *args) {
     return true;
 }
 
-/* Reads some more of a frame. Fails at the end of the stream. */
+/* Reads some more of a frame. Returns false at the end of the stream. */
 static bool read_some(char *buffer, size_t size, size_t *filled) {
     ssize_t count = read(STDIN_FILENO, buffer + *filled, size - *filled);
     if (count < 0) {
@@ -116,14 +119,17 @@ static bool read_some(char *buffer, size_t size, size_t *filled) {
     return count > 0;
 }
 
+/* Reads the rest of the current frame, of which `filled` bytes are in. Returns false if the stream has ended
+ * instead. */
 static bool finish_frame(const camera *c, size_t filled) {
     size_t size;
     char *buffer = tern_engine_frame_buffer(c->l.engine, 0, 0, (int)(c->frames % 2), &size);
     while (filled < size && read_some(buffer, size, &filled)) {
         continue;
     }
-    if (filled == size || (filled == 0 && c->frames)) {
-        return filled;
+    bool ended_between_frames = filled == 0 && c->frames > 0;
+    if (filled == size || ended_between_frames) {
+        return filled > 0;
     }
     quit(EXIT_FAILED,
          "standard input ended after %lld frames and %zu bytes, but a frame takes %zu; check --frame and --gstreamer",
@@ -142,7 +148,8 @@ void read_one_frame(const loaded *l) {
     }
 }
 
-/* Takes what has come of the next frame while this one runs. It never waits for more, so results are not held up. */
+/* Runs this frame, and meanwhile reads whatever has arrived of the next. It never waits for more, so results are not
+ * held up. Returns the bytes read. */
 static size_t run_and_read_ahead(const camera *c) {
     size_t size;
     size_t filled = 0;
@@ -164,7 +171,7 @@ static size_t run_and_read_ahead(const camera *c) {
     return filled;
 }
 
-/* A device without timestamps just runs. */
+/* Runs with profiling, to time each stage. A device that has no timestamps runs without it. */
 static void run_in_stages(camera *c) {
     int count = c->l.info->step_count;
     double *step_ms = allocate((size_t)count, sizeof *step_ms);
@@ -175,12 +182,16 @@ static void run_in_stages(camera *c) {
         const char *name = tern_engine_step(c->l.engine, i)->name;
         bool in_head = strcmp(name, TERN_HEAD_STEP) == 0 || tern_engine_find_output(c->l.engine, name) >= 0;
         in_head = in_head && tern_engine_head(c->l.engine)->family;
-        c->stage_ms[strcmp(name, TERN_FRAME_STEP) == 0 ? 0 : in_head ? 2 : 1] += step_ms[i];
+        int stage = in_head ? STAGE_HEAD : STAGE_NETWORK;
+        if (strcmp(name, TERN_FRAME_STEP) == 0) {
+            stage = STAGE_FRAME;
+        }
+        c->stage_ms[stage] += step_ms[i];
     }
     free(step_ms);
 }
 
-/* A line on a terminal, which is gone again before any results are printed. */
+/* Shows a line of progress on a terminal, or clears it before results are printed. */
 static void show_progress(const camera *c, const arguments *args, bool is_running) {
     if (args->picture_count == 1 || !isatty(STDERR_FILENO)) {
         return;
@@ -247,9 +258,9 @@ void close_camera(const camera *c, const arguments *args) {
     if (!is_stream(args)) {
         fprintf(file, "picture %.1f ms, ", c->read_ms);
     }
-    fprintf(file, "frame %.2f ms, network %.1f ms", c->stage_ms[0], c->stage_ms[1]);
+    fprintf(file, "frame %.2f ms, network %.1f ms", c->stage_ms[STAGE_FRAME], c->stage_ms[STAGE_NETWORK]);
     if (args->head.family) {
-        fprintf(file, ", head %.2f ms", c->stage_ms[2]);
+        fprintf(file, ", head %.2f ms", c->stage_ms[STAGE_HEAD]);
     }
     int64_t runs = c->frames - c->unread;
     if (runs > 1) {

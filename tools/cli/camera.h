@@ -5,6 +5,9 @@
 #include "framing.h"
 #include "picture.h"
 
+/* The stages of a run that are timed apart: preparing the frame, the network, and the head. */
+enum { STAGE_FRAME, STAGE_NETWORK, STAGE_HEAD, STAGE_COUNT };
+
 typedef struct camera {
     loaded l;
     tern_frame_layout layout; /* A smaller picture lies in its corner. */
@@ -13,24 +16,24 @@ typedef struct camera {
     int64_t frames; /* Run so far; or with pictures, the place of this one among them. */
     int unread;     /* Pictures that were skipped, since they could not be read. */
     bool has_run;
-    double read_ms;     /* To decode the first picture. */
-    double stage_ms[3]; /* Of the first frame: preparing it, the network, the head. */
-    double run_ms;      /* Of all frames together. */
+    double read_ms;               /* To decode the first picture. */
+    double stage_ms[STAGE_COUNT]; /* For the first frame. */
+    double run_ms;                /* Of all frames together. */
 } camera;
 
 /* `usual` is as for load_for_frames(). A model is refused if any other input has no value. */
 camera open_camera(const arguments *args, const tern_preparation *usual);
 
-/* From standard input. */
+/* Reads standard input, which must hold exactly one frame, into the engine's buffer. */
 void read_one_frame(const loaded *l);
 
 /* Runs each frame, and calls `report` after it. The next frame is read during a run. */
 void run_frames(camera *c, const arguments *args, void (*report)(const camera *c, const arguments *args));
 
-/* Above the results of one picture among several, unless they are JSON. */
+/* Prints a picture's name above its results, if there are several pictures and the output is not JSON. */
 void print_picture_name(const camera *c, const arguments *args);
 
-/* The last members of a JSON object about a class, and its closing brace. */
+/* Prints the last members of a JSON object about a class, and its closing brace. */
 void print_json_ending(const camera *c, const arguments *args, const char *label);
 
 /* Prints what ran and how long it took, on standard error if the output is JSON. Quits if any picture was skipped. */

@@ -1,3 +1,4 @@
+/* `tern classify`: prints the top-k classes of each picture, after a softmax if the model has none. */
 #include "camera.h"
 #include "common/output.h"
 #include "labels.h"
@@ -12,10 +13,14 @@ typedef struct guess {
 static int best_first(const void *first, const void *second) {
     const guess *a = first;
     const guess *b = second;
-    return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->class - b->class;
+    if (a->score == b->score) {
+        return a->class - b->class;
+    }
+    return a->score < b->score ? 1 : -1;
 }
 
-/* Applies softmax, unless the graph or their sum shows that the scores are already probabilities. */
+/* Sorts the classes, best first. It applies softmax, unless the graph or their sum shows that the scores are already
+ * probabilities. */
 static guess *rank_classes(const tern_array *output, int count, bool are_probabilities) {
     guess *guesses = allocate((size_t)count, sizeof *guesses);
     double sum = 0;
@@ -29,11 +34,13 @@ static guess *rank_classes(const tern_array *output, int count, bool are_probabi
     }
     qsort(guesses, (size_t)count, sizeof *guesses, best_first);
     double peak = guesses[0].score;
-    if (are_probabilities || (guesses[count - 1].score >= 0 && fabs(sum - 1) < 0.01)) {
+    bool look_like_probabilities = guesses[count - 1].score >= 0 && fabs(sum - 1) < 0.01;
+    if (are_probabilities || look_like_probabilities) {
         return guesses;
     }
     for (int i = 0; i < count; i++) {
-        exponentials += guesses[i].score = exp(guesses[i].score - peak);
+        guesses[i].score = exp(guesses[i].score - peak);
+        exponentials += guesses[i].score;
     }
     for (int i = 0; i < count; i++) {
         guesses[i].score /= exponentials;

@@ -1,3 +1,5 @@
+/* `tern compare`: runs a model as asked (the subject) and on the CPU in FP32 (the reference), and compares the inner
+ * tensors of the two runs, to find the first layer that departs. */
 #include "common/loaded.h"
 #include "common/output.h"
 #include "report.h"
@@ -27,7 +29,8 @@ static float *read_inner(const loaded *l, int index, size_t count) {
     return values;
 }
 
-/* The two back ends may fuse different layers, so each has tensors that the other never stores. */
+/* Finds the tensor of the same name and shape, or gives -1. The two back ends may fuse different layers, so each has
+ * tensors that the other never stores. */
 static int find_twin(const loaded *l, const tern_inner_info *tensor) {
     const tern_inner_info *other;
     for (int i = 0; (other = tern_engine_inner(l->engine, i)); i++) {
@@ -60,18 +63,19 @@ static finding measure(const loaded *subject, int index, const loaded *reference
     return f;
 }
 
-/* A last bit can tip a quantised value to the next level, and later layers spread that. */
+/* A quantised model needs a loose tolerance too: a last bit can tip a value to the next int8, and later layers
+ * spread that. */
 static double usual_tolerance(const loaded *l) {
     return l->info->precision == TERN_PRECISION_FP16 || l->info->is_quantised ? 0.05 : 0.001;
 }
 
-/* An 8-bit file rounds on the CPU too, so it is not called FP32. */
+/* An int8 model is quantised on the CPU too, so that run is not called FP32. */
 static const char *name_of_reference(const arguments *args, const loaded *reference) {
     const char *way = reference->info->is_quantised ? "the CPU's in 8 bits" : "the CPU's in FP32";
     return args->against ? format_text("%s, for the other model", way) : way;
 }
 
-/* Agreement would prove nothing. */
+/* Two identical runs would agree, which would prove nothing. */
 static void refuse_comparing_with_itself(const arguments *args, const loaded *subject) {
     const tern_engine_info *info = subject->info;
     if (args->against || strcmp(info->backend, "cpu") != 0 || info->precision != TERN_PRECISION_FP32) {

@@ -1,3 +1,4 @@
+/* Decodes JPEG with libjpeg and PNG with libpng. Their errors, and libjpeg's warnings of damage, leave by longjmp(). */
 #include "decoders.h"
 
 #include "common/output.h"
@@ -36,8 +37,9 @@ static void fail_jpeg(j_common_ptr decoder) {
     fail(decoder->client_data, "JPEG", message);
 }
 
-/* Cameras pad a scan with zeros. But a scan whose own end was overwritten with zeros also leaves some over, after the
- * decoder has made pixels of the rest. So all of the zeros must be left over, but for the few that it reads ahead. */
+/* Whether the bytes that libjpeg skipped before a marker were harmless. Some cameras pad a scan with zeros. A scan
+ * whose own end was overwritten with zeros also leaves some over, but only after the decoder has made pixels of the
+ * rest. So for padding, all of the zeros must have been skipped, but for the few that the decoder reads ahead. */
 static bool skipped_only_padding(j_decompress_ptr decoder, size_t skipped) {
     enum { MARKER_BYTES = 2, MOST_READ_AHEAD = 16 };
     const decoded *d = decoder->client_data;
@@ -68,7 +70,7 @@ static void judge_jpeg_message(j_common_ptr decoder, int level) {
     }
 }
 
-/* Files store their inks inverted. */
+/* Converts in place. CMYK files store their inks inverted, so each colour is just a product. */
 static void cmyk_to_rgb(const picture *p) {
     for (size_t i = 0; i < (size_t)p->width * (size_t)p->height; i++) {
         unsigned lightness = p->pixels[4 * i + 3];
@@ -145,7 +147,7 @@ static void take_png_bytes(png_structp decoder, png_bytep to, size_t size) {
     *rest = (tern_bytes){rest->data + size, rest->size - size};
 }
 
-/* The picture for drawing on has the upper byte. */
+/* Fills the RGB picture, which results are drawn on, with the upper byte of each 16-bit value. */
 static void show_depths(const picture *p) {
     for (size_t i = 0; i < (size_t)p->width * (size_t)p->height; i++) {
         memset(p->pixels + 3 * i, p->depths[i] >> 8, 3);

@@ -6,9 +6,10 @@
 #include "picture.h"
 #include <setjmp.h>
 
-/* It starts as zero. The caller frees the picture and the EXIF data, even after a failure. */
+/* The state of one decoding, which must start zeroed. The caller frees the picture and the EXIF data, even after a
+ * failure. */
 typedef struct decoded {
-    picture picture; /* As stored, before any turning. */
+    picture picture; /* As stored, before its EXIF orientation is applied. */
     tern_bytes exif; /* A copy, which is empty if there is none. */
     char problem[256];
 

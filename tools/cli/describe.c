@@ -9,14 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What the command has found out about the model. */
 typedef struct finding {
     const arguments *args;
     const tern_model *model;
-    const tern_description *before; /* What the file already holds. */
+    const tern_description *existing; /* What the file already holds. */
     tern_frame_layout layout;
     tern_head_info head;
     tern_labels *labels;
-    tern_engine *engine; /* Only a plan. */
+    tern_engine *engine; /* It is only planned, and never runs. */
 } finding;
 
 /* ---- Finding ---- */
@@ -70,7 +71,7 @@ static tern_status find_with(finding *f, tern_head head, tern_error *error) {
 static tern_status find(finding *f, tern_error *error) {
     const arguments *args = f->args;
     bool may_have_none = !args->names_head && !args->head.fields;
-    if (may_have_none && f->before->is_present && f->before->family == TERN_HEAD_NONE) {
+    if (may_have_none && f->existing->is_present && f->existing->family == TERN_HEAD_NONE) {
         return find_with(f, (tern_head){0}, error);
     }
     tern_status status = find_with(f, args->head, error);
@@ -87,8 +88,8 @@ static tern_status find(finding *f, tern_error *error) {
 
 /* ---- The description's text ---- */
 
-/* With the fewest digits that read back as the same number. */
-static void add_number(FILE *text, double number, bool is_single) {
+/* Prints a number with the fewest digits, from six up, that read back as the same number. */
+static void print_number(FILE *text, double number, bool is_single) {
     char digits[32];
     for (int precision = 6; precision <= 17; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, number);
@@ -100,21 +101,22 @@ static void add_number(FILE *text, double number, bool is_single) {
     fputs(digits, text);
 }
 
-static void add_floats(FILE *text, const char *key, const float *numbers, int count, float in_place_of_zero) {
+/* A preparation uses 0 for "the default", so `in_place_of_zero` is printed for that. */
+static void print_floats(FILE *text, const char *key, const float *numbers, int count, float in_place_of_zero) {
     fprintf(text, "%s = ", key);
     for (int i = 0; i < count; i++) {
-        add_number(text, numbers[i] != 0 ? numbers[i] : in_place_of_zero, true);
+        print_number(text, numbers[i] != 0 ? numbers[i] : in_place_of_zero, true);
         fputc(i + 1 < count ? ',' : '\n', text);
     }
 }
 
-static void add_input(FILE *text, const tern_described_input *input) {
+static void print_input(FILE *text, const tern_described_input *input) {
     fprintf(text, "%d = ", input->input);
     if (input->feed != TERN_FEED_NUMBERS) {
         fprintf(text, "%s %d\n", input->feed == TERN_FEED_FROM_INPUT ? "input" : "output", input->source);
     }
     for (int i = 0; i < input->number_count; i++) {
-        add_number(text, input->numbers[i], false);
+        print_number(text, input->numbers[i], false);
         fputc(i + 1 < input->number_count ? ',' : '\n', text);
     }
 }
@@ -146,7 +148,8 @@ static tern_described_input describe_state(const tern_model *model, const tern_s
     quit(EXIT_BAD_USAGE, "a description feeds a state from an input or an output, and '%s' is neither", state->source);
 }
 
-/* From the options, or else from the description that the file had. Fails for an input that the engine feeds. */
+/* Describes an input from the options, or else from the description that the file had. Returns false if neither
+ * mentions it. */
 static bool describe_input(const finding *f, int input, tern_described_input *described) {
     const char *name = f->model->inputs[input].name;
     tern_engine_options options = f->args->engine;
@@ -163,9 +166,9 @@ static bool describe_input(const finding *f, int input, tern_described_input *de
             return true;
         }
     }
-    for (int i = 0; i < f->before->input_count; i++) {
-        if (f->before->inputs[i].input == input) {
-            *described = f->before->inputs[i];
+    for (int i = 0; i < f->existing->input_count; i++) {
+        if (f->existing->inputs[i].input == input) {
+            *described = f->existing->inputs[i];
             return true;
         }
     }
@@ -191,23 +194,23 @@ static const char *description_text(const finding *f) {
     for (int input = 1; input < f->model->input_count; input++) {
         tern_described_input described;
         if (describe_input(f, input, &described)) {
-            add_input(text, &described);
+            print_input(text, &described);
         }
     }
     fprintf(text, "\n[picture]\nsize = %dx%d\nbits = %d\nfit = %s\n", head->width, head->height,
             f->layout.format == TERN_PIXELS_GREY16 ? 16 : 8, tern_fit_words[p->fit]);
-    add_floats(text, "crop", &p->crop_share, 1, 1);
-    add_floats(text, "padding", &p->padding, 1, 0);
+    print_floats(text, "crop", &p->crop_share, 1, 1);
+    print_floats(text, "padding", &p->padding, 1, 0);
     fprintf(text, "order = %s\n", tern_order_words[p->bgr ? 1 : 0]);
-    add_floats(text, "scale", &p->scale, 1, 1);
-    add_floats(text, "mean", p->mean, 3, 0);
-    add_floats(text, "std", p->deviation, 3, 1);
+    print_floats(text, "scale", &p->scale, 1, 1);
+    print_floats(text, "mean", p->mean, 3, 0);
+    print_floats(text, "std", p->deviation, 3, 1);
     fprintf(text, "shrink = %s\n", tern_shrinking_words[p->shrinking]);
     fclose(text);
     return result;
 }
 
-/* As a dictionary that Python's literal_eval() reads too, as Ultralytics' own tools do. */
+/* Writes the labels as a dictionary that Python's literal_eval() can read, since Ultralytics' own tools use that. */
 static const char *names_text(const tern_labels *labels) {
     char *result = NULL;
     size_t size = 0;
@@ -250,7 +253,7 @@ static void write_copy(const finding *f) {
              "or another, or with --fit, --order, --scale, --mean and --std");
     }
     metadata_entry entries[] = {{TERN_DESCRIPTION_KEY, description_text(f)}, {"names", NULL}};
-    read_description(entries[0].value); /* It may pass a limit. */
+    read_description(entries[0].value); /* This quits if the new text is past a limit of the format. */
     if (f->args->labels) {
         entries[1].value = names_text(f->labels);
     }
@@ -318,11 +321,12 @@ static void print_as_json(const finding *f) {
 
 /* ---- The command ---- */
 
-/* A depth camera's levels are 257 times a picture's, so a scale alone would be ambiguous. */
+/* Chooses 8-bit or 16-bit frames. A 16-bit camera's grey levels are 257 times as large, so for a model with one
+ * channel a scale alone would be ambiguous. */
 static tern_frame_layout layout_for(const finding *f) {
     const tern_shape *shape = &f->model->inputs->shape;
     bool is_grey = shape->rank == 4 && shape->dims[1] != 3 && (shape->dims[1] == 1 || shape->dims[3] == 1);
-    int bits = f->args->bits ? f->args->bits : f->before->bits;
+    int bits = f->args->bits ? f->args->bits : f->existing->bits;
     if (is_grey && f->args->scale && bits == 0) {
         quit(EXIT_BAD_USAGE, "the model has one channel, so say whether --scale is for --bits 8 or --bits 16");
     }
@@ -332,7 +336,7 @@ static tern_frame_layout layout_for(const finding *f) {
 static void describe(const arguments *args) {
     tern_error error;
     finding f = {.args = args, .model = load_model(args)};
-    f.before = read_description(tern_model_metadata(f.model, TERN_DESCRIPTION_KEY));
+    f.existing = read_description(tern_model_metadata(f.model, TERN_DESCRIPTION_KEY));
     tern_status status = TERN_OK;
     if (args->output) {
         check_output_path(args->output);
@@ -354,7 +358,11 @@ static void describe(const arguments *args) {
     if (args->output) {
         write_copy(&f);
     }
-    (args->json ? print_as_json : print_as_text)(&f);
+    if (args->json) {
+        print_as_json(&f);
+    } else {
+        print_as_text(&f);
+    }
     tern_engine_destroy(f.engine);
 }
 

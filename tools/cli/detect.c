@@ -1,3 +1,5 @@
+/* `tern detect`: prints what a model's head finds in each picture or frame, and draws it if asked. That is boxes,
+ * with any masks, key points or rotation; or a map of classes or depths. */
 #include "camera.h"
 #include "common/output.h"
 #include "drawing.h"
@@ -12,7 +14,7 @@ static const tern_labels *names;
 static tern_error error;
 static FILE *video; /* What was standard output, if frames are drawn on. */
 
-/* JSON has no NaN. */
+/* JSON has no NaN or infinity. */
 static double or_zero(float x) {
     return isfinite(x) ? x : 0;
 }
@@ -118,7 +120,11 @@ static void report_boxes(const camera *c, const arguments *args, const picture *
         if (args->json && i) {
             fputs(", ", stdout);
         }
-        args->json ? print_json(c, args, &objects[i]) : print_row(c->frames, &objects[i]);
+        if (args->json) {
+            print_json(c, args, &objects[i]);
+        } else {
+            print_row(c->frames, &objects[i]);
+        }
     }
     if (!args->json && !count) {
         printf("%5lld  nothing scored above the threshold\n", (long long)c->frames);
@@ -127,11 +133,12 @@ static void report_boxes(const camera *c, const arguments *args, const picture *
         fprintf(stderr, "tern: warning: frame %lld overflowed, so its worst boxes were dropped; raise --score or %s\n",
                 (long long)c->frames, count == most ? "--max-boxes" : "--max-candidates");
     }
-    while (count--) {
+    /* The best detections are drawn last, so that they lie on top. */
+    for (int i = count - 1; i >= 0; i--) {
         if (canvas) {
-            draw_object(canvas, &objects[count]);
+            draw_object(canvas, &objects[i]);
         }
-        free(objects[count].points);
+        free(objects[i].points);
     }
     free(found);
     free(objects);
@@ -152,7 +159,8 @@ static void print_classes(const camera *c, const arguments *args, const float *c
             continue;
         }
         if (args->json) {
-            printf("%s{\"class\": %d, \"area\": %zu, ", printed++ ? ", " : "", i, areas[i]);
+            printf("%s{\"class\": %d, \"area\": %zu, ", printed > 0 ? ", " : "", i, areas[i]);
+            printed++;
             print_json_ending(c, args, label_of(names, i));
         } else {
             printf("%5lld %9zu pixels  ", (long long)c->frames, areas[i]);
@@ -175,7 +183,7 @@ static void report_map(const camera *c, const arguments *args, const picture *ca
         }
     } else {
         for (size_t i = 0; i < pixels_in(c); i++) {
-            if (values[i] == -1) {
+            if (values[i] == -1) { /* The model's input does not cover this pixel. */
                 continue;
             }
             least = fminf(least, values[i]);
@@ -191,7 +199,7 @@ static void report_map(const camera *c, const arguments *args, const picture *ca
 
 /* ---- The command ---- */
 
-/* For one picture, a name with an ending is a file's, unless a folder has it. */
+/* --output names a file only if there is one picture, the name has an extension, and it is not an existing folder. */
 static bool draws_into_folder(const arguments *args) {
     struct stat about;
     bool is_folder = stat(args->output, &about) == 0 && S_ISDIR(about.st_mode);
@@ -244,7 +252,7 @@ static void report(const camera *c, const arguments *args) {
 static void open_output(const arguments *args) {
     if (!args->frame.width) {
         if (!draws_into_folder(args)) {
-            is_png_name(args->output);
+            is_png_name(args->output); /* This is called for its check: it quits unless the name is a picture's. */
         }
         if (args->picture_count > 1 && is_picture_name(args->output)) {
             quit(EXIT_BAD_USAGE, "for several pictures, --output is a folder");
@@ -260,6 +268,7 @@ static void open_output(const arguments *args) {
     if (isatty(STDOUT_FILENO)) {
         quit(EXIT_BAD_USAGE, "--output - writes raw frames; pipe them into a program such as ffmpeg");
     }
+    /* The frames take over standard output, and all text goes to standard error. */
     video = fdopen(dup(STDOUT_FILENO), "w");
     if (!video || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
         quit(EXIT_FAILED, "cannot use standard output: %m");

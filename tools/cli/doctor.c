@@ -1,3 +1,4 @@
+/* `tern doctor`: describes the system and the board, and tries to load a small model on each back end. */
 #include "common/arguments.h"
 #include "common/output.h"
 #include "engine/choice.h"
@@ -10,7 +11,8 @@
 
 /* Two convolutions, of which one suits cuDNN. */
 static void build_probe(tern_graph *g, const void *source, const tern_engine_options *options) {
-    (void)source, (void)options;
+    (void)source;
+    (void)options;
     tern_params params = {.dense = {.window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1}};
     tern_value *x = tern_graph_input(g, "x", TERN_FLOAT32, &TERN_SHAPE(1, 8, 8, 8));
     for (int layer = 1; layer <= 2; layer++) {
@@ -57,7 +59,8 @@ static void try_backend(tern_engine_options options, const char *name) {
     options.backend = name;
     if (tern_engine_create_from(build_probe, name, &options, &engine, &error) != TERN_OK) {
         bool repeats_name = strncmp(error.message, name, strlen(name)) == 0;
-        printf("%-9s unavailable: %s\n", name, error.message + (repeats_name ? strlen(name) + 2 : 0));
+        size_t prefix_length = repeats_name ? strlen(name) + strlen(": ") : 0;
+        printf("%-9s unavailable: %s\n", name, error.message + prefix_length);
         return;
     }
     const tern_engine_info *info = tern_engine_describe(engine);

@@ -1,3 +1,5 @@
+/* Draws boxes, labels, key points, masks and maps on an RGB picture. Every outline and letter is made of filled
+ * rectangles, which are clipped to the picture. */
 #include "drawing.h"
 
 #include "common/output.h"
@@ -6,7 +8,10 @@
 #include <stb_easy_font.h>
 #include <string.h>
 
-static void fill(const picture *p, int64_t left, int64_t top, int64_t right, int64_t bottom, const uint8_t *colour) {
+enum { LEFT, TOP, RIGHT, BOTTOM };
+
+static void fill_rectangle(const picture *p, int64_t left, int64_t top, int64_t right, int64_t bottom,
+                           const uint8_t *colour) {
     for (int64_t y = tern_max(top, 0); y < tern_min(bottom, p->height); y++) {
         for (int64_t x = tern_max(left, 0); x < tern_min(right, p->width); x++) {
             memcpy(p->pixels + 3 * (y * p->width + x), colour, 3);
@@ -29,10 +34,10 @@ static void draw_label(const picture *p, int64_t left, int64_t top, int64_t zoom
     int64_t width = (stb_easy_font_width(text) + 3) * zoom;
     left = tern_min(left, p->width - width);
     top = top >= HEIGHT * zoom ? top - HEIGHT * zoom : top;
-    fill(p, left, top, left + width, top + HEIGHT * zoom, colour);
+    fill_rectangle(p, left, top, left + width, top + HEIGHT * zoom, colour);
     for (int i = stb_easy_font_print(2, 2, text, NULL, corners, sizeof corners); i--;) {
-        fill(p, left + (int64_t)corners[i][0].x * zoom, top + (int64_t)corners[i][0].y * zoom,
-             left + (int64_t)corners[i][2].x * zoom, top + (int64_t)corners[i][2].y * zoom, (uint8_t[3]){0});
+        fill_rectangle(p, left + (int64_t)corners[i][0].x * zoom, top + (int64_t)corners[i][0].y * zoom,
+                       left + (int64_t)corners[i][2].x * zoom, top + (int64_t)corners[i][2].y * zoom, (uint8_t[3]){0});
     }
 }
 
@@ -42,29 +47,32 @@ static const uint8_t *colour_of(int class_index) {
     return colours[(unsigned)class_index % TERN_COUNT(colours)];
 }
 
+/* The scale of lines and text, so that they stay legible in a large picture. */
 static int64_t zoom_for(const picture *p) {
     return 1 + tern_max(p->width, p->height) / 640;
 }
 
-/* A NaN or a wild place is kept just outside any picture. */
+/* Rounds a coordinate to a pixel. A NaN or a huge value becomes one that is outside any picture, but safe to compute
+ * with. */
 static int64_t pixel_at(float place) {
     return lroundf(fminf(fmaxf(place, -100), 2 * TERN_MAX_FRAME_SIDE));
 }
 
 static void draw_dot(const picture *p, float x, float y, int64_t radius, const uint8_t *colour) {
-    fill(p, pixel_at(x) - radius, pixel_at(y) - radius, pixel_at(x) + radius, pixel_at(y) + radius, colour);
+    fill_rectangle(p, pixel_at(x) - radius, pixel_at(y) - radius, pixel_at(x) + radius, pixel_at(y) + radius, colour);
 }
 
+/* Draws each side as a row of dots, about a pixel apart. */
 static void draw_rotated(const picture *p, const tern_rotated_box *box, const uint8_t *colour) {
     int64_t dots = tern_max(pixel_at(fmaxf(box->width, box->height)), 1);
     float cos = cosf(box->angle);
     float sin = sinf(box->angle);
     for (int side = 0; side < 4; side++) {
         for (int64_t dot = 0; dot <= dots; dot++) {
-            float way = (float)dot / (float)dots - 0.5F;
+            float position = (float)dot / (float)dots - 0.5F;
             float edge = side % 2 ? 0.5F : -0.5F;
-            float along = box->width * (side < 2 ? way : edge);
-            float across = box->height * (side < 2 ? edge : way);
+            float along = box->width * (side < 2 ? position : edge);
+            float across = box->height * (side < 2 ? edge : position);
             draw_dot(p, box->x + along * cos - across * sin, box->y + along * sin + across * cos, zoom_for(p), colour);
         }
     }
@@ -81,14 +89,14 @@ void draw_detection(const picture *p, const tern_detection *detection, const ter
     if (rotated) {
         draw_rotated(p, rotated, colour);
     } else {
-        fill(p, box[0], box[1], box[2], box[1] + line, colour);
-        fill(p, box[0], box[3] - line, box[2], box[3], colour);
-        fill(p, box[0], box[1], box[0] + line, box[3], colour);
-        fill(p, box[2] - line, box[1], box[2], box[3], colour);
+        fill_rectangle(p, box[LEFT], box[TOP], box[RIGHT], box[TOP] + line, colour);
+        fill_rectangle(p, box[LEFT], box[BOTTOM] - line, box[RIGHT], box[BOTTOM], colour);
+        fill_rectangle(p, box[LEFT], box[TOP], box[LEFT] + line, box[BOTTOM], colour);
+        fill_rectangle(p, box[RIGHT] - line, box[TOP], box[RIGHT], box[BOTTOM], colour);
     }
     char text[48] = "";
     tern_append(text, sizeof text, "%.40s %.0f%%", label, 100 * detection->score);
-    draw_label(p, box[0], box[1], zoom_for(p), text, colour);
+    draw_label(p, box[LEFT], box[TOP], zoom_for(p), text, colour);
 }
 
 void draw_key_points(const picture *p, const tern_key_point *points, int count, int class_index) {
@@ -135,7 +143,7 @@ static uint8_t level_of(float share) {
     return (uint8_t)lroundf(255 * fminf(fmaxf(share, 0), 1));
 }
 
-/* From black for the least, through red and yellow, to white. */
+/* Colours the depths from black for the least, through red and yellow, to white. */
 void draw_depths(const picture *p, const float *depths, int pitch, float least, float most) {
     for (int64_t y = 0; y < p->height; y++) {
         for (int64_t x = 0; x < p->width; x++) {
@@ -159,16 +167,18 @@ static void find_params(tern_job *job, void *context) {
 }
 
 static void convert_pixel(const tern_image_params *f, const uint8_t *frame, int64_t y, int64_t x, uint8_t *pixel) {
-    float parts[3];
+    float components[3];
     float colours[3];
     for (int i = 0; i < 3; i++) {
         const tern_component *c = &f->components[i];
-        colours[i] = parts[i] =
-            frame[c->offset + (y >> c->row_shift) * c->row_stride + (x >> c->column_shift) * c->step];
+        const int64_t row = y >> c->row_shift;
+        const int64_t column = x >> c->column_shift;
+        components[i] = frame[c->offset + row * c->row_stride + column * c->step];
+        colours[i] = components[i];
     }
     for (int i = 0; i < 3 && f->is_yuv; i++) {
-        colours[i] = (parts[0] - f->black) * f->luma_gain + (parts[1] - 128) * f->chroma[i][0] +
-                     (parts[2] - 128) * f->chroma[i][1];
+        colours[i] = (components[0] - f->black) * f->luma_gain + (components[1] - 128) * f->chroma[i][0] +
+                     (components[2] - 128) * f->chroma[i][1];
     }
     for (int i = 0; i < 3; i++) {
         pixel[i] = level_of(colours[0] * f->mix[i][0] + colours[1] * f->mix[i][1] + colours[2] * f->mix[i][2]);

@@ -9,7 +9,7 @@ void draw_detection(const picture *p, const tern_detection *detection, const ter
                     const char *label);
 void draw_key_points(const picture *p, const tern_key_point *points, int count, int class_index);
 
-/* These have `pitch` values in a row. */
+/* The masks and maps have `pitch` values in a row. */
 void draw_mask(const picture *p, const uint8_t *mask, int pitch, int class_index);
 void draw_classes(const picture *p, const float *classes, int pitch);
 void draw_depths(const picture *p, const float *depths, int pitch, float least, float most);

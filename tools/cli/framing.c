@@ -1,3 +1,5 @@
+/* Creates engines that take frames: settles the preparation from the model, a preset and the options, and the layout
+ * of raw frames. */
 #include "framing.h"
 
 #include "common/output.h"
@@ -8,13 +10,13 @@
 
 /* ---- The preparation ---- */
 
-static bool gives_int8(const arguments *args) {
+static bool gives_normalisation(const arguments *args) {
     return args->scale || !isnan(args->mean[0]) || args->deviation[0];
 }
 
 static bool changes_preparation(const arguments *args) {
     return args->preset || args->fit >= 0 || args->bgr >= 0 || args->crop || args->padding >= 0 || args->shrinking ||
-           gives_int8(args);
+           gives_normalisation(args);
 }
 
 const tern_preparation *usual_for_classifiers(void) {
@@ -24,13 +26,14 @@ const tern_preparation *usual_for_classifiers(void) {
         preset++;
     }
     usual = preset->preparation;
-    usual.shrinking = TERN_SHRINK_ANTIALIASED; /* Whatever the fit. */
+    usual.shrinking = TERN_SHRINK_ANTIALIASED; /* This holds even if --fit changes the fit. */
     return &usual;
 }
 
 /* Means are published both for levels from 0 to 1 and for those from 0 to 255, and mixing the two blinds a model. */
 static void check_means(const tern_preparation *p, tern_pixel_format format) {
-    float brightest = (p->scale ? p->scale : 1) * (format == TERN_PIXELS_GREY16 ? UINT16_MAX : UINT8_MAX);
+    float highest_level = format == TERN_PIXELS_GREY16 ? (float)UINT16_MAX : (float)UINT8_MAX;
+    float brightest = (p->scale ? p->scale : 1) * highest_level;
     for (int channel = 0; channel < 3; channel++) {
         if (p->mean[channel] > 2 * brightest) {
             quit(EXIT_BAD_USAGE,
@@ -100,7 +103,7 @@ tern_status find_vision(const arguments *args, const tern_model *model, int inpu
     check_means(&head->preparation, layout.format);
 
     /* A model that takes integers does its own scaling, so only the order of its channels can be in doubt. */
-    bool settles = args->preset || gives_int8(args) || (args->bgr >= 0 && !tern_type_is_real(image->type));
+    bool settles = args->preset || gives_normalisation(args) || (args->bgr >= 0 && !tern_type_is_real(image->type));
     if (settles || (head->preparation_basis && changes_preparation(args))) {
         head->preparation_basis = TERN_BASIS_CALLER;
     }
@@ -111,17 +114,18 @@ tern_status find_vision(const arguments *args, const tern_model *model, int inpu
 
 /* GStreamer pads rows to four bytes, and planes to an even number of rows. */
 static void pad_as_gstreamer(tern_frame_layout *layout) {
-    static const int bytes[] = {3, 3, 4, 4, 1, 1, 1, 2, 2, 2};
+    static const int bytes_per_pixel[] = {3, 3, 4, 4, 1, 1, 1, 2, 2, 2}; /* By format, in its first plane. */
     size_t *strides = layout->strides;
     size_t *offsets = layout->offsets;
     size_t rows = (size_t)tern_round_up(layout->height, 2);
-    strides[0] = (size_t)tern_round_up((int64_t)layout->width * bytes[layout->format], 4);
+    strides[0] = (size_t)tern_round_up((int64_t)layout->width * bytes_per_pixel[layout->format], 4);
     if (layout->format != TERN_PIXELS_NV12 && layout->format != TERN_PIXELS_I420) {
         return;
     }
     offsets[1] = strides[0] * rows;
     if (layout->format == TERN_PIXELS_I420) {
-        strides[1] = strides[2] = (size_t)tern_round_up(tern_divide_up(layout->width, 2), 4);
+        strides[1] = (size_t)tern_round_up(tern_divide_up(layout->width, 2), 4);
+        strides[2] = strides[1];
     }
 }
 
@@ -132,7 +136,7 @@ tern_frame_layout stream_layout(const arguments *args) {
         quit(EXIT_BAD_USAGE, "raw frames need their format and size, as in --frame nv12:1280x720");
     }
     if (!args->names_colour_space && layout.height > SD_LINES) {
-        layout.colour_space = TERN_BT709; /* As players take video that does not say. */
+        layout.colour_space = TERN_BT709; /* Video players assume this for HD, too. */
     }
     if (args->gstreamer) {
         pad_as_gstreamer(&layout);

@@ -1,3 +1,4 @@
+/* Chooses between the labels of --labels and the model's own, and names a class that has none. */
 #include "labels.h"
 
 #include "common/output.h"

@@ -1,3 +1,4 @@
+/* The `tern` program: finds the command that the first argument names, and runs it. */
 #include "common/arguments.h"
 #include "common/output.h"
 #include "common/process.h"
@@ -37,7 +38,11 @@ int main(int argc, char **argv) {
         return EXIT_BAD_USAGE;
     }
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
-        argc > 2 ? print_command_help(find_command(argv[2])) : print_help(stdout);
+        if (argc > 2) {
+            print_command_help(find_command(argv[2]));
+        } else {
+            print_help(stdout);
+        }
     } else if (strcmp(argv[1], "--version") == 0) {
         printf("tern %s\n", tern_version());
     } else {

@@ -1,5 +1,9 @@
-/* A protobuf message is just a run of fields, in any order. So an entry is replaced by cutting out its bytes, and
- * adding new ones at the end of the file. */
+/* Copies an ONNX file with new metadata_props. A protobuf message is just a run of fields, in any order, so an entry
+ * is replaced by cutting out its bytes and adding new ones at the end of the file:
+ *
+ *     tag 14 | length | tag 1 | length | key | tag 2 | length | value
+ *
+ * Each tag is one byte, and each length is a varint. */
 #include "metadata.h"
 
 #include "common/output.h"
@@ -9,7 +13,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { METADATA_FIELD = 14, KEY_FIELD = 1, VALUE_FIELD = 2, LENGTH_DELIMITED = 2, MORE_BYTES = 0x80 };
+enum { METADATA_FIELD = 14, KEY_FIELD = 1, VALUE_FIELD = 2, LENGTH_DELIMITED = 2, CONTINUATION_BIT = 0x80 };
 
 typedef struct copying {
     tern_bytes file;
@@ -19,7 +23,7 @@ typedef struct copying {
 } copying;
 
 static size_t varint_size(size_t number) {
-    return number < MORE_BYTES ? 1 : 1 + varint_size(number >> 7);
+    return number < CONTINUATION_BIT ? 1 : 1 + varint_size(number >> 7);
 }
 
 static size_t field_size(size_t length) {
@@ -28,8 +32,8 @@ static size_t field_size(size_t length) {
 
 static void start_field(FILE *stream, int number, size_t length) {
     fputc(number << 3 | LENGTH_DELIMITED, stream);
-    for (; length >= MORE_BYTES; length >>= 7) {
-        fputc((int)(length % MORE_BYTES) | MORE_BYTES, stream);
+    for (; length >= CONTINUATION_BIT; length >>= 7) {
+        fputc((int)(length % CONTINUATION_BIT) | CONTINUATION_BIT, stream);
     }
     fputc((int)length, stream);
 }
@@ -42,10 +46,11 @@ static void write_entry(FILE *stream, const metadata_entry *entry) {
     fputs(entry->value, stream);
 }
 
-/* A field's contents follow its length, which follows its tag of one byte. */
+/* Finds a field's tag by walking back over its length. Every byte of a varint but the last has its top bit set, and
+ * the one-byte tag does not. */
 static const uint8_t *start_of_field(tern_bytes contents) {
     const uint8_t *tag = contents.data - 2;
-    while (*tag >= MORE_BYTES) {
+    while (*tag >= CONTINUATION_BIT) {
         tag--;
     }
     return tag;

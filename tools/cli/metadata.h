@@ -5,7 +5,8 @@
 #include "tern/tern.h"
 
 typedef struct metadata_entry {
-    const char *key, *value;
+    const char *key;
+    const char *value;
 } metadata_entry;
 
 /* The entries replace any of the same keys. All other bytes stay as they are. */

@@ -1,3 +1,4 @@
+/* `tern operators`: lists the importer's tables of ONNX operators. */
 #include "common/arguments.h"
 #include "common/output.h"
 #include "onnx/import/operator.h"

@@ -1,3 +1,4 @@
+/* Reads picture files and turns them upright by their EXIF orientation; and writes them, with stb_image_write. */
 #include "picture.h"
 
 #include "common/output.h"
@@ -6,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* 0 past the end. */
+/* Reads an unsigned integer of `size` bytes, or gives 0 if it lies past the end. */
 static size_t number_at(tern_bytes bytes, size_t offset, size_t size, bool big_endian) {
     size_t number = 0;
     for (size_t i = 0; i < size && offset + size <= bytes.size; i++) {
@@ -19,17 +20,20 @@ static bool has_at(tern_bytes bytes, size_t offset, const char *text, size_t siz
     return offset + size <= bytes.size && memcmp(bytes.data + offset, text, size) == 0;
 }
 
-/* EXIF data is a table of entries, each with a tag, a type, a count and a value. */
+/* Returns the EXIF orientation, where 1 is upright. The data is a TIFF header, with the byte order and the offset of
+ * a table. The table has a count, and then entries of 12 bytes:
+ *
+ *     tag (2) | type (2) | count (4) | value (4) */
 static int orientation(tern_bytes exif) {
     enum { ENTRY_BYTES = 12, TYPE_AT = 2, VALUE_AT = 8, ORIENTATION = 0x112, TYPE_BYTE = 1, TYPE_SHORT = 3 };
-    bool big = has_at(exif, 0, "MM", 2);
-    size_t table = number_at(exif, 4, 4, big);
-    size_t count = number_at(exif, table, 2, big);
+    bool big_endian = has_at(exif, 0, "MM", 2);
+    size_t table = number_at(exif, 4, 4, big_endian);
+    size_t count = number_at(exif, table, 2, big_endian);
     for (size_t entry = table + 2; count--; entry += ENTRY_BYTES) {
-        if (number_at(exif, entry, 2, big) != ORIENTATION) {
+        if (number_at(exif, entry, 2, big_endian) != ORIENTATION) {
             continue;
         }
-        size_t type = number_at(exif, entry + TYPE_AT, 2, big);
+        size_t type = number_at(exif, entry + TYPE_AT, 2, big_endian);
         size_t size = 4;
         if (type == TYPE_BYTE) {
             size = 1;
@@ -37,13 +41,13 @@ static int orientation(tern_bytes exif) {
         if (type == TYPE_SHORT) {
             size = 2;
         }
-        return (int)number_at(exif, entry + VALUE_AT, size, big);
+        return (int)number_at(exif, entry + VALUE_AT, size, big_endian);
     }
     return 1;
 }
 
-/* Frees the pixels, and returns them as the tag says that they should be shown. */
-static void *turn(void *pixels, const picture *stored, size_t pixel_bytes, int tag) {
+/* Returns the pixels flipped or transposed as the EXIF orientation says, and frees the old ones. */
+static void *reorient(void *pixels, const picture *stored, size_t pixel_bytes, int tag) {
     bool swapped = tag >= 5;
     bool flip_x = tag == 2 || tag == 3 || tag >= 7;
     bool flip_y = tag == 3 || tag == 4 || tag == 6 || tag == 7;
@@ -67,10 +71,10 @@ static picture upright(picture stored, int tag) {
         return stored;
     }
     bool swapped = tag >= 5;
-    return (picture){.pixels = turn(stored.pixels, &stored, 3, tag),
+    return (picture){.pixels = reorient(stored.pixels, &stored, 3, tag),
                      .width = swapped ? stored.height : stored.width,
                      .height = swapped ? stored.width : stored.height,
-                     .depths = stored.depths ? turn(stored.depths, &stored, sizeof *stored.depths, tag) : NULL};
+                     .depths = stored.depths ? reorient(stored.depths, &stored, sizeof *stored.depths, tag) : NULL};
 }
 
 static bool is_png(tern_bytes file) {
@@ -146,8 +150,12 @@ static void put_bytes(void *stream, void *data, int size) {
 
 void write_picture(const char *path, const picture *p) {
     new_file file = begin_file(path);
-    if (!(is_png_name(path) ? stbi_write_png_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 0)
-                            : stbi_write_jpg_to_func(put_bytes, file.stream, p->width, p->height, 3, p->pixels, 90))) {
+    enum { CHANNELS = 3, JPEG_QUALITY = 90 };
+    int succeeded =
+        is_png_name(path)
+            ? stbi_write_png_to_func(put_bytes, file.stream, p->width, p->height, CHANNELS, p->pixels, 0)
+            : stbi_write_jpg_to_func(put_bytes, file.stream, p->width, p->height, CHANNELS, p->pixels, JPEG_QUALITY);
+    if (!succeeded) {
         quit(EXIT_FAILED, "out of memory");
     }
     finish_file(file);

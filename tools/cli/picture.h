@@ -6,21 +6,22 @@
 
 typedef struct picture {
     uint8_t *pixels; /* Rows of RGB bytes, with no gaps. */
-    int width, height;
-    uint16_t *depths; /* All the bits of a 16-bit grey picture, likewise; otherwise NULL. */
+    int width;
+    int height;
+    uint16_t *depths; /* A 16-bit grey picture at full precision; otherwise NULL. */
 } picture;
 
-/* A JPEG or PNG, turned upright by its EXIF tag. Alpha is dropped. */
+/* Reads a JPEG or PNG, and turns it upright by its EXIF tag. Alpha is dropped. */
 tern_status read_picture(const char *path, picture *p, tern_error *error);
 void free_picture(picture *p);
 
-/* Of a frame that just holds the picture. */
+/* The layout of a frame that just holds the picture. */
 tern_frame_layout layout_of_picture(const picture *p);
 
-/* Into the corner of a frame of its format. */
+/* Copies the picture into the top left corner of a frame of its format. */
 void copy_into_frame(const picture *p, uint8_t *frame, int frame_width);
 
-/* By its first bytes. */
+/* Whether the file starts as a JPEG or a PNG does. */
 bool is_picture_file(const char *path);
 
 /* Whether write_picture() takes the name. */

@@ -1,3 +1,4 @@
+/* `tern plan`: shows the back end, the memory and the steps that a model would have, without running it. */
 #include "camera.h"
 #include "common/output.h"
 #include "report.h"

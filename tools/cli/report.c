@@ -1,3 +1,4 @@
+/* Prints an engine's back end, head, memory and steps, as text or as JSON. */
 #include "report.h"
 
 #include "base/shape.h"
@@ -55,7 +56,8 @@ static void print_preparation(FILE *file, const tern_head_info *head) {
     if (p->mean[0] != 0 || p->mean[1] != 0 || p->mean[2] != 0) {
         fprintf(file, ", mean %g,%g,%g", p->mean[0], p->mean[1], p->mean[2]);
     }
-    if (p->deviation[0] != 0 && (p->deviation[0] != 1 || p->deviation[1] != 1 || p->deviation[2] != 1)) {
+    bool all_ones = p->deviation[0] == 1 && p->deviation[1] == 1 && p->deviation[2] == 1;
+    if (p->deviation[0] != 0 && !all_ones) {
         fprintf(file, ", std %g,%g,%g", p->deviation[0], p->deviation[1], p->deviation[2]);
     }
     fprintf(file, " (%s)\n", basis_text(head->preparation_basis));

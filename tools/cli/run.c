@@ -1,3 +1,4 @@
+/* `tern run`: runs a model once, and writes its outputs as .npy files, with a report in JSON. */
 #include "camera.h"
 #include "common/npy.h"
 #include "common/output.h"
