@@ -1,5 +1,6 @@
-/* The CPU back end's inner loops. They are written once over vector.h, and compiled for each instruction set.
- * Integers travel as the bits of floats. No kernel touches memory outside its operands. */
+/* The CPU back end's inner loops, as tables of function pointers. They are written once over vector.h, and compiled
+ * for each instruction set.
+ * A 32-bit integer is passed as the bits of a float. No kernel touches memory outside its operands. */
 #ifndef TERN_ARCH_KERNELS_H
 #define TERN_ARCH_KERNELS_H
 
@@ -8,24 +9,32 @@
 /* A matrix in memory. Unless stated, the column stride is 1 or, for an input, 0. */
 typedef struct tern_block {
     float *data;
-    int64_t row_stride, column_stride;
+    int64_t row_stride;
+    int64_t column_stride;
 } tern_block;
 
 typedef struct tern_extent {
-    int64_t rows, columns;
+    int64_t rows;
+    int64_t columns;
 } tern_extent;
 
-/* How a tensor is stored: as FP32, as FP16, or as levels, each of which stands for (level - zero) * scale. */
+/* How a tensor is stored: as FP32, as FP16, or quantised to 8 bits, where q stands for (q - zero) * scale. */
 typedef struct tern_storage {
     tern_type type;
-    float scale, zero;
+    float scale;
+    float zero;
 } tern_storage;
 
+/* The bytes in one element of a tern_storage. */
 static inline int64_t tern_stored_size(tern_type type) {
-    return type == TERN_FLOAT32 ? 4 : type == TERN_FLOAT16 ? 2 : 1;
+    if (type == TERN_FLOAT32) {
+        return 4;
+    }
+    return type == TERN_FLOAT16 ? 2 : 1;
 }
 
-/* Each architecture's 8-bit products take the levels of a tensor with one sign. */
+/* A quantised activation. It has the signedness that the architecture's dot products want: Arm's SDOT multiplies
+ * signed bytes, and VNNI multiplies unsigned activations by signed weights. */
 #ifdef __aarch64__
 typedef int8_t tern_level;
 #define TERN_QUANTIZED_TYPE TERN_INT8
@@ -51,101 +60,121 @@ typedef enum tern_fold_kind {
 
 enum { TERN_MAX_TAPS = 32 };
 
-/* Runs of `length` values to be combined element by element. */
+/* Arrays of `length` values, one for each tap of a window, to be weighted and combined element by element. */
 typedef struct tern_taps {
     float *result;
     int64_t length;
     bool accumulate; /* Starts from what `result` holds, rather than from 0 or -infinity. */
-    bool maximum;    /* Of the weighted taps, rather than their sum. */
+    bool maximum;    /* Takes the maximum of the weighted taps, rather than their sum. */
     int count;
     const float *sources[TERN_MAX_TAPS];
     float weights[TERN_MAX_TAPS];        /* For mix: one for each tap. */
     const float *filters[TERN_MAX_TAPS]; /* For filter: one for each value. */
 } tern_taps;
 
-/* The result may be one of the arguments. */
+/* Applies a pointwise function. The result may be one of the arguments. */
 typedef void tern_apply_kernel(tern_function function, tern_block result, const tern_block *arguments,
                                tern_extent extent);
-/* Takes any strides. */
+/* Copies a matrix, with any strides on either side. */
 typedef void tern_copy_kernel(tern_block to, tern_block from, tern_extent extent);
-/* Between FP32 and a narrower format. */
+/* These convert to FP32 from a low-precision format, and back. */
 typedef void tern_widen_kernel(tern_block to, const tern_rows *from, tern_extent extent);
 typedef void tern_narrow_kernel(const tern_rows *to, tern_block from, tern_extent extent);
-/* Gives one result for each row, or for each column. */
+/* A reduction, which gives one result for each row, or for each column. */
 typedef void tern_fold_kernel(tern_fold_kind kind, float *results, tern_block from, tern_extent extent, bool by_row);
 typedef void tern_taps_kernel(const tern_taps *taps);
-/* `left` takes any strides. */
+/* A GEMM whose operands are not packed. `left` may have any strides. */
 typedef void tern_multiply_kernel(tern_block product, tern_block left, tern_block right, tern_extent extent,
                                   int64_t depth);
 
-/* Makes rows `begin` to `end - 1`. The column stride of `pixels` is that between pixels. */
+/* Converts and resizes a frame into rows `begin` to `end - 1` of a model's input. The column stride of `pixels` is
+ * that between pixels. */
 typedef void tern_image_kernel(const tern_image_params *params, const uint8_t *frame, tern_block pixels, float *scratch,
                                int64_t begin, int64_t end);
 
-/* The floats in one plane of one of its source rows, with room to spare. */
+/* The floats that the image kernel keeps for one colour plane of one row of the frame. Bilinear sampling may read
+ * one past the row, and the loops work in whole vectors. */
 static inline int64_t tern_image_pitch(const tern_image_params *params) {
     return tern_round_up(params->size[1] + 1, 16);
 }
 
 /* ---- Dense layers ----
- * Weights are packed in panels: for each step of the depth, those of TERN_PANEL filters. A step is one FP32 or FP16
- * number, or four levels. */
+ * Weights are packed in panels of TERN_PANEL filters, so that a GEMM microkernel reads them in order:
+ *
+ *     panel 0: k0[f0 .. f15]  k1[f0 .. f15]  ...
+ *     panel 1: k0[f16 .. f31] k1[f16 .. f31] ...
+ *
+ * Each k is a depth step. For one filter, it holds one FP32 number, one FP16 number, or four int8 numbers. */
 
 enum {
     TERN_PANEL = 16,
-    TERN_MOST_PANELS = 4,   /* That one product takes at once. */
-    TERN_TILE_ROWS = 6,     /* Rows go fastest in multiples of this. */
-    TERN_LEAST_CHANNELS = 8 /* They fill a vector of some kernels on every architecture. */
+    TERN_MOST_PANELS = 4,   /* The most that one call of a microkernel takes. */
+    TERN_TILE_ROWS = 6,     /* A GEMM is fastest when its rows are a multiple of this. */
+    TERN_LEAST_CHANNELS = 8 /* Every architecture has kernels whose vectors this many channels fill. */
 };
 
-/* A row of the left operand is a grid of runs, as a window of an image is. Each run has `length` adjacent steps, and
- * the strides are in bytes. */
+/* Where a row of a GEMM's left operand lies. It is a grid of contiguous runs, so that the window of a convolution
+ * can be read in place (implicit im2col):
+ *
+ *     [run] [run] [run]     counts[1] runs across, strides[1] bytes apart
+ *     [run] [run] [run]     counts[0] runs down, strides[0] bytes apart */
 typedef struct tern_runs {
-    int64_t counts[2], strides[2], length;
+    int64_t counts[2];
+    int64_t strides[2];
+    int64_t length; /* The depth steps in each run. */
 } tern_runs;
 
-/* From sums of levels straight to levels: zero + round((sum * scale + bias) * inverse), kept from `low` to `high`. The
- * lists have a value for each column. */
+/* Requantises int32 sums to 8 bits: zero + round((sum * scale + bias) * inverse), clamped from `low` to `high`. */
 typedef struct tern_requantizer {
-    const float *scales, *bias;
-    float inverse;
-    tern_level zero, low, high;
+    const float *scales; /* One for each column. */
+    const float *bias;   /* One for each column. */
+    float inverse;       /* The reciprocal of the result's scale. */
+    tern_level zero;
+    tern_level low;
+    tern_level high;
 } tern_requantizer;
 
-/* result = clamp(start + left * panels + addend), where `addend` and `bounds` may be NULL. The sums of levels are
- * 32-bit integers, as is their start, and they take neither. Nor do sums of FP16, which start from 0, unless
- * `gives_halves`. */
+/* One call of a GEMM microkernel: result = clamp(start + left * panels + addend).
+ * In int8, the sums and `start` are int32, and `addend` and `bounds` are not used. In FP16, `start`, `addend` and
+ * `bounds` are used only if `gives_halves`. */
 typedef struct tern_panel_gemm {
-    const float *start, *bounds; /* A value for each column; the lowest and the highest. */
-    const void *addend;
+    const float *start;  /* One for each column. */
+    const float *bounds; /* The lowest and the highest result, or NULL. */
+    const void *addend;  /* May be NULL. */
     void *result;
-    int64_t result_stride, addend_stride; /* In elements. */
-    bool gives_halves;                    /* The result and the addend are FP16, like the factors. */
-    const tern_requantizer *requantizer;  /* If not NULL, the result is levels. */
+    int64_t result_stride;               /* In elements. */
+    int64_t addend_stride;               /* In elements. */
+    bool gives_halves;                   /* The result and the addend are FP16, like the operands. */
+    const tern_requantizer *requantizer; /* If not NULL, the result is int8. */
     const char *left;
-    int64_t stride, rows;   /* Rows are `stride` bytes apart, */
-    const int32_t *offsets; /* unless this says at which byte each starts. */
+    int64_t stride; /* The bytes between rows of `left`, if there are no `offsets`. */
+    int64_t rows;
+    const int32_t *offsets; /* The byte of `left` at which each row starts, or NULL. */
     tern_runs runs;
-    const float *panel;
-    int64_t panels, panel_stride;
-    /* What to bring into the cache meanwhile. Each tile of rows fetches `prefetch_distance` floats for two steps of the
-     * depth, from as many places as there are panels, which are `ahead_stride` apart. */
+    const float *panel; /* The first panel. */
+    int64_t panels;
+    int64_t panel_stride; /* In floats, whatever the type of the weights. */
+    /* What to prefetch meanwhile. There are as many streams as panels, `ahead_stride` floats apart, and each
+     * advances by `prefetch_distance` floats for every two depth steps of every tile of rows. */
     const float *ahead;
-    int64_t prefetch_distance, ahead_stride;
+    int64_t prefetch_distance;
+    int64_t ahead_stride;
 } tern_panel_gemm;
 
-static inline const char *tern_row_start(const tern_panel_gemm *product, int64_t row) {
-    return product->left + (product->offsets ? product->offsets[row] : row * product->stride);
+static inline const char *tern_row_start(const tern_panel_gemm *gemm, int64_t row) {
+    return gemm->left + (gemm->offsets ? gemm->offsets[row] : row * gemm->stride);
 }
 
-typedef void tern_panel_kernel(const tern_panel_gemm *product);
+typedef void tern_panel_kernel(const tern_panel_gemm *gemm);
 
-/* Where sums go. The lists have a value for each column, and are padded to whole panels. */
+/* A layer's epilogue, and where its results go. `bias` and `scales` have a value for each column, and are padded to
+ * whole panels. */
 typedef struct tern_layer_output {
     const tern_epilogue *epilogue;
     const float *bias;
-    const float *scales;        /* Of sums that are integers; otherwise NULL. */
-    tern_rows result, residual; /* The second may have no data. */
+    const float *scales; /* They dequantise int32 sums. NULL if the sums are floats. */
+    tern_rows result;
+    tern_rows residual; /* Its data is NULL if there is none. */
     int64_t columns;
 } tern_layer_output;
 
@@ -153,51 +182,68 @@ typedef struct tern_layer_output {
 typedef void tern_finish_kernel(const tern_layer_output *output, const float *sums, int64_t sums_stride, int64_t first,
                                 int64_t rows);
 
-/* X(name, then along one axis: outputs in a tile, the stride, inputs and points, points with weights of their own) */
+/* The Winograd schemes for FP32. The numbers are along one axis:
+ * X(name, outputs in a tile, stride, inputs and so points in a tile, points that have weights of their own) */
 #define TERN_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(six, 6, 1, 8, 8) X(strided, 4, 2, 9, 6)
 
 enum { TERN_WINOGRAD_MOST_POINTS = 9 };
 
-/* One tile and one panel of filters, for a plain convolution. */
+/* One Winograd tile and one panel of filters, to be computed by direct convolution instead. */
 typedef struct tern_direct_tile {
     const char *const *pixels; /* Row by row. */
     int64_t channels;
-    /* A panel for each point, `weight_step` floats apart; or with a step of 0, [channel][tap][TERN_PANEL]. */
+    /* Transformed weights, with a panel for each point, `weight_step` floats apart. If that is 0, they are the plain
+     * weights, as [channel][tap][TERN_PANEL]. */
     const float *weights;
     int64_t weight_step;
-    int64_t groups; /* That share the panel. Each has an equal part of its filters, and of the channels. */
+    int64_t groups; /* How many share the panel. Each has an equal part of its filters and channels. */
     float *result;
-    int64_t row_stride, pixel_stride;
+    int64_t row_stride;
+    int64_t pixel_stride;
 } tern_direct_tile;
 
-/* A transformed tensor has a matrix for each point of a tile, and they are `step` floats apart. */
+/* The transforms of one Winograd scheme. A transformed tensor has a matrix for each point of a tile, and the
+ * matrices are `point_stride` floats apart. The convolution is then one GEMM for each point:
+ *
+ *     point 0: [tile][channel]  x  [channel][TERN_PANEL]  =  [tile][filter]
+ *     point 1: [tile][channel]  x  [channel][TERN_PANEL]  =  [tile][filter]
+ *     ...      from `input`        from `weights`            for `output` */
 typedef struct tern_winograd_kernels {
-    /* From [channel][tap][TERN_PANEL], to a panel for each point. */
-    void (*weights)(float *to, int64_t step, const float *from, int64_t channels);
-    /* From one tile's pixels, row by row, to one row of each matrix. It has at least a vector of channels.
-     * In FP32 it returns about the sum of the squares of all that it read. */
-    float (*input)(float *to, int64_t step, const char *const *pixels, int64_t channels);
-    /* From one panel's sums for tiles that lie side by side, to rows of pixels. Both are `pitch` apart. */
-    void (*output)(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, int64_t tiles);
-    /* For a tile that the transforms would spoil. NULL in FP16, where a point never outreaches a filter. */
+    /* Transforms [channel][tap][TERN_PANEL] into a panel for each point. */
+    void (*weights)(float *to, int64_t point_stride, const float *from, int64_t channels);
+    /* Transforms one tile's pixels, listed row by row, into one row of each matrix. There must be at least a vector
+     * of channels. In FP32 it returns roughly the sum of the inputs' squares, by which the caller judges whether the
+     * tile needs `direct`. */
+    float (*input)(float *to, int64_t point_stride, const char *const *pixels, int64_t channels);
+    /* Transforms one panel's sums, for tiles that lie side by side, into rows of pixels. `pitch` is both the
+     * distance between tiles in `from` and that between pixels in `to`. */
+    void (*output)(float *to, int64_t row_stride, const float *from, int64_t point_stride, int64_t pitch,
+                   int64_t tiles);
+    /* Computes a tile in which the transforms would spread a NaN or a large value to outputs whose windows do not
+     * hold it. This is NULL in FP16, whose 2x2 tiles never mix in an input from outside an output's window. */
     void (*direct)(const tern_direct_tile *tile);
 } tern_winograd_kernels;
 
-/* Small blocks of the output of a depthwise layer or a max-pool, side by side. There is at least a vector of channels.
- */
+/* The size of a block of outputs, and the most inputs that it reads: those of a 5x5 window at a stride of 2. */
 enum { TERN_BLOCK_ROWS = 2, TERN_BLOCK_COLUMNS = 4, TERN_BLOCK_INPUTS = 7 * 11 };
 
+/* Blocks of the output of a depthwise layer or a max-pool, side by side. There is at least a vector of channels. */
 typedef struct tern_depthwise_blocks {
-    const char *inputs[TERN_BLOCK_INPUTS]; /* The first block's pixels, row by row. Levels are read as integers. */
+    const char *inputs[TERN_BLOCK_INPUTS]; /* The first block's pixels, row by row. Int8 is not dequantised. */
     void *outputs[TERN_BLOCK_ROWS * TERN_BLOCK_COLUMNS];
-    int64_t count, input_step, output_step; /* The steps are from one block to the next, in elements. */
-    tern_type type;
-    int side, stride;    /* Of the window: 3 or 5, and 1 or 2. */
+    int64_t count;
+    int64_t input_step;  /* The elements from one block's inputs to the next's. */
+    int64_t output_step; /* The same for the outputs. */
+    tern_type type;      /* Of the inputs. */
+    int side;            /* Of the window: 3 or 5, or for a max-pool also 2. */
+    int stride;          /* 1 or 2. */
     const void *weights; /* A row of channels for each tap, then one for the bias; or NULL for a maximum. */
     int64_t channels;
-    float low, high;                     /* For finished results: those from FP32, and those that are FP16. */
-    bool gives_halves;                   /* Only the kernel that computes in FP16 can. */
-    const tern_requantizer *requantizer; /* For the kernel that sums levels. If not NULL, the results are levels. */
+    /* The clamp of a convolution from FP32 inputs, or to FP16 results. Other sums are finished by the caller. */
+    float low;
+    float high;
+    bool gives_halves;                   /* Whether results are FP16. Only the FP16 kernel allows it. */
+    const tern_requantizer *requantizer; /* For the int8 kernel. If it is not NULL, the results are int8. */
 } tern_depthwise_blocks;
 
 typedef void tern_depthwise_kernel(const tern_depthwise_blocks *blocks);
@@ -207,9 +253,12 @@ typedef struct tern_samples {
     tern_block image; /* Its strides are between rows and between pixels. */
     tern_extent size;
     float *result;
-    int64_t result_stride, length; /* Between samples, and the channels in each. */
+    int64_t result_stride; /* Between samples. */
+    int64_t length;        /* The channels in each sample. */
     int count;
-    float rows[TERN_MAX_TAPS], columns[TERN_MAX_TAPS], weights[TERN_MAX_TAPS];
+    float rows[TERN_MAX_TAPS];
+    float columns[TERN_MAX_TAPS];
+    float weights[TERN_MAX_TAPS]; /* Each sample is multiplied by its own. */
 } tern_samples;
 
 typedef void tern_sample_kernel(const tern_samples *samples);
@@ -220,14 +269,17 @@ typedef void tern_resample_kernel(tern_block to, tern_block from, tern_extent ex
 
 typedef struct tern_kernels {
     const char *name;
-    int lanes, panels;                   /* In a vector, and the most that a product takes at once. */
+    int lanes;                           /* The floats in a vector. */
+    int panels;                          /* The most that `multiply_panel` takes at once. */
     const struct tern_kernels *narrower; /* For fewer channels than `lanes`, but at least TERN_LEAST_CHANNELS. */
-    tern_apply_kernel *on_reals, *on_integers;
+    tern_apply_kernel *on_reals;
+    tern_apply_kernel *on_integers;
     tern_copy_kernel *copy;
     tern_widen_kernel *widen;
     tern_narrow_kernel *narrow;
     tern_fold_kernel *fold;
-    tern_taps_kernel *mix, *filter;
+    tern_taps_kernel *mix;
+    tern_taps_kernel *filter;
     tern_multiply_kernel *multiply;
     tern_image_kernel *image;
     tern_panel_kernel *multiply_panel;
@@ -238,30 +290,37 @@ typedef struct tern_kernels {
     tern_resample_kernel *resample;
 } tern_kernels;
 
-/* The best that this processor can run. */
+/* The fastest kernels that this processor can run. */
 const tern_kernels *tern_best_kernels(void);
 
-/* Kernels for narrower types, which only some processors have instructions for. The others have NULL. */
+/* Kernels for int8 and FP16, which only some processors have instructions for. A missing kernel is NULL. */
 typedef struct tern_low_precision_kernels {
     const char *name;
-    tern_panel_kernel *gemm_int8, *multiply_halves;
-    int int8_panels, half_panels;
-    bool requantizes; /* Whether the kernels for levels take a requantizer. */
-    /* For 3x3 windows. Its weights are rows of a word for each channel: three with a column of taps in their first
-     * three bytes, three with it in their last three, and one that the sums start from. */
+    tern_panel_kernel *gemm_int8;
+    tern_panel_kernel *multiply_halves;
+    int int8_panels;  /* The most that `gemm_int8` takes at once. */
+    int half_panels;  /* The same for `multiply_halves`. */
+    bool requantizes; /* Whether the int8 kernels take a requantizer. */
+    /* For 3x3 windows. Its weights are seven rows, each with a 32-bit word for every channel. With wYX as the tap in
+     * row Y and column X of the window, a channel's words are:
+     *
+     *     rows 0 to 2: [w0X w1X w2X  0 ]    for X = 0, 1, 2
+     *     rows 3 to 5: [ 0  w0X w1X w2X]    the same, for the output one row lower
+     *     row 6:       the int32 that the sums start from */
     tern_depthwise_kernel *depthwise_int8;
-    /* Their inputs and weights are FP16. The first gives no maxima, and the second's tiles have 2x2 outputs. */
+    /* These two take FP16 inputs and weights. The first cannot max-pool, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;
 } tern_low_precision_kernels;
 
 const tern_low_precision_kernels *tern_best_low_precision_kernels(void);
 
+/* The best kernels whose vectors `channels` can fill, for those that need at least a vector of channels. */
 static inline const tern_kernels *tern_kernels_for(const tern_kernels *best, int64_t channels) {
     return channels < best->lanes && best->narrower ? best->narrower : best;
 }
 
-/* Those that every processor of the architecture can run. */
+/* The kernels that every processor of the architecture can run. */
 extern const tern_kernels tern_kernels_baseline;
 
 #endif

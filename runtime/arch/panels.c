@@ -1,7 +1,7 @@
-/* Products of FP32 rows and panels. */
+/* The FP32 GEMM microkernel, as an instance of tiles.h. */
 #include "arch/vector.h"
 
-SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
+SPECIALISED vec multiply_add(vec sum, vec weights, vec_quad factors, int lane) {
     return vec_fma(weights, vec_splat(factors[lane]), sum);
 }
 SPECIALISED vec add_sums(vec a, vec b) {
@@ -9,5 +9,5 @@ SPECIALISED vec add_sums(vec a, vec b) {
 }
 
 #define SUMS_ARE_REAL
-#define MULTIPLY_PANELS FOR_ISA(tern_multiply_panel)
+#define MICROKERNEL FOR_ISA(tern_multiply_panel)
 #include "arch/tiles.h"

@@ -1,4 +1,4 @@
-/* The map functions on reals. */
+/* The pointwise functions of `map`, on floats. */
 #include "arch/transcendental.h"
 
 SPECIALISED vec vec_floor(vec x) {
@@ -6,10 +6,11 @@ SPECIALISED vec vec_floor(vec x) {
     return vec_select(nearest > x, nearest - 1, nearest);
 }
 
-SPECIALISED ivec saturate(vec x) {
+/* Truncates towards 0. Values out of range become INT32_MIN or INT32_MAX, and NaN becomes 0. */
+SPECIALISED ivec to_int32_saturating(vec x) {
     ivec too_large = x >= 0x1p31F;
-    ivec usable = ~too_large & (x >= -INFINITY);
-    vec safe = between((vec)((ivec)x & usable), -0x1p31F, INFINITY);
+    ivec is_convertible = ~too_large & (x >= -INFINITY);
+    vec safe = between((vec)((ivec)x & is_convertible), -0x1p31F, INFINITY);
     return __builtin_convertvector(safe, ivec) | (too_large & INT32_MAX);
 }
 
@@ -39,6 +40,7 @@ static vec by_lane(tern_function function, vec a, vec b) {
     return a;
 }
 
+/* The remainder with the divisor's sign, as in Python. */
 SPECIALISED vec floored_modulo(vec a, vec b) {
     vec remainder = by_lane(TERN_FN_FMOD, a, b);
     return vec_select((remainder != 0) & ((a < 0) ^ (b < 0)), remainder + b, remainder);
@@ -73,7 +75,7 @@ SPECIALISED vec floored_modulo(vec a, vec b) {
     X(LESS_EQUAL, 2, -(a <= b))                                                        \
     X(EQUAL, 2, -(a == b))                                                             \
     X(SELECT, 3, vec_select((ivec)a != 0, b, c))                                       \
-    X(TO_INTEGER, 1, saturate(a))
+    X(TO_INTEGER, 1, to_int32_saturating(a))
 
 #define DEFINE(NAME, arity, expression) VEC_FUNCTION(real_##NAME, expression)
 REAL_FUNCTIONS(DEFINE)

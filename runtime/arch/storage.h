@@ -1,18 +1,19 @@
-/* Reading and writing a panel's width of values, in any format. */
+/* Loading and storing TERN_PANEL adjacent values as FP32 vectors, from and to FP32, FP16 or int8. */
 #ifndef TERN_ARCH_STORAGE_H
 #define TERN_ARCH_STORAGE_H
 
 #include "arch/vector.h"
 #include <string.h>
 
-enum { WIDTH = TERN_PANEL / VEC_LANES };
+enum { PANEL_VECTORS = TERN_PANEL / VEC_LANES };
 
-#define EACH_VECTOR UNROLLED_FOR (int64_t i = 0; i < WIDTH; i++)
+#define EACH_VECTOR UNROLLED_FOR (int64_t i = 0; i < PANEL_VECTORS; i++)
 
-/* Adding this rounds a small number to a whole one, which is then in the low bits. */
-#define PUSHER 0x1.8p23F
+/* The magic-number trick: floats near 1.5 * 2^23 are 1 apart, so adding this to a small number rounds it to an
+ * integer, which is then in the low bits of the sum. */
+#define ROUNDING_MAGIC 0x1.8p23F
 
-/* Levels are read as integers. */
+/* Loads one vector. Int8 values are converted to floats, but not dequantised. */
 SPECIALISED vec vec_load_as(tern_type type, const char *from) {
 #ifdef VEC_HAS_HALVES
     if (type == TERN_FLOAT16) {
@@ -22,22 +23,26 @@ SPECIALISED vec vec_load_as(tern_type type, const char *from) {
     return type == TERN_FLOAT32 ? vec_load((const float *)from) : vec_load_int8(from);
 }
 
-/* A rounding's constants. */
-typedef struct rounder {
-    vec scale, inverse, low, high;
-} rounder;
+/* The constants of a Quantize/Dequantize pair, as vectors. */
+typedef struct quantizer {
+    vec scale;
+    vec inverse;
+    vec low; /* The bounds of x / scale, plus ROUNDING_MAGIC. */
+    vec high;
+} quantizer;
 
-SPECIALISED rounder rounder_for(const tern_rounding *how) {
-    return (rounder){vec_splat(how->scale), vec_splat(how->inverse), vec_splat(PUSHER + how->low),
-                     vec_splat(PUSHER + how->high)};
+SPECIALISED quantizer quantizer_for(const tern_rounding *how) {
+    return (quantizer){vec_splat(how->scale), vec_splat(how->inverse), vec_splat(ROUNDING_MAGIC + how->low),
+                       vec_splat(ROUNDING_MAGIC + how->high)};
 }
 
-SPECIALISED vec pushed_steps(const rounder *r, vec x) {
-    return vec_clamp(vec_fma(x, r->inverse, vec_splat(PUSHER)), r->low, r->high);
+/* Gives ROUNDING_MAGIC + clamp(round(x / scale)). The zero point is not added. */
+SPECIALISED vec quantize_to_low_bits(const quantizer *q, vec x) {
+    return vec_clamp(vec_fma(x, q->inverse, vec_splat(ROUNDING_MAGIC)), q->low, q->high);
 }
 
-SPECIALISED void round_panel(const rounder *r, vec *x) {
-    EACH_VECTOR x[i] = (pushed_steps(r, x[i]) - PUSHER) * r->scale;
+SPECIALISED void quantize_dequantize_panel(const quantizer *q, vec *x) {
+    EACH_VECTOR x[i] = (quantize_to_low_bits(q, x[i]) - ROUNDING_MAGIC) * q->scale;
 }
 
 SPECIALISED void read_whole_panel(vec *x, const char *from, tern_storage storage) {
@@ -50,7 +55,7 @@ SPECIALISED void read_whole_panel(vec *x, const char *from, tern_storage storage
     }
 }
 
-/* `count` is from 1 to TERN_PANEL. */
+/* Reads and dequantises `count` values, from 1 to TERN_PANEL. It touches no memory past them. */
 SPECIALISED void read_panel(vec *x, const char *from, tern_storage storage, int64_t count) {
     if (count == TERN_PANEL) {
         read_whole_panel(x, from, storage);
@@ -60,16 +65,16 @@ SPECIALISED void read_panel(vec *x, const char *from, tern_storage storage, int6
             x[i] = lanes > 0 ? vec_read((const float *)from + i * VEC_LANES, lanes) : vec_splat(0);
         }
     } else {
-        _Alignas(64) char whole[2 * TERN_PANEL] = {0};
+        _Alignas(64) char staging[2 * TERN_PANEL] = {0};
         ROLLED_FOR (int64_t i = 0; i < count * tern_stored_size(storage.type); i++) {
-            whole[i] = from[i];
+            staging[i] = from[i];
         }
-        read_whole_panel(x, whole, storage);
+        read_whole_panel(x, staging, storage);
     }
 }
 
-/* To levels, the values are rounded by `r` on the way. */
-SPECIALISED void write_whole_panel(char *to, const vec *x, tern_storage storage, const rounder *r) {
+/* Only int8 storage uses the quantizer, which may otherwise be NULL. */
+SPECIALISED void write_whole_panel(char *to, const vec *x, tern_storage storage, const quantizer *q) {
     typedef uint32_t panel_words __attribute__((vector_size(4 * TERN_PANEL)));
     typedef uint8_t panel_bytes __attribute__((vector_size(TERN_PANEL)));
     if (storage.type == TERN_FLOAT32) {
@@ -80,19 +85,20 @@ SPECIALISED void write_whole_panel(char *to, const vec *x, tern_storage storage,
 #endif
     } else {
         union {
-            vec vectors[WIDTH];
+            vec vectors[PANEL_VECTORS];
             panel_words words;
-        } steps;
-        EACH_VECTOR steps.vectors[i] = pushed_steps(r, x[i]);
-        panel_bytes levels = __builtin_convertvector(steps.words, panel_bytes) + (uint8_t)(int)storage.zero;
-        memcpy(to, &levels, sizeof levels);
+        } rounded;
+        EACH_VECTOR rounded.vectors[i] = quantize_to_low_bits(q, x[i]);
+        panel_bytes quantized = __builtin_convertvector(rounded.words, panel_bytes) + (uint8_t)(int)storage.zero;
+        memcpy(to, &quantized, sizeof quantized);
     }
 }
 
-SPECIALISED void write_panel(char *to, const vec *x, tern_storage storage, const rounder *r, int64_t count) {
+/* Writes `count` values, from 1 to TERN_PANEL. It touches no memory past them. */
+SPECIALISED void write_panel(char *to, const vec *x, tern_storage storage, const quantizer *q, int64_t count) {
     enum { WORD = sizeof(uint64_t) };
     if (count == TERN_PANEL) {
-        write_whole_panel(to, x, storage, r);
+        write_whole_panel(to, x, storage, q);
     } else if (storage.type == TERN_FLOAT32) {
         EACH_VECTOR {
             int64_t lanes = tern_min(count - i * VEC_LANES, VEC_LANES);
@@ -101,15 +107,15 @@ SPECIALISED void write_panel(char *to, const vec *x, tern_storage storage, const
             }
         }
     } else {
-        _Alignas(64) char whole[2 * TERN_PANEL];
+        _Alignas(64) char staging[2 * TERN_PANEL];
         int64_t bytes = count * tern_stored_size(storage.type);
         int64_t at = 0;
-        write_whole_panel(whole, x, storage, r);
+        write_whole_panel(staging, x, storage, q);
         ROLLED_FOR (; at + WORD <= bytes; at += WORD) {
-            memcpy(to + at, whole + at, WORD);
+            memcpy(to + at, staging + at, WORD);
         }
         ROLLED_FOR (; at < bytes; at++) {
-            to[at] = whole[at];
+            to[at] = staging[at];
         }
     }
 }

@@ -1,3 +1,4 @@
+/* The table of kernels for the instruction set that this folder is being compiled for. */
 #include "arch/vector.h"
 
 const tern_kernels FOR_ISA(tern_kernels) = {

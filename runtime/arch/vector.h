@@ -1,10 +1,20 @@
-/* What the kernels are written in: the architecture's `vec`, C's operators on it, and a few helpers.
+/* The portable SIMD layer that the kernels are written in: the architecture's `vec`, C's operators on it, and a few
+ * helpers. An architecture's header defines:
  *
- * An architecture's header gives VEC_NAME, VEC_LANES and: splat, load and store (unaligned), load_some and store_some
- * (1 to VEC_LANES - 1 values), sqrt, fma, round (ties to even), min and max (NaN if either is), clamp (NaN if x is),
- * transpose_4x4, and load_levels. Where tensors may be FP16 it defines VEC_HAS_HALVES, and gives load_halves and
- * store_halves. It also gives VEC_TILE_ROWS and VEC_TILE_PANELS, the sums that fit the registers, and `vec_quad`: four
- * neighbouring factors, in whatever form it can multiply by fastest. load_quad reads all, start_quad the first. */
+ *     VEC_NAME, VEC_LANES
+ *     VEC_TILE_ROWS, VEC_TILE_PANELS   The size of a GEMM tile whose sums fit the registers.
+ *     vec_splat, vec_sqrt, vec_fma, vec_transpose_4x4
+ *     vec_load, vec_store              A whole vector, at any alignment.
+ *     vec_load_some, vec_store_some    From 1 to VEC_LANES - 1 values.
+ *     vec_load_int8                    Quantised values, converted to floats but not scaled.
+ *     vec_round                        Ties go to even.
+ *     vec_min, vec_max                 NaN if either operand is.
+ *     vec_clamp                        NaN if x is.
+ *     vec_settle                       A barrier to the compiler's scheduling.
+ *     vec_quad                         Four adjacent values of a GEMM's left operand, in the form that multiplies
+ *                                      fastest. vec_load_quad reads all four, and vec_start_quad only the first.
+ *
+ * Where tensors may be FP16, it also defines VEC_HAS_HALVES, vec_load_halves and vec_store_halves. */
 #ifndef TERN_ARCH_VECTOR_H
 #define TERN_ARCH_VECTOR_H
 
@@ -23,10 +33,12 @@
 #define VEC_EXPAND_AND_JOIN(a, b) VEC_JOIN(a, b)
 #define FOR_ISA(name) VEC_EXPAND_AND_JOIN(name, TERN_ISA)
 
-tern_apply_kernel FOR_ISA(tern_on_reals), FOR_ISA(tern_on_integers);
+tern_apply_kernel FOR_ISA(tern_on_reals);
+tern_apply_kernel FOR_ISA(tern_on_integers);
 tern_copy_kernel FOR_ISA(tern_copy);
 tern_fold_kernel FOR_ISA(tern_fold);
-tern_taps_kernel FOR_ISA(tern_mix), FOR_ISA(tern_filter);
+tern_taps_kernel FOR_ISA(tern_mix);
+tern_taps_kernel FOR_ISA(tern_filter);
 tern_multiply_kernel FOR_ISA(tern_multiply);
 tern_image_kernel FOR_ISA(tern_image);
 tern_panel_kernel FOR_ISA(tern_multiply_panel);
@@ -38,16 +50,17 @@ tern_sample_kernel FOR_ISA(tern_sample);
 tern_resample_kernel FOR_ISA(tern_resample);
 extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 
-/* For loops that take their operation as an argument, and must be specialised for it. Instrumenting every copy of them,
- * or unrolled loops, would take a sanitizer minutes. */
+/* Marks a function that is inlined so that its constant arguments specialise it, as a template would be. It is not
+ * forced under a sanitizer, which would take minutes to instrument every copy and every unrolled loop. */
 #if defined(TERN_SANITIZED) || !defined(__OPTIMIZE__)
 #define SPECIALISED static inline
 #else
 #define SPECIALISED static inline __attribute__((always_inline))
 #endif
 
-/* Loops whose bounds are constant once they are specialised; and short loops that unrolling would only slow. Given a
- * count, clang unrolls before it knows the bounds, and then leaves a loop. */
+/* UNROLLED_FOR is for loops whose bounds are constant once they are specialised, and ROLLED_FOR for short loops that
+ * unrolling would only slow. Clang is asked for full unrolling because, given a count, it unrolls before it knows
+ * the bounds and then leaves a loop. */
 #if defined(TERN_SANITIZED)
 #define UNROLLED_FOR(...) for (__VA_ARGS__)
 #define ROLLED_FOR(...) for (__VA_ARGS__)
@@ -73,11 +86,12 @@ static inline vec vec_select(ivec mask, vec yes, vec no) {
 static inline vec vec_abs(vec x) {
     return (vec)((ivec)x & INT32_MAX);
 }
-static inline vec vec_with_sign_of(vec size, vec x) {
-    return (vec)((ivec)size | ((ivec)x & INT32_MIN));
+/* copysign(), for a magnitude whose sign bit is clear. */
+static inline vec vec_with_sign_of(vec magnitude, vec x) {
+    return (vec)((ivec)magnitude | ((ivec)x & INT32_MIN));
 }
 
-/* `count` is from 1 to VEC_LANES. */
+/* vec_read and vec_write move the first `count` lanes, from 1 to VEC_LANES. */
 static inline vec vec_read(const float *from, int64_t count) {
     return count == VEC_LANES ? vec_load(from) : vec_load_some(from, count);
 }
@@ -92,11 +106,12 @@ static inline void vec_write(float *to, vec x, int64_t count) {
 
 typedef vec vec_function(vec a, vec b, vec c);
 
-SPECIALISED void vec_each_in(vec_function *function, int arity, float *to, const float *const *from,
-                             const bool *repeats, int64_t at, int64_t count) {
+/* Applies a function to `count` elements of a row, from column `at` on. */
+SPECIALISED void vec_apply_at(vec_function *function, int arity, float *to, const float *const *from,
+                              const bool *is_broadcast, int64_t at, int64_t count) {
     vec x[3] = {0};
     for (int i = 0; i < arity; i++) {
-        x[i] = repeats[i] ? vec_splat(*from[i]) : vec_read(from[i] + at, count);
+        x[i] = is_broadcast[i] ? vec_splat(*from[i]) : vec_read(from[i] + at, count);
     }
     vec_write(to + at, function(x[0], x[1], x[2]), count);
 }
@@ -107,17 +122,18 @@ SPECIALISED void vec_each(vec_function *function, int arity, tern_block result, 
     for (int64_t row = 0; row < extent.rows; row++) {
         float *to = result.data + row * result.row_stride;
         const float *from[3] = {0};
-        bool repeats[3] = {0};
+        bool is_broadcast[3] = {0};
         for (int i = 0; i < arity; i++) {
             from[i] = arguments[i].data + row * arguments[i].row_stride;
-            repeats[i] = arguments[i].column_stride == 0;
+            is_broadcast[i] = arguments[i].column_stride == 0;
         }
         int64_t at = 0;
         for (; at + VEC_LANES <= extent.columns; at += VEC_LANES) {
-            vec_each_in(function, arity, to, from, repeats, at, VEC_LANES);
+            vec_apply_at(function, arity, to, from, is_broadcast, at, VEC_LANES);
         }
         if (at < extent.columns) {
-            vec_each_in(function, arity, to, from, repeats, at, (extent.columns - at) % VEC_LANES);
+            /* The modulo changes nothing, but tells the compiler that this is less than a whole vector. */
+            vec_apply_at(function, arity, to, from, is_broadcast, at, (extent.columns - at) % VEC_LANES);
         }
     }
 }

@@ -1,31 +1,38 @@
-/* Winograd's transforms for 3x3 convolutions. Each scheme is given along one axis, and applied along both.
+/* Winograd (Toom-Cook) transforms for 3x3 convolutions in FP32. Each scheme is given along one axis, and applied
+ * along both. The names are those of Lavin and Gray, with Y = A^T [(G g) * (B^T d)]:
+ *
+ *     SCHEME_weights   G g      from a filter's taps g
+ *     SCHEME_input     B^T d    from a tile's inputs d
+ *     SCHEME_output    A^T m    from the elementwise products m, summed over the channels
+ *     SCHEME_taps      Recovers g from G g, for the tiles that are convolved directly.
  *
  * A scheme evaluates the filter as a polynomial at some points. For each point, the input is weighted by the
- * coefficients of the polynomial that is zero at all of the others. Dividing by that polynomial's own value there is
- * left to the output, so that weights are cheap enough to transform during a run. A scheme's `taps` undoes its
- * `weights`, for the tiles that are done directly. */
+ * coefficients of the polynomial that is zero at all of the others (Lagrange interpolation). Dividing by that
+ * polynomial's own value there is left to the output, so that weights are cheap enough to transform during a run. */
 #include "arch/vector.h"
 
+/* A transform along one axis. Each lane is a separate channel or filter. */
 typedef void transform(vec *to, const vec *from);
 
-SPECIALISED vec plus(vec sum, float factor, vec x) {
+SPECIALISED vec add_scaled(vec sum, float factor, vec x) {
     return vec_fma(vec_splat(factor), x, sum);
 }
 
+/* Evaluates a polynomial at +point and -point, given its even and odd parts. */
 SPECIALISED void both_signs(vec *to, vec even, float point, vec odd) {
-    to[0] = plus(even, point, odd);
-    to[1] = plus(even, -point, odd);
+    to[0] = add_scaled(even, point, odd);
+    to[1] = add_scaled(even, -point, odd);
 }
 
-/* ---- Four outputs, from the points 0, +-NEAR, +-FAR and infinity. These round less than whole numbers do. ---- */
+/* ---- F(4, 3), from the points 0, +-NEAR, +-FAR and infinity, which lose less accuracy than +-1 and +-2 ---- */
 
 #define NEAR (2 / 3.0F)
 #define FAR 1.5F
 
 SPECIALISED void four_weights(vec *to, const vec *g) {
     to[0] = g[0];
-    both_signs(to + 1, plus(g[0], NEAR * NEAR, g[2]), NEAR, g[1]);
-    both_signs(to + 3, plus(g[0], FAR * FAR, g[2]), FAR, g[1]);
+    both_signs(to + 1, add_scaled(g[0], NEAR * NEAR, g[2]), NEAR, g[1]);
+    both_signs(to + 3, add_scaled(g[0], FAR * FAR, g[2]), FAR, g[1]);
     to[5] = g[2];
 }
 
@@ -38,10 +45,10 @@ SPECIALISED void four_taps(vec *g, const vec *points) {
 SPECIALISED void four_input(vec *to, const vec *d) {
     const float near = NEAR * NEAR;
     const float far = FAR * FAR;
-    to[0] = plus(d[0] + d[4], -near - far, d[2]);
-    both_signs(to + 1, plus(d[4], -far, d[2]), NEAR, plus(d[3], -far, d[1]));
-    both_signs(to + 3, plus(d[4], -near, d[2]), FAR, plus(d[3], -near, d[1]));
-    to[5] = plus(d[1] + d[5], -near - far, d[3]);
+    to[0] = add_scaled(d[0] + d[4], -near - far, d[2]);
+    both_signs(to + 1, add_scaled(d[4], -far, d[2]), NEAR, add_scaled(d[3], -far, d[1]));
+    both_signs(to + 3, add_scaled(d[4], -near, d[2]), FAR, add_scaled(d[3], -near, d[1]));
+    to[5] = add_scaled(d[1] + d[5], -near - far, d[3]);
 }
 
 SPECIALISED void four_output(vec *to, const vec *m) {
@@ -50,19 +57,19 @@ SPECIALISED void four_output(vec *to, const vec *m) {
     const float b = 0.5F / (FAR * FAR * gap);
     vec sums[] = {m[1] + m[2], m[3] + m[4]};
     vec differences[] = {m[1] - m[2], m[3] - m[4]};
-    to[0] = plus(plus(m[0], a, sums[0]), b, sums[1]);
-    to[1] = plus(a * NEAR * differences[0], b * FAR, differences[1]);
-    to[2] = plus(a * NEAR * NEAR * sums[0], b * FAR * FAR, sums[1]);
-    to[3] = plus(plus(m[5], a * NEAR * NEAR * NEAR, differences[0]), b * FAR * FAR * FAR, differences[1]);
+    to[0] = add_scaled(add_scaled(m[0], a, sums[0]), b, sums[1]);
+    to[1] = add_scaled(a * NEAR * differences[0], b * FAR, differences[1]);
+    to[2] = add_scaled(a * NEAR * NEAR * sums[0], b * FAR * FAR, sums[1]);
+    to[3] = add_scaled(add_scaled(m[5], a * NEAR * NEAR * NEAR, differences[0]), b * FAR * FAR * FAR, differences[1]);
 }
 
-/* ---- Six outputs, from 0, +-1, +-2, +-1/2 and infinity. ---- */
+/* ---- F(6, 3), from the points 0, +-1, +-2, +-1/2 and infinity ---- */
 
 SPECIALISED void six_weights(vec *to, const vec *g) {
     to[0] = g[0];
     both_signs(to + 1, g[0] + g[2], 1, g[1]);
-    both_signs(to + 3, plus(g[0], 4, g[2]), 2, g[1]);
-    both_signs(to + 5, plus(g[0], 0.25F, g[2]), 0.5F, g[1]);
+    both_signs(to + 3, add_scaled(g[0], 4, g[2]), 2, g[1]);
+    both_signs(to + 5, add_scaled(g[0], 0.25F, g[2]), 0.5F, g[1]);
     to[7] = g[2];
 }
 
@@ -72,17 +79,18 @@ SPECIALISED void six_taps(vec *g, const vec *points) {
     g[2] = points[7];
 }
 
-/* The other two pairs of points have the squares `p` and `q`. */
+/* The inputs for +-point. `p` and `q` are the squares of the other two pairs of points. */
 SPECIALISED void six_input_pair(vec *to, const vec *d, float point, float p, float q) {
-    both_signs(to, plus(plus(d[6], -p - q, d[4]), p * q, d[2]), point, plus(plus(d[5], -p - q, d[3]), p * q, d[1]));
+    both_signs(to, add_scaled(add_scaled(d[6], -p - q, d[4]), p * q, d[2]), point,
+               add_scaled(add_scaled(d[5], -p - q, d[3]), p * q, d[1]));
 }
 
 SPECIALISED void six_input(vec *to, const vec *d) {
-    to[0] = plus(d[0] - d[6], 5.25F, d[4] - d[2]);
+    to[0] = add_scaled(d[0] - d[6], 5.25F, d[4] - d[2]);
     six_input_pair(to + 1, d, 1, 4, 0.25F);
     six_input_pair(to + 3, d, 2, 1, 0.25F);
     six_input_pair(to + 5, d, 0.5F, 1, 4);
-    to[7] = plus(d[7] - d[1], 5.25F, d[3] - d[5]);
+    to[7] = add_scaled(d[7] - d[1], 5.25F, d[3] - d[5]);
 }
 
 SPECIALISED void six_output(vec *to, const vec *m) {
@@ -90,7 +98,8 @@ SPECIALISED void six_output(vec *to, const vec *m) {
     vec twos[] = {m[3] + m[4], m[3] - m[4]};
     vec halves[] = {m[5] + m[6], m[5] - m[6]};
     UNROLLED_FOR (int i = 0; i < 6; i++) {
-        to[i] = plus(plus(ones[i % 2], (float)(1 << i) / 90, twos[i % 2]), (float)(32 >> i) / 45, halves[i % 2]);
+        to[i] = add_scaled(add_scaled(ones[i % 2], (float)(1 << i) / 90, twos[i % 2]), (float)(32 >> i) / 45,
+                           halves[i % 2]);
     }
     to[0] += m[0];
     to[5] += m[7];
@@ -102,7 +111,7 @@ SPECIALISED void six_output(vec *to, const vec *m) {
 SPECIALISED void strided_weights(vec *to, const vec *g) {
     to[0] = g[0];
     both_signs(to + 1, g[0], 1, g[2]);
-    to[3] = plus(g[0], 2, g[2]);
+    to[3] = add_scaled(g[0], 2, g[2]);
     to[4] = g[2];
     to[5] = g[1];
 }
@@ -115,9 +124,9 @@ SPECIALISED void strided_taps(vec *g, const vec *points) {
 
 SPECIALISED void strided_input(vec *to, const vec *d) {
     to[3] = d[6] - d[2];
-    to[0] = plus(to[3], 2, d[0] - d[4]);
-    both_signs(to + 1, plus(d[6], -2, d[4]), 1, plus(d[4], -2, d[2]));
-    to[4] = plus(d[8] - d[4], -2, to[3]);
+    to[0] = add_scaled(to[3], 2, d[0] - d[4]);
+    both_signs(to + 1, add_scaled(d[6], -2, d[4]), 1, add_scaled(d[4], -2, d[2]));
+    to[4] = add_scaled(d[8] - d[4], -2, to[3]);
     UNROLLED_FOR (int i = 0; i < 4; i++) {
         to[5 + i] = d[2 * i + 1];
     }
@@ -127,27 +136,32 @@ SPECIALISED void strided_output(vec *to, const vec *m) {
     vec ones[2];
     both_signs(ones, m[1] * -0.5F, -1 / 6.0F, m[2]);
     UNROLLED_FOR (int i = 0; i < 4; i++) {
-        to[i] = plus(ones[i % 2] + m[5 + i], (float)(1 << i) / 6, m[3]);
+        to[i] = add_scaled(ones[i % 2] + m[5 + i], (float)(1 << i) / 6, m[3]);
     }
-    to[0] = plus(to[0], 0.5F, m[0]);
+    to[0] = add_scaled(to[0], 0.5F, m[0]);
     to[3] += m[4];
 }
 
 /* ---- Both axes ---- */
 
-enum { MOST = TERN_WINOGRAD_MOST_POINTS };
+enum {
+    MOST_POINTS = TERN_WINOGRAD_MOST_POINTS,
+    SIDE = 3, /* Of a filter. */
+    TAPS = SIDE * SIDE
+};
 
-/* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide. Their places are given by a
- * table of pointers plus `at`, or else are `from_step` apart. Returns the sum of their squares. */
+/* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide: first each row, and then each
+ * column. The vectors are `from_stride` floats apart in `from`; or if that is 0, `at` floats past each pointer of
+ * `table`. Returns their energy, which is the sum of their squares. */
 SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
-                                 const char *const *table, int64_t at, const float *from, int64_t from_step) {
-    vec half_done[MOST][MOST];
-    vec line[MOST];
-    vec result[MOST];
+                                 const char *const *table, int64_t at, const float *from, int64_t from_stride) {
+    vec transposed[MOST_POINTS][MOST_POINTS];
+    vec line[MOST_POINTS];
+    vec result[MOST_POINTS];
     vec energy = vec_splat(0);
     for (int64_t row = 0; row < from_side; row++) {
-        UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_step) {
-            line[i] = vec_load(from_step ? from : (const float *)table[row * from_side + i] + at);
+        UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_stride) {
+            line[i] = vec_load(from_stride ? from : (const float *)table[row * from_side + i] + at);
         }
         vec row_energy = line[0] * line[0];
         UNROLLED_FOR (int64_t i = 1; i < from_side; i++) {
@@ -156,11 +170,11 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
         energy += row_energy;
         along(result, line);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) {
-            half_done[i][row] = result[i];
+            transposed[i][row] = result[i];
         }
     }
     for (int64_t column = 0; column < to_side; column++, to.data += to.column_stride) {
-        along(result, half_done[column]);
+        along(result, transposed[column]);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) {
             vec_store(to.data + i * to.row_stride, result[i]);
         }
@@ -168,16 +182,19 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
     return energy;
 }
 
-SPECIALISED void weights(transform *along, int side, float *to, int64_t step, const float *from, int64_t channels) {
-    for (; channels--; to += TERN_PANEL, from += 9L * TERN_PANEL) {
+SPECIALISED void transform_weights(transform *along, int side, float *to, int64_t point_stride, const float *from,
+                                   int64_t channels) {
+    for (; channels--; to += TERN_PANEL, from += (int64_t)TAPS * TERN_PANEL) {
         __builtin_prefetch(from);
         for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            transform_square(along, side, 3, (tern_block){to + at, side * step, step}, NULL, 0, from + at, TERN_PANEL);
+            transform_square(along, side, SIDE, (tern_block){to + at, side * point_stride, point_stride}, NULL, 0,
+                             from + at, TERN_PANEL);
         }
     }
 }
 
-/* Quads are added first, since a chain of single additions would be felt in a layer of few channels. */
+/* A horizontal sum. It adds four lanes at a time, since the latency of a chain of scalar additions would show in a
+ * layer of few channels. */
 SPECIALISED float sum_of_lanes(vec x) {
     typedef float quad __attribute__((vector_size(4 * sizeof(float))));
     quad quads[VEC_LANES / 4];
@@ -190,33 +207,34 @@ SPECIALISED float sum_of_lanes(vec x) {
 }
 
 /* The last vector overlaps the one before, rather than being short. */
-SPECIALISED float input(transform *along, int side, float *to, int64_t step, const char *const *pixels,
-                        int64_t channels) {
+SPECIALISED float transform_input(transform *along, int side, float *to, int64_t point_stride,
+                                  const char *const *pixels, int64_t channels) {
     vec energy = vec_splat(0);
     for (int64_t done = 0; done < channels; done += VEC_LANES) {
         int64_t at = tern_min(done, channels - VEC_LANES);
-        energy += transform_square(along, side, side, (tern_block){to + at, side * step, step}, pixels, at, to, 0);
+        energy += transform_square(along, side, side, (tern_block){to + at, side * point_stride, point_stride}, pixels,
+                                   at, to, 0);
     }
     return sum_of_lanes(energy);
 }
 
-SPECIALISED void output(transform *along, int side, int points, float *to, int64_t row_stride, const float *from,
-                        int64_t step, int64_t pitch, int64_t tiles) {
-    if (!step) {
+SPECIALISED void transform_output(transform *along, int side, int points, float *to, int64_t row_stride,
+                                  const float *from, int64_t point_stride, int64_t pitch, int64_t tiles) {
+    /* This lets the compiler drop transform_square()'s path through a table. */
+    if (!point_stride) {
         __builtin_unreachable();
     }
     for (; tiles--; to += side * pitch, from += pitch) {
         for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            transform_square(along, side, points, (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at, step);
+            transform_square(along, side, points, (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at,
+                             point_stride);
         }
     }
 }
 
-/* ---- Tiles that are done directly ---- */
+/* ---- Direct convolution, for tiles that the transforms would spoil ---- */
 
-enum { SIDE = 3, TAPS = SIDE * SIDE };
-
-/* One channel's taps, for a vector of filters from `lane` on. */
+/* Reads one channel's taps, for a vector of filters from `lane` on. Transformed weights are transformed back. */
 SPECIALISED void read_taps(transform *undo, int weight_points, const tern_direct_tile *tile, int64_t channel,
                            int64_t lane, vec *taps) {
     if (tile->weight_step == 0) {
@@ -230,7 +248,8 @@ SPECIALISED void read_taps(transform *undo, int weight_points, const tern_direct
     transform_square(undo, SIDE, weight_points, to, NULL, 0, points, tile->weight_step);
 }
 
-/* Which of the filters from `lane` on read a channel. The others must not even multiply it by 0. */
+/* A mask of the filters, from `lane` on, whose group reads a channel. The others must not even multiply it by 0,
+ * since it may hold a NaN or an infinity. */
 static ivec readers_of(const tern_direct_tile *tile, int64_t channel, int64_t lane) {
     const int64_t group_filters = TERN_PANEL / tile->groups;
     const int64_t group = channel / (tile->channels / tile->groups);
@@ -242,27 +261,27 @@ static ivec readers_of(const tern_direct_tile *tile, int64_t channel, int64_t la
     return (positions >= first) & (positions < first + (int32_t)group_filters);
 }
 
-/* Adds one channel's share to each of a tile's sums. */
+/* Adds one channel's contribution to each of a tile's sums. */
 static void add_channel(vec *sums, int64_t side, int64_t stride, const tern_direct_tile *tile, int64_t channel,
                         const vec *taps, ivec readers) {
     const int64_t points = (side - 1) * stride + SIDE;
     ROLLED_FOR (int64_t y = 0; y < side; y++) {
         ROLLED_FOR (int64_t x = 0; x < side; x++) {
             const char *const *window = tile->pixels + (y * points + x) * stride;
-            vec share = vec_splat(0);
+            vec partial_sum = vec_splat(0);
             UNROLLED_FOR (int64_t tap = 0; tap < TAPS; tap++) {
                 const float *pixel = (const float *)window[tap / SIDE * points + tap % SIDE];
-                share = vec_fma(vec_splat(pixel[channel]), taps[tap], share);
+                partial_sum = vec_fma(vec_splat(pixel[channel]), taps[tap], partial_sum);
             }
-            sums[y * side + x] += vec_select(readers, share, vec_splat(0));
+            sums[y * side + x] += vec_select(readers, partial_sum, vec_splat(0));
         }
     }
 }
 
-SPECIALISED void direct(transform *undo, int64_t side, int64_t stride, int weight_points,
-                        const tern_direct_tile *tile) {
+SPECIALISED void convolve_directly(transform *undo, int64_t side, int64_t stride, int weight_points,
+                                   const tern_direct_tile *tile) {
     for (int64_t lane = 0; lane < TERN_PANEL; lane += VEC_LANES) {
-        vec sums[MOST * MOST];
+        vec sums[MOST_POINTS * MOST_POINTS];
         ROLLED_FOR (int64_t i = 0; i < side * side; i++) {
             sums[i] = vec_splat(0);
         }
@@ -272,24 +291,26 @@ SPECIALISED void direct(transform *undo, int64_t side, int64_t stride, int weigh
             add_channel(sums, side, stride, tile, channel, taps, readers_of(tile, channel, lane));
         }
         ROLLED_FOR (int64_t i = 0; i < side * side; i++) {
-            vec_store(tile->result + i / side * tile->row_stride + i % side * tile->pixel_stride + lane, sums[i]);
+            float *row = tile->result + i / side * tile->row_stride;
+            vec_store(row + i % side * tile->pixel_stride + lane, sums[i]);
         }
     }
 }
 
-#define DEFINE(name, side, stride, points, weight_points)                                                        \
-    static void name##_all_weights(float *to, int64_t step, const float *from, int64_t channels) {               \
-        weights(name##_weights, weight_points, to, step, from, channels);                                        \
-    }                                                                                                            \
-    static float name##_all_input(float *to, int64_t step, const char *const *pixels, int64_t channels) {        \
-        return input(name##_input, points, to, step, pixels, channels);                                          \
-    }                                                                                                            \
-    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch, \
-                                  int64_t tiles) {                                                               \
-        output(name##_output, side, points, to, row_stride, from, step, pitch, tiles);                           \
-    }                                                                                                            \
-    static void name##_direct(const tern_direct_tile *tile) {                                                    \
-        direct(name##_taps, side, stride, weight_points, tile);                                                  \
+/* Defines a scheme's four entry points, each specialised for its transforms and sizes. */
+#define DEFINE(name, side, stride, points, weight_points)                                                         \
+    static void name##_all_weights(float *to, int64_t point_stride, const float *from, int64_t channels) {        \
+        transform_weights(name##_weights, weight_points, to, point_stride, from, channels);                       \
+    }                                                                                                             \
+    static float name##_all_input(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) { \
+        return transform_input(name##_input, points, to, point_stride, pixels, channels);                         \
+    }                                                                                                             \
+    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t point_stride,         \
+                                  int64_t pitch, int64_t tiles) {                                                 \
+        transform_output(name##_output, side, points, to, row_stride, from, point_stride, pitch, tiles);          \
+    }                                                                                                             \
+    static void name##_direct(const tern_direct_tile *tile) {                                                     \
+        convolve_directly(name##_taps, side, stride, weight_points, tile);                                        \
     }
 TERN_WINOGRAD_SCHEMES(DEFINE)
 

@@ -1,4 +1,4 @@
-/* Vectors of FP16, for Armv8.2. */
+/* Vectors of eight FP16 numbers, for Armv8.2, and conversions between them and pairs of FP32 vectors. */
 #ifndef TERN_ARCH_AARCH64_HALF_H
 #define TERN_ARCH_AARCH64_HALF_H
 

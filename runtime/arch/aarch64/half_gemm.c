@@ -1,4 +1,5 @@
-/* Products of FP16. Partial sums are FP16, and join totals in FP32 after so many terms, which bounds their error. */
+/* The FP16 GEMM microkernel for Armv8.2, register-tiled like tiles.h. It uses blocked summation: partial sums are
+ * kept in FP16 for PARTIAL_TERMS depth steps, and then added to totals in FP32, which bounds their rounding error. */
 #include "arch/aarch64/half.h"
 
 enum { MOST_PANELS = 2, VECTORS_IN_A_PANEL = TERN_PANEL / HALF_LANES, PARTIAL_TERMS = 64 };
@@ -9,17 +10,18 @@ typedef struct tile {
     const char *left[TERN_TILE_ROWS];
 } tile;
 
-typedef struct form {
-    int rows, panels;
-} form;
+typedef struct tile_size {
+    int rows;
+    int panels;
+} tile_size;
 
 typedef float totals[TERN_TILE_ROWS][MOST_PANELS * TERN_PANEL];
 
-#define EACH_ROW UNROLLED_FOR (int64_t row = 0; row < f.rows; row++)
-#define EACH_VECTOR UNROLLED_FOR (int64_t i = 0; i < (int64_t)f.panels * VECTORS_IN_A_PANEL; i++)
+#define EACH_ROW UNROLLED_FOR (int64_t row = 0; row < size.rows; row++)
+#define EACH_VECTOR UNROLLED_FOR (int64_t i = 0; i < (int64_t)size.panels * VECTORS_IN_A_PANEL; i++)
 
-SPECIALISED void add_products(tile *t, form f, const halves *factors, int lane) {
-    UNROLLED_FOR (int64_t panel = 0; panel < f.panels; panel++) {
+SPECIALISED void add_outer_product(tile *t, tile_size size, const halves *factors, int lane) {
+    UNROLLED_FOR (int64_t panel = 0; panel < size.panels; panel++) {
         halves first = halves_load(t->weights[panel]);
         halves second = halves_load(t->weights[panel] + HALF_LANES);
         t->weights[panel] += TERN_PANEL;
@@ -33,22 +35,23 @@ SPECIALISED void add_products(tile *t, form f, const halves *factors, int lane) 
     }
 }
 
-SPECIALISED void add_terms(tile *t, form f, int64_t at, uint64_t terms) {
+/* Adds `terms` depth steps, which start `at` bytes into each row. */
+SPECIALISED void add_terms(tile *t, tile_size size, int64_t at, uint64_t terms) {
     halves factors[TERN_TILE_ROWS];
     for (uint64_t vectors = terms / HALF_LANES; vectors; vectors--, at += sizeof *factors) {
         EACH_ROW factors[row] = halves_load(t->left[row] + at);
         UNROLLED_FOR (int lane = 0; lane < HALF_LANES; lane++) {
-            add_products(t, f, factors, lane);
+            add_outer_product(t, size, factors, lane);
         }
     }
     for (uint64_t rest = terms % HALF_LANES; rest; rest--, at += sizeof(float16_t)) {
         EACH_ROW factors[row] = vld1q_dup_f16((const float16_t *)(t->left[row] + at));
-        add_products(t, f, factors, 0);
+        add_outer_product(t, size, factors, 0);
     }
 }
 
 /* Stores one row of the partial sums as floats, with the totals so far if there are any. */
-SPECIALISED void store_totals(const tile *t, form f, int64_t row, float *to, const float *so_far) {
+SPECIALISED void store_totals(const tile *t, tile_size size, int64_t row, float *to, const float *so_far) {
     EACH_VECTOR {
         vec low = halves_low(t->partial[row][i]);
         vec high = halves_high(t->partial[row][i]);
@@ -61,33 +64,41 @@ SPECIALISED void store_totals(const tile *t, form f, int64_t row, float *to, con
     }
 }
 
-/* Leaves the last terms in the partial sums. Returns whether there were others, which are then in the totals. */
-SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, form f, totals sums) {
+/* Adds the whole depth, and leaves the last terms in the partial sums. Returns whether there were earlier ones,
+ * which are then in `sums`. */
+SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, tile_size size, totals sums) {
     bool has_totals = false;
-    int64_t room = PARTIAL_TERMS;
-    int64_t outer = 0;
-    int64_t inner = 0;
-    int64_t done = 0;
+    int64_t room = PARTIAL_TERMS; /* How many more terms the partial sums may take. */
+    int64_t outer = 0;            /* The current run, down the grid of runs. */
+    int64_t inner = 0;            /* The same, across it. */
+    int64_t done = 0;             /* The terms of that run that have been added. */
     EACH_ROW EACH_VECTOR t->partial[row][i] = halves_splat(0);
     while (true) {
         int64_t terms = tern_min(room, runs->length - done);
-        add_terms(t, f, outer * runs->strides[0] + inner * runs->strides[1] + done * (int64_t)sizeof(float16_t), terms);
-        if ((done += terms) == runs->length) {
+        add_terms(t, size, outer * runs->strides[0] + inner * runs->strides[1] + done * (int64_t)sizeof(float16_t),
+                  terms);
+        done += terms;
+        if (done == runs->length) {
             done = 0;
-            if (++inner == runs->counts[1]) {
+            inner++;
+            if (inner == runs->counts[1]) {
                 inner = 0;
             }
-            if (inner == 0 && ++outer == runs->counts[0]) {
-                return has_totals;
+            if (inner == 0) {
+                outer++;
+                if (outer == runs->counts[0]) {
+                    return has_totals;
+                }
             }
         }
-        if ((room -= terms) > 0) {
+        room -= terms;
+        if (room > 0) {
             continue;
         }
         if (has_totals) {
-            EACH_ROW store_totals(t, f, row, sums[row], sums[row]);
+            EACH_ROW store_totals(t, size, row, sums[row], sums[row]);
         } else {
-            EACH_ROW store_totals(t, f, row, sums[row], NULL);
+            EACH_ROW store_totals(t, size, row, sums[row], NULL);
         }
         EACH_ROW EACH_VECTOR t->partial[row][i] = halves_splat(0);
         has_totals = true;
@@ -95,7 +106,8 @@ SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, form f, totals su
     }
 }
 
-SPECIALISED void take_totals(tile *t, form f, totals sums) {
+/* Adds the FP32 totals to the partial sums, and rounds the result to FP16. */
+SPECIALISED void merge_totals(tile *t, tile_size size, totals sums) {
     EACH_ROW EACH_VECTOR {
         const float *so_far = sums[row] + i * HALF_LANES;
         halves x = t->partial[row][i];
@@ -103,25 +115,27 @@ SPECIALISED void take_totals(tile *t, form f, totals sums) {
     }
 }
 
-SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int64_t first, int64_t rows) {
+/* Applies the bias, the residual and the clamp in FP16, and stores the tile. */
+SPECIALISED void finish_as_halves(const tern_panel_gemm *gemm, tile *t, tile_size size, int64_t first, int64_t rows) {
     EACH_VECTOR {
-        halves start = halves_of(vec_load(p->start + i * HALF_LANES), vec_load(p->start + i * HALF_LANES + VEC_LANES));
+        halves start =
+            halves_of(vec_load(gemm->start + i * HALF_LANES), vec_load(gemm->start + i * HALF_LANES + VEC_LANES));
         EACH_ROW t->partial[row][i] += start;
     }
     EACH_ROW {
-        if (!p->addend || row >= rows) {
+        if (!gemm->addend || row >= rows) {
             continue;
         }
-        const float16_t *addend = (const float16_t *)p->addend + (first + row) * p->addend_stride;
+        const float16_t *addend = (const float16_t *)gemm->addend + (first + row) * gemm->addend_stride;
         EACH_VECTOR t->partial[row][i] += halves_load(addend + i * HALF_LANES);
     }
-    if (p->bounds) {
-        halves low = halves_splat(p->bounds[0]);
-        halves high = halves_splat(p->bounds[1]);
+    if (gemm->bounds) {
+        halves low = halves_splat(gemm->bounds[0]);
+        halves high = halves_splat(gemm->bounds[1]);
         EACH_ROW EACH_VECTOR t->partial[row][i] = halves_clamp(t->partial[row][i], low, high);
     }
-    const int64_t stride = p->result_stride;
-    float16_t *to = (float16_t *)p->result + first * stride;
+    const int64_t stride = gemm->result_stride;
+    float16_t *to = (float16_t *)gemm->result + first * stride;
     EACH_ROW {
         if (row >= rows) {
             continue;
@@ -131,47 +145,47 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *p, tile *t, form f, int
 }
 
 /* Rows past the end repeat the last, and are not stored. */
-SPECIALISED void multiply_tile(const tern_panel_gemm *p, int64_t first, form f) {
+SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_size size) {
     tile t;
-    const int64_t rows = p->rows - first;
-    const int64_t stride = p->result_stride;
+    const int64_t rows = gemm->rows - first;
+    const int64_t stride = gemm->result_stride;
     totals sums;
-    EACH_ROW t.left[row] = tern_row_start(p, first + tern_min(row, rows - 1));
-    UNROLLED_FOR (int panel = 0; panel < f.panels; panel++) {
-        t.weights[panel] = (const float16_t *)(p->panel + panel * p->panel_stride);
+    EACH_ROW t.left[row] = tern_row_start(gemm, first + tern_min(row, rows - 1));
+    UNROLLED_FOR (int panel = 0; panel < size.panels; panel++) {
+        t.weights[panel] = (const float16_t *)(gemm->panel + panel * gemm->panel_stride);
     }
-    bool has_totals = add_all_terms(&p->runs, &t, f, sums);
-    if (p->gives_halves) {
+    bool has_totals = add_all_terms(&gemm->runs, &t, size, sums);
+    if (gemm->gives_halves) {
         if (has_totals) {
-            take_totals(&t, f, sums);
+            merge_totals(&t, size, sums);
         }
-        finish_as_halves(p, &t, f, first, rows);
+        finish_as_halves(gemm, &t, size, first, rows);
         return;
     }
-    float *to = (float *)p->result + first * stride;
+    float *to = (float *)gemm->result + first * stride;
     EACH_ROW {
         if (row >= rows) {
             continue;
         }
         if (has_totals) {
-            store_totals(&t, f, row, to + row * stride, sums[row]);
+            store_totals(&t, size, row, to + row * stride, sums[row]);
         } else {
-            store_totals(&t, f, row, to + row * stride, NULL);
+            store_totals(&t, size, row, to + row * stride, NULL);
         }
     }
 }
 
 tern_panel_kernel tern_multiply_halves;
 
-void tern_multiply_halves(const tern_panel_gemm *p) {
+void tern_multiply_halves(const tern_panel_gemm *gemm) {
     enum { FEW_ROWS = 2 };
-    for (int64_t done = 0; done < p->rows; done += TERN_TILE_ROWS) {
-        if (p->panels == 1) {
-            multiply_tile(p, done, (form){.rows = TERN_TILE_ROWS, .panels = 1});
-        } else if (p->rows - done > FEW_ROWS) {
-            multiply_tile(p, done, (form){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS});
+    for (int64_t done = 0; done < gemm->rows; done += TERN_TILE_ROWS) {
+        if (gemm->panels == 1) {
+            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = 1});
+        } else if (gemm->rows - done > FEW_ROWS) {
+            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS});
         } else {
-            multiply_tile(p, done, (form){.rows = FEW_ROWS, .panels = MOST_PANELS});
+            multiply_tile(gemm, done, (tile_size){.rows = FEW_ROWS, .panels = MOST_PANELS});
         }
     }
 }

@@ -1,4 +1,5 @@
-/* Depthwise layers and Winograd's transforms, in FP16. */
+/* FP16 kernels for Armv8.2: depthwise convolution, as an instance of depthwise.h, and the transforms of Winograd's
+ * F(2x2, 3x3). kernels.h gives their layouts. */
 #include "arch/aarch64/half.h"
 
 /* ---- Depthwise ---- */
@@ -12,22 +13,24 @@ SPECIALISED numbers load_weights(const number *from) {
     return halves_load(from);
 }
 
-SPECIALISED numbers load_input(form f, const char *from) {
-    return (void)f, halves_load(from);
+SPECIALISED numbers load_input(variant v, const char *from) {
+    (void)v;
+    return halves_load(from);
 }
 
-SPECIALISED numbers add_tap(form f, numbers sum, numbers input, numbers weight) {
-    return (void)f, vfmaq_f16(sum, input, weight);
+SPECIALISED numbers add_tap(variant v, numbers sum, numbers input, numbers weight) {
+    (void)v;
+    return vfmaq_f16(sum, input, weight);
 }
 
-SPECIALISED void store_sums(const tern_depthwise_blocks *b, form f, numbers *sums, int64_t at) {
-    (void)f;
-    if (b->gives_halves) {
-        halves low = halves_splat(b->low);
-        halves high = halves_splat(b->high);
-        EACH_OUTPUT halves_store((float16_t *)b->outputs[i] + at, halves_clamp(sums[i], low, high));
+SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, numbers *sums, int64_t at) {
+    (void)v;
+    if (blocks->gives_halves) {
+        halves low = halves_splat(blocks->low);
+        halves high = halves_splat(blocks->high);
+        EACH_OUTPUT halves_store((float16_t *)blocks->outputs[i] + at, halves_clamp(sums[i], low, high));
     } else {
-        EACH_OUTPUT halves_store_as_floats((float *)b->outputs[i] + at, sums[i]);
+        EACH_OUTPUT halves_store_as_floats((float *)blocks->outputs[i] + at, sums[i]);
     }
 }
 
@@ -37,8 +40,9 @@ void tern_depthwise_of_halves(const tern_depthwise_blocks *restrict blocks) {
     filter_type(blocks, TERN_FLOAT16, false);
 }
 
-/* ---- Two outputs, from the points 0, +-1 and infinity. Larger tiles would round too much. A point is a sum of four
- * pixels, so they are divided by 4 lest it overflow, and the weights are doubled along each axis. ---- */
+/* ---- Winograd F(2, 3), from the points 0, +-1 and infinity ----
+ * Larger tiles would lose too much accuracy in FP16. A transformed input is a sum of four pixels, so the pixels are
+ * divided by 4 to keep it from overflowing. To make up for that, the weights are doubled along each axis. */
 
 enum { TAPS = 3, POINTS = 4, SIDE = 2 };
 
@@ -61,10 +65,12 @@ SPECIALISED void transform_output(vec *to, const vec *m) {
     to[1] = m[1] - m[2] + m[3];
 }
 
-static void two_all_weights(float *to, int64_t step, const float *from, int64_t channels) {
+static void transform_all_weights(float *to, int64_t point_stride, const float *from, int64_t channels) {
     for (int64_t at = 0; at < channels * TERN_PANEL; at += VEC_LANES) {
-        const float *taps = from + at / TERN_PANEL * TAPS * TAPS * TERN_PANEL + at % TERN_PANEL;
-        vec half_done[POINTS][TAPS];
+        const int64_t channel = at / TERN_PANEL;
+        const int64_t filter = at % TERN_PANEL;
+        const float *taps = from + channel * TAPS * TAPS * TERN_PANEL + filter;
+        vec transposed[POINTS][TAPS];
         vec line[TAPS];
         vec result[POINTS];
         for (int64_t row = 0; row < TAPS; row++) {
@@ -73,23 +79,24 @@ static void two_all_weights(float *to, int64_t step, const float *from, int64_t 
             }
             transform_weights(result, line);
             for (int64_t i = 0; i < POINTS; i++) {
-                half_done[i][row] = result[i];
+                transposed[i][row] = result[i];
             }
         }
         for (int64_t column = 0; column < POINTS; column++) {
-            transform_weights(result, half_done[column]);
+            transform_weights(result, transposed[column]);
             for (int64_t i = 0; i < POINTS; i++) {
-                vec_store_halves((float16_t *)(to + (i * POINTS + column) * step) + at, result[i]);
+                vec_store_halves((float16_t *)(to + (i * POINTS + column) * point_stride) + at, result[i]);
             }
         }
     }
 }
 
 /* The last vector overlaps the one before, rather than being short. */
-static float two_all_input(float *to, int64_t step, const char *const *restrict pixels, int64_t channels) {
+static float transform_input_tile(float *to, int64_t point_stride, const char *const *restrict pixels,
+                                  int64_t channels) {
     for (int64_t done = 0; done < channels; done += HALF_LANES) {
         int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
-        halves half_done[POINTS][POINTS];
+        halves transposed[POINTS][POINTS];
         halves line[POINTS];
         halves result[POINTS];
         UNROLLED_FOR (int64_t column = 0; column < POINTS; column++) {
@@ -98,37 +105,37 @@ static float two_all_input(float *to, int64_t step, const char *const *restrict 
             }
             transform_input(result, line);
             UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
-                half_done[i][column] = result[i];
+                transposed[i][column] = result[i];
             }
         }
         UNROLLED_FOR (int64_t row = 0; row < POINTS; row++) {
-            transform_input(result, half_done[row]);
+            transform_input(result, transposed[row]);
             UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
-                halves_store((char *)(to + (row * POINTS + i) * step) + at, result[i]);
+                halves_store((char *)(to + (row * POINTS + i) * point_stride) + at, result[i]);
             }
         }
     }
     return 0;
 }
 
-static void two_all_output(float *to, int64_t row_stride, const float *from, int64_t step, int64_t pitch,
-                           int64_t tiles) {
+static void transform_output_tiles(float *to, int64_t row_stride, const float *from, int64_t point_stride,
+                                   int64_t pitch, int64_t tiles) {
     for (; tiles--; to += SIDE * pitch, from += pitch) {
         UNROLLED_FOR (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            vec half_done[SIDE][POINTS];
+            vec transposed[SIDE][POINTS];
             vec line[POINTS];
             vec result[SIDE];
             UNROLLED_FOR (int64_t row = 0; row < POINTS; row++) {
                 UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
-                    line[i] = vec_load(from + (row * POINTS + i) * step + at);
+                    line[i] = vec_load(from + (row * POINTS + i) * point_stride + at);
                 }
                 transform_output(result, line);
                 UNROLLED_FOR (int64_t i = 0; i < SIDE; i++) {
-                    half_done[i][row] = result[i];
+                    transposed[i][row] = result[i];
                 }
             }
             UNROLLED_FOR (int64_t column = 0; column < SIDE; column++) {
-                transform_output(result, half_done[column]);
+                transform_output(result, transposed[column]);
                 UNROLLED_FOR (int64_t i = 0; i < SIDE; i++) {
                     vec_store(to + i * row_stride + column * pitch + at, result[i]);
                 }
@@ -137,4 +144,5 @@ static void two_all_output(float *to, int64_t row_stride, const float *from, int
     }
 }
 
-const tern_winograd_kernels tern_winograd_of_halves = {two_all_weights, two_all_input, two_all_output, NULL};
+const tern_winograd_kernels tern_winograd_of_halves = {transform_all_weights, transform_input_tile,
+                                                       transform_output_tiles, NULL};

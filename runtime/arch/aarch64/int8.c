@@ -1,39 +1,43 @@
-/* Products and depthwise layers of levels, with Armv8.2's dot products. */
+/* Int8 kernels that use Armv8.2's SDOT: the GEMM microkernel, as an instance of tiles.h, and 3x3 depthwise
+ * convolution. Both can requantise their sums as they store them. */
 #include "arch/vector.h"
 
-/* ---- From sums to levels, eight columns at a time ---- */
+/* ---- Requantisation, of eight columns (an octet) at a time ---- */
 
 enum { OCTET = 2 * VEC_LANES };
 
-typedef struct octet_lists {
-    vec scales[2], bias[2];
-} octet_lists;
+/* The scales and biases of eight columns, already divided by the result's scale. */
+typedef struct octet_scaling {
+    vec scales[2];
+    vec bias[2];
+} octet_scaling;
 
-SPECIALISED octet_lists lists_at(const tern_requantizer *r, int64_t column) {
-    octet_lists lists;
+SPECIALISED octet_scaling scaling_at(const tern_requantizer *r, int64_t column) {
+    octet_scaling scaling;
     UNROLLED_FOR (int64_t i = 0; i < 2; i++) {
-        lists.scales[i] = vec_load(r->scales + column + i * VEC_LANES) * r->inverse;
-        lists.bias[i] = vec_load(r->bias + column + i * VEC_LANES) * r->inverse;
+        scaling.scales[i] = vec_load(r->scales + column + i * VEC_LANES) * r->inverse;
+        scaling.bias[i] = vec_load(r->bias + column + i * VEC_LANES) * r->inverse;
     }
-    return lists;
+    return scaling;
 }
 
-SPECIALISED int16x8_t steps_of(const octet_lists *lists, int32x4_t first, int32x4_t second) {
-    first = vcvtnq_s32_f32(vec_fma(vcvtq_f32_s32(first), lists->scales[0], lists->bias[0]));
-    second = vcvtnq_s32_f32(vec_fma(vcvtq_f32_s32(second), lists->scales[1], lists->bias[1]));
+SPECIALISED int16x8_t scale_to_int16(const octet_scaling *scaling, int32x4_t first, int32x4_t second) {
+    first = vcvtnq_s32_f32(vec_fma(vcvtq_f32_s32(first), scaling->scales[0], scaling->bias[0]));
+    second = vcvtnq_s32_f32(vec_fma(vcvtq_f32_s32(second), scaling->scales[1], scaling->bias[1]));
     return vqmovn_high_s32(vqmovn_s32(first), second);
 }
 
-SPECIALISED int8x16_t levels_of(const tern_requantizer *r, int16x8_t first, int16x8_t second) {
+/* Adds the zero point to two octets, saturates them to int8, and clamps them. */
+SPECIALISED int8x16_t pack_to_int8(const tern_requantizer *r, int16x8_t first, int16x8_t second) {
     int16x8_t zero = vdupq_n_s16(r->zero);
-    int8x16_t levels = vqmovn_high_s16(vqmovn_s16(vqaddq_s16(first, zero)), vqaddq_s16(second, zero));
-    return vminq_s8(vmaxq_s8(levels, vdupq_n_s8(r->low)), vdupq_n_s8(r->high));
+    int8x16_t quantized = vqmovn_high_s16(vqmovn_s16(vqaddq_s16(first, zero)), vqaddq_s16(second, zero));
+    return vminq_s8(vmaxq_s8(quantized, vdupq_n_s8(r->low)), vdupq_n_s8(r->high));
 }
 
-/* ---- Products ---- */
+/* ---- GEMM ---- */
 
-/* The lane must be spelled as a constant. */
-SPECIALISED vec add_step(vec sum, vec weights, vec_quad factors, int lane) {
+/* The intrinsic wants its lane as a literal. The switch folds away once this is inlined. */
+SPECIALISED vec multiply_add(vec sum, vec weights, vec_quad factors, int lane) {
     int32x4_t total = (int32x4_t)sum;
     int8x16_t a = (int8x16_t)weights;
     int8x16_t b = (int8x16_t)factors;
@@ -53,36 +57,43 @@ SPECIALISED vec add_sums(vec a, vec b) {
     return (vec)((uvec)a + (uvec)b);
 }
 
-SPECIALISED void requantize_tile(const tern_panel_gemm *p, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
+SPECIALISED void requantize_tile(const tern_panel_gemm *gemm, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
                                  int rows) {
-    const tern_requantizer r = *p->requantizer;
-    const int64_t stride = p->result_stride;
-    int8_t *to = (int8_t *)p->result + first * stride;
-    int16x8_t steps[VEC_TILE_ROWS][2];
+    const tern_requantizer r = *gemm->requantizer;
+    const int64_t stride = gemm->result_stride;
+    int8_t *to = (int8_t *)gemm->result + first * stride;
+    int16x8_t scaled[VEC_TILE_ROWS][2];
     UNROLLED_FOR (int64_t i = 0; i < 2; i++) {
-        octet_lists lists = lists_at(&r, i * OCTET);
+        octet_scaling scaling = scaling_at(&r, i * OCTET);
         UNROLLED_FOR (int row = 0; row < rows; row++) {
-            steps[row][i] = steps_of(&lists, (int32x4_t)sums[row][2 * i], (int32x4_t)sums[row][2 * i + 1]);
+            scaled[row][i] = scale_to_int16(&scaling, (int32x4_t)sums[row][2 * i], (int32x4_t)sums[row][2 * i + 1]);
         }
     }
     UNROLLED_FOR (int64_t row = 0; row < rows; row++) {
-        vst1q_s8(to + row * stride, levels_of(&r, steps[row][0], steps[row][1]));
+        vst1q_s8(to + row * stride, pack_to_int8(&r, scaled[row][0], scaled[row][1]));
     }
 }
 
 #define REQUANTIZE requantize_tile
-#define MULTIPLY_PANELS tern_gemm_int8
+#define MICROKERNEL tern_gemm_int8
 #include "arch/tiles.h"
 
 /* ---- Depthwise ----
- * Four rows of the input are interleaved, so that one dot product takes a whole column of the window. At a stride of 1
- * both rows of a block use the same four. */
+ * Four rows of the input, a to d, are interleaved so that one dot product takes a whole column of the window:
+ *
+ *     a0 a1 .. a7
+ *     b0 b1 .. b7   ->   [a0 b0 c0 d0] [a1 b1 c1 d1] .. [a7 b7 c7 d7]      a word for each of eight channels
+ *     c0 c1 .. c7
+ *     d0 d1 .. d7
+ *
+ * At a stride of 1 both rows of a block use the same four: the upper with taps [w0 w1 w2 0], and the lower with [0
+ * w0 w1 w2]. At a stride of 2 the lower row interleaves its own four, and both use the first form. */
 
 enum { SIDE = 3, ROWS = TERN_BLOCK_ROWS, COLUMNS = TERN_BLOCK_COLUMNS };
 
 typedef int32x4_t block_sums[COLUMNS][ROWS][2];
 
-/* Given the intrinsics, clang takes three instructions for this. */
+/* Interleaves the bytes of two rows. It is in assembly because clang makes three instructions of the intrinsics. */
 SPECIALISED int16x8_t pair_up(int8x8_t first, int8x8_t second) {
     int16x8_t pairs;
     __asm__("zip1 %0.16b, %1.16b, %2.16b" : "=w"(pairs) : "w"(first), "w"(second));
@@ -96,6 +107,7 @@ SPECIALISED void interleave(int8x16_t *to, const int8x8_t *rows) {
     to[1] = (int8x16_t)vzip2q_s16(upper, lower);
 }
 
+/* Adds one column of a block's inputs to every output whose window holds it. */
 SPECIALISED void add_column(const tern_depthwise_blocks *b, int stride, block_sums sums, int8x16_t (*taps)[2],
                             int64_t column, int64_t at) {
     const int height = stride + SIDE;
@@ -103,7 +115,9 @@ SPECIALISED void add_column(const tern_depthwise_blocks *b, int stride, block_su
     int8x8_t rows[2 + QUAD];
     int8x16_t quads[2];
     UNROLLED_FOR (int64_t row = 0; row < TERN_COUNT(rows); row++) {
-        const int8_t *pixel = (const int8_t *)b->inputs[(row < height ? row : height - 1) * width + column];
+        /* Rows past the block repeat its last one. They are unused, or meet a tap of 0. */
+        const int64_t input_row = row < height ? row : height - 1;
+        const int8_t *pixel = (const int8_t *)b->inputs[input_row * width + column];
         rows[row] = vld1_s8(pixel + at);
     }
     UNROLLED_FOR (int64_t y = 0; y < ROWS; y++) {
@@ -132,12 +146,12 @@ SPECIALISED void store_block(const tern_depthwise_blocks *b, block_sums sums, in
         return;
     }
     const tern_requantizer r = *b->requantizer;
-    const octet_lists lists = lists_at(&r, channel);
+    const octet_scaling scaling = scaling_at(&r, channel);
     UNROLLED_FOR (int x = 0; x < COLUMNS; x++) {
-        int8x16_t levels = levels_of(&r, steps_of(&lists, sums[x][0][0], sums[x][0][1]),
-                                     steps_of(&lists, sums[x][1][0], sums[x][1][1]));
-        vst1_s8((int8_t *)b->outputs[x] + at, vget_low_s8(levels));
-        vst1_s8((int8_t *)b->outputs[COLUMNS + x] + at, vget_high_s8(levels));
+        int8x16_t quantized = pack_to_int8(&r, scale_to_int16(&scaling, sums[x][0][0], sums[x][0][1]),
+                                           scale_to_int16(&scaling, sums[x][1][0], sums[x][1][1]));
+        vst1_s8((int8_t *)b->outputs[x] + at, vget_low_s8(quantized));
+        vst1_s8((int8_t *)b->outputs[COLUMNS + x] + at, vget_high_s8(quantized));
     }
 }
 

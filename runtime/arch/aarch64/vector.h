@@ -7,7 +7,7 @@
 
 #define VEC_NAME "NEON"
 #define VEC_LANES 4
-#define VEC_TILE_ROWS 6 /* 24 registers of sums, 6 of factors and 2 of weights. */
+#define VEC_TILE_ROWS 6 /* That is 24 registers of sums, 6 of the left operand and 2 of weights. */
 #define VEC_TILE_PANELS 1
 #define VEC_HAS_HALVES
 typedef float32x4_t vec;
@@ -47,12 +47,13 @@ static inline void vec_store_halves(void *to, vec x) {
     vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
 }
 
-/* A table look-up puts each level in the top byte of a lane, and the conversion shifts it down. */
+/* A table look-up puts each int8 in the top byte of a lane, and a fixed-point conversion shifts it down with its
+ * sign. */
 static inline vec vec_load_int8(const void *from) {
     const uint8x16_t places = {255, 255, 255, 0, 255, 255, 255, 1, 255, 255, 255, 2, 255, 255, 255, 3};
-    int8x16_t levels;
-    __asm__("ldr %s0, %1" : "=w"(levels) : "m"(*(const int8_t (*)[4])from));
-    return vcvtq_n_f32_s32(vreinterpretq_s32_s8(vqtbl1q_s8(levels, places)), 24);
+    int8x16_t bytes;
+    __asm__("ldr %s0, %1" : "=w"(bytes) : "m"(*(const int8_t (*)[4])from));
+    return vcvtq_n_f32_s32(vreinterpretq_s32_s8(vqtbl1q_s8(bytes, places)), 24);
 }
 
 typedef vec vec_quad;
@@ -63,7 +64,7 @@ static inline vec_quad vec_start_quad(const float *from) {
     return vld1q_dup_f32(from);
 }
 
-/* No later load may start before these are computed, since it would need a register that is not free yet. */
+/* Keeps the compiler from moving a later load above the computation of a and b, where no register is free for it. */
 static inline void vec_settle(vec a, vec b) {
     __asm__ volatile("" ::"w"(a), "w"(b) : "memory");
 }

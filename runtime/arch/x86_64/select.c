@@ -1,3 +1,4 @@
+/* Chooses the kernels for this x86-64 processor at run time, by CPUID. */
 #include "arch/kernels.h"
 
 extern const tern_kernels tern_kernels_avx2, tern_kernels_avx512;
@@ -17,7 +18,7 @@ const tern_kernels *tern_best_kernels(void) {
                                                                            : &tern_kernels_baseline;
 }
 
-/* Without VNNI, exact sums of levels are no faster than floats. */
+/* Without VNNI, an exact int8 GEMM is no faster than an FP32 one. */
 const tern_low_precision_kernels *tern_best_low_precision_kernels(void) {
     static const tern_low_precision_kernels none = {.name = ""};
     static const tern_low_precision_kernels vnni = {

@@ -44,7 +44,8 @@ static inline vec vec_sqrt(vec x) {
     return VEC_CALL(sqrt)(x);
 }
 
-/* Four 8-bit levels stand in for a factor, and those may start at any byte. */
+/* x86 can broadcast straight from memory, so a quad is only a pointer. In an int8 GEMM each "float" is four bytes,
+ * which may start at any address. */
 typedef float unaligned_float __attribute__((aligned(1)));
 typedef const unaligned_float *vec_quad;
 static inline vec_quad vec_load_quad(const float *from) {
@@ -59,7 +60,7 @@ static inline void vec_settle(vec a, vec b) {
     __asm__ volatile("" ::"v"(a), "v"(b) : "memory");
 }
 
-/* These instructions give their second operand if either is NaN. */
+/* MINPS and MAXPS give their second operand if either is NaN, so this order keeps a NaN in x. */
 static inline vec vec_clamp(vec x, vec low, vec high) {
     return VEC_CALL(min)(high, VEC_CALL(max)(low, x));
 }
@@ -74,14 +75,14 @@ static inline vec vec_round(vec x) {
 static inline vec vec_either_nan(vec a, vec b) {
     return (vec)_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q));
 }
-static inline __mmask16 vec_first(int64_t count) {
+static inline __mmask16 vec_mask_of_first(int64_t count) {
     return (__mmask16)((1U << count) - 1);
 }
 static inline vec vec_load_some(const float *from, int64_t count) {
-    return _mm512_maskz_loadu_ps(vec_first(count), from);
+    return _mm512_maskz_loadu_ps(vec_mask_of_first(count), from);
 }
 static inline void vec_store_some(float *to, vec x, int64_t count) {
-    _mm512_mask_storeu_ps(to, vec_first(count), x);
+    _mm512_mask_storeu_ps(to, vec_mask_of_first(count), x);
 }
 
 static inline vec vec_load_int8(const void *from) {
@@ -101,12 +102,12 @@ static inline vec vec_either_nan(vec a, vec b) {
     return _mm256_cmp_ps(a, b, _CMP_UNORD_Q);
 }
 
-static inline __m256i vec_first(int64_t count) {
+static inline __m256i vec_mask_of_first(int64_t count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
 static inline vec vec_load_some(const float *from, int64_t count) {
-    return _mm256_maskload_ps(from, vec_first(count));
+    return _mm256_maskload_ps(from, vec_mask_of_first(count));
 }
 
 /* Masked stores are very slow on some processors. */
@@ -128,8 +129,8 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
 }
 #else
 static inline vec vec_load_int8(const void *from) {
-    const uint8_t *levels = from;
-    return (vec){levels[0], levels[1], levels[2], levels[3]};
+    const uint8_t *bytes = from;
+    return (vec){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
 static inline vec vec_fma(vec a, vec b, vec c) {
@@ -141,9 +142,10 @@ static inline vec vec_either_nan(vec a, vec b) {
 
 /* Adding 2^23 pushes the fraction out of the mantissa. Larger numbers have none. */
 static inline vec vec_round(vec x) {
-    vec sign = _mm_and_ps(x, vec_splat(-0.0F)), size = _mm_xor_ps(x, sign);
-    vec push = _mm_and_ps(_mm_cmplt_ps(size, vec_splat(0x1p23F)), vec_splat(0x1p23F));
-    return _mm_or_ps(size + push - push, sign);
+    vec sign = _mm_and_ps(x, vec_splat(-0.0F));
+    vec magnitude = _mm_xor_ps(x, sign);
+    vec magic = _mm_and_ps(_mm_cmplt_ps(magnitude, vec_splat(0x1p23F)), vec_splat(0x1p23F));
+    return _mm_or_ps(magnitude + magic - magic, sign);
 }
 
 static inline vec vec_load_some(const float *from, int64_t count) {
@@ -157,6 +159,7 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
 }
 #endif
 
+/* MINPS and MAXPS drop a NaN in their first operand. ORing in a lane of all ones, which is a NaN, restores it. */
 static inline vec vec_min(vec a, vec b) {
     return VEC_CALL(or)(VEC_CALL(min)(a, b), vec_either_nan(a, b));
 }
