@@ -15,7 +15,7 @@ KERNEL_FILES = [
     "panels",
     "winograd",
     "depthwise",
-    "depthwise_blocks",
+    "copy_and_reduce",
     "aarch64/int8",
     "aarch64/half_gemm",
     "aarch64/half_windows",
