@@ -1,4 +1,4 @@
-// Copies or fills a quad.
+// A strided copy, which may also convert the type; or without a source, a fill. Each thread has one quad.
 #include "space.glsl"
 
 void run() {

@@ -1,17 +1,31 @@
-// A depthwise layer with a small window. Each thread has four channels of a strip of results, which share their loads.
+// Depthwise convolution with a small window, by register blocking. Each thread has four channels of a *strip* of
+// four results along a row, which share their loads. With a window of 3 and a stride of 1, six loads serve twelve
+// taps:
+//
+//     pixels     0  1  2  3  4  5
+//     result 0   x  x  x
+//     result 1      x  x  x
+//     result 2         x  x  x
+//     result 3            x  x  x
+//
+// Under dilation, the results of a strip are p.spacing columns apart, and that many strips interleave.
 #include "epilogue.glsl"
 #include "image.glsl"
 
-CONSTANT SIDE = p_window_kernel_1, STRIDE = p_window_stride_1;
-CONSTANT REACH = (TERN_STRIP_PIXELS - 1) * STRIDE + SIDE;
+// The window's width, and its stride along a row.
+CONSTANT WINDOW_WIDTH = p_window_kernel_1;
+CONSTANT STRIDE = p_window_stride_1;
+CONSTANT STRIP_INPUTS = (TERN_STRIP_PIXELS - 1) * STRIDE + WINDOW_WIDTH;
 
 void run() {
     if (own_item() >= p.space.items) {
         return;
     }
-    Place here = locate(own_item(), 4);
-    int start = offset_of(image, here), spacing = p.spacing.value;
-    here.at[1] += quotient(here.at[1], p.spacing) * spacing * (TERN_STRIP_PIXELS - 1);
+    Place here = locate(own_item(), IMAGE_RANK);
+    int start = offset_of(image, here);
+    int spacing = p.spacing.value;
+    // Turn the strip's number into the column of its first result.
+    here.at[COLUMN_AXIS] += quotient(here.at[COLUMN_AXIS], p.spacing) * spacing * (TERN_STRIP_PIXELS - 1);
     ivec2 origin = output_pixel(here) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);
 
     vec4 sums[TERN_STRIP_PIXELS];
@@ -19,12 +33,13 @@ void run() {
         sums[i] = vec4(0.0F);
     }
     for (int row = 0; row < p.window.kernel[ROW]; row++) {
-        vec4 pixels[REACH];
-        UNROLLED_FOR (i, REACH) {
+        vec4 pixels[STRIP_INPUTS];
+        UNROLLED_FOR (i, STRIP_INPUTS) {
             pixels[i] = pixel_at(start, origin + ivec2(row, i) * PAIR(p.window.dilation), 4);
         }
-        UNROLLED_FOR (tap, SIDE) {
-            vec4 weight = REAL(read(weights, (row * SIDE + tap) * p.weights.line_stride + 4 * here.at[0], 4));
+        UNROLLED_FOR (tap, WINDOW_WIDTH) {
+            vec4 weight =
+                REAL(read(weights, (row * WINDOW_WIDTH + tap) * p.weights.line_stride + 4 * here.at[CHANNEL_AXIS], 4));
             UNROLLED_FOR (i, TERN_STRIP_PIXELS) {
                 sums[i] = fma(pixels[i * STRIDE + tap], weight, sums[i]);
             }
@@ -32,11 +47,12 @@ void run() {
     }
 
     ivec2 at = ivec2(offset_of(result, here), offset_of(residual, here));
+    // The sums are a queue, since this loop cannot index registers.
     COMPACT_FOR (i, TERN_STRIP_PIXELS) {
-        if (here.at[1] + i * spacing < p.result_width) {
-            finish(sums[0], 4 * here.at[0], at.y, at.x, 4);
+        if (here.at[COLUMN_AXIS] + i * spacing < p.result_width) {
+            finish(sums[0], 4 * here.at[CHANNEL_AXIS], at.y, at.x, 4);
         }
-        at += spacing * ivec2(p.result.strides[1], p.residual.strides[1]);
+        at += spacing * ivec2(p.result.strides[COLUMN_AXIS], p.residual.strides[COLUMN_AXIS]);
         UNROLLED_FOR (j, TERN_STRIP_PIXELS - 1) {
             sums[j] = sums[j + 1];
         }

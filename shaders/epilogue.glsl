@@ -1,7 +1,8 @@
-// What a dense layer does with four sums: bias, residual, activation, roundings and the store.
+// The epilogue of a dense layer, on four sums: bias, residual, activation, requantisation and the store.
+// tern_epilogue in graph/kinds.h gives their order.
 #include "activations.glsl"
 
-// The commonest functions have straight code of their own.
+// The commonest activations are unrolled, and the others share one loop. b and c are the activation's arguments.
 vec4 activate_quad(int function, vec4 x, float b, float c) {
     if (function == TERN_FN_CLAMP) {
         UNROLLED_FOR (i, 4) {
@@ -19,13 +20,15 @@ vec4 activate_quad(int function, vec4 x, float b, float c) {
     return x;
 }
 
-vec4 round_quad(tern_rounding how, vec4 x) {
+// Quantize and then Dequantize. A scale of 0 means that the model has none here.
+vec4 requantize_quad(tern_rounding how, vec4 x) {
     if (how.scale == 0.0F) {
         return x;
     }
     return clamp(roundEven(x * how.inverse), vec4(how.low), vec4(how.high)) * how.scale;
 }
 
+// Only the first `count` sums exist.
 void finish(vec4 sums, int bias_index, int residual_at, int result_at, int count) {
     vec4 addend = vec4(0.0F);
     if (is_present(residual)) {
@@ -34,13 +37,13 @@ void finish(vec4 sums, int bias_index, int residual_at, int result_at, int count
     if (p.bias.present != 0) {
         sums += read_packed(weights, p.bias.at + bias_index);
     }
-    sums = round_quad(p.epilogue.first, sums);
+    sums = requantize_quad(p.epilogue.first, sums);
     if (is_present(residual) && p.epilogue.residual_last == 0) {
         sums += addend;
     }
     sums = activate_quad(p.epilogue.activation, sums, p.epilogue.arguments[0], p.epilogue.arguments[1]);
     if (is_present(residual) && p.epilogue.residual_last != 0) {
-        sums = round_quad(p.epilogue.middle, sums) + addend;
+        sums = requantize_quad(p.epilogue.middle, sums) + addend;
     }
-    write(result, result_at, BITS(round_quad(p.epilogue.last, sums)), count);
+    write(result, result_at, BITS(requantize_quad(p.epilogue.last, sums)), count);
 }

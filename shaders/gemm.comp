@@ -1,35 +1,53 @@
-// The plain product: FP32 tiles in shared memory, and THREAD_ROWS x 4 sums in each thread's registers. The next slab of
-// the depth is fetched while this one is multiplied. It takes any operands, so on CUDA it judges the tuned kernels.
+// The plain GEMM: FP32 tiles in shared memory, and THREAD_ROWS x 4 sums in each thread's registers. It takes the
+// depth a *slab* of 16 at a time, and fetches the next slab into registers while this one is multiplied. It takes
+// any operands, so on CUDA it is the reference that the tuned kernels are checked against.
+//
+//     left    [4 quads of the depth][TILE_ROWS rows, and 2 of padding]     A vec4 is four elements of the depth.
+//     right   [16 elements of the depth][COLUMN_THREADS quads]             A vec4 is four columns.
 #include "gemm.glsl"
 
-CONSTANT COLUMN_THREADS = p_tile_column_threads, THREAD_ROWS = p_tile_thread_rows;
-CONSTANT SLAB = 16, ROW_THREADS = THREADS / COLUMN_THREADS, TILE_ROWS = ROW_THREADS * THREAD_ROWS;
-CONSTANT LEFT_PITCH = TILE_ROWS + 2; // This spreads a row's four quads over the banks.
-CONSTANT LEFT_LOADS = (TILE_ROWS + 31) / 32, RIGHT_LOADS = (SLAB + ROW_THREADS - 1) / ROW_THREADS;
+CONSTANT COLUMN_THREADS = p_tile_column_threads;
+CONSTANT THREAD_ROWS = p_tile_thread_rows;
+CONSTANT SLAB = 16;
+CONSTANT ROW_THREADS = THREADS / COLUMN_THREADS;
+CONSTANT TILE_ROWS = ROW_THREADS * THREAD_ROWS;
+CONSTANT LEFT_PITCH = TILE_ROWS + 2;           // This spreads a row's four quads over the banks.
+CONSTANT ROWS_PER_LOAD = THREADS / (SLAB / 4); // How many rows of a slab the group loads, at a quad for each thread.
+CONSTANT LEFT_LOADS = (TILE_ROWS + (ROWS_PER_LOAD - 1)) / ROWS_PER_LOAD;
+CONSTANT RIGHT_LOADS = (SLAB + ROW_THREADS - 1) / ROW_THREADS;
 
 SHARED vec4 left[SLAB / 4 * LEFT_PITCH];
 SHARED vec4 right[SLAB * COLUMN_THREADS];
 
 void run() {
     Tile tile = own_tile(TILE_ROWS, 4 * COLUMN_THREADS);
-    int x = thread_index() % COLUMN_THREADS, y = thread_index() / COLUMN_THREADS;
-    int load_quad = thread_index() % 4, load_row = thread_index() / 4;
+    // The thread's sums are quad x of the columns, in every ROW_THREADS-th row from y.
+    int x = thread_index() % COLUMN_THREADS;
+    int y = thread_index() / COLUMN_THREADS;
+    // To load the left operand, four neighbouring threads take the four quads of a row.
+    int load_quad = thread_index() % 4;
+    int load_row = thread_index() / 4;
 
     Window windows[LEFT_LOADS];
-    vec4 sums[THREAD_ROWS], next_left[LEFT_LOADS], next_right[RIGHT_LOADS];
+    vec4 sums[THREAD_ROWS];
+    vec4 next_left[LEFT_LOADS];
+    vec4 next_right[RIGHT_LOADS];
     UNROLLED_FOR (i, LEFT_LOADS) {
-        windows[i] = window_of(tile, load_row + 32 * i);
+        windows[i] = window_of(tile, load_row + ROWS_PER_LOAD * i);
     }
     UNROLLED_FOR (r, THREAD_ROWS) {
         sums[r] = vec4(0.0F);
     }
 
+    // The first turn only fetches, and what the last one fetches is past the end, and is not used.
     for (int k = tile.begin; k - SLAB < tile.end; k += SLAB) {
         UNROLLED_FOR (i, LEFT_LOADS) {
-            next_left[i] = load_row + 32 * i < TILE_ROWS ? left_quad(tile, windows[i], k + 4 * load_quad) : vec4(0.0F);
+            bool is_in_tile = load_row + ROWS_PER_LOAD * i < TILE_ROWS;
+            next_left[i] = is_in_tile ? left_quad(tile, windows[i], k + 4 * load_quad) : vec4(0.0F);
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
-            next_right[i] = y + i * ROW_THREADS < SLAB ? right_quad(tile, k + y + i * ROW_THREADS, 4 * x) : vec4(0.0F);
+            bool is_in_slab = y + i * ROW_THREADS < SLAB;
+            next_right[i] = is_in_slab ? right_quad(tile, k + y + i * ROW_THREADS, 4 * x) : vec4(0.0F);
         }
 
         if (k > tile.begin) {
@@ -48,8 +66,8 @@ void run() {
         }
         barrier();
         UNROLLED_FOR (i, LEFT_LOADS) {
-            if (load_row + 32 * i < TILE_ROWS) {
-                left[load_quad * LEFT_PITCH + load_row + 32 * i] = next_left[i];
+            if (load_row + ROWS_PER_LOAD * i < TILE_ROWS) {
+                left[load_quad * LEFT_PITCH + load_row + ROWS_PER_LOAD * i] = next_left[i];
             }
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
@@ -59,6 +77,8 @@ void run() {
         }
         barrier();
     }
+
+    // The sums are a queue, since this loop cannot index registers.
     COMPACT_FOR (r, THREAD_ROWS) {
         store_quad(tile, y + r * ROW_THREADS, 4 * x, sums[0]);
         UNROLLED_FOR (i, THREAD_ROWS - 1) {

@@ -1,10 +1,14 @@
-// Reading and writing the operands of a product a quad at a time, whatever their types and strides.
+// The operands of an implicit GEMM (im2col on the fly), read and written a quad at a time, whatever their types and
+// strides. The left operand is never built: its element at depth k is looked up in the image.
+//
+//     k:  | tap (0, 0): channels 0, 1, ... | tap (0, 1): channels 0, 1, ... | ...
 #include "epilogue.glsl"
 #include "tiles.glsl"
 
+// The input pixels that one row of the left operand reads.
 struct Window {
-    int start; // The offset of its image's first pixel; or in a pointwise product, of its own pixel.
-    ivec2 corner;
+    int start;    // The offset of its image's first pixel; or in a pointwise layer, of its own pixel.
+    ivec2 corner; // Its first pixel, which may be in the padding.
 };
 
 int pixel_offset(ivec2 pixel) {
@@ -19,7 +23,7 @@ Window window_of(Tile tile, int row) {
     return window;
 }
 
-// An offset into the image, which is only there if it is not in the padding or past the depth.
+// An offset into the image. It must not be read unless it is `present`: neither in the padding nor past the depth.
 struct Element {
     int at;
     bool present;
@@ -32,16 +36,19 @@ Element element_at_depth(Tile tile, Window window, int k) {
     if (p.pointwise != 0) {
         return element;
     }
-    int tap = quotient(k, p.channels), tap_row = quotient(tap, p.kernel_width);
-    ivec2 pixel = window.corner + ivec2(tap_row, tap - tap_row * p.kernel_width.value) * PAIR(p.window.dilation);
+    int tap = quotient(k, p.channels);
+    int tap_row = quotient(tap, p.kernel_width);
+    int tap_column = tap - tap_row * p.kernel_width.value;
+    ivec2 pixel = window.corner + ivec2(tap_row, tap_column) * PAIR(p.window.dilation);
     element.at = window.start + pixel_offset(pixel) + (k - tap * p.channels.value) * p.image.quad_stride;
+    // As unsigned, a negative coordinate is too large, so one comparison checks both edges.
     element.present = element.present && uint(pixel[ROW]) < uint(p.pixels.size[ROW]) &&
                       uint(pixel[COLUMN]) < uint(p.pixels.size[COLUMN]);
     return element;
 }
 
-// Four elements of the depth. With few or odd channels they are gathered across taps, so no work goes on padding, and
-// a planar input is read where it lies.
+// Elements k to k + 3 of a row of the left operand. With few or odd channels they are gathered across taps, so no
+// work goes on padding, and a planar input is read where it lies.
 vec4 left_quad(Tile tile, Window window, int k) {
     uvec4 quad = uvec4(0U);
     if ((p.channels.value & 3) == 0) {
@@ -58,6 +65,7 @@ vec4 left_quad(Tile tile, Window window, int k) {
     return REAL(quad);
 }
 
+// Four columns of the weights at depth k. `column` counts from the tile's first.
 vec4 right_quad(Tile tile, int k, int column) {
     column += tile.column;
     if (k >= tile.end || column >= p.columns) {
@@ -67,7 +75,7 @@ vec4 right_quad(Tile tile, int k, int column) {
     return REAL(read(weights, at, min(4, p.columns - column)));
 }
 
-// `offsets` are those of the row.
+// Applies the epilogue to four sums and stores them. `offsets` are the row's, from result_offsets().
 void finish_quad(Tile tile, ivec2 offsets, int column, vec4 sums) {
     column += tile.column;
     if (column >= p.columns) {

@@ -1,5 +1,6 @@
-// Joining two values in a reduction, and ranking them.
+// The operators of reductions and scans, on the bits of reals or integers, and the keys by which values are ranked.
 
+// The identity element of join(), which a reduction starts from.
 uint identity(int kind, bool integers) {
     switch (kind) {
     case TERN_REDUCE_MAX:
@@ -29,6 +30,7 @@ uint join(int kind, bool integers, uint a, uint b) {
 // A candidate is a key, whose bits order as its value does, and a position, of which the lower wins a tie.
 #define NO_CANDIDATE uvec2(0U, ~SIGN_BIT)
 
+// Maps a value to an unsigned number with the same order. Both zeros get one key, and a NaN gets the highest.
 uint sort_key(uint x, bool integers) {
     if (integers) {
         return x ^ SIGN_BIT;
@@ -39,6 +41,7 @@ uint sort_key(uint x, bool integers) {
     return x >= SIGN_BIT ? SIGN_BIT - (x - SIGN_BIT) : SIGN_BIT + x;
 }
 
+// The best candidate always has the highest key, so arg-min inverts them.
 uvec2 candidate_for(int kind, bool integers, uint x, int position) {
     uint key = sort_key(x, integers);
     return uvec2(kind == TERN_REDUCE_ARG_MAX ? key : ~key, uint(position));
@@ -48,7 +51,7 @@ bool precedes(uvec2 a, uvec2 b) {
     return a.x > b.x || (a.x == b.x && a.y < b.y);
 }
 
-// A value is in x, but for arg-max and arg-min, which keep a candidate.
+// Like join(), but for arg-max and arg-min too. Those keep a candidate; the other kinds keep a value in x.
 uvec2 join_pairs(int kind, bool integers, uvec2 a, uvec2 b) {
     if (kind >= TERN_REDUCE_ARG_MAX) {
         return precedes(a, b) ? a : b;

@@ -1,10 +1,12 @@
-// Runs a map's program on a quad. On Vulkan the program is constant, so the loop unrolls and its choices fold away.
-// On CUDA this is an interpreter, in which all threads take the same branches and the values stay in registers.
+// Runs a map, which is a short program of pointwise instructions, on a quad. On Vulkan the program is constant, so
+// the loop unrolls and its choices fold away. On CUDA this is an interpreter, in which all threads take the same
+// branches and the values stay in registers.
 #include "functions.glsl"
 #include "space.glsl"
 
 uvec4 values[TERN_SOURCE_IMMEDIATE]; // The program's registers, then the inputs.
 
+// values[source], or the immediate. It compares in a loop because a variable index would put `values` in memory.
 uvec4 argument(int source, uint immediate) {
     uvec4 x = uvec4(immediate);
     UNROLLED_FOR (i, TERN_SOURCE_IMMEDIATE) {
@@ -24,10 +26,12 @@ uint on_element(int function, bool integers, uint a, uint b, uint c) {
     return integers ? on_integers(function, a, b, c) : on_reals(function, REAL(a), REAL(b), REAL(c));
 }
 
+// The commonest functions work on the whole quad. The rest share one loop over its elements.
 uvec4 execute(int instruction) {
     int function = p.code[instruction].function;
     bool integers = p.code[instruction].on_integers != 0;
-    uvec4 a = ARGUMENT(instruction, 0), b = ARGUMENT(instruction, 1);
+    uvec4 a = ARGUMENT(instruction, 0);
+    uvec4 b = ARGUMENT(instruction, 1);
     if (function == TERN_FN_MOVE) {
         return a;
     }
@@ -41,7 +45,7 @@ uvec4 execute(int instruction) {
         return BITS(REAL(a) * REAL(b));
     }
     uvec4 c = ARGUMENT(instruction, 2);
-    COMPACT_FOR (lane, 4) {
+    COMPACT_FOR (element, 4) {
         a = rotated(a, on_element(function, integers, a.x, b.x, c.x));
         b = rotated(b, 0U);
         c = rotated(c, 0U);

@@ -1,29 +1,42 @@
-// Greedy suppression of sorted candidates, a block at a time. One group settles a block for each class; then a thread
-// for each later candidate checks it against the boxes that were just kept.
+// Greedy non-maximum suppression of sorted candidates, a block at a time. A line is one class of one image. For each
+// block there are two launches: one group settles the block for each line, and then a thread for each later
+// candidate checks it against the boxes that were just kept.
+//
+//     candidates:  [line][rank][key, position]     A key of 0 means that it is gone.
+//     kept:        [line][p.limit positions, then the counts before and after the last block]
 #include "space.glsl"
 
-SHARED int survivors[TERN_NMS_BLOCK]; // Positions, or -1.
+SHARED int survivors[TERN_NMS_BLOCK]; // The block's candidates' positions, or -1 for those that are gone.
 
+// The offset of the boxes of a line's image.
 int first_box(int line) {
     Place here = locate(line, 3);
     return offset_of(boxes, here);
 }
 
-// With its lower corner first.
+// A box's two corners, with the lower coordinates first.
 vec4 box_at(int first, int position) {
     vec4 c = REAL(read(boxes, first + position * p.boxes.line_stride, 4));
     return vec4(min(c.x, c.z), min(c.y, c.w), max(c.x, c.z), max(c.y, c.w));
 }
 
+// Whether the intersection over union (IoU) is above the threshold.
 bool overlaps(vec4 a, vec4 b) {
     precise vec2 sides = max(min(vec2(a.zw), vec2(b.zw)) - max(vec2(a.xy), vec2(b.xy)), vec2(0.0F));
-    precise float inside = sides.x * sides.y, both = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - inside;
-    return (inside > 0.0F ? divide(inside, both) : 0.0F) > load_real(threshold, 0);
+    precise float intersection = sides.x * sides.y;
+    precise float union_area = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - intersection;
+    float iou = intersection > 0.0F ? divide(intersection, union_area) : 0.0F;
+    return iou > load_real(threshold, 0);
 }
 
+// Takes the block's candidates in order. Each survivor is kept, and the threads share the work of striking out the
+// later ones that overlap it.
 void settle(int line) {
-    int boxes_at = first_box(line), kept_at = line * (p.limit + TERN_KEPT_COUNTS), counts_at = kept_at + p.limit;
-    int before = launch.first > 0 ? load_integer(kept, counts_at + TERN_KEPT_AFTER) : 0, count = before;
+    int boxes_at = first_box(line);
+    int kept_at = line * (p.limit + TERN_KEPT_COUNTS);
+    int counts_at = kept_at + p.limit;
+    int before = launch.first > 0 ? load_integer(kept, counts_at + TERN_KEPT_AFTER) : 0;
+    int count = before;
     int size = before < p.limit ? min(TERN_NMS_BLOCK, p.line_size - launch.first) : 0;
     for (int i = thread_index(); i < size; i += THREADS) {
         int at = 2 * (line * p.line_size + launch.first + i);
@@ -54,9 +67,12 @@ void settle(int line) {
     store(kept, counts_at + TERN_KEPT_AFTER, uint(count));
 }
 
+// Strikes out one later candidate if it overlaps a box that the last block kept.
 void suppress(int line, int rank) {
-    int kept_at = line * (p.limit + TERN_KEPT_COUNTS), counts_at = kept_at + p.limit;
-    int at = 2 * (line * p.line_size + rank), end = load_integer(kept, counts_at + TERN_KEPT_AFTER);
+    int kept_at = line * (p.limit + TERN_KEPT_COUNTS);
+    int counts_at = kept_at + p.limit;
+    int at = 2 * (line * p.line_size + rank);
+    int end = load_integer(kept, counts_at + TERN_KEPT_AFTER);
     if (end == p.limit || load(candidates, at) == 0U) {
         return;
     }
@@ -76,9 +92,9 @@ void run() {
         settle(group_index());
         return;
     }
-    int per_line = launch.groups / p.space.items;
-    int rank = launch.first + group_index() % per_line * THREADS + thread_index();
+    int groups_per_line = launch.groups / p.space.items;
+    int rank = launch.first + group_index() % groups_per_line * THREADS + thread_index();
     if (rank < p.line_size) {
-        suppress(group_index() / per_line, rank);
+        suppress(group_index() / groups_per_line, rank);
     }
 }

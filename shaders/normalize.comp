@@ -1,37 +1,46 @@
-// Softmax and normalisation, which both find a line's centre, then its spread about that, and then scale it.
+// Softmax, log-softmax, layer norm and RMS norm. A team of threads makes up to three passes over a line: to find its
+// centre, to find its spread about that, and to write the results.
+//
+//                   centre     spread                          result, where d = x - centre
+//     softmax       maximum    sum of exp(d)                   exp(d) / spread
+//     log-softmax   maximum    sum of exp(d)                   d - log(spread)
+//     layer norm    mean       sqrt(mean of d^2 + epsilon)     d / spread * scale + shift
+//     RMS norm      0          sqrt(mean of d^2 + epsilon)     d / spread * scale + shift
 #include "functions.glsl"
 #include "space.glsl"
 #include "teams.glsl"
 
 void run() {
-    Team us = own_team();
-    Place here = locate(us.line, TERN_GPU_AXES);
-    int count = us.has_work ? p.lines.size : 0, source_at = offset_of(source, here),
-        result_at = offset_of(result, here);
-    bool soft = p.kind == TERN_SOFTMAX || p.kind == TERN_LOG_SOFTMAX;
-    float centre = soft ? -INFINITY : 0.0F, spread = 0.0F;
+    Team team = own_team();
+    Place here = locate(team.line, TERN_GPU_AXES);
+    int count = team.has_work ? p.lines.size : 0;
+    int source_at = offset_of(source, here);
+    int result_at = offset_of(result, here);
+    bool is_softmax = p.kind == TERN_SOFTMAX || p.kind == TERN_LOG_SOFTMAX;
+    float centre = is_softmax ? -INFINITY : 0.0F;
+    float spread = 0.0F;
     if (p.kind != TERN_RMS_NORM) {
-        for (int i = us.lane; i < count; i += us.lanes) {
+        for (int i = team.lane; i < count; i += team.lanes) {
             float x = load_real(source, source_at + i * p.source.line_stride);
-            centre = soft ? max_or_nan(centre, x) : centre + x;
+            centre = is_softmax ? max_or_nan(centre, x) : centre + x;
         }
-        centre = join_reals(us, soft ? TERN_REDUCE_MAX : TERN_REDUCE_SUM, centre);
-        if (!soft) {
+        centre = join_reals(team, is_softmax ? TERN_REDUCE_MAX : TERN_REDUCE_SUM, centre);
+        if (!is_softmax) {
             centre = divide(centre, float(p.lines.size));
         }
     }
 
-    for (int i = us.lane; i < count; i += us.lanes) {
+    for (int i = team.lane; i < count; i += team.lanes) {
         float x = load_real(source, source_at + i * p.source.line_stride) - centre;
-        spread += soft ? exp(x) : x * x;
+        spread += is_softmax ? exp(x) : x * x;
     }
-    spread = join_reals(us, TERN_REDUCE_SUM, spread);
-    if (!soft) {
+    spread = join_reals(team, TERN_REDUCE_SUM, spread);
+    if (!is_softmax) {
         spread = sqrt(spread / float(p.lines.size) + p.epsilon);
     }
 
     float factor = p.kind == TERN_LOG_SOFTMAX ? logarithm(spread) : 1.0F / spread;
-    for (int i = us.lane; i < count; i += us.lanes) {
+    for (int i = team.lane; i < count; i += team.lanes) {
         float x = load_real(source, source_at + i * p.source.line_stride) - centre;
         if (p.kind == TERN_SOFTMAX) {
             x = exp(x);

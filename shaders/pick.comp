@@ -1,4 +1,5 @@
-// Writes out ranked positions and their values.
+// The last stage of top-k and NMS: gathers the values at ranked positions, and writes out both. A position of -1 has
+// the value -infinity.
 #include "space.glsl"
 
 void run() {

@@ -1,9 +1,11 @@
-// Each thread sums the taps that the tables list for its row and its column.
+// Resize, for any separable interpolation. The importer makes tables of the input rows and columns that each output
+// row and column reads, with their weights. Each thread sums those taps for four channels of one pixel.
 #include "image.glsl"
 
 int tap_index(int axis, int tap) {
     return load_integer(tables, p.indices_at[axis] + tap);
 }
+
 float tap_weight(int axis, int tap) {
     return load_real(tables, p.weights_at[axis] + tap);
 }
@@ -12,7 +14,7 @@ void run() {
     if (own_item() >= p.space.items) {
         return;
     }
-    Place here = locate(own_item(), 4);
+    Place here = locate(own_item(), IMAGE_RANK);
     ivec2 first = output_pixel(here) * PAIR(p.taps);
     vec4 sum = vec4(0.0F);
     for (int i = 0; i < p.taps[ROW]; i++) {

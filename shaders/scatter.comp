@@ -1,4 +1,6 @@
-// Scatter, in stages that give the same result every time, whatever the order of the threads.
+// Scatter along one axis, with the same result every time, whatever the order of the threads. To replace, one launch
+// has the updates claim their places by an atomic maximum, so that the last one wins, and a second copies the
+// winners. To combine, as by adding, a thread takes a whole line's updates in order.
 #include "join.glsl"
 #include "space.glsl"
 
@@ -19,7 +21,7 @@ void claim(Place here) {
     }
 }
 
-// The indices are those claims.
+// Here `indices` holds the claims, and 0 means that the place keeps the source's value.
 void replace(Place here) {
     int update = load_integer(indices, offset_of(indices, here)) - 1;
     uint x = update >= 0 ? load(updates, offset_of(updates, here) + update * p.updates.line_stride)

@@ -1,53 +1,58 @@
-// For kernels in which a team of threads shares each part of a line. Threads that have no part must still reach every
-// barrier.
+// Tree reductions in shared memory. A long line is cut into parts, and a *team* of threads, its *lanes*, shares each
+// part. Threads that have no part must still reach every barrier.
+//
+//     thread_index() = [ team | lane ] if p.lines.lanes_adjacent, or else [ lane | team ]
 #include "join.glsl"
 
 SHARED uvec2 team_values[THREADS];
 
 struct Team {
-    int lanes, lane;
+    int lanes;       // How many threads it has.
+    int lane;        // Which of them this is.
     int first_value; // Where its values start in `team_values`.
     bool has_work;
-    int line, part; // Both are 0 if it has none.
+    int line; // Its item of the index space, or 0 if it has no work.
+    int part; // Its part of that line, likewise.
 };
 
 // Neighbouring threads should read neighbouring memory, which may be along a line or across lines.
 Team own_team() {
-    int team_bits = findMSB(THREADS) - p.lines.lane_bits, teams = 1 << team_bits;
+    int team_bits = findMSB(THREADS) - p.lines.lane_bits;
+    int teams = 1 << team_bits;
     bool adjacent = p.lines.lanes_adjacent != 0;
     int index = adjacent ? thread_index() >> p.lines.lane_bits : thread_index() & (teams - 1);
     int item = group_index() * teams + index;
-    Team us;
-    us.lanes = 1 << p.lines.lane_bits;
-    us.lane = adjacent ? thread_index() & (us.lanes - 1) : thread_index() >> team_bits;
-    us.first_value = index * us.lanes;
-    us.has_work = item < p.space.items * p.lines.parts;
-    if (!us.has_work) {
+    Team team;
+    team.lanes = 1 << p.lines.lane_bits;
+    team.lane = adjacent ? thread_index() & (team.lanes - 1) : thread_index() >> team_bits;
+    team.first_value = index * team.lanes;
+    team.has_work = item < p.space.items * p.lines.parts;
+    if (!team.has_work) {
         item = 0;
     }
-    us.line = p.lines.parts == 1 ? item : item / p.lines.parts;
-    us.part = item - us.line * p.lines.parts;
-    return us;
+    team.line = p.lines.parts == 1 ? item : item / p.lines.parts;
+    team.part = item - team.line * p.lines.parts;
+    return team;
 }
 
 // Gives every lane the team's total, by a tree in shared memory.
-uvec2 join_lanes(Team us, int kind, bool integers, uvec2 value) {
-    if (us.lanes == 1) {
+uvec2 join_lanes(Team team, int kind, bool integers, uvec2 value) {
+    if (team.lanes == 1) {
         return value;
     }
-    int own = us.first_value + us.lane;
+    int own = team.first_value + team.lane;
     barrier();
     team_values[own] = value;
-    for (int reach = us.lanes >> 1; reach > 0; reach >>= 1) {
+    for (int gap = team.lanes >> 1; gap > 0; gap >>= 1) {
         barrier();
-        if (us.lane < reach) {
-            team_values[own] = join_pairs(kind, integers, team_values[own], team_values[own + reach]);
+        if (team.lane < gap) {
+            team_values[own] = join_pairs(kind, integers, team_values[own], team_values[own + gap]);
         }
     }
     barrier();
-    return team_values[us.first_value];
+    return team_values[team.first_value];
 }
 
-float join_reals(Team us, int kind, float value) {
-    return REAL(join_lanes(us, kind, false, uvec2(BITS(value), 0U)).x);
+float join_reals(Team team, int kind, float value) {
+    return REAL(join_lanes(team, kind, false, uvec2(BITS(value), 0U)).x);
 }

@@ -1,10 +1,27 @@
-// The product on the device's matrix units: FP16 tiles in shared memory, and FP32 sums.
+// GEMM on the device's matrix units, by cooperative matrices: FP16 tiles in shared memory, and FP32 sums. A group
+// has 64 x 64 results, and takes the depth a *slab* of 32 at a time. Rows are padded to spread them over the banks.
+//
+//     left      [64 rows][32 of the depth, and 8 of padding]
+//     right     [32 of the depth][64 columns, and 8 of padding]
+//     results   [64 rows][64 columns]
+//
+// The results are divided into fragments of MATRIX_ROWS x MATRIX_COLUMNS. With 16 x 16 and four subgroups:
+//
+//     columns      0-15  16-31  32-47  48-63
+//     rows 0-15   |  0  |  1   |  2   |  3   |    subgroup 0
+//     rows 16-31  |  0  |  1   |  2   |  3   |    subgroup 1, and so on
 #include "gemm.glsl"
 
 const int SUBGROUPS = p_tile_subgroups;
-const int MATRIX_ROWS = p_tile_matrix_rows, MATRIX_COLUMNS = p_tile_matrix_columns, MATRIX_DEPTH = p_tile_matrix_depth;
-const int SIDE = 64, SLAB = 32, LEFT_PITCH = SLAB + 8, RIGHT_PITCH = SIDE + 8;
-const int ACROSS_TILE = SIDE / MATRIX_COLUMNS, FRAGMENTS = SIDE / MATRIX_ROWS * ACROSS_TILE / SUBGROUPS;
+const int MATRIX_ROWS = p_tile_matrix_rows;
+const int MATRIX_COLUMNS = p_tile_matrix_columns;
+const int MATRIX_DEPTH = p_tile_matrix_depth;
+const int SIDE = 64;
+const int SLAB = 32;
+const int LEFT_PITCH = SLAB + 8;
+const int RIGHT_PITCH = SIDE + 8;
+const int ACROSS_TILE = SIDE / MATRIX_COLUMNS;
+const int FRAGMENTS = SIDE / MATRIX_ROWS * ACROSS_TILE / SUBGROUPS;
 
 shared float16_t left[SIDE * LEFT_PITCH];
 shared float16_t right[SLAB * RIGHT_PITCH];
@@ -13,7 +30,8 @@ shared float results[SIDE * SIDE];
 #define MATRIX(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
 #define SUMS MATRIX(float, MATRIX_ROWS, MATRIX_COLUMNS, gl_MatrixUseAccumulator)
 
-// A subgroup's fragments are neighbours along a row, so they mostly share their left operand.
+// The first row (x) and column (y) of the subgroup's fragment i. A subgroup's fragments are neighbours along a row,
+// so they mostly share their left operand.
 ivec2 fragment_corner(int i) {
     int fragment = int(gl_SubgroupID) * FRAGMENTS + i;
     return ivec2(fragment / ACROSS_TILE * MATRIX_ROWS, fragment % ACROSS_TILE * MATRIX_COLUMNS);
@@ -21,8 +39,12 @@ ivec2 fragment_corner(int i) {
 
 void run() {
     Tile tile = own_tile(SIDE, SIDE);
-    int left_row = thread_index() / 8, left_k = thread_index() % 8 * 4, right_k = thread_index() / 16,
-        column = thread_index() % 16 * 4;
+    // A thread loads four quads of each operand. Eight threads span a left row, so the group loads 16 rows at a
+    // time; 16 threads span a right row, so it loads eight of those.
+    int left_row = thread_index() / 8;
+    int left_k = thread_index() % 8 * 4;
+    int right_k = thread_index() / 16;
+    int column = thread_index() % 16 * 4;
     Window windows[4];
     SUMS sums[FRAGMENTS];
     UNROLLED_FOR (i, 4) {
@@ -34,8 +56,8 @@ void run() {
 
     for (int k = tile.begin; k < tile.end; k += SLAB) {
         UNROLLED_FOR (i, 4) {
-            f16vec4 a = f16vec4(rounded_to_half(BITS(left_quad(tile, windows[i], k + left_k)))),
-                    b = f16vec4(rounded_to_half(BITS(right_quad(tile, k + right_k + 8 * i, column))));
+            f16vec4 a = f16vec4(rounded_to_half(BITS(left_quad(tile, windows[i], k + left_k))));
+            f16vec4 b = f16vec4(rounded_to_half(BITS(right_quad(tile, k + right_k + 8 * i, column))));
             UNROLLED_FOR (j, 4) {
                 left[(left_row + 16 * i) * LEFT_PITCH + left_k + j] = a[j];
                 right[(right_k + 8 * i) * RIGHT_PITCH + column + j] = b[j];
@@ -60,6 +82,7 @@ void run() {
                      gl_CooperativeMatrixLayoutRowMajor);
     }
     barrier();
+    // Fragments do not say which thread holds what, so the epilogue takes its quads from shared memory.
     for (int row = right_k; row < SIDE; row += 8) {
         int at = row * SIDE + column;
         store_quad(tile, row, column, vec4(results[at], results[at + 1], results[at + 2], results[at + 3]));

@@ -15,7 +15,8 @@
 
 void main() {
     read_parameters();
+    // The last row of a grid may have spare groups.
     if (group_index() < launch.groups) {
-        run(); // The last row of a grid may have spare groups.
+        run();
     }
 }

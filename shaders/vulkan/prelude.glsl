@@ -1,4 +1,5 @@
-// Vulkan's side of the language that the kernels are written in; see shaders/README.md.
+// Vulkan's side of the language that the kernels are written in. shaders/README.md lists the language, and shows
+// what the macros here expand to for one kernel.
 #extension GL_EXT_control_flow_attributes : require
 #ifdef HALF_STORAGE
 #extension GL_EXT_shader_16bit_storage : require
@@ -8,7 +9,8 @@
 #extension GL_EXT_spirv_intrinsics : require
 #endif
 
-// The build writes this for each kernel: the enums, the parameters `p`, and a list of the OPERANDS.
+// cmake/glsl_parameters.cmake writes this for each kernel. It has the enums, the parameters `p`, read_parameters(),
+// and the macro OPERANDS.
 #include "parameters.glsl"
 
 layout(local_size_x = TERN_GPU_THREADS) in;
@@ -23,7 +25,8 @@ layout(local_size_x = TERN_GPU_THREADS) in;
 // These vary between launches that share a pipeline.
 layout(push_constant) uniform Launch {
     int bases[TERN_GPU_SLOTS]; // For each binding, the element that offsets count from.
-    int groups, first;
+    int groups;                // How many thread groups have work.
+    int first;                 // Where this launch starts, in work that takes several.
 }
 launch;
 
@@ -31,6 +34,7 @@ launch;
 int group_index() {
     return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x);
 }
+
 int thread_index() {
     return int(gl_LocalInvocationID.x);
 }
@@ -44,159 +48,246 @@ int thread_index() {
 bool is_nan(float x) {
     return (BITS(x) & 0x7fffffffU) > 0x7f800000U;
 }
+
 bool is_finite(float x) {
     return (BITS(x) & 0x7fffffffU) < 0x7f800000U;
 }
 
+// The clamp keeps the result a normal FP32 number.
 float finite_exp(float x) {
     return is_nan(x) ? x : exp(clamp(x, -87.0, 87.0));
 }
+
 float rough_divide(float a, float b) {
     return a / b;
 }
 
 // GPUs divide by multiplying with a reciprocal, so 41 / 41 can be below 1. This corrects the quotient by its exact
-// remainder, which it finds from halves whose products are exact.
+// remainder. It splits q and b into high and low bits, as Dekker's multiplication does, so that each product is
+// exact.
 float divide(float a, float b) {
-    precise float q = a / b, q_high = REAL(BITS(q) & 0xfffff000U), q_low = q - q_high;
-    precise float b_high = REAL(BITS(b) & 0xfffff000U), b_low = b - b_high;
-    precise float rest = a - q_high * b_high - q_high * b_low - q_low * b_high - q_low * b_low;
-    precise float better = q + rest / b;
-    return is_finite(q) && is_finite(b) && is_finite(better) && q != 0.0 ? better : q;
+    precise float q = a / b;
+    precise float q_high = REAL(BITS(q) & 0xfffff000U);
+    precise float q_low = q - q_high;
+    precise float b_high = REAL(BITS(b) & 0xfffff000U);
+    precise float b_low = b - b_high;
+    precise float remainder = a - q_high * b_high - q_high * b_low - q_low * b_high - q_low * b_low;
+    precise float corrected = q + remainder / b;
+    return is_finite(q) && is_finite(b) && is_finite(corrected) && q != 0.0 ? corrected : q;
 }
 
+// The divisor is a specialisation constant, so the driver can make its own multiplier and shift.
 #define quotient(n, by) int(uint(n) / uint((by).value))
 
 uint high_product(uint a, uint b) {
-    uint high, low;
+    uint high;
+    uint low;
     umulExtended(a, b, high, low);
     return high;
 }
 
-// ---- Operands ----
-// Each buffer is declared once for every type that it may be read as.
+// ---- FP16 and int8 ----
 
-// A driver may convert to FP16 toward zero, which is a bias that grows with each layer. So this rounds the bits to the
-// nearest first.
+// A driver may convert to FP16 toward zero, which is a bias that grows with each layer. So this first rounds off the 13
+// bits of the mantissa that FP16 lacks, to the nearest, with ties to even.
 float rounded_to_half(uint bits) {
-    uint size = bits & 0x7fffffffU, nearest = (size + 0xfffU + (size >> 13 & 1U)) & ~0x1fffU;
+    uint magnitude = bits & 0x7fffffffU;
+    uint lowest_kept_bit = (magnitude >> 13) & 1U;
+    uint nearest = (magnitude + 0xfffU + lowest_kept_bit) & ~0x1fffU;
     if (nearest > BITS(65504.0)) {
-        nearest = max(size, 0x7f800000U);
+        nearest = max(magnitude, 0x7f800000U); // An overflow becomes infinity, and a NaN stays a NaN.
     }
-    return REAL(nearest | (bits ^ size));
+    uint sign_bit = bits ^ magnitude;
+    return REAL(nearest | sign_bit);
 }
 
 vec4 rounded_to_half(uvec4 x) {
     return vec4(rounded_to_half(x.x), rounded_to_half(x.y), rounded_to_half(x.z), rounded_to_half(x.w));
 }
 
-#ifdef HALF_STORAGE
-#define HALF_VIEWS(slot, name, access)                     \
-    layout(binding = slot) access buffer Halves##slot {    \
-        float16_t halves##slot[];                          \
-    };                                                     \
-    layout(binding = slot) access buffer HalfQuads##slot { \
-        f16vec4 half_quads##slot[];                        \
+#ifdef INT8_STORAGE
+// SPIR-V's OpSDot (4450) on words of four signed bytes. It needs the capabilities DotProductInput4x8BitPacked (6018)
+// and DotProduct (6019).
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [ 6018, 6019 ],
+                  id = 4450) int packed_dot_product(uint a, uint b, spirv_literal int format);
+#define add_dot_product(sum, a, b) ((sum) + packed_dot_product(a, b, 0))
+
+// Each byte goes to the top of a word, and an arithmetic shift back down extends its sign.
+ivec4 unpack_int8x4(uint word) {
+    return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24;
+}
+
+uint pack_int8x4(ivec4 quantized) {
+    uvec4 bytes = uvec4(quantized & 0xff) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
+
+// Between int8 and the bits of FP32. Both take one element or four, and always give four.
+#define DEQUANTIZE(name, quantized) BITS(vec4((quantized) - p.name.zero) * p.name.scale)
+#define QUANTIZE(name, x) ivec4(clamp(roundEven(REAL(uvec4(x)) * p.name.inverse) + float(p.name.zero), -128.0, 127.0))
+#endif
+
+// ---- Operands ----
+//
+// GLSL has no pointers or templates, and cannot pass a buffer to a function. So macros give each operand functions of
+// its own, with its name pasted into theirs. Their arguments are:
+//
+//     slot      the operand's binding, such as 0
+//     name      its member of `p`, such as `source`
+//     access    `readonly`, or nothing
+//
+// They work in three stages:
+//
+//     1. The build defines OPERANDS as a list, such as READABLE(0, source) WRITABLE(1, result).
+//     2. Near the end of this file, that list expands to buffers, and to load_source(), write_result() and so on.
+//     3. In the kernel, load(source, at) expands to load_source(at).
+//
+// GLSL cannot cast a buffer either, so each binding is declared once for every type that it may hold. These *views* of
+// binding 0 all start at the same byte:
+//
+//     bytes0        |b|b|b|b|b|b|b|b|b|b|b|b|b|b|b|b|    int8_t, with INT8_STORAGE
+//     halves0       | h | h | h | h | h | h | h | h |    float16_t, with HALF_STORAGE
+//     words0        |   w   |   w   |   w   |   w   |    uint: FP32, int32, or four int8
+//     half_quads0   |    h h h h    |    h h h h    |    f16vec4, with HALF_STORAGE
+//     quads0        |            w w w w            |    uvec4
+
+#define DECLARE_VIEW(slot, access, Block, type, array) \
+    layout(binding = slot) access buffer Block {       \
+        type array[];                                  \
     };
+
+// Where the element at offset `at` is, in a view of single elements and in a view of four at a time.
+#define ELEMENT_INDEX(slot, at) (launch.bases[slot] + (at))
+#define QUAD_INDEX(slot, at) (ELEMENT_INDEX(slot, at) >> 2)
+
+// IF_INT8 and IF_HALF end in `else`, so that they chain, and the statement after them is the case for 32 bits:
+//
+//     IF_INT8(source, a)             if (p.source.type == TERN_ELEMENT_I8) { a; } else
+//     IF_HALF(source, b)    means    if (p.source.type == TERN_ELEMENT_F16) { b; } else
+//     c;                             c;
+//
+// The type is a specialisation constant, so the driver keeps one branch. In a module that is built without a type, its
+// macros expand to nothing, since the device may lack the extension.
+#ifdef HALF_STORAGE
+#define DECLARE_HALF_VIEWS(slot, access)                              \
+    DECLARE_VIEW(slot, access, Halves##slot, float16_t, halves##slot) \
+    DECLARE_VIEW(slot, access, HalfQuads##slot, f16vec4, half_quads##slot)
 #define IF_HALF(name, statement)           \
     if (p.name.type == TERN_ELEMENT_F16) { \
         statement;                         \
     } else
 #else
-#define HALF_VIEWS(slot, name, access)
+#define DECLARE_HALF_VIEWS(slot, access)
 #define IF_HALF(name, statement)
 #endif
 
 #ifdef INT8_STORAGE
-// SPIR-V's OpSDot, on words of four signed bytes.
-spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [ 6018, 6019 ],
-                  id = 4450) int packed_dot_product(uint a, uint b, spirv_literal int format);
-#define add_dot_product(sum, a, b) ((sum) + packed_dot_product(a, b, 0))
-
-ivec4 split_levels(uint word) {
-    return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24;
-}
-uint pack_int8x4(ivec4 levels) {
-    uvec4 bytes = uvec4(levels & 0xff) << uvec4(0, 8, 16, 24);
-    return bytes.x | bytes.y | bytes.z | bytes.w;
-}
-
-#define DECODED(name, levels) BITS(vec4((levels) - p.name.zero) * p.name.scale)
-#define ENCODED(name, x) ivec4(clamp(roundEven(REAL(uvec4(x)) * p.name.inverse) + float(p.name.zero), -128.0, 127.0))
-#define INT8_VIEW(slot, name, access)                     \
-    layout(binding = slot) access buffer Bytes##slot {    \
-        int8_t bytes##slot[];                             \
-    };                                                    \
-    uint read_int8x4_##name(int at) {                     \
-        return words##slot[launch.bases[slot] + at >> 2]; \
+#define DECLARE_INT8_VIEW(slot, access) DECLARE_VIEW(slot, access, Bytes##slot, int8_t, bytes##slot)
+#define DEFINE_READ_INT8X4(slot, name)            \
+    uint read_int8x4_##name(int at) {             \
+        return words##slot[QUAD_INDEX(slot, at)]; \
     }
 #define IF_INT8(name, statement)          \
     if (p.name.type == TERN_ELEMENT_I8) { \
         statement;                        \
     } else
 #else
-#define INT8_VIEW(slot, name, access)
+#define DECLARE_INT8_VIEW(slot, access)
+#define DEFINE_READ_INT8X4(slot, name)
 #define IF_INT8(name, statement)
 #endif
 
-#define READ_WITH(slot, name, access)                                                                 \
-    layout(binding = slot) access buffer Words##slot {                                                \
-        uint words##slot[];                                                                           \
-    };                                                                                                \
-    layout(binding = slot) access buffer Quads##slot {                                                \
-        uvec4 quads##slot[];                                                                          \
-    };                                                                                                \
-    HALF_VIEWS(slot, name, access)                                                                    \
-    INT8_VIEW(slot, name, access)                                                                     \
-    uint load_##name(int at) {                                                                        \
-        IF_INT8(name, return DECODED(name, int(bytes##slot[launch.bases[slot] + at])).x)              \
-        IF_HALF(name, return BITS(float(halves##slot[launch.bases[slot] + at])))                      \
-        return words##slot[launch.bases[slot] + at];                                                  \
-    }                                                                                                 \
+#define DECLARE_VIEWS(slot, access)                             \
+    DECLARE_VIEW(slot, access, Words##slot, uint, words##slot)  \
+    DECLARE_VIEW(slot, access, Quads##slot, uvec4, quads##slot) \
+    DECLARE_HALF_VIEWS(slot, access)                            \
+    DECLARE_INT8_VIEW(slot, access)
+
+// load_NAME() gives one element, as the bits of an FP32 number or an integer.
+#define DEFINE_LOAD(slot, name)                                                             \
+    uint load_##name(int at) {                                                              \
+        IF_INT8(name, return DEQUANTIZE(name, int(bytes##slot[ELEMENT_INDEX(slot, at)])).x) \
+        IF_HALF(name, return BITS(float(halves##slot[ELEMENT_INDEX(slot, at)])))            \
+        return words##slot[ELEMENT_INDEX(slot, at)];                                        \
+    }
+
+// read_NAME() gives a quad: in one load if the operand's quads are aligned, or else in four. Past `count`, the last
+// element repeats.
+#define DEFINE_READ(slot, name)                                                                       \
     uvec4 read_##name(int at, int count) {                                                            \
         if (p.name.vector_size >= 4) {                                                                \
-            IF_INT8(name, return DECODED(name, split_levels(read_int8x4_##name(at))))                 \
-            IF_HALF(name, return BITS(vec4(half_quads##slot[launch.bases[slot] + at >> 2])))          \
-            return quads##slot[launch.bases[slot] + at >> 2];                                         \
+            IF_INT8(name, return DEQUANTIZE(name, unpack_int8x4(read_int8x4_##name(at))))             \
+            IF_HALF(name, return BITS(vec4(half_quads##slot[QUAD_INDEX(slot, at)])))                  \
+            return quads##slot[QUAD_INDEX(slot, at)];                                                 \
         }                                                                                             \
         ivec3 more = at + p.name.quad_stride * min(ivec3(1, 2, 3), count - 1);                        \
         return uvec4(load_##name(at), load_##name(more.x), load_##name(more.y), load_##name(more.z)); \
-    }                                                                                                 \
-    vec4 read_packed_##name(int word) {                                                               \
-        return REAL(quads##slot[word >> 2]);                                                          \
     }
 
-#define READABLE(slot, name) READ_WITH(slot, name, readonly)
-
-#define MUTABLE
-#define WRITABLE(slot, name)                                                                            \
-    READ_WITH(slot, name, MUTABLE)                                                                      \
-    void store_##name(int at, uint x) {                                                                 \
-        IF_INT8(name, bytes##slot[launch.bases[slot] + at] = int8_t(ENCODED(name, x).x))                \
-        IF_HALF(name, halves##slot[launch.bases[slot] + at] = float16_t(rounded_to_half(x)))            \
-        words##slot[launch.bases[slot] + at] = x;                                                       \
-    }                                                                                                   \
-    void write_##name(int at, uvec4 x, int count) {                                                     \
-        if (p.name.vector_size >= 4) {                                                                  \
-            IF_INT8(name, words##slot[launch.bases[slot] + at >> 2] = pack_int8x4(ENCODED(name, x)))    \
-            IF_HALF(name, half_quads##slot[launch.bases[slot] + at >> 2] = f16vec4(rounded_to_half(x))) \
-            quads##slot[launch.bases[slot] + at >> 2] = x;                                              \
-            return;                                                                                     \
-        }                                                                                               \
-        store_##name(at, x.x);                                                                          \
-        if (count > 1)                                                                                  \
-            store_##name(at + p.name.quad_stride, x.y);                                                 \
-        if (count > 2)                                                                                  \
-            store_##name(at + 2 * p.name.quad_stride, x.z);                                             \
-        if (count > 3)                                                                                  \
-            store_##name(at + 3 * p.name.quad_stride, x.w);                                             \
-    }                                                                                                   \
-    void atomic_max_##name(int at, uint x) {                                                            \
-        atomicMax(words##slot[launch.bases[slot] + at], x);                                             \
+// read_packed_NAME() gives four FP32 constants. It counts words from the start of the binding.
+#define DEFINE_READ_PACKED(slot, name)       \
+    vec4 read_packed_##name(int word) {      \
+        return REAL(quads##slot[word >> 2]); \
     }
 
+// store_NAME() is the reverse of load_NAME().
+#define DEFINE_STORE(slot, name)                                                             \
+    void store_##name(int at, uint x) {                                                      \
+        IF_INT8(name, bytes##slot[ELEMENT_INDEX(slot, at)] = int8_t(QUANTIZE(name, x).x))    \
+        IF_HALF(name, halves##slot[ELEMENT_INDEX(slot, at)] = float16_t(rounded_to_half(x))) \
+        words##slot[ELEMENT_INDEX(slot, at)] = x;                                            \
+    }
+
+// write_NAME() is the reverse of read_NAME(), for the first `count` elements. Aligned quads are always whole.
+#define DEFINE_WRITE(slot, name)                                                                \
+    void write_##name(int at, uvec4 x, int count) {                                             \
+        if (p.name.vector_size >= 4) {                                                          \
+            IF_INT8(name, words##slot[QUAD_INDEX(slot, at)] = pack_int8x4(QUANTIZE(name, x)))   \
+            IF_HALF(name, half_quads##slot[QUAD_INDEX(slot, at)] = f16vec4(rounded_to_half(x))) \
+            quads##slot[QUAD_INDEX(slot, at)] = x;                                              \
+            return;                                                                             \
+        }                                                                                       \
+        store_##name(at, x.x);                                                                  \
+        if (count > 1) {                                                                        \
+            store_##name(at + p.name.quad_stride, x.y);                                         \
+        }                                                                                       \
+        if (count > 2) {                                                                        \
+            store_##name(at + 2 * p.name.quad_stride, x.z);                                     \
+        }                                                                                       \
+        if (count > 3) {                                                                        \
+            store_##name(at + 3 * p.name.quad_stride, x.w);                                     \
+        }                                                                                       \
+    }
+
+#define DEFINE_ATOMIC_MAX(slot, name)                       \
+    void atomic_max_##name(int at, uint x) {                \
+        atomicMax(words##slot[ELEMENT_INDEX(slot, at)], x); \
+    }
+
+#define DEFINE_READERS(slot, name) \
+    DEFINE_READ_INT8X4(slot, name) \
+    DEFINE_LOAD(slot, name)        \
+    DEFINE_READ(slot, name)        \
+    DEFINE_READ_PACKED(slot, name)
+
+// A tern_in or a tern_in_place.
+#define READABLE(slot, name)      \
+    DECLARE_VIEWS(slot, readonly) \
+    DEFINE_READERS(slot, name)
+
+// A tern_out. GLSL has no qualifier for a buffer that is both read and written, so READ_WRITE is empty.
+#define READ_WRITE
+#define WRITABLE(slot, name)        \
+    DECLARE_VIEWS(slot, READ_WRITE) \
+    DEFINE_READERS(slot, name)      \
+    DEFINE_STORE(slot, name)        \
+    DEFINE_WRITE(slot, name)        \
+    DEFINE_ATOMIC_MAX(slot, name)
+
+// Stage 2: this kernel's buffers and functions.
 OPERANDS
 
+// Stage 3: what kernels call.
 #define load(operand, at) load_##operand(at)
 #define read(operand, at, count) read_##operand(at, count)
 #define read_packed(operand, word) read_packed_##operand(word)

@@ -1,4 +1,4 @@
-/* The FP16 image for Orin and later GPUs. */
+/* The FP16 image (one PTX module) for Orin and later GPUs: GEMM and attention on tensor cores. */
 #include "ampere.cuh"
 #include "attention.cuh"
 

@@ -1,4 +1,4 @@
-/* The 8-bit image for Orin and later GPUs. */
+/* The int8 image for Orin and later GPUs: GEMM on tensor cores, and the portable kernels that take int8. */
 #define INT8_STORAGE
 #include "ampere.cuh"
 #include "portable.cuh"

@@ -1,5 +1,5 @@
-/* The first argument of every CUDA kernel; its parameters are the second. Both the host and the kernels compile this.
- */
+/* The first argument of every CUDA kernel, which says where its operands are. Its parameters are the second. Both
+ * the host and the kernels compile this. */
 #ifndef TERN_GPU_CUDA_KERNELS_ARGUMENTS_H
 #define TERN_GPU_CUDA_KERNELS_ARGUMENTS_H
 
@@ -14,7 +14,8 @@ typedef struct tern_cuda_slot {
 
 typedef struct tern_cuda_arguments {
     tern_cuda_slot slots[TERN_GPU_SLOTS];
-    int groups, first;
+    int groups; /* How many thread groups the launch has. */
+    int first;  /* Where this launch starts, in work that takes several. */
 } tern_cuda_arguments;
 
 #endif

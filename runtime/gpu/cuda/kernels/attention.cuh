@@ -1,13 +1,21 @@
-/* Attention on tensor cores, with a running softmax, for a block of queries and of value columns.
+/* FlashAttention on tensor cores: attention with an online softmax, for a block of queries and of value columns.
  *
- * Each warp has 16 of the queries. For each block of keys it multiplies them into scores, turns those into weights, and
- * multiplies the weights by the values. Every factor lies in shared memory as the lines of a tuned product do, so one
- * source serves each kind of tensor core. */
+ * Each warp has 16 of the queries. For each block of keys it multiplies them into scores, turns those into weights,
+ * and multiplies the weights by the values. Every operand lies in shared memory as swizzled lines
+ * (shared_tiles.cuh), so one source serves each kind of tensor core. A *slab* is one depth step, 32 elements, of 64
+ * lines:
+ *
+ *                    QUERIES_AT    KEYS_AT      WEIGHTS_AT    VALUES_AT
+ *                  | 4 slabs     | 4 slabs    | 2 slabs     | 2 slabs        |
+ *     a line is      a query       a key        a query       a value column
+ *     its depth is   the head's    the head's   the keys      the keys
+ */
 #ifndef TERN_KERNELS_ATTENTION_CUH
 #define TERN_KERNELS_ATTENTION_CUH
 
 #include "shared_tiles.cuh"
 
+/* Exchanges x with the lane whose number differs in `lane_bit`. */
 float from_other_lane(float x, int lane_bit) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(lane_bit));
     return x;
@@ -18,43 +26,58 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
 #include "softmax.glsl"
 #include "space.glsl"
 
-    /* Queries, keys and columns all come in blocks of SIDE. A slab is a step of the depth for so many lines. */
-    CONSTANT SIDE = TERN_ATTENTION_KEYS, WARP_ROWS = 16, STEP = LINE_BYTES / 2, CHUNK = CHUNK_BYTES / 2;
-    CONSTANT SLAB_BYTES = SIDE * LINE_BYTES, DEPTH_SLABS = TERN_ATTENTION_MMA_DEPTH / STEP, KEY_SLABS = SIDE / STEP;
-    CONSTANT QUERIES_AT = 0, KEYS_AT = DEPTH_SLABS * SLAB_BYTES, WEIGHTS_AT = 2 * KEYS_AT;
+    /* Queries, keys and columns all come in blocks of SIDE. DEPTH_STEP and CHUNK count FP16 elements. */
+    CONSTANT SIDE = TERN_ATTENTION_KEYS;
+    CONSTANT WARP_ROWS = 16;
+    CONSTANT DEPTH_STEP = LINE_BYTES / 2;
+    CONSTANT CHUNK = CHUNK_BYTES / 2;
+    CONSTANT SLAB_BYTES = SIDE * LINE_BYTES;
+    CONSTANT DEPTH_SLABS = TERN_ATTENTION_MMA_DEPTH / DEPTH_STEP;
+    CONSTANT KEY_SLABS = SIDE / DEPTH_STEP;
+    CONSTANT QUERIES_AT = 0;
+    CONSTANT KEYS_AT = DEPTH_SLABS * SLAB_BYTES;
+    CONSTANT WEIGHTS_AT = 2 * KEYS_AT;
     CONSTANT VALUES_AT = WEIGHTS_AT + KEY_SLABS * SLAB_BYTES;
     static_assert(TERN_ATTENTION_MMA_QUERIES == SIDE && TERN_ATTENTION_COLUMNS == SIDE);
     SHARED __attribute__((aligned(128))) char slabs[VALUES_AT + KEY_SLABS * SLAB_BYTES];
 
     typedef Math<WARP_ROWS, SIDE> warp_math;
     CONSTANT PAIRS = warp_math::PAIRS;
-    warp_math scores, results;
-    vec2 peaks, totals; /* A lane has sums in two rows. */
+    warp_math scores;
+    warp_math results;
+    /* The online softmax's state, for each of the two rows that a lane has sums in. */
+    vec2 maxima; /* The highest score so far. */
+    vec2 totals; /* The sum of this lane's weights so far. */
     Place here;
 
     int lane() const {
         return thread_index() % WARP;
     }
+
     int warp_row() const {
         return thread_index() / WARP * WARP_ROWS;
     }
+
+    /* Which of the lane's two rows a pair is in. */
     static int row_of(int pair) {
-        return warp_math::pair_offset(pair)[ROW] != 0;
+        return warp_math::pair_offset(pair)[ROW] == 0 ? 0 : 1;
     }
+
     ivec2 place_of(int pair) const {
         return scores.origin(lane()) + ivec2(warp_row(), 0) + scores.pair_offset(pair);
     }
+
     int query_of(int pair) const {
-        return here.at[1] * SIDE + place_of(pair)[ROW];
+        return here.at[QUERY_BLOCK_AXIS] * SIDE + place_of(pair)[ROW];
     }
 
-    /* Where two neighbours along the depth of a line are. */
+    /* The address of elements k and k + 1 of a line, in the operand whose first slab is at `start`. */
     shared_address pair_at(int start, int line, int k) const {
-        return address_of(slabs) + start + uint(k) / STEP * SLAB_BYTES + chunk_offset(line, uint(k) % STEP / CHUNK) +
-               uint(k) % CHUNK * 2;
+        return address_of(slabs) + start + uint(k) / DEPTH_STEP * SLAB_BYTES +
+               chunk_offset(line, uint(k) % DEPTH_STEP / CHUNK) + uint(k) % CHUNK * 2;
     }
 
-    /* Past the last line, or the end of one, it is zero. */
+    /* Reads eight elements from global memory, or zeros past the last line or past the end of a line. */
     static uvec4 fetch_chunk(const bound<tern_in> &from, int start, int line, int lines, int k, int length) {
         if (line >= lines || k >= length) {
             return 0U;
@@ -62,17 +85,20 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         return read_only((const uvec4 *)from.half_at(start + line * from.layout.line_stride + k));
     }
 
+    /* Copies a block of queries or keys to shared memory. */
     void load_lines(int to, const bound<tern_in> &from, int start, int first, int lines) {
-        CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS, LOADS = SIDE / LINES_AT_ONCE;
-        int line = thread_index() / LINE_CHUNKS, k = thread_index() % LINE_CHUNKS * CHUNK;
+        CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS;
+        CONSTANT LOADS = SIDE / LINES_AT_ONCE;
+        int line = thread_index() / LINE_CHUNKS;
+        int k = thread_index() % LINE_CHUNKS * CHUNK;
 #pragma nounroll
-        for (int step = 0; step < p.depth; step += STEP) {
+        for (int first_k = 0; first_k < p.depth; first_k += DEPTH_STEP) {
             uvec4 chunks[LOADS];
             UNROLLED_FOR (i, LOADS) {
-                chunks[i] = fetch_chunk(from, start, first + line + i * LINES_AT_ONCE, lines, step + k, p.depth);
+                chunks[i] = fetch_chunk(from, start, first + line + i * LINES_AT_ONCE, lines, first_k + k, p.depth);
             }
             UNROLLED_FOR (i, LOADS) {
-                in_shared<uvec4>(pair_at(to, line, step + k), i * LINES_AT_ONCE * LINE_BYTES) = chunks[i];
+                in_shared<uvec4>(pair_at(to, line, first_k + k), i * LINES_AT_ONCE * LINE_BYTES) = chunks[i];
             }
         }
     }
@@ -80,14 +106,15 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     /* A line of the values is a column, so they are transposed: a lane interleaves the chunks of two keys. The lanes
      * of the second slab take each two columns in the other order, which keeps them off the banks of the first. */
     void load_values(int first_key) {
-        CONSTANT LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
-        int slab = 2 * lane() / STEP;
-        COMPACT_FOR (part, SIDE / CHUNK / (THREADS / WARP)) {
-            int column = (part * (THREADS / WARP) + thread_index() / WARP) * CHUNK;
+        CONSTANT LOW_HALVES = 0x5410;
+        CONSTANT HIGH_HALVES = 0x7632;
+        int slab = 2 * lane() / DEPTH_STEP;
+        COMPACT_FOR (turn, SIDE / CHUNK / (THREADS / WARP)) {
+            int column = (turn * (THREADS / WARP) + thread_index() / WARP) * CHUNK;
             uvec4 rows[2];
             UNROLLED_FOR (i, 2) {
                 rows[i] = fetch_chunk(BOUND(values), offset_of(values, here), first_key + 2 * lane() + i, p.key_count,
-                                      here.at[0] * SIDE + column, p.columns);
+                                      here.at[COLUMN_BLOCK_AXIS] * SIDE + column, p.columns);
             }
             shared_address first = pair_at(VALUES_AT, column + slab, 2 * lane());
             UNROLLED_FOR (i, CHUNK) {
@@ -100,16 +127,17 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
 
     void multiply(warp_math &math, int left, int right, int depth) {
 #pragma nounroll
-        for (int slab = 0; slab * STEP < depth; slab++) {
+        for (int slab = 0; slab * DEPTH_STEP < depth; slab++) {
             shared_address start = address_of(slabs) + slab * SLAB_BYTES;
             math.multiply(start + left + warp_row() * LINE_BYTES + math.left_chunk(lane()),
                           start + right + math.right_chunk(lane()));
         }
     }
 
-    template <class Join> static float across_row(float x, Join join) {
+    /* A butterfly reduction over the lanes that share a row, each of which gets the result. */
+    template <class Join> static float reduce_row(float x, Join join) {
         UNROLLED_FOR (bit, 5) {
-            if (warp_math::ROW_LANE_BITS >> bit & 1) {
+            if (((warp_math::ROW_LANE_BITS >> bit) & 1) != 0) {
                 x = join(x, from_other_lane(x, 1 << bit));
             }
         }
@@ -148,32 +176,37 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         }
     }
 
+    /* The online softmax: raises the maxima, rescales what was summed before, and stores this block's weights as
+     * FP16. */
     void weigh_scores() {
-        vec2 earlier_peaks = peaks, references, fading;
+        vec2 earlier_maxima = maxima;
+        vec2 references;
+        vec2 rescale;
         UNROLLED_FOR (i, 2 * PAIRS) {
-            peaks[row_of(i / 2)] = max(peaks[row_of(i / 2)], scores.sums[i / 2][i % 2]);
+            maxima[row_of(i / 2)] = max(maxima[row_of(i / 2)], scores.sums[i / 2][i % 2]);
         }
         UNROLLED_FOR (row, 2) {
-            peaks[row] = across_row(peaks[row], [](float a, float b) { return max(a, b); });
-            references[row] = reference_of(peaks[row]);
-            fading[row] = exp(earlier_peaks[row] - references[row]);
+            maxima[row] = reduce_row(maxima[row], [](float a, float b) { return max(a, b); });
+            references[row] = reference_of(maxima[row]);
+            rescale[row] = exp(earlier_maxima[row] - references[row]);
         }
-        totals *= fading;
+        totals *= rescale;
         UNROLLED_FOR (pair, PAIRS) {
-            vec2 x = scores.sums[pair] - references[row_of(pair)], weights = vec2(exp(x.x), exp(x.y));
+            vec2 x = scores.sums[pair] - references[row_of(pair)];
+            vec2 weights = vec2(exp(x.x), exp(x.y));
             totals[row_of(pair)] += weights.x + weights.y;
-            results.sums[pair] *= fading[row_of(pair)];
+            results.sums[pair] *= rescale[row_of(pair)];
             in_shared<uint>(pair_at(WEIGHTS_AT, place_of(pair)[ROW], place_of(pair)[COLUMN])) =
-                narrow_pair(weights.x, weights.y);
+                float_to_half2(weights.x, weights.y);
         }
     }
 
     void finish() {
         UNROLLED_FOR (row, 2) {
-            totals[row] = across_row(totals[row], [](float a, float b) { return a + b; });
+            totals[row] = reduce_row(totals[row], [](float a, float b) { return a + b; });
         }
         UNROLLED_FOR (pair, PAIRS) {
-            int column = here.at[0] * SIDE + place_of(pair)[COLUMN];
+            int column = here.at[COLUMN_BLOCK_AXIS] * SIDE + place_of(pair)[COLUMN];
             if (query_of(pair) >= p.query_count || column >= p.columns) {
                 continue;
             }
@@ -186,13 +219,14 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     }
 
     void run() {
-        here = locate(group_index(), 4);
-        peaks = -INFINITY;
+        here = locate(group_index(), ATTENTION_RANK);
+        maxima = -INFINITY;
         totals = 0.0F;
         UNROLLED_FOR (pair, PAIRS) {
             results.sums[pair] = 0.0F;
         }
-        load_lines(QUERIES_AT, BOUND(queries), offset_of(queries, here), here.at[1] * SIDE, p.query_count);
+        load_lines(QUERIES_AT, BOUND(queries), offset_of(queries, here), here.at[QUERY_BLOCK_AXIS] * SIDE,
+                   p.query_count);
 #pragma nounroll
         for (int first_key = 0; first_key < p.key_count; first_key += SIDE) {
             load_lines(KEYS_AT, BOUND(keys), offset_of(keys, here), first_key, p.key_count);

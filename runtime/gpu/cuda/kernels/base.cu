@@ -1,4 +1,4 @@
-/* The image for every GPU: the portable kernels, and the tuned products in FP32. */
+/* The image (one PTX module) for every GPU: the portable kernels, and the tuned GEMMs in FP32. */
 #include "fp32.cuh"
 #include "portable.cuh"
 

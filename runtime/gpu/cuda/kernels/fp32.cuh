@@ -1,4 +1,5 @@
-/* FP32 math for the tuned product: up to 8 x 8 sums in each lane, and 16 loads for every 256 multiply-adds. */
+/* The FP32 microkernel of the tuned GEMM, by outer products in registers: up to 8 x 8 sums in each lane, and 16
+ * loads for every 256 multiply-adds. */
 #ifndef TERN_KERNELS_FP32_CUH
 #define TERN_KERNELS_FP32_CUH
 
@@ -6,7 +7,9 @@
 
 template <int ROWS, int COLUMNS> struct fp32_math : scalar_math<ROWS, COLUMNS> {
     typedef uint element;
-    CONSTANT INTERLEAVED = 1, LANE_ROWS = ROWS / 8, LANE_COLUMNS = COLUMNS / 4;
+    CONSTANT INTERLEAVED = 1;
+    CONSTANT LANE_ROWS = ROWS / 8;
+    CONSTANT LANE_COLUMNS = COLUMNS / 4;
 
     void multiply(shared_address left, shared_address right) {
         UNROLLED_FOR (chunk, LINE_CHUNKS) {

@@ -1,4 +1,4 @@
-/* The FP16 image for Nano and TX2. */
+/* The FP16 image for Nano and TX2, which have no tensor cores: GEMM and Winograd convolution in `half2`. */
 #include "winograd.cuh"
 
 END_IMAGE

@@ -1,17 +1,18 @@
-/* The epilogue of the tuned kernels, on eight neighbouring filters of one pixel, so that FP16 moves 16 bytes at a time.
- * This is included in the body of a kernel's class. */
+/* The epilogue of the tuned kernels: bias, residual, activation, requantisation and the store. It works on an
+ * *octet*, eight neighbouring filters of one pixel, so that FP16 moves 16 bytes at a time. This is included in the
+ * body of a kernel's class. */
 #include "activations.glsl"
 
 typedef vector<float, 8> octet;
 typedef vector<int, 8> integer_octet;
 
-static octet joined(vec4 low, vec4 high) {
+static octet make_octet(vec4 low, vec4 high) {
     return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
 }
 
-/* Past `count`, from 1 to 8, the elements are of no use. */
+/* Reads eight FP32 constants that are packed with the weights. Only the first `count`, from 1 to 8, are meaningful. */
 octet packed_octet(int word, int count) const {
-    return joined(read_packed(weights, word), read_packed(weights, word + (count > 4 ? 4 : 0)));
+    return make_octet(read_packed(weights, word), read_packed(weights, word + (count > 4 ? 4 : 0)));
 }
 
 octet bias_octet(int index, int count) const {
@@ -30,7 +31,8 @@ template <class Operand> static bool has_int8_octets(const bound<Operand> &opera
     return operand.is_int8() && operand.layout.vector_size == 8;
 }
 
-/* Starts to load a narrow residual, which is widened only when it is used, so that nothing waits for it before. */
+/* Starts to load an FP16 or int8 residual. It is converted only when it is used, so that nothing waits for it
+ * before. */
 uvec4 prefetch_residual(int at) const {
     if (has_int8_octets(BOUND(residual))) {
         return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
@@ -38,17 +40,18 @@ uvec4 prefetch_residual(int at) const {
     return has_half_octets(BOUND(residual)) ? read_only((const uvec4 *)BOUND(residual).half_at(at)) : uvec4(0U);
 }
 
+/* Converts what prefetch_residual() loaded; or if that could load nothing, reads the residual now, a quad at a time. */
 octet residual_octet(uvec4 prefetched, int at, int count) const {
     if (has_int8_octets(BOUND(residual))) {
-        return joined(decode_levels(prefetched.x, p.residual), decode_levels(prefetched.y, p.residual));
+        return make_octet(dequantize_int8x4(prefetched.x, p.residual), dequantize_int8x4(prefetched.y, p.residual));
     }
     if (has_half_octets(BOUND(residual))) {
-        return joined(widen_quad(prefetched.x, prefetched.y), widen_quad(prefetched.z, prefetched.w));
+        return make_octet(half4_to_float(prefetched.x, prefetched.y), half4_to_float(prefetched.z, prefetched.w));
     }
     octet x = 0.0F;
     COMPACT_FOR (quad, 2) {
         int first = count > 4 ? 4 * quad : 0;
-        x = joined(x.hi, REAL(read(residual, at + first * p.residual.quad_stride, min(4, count - first))));
+        x = make_octet(x.hi, REAL(read(residual, at + first * p.residual.quad_stride, min(4, count - first))));
     }
     return x;
 }
@@ -60,7 +63,8 @@ template <int FUNCTION, int SIZE> vector<float, SIZE> activate_all(const tern_ep
     return x;
 }
 
-/* The commonest functions have straight code of their own. */
+/* The commonest activations are unrolled. The others share one loop, which rotates the vector because it cannot
+ * index registers. */
 template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how, vector<float, SIZE> x) {
     int function = how.activation;
     if (function == TERN_FN_MOVE) {
@@ -88,32 +92,33 @@ template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how
     return x;
 }
 
-template <int SIZE> static vector<float, SIZE> round_vector(const tern_rounding &how, vector<float, SIZE> x) {
+/* Quantize and then Dequantize. A scale of 0 means that the model has none here. */
+template <int SIZE> static vector<float, SIZE> requantize_vector(const tern_rounding &how, vector<float, SIZE> x) {
     if (how.scale == 0.0F) {
         return x;
     }
     UNROLLED_FOR (i, SIZE) {
-        x[i] = (REAL(quantize_one(x[i], how.inverse, how.low, how.high, 0)) - PUSHER) * how.scale;
+        x[i] = (REAL(quantize_one(x[i], how.inverse, how.low, how.high, 0)) - ROUNDING_MAGIC) * how.scale;
     }
     return x;
 }
 
-/* It applies the last rounding. */
+/* Applies the last requantisation, and stores the first `count` elements. */
 void write_octet(int at, octet x, int count) const {
     if (has_int8_octets(BOUND(result))) {
         const tern_rounding &how = p.epilogue.last;
-        vector<uint, 8> levels;
+        vector<uint, 8> quantized;
         UNROLLED_FOR (i, 8) {
-            levels[i] = quantize_one(x[i], how.inverse, how.low, how.high, p.result.zero);
+            quantized[i] = quantize_one(x[i], how.inverse, how.low, how.high, p.result.zero);
         }
-        global<uvec2>(BOUND(result).byte_at(at)) = uvec2(pack_int8x4(levels.lo), pack_int8x4(levels.hi));
+        global<uvec2>(BOUND(result).byte_at(at)) = uvec2(pack_int8x4(quantized.lo), pack_int8x4(quantized.hi));
         return;
     }
-    x = round_vector(p.epilogue.last, x);
+    x = requantize_vector(p.epilogue.last, x);
     if (has_half_octets(BOUND(result))) {
         uvec4 halves;
         UNROLLED_FOR (i, 4) {
-            halves[i] = narrow_pair(x[2 * i], x[2 * i + 1]);
+            halves[i] = float_to_half2(x[2 * i], x[2 * i + 1]);
         }
         global<uvec4>(BOUND(result).half_at(at)) = halves;
         return;
@@ -128,7 +133,7 @@ void write_octet(int at, octet x, int count) const {
 /* The sums have their bias already. `at` holds the offsets in the result and in the residual. */
 void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
     octet addend = 0.0F;
-    sums = round_vector(p.epilogue.first, sums);
+    sums = requantize_vector(p.epilogue.first, sums);
     if (is_present(residual)) {
         addend = residual_octet(prefetched, at.y, count);
         if (p.epilogue.residual_last == 0) {
@@ -137,7 +142,7 @@ void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
     }
     sums = activate_vector(p.epilogue, sums);
     if (is_present(residual) && p.epilogue.residual_last != 0) {
-        sums = round_vector(p.epilogue.middle, sums) + addend;
+        sums = requantize_vector(p.epilogue.middle, sums) + addend;
     }
     write_octet(at.x, sums, count);
 }

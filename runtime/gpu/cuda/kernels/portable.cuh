@@ -1,4 +1,5 @@
-/* The portable kernels, as classes. An image has those that it gives an entry. */
+/* Wraps each portable kernel of shaders/ in a class, NAME_kernel. An image (a .cu file) contains only those that it
+ * passes to PORTABLE_ENTRY. shaders/README.md shows the expansion. */
 #ifndef TERN_KERNELS_PORTABLE_CUH
 #define TERN_KERNELS_PORTABLE_CUH
 
@@ -156,7 +157,7 @@ template <int p_window_kernel_1, int p_window_stride_1> struct strips : kernel<t
 typedef plain_gemm<TERN_PLAIN_COLUMN_THREADS, TERN_PLAIN_THREAD_ROWS> gemm_kernel;
 typedef direct_gemm<1, 1> gemm_few_rows_kernel;
 
-/* The lowering sees to what these assume, so the code for other cases folds away. */
+/* The host chooses the kernels below only where their assumptions hold, so the code for other cases can fold away. */
 struct gemm_first_layer_kernel : direct_gemm<TERN_FIRST_LAYER_ROWS, TERN_FIRST_LAYER_QUADS> {
     using direct_gemm::direct_gemm;
 
@@ -193,12 +194,14 @@ typedef aligned_strips<5, 2> depthwise_5x5_strided_kernel;
 #ifdef INT8_STORAGE
 struct gemm_dot4_kernel : kernel<tern_gemm_parameters> {
     CONSTRUCTOR;
-    CONSTANT p_tile_thread_rows = TERN_INT8_DIRECT_ROWS, p_tile_thread_quads = TERN_INT8_DIRECT_QUADS;
+    CONSTANT p_tile_thread_rows = TERN_INT8_DIRECT_ROWS;
+    CONSTANT p_tile_thread_quads = TERN_INT8_DIRECT_QUADS;
 #include "gemm_dot4.comp"
 };
 #endif
 
-/* A first layer has many sums for each thread, so it gets more registers. */
+/* How many groups must fit a multiprocessor at once. A first layer has many sums for each thread, so it has fewer
+ * groups, and more registers. */
 template <class Kernel> constexpr int RESIDENT_GROUPS = 3;
 template <> constexpr int RESIDENT_GROUPS<gemm_first_layer_kernel> = 2;
 

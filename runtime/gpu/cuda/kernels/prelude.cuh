@@ -23,6 +23,7 @@
 int thread_index() {
     return __nvvm_read_ptx_sreg_tid_x();
 }
+
 int group_index() {
     return __nvvm_read_ptx_sreg_ctaid_x();
 }
@@ -33,12 +34,15 @@ int group_index() {
 float REAL(uint bits) {
     return __builtin_bit_cast(float, bits);
 }
+
 vec4 REAL(uvec4 bits) {
     return __builtin_bit_cast(vec4, bits);
 }
+
 uint BITS(float real) {
     return __builtin_bit_cast(uint, real);
 }
+
 uvec4 BITS(vec4 real) {
     return __builtin_bit_cast(uvec4, real);
 }
@@ -46,13 +50,16 @@ uvec4 BITS(vec4 real) {
 bool is_nan(float x) {
     return __builtin_isnan(x);
 }
+
 bool is_finite(float x) {
     return abs(x) < __builtin_inff();
 }
 
+/* Unlike Vulkan's, this needs no clamp, since dividing by infinity is well defined here. */
 float finite_exp(float x) {
     return exp(x);
-} /* Dividing by infinity is well defined here. */
+}
+
 float divide(float a, float b) {
     return a / b;
 }
@@ -65,6 +72,7 @@ float rough_divide(float a, float b) {
 uint high_product(uint a, uint b) {
     return __nvvm_mulhi_ui(a, b);
 }
+
 int quotient(int n, const tern_divisor &by) {
     return int((high_product(uint(n), by.multiplier) + uint(n)) >> by.shift);
 }
@@ -72,22 +80,23 @@ int quotient(int n, const tern_divisor &by) {
 /* Two FP16 numbers travel as one word, with the first in its low half. */
 typedef unsigned short half_bits;
 
-float widen(half_bits x) {
+float half_to_float(half_bits x) {
     float result;
     asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x));
     return result;
 }
 
-half_bits narrow(float x) {
+half_bits float_to_half(float x) {
     half_bits result;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(x));
     return result;
 }
 
-vec2 widen_pair(uint pair) {
-    half_bits low, high;
+vec2 half2_to_float(uint pair) {
+    half_bits low;
+    half_bits high;
     asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
-    return vec2(widen(low), widen(high));
+    return vec2(half_to_float(low), half_to_float(high));
 }
 
 uint join_halves(half_bits low, half_bits high) {
@@ -96,21 +105,21 @@ uint join_halves(half_bits low, half_bits high) {
     return pair;
 }
 
-uint narrow_pair(float low, float high) {
+uint float_to_half2(float low, float high) {
 #if __CUDA_ARCH__ >= 800
     uint pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 #else
-    return join_halves(narrow(low), narrow(high));
+    return join_halves(float_to_half(low), float_to_half(high));
 #endif
 }
 
-vec4 widen_quad(uint low, uint high) {
-    return __builtin_shufflevector(widen_pair(low), widen_pair(high), 0, 1, 2, 3);
+vec4 half4_to_float(uint low, uint high) {
+    return __builtin_shufflevector(half2_to_float(low), half2_to_float(high), 0, 1, 2, 3);
 }
 
-/* ---- Levels ---- */
+/* ---- Int8 ---- */
 
 #ifdef INT8_STORAGE
 constexpr bool HAS_INT8 = true;
@@ -123,24 +132,28 @@ int add_dot_product(int sum, uint a, uint b) {
     return sum;
 }
 
-/* Converting between integers and reals is slow. Adding this rounds a small number, which is then in the low bits. */
-constexpr float PUSHER = 0x1.8p23F;
+/* Converting between integers and reals is slow, so the magic-number method stands in for it. FP32 numbers near 1.5
+ * * 2^23 are 1 apart. Adding that to a small number thus rounds it to an integer, which is then in the low bits. */
+constexpr float ROUNDING_MAGIC = 0x1.8p23F;
 
-/* In the low byte. */
+/* Gives clamp(round(x * inverse), low, high) + zero in the low byte. The other bytes are left from the magic number. */
 uint quantize_one(float x, float inverse, float low, float high, int zero) {
-    return BITS(clamp(fma(x, inverse, PUSHER), PUSHER + low, PUSHER + high)) + uint(zero);
+    return BITS(clamp(fma(x, inverse, ROUNDING_MAGIC), ROUNDING_MAGIC + low, ROUNDING_MAGIC + high)) + uint(zero);
 }
 
+/* Packs the low byte of each word. Each hex digit of a `prmt` selector picks one of its operands' eight bytes. */
 uint pack_int8x4(uvec4 x) {
     return uint(__nvvm_prmt(__nvvm_prmt(x.x, x.y, 0x40), __nvvm_prmt(x.z, x.w, 0x40), 0x5410));
 }
 
-vec4 decode_levels(uint word, const tern_gpu_operand &operand) {
+/* The XOR adds 128 to each byte, to make it unsigned. `prmt` puts it in the low byte of the magic number, and a
+ * subtraction then leaves its value less the zero point. */
+vec4 dequantize_int8x4(uint word, const tern_gpu_operand &operand) {
     vec4 x;
     UNROLLED_FOR (i, 4) {
-        x[i] = REAL(uint(__nvvm_prmt(word ^ 0x80808080U, BITS(PUSHER), 0x7650 + i)));
+        x[i] = REAL(uint(__nvvm_prmt(word ^ 0x80808080U, BITS(ROUNDING_MAGIC), 0x7650 + i)));
     }
-    return (x - (PUSHER + float(128 + operand.zero))) * operand.scale;
+    return (x - (ROUNDING_MAGIC + float(128 + operand.zero))) * operand.scale;
 }
 
 /* ---- Global memory ---- */
@@ -151,24 +164,28 @@ template <class T> __attribute__((address_space(1))) T &global(address at) {
     return *(__attribute__((address_space(1))) T *)at;
 }
 
-/* These go through the read-only cache, which never sees a write. Before Volta, no other load uses the first level. */
+/* These go through the read-only cache, which never sees a write. Before Volta, no other load uses the L1 cache. */
 unsigned char read_only(const unsigned char *at) {
     return __nvvm_ldg_uc(at);
 }
+
 half_bits read_only(const half_bits *at) {
     return __nvvm_ldg_us(at);
 }
+
 uint read_only(const uint *at) {
     return __nvvm_ldg_ui(at);
 }
+
 uvec2 read_only(const uvec2 *at) {
     return __nvvm_ldg_ui2(at);
 }
+
 uvec4 read_only(const uvec4 *at) {
     return __nvvm_ldg_ui4(at);
 }
 
-/* An operand, and where it is in this run. */
+/* An operand, with its address in this run. Its methods are what load(), read(), store() and write() expand to. */
 template <class Operand> struct bound {
     const Operand &layout;
     address start;
@@ -177,22 +194,28 @@ template <class Operand> struct bound {
     bool is_half() const {
         return layout.type == TERN_ELEMENT_F16;
     }
+
     bool is_int8() const {
         return HAS_INT8 && layout.type == TERN_ELEMENT_I8;
     }
+
     bool has_vectors_of(int size) const {
         return aligned && layout.vector_size >= size;
     }
+
     address byte_at(int at) const {
         return start + address((long long)at);
     }
+
     address half_at(int at) const {
         return start + address(2LL * at);
     }
+
     address word_at(int at) const {
         return start + address(4LL * at);
     }
 
+    /* Only a tern_in is sure not to be written by this launch, so only that may use the read-only cache. */
     template <class T> T fetch(address at) const {
         if constexpr (__is_same(Operand, tern_in)) {
             return read_only((const T *)at);
@@ -200,22 +223,22 @@ template <class Operand> struct bound {
         return global<T>(at);
     }
 
-    uint encoded(uint x) const {
+    uint quantized(uint x) const {
         return quantize_one(REAL(x), layout.inverse, float(-128 - layout.zero), float(127 - layout.zero), layout.zero);
     }
 
     uint load_element(int at) const {
         if (is_int8()) {
-            return BITS(decode_levels(fetch<unsigned char>(byte_at(at)), layout).x);
+            return BITS(dequantize_int8x4(fetch<unsigned char>(byte_at(at)), layout).x);
         }
-        return is_half() ? BITS(widen(fetch<half_bits>(half_at(at)))) : fetch<uint>(word_at(at));
+        return is_half() ? BITS(half_to_float(fetch<half_bits>(half_at(at)))) : fetch<uint>(word_at(at));
     }
 
     void store_element(int at, uint x) const {
         if (is_int8()) {
-            global<unsigned char>(byte_at(at)) = (unsigned char)encoded(x);
+            global<unsigned char>(byte_at(at)) = (unsigned char)quantized(x);
         } else if (is_half()) {
-            global<half_bits>(half_at(at)) = narrow(REAL(x));
+            global<half_bits>(half_at(at)) = float_to_half(REAL(x));
         } else {
             global<uint>(word_at(at)) = x;
         }
@@ -223,13 +246,13 @@ template <class Operand> struct bound {
 
     uvec4 read_vector(int at) const {
         if (is_int8()) {
-            return BITS(decode_levels(fetch<uint>(byte_at(at)), layout));
+            return BITS(dequantize_int8x4(fetch<uint>(byte_at(at)), layout));
         }
         if (!is_half()) {
             return fetch<uvec4>(word_at(at));
         }
         uvec2 halves = fetch<uvec2>(half_at(at));
-        return BITS(widen_quad(halves.x, halves.y));
+        return BITS(half4_to_float(halves.x, halves.y));
     }
 
     /* Past `count`, the last element repeats. */
@@ -246,9 +269,11 @@ template <class Operand> struct bound {
 
     void write_quad(int at, uvec4 x, int count) const {
         if (has_vectors_of(4) && is_int8()) {
-            global<uint>(byte_at(at)) = pack_int8x4(uvec4(encoded(x.x), encoded(x.y), encoded(x.z), encoded(x.w)));
+            global<uint>(byte_at(at)) =
+                pack_int8x4(uvec4(quantized(x.x), quantized(x.y), quantized(x.z), quantized(x.w)));
         } else if (has_vectors_of(4) && is_half()) {
-            global<uvec2>(half_at(at)) = uvec2(narrow_pair(REAL(x.x), REAL(x.y)), narrow_pair(REAL(x.z), REAL(x.w)));
+            global<uvec2>(half_at(at)) =
+                uvec2(float_to_half2(REAL(x.x), REAL(x.y)), float_to_half2(REAL(x.z), REAL(x.w)));
         } else if (has_vectors_of(4)) {
             global<uvec4>(word_at(at)) = x;
         } else {
@@ -259,11 +284,12 @@ template <class Operand> struct bound {
         }
     }
 
-    void raise_to(int at, uint x) const {
+    void atomic_maximum(int at, uint x) const {
         asm volatile("red.global.max.u32 [%0], %1;" ::"l"(word_at(at)), "r"(x));
     }
 };
 
+/* The base class of every kernel. It gives the kernel's source `p` and `launch`. */
 template <class Parameters> struct kernel {
     typedef Parameters parameters;
     const tern_cuda_arguments &launch;
@@ -274,7 +300,8 @@ template <class Parameters> struct kernel {
         look_up_ports();
     }
 
-    /* The compiler drops the look-ups of slots that the kernel does not go on to use. */
+    /* A port is an input or output of the model, whose address is read from memory; see tern_cuda_slot. The compiler
+     * drops the look-ups of slots that the kernel does not go on to use. */
     void look_up_ports() {
         UNROLLED_FOR (slot, TERN_GPU_SLOTS) {
             address port = launch.slots[slot].port;
@@ -287,10 +314,11 @@ template <class Parameters> struct kernel {
     }
 };
 
+/* Operands are the first members of the parameters, in the order of their slots. */
 #define SLOT(operand) (__builtin_offsetof(parameters, operand) / sizeof(tern_gpu_operand))
 #define BOUND(operand) bind(p.operand, SLOT(operand))
 
-/* For an operand that is no port, and whose quads are aligned. */
+/* Promises the compiler that an operand is not a port, and that its quads are aligned. */
 #define ASSUME_VECTORS(operand)           \
     this->port_starts[SLOT(operand)] = 0; \
     __builtin_assume(p.operand.vector_size >= 4)
@@ -301,9 +329,10 @@ template <class Parameters> struct kernel {
 #define read_int8x4(operand, at) BOUND(operand).template fetch<uint>(BOUND(operand).byte_at(at))
 #define store(operand, at, x) BOUND(operand).store_element(at, x)
 #define write(operand, at, x, count) BOUND(operand).write_quad(at, x, count)
-#define atomic_max(operand, at, x) BOUND(operand).raise_to(at, x)
+#define atomic_max(operand, at, x) BOUND(operand).atomic_maximum(at, x)
 
-/* The entry of a kernel whose class is last. So many groups must fit a multiprocessor, which bounds the registers. */
+/* Defines the entry point tern_NAME. The last argument is the kernel's class, which is variadic because a template's
+ * arguments have commas. `groups` of it must fit a multiprocessor at once, which bounds its registers. */
 #define ENTRY(name, groups, ...)                                                                  \
     extern "C" __attribute__((global, launch_bounds(TERN_GPU_THREADS, groups))) void tern_##name( \
         const tern_cuda_arguments arguments, const __VA_ARGS__::parameters parameters) {          \

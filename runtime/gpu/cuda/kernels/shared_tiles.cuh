@@ -1,8 +1,18 @@
-/* How the tuned products keep a step of their operands in shared memory.
+/* The swizzled tiles in which the tuned GEMMs keep one depth step of their operands in shared memory, and the
+ * interface of the microkernels that read them.
  *
- * A line is one row of the left operand or one column of the right, and holds a step of the depth in four chunks of 16
- * bytes. A line's chunks are permuted by XOR with its number, so that eight neighbouring lines have the same chunk in
- * eight different groups of banks. */
+ * A *line* is one row of the left operand or one column of the right. It holds a depth step of 64 bytes, as four
+ * *chunks* of 16 bytes, c0 to c3. So two lines span the 32 banks. An XOR swizzle stores chunk c at place c ^ (line /
+ * 2 % 4):
+ *
+ *     banks         0-3  4-7  8-11 12-15             16-19 20-23 24-27 28-31
+ *     line 0      [ c0   c1   c2   c3 ]     line 1  [ c0    c1    c2    c3 ]
+ *     line 2      [ c1   c0   c3   c2 ]     line 3  [ c1    c0    c3    c2 ]
+ *     line 4      [ c2   c3   c0   c1 ]     line 5  [ c2    c3    c0    c1 ]
+ *     line 6      [ c3   c2   c1   c0 ]     line 7  [ c3    c2    c1    c0 ]     The pattern then repeats.
+ *
+ * Eight lanes that read the same chunk of eight neighbouring lines thus meet no bank conflict, and no line needs
+ * padding. */
 #ifndef TERN_KERNELS_SHARED_TILES_CUH
 #define TERN_KERNELS_SHARED_TILES_CUH
 
@@ -32,8 +42,10 @@ uvec4 read_chunk(shared_address at, int offset) {
     return uvec4(x, y, z, w);
 }
 
+/* The byte offset of a chunk in a swizzled tile. */
 uint chunk_offset(int line, int chunk) {
-    return uint(line * LINE_BYTES + (chunk ^ (line >> 1 & 3)) * CHUNK_BYTES);
+    int swizzle = (line >> 1) & 3;
+    return uint(line * LINE_BYTES + (chunk ^ swizzle) * CHUNK_BYTES);
 }
 
 /* From the address of a chunk, that of the one whose number differs by XOR with `chunk`, in the same line. Lines that
@@ -42,20 +54,34 @@ shared_address other_chunk(shared_address at, int chunk) {
     return at ^ uint(chunk * CHUNK_BYTES);
 }
 
-/* Each kind of math multiplies a warp's ROWS x COLUMNS of a step, and keeps the sums in pairs of neighbouring columns.
- * It has these members:
+/* A *math* class is a microkernel: it multiplies one depth step into a warp's ROWS x COLUMNS sums. Each lane keeps
+ * its sums in pairs of neighbouring columns. The class has these members:
  *
- *   element                    the type of the factors
+ *   element                    the type of the operands
  *   INTERLEAVED                how many filters alternate in the packed weights
- *   left_chunk, right_chunk    the first chunk that a lane reads, from the warp's first line
- *   multiply                   adds a step to the sums, given the addresses of those chunks
+ *   left_chunk, right_chunk    the offset of the first chunk that a lane reads, from the warp's first line
+ *   multiply                   adds a depth step to the sums, given the addresses of those chunks
  *   sums, origin, pair_offset  a lane's pair i is at origin(lane) + pair_offset(i), as a row and a column
- *   ROW_LANE_BITS              the bits in which the lanes that share a row differ
- *   IS_OPAQUE                  whether the last two rows are unknown; it then has `place` for a chunk, and `put_sums`
+ *   ROW_LANE_BITS              the bits in which the numbers of the lanes that share a row differ
+ *   IS_OPAQUE                  whether the hardware hides which lane has which sum. If so, the class has `place` and
+ *                              `put_sums` instead of origin, pair_offset and ROW_LANE_BITS
  *
- * Most lay their sums out as Ampere's tensor cores do: the lanes are 8 x 4, and that pattern repeats. */
+ * Most derive from lane_grid, which lays sums out as Ampere's tensor cores do. Each block of 8 x 8 results gives one
+ * pair to every lane, and the blocks are numbered row by row. These are the lanes' numbers:
+ *
+ *     columns   0-1  2-3  4-5  6-7 | 8-9 ...
+ *     row 0      0    1    2    3  |  0
+ *     row 1      4    5    6    7  |  4
+ *     ...           pair 0         |  pair 1
+ *     row 7     28   29   30   31  | 28
+ *     -----------------------------+--------
+ *     row 8      0    1    2    3  |
+ *     ...       pair LANE_PAIRS    |
+ */
 template <int ROWS, int COLUMNS, class Sum = float> struct lane_grid {
-    CONSTANT LANE_ROWS = ROWS / 8, LANE_PAIRS = COLUMNS / 8, PAIRS = LANE_ROWS * LANE_PAIRS;
+    CONSTANT LANE_ROWS = ROWS / 8;
+    CONSTANT LANE_PAIRS = COLUMNS / 8;
+    CONSTANT PAIRS = LANE_ROWS * LANE_PAIRS;
     CONSTANT ROW_LANE_BITS = 1 | 2;
     static constexpr bool IS_OPAQUE = false;
     vector<Sum, 2> sums[PAIRS];
@@ -63,6 +89,7 @@ template <int ROWS, int COLUMNS, class Sum = float> struct lane_grid {
     static ivec2 origin(int lane) {
         return ivec2(lane >> 2, 2 * (lane & 3));
     }
+
     static ivec2 pair_offset(int pair) {
         return ivec2(pair / LANE_PAIRS * 8, pair % LANE_PAIRS * 8);
     }
@@ -73,16 +100,20 @@ template <int ROWS, int COLUMNS> struct scalar_math : lane_grid<ROWS, COLUMNS> {
     static uint left_chunk(int lane) {
         return chunk_offset(lane >> 2, 0);
     }
+
     static uint right_chunk(int lane) {
         return chunk_offset(2 * (lane & 3), 0);
     }
 
+    /* `row` counts the lane's own rows, which are eight lines apart. */
     static uvec4 read_row(shared_address left, int row, int chunk) {
         return read_chunk(other_chunk(left, chunk), 8 * row * LINE_BYTES);
     }
 
+    /* `column` counts the lane's own columns, which come in pairs that are eight lines apart. */
     static uvec4 read_column(shared_address right, int column, int chunk) {
-        return read_chunk(other_chunk(right, chunk), (column / 2 * 8 + column % 2) * LINE_BYTES);
+        int line = column / 2 * 8 + column % 2;
+        return read_chunk(other_chunk(right, chunk), line * LINE_BYTES);
     }
 };
 

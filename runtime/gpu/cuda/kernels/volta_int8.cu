@@ -1,8 +1,14 @@
-/* The 8-bit image for Xavier.
+/* The int8 image for Xavier, with the microkernel for its tensor cores.
  *
- * Its tensor cores take levels only through `wmma`, which multiplies 16x16 by 16x16 and does not say which lane holds
- * what. So whole matrices are loaded from shared memory and stored to it. Sixteen lines keep each of their chunks
- * together. */
+ * They take int8 only through `wmma`, which multiplies 16x16 by 16x16 and does not say which lane holds what. So
+ * whole matrices are loaded from shared memory and stored to it. `wmma` cannot follow a swizzle, so each block of 16
+ * lines is stored chunk by chunk, which makes every matrix 256 adjacent bytes:
+ *
+ *     byte 0       chunk 0 of [line 0][line 1] ... [line 15]
+ *     byte 256     chunk 1 of [line 0][line 1] ... [line 15]
+ *     ...
+ *     byte 1024    chunk 0 of [line 16] ... [line 31]
+ */
 #define INT8_STORAGE
 #include "portable.cuh"
 #include "tiled_gemm.cuh"
@@ -27,7 +33,7 @@ uvec2 load_right(shared_address at) {
     return uvec2(x, y);
 }
 
-/* The four pairs of sums follow each other. */
+/* `sums` points to the lane's four pairs of one fragment. */
 void mma(ivec2 *sums, uvec2 a, uvec2 b) {
     int d[8];
     UNROLLED_FOR (i, 8) {
@@ -52,10 +58,14 @@ void store_sums(shared_address at, int row_words, const ivec2 *s) {
 
 template <int ROWS, int COLUMNS> struct wmma_math {
     typedef signed char element;
-    CONSTANT INTERLEAVED = 1, DOWN = ROWS / SIDE, ACROSS = COLUMNS / SIDE, PAIRS = 4 * DOWN * ACROSS;
+    CONSTANT INTERLEAVED = 1;
+    CONSTANT ROW_FRAGMENTS = ROWS / SIDE;
+    CONSTANT COLUMN_FRAGMENTS = COLUMNS / SIDE;
+    CONSTANT PAIRS = 4 * ROW_FRAGMENTS * COLUMN_FRAGMENTS;
     static constexpr bool IS_OPAQUE = true;
     ivec2 sums[PAIRS];
 
+    /* The byte offset of a chunk in a tile, as in the picture above. */
     static uint place(int line, int chunk) {
         return uint(line / SIDE * SIDE * LINE_BYTES + chunk * MATRIX_BYTES + line % SIDE * CHUNK_BYTES);
     }
@@ -63,28 +73,32 @@ template <int ROWS, int COLUMNS> struct wmma_math {
     static uint left_chunk(int) {
         return 0;
     }
+
     static uint right_chunk(int) {
         return 0;
     }
 
     void multiply(shared_address left, shared_address right) {
         UNROLLED_FOR (chunk, LINE_CHUNKS) {
-            uvec2 a[DOWN], b[ACROSS];
-            UNROLLED_FOR (i, DOWN) {
+            uvec2 a[ROW_FRAGMENTS];
+            uvec2 b[COLUMN_FRAGMENTS];
+            UNROLLED_FOR (i, ROW_FRAGMENTS) {
                 a[i] = load_left(left + place(SIDE * i, chunk));
             }
-            UNROLLED_FOR (j, ACROSS) {
+            UNROLLED_FOR (j, COLUMN_FRAGMENTS) {
                 b[j] = load_right(right + place(SIDE * j, chunk));
             }
-            UNROLLED_FOR (i, DOWN * ACROSS) {
-                mma(&sums[4 * i], a[i / ACROSS], b[i % ACROSS]);
+            UNROLLED_FOR (i, ROW_FRAGMENTS * COLUMN_FRAGMENTS) {
+                mma(&sums[4 * i], a[i / COLUMN_FRAGMENTS], b[i % COLUMN_FRAGMENTS]);
             }
         }
     }
 
+    /* Stores the warp's sums row by row. `pitch` is in bytes. */
     void put_sums(shared_address at, int pitch) const {
-        UNROLLED_FOR (i, DOWN * ACROSS) {
-            store_sums(at + SIDE * (i / ACROSS * pitch + i % ACROSS * sizeof(int)), pitch / sizeof(int), &sums[4 * i]);
+        UNROLLED_FOR (i, ROW_FRAGMENTS * COLUMN_FRAGMENTS) {
+            store_sums(at + SIDE * (i / COLUMN_FRAGMENTS * pitch + i % COLUMN_FRAGMENTS * sizeof(int)),
+                       pitch / sizeof(int), &sums[4 * i]);
         }
     }
 };
