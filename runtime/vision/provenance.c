@@ -436,12 +436,16 @@ static bool converts_a_box(const tern_node *node) {
     if (node->op != TERN_OP_MATMUL || node->inputs[TERN_BIAS]) {
         return false;
     }
-    const tern_node *before = node->inputs[TERN_IN]->producer;
+    const tern_value *shares = node->inputs[TERN_IN];
+    const tern_node *before = shares->producer;
+    if (!before || before->op != TERN_OP_MAP || before->params.map.code[0].function != TERN_FN_SIGMOID) {
+        return false;
+    }
     const tern_value *matrix = node->inputs[TERN_WEIGHTS];
-    return before && tern_function_of(before) == TERN_FN_SIGMOID && matrix->constant &&
-           tern_rank(node->inputs[TERN_IN]) == tern_rank(node->outputs[0]) && tern_rank(matrix) >= 2 &&
-           tern_elements(matrix) == 16 && tern_dim(matrix, tern_rank(matrix) - 1) == 4 &&
-           tern_dim(matrix, tern_rank(matrix) - 2) == 4;
+    int rank = tern_rank(matrix);
+    bool is_4x4 =
+        rank >= 2 && tern_elements(matrix) == 16 && tern_dim(matrix, rank - 1) == 4 && tern_dim(matrix, rank - 2) == 4;
+    return matrix->constant && is_4x4 && tern_rank(shares) == tern_rank(node->outputs[0]);
 }
 
 static tern_origin follow_box_conversion(tern_tracer *tracer, const tern_node *node, tern_index index) {
