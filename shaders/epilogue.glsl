@@ -21,7 +21,7 @@ vec4 activate_quad(int function, vec4 x, float b, float c) {
 }
 
 // Quantize and then Dequantize. A scale of 0 means that the model has none here.
-vec4 requantize_quad(tern_rounding how, vec4 x) {
+vec4 requantize_quad(tern_requantization how, vec4 x) {
     if (how.scale == 0.0F) {
         return x;
     }

@@ -156,7 +156,7 @@ void FOR_ISA(tern_narrow)(const tern_rows *to, tern_block from, tern_extent exte
     const tern_storage floats = {.type = TERN_FLOAT32};
     const float lowest = (TERN_QUANTIZED_TYPE == TERN_INT8 ? INT8_MIN : 0) - storage.zero;
     const quantizer q = quantizer_for(
-        &(tern_rounding){.inverse = 1 / storage.scale, .low = lowest, .high = lowest + TERN_MAX_QUANTIZED});
+        &(tern_requantization){.inverse = 1 / storage.scale, .low = lowest, .high = lowest + TERN_MAX_QUANTIZED});
     for (int64_t row = 0; row < extent.rows; row++) {
         for (int64_t column = 0; column < extent.columns; column += TERN_PANEL) {
             vec x[PANEL_VECTORS];

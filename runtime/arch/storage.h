@@ -31,7 +31,7 @@ typedef struct quantizer {
     vec high;
 } quantizer;
 
-SPECIALISED quantizer quantizer_for(const tern_rounding *how) {
+SPECIALISED quantizer quantizer_for(const tern_requantization *how) {
     return (quantizer){vec_splat(how->scale), vec_splat(how->inverse), vec_splat(ROUNDING_MAGIC + how->low),
                        vec_splat(ROUNDING_MAGIC + how->high)};
 }

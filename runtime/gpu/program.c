@@ -81,7 +81,7 @@ static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_lowering l = dry_run(target->details, &piece, 0);
     gpu_lowering plain = l.variant_count ? dry_run(target->details, &piece, TERN_VARIANT_PLAIN) : l;
     tern_needs needs = {.kernel = l.kernel,
-                        .narrow = low_precision_operands(&piece),
+                        .low_precision = low_precision_operands(&piece),
                         .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
                         .packed_bytes =
                             (size_t)tern_round_up(tern_max(l.weights_end, plain.weights_end), TERN_GPU_ALIGNMENT),

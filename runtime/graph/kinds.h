@@ -117,9 +117,9 @@ enum { TERN_MAX_QUANTIZED = 255 };
 
 /* A requantisation, which is a Quantize/Dequantize pair: clamp(round(x * inverse), low, high) * scale. `inverse` is
  * 1 / scale, and `zero` is the zero point, from 0 to TERN_MAX_QUANTIZED. With a scale of 0 it does nothing. */
-typedef struct tern_rounding {
+typedef struct tern_requantization {
     float scale, inverse, low, high, zero;
-} tern_rounding;
+} tern_requantization;
 
 /* What a dense layer does to each sum before it stores it: activation(sum + bias + residual), or with
  * `residual_last`, activation(sum + bias) + residual. A quantised model also requantises: `first` once the bias is
@@ -128,7 +128,7 @@ typedef struct tern_epilogue {
     tern_function activation; /* TERN_FN_MOVE for none. */
     float arguments[2];       /* The activation's second and third arguments. */
     int residual_last;
-    tern_rounding first, middle, last;
+    tern_requantization first, middle, last;
 } tern_epilogue;
 
 /* Where one colour component of each pixel lies in a frame. */

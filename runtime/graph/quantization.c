@@ -95,12 +95,12 @@ void tern_note_encoding(const tern_node *node) {
     node->outputs[0]->encoding = encoding_of(node);
 }
 
-tern_rounding tern_rounding_to(tern_encoding encoding) {
-    return (tern_rounding){.scale = encoding.scale,
-                           .inverse = 1 / encoding.scale,
-                           .low = -encoding.zero,
-                           .high = TERN_MAX_QUANTIZED - encoding.zero,
-                           .zero = encoding.zero};
+tern_requantization tern_requantization_to(tern_encoding encoding) {
+    return (tern_requantization){.scale = encoding.scale,
+                                 .inverse = 1 / encoding.scale,
+                                 .low = -encoding.zero,
+                                 .high = TERN_MAX_QUANTIZED - encoding.zero,
+                                 .zero = encoding.zero};
 }
 
 tern_array tern_quantized_weights(const tern_array *weights) {

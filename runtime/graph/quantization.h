@@ -26,7 +26,7 @@ bool tern_only_moves_elements(const tern_node *node);
 void tern_note_encoding(const tern_node *node);
 
 /* The requantisation with which an epilogue gives its result this encoding. */
-tern_rounding tern_rounding_to(tern_encoding encoding);
+tern_requantization tern_requantization_to(tern_encoding encoding);
 
 /* For a dense layer that is `is_quantized_gemm`: its weights as int8 with no scales, and the scale of one filter. */
 tern_array tern_quantized_weights(const tern_array *weights);

@@ -47,7 +47,7 @@ typedef enum tern_layout {
     TERN_LAYOUT_PREPACKED        /* A constant that the back end copies into a form of its own. */
 } tern_layout;
 
-/* Bits of `tern_needs.narrow`, where bit i is for input i. */
+/* Bits of `tern_needs.low_precision`, where bit i is for input i. */
 enum { TERN_LOW_PRECISION_RESULT = 1 << TERN_MAX_INPUTS, TERN_ALL_LOW_PRECISION = 2 * TERN_LOW_PRECISION_RESULT - 1 };
 
 static inline bool tern_holds_quantized(tern_type type) {
@@ -65,7 +65,7 @@ typedef struct tern_needs {
     tern_layout inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
     /* A bit for each input, and TERN_LOW_PRECISION_RESULT, that it takes in the FP16 or 8-bit type that is offered. Any
      * other goes through a copy in FP32. A copy itself must take every type. */
-    unsigned narrow;
+    unsigned low_precision;
     unsigned overwrites; /* A bit for each input whose exact place the first output may take. */
     size_t overread;     /* Bytes that it may read past the end of the first input. */
     size_t scratch_bytes;
@@ -104,8 +104,9 @@ typedef struct tern_target {
     /* Rewrites the graph in ways that suit only this back end. May be NULL. */
     void (*specialise)(tern_graph *graph, const struct tern_target *target);
     /* The planner calls this twice for each step. On the first call the operands have shapes and types but no places,
-     * and it takes the layouts, `narrow`, `overwrites` and `overread` from the answer. It then places the operands to
-     * suit, and calls again for the rest. The second answer must repeat the layouts, `overwrites` and `overread`. */
+     * and it takes the layouts, `low_precision`, `overwrites` and `overread` from the answer. It then places the
+     * operands to suit, and calls again for the rest. The second answer must repeat the layouts, `overwrites` and
+     * `overread`. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
 } tern_target;
 

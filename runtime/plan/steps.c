@@ -276,7 +276,7 @@ static void place_computed_inputs(tern_planner *p, const tern_node *node, tern_s
     for (int i = 0; i < node->input_count; i++) {
         demand wanted = {.layout = needs->inputs[i],
                          .reads_past_end = i == 0 && needs->overread,
-                         .takes_low_precision = (needs->narrow >> i & 1) != 0};
+                         .takes_low_precision = (needs->low_precision >> i & 1) != 0};
         if (node->inputs[i] && !node->inputs[i]->constant) {
             set_place(p, &step->inputs[i], place_input(p, node->inputs[i], wanted));
         }
@@ -306,7 +306,7 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
     }
 
     /* A kernel that cannot write the result's low-precision type writes FP32, and a copy converts that. */
-    bool converts_later = p->types[result->id] && !(needs->narrow & TERN_LOW_PRECISION_RESULT);
+    bool converts_later = p->types[result->id] && !(needs->low_precision & TERN_LOW_PRECISION_RESULT);
     for (int i = converts_later ? 1 : 0; i < node->output_count; i++) {
         set_place(p, &step.outputs[i], place_output(p, node->outputs[i], needs->outputs[i], order));
     }

@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* Quantises and then dequantises. A scale of 0 means that the layer does not. */
-static double requantize(const tern_rounding *how, double x) {
+static double requantize(const tern_requantization *how, double x) {
     if (how->scale == 0 || isnan(x)) {
         return x;
     }

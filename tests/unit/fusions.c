@@ -33,10 +33,10 @@ static tern_value *join(tern_graph *g, tern_value *a, tern_value *b) {
 
 /* ---- Passes that look and mark ---- */
 
-GRAPH_TEST(passes, warn_of_narrowing) {
-    after(g, tern_warn_of_narrowing, tern_with(g, TERN_FN_MAX, features(g), 1e-37));
+GRAPH_TEST(passes, warn_of_lost_precision) {
+    after(g, tern_warn_of_lost_precision, tern_with(g, TERN_FN_MAX, features(g), 1e-37));
     cr_assert_eq(g->warning_count, 0);
-    after(g, tern_warn_of_narrowing, tern_with(g, TERN_FN_MAX, features(g), 1e-40));
+    after(g, tern_warn_of_lost_precision, tern_with(g, TERN_FN_MAX, features(g), 1e-40));
     cr_assert_eq(g->warning_count, 1);
 }
 
@@ -205,7 +205,7 @@ GRAPH_TEST(passes, fuse_depthwise) {
 }
 
 /* `last` is the coarse position that the last fine one takes, which is 1 in a nearest upsampling. */
-static tern_node *neck(tern_graph *g, int last, tern_rounding first) {
+static tern_node *neck(tern_graph *g, int last, tern_requantization first) {
     tern_value *positions = constant_of(g, TERN_INT32, S(4, 1), LIST(0, 0, 1, last));
     tern_value *ones = REALS(S(4, 1), 1, 1, 1, 1);
     tern_value *grown =
@@ -216,9 +216,9 @@ static tern_node *neck(tern_graph *g, int last, tern_rounding first) {
 }
 
 GRAPH_TEST(passes, fold_upsampling) {
-    cr_assert_eq(neck(g, 1, (tern_rounding){0})->params.dense.residual_shift, 1);
-    cr_assert_eq(neck(g, 0, (tern_rounding){0})->params.dense.residual_shift, 0);
-    cr_assert_eq(neck(g, 1, tern_rounding_to(eighths))->params.dense.residual_shift, 0);
+    cr_assert_eq(neck(g, 1, (tern_requantization){0})->params.dense.residual_shift, 1);
+    cr_assert_eq(neck(g, 0, (tern_requantization){0})->params.dense.residual_shift, 0);
+    cr_assert_eq(neck(g, 1, tern_requantization_to(eighths))->params.dense.residual_shift, 0);
 }
 
 static void chain_small_pools(tern_graph *g) {

@@ -104,7 +104,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
         .kernel = kernel_name(type),
         .inputs = {TERN_LAYOUT_PIXELS, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PIXELS},
         .outputs = {TERN_LAYOUT_PIXELS},
-        .narrow = TERN_ALL_LOW_PRECISION,
+        .low_precision = TERN_ALL_LOW_PRECISION,
         .scratch_bytes = (size_t)scratch_floats * sizeof(float),
         .packed_bytes = tern_cpu_tap_bytes(step)};
 }
@@ -329,7 +329,7 @@ static void run(const tern_cpu_task *task) {
         l.epilogue = step->params.dense.epilogue;
     }
     if (step->op == TERN_OP_POOL && step->outputs->type == TERN_QUANTIZED_TYPE) {
-        l.epilogue.last = tern_rounding_to(result);
+        l.epilogue.last = tern_requantization_to(result);
     }
     l.output.epilogue = &l.epilogue;
     l.output.bias = tern_cpu_tap_list(task, TERN_CPU_TAP_BIAS);

@@ -29,7 +29,7 @@ static void append(tern_program *program, tern_instruction instruction) {
 }
 
 /* Appends a Quantize/Dequantize pair, if the epilogue has one here, and a clamp if it uses less than the full range. */
-static void append_requantize(tern_program *program, const tern_rounding *how) {
+static void append_requantize(tern_program *program, const tern_requantization *how) {
     if (how->scale == 0) {
         return;
     }

@@ -114,7 +114,7 @@ tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target,
     }
     tern_needs needs = tern_cpu_panel_needs(step, target, &p.layer, kernel, p.panel_size, scratch);
     if (p.type != TERN_FLOAT32) {
-        needs.narrow |= 1 << TERN_IN;
+        needs.low_precision |= 1 << TERN_IN;
     }
     /* With so few channels, as in a model's first layer, im2col always copies its input, and from any layout. */
     if (p.uses_im2col && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS) {

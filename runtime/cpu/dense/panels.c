@@ -30,7 +30,7 @@ tern_needs tern_cpu_panel_needs(const tern_step *step, const tern_target *target
     return (tern_needs){.kernel = kernel,
                         .inputs = {layout, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, [TERN_RESIDUAL] = layout},
                         .outputs = {layout},
-                        .narrow = 1 << TERN_RESIDUAL | TERN_LOW_PRECISION_RESULT,
+                        .low_precision = 1 << TERN_RESIDUAL | TERN_LOW_PRECISION_RESULT,
                         .scratch_bytes = (size_t)(target->threads * thread_floats) * sizeof(float),
                         .packed_bytes = (size_t)(layer->panels * floats_per_panel) * sizeof(float)};
 }

@@ -36,7 +36,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     tiling t = tern_cpu_best_tiling(step, tern_cpu_options_of(target)->kernels);
     tern_needs result = tern_cpu_panel_needs(step, target, &t.layer, t.scheme->name, t.panel_size, t.scratch_floats);
     if (is_fp16(&t)) {
-        result.narrow |= 1 << TERN_IN;
+        result.low_precision |= 1 << TERN_IN;
     }
     return result;
 }

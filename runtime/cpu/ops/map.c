@@ -110,7 +110,7 @@ void tern_cpu_run_map(const tern_cpu_task *task, const tern_program *program, co
 static tern_needs needs(const tern_step *step, const tern_target *target) {
     (void)step, (void)target;
     return (tern_needs){
-        .kernel = "vector", .narrow = TERN_ALL_LOW_PRECISION, .overwrites = (1U << TERN_MAP_INPUTS) - 1};
+        .kernel = "vector", .low_precision = TERN_ALL_LOW_PRECISION, .overwrites = (1U << TERN_MAP_INPUTS) - 1};
 }
 
 static void run(const tern_cpu_task *task) {

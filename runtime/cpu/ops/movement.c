@@ -17,7 +17,7 @@ void tern_cpu_run_copy(const tern_cpu_task *task, tern_cpu_tensor to, tern_cpu_t
 
 static tern_needs copy_needs(const tern_step *step, const tern_target *target) {
     tern_needs needs = vector_needs(step, target);
-    needs.narrow = TERN_ALL_LOW_PRECISION;
+    needs.low_precision = TERN_ALL_LOW_PRECISION;
     return needs;
 }
 

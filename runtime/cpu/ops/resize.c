@@ -160,7 +160,7 @@ static void run_repeat(const tern_cpu_task *task) {
 
 static tern_needs repeat_needs(const tern_step *step, const tern_target *target) {
     tern_needs needs = table_needs(step, target);
-    needs.narrow = TERN_ALL_LOW_PRECISION;
+    needs.low_precision = TERN_ALL_LOW_PRECISION;
     return needs;
 }
 

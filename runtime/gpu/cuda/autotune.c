@@ -50,13 +50,13 @@ static void replace_encodings(tern_step *step) {
     const float odd_zero = 121;
     const float result_range = 4;
     tern_epilogue *e = &step->params.dense.epilogue;
-    e->first = e->middle = e->last = step->params.dense.inner.last = (tern_rounding){0};
+    e->first = e->middle = e->last = step->params.dense.inner.last = (tern_requantization){0};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         step->inputs[i].encoding = (tern_encoding){1.0F / INT8_ONE, odd_zero};
     }
     step->outputs->encoding = (tern_encoding){result_range / INT8_ONE, odd_zero};
     if (step->outputs->type == TERN_INT8) {
-        e->last = tern_rounding_to(step->outputs->encoding);
+        e->last = tern_requantization_to(step->outputs->encoding);
     }
 }
 
@@ -189,8 +189,8 @@ void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epi
 
 static CUresult start_candidate(const tern_cuda_tuner *t, int which) {
     const tern_cuda_schedule *s = t->schedule;
-    if (s->trial_graphs[which]) {
-        return s->device.cu.cuGraphLaunch(s->trial_graphs[which], s->device.stream);
+    if (s->candidate_graphs[which]) {
+        return s->device.cu.cuGraphLaunch(s->candidate_graphs[which], s->device.stream);
     }
     return tern_cuda_start_tasks(s, t->candidates[which].tasks, t->candidates[which].task_count);
 }
@@ -204,7 +204,7 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
         started = tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count);
     }
     if (started == CUDA_SUCCESS) {
-        tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->trial_graphs[which]);
+        tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->candidate_graphs[which]);
         seed_operands(t);
         started = start_candidate(t, which);
     }

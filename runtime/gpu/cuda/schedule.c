@@ -166,9 +166,9 @@ CUresult tern_cuda_read_stamps(const tern_cuda_schedule *s, double *step_ms) {
 
 void tern_cuda_end_tuning(tern_cuda_schedule *s) {
     for (int i = 0; i < TERN_MOST_CANDIDATES && s->device.entered; i++) {
-        tern_cuda_record_tasks(s, NULL, 0, &s->trial_graphs[i]); /* Recording no tasks destroys the graph. */
+        tern_cuda_record_tasks(s, NULL, 0, &s->candidate_graphs[i]); /* Recording no tasks destroys the graph. */
     }
-    tern_cudnn_forget(&s->cudnn, &s->trial_layer);
+    tern_cudnn_forget(&s->cudnn, &s->candidate_layer);
 }
 
 void tern_cuda_free_schedule(tern_cuda_schedule *s) {

@@ -26,8 +26,8 @@ typedef struct tern_cuda_schedule {
     CUgraphExec graph; /* NULL if the driver could not record one. */
 
     /* What the autotuner holds. It is here so that it is released if the job stops. */
-    CUgraphExec trial_graphs[TERN_MOST_CANDIDATES];
-    tern_cudnn_layer trial_layer;
+    CUgraphExec candidate_graphs[TERN_MOST_CANDIDATES];
+    tern_cudnn_layer candidate_layer;
 } tern_cuda_schedule;
 
 void tern_cuda_create_stamps(tern_job *job, const tern_plan *plan, tern_cuda_schedule *schedule);

@@ -108,7 +108,7 @@ static void attach_layer(tern_cuda_task *task, tern_cudnn_layer layer) {
 /* Returns the layer's tuning result. */
 static int tune_layer(const tuning *u, int index) {
     tern_cuda_tuner *t = u->tuner;
-    tern_cudnn_layer *layer = &t->schedule->trial_layer;
+    tern_cudnn_layer *layer = &t->schedule->candidate_layer;
     int own = u->choices->variants[index];
     int results[TERN_MOST_CANDIDATES]; /* By candidate: the tuning result if that one is fastest. */
     int failure = DECLINES;
@@ -189,7 +189,7 @@ static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *err
 /* Returns the workspace that the layer needs, or SIZE_MAX if it stays with tern's kernel. */
 static size_t choose_for(tuning *u, int index) {
     tern_cuda_tuner *t = u->tuner;
-    tern_cudnn_layer *layer = &t->schedule->trial_layer;
+    tern_cudnn_layer *layer = &t->schedule->candidate_layer;
     if (choice_for(u, index) == TERN_UNDECIDED) {
         tern_report_progress(t->settings, "trying cuDNN", index, t->plan->step_count);
         tern_tuning_results_add(&u->results, u->keys[index], tune_layer(u, index));

@@ -42,7 +42,7 @@ static void close_vulkan(tern_runner *runner) {
     }
     tern_vulkan_destroy(&r->device, &r->executable);
     for (int i = 0; i < TERN_MOST_VARIANTS; i++) {
-        tern_vulkan_destroy(&r->device, &r->trials[i]);
+        tern_vulkan_destroy(&r->device, &r->candidates[i]);
     }
     tern_vulkan_free_imports(r);
     if (!r->device.busy) {

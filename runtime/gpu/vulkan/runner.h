@@ -37,7 +37,7 @@ typedef struct tern_vulkan_runner {
     char **port_addresses;
     tern_vulkan_import *imports;
     tern_vulkan_executable executable;
-    tern_vulkan_executable trials[TERN_MOST_VARIANTS]; /* The autotuner's candidates. */
+    tern_vulkan_executable candidates[TERN_MOST_VARIANTS]; /* The autotuner's candidates. */
 
     VkQueryPool timestamps; /* One before the first step, and one after each; or none, if the device has none. */
     uint64_t *ticks;

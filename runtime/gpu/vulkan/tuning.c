@@ -18,7 +18,7 @@ static void build_candidate(tern_job *job, tern_vulkan_runner *r, const tern_ver
     }
     tern_error error;
     const tern_gpu_program *program = tern_gpu_lower(job, plan, variants);
-    tern_require(job, tern_vulkan_build(r, tern_verified(plan), program, &r->trials[variant], &error), &error);
+    tern_require(job, tern_vulkan_build(r, tern_verified(plan), program, &r->candidates[variant], &error), &error);
 }
 
 /* Returns each step's least time, as [variants, steps]. The variants take turns, for long enough that the GPU's clock
@@ -33,7 +33,7 @@ static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const t
     }
     for (int round = 0; round < LEAST_ROUNDS || (round < MOST_ROUNDS && total < ENOUGH_MS); round++) {
         for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
-            const tern_vulkan_recording *timed = &r->trials[variant].timed;
+            const tern_vulkan_recording *timed = &r->candidates[variant].timed;
             require(job, tern_vulkan_submit(&r->device, timed->parts, timed->part_count));
             require(job, tern_vulkan_finish(&r->device));
             require(job, tern_vulkan_read_timestamps(r, step_ms));
@@ -45,7 +45,7 @@ static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const t
         }
     }
     for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
-        tern_vulkan_destroy(&r->device, &r->trials[variant]);
+        tern_vulkan_destroy(&r->device, &r->candidates[variant]);
     }
     return least;
 }

@@ -18,7 +18,7 @@ static void forget_counts(tern_graph *graph) {
 
 void tern_optimize(tern_graph *graph) {
     tern_drop_dead_nodes(graph);
-    tern_warn_of_narrowing(graph);
+    tern_warn_of_lost_precision(graph);
     tern_guard_integers(graph);
     forget_counts(graph);
     tern_merge_duplicates(graph);

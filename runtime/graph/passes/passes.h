@@ -12,7 +12,7 @@ void tern_optimize(tern_graph *graph);
 void tern_drop_dead_nodes(tern_graph *graph);
 
 /* Adds a warning for doubles, and one for denormal constants. */
-void tern_warn_of_narrowing(tern_graph *graph);
+void tern_warn_of_lost_precision(tern_graph *graph);
 
 /* Adds a TERN_PORT_FAILED_GUARD to the graph, if a run must check any of its integers; see tern_guard. */
 void tern_guard_integers(tern_graph *graph);

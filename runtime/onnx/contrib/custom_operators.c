@@ -41,7 +41,7 @@ static int for_axis(const onnx_call *c, onnx_list list, int axis, int absent) {
             c->job,
             "four pads are ambiguous unless they are h, h, w, w; export the layer as ONNX's DeformConv (opset 19)");
     }
-    return list.count ? tern_onnx_narrow(c, list.at[axis * list.count / 2], "a size attribute") : absent;
+    return list.count ? tern_onnx_to_int32(c, list.at[axis * list.count / 2], "a size attribute") : absent;
 }
 
 static tern_value *deformable(onnx_call *c) {

@@ -234,7 +234,7 @@ static tern_value *packed_attention(onnx_call *c) {
     tern_value *qkv[QKV_COUNT];
     int64_t start = 0;
     for (int64_t i = 0; i < QKV_COUNT; i++) {
-        int64_t width = widths.count ? tern_onnx_narrow(c, widths.at[i], "a width") : tern_dim(projected, 2) / 3;
+        int64_t width = widths.count ? tern_onnx_to_int32(c, widths.at[i], "a width") : tern_dim(projected, 2) / 3;
         qkv[i] = split_heads(c, tern_slice(g, projected, 2, start, width, 1));
         start += width;
     }

@@ -5,16 +5,26 @@
 #include <string.h>
 
 const onnx_family tern_onnx_families[] = {
-    {"Dense", tern_onnx_dense},         {"Attention", tern_onnx_attention},
-    {"Recurrent", tern_onnx_recurrent}, {"Pooling", tern_onnx_pooling},
-    {"Patches", tern_onnx_patches},     {"Norms", tern_onnx_norms},
-    {"Pointwise", tern_onnx_pointwise}, {"Trigonometry", tern_onnx_trigonometry},
-    {"Quantised", tern_onnx_quantized}, {"Rows", tern_onnx_rows},
-    {"Shapes", tern_onnx_shapes},       {"Movement", tern_onnx_movement},
-    {"Indexing", tern_onnx_indexing},   {"Sampling", tern_onnx_sampling},
-    {"Selection", tern_onnx_selection}, {"Signals", tern_onnx_signals},
-    {"Random", tern_onnx_random},       {"Control", tern_onnx_control},
-    {"Sequences", tern_onnx_sequences}, {0},
+    {"Dense", tern_onnx_dense},
+    {"Attention", tern_onnx_attention},
+    {"Recurrent", tern_onnx_recurrent},
+    {"Pooling", tern_onnx_pooling},
+    {"Patches", tern_onnx_window_indices},
+    {"Norms", tern_onnx_norms},
+    {"Pointwise", tern_onnx_pointwise},
+    {"Trigonometry", tern_onnx_trigonometry},
+    {"Quantised", tern_onnx_quantized},
+    {"Rows", tern_onnx_rows},
+    {"Shapes", tern_onnx_shapes},
+    {"Movement", tern_onnx_movement},
+    {"Indexing", tern_onnx_indexing},
+    {"Sampling", tern_onnx_sampling},
+    {"Selection", tern_onnx_selection},
+    {"Signals", tern_onnx_signals},
+    {"Random", tern_onnx_random},
+    {"Control", tern_onnx_control},
+    {"Sequences", tern_onnx_sequences},
+    {0},
 };
 
 static const onnx_operator *find_in(const onnx_operator *table, const char *name) {
@@ -161,7 +171,7 @@ float tern_onnx_real(const onnx_call *c, const char *name, float absent) {
     return attribute ? attribute->reals[0] : absent;
 }
 
-int tern_onnx_narrow(const onnx_call *c, int64_t value, const char *what) {
+int tern_onnx_to_int32(const onnx_call *c, int64_t value, const char *what) {
     if (value < -INT32_MAX || value > INT32_MAX) {
         tern_refuse(c->job, "%s is too large: %lld", what, (long long)value);
     }
@@ -173,7 +183,7 @@ int tern_onnx_int(const onnx_call *c, const char *name, int absent) {
     if (attribute && attribute->integer_count != 1) {
         tern_refuse(c->job, "attribute '%s' must be one integer", name);
     }
-    return attribute ? tern_onnx_narrow(c, attribute->integers[0], name) : absent;
+    return attribute ? tern_onnx_to_int32(c, attribute->integers[0], name) : absent;
 }
 
 int tern_onnx_choice(const onnx_call *c, const char *name, const char *choices) {
@@ -248,7 +258,7 @@ tern_shape tern_onnx_shape(const onnx_call *c, onnx_list dims) {
     }
     tern_shape shape = {.rank = dims.count};
     for (int axis = 0; axis < dims.count; axis++) {
-        shape.dims[axis] = tern_onnx_narrow(c, dims.at[axis], "a dimension");
+        shape.dims[axis] = tern_onnx_to_int32(c, dims.at[axis], "a dimension");
     }
     return shape;
 }

@@ -43,8 +43,8 @@ extern const onnx_family tern_onnx_families[];
 extern const onnx_operator tern_onnx_pointwise[], tern_onnx_quantized[], tern_onnx_dense[], tern_onnx_pooling[],
     tern_onnx_rows[], tern_onnx_norms[], tern_onnx_shapes[], tern_onnx_movement[], tern_onnx_indexing[],
     tern_onnx_sampling[], tern_onnx_selection[], tern_onnx_recurrent[], tern_onnx_control[], tern_onnx_attention[],
-    tern_onnx_trigonometry[], tern_onnx_patches[], tern_onnx_operator_form[], tern_onnx_fused[], tern_onnx_sequences[],
-    tern_onnx_signals[], tern_onnx_random[], tern_onnx_custom[];
+    tern_onnx_trigonometry[], tern_onnx_window_indices[], tern_onnx_operator_form[], tern_onnx_fused[],
+    tern_onnx_sequences[], tern_onnx_signals[], tern_onnx_random[], tern_onnx_custom[];
 
 /* The table row for a node's operator, or NULL if tern lacks it. */
 const onnx_operator *tern_onnx_find_operator(const onnx_node *node);
@@ -93,7 +93,7 @@ float tern_onnx_real(const onnx_call *c, const char *name, float absent);
 int tern_onnx_int(const onnx_call *c, const char *name, int absent);
 
 /* Converts to 32 bits, and refuses a value that would overflow. `what` names it in the message. */
-int tern_onnx_narrow(const onnx_call *c, int64_t value, const char *what);
+int tern_onnx_to_int32(const onnx_call *c, int64_t value, const char *what);
 
 /* The position of a text attribute among `choices`, which are separated by spaces. The first is the default. */
 int tern_onnx_choice(const onnx_call *c, const char *name, const char *choices);

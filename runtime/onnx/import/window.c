@@ -31,13 +31,13 @@ static int axis_attribute(const onnx_call *c, const char *name, const tern_shape
     if (list.count && list.count != axes * parts) {
         tern_refuse(c->job, "%s must have %d values, not %d", name, axes * parts, list.count);
     }
-    return list.count ? tern_onnx_narrow(c, list.at[part * axes + axis - FIRST_SPATIAL_AXIS], name) : absent;
+    return list.count ? tern_onnx_to_int32(c, list.at[part * axes + axis - FIRST_SPATIAL_AXIS], name) : absent;
 }
 
 /* Splits a total between the two ends of the window's first axis. An odd pixel goes at the end for SAME_UPPER, and
  * otherwise at the beginning. A negative total all goes at the end. */
 static void split_padding(const onnx_call *c, tern_window *window, int64_t total, int auto_pad) {
-    int amount = tern_onnx_narrow(c, total, "the padding");
+    int amount = tern_onnx_to_int32(c, total, "the padding");
     if (amount <= 0) {
         window->pad_begin[0] = 0;
     } else if (auto_pad == SAME_UPPER) {
@@ -62,7 +62,7 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
     bool pads_to_same = auto_pad >= SAME_UPPER;
     int64_t size = image->dims[axis];
     int64_t stride = window.stride[0];
-    int64_t extent = tern_onnx_narrow(c, tern_window_extent(&window, 0), "the window");
+    int64_t extent = tern_onnx_to_int32(c, tern_window_extent(&window, 0), "the window");
     if (transposed) {
         onnx_list shape = tern_onnx_list(c, "output_shape", -1);
         int64_t output_padding = axis_attribute(c, "output_padding", image, axis, 0, 1, 0);
@@ -70,13 +70,13 @@ tern_window tern_onnx_window_along(const onnx_call *c, const tern_shape *image, 
         /* Some exporters list the batch and channels too, so the list is indexed from its end. */
         bool has_shape = shape.count >= image->rank - FIRST_SPATIAL_AXIS;
         if (has_shape) {
-            wanted = tern_onnx_narrow(c, shape.at[shape.count - image->rank + axis], "output_shape");
+            wanted = tern_onnx_to_int32(c, shape.at[shape.count - image->rank + axis], "output_shape");
         }
         if (has_shape || pads_to_same) {
             int64_t uncropped = (size - 1) * stride + extent + output_padding;
             split_padding(c, &window, uncropped - wanted, auto_pad);
         }
-        window.pad_end[0] = tern_onnx_narrow(c, window.pad_end[0] - output_padding, "output_padding");
+        window.pad_end[0] = tern_onnx_to_int32(c, window.pad_end[0] - output_padding, "output_padding");
     } else if (pads_to_same) {
         int64_t outputs = tern_divide_up(size, stride);
         int64_t covered = (outputs - 1) * stride + extent;

@@ -41,8 +41,8 @@ static tern_value *transposed_by_constants(const onnx_call *c, tern_value *x, te
 /* Pads one axis with zeros. Negative amounts crop. */
 static tern_value *pad_axis(const onnx_call *c, tern_value *x, int axis, int64_t before, int64_t after) {
     tern_pad_params pad = {0};
-    pad.before[axis] = tern_onnx_narrow(c, tern_max(before, 0), "the padding");
-    pad.after[axis] = tern_onnx_narrow(c, tern_max(after, 0), "the padding");
+    pad.before[axis] = tern_onnx_to_int32(c, tern_max(before, 0), "the padding");
+    pad.after[axis] = tern_onnx_to_int32(c, tern_max(after, 0), "the padding");
     int64_t length = tern_max(tern_dim(x, axis) + before + after, 0);
     return tern_slice(c->graph, tern_onnx_pad_with(c, x, pad, 0), axis, tern_max(-before, 0), length, 1);
 }
@@ -112,8 +112,8 @@ static tern_value *transposed_by_im2col(const onnx_call *c, tern_value *x, tern_
         tern_value *spaced = pad_axis(c, tern_unsqueeze(g, x, axis + 1), axis + 1, 0, gap);
         x = tern_merge_axes(g, spaced, axis, axis + 2);
         weights = tern_reverse(g, weights, axis);
-        w->pad_begin[window_axis] = tern_onnx_narrow(c, (int64_t)reach - w->pad_begin[window_axis], "the padding");
-        w->pad_end[window_axis] = tern_onnx_narrow(c, (int64_t)reach - w->pad_end[window_axis] - gap, "the padding");
+        w->pad_begin[window_axis] = tern_onnx_to_int32(c, (int64_t)reach - w->pad_begin[window_axis], "the padding");
+        w->pad_end[window_axis] = tern_onnx_to_int32(c, (int64_t)reach - w->pad_end[window_axis] - gap, "the padding");
         w->stride[window_axis] = 1;
     }
     return conv_by_im2col(c, x, weights, &params);

@@ -258,8 +258,8 @@ static tern_value *pad(onnx_call *c) {
     }
     for (int i = 0; i < count; i++) {
         int axis = tern_onnx_check_axis(c, axes.count ? axes.at[i] : i, tern_rank(x));
-        int before = tern_onnx_narrow(c, amounts.at[i], "a pad");
-        int after = tern_onnx_narrow(c, amounts.at[count + i], "a pad");
+        int before = tern_onnx_to_int32(c, amounts.at[i], "a pad");
+        int after = tern_onnx_to_int32(c, amounts.at[count + i], "a pad");
         /* A negative pad crops. */
         int64_t kept = tern_dim(x, axis) + tern_min(before, 0) + tern_min(after, 0);
         x = tern_slice(g, x, axis, -tern_min(before, 0), kept, 1);

@@ -18,7 +18,7 @@ static tern_value *topk(onnx_call *c) {
     bool has_counted_k =
         c->opset >= 10 && !c->in[1]->constant && max_k != TERN_UNBOUNDED && (has_counted_rows || !x->count);
     if (c->opset >= 10 && !has_counted_k) {
-        max_k = tern_onnx_narrow(c, tern_onnx_fixed_integer(c, 1), "k");
+        max_k = tern_onnx_to_int32(c, tern_onnx_fixed_integer(c, 1), "k");
     }
     tern_value *count = NULL;
     if (has_counted_rows || has_counted_k) {

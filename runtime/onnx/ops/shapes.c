@@ -42,7 +42,7 @@ static wanted_shape read_shape(const onnx_call *c, int input) {
         traced = source->constant || (source->capacity && !wanted.count);
         if (source->constant) {
             wanted.shape.dims[axis] =
-                tern_onnx_narrow(c, tern_array_integer(source->constant, index.at), "a dimension");
+                tern_onnx_to_int32(c, tern_array_integer(source->constant, index.at), "a dimension");
         } else {
             wanted.count = (tern_value *)source;
             wanted.count_axis = axis;

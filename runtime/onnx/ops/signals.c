@@ -145,7 +145,7 @@ static tern_value *stft(onnx_call *c) {
 
     tern_params params = {.dense = {.window = TERN_POINTWISE_WINDOW, .groups = 1}};
     params.dense.window.kernel[1] = (int)t.length;
-    params.dense.window.stride[1] = tern_onnx_narrow(c, tern_onnx_fixed_integer(c, HOP), "the step between frames");
+    params.dense.window.stride[1] = tern_onnx_to_int32(c, tern_onnx_fixed_integer(c, HOP), "the step between frames");
     tern_value *y = TERN_EMIT(g, TERN_OP_CONV, &params, tern_unsqueeze(g, tern_swap_axes(g, x, 1, 2), 2),
                               tern_unsqueeze(g, weights, 2));
     return tern_split_axis(g, tern_swap_axes(g, tern_pick(g, y, 2, 0), 1, 2), 2, TERN_SHAPE(t.outputs, 2));

@@ -130,7 +130,7 @@ static tern_value *max_unpool(onnx_call *c) {
     return tern_reshape(g, all, shape);
 }
 
-const onnx_operator tern_onnx_patches[] = {
+const onnx_operator tern_onnx_window_indices[] = {
     {"Col2Im", 3, columns_to_image, 0, "At most four spatial axes"},
     {"MaxUnpool", 2, max_unpool, 0, "An output_shape must be the one that the windows give"},
     {0},

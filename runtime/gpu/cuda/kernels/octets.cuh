@@ -93,7 +93,8 @@ template <int SIZE> vector<float, SIZE> activate_vector(const tern_epilogue &how
 }
 
 /* Quantize and then Dequantize. A scale of 0 means that the model has none here. */
-template <int SIZE> static vector<float, SIZE> requantize_vector(const tern_rounding &how, vector<float, SIZE> x) {
+template <int SIZE>
+static vector<float, SIZE> requantize_vector(const tern_requantization &how, vector<float, SIZE> x) {
     if (how.scale == 0.0F) {
         return x;
     }
@@ -106,7 +107,7 @@ template <int SIZE> static vector<float, SIZE> requantize_vector(const tern_roun
 /* Applies the last requantisation, and stores the first `count` elements. */
 void write_octet(int at, octet x, int count) const {
     if (has_int8_octets(BOUND(result))) {
-        const tern_rounding &how = p.epilogue.last;
+        const tern_requantization &how = p.epilogue.last;
         vector<uint, 8> quantized;
         UNROLLED_FOR (i, 8) {
             quantized[i] = quantize_one(x[i], how.inverse, how.low, how.high, p.result.zero);

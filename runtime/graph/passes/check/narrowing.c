@@ -63,7 +63,7 @@ static void warn_of_denormals(tern_graph *graph) {
     }
 }
 
-void tern_warn_of_narrowing(tern_graph *graph) {
+void tern_warn_of_lost_precision(tern_graph *graph) {
     warn_of_doubles(graph);
     warn_of_denormals(graph);
 }

@@ -34,12 +34,12 @@ static bool vacate_last_slot(const tern_node *dense, tern_epilogue *epilogue) {
     if (dense->inputs[TERN_RESIDUAL]) {
         return false;
     }
-    tern_rounding *slot = !tern_has_activation(epilogue) ? &epilogue->first : &epilogue->middle;
+    tern_requantization *slot = !tern_has_activation(epilogue) ? &epilogue->first : &epilogue->middle;
     if (slot->scale != 0) {
         return false;
     }
     *slot = epilogue->last;
-    epilogue->last = (tern_rounding){0};
+    epilogue->last = (tern_requantization){0};
     return true;
 }
 
@@ -90,8 +90,8 @@ static void fuse_quantizer(tern_node *node) {
         return;
     }
     tern_epilogue *epilogue = &dense->params.dense.epilogue;
-    tern_rounding earlier = epilogue->last;
-    tern_rounding next = tern_rounding_to(node->outputs[0]->encoding);
+    tern_requantization earlier = epilogue->last;
+    tern_requantization next = tern_requantization_to(node->outputs[0]->encoding);
     bool has_room = !dense->inputs[TERN_RESIDUAL] && !tern_has_activation(epilogue) && epilogue->first.scale == 0;
     if (has_room && earlier.scale != next.scale) {
         epilogue->first = earlier;
