@@ -115,6 +115,9 @@ static void choose_rows(decoding *d, tern_candidates *candidates) {
         tern_value *own = all_rows(d, fields->of[TERN_FIELD_SCORE]);
         scores = scores ? tern_mul(g, scores, own) : own;
     }
+    if (!scores) {
+        tern_stop(g->job, TERN_INTERNAL_ERROR, "the head's fields have no score");
+    }
     if (tern_has_field(fields, TERN_FIELD_IMAGE)) {
         /* One table has the boxes of the whole batch, so each image scores the others' boxes as 0. */
         tern_value *images = tern_cast(g, tern_iota(g, d->source->batch, 0, 3), TERN_FLOAT32);

@@ -120,6 +120,9 @@ Test(realtime, one_thread_makes_no_system_call) {
 
 static int threads_confined_to(int core) {
     DIR *tasks = opendir("/proc/self/task");
+    if (!tasks) {
+        abort();
+    }
     int count = 0;
     for (struct dirent *task; (task = readdir(tasks));) {
         cpu_set_t cores;

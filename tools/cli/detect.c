@@ -269,7 +269,8 @@ static void open_output(const arguments *args) {
         quit(EXIT_BAD_USAGE, "--output - writes raw frames; pipe them into a program such as ffmpeg");
     }
     /* The frames take over standard output, and all text goes to standard error. */
-    video = fdopen(dup(STDOUT_FILENO), "w");
+    int frames = dup(STDOUT_FILENO);
+    video = frames < 0 ? NULL : fdopen(frames, "w");
     if (!video || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
         quit(EXIT_FAILED, "cannot use standard output: %m");
     }

@@ -50,7 +50,7 @@ static tern_value *if_any(tern_graph *g, tern_value *mask, const tern_value *inp
 static tern_value *through_map(tern_graph *g, const tern_node *node, int position, tern_value *mask) {
     tern_function function = node->params.map.code[0].function;
     tern_value *first = node->inputs[0];
-    bool is_conjunction = function == TERN_FN_AND && first->type == TERN_BOOL;
+    bool is_conjunction = function == TERN_FN_AND && node->outputs[0]->type == TERN_BOOL;
     if ((function == TERN_FN_SELECT || is_conjunction) && position == 1) {
         mask = intersect(g, mask, where_not_zero(g, first));
     } else if (function == TERN_FN_SELECT && position == 2) {
