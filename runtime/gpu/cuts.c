@@ -195,7 +195,7 @@ static bool slice_scatter(gpu_piece *piece, int axis, range kept) {
 
 /* For RoI pooling, whose output has a row for each box. A box may be in any image, so the images stay whole. */
 static bool slice_regions(gpu_piece *piece, int axis, range kept) {
-    enum { IMAGES, BOXES, BOX_DETAILS };
+    enum { IMAGES, BOXES, BOX_DETAILS }; /* The last is each box's image for roi_align, and its shifts for PSRoI. */
     enum { BOX_AXIS };
     if (axis != BOX_AXIS) {
         return false;

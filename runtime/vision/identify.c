@@ -1,6 +1,6 @@
 /* Which head a model has. In order, this goes by the caller's own list of fields, the file's description, the graph,
  * Ultralytics' metadata, and the family that the caller names. The last two are taken on trust, so the graph may still
- * contradict them. If none settles it, the model is refused. */
+ * contradict them. CenterNet is known by the names of its outputs. If none settles it, the model is refused. */
 #include "vision/candidates.h"
 #include "vision/evidence.h"
 #include "vision/preparation.h"
@@ -72,8 +72,8 @@ static bool keep_classes(const tern_head_source *source, tern_fields *fields) {
 
 /* Returns NULL if the model can be read as a family usually is. Otherwise gives the reason, which is empty if the
  * shapes alone rule it out. */
-static const char *try_family(const tern_head_source *source, tern_head_family family, tern_extras extras,
-                              tern_fields *fields) {
+static const char *objection_to(const tern_head_source *source, tern_head_family family, tern_extras extras,
+                                tern_fields *fields) {
     if (!tern_family_has_fields(family)) {
         *fields = (tern_fields){0};
         bool fits = family == TERN_HEAD_CENTERNET ? tern_fits_centernet(source) : tern_fits_map(source, family);
@@ -158,7 +158,7 @@ static const char *remedy(const tern_head_source *source) {
     char heads[128] = "";
     for (tern_head_family family = TERN_HEAD_YOLOV5; family <= TERN_HEAD_DEPTH; family++) {
         tern_fields fields;
-        const char *objection = try_family(source, family, extras_beside_prototypes(source), &fields);
+        const char *objection = objection_to(source, family, extras_beside_prototypes(source), &fields);
         if (!objection && has_likely_maps(source, family) && has_likely_classes(source, &fields)) {
             tern_append(heads, sizeof heads, "%s'%s'", *heads ? " or " : "", tern_head_words[family]);
         }
@@ -320,7 +320,7 @@ static void use_description(tern_head_source *source) {
     tern_head_family family = source->description->family;
     source->fields = source->description->fields;
     const char *problem = tern_family_has_fields(family) ? mismatch(source, &source->fields)
-                                                         : try_family(source, family, no_extras, &source->fields);
+                                                         : objection_to(source, family, no_extras, &source->fields);
     if (problem) {
         tern_refuse(source->graph->job,
                     "the file's description does not fit the model: %s; describe the original again",
@@ -331,7 +331,7 @@ static void use_description(tern_head_source *source) {
 }
 
 /* Reads the fields from the graph. If that fails it tries again with the size inputs swapped: an exporter may take a
- * picture's size the other way round, and then its boxes do not span the picture. */
+ * picture's size the other way round, and then its boxes do not span the picture. Returns NULL, or the doubt. */
 static const char *read_graph(tern_head_source *source, tern_extras extras) {
     const char *doubt = tern_read_fields(source, extras, &source->fields);
     if (doubt && source->sizes.count && source->width != source->height) {
@@ -352,7 +352,7 @@ static void compare_with_named(const tern_head_source *source, tern_extras extra
         return;
     }
     tern_fields usual;
-    const char *reason = try_family(source, asked, extras, &usual);
+    const char *reason = objection_to(source, asked, extras, &usual);
     bool shapes_rule_it_out = reason && !*reason;
     if (shapes_rule_it_out) {
         refuse_family(source, asked, "",
@@ -384,7 +384,7 @@ static void refuse_ignored_angle(const tern_head_source *source) {
 
 static void use_named_family(tern_head_source *source, tern_extras extras) {
     tern_head_family asked = source->head->family;
-    const char *reason = try_family(source, asked, extras, &source->fields);
+    const char *reason = objection_to(source, asked, extras, &source->fields);
     if (reason) {
         refuse_family(source, asked, reason, remedy(source));
     }
@@ -409,11 +409,11 @@ static void find_head(tern_head_source *source) {
         require_classes(source);
         set_family(source, family_of_fields(source), TERN_BASIS_GRAPH);
     } else if (source->is_ultralytics && source->has_own_outputs &&
-               !try_family(source, stated_family(source), extras, &source->fields)) {
+               !objection_to(source, stated_family(source), extras, &source->fields)) {
         set_family(source, stated_family(source), TERN_BASIS_METADATA);
     } else if (asked != TERN_HEAD_AUTO) {
         use_named_family(source, extras);
-    } else if (tern_names_centernet(source) && !try_family(source, TERN_HEAD_CENTERNET, extras, &source->fields)) {
+    } else if (tern_names_centernet(source) && !objection_to(source, TERN_HEAD_CENTERNET, extras, &source->fields)) {
         set_family(source, TERN_HEAD_CENTERNET, TERN_BASIS_GRAPH);
     } else {
         tern_refuse(source->graph->job, "%s, and does not say what that means: %s. %s", what_it_gives(source), doubt,

@@ -94,17 +94,22 @@ tern_status find_vision(const arguments *args, const tern_model *model, int inpu
     with_frames.engine.vision = &(tern_vision){.frames = &frame, .frame_count = 1, .head = args->head};
     TERN_TRY(find_head(&with_frames, model, head, error));
 
-    bool says_nothing = !head->family && head->preparation_basis == TERN_BASIS_USUAL;
-    const tern_preparation *start = says_nothing && !args->preset ? usual : args->preset;
+    /* The preparation starts as the model's own. A preset replaces it whole. So does the command's usual one, if the
+     * model has no head and the library could only guess. Single options then change single settings. */
+    bool is_only_a_guess = head->family == TERN_HEAD_NONE && head->preparation_basis == TERN_BASIS_USUAL;
+    const tern_preparation *start = is_only_a_guess && !args->preset ? usual : args->preset;
     if (start) {
         head->preparation = tern_preparation_for(*start, layout.format, image->type);
     }
     apply_arguments(&head->preparation, args);
     check_means(&head->preparation, layout.format);
 
-    /* A model that takes integers does its own scaling, so only the order of its channels can be in doubt. */
-    bool settles = args->preset || gives_normalisation(args) || (args->bgr >= 0 && !tern_type_is_real(image->type));
-    if (settles || (head->preparation_basis && changes_preparation(args))) {
+    /* A doubt is about the scaling, so an option such as --fit does not settle it. But a model that takes integers
+     * does its own scaling, and then only the order of its channels can be in doubt. */
+    bool gives_order_for_integers = args->bgr >= 0 && !tern_type_is_real(image->type);
+    bool settles_doubt = args->preset || gives_normalisation(args) || gives_order_for_integers;
+    bool was_known = head->preparation_basis != TERN_BASIS_NONE;
+    if (settles_doubt || (was_known && changes_preparation(args))) {
         head->preparation_basis = TERN_BASIS_CALLER;
     }
     return TERN_OK;

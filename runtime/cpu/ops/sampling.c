@@ -133,19 +133,27 @@ typedef struct sample_line {
     int end;
 } sample_line;
 
-/* A box is (image, x1, y1, x2, y2). Its bin is moved by the learnt shift for this class and this part of the box. */
+/* Returns where one bin of a box is sampled, along one axis. The bin is moved by the learnt shift for this class and
+ * this part of the box. The arithmetic is that of DCNv2's deformable PSRoI pooling: corners are rounded to whole
+ * pixels, the far one is inclusive, pixel centres are at whole numbers, and a box is at least a tenth of a pixel wide.
+ */
 static sample_line place_samples(const tern_cpu_task *task, int64_t box, const int64_t *bin, int64_t class, int axis) {
+    enum { SHIFTS = 2 };     /* The input of [boxes, classes x 2, parts, parts], which may be absent. */
+    enum { Y1 = 2, Y2 = 4 }; /* A box is (image, x1, y1, x2, y2), so x is one field before y. */
+    const float least_size = 0.1F;
     const tern_psroi_params *params = &task->step.params.psroi;
-    float low = roundf(box_field(task, box, 2 - axis)) * params->scale - 0.5F;
-    float size = fmaxf((roundf(box_field(task, box, 4 - axis)) + 1) * params->scale - 0.5F - low, 0.1F);
+    float low = roundf(box_field(task, box, Y1 - axis)) * params->scale - 0.5F;
+    float high = (roundf(box_field(task, box, Y2 - axis)) + 1) * params->scale - 0.5F;
+    float size = fmaxf(high - low, least_size);
     float bin_size = size / (float)params->size;
     float shift = 0;
     int64_t part[2];
     for (int i = 0; i < 2; i++) {
         part[i] = (int64_t)((float)bin[i] / (float)params->size * (float)params->parts);
     }
-    if (task->in[2]) {
-        shift = params->shift_scale * *tern_cpu_at(task, 2, box, 2 * class + 1 - axis, part[0], part[1]);
+    if (task->in[SHIFTS]) {
+        int64_t y_channel = 2 * class + 1; /* Each class has a shift along x, and then one along y. */
+        shift = params->shift_scale * *tern_cpu_at(task, SHIFTS, box, y_channel - axis, part[0], part[1]);
     }
 
     sample_line line = {((float)bin[axis] * bin_size + low) + shift * size, bin_size / (float)params->samples, 0, 0};

@@ -34,7 +34,7 @@ static int choose_lane_bits(const tern_gpu_limits *limits, const gpu_gemm *gemm)
     return bits;
 }
 
-static int64_t tiles_in_a_group(const gpu_gemm *gemm, const gpu_tiling *tiling) {
+static int64_t tiles_per_matrix(const gpu_gemm *gemm, const gpu_tiling *tiling) {
     return tern_divide_up(gpu_rows(gemm), tiling->rows) * tern_divide_up(gpu_columns(gemm), tiling->columns);
 }
 
@@ -47,14 +47,15 @@ static gpu_tiling with_column_threads(tern_gemm_tile tile, int column_threads) {
         .rows = row_threads * tile.thread_rows, .columns = 4 * tile.column_threads * tile.thread_quads, .tile = tile};
 }
 
-/* Takes the first width that is not clearly beaten by a later one, in the number of tiles that cover the result. */
+/* A width is a number of column threads. This takes the first that is not clearly beaten by a later one, in the number
+ * of tiles that cover the result. */
 static gpu_tiling with_best_width(const gpu_gemm *gemm, tern_gemm_tile tile) {
     static const int widths[] = {8, 4, 16, 2, 32, 1, 64, 128}; /* Those that share the most loads come first. */
     const double clearly_fewer = 0.9;
     gpu_tiling best = with_column_threads(tile, widths[0]);
     for (int i = 1; i < TERN_COUNT(widths); i++) {
         gpu_tiling other = with_column_threads(tile, widths[i]);
-        if ((double)tiles_in_a_group(gemm, &other) < clearly_fewer * (double)tiles_in_a_group(gemm, &best)) {
+        if ((double)tiles_per_matrix(gemm, &other) < clearly_fewer * (double)tiles_per_matrix(gemm, &best)) {
             best = other;
         }
     }

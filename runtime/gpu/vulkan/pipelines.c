@@ -36,7 +36,8 @@ static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipel
     return TERN_OK;
 }
 
-/* An unused slot must still be bound. It is only ever declared for reading, and nothing writes those bytes. */
+/* Vulkan wants even an unused slot bound, so it gets the first few bytes of the weights. Such a slot is only ever
+ * declared for reading, so it makes no hazard. */
 static tern_status create_descriptor_set(const tern_vulkan_device *d, const tern_vulkan_pipelines *p,
                                          const tern_gpu_launch *launch, const tern_vulkan_buffer *spaces,
                                          VkDescriptorSet *set, tern_error *error) {

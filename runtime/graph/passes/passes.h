@@ -61,7 +61,8 @@ void tern_fuse_epilogues(tern_graph *graph);
 /* Moves a space-to-depth into the convolution that follows it. */
 void tern_fold_focus(tern_graph *graph);
 
-/* Moves a channel shuffle into the convolution that follows it, if that reads every channel. */
+/* Moves a channel shuffle into the convolution that follows it, if that reads every channel. Where only a slice
+ * of a shuffle is read, it slices first, so that less is copied. */
 void tern_fold_shuffles(tern_graph *graph);
 
 /* Moves a gate on the channels, as in squeeze-and-excite, into the 1x1 convolution that follows it. */

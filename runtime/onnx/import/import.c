@@ -79,6 +79,7 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     tern_job *job = graph->job;
     for (int i = 0; i < count; i++) {
         if (!wanted[i] || !tern_onnx_symbol(&model->graph, wanted[i])) {
+            /* The caller names tensors as outputs or as states. Otherwise the file itself is at fault. */
             bool named_by_options = options->output_count || options->state_count;
             refuse_output(job, &model->graph, wanted[i] ? wanted[i] : "",
                           named_by_options ? TERN_INVALID_ARGUMENT : TERN_MODEL_REFUSED);
@@ -90,7 +91,8 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
     graph->precise_nodes = options->fp32_nodes;
     graph->precise_node_count = options->fp32_node_count;
 
-    /* Larger weights take more folding, and 2 bytes for each folding step is the most that it can store. */
+    /* A model with larger weights is allowed more constant folding, and memory for the results. Storing an element
+     * costs TERN_STEPS_TO_STORE of that budget and takes at most 8 bytes, which is 2 bytes for each step. */
     int64_t folding_for_weights = model->weight_bytes * TERN_FOLDING_STEPS_PER_WEIGHT_BYTE;
     graph->folding_steps += folding_for_weights;
     job->room = TERN_IMPORTING_BYTES + 2 * folding_for_weights;

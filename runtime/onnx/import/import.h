@@ -6,7 +6,8 @@
 
 typedef struct tern_importer tern_importer;
 
-/* Finds the nodes that the `wanted` tensors need. */
+/* Starts an import, but lowers no node yet. It checks the names in the options, sets the budgets for folding and for
+ * memory, notes the input shapes that the caller gives, and finds the nodes that the `wanted` tensors need. */
 tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
                                const char *const *wanted, int count);
 

@@ -59,14 +59,18 @@ static float source_coordinate(const resizing *r, const axis_map *axis, int64_t 
     }
 }
 
+/* The input position that nearest-neighbour resizing takes for a coordinate. */
 static float nearest_index(const resizing *r, const axis_map *axis, float coordinate) {
+    /* Before opset 11 there is no `nearest_mode`, and the standard does not say how to round. This is what ONNX Runtime
+     * does, and so what such models were checked with. */
     if (r->call->opset < 11) {
         return axis->scale < 1 ? ceilf(coordinate) : floorf(coordinate);
     }
     if (r->rounding >= FLOOR) {
         return r->rounding == FLOOR ? floorf(coordinate) : ceilf(coordinate);
     }
-    /* A scale such as 2.4 is not exact, and moves a coordinate that is half-way by a few units of its last digit. */
+    /* A scale such as 2.4 is not exact, so a coordinate that should be half-way may miss by a rounding error. The
+     * width is absolute, so from 16 on, where floats are further apart than that, only exact ties count. */
     const float tie_width = 1e-6F;
     bool is_tie = fabsf(coordinate - floorf(coordinate) - 0.5F) <= tie_width;
     if (!is_tie) {

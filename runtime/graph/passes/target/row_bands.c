@@ -75,6 +75,7 @@ static bool is_cheap_to_repeat(const tern_node *first, const tern_node *depthwis
     const tern_value *weights = first->inputs[TERN_WEIGHTS];
     int64_t halo_rows = (bands - 1) * (tern_window_extent(w, 0) - w->stride[0]);
     int64_t weights_per_filter = tern_elements(weights) / tern_dim(weights, 0);
+    /* Both sides are for one column of one channel: the work that is repeated, and the elements that it spares. */
     return halo_rows * weights_per_filter <= MOST_MULTIPLY_ADDS * tern_dim(first->outputs[0], TERN_HEIGHT_AXIS);
 }
 
