@@ -87,7 +87,7 @@ void tern_onnx_open_scope(onnx_scope *scope) {
     in->node_count += scope->source->node_count;
     if (in->node_count > TERN_MAX_NODES) {
         tern_refuse(in->job,
-                    "with each call and each trip of a loop spelled out, the model has more than the limit of %d nodes",
+                    "with each call and each trip of a loop inlined, the model has more than the limit of %d nodes",
                     TERN_MAX_NODES);
     }
     scope->values = TERN_NEW(in->job, tern_value *, (int64_t)scope->source->symbols.count);
