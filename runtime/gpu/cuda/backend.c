@@ -227,8 +227,7 @@ static void load_plan(tern_job *job, void *runner) {
     tern_cuda_upload_range(job, &s->device, &s->memory, tuner.program, 0, (int64_t)plan->constant_bytes);
     tern_cuda_create_stamps(job, plan, s);
 
-    tern_cuda_choices choices = {.variants = TERN_NEW(job, int, plan->step_count),
-                                 .algorithms = TERN_NEW(job, int, plan->step_count)};
+    tern_cuda_choices choices = {.algorithms = TERN_NEW(job, int, plan->step_count)};
     const char *kernels = tern_cuda_tune_kernels(&tuner, &choices);
     const char *cudnn = tern_cuda_tune_cudnn(&tuner, r->base.spare_bytes, &choices);
     tern_cuda_end_tuning(s);

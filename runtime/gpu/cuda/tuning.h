@@ -11,6 +11,7 @@ typedef struct tern_cuda_choices {
     int *algorithms;    /* cuDNN's, where the variant is TERN_VARIANT_LIBRARY. */
 } tern_cuda_choices;
 
+/* Sets `variants` and `fallback_count`. */
 const char *tern_cuda_tune_kernels(tern_cuda_tuner *tuner, tern_cuda_choices *choices);
 
 /* cuDNN's workspace stays within `spare_bytes`. Without a usable cuDNN the choices stay as they are; if it is forced,

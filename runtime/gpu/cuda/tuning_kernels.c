@@ -2,7 +2,7 @@
  * and the fastest is chosen. */
 #include "base/table.h"
 #include "gpu/cuda/tuning.h"
-#include "gpu/tuning_results.h"
+#include "gpu/tuner.h"
 
 _Static_assert((int)TERN_MOST_VARIANTS <= (int)TERN_MOST_CANDIDATES, "the tuner has room for every variant");
 
@@ -18,7 +18,9 @@ static tern_epilogue revealing_epilogue(const tern_step *step) {
 
 /* If one tuned kernel fails, its siblings are not trusted either. One that did not start may start another time, so
  * that choice is not kept. */
-static int tune_step(tern_cuda_tuner *t, int index, tern_tuning_results *results, uint64_t key) {
+static tern_gpu_measurement measure_step(void *tuner, int index) {
+    tern_cuda_tuner *t = tuner;
+    tern_report_progress(t->settings, "tuning kernels", index, t->plan->step_count);
     int count = t->settings->tuning == TERN_TUNING_TIMED ? t->program->steps[index].variant_count : 1;
     tern_cuda_begin_comparison(t, index, revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
     tern_cuda_outcome outcome = TERN_AGREES;
@@ -27,46 +29,16 @@ static int tune_step(tern_cuda_tuner *t, int index, tern_tuning_results *results
         outcome = tern_cuda_try(t, tern_cuda_candidate_for(t, variant, uploads_weights));
     }
     int choice = outcome == TERN_AGREES ? tern_cuda_fastest(t) : TERN_VARIANT_PLAIN;
-    if (outcome != TERN_DOES_NOT_START) {
-        tern_tuning_results_add(results, key, choice);
-    }
-    return choice;
-}
-
-/* If one of the steps that share packed weights needs the plain kernel, they all do. */
-static void share_fallbacks(const tern_cuda_tuner *t, int *variants) {
-    const tern_step *steps = t->plan->steps;
-    for (int i = 0; i < t->plan->step_count; i++) {
-        if (steps[i].weights_owner >= 0 && variants[i] == TERN_VARIANT_PLAIN) {
-            variants[steps[i].weights_owner] = TERN_VARIANT_PLAIN;
-        }
-    }
-    for (int i = 0; i < t->plan->step_count; i++) {
-        if (steps[i].weights_owner >= 0 && variants[steps[i].weights_owner] == TERN_VARIANT_PLAIN) {
-            variants[i] = TERN_VARIANT_PLAIN;
-        }
-    }
+    return (tern_gpu_measurement){.variant = choice, .is_repeatable = outcome != TERN_DOES_NOT_START};
 }
 
 const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choices) {
     const tern_settings *settings = t->settings;
     uint64_t cache_key =
         tern_hash(t->schedule->kernels.key, (int[]){(int)settings->precision, (int)settings->tuning}, sizeof(int[2]));
-    tern_tuning_results results = tern_tuning_results_read(t->job, settings->cache, cache_key);
-    const uint64_t *keys = tern_gpu_step_keys(t->job, t->plan, t->program);
-    for (int index = 0; index < t->plan->step_count; index++) {
-        if (!t->program->steps[index].variant_count) {
-            continue;
-        }
-        choices->variants[index] = tern_tuning_result_for(&results, keys[index]);
-        if (choices->variants[index] != TERN_UNDECIDED) {
-            continue;
-        }
-        tern_report_progress(settings, "tuning kernels", index, t->plan->step_count);
-        choices->variants[index] = tune_step(t, index, &results, keys[index]);
-    }
-    tern_tuning_results_store(&results);
-    share_fallbacks(t, choices->variants);
+    tern_gpu_tuner tuner = {
+        .cache = settings->cache, .cache_key = cache_key, .least_variants = 1, .measure = measure_step, .context = t};
+    choices->variants = tern_gpu_tune(t->job, t->plan, t->program, &tuner);
 
     int tuned = 0;
     int failed = 0;

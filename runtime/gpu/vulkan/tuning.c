@@ -1,6 +1,6 @@
 /* Autotunes among the variants that the lowering offers. A pipeline is built for one layer anyway, so whole runs are
  * timed, each with the same variant for every step. The variants give the same bits, from the same packed weights. */
-#include "gpu/tuning_results.h"
+#include "gpu/tuner.h"
 #include "gpu/vulkan/runner.h"
 
 #include <math.h>
@@ -50,6 +50,29 @@ static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const t
     return least;
 }
 
+typedef struct timing {
+    tern_job *job;
+    tern_vulkan_runner *runner;
+    const tern_verified_plan *plan;
+    const tern_gpu_program *program;
+    const double *least_ms; /* From time_variants(), once any step has needed it. */
+} timing;
+
+static tern_gpu_measurement measure_step(void *context, int step) {
+    timing *t = context;
+    if (!t->least_ms) {
+        t->least_ms = time_variants(t->job, t->runner, t->plan);
+    }
+    int step_count = t->runner->step_count;
+    int best = 0;
+    for (int variant = 1; variant < t->program->steps[step].variant_count; variant++) {
+        if (t->least_ms[variant * step_count + step] < t->least_ms[best * step_count + step]) {
+            best = variant;
+        }
+    }
+    return (tern_gpu_measurement){.variant = best, .is_repeatable = true};
+}
+
 /* A software driver's times say nothing that is worth three times the compiling. */
 const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan,
                             const tern_gpu_program *program) {
@@ -57,28 +80,11 @@ const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_ver
         return NULL;
     }
     uint64_t cache_key = tern_vulkan_cache_key(&r->device) + 1; /* The key itself is the pipeline cache's. */
-    tern_tuning_results results = tern_tuning_results_read(job, r->settings.cache, cache_key);
-    const uint64_t *keys = tern_gpu_step_keys(job, tern_verified(plan), program);
-    int *variants = TERN_NEW(job, int, r->step_count);
-    const double *least = NULL;
-    for (int i = 0; i < r->step_count; i++) {
-        int known = program->steps[i].variant_count > 1 ? tern_tuning_result_for(&results, keys[i]) : 0;
-        if (known != TERN_UNDECIDED) {
-            variants[i] = known;
-            continue;
-        }
-        if (!least) {
-            least = time_variants(job, r, plan);
-        }
-        for (int variant = 1; variant < program->steps[i].variant_count; variant++) {
-            double own_ms = least[variant * r->step_count + i];
-            double best_ms = least[variants[i] * r->step_count + i];
-            if (own_ms < best_ms) {
-                variants[i] = variant;
-            }
-        }
-        tern_tuning_results_add(&results, keys[i], variants[i]);
-    }
-    tern_tuning_results_store(&results);
-    return variants;
+    timing context = {.job = job, .runner = r, .plan = plan, .program = program};
+    tern_gpu_tuner tuner = {.cache = r->settings.cache,
+                            .cache_key = cache_key,
+                            .least_variants = 2,
+                            .measure = measure_step,
+                            .context = &context};
+    return tern_gpu_tune(job, tern_verified(plan), program, &tuner);
 }

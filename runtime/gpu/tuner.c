@@ -1,0 +1,43 @@
+/* Autotuning by memoised measurement: steps that launch the same kernels on the same shapes share one result. */
+#include "gpu/tuner.h"
+
+#include "gpu/tuning_results.h"
+
+/* The plain kernel packs its weights differently. So if one of the steps that share weights needs it, they all do. */
+static void share_fallbacks(const tern_plan *plan, int *variants) {
+    for (int i = 0; i < plan->step_count; i++) {
+        int owner = plan->steps[i].weights_owner;
+        if (owner >= 0 && variants[i] == TERN_VARIANT_PLAIN) {
+            variants[owner] = TERN_VARIANT_PLAIN;
+        }
+    }
+    for (int i = 0; i < plan->step_count; i++) {
+        int owner = plan->steps[i].weights_owner;
+        if (owner >= 0 && variants[owner] == TERN_VARIANT_PLAIN) {
+            variants[i] = TERN_VARIANT_PLAIN;
+        }
+    }
+}
+
+int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program *program, const tern_gpu_tuner *tuner) {
+    tern_tuning_results results = tern_tuning_results_read(job, tuner->cache, tuner->cache_key);
+    const uint64_t *keys = tern_gpu_step_keys(job, plan, program);
+    int *variants = TERN_NEW(job, int, plan->step_count);
+    for (int step = 0; step < plan->step_count; step++) {
+        if (program->steps[step].variant_count < tuner->least_variants) {
+            continue;
+        }
+        variants[step] = tern_tuning_result_for(&results, keys[step]);
+        if (variants[step] != TERN_UNDECIDED) {
+            continue;
+        }
+        tern_gpu_measurement measured = tuner->measure(tuner->context, step);
+        variants[step] = measured.variant;
+        if (measured.is_repeatable) {
+            tern_tuning_results_add(&results, keys[step], measured.variant);
+        }
+    }
+    tern_tuning_results_store(&results);
+    share_fallbacks(plan, variants);
+    return variants;
+}

@@ -1,0 +1,28 @@
+/* The autotuner that every GPU back end uses. It decides which steps need measuring, remembers the results in the
+ * cache, and keeps the choices consistent. A back end supplies only the measuring. */
+#ifndef TERN_GPU_TUNER_H
+#define TERN_GPU_TUNER_H
+
+#include "base/cache.h"
+#include "gpu/program.h"
+
+typedef struct tern_gpu_measurement {
+    int variant;        /* The best one, or TERN_VARIANT_PLAIN if the tuned kernels cannot be trusted. */
+    bool is_repeatable; /* Whether another load would find the same, so that it may be cached. */
+} tern_gpu_measurement;
+
+typedef struct tern_gpu_tuner {
+    tern_cache *cache;  /* May be NULL. */
+    uint64_t cache_key; /* Covers the device, its kernels, and any setting that changes the results. */
+    /* A step with fewer tuned variants keeps its first. This is 1 if `measure` checks results, and 2 if it only times.
+     */
+    int least_variants;
+    /* Called in the order of the steps, and once for all those that behave alike. It may stop the job. */
+    tern_gpu_measurement (*measure)(void *context, int step);
+    void *context;
+} tern_gpu_tuner;
+
+/* Returns a variant for each step, in the job's pool. `program` is the plan lowered with each step's first variant. */
+int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program *program, const tern_gpu_tuner *tuner);
+
+#endif
