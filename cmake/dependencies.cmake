@@ -17,7 +17,7 @@ function(tern_fetch name)
   set(${upper}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
 endfunction()
 
-foreach(name xnnpack pthreadpool fxdiv cpuinfo nanopb inih lzma)
+foreach(name xnnpack pthreadpool fxdiv cpuinfo nanopb inih lzma xxhash)
   tern_fetch(${name})
 endforeach()
 if(TERN_VULKAN)
@@ -29,7 +29,8 @@ endif()
 
 add_library(tern_parsers OBJECT ${LZMA_SOURCE_DIR}/C/LzmaDec.c
   ${NANOPB_SOURCE_DIR}/pb_common.c ${NANOPB_SOURCE_DIR}/pb_decode.c ${INIH_SOURCE_DIR}/ini.c)
-target_include_directories(tern_parsers SYSTEM PUBLIC ${NANOPB_SOURCE_DIR} ${INIH_SOURCE_DIR} ${LZMA_SOURCE_DIR}/C)
+target_include_directories(tern_parsers SYSTEM PUBLIC ${NANOPB_SOURCE_DIR} ${INIH_SOURCE_DIR} ${LZMA_SOURCE_DIR}/C
+  ${XXHASH_SOURCE_DIR})
 target_compile_definitions(tern_parsers PUBLIC
   PB_BUFFER_ONLY INI_ALLOW_MULTILINE=0 INI_STOP_ON_FIRST_ERROR=1 INI_MAX_LINE=1024)
 set_source_files_properties(${INIH_SOURCE_DIR}/ini.c PROPERTIES COMPILE_OPTIONS [[-DINI_INLINE_COMMENT_PREFIXES="\073\043"]]) # ; and #

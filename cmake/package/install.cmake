@@ -17,7 +17,7 @@ if(TERN_BUILD_TOOLS)
 endif()
 foreach(entry IN ITEMS ${picture_licences} "XNNPACK|${XNNPACK_SOURCE_DIR}/LICENSE" "pthreadpool|${PTHREADPOOL_SOURCE_DIR}/LICENSE"
     "cpuinfo|${CPUINFO_SOURCE_DIR}/LICENSE" "FXdiv|${FXDIV_SOURCE_DIR}/LICENSE" "nanopb|${NANOPB_SOURCE_DIR}/LICENSE.txt"
-    "inih|${INIH_SOURCE_DIR}/LICENSE.txt")
+    "inih|${INIH_SOURCE_DIR}/LICENSE.txt" "xxHash|${XXHASH_SOURCE_DIR}/LICENSE")
   string(REPLACE "|" ";" entry "${entry}")
   list(POP_FRONT entry name path)
   file(READ ${path} text)
