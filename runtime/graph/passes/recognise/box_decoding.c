@@ -151,17 +151,43 @@ static affine_form *form_of_concat(tern_graph *g, const analysis *known, const t
     return form;
 }
 
-/* Returns one coefficient of a map's operand, with broadcasting. If `form` is NULL the operand is a constant, which
- * has only a constant term. */
-static double coefficient(const affine_form *form, const tern_value *value, int64_t row, int term, int64_t anchor) {
-    if (tern_dim(value, ROW_AXIS) == 1) {
-        row = 0;
+/* The form of a constant [1, rows, anchors], either of which may be 1. It has only a constant term. */
+static const affine_form *form_of_constant(tern_graph *g, const affine_form *like, const tern_value *value) {
+    affine_form *form = new_form(g, *like, tern_dim(value, ROW_AXIS));
+    tern_shape shape = TERN_SHAPE(1, form->rows, form->anchors);
+    tern_array terms = {.type = TERN_FLOAT32,
+                        .data = coefficients_of(form, 0, CONSTANT_TERM),
+                        .view = {shape, {0, TERN_BOX_TERMS * form->anchors, 1}, 0}};
+    tern_array constant = *value->constant;
+    constant.view = tern_view_broadcast(&constant.view, &shape);
+    if (constant.scales && constant.scale_axis == ANCHOR_AXIS && tern_dim(value, ANCHOR_AXIS) == 1) {
+        constant.scale_stride = 0;
     }
-    if (form) {
-        return coefficients_of(form, row, term)[anchor];
+    tern_array_copy(&terms, &constant);
+    return form;
+}
+
+/* As coefficients_of(), for a form that may have one row to broadcast. */
+static const float *broadcast_coefficients(const affine_form *form, int64_t row, int term) {
+    return coefficients_of(form, form->rows == 1 ? 0 : row, term);
+}
+
+/* Fills one term of one row of x + y, x - y, x * y or x / y. Returns whether all of it is finite. */
+static bool combine(float *to, tern_function function, const float *x, const float *y, int64_t anchors) {
+    bool is_finite = true;
+    for (int64_t anchor = 0; anchor < anchors; anchor++) {
+        if (function == TERN_FN_ADD) {
+            to[anchor] = x[anchor] + y[anchor];
+        } else if (function == TERN_FN_SUB) {
+            to[anchor] = x[anchor] - y[anchor];
+        } else if (function == TERN_FN_MUL) {
+            to[anchor] = x[anchor] * y[anchor];
+        } else {
+            to[anchor] = x[anchor] / y[anchor];
+        }
+        is_finite &= isfinite(to[anchor]) != 0;
     }
-    int64_t at[] = {0, row, tern_dim(value, ANCHOR_AXIS) == 1 ? 0 : anchor};
-    return term == CONSTANT_TERM ? tern_array_real(value->constant, at) : 0;
+    return is_finite;
 }
 
 /* Returns the form of x + y, x - y, x * y or x / y; or NULL if that is not affine. Two forms can only be added or
@@ -193,24 +219,16 @@ static affine_form *form_of_map(tern_graph *g, const analysis *known, const tern
         return NULL;
     }
 
-    /* All four functions are x * factor + addend, term by term. */
+    x_form = x_form ? x_form : form_of_constant(g, either, x);
+    y_form = y_form ? y_form : form_of_constant(g, either, y);
     affine_form *form = new_form(g, *either, tern_dim(node->outputs[0], ROW_AXIS));
     for (int64_t row = 0; row < form->rows; row++) {
-        for (int64_t anchor = 0; anchor < form->anchors; anchor++) {
-            double factor = adds ? 1 : coefficient(NULL, y, row, CONSTANT_TERM, anchor);
-            if (function == TERN_FN_DIV) {
-                factor = 1 / factor;
-            }
-            for (int term = 0; term < TERN_BOX_TERMS; term++) {
-                double addend = adds ? coefficient(y_form, y, row, term, anchor) : 0;
-                if (function == TERN_FN_SUB) {
-                    addend = -addend;
-                }
-                float result = (float)(coefficient(x_form, x, row, term, anchor) * factor + addend);
-                if (!isfinite(result)) {
-                    return NULL;
-                }
-                coefficients_of(form, row, term)[anchor] = result;
+        for (int term = 0; term < TERN_BOX_TERMS; term++) {
+            /* A sum pairs the terms off. A factor or a divisor is a constant, which scales them all. */
+            const float *x_terms = broadcast_coefficients(x_form, row, term);
+            const float *y_terms = broadcast_coefficients(y_form, row, adds ? term : CONSTANT_TERM);
+            if (!combine(coefficients_of(form, row, term), function, x_terms, y_terms, form->anchors)) {
+                return NULL;
             }
         }
     }
