@@ -347,14 +347,14 @@ typedef struct tern_gemm_parameters {
     int pointwise; /* Whether each row reads one pixel, which is inside the image. */
     int weights_group_stride;
     int packed_weights; /* Whether each filter is contiguous, aligned and zero-padded to whole depth steps. */
-    int taps_at;        /* The word at which such weights have their table of taps. */
+    int taps_at;        /* The word of the launch's tables at which such weights have their taps. */
     int padding_at;     /* The word at which int8 ones have 16 bytes of the image's zero point. */
     /* Thread groups are numbered by these, with columns fastest, and last by split-K slices. */
     tern_divisor column_tiles;
     tern_divisor row_tiles;
     tern_divisor groups;
     /* Split-K. Each slice of the depth has a result of its own, which gemm_finish adds up. Or if there are
-     * `partial_sums`, the last slice of a tile to end does that. The weights then have a counter for each tile, of
+     * `partial_sums`, the last slice of a tile to end does that. The tables then have a counter for each tile, of
      * the slices that have ended. */
     int part_depth;  /* The depth of each slice. */
     int part_stride; /* From one slice's result to the next's. */

@@ -186,15 +186,22 @@ typedef void tern_finish_kernel(const tern_layer_output *output, const float *su
  * X(name, outputs in a tile, stride, inputs and so points in a tile, points that have weights of their own) */
 #define TERN_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(six, 6, 1, 8, 8) X(strided, 4, 2, 9, 6)
 
-enum { TERN_WINOGRAD_MOST_POINTS = 9 };
+enum { TERN_WINOGRAD_MOST_POINTS = 9, TERN_WINOGRAD_TAPS = 3 * 3 };
+
+/* A panel of 3x3 filters that are not transformed: TERN_PANEL floats for each tap of each channel. */
+typedef struct tern_plain_weights {
+    const float *data;
+    int64_t channel_stride;
+    int64_t tap_stride;
+} tern_plain_weights;
 
 /* One Winograd tile and one panel of filters, to be computed by direct convolution instead. */
 typedef struct tern_direct_tile {
     const char *const *pixels; /* Row by row. */
     int64_t channels;
-    /* Transformed weights, with a panel for each point, `weight_step` floats apart. If that is 0, they are the plain
-     * weights, as [channel][tap][TERN_PANEL]. */
-    const float *weights;
+    /* Transformed weights, with a panel for each point, `weight_step` floats apart. If that is 0, they are plain,
+     * and only then do their strides apply. */
+    tern_plain_weights weights;
     int64_t weight_step;
     int64_t groups; /* How many share the panel. Each has an equal part of its filters and channels. */
     float *result;
@@ -209,8 +216,8 @@ typedef struct tern_direct_tile {
  *     point 1: [tile][channel]  x  [channel][TERN_PANEL]  =  [tile][filter]
  *     ...      from `input`        from `weights`            for `output` */
 typedef struct tern_winograd_kernels {
-    /* Transforms [channel][tap][TERN_PANEL] into a panel for each point. */
-    void (*weights)(float *to, int64_t point_stride, const float *from, int64_t channels);
+    /* Transforms plain weights into a panel for each point. */
+    void (*weights)(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels);
     /* Transforms one tile's pixels, listed row by row, into one row of each matrix. There must be at least a vector
      * of channels. In FP32 it returns roughly the sum of the inputs' squares, by which the caller judges whether the
      * tile needs `direct`. */

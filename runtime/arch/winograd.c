@@ -182,13 +182,17 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
     return energy;
 }
 
-SPECIALISED void transform_weights(transform *along, int side, float *to, int64_t point_stride, const float *from,
+SPECIALISED void transform_weights(transform *along, int side, float *to, int64_t point_stride, tern_plain_weights from,
                                    int64_t channels) {
-    for (; channels--; to += TERN_PANEL, from += (int64_t)TAPS * TERN_PANEL) {
-        __builtin_prefetch(from);
+    /* This lets the compiler drop transform_square()'s path through a table. */
+    if (!from.tap_stride) {
+        __builtin_unreachable();
+    }
+    for (; channels--; to += TERN_PANEL, from.data += from.channel_stride) {
+        __builtin_prefetch(from.data);
         for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
             transform_square(along, side, SIDE, (tern_block){to + at, side * point_stride, point_stride}, NULL, 0,
-                             from + at, TERN_PANEL);
+                             from.data + at, from.tap_stride);
         }
     }
 }
@@ -239,12 +243,13 @@ SPECIALISED void read_taps(transform *undo, int weight_points, const tern_direct
                            int64_t lane, vec *taps) {
     if (tile->weight_step == 0) {
         for (int64_t tap = 0; tap < TAPS; tap++) {
-            taps[tap] = vec_load(tile->weights + (channel * TAPS + tap) * TERN_PANEL + lane);
+            taps[tap] = vec_load(tile->weights.data + channel * tile->weights.channel_stride +
+                                 tap * tile->weights.tap_stride + lane);
         }
         return;
     }
     tern_block to = {(float *)taps, (int64_t)SIDE * VEC_LANES, VEC_LANES};
-    const float *points = tile->weights + channel * TERN_PANEL + lane;
+    const float *points = tile->weights.data + channel * TERN_PANEL + lane;
     transform_square(undo, SIDE, weight_points, to, NULL, 0, points, tile->weight_step);
 }
 
@@ -299,7 +304,7 @@ SPECIALISED void convolve_directly(transform *undo, int64_t side, int64_t stride
 
 /* Defines a scheme's four entry points, each specialised for its transforms and sizes. */
 #define DEFINE(name, side, stride, points, weight_points)                                                         \
-    static void name##_all_weights(float *to, int64_t point_stride, const float *from, int64_t channels) {        \
+    static void name##_all_weights(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels) {  \
         transform_weights(name##_weights, weight_points, to, point_stride, from, channels);                       \
     }                                                                                                             \
     static float name##_all_input(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) { \

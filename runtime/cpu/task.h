@@ -36,9 +36,11 @@ typedef struct tern_cpu_task {
 
     const struct tern_cpu_primitive *method;
 
-    /* Steps with the same weights share these. `packed` starts as `packed_bytes` of zeros, unless XNNPACK packs. */
-    struct xnn_operator *layer;
+    /* Its weights, which are in the store. Only `prepare` may write them, and it finds `packed_bytes` of zeros. */
     float *packed;
+    /* Instead, for a layer that XNNPACK runs. */
+    struct tern_xnnpack_layer *layer;
+    tern_store_entry *xnnpack_weights;
 } tern_cpu_task;
 
 /* One method of computing a primitive. */
@@ -52,6 +54,9 @@ typedef struct tern_cpu_primitive {
     const struct tern_cpu_primitive *(*choose)(const tern_step *step, bool xnnpack_only);
     bool xnnpack; /* Whether XNNPACK packs the weights, in memory of its own. */
 } tern_cpu_primitive;
+
+/* NULL is allowed. */
+void tern_cpu_free_xnnpack_layer(struct tern_xnnpack_layer *layer);
 
 #define TERN_DECLARE(NAME, name) extern const tern_cpu_primitive tern_cpu_##name;
 TERN_PRIMITIVES(TERN_DECLARE)

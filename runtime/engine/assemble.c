@@ -168,7 +168,7 @@ static void add_state_outputs(const assembly *a, tern_value *const *sources) {
                 "'%s' is %s %s%s, so it cannot feed input '%s', which is %s %s", link->source,
                 tern_type_name(from->type), TERN_SHAPE_OF(from), from->count ? " at most" : "", link->input,
                 tern_type_name(to->type), TERN_SHAPE_OF(to));
-        tern_graph_carry(a->graph, sources[state], a->stored[state]);
+        tern_graph_carry(a->graph, link->input, sources[state], a->stored[state]);
     }
 }
 

@@ -11,7 +11,7 @@
 #include <string.h>
 
 static tern_port_role *role_of(const tern_engine *engine, const tern_engine_camera *camera) {
-    return &engine->ports[camera->port].role;
+    return &engine->plan->ports[camera->port].role;
 }
 
 static int32_t *controls_of(const tern_engine *engine, const tern_engine_camera *camera) {
@@ -19,7 +19,7 @@ static int32_t *controls_of(const tern_engine *engine, const tern_engine_camera 
 }
 
 static bool crops(const tern_engine *engine, const tern_engine_camera *camera) {
-    return engine->ports[camera->controls_port].info.shape.dims[0] > 1;
+    return engine->plan->ports[camera->controls_port].info.shape.dims[0] > 1;
 }
 
 static int32_t buffer_offset(const tern_engine *engine, const tern_engine_camera *camera, int buffer) {
@@ -33,8 +33,8 @@ static void write_window(const tern_engine *engine, const tern_engine_camera *ca
 }
 
 static int find_controls_port(const tern_engine *engine, const tern_port_role *frames) {
-    for (int port = engine->input_count; port < engine->first_output; port++) {
-        const tern_port_role *role = &engine->ports[port].role;
+    for (int port = engine->plan->input_count; port < engine->plan->first_output; port++) {
+        const tern_port_role *role = &engine->plan->ports[port].role;
         if (role->kind == TERN_PORT_FRAME_START && role->frame == frames->frame && role->row == frames->row) {
             return port;
         }
@@ -42,9 +42,9 @@ static int find_controls_port(const tern_engine *engine, const tern_port_role *f
     return -1;
 }
 
-void tern_engine_start_cameras(tern_job *job, tern_engine *engine) {
-    for (int port = engine->input_count; port < engine->first_output; port++) {
-        const tern_port_role *role = &engine->ports[port].role;
+void tern_engine_start_cameras(tern_job *job, const tern_engine *engine) {
+    for (int port = engine->plan->input_count; port < engine->plan->first_output; port++) {
+        const tern_port_role *role = &engine->plan->ports[port].role;
         if (role->kind != TERN_PORT_FRAMES) {
             continue;
         }
@@ -56,31 +56,51 @@ void tern_engine_start_cameras(tern_job *job, tern_engine *engine) {
         if (crops(engine, &camera)) {
             write_window(engine, &camera);
         }
-        TERN_PUSH(job, engine->cameras, engine->camera_count) = camera;
+        TERN_PUSH(job, engine->plan->cameras, engine->plan->camera_count) = camera;
     }
 }
 
-void tern_engine_close_cameras(tern_engine *engine) {
-    for (int i = 0; i < engine->camera_count && engine->cameras; i++) {
-        for (int j = 0; j < engine->cameras[i].import_count; j++) {
-            tern_dma_buf_unmap(&engine->cameras[i].imports[j].mapped);
+void tern_engine_close_cameras(const tern_engine_plan *plan) {
+    for (int i = 0; i < plan->camera_count && plan->cameras; i++) {
+        const tern_engine_camera *camera = &plan->cameras[i];
+        for (int j = 0; j < plan->ports[camera->port].role.import_count; j++) {
+            tern_dma_buf_unmap(&camera->imports[j].mapped);
         }
     }
 }
 
+static bool is_in_batch(const tern_engine *engine, const tern_engine_camera *camera) {
+    return engine->plan->ports[camera->port].is_present;
+}
+
+tern_status tern_engine_require_frames(const tern_engine *engine, tern_error *error) {
+    for (int i = 0; i < engine->plan->camera_count; i++) {
+        const tern_engine_camera *camera = &engine->plan->cameras[i];
+        if (camera->lacks_frame && is_in_batch(engine, camera)) {
+            const tern_port_role *role = role_of(engine, camera);
+            return tern_fail(error, TERN_INVALID_ARGUMENT,
+                             "the buffer of row %d of frame input %d was released; choose another with "
+                             "tern_engine_use_frame()",
+                             role->row, role->frame);
+        }
+    }
+    return TERN_OK;
+}
+
 void tern_engine_access_frames(const tern_engine *engine, bool starts) {
-    for (int i = 0; i < engine->camera_count; i++) {
-        if (engine->cameras[i].chosen) {
-            tern_dma_buf_access(&engine->cameras[i].chosen->mapped, starts);
+    for (int i = 0; i < engine->plan->camera_count; i++) {
+        const tern_engine_camera *camera = &engine->plan->cameras[i];
+        if (camera->chosen && is_in_batch(engine, camera)) {
+            tern_dma_buf_access(&camera->chosen->mapped, starts);
         }
     }
 }
 
 static tern_engine_camera *find_camera(const tern_engine *engine, int frame, int row) {
-    for (int i = 0; engine && i < engine->camera_count; i++) {
-        const tern_port_role *role = role_of(engine, &engine->cameras[i]);
+    for (int i = 0; engine && i < engine->plan->camera_count; i++) {
+        const tern_port_role *role = role_of(engine, &engine->plan->cameras[i]);
         if (role->frame == frame && role->row == row) {
-            return &engine->cameras[i];
+            return &engine->plan->cameras[i];
         }
     }
     return NULL;
@@ -135,12 +155,16 @@ tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, co
     if (!memory || !buffer) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the memory and the place for its number must not be NULL");
     }
-    if (camera->import_count == role->import_count) {
+    int place = 0;
+    while (place < role->import_count && camera->imports[place].is_held) {
+        place++;
+    }
+    if (place == role->import_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
-                         "this row may import only %d buffers; raise tern_frame_input.import_count",
+                         "this row may import only %d buffers; release one, or raise tern_frame_input.import_count",
                          role->import_count);
     }
-    tern_engine_import *entry = &camera->imports[camera->import_count];
+    tern_engine_import *entry = &camera->imports[place];
     *entry = (tern_engine_import){.frame = {.memory = *memory,
                                             .bytes = (size_t)role->image.bytes,
                                             .port = camera->port,
@@ -149,24 +173,54 @@ tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, co
     if (import(engine, entry, &problem) != TERN_OK) {
         return tern_fail(error, problem.status, "the frame's buffer %s", problem.message);
     }
-    *buffer = role->buffer_count + camera->import_count; /* Imported buffers are numbered after the lent ones. */
-    camera->import_count++;
+    *buffer = role->buffer_count + place; /* Imported buffers are numbered after the lent ones. */
+    entry->is_held = true;
+    return TERN_OK;
+}
+
+/* NULL if the number is not that of an imported buffer. */
+static tern_engine_import *find_import(const tern_engine *engine, const tern_engine_camera *camera, int buffer) {
+    const tern_port_role *role = role_of(engine, camera);
+    if (buffer < role->buffer_count || buffer - role->buffer_count >= role->import_count) {
+        return NULL;
+    }
+    tern_engine_import *entry = &camera->imports[buffer - role->buffer_count];
+    return entry->is_held ? entry : NULL;
+}
+
+tern_status tern_engine_release_frame(tern_engine *engine, int frame, int row, int buffer, tern_error *error) {
+    tern_engine_camera *camera;
+    TERN_TRY(find_idle_camera(engine, frame, row, &camera, error));
+    tern_engine_import *entry = find_import(engine, camera, buffer);
+    if (!entry) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "row %d of frame input %d has imported no buffer %d", row, frame,
+                         buffer);
+    }
+    if (entry == camera->chosen) {
+        engine->backend->use_frame(engine->runner, camera->port, NULL);
+        camera->chosen = NULL;
+        camera->lacks_frame = true;
+    }
+    engine->backend->release_frame(engine->runner, &entry->frame);
+    tern_dma_buf_unmap(&entry->mapped);
+    *entry = (tern_engine_import){0};
     return TERN_OK;
 }
 
 tern_status tern_engine_use_frame(tern_engine *engine, int frame, int row, int buffer, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
     tern_engine_camera *camera = find_camera(engine, frame, row);
-    int lent = camera ? role_of(engine, camera)->buffer_count : 0;
-    if (!camera || buffer < 0 || buffer >= lent + camera->import_count) {
+    bool is_lent = camera && buffer >= 0 && buffer < role_of(engine, camera)->buffer_count;
+    const tern_engine_import *chosen = camera ? find_import(engine, camera, buffer) : NULL;
+    if (!is_lent && !chosen) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine has no buffer %d for row %d of frame input %d",
                          buffer, row, frame);
     }
-    const tern_engine_import *chosen = buffer < lent ? NULL : &camera->imports[buffer - lent];
     if (chosen != camera->chosen) {
         engine->backend->use_frame(engine->runner, camera->port, chosen ? &chosen->frame : NULL);
     }
     camera->chosen = chosen;
+    camera->lacks_frame = false;
     *controls_of(engine, camera) = chosen ? chosen->frame.start : buffer_offset(engine, camera, buffer);
     return TERN_OK;
 }
@@ -191,10 +245,7 @@ tern_status tern_engine_set_crop(tern_engine *engine, int frame, int row, const 
     }
     role->image.window = tern_fit_window(&role->preparation, role->image.result_size, part);
     write_window(engine, camera);
-    /* The last run's outputs would be mapped back through the wrong crop. */
-    for (int port = engine->first_output; port < engine->port_count; port++) {
-        engine->ports[port].filled = false;
-    }
+    tern_engine_forget_outputs(engine); /* They would be mapped back through the wrong crop. */
     return TERN_OK;
 }
 
@@ -221,8 +272,8 @@ tern_image_params tern_engine_image(const tern_engine *engine, int row) {
     if (camera) {
         return role_of(engine, camera)->image;
     }
-    int height = engine->head.height;
-    int width = engine->head.width;
+    int height = engine->plan->head.height;
+    int width = engine->plan->head.width;
     return (tern_image_params){.size = {height, width},
                                .result_size = {height, width},
                                .window = {.extent = {height, width}, .scaled = {height, width}}};

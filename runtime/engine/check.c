@@ -13,20 +13,21 @@ typedef struct checking {
 
 /* The engine's inputs, and then its states, for which files are optional. */
 static const tern_array *read_inputs(tern_job *job, const char *folder, const tern_engine *engine) {
-    int count = engine->input_count + engine->state_count;
+    int count = engine->plan->input_count + engine->state_count;
     const tern_tensor_info **tensors = TERN_NEW(job, const tern_tensor_info *, count);
     for (int i = 0; i < count; i++) {
-        tensors[i] = i < engine->input_count ? &engine->ports[i].info : &engine->states[i - engine->input_count];
+        tensors[i] = i < engine->plan->input_count ? &engine->plan->ports[i].info
+                                                   : &engine->states[i - engine->plan->input_count];
     }
-    return tern_data_set_read(job, folder, "input", tensors, engine->input_count, count);
+    return tern_data_set_read(job, folder, "input", tensors, engine->plan->input_count, count);
 }
 
 static const tern_array *read_outputs(tern_job *job, const char *folder, const tern_engine *engine) {
-    const tern_tensor_info **tensors = TERN_NEW(job, const tern_tensor_info *, engine->output_count);
-    for (int i = 0; i < engine->output_count; i++) {
+    const tern_tensor_info **tensors = TERN_NEW(job, const tern_tensor_info *, engine->plan->output_count);
+    for (int i = 0; i < engine->plan->output_count; i++) {
         tensors[i] = tern_engine_output(engine, i);
     }
-    return tern_data_set_read(job, folder, "output", tensors, engine->output_count, engine->output_count);
+    return tern_data_set_read(job, folder, "output", tensors, engine->plan->output_count, engine->plan->output_count);
 }
 
 static bool is_all_zero(const tern_array *array) {
@@ -40,7 +41,7 @@ static bool is_all_zero(const tern_array *array) {
 
 /* State never leaves the device, so a set can only start from zeros or go on from the set before. */
 static void settle_state(tern_job *job, const checking *c, const tern_array *files) {
-    const tern_engine *engine = c->engine;
+    tern_engine *engine = c->engine;
     bool starts_episode = true;
     for (int i = 0; i < engine->state_count; i++) {
         bool has_file = files[i].type != TERN_TYPE_UNKNOWN;
@@ -54,7 +55,7 @@ static void settle_state(tern_job *job, const checking *c, const tern_array *fil
         starts_episode = starts_episode && is_zero;
     }
     if (c->set == 0 || starts_episode) {
-        tern_engine_carry_state(engine, false);
+        engine->carries_state = false;
     }
 }
 
@@ -108,18 +109,18 @@ static void check_set(tern_job *job, void *context) {
     const tern_array *outputs = read_outputs(job, folder, engine);
     job->subject = folder;
     tern_error error;
-    for (int i = 0; i < engine->input_count; i++) {
-        const tern_tensor_info *info = &engine->ports[i].info;
+    for (int i = 0; i < engine->plan->input_count; i++) {
+        const tern_tensor_info *info = &engine->plan->ports[i].info;
         if (!tern_shape_equal(&info->shape, &inputs[i].view.shape)) {
             tern_stop(job, TERN_INVALID_ARGUMENT, "input '%s' is %s in its file, but %s in the engine", info->name,
                       tern_shape_text(&inputs[i].view.shape).text, tern_shape_text(&info->shape).text);
         }
         tern_require(job, tern_engine_write(engine, i, inputs[i].data, info->bytes, &error), &error);
     }
-    settle_state(job, c, inputs + engine->input_count);
+    settle_state(job, c, inputs + engine->plan->input_count);
     engine->random_state = engine->seed;
     tern_require(job, tern_engine_run(engine, &error), &error);
-    for (int i = 0; i < engine->output_count; i++) {
+    for (int i = 0; i < engine->plan->output_count; i++) {
         compare(job, c, i, &outputs[i]);
     }
 }
@@ -130,7 +131,7 @@ tern_status tern_engine_check(tern_engine *engine, const char *folder, double to
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the folder must not be NULL, and the tolerance must be below 1 and not negative");
     }
-    if (engine->camera_count > 0) {
+    if (engine->plan->camera_count > 0) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "this engine takes frames, not the tensors of a data set; use tern_model_check()");
     }
@@ -145,7 +146,7 @@ tern_status tern_engine_check(tern_engine *engine, const char *folder, double to
         tern_pool_free(&pool);
     }
     engine->random_state = random_state;
-    tern_engine_carry_state(engine, false);
+    engine->carries_state = false;
     return status;
 }
 
@@ -154,6 +155,7 @@ tern_status tern_model_check(const tern_model *model, const tern_engine_options 
     tern_engine_options plain = options ? *options : (tern_engine_options){0};
     plain.vision = NULL;
     plain.state_count = 0;
+    plain.more_plan_count = 0;
     tern_engine *engine;
     TERN_TRY(tern_engine_create(model, &plain, &engine, error));
     tern_status status = tern_engine_check(engine, folder, tolerance, error);

@@ -26,8 +26,20 @@ static bool is_list(const void *items, int count) {
     return count == 0 || (count > 0 && items);
 }
 
+/* Returns what is wrong, or NULL. */
+static const char *check_plan_shapes(const tern_plan_shapes *plan, const tern_vision *vision) {
+    if (!is_list(plan->shapes, plan->shape_count)) {
+        return "a plan's shapes does not match its shape_count";
+    }
+    if (plan->frames && (!vision || vision->frame_count == 0)) {
+        return "a plan has frames, but vision has none for them to replace";
+    }
+    return plan->most_batch < 0 || plan->most_batch > TERN_MAX_BATCH ? "a plan's most_batch must be from 0 to 256"
+                                                                     : NULL;
+}
+
 /* Of several problems, the last one found is reported. */
-static tern_status check_options(const tern_engine_options *options, tern_error *error) {
+tern_status tern_check_options(const tern_engine_options *options, tern_error *error) {
     const char *problem = NULL;
     if (options->board && options->board_text) {
         problem = "give board or board_text, not both";
@@ -80,6 +92,15 @@ static tern_status check_options(const tern_engine_options *options, tern_error 
     const tern_vision *vision = options->vision;
     if (vision && !is_list(vision->frames, vision->frame_count)) {
         problem = "frames does not match frame_count";
+    }
+    if (options->most_batch < 0 || options->most_batch > TERN_MAX_BATCH) {
+        problem = "most_batch must be from 0 to 256";
+    }
+    if (!is_list(options->more_plans, options->more_plan_count) || options->more_plan_count >= TERN_MAX_PLANS) {
+        problem = "more_plans does not match more_plan_count, which may be at most 63";
+    }
+    for (int i = 0; i < options->more_plan_count && !problem; i++) {
+        problem = check_plan_shapes(&options->more_plans[i], vision);
     }
     return problem ? tern_fail(error, TERN_INVALID_ARGUMENT, "in the engine's options, %s", problem) : TERN_OK;
 }
@@ -139,7 +160,7 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
 }
 
 tern_status tern_choose(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
-    TERN_TRY(check_options(options, error));
+    TERN_TRY(tern_check_options(options, error));
     tern_board *board = &choice->board;
     bool named = tern_is_named(options->backend);
     TERN_TRY(find_board(options, choice, error));

@@ -19,4 +19,6 @@ bool tern_is_named(const char *name);
 /* NULL if this build does not have it. */
 const tern_backend *tern_backend_of(tern_device_kind kind);
 
+tern_status tern_check_options(const tern_engine_options *options, tern_error *error);
+
 #endif

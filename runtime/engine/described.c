@@ -91,6 +91,39 @@ static void find_size(const completion *c, const tern_frame_input *frames, int *
     }
 }
 
+/* Gives the rows of the batch to every axis that stands for it. A picture's other open axes are settled later. */
+static void apply_batch(const completion *c) {
+    int rows = c->options->most_batch;
+    bool has_batch_axis = false;
+    for (int i = 0; i < c->options->shape_count; i++) {
+        tern_shape *shape = &c->shapes[i].shape;
+        for (int axis = 0; axis < shape->rank && axis < TERN_MAX_RANK; axis++) {
+            if (shape->dims[axis] == TERN_OPEN) {
+                shape->dims[axis] = rows;
+                has_batch_axis = true;
+            }
+        }
+    }
+    for (int i = 0; i < c->model->input_count; i++) {
+        const tern_tensor_info *input = &c->model->inputs[i];
+        tern_shape shape = input->shape;
+        if (shape.rank < 1 || shape.dims[0] != TERN_OPEN || given_shape(c, input) || is_constant(c, input)) {
+            continue;
+        }
+        has_batch_axis = true;
+        shape.dims[0] = rows;
+        if (tern_shape_fits(&shape) && !frames_of(c, input)) {
+            add_shape(c, input, shape);
+        }
+    }
+    if (!has_batch_axis) {
+        tern_stop(c->job, TERN_INVALID_ARGUMENT,
+                  "no input has an open axis for a batch of up to %d; export the model with one, and leave it open in "
+                  "any shape that you give",
+                  rows);
+    }
+}
+
 static bool is_channel_count(int64_t size) {
     return size == 1 || size == 3;
 }
@@ -105,6 +138,9 @@ static void complete_picture_shape(const completion *c, const tern_tensor_info *
     find_size(c, frames, size);
     bool has_channels_last = is_channel_count(shape.dims[3]) && !is_channel_count(shape.dims[1]);
     int64_t batch = frames ? tern_max(frames->layout_count, 1) : 1;
+    if (c->options->most_batch) {
+        batch = c->options->most_batch;
+    }
     tern_shape wanted = has_channels_last ? TERN_SHAPE(batch, size[HEIGHT], size[WIDTH], 3)
                                           : TERN_SHAPE(batch, 3, size[HEIGHT], size[WIDTH]);
     bool is_asked_for = frames && (frames->model_width || frames->model_height);
@@ -212,6 +248,9 @@ const tern_engine_options *tern_complete_options(tern_job *job, const tern_model
 
     for (int i = 0; i < description->input_count && given->vision; i++) {
         add_described_input(&c, &description->inputs[i]);
+    }
+    if (given->most_batch) {
+        apply_batch(&c);
     }
     for (int i = 0; i < model->input_count; i++) {
         const tern_tensor_info *input = &model->inputs[i];

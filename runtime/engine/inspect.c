@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 static bool is_finite(const tern_engine *engine, int output) {
-    int port = engine->first_output + output;
-    const tern_tensor_info *info = &engine->ports[port].info;
+    int port = engine->plan->first_output + output;
+    const tern_tensor_info *info = &engine->plan->ports[port].info;
     tern_shape shape;
     if (!tern_type_is_real(info->type) || tern_engine_readable_shape(engine, output, &shape, NULL) != TERN_OK) {
         return true;
@@ -35,7 +35,8 @@ int tern_engine_non_finite_output(const tern_engine *engine) {
 }
 
 const tern_inner_info *tern_engine_inner(const tern_engine *engine, int index) {
-    return engine && index >= 0 && index < engine->inner_count ? &engine->inner[index].info : NULL;
+    return engine && index >= 0 && index < engine->plan->batch->inner_count ? &engine->plan->batch->inner[index].info
+                                                                            : NULL;
 }
 
 static tern_status check_reading(const tern_engine *engine, const tern_inner_info *info, const float *values,
@@ -48,8 +49,8 @@ static tern_status check_reading(const tern_engine *engine, const tern_inner_inf
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for the %s values of '%s'",
                          tern_shape_text(&info->shape).text, info->name);
     }
-    for (const tern_engine_port *port = engine->ports + engine->first_output; port < engine->ports + engine->port_count;
-         port++) {
+    for (const tern_engine_port *port = engine->plan->ports + engine->plan->first_output;
+         port < engine->plan->ports + engine->plan->port_count; port++) {
         if (!port->filled || port->bound) {
             return tern_fail(error, TERN_INVALID_ARGUMENT,
                              "inner tensors can be read after a run with no output bound");
@@ -61,7 +62,7 @@ static tern_status check_reading(const tern_engine *engine, const tern_inner_inf
 tern_status tern_engine_read_inner(const tern_engine *engine, int index, float *values, size_t count,
                                    tern_error *error) {
     TERN_TRY(check_reading(engine, tern_engine_inner(engine, index), values, count, error));
-    const tern_engine_inner_tensor *inner = &engine->inner[index];
+    const tern_engine_inner_tensor *inner = &engine->plan->batch->inner[index];
     const tern_operand *operand = &inner->operand;
     void *copy = operand->is_port ? NULL : malloc(inner->bytes);
     if (!operand->is_port && !copy) {

@@ -4,12 +4,12 @@
 /* Turns the index of an input or an output into that of its port. */
 static tern_status find_port(const tern_engine *engine, bool is_output, int index, int *port, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    int count = is_output ? engine->output_count : engine->input_count;
+    int count = is_output ? engine->plan->output_count : engine->plan->input_count;
     if (index < 0 || index >= count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no %s %d; the engine has %d",
                          is_output ? "output" : "input", index, count);
     }
-    *port = is_output ? engine->first_output + index : index;
+    *port = is_output ? engine->plan->first_output + index : index;
     return TERN_OK;
 }
 
@@ -18,7 +18,7 @@ void *tern_engine_memory(const tern_engine *engine, int port) {
 }
 
 static tern_array host_array(const tern_engine *engine, int port) {
-    const tern_tensor_info *info = &engine->ports[port].info;
+    const tern_tensor_info *info = &engine->plan->ports[port].info;
     return tern_array_dense(info->bound_type, tern_engine_memory(engine, port), &info->shape);
 }
 
@@ -28,7 +28,7 @@ static int64_t read_count(const tern_engine *engine, int port) {
 
 tern_status tern_engine_write(tern_engine *engine, int input, const void *data, size_t size, tern_error *error) {
     TERN_TRY(find_port(engine, false, input, &input, error));
-    tern_engine_port *port = &engine->ports[input];
+    tern_engine_port *port = &engine->plan->ports[input];
     const tern_tensor_info *info = &port->info;
     if (port->bound) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' is bound; fill that buffer, or bind NULL first",
@@ -53,7 +53,7 @@ tern_status tern_engine_write(tern_engine *engine, int input, const void *data, 
 
 tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error) {
     TERN_TRY(find_port(engine, true, output, &output, error));
-    const tern_engine_port *port = &engine->ports[output];
+    const tern_engine_port *port = &engine->plan->ports[output];
     if (!shape) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the place for the shape is NULL");
     }
@@ -71,7 +71,7 @@ tern_status tern_engine_output_shape(const tern_engine *engine, int output, tern
 
 tern_status tern_engine_readable_shape(const tern_engine *engine, int output, tern_shape *shape, tern_error *error) {
     TERN_TRY(tern_engine_output_shape(engine, output, shape, error));
-    const tern_engine_port *port = &engine->ports[engine->first_output + output];
+    const tern_engine_port *port = &engine->plan->ports[engine->plan->first_output + output];
     if (!port->bound || engine->info.device.kind == TERN_DEVICE_CPU) {
         return TERN_OK;
     }
@@ -89,7 +89,7 @@ tern_status tern_engine_read(const tern_engine *engine, int output, void *data, 
                          "output '%s' is %s %s, which takes %zu bytes, but there is room for %zu", info->name,
                          tern_type_name(info->type), tern_shape_text(&shape).text, bytes, data ? size : 0);
     }
-    tern_array from = host_array(engine, engine->first_output + output);
+    tern_array from = host_array(engine, engine->plan->first_output + output);
     tern_array to = tern_array_dense(info->type, data, &shape);
     from.view.shape = shape;
     tern_array_copy(&to, &from);
@@ -100,11 +100,11 @@ bool tern_engine_overflowed(const tern_engine *engine) {
     if (tern_engine_require_idle(engine, NULL) != TERN_OK) {
         return false;
     }
-    if (*engine->has_cut_boxes) {
+    if (engine->plan->has_cut_boxes) {
         return true;
     }
-    int port = engine->overflow_port;
-    return port >= 0 && engine->ports[port].filled && read_count(engine, port) != 0;
+    int port = engine->plan->overflow_port;
+    return port >= 0 && engine->plan->ports[port].filled && read_count(engine, port) != 0;
 }
 
 static uint64_t start_of(const tern_buffer *buffer) {
@@ -118,7 +118,8 @@ static bool overlap(const tern_buffer *a, size_t a_bytes, const tern_buffer *b, 
 }
 
 static tern_status check_binding(const tern_engine *engine, int port, const tern_buffer *buffer, tern_error *error) {
-    const tern_tensor_info *info = &engine->ports[port].info;
+    /* The buffer stays bound when the batch changes, so it must suit the largest. */
+    const tern_tensor_info *info = &engine->plan->batches[0].shapes[port].info;
     if (!tern_same_device(buffer->device, engine->info.device)) {
         return tern_fail(error, TERN_INVALID_ARGUMENT,
                          "the buffer for '%s' is on %s, but the engine is on %s; copy the data there, or create "
@@ -134,11 +135,11 @@ static tern_status check_binding(const tern_engine *engine, int port, const tern
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the buffer for '%s' is not aligned to %zu bytes", info->name,
                          tern_type_size(info->bound_type));
     }
-    for (int i = 0; i < engine->port_count; i++) {
-        const tern_engine_port *other = &engine->ports[i];
-        bool one_is_written = i >= engine->first_output || port >= engine->first_output;
+    for (int i = 0; i < engine->plan->port_count; i++) {
+        const tern_engine_port *other = &engine->plan->ports[i];
+        bool one_is_written = i >= engine->plan->first_output || port >= engine->plan->first_output;
         if (i != port && other->bound && one_is_written &&
-            overlap(buffer, info->bound_bytes, &other->binding, other->info.bound_bytes)) {
+            overlap(buffer, info->bound_bytes, &other->binding, other->most_bytes)) {
             return tern_fail(error, TERN_INVALID_ARGUMENT,
                              "the buffer for '%s' overlaps that of '%s'; bind NULL or another buffer there first",
                              info->name, other->info.name);
@@ -149,7 +150,7 @@ static tern_status check_binding(const tern_engine *engine, int port, const tern
 
 static tern_status bind(tern_engine *engine, bool is_output, int index, const tern_buffer *buffer, tern_error *error) {
     TERN_TRY(find_port(engine, is_output, index, &index, error));
-    tern_engine_port *port = &engine->ports[index];
+    tern_engine_port *port = &engine->plan->ports[index];
     if (buffer) {
         TERN_TRY(check_binding(engine, index, buffer, error));
     }

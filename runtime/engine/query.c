@@ -8,20 +8,21 @@ const char *tern_version(void) {
 }
 
 int tern_engine_input_count(const tern_engine *engine) {
-    return engine ? engine->input_count : 0;
+    return engine ? engine->plan->input_count : 0;
 }
 
 int tern_engine_output_count(const tern_engine *engine) {
-    return engine ? engine->output_count : 0;
+    return engine ? engine->plan->output_count : 0;
 }
 
 const tern_tensor_info *tern_engine_input(const tern_engine *engine, int index) {
-    return index >= 0 && index < tern_engine_input_count(engine) ? &engine->ports[index].info : NULL;
+    return index >= 0 && index < tern_engine_input_count(engine) ? &engine->plan->ports[index].info : NULL;
 }
 
 const tern_tensor_info *tern_engine_output(const tern_engine *engine, int index) {
-    return index >= 0 && index < tern_engine_output_count(engine) ? &engine->ports[engine->first_output + index].info
-                                                                  : NULL;
+    return index >= 0 && index < tern_engine_output_count(engine)
+               ? &engine->plan->ports[engine->plan->first_output + index].info
+               : NULL;
 }
 
 static int find(const tern_engine_port *ports, int count, const char *name) {
@@ -34,11 +35,11 @@ static int find(const tern_engine_port *ports, int count, const char *name) {
 }
 
 int tern_engine_find_input(const tern_engine *engine, const char *name) {
-    return engine ? find(engine->ports, engine->input_count, name) : -1;
+    return engine ? find(engine->plan->ports, engine->plan->input_count, name) : -1;
 }
 
 int tern_engine_find_output(const tern_engine *engine, const char *name) {
-    return engine ? find(engine->ports + engine->first_output, engine->output_count, name) : -1;
+    return engine ? find(engine->plan->ports + engine->plan->first_output, engine->plan->output_count, name) : -1;
 }
 
 const void *tern_engine_cache(const tern_engine *engine, size_t *size) {
@@ -53,5 +54,5 @@ const tern_engine_info *tern_engine_describe(const tern_engine *engine) {
 }
 
 const tern_step_info *tern_engine_step(const tern_engine *engine, int index) {
-    return engine && index >= 0 && index < engine->info.step_count ? &engine->steps[index] : NULL;
+    return engine && index >= 0 && index < engine->info.step_count ? &engine->plan->batch->steps[index] : NULL;
 }

@@ -8,7 +8,7 @@
 enum { LEFT, TOP, RIGHT, BOTTOM, SCORE, CLASS, DISPLACEMENT };
 
 const tern_head_info *tern_engine_head(const tern_engine *engine) {
-    return engine ? &engine->head : NULL;
+    return engine ? &engine->plan->head : NULL;
 }
 
 /* What an output holds for one image. */
@@ -20,7 +20,7 @@ typedef struct table {
 static tern_status find_table(const tern_engine *engine, int output, int row, table *t, tern_error *error) {
     TERN_TRY(tern_engine_readable_shape(engine, output, &t->shape, error));
     bool exists = row >= 0 && row < t->shape.dims[0];
-    t->values = tern_engine_memory(engine, engine->first_output + output);
+    t->values = tern_engine_memory(engine, engine->plan->first_output + output);
     if (!exists) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there is no row %d; the batch has %lld", row,
                          (long long)t->shape.dims[0]);
@@ -33,7 +33,7 @@ tern_status tern_engine_detections(const tern_engine *engine, int row, tern_dete
                                    int *count, tern_error *error) {
     table boxes;
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (!engine->head.max_detections) {
+    if (!engine->plan->head.max_detections) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created without a head that finds boxes");
     }
     TERN_TRY(find_table(engine, 0, row, &boxes, error));
@@ -47,7 +47,7 @@ tern_status tern_engine_detections(const tern_engine *engine, int row, tern_dete
             break;
         }
         if (*count == capacity) {
-            *engine->has_cut_boxes = true;
+            engine->plan->has_cut_boxes = true;
             break;
         }
         int class_index = from[CLASS] >= 0 && from[CLASS] < 1e9F ? (int)from[CLASS] : -1;
@@ -67,7 +67,7 @@ static tern_status find_extras(const tern_engine *engine, tern_task task, int ro
                                         [TERN_TASK_KEY_POINTS] = "key points",
                                         [TERN_TASK_ROTATED_BOXES] = "rotated boxes"};
     TERN_TRY(tern_engine_require_idle(engine, error));
-    if (engine->head.task != task) {
+    if (engine->plan->head.task != task) {
         tern_set_error(error, TERN_INVALID_ARGUMENT, "this engine's head gives no %s", names[task]);
         return TERN_INVALID_ARGUMENT;
     }
@@ -87,11 +87,11 @@ tern_status tern_engine_key_points(const tern_engine *engine, int row, int detec
     table box;
     table extras;
     TERN_TRY(find_extras(engine, TERN_TASK_KEY_POINTS, row, detection, &box, &extras, error));
-    if (!points || capacity < engine->head.key_point_count) {
+    if (!points || capacity < engine->plan->head.key_point_count) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "there must be room for %d key points",
-                         engine->head.key_point_count);
+                         engine->plan->head.key_point_count);
     }
-    memcpy(points, extras.values, (size_t)engine->head.key_point_count * sizeof *points);
+    memcpy(points, extras.values, (size_t)engine->plan->head.key_point_count * sizeof *points);
     return TERN_OK;
 }
 
@@ -210,8 +210,8 @@ static int64_t nearest(taps t) {
 tern_status tern_engine_pixel_map(const tern_engine *engine, int row, float *values, size_t count, tern_error *error) {
     table map;
     TERN_TRY(tern_engine_require_idle(engine, error));
-    bool has_classes = engine->head.task == TERN_TASK_CLASS_MAP;
-    if (!has_classes && engine->head.task != TERN_TASK_DEPTH) {
+    bool has_classes = engine->plan->head.task == TERN_TASK_CLASS_MAP;
+    if (!has_classes && engine->plan->head.task != TERN_TASK_DEPTH) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine's head gives neither a class map nor a depth map");
     }
     if (!values) {

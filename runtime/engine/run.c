@@ -16,12 +16,9 @@ static tern_status require_own_process(const tern_engine *engine, tern_error *er
                      "create engines after forking");
 }
 
-tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error) {
+tern_status tern_engine_require_no_run(const tern_engine *engine, tern_error *error) {
     if (!engine) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the engine is NULL");
-    }
-    if (!engine->runner) {
-        return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created with plan_only, so it cannot run");
     }
     TERN_TRY(require_own_process(engine, error));
     if (engine->running) {
@@ -30,16 +27,31 @@ tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *erro
     return TERN_OK;
 }
 
+tern_status tern_engine_require_idle(const tern_engine *engine, tern_error *error) {
+    if (engine && !engine->runner) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT, "this engine was created with plan_only, so it cannot run");
+    }
+    return tern_engine_require_no_run(engine, error);
+}
+
+void tern_engine_forget_outputs(const tern_engine *engine) {
+    for (int port = engine->plan->first_output; port < engine->plan->port_count; port++) {
+        engine->plan->ports[port].filled = false;
+    }
+}
+
 static tern_status start(tern_engine *engine, tern_submission submission, tern_error *error) {
     TERN_TRY(tern_engine_require_idle(engine, error));
-    for (const tern_engine_port *input = engine->ports; input < engine->ports + engine->input_count; input++) {
+    for (const tern_engine_port *input = engine->plan->ports; input < engine->plan->ports + engine->plan->input_count;
+         input++) {
         if (!input->filled && input->info.bytes) {
             return tern_fail(error, TERN_INVALID_ARGUMENT, "input '%s' has no value; write or bind it before running",
                              input->info.name);
         }
     }
-    *engine->has_cut_boxes = false;
-    tern_engine_draw_key(engine);
+    TERN_TRY(tern_engine_require_frames(engine, error));
+    engine->plan->has_cut_boxes = false;
+    tern_engine_write_controls(engine);
     tern_engine_access_frames(engine, true);
     tern_status status = engine->backend->submit(engine->runner, &submission, error);
     engine->running = status == TERN_OK;
@@ -51,25 +63,27 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
 
 /* The port holds 0, or the number of a guard that found an integer overflow, counting from 1. */
 static tern_status check_integers(const tern_engine *engine, tern_error *error) {
-    if (engine->integer_overflow_port < 0) {
+    if (engine->plan->integer_overflow_port < 0) {
         return TERN_OK;
     }
-    int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->integer_overflow_port);
+    int32_t number = *(const int32_t *)tern_engine_memory(engine, engine->plan->integer_overflow_port);
     if (number == 0) {
         return TERN_OK;
     }
-    return tern_fail(error, TERN_OUT_OF_RANGE, "%s",
-                     engine->guard_messages[tern_clamp(number, 1, engine->guarded_count) - 1]);
+    return tern_fail(
+        error, TERN_OUT_OF_RANGE, "%s",
+        engine->plan->batch->guard_messages[tern_clamp(number, 1, engine->plan->batch->guarded_count) - 1]);
 }
 
 static tern_status check_scores(const tern_engine *engine, tern_error *error) {
-    if (engine->bad_scores_port < 0 || *(const int32_t *)tern_engine_memory(engine, engine->bad_scores_port) == 0) {
+    if (engine->plan->bad_scores_port < 0 ||
+        *(const int32_t *)tern_engine_memory(engine, engine->plan->bad_scores_port) == 0) {
         return TERN_OK;
     }
     return tern_fail(error, TERN_WRONG_RESULT,
                      "a box has a score that is not from 0 to 1, so the model's outputs are not what its head reads "
                      "(%s); `tern describe` shows why it was taken so",
-                     *engine->head.fields ? engine->head.fields : "a heat map");
+                     *engine->plan->head.fields ? engine->plan->head.fields : "a heat map");
 }
 
 tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_error *error) {
@@ -89,9 +103,9 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
     if (status == TERN_OK) {
         status = check_scores(engine, error);
     }
-    tern_engine_carry_state(engine, status == TERN_OK);
-    for (int i = engine->first_output; i < engine->port_count; i++) {
-        engine->ports[i].filled = status == TERN_OK;
+    engine->carries_state = status == TERN_OK;
+    for (int i = engine->plan->first_output; i < engine->plan->port_count; i++) {
+        engine->plan->ports[i].filled = status == TERN_OK;
     }
     return status;
 }

@@ -40,9 +40,9 @@ const char *tern_warn_of_passing_over(tern_job *job, const tern_choice *choice, 
     return tern_format(job, "the GPU was passed over on %s: %.700s%s", tern_device_kind_name(kind), problem, hint);
 }
 
-const char *tern_warn_of_fallbacks(tern_job *job, const tern_runner *runner) {
-    if (!runner || (runner->fallback_count == 0 && !runner->lacks_kernels)) {
+const char *tern_warn_of_fallbacks(tern_job *job, const tern_runner *runner, const tern_engine_info *info) {
+    if (!runner || (info->fallback_count == 0 && !runner->lacks_kernels)) {
         return NULL;
     }
-    return tern_format(job, "some layers fell back to slower kernels: %s", runner->details);
+    return tern_format(job, "some layers fell back to slower kernels: %s", info->details);
 }

@@ -9,6 +9,6 @@ const char *tern_warn_of_passing_over(tern_job *job, const tern_choice *choice, 
                                       const char *problem);
 
 /* Which kernels gave way to slower ones; or NULL if none did. */
-const char *tern_warn_of_fallbacks(tern_job *job, const tern_runner *runner);
+const char *tern_warn_of_fallbacks(tern_job *job, const tern_runner *runner, const tern_engine_info *info);
 
 #endif

@@ -11,25 +11,50 @@ gpu_tensor tern_gpu_scratch(gpu_lowering *l, tern_type type, tern_view view) {
 }
 
 gpu_tensor tern_gpu_begin_packing(gpu_lowering *l, tern_type type) {
-    l->weights_end = tern_round_up(l->weights_end, TERN_GPU_ALIGNMENT);
-    return (gpu_tensor){
-        .type = type, .view = tern_view_dense(&TERN_SHAPE(0)), .space = TERN_SPACE_WEIGHTS, .start = l->weights_end};
+    gpu_tensor run = {.type = type, .view = tern_view_dense(&TERN_SHAPE(0)), .space = TERN_SPACE_WEIGHTS};
+    l->packed_bytes = tern_round_up(l->packed_bytes, TERN_GPU_ALIGNMENT);
+    if (l->program) {
+        run.pack = l->program->pack_count;
+        TERN_PUSH(l->job, l->program->packs, l->program->pack_count) = (tern_gpu_pack){0};
+    }
+    return run;
+}
+
+static void append_upload(tern_job *job, tern_gpu_pack *pack, tern_gpu_upload upload) {
+    upload.offset = pack->bytes;
+    TERN_PUSH(job, pack->uploads, pack->upload_count) = upload;
+    pack->bytes += upload.size;
 }
 
 /* Appends an upload to a run of packed constants, which grows to span it. Returns where in the run it is, in words. */
 static int64_t add_upload(gpu_lowering *l, gpu_tensor *run, tern_gpu_upload upload) {
-    upload.offset = l->weights_end;
+    int64_t element_bytes = (int64_t)tern_type_size(run->type);
+    int64_t start = gpu_elements(run) * element_bytes;
     upload.size = tern_round_up(upload.size, 16);
-    if (l->program && !l->weights_exist) {
-        TERN_PUSH(l->job, l->program->uploads, l->program->upload_count) = upload;
+    if (l->program) {
+        append_upload(l->job, &l->program->packs[run->pack], upload);
     }
-    l->weights_end += upload.size;
-    run->view.shape.dims[0] = (l->weights_end - run->start) / (int64_t)tern_type_size(run->type);
-    return (upload.offset - run->start) / (int64_t)sizeof(int32_t);
+    l->packed_bytes += upload.size;
+    run->view.shape.dims[0] += upload.size / element_bytes;
+    return start / (int64_t)sizeof(int32_t);
 }
 
-int64_t tern_gpu_pack(gpu_lowering *l, gpu_tensor *run, tern_array source, tern_type type, tern_view view,
-                      int64_t elements) {
+int tern_gpu_add_table(gpu_lowering *l, const void *words, int64_t count) {
+    int64_t start = l->table_bytes;
+    tern_array source = tern_array_dense(TERN_INT32, words, &TERN_SHAPE(count));
+    tern_gpu_upload upload = {.size = tern_round_up(count * (int64_t)sizeof(int32_t), 16),
+                              .source = source,
+                              .type = TERN_INT32,
+                              .view = source.view};
+    if (l->program) {
+        append_upload(l->job, &l->program->tables, upload);
+    }
+    l->table_bytes += upload.size;
+    return (int)(start / (int64_t)sizeof(int32_t));
+}
+
+int64_t tern_gpu_pack_array(gpu_lowering *l, gpu_tensor *run, tern_array source, tern_type type, tern_view view,
+                            int64_t elements) {
     int64_t bytes = elements * (int64_t)tern_type_size(type);
     return add_upload(l, run, (tern_gpu_upload){.size = bytes, .source = source, .type = type, .view = view});
 }
@@ -40,7 +65,8 @@ void tern_gpu_pack_transformed(gpu_lowering *l, gpu_tensor *run, tern_array sour
 }
 
 void *tern_gpu_begin(gpu_lowering *l, tern_gpu_kernel kernel, size_t parameter_bytes) {
-    l->launch = (tern_gpu_launch){.kernel = kernel, .step = l->step, .parameter_bytes = (int)parameter_bytes};
+    l->launch = (tern_gpu_launch){
+        .kernel = kernel, .step = l->step, .tables_at = l->tables_start, .parameter_bytes = (int)parameter_bytes};
     return memset(&l->parameters, 0, sizeof l->parameters);
 }
 
@@ -74,7 +100,8 @@ static void bind(gpu_lowering *l, tern_gpu_operand *operand, const gpu_tensor *t
         operand->inverse = 1 / operand->scale;
         operand->zero = (int)tensor->encoding.zero + INT8_MIN;
     }
-    l->launch.bindings[slot] = (tern_gpu_binding){tensor->space, tensor->start + skipped_bytes, bytes, written};
+    l->launch.bindings[slot] =
+        (tern_gpu_binding){tensor->space, tensor->start + skipped_bytes, bytes, written, tensor->pack};
     l->launch.arguments.bases[slot] = (int32_t)(tensor->view.offset - skipped_bytes / size);
     l->excess += tern_max(bytes - l->limits->range, 0);
 }

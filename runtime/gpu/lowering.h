@@ -15,6 +15,7 @@ typedef struct gpu_tensor {
     tern_view view;
     tern_encoding encoding; /* The scale and zero point, if it is int8. */
     tern_gpu_space space;
+    int pack;            /* As in tern_gpu_binding. */
     int64_t start;       /* In bytes. The view counts from here. */
     tern_array contents; /* Of an operand to prepack, in place of the space and start. */
     bool is_port;        /* Then a caller may move it to any address that suits its elements. */
@@ -39,15 +40,15 @@ typedef struct gpu_lowering {
     tern_type weight_type; /* How a dense layer stores real weights. */
     int64_t scratch_start; /* In bytes, within the arena. */
     int64_t scratch_used;
-    int64_t weights_end; /* The byte of the weights at which the next packed constant goes. */
-    bool weights_exist;  /* Whether an earlier step has uploaded the same weights. */
+    int64_t packed_bytes; /* In the step's packs so far, each of which starts aligned. */
+    int64_t tables_start; /* In bytes, within the program's tables. */
+    int64_t table_bytes;  /* The step's own, so far. */
 
     const char *kernel; /* The step's main one, for reports. */
     int launch_count;
     int finishing_count;  /* How many of the launches are there only because a reduction was split. */
     int variant_count;    /* How many tuned variants the step has. */
     int64_t staged_bytes; /* As in tern_needs. */
-    int packing;          /* Tells apart the forms that its weights may take. */
     int64_t excess;       /* Bytes bound beyond the device's range. */
     bool too_long;        /* Whether a thread would loop for too long. */
 
@@ -105,16 +106,20 @@ static inline gpu_tensor gpu_slice(gpu_tensor tensor, int axis, int64_t start, i
 /* Takes scratch memory. The planner reserves it after a dry run, so the amount must follow from shapes alone. */
 gpu_tensor tern_gpu_scratch(gpu_lowering *l, tern_type type, tern_view view);
 
-/* Starts a run of packed constants, which lie one after another and share a binding. */
+/* Starts a pack: a run of constants, which lie one after another and share a binding. */
 gpu_tensor tern_gpu_begin_packing(gpu_lowering *l, tern_type type);
 
 /* Adds `source` to the run, as `view` lays it out in room for `elements`. Returns where it starts, in words. */
-int64_t tern_gpu_pack(gpu_lowering *l, gpu_tensor *run, tern_array source, tern_type type, tern_view view,
-                      int64_t elements);
+int64_t tern_gpu_pack_array(gpu_lowering *l, gpu_tensor *run, tern_array source, tern_type type, tern_view view,
+                            int64_t elements);
 
 /* The same, for `bytes` that a function lays out. */
 void tern_gpu_pack_transformed(gpu_lowering *l, gpu_tensor *run, tern_array source, int64_t bytes,
                                void (*transform)(const tern_array *source, void *memory));
+
+/* Adds words to the step's tables, and returns the word at which they start there. `words` lasts as long as the job,
+ * and is not read unless the launches are recorded. Only CUDA's kernels have tables. */
+int tern_gpu_add_table(gpu_lowering *l, const void *words, int64_t count);
 
 /* ---- Launches ---- */
 

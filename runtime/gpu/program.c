@@ -84,10 +84,10 @@ static tern_needs needs_of(const tern_step *step, const tern_target *target) {
                         .low_precision = low_precision_operands(&piece),
                         .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
                         .packed_bytes =
-                            (size_t)tern_round_up(tern_max(l.weights_end, plain.weights_end), TERN_GPU_ALIGNMENT),
+                            (size_t)tern_round_up(tern_max(l.packed_bytes, plain.packed_bytes), TERN_GPU_ALIGNMENT),
+                        .table_bytes = (size_t)l.table_bytes,
                         .staged_bytes = (size_t)l.staged_bytes,
-                        .constant_bytes_read = (size_t)l.weights_end,
-                        .packing = l.packing,
+                        .constant_bytes_read = (size_t)(l.packed_bytes + l.table_bytes),
                         .dispatches = l.launch_count,
                         .finishing_dispatches = l.finishing_count};
     if (primitives[step->op]->needs) {
@@ -157,11 +157,10 @@ tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *p
                                             [TERN_REGION_CONSTANT] = TERN_SPACE_WEIGHTS,
                                             [TERN_REGION_INPUT] = TERN_SPACE_INPUTS,
                                             [TERN_REGION_OUTPUT] = TERN_SPACE_OUTPUTS,
-                                            [TERN_REGION_STATE] = TERN_SPACE_WEIGHTS};
+                                            [TERN_REGION_STATE] = TERN_SPACE_STATE};
     const tern_plan_buffer *planned = &plan->buffers[buffer];
-    bool is_port = buffer < plan->port_count;
-    int64_t offset = is_port ? program->port_offsets[buffer] : (int64_t)planned->offset;
-    return (tern_gpu_binding){.space = spaces[planned->region], .offset = offset};
+    return (tern_gpu_binding){
+        .space = spaces[planned->region], .offset = (int64_t)planned->offset, .pack = program->pack_of_buffer[buffer]};
 }
 
 static void place(const tern_plan *plan, const tern_gpu_program *program, int buffer, gpu_tensor *tensor) {
@@ -170,6 +169,7 @@ static void place(const tern_plan *plan, const tern_gpu_program *program, int bu
     }
     tern_gpu_binding binding = tern_gpu_place(plan, program, buffer);
     tensor->space = binding.space;
+    tensor->pack = binding.pack;
     tensor->start = binding.offset;
 }
 
@@ -184,23 +184,20 @@ static gpu_piece placed_piece(const tern_plan *plan, const tern_gpu_program *pro
     return piece;
 }
 
-static void place_buffers(tern_job *job, const tern_plan *plan, tern_gpu_program *program) {
-    program->sizes[TERN_SPACE_ARENA] = (int64_t)plan->arena_bytes;
-    program->sizes[TERN_SPACE_WEIGHTS] = (int64_t)plan->constant_bytes;
-    program->port_offsets = TERN_NEW(job, int64_t, plan->port_count);
+static void pack_constants(tern_job *job, const tern_plan *plan, tern_gpu_program *program) {
+    gpu_lowering l = {.job = job, .program = program};
+    program->pack_of_buffer = TERN_NEW(job, int, plan->buffer_count);
     for (int i = 0; i < plan->buffer_count; i++) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
-        if (buffer->region == TERN_REGION_CONSTANT) {
-            TERN_PUSH(job, program->uploads, program->upload_count) = (tern_gpu_upload){
-                (int64_t)buffer->offset, (int64_t)buffer->bytes, buffer->source, buffer->type, buffer->view, NULL};
-        }
-        if (i >= plan->port_count) {
+        if (buffer->region != TERN_REGION_CONSTANT) {
             continue;
         }
-        int64_t *size = &program->sizes[buffer->region == TERN_REGION_INPUT ? TERN_SPACE_INPUTS : TERN_SPACE_OUTPUTS];
-        program->port_offsets[i] = *size;
-        *size += tern_round_up((int64_t)buffer->bytes, TERN_GPU_ALIGNMENT);
+        gpu_tensor run = tern_gpu_begin_packing(&l, buffer->type);
+        int64_t elements = tern_shape_elements(&buffer->view.shape);
+        tern_gpu_pack_array(&l, &run, buffer->source, buffer->type, buffer->view, elements);
+        program->pack_of_buffer[i] = run.pack;
     }
+    program->constant_count = program->pack_count;
 }
 
 static gpu_lowering begin_step(tern_job *job, const tern_plan *plan, tern_gpu_program *program, int index,
@@ -211,38 +208,29 @@ static gpu_lowering begin_step(tern_job *job, const tern_plan *plan, tern_gpu_pr
                           .program = program,
                           .step = index,
                           .variant = variant,
+                          .tables_start = program->tables.bytes,
                           .scratch_start = scratch == TERN_NO_BUFFER ? 0 : (int64_t)plan->buffers[scratch].offset};
 }
 
 static void add_step(tern_job *job, const tern_plan *plan, tern_gpu_program *program, int index, int variant) {
     const tern_step *step = &plan->steps[index];
     gpu_piece piece = placed_piece(plan, program, step);
-    int64_t *weights_size = &program->sizes[TERN_SPACE_WEIGHTS];
-
-    /* Pieces pack their own weights, so only a step that stays whole can share them, or try variants. */
-    bool stays_whole = excess_of(plan->target.details, &piece) == 0;
-    int64_t shared_weights_at = step->weights_owner >= 0 ? program->steps[step->weights_owner].weights_at : -1;
-    gpu_lowering l = begin_step(job, plan, program, index, stays_whole ? variant : TERN_VARIANT_PLAIN);
-    l.weights_exist = stays_whole && shared_weights_at >= 0;
-    int64_t weights_at = l.weights_exist ? shared_weights_at : tern_round_up(*weights_size, TERN_GPU_ALIGNMENT);
-    l.weights_end = weights_at;
+    int first_pack = program->pack_count;
+    bool is_cut = excess_of(plan->target.details, &piece) > 0;
+    gpu_lowering l = begin_step(job, plan, program, index, is_cut ? TERN_VARIANT_PLAIN : variant);
 
     job->subject = tern_format(job, "node '%.200s'", step->name);
     lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
     job->subject = NULL;
-
-    /* A whole step keeps room for the largest of its variants, so that choosing another moves nothing. */
-    int64_t weights_end = stays_whole ? weights_at + (int64_t)step->needs.packed_bytes : l.weights_end;
-    *weights_size = tern_max(*weights_size, weights_end);
     program->steps[index] = (tern_gpu_step){
-        .weights_at = stays_whole ? weights_at : -1, .variant_count = l.variant_count, .kernel = l.kernel};
+        .first_pack = first_pack, .is_cut = is_cut, .variant_count = l.variant_count, .kernel = l.kernel};
 }
 
 const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified, const int *variants) {
     const tern_plan *plan = tern_verified(verified);
     tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
     program->steps = TERN_NEW(job, tern_gpu_step, plan->step_count);
-    place_buffers(job, plan, program);
+    pack_constants(job, plan, program);
     for (int index = 0; index < plan->step_count; index++) {
         add_step(job, plan, program, index, variants ? variants[index] : 0);
     }
@@ -253,19 +241,12 @@ const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *
 const tern_gpu_program *tern_gpu_lower_step(tern_job *job, const tern_plan *plan, const tern_gpu_program *whole,
                                             int index, const tern_step *step, int variant) {
     tern_gpu_program *program = TERN_NEW(job, tern_gpu_program, 1);
-    program->port_offsets = whole->port_offsets;
+    for (int i = 0; i < whole->constant_count; i++) {
+        TERN_PUSH(job, program->packs, program->pack_count) = whole->packs[i];
+    }
+    program->constant_count = whole->constant_count;
     gpu_piece piece = placed_piece(plan, whole, step);
     gpu_lowering l = begin_step(job, plan, program, index, variant);
-    l.weights_end = whole->steps[index].weights_at;
     lower_piece(&l, &piece, (int64_t)step->needs.scratch_bytes);
     return program;
-}
-
-void tern_gpu_write_upload(const tern_gpu_upload *upload, void *memory) {
-    tern_array to = {.type = upload->type, .data = memset(memory, 0, (size_t)upload->size), .view = upload->view};
-    if (upload->transform) {
-        upload->transform(&upload->source, memory);
-    } else {
-        tern_array_copy(&to, &upload->source);
-    }
 }

@@ -50,9 +50,10 @@ typedef struct tern_gpu_limits {
     } matrix;
 } tern_gpu_limits;
 
-/* The four allocations that a launch can bind parts of. */
+/* The memory that a launch can bind parts of. */
 typedef enum tern_gpu_space {
-    TERN_SPACE_WEIGHTS,
+    TERN_SPACE_WEIGHTS, /* One of the program's packs, wherever the store has it. */
+    TERN_SPACE_STATE,
     TERN_SPACE_ARENA,
     TERN_SPACE_INPUTS,
     TERN_SPACE_OUTPUTS,
@@ -63,6 +64,7 @@ typedef struct tern_gpu_binding {
     tern_gpu_space space;
     int64_t offset, size; /* In bytes. The size is 0 if the slot is not used. */
     bool written;
+    int pack; /* Among the weights, the one that the offset counts from. */
 } tern_gpu_binding;
 
 /* Laid out as the kernels take it. */
@@ -90,11 +92,12 @@ typedef struct tern_gpu_launch {
     int parameter_bytes;
     tern_gpu_arguments arguments;
     tern_gpu_binding bindings[TERN_GPU_SLOTS];
+    int64_t tables_at;  /* The byte of the program's tables from which this launch's offsets in them count. */
     uint64_t waits_for; /* Bit i stands for the launch that is i + 1 places before it. */
     int wave;           /* Launches of one wave may overlap, once all earlier waves have ended. */
 } tern_gpu_launch;
 
-/* A constant, and how it lies in the weights. Whatever the view skips is zero. */
+/* A constant, and how it lies in a pack or in the tables. Whatever the view skips is zero. */
 typedef struct tern_gpu_upload {
     int64_t offset, size;
     tern_array source;
@@ -103,6 +106,13 @@ typedef struct tern_gpu_upload {
     /* If not NULL, this lays it out in place of the view, in memory that is zero. */
     void (*transform)(const tern_array *source, void *memory);
 } tern_gpu_upload;
+
+/* Constants that lie one after another and share a binding, such as one layer's weights and bias. */
+typedef struct tern_gpu_pack {
+    tern_gpu_upload *uploads;
+    int upload_count;
+    int64_t bytes;
+} tern_gpu_pack;
 
 /* A step's variants are ways to lower it. Those from 0 up use tuned kernels, with the likeliest to be fast first. They
  * share their packed weights and their order of summation, so they give the same bits. */
@@ -114,30 +124,35 @@ enum {
 };
 
 typedef struct tern_gpu_step {
-    int64_t weights_at; /* Where its packed weights start, with room for any variant's; or -1 if it is cut in pieces. */
+    int first_pack;     /* Its weights, if it has any. */
+    bool is_cut;        /* Whether it is in pieces. Then it has only the plain kernels. */
     int variant_count;  /* Of tuned ones. */
     const char *kernel; /* The main one, for reports. */
 } tern_gpu_step;
 
 typedef struct tern_gpu_program {
     tern_gpu_launch *launches;
-    tern_gpu_upload *uploads; /* By offset. */
+    int launch_count;
     tern_gpu_step *steps;
-    int launch_count, upload_count;
-    int64_t sizes[TERN_SPACE_COUNT];
-    int64_t *port_offsets; /* Within the inputs or the outputs. */
+
+    tern_gpu_pack *packs; /* The plan's constants, and then each step's weights. */
+    int pack_count;
+    int constant_count;
+    int *pack_of_buffer; /* For each of the plan's buffers that is a constant. */
+
+    /* What belongs to these shapes alone, or is written by a run: tables of taps, and split-K's counters. */
+    tern_gpu_pack tables;
 } tern_gpu_program;
 
 /* `limits` must outlive the plan. */
 tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits);
 
 /* The result lives in the job's pool, and points into the plan. Work that cannot be cut to fit the limits stops the
- * job with TERN_BACKEND_UNAVAILABLE. `variants` has one for each step, or is NULL for the first of each. They do not
- * change where anything lies. */
+ * job with TERN_BACKEND_UNAVAILABLE. `variants` has one for each step, or is NULL for the first of each. */
 const tern_gpu_program *tern_gpu_lower(tern_job *job, const tern_verified_plan *verified, const int *variants);
 
-/* The launches and uploads of one step of `whole`, which is not cut in pieces, to try it alone. `step` is the plan's
- * step of that index, or a copy with other constants of the same shapes. */
+/* The launches of one step of `whole`, which is not cut in pieces, to try it alone. `step` is the plan's step of that
+ * index, or a copy with other weights of the same shapes. Its own packs follow the constants, as in `whole`. */
 const tern_gpu_program *tern_gpu_lower_step(tern_job *job, const tern_plan *plan, const tern_gpu_program *whole,
                                             int index, const tern_step *step, int variant);
 
@@ -148,8 +163,14 @@ tern_gpu_binding tern_gpu_place(const tern_plan *plan, const tern_gpu_program *p
  * for anyway through others. */
 void tern_gpu_find_hazards(tern_gpu_launch *launches, int count);
 
-/* Fills `upload->size` bytes. */
-void tern_gpu_write_upload(const tern_gpu_upload *upload, void *memory);
+/* What the store needs to know of a program's packs, in the pool of the digester's job. */
+tern_pack *tern_gpu_store_packs(tern_digester *digester, const tern_gpu_program *program);
+
+/* A tern_backend's list_packs(), for each step's first variant. */
+tern_pack *tern_gpu_list_packs(tern_digester *digester, const tern_verified_plan *verified, int *count);
+
+/* Fills `pack->bytes` of memory. */
+void tern_gpu_write_pack(const tern_gpu_pack *pack, void *memory);
 
 const char *tern_gpu_kernel_name(tern_gpu_kernel kernel);
 

@@ -3,22 +3,6 @@
 
 #include "gpu/tuning_results.h"
 
-/* The plain kernel packs its weights differently. So if one of the steps that share weights needs it, they all do. */
-static void share_fallbacks(const tern_plan *plan, int *variants) {
-    for (int i = 0; i < plan->step_count; i++) {
-        int owner = plan->steps[i].weights_owner;
-        if (owner >= 0 && variants[i] == TERN_VARIANT_PLAIN) {
-            variants[owner] = TERN_VARIANT_PLAIN;
-        }
-    }
-    for (int i = 0; i < plan->step_count; i++) {
-        int owner = plan->steps[i].weights_owner;
-        if (owner >= 0 && variants[owner] == TERN_VARIANT_PLAIN) {
-            variants[i] = TERN_VARIANT_PLAIN;
-        }
-    }
-}
-
 int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program *program, const tern_gpu_tuner *tuner) {
     tern_tuning_results results = tern_tuning_results_read(job, tuner->cache, tuner->cache_key);
     const uint64_t *keys = tern_gpu_step_keys(job, plan, program);
@@ -38,6 +22,5 @@ int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program 
         }
     }
     tern_tuning_results_store(&results);
-    share_fallbacks(plan, variants);
     return variants;
 }

@@ -1,5 +1,5 @@
-/* The autotuner that every GPU back end uses. It decides which steps need measuring, remembers the results in the
- * cache, and keeps the choices consistent. A back end supplies only the measuring. */
+/* The autotuner that every GPU back end uses. It decides which steps need measuring, and remembers the results in the
+ * cache. A back end supplies only the measuring. */
 #ifndef TERN_GPU_TUNER_H
 #define TERN_GPU_TUNER_H
 

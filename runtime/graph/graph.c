@@ -84,8 +84,8 @@ void tern_graph_finish(tern_graph *graph) {
     }
 }
 
-void tern_graph_carry(tern_graph *graph, tern_value *value, tern_value *stored) {
-    tern_graph_output(graph, "state", value);
+void tern_graph_carry(tern_graph *graph, const char *name, tern_value *value, tern_value *stored) {
+    tern_graph_output(graph, name, value);
     graph->outputs[graph->output_count - 1].stored = stored;
     graph->state_count++;
 }

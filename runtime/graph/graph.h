@@ -167,7 +167,7 @@ void tern_graph_own_output(tern_graph *graph, tern_port_kind kind, const char *n
 void tern_graph_finish(tern_graph *graph);
 
 /* Makes `value` state: the next run reads it as `stored`, which is from tern_graph_value(). Call after finishing. */
-void tern_graph_carry(tern_graph *graph, tern_value *value, tern_value *stored);
+void tern_graph_carry(tern_graph *graph, const char *name, tern_value *value, tern_value *stored);
 
 tern_value *tern_graph_value(tern_graph *graph, tern_type type, const tern_shape *shape);
 
@@ -202,6 +202,11 @@ static inline bool tern_fits_device(tern_type type, const tern_array *array, int
 #define TERN_EMIT(graph, op, params, ...)                                                                          \
     (tern_graph_add(graph, op, params, (tern_value *[]){__VA_ARGS__}, TERN_COUNT(((tern_value *[]){__VA_ARGS__}))) \
          ->outputs[0])
+
+/* The graph's inputs, and then its outputs, as one list. */
+static inline const tern_port *tern_graph_port(const tern_graph *graph, int index) {
+    return index < graph->input_count ? &graph->inputs[index] : &graph->outputs[index - graph->input_count];
+}
 
 static inline int tern_rank(const tern_value *value) {
     return value->shape.rank;

@@ -19,7 +19,7 @@ typedef struct tern_settings {
     bool named;       /* Whether the caller named the back end. */
     tern_priority priority;
     tern_cudnn_use cudnn; /* The default has been resolved to one of the other choices. */
-    tern_cache *cache;    /* NULL if the caller wants none. Valid until the back end has prepared. */
+    tern_cache *cache;    /* NULL if the caller wants none. Valid only during the call that is given it. */
     int sm;               /* The compute capability of the board's CUDA GPU, to plan without opening it; or 0. */
     tern_tuning tuning;
     tern_progress_callback *progress; /* May be NULL. */
@@ -32,18 +32,49 @@ static inline void tern_report_progress(const tern_settings *settings, const cha
     }
 }
 
-/* An open device and, once prepared, one plan made ready to run on it. Back ends put this first in a larger struct. */
+/* One plan, made ready to run. It holds the plan's tables, but not its weights, its arena or its state. Back ends put
+ * this first in a larger struct. */
+typedef struct tern_executable {
+    struct tern_executable *next; /* In its runner's list. */
+} tern_executable;
+
+/* An open device, with the one arena and the one state that all its executables share. Back ends put this first in a
+ * larger struct. */
 typedef struct tern_runner {
     char device_name[128];
     char details[768];
     bool software_gpu;
-    bool survives_fork;     /* Only if it has no threads and no driver. */
-    size_t spare_bytes;     /* What the memory limit leaves beyond the plan. The engine sets it before preparing. */
-    size_t workspace_bytes; /* How much of that the back end took. */
-    int fallback_count;
-    bool lacks_kernels;        /* Whether the FP16 or int8 kernels did not load. `details` says why. */
-    const char **step_kernels; /* If not NULL, for each step a static name in place of the planned kernel, or NULL. */
+    bool survives_fork; /* Only if it has no threads and no driver. */
+    bool lacks_kernels; /* Whether the FP16 or int8 kernels did not load. `details` says why. */
+    bool is_hung;       /* Whether the device may never finish with the memory that it was given. */
+    tern_executable *executables;
 } tern_runner;
+
+/* What preparing one plan takes, and what it reports. */
+typedef struct tern_loading {
+    const tern_verified_plan *plan;
+    const tern_settings *settings; /* As when the runner was opened, but for the cache and the progress callback. */
+    tern_pack *packs;              /* From list_packs(). */
+    int pack_count;
+    tern_lease *lease;  /* Its store is locked. */
+    size_t spare_bytes; /* What the memory limit leaves beyond the plan and those packs. */
+    /* If not NULL, the plan has the ports of this executable, which outlasts it. Otherwise it gets its own. */
+    tern_executable *ports_owner;
+    const size_t *port_bytes; /* How much of each port the plan uses. This lasts as long as the executable. */
+
+    /* The back end sets these. */
+    tern_executable *executable;
+    const char **step_kernels; /* Has room for each step, for a static name in place of the planned kernel. */
+    size_t workspace_bytes;    /* How much of `spare_bytes` a library took. */
+    int fallback_count;
+    char details[512];
+} tern_loading;
+
+/* Allocates a back end's executable, zeroed, and adds it to the runner's list and to `loading`. */
+void *tern_add_executable(tern_job *job, tern_runner *runner, tern_loading *loading, size_t size);
+
+/* Takes it off the list, and frees it. */
+void tern_remove_executable(tern_runner *runner, tern_executable *executable);
 
 typedef struct tern_submission {
     bool caller_waits;         /* Then the back end may do the work on the calling thread. */
@@ -66,14 +97,32 @@ typedef struct tern_backend {
     /* What to plan for. `runner` is NULL if no device has been opened. */
     tern_target (*target)(tern_job *job, const tern_settings *settings, const tern_runner *runner);
 
-    /* TERN_BACKEND_UNAVAILABLE means that there is no driver or device. On failure nothing is held. */
-    tern_status (*open)(const tern_settings *settings, tern_runner **runner, tern_error *error);
-    /* The last call that may allocate. It keeps nothing of the plan. After a failure the runner can only be closed. */
-    tern_status (*prepare)(tern_runner *runner, const tern_verified_plan *plan, tern_error *error);
-    /* Waits for any run first. */
+    /* The weights and constants that a plan reads, in the pool of the digester's job. It needs no device. */
+    tern_pack *(*list_packs)(tern_digester *digester, const tern_verified_plan *plan, int *count);
+
+    /* TERN_BACKEND_UNAVAILABLE means that there is no driver or device. On failure nothing is held. If `sibling` is not
+     * NULL, the two will share weights. Another thread may be using it. */
+    tern_status (*open)(const tern_settings *settings, const tern_runner *sibling, tern_runner **runner,
+                        tern_error *error);
+    /* It must have no executables. */
     void (*close)(tern_runner *runner);
 
-    /* Ports are the plan's first buffers. This is the host memory through which one is written or read. */
+    /* Gives the arena a new size, and moves every executable there. The last run's outputs stay readable. A failure
+     * changes nothing. */
+    tern_status (*resize_arena)(tern_runner *runner, size_t bytes, tern_error *error);
+    /* Packs whichever weights the store lacks, and makes the plan's tables. It keeps nothing of the plan, and leaves
+     * the state and the other executables as they were. The arena must be large enough. Even after a failure, the
+     * caller must unload any executable that it made, and end the lease. */
+    tern_status (*prepare)(tern_runner *runner, tern_loading *loading, tern_error *error);
+    /* Waits for any run first. */
+    void (*unload)(tern_runner *runner, tern_executable *executable);
+    /* For tern_lease_end(), with the runner as its context. */
+    void (*free_weights)(void *runner, tern_weight_block *block);
+
+    /* Chooses the executable that the calls below are about. It allocates nothing. */
+    void (*use)(tern_runner *runner, tern_executable *executable);
+
+    /* The host memory through which a port is written or read. */
     void *(*host_memory)(tern_runner *runner, int port);
     /* The engine has checked the buffer's device and size. NULL brings back the runner's own memory. */
     tern_status (*bind)(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error);
@@ -82,6 +131,8 @@ typedef struct tern_backend {
     tern_status (*import_frame)(tern_runner *runner, tern_frame_import *import, tern_error *error);
     /* NULL brings back the runner's own memory. */
     void (*use_frame)(tern_runner *runner, int port, const tern_frame_import *import);
+    /* Undoes import_frame(), for one that is not in use. */
+    void (*release_frame)(tern_runner *runner, const tern_frame_import *import);
 
     /* Copies bytes out of the arena, between runs. */
     tern_status (*read_arena)(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error);

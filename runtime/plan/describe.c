@@ -167,24 +167,15 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
     return info;
 }
 
-void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
+void tern_describe_plan(const tern_plan *plan, tern_engine_info *info) {
     info->step_count = plan->step_count;
     info->arena_bytes = plan->arena_bytes;
     info->peak_live_bytes = plan->peak_live_bytes;
-    info->weight_bytes = plan->constant_bytes;
-    info->table_bytes = 0;
-    info->io_bytes = 0;
-    info->dispatch_count = 0;
-    info->finishing_dispatch_count = 0;
     for (const tern_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         info->dispatch_count += step->needs.dispatches;
         info->finishing_dispatch_count += step->needs.finishing_dispatches;
         info->table_bytes += plan->target.step_bytes + (size_t)step->needs.dispatches * plan->target.dispatch_bytes;
         info->table_bytes += sizeof(tern_step_info) + strlen(step->name) + USUAL_TEXT_BYTES;
-        if (step->weights_owner >= 0) {
-            continue;
-        }
-        info->weight_bytes += step->needs.packed_bytes;
         info->table_bytes += step->needs.table_bytes;
     }
     for (int i = 0; i < plan->port_count; i++) {
@@ -192,5 +183,4 @@ void tern_describe_memory(const tern_plan *plan, tern_engine_info *info) {
             info->io_bytes += plan->buffers[i].bytes;
         }
     }
-    info->total_bytes = info->weight_bytes + info->table_bytes + info->arena_bytes + info->io_bytes;
 }

@@ -30,7 +30,6 @@ typedef struct tern_planner {
     tern_place *places;       /* Where it is. */
     tern_place *destinations; /* Where it had best be written. */
     tern_place *copies;       /* Its latest copy in another layout or type. */
-    int *packed_by;           /* One more than the latest step that prepacked it; or 0. */
 } tern_planner;
 
 /* For each value, the low-precision type that it is stored in; or TERN_TYPE_UNKNOWN to keep its own. Weights that must

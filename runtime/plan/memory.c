@@ -175,10 +175,6 @@ static void build_interval_tree(tern_job *job, packer *p) {
     p->neighbours = TERN_NEW(job, block *, p->count);
 }
 
-static int64_t footprint(const tern_plan *plan, const tern_plan_buffer *buffer) {
-    return tern_round_up((int64_t)(buffer->bytes + buffer->padding), (int64_t)plan->target.alignment);
-}
-
 /* The buffer that a step's first output should take over, or TERN_NO_BUFFER. */
 static int overwritten_by(const tern_plan *plan, int step, const tern_lifetime *lifetimes) {
     const tern_step *s = &plan->steps[step];
@@ -223,7 +219,8 @@ static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
                 block_of[buffer] = add_block(p, i);
             }
             block_of[buffer]->life.last = lifetimes[buffer].last;
-            block_of[buffer]->bytes = tern_max(block_of[buffer]->bytes, footprint(plan, &plan->buffers[buffer]));
+            int64_t footprint = (int64_t)tern_buffer_footprint(plan, &plan->buffers[buffer]);
+            block_of[buffer]->bytes = tern_max(block_of[buffer]->bytes, footprint);
             size_t written = is_output ? tern_operand_bytes(&step->outputs[j]) : plan->buffers[buffer].bytes;
             live += written;
             dying[lifetimes[buffer].last] += written;
@@ -235,6 +232,12 @@ static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
         live -= dying[i];
     }
     return block_of;
+}
+
+/* Puts a buffer after the others of its region. */
+static void append(const tern_plan *plan, tern_plan_buffer *buffer, size_t *region_bytes) {
+    buffer->offset = *region_bytes;
+    *region_bytes += tern_buffer_footprint(plan, buffer);
 }
 
 void tern_plan_memory(tern_job *job, tern_plan *plan) {
@@ -249,16 +252,12 @@ void tern_plan_memory(tern_job *job, tern_plan *plan) {
         tern_plan_buffer *buffer = &plan->buffers[i];
         if (block_of[i]) {
             buffer->offset = (size_t)block_of[i]->best_offset;
+        } else if (buffer->region == TERN_REGION_STATE) {
+            append(plan, buffer, &plan->state_bytes);
+        } else if (buffer->region == TERN_REGION_INPUT) {
+            append(plan, buffer, &plan->input_bytes);
+        } else if (buffer->region == TERN_REGION_OUTPUT && !tern_is_in_arena(plan, i)) {
+            append(plan, buffer, &plan->output_bytes);
         }
-        if (buffer->region != TERN_REGION_CONSTANT && buffer->region != TERN_REGION_STATE) {
-            continue;
-        }
-        /* State never comes first among the constants. A GPU binds their first bytes where a kernel has no operand, so
-         * nothing may write those. */
-        if (buffer->region == TERN_REGION_STATE && !plan->constant_bytes) {
-            plan->constant_bytes = plan->target.alignment;
-        }
-        buffer->offset = plan->constant_bytes;
-        plan->constant_bytes += (size_t)footprint(plan, buffer);
     }
 }

@@ -85,16 +85,6 @@ bool tern_step_may_overwrite(const tern_plan *plan, int step, int input, const t
     return true;
 }
 
-void tern_plan_write_constants(const tern_plan *plan, void *memory) {
-    for (const tern_plan_buffer *buffer = plan->buffers; buffer < plan->buffers + plan->buffer_count; buffer++) {
-        if (buffer->region != TERN_REGION_CONSTANT) {
-            continue;
-        }
-        tern_array to = {.type = buffer->type, .data = (char *)memory + buffer->offset, .view = buffer->view};
-        tern_array_copy(&to, &buffer->source);
-    }
-}
-
 const char *tern_device_kind_name(tern_device_kind kind) {
     static const char *const names[] = {"cpu", "cuda", "vulkan"};
     return (unsigned)kind < TERN_COUNT(names) ? names[kind] : "unknown";

@@ -3,22 +3,25 @@
 #define TERN_PLAN_PLAN_H
 
 #include "graph/graph.h"
+#include "plan/store.h"
 
 typedef enum tern_region {
     TERN_REGION_ARENA,    /* Shared by tensors whose lives do not overlap. */
-    TERN_REGION_CONSTANT, /* Filled once. */
+    TERN_REGION_CONSTANT, /* Each is a pack of its own, in the store of weights. */
     TERN_REGION_INPUT,    /* Each input and output is a whole buffer with no padding, so callers can bind theirs. */
     TERN_REGION_OUTPUT,
-    TERN_REGION_STATE /* Among the constants, but rewritten at the end of each run. */
+    TERN_REGION_STATE /* Rewritten at the end of each run, and read by the next. All plans of an engine share it. */
 } tern_region;
 
 typedef struct tern_plan_buffer {
     tern_region region;
     tern_device device;
-    size_t offset; /* Bytes into the arena or the constants. */
+    size_t offset; /* Bytes into its region. */
     size_t bytes;
     size_t padding; /* Bytes after it that may be read, and hold anything. */
     bool lent;      /* An input that is filled in place, even during a run, so it must not be copied. */
+    /* A port's number in its engine. Plans for smaller batches use the ports of the largest, but may lack some. */
+    int port;
     /* A constant's source, and its own type and layout. */
     tern_array source;
     tern_type type;
@@ -59,6 +62,13 @@ static inline float tern_stored_zero(const tern_operand *operand) {
     return operand->encoding.zero + (float)(operand->type == TERN_INT8 ? INT8_MIN : 0);
 }
 
+/* The form in which the CPU packs a step's weights. Steps that have equal weights and equal packings share one copy,
+ * so a packing must name all else that decides the packed bytes, and nothing that does not. */
+typedef struct tern_packing {
+    const char *layout; /* In static storage. */
+    int64_t terms[6];   /* The layout's own. */
+} tern_packing;
+
 /* What a back end asks of the planner for one step. */
 typedef struct tern_needs {
     const char *kernel; /* Its name for what will run, in static storage. */
@@ -73,9 +83,9 @@ typedef struct tern_needs {
     size_t staged_bytes;        /* Of a tensor that it writes to scratch memory and reads back. */
     int dispatches;             /* On a GPU. */
     int finishing_dispatches;   /* Those of them that add up the partial sums of split-K. */
-    size_t packed_bytes;        /* What it will allocate for packed weights. */
+    size_t packed_bytes;        /* Of its packed weights. */
     size_t table_bytes;         /* What else it will allocate for itself. */
-    int packing;                /* Differs between steps that would pack the same weights differently. */
+    tern_packing packing;
 } tern_needs;
 
 typedef struct tern_step {
@@ -84,8 +94,7 @@ typedef struct tern_step {
     tern_params params;
     tern_operand inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
     int scratch; /* A buffer, or TERN_NO_BUFFER. */
-    /* An earlier step whose packed weights this one shares, or -1. The two differ only in where their operands are. */
-    int weights_owner;
+    int method;  /* From the target's choose_method(). 0 is the way that the back end finds best by itself. */
     tern_needs needs;
 } tern_step;
 
@@ -108,6 +117,13 @@ typedef struct tern_target {
      * operands to suit, and calls again for the rest. The second answer must repeat the layouts, `overwrites` and
      * `overread`. */
     tern_needs (*needs)(const tern_step *step, const struct tern_target *target);
+
+    /* The weights that other plans have packed, and what finds their keys. Both are NULL if there are none. */
+    const tern_store *store;
+    tern_digester *digester;
+    /* Called between the two calls of needs(), if there is a store. It may pick a way to run the step that uses weights
+     * as the store has them. That must not change the first answer. May be NULL. */
+    int (*choose_method)(const tern_step *step, const struct tern_target *target);
 } tern_target;
 
 /* One of the model's own tensors, which is whole once `step` has run. */
@@ -127,7 +143,9 @@ typedef struct tern_plan {
     tern_named_tensor *tensors; /* Only if the target keeps them. */
     int tensor_count;
     size_t arena_bytes;
-    size_t constant_bytes;
+    size_t state_bytes;
+    size_t input_bytes;
+    size_t output_bytes;    /* Of those that are not in the arena. */
     size_t peak_live_bytes; /* The most of the arena that is in use during any one step. */
 } tern_plan;
 
@@ -155,8 +173,10 @@ tern_lifetime *tern_plan_lifetimes(tern_job *job, const tern_plan *plan);
 /* Whether a step may write its first output over one of its inputs, whose buffer is not used afterwards. */
 bool tern_step_may_overwrite(const tern_plan *plan, int step, int input, const tern_lifetime *lifetimes);
 
-/* Fills `constant_bytes` of host memory. */
-void tern_plan_write_constants(const tern_plan *plan, void *memory);
+/* The bytes that a buffer takes, with its padding and its alignment. */
+static inline size_t tern_buffer_footprint(const tern_plan *plan, const tern_plan_buffer *buffer) {
+    return (size_t)tern_round_up((int64_t)(buffer->bytes + buffer->padding), (int64_t)plan->target.alignment);
+}
 
 static inline size_t tern_operand_bytes(const tern_operand *operand) {
     return (size_t)tern_shape_elements(&operand->view.shape) * tern_type_size(operand->type);

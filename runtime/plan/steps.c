@@ -23,7 +23,7 @@ static void set_place(const tern_planner *p, tern_operand *operand, tern_place p
 }
 
 static tern_step blank_step(const tern_planner *p, tern_op op) {
-    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER, .weights_owner = -1};
+    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         step.inputs[i].buffer = TERN_NO_BUFFER;
     }
@@ -204,42 +204,6 @@ static tern_place place_output(tern_planner *p, const tern_value *value, tern_la
     return place;
 }
 
-/* Whether two operands have the same type, shape and strides, wherever they start. */
-static bool same_geometry(const tern_operand *a, const tern_operand *b) {
-    tern_view moved = a->view;
-    moved.offset = b->view.offset;
-    return a->type == b->type && tern_view_equal(&moved, &b->view);
-}
-
-/* Whether two steps that have the same weights would pack them in the same way. */
-static bool pack_alike(const tern_step *a, const tern_step *b) {
-    if (a->op != b->op || a->needs.packing != b->needs.packing || !tern_params_equal(b->op, &a->params, &b->params)) {
-        return false;
-    }
-    bool same_epilogue = a->inputs[TERN_BIAS].constant == b->inputs[TERN_BIAS].constant &&
-                         a->inputs[TERN_RESIDUAL].type == b->inputs[TERN_RESIDUAL].type;
-    return same_epilogue && same_geometry(&a->inputs[TERN_IN], &b->inputs[TERN_IN]) &&
-           same_geometry(a->outputs, b->outputs) &&
-           tern_same_encoding(a->inputs[TERN_IN].encoding, b->inputs[TERN_IN].encoding);
-}
-
-/* Returns an earlier step whose packed weights this one can share, or -1. An unrolled recurrent layer applies the same
- * weights at every time step, and must not pack them each time. */
-static int find_weights_owner(tern_planner *p, const tern_node *node, const tern_step *step) {
-    if (p->is_dry_run || !tern_op_is_dense(step->op) || step->needs.inputs[TERN_WEIGHTS] != TERN_LAYOUT_PREPACKED) {
-        return -1;
-    }
-    if (step->op == TERN_OP_SEPARABLE_CONV) {
-        return -1; /* How it packs depends on more of its operands. */
-    }
-    int *latest = &p->packed_by[node->inputs[TERN_WEIGHTS]->id];
-    if (*latest && pack_alike(&p->plan->steps[*latest - 1], step)) {
-        return *latest - 1;
-    }
-    *latest = p->plan->step_count + 1;
-    return -1;
-}
-
 /* Copies a result from FP32 into the low-precision type that it is stored in. */
 static void convert_result(tern_planner *p, const tern_value *value, tern_order order) {
     const tern_place *destination = &p->destinations[value->id];
@@ -315,8 +279,10 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
         p->places[result->id] = tern_new_place_as(p, result, order, TERN_FLOAT32);
         set_place(p, step.outputs, p->places[result->id]);
     }
+    if (p->plan->target.store && p->plan->target.choose_method && !p->is_dry_run) {
+        step.method = p->plan->target.choose_method(&step, &p->plan->target);
+    }
     step.needs = p->plan->target.needs(&step, &p->plan->target);
-    step.weights_owner = find_weights_owner(p, node, &step);
     add_step(p, &step);
     if (converts_later) {
         convert_result(p, result, order);
@@ -414,15 +380,15 @@ static tern_planner new_planner(const tern_graph *graph, const tern_target *targ
                       .plan = TERN_NEW(job, tern_plan, 1),
                       .places = TERN_NEW(job, tern_place, graph->value_count),
                       .destinations = TERN_NEW(job, tern_place, graph->value_count),
-                      .copies = TERN_NEW(job, tern_place, graph->value_count),
-                      .packed_by = TERN_NEW(job, int, graph->value_count)};
+                      .copies = TERN_NEW(job, tern_place, graph->value_count)};
     p.plan->target = *target;
     p.plan->port_count = graph->input_count + graph->output_count - graph->state_count;
     for (int i = 0; i < graph->input_count + graph->output_count; i++) {
         bool is_input = i < graph->input_count;
-        const tern_port *port = is_input ? &graph->inputs[i] : &graph->outputs[i - graph->input_count];
+        const tern_port *port = tern_graph_port(graph, i);
         tern_place place = tern_new_place(&p, port->value, TERN_ROW_MAJOR);
         p.plan->buffers[i].region = region_of_port(port, is_input);
+        p.plan->buffers[i].port = i;
         p.plan->buffers[i].lent = port->role.kind == TERN_PORT_FRAMES;
         if (is_input || port->stored) {
             const tern_value *initial_value = is_input ? port->value : port->stored;

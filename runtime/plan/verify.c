@@ -30,16 +30,21 @@ const tern_plan *tern_verified(const tern_verified_plan *verified) {
     return verified->plan;
 }
 
-static bool is_among_constants(const tern_plan_buffer *buffer) {
-    return buffer->region == TERN_REGION_CONSTANT || buffer->region == TERN_REGION_STATE;
-}
-
 static size_t region_bytes(const tern_plan *plan, int index) {
     if (tern_is_in_arena(plan, index)) {
         return plan->arena_bytes;
     }
     const tern_plan_buffer *buffer = &plan->buffers[index];
-    return is_among_constants(buffer) ? plan->constant_bytes : buffer->bytes;
+    switch (buffer->region) {
+    case TERN_REGION_STATE:
+        return plan->state_bytes;
+    case TERN_REGION_INPUT:
+        return plan->input_bytes;
+    case TERN_REGION_OUTPUT:
+        return plan->output_bytes;
+    default:
+        return tern_buffer_footprint(plan, buffer);
+    }
 }
 
 static void check_buffer(verifier *v, int index) {
@@ -115,10 +120,17 @@ static bool check_and_set(uint64_t *bits, tern_view view, bool expected) {
     int last = view.shape.rank - 1;
     int64_t run = view.strides[last] == 1 ? view.shape.dims[last] : 1;
     view.shape.dims[last] /= run;
+    /* The innermost axis that is left has a loop of its own, since a concat's piece has a run for each pixel. */
+    int inner = run > 1 && last > 0 ? last - 1 : last;
+    int64_t length = view.shape.dims[inner];
+    view.shape.dims[inner] = 1;
     TERN_EACH_INDEX (index, &view.shape) {
         int64_t begin = tern_view_offset(&view, index.at);
-        if (!check_and_set_run(bits, begin, begin + run, expected)) {
-            return false;
+        for (int64_t i = 0; i < length; i++) {
+            if (!check_and_set_run(bits, begin, begin + run, expected)) {
+                return false;
+            }
+            begin += view.strides[inner];
         }
     }
     return true;
@@ -129,7 +141,7 @@ static void check_read(verifier *v, const tern_operand *operand) {
     const tern_plan_buffer *buffer = &v->plan->buffers[operand->buffer];
     REQUIRE(buffer->region != TERN_REGION_STATE || !contents->written, "state buffer %d is read after it is replaced",
             operand->buffer);
-    bool is_filled_before_run = is_among_constants(buffer) || buffer->region == TERN_REGION_INPUT;
+    bool is_filled_before_run = buffer->region != TERN_REGION_ARENA && buffer->region != TERN_REGION_OUTPUT;
     bool is_complete = is_filled_before_run || contents->written == buffer->bytes;
     REQUIRE(is_complete || (contents->bits && check_and_set(contents->bits, operand->view, true)),
             "buffer %d is read before it is written", operand->buffer);
@@ -241,7 +253,7 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
         check_data_flow(v, i);
     }
     job->subject = "the plan is faulty";
-    size_t constants_end = 0;
+    size_t region_ends[TERN_REGION_STATE + 1] = {0};
     for (int i = 0; i < plan->buffer_count; i++) {
         const tern_plan_buffer *buffer = &plan->buffers[i];
         if (buffer->region == TERN_REGION_ARENA) {
@@ -250,11 +262,11 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
         check_buffer(v, i);
         bool is_result = buffer->region == TERN_REGION_OUTPUT || buffer->region == TERN_REGION_STATE;
         REQUIRE(!is_result || v->contents[i].written == buffer->bytes, "output buffer %d is not written whole", i);
-        if (!is_among_constants(buffer)) {
+        if (buffer->region == TERN_REGION_CONSTANT || tern_is_in_arena(plan, i)) {
             continue;
         }
-        REQUIRE(buffer->offset >= constants_end, "constant buffer %d overlaps the one before", i);
-        constants_end = buffer->offset + buffer->bytes;
+        REQUIRE(buffer->offset >= region_ends[buffer->region], "buffer %d overlaps the one before", i);
+        region_ends[buffer->region] = buffer->offset + buffer->bytes;
     }
     job->subject = NULL;
     tern_verified_plan *verified = TERN_NEW(job, tern_verified_plan, 1);

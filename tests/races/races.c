@@ -96,6 +96,75 @@ static void side_by_side(const tern_model *model, tern_engine_options first, ter
     require(users[0].hash == users[1].hash, "the two engines gave different results");
 }
 
+/* ---- Engines that share weights ---- */
+
+typedef struct sharer {
+    const tern_model *model;
+    tern_engine_options options;
+    tern_engine *engine; /* If it is NULL, the thread creates it. */
+    uint64_t hash;
+    tern_error error;
+} sharer;
+
+static const tern_state counting_runs = {"count", "next"};
+
+static tern_engine_options at_side(tern_engine_options options, tern_input_shape *shape, int side) {
+    *shape = (tern_input_shape){"x", S(1, 3, side, side)};
+    options.shapes = shape;
+    options.shape_count = 1;
+    options.states = &counting_runs;
+    options.state_count = 1;
+    return options;
+}
+
+/* Adds, runs and removes plans, which come and go in the store while the other engine runs. */
+static tern_status change_plans(sharer *s) {
+    for (int side = 7; side < 10; side++) {
+        tern_input_shape shape;
+        tern_engine_options options = at_side(s->options, &shape, side);
+        int plan;
+        TERN_TRY(tern_engine_add_plan(s->engine, s->model, &options, &plan, &s->error));
+        TERN_TRY(tern_engine_use_plan(s->engine, plan, &s->error));
+        TERN_TRY(run_pattern(s->engine, 0, &s->hash, &s->error));
+        TERN_TRY(tern_engine_use_plan(s->engine, 0, &s->error));
+        TERN_TRY(tern_engine_remove_plan(s->engine, plan, &s->error));
+    }
+    return TERN_OK;
+}
+
+static void *join_and_change_plans(void *context) {
+    sharer *s = context;
+    tern_input_shape shape;
+    tern_engine_options options = at_side(s->options, &shape, 6);
+    if (s->engine || tern_engine_create(s->model, &options, &s->engine, &s->error) == TERN_OK) {
+        change_plans(s);
+    }
+    return NULL;
+}
+
+static void *destroy(void *engine) {
+    tern_engine_destroy(engine);
+    return NULL;
+}
+
+static void sharing_weights(tern_engine_options options) {
+    message file = open_network();
+    tern_model *model;
+    require(tern_model_load_memory(file.bytes, file.size, &model, NULL) == TERN_OK, "could not load the model");
+    sharer first = {.model = model, .options = options};
+    join_and_change_plans(&first);
+    require(first.error.status == TERN_OK, first.error.message);
+    require(tern_engine_reset_state(first.engine, NULL) == TERN_OK, "could not reset the state");
+    sharer second = {.model = model, .options = options};
+    second.options.share_weights_with = first.engine;
+    on_two_threads(join_and_change_plans, &first, &second);
+    require(first.error.status == TERN_OK, first.error.message);
+    require(second.error.status == TERN_OK, second.error.message);
+    require(first.hash == second.hash, "the engines that share weights gave different results");
+    on_two_threads(destroy, first.engine, second.engine);
+    tern_model_destroy(model);
+}
+
 #define ON(name, ...) ((tern_engine_options){.backend = name, __VA_ARGS__})
 
 static void *run_once(void *engine) {
@@ -125,7 +194,9 @@ int main(void) {
     side_by_side(model, ON("cpu", .threads = 1), ON("cpu", .threads = 1, .background = true));
     side_by_side(NULL, ON("cpu", .threads = 2), ON("cpu", .threads = 3));
     require(helped_items > 0, "the pools' threads did nothing");
+    sharing_weights(ON("cpu", .threads = 2));
     simulate("tx2", NULL);
+    sharing_weights(ON("cuda", .memory_limit = 1 << 20));
     side_by_side(model, ON("cuda", .memory_limit = 1 << 20), ON("cuda", .memory_limit = 1 << 20));
     tern_model_destroy(model);
     puts("No races");

@@ -79,6 +79,21 @@ message small_network(void) {
     return onnx_file(&graph);
 }
 
+message open_network(void) {
+    message graph = {0};
+    onnx_input(&graph, "x", TERN_FLOAT32, S(TERN_OPEN, 3, TERN_OPEN, TERN_OPEN));
+    onnx_input(&graph, "count", TERN_FLOAT32, S(1));
+    add_layer(&graph, "Conv", "x w1", "a", S(4, 3, 3, 3));
+    onnx_add_node(&graph, "Relu", "a", "b");
+    add_layer(&graph, "Conv", "b w2", "c", S(4, 4, 3, 3));
+    add_layer(&graph, "Conv", "c w3", "d", S(2, 4, 1, 1));
+    onnx_add_node(&graph, "Add", "d count", "y");
+    onnx_weight(&graph, "one", TERN_FLOAT32, S(1), &(float){1});
+    onnx_add_node(&graph, "Add", "count one", "next");
+    onnx_output(&graph, "y");
+    return onnx_file(&graph);
+}
+
 tern_status write_pattern(tern_engine *engine, int seed, tern_error *error) {
     float x[CHANNELS * SIDE * SIDE];
     const tern_tensor_info *input = tern_engine_input(engine, 0);

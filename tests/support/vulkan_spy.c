@@ -13,7 +13,20 @@ enum { LEAST_RANGE = 128 << 20, LEAST_GROUP_COUNT = 65535, LEAST_SHARED = 16384,
 
 static PFN_vkGetInstanceProcAddr real_find;
 static VkInstance instance;
-static VkDebugUtilsMessengerEXT messenger;
+
+/* The instances that exist, each with its messenger. */
+static struct watched {
+    VkInstance instance;
+    VkDebugUtilsMessengerEXT messenger;
+} watched[4];
+
+static struct watched *find_watched(VkInstance handle) {
+    int i = 0;
+    while (i < TERN_COUNT(watched) - 1 && watched[i].instance != handle) {
+        i++;
+    }
+    return &watched[i];
+}
 
 #define REAL(name) ((PFN_vk##name)real_find(instance, "vk" #name))
 
@@ -62,7 +75,9 @@ static VkResult spy_CreateInstance(const VkInstanceCreateInfo *given, const VkAl
                                                  .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT |
                                                                 VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
                                                  .pfnUserCallback = on_message};
-    return REAL(CreateDebugUtilsMessengerEXT)(instance, &wanted, NULL, &messenger);
+    struct watched *entry = find_watched(NULL);
+    entry->instance = instance;
+    return REAL(CreateDebugUtilsMessengerEXT)(instance, &wanted, NULL, &entry->messenger);
 }
 
 /* Unloading a driver would make its globals look like leaks. */
@@ -77,8 +92,13 @@ static void keep_libraries_loaded(void) {
 static void spy_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *allocator) {
     keep_libraries_loaded();
     spy.instances--;
-    REAL(DestroyDebugUtilsMessengerEXT)(handle, messenger, NULL);
+    struct watched *entry = find_watched(handle);
+    REAL(DestroyDebugUtilsMessengerEXT)(handle, entry->messenger, NULL);
     REAL(DestroyInstance)(handle, allocator);
+    entry->instance = NULL;
+    for (int i = 0; i < TERN_COUNT(watched); i++) {
+        instance = watched[i].instance ? watched[i].instance : instance;
+    }
 }
 
 static VkResult spy_EnumeratePhysicalDevices(VkInstance handle, uint32_t *count, VkPhysicalDevice *devices) {

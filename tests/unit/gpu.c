@@ -7,10 +7,10 @@
 #include <string.h>
 
 static tern_gpu_binding reads(int64_t offset, int64_t size) {
-    return (tern_gpu_binding){TERN_SPACE_ARENA, offset, size, false};
+    return (tern_gpu_binding){TERN_SPACE_ARENA, offset, size, .written = false};
 }
 static tern_gpu_binding writes(int64_t offset, int64_t size) {
-    return (tern_gpu_binding){TERN_SPACE_ARENA, offset, size, true};
+    return (tern_gpu_binding){TERN_SPACE_ARENA, offset, size, .written = true};
 }
 
 /* One binding for each launch. Gives a digit for each launch's wave. */
@@ -82,7 +82,7 @@ Test(hazards, order_every_pair_that_races) {
 Test(hazards, are_not_imagined) {
     WAVES("00", reads(0, 256), reads(0, 256));
     WAVES("00", writes(0, 256), writes(256, 256));
-    WAVES("00", writes(0, 256), (tern_gpu_binding){TERN_SPACE_OUTPUTS, 0, 256, true});
+    WAVES("00", writes(0, 256), (tern_gpu_binding){TERN_SPACE_OUTPUTS, 0, 256, .written = true});
     WAVES("00", writes(0, 256), reads(16, 0));
 }
 
@@ -137,13 +137,31 @@ GRAPH_TEST(lowering, nor_does_one_on_tensor_cores) {
     cr_assert(strstr(needs->kernel, "mma") && needs->scratch_bytes && needs->dispatches == 1);
 }
 
+static int64_t packed_bytes(const tern_gpu_program *program) {
+    int64_t bytes = 0;
+    for (int i = 0; i < program->pack_count; i++) {
+        bytes += program->packs[i].bytes;
+    }
+    return bytes;
+}
+
+/* The same, but with equal packs counted once. */
+static int64_t stored_bytes(const tern_graph *g, const tern_gpu_program *program) {
+    const tern_pack *packs = tern_gpu_store_packs(&(tern_digester){.job = g->job}, program);
+    tern_store *store = tern_store_create();
+    tern_store_join(store);
+    size_t bytes = tern_store_missing_bytes(g->job, store, packs, program->pack_count);
+    tern_store_leave(store);
+    return (int64_t)bytes;
+}
+
 GRAPH_TEST(lowering, shared_weights_are_uploaded_once) {
     tern_value *weights = counting(g, S(16, 16));
     tern_value *x = real_input(g, S(1, 16));
     for (int step = 0; step < 10; step++) {
         x = tern_matmul(g, x, weights);
     }
-    cr_assert_eq(lowered(g, x, tern_vulkan_small_limits)->upload_count, 1);
+    cr_assert_eq(stored_bytes(g, lowered(g, x, tern_vulkan_small_limits)), 16L * 16 * 4);
 }
 
 GRAPH_TEST(lowering, half_precision_ends_at_the_last_convolution) {
@@ -166,7 +184,7 @@ GRAPH_TEST(lowering, a_huge_layer_is_cut_to_the_least_range) {
     tern_value *weights = tern_broadcast(g, tern_real(g, 1), S(25088, 4096));
     const tern_gpu_program *program =
         lowered(g, tern_matmul(g, real_input(g, S(1, 25088)), weights), tern_vulkan_small_limits);
-    cr_assert_eq(program->sizes[TERN_SPACE_WEIGHTS], 25088L * 4096 * 4);
+    cr_assert_eq(packed_bytes(program), 25088L * 4096 * 4);
     for (int i = 0; i < program->launch_count; i++) {
         cr_assert_leq(program->launches[i].bindings[1].size, 128 << 20);
     }

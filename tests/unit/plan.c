@@ -1,7 +1,6 @@
 /* Layouts, the arena and the verifier, with the needs of XNNPACK, which reads past its input and has no scratch. */
 #include "cpu/backend.h"
 #include "graph/passes/passes.h"
-#include "plan/describe.h"
 #include "support/graphs.h"
 
 static tern_plan *plan_for(tern_graph *g, tern_value *output) {
@@ -56,18 +55,6 @@ GRAPH_TEST(layout, splits_and_concats_need_no_copies) {
 GRAPH_TEST(layout, copies_a_tensor_that_is_joined_twice) {
     tern_value *y = tern_unary(g, TERN_FN_EXP, image(g));
     expect_steps(plan_for(g, tern_concat(g, (tern_value *[]){y, y}, 2, 1)), "map copy");
-}
-
-GRAPH_TEST(layout, packs_shared_weights_once) {
-    tern_value *weights = counting(g, S(16, 16));
-    tern_value *x = real_input(g, S(1, 16));
-    for (int step = 0; step < 10; step++) {
-        x = tern_matmul(g, x, weights);
-    }
-    tern_engine_info info = {0};
-    tern_describe_memory(plan_for(g, x), &info);
-    size_t once = sizeof(float) * 16 * 16; /* Lists for the epilogue come with them. */
-    cr_assert(info.weight_bytes > once && info.weight_bytes < 2 * once, "%zu bytes", info.weight_bytes);
 }
 
 FAILING_GRAPH_TEST(layout, refuses_a_constant_past_32_bits, TERN_MODEL_REFUSED, "4294967296") {

@@ -65,17 +65,17 @@ SPECIALISED void transform_output(vec *to, const vec *m) {
     to[1] = m[1] - m[2] + m[3];
 }
 
-static void transform_all_weights(float *to, int64_t point_stride, const float *from, int64_t channels) {
+static void transform_all_weights(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels) {
     for (int64_t at = 0; at < channels * TERN_PANEL; at += VEC_LANES) {
         const int64_t channel = at / TERN_PANEL;
         const int64_t filter = at % TERN_PANEL;
-        const float *taps = from + channel * TAPS * TAPS * TERN_PANEL + filter;
+        const float *taps = from.data + channel * from.channel_stride + filter;
         vec transposed[POINTS][TAPS];
         vec line[TAPS];
         vec result[POINTS];
         for (int64_t row = 0; row < TAPS; row++) {
             for (int64_t i = 0; i < TAPS; i++) {
-                line[i] = vec_load(taps + (row * TAPS + i) * TERN_PANEL);
+                line[i] = vec_load(taps + (row * TAPS + i) * from.tap_stride);
             }
             transform_weights(result, line);
             for (int64_t i = 0; i < POINTS; i++) {

@@ -2,6 +2,7 @@
 #include "cpu/dense/dense.h"
 #include "cpu/dense/gemm.h"
 #include "cpu/dense/im2col.h"
+#include "cpu/dense/winograd_tiling.h"
 
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging) {
     if (!task->step.inputs[input].constant) {
@@ -30,6 +31,9 @@ static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only
     }
     if (xnnpack_only || !suits_panels(step)) {
         return &tern_cpu_xnnpack;
+    }
+    if (step->method == TERN_CPU_GEMM_BY_CHANNEL) {
+        return &tern_cpu_gemm_by_channel;
     }
     return tern_cpu_prefers_winograd(step) ? &tern_cpu_winograd : &tern_cpu_gemm;
 }

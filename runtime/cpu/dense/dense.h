@@ -7,7 +7,7 @@
 extern const tern_cpu_primitive tern_cpu_xnnpack;
 
 /* On packed panels: a plain GEMM, and Winograd's method. */
-extern const tern_cpu_primitive tern_cpu_gemm, tern_cpu_winograd;
+extern const tern_cpu_primitive tern_cpu_gemm, tern_cpu_gemm_by_channel, tern_cpu_winograd;
 bool tern_cpu_prefers_winograd(const tern_step *step);
 
 /* For the depthwise layers on which XNNPACK would fall back to a GEMM for each channel. */

@@ -21,6 +21,7 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
     result.inputs[TERN_WEIGHTS] = TERN_LAYOUT_PREPACKED;
     result.inputs[TERN_BIAS] = TERN_LAYOUT_PREPACKED;
     result.packed_bytes = (size_t)(tern_shape_elements(weights) + weights->dims[0]) * sizeof(float);
+    result.packing = (tern_packing){.layout = "rows of channels"};
     return result;
 }
 

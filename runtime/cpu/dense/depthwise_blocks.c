@@ -106,7 +106,8 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
         .outputs = {TERN_LAYOUT_PIXELS},
         .low_precision = TERN_ALL_LOW_PRECISION,
         .scratch_bytes = (size_t)scratch_floats * sizeof(float),
-        .packed_bytes = tern_cpu_tap_bytes(step)};
+        .packed_bytes = tern_cpu_tap_bytes(step),
+        .packing = {"taps", {step->op, type}}};
 }
 
 /* ---- Running ---- */

@@ -15,6 +15,7 @@
 
 #include "cpu/dense/dense.h"
 #include "cpu/dense/im2col.h"
+#include "cpu/dense/winograd_tiling.h"
 #include "graph/quantization.h"
 #include <string.h>
 
@@ -80,7 +81,8 @@ static gemm_plan plan_gemm(const tern_step *step, const tern_cpu_options *option
                    .type = tern_cpu_factor_type(step),
                    .microkernel = options->kernels->multiply_panel,
                    .widest = options->kernels->panels,
-                   .uses_im2col = step->op == TERN_OP_CONV && !tern_window_is_pointwise(&step->params.dense.window)};
+                   .uses_im2col = step->op == TERN_OP_CONV && step->method != TERN_CPU_GEMM_BY_CHANNEL &&
+                                  !tern_window_is_pointwise(&step->params.dense.window)};
     if (p.type != TERN_FLOAT32) {
         p.microkernel = p.type == TERN_FLOAT16 ? low_precision->multiply_halves : low_precision->gemm_int8;
         p.widest = p.type == TERN_FLOAT16 ? low_precision->half_panels : low_precision->int8_panels;
@@ -120,7 +122,8 @@ tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target,
     if (p.uses_im2col && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS) {
         needs.inputs[TERN_IN] = TERN_LAYOUT_ANY;
     }
-    needs.packing = p.im2col.is_planar ? 1 : 0;
+    int64_t padded_run = p.type == TERN_QUANTIZED_TYPE ? p.run_elements : 0; /* Only int8 pads each run. */
+    needs.packing = (tern_packing){"panels", {p.type, p.layer.groups, p.im2col.is_planar, padded_run}};
     return needs;
 }
 

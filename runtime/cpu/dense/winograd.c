@@ -5,12 +5,13 @@
  * within rounding. So in FP32 a tile is checked as it is transformed, and redone as a direct convolution if it has a
  * NaN or an infinity, or a window whose pixels are all zero or tiny beside the rest. */
 #include "cpu/dense/dense.h"
+#include "cpu/dense/gemm.h"
 #include "cpu/dense/winograd_tiling.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { TAPS = 9 };
+enum { TAPS = TERN_WINOGRAD_TAPS };
 
 /* The axes of the grid of tiles. */
 enum { TILE_IMAGE, TILE_ROW, TILE_COLUMN };
@@ -25,7 +26,7 @@ typedef struct layer_run {
 } layer_run;
 
 bool tern_cpu_prefers_winograd(const tern_step *step) {
-    return tern_cpu_best_tiling(step, &tern_kernels_baseline).scheme != NULL;
+    return tern_cpu_tiling_of(step, &tern_kernels_baseline).scheme != NULL;
 }
 
 static bool is_fp16(const tiling *t) {
@@ -33,8 +34,15 @@ static bool is_fp16(const tiling *t) {
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    tiling t = tern_cpu_best_tiling(step, tern_cpu_options_of(target)->kernels);
+    tiling t = tern_cpu_tiling_of(step, tern_cpu_options_of(target)->kernels);
     tern_needs result = tern_cpu_panel_needs(step, target, &t.layer, t.scheme->name, t.panel_size, t.scratch_floats);
+    if (t.reads_im2col_panels) {
+        result.packing = tern_cpu_gemm.needs(step, target).packing;
+    } else if (t.chunk) {
+        result.packing = tern_cpu_packing_by_channel(step);
+    } else {
+        result.packing = (tern_packing){t.scheme->name, {t.scheme->type, t.layer.groups, t.joined}};
+    }
     if (is_fp16(&t)) {
         result.low_precision |= 1 << TERN_IN;
     }
@@ -49,6 +57,10 @@ static const tern_winograd_kernels *transforms(const tern_cpu_task *task, const 
     return &tern_kernels_for(task->kernels, width)->winograd[t->scheme->index];
 }
 
+static tern_plain_weights plain_weights(const tiling *t, const float *data) {
+    return (tern_plain_weights){data, t->channel_stride, t->tap_stride};
+}
+
 /* Transforms one panel's weights from [channel][tap][TERN_PANEL]. A panel of joined groups is block-diagonal, since
  * each filter has weights only for its own group's channels. For two groups:
  *
@@ -61,7 +73,7 @@ static void transform_panel(const tern_cpu_task *task, const tiling *t, float *t
     const int64_t channel_floats = TERN_PANEL * tern_stored_size(t->scheme->type) / (int64_t)sizeof(float);
     const tern_winograd_kernels *kernels = transforms(task, t, TERN_PANEL);
     if (t->joined == 1) {
-        kernels->weights(to, t->weight_stride, plain, group_channels);
+        kernels->weights(to, t->weight_stride, plain_weights(t, plain), group_channels);
         return;
     }
     for (int64_t channel = 0; channel < t->layer.channels; channel++) {
@@ -71,14 +83,16 @@ static void transform_panel(const tern_cpu_task *task, const tiling *t, float *t
         for (int64_t at = first_filter; at < TERN_COUNT(masked); at += TERN_PANEL) {
             memcpy(masked + at, from + at, (size_t)group_filters * sizeof(float));
         }
-        kernels->weights(to + channel * channel_floats, t->weight_stride, masked, 1);
+        kernels->weights(to + channel * channel_floats, t->weight_stride, plain_weights(t, masked), 1);
     }
 }
 
 static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {
-    tiling t = tern_cpu_best_tiling(&task->step, task->kernels);
+    tiling t = tern_cpu_tiling_of(&task->step, task->kernels);
     float *plain = staging + t.layer.depth * TERN_PANEL;
-    (void)error;
+    if (t.reads_im2col_panels) {
+        return tern_cpu_prepare_gemm(task, staging, error);
+    }
     for (int64_t panel = 0; panel < t.layer.panels; panel++) {
         float *to = tern_cpu_panel(task, &t.layer, t.panel_size, panel);
         tern_cpu_read_panel(task, &t.layer, task->step.inputs[TERN_WEIGHTS].constant, panel, t.chunk ? to : plain,
@@ -212,6 +226,13 @@ static void transform_band(const tern_cpu_task *task, const void *context, int64
     }
 }
 
+/* Where a point's equal share of a chunk of plain weights starts. In im2col's order, each tap has a run of its own. */
+static int64_t share_of_chunk(const tiling *t, int64_t point, int64_t channels) {
+    int64_t tap_floats = channels * TERN_PANEL;
+    int64_t start = point * tern_divide_up(TAPS * tap_floats, t->scheme->points * t->scheme->points);
+    return t->reads_im2col_panels ? start / tap_floats * t->tap_stride + start % tap_floats : start;
+}
+
 /* Does the GEMM of each point, over the channels from `first_channel` on. A later chunk adds to the earlier sums. */
 static void multiply_points(const tern_cpu_task *task, const tiling *t, float *scratch, const float *weights,
                             int64_t first_channel, tern_panel_gemm call) {
@@ -219,6 +240,7 @@ static void multiply_points(const tern_cpu_task *task, const tiling *t, float *s
     tern_panel_kernel *microkernel =
         is_fp16(t) ? task->options->low_precision_kernels->multiply_halves : task->kernels->multiply_panel;
     float *sums = scratch + t->sums_at;
+    const float *next_chunk = call.ahead;
     call.left = (const char *)(scratch + first_channel);
     for (int64_t i = 0; i < s->points; i++) {
         for (int64_t j = 0; j < s->points; j++) {
@@ -227,14 +249,10 @@ static void multiply_points(const tern_cpu_task *task, const tiling *t, float *s
             int64_t last = s->weight_points - 1; /* Any further points share the last one's weights. */
             int64_t weight_point = tern_min(i, last) * s->weight_points + tern_min(j, last);
             call.panel = weights + weight_point * t->weight_stride;
-            if (!t->chunk) { /* Prefetch the next point's weights. */
-                call.ahead = call.panel + t->weight_stride;
-            }
+            /* It prefetches the next point's weights, or else its share of the next chunk's. */
+            call.ahead = t->chunk ? next_chunk + share_of_chunk(t, i * s->points + j, call.runs.length)
+                                  : call.panel + t->weight_stride;
             microkernel(&call);
-            if (t->chunk) { /* Each point prefetches an equal share of the next chunk's plain weights. */
-                int64_t chunk_floats = TAPS * call.runs.length * TERN_PANEL;
-                call.ahead += tern_divide_up(chunk_floats, s->points * s->points);
-            }
             call.left += t->input_stride * sizeof(float);
             sums += t->sum_stride;
         }
@@ -249,14 +267,15 @@ static void redo_directly(const tern_cpu_task *task, const tiling *t, int64_t ba
     const char *pixels[TERN_WINOGRAD_MOST_POINTS * TERN_WINOGRAD_MOST_POINTS];
     list_pixels(task, t->scheme, &tile, group_input(task, t, band), (const char *)(scratch + t->zeros_at), pixels);
     for (int64_t panel = 0; panel < span->panels; panel++) {
-        tern_direct_tile direct = {.pixels = pixels,
-                                   .channels = t->layer.channels,
-                                   .weights = tern_cpu_panel(task, &t->layer, t->panel_size, span->panel + panel),
-                                   .weight_step = t->chunk ? 0 : t->weight_stride,
-                                   .groups = t->joined,
-                                   .result = result.data + panel * TERN_PANEL,
-                                   .row_stride = result.row_stride,
-                                   .pixel_stride = result.column_stride};
+        tern_direct_tile direct = {
+            .pixels = pixels,
+            .channels = t->layer.channels,
+            .weights = plain_weights(t, tern_cpu_panel(task, &t->layer, t->panel_size, span->panel + panel)),
+            .weight_step = t->chunk ? 0 : t->weight_stride,
+            .groups = t->joined,
+            .result = result.data + panel * TERN_PANEL,
+            .row_stride = result.row_stride,
+            .pixel_stride = result.column_stride};
         transforms(task, t, TERN_PANEL)->direct(&direct);
     }
 }
@@ -327,12 +346,12 @@ static void multiply_span(const tern_cpu_task *task, const void *context, int64_
     }
     for (int64_t first = 0; t->chunk && first < channels; first += call.runs.length) {
         call.runs.length = tern_min(t->chunk, channels - first);
-        call.ahead = packed + (first + call.runs.length) * TAPS * TERN_PANEL;
+        call.ahead = packed + (first + call.runs.length) * t->channel_stride;
         for (int64_t panel = 0; panel < span.panels; panel++) {
             const tern_winograd_kernels *kernels = transforms(task, t, TERN_PANEL);
             float *transformed = scratch + t->weights_at + panel * call.panel_stride;
-            const float *plain = packed + panel * t->panel_size + first * TAPS * TERN_PANEL;
-            kernels->weights(transformed, t->weight_stride, plain, call.runs.length);
+            const float *plain = packed + panel * t->panel_size + first * t->channel_stride;
+            kernels->weights(transformed, t->weight_stride, plain_weights(t, plain), call.runs.length);
         }
         multiply_points(task, t, scratch, scratch + t->weights_at, first, call);
     }
@@ -340,7 +359,7 @@ static void multiply_span(const tern_cpu_task *task, const void *context, int64_
 }
 
 static void run(const tern_cpu_task *task) {
-    tiling t = tern_cpu_best_tiling(&task->step, task->kernels);
+    tiling t = tern_cpu_tiling_of(&task->step, task->kernels);
     layer_run r = {t, tern_cpu_span_count(&t.layer, t.widest) / t.layer.groups, tern_cpu_layer_output(task)};
     int64_t bands = tern_divide_up(t.tiles, t.band_tiles) * t.layer.groups;
     tern_cpu_bands loop = {.count = bands,

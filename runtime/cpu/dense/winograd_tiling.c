@@ -3,6 +3,7 @@
 #include "cpu/dense/winograd_tiling.h"
 
 #include "cpu/dense/gemm.h"
+#include <math.h>
 
 /* The table of schemes: the one for FP16, and then those of arch/kernels.h. */
 #define INDEX(name, ...) INDEX_OF_##name,
@@ -25,11 +26,18 @@ enum { WIDEST = 2 };
 /* What else a layer does with one value, measured in multiplications. */
 enum { INPUT_TRANSFORM_COST = 10, OUTPUT_TRANSFORM_COST = 8, WEIGHT_TRANSFORM_COST = 4, IM2COL_COST = 1 };
 
+/* Transformed weights that few tiles use come from memory in each run. Weights in im2col's order lie in nine streams.
+ */
+enum { STREAMED_WEIGHT_COST = 16, SCATTERED_TRANSFORM_COST = 5, EXPLICIT_IM2COL_COST = 24 };
+
+/* How a layer keeps its weights. */
+typedef enum weight_form { TRANSFORMED, BY_CHANNEL, BY_TAP, FORM_COUNT } weight_form;
+
 static int64_t square(int64_t x) {
     return x * x;
 }
 
-/* Rounds up to an odd number of cache lines, so that matrices this far padded_stride fall in different sets. */
+/* Rounds up to an odd number of cache lines, so that matrices this far apart fall in different sets. */
 static int64_t padded_stride(int64_t floats) {
     return tern_round_up(floats, 2L * TERN_PANEL) + TERN_PANEL;
 }
@@ -60,22 +68,41 @@ static void lay_out_scratch(tern_cpu_tiling *t) {
     t->scratch_floats = t->direct_flags_at + tern_divide_up(t->band_tiles, sizeof(float));
 }
 
-static tern_cpu_tiling tile_with(const tern_step *step, const tern_cpu_scheme *s, const tern_kernels *kernels) {
+static int64_t transformed_floats(const tern_cpu_tiling *t) {
+    return square(t->scheme->weight_points) * t->layer.channels * t->layer.panels * TERN_PANEL;
+}
+
+/* Transformed weights in FP16 are smaller than plain ones in FP32, so they are always kept. */
+static bool can_keep_plain_weights(const tern_cpu_tiling *t) {
+    return t->scheme->type != TERN_FLOAT16 && t->joined == 1;
+}
+
+static bool prefers_plain_weights(const tern_cpu_tiling *t) {
+    return can_keep_plain_weights(t) &&
+           transformed_floats(t) > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t->tiles);
+}
+
+/* Counts the tiles. finish_tiling() does the rest, once the form of the weights is chosen. */
+static tern_cpu_tiling begin_tiling(const tern_step *step, const tern_cpu_scheme *s) {
     const int64_t *dims = step->outputs[0].view.shape.dims;
-    const bool is_fp16 = s->type == TERN_FLOAT16;
     tern_cpu_tiling t = {.layer = tern_cpu_layer_of(step),
                          .scheme = s,
                          .down = tern_divide_up(dims[2], s->side),
                          .across = tern_divide_up(dims[3], s->side)};
     join_groups(&t);
-    int64_t channels = t.layer.channels;
-    int64_t transformed = square(s->weight_points) * channels * t.layer.panels * TERN_PANEL;
-    t.widest = tern_min(is_fp16 ? WIDEST : tern_min(kernels->panels, WIDEST), t.layer.panels / t.layer.groups);
     t.tiles = dims[0] * t.down * t.across;
-    /* Transformed weights in FP16 are smaller than plain ones in FP32, so they are always kept. */
-    if (!is_fp16 && t.joined == 1 && transformed > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t.tiles)) {
-        t.chunk = tern_min(channels, CHUNK);
-    }
+    return t;
+}
+
+static tern_cpu_tiling finish_tiling(tern_cpu_tiling t, const tern_kernels *kernels, weight_form form) {
+    const tern_cpu_scheme *s = t.scheme;
+    const bool is_fp16 = s->type == TERN_FLOAT16;
+    const int64_t channels = t.layer.channels;
+    t.widest = tern_min(is_fp16 ? WIDEST : tern_min(kernels->panels, WIDEST), t.layer.panels / t.layer.groups);
+    t.chunk = form == TRANSFORMED ? 0 : tern_min(channels, CHUNK);
+    t.reads_im2col_panels = form == BY_TAP;
+    t.channel_stride = form == BY_TAP ? TERN_PANEL : TERN_WINOGRAD_TAPS * TERN_PANEL;
+    t.tap_stride = form == BY_TAP ? channels * TERN_PANEL : TERN_PANEL;
     t.band_tiles = tern_cpu_even_band(t.tiles, t.chunk || is_fp16 ? BAND_TILES_WHEN_CHUNKED : BAND_TILES);
     t.band_work = t.band_tiles * square(s->points) * channels * TERN_PANEL;
     t.row_floats = tern_divide_up(channels * tern_stored_size(s->type), sizeof(float));
@@ -92,30 +119,90 @@ static double cost_of(const tern_cpu_tiling *t) {
     double filters = (double)t->layer.panels * TERN_PANEL;
     double per_point = channels * filters + INPUT_TRANSFORM_COST * channels * (double)t->layer.groups +
                        OUTPUT_TRANSFORM_COST * filters;
-    double passes = (double)tern_divide_up(t->tiles, t->band_tiles) * (t->chunk ? WEIGHT_TRANSFORM_COST : 1);
+    double per_weight = prefers_plain_weights(t) ? STREAMED_WEIGHT_COST : 1;
+    if (t->chunk) {
+        per_weight = t->reads_im2col_panels ? SCATTERED_TRANSFORM_COST : WEIGHT_TRANSFORM_COST;
+    }
+    double passes = (double)tern_divide_up(t->tiles, t->band_tiles) * per_weight;
     return (double)(t->tiles * square(t->scheme->points)) * per_point +
            passes * (double)square(t->scheme->weight_points) * channels * filters;
 }
 
-tern_cpu_tiling tern_cpu_best_tiling(const tern_step *step, const tern_kernels *kernels) {
-    const tern_window *w = &step->params.dense.window;
+static double cost_of_im2col(const tern_step *step) {
     tern_cpu_layer layer = tern_cpu_layer_of(step);
-    tern_cpu_tiling best = {.band_tiles = 1};
-    /* The cost to beat is im2col's. */
-    double least = (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + IM2COL_COST);
+    return (double)layer.rows * (double)layer.depth * (double)(layer.panels * TERN_PANEL + IM2COL_COST);
+}
+
+static bool fits_window(const tern_step *step, const tern_cpu_scheme *s) {
+    const tern_window *w = &step->params.dense.window;
+    bool fits = !step->params.dense.exact && s->type == tern_cpu_factor_type(step);
+    for (int axis = 0; axis < 2; axis++) {
+        fits = fits && w->kernel[axis] == 3 && w->dilation[axis] == 1 && w->stride[axis] == s->stride;
+    }
+    return fits;
+}
+
+/* Stands for im2col. */
+static const tern_cpu_tiling no_tiling = {.band_tiles = 1};
+
+static tern_cpu_tiling cheapest_tiling(const tern_step *step, const tern_kernels *kernels) {
+    tern_cpu_tiling best = no_tiling;
+    double least = cost_of_im2col(step);
     for (const tern_cpu_scheme *s = schemes; s < schemes + TERN_COUNT(schemes); s++) {
-        bool fits = !step->params.dense.exact && s->type == tern_cpu_factor_type(step);
-        for (int axis = 0; axis < 2; axis++) {
-            fits = fits && w->kernel[axis] == 3 && w->dilation[axis] == 1 && w->stride[axis] == s->stride;
-        }
-        if (!fits) {
+        if (!fits_window(step, s)) {
             continue;
         }
-        tern_cpu_tiling t = tile_with(step, s, kernels);
+        tern_cpu_tiling t = begin_tiling(step, s);
+        t = finish_tiling(t, kernels, prefers_plain_weights(&t) ? BY_CHANNEL : TRANSFORMED);
         if (t.layer.channels >= TERN_LEAST_CHANNELS && cost_of(&t) < least) {
             best = t;
             least = cost_of(&t);
         }
     }
     return best;
+}
+
+/* For a method from TERN_CPU_FIRST_WINOGRAD on. The scheme is NULL if that does not suit the layer. */
+static tern_cpu_tiling tiling_for(const tern_step *step, const tern_kernels *kernels, int method) {
+    const tern_cpu_scheme *s = &schemes[(method - TERN_CPU_FIRST_WINOGRAD) / FORM_COUNT];
+    weight_form form = (weight_form)((method - TERN_CPU_FIRST_WINOGRAD) % FORM_COUNT);
+    if (!fits_window(step, s)) {
+        return no_tiling;
+    }
+    tern_cpu_tiling t = begin_tiling(step, s);
+    bool suits = t.layer.channels >= TERN_LEAST_CHANNELS && (form == TRANSFORMED || can_keep_plain_weights(&t));
+    return suits ? finish_tiling(t, kernels, form) : no_tiling;
+}
+
+static bool may_be_by_channel(const tern_step *step, const tern_kernels *kernels) {
+    for (int scheme = 0; scheme < TERN_COUNT(schemes); scheme++) {
+        if (tiling_for(step, kernels, TERN_CPU_FIRST_WINOGRAD + scheme * FORM_COUNT + BY_CHANNEL).scheme) {
+            return true;
+        }
+    }
+    return false;
+}
+
+int tern_cpu_method_count(void) {
+    return TERN_CPU_FIRST_WINOGRAD + TERN_COUNT(schemes) * FORM_COUNT;
+}
+
+double tern_cpu_method_cost(const tern_step *step, const tern_kernels *kernels, int method) {
+    if (method == TERN_CPU_IM2COL) {
+        return cost_of_im2col(step);
+    }
+    if (method == TERN_CPU_GEMM_BY_CHANNEL) {
+        tern_cpu_layer layer = tern_cpu_layer_of(step);
+        double windows = (double)(layer.rows * layer.groups) * (double)layer.depth * EXPLICIT_IM2COL_COST;
+        return may_be_by_channel(step, kernels) ? cost_of_im2col(step) + windows : INFINITY;
+    }
+    tern_cpu_tiling t = tiling_for(step, kernels, method);
+    return t.scheme ? cost_of(&t) : INFINITY;
+}
+
+tern_cpu_tiling tern_cpu_tiling_of(const tern_step *step, const tern_kernels *kernels) {
+    if (step->method == TERN_CPU_CHEAPEST) {
+        return cheapest_tiling(step, kernels);
+    }
+    return step->method < TERN_CPU_FIRST_WINOGRAD ? no_tiling : tiling_for(step, kernels, step->method);
 }

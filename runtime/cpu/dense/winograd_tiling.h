@@ -19,7 +19,8 @@
  *
  *     point 0: c0[f0 .. f15] c1[f0 .. f15] ...   point 1: c0[f0 .. f15] c1[f0 .. f15] ...   ...
  *
- * A layer that transforms its weights during the run (see `chunk`) keeps them as [channel][tap][TERN_PANEL] instead. */
+ * A layer that transforms its weights during the run (see `chunk`) keeps them as [channel][tap][TERN_PANEL] instead,
+ * or reads them as im2col packs them, which is [tap][channel][TERN_PANEL]. */
 #ifndef TERN_CPU_DENSE_WINOGRAD_TILING_H
 #define TERN_CPU_DENSE_WINOGRAD_TILING_H
 
@@ -54,6 +55,9 @@ typedef struct tern_cpu_tiling {
     /* Transformed weights are four or seven times as large. Where that is much, or there are few tiles to use them, a
      * run transforms them itself, `chunk` channels at a time. Otherwise `chunk` is 0. */
     int64_t chunk;
+    bool reads_im2col_panels;
+    int64_t channel_stride; /* Within a panel of such plain weights. */
+    int64_t tap_stride;
     int64_t row_floats; /* The channels of one point of one tile. */
     int64_t panel_size;
     int64_t widest; /* The most panels in a span. */
@@ -72,7 +76,20 @@ typedef struct tern_cpu_tiling {
     int64_t scratch_floats;
 } tern_cpu_tiling;
 
-/* The cheapest tiling. Its scheme is NULL if none applies, or if im2col and a plain GEMM are cheaper. */
-tern_cpu_tiling tern_cpu_best_tiling(const tern_step *step, const tern_kernels *kernels);
+/* The values of tern_step.method for a convolution. After these come three for each scheme, one for each way to keep
+ * its weights. */
+enum { TERN_CPU_CHEAPEST, TERN_CPU_IM2COL, TERN_CPU_GEMM_BY_CHANNEL, TERN_CPU_FIRST_WINOGRAD };
+
+int tern_cpu_method_count(void);
+
+static inline tern_packing tern_cpu_packing_by_channel(const tern_step *step) {
+    return (tern_packing){"panels by channel", {step->params.dense.groups}};
+}
+
+/* An estimate of a run's work, in multiplications; or infinity if the method does not suit the layer. */
+double tern_cpu_method_cost(const tern_step *step, const tern_kernels *kernels, int method);
+
+/* The tiling of the step's method. Its scheme is NULL if that is im2col and a plain GEMM. */
+tern_cpu_tiling tern_cpu_tiling_of(const tern_step *step, const tern_kernels *kernels);
 
 #endif

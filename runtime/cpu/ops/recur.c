@@ -31,7 +31,8 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
                         .inputs = {TERN_LAYOUT_LINES, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_PREPACKED, TERN_LAYOUT_LINES},
                         .outputs = {TERN_LAYOUT_LINES},
                         .packed_bytes =
-                            (size_t)(step->outputs->view.shape.dims[1] * direction_floats(step)) * sizeof(float)};
+                            (size_t)(step->outputs->view.shape.dims[1] * direction_floats(step)) * sizeof(float),
+                        .packing = {"gates", {step->params.recur.cell}}};
 }
 
 static tern_status prepare(tern_cpu_task *task, float *staging, tern_error *error) {

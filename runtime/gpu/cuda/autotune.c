@@ -8,21 +8,29 @@
 #include <string.h>
 
 static void require(const tern_cuda_tuner *t, CUresult result) {
-    tern_cuda_require(t->job, &t->schedule->device.cu, result, "tuning the kernels");
+    tern_cuda_require(t->job, &t->schedule->shared->device.cu, result, "tuning the kernels");
 }
 
 static void finish_work(const tern_cuda_tuner *t) {
-    require(t, tern_cuda_wait(&t->schedule->device, TERN_WAIT_FOREVER));
+    require(t, tern_cuda_wait(&t->schedule->shared->device, TERN_WAIT_FOREVER));
 }
 
-/* Makes sure of `bytes`. Returns whether that took new memory, which loses the contents. */
-static bool grow_room(const tern_cuda_tuner *t, tern_cuda_room *room, int64_t bytes) {
-    if (bytes <= room->bytes) {
-        return false;
+void tern_cuda_begin_tuning(tern_cuda_tuner *t) {
+    int64_t weight_bytes = 0;
+    int64_t table_bytes = 0;
+    for (const tern_step *step = t->plan->steps; step < t->plan->steps + t->plan->step_count; step++) {
+        weight_bytes = tern_max(weight_bytes, (int64_t)step->needs.packed_bytes);
+        table_bytes = tern_max(table_bytes, tern_round_up((int64_t)step->needs.table_bytes, TERN_GPU_ALIGNMENT));
     }
-    room->bytes = tern_max(bytes, 2 * room->bytes);
-    room->data = tern_allocate(t->job, room->bytes, 1);
-    return true;
+    tern_cuda_shared *shared = t->schedule->shared;
+    int64_t bytes = weight_bytes + table_bytes + (int64_t)t->plan->state_bytes;
+    tern_cuda_allocate(t->job, &shared->device, bytes, "tuning", &shared->trial_memory);
+    t->trial_weights = shared->trial_memory;
+    t->addresses = (tern_cuda_addresses){.packs = t->constants,
+                                         .tables = t->trial_weights + (CUdeviceptr)weight_bytes,
+                                         .state = t->trial_weights + (CUdeviceptr)(weight_bytes + table_bytes),
+                                         .arena = shared->arena,
+                                         .ports = t->schedule->ports};
 }
 
 /* ---- Noise ---- */
@@ -33,7 +41,7 @@ enum { INT8_ONE = 127 }; /* The int8 value that stands for 1. */
 static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
     int64_t size = (int64_t)tern_type_size(type);
     tern_cuda_room *room = &t->noise[size / 2]; /* There is one for elements of 1, 2 and 4 bytes. */
-    if (!grow_room(t, room, count * size)) {
+    if (!tern_cuda_grow_room(t->job, room, count * size)) {
         return room->data;
     }
     unsigned short seed[3] = {1, 2, 3};
@@ -87,7 +95,7 @@ static void replace_constants(tern_cuda_tuner *t) {
 CUdeviceptr tern_cuda_operand_address(const tern_cuda_tuner *t, const tern_operand *operand) {
     tern_gpu_binding place = tern_gpu_place(t->plan, t->program, operand->buffer);
     int64_t bytes = operand->view.offset * (int64_t)tern_type_size(operand->type);
-    return tern_cuda_own_address(&t->schedule->memory, t->program, &place) + (CUdeviceptr)bytes;
+    return tern_cuda_own_address(&t->addresses, &place) + (CUdeviceptr)bytes;
 }
 
 /* From an operand's lowest element to its highest. */
@@ -112,7 +120,7 @@ static void fill_with_noise(tern_cuda_tuner *t, const tern_operand *operand, int
     }
     span s = span_of(t, operand);
     const char *from = noise(t, operand->type, skipped + s.count) + skipped * (int64_t)tern_type_size(operand->type);
-    tern_cuda_upload(t->job, &t->schedule->device, s.address, from, s.bytes);
+    tern_cuda_upload(t->job, &t->schedule->shared->device, s.address, from, s.bytes);
 }
 
 /* The output is filled too, so that a part left unwritten shows, as does a write between its pixels. */
@@ -127,10 +135,10 @@ static void seed_operands(tern_cuda_tuner *t) {
 /* ---- Agreement ---- */
 
 static void download(tern_cuda_tuner *t, tern_cuda_room *room) {
-    const tern_cuda_device *d = &t->schedule->device;
+    const tern_cuda_device *d = &t->schedule->shared->device;
     span s = span_of(t, t->step.outputs);
     finish_work(t); /* A copy to ordinary memory would wait with no limit. */
-    grow_room(t, room, s.bytes);
+    tern_cuda_grow_room(t->job, room, s.bytes);
     require(t, d->cu.cuMemcpyDtoHAsync_v2(room->data, s.address, (size_t)s.bytes, d->stream));
     finish_work(t);
 }
@@ -157,22 +165,39 @@ static bool agrees(const tern_cuda_tuner *t) {
     return worst <= (type == TERN_INT8 ? 1 : largest * tolerance);
 }
 
+/* Gives the address of each of a candidate's packs. Its own lie one after another in the trial memory. */
+static const CUdeviceptr *place_packs(const tern_cuda_tuner *t, const tern_gpu_program *program) {
+    CUdeviceptr *addresses = TERN_NEW(t->job, CUdeviceptr, program->pack_count);
+    memcpy(addresses, t->constants, (size_t)program->constant_count * sizeof *addresses);
+    CUdeviceptr next = t->trial_weights;
+    for (int i = program->constant_count; i < program->pack_count; i++) {
+        addresses[i] = next;
+        next += (CUdeviceptr)tern_round_up(program->packs[i].bytes, TERN_GPU_ALIGNMENT);
+    }
+    if (next > t->addresses.tables || t->addresses.tables + (CUdeviceptr)program->tables.bytes > t->addresses.state) {
+        tern_stop(t->job, TERN_INTERNAL_ERROR, "node '%.200s' would overrun the memory for tuning", t->step.name);
+    }
+    return addresses;
+}
+
 tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *t, int variant, bool has_own_weights) {
-    const tern_cuda_schedule *s = t->schedule;
+    const tern_cuda_device *device = &t->schedule->shared->device;
     const tern_gpu_program *program = tern_gpu_lower_step(t->job, t->plan, t->program, t->index, &t->step, variant);
+    tern_cuda_addresses addresses = t->addresses;
+    addresses.packs = place_packs(t, program);
     tern_cuda_candidate c = {program, TERN_NEW(t->job, tern_cuda_task, program->launch_count), program->launch_count};
     for (int i = 0; i < c.task_count; i++) {
-        c.tasks[i].launch = tern_cuda_translate(&s->memory, program, &program->launches[i]);
+        c.tasks[i].launch = tern_cuda_translate(&addresses, &program->launches[i]);
     }
-    for (int i = 0; i < program->upload_count && has_own_weights; i++) {
-        grow_room(t, &t->staging, program->uploads[i].size);
-        tern_cuda_upload_constant(t->job, &s->device, &s->memory, &program->uploads[i], t->staging.data);
+    for (int i = program->constant_count; i < program->pack_count && has_own_weights; i++) {
+        tern_cuda_upload_pack(t->job, device, &program->packs[i], addresses.packs[i], &t->staging);
     }
+    tern_cuda_upload_pack(t->job, device, &program->tables, addresses.tables, &t->staging);
     return c;
 }
 
 void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epilogue, int trusted_variant) {
-    tern_cuda_end_tuning(t->schedule);
+    tern_cuda_forget_candidates(t->schedule);
     t->candidate_count = 0;
     t->index = index;
     t->step = t->plan->steps[index];
@@ -189,8 +214,8 @@ void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epi
 
 static CUresult start_candidate(const tern_cuda_tuner *t, int which) {
     const tern_cuda_schedule *s = t->schedule;
-    if (s->candidate_graphs[which]) {
-        return s->device.cu.cuGraphLaunch(s->candidate_graphs[which], s->device.stream);
+    if (s->shared->candidate_graphs[which]) {
+        return s->shared->device.cu.cuGraphLaunch(s->shared->candidate_graphs[which], s->shared->device.stream);
     }
     return tern_cuda_start_tasks(s, t->candidates[which].tasks, t->candidates[which].task_count);
 }
@@ -204,7 +229,7 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
         started = tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count);
     }
     if (started == CUDA_SUCCESS) {
-        tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->candidate_graphs[which]);
+        tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->shared->candidate_graphs[which]);
         seed_operands(t);
         started = start_candidate(t, which);
     }
@@ -225,10 +250,10 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
 static double run_round(tern_cuda_tuner *t, int round, float *best_ms) {
     const tern_cuda_schedule *s = t->schedule;
     int count = t->candidate_count;
-    require(t, s->device.cu.cuEventRecord(s->stamps[0], s->device.stream));
+    require(t, s->shared->device.cu.cuEventRecord(s->stamps[0], s->shared->device.stream));
     for (int i = 0; i < count; i++) {
         require(t, start_candidate(t, (round + i) % count));
-        require(t, s->device.cu.cuEventRecord(s->stamps[i + 1], s->device.stream));
+        require(t, s->shared->device.cu.cuEventRecord(s->stamps[i + 1], s->shared->device.stream));
     }
     finish_work(t);
     double total = 0;
@@ -236,7 +261,7 @@ static double run_round(tern_cuda_tuner *t, int round, float *best_ms) {
         float ms;
         int candidate = (round + i) % count;
         float *best = &best_ms[candidate];
-        require(t, s->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
+        require(t, s->shared->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
         *best = fminf(*best, ms);
         total += ms;
     }

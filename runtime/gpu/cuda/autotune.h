@@ -1,11 +1,16 @@
 /* Autotuning: runs several ways to do one step on the device, to see which agree and which is fastest.
  *
  * The step's operands and weights are seeded noise. So a choice holds for every layer of the same shape, and no faint
- * weights or large bias can hide an error. Tuning uses the engine's own memory, before its weights are uploaded. */
+ * weights or large bias can hide an error. Tuning uses the engine's arena and the plan's ports. Other plans
+ * may be using the weights and the state, so it has memory of its own for those:
+ *
+ *     trial memory:  | one step's weights | its tables | state |
+ */
 #ifndef TERN_GPU_CUDA_AUTOTUNE_H
 #define TERN_GPU_CUDA_AUTOTUNE_H
 
 #include "gpu/cuda/schedule.h"
+#include "gpu/cuda/weights.h"
 
 /* One way to do the step. */
 typedef struct tern_cuda_candidate {
@@ -14,19 +19,18 @@ typedef struct tern_cuda_candidate {
     int task_count;
 } tern_cuda_candidate;
 
-/* Memory from the job's pool that is used again for each step. */
-typedef struct tern_cuda_room {
-    void *data;
-    int64_t bytes;
-} tern_cuda_room;
-
-/* Set the first five members, and leave the rest as zero. */
+/* Set the first six members, and leave the rest as zero. */
 typedef struct tern_cuda_tuner {
     tern_job *job;
     const tern_plan *plan;
     const tern_gpu_program *program; /* With each step's first variant. */
     const tern_settings *settings;
     tern_cuda_schedule *schedule;
+    const CUdeviceptr *constants; /* The address of each, which has been uploaded. */
+
+    /* Where the candidates' memory is. The weights of the step that is being tuned start at `trial_weights`. */
+    tern_cuda_addresses addresses;
+    CUdeviceptr trial_weights;
 
     int index;      /* Of the step that is being tuned. */
     tern_step step; /* With noise for its weights and bias. */
@@ -43,6 +47,9 @@ typedef struct tern_cuda_tuner {
 } tern_cuda_tuner;
 
 typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_START } tern_cuda_outcome;
+
+/* Reserves the trial memory, which tern_cuda_end_tuning() frees. */
+void tern_cuda_begin_tuning(tern_cuda_tuner *tuner);
 
 /* Selects a step, with this epilogue, and runs the variant that the others must agree with. */
 void tern_cuda_begin_comparison(tern_cuda_tuner *tuner, int index, tern_epilogue epilogue, int trusted_variant);

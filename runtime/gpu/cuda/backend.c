@@ -1,20 +1,23 @@
-/* The CUDA back end's entry points. Opening loads the kernels. Preparing lowers the plan, autotunes it, uploads the
- * weights and records a CUDA graph. A run then launches that graph. */
+/* The CUDA back end's entry points. Opening loads the kernels. Preparing a plan records a CUDA graph; see
+ * loading.c. A run then launches that graph. */
 #include "gpu/cuda/backend.h"
 
 #include "gpu/cuda/kernel_rules.h"
-#include "gpu/cuda/tuning.h"
+#include "gpu/cuda/loading.h"
 #include <stdlib.h>
 
 enum { GROUPS_PER_MULTIPROCESSOR = 8 };
 
 typedef struct cuda_runner {
     tern_runner base;
-    tern_cuda_schedule schedule;
+    tern_cuda_shared shared;
+    tern_cuda_schedule *current;
     tern_gpu_limits limits;
     tern_settings settings;
-    const tern_verified_plan *plan; /* Only while it is prepared. */
-    CUevent handover;               /* Between the caller's stream and the engine's. */
+    /* The arguments of the job that is under way. */
+    tern_loading *loading;
+    size_t wanted_arena_bytes;
+    CUevent handover; /* Between the caller's stream and the engine's. */
     double *step_ms;
     CUresult failure; /* Once set, nothing more is submitted. */
 } cuda_runner;
@@ -60,26 +63,69 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
 }
 
-/* Waits for the work that is under way, unless an earlier wait has timed out already. */
-static bool is_hung(const cuda_runner *r) {
-    return r->failure == CUDA_ERROR_TIMEOUT ||
-           tern_cuda_wait(&r->schedule.device, TERN_WAIT_FOREVER) == CUDA_ERROR_TIMEOUT;
+/* Enters the context in order to free something, and waits for the work that is under way. Freeing waits for the GPU
+ * too, so a hung one is not entered, and what it still uses is left to the driver at exit. */
+static void enter_to_free(cuda_runner *r) {
+    tern_cuda_device *device = &r->shared.device;
+    r->base.is_hung = r->base.is_hung || r->failure == CUDA_ERROR_TIMEOUT;
+    if (r->base.is_hung || !device->stream || tern_cuda_enter(device) != CUDA_SUCCESS) {
+        return;
+    }
+    if (tern_cuda_wait(device, TERN_WAIT_FOREVER) == CUDA_ERROR_TIMEOUT) {
+        r->failure = CUDA_ERROR_TIMEOUT;
+        r->base.is_hung = true;
+        tern_cuda_leave(device);
+    }
 }
 
-/* Freeing waits for the GPU, so what a hung one still uses is left to the driver at exit. */
+static bool any_uses_cudnn(const cuda_runner *r) {
+    for (const tern_executable *executable = r->base.executables; executable; executable = executable->next) {
+        if (tern_cuda_uses_cudnn((const tern_cuda_schedule *)executable)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void unload(tern_runner *runner, tern_executable *executable) {
+    cuda_runner *r = (cuda_runner *)runner;
+    tern_cuda_device *device = &r->shared.device;
+    enter_to_free(r);
+    tern_cuda_free_schedule((tern_cuda_schedule *)executable);
+    tern_remove_executable(runner, executable);
+    if (device->entered && !any_uses_cudnn(r)) {
+        tern_cudnn_stop(&r->shared.cudnn);
+    }
+    tern_cuda_leave(device);
+}
+
+static void free_weights(void *runner, tern_weight_block *block) {
+    cuda_runner *r = runner;
+    tern_cuda_device *device = &r->shared.device;
+    if (block->is_abandoned) {
+        return;
+    }
+    enter_to_free(r);
+    if (device->entered) {
+        tern_cuda_free(device, &(CUdeviceptr){block->device_address});
+    }
+    tern_cuda_leave(device);
+}
+
 static void close_cuda(tern_runner *runner) {
     cuda_runner *r = (cuda_runner *)runner;
-    tern_cuda_device *device = &r->schedule.device;
-    if (device->stream && tern_cuda_enter(device) == CUDA_SUCCESS && is_hung(r)) {
-        tern_cuda_leave(device);
+    tern_cuda_device *device = &r->shared.device;
+    enter_to_free(r);
+    if (r->base.is_hung) {
         device->context = NULL;
     }
     if (device->entered) {
         tern_cuda_destroy_event(device, r->handover);
+        tern_cuda_unload_kernels(device, &r->shared.kernels);
+        tern_cuda_free(device, &r->shared.arena);
+        tern_cuda_free(device, &r->shared.state);
     }
-    tern_cuda_free_schedule(&r->schedule);
     tern_cuda_close(device);
-    free(r->base.step_kernels);
     free(r);
 }
 
@@ -106,7 +152,7 @@ static void leave_context(tern_job *job, void *context) {
 /* Runs a part of loading, and leaves the context however that ends. */
 static tern_status attempt(cuda_runner *r, void (*work)(tern_job *job, void *runner), tern_error *error) {
     tern_pool pool = {0};
-    tern_cuda_device *device = &r->schedule.device;
+    tern_cuda_device *device = &r->shared.device;
     tern_status status = tern_attempt(&pool, work, r, error);
     if (status == TERN_RESTART_PROCESS && poll(device) == CUDA_ERROR_NOT_READY) {
         r->failure = CUDA_ERROR_TIMEOUT; /* So closing does not wait again. */
@@ -137,7 +183,7 @@ int tern_cuda_integrated_sm(void) {
 
 /* Returns what FP16 is multiplied with. */
 static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
-    tern_cuda_schedule *s = &r->schedule;
+    tern_cuda_shared *s = &r->shared;
     tern_gpu_math math = tern_cuda_half_math(s->device.gpu.sm);
     if (r->settings.precision != TERN_PRECISION_FP16 || r->settings.tuning == TERN_TUNING_PLAIN ||
         math == TERN_MATH_FP32) {
@@ -156,7 +202,7 @@ static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
 }
 
 static bool load_int8_kernels(tern_job *job, cuda_runner *r) {
-    tern_cuda_schedule *s = &r->schedule;
+    tern_cuda_shared *s = &r->shared;
     if (!wants_int8(&r->settings, s->device.gpu.sm)) {
         return false;
     }
@@ -173,20 +219,22 @@ static bool load_int8_kernels(tern_job *job, cuda_runner *r) {
 
 static void open_device(tern_job *job, void *runner) {
     cuda_runner *r = runner;
-    tern_cuda_device *device = &r->schedule.device;
+    tern_cuda_device *device = &r->shared.device;
     const tern_cuda_gpu *gpu = &device->gpu;
     tern_cuda_find(job, device);
     tern_cuda_open(job, device, r->settings.priority);
-    tern_cuda_load_base(job, device, &r->settings, &r->schedule.kernels);
+    tern_cuda_load_base(job, device, &r->settings, &r->shared.kernels);
     tern_cuda_create_event(job, device, CU_EVENT_DISABLE_TIMING, &r->handover);
     tern_append(r->base.device_name, sizeof r->base.device_name, "%s", gpu->name);
     tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
-                gpu->driver / 1000, gpu->driver % 1000 / 10, r->schedule.kernels.base.origin);
+                gpu->driver / 1000, gpu->driver % 1000 / 10, r->shared.kernels.base.origin);
     r->limits = limits_for(&r->settings, gpu->multiprocessors, load_half_kernels(job, r));
     r->limits.int8 = load_int8_kernels(job, r);
 }
 
-static tern_status open_cuda(const tern_settings *settings, tern_runner **runner, tern_error *error) {
+static tern_status open_cuda(const tern_settings *settings, const tern_runner *sibling, tern_runner **runner,
+                             tern_error *error) {
+    (void)sibling; /* Every engine is in the primary context, so each can read what another allocates. */
     cuda_runner *r = calloc(1, sizeof *r);
     if (!r) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
@@ -201,82 +249,76 @@ static tern_status open_cuda(const tern_settings *settings, tern_runner **runner
     return status;
 }
 
-static void name_kernels(tern_job *job, cuda_runner *r, const tern_gpu_program *program, const int *variants) {
-    const char **names = calloc((size_t)r->schedule.step_count + 1, sizeof *names);
-    r->base.step_kernels = names;
-    if (!names) {
-        tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate the CUDA back end");
-    }
-    for (int i = 0; i < r->schedule.step_count; i++) {
-        names[i] = variants[i] == TERN_VARIANT_LIBRARY ? "cudnn" : program->steps[i].kernel;
-    }
-}
-
-/* Autotuning writes noise where the packed weights will be, so those are uploaded last. */
-static void load_plan(tern_job *job, void *runner) {
-    cuda_runner *r = runner;
-    tern_cuda_schedule *s = &r->schedule;
-    const tern_plan *plan = tern_verified(r->plan);
-    tern_cuda_tuner tuner = {.job = job,
-                             .plan = plan,
-                             .program = tern_gpu_lower(job, r->plan, NULL),
-                             .settings = &r->settings,
-                             .schedule = s};
-    tern_cuda_require(job, &s->device.cu, tern_cuda_enter(&s->device), "entering the context");
-    tern_cuda_reserve_memory(job, &s->device, plan, tuner.program, &s->memory);
-    tern_cuda_upload_range(job, &s->device, &s->memory, tuner.program, 0, (int64_t)plan->constant_bytes);
-    tern_cuda_create_stamps(job, plan, s);
-
-    tern_cuda_choices choices = {.algorithms = TERN_NEW(job, int, plan->step_count)};
-    const char *kernels = tern_cuda_tune_kernels(&tuner, &choices);
-    const char *cudnn = tern_cuda_tune_cudnn(&tuner, r->base.spare_bytes, &choices);
-    tern_cuda_end_tuning(s);
-
-    const tern_gpu_program *program = tern_gpu_lower(job, r->plan, choices.variants);
-    tern_cuda_upload_range(job, &s->device, &s->memory, program, (int64_t)plan->constant_bytes, INT64_MAX);
-    tern_cuda_list_tasks(job, plan, program, s);
-    tern_cuda_attach_cudnn(&tuner, &choices);
-    tern_cuda_record_run(job, s);
-    name_kernels(job, r, program, choices.variants);
-    r->base.fallback_count = choices.fallback_count;
-    r->base.workspace_bytes = s->cudnn.workspace_size;
-    tern_append(r->base.details, sizeof r->base.details, "; %s; %s; %s", kernels, cudnn,
-                s->graph ? "one graph" : "plain launches");
-}
-
-static tern_status prepare(tern_runner *runner, const tern_verified_plan *plan, tern_error *error) {
-    ((cuda_runner *)runner)->plan = plan;
-    return attempt((cuda_runner *)runner, load_plan, error);
-}
-
-static void *host_memory(tern_runner *runner, int port) {
-    return tern_cuda_host_memory(&((cuda_runner *)runner)->schedule.memory, port);
-}
-
 /* Leaves the context, and ends the engine if anything failed. */
 static tern_status conclude(cuda_runner *r, CUresult result, tern_error *error) {
     if (result == CUDA_ERROR_UNKNOWN) {
-        result = true_cause(&r->schedule.device, result);
+        result = true_cause(&r->shared.device, result);
     }
-    CUresult left = tern_cuda_leave(&r->schedule.device);
+    CUresult left = tern_cuda_leave(&r->shared.device);
     r->failure = result ? result : left;
     if (!r->failure) {
         return TERN_OK;
     }
     bool fatal = tern_cuda_is_fatal(r->failure);
     return tern_fail(error, fatal ? TERN_RESTART_PROCESS : TERN_RECREATE_ENGINE, "%s during a run on %s; %s",
-                     tern_cuda_result_text(&r->schedule.device.cu, r->failure), r->base.device_name,
+                     tern_cuda_result_text(&r->shared.device.cu, r->failure), r->base.device_name,
                      fatal ? "restart the process to use CUDA again" : "destroy this engine and create another");
 }
 
 static CUresult enter(cuda_runner *r) {
-    return r->failure ? r->failure : tern_cuda_enter(&r->schedule.device);
+    return r->failure ? r->failure : tern_cuda_enter(&r->shared.device);
+}
+
+static void load_plan(tern_job *job, void *runner) {
+    cuda_runner *r = runner;
+    tern_cuda_require(job, &r->shared.device.cu, tern_cuda_enter(&r->shared.device), "entering the context");
+    tern_cuda_schedule *schedule = tern_add_executable(job, &r->base, r->loading, sizeof *schedule);
+    schedule->shared = &r->shared;
+    tern_cuda_load_plan(job, r->loading, schedule);
+}
+
+static tern_status prepare(tern_runner *runner, tern_loading *loading, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    r->loading = loading;
+    return r->failure ? conclude(r, r->failure, error) : attempt(r, load_plan, error);
+}
+
+/* A graph holds addresses, so each is recorded again. Only the allocation can fail and leave the engine usable. */
+static void move_arena(tern_job *job, void *runner) {
+    cuda_runner *r = runner;
+    tern_cuda_device *device = &r->shared.device;
+    CUdeviceptr old_arena = r->shared.arena;
+    tern_cuda_require(job, &device->cu, tern_cuda_enter(device), "entering the context");
+    tern_cuda_allocate(job, device, (int64_t)r->wanted_arena_bytes, "the arena", &r->shared.arena);
+    for (tern_executable *executable = r->base.executables; executable && !r->failure; executable = executable->next) {
+        tern_cuda_move_tasks((tern_cuda_schedule *)executable, old_arena, r->shared.arena);
+        r->failure = tern_cuda_record_run((tern_cuda_schedule *)executable);
+    }
+    if (r->failure != CUDA_ERROR_TIMEOUT) {
+        tern_cuda_free(device, &old_arena);
+    }
+}
+
+static tern_status resize_arena(tern_runner *runner, size_t bytes, tern_error *error) {
+    cuda_runner *r = (cuda_runner *)runner;
+    r->wanted_arena_bytes = bytes;
+    if (!r->failure) {
+        TERN_TRY(attempt(r, move_arena, error));
+    }
+    return conclude(r, r->failure, error);
+}
+
+static void use(tern_runner *runner, tern_executable *executable) {
+    ((cuda_runner *)runner)->current = (tern_cuda_schedule *)executable;
+}
+
+static void *host_memory(tern_runner *runner, int port) {
+    return tern_cuda_host_memory(((cuda_runner *)runner)->current->ports, port);
 }
 
 static tern_status check_buffer(cuda_runner *r, const tern_buffer *buffer, int64_t size, tern_error *error) {
     CUresult entered = enter(r);
-    tern_status status =
-        buffer && !entered ? tern_cuda_check_buffer(&r->schedule.device, buffer, size, error) : TERN_OK;
+    tern_status status = buffer && !entered ? tern_cuda_check_buffer(&r->shared.device, buffer, size, error) : TERN_OK;
     tern_error problem;
     if (conclude(r, entered, &problem) != TERN_OK) {
         return tern_fail(error, problem.status, "cannot be bound: %s", problem.message);
@@ -286,8 +328,8 @@ static tern_status check_buffer(cuda_runner *r, const tern_buffer *buffer, int64
 
 static tern_status bind(tern_runner *runner, int port, const tern_buffer *buffer, tern_error *error) {
     cuda_runner *r = (cuda_runner *)runner;
-    TERN_TRY(check_buffer(r, buffer, r->schedule.memory.port_list[port].size, error));
-    tern_cuda_bind(&r->schedule.memory, port, buffer);
+    TERN_TRY(check_buffer(r, buffer, r->current->ports->port_list[port].size, error));
+    tern_cuda_bind(r->current->ports, port, buffer);
     return TERN_OK;
 }
 
@@ -312,7 +354,7 @@ static tern_status import_frame(tern_runner *runner, tern_frame_import *import, 
 }
 
 static void use_frame(tern_runner *runner, int port, const tern_frame_import *import) {
-    tern_cuda_memory *memory = &((cuda_runner *)runner)->schedule.memory;
+    tern_cuda_memory *memory = ((cuda_runner *)runner)->current->ports;
     if (import) {
         tern_cuda_bind(memory, port, &import->memory);
     } else {
@@ -320,36 +362,39 @@ static void use_frame(tern_runner *runner, int port, const tern_frame_import *im
     }
 }
 
+static void release_frame(tern_runner *runner, const tern_frame_import *import) {
+    (void)runner, (void)import; /* Kernels read the caller's memory where it is, and nothing is held for it. */
+}
+
 static tern_status read_arena(tern_runner *runner, size_t offset, size_t size, void *to, tern_error *error) {
     cuda_runner *r = (cuda_runner *)runner;
-    const tern_cuda_device *d = &r->schedule.device;
-    tern_gpu_binding place = {.space = TERN_SPACE_ARENA, .offset = (int64_t)offset};
+    const tern_cuda_device *d = &r->shared.device;
     CUresult result = enter(r);
     if (!result) {
-        result =
-            d->cu.cuMemcpyDtoHAsync_v2(to, tern_cuda_own_address(&r->schedule.memory, NULL, &place), size, d->stream);
+        result = d->cu.cuMemcpyDtoHAsync_v2(to, r->shared.arena + offset, size, d->stream);
     }
     return conclude(r, result ? result : tern_cuda_wait(d, TERN_WAIT_FOREVER), error);
 }
 
 /* Makes the stream `to` wait for all that `from` has been given so far. */
 static CUresult hand_over(const cuda_runner *r, CUstream from, CUstream to) {
-    TERN_CUDA_TRY(r->schedule.device.cu.cuEventRecord(r->handover, from));
-    return r->schedule.device.cu.cuStreamWaitEvent(to, r->handover, 0);
+    TERN_CUDA_TRY(r->shared.device.cu.cuEventRecord(r->handover, from));
+    return r->shared.device.cu.cuStreamWaitEvent(to, r->handover, 0);
 }
 
 static CUresult start_run(cuda_runner *r, const tern_stream *callers) {
-    tern_cuda_schedule *s = &r->schedule;
+    const tern_cuda_schedule *s = r->current;
+    const tern_cuda_device *device = &r->shared.device;
     TERN_CUDA_TRY(enter(r));
     if (callers) {
-        TERN_CUDA_TRY(hand_over(r, callers->handle, s->device.stream));
+        TERN_CUDA_TRY(hand_over(r, callers->handle, device->stream));
     }
-    TERN_CUDA_TRY(tern_cuda_send_inputs(&s->device, &s->memory));
+    TERN_CUDA_TRY(tern_cuda_send_inputs(device, s->ports, s->port_bytes));
     TERN_CUDA_TRY(tern_cuda_start_run(s, r->step_ms != NULL));
     if (callers) {
-        TERN_CUDA_TRY(hand_over(r, s->device.stream, callers->handle));
+        TERN_CUDA_TRY(hand_over(r, device->stream, callers->handle));
     }
-    return tern_cuda_fetch_outputs(&s->device, &s->memory);
+    return tern_cuda_fetch_outputs(device, s->ports, s->port_bytes);
 }
 
 static tern_status submit(tern_runner *runner, const tern_submission *submission, tern_error *error) {
@@ -362,29 +407,35 @@ static tern_status wait_for_run(tern_runner *runner, uint64_t timeout_ns, tern_e
     cuda_runner *r = (cuda_runner *)runner;
     CUresult result = enter(r);
     if (!result) {
-        result = tern_cuda_wait(&r->schedule.device, timeout_ns);
+        result = tern_cuda_wait(&r->shared.device, timeout_ns);
     }
     if (result == CUDA_ERROR_NOT_READY) {
         TERN_TRY(conclude(r, CUDA_SUCCESS, error));
         return tern_fail(error, TERN_STILL_RUNNING, "the run has not finished yet");
     }
     if (!result) {
-        tern_cuda_collect_outputs(&r->schedule.memory);
+        tern_cuda_collect_outputs(r->current->ports, r->current->port_bytes);
     }
     if (!result && r->step_ms) {
-        result = tern_cuda_read_stamps(&r->schedule, r->step_ms);
+        result = tern_cuda_read_stamps(r->current, r->step_ms);
     }
     return conclude(r, result, error);
 }
 
 const tern_backend tern_cuda_backend = {.target = target_for,
+                                        .list_packs = tern_gpu_list_packs,
                                         .open = open_cuda,
-                                        .prepare = prepare,
                                         .close = close_cuda,
+                                        .resize_arena = resize_arena,
+                                        .prepare = prepare,
+                                        .unload = unload,
+                                        .free_weights = free_weights,
+                                        .use = use,
                                         .host_memory = host_memory,
                                         .bind = bind,
                                         .import_frame = import_frame,
                                         .use_frame = use_frame,
+                                        .release_frame = release_frame,
                                         .read_arena = read_arena,
                                         .submit = submit,
                                         .wait = wait_for_run};

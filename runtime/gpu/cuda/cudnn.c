@@ -76,13 +76,11 @@ tern_status tern_cudnn_start(const tern_cuda_device *device, tern_cudnn *cudnn, 
     return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s could not start (status %u)", cudnn->version, status);
 }
 
-void tern_cudnn_stop(const tern_cuda_device *device, tern_cudnn *cudnn) {
+void tern_cudnn_stop(tern_cudnn *cudnn) {
     if (cudnn->handle) {
         cudnn->cudnnDestroy(cudnn->handle);
     }
     cudnn->handle = NULL;
-    tern_cuda_free(device, &cudnn->workspace);
-    cudnn->workspace_size = 0;
 }
 
 /* Creates a descriptor, or returns false from the caller. A failed call may leave anything in the handle, so that is
@@ -164,6 +162,6 @@ static void *as_pointer(CUdeviceptr address) {
 bool tern_cudnn_run(const tern_cudnn *cudnn, const tern_cudnn_layer *layer) {
     return !cudnn->cudnnConvolutionForward(cudnn->handle, &(float){1}, layer->input, as_pointer(layer->x),
                                            layer->filter, as_pointer(layer->weights), layer->convolution,
-                                           layer->algorithm, as_pointer(cudnn->workspace), cudnn->workspace_size,
+                                           layer->algorithm, as_pointer(layer->workspace), layer->workspace_size,
                                            &(float){0}, layer->output, as_pointer(layer->y));
 }

@@ -14,8 +14,6 @@ typedef struct tern_cudnn {
 #undef TERN_QUERY
     char version[32]; /* As in "cuDNN 8.2.1". */
     cudnnHandle_t handle;
-    CUdeviceptr workspace;
-    size_t workspace_size;
 } tern_cudnn;
 
 /* Loads the newest whole cuDNN that the driver can run. Otherwise fails, and says why. There is nothing to close. */
@@ -23,7 +21,7 @@ tern_status tern_cudnn_find(const tern_cuda_gpu *gpu, tern_cudnn *cudnn, tern_er
 
 /* Makes the handle, which can cost hundreds of megabytes. Stop it even if this fails. */
 tern_status tern_cudnn_start(const tern_cuda_device *device, tern_cudnn *cudnn, tern_error *error);
-void tern_cudnn_stop(const tern_cuda_device *device, tern_cudnn *cudnn);
+void tern_cudnn_stop(tern_cudnn *cudnn);
 
 /* A convolution between dense channels-last tensors, with channels-last filters and even pads. */
 typedef struct tern_cudnn_shape {
@@ -39,6 +37,8 @@ typedef struct tern_cudnn_layer {
     cudnnConvolutionDescriptor_t convolution;
     cudnnConvolutionFwdAlgo_t algorithm;
     CUdeviceptr x, weights, y;
+    CUdeviceptr workspace;
+    size_t workspace_size;
 } tern_cudnn_layer;
 
 /* Makes the descriptors. Forget the layer even if this fails. */

@@ -10,12 +10,31 @@ static int64_t element_bytes(tern_element type) {
     return type == TERN_ELEMENT_F16 ? 2 : 4;
 }
 
-tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_gpu_program *program,
-                                     const tern_gpu_launch *launch) {
+static tern_cuda_slot slot_of(const tern_cuda_addresses *addresses, const tern_gpu_binding *binding) {
+    CUdeviceptr offset = (CUdeviceptr)binding->offset;
+    switch (binding->space) {
+    case TERN_SPACE_WEIGHTS:
+        return (tern_cuda_slot){.address = addresses->packs[binding->pack] + offset};
+    case TERN_SPACE_STATE:
+        return (tern_cuda_slot){.address = addresses->state + offset};
+    case TERN_SPACE_ARENA:
+        return (tern_cuda_slot){.address = addresses->arena + offset};
+    default:
+        return tern_cuda_port_slot(addresses->ports, binding);
+    }
+}
+
+CUdeviceptr tern_cuda_own_address(const tern_cuda_addresses *addresses, const tern_gpu_binding *binding) {
+    return tern_cuda_slot_address(addresses->ports, slot_of(addresses, binding));
+}
+
+tern_cuda_launch tern_cuda_translate(const tern_cuda_addresses *addresses, const tern_gpu_launch *launch) {
     tern_cuda_launch result = {.kernel = launch->kernel,
                                .step = launch->step,
                                .waits_for = launch->waits_for,
-                               .arguments = {.groups = launch->arguments.groups, .first = launch->arguments.first}};
+                               .arguments = {.tables = addresses->tables + (CUdeviceptr)launch->tables_at,
+                                             .groups = launch->arguments.groups,
+                                             .first = launch->arguments.first}};
     memcpy(&result.parameters, launch->parameters, (size_t)launch->parameter_bytes);
     for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
         if (!launch->bindings[slot].size) {
@@ -23,7 +42,11 @@ tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_
         }
         tern_element type = result.parameters.operands[slot].type;
         int64_t base_bytes = launch->arguments.bases[slot] * element_bytes(type);
-        result.arguments.slots[slot] = tern_cuda_slot_of(memory, program, &launch->bindings[slot], base_bytes);
+        result.arguments.slots[slot] = slot_of(addresses, &launch->bindings[slot]);
+        result.arguments.slots[slot].address += (CUdeviceptr)base_bytes;
+        if (launch->bindings[slot].space == TERN_SPACE_ARENA) {
+            result.arena_slots |= 1U << slot;
+        }
     }
     return result;
 }

@@ -5,16 +5,26 @@
 #include "gpu/cuda/driver/memory.h"
 #include "gpu/cuda/driver/module.h"
 
+/* Where the memory is that a program's launches bind. */
+typedef struct tern_cuda_addresses {
+    const CUdeviceptr *packs;
+    CUdeviceptr tables, state, arena;
+    const tern_cuda_memory *ports;
+} tern_cuda_addresses;
+
+/* Where a binding starts while no caller has bound memory. */
+CUdeviceptr tern_cuda_own_address(const tern_cuda_addresses *addresses, const tern_gpu_binding *binding);
+
 typedef struct tern_cuda_launch {
     tern_gpu_kernel kernel;
     int step;
     uint64_t waits_for;            /* As in tern_gpu_launch. */
+    unsigned arena_slots;          /* A bit for each slot that is in the arena, and so moves with it. */
     tern_cuda_arguments arguments; /* With no groups, the kernel is left out. */
     tern_gpu_parameters parameters;
 } tern_cuda_launch;
 
-tern_cuda_launch tern_cuda_translate(const tern_cuda_memory *memory, const tern_gpu_program *program,
-                                     const tern_gpu_launch *launch);
+tern_cuda_launch tern_cuda_translate(const tern_cuda_addresses *addresses, const tern_gpu_launch *launch);
 
 CUresult tern_cuda_start(const tern_cuda_device *device, const tern_cuda_kernels *kernels,
                          const tern_cuda_launch *launch);

@@ -16,12 +16,12 @@ void tern_cuda_create_stamps(tern_job *job, const tern_plan *plan, tern_cuda_sch
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %d events", stamp_count(s));
     }
     for (int i = 0; i < stamp_count(s); i++) {
-        tern_cuda_create_event(job, &s->device, 0, &s->stamps[i]);
+        tern_cuda_create_event(job, &s->shared->device, 0, &s->stamps[i]);
     }
 }
 
 void tern_cuda_list_tasks(tern_job *job, const tern_plan *plan, const tern_gpu_program *program,
-                          tern_cuda_schedule *s) {
+                          const tern_cuda_addresses *addresses, tern_cuda_schedule *s) {
     s->tasks = calloc((size_t)program->launch_count + 1, sizeof *s->tasks);
     if (!s->tasks) {
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate %d launches", program->launch_count);
@@ -29,32 +29,55 @@ void tern_cuda_list_tasks(tern_job *job, const tern_plan *plan, const tern_gpu_p
     s->task_count = program->launch_count;
     for (int i = 0; i < s->task_count; i++) {
         const tern_gpu_launch *launch = &program->launches[i];
-        if (launch->arguments.groups > s->device.gpu.most_groups) {
+        if (launch->arguments.groups > s->shared->device.gpu.most_groups) {
             tern_stop(job, TERN_BACKEND_UNAVAILABLE,
                       "node '%.200s' needs %d blocks, but the GPU allows %d; use smaller inputs",
-                      plan->steps[launch->step].name, launch->arguments.groups, s->device.gpu.most_groups);
+                      plan->steps[launch->step].name, launch->arguments.groups, s->shared->device.gpu.most_groups);
         }
-        s->tasks[i].launch = tern_cuda_translate(&s->memory, program, launch);
+        s->tasks[i].launch = tern_cuda_translate(addresses, launch);
+    }
+}
+
+bool tern_cuda_uses_cudnn(const tern_cuda_schedule *s) {
+    for (int i = 0; i < s->task_count; i++) {
+        if (s->tasks[i].layer.convolution) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void tern_cuda_move_tasks(tern_cuda_schedule *s, CUdeviceptr from, CUdeviceptr to) {
+    CUdeviceptr distance = to - from; /* It may wrap round, and then so does each sum. */
+    for (tern_cuda_task *task = s->tasks; task < s->tasks + s->task_count; task++) {
+        for (int slot = 0; slot < TERN_GPU_SLOTS; slot++) {
+            if ((task->launch.arena_slots >> slot) & 1) {
+                task->launch.arguments.slots[slot].address += distance;
+            }
+        }
+        /* cuDNN is given only layers whose tensors are in the arena. */
+        task->layer.x += distance;
+        task->layer.y += distance;
     }
 }
 
 CUresult tern_cuda_start_tasks(const tern_cuda_schedule *s, const tern_cuda_task *tasks, int count) {
     for (const tern_cuda_task *task = tasks; task < tasks + count; task++) {
-        if (task->layer.convolution && !tern_cudnn_run(&s->cudnn, &task->layer)) {
+        if (task->layer.convolution && !tern_cudnn_run(&s->shared->cudnn, &task->layer)) {
             return CUDA_ERROR_UNKNOWN;
         }
-        TERN_CUDA_TRY(tern_cuda_start(&s->device, &s->kernels, &task->launch));
+        TERN_CUDA_TRY(tern_cuda_start(&s->shared->device, &s->shared->kernels, &task->launch));
     }
     return CUDA_SUCCESS;
 }
 
 /* In thread-local mode, other threads may go on allocating and waiting for their own streams. */
 static CUresult capture(const tern_cuda_schedule *s, const tern_cuda_task *tasks, int count, CUgraphExec *instance) {
-    const tern_cuda_api *cu = &s->device.cu;
+    const tern_cuda_api *cu = &s->shared->device.cu;
     CUgraph graph;
-    TERN_CUDA_TRY(cu->cuStreamBeginCapture_v2(s->device.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    TERN_CUDA_TRY(cu->cuStreamBeginCapture_v2(s->shared->device.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     CUresult result = tern_cuda_start_tasks(s, tasks, count);
-    TERN_CUDA_TRY(cu->cuStreamEndCapture(s->device.stream, &graph));
+    TERN_CUDA_TRY(cu->cuStreamEndCapture(s->shared->device.stream, &graph));
     if (result == CUDA_SUCCESS) {
         result = cu->cuGraphInstantiate(instance, graph, NULL, NULL, 0);
     }
@@ -67,7 +90,7 @@ void tern_cuda_record_tasks(const tern_cuda_schedule *s, const tern_cuda_task *t
     enum { ATTEMPTS = 3 };
     CUgraphExec instance;
     if (*graph) {
-        s->device.cu.cuGraphExecDestroy(*graph);
+        s->shared->device.cu.cuGraphExecDestroy(*graph);
     }
     *graph = NULL;
     for (int attempt = 0; attempt < ATTEMPTS && count && !*graph; attempt++) {
@@ -87,24 +110,24 @@ static CUresult add_nodes(const tern_cuda_schedule *s, CUgraph graph, CUgraphNod
                 dependencies[count++] = nodes[i - 1 - bit];
             }
         }
-        TERN_CUDA_TRY(tern_cuda_add_node(&s->device, &s->kernels, launch, graph, dependencies, count, &nodes[i]));
+        TERN_CUDA_TRY(
+            tern_cuda_add_node(&s->shared->device, &s->shared->kernels, launch, graph, dependencies, count, &nodes[i]));
     }
     return CUDA_SUCCESS;
 }
 
 /* A graph whose edges are only the hazards, so that independent branches overlap. cuDNN's launches can only be
  * captured, which puts everything in one line. */
-static void build_branches(tern_job *job, tern_cuda_schedule *s) {
-    const tern_cuda_api *cu = &s->device.cu;
-    CUgraphNode *nodes = tern_allocate(job, s->task_count, sizeof(CUgraphNode));
+static void build_branches(tern_cuda_schedule *s) {
+    const tern_cuda_api *cu = &s->shared->device.cu;
+    if (s->task_count == 0 || tern_cuda_uses_cudnn(s)) {
+        return;
+    }
     CUgraph graph;
     CUgraphExec instance;
-    for (int i = 0; i < s->task_count; i++) {
-        if (s->tasks[i].layer.convolution) {
-            return;
-        }
-    }
-    if (s->task_count == 0 || cu->cuGraphCreate(&graph, 0) != CUDA_SUCCESS) {
+    CUgraphNode *nodes = calloc((size_t)s->task_count, sizeof(CUgraphNode));
+    if (!nodes || cu->cuGraphCreate(&graph, 0) != CUDA_SUCCESS) {
+        free(nodes);
         return;
     }
     if (add_nodes(s, graph, nodes) == CUDA_SUCCESS &&
@@ -112,11 +135,13 @@ static void build_branches(tern_job *job, tern_cuda_schedule *s) {
         s->graph = instance;
     }
     cu->cuGraphDestroy(graph);
+    free(nodes);
 }
 
-void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *s) {
-    const tern_cuda_api *cu = &s->device.cu;
+CUresult tern_cuda_record_run(tern_cuda_schedule *s) {
+    const tern_cuda_api *cu = &s->shared->device.cu;
     CUresult result = CUDA_SUCCESS;
+    tern_cuda_record_tasks(s, NULL, 0, &s->graph);
 
     /* A first run of a cuDNN layer loads its kernel, which it cannot do while a graph is recorded. It also shows that
      * cuDNN takes the layer as it finally is. */
@@ -126,23 +151,23 @@ void tern_cuda_record_run(tern_job *job, tern_cuda_schedule *s) {
         }
     }
     if (result == CUDA_SUCCESS) {
-        build_branches(job, s);
+        build_branches(s);
     }
     if (result == CUDA_SUCCESS && !s->graph) {
         tern_cuda_record_tasks(s, s->tasks, s->task_count, &s->graph);
     }
     /* Uploading the graph now spares the first run from doing so. */
     if (s->graph && cu->cuGraphUpload) {
-        result = cu->cuGraphUpload(s->graph, s->device.stream);
+        result = cu->cuGraphUpload(s->graph, s->shared->device.stream);
     }
     if (result == CUDA_SUCCESS) {
-        result = tern_cuda_wait(&s->device, TERN_WAIT_FOREVER);
+        result = tern_cuda_wait(&s->shared->device, TERN_WAIT_FOREVER);
     }
-    tern_cuda_require(job, cu, result, "recording the graph");
+    return result;
 }
 
 CUresult tern_cuda_start_run(const tern_cuda_schedule *s, bool timed) {
-    const tern_cuda_device *d = &s->device;
+    const tern_cuda_device *d = &s->shared->device;
     if (!timed) {
         return s->graph ? d->cu.cuGraphLaunch(s->graph, d->stream) : tern_cuda_start_tasks(s, s->tasks, s->task_count);
     }
@@ -158,24 +183,32 @@ CUresult tern_cuda_start_run(const tern_cuda_schedule *s, bool timed) {
 CUresult tern_cuda_read_stamps(const tern_cuda_schedule *s, double *step_ms) {
     for (int i = 0; i < s->step_count; i++) {
         float ms;
-        TERN_CUDA_TRY(s->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
+        TERN_CUDA_TRY(s->shared->device.cu.cuEventElapsedTime(&ms, s->stamps[i], s->stamps[i + 1]));
         step_ms[i] = ms;
     }
     return CUDA_SUCCESS;
 }
 
-void tern_cuda_end_tuning(tern_cuda_schedule *s) {
-    for (int i = 0; i < TERN_MOST_CANDIDATES && s->device.entered; i++) {
-        tern_cuda_record_tasks(s, NULL, 0, &s->candidate_graphs[i]); /* Recording no tasks destroys the graph. */
+void tern_cuda_forget_candidates(tern_cuda_schedule *s) {
+    for (int i = 0; i < TERN_MOST_CANDIDATES && s->shared->device.entered; i++) {
+        tern_cuda_record_tasks(s, NULL, 0,
+                               &s->shared->candidate_graphs[i]); /* Recording no tasks destroys the graph. */
     }
-    tern_cudnn_forget(&s->cudnn, &s->candidate_layer);
+    tern_cudnn_forget(&s->shared->cudnn, &s->shared->candidate_layer);
+}
+
+void tern_cuda_end_tuning(tern_cuda_schedule *s) {
+    tern_cuda_forget_candidates(s);
+    if (s->shared->device.entered) {
+        tern_cuda_free(&s->shared->device, &s->shared->trial_memory);
+    }
 }
 
 void tern_cuda_free_schedule(tern_cuda_schedule *s) {
-    const tern_cuda_device *d = &s->device;
+    const tern_cuda_device *d = &s->shared->device;
     tern_cuda_end_tuning(s);
     for (int i = 0; i < s->task_count; i++) {
-        tern_cudnn_forget(&s->cudnn, &s->tasks[i].layer);
+        tern_cudnn_forget(&s->shared->cudnn, &s->tasks[i].layer);
     }
     if (d->entered) {
         if (s->graph) {
@@ -184,10 +217,10 @@ void tern_cuda_free_schedule(tern_cuda_schedule *s) {
         for (int i = 0; s->stamps && i < stamp_count(s); i++) {
             tern_cuda_destroy_event(d, s->stamps[i]);
         }
-        tern_cudnn_stop(d, &s->cudnn);
-        tern_cuda_unload_kernels(d, &s->kernels);
+        tern_cuda_free(d, &s->tables);
+        tern_cuda_free(d, &s->workspace);
     }
-    tern_cuda_free_memory(d, &s->memory);
+    tern_cuda_free_memory(d, &s->own_ports);
     free(s->tasks);
     free(s->stamps);
 }

@@ -18,7 +18,9 @@ const char *tern_cuda_tune_kernels(tern_cuda_tuner *tuner, tern_cuda_choices *ch
  * that stops the job. */
 const char *tern_cuda_tune_cudnn(tern_cuda_tuner *tuner, size_t spare_bytes, tern_cuda_choices *choices);
 
-/* Gives the schedule's tasks the layers that were chosen for cuDNN. */
-void tern_cuda_attach_cudnn(const tern_cuda_tuner *tuner, const tern_cuda_choices *choices);
+/* Gives the schedule's tasks the layers that were chosen for cuDNN. `program` is the plan lowered with those choices,
+ * and `packs` has the address of each of its packs. */
+void tern_cuda_attach_cudnn(const tern_cuda_tuner *tuner, const tern_cuda_choices *choices,
+                            const tern_gpu_program *program, const CUdeviceptr *packs);
 
 #endif

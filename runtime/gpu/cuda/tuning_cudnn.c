@@ -23,6 +23,7 @@ typedef struct tuning {
     tern_cuda_choices *choices;
     tern_cudnn *cudnn;
     bool forced;
+    bool was_started; /* By an earlier plan, which still needs it. */
     tern_tuning_results results;
     const uint64_t *keys; /* By step. */
     int *layers;          /* The steps that suit cuDNN. */
@@ -52,7 +53,7 @@ static tern_cudnn_shape shape_of(const tern_step *step) {
 
 static bool suits_step(const tern_cuda_tuner *t, int index) {
     const tern_step *step = &t->plan->steps[index];
-    if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].weights_at < 0) {
+    if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].is_cut) {
         return false;
     }
     tern_cudnn_shape s = shape_of(step);
@@ -65,17 +66,9 @@ static bool suits_step(const tern_cuda_tuner *t, int index) {
     return suits;
 }
 
-/* cuDNN's filters take the place of tern's own, so steps that share those are left alone. */
 static void list_layers(tuning *u) {
-    const tern_plan *plan = u->tuner->plan;
-    bool *shares_weights = TERN_NEW(u->tuner->job, bool, plan->step_count);
-    for (int i = 0; i < plan->step_count; i++) {
-        if (plan->steps[i].weights_owner >= 0) {
-            shares_weights[i] = shares_weights[plan->steps[i].weights_owner] = true;
-        }
-    }
-    for (int i = 0; i < plan->step_count; i++) {
-        if (!shares_weights[i] && suits_step(u->tuner, i)) {
+    for (int i = 0; i < u->tuner->plan->step_count; i++) {
+        if (suits_step(u->tuner, i)) {
             TERN_PUSH(u->tuner->job, u->layers, u->layer_count) = i;
         }
     }
@@ -84,13 +77,15 @@ static void list_layers(tuning *u) {
 /* ---- Trying them ---- */
 
 /* The caller must pass the layer to tern_cudnn_forget(), even if this fails. */
-static bool describe(const tern_cuda_tuner *t, int index, tern_cudnn_layer *layer) {
+static bool describe(const tern_cuda_tuner *t, int index, CUdeviceptr filters, tern_cudnn_layer *layer) {
     const tern_step *step = &t->plan->steps[index];
     tern_cudnn_shape shape = shape_of(step);
     layer->x = tern_cuda_operand_address(t, &step->inputs[TERN_IN]);
     layer->y = tern_cuda_operand_address(t, step->outputs);
-    layer->weights = t->schedule->memory.weights + (CUdeviceptr)t->program->steps[index].weights_at;
-    return tern_cudnn_describe(&t->schedule->cudnn, &shape, layer);
+    layer->weights = filters;
+    layer->workspace = t->schedule->workspace;
+    layer->workspace_size = t->schedule->workspace_size;
+    return tern_cudnn_describe(&t->schedule->shared->cudnn, &shape, layer);
 }
 
 /* The task's launch is the epilogue, which is left out if it has nothing to do. */
@@ -108,7 +103,7 @@ static void attach_layer(tern_cuda_task *task, tern_cudnn_layer layer) {
 /* Returns the layer's tuning result. */
 static int tune_layer(const tuning *u, int index) {
     tern_cuda_tuner *t = u->tuner;
-    tern_cudnn_layer *layer = &t->schedule->candidate_layer;
+    tern_cudnn_layer *layer = &t->schedule->shared->candidate_layer;
     int own = u->choices->variants[index];
     int results[TERN_MOST_CANDIDATES]; /* By candidate: the tuning result if that one is fastest. */
     int failure = DECLINES;
@@ -123,7 +118,7 @@ static int tune_layer(const tuning *u, int index) {
     }
     int own_count = t->candidate_count;
     bool needs_filters = true;
-    if (!describe(t, index, layer)) {
+    if (!describe(t, index, t->trial_weights, layer)) {
         return DECLINES;
     }
     for (int i = 0; i < TERN_COUNT(algorithms); i++) {
@@ -131,7 +126,7 @@ static int tune_layer(const tuning *u, int index) {
         if (i >= FIRST_WINOGRAD && t->step.params.dense.exact) {
             break;
         }
-        if (tern_cudnn_workspace(u->cudnn, layer) > u->cudnn->workspace_size) {
+        if (tern_cudnn_workspace(u->cudnn, layer) > u->tuner->schedule->workspace_size) {
             continue;
         }
         tern_cuda_candidate candidate = tern_cuda_candidate_for(t, TERN_VARIANT_LIBRARY, needs_filters);
@@ -144,10 +139,6 @@ static int tune_layer(const tuning *u, int index) {
     }
     if (t->candidate_count == own_count) {
         return failure;
-    }
-    /* cuDNN's filters have overwritten tern's table of taps. Any bytes serve cuDNN as filters while it is timed. */
-    if (own_count) {
-        tern_cuda_candidate_for(t, own, true);
     }
     return results[tern_cuda_fastest(t)];
 }
@@ -167,8 +158,10 @@ static bool may_win_any(const tuning *u) {
 
 /* Loads cuDNN, and drops any tuning results that were for another version of it. */
 static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *error) {
-    tern_cuda_device *device = &u->tuner->schedule->device;
-    TERN_TRY(tern_cudnn_find(&device->gpu, u->cudnn, error));
+    tern_cuda_device *device = &u->tuner->schedule->shared->device;
+    if (!u->was_started) {
+        TERN_TRY(tern_cudnn_find(&device->gpu, u->cudnn, error));
+    }
     int version = (int)u->cudnn->cudnnGetVersion();
     if (tern_tuning_result_for(&u->results, VERSION_KEY) != version) {
         u->results.count = 0;
@@ -181,27 +174,27 @@ static tern_status start_cudnn(tuning *u, size_t workspace_size, tern_error *err
     if (workspace_size && device->cu.cuMemAlloc_v2(&workspace, workspace_size) != CUDA_SUCCESS) {
         return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "there is no memory to try %s in", u->cudnn->version);
     }
-    u->cudnn->workspace = workspace;
-    u->cudnn->workspace_size = workspace_size;
-    return tern_cudnn_start(device, u->cudnn, error);
+    u->tuner->schedule->workspace = workspace;
+    u->tuner->schedule->workspace_size = workspace_size;
+    return u->was_started ? TERN_OK : tern_cudnn_start(device, u->cudnn, error);
 }
 
 /* Returns the workspace that the layer needs, or SIZE_MAX if it stays with tern's kernel. */
 static size_t choose_for(tuning *u, int index) {
     tern_cuda_tuner *t = u->tuner;
-    tern_cudnn_layer *layer = &t->schedule->candidate_layer;
+    tern_cudnn_layer *layer = &t->schedule->shared->candidate_layer;
     if (choice_for(u, index) == TERN_UNDECIDED) {
         tern_report_progress(t->settings, "trying cuDNN", index, t->plan->step_count);
         tern_tuning_results_add(&u->results, u->keys[index], tune_layer(u, index));
     }
-    tern_cuda_end_tuning(t->schedule);
+    tern_cuda_forget_candidates(t->schedule);
     int algorithm = choice_for(u, index);
-    if (algorithm < 0 || !describe(t, index, layer)) {
+    if (algorithm < 0 || !describe(t, index, t->trial_weights, layer)) {
         return SIZE_MAX;
     }
     layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithm;
     size_t needed = tern_cudnn_workspace(u->cudnn, layer);
-    if (needed > u->cudnn->workspace_size) {
+    if (needed > u->tuner->schedule->workspace_size) {
         return SIZE_MAX;
     }
     u->choices->variants[index] = TERN_VARIANT_LIBRARY;
@@ -211,7 +204,7 @@ static size_t choose_for(tuning *u, int index) {
 
 /* Keeps no more workspace than the winners need. Returns how many those are. */
 static int choose_layers(tuning *u) {
-    const tern_cuda_device *device = &u->tuner->schedule->device;
+    const tern_cuda_device *device = &u->tuner->schedule->shared->device;
     size_t most = 0;
     int winners = 0;
     for (int i = 0; i < u->layer_count; i++) {
@@ -222,13 +215,13 @@ static int choose_layers(tuning *u) {
         most = needed > most ? needed : most;
         winners++;
     }
-    tern_cuda_end_tuning(u->tuner->schedule);
+    tern_cuda_forget_candidates(u->tuner->schedule);
     tern_tuning_results_store(&u->results);
-    tern_cuda_free(device, &u->cudnn->workspace);
+    tern_cuda_free(device, &u->tuner->schedule->workspace);
     if (most) {
-        tern_cuda_allocate(u->tuner->job, device, (int64_t)most, "cuDNN", &u->cudnn->workspace);
+        tern_cuda_allocate(u->tuner->job, device, (int64_t)most, "cuDNN", &u->tuner->schedule->workspace);
     }
-    u->cudnn->workspace_size = most;
+    u->tuner->schedule->workspace_size = most;
     return winners;
 }
 
@@ -236,8 +229,11 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
     if (t->settings->cudnn == TERN_CUDNN_OFF) {
         return "cuDNN is off";
     }
-    tuning u = {
-        .tuner = t, .choices = choices, .cudnn = &t->schedule->cudnn, .forced = t->settings->cudnn == TERN_CUDNN_FORCE};
+    tuning u = {.tuner = t,
+                .choices = choices,
+                .cudnn = &t->schedule->shared->cudnn,
+                .forced = t->settings->cudnn == TERN_CUDNN_FORCE};
+    u.was_started = u.cudnn->handle != NULL;
     list_layers(&u);
     if (!u.layer_count && !u.forced) {
         return "no layer suits cuDNN";
@@ -247,8 +243,8 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
     size_t allowed_bytes = spare_bytes < MOST_WORKSPACE ? spare_bytes : MOST_WORKSPACE;
     size_t workspace_size = allowed_bytes / TERN_GPU_ALIGNMENT * TERN_GPU_ALIGNMENT;
     uint64_t terms[] = {workspace_size, u.forced, t->settings->precision, TERN_COUNT(algorithms)};
-    u.results =
-        tern_tuning_results_read(t->job, t->settings->cache, tern_hash(t->schedule->kernels.key, terms, sizeof terms));
+    u.results = tern_tuning_results_read(t->job, t->settings->cache,
+                                         tern_hash(t->schedule->shared->kernels.key, terms, sizeof terms));
     u.keys = tern_gpu_step_keys(t->job, t->plan, t->program);
     if (!may_win_any(&u) && !u.forced) {
         return "cuDNN is not loaded, since the cache says that no layer gains";
@@ -259,7 +255,11 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
     int winners = status == TERN_OK ? choose_layers(&u) : 0;
     int wrong = 0;
     if (!winners) {
-        tern_cudnn_stop(&t->schedule->device, u.cudnn);
+        tern_cuda_free(&t->schedule->shared->device, &t->schedule->workspace);
+        t->schedule->workspace_size = 0;
+    }
+    if (!winners && !u.was_started) {
+        tern_cudnn_stop(u.cudnn);
     }
     if (status != TERN_OK && u.forced) {
         tern_stop(t->job, status, "cuDNN is forced, but %s; install it, or set cudnn to auto", problem.message);
@@ -276,16 +276,17 @@ const char *tern_cuda_tune_cudnn(tern_cuda_tuner *t, size_t spare_bytes, tern_cu
                        wrong ? tern_format(t->job, ", and gave wrong numbers for %d", wrong) : "");
 }
 
-void tern_cuda_attach_cudnn(const tern_cuda_tuner *t, const tern_cuda_choices *choices) {
+void tern_cuda_attach_cudnn(const tern_cuda_tuner *t, const tern_cuda_choices *choices, const tern_gpu_program *program,
+                            const CUdeviceptr *packs) {
     const tern_cuda_schedule *s = t->schedule;
     for (tern_cuda_task *task = s->tasks; task < s->tasks + s->task_count; task++) {
         int index = task->launch.step;
         if (choices->variants[index] != TERN_VARIANT_LIBRARY) {
             continue;
         }
-        if (!describe(t, index, &task->layer)) {
+        if (!describe(t, index, packs[program->steps[index].first_pack], &task->layer)) {
             tern_stop(t->job, TERN_BACKEND_UNAVAILABLE, "%s could not describe a layer; set cudnn to off",
-                      s->cudnn.version);
+                      s->shared->cudnn.version);
         }
         task->layer.algorithm = (cudnnConvolutionFwdAlgo_t)choices->algorithms[index];
         attach_layer(task, task->layer);

@@ -34,8 +34,8 @@ static tern_gpu_measurement measure_step(void *tuner, int index) {
 
 const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choices) {
     const tern_settings *settings = t->settings;
-    uint64_t cache_key =
-        tern_hash(t->schedule->kernels.key, (int[]){(int)settings->precision, (int)settings->tuning}, sizeof(int[2]));
+    uint64_t cache_key = tern_hash(t->schedule->shared->kernels.key,
+                                   (int[]){(int)settings->precision, (int)settings->tuning}, sizeof(int[2]));
     tern_gpu_tuner tuner = {
         .cache = settings->cache, .cache_key = cache_key, .least_variants = 1, .measure = measure_step, .context = t};
     choices->variants = tern_gpu_tune(t->job, t->plan, t->program, &tuner);

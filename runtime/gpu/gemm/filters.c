@@ -5,25 +5,13 @@
  *
  * One binding holds all that a layer packs, in this order. Each part starts at a multiple of 16 bytes.
  *
- *     | weights | table of taps | split-K counters | bias | int8: scales, totals, padding |
+ *     | weights | bias | int8: scales, totals, padding |
  *
- * Only CUDA's tuned kernels have the taps and the counters. */
+ * CUDA's tuned kernels also have a table of taps, and counters for split-K. Those go in the plan's own tables, since
+ * the taps depend on the image's strides, and a run writes the counters. */
 #include "gpu/gemm/gemm.h"
 
 #include "graph/quantization.h"
-
-/* For `packing` in gpu_lowering: one of the layouts, and any of the flags. */
-enum {
-    PACKED_BY_DEPTH = 1,
-    PACKED_BY_DEPTH_IN_FP16,
-    PACKED_BY_FILTER,
-    PACKED_BY_FILTER_IN_FP16,
-    PACKED_IN_PAIRS,
-    PACKED_FOR_WINOGRAD,
-    PACKED_IN_INT8_WORDS,
-    WITH_TAPS_OF_CHUNKS = 16,
-    OF_INT8 = 32
-};
 
 /* A tuned kernel takes the depth TERN_STEP_BYTES at a time. Such a depth step is four chunks of 16 bytes. */
 enum { FP16_BYTES = 2, FP16_DEPTH_STEP = TERN_STEP_BYTES / FP16_BYTES, CHUNKS_IN_DEPTH_STEP = 4 };
@@ -35,8 +23,8 @@ static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, co
     }
     int64_t columns = gpu_elements(bias) / groups;
     for (int64_t group = 0; group < groups; group++) {
-        int64_t at = tern_gpu_pack(l, run, tern_array_slice(&bias->contents, 0, group * columns, columns, 1),
-                                   TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(columns)), columns);
+        int64_t at = tern_gpu_pack_array(l, run, tern_array_slice(&bias->contents, 0, group * columns, columns, 1),
+                                         TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(columns)), columns);
         if (group == 0) {
             filters->bias = (tern_bias){.present = true, .at = (int)at, .group_stride = (int)tern_round_up(columns, 4)};
         }
@@ -74,13 +62,12 @@ gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, c
     for (int group = 0; group < groups && depth > 0; group++) {
         tern_array of_group = tern_array_slice(weights, 0, group * columns, columns, 1);
         tern_array columns_last = tern_array_permute(&of_group, (tern_order){{1, 2, 3, 0}});
-        tern_gpu_pack(l, &filters.tensor, columns_last, filters.tensor.type, packed, group_size);
+        tern_gpu_pack_array(l, &filters.tensor, columns_last, filters.tensor.type, packed, group_size);
     }
     pack_bias(l, &filters, &filters.tensor, bias, groups);
     if (gpu_elements(&filters.tensor) == 0) {
         filters.tensor.type = TERN_TYPE_UNKNOWN;
     }
-    l->packing = type == TERN_FLOAT16 ? PACKED_BY_DEPTH_IN_FP16 : PACKED_BY_DEPTH;
     return filters;
 }
 
@@ -101,8 +88,7 @@ static void pack_by_filter(gpu_lowering *l, gpu_filters *filters, const tern_arr
     packed.strides[0] = pitch;
     int64_t columns = count / groups;
     filters->matrix = (tern_view){TERN_SHAPE(groups, depth, columns), {columns * pitch, 1, pitch}, 0};
-    tern_gpu_pack(l, &filters->tensor, source, filters->tensor.type, packed, count * pitch);
-    l->packing = filters->tensor.type == TERN_FLOAT16 ? PACKED_BY_FILTER_IN_FP16 : PACKED_BY_FILTER;
+    tern_gpu_pack_array(l, &filters->tensor, source, filters->tensor.type, packed, count * pitch);
 }
 
 /* Writes the even filters into the even elements, and then the odd into the odd. `filters` is channels-last. */
@@ -137,7 +123,6 @@ static void pack_in_pairs(gpu_lowering *l, gpu_filters *filters, const gpu_gemm 
         tern_gpu_pack_transformed(l, &filters->tensor, tern_array_slice(&source, 0, group * columns, columns, 1),
                                   size * FP16_BYTES, interleave_pairs);
     }
-    l->packing = PACKED_IN_PAIRS;
 }
 
 /* Says where element `k` of the depth lies in a window. See tern_tap in gpu/kernels.h. */
@@ -159,34 +144,29 @@ static tern_tap tap_at(const gpu_gemm *p, int64_t k) {
     return (tern_tap){(int)(offset * (int64_t)tern_type_size(p->image.type)), row_bit | column_bit};
 }
 
-/* Packs the table with which a tuned kernel does im2col as it loads, without dividing. There is an entry for each
+/* Adds the table with which a tuned kernel does im2col as it loads, without dividing. There is an entry for each
  * element of the depth or, if the channels are aligned, for each chunk:
  *
  *     | byte offset, bits | byte offset, bits | ... | 0, past the depth | ...
  *
  * The kernel loads one depth step ahead, so the table has one to spare. */
-static void pack_taps(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, int64_t depth_step) {
+static void add_taps(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, int64_t depth_step) {
     enum { WORDS_IN_TAP = 2 };
     bool is_aligned = tern_gpu_has_aligned_channels(p, filters->tensor.type);
     int64_t depth_per_entry = is_aligned ? depth_step / CHUNKS_IN_DEPTH_STEP : 1;
     int64_t count = (tern_round_up(gpu_depth(p), depth_step) + depth_step) / depth_per_entry;
-    bool will_upload = l->program && !l->weights_exist; /* Otherwise only the table's size matters. */
-    tern_tap *taps = will_upload ? TERN_NEW(l->job, tern_tap, count) : NULL;
+    tern_tap *taps = l->program ? TERN_NEW(l->job, tern_tap, count) : NULL; /* In a dry run only its size matters. */
     for (int64_t i = 0; i < count && taps; i++) {
         taps[i] = tap_at(p, i * depth_per_entry);
     }
-    if (is_aligned) {
-        l->packing |= WITH_TAPS_OF_CHUNKS;
-    }
-    tern_array words = tern_array_dense(TERN_INT32, taps, &TERN_SHAPE(WORDS_IN_TAP * count));
-    filters->taps_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, WORDS_IN_TAP * count);
+    filters->taps_at = tern_gpu_add_table(l, taps, WORDS_IN_TAP * count);
 }
 
 /* Split-K has a counter for each tile, by which the last thread group to finish knows that it must add up the sums. */
-static void pack_counters(gpu_lowering *l, gpu_filters *filters) {
+static void add_counters(gpu_lowering *l, gpu_filters *filters) {
     static const int32_t zeros[GPU_COUNTERS];
-    tern_array words = tern_array_dense(TERN_INT32, zeros, &TERN_SHAPE(GPU_COUNTERS));
-    filters->counters_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, GPU_COUNTERS);
+    filters->counters_at = tern_gpu_add_table(l, zeros, GPU_COUNTERS);
+    filters->has_counters = true;
 }
 
 static gpu_filters pack_int8(gpu_lowering *l, const gpu_gemm *p, tern_gpu_math math, const tern_array *weights,
@@ -194,19 +174,17 @@ static gpu_filters pack_int8(gpu_lowering *l, const gpu_gemm *p, tern_gpu_math m
     gpu_filters filters = {.math = math, .packed = true};
     if (math == TERN_MATH_DOT_PRODUCTS) {
         tern_gpu_pack_int8_words(l, &filters, p, weights);
-        l->packing = PACKED_IN_INT8_WORDS;
     } else {
         tern_array quantized = tern_quantized_weights(weights);
         filters.tensor = tern_gpu_begin_packing(l, TERN_INT8);
         pack_by_filter(l, &filters, &quantized, gpu_groups(p), TERN_STEP_BYTES);
-        pack_taps(l, &filters, p, TERN_STEP_BYTES);
+        add_taps(l, &filters, p, TERN_STEP_BYTES);
         if (tern_gpu_uses_split_k(l, p)) {
-            pack_counters(l, &filters);
+            add_counters(l, &filters);
         }
     }
     pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
     tern_gpu_pack_dequantization(l, &filters, p, weights);
-    l->packing |= OF_INT8;
     return filters;
 }
 
@@ -229,7 +207,6 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern
                            .tensor = tern_gpu_begin_packing(l, type)};
     if (filters.winograd) {
         tern_gpu_pack_winograd(l, &filters.tensor, weights);
-        l->packing = PACKED_FOR_WINOGRAD;
     } else {
         int64_t depth_step = TERN_STEP_BYTES / (int64_t)tern_type_size(type);
         if (math == TERN_MATH_HALF2) {
@@ -238,10 +215,10 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern
             pack_by_filter(l, &filters, weights, gpu_groups(p), for_library ? 1 : depth_step);
         }
         if (!for_library && !gpu_present(&p->taps)) {
-            pack_taps(l, &filters, p, depth_step);
+            add_taps(l, &filters, p, depth_step);
         }
         if (!for_library && tern_gpu_uses_split_k(l, p)) {
-            pack_counters(l, &filters);
+            add_counters(l, &filters);
         }
     }
     pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));

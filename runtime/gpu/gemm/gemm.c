@@ -139,7 +139,6 @@ static void run_split_k_in_one_launch(gpu_lowering *l, const gpu_gemm *p, const 
         tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(tiling->parts * tiling->padded_results)));
     tern_gemm_parameters *k = begin_gemm(l, p, tiling);
     tern_gpu_write(l, &k->partial_sums, &sums);
-    l->launch.bindings[TERN_WEIGHTS].written = true; /* The counters are packed with the weights. */
     k->counters_at = p->filters.counters_at;
     k->parts = (int)tiling->parts;
     launch_gemm(l, k, tiling->parts);
@@ -158,7 +157,7 @@ void tern_gpu_run_gemm(gpu_lowering *l, const gpu_gemm *p) {
         return;
     }
     gpu_tiling tiling = tern_gpu_choose_tiling(l, p);
-    bool can_reduce_itself = filters->counters_at && tiling.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE;
+    bool can_reduce_itself = filters->has_counters && tiling.padded_results <= (int64_t)GPU_COUNTERS * SMALLEST_TILE;
     if (filters->math == TERN_MATH_INT8 && !can_reduce_itself) {
         /* A second launch takes partial sums as FP32, which would round int32 ones. So the depth is not split. */
         tiling.part_depth = gpu_depth(p);

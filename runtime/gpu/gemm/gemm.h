@@ -20,7 +20,9 @@ typedef struct gpu_filters {
     tern_view matrix;       /* [groups, depth, columns], within that. */
     gpu_tensor bias_tensor; /* What to bind for the bias: the same if the weights are packed. */
     tern_bias bias;
-    int taps_at, counters_at, padding_at; /* In words; or 0 if there are none. */
+    int padding_at;           /* In words, within `tensor`. */
+    int taps_at, counters_at; /* In words, within the step's tables. */
+    bool has_counters;
 } gpu_filters;
 
 typedef struct gpu_gemm {

@@ -33,7 +33,7 @@ void tern_gpu_pack_int8_words(gpu_lowering *l, gpu_filters *filters, const gpu_g
     filters->matrix = (tern_view){TERN_SHAPE(gpu_groups(p), gpu_depth(p) / BYTES_IN_WORD, row_words),
                                   {group_bytes / BYTES_IN_WORD, row_words, 1},
                                   0};
-    tern_gpu_pack(l, &filters->tensor, quantized, TERN_INT8, packed, gpu_groups(p) * group_bytes);
+    tern_gpu_pack_array(l, &filters->tensor, quantized, TERN_INT8, packed, gpu_groups(p) * group_bytes);
 }
 
 static void list_scales(const tern_array *weights, void *memory) {
@@ -65,7 +65,7 @@ static void list_totals(const tern_array *weights, void *memory) {
 static int pack_list(gpu_lowering *l, gpu_tensor *run, const gpu_gemm *p, const tern_array *weights,
                      void (*list)(const tern_array *weights, void *memory)) {
     int64_t columns = gpu_columns(p);
-    int64_t start = (l->weights_end - run->start) / (int64_t)sizeof(int32_t);
+    int64_t start = gpu_elements(run) * (int64_t)tern_type_size(run->type) / (int64_t)sizeof(int32_t);
     for (int64_t group = 0; group < gpu_groups(p); group++) {
         tern_gpu_pack_transformed(l, run, tern_array_slice(weights, 0, group * columns, columns, 1),
                                   columns * (int64_t)sizeof(int32_t), list);
@@ -88,5 +88,5 @@ void tern_gpu_pack_dequantization(gpu_lowering *l, gpu_filters *filters, const g
         memset(padding, (int)p->image.encoding.zero + INT8_MIN, CHUNK_WORDS * sizeof *padding);
     }
     tern_array words = tern_array_dense(TERN_INT32, padding, &TERN_SHAPE(CHUNK_WORDS));
-    filters->padding_at = (int)tern_gpu_pack(l, &filters->tensor, words, TERN_INT32, words.view, CHUNK_WORDS);
+    filters->padding_at = (int)tern_gpu_pack_array(l, &filters->tensor, words, TERN_INT32, words.view, CHUNK_WORDS);
 }

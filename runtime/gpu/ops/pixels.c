@@ -75,8 +75,8 @@ static void lower_pool(gpu_lowering *l, const gpu_piece *p) {
 }
 
 static int pack_table(gpu_lowering *l, gpu_tensor *tables, const gpu_tensor *table) {
-    return (int)tern_gpu_pack(l, tables, table->contents, tern_device_type(table->type),
-                              tern_view_dense(&table->view.shape), gpu_elements(table));
+    return (int)tern_gpu_pack_array(l, tables, table->contents, tern_device_type(table->type),
+                                    tern_view_dense(&table->view.shape), gpu_elements(table));
 }
 
 static void lower_resize(gpu_lowering *l, const gpu_piece *p) {

@@ -25,10 +25,10 @@ static void lower_recur(gpu_lowering *l, const gpu_piece *p) {
     const int64_t units = gpu_dims(p->out)[3];
     const int64_t line = QUAD * units; /* A quad of gates for each unit. */
     gpu_tensor packed = tern_gpu_begin_packing(l, TERN_FLOAT32);
-    tern_gpu_pack(l, &packed, *weights, TERN_FLOAT32,
-                  (tern_view){weights->view.shape, {units * line, 1, QUAD, line}, 0}, directions * units * line);
-    int64_t bias_at = tern_gpu_pack(l, &packed, *bias, TERN_FLOAT32, (tern_view){bias->view.shape, {line, 1, QUAD}, 0},
-                                    directions * line);
+    tern_gpu_pack_array(l, &packed, *weights, TERN_FLOAT32,
+                        (tern_view){weights->view.shape, {units * line, 1, QUAD, line}, 0}, directions * units * line);
+    int64_t bias_at = tern_gpu_pack_array(l, &packed, *bias, TERN_FLOAT32,
+                                          (tern_view){bias->view.shape, {line, 1, QUAD}, 0}, directions * line);
 
     tern_recur_parameters *k = TERN_GPU_BEGIN(l, recur);
     tern_gpu_read(l, &k->given, &p->in[TERN_IN]);

@@ -105,38 +105,55 @@ VkResult tern_vulkan_invalidate(const tern_vulkan_device *device, const tern_vul
     return synchronise(device, buffer, device->vk.InvalidateMappedMemoryRanges);
 }
 
-tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_program *program,
-                               const tern_vulkan_buffer *weights, tern_vulkan_buffer *staging, tern_error *error) {
+static tern_status copy_and_wait(tern_vulkan_device *device, VkCommandBuffer *commands,
+                                 const tern_vulkan_buffer *staging, const tern_vulkan_buffer *weights,
+                                 VkBufferCopy region, tern_error *error) {
     const char *doing = "uploading the weights";
-    const tern_gpu_upload *uploads = program->uploads;
+    TERN_VULKAN_TRY(tern_vulkan_flush(device, staging), doing);
+    TERN_VULKAN_TRY(tern_vulkan_new_commands(device, commands), doing);
+    device->vk.CmdCopyBuffer(*commands, staging->handle, weights->handle, 1, &region);
+    tern_vulkan_barrier(device, *commands, false);
+    TERN_VULKAN_TRY(device->vk.EndCommandBuffer(*commands), doing);
+    TERN_VULKAN_TRY(tern_vulkan_submit(device, commands, 1), doing);
+    VkResult result = tern_vulkan_finish(device);
+    if (result != VK_SUCCESS) {
+        return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
+    }
+    return TERN_OK;
+}
+
+tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_program *program, const tern_pack *packs,
+                               const tern_vulkan_buffer *weights, tern_vulkan_buffer *staging, tern_error *error) {
     enum { USUAL_STAGING_BYTES = 4 << 20 };
-    int64_t room = tern_min(USUAL_STAGING_BYTES, program->sizes[TERN_SPACE_WEIGHTS]);
-    for (int i = 0; i < program->upload_count; i++) {
-        room = tern_max(room, uploads[i].size);
+    int64_t room = tern_min(USUAL_STAGING_BYTES, (int64_t)weights->size);
+    for (int i = 0; i < program->pack_count; i++) {
+        room = tern_max(room, packs[i].is_new ? (int64_t)packs[i].bytes : 0);
     }
     TERN_TRY(tern_vulkan_create_buffer(device, room, TERN_VULKAN_HOST_WRITES, "staging", staging, error));
 
-    /* Each round packs as many uploads as fit the staging buffer, copies them, and waits. */
+    /* The new packs lie end to end in the list's order. Each round lays out as many as fit, and copies them. */
     VkCommandBuffer commands = VK_NULL_HANDLE;
-    for (int next = 0; next < program->upload_count;) {
-        int64_t start = uploads[next].offset;
-        int64_t end = start;
-        for (; next < program->upload_count && uploads[next].offset + uploads[next].size <= start + room; next++) {
-            tern_gpu_write_upload(&uploads[next], staging->mapped + (uploads[next].offset - start));
-            end = uploads[next].offset + uploads[next].size;
+    VkBufferCopy region = {0};
+    tern_status status = TERN_OK;
+    for (int next = 0; next < program->pack_count && status == TERN_OK;) {
+        region.dstOffset += region.size;
+        region.size = 0;
+        for (; next < program->pack_count; next++) {
+            if (!packs[next].is_new) {
+                continue;
+            }
+            if (region.size + packs[next].bytes > (VkDeviceSize)room) {
+                break;
+            }
+            tern_gpu_write_pack(&program->packs[next], staging->mapped + region.size);
+            region.size += packs[next].bytes;
         }
-        TERN_VULKAN_TRY(tern_vulkan_flush(device, staging), doing);
-        TERN_VULKAN_TRY(tern_vulkan_new_commands(device, &commands), doing);
-        device->vk.CmdCopyBuffer(commands, staging->handle, weights->handle, 1,
-                                 &(VkBufferCopy){0, (VkDeviceSize)start, (VkDeviceSize)(end - start)});
-        tern_vulkan_barrier(device, commands, false);
-        TERN_VULKAN_TRY(device->vk.EndCommandBuffer(commands), doing);
-        TERN_VULKAN_TRY(tern_vulkan_submit(device, &commands, 1), doing);
-        VkResult result = tern_vulkan_finish(device);
-        if (result != VK_SUCCESS) {
-            return tern_fail(error, TERN_BACKEND_UNAVAILABLE, "%s while %s", tern_vulkan_result_text(result), doing);
+        if (region.size > 0) {
+            status = copy_and_wait(device, &commands, staging, weights, region, error);
         }
     }
-    tern_vulkan_destroy_buffer(device, staging);
-    return TERN_OK;
+    if (!device->busy) {
+        tern_vulkan_free_commands(device, commands);
+    }
+    return status;
 }

@@ -28,8 +28,9 @@ void tern_vulkan_destroy_buffer(const tern_vulkan_device *device, tern_vulkan_bu
 VkResult tern_vulkan_flush(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer);
 VkResult tern_vulkan_invalidate(const tern_vulkan_device *device, const tern_vulkan_buffer *buffer);
 
-/* Packs a program's constants into `weights`, through a staging buffer about as large as one layer. */
-tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_program *program,
+/* Uploads the packs that are new, all of which are in `weights`, through a staging buffer about as large as one layer.
+ * `packs` has the store's places for the program's. Destroy `staging` afterwards, even if this fails. */
+tern_status tern_vulkan_upload(tern_vulkan_device *device, const tern_gpu_program *program, const tern_pack *packs,
                                const tern_vulkan_buffer *weights, tern_vulkan_buffer *staging, tern_error *error);
 
 #endif

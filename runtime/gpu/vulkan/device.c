@@ -3,10 +3,27 @@
 
 #include "gpu/vulkan/kernel_rules.h"
 #include "gpu/vulkan/shaders.h"
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_LISTED = 64, MATRIX_SHARED_BYTES = 26112 };
+enum { MOST_LISTED = 64, MATRIX_SHARED_BYTES = 26112, MOST_QUEUES = 4 };
+
+/* A device may have fewer queues than engines, and only one thread at a time may use a queue. */
+typedef struct tern_vulkan_queue {
+    VkQueue handle;
+    pthread_mutex_t lock;
+} tern_vulkan_queue;
+
+typedef struct tern_vulkan_sharing {
+    tern_vulkan_device opened; /* As it was before any engine had a queue. It never changes. */
+    tern_priority priority;
+    tern_vulkan_queue queues[MOST_QUEUES];
+    atomic_uint engines_so_far;
+    atomic_int engine_count;
+    atomic_bool is_abandoned; /* Whether an engine was closed while its work had not ended. */
+} tern_vulkan_sharing;
 
 /* Higher is better, and 0 is unusable. */
 static int merit(const VkPhysicalDeviceProperties *properties) {
@@ -227,6 +244,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->timestamp_bits = families[family].timestampValidBits;
 
     d->queue_family = family;
+    d->queue_count = (uint32_t)tern_min(families[family].queueCount, MOST_QUEUES);
 
     enum { OTHER_EXTENSIONS = 4 };
     const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(int8_extensions)];
@@ -257,8 +275,8 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                      .pNext = prioritised ? &global : NULL,
                                      .queueFamilyIndex = family,
-                                     .queueCount = 1,
-                                     .pQueuePriorities = &(float){1}};
+                                     .queueCount = d->queue_count,
+                                     .pQueuePriorities = (float[MOST_QUEUES]){1, 1, 1, 1}};
     features f;
     VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                .pNext = d->limits.half || int8 ? chain_features(&f, matrix, int8) : NULL,
@@ -274,11 +292,53 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
         result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
     }
     TERN_VULKAN_CREATE(d->handle, result, "opening the device");
-    d->vk.GetDeviceQueue(d->handle, family, 0, &d->queue);
+    return TERN_OK;
+}
 
+static tern_status start_sharing(tern_vulkan_device *d, tern_priority priority, tern_error *error) {
+    tern_vulkan_sharing *sharing = calloc(1, sizeof *sharing);
+    if (!sharing) {
+        return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate the Vulkan back end");
+    }
+    for (uint32_t i = 0; i < d->queue_count; i++) {
+        sharing->queues[i].lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        d->vk.GetDeviceQueue(d->handle, d->queue_family, i, &sharing->queues[i].handle);
+    }
+    d->sharing = sharing;
+    sharing->opened = *d;
+    sharing->priority = priority;
+    sharing->engine_count = 1;
+    return TERN_OK;
+}
+
+static tern_status open_first(tern_vulkan_device *d, const tern_settings *settings, tern_error *error) {
+    TERN_TRY(tern_vulkan_open_api(&d->vk, error));
+    TERN_TRY(choose_device(d, settings, error));
+    TERN_TRY(read_extensions(d, error));
+    read_limits(d, settings->precision);
+    d->limits.int8 = settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN && suits_int8(d);
+    TERN_TRY(create_device(d, settings->priority, error));
+    return start_sharing(d, settings->priority, error);
+}
+
+static tern_status join(tern_vulkan_device *d, const tern_settings *settings, tern_vulkan_sharing *sharing,
+                        tern_error *error) {
+    if (settings->priority != sharing->priority) {
+        return tern_fail(error, TERN_INVALID_ARGUMENT,
+                         "engines that share weights on Vulkan share a device, so they need the same gpu_priority");
+    }
+    *d = sharing->opened;
+    d->limits.int8 = d->limits.int8 && settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN;
+    atomic_fetch_add(&sharing->engine_count, 1);
+    return TERN_OK;
+}
+
+/* Engines take the queues in turn. */
+static tern_status take_queue(tern_vulkan_device *d, tern_error *error) {
+    d->queue = &d->sharing->queues[atomic_fetch_add(&d->sharing->engines_so_far, 1) % d->queue_count];
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-                                    .queueFamilyIndex = family};
+                                    .queueFamilyIndex = d->queue_family};
     TERN_VULKAN_CREATE(d->commands, d->vk.CreateCommandPool(d->handle, &pool, NULL, &d->commands),
                        "opening the device");
     TERN_VULKAN_CREATE(d->fence,
@@ -288,22 +348,56 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     return TERN_OK;
 }
 
-tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings, tern_error *error) {
-    TERN_TRY(tern_vulkan_open_api(&device->vk, error));
-    TERN_TRY(choose_device(device, settings, error));
-    TERN_TRY(read_extensions(device, error));
-    read_limits(device, settings->precision);
-    device->limits.int8 = settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN && suits_int8(device);
-    return create_device(device, settings->priority, error);
+tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings,
+                             const tern_vulkan_device *sibling, tern_error *error) {
+    TERN_TRY(sibling ? join(device, settings, sibling->sharing, error) : open_first(device, settings, error));
+    return take_queue(device, error);
 }
 
 void tern_vulkan_close(tern_vulkan_device *device) {
-    if (device->handle) {
+    if (device->busy) {
+        device->sharing->is_abandoned = true;
+    } else if (device->handle) {
         device->vk.DestroyFence(device->handle, device->fence, NULL);
         device->vk.DestroyCommandPool(device->handle, device->commands, NULL);
+    }
+    bool is_last = !device->sharing || atomic_fetch_sub(&device->sharing->engine_count, 1) == 1;
+    if (!is_last) {
+        return;
+    }
+    bool is_abandoned = device->sharing && device->sharing->is_abandoned;
+    free(device->sharing);
+    if (is_abandoned) {
+        return;
+    }
+    if (device->handle) {
         device->vk.DestroyDevice(device->handle, NULL);
     }
     tern_vulkan_close_api(&device->vk);
+}
+
+void tern_vulkan_free_commands(const tern_vulkan_device *device, VkCommandBuffer commands) {
+    if (commands) {
+        device->vk.FreeCommandBuffers(device->handle, device->commands, 1, &commands);
+    }
+}
+
+static VkResult submit_one(const tern_vulkan_device *device, VkCommandBuffer commands, VkFence fence) {
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+    pthread_mutex_lock(&device->queue->lock);
+    VkResult result = device->vk.QueueSubmit(device->queue->handle, 1, &info, fence);
+    pthread_mutex_unlock(&device->queue->lock);
+    return result;
+}
+
+VkResult tern_vulkan_enqueue(const tern_vulkan_device *device, VkCommandBuffer commands) {
+    return submit_one(device, commands, VK_NULL_HANDLE);
+}
+
+void tern_vulkan_drain_queue(const tern_vulkan_device *device) {
+    pthread_mutex_lock(&device->queue->lock);
+    device->vk.QueueWaitIdle(device->queue->handle);
+    pthread_mutex_unlock(&device->queue->lock);
 }
 
 VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuffer *commands) {
@@ -324,11 +418,9 @@ VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuf
 VkResult tern_vulkan_submit(tern_vulkan_device *device, const VkCommandBuffer *parts, int count) {
     VkResult result = device->vk.ResetFences(device->handle, 1, &device->fence);
     for (int i = 0; i < count && result == VK_SUCCESS; i++) {
-        VkSubmitInfo info = {
-            .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &parts[i]};
-        result = device->vk.QueueSubmit(device->queue, 1, &info, i == count - 1 ? device->fence : VK_NULL_HANDLE);
+        result = submit_one(device, parts[i], i == count - 1 ? device->fence : VK_NULL_HANDLE);
         if (result != VK_SUCCESS && i > 0) {
-            device->vk.QueueWaitIdle(device->queue);
+            tern_vulkan_drain_queue(device);
         }
     }
     device->busy = result == VK_SUCCESS;

@@ -1,4 +1,5 @@
-/* A Vulkan device with one compute queue, and buffers on it. */
+/* One engine's hold on a Vulkan device, and on one of its compute queues. Engines that share weights must share the
+ * device, since a buffer belongs to one. */
 #ifndef TERN_GPU_VULKAN_DEVICE_H
 #define TERN_GPU_VULKAN_DEVICE_H
 
@@ -17,22 +18,35 @@ typedef struct tern_vulkan_device {
     bool imports_host_memory, imports_dma_bufs;
 
     VkDevice handle;
-    VkQueue queue;
-    uint32_t queue_family, timestamp_bits;
+    uint32_t queue_family, queue_count, timestamp_bits;
+    struct tern_vulkan_sharing *sharing;
+
+    /* The rest is this engine's own. */
+    struct tern_vulkan_queue *queue;
     VkCommandPool commands;
     VkFence fence;
     bool busy; /* Whether submitted work may still be running. */
     bool hung; /* Whether it has been waited for long enough. */
 } tern_vulkan_device;
 
-/* Close a zeroed device afterwards, even if this fails. */
-tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings, tern_error *error);
+/* Opens a device, or shares that of `sibling` if it is not NULL. Close a zeroed device afterwards, even if this fails.
+ */
+tern_status tern_vulkan_open(tern_vulkan_device *device, const tern_settings *settings,
+                             const tern_vulkan_device *sibling, tern_error *error);
 
-/* It must not be busy. Its command buffers go with it. */
+/* Its command buffers go with it, and the device itself with its last engine. What a busy one still uses is left to the
+ * driver at exit. */
 void tern_vulkan_close(tern_vulkan_device *device);
 
 /* Begins recording, and first allocates `*commands` if it is NULL. */
 VkResult tern_vulkan_new_commands(const tern_vulkan_device *device, VkCommandBuffer *commands);
+
+/* Does nothing if it is NULL. */
+void tern_vulkan_free_commands(const tern_vulkan_device *device, VkCommandBuffer commands);
+
+/* Submits commands with no fence. Later work on the queue follows them. */
+VkResult tern_vulkan_enqueue(const tern_vulkan_device *device, VkCommandBuffer commands);
+void tern_vulkan_drain_queue(const tern_vulkan_device *device);
 
 /* Submits each part by itself. Waiting is for all of them. */
 VkResult tern_vulkan_submit(tern_vulkan_device *device, const VkCommandBuffer *parts, int count);

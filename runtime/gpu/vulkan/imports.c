@@ -120,7 +120,8 @@ static VkResult record_copy(const tern_vulkan_runner *r, const tern_frame_import
                             tern_vulkan_import *import) {
     const tern_vulkan_device *d = &r->device;
     bool is_foreign = frame->memory.kind == TERN_BUFFER_HANDLE;
-    ptrdiff_t port_offset = r->port_addresses[frame->port] - r->host_inputs.mapped;
+    const tern_vulkan_ports *ports = r->current->ports;
+    ptrdiff_t port_offset = ports->addresses[frame->port] - ports->host_inputs.mapped;
     VkBufferCopy region = {
         .srcOffset = offset, .dstOffset = (VkDeviceSize)(port_offset + frame->spare_start), .size = frame->bytes};
     VkResult result = tern_vulkan_new_commands(d, &import->copy);
@@ -131,11 +132,19 @@ static VkResult record_copy(const tern_vulkan_runner *r, const tern_frame_import
     if (is_foreign) {
         hand_over(d, import, VK_QUEUE_FAMILY_EXTERNAL, d->queue_family);
     }
-    d->vk.CmdCopyBuffer(import->copy, import->buffer.handle, r->host_inputs.handle, 1, &region);
+    d->vk.CmdCopyBuffer(import->copy, import->buffer.handle, ports->host_inputs.handle, 1, &region);
     if (is_foreign) {
         hand_over(d, import, d->queue_family, VK_QUEUE_FAMILY_EXTERNAL);
     }
     return d->vk.EndCommandBuffer(import->copy);
+}
+
+static void destroy_import(const tern_vulkan_device *d, tern_vulkan_import *import) {
+    if (!d->busy) {
+        tern_vulkan_free_commands(d, import->copy);
+        tern_vulkan_destroy_buffer(d, &import->buffer);
+    }
+    free(import);
 }
 
 tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *frame, tern_error *error) {
@@ -165,22 +174,22 @@ tern_status tern_vulkan_import_frame(tern_runner *runner, tern_frame_import *fra
         result = record_copy(r, frame, offset, import);
     }
     if (result != VK_SUCCESS) {
-        tern_vulkan_destroy_buffer(d, &import->buffer);
-        free(import);
+        destroy_import(d, import);
         bool lacks_memory = result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
         return tern_fail(error, lacks_memory ? TERN_OUT_OF_MEMORY : TERN_INVALID_ARGUMENT,
                          "could not be imported, since %s; %s", tern_vulkan_result_text(result), remedy);
     }
     import->port = frame->port;
-    import->next = r->imports;
-    r->imports = import;
+    import->next = r->current->ports->imports;
+    r->current->ports->imports = import;
     frame->state = import;
     frame->start = frame->spare_start;
     return TERN_OK;
 }
 
 void tern_vulkan_use_frame(tern_runner *runner, int port, const tern_frame_import *frame) {
-    for (tern_vulkan_import *import = ((tern_vulkan_runner *)runner)->imports; import; import = import->next) {
+    tern_vulkan_ports *ports = ((tern_vulkan_runner *)runner)->current->ports;
+    for (tern_vulkan_import *import = ports->imports; import; import = import->next) {
         if (import->port == port) {
             import->is_chosen = frame && frame->state == import;
         }
@@ -188,27 +197,44 @@ void tern_vulkan_use_frame(tern_runner *runner, int port, const tern_frame_impor
 }
 
 VkResult tern_vulkan_fetch_frames(const tern_vulkan_runner *r) {
+    const tern_vulkan_import *import = r->current->ports->imports;
     VkResult result = VK_SUCCESS;
-    for (const tern_vulkan_import *import = r->imports; import && result == VK_SUCCESS; import = import->next) {
-        VkSubmitInfo info = {
-            .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &import->copy};
-        if (import->is_chosen) {
-            result = r->device.vk.QueueSubmit(r->device.queue, 1, &info, VK_NULL_HANDLE);
+    for (; import && result == VK_SUCCESS; import = import->next) {
+        bool is_in_batch = r->current->port_bytes[import->port] > 0;
+        if (import->is_chosen && is_in_batch) {
+            result = tern_vulkan_enqueue(&r->device, import->copy);
         }
     }
     return result;
 }
 
 /* A copy has no fence of its own, so one may still be running if the run after it was refused. */
-void tern_vulkan_free_imports(tern_vulkan_runner *r) {
-    if (r->imports && !r->device.busy) {
-        r->device.vk.QueueWaitIdle(r->device.queue);
+static void await_copies(const tern_vulkan_device *device) {
+    if (!device->busy) {
+        tern_vulkan_drain_queue(device);
     }
-    for (tern_vulkan_import *next; r->imports; r->imports = next) {
-        next = r->imports->next;
-        if (!r->device.busy) {
-            tern_vulkan_destroy_buffer(&r->device, &r->imports->buffer);
-        }
-        free(r->imports);
+}
+
+void tern_vulkan_release_frame(tern_runner *runner, const tern_frame_import *frame) {
+    tern_vulkan_runner *r = (tern_vulkan_runner *)runner;
+    tern_vulkan_import **link = &r->current->ports->imports;
+    while (*link != frame->state) {
+        link = &(*link)->next;
+    }
+    *link = (*link)->next;
+    if (r->failure != VK_SUCCESS) {
+        await_copies(&r->device);
+    }
+    destroy_import(&r->device, frame->state);
+}
+
+void tern_vulkan_free_imports(const tern_vulkan_device *device, tern_vulkan_ports *ports) {
+    if (ports->imports) {
+        await_copies(device);
+    }
+    while (ports->imports) {
+        tern_vulkan_import *import = ports->imports;
+        ports->imports = import->next;
+        destroy_import(device, import);
     }
 }

@@ -1,4 +1,4 @@
-/* Builds a compute pipeline and a descriptor set for each launch. A launch's parameters become specialisation
+/* Builds a compute pipeline for each launch. A launch's parameters become specialisation
  * constants, so the driver compiles each kernel for one layer's shapes. Launches with equal parameters share a
  * pipeline. */
 #include "gpu/vulkan/pipelines.h"
@@ -26,39 +26,6 @@ static tern_status create_layouts(const tern_vulkan_device *d, tern_vulkan_pipel
         .pushConstantRangeCount = 1,
         .pPushConstantRanges = &(VkPushConstantRange){VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(tern_gpu_arguments)}};
     TERN_VULKAN_CREATE(p->layout, d->vk.CreatePipelineLayout(d->handle, &layout, NULL, &p->layout), doing);
-    uint32_t sets = (uint32_t)p->launch_count + 1;
-    VkDescriptorPoolCreateInfo pool = {
-        .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
-        .maxSets = sets,
-        .poolSizeCount = 1,
-        .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sets * TERN_GPU_SLOTS}};
-    TERN_VULKAN_CREATE(p->pool, d->vk.CreateDescriptorPool(d->handle, &pool, NULL, &p->pool), doing);
-    return TERN_OK;
-}
-
-/* Vulkan wants even an unused slot bound, so it gets the first few bytes of the weights. Such a slot is only ever
- * declared for reading, so it makes no hazard. */
-static tern_status create_descriptor_set(const tern_vulkan_device *d, const tern_vulkan_pipelines *p,
-                                         const tern_gpu_launch *launch, const tern_vulkan_buffer *spaces,
-                                         VkDescriptorSet *set, tern_error *error) {
-    VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
-                                        .descriptorPool = p->pool,
-                                        .descriptorSetCount = 1,
-                                        .pSetLayouts = &p->slots};
-    TERN_VULKAN_TRY(d->vk.AllocateDescriptorSets(d->handle, &info, set), doing);
-    for (uint32_t slot = 0; slot < (uint32_t)d->limits.slots; slot++) {
-        tern_gpu_binding binding =
-            launch->bindings[slot].size ? launch->bindings[slot] : (tern_gpu_binding){TERN_SPACE_WEIGHTS, 0, 16, false};
-        VkDescriptorBufferInfo range = {spaces[binding.space].handle, (VkDeviceSize)binding.offset,
-                                        (VkDeviceSize)binding.size};
-        VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                                      .dstSet = *set,
-                                      .dstBinding = slot,
-                                      .descriptorCount = 1,
-                                      .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-                                      .pBufferInfo = &range};
-        d->vk.UpdateDescriptorSets(d->handle, 1, &write, 0, NULL);
-    }
     return TERN_OK;
 }
 
@@ -182,18 +149,14 @@ static void compile_all(tern_job *job, void *context) {
 }
 
 tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
-                                         const tern_vulkan_buffer *spaces, const tern_settings *settings,
-                                         tern_vulkan_pipelines *pipelines, tern_error *error) {
+                                         const tern_settings *settings, tern_vulkan_pipelines *pipelines,
+                                         tern_error *error) {
     pipelines->launches = calloc((size_t)program->launch_count + 1, sizeof *pipelines->launches);
     if (!pipelines->launches) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %d launches", program->launch_count);
     }
     pipelines->launch_count = program->launch_count;
     TERN_TRY(create_layouts(device, pipelines, error));
-    for (int i = 0; i < program->launch_count; i++) {
-        TERN_TRY(create_descriptor_set(device, pipelines, &program->launches[i], spaces, &pipelines->launches[i].set,
-                                       error));
-    }
     tern_pool pool = {0};
     tern_status status = tern_attempt(&pool, compile_all, &(compilation){device, program, settings, pipelines}, error);
     tern_pool_free(&pool);
@@ -214,7 +177,6 @@ void tern_vulkan_destroy_pipelines(const tern_vulkan_device *device, tern_vulkan
         vk->DestroyShaderModule(device->handle, pipelines->modules[kernel], NULL);
     }
     vk->DestroyPipelineCache(device->handle, pipelines->cache, NULL);
-    vk->DestroyDescriptorPool(device->handle, pipelines->pool, NULL);
     vk->DestroyPipelineLayout(device->handle, pipelines->layout, NULL);
     vk->DestroyDescriptorSetLayout(device->handle, pipelines->slots, NULL);
 }

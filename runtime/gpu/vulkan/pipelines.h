@@ -1,4 +1,4 @@
-/* A compiled pipeline and a descriptor set for each launch. */
+/* A compiled pipeline for each launch. */
 #ifndef TERN_GPU_VULKAN_PIPELINES_H
 #define TERN_GPU_VULKAN_PIPELINES_H
 
@@ -8,13 +8,11 @@
 typedef struct tern_vulkan_pipelines {
     VkDescriptorSetLayout slots;
     VkPipelineLayout layout;
-    VkDescriptorPool pool;
     VkPipelineCache cache;
     VkShaderModule modules[TERN_GPU_KERNEL_COUNT];
     struct tern_vulkan_launch {
         VkPipeline pipeline;
         bool borrowed; /* Whether an earlier launch owns the pipeline. */
-        VkDescriptorSet set;
     } *launches;
     int launch_count;
 } tern_vulkan_pipelines;
@@ -24,8 +22,8 @@ uint64_t tern_vulkan_cache_key(const tern_vulkan_device *device);
 
 /* Reads and updates the settings' cache. Destroy the pipelines afterwards, even if this fails. */
 tern_status tern_vulkan_create_pipelines(const tern_vulkan_device *device, const tern_gpu_program *program,
-                                         const tern_vulkan_buffer *spaces, const tern_settings *settings,
-                                         tern_vulkan_pipelines *pipelines, tern_error *error);
+                                         const tern_settings *settings, tern_vulkan_pipelines *pipelines,
+                                         tern_error *error);
 
 /* The owner frees `launches`, which it may do without this if the device is hung. */
 void tern_vulkan_destroy_pipelines(const tern_vulkan_device *device, tern_vulkan_pipelines *pipelines);

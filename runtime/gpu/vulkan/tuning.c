@@ -11,34 +11,55 @@ static void require(tern_job *job, VkResult result) {
     }
 }
 
-static void build_candidate(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan, int variant) {
-    int *variants = TERN_NEW(job, int, r->step_count);
-    for (int i = 0; i < r->step_count; i++) {
-        variants[i] = variant;
-    }
+typedef struct timing {
+    tern_job *job;
+    tern_vulkan_runner *runner;
+    const tern_loading *loading;
+    const tern_gpu_program *program;
+    int step_count;
+    const double *least_ms; /* From time_variants(), once any step has needed it. */
+} timing;
+
+static void build_candidates(const timing *t) {
+    tern_vulkan_runner *r = t->runner;
     tern_error error;
-    const tern_gpu_program *program = tern_gpu_lower(job, plan, variants);
-    tern_require(job, tern_vulkan_build(r, tern_verified(plan), program, &r->candidates[variant], &error), &error);
+    int64_t state_bytes = (int64_t)tern_verified(t->loading->plan)->state_bytes;
+    if (state_bytes > 0) {
+        tern_require(t->job,
+                     tern_vulkan_create_buffer(&r->device, state_bytes, TERN_VULKAN_DEVICE_ONLY, "tuning",
+                                               &r->trial_state, &error),
+                     &error);
+    }
+    int *variants = TERN_NEW(t->job, int, t->step_count);
+    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
+        for (int i = 0; i < t->step_count; i++) {
+            variants[i] = variant;
+        }
+        const tern_gpu_program *program = tern_gpu_lower(t->job, t->loading->plan, variants);
+        tern_require(t->job,
+                     tern_vulkan_build(r, t->loading, program, &r->trial_state, &r->candidates[variant], &error),
+                     &error);
+    }
 }
 
 /* Returns each step's least time, as [variants, steps]. The variants take turns, for long enough that the GPU's clock
  * has risen. */
-static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan) {
+static const double *time_variants(const timing *t) {
     enum { ENOUGH_MS = 300, LEAST_ROUNDS = 3, MOST_ROUNDS = 200 };
-    double *least = TERN_NEW(job, double, (int64_t)TERN_MOST_VARIANTS * r->step_count);
-    double *step_ms = TERN_NEW(job, double, r->step_count);
+    tern_job *job = t->job;
+    tern_vulkan_runner *r = t->runner;
+    double *least = TERN_NEW(job, double, (int64_t)TERN_MOST_VARIANTS * t->step_count);
+    double *step_ms = TERN_NEW(job, double, t->step_count);
     double total = 0;
-    for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
-        build_candidate(job, r, plan, variant);
-    }
+    build_candidates(t);
     for (int round = 0; round < LEAST_ROUNDS || (round < MOST_ROUNDS && total < ENOUGH_MS); round++) {
         for (int variant = 0; variant < TERN_MOST_VARIANTS; variant++) {
-            const tern_vulkan_recording *timed = &r->candidates[variant].timed;
+            const tern_vulkan_recording *timed = &r->candidates[variant].commands.timed;
             require(job, tern_vulkan_submit(&r->device, timed->parts, timed->part_count));
             require(job, tern_vulkan_finish(&r->device));
-            require(job, tern_vulkan_read_timestamps(r, step_ms));
-            for (int i = 0; i < r->step_count; i++) {
-                double *own = &least[variant * r->step_count + i];
+            require(job, tern_vulkan_read_timestamps(&r->device, &r->candidates[variant], step_ms));
+            for (int i = 0; i < t->step_count; i++) {
+                double *own = &least[variant * t->step_count + i];
                 *own = round ? fmin(*own, step_ms[i]) : step_ms[i];
                 total += step_ms[i];
             }
@@ -50,20 +71,12 @@ static const double *time_variants(tern_job *job, tern_vulkan_runner *r, const t
     return least;
 }
 
-typedef struct timing {
-    tern_job *job;
-    tern_vulkan_runner *runner;
-    const tern_verified_plan *plan;
-    const tern_gpu_program *program;
-    const double *least_ms; /* From time_variants(), once any step has needed it. */
-} timing;
-
 static tern_gpu_measurement measure_step(void *context, int step) {
     timing *t = context;
     if (!t->least_ms) {
-        t->least_ms = time_variants(t->job, t->runner, t->plan);
+        t->least_ms = time_variants(t);
     }
-    int step_count = t->runner->step_count;
+    int step_count = t->step_count;
     int best = 0;
     for (int variant = 1; variant < t->program->steps[step].variant_count; variant++) {
         if (t->least_ms[variant * step_count + step] < t->least_ms[best * step_count + step]) {
@@ -74,17 +87,18 @@ static tern_gpu_measurement measure_step(void *context, int step) {
 }
 
 /* A software driver's times say nothing that is worth three times the compiling. */
-const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_verified_plan *plan,
+const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_loading *loading,
                             const tern_gpu_program *program) {
-    if (r->settings.tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->timestamps) {
+    const tern_plan *plan = tern_verified(loading->plan);
+    if (loading->settings->tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->device.timestamp_bits) {
         return NULL;
     }
     uint64_t cache_key = tern_vulkan_cache_key(&r->device) + 1; /* The key itself is the pipeline cache's. */
-    timing context = {.job = job, .runner = r, .plan = plan, .program = program};
-    tern_gpu_tuner tuner = {.cache = r->settings.cache,
+    timing context = {.job = job, .runner = r, .loading = loading, .program = program, .step_count = plan->step_count};
+    tern_gpu_tuner tuner = {.cache = loading->settings->cache,
                             .cache_key = cache_key,
                             .least_variants = 2,
                             .measure = measure_step,
                             .context = &context};
-    return tern_gpu_tune(job, tern_verified(plan), program, &tuner);
+    return tern_gpu_tune(job, plan, program, &tuner);
 }

@@ -125,6 +125,25 @@ void tern_model_destroy(tern_model *model);
 int tern_model_input_count(const tern_model *model);
 const tern_tensor_info *tern_model_input(const tern_model *model, int index);
 
+/* The outputs likewise. A file need not declare their types or shapes, and nothing checks those that it does. */
+int tern_model_output_count(const tern_model *model);
+const tern_tensor_info *tern_model_output(const tern_model *model, int index);
+
+/* The name that the file gives an open axis of one of those inputs or outputs, such as "batch"; or NULL. */
+const char *tern_model_axis_name(const tern_model *model, const tern_tensor_info *tensor, int axis);
+
+/* What a file says of itself. A text that it leaves out is empty. */
+typedef struct tern_model_info {
+    const char *producer, *domain, *description;
+    const char *graph_name, *graph_description;
+    int64_t version;
+    const char *const *metadata_keys;
+    int metadata_count;
+} tern_model_info;
+
+/* The model owns the result. */
+const tern_model_info *tern_model_describe(const tern_model *model);
+
 /* The text that the file has under a key, such as "names"; or NULL. The model owns it. */
 const char *tern_model_metadata(const tern_model *model, const char *key);
 
@@ -185,6 +204,19 @@ typedef struct tern_state {
     const char *input;
     const char *source; /* An output, an inner tensor or another input, of the same type and shape. */
 } tern_state;
+
+/* A plan fixes the shape of every input. An engine may hold several, and runs one of them at a time. They share its
+ * weights, its arena and its state; each has inputs, outputs and frame buffers of its own. */
+#define TERN_MAX_PLANS 64
+#define TERN_MAX_BATCH 256
+
+/* What one more plan has in place of the options' own `shapes`, `vision->frames` and `most_batch`. */
+typedef struct tern_plan_shapes {
+    const tern_input_shape *shapes;
+    int shape_count;
+    const struct tern_frame_input *frames; /* As many as `vision` has; or NULL for those same ones. */
+    int most_batch;
+} tern_plan_shapes;
 
 /* Nothing here needs to outlive tern_engine_create(). */
 typedef struct tern_engine_options {
@@ -265,6 +297,21 @@ typedef struct tern_engine_options {
 
     /* For the Random operators, which draw anew in each run. Engines with one seed draw alike, on every back end. */
     uint64_t seed;
+
+    /* If not 0, each run may have a batch of any size up to this; see tern_engine_set_batch(). The batch is whichever
+     * axes `shapes` gives as TERN_OPEN, or for an input that is not among those, its first axis if that is open. Each
+     * size is planned by itself, so loading takes longer and the tables grow, but the rest of the memory is shared. */
+    int most_batch;
+
+    /* The options above make plan 0, and these make plans 1, 2 and so on. */
+    const tern_plan_shapes *more_plans;
+    int more_plan_count;
+
+    /* An engine of this process whose packed weights the new one uses, wherever it would pack the same. The new one
+     * takes that engine's back end, and needs its precision; on Vulkan, its gpu_priority too. The two may then run at
+     * once, and be destroyed in either order. Another thread may be running it during this call. Engines that share
+     * weights load their plans, and are destroyed, one at a time. */
+    const tern_engine *share_weights_with;
 } tern_engine_options;
 
 /* Fixes all shapes, chooses a back end, packs the weights and reserves all memory, so that tern allocates no more.
@@ -278,6 +325,33 @@ tern_status tern_model_probe(const tern_model *model, const tern_engine_options 
 
 /* Waits for any run in progress, then frees everything. NULL is allowed. */
 void tern_engine_destroy(tern_engine *engine);
+
+/* ---- Plans and batches ----
+ * Inputs, outputs, bindings, frames, crops and steps are those of the plan that is in use, which at first is plan 0. A
+ * plan keeps them while another is used, except that its outputs must be computed again. State, thresholds and random
+ * numbers belong to the engine, and go on from one plan to the next. None of these calls may come during a run. */
+
+/* Has later calls use a plan. It allocates nothing. */
+tern_status tern_engine_use_plan(tern_engine *engine, int plan, tern_error *error);
+
+/* Has later runs of the plan take so many rows, from 1 to its `most_batch`, which is also what it starts with. The
+ * shapes of its inputs and outputs change to suit, and any input whose shape changes must be written again. A bound
+ * buffer stays bound, and always needs room for the most rows. It allocates nothing. */
+tern_status tern_engine_set_batch(tern_engine *engine, int rows, tern_error *error);
+
+/* Adds the plans that tern_engine_create() would make from this model and these options, and stores the number of the
+ * first in `*plan`. Any others take the next numbers that are free. The engine keeps its own back end, board,
+ * precision, threads, cores, priority, tuning, cuDNN setting, memory limit, seed, `plan_only`, `keep_inner_tensors` and
+ * `share_weights_with`, so those options are ignored. Its state must stay the same. The plan in use does not change.
+ *
+ * This allocates, packs only the weights that are new, and may replace tern_engine_cache(). If the arena has to grow,
+ * the old one is freed only once the new one is there. */
+tern_status tern_engine_add_plan(tern_engine *engine, const tern_model *model, const tern_engine_options *options,
+                                 int *plan, tern_error *error);
+
+/* Frees a plan that is not in use, with its frame buffers and all that queries gave for it. The others keep their
+ * numbers. */
+tern_status tern_engine_remove_plan(tern_engine *engine, int plan, tern_error *error);
 
 /* Inputs and outputs, in the model's order. The engine owns the results, which are NULL if `index` is out of range. */
 int tern_engine_input_count(const tern_engine *engine);
@@ -400,9 +474,9 @@ typedef struct tern_engine_info {
     int threads;
     int step_count;
 
-    size_t weight_bytes; /* Packed weights, other constants and state. Packing is estimated from the shapes. */
-    size_t table_bytes;  /* Look-up tables and the list of steps, estimated likewise; the cache; cuDNN's workspace. */
-    size_t arena_bytes;  /* Inner tensors and scratch memory, and on the CPU the outputs too. */
+    size_t weight_bytes;    /* Packed weights, other constants and state. XNNPACK's packing is an estimate. */
+    size_t table_bytes;     /* Look-up tables and the list of steps, by an estimate; the cache; cuDNN's workspace. */
+    size_t arena_bytes;     /* Inner tensors and scratch memory, and on the CPU the outputs too. */
     size_t peak_live_bytes; /* The largest set of those that is in use at once. */
     size_t io_bytes;        /* Inputs, and any outputs that are not in the arena. */
     size_t total_bytes;     /* Weights, tables, arena, inputs and outputs. */
@@ -423,6 +497,15 @@ typedef struct tern_engine_info {
     int warning_count;
 
     bool is_quantised; /* Whether the model rounds its tensors to 8 bits. */
+
+    /* Weights that it reads but another engine packed. They are not in `weight_bytes`, `total_bytes` or the limit, so
+     * the totals of engines that share weights add up to what they all take. They last as long as any of those does. */
+    size_t shared_weight_bytes;
+
+    /* The sizes above are of all the plans together. The steps, launches, details and warnings are those of this one.
+     */
+    int plan, plan_count;
+    int batch, most_batch; /* Both are 0 unless the plan has a `most_batch`. */
 } tern_engine_info;
 
 /* The names of the steps that prepare frames and choose boxes. */

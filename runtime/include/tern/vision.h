@@ -216,15 +216,19 @@ const char *tern_labels_name(const tern_labels *labels, int class_index);
 /* ---- Giving frames ---- */
 
 /* One of the buffers that the engine lends for a row of `frames[frame]`, aligned to 4096 bytes; or NULL if there is no
- * such. It lasts as long as the engine. Any thread, or a camera, may fill it while no run uses it. */
+ * such. It lasts as long as its plan. Any thread, or a camera, may fill it while no run uses it. */
 void *tern_engine_frame_buffer(const tern_engine *engine, int frame, int row, int buffer, size_t *size);
 
 /* Makes the caller's memory one more of a row's buffers, and stores its number in `*buffer`. It is host memory, a CUDA
  * address, or as a TERN_BUFFER_HANDLE a dma-buf's descriptor, which is duplicated and needs no `device`. Memory that
- * the engine's device cannot read is refused. It is never written to. It must last as long as the engine; but on the
- * CPU, host memory need only be there for the runs that read it. */
+ * the engine's device cannot read is refused. It is never written to. It must last until it is released, or as long
+ * as its plan; but on the CPU, host memory need only be there for the runs that read it. */
 tern_status tern_engine_import_frame(tern_engine *engine, int frame, int row, const tern_buffer *memory, int *buffer,
                                      tern_error *error);
+
+/* Lets go of an imported buffer, whose number a later import may take. If runs were reading it, they are refused until
+ * tern_engine_use_frame() chooses another. */
+tern_status tern_engine_release_frame(tern_engine *engine, int frame, int row, int buffer, tern_error *error);
 
 /* Has later runs read that buffer. At first they read buffer 0. It allocates nothing. */
 tern_status tern_engine_use_frame(tern_engine *engine, int frame, int row, int buffer, tern_error *error);

@@ -6,11 +6,13 @@
 #include "onnx/file/wire.h"
 #include <string.h>
 
-enum { MODEL_PRODUCER = 2, MODEL_GRAPH = 7, MODEL_OPSETS, MODEL_METADATA = 14, MODEL_FUNCTIONS = 25 };
+enum { MODEL_PRODUCER = 2, MODEL_DOMAIN = 4, MODEL_VERSION, MODEL_DESCRIPTION, MODEL_GRAPH, MODEL_OPSETS };
+enum { MODEL_METADATA = 14, MODEL_FUNCTIONS = 25 };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION };
 enum { FUNCTION_NAME = 1, FUNCTION_INPUTS = 4, FUNCTION_OUTPUTS, FUNCTION_NODES = 7, FUNCTION_OPSETS = 9 };
 enum { FUNCTION_DOMAIN = 10, FUNCTION_DEFAULTS, FUNCTION_OVERLOAD = 13 };
-enum { GRAPH_NODES = 1, GRAPH_WEIGHTS = 5, GRAPH_INPUTS = 11, GRAPH_OUTPUTS = 12, GRAPH_SPARSE_WEIGHTS = 15 };
+enum { GRAPH_NODES = 1, GRAPH_NAME, GRAPH_WEIGHTS = 5, GRAPH_DESCRIPTION = 10, GRAPH_INPUTS, GRAPH_OUTPUTS };
+enum { GRAPH_SPARSE_WEIGHTS = 15 };
 enum { NODE_INPUTS = 1, NODE_OUTPUTS, NODE_NAME, NODE_OP_TYPE, NODE_ATTRIBUTES, NODE_DOMAIN = 7, NODE_OVERLOAD };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_REAL, ATTRIBUTE_INTEGER, ATTRIBUTE_TEXT, ATTRIBUTE_TENSOR, ATTRIBUTE_GRAPH };
 enum { ATTRIBUTE_REALS = 7, ATTRIBUTE_INTEGERS, ATTRIBUTE_TEXTS, ATTRIBUTE_KIND = 20, ATTRIBUTE_REFERENCE };
@@ -18,7 +20,7 @@ enum { INFO_NAME = 1, INFO_TYPE };
 enum { TYPE_TENSOR = 1 };
 enum { TENSOR_ELEMENT = 1, TENSOR_SHAPE };
 enum { SHAPE_DIMS = 1 };
-enum { DIM_VALUE = 1 };
+enum { DIM_VALUE = 1, DIM_NAME };
 
 enum { KIND_REAL = 1, KIND_INTEGER }; /* Values of ATTRIBUTE_KIND. */
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 27 };
@@ -206,23 +208,48 @@ static onnx_node read_node(tern_job *job, tern_model *model, tern_bytes message,
     return node;
 }
 
-/* Reads an input's type and shape. A symbolic dimension is TERN_OPEN, and so is the rank if there is no shape. */
-static tern_tensor_info read_input(tern_job *job, const char *name, tern_bytes message) {
+/* Reads an input's or an output's type and shape. A symbolic dimension is TERN_OPEN, and so is the rank if there is no
+ * shape. Past TERN_MAX_RANK, it gives only the rank. */
+static tern_tensor_info read_declared(tern_job *job, const char *name, tern_bytes message, onnx_axis_names *axes) {
     tern_bytes tensor = tern_wire_bytes(job, tern_wire_bytes(job, message, INFO_TYPE), TYPE_TENSOR);
     tern_bytes shape = tern_wire_bytes(job, tensor, TENSOR_SHAPE);
     tern_tensor_info info = {
         .name = name, .type = (tern_type)tern_wire_integer(job, tensor, TENSOR_ELEMENT, 0), .variable_axis = -1};
     tern_bytes *dims = tern_wire_messages(job, shape, SHAPE_DIMS, &info.shape.rank);
-    if (info.shape.rank > TERN_MAX_RANK) {
-        tern_refuse(job, "input '%s' has %d axes; the limit is %d", name, info.shape.rank, TERN_MAX_RANK);
-    }
-    for (int axis = 0; axis < info.shape.rank; axis++) {
+    for (int axis = 0; axis < info.shape.rank && info.shape.rank <= TERN_MAX_RANK; axis++) {
         info.shape.dims[axis] = tern_max(tern_wire_integer(job, dims[axis], DIM_VALUE, TERN_OPEN), TERN_OPEN);
+        const char *axis_name = tern_wire_text(job, dims[axis], DIM_NAME);
+        axes->names[axis] = *axis_name ? axis_name : NULL;
     }
     if (!shape.data) {
         info.shape.rank = TERN_OPEN;
     }
     return info;
+}
+
+static void add_model_input(tern_job *job, tern_model *model, const char *name, tern_bytes message) {
+    int index = model->input_count;
+    model->input_axes = tern_grow(job, model->input_axes, index, sizeof *model->input_axes);
+    tern_tensor_info info = read_declared(job, name, message, &model->input_axes[index]);
+    if (info.shape.rank > TERN_MAX_RANK) {
+        tern_refuse(job, "input '%s' has %d axes; the limit is %d", name, info.shape.rank, TERN_MAX_RANK);
+    }
+    TERN_PUSH(job, model->inputs, model->input_count) = info;
+}
+
+/* An output with too many axes is not refused here, since the caller may ask for other tensors. */
+static void read_model_outputs(tern_job *job, tern_model *model, tern_bytes graph) {
+    const tern_bytes *list = tern_wire_messages(job, graph, GRAPH_OUTPUTS, &model->output_count);
+    model->outputs = model->graph.outputs;
+    model->declared_outputs = TERN_NEW(job, tern_tensor_info, model->output_count);
+    model->output_axes = TERN_NEW(job, onnx_axis_names, model->output_count);
+    for (int i = 0; i < model->output_count; i++) {
+        tern_tensor_info *info = &model->declared_outputs[i];
+        *info = read_declared(job, model->outputs[i], list[i], &model->output_axes[i]);
+        if (info->shape.rank > TERN_MAX_RANK) {
+            info->shape.rank = TERN_OPEN;
+        }
+    }
 }
 
 static onnx_symbol *define_symbol(tern_job *job, onnx_graph *graph, const char *name, const onnx_tensor *weight,
@@ -243,8 +270,12 @@ static void read_metadata(tern_job *job, tern_model *model, tern_bytes file) {
     enum { KEY = 1, VALUE };
     int count;
     tern_bytes *entries = tern_wire_messages(job, file, MODEL_METADATA, &count);
+    const char **keys = TERN_NEW(job, const char *, count);
+    model->info.metadata_keys = keys;
+    model->info.metadata_count = count;
     for (int i = 0; i < count; i++) {
         const char *key = tern_wire_text(job, entries[i], KEY);
+        keys[i] = key;
         tern_table_add(job, &model->metadata, key, strlen(key), (void *)tern_wire_text(job, entries[i], VALUE));
     }
 }
@@ -299,7 +330,7 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
         symbol->input_number = graph->input_count + 1;
         TERN_PUSH(job, graph->inputs, graph->input_count) = name;
         if (depth == 0) {
-            TERN_PUSH(job, model->inputs, model->input_count) = read_input(job, name, list[i]);
+            add_model_input(job, model, name, list[i]);
         }
     }
 
@@ -350,10 +381,14 @@ void tern_onnx_decode(tern_job *job, tern_model *model, tern_bytes file) {
         tern_refuse(job, "the file has no graph or no opset, so it is truncated or is not an ONNX model");
     }
     model->opset = read_opset(job, file, MODEL_OPSETS, NEWEST_OPSET);
-    model->producer = tern_wire_text(job, file, MODEL_PRODUCER);
+    model->info = (tern_model_info){.producer = tern_wire_text(job, file, MODEL_PRODUCER),
+                                    .domain = tern_wire_text(job, file, MODEL_DOMAIN),
+                                    .description = tern_wire_text(job, file, MODEL_DESCRIPTION),
+                                    .graph_name = tern_wire_text(job, graph, GRAPH_NAME),
+                                    .graph_description = tern_wire_text(job, graph, GRAPH_DESCRIPTION),
+                                    .version = tern_wire_integer(job, file, MODEL_VERSION, 0)};
     read_metadata(job, model, file);
     read_functions(job, model, file);
     read_graph(job, model, graph, 0, &model->graph);
-    model->outputs = model->graph.outputs;
-    model->output_count = model->graph.output_count;
+    read_model_outputs(job, model, graph);
 }

@@ -98,6 +98,35 @@ const tern_tensor_info *tern_model_input(const tern_model *model, int index) {
     return index >= 0 && index < tern_model_input_count(model) ? &model->inputs[index] : NULL;
 }
 
+int tern_model_output_count(const tern_model *model) {
+    return model ? model->output_count : 0;
+}
+
+const tern_tensor_info *tern_model_output(const tern_model *model, int index) {
+    return index >= 0 && index < tern_model_output_count(model) ? &model->declared_outputs[index] : NULL;
+}
+
+const char *tern_model_axis_name(const tern_model *model, const tern_tensor_info *tensor, int axis) {
+    if (!model || !tensor || axis < 0 || axis >= tensor->shape.rank) {
+        return NULL;
+    }
+    for (int i = 0; i < model->input_count; i++) {
+        if (tensor == &model->inputs[i]) {
+            return model->input_axes[i].names[axis];
+        }
+    }
+    for (int i = 0; i < model->output_count; i++) {
+        if (tensor == &model->declared_outputs[i]) {
+            return model->output_axes[i].names[axis];
+        }
+    }
+    return NULL;
+}
+
+const tern_model_info *tern_model_describe(const tern_model *model) {
+    return model ? &model->info : NULL;
+}
+
 const char *tern_model_metadata(const tern_model *model, const char *key) {
     return model && key ? tern_table_get(&model->metadata, key, strlen(key)) : NULL;
 }

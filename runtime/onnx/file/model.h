@@ -78,6 +78,11 @@ typedef struct onnx_mapping {
     tern_bytes bytes;
 } onnx_mapping;
 
+/* The names of a tensor's axes. Each is NULL unless the file has one. */
+typedef struct onnx_axis_names {
+    const char *names[TERN_MAX_RANK];
+} onnx_axis_names;
+
 struct tern_model {
     tern_pool pool;
     onnx_mapping *mappings; /* The file itself, and then its external data. */
@@ -88,7 +93,7 @@ struct tern_model {
     int64_t weight_bytes;    /* In the file and in its external data. */
 
     int opset;
-    const char *producer;
+    tern_model_info info;
     tern_table metadata; /* From a key to its text. */
     onnx_graph graph;
     tern_table functions; /* From a domain, name and overload to an onnx_function. */
@@ -98,6 +103,9 @@ struct tern_model {
     const char **outputs;
     int input_count;
     int output_count;
+    tern_tensor_info *declared_outputs;
+    onnx_axis_names *input_axes;
+    onnx_axis_names *output_axes;
 };
 
 /* Fills a model from a file's bytes. */

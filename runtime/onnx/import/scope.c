@@ -164,7 +164,7 @@ static void import_node(const onnx_scope *scope, const onnx_node *node) {
                       .scope = scope,
                       .node = node,
                       .opset = scope->caller ? scope->caller->function->opset : in->model->opset,
-                      .producer = in->model->producer,
+                      .producer = in->model->info.producer,
                       .variant = op->variant,
                       .row_capacity = in->options->row_capacity ? in->options->row_capacity : TERN_MAX_ELEMENTS,
                       .in = TERN_NEW(in->job, tern_value *, tern_max(node->input_count, ONNX_SLOTS)),

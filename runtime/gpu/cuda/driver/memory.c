@@ -1,4 +1,4 @@
-/* Allocates an engine's memory, checks and binds the caller's buffers, and copies inputs and outputs.
+/* Allocates a plan's ports, checks and binds the caller's buffers, and copies inputs and outputs.
  *
  * The ports, which are the inputs and outputs, have one block on the device and a pinned twin on the host:
  *
@@ -13,40 +13,11 @@
 /* On Jetsons before Xavier, the CPU does not cache pinned memory, so reading outputs from it is slow. */
 enum { FIRST_COHERENT_SM = 72 };
 
-void tern_cuda_upload_constant(tern_job *job, const tern_cuda_device *device, const tern_cuda_memory *m,
-                               const tern_gpu_upload *upload, void *staging) {
-    tern_gpu_write_upload(upload, staging);
-    tern_cuda_upload(job, device, m->weights + (CUdeviceptr)upload->offset, staging, upload->size);
-}
-
-void tern_cuda_upload_range(tern_job *job, const tern_cuda_device *device, const tern_cuda_memory *m,
-                            const tern_gpu_program *program, int64_t begin, int64_t end) {
-    const tern_gpu_upload *first = program->uploads;
-    int count = program->upload_count;
-    for (; count && first->offset < begin; count--) {
-        first++;
-    }
-    while (count && first[count - 1].offset >= end) {
-        count--;
-    }
-    int64_t largest = 0;
-    for (int i = 0; i < count; i++) {
-        largest = tern_max(largest, first[i].size);
-    }
-    /* Packing scatters its writes, which suits ordinary memory better than a TX2's uncached pinned memory. */
-    char *staging = tern_allocate(job, largest, 1);
-    for (int i = 0; i < count; i++) {
-        tern_cuda_upload_constant(job, device, m, &first[i], staging);
-    }
-}
-
 void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, const tern_plan *plan,
-                              const tern_gpu_program *program, tern_cuda_memory *m) {
-    int64_t inputs = tern_round_up(plan->port_count * (int64_t)sizeof(CUdeviceptr), TERN_GPU_ALIGNMENT);
-    int64_t outputs = inputs + program->sizes[TERN_SPACE_INPUTS];
-    int64_t size = outputs + program->sizes[TERN_SPACE_OUTPUTS];
-    tern_cuda_allocate(job, device, program->sizes[TERN_SPACE_WEIGHTS], "the weights", &m->weights);
-    tern_cuda_allocate(job, device, program->sizes[TERN_SPACE_ARENA], "the arena", &m->arena);
+                              tern_cuda_memory *m) {
+    m->inputs_at = tern_round_up(plan->port_count * (int64_t)sizeof(CUdeviceptr), TERN_GPU_ALIGNMENT);
+    m->outputs_at = m->inputs_at + (int64_t)plan->input_bytes;
+    int64_t size = m->outputs_at + (int64_t)plan->output_bytes;
     tern_cuda_allocate(job, device, size, "the inputs and outputs", &m->ports);
     void *pinned;
     tern_cuda_require(job, &device->cu, device->cu.cuMemHostAlloc(&pinned, (size_t)size, CU_MEMHOSTALLOC_DEVICEMAP),
@@ -64,7 +35,7 @@ void tern_cuda_reserve_memory(tern_job *job, const tern_cuda_device *device, con
     m->port_count = plan->port_count;
     for (int i = 0; i < m->port_count; i++) {
         bool is_input = plan->buffers[i].region == TERN_REGION_INPUT;
-        m->port_list[i] = (tern_cuda_port){(is_input ? inputs : outputs) + program->port_offsets[i],
+        m->port_list[i] = (tern_cuda_port){(is_input ? m->inputs_at : m->outputs_at) + (int64_t)plan->buffers[i].offset,
                                            (int64_t)plan->buffers[i].bytes, is_input, false};
         tern_cuda_bind(m, i, NULL);
         if (plan->buffers[i].lent) {
@@ -80,38 +51,25 @@ void tern_cuda_free_memory(const tern_cuda_device *device, tern_cuda_memory *m) 
     if (!device->entered) {
         return;
     }
-    tern_cuda_free(device, &m->weights);
-    tern_cuda_free(device, &m->arena);
     tern_cuda_free(device, &m->ports);
     if (m->pinned) {
         device->cu.cuMemFreeHost(m->pinned);
     }
 }
 
-tern_cuda_slot tern_cuda_slot_of(const tern_cuda_memory *m, const tern_gpu_program *program,
-                                 const tern_gpu_binding *binding, int64_t bytes) {
-    CUdeviceptr offset = (CUdeviceptr)binding->offset + (CUdeviceptr)bytes;
-    if (binding->space == TERN_SPACE_WEIGHTS) {
-        return (tern_cuda_slot){m->weights + offset, 0};
-    }
-    if (binding->space == TERN_SPACE_ARENA) {
-        return (tern_cuda_slot){m->arena + offset, 0};
-    }
-    /* The binding is in the first port of its space that ends after it starts. */
-    bool is_input = binding->space == TERN_SPACE_INPUTS;
+tern_cuda_slot tern_cuda_port_slot(const tern_cuda_memory *m, const tern_gpu_binding *binding) {
+    int64_t start = (binding->space == TERN_SPACE_INPUTS ? m->inputs_at : m->outputs_at) + binding->offset;
+    /* The binding is in the first port that ends after it starts. */
     int port = 0;
-    while (m->port_list[port].is_input != is_input ||
-           program->port_offsets[port] + m->port_list[port].size <= binding->offset) {
+    while (m->port_list[port].offset + m->port_list[port].size <= start) {
         port++;
     }
-    CUdeviceptr within_port = offset - (CUdeviceptr)program->port_offsets[port];
+    CUdeviceptr within_port = (CUdeviceptr)(start - m->port_list[port].offset);
     CUdeviceptr table_entry = m->ports + port * sizeof(CUdeviceptr);
     return (tern_cuda_slot){within_port, table_entry};
 }
 
-CUdeviceptr tern_cuda_own_address(const tern_cuda_memory *m, const tern_gpu_program *program,
-                                  const tern_gpu_binding *binding) {
-    tern_cuda_slot slot = tern_cuda_slot_of(m, program, binding, 0);
+CUdeviceptr tern_cuda_slot_address(const tern_cuda_memory *m, tern_cuda_slot slot) {
     if (!slot.port) {
         return slot.address;
     }
@@ -228,51 +186,53 @@ void tern_cuda_lend(tern_cuda_memory *m, int port) {
     tern_cuda_bind(m, port, &(tern_buffer){.offset = m->mapped + (CUdeviceptr)m->port_list[port].offset});
 }
 
-/* Finds the next adjacent inputs or outputs that are not bound, so that one copy serves them all, and moves `*port`
- * past them. Returns false if there are no more. */
-static bool next_unbound_span(const tern_cuda_memory *m, bool inputs, int *port, size_t *offset, size_t *size) {
-    for (*size = 0; *port < m->port_count; ++*port) {
-        const tern_cuda_port *p = &m->port_list[*port];
-        bool wanted = p->is_input == inputs && !p->bound;
-        if (!wanted && *size) {
+/* Bytes of the ports' block that one copy moves, and the port at which the search for the next such span goes on. */
+typedef struct span {
+    size_t offset, size;
+    int next_port;
+} span;
+
+/* Finds the next adjacent inputs or outputs that are not bound, so that one copy serves them all. A port that a small
+ * batch leaves mostly unused ends the span. Returns false if there are no more. */
+static bool next_unbound_span(const tern_cuda_memory *m, const size_t *used, bool inputs, span *s) {
+    enum { MOST_WASTED_BYTES = 16 << 10 };
+    for (s->size = 0; s->next_port < m->port_count; s->next_port++) {
+        const tern_cuda_port *port = &m->port_list[s->next_port];
+        size_t start = (size_t)port->offset;
+        bool is_wanted = port->is_input == inputs && !port->bound;
+        if (s->size > 0 && (!is_wanted || start - (s->offset + s->size) > MOST_WASTED_BYTES)) {
             break;
         }
-        if (!*size) {
-            *offset = (size_t)p->offset;
+        if (s->size == 0) {
+            s->offset = start;
         }
-        if (wanted) {
-            *size = (size_t)(p->offset + p->size) - *offset;
+        if (is_wanted) {
+            s->size = start + used[s->next_port] - s->offset;
         }
     }
-    return *size != 0;
+    return s->size != 0;
 }
 
-CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m) {
+CUresult tern_cuda_send_inputs(const tern_cuda_device *d, tern_cuda_memory *m, const size_t *used) {
     if (m->table_changed) {
         TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports, m->pinned, m->port_count * sizeof(CUdeviceptr), d->stream));
     }
     m->table_changed = false;
-    size_t offset;
-    size_t size;
-    for (int port = 0; next_unbound_span(m, true, &port, &offset, &size);) {
-        TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports + offset, m->pinned + offset, size, d->stream));
+    for (span s = {0}; next_unbound_span(m, used, true, &s);) {
+        TERN_CUDA_TRY(d->cu.cuMemcpyHtoDAsync_v2(m->ports + s.offset, m->pinned + s.offset, s.size, d->stream));
     }
     return CUDA_SUCCESS;
 }
 
-CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memory *m) {
-    size_t offset;
-    size_t size;
-    for (int port = 0; next_unbound_span(m, false, &port, &offset, &size);) {
-        TERN_CUDA_TRY(d->cu.cuMemcpyDtoHAsync_v2(m->pinned + offset, m->ports + offset, size, d->stream));
+CUresult tern_cuda_fetch_outputs(const tern_cuda_device *d, const tern_cuda_memory *m, const size_t *used) {
+    for (span s = {0}; next_unbound_span(m, used, false, &s);) {
+        TERN_CUDA_TRY(d->cu.cuMemcpyDtoHAsync_v2(m->pinned + s.offset, m->ports + s.offset, s.size, d->stream));
     }
     return CUDA_SUCCESS;
 }
 
-void tern_cuda_collect_outputs(const tern_cuda_memory *m) {
-    size_t offset;
-    size_t size;
-    for (int port = 0; m->cached && next_unbound_span(m, false, &port, &offset, &size);) {
-        memcpy(m->cached + offset, m->pinned + offset, size);
+void tern_cuda_collect_outputs(const tern_cuda_memory *m, const size_t *used) {
+    for (span s = {0}; m->cached && next_unbound_span(m, used, false, &s);) {
+        memcpy(m->cached + s.offset, m->pinned + s.offset, s.size);
     }
 }

@@ -14,8 +14,9 @@ typedef struct tern_cuda_slot {
 
 typedef struct tern_cuda_arguments {
     tern_cuda_slot slots[TERN_GPU_SLOTS];
-    int groups; /* How many thread groups the launch has. */
-    int first;  /* Where this launch starts, in work that takes several. */
+    unsigned long long tables; /* The address of its step's own, such as taps and counters. */
+    int groups;                /* How many thread groups the launch has. */
+    int first;                 /* Where this launch starts, in work that takes several. */
 } tern_cuda_arguments;
 
 #endif

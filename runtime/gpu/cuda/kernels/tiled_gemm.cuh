@@ -138,15 +138,19 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         return GATHERS && is_half ? sizeof(half_bits) : sizeof(element);
     }
 
-    /* Finds where depth k lies in a window, from the table that is packed with the weights. Without packed weights
-     * there is no table, and no window either. */
+    address table_word(int at) const {
+        return launch.tables + address(4LL * at);
+    }
+
+    /* Finds where depth k lies in a window, from the table of taps. Without packed weights there is no table, and no
+     * window either. */
     tern_tap tap_of(int k) const {
         if (!has_packed_weights()) {
             int byte_offset = k * p.image.quad_stride * element_bytes(BOUND(image).is_half());
             bool is_past_depth = k >= p.depth;
             return {byte_offset, uint(is_past_depth) << TERN_PAST_DEPTH_BIT};
         }
-        const uvec2 *table = (const uvec2 *)BOUND(weights).word_at(p.taps_at);
+        const uvec2 *table = (const uvec2 *)table_word(p.taps_at);
         uint index = GATHERS ? uint(k) : uint(k) / CHUNK;
         uvec2 entry = read_only(table + index);
         return {int(entry.x), entry.y};
@@ -447,7 +451,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
             uint earlier;
             asm volatile("atom.global.inc.u32 %0, [%1], %2;"
                          : "=r"(earlier)
-                         : "l"(BOUND(weights).word_at(p.counters_at + tile_index)), "r"(p.parts - 1)
+                         : "l"(table_word(p.counters_at + tile_index)), "r"(p.parts - 1)
                          : "memory");
             publish_writes();
             in_shared<int>(address_of(stages)) = int(earlier);
