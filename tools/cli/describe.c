@@ -1,5 +1,6 @@
 /* `tern describe`: what tern takes a model to be, printed or written into a copy of it. */
 #include "common/output.h"
+#include "common/shapes.h"
 #include "framing.h"
 #include "metadata.h"
 #include "onnx/file/model.h"
@@ -42,7 +43,7 @@ static tern_status plan(finding *f, tern_head head, tern_error *error) {
     }
     tern_engine_options options = f->args->engine;
     add_constants(&options, f->args, f->model);
-    complete_shapes(&options, f->model, allocate((size_t)f->model->input_count, sizeof(tern_array)));
+    list_plans(&options, f->model, allocate((size_t)f->model->input_count, sizeof(tern_array)));
     options.vision = &(tern_vision){.frames = &frame, .frame_count = 1, .head = head};
     options.backend = "cpu";
     options.plan_only = true;

@@ -28,6 +28,31 @@ static void print_json_tensors(const tern_engine *engine, const char *member, te
     putchar(']');
 }
 
+/* Lists each plan's inputs, and leaves the same one in use. */
+static void print_plans(tern_engine *engine, bool as_json) {
+    const tern_engine_info *info = tern_engine_describe(engine);
+    int in_use = info->plan;
+    for (int plan = 0; plan < info->plan_count; plan++) {
+        tern_engine_use_plan(engine, plan, NULL);
+        if (as_json) {
+            printf("%s{\"step_count\": %d, \"most_batch\": %d", plan ? ",\n  " : "", info->step_count,
+                   info->most_batch);
+            print_json_tensors(engine, "inputs", tern_engine_input);
+            putchar('}');
+            continue;
+        }
+        printf("plan %-4d %d steps", plan, info->step_count);
+        for (int i = 0; i < tern_engine_input_count(engine); i++) {
+            printf(", %s", tern_shape_text(&tern_engine_input(engine, i)->shape).text);
+        }
+        if (info->most_batch) {
+            printf(", for any batch up to %d", info->most_batch);
+        }
+        puts(plan == in_use ? "; shown below" : "");
+    }
+    tern_engine_use_plan(engine, in_use, NULL);
+}
+
 static void plan(const arguments *given) {
     arguments args = *given;
     args.engine.plan_only = args.engine.board != NULL;
@@ -41,7 +66,9 @@ static void plan(const arguments *given) {
         print_json_memory(l.info);
         print_json_tensors(l.engine, "inputs", tern_engine_input);
         print_json_tensors(l.engine, "outputs", tern_engine_output);
-        fputs(",\n ", stdout);
+        fputs(",\n \"plans\": [", stdout);
+        print_plans(l.engine, true);
+        fputs("],\n ", stdout);
         print_json_steps(l.engine, NULL);
         puts("}");
     } else {
@@ -54,6 +81,9 @@ static void plan(const arguments *given) {
         print_backend(stdout, l.info);
         printf("why       %s\n", l.info->reason);
         print_vision(stdout, &l.head);
+        if (l.info->plan_count > 1 || l.info->most_batch) {
+            print_plans(l.engine, false);
+        }
         print_tensors(l.engine, "input", tern_engine_input);
         print_tensors(l.engine, "output", tern_engine_output);
         print_memory(l.info);

@@ -58,6 +58,8 @@ typedef enum option_id {
     CORES,
     BOARD,
     SHAPE,
+    MOST_BATCH,
+    BATCH,
     CONSTANT,
     SEED,
     TENSOR,
@@ -139,8 +141,12 @@ static const struct {
     [THREADS] = {"threads", "N", WITH_ENGINE, "CPU threads (the board's number, or one for each core)"},
     [CORES] = {"cores", "LIST", WITH_ENGINE, "the cores to run on, as in 0,3-5 (the board's)"},
     [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
-    [SHAPE] = {"shape", "NAME=DIMS", WITH_MODEL | DESCRIBE,
-               "fixes an open input shape, as in images=1x3x640x640; an open batch is 1"},
+    [SHAPE] =
+        {"shape", "NAME=DIMS", WITH_MODEL | DESCRIBE,
+         "fixes an open input shape, as in images=1x3x640x640; an open batch is 1. Again for an input, it adds a plan"},
+    [MOST_BATCH] = {"most-batch", "N", RUN | BENCH | PLAN,
+                    "plans for every batch up to N; in --shape, write its axis as N"},
+    [BATCH] = {"batch", "N", BENCH | PLAN, "with --most-batch, the rows to run (the most)"},
     [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL | DESCRIBE,
                   "fixes an input at load, to a number, a list like 1,3, or a .npy file"},
     [SEED] = {"seed", "N", WITH_MODEL, "for a model that draws random numbers (0)"},
@@ -275,10 +281,13 @@ static tern_input_shape read_shape(const char *text) {
     }
     tern_input_shape result = {.name = format_text("%.*s", (int)(next - text), text)};
     for (char *end; *next; next = end) {
-        if (!strchr("=xX,", *next) || next[1] < '0' || next[1] > '9' || result.shape.rank == TERN_MAX_RANK) {
+        bool is_batch = next[1] == 'N' || next[1] == 'n';
+        bool is_number = next[1] >= '0' && next[1] <= '9';
+        if (!strchr("=xX,", *next) || !(is_batch || is_number) || result.shape.rank == TERN_MAX_RANK) {
             reject(SHAPE, text, "like images=1x3x640x640, with at most 8 axes");
         }
-        result.shape.dims[result.shape.rank++] = strtoll(next + 1, &end, 10);
+        end = (char *)next + 2;
+        result.shape.dims[result.shape.rank++] = is_batch ? TERN_OPEN : strtoll(next + 1, &end, 10);
     }
     return result;
 }
@@ -454,6 +463,12 @@ static void apply_option(arguments *args, option_id id, const char *value) {
         break;
     case TENSOR:
         ((const char **)engine->outputs)[engine->output_count++] = value;
+        break;
+    case MOST_BATCH:
+        engine->most_batch = read_count(id, value, TERN_MAX_BATCH);
+        break;
+    case BATCH:
+        args->batch = read_count(id, value, TERN_MAX_BATCH);
         break;
     case MAX_ROWS:
         engine->row_capacity = read_count(id, value, INT32_MAX);

@@ -40,6 +40,7 @@ typedef struct arguments {
     const char *data;
     const char *trace;
     const char *against;
+    int batch;
     int runs;
     int top;
     int soak; /* In seconds. */

@@ -7,6 +7,7 @@
 #include "onnx/file/model.h"
 #include "output.h"
 #include "progress.h"
+#include "shapes.h"
 #include "vision/description.h"
 #include <stdlib.h>
 #include <string.h>
@@ -136,33 +137,6 @@ static tern_array *read_files(const arguments *args, const tern_engine_options *
     return files;
 }
 
-void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files) {
-    int given = options->shape_count;
-    tern_input_shape *shapes = allocate((size_t)given + (size_t)tern_model_input_count(model), sizeof *shapes);
-    options->shapes = memcpy(shapes, options->shapes, (size_t)given * sizeof *shapes);
-    for (int i = 0; i < tern_model_input_count(model); i++) {
-        const tern_tensor_info *input = tern_model_input(model, i);
-        tern_shape shape = files[i].data ? files[i].view.shape : input->shape;
-        if (shape.rank > 1 && shape.dims[0] == TERN_OPEN) {
-            shape.dims[0] = 1;
-        }
-        bool should_add = tern_shape_fits(&shape);
-        for (int j = 0; j < given; j++) {
-            if (strcmp(shapes[j].name, input->name) != 0) {
-                continue;
-            }
-            if (files[i].data && !tern_shape_equal(&shapes[j].shape, &shape)) {
-                quit(EXIT_BAD_USAGE, "--shape makes '%s' %s, but its file is %s", input->name,
-                     tern_shape_text(&shapes[j].shape).text, tern_shape_text(&shape).text);
-            }
-            should_add = false;
-        }
-        if (should_add) {
-            shapes[options->shape_count++] = (tern_input_shape){input->name, shape};
-        }
-    }
-}
-
 /* When load_model() was last called. The time to load is measured from then. */
 static double started_ms;
 
@@ -182,7 +156,7 @@ static tern_engine_options options_for(const arguments *args, const tern_model *
     tern_engine_options options = args->engine;
     add_constants(&options, args, model);
     *files = read_files(args, &options, model, needs_files);
-    complete_shapes(&options, model, *files);
+    list_plans(&options, model, *files);
     return options;
 }
 
@@ -201,6 +175,7 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     tern_status status = tern_engine_create(model, &options, &l.engine, &error);
     end_progress();
     check(status, &error);
+    choose_plan(l.engine, model, files, args->batch);
     /* The engine's inputs are in the model's order, less those that it feeds itself. */
     for (int i = 0, next = 0; i < tern_model_input_count(model); i++) {
         const char *name = tern_model_input(model, i)->name;
@@ -219,7 +194,7 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     check(tern_labels_load(model, NULL, 0, &l.labels, &error), &error);
     tern_model_destroy(model);
     l.info = tern_engine_describe(l.engine);
-    l.has_state = l.engine->carries_port >= 0;
+    l.has_state = l.engine->state_count > 0;
     l.head = *tern_engine_head(l.engine);
     for (int i = 0; i < l.info->warning_count; i++) {
         fputs("tern: warning: ", stderr);

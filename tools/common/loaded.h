@@ -17,10 +17,6 @@ typedef struct loaded {
     tern_array *outputs; /* Likewise. */
 } loaded;
 
-/* Adds the shapes of `files`, which has an array for each input. An input with no file gets a batch of 1, if nothing
- * else in its shape is open. */
-void complete_shapes(tern_engine_options *options, const tern_model *model, const tern_array *files);
-
 /* Adds the inputs that --constant fixes. Their names point into the model. */
 void add_constants(tern_engine_options *options, const arguments *args, const tern_model *model);
 bool is_fixed(const tern_engine_options *options, const char *name);

@@ -2,6 +2,7 @@
 #include "checks.h"
 #include "common/loaded.h"
 #include "common/output.h"
+#include "common/shapes.h"
 #include "onnx/file/data_set.h"
 #include <libgen.h>
 #include <string.h>
@@ -53,7 +54,7 @@ static void check_set(tern_job *job, void *context) {
     }
     tern_engine_options options = c->options;
     add_constants(&options, c->args, c->model);
-    complete_shapes(&options, c->model, read_inputs(job, folder, c->model, &options));
+    list_plans(&options, c->model, read_inputs(job, folder, c->model, &options));
     tern_error error;
     tern_engine_destroy(c->engine);
     tern_require(job, tern_engine_create(c->model, &options, &c->engine, &error), &error);
