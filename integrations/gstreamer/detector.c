@@ -1,4 +1,4 @@
-/* A model, its labels, and the engine for the frames that come now. */
+/* A model, its labels, and an engine with a plan for the frames that come now. */
 #include "element.h"
 
 #include <stdlib.h>
@@ -26,14 +26,18 @@ static tern_status read_size(const char *text, tern_frame_input *frame, tern_err
     return TERN_OK;
 }
 
-/* Without a cache file, the last engine hands on its compiled and tuned kernels in memory. */
-static GBytes *retire_engine(tern_gst_detector *detector) {
-    size_t size = 0;
-    const void *contents = detector->engine ? tern_engine_cache(detector->engine, &size) : NULL;
-    GBytes *cache = g_bytes_new(contents, size);
-    g_clear_pointer(&detector->engine, tern_engine_destroy);
+/* The new plan uses the weights, the kernels and the tuning of the old one, and then takes its place. */
+static tern_status replace_plan(tern_gst_detector *detector, const tern_engine_options *options, tern_error *error) {
+    tern_engine *engine = detector->engine;
+    int old_plan = tern_engine_describe(engine)->plan;
+    int plan;
+    if (tern_engine_add_plan(engine, detector->model, options, &plan, error) != TERN_OK ||
+        tern_engine_use_plan(engine, plan, error) != TERN_OK ||
+        tern_engine_remove_plan(engine, old_plan, error) != TERN_OK) {
+        return error->status;
+    }
     detector->import_count = 0;
-    return cache;
+    return tern_engine_reset_state(engine, error);
 }
 
 tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *frame, tern_error *error) {
@@ -56,13 +60,15 @@ tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *fra
                                    .cores = settings->cores,
                                    .cache_path = settings->cache_path,
                                    .vision = &vision};
-    g_autoptr(GBytes) cache = retire_engine(detector);
     if (!settings->cache_path) {
-        const void *contents = g_bytes_get_data(cache, &options.cache_size);
-        options.cache_data = contents ? contents : "";
+        options.cache_data = ""; /* The engine then keeps its compiled and tuned kernels in memory. */
     }
-    memcpy(&detector->frame, frame, sizeof *frame);
-    return tern_engine_create(detector->model, &options, &detector->engine, error);
+    tern_status status = detector->engine ? replace_plan(detector, &options, error)
+                                          : tern_engine_create(detector->model, &options, &detector->engine, error);
+    if (status == TERN_OK) {
+        memcpy(&detector->frame, frame, sizeof *frame);
+    }
+    return status;
 }
 
 static tern_status load(tern_gst_detector *detector, tern_error *error) {

@@ -16,7 +16,7 @@ typedef struct tern_gst_settings {
     int head, precision, threads, max_boxes;
 } tern_gst_settings;
 
-/* What an engine is made for. Its padding is zero, so that two compare as bytes. */
+/* What a plan is made for. Its padding is zero, so that two compare as bytes. */
 typedef struct tern_gst_frame {
     tern_frame_layout layout;
     bool is_cropped;
@@ -66,7 +66,7 @@ void tern_gst_clear_settings(tern_gst_settings *settings);
 tern_gst_detector *tern_gst_open(tern_gst_settings settings, tern_error *error);
 void tern_gst_close(tern_gst_detector *detector);
 
-/* Makes another engine, unless the one that it has is for such frames. */
+/* Gives the engine another plan, unless the one that it has is for such frames. */
 tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *frame, tern_error *error);
 
 /* Sets the message, and gives TERN_INVALID_ARGUMENT. */
