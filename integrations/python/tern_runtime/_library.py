@@ -6,7 +6,8 @@ import ctypes
 from ctypes import POINTER, Structure, c_bool, c_char, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
-MAX_RANK, OPEN = 8, -1
+MAX_RANK, OPEN, MAX_PLANS = 8, -1, 64
+STILL_RUNNING = 1
 CPU, CUDA = 0, 1
 
 
@@ -39,6 +40,23 @@ class InputShape(Structure):
 
 class ConstantInput(Structure):
     _fields_ = (("name", c_char_p), ("type", c_int), ("shape", Shape), ("data", c_void_p))
+
+
+class State(Structure):
+    _fields_ = (("input", c_char_p), ("source", c_char_p))
+
+
+class ModelInfo(Structure):
+    _fields_ = (
+        ("producer", c_char_p),
+        ("domain", c_char_p),
+        ("description", c_char_p),
+        ("graph_name", c_char_p),
+        ("graph_description", c_char_p),
+        ("version", c_int64),
+        ("metadata_keys", POINTER(c_char_p)),
+        ("metadata_count", c_int),
+    )
 
 
 class FrameLayout(Structure):
@@ -96,7 +114,7 @@ class EngineOptions(Structure):
         ("memory_limit", c_size_t),
         ("shapes", POINTER(InputShape)),
         ("shape_count", c_int),
-        ("outputs", c_void_p),
+        ("outputs", POINTER(c_char_p)),
         ("output_count", c_int),
         ("row_capacity", c_int),
         ("plan_only", c_bool),
@@ -105,18 +123,22 @@ class EngineOptions(Structure):
         ("cache_data", c_void_p),
         ("cache_size", c_size_t),
         ("cudnn", c_int),
-        ("states", c_void_p),
+        ("states", POINTER(State)),
         ("state_count", c_int),
         ("vision", POINTER(Vision)),
         ("tuning", c_int),
         ("progress", c_void_p),
         ("progress_context", c_void_p),
-        ("fp32_nodes", c_void_p),
+        ("fp32_nodes", POINTER(c_char_p)),
         ("fp32_node_count", c_int),
         ("keep_inner_tensors", c_bool),
         ("constants", POINTER(ConstantInput)),
         ("constant_count", c_int),
         ("seed", c_uint64),
+        ("most_batch", c_int),
+        ("more_plans", c_void_p),
+        ("more_plan_count", c_int),
+        ("share_weights_with", c_void_p),
     )
 
 
@@ -165,6 +187,11 @@ class EngineInfo(Structure):
         ("warnings", POINTER(c_char_p)),
         ("warning_count", c_int),
         ("is_quantised", c_bool),
+        ("shared_weight_bytes", c_size_t),
+        ("plan", c_int),
+        ("plan_count", c_int),
+        ("batch", c_int),
+        ("most_batch", c_int),
     )
 
 
@@ -209,7 +236,10 @@ class Detection(Structure):
 c = ctypes.CDLL(str(Path(__file__).with_name("libtern_python.so")))
 for function in c.tern_version, c.tern_status_name, c.tern_type_name, c.tern_labels_name:
     function.restype = c_char_p
-for function in c.tern_model_input, c.tern_engine_input, c.tern_engine_output:
+for function in c.tern_model_axis_name, c.tern_model_metadata:
+    function.restype = c_char_p
+c.tern_model_describe.restype = POINTER(ModelInfo)
+for function in c.tern_model_input, c.tern_model_output, c.tern_engine_input, c.tern_engine_output:
     function.restype = POINTER(TensorInfo)
 c.tern_engine_describe.restype = POINTER(EngineInfo)
 c.tern_engine_head.restype = POINTER(HeadInfo)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import warnings
-from collections.abc import Mapping
-from ctypes import byref, c_void_p
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p, cast
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +18,38 @@ from ._library import ConstantInput, EngineOptions, Error, c, error_from, shape_
 from ._ports import Port
 
 Self = TypeVar("Self", bound="Session")
+# Each is in the order of its enum in tern.h.
 PRECISIONS = ["fp32", "fp16"]
+PRIORITIES = ["normal", "low", "high"]
+CUDNN_USES = ["default", "auto", "off", "force"]
+TUNINGS = ["timed", "rules", "plain"]
+
+NO_CACHE_YET = c_char_p(b"")
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes, for all of an engine's plans. `shared_weights` are another engine's, and are not in `total`."""
+
+    total: int
+    weights: int
+    tables: int
+    arena: int
+    inputs_and_outputs: int
+    shared_weights: int
+
+
+def number_of(option: str, value: str, choices: list[str]) -> int:
+    if value not in choices:
+        raise ValueError(f"{option} must be one of {choices}, not {value!r}")
+    return choices.index(value)
+
+
+def within(option: str, value: int, most: int) -> int:
+    """ctypes would wrap a number that its type cannot hold."""
+    if not 0 <= value <= most:
+        raise ValueError(f"{option} must be from 0 to {most}, not {value!r}")
+    return value
 
 
 def encoded(name: str | os.PathLike[str] | None) -> bytes | None:
@@ -25,12 +59,18 @@ def encoded(name: str | os.PathLike[str] | None) -> bytes | None:
     return result
 
 
+def name_list(option: str, names: Sequence[str]) -> Any:
+    if isinstance(names, str):
+        raise TypeError(f"{option} must be a list of names, not the one text {names!r}")
+    return (c_char_p * len(names))(*map(encoded, names))
+
+
 class Session:
     """Threads may share one, and then take turns."""
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | bytes,
         *,
         backend: str = "auto",
         precision: str = "fp32",
@@ -39,6 +79,14 @@ class Session:
         cache: str | os.PathLike[str] | None = None,
         seed: int = 0,
         constants: Mapping[str, Any] | None = None,
+        cores: str | None = None,
+        background: bool = False,
+        memory_limit: int = 0,
+        gpu_priority: str = "normal",
+        cudnn: str = "default",
+        tuning: str = "timed",
+        fp32_nodes: Sequence[str] = (),
+        share_weights_with: Session | None = None,
     ) -> None:
         # A signal handler may call close() on the very thread that holds the lock, so it must be one that can be taken
         # twice. `_is_busy` then keeps that call from freeing what the interrupted one is using.
@@ -51,18 +99,30 @@ class Session:
         self._error = byref(self._failure)
         self.warnings: list[str] = []
 
-        if precision not in PRECISIONS:
-            raise ValueError(f"precision must be one of {PRECISIONS}, not {precision!r}")
+        self._sibling = share_weights_with
         self._options = EngineOptions(
             backend=encoded(backend),
             board=encoded(board),
             cache_path=encoded(cache),
-            precision=PRECISIONS.index(precision),
+            cache_data=None if cache else cast(NO_CACHE_YET, c_void_p),  # Later plans then reuse tuning and kernels.
+            precision=number_of("precision", precision, PRECISIONS),
             threads=threads,
             seed=seed,
+            cores=encoded(cores),
+            background=background,
+            memory_limit=within("memory_limit", memory_limit, sys.maxsize),
+            gpu_priority=number_of("gpu_priority", gpu_priority, PRIORITIES),
+            cudnn=number_of("cudnn", cudnn, CUDNN_USES),
+            tuning=number_of("tuning", tuning, TUNINGS),
+            fp32_nodes=name_list("fp32_nodes", fp32_nodes),
+            fp32_node_count=len(fp32_nodes),
         )
-        # The model is copied, not mapped, since an engine may be made from it long after its file was overwritten.
-        self._check(c.tern_model_read_file(encoded(path), byref(self._model), self._error))
+        # The model is copied, not mapped, since a plan may be made from it long after its file was overwritten.
+        self._contents = path if isinstance(path, bytes) else None
+        if isinstance(path, bytes):
+            self._check(c.tern_model_load_memory(path, c_size_t(len(path)), byref(self._model), self._error))
+        else:
+            self._check(c.tern_model_read_file(encoded(path), byref(self._model), self._error))
         self._fix_inputs(dict(constants or {}))
 
     def _check(self, status: int) -> None:
@@ -99,6 +159,15 @@ class Session:
         if self._is_closed:
             self.close()
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            self._begin_turn()
+            try:
+                yield
+            finally:
+                self._end_turn()
+
     def _destroy_engine(self) -> None:
         engine, self._engine = self._engine, c_void_p()
         c.tern_engine_destroy(engine)
@@ -106,12 +175,33 @@ class Session:
     def _destroy_model(self) -> None:
         model, self._model = self._model, c_void_p()
         c.tern_model_destroy(model)
+        self._contents = None
 
     def _create_engine(self) -> None:
-        self._destroy_engine()
-        self._check(c.tern_engine_create(self._model, byref(self._options), byref(self._engine), self._error))
+        sibling = self._sibling
+        if sibling is None:
+            self._check(c.tern_engine_create(self._model, byref(self._options), byref(self._engine), self._error))
+            return
+        with sibling._lock:  # So that no other thread closes it now.
+            if not sibling._engine:
+                raise ValueError("the engine to share weights with is closed, or has not been given any shapes yet")
+            self._options.share_weights_with = sibling._engine
+            self._check(c.tern_engine_create(self._model, byref(self._options), byref(self._engine), self._error))
+        self._sibling = None
+
+    def _add_plan(self) -> int:
+        """Makes a plan from the options as they now are, and uses it. The first one creates the engine."""
+        number = c_int()
+        if self._engine:
+            options = byref(self._options)
+            self._check(c.tern_engine_add_plan(self._engine, self._model, options, byref(number), self._error))
+            self._check(c.tern_engine_use_plan(self._engine, number, self._error))
+        else:
+            self._create_engine()
+        return number.value
+
+    def _pass_on_warnings(self) -> None:
         info = c.tern_engine_describe(self._engine).contents
-        self._backend = text(info.backend)
         earlier = self.warnings
         self.warnings = [text(warning) for warning in info.warnings[: info.warning_count]]
         for warning in self.warnings:
@@ -121,7 +211,24 @@ class Session:
     @property
     def backend(self) -> str | None:
         """None until the shapes are known."""
-        return self._backend if self._engine else None
+        with self._lock:
+            return text(c.tern_engine_describe(self._engine).contents.backend) if self._engine else None
+
+    @property
+    def memory(self) -> Memory | None:
+        """None until the shapes are known."""
+        with self._lock:
+            if not self._engine:
+                return None
+            info = c.tern_engine_describe(self._engine).contents
+            parts = info.weight_bytes, info.table_bytes, info.arena_bytes, info.io_bytes
+            return Memory(info.total_bytes, *parts, info.shared_weight_bytes)
+
+    def reset_state(self) -> None:
+        """Has the next run start as the first did."""
+        with self._turn():
+            if self._engine:
+                self._check(c.tern_engine_reset_state(self._engine, self._error))
 
     @property
     def overflowed(self) -> bool:

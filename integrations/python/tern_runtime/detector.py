@@ -30,8 +30,17 @@ MASKS, KEY_POINTS, ROTATED_BOXES = 2, 3, 4
 # Each one's tern_pixel_format, and the bytes of a pixel.
 PIXELS = {"rgb": (0, 3), "bgr": (1, 3), "rgba": (2, 4), "bgra": (3, 4), "grey": (4, 1), "yuyv": (7, 2), "uyvy": (8, 2)}
 
-# The first engine has room for such a picture, so that most cameras never cause a second load.
+# The first plan has room for such a picture, so that most cameras never need another.
 USUAL_HEIGHT, USUAL_WIDTH = 1080, 1920
+
+
+@dataclass
+class Room:
+    """A plan, and the largest picture that it takes."""
+
+    plan: int
+    height: int
+    width: int
 
 
 @dataclass
@@ -73,7 +82,7 @@ def checked_picture(given: Any, pixels: str) -> NDArray[np.uint8]:
 
 
 class Detector(Session):
-    """Takes pictures of any size. One that is past 1920 x 1080, and larger than all before, makes it load again."""
+    """Takes pictures of any size. One that is past 1920 x 1080, and larger than all before, adds a plan."""
 
     def __init__(
         self,
@@ -98,7 +107,8 @@ class Detector(Session):
         self.pixels = checked_pixels(pixels)
         super().__init__(path, **options)
 
-        self._layout = FrameLayout()
+        self._layout = FrameLayout()  # Of the plan in use.
+        self._rooms: dict[int, Room] = {}  # By pixel format.
         frame = FrameInput(
             layouts=pointer(self._layout),
             buffer_count=1,
@@ -144,16 +154,28 @@ class Detector(Session):
         pixel_format, _ = PIXELS[pixels]
         if self._engine and height <= layout.height and width <= layout.width and pixel_format == layout.format:
             return
-        before = layout.height, layout.width
-        layout.format = pixel_format
-        layout.height = max(height, layout.height)
-        layout.width = max(width + width % 2, layout.width)  # Two pixels may share their colour.
+        before = layout.format, layout.height, layout.width
         try:
-            self._create_engine()
+            self._change_room(height, width, pixel_format)
         except BaseException:
-            self._destroy_engine()
-            layout.height, layout.width = before
+            layout.format, layout.height, layout.width = before
             raise
+        self._check(c.tern_engine_reset_state(self._engine, self._error))
+        self._pass_on_warnings()
+
+    def _change_room(self, height: int, width: int, pixel_format: int) -> None:
+        layout = self._layout
+        known = self._rooms.get(pixel_format)
+        least = known or layout
+        layout.format = pixel_format
+        layout.height = max(height, least.height)
+        layout.width = max(width + width % 2, least.width)  # Two pixels may share their colour.
+        if known and (known.height, known.width) == (layout.height, layout.width):
+            self._check(c.tern_engine_use_plan(self._engine, known.plan, self._error))
+            return
+        self._rooms[pixel_format] = Room(self._add_plan(), layout.height, layout.width)
+        if known:
+            c.tern_engine_remove_plan(self._engine, known.plan, None)
 
     def _describe(self, number: int, found: _library.Detection, height: int, width: int) -> Detection:
         label = self.labels.get(found.class_index, f"class {found.class_index}")
@@ -196,7 +218,7 @@ class Detector(Session):
     def __call__(self, rgb: Any, pixels: str | None = None) -> list[Detection]:
         """Takes bytes as height x width x channels, with any strides. The best comes first.
 
-        `pixels` says what they are, if not what the detector was made for. A change of it makes it load again.
+        `pixels` says what they are, if not what the detector was made for. The first of each kind adds a plan.
         """
         pixels = pixels or self.pixels
         picture = checked_picture(rgb, pixels)
