@@ -144,9 +144,15 @@ class Graph(random.Random):
         No later layer picks a `closed` result, and only such a result may be empty.
         """
         operands = [x if x is None or isinstance(x, Tensor) else self.constant(x) for x in operands]
-        given = list(dict.fromkeys(x for x in operands if x))
         names = [f"t{len(self.results) + i}" for i in range(outputs)]
         node = helper.make_node(op, [x.name if x else "" for x in operands], names, **attributes)
+        made = self.run_node(node, operands, closed)
+        return made[0] if outputs == 1 else made
+
+    def run_node(self, node, operands, closed):
+        """Appends a node, and returns its results."""
+        op, names = node.op_type, list(node.output)
+        given = list(dict.fromkeys(x for x in operands if x))
         session = oracle(model_of([node], [Tensor(x.name, x.value, [], False) for x in given], names))
         values = session.run(None, {x.name: x.value for x in given})
         require(all((closed or v.size) and v.size <= MOST_ELEMENTS for v in values))
@@ -163,7 +169,7 @@ class Graph(random.Random):
         self.nodes.append(node)
         self.results += made
         self.open += [] if closed else made
-        return made[0] if outputs == 1 else made
+        return made
 
     def loose_ends(self):
         read = {name for node in self.nodes for name in node.input}
