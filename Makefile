@@ -94,12 +94,13 @@ POLICY :=
 $(NETWORKS)/%.onnx: tools/bench/networks.py tools/bench/layers.py
 	@$(BENCH) $< $@
 
-bench: all $(if $(POLICY),wheel) $(MODELS)
+bench: all wheel $(MODELS)
 	@$(SETUP)/packages $(VULKAN_PACKAGES)
 	@$(RUN) cmake --build $(BUILD) --target peak >/dev/null
 	@$(BENCH) tools/bench/run.py $(MODELS) $(BENCH_OPTIONS)
 	@$(BENCH) tools/bench/growth.py $(BUILD)/tern
 	@$(BENCH) tools/bench/threads.py $(BUILD)/tern $(MODELS)
+	@$(BENCH) tools/bench/plans.py $(BUILD)/tern $(BUILD)/*.whl
 	@$(if $(DETECTOR),$(BENCH) tools/bench/frames.py $(BUILD)/tern $(DETECTOR))
 	@$(if $(POLICY),$(BENCH) tools/bench/python_call.py $(BUILD)/tern $(BUILD)/*.whl $(POLICY))
 

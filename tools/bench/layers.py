@@ -85,12 +85,20 @@ class Graph:
     def reshape(self, x: str, *shape: int) -> str:
         return self.add("Reshape", x, self.integers(*shape))
 
+    def ones_for_cells(self, x: str) -> str:
+        """[1, 1, height, width], from the shape of x, so that a model's size may be left open."""
+        shape = self.add("Concat", self.integers(1, 1), self.add("Shape", x, start=2), axis=0, channels=1)
+        return self.add("ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, "f")))
+
     def classify(self, x: str) -> str:
         x = self.add("Flatten", self.add("GlobalAveragePool", x))
         return self.add("Gemm", x, self.weights(1000, self.channels[x]), self.weights(1000), transB=1)
 
     def model(self, height: int, width: int, outputs: list[str]) -> onnx.ModelProto:
-        images = helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, height, width])
+        return self.model_of([1, 3, height, width], outputs)
+
+    def model_of(self, shape: list[int], outputs: list[str]) -> onnx.ModelProto:
+        images = helper.make_tensor_value_info("images", TensorProto.FLOAT, shape)
         ends = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "network", [images], ends, self.constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -130,6 +130,27 @@ def vit_tiny(height: int = 224, width: int = 224) -> onnx.ModelProto:
     return g.model(height, width, [g.dense(g.add("ReduceMean", norm(x), axes=[1], keepdims=0), 1000)])
 
 
+def encoder(length: int = 128, size: int = 384, heads: int = 12) -> onnx.ModelProto:
+    """Six layers as in MiniLM, from embeddings to embeddings."""
+    g = Graph("relu")
+    g.channels["images"] = size
+
+    def norm(x: str) -> str:
+        return g.add("LayerNormalization", x, g.constant(np.ones(size, "f")), g.weights(size))
+
+    def by_head(x: str, *order: int) -> str:
+        return g.add("Transpose", g.reshape(g.dense(x, size), 1, -1, heads, size // heads), perm=order)
+
+    x = "images"
+    for _ in range(6):
+        scores = g.add("MatMul", by_head(x, 0, 2, 1, 3), by_head(x, 0, 2, 3, 1))
+        shares = g.add("Softmax", g.add("Mul", scores, g.constant(np.float32((size / heads) ** -0.5))))
+        y = g.add("Transpose", g.add("MatMul", shares, by_head(x, 0, 2, 1, 3)), perm=[0, 2, 1, 3])
+        x = norm(g.add("Add", x, g.dense(g.reshape(y, 1, -1, size), size)))
+        x = norm(g.add("Add", x, g.dense(g.activate(g.dense(x, 4 * size)), size)))
+    return g.model_of([1, length, size], [x])
+
+
 def crnn(height: int = 32, width: int = 320) -> onnx.ModelProto:
     """A reader of text: depthwise layers, then an LSTM in both directions along the line."""
     g = Graph("hard_swish")
@@ -192,16 +213,18 @@ def yolov8n(height: int = 640, width: int = 640) -> onnx.ModelProto:
     for x, stride in zip(maps, [8, 16, 32], strict=True):
         branches = [g.linear_conv(g.conv(g.conv(x, size, 3), size, 3), size) for size in (64, 80)]
         rows.append(g.add("Reshape", g.concat(*branches), g.integers(1, 144, -1)))
-        centres.append(np.indices((height // stride, width // stride))[::-1].reshape(1, 2, -1) + 0.5)
-        strides.append(np.full(centres[-1].shape[2], stride))
+        ones = g.ones_for_cells(x)
+        counts = [g.add("CumSum", ones, g.constant(np.int64(axis))) for axis in (3, 2)]
+        centres.append(g.reshape(g.add("Sub", g.concat(*counts), g.constant(np.float32(0.5))), 1, 2, -1))
+        strides.append(g.reshape(g.add("Mul", ones, g.constant(np.float32(stride))), 1, 1, -1))
     bins, scores = g.split(g.add("Concat", *rows, axis=2), 64, 80)
     bins = g.add("Transpose", g.add("Reshape", bins, g.integers(1, 4, 16, -1)), perm=[0, 2, 1, 3])
     distances = g.add("Conv", g.add("Softmax", bins, axis=1), g.constant(np.arange(16, dtype="f").reshape(1, 16, 1, 1)))
     before, after = g.split(g.add("Reshape", distances, g.integers(1, 4, -1)), 2, 2)
-    anchors = g.constant(np.concatenate(centres, 2).astype("f"))
+    anchors = g.add("Concat", *centres, axis=2)
     low, high = g.add("Sub", anchors, before, channels=2), g.add("Add", anchors, after, channels=2)
     boxes = g.concat(g.add("Div", g.add("Add", low, high), g.constant(np.float32(2))), g.add("Sub", high, low))
-    boxes = g.add("Mul", boxes, g.constant(np.concatenate(strides).astype("f")))
+    boxes = g.add("Mul", boxes, g.add("Concat", *strides, axis=2))
     return g.model(height, width, [g.concat(boxes, g.add("Sigmoid", scores))])
 
 
