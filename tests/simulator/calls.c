@@ -126,7 +126,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = board.registers;
         break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-        *value = board.multiprocessors;
+        *value = SETTING(multiprocessors);
         break;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
         *value = !simulator.discrete;

@@ -79,4 +79,7 @@ void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters);
 /* Marks the start of a graph among the counts of the launches. */
 void log_graph(void);
 
+/* Notes there which of a graph's earlier nodes a new one waits for, by their numbers. */
+void log_node(const int *dependencies, size_t count);
+
 #endif

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* If TERN_SIMULATOR_COUNTS names a file, it gets a line of JSON for each launch and for the start of each graph. */
+/* If TERN_SIMULATOR_COUNTS names a file, it gets a line of JSON for each launch, for the start of each graph, and with
+ * the setting `in_order`, for each node that is added to one. */
 static FILE *log_file;
 
 __attribute__((constructor)) static void open_log(void) {
@@ -23,14 +24,46 @@ void log_graph(void) {
     }
 }
 
-static void log_launch(const char *kernel, int blocks, const ptx_counts *counts) {
-    fprintf(log_file, "{\"kernel\": \"%s\", \"blocks\": %d, \"instructions\": {", kernel, blocks);
+void log_node(const int *dependencies, size_t count) {
+    if (!log_file) {
+        return;
+    }
+    fputs("{\"after\": [", log_file);
+    for (size_t i = 0; i < count; i++) {
+        fprintf(log_file, "%s%d", i > 0 ? ", " : "", dependencies[i]);
+    }
+    fputs("]}\n", log_file);
+}
+
+static void log_launch(const ptx_signature *kernel, int blocks, const ptx_counts *counts) {
+    fprintf(log_file, "{\"kernel\": \"%s\", \"blocks\": %d, \"shared_bytes\": %d", kernel->name, blocks,
+            kernel->shared_bytes);
+#define COSTS(X)                                                                                       \
+    X(sectors)                                                                                         \
+    X(conflicts) X(main_loop_conflicts) X(shared_passes) X(l2_sectors) X(dram_sectors) X(block_cycles) \
+        X(longest_block)
+#define PRINT_COST(name) fprintf(log_file, ", \"" #name "\": %lld", (long long)counts->name);
+    COSTS(PRINT_COST)
+    fputs(", \"instructions\": {", log_file);
 #define PRINT_KIND(name) \
     fprintf(log_file, "%s\"" #name "\": %lld", PTX_##name ? ", " : "", (long long)counts->instructions[PTX_##name]);
     PTX_KINDS(PRINT_KIND)
-    fprintf(log_file, "}, \"sectors\": %lld, \"conflicts\": %lld, \"main_loop_conflicts\": %lld}\n",
-            (long long)counts->sectors, (long long)counts->conflicts, (long long)counts->main_loop_conflicts);
+    fputs("}}\n", log_file);
     fflush(log_file);
+}
+
+static int setting_or(int setting, int usual) {
+    return setting != 0 ? setting : usual;
+}
+
+/* Unless the settings say otherwise, these are an Orin Nano's. */
+static ptx_memory memory_system(void) {
+    return (ptx_memory){.multiprocessors = SETTING(multiprocessors),
+                        .l1_kib = setting_or(simulator.l1_kib, 64),
+                        .l2_kib = setting_or(simulator.l2_kib, 2048),
+                        .l1_cycles = setting_or(simulator.l1_cycles, 35),
+                        .l2_cycles = setting_or(simulator.l2_cycles, 200),
+                        .dram_cycles = setting_or(simulator.dram_cycles, 650)};
 }
 
 /* A product takes from 20 to 21 ms, the more the more instructions it has, and any other kernel takes 1. */
@@ -66,13 +99,14 @@ void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters) {
                          .find_region = find_region,
                          .stamp = next_stamp(),
                          .counts_traffic = log_file != NULL,
+                         .memory = memory_system(),
                          .mma_error = simulator.faulty_mma ? 0.1F : 0};
     ptx_counts counts;
     if (!ptx_run(kernel, &launch, &counts)) {
         simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
     if (log_file) {
-        log_launch(name, blocks, &counts);
+        log_launch(ptx_signature_of(kernel), blocks, &counts);
     }
     pass_time(made_up_ms(name, &counts));
 }

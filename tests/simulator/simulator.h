@@ -8,12 +8,19 @@
 
 /* X(name): each is 0 by default. Set them in TERN_SIMULATOR, as in "no_compiler=1,memory_mib=16". */
 #define SIMULATOR_SETTINGS(X)                                                                           \
-    X(failing_call)      /* The number of the call that fails, counting from `calls`. */                \
-    X(failure)           /* What it gives, in place of "out of memory". */                              \
-    X(memory_mib)        /* In place of 4096. */                                                        \
-    X(driver)            /* The version, in place of the board's. */                                    \
-    X(sm)                /* Likewise. */                                                                \
-    X(newest_ptx)        /* Likewise, as in 65. */                                                      \
+    X(failing_call)    /* The number of the call that fails, counting from `calls`. */                  \
+    X(failure)         /* What it gives, in place of "out of memory". */                                \
+    X(memory_mib)      /* In place of 4096. */                                                          \
+    X(driver)          /* The version, in place of the board's. */                                      \
+    X(sm)              /* Likewise. */                                                                  \
+    X(multiprocessors) /* Likewise. */                                                                  \
+    X(l1_kib)          /* The sizes of the caches that traffic is counted behind. */                    \
+    X(l2_kib)                                                                                           \
+    X(l1_cycles) /* The latencies that cycles are counted with. */                                      \
+    X(l2_cycles)                                                                                        \
+    X(dram_cycles)                                                                                      \
+    X(in_order)          /* A graph's nodes run in the order in which they were added. */               \
+    X(newest_ptx)        /* In place of the board's, as in 65. */                                       \
     X(registers)         /* That each thread needs, in place of 128. */                                 \
     X(no_compiler)       /* The JIT library is missing. */                                              \
     X(rejects_cubins)    /* Even the right ones, unless it compiled them. */                            \

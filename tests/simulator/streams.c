@@ -19,6 +19,7 @@ typedef struct queue {
 struct CUgraphNode_st {
     struct CUgraphNode_st *earlier; /* The one that was added before it. */
     queue launch;                   /* Empty once it has its place among the graph's nodes. */
+    int number;                     /* How many were added before it. */
     size_t dependency_count;
     CUgraphNode dependencies[];
 };
@@ -239,6 +240,15 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+static void log_dependencies(CUgraphNode node) {
+    int *numbers = calloc(node->dependency_count + 1, sizeof *numbers);
+    for (size_t i = 0; i < node->dependency_count; i++) {
+        numbers[i] = node->dependencies[i]->number;
+    }
+    log_node(numbers, node->dependency_count);
+    free(numbers);
+}
+
 CUgraphNode add_node(CUgraph graph, const CUgraphNode *dependencies, size_t count, void (*run)(const void *data),
                      const void *data, size_t size) {
     CUgraphNode node = calloc(1, sizeof *node + count * sizeof(CUgraphNode));
@@ -248,6 +258,10 @@ CUgraphNode add_node(CUgraph graph, const CUgraphNode *dependencies, size_t coun
         node->dependencies[i] = dependencies[i];
     }
     append(&node->launch, run, data, size, 0);
+    node->number = node->earlier ? node->earlier->number + 1 : 0;
+    if (simulator.in_order) {
+        log_dependencies(node);
+    }
     return graph->last_added = node;
 }
 
@@ -256,6 +270,9 @@ static void put_in_order(CUgraph graph, CUgraphNode node) {
     const work *w = node->launch.first;
     if (!w) {
         return;
+    }
+    if (simulator.in_order && node->earlier) {
+        put_in_order(graph, node->earlier);
     }
     for (size_t i = 0; i < node->dependency_count; i++) {
         put_in_order(graph, node->dependencies[i]);

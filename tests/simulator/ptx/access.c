@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SECTOR_BYTES = 32, BANK_ROW_BYTES = 128 };
+enum { BANK_ROW_BYTES = 128 };
 
 /* A tag is a phase, above a thread's index or one of these. A writer's tag of 0 is a word that nothing has written. */
 enum { TAG_BITS = 8, SEVERAL_THREADS = 0xfe, IN_FLIGHT = 0xff };
@@ -152,7 +152,7 @@ static void load_parameter(warp *w, const instruction *in) {
 
 typedef enum global_use { COHERENT_READ, READ_ONLY_READ, WRITE } global_use;
 
-static void count_sectors(const warp *w, char *const *places, uint32_t mask) {
+static void count_sectors(warp *w, char *const *places, uint32_t mask, sector_use use) {
     uintptr_t sectors[LANES];
     int count = 0;
     EACH_ACTIVE_LANE (lane, mask) {
@@ -166,6 +166,10 @@ static void count_sectors(const warp *w, char *const *places, uint32_t mask) {
         }
     }
     w->grid->counts->sectors += count;
+    for (int i = 0; i < count; i++) {
+        int wait = use_sector(w->grid, sectors[i], use, w->clock.now);
+        w->clock.memory_wait = (int)tern_max(w->clock.memory_wait, wait);
+    }
 }
 
 static const ptx_region *region_of(const warp *w, const instruction *in, uint64_t address, uint64_t bytes) {
@@ -190,7 +194,7 @@ static inline bool stamp_bytes(uint16_t *stamps, int bytes, uint16_t own) {
     return !clash;
 }
 
-static void locate_global(const warp *w, const instruction *in, int index, int offset, int bytes, uint32_t mask,
+static void locate_global(warp *w, const instruction *in, int index, int offset, int bytes, uint32_t mask,
                           global_use use, char **places) {
     const uint32_t *addresses = operand(w, in, index);
     uint16_t stamp = w->grid->launch->stamp + (use == WRITE);
@@ -211,7 +215,8 @@ static void locate_global(const warp *w, const instruction *in, int index, int o
         places[lane] = region->bytes + (address - region->start);
     }
     if (w->grid->launch->counts_traffic) {
-        count_sectors(w, places, mask);
+        sector_use reading = in->operation.skips_l1 ? READ_PAST_L1 : READ_THROUGH_L1;
+        count_sectors(w, places, mask, use == WRITE ? WRITE_SECTOR : reading);
     }
 }
 
@@ -299,6 +304,10 @@ typedef enum shared_use { READ_BY_THREAD, READ_BY_WARP, WRITE_NOW, WRITE_LATER }
 static void count_conflicts(const warp *w, const uint32_t *addresses, uint32_t mask, int bytes) {
     uint32_t unit = bytes < 4 ? 4 : (uint32_t)bytes;
     uint32_t together = BANK_ROW_BYTES / unit;
+    bool in_pairs = unit > 4; /* A wide access takes half of the passes if each two lanes want the same. */
+    EACH_LANE (lane) {
+        in_pairs = in_pairs && addresses[lane] == addresses[lane ^ 1];
+    }
     for (uint32_t first = 0; first < LANES; first += together) {
         uint32_t wanted[LANES][LANES];
         uint32_t lanes = mask & ALL_LANES >> (LANES - together) << first;
@@ -319,6 +328,10 @@ static void count_conflicts(const warp *w, const uint32_t *addresses, uint32_t m
             }
         }
         w->grid->counts->conflicts += passes - 1;
+        bool joins_earlier_pass = in_pairs && first / together % 2 == 1;
+        if (lanes != 0 && !joins_earlier_pass) {
+            w->grid->counts->shared_passes += passes;
+        }
     }
 }
 
@@ -502,22 +515,24 @@ static void wait_for_all(warp *w, const instruction *in) {
 }
 
 #define AMPERE .sm = 80, .version = 70
+#define START_COPY .run = start_copy, .kind = PTX_global, .waiting = ARRIVES_LATER, AMPERE
+#define STEER_COPIES .kind = PTX_control, .whole_warp = true, AMPERE
 
 /* The decoder takes the vector and the type off the names of loads and stores. */
 const operation memory_operations[] = {
     {.name = "ld_param", .run = load_parameter, .kind = PTX_move},
     {.name = "ld_global", .run = load_global, .kind = PTX_global},
     {.name = "ld_global_nc", .run = load_read_only, .kind = PTX_global},
-    {.name = "ld_global_cg", .run = load_global, .kind = PTX_global},
+    {.name = "ld_global_cg", .run = load_global, .kind = PTX_global, .skips_l1 = true},
     {.name = "atom_global_inc_u32", .run = atomic_increment, .kind = PTX_global, .results = 1},
-    {.name = "membar_gl", .run = order_memory, .kind = PTX_control},
+    {.name = "membar_gl", .run = order_memory, .kind = PTX_control, .waiting = WAITS_FOR_L2},
     {.name = "st_global", .run = store_global, .kind = PTX_global},
     {.name = "red_global_max_u32", .run = atomic_max, .kind = PTX_global},
     {.name = "ld_shared", .run = load_shared, .kind = PTX_shared},
     {.name = "st_shared", .run = store_shared, .kind = PTX_shared},
-    {.name = "cp_async_ca_shared_global", .run = start_copy, .kind = PTX_global, AMPERE},
-    {.name = "cp_async_cg_shared_global", .run = start_copy, .kind = PTX_global, AMPERE},
-    {.name = "cp_async_commit_group", .run = commit_copies, .kind = PTX_control, AMPERE, .whole_warp = true},
-    {.name = "cp_async_wait_group", .run = wait_for_group, .kind = PTX_control, AMPERE, .whole_warp = true},
-    {.name = "cp_async_wait_all", .run = wait_for_all, .kind = PTX_control, AMPERE, .whole_warp = true},
+    {.name = "cp_async_ca_shared_global", START_COPY},
+    {.name = "cp_async_cg_shared_global", START_COPY, .skips_l1 = true},
+    {.name = "cp_async_commit_group", .run = commit_copies, STEER_COPIES},
+    {.name = "cp_async_wait_group", .run = wait_for_group, STEER_COPIES, .waiting = WAITS_FOR_COPIES},
+    {.name = "cp_async_wait_all", .run = wait_for_all, STEER_COPIES, .waiting = WAITS_FOR_COPIES},
     {0}};

@@ -55,12 +55,17 @@ static void run_in_part_of_warp(warp *w, const instruction *in, uint32_t mask) {
 static void run_basic_block(warp *w, basic_block *block, uint32_t mask) {
     const instruction *code = w->grid->kernel->code;
     int64_t conflicts = w->grid->counts->conflicts;
-    for (const instruction *in = &code[block->first], *end = &code[block->end]; in < end && in->run; in++) {
-        w->mask = mask & lanes_that_pass(w, in);
+    bool is_timed = w->grid->launch->counts_traffic;
+    int entry_time = w->clock.now;
+    for (const instruction *in = &code[block->first], *end = &code[block->end]; in < end; in++) {
+        w->mask = in->run ? mask & lanes_that_pass(w, in) : 0; /* The caller follows a branch or a barrier. */
         if (w->mask == ALL_LANES) {
             in->run(w, in);
         } else if (w->mask) {
             run_in_part_of_warp(w, in, w->mask);
+        }
+        if (is_timed) {
+            advance_clock(w, in, entry_time);
         }
     }
     block->runs++;
@@ -137,6 +142,9 @@ static void start_warp(grid *g, warp *w, int index) {
     w->first_thread = index * LANES;
     w->grid = g;
     w->copy_count = w->committed_groups = 0;
+    if (g->launch->counts_traffic) {
+        start_clock(w);
+    }
     EACH_LANE (lane) {
         w->registers[THREAD_INDEX][lane] = (uint32_t)(w->first_thread + lane);
         w->registers[LANE_INDEX][lane] = (uint32_t)lane;
@@ -152,6 +160,9 @@ static void run_block(grid *g) {
     memset(g->shared->readers, 0, (size_t)k->signature.shared_bytes);
     g->shared->phase = 1;
     g->handover = (handover){0};
+    if (g->launch->counts_traffic) {
+        begin_block_in_caches(g);
+    }
     for (int i = 0; i < WARPS; i++) {
         start_warp(g, &warps[i], i);
     }
@@ -167,7 +178,10 @@ static void run_block(grid *g) {
         }
         start = stop;
         pass_barrier(&g->handover);
+        synchronise_clocks(warps);
     }
+    g->counts->block_cycles += warps->clock.now;
+    g->counts->longest_block = tern_max(g->counts->longest_block, warps->clock.now);
 }
 
 static void collect_counts(ptx_kernel *k, ptx_counts *counts) {
@@ -197,6 +211,9 @@ bool ptx_run(ptx_kernel *kernel, const ptx_launch *launch, ptx_counts *counts) {
     static shared_memory shared;
     grid g = {.kernel = kernel, .launch = launch, .counts = counts, .shared = &shared};
     *counts = (ptx_counts){0};
+    if (launch->counts_traffic) {
+        begin_launch_in_caches(&g);
+    }
     bool finished = run_grid(&g);
     collect_counts(kernel, counts);
     return finished;

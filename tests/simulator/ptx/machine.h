@@ -7,7 +7,7 @@
 #include <setjmp.h>
 
 enum { LANES = 32, WARPS = PTX_BLOCK_THREADS / LANES, MOST_OPERANDS = 20, MOST_RESULTS = 8, NONE = -1 };
-enum { SHARED_BYTES = 48 << 10, MOST_PENDING_COPIES = 64 };
+enum { SECTOR_BYTES = 32, SHARED_BYTES = 48 << 10, MOST_PENDING_COPIES = 64 };
 #define ALL_LANES 0xffffffffU
 #define EACH_LANE(lane) for (int lane = 0; lane < LANES; lane++) /* NOLINT(bugprone-macro-parentheses) */
 #define EACH_ACTIVE_LANE(lane, mask)                             /* NOLINTNEXTLINE(bugprone-macro-parentheses) */ \
@@ -22,6 +22,9 @@ typedef void handler(warp *w, const instruction *in);
 
 typedef enum flow { FLOW_ON, FLOW_BRANCH, FLOW_BARRIER, FLOW_EXIT } flow;
 
+/* What an instruction has to do with waiting, beyond its arguments and results. */
+typedef enum waiting { NO_WAITING, ARRIVES_LATER, WAITS_FOR_COPIES, WAITS_FOR_L2 } waiting;
+
 /* What a mnemonic means. */
 typedef struct operation {
     const char *name; /* With underscores for its dots. */
@@ -30,7 +33,9 @@ typedef struct operation {
     int results;     /* So many of the first operands are written. */
     int sm, version; /* The oldest GPU and PTX that have it. */
     bool whole_warp; /* Whether all lanes must execute it together. */
+    bool skips_l1;   /* Of a global load. */
     flow flow;
+    waiting waiting;
 } operation;
 
 struct instruction {
@@ -100,6 +105,16 @@ typedef struct pending_copy {
     int bytes, group;
 } pending_copy;
 
+/* A warp's own time, in cycles since its block began; see clocks.c. */
+enum { TIMED_COPY_GROUPS = 8 };
+
+typedef struct warp_clock {
+    int now;
+    int memory_wait;                     /* For the slowest sector of the instruction that has just run. */
+    int *rows_ready;                     /* When each row of registers gets its latest value. */
+    int copies_ready[TIMED_COPY_GROUPS]; /* When each of the latest groups of asynchronous copies has arrived. */
+} warp_clock;
+
 struct warp {
     row *registers;
     uint32_t mask; /* The lanes that execute this instruction. */
@@ -107,6 +122,7 @@ struct warp {
     grid *grid;
     pending_copy copies[MOST_PENDING_COPIES];
     int copy_count, committed_groups;
+    warp_clock clock;
 };
 
 static inline uint32_t *operand(const warp *w, const instruction *in, int index) {
@@ -121,6 +137,25 @@ extern const operation arithmetic_operations[], memory_operations[], warp_operat
 
 /* Call when a block's threads have all reached a barrier. */
 void pass_barrier(handover *h);
+
+/* ---- Costs, which are counted only if the launch asks for them ---- */
+
+typedef enum sector_use { READ_THROUGH_L1, READ_PAST_L1, WRITE_SECTOR } sector_use;
+
+void begin_launch_in_caches(const grid *g);
+void begin_block_in_caches(const grid *g);
+
+/* Counts the traffic of one access to a sector. Returns the cycles until its bytes arrive, if they are asked for `now`.
+ */
+int use_sector(const grid *g, uint64_t sector, sector_use use, int now);
+
+void start_clock(warp *w);
+
+/* Call after the instruction has run. `earliest` is when the warp entered its basic block. */
+void advance_clock(warp *w, const instruction *in, int earliest);
+
+/* At a barrier, and at a block's end, every warp waits for the slowest. */
+void synchronise_clocks(warp *warps);
 
 /* Finds the basic blocks, their order and the main loop. */
 void find_basic_blocks(ptx_kernel *kernel);

@@ -24,7 +24,20 @@ typedef struct ptx_counts {
     int64_t sectors;                      /* Of 32 bytes of global memory, summed over the accesses. */
     int64_t conflicts;                    /* Extra passes over shared memory, because lanes wanted one bank. */
     int64_t main_loop_conflicts;          /* Those in the first loop that has a barrier. */
+    int64_t shared_passes;                /* All passes over shared memory. */
+    int64_t l2_sectors;                   /* The sectors that the L1 caches could not serve. */
+    int64_t dram_sectors;                 /* Those that the L2 cache fetched or wrote back. */
+    int64_t block_cycles;                 /* The cycles that each block would take alone, summed over the blocks. */
+    int64_t longest_block;                /* The most of those. */
 } ptx_counts;
+
+/* The caches that traffic is counted behind, and the cycles that a load from each level takes. The sizes must be the
+ * same for every launch of a process. */
+typedef struct ptx_memory {
+    int multiprocessors;
+    int l1_kib, l2_kib;
+    int l1_cycles, l2_cycles, dram_cycles;
+} ptx_memory;
 
 typedef struct ptx_kernel ptx_kernel;
 
@@ -58,7 +71,8 @@ typedef struct ptx_launch {
     /* Gives the allocation at an address; or NULL. */
     const ptx_region *(*find_region)(uint64_t address);
     uint16_t stamp;      /* Even, above 0, and unlike that of any earlier launch which the regions remember. */
-    bool counts_traffic; /* Sectors and conflicts are slow to count. */
+    bool counts_traffic; /* Sectors, conflicts and cycles are slow to count. */
+    ptx_memory memory;   /* Read only if they are counted. */
     float mma_error;     /* Added to every sum of a tensor core, as a faulty one might. */
 } ptx_launch;
 
