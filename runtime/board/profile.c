@@ -113,6 +113,12 @@ static bool read_sm(tern_board *board, const char *value) {
     return board->sm >= MIN_SM;
 }
 
+static bool read_multiprocessors(tern_board *board, const char *value) {
+    enum { MOST_MULTIPROCESSORS = 1024 };
+    board->multiprocessors = (int)read_number(value, MOST_MULTIPROCESSORS);
+    return board->multiprocessors >= 1;
+}
+
 static bool read_cudnn(tern_board *board, const char *value) {
     board->cudnn = tern_cudnn_use_named(value);
     return board->cudnn != TERN_CUDNN_DEFAULT;
@@ -134,6 +140,7 @@ static const struct key {
     {"cpu", "cores", read_cores, "a list such as 0,3-5, or all"},
     {"cpu", "convolutions", read_convolutions, "auto or xnnpack"},
     {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
+    {"cuda", "multiprocessors", read_multiprocessors, "a number from 1 to 1024"},
     {"cuda", "cudnn", read_cudnn, "auto, off or force"},
 };
 

@@ -19,6 +19,7 @@ typedef struct tern_board {
     cpu_set_t cores;      /* Empty for all. */
     bool xnnpack_only;    /* Whether XNNPACK gets every convolution that it has a kernel for. */
     int sm;               /* Its CUDA GPU's compute capability, as 87 for sm_87; or 0. */
+    int multiprocessors;  /* Of that GPU; or 0. */
     tern_cudnn_use cudnn;
 } tern_board;
 

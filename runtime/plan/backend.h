@@ -21,6 +21,7 @@ typedef struct tern_settings {
     tern_cudnn_use cudnn; /* The default has been resolved to one of the other choices. */
     tern_cache *cache;    /* NULL if the caller wants none. Valid only during the call that is given it. */
     int sm;               /* The compute capability of the board's CUDA GPU, to plan without opening it; or 0. */
+    int multiprocessors;  /* Of that GPU, likewise. */
     tern_tuning tuning;
     tern_progress_callback *progress; /* May be NULL. */
     void *progress_context;

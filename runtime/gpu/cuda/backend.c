@@ -38,9 +38,12 @@ static bool wants_int8(const tern_settings *settings, int sm) {
     return settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN && tern_cuda_has_int8(sm);
 }
 
-/* To plan without a device, this is as many as a Nano, a TX2, a Xavier NX or an Orin Nano has. */
-static int usual_multiprocessors(int sm) {
-    switch (sm) {
+/* To plan without a device. Unless the profile says, it has as many as a Nano, a TX2, a Xavier NX or an Orin Nano. */
+static int planned_multiprocessors(const tern_settings *settings) {
+    if (settings->multiprocessors > 0) {
+        return settings->multiprocessors;
+    }
+    switch (settings->sm) {
     case 53:
         return 1;
     case 62:
@@ -57,7 +60,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     if (runner) {
         *limits = ((const cuda_runner *)runner)->limits;
     } else {
-        *limits = limits_for(settings, usual_multiprocessors(settings->sm), tern_cuda_half_math(settings->sm));
+        *limits = limits_for(settings, planned_multiprocessors(settings), tern_cuda_half_math(settings->sm));
         limits->int8 = wants_int8(settings, settings->sm);
     }
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
