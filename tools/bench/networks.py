@@ -103,20 +103,96 @@ def shufflenet_v2(height: int = 224, width: int = 224) -> onnx.ModelProto:
     return g.model(height, width, [g.classify(g.conv(x, 1024))])
 
 
+def convnext_tiny(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    """With its layer scales folded into the weights."""
+    g = Graph("relu")
+
+    def downsample(x: str, filters: int, side: int) -> str:
+        weights = g.weights(filters, g.channels[x], side, side)
+        return g.add("Conv", x, weights, g.weights(filters), channels=filters, strides=[side, side])
+
+    def channels_last(x: str) -> str:
+        return g.add("Transpose", x, perm=[0, 2, 3, 1])
+
+    def channels_first(x: str) -> str:
+        return g.add("Transpose", x, perm=[0, 3, 1, 2])
+
+    def norm(x: str) -> str:
+        return g.add("LayerNormalization", x, g.constant(np.ones(g.channels[x], "f")), g.weights(g.channels[x]))
+
+    x = channels_first(norm(channels_last(downsample("images", 96, 4))))
+    for size, depth in (96, 3), (192, 3), (384, 9), (768, 3):
+        if size != g.channels[x]:
+            x = downsample(channels_first(norm(channels_last(x))), size, 2)
+        for _ in range(depth):
+            y = g.dense(norm(channels_last(g.depthwise(x, 7))), 4 * size)
+            x = g.add("Add", x, channels_first(g.dense(gelu(g, y), size)))
+    return g.model(height, width, [g.dense(norm(g.add("ReduceMean", x, axes=[2, 3], keepdims=0)), 1000)])
+
+
+def googlenet(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    g = Graph("relu")
+
+    def inception(x: str, ones: int, narrow: int, threes: int, narrower: int, fives: int, pooled: int) -> str:
+        windows = g.conv(g.conv(x, narrow), threes, 3), g.conv(g.conv(x, narrower), fives, 3)
+        return g.concat(g.conv(x, ones), *windows, g.conv(g.max_pool(x, 3, 1), pooled))
+
+    stages = [
+        [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
+        [(192, 96, 208, 16, 48, 64), (160, 112, 224, 24, 64, 64), (128, 128, 256, 24, 64, 64)],
+        [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+    ]
+    stages[1] += [(112, 144, 288, 32, 64, 64), (256, 160, 320, 32, 128, 128)]
+    x = g.conv(g.conv(g.max_pool(g.conv("images", 64, 7, 2), 3, 2), 64), 192, 3)
+    for stage in stages:
+        x = g.max_pool(x, 3, 2)
+        for widths in stage:
+            x = inception(x, *widths)
+    return g.model(height, width, [g.dense(g.add("ReduceMean", x, axes=[2, 3], keepdims=0), 1000)])
+
+
+def unet(height: int = 128, width: int = 128) -> onnx.ModelProto:
+    """With GroupNorm in eight groups, as PyTorch writes it."""
+    g = Graph("silu")
+
+    def layer(x: str, filters: int) -> str:
+        x = g.linear_conv(x, filters, 3)
+        ones, zeros = g.constant(np.ones(8, "f")), g.constant(np.zeros(8, "f"))
+        y = g.add("Reshape", g.add("InstanceNormalization", g.reshape(x, 0, 8, -1), ones, zeros), g.add("Shape", x))
+        return g.activate(g.add("Add", g.add("Mul", y, g.weights(filters, 1, 1)), g.weights(filters, 1, 1)))
+
+    skips = [layer(layer("images", 32), 32)]
+    for filters in 64, 128, 256:
+        skips.append(layer(layer(g.max_pool(skips[-1], 3, 2), filters), filters))
+    x = skips.pop()
+    for skip in reversed(skips):
+        x = layer(layer(g.concat(g.doubled(x), skip), g.channels[skip]), g.channels[skip])
+    return g.model(height, width, [g.linear_conv(x, 2)])
+
+
+def gelu(g: Graph, x: str) -> str:
+    gate = g.add("Add", g.add("Erf", g.add("Div", x, g.constant(np.float32(2**0.5)))), g.constant(np.float32(1)))
+    return g.add("Mul", g.add("Mul", x, gate), g.constant(np.float32(0.5)))
+
+
 def vit_tiny(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    return vision_transformer(height, width, size=192, heads=3)
+
+
+def vit_base(height: int = 224, width: int = 224) -> onnx.ModelProto:
+    return vision_transformer(height, width, size=768, heads=12)
+
+
+def vision_transformer(height: int, width: int, size: int, heads: int) -> onnx.ModelProto:
     """With a mean over the patches in place of a class token."""
     g = Graph("relu")
-    size, heads, patches = 192, 3, height // 16 * (width // 16)
+    patches = height // 16 * (width // 16)
 
     def norm(x: str) -> str:
         return g.add("LayerNormalization", x, g.constant(np.ones(size, "f")), g.weights(size))
 
     def by_head(x: str, *order: int) -> str:
         return g.add("Transpose", g.reshape(g.dense(x, size), 1, patches, heads, -1), perm=order)
-
-    def gelu(x: str) -> str:
-        gate = g.add("Add", g.add("Erf", g.add("Div", x, g.constant(np.float32(2**0.5)))), g.constant(np.float32(1)))
-        return g.add("Mul", g.add("Mul", x, gate), g.constant(np.float32(0.5)))
 
     x = g.add("Conv", "images", g.weights(size, 3, 16, 16), channels=size, kernel_shape=[16, 16], strides=[16, 16])
     x = g.add("Add", g.add("Transpose", g.reshape(x, 1, size, -1), perm=[0, 2, 1]), g.weights(1, patches, size))
@@ -126,7 +202,7 @@ def vit_tiny(height: int = 224, width: int = 224) -> onnx.ModelProto:
         shares = g.add("Softmax", g.add("Mul", scores, g.constant(np.float32((size / heads) ** -0.5))))
         y = g.add("Transpose", g.add("MatMul", shares, by_head(y, 0, 2, 1, 3)), perm=[0, 2, 1, 3])
         x = g.add("Add", x, g.dense(g.reshape(y, 1, patches, size), size))
-        x = g.add("Add", x, g.dense(gelu(g.dense(norm(x), 4 * size)), size))
+        x = g.add("Add", x, g.dense(gelu(g, g.dense(norm(x), 4 * size)), size))
     return g.model(height, width, [g.dense(g.add("ReduceMean", norm(x), axes=[1], keepdims=0), 1000)])
 
 
