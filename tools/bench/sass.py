@@ -1,5 +1,7 @@
 """Assembles PTX with NVIDIA's ptxas, and looks at the machine code. That needs no GPU."""
 
+import hashlib
+import json
 import re
 import subprocess
 import tempfile
@@ -7,7 +9,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-TOOLS = Path(".deps/conda/ptxas-nvdisasm/bin")
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".deps/conda/ptxas-nvdisasm/bin"
 PACKAGES = ["cuda-nvcc-tools=12.9", "cuda-nvdisasm=12.9"]  # The last that know Nano, TX2 and Xavier.
 
 
@@ -44,7 +47,7 @@ def main_loop(code: str) -> Counter[str]:
 
 
 def assemble(ptx: Path, sm: int) -> dict[str, Kernel]:
-    output_of("tools/setup/conda", TOOLS.parent.name, *PACKAGES)
+    output_of(ROOT / "tools/setup/conda", TOOLS.parent.name, *PACKAGES)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         report = output_of(TOOLS / "ptxas", f"-arch=sm_{sm}", "-v", ptx, "-o", cubin.name)
         listing = output_of(TOOLS / "nvdisasm", "--print-code", cubin.name)
@@ -58,3 +61,15 @@ def assemble(ptx: Path, sm: int) -> dict[str, Kernel]:
             main_loop=main_loop(code[name]),
         )
     return kernels
+
+
+def registers(ptx: Path, sm: int) -> dict[str, int]:
+    """Each kernel's registers. Assembling is slow, so the answer is kept beside the PTX, under a digest of its text."""
+    kept = ptx.with_suffix(f".{hashlib.sha256(ptx.read_bytes()).hexdigest()[:16]}.sm_{sm}.json")
+    if not kept.exists():
+        counts = {name: kernel.registers for name, kernel in assemble(ptx, sm).items()}
+        with tempfile.NamedTemporaryFile("w", dir=ptx.parent, delete=False) as partial:
+            json.dump(counts, partial)
+        Path(partial.name).replace(kept)  # Estimates run side by side.
+    known: dict[str, int] = json.loads(kept.read_text())
+    return known
