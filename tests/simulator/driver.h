@@ -15,6 +15,7 @@ TERN_CUDA_LATER_FUNCTIONS(DECLARE)
 typedef struct personality {
     const char *name;
     int sm, multiprocessors, registers, driver, newest_ptx;
+    int shared_kib; /* The most that a kernel may ask for. */
 } personality;
 
 extern const personality board;
@@ -74,7 +75,7 @@ void finish_stream(CUstream stream);
 void finish_all_streams(void);
 
 /* Executes a kernel now. A made-up time passes. */
-void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters);
+void run_kernel(ptx_kernel *kernel, int blocks, int dynamic_shared_bytes, const void *parameters);
 
 /* Marks the start of a graph among the counts of the launches. */
 void log_graph(void);

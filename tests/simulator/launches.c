@@ -35,13 +35,12 @@ void log_node(const int *dependencies, size_t count) {
     fputs("]}\n", log_file);
 }
 
-static void log_launch(const ptx_signature *kernel, int blocks, const ptx_counts *counts) {
-    fprintf(log_file, "{\"kernel\": \"%s\", \"blocks\": %d, \"shared_bytes\": %d", kernel->name, blocks,
-            kernel->shared_bytes);
-#define COSTS(X)                                                                                       \
-    X(sectors)                                                                                         \
-    X(conflicts) X(main_loop_conflicts) X(shared_passes) X(l2_sectors) X(dram_sectors) X(block_cycles) \
-        X(longest_block)
+static void log_launch(const ptx_signature *kernel, const ptx_launch *launch, const ptx_counts *counts) {
+    fprintf(log_file, "{\"kernel\": \"%s\", \"blocks\": %d, \"shared_bytes\": %d", kernel->name, launch->blocks,
+            kernel->shared_bytes + launch->dynamic_shared_bytes);
+#define COSTS(X) \
+    X(sectors)   \
+    X(conflicts) X(main_loop_conflicts) X(shared_passes) X(l2_sectors) X(dram_sectors) X(block_cycles) X(longest_block)
 #define PRINT_COST(name) fprintf(log_file, ", \"" #name "\": %lld", (long long)counts->name);
     COSTS(PRINT_COST)
     fputs(", \"instructions\": {", log_file);
@@ -92,9 +91,10 @@ static uint16_t next_stamp(void) {
     return next_stamp();
 }
 
-void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters) {
+void run_kernel(ptx_kernel *kernel, int blocks, int dynamic_shared_bytes, const void *parameters) {
     const char *name = ptx_signature_of(kernel)->name;
     ptx_launch launch = {.blocks = blocks,
+                         .dynamic_shared_bytes = dynamic_shared_bytes,
                          .parameters = parameters,
                          .find_region = find_region,
                          .stamp = next_stamp(),
@@ -106,7 +106,7 @@ void run_kernel(ptx_kernel *kernel, int blocks, const void *parameters) {
         simulator.dead = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
     if (log_file) {
-        log_launch(ptx_signature_of(kernel), blocks, &counts);
+        log_launch(ptx_signature_of(kernel), &launch, &counts);
     }
     pass_time(made_up_ms(name, &counts));
 }

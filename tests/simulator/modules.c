@@ -19,6 +19,7 @@ struct CUfunc_st {
     const image *owner;
     char *name;
     ptx_kernel *kernel;
+    int most_dynamic_shared_bytes; /* What was last asked for. */
 };
 
 struct CUmod_st {
@@ -161,7 +162,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
         return CUDA_ERROR_NOT_FOUND;
     }
     *function = malloc(sizeof **function);
-    **function = (struct CUfunc_st){loaded->functions, loaded, strdup(name), NULL};
+    **function = (struct CUfunc_st){loaded->functions, loaded, strdup(name), NULL, 0};
     loaded->functions = *function;
     return CUDA_SUCCESS;
 }
@@ -183,24 +184,38 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     return CUDA_SUCCESS;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    CALL(IN_CONTEXT);
+    RULE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "attribute %u cannot be set", attribute);
+    if (value > board.shared_kib << 10) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    function->most_dynamic_shared_bytes = value;
+    return CUDA_SUCCESS;
+}
+
 typedef struct kernel_launch {
     ptx_kernel *kernel;
     int blocks;
+    int dynamic_shared_bytes;
     _Alignas(16) char parameters[PTX_PARAMETER_BYTES];
 } kernel_launch;
 
 static void run_launch(const void *data) {
     const kernel_launch *launch = data;
     RULE(launch->kernel, "that kernel is machine code, and only PTX is simulated");
-    run_kernel(launch->kernel, launch->blocks, launch->parameters);
+    run_kernel(launch->kernel, launch->blocks, launch->dynamic_shared_bytes, launch->parameters);
 }
 
 static CUresult describe_launch(const tern_cuda_kernel_node *call, kernel_launch *launch, size_t *size) {
     CUfunction function = call->function;
     RULE(call->grid[0] >= 1 && call->grid[0] <= INT32_MAX, "a grid of %u blocks", call->grid[0]);
     RULE(call->grid[1] == 1 && call->grid[2] == 1 && call->block[0] == PTX_BLOCK_THREADS && call->block[1] == 1 &&
-             call->block[2] == 1 && !call->shared_bytes && !call->extra,
+             call->block[2] == 1 && !call->extra,
          "%s was launched in a shape that it is not written for", function->name);
+    enum { SHARED_BYTES_UNASKED = 48 << 10 };
+    RULE(call->shared_bytes <= tern_max(SHARED_BYTES_UNASKED, function->most_dynamic_shared_bytes),
+         "%s was launched with more shared memory than was asked for it", function->name);
     if (registers() * PTX_BLOCK_THREADS > board.registers) {
         return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
     }
@@ -214,7 +229,8 @@ static CUresult describe_launch(const tern_cuda_kernel_node *call, kernel_launch
     }
 
     const ptx_signature *signature = ptx_signature_of(function->kernel);
-    *launch = (kernel_launch){.kernel = function->kernel, .blocks = (int)call->grid[0]};
+    *launch = (kernel_launch){
+        .kernel = function->kernel, .blocks = (int)call->grid[0], .dynamic_shared_bytes = (int)call->shared_bytes};
     for (int i = 0; i < signature->parameter_count; i++) {
         memcpy(launch->parameters + signature->parameters[i].offset, call->parameters[i],
                (size_t)signature->parameters[i].size);

@@ -48,6 +48,11 @@ def layout(cute, operation, member):
     return np.add.outer(offsets(shape[0], stride[0]), offsets(shape[1], stride[1]))
 
 
+def in_pairs(small_integers, kind):
+    halves = (small_integers.view(np.uint32) >> 16).astype(np.uint16) if kind == "bf16" else small_integers.astype("e")
+    return halves.view(np.uint32)
+
+
 def registers(kind, first, count):
     return "{" + ", ".join(f"%{kind}{first + i}" for i in range(count)) + "}"
 
@@ -56,11 +61,13 @@ def registers(kind, first, count):
     ("operation", "m", "n", "k", "board", "sm", "version"),
     [
         ("SM80_16x8x16_F32F16F16F32_TN", 16, 8, 16, "orin", 80, "7.0"),
+        ("SM80_16x8x16_F32BF16BF16F32_TN", 16, 8, 16, "orin", 80, "7.0"),
         ("SM70_8x8x4_F32F16F16F32_TN", 8, 8, 4, "xavier", 72, "6.4"),
     ],
 )
 def test_mma(launch, cute, operation, m, n, k, board, sm, version):
     lanes, a_at, b_at, c_at = (layout(cute, operation, member) for member in ["ThrID", "ALayout", "BLayout", "CLayout"])
+    kind = "bf16" if "BF16" in operation else "f16"
     a_words, b_words, c_words = a_at.shape[1] // 2, b_at.shape[1] // 2, c_at.shape[1]
     noise, words, wanted = (
         np.random.default_rng(0),
@@ -71,14 +78,14 @@ def test_mma(launch, cute, operation, m, n, k, board, sm, version):
         if not np.isnan(wanted[first, 0]):
             continue
         a, b, c = (noise.integers(-9, 10, shape).astype("f") for shape in [(m, k), (n, k), (m, n)])
-        words[first + lanes, :a_words] = a.ravel("F")[a_at].astype("e").view(np.uint32)
-        words[first + lanes, 4 : 4 + b_words] = b.ravel("F")[b_at].astype("e").view(np.uint32)
+        words[first + lanes, :a_words] = in_pairs(a.ravel("F")[a_at], kind)
+        words[first + lanes, 4 : 4 + b_words] = in_pairs(b.ravel("F")[b_at], kind)
         words[first + lanes, 8 : 8 + c_words] = c.ravel("F")[c_at].view(np.uint32)
         wanted[first + lanes] = (a @ b.T + c).ravel("F")[c_at]
 
     sums = registers("f", 0, c_words)
     body = "".join(f"ld.global.u32 %r{i}, [%own+{4 * i}]; ld.global.f32 %f{i}, [%own+{32 + 4 * i}];" for i in range(8))
-    body += f"mma.sync.aligned.m{m}n{n}k{k}.row.col.f32.f16.f16.f32 {sums}, "
+    body += f"mma.sync.aligned.m{m}n{n}k{k}.row.col.f32.{kind}.{kind}.f32 {sums}, "
     body += f"{registers('r', 0, a_words)}, {registers('r', 4, b_words)}, {sums};"
     body += "".join(f"st.global.f32 [%own+{4 * i}], %f{i};" for i in range(c_words))
     assert np.array_equal(launch(body, words, board, sm, version).words[:, :c_words].view("f"), wanted)

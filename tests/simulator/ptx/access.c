@@ -396,7 +396,7 @@ use_shared(const warp *w, const instruction *in, const uint32_t *addresses, uint
     if (all_bits % (uint32_t)bytes) {
         FAULT(w, in, "a misaligned access of %d bytes of shared memory", bytes);
     }
-    if (highest >= (uint32_t)w->grid->kernel->signature.shared_bytes) {
+    if (highest >= (uint32_t)w->grid->shared_bytes) {
         FAULT(w, in, "an access past the end of shared memory, at byte %u", highest);
     }
     verdicts used = (verdicts){0, 4, 8, 12} < bytes;

@@ -83,6 +83,21 @@ static inline f32 most(f32 a, f32 b) {
     return a > b || b != b ? a : b;
 }
 
+/* To nearest, with ties to even. A NaN becomes the canonical one. */
+static inline u32 to_bf16(f32 x) {
+    u32 bits = __builtin_bit_cast(u32, x);
+    u32 half_way = 0x7fff + (bits >> 16 & 1);
+    return x != x ? 0x7fff : (bits + half_way) >> 16;
+}
+static inline f32 low_bf16(u32 pair) {
+    return __builtin_bit_cast(f32, pair << 16);
+}
+static inline f32 high_bf16(u32 pair) {
+    return __builtin_bit_cast(f32, pair & 0xffff0000U);
+}
+#define ON_BF16_PAIRS(function, a, b) \
+    (to_bf16(function(low_bf16(a), low_bf16(b))) | to_bf16(function(high_bf16(a), high_bf16(b))) << 16)
+
 /* `size` bits from bit `first`, with zeros or the sign above them. */
 static inline u64 unsigned_field(u64 x, u32 first, u32 size) {
     return size ? x << (64 - first - size) >> (64 - size) : 0;
@@ -210,6 +225,13 @@ static inline s32 dot_product(u32 a, u32 b) {
     X(cvt_f32_f64, arithmetic, f32, f64, f32, f32, a) \
     X(cvt_f16_f32, arithmetic, f16, f32, f32, f32, a)
 
+#define AMPERE_OPERATIONS(X) \
+    X(cvt_bf16x2_f32, arithmetic, u32, f32, f32, f32, to_bf16(a) << 16 | to_bf16(b)) \
+    X(min_bf16x2, arithmetic, u32, u32, u32, u32, ON_BF16_PAIRS(least, a, b)) \
+    X(max_bf16x2, arithmetic, u32, u32, u32, u32, ON_BF16_PAIRS(most, a, b)) \
+    X(min_NaN_f32, arithmetic, f32, f32, f32, f32, a != a || b != b ? NAN : least(a, b)) \
+    X(max_NaN_f32, arithmetic, f32, f32, f32, f32, a != a || b != b ? NAN : most(a, b))
+
 /* X(name, kind, expression), on both halves of each register. An FP16 register's high half is junk. */
 #define HALF_OPERATIONS(X) \
     X(add_f16, arithmetic, a + b) X(add_f16x2, arithmetic, a + b) X(sub_f16x2, arithmetic, a - b) \
@@ -232,6 +254,7 @@ static inline s32 dot_product(u32 a, u32 b) {
         }                                                                 \
     }
 LANEWISE_OPERATIONS(DEFINE_LANEWISE) /* NOLINT: each expression is right for some of its types only. */
+AMPERE_OPERATIONS(DEFINE_LANEWISE)   /* NOLINT: likewise. */
 
 DEFINE_LANEWISE(dp4a, fma, u32, u32, u32, u32, c + (u32)dot_product(a, b))
 
@@ -307,6 +330,8 @@ static void insert_bits(warp *w, const instruction *in) {
 
 #define LANEWISE_ROW(mnemonic, its_kind, ...) \
     {.name = #mnemonic, .run = run_##mnemonic, .kind = PTX_##its_kind, .results = 1},
+#define AMPERE_ROW(mnemonic, its_kind, ...) \
+    {.name = #mnemonic, .run = run_##mnemonic, .kind = PTX_##its_kind, .results = 1, .sm = 80, .version = 70},
 #define HALF_ROW(mnemonic, its_kind, ...) \
     {.name = #mnemonic, .run = run_##mnemonic, .kind = PTX_##its_kind, .results = 1, .sm = 53, .version = 42},
 
@@ -317,4 +342,4 @@ const operation arithmetic_operations[] = {
     {.name = "unpack_u32", .run = unpack_u32, .kind = PTX_move, .results = 2},
     {.name = "unpack_u64", .run = unpack_u64, .kind = PTX_move, .results = 2},
     {.name = "bfi_u32", .run = insert_bits, .kind = PTX_arithmetic, .results = 1},
-    LANEWISE_OPERATIONS(LANEWISE_ROW) HALF_OPERATIONS(HALF_ROW){0}};
+    LANEWISE_OPERATIONS(LANEWISE_ROW) AMPERE_OPERATIONS(AMPERE_ROW) HALF_OPERATIONS(HALF_ROW){0}};

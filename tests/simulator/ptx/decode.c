@@ -27,6 +27,7 @@ typedef struct decoder {
     struct hsearch_data names;
     value *values; /* Until rows are given out, operands are indices of these. */
     int value_count;
+    bool has_dynamic_shared;
 } decoder;
 
 #define REJECT(d, ...) ptx_abort((d)->kernel->signature.name, (d)->line, __VA_ARGS__)
@@ -134,10 +135,15 @@ static value *declare_shared(decoder *d, const char *name) {
         if (strcmp(declared, name) != 0) {
             continue;
         }
+        bool is_dynamic = strstr(line, "[]") != NULL;
+        if (d->has_dynamic_shared || (is_dynamic && *used > 0)) {
+            REJECT(d, "dynamic shared memory beside other shared variables is not simulated");
+        }
+        d->has_dynamic_shared = is_dynamic;
         int start = (int)tern_round_up(*used, alignment);
-        *used = start + size;
-        if (*used > SHARED_BYTES) {
-            REJECT(d, "the kernel has more than %d bytes of shared memory", SHARED_BYTES);
+        *used = is_dynamic ? 0 : start + size;
+        if (*used > STATIC_SHARED_BYTES) {
+            REJECT(d, "the kernel has more than %d bytes of shared memory", STATIC_SHARED_BYTES);
         }
         return declare_constant(d, name, (uint64_t)start);
     }

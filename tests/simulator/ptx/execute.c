@@ -156,8 +156,8 @@ static void start_warp(grid *g, warp *w, int index) {
 static void run_block(grid *g) {
     static warp warps[WARPS];
     const ptx_kernel *k = g->kernel;
-    memset(g->shared->writers, 0, (size_t)k->signature.shared_bytes);
-    memset(g->shared->readers, 0, (size_t)k->signature.shared_bytes);
+    memset(g->shared->writers, 0, (size_t)g->shared_bytes);
+    memset(g->shared->readers, 0, (size_t)g->shared_bytes);
     g->shared->phase = 1;
     g->handover = (handover){0};
     if (g->launch->counts_traffic) {
@@ -210,6 +210,7 @@ static bool run_grid(grid *g) {
 bool ptx_run(ptx_kernel *kernel, const ptx_launch *launch, ptx_counts *counts) {
     static shared_memory shared;
     grid g = {.kernel = kernel, .launch = launch, .counts = counts, .shared = &shared};
+    g.shared_bytes = kernel->signature.shared_bytes + launch->dynamic_shared_bytes;
     *counts = (ptx_counts){0};
     if (launch->counts_traffic) {
         begin_launch_in_caches(&g);

@@ -7,7 +7,7 @@
 #include <setjmp.h>
 
 enum { LANES = 32, WARPS = PTX_BLOCK_THREADS / LANES, MOST_OPERANDS = 20, MOST_RESULTS = 8, NONE = -1 };
-enum { SECTOR_BYTES = 32, SHARED_BYTES = 48 << 10, MOST_PENDING_COPIES = 64 };
+enum { SECTOR_BYTES = 32, STATIC_SHARED_BYTES = 48 << 10, SHARED_BYTES = 164 << 10, MOST_PENDING_COPIES = 64 };
 #define ALL_LANES 0xffffffffU
 #define EACH_LANE(lane) for (int lane = 0; lane < LANES; lane++) /* NOLINT(bugprone-macro-parentheses) */
 #define EACH_ACTIVE_LANE(lane, mask)                             /* NOLINTNEXTLINE(bugprone-macro-parentheses) */ \
@@ -93,6 +93,7 @@ typedef struct grid {
     ptx_counts *counts;
     int block;
     shared_memory *shared;
+    int shared_bytes; /* How much of it a block has: the kernel's own, and then the launch's. */
     handover handover;
     const ptx_region *region; /* The last one that was used. */
     jmp_buf on_illegal_address;

@@ -67,6 +67,7 @@ typedef struct ptx_region {
 
 typedef struct ptx_launch {
     int blocks;
+    int dynamic_shared_bytes;
     const void *parameters;
     /* Gives the allocation at an address; or NULL. */
     const ptx_region *(*find_region)(uint64_t address);

@@ -15,12 +15,21 @@ static void widen_register(const uint32_t *r, float pairs[LANES][2]) {
     }
 }
 
+/* The same for BF16, which is the upper half of FP32. */
+static void widen_bf16_register(const uint32_t *r, float pairs[LANES][2]) {
+    EACH_LANE (lane) {
+        pairs[lane][0] = __builtin_bit_cast(float, r[lane] << 16);
+        pairs[lane][1] = __builtin_bit_cast(float, r[lane] & 0xffff0000U);
+    }
+}
+
 static float *reals(const warp *w, const instruction *in, int index) {
     return (float *)operand(w, in, index);
 }
 
 /* D = A B + C, where A is 16x16 and B is 16x8. Four neighbouring lanes share a row of A and C, and a column of B. */
-static void mma_m16n8k16(warp *w, const instruction *in) {
+static inline __attribute__((always_inline)) void mma_m16n8k16(warp *w, const instruction *in,
+                                                               void (*widen)(const uint32_t *, float[LANES][2])) {
 #pragma clang fp contract(fast)
     enum { D = 0, A = 4, B = 8, C = 10 };
     float a[4][LANES][2];
@@ -28,10 +37,10 @@ static void mma_m16n8k16(warp *w, const instruction *in) {
     floats b_rows[16];
     floats sums[2][8];
     for (int i = 0; i < 4; i++) {
-        widen_register(operand(w, in, A + i), a[i]);
+        widen(operand(w, in, A + i), a[i]);
     }
     for (int i = 0; i < 2; i++) {
-        widen_register(operand(w, in, B + i), b[i]);
+        widen(operand(w, in, B + i), b[i]);
     }
     for (int i = 0; i < 4; i++) {
         const float *c = reals(w, in, C + i);
@@ -56,6 +65,14 @@ static void mma_m16n8k16(warp *w, const instruction *in) {
             d[lane] = sums[i / 2][lane / 4][2 * (lane % 4) + i % 2];
         }
     }
+}
+
+static void mma_of_fp16(warp *w, const instruction *in) {
+    mma_m16n8k16(w, in, widen_register);
+}
+
+static void mma_of_bf16(warp *w, const instruction *in) {
+    mma_m16n8k16(w, in, widen_bf16_register);
 }
 
 /* Four separate products of 8x4 by 4x8. Each has four neighbouring lanes and the four that are 16 further on, and each
@@ -264,7 +281,8 @@ static void shuffle_index(warp *w, const instruction *in) {
      .whole_warp = true}
 
 const operation warp_operations[] = {
-    COLLECTIVE("mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32", mma_m16n8k16, mma, 4, 80, 70),
+    COLLECTIVE("mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32", mma_of_fp16, mma, 4, 80, 70),
+    COLLECTIVE("mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32", mma_of_bf16, mma, 4, 80, 70),
     COLLECTIVE("mma_sync_aligned_m8n8k4_row_col_f32_f16_f16_f32", mma_m8n8k4, mma, 8, 70, 64),
     COLLECTIVE("mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32", mma_m16n8k32, mma, 4, 80, 70),
     COLLECTIVE("wmma_load_a_sync_aligned_row_m16n16k16_shared_s8", wmma_load, shared, 2, 72, 63),
