@@ -243,6 +243,7 @@ typedef enum shuffle_mode { UP, DOWN, BUTTERFLY, INDEX } shuffle_mode;
 static void shuffle(warp *w, const instruction *in, shuffle_mode mode) {
     row values;
     memcpy(values, operand(w, in, 1), sizeof values);
+    w->grid->counts->shared_passes++; /* It goes through the same crossbar. */
     EACH_LANE (lane) {
         int distance = (int)operand(w, in, 2)[lane] & 31;
         int control = (int)operand(w, in, 3)[lane];
@@ -292,10 +293,10 @@ const operation warp_operations[] = {
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x1_shared_u16", load_matrices, shared, 1, 75, 65),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x2_shared_u16", load_matrices, shared, 2, 75, 65),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x4_shared_u16", load_matrices, shared, 4, 75, 65),
-    COLLECTIVE("shfl_sync_up_u32", shuffle_up, move, 1, 30, 60),
-    COLLECTIVE("shfl_sync_down_u32", shuffle_down, move, 1, 30, 60),
-    COLLECTIVE("shfl_sync_bfly_u32", shuffle_butterfly, move, 1, 30, 60),
-    COLLECTIVE("shfl_sync_idx_u32", shuffle_index, move, 1, 30, 60),
+    COLLECTIVE("shfl_sync_up_u32", shuffle_up, shared, 1, 30, 60),
+    COLLECTIVE("shfl_sync_down_u32", shuffle_down, shared, 1, 30, 60),
+    COLLECTIVE("shfl_sync_bfly_u32", shuffle_butterfly, shared, 1, 30, 60),
+    COLLECTIVE("shfl_sync_idx_u32", shuffle_index, shared, 1, 30, 60),
     {.name = "bar_sync", .kind = PTX_control, .whole_warp = true, .flow = FLOW_BARRIER},
     {.name = "bra", .kind = PTX_control, .flow = FLOW_BRANCH},
     {.name = "bra_uni", .kind = PTX_control, .flow = FLOW_BRANCH},
