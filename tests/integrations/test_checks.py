@@ -1,6 +1,6 @@
 """tern_engine_check() and tern_model_check(), called through the wheel's library since the data is written here."""
 
-from ctypes import Structure, addressof, byref, c_char_p, c_double, c_void_p, pointer
+from ctypes import byref, c_double, c_void_p, pointer
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +8,6 @@ import onnx
 import pytest
 from conftest import redness_detector, save_model
 from onnx import helper, numpy_helper
-
-
-class State(Structure):
-    _fields_ = (("input", c_char_p), ("source", c_char_p))
 
 
 def save_set(number, inputs, outputs):
@@ -29,8 +25,8 @@ class Policy:
         self.c, self.error = tern._library.c, tern._library.Error()
         self.model, self.engine = c_void_p(), c_void_p()
         path = save_model([helper.make_node("Add", "xs", "y")], {"x": (1, [1]), "s": (1, [1])})
-        self.state = State(b"s", b"y")
-        self.options = tern._library.EngineOptions(states=addressof(self.state), state_count=1)
+        self.state = tern._library.State(b"s", b"y")
+        self.options = tern._library.EngineOptions(states=pointer(self.state), state_count=1)
         assert not self.c.tern_model_load_file(bytes(path), byref(self.model), None)
         assert not self.c.tern_engine_create(self.model, byref(self.options), byref(self.engine), None)
 

@@ -72,7 +72,7 @@ def test_state_stays_on_the_device_whatever_the_shape(tern):
     engine = tern.Engine(save_model(nodes, inputs, axis=[1]), states={"total": "y"})
     totals = [engine.run({"x": np.ones((2, length), "f")})["y"][1, 0] for length in (3, 5, 3)]
     assert totals == [3, 8, 11]
-    with pytest.raises(tern.TernError, match="share their state|cannot feed"):
+    with pytest.raises(tern.TernError, match="do not broadcast"):
         engine.run({"x": np.ones((3, 3), "f")})
     engine.reset_state()
     assert engine.run({"x": np.ones((2, 5), "f")})["y"][0, 0] == 5

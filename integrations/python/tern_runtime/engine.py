@@ -157,8 +157,9 @@ class Engine(Session):
         return Plan(number, inputs, outputs)
 
     def _use_shapes(self, given: Mapping[str, tuple[int, ...]]) -> None:
-        for port in self._declared_inputs:
-            port.check_shape(given[port.name])
+        if self._engine:  # The first plan's shapes are left for tern to refuse, with its own message.
+            for port in self._declared_inputs:
+                port.check_shape(given[port.name])
         key = tuple(given[port.name] for port in self._declared_inputs)
         plan = self._plans.get(key)
         if plan:
