@@ -15,7 +15,7 @@ uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gp
     }
     /* An exact layer may launch the same kernels as another, but it rules out some of the choices. */
     for (int i = 0; i < plan->step_count; i++) {
-        if (plan->steps[i].op == TERN_OP_CONV) {
+        if (tern_op_is_dense(plan->steps[i].op)) {
             keys[i] += (uint64_t)plan->steps[i].params.dense.exact;
         }
     }

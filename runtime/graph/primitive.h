@@ -71,7 +71,7 @@ typedef struct tern_dense_params {
     tern_window window; /* matmul uses neither this nor `groups`. */
     int groups;
     int offset_groups; /* G, for deform_conv. */
-    int exact; /* Whether no output may take rounding error from its neighbours, as it does in Winograd's method. */
+    int exact;         /* Whether it must be summed directly, from whole factors; see passes/check/exactness.c. */
     /* Whether the input is quantised, and the weights are int8 with a scale for each filter. A back end may then use an
      * int8 GEMM, whose sums fit 32 bits. */
     int is_quantized_gemm;

@@ -1,17 +1,18 @@
-/* Marks the convolutions that must not use Winograd's method, by a backward dataflow analysis.
+/* Marks the dense layers that must not take a shortcut which rounds, by a backward dataflow analysis.
  *
- * That method spreads rounding errors over a tile, so a sum that should be exactly 0 or 9 comes out a little off.
- * This is harmless in a learned layer that feeds another. It matters if the filter was made by hand, or if the
- * result is "sensitive": it reaches a function, such as a comparison, that turns a small error into a large one. */
+ * Winograd's method spreads rounding errors over a tile, and FP32 on tensor cores keeps 16 bits of each factor. So a
+ * sum that should be exactly 0 or 9 comes out a little off. This is harmless in a learned layer that feeds another. It
+ * matters if the filter was made by hand, or if the result is "sensitive": it reaches a function, such as a
+ * comparison, that turns a small error into a large one. */
 #include "graph/passes/match.h"
 
 /* Whether a filter has only a few distinct weights. One that was made by hand, to count or to blur, does; a learned
  * one does not. */
-static bool has_few_values(const tern_array *weights, int64_t filter) {
+static bool has_few_values(const tern_array *weights, int filter_axis, int64_t filter) {
     enum { FEW = 10 };
     double seen[FEW];
     int count = 0;
-    tern_array own = tern_array_slice(weights, 0, filter, 1, 1);
+    tern_array own = tern_array_slice(weights, filter_axis, filter, 1, 1);
     TERN_EACH_INDEX (index, &own.view.shape) {
         double weight = tern_array_real(&own, index.at);
         int i = 0;
@@ -28,13 +29,15 @@ static bool has_few_values(const tern_array *weights, int64_t filter) {
     return true;
 }
 
-static bool is_made_by_hand(const tern_value *weights) {
+static bool is_made_by_hand(const tern_node *layer) {
     enum { MOST_WEIGHTS = 1 << 20 };
+    const tern_value *weights = layer->inputs[TERN_WEIGHTS];
+    int filter_axis = layer->op == TERN_OP_MATMUL ? 1 : 0;
     if (tern_elements(weights) > MOST_WEIGHTS) {
         return false;
     }
-    for (int64_t filter = 0; filter < tern_dim(weights, 0); filter++) {
-        if (!has_few_values(weights->constant, filter)) {
+    for (int64_t filter = 0; filter < tern_dim(weights, filter_axis); filter++) {
+        if (!has_few_values(weights->constant, filter_axis, filter)) {
             return false;
         }
     }
@@ -56,6 +59,8 @@ static bool magnifies_errors(tern_function function, int argument) {
     case TERN_FN_LOG:
     case TERN_FN_SQRT:
     case TERN_FN_POW:
+    case TERN_FN_SIN:
+    case TERN_FN_COS:
     case TERN_FN_TO_INTEGER:
         return true;
     default:
@@ -91,12 +96,16 @@ static bool joins_two_curves(const tern_node *node) {
     return false;
 }
 
-/* Whether a back end might choose Winograd's method: the window is 3 rows high, and the layer is not depthwise. */
-static bool may_use_winograd(const tern_node *node) {
-    if (node->op != TERN_OP_CONV || node->params.dense.window.kernel[0] != 3) {
+/* Whether a back end has such a shortcut for the node: it has constant weights, and is not depthwise. */
+static bool may_take_shortcut(const tern_node *node) {
+    if (!tern_op_is_dense(node->op) || !node->inputs[TERN_WEIGHTS]->constant) {
         return false;
     }
-    return !tern_is_depthwise(&node->params.dense, &node->inputs[TERN_WEIGHTS]->shape);
+    const tern_value *weights = node->inputs[TERN_WEIGHTS];
+    if (node->op == TERN_OP_MATMUL) {
+        return tern_rank(weights) == 2;
+    }
+    return !tern_is_depthwise(&node->params.dense, &weights->shape);
 }
 
 void tern_mark_exact_layers(tern_graph *graph) {
@@ -106,8 +115,8 @@ void tern_mark_exact_layers(tern_graph *graph) {
     for (int i = graph->node_count - 1; i >= 0; i--) {
         tern_node *node = graph->nodes[i];
         int result = node->outputs[0]->id;
-        if (may_use_winograd(node)) {
-            node->params.dense.exact |= is_sensitive[result] || is_made_by_hand(node->inputs[TERN_WEIGHTS]);
+        if (may_take_shortcut(node)) {
+            node->params.dense.exact |= is_sensitive[result] || node->outputs[0]->is_precise || is_made_by_hand(node);
         }
         if (joins_two_curves(node)) {
             is_harmless[node->inputs[0]->id] = true;
