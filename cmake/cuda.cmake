@@ -56,9 +56,10 @@ macro(pack_together name)
   string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${built}/${name}.lzma\");\n")
 endmacro()
 
-foreach(image base half2 volta ampere)
+foreach(image base half2 volta)
   pack_together(${image} ${image})
 endforeach()
+pack_together(ampere ampere ampere_fp32)
 pack_together(int8 volta_int8 ampere_int8) # They have most of their kernels in common.
 
 # An image's PTX version is no newer than the oldest JetPack of its GPUs loads. It has cubins up to `newest_gpu`.
@@ -89,6 +90,7 @@ add_image(base 53 999 6 3)
 add_image(half2 53 62 6 3)
 add_image(volta 72 75 6 4)
 add_image(ampere 80 999 7 0)
+add_image(ampere_fp32 80 999 7 0)
 add_image(volta_int8 72 75 6 3)
 add_image(ampere_int8 80 999 7 0)
 

@@ -46,6 +46,18 @@
     X(gemm_int8_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
     X(gemm_int8_128x32_gather, 128, 32, TERN_LOADER_GATHERED)
 
+/* The patch kernels of Orin and later GPUs: X(name, the fragments of 16 pixels that each warp has). Those of the second
+ * list are for first layers. */
+#define TERN_PATCH_KERNELS(X, PICTURE, math) \
+    X(gemm_##math##_patch_32, 2) X(gemm_##math##_patch_64, 4) X(gemm_##math##_patch_80, 5) \
+    X(gemm_##math##_patch_112, 7) \
+    PICTURE(gemm_##math##_picture_32, 2) PICTURE(gemm_##math##_picture_64, 4)
+#define TERN_ALL_PATCH_KERNELS(X) \
+    TERN_PATCH_KERNELS(X, X, mma) TERN_PATCH_KERNELS(X, X, split) TERN_PATCH_KERNELS(X, X, int8)
+
+/* So many of a patch kernel's thread groups fit the registers of a multiprocessor. */
+#define TERN_RESIDENT_PATCH_GROUPS(fragments) ((fragments) <= 2 ? 4 : (fragments) <= 4 ? 3 : 2)
+
 /* Those that are built a second time, to take int8 operands too. */
 #define TERN_INT8_CAPABLE_KERNELS(X) \
     X(copy) X(depthwise) X(gemm) X(gemm_finish) X(map) X(pool) X(pool_chain) X(resize) TERN_SIZED_KERNELS(X)
@@ -58,7 +70,7 @@
 
 #define TERN_GPU_KERNELS(X, TILED) \
     TERN_VULKAN_KERNELS(X) TERN_BASE_KERNELS(X, TILED) TERN_HALF2_KERNELS(X, TILED) TERN_MMA_KERNELS(X, TILED) \
-    TERN_INT8_KERNELS(X, TILED)
+    TERN_INT8_KERNELS(X, TILED) TERN_ALL_PATCH_KERNELS(TILED)
 
 /* clang-format on */
 

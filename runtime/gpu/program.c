@@ -10,7 +10,7 @@ static const tern_gpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
 
 const char *tern_gpu_kernel_name(tern_gpu_kernel kernel) {
 #define NAME_OF(name) #name,
-#define NAME_OF_TILED(name, rows, columns, loader) #name,
+#define NAME_OF_TILED(name, ...) #name,
     static const char *const names[] = {TERN_GPU_KERNELS(NAME_OF, NAME_OF_TILED)};
     return names[kernel];
 }

@@ -8,7 +8,7 @@
 
 typedef enum tern_gpu_kernel {
 #define TERN_ENUMERATE(name) TERN_KERNEL_##name,
-#define TERN_ENUMERATE_TILED(name, rows, columns, loader) TERN_KERNEL_##name,
+#define TERN_ENUMERATE_TILED(name, ...) TERN_KERNEL_##name,
     TERN_GPU_KERNELS(TERN_ENUMERATE, TERN_ENUMERATE_TILED)
 #undef TERN_ENUMERATE
 #undef TERN_ENUMERATE_TILED
@@ -24,6 +24,7 @@ typedef enum tern_gpu_math {
     TERN_MATH_FP32,         /* Tuned tiles, with FP32 multiply-adds. */
     TERN_MATH_HALF2,        /* Tuned tiles, with two FP16 multiply-adds to an instruction. */
     TERN_MATH_MMA,          /* Tuned tiles, on FP16 tensor cores. */
+    TERN_MATH_SPLIT,        /* FP32 on tensor cores, with each factor split into two BF16. */
     TERN_MATH_INT8          /* Tuned tiles, on int8 tensor cores. */
 } tern_gpu_math;
 
@@ -39,11 +40,13 @@ typedef struct tern_gpu_limits {
     bool half;       /* Whether tensors and weights may be FP16. */
     bool int8;       /* Whether they may be int8. */
     bool plain_only; /* Whether to offer no tuned variants. */
-    /* The best tuned family for FP16, or TERN_MATH_PLAIN for none. A device that has one has TERN_MATH_FP32 too. */
+    /* The best tuned family for the precision, or TERN_MATH_PLAIN for none. A device that has one has TERN_MATH_FP32
+     * too. */
     tern_gpu_math best_math;
 
     /* Only the back end's own rules read the rest. */
     int multiprocessors;
+    bool has_patch_kernels;
     struct {
         int rows, columns, depth; /* Of one cooperative matrix multiply in FP16; 0 if it is not to be used. */
         int subgroups;            /* In a group. */
@@ -90,6 +93,7 @@ typedef struct tern_gpu_launch {
     int step;
     const void *parameters; /* The kernel's own struct, whose operands match the bindings. */
     int parameter_bytes;
+    int shared_bytes; /* For a kernel whose shared memory is dynamic. */
     tern_gpu_arguments arguments;
     tern_gpu_binding bindings[TERN_GPU_SLOTS];
     int64_t tables_at;  /* The byte of the program's tables from which this launch's offsets in them count. */

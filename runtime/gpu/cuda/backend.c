@@ -22,7 +22,7 @@ typedef struct cuda_runner {
     CUresult failure; /* Once set, nothing more is submitted. */
 } cuda_runner;
 
-static tern_gpu_limits limits_for(const tern_settings *settings, int multiprocessors, tern_gpu_math half_math) {
+static tern_gpu_limits limits_for(const tern_settings *settings, int sm, int multiprocessors, tern_gpu_math best_math) {
     bool half = settings->precision == TERN_PRECISION_FP16;
     return (tern_gpu_limits){.rules = &tern_cuda_kernel_rules,
                              .range = INT32_MAX,
@@ -31,7 +31,8 @@ static tern_gpu_limits limits_for(const tern_settings *settings, int multiproces
                              .half = half,
                              .multiprocessors = multiprocessors,
                              .plain_only = settings->tuning == TERN_TUNING_PLAIN,
-                             .best_math = half ? half_math : TERN_MATH_FP32};
+                             .has_patch_kernels = tern_cuda_has_patch_kernels(sm),
+                             .best_math = best_math};
 }
 
 static bool wants_int8(const tern_settings *settings, int sm) {
@@ -60,7 +61,8 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     if (runner) {
         *limits = ((const cuda_runner *)runner)->limits;
     } else {
-        *limits = limits_for(settings, planned_multiprocessors(settings), tern_cuda_half_math(settings->sm));
+        *limits = limits_for(settings, settings->sm, planned_multiprocessors(settings),
+                             tern_cuda_best_math(settings->sm, settings->precision));
         limits->int8 = wants_int8(settings, settings->sm);
     }
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
@@ -184,22 +186,21 @@ int tern_cuda_integrated_sm(void) {
     return found && device.gpu.integrated ? device.gpu.sm : 0;
 }
 
-/* Returns what FP16 is multiplied with. */
-static tern_gpu_math load_half_kernels(tern_job *job, cuda_runner *r) {
+/* Returns what the engine's precision is multiplied with. */
+static tern_gpu_math load_gemm_kernels(tern_job *job, cuda_runner *r) {
     tern_cuda_shared *s = &r->shared;
-    tern_gpu_math math = tern_cuda_half_math(s->device.gpu.sm);
-    if (r->settings.precision != TERN_PRECISION_FP16 || r->settings.tuning == TERN_TUNING_PLAIN ||
-        math == TERN_MATH_FP32) {
+    tern_gpu_math math = tern_cuda_best_math(s->device.gpu.sm, r->settings.precision);
+    if (r->settings.tuning == TERN_TUNING_PLAIN || math == TERN_MATH_FP32) {
         return TERN_MATH_FP32;
     }
-    const char *problem = tern_cuda_load_half(job, &s->device, &r->settings, &s->kernels);
+    const char *problem = tern_cuda_load_gemms(job, &s->device, &r->settings, &s->kernels);
     r->base.lacks_kernels |= problem != NULL;
     if (problem) {
-        tern_append(r->base.details, sizeof r->base.details,
-                    "; FP16 is multiplied as FP32, since its kernels did not load (%.250s)", problem);
+        tern_append(r->base.details, sizeof r->base.details, "; %s, since its kernels did not load (%.250s)",
+                    math == TERN_MATH_SPLIT ? "FP32 uses no tensor cores" : "FP16 is multiplied as FP32", problem);
     } else {
         tern_append(r->base.details, sizeof r->base.details, ", and for %s from the %s",
-                    math == TERN_MATH_MMA ? "tensor cores" : "half2", s->kernels.half.origin);
+                    math == TERN_MATH_HALF2 ? "half2" : "tensor cores", s->kernels.gemms.origin);
     }
     return problem ? TERN_MATH_FP32 : math;
 }
@@ -231,7 +232,7 @@ static void open_device(tern_job *job, void *runner) {
     tern_append(r->base.device_name, sizeof r->base.device_name, "%s", gpu->name);
     tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
                 gpu->driver / 1000, gpu->driver % 1000 / 10, r->shared.kernels.base.origin);
-    r->limits = limits_for(&r->settings, gpu->multiprocessors, load_half_kernels(job, r));
+    r->limits = limits_for(&r->settings, gpu->sm, gpu->multiprocessors, load_gemm_kernels(job, r));
     r->limits.int8 = load_int8_kernels(job, r);
 }
 

@@ -12,13 +12,14 @@ typedef struct tern_cuda_image {
     int place; /* How many other PTX texts, each ending in a zero, come first in `contents`. */
 } tern_cuda_image;
 
-/* Every GPU loads the base image. In FP16 it also loads the one with the GEMMs of its own generation, and likewise
- * for an int8 model. */
+/* Every GPU loads the base image. It also loads the one with the GEMMs of its own generation for the engine's
+ * precision, if there is one, and likewise for an int8 model. */
 typedef enum tern_cuda_image_kind {
     TERN_IMAGE_BASE,
     TERN_IMAGE_HALF2,
     TERN_IMAGE_VOLTA,
     TERN_IMAGE_AMPERE,
+    TERN_IMAGE_AMPERE_FP32,
     TERN_IMAGE_VOLTA_INT8,
     TERN_IMAGE_AMPERE_INT8
 } tern_cuda_image_kind;

@@ -5,6 +5,7 @@
  * tiles do not suit go to a direct kernel or to the plain one. */
 #include "gpu/cuda/kernel_rules.h"
 
+#include "gpu/cuda/patch/patch.h"
 #include <stdlib.h>
 
 /* A GEMM of so few rows waits for memory, and tiles gain nothing. */
@@ -290,6 +291,7 @@ static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
 }
 
 const tern_gpu_kernel_rules tern_cuda_kernel_rules = {.most_separable_filters = 128, /* The widest separable tile. */
+                                                      .takes_layer = tern_cuda_takes_patch_layer,
                                                       .choose_math = choose_math,
                                                       .choose_tiling = choose_tiling,
                                                       .fuses_taps = fuses_taps,

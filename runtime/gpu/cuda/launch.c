@@ -31,6 +31,7 @@ CUdeviceptr tern_cuda_own_address(const tern_cuda_addresses *addresses, const te
 tern_cuda_launch tern_cuda_translate(const tern_cuda_addresses *addresses, const tern_gpu_launch *launch) {
     tern_cuda_launch result = {.kernel = launch->kernel,
                                .step = launch->step,
+                               .shared_bytes = launch->shared_bytes,
                                .waits_for = launch->waits_for,
                                .arguments = {.tables = addresses->tables + (CUdeviceptr)launch->tables_at,
                                              .groups = launch->arguments.groups,
@@ -58,7 +59,8 @@ CUresult tern_cuda_start(const tern_cuda_device *device, const tern_cuda_kernels
     }
     void *arguments[] = {(void *)&launch->arguments, (void *)&launch->parameters};
     return device->cu.cuLaunchKernel(kernels->functions[launch->kernel], (unsigned)launch->arguments.groups, 1, 1,
-                                     TERN_GPU_THREADS, 1, 1, 0, device->stream, arguments, NULL);
+                                     TERN_GPU_THREADS, 1, 1, (unsigned)launch->shared_bytes, device->stream, arguments,
+                                     NULL);
 }
 
 CUresult tern_cuda_add_node(const tern_cuda_device *device, const tern_cuda_kernels *kernels,
@@ -68,6 +70,7 @@ CUresult tern_cuda_add_node(const tern_cuda_device *device, const tern_cuda_kern
     tern_cuda_kernel_node call = {.function = kernels->functions[launch->kernel],
                                   .grid = {(unsigned)launch->arguments.groups, 1, 1},
                                   .block = {TERN_GPU_THREADS, 1, 1},
+                                  .shared_bytes = (unsigned)launch->shared_bytes,
                                   .parameters = arguments};
     return device->cu.cuGraphAddKernelNode(node, graph, count ? dependencies : NULL, (size_t)count, &call);
 }

@@ -18,6 +18,7 @@ CUdeviceptr tern_cuda_own_address(const tern_cuda_addresses *addresses, const te
 typedef struct tern_cuda_launch {
     tern_gpu_kernel kernel;
     int step;
+    int shared_bytes;              /* As in tern_gpu_launch. */
     uint64_t waits_for;            /* As in tern_gpu_launch. */
     unsigned arena_slots;          /* A bit for each slot that is in the arena, and so moves with it. */
     tern_cuda_arguments arguments; /* With no groups, the kernel is left out. */

@@ -17,7 +17,8 @@
 enum { FP16_BYTES = 2, FP16_DEPTH_STEP = TERN_STEP_BYTES / FP16_BYTES, CHUNKS_IN_DEPTH_STEP = 4 };
 
 /* The bias is always FP32, and each group's is padded to whole quads. */
-static void pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, const gpu_tensor *bias, int64_t groups) {
+void tern_gpu_pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, const gpu_tensor *bias,
+                        int64_t groups) {
     if (!gpu_present(bias)) {
         return;
     }
@@ -64,7 +65,7 @@ gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, c
         tern_array columns_last = tern_array_permute(&of_group, (tern_order){{1, 2, 3, 0}});
         tern_gpu_pack_array(l, &filters.tensor, columns_last, filters.tensor.type, packed, group_size);
     }
-    pack_bias(l, &filters, &filters.tensor, bias, groups);
+    tern_gpu_pack_bias(l, &filters, &filters.tensor, bias, groups);
     if (gpu_elements(&filters.tensor) == 0) {
         filters.tensor.type = TERN_TYPE_UNKNOWN;
     }
@@ -163,7 +164,7 @@ static void add_taps(gpu_lowering *l, gpu_filters *filters, const gpu_gemm *p, i
 }
 
 /* Split-K has a counter for each tile, by which the last thread group to finish knows that it must add up the sums. */
-static void add_counters(gpu_lowering *l, gpu_filters *filters) {
+void tern_gpu_add_counters(gpu_lowering *l, gpu_filters *filters) {
     static const int32_t zeros[GPU_COUNTERS];
     filters->counters_at = tern_gpu_add_table(l, zeros, GPU_COUNTERS);
     filters->has_counters = true;
@@ -180,10 +181,10 @@ static gpu_filters pack_int8(gpu_lowering *l, const gpu_gemm *p, tern_gpu_math m
         pack_by_filter(l, &filters, &quantized, gpu_groups(p), TERN_STEP_BYTES);
         add_taps(l, &filters, p, TERN_STEP_BYTES);
         if (tern_gpu_uses_split_k(l, p)) {
-            add_counters(l, &filters);
+            tern_gpu_add_counters(l, &filters);
         }
     }
-    pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
+    tern_gpu_pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
     tern_gpu_pack_dequantization(l, &filters, p, weights);
     return filters;
 }
@@ -218,10 +219,10 @@ gpu_filters tern_gpu_pack_filters(gpu_lowering *l, const gpu_gemm *p, const tern
             add_taps(l, &filters, p, depth_step);
         }
         if (!for_library && tern_gpu_uses_split_k(l, p)) {
-            add_counters(l, &filters);
+            tern_gpu_add_counters(l, &filters);
         }
     }
-    pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
+    tern_gpu_pack_bias(l, &filters, &filters.tensor, bias, gpu_groups(p));
     return filters;
 }
 
@@ -232,7 +233,7 @@ gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_gemm *p, const 
         filters.math = TERN_MATH_FP32; /* The `half2` kernels take only weights that are packed in pairs. */
     }
     gpu_tensor run = tern_gpu_begin_packing(l, TERN_FLOAT32);
-    pack_bias(l, &filters, &run, bias, 1);
+    tern_gpu_pack_bias(l, &filters, &run, bias, 1);
     filters.bias.group_stride = 0; /* Every matrix of the batch has the same bias. */
     return filters;
 }

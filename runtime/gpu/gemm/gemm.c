@@ -173,3 +173,12 @@ void tern_gpu_run_gemm(gpu_lowering *l, const gpu_gemm *p) {
         launch_gemm(l, begin_gemm(l, p, &tiling), 1);
     }
 }
+
+void tern_gpu_run_layer(gpu_lowering *l, gpu_gemm *p, const tern_array *weights, const gpu_tensor *bias) {
+    const tern_gpu_kernel_rules *rules = l->limits->rules;
+    if (gpu_is_tuned(l) && rules->takes_layer && rules->takes_layer(l, p, weights, bias)) {
+        return;
+    }
+    p->filters = tern_gpu_pack_filters(l, p, weights, bias);
+    tern_gpu_run_gemm(l, p);
+}

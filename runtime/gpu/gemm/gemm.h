@@ -71,6 +71,12 @@ gpu_filters tern_gpu_computed_filters(gpu_lowering *l, const gpu_gemm *p, const 
 gpu_filters tern_gpu_pack_by_depth(gpu_lowering *l, const tern_array *weights, const gpu_tensor *bias, int groups,
                                    tern_type type);
 
+/* Adds the bias, if there is one, to a run of packed constants. */
+void tern_gpu_pack_bias(gpu_lowering *l, gpu_filters *filters, gpu_tensor *run, const gpu_tensor *bias, int64_t groups);
+
+/* Adds split-K's counters to the step's tables. */
+void tern_gpu_add_counters(gpu_lowering *l, gpu_filters *filters);
+
 /* ---- int8_filters.c ---- */
 
 /* Packs the weights for `gemm_dot4`: for each four elements of the depth, a row of words that is padded to whole
@@ -139,6 +145,10 @@ struct tern_gpu_kernel_rules {
     /* The most filters of a 1x1 layer that may take over the depthwise layer before it. */
     int most_separable_filters;
 
+    /* Packs and launches a layer with constant weights in a way of the back end's own, if it has one that suits.
+     * Otherwise it does nothing, and fails. It is asked only for tuned variants, and may be NULL. */
+    bool (*takes_layer)(gpu_lowering *l, const gpu_gemm *gemm, const tern_array *weights, const gpu_tensor *bias);
+
     /* The arithmetic of a GEMM, which decides how its weights are packed. `right_type` is what the right-hand side
      * is, or may be packed as. */
     tern_gpu_math (*choose_math)(const gpu_lowering *l, const gpu_gemm *gemm, tern_type right_type);
@@ -202,5 +212,8 @@ void tern_gpu_run_winograd(gpu_lowering *l, const gpu_gemm *p);
 tern_pixel_layout tern_gpu_index_gemm(gpu_lowering *l, const gpu_gemm *p, tern_index_space *space);
 
 void tern_gpu_run_gemm(gpu_lowering *l, const gpu_gemm *p);
+
+/* Packs the filters of a GEMM that lacks only those, and runs it. */
+void tern_gpu_run_layer(gpu_lowering *l, gpu_gemm *p, const tern_array *weights, const gpu_tensor *bias);
 
 #endif

@@ -70,8 +70,7 @@ static void lower_conv(gpu_lowering *l, const gpu_piece *p) {
         return;
     }
     gpu_gemm gemm = gemm_of(p);
-    gemm.filters = tern_gpu_pack_filters(l, &gemm, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
-    tern_gpu_run_gemm(l, &gemm);
+    tern_gpu_run_layer(l, &gemm, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
 }
 
 /* Runs the depthwise half of a separable layer by itself. Returns its result, which is in scratch memory. */
@@ -105,8 +104,7 @@ static void lower_separable_conv(gpu_lowering *l, const gpu_piece *p) {
         gemm.window = TERN_POINTWISE_WINDOW;
         gemm.taps = (gpu_tensor){0};
     }
-    gemm.filters = tern_gpu_pack_filters(l, &gemm, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
-    tern_gpu_run_gemm(l, &gemm);
+    tern_gpu_run_layer(l, &gemm, &p->in[TERN_WEIGHTS].contents, &p->in[TERN_BIAS]);
 }
 
 static void keep_every_nth(gpu_tensor *tensor, int axis, int64_t first, int64_t n) {
@@ -158,8 +156,7 @@ static void lower_conv_transpose(gpu_lowering *l, const gpu_piece *p) {
             take_phase(&gemm, &weights, axis, (int)phase.at[axis]);
         }
         gemm.may_split = false; /* The phases fill the device between them. */
-        gemm.filters = tern_gpu_pack_filters(l, &gemm, &weights, &p->in[TERN_BIAS]);
-        tern_gpu_run_gemm(l, &gemm);
+        tern_gpu_run_layer(l, &gemm, &weights, &p->in[TERN_BIAS]);
     }
 }
 
@@ -294,18 +291,19 @@ static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
                      .result = rows_as_image(p->out[0], groups),
                      .window = TERN_POINTWISE_WINDOW,
                      .epilogue = p->params.dense.epilogue,
+                     .exact = p->params.dense.exact,
                      .is_quantized_gemm = p->params.dense.is_quantized_gemm,
                      .may_split = !p->is_part};
     if (right->contents.data && rank == 2) {
         tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});
         weights.view.shape = TERN_SHAPE(columns, depth, 1, 1);
-        gemm.filters = tern_gpu_pack_filters(l, &gemm, &weights, &p->in[TERN_BIAS]);
+        tern_gpu_run_layer(l, &gemm, &weights, &p->in[TERN_BIAS]);
     } else {
         int64_t pitch = tern_view_row_stride(&right->view);
         tern_view matrix = {TERN_SHAPE(groups, depth, columns), {depth * pitch, pitch, 1}, right->view.offset};
         gemm.filters = tern_gpu_computed_filters(l, &gemm, right, matrix, &p->in[TERN_BIAS]);
+        tern_gpu_run_gemm(l, &gemm);
     }
-    tern_gpu_run_gemm(l, &gemm);
 }
 
 static void matmul_needs(const tern_step *step, tern_needs *needs) {

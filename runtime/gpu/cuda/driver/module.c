@@ -4,25 +4,36 @@
 
 #include "base/table.h"
 #include "gpu/cuda/images.h"
+#include "gpu/cuda/kernels/patch_parameters.h"
 #include <string.h>
 
 #define KERNEL(name) TERN_KERNEL_##name,
-#define TILED(name, rows, columns, loader) TERN_KERNEL_##name,
+#define TILED(name, ...) TERN_KERNEL_##name,
 static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel int8_capable_kernels[] = {TERN_INT8_CAPABLE_KERNELS(KERNEL)
                                                            TERN_INT8_KERNELS(KERNEL, TILED)};
 
-static const struct contents {
+static const tern_gpu_kernel fp16_patch_kernels[] = {TERN_PATCH_KERNELS(TILED, TILED, mma)};
+static const tern_gpu_kernel fp32_patch_kernels[] = {TERN_PATCH_KERNELS(TILED, TILED, split)};
+static const tern_gpu_kernel int8_patch_kernels[] = {TERN_PATCH_KERNELS(TILED, TILED, int8)};
+
+typedef struct kernel_list {
     const tern_gpu_kernel *kernels;
     int count;
-} contents[] = {[TERN_IMAGE_BASE] = {base_kernels, TERN_COUNT(base_kernels)},
-                [TERN_IMAGE_HALF2] = {half2_kernels, TERN_COUNT(half2_kernels)},
-                [TERN_IMAGE_VOLTA] = {mma_kernels, TERN_COUNT(mma_kernels)},
-                [TERN_IMAGE_AMPERE] = {mma_kernels, TERN_COUNT(mma_kernels)},
-                [TERN_IMAGE_VOLTA_INT8] = {int8_capable_kernels, TERN_COUNT(int8_capable_kernels)},
-                [TERN_IMAGE_AMPERE_INT8] = {int8_capable_kernels, TERN_COUNT(int8_capable_kernels)}};
+} kernel_list;
+
+#define LIST(kernels) {kernels, TERN_COUNT(kernels)}
+static const struct contents {
+    kernel_list with_static_shared, with_dynamic_shared;
+} contents[] = {[TERN_IMAGE_BASE] = {.with_static_shared = LIST(base_kernels)},
+                [TERN_IMAGE_HALF2] = {.with_static_shared = LIST(half2_kernels)},
+                [TERN_IMAGE_VOLTA] = {.with_static_shared = LIST(mma_kernels)},
+                [TERN_IMAGE_AMPERE] = {LIST(mma_kernels), LIST(fp16_patch_kernels)},
+                [TERN_IMAGE_AMPERE_FP32] = {.with_dynamic_shared = LIST(fp32_patch_kernels)},
+                [TERN_IMAGE_VOLTA_INT8] = {.with_static_shared = LIST(int8_capable_kernels)},
+                [TERN_IMAGE_AMPERE_INT8] = {LIST(int8_capable_kernels), LIST(int8_patch_kernels)}};
 
 /* The state of loading one kind of image into one module. */
 typedef struct loading {
@@ -34,8 +45,11 @@ typedef struct loading {
     tern_cuda_module *module;
 } loading;
 
-/* Of the GPUs before Xavier, only these three have fast FP16. */
-tern_gpu_math tern_cuda_half_math(int sm) {
+/* Of the GPUs before Xavier, only three have fast FP16. */
+tern_gpu_math tern_cuda_best_math(int sm, tern_precision precision) {
+    if (precision != TERN_PRECISION_FP16) {
+        return tern_cuda_has_patch_kernels(sm) ? TERN_MATH_SPLIT : TERN_MATH_FP32;
+    }
     if (sm >= 72) {
         return TERN_MATH_MMA;
     }
@@ -51,7 +65,7 @@ static void unload(const tern_cuda_device *device, tern_cuda_module *module) {
 
 void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels) {
     unload(device, &kernels->base);
-    unload(device, &kernels->half);
+    unload(device, &kernels->gemms);
     unload(device, &kernels->int8);
 }
 
@@ -80,7 +94,7 @@ static const char *explain(const loading *l, CUresult result) {
 }
 
 /* Looks a kernel up in the module, and checks that it is within the GPU's limits. */
-static const char *resolve(const loading *l, tern_gpu_kernel kernel) {
+static const char *resolve(const loading *l, tern_gpu_kernel kernel, bool has_dynamic_shared) {
     const tern_cuda_api *cu = &l->device->cu;
     const tern_cuda_gpu *gpu = &l->device->gpu;
     const char *symbol = tern_format(l->job, "tern_%s", tern_gpu_kernel_name(kernel));
@@ -97,6 +111,10 @@ static const char *resolve(const loading *l, tern_gpu_kernel kernel) {
     }
     if (!result) {
         result = cu->cuFuncGetAttribute(&shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, *function);
+    }
+    if (!result && has_dynamic_shared) {
+        result = cu->cuFuncSetAttribute(*function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        TERN_MOST_DYNAMIC_SHARED_BYTES);
     }
     if (result) {
         return tern_format(l->job, "kernel %s: %s", symbol, explain(l, result));
@@ -125,8 +143,12 @@ static const char *try_image(const loading *l, const void *image) {
     if (!problem) {
         l->module->handle = handle;
     }
-    for (int i = 0; i < contents[l->kind].count && !problem; i++) {
-        problem = resolve(l, contents[l->kind].kernels[i]);
+    const struct contents *own = &contents[l->kind];
+    for (int i = 0; i < own->with_static_shared.count && !problem; i++) {
+        problem = resolve(l, own->with_static_shared.kernels[i], false);
+    }
+    for (int i = 0; i < own->with_dynamic_shared.count && !problem; i++) {
+        problem = resolve(l, own->with_dynamic_shared.kernels[i], true);
     }
     if (problem) {
         unload(l->device, l->module);
@@ -178,17 +200,17 @@ static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
     return (tern_bytes){(const uint8_t *)text, strlen(text)};
 }
 
-/* Progress counts images: the base one, and those for FP16 and int8 if they are wanted. */
+/* Progress counts images: the base one, and those for the precision and for int8 if they are wanted. */
 static void report_compiling(const loading *l) {
     int done = 0;
     if (l->kernels->base.handle) {
         done++;
     }
-    if (l->kernels->half.handle) {
+    if (l->kernels->gemms.handle) {
         done++;
     }
     int total = 1;
-    if (l->settings->precision == TERN_PRECISION_FP16) {
+    if (tern_cuda_best_math(l->device->gpu.sm, l->settings->precision) != TERN_MATH_FP32) {
         total++;
     }
     if (l->settings->has_int8) {
@@ -256,13 +278,16 @@ void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const te
 }
 
 /* Ampere would only emulate Volta's instruction, slowly. */
-const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
-                                tern_cuda_kernels *kernels) {
+const char *tern_cuda_load_gemms(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                 tern_cuda_kernels *kernels) {
     tern_cuda_image_kind kind = TERN_IMAGE_HALF2;
-    if (tern_cuda_half_math(device->gpu.sm) == TERN_MATH_MMA) {
+    tern_gpu_math math = tern_cuda_best_math(device->gpu.sm, settings->precision);
+    if (math == TERN_MATH_SPLIT) {
+        kind = TERN_IMAGE_AMPERE_FP32;
+    } else if (math == TERN_MATH_MMA) {
         kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE : TERN_IMAGE_VOLTA;
     }
-    return try_images(&(loading){job, device, settings, kind, kernels, &kernels->half});
+    return try_images(&(loading){job, device, settings, kind, kernels, &kernels->gemms});
 }
 
 const char *tern_cuda_load_int8(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,

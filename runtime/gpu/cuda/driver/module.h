@@ -13,20 +13,25 @@ typedef struct tern_cuda_module {
 
 /* A zeroed one is empty, and may be unloaded. */
 typedef struct tern_cuda_kernels {
-    tern_cuda_module base, half, int8;
+    tern_cuda_module base, gemms, int8;
     CUfunction functions[TERN_GPU_KERNEL_COUNT];
     uint64_t key; /* Of the GPU, the driver and the images, for the cache. */
 } tern_cuda_kernels;
 
-/* What a GPU multiplies FP16 with. */
-tern_gpu_math tern_cuda_half_math(int sm);
+/* What a GPU multiplies with in a precision. Any but TERN_MATH_FP32 takes an image of GEMMs. */
+tern_gpu_math tern_cuda_best_math(int sm, tern_precision precision);
+
+/* Whether a GPU's images have the kernels of patch_gemm.cuh. */
+static inline bool tern_cuda_has_patch_kernels(int sm) {
+    return sm >= 80;
+}
 
 /* Each of these takes the first image that suits the GPU, loads, and has every kernel within the GPU's limits.
  * Without the base image the job stops. Without another, this returns what is wrong, and otherwise NULL. */
 void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
                          tern_cuda_kernels *kernels);
-const char *tern_cuda_load_half(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
-                                tern_cuda_kernels *kernels);
+const char *tern_cuda_load_gemms(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                 tern_cuda_kernels *kernels);
 
 /* Whether a GPU has tensor cores for int8. Its int8 image replaces some of the base image's kernels. */
 static inline bool tern_cuda_has_int8(int sm) {

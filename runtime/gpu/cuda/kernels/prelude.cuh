@@ -20,8 +20,11 @@
 #define CONSTANT static constexpr int
 #define SHARED static inline __attribute__((shared))
 
+/* Knowing its range, the compiler divides it with shifts alone. */
 int thread_index() {
-    return __nvvm_read_ptx_sreg_tid_x();
+    int index = __nvvm_read_ptx_sreg_tid_x();
+    __builtin_assume(index >= 0 && index < TERN_GPU_THREADS);
+    return index;
 }
 
 int group_index() {
@@ -318,9 +321,12 @@ template <class Parameters> struct kernel {
 #define SLOT(operand) (__builtin_offsetof(parameters, operand) / sizeof(tern_gpu_operand))
 #define BOUND(operand) bind(p.operand, SLOT(operand))
 
-/* Promises the compiler that an operand is not a port, and that its quads are aligned. */
-#define ASSUME_VECTORS(operand)           \
-    this->port_starts[SLOT(operand)] = 0; \
+/* Promises the compiler that an operand is not a port. */
+#define NEVER_A_PORT(operand) this->port_starts[SLOT(operand)] = 0
+
+/* And that its quads are aligned. */
+#define ASSUME_VECTORS(operand) \
+    NEVER_A_PORT(operand);      \
     __builtin_assume(p.operand.vector_size >= 4)
 
 #define load(operand, at) BOUND(operand).load_element(at)

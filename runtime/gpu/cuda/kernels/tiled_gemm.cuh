@@ -16,7 +16,7 @@
 #ifndef TERN_KERNELS_TILED_GEMM_CUH
 #define TERN_KERNELS_TILED_GEMM_CUH
 
-#include "shared_tiles.cuh"
+#include "split_k.cuh"
 
 #if __CUDA_ARCH__ >= 800
 constexpr bool HAS_ASYNC_COPIES = true;
@@ -422,43 +422,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         }
     }
 
-    /* ---- The split-K reduction ----
-     * Each slice's group leaves its sums in memory, as they lie in its registers, and counts itself. The last to do so
-     * adds up all of them, in the order of the slices. The counter wraps to 0, ready for the next run.
-     *
-     *     partial_sums:  [slice][tile][quad of a thread's sums][thread][4]
-     */
-
-    static void publish_writes() {
-        asm volatile("membar.gl;" ::: "memory");
-    }
-
-    /* This skips the L1 cache, which does not see the writes of other multiprocessors. */
-    static vec4 read_published(address at) {
-        float x, y, z, w;
-        asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(x), "=f"(y), "=f"(z), "=f"(w)
-                     : "l"(at)
-                     : "memory");
-        return vec4(x, y, z, w);
-    }
-
-    /* Counts this group on its tile's counter, and tells all its threads whether it was the last. */
-    bool arrives_last(int tile_index) {
-        publish_writes();
-        barrier();
-        if (thread_index() == 0) {
-            uint earlier;
-            asm volatile("atom.global.inc.u32 %0, [%1], %2;"
-                         : "=r"(earlier)
-                         : "l"(table_word(p.counters_at + tile_index)), "r"(p.parts - 1)
-                         : "memory");
-            publish_writes();
-            in_shared<int>(address_of(stages)) = int(earlier);
-        }
-        barrier();
-        return in_shared<int>(address_of(stages)) == p.parts - 1;
-    }
+    /* ---- Split-K; see split_k.cuh ---- */
 
     /* Returns whether this group now has the whole sums. */
     bool reduce_split_k() {
@@ -466,13 +430,13 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         CONSTANT QUAD_PITCH = THREADS * sizeof(vec4);
         int tiles = p.groups.value * p.row_tiles.value * p.column_tiles.value;
         int tile_index = group_index() - tile.slice * tiles;
-        this->port_starts[SLOT(partial_sums)] = 0; /* It is never a port. */
+        NEVER_A_PORT(partial_sums);
         address own = BOUND(partial_sums).word_at(group_index() * (ROWS * COLUMNS) + 4 * thread_index());
         UNROLLED_FOR (i, QUADS) {
             global<vec4>(own + i * QUAD_PITCH) =
                 __builtin_bit_cast(vec4, __builtin_shufflevector(math.sums[2 * i], math.sums[2 * i + 1], 0, 1, 2, 3));
         }
-        if (!arrives_last(tile_index)) {
+        if (!arrives_last(table_word(p.counters_at + tile_index), p.parts, address_of(stages))) {
             return false;
         }
         clear_sums();
