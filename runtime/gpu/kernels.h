@@ -18,7 +18,11 @@
 /* CUDA has the last two of those in a few sizes. */
 #define TERN_SIZED_KERNELS(X) \
     X(gemm_few_rows) X(gemm_first_layer) \
-    X(depthwise_3x3) X(depthwise_3x3_strided) X(depthwise_5x5) X(depthwise_5x5_strided)
+    X(depthwise_3x3) X(depthwise_3x3_strided) X(depthwise_5x5) X(depthwise_5x5_strided) X(depthwise_7x7)
+
+/* CUDA's streaming kernels, for the commonest cases of steps that wait for memory. The first two take int8 too. */
+#define TERN_INT8_STREAMING_KERNELS(X) X(map_chain) X(pool_3x3)
+#define TERN_STREAMING_KERNELS(X) TERN_INT8_STREAMING_KERNELS(X) X(gemm_vector) X(normalize_rows) X(sum_columns)
 
 /* CUDA's tuned GEMMs: X(name, rows of its tile, columns, its tern_gemm_loader). `math` is pasted into the name, so
  * TERN_TILES(X, mma) lists gemm_mma_128x64, gemm_mma_64x64 and so on. */
@@ -60,10 +64,12 @@
 
 /* Those that are built a second time, to take int8 operands too. */
 #define TERN_INT8_CAPABLE_KERNELS(X) \
-    X(copy) X(depthwise) X(gemm) X(gemm_finish) X(map) X(pool) X(pool_chain) X(resize) TERN_SIZED_KERNELS(X)
+    X(copy) X(depthwise) X(gemm) X(gemm_finish) X(map) X(pool) X(pool_chain) X(resize) TERN_SIZED_KERNELS(X) \
+    TERN_INT8_STREAMING_KERNELS(X)
 
 /* What CUDA's base image holds, its two kinds of FP16 image, and what its 8-bit images add to those. */
-#define TERN_BASE_KERNELS(X, TILED) TERN_PORTABLE_KERNELS(X) TERN_SIZED_KERNELS(X) TERN_FP32_TILES(TILED)
+#define TERN_BASE_KERNELS(X, TILED) \
+    TERN_PORTABLE_KERNELS(X) TERN_SIZED_KERNELS(X) TERN_STREAMING_KERNELS(X) TERN_FP32_TILES(TILED)
 #define TERN_HALF2_KERNELS(X, TILED) X(winograd_half2) TERN_HALF2_TILES(TILED)
 #define TERN_MMA_KERNELS(X, TILED) X(attention_mma) TERN_MMA_TILES(TILED)
 #define TERN_INT8_KERNELS(X, TILED) X(gemm_dot4) TERN_INT8_TILES(TILED)

@@ -1,6 +1,6 @@
 /* Lowers a plan to launches. Each step becomes a piece, and a piece that would bind more memory than the device allows
  * is halved, recursively, until it fits. A dry run of the same lowering tells the planner what a step needs. */
-#include "gpu/lowering.h"
+#include "gpu/gemm/gemm.h"
 
 #include <string.h>
 
@@ -37,6 +37,10 @@ static gpu_piece unplaced_piece(const tern_step *step) {
 static void lower(gpu_lowering *l, const gpu_piece *piece) {
     bool stays_precise = tern_op_is_dense(piece->op) && piece->params.dense.has_precise_weights;
     l->weight_type = l->limits->half && !stays_precise ? TERN_FLOAT16 : TERN_FLOAT32;
+    const tern_gpu_kernel_rules *rules = l->limits->rules;
+    if (gpu_is_tuned(l) && rules->takes_piece && rules->takes_piece(l, piece)) {
+        return;
+    }
     primitives[piece->op]->lower(l, piece);
 }
 

@@ -6,6 +6,7 @@
 #include "gpu/cuda/kernel_rules.h"
 
 #include "gpu/cuda/patch/patch.h"
+#include "gpu/cuda/stream/stream.h"
 #include <stdlib.h>
 
 /* A GEMM of so few rows waits for memory, and tiles gain nothing. */
@@ -284,14 +285,24 @@ static bool prefers_winograd(const gpu_lowering *l, const gpu_gemm *gemm) {
 
 static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
     bool is_strided = window->stride[1] != 1;
+    if (window->kernel[1] == 7) {
+        return TERN_KERNEL_depthwise_7x7;
+    }
     if (window->kernel[1] == 3) {
         return is_strided ? TERN_KERNEL_depthwise_3x3_strided : TERN_KERNEL_depthwise_3x3;
     }
     return is_strided ? TERN_KERNEL_depthwise_5x5_strided : TERN_KERNEL_depthwise_5x5;
 }
 
+/* ---- Kernels with lowerings of their own ---- */
+
+static bool takes_layer(gpu_lowering *l, const gpu_gemm *gemm, const tern_array *weights, const gpu_tensor *bias) {
+    return tern_cuda_streams_layer(l, gemm, weights, bias) || tern_cuda_takes_patch_layer(l, gemm, weights, bias);
+}
+
 const tern_gpu_kernel_rules tern_cuda_kernel_rules = {.most_separable_filters = 128, /* The widest separable tile. */
-                                                      .takes_layer = tern_cuda_takes_patch_layer,
+                                                      .takes_piece = tern_cuda_streams_piece,
+                                                      .takes_layer = takes_layer,
                                                       .choose_math = choose_math,
                                                       .choose_tiling = choose_tiling,
                                                       .fuses_taps = fuses_taps,

@@ -145,8 +145,11 @@ struct tern_gpu_kernel_rules {
     /* The most filters of a 1x1 layer that may take over the depthwise layer before it. */
     int most_separable_filters;
 
-    /* Packs and launches a layer with constant weights in a way of the back end's own, if it has one that suits.
-     * Otherwise it does nothing, and fails. It is asked only for tuned variants, and may be NULL. */
+    /* Lowers a piece with a kernel of the back end's own, if it has one that suits. Otherwise it launches nothing, and
+     * fails. It is asked only for tuned variants, and may be NULL. */
+    bool (*takes_piece)(gpu_lowering *l, const gpu_piece *piece);
+
+    /* The same for a GEMM with constant weights, which it packs in its own way. */
     bool (*takes_layer)(gpu_lowering *l, const gpu_gemm *gemm, const tern_array *weights, const gpu_tensor *bias);
 
     /* The arithmetic of a GEMM, which decides how its weights are packed. `right_type` is what the right-hand side
@@ -159,7 +162,7 @@ struct tern_gpu_kernel_rules {
     /* Whether a separable layer can be one launch. */
     bool (*fuses_taps)(const gpu_lowering *l, const gpu_gemm *gemm);
 
-    /* The kernel that computes a depthwise layer of 3 or 5 columns in strips of pixels. */
+    /* The kernel that computes a depthwise layer of 3, 5 or 7 columns in strips of pixels. */
     tern_gpu_kernel (*depthwise_strip_kernel)(const tern_window *window);
 
     /* Whether a kernel for first layers will take the GEMM, with weights in FP32. NULL if there is no such kernel. */

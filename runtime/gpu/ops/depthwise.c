@@ -5,7 +5,8 @@
 static bool window_suits_strips(const tern_window *window) {
     enum { MOST_ROWS = 16, MOST_DILATION = 1 << 16 };
     int columns = window->kernel[1];
-    if ((columns != 3 && columns != 5) || window->kernel[0] > MOST_ROWS) {
+    bool is_common = columns == 3 || columns == 5 || (columns == 7 && window->stride[1] == 1);
+    if (!is_common || window->kernel[0] > MOST_ROWS) {
         return false;
     }
     if (window->stride[1] == 1) {

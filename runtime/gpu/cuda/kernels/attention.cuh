@@ -15,12 +15,6 @@
 
 #include "shared_tiles.cuh"
 
-/* Exchanges x with the lane whose number differs in `lane_bit`. */
-float from_other_lane(float x, int lane_bit) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(lane_bit));
-    return x;
-}
-
 template <template <int, int> class Math> struct tiled_attention : kernel<tern_attention_parameters> {
     using kernel::kernel;
 #include "softmax.glsl"

@@ -1,6 +1,8 @@
 /* The image (one PTX module) for every GPU: the portable kernels, and the tuned GEMMs in FP32. */
 #include "fp32.cuh"
+#include "map_chain.cuh"
 #include "portable.cuh"
+#include "stream_lines.cuh"
 
 END_IMAGE
 

@@ -28,12 +28,6 @@ shared_address dynamic_shared() {
     return address_of(dynamic_shared_memory);
 }
 
-/* Keeps the compiler from reusing what it worked out from x before. */
-int opaque(int x) {
-    asm volatile("" : "+r"(x));
-    return x;
-}
-
 /* The compiler would make two instructions of each of these. */
 uint multiply_add(uint a, uint b, uint c) {
     asm("mad.lo.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));

@@ -190,6 +190,7 @@ typedef aligned_strips<3, 1> depthwise_3x3_kernel;
 typedef aligned_strips<3, 2> depthwise_3x3_strided_kernel;
 typedef aligned_strips<5, 1> depthwise_5x5_kernel;
 typedef aligned_strips<5, 2> depthwise_5x5_strided_kernel;
+typedef aligned_strips<7, 1> depthwise_7x7_kernel;
 
 #ifdef INT8_STORAGE
 struct gemm_dot4_kernel : kernel<tern_gemm_parameters> {

@@ -80,6 +80,17 @@ int quotient(int n, const tern_divisor &by) {
     return int((high_product(uint(n), by.multiplier) + uint(n)) >> by.shift);
 }
 
+/* These give x, but the compiler can neither reuse what it worked out from x before, nor move them out of a branch. */
+int opaque(int x) {
+    asm volatile("" : "+r"(x));
+    return x;
+}
+
+float opaque(float x) {
+    asm volatile("" : "+f"(x));
+    return x;
+}
+
 /* Two FP16 numbers travel as one word, with the first in its low half. */
 typedef unsigned short half_bits;
 

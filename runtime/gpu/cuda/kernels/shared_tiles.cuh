@@ -42,6 +42,12 @@ uvec4 read_chunk(shared_address at, int offset) {
     return uvec4(x, y, z, w);
 }
 
+/* Exchanges x with the lane whose number differs in `lane_bit`. */
+float from_other_lane(float x, int lane_bit) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(lane_bit));
+    return x;
+}
+
 /* The byte offset of a chunk in a swizzled tile. */
 uint chunk_offset(int line, int chunk) {
     int swizzle = (line >> 1) & 3;

@@ -10,7 +10,9 @@
  *     byte 1024    chunk 0 of [line 16] ... [line 31]
  */
 #define INT8_STORAGE
+#include "map_chain.cuh"
 #include "portable.cuh"
+#include "stream_lines.cuh"
 #include "tiled_gemm.cuh"
 
 enum { SIDE = 16, MATRIX_BYTES = SIDE * CHUNK_BYTES };

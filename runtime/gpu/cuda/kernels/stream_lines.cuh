@@ -1,0 +1,289 @@
+/* The streaming kernels that work along lines: layer and RMS norms, sums and means, a matrix by a vector, and
+ * max-pools. */
+#ifndef TERN_KERNELS_STREAM_LINES_CUH
+#define TERN_KERNELS_STREAM_LINES_CUH
+
+#include "streams.cuh"
+
+/* A team of threads passes over its part of a line up to three times, as in normalize.comp. The later passes find it in
+ * the L1 cache. */
+struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
+    using kernel::kernel;
+#include "space.glsl"
+
+    SHARED float warp_totals[THREADS / WARP];
+
+    int lanes;
+    int begin; /* This lane's first element. */
+    int end;   /* Of the part. */
+    int source_at;
+
+    /* Calls use(places, quads, count) for each burst of this lane's quads. Past the first `count`, the first repeats.
+     */
+    template <class Use> void for_each_burst(Use use) const {
+#pragma nounroll
+        for (int first = begin; first < end; first += BURST * 4 * lanes) {
+            int places[BURST];
+            int at[BURST];
+            int count = 0;
+            UNROLLED_FOR (i, BURST) {
+                bool exists = i == 0 || first + i * 4 * lanes < end;
+                places[i] = exists ? first + i * 4 * lanes : first;
+                at[i] = source_at + places[i];
+                count += exists ? 1 : 0;
+            }
+            vec4 quads[BURST];
+            read_burst<BURST>(BOUND(source), at, quads);
+            use(places, quads, count);
+        }
+    }
+
+    float team_total(float x) {
+#pragma nounroll
+        for (int lane_bit = 1; lane_bit < min(lanes, WARP); lane_bit *= 2) {
+            x += from_other_lane(x, lane_bit);
+        }
+        if (lanes <= WARP) {
+            return x;
+        }
+        barrier();
+        if (thread_index() % WARP == 0) {
+            warp_totals[thread_index() / WARP] = x;
+        }
+        barrier();
+        return (warp_totals[0] + warp_totals[1]) + (warp_totals[2] + warp_totals[3]);
+    }
+
+    template <class Term> float sum_over_part(Term term) {
+        float total = 0.0F;
+        for_each_burst([&](const int *, const vec4 *quads, int count) {
+            UNROLLED_FOR (i, BURST) {
+                vec4 terms = term(quads[i]);
+                float of_quad = (terms.x + terms.y) + (terms.z + terms.w);
+                total += i < count ? of_quad : 0.0F;
+            }
+        });
+        return team_total(total);
+    }
+
+    int size_of_part(int part) const {
+        return min(p.part_size, p.size - part * p.part_size);
+    }
+
+    /* Gives a part's mean, and its sum of squares about that. */
+    vec2 measure(int part) {
+        float mean = 0.0F;
+        if (p.is_centred != 0) {
+            mean = sum_over_part([](vec4 x) { return x; }) / float(size_of_part(part));
+        }
+        return vec2(mean, sum_over_part([mean](vec4 x) { return (x - mean) * (x - mean); }));
+    }
+
+    /* The same for the whole line, from its parts' (Chan, Golub and LeVeque). A lane has at most one part. */
+    vec2 join_parts(int line) {
+        int part = thread_index() & (lanes - 1);
+        vec2 own = 0.0F;
+        float size = 0.0F;
+        if (part < p.parts.value) {
+            own = global<vec2>(BOUND(moments).word_at(2 * (line * p.parts.value + part)));
+            size = float(size_of_part(part));
+        }
+        float mean = team_total(own.x * size) / float(p.size);
+        float about_mean = size > 0.0F ? own.y + size * (own.x - mean) * (own.x - mean) : 0.0F;
+        return vec2(mean, team_total(about_mean));
+    }
+
+    void apply(vec2 moments, int result_at) const {
+        float factor = 1.0F / sqrt(moments.y / float(p.size) + p.epsilon);
+        for_each_burst([&](const int *places, vec4 *quads, int count) {
+            vec4 terms[BURST];
+            int at[BURST];
+            UNROLLED_FOR (i, BURST) {
+                quads[i] = (quads[i] - moments.x) * factor;
+                at[i] = result_at + places[i];
+            }
+            if (is_present(scale)) {
+                read_burst<BURST>(BOUND(scale), places, terms);
+                UNROLLED_FOR (i, BURST) {
+                    quads[i] *= terms[i];
+                }
+            }
+            if (is_present(shift)) {
+                read_burst<BURST>(BOUND(shift), places, terms);
+                UNROLLED_FOR (i, BURST) {
+                    quads[i] += terms[i];
+                }
+            }
+            write_burst<BURST>(BOUND(result), at, quads, count);
+        });
+    }
+
+    void run() {
+        NEVER_A_PORT(moments);
+        lanes = 1 << p.lane_bits;
+        int team = own_item() >> p.lane_bits;
+        bool has_work = team < p.space.items * p.parts.value; /* The rest must still join in the shuffles. */
+        int line = has_work ? quotient(team, p.parts) : 0;
+        int part = has_work ? team - line * p.parts.value : 0;
+        Place here = locate(line, TERN_GPU_AXES);
+        source_at = offset_of(source, here);
+        begin = part * p.part_size + 4 * (thread_index() & (lanes - 1));
+        end = has_work ? part * p.part_size + size_of_part(part) : 0;
+
+        vec2 moments = p.stage == TERN_NORM_APPLY ? join_parts(line) : measure(part);
+        if (p.stage != TERN_NORM_MEASURE) {
+            apply(moments, offset_of(result, here));
+        } else if (has_work && thread_index() == 0) {
+            global<vec2>(BOUND(moments).word_at(2 * team)) = moments;
+        }
+    }
+};
+
+/* Sums along an axis that is not the innermost, such as the pixels of a channels-last image. */
+struct sum_columns_kernel : kernel<tern_sum_columns_parameters> {
+    using kernel::kernel;
+#include "space.glsl"
+
+    void run() {
+        CONSTANT AT_ONCE = 2 * BURST;
+        int column_group = quotient(group_index(), p.parts);
+        int part = group_index() - column_group * p.parts.value;
+        int item = (column_group << p.column_bits) + (thread_index() & ((1 << p.column_bits) - 1));
+        int lane = thread_index() >> p.column_bits;
+        int lanes = THREADS >> p.column_bits;
+        Place here = locate(min(item, p.space.items - 1), TERN_GPU_AXES);
+        int start = offset_of(source, here);
+        int end = min((part + 1) * p.part_size, p.size);
+        vec4 total = 0.0F;
+#pragma nounroll
+        for (int first = part * p.part_size + lane; first < end; first += AT_ONCE * lanes) {
+            int at[AT_ONCE];
+            vec4 quads[AT_ONCE];
+            UNROLLED_FOR (i, AT_ONCE) {
+                at[i] = start + min(first + i * lanes, end - 1) * p.source.line_stride;
+            }
+            read_burst<AT_ONCE>(BOUND(source), at, quads);
+            UNROLLED_FOR (i, AT_ONCE) {
+                if (first + i * lanes < end) {
+                    total += quads[i];
+                }
+            }
+        }
+        total = total_of_column(total, p.column_bits) / p.divisor;
+        if (lane == 0 && item < p.space.items) {
+            write(result, offset_of(result, here) + part * p.result.line_stride, BITS(total), 4);
+        }
+    }
+};
+
+/* A dense layer with one row. Each weight is used once, so all that matters is to keep many loads under way. */
+struct gemm_vector_kernel : kernel<tern_gemm_vector_parameters> {
+    using kernel::kernel;
+#include "epilogue.glsl"
+
+    CONSTANT AT_ONCE = 2 * BURST;
+
+    void read_factors(const int *depths, float *factors) const {
+        if (BOUND(image).is_half()) {
+            UNROLLED_FOR (i, AT_ONCE) {
+                factors[i] =
+                    half_to_float(read_only((const half_bits *)BOUND(image).half_at(depths[i] * p.image.line_stride)));
+            }
+            return;
+        }
+        UNROLLED_FOR (i, AT_ONCE) {
+            factors[i] = REAL(read_only((const uint *)BOUND(image).word_at(depths[i] * p.image.line_stride)));
+        }
+    }
+
+    void run() {
+        ASSUME_VECTORS(weights);
+        int column = 4 * ((group_index() << p.column_bits) + (thread_index() & ((1 << p.column_bits) - 1)));
+        int readable_column = min(column, (p.columns - 1) & ~3);
+        int lane = thread_index() >> p.column_bits;
+        int lanes = THREADS >> p.column_bits;
+        vec4 sums = 0.0F;
+#pragma nounroll
+        for (int first = lane; first < p.depth; first += AT_ONCE * lanes) {
+            int depths[AT_ONCE];
+            int at[AT_ONCE];
+            UNROLLED_FOR (i, AT_ONCE) {
+                depths[i] = min(first + i * lanes, p.depth - 1);
+                at[i] = readable_column + depths[i] * p.weights.line_stride;
+            }
+            float factors[AT_ONCE];
+            vec4 quads[AT_ONCE];
+            read_factors(depths, factors);
+            read_burst<AT_ONCE>(BOUND(weights), at, quads);
+            UNROLLED_FOR (i, AT_ONCE) {
+                if (first + i * lanes < p.depth) {
+                    sums = fma(vec4(factors[i]), quads[i], sums);
+                }
+            }
+        }
+        sums = total_of_column(sums, p.column_bits);
+        if (lane == 0 && column < p.columns) {
+            finish(sums, column, column * p.residual.quad_stride, column * p.result.quad_stride,
+                   min(4, p.columns - column));
+        }
+    }
+};
+
+/* A max-pool of up to 3 x 3, whose every window has a pixel of the image. A tap in the padding or past the window
+ * repeats the nearest that is not, which changes no maximum. The index space is that of pool.comp. */
+struct pool_3x3_kernel : kernel<tern_pool_parameters> {
+    using kernel::kernel;
+#include "image.glsl"
+
+    CONSTANT SIDE = 3;
+
+    void run() {
+        if (own_item() >= p.space.items) {
+            return;
+        }
+        Place here = locate(own_item(), IMAGE_RANK);
+        ivec2 origin = output_pixel(here) * PAIR(p.window.stride) - PAIR(p.window.pad_begin);
+        ivec2 first = max(origin, ivec2(0));
+        ivec2 last = min(origin + PAIR(p.window.kernel), image_size()) - 1;
+        ivec2 offsets[SIDE];
+        UNROLLED_FOR (i, SIDE) {
+            offsets[i] = min(first + i, last) * PAIR(p.pixels.strides);
+        }
+        int at[SIDE * SIDE];
+        UNROLLED_FOR (tap, SIDE * SIDE) {
+            at[tap] = offset_of(image, here) + offsets[tap / SIDE][ROW] + offsets[tap % SIDE][COLUMN];
+        }
+        int result_at = offset_of(result, here);
+        if (BOUND(image).is_int8()) {
+            vec4 maximum = maximum_of_levels(at);
+            write_burst<1>(BOUND(result), &result_at, &maximum, 1);
+            return;
+        }
+        vec4 taps[SIDE * SIDE];
+        read_burst<SIDE * SIDE>(BOUND(image), at, taps);
+
+        /* max() drops a NaN. A sum of squares is NaN only if a term is, and takes one instruction for each. */
+        vec4 maximum = taps[0];
+        vec4 squares = 0.0F;
+        UNROLLED_FOR (tap, SIDE * SIDE) {
+            maximum = max(maximum, taps[tap]);
+            squares = fma(taps[tap], taps[tap], squares);
+        }
+        UNROLLED_FOR (i, 4) {
+            maximum[i] = is_nan(squares[i]) ? NAN : maximum[i];
+        }
+        write_burst<1>(BOUND(result), &result_at, &maximum, 1);
+    }
+
+    /* A word's top byte decides how it compares, so each level is shifted up there in turn. */
+    vec4 maximum_of_levels(const int *at) const {
+        ivec4 maximum = -0x7fffffff - 1;
+        UNROLLED_FOR (tap, SIDE * SIDE) {
+            uint levels = read_int8x4(image, at[tap]);
+            maximum = max(maximum, ivec4(uvec4(levels << 24, levels << 16, levels << 8, levels)));
+        }
+        return dequantize_int8x4(pack_int8x4(uvec4(maximum) >> 24), p.image);
+    }
+};
+
+#endif
