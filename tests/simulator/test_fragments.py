@@ -125,3 +125,17 @@ def test_ldmatrix(launch, cute, count):
         words,
     )
     assert np.array_equal(outcome.words[:, :count], np.tile(received[:, ::32], (4, 1)))
+
+
+def test_ldmatrix_transposed(launch, cute):
+    given, received = (layout(cute, "SM75_U16x8_LDSM_T", member) for member in ["SrcLayout", "DstLayout"])
+    words = np.zeros((128, 32), np.uint32)
+    words[:, :4] = np.tile(np.ascontiguousarray(given[:, ::16], np.uint16).view(np.uint32), (4, 1))
+    outcome = launch(
+        f"""ld.global.v4.u32 {registers("r", 0, 4)}, [%own];
+        xor.b32 %r8, %t, 5; mad.lo.u32 %r8, %r8, 48, %base; st.shared.v4.u32 [%r8], {registers("r", 0, 4)}; bar.sync 0;
+        ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {registers("r", 0, 4)}, [%r8];
+        st.global.v4.u32 [%own], {registers("r", 0, 4)};""",
+        words,
+    )
+    assert np.array_equal(outcome.words[:, :4].copy().view(np.uint16), np.tile(received[:, ::16], (4, 1)))

@@ -235,6 +235,20 @@ static void load_matrices(warp *w, const instruction *in) {
     }
 }
 
+/* The same, but they receive column r of the matrix's 16-bit elements. */
+static void load_transposed_matrices(warp *w, const instruction *in) {
+    load_matrices(w, in);
+    for (int matrix = 0; matrix < in->operation.results; matrix++) {
+        uint16_t elements[8][8];
+        uint16_t transposed[8][8];
+        memcpy(elements, operand(w, in, matrix), sizeof elements);
+        for (int i = 0; i < 64; i++) {
+            transposed[i % 8][i / 8] = elements[i / 8][i % 8];
+        }
+        memcpy(operand(w, in, matrix), transposed, sizeof transposed);
+    }
+}
+
 /* ---- Shuffles ---- */
 
 typedef enum shuffle_mode { UP, DOWN, BUTTERFLY, INDEX } shuffle_mode;
@@ -293,6 +307,7 @@ const operation warp_operations[] = {
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x1_shared_u16", load_matrices, shared, 1, 75, 65),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x2_shared_u16", load_matrices, shared, 2, 75, 65),
     COLLECTIVE("ldmatrix_sync_aligned_m8n8_x4_shared_u16", load_matrices, shared, 4, 75, 65),
+    COLLECTIVE("ldmatrix_sync_aligned_m8n8_x4_trans_shared_u16", load_transposed_matrices, shared, 4, 75, 65),
     COLLECTIVE("shfl_sync_up_u32", shuffle_up, shared, 1, 30, 60),
     COLLECTIVE("shfl_sync_down_u32", shuffle_down, shared, 1, 30, 60),
     COLLECTIVE("shfl_sync_bfly_u32", shuffle_butterfly, shared, 1, 30, 60),
