@@ -399,7 +399,7 @@ typedef struct tern_winograd_parameters {
 /* Its index space is blocks of value columns, blocks of queries, heads, then the batch. The operands do not move along
  * the first two, and their lines are the queries or the keys. */
 enum { TERN_ATTENTION_QUERIES = 32, TERN_ATTENTION_MMA_QUERIES = 64, TERN_ATTENTION_KEYS = 64 };
-enum { TERN_ATTENTION_COLUMNS = 64, TERN_ATTENTION_MMA_DEPTH = 128 };
+enum { TERN_ATTENTION_COLUMNS = 64, TERN_ATTENTION_MMA_DEPTH = 128, TERN_ATTENTION_SMALL_DEPTH = 64 };
 
 typedef struct tern_attention_parameters {
     tern_in queries;

@@ -296,13 +296,19 @@ static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
 
 /* ---- Kernels with lowerings of their own ---- */
 
+static tern_gpu_kernel attention_kernel(const tern_gpu_limits *limits, int64_t depth) {
+    bool fits_registers = limits->has_patch_kernels && depth <= TERN_ATTENTION_SMALL_DEPTH;
+    return fits_registers ? TERN_KERNEL_attention_mma_64 : TERN_KERNEL_attention_mma;
+}
+
 static bool takes_layer(gpu_lowering *l, const gpu_gemm *gemm, const tern_array *weights, const gpu_tensor *bias) {
     return tern_cuda_streams_layer(l, gemm, weights, bias) || tern_cuda_takes_patch_layer(l, gemm, weights, bias);
 }
 
-const tern_gpu_kernel_rules tern_cuda_kernel_rules = {.most_separable_filters = 128, /* The widest separable tile. */
+const tern_gpu_kernel_rules tern_cuda_kernel_rules = {.most_separable_filters = 128,
                                                       .takes_piece = tern_cuda_streams_piece,
                                                       .takes_layer = takes_layer,
+                                                      .attention_kernel = attention_kernel,
                                                       .choose_math = choose_math,
                                                       .choose_tiling = choose_tiling,
                                                       .fuses_taps = fuses_taps,

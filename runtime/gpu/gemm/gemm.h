@@ -165,6 +165,9 @@ struct tern_gpu_kernel_rules {
     /* The kernel that computes a depthwise layer of 3, 5 or 7 columns in strips of pixels. */
     tern_gpu_kernel (*depthwise_strip_kernel)(const tern_window *window);
 
+    /* The kernel for attention on tensor cores, with heads of a depth. Asked only for TERN_MATH_MMA. */
+    tern_gpu_kernel (*attention_kernel)(const tern_gpu_limits *limits, int64_t depth);
+
     /* Whether a kernel for first layers will take the GEMM, with weights in FP32. NULL if there is no such kernel. */
     bool (*is_first_layer)(const gpu_lowering *l, const gpu_gemm *gemm);
 

@@ -1,6 +1,6 @@
 /* Lowers attention, as one launch with an online softmax (FlashAttention), and decode_boxes, which is YOLO's DFL. Both
  * take an average that is weighted by a softmax. */
-#include "gpu/lowering.h"
+#include "gpu/gemm/gemm.h"
 
 /* Operands are [batch, heads, lines, depth], where a line is one query, key or value. */
 enum { LINE_AXIS = 2, DEPTH_AXIS = 3 };
@@ -27,9 +27,12 @@ static bool suits_tensor_cores(const gpu_lowering *l, const gpu_piece *p) {
 
 static void lower_attention(gpu_lowering *l, const gpu_piece *p) {
     bool on_tensor_cores = suits_tensor_cores(l, p);
+    tern_gpu_kernel kernel = TERN_KERNEL_attention;
+    if (on_tensor_cores) {
+        kernel = l->limits->rules->attention_kernel(l->limits, gpu_dims(&p->in[TERN_KEYS])[DEPTH_AXIS]);
+    }
     const int64_t *dims = gpu_dims(p->out);
-    tern_attention_parameters *k = TERN_GPU_BEGIN_AS(
-        l, on_tensor_cores ? TERN_KERNEL_attention_mma : TERN_KERNEL_attention, tern_attention_parameters);
+    tern_attention_parameters *k = TERN_GPU_BEGIN_AS(l, kernel, tern_attention_parameters);
     tern_gpu_read(l, &k->queries, &p->in[TERN_QUERIES]);
     tern_gpu_read(l, &k->keys, &p->in[TERN_KEYS]);
     tern_gpu_read(l, &k->values, &p->in[TERN_VALUES]);

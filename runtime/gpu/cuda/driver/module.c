@@ -12,6 +12,7 @@
 static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
+static const tern_gpu_kernel ampere_kernels[] = {TERN_AMPERE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel int8_capable_kernels[] = {TERN_INT8_CAPABLE_KERNELS(KERNEL)
                                                            TERN_INT8_KERNELS(KERNEL, TILED)};
 
@@ -30,7 +31,7 @@ static const struct contents {
 } contents[] = {[TERN_IMAGE_BASE] = {.with_static_shared = LIST(base_kernels)},
                 [TERN_IMAGE_HALF2] = {.with_static_shared = LIST(half2_kernels)},
                 [TERN_IMAGE_VOLTA] = {.with_static_shared = LIST(mma_kernels)},
-                [TERN_IMAGE_AMPERE] = {LIST(mma_kernels), LIST(fp16_patch_kernels)},
+                [TERN_IMAGE_AMPERE] = {LIST(ampere_kernels), LIST(fp16_patch_kernels)},
                 [TERN_IMAGE_AMPERE_FP32] = {.with_dynamic_shared = LIST(fp32_patch_kernels)},
                 [TERN_IMAGE_VOLTA_INT8] = {.with_static_shared = LIST(int8_capable_kernels)},
                 [TERN_IMAGE_AMPERE_INT8] = {LIST(int8_capable_kernels), LIST(int8_patch_kernels)}};

@@ -149,11 +149,14 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         }
     }
 
-    void find_scores(int first_key) {
+    static void clear(warp_math &math) {
         UNROLLED_FOR (pair, PAIRS) {
-            scores.sums[pair] = 0.0F;
+            math.sums[pair] = 0.0F;
         }
-        multiply(scores, QUERIES_AT, KEYS_AT, p.depth);
+    }
+
+    /* Turns the products of queries and keys into scores. */
+    void scale_and_mask(int first_key) {
         UNROLLED_FOR (pair, PAIRS) {
             scores.sums[pair] *= p.scale;
         }
@@ -170,8 +173,8 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         }
     }
 
-    /* The online softmax: raises the maxima, rescales what was summed before, and stores this block's weights as
-     * FP16. */
+    /* The online softmax: raises the maxima, rescales what was summed before, and turns this block's scores into
+     * weights. */
     void weigh_scores() {
         vec2 earlier_maxima = maxima;
         vec2 references;
@@ -190,9 +193,12 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
             vec2 weights = vec2(exp(x.x), exp(x.y));
             totals[row_of(pair)] += weights.x + weights.y;
             results.sums[pair] *= rescale[row_of(pair)];
-            in_shared<uint>(pair_at(WEIGHTS_AT, place_of(pair)[ROW], place_of(pair)[COLUMN])) =
-                float_to_half2(weights.x, weights.y);
+            scores.sums[pair] = weights;
         }
+    }
+
+    uint weights_in_fp16(int pair) const {
+        return float_to_half2(scores.sums[pair].x, scores.sums[pair].y);
     }
 
     void finish() {
@@ -212,13 +218,15 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         }
     }
 
-    void run() {
+    void start() {
         here = locate(group_index(), ATTENTION_RANK);
         maxima = -INFINITY;
         totals = 0.0F;
-        UNROLLED_FOR (pair, PAIRS) {
-            results.sums[pair] = 0.0F;
-        }
+        clear(results);
+    }
+
+    void run() {
+        start();
         load_lines(QUERIES_AT, BOUND(queries), offset_of(queries, here), here.at[QUERY_BLOCK_AXIS] * SIDE,
                    p.query_count);
 #pragma nounroll
@@ -226,8 +234,14 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
             load_lines(KEYS_AT, BOUND(keys), offset_of(keys, here), first_key, p.key_count);
             barrier();
             load_values(first_key);
-            find_scores(first_key);
+            clear(scores);
+            multiply(scores, QUERIES_AT, KEYS_AT, p.depth);
+            scale_and_mask(first_key);
             weigh_scores();
+            UNROLLED_FOR (pair, PAIRS) {
+                in_shared<uint>(pair_at(WEIGHTS_AT, place_of(pair)[ROW], place_of(pair)[COLUMN])) =
+                    weights_in_fp16(pair);
+            }
             barrier();
             multiply(results, WEIGHTS_AT, VALUES_AT, SIDE);
         }
