@@ -16,7 +16,7 @@ static bool suits_separable_kernel(const tern_window *window, const tern_shape *
     const tern_gpu_limits *limits = context;
     int64_t taps = (int64_t)window->kernel[0] * window->kernel[1];
     int64_t filters = result->dims[1];
-    return taps <= MOST_TAPS && filters <= limits->rules->most_separable_filters;
+    return taps <= MOST_TAPS && filters <= limits->rules->most_separable_filters(limits);
 }
 
 void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {

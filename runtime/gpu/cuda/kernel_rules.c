@@ -283,6 +283,12 @@ static bool prefers_winograd(const gpu_lowering *l, const gpu_gemm *gemm) {
     return winograd_cycles < rank_tilings(l->limits, gemm, TERN_MATH_HALF2, true).cycles[0];
 }
 
+/* On Orin a fused layer waits for each depthwise window in turn, and two launches are faster. */
+static int most_separable_filters(const tern_gpu_limits *limits) {
+    enum { WIDEST_SEPARABLE_TILE = 128 };
+    return limits->has_patch_kernels ? 0 : WIDEST_SEPARABLE_TILE;
+}
+
 static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
     bool is_strided = window->stride[1] != 1;
     if (window->kernel[1] == 7) {
@@ -305,7 +311,7 @@ static bool takes_layer(gpu_lowering *l, const gpu_gemm *gemm, const tern_array 
     return tern_cuda_streams_layer(l, gemm, weights, bias) || tern_cuda_takes_patch_layer(l, gemm, weights, bias);
 }
 
-const tern_gpu_kernel_rules tern_cuda_kernel_rules = {.most_separable_filters = 128,
+const tern_gpu_kernel_rules tern_cuda_kernel_rules = {.most_separable_filters = most_separable_filters,
                                                       .takes_piece = tern_cuda_streams_piece,
                                                       .takes_layer = takes_layer,
                                                       .attention_kernel = attention_kernel,

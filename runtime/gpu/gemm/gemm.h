@@ -143,7 +143,7 @@ gpu_tiling tern_gpu_direct_tiling(const tern_gpu_limits *limits, const gpu_gemm 
 /* A back end's rules for choosing among its own dense kernels. They look at shapes and limits, never at a device. */
 struct tern_gpu_kernel_rules {
     /* The most filters of a 1x1 layer that may take over the depthwise layer before it. */
-    int most_separable_filters;
+    int (*most_separable_filters)(const tern_gpu_limits *limits);
 
     /* Lowers a piece with a kernel of the back end's own, if it has one that suits. Otherwise it launches nothing, and
      * fails. It is asked only for tuned variants, and may be NULL. */

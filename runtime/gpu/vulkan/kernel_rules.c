@@ -140,7 +140,12 @@ static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
     return TERN_KERNEL_depthwise_strips;
 }
 
-const tern_gpu_kernel_rules tern_vulkan_kernel_rules = {.most_separable_filters = MOST_SEPARABLE_FILTERS,
+static int most_separable_filters(const tern_gpu_limits *limits) {
+    (void)limits;
+    return MOST_SEPARABLE_FILTERS;
+}
+
+const tern_gpu_kernel_rules tern_vulkan_kernel_rules = {.most_separable_filters = most_separable_filters,
                                                         .choose_math = choose_math,
                                                         .choose_tiling = choose_tiling,
                                                         .fuses_taps = fuses_taps,
