@@ -326,7 +326,7 @@ typedef struct tern_gemm_tile {
 typedef struct tern_gemm_parameters {
     tern_in image;
     tern_in weights;
-    tern_in residual;
+    tern_in_place residual;
     tern_out result;
     /* A separable layer's depthwise weights. `window` is then theirs, and the depth is just the channels. */
     tern_in taps;
@@ -368,7 +368,7 @@ typedef struct tern_gemm_parameters {
 typedef struct tern_gemm_finish_parameters {
     tern_in_place sums;
     tern_in weights;
-    tern_in residual;
+    tern_in_place residual;
     tern_out result;
     tern_index_space space;
     tern_bias bias;
@@ -383,7 +383,7 @@ enum { TERN_WINOGRAD_POINTS = 16, TERN_WINOGRAD_TILES = 16, TERN_WINOGRAD_FILTER
 typedef struct tern_winograd_parameters {
     tern_in image;
     tern_in weights;
-    tern_in residual;
+    tern_in_place residual;
     tern_out result;
     tern_index_space space;
     tern_pixel_layout pixels;

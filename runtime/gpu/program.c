@@ -79,6 +79,17 @@ static unsigned low_precision_operands(const gpu_piece *piece) {
     return TERN_ALL_LOW_PRECISION & ~int8_operands;
 }
 
+/* In a GEMM's epilogue, the thread that reads an element of the residual is the one that writes its result. Writing it
+ * there saves a tensor's room in the cache, and the traffic of writing a dead one back to DRAM. */
+static bool may_overwrite_residual(const tern_gpu_limits *limits, const gpu_piece *piece) {
+    if (!limits->adds_in_place || (piece->op != TERN_OP_CONV && piece->op != TERN_OP_MATMUL)) {
+        return false;
+    }
+    const tern_dense_params *params = &piece->params.dense;
+    bool is_depthwise = piece->op == TERN_OP_CONV && tern_is_depthwise(params, &piece->in[TERN_WEIGHTS].view.shape);
+    return gpu_present(&piece->in[TERN_RESIDUAL]) && params->residual_shift == 0 && !is_depthwise;
+}
+
 /* Memory is asked for as the larger of two needs, so that a step can always fall back on the plain kernel. */
 static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_piece piece = unplaced_piece(step);
@@ -86,6 +97,7 @@ static tern_needs needs_of(const tern_step *step, const tern_target *target) {
     gpu_lowering plain = l.variant_count ? dry_run(target->details, &piece, TERN_VARIANT_PLAIN) : l;
     tern_needs needs = {.kernel = l.kernel,
                         .low_precision = low_precision_operands(&piece),
+                        .overwrites = may_overwrite_residual(target->details, &piece) ? 1U << TERN_RESIDUAL : 0,
                         .scratch_bytes = (size_t)tern_max(l.scratch_used, plain.scratch_used),
                         .packed_bytes =
                             (size_t)tern_round_up(tern_max(l.packed_bytes, plain.packed_bytes), TERN_GPU_ALIGNMENT),

@@ -34,12 +34,13 @@ typedef struct tern_gpu_kernel_rules tern_gpu_kernel_rules;
 /* All that the shared layer knows of a back end and its device. */
 typedef struct tern_gpu_limits {
     const tern_gpu_kernel_rules *rules;
-    int64_t range;   /* The most bytes in one binding. */
-    int slots;       /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
-    int busy_groups; /* About how many groups keep the device busy. */
-    bool half;       /* Whether tensors and weights may be FP16. */
-    bool int8;       /* Whether they may be int8. */
-    bool plain_only; /* Whether to offer no tuned variants. */
+    int64_t range;      /* The most bytes in one binding. */
+    int slots;          /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
+    int busy_groups;    /* About how many groups keep the device busy. */
+    bool half;          /* Whether tensors and weights may be FP16. */
+    bool int8;          /* Whether they may be int8. */
+    bool plain_only;    /* Whether to offer no tuned variants. */
+    bool adds_in_place; /* Whether a dense layer's result may take the place of its residual. */
     /* The best tuned family for the precision, or TERN_MATH_PLAIN for none. A device that has one has TERN_MATH_FP32
      * too. */
     tern_gpu_math best_math;

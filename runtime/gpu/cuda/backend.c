@@ -29,6 +29,7 @@ static tern_gpu_limits limits_for(const tern_settings *settings, int sm, int mul
                              .slots = TERN_GPU_SLOTS,
                              .busy_groups = GROUPS_PER_MULTIPROCESSOR * multiprocessors,
                              .half = half,
+                             .adds_in_place = true,
                              .multiprocessors = multiprocessors,
                              .plain_only = settings->tuning == TERN_TUNING_PLAIN,
                              .has_patch_kernels = tern_cuda_has_patch_kernels(sm),

@@ -56,6 +56,11 @@ static bool suits_step(const tern_cuda_tuner *t, int index) {
     if (step->op != TERN_OP_CONV || step->params.dense.residual_shift || t->program->steps[index].is_cut) {
         return false;
     }
+    const tern_operand *residual = &step->inputs[TERN_RESIDUAL];
+    if (residual->buffer != TERN_NO_BUFFER &&
+        tern_cuda_operand_address(t, residual) == tern_cuda_operand_address(t, step->outputs)) {
+        return false; /* cuDNN would write its sums over the residual, before the epilogue had read it. */
+    }
     tern_cudnn_shape s = shape_of(step);
     bool depthwise = tern_is_depthwise(&step->params.dense, &step->inputs[TERN_WEIGHTS].view.shape);
     bool suits = !depthwise && suits_operand(t, &step->inputs[TERN_IN]) && suits_operand(t, step->outputs);

@@ -35,9 +35,9 @@ template <class Operand> static bool has_int8_octets(const bound<Operand> &opera
  * before. */
 uvec4 prefetch_residual(int at) const {
     if (has_int8_octets(BOUND(residual))) {
-        return read_only((const uvec2 *)BOUND(residual).byte_at(at)).xyxy;
+        return uvec2(global<uvec2>(BOUND(residual).byte_at(at))).xyxy;
     }
-    return has_half_octets(BOUND(residual)) ? read_only((const uvec4 *)BOUND(residual).half_at(at)) : uvec4(0U);
+    return has_half_octets(BOUND(residual)) ? uvec4(global<uvec4>(BOUND(residual).half_at(at))) : uvec4(0U);
 }
 
 /* Converts what prefetch_residual() loaded; or if that could load nothing, reads the residual now, a quad at a time. */

@@ -31,7 +31,7 @@ enum {
 typedef struct tern_patch_parameters {
     tern_in image;
     tern_in weights;
-    tern_in residual;
+    tern_in_place residual;
     tern_out result;
     tern_out partial_sums;
     tern_index_space space;

@@ -76,7 +76,7 @@ typedef struct tern_sum_columns_parameters {
 typedef struct tern_gemm_vector_parameters {
     tern_in image;
     tern_in weights;
-    tern_in residual;
+    tern_in_place residual;
     tern_out result;
     tern_bias bias;
     tern_epilogue epilogue;

@@ -186,15 +186,15 @@ fragment_places look_ahead(int fragment, ivec2 filters) const {
     }
     if (residual_is_fp32()) {
         UNROLLED_FOR (i, 4) {
-            ahead.residual[i] = read_only((const uvec4 *)BOUND(residual).word_at(residual_at[i]));
+            ahead.residual[i] = global<uvec4>(BOUND(residual).word_at(residual_at[i]));
         }
         return ahead;
     }
     UNROLLED_FOR (i, 4) {
         if constexpr (IS_INT8) {
-            ahead.residual[i].x = read_only((const uint *)BOUND(residual).byte_at(residual_at[i]));
+            ahead.residual[i].x = global<uint>(BOUND(residual).byte_at(residual_at[i]));
         } else {
-            ahead.residual[i].lo = read_only((const uvec2 *)BOUND(residual).half_at(residual_at[i]));
+            ahead.residual[i].lo = global<uvec2>(BOUND(residual).half_at(residual_at[i]));
         }
     }
     return ahead;
