@@ -50,17 +50,17 @@
     X(gemm_int8_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
     X(gemm_int8_128x32_gather, 128, 32, TERN_LOADER_GATHERED)
 
-/* The patch kernels of Orin and later GPUs: X(name, the fragments of 16 pixels that each warp has). Those of the second
- * list are for first layers. */
+/* The patch kernels of Orin and later GPUs: X(name, the fragments of 16 pixels that each warp has, the quads of filters
+ * that each lane has). A name ends with the size of a warp's tile. PICTURE lists those for first layers. */
 #define TERN_PATCH_KERNELS(X, PICTURE, math) \
-    X(gemm_##math##_patch_32, 2) X(gemm_##math##_patch_64, 4) X(gemm_##math##_patch_80, 5) \
-    X(gemm_##math##_patch_112, 7) \
-    PICTURE(gemm_##math##_picture_32, 2) PICTURE(gemm_##math##_picture_64, 4)
+    X(gemm_##math##_patch_32x32, 2, 2) X(gemm_##math##_patch_64x32, 4, 2) X(gemm_##math##_patch_80x32, 5, 2) \
+    X(gemm_##math##_patch_112x32, 7, 2) X(gemm_##math##_patch_128x16, 8, 1) \
+    PICTURE(gemm_##math##_picture_64x32, 4, 2) PICTURE(gemm_##math##_picture_96x16, 6, 1)
 #define TERN_ALL_PATCH_KERNELS(X) \
     TERN_PATCH_KERNELS(X, X, mma) TERN_PATCH_KERNELS(X, X, split) TERN_PATCH_KERNELS(X, X, int8)
 
 /* So many of a patch kernel's thread groups fit the registers of a multiprocessor. */
-#define TERN_RESIDENT_PATCH_GROUPS(fragments) ((fragments) <= 2 ? 4 : (fragments) <= 4 ? 3 : 2)
+#define TERN_RESIDENT_PATCH_GROUPS(fragments, quads) (2 + ((fragments) * (quads) <= 8) + ((fragments) * (quads) <= 4))
 
 /* Those that are built a second time, to take int8 operands too. */
 #define TERN_INT8_CAPABLE_KERNELS(X) \

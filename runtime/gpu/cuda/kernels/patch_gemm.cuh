@@ -50,7 +50,7 @@ float clamp_keeping_nan(float x, float low, float high) {
     return x;
 }
 
-template <class Steps, int FRAGMENTS> struct patch_gemm : kernel<tern_patch_parameters> {
+template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern_patch_parameters> {
     using kernel::kernel;
 #include "warp_tile.cuh"
 
@@ -257,7 +257,7 @@ template <class Steps, int FRAGMENTS> struct patch_gemm : kernel<tern_patch_para
         int tile = group_index() - here.at[TERN_AXIS_SLICE] * tiles;
         address own = BOUND(partial_sums).word_at(group_index() * TILE_SUMS + 4 * thread_index());
         UNROLLED_FOR (i, 4 * FRAGMENTS) {
-            fragment_sums<sum> &fragment = sums[i / 4];
+            fragment_sums<sum, QUADS> &fragment = sums[i / 4];
             vector<sum, 4> quad = __builtin_shufflevector(fragment.upper[i % 4], fragment.lower[i % 4], 0, 1, 2, 3);
             global<vec4>(own + i * QUAD_PITCH) = __builtin_bit_cast(vec4, quad);
             fragment.upper[i % 4] = 0;
@@ -286,13 +286,16 @@ template <class Steps, int FRAGMENTS> struct patch_gemm : kernel<tern_patch_para
         sum_slice();
         here =
             locate(opaque(group_index()), TERN_PATCH_AXES); /* Again, so that it takes no registers in the main loop. */
-        if (!is_present(partial_sums) || reduce_split_k()) {
-            finish();
+        if constexpr (QUADS == 2) {                         /* A narrow layer is never split. */
+            if (is_present(partial_sums) && !reduce_split_k()) {
+                return;
+            }
         }
+        finish();
     }
 };
 
-#define PATCH_ENTRY(name, fragments) \
-    ENTRY(name, TERN_RESIDENT_PATCH_GROUPS(fragments), patch_gemm<image_steps, fragments>)
+#define PATCH_ENTRY(name, fragments, quads) \
+    ENTRY(name, TERN_RESIDENT_PATCH_GROUPS(fragments, quads), patch_gemm<image_steps, fragments, quads>)
 
 #endif

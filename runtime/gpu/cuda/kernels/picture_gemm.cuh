@@ -12,7 +12,7 @@
 
 #include "patch_gemm.cuh"
 
-template <class Steps, int FRAGMENTS> struct picture_gemm : kernel<tern_patch_parameters> {
+template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<tern_patch_parameters> {
     using kernel::kernel;
 #include "warp_tile.cuh"
 
@@ -155,7 +155,7 @@ template <class Steps, int FRAGMENTS> struct picture_gemm : kernel<tern_patch_pa
     }
 };
 
-#define PICTURE_ENTRY(name, fragments) \
-    ENTRY(name, TERN_RESIDENT_PATCH_GROUPS(fragments), picture_gemm<picture_steps, fragments>)
+#define PICTURE_ENTRY(name, fragments, quads) \
+    ENTRY(name, TERN_RESIDENT_PATCH_GROUPS(fragments, quads), picture_gemm<picture_steps, fragments, quads>)
 
 #endif

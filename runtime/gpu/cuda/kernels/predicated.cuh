@@ -8,6 +8,10 @@
 #define IF_NOT_ZERO(operand, instruction) \
     "{\n.reg .pred wanted;\nsetp.ne.u32 wanted, " operand ", 0;\n@wanted " instruction ";\n}"
 
+void store_if(bool wanted, address at, vector<uint, 1> x) {
+    asm volatile(IF_NOT_ZERO("%0", "st.global.u32 [%1], %2")::"r"(int(wanted)), "l"(at), "r"(x.x));
+}
+
 void store_if(bool wanted, address at, uvec2 x) {
     asm volatile(IF_NOT_ZERO("%0", "st.global.v2.u32 [%1], {%2, %3}")::"r"(int(wanted)), "l"(at), "r"(x.x), "r"(x.y));
 }

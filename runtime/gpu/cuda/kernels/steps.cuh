@@ -11,7 +11,7 @@
  *   make_cell()          packs a cell from the channels that it holds
  *   multiply_cells()     adds a step to a fragment's sums
  *
- * ampere.cuh shows how the operands of one `mma` lie in the lanes. Four of them cover a fragment's 32 filters. */
+ * ampere.cuh shows how the operands of one `mma` lie in the lanes. Two of them give each lane a quad of filters. */
 #ifndef TERN_KERNELS_STEPS_CUH
 #define TERN_KERNELS_STEPS_CUH
 
@@ -27,13 +27,14 @@ struct weight_plane {
 };
 
 /* A lane's sums of one fragment: a pair from each `mma`, in its upper row and in the row eight further on. */
-template <class Sum> struct fragment_sums {
-    vector<Sum, 2> upper[4];
-    vector<Sum, 2> lower[4];
+template <class Sum, int QUADS> struct fragment_sums {
+    vector<Sum, 2> upper[2 * QUADS];
+    vector<Sum, 2> lower[2 * QUADS];
 };
 
-template <class Sum> void multiply_fragment(fragment_sums<Sum> &sums, uvec4 left, const weight_plane &right) {
-    UNROLLED_FOR (j, 4) {
+template <class Sum, int QUADS>
+void multiply_fragment(fragment_sums<Sum, QUADS> &sums, uvec4 left, const weight_plane &right) {
+    UNROLLED_FOR (j, 2 * QUADS) {
         mma(sums.upper[j], sums.lower[j], left, right.operand(j));
     }
 }
@@ -44,7 +45,9 @@ struct fp16_steps {
     CONSTANT CHUNKS = 2;
     CONSTANT PLANES = 1;
 
-    static void multiply_chunks(fragment_sums<sum> &sums, shared_address own_chunk, const weight_plane *weights) {
+    template <int QUADS>
+    static void multiply_chunks(fragment_sums<sum, QUADS> &sums, shared_address own_chunk,
+                                const weight_plane *weights) {
         multiply_fragment(sums, load_matrices(own_chunk), weights[0]);
     }
 };
@@ -56,7 +59,9 @@ struct int8_steps {
     CONSTANT PLANES = 1;
     CONSTANT CELLS = 2;
 
-    static void multiply_chunks(fragment_sums<sum> &sums, shared_address own_chunk, const weight_plane *weights) {
+    template <int QUADS>
+    static void multiply_chunks(fragment_sums<sum, QUADS> &sums, shared_address own_chunk,
+                                const weight_plane *weights) {
         multiply_fragment(sums, load_matrices(own_chunk), weights[0]);
     }
 
@@ -64,7 +69,8 @@ struct int8_steps {
         return pack_int8x4(uvec4(channels[0], channels[1], channels[2], channels[2]));
     }
 
-    static void multiply_cells(fragment_sums<sum> &sums, const uint *upper, const uint *lower,
+    template <int QUADS>
+    static void multiply_cells(fragment_sums<sum, QUADS> &sums, const uint *upper, const uint *lower,
                                const weight_plane *weights) {
         multiply_fragment(sums, uvec4(upper[0], lower[0], upper[1], lower[1]), weights[0]);
     }
@@ -124,7 +130,9 @@ template <tern_element STORED_AS> struct split_steps {
     /* `ldmatrix` gives lane t of each row the elements t and 4 + t, and then 8 + t and 12 + t. The weights are packed
      * in that order. A tensor core rounds its sums toward zero, which would shrink a long sum, so each step's are
      * added outside it (Ootomo and Yokota, 2022). */
-    static void multiply_chunks(fragment_sums<sum> &sums, shared_address own_chunk, const weight_plane *weights) {
+    template <int QUADS>
+    static void multiply_chunks(fragment_sums<sum, QUADS> &sums, shared_address own_chunk,
+                                const weight_plane *weights) {
         uvec4 heads;
         uvec4 tails;
         UNROLLED_FOR (half, 2) {
@@ -134,7 +142,7 @@ template <tern_element STORED_AS> struct split_steps {
                 tails[2 * half + row] = tails_of(x[row], x[2 + row], heads[2 * half + row]);
             }
         }
-        UNROLLED_FOR (j, 4) {
+        UNROLLED_FOR (j, 2 * QUADS) {
             vec2 upper = 0.0F;
             vec2 lower = 0.0F;
             add_three_products(upper, lower, heads, tails, weights, j);
@@ -150,7 +158,8 @@ template <tern_element STORED_AS> struct split_steps {
         return float_to_bf16x2(x - head, head);
     }
 
-    static void multiply_cells(fragment_sums<sum> &sums, const uint *upper, const uint *lower,
+    template <int QUADS>
+    static void multiply_cells(fragment_sums<sum, QUADS> &sums, const uint *upper, const uint *lower,
                                const weight_plane *weights) {
         CONSTANT UPPER_HALVES = 0x7632;
         CONSTANT LOWER_HALVES = 0x5410;
@@ -161,7 +170,7 @@ template <tern_element STORED_AS> struct split_steps {
             heads[i] = __nvvm_prmt(cells[0], cells[1], UPPER_HALVES);
             tails[i] = __nvvm_prmt(cells[0], cells[1], LOWER_HALVES);
         }
-        UNROLLED_FOR (j, 4) {
+        UNROLLED_FOR (j, 2 * QUADS) {
             add_three_products(sums.upper[j], sums.lower[j], heads, tails, weights, j);
         }
     }

@@ -1,5 +1,5 @@
 /* What the two patch kernels share: a warp's tile of sums, its stream of weights, and its epilogue. This is included
- * in the body of a kernel's class, which has `Steps` (see steps.cuh) and `FRAGMENTS`.
+ * in the body of a kernel's class, which has `Steps` (see steps.cuh), `FRAGMENTS` and `QUADS`.
  *
  * A thread group has a rectangle of pixels, which its rows go through row by row. Its warps divide the rows 4, 2 or 1
  * ways, and the filters the other way. The weights are packed as the lanes take them, so they go straight from global
@@ -9,20 +9,22 @@
  *     8t to 8t + 7                          if p.has_octets, which makes one 16-byte store of FP16
  *     4t to 4t + 3, and 16 further on       otherwise, so that each store of FP32 fills its sectors
  *
- * Shared memory starts with a table of where each row is in the result and in the residual. */
+ * A *narrow* kernel, for layers of up to 16 filters, has only the first of those quads. Shared memory starts with a
+ * table of where each row is in the result and in the residual. */
 #include "activations.glsl"
 #include "space.glsl"
 
 typedef typename Steps::sum sum;
-typedef vector<float, 16> four_quads; /* A fragment's: the two of the lane's upper row, then those of its lower. */
+typedef vector<float, 16> four_quads; /* What one turn of the epilogue has, row by row. */
 
 static constexpr bool IS_INT8 = Steps::STORED == TERN_ELEMENT_I8;
 CONSTANT WARP_ROWS = FRAGMENTS * TERN_FRAGMENT_ROWS;
 CONSTANT STEP_BYTES = Steps::PLANES * TERN_PLANE_BYTES;
+CONSTANT TURN_ROWS = 4 / QUADS;     /* How many of a lane's rows, which are eight apart, such a turn has. */
 CONSTANT NOWHERE = -0x7fffffff - 1; /* An offset that stands for none. */
 
 Place here;
-fragment_sums<sum> sums[FRAGMENTS];
+fragment_sums<sum, QUADS> sums[FRAGMENTS];
 
 /* ---- Where the tile is ---- */
 
@@ -46,7 +48,7 @@ int filter_block() const {
 }
 
 int first_filter_of(int quad) const {
-    int within_block = p.has_octets != 0 ? 8 * (lane() % 4) + 4 * quad : 4 * (lane() % 4) + 16 * quad;
+    int within_block = QUADS == 2 && p.has_octets != 0 ? 8 * (lane() % 4) + 4 * quad : 4 * (lane() % 4) + 16 * quad;
     return filter_block() * TERN_WARP_FILTERS + within_block;
 }
 
@@ -109,8 +111,10 @@ address own_weights(int block_steps) const {
 }
 
 static void fetch_weights(weight_plane *planes, address step) {
-    UNROLLED_FOR (i, 2 * Steps::PLANES) {
-        planes[i / 2].quads[i % 2] = read_only((const uvec4 *)step + i * WARP);
+    UNROLLED_FOR (plane, Steps::PLANES) {
+        UNROLLED_FOR (quad, QUADS) {
+            planes[plane].quads[quad] = read_only((const uvec4 *)step + (2 * plane + quad) * WARP);
+        }
     }
 }
 
@@ -124,7 +128,7 @@ vec4 own_quad_of(int list_at, int quad) const {
 void start_sums() {
     vector<sum, 4> starts[2] = {0, 0};
     if ((IS_INT8 || p.bias.present != 0) && here.at[TERN_AXIS_SLICE] == 0) {
-        UNROLLED_FOR (quad, 2) {
+        UNROLLED_FOR (quad, QUADS) {
             if constexpr (IS_INT8) {
                 starts[quad] = __builtin_bit_cast(ivec4, own_quad_of(p.bias.totals_at, quad)) * -p.image.zero;
             } else {
@@ -133,7 +137,7 @@ void start_sums() {
         }
     }
     UNROLLED_FOR (i, FRAGMENTS) {
-        UNROLLED_FOR (j, 4) {
+        UNROLLED_FOR (j, 2 * QUADS) {
             sums[i].upper[j] = j % 2 == 0 ? starts[j / 2].lo : starts[j / 2].hi;
             sums[i].lower[j] = sums[i].upper[j];
         }
@@ -141,29 +145,33 @@ void start_sums() {
 }
 
 /* ---- The epilogue ----
- * It is a loop over the fragments, so that its code is there only once. */
+ * It is a loop over the lane's rows, so that its code is there only once. */
 
-/* Registers cannot be indexed, so a binary search branches to the fragment's. The assembly keeps the compiler from
- * turning that into a select for every sum of every fragment. */
-template <int FIRST = 0, int END = FRAGMENTS> vector<uint, 16> sums_of(int fragment) const {
+/* Registers cannot be indexed, so a binary search branches to the turn's. Opaque copies keep the compiler from turning
+ * that into a select for every sum of every turn. */
+template <int FIRST = 0, int END = 2 * FRAGMENTS / TURN_ROWS> vector<sum, 16> sums_of(int turn) const {
     if constexpr (END - FIRST > 1) {
         CONSTANT MIDDLE = (FIRST + END) / 2;
-        return fragment < MIDDLE ? sums_of<FIRST, MIDDLE>(fragment) : sums_of<MIDDLE, END>(fragment);
+        return turn < MIDDLE ? sums_of<FIRST, MIDDLE>(turn) : sums_of<MIDDLE, END>(turn);
     }
-    vector<uint, 16> x;
+    vector<sum, 16> x;
     UNROLLED_FOR (i, 16) {
-        sum own = (i < 8 ? sums[FIRST].upper : sums[FIRST].lower)[i % 8 / 2][i % 2];
+        int row = FIRST * TURN_ROWS + i / (4 * QUADS);
+        int column = i % (4 * QUADS);
+        sum own = (row % 2 == 0 ? sums[row / 2].upper : sums[row / 2].lower)[column / 2][column % 2];
         uint copy;
-        asm volatile("mov.b32 %0, %1; // Fragment %2" : "=r"(copy) : "r"(__builtin_bit_cast(uint, own)), "n"(FIRST));
-        x[i] = copy;
+        asm volatile("mov.b32 %0, %1; // Turn %2" : "=r"(copy) : "r"(__builtin_bit_cast(uint, own)), "n"(FIRST));
+        x[i] = __builtin_bit_cast(sum, copy);
     }
     return x;
 }
 
-/* What the epilogue looks up for a fragment while it works on the one before. The residual is converted only when it
- * is used, so that nothing waits for it earlier. */
-struct fragment_places {
-    ivec2 result_at; /* Of the upper row and the lower. */
+typedef vector<int, TURN_ROWS> row_offsets;
+
+/* What the epilogue looks up for a turn during the one before. The residual is converted only when it is used, so that
+ * nothing waits for it earlier. */
+struct turn_places {
+    row_offsets result_at;
     uvec4 residual[4];
 };
 
@@ -171,15 +179,16 @@ bool residual_is_fp32() const {
     return Steps::STORED == TERN_ELEMENT_F32 || (!IS_INT8 && p.residual.type == TERN_ELEMENT_F32);
 }
 
-fragment_places look_ahead(int fragment, ivec2 filters) const {
-    fragment_places ahead = {};
+turn_places look_ahead(int turn, ivec2 filters) const {
+    turn_places ahead = {};
     int residual_at[4];
-    UNROLLED_FOR (half, 2) {
-        int row = warp_row() + fragment * TERN_FRAGMENT_ROWS + 8 * half + lane() / 4;
+    UNROLLED_FOR (i, TURN_ROWS) {
+        int row = warp_row() + 8 * (turn * TURN_ROWS + i) + lane() / 4;
         ivec2 at = in_shared<ivec2>(dynamic_shared() + row * sizeof(ivec2));
-        ahead.result_at[half] = at.x;
-        residual_at[2 * half] = at.y + filters.x;
-        residual_at[2 * half + 1] = at.y + filters.y;
+        ahead.result_at[i] = at.x;
+        UNROLLED_FOR (quad, QUADS) {
+            residual_at[i * QUADS + quad] = at.y + filters[quad];
+        }
     }
     if (!is_present(residual)) {
         return ahead;
@@ -212,7 +221,7 @@ static vec4 quad_of(four_quads x, int quad) {
     return vec4(x[4 * quad], x[4 * quad + 1], x[4 * quad + 2], x[4 * quad + 3]);
 }
 
-four_quads residual_of(const fragment_places &places) const {
+four_quads residual_of(const turn_places &places) const {
     vec4 quads[4];
     if (residual_is_fp32()) {
         UNROLLED_FOR (i, 4) {
@@ -280,45 +289,58 @@ static four_quads requantized(const tern_requantization &how, four_quads x) {
     return x;
 }
 
-/* Stores FP16 or int8, with a row's two quads as one. */
-void store_octets(four_quads x, ivec2 rows_at) const {
-    UNROLLED_FOR (half, 2) {
-        int at = rows_at[half] + first_filter_of(0);
-        bool exists = rows_at[half] != NOWHERE && first_filter_of(0) < p.filters;
-        if constexpr (IS_INT8) {
-            const tern_requantization &how = p.epilogue.last;
-            vector<uint, 8> levels;
-            UNROLLED_FOR (i, 8) {
-                levels[i] = quantize_one(x[8 * half + i], how.inverse, how.low, how.high, p.result.zero);
+/* Whether the result is FP16 or int8, and a row's quads can be stored as one. */
+bool stores_packed_rows() const {
+    if (Steps::STORED == TERN_ELEMENT_F32) {
+        return false;
+    }
+    return QUADS == 2 ? p.has_octets != 0 : p.result.type == Steps::STORED && p.result.vector_size >= 4;
+}
+
+void store_packed_rows(four_quads x, row_offsets rows_at) const {
+    UNROLLED_FOR (row, TURN_ROWS) {
+        int at = rows_at[row] + first_filter_of(0);
+        bool exists = rows_at[row] != NOWHERE && first_filter_of(0) < p.filters;
+        vector<uint, IS_INT8 ? QUADS : 2 * QUADS> words;
+        UNROLLED_FOR (i, QUADS) {
+            vec4 quad = quad_of(x, row * QUADS + i);
+            if constexpr (IS_INT8) {
+                const tern_requantization &how = p.epilogue.last;
+                uvec4 levels;
+                UNROLLED_FOR (j, 4) {
+                    levels[j] = quantize_one(quad[j], how.inverse, how.low, how.high, p.result.zero);
+                }
+                words[i] = pack_int8x4(levels);
+            } else {
+                words[2 * i] = float_to_half2(quad.x, quad.y);
+                words[2 * i + 1] = float_to_half2(quad.z, quad.w);
             }
-            store_if(exists, BOUND(result).byte_at(at), uvec2(pack_int8x4(levels.lo), pack_int8x4(levels.hi)));
-        } else {
-            uvec4 pairs;
-            UNROLLED_FOR (i, 4) {
-                pairs[i] = float_to_half2(x[8 * half + 2 * i], x[8 * half + 2 * i + 1]);
-            }
-            store_if(exists, BOUND(result).half_at(at), pairs);
         }
+        store_if(exists, IS_INT8 ? BOUND(result).byte_at(at) : BOUND(result).half_at(at), words);
     }
 }
 
-void store_quads(four_quads x, ivec2 rows_at) const {
+void store_quads(four_quads x, row_offsets rows_at) const {
+    ivec4 queue_of_rows;
+    UNROLLED_FOR (i, 4) {
+        queue_of_rows[i] = rows_at[i / QUADS];
+    }
     if (p.result.type == TERN_ELEMENT_F32 && BOUND(result).has_vectors_of(4)) {
         UNROLLED_FOR (i, 4) {
-            int filter = first_filter_of(i % 2);
-            bool exists = rows_at[i / 2] != NOWHERE && filter < p.filters;
-            store_if(exists, BOUND(result).word_at(rows_at[i / 2] + filter), BITS(quad_of(x, i)));
+            int filter = first_filter_of(i % QUADS);
+            bool exists = queue_of_rows[i] != NOWHERE && filter < p.filters;
+            store_if(exists, BOUND(result).word_at(queue_of_rows[i] + filter), BITS(quad_of(x, i)));
         }
         return;
     }
     COMPACT_FOR (i, 4) {
-        int filter = first_filter_of(i % 2);
-        int row_at = i < 2 ? rows_at.x : rows_at.y;
-        if (row_at != NOWHERE && filter < p.filters) {
-            write(result, row_at + filter * p.result.quad_stride, BITS(quad_of(x, 0)), min(4, p.filters - filter));
+        int filter = first_filter_of(i % QUADS);
+        if (queue_of_rows.x != NOWHERE && filter < p.filters) {
+            write(result, queue_of_rows.x + filter * p.result.quad_stride, BITS(quad_of(x, 0)),
+                  min(4, p.filters - filter));
         }
-        vec4 queue[] = {quad_of(x, 1), quad_of(x, 2), quad_of(x, 3), quad_of(x, 0)};
-        x = join_quads(queue);
+        x = x.s456789abcdef0123;
+        queue_of_rows = queue_of_rows.yzwx;
     }
 }
 
@@ -328,24 +350,24 @@ void finish() {
     vec4 biases[4];
     if constexpr (IS_INT8) {
         UNROLLED_FOR (i, 4) {
-            scales[i] = own_quad_of(p.bias.scales_at, i % 2) * p.image.scale;
-            biases[i] = p.bias.present != 0 ? own_quad_of(p.bias.at, i % 2) : vec4(0.0F);
+            scales[i] = own_quad_of(p.bias.scales_at, i % QUADS) * p.image.scale;
+            biases[i] = p.bias.present != 0 ? own_quad_of(p.bias.at, i % QUADS) : vec4(0.0F);
         }
     }
     ivec2 filters = ivec2(readable_filter_of(0), readable_filter_of(1));
-    fragment_places next = look_ahead(0, filters);
-    int fragments = min(FRAGMENTS, (tile_pixels() - warp_row() + TERN_FRAGMENT_ROWS - 1) / TERN_FRAGMENT_ROWS);
-    COMPACT_FOR (fragment, fragments) {
-        ivec2 rows_at = next.result_at;
+    turn_places next = look_ahead(0, filters);
+    CONSTANT TURN_PIXELS = 8 * TURN_ROWS;
+    int turns = (min(WARP_ROWS, tile_pixels() - warp_row()) + TURN_PIXELS - 1) / TURN_PIXELS;
+    COMPACT_FOR (turn, turns) {
+        row_offsets rows_at = next.result_at;
         four_quads addend = 0.0F;
         if (is_present(residual)) {
             addend = residual_of(next);
         }
-        next = look_ahead(min(fragment + 1, fragments - 1), filters);
+        next = look_ahead(min(turn + 1, turns - 1), filters);
 
-        four_quads x = __builtin_bit_cast(four_quads, sums_of(fragment));
+        four_quads x = __builtin_convertvector(sums_of(turn), four_quads);
         if constexpr (IS_INT8) {
-            x = __builtin_convertvector(__builtin_bit_cast(vector<int, 16>, x), four_quads);
             x = fma(x, join_quads(scales), join_quads(biases));
         }
         x = requantized(p.epilogue.first, x);
@@ -356,8 +378,8 @@ void finish() {
         if (is_present(residual) && p.epilogue.residual_last != 0) {
             x = requantized(p.epilogue.middle, x) + addend;
         }
-        if (Steps::STORED != TERN_ELEMENT_F32 && p.has_octets != 0) {
-            store_octets(x, rows_at);
+        if (stores_packed_rows()) {
+            store_packed_rows(x, rows_at);
         } else {
             store_quads(requantized(p.epilogue.last, x), rows_at);
         }

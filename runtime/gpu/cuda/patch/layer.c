@@ -134,8 +134,9 @@ static bool describe_layer(const gpu_lowering *l, const gpu_gemm *gemm, patch_la
         layer->is_run = !layer->is_picture && gpu_dims(&layer->gemm.result)[GEMM_ROW] == 1;
     }
 
-    tern_type narrow_type = layer->image == TERN_MATH_INT8 ? TERN_INT8 : TERN_FLOAT16;
-    layer->has_octets = gemm->result.type == narrow_type && tern_gpu_has_runs(&gemm->result, GEMM_CHANNEL, 8);
+    tern_type packed_type = layer->image == TERN_MATH_INT8 ? TERN_INT8 : TERN_FLOAT16;
+    layer->has_octets = !patch_is_narrow(layer) && gemm->result.type == packed_type &&
+                        tern_gpu_has_runs(&gemm->result, GEMM_CHANNEL, 8);
     int64_t step_depth = patch_step_bytes(layer) / (int64_t)tern_type_size(gemm->image.type);
     int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     if (layer->is_picture) {

@@ -17,6 +17,11 @@ typedef struct patch_layer {
     int taps;
 } patch_layer;
 
+/* Whether a kernel with one quad of filters for each lane can take the layer. */
+static inline bool patch_is_narrow(const patch_layer *layer) {
+    return gpu_columns(&layer->gemm) <= TERN_WARP_FILTERS / 2;
+}
+
 /* The bytes of a step, in one pixel of the image and in one warp's weights. */
 static inline int patch_step_bytes(const patch_layer *layer) {
     return layer->math == TERN_MATH_SPLIT ? 64 : 32;
@@ -32,6 +37,7 @@ static inline int patch_weight_bytes(const patch_layer *layer) {
 typedef struct patch_tiling {
     tern_gpu_kernel kernel;
     int fragments;
+    int quads;
     int filter_warp_bits;
     int tile_size[2];
     int slice_steps;

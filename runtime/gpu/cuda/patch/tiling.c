@@ -14,11 +14,12 @@ enum { CHUNK_BYTES = 16, BANK_ROW_BYTES = 128, TABLE_ENTRY_BYTES = 8, CELL_BYTES
 typedef struct patch_kernel {
     tern_gpu_kernel kernel;
     int fragments;
+    int quads;
     bool is_picture;
 } patch_kernel;
 
-#define PATCH_ROW(name, fragments) {TERN_KERNEL_##name, fragments, false},
-#define PICTURE_ROW(name, fragments) {TERN_KERNEL_##name, fragments, true},
+#define PATCH_ROW(name, fragments, quads) {TERN_KERNEL_##name, fragments, quads, false},
+#define PICTURE_ROW(name, fragments, quads) {TERN_KERNEL_##name, fragments, quads, true},
 static const patch_kernel fp16_kernels[] = {TERN_PATCH_KERNELS(PATCH_ROW, PICTURE_ROW, mma)};
 static const patch_kernel fp32_kernels[] = {TERN_PATCH_KERNELS(PATCH_ROW, PICTURE_ROW, split)};
 static const patch_kernel int8_kernels[] = {TERN_PATCH_KERNELS(PATCH_ROW, PICTURE_ROW, int8)};
@@ -107,8 +108,9 @@ static void add_main_loop(group_work *work, const patch_layer *layer, const patc
     double steps = (double)t->slice_steps * layer->taps;
     double fragment_steps = steps * t->fragments;
     double left_bytes = fragment_steps * TERN_FRAGMENT_ROWS * patch_step_bytes(layer);
-    double weight_bytes = steps * patch_weight_bytes(layer);
-    work->mmas += fragment_steps * (is_split ? 12 : 4);
+    double width = t->quads / 2.0; /* As a share of the usual. */
+    double weight_bytes = width * steps * patch_weight_bytes(layer);
+    work->mmas += width * fragment_steps * (is_split ? 12 : 4);
     work->other_instructions += steps * LOOP_INSTRUCTIONS;
     if (layer->is_picture) {
         work->shared_accesses += left_bytes / BANK_ROW_BYTES;
@@ -122,7 +124,7 @@ static void add_main_loop(group_work *work, const patch_layer *layer, const patc
 
     /* A warp cannot go faster than its weights arrive. */
     double busy_cycles = 4 * MMA_CYCLES * work->mmas + 4 * work->shared_accesses + work->other_instructions;
-    double bytes_ahead = layer->is_picture ? patch_weight_bytes(layer) : STEPS_AHEAD_BYTES;
+    double bytes_ahead = width * (layer->is_picture ? patch_weight_bytes(layer) : STEPS_AHEAD_BYTES);
     double latency = t->tile_counts[ROW] * t->tile_counts[COLUMN] > 32 ? L2_LATENCY : DRAM_LATENCY;
     work->waiting_cycles += fmax(0, weight_bytes / bytes_ahead * latency - busy_cycles);
 
@@ -177,15 +179,16 @@ static void add_staging(group_work *work, const patch_layer *layer, const patch_
 }
 
 static void add_epilogue(group_work *work, const patch_layer *layer, const patch_tiling *t) {
-    enum { FRAGMENT_INSTRUCTIONS = 110, REQUANTIZING_INSTRUCTIONS = 110, FRAGMENT_CYCLES = 100 };
+    enum { TURN_INSTRUCTIONS = 110, REQUANTIZING_INSTRUCTIONS = 110, TURN_CYCLES = 100 };
     const gpu_gemm *gemm = &layer->gemm;
     double results =
         (double)t->tile_size[ROW] * t->tile_size[COLUMN] * (double)gpu_columns(gemm) / (double)t->filter_tiles;
     double result_bytes = results * (double)tern_type_size(gemm->result.type) * (gpu_present(&gemm->residual) ? 2 : 1);
-    double instructions = FRAGMENT_INSTRUCTIONS + (layer->math == TERN_MATH_INT8 ? REQUANTIZING_INSTRUCTIONS : 0);
+    double instructions = TURN_INSTRUCTIONS + (layer->math == TERN_MATH_INT8 ? REQUANTIZING_INSTRUCTIONS : 0);
+    double turns = t->fragments * t->quads / 2.0;
     double share = 1.0 / t->slices; /* Only one of a tile's groups finishes it. */
-    work->other_instructions += share * t->fragments * instructions;
-    work->waiting_cycles += share * t->fragments * FRAGMENT_CYCLES;
+    work->other_instructions += share * turns * instructions;
+    work->waiting_cycles += share * turns * TURN_CYCLES;
     work->l2_bytes += share * result_bytes;
     if (t->slices > 1) {
         double sum_bytes =
@@ -220,8 +223,8 @@ static double estimate_cycles(const tern_gpu_limits *limits, const patch_layer *
     add_epilogue(&work, layer, t);
 
     int64_t groups = tern_divide_up(t->tiles * t->slices, limits->multiprocessors);
-    int64_t resident =
-        tern_min(TERN_RESIDENT_PATCH_GROUPS(t->fragments), SHARED_CAPACITY / (t->shared_bytes + RESERVED_SHARED_BYTES));
+    int64_t resident = tern_min(TERN_RESIDENT_PATCH_GROUPS(t->fragments, t->quads),
+                                SHARED_CAPACITY / (t->shared_bytes + RESERVED_SHARED_BYTES));
     double tensor = TERN_PATCH_WARPS * MMA_CYCLES * work.mmas;
     double issue = cycles_per_instruction * (work.mmas + work.shared_accesses + work.other_instructions);
     double alone = tensor + 4 * work.shared_accesses + work.other_instructions + work.waiting_cycles;
@@ -319,9 +322,15 @@ static search search_with_slices(const tern_gpu_limits *limits, const patch_laye
     patch_tiling t = {.slice_steps = (int)tern_divide_up(layer->channel_steps, wanted_slices)};
     t.slices = (int)tern_divide_up(layer->channel_steps, t.slice_steps);
     for (const patch_kernel *k = kernels_of[layer->image]; k < kernels_of[layer->image] + KERNEL_COUNT; k++) {
+        bool is_too_narrow = k->quads == 1 && (!patch_is_narrow(layer) || t.slices > 1);
+        if (k->is_picture != layer->is_picture || is_too_narrow) {
+            continue;
+        }
         t.kernel = k->kernel;
         t.fragments = k->fragments;
-        for (int bits = 0; 1 << bits <= TERN_PATCH_WARPS && k->is_picture == layer->is_picture; bits++) {
+        t.quads = k->quads;
+        int64_t filter_blocks = tern_divide_up(gpu_columns(&layer->gemm), TERN_WARP_FILTERS);
+        for (int bits = 0; 1 << bits <= TERN_PATCH_WARPS && 1 << bits < 2 * filter_blocks; bits++) {
             t.filter_warp_bits = bits;
             try_rectangles(&s, t);
         }
