@@ -151,6 +151,8 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
                 multiply(operands, windows);
             }
         }
+        here =
+            locate(opaque(group_index()), TERN_PATCH_AXES); /* Again, so that it takes no registers in the main loop. */
         finish();
     }
 };

@@ -5,8 +5,8 @@
 
 #include "streams.cuh"
 
-/* A team of threads passes over its part of a line up to three times, as in normalize.comp. The later passes find it in
- * the L1 cache. */
+/* Layer norm and RMS norm. A team of threads shares a line. A short one stays in their registers. Over a long one they
+ * pass up to three times, as in normalize.comp, and the later passes find it in the L1 cache. */
 struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
     using kernel::kernel;
 #include "space.glsl"
@@ -18,23 +18,73 @@ struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
     int end;   /* Of the part. */
     int source_at;
 
-    /* Calls use(places, quads, count) for each burst of this lane's quads. Past the first `count`, the first repeats.
-     */
+    /* Some of this lane's quads. Past the first `count`, the first repeats. */
+    template <int SIZE> struct burst {
+        int places[SIZE];
+        vec4 quads[SIZE];
+        int count;
+    };
+
+    template <int SIZE> burst<SIZE> read_from(int first) const {
+        burst<SIZE> own;
+        int at[SIZE];
+        own.count = 1;
+        UNROLLED_FOR (i, SIZE) {
+            bool is_another = i > 0 && first + i * 4 * lanes < end;
+            own.places[i] = is_another ? first + i * 4 * lanes : first;
+            own.count += is_another ? 1 : 0;
+            at[i] = source_at + own.places[i];
+        }
+        read_burst<SIZE>(BOUND(source), at, own.quads);
+        return own;
+    }
+
+    template <int SIZE> static float sum_of(const burst<SIZE> &own) {
+        float total = 0.0F;
+        UNROLLED_FOR (i, SIZE) {
+            vec4 x = own.quads[i];
+            total += i < own.count ? (x.x + x.y) + (x.z + x.w) : 0.0F;
+        }
+        return total;
+    }
+
+    template <int SIZE> static float squares_about(float mean, const burst<SIZE> &own) {
+        float total = 0.0F;
+        UNROLLED_FOR (i, SIZE) {
+            vec4 x = own.quads[i] - mean;
+            total += i < own.count ? fma(x.x, x.x, fma(x.y, x.y, fma(x.z, x.z, x.w * x.w))) : 0.0F;
+        }
+        return total;
+    }
+
+    /* Normalises the quads, and writes them. */
+    template <int SIZE> void finish(burst<SIZE> own, float mean, float squares, int result_at) const {
+        float factor = 1.0F / sqrt(squares / float(p.size) + p.epsilon);
+        vec4 terms[SIZE];
+        int at[SIZE];
+        UNROLLED_FOR (i, SIZE) {
+            own.quads[i] = (own.quads[i] - mean) * factor;
+            at[i] = result_at + own.places[i];
+        }
+        if (is_present(scale)) {
+            read_burst<SIZE>(BOUND(scale), own.places, terms);
+            UNROLLED_FOR (i, SIZE) {
+                own.quads[i] *= terms[i];
+            }
+        }
+        if (is_present(shift)) {
+            read_burst<SIZE>(BOUND(shift), own.places, terms);
+            UNROLLED_FOR (i, SIZE) {
+                own.quads[i] += terms[i];
+            }
+        }
+        write_burst<SIZE>(BOUND(result), at, own.quads, own.count);
+    }
+
     template <class Use> void for_each_burst(Use use) const {
 #pragma nounroll
         for (int first = begin; first < end; first += BURST * 4 * lanes) {
-            int places[BURST];
-            int at[BURST];
-            int count = 0;
-            UNROLLED_FOR (i, BURST) {
-                bool exists = i == 0 || first + i * 4 * lanes < end;
-                places[i] = exists ? first + i * 4 * lanes : first;
-                at[i] = source_at + places[i];
-                count += exists ? 1 : 0;
-            }
-            vec4 quads[BURST];
-            read_burst<BURST>(BOUND(source), at, quads);
-            use(places, quads, count);
+            use(read_from<BURST>(first));
         }
     }
 
@@ -54,16 +104,16 @@ struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
         return (warp_totals[0] + warp_totals[1]) + (warp_totals[2] + warp_totals[3]);
     }
 
-    template <class Term> float sum_over_part(Term term) {
-        float total = 0.0F;
-        for_each_burst([&](const int *, const vec4 *quads, int count) {
-            UNROLLED_FOR (i, BURST) {
-                vec4 terms = term(quads[i]);
-                float of_quad = (terms.x + terms.y) + (terms.z + terms.w);
-                total += i < count ? of_quad : 0.0F;
-            }
-        });
-        return team_total(total);
+    template <int SIZE> void normalize_in_registers(int result_at) {
+        burst<SIZE> own = read_from<SIZE>(begin < end ? begin : 0);
+        if (begin >= end) {
+            own.count = 0;
+        }
+        float mean = p.is_centred != 0 ? team_total(sum_of(own)) / float(p.size) : 0.0F;
+        float squares = team_total(squares_about(mean, own));
+        if (begin < end) {
+            finish(own, mean, squares, result_at);
+        }
     }
 
     int size_of_part(int part) const {
@@ -74,9 +124,13 @@ struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
     vec2 measure(int part) {
         float mean = 0.0F;
         if (p.is_centred != 0) {
-            mean = sum_over_part([](vec4 x) { return x; }) / float(size_of_part(part));
+            float total = 0.0F;
+            for_each_burst([&](const burst<BURST> &own) { total += sum_of(own); });
+            mean = team_total(total) / float(size_of_part(part));
         }
-        return vec2(mean, sum_over_part([mean](vec4 x) { return (x - mean) * (x - mean); }));
+        float squares = 0.0F;
+        for_each_burst([&](const burst<BURST> &own) { squares += squares_about(mean, own); });
+        return vec2(mean, team_total(squares));
     }
 
     /* The same for the whole line, from its parts' (Chan, Golub and LeVeque). A lane has at most one part. */
@@ -93,31 +147,6 @@ struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
         return vec2(mean, team_total(about_mean));
     }
 
-    void apply(vec2 moments, int result_at) const {
-        float factor = 1.0F / sqrt(moments.y / float(p.size) + p.epsilon);
-        for_each_burst([&](const int *places, vec4 *quads, int count) {
-            vec4 terms[BURST];
-            int at[BURST];
-            UNROLLED_FOR (i, BURST) {
-                quads[i] = (quads[i] - moments.x) * factor;
-                at[i] = result_at + places[i];
-            }
-            if (is_present(scale)) {
-                read_burst<BURST>(BOUND(scale), places, terms);
-                UNROLLED_FOR (i, BURST) {
-                    quads[i] *= terms[i];
-                }
-            }
-            if (is_present(shift)) {
-                read_burst<BURST>(BOUND(shift), places, terms);
-                UNROLLED_FOR (i, BURST) {
-                    quads[i] += terms[i];
-                }
-            }
-            write_burst<BURST>(BOUND(result), at, quads, count);
-        });
-    }
-
     void run() {
         NEVER_A_PORT(moments);
         lanes = 1 << p.lane_bits;
@@ -125,14 +154,19 @@ struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
         bool has_work = team < p.space.items * p.parts.value; /* The rest must still join in the shuffles. */
         int line = has_work ? quotient(team, p.parts) : 0;
         int part = has_work ? team - line * p.parts.value : 0;
-        Place here = locate(line, TERN_GPU_AXES);
+        Place here = p.space.rank <= 2 ? locate(line, 2) : locate(line, TERN_GPU_AXES);
+        int result_at = offset_of(result, here);
         source_at = offset_of(source, here);
         begin = part * p.part_size + 4 * (thread_index() & (lanes - 1));
         end = has_work ? part * p.part_size + size_of_part(part) : 0;
 
+        if (p.stage == TERN_NORM_WHOLE && p.size <= TERN_HELD_QUADS * 4 * lanes) {
+            normalize_in_registers<TERN_HELD_QUADS>(result_at);
+            return;
+        }
         vec2 moments = p.stage == TERN_NORM_APPLY ? join_parts(line) : measure(part);
         if (p.stage != TERN_NORM_MEASURE) {
-            apply(moments, offset_of(result, here));
+            for_each_burst([&](const burst<BURST> &own) { finish(own, moments.x, moments.y, result_at); });
         } else if (has_work && thread_index() == 0) {
             global<vec2>(BOUND(moments).word_at(2 * team)) = moments;
         }

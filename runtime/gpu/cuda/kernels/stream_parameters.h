@@ -40,6 +40,9 @@ typedef struct tern_map_chain_parameters {
  * that, and the second joins those. */
 typedef enum tern_norm_stage { TERN_NORM_WHOLE, TERN_NORM_MEASURE, TERN_NORM_APPLY } tern_norm_stage;
 
+/* A lane keeps up to so many quads of a line in registers. Many models' widths are three times a power of two. */
+enum { TERN_HELD_QUADS = 6 };
+
 /* Its index space is lines, whose elements are adjacent. */
 typedef struct tern_normalize_rows_parameters {
     tern_in source;
@@ -54,7 +57,7 @@ typedef struct tern_normalize_rows_parameters {
     int size;
     int part_size;
     tern_divisor parts;
-    int lane_bits; /* 2^lane_bits neighbouring threads share a part: up to a warp, or else the whole group. */
+    int lane_bits; /* 2^lane_bits neighbouring threads share a part. */
 } tern_normalize_rows_parameters;
 
 /* In the next two, 2^column_bits neighbouring threads have neighbouring quads, and the rest of the group divides the

@@ -204,9 +204,10 @@ static void add_epilogue(group_work *work, const patch_layer *layer, const patch
 static double dram_cycles(const tern_gpu_limits *limits, const patch_layer *layer, const patch_tiling *t,
                           const group_work *work) {
     const gpu_gemm *gemm = &layer->gemm;
+    const double share_pushed_out = 0.4;
     double weights = (double)gpu_groups(gemm) * (double)gpu_columns(gemm) * (double)gpu_depth(gemm);
-    double bytes =
-        weights * (double)tern_type_size(gemm->image.type) + (double)t->tiles * t->slices * work->partial_sum_bytes;
+    double bytes = weights * (double)tern_type_size(gemm->image.type) +
+                   share_pushed_out * (double)t->tiles * t->slices * work->partial_sum_bytes;
     return bytes / DRAM_BYTES_PER_CYCLE / limits->multiprocessors;
 }
 

@@ -56,10 +56,9 @@ static void launch_norm(gpu_lowering *l, const gpu_piece *p, tern_norm_stage sta
     k->part_size = (int)part_size;
     k->parts = tern_gpu_divisor(tern_divide_up(size, part_size));
 
-    /* A lane has one burst if it can, and two before the team outgrows a warp. */
-    int64_t bursts = tern_divide_up(part_size, 4L * TERN_BURST);
-    k->lane_bits =
-        bits_to_hold(bursts <= 2L * WARP && stage == TERN_NORM_WHOLE ? tern_min(bursts, WARP) : TERN_GPU_THREADS);
+    /* A team is as small as can hold its line. One that outgrows a warp is the whole group. */
+    int64_t lanes = tern_divide_up(part_size, 4L * TERN_HELD_QUADS);
+    k->lane_bits = bits_to_hold(lanes <= WARP ? lanes : TERN_GPU_THREADS);
     tern_gpu_launch_threads(l, ((int64_t)k->space.items * k->parts.value) << k->lane_bits);
 }
 
