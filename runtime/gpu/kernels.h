@@ -38,7 +38,9 @@
     X(gemm_##math##_32x128_separable, 32, 128, TERN_LOADER_SEPARABLE)
 
 #define TERN_FP32_TILES(X) TERN_TILES(X, fp32) X(gemm_fp32_256x16_gather, 256, 16, TERN_LOADER_GATHERED)
-#define TERN_HALF2_TILES(X) TERN_TILES(X, half2)
+/* Feature maps of 7, 14, 28 and 56 pixels a side fill the tiles of 56 and 112 rows. */
+#define TERN_HALF2_TILES(X) \
+    TERN_TILES(X, half2) X(gemm_half2_112x64, 112, 64, TERN_LOADER_ALIGNED) X(gemm_half2_56x128, 56, 128, TERN_LOADER_ALIGNED)
 #define TERN_MMA_TILES(X) TERN_TILES(X, mma) X(gemm_mma_128x128, 128, 128, TERN_LOADER_ALIGNED)
 
 #define TERN_INT8_TILES(X) \

@@ -2,9 +2,10 @@
  * a name such as gemm_mma_128x64 is an instance of this template; see shaders/README.md.
  *
  * A group computes ROWS x COLUMNS results, and its four warps divide those 2 x 2, or 4 x 1 if there are under 64
- * columns. The main loop is a software pipeline: while one depth step is multiplied, later ones are on their way to
- * shared memory, by `cp.async` on Ampere and elsewhere through registers. Each depth step takes one barrier, and one
- * *stage* of shared memory, whose lines are laid out as shared_tiles.cuh shows:
+ * columns, or 1 x 4 if the rows cannot be halved. The main loop is a software pipeline: while one depth step is
+ * multiplied, later ones are on their way to shared memory, by `cp.async` on Ampere and elsewhere through registers.
+ * Each depth step takes one barrier, and one *stage* of shared memory, whose lines are laid out as shared_tiles.cuh
+ * shows:
  *
  *     | stage 0                        | stage 1                        | stage 2, if any
  *     | ROWS left lines, COLUMNS right | ROWS left lines, COLUMNS right | ...
@@ -44,7 +45,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
 #include "tiles.glsl"
 
     static constexpr bool GATHERS = LOADER == TERN_LOADER_GATHERED;
-    CONSTANT WARPS_ACROSS = COLUMNS >= 64 ? 2 : 1;
+    CONSTANT WARPS_ACROSS = ROWS % 16 != 0 ? 4 : COLUMNS >= 64 ? 2 : 1;
     CONSTANT WARPS_DOWN = THREADS / WARP / WARPS_ACROSS;
     CONSTANT WARP_ROWS = ROWS / WARPS_DOWN;
     CONSTANT WARP_COLUMNS = COLUMNS / WARPS_ACROSS;
@@ -56,9 +57,10 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     CONSTANT INTERLEAVED = warp_math::INTERLEAVED;
     static constexpr bool IS_INT8 = sizeof(element) == 1;
     CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS; /* How many lines the group fills, at a chunk for each thread. */
-    CONSTANT LEFT_LOADS = ROWS / LINES_AT_ONCE;
+    CONSTANT LEFT_LOADS = (ROWS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
+    CONSTANT LEFT_LINES = LEFT_LOADS * LINES_AT_ONCE; /* Any past ROWS are loaded, but not multiplied. */
     CONSTANT RIGHT_LOADS = (COLUMNS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
-    CONSTANT STAGE_BYTES = (ROWS + COLUMNS) * LINE_BYTES;
+    CONSTANT STAGE_BYTES = (LEFT_LINES + COLUMNS) * LINE_BYTES;
     CONSTANT MOST_SHARED_BYTES = 48 << 10;
     static constexpr bool ASYNC = HAS_ASYNC_COPIES && LOADER == TERN_LOADER_ALIGNED;
     CONSTANT STAGES = ASYNC && 3 * STAGE_BYTES <= MOST_SHARED_BYTES ? 3 : 2;
@@ -68,7 +70,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
      * each. */
     CONSTANT OFFSETS_BYTES = ROWS * sizeof(ivec2);
     CONSTANT SUMS_PITCH = (COLUMNS + 8) * sizeof(float);
-    CONSTANT PASSES = OFFSETS_BYTES + ROWS * SUMS_PITCH <= PIPELINE_BYTES ? 1 : 2;
+    CONSTANT PASSES = WARPS_DOWN == 1 || OFFSETS_BYTES + ROWS * SUMS_PITCH <= PIPELINE_BYTES ? 1 : 2;
     CONSTANT PASS_ROWS = ROWS / PASSES;
     CONSTANT EPILOGUE_BYTES = OFFSETS_BYTES + PASS_ROWS * SUMS_PITCH;
 
@@ -171,7 +173,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     void find_lines() {
         shared_address windows = address_of(stages) + (STAGES - 1) * STAGE_BYTES;
 #pragma nounroll
-        for (int row = thread_index(); row < ROWS; row += THREADS) {
+        for (int row = thread_index(); row < LEFT_LINES; row += THREADS) {
             in_shared<uvec2>(windows + row * sizeof(uvec2)) = window_of(row);
         }
         barrier();
@@ -231,8 +233,8 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
             if (loads_right()) {
-                start_copy(own_chunk_address(stage) + (ROWS + i * LINES_AT_ONCE) * LINE_BYTES, filter_chunk(i, first_k),
-                           true);
+                start_copy(own_chunk_address(stage) + (LEFT_LINES + i * LINES_AT_ONCE) * LINE_BYTES,
+                           filter_chunk(i, first_k), true);
             }
         }
     }
@@ -356,7 +358,8 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
         }
         UNROLLED_FOR (i, RIGHT_LOADS) {
             if (loads_right()) {
-                in_shared<uvec4>(own_chunk_address(stage), (ROWS + i * LINES_AT_ONCE) * LINE_BYTES) = next_right[i];
+                in_shared<uvec4>(own_chunk_address(stage), (LEFT_LINES + i * LINES_AT_ONCE) * LINE_BYTES) =
+                    next_right[i];
             }
         }
     }
@@ -371,7 +374,7 @@ struct tiled_gemm : kernel<tern_gemm_parameters> {
     void multiply(int stage) {
         shared_address start = address_of(stages) + stage;
         math.multiply(start + (warp_row() * LINE_BYTES + math.left_chunk(lane())),
-                      start + ((ROWS + warp_column()) * LINE_BYTES + math.right_chunk(lane())));
+                      start + ((LEFT_LINES + warp_column()) * LINE_BYTES + math.right_chunk(lane())));
     }
 
     /* Keeps STAGES - 1 depth steps in flight. Every turn commits a group of copies, even an empty one, so that
