@@ -56,7 +56,7 @@
  * that each lane has). A name ends with the size of a warp's tile. PICTURE lists those for first layers. */
 #define TERN_PATCH_KERNELS(X, PICTURE, math) \
     X(gemm_##math##_patch_32x32, 2, 2) X(gemm_##math##_patch_64x32, 4, 2) X(gemm_##math##_patch_80x32, 5, 2) \
-    X(gemm_##math##_patch_112x32, 7, 2) X(gemm_##math##_patch_128x16, 8, 1) \
+    X(gemm_##math##_patch_112x32, 7, 2) X(gemm_##math##_patch_96x16, 6, 1) \
     PICTURE(gemm_##math##_picture_64x32, 4, 2) PICTURE(gemm_##math##_picture_96x16, 6, 1)
 #define TERN_ALL_PATCH_KERNELS(X) \
     TERN_PATCH_KERNELS(X, X, mma) TERN_PATCH_KERNELS(X, X, split) TERN_PATCH_KERNELS(X, X, int8)

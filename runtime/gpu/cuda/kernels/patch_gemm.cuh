@@ -136,6 +136,9 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
     void start_slab(int first_step, shared_address stage) const {
         int chunk = thread_index() & ((1 << p.slab_chunk_bits) - 1);
         int channel = (first_step * Steps::CHUNKS + chunk) * CHUNK;
+        if (chunk >= p.slab_steps * Steps::CHUNKS) { /* It is for the warps that have the second half of the depth. */
+            channel += (p.slice_steps - p.slab_steps) * Steps::CHUNKS * CHUNK;
+        }
         own_chunks_of_slab own = {.first_pixel = thread_index() >> p.slab_chunk_bits,
                                   .spacing = THREADS >> p.slab_chunk_bits,
                                   .from = element_at(BOUND(image).start, channel, ELEMENT_BYTES),
@@ -166,7 +169,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
     int slice_end;             /* Likewise. */
     shared_address next_stage; /* Where that slab is on its way to. */
     int steps_left_in_slab;    /* Counting each tap. */
-    shared_address step_start; /* This step's channels of the patch's first pixel. */
+    shared_address tap_start;  /* Where the first pixel of the tile has this tap and these channels. */
     int tap;
 
     weight_plane ring[STEPS_AHEAD][Steps::PLANES];
@@ -185,7 +188,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
         await_copies<0>();
         barrier();
         steps_left_in_slab = min(p.slab_steps, slice_end - next_slab) * p.taps;
-        step_start = next_stage;
+        tap_start = next_stage + p.first_tap_at + depth_half() * p.slab_steps * Steps::CHUNKS * CHUNK_BYTES;
         next_slab += p.slab_steps;
         shared_address both_stages = 2 * (dynamic_shared() + p.stages_at) + p.stage_bytes;
         next_stage = both_stages - next_stage;
@@ -196,17 +199,13 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
 
     /* Takes a step for each place in the ring from PLACE on. Returns whether the slice goes on. */
     template <int PLACE> bool take_steps() {
-        shared_address tap_start = step_start + p.tap_offsets[tap];
         UNROLLED_FOR (i, FRAGMENTS) {
             Steps::multiply_chunks(sums[i], tap_start + own_chunks[i], ring[PLACE]);
         }
         refill(ring[PLACE]);
         steps_left_in_slab--;
-        tap++;
-        if (tap == p.taps) {
-            tap = 0;
-            step_start += Steps::CHUNKS * CHUNK_BYTES;
-        }
+        tap_start += p.tap_moves[tap];
+        tap = tap + 1 == p.taps ? 0 : tap + 1;
         if (steps_left_in_slab == 0) {
             if (next_slab >= slice_end) {
                 return false;
@@ -223,7 +222,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
     void sum_slice() {
         next_slab = here.at[TERN_AXIS_SLICE] * p.slice_steps;
         slice_end = min(next_slab + p.slice_steps, p.channel_steps);
-        warp_weights = own_weights(p.channel_steps * p.taps);
+        warp_weights = own_weights(p.channel_steps * p.taps) + uint(depth_half() * p.slice_steps * p.taps * STEP_BYTES);
         next_weights = next_slab * p.taps * STEP_BYTES;
         last_weights = (slice_end * p.taps - 1) * STEP_BYTES;
         UNROLLED_FOR (i, STEPS_AHEAD) {
@@ -246,9 +245,40 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
         }
     }
 
-    /* ---- Split-K; see split_k.cuh ---- */
+    /* ---- Split-K ---- */
 
-    /* Returns whether this group now has the whole sums. */
+    vector<sum, 4> quad_of_sums(int i) const {
+        return __builtin_shufflevector(sums[i / 4].upper[i % 4], sums[i / 4].lower[i % 4], 0, 1, 2, 3);
+    }
+
+    void add_to_sums(int i, vector<sum, 4> quad) {
+        sums[i / 4].upper[i % 4] += quad.lo;
+        sums[i / 4].lower[i % 4] += quad.hi;
+    }
+
+    /* Within a group, the second half's sums pass through the stages. Returns whether this warp now has the whole sums.
+     */
+    bool join_halves_of_depth() {
+        CONSTANT HALF = THREADS / 2;
+        CONSTANT QUAD_PITCH = HALF * sizeof(vec4);
+        shared_address own = dynamic_shared() + p.stages_at + thread_index() % HALF * sizeof(vec4);
+        barrier();
+        if (depth_half() == 1) {
+            UNROLLED_FOR (i, 4 * FRAGMENTS) {
+                in_shared<vector<sum, 4>>(own, i * QUAD_PITCH) = quad_of_sums(i);
+            }
+        }
+        barrier();
+        if (depth_half() == 1) {
+            return false;
+        }
+        UNROLLED_FOR (i, 4 * FRAGMENTS) {
+            add_to_sums(i, in_shared<vector<sum, 4>>(own, i * QUAD_PITCH));
+        }
+        return true;
+    }
+
+    /* Between groups; see split_k.cuh. Returns whether this group now has the whole sums. */
     bool reduce_split_k() {
         CONSTANT TILE_SUMS = TERN_PATCH_WARPS * WARP_ROWS * TERN_WARP_FILTERS;
         CONSTANT QUAD_PITCH = THREADS * sizeof(vec4);
@@ -257,11 +287,9 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
         int tile = group_index() - here.at[TERN_AXIS_SLICE] * tiles;
         address own = BOUND(partial_sums).word_at(group_index() * TILE_SUMS + 4 * thread_index());
         UNROLLED_FOR (i, 4 * FRAGMENTS) {
-            fragment_sums<sum, QUADS> &fragment = sums[i / 4];
-            vector<sum, 4> quad = __builtin_shufflevector(fragment.upper[i % 4], fragment.lower[i % 4], 0, 1, 2, 3);
-            global<vec4>(own + i * QUAD_PITCH) = __builtin_bit_cast(vec4, quad);
-            fragment.upper[i % 4] = 0;
-            fragment.lower[i % 4] = 0;
+            global<vec4>(own + i * QUAD_PITCH) = __builtin_bit_cast(vec4, quad_of_sums(i));
+            sums[i / 4].upper[i % 4] = 0;
+            sums[i / 4].lower[i % 4] = 0;
         }
         if (!arrives_last(launch.tables + 4 * uint(p.counters_at + tile), slices, pixel_entry(0))) {
             return false;
@@ -269,9 +297,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
         COMPACT_FOR (slice, slices) {
             address from = BOUND(partial_sums).word_at((slice * tiles + tile) * TILE_SUMS + 4 * thread_index());
             UNROLLED_FOR (i, 4 * FRAGMENTS) {
-                vector<sum, 4> quad = __builtin_bit_cast(vector<sum, 4>, read_published(from + i * QUAD_PITCH));
-                sums[i / 4].upper[i % 4] += quad.lo;
-                sums[i / 4].lower[i % 4] += quad.hi;
+                add_to_sums(i, __builtin_bit_cast(vector<sum, 4>, read_published(from + i * QUAD_PITCH)));
             }
         }
         return true;
@@ -287,6 +313,9 @@ template <class Steps, int FRAGMENTS, int QUADS> struct patch_gemm : kernel<tern
         here =
             locate(opaque(group_index()), TERN_PATCH_AXES); /* Again, so that it takes no registers in the main loop. */
         if constexpr (QUADS == 2) {                         /* A narrow layer is never split. */
+            if (p.depth_warp_bits != 0 && !join_halves_of_depth()) {
+                return;
+            }
             if (is_present(partial_sums) && !reduce_split_k()) {
                 return;
             }

@@ -48,6 +48,7 @@ typedef struct tern_patch_parameters {
     int tile_height;
     tern_divisor tile_width;
     int filter_warp_bits; /* 2^filter_warp_bits warps have the same pixels, and other filters. */
+    int depth_warp_bits;  /* If this is 1, the first two warps have one half of the depth, and the others the rest. */
     int has_octets;       /* Whether a lane's two quads of filters are adjacent, or else 16 apart. */
 
     /* The patch of the image that the tile's windows cover. */
@@ -61,8 +62,8 @@ typedef struct tern_patch_parameters {
 
     /* The depth. A slab is as many channels of the patch as shared memory holds at once. */
     int channel_steps;   /* The steps that one tap's channels take. */
-    int slice_steps;     /* How many of those a split-K slice has. */
-    int slab_steps;      /* And a slab. */
+    int slice_steps;     /* How many of those a warp has, which under split-K is fewer. */
+    int slab_steps;      /* And of those, in each slab. */
     int slab_chunk_bits; /* A pixel of it has 2^slab_chunk_bits chunks. */
     int slab_channels;   /* Of a first layer. */
     int pixel_table_at;  /* The byte of shared memory at which the table of the patch's pixels starts. */
@@ -72,11 +73,12 @@ typedef struct tern_patch_parameters {
     int counters_at; /* The word of the launch's tables at which split-K's counters start. */
     int cells_at;    /* The word at which picture_gemm's offsets do. */
     int taps;
-    int tap_offsets[TERN_MOST_PATCH_TAPS]; /* In bytes of shared memory, from a window's first pixel. */
+    int first_tap_at;                    /* In bytes of shared memory, from a window's first pixel. */
+    int tap_moves[TERN_MOST_PATCH_TAPS]; /* From each tap to the next, and from the last to the next step's first. */
 } tern_patch_parameters;
 
 /* A thread of picture_gemm loads so many pixels before it waits for any. */
-enum { TERN_STAGED_PIXELS_AT_ONCE = 5 };
+enum { TERN_STAGED_PIXELS_AT_ONCE = 4 };
 
 /* picture_gemm's offsets give this for an element that is past the depth. */
 enum { TERN_NO_CELL = -1 };

@@ -123,6 +123,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
 
     void run() {
         NEVER_A_PORT(weights);
+        __builtin_assume(p.depth_warp_bits == 0);
         __builtin_assume(p.residual.type == TERN_ABSENT);
         here = locate(group_index(), TERN_PATCH_AXES);
         step_operands next = fetch_step(0);

@@ -2,9 +2,9 @@
  * in the body of a kernel's class, which has `Steps` (see steps.cuh), `FRAGMENTS` and `QUADS`.
  *
  * A thread group has a rectangle of pixels, which its rows go through row by row. Its warps divide the rows 4, 2 or 1
- * ways, and the filters the other way. The weights are packed as the lanes take them, so they go straight from global
- * memory to registers. Their filters are permuted too, so that a lane's sums are two quads of neighbouring filters,
- * which it stores without passing them through shared memory. With t = lane % 4, those are the filters
+ * ways, and the filters or the depth the other way. The weights are packed as the lanes take them, so they go straight
+ * from global memory to registers. Their filters are permuted too, so that a lane's sums are two quads of neighbouring
+ * filters, which it stores without passing them through shared memory. With t = lane % 4, those are the filters
  *
  *     8t to 8t + 7                          if p.has_octets, which makes one 16-byte store of FP16
  *     4t to 4t + 3, and 16 further on       otherwise, so that each store of FP32 fills its sectors
@@ -33,11 +33,17 @@ int lane() const {
 }
 
 int warp_row() const {
-    return (thread_index() / WARP >> p.filter_warp_bits) * WARP_ROWS;
+    int warp_in_half = thread_index() / WARP & ((TERN_PATCH_WARPS >> p.depth_warp_bits) - 1);
+    return (warp_in_half >> p.filter_warp_bits) * WARP_ROWS;
+}
+
+/* 1 for a warp that has the second half of the group's depth, and otherwise 0. */
+int depth_half() const {
+    return thread_index() / (THREADS / 2) & p.depth_warp_bits;
 }
 
 int group_rows() const {
-    return (TERN_PATCH_WARPS >> p.filter_warp_bits) * WARP_ROWS;
+    return (TERN_PATCH_WARPS >> (p.filter_warp_bits + p.depth_warp_bits)) * WARP_ROWS;
 }
 
 /* Which block of TERN_WARP_FILTERS this warp has. It may be past the last. */
@@ -127,7 +133,7 @@ vec4 own_quad_of(int list_at, int quad) const {
  * int8 sums start from minus the zero point times the total of the filter's weights. */
 void start_sums() {
     vector<sum, 4> starts[2] = {0, 0};
-    if ((IS_INT8 || p.bias.present != 0) && here.at[TERN_AXIS_SLICE] == 0) {
+    if ((IS_INT8 || p.bias.present != 0) && here.at[TERN_AXIS_SLICE] + depth_half() == 0) {
         UNROLLED_FOR (quad, QUADS) {
             if constexpr (IS_INT8) {
                 starts[quad] = __builtin_bit_cast(ivec4, own_quad_of(p.bias.totals_at, quad)) * -p.image.zero;
@@ -258,11 +264,12 @@ four_quads activated(four_quads x) {
     if (function == TERN_FN_SILU) {
         return activate_all<TERN_FN_SILU>(x);
     }
+    if (function == TERN_FN_GELU && !IS_INT8) {
+        return activate_all<TERN_FN_GELU>(x);
+    }
     COMPACT_FOR (turn, 4) {
         vec4 quad = quad_of(x, 0);
-        if (function == TERN_FN_GELU) {
-            quad = activate_all<TERN_FN_GELU>(quad);
-        } else if (function == TERN_FN_HARD_SWISH) {
+        if (function == TERN_FN_HARD_SWISH) {
             quad = activate_all<TERN_FN_HARD_SWISH>(quad);
         } else if (function == TERN_FN_LEAKY_RELU) {
             quad = activate_all<TERN_FN_LEAKY_RELU>(quad);

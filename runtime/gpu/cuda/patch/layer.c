@@ -158,15 +158,25 @@ static int tap_distance(const tern_window *window, int axis, int tap) {
     return (tap - first_tap) * window->dilation[axis];
 }
 
-static void list_tap_offsets(tern_patch_parameters *k, const tern_window *window) {
-    for (int tap = 0; tap < k->taps; tap++) {
-        int taps_along[] = {tap / window->kernel[COLUMN], tap % window->kernel[COLUMN]};
-        for (int axis = 0; axis < 2; axis++) {
-            int distance = tap_distance(window, axis, taps_along[axis]);
-            int phase = distance % window->stride[axis];
-            int place = phase * k->phase_size[axis] + distance / window->stride[axis];
-            k->tap_offsets[tap] += place * k->pitches[axis];
-        }
+/* Where a tap is in a stage, from the window's first pixel. */
+static int tap_offset(const patch_tiling *t, const tern_window *window, int tap) {
+    int taps_along[] = {tap / window->kernel[COLUMN], tap % window->kernel[COLUMN]};
+    int offset = 0;
+    for (int axis = 0; axis < 2; axis++) {
+        int distance = tap_distance(window, axis, taps_along[axis]);
+        int phase = distance % window->stride[axis];
+        offset += (phase * t->phase_size[axis] + distance / window->stride[axis]) * t->pitches[axis];
+    }
+    return offset;
+}
+
+static void list_tap_moves(tern_patch_parameters *k, const patch_layer *layer, const patch_tiling *t) {
+    const tern_window *window = &layer->gemm.window;
+    k->first_tap_at = tap_offset(t, window, 0);
+    for (int tap = 0; tap < layer->taps; tap++) {
+        bool is_last = tap == layer->taps - 1;
+        int next = is_last ? k->first_tap_at + patch_step_bytes(layer) : tap_offset(t, window, tap + 1);
+        k->tap_moves[tap] = next - tap_offset(t, window, tap);
     }
 }
 
@@ -236,6 +246,7 @@ static void set_geometry(tern_patch_parameters *k, const patch_layer *layer, con
     k->tile_height = t->tile_size[ROW];
     k->tile_width = tern_gpu_divisor(t->tile_size[COLUMN]);
     k->filter_warp_bits = t->filter_warp_bits;
+    k->depth_warp_bits = t->depth_warp_bits;
     k->has_octets = layer->has_octets;
     for (int axis = 0; axis < 2; axis++) {
         k->image_size[axis] = (int)gpu_dims(&gemm->image)[GEMM_ROW + axis];
@@ -249,7 +260,7 @@ static void set_geometry(tern_patch_parameters *k, const patch_layer *layer, con
     k->patch_pixels = t->patch_size[ROW] * t->patch_size[COLUMN];
     k->is_run = layer->is_run;
     k->filter_blocks = (int)tern_divide_up(k->filters, TERN_WARP_FILTERS);
-    k->slab_chunk_bits = __builtin_ctz((unsigned)(t->slab_steps * patch_step_bytes(layer) / CHUNK_BYTES));
+    k->slab_chunk_bits = __builtin_ctz((unsigned)(patch_slab_pixel_bytes(layer, t) / CHUNK_BYTES));
     k->pixel_table_at = t->pixel_table_at;
     k->channel_steps = layer->channel_steps;
     k->slice_steps = t->slice_steps;
@@ -281,7 +292,7 @@ static void launch(gpu_lowering *l, const patch_layer *layer, gpu_filters *filte
     if (layer->is_picture) {
         k->cells_at = add_cell_table(l, layer, t);
     } else {
-        list_tap_offsets(k, &gemm->window);
+        list_tap_moves(k, layer, t);
     }
     if (t->slices > 1) {
         gpu_tensor sums = tern_gpu_scratch(l, TERN_FLOAT32, tern_view_dense(&TERN_SHAPE(most_sums)));

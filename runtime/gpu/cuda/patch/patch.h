@@ -39,6 +39,7 @@ typedef struct patch_tiling {
     int fragments;
     int quads;
     int filter_warp_bits;
+    int depth_warp_bits;
     int tile_size[2];
     int slice_steps;
     int slab_steps;
@@ -59,8 +60,12 @@ typedef struct patch_tiling {
     double cycles; /* An estimate. */
 } patch_tiling;
 
+static inline int patch_slab_pixel_bytes(const patch_layer *layer, const patch_tiling *t) {
+    return (t->slab_steps << t->depth_warp_bits) * patch_step_bytes(layer);
+}
+
 /* Fills `best` with up to TERN_MOST_VARIANTS tilings, the likeliest to be fast first, and returns how many. They all
- * have the same slices. There are none if no patch fits shared memory. */
+ * have the same split of the depth. There are none if no patch fits shared memory. */
 int tern_cuda_rank_patch_tilings(const tern_gpu_limits *limits, const patch_layer *layer, patch_tiling *best);
 
 /* ---- packing.c ---- */

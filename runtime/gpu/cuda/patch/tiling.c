@@ -28,11 +28,15 @@ static const patch_kernel *const kernels_of[] = {
 enum { KERNEL_COUNT = TERN_COUNT(fp16_kernels) };
 
 static int group_rows(const patch_tiling *t) {
-    return (TERN_PATCH_WARPS >> t->filter_warp_bits) * t->fragments * TERN_FRAGMENT_ROWS;
+    return (TERN_PATCH_WARPS >> (t->filter_warp_bits + t->depth_warp_bits)) * t->fragments * TERN_FRAGMENT_ROWS;
 }
 
 static int patch_pixels(const patch_tiling *t) {
     return t->patch_size[ROW] * t->patch_size[COLUMN];
+}
+
+static int64_t warp_sum_bytes(const patch_tiling *t) {
+    return (int64_t)t->fragments * TERN_FRAGMENT_ROWS * TERN_WARP_FILTERS * (int64_t)sizeof(float);
 }
 
 /* ---- Shared memory ---- */
@@ -57,7 +61,7 @@ static bool measure_patch(const patch_layer *layer, patch_tiling *t) {
  * in the bank that follows the tile's last pixel. */
 static int64_t lay_out_stages(const patch_layer *layer, patch_tiling *t) {
     const int *stride = layer->gemm.window.stride;
-    int pixel_pitch = t->slab_steps * patch_step_bytes(layer) + CHUNK_BYTES;
+    int pixel_pitch = patch_slab_pixel_bytes(layer, t) + CHUNK_BYTES;
     int row_bytes = stride[COLUMN] * t->phase_size[COLUMN] * pixel_pitch;
     int overhang = (row_bytes - t->tile_size[COLUMN] * pixel_pitch) % BANK_ROW_BYTES;
     t->pitches[COLUMN] = pixel_pitch;
@@ -69,7 +73,8 @@ static int64_t lay_out_stages(const patch_layer *layer, patch_tiling *t) {
     int64_t stage_bytes = (int64_t)stride[ROW] * t->phase_size[ROW] * t->pitches[ROW];
     int stages = t->slab_steps < t->slice_steps ? 2 : 1;
     t->stage_bytes = (int)tern_min(stage_bytes, INT32_MAX);
-    return t->stages_at + stages * stage_bytes;
+    int64_t handed_over_bytes = t->depth_warp_bits * warp_sum_bytes(t) * TERN_PATCH_WARPS / 2;
+    return t->stages_at + tern_max(stages * stage_bytes, handed_over_bytes);
 }
 
 /* A first layer's patch is dense. Its slab is all of its planes of cells, or else one. */
@@ -120,7 +125,8 @@ static void add_main_loop(group_work *work, const patch_layer *layer, const patc
         work->other_instructions += fragment_steps * (is_split ? SPLITTING_INSTRUCTIONS : 1);
     }
     work->shared_bytes += TERN_PATCH_WARPS * (left_bytes + weight_bytes);
-    work->l2_bytes += (1 << t->filter_warp_bits) * weight_bytes; /* Warps with the same filters meet in the L1 cache. */
+    work->l2_bytes += (1 << (t->filter_warp_bits + t->depth_warp_bits)) *
+                      weight_bytes; /* Warps with the same filters meet in the L1 cache. */
 
     /* A warp cannot go faster than its weights arrive. */
     double busy_cycles = 4 * MMA_CYCLES * work->mmas + 4 * work->shared_accesses + work->other_instructions;
@@ -149,7 +155,7 @@ static void add_cell_staging(group_work *work, const patch_layer *layer, const p
 static void add_slab_copies(group_work *work, const patch_layer *layer, const patch_tiling *t) {
     enum { INSTRUCTIONS_PER_PIXEL = 45, INSTRUCTIONS_PER_SLAB = 40, CYCLES_PER_SLAB = 120 };
     double slabs = (double)tern_divide_up(t->slice_steps, t->slab_steps);
-    int slab_bytes = patch_pixels(t) * t->slab_steps * patch_step_bytes(layer);
+    int slab_bytes = patch_pixels(t) * patch_slab_pixel_bytes(layer, t);
     double copies = slabs * (double)tern_divide_up(slab_bytes / CHUNK_BYTES, THREADS);
     if (layer->is_run) {
         work->other_instructions += 4 * copies;
@@ -162,9 +168,9 @@ static void add_slab_copies(group_work *work, const patch_layer *layer, const pa
     }
     work->other_instructions += slabs * INSTRUCTIONS_PER_SLAB;
     work->waiting_cycles += DRAM_LATENCY + slabs * CYCLES_PER_SLAB;
-    bool has_bank_conflicts = t->slab_steps * patch_step_bytes(layer) < BANK_ROW_BYTES;
+    bool has_bank_conflicts = patch_slab_pixel_bytes(layer, t) < BANK_ROW_BYTES;
     work->shared_bytes += slabs * slab_bytes * (has_bank_conflicts ? 3 : 2);
-    work->l2_bytes += (double)patch_pixels(t) * t->slice_steps * patch_step_bytes(layer);
+    work->l2_bytes += (double)patch_pixels(t) * (t->slice_steps << t->depth_warp_bits) * patch_step_bytes(layer);
 }
 
 static void add_staging(group_work *work, const patch_layer *layer, const patch_tiling *t) {
@@ -190,9 +196,12 @@ static void add_epilogue(group_work *work, const patch_layer *layer, const patch
     work->other_instructions += share * turns * instructions;
     work->waiting_cycles += share * turns * TURN_CYCLES;
     work->l2_bytes += share * result_bytes;
+    if (t->depth_warp_bits > 0) {
+        work->shared_bytes += (double)(TERN_PATCH_WARPS * warp_sum_bytes(t));
+        work->waiting_cycles += TURN_CYCLES + 32 * turns;
+    }
     if (t->slices > 1) {
-        double sum_bytes =
-            (double)TERN_PATCH_WARPS * t->fragments * TERN_FRAGMENT_ROWS * TERN_WARP_FILTERS * sizeof(float);
+        double sum_bytes = (double)(TERN_PATCH_WARPS * warp_sum_bytes(t));
         work->partial_sum_bytes = sum_bytes;
         work->l2_bytes += 2 * sum_bytes;
         work->shared_accesses += 8 * t->fragments;
@@ -204,7 +213,7 @@ static void add_epilogue(group_work *work, const patch_layer *layer, const patch
 static double dram_cycles(const tern_gpu_limits *limits, const patch_layer *layer, const patch_tiling *t,
                           const group_work *work) {
     const gpu_gemm *gemm = &layer->gemm;
-    const double share_pushed_out = 0.4;
+    const double share_pushed_out = 0.7;
     double weights = (double)gpu_groups(gemm) * (double)gpu_columns(gemm) * (double)gpu_depth(gemm);
     double bytes = weights * (double)tern_type_size(gemm->image.type) +
                    share_pushed_out * (double)t->tiles * t->slices * work->partial_sum_bytes;
@@ -268,7 +277,8 @@ static void try_slabs(const search *s, patch_tiling t, patch_tiling *best) {
             slab_steps[count++] = kernel[ROW] * kernel[COLUMN] / 16;
         }
     } else {
-        for (int steps = 1; steps < 2 * t.slice_steps && steps * patch_step_bytes(layer) <= MOST_SLAB_BYTES;
+        for (int steps = 1;
+             steps < 2 * t.slice_steps && (steps << t.depth_warp_bits) * patch_step_bytes(layer) <= MOST_SLAB_BYTES;
              steps *= 2) {
             slab_steps[count++] = steps;
         }
@@ -318,12 +328,15 @@ static void try_rectangles(search *s, patch_tiling t) {
     }
 }
 
-static search search_with_slices(const tern_gpu_limits *limits, const patch_layer *layer, int64_t wanted_slices) {
+/* The depth is split between groups, or within each, but not both. */
+static search search_with_split(const tern_gpu_limits *limits, const patch_layer *layer, int64_t wanted_slices,
+                                int depth_warp_bits) {
     search s = {.limits = limits, .layer = layer};
-    patch_tiling t = {.slice_steps = (int)tern_divide_up(layer->channel_steps, wanted_slices)};
-    t.slices = (int)tern_divide_up(layer->channel_steps, t.slice_steps);
+    patch_tiling t = {.slice_steps = (int)tern_divide_up(layer->channel_steps, wanted_slices << depth_warp_bits),
+                      .depth_warp_bits = depth_warp_bits};
+    t.slices = (int)tern_divide_up(layer->channel_steps, t.slice_steps << depth_warp_bits);
     for (const patch_kernel *k = kernels_of[layer->image]; k < kernels_of[layer->image] + KERNEL_COUNT; k++) {
-        bool is_too_narrow = k->quads == 1 && (!patch_is_narrow(layer) || t.slices > 1);
+        bool is_too_narrow = k->quads == 1 && (!patch_is_narrow(layer) || t.slice_steps < layer->channel_steps);
         if (k->is_picture != layer->is_picture || is_too_narrow) {
             continue;
         }
@@ -331,7 +344,7 @@ static search search_with_slices(const tern_gpu_limits *limits, const patch_laye
         t.fragments = k->fragments;
         t.quads = k->quads;
         int64_t filter_blocks = tern_divide_up(gpu_columns(&layer->gemm), TERN_WARP_FILTERS);
-        for (int bits = 0; 1 << bits <= TERN_PATCH_WARPS && 1 << bits < 2 * filter_blocks; bits++) {
+        for (int bits = 0; 1 << bits <= TERN_PATCH_WARPS >> depth_warp_bits && 1 << bits < 2 * filter_blocks; bits++) {
             t.filter_warp_bits = bits;
             try_rectangles(&s, t);
         }
@@ -339,20 +352,26 @@ static search search_with_slices(const tern_gpu_limits *limits, const patch_laye
     return s;
 }
 
+static void keep_faster(search *chosen, search other) {
+    if (other.count > 0 && other.best[0].cycles < chosen->best[0].cycles) {
+        *chosen = other;
+    }
+}
+
 /* Split-K changes the order of a sum, so it is settled here, and timing then cannot change a result. */
 int tern_cuda_rank_patch_tilings(const tern_gpu_limits *limits, const patch_layer *layer, patch_tiling *best) {
     static const int slice_counts[] = {2, 3, 4, 6, 8, 16};
     const double slowest_worth_timing = 1.3; /* As a multiple of the best estimate. */
     enum { BUSY_GROUPS_PER_MULTIPROCESSOR = 4, LEAST_SLICE_STEPS = 8 };
-    search chosen = search_with_slices(limits, layer, 1);
+    search chosen = search_with_split(limits, layer, 1, 0);
     bool may_split = layer->gemm.may_split && !layer->is_picture && chosen.count > 0 &&
                      chosen.best[0].tiles < (int64_t)BUSY_GROUPS_PER_MULTIPROCESSOR * limits->multiprocessors;
     int most_slices = layer->channel_steps * layer->taps / LEAST_SLICE_STEPS;
+    if (may_split && layer->channel_steps % 2 == 0) {
+        keep_faster(&chosen, search_with_split(limits, layer, 1, 1));
+    }
     for (int i = 0; may_split && i < TERN_COUNT(slice_counts) && slice_counts[i] <= most_slices; i++) {
-        search split = search_with_slices(limits, layer, slice_counts[i]);
-        if (split.count > 0 && split.best[0].cycles < chosen.best[0].cycles) {
-            chosen = split;
-        }
+        keep_faster(&chosen, search_with_split(limits, layer, slice_counts[i], 0));
     }
     int count = 0;
     while (count < chosen.count && chosen.best[count].cycles <= slowest_worth_timing * chosen.best[0].cycles) {
