@@ -6,7 +6,9 @@
 //     kept:        [line][p.limit positions, then the counts before and after the last block]
 #include "space.glsl"
 
-SHARED int survivors[TERN_NMS_BLOCK]; // The block's candidates' positions, or -1 for those that are gone.
+SHARED int survivors[TERN_NMS_BLOCK]; // The block's candidates' positions, or one of these.
+CONSTANT GONE = -1;
+CONSTANT PAST_THE_LAST = -2;
 
 // The offset of the boxes of a line's image.
 int first_box(int line) {
@@ -38,14 +40,19 @@ void settle(int line) {
     int before = launch.first > 0 ? load_integer(kept, counts_at + TERN_KEPT_AFTER) : 0;
     int count = before;
     int size = before < p.limit ? min(TERN_NMS_BLOCK, p.line_size - launch.first) : 0;
+    // Nothing has suppressed the first block, so all that is missing from it failed the threshold, and comes last.
+    int missing = launch.first == 0 ? PAST_THE_LAST : GONE;
     for (int i = thread_index(); i < size; i += THREADS) {
         int at = 2 * (line * p.line_size + launch.first + i);
-        survivors[i] = load(candidates, at) != 0U ? load_integer(candidates, at + 1) : -1;
+        survivors[i] = load(candidates, at) != 0U ? load_integer(candidates, at + 1) : missing;
     }
     barrier();
     for (int i = 0; i < size && count < p.limit; i++) {
         int position = survivors[i]; // No thread writes at or before the candidate that it is on, so all agree.
-        if (position < 0) {
+        if (position == PAST_THE_LAST) {
+            break;
+        }
+        if (position == GONE) {
             continue;
         }
         if (thread_index() == 0) {
@@ -53,9 +60,9 @@ void settle(int line) {
         }
         count++;
         vec4 box = box_at(boxes_at, position);
-        for (int j = i + 1 + thread_index(); j < size; j += THREADS) {
+        for (int j = i + 1 + thread_index(); j < size && survivors[j] != PAST_THE_LAST; j += THREADS) {
             if (survivors[j] >= 0 && overlaps(box, box_at(boxes_at, survivors[j]))) {
-                survivors[j] = -1;
+                survivors[j] = GONE;
             }
         }
         barrier();
