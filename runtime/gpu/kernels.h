@@ -22,7 +22,8 @@
 
 /* CUDA's streaming kernels, for the commonest cases of steps that wait for memory. The first two take int8 too. */
 #define TERN_INT8_STREAMING_KERNELS(X) X(map_chain) X(pool_3x3)
-#define TERN_STREAMING_KERNELS(X) TERN_INT8_STREAMING_KERNELS(X) X(gemm_vector) X(normalize_rows) X(sum_columns)
+#define TERN_STREAMING_KERNELS(X) \
+    TERN_INT8_STREAMING_KERNELS(X) X(gemm_vector) X(normalize_rows) X(reduce_rows) X(sum_columns)
 
 /* CUDA's tuned GEMMs: X(name, rows of its tile, columns, its tern_gemm_loader). `math` is pasted into the name, so
  * TERN_TILES(X, mma) lists gemm_mma_128x64, gemm_mma_64x64 and so on. */

@@ -1,4 +1,4 @@
-/* The streaming kernels that work along lines: layer and RMS norms, sums and means, a matrix by a vector, and
+/* The streaming kernels that work along lines: layer and RMS norms, reductions, a matrix by a vector, and
  * max-pools. */
 #ifndef TERN_KERNELS_STREAM_LINES_CUH
 #define TERN_KERNELS_STREAM_LINES_CUH
@@ -169,6 +169,58 @@ struct normalize_rows_kernel : kernel<tern_normalize_rows_parameters> {
             for_each_burst([&](const burst<BURST> &own) { finish(own, moments.x, moments.y, result_at); });
         } else if (has_work && thread_index() == 0) {
             global<vec2>(BOUND(moments).word_at(2 * team)) = moments;
+        }
+    }
+};
+
+/* The sum, mean or maximum of lines whose elements are adjacent, such as an anchor's scores. */
+struct reduce_rows_kernel : kernel<tern_reduce_rows_parameters> {
+    using kernel::kernel;
+#include "space.glsl"
+
+    float join(float a, float b) const {
+        return p.kind == TERN_REDUCE_MAX ? max_or_nan(a, b) : a + b;
+    }
+
+    /* Past the line's end, a burst repeats its last quad. max() drops a NaN, so a sum of squares watches for one. */
+    float of_own_quads(int start, int first, int spacing) const {
+        vec4 total = p.kind == TERN_REDUCE_MAX ? -INFINITY : 0.0F;
+        vec4 squares = 0.0F;
+#pragma nounroll
+        for (; first < p.size; first += BURST * spacing) {
+            int at[BURST];
+            vec4 quads[BURST];
+            UNROLLED_FOR (i, BURST) {
+                at[i] = start + min(first + i * spacing, p.size - 4);
+            }
+            read_burst<BURST>(BOUND(source), at, quads);
+            if (p.kind == TERN_REDUCE_MAX) {
+                UNROLLED_FOR (i, BURST) {
+                    total = max(total, quads[i]);
+                    squares = fma(quads[i], quads[i], squares);
+                }
+                continue;
+            }
+            UNROLLED_FOR (i, BURST) {
+                total += first + i * spacing < p.size ? quads[i] : vec4(0.0F);
+            }
+        }
+        bool has_nan = is_nan((squares.x + squares.y) + (squares.z + squares.w));
+        return has_nan ? NAN : join(join(total.x, total.y), join(total.z, total.w));
+    }
+
+    void run() {
+        int lanes = 1 << p.lane_bits;
+        int lane = thread_index() & (lanes - 1);
+        int line = own_item() >> p.lane_bits;
+        Place here = locate(min(line, p.space.items - 1), TERN_GPU_AXES); /* Every lane must join in the shuffles. */
+        float total = of_own_quads(offset_of(source, here), 4 * lane, 4 * lanes);
+#pragma nounroll
+        for (int lane_bit = 1; lane_bit < lanes; lane_bit *= 2) {
+            total = join(total, from_other_lane(total, lane_bit));
+        }
+        if (lane == 0 && line < p.space.items) {
+            store(result, offset_of(result, here), BITS(p.kind == TERN_REDUCE_MEAN ? total / float(p.size) : total));
         }
     }
 };

@@ -60,6 +60,16 @@ typedef struct tern_normalize_rows_parameters {
     int lane_bits; /* 2^lane_bits neighbouring threads share a part. */
 } tern_normalize_rows_parameters;
 
+/* Its index space is lines too, each of which 2^lane_bits lanes of a warp share. */
+typedef struct tern_reduce_rows_parameters {
+    tern_in source;
+    tern_out result;
+    tern_index_space space;
+    tern_reduction kind;
+    int size;
+    int lane_bits;
+} tern_reduce_rows_parameters;
+
 /* In the next two, 2^column_bits neighbouring threads have neighbouring quads, and the rest of the group divides the
  * line among it. */
 

@@ -89,7 +89,31 @@ static bool streams_norm(gpu_lowering *l, const gpu_piece *p) {
     return true;
 }
 
-/* ---- Sums and means ---- */
+/* ---- Reductions ---- */
+
+static bool streams_rows(gpu_lowering *l, const gpu_piece *p) {
+    enum { SHORTEST_LINE = 16, LONGEST_LINE = 16384, LANE_ELEMENTS = 2 * TERN_BURST * 4 };
+    tern_reduction kind = p->params.reduce.kind;
+    int axis = p->params.reduce.axis;
+    int64_t size = gpu_dims(p->in)[axis];
+    bool has_kind = kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_MEAN || kind == TERN_REDUCE_MAX;
+    if (!has_kind || !holds_floats(p->in) || !holds_floats(p->out) || !has_adjacent_quads(p->in, axis) ||
+        size < SHORTEST_LINE || size > LONGEST_LINE) {
+        return false;
+    }
+    tern_reduce_rows_parameters *k = TERN_GPU_BEGIN(l, reduce_rows);
+    tern_gpu_read(l, &k->source, p->in);
+    tern_gpu_write(l, &k->result, p->out);
+    tern_shape lines = p->in->view.shape;
+    lines.dims[axis] = 1;
+    tern_gpu_index_like(l, &k->space, &lines, &k->source, TERN_ITEM_ELEMENT);
+    tern_gpu_set_quads(&k->source, &p->in->view, axis);
+    k->kind = kind;
+    k->size = (int)size;
+    k->lane_bits = bits_to_hold(tern_min(tern_divide_up(size, LANE_ELEMENTS), WARP));
+    tern_gpu_launch_threads(l, (int64_t)k->space.items << k->lane_bits);
+    return true;
+}
 
 /* So many threads go across that a group reads 64 bytes or more of each row. More do if the line is too short to give
  * the rest of them a few bursts each, while there are still groups enough. */
@@ -197,7 +221,7 @@ static bool streams(gpu_lowering *l, const gpu_piece *p) {
     case TERN_OP_NORMALIZE:
         return streams_norm(l, p);
     case TERN_OP_REDUCE:
-        return streams_sum(l, p);
+        return streams_rows(l, p) || streams_sum(l, p);
     case TERN_OP_POOL:
         return streams_pool(l, p);
     default:
