@@ -18,7 +18,6 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
 
     typedef vector<int, Steps::CELLS> cell_offsets;
     typedef vector<uint, Steps::CELLS> cell_words;
-    CONSTANT ELEMENT_BYTES = IS_INT8 ? 1 : sizeof(float);
     CONSTANT MOST_CHANNELS = 3;
 
     shared_address patch_start() const {
@@ -31,7 +30,8 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
 
     /* Loads some channels of one pixel of the patch. Padding is 0, which in int8 is the zero point. An int8 cell always
      * has three, so the last may repeat, with weights of 0. */
-    template <int CHANNELS> void fetch_pixel(uint *channels, int index, address first_channel) const {
+    template <int CHANNELS, int ELEMENT_BYTES>
+    void fetch_pixel(uint *channels, int index, address first_channel) const {
         int y = quotient(index, p.patch_width);
         ivec2 pixel = patch_corner() + ivec2(y, index - y * p.patch_width.value);
         address start = element_at(first_channel, offset_of_pixel(p.image, pixel), ELEMENT_BYTES);
@@ -42,13 +42,19 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
         }
         bool is_there = is_in_image(pixel);
         UNROLLED_FOR (i, CHANNELS) {
-            channels[i] =
-                IS_INT8 ? read_byte_if(is_there, places[i], uint(p.image.zero)) : read_word_if(is_there, places[i], 0U);
+            if constexpr (ELEMENT_BYTES == 1) {
+                channels[i] = read_byte_if(is_there, places[i], uint(p.image.zero));
+            } else if constexpr (ELEMENT_BYTES == sizeof(half_bits)) {
+                channels[i] = BITS(half_to_float(read_half_if(is_there, places[i], 0)));
+            } else {
+                channels[i] = read_word_if(is_there, places[i], 0U);
+            }
         }
     }
 
     /* Many loads start before any is used, so that their waits overlap. */
-    template <int CHANNELS> void stage_channels(int first_channel, shared_address first_plane) const {
+    template <int CHANNELS, int ELEMENT_BYTES>
+    void stage_channels(int first_channel, shared_address first_plane) const {
         CONSTANT AT_ONCE = TERN_STAGED_PIXELS_AT_ONCE;
         CONSTANT PLANES = IS_INT8 ? 1 : CHANNELS;
         address from = element_at(BOUND(image).start, first_channel * p.image.quad_stride, ELEMENT_BYTES);
@@ -56,7 +62,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
         for (int first = thread_index(); first < p.patch_pixels; first += AT_ONCE * THREADS) {
             uint channels[AT_ONCE][CHANNELS];
             UNROLLED_FOR (i, AT_ONCE) {
-                fetch_pixel<CHANNELS>(channels[i], min(first + i * THREADS, p.patch_pixels - 1), from);
+                fetch_pixel<CHANNELS, ELEMENT_BYTES>(channels[i], min(first + i * THREADS, p.patch_pixels - 1), from);
             }
             UNROLLED_FOR (i, AT_ONCE) {
                 if (first + i * THREADS >= p.patch_pixels) {
@@ -70,12 +76,18 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
         }
     }
 
+    /* A picture in FP16, which a frame becomes, always has all of its channels in one slab. */
     void stage_slab(int first_channel) const {
-        if (IS_INT8 || p.slab_channels == MOST_CHANNELS) {
-            stage_channels<MOST_CHANNELS>(0, patch_start());
-        } else if constexpr (!IS_INT8) {
+        if constexpr (IS_INT8) {
+            stage_channels<MOST_CHANNELS, 1>(0, patch_start());
+        } else if (Steps::STORED == TERN_ELEMENT_F16 && BOUND(image).is_half()) {
+            stage_channels<MOST_CHANNELS, sizeof(half_bits)>(0, patch_start());
+        } else if (p.slab_channels == MOST_CHANNELS) {
+            stage_channels<MOST_CHANNELS, sizeof(float)>(0, patch_start());
+        } else {
             COMPACT_FOR (plane, p.slab_channels) {
-                stage_channels<1>(first_channel + plane, patch_start() + plane * p.patch_pixels * sizeof(uint));
+                stage_channels<1, sizeof(float)>(first_channel + plane,
+                                                 patch_start() + plane * p.patch_pixels * sizeof(uint));
             }
         }
     }

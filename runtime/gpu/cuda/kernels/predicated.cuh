@@ -27,6 +27,11 @@ uint read_byte_if(bool wanted, address at, uint otherwise) {
     return otherwise;
 }
 
+half_bits read_half_if(bool wanted, address at, half_bits otherwise) {
+    asm(IF_NOT_ZERO("%1", "ld.global.nc.u16 %0, [%2]") : "+h"(otherwise) : "r"(int(wanted)), "l"(at));
+    return otherwise;
+}
+
 uint read_word_if(bool wanted, address at, uint otherwise) {
     asm(IF_NOT_ZERO("%1", "ld.global.nc.u32 %0, [%2]") : "+r"(otherwise) : "r"(int(wanted)), "l"(at));
     return otherwise;

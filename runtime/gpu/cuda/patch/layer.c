@@ -28,13 +28,13 @@ static bool choose_math(const gpu_lowering *l, patch_layer *layer) {
         layer->image = TERN_MATH_INT8;
         return gemm->is_quantized_gemm;
     }
-    layer->math = gemm->image.type == TERN_FLOAT16 ? TERN_MATH_MMA : TERN_MATH_SPLIT;
+    layer->math = gemm->image.type == TERN_FLOAT16 && !layer->is_picture ? TERN_MATH_MMA : TERN_MATH_SPLIT;
     layer->image = l->limits->best_math;
     if (layer->image == TERN_MATH_FP32 || tern_gpu_has_int8_operand(gemm) || requantizes(&gemm->epilogue)) {
         return false;
     }
     if (layer->math == TERN_MATH_MMA) {
-        return l->weight_type == TERN_FLOAT16 && !layer->is_picture;
+        return l->weight_type == TERN_FLOAT16;
     }
     /* A split factor has 16 bits, so a layer that must be exact keeps to FP32 itself. */
     return !gemm->exact && (layer->is_picture || layer->image == TERN_MATH_SPLIT);
@@ -43,7 +43,7 @@ static bool choose_math(const gpu_lowering *l, patch_layer *layer) {
 static bool has_readable_operands(const patch_layer *layer) {
     const gpu_gemm *gemm = &layer->gemm;
     if (layer->is_picture) {
-        return true;
+        return gemm->image.type != TERN_FLOAT16 || gpu_dims(&gemm->image)[GEMM_CHANNEL] == 3;
     }
     if (!tern_gpu_has_aligned_channels(gemm, gemm->image.type)) {
         return false;
@@ -137,7 +137,7 @@ static bool describe_layer(const gpu_lowering *l, const gpu_gemm *gemm, patch_la
     tern_type packed_type = layer->image == TERN_MATH_INT8 ? TERN_INT8 : TERN_FLOAT16;
     layer->has_octets = !patch_is_narrow(layer) && gemm->result.type == packed_type &&
                         tern_gpu_has_runs(&gemm->result, GEMM_CHANNEL, 8);
-    int64_t step_depth = patch_step_bytes(layer) / (int64_t)tern_type_size(gemm->image.type);
+    int64_t step_depth = patch_step_bytes(layer) / (int64_t)tern_type_size(patch_factor_type(layer));
     int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     if (layer->is_picture) {
         int64_t depth = taps * (layer->math == TERN_MATH_INT8 ? CELL_BYTES : channels);

@@ -180,7 +180,7 @@ static const struct transform {
 
 static const struct transform *transform_for(const patch_layer *layer) {
     const struct transform *t = transforms;
-    while (t->how.type != layer->gemm.image.type || t->how.has_octets != layer->has_octets ||
+    while (t->how.type != patch_factor_type(layer) || t->how.has_octets != layer->has_octets ||
            t->how.is_picture != layer->is_picture) {
         t++;
     }
@@ -191,7 +191,8 @@ gpu_filters tern_cuda_pack_patch_filters(gpu_lowering *l, const patch_layer *lay
                                          const gpu_tensor *bias) {
     const gpu_gemm *gemm = &layer->gemm;
     const struct transform *transform = transform_for(layer);
-    gpu_filters filters = {.math = layer->math, .packed = true, .tensor = tern_gpu_begin_packing(l, gemm->image.type)};
+    gpu_filters filters = {
+        .math = layer->math, .packed = true, .tensor = tern_gpu_begin_packing(l, transform->how.type)};
     tern_array source = layer->math == TERN_MATH_INT8 ? tern_quantized_weights(weights) : *weights;
     int64_t columns = gpu_columns(gemm);
     int64_t steps = (int64_t)layer->channel_steps * layer->taps;

@@ -22,6 +22,10 @@ static inline bool patch_is_narrow(const patch_layer *layer) {
     return gpu_columns(&layer->gemm) <= TERN_WARP_FILTERS / 2;
 }
 
+static inline tern_type patch_factor_type(const patch_layer *layer) {
+    return layer->math == TERN_MATH_SPLIT ? TERN_FLOAT32 : layer->gemm.image.type;
+}
+
 /* The bytes of a step, in one pixel of the image and in one warp's weights. */
 static inline int patch_step_bytes(const patch_layer *layer) {
     return layer->math == TERN_MATH_SPLIT ? 64 : 32;

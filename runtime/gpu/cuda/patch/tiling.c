@@ -273,7 +273,7 @@ static void try_slabs(const search *s, patch_tiling t, patch_tiling *best) {
     if (layer->is_picture) {
         const int *kernel = layer->gemm.window.kernel;
         slab_steps[count++] = layer->channel_steps;
-        if (layer->math == TERN_MATH_SPLIT && kernel[ROW] * kernel[COLUMN] % 16 == 0) {
+        if (layer->gemm.image.type == TERN_FLOAT32 && kernel[ROW] * kernel[COLUMN] % 16 == 0) {
             slab_steps[count++] = kernel[ROW] * kernel[COLUMN] / 16;
         }
     } else {
