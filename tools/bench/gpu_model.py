@@ -115,9 +115,10 @@ class Launch:
 
 def resident_blocks(launch: Launch, board: Board) -> int:
     """How many of its blocks fit a multiprocessor at once [spec]."""
-    register_granule, reserved_shared_bytes = 8, 1024
+    register_granule = 8
+    reserved_shared_bytes = 1024 if board.sm >= 80 else 0  # See cuda_occupancy.h in the CUDA Toolkit.
     by_registers = REGISTERS // THREADS // (ceil(launch.registers / register_granule) * register_granule)
-    by_shared_memory = board.shared_kib * 1024 // (launch.shared_bytes + reserved_shared_bytes)
+    by_shared_memory = board.shared_kib * 1024 // max(launch.shared_bytes + reserved_shared_bytes, 1)
     return min(MOST_RESIDENT_BLOCKS, by_registers, by_shared_memory)
 
 
