@@ -120,7 +120,7 @@ typedef struct tern_gpu_pack {
 } tern_gpu_pack;
 
 /* A step's variants are ways to lower it. Those from 0 up use tuned kernels, with the likeliest to be fast first. They
- * share their packed weights and their order of summation, so they give the same bits. */
+ * share their packed weights, their tables and their order of summation, so they give the same bits. */
 enum {
     TERN_VARIANT_PLAIN = -1,
     /* For a convolution that a library sums: it packs channels-last filters, and launches just the epilogue. */

@@ -434,10 +434,11 @@ ON_EACH_BACKEND(engines_share_weights_and_go_in_any_order) {
     share_and_destroy(false);
 }
 
-/* Each step has a copy of its own, as some exporters write them. */
+/* Each step has a copy of its own, as some exporters write them. None reads the model's input, since a layer that does
+ * may have another kernel, with another packing. */
 static void unrolled(tern_graph *g, const void *steps, const tern_engine_options *options) {
     (void)options;
-    tern_value *x = real_input(g, S(16, 16));
+    tern_value *x = tern_unary(g, TERN_FN_TANH, real_input(g, S(16, 16)));
     for (int step = 0; step < *(const int *)steps; step++) {
         x = tern_unary(g, TERN_FN_TANH, tern_matmul(g, x, counting(g, S(16, 16))));
     }

@@ -139,7 +139,6 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
         __builtin_assume(p.residual.type == TERN_ABSENT);
         here = locate(group_index(), TERN_PATCH_AXES);
         step_operands next = fetch_step(0);
-        start_sums();
         place_rows();
         if (thread_index() == 0) {
             in_shared<uint>(zero_cell()) = 0U;
@@ -156,6 +155,9 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
                 barrier();
             }
             stage_slab(channel);
+            if (channel == 0) {
+                start_sums(); /* Only now, which leaves the staging more registers. */
+            }
             barrier();
             COMPACT_FOR (i, p.slab_steps) {
                 step_operands operands = next;

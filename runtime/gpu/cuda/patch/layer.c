@@ -315,6 +315,9 @@ bool tern_cuda_takes_patch_layer(gpu_lowering *l, const gpu_gemm *gemm, const te
     if (count == 0) {
         return false;
     }
+    if (layer.is_picture) {
+        count = 1; /* Its table follows its tile, and a step's variants must share their tables. */
+    }
     /* Scratch memory is planned before the variant is known, so it must suit them all. */
     int64_t most_sums = 0;
     for (int i = 0; i < count; i++) {
