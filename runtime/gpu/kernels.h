@@ -31,27 +31,30 @@
     X(gemm_##math##_128x64, 128, 64, TERN_LOADER_ALIGNED) \
     X(gemm_##math##_64x64, 64, 64, TERN_LOADER_ALIGNED) \
     X(gemm_##math##_128x32, 128, 32, TERN_LOADER_ALIGNED) \
-    X(gemm_##math##_256x16, 256, 16, TERN_LOADER_ALIGNED) \
     X(gemm_##math##_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
     X(gemm_##math##_128x32_gather, 128, 32, TERN_LOADER_GATHERED) \
     X(gemm_##math##_64x32_separable, 64, 32, TERN_LOADER_SEPARABLE) \
     X(gemm_##math##_64x64_separable, 64, 64, TERN_LOADER_SEPARABLE) \
     X(gemm_##math##_32x128_separable, 32, 128, TERN_LOADER_SEPARABLE)
 
-#define TERN_FP32_TILES(X) TERN_TILES(X, fp32) X(gemm_fp32_256x16_gather, 256, 16, TERN_LOADER_GATHERED)
+#define TERN_FP32_TILES(X) \
+    TERN_TILES(X, fp32) X(gemm_fp32_256x16, 256, 16, TERN_LOADER_ALIGNED) \
+    X(gemm_fp32_256x16_gather, 256, 16, TERN_LOADER_GATHERED)
 /* Feature maps of 7, 14, 28 and 56 pixels a side fill the tiles of 56 and 112 rows. */
 #define TERN_HALF2_TILES(X) \
-    TERN_TILES(X, half2) X(gemm_half2_112x64, 112, 64, TERN_LOADER_ALIGNED) X(gemm_half2_56x128, 56, 128, TERN_LOADER_ALIGNED)
-#define TERN_MMA_TILES(X) TERN_TILES(X, mma) X(gemm_mma_128x128, 128, 128, TERN_LOADER_ALIGNED)
-
+    TERN_TILES(X, half2) X(gemm_half2_256x16, 256, 16, TERN_LOADER_ALIGNED) \
+    X(gemm_half2_112x64, 112, 64, TERN_LOADER_ALIGNED) X(gemm_half2_56x128, 56, 128, TERN_LOADER_ALIGNED)
+#define TERN_MMA_TILES(X) TERN_TILES(X, mma)
 #define TERN_INT8_TILES(X) \
-    X(gemm_int8_128x128, 128, 128, TERN_LOADER_ALIGNED) \
     X(gemm_int8_128x64, 128, 64, TERN_LOADER_ALIGNED) \
     X(gemm_int8_64x64, 64, 64, TERN_LOADER_ALIGNED) \
     X(gemm_int8_128x32, 128, 32, TERN_LOADER_ALIGNED) \
-    X(gemm_int8_256x16, 256, 16, TERN_LOADER_ALIGNED) \
     X(gemm_int8_64x64_gather, 64, 64, TERN_LOADER_GATHERED) \
     X(gemm_int8_128x32_gather, 128, 32, TERN_LOADER_GATHERED)
+
+/* Xavier has two more of each. Later GPUs give nearly all such layers to the patch kernels. */
+#define TERN_VOLTA_TILES(X, math) \
+    X(gemm_##math##_128x128, 128, 128, TERN_LOADER_ALIGNED) X(gemm_##math##_256x16, 256, 16, TERN_LOADER_ALIGNED)
 
 /* The patch kernels of Orin and later GPUs: X(name, the fragments of 16 pixels that each warp has, the quads of filters
  * that each lane has). A name ends with the size of a warp's tile. PICTURE lists those for first layers. */
@@ -80,7 +83,8 @@
 
 #define TERN_GPU_KERNELS(X, TILED) \
     TERN_VULKAN_KERNELS(X) TERN_BASE_KERNELS(X, TILED) TERN_HALF2_KERNELS(X, TILED) TERN_AMPERE_KERNELS(X, TILED) \
-    TERN_INT8_KERNELS(X, TILED) TERN_ALL_PATCH_KERNELS(TILED)
+    TERN_INT8_KERNELS(X, TILED) TERN_VOLTA_TILES(TILED, mma) TERN_VOLTA_TILES(TILED, int8) \
+    TERN_ALL_PATCH_KERNELS(TILED)
 
 /* clang-format on */
 

@@ -11,14 +11,17 @@ import sass
 TOOLKIT = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"))
 BUILD = Path("build/release")
 # Each image's PTX version and target, its list of kernels, and the GPUs to assemble it for.
+INT8_KERNELS = "TERN_INT8_CAPABLE_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)"
 IMAGES = {
     "base": ("6.3", 53, "TERN_BASE_KERNELS(NAME, NAME)", [53, 62, 72, 87]),
     "half2": ("6.3", 53, "TERN_HALF2_KERNELS(NAME, NAME)", [53, 62]),
-    "volta": ("6.4", 72, "TERN_MMA_KERNELS(NAME, NAME)", [72]),
-    "ampere": ("7.0", 80, "TERN_MMA_KERNELS(NAME, NAME)", [87, 90]),
-    "volta_int8": ("6.3", 72, "TERN_INT8_CAPABLE_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)", [72]),
-    "ampere_int8": ("7.0", 80, "TERN_INT8_CAPABLE_KERNELS(NAME) TERN_INT8_KERNELS(NAME, NAME)", [87, 90]),
+    "volta": ("6.4", 72, "TERN_MMA_KERNELS(NAME, NAME) TERN_VOLTA_TILES(NAME, mma)", [72]),
+    "ampere": ("7.0", 80, "TERN_AMPERE_KERNELS(NAME, NAME) TERN_PATCH_KERNELS(NAME, NAME, mma)", [87, 90]),
+    "ampere_fp32": ("7.0", 80, "TERN_PATCH_KERNELS(NAME, NAME, split)", [87, 90]),
+    "volta_int8": ("6.3", 72, f"{INT8_KERNELS} TERN_VOLTA_TILES(NAME, int8)", [72]),
+    "ampere_int8": ("7.0", 80, f"{INT8_KERNELS} TERN_PATCH_KERNELS(NAME, NAME, int8)", [87, 90]),
 }
+PARAMETERS = [Path("shaders/parameters.h"), *Path("runtime/gpu/cuda/kernels").glob("*_parameters.h")]
 INCLUDES = ["-Iruntime", "-Ishaders", "-Iruntime/gpu/cuda/kernels"]
 
 
@@ -108,16 +111,16 @@ def test_the_toolkits_stub_is_not_taken_for_a_driver(tmp_path):
 
 
 def layouts(target):
-    structs = re.findall(r"} (tern_\w+_parameters);", Path("shaders/parameters.h").read_text())
-    source = '#include "arguments.h"\nint size = sizeof(tern_cuda_arguments)' + "".join(
-        f" + sizeof({s})" for s in structs
-    )
+    structs = re.findall(r"} (tern_\w+_parameters);", "".join(header.read_text() for header in PARAMETERS))
+    source = "".join(f'#include "{header.name}"\n' for header in PARAMETERS) + '#include "arguments.h"\n'
+    source += "int size = sizeof(tern_cuda_arguments)" + "".join(f" + sizeof({name})" for name in structs)
     flags = [f"--target={target}", "-Xclang", "-fdump-record-layouts", "-fsyntax-only", "-xc"]
     return run("clang", *flags, *INCLUDES, "-", stdin=source + ";")
 
 
 def struct_of(kernel):
-    family = re.sub(r"^(gemm(?!_finish)|winograd|depthwise|attention)_.*", r"\1", kernel)
+    family = re.sub(r"^gemm_\w+_(patch|picture)_.*", "patch", kernel)
+    family = re.sub(r"^(gemm(?!_finish|_vector)|winograd|depthwise|attention|pool(?=_3x3))_.*", r"\1", family)
     return f"tern_{family}_parameters"
 
 
@@ -131,7 +134,10 @@ def test_an_image_is_portable_and_has_its_kernels_with_the_hosts_structs(image):
     assert {name: re.findall(r"\[(\d+)]", parameters) for name, parameters in entries} == {
         name: [sizes["tern_cuda_arguments"], sizes[struct_of(name)]] for name in expanded(kernels, "gpu/kernels.h")
     }
-    assert re.findall(r"^\.(version|target|extern) (.*)", ptx, re.M) == [("version", version), ("target", f"sm_{sm}")]
+    assert re.findall(r"^\.(version|target|extern)(?! \.shared) (.*)", ptx, re.M) == [
+        ("version", version),
+        ("target", f"sm_{sm}"),
+    ]
     assert ".func" not in ptx
 
 
@@ -148,7 +154,7 @@ def test_it_assembles_with_no_spills_and_lean_loops(image, sm):
         assert 0 < kernel.registers * 128 <= 32768, name  # For a block, on Nano and TX2.
         assert kernel.shared_bytes <= 49152, name
         math = next((math for math in SHARES if f"_{math}" in name), None)
-        if math and not re.search("gather|separable|attention", name) and sm in (62, 72, 87):
+        if math and not re.search("gather|separable|attention|patch|picture", name) and sm in (62, 72, 87):
             multiply, usual, narrowest = SHARES[math]
             assert kernel.main_loop[multiply] / kernel.main_loop.total() >= (narrowest if "x16" in name else usual), (
                 name

@@ -18,6 +18,7 @@ TestSuite(tuning, .fini = destroy_engine);
 typedef struct layer {
     int side, channels, filters, kernel, stride;
     bool is_separable, is_quantized;
+    int gap; /* Its dilation, less 1. */
 } layer;
 
 static double any_int8(trial *t) {
@@ -38,13 +39,15 @@ static tern_value *weights_for(trial *t, const layer *l) {
 static void build_layer(tern_graph *g, const void *source, const tern_engine_options *options) {
     const layer *l = source;
     trial t = {.graph = g};
-    int pad = l->kernel / 2;
+    int dilation = 1 + l->gap;
+    int pad = l->kernel / 2 * dilation;
     (void)options;
     tern_params thin = {.dense = {.window = {{1, 1}, {1, 1}, {1, 1}, {0}, {0}}, .groups = 1}};
     tern_params params = {
-        .dense = {.epilogue = {.activation = TERN_FN_SILU},
-                  .window = {{l->kernel, l->kernel}, {l->stride, l->stride}, {1, 1}, {pad, pad}, {pad, pad}},
-                  .groups = 1}};
+        .dense = {
+            .epilogue = {.activation = TERN_FN_SILU},
+            .window = {{l->kernel, l->kernel}, {l->stride, l->stride}, {dilation, dilation}, {pad, pad}, {pad, pad}},
+            .groups = 1}};
     tern_value *x = real_input(g, S(1, 1, l->side, l->side));
     tern_value *weights = weights_for(&t, l);
     tern_value *taps = l->is_separable ? trial_weights(&t, S((int64_t)l->kernel * l->kernel, l->channels)) : NULL;
@@ -72,7 +75,7 @@ static const char *kernel_of_layer(void) {
     return tern_engine_step(engine, index - 1)->kernel;
 }
 
-enum { MOST_PIXELS = 48 * 48 };
+enum { MOST_PIXELS = 56 * 56 };
 
 typedef struct outcome {
     const char *kernel; /* Of the layer. */
@@ -110,24 +113,29 @@ static uint64_t hash_of(const outcome *o) {
     return tern_hash(TERN_HASH_START, o->y, sizeof o->y);
 }
 
-#define LAYER(...) {__VA_ARGS__, false, false}
-#define SEPARABLE(...) {__VA_ARGS__, true, false}
+#define LAYER(...) {__VA_ARGS__, false, false, 0}
+#define SEPARABLE(...) {__VA_ARGS__, true, false, 0}
+#define DILATED(...) {__VA_ARGS__, false, false, 4}
 
 static const layer wide = LAYER(23, 16, 120, 1, 1);
 
 /* Timing that favours the fewest instructions, timing that favours the most, and the rules reach every tile between
  * them. All three must give the same bits. */
-static void try_every_tile(const char *board, tern_precision precision, const char *family, int kernel_count) {
+static void try_every_tile(const char *board, tern_precision precision, const tern_gpu_kernel *kernels, int count) {
     static const layer layers[] = {
-        LAYER(47, 16, 126, 1, 1),    LAYER(47, 16, 13, 3, 2),     LAYER(47, 16, 13, 1, 1), LAYER(30, 16, 30, 3, 2),
-        LAYER(9, 80, 60, 3, 2),      LAYER(21, 16, 60, 1, 1),     LAYER(47, 5, 13, 3, 1),  LAYER(21, 12, 30, 3, 1),
-        LAYER(7, 12, 60, 3, 1),      LAYER(7, 5, 60, 3, 1),       LAYER(9, 24, 40, 3, 1),  SEPARABLE(15, 16, 24, 3, 1),
-        SEPARABLE(31, 16, 64, 3, 1), SEPARABLE(21, 16, 128, 3, 1)};
+        LAYER(47, 16, 126, 1, 1),    LAYER(47, 16, 13, 3, 2),      LAYER(47, 16, 13, 1, 1),
+        LAYER(30, 16, 30, 3, 2),     LAYER(9, 80, 60, 3, 2),       LAYER(21, 16, 60, 1, 1),
+        LAYER(47, 5, 13, 3, 1),      LAYER(21, 12, 30, 3, 1),      LAYER(7, 12, 60, 3, 1),
+        LAYER(7, 5, 60, 3, 1),       LAYER(9, 24, 40, 3, 1),       SEPARABLE(15, 16, 24, 3, 1),
+        SEPARABLE(31, 16, 64, 3, 1), SEPARABLE(21, 16, 128, 3, 1), DILATED(30, 16, 30, 3, 1),
+        DILATED(21, 16, 60, 3, 1),   DILATED(47, 16, 60, 3, 2),    LAYER(14, 32, 128, 1, 1),
+        LAYER(7, 64, 256, 1, 1),     LAYER(56, 16, 64, 1, 1),      LAYER(20, 64, 96, 3, 1),
+        LAYER(50, 16, 32, 3, 1),     LAYER(20, 3, 12, 3, 1),       LAYER(20, 3, 40, 5, 2)};
     bool used[TERN_GPU_KERNEL_COUNT] = {0};
     use_board(board);
     for (int i = 0; i < TERN_COUNT(layers); i++) {
         layer l = layers[i];
-        l.is_quantized = strstr(family, "int8") != NULL;
+        l.is_quantized = strstr(tern_gpu_kernel_name(kernels[0]), "int8") != NULL;
         outcome outcomes[3];
         for (int way = 0; way < 3; way++) {
             simulator->odd_timing = way == 1;
@@ -142,34 +150,25 @@ static void try_every_tile(const char *board, tern_precision precision, const ch
         }
         expect_as_on_the_cpu(l, outcomes, precision == TERN_PRECISION_FP16 ? 1e-2F : 5e-5F);
     }
-    for (int k = 0; k < TERN_GPU_KERNEL_COUNT; k++) {
-        if (!strstr(tern_gpu_kernel_name(k), family)) {
-            continue;
-        }
-        cr_expect(used[k], "no layer ran on %s", tern_gpu_kernel_name(k));
-        kernel_count--;
+    for (int i = 0; i < count; i++) {
+        cr_expect(used[kernels[i]], "no layer ran on %s", tern_gpu_kernel_name(kernels[i]));
     }
-    cr_assert_eq(kernel_count, 0);
 }
 
-Test(tuning, every_fp32_tile) {
-    try_every_tile("tx2", TERN_PRECISION_FP32, "gemm_fp32", 10);
-}
-Test(tuning, every_half2_tile) {
-    try_every_tile("tx2", TERN_PRECISION_FP16, "half2", 10);
-}
-Test(tuning, every_volta_tile) {
-    try_every_tile("xavier", TERN_PRECISION_FP16, "gemm_mma", 10);
-}
-Test(tuning, every_ampere_tile) {
-    try_every_tile("orin", TERN_PRECISION_FP16, "gemm_mma", 10);
-}
-Test(tuning, every_volta_int8_tile) {
-    try_every_tile("xavier", TERN_PRECISION_FP32, "gemm_int8", 7);
-}
-Test(tuning, every_ampere_int8_tile) {
-    try_every_tile("orin", TERN_PRECISION_FP32, "gemm_int8", 7);
-}
+#define KERNEL(name, ...) TERN_KERNEL_##name,
+#define EVERY_TILE(name, board, precision, ...)                                          \
+    Test(tuning, every_##name##_tile) {                                                  \
+        static const tern_gpu_kernel kernels[] = {__VA_ARGS__};                          \
+        try_every_tile(board, TERN_PRECISION_##precision, kernels, TERN_COUNT(kernels)); \
+    }
+
+EVERY_TILE(fp32, "tx2", FP32, TERN_FP32_TILES(KERNEL))
+EVERY_TILE(half2, "tx2", FP16, TERN_HALF2_TILES(KERNEL) TERN_KERNEL_winograd_half2)
+EVERY_TILE(volta, "xavier", FP16, TERN_MMA_TILES(KERNEL) TERN_VOLTA_TILES(KERNEL, mma))
+EVERY_TILE(volta_int8, "xavier", FP32, TERN_INT8_TILES(KERNEL) TERN_VOLTA_TILES(KERNEL, int8))
+EVERY_TILE(ampere, "orin", FP16, TERN_MMA_TILES(KERNEL) TERN_PATCH_KERNELS(KERNEL, KERNEL, mma))
+EVERY_TILE(ampere_fp32, "orin", FP32, TERN_PATCH_KERNELS(KERNEL, KERNEL, split))
+EVERY_TILE(ampere_int8, "orin", FP32, TERN_INT8_TILES(KERNEL) TERN_PATCH_KERNELS(KERNEL, KERNEL, int8))
 
 Test(tuning, timing_chooses_and_a_cold_clock_does_not_mislead_it) {
     use_board("orin");

@@ -81,7 +81,9 @@ def loop_rows(image: str, sm: int, multiply: str) -> list[list[object]]:
     rows: list[list[object]] = []
     for name, kernel in sorted(sass.assemble(BUILD / f"cuda/{image}.ptx", sm).items()):
         loop = kernel.main_loop
-        if is_tuned(name) and not any(word in name for word in ["gather", "separable", "attention"]):
+        if is_tuned(name) and not any(
+            word in name for word in ["gather", "separable", "attention", "patch", "picture"]
+        ):
             share = f"{loop[multiply] / loop.total():.0%}"
             rows.append(
                 [

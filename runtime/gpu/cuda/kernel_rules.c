@@ -19,13 +19,15 @@ typedef struct tuned_kernel {
     int rows;
     int columns;
     tern_gemm_loader loader;
+    bool is_only_voltas;
 } tuned_kernel;
 
-#define ROW_OF(name, rows, columns, loader) {TERN_KERNEL_##name, rows, columns, loader},
+#define ROW_OF(name, rows, columns, loader) {TERN_KERNEL_##name, rows, columns, loader, false},
+#define VOLTA_ROW_OF(name, rows, columns, loader) {TERN_KERNEL_##name, rows, columns, loader, true},
 static const tuned_kernel fp32_kernels[] = {TERN_FP32_TILES(ROW_OF)};
 static const tuned_kernel half2_kernels[] = {TERN_HALF2_TILES(ROW_OF)};
-static const tuned_kernel mma_kernels[] = {TERN_MMA_TILES(ROW_OF)};
-static const tuned_kernel int8_kernels[] = {TERN_INT8_TILES(ROW_OF)};
+static const tuned_kernel mma_kernels[] = {TERN_MMA_TILES(ROW_OF) TERN_VOLTA_TILES(VOLTA_ROW_OF, mma)};
+static const tuned_kernel int8_kernels[] = {TERN_VOLTA_TILES(VOLTA_ROW_OF, int8) TERN_INT8_TILES(ROW_OF)};
 
 typedef struct kernel_family {
     const tuned_kernel *kernels;
@@ -188,7 +190,7 @@ static ranking rank_tilings(const tern_gpu_limits *limits, const gpu_gemm *gemm,
     ranking ranked = {0};
     for (int i = 0; i < family->count; i++) {
         const tuned_kernel *candidate = &family->kernels[i];
-        if (candidate->loader != loader) {
+        if (candidate->loader != loader || (candidate->is_only_voltas && limits->has_patch_kernels)) {
             continue;
         }
         tiling.kernel = candidate->kernel;

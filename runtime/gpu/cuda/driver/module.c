@@ -11,10 +11,11 @@
 #define TILED(name, ...) TERN_KERNEL_##name,
 static const tern_gpu_kernel base_kernels[] = {TERN_BASE_KERNELS(KERNEL, TILED)};
 static const tern_gpu_kernel half2_kernels[] = {TERN_HALF2_KERNELS(KERNEL, TILED)};
-static const tern_gpu_kernel mma_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED)};
+static const tern_gpu_kernel volta_kernels[] = {TERN_MMA_KERNELS(KERNEL, TILED) TERN_VOLTA_TILES(TILED, mma)};
 static const tern_gpu_kernel ampere_kernels[] = {TERN_AMPERE_KERNELS(KERNEL, TILED)};
-static const tern_gpu_kernel int8_capable_kernels[] = {TERN_INT8_CAPABLE_KERNELS(KERNEL)
-                                                           TERN_INT8_KERNELS(KERNEL, TILED)};
+#define INT8_KERNELS TERN_INT8_CAPABLE_KERNELS(KERNEL) TERN_INT8_KERNELS(KERNEL, TILED)
+static const tern_gpu_kernel volta_int8_kernels[] = {INT8_KERNELS TERN_VOLTA_TILES(TILED, int8)};
+static const tern_gpu_kernel ampere_int8_kernels[] = {INT8_KERNELS};
 
 static const tern_gpu_kernel fp16_patch_kernels[] = {TERN_PATCH_KERNELS(TILED, TILED, mma)};
 static const tern_gpu_kernel fp32_patch_kernels[] = {TERN_PATCH_KERNELS(TILED, TILED, split)};
@@ -30,11 +31,11 @@ static const struct contents {
     kernel_list with_static_shared, with_dynamic_shared;
 } contents[] = {[TERN_IMAGE_BASE] = {.with_static_shared = LIST(base_kernels)},
                 [TERN_IMAGE_HALF2] = {.with_static_shared = LIST(half2_kernels)},
-                [TERN_IMAGE_VOLTA] = {.with_static_shared = LIST(mma_kernels)},
+                [TERN_IMAGE_VOLTA] = {.with_static_shared = LIST(volta_kernels)},
                 [TERN_IMAGE_AMPERE] = {LIST(ampere_kernels), LIST(fp16_patch_kernels)},
                 [TERN_IMAGE_AMPERE_FP32] = {.with_dynamic_shared = LIST(fp32_patch_kernels)},
-                [TERN_IMAGE_VOLTA_INT8] = {.with_static_shared = LIST(int8_capable_kernels)},
-                [TERN_IMAGE_AMPERE_INT8] = {LIST(int8_capable_kernels), LIST(int8_patch_kernels)}};
+                [TERN_IMAGE_VOLTA_INT8] = {.with_static_shared = LIST(volta_int8_kernels)},
+                [TERN_IMAGE_AMPERE_INT8] = {LIST(ampere_int8_kernels), LIST(int8_patch_kernels)}};
 
 /* The state of loading one kind of image into one module. */
 typedef struct loading {

@@ -86,9 +86,8 @@ template <class Element, class Sum, int ROWS, int COLUMNS> struct ampere_cores :
     }
 };
 
-/* Only the largest tile and the slower loaders need so many registers that just two groups fit. */
-#define MMA_ENTRY(name, rows, columns, loader)                                            \
-    ENTRY(name, (rows) * (columns) > 128 * 64 || (loader) != TERN_LOADER_ALIGNED ? 2 : 3, \
-          tiled_gemm<ampere_math, rows, columns, loader>)
+/* Only the slower loaders need so many registers that just two groups fit. */
+#define MMA_ENTRY(name, rows, columns, loader) \
+    ENTRY(name, (loader) == TERN_LOADER_ALIGNED ? 3 : 2, tiled_gemm<ampere_math, rows, columns, loader>)
 
 #endif

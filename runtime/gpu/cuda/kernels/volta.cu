@@ -86,4 +86,5 @@ END_IMAGE
 #define MMA_ENTRY(name, rows, columns, loader) ENTRY(name, 2, tiled_gemm<volta_math, rows, columns, loader>)
 
 TERN_MMA_TILES(MMA_ENTRY)
+TERN_VOLTA_TILES(MMA_ENTRY, mma)
 ENTRY(attention_mma, 2, tiled_attention<volta_math>)
