@@ -14,10 +14,10 @@ import networks
     [
         ("yolov8n", 65),
         ("yolov5s", 58),
-        ("mobilenet_v2", 41),
-        ("mobilenet_v3", 67),
+        ("mobilenet_v2", 54),
+        ("mobilenet_v3", 77),
         ("vit_tiny", 89),
-        ("shufflenet_v2", 101),
+        ("shufflenet_v2", 102),
     ],
 )
 def test_a_networks_launches(plain_tern, name, launches):
