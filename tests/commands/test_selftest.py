@@ -171,6 +171,8 @@ def test_gpu_check(tern):
     )
     trtexec.chmod(0o755)
     command = ["tools/gpu-check", "--report", report, tern.save(one("Neg", X)[0], "a|b.onnx")]
+    estimate = subprocess.check_output(["tools/bench/estimate", command[-1], "--json"])
+    (tern.folder / "a|b.fp32.json").write_bytes(estimate)
     no_gpu = {"VK_ICD_FILENAMES": "/absent", "CUDA_VISIBLE_DEVICES": "", "PATH": f"{tern.folder}:{os.environ['PATH']}"}
     assert subprocess.run(command, check=False, env=os.environ | no_gpu).returncode == 1
     assert not report.exists()
@@ -179,7 +181,8 @@ def test_gpu_check(tern):
     rows = [line for line in report.read_text().splitlines() if line.startswith("|")]
     assert len(rows) == 2 + 2 + 3 * 2 + 2
     assert rows[3].startswith("| a\\|b.onnx | tern, cuda --cudnn off | fp32 | PASSED | 0.")
-    assert rows[-1] == "| a\\|b.onnx | trtexec | fp16 | not checked | 2.5 |"
+    assert rows[3].endswith(" | 0.03 (jetson-orin-nano) |")
+    assert rows[-1] == "| a\\|b.onnx | trtexec | fp16 | not checked | 2.5 |  |"
     assert "Xavier simulator" in report.read_text()
 
 
