@@ -110,10 +110,9 @@ bench-arm: $(ARM_MODELS)
 	@$(SETUP)/packages qemu-user llvm
 	@$(BENCH) tools/bench/arm.py $(CROSS) $(ARM_MODELS)
 
-GPU_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n mobilenet_v2 vit_tiny)
-bench-gpu: all test-tools $(GPU_MODELS)
-	@$(RUN) cmake --build $(BUILD) --target cuda_fast_tx2 cuda_fast_xavier cuda_fast_orin
-	@$(BENCH) tools/bench/gpu.py $(GPU_MODELS)
+bench-gpu: all test-tools
+	@$(RUN) cmake --build $(BUILD) --target cuda_fast_tx2 cuda_fast_orin
+	@$(SETUP)/python .ci/requirements.txt tools/bench/gpu.py
 
 clean:
 	rm -rf build

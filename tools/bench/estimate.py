@@ -96,8 +96,7 @@ def registers_of(plan: Json, board: Board) -> dict[str, int]:
         images.append("ampere_int8")
     registers: dict[str, int] = {}
     for image in images:
-        if (BUILD / f"cuda/{image}.ptx").exists():
-            registers |= sass.registers(BUILD / f"cuda/{image}.ptx", board.sm)
+        registers |= sass.registers(BUILD / f"cuda/{image}.ptx", board.sm)
     return registers
 
 

@@ -1,75 +1,104 @@
-"""Counts what the CUDA kernels do, with no GPU: on the simulator, and in NVIDIA's machine code. No figure is a time."""
+"""Sets tern's estimated times on Jetsons beside TensorRT's published ones, and counts the main loops in NVIDIA's
+machine code. It needs no GPU, and no figure of tern's is a measurement."""
 
-import argparse
-import json
+import logging
 import os
-import subprocess
 import tempfile
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import networks
 import onnx
 import sass
-from tables import name_of, print_table
+from estimate import BUILD, Json, Request, estimate
+from gpu_model import BOARDS
+from quantized import quantize
+from tables import print_chart, print_table
 
-BUILD = Path("build/release")
-BOARDS = {"orin": "Orin", "xavier": "Xavier", "tx2": "TX2"}
-IMAGES = [("ampere", 87, "HMMA"), ("volta", 72, "HMMA"), ("half2", 62, "HFMA2"), ("base", 62, "FFMA")]
-OPTIONS = ["--backend", "cuda", "--precision", "fp16", "--cudnn", "off"]
+IMAGES = [("volta", 72, "HMMA"), ("half2", 62, "HFMA2"), ("base", 62, "FFMA")]
+NANO, AGX, TX2 = BOARDS
+FRAME = ("--head", "yolov8", "--prepare", "ultralytics")
 
-
-@dataclass
-class Run:
-    launches: list[dict[str, Any]]
-
-    def total(self, name: str) -> int:
-        return sum(launch[name] for launch in self.launches)
-
-    def instructions(self) -> Counter[str]:
-        return sum((Counter(launch["instructions"]) for launch in self.launches), Counter())
+SOURCES = [
+    "github.com/hokwangchoi/jetson-orin-nano-benchmarks, without a CUDA graph. A tuned TensorRT may be 5 to 15% faster",
+    "github.com/onnxsim/onnxsim, scripts/nvidia/README.md. Its ResNet-50 has 6% less arithmetic, and its FP32 is"
+    " probably TF32",
+]
 
 
-def simulate(board: str, command: list[str | Path], model: Path) -> Run:
-    """One run of the model, which is the last graph that the command launches."""
-    with tempfile.TemporaryDirectory() as folder:
-        log, image = Path(folder, "counts"), Path(folder, "image.npy")
-        shape = [size.dim_value for size in onnx.load(model).graph.input[0].type.tensor_type.shape.dim]
-        np.save(image, np.random.default_rng(0).random(shape, np.float32))
-        subprocess.run(
-            ["tests/simulator/on", board, *command, model, "--input", image, "--output-dir", folder, *OPTIONS],
-            env=os.environ | {"TERN_SIMULATOR_COUNTS": str(log)},
-            capture_output=True,
-            check=True,
-        )
-        lines = [json.loads(line) for line in log.read_text().splitlines()]
-    return Run(lines[max(i for i, line in enumerate(lines) if "graph" in line) + 1 :])
+@dataclass(frozen=True)
+class Row:
+    network: str
+    precision: str
+    tensorrt_ms: float | None = None  # As published, on an Orin Nano Super's GPU.
+    source: int = 0  # Counting from 1.
+
+    def boards(self) -> list[str]:
+        """A TX2 gains nothing from 8 bits, and the largest network takes the simulator too long there."""
+        return [NANO, AGX] if self.precision == "int8" or self.network == "vit_base" else [NANO, AGX, TX2]
 
 
-def tensor_core_share(board: str, model: Path) -> float:
-    command: list[str | Path] = [BUILD / "tern", "plan", model, "--board", f"jetson-{board}", "--json", *OPTIONS]
-    steps = json.loads(subprocess.check_output(command))["steps"]
-    on_tensor_cores: int = sum(step["flops"] for step in steps if "mma" in step["kernel"])
-    everything: int = sum(step["flops"] for step in steps)
-    return on_tensor_cores / everything
+ROWS = [
+    Row("yolov8n", "fp16", 4.43, 1),
+    Row("resnet50", "fp16", 1.81, 2),
+    Row("mobilenet_v2", "fp16", 0.85, 2),
+    Row("vit_base", "fp16", 5.68, 2),
+    Row("yolov8n", "int8", 3.49, 1),
+    Row("resnet50", "int8", 1.19, 2),
+    Row("mobilenet_v2", "int8"),
+    Row("yolov8n", "fp32", 8.36, 1),
+    Row("resnet50", "fp32", 3.60, 2),
+    Row("efficientnet_b0", "fp16"),
+    Row("convnext_tiny", "fp16"),
+    Row("googlenet", "fp16"),
+    Row("unet", "fp16"),
+]
 
 
-def network_row(board: str, model: Path) -> list[object]:
-    now = simulate(board, [BUILD / "tern", "run", "--tuning", "rules"], model)
-    kinds, products = now.instructions(), [launch for launch in now.launches if is_tuned(launch["kernel"])]
-    return [
-        name_of(model),
-        BOARDS[board],
-        f"{tensor_core_share(board, model):.1%}",
-        len(now.launches),
-        f"{kinds.total() / 1e6:.1f}",
-        f"{(kinds['mma'] + kinds['fma']) / 1e6:.1f}",
-        f"{now.total('sectors') / 1e6:.1f}",
-        Run(products).total("main_loop_conflicts"),
-    ]
+def request_for(folder: Path, row: Row, board: str) -> Request:
+    """An 8-bit network's other layers are in FP16."""
+    model = folder / f"{row.network}.onnx"
+    if not model.exists():
+        onnx.save(getattr(networks, row.network)(), model)
+    if row.precision != "int8":
+        return Request(model, board, row.precision)
+    twin = model.with_suffix(".int8.onnx")
+    if not twin.exists():
+        quantize(model, twin)
+    return Request(twin, board, "fp16")
+
+
+def table_row(row: Row, estimates: dict[str, Json]) -> list[str]:
+    nano = estimates[NANO]
+    published = f"{row.tensorrt_ms:.2f} [{row.source}]" if row.tensorrt_ms else ""
+    others = [f"{estimates[board]['gpu_ms']:.2f}" if board in estimates else "" for board in (AGX, TX2)]
+    likely = f"{nano['gpu_ms']:.2f} ({nano['low_ms']:.1f} to {nano['high_ms']:.1f})"
+    return [row.network, row.precision.upper(), likely, published, *others]
+
+
+def print_estimates(folder: Path) -> None:
+    requests = {row: {board: request_for(folder, row, board) for board in row.boards()} for row in ROWS}
+    from_a_frame = Request(requests[ROWS[0]][NANO].model, NANO, "fp16", "nv12:1280x720", options=FRAME)
+    everything = [from_a_frame, *(request for by_board in requests.values() for request in by_board.values())]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = dict(zip(everything, pool.map(estimate, everything), strict=True))
+    estimates = {row: {board: results[request] for board, request in requests[row].items()} for row in ROWS}
+
+    heading = ["Network", "Precision", f"{BOARDS[NANO].title}, estimated", "TensorRT there, published"]
+    heading += [f"{BOARDS[board].title}, estimated" for board in (AGX, TX2)]
+    print_table("Milliseconds on the GPU", heading, (table_row(row, estimates[row]) for row in ROWS))
+    print("", *(f"{number}. {source}." for number, source in enumerate(SOURCES, 1)), sep="\n")
+    print(f"\nFrom a 1280x720 NV12 frame of noise to boxes, yolov8n in FP16: {results[from_a_frame]['gpu_ms']:.2f} ms.")
+    bars = {
+        f"{row.network} {row.precision.upper()}": {
+            "tern, est.": estimates[row][NANO]["gpu_ms"],
+            "TensorRT": row.tensorrt_ms,
+        }
+        for row in ROWS
+        if row.tensorrt_ms
+    }
+    print_chart(f"Milliseconds on an {BOARDS[NANO].title}", bars, bar_per_unit=6)
 
 
 def is_tuned(kernel: str) -> bool:
@@ -81,9 +110,7 @@ def loop_rows(image: str, sm: int, multiply: str) -> list[list[object]]:
     rows: list[list[object]] = []
     for name, kernel in sorted(sass.assemble(BUILD / f"cuda/{image}.ptx", sm).items()):
         loop = kernel.main_loop
-        if is_tuned(name) and not any(
-            word in name for word in ["gather", "separable", "attention", "patch", "picture"]
-        ):
+        if is_tuned(name) and not any(word in name for word in ["gather", "separable", "attention"]):
             share = f"{loop[multiply] / loop.total():.0%}"
             rows.append(
                 [
@@ -100,19 +127,14 @@ def loop_rows(image: str, sm: int, multiply: str) -> list[list[object]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, nargs="+", help="each has one input of a fixed shape")
-    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # The quantiser's advice.
     print_table(
         "Main loops in ptxas's code: counts, not times",
         ["Kernel", "GPU", "Instructions", "Multiplications", "Their share", "Registers", "Bytes spilled"],
         [row for image in IMAGES for row in loop_rows(*image)],
     )
-    heading = ["Network", "Board", "On tensor cores", "Launches", "Warp instructions, M", "Of which multiply"]
-    heading += ["Global sectors, M", "Conflicts in main loops"]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        rows = [pool.submit(network_row, board, model) for model in arguments.models for board in BOARDS]
-        print_table("One run in FP16 on the simulator: counts, not times", heading, (row.result() for row in rows))
+    with tempfile.TemporaryDirectory() as folder:
+        print_estimates(Path(folder))
 
 
 if __name__ == "__main__":

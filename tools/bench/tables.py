@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-BAR_PER_UNIT = 12
-
 
 def name_of(model: Path) -> str:
     return model.parent.name if model.stem == "model" else model.stem
@@ -16,12 +14,12 @@ def print_table(title: str, heading: list[str], rows: Iterable[Iterable[object]]
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
-def print_chart(title: str, groups: dict[str, dict[str, float]]) -> None:
+def print_chart(title: str, groups: dict[str, dict[str, float]], bar_per_unit: int = 12) -> None:
     print(f"\n### {title}\n\n```")
     width = max(map(len, groups)) + 2
     for group, bars in groups.items():
         for i, (name, value) in enumerate(bars.items()):
-            print(f"{'' if i else group:{width}}{name:14}{'█' * round(BAR_PER_UNIT * value)} {value:.2f}")
+            print(f"{'' if i else group:{width}}{name:14}{'█' * round(bar_per_unit * value)} {value:.2f}")
     print("```")
 
 
