@@ -152,7 +152,7 @@ const char *tern_model_metadata(const tern_model *model, const char *key);
 typedef struct tern_engine tern_engine;
 
 typedef enum tern_precision {
-    TERN_PRECISION_FP32 = 0,
+    TERN_PRECISION_FP32 = 0, /* On Orin and later GPUs most layers' factors keep 16 bits; see docs/precision.md. */
     TERN_PRECISION_FP16 /* Permits half-precision storage and products. A CPU needs Armv8.2 for it, or else stays in
                            FP32. */
 } tern_precision;
@@ -284,7 +284,7 @@ typedef struct tern_engine_options {
     tern_progress_callback *progress;
     void *progress_context;
 
-    /* Nodes of the model, by name, whose inputs and results stay FP32 whatever the precision. */
+    /* Nodes of the model, by name, whose inputs and results stay FP32 whatever the precision, with all of its bits. */
     const char *const *fp32_nodes;
     int fp32_node_count;
 
