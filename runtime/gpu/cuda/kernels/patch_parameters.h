@@ -77,8 +77,8 @@ typedef struct tern_patch_parameters {
     int tap_moves[TERN_MOST_PATCH_TAPS]; /* From each tap to the next, and from the last to the next step's first. */
 } tern_patch_parameters;
 
-/* A thread of picture_gemm loads so many pixels before it waits for any. */
-enum { TERN_STAGED_PIXELS_AT_ONCE = 4 };
+/* A thread of picture_gemm starts so many loads before it waits for any. */
+enum { TERN_STAGED_LOADS_AT_ONCE = 12 };
 
 /* picture_gemm's offsets give this for an element that is past the depth. */
 enum { TERN_NO_CELL = -1 };

@@ -55,7 +55,7 @@ template <class Steps, int FRAGMENTS, int QUADS> struct picture_gemm : kernel<te
     /* Many loads start before any is used, so that their waits overlap. */
     template <int CHANNELS, int ELEMENT_BYTES>
     void stage_channels(int first_channel, shared_address first_plane) const {
-        CONSTANT AT_ONCE = TERN_STAGED_PIXELS_AT_ONCE;
+        CONSTANT AT_ONCE = TERN_STAGED_LOADS_AT_ONCE / CHANNELS;
         CONSTANT PLANES = IS_INT8 ? 1 : CHANNELS;
         address from = element_at(BOUND(image).start, first_channel * p.image.quad_stride, ELEMENT_BYTES);
 #pragma nounroll

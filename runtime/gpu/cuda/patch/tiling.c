@@ -144,9 +144,10 @@ static void add_cell_staging(group_work *work, const patch_layer *layer, const p
     enum { INSTRUCTIONS_PER_PIXEL = 20, INSTRUCTIONS_PER_CELL = 14 };
     int cells_per_pixel = t->stage_bytes / CELL_BYTES / patch_pixels(t);
     int slabs = layer->channel_steps / t->slab_steps;
-    double turns = slabs * (double)tern_divide_up(patch_pixels(t), (int64_t)TERN_STAGED_PIXELS_AT_ONCE * THREADS);
+    int at_once = TERN_STAGED_LOADS_AT_ONCE / t->slab_channels; /* Pixels. */
+    double turns = slabs * (double)tern_divide_up(patch_pixels(t), (int64_t)at_once * THREADS);
     work->other_instructions +=
-        turns * TERN_STAGED_PIXELS_AT_ONCE * (INSTRUCTIONS_PER_PIXEL + cells_per_pixel * INSTRUCTIONS_PER_CELL);
+        turns * at_once * (INSTRUCTIONS_PER_PIXEL + cells_per_pixel * INSTRUCTIONS_PER_CELL);
     work->waiting_cycles += turns * DRAM_LATENCY;
     work->shared_bytes += 2.0 * slabs * t->stage_bytes;
     work->l2_bytes += (double)slabs * t->stage_bytes * (1 + 8.0 / t->patch_size[COLUMN]); /* Rows end in mid-sector. */
