@@ -97,9 +97,10 @@ tern_value *trial_input(trial *t, tern_type type, tern_shape shape, generator *m
     tern_shape stored = shape;
     int sliced = shape.rank && chance(t, 0.4) ? draw(t, 0, shape.rank - 1) : -1;
     int stride = draw_slice_stride(t);
+    enum { SPARE_ELEMENTS = 3 }; /* The slice skips the first element, and stops short of the last. */
     for (int axis = 0; axis < shape.rank; axis++) {
-        stored.dims[axis] =
-            order.axes[axis] == sliced ? shape.dims[sliced] * abs(stride) + 3 : shape.dims[order.axes[axis]];
+        stored.dims[axis] = order.axes[axis] == sliced ? shape.dims[sliced] * abs(stride) + SPARE_ELEMENTS
+                                                       : shape.dims[order.axes[axis]];
         inverse.axes[order.axes[axis]] = axis;
     }
     tern_array data = generate(t, type, stored, make);

@@ -27,7 +27,7 @@ typedef struct gpu_filters {
 
 typedef struct gpu_gemm {
     gpu_tensor image, residual, result; /* Each is [groups, N, channels, H, W]. */
-    tern_window window;                 /* Its dilation may be negative, and its kernel empty. */
+    tern_window window;                 /* A transposed layer's phases have negative dilations, or empty kernels. */
     gpu_filters filters;
     tern_epilogue epilogue;
     /* In a separable layer, the window is a depthwise one with these taps and this activation. */

@@ -251,6 +251,7 @@ static void set_geometry(tern_patch_parameters *k, const patch_layer *layer, con
     for (int axis = 0; axis < 2; axis++) {
         k->image_size[axis] = (int)gpu_dims(&gemm->image)[GEMM_ROW + axis];
         k->result_size[axis] = (int)gpu_dims(&gemm->result)[GEMM_ROW + axis];
+        /* The first tap is the window's first pixel, except under a transposed layer's negative dilation. */
         k->first_corner[axis] = -gemm->window.pad_begin[axis] - tap_distance(&gemm->window, axis, 0);
         k->stride[axis] = tern_gpu_divisor(gemm->window.stride[axis]);
         k->phase_size[axis] = t->phase_size[axis];

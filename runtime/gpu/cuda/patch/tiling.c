@@ -146,8 +146,7 @@ static void add_cell_staging(group_work *work, const patch_layer *layer, const p
     int slabs = layer->channel_steps / t->slab_steps;
     int at_once = TERN_STAGED_LOADS_AT_ONCE / t->slab_channels; /* Pixels. */
     double turns = slabs * (double)tern_divide_up(patch_pixels(t), (int64_t)at_once * THREADS);
-    work->other_instructions +=
-        turns * at_once * (INSTRUCTIONS_PER_PIXEL + cells_per_pixel * INSTRUCTIONS_PER_CELL);
+    work->other_instructions += turns * at_once * (INSTRUCTIONS_PER_PIXEL + cells_per_pixel * INSTRUCTIONS_PER_CELL);
     work->waiting_cycles += turns * DRAM_LATENCY;
     work->shared_bytes += 2.0 * slabs * t->stage_bytes;
     work->l2_bytes += (double)slabs * t->stage_bytes * (1 + 8.0 / t->patch_size[COLUMN]); /* Rows end in mid-sector. */
@@ -337,15 +336,21 @@ static search search_with_split(const tern_gpu_limits *limits, const patch_layer
                       .depth_warp_bits = depth_warp_bits};
     t.slices = (int)tern_divide_up(layer->channel_steps, t.slice_steps << depth_warp_bits);
     for (const patch_kernel *k = kernels_of[layer->image]; k < kernels_of[layer->image] + KERNEL_COUNT; k++) {
-        bool is_too_narrow = k->quads == 1 && (!patch_is_narrow(layer) || t.slice_steps < layer->channel_steps);
-        if (k->is_picture != layer->is_picture || is_too_narrow) {
+        /* A narrow kernel has only 16 filters, and cannot split the depth. */
+        bool is_split = t.slice_steps < layer->channel_steps;
+        bool has_width = k->quads == 2 || (patch_is_narrow(layer) && !is_split);
+        if (k->is_picture != layer->is_picture || !has_width) {
             continue;
         }
         t.kernel = k->kernel;
         t.fragments = k->fragments;
         t.quads = k->quads;
         int64_t filter_blocks = tern_divide_up(gpu_columns(&layer->gemm), TERN_WARP_FILTERS);
-        for (int bits = 0; 1 << bits <= TERN_PATCH_WARPS >> depth_warp_bits && 1 << bits < 2 * filter_blocks; bits++) {
+        for (int bits = 0; 1 << bits <= TERN_PATCH_WARPS >> depth_warp_bits; bits++) {
+            bool idles_half_of_the_warps = 1 << bits >= 2 * filter_blocks;
+            if (idles_half_of_the_warps) {
+                break;
+            }
             t.filter_warp_bits = bits;
             try_rectangles(&s, t);
         }
