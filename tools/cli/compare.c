@@ -121,7 +121,7 @@ static void print_as_text(const loaded *l, const finding *findings, int count, c
     printf("\nThe first to depart is step %d (%s), of node '", first->tensor->step, first->step->primitive);
     print_text(stdout, first->step->name);
     printf("': %s.\n", isfinite(first->error) ? format_text("it is off by %.2g of its largest value", first->error)
-                                              : "it is not finite");
+                                              : "it is finite in only one of the two runs");
     if (l->info->precision == TERN_PRECISION_FP16) {
         puts("Try keeping that node in FP32, with --fp32 NODE.");
     }
