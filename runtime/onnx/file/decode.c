@@ -342,7 +342,7 @@ static void read_graph(tern_job *job, tern_model *model, tern_bytes message, int
 
 static void read_function(tern_job *job, tern_model *model, tern_bytes message, onnx_function *function) {
     onnx_graph *body = &function->body;
-    int64_t weights_before = model->weight_bytes;
+    int64_t weights_before = model->weight_bytes - model->external_bytes;
     function->opset = read_opset(job, message, FUNCTION_OPSETS, model->opset);
     function->defaults = read_attributes(job, model, message, FUNCTION_DEFAULTS, 0, &function->default_count);
     read_nodes(job, model, message, FUNCTION_NODES, 0, body);
@@ -351,7 +351,7 @@ static void read_function(tern_job *job, tern_model *model, tern_bytes message, 
     for (int i = 0; i < body->input_count; i++) {
         define_symbol(job, body, body->inputs[i], NULL, NULL);
     }
-    int64_t own_weight_bytes = model->weight_bytes - weights_before;
+    int64_t own_weight_bytes = model->weight_bytes - model->external_bytes - weights_before;
     function->text_bytes = tern_max((int64_t)message.size - own_weight_bytes, 0);
 }
 

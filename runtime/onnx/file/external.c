@@ -95,6 +95,7 @@ static tern_bytes map_external_file(tern_job *job, tern_model *model, const char
     }
     if (model->mapping_count > mappings_before) { /* Many tensors may share a file, which counts once. */
         model->weight_bytes += (int64_t)file.size;
+        model->external_bytes += (int64_t)file.size;
     }
     return file;
 }

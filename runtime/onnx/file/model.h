@@ -91,6 +91,7 @@ struct tern_model {
     bool has_copies;         /* Whether the files were read with tern_file_copy() rather than mapped. */
     const char *path;        /* NULL for a model in memory. */
     int64_t weight_bytes;    /* In the file and in its external data. */
+    int64_t external_bytes;  /* The second part of that. */
 
     int opset;
     tern_model_info info;
