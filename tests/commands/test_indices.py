@@ -65,3 +65,16 @@ def test_wild_indices(tern, name):
     y, high, low = tern.run(*CASES[name])
     assert abs(y).max() < 2
     assert (high == FENCE).all() and (low == -FENCE).all()
+
+
+def test_gather_elements_needs_as_many_counted_rows_as_its_indices_have(tern):
+    def picks(kept):
+        inputs = {"x": np.arange(24, dtype="f").reshape(6, 4), "keep": np.arange(6) >= 6 - kept}
+        nodes = [
+            node("Compress", ["x", "keep"], ["rows"], axis=0),
+            node("GatherElements", ["rows", "at"], ["y"], axis=1),
+        ]
+        return model(nodes, inputs, {"at": ints(3, 0, 1).reshape(3, 1)}), inputs
+
+    assert tern.run(*picks(3))[0].ravel().tolist() == [15, 16, 21]
+    assert "row" in tern.run(*picks(2), status=1)

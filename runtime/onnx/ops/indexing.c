@@ -22,11 +22,27 @@ static tern_value *resolve_negative(tern_graph *g, tern_value *indices, const te
     return tern_where(g, tern_with(g, TERN_FN_LESS, indices, 0), tern_add(g, indices, size), indices);
 }
 
+/* Along any other axis, GatherElements takes as many rows of the data as the indices have. If that axis is counted, the
+ * last of them is checked. The result is the same indices, but it depends on the check, which keeps that in the graph.
+ */
+static tern_value *checked_across(tern_graph *g, tern_value *indices, const tern_value *data) {
+    int64_t rows = tern_dim(indices, data->count_axis);
+    bool follows_a_count = indices->count && indices->count_axis == data->count_axis;
+    if (rows == 0 || follows_a_count) {
+        return indices;
+    }
+    tern_value *last_row = tern_checked_rows(g, tern_integer(g, rows - 1), data);
+    return tern_where(g, tern_with(g, TERN_FN_LESS, last_row, 0), tern_scalar(g, indices->type, 0), indices);
+}
+
 static tern_value *gather_elements(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
     tern_value *indices = checked_if_counted(c->graph, c->in[1], c->in[0], axis);
     if (c->in[0]->count) {
         indices = resolve_negative(c->graph, indices, c->in[0], axis);
+    }
+    if (c->in[0]->count && c->in[0]->count_axis != axis && tern_rank(indices) == tern_rank(c->in[0])) {
+        indices = checked_across(c->graph, indices, c->in[0]);
     }
     return TERN_EMIT(c->graph, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, c->in[0], indices);
 }
