@@ -118,6 +118,32 @@ def test_a_node_that_is_kept_in_fp32_is_not_split(run_on):
     assert_close(got, graph, inputs, 5e-7)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("channels", "filters"), [(64, 8), (16, 16)])
+def test_a_float_layer_that_requantises_is_checked_on_its_own_kernel(run_on, precision, channels, filters):
+    inputs = {"x": noise(1, channels, 10, 10)}
+    nodes = [
+        node("Abs", ["x"], ["a"]),
+        node("Conv", ["a", "w"], ["b"], pads=[1] * 4),
+        node("QuantizeLinear", ["b", "scale", "zero"], ["q"]),
+        node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
+    ]
+    graph = model(
+        nodes, inputs, {"w": weights(filters, channels, 3, 3), "scale": np.float32(0.05), "zero": np.uint8(128)}
+    )
+    got, _ = run_on("orin", graph, inputs, "--precision", precision)
+    np.testing.assert_allclose(got, oracle(graph, inputs)[0], rtol=0, atol=0.051)
+
+
+@pytest.mark.parametrize("copies", [3, 4])
+def test_column_sums_of_a_tensor_whose_last_axis_is_broadcast(run_on, copies):
+    inputs = {"x": noise(40, 12, 1)}
+    nodes = [node("Expand", ["x", "shape"], ["wide"]), node("ReduceSum", ["wide", "axes"], ["y"])]
+    graph = model(nodes, inputs, {"shape": ints(40, 12, copies), "axes": ints(0)})
+    got, _ = run_on("tx2", graph, inputs)
+    assert_close(got, graph, inputs, 1e-5)
+
+
 def with_specials(x):
     x.flat[[5, 700, 1500]] = np.nan, np.inf, -np.inf
     return x

@@ -52,13 +52,26 @@ static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
     return room->data;
 }
 
-/* Requantising would turn a difference in the last bit into a whole int8 unit, so it is removed unless the result is
- * stored as int8. That result gets a range that holds most sums. */
+/* Requantising would turn a difference in the last bit into a whole int8 unit, so its unit becomes far smaller than
+ * any tolerance. It is not removed, because a layer without it may be given another kernel. */
+static void refine(tern_requantization *how) {
+    const float units_in_one = 0x1p18F;
+    const float most_units = 0x1p21F;
+    if (how->scale != 0) {
+        *how = (tern_requantization){
+            .scale = 1 / units_in_one, .inverse = units_in_one, .low = -most_units, .high = most_units};
+    }
+}
+
+/* A result that is stored as int8 gets a range that holds most sums. */
 static void replace_encodings(tern_step *step) {
     const float odd_zero = 121;
     const float result_range = 4;
     tern_epilogue *e = &step->params.dense.epilogue;
-    e->first = e->middle = e->last = step->params.dense.inner.last = (tern_requantization){0};
+    refine(&e->first);
+    refine(&e->middle);
+    refine(&e->last);
+    refine(&step->params.dense.inner.last);
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         step->inputs[i].encoding = (tern_encoding){1.0F / INT8_ONE, odd_zero};
     }

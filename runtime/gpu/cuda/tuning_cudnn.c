@@ -115,7 +115,8 @@ static int tune_layer(const tuning *u, int index) {
     /* It is cuDNN's sums that are judged, so any activation gives way to one that hides no error. */
     tern_epilogue epilogue = t->plan->steps[index].params.dense.epilogue;
     if (tern_has_activation(&epilogue)) {
-        epilogue = (tern_epilogue){.activation = TERN_FN_LEAKY_RELU, .arguments = {0.5F}};
+        epilogue.activation = TERN_FN_LEAKY_RELU;
+        epilogue.arguments[0] = 0.5F;
     }
     tern_cuda_begin_comparison(t, index, epilogue, own);
     if (!u->forced && tern_cuda_try(t, tern_cuda_candidate_for(t, own, false)) == TERN_AGREES) {
