@@ -144,6 +144,21 @@ def test_column_sums_of_a_tensor_whose_last_axis_is_broadcast(run_on, copies):
     assert_close(got, graph, inputs, 1e-5)
 
 
+def test_column_means_of_channels_last_halves_with_a_broadcast_axis(run_on):
+    inputs = {"x": noise(1, 3, 40, 16)}
+    nodes = [
+        node("Conv", ["x", "w"], ["maps"], pads=[1] * 4),
+        node("Slice", ["maps", "zero", "one", "last"], ["column"]),
+        node("Expand", ["column", "shape"], ["wide"]),
+        node("ReduceMean", ["wide"], ["means"], axes=[2]),
+        node("Conv", ["means", "w2"], ["y"]),
+    ]
+    constants = {"w": weights(16, 3, 3, 3), "w2": weights(8, 16, 1, 1), "shape": ints(1, 16, 40, 4)}
+    graph = model(nodes, inputs, constants | {"zero": ints(0), "one": ints(1), "last": ints(3)})
+    got, _ = run_on("orin", graph, inputs, "--precision", "fp16")
+    assert_close(got, graph, inputs, 5e-3)
+
+
 def with_specials(x):
     x.flat[[5, 700, 1500]] = np.nan, np.inf, -np.inf
     return x

@@ -146,15 +146,14 @@ static void launch_sum(gpu_lowering *l, const gpu_tensor *source, int axis, cons
     tern_gpu_launch_groups(l, tern_divide_up(k->space.items, 1L << k->column_bits) * parts);
 }
 
-/* The axis along which a launch takes its quads, or -1. It may be a broadcast one. */
-static int quad_axis(const tern_view *view) {
-    tern_order order = tern_view_order(view);
-    for (int place = view->shape.rank - 1; place >= 0; place--) {
-        if (view->shape.dims[order.axes[place]] > 1) {
-            return order.axes[place];
+/* A launch may take its quads along a broadcast axis, where they are neither adjacent nor whole. */
+static bool is_broadcast(const tern_view *view) {
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        if (view->shape.dims[axis] > 1 && view->strides[axis] == 0) {
+            return true;
         }
     }
-    return -1;
+    return false;
 }
 
 static bool streams_sum(gpu_lowering *l, const gpu_piece *p) {
@@ -167,10 +166,10 @@ static bool streams_sum(gpu_lowering *l, const gpu_piece *p) {
     };
     tern_reduction kind = p->params.reduce.kind;
     int axis = p->params.reduce.axis;
-    int innermost = quad_axis(&p->in->view);
+    int innermost = tern_view_innermost(&p->in->view);
     bool is_sum = kind == TERN_REDUCE_SUM || kind == TERN_REDUCE_MEAN;
     if (!is_sum || !holds_floats(p->in) || !holds_floats(p->out) || innermost < 0 || innermost == axis ||
-        !has_adjacent_quads(p->in, innermost)) {
+        !has_adjacent_quads(p->in, innermost) || is_broadcast(&p->in->view)) {
         return false;
     }
     int64_t size = gpu_dims(p->in)[axis];
