@@ -66,6 +66,9 @@ float rough_divide(float a, float b) {
 // remainder. It splits q and b into high and low bits, as Dekker's multiplication does, so that each product is
 // exact.
 float divide(float a, float b) {
+    if (b == 0.0) { // Vulkan leaves this open, and for a constant divisor one driver gives 0.
+        return a * REAL((BITS(b) & 0x80000000U) | 0x7f800000U);
+    }
     precise float q = a / b;
     precise float q_high = REAL(BITS(q) & 0xfffff000U);
     precise float q_low = q - q_high;

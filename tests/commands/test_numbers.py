@@ -157,3 +157,9 @@ def test_a_saturated_cast_is_not_compared_with_the_end_of_its_range(tern, op, li
     nodes = [node("Cast", ["x"], ["whole"], to=TensorProto.INT64), node(op, ["whole", "limit"], ["y"])]
     assert "64-bit integer" in tern.run(model(nodes, inputs, {"limit": ints(limit)}), inputs, status=1)
     check(tern, model(nodes, inputs, {"limit": ints(limit // 2)}), inputs)
+
+
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+def test_dividing_by_a_constant_zero(tern, zero):
+    graph, inputs = one("Div", floats(3, -2, 0), floats(zero))
+    np.testing.assert_array_equal(tern.run(graph, inputs)[0], oracle(graph, inputs)[0])
