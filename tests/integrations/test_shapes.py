@@ -1,9 +1,12 @@
 """The Python package with shapes that change, an Engine's options, and the stand-in for ONNX Runtime."""
 
+import json
+import subprocess
+
 import numpy as np
 import onnx
 import pytest
-from conftest import DETECTOR, PHOTO, needs_acceptance, save_model
+from conftest import DETECTOR, PHOTO, ROOT, needs_acceptance, save_model
 from onnx import TensorProto, helper
 from PIL import Image
 
@@ -112,9 +115,12 @@ def test_a_detector_changes_size_and_format_on_the_same_weights(tern):
     detector = tern.Detector(DETECTOR)
     photo = np.asarray(Image.open(PHOTO).convert("RGB"))
     engine, weights, best = detector._engine.value, detector.memory.weights, detector(photo)[0]
-    large = detector(photo.repeat(5, 0).repeat(5, 1))[0]
+    enlarged = photo.repeat(5, 0).repeat(5, 1)
+    Image.fromarray(enlarged).save("large.png")
+    by_command = subprocess.check_output([ROOT / "build/release/tern", "detect", DETECTOR, "large.png", "--json"])
+    large = detector(enlarged)[0]
     assert large.class_index == best.class_index
-    np.testing.assert_allclose(np.divide(large.box, 5), best.box, atol=10)
+    np.testing.assert_allclose(large.box, json.loads(by_command)[0]["box"], atol=0.01)
     assert detector(photo[..., ::-1], "bgr")[0] == best == detector(photo)[0]
     assert detector._engine.value == engine
     assert detector.memory.weights < 1.02 * weights

@@ -121,7 +121,7 @@ class Engine(Session):
 
     def _settle_state_shapes(self, given: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
         """An open axis of a state follows the input's axis of the same name, unless prepare() gave its shape."""
-        sizes = {}
+        sizes: dict[int | str | None, int] = {}
         for name, shape in given.items():
             sizes.update(zip(self._input_declarations[name].shape or (), shape))
         shapes = {}
