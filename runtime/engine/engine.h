@@ -4,6 +4,7 @@
 
 #include "base/dma_buf.h"
 #include "engine/choice.h"
+#include "engine/statistics.h"
 #include <sys/types.h>
 
 /* What a port holds at one size of the batch. */
@@ -124,6 +125,7 @@ struct tern_engine {
     float thresholds[2]; /* The score and the overlap. Each is negative until the caller sets it. */
     uint64_t seed;
     uint64_t random_state;
+    tern_run_log log;
 
     /* About the back ends that were passed over. */
     const char **warnings;

@@ -1,6 +1,7 @@
 /* Starts runs and waits for them, and turns the error flags that a run sets on the device into statuses. */
 #include "engine/engine.h"
 
+#include "base/clock.h"
 #include <unistd.h>
 
 bool tern_engine_is_orphan(const tern_engine *engine) {
@@ -50,6 +51,7 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
         }
     }
     TERN_TRY(tern_engine_require_frames(engine, error));
+    engine->log.started_ms = tern_clock_ms();
     engine->plan->has_cut_boxes = false;
     tern_engine_write_controls(engine);
     tern_engine_access_frames(engine, true);
@@ -57,6 +59,7 @@ static tern_status start(tern_engine *engine, tern_submission submission, tern_e
     engine->running = status == TERN_OK;
     if (!engine->running) {
         tern_engine_access_frames(engine, false);
+        tern_log_failure(&engine->log);
     }
     return status;
 }
@@ -102,6 +105,11 @@ tern_status tern_engine_wait(tern_engine *engine, uint64_t timeout_ns, tern_erro
     }
     if (status == TERN_OK) {
         status = check_scores(engine, error);
+    }
+    if (status == TERN_OK) {
+        tern_log_success(&engine->log, tern_clock_ms() - engine->log.started_ms);
+    } else {
+        tern_log_failure(&engine->log);
     }
     engine->carries_state = status == TERN_OK;
     for (int i = engine->plan->first_output; i < engine->plan->port_count; i++) {

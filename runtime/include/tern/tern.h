@@ -231,7 +231,7 @@ typedef struct tern_engine_options {
 
     /* CPU threads that share a run. 0 takes one for each core, within the board's number and any container's quota.
      * With 1, and neither of the next two options, a run stays on the calling thread, takes no lock and makes no
-     * system call. */
+     * system call. It reads the monotonic clock, which Linux serves without one on Armv8 and on usual PCs. */
     int threads;
     /* The cores for the engine's own threads, as in "0,3-5". NULL takes the board's, or else those of the caller. */
     const char *cores;
@@ -445,6 +445,19 @@ tern_status tern_engine_reset_state(tern_engine *engine, tern_error *error);
 
 /* As tern_engine_run(), and stores each step's time in `step_ms`, which has room for `count` >= step_count values. */
 tern_status tern_engine_profile(tern_engine *engine, double *step_ms, int count, tern_error *error);
+
+/* Of all runs since the engine was created, or this was reset. A call that is refused before a run starts is not one.
+ */
+typedef struct tern_statistics {
+    uint64_t runs, failures; /* The first includes the second. */
+    /* Of the runs that succeeded, from submitting each to the end of the tern_engine_wait() that saw it finish. A
+     * percentile is never too low, and is at most 3.2% or a microsecond too high. All are 0 until there is a run. */
+    double last_ms, mean_ms, median_ms, p90_ms, p99_ms, worst_ms;
+} tern_statistics;
+
+/* Neither allocates, and both may come during a run. */
+tern_statistics tern_engine_statistics(const tern_engine *engine);
+void tern_engine_reset_statistics(tern_engine *engine);
 
 /* Runs the engine on stored inputs and compares with stored outputs, as before accepting a new model. `folder` holds
  * test_data_set_0 and so on, as ONNX lays them out, or is one such set. A value may be off by `tolerance` times its
