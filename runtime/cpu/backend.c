@@ -65,22 +65,41 @@ static float *locate(const tern_cpu_runner *cpu, int buffer, int64_t offset) {
     return (float *)(*place->region + place->offset + offset);
 }
 
+static void locate_operands(const tern_cpu_runner *cpu, tern_cpu_task *task) {
+    for (int j = 0; j < TERN_MAX_INPUTS; j++) {
+        task->in[j] = locate(cpu, task->step.inputs[j].buffer, task->in_offsets[j]);
+    }
+    for (int j = 0; j < TERN_MAX_OUTPUTS; j++) {
+        task->out[j] = locate(cpu, task->step.outputs[j].buffer, task->out_offsets[j]);
+    }
+    task->scratch = locate(cpu, task->step.scratch, 0);
+}
+
+/* A crop's first step cuts it from the frame, and learns there whether a box has filled its slot. */
+static bool is_wanted(tern_cpu_runner *cpu, const tern_cpu_task *task) {
+    const tern_step *step = &task->step;
+    if (step->crop != 0 && step->op == TERN_OP_IMAGE) {
+        const float *placement = locate(cpu, step->inputs[1].buffer, task->in_offsets[1]);
+        cpu->wants_crop[step->crop] = tern_cpu_integers(placement)[TERN_IS_WANTED_WORD] != 0;
+    }
+    return step->crop == 0 || cpu->wants_crop[step->crop];
+}
+
+/* Each step's time runs from the end of the one before, so that together they leave no gaps. */
 static void run_frame(void *context) {
     tern_cpu_runner *cpu = context;
     uint64_t callers_mode = tern_cpu_flush_denormals();
+    double start = cpu->step_ms ? tern_clock_ms() : 0;
     for (int i = 0; i < cpu->current->task_count; i++) {
         tern_cpu_task *task = &cpu->current->tasks[i];
-        double start = cpu->step_ms ? tern_clock_ms() : 0;
-        for (int j = 0; j < TERN_MAX_INPUTS; j++) {
-            task->in[j] = locate(cpu, task->step.inputs[j].buffer, task->in_offsets[j]);
+        if (is_wanted(cpu, task)) {
+            locate_operands(cpu, task);
+            task->method->run(task);
         }
-        for (int j = 0; j < TERN_MAX_OUTPUTS; j++) {
-            task->out[j] = locate(cpu, task->step.outputs[j].buffer, task->out_offsets[j]);
-        }
-        task->scratch = locate(cpu, task->step.scratch, 0);
-        task->method->run(task);
         if (cpu->step_ms) {
-            cpu->step_ms[i] = tern_clock_ms() - start;
+            double end = tern_clock_ms();
+            cpu->step_ms[i] = end - start;
+            start = end;
         }
     }
     tern_cpu_set_float_mode(callers_mode);

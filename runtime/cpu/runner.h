@@ -43,8 +43,9 @@ typedef struct tern_cpu_runner {
     tern_settings settings;
     tern_cpu_options options;
     tern_worker worker;
-    bool in_background; /* Whether the worker has the current run. */
-    double *step_ms;    /* Where the current run records the time of each step, or NULL. */
+    bool in_background;                  /* Whether the worker has the current run. */
+    double *step_ms;                     /* Where the current run records the time of each step, or NULL. */
+    bool wants_crop[1 + TERN_MAX_CROPS]; /* In the current run, by tern_step.crop. */
 
     char *arena;
     size_t arena_bytes;

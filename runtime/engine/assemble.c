@@ -1,12 +1,13 @@
 /* Builds an engine's whole graph around the imported model:
  *
- *     frames -> image --+                +--> head -> detections, masks, ...
+ *     frames -> image --+                +--> head -> detections, masks, ... -> a second stage
  *     tensors, sizes ---+--> the model --+--> the model's own outputs
  *     last run's state -+                +--> next run's state
  */
 #include "engine/assemble.h"
 
 #include "engine/described.h"
+#include "engine/second_stage.h"
 #include "onnx/file/model.h"
 #include "onnx/import/import.h"
 #include "vision/frames.h"
@@ -275,10 +276,13 @@ static void assemble(tern_graph *graph, const tern_model *model, const tern_engi
     if (head->family) {
         tern_add_head(&a->head);
     }
-    graph->head = a->head.info;
     for (int i = 0; i < count && (!head->family || head->keeps_outputs); i++) {
         tern_graph_output(graph, names[i], values[i]);
     }
+    if (a->vision->second_stage) {
+        tern_add_second_stage(&a->head, options);
+    }
+    graph->head = a->head.info;
     tern_graph_finish(graph);
     add_state_outputs(a, values + count);
 }

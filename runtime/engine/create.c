@@ -178,6 +178,9 @@ static tern_status create(creation *c, tern_error *error) {
     }
     TERN_TRY(tern_build_first_graph(&c->planning, error));
     engine->choice.settings.has_int8 = tern_has_int8_gemms(c->planning.graph);
+    if (options->vision && options->vision->second_stage) {
+        c->planning.graph = NULL; /* Its form depends on the back end, so each builds its own. */
+    }
     TERN_TRY(try_backends(c, error));
     return tern_attempt(&engine->pool, describe_engine, c, error);
 }

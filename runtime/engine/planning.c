@@ -29,7 +29,19 @@ static tern_plan_shapes shapes_of(const tern_engine_options *options, int index)
     return (tern_plan_shapes){options->shapes, options->shape_count, NULL, options->most_batch};
 }
 
-/* The options with one plan's shapes, and with `most_batch` as the rows that the graph is to have. */
+/* NULL until a back end is being tried. */
+static const char *backend_name(const tern_engine *engine) {
+    const tern_board *board = &engine->choice.board;
+    for (int i = 0; i < board->backend_count && engine->backend; i++) {
+        if (tern_backend_of(board->backends[i]) == engine->backend) {
+            return tern_device_kind_name(board->backends[i]);
+        }
+    }
+    return NULL;
+}
+
+/* The options with one plan's shapes, with `most_batch` as the rows that the graph is to have, and with the back end
+ * that it is for. */
 static const tern_engine_options *options_for(tern_job *job, const batch_loading *b) {
     tern_plan_shapes own = shapes_of(b->planning->options, b->index);
     tern_engine_options *options = TERN_NEW(job, tern_engine_options, 1);
@@ -37,6 +49,7 @@ static const tern_engine_options *options_for(tern_job *job, const batch_loading
     options->shapes = own.shapes;
     options->shape_count = own.shape_count;
     options->most_batch = b->rows;
+    options->backend = backend_name(b->planning->engine);
     if (!options->vision) {
         return options;
     }

@@ -144,7 +144,9 @@ typedef struct tern_image_window {
     int corner[2], scaled[2]; /* Its position and size in the result. */
 } tern_image_window;
 
-enum { TERN_WINDOW_WORDS = 8 };
+/* The second input of `image` is the byte at which the frame starts, and may go on with a window. For a second stage's
+ * crop one more word follows, which is 0 if nothing will use the result. */
+enum { TERN_WINDOW_WORDS = 8, TERN_IS_WANTED_WORD = 1 + TERN_WINDOW_WORDS };
 
 typedef struct tern_image_params {
     int size[2], bytes;           /* Of a frame. */

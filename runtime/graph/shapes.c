@@ -343,7 +343,8 @@ static void infer_image(tern_graph *graph, tern_node *node) {
     const tern_image_params *params = &node->params.image;
     int64_t words = tern_elements(node->inputs[0]);
     require(graph, node->inputs[0], INTEGERS, TERN_SHAPE(words), "frames");
-    int64_t controls = tern_elements(node->inputs[1]) > 1 ? 1 + TERN_WINDOW_WORDS : 1;
+    int64_t given = tern_elements(node->inputs[1]);
+    int64_t controls = given > 1 ? tern_clamp(given, 1 + TERN_WINDOW_WORDS, 1 + TERN_IS_WANTED_WORD) : 1;
     require(graph, node->inputs[1], INTEGERS, TERN_SHAPE(controls), "start of the frame");
     REQUIRE(params->bytes <= 4 * words, "a frame of %d bytes does not fit %lld words", params->bytes, (long long)words);
     add_output(graph, node, TERN_FLOAT32,

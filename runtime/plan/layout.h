@@ -27,6 +27,7 @@ typedef struct tern_planner {
     int step_room;         /* The capacity of `plan->steps`. */
     /* These are indexed by a value's id. */
     const tern_type *types;   /* From tern_choose_types(). */
+    const int *crops;         /* From tern_find_crops(). */
     tern_place *places;       /* Where it is. */
     tern_place *destinations; /* Where it had best be written. */
     tern_place *copies;       /* Its latest copy in another layout or type. */
@@ -35,6 +36,9 @@ typedef struct tern_planner {
 /* For each value, the low-precision type that it is stored in; or TERN_TYPE_UNKNOWN to keep its own. Weights that must
  * stay in full precision have FP32. */
 tern_type *tern_choose_types(const tern_graph *graph, const tern_target *target);
+
+/* For each value, the crop of a second stage that it alone serves, from 1 to TERN_MAX_CROPS; or 0. */
+const int *tern_find_crops(const tern_graph *graph);
 
 static inline tern_type tern_stored_type(const tern_planner *p, const tern_value *value) {
     return p->types[value->id] ? p->types[value->id] : tern_device_type(value->type);

@@ -95,6 +95,7 @@ typedef struct tern_step {
     tern_operand inputs[TERN_MAX_INPUTS], outputs[TERN_MAX_OUTPUTS];
     int scratch; /* A buffer, or TERN_NO_BUFFER. */
     int method;  /* From the target's choose_method(). 0 is the way that the back end finds best by itself. */
+    int crop;    /* If not 0, it serves only that crop of a second stage, and may be skipped while that is unwanted. */
     tern_needs needs;
 } tern_step;
 

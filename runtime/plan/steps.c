@@ -22,8 +22,8 @@ static void set_place(const tern_planner *p, tern_operand *operand, tern_place p
     operand->is_port = place.buffer < p->plan->port_count;
 }
 
-static tern_step blank_step(const tern_planner *p, tern_op op) {
-    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER};
+static tern_step blank_step(const tern_planner *p, tern_op op, const tern_value *result) {
+    tern_step step = {.op = op, .name = p->step_name, .scratch = TERN_NO_BUFFER, .crop = p->crops[result->id]};
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         step.inputs[i].buffer = TERN_NO_BUFFER;
     }
@@ -122,7 +122,7 @@ static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place t
     if (from.buffer == to.buffer && tern_view_equal(&from.view, &to.view)) {
         return to;
     }
-    tern_step step = blank_step(p, TERN_OP_COPY);
+    tern_step step = blank_step(p, TERN_OP_COPY, value);
     step.outputs[0] = operand_for(value);
     step.inputs[0] = step.outputs[0];
     step.needs = p->plan->target.needs(&step, &p->plan->target);
@@ -213,7 +213,7 @@ static void convert_result(tern_planner *p, const tern_value *value, tern_order 
 
 /* A node's step, whose operands have shapes and stored types but no places. */
 static tern_step unplaced_step(const tern_planner *p, const tern_node *node) {
-    tern_step step = blank_step(p, node->op);
+    tern_step step = blank_step(p, node->op, node->outputs[0]);
     step.params = node->params;
     if (tern_op_is_dense(node->op)) {
         step.params.dense.has_precise_weights = p->types[node->inputs[TERN_WEIGHTS]->id] == TERN_FLOAT32;
@@ -377,6 +377,7 @@ static tern_planner new_planner(const tern_graph *graph, const tern_target *targ
     tern_planner p = {.graph = graph,
                       .job = job,
                       .types = tern_choose_types(graph, target),
+                      .crops = tern_find_crops(graph),
                       .plan = TERN_NEW(job, tern_plan, 1),
                       .places = TERN_NEW(job, tern_place, graph->value_count),
                       .destinations = TERN_NEW(job, tern_place, graph->value_count),

@@ -226,6 +226,19 @@ const tern_frame_layout *tern_layout_of(const tern_frame_input *input, int row) 
     return &input->layouts[input->layout_count > 1 ? row : 0];
 }
 
+tern_value *tern_images_as_input(tern_graph *graph, tern_value *const *images, tern_type type,
+                                 const tern_shape *shape) {
+    tern_value *result = tern_concat(graph, images, (int)shape->dims[0], 0);
+    if (tern_channel_axis(shape) == 3) {
+        result = tern_transpose(graph, result, TERN_CHANNELS_LAST);
+    }
+    if (!tern_type_is_real(type)) {
+        result = tern_clip(graph, tern_unary(graph, TERN_FN_ROUND, result), (double)tern_type_lowest(type),
+                           (double)tern_type_highest(type));
+    }
+    return tern_cast(graph, result, type);
+}
+
 tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int frame, tern_type type,
                             const tern_shape *shape) {
     tern_job *job = graph->job;
@@ -256,15 +269,7 @@ tern_frames tern_add_frames(tern_graph *graph, const tern_vision *vision, int fr
         frames.rows[row] = add_row(graph, role, input->crops);
         images[row] = frames.rows[row].image;
     }
-    tern_value *result = tern_concat(graph, images, batch, 0);
-    if (axis == 3) {
-        result = tern_transpose(graph, result, TERN_CHANNELS_LAST);
-    }
-    if (!tern_type_is_real(type)) {
-        result = tern_clip(graph, tern_unary(graph, TERN_FN_ROUND, result), (double)tern_type_lowest(type),
-                           (double)tern_type_highest(type));
-    }
-    frames.value = tern_cast(graph, result, type);
+    frames.value = tern_images_as_input(graph, images, type, shape);
     return frames;
 }
 

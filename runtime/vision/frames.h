@@ -24,6 +24,9 @@ tern_preparation tern_preparation_for(tern_preparation usual, tern_pixel_format 
 /* The axis of the channels in a model's input, 1 or 3; or 0 if it is not an image. */
 int tern_channel_axis(const tern_shape *shape);
 
+/* Joins a result of `image` for each row of the batch, into a model's input of this type and shape. */
+tern_value *tern_images_as_input(tern_graph *graph, tern_value *const *images, tern_type type, const tern_shape *shape);
+
 typedef struct tern_frame_row {
     int port; /* Among the graph's inputs. */
     tern_value *image;

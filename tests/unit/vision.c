@@ -173,6 +173,90 @@ DEVICE_TEST(the_callers_own_frames) {
     expect_run(LIST(9, 9, 9, 9));
 }
 
+/* It finds two boxes of 2x2 pixels, in opposite corners of a picture of 8x8. */
+static message corner_detector(void) {
+    static const float table[] = {0, 0, 2, 2, 0.9F, 0, 6, 6, 8, 8, 0.6F, 1};
+    message graph = {0};
+    onnx_input(&graph, "image", TERN_FLOAT32, S(1, 1, 8, 8));
+    onnx_weight(&graph, "table", TERN_FLOAT32, S(1, 2, 6), table);
+    onnx_add_node(&graph, "GlobalMaxPool", "image", "peak");
+    onnx_add_node(&graph, "Flatten", "peak", "flat");
+    onnx_add_node(&graph, "Sub", "flat flat", "zero");
+    onnx_add_node(&graph, "Add", "zero table", "y");
+    onnx_output(&graph, "y");
+    return graph;
+}
+
+/* Its second stage gives the square root of each pixel of a crop, and has a slot to spare. */
+static void create_two_stages(void) {
+    message roots = {0};
+    onnx_input(&roots, "crop", TERN_FLOAT32, S(TERN_OPEN, 1, 2, 2));
+    onnx_add_node(&roots, "Sqrt", "crop", "roots");
+    onnx_output(&roots, "roots");
+    message file = onnx_file(&roots);
+    tern_model *second;
+    OK(tern_model_load_memory(file.bytes, file.size, &second, &error));
+    const tern_preparation plain = {0};
+    tern_frame_layout layout = {.format = TERN_PIXELS_GREY, .width = 8, .height = 8};
+    tern_vision vision = {&(tern_frame_input){.layouts = &layout, .preparation = &plain, .import_count = 1}, 1,
+                          .head = {TERN_HEAD_DECODED, .fields = "x1,y1,x2,y2,score,class", .units = TERN_UNITS_PIXELS},
+                          .second_stage = &(tern_second_stage){second, .most_boxes = 3, .preparation = &plain}};
+    message detector = corner_detector();
+    OK(create(&detector, (tern_engine_options){.vision = &vision, .keep_inner_tensors = true}));
+    tern_model_destroy(second);
+}
+
+static void expect_second_result(int detection, float first, float last) {
+    tern_second_result result;
+    OK(tern_engine_second_result(engine, 0, detection, &result, &error));
+    cr_assert(result.count == 4 && result.class_index == 3);
+    cr_assert(fabsf(result.values[0] - first) < 1e-3 && fabsf(result.values[3] - last) < 1e-3, "%g", result.values[0]);
+}
+
+DEVICE_TEST(a_second_stage_reads_the_frame_that_the_detector_does) {
+    static _Alignas(4096) uint8_t page[4096] = {[0] = 16, [9] = 25, [54] = 36, [63] = 49};
+    create_two_stages();
+    fill_frame(0, 1, 1);
+    ((uint8_t *)tern_engine_frame_buffer(engine, 0, 0, 1, NULL))[9] = 100;
+    OK(tern_engine_use_frame(engine, 0, 0, 1, &error));
+    OK(tern_engine_set_thresholds(engine, 0.7F, -1, &error));
+    OK(tern_engine_run(engine, &error));
+    expect_second_result(0, 1, 10);
+    int32_t positions[3];
+    float values[12];
+    OK(tern_engine_read(engine, tern_engine_find_output(engine, "second_stage.boxes"), positions, 12, &error));
+    OK(tern_engine_read(engine, tern_engine_find_output(engine, "second_stage.outputs.roots"), values, 48, &error));
+    cr_assert(positions[0] == 0 && positions[1] == -1 && positions[2] == -1 && values[4] == 0 && values[11] == 0);
+
+    int buffer;
+    if (strcmp(backend, "cuda") != 0 && !spy.incoherent) {
+        OK(tern_engine_import_frame(engine, 0, 0, &(tern_buffer){.address = page, .size = 64}, &buffer, &error));
+        OK(tern_engine_use_frame(engine, 0, 0, buffer, &error));
+    } else {
+        memcpy(tern_engine_frame_buffer(engine, 0, 0, 1, NULL), page, 64);
+    }
+    OK(tern_engine_set_thresholds(engine, 0.5F, -1, &error));
+    OK(tern_engine_run(engine, &error));
+    expect_second_result(0, 4, 5);
+    expect_second_result(1, 6, 7);
+}
+
+Test(vision, the_cpu_computes_nothing_for_an_empty_slot) {
+    create_two_stages();
+    fill_frame(0, 0, 9);
+    OK(tern_engine_run(engine, &error));
+    int slots = 0;
+    for (int i = 0; tern_engine_inner(engine, i); i++) {
+        float roots[4];
+        if (strcmp(tern_engine_inner(engine, i)->name, "roots") == 0) {
+            OK(tern_engine_read_inner(engine, i, roots, 4, &error));
+            cr_assert_float_eq(roots[0], slots < 2 ? 3 : 0, 1e-3); /* An arena starts as zeros. */
+            slots++;
+        }
+    }
+    cr_assert_eq(slots, 3);
+}
+
 Test(vision, a_frame_behind_a_descriptor) {
     int buffer;
     int descriptor = (int)syscall(SYS_memfd_create, "frame", 0);
@@ -260,7 +344,7 @@ DEVICE_TEST(thresholds_change_between_runs_and_boxes_are_in_each_frames_pixels) 
     const tern_frame_layout cameras[] = {{.width = 80, .height = 40}, {.width = 16, .height = 32}};
     const tern_preparation letterboxed = tern_usual_preparation(TERN_HEAD_YOLOV8);
     const tern_frame_input frames = {.layouts = cameras, .layout_count = 2, .preparation = &letterboxed};
-    tern_vision vision = {&frames, 1, {.family = TERN_HEAD_DECODED}};
+    tern_vision vision = {&frames, 1, .head = {.family = TERN_HEAD_DECODED}};
     tern_detection found[3];
     OK(create(&graph, (tern_engine_options){.vision = &vision}));
     cr_assert_eq(detect(-1, -1, 0, found), 3);

@@ -160,6 +160,36 @@ typedef enum tern_basis {
     TERN_BASIS_USUAL        /* For the family that the caller named, or for a model with no head. */
 } tern_basis;
 
+/* A classifier or a re-identifier that runs on a crop of each of the head's best boxes, in the same run. The device
+ * cuts the crops from the first frame input, at its full resolution, with each edge rounded to a whole pixel. The CPU
+ * works only for the boxes that there are; a GPU always works for `most_boxes`.
+ *
+ * It adds outputs after all others. "second_stage.boxes" is int32 [N, most_boxes]: places among the detections, and
+ * then -1. Each of the model's outputs follows as "second_stage.outputs.NAME", [N, most_boxes, values], with zeros for
+ * -1. */
+typedef struct tern_second_stage {
+    const tern_model *model; /* Its one input is a picture, with a batch of 1 or an open one. */
+    int most_boxes;          /* In each frame. 0 is 8. */
+    const int *classes;      /* Only boxes of these classes get a crop; or with none, any do. */
+    int class_count;
+    /* NULL takes the model's description or metadata; or else stretches the whole box, with ImageNet's levels. */
+    const tern_preparation *preparation;
+    int model_width, model_height; /* As in tern_frame_input. */
+} tern_second_stage;
+
+/* The most boxes of all the rows of a batch together. */
+#define TERN_MAX_CROPS 256
+
+typedef struct tern_second_stage_info {
+    int most_boxes;   /* 0 if there is no second stage. */
+    int first_output; /* Which of the engine's outputs is "second_stage.boxes". */
+    int value_count;  /* Of the model's first output, for one crop. */
+    int width, height;
+    tern_preparation preparation;
+    tern_basis preparation_basis;
+    bool gives_probabilities;
+} tern_second_stage_info;
+
 /* What a model was found to be. */
 typedef struct tern_head_info {
     tern_head_family family; /* Never TERN_HEAD_AUTO. */
@@ -177,12 +207,15 @@ typedef struct tern_head_info {
     bool needs_nms;
 
     bool gives_probabilities; /* With no head: whether the first output comes from a sigmoid or a softmax. */
+
+    tern_second_stage_info second_stage;
 } tern_head_info;
 
 typedef struct tern_vision {
     const tern_frame_input *frames;
     int frame_count;
     tern_head head;
+    const tern_second_stage *second_stage; /* May be NULL. */
 } tern_vision;
 
 /* Finds what the head of `options->vision` is for this model, without creating an engine. A preparation
@@ -270,7 +303,20 @@ typedef struct tern_detection {
 tern_status tern_engine_detections(const tern_engine *engine, int row, tern_detection *detections, int capacity,
                                    int *count, tern_error *error);
 
-/* In the next three, `detection` is a place in that list, and the head must have that task. */
+/* In the next four, `detection` is a place in that list, and the engine must have a second stage, or that task. */
+
+typedef struct tern_second_result {
+    /* The second model's first output for this box, which the engine owns until its next run, or a change of its plans.
+     * NULL if the box had no crop, since it is of another class or not among the best. */
+    const float *values;
+    int count;
+    int class_index; /* Of the largest value; or -1. */
+    float score;     /* That class's probability, after a softmax if the model has none. */
+} tern_second_result;
+
+/* Values that are not finite give TERN_WRONG_RESULT. */
+tern_status tern_engine_second_result(const tern_engine *engine, int row, int detection, tern_second_result *result,
+                                      tern_error *error);
 
 typedef struct tern_key_point {
     float x, y, score; /* The score is 1 if the model gives none. */
