@@ -1,5 +1,6 @@
 """The command line: files in and out, messages and exit statuses."""
 
+import itertools
 import json
 
 import numpy as np
@@ -226,5 +227,12 @@ def test_a_trace_has_each_step_in_turn(tern):
     nodes = [node("Softmax", "x", "t", name='a "b"'), node("MatMul", "tt", "y", name="c")]
     tern("bench", tern.save(model(nodes, {"x": noise(9, 9)})), "--trace", tern.folder / "trace.json")
     events = [event for event in json.loads((tern.folder / "trace.json").read_text())["traceEvents"] if "dur" in event]
-    assert [event["name"] for event in events] == ['a "b"', "c"]
-    assert events[1]["ts"] == events[0]["dur"] > 0
+    calls, steps = ([event for event in events if event["tid"] == track] for track in (1, 2))
+    assert [event["name"] for event in calls] == ["write inputs", "run", "read outputs"] * 20
+    assert [event["name"] for event in steps] == ['a "b"', "c"] * 20
+    for track in calls, steps:
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-4 for a, b in itertools.pairwise(track))
+    for step in steps:
+        run = calls[3 * step["args"]["run"] + 1]
+        assert run["ts"] < step["ts"] < step["ts"] + step["dur"] <= run["ts"] + run["dur"] + 2e-3
+    assert len({step["dur"] for step in steps[::2]}) > 1  # Each run has its own times.

@@ -4,9 +4,10 @@
 #include "common/output.h"
 #include "common/process.h"
 #include "report.h"
+#include "trace.h"
 #include <stdlib.h>
 
-enum { WARM_UP_RUNS = 2, MOST_PROFILED_RUNS = 200 };
+enum { WARM_UP_RUNS = 2, MOST_PROFILED_RUNS = 200, MOST_TRACED_RUNS = 20 };
 
 static int ascending(const void *a, const void *b) {
     double x = *(const double *)a;
@@ -42,33 +43,6 @@ static double *profile_steps(const loaded *l, int runs) {
     return medians;
 }
 
-/* Writes Chrome's trace event format, whose times are microseconds. Each step is shown as starting when the one
- * before ends. */
-static void write_trace(const char *path, const loaded *l, const double *step_ms) {
-    new_file file = begin_file(path);
-    fprintf(file.stream,
-            "{\"traceEvents\": [\n {\"ph\": \"M\", \"pid\": 1, \"name\": \"process_name\", \"args\": {\"name\": \"tern "
-            "on %s\"}}",
-            l->info->backend);
-    long long start_ns = 0;
-    for (int i = 0; i < l->info->step_count; i++) {
-        const tern_step_info *step = tern_engine_step(l->engine, i);
-        long long ns = (long long)(step_ms[i] * 1e6);
-        fprintf(file.stream,
-                ",\n {\"ph\": \"X\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"dur\": %.3f, \"cat\": \"%s\", \"name\": ",
-                (double)start_ns / 1e3, (double)ns / 1e3, step->primitive);
-        print_json_text(file.stream, *step->name ? step->name : step->primitive);
-        fprintf(file.stream,
-                ", \"args\": {\"kernel\": \"%s\", \"flops\": %llu, \"bytes\": %llu, \"detail\": ", step->kernel,
-                (unsigned long long)step->flops, (unsigned long long)step->bytes);
-        print_json_text(file.stream, step->detail);
-        fputs("}}", file.stream);
-        start_ns += ns;
-    }
-    fputs("]}\n", file.stream);
-    finish_file(file);
-}
-
 static void bench(const arguments *args) {
     loaded l = load_as_asked(args, false);
     if (args->trace) {
@@ -100,10 +74,9 @@ static void bench(const arguments *args) {
     double median_ms = median(times, args->runs);
     double p99 = times[tern_divide_up(99LL * args->runs, 100) - 1];
     double worst = times[args->runs - 1];
-    double *step_ms =
-        args->profile || args->trace ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
+    double *step_ms = args->profile ? profile_steps(&l, (int)tern_min(args->runs, MOST_PROFILED_RUNS)) : NULL;
     if (args->trace) {
-        write_trace(args->trace, &l, step_ms);
+        write_trace(args->trace, &l, (int)tern_min(args->runs, MOST_TRACED_RUNS));
     }
 
     if (args->json) {
