@@ -185,3 +185,8 @@ class Queries(Network):
             "boxes": self.op("GatherND", boxes, self.op("Unsqueeze", queries, ints(2)), batch_dims=1),
             "scores": scores,
         }
+
+
+def yolov8(**options):
+    net = Distances(**options)
+    return net.giving(y=net.transposed(net.join(net.centres, net.sizes, net.scores)))

@@ -4,6 +4,7 @@
 #include "common/output.h"
 #include "drawing.h"
 #include "labels.h"
+#include "then.h"
 #include <math.h>
 #include <stdlib.h>
 
@@ -28,6 +29,7 @@ typedef struct object {
     tern_rotated_box rotated;
     tern_key_point *points;
     size_t area;
+    second_opinion second;
 } object;
 
 static void print_json(const camera *c, const arguments *args, const object *o) {
@@ -52,6 +54,7 @@ static void print_json(const camera *c, const arguments *args, const object *o) 
     if (o->head->key_point_count) {
         fputs("], ", stdout);
     }
+    print_json_second_opinion(&o->second);
     print_json_ending(c, args, label_of(names, d->class_index));
 }
 
@@ -69,6 +72,7 @@ static void print_row(int64_t frame, const object *o) {
     if (o->head->task == TERN_TASK_ROTATED_BOXES) {
         printf(", %.1f by %.1f at %.0f degrees", o->rotated.width, o->rotated.height, o->rotated.angle * 180 / M_PI);
     }
+    print_second_opinion(&o->second);
     putchar('\n');
 }
 
@@ -98,8 +102,14 @@ static object read_object(const camera *c, tern_detection detection, int number,
 static void draw_object(const picture *canvas, const object *o) {
     int class_index = o->detection.class_index;
     draw_key_points(canvas, o->points, o->head->key_point_count, class_index);
-    draw_detection(canvas, &o->detection, o->head->task == TERN_TASK_ROTATED_BOXES ? &o->rotated : NULL,
-                   label_of(names, class_index));
+    const tern_rotated_box *rotated = o->head->task == TERN_TASK_ROTATED_BOXES ? &o->rotated : NULL;
+    if (o->second.is_present) {
+        tern_detection relabelled = o->detection;
+        relabelled.score = o->second.score;
+        draw_detection(canvas, &relabelled, rotated, second_label(&o->second));
+    } else {
+        draw_detection(canvas, &o->detection, rotated, label_of(names, class_index));
+    }
 }
 
 static void report_boxes(const camera *c, const arguments *args, const picture *canvas) {
@@ -113,6 +123,7 @@ static void report_boxes(const camera *c, const arguments *args, const picture *
     }
     for (int i = 0; i < count; i++) {
         objects[i] = read_object(c, found[i], i, canvas);
+        objects[i].second = read_second_opinion(args, &c->l, i, found[i].class_index);
         if (args->json && i) {
             fputs(", ", stdout);
         }

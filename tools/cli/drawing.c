@@ -41,10 +41,10 @@ static void draw_label(const picture *p, int64_t left, int64_t top, int64_t zoom
     }
 }
 
-static const uint8_t *colour_of(int class_index) {
+static const uint8_t *colour_of(int64_t class_or_id) {
     static const uint8_t colours[][3] = {{0, 230, 118}, {255, 214, 0},   {64, 196, 255}, {255, 128, 171},
                                          {255, 145, 0}, {179, 136, 255}, {100, 255, 218}};
-    return colours[(unsigned)class_index % TERN_COUNT(colours)];
+    return colours[(uint64_t)class_or_id % TERN_COUNT(colours)];
 }
 
 /* The scale of lines and text, so that they stay legible in a large picture. */
@@ -78,13 +78,13 @@ static void draw_rotated(const picture *p, const tern_rotated_box *box, const ui
     }
 }
 
-void draw_detection(const picture *p, const tern_detection *detection, const tern_rotated_box *rotated,
-                    const char *label) {
-    const uint8_t *colour = colour_of(detection->class_index);
+/* `rotated` may be NULL. The text is changed to suit the font. */
+static void draw_box(const picture *p, const float *edges, const tern_rotated_box *rotated, char *text,
+                     const uint8_t *colour) {
     int64_t line = 2 * zoom_for(p);
     int64_t box[4];
     for (int i = 0; i < 4; i++) {
-        box[i] = tern_max(pixel_at(detection->box[i]), 0);
+        box[i] = tern_max(pixel_at(edges[i]), 0);
     }
     if (rotated) {
         draw_rotated(p, rotated, colour);
@@ -94,9 +94,30 @@ void draw_detection(const picture *p, const tern_detection *detection, const ter
         fill_rectangle(p, box[LEFT], box[TOP], box[LEFT] + line, box[BOTTOM], colour);
         fill_rectangle(p, box[RIGHT] - line, box[TOP], box[RIGHT], box[BOTTOM], colour);
     }
+    draw_label(p, box[LEFT], box[TOP], zoom_for(p), text, colour);
+}
+
+void draw_detection(const picture *p, const tern_detection *detection, const tern_rotated_box *rotated,
+                    const char *label) {
     char text[48] = "";
     tern_append(text, sizeof text, "%.40s %.0f%%", label, 100 * detection->score);
-    draw_label(p, box[LEFT], box[TOP], zoom_for(p), text, colour);
+    draw_box(p, detection->box, rotated, text, colour_of(detection->class_index));
+}
+
+void draw_track(const picture *p, const tern_track *track, const char *label) {
+    char text[64] = "";
+    tern_append(text, sizeof text, "#%lld %.40s", (long long)track->id, label);
+    draw_box(p, track->box, NULL, text, colour_of(track->id));
+}
+
+void draw_stretch_of_trail(const picture *p, const float *from, const float *to, int64_t id) {
+    float across = to[0] - from[0];
+    float down = to[1] - from[1];
+    int64_t dots = tern_max(pixel_at(hypotf(across, down)), 1);
+    for (int64_t dot = 0; dot <= dots; dot++) {
+        float share = (float)dot / (float)dots;
+        draw_dot(p, from[0] + share * across, from[1] + share * down, zoom_for(p), colour_of(id));
+    }
 }
 
 void draw_key_points(const picture *p, const tern_key_point *points, int count, int class_index) {

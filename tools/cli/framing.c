@@ -4,6 +4,7 @@
 
 #include "common/output.h"
 #include "picture.h"
+#include "then.h"
 #include "vision/preparation.h"
 #include <math.h>
 #include <string.h>
@@ -165,7 +166,8 @@ static loaded load_framed(const arguments *args, tern_model *model, int input, t
         frame.preparation = &head.preparation;
     }
     arguments with_frames = *args;
-    with_frames.engine.vision = &(tern_vision){.frames = &frame, .frame_count = 1, .head = args->head};
+    with_frames.engine.vision =
+        &(tern_vision){.frames = &frame, .frame_count = 1, .head = args->head, .second_stage = second_stage_of(args)};
     loaded l = load_engine(&with_frames, model, needs_files);
     if (head.preparation_basis) {
         l.head.preparation_basis = head.preparation_basis;

@@ -39,9 +39,9 @@ static void print_head(FILE *file, const tern_head_info *head) {
     fprintf(file, " (%s)\n", basis_text(head->head_basis));
 }
 
-static void print_preparation(FILE *file, const tern_head_info *head) {
+static void print_preparation(FILE *file, const char *title, const tern_head_info *head) {
     const tern_preparation *p = &head->preparation;
-    fprintf(file, "picture   %dx%d, %s", head->width, head->height, tern_fit_words[p->fit]);
+    fprintf(file, "%-9s %dx%d, %s", title, head->width, head->height, tern_fit_words[p->fit]);
     if (p->fit == TERN_FIT_CROP) {
         fprintf(file, " of %g", p->crop_share ? p->crop_share : 1);
     } else if (p->fit != TERN_FIT_STRETCH) {
@@ -68,7 +68,15 @@ void print_vision(FILE *file, const tern_head_info *head) {
         print_head(file, head);
     }
     if (head->preparation_basis) {
-        print_preparation(file, head);
+        print_preparation(file, "picture", head);
+    }
+    const tern_second_stage_info *stage = &head->second_stage;
+    if (stage->most_boxes > 0) {
+        tern_head_info second = {.width = stage->width,
+                                 .height = stage->height,
+                                 .preparation = stage->preparation,
+                                 .preparation_basis = stage->preparation_basis};
+        print_preparation(file, "crops", &second);
     }
 }
 

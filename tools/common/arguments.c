@@ -19,11 +19,20 @@ typedef enum option_id {
     LABELS,
     TOP,
     SCORE,
+    STRONG_SCORE,
+    DETECTIONS,
+    RATE,
+    FORGET,
     OVERLAP,
     AGNOSTIC,
     CLASSES,
     MAX_BOXES,
     MAX_CANDIDATES,
+    THEN,
+    REIDENTIFY,
+    THEN_BOXES,
+    THEN_CLASSES,
+    THEN_LABELS,
     OUTPUT,
     COPY,
     FRAME,
@@ -90,14 +99,25 @@ static const struct {
                 "the names of the classes, one on each line (the model's own)"},
     [TOP] = {"top", "N", CLASSIFY, "how many classes to show (5)"},
     [SCORE] = {"score", "SHARE", DETECT | BENCH, "what a box must score above (0.25)"},
-    [OVERLAP] = {"overlap", "SHARE", DETECT,
+    [STRONG_SCORE] = {"score", "SHARE", TRACK, "what a box must score to start a track (0.4)"},
+    [DETECTIONS] = {"detections", "FILE", TRACK,
+                    "track the boxes in this MOTChallenge text, or with - standard input's"},
+    [RATE] = {"rate", "NUMBER", TRACK, "of frames in a second (30)"},
+    [FORGET] = {"forget", "SECONDS", TRACK, "how long an object may go unseen and keep its id (1)"},
+    [OVERLAP] = {"overlap", "SHARE", WITH_BOXES,
                  "how much a box may overlap a better one (0.45; 1 if the model needs no NMS)"},
-    [AGNOSTIC] = {"agnostic", NULL, DETECT, "let boxes suppress those of other classes too"},
-    [CLASSES] = {"classes", "N", DETECT | DESCRIBE, "read so many classes, and no masks or key points"},
-    [MAX_BOXES] = {"max-boxes", "N", DETECT | BENCH | PLAN, "the most boxes in a frame (300; 64 with masks)"},
-    [MAX_CANDIDATES] = {"max-candidates", "N", DETECT | BENCH | PLAN,
+    [AGNOSTIC] = {"agnostic", NULL, WITH_BOXES, "let boxes suppress those of other classes too"},
+    [CLASSES] = {"classes", "N", WITH_BOXES | DESCRIBE, "read so many classes, and no masks or key points"},
+    [MAX_BOXES] = {"max-boxes", "N", WITH_BOXES | BENCH | PLAN, "the most boxes in a frame (300; 64 with masks)"},
+    [MAX_CANDIDATES] = {"max-candidates", "N", WITH_BOXES | BENCH | PLAN,
                         "the most that go on to NMS (1024, or --max-boxes)"},
-    [OUTPUT] = {"output", "FILE", DETECT,
+    [THEN] = {"then", "MODEL", WITH_HEAD & ~DESCRIBE,
+              "a classifier for a crop of each of the best boxes, in the same run"},
+    [REIDENTIFY] = {"reidentify", "MODEL", TRACK, "in place of that, a model whose embeddings tell objects apart"},
+    [THEN_BOXES] = {"then-boxes", "N", WITH_HEAD & ~DESCRIBE, "the most boxes in a frame that get a crop (8)"},
+    [THEN_CLASSES] = {"then-classes", "LIST", WITH_HEAD & ~DESCRIBE, "only boxes of these classes do, as in 0,2 (any)"},
+    [THEN_LABELS] = {"then-labels", "FILE", WITH_BOXES, "the names of that classifier's classes (its own)"},
+    [OUTPUT] = {"output", "FILE", WITH_BOXES,
                 "draw into a .png or .jpg, or into a folder; for raw frames, - writes RGB ones"},
     [COPY] = {"output", "NEW.onnx", DESCRIBE, "write a copy of the model that holds this description"},
     [FRAME] = {"frame", "FORMAT:WxH", WITH_FRAMES,
@@ -123,7 +143,7 @@ static const struct {
     [CROP] = {"crop", "SHARE", WITH_PREPARATION, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
-    [TRACE] = {"trace", "FILE", BENCH, "write those times as a timeline, which Perfetto opens"},
+    [TRACE] = {"trace", "FILE", BENCH, "write a timeline of some runs and their steps, which Perfetto opens"},
     [DATA] = {"data", "DIR", SELFTEST, "where the model's data sets are (the model's folder)"},
     [TOLERANCE] = {"tolerance", "SHARE", SELFTEST | COMPARE,
                    "how far the model's results may be off (0.001, or 0.05 in FP16)"},
@@ -238,6 +258,34 @@ static float read_fraction(option_id id, const char *text, bool may_be_zero) {
     return fraction;
 }
 
+static float read_positive(option_id id, const char *text, float least, float most) {
+    char *end;
+    float number = strtof(text, &end);
+    if (*end || !(number >= least && number <= most)) {
+        reject(id, text, format_text("a number from %g to %g", least, most));
+    }
+    return number;
+}
+
+static void read_classes(const char *text, tern_second_stage *stage) {
+    int *classes = allocate(strlen(text) + 1, sizeof *classes);
+    stage->classes = classes;
+    stage->class_count = 0;
+    for (const char *next = text;;) {
+        char *end;
+        long number = strtol(next, &end, 10);
+        if (end == next || number < 0 || number > INT32_MAX || (*end && *end != ',')) {
+            reject(THEN_CLASSES, text, "the numbers of classes, as in 0,2");
+        }
+        classes[stage->class_count] = (int)number;
+        stage->class_count++;
+        if (!*end) {
+            return;
+        }
+        next = end + 1;
+    }
+}
+
 static void read_frame(const char *text, tern_frame_layout *frame) {
     size_t length = strcspn(text, ":");
     int used = 0;
@@ -348,6 +396,33 @@ static void apply_option(arguments *args, option_id id, const char *value) {
             reject(id, value, "a level from 0 to 65535");
         }
         break;
+    case DETECTIONS:
+        args->detections = value;
+        break;
+    case RATE:
+        args->rate = read_positive(id, value, 0.001F, 100000);
+        break;
+    case FORGET:
+        args->forget = read_positive(id, value, 0.001F, 3600);
+        break;
+    case THEN:
+    case REIDENTIFY:
+        if (args->then) {
+            quit(EXIT_BAD_USAGE, "there may be only one second stage");
+        }
+        args->then = value;
+        args->reidentifies = id == REIDENTIFY;
+        break;
+    case THEN_BOXES:
+        args->second_stage.most_boxes = read_count(id, value, TERN_MAX_CROPS);
+        break;
+    case THEN_CLASSES:
+        read_classes(value, &args->second_stage);
+        break;
+    case THEN_LABELS:
+        args->then_labels = value;
+        break;
+    case STRONG_SCORE:
     case SCORE:
         args->score = read_fraction(id, value, true);
         break;
@@ -505,7 +580,8 @@ static void protect_named_files(const char *const *arguments, int count) {
 }
 
 static void protect_inputs(const arguments *args) {
-    const char *files[] = {args->operands[0], args->labels, args->engine.board, args->engine.cache_path, "/dev/stdin"};
+    const char *files[] = {args->operands[0],       args->labels,      args->engine.board,
+                           args->engine.cache_path, args->then_labels, "/dev/stdin"};
     for (int i = 0; i < TERN_COUNT(files); i++) {
         protect_input(files[i]);
     }
@@ -531,7 +607,8 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
                       .padding = -1,
                       .mean = {NAN},
                       .score = -1,
-                      .overlap = -1};
+                      .overlap = -1,
+                      .rate = 30};
     struct option known[OPTION_COUNT + 1] = {0};
     for (int i = 0, count = 0; i < OPTION_COUNT; i++) {
         if (options[i].commands & cmd->bit) {
@@ -540,6 +617,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         }
     }
 
+    const char *needs_model = NULL; /* The last option that says nothing of boxes from a file. */
     for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
         if (id == ':') {
             quit(EXIT_BAD_USAGE, "%s needs a value; see '%s --help'", argv[optind - 1], cmd->name);
@@ -556,9 +634,21 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
             printf("%s %s\n", cmd->name, tern_version());
             exit(EXIT_SUCCESS);
         }
-        apply_option(&args, (option_id)(id - FIRST_ID), optarg);
+        option_id option = (option_id)(id - FIRST_ID);
+        apply_option(&args, option, optarg);
+        needs_model = option >= STRONG_SCORE && option <= FORGET ? needs_model : options[option].name;
     }
     int given = argc - optind;
+    if (args.detections && (given > 0 || needs_model)) {
+        quit(EXIT_BAD_USAGE, "with --detections, give only --score, --rate and --forget, and no %s",
+             needs_model ? format_text("--%s", needs_model) : "model or pictures");
+    }
+    if (args.detections) {
+        return args;
+    }
+    if (!args.then && (args.then_labels || args.second_stage.most_boxes || args.second_stage.classes)) {
+        quit(EXIT_BAD_USAGE, "--then-boxes, --then-classes and --then-labels go with a second stage; give --then");
+    }
     /* A command takes one operand if its usage is not empty, and the operand is optional if that starts with '['. One
      * that takes pictures has a model and at least one picture. */
     bool takes_pictures = (cmd->bit & WITH_PICTURE) != 0;
@@ -579,10 +669,10 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
         args.pictures = argv + optind + 1;
         args.picture_count = given - 1;
     }
-    if (cmd->bit == DETECT && args.names_head && !args.head.family) {
+    if ((cmd->bit & WITH_BOXES) && args.names_head && !args.head.family) {
         quit(EXIT_BAD_USAGE, "a model with no head finds nothing; use 'tern classify' or 'tern run'");
     }
-    bool wants_head = (cmd->bit & (DETECT | DESCRIBE)) || args.head.fields;
+    bool wants_head = (cmd->bit & (WITH_BOXES | DESCRIBE)) || args.head.fields || args.then;
     if (wants_head && !args.names_head) {
         args.head.family = TERN_HEAD_AUTO;
     }

@@ -17,15 +17,17 @@ enum {
     DETECT = 128,
     OPERATORS = 256,
     COMPARE = 512,
-    DESCRIBE = 1024
+    DESCRIBE = 1024,
+    TRACK = 2048
 };
 enum {
-    WITH_PICTURE = CLASSIFY | DETECT,
+    WITH_BOXES = DETECT | TRACK,
+    WITH_PICTURE = CLASSIFY | WITH_BOXES,
     WITH_FRAMES = WITH_PICTURE | RUN | BENCH | PLAN,
     WITH_MODEL = WITH_FRAMES | SELFTEST | COMPARE,
     WITH_ENGINE = WITH_MODEL | DOCTOR,
     WITH_PREPARATION = WITH_FRAMES | DESCRIBE,
-    WITH_HEAD = DETECT | BENCH | PLAN | DESCRIBE
+    WITH_HEAD = WITH_BOXES | BENCH | PLAN | DESCRIBE
 };
 
 typedef struct arguments {
@@ -73,6 +75,15 @@ typedef struct arguments {
     float crop;
     float score;
     float overlap;
+
+    const char *then; /* The second stage's model. */
+    const char *then_labels;
+    tern_second_stage second_stage; /* Without its model. */
+    bool reidentifies;              /* Whether that gives embeddings, and not classes. */
+
+    const char *detections;
+    float rate;   /* In frames a second. */
+    float forget; /* In seconds. */
 } arguments;
 
 typedef struct command {
@@ -84,8 +95,8 @@ typedef struct command {
     void (*run)(const arguments *args);
 } command;
 
-extern const command run_command, detect_command, classify_command, bench_command, plan_command, compare_command,
-    describe_command, doctor_command, boards_command, operators_command;
+extern const command run_command, detect_command, track_command, classify_command, bench_command, plan_command,
+    compare_command, describe_command, doctor_command, boards_command, operators_command;
 
 /* The names of the colour spaces, indexed by tern_colour_space. */
 extern const char *const colour_space_words[];
