@@ -77,3 +77,37 @@ def redness_detector(path="model.onnx", label="it's red", boxes=1, sides=(64, 64
     part = {"starts": [0, 0, 28, 28], "ends": [1, 1, 36, 36]}
     metadata = {"names": repr({0: "a", 1: label}), "author": "Ultralytics", "task": "detect", "end2end": "True"}
     return save_model(nodes, {"x": (1, [1, 3, *sides])}, metadata=metadata, path=path, **row, **part)
+
+
+def colour_classifier(path="colours.onnx", names=("red", "green", "blue")):
+    """Its logits follow the mean of each colour."""
+    nodes = [helper.make_node("ReduceMean", "x", "m", axes=[2, 3], keepdims=0), helper.make_node("Mul", "mk", "y")]
+    metadata = {"names": repr(dict(enumerate(names)))} if names else {}
+    return save_model(nodes, {"x": (1, ["n", 3, 8, 8])}, metadata=metadata, path=path, k=np.float32(3))
+
+
+def red_follower(path="follower.onnx", key_points=False):
+    """A box of 16 by 16, around the middle of the red in a frame of 64 by 64. A key point is at that middle."""
+    places = np.stack(np.meshgrid(np.arange(64) + 0.5, np.arange(64) + 0.5), -1).reshape(-1, 2).astype("f")
+    spread = np.float32([[1, 0, 1, 0, 0, 0, 1, 0, 0], [0, 1, 0, 1, 0, 0, 0, 1, 0]])[:, : 9 if key_points else 6]
+    offsets = np.float32([[[-8, -8, 8, 8, 0.9, 1, 0, 0, 0.75]]])[..., : spread.shape[1]]
+    nodes = [
+        helper.make_node("Slice", ["x", "starts", "ends"], ["plane"]),
+        helper.make_node("Flatten", ["plane"], ["red"]),
+        helper.make_node("ReduceSum", ["red"], ["total"]),
+        helper.make_node("MatMul", ["red", "places"], ["moments"]),
+        helper.make_node("Div", ["moments", "total"], ["middle"]),
+        helper.make_node("MatMul", ["middle", "spread"], ["fields"]),
+        helper.make_node("Add", ["fields", "offsets"], ["y"]),
+    ]
+    metadata = {"names": repr({0: "a", 1: "red"})}
+    constants = {"starts": [0, 0], "ends": [1, 1], "places": places, "spread": spread, "offsets": offsets}
+    plain = save_model(nodes, {"x": (1, [1, 3, 64, 64])}, metadata=metadata, path="plain.onnx", **constants)
+    fields = "x1,y1,x2,y2,score,class" + (",scored-points:1" if key_points else "")
+    return described(plain, path, "--fields", fields, "--units", "pixels", "--prepare", "ultralytics")
+
+
+def red_square(left, top=20):
+    frame = np.zeros((64, 64, 3), np.uint8)
+    frame[top : top + 16, left : left + 16, 0] = 255
+    return frame

@@ -61,7 +61,13 @@ def test_misuse_raises_and_the_engine_goes_on(tern):
     with pytest.raises(tern.TernError, match="cannot be 2x2"):
         engine.run({"x": X[:, :2], "b": B})
     engine.run({"x": X, "b": B})
-    for inputs in {"x": X}, {"x": X, "c": B}, {"x": X[:1], "b": B}, {"x": X.astype(int), "b": B}, {"x": None, "b": B}:
+    for inputs in (
+        {"x": X},
+        {"x": X, "c": B},
+        {"x": X[:, :2], "b": B},
+        {"x": X.astype(int), "b": B},
+        {"x": None, "b": B},
+    ):
         with pytest.raises((ValueError, TypeError)):
             engine.run(inputs)
     with pytest.raises(TypeError):
@@ -193,7 +199,8 @@ def test_the_structs_are_those_of_the_headers(tern):
         "Preparation",
         "HeadInfo",
     ]
-    checks = ["#include <tern/vision.h>"]
+    names += ["SecondStage", "SecondStageInfo", "SecondResult", "Statistics", "TrackerOptions", "Sighting", "Track"]
+    checks = ["#include <tern/track.h>"]
     for name in names:
         kind, own = getattr(library, name), "tern" + "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
         facts = [f"offsetof({own}, {field}) == {getattr(kind, field).offset}" for field, _ in kind._fields_]

@@ -2,8 +2,10 @@
 
 from ._library import TernError, version
 from ._ports import TensorDescription
-from ._session import Memory
+from ._session import Memory, Statistics
+from .classifier import Classifier, Guess
 from .detector import Detection, Detector
+from .drawing import draw
 from .engine import Engine
 from .ort_options import (
     ExecutionMode,
@@ -15,19 +17,26 @@ from .ort_options import (
     set_default_logger_severity,
 )
 from .ort_session import InferenceSession
+from .tracker import Track, Tracker
 
 __all__ = [
+    "Classifier",
     "Detection",
     "Detector",
     "Engine",
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "Guess",
     "InferenceSession",
     "Memory",
     "RunOptions",
     "SessionOptions",
+    "Statistics",
     "TensorDescription",
     "TernError",
+    "Track",
+    "Tracker",
+    "draw",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

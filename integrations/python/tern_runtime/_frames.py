@@ -11,10 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._library import FrameInput, FrameLayout, Vision, c, text
+from ._ports import Port
 from ._session import Session, encoded
 
 # Each one's tern_pixel_format, and the bytes of a pixel.
-PIXELS = {"rgb": (0, 3), "bgr": (1, 3), "rgba": (2, 4), "bgra": (3, 4), "grey": (4, 1), "yuyv": (7, 2), "uyvy": (8, 2)}
+PIXELS = {
+    "rgb": (0, 3),
+    "bgr": (1, 3),
+    "rgba": (2, 4),
+    "bgra": (3, 4),
+    "grey": (4, 1),
+    "nv12": (5, 1),
+    "yuyv": (7, 2),
+    "uyvy": (8, 2),
+}
 
 # The first plan has room for such a picture, so that most cameras never need another.
 USUAL_HEIGHT, USUAL_WIDTH = 1080, 1920
@@ -38,14 +48,22 @@ def checked_pixels(pixels: str) -> str:
 def checked_picture(given: Any, pixels: str) -> NDArray[np.uint8]:
     picture = np.asarray(given)
     _, pixel_bytes = PIXELS[checked_pixels(pixels)]
-    if pixels == "grey" and picture.ndim == 2:
+    if pixels in ("grey", "nv12") and picture.ndim == 2:
         picture = picture[..., np.newaxis]
     if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != pixel_bytes or not picture.size:
         wanted = f"uint8, as height x width x {pixel_bytes}"
         raise ValueError(f"a picture in {pixels} must be {wanted}, not {picture.dtype} {picture.shape}")
     if pixels in ("yuyv", "uyvy") and picture.shape[1] % 2:
         raise ValueError(f"a picture in {pixels} must have an even width, not {picture.shape[1]}")
+    if pixels == "nv12" and (picture.shape[0] % 3 or picture.shape[1] % 2):
+        raise ValueError(f"a picture in nv12 must have 3 / 2 of its height, and even sides, not {picture.shape[:2]}")
     return picture
+
+
+def size_of(picture: NDArray[np.uint8], pixels: str) -> tuple[int, int]:
+    """In NV12, the last third of the rows are the chroma."""
+    rows, width, _ = picture.shape
+    return rows * 2 // 3 if pixels == "nv12" else rows, width
 
 
 class FramedSession(Session):
@@ -69,10 +87,9 @@ class FramedSession(Session):
         self._vision = Vision(pointer(self._frame), 1)
         self._options.vision = pointer(self._vision)
 
-    def _read_labels(self, path: str | os.PathLike[str] | None) -> dict[int, str]:
+    def _read_labels(self, model: c_void_p, path: str | os.PathLike[str] | None, class_count: int) -> dict[int, str]:
         labels = c_void_p()
-        class_count = c.tern_engine_head(self._engine).contents.class_count
-        self._check(c.tern_labels_load(self._model, encoded(path), class_count, byref(labels), self._error))
+        self._check(c.tern_labels_load(model, encoded(path), class_count, byref(labels), self._error))
         names = [c.tern_labels_name(labels, index) for index in range(c.tern_labels_count(labels))]
         c.tern_labels_destroy(labels)
         return {index: text(name) for index, name in enumerate(names) if name is not None}
@@ -96,8 +113,8 @@ class FramedSession(Session):
         known = self._rooms.get(pixel_format)
         least = known or layout
         layout.format = pixel_format
-        layout.height = max(height, least.height)
-        layout.width = max(width + width % 2, least.width)  # Two pixels may share their colour.
+        layout.height = max(height + height % 2, least.height)
+        layout.width = max(width + width % 2, least.width)  # Neighbouring pixels may share their colour.
         if known and (known.height, known.width) == (layout.height, layout.width):
             self._check(c.tern_engine_use_plan(self._engine, known.plan, self._error))
             return
@@ -105,11 +122,24 @@ class FramedSession(Session):
         if known:
             c.tern_engine_remove_plan(self._engine, known.plan, None)
 
-    def _give(self, picture: NDArray[np.uint8]) -> None:
+    def _give(self, picture: NDArray[np.uint8], pixels: str) -> None:
         """Puts the picture in the top left of the engine's frame, and has the run read only that part."""
-        height, width, pixel_bytes = picture.shape
+        height, width = size_of(picture, pixels)
+        self._make_room(height, width, pixels)
         size = c_size_t()
         address = c.tern_engine_frame_buffer(self._engine, 0, 0, 0, byref(size))
         frame = np.ctypeslib.as_array((c_uint8 * size.value).from_address(address))
-        frame.reshape(self._layout.height, self._layout.width, pixel_bytes)[:height, :width] = picture
+        rows = frame.reshape(-1, self._layout.width, picture.shape[2])
+        rows[:height, :width] = picture[:height]
+        rows[self._layout.height :][: len(picture) - height, :width] = picture[height:]  # Any second plane.
         self._check(c.tern_engine_set_crop(self._engine, 0, 0, (c_int * 4)(0, 0, width, height), self._error))
+
+    def _run_on(self, picture: NDArray[np.uint8], pixels: str) -> None:
+        self._give(picture, pixels)
+        self._check(c.tern_engine_run(self._engine, self._error))
+
+    def _read_first_output(self) -> NDArray[Any]:
+        port = Port(c.tern_engine_output(self._engine, 0).contents)
+        result = np.empty(port.shape, port.dtype)
+        self._check(c.tern_engine_read(self._engine, 0, c_void_p(result.ctypes.data), port.size, self._error))
+        return result

@@ -1,9 +1,22 @@
-"""The C API, as tern.h and vision.h declare it. ctypes releases the GIL during each call."""
+"""The C API, as its headers declare it. ctypes releases the GIL during each call."""
 
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, Structure, c_bool, c_char, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+)
 from pathlib import Path
 
 MAX_RANK, OPEN, MAX_PLANS = 8, -1, 64
@@ -98,8 +111,25 @@ class Head(Structure):
     )
 
 
+class SecondStage(Structure):
+    _fields_ = (
+        ("model", c_void_p),
+        ("most_boxes", c_int),
+        ("classes", POINTER(c_int)),
+        ("class_count", c_int),
+        ("preparation", c_void_p),
+        ("model_width", c_int),
+        ("model_height", c_int),
+    )
+
+
 class Vision(Structure):
-    _fields_ = (("frames", POINTER(FrameInput)), ("frame_count", c_int), ("head", Head))
+    _fields_ = (
+        ("frames", POINTER(FrameInput)),
+        ("frame_count", c_int),
+        ("head", Head),
+        ("second_stage", POINTER(SecondStage)),
+    )
 
 
 class EngineOptions(Structure):
@@ -208,6 +238,19 @@ class Preparation(Structure):
     )
 
 
+class SecondStageInfo(Structure):
+    _fields_ = (
+        ("most_boxes", c_int),
+        ("first_output", c_int),
+        ("value_count", c_int),
+        ("width", c_int),
+        ("height", c_int),
+        ("preparation", Preparation),
+        ("preparation_basis", c_int),
+        ("gives_probabilities", c_bool),
+    )
+
+
 class HeadInfo(Structure):
     _fields_ = (
         ("family", c_int),
@@ -225,11 +268,62 @@ class HeadInfo(Structure):
         ("has_columns_first", c_bool),
         ("needs_nms", c_bool),
         ("gives_probabilities", c_bool),
+        ("second_stage", SecondStageInfo),
     )
 
 
 class Detection(Structure):
     _fields_ = (("box", c_float * 4), ("score", c_float), ("class_index", c_int), ("displacement", c_float * 2))
+
+
+class SecondResult(Structure):
+    _fields_ = (("values", POINTER(c_float)), ("count", c_int), ("class_index", c_int), ("score", c_float))
+
+
+class Statistics(Structure):
+    _fields_ = (
+        ("runs", c_uint64),
+        ("failures", c_uint64),
+        ("last_ms", c_double),
+        ("mean_ms", c_double),
+        ("median_ms", c_double),
+        ("p90_ms", c_double),
+        ("p99_ms", c_double),
+        ("worst_ms", c_double),
+    )
+
+
+class TrackerOptions(Structure):
+    _fields_ = (
+        ("capacity", c_int),
+        ("embedding_size", c_int),
+        ("strong_score", c_float),
+        ("memory_seconds", c_float),
+        ("class_agnostic", c_bool),
+    )
+
+
+class Sighting(Structure):
+    _fields_ = (
+        ("seconds", c_double),
+        ("detections", c_void_p),
+        ("count", c_int),
+        ("embeddings", POINTER(POINTER(c_float))),
+        ("camera_motion", POINTER(c_float)),
+    )
+
+
+class Track(Structure):
+    _fields_ = (
+        ("id", c_int64),
+        ("box", c_float * 4),
+        ("velocity", c_float * 2),
+        ("score", c_float),
+        ("class_index", c_int),
+        ("detection", c_int),
+        ("seconds_unseen", c_double),
+        ("seconds_old", c_double),
+    )
 
 
 # No call has argtypes, which would double its cost. So every argument wider than an int is passed as a ctypes object.
@@ -245,6 +339,9 @@ c.tern_engine_describe.restype = POINTER(EngineInfo)
 c.tern_engine_head.restype = POINTER(HeadInfo)
 c.tern_engine_frame_buffer.restype = c_void_p
 c.tern_engine_overflowed.restype = c_bool
+c.tern_engine_statistics.restype = Statistics
+c.tern_tracker_tracks.restype = c_void_p
+c.tern_tracker_overflowed.restype = c_bool
 
 
 def text(given: bytes) -> str:

@@ -39,6 +39,20 @@ class Memory:
     shared_weights: int
 
 
+@dataclass(frozen=True)
+class Statistics:
+    """`runs` includes `failures`. The latencies are of the runs that succeeded."""
+
+    runs: int
+    failures: int
+    last_ms: float
+    mean_ms: float
+    median_ms: float
+    p90_ms: float
+    p99_ms: float
+    worst_ms: float
+
+
 def number_of(option: str, value: str, choices: list[str]) -> int:
     if value not in choices:
         raise ValueError(f"{option} must be one of {choices}, not {value!r}")
@@ -223,6 +237,16 @@ class Session:
             info = c.tern_engine_describe(self._engine).contents
             parts = info.weight_bytes, info.table_bytes, info.arena_bytes, info.io_bytes
             return Memory(info.total_bytes, *parts, info.shared_weight_bytes)
+
+    @property
+    def statistics(self) -> Statistics:
+        with self._lock:
+            s = c.tern_engine_statistics(self._engine)
+        return Statistics(s.runs, s.failures, s.last_ms, s.mean_ms, s.median_ms, s.p90_ms, s.p99_ms, s.worst_ms)
+
+    def reset_statistics(self) -> None:
+        with self._lock:
+            c.tern_engine_reset_statistics(self._engine)
 
     def reset_state(self) -> None:
         """Has the next run start as the first did."""

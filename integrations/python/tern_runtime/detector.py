@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+import time
+from collections.abc import Sequence
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p, pointer
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _library
-from ._frames import USUAL_HEIGHT, USUAL_WIDTH, FramedSession, checked_picture
-from ._library import Head, c
+from ._frames import USUAL_HEIGHT, USUAL_WIDTH, FramedSession, checked_picture, size_of
+from ._library import Head, SecondResult, SecondStage, c
+from ._session import encoded, within
+from .classifier import Guess
+from .tracker import LARGEST_INT, Tracker
 
 HEADS = {
     "yolov5": 1,
@@ -26,6 +31,7 @@ HEADS = {
     "auto": 11,
 }
 MASKS, KEY_POINTS, ROTATED_BOXES = 2, 3, 4
+WEAKEST_TRACKED_SCORE, MOST_TRACKS, TRAIL_LENGTH = 0.1, 4096, 48
 
 
 @dataclass
@@ -39,6 +45,15 @@ class Detection:
     mask: NDArray[np.bool_] | None = None  # Of the picture's size.
     keypoints: NDArray[np.float32] | None = None  # Rows of x, y and score.
     rotated: tuple[float, ...] | None = None  # The centre, the size, and the angle in radians.
+
+    # From a second stage, if this box had a crop.
+    then: Guess | None = None
+    embedding: NDArray[np.float32] | None = None
+
+    # From Detector.track().
+    id: int | None = None
+    velocity: tuple[float, ...] | None = None  # Along x and y, in pixels a second.
+    trail: tuple[tuple[float, float], ...] = ()  # Its latest centres, the newest last.
 
 
 def checked_share(name: str, value: float) -> float:
@@ -61,8 +76,16 @@ class Detector(FramedSession):
         size: int | tuple[int, int] | None = None,
         max_boxes: int | None = None,
         labels: str | os.PathLike[str] | None = None,
+        then: str | os.PathLike[str] | None = None,
+        reidentify: str | os.PathLike[str] | None = None,
+        then_boxes: int = 8,
+        then_classes: Sequence[int] = (),
+        then_labels: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
+        self._second_model = c_void_p()
+        if then and reidentify:
+            raise ValueError("there may be only one second stage; give then or reidentify")
         if head not in HEADS:
             raise ValueError(f"head must be one of {list(HEADS)}, not {head!r}")
         if max_boxes is not None and not 0 < max_boxes < 2**31:
@@ -71,10 +94,32 @@ class Detector(FramedSession):
         self.overlap = overlap
         super().__init__(path, pixels, size, **options)
         self._vision.head = Head(family=HEADS[head], max_detections=max_boxes or 0)
+        if second_path := then or reidentify:
+            self._add_second_stage(second_path, then_boxes, then_classes)
         self._make_room(USUAL_HEIGHT, USUAL_WIDTH, pixels)
-        if c.tern_engine_head(self._engine).contents.task > ROTATED_BOXES:
+        found = c.tern_engine_head(self._engine).contents
+        if found.task > ROTATED_BOXES:
             raise ValueError("this model gives a map of classes or depths, not boxes; run it with an Engine")
-        self.labels = self._read_labels(labels)
+        self.labels = self._read_labels(self._model, labels, found.class_count)
+
+        value_count = found.second_stage.value_count
+        self._then_labels = self._read_labels(self._second_model, then_labels, value_count) if then else {}
+        self._embedding_size = value_count if reidentify else 0
+        self._tracker_capacity = min(max(2 * found.max_detections, 512), MOST_TRACKS)
+        self._tracker: Tracker | None = None
+        self._trails: dict[int, tuple[tuple[float, float], ...]] = {}
+
+    def _add_second_stage(self, path: str | os.PathLike[str], most_boxes: int, classes: Sequence[int]) -> None:
+        if not 0 < most_boxes <= LARGEST_INT:
+            raise ValueError(f"then_boxes must be positive, not {most_boxes!r}")
+        numbers = (c_int * len(classes))(*(within("a class", number, LARGEST_INT) for number in classes))
+        self._check(c.tern_model_read_file(encoded(path), byref(self._second_model), self._error))
+        self._vision.second_stage = pointer(SecondStage(self._second_model, most_boxes, numbers, len(numbers)))
+
+    def _destroy_model(self) -> None:
+        super()._destroy_model()
+        model, self._second_model = self._second_model, c_void_p()
+        c.tern_model_destroy(model)
 
     @property
     def score(self) -> float:
@@ -109,15 +154,24 @@ class Detector(FramedSession):
             box = (c_float * 5)()
             self._check(c.tern_engine_rotated_box(*which, box, self._error))
             result.rotated = tuple(box)
+        if self._second_model:
+            self._add_second_result(number, result)
         return result
 
-    def _detect(self, picture: NDArray[np.uint8], pixels: str) -> list[Detection]:
-        height, width, _ = picture.shape
-        self._make_room(height, width, pixels)
-        self._give(picture)
+    def _add_second_result(self, number: int, result: Detection) -> None:
+        said = SecondResult()
+        self._check(c.tern_engine_second_result(self._engine, 0, number, byref(said), self._error))
+        if said.values and self._embedding_size:
+            result.embedding = np.ctypeslib.as_array(said.values, (said.count,)).copy()
+        elif said.values:
+            label = self._then_labels.get(said.class_index, f"class {said.class_index}")
+            result.then = Guess(said.class_index, said.score, label)
+
+    def _detect(self, picture: NDArray[np.uint8], pixels: str, score: float) -> list[Detection]:
+        height, width = size_of(picture, pixels)
         overlap = -1 if self._overlap is None else self._overlap
-        self._check(c.tern_engine_set_thresholds(self._engine, c_float(self._score), c_float(overlap), self._error))
-        self._check(c.tern_engine_run(self._engine, self._error))
+        self._check(c.tern_engine_set_thresholds(self._engine, c_float(score), c_float(overlap), self._error))
+        self._run_on(picture, pixels)
         found = (_library.Detection * c.tern_engine_head(self._engine).contents.max_detections)()
         count = c_int()
         self._check(c.tern_engine_detections(self._engine, 0, found, len(found), byref(count), self._error))
@@ -133,6 +187,50 @@ class Detector(FramedSession):
         with self._lock:
             self._begin_turn()
             try:
-                return self._detect(picture, pixels)
+                return self._detect(picture, pixels, self._score)
             finally:
                 self._end_turn()
+
+    @property
+    def tracker(self) -> Tracker:
+        """The one that track() uses. Set your own for other options."""
+        if self._tracker is None:
+            self._tracker = Tracker(capacity=self._tracker_capacity, embedding_size=self._embedding_size)
+        return self._tracker
+
+    @tracker.setter
+    def tracker(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._trails = {}
+
+    def _follow(self, found: list[Detection], seconds: float, camera_motion: Any) -> list[Detection]:
+        self.tracker.score = self._score
+        rows = [(*each.box, each.score, each.class_index) for each in found]
+        embeddings = [each.embedding for each in found] if self._embedding_size else None
+        tracks = self.tracker.update(rows, seconds, embeddings, camera_motion)
+        self._trails = {track.id: self._trails.get(track.id, ()) for track in tracks}
+        for track in tracks:
+            if track.detection is None:
+                continue
+            left, top, right, bottom = track.box
+            trail = (*self._trails[track.id], ((left + right) / 2, (top + bottom) / 2))[-TRAIL_LENGTH:]
+            self._trails[track.id] = trail
+            seen = found[track.detection]
+            seen.id = track.id
+            seen.velocity = track.velocity
+            seen.trail = trail
+        return [each for each in found if each.id is not None]
+
+    def track(
+        self, rgb: Any, seconds: float | None = None, *, pixels: str | None = None, camera_motion: Any = None
+    ) -> list[Detection]:
+        """As a call, for a video's frames in turn. It gives the objects that have an id, which takes two frames.
+
+        `seconds` is when the frame was taken, or by default now. A box must reach `score` to start a track.
+        """
+        pixels = pixels or self.pixels
+        picture = checked_picture(rgb, pixels)
+        with self._turn():
+            seconds = time.monotonic() if seconds is None else seconds
+            found = self._detect(picture, pixels, min(self._score, WEAKEST_TRACKED_SCORE))
+            return self._follow(found, seconds, camera_motion)
