@@ -8,6 +8,17 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
+# These repeat pyproject.toml, since Python 3.10 cannot read that. A test compares them.
+EXTRAS = {
+    "draw": ["pillow>=10.1"],
+    "quantize": ["onnx>=1.16", "onnxruntime>=1.19", "pillow>=10.1", "tqdm"],
+    "evaluate": ["pillow>=10.1", "pycocotools", "tqdm"],
+}
+ENTRY_POINTS = """[console_scripts]
+tern-quantize = tern_runtime.quantize:main
+tern-evaluate = tern_runtime.evaluate:main
+"""
+
 
 def record_of(name: str, data: bytes) -> str:
     digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
@@ -19,6 +30,10 @@ def main(library: str, notices: str, version: str, platform: str, folder: str) -
     sources = [path for path in sorted((HERE / "tern_runtime").iterdir()) if path.is_file()]
     files = {f"tern_runtime/{path.name}": path.read_bytes() for path in [*sources, Path(library), Path(notices)]}
     needs = "Requires-Python: >=3.8\nRequires-Dist: numpy>=1.23\n"
+    for extra, packages in EXTRAS.items():
+        needs += f"Provides-Extra: {extra}\n"
+        needs += "".join(f'Requires-Dist: {package}; extra == "{extra}"\n' for package in packages)
+    files[f"{about}/entry_points.txt"] = ENTRY_POINTS.encode()
     files[f"{about}/METADATA"] = f"Metadata-Version: 2.1\nName: tern-runtime\nVersion: {version}\n{needs}".encode()
     files[f"{about}/WHEEL"] = f"Wheel-Version: 1.0\nGenerator: tern\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     files[f"{about}/LICENSE"] = (HERE / "../../LICENSE").read_bytes()
