@@ -141,24 +141,57 @@ static tern_status prepare_for(GstTernDetect *self, GstBuffer *buffer, tern_rect
     return frame.is_cropped ? tern_engine_set_crop(detector->engine, 0, 0, visible, error) : TERN_OK;
 }
 
-static tern_status detect(GstTernDetect *self, GstBuffer *buffer, float score, bool draws, tern_error *error) {
+/* The properties that may change without loading the model again, as they stand for one frame. */
+typedef struct controls {
+    float score;
+    bool draws;
+    int interval;
+} controls;
+
+static double seconds_of(const GstBuffer *buffer) {
+    GstClockTime time = GST_BUFFER_PTS_IS_VALID(buffer) ? GST_BUFFER_PTS(buffer) : gst_util_get_timestamp();
+    return (double)time / GST_SECOND;
+}
+
+static tern_status find_objects(tern_gst_detector *detector, GstBuffer *buffer, float score, tern_error *error) {
+    float least_score = detector->tracker ? MIN(score, TERN_WEAKEST_TRACKED_SCORE) : score;
+    if (tern_engine_set_thresholds(detector->engine, least_score, -1, error) != TERN_OK ||
+        run_on(detector, buffer, error) != TERN_OK) {
+        return error->status;
+    }
+    return tern_gst_read_objects(detector, score, seconds_of(buffer), error);
+}
+
+/* Nothing can be predicted across a jump in time. */
+static bool skips(tern_gst_detector *detector, const GstBuffer *buffer, int interval) {
+    const double longest_gap = 1;
+    double gap = seconds_of(buffer) - detector->seconds;
+    bool has_jumped = detector->tracker && (gap <= 0 || gap > longest_gap);
+    bool is_skipped = detector->frames_to_skip > 0 && interval > 0 && !has_jumped;
+    detector->frames_to_skip = is_skipped ? MIN(detector->frames_to_skip, interval) - 1 : interval;
+    return is_skipped;
+}
+
+static tern_status detect(GstTernDetect *self, GstBuffer *buffer, controls now, tern_error *error) {
     tern_rectangle visible;
     if (prepare_for(self, buffer, &visible, error) != TERN_OK) {
         return error->status;
     }
     GstClockTime start_time = gst_util_get_timestamp();
     tern_gst_detector *detector = self->detector;
-    int room = tern_engine_head(detector->engine)->max_detections;
-    int count;
-    if (tern_engine_set_thresholds(detector->engine, score, -1, error) != TERN_OK ||
-        run_on(detector, buffer, error) != TERN_OK ||
-        tern_engine_detections(detector->engine, 0, detector->boxes, room, &count, error) != TERN_OK) {
+    bool is_skipped = skips(detector, buffer, now.interval);
+    if (is_skipped && !detector->tracker) {
+        return TERN_OK;
+    }
+    if (is_skipped) {
+        tern_gst_predict_objects(detector, seconds_of(buffer));
+    } else if (find_objects(detector, buffer, now.score, error) != TERN_OK) {
         return error->status;
     }
-    if (draws && !tern_gst_draw(self, buffer, count)) {
+    if (now.draws && !tern_gst_draw(self, buffer)) {
         return tern_gst_fail(error, "a buffer cannot be mapped for drawing");
     }
-    tern_gst_publish(self, buffer, &visible, count);
+    tern_gst_publish(self, buffer, &visible);
     note_duration(self, gst_util_get_timestamp() - start_time);
     return TERN_OK;
 }
@@ -166,8 +199,7 @@ static tern_status detect(GstTernDetect *self, GstBuffer *buffer, float score, b
 static GstFlowReturn transform_in_place(GstBaseTransform *base, GstBuffer *buffer) {
     GstTernDetect *self = (GstTernDetect *)base;
     GST_OBJECT_LOCK(self);
-    float score = self->score;
-    bool draws = self->draws;
+    controls now = {self->score, self->draws, self->interval};
     bool has_new_settings = self->has_new_settings;
     GST_OBJECT_UNLOCK(self);
 
@@ -175,7 +207,7 @@ static GstFlowReturn transform_in_place(GstBaseTransform *base, GstBuffer *buffe
         return GST_FLOW_ERROR;
     }
     tern_error error;
-    if (detect(self, buffer, score, draws, &error) != TERN_OK) {
+    if (detect(self, buffer, now, &error) != TERN_OK) {
         FAIL(self, "%s", error.message);
         return GST_FLOW_ERROR;
     }

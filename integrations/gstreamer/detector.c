@@ -37,6 +37,8 @@ static tern_status replace_plan(tern_gst_detector *detector, const tern_engine_o
         return error->status;
     }
     detector->import_count = 0;
+    detector->frames_to_skip = 0;
+    tern_tracker_reset(detector->tracker); /* Its places are in the pixels of the old frames. */
     return tern_engine_reset_state(engine, error);
 }
 
@@ -54,6 +56,8 @@ tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *fra
     tern_vision vision = {.frames = &input,
                           .frame_count = 1,
                           .head = {.family = (tern_head_family)settings->head, .max_detections = settings->max_boxes}};
+    tern_second_stage second_stage = {.model = detector->second_model, .most_boxes = settings->then_boxes};
+    vision.second_stage = detector->second_model ? &second_stage : NULL;
     tern_engine_options options = {.backend = settings->backend,
                                    .precision = (tern_precision)settings->precision,
                                    .threads = settings->threads,
@@ -71,6 +75,25 @@ tern_status tern_gst_suit(tern_gst_detector *detector, const tern_gst_frame *fra
     return status;
 }
 
+static tern_status load_second_model(tern_gst_detector *detector, tern_error *error) {
+    const tern_gst_settings *settings = &detector->settings;
+    if (settings->then_path && settings->reidentify_path) {
+        return tern_gst_fail(error, "there may be only one second stage; give then or reidentify");
+    }
+    if (settings->reidentify_path && !settings->tracks) {
+        return tern_gst_fail(error, "reidentify serves only the tracker; add track=true");
+    }
+    const char *path = settings->then_path ? settings->then_path : settings->reidentify_path;
+    return path ? tern_model_read_file(path, &detector->second_model, error) : TERN_OK;
+}
+
+static tern_status start_tracker(tern_gst_detector *detector, const tern_head_info *head, tern_error *error) {
+    enum { LEAST_CAPACITY = 512 };
+    tern_tracker_options options = {.capacity = (int)CLAMP(2L * head->max_detections, LEAST_CAPACITY, TERN_MAX_TRACKS)};
+    options.embedding_size = detector->settings.reidentify_path ? head->second_stage.value_count : 0;
+    return tern_tracker_create(&options, &detector->tracker, error);
+}
+
 static tern_status load(tern_gst_detector *detector, tern_error *error) {
     static const tern_gst_frame usual = {.layout = {.format = TERN_PIXELS_RGB, .width = 640, .height = 480}};
     const tern_gst_settings *settings = &detector->settings;
@@ -80,7 +103,7 @@ static tern_status load(tern_gst_detector *detector, tern_error *error) {
     /* The model is copied, not mapped, since a change of caps needs it long after its file may have been overwritten.
      */
     if (tern_model_read_file(settings->model_path, &detector->model, error) != TERN_OK ||
-        tern_gst_suit(detector, &usual, error) != TERN_OK) {
+        load_second_model(detector, error) != TERN_OK || tern_gst_suit(detector, &usual, error) != TERN_OK) {
         return error->status;
     }
     const tern_head_info *head = tern_engine_head(detector->engine);
@@ -88,6 +111,15 @@ static tern_status load(tern_gst_detector *detector, tern_error *error) {
         return tern_gst_fail(error, "the model gives a map of classes or depths, but this element needs boxes");
     }
     detector->boxes = g_new(tern_detection, head->max_detections);
+    detector->embeddings = g_new(const float *, head->max_detections);
+    detector->objects = g_new(tern_gst_object, head->max_detections);
+    if (settings->tracks && start_tracker(detector, head, error) != TERN_OK) {
+        return error->status;
+    }
+    if (settings->then_path && tern_labels_load(detector->second_model, settings->then_labels_path,
+                                                head->second_stage.value_count, &detector->then_labels, error)) {
+        return error->status;
+    }
     return tern_labels_load(detector->model, settings->labels_path, head->class_count, &detector->labels, error);
 }
 
@@ -104,8 +136,13 @@ tern_gst_detector *tern_gst_open(tern_gst_settings settings, tern_error *error) 
 void tern_gst_close(tern_gst_detector *detector) {
     tern_engine_destroy(detector->engine);
     tern_labels_destroy(detector->labels);
+    tern_labels_destroy(detector->then_labels);
     tern_model_destroy(detector->model);
+    tern_model_destroy(detector->second_model);
+    tern_tracker_destroy(detector->tracker);
     tern_gst_clear_settings(&detector->settings);
     g_free(detector->boxes);
+    g_free((void *)detector->embeddings);
+    g_free(detector->objects);
     g_free(detector);
 }

@@ -4,7 +4,7 @@
 
 #include <gst/base/gstbasetransform.h>
 #include <gst/video/video.h>
-#include <tern/vision.h>
+#include <tern/track.h>
 
 #define TERN_GST_FORMATS "{ NV12, I420, YUY2, UYVY, RGB, BGR, RGBA, BGRA, RGBx, BGRx, GRAY8 }"
 
@@ -13,8 +13,19 @@ enum { TERN_GST_IMPORTS = 32 };
 /* The properties from which an engine is made. It owns its texts. */
 typedef struct tern_gst_settings {
     char *model_path, *labels_path, *backend, *cache_path, *cores, *size;
-    int head, precision, threads, max_boxes;
+    char *then_path, *then_labels_path, *reidentify_path;
+    int head, precision, threads, max_boxes, then_boxes;
+    gboolean tracks;
 } tern_gst_settings;
+
+typedef struct tern_gst_object {
+    tern_detection detection;
+    int number; /* Among the last run's detections; or -1 if its place is only predicted. */
+    int64_t id; /* 0 without a tracker. */
+    float velocity[2];
+    int then_class; /* -1 if no classifier saw it. */
+    float then_score;
+} tern_gst_object;
 
 /* What a plan is made for. Its padding is zero, so that two compare as bytes. */
 typedef struct tern_gst_frame {
@@ -29,7 +40,18 @@ typedef struct tern_gst_detector {
     tern_labels *labels;
     tern_engine *engine;
     tern_gst_frame frame;
-    tern_detection *boxes; /* With room for the head's most. */
+    tern_model *second_model; /* These three may be NULL. */
+    tern_labels *then_labels;
+    tern_tracker *tracker;
+
+    /* Each of the three lists has room for the head's most boxes. */
+    tern_detection *boxes;
+    const float **embeddings;
+    tern_gst_object *objects;
+    int object_count;
+    double seconds;     /* The time of the frame that they are for. */
+    int frames_to_skip; /* Before the next run. */
+
     const void *imported[TERN_GST_IMPORTS];
     int import_count;
 } tern_gst_detector;
@@ -42,6 +64,7 @@ typedef struct GstTernDetect {
     bool has_new_settings;
     float score;
     gboolean draws;
+    int interval;
     GstClockTime latency;
 
     tern_gst_detector *detector;
@@ -82,16 +105,24 @@ tern_status tern_gst_read_layout(const GstVideoInfo *video, GstBuffer *buffer, t
 /* Has the next run read these bytes. */
 tern_status tern_gst_give_frame(tern_gst_detector *detector, const GstMapInfo *bytes, tern_error *error);
 
+/* ---- objects.c ---- */
+
+/* Lists the objects of the last run, whose frame has this time. A box must reach `score` to start a track. */
+tern_status tern_gst_read_objects(tern_gst_detector *detector, float score, double seconds, tern_error *error);
+
+/* Moves them on at their velocities, to a later frame that is not run. */
+void tern_gst_predict_objects(tern_gst_detector *detector, double seconds);
+
 /* ---- results.c ----
  * Boxes are in the pixels of the buffer's whole picture. */
 
 /* Attaches a region for each, and posts one message. Both are in the pixels of the visible part. */
-void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectangle *visible, int count);
+void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectangle *visible);
 
 /* Whether so many of the element's messages are unread that it should post no more. */
 bool tern_gst_is_unheard(GstTernDetect *self);
 
-bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, int count);
+bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer);
 
 /* ---- scores.c ---- */
 

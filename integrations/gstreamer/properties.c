@@ -2,12 +2,37 @@
 #include "element.h"
 
 /* Those before SCORE are settings. Those before HEAD are texts. */
-enum { MODEL = 1, LABELS, BACKEND, CACHE, CORES, SIZE, HEAD, PRECISION, THREADS, MAX_BOXES, SCORE, DRAW };
+enum {
+    MODEL = 1,
+    LABELS,
+    BACKEND,
+    CACHE,
+    CORES,
+    SIZE,
+    THEN,
+    THEN_LABELS,
+    REIDENTIFY,
+    HEAD,
+    PRECISION,
+    THREADS,
+    MAX_BOXES,
+    THEN_BOXES,
+    TRACK,
+    SCORE,
+    DRAW,
+    INTERVAL
+};
 
 static char **text_setting(tern_gst_settings *settings, guint id) {
-    char **texts[] = {[MODEL] = &settings->model_path, [LABELS] = &settings->labels_path,
-                      [BACKEND] = &settings->backend,  [CACHE] = &settings->cache_path,
-                      [CORES] = &settings->cores,      [SIZE] = &settings->size};
+    char **texts[] = {[MODEL] = &settings->model_path,
+                      [LABELS] = &settings->labels_path,
+                      [BACKEND] = &settings->backend,
+                      [CACHE] = &settings->cache_path,
+                      [CORES] = &settings->cores,
+                      [SIZE] = &settings->size,
+                      [THEN] = &settings->then_path,
+                      [THEN_LABELS] = &settings->then_labels_path,
+                      [REIDENTIFY] = &settings->reidentify_path};
     return texts[id];
 }
 
@@ -46,6 +71,15 @@ static void set_property(GObject *object, guint id, const GValue *value, GParamS
     case MAX_BOXES:
         settings->max_boxes = g_value_get_int(value);
         break;
+    case THEN_BOXES:
+        settings->then_boxes = g_value_get_int(value);
+        break;
+    case TRACK:
+        settings->tracks = g_value_get_boolean(value);
+        break;
+    case INTERVAL:
+        self->interval = g_value_get_int(value);
+        break;
     case SCORE:
         self->score = g_value_get_float(value);
         break;
@@ -78,6 +112,15 @@ static void get_property(GObject *object, guint id, GValue *value, GParamSpec *s
         break;
     case MAX_BOXES:
         g_value_set_int(value, settings->max_boxes);
+        break;
+    case THEN_BOXES:
+        g_value_set_int(value, settings->then_boxes);
+        break;
+    case TRACK:
+        g_value_set_boolean(value, settings->tracks);
+        break;
+    case INTERVAL:
+        g_value_set_int(value, self->interval);
         break;
     case SCORE:
         g_value_set_float(value, self->score);
@@ -130,6 +173,14 @@ void tern_gst_install_properties(GObjectClass *object) {
                                      MOST_THREADS, 0, flags),
         [MAX_BOXES] = g_param_spec_int("max-boxes", "Most boxes", "In one frame; 0 takes the head's usual number", 0,
                                        G_MAXINT, 0, flags),
+        [THEN] = g_param_spec_string("then", "Classifier", "An ONNX file, for a crop of each of the best boxes", NULL,
+                                     flags),
+        [THEN_LABELS] = g_param_spec_string("then-labels", "Classifier's labels", "In place of its own", NULL, flags),
+        [REIDENTIFY] = g_param_spec_string("reidentify", "Re-identifier",
+                                           "An ONNX file, whose embeddings help the tracker", NULL, flags),
+        [THEN_BOXES] = g_param_spec_int("then-boxes", "Most crops", "In one frame", 1, TERN_MAX_CROPS, 8, flags),
+        [TRACK] = g_param_spec_boolean("track", "Track", "Give each object an id", FALSE, flags),
+        [INTERVAL] = g_param_spec_int("interval", "Interval", "Frames to skip after each run", 0, G_MAXINT, 0, flags),
         [SCORE] = g_param_spec_float("score", "Score", "What a box must score above", 0, 1, 0.25F, flags),
         [DRAW] = g_param_spec_boolean("draw", "Draw", "Draw the boxes on the frames", FALSE, flags)};
     object->set_property = set_property;

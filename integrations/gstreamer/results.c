@@ -6,8 +6,8 @@
 /* A message weighs 1, and 1 more for each of its boxes. So much takes about 10 MB. */
 enum { MOST_UNREAD_WEIGHT = 16384 };
 
-static char *label_of(const tern_gst_detector *detector, int class_index) {
-    const char *label = tern_labels_name(detector->labels, class_index);
+static char *label_of(const tern_labels *labels, int class_index) {
+    const char *label = tern_labels_name(labels, class_index);
     return label ? g_strdup(label) : g_strdup_printf("class %d", class_index);
 }
 
@@ -61,20 +61,61 @@ static int first_free_id(GstBuffer *buffer) {
     return id;
 }
 
+static void append_number(GValue *list, double number) {
+    GValue value = G_VALUE_INIT;
+    g_value_init(&value, G_TYPE_DOUBLE);
+    g_value_set_double(&value, number);
+    gst_value_array_append_and_take_value(list, &value);
+}
+
+/* They are given as shares of the region, so that they stay right when a later element scales that. */
+static void add_key_points(const tern_engine *engine, int number, GstVideoRectangle region, GstStructure *detection) {
+    int count = tern_engine_head(engine)->key_point_count;
+    g_autofree tern_key_point *points = g_new(tern_key_point, count);
+    if (number < 0 || count == 0 || tern_engine_key_points(engine, 0, number, points, count, NULL) != TERN_OK) {
+        return;
+    }
+    GValue list = G_VALUE_INIT;
+    g_value_init(&list, GST_TYPE_ARRAY);
+    for (const tern_key_point *point = points; point < points + count; point++) {
+        append_number(&list, ((double)point->x - region.x) / MAX(region.w, 1));
+        append_number(&list, ((double)point->y - region.y) / MAX(region.h, 1));
+        append_number(&list, point->score);
+    }
+    gst_structure_take_value(detection, "keypoints", &list);
+}
+
+static void add_id_and_kind(const tern_gst_detector *detector, const tern_gst_object *object, GstStructure *detection) {
+    if (object->id != 0) {
+        gboolean is_predicted = object->number < 0;
+        gst_structure_set(detection, "id", G_TYPE_INT64, (gint64)object->id, "predicted", G_TYPE_BOOLEAN, is_predicted,
+                          NULL);
+    }
+    if (object->then_class >= 0) {
+        g_autofree char *label = label_of(detector->then_labels, object->then_class);
+        gst_structure_set(detection, "then_label", G_TYPE_STRING, label, "then_class", G_TYPE_INT, object->then_class,
+                          "then_score", G_TYPE_DOUBLE, (double)object->then_score, NULL);
+    }
+}
+
 /* The region owns the structure. */
 static const GstStructure *add_region(const tern_gst_detector *detector, GstBuffer *buffer,
-                                      const tern_rectangle *visible, const tern_detection *box, int id) {
+                                      const tern_rectangle *visible, const tern_gst_object *object, int id) {
+    const tern_detection *box = &object->detection;
     tern_detection shown = *box;
     for (int corner = 0; corner < 4; corner += 2) {
         shown.box[corner] = CLAMP(box->box[corner] - (float)visible->left, 0, (float)visible->width);
         shown.box[corner + 1] = CLAMP(box->box[corner + 1] - (float)visible->top, 0, (float)visible->height);
     }
     GstVideoRectangle r = rectangle_of(&shown);
-    g_autofree char *label = label_of(detector, box->class_index);
+    g_autofree char *label = label_of(detector->labels, box->class_index);
     GstStructure *detection =
         gst_structure_new("detection", "label", G_TYPE_STRING, label, "class", G_TYPE_INT, box->class_index, "score",
                           G_TYPE_DOUBLE, (double)box->score, "x", G_TYPE_INT, r.x, "y", G_TYPE_INT, r.y, "width",
                           G_TYPE_INT, r.w, "height", G_TYPE_INT, r.h, NULL);
+    GstVideoRectangle in_whole_picture = {r.x + visible->left, r.y + visible->top, r.w, r.h};
+    add_id_and_kind(detector, object, detection);
+    add_key_points(detector->engine, object->number, in_whole_picture, detection);
     GstVideoRegionOfInterestMeta *region =
         gst_buffer_add_video_region_of_interest_meta(buffer, label, (guint)r.x, (guint)r.y, (guint)r.w, (guint)r.h);
     region->id = id;
@@ -82,15 +123,16 @@ static const GstStructure *add_region(const tern_gst_detector *detector, GstBuff
     return detection;
 }
 
-void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectangle *visible, int count) {
+void tern_gst_publish(GstTernDetect *self, GstBuffer *buffer, const tern_rectangle *visible) {
     const tern_gst_detector *detector = self->detector;
+    const int count = detector->object_count;
     const int first_id = first_free_id(buffer);
     GValue detections = G_VALUE_INIT;
     g_value_init(&detections, GST_TYPE_ARRAY);
     for (int i = 0; i < count; i++) {
         GValue detection = G_VALUE_INIT;
         g_value_init(&detection, GST_TYPE_STRUCTURE);
-        gst_value_set_structure(&detection, add_region(detector, buffer, visible, &detector->boxes[i], first_id + i));
+        gst_value_set_structure(&detection, add_region(detector, buffer, visible, &detector->objects[i], first_id + i));
         gst_value_array_append_and_take_value(&detections, &detection);
     }
     if (count > 0) {
@@ -117,15 +159,15 @@ static void fill(GstVideoFrame *frame, int left, int top, int right, int bottom)
     }
 }
 
-bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer, int count) {
-    const tern_detection *boxes = self->detector->boxes;
+bool tern_gst_draw(GstTernDetect *self, GstBuffer *buffer) {
+    const tern_gst_detector *detector = self->detector;
     GstVideoFrame frame;
     if (!gst_video_frame_map(&frame, &self->video, buffer, GST_MAP_READWRITE | GST_VIDEO_FRAME_MAP_FLAG_NO_REF)) {
         return false;
     }
     int line = 2 + self->video.width / 640;
-    for (const tern_detection *d = boxes; d < boxes + count; d++) {
-        GstVideoRectangle r = rectangle_of(d);
+    for (int i = 0; i < detector->object_count; i++) {
+        GstVideoRectangle r = rectangle_of(&detector->objects[i].detection);
         fill(&frame, r.x, r.y, r.x + r.w, r.y + line);
         fill(&frame, r.x, r.y + r.h - line, r.x + r.w, r.y + r.h);
         fill(&frame, r.x, r.y, r.x + line, r.y + r.h);

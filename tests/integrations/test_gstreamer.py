@@ -5,7 +5,19 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import ACCEPTANCE, CAT, DETECTOR, PHOTO, ROOT, described_rtmdet, needs_acceptance, redness_detector
+from conftest import (
+    ACCEPTANCE,
+    CAT,
+    DETECTOR,
+    PHOTO,
+    ROOT,
+    colour_classifier,
+    described_rtmdet,
+    needs_acceptance,
+    red_follower,
+    red_square,
+    redness_detector,
+)
 from PIL import Image
 from pipelines import ELEMENT, ERROR, PAUSED, PLAYING, WARNING, Pipeline
 
@@ -58,6 +70,38 @@ def test_drawing():
     frames = np.fromfile("a", np.uint8).reshape(3, 64, 64, 3)
     assert (frames[:, 24, 30] == (0, 255, 0)).all()
     assert (frames[:, 32, 30] == (255, 0, 0)).all()
+
+
+def moving_square():
+    np.stack([red_square(2 * frame) for frame in range(20)]).tofile("frames")
+    return "filesrc location=frames ! rawvideoparse format=rgb width=64 height=64 framerate=30/1"
+
+
+@pytest.mark.parametrize("stage", ["then", "reidentify"])
+def test_ids_and_second_stages(stage):
+    properties = f"model={red_follower()} track=true {stage}={colour_classifier()}"
+    frames = launch(f"{moving_square()} ! terndetect {properties} ! fakesink")
+    assert [(found["id"], found["x"]) for (found,) in frames] == [("1", str(2 * frame)) for frame in range(20)]
+    assert {found.get("then_label") for (found,) in frames} == {"red" if stage == "then" else None}
+
+
+def test_a_skipped_frame_gets_a_prediction_or_nothing():
+    element = f"{moving_square()} ! terndetect model={red_follower()} interval=2"
+    assert [found["x"] for (found,) in launch(f"{element} ! fakesink")] == [str(x) for x in range(0, 40, 6)]
+    frames = launch(f"{element} track=true ! fakesink")
+    assert [found["predicted"] for (found,) in frames] == (["false", "true", "true"] * 7)[:20]
+    assert [int(found["x"]) for (found,) in frames[12:]] == pytest.approx(range(24, 40, 2), abs=1)
+
+
+def test_key_points_stay_right_in_a_scaled_frame():
+    element = f"terndetect name=tern model={red_follower(key_points=True)}"
+    with Pipeline(
+        f"{moving_square()} ! {element} ! videoscale ! video/x-raw,width=128 ! appsink name=sink"
+    ) as pipeline:
+        pipeline.enter(PLAYING)
+        found = pipeline.pull()
+    points = re.search(r"keypoints=[^<]*<(.*)>", found)[1].replace("(double)", "").split(",")
+    assert "width=(int)32" in found and list(map(float, points)) == pytest.approx([0.5, 0.5, 0.75], abs=1e-3)
 
 
 def test_errors_name_their_cause():
