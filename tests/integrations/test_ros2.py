@@ -12,7 +12,17 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import pytest
-from conftest import CAT, DETECTOR, PHOTO, ROOT, install, needs_acceptance, redness_detector, save_model, with_path
+from conftest import (
+    CAT,
+    DETECTOR,
+    PHOTO,
+    ROOT,
+    colour_classifier,
+    needs_acceptance,
+    redness_detector,
+    save_model,
+    with_path,
+)
 from onnx import helper
 
 os.environ |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": str(1 + os.getpid() % 100)}
@@ -21,14 +31,17 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image
-from std_msgs.msg import Float32MultiArray, String
+from std_msgs.msg import Empty, Float32MultiArray, String
 
 
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ros")
-    install(shutil.copytree(ROOT / "integrations/ros2/tern_ros", folder / "source"), folder / "site")
-    return folder / "site"
+    """Where colcon installs it, in a new workspace."""
+    workspace = tmp_path_factory.mktemp("ros")
+    shutil.copytree(ROOT / "integrations/ros2/tern_ros", workspace / "src/tern_ros")
+    command = [sys.executable, "-m", "colcon", "build", "--packages-select", "tern_ros"]
+    subprocess.run(command, cwd=workspace, env=os.environ | {"COLCON_HOME": str(workspace)}, check=True)
+    return workspace / "install/tern_ros"
 
 
 def as_peer(talk):
@@ -46,10 +59,10 @@ def converse(site, package, monkeypatch, tmp_path):
 
     def run(name, model, talk, *parameters):
         """Without `talk`, the node must fail by itself, and this gives what it said."""
-        command = [sys.executable, "-c", f"from tern_ros.{name} import main; main()", "--ros-args"]
+        command = [package / "lib/tern_ros" / name, "--ros-args"]  # Which is what `ros2 run` starts.
         for parameter in f"model:={model}", *parameters:
             command += ["-p", parameter]
-        settings = with_path(site, package, Path(__file__).parent / "stand_ins")
+        settings = with_path(site, *package.glob("lib/*/site-packages"), Path(__file__).parent / "stand_ins")
         if not talk:
             done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=120, check=False)
             assert done.returncode != 0
@@ -97,6 +110,38 @@ def send_frames(peer):
 @needs_acceptance
 def test_the_detector_outlives_bad_frames_and_finds_the_cat(converse):
     converse("detect", DETECTOR, send_frames)
+
+
+def send_nv12(peer):
+    dull_red = bytes([49]) * (80 * 64) + bytes([109, 184]) * (40 * 32)
+    image = Image(encoding="nv12", width=64, height=64, step=80, data=dull_red)
+    for _ in range(3):
+        (found,) = json.loads(answer(peer, "image", image, "detections", String).data)["detections"]
+        own, second = (each["hypothesis"] for each in found["results"])
+        assert (found["id"], own["score"], second["class_id"]) == ("1", pytest.approx(0.5, abs=0.02), "red")
+
+
+def test_nv12_frames_are_tracked_and_classified(converse):
+    converse("detect", redness_detector(), send_nv12, "track:=true", f"then:={colour_classifier()}")
+
+
+def count_and_reset(peer):
+    step = Float32MultiArray(data=[1.0])
+    assert len(answer(peer, "observation", step, "action", Float32MultiArray, lambda a: a.data[0] >= 5).data) == 1
+    resets, actions = peer.create_publisher(Empty, "reset", 1), []
+    observations = peer.create_publisher(Float32MultiArray, "observation", 1)
+    peer.create_subscription(Float32MultiArray, "action", actions.append, 10)
+    deadline = time.monotonic() + 120
+    while not any(action.data[0] == 1 for action in actions):
+        assert time.monotonic() < deadline
+        resets.publish(Empty())
+        observations.publish(step)
+        rclpy.spin_once(peer, timeout_sec=0.2)
+
+
+def test_a_policy_keeps_its_state_until_it_is_reset(converse):
+    nodes = [helper.make_node("Add", "xh", "y"), helper.make_node("Identity", "y", "g")]
+    converse("policy", save_model(nodes, {"x": (1, [1]), "h": (1, [1])}, "yg"), count_and_reset, "states:=h=g")
 
 
 def send_observations(peer):

@@ -12,6 +12,12 @@
   <arg name="head" default="auto"/>
   <arg name="score" default="0.25"/>
   <arg name="max_age" default="0.0"/>
+  <arg name="track" default="false"/>
+  <arg name="then" default=""/>
+  <arg name="reidentify" default=""/>
+  <arg name="then_boxes" default="8"/>
+  <arg name="then_labels" default=""/>
+  <arg name="states" default=""/>
   <arg name="image" default="image" description="The topic that the detector reads"/>
   <node pkg="tern_ros" exec="$(var node)" output="screen">
     <param name="model" value="$(var model)"/>
@@ -26,6 +32,12 @@
     <param name="head" value="$(var head)"/>
     <param name="score" value="$(var score)"/>
     <param name="max_age" value="$(var max_age)"/>
+    <param name="track" value="$(var track)"/>
+    <param name="then" value="$(var then)" type="str"/>
+    <param name="reidentify" value="$(var reidentify)" type="str"/>
+    <param name="then_boxes" value="$(var then_boxes)"/>
+    <param name="then_labels" value="$(var then_labels)" type="str"/>
+    <param name="states" value="$(var states)" type="str"/>
     <remap from="image" to="$(var image)"/>
   </node>
 </launch>

@@ -41,6 +41,7 @@ class Detection2D:
     header: object
     results: list
     bbox: BoundingBox2D = field(default_factory=BoundingBox2D)
+    id: str = ""
 
 
 def plain(message):
