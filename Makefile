@@ -7,7 +7,7 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross wheel gstreamer demo test-tools test test-all bench bench-arm bench-gpu clean
+.PHONY: all tools cross wheel gstreamer demo demo-tracking test-tools test test-all bench bench-arm bench-gpu clean
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -80,6 +80,10 @@ demo: all $(DEMO)/resnet50.onnx
 	@$(SETUP)/packages $(VULKAN_PACKAGES)
 	@echo "==> Classifying again, on Vulkan. Without a GPU this runs on a software driver, which can take half a minute"
 	@$(RUN) $(CLASSIFY) --backend vulkan --cache $(DEMO)/cache || [ $$? = 4 ]
+
+demo-tracking: all $(DEMO)/resnet50.onnx
+	@$(SETUP)/python tools/demo/requirements.txt tools/demo/animate.py $(BUILD)/tern $(DEMO)/detr.onnx \
+	    $(DEMO)/scene.png $(DEMO)/tracking.gif
 
 $(DEMO)/resnet50.onnx: tools/demo/prepare.py tools/demo/network.py
 	@$(SETUP)/python tools/demo/requirements.txt tools/demo/prepare.py $(DEMO)
