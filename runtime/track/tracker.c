@@ -212,6 +212,14 @@ static bool is_out_of_bounds(const tern_tracked_object *object) {
     return false;
 }
 
+/* A camera may be slower than the tracker's memory. So an object that the last frame had is kept for this one, unless
+ * this one is unusually late. */
+static bool has_expired(const tern_tracker *t, const tern_tracked_object *object, double seconds) {
+    double unseen = seconds - object->last_seen;
+    bool is_due = object->was_just_seen && unseen <= 2 * t->interval;
+    return unseen > t->options.memory_seconds && !is_due;
+}
+
 static void predict(tern_tracker *t, const tern_sighting *sighting) {
     for (int i = t->object_count - 1; i >= 0; i--) {
         tern_tracked_object *object = &t->objects[i];
@@ -225,7 +233,7 @@ static void predict(tern_tracker *t, const tern_sighting *sighting) {
         if (sighting->camera_motion) {
             tern_motion_follow_camera(&object->motion, sighting->camera_motion);
         }
-        if (sighting->seconds - object->last_seen > t->options.memory_seconds || is_out_of_bounds(object)) {
+        if (has_expired(t, object, sighting->seconds) || is_out_of_bounds(object)) {
             forget(t, i);
         } else {
             tern_motion_box(&object->motion, object->shown.box);
@@ -340,6 +348,7 @@ tern_status tern_tracker_update(tern_tracker *tracker, const tern_sighting *sigh
     tern_match_boxes(tracker, sighting);
     correct(tracker, sighting);
     start_tracks(tracker, sighting);
+    tracker->interval = tracker->has_started ? sighting->seconds - tracker->seconds : INFINITY;
     tracker->has_started = true;
     tracker->seconds = sighting->seconds;
     list_tracks(tracker);

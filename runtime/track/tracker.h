@@ -27,7 +27,8 @@ struct tern_tracker {
     int track_count;
 
     bool has_started;
-    double seconds; /* Of the last frame. */
+    double seconds;  /* Of the last frame. */
+    double interval; /* Between the last two; or infinite. */
     int64_t last_id;
     bool overflowed;
 

@@ -126,6 +126,16 @@ Test(track, a_box_that_clears_its_own_width_in_a_frame_is_followed) {
     }
 }
 
+Test(track, a_slow_camera_is_followed_but_a_pause_is_not) {
+    start((tern_tracker_options){0});
+    for (int frame = 0; frame < 4; frame++) {
+        see_one(1.5 * frame, box_at(frame, 0.9F));
+        cr_assert_eq(id_of(0), 1, "at frame %d", frame);
+    }
+    see_one(60, box_at(4, 0.9F));
+    cr_assert_eq(track_count, 0);
+}
+
 static int64_t id_after_hiding(tern_tracker_options options, double hidden_seconds) {
     start(options);
     for (int frame = 0; frame <= 30; frame++) {

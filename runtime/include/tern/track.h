@@ -26,8 +26,10 @@ typedef struct tern_tracker_options {
     int embedding_size; /* The numbers in an embedding, or 0 if frames bring none. */
     /* What a box must score to start a track. One that scores less can only keep a track going. 0 is 0.4. */
     float strong_score;
-    float memory_seconds; /* How long an object may go unseen and keep its id. 0 is 1. */
-    bool class_agnostic;  /* Whether an object may change its class. */
+    /* How long an object may go unseen and keep its id. 0 is 1. If frames are further apart, it lasts until the next.
+     */
+    float memory_seconds;
+    bool class_agnostic; /* Whether an object may change its class. */
 } tern_tracker_options;
 
 /* On failure *tracker is NULL. `options` may be NULL. */
