@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 EXTRAS = {
     "draw": ["pillow>=10.1"],
     "quantize": ["onnx>=1.16", "onnxruntime>=1.19", "pillow>=10.1", "tqdm"],
-    "evaluate": ["pillow>=10.1", "pycocotools", "tqdm"],
+    "evaluate": ["pillow>=10.1", "pycocotools", "pyyaml", "tqdm"],
 }
 ENTRY_POINTS = """[console_scripts]
 tern-quantize = tern_runtime.quantize:main

@@ -73,6 +73,27 @@ def test_yolos_labels(run):
         assert "line 2 of" in message and "2.txt" in message and cause in message
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("data.yaml", "nc: 1\nnames: ['red']"), ("val/labels/classes.txt", "red\r\n")]
+)
+def test_yolos_classes_are_matched_by_name_and_key_points_are_passed_over(run, name, text):
+    Path("set/val/labels").mkdir(parents=True)
+    Path("set", name).write_text(text)
+    for number, (left, labelled) in enumerate(SQUARES):
+        save_photo(f"set/val/images/{number}.png", red_square(left))
+        Path(f"set/val/labels/{number}.txt").write_text(f"0 {(labelled + 8) / 64} {28 / 64} 0.25 0.25 0.9 0.9")
+    expect_three_exact_and_one_near(json.loads(run("tern-evaluate", red_follower(key_points=True), "set", "--json")))
+    save_photo("set/train/images/0.png", red_square(0))
+    assert "just one" in run("tern-evaluate", red_follower(), "set", status=1)
+
+
+@pytest.mark.parametrize(("folders", "cause"), [(["train", "val", "test"], "just one"), (["1", "2", "3"], "from 0")])
+def test_folders_that_only_look_like_the_classes(run, folders, cause):
+    for folder in folders:
+        save_photo(f"set/{folder}/0.png", red_square(0))
+    assert cause in run("tern-evaluate", colour_classifier(), "set", status=1)
+
+
 def test_cocos_annotations(run):
     def write(*categories):
         data = {"categories": [{"id": number, "name": name} for number, name in categories]}

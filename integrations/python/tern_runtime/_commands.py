@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -53,7 +54,15 @@ def is_hidden(path: Path) -> bool:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    paths = sorted(folder.rglob("*"))
+    paths: list[Path] = []
+    visited = set()
+    for place, folders, names in os.walk(folder, followlinks=True):  # Data sets are often put together from links.
+        if os.path.realpath(place) in visited:
+            folders.clear()
+            continue
+        visited.add(os.path.realpath(place))
+        paths += [Path(place, name) for name in names]
+    paths.sort()
     return [path for path in paths if path.suffix.lower() in PHOTO_ENDINGS and not is_hidden(path.relative_to(folder))]
 
 

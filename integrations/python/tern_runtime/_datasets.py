@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ._commands import is_hidden, photos_in
+
+SPLITS = {"train", "val", "valid", "validation", "test"}
 
 
 @dataclass
@@ -33,6 +36,10 @@ class Photo:
 # ---- Numbering classes ----
 
 
+def say_assumption(text: str) -> None:
+    print(f"tern-evaluate: note: {text}", file=sys.stderr)
+
+
 def simplified(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
@@ -50,6 +57,7 @@ def number_classes(names: Sequence[str], labels: Mapping[int, str], class_count:
     if None not in numbers:
         return [number for number in numbers if number is not None]
     if len(names) == class_count and all(number in (None, place) for place, number in enumerate(numbers)):
+        say_assumption(f"classes are matched by their order, so {names[0]!r} is the model's {labels.get(0, 0)!r}")
         return list(range(class_count))
     raise ValueError(
         f"the data set's class {names[numbers.index(None)]!r} is not one of the model's, and its {len(names)} classes "
@@ -87,9 +95,13 @@ def parse_coco(data: Any, path: Path, folder: Path | None, labels: Mapping[int, 
     for each in data["annotations"]:
         photo = photos[each["image_id"]]
         width, height = photo.size or (1, 1)
+        if len(each["bbox"]) != 4:
+            raise ValueError(f"annotation {each.get('id')!r} of {str(path)!r} has no box of four numbers")
         left, top, across, down = each["bbox"]
         box = left / width, top / height, across / width, down / height
-        photo.objects.append(Truth(classes[each["category_id"]], box, bool(each.get("iscrowd")), each.get("area")))
+        photo.objects.append(
+            Truth(classes[each["category_id"]], box, int(each.get("iscrowd") or 0) != 0, each.get("area"))
+        )
     return list(photos.values())
 
 
@@ -113,14 +125,37 @@ def yolo_labels_of(photo: Path) -> Path:
     return Path(*parts)
 
 
-def parse_yolo_line(line: str, class_count: int) -> Truth:
-    """A class, and then a centre and a size, or else the points of an outline."""
+def read_yaml_names(path: Path) -> dict[int, str]:
+    import yaml
+
+    try:
+        names = yaml.safe_load(path.read_bytes()).get("names") or []
+        return {int(i): str(name) for i, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+    except (yaml.YAMLError, AttributeError, TypeError, ValueError) as problem:
+        raise ValueError(f"the names of the classes in {str(path)!r} cannot be read: {problem}") from None
+
+
+def find_yolo_names(photo: Path) -> dict[int, str]:
+    """They are beside the labels, or at the root of the data set, which is at most two folders above them."""
+    for folder in list(yolo_labels_of(photo).parents)[:3]:
+        for path in (folder / name for name in ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")):
+            if path.is_file() and path.suffix == ".yaml":
+                return read_yaml_names(path)
+            if path.is_file():
+                return dict(enumerate(line for line in path.read_text("utf-8-sig").splitlines() if line.strip()))
+    return {}
+
+
+def parse_yolo_line(line: str, class_count: int, key_point_count: int) -> Truth:
+    """A class, and then a centre and a size, perhaps with key points; or else the points of an outline."""
     class_index, *numbers = map(float, line.split())
+    if len(numbers) in (4 + 2 * key_point_count, 4 + 3 * key_point_count):
+        numbers = numbers[:4]
     if not class_index.is_integer() or not 0 <= class_index < (class_count or math.inf):
-        raise ValueError(f"the model has no class {class_index:g}")
+        raise ValueError(f"there is no class {class_index:g}")
     is_outline = len(numbers) >= 6 and len(numbers) % 2 == 0
     if not (len(numbers) == 4 or is_outline) or not all(-0.1 <= number <= 1.1 for number in numbers):
-        raise ValueError("it needs a class, and then a centre and a size or an outline, from 0 to 1")
+        raise ValueError("it needs a class, and then a centre and a size or an outline, from 0 to 1, and no key points")
     if is_outline:
         xs, ys = numbers[0::2], numbers[1::2]
         return Truth(int(class_index), (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)))
@@ -128,17 +163,30 @@ def parse_yolo_line(line: str, class_count: int) -> Truth:
     return Truth(int(class_index), (x - width / 2, y - height / 2, width, height))
 
 
-def read_yolo(folder: Path, class_count: int) -> list[Photo]:
+def read_yolo(folder: Path, labels: Mapping[int, str], class_count: int, key_point_count: int) -> list[Photo]:
     """A photo with no file of labels has nothing in it."""
     photos = [Photo(path) for path in photos_in(folder)]
+    splits = SPLITS.intersection(part.lower() for photo in photos for part in photo.path.relative_to(folder).parts)
+    if len(splits) > 1:
+        raise ValueError(f"{str(folder)!r} holds {sorted(splits)}; give the folder of the photos of just one")
+    names = find_yolo_names(photos[0].path)
+    if not names:
+        say_assumption(
+            "no classes.txt or data.yaml names the labels' classes, so their numbers are taken as the model's"
+        )
+    numbers = number_classes([names[index] for index in sorted(names)], labels, class_count)
     for photo in photos:
         path = yolo_labels_of(photo.path)
         text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
         for number, line in enumerate(text.splitlines(), 1):
             try:
-                photo.objects += [parse_yolo_line(line, class_count)] if line.strip() else []
+                photo.objects += (
+                    [parse_yolo_line(line, len(names) or class_count, key_point_count)] if line.strip() else []
+                )
             except ValueError as problem:
                 raise ValueError(f"line {number} of {str(path)!r} is not one of YOLO's labels: {problem}") from None
+        for truth in photo.objects if names else []:
+            truth.class_index = numbers[truth.class_index]
     return photos
 
 
@@ -152,9 +200,13 @@ def has_yolo_labels(folder: Path) -> bool:
 def read_class_folders(root: Path, labels: Mapping[int, str], class_count: int) -> list[tuple[Path, int]]:
     folders = [path for path in sorted(root.iterdir()) if path.is_dir() and not is_hidden(Path(path.name))]
     names = [folder.name for folder in folders]
-    are_numbers = all(name.isdecimal() and int(name) < class_count for name in names)
-    if are_numbers and any(number_by_name(name, labels) is None for name in names):
+    are_known = all(number_by_name(name, labels) is not None for name in names)
+    if not are_known and SPLITS.intersection(map(simplified, names)):
+        raise ValueError(f"{str(root)!r} holds {names}; give just one, which has a folder for each class")
+    if not are_known and all(name.isdecimal() for name in names):
         numbers = [int(name) for name in names]
+        if max(numbers) >= class_count:
+            raise ValueError(f"the model has no class {max(numbers)}, since it counts from 0; name them with --labels")
     else:
         numbers = number_classes(names, labels, class_count)
     return [(photo, number) for folder, number in zip(folders, numbers) for photo in photos_in(folder)]

@@ -86,17 +86,23 @@ def evaluate_detector(arguments: argparse.Namespace) -> dict[str, Any]:
         detector.overlap = MOST_OVERLAP if head.needs_nms else None
         class_count = head.class_count or len(detector.labels)
         if arguments.dataset.is_dir():
-            photos = read_yolo(arguments.dataset, class_count)
+            photos = read_yolo(arguments.dataset, detector.labels, class_count, head.key_point_count)
         else:
             photos = read_coco(arguments.dataset, arguments.images, detector.labels, class_count)
-        if not any(photo.objects for photo in photos):
+        if all(truth.is_crowd for photo in photos for truth in photo.objects):
             raise ValueError("the data set has no labelled object")
         figures = measure_boxes(detector, photos)
         return {**about_run(detector, len(photos)), **figures}
 
 
 def evaluate_classifier(arguments: argparse.Namespace) -> dict[str, Any]:
-    with open_classifier(arguments.model, arguments, labels=arguments.labels) as classify:
+    try:
+        classify = open_classifier(arguments.model, arguments, labels=arguments.labels)
+    except ValueError as problem:
+        raise ValueError(
+            f"no YOLO labels lie beside the photos or in `labels`, and as a classifier, {problem}"
+        ) from None
+    with classify:
         photos = read_class_folders(arguments.dataset, classify.labels, classify.class_count)
         if not photos:
             raise ValueError(

@@ -195,6 +195,8 @@ def quantize(arguments: argparse.Namespace) -> None:
     photos = find_photos(arguments.photos)
     if output.is_dir() or (output.exists() and any(map(output.samefile, [arguments.model, *photos]))):
         raise ValueError(f"the output {str(output)!r} is a folder, or one of the inputs; choose another name")
+    if not output.parent.is_dir():
+        raise ValueError(f"there is no folder {str(output.parent)!r} for the output")
     held_out = photos[2::3]
     for_calibration = [photo for index, photo in enumerate(photos) if index % 3 != 2]
 
