@@ -116,6 +116,9 @@ static tern_status load(tern_gst_detector *detector, tern_error *error) {
     if (settings->tracks && start_tracker(detector, head, error) != TERN_OK) {
         return error->status;
     }
+    if (settings->then_path && !head->second_stage.has_classes) {
+        return tern_gst_fail(error, "the second stage's first output is not a list of two or more scores");
+    }
     if (settings->then_path && tern_labels_load(detector->second_model, settings->then_labels_path,
                                                 head->second_stage.value_count, &detector->then_labels, error)) {
         return error->status;

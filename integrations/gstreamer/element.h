@@ -49,8 +49,9 @@ typedef struct tern_gst_detector {
     const float **embeddings;
     tern_gst_object *objects;
     int object_count;
-    double seconds;     /* The time of the frame that they are for. */
-    int frames_to_skip; /* Before the next run. */
+    double seconds;         /* The time of the frame that they are for. */
+    double tracker_seconds; /* Of its last update. */
+    int frames_to_skip;     /* Before the next run. */
 
     const void *imported[TERN_GST_IMPORTS];
     int import_count;

@@ -15,10 +15,15 @@ static tern_status read_second_stage(const tern_gst_detector *detector, tern_gst
 
 /* Leaves only the objects that have an id. */
 static tern_status track(tern_gst_detector *detector, float score, double seconds, tern_error *error) {
-    if (seconds <= detector->seconds) { /* As after a seek. */
+    const double least_step = 1e-3;    /* A source may repeat a timestamp. */
+    if (seconds < detector->seconds) { /* As after a seek. */
         tern_tracker_reset(detector->tracker);
+        detector->tracker_seconds = seconds;
+    } else {
+        detector->tracker_seconds = MAX(seconds, detector->tracker_seconds + least_step);
     }
-    tern_sighting sighting = {.seconds = seconds, .detections = detector->boxes, .count = detector->object_count};
+    tern_sighting sighting = {
+        .seconds = detector->tracker_seconds, .detections = detector->boxes, .count = detector->object_count};
     sighting.embeddings = detector->settings.reidentify_path ? detector->embeddings : NULL;
     if (tern_tracker_set_strong_score(detector->tracker, score, error) != TERN_OK ||
         tern_tracker_update(detector->tracker, &sighting, error) != TERN_OK) {
@@ -61,11 +66,21 @@ tern_status tern_gst_read_objects(tern_gst_detector *detector, float score, doub
 }
 
 void tern_gst_predict_objects(tern_gst_detector *detector, double seconds) {
-    for (tern_gst_object *object = detector->objects; object < detector->objects + detector->object_count; object++) {
+    const tern_frame_layout *layout = &detector->frame.layout;
+    const int count = detector->object_count;
+    detector->object_count = 0;
+    for (int i = 0; i < count; i++) {
+        tern_gst_object object = detector->objects[i];
+        float *box = object.detection.box;
         for (int edge = 0; edge < 4; edge++) {
-            object->detection.box[edge] += (float)(object->velocity[edge % 2] * (seconds - detector->seconds));
+            box[edge] += (float)(object.velocity[edge % 2] * (seconds - detector->seconds));
         }
-        object->number = -1;
+        object.number = -1;
+        bool is_in_view = box[2] > 0 && box[3] > 0 && box[0] < (float)layout->width && box[1] < (float)layout->height;
+        if (is_in_view) {
+            detector->objects[detector->object_count] = object;
+            detector->object_count++;
+        }
     }
     detector->seconds = seconds;
 }

@@ -252,11 +252,12 @@ static void assemble(tern_graph *graph, const tern_model *model, const tern_engi
         names[count + i] = options->states[i].source;
     }
 
+    const tern_engine_options *own_options = tern_options_for_first_stage(job, model, options);
     assembly *a = &(assembly){graph,
                               model,
                               options,
                               options->vision ? options->vision : &no_vision,
-                              .importer = tern_onnx_begin(graph, model, options, names, count + states),
+                              .importer = tern_onnx_begin(graph, model, own_options, names, count + states),
                               .inputs = TERN_NEW(job, tern_value *, model->input_count),
                               .is_size = TERN_NEW(job, bool, model->input_count),
                               .stored = TERN_NEW(job, tern_value *, states)};

@@ -14,9 +14,6 @@ static void classify(tern_second_result *result, bool gives_probabilities) {
         least = fmin(least, values[i]);
         best = values[i] > values[best] ? i : best;
     }
-    if (!isfinite(sum)) {
-        return;
-    }
     result->class_index = best;
     bool look_like_probabilities = least >= 0 && fabs(sum - 1) < 0.01;
     if (gives_probabilities || look_like_probabilities) {
@@ -52,12 +49,16 @@ tern_status tern_engine_second_result(const tern_engine *engine, int row, int de
         if (positions[slot] == detection) {
             found.values = values + (int64_t)slot * stage->value_count;
             found.count = stage->value_count;
-            classify(&found, stage->gives_probabilities);
         }
     }
-    if (found.values && found.class_index < 0) {
-        return tern_fail(error, TERN_WRONG_RESULT, "the second stage gave an infinity or a NaN for detection %d",
-                         detection);
+    for (int i = 0; i < found.count; i++) {
+        if (!isfinite(found.values[i])) {
+            return tern_fail(error, TERN_WRONG_RESULT, "the second stage gave an infinity or a NaN for detection %d",
+                             detection);
+        }
+    }
+    if (found.values && stage->has_classes) {
+        classify(&found, stage->gives_probabilities);
     }
     *result = found;
     return TERN_OK;

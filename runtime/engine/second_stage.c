@@ -20,7 +20,8 @@ enum { USUAL_MOST_BOXES = 8 };
 
 typedef struct stage {
     tern_head_source *detector;
-    tern_second_stage asked; /* With the defaults filled in. */
+    tern_engine_options options; /* Only what the caller's say of this model. */
+    tern_second_stage asked;     /* With the defaults filled in. */
     const tern_description *description;
     int slot_count;        /* Of all images together. */
     int group_size;        /* 1, or `slot_count`. */
@@ -57,6 +58,34 @@ static tern_second_stage checked_request(const tern_head_source *detector, tern_
     return asked;
 }
 
+/* Leaves out of `fp32_nodes` those that are only the other model's. Without another, it keeps only this one's. */
+static void keep_own_nodes(tern_job *job, tern_engine_options *options, const tern_model *own,
+                           const tern_model *other) {
+    const char **names = TERN_NEW(job, const char *, options->fp32_node_count);
+    int count = 0;
+    for (int i = 0; i < options->fp32_node_count; i++) {
+        const char *name = options->fp32_nodes[i];
+        if (tern_onnx_has_node(own, name) || (other && !tern_onnx_has_node(other, name))) {
+            names[count] = name;
+            count++;
+        }
+    }
+    options->fp32_nodes = names;
+    options->fp32_node_count = count;
+}
+
+const tern_engine_options *tern_options_for_first_stage(tern_job *job, const tern_model *model,
+                                                        const tern_engine_options *options) {
+    const tern_second_stage *second = options->vision ? options->vision->second_stage : NULL;
+    if (!second || !second->model) {
+        return options;
+    }
+    tern_engine_options *own = TERN_NEW(job, tern_engine_options, 1);
+    *own = *options;
+    keep_own_nodes(job, own, model, second->model);
+    return own;
+}
+
 /* Starts an import for a group of so many crops. */
 static tern_importer *begin_import(const stage *s, tern_graph *graph, int crops) {
     const tern_model *model = s->asked.model;
@@ -64,8 +93,9 @@ static tern_importer *begin_import(const stage *s, tern_graph *graph, int crops)
         .layout_count = crops, .model_width = s->asked.model_width, .model_height = s->asked.model_height};
     tern_vision *vision = TERN_NEW(graph->job, tern_vision, 1);
     *vision = (tern_vision){.frames = &frames, .frame_count = 1};
-    const tern_engine_options *options =
-        tern_complete_options(graph->job, model, s->description, &(tern_engine_options){.vision = vision});
+    tern_engine_options given = s->options;
+    given.vision = vision;
+    const tern_engine_options *options = tern_complete_options(graph->job, model, s->description, &given);
     *vision = (tern_vision){0}; /* The importer keeps the options, which must not point to this function's frames. */
     return tern_onnx_begin(graph, model, options, model->outputs, model->output_count);
 }
@@ -74,22 +104,43 @@ static bool has_row_for_each(const tern_value *output, int crops) {
     return tern_rank(output) > 0 && tern_dim(output, 0) == crops;
 }
 
-/* Stops the job unless the model gives a row for each crop of a batch. An export may leave its batch open, and yet
- * reshape to a batch of 1. */
-static void try_batch(tern_job *job, void *context) {
-    const stage *s = context;
+/* Imports the model by itself, and stops the job unless it gives a row for each crop. An export may leave its batch
+ * open, and yet reshape to a batch of 1. */
+static const tern_graph *import_alone(tern_job *job, const stage *s, int crops) {
     const tern_model *model = s->asked.model;
     tern_graph *graph = tern_graph_create(job, tern_reference_evaluate);
-    tern_importer *importer = begin_import(s, graph, s->slot_count);
+    tern_importer *importer = begin_import(s, graph, crops);
     tern_shape shape = tern_onnx_input_shape(importer, 0);
     tern_value *input = tern_graph_input(graph, "", model->inputs->type, &shape);
     tern_value **outputs = TERN_NEW(job, tern_value *, model->output_count);
     tern_onnx_import(importer, &input, outputs);
     for (int i = 0; i < model->output_count; i++) {
-        if (!has_row_for_each(input, s->slot_count) || !has_row_for_each(outputs[i], s->slot_count)) {
+        if (!has_row_for_each(input, crops) || !has_row_for_each(outputs[i], crops)) {
             tern_refuse(job, "it takes no such batch");
         }
     }
+    return graph;
+}
+
+/* Whether a node works along an axis of this size, or has summed one away. */
+static bool mixes_rows(const tern_node *node, int rows) {
+    bool is_softmax_of_rows =
+        node->op == TERN_OP_SOFTMAX && tern_dim(node->inputs[0], node->params.softmax.axis) == rows;
+    return is_softmax_of_rows || tern_elements(node->outputs[0]) % rows != 0;
+}
+
+/* Stops the job unless a batch gives what its crops would one by one. It would not if the model divides by the norm of
+ * a whole tensor, or quantises dynamically. A prime number of rows, which no layer has by chance, shows that. */
+static void try_batch(tern_job *job, void *context) {
+    enum { PRIME_ROWS = 37 };
+    const stage *s = context;
+    const tern_graph *graph = import_alone(job, s, PRIME_ROWS);
+    for (int i = 0; i < graph->node_count; i++) {
+        if (mixes_rows(graph->nodes[i], PRIME_ROWS)) {
+            tern_refuse(job, "it mixes the rows of a batch");
+        }
+    }
+    import_alone(job, s, s->slot_count);
 }
 
 static int choose_group_size(stage *s, const tern_engine_options *options) {
@@ -201,6 +252,9 @@ static void describe(stage *s, tern_value *const *outputs) {
                                      .height = (int)s->head.height,
                                      .preparation = preparation_for(s, 0),
                                      .preparation_basis = s->head.info.preparation_basis};
+    for (int axis = s->group_size > 1 ? 1 : 0; axis < tern_rank(outputs[0]); axis++) {
+        info->has_classes |= info->value_count > 1 && tern_dim(outputs[0], axis) == info->value_count;
+    }
     tern_head_source traced = s->head;
     traced.outputs = outputs;
     tern_identify_head(&traced);
@@ -213,6 +267,8 @@ static void add_stage(tern_head_source *detector, const tern_engine_options *opt
     stage *s = &(stage){detector, .asked = checked_request(detector, *options->vision->second_stage)};
     const tern_model *model = s->asked.model;
     s->description = tern_read_description(graph->job, tern_model_metadata(model, TERN_DESCRIPTION_KEY));
+    s->options = (tern_engine_options){.fp32_nodes = options->fp32_nodes, .fp32_node_count = options->fp32_node_count};
+    keep_own_nodes(graph->job, &s->options, model, NULL);
     s->slot_count = (int)detector->batch * s->asked.most_boxes;
     s->group_size = choose_group_size(s, options);
     s->head = (tern_head_source){graph, &no_head, .names = model->outputs, .output_count = model->output_count};

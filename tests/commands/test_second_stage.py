@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from conftest import BACKEND
 from detectors import FOUND, yolov8
-from models import floats, ints, model, node, noise
+from models import ints, model, node, noise
 from onnx import TensorProto, helper
 from PIL import Image
 
@@ -57,11 +57,13 @@ def assert_as_by_hand(tern, picture, found, *options):
 
 
 SOFTMAX = [node("Softmax", ["logits"], ["y"])]
+WHOLE_NORM = [node("ReduceL2", ["logits"], ["norm"]), node("Div", ["logits", "norm"], ["y"])]
 KINDS = {
     "a batch of 1": {},
     "an open batch": {"batch": "open"},
     "an open batch that is reshaped to 1": {"batch": "open", "rows": 1},
     "channels last": {"batch": "open", "channels_last": True},
+    "a norm of the whole batch": {"batch": "open", "ending": WHOLE_NORM},
     "its own softmax and names": {"ending": SOFTMAX, "names": str(dict(enumerate("abcde")))},
 }
 
@@ -104,6 +106,18 @@ def test_the_weights_are_packed_once_and_a_gpu_takes_all_crops_together(tern):
     assert plan(16, "--board", "jetson-orin")[1] == 1
 
 
+def test_a_node_of_either_model_may_be_kept_in_fp32(tern):
+    def type_of_maps(*options):
+        arguments = [tern.save(yolov8()), "--frame", "nv12:320x240", "--then", tern.save(classifier(), "second.onnx")]
+        planned = json.loads(
+            tern("plan", *arguments, "--board", "jetson-orin", "--precision", "fp16", "--json", *options)
+        )
+        return {step["type"] for step in planned["steps"] if step["name"] == "maps"}
+
+    assert type_of_maps("--fp32", "t0.0") == {"float16"}
+    assert type_of_maps("--fp32", "maps") == {"float32"}
+
+
 def test_an_empty_slot_raises_no_flag(tern, picture, detect):
     """A run checks these integers for overflow, so it must not skip them and check junk."""
     ending = [
@@ -123,5 +137,7 @@ def test_what_cannot_be_a_second_stage_is_refused(tern, detect):
     assert "scores or an embedding" in detect(classifier(ending=[node("ArgMax", ["logits"], ["y"], axis=1)]), status=3)
     assert "in the second stage" in detect(classifier(ending=[node("Nonsense", ["logits"], ["y"])]), status=3)
     assert "class 3, which the detector lacks" in detect(classifier(), "--then-classes", 3, status=2)
-    endless = model([node("Div", ["x", "zero"], ["y"])], {"x": noise(1, 3, 4, 4)}, {"zero": floats(0)})
+    for ending in node("Identity", ["maps"], ["y"]), node("ReduceMax", ["logits"], ["y"], axes=[1]):
+        assert "not a list of two or more scores" in detect(classifier(ending=[ending]), status=3)
+    endless = classifier(ending=[node("Sub", ["logits"] * 2, ["zero"]), node("Div", ["logits", "zero"], ["y"])])
     assert "an infinity or a NaN for detection 0" in detect(endless, status=1)

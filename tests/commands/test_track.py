@@ -72,6 +72,15 @@ def test_a_bad_line_is_refused_by_its_number(tern, track, line, cause):
     assert tern.printed("track", "--detections", tern.folder / "det.txt") == ""
 
 
+def test_a_short_gap_was_dropped_and_a_long_one_was_empty(track):
+    def last_line(*boxes):
+        return track("".join(f"{frame},-1,{left},0,40,80,1\n" for frame, left in boxes)).splitlines()[-1]
+
+    assert last_line((1, 0), (2, 0), (5, 900), (8, 905)).startswith("8,2,")
+    assert last_line((10, 0), (20, 900), (30, 905)).startswith("30,2,")
+    assert last_line((1, 0), (2, 0), (27, 140)).startswith("2,1,")
+
+
 def test_the_rate_and_the_memory_decide_who_is_forgotten(track):
     text = "1,-1,0,0,9,9,1\n60,-1,0,0,9,9,1\n61,-1,0,0,9,9,1\n"
     assert track(text).splitlines()[-1].startswith("61,2,")

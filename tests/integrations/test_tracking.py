@@ -50,6 +50,8 @@ def test_a_weak_box_goes_on_but_starts_no_track(tern):
     detector = tern.Detector(redness_detector(), score=0.5)
     frames = [np.full((64, 64, 3), level, np.uint8) for level in (50, 255, 255, 50)]
     assert [[found.id for found in detector.track(frame)] for frame in frames] == [[], [], [1], [1]]
+    detector.tracker = tern.Tracker(score=0.1)
+    assert [found.id for found in detector.track(frames[0])] == [1]
 
 
 def test_a_tracker_takes_any_boxes(tern):

@@ -6,6 +6,7 @@
 #include "common/output.h"
 #include "common/process.h"
 #include "report.h"
+#include "then.h"
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,7 @@
 static void start_engine(camera *c, const arguments *args) {
     tern_error error;
     c->l = load_for_frames(args, c->layout, c->usual);
+    check_second_stage(args, &c->l);
     const tern_tensor_info *unfed = find_unfed_input(&c->l);
     if (unfed) {
         quit(EXIT_MODEL_REFUSED,

@@ -93,6 +93,7 @@ tern_status find_vision(const arguments *args, const tern_model *model, int inpu
     tern_frame_input frame = {.name = image->name, .layouts = &layout};
     arguments with_frames = *args;
     with_frames.engine.vision = &(tern_vision){.frames = &frame, .frame_count = 1, .head = args->head};
+    with_frames.engine.fp32_node_count = 0; /* They do not change the head, and may be a second stage's. */
     TERN_TRY(find_head(&with_frames, model, head, error));
 
     /* The preparation starts as the model's own. A preset replaces it whole. So does the command's usual one, if the

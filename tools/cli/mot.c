@@ -62,7 +62,7 @@ static void read_fields(const reader *r, const char *text, double *fields) {
             refuse(r, format_text("has %d fields, but a box needs frame, id, left, top, width, height and score", i));
         }
         if (end == text || !(is_separated || *after == '\0') || !isfinite(fields[i])) {
-            refuse(r, format_text("has no number for its %s", names[i]));
+            refuse(r, format_text("has no number for its %s, at '%.20s'", names[i], text));
         }
         text = *after == ',' ? after + 1 : after;
     }

@@ -43,19 +43,31 @@ static void warn_once_of_room(const loaded *l) {
     has_warned = true;
 }
 
+tern_second_result read_second_result(const loaded *l, int number, int class_index, bool matters) {
+    tern_second_result result;
+    check(tern_engine_second_result(l->engine, 0, number, &result, &error), &error);
+    if (!result.values && matters && is_wanted(class_index)) {
+        warn_once_of_room(l);
+    }
+    return result;
+}
+
+void check_second_stage(const arguments *args, const loaded *l) {
+    const tern_second_stage_info *info = &l->head.second_stage;
+    if (!args->then || args->reidentifies || names) {
+        return;
+    }
+    if (!info->has_classes) {
+        quit(EXIT_MODEL_REFUSED, "model refused: the second stage's first output is not a list of two or more scores");
+    }
+    check(tern_labels_load(stage.model, args->then_labels, info->value_count, &names, &error), &error);
+}
+
 second_opinion read_second_opinion(const arguments *args, const loaded *l, int number, int class_index) {
     if (!args->then || args->reidentifies) {
         return (second_opinion){0};
     }
-    if (!names) {
-        int classes = l->head.second_stage.value_count;
-        check(tern_labels_load(stage.model, args->then_labels, classes, &names, &error), &error);
-    }
-    tern_second_result result;
-    check(tern_engine_second_result(l->engine, 0, number, &result, &error), &error);
-    if (!result.values && is_wanted(class_index)) {
-        warn_once_of_room(l);
-    }
+    tern_second_result result = read_second_result(l, number, class_index, true);
     return (second_opinion){result.class_index, result.score, .is_present = result.values != NULL};
 }
 

@@ -7,6 +7,12 @@
 /* NULL if there is none. It loads the model once, and keeps it. */
 const tern_second_stage *second_stage_of(const arguments *args);
 
+/* Quits unless the engine's second stage, if --then gave it one, is a classifier that the labels fit. */
+void check_second_stage(const arguments *args, const loaded *l);
+
+/* Warns, once, if a box that `matters` had no crop for want of room. */
+tern_second_result read_second_result(const loaded *l, int number, int class_index, bool matters);
+
 /* What --then's classifier said of a box. It is absent if the box had no crop, or there is no classifier. */
 typedef struct second_opinion {
     int class_index;

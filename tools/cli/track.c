@@ -19,9 +19,7 @@ static void start_tracker(const arguments *args, int most_boxes, int embedding_s
                                     .memory_seconds = args->forget,
                                     .class_agnostic = args->head.class_agnostic};
     check(tern_tracker_create(&options, &tracker, &error), &error);
-    if (args->score >= 0) {
-        check(tern_tracker_set_strong_score(tracker, args->score, &error), &error);
-    }
+    check(tern_tracker_set_strong_score(tracker, args->strong_score, &error), &error);
 }
 
 static const tern_track *update(const arguments *args, int64_t frame, tern_sighting sighting, int *count) {
@@ -69,22 +67,42 @@ static void track_frame_of_file(const arguments *args, int64_t frame, const tern
     }
 }
 
-/* The whole file is read first, so that a bad line leaves no half of a result. A frame that the file lacks was dropped,
- * for all that the tracker knows. */
+/* The least step from one of the file's frames to the next. */
+static int64_t frame_step(const mot_box *boxes, const mot_box *end) {
+    int64_t step = INT32_MAX;
+    for (const mot_box *box = boxes; box + 1 < end; box++) {
+        step = box[1].frame > box->frame ? tern_min(step, box[1].frame - box->frame) : step;
+    }
+    return step;
+}
+
+/* The whole file is read first, so that a bad line leaves no half of a result.
+ *
+ * The text cannot tell a frame that was dropped from one with nothing in it. A short gap is taken as the first, and a
+ * long one as the second. */
 static void track_file(const arguments *args) {
     size_t total;
     mot_box *boxes = read_mot(args->detections, &total);
     const mot_box *end = boxes + total;
     int most = most_in_a_frame(args, boxes, end);
     tern_detection *detections = allocate((size_t)most, sizeof *detections);
+    enum { MOST_DROPPED_STEPS = 4 };
+    const int64_t step = frame_step(boxes, end);
     start_tracker(args, most, 0);
+    if (total == 0) {
+        fputs("tern: warning: the file of detections has no boxes\n", stderr);
+    }
     for (const mot_box *first = boxes; first < end;) {
         size_t count = count_in_frame(first, end);
         for (size_t i = 0; i < count; i++) {
             detections[i] = first[i].detection;
         }
         track_frame_of_file(args, first->frame, detections, count);
-        first += count;
+        const mot_box *next = first + count;
+        if (next < end && next->frame - first->frame > MOST_DROPPED_STEPS * step) {
+            track_frame_of_file(args, first->frame + step, NULL, 0);
+        }
+        first = next;
     }
     free(detections);
     free(boxes);
@@ -117,9 +135,8 @@ static const tern_track *track_frame(const camera *c, const arguments *args, int
     tern_sighting sighting = {.detections = boxes, .embeddings = embeddings};
     check(tern_engine_detections(c->l.engine, 0, boxes, most, &sighting.count, &error), &error);
     for (int i = 0; i < sighting.count && embeddings; i++) {
-        tern_second_result result;
-        check(tern_engine_second_result(c->l.engine, 0, i, &result, &error), &error);
-        embeddings[i] = result.values;
+        bool is_strong = boxes[i].score >= args->strong_score;
+        embeddings[i] = read_second_result(&c->l, i, boxes[i].class_index, is_strong).values;
     }
     if (tern_engine_overflowed(c->l.engine)) {
         fprintf(stderr, "tern: warning: frame %lld overflowed, so its worst boxes were dropped; raise %s\n",
@@ -160,9 +177,9 @@ static void track_frames(const arguments *args) {
     if (args->output) {
         open_canvas_output(args);
     }
-    /* --score is what starts a track. Weaker boxes must reach the tracker too. */
+    /* Weaker boxes must reach the tracker too. */
     arguments for_detector = *args;
-    for_detector.score = args->score < 0 ? TERN_WEAKEST_TRACKED_SCORE : fminf(args->score, TERN_WEAKEST_TRACKED_SCORE);
+    for_detector.score = fminf(args->strong_score, TERN_WEAKEST_TRACKED_SCORE);
     camera c = open_camera(&for_detector, NULL);
     if (c.l.head.max_detections == 0) {
         quit(EXIT_BAD_USAGE, "this model gives a map, and no boxes to track; use 'tern detect'");

@@ -423,6 +423,8 @@ static void apply_option(arguments *args, option_id id, const char *value) {
         args->then_labels = value;
         break;
     case STRONG_SCORE:
+        args->strong_score = read_fraction(id, value, true);
+        break;
     case SCORE:
         args->score = read_fraction(id, value, true);
         break;
@@ -608,6 +610,7 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
                       .mean = {NAN},
                       .score = -1,
                       .overlap = -1,
+                      .strong_score = 0.4F,
                       .rate = 30};
     struct option known[OPTION_COUNT + 1] = {0};
     for (int i = 0, count = 0; i < OPTION_COUNT; i++) {
@@ -648,6 +651,12 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
     }
     if (!args.then && (args.then_labels || args.second_stage.most_boxes || args.second_stage.classes)) {
         quit(EXIT_BAD_USAGE, "--then-boxes, --then-classes and --then-labels go with a second stage; give --then");
+    }
+    if (args.reidentifies && args.then_labels) {
+        quit(EXIT_BAD_USAGE, "a re-identifier has no classes, so --then-labels does not go with --reidentify");
+    }
+    if (args.then && !(cmd->bit & WITH_BOXES) && !args.frame.width && args.input_count == 0) {
+        quit(EXIT_BAD_USAGE, "a second stage crops frames, so give their format and size, as in --frame nv12:1280x720");
     }
     /* A command takes one operand if its usage is not empty, and the operand is optional if that starts with '['. One
      * that takes pictures has a model and at least one picture. */

@@ -82,8 +82,9 @@ typedef struct arguments {
     bool reidentifies;              /* Whether that gives embeddings, and not classes. */
 
     const char *detections;
-    float rate;   /* In frames a second. */
-    float forget; /* In seconds. */
+    float strong_score; /* That starts a track. */
+    float rate;         /* In frames a second. */
+    float forget;       /* In seconds. */
 } arguments;
 
 typedef struct command {

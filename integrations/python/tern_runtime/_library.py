@@ -248,6 +248,7 @@ class SecondStageInfo(Structure):
         ("preparation", Preparation),
         ("preparation_basis", c_int),
         ("gives_probabilities", c_bool),
+        ("has_classes", c_bool),
     )
 
 

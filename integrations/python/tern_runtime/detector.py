@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Sequence
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p, pointer
 from dataclasses import dataclass
@@ -86,6 +87,9 @@ class Detector(FramedSession):
         self._second_model = c_void_p()
         if then and reidentify:
             raise ValueError("there may be only one second stage; give then or reidentify")
+        if (then_labels and not then) or (len(then_classes) and not (then or reidentify)):
+            raise ValueError("then_labels and then_classes go with a second stage; give then")
+        self._then_classes = set(then_classes)
         if head not in HEADS:
             raise ValueError(f"head must be one of {list(HEADS)}, not {head!r}")
         if max_boxes is not None and not 0 < max_boxes < 2**31:
@@ -102,11 +106,14 @@ class Detector(FramedSession):
             raise ValueError("this model gives a map of classes or depths, not boxes; run it with an Engine")
         self.labels = self._read_labels(self._model, labels, found.class_count)
 
+        if then and not found.second_stage.has_classes:
+            raise ValueError("the second stage's first output is not a list of two or more scores")
         value_count = found.second_stage.value_count
         self._then_labels = self._read_labels(self._second_model, then_labels, value_count) if then else {}
         self._embedding_size = value_count if reidentify else 0
         self._tracker_capacity = min(max(2 * found.max_detections, 512), MOST_TRACKS)
         self._tracker: Tracker | None = None
+        self._owns_tracker = True
         self._trails: dict[int, tuple[tuple[float, float], ...]] = {}
 
     def _add_second_stage(self, path: str | os.PathLike[str], most_boxes: int, classes: Sequence[int]) -> None:
@@ -166,6 +173,8 @@ class Detector(FramedSession):
         elif said.values:
             label = self._then_labels.get(said.class_index, f"class {said.class_index}")
             result.then = Guess(said.class_index, said.score, label)
+        elif result.score >= self._score and result.class_index in (self._then_classes or [result.class_index]):
+            warnings.warn("some boxes had no second stage; raise then_boxes", RuntimeWarning, stacklevel=1)
 
     def _detect(self, picture: NDArray[np.uint8], pixels: str, score: float) -> list[Detection]:
         height, width = size_of(picture, pixels)
@@ -193,7 +202,7 @@ class Detector(FramedSession):
 
     @property
     def tracker(self) -> Tracker:
-        """The one that track() uses. Set your own for other options."""
+        """The one that track() uses. Set your own for other options, and for a `score` of its own."""
         if self._tracker is None:
             self._tracker = Tracker(capacity=self._tracker_capacity, embedding_size=self._embedding_size)
         return self._tracker
@@ -201,10 +210,12 @@ class Detector(FramedSession):
     @tracker.setter
     def tracker(self, tracker: Tracker) -> None:
         self._tracker = tracker
+        self._owns_tracker = False
         self._trails = {}
 
     def _follow(self, found: list[Detection], seconds: float, camera_motion: Any) -> list[Detection]:
-        self.tracker.score = self._score
+        if self._owns_tracker:
+            self.tracker.score = self._score
         rows = [(*each.box, each.score, each.class_index) for each in found]
         embeddings = [each.embedding for each in found] if self._embedding_size else None
         tracks = self.tracker.update(rows, seconds, embeddings, camera_motion)

@@ -188,6 +188,7 @@ typedef struct tern_second_stage_info {
     tern_preparation preparation;
     tern_basis preparation_basis;
     bool gives_probabilities;
+    bool has_classes; /* Whether that output is a list of two or more values, which may be read as classes. */
 } tern_second_stage_info;
 
 /* What a model was found to be. */
@@ -310,7 +311,7 @@ typedef struct tern_second_result {
      * NULL if the box had no crop, since it is of another class or not among the best. */
     const float *values;
     int count;
-    int class_index; /* Of the largest value; or -1. */
+    int class_index; /* Of the largest value; or -1, with no crop or no `has_classes`. */
     float score;     /* That class's probability, after a softmax if the model has none. */
 } tern_second_result;
 

@@ -64,14 +64,21 @@ static _Noreturn void refuse_output(tern_job *job, const onnx_graph *graph, cons
     tern_stop(job, status, "the model has no tensor '%s' to give as an output", name);
 }
 
-static void require_node(tern_job *job, const onnx_graph *graph, const char *name) {
+bool tern_onnx_has_node(const tern_model *model, const char *name) {
+    const onnx_graph *graph = &model->graph;
     for (const onnx_node *node = graph->nodes; name && node < graph->nodes + graph->node_count; node++) {
         if (strcmp(node->name, name) == 0) {
-            return;
+            return true;
         }
     }
-    tern_stop(job, TERN_INVALID_ARGUMENT, "the model has no node '%s' to keep in FP32; `tern plan` lists their names",
-              name ? name : "");
+    return false;
+}
+
+static void require_node(tern_job *job, const tern_model *model, const char *name) {
+    if (!tern_onnx_has_node(model, name)) {
+        tern_stop(job, TERN_INVALID_ARGUMENT,
+                  "the model has no node '%s' to keep in FP32; `tern plan` lists their names", name ? name : "");
+    }
 }
 
 importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
@@ -86,7 +93,7 @@ importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const tern
         }
     }
     for (int i = 0; i < options->fp32_node_count; i++) {
-        require_node(job, &model->graph, options->fp32_nodes[i]);
+        require_node(job, model, options->fp32_nodes[i]);
     }
     graph->precise_nodes = options->fp32_nodes;
     graph->precise_node_count = options->fp32_node_count;

@@ -14,6 +14,9 @@ tern_importer *tern_onnx_begin(tern_graph *graph, const tern_model *model, const
 /* Refuses the model if tern lacks an operator that its outputs need. */
 void tern_onnx_check_operators(tern_graph *graph, const tern_model *model, const tern_engine_options *options);
 
+/* A NULL name is that of no node. */
+bool tern_onnx_has_node(const tern_model *model, const char *name);
+
 /* The index of the model's input of that name. Stops the job if there is none. */
 int tern_onnx_find_input(tern_job *job, const tern_model *model, const char *name);
 
