@@ -71,8 +71,9 @@ static void append_number(GValue *list, double number) {
 /* They are given as shares of the region, so that they stay right when a later element scales that. */
 static void add_key_points(const tern_engine *engine, int number, GstVideoRectangle region, GstStructure *detection) {
     int count = tern_engine_head(engine)->key_point_count;
-    g_autofree tern_key_point *points = g_new(tern_key_point, count);
+    tern_key_point *points = g_new(tern_key_point, count);
     if (number < 0 || count == 0 || tern_engine_key_points(engine, 0, number, points, count, NULL) != TERN_OK) {
+        g_free(points);
         return;
     }
     GValue list = G_VALUE_INIT;
@@ -83,6 +84,7 @@ static void add_key_points(const tern_engine *engine, int number, GstVideoRectan
         append_number(&list, point->score);
     }
     gst_structure_take_value(detection, "keypoints", &list);
+    g_free(points);
 }
 
 static void add_id_and_kind(const tern_gst_detector *detector, const tern_gst_object *object, GstStructure *detection) {

@@ -86,7 +86,7 @@ void tern_motion_follow_camera(tern_motion *motion, const float *map) {
     for (int axis = 0; axis < 2; axis++, row += 3) {
         tern_motion_term *centre = &motion->terms[TERN_CENTRE_X + axis];
         tern_motion_term *side = &motion->terms[TERN_BOX_WIDTH + axis];
-        double zoom = hypot(row[0], row[1]);
+        double zoom = hypotf(row[0], row[1]);
         centre->value = row[0] * x.value + row[1] * y.value + row[2];
         centre->rate = row[0] * x.rate + row[1] * y.rate;
         side->value *= zoom;
