@@ -23,7 +23,8 @@ typedef enum tern_guard {
     TERN_GUARD_NONE,
     TERN_GUARD_WIDTH,    /* It has 64 bits in the model, and must fit a device's 32. */
     TERN_GUARD_ROUNDING, /* It was worked out in FP32, which holds every integer only up to 2^24. */
-    TERN_GUARD_ROW       /* It is an index that was clamped to a count of rows, which must not have changed it. */
+    TERN_GUARD_ROW,      /* It is an index that was clamped to a count of rows, which must not have changed it. */
+    TERN_GUARD_POSITION  /* Likewise, for a token that was clamped to the length of a cache or a table. */
 } tern_guard;
 
 /* One tensor of the graph: an input, a constant, or an output of a node. */

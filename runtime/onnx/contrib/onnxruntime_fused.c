@@ -268,9 +268,29 @@ static tern_array unpack(const onnx_call *c, int input, int bits, int64_t rows, 
     return tern_array_dense(TERN_UINT8, integers, &TERN_SHAPE(rows, columns));
 }
 
-/* Dequantises the weights to FP32 at load. Each filter has a scale and a zero point for each block along the depth. */
+enum { SCALES = 2, ZEROS };
+
+/* Dequantises an input to FP32 at load. Each row has a scale and a zero point for each block along it. */
+static tern_value *decode_table(const onnx_call *c, int input, tern_shape shape, int bits, int64_t block_size) {
+    tern_graph *g = c->graph;
+    const int64_t rows = shape.dims[0];
+    const int64_t depth = shape.dims[1];
+    tern_shape blocks = TERN_SHAPE(rows, tern_divide_up(depth, block_size));
+    tern_array integers = unpack(c, input, bits, rows, depth, blocks.dims[1] * block_size * bits / 8);
+    tern_array zeros;
+    if (c->in[ZEROS] && !tern_is_real(c->in[ZEROS])) {
+        zeros = unpack(c, ZEROS, bits, rows, blocks.dims[1], tern_divide_up(blocks.dims[1] * bits, 8));
+    } else if (c->in[ZEROS]) {
+        zeros = *tern_reshape(g, tern_onnx_fixed(c, ZEROS), blocks)->constant;
+    } else { /* The default zero point is the middle of the range. */
+        zeros = *tern_broadcast(g, tern_real(g, 1 << (bits - 1)), blocks)->constant;
+    }
+    const tern_array *scales = tern_reshape(g, tern_onnx_fixed(c, SCALES), blocks)->constant;
+    return tern_onnx_decode_blocks(c, &integers, scales, &zeros, 1, block_size);
+}
+
 static tern_value *matmul_n_bits(onnx_call *c) {
-    enum { INPUT, WEIGHTS, SCALES, ZEROS, GROUPS, BIAS };
+    enum { INPUT, WEIGHTS, GROUPS = ZEROS + 1, BIAS };
     tern_graph *g = c->graph;
     int bits = tern_onnx_int(c, "bits", 4);
     int64_t depth = tern_onnx_int(c, "K", 0);
@@ -280,19 +300,23 @@ static tern_value *matmul_n_bits(onnx_call *c) {
         c->in[GROUPS]) {
         tern_refuse(c->job, "it must have 2, 4 or 8 bits, in blocks of a multiple of 8, and no g_idx");
     }
-    tern_shape blocks = TERN_SHAPE(filters, tern_divide_up(depth, block_size));
-    tern_array integers = unpack(c, WEIGHTS, bits, filters, depth, blocks.dims[1] * block_size * bits / 8);
-    tern_array zeros;
-    if (c->in[ZEROS] && !tern_is_real(c->in[ZEROS])) {
-        zeros = unpack(c, ZEROS, bits, filters, blocks.dims[1], tern_divide_up(blocks.dims[1] * bits, 8));
-    } else if (c->in[ZEROS]) {
-        zeros = *tern_reshape(g, tern_onnx_fixed(c, ZEROS), blocks)->constant;
-    } else { /* The default zero point is the middle of the range. */
-        zeros = *tern_broadcast(g, tern_real(g, 1 << (bits - 1)), blocks)->constant;
-    }
-    const tern_array *scales = tern_reshape(g, tern_onnx_fixed(c, SCALES), blocks)->constant;
-    tern_value *weights = tern_onnx_decode_blocks(c, &integers, scales, &zeros, 1, block_size);
+    tern_value *weights = decode_table(c, WEIGHTS, TERN_SHAPE(filters, depth), bits, block_size);
     return add_optional(g, tern_matmul(g, c->in[INPUT], tern_swap_axes(g, weights, 0, 1)), c->in[BIAS]);
+}
+
+static tern_value *gather_block_quantized(onnx_call *c) {
+    enum { TABLE, INDICES };
+    const tern_value *table = c->in[TABLE];
+    int bits = tern_onnx_int(c, "bits", 4);
+    int64_t block_size = tern_onnx_int(c, "block_size", 128);
+    bool is_by_rows = tern_rank(table) == 2 && tern_onnx_int(c, "gather_axis", 0) == 0 &&
+                      tern_onnx_check_axis(c, tern_onnx_int(c, "quantize_axis", 1), 2) == 1;
+    if (!is_by_rows || (bits != 4 && bits != 8) || block_size < 8 || block_size % 8) {
+        tern_refuse(c->job, "it must take rows from a table of 4 or 8 bits, whose blocks lie along those rows");
+    }
+    tern_shape shape = TERN_SHAPE(tern_dim(table, 0), tern_dim(table, 1) * 8 / bits);
+    tern_value *inputs[] = {decode_table(c, TABLE, shape, bits, block_size), c->in[INDICES]};
+    return tern_onnx_run_as(c, "Gather", inputs, TERN_COUNT(inputs));
 }
 
 const onnx_operator tern_onnx_fused[] = {
@@ -303,11 +327,16 @@ const onnx_operator tern_onnx_fused[] = {
     {"FusedConv", 2, fused_conv, 0, NULL},
     {"FusedGemm", 2, fused_gemm, 0, NULL},
     {"FusedMatMul", 2, fused_matmul, 0, NULL},
+    {"GatherBlockQuantized", 3, gather_block_quantized, 0,
+     "Rows of whole blocks, packed in uint8. The table is widened at load"},
     {"Gelu", 1, bias_gelu, 0, NULL},
+    {"GroupQueryAttention", 1, tern_onnx_group_query_attention, 0,
+     "No position_ids, bias, sinks or quantised cache. Each run copies the whole cache"},
     {"Inverse", 1, tern_onnx_inverse, 0, "Matrices of at most 16x16"},
     {"MatMulNBits", 3, matmul_n_bits, 0, "The weights are widened at load. No g_idx"},
     {"MultiHeadAttention", 3, multi_head_attention, 0, "No packed inputs, and no cache that is updated in place"},
     {"QuickGelu", 1, quick_gelu, 0, NULL},
+    {"RotaryEmbedding", 4, tern_onnx_microsoft_rotary, 0, "As com.microsoft's: no packed batch"},
     {"SimplifiedLayerNormalization", 2, rms_norm, 0, NULL},
     {"SkipLayerNormalization", 3, skip_norm, true, NULL},
     {"SkipSimplifiedLayerNormalization", 3, skip_norm, false, NULL},

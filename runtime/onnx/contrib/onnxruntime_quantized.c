@@ -100,6 +100,7 @@ static tern_value *dynamic_quantize_matmul(onnx_call *c) {
 
 const onnx_operator tern_onnx_operator_form[] = {
     {"DequantizeLinear", 2, tern_onnx_dequantize, 0, NULL},
+    {"DynamicQuantizeLSTM", 3, tern_onnx_quantized_lstm, 0, "It rounds as ONNX Runtime does, but computes in floats"},
     {"DynamicQuantizeMatMul", 3, dynamic_quantize_matmul, 0, NULL},
     {"MatMulIntegerToFloat", 4, matmul_integer_to_float, 0, NULL},
     {"QGemm", 2, qgemm, 0, NULL},

@@ -1,6 +1,6 @@
 /* Scaled dot-product attention, with grouped-query heads and a key-value cache, and rotary position embedding (RoPE).
  * Attention is decomposed into GEMMs and a softmax, which a pass may fuse again. */
-#include "onnx/import/operator.h"
+#include "onnx/ops/attention.h"
 
 #include <math.h>
 
@@ -41,7 +41,7 @@ static tern_value *with_past(const onnx_call *c, int input, int past) {
 
 /* Grouped-query attention: the heads of `a` that share a head of `b` are stacked as more rows, so that `b` is not
  * repeated. */
-static tern_value *grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b) {
+tern_value *tern_onnx_grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b) {
     int64_t batch = tern_dim(a, 0);
     int64_t heads = tern_dim(a, 1);
     int64_t rows = tern_dim(a, 2);
@@ -95,6 +95,13 @@ static tern_value *zero_fully_masked_rows(tern_graph *g, tern_value *x, tern_val
     return tern_where(g, is_fully_masked, tern_scalar(g, x->type, 0), x);
 }
 
+tern_value *tern_onnx_cap_scores(tern_graph *g, tern_value *scores, float cap) {
+    if (!(cap > 0)) {
+        return scores;
+    }
+    return tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_DIV, scores, cap)), cap);
+}
+
 static tern_value *attention(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
@@ -113,11 +120,8 @@ static tern_value *attention(onnx_call *c) {
     float cap = tern_onnx_real(c, "softcap", 0);
 
     queries = tern_mul(g, queries, tern_real(g, scale));
-    scores[SCALED] = grouped_matmul(c, queries, tern_swap_axes(g, keys, 2, 3));
-    tern_value *x = scores[SCALED];
-    if (cap > 0) {
-        x = tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_DIV, x, cap)), cap);
-    }
+    scores[SCALED] = tern_onnx_grouped_matmul(c, queries, tern_swap_axes(g, keys, 2, 3));
+    tern_value *x = tern_onnx_cap_scores(g, scores[SCALED], cap);
     scores[CAPPED] = x;
     scores[MASKED] = bias ? tern_add(g, x, tern_broadcast(g, bias, x->shape)) : x;
     scores[WEIGHTS] = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores[MASKED]);
@@ -125,7 +129,23 @@ static tern_value *attention(onnx_call *c) {
         scores[WEIGHTS] = zero_fully_masked_rows(g, scores[WEIGHTS], bias);
     }
     c->out[3] = scores[output_stage];
-    return join_heads(c, grouped_matmul(c, scores[WEIGHTS], values));
+    return join_heads(c, tern_onnx_grouped_matmul(c, scores[WEIGHTS], values));
+}
+
+tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, tern_value *sines, bool interleaved) {
+    /* A pair is two neighbours, or the same place in the two halves. */
+    int64_t pairs = tern_dim(cosines, 3);
+    int64_t stride = interleaved ? 2 : 1;
+    int pair_axis = interleaved ? 4 : 3;
+    tern_value *a = tern_slice(g, x, 3, 0, pairs, stride);
+    tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, stride);
+    cosines = tern_broadcast(g, cosines, a->shape);
+    sines = tern_broadcast(g, sines, a->shape);
+    tern_value *rotated[] = {tern_unsqueeze(g, tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines)), pair_axis),
+                             tern_unsqueeze(g, tern_add(g, tern_mul(g, a, sines), tern_mul(g, b, cosines)), pair_axis)};
+    tern_value *rotated_and_rest[] = {tern_merge_axes(g, tern_concat(g, rotated, 2, pair_axis), 3, 5),
+                                      tern_slice(g, x, 3, 2 * pairs, tern_dim(x, 3) - 2 * pairs, 1)};
+    return tern_concat(g, rotated_and_rest, 2, 3);
 }
 
 /* RotaryEmbedding's inputs after the first. */
@@ -159,21 +179,9 @@ static tern_value *rotary_embedding(onnx_call *c) {
         tern_refuse(c->job, "%lld of a head's %lld values cannot be rotated in pairs", (long long)width,
                     (long long)size);
     }
-
-    /* A pair is two neighbours, or the same place in the two halves. */
-    bool interleaved = tern_onnx_int(c, "interleaved", 0);
-    int64_t pairs = width / 2;
-    int64_t stride = interleaved ? 2 : 1;
-    int pair_axis = interleaved ? 4 : 3;
-    tern_value *a = tern_slice(g, x, 3, 0, pairs, stride);
-    tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, stride);
-    tern_value *cosines = tern_broadcast(g, rotation_table(c, COSINES, pairs), a->shape);
-    tern_value *sines = tern_broadcast(g, rotation_table(c, SINES, pairs), a->shape);
-    tern_value *rotated[] = {tern_unsqueeze(g, tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines)), pair_axis),
-                             tern_unsqueeze(g, tern_add(g, tern_mul(g, a, sines), tern_mul(g, b, cosines)), pair_axis)};
-    tern_value *rotated_and_rest[] = {tern_merge_axes(g, tern_concat(g, rotated, 2, pair_axis), 3, 5),
-                                      tern_slice(g, x, 3, width, size - width, 1)};
-    return join_heads(c, tern_concat(g, rotated_and_rest, 2, 3));
+    tern_value *cosines = rotation_table(c, COSINES, width / 2);
+    tern_value *sines = rotation_table(c, SINES, width / 2);
+    return join_heads(c, tern_onnx_rotate(g, x, cosines, sines, tern_onnx_int(c, "interleaved", 0)));
 }
 
 const onnx_operator tern_onnx_attention[] = {
@@ -181,5 +189,6 @@ const onnx_operator tern_onnx_attention[] = {
      "A query whose keys are all masked, by false or -inf, gives zeros. No mask of one column. Not both is_causal and "
      "nonpad_kv_seqlen"},
     {"RotaryEmbedding", 3, rotary_embedding, 0, NULL},
+    {"TensorScatter", 2, tern_onnx_tensor_scatter, 0, "Each run copies the whole cache"},
     {0},
 };

@@ -6,7 +6,7 @@
  *     GRU    | update | reset  | candidate |
  *     LSTM   | input  | output | forget    | candidate |
  *     bias   | the gates, for the input | the gates, for the recurrence | */
-#include "onnx/import/operator.h"
+#include "onnx/ops/quantized.h"
 
 #include "base/model_limits.h"
 #include <math.h>
@@ -28,7 +28,8 @@ typedef struct layer {
     tern_graph *graph;
     int64_t time_steps;
     int64_t batch;
-    int64_t size; /* The number of hidden units. */
+    int64_t size;       /* The number of hidden units. */
+    bool rounds_hidden; /* Whether each time step first rounds the hidden state to 8 bits. */
 
     /* The rest is for unrolling. */
     int direction;                 /* Which of the weights' directions. */
@@ -113,10 +114,20 @@ static tern_value *lstm_gate(const layer *l, tern_value *all, int gate) {
     return activate(l, FOR_GATES, x);
 }
 
+/* Dynamic quantisation, and back to reals. */
+static tern_value *rounded_to_8_bits(const onnx_call *c, tern_value *x) {
+    onnx_call own = *c;
+    own.in = (tern_value *[ONNX_SLOTS]){x};
+    own.out = (tern_value *[ONNX_SLOTS]){NULL};
+    tern_value *levels = tern_onnx_quantize_to_fit(&own);
+    return tern_onnx_dequantize_operand(c, levels, (onnx_encoding){own.out[1], own.out[2], 1});
+}
+
 /* Advances the state by one time step. `input` is that time step of project_input's result. */
 static void lstm_cell(layer *l, tern_value *input) {
     tern_graph *g = l->graph;
-    tern_value *all = tern_add(g, input, tern_matmul(g, l->hidden, l->recurrence));
+    tern_value *hidden = l->rounds_hidden ? rounded_to_8_bits(l->call, l->hidden) : l->hidden;
+    tern_value *all = tern_add(g, input, tern_matmul(g, hidden, l->recurrence));
     tern_value *input_gate = lstm_gate(l, all, LSTM_INPUT);
     bool is_coupled = tern_onnx_int(l->call, "input_forget", 0);
     tern_value *forget_gate = is_coupled ? tern_sub(g, tern_real(g, 1), input_gate) : lstm_gate(l, all, LSTM_FORGET);
@@ -280,8 +291,8 @@ static bool suits_recur(const layer *l) {
     }
     bool is_small = l->size > 0 && l->size <= TERN_MOST_UNITS && l->batch <= MOST_ROWS;
     bool has_fixed_weights = in[RECURRENCE]->constant && (!in[BIAS] || in[BIAS]->constant);
-    return l->time_steps > 1 && is_small && has_fixed_weights && !in[INPUT]->constant && has_usual_cell(l->call) &&
-           !active_rows(l, l->time_steps - 1);
+    return l->time_steps > 1 && !l->rounds_hidden && is_small && has_fixed_weights && !in[INPUT]->constant &&
+           has_usual_cell(l->call) && !active_rows(l, l->time_steps - 1);
 }
 
 static tern_value *or_zeros(const onnx_call *c, int input, tern_shape shape) {
@@ -337,7 +348,7 @@ static void put_time_first(onnx_call *c, int input, int swapped_axis) {
     }
 }
 
-static tern_value *recurrent(onnx_call *c) {
+static tern_value *lower_layer(onnx_call *c, bool rounds_hidden) {
     tern_graph *g = c->graph;
     int direction_mode = tern_onnx_choice(c, "direction", "forward reverse bidirectional");
     int directions = direction_mode == BOTH ? 2 : 1;
@@ -366,11 +377,45 @@ static tern_value *recurrent(onnx_call *c) {
     expect_shape(c, FIRST_CELL, TERN_SHAPE(directions, batch, size));
     expect_shape(c, PEEPHOLES, TERN_SHAPE(directions, 3 * size));
 
-    layer l = {.call = c, .graph = g, .time_steps = time_steps, .batch = batch, .size = size};
+    layer l = {
+        .call = c, .graph = g, .time_steps = time_steps, .batch = batch, .size = size, .rounds_hidden = rounds_hidden};
     states result = suits_recur(&l) ? recur_directions(&l, direction_mode) : unroll_directions(l, direction_mode);
     c->out[1] = tern_swap_axes(g, result.last_hidden, 0, swapped_axis);
     c->out[2] = tern_swap_axes(g, result.last_cell, 0, swapped_axis);
     return swapped_axis ? tern_transpose(g, result.all, (tern_order){{2, 0, 1, 3}}) : result.all;
+}
+
+static tern_value *recurrent(onnx_call *c) {
+    return lower_layer(c, false);
+}
+
+/* From ONNX Runtime's [directions, depth, gates * size], with a scale for each direction or each column. */
+static tern_value *dequantised_weights(const onnx_call *c, int input, int scales_input) {
+    tern_graph *g = c->graph;
+    tern_value *levels = tern_onnx_fixed(c, input);
+    if (c->node->input_count < scales_input + 2 || tern_rank(levels) != 3) {
+        tern_refuse(c->job, "its weights must have 3 axes, with scales and zero points");
+    }
+    tern_value *encoding[2];
+    for (int i = 0; i < 2; i++) {
+        encoding[i] = tern_cast(g, tern_onnx_fixed(c, scales_input + i), TERN_FLOAT32);
+        while (tern_rank(encoding[i]) < 3) {
+            encoding[i] = tern_unsqueeze(g, encoding[i], tern_rank(encoding[i]) > 0 ? 1 : 0);
+        }
+    }
+    tern_value *weights = tern_mul(g, tern_sub(g, tern_cast(g, levels, TERN_FLOAT32), encoding[1]), encoding[0]);
+    return tern_swap_axes(g, weights, 1, 2);
+}
+
+/* ONNX Runtime's DynamicQuantizeLSTM, which rounds the whole input once, and the hidden state at each time step. */
+tern_value *tern_onnx_quantized_lstm(onnx_call *c) {
+    enum { WEIGHT_SCALES = PEEPHOLES + 1, RECURRENCE_SCALES = WEIGHT_SCALES + 2 };
+    tern_onnx_refuse_counts(c);
+    c->variant = LSTM;
+    c->in[WEIGHTS] = dequantised_weights(c, WEIGHTS, WEIGHT_SCALES);
+    c->in[RECURRENCE] = dequantised_weights(c, RECURRENCE, RECURRENCE_SCALES);
+    c->in[INPUT] = rounded_to_8_bits(c, c->in[INPUT]);
+    return lower_layer(c, true);
 }
 
 static const char limits[] = "Activations: Sigmoid, Tanh, Relu, LeakyRelu, HardSigmoid";

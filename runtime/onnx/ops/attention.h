@@ -1,0 +1,25 @@
+/* The parts of attention that the standard operators share with ONNX Runtime's. Queries, keys and values are
+ * [batch, heads, tokens, size]. */
+#ifndef TERN_ONNX_OPS_ATTENTION_H
+#define TERN_ONNX_OPS_ATTENTION_H
+
+#include "onnx/import/operator.h"
+
+/* Several heads of `a` may share each head of `b`. */
+tern_value *tern_onnx_grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b);
+
+/* Brings scores smoothly within plus or minus `cap`, unless that is 0. */
+tern_value *tern_onnx_cap_scores(tern_graph *g, tern_value *scores, float cap);
+
+/* Rotary position embedding, of as many pairs of each head as the tables have. They are [batch, 1, tokens, pairs]. */
+tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, tern_value *sines, bool interleaved);
+
+/* Integers that must be from 0 to `last`. Others are refused, or if they are not known at load, fail the run. */
+tern_value *tern_onnx_checked_position(const onnx_call *c, tern_value *position, int64_t last);
+
+/* Gives `cache` with the rows of `update` in place of some along `axis`. They start at `starts`, which has a place for
+ * each row of the batch. They must fit, unless the cache is a ring. */
+tern_value *tern_onnx_write_rows(const onnx_call *c, tern_value *cache, tern_value *update, tern_value *starts,
+                                 int axis, bool is_ring);
+
+#endif
