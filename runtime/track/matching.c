@@ -120,11 +120,11 @@ typedef struct pass {
     float (*gain)(const pairing *p);
 } pass;
 
-static void list_candidates(tern_tracker *t, const tern_sighting *sighting, const pass *pass) {
+static void list_candidates(tern_tracker *t, const tern_sighting *sighting, const pass *rules) {
     tern_assignment *problem = &t->assignment;
     problem->row_count = 0;
     for (int i = 0; i < t->object_count; i++) {
-        if (t->objects[i].shown.detection < 0 && pass->takes_object(&t->objects[i])) {
+        if (t->objects[i].shown.detection < 0 && rules->takes_object(&t->objects[i])) {
             t->row_objects[problem->row_count] = i;
             problem->row_count++;
         }
@@ -132,22 +132,22 @@ static void list_candidates(tern_tracker *t, const tern_sighting *sighting, cons
     problem->column_count = 0;
     for (int box = 0; box < sighting->count; box++) {
         bool is_strong = sighting->detections[box].score >= t->options.strong_score;
-        if (!t->is_taken[box] && is_strong == pass->takes_strong_boxes) {
+        if (!t->is_taken[box] && is_strong == rules->takes_strong_boxes) {
             t->column_boxes[problem->column_count] = box;
             problem->column_count++;
         }
     }
 }
 
-static void run_pass(tern_tracker *t, const tern_sighting *sighting, const pass *pass) {
+static void run_pass(tern_tracker *t, const tern_sighting *sighting, const pass *rules) {
     tern_assignment *problem = &t->assignment;
-    list_candidates(t, sighting, pass);
+    list_candidates(t, sighting, rules);
     float *gain = problem->gains;
     for (int row = 0; row < problem->row_count; row++) {
         for (int column = 0; column < problem->column_count; column++) {
             pairing p = {t, sighting, &t->objects[t->row_objects[row]], t->column_boxes[column]};
             bool may_pair = t->options.class_agnostic || p.object->shown.class_index == detection_of(&p)->class_index;
-            *gain = may_pair ? pass->gain(&p) : 0;
+            *gain = may_pair ? rules->gain(&p) : 0;
             gain++;
         }
     }
