@@ -20,10 +20,12 @@
 #define CONSTANT static constexpr int
 #define SHARED static inline __attribute__((shared))
 
-/* Knowing its range, the compiler divides it with shifts alone. */
+/* Knowing its range, the compiler divides it with shifts alone. On Volta that makes the widest tile spill. */
 int thread_index() {
     int index = __nvvm_read_ptx_sreg_tid_x();
+#if __CUDA_ARCH__ < 700 || __CUDA_ARCH__ >= 800
     __builtin_assume(index >= 0 && index < TERN_GPU_THREADS);
+#endif
     return index;
 }
 
