@@ -71,6 +71,6 @@ tern_digest tern_cpu_weights_key(tern_digester *digester, const tern_step *step)
 
 tern_pack *tern_cpu_list_packs(tern_digester *digester, const tern_verified_plan *verified, int *count);
 tern_status tern_cpu_prepare(tern_runner *runner, tern_loading *loading, tern_error *error);
-void tern_cpu_unload(tern_runner *runner, tern_executable *executable);
+void tern_cpu_unload(tern_runner *runner, tern_executable *base);
 
 #endif

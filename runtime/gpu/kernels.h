@@ -66,7 +66,7 @@
     TERN_PATCH_KERNELS(X, X, mma) TERN_PATCH_KERNELS(X, X, split) TERN_PATCH_KERNELS(X, X, int8)
 
 /* So many of a patch kernel's thread groups fit the registers of a multiprocessor. */
-#define TERN_RESIDENT_PATCH_GROUPS(fragments, quads) (2 + ((fragments) * (quads) <= 8) + ((fragments) * (quads) <= 4))
+#define TERN_RESIDENT_PATCH_GROUPS(fragments, quads) (2 + ((fragments) * (quads) <= 8 ? 1 : 0) + ((fragments) * (quads) <= 4 ? 1 : 0))
 
 /* Those that are built a second time, to take int8 operands too. */
 #define TERN_INT8_CAPABLE_KERNELS(X) \

@@ -21,7 +21,7 @@ static void inject(tern_job *job, void *context) {
 
 static void plan_detector(const tern_model *model) {
     const tern_frame_layout layout = {.width = 48, .height = 32};
-    const tern_vision vision = {&(tern_frame_input){.layouts = &layout}, 1, {.family = TERN_HEAD_AUTO}};
+    const tern_vision vision = {&(tern_frame_input){.layouts = &layout}, 1, .head = {.family = TERN_HEAD_AUTO}};
     const tern_engine_options options = {.backend = "cpu", .plan_only = true, .vision = &vision};
     tern_engine *engine;
     tern_error error = {0};

@@ -572,10 +572,10 @@ static void apply_option(arguments *args, option_id id, const char *value) {
 
 /* Protects the files of arguments like NAME=FILE. The name and the path may both contain '=', so the text after
  * every '=' is protected. */
-static void protect_named_files(const char *const *arguments, int count) {
+static void protect_named_files(const char *const *given, int count) {
     for (int i = 0; i < count; i++) {
-        protect_input(arguments[i]);
-        for (const char *equals = strchr(arguments[i], '='); equals; equals = strchr(equals + 1, '=')) {
+        protect_input(given[i]);
+        for (const char *equals = strchr(given[i], '='); equals; equals = strchr(equals + 1, '=')) {
             protect_input(equals + 1);
         }
     }

@@ -27,6 +27,7 @@ typedef struct script {
     const tern_vulkan_buffer *arena;
     VkDescriptorSet *sets;              /* By launch. */
     const tern_vulkan_dispatch **order; /* In which to record them. */
+    int dispatch_count;
     bool timed;
 } script;
 
@@ -135,7 +136,7 @@ static tern_status record(const script *s, tern_vulkan_recording *recording, ter
         vk->CmdResetQueryPool(commands, program->timestamps, 0, (uint32_t)program->step_count + 1);
     }
     record_copy(device, commands, kernels_inputs(program->ports), &program->ports->host_inputs);
-    for (int i = 0; i < program->pipelines.launch_count; i++) {
+    for (int i = 0; i < s->dispatch_count; i++) {
         const tern_vulkan_dispatch *dispatch = s->order[i];
         if (flops > 0 && flops + dispatch->flops > MOST_FLOPS_IN_A_PART) {
             TERN_TRY(begin_part(device, recording, &commands, error));
@@ -162,12 +163,12 @@ static tern_status record(const script *s, tern_vulkan_recording *recording, ter
 }
 
 static tern_status record_both(script *s, tern_vulkan_commands *commands, tern_error *error) {
-    size_t count = (size_t)s->program->pipelines.launch_count;
+    size_t count = (size_t)s->dispatch_count;
     if (!s->sets || !s->order) {
         return tern_fail(error, TERN_OUT_OF_MEMORY, "could not allocate %zu launches", count);
     }
     TERN_TRY(create_descriptor_sets(s, &commands->descriptors, error));
-    for (size_t i = 0; i < count; i++) {
+    for (int i = 0; i < s->dispatch_count; i++) {
         s->order[i] = &s->program->dispatches[i];
     }
     s->timed = true;
@@ -185,6 +186,7 @@ tern_status tern_vulkan_record(const tern_vulkan_runner *r, const tern_vulkan_pr
     script s = {.device = &r->device,
                 .program = program,
                 .arena = arena,
+                .dispatch_count = program->pipelines.launch_count,
                 .sets = calloc(room, sizeof(VkDescriptorSet)),
                 .order = calloc(room, sizeof(tern_vulkan_dispatch *))};
     tern_status status = record_both(&s, commands, error);

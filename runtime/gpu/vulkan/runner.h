@@ -85,7 +85,7 @@ typedef struct tern_vulkan_runner {
 
 tern_status tern_vulkan_prepare(tern_runner *runner, tern_loading *loading, tern_error *error);
 tern_status tern_vulkan_resize_arena(tern_runner *runner, size_t bytes, tern_error *error);
-void tern_vulkan_unload(tern_runner *runner, tern_executable *executable);
+void tern_vulkan_unload(tern_runner *runner, tern_executable *base);
 void tern_vulkan_free_weights(void *runner, tern_weight_block *block);
 
 /* ---- recording.c ---- */
