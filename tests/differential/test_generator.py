@@ -49,7 +49,7 @@ def test_the_passes_are_provoked(tmp_path):
     steps = set()
     for seed in range(200):
         Case(*generate(seed, FP32), tmp_path)
-        plan = subprocess.check_output([TERN, "plan", tmp_path / "model.onnx", "--board", "jetson-orin", "--json"])
+        plan = subprocess.check_output([TERN, "plan", tmp_path / "model.onnx", "--board", "jetson-tx2", "--json"])
         steps |= {(s["primitive"], word) for s in json.loads(plan)["steps"] for word in ["", *s["detail"].split()]}
     fused = {("conv", word) for word in ("+residual", "relu", "silu", "gelu", "mish")} | {("matmul", "+residual")}
     others = ["conv_transpose", "deform_conv", "pool", "reduce", "softmax", "normalize", "scan", "copy", "pad"]

@@ -209,7 +209,7 @@ static void create_two_stages(void) {
 static void expect_second_result(int detection, float first, float last) {
     tern_second_result result;
     OK(tern_engine_second_result(engine, 0, detection, &result, &error));
-    cr_assert(result.count == 4 && result.class_index == 3);
+    cr_assert(result.count == 4 && result.class_index == -1); /* A map of 2x2 is not a list of classes. */
     cr_assert(fabsf(result.values[0] - first) < 1e-3 && fabsf(result.values[3] - last) < 1e-3, "%g", result.values[0]);
 }
 
