@@ -160,10 +160,13 @@ Test(realtime, each_thread_gets_a_core_of_its_own) {
     char list[32] = "";
     tern_append(list, sizeof list, "%d,%d", cores[0], cores[1]);
     loop *l = start_loop((tern_engine_options){.cores = list, .threads = 2});
-    for (int tries = 0; tries < 1000 && threads_confined_to(cores[0]) + threads_confined_to(cores[1]) < 2; tries++) {
+    /* Each thread moves itself once it has started, so for a moment both may have one core. */
+    bool are_apart = false;
+    for (int tries = 0; tries < 1000 && !are_apart; tries++) {
         usleep(1000);
+        are_apart = threads_confined_to(cores[0]) == 1 && threads_confined_to(cores[1]) == 1;
     }
-    cr_assert(threads_confined_to(cores[0]) == 1 && threads_confined_to(cores[1]) == 1);
+    cr_assert(are_apart);
     end_loop(l);
 }
 
