@@ -81,7 +81,10 @@ struct attention_mma_64_kernel : tiled_attention<fp16_cores> {
     }
 
     void multiply_keys(shared_address block) {
-        shared_address own_line = block + (lane() % 8 + lane() / 16 * 8) * PITCH + lane() / 8 % 2 * CHUNK_BYTES;
+        /* Each eight lanes address one matrix. The first two matrices are of one eight keys, and the others the next.
+         */
+        int own_key = lane() % 8 + lane() / 16 * 8;
+        shared_address own_line = block + own_key * PITCH + lane() / 8 % 2 * CHUNK_BYTES;
         clear(scores);
         UNROLLED_FOR (step, STEPS) {
             if (step >= STEPS / 2 && p.depth <= SIDE / 2) {

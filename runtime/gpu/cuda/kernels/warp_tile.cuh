@@ -54,7 +54,9 @@ int filter_block() const {
 }
 
 int first_filter_of(int quad) const {
-    int within_block = QUADS == 2 && p.has_octets != 0 ? 8 * (lane() % 4) + 4 * quad : 4 * (lane() % 4) + 16 * quad;
+    /* Four lanes share a row. With octets a lane's two quads are neighbours, and otherwise 16 filters apart. */
+    bool has_octets = QUADS == 2 && p.has_octets != 0;
+    int within_block = has_octets ? 8 * (lane() % 4) + 4 * quad : 4 * (lane() % 4) + 16 * quad;
     return filter_block() * TERN_WARP_FILTERS + within_block;
 }
 
@@ -164,7 +166,9 @@ template <int FIRST = 0, int END = 2 * FRAGMENTS / TURN_ROWS> vector<sum, 16> su
     UNROLLED_FOR (i, 16) {
         int row = FIRST * TURN_ROWS + i / (4 * QUADS);
         int column = i % (4 * QUADS);
-        sum own = (row % 2 == 0 ? sums[row / 2].upper : sums[row / 2].lower)[column / 2][column % 2];
+        int fragment = row / 2;
+        auto &pairs = row % 2 == 0 ? sums[fragment].upper : sums[fragment].lower;
+        sum own = pairs[column / 2][column % 2];
         uint copy;
         asm volatile("mov.b32 %0, %1; // Turn %2" : "=r"(copy) : "r"(__builtin_bit_cast(uint, own)), "n"(FIRST));
         x[i] = __builtin_bit_cast(sum, copy);
