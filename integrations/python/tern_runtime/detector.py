@@ -56,6 +56,12 @@ class Detection:
     velocity: tuple[float, ...] | None = None  # Along x and y, in pixels a second.
     trail: tuple[tuple[float, float], ...] = ()  # Its latest centres, the newest last.
 
+    @property
+    def centred(self) -> tuple[float, ...]:
+        """The box in the form of `rotated`, with an angle of 0 if it is upright."""
+        left, top, right, bottom = self.box
+        return self.rotated or ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, 0.0)
+
 
 def checked_share(name: str, value: float) -> float:
     if not 0 <= value <= 1:

@@ -29,14 +29,7 @@ def colour_of(found: Detection) -> tuple[int, int, int]:
 
 def outline_of(found: Detection) -> list[tuple[float, float]]:
     """Its corners in turn, and the first again."""
-    left, top, right, bottom = found.box
-    x, y, width, height, angle = found.rotated or (
-        (left + right) / 2,
-        (top + bottom) / 2,
-        right - left,
-        bottom - top,
-        0,
-    )
+    x, y, width, height, angle = found.centred
     cos, sin = math.cos(angle), math.sin(angle)
     reaches = [(a * width / 2, b * height / 2) for a, b in [(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)]]
     return [(x + along * cos - across * sin, y + along * sin + across * cos) for along, across in reaches]

@@ -59,14 +59,7 @@ def hypothesis_of(said: Detection | Guess) -> ObjectHypothesisWithPose:
 
 
 def message_of(found: Detection, header: Any) -> Detection2D:
-    left, top, right, bottom = found.box
-    x, y, width, height, angle = found.rotated or (
-        (left + right) / 2,
-        (top + bottom) / 2,
-        right - left,
-        bottom - top,
-        0.0,
-    )
+    x, y, width, height, angle = found.centred
     results = [hypothesis_of(each) for each in (found, found.then) if each]
     message = Detection2D(header=header, results=results, id="" if found.id is None else str(found.id))
     message.bbox.center.position.x, message.bbox.center.position.y, message.bbox.center.theta = x, y, angle
