@@ -4,19 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-/* From [batch, tokens, heads * size] to [batch, heads, tokens, size]. */
-static tern_value *split_heads(const onnx_call *c, tern_value *x, int64_t heads) {
-    if (tern_rank(x) != 3 || heads < 1 || tern_elements(x) == 0 || tern_dim(x, 2) % heads) {
-        tern_refuse(c->job, "an input (%s) must have 3 axes, with a last one that its %lld heads divide",
-                    TERN_SHAPE_OF(x), (long long)heads);
-    }
-    return tern_swap_axes(c->graph, tern_split_axis(c->graph, x, 2, TERN_SHAPE(heads, tern_dim(x, 2) / heads)), 1, 2);
-}
-
-static tern_value *join_heads(tern_graph *g, tern_value *x) {
-    return tern_merge_axes(g, tern_swap_axes(g, x, 1, 2), 2, 4);
-}
-
 /* ---- Rotary positions ---- */
 
 /* The tables have a row for each position. Returns how many pairs they rotate. */
@@ -60,7 +47,7 @@ tern_value *tern_onnx_microsoft_rotary(onnx_call *c) {
     int64_t rotated_width = tern_onnx_int(c, "rotary_embedding_dim", 0);
     if (tern_rank(x) == 3) {
         int64_t heads = tern_onnx_int(c, "num_heads", 0);
-        x = split_heads(c, x, heads ? heads : tern_dim(x, 2) / table_width);
+        x = tern_onnx_split_heads(c, x, heads ? heads : tern_dim(x, 2) / table_width);
     }
     if (tern_rank(x) != 4 || table_width != (rotated_width ? rotated_width : tern_dim(x, 3)) ||
         tern_onnx_int(c, "is_packed_batching", 0)) {
@@ -71,7 +58,7 @@ tern_value *tern_onnx_microsoft_rotary(onnx_call *c) {
         positions = count_from(g, tern_cast(g, positions, TERN_INT64), tern_dim(x, 2));
     }
     x = rotate_at(c, x, positions, COSINES, tern_onnx_int(c, "interleaved", 0));
-    return tern_rank(c->in[INPUT]) == 3 ? join_heads(g, x) : x;
+    return tern_rank(c->in[INPUT]) == 3 ? tern_onnx_join_heads(g, x) : x;
 }
 
 /* ---- GroupQueryAttention ---- */
@@ -109,12 +96,12 @@ static void split_inputs(const onnx_call *c, tern_value **qkv) {
     if (query_heads < 1 || key_heads < 1) {
         tern_refuse(c->job, "num_heads and kv_num_heads must be positive");
     }
-    tern_value *packed = c->in[KEY] ? NULL : split_heads(c, c->in[QUERY], query_heads + 2 * key_heads);
+    tern_value *packed = c->in[KEY] ? NULL : tern_onnx_split_heads(c, c->in[QUERY], query_heads + 2 * key_heads);
     int64_t first_head = 0;
     for (int i = 0; i < QKV_COUNT; i++) {
         int64_t heads = i == QUERY ? query_heads : key_heads;
         qkv[i] = packed ? tern_slice(c->graph, packed, 1, first_head, heads, 1)
-                        : split_heads(c, tern_onnx_required(c, i), heads);
+                        : tern_onnx_split_heads(c, tern_onnx_required(c, i), heads);
         first_head += heads;
     }
     if (tern_dim(qkv[KEY], 2) != tern_dim(qkv[QUERY], 2)) {
@@ -202,5 +189,5 @@ tern_value *tern_onnx_group_query_attention(onnx_call *c) {
     scores = tern_onnx_cap_scores(g, scores, tern_onnx_real(c, "softcap", 0));
     scores = tern_add(g, scores, causal_bias(c, positions, capacity));
     tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
-    return join_heads(g, tern_onnx_grouped_matmul(c, weights, c->out[VALUE]));
+    return tern_onnx_join_heads(g, tern_onnx_grouped_matmul(c, weights, c->out[VALUE]));
 }

@@ -1,6 +1,6 @@
 /* The fused operators that ONNX Runtime's optimiser writes, and its block-quantised MatMulNBits. Each is decomposed
  * again, and tern's own passes then fuse it as suits them. */
-#include "onnx/import/operator.h"
+#include "onnx/ops/attention.h"
 
 #include <math.h>
 
@@ -131,21 +131,6 @@ static tern_value *skip_norm(onnx_call *c) {
 
 enum { QUERY, KEY, VALUE, QKV_COUNT };
 
-/* Returns [batch, heads, tokens, size], from that or from [batch, tokens, heads * size]. */
-static tern_value *split_heads(const onnx_call *c, tern_value *x) {
-    int heads = tern_onnx_int(c, "num_heads", 0);
-    if (tern_rank(x) == 4) {
-        return x;
-    }
-    if (tern_rank(x) != 3 || heads < 1 || tern_dim(x, 2) % heads) {
-        tern_refuse(c->job,
-                    "an input (%s) must have 3 axes, with a last one that num_heads (%d) divides; export it without "
-                    "packed inputs",
-                    TERN_SHAPE_OF(x), heads);
-    }
-    return tern_swap_axes(c->graph, tern_split_axis(c->graph, x, 2, TERN_SHAPE(heads, tern_dim(x, 2) / heads)), 1, 2);
-}
-
 /* Applies the padding mask, which may be NULL, and the causal mask if `unidirectional` is set. A padding mask is a
  * length for each row of the batch, or else is 0 at the keys to hide. */
 static tern_value *mask_scores(const onnx_call *c, tern_value *scores, tern_value *mask) {
@@ -188,8 +173,7 @@ static tern_value *attend(const onnx_call *c, tern_value *const *qkv, tern_value
     scores = tern_with(g, TERN_FN_MUL, scores, scale != 0 ? scale : 1 / sqrt((double)tern_dim(qkv[QUERY], 3)));
     scores = mask_scores(c, add_optional(g, scores, bias), mask);
     tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
-    tern_value *y = tern_matmul(g, weights, qkv[VALUE]);
-    return tern_merge_axes(g, tern_swap_axes(g, y, 1, 2), 2, 4);
+    return tern_onnx_join_heads(g, tern_matmul(g, weights, qkv[VALUE]));
 }
 
 static tern_value *multi_head_attention(onnx_call *c) {
@@ -205,11 +189,11 @@ static tern_value *multi_head_attention(onnx_call *c) {
     for (int64_t i = 0; i < QKV_COUNT; i++) {
         tern_value *x = c->in[i];
         tern_value *past = i == QUERY ? NULL : c->in[PAST_KEY + i - KEY];
-        qkv[i] = split_heads(c, x);
+        qkv[i] = tern_onnx_in_heads(c, x, "num_heads");
         int64_t width = tern_dim(qkv[i], 1) * tern_dim(qkv[i], 3);
         if (c->in[BIAS] && tern_rank(x) == 3) {
             tern_value *bias = tern_slice(g, tern_along(g, c->in[BIAS], 0, 1), 0, start, width, 1);
-            qkv[i] = split_heads(c, tern_add(g, x, bias));
+            qkv[i] = tern_onnx_in_heads(c, tern_add(g, x, bias), "num_heads");
         }
         if (past) {
             qkv[i] = tern_concat(g, (tern_value *[]){past, qkv[i]}, 2, 2);
@@ -235,7 +219,7 @@ static tern_value *packed_attention(onnx_call *c) {
     int64_t start = 0;
     for (int64_t i = 0; i < QKV_COUNT; i++) {
         int64_t width = widths.count ? tern_onnx_to_int32(c, widths.at[i], "a width") : tern_dim(projected, 2) / 3;
-        qkv[i] = split_heads(c, tern_slice(g, projected, 2, start, width, 1));
+        qkv[i] = tern_onnx_in_heads(c, tern_slice(g, projected, 2, start, width, 1), "num_heads");
         start += width;
     }
     return attend(c, qkv, c->in[MASK], c->in[SCORE_BIAS]);

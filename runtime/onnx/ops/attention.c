@@ -8,28 +8,30 @@ enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
 /* The stages of the scores, one of which qk_matmul_output_mode chooses as the fourth output. */
 enum { SCALED, CAPPED, MASKED, WEIGHTS, STAGES };
 
-/* Returns [batch, heads, tokens, size], from that or from [batch, tokens, heads * size]. `attribute` names the number
- * of heads. */
-static tern_value *split_heads(const onnx_call *c, tern_value *x, const char *attribute) {
-    if (tern_rank(x) == 4) {
-        return x;
-    }
-    int heads = tern_onnx_int(c, attribute, 0);
+tern_value *tern_onnx_split_heads(const onnx_call *c, tern_value *x, int64_t heads) {
     if (tern_rank(x) != 3 || heads < 1 || tern_dim(x, 2) % heads) {
-        tern_refuse(c->job, "an input (%s) must have 4 axes, or 3 with a last one that %s (%d) divides",
-                    TERN_SHAPE_OF(x), attribute, heads);
+        tern_refuse(c->job, "an input (%s) must have 3 axes, with a last one that its %lld heads divide",
+                    TERN_SHAPE_OF(x), (long long)heads);
     }
     return tern_swap_axes(c->graph, tern_split_axis(c->graph, x, 2, TERN_SHAPE(heads, tern_dim(x, 2) / heads)), 1, 2);
 }
 
-/* Undoes split_heads, if the first input needed it. */
-static tern_value *join_heads(const onnx_call *c, tern_value *x) {
-    return tern_rank(c->in[0]) == 4 ? x : tern_merge_axes(c->graph, tern_swap_axes(c->graph, x, 1, 2), 2, 4);
+tern_value *tern_onnx_join_heads(tern_graph *g, tern_value *x) {
+    return tern_merge_axes(g, tern_swap_axes(g, x, 1, 2), 2, 4);
+}
+
+tern_value *tern_onnx_in_heads(const onnx_call *c, tern_value *x, const char *attribute) {
+    return tern_rank(x) == 4 ? x : tern_onnx_split_heads(c, x, tern_onnx_int(c, attribute, 0));
+}
+
+/* Gives a result the form of the first input. */
+static tern_value *like_first_input(const onnx_call *c, tern_value *x) {
+    return tern_rank(c->in[0]) == 4 ? x : tern_onnx_join_heads(c->graph, x);
 }
 
 /* Splits the keys or the values into heads, and appends them to their cache, if there is one. */
 static tern_value *with_past(const onnx_call *c, int input, int past) {
-    tern_value *x = split_heads(c, c->in[input], "kv_num_heads");
+    tern_value *x = tern_onnx_in_heads(c, c->in[input], "kv_num_heads");
     if (!c->in[past]) {
         return x;
     }
@@ -109,7 +111,7 @@ static tern_value *attention(onnx_call *c) {
     if (output_stage < 0 || output_stage >= STAGES) {
         tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", output_stage);
     }
-    tern_value *queries = split_heads(c, c->in[QUERY], "q_num_heads");
+    tern_value *queries = tern_onnx_in_heads(c, c->in[QUERY], "q_num_heads");
     tern_value *scores[STAGES];
     tern_value *keys = with_past(c, KEY, PAST_KEY);
     tern_value *values = with_past(c, VALUE, PAST_VALUE);
@@ -129,7 +131,7 @@ static tern_value *attention(onnx_call *c) {
         scores[WEIGHTS] = zero_fully_masked_rows(g, scores[WEIGHTS], bias);
     }
     c->out[3] = scores[output_stage];
-    return join_heads(c, tern_onnx_grouped_matmul(c, scores[WEIGHTS], values));
+    return like_first_input(c, tern_onnx_grouped_matmul(c, scores[WEIGHTS], values));
 }
 
 tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, tern_value *sines, bool interleaved) {
@@ -169,7 +171,7 @@ static tern_value *rotation_table(const onnx_call *c, int input, int64_t pairs) 
 static tern_value *rotary_embedding(onnx_call *c) {
     tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
-    tern_value *x = split_heads(c, c->in[0], "num_heads");
+    tern_value *x = tern_onnx_in_heads(c, c->in[0], "num_heads");
     int64_t size = tern_dim(x, 3);
     int64_t width = tern_onnx_int(c, "rotary_embedding_dim", 0);
     if (width == 0) {
@@ -181,7 +183,7 @@ static tern_value *rotary_embedding(onnx_call *c) {
     }
     tern_value *cosines = rotation_table(c, COSINES, width / 2);
     tern_value *sines = rotation_table(c, SINES, width / 2);
-    return join_heads(c, tern_onnx_rotate(g, x, cosines, sines, tern_onnx_int(c, "interleaved", 0)));
+    return like_first_input(c, tern_onnx_rotate(g, x, cosines, sines, tern_onnx_int(c, "interleaved", 0)));
 }
 
 const onnx_operator tern_onnx_attention[] = {

@@ -5,6 +5,13 @@
 
 #include "onnx/import/operator.h"
 
+/* From [batch, tokens, heads * size] to [batch, heads, tokens, size], and back. */
+tern_value *tern_onnx_split_heads(const onnx_call *c, tern_value *x, int64_t heads);
+tern_value *tern_onnx_join_heads(tern_graph *g, tern_value *x);
+
+/* Splits an input into as many heads as an attribute says, unless it has 4 axes already. */
+tern_value *tern_onnx_in_heads(const onnx_call *c, tern_value *x, const char *attribute);
+
 /* Several heads of `a` may share each head of `b`. */
 tern_value *tern_onnx_grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b);
 
