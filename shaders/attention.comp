@@ -2,7 +2,6 @@
 // a time. The threads are a grid, 8 down and 16 across, and each row of it shares four queries. A thread scores
 // those against four keys, passes the weights on through shared memory, and then sums four columns of values.
 #include "softmax.glsl"
-#include "space.glsl"
 
 CONSTANT COLUMN_THREADS = TERN_ATTENTION_KEYS / 4;
 
@@ -26,6 +25,8 @@ int own_query(Place here, int i) {
 // scores[j][i] is for the thread's key j and query i. Its keys are COLUMN_THREADS apart.
 vec4 scores[4];
 
+int key_end; // No query of the block sees a key from here on.
+
 // Adds `count` elements of the depth, from d, to every score.
 void add_depth(Place here, int first_key, int d, int count) {
     vec4 left[4];
@@ -34,7 +35,7 @@ void add_depth(Place here, int first_key, int d, int count) {
         left[i] = REAL(read(queries, at + d * p.queries.quad_stride, count));
     }
     UNROLLED_FOR (j, 4) {
-        int at = offset_of(keys, here) + min(first_key + j * COLUMN_THREADS, p.key_count - 1) * p.keys.line_stride;
+        int at = offset_of(keys, here) + min(first_key + j * COLUMN_THREADS, key_end - 1) * p.keys.line_stride;
         vec4 right = REAL(read(keys, at + d * p.keys.quad_stride, count));
         UNROLLED_FOR (k, 4) {
             if (k >= count) {
@@ -56,13 +57,22 @@ void find_scores(Place here, int first_key) {
     }
     UNROLLED_FOR (j, 4) {
         int key = first_key + j * COLUMN_THREADS;
-        scores[j] = key < p.key_count ? scores[j] * p.scale : vec4(-INFINITY);
-        if (!is_present(mask) || key >= p.key_count) {
+        scores[j] = key < key_end ? scores[j] * p.scale : vec4(-INFINITY);
+        if (!is_present(mask) || key >= key_end) {
             continue;
         }
         UNROLLED_FOR (i, 4) {
             int row_at = offset_of(mask, here) + own_query(here, i) * p.mask.line_stride;
             scores[j][i] = masked(scores[j][i], load_real(mask, row_at + key * p.mask.quad_stride));
+        }
+    }
+}
+
+void hide_unseen_keys(Place here, int first_key) {
+    UNROLLED_FOR (i, 4) {
+        ivec2 seen = keys_seen_by(here, own_query(here, i));
+        UNROLLED_FOR (j, 4) {
+            scores[j][i] = is_among(first_key + j * COLUMN_THREADS, seen) ? scores[j][i] : -INFINITY;
         }
     }
 }
@@ -79,8 +89,13 @@ void run() {
         sums[i] = vec4(0.0F);
     }
 
-    for (int block = 0; block < p.key_count; block += TERN_ATTENTION_KEYS) {
+    ivec2 seen = keys_seen_by_block(here, TERN_ATTENTION_QUERIES);
+    key_end = seen.y;
+    for (int block = seen.x; block < key_end; block += TERN_ATTENTION_KEYS) {
         find_scores(here, block + thread_column());
+        if (is_present(ends)) {
+            hide_unseen_keys(here, block + thread_column());
+        }
         thread_values[thread_index()] = max(max(scores[0], scores[1]), max(scores[2], scores[3]));
         barrier();
         // Raise each query's maximum, and rescale what was summed under the old one.
@@ -103,7 +118,7 @@ void run() {
         }
         barrier();
         // Add this block's values, by their weights.
-        for (int key = 0; key < min(TERN_ATTENTION_KEYS, p.key_count - block) && count > 0; key++) {
+        for (int key = 0; key < min(TERN_ATTENTION_KEYS, key_end - block) && count > 0; key++) {
             vec4 weights = key_weights[thread_row() * TERN_ATTENTION_KEYS + key];
             vec4 row = REAL(read(values, values_at + (block + key) * p.values.line_stride, count));
             UNROLLED_FOR (i, 4) {

@@ -396,10 +396,10 @@ typedef struct tern_winograd_parameters {
     tern_divisor filter_blocks; /* How many blocks of TERN_WINOGRAD_FILTERS there are. */
 } tern_winograd_parameters;
 
-/* Its index space is blocks of value columns, blocks of queries, heads, then the batch. The operands do not move along
- * the first two, and their lines are the queries or the keys. */
+/* Its index space is blocks of value columns, blocks of queries, the heads that share their keys, the heads of keys,
+ * then the batch. The operands do not move along the first two, and their lines are the queries or the keys. */
 enum { TERN_ATTENTION_QUERIES = 32, TERN_ATTENTION_MMA_QUERIES = 64, TERN_ATTENTION_KEYS = 64 };
-enum { TERN_ATTENTION_COLUMNS = 64, TERN_ATTENTION_MMA_DEPTH = 128, TERN_ATTENTION_SMALL_DEPTH = 64 };
+enum { TERN_ATTENTION_COLUMNS = 64, TERN_ATTENTION_SMALL_DEPTH = 64, TERN_ATTENTION_DIRECT_DEPTH = 256 };
 
 typedef struct tern_attention_parameters {
     tern_in queries;
@@ -407,15 +407,23 @@ typedef struct tern_attention_parameters {
     tern_in values;
     tern_out result;
     tern_in mask;
+    tern_in ends;
     tern_index_space space;
     int query_count;
     int key_count;
     int depth;   /* The length of a query or a key. */
     int columns; /* The length of a value. */
+    /* The rest are as in tern_attention_params. */
     float scale;
-    int zeroes_nan; /* Whether a query whose softmax is undefined gives zeros. */
-    int hides;      /* Whether the mask may replace scores; see masked() in softmax.glsl. */
+    int zeroes_blind;
+    int zeroes_nan;
+    int hides;
+    float hidden_score;
+    int window;
 } tern_attention_parameters;
+
+/* Here a block of queries is just one. */
+typedef tern_attention_parameters tern_attention_direct_parameters;
 
 /* Its index space is anchors, then images. The lines of the logits and of the result are sides; quads are bins. */
 typedef struct tern_decode_boxes_parameters {

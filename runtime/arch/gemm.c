@@ -180,3 +180,38 @@ void FOR_ISA(tern_multiply)(tern_block result, tern_block left, tern_block right
         }
     }
 }
+
+enum { DOTS_AT_ONCE = 4 };
+
+SPECIALISED void add_to_dots(vec *sums, const float *left, const float *const *right, int64_t at, int64_t lanes) {
+    vec a = vec_read(left + at, lanes);
+    UNROLLED_FOR (int i = 0; i < DOTS_AT_ONCE; i++) {
+        sums[i] = vec_fma(a, vec_read(right[i] + at, lanes), sums[i]);
+    }
+}
+
+/* A few rows of `right` at a time stay in the first-level cache for every row of `left`. */
+void FOR_ISA(tern_dots)(tern_block result, tern_block left, tern_block right, tern_extent extent, int64_t depth) {
+    for (int64_t column = 0; column < extent.columns; column += DOTS_AT_ONCE) {
+        int64_t columns[DOTS_AT_ONCE]; /* Those past the end repeat the last. */
+        const float *right_rows[DOTS_AT_ONCE];
+        UNROLLED_FOR (int i = 0; i < DOTS_AT_ONCE; i++) {
+            columns[i] = tern_min(column + i, extent.columns - 1);
+            right_rows[i] = right.data + columns[i] * right.row_stride;
+        }
+        for (int64_t row = 0; row < extent.rows; row++) {
+            const float *left_row = left.data + row * left.row_stride;
+            vec sums[DOTS_AT_ONCE] = {0};
+            int64_t at = 0;
+            for (; at + VEC_LANES <= depth; at += VEC_LANES) {
+                add_to_dots(sums, left_row, right_rows, at, VEC_LANES);
+            }
+            if (at < depth) {
+                add_to_dots(sums, left_row, right_rows, at, (depth - at) % VEC_LANES);
+            }
+            UNROLLED_FOR (int i = 0; i < DOTS_AT_ONCE; i++) {
+                result.data[row * result.row_stride + columns[i]] = vec_total(sums[i]);
+            }
+        }
+    }
+}

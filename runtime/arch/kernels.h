@@ -288,6 +288,7 @@ typedef struct tern_kernels {
     tern_taps_kernel *mix;
     tern_taps_kernel *filter;
     tern_multiply_kernel *multiply;
+    tern_multiply_kernel *dots; /* Multiplies by the transpose of `right`. The rows of both are contiguous. */
     tern_image_kernel *image;
     tern_panel_kernel *multiply_panel;
     tern_finish_kernel *finish;

@@ -17,6 +17,7 @@ const tern_kernels FOR_ISA(tern_kernels) = {
     .mix = FOR_ISA(tern_mix),
     .filter = FOR_ISA(tern_filter),
     .multiply = FOR_ISA(tern_multiply),
+    .dots = FOR_ISA(tern_dots),
     .image = FOR_ISA(tern_image),
     .multiply_panel = FOR_ISA(tern_multiply_panel),
     .finish = FOR_ISA(tern_finish),

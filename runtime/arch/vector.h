@@ -7,6 +7,7 @@
  *     vec_load, vec_store              A whole vector, at any alignment.
  *     vec_load_some, vec_store_some    From 1 to VEC_LANES - 1 values.
  *     vec_load_int8                    Quantised values, converted to floats but not scaled.
+ *     vec_total                        The sum of the lanes.
  *     vec_round                        Ties go to even.
  *     vec_min, vec_max                 NaN if either operand is.
  *     vec_clamp                        NaN if x is.
@@ -40,6 +41,7 @@ tern_fold_kernel FOR_ISA(tern_fold);
 tern_taps_kernel FOR_ISA(tern_mix);
 tern_taps_kernel FOR_ISA(tern_filter);
 tern_multiply_kernel FOR_ISA(tern_multiply);
+tern_multiply_kernel FOR_ISA(tern_dots);
 tern_image_kernel FOR_ISA(tern_image);
 tern_panel_kernel FOR_ISA(tern_multiply_panel);
 tern_finish_kernel FOR_ISA(tern_finish);

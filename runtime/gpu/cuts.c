@@ -144,16 +144,36 @@ static bool slice_matmul(gpu_piece *piece, int axis, range kept) {
     return true;
 }
 
+/* The heads of queries must be cut between groups, or else all be of one group. */
+static bool slice_key_heads(gpu_piece *piece, range kept) {
+    enum { HEAD_AXIS = 1 };
+    int64_t groups = gpu_dims(&piece->in[TERN_KEYS])[HEAD_AXIS];
+    int64_t sharers = gpu_dims(&piece->in[TERN_QUERIES])[HEAD_AXIS] / groups;
+    if (groups == 1) {
+        return true;
+    }
+    if (kept.start % sharers != 0 || kept.length % sharers != 0) {
+        return false;
+    }
+    range kept_groups = {kept.start / sharers, kept.length / sharers};
+    slice_tensor(&piece->in[TERN_KEYS], HEAD_AXIS, kept_groups);
+    slice_tensor(&piece->in[TERN_VALUES], HEAD_AXIS, kept_groups);
+    return true;
+}
+
 static bool slice_attention(gpu_piece *piece, int axis, range kept) {
-    enum { QUERY_AXIS = 2, VALUE_AXIS = 3 }; /* Of the output, after its batch and heads. */
-    if (axis == VALUE_AXIS) {
+    enum { HEAD_AXIS = 1, QUERY_AXIS, VALUE_AXIS }; /* Of the output. */
+    if (axis == VALUE_AXIS || (axis == HEAD_AXIS && !slice_key_heads(piece, kept))) {
         return false;
     }
     slice_tensor(&piece->in[TERN_QUERIES], axis, kept);
     slice_tensor(&piece->in[TERN_SCORE_MASK], axis, kept);
-    if (axis != QUERY_AXIS) { /* Every query reads all of the keys and values of its head. */
+    if (axis == BATCH_AXIS) {
         slice_tensor(&piece->in[TERN_KEYS], axis, kept);
         slice_tensor(&piece->in[TERN_VALUES], axis, kept);
+    }
+    if (axis != HEAD_AXIS) {
+        slice_tensor(&piece->in[TERN_KEY_ENDS], axis == BATCH_AXIS ? 0 : 1, kept);
     }
     return true;
 }

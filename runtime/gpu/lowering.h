@@ -79,6 +79,9 @@ void tern_gpu_specialise(tern_graph *graph, const tern_target *target);
 /* Whether the attention kernels can take a node, and are likely to be faster than two GEMMs and a softmax. */
 bool tern_gpu_fuses_attention(const tern_gpu_limits *limits, const tern_node *node);
 
+/* Whether those kernels would put it on tensor cores, if its operands were FP16. */
+bool tern_gpu_attention_wants_halves(const tern_gpu_limits *limits, const tern_node *node);
+
 /* Whether a dense layer has a quick kernel for int8 operands. */
 bool tern_gpu_layer_takes_int8(const gpu_piece *piece);
 

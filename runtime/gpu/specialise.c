@@ -7,7 +7,40 @@ static tern_value *decompose_attention(tern_graph *graph, const tern_node *node,
     if (node->op != TERN_OP_ATTENTION || tern_gpu_fuses_attention(limits, node)) {
         return NULL;
     }
-    return tern_decompose_attention(graph, node);
+    return tern_attention_in_parts(graph, &node->params.attention, node->inputs, 0);
+}
+
+/* Returns, by value id, whether the value's elements are those of an input or an output, and so are FP32. */
+static bool *find_port_contents(const tern_graph *graph) {
+    bool *is_port = TERN_NEW(graph->job, bool, graph->value_count);
+    for (int i = 0; i < graph->input_count + graph->output_count; i++) {
+        is_port[tern_source_of(tern_graph_port(graph, i)->value)->id] = true;
+    }
+    return is_port;
+}
+
+typedef struct narrowing {
+    const tern_gpu_limits *limits;
+    const bool *is_port;
+    int value_count; /* Of that list. */
+} narrowing;
+
+/* A model that takes or returns its cache would keep attention off the tensor cores. The planner may store a copy in
+ * FP16. */
+static tern_value *copy_ports_for_attention(tern_graph *graph, const tern_node *node, void *context) {
+    const narrowing *n = context;
+    if (node->op != TERN_OP_ATTENTION || !tern_gpu_attention_wants_halves(n->limits, node)) {
+        return NULL;
+    }
+    tern_value *in[TERN_ATTENTION_OPERANDS];
+    for (int i = 0; i < TERN_ATTENTION_OPERANDS; i++) {
+        in[i] = node->inputs[i];
+        int source = i <= TERN_VALUES ? tern_source_of(in[i])->id : n->value_count;
+        if (source < n->value_count && n->is_port[source]) {
+            in[i] = TERN_EMIT(graph, TERN_OP_COPY, NULL, in[i]);
+        }
+    }
+    return tern_graph_add(graph, TERN_OP_ATTENTION, &node->params, in, TERN_ATTENTION_OPERANDS)->outputs[0];
 }
 
 /* Each tile of filters would compute the depthwise layer again, so all the filters must fit one tile. */
@@ -25,6 +58,7 @@ void tern_gpu_specialise(tern_graph *graph, const tern_target *target) {
         tern_unmark_int8_gemms(graph);
     }
     tern_rewrite(graph, decompose_attention, (void *)limits);
+    tern_rewrite(graph, copy_ports_for_attention, &(narrowing){limits, find_port_contents(graph), graph->value_count});
     tern_fold_upsampling(graph);
     bool has_a_binding_for_taps = limits->slots > TERN_GPU_LEAST_SLOTS;
     if (!limits->plain_only && has_a_binding_for_taps) {

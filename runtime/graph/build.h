@@ -124,6 +124,18 @@ tern_best tern_topk(tern_graph *graph, tern_value *value, int axis, int64_t k, b
 /* NumPy's matmul, on reals. */
 tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b);
 
+/* ---- Attention ---- */
+
+/* A matmul of [batch, heads, rows, columns], in which several heads of `a` may share each head of `b`. */
+tern_value *tern_grouped_matmul(tern_graph *graph, tern_value *a, tern_value *b);
+
+/* Brings scores smoothly within plus or minus `cap`, unless that is 0. */
+tern_value *tern_cap_scores(tern_graph *graph, tern_value *scores, float cap);
+
+/* Emits the two matmuls and the softmax that the attention primitive stands for. `in` has its operands. */
+tern_value *tern_attention_in_parts(tern_graph *graph, const tern_attention_params *params, tern_value *const *in,
+                                    float cap);
+
 /* ---- Sizes that depend on the data ---- */
 
 /* The same elements with another count, or with none if `count` is NULL. A constant count is applied at once. */

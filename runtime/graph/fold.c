@@ -158,10 +158,11 @@ static bool is_large_broadcast(const tern_node *node) {
     return large;
 }
 
-/* Whether a dense layer costs more than the budget has left, as one on a learned input may. It is left to the
- * device. */
+/* Whether a dense layer, or attention, costs more than the budget has left, as one on a learned input may. It is left
+ * to the device. */
 static bool is_costly_layer(const tern_graph *graph, const tern_node *node) {
-    return tern_op_is_dense(node->op) && tern_folding_cost(node) > (double)graph->folding_steps;
+    bool is_layer = tern_op_is_dense(node->op) || node->op == TERN_OP_ATTENTION;
+    return is_layer && tern_folding_cost(node) > (double)graph->folding_steps;
 }
 
 /* Whether a large tensor that is cheap to compute in a run, such as a grid of pixels, would take over half of what

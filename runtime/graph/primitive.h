@@ -91,20 +91,41 @@ static inline bool tern_has_activation(const tern_epilogue *epilogue) {
     return epilogue->activation != TERN_FN_MOVE;
 }
 
-/* attention: queries [B, H, Q, D], keys [B, H, K, D], values [B, H, K, V], and an optional mask [B, H, Q, K]
- *   ->  softmax(scale * queries x keys + mask) x values, as [B, H, Q, V] */
-enum { TERN_QUERIES, TERN_KEYS, TERN_VALUES, TERN_SCORE_MASK };
+/* attention: queries [B, H, Q, D], keys [B, G, K, D], values [B, G, K, V], an optional mask [B, H, Q, K], and optional
+ * integer ends [B, Q]  ->  softmax(scale * queries x keys + mask) x values, as [B, H, Q, V]
+ *
+ * Each H / G neighbouring heads share a head of keys and values. A query sees only the keys before its end, which is
+ * how a causal mask and a cache's length are stated. The ends must not fall from one query to the next. Keys and
+ * values past the last end are never read, so they may hold anything. */
+enum { TERN_QUERIES, TERN_KEYS, TERN_VALUES, TERN_SCORE_MASK, TERN_KEY_ENDS, TERN_ATTENTION_OPERANDS };
 
 typedef struct tern_attention_params {
     float scale;
-    int zeroes_nan; /* Whether a query whose softmax is NaN gives zeros, as when all of its keys are masked. */
+    int zeroes_blind; /* Whether a query that sees no key, or only scores of -infinity, gives zeros and not NaN. */
+    int zeroes_nan;   /* Whether those give zeros, and also a query that has a score of NaN. */
     /* Whether the mask may replace scores, as a Where does, instead of being added to them. The two differ if a score
-     * is NaN. A mask element m >= TERN_HIDING_MASK then means "replace the score with -m". */
+     * is NaN. A mask element m >= TERN_HIDING_MASK then means "replace the score with -m", or with `hidden_score` if
+     * that is not 0. */
     int hides;
+    float hidden_score;
+    int window; /* If not 0, a query sees at most so many keys before its end. */
 } tern_attention_params;
 
 static inline double tern_masked_score(const tern_attention_params *params, double score, double mask) {
-    return params->hides && mask >= TERN_HIDING_MASK ? -mask : score + mask;
+    if (!params->hides || !(mask >= TERN_HIDING_MASK)) {
+        return score + mask;
+    }
+    return params->hidden_score != 0 ? params->hidden_score : -mask;
+}
+
+/* The keys from `begin` to `end - 1`. */
+typedef struct tern_key_range {
+    int64_t begin, end;
+} tern_key_range;
+
+static inline tern_key_range tern_visible_keys(const tern_attention_params *params, int64_t end, int64_t key_count) {
+    int64_t begin = params->window > 0 ? end - params->window : 0;
+    return (tern_key_range){tern_clamp(begin, 0, key_count), tern_clamp(end, 0, key_count)};
 }
 
 /* decode_boxes: logits [N, 4, bins, A], constant values of the bins [bins], and a constant table [4, 5, A]

@@ -152,8 +152,13 @@ static void infer_attention(tern_graph *graph, tern_node *node) {
     int64_t key_size = tern_dim(in[TERN_QUERIES], 3);
     int64_t keys = tern_dim(in[TERN_VALUES], 2);
     int64_t value_size = tern_dim(in[TERN_VALUES], 3);
-    require(graph, in[TERN_KEYS], REALS, TERN_SHAPE(batch, heads, keys, key_size), "keys");
-    require(graph, in[TERN_VALUES], REALS, TERN_SHAPE(batch, heads, keys, value_size), "values");
+    int64_t key_heads = tern_dim(in[TERN_VALUES], 1);
+    REQUIRE(key_heads == heads || (key_heads > 0 && heads % key_heads == 0),
+            "%lld heads of queries cannot share %lld heads of keys", (long long)heads, (long long)key_heads);
+    REQUIRE(in[TERN_KEY_ENDS] || node->params.attention.window == 0, "a window needs the ends of the keys");
+    require(graph, in[TERN_KEYS], REALS, TERN_SHAPE(batch, key_heads, keys, key_size), "keys");
+    require(graph, in[TERN_VALUES], REALS, TERN_SHAPE(batch, key_heads, keys, value_size), "values");
+    require(graph, in[TERN_KEY_ENDS], INTEGERS, TERN_SHAPE(batch, queries), "ends of the keys");
     require(graph, in[TERN_SCORE_MASK], REALS, TERN_SHAPE(batch, heads, queries, keys), "mask");
     add_output(graph, node, in[TERN_VALUES]->type, TERN_SHAPE(batch, heads, queries, value_size));
 }

@@ -86,6 +86,11 @@ static void describe_detail(char *text, const tern_step *step) {
             tern_append(text, DETAIL_BYTES, ", %d times", params->pool.repeats + 1);
         }
     }
+    if (step->op == TERN_OP_ATTENTION) {
+        bool is_grouped = step->inputs[TERN_KEYS].view.shape.dims[1] < step->outputs[0].view.shape.dims[1];
+        tern_append(text, DETAIL_BYTES, "%s%s", is_grouped ? " grouped" : "",
+                    params->attention.window ? " window" : "");
+    }
     if (step->op == TERN_OP_RECUR) {
         static const char *const cells[] = {
             [TERN_CELL_RNN] = "rnn", [TERN_CELL_GRU] = "gru", [TERN_CELL_LSTM] = "lstm"};

@@ -7,12 +7,19 @@
 
 enum { AXIS_HEAD = 1, AXIS_TOKEN, AXIS_FEATURE }; /* Of queries, keys and values, after the batch. */
 
+/* The head of keys and values that output `at` uses. */
+static int64_t key_head(const tern_array *const *in, const int64_t *at) {
+    int64_t sharers = dim(in[TERN_QUERIES], AXIS_HEAD) / dim(in[TERN_KEYS], AXIS_HEAD);
+    return at[AXIS_HEAD] / sharers;
+}
+
 /* The scaled and masked dot product of a key with the query of output `at`, rounded to FP32. */
 static double score(const tern_params *params, const tern_array *const *in, const int64_t *at, int64_t key) {
+    int64_t head = key_head(in, at);
     double sum = 0;
     for (int64_t i = 0; i < dim(in[TERN_KEYS], AXIS_FEATURE); i++) {
         sum += tern_array_real(in[TERN_QUERIES], AT(at[AXIS_N], at[AXIS_HEAD], at[AXIS_TOKEN], i)) *
-               tern_array_real(in[TERN_KEYS], AT(at[AXIS_N], at[AXIS_HEAD], key, i));
+               tern_array_real(in[TERN_KEYS], AT(at[AXIS_N], head, key, i));
     }
     double mask = 0;
     if (in[TERN_SCORE_MASK]) {
@@ -21,22 +28,34 @@ static double score(const tern_params *params, const tern_array *const *in, cons
     return (float)tern_masked_score(&params->attention, sum * params->attention.scale, mask);
 }
 
-void tern_reference_attention(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+static double attend(const tern_params *params, const tern_array *const *in, const int64_t *at) {
+    const tern_attention_params *own = &params->attention;
     int64_t keys = dim(in[TERN_KEYS], AXIS_TOKEN);
+    int64_t end = in[TERN_KEY_ENDS] ? tern_array_integer(in[TERN_KEY_ENDS], AT(at[AXIS_N], at[AXIS_TOKEN])) : keys;
+    tern_key_range visible = tern_visible_keys(own, end, keys);
+    double peak = -INFINITY;
+    bool is_blind = true;
+    for (int64_t key = visible.begin; key < visible.end; key++) {
+        double own_score = score(params, in, at, key);
+        peak = fmax(peak, own_score);
+        is_blind = is_blind && own_score == -INFINITY;
+    }
+    if (is_blind) {
+        return own->zeroes_blind || own->zeroes_nan ? 0 : NAN;
+    }
+    double total_weight = 0;
+    double sum = 0;
+    for (int64_t key = visible.begin; key < visible.end; key++) {
+        double weight = exp(score(params, in, at, key) - peak);
+        total_weight += weight;
+        sum += weight * tern_array_real(in[TERN_VALUES], AT(at[AXIS_N], key_head(in, at), key, at[AXIS_FEATURE]));
+    }
+    return own->zeroes_nan && isnan(total_weight) ? 0 : sum / total_weight;
+}
+
+void tern_reference_attention(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     TERN_EACH_INDEX (index, &out->view.shape) {
-        const int64_t *at = index.at;
-        double peak = -INFINITY;
-        double total_weight = 0;
-        double sum = 0;
-        for (int64_t key = 0; key < keys; key++) {
-            peak = fmax(peak, score(params, in, at, key));
-        }
-        for (int64_t key = 0; key < keys; key++) {
-            double weight = exp(score(params, in, at, key) - peak);
-            total_weight += weight;
-            sum += weight * tern_array_real(in[TERN_VALUES], AT(at[AXIS_N], at[AXIS_HEAD], key, at[AXIS_FEATURE]));
-        }
-        tern_array_set_real(out, at, params->attention.zeroes_nan && isnan(total_weight) ? 0 : sum / total_weight);
+        tern_array_set_real(out, index.at, attend(params, in, index.at));
     }
 }
 

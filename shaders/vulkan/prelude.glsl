@@ -293,6 +293,10 @@ OPERANDS
 // Stage 3: what kernels call.
 #define load(operand, at) load_##operand(at)
 #define read(operand, at, count) read_##operand(at, count)
+#define read_quads(operand, count, at, quads)           \
+    UNROLLED_FOR (quad, count) {                        \
+        quads[quad] = REAL(read(operand, at[quad], 4)); \
+    }
 #define read_packed(operand, word) read_packed_##operand(word)
 #define read_int8x4(operand, at) read_int8x4_##operand(at)
 #define store(operand, at, x) store_##operand(at, x)

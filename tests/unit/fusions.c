@@ -95,10 +95,10 @@ static tern_node *attention_with(tern_graph *g, int softmax_axis, double filler)
 
 GRAPH_TEST(passes, recognise_and_decompose_attention) {
     cr_assert_eq(attention_with(g, 1, -INFINITY)->op, TERN_OP_MATMUL);
-    cr_assert_eq(attention_with(g, 2, -10)->op, TERN_OP_MATMUL);
+    cr_assert_eq(attention_with(g, 2, -10)->inputs[0]->producer->params.attention.hidden_score, -10);
     const tern_node *fused = attention_with(g, 2, -INFINITY)->inputs[0]->producer;
     cr_assert(fused->op == TERN_OP_ATTENTION && fused->params.attention.scale == 0.25 && fused->params.attention.hides);
-    const tern_node *product = tern_decompose_attention(g, fused)->producer;
+    const tern_node *product = tern_attention_in_parts(g, &fused->params.attention, fused->inputs, 0)->producer;
     cr_assert(product->op == TERN_OP_MATMUL && product->inputs[TERN_IN]->producer->op == TERN_OP_SOFTMAX);
 }
 

@@ -128,6 +128,42 @@ void case_attention(trial *t) {
     trial_output(t, chance(t, 0.5) ? y : tern_matmul(t->graph, y, trial_weights(t, S(columns, 3))));
 }
 
+/* Ends that rise by one from each query to the next, from a start that may be outside the keys. */
+static tern_value *rising_ends(trial *t, int batch, int queries, int keys) {
+    tern_graph *g = t->graph;
+    tern_value *offsets = trial_input(t, TERN_INT32, S(batch, 1), small_integer);
+    tern_value *starts = tern_with(g, TERN_FN_ADD, offsets, chance(t, 0.2) ? 0 : draw(t, 0, keys));
+    return tern_add(g, tern_cast(g, starts, TERN_INT64), tern_iota(g, queries, 1, 2));
+}
+
+/* Grouped heads, ends and windows. Every third seed has one query, and every eighth has deep heads. */
+void case_decoder_attention(trial *t) {
+    bool is_deep = t->seed % 8 == 1;
+    bool is_projected = t->seed % 4 != 2;
+    int batch = is_deep ? 1 : draw(t, 1, 2);
+    int key_heads = is_deep ? 1 : draw(t, 1, 2);
+    int heads = key_heads * draw(t, 1, 3);
+    int queries = t->seed % 3 == 0 ? 1 : draw(t, 2, t->seed % 3 == 1 ? 12 : 70);
+    int keys = queries == 1 ? draw(t, 1, 300) : draw(t, 20, 90);
+    int depth = is_deep ? 8 * draw(t, 17, 32) : 8 * draw(t, 1, 2);
+    int columns = queries == 1 ? 8 * draw(t, 1, 9) : 8;
+    tern_value *in[TERN_ATTENTION_OPERANDS] = {0};
+    in[TERN_QUERIES] = attention_operand(t, is_projected, S(batch, heads, queries, depth));
+    in[TERN_KEYS] = attention_operand(t, is_projected, S(batch, key_heads, keys, depth));
+    in[TERN_VALUES] = attention_operand(t, is_projected, S(batch, key_heads, keys, columns));
+    in[TERN_KEY_ENDS] = rising_ends(t, batch, queries, keys);
+    tern_attention_params params = {.scale = 1 / sqrtf((float)depth), .zeroes_blind = chance(t, 0.7)};
+    params.window = chance(t, 0.4) ? draw(t, 1, 80) : 0;
+    if (chance(t, 0.3)) {
+        tern_value *mask = trial_input(t, TERN_FLOAT32, S(batch, 1, queries, keys), hiding_mask);
+        in[TERN_SCORE_MASK] = tern_broadcast(t->graph, mask, S(batch, heads, queries, keys));
+        params.hides = true;
+        params.hidden_score = -2;
+    }
+    trial_output(t, tern_graph_add(t->graph, TERN_OP_ATTENTION, &(tern_params){.attention = params}, in, TERN_COUNT(in))
+                        ->outputs[0]);
+}
+
 static double bin_logit(trial *t) {
     return 50 + 6 * ordinary(t);
 }

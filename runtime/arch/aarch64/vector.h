@@ -27,6 +27,9 @@ static inline vec vec_sqrt(vec x) {
 static inline vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
 }
+static inline float vec_total(vec x) {
+    return vaddvq_f32(x);
+}
 static inline vec vec_round(vec x) {
     return vrndnq_f32(x);
 }

@@ -159,6 +159,20 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
 }
 #endif
 
+static inline float vec_total(vec x) {
+#if defined(__AVX512F__)
+    return _mm512_reduce_add_ps(x);
+#else
+#if defined(__AVX2__)
+    __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+#else
+    __m128 four = x;
+#endif
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+#endif
+}
+
 /* MINPS and MAXPS drop a NaN in their first operand. ORing in a lane of all ones, which is a NaN, restores it. */
 static inline vec vec_min(vec a, vec b) {
     return VEC_CALL(or)(VEC_CALL(min)(a, b), vec_either_nan(a, b));

@@ -136,12 +136,31 @@ static void fill_with_noise(tern_cuda_tuner *t, const tern_operand *operand, int
     tern_cuda_upload(t->job, &t->schedule->shared->device, s.address, from, s.bytes);
 }
 
+/* As noise, attention's ends would hide every key. These rise from the middle of the keys to their end, as those of a
+ * chunk that follows some cached tokens do. */
+static void fill_key_ends(tern_cuda_tuner *t) {
+    const tern_operand *ends = &t->step.inputs[TERN_KEY_ENDS];
+    if (ends->buffer == TERN_NO_BUFFER || t->plan->buffers[ends->buffer].region == TERN_REGION_CONSTANT) {
+        return;
+    }
+    int64_t keys = t->step.inputs[TERN_KEYS].view.shape.dims[2];
+    span s = span_of(t, ends);
+    int32_t *numbers = TERN_NEW(t->job, int32_t, s.count);
+    for (int64_t i = 0; i < s.count; i++) {
+        numbers[i] = (int32_t)(keys - (s.count - 1 - i) * (keys / 2) / s.count);
+    }
+    tern_cuda_upload(t->job, &t->schedule->shared->device, s.address, (const char *)numbers, s.bytes);
+}
+
 /* The output is filled too, so that a part left unwritten shows, as does a write between its pixels. */
 static void seed_operands(tern_cuda_tuner *t) {
     enum { SPACING = 101 };
     fill_with_noise(t, t->step.outputs, SPACING);
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         fill_with_noise(t, &t->step.inputs[i], (i + 2L) * SPACING);
+    }
+    if (t->step.op == TERN_OP_ATTENTION) {
+        fill_key_ends(t);
     }
 }
 

@@ -27,6 +27,7 @@ void tern_optimize(tern_graph *graph) {
     tern_recognise_norms(graph);
     tern_mark_exact_layers(graph);
     tern_recognise_attention(graph);
+    tern_share_heads(graph);
     tern_recognise_boxes(graph);
     tern_fold_pads(graph);
     tern_fold_affine(graph);

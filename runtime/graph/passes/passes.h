@@ -36,8 +36,8 @@ void tern_mark_exact_layers(tern_graph *graph);
 /* Finds attention that an exporter has decomposed into two matmuls and a softmax. */
 void tern_recognise_attention(tern_graph *graph);
 
-/* For a rule of tern_rewrite(): emits the two matmuls and the softmax that an attention node stands for. */
-tern_value *tern_decompose_attention(tern_graph *graph, const tern_node *node);
+/* Has attention read grouped keys and values as they are, where an exporter has repeated them for every head. */
+void tern_share_heads(tern_graph *graph);
 
 /* Finds DFL box decoding, as in YOLOv8's head, and replaces it with decode_boxes. */
 void tern_recognise_boxes(tern_graph *graph);

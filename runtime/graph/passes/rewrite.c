@@ -48,6 +48,38 @@ const tern_node **tern_sole_readers(const tern_graph *graph) {
     return readers;
 }
 
+/* This bounds the work for each value, in a graph that is one long chain of views. */
+enum { LONGEST_CHAIN = 16 };
+
+static bool find_view(const tern_value *source, const tern_value *value, tern_view *view, int most_nodes) {
+    if (value == source) {
+        *view = tern_view_dense(&source->shape);
+        return true;
+    }
+    const tern_node *node = value->producer;
+    tern_view inner;
+    if (most_nodes == 0 || !tern_is_rearrangement(node) ||
+        !find_view(source, node->inputs[0], &inner, most_nodes - 1)) {
+        return false;
+    }
+    if (node->op == TERN_OP_RESHAPE) {
+        return tern_view_reshape(&inner, &value->shape, view);
+    }
+    *view = tern_view_select(&inner, &node->params.view);
+    return true;
+}
+
+bool tern_find_view_in(const tern_value *source, const tern_value *value, tern_view *view) {
+    return find_view(source, value, view, LONGEST_CHAIN);
+}
+
+tern_value *tern_source_of(tern_value *value) {
+    for (int i = 0; i < LONGEST_CHAIN && tern_is_rearrangement(value->producer); i++) {
+        value = value->producer->inputs[0];
+    }
+    return value;
+}
+
 bool tern_slices_only(const tern_node *node, int axis) {
     if (!node || node->op != TERN_OP_VIEW || node->outputs[0]->type != node->inputs[0]->type) {
         return false;

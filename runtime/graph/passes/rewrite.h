@@ -24,6 +24,13 @@ static inline bool tern_is_rearrangement(const tern_node *node) {
     return node && (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE);
 }
 
+/* Whether `value` is `source` itself, or comes from it by views and reshapes that strides can express. If so, `view`
+ * says where its elements would lie if the source were dense. */
+bool tern_find_view_in(const tern_value *source, const tern_value *value, tern_view *view);
+
+/* The value that this is a view or a reshape of, through any number of those; or the value itself. */
+tern_value *tern_source_of(tern_value *value);
+
 /* Whether a node, which may be NULL, is a contiguous slice along `axis` that leaves the other axes whole. */
 bool tern_slices_only(const tern_node *node, int axis);
 

@@ -104,8 +104,8 @@ static void split_inputs(const onnx_call *c, tern_value **qkv) {
                         : tern_onnx_split_heads(c, tern_onnx_required(c, i), heads);
         first_head += heads;
     }
-    if (tern_dim(qkv[KEY], 2) != tern_dim(qkv[QUERY], 2)) {
-        tern_refuse(c->job, "there must be a key for each query");
+    if (tern_dim(qkv[KEY], 2) != tern_dim(qkv[QUERY], 2) || tern_elements(qkv[KEY]) == 0) {
+        tern_refuse(c->job, "there must be a key for each query, and at least one");
     }
 }
 
@@ -138,17 +138,15 @@ static tern_value *extend_cache(const onnx_call *c, tern_value *past, tern_value
     return tern_onnx_write_rows(c, kept, update, past_lengths, 2, false);
 }
 
-/* A token sees itself and those before it, or with a window only the latest of those. `positions` is [batch, tokens].
- */
-static tern_value *causal_bias(const onnx_call *c, tern_value *positions, int64_t capacity) {
-    tern_graph *g = c->graph;
+/* A token sees itself and those before it, or with a window only the latest of those. */
+static tern_attention_params attention_params(const onnx_call *c, int64_t head_size) {
     int window = tern_onnx_int(c, "local_window_size", -1);
     if (window == 0) {
         tern_refuse(c->job, "a window of 0 sees nothing");
     }
-    tern_value *ages = tern_sub(g, tern_unsqueeze(g, tern_unsqueeze(g, positions, 1), 3), tern_iota(g, capacity, 3, 4));
-    tern_value *visible_ages = tern_clip(g, ages, 0, window > 0 ? window - 1 : (double)capacity);
-    return tern_where(g, tern_binary(g, TERN_FN_EQUAL, ages, visible_ages), tern_real(g, 0), tern_real(g, -INFINITY));
+    float scale = tern_onnx_real(c, "scale", 0);
+    return (tern_attention_params){.scale = scale != 0 ? scale : 1 / sqrtf((float)head_size),
+                                   .window = window > 0 ? window : 0};
 }
 
 /* A first prompt may be padded on the right, and then its last position is less than its tokens would make it. */
@@ -182,12 +180,8 @@ tern_value *tern_onnx_group_query_attention(onnx_call *c) {
     c->out[KEY] = extend_cache(c, c->in[PAST_KEY], qkv[KEY], past_lengths, capacity);
     c->out[VALUE] = extend_cache(c, c->in[PAST_VALUE], qkv[VALUE], past_lengths, capacity);
 
-    float scale = tern_onnx_real(c, "scale", 0);
-    scale = scale != 0 ? scale : 1 / sqrtf((float)tern_dim(qkv[QUERY], 3));
-    tern_value *queries = tern_with(g, TERN_FN_MUL, qkv[QUERY], scale);
-    tern_value *scores = tern_onnx_grouped_matmul(c, queries, tern_swap_axes(g, c->out[KEY], 2, 3));
-    scores = tern_onnx_cap_scores(g, scores, tern_onnx_real(c, "softcap", 0));
-    scores = tern_add(g, scores, causal_bias(c, positions, capacity));
-    tern_value *weights = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores);
-    return tern_onnx_join_heads(g, tern_onnx_grouped_matmul(c, weights, c->out[VALUE]));
+    tern_attention_params params = attention_params(c, tern_dim(qkv[QUERY], 3));
+    tern_value *ends = tern_with(g, TERN_FN_ADD, positions, 1);
+    tern_value *operands[] = {qkv[QUERY], c->out[KEY], c->out[VALUE], [TERN_KEY_ENDS] = ends};
+    return tern_onnx_join_heads(g, tern_onnx_attend(c, &params, operands));
 }

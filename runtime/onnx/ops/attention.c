@@ -1,5 +1,5 @@
 /* Scaled dot-product attention, with grouped-query heads and a key-value cache, and rotary position embedding (RoPE).
- * Attention is decomposed into GEMMs and a softmax, which a pass may fuse again. */
+ * Attention is one primitive, unless its scores are capped or are themselves an output. */
 #include "onnx/ops/attention.h"
 
 #include <math.h>
@@ -7,6 +7,7 @@
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_LENGTHS };
 /* The stages of the scores, one of which qk_matmul_output_mode chooses as the fourth output. */
 enum { SCALED, CAPPED, MASKED, WEIGHTS, STAGES };
+enum { SCORES_OUTPUT = 3 };
 
 tern_value *tern_onnx_split_heads(const onnx_call *c, tern_value *x, int64_t heads) {
     if (tern_rank(x) != 3 || heads < 1 || tern_dim(x, 2) % heads) {
@@ -41,54 +42,39 @@ static tern_value *with_past(const onnx_call *c, int input, int past) {
     return tern_concat(c->graph, (tern_value *[]){c->in[past], x}, 2, 2);
 }
 
-/* Grouped-query attention: the heads of `a` that share a head of `b` are stacked as more rows, so that `b` is not
- * repeated. */
-tern_value *tern_onnx_grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b) {
-    int64_t batch = tern_dim(a, 0);
-    int64_t heads = tern_dim(a, 1);
-    int64_t rows = tern_dim(a, 2);
-    int64_t groups = tern_dim(b, 1);
-    if (groups == 0 || heads % groups || tern_dim(b, 0) != batch) {
-        tern_refuse(c->job, "the batches and heads of %s and %s do not agree", TERN_SHAPE_OF(a), TERN_SHAPE_OF(b));
-    }
-    a = tern_reshape(c->graph, a, TERN_SHAPE(batch, groups, heads / groups * rows, tern_dim(a, 3)));
-    return tern_reshape(c->graph, tern_matmul(c->graph, a, b), TERN_SHAPE(batch, heads, rows, tern_dim(b, 3)));
-}
-
 /* Returns `bias` where `allowed` is true, and -inf elsewhere. A NULL bias stands for zeros. */
 static tern_value *allow_only(tern_graph *g, tern_value *allowed, tern_value *bias) {
     return tern_where(g, allowed, bias ? bias : tern_real(g, 0), tern_real(g, -INFINITY));
 }
 
-/* Combines the mask, causality and the keys' lengths into one addend for the scores, with 4 axes. Returns NULL if the
- * node has none of them. */
-static tern_value *score_bias(const onnx_call *c, int64_t queries, int64_t keys) {
+/* The mask as an addend for the scores, with 4 axes; or NULL if the node has none. */
+static tern_value *mask_as_addend(const onnx_call *c, int64_t keys) {
     tern_graph *g = c->graph;
-    tern_value *bias = c->in[MASK] ? tern_raise_rank(g, c->in[MASK], 4) : NULL;
-    tern_value *key = tern_iota(g, keys, 3, 4);
-    if (bias && tern_dim(bias, 3) == 1 && keys > 1) {
+    if (!c->in[MASK]) {
+        return NULL;
+    }
+    tern_value *mask = tern_raise_rank(g, c->in[MASK], 4);
+    if (tern_dim(mask, 3) == 1 && keys > 1) {
         tern_refuse(c->job, "a mask with one column may be broadcast or padded; expand it to the %lld keys",
                     (long long)keys);
     }
-    if (bias) {
-        bias = bias->type == TERN_BOOL ? allow_only(g, bias, NULL) : tern_cast(g, bias, TERN_FLOAT32);
-        tern_pad_params missing = {.after = {[3] = (int)tern_max(keys - tern_dim(bias, 3), 0)}};
-        bias = tern_onnx_pad_with(c, bias, missing, -INFINITY);
-    }
-    if (tern_onnx_int(c, "is_causal", 0)) {
-        if (c->in[KEY_LENGTHS]) {
-            tern_refuse(c->job, "ONNX and ONNX Runtime align is_causal differently when nonpad_kv_seqlen is given; "
-                                "pass the mask itself instead");
-        }
-        tern_value *past = tern_integer(g, c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0);
-        tern_value *last_visible_key = tern_add(g, tern_iota(g, queries, 2, 4), past);
-        bias = allow_only(g, tern_binary(g, TERN_FN_LESS_EQUAL, key, last_visible_key), bias);
+    mask = mask->type == TERN_BOOL ? allow_only(g, mask, NULL) : tern_cast(g, mask, TERN_FLOAT32);
+    tern_pad_params missing = {.after = {[3] = (int)tern_max(keys - tern_dim(mask, 3), 0)}};
+    return tern_onnx_pad_with(c, mask, missing, -INFINITY);
+}
+
+/* Where each query's keys end, as [batch or 1, queries or 1]; or NULL if it sees them all. */
+static tern_value *key_ends(const onnx_call *c, int64_t queries) {
+    tern_graph *g = c->graph;
+    if (!tern_onnx_int(c, "is_causal", 0)) {
+        return c->in[KEY_LENGTHS] ? tern_along(g, c->in[KEY_LENGTHS], 0, 2) : NULL;
     }
     if (c->in[KEY_LENGTHS]) {
-        tern_value *lengths = tern_along(g, c->in[KEY_LENGTHS], 0, 4);
-        bias = allow_only(g, tern_less(g, key, lengths), bias);
+        tern_refuse(c->job, "ONNX and ONNX Runtime align is_causal differently when nonpad_kv_seqlen is given; "
+                            "pass the mask itself instead");
     }
-    return bias;
+    int64_t past = c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0;
+    return tern_add(g, tern_iota(g, queries, 1, 2), tern_integer(g, past + 1));
 }
 
 /* A query that may see no key gives zeros, where softmax alone would give NaN. */
@@ -97,41 +83,67 @@ static tern_value *zero_fully_masked_rows(tern_graph *g, tern_value *x, tern_val
     return tern_where(g, is_fully_masked, tern_scalar(g, x->type, 0), x);
 }
 
-tern_value *tern_onnx_cap_scores(tern_graph *g, tern_value *scores, float cap) {
-    if (!(cap > 0)) {
-        return scores;
-    }
-    return tern_with(g, TERN_FN_MUL, tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_DIV, scores, cap)), cap);
-}
-
-static tern_value *attention(onnx_call *c) {
+/* Works the scores out stage by stage, so that any stage can be the fourth output. `in` is as for the primitive, but
+ * the mask and the ends are not broadcast. */
+static tern_value *attend_in_stages(onnx_call *c, const tern_attention_params *params, tern_value *const *in) {
     tern_graph *g = c->graph;
-    tern_onnx_refuse_counts(c);
     int output_stage = tern_onnx_int(c, "qk_matmul_output_mode", SCALED);
     if (output_stage < 0 || output_stage >= STAGES) {
         tern_refuse(c->job, "qk_matmul_output_mode must be from 0 to 3, not %d", output_stage);
     }
-    tern_value *queries = tern_onnx_in_heads(c, c->in[QUERY], "q_num_heads");
+    tern_value *bias = in[TERN_SCORE_MASK];
+    if (in[TERN_KEY_ENDS]) {
+        tern_value *ends = tern_unsqueeze(g, tern_unsqueeze(g, in[TERN_KEY_ENDS], 1), 3);
+        bias = allow_only(g, tern_less(g, tern_iota(g, tern_dim(in[TERN_KEYS], 2), 3, 4), ends), bias);
+    }
     tern_value *scores[STAGES];
-    tern_value *keys = with_past(c, KEY, PAST_KEY);
-    tern_value *values = with_past(c, VALUE, PAST_VALUE);
-    c->out[1] = keys;
-    c->out[2] = values;
-    tern_value *bias = score_bias(c, tern_dim(queries, 2), tern_dim(keys, 2));
-    float scale = tern_onnx_real(c, "scale", 1 / sqrtf((float)tern_dim(queries, 3)));
-    float cap = tern_onnx_real(c, "softcap", 0);
-
-    queries = tern_mul(g, queries, tern_real(g, scale));
-    scores[SCALED] = tern_onnx_grouped_matmul(c, queries, tern_swap_axes(g, keys, 2, 3));
-    tern_value *x = tern_onnx_cap_scores(g, scores[SCALED], cap);
+    tern_value *queries = tern_mul(g, in[TERN_QUERIES], tern_real(g, params->scale));
+    scores[SCALED] = tern_grouped_matmul(g, queries, tern_swap_axes(g, in[TERN_KEYS], 2, 3));
+    tern_value *x = tern_cap_scores(g, scores[SCALED], tern_onnx_real(c, "softcap", 0));
     scores[CAPPED] = x;
     scores[MASKED] = bias ? tern_add(g, x, tern_broadcast(g, bias, x->shape)) : x;
     scores[WEIGHTS] = TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = 3}}, scores[MASKED]);
-    if (c->in[MASK] || c->in[KEY_LENGTHS]) {
+    if (params->zeroes_blind) {
         scores[WEIGHTS] = zero_fully_masked_rows(g, scores[WEIGHTS], bias);
     }
-    c->out[3] = scores[output_stage];
-    return like_first_input(c, tern_onnx_grouped_matmul(c, scores[WEIGHTS], values));
+    c->out[SCORES_OUTPUT] = scores[output_stage];
+    return tern_grouped_matmul(g, scores[WEIGHTS], in[TERN_VALUES]);
+}
+
+tern_value *tern_onnx_attend(const onnx_call *c, const tern_attention_params *params, tern_value *const *in) {
+    tern_graph *g = c->graph;
+    const int64_t *dims = in[TERN_QUERIES]->shape.dims;
+    tern_value *operands[TERN_ATTENTION_OPERANDS] = {in[TERN_QUERIES], in[TERN_KEYS], in[TERN_VALUES]};
+    if (in[TERN_SCORE_MASK]) {
+        tern_shape scores = TERN_SHAPE(dims[0], dims[1], dims[2], tern_dim(in[TERN_KEYS], 2));
+        operands[TERN_SCORE_MASK] = tern_broadcast(g, in[TERN_SCORE_MASK], scores);
+    }
+    if (in[TERN_KEY_ENDS]) {
+        operands[TERN_KEY_ENDS] = tern_broadcast(g, in[TERN_KEY_ENDS], TERN_SHAPE(dims[0], dims[2]));
+    }
+    float cap = tern_onnx_real(c, "softcap", 0);
+    if (cap > 0) {
+        return tern_attention_in_parts(g, params, operands, cap);
+    }
+    return tern_graph_add(g, TERN_OP_ATTENTION, &(tern_params){.attention = *params}, operands, TERN_COUNT(operands))
+        ->outputs[0];
+}
+
+static tern_value *attention(onnx_call *c) {
+    tern_onnx_refuse_counts(c);
+    tern_value *in[TERN_ATTENTION_OPERANDS];
+    in[TERN_QUERIES] = tern_onnx_in_heads(c, c->in[QUERY], "q_num_heads");
+    in[TERN_KEYS] = with_past(c, KEY, PAST_KEY);
+    in[TERN_VALUES] = with_past(c, VALUE, PAST_VALUE);
+    in[TERN_SCORE_MASK] = mask_as_addend(c, tern_dim(in[TERN_KEYS], 2));
+    in[TERN_KEY_ENDS] = key_ends(c, tern_dim(in[TERN_QUERIES], 2));
+    c->out[KEY] = in[TERN_KEYS];
+    c->out[VALUE] = in[TERN_VALUES];
+    float usual_scale = 1 / sqrtf((float)tern_dim(in[TERN_QUERIES], 3));
+    tern_attention_params params = {.scale = tern_onnx_real(c, "scale", usual_scale),
+                                    .zeroes_blind = c->in[MASK] || c->in[KEY_LENGTHS]};
+    bool needs_stages = tern_onnx_wants(c, SCORES_OUTPUT) || tern_elements(in[TERN_KEYS]) == 0;
+    return like_first_input(c, needs_stages ? attend_in_stages(c, &params, in) : tern_onnx_attend(c, &params, in));
 }
 
 tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, tern_value *sines, bool interleaved) {

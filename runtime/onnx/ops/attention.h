@@ -12,11 +12,9 @@ tern_value *tern_onnx_join_heads(tern_graph *g, tern_value *x);
 /* Splits an input into as many heads as an attribute says, unless it has 4 axes already. */
 tern_value *tern_onnx_in_heads(const onnx_call *c, tern_value *x, const char *attribute);
 
-/* Several heads of `a` may share each head of `b`. */
-tern_value *tern_onnx_grouped_matmul(const onnx_call *c, tern_value *a, tern_value *b);
-
-/* Brings scores smoothly within plus or minus `cap`, unless that is 0. */
-tern_value *tern_onnx_cap_scores(tern_graph *g, tern_value *scores, float cap);
+/* Emits attention, under the node's `softcap`. `in` has the primitive's operands, of which the mask and the ends need
+ * only broadcast to their shapes. */
+tern_value *tern_onnx_attend(const onnx_call *c, const tern_attention_params *params, tern_value *const *in);
 
 /* Rotary position embedding, of as many pairs of each head as the tables have. They are [batch, 1, tokens, pairs]. */
 tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, tern_value *sines, bool interleaved);

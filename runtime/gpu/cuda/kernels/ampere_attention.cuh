@@ -59,7 +59,7 @@ struct attention_mma_64_kernel : tiled_attention<fp16_cores> {
             int key = first_key + line;
             start_copy(to + line * PITCH + chunk * CHUNK_BYTES,
                        from.half_at(start + key * from.layout.line_stride + chunk * CHUNK),
-                       key < p.key_count && chunk * CHUNK < length);
+                       key < key_end && chunk * CHUNK < length);
         }
     }
 
@@ -100,7 +100,7 @@ struct attention_mma_64_kernel : tiled_attention<fp16_cores> {
     void multiply_values(shared_address block, int first_key) {
         shared_address own_line = block + lane() % 16 * PITCH + lane() / 16 * CHUNK_BYTES;
         UNROLLED_FOR (step, STEPS) {
-            if (step > 0 && first_key + step * STEP >= p.key_count) {
+            if (step > 0 && first_key + step * STEP >= key_end) {
                 continue;
             }
             uvec4 left = uvec4(weights_in_fp16(2 * step), weights_in_fp16(LOWER + 2 * step),
@@ -138,13 +138,15 @@ struct attention_mma_64_kernel : tiled_attention<fp16_cores> {
         NEVER_A_PORT(values);
         start();
         int stage = 0;
-        start_stage(address_of(stages), 0);
+        if (key_begin < key_end) {
+            start_stage(address_of(stages), key_begin);
+        }
         load_queries();
 #pragma nounroll
-        for (int first_key = 0; first_key < p.key_count; first_key += SIDE) {
+        for (int first_key = key_begin; first_key < key_end; first_key += SIDE) {
             await_copies<0>();
             barrier();
-            if (first_key + SIDE < p.key_count) {
+            if (first_key + SIDE < key_end) {
                 start_stage(address_of(stages) + STAGE_BYTES - stage, first_key + SIDE);
             }
             bool has_queries = here.at[QUERY_BLOCK_AXIS] * SIDE + warp_row() < p.query_count;

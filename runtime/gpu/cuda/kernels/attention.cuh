@@ -9,6 +9,8 @@
  *                  | 4 slabs     | 4 slabs    | 2 slabs     | 2 slabs        |
  *     a line is      a query       a key        a query       a value column
  *     its depth is   the head's    the head's   the keys      the keys
+ *
+ * A head that is deeper than four slabs is multiplied in parts, and its queries are then loaded again for each block.
  */
 #ifndef TERN_KERNELS_ATTENTION_CUH
 #define TERN_KERNELS_ATTENTION_CUH
@@ -18,7 +20,6 @@
 template <template <int, int> class Math> struct tiled_attention : kernel<tern_attention_parameters> {
     using kernel::kernel;
 #include "softmax.glsl"
-#include "space.glsl"
 
     /* Queries, keys and columns all come in blocks of SIDE. DEPTH_STEP and CHUNK count FP16 elements. */
     CONSTANT SIDE = TERN_ATTENTION_KEYS;
@@ -26,7 +27,8 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     CONSTANT DEPTH_STEP = LINE_BYTES / 2;
     CONSTANT CHUNK = CHUNK_BYTES / 2;
     CONSTANT SLAB_BYTES = SIDE * LINE_BYTES;
-    CONSTANT DEPTH_SLABS = TERN_ATTENTION_MMA_DEPTH / DEPTH_STEP;
+    CONSTANT DEPTH_SLABS = 4;
+    CONSTANT PART_DEPTH = DEPTH_SLABS * DEPTH_STEP;
     CONSTANT KEY_SLABS = SIDE / DEPTH_STEP;
     CONSTANT QUERIES_AT = 0;
     CONSTANT KEYS_AT = DEPTH_SLABS * SLAB_BYTES;
@@ -43,6 +45,8 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
     vec2 maxima; /* The highest score so far. */
     vec2 totals; /* The sum of this lane's weights so far. */
     Place here;
+    int key_begin; /* The queries of the block see no keys outside these. */
+    int key_end;
 
     int lane() const {
         return thread_index() % WARP;
@@ -79,17 +83,17 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         return read_only((const uvec4 *)from.half_at(start + line * from.layout.line_stride + k));
     }
 
-    /* Copies a block of queries or keys to shared memory. */
-    void load_lines(int to, const bound<tern_in> &from, int start, int first, int lines) {
+    /* Copies `depth` elements of each of a block of queries or keys to shared memory. */
+    void load_lines(int to, const bound<tern_in> &from, int start, int first, int lines, int depth) {
         CONSTANT LINES_AT_ONCE = THREADS / LINE_CHUNKS;
         CONSTANT LOADS = SIDE / LINES_AT_ONCE;
         int line = thread_index() / LINE_CHUNKS;
         int k = thread_index() % LINE_CHUNKS * CHUNK;
 #pragma nounroll
-        for (int first_k = 0; first_k < p.depth; first_k += DEPTH_STEP) {
+        for (int first_k = 0; first_k < depth; first_k += DEPTH_STEP) {
             uvec4 chunks[LOADS];
             UNROLLED_FOR (i, LOADS) {
-                chunks[i] = fetch_chunk(from, start, first + line + i * LINES_AT_ONCE, lines, first_k + k, p.depth);
+                chunks[i] = fetch_chunk(from, start, first + line + i * LINES_AT_ONCE, lines, first_k + k, depth);
             }
             UNROLLED_FOR (i, LOADS) {
                 in_shared<uvec4>(pair_at(to, line, first_k + k), i * LINES_AT_ONCE * LINE_BYTES) = chunks[i];
@@ -107,7 +111,7 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
             int column = (turn * (THREADS / WARP) + thread_index() / WARP) * CHUNK;
             uvec4 rows[2];
             UNROLLED_FOR (i, 2) {
-                rows[i] = fetch_chunk(BOUND(values), offset_of(values, here), first_key + 2 * lane() + i, p.key_count,
+                rows[i] = fetch_chunk(BOUND(values), offset_of(values, here), first_key + 2 * lane() + i, key_end,
                                       here.at[COLUMN_BLOCK_AXIS] * SIDE + column, p.columns);
             }
             shared_address first = pair_at(VALUES_AT, column + slab, 2 * lane());
@@ -155,6 +159,19 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         }
     }
 
+    void hide_unseen_keys(int first_key) {
+        int queries[2];
+        UNROLLED_FOR (pair, PAIRS) {
+            queries[row_of(pair)] = query_of(pair);
+        }
+        ivec2 seen[] = {keys_seen_by(here, queries[0]), keys_seen_by(here, queries[1])};
+        UNROLLED_FOR (i, 2 * PAIRS) {
+            if (!is_among(first_key + place_of(i / 2)[COLUMN] + i % 2, seen[row_of(i / 2)])) {
+                scores.sums[i / 2][i % 2] = -INFINITY;
+            }
+        }
+    }
+
     /* Turns the products of queries and keys into scores. */
     void scale_and_mask(int first_key) {
         UNROLLED_FOR (pair, PAIRS) {
@@ -163,13 +180,8 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         if (is_present(mask)) {
             add_mask(first_key);
         }
-        if (first_key + SIDE <= p.key_count) {
-            return;
-        }
-        UNROLLED_FOR (i, 2 * PAIRS) {
-            if (first_key + place_of(i / 2)[COLUMN] + i % 2 >= p.key_count) {
-                scores.sums[i / 2][i % 2] = -INFINITY;
-            }
+        if (is_present(ends) || first_key + SIDE > p.key_count) {
+            hide_unseen_keys(first_key);
         }
     }
 
@@ -223,19 +235,37 @@ template <template <int, int> class Math> struct tiled_attention : kernel<tern_a
         maxima = -INFINITY;
         totals = 0.0F;
         clear(results);
+        ivec2 seen = keys_seen_by_block(here, SIDE);
+        key_begin = seen.x;
+        key_end = seen.y;
+    }
+
+    /* Every warp must have finished with the last block's values before any loads the next, which the first barrier
+     * here sees to. */
+    void multiply_by_keys(int first_key) {
+        clear(scores);
+#pragma nounroll
+        for (int first_k = 0; first_k < p.depth; first_k += PART_DEPTH) {
+            int depth = min(p.depth - first_k, PART_DEPTH);
+            if (first_k > 0) {
+                barrier();
+            }
+            if (first_key == key_begin || p.depth > PART_DEPTH) {
+                load_lines(QUERIES_AT, BOUND(queries), offset_of(queries, here) + first_k,
+                           here.at[QUERY_BLOCK_AXIS] * SIDE, p.query_count, depth);
+            }
+            load_lines(KEYS_AT, BOUND(keys), offset_of(keys, here) + first_k, first_key, key_end, depth);
+            barrier();
+            multiply(scores, QUERIES_AT, KEYS_AT, depth);
+        }
     }
 
     void run() {
         start();
-        load_lines(QUERIES_AT, BOUND(queries), offset_of(queries, here), here.at[QUERY_BLOCK_AXIS] * SIDE,
-                   p.query_count);
 #pragma nounroll
-        for (int first_key = 0; first_key < p.key_count; first_key += SIDE) {
-            load_lines(KEYS_AT, BOUND(keys), offset_of(keys, here), first_key, p.key_count);
-            barrier();
+        for (int first_key = key_begin; first_key < key_end; first_key += SIDE) {
+            multiply_by_keys(first_key);
             load_values(first_key);
-            clear(scores);
-            multiply(scores, QUERIES_AT, KEYS_AT, p.depth);
             scale_and_mask(first_key);
             weigh_scores();
             UNROLLED_FOR (pair, PAIRS) {

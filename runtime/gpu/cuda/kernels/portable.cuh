@@ -3,7 +3,9 @@
 #ifndef TERN_KERNELS_PORTABLE_CUH
 #define TERN_KERNELS_PORTABLE_CUH
 
-#include "prelude.cuh"
+#include "streams.cuh"
+
+#define read_quads(operand, count, at, quads) read_burst<count>(BOUND(operand), at, quads)
 
 #define KERNEL(name) struct name##_kernel : kernel<tern_##name##_parameters>
 #define CONSTRUCTOR using kernel::kernel
@@ -11,6 +13,11 @@
 KERNEL(attention) {
     CONSTRUCTOR;
 #include "attention.comp"
+};
+
+KERNEL(attention_direct) {
+    CONSTRUCTOR;
+#include "attention_direct.comp"
 };
 
 KERNEL(compact) {

@@ -7,8 +7,8 @@
 
 #include <math.h>
 
-enum { MOST_PEELS = 4 };     /* How many nodes of scaling, or of masking, a match looks through. */
-enum { ATTENTION_RANK = 4 }; /* [batch, heads, rows, columns] */
+enum { MOST_PEELS = 4, MOST_MASKING_NODES = 6 }; /* How many nodes of scaling, and of masking, a match looks through. */
+enum { ATTENTION_RANK = 4 };                     /* [batch, heads, rows, columns] */
 
 /* What a match has gathered so far. */
 typedef struct pattern {
@@ -105,12 +105,31 @@ static void hide_scores(pattern *p, tern_value *condition, bool hides_if, tern_v
     }
 }
 
+static const tern_node *match_masked_scores(pattern *p, tern_value *scores, int peels);
+
+/* Swin reshapes the scores to add a mask for each window, and then reshapes them back. The masks so far follow. */
+static const tern_node *match_reshaped_scores(pattern *p, tern_value *scores, int peels) {
+    tern_graph *g = p->graph;
+    tern_value *inner = scores->producer->inputs[0];
+    const tern_node *matmul = peels > 0 && scores->uses == 1 ? match_masked_scores(p, inner, peels - 1) : NULL;
+    if (matmul && p->mask) {
+        p->mask = tern_reshape(g, tern_broadcast(g, p->mask, inner->shape), scores->shape);
+    }
+    if (matmul && p->signs) {
+        p->signs = tern_reshape(g, tern_broadcast(g, p->signs, inner->shape), scores->shape);
+    }
+    return matmul;
+}
+
 /* Like match_scores(), but first looks through masks, which it gathers in the pattern. A mask is an Add, or a Where
  * that chooses between the scores and a very low number. */
 static const tern_node *match_masked_scores(pattern *p, tern_value *scores, int peels) {
     tern_graph *g = p->graph;
     const tern_node *node = scores->producer;
     tern_function function = tern_function_of(node);
+    if (node && node->op == TERN_OP_RESHAPE) {
+        return match_reshaped_scores(p, scores, peels);
+    }
     if (function != TERN_FN_ADD && function != TERN_FN_SELECT) {
         return match_scores(p, scores);
     }
@@ -133,6 +152,34 @@ static const tern_node *match_masked_scores(pattern *p, tern_value *scores, int 
         } else {
             p->mask = p->mask ? tern_add(g, p->mask, mask) : mask;
         }
+        return matmul;
+    }
+    return NULL;
+}
+
+/* A Where may also fill with a moderate number, such as -1e4 or -1e9. That would not absorb a later mask, and the
+ * primitive has room for just one, so it must be the last mask and the only Where. */
+static const tern_node *match_filled_scores(pattern *p, tern_value *scores) {
+    tern_graph *g = p->graph;
+    const tern_node *select = scores->uses == 1 ? tern_match(scores, TERN_FN_SELECT) : NULL;
+    for (int side = 0; side < 2 && select; side++) {
+        tern_value *kept = select->inputs[1 + side];
+        double filler;
+        if (!tern_is_scalar(select->inputs[2 - side], &filler) || !isnormal((float)filler) ||
+            !tern_shape_equal(&kept->shape, &scores->shape)) {
+            continue;
+        }
+        pattern tentative = *p;
+        const tern_node *matmul = match_masked_scores(&tentative, kept, MOST_MASKING_NODES);
+        if (!matmul || tentative.signs) {
+            continue;
+        }
+        *p = tentative;
+        tern_value *added = p->mask ? p->mask : tern_real(g, 0);
+        tern_value *hiding = tern_real(g, TERN_HIDING_MASK);
+        p->mask = tern_where(g, select->inputs[0], side == 0 ? added : hiding, side == 0 ? hiding : added);
+        p->params.hides = true;
+        p->params.hidden_score = (float)filler;
         return matmul;
     }
     return NULL;
@@ -176,8 +223,11 @@ static tern_value *match_attention(tern_graph *g, tern_value *weights, tern_valu
         softmax->params.softmax.axis != rank - 1) {
         return NULL;
     }
-    const tern_node *matmul = match_masked_scores(&p, softmax->inputs[0], MOST_PEELS);
+    const tern_node *matmul = match_masked_scores(&p, softmax->inputs[0], MOST_MASKING_NODES);
     if (!matmul) {
+        matmul = match_filled_scores(&p, softmax->inputs[0]);
+    }
+    if (!matmul || !tern_shape_equal(&matmul->outputs[0]->shape, &weights->shape)) {
         return NULL;
     }
 
@@ -223,24 +273,4 @@ static tern_value *recognise(tern_graph *g, const tern_node *node, void *context
 
 void tern_recognise_attention(tern_graph *graph) {
     tern_rewrite(graph, recognise, NULL);
-}
-
-tern_value *tern_decompose_attention(tern_graph *g, const tern_node *node) {
-    tern_value *const *in = node->inputs;
-    tern_value *scores = tern_matmul(g, in[TERN_QUERIES], transpose(g, in[TERN_KEYS]));
-    scores = tern_with(g, TERN_FN_MUL, scores, node->params.attention.scale);
-    tern_value *mask = in[TERN_SCORE_MASK];
-    if (mask) {
-        scores = tern_add(g, scores, mask);
-    }
-    if (mask && node->params.attention.hides) {
-        tern_value *is_hidden = tern_binary(g, TERN_FN_LESS_EQUAL, tern_real(g, TERN_HIDING_MASK), mask);
-        scores = tern_where(g, is_hidden, tern_with(g, TERN_FN_MUL, mask, -1), scores);
-    }
-    tern_value *weights =
-        TERN_EMIT(g, TERN_OP_SOFTMAX, &(tern_params){.softmax = {.axis = ATTENTION_RANK - 1}}, scores);
-    if (node->params.attention.zeroes_nan) {
-        weights = tern_where(g, tern_binary(g, TERN_FN_EQUAL, weights, weights), weights, tern_real(g, 0));
-    }
-    return tern_matmul(g, weights, in[TERN_VALUES]);
 }
