@@ -46,6 +46,11 @@ float gelu(float x) {
     return x * (x < 0.0F ? tail : 1.0F - tail);
 }
 
+// (1 + tanh(y)) / 2 is the sigmoid of 2y.
+float gelu_tanh(float x) {
+    return x * sigmoid(x * fma(x * x, 1.5957691F * 0.044715F, 1.5957691F));
+}
+
 // b and c are the limits of a clamp, or b is the slope of a leaky ReLU.
 float activate(int function, float x, float b, float c) {
     switch (function) {
@@ -63,6 +68,8 @@ float activate(int function, float x, float b, float c) {
         return mish(x);
     case TERN_FN_GELU:
         return gelu(x);
+    case TERN_FN_GELU_TANH:
+        return gelu_tanh(x);
     case TERN_FN_TANH:
         return hyperbolic_tangent(x);
     default:

@@ -100,6 +100,11 @@ SPECIALISED vec vec_gelu(vec x) {
     return x * vec_select(x < 0, tail, 1 - tail);
 }
 
+/* (1 + tanh(y)) / 2 is the sigmoid of 2y. */
+SPECIALISED vec vec_gelu_tanh(vec x) {
+    return x / one_plus_exp_of_minus(x * POLYNOMIAL(x * x, 1.5957691F * 0.044715F, 1.5957691F));
+}
+
 /* The functions that an epilogue may have: X(NAME, arguments, expression) */
 #define ACTIVATIONS(X)                                \
     X(MOVE, 1, a)                                     \
@@ -110,6 +115,7 @@ SPECIALISED vec vec_gelu(vec x) {
     X(SILU, 1, a / one_plus_exp_of_minus(a))          \
     X(MISH, 1, vec_mish(a))                           \
     X(GELU, 1, vec_gelu(a))                           \
+    X(GELU_TANH, 1, vec_gelu_tanh(a))                 \
     X(HARD_SWISH, 1, (a) * between(a * (1 / 6.0F) + 0.5F, 0, 1))
 
 #endif

@@ -9,6 +9,7 @@
  * div, fmod, mod on integers: toward zero, sign of a, sign of b; all are 0 when b is 0
  * clamp          min(max(a, b), c)
  * leaky_relu     a < 0 ? a * b : a
+ * gelu_tanh      GELU's usual approximation: a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 a^3))) / 2
  * round          ties to even
  * quantize       Quantize and then Dequantize, to 8 bits with scale b and zero point c:
  *                clamp(round(a / b), -c, 255 - c) * b
@@ -47,6 +48,7 @@
     X(SILU, silu, 1)               \
     X(MISH, mish, 1)               \
     X(GELU, gelu, 1)               \
+    X(GELU_TANH, gelu_tanh, 1)     \
     X(QUANTIZE, quantize, 3)       \
     X(HARD_SWISH, hard_swish, 1)   \
     X(LESS, less, 2)               \

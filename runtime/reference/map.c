@@ -90,6 +90,8 @@ double tern_reference_real_function(tern_function function, double a, double b, 
         return a * tanh(softplus(a));
     case TERN_FN_GELU:
         return a * 0.5 * erfc(-a * M_SQRT1_2);
+    case TERN_FN_GELU_TANH: /* (1 + tanh(y)) / 2 is the sigmoid of 2y, which keeps its precision below 0. */
+        return a / (1 + exp(-2 * sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
     case TERN_FN_QUANTIZE: /* Quantises and dequantises, with the scale `b` and the zero point `c`. */
         return lesser(greater(nearbyintf((float)(a / b)), -c), TERN_MAX_QUANTIZED - c) * b;
     case TERN_FN_HARD_SWISH:

@@ -85,6 +85,19 @@ GRAPH_TEST(passes, gather_quantizers) {
     cr_assert(concat->op == TERN_OP_CONCAT && tern_is_quantizer(concat->inputs[1]->producer));
 }
 
+static tern_function gelu_with_cubic(tern_graph *g, double factor) {
+    tern_value *x = features(g);
+    tern_value *cube = tern_with(g, TERN_FN_MUL, tern_with(g, TERN_FN_POW, x, 3), factor);
+    tern_value *curve = tern_unary(g, TERN_FN_TANH, tern_with(g, TERN_FN_MUL, tern_add(g, x, cube), sqrt(2 / M_PI)));
+    tern_value *y = tern_mul(g, tern_with(g, TERN_FN_MUL, x, 0.5), tern_with(g, TERN_FN_ADD, curve, 1));
+    return after(g, tern_recognise_activations, y)->params.map.code[0].function;
+}
+
+GRAPH_TEST(passes, recognise_gelu_by_tanh) {
+    cr_assert_eq(gelu_with_cubic(g, 0.044715), TERN_FN_GELU_TANH);
+    cr_assert_eq(gelu_with_cubic(g, 0.045), TERN_FN_MUL);
+}
+
 static tern_node *attention_with(tern_graph *g, int softmax_axis, double filler) {
     tern_value *scores = tern_matmul(g, real_input(g, S(2, 5, 8)), real_input(g, S(2, 8, 5)));
     tern_value *is_hidden = tern_graph_input(g, "mask", TERN_BOOL, &S(5));

@@ -83,6 +83,7 @@ GRAPH_TEST(reference, functions_of_one_real) {
                   {TERN_FN_SILU, -0.2689414, 1.7615942},
                   {TERN_FN_MISH, -0.3034015, 1.9439590},
                   {TERN_FN_GELU, -0.1586553, 1.9544997},
+                  {TERN_FN_GELU_TANH, -0.1588080, 1.9545977},
                   {TERN_FN_HARD_SWISH, -1 / 3.0, 5 / 3.0}};
     for (int i = 0; i < TERN_COUNT(worked); i++) {
         EXPECT_VALUES(tern_unary(g, worked[i].function, REALS(S(2), -1, 2)), worked[i].of_minus_one, worked[i].of_two);

@@ -12,6 +12,7 @@ tern_epilogue draw_epilogue(trial *t) {
                                               {.activation = TERN_FN_SILU},
                                               {.activation = TERN_FN_MISH},
                                               {.activation = TERN_FN_GELU},
+                                              {.activation = TERN_FN_GELU_TANH},
                                               {.activation = TERN_FN_HARD_SWISH},
                                               {.activation = TERN_FN_SIGMOID},
                                               {.activation = TERN_FN_TANH}};

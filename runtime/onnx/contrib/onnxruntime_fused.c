@@ -85,22 +85,15 @@ static tern_value *bias_gelu(onnx_call *c) {
     return tern_unary(c->graph, TERN_FN_GELU, add_optional(c->graph, c->in[0], c->in[1]));
 }
 
-static tern_value *gated_by_sigmoid(tern_graph *g, tern_value *x, tern_value *gate, double steepness) {
-    return tern_mul(g, x,
-                    tern_unary(g, TERN_FN_SIGMOID, steepness == 1 ? gate : tern_with(g, TERN_FN_MUL, gate, steepness)));
-}
-
-/* GELU's tanh approximation, written with a sigmoid: (1 + tanh(y)) / 2 is sigmoid(2y). */
 static tern_value *fast_gelu(onnx_call *c) {
-    tern_graph *g = c->graph;
-    tern_value *x = add_optional(g, c->in[0], c->in[1]);
-    tern_value *cubic =
-        tern_mul(g, x, tern_with(g, TERN_FN_ADD, tern_with(g, TERN_FN_MUL, tern_mul(g, x, x), 0.044715), 1));
-    return gated_by_sigmoid(g, x, cubic, 2 * sqrt(2 / M_PI));
+    return tern_unary(c->graph, TERN_FN_GELU_TANH, add_optional(c->graph, c->in[0], c->in[1]));
 }
 
 static tern_value *quick_gelu(onnx_call *c) {
-    return gated_by_sigmoid(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1.702F));
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    float alpha = tern_onnx_real(c, "alpha", 1.702F);
+    return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, alpha == 1 ? x : tern_with(g, TERN_FN_MUL, x, alpha)));
 }
 
 static tern_value *bias_add(onnx_call *c) {

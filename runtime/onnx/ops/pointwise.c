@@ -307,24 +307,16 @@ static tern_value *softsign(onnx_call *c) {
                     tern_with(c->graph, TERN_FN_ADD, tern_unary(c->graph, TERN_FN_ABS, c->in[0]), 1));
 }
 
-/* Returns x * sigmoid(scale * logit). */
-static tern_value *times_sigmoid(tern_graph *g, tern_value *x, tern_value *logit, double scale) {
-    return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, scale == 1 ? logit : tern_with(g, TERN_FN_MUL, logit, scale)));
-}
-
 static tern_value *swish(onnx_call *c) {
-    return times_sigmoid(c->graph, c->in[0], c->in[0], tern_onnx_real(c, "alpha", 1));
+    tern_graph *g = c->graph;
+    tern_value *x = c->in[0];
+    float alpha = tern_onnx_real(c, "alpha", 1);
+    return tern_mul(g, x, tern_unary(g, TERN_FN_SIGMOID, alpha == 1 ? x : tern_with(g, TERN_FN_MUL, x, alpha)));
 }
 
 static tern_value *gelu(onnx_call *c) {
-    tern_graph *g = c->graph;
-    tern_value *x = c->in[0];
-    if (!tern_onnx_choice(c, "approximate", "none tanh")) {
-        return tern_unary(g, TERN_FN_GELU, x);
-    }
-    tern_value *cubic =
-        tern_mul(g, x, tern_with(g, TERN_FN_ADD, tern_with(g, TERN_FN_MUL, tern_mul(g, x, x), 0.044715), 1));
-    return times_sigmoid(g, x, cubic, 2 * sqrt(2 / M_PI)); /* (1 + tanh(y)) / 2 is sigmoid(2y). */
+    bool is_by_tanh = tern_onnx_choice(c, "approximate", "none tanh") == 1;
+    return tern_unary(c->graph, is_by_tanh ? TERN_FN_GELU_TANH : TERN_FN_GELU, c->in[0]);
 }
 
 const onnx_operator tern_onnx_pointwise[] = {

@@ -22,6 +22,7 @@ static bool is_activation_or_quantize(tern_function function) {
     switch (function) {
     case TERN_FN_CLAMP:
     case TERN_FN_GELU:
+    case TERN_FN_GELU_TANH:
     case TERN_FN_HARD_SWISH:
     case TERN_FN_LEAKY_RELU:
     case TERN_FN_MISH:

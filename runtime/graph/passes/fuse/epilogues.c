@@ -18,6 +18,7 @@ bool tern_is_activation(tern_function function) {
     case TERN_FN_SILU:
     case TERN_FN_MISH:
     case TERN_FN_GELU:
+    case TERN_FN_GELU_TANH:
     case TERN_FN_HARD_SWISH:
         return true;
     default:

@@ -2,6 +2,7 @@
  *     SiLU         x * sigmoid(x)
  *     Mish         x * tanh(softplus(x))
  *     GELU         x * (0.5 * erf(x / sqrt(2)) + 0.5)
+ *     GELU by tanh x * (0.5 * tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) + 0.5)
  *     hard-swish   x * clamp(x / 6 + 0.5, 0, 1)
  * Exporters scatter the constants in many ways, so the match looks through ("peels") scales and shifts wherever they
  * are, and checks only their combined effect. */
@@ -71,6 +72,69 @@ static bool is_affine(tern_value *value, const tern_value *x, double scale, doub
     return form.inner == x && close_to(form.scale, scale) && close_to(form.shift, shift);
 }
 
+enum { CUBIC_TERMS = 4, DEEPEST_CUBIC = 6 };
+
+/* The coefficients of 1, x, x^2 and x^3. */
+typedef struct cubic {
+    double of[CUBIC_TERMS];
+} cubic;
+
+/* Fails if the product has a higher degree. */
+static bool multiply_cubics(cubic a, cubic b, cubic *product) {
+    *product = (cubic){0};
+    for (int i = 0; i < CUBIC_TERMS; i++) {
+        for (int j = 0; j < CUBIC_TERMS; j++) {
+            double term = a.of[i] * b.of[j];
+            if (i + j < CUBIC_TERMS) {
+                product->of[i + j] += term;
+            } else if (term != 0) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* Whether `value` is a cubic in x, made by sums, products and powers that are nested at most `depth` deep. */
+static bool expand_cubic(const tern_value *value, const tern_value *x, int depth, cubic *result) {
+    *result = (cubic){0};
+    if (value == x) {
+        result->of[1] = 1;
+        return true;
+    }
+    if (tern_is_scalar(value, &result->of[0])) {
+        return true;
+    }
+    tern_function function = tern_function_of(value->producer);
+    cubic a;
+    cubic b;
+    if ((function != TERN_FN_ADD && function != TERN_FN_MUL && function != TERN_FN_POW) || depth == 0 ||
+        !expand_cubic(value->producer->inputs[0], x, depth - 1, &a) ||
+        !expand_cubic(value->producer->inputs[1], x, depth - 1, &b)) {
+        return false;
+    }
+    if (function == TERN_FN_POW) {
+        cubic square;
+        bool is_cube = value->producer->inputs[1]->constant && b.of[0] == 3;
+        return is_cube && multiply_cubics(a, a, &square) && multiply_cubics(square, a, result);
+    }
+    if (function == TERN_FN_MUL) {
+        return multiply_cubics(a, b, result);
+    }
+    for (int i = 0; i < CUBIC_TERMS; i++) {
+        result->of[i] = a.of[i] + b.of[i];
+    }
+    return true;
+}
+
+/* Whether `value` is sqrt(2 / pi) * (x + 0.044715 x^3). */
+static bool is_gelu_cubic(const tern_value *value, const tern_value *x) {
+    const double slope = sqrt(2 / M_PI);
+    cubic found;
+    return expand_cubic(value, x, DEEPEST_CUBIC, &found) && found.of[0] == 0 && close_to(found.of[1], slope) &&
+           found.of[2] == 0 && close_to(found.of[3], slope * 0.044715);
+}
+
 /* The activation that equals factor * x * gate, or TERN_FN_MOVE. */
 static tern_function identify_activation(double factor, const tern_value *x, tern_value *gate) {
     affine outer = peel_to(gate, NULL);
@@ -84,6 +148,9 @@ static tern_function identify_activation(double factor, const tern_value *x, ter
     case TERN_FN_SIGMOID:
         return is_unscaled && core->inputs[0] == x ? TERN_FN_SILU : TERN_FN_MOVE;
     case TERN_FN_TANH:
+        if (close_to(scale, 0.5) && close_to(shift, 0.5) && is_gelu_cubic(core->inputs[0], x)) {
+            return TERN_FN_GELU_TANH;
+        }
         core = tern_match(core->inputs[0], TERN_FN_SOFTPLUS);
         return is_unscaled && core && core->inputs[0] == x ? TERN_FN_MISH : TERN_FN_MOVE;
     case TERN_FN_ERF:
