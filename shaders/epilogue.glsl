@@ -43,7 +43,8 @@ void finish(vec4 sums, int bias_index, int residual_at, int result_at, int count
     }
     sums = activate_quad(p.epilogue.activation, sums, p.epilogue.arguments[0], p.epilogue.arguments[1]);
     if (is_present(residual) && p.epilogue.residual_last != 0) {
-        sums = requantize_quad(p.epilogue.middle, sums) + addend;
+        sums = requantize_quad(p.epilogue.middle, sums);
+        sums = p.epilogue.residual_multiplies != 0 ? sums * addend : sums + addend;
     }
     write(result, result_at, BITS(requantize_quad(p.epilogue.last, sums)), count);
 }

@@ -4,7 +4,7 @@
  *     scale and bias -> first QDQ -> + residual -> activation -> last QDQ -> store
  *     scale and bias -> first QDQ -> activation -> middle QDQ -> + residual -> last QDQ -> store
  *
- * The second order is that of `residual_last`. */
+ * The second order is that of `residual_last`, where the residual may multiply instead. */
 #include "arch/storage.h"
 #include "arch/transcendental.h"
 
@@ -71,7 +71,7 @@ SPECIALISED void finish_panel(vec_function *activation, route how, const tern_la
                 quantize_dequantize_panel(&middle_qdq, x);
             }
             read_panel(addend, residual.data, residual.storage, count);
-            EACH_VECTOR x[i] += addend[i];
+            EACH_VECTOR x[i] = e.residual_multiplies ? x[i] * addend[i] : x[i] + addend[i];
         }
         if (has_last_qdq) {
             quantize_dequantize_panel(&last_qdq, x);

@@ -130,6 +130,7 @@ typedef struct tern_epilogue {
     tern_function activation; /* TERN_FN_MOVE for none. */
     float arguments[2];       /* The activation's second and third arguments. */
     int residual_last;
+    int residual_multiplies; /* For a last residual of a matmul, which is then the gate of a GLU, such as SwiGLU. */
     tern_requantization first, middle, last;
 } tern_epilogue;
 

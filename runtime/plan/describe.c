@@ -56,7 +56,7 @@ static void describe_dense(char *text, const tern_step *step) {
                     function_name(epilogue->activation, epilogue->arguments[0], epilogue->arguments[1]));
     }
     if (has_residual && epilogue->residual_last) {
-        tern_append(text, DETAIL_BYTES, " +residual");
+        tern_append(text, DETAIL_BYTES, epilogue->residual_multiplies ? " *gate" : " +residual");
     }
     if (epilogue->last.scale != 0) {
         tern_append(text, DETAIL_BYTES, " quantize");

@@ -194,7 +194,8 @@ static bool is_residual_sum(const tern_value *value) {
         }
         return tensors > 1 && program->code[program->length - 1].function == TERN_FN_ADD;
     }
-    return node && tern_op_is_dense(node->op) && node->inputs[TERN_RESIDUAL];
+    return node && tern_op_is_dense(node->op) && node->inputs[TERN_RESIDUAL] &&
+           !node->params.dense.epilogue.residual_multiplies;
 }
 
 /* Whether kernels keep a running sum or product, or a recurrent state, in the node's result. */

@@ -254,7 +254,7 @@ static tern_range range_of_dense(const tern_ranges *ranges, const tern_node *nod
     const tern_range arguments[] = {result, range_of_number(fixed[1]), range_of_number(fixed[2])};
     result = range_of_function(epilogue->activation, arguments, fixed);
     if (epilogue->residual_last) {
-        result = sum_of(result, residual);
+        result = epilogue->residual_multiplies ? product_of(result, residual) : sum_of(result, residual);
     }
     bool is_quantized = epilogue->last.scale != 0;
     return is_quantized ? bound((double)epilogue->last.scale * TERN_MAX_QUANTIZED) : result;

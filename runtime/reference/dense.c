@@ -28,7 +28,8 @@ static void store_with_epilogue(const tern_params *params, const tern_array *con
     sum =
         tern_reference_real_function(epilogue->activation, (float)sum, epilogue->arguments[0], epilogue->arguments[1]);
     if (epilogue->residual_last) {
-        sum = requantize(&epilogue->middle, sum) + residual;
+        sum = requantize(&epilogue->middle, sum);
+        sum = in[TERN_RESIDUAL] && epilogue->residual_multiplies ? sum * residual : sum + residual;
     }
     tern_array_set_real(out, at, requantize(&epilogue->last, sum));
 }

@@ -131,6 +131,15 @@ GRAPH_TEST(passes, recognise_boxes) {
 
 /* ---- Passes that fuse ---- */
 
+GRAPH_TEST(passes, fuse_the_gate_of_a_glu_but_no_activation_after_it) {
+    tern_value *x = real_input(g, S(4, 8));
+    tern_value *gate = tern_unary(g, TERN_FN_SILU, tern_matmul(g, x, counting(g, S(8, 8))));
+    tern_value *gated = tern_mul(g, gate, tern_matmul(g, x, counting(g, S(8, 8))));
+    cr_assert_eq(after(g, tern_fuse_epilogues, tern_unary(g, TERN_FN_TANH, gated))->op, TERN_OP_MAP);
+    cr_assert(gated->producer->inputs[TERN_RESIDUAL] == gate &&
+              gated->producer->params.dense.epilogue.residual_multiplies);
+}
+
 GRAPH_TEST(passes, hoist_maps) {
     tern_value *rows = tern_merge_axes(g, convolve(g, features(g), 8, 1), 2, 4);
     const tern_node *reshape = after(g, tern_hoist_maps, tern_unary(g, TERN_FN_GELU, rows));

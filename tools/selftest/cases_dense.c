@@ -257,6 +257,7 @@ void case_matmul(trial *t) {
     }
     if (chance(t, 0.4)) {
         in[TERN_RESIDUAL] = trial_input(t, TERN_FLOAT32, product, ordinary);
+        params.dense.epilogue.residual_multiplies = params.dense.epilogue.residual_last && t->seed % 2;
     }
     trial_output(t, tern_graph_add(t->graph, TERN_OP_MATMUL, &params, in, TERN_MAX_INPUTS)->outputs[0]);
 }

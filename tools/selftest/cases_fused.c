@@ -164,6 +164,19 @@ void case_decoder_attention(trial *t) {
                         ->outputs[0]);
 }
 
+/* SwiGLU or GeGLU between two projections, for one token or for many. */
+void case_gated_unit(trial *t) {
+    tern_graph *g = t->graph;
+    int rows = t->seed % 4 == 3 ? 1 : draw(t, 9, 40);
+    int width = 8 * draw(t, 1, 4);
+    int inner = 8 * draw(t, 2, 9);
+    tern_value *x = tern_matmul(g, trial_input(t, TERN_FLOAT32, S(rows, 3), ordinary), trial_weights(t, S(3, width)));
+    tern_value *gate = tern_matmul(g, x, trial_weights(t, S(width, inner)));
+    tern_value *up = tern_matmul(g, x, trial_weights(t, S(width, inner)));
+    tern_value *gated = tern_mul(g, tern_unary(g, t->seed % 2 ? TERN_FN_SILU : TERN_FN_GELU_TANH, gate), up);
+    trial_output(t, tern_matmul(g, gated, trial_weights(t, S(inner, width))));
+}
+
 static double bin_logit(trial *t) {
     return 50 + 6 * ordinary(t);
 }

@@ -61,14 +61,15 @@ void tern_cpu_finish(const tern_cpu_task *task, bool clamped) {
         append(&program, (tern_instruction){.function = TERN_FN_ADD, .sources = {0, TERN_SOURCE_INPUT + count - 1}});
         tensors[count++] = (tern_cpu_tensor){task->in[TERN_BIAS], bias, NULL};
     }
-    tern_instruction add_residual = {.function = TERN_FN_ADD, .sources = {0, TERN_SOURCE_INPUT + count - 1}};
+    tern_instruction join_residual = {.function = epilogue->residual_multiplies ? TERN_FN_MUL : TERN_FN_ADD,
+                                      .sources = {0, TERN_SOURCE_INPUT + count - 1}};
     if (has_residual(&task->step)) {
         tensors[count++] = (tern_cpu_tensor){task->in[TERN_RESIDUAL], *in_view(task, TERN_RESIDUAL), NULL};
     }
 
     append_requantize(&program, &epilogue->first);
     if (has_residual(&task->step) && !epilogue->residual_last) {
-        append(&program, add_residual);
+        append(&program, join_residual);
     }
     if (tern_has_activation(epilogue) && !(clamped && can_fuse_clamp(&task->step))) {
         append(&program, (tern_instruction){.function = epilogue->activation,
@@ -77,7 +78,7 @@ void tern_cpu_finish(const tern_cpu_task *task, bool clamped) {
     }
     append_requantize(&program, &epilogue->middle);
     if (has_residual(&task->step) && epilogue->residual_last) {
-        append(&program, add_residual);
+        append(&program, join_residual);
     }
     append_requantize(&program, &epilogue->last);
     if (program.length) {

@@ -300,7 +300,7 @@ static bool can_fuse_epilogue(const gemm_plan *p, const tern_layer_output *outpu
     bool has_residual = output->residual.data != NULL;
     bool converts =
         output->result.storage.type != p->type || (has_residual && output->residual.storage.type != p->type);
-    if (converts) {
+    if (converts || e->residual_multiplies) {
         return false;
     }
     bool quantizes = e->first.scale != 0 || e->middle.scale != 0 || e->last.scale != 0;

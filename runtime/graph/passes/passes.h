@@ -55,7 +55,7 @@ bool tern_has_int8_gemms(const tern_graph *graph);
 /* Moves an activation or a residual sum ahead of the reshapes that separate it from a dense layer. */
 void tern_hoist_maps(tern_graph *graph);
 
-/* Moves a residual sum, an activation and requantisations into the convolution or matmul before them. */
+/* Moves a residual sum, a gate, an activation and requantisations into the convolution or matmul before them. */
 void tern_fuse_epilogues(tern_graph *graph);
 
 /* Moves a space-to-depth into the convolution that follows it. */

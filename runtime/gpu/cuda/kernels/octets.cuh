@@ -143,7 +143,8 @@ void finish_octet(octet sums, uvec4 prefetched, ivec2 at, int count) {
     }
     sums = activate_vector(p.epilogue, sums);
     if (is_present(residual) && p.epilogue.residual_last != 0) {
-        sums = requantize_vector(p.epilogue.middle, sums) + addend;
+        sums = requantize_vector(p.epilogue.middle, sums);
+        sums = p.epilogue.residual_multiplies != 0 ? sums * addend : sums + addend;
     }
     write_octet(at.x, sums, count);
 }

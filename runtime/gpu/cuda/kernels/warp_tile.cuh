@@ -386,7 +386,9 @@ void finish() {
             x += addend;
         }
         x = activated(x);
-        if (is_present(residual) && p.epilogue.residual_last != 0) {
+        if (!IS_INT8 && p.epilogue.residual_multiplies != 0) {
+            x *= addend;
+        } else if (is_present(residual) && p.epilogue.residual_last != 0) {
             x = requantized(p.epilogue.middle, x) + addend;
         }
         if (stores_packed_rows()) {

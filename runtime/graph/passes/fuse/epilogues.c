@@ -46,7 +46,7 @@ static bool vacate_last_slot(const tern_node *dense, tern_epilogue *epilogue) {
 
 static void fuse_activation(tern_node *node) {
     tern_node *dense = tern_match_dense(node, 0);
-    if (!dense || tern_has_activation(&dense->params.dense.epilogue)) {
+    if (!dense || tern_has_activation(&dense->params.dense.epilogue) || dense->params.dense.epilogue.residual_last) {
         return;
     }
     tern_epilogue epilogue = dense->params.dense.epilogue;
@@ -78,6 +78,27 @@ static bool fuse_residual(tern_node *node, int side) {
     }
     dense->inputs[TERN_RESIDUAL] = residual;
     epilogue->residual_last = tern_has_activation(epilogue);
+    tern_absorb(node, dense);
+    return true;
+}
+
+/* In a gated linear unit, two matmuls of one input are multiplied. The one on `side` takes the other as its residual.
+ */
+static bool fuse_gate(tern_node *node, int side) {
+    tern_node *dense = tern_match_dense(node, side);
+    tern_value *gate = node->inputs[1 - side];
+    if (!dense || dense->op != TERN_OP_MATMUL || dense->inputs[TERN_RESIDUAL] ||
+        dense->params.dense.is_quantized_gemm || dense->params.dense.epilogue.last.scale != 0 ||
+        !tern_shape_equal(&gate->shape, &node->outputs[0]->shape)) {
+        return false;
+    }
+    if (!gate->producer || gate->producer->op != dense->op ||
+        gate->producer->inputs[TERN_IN] != dense->inputs[TERN_IN]) {
+        return false;
+    }
+    dense->inputs[TERN_RESIDUAL] = gate;
+    dense->params.dense.epilogue.residual_last = true;
+    dense->params.dense.epilogue.residual_multiplies = true;
     tern_absorb(node, dense);
     return true;
 }
@@ -119,6 +140,8 @@ void tern_fuse_epilogues(tern_graph *graph) {
             if (!fuse_residual(node, later)) {
                 fuse_residual(node, 1 - later);
             }
+        } else if (tern_function_of(node) == TERN_FN_MUL && !fuse_gate(node, 1)) {
+            fuse_gate(node, 0);
         }
     }
     tern_drop_dead_nodes(graph);
