@@ -3,12 +3,15 @@
 #include "base/table.h"
 #include "graph/passes/passes.h"
 
-enum { SMALL_CONSTANT = 16 }; /* Larger constants are equal only if they are the same tensor in the file. */
+#include <string.h>
+
+enum { SMALL_CONSTANT = 16 }; /* Larger constants are equal only if they are the same view of the same memory. */
 
 typedef struct merger {
     tern_job *job;
     tern_table nodes;
     tern_table constants;
+    tern_table large_constants;
     tern_value **replacements; /* By value id: the first value that equals it, or NULL if none is known yet. */
 } merger;
 
@@ -33,11 +36,34 @@ static tern_value *first_equal_constant(merger *m, tern_value *value) {
     return tern_table_add(m->job, &m->constants, key, length * sizeof *key, value);
 }
 
+/* Looks a large constant up by where its elements are. Each layer may have taken its own slice or transpose of one
+ * tensor. */
+static tern_value *first_equal_view(merger *m, tern_value *value) {
+    const tern_array *array = value->constant;
+    const int64_t terms[] = {value->type,
+                             array->type,
+                             (int64_t)(intptr_t)array->data,
+                             array->view.offset,
+                             (int64_t)(intptr_t)array->scales,
+                             (int64_t)(intptr_t)array->zeros,
+                             array->scale_axis,
+                             array->scale_stride};
+    int64_t *key = TERN_NEW(m->job, int64_t, TERN_COUNT(terms) + 2L * tern_rank(value));
+    memcpy(key, terms, sizeof terms);
+    size_t length = TERN_COUNT(terms);
+    for (int axis = 0; axis < tern_rank(value); axis++) {
+        key[length++] = tern_dim(value, axis);
+        key[length++] = array->view.strides[axis];
+    }
+    return tern_table_add(m->job, &m->large_constants, key, length * sizeof *key, value);
+}
+
 /* Returns the value that readers of `value` should read from now on. */
 static tern_value *resolve(merger *m, tern_value *value) {
     tern_value **replacement = &m->replacements[value->id];
-    if (!*replacement && value->constant && tern_elements(value) <= SMALL_CONSTANT) {
-        *replacement = first_equal_constant(m, value);
+    if (!*replacement && value->constant) {
+        bool is_small = tern_elements(value) <= SMALL_CONSTANT;
+        *replacement = is_small ? first_equal_constant(m, value) : first_equal_view(m, value);
     }
     return *replacement ? *replacement : value;
 }

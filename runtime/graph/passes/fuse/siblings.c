@@ -66,8 +66,8 @@ static bool can_merge(const tern_node *node) {
     }
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
     bool is_plain = node->op == TERN_OP_CONV ? node->params.dense.groups == 1 : tern_rank(weights) == 2;
-    return is_plain && !node->params.dense.is_quantized_gemm && weights->constant && weights->uses == 1 &&
-           !node->inputs[TERN_RESIDUAL] && filters_of(node) % ALIGNED_FILTERS == 0;
+    return is_plain && !node->params.dense.is_quantized_gemm && weights->constant && !node->inputs[TERN_RESIDUAL] &&
+           filters_of(node) % ALIGNED_FILTERS == 0;
 }
 
 /* Returns the family with this node's op, input and parameters, which is empty if it is new. */
@@ -101,40 +101,64 @@ static bool join_family(family *f, const tern_node *node, const fate *fates) {
     return true;
 }
 
-static tern_value *emit_merged_layer(tern_graph *g, const family *f) {
+typedef struct merging {
+    family **families_by_value;
+    tern_table known_weights; /* By the op, and the ids of the members' weights. */
+} merging;
+
+/* Copies one operand of each member into one constant of this shape, along `axis`. An absent operand leaves zeros. */
+static tern_value *join_operands(tern_graph *g, const family *f, int operand, tern_shape shape, int axis) {
+    tern_array all;
+    tern_value *joined = tern_new_weights(g, shape, &all);
+    int64_t start = 0;
+    for (int i = 0; i < f->count; i++) {
+        const tern_node *member = f->members[i];
+        tern_array own = tern_array_slice(&all, axis, start, filters_of(member), 1);
+        if (member->inputs[operand]) {
+            tern_array_copy(&own, member->inputs[operand]->constant);
+        }
+        start += filters_of(member);
+    }
+    return joined;
+}
+
+/* The steps of an unrolled policy repeat the same layers, whose weights are joined only once. */
+static tern_value *merged_weights(tern_graph *g, merging *m, const family *f, tern_shape shape) {
+    const size_t key_bytes = (1 + (size_t)f->count) * sizeof(int);
+    int *key = TERN_NEW(g->job, int, 1 + f->count);
+    key[0] = (int)f->members[0]->op;
+    for (int i = 0; i < f->count; i++) {
+        key[1 + i] = f->members[i]->inputs[TERN_WEIGHTS]->id;
+    }
+    tern_value *known = tern_table_get(&m->known_weights, key, key_bytes);
+    if (known) {
+        return known;
+    }
+    tern_value *weights = join_operands(g, f, TERN_WEIGHTS, shape, filter_axis(f->members[0]));
+    return tern_table_add(g->job, &m->known_weights, key, key_bytes, weights);
+}
+
+static tern_value *emit_merged_layer(tern_graph *g, merging *m, const family *f) {
     const tern_node *first = f->members[0];
     int axis = filter_axis(first);
     tern_shape shape = first->inputs[TERN_WEIGHTS]->shape;
     for (int i = 1; i < f->count; i++) {
         shape.dims[axis] += filters_of(f->members[i]);
     }
-    tern_array all_weights;
-    tern_array all_biases;
-    tern_value *weights = tern_new_weights(g, shape, &all_weights);
-    tern_value *bias = tern_new_weights(g, TERN_SHAPE(shape.dims[axis]), &all_biases);
-    int64_t start = 0;
-    for (int i = 0; i < f->count; i++) {
-        const tern_node *member = f->members[i];
-        tern_array own_weights = tern_array_slice(&all_weights, axis, start, filters_of(member), 1);
-        tern_array own_bias = tern_array_slice(&all_biases, 0, start, filters_of(member), 1);
-        tern_array_copy(&own_weights, member->inputs[TERN_WEIGHTS]->constant);
-        if (member->inputs[TERN_BIAS]) {
-            tern_array_copy(&own_bias, member->inputs[TERN_BIAS]->constant);
-        }
-        start += filters_of(member);
-    }
+    tern_value *weights = merged_weights(g, m, f, shape);
+    tern_value *bias = join_operands(g, f, TERN_BIAS, TERN_SHAPE(shape.dims[axis]), 0);
     return TERN_EMIT(g, first->op, &first->params, first->inputs[TERN_IN], weights, bias);
 }
 
 /* The rewrite rule. The first member of a family that it meets emits the merged layer. */
 static tern_value *take_slice(tern_graph *g, const tern_node *node, void *context) {
-    family **families_by_value = context;
-    family *f = families_by_value[node->outputs[0]->id];
+    merging *m = context;
+    family *f = m->families_by_value[node->outputs[0]->id];
     if (!f || f->count < 2) {
         return NULL;
     }
     if (!f->merged) {
-        f->merged = emit_merged_layer(g, f);
+        f->merged = emit_merged_layer(g, m, f);
     }
     int64_t start = 0;
     for (int i = 0; f->members[i] != node; i++) {
@@ -157,5 +181,5 @@ void tern_merge_siblings(tern_graph *graph) {
             families_by_value[node->outputs[0]->id] = f;
         }
     }
-    tern_rewrite(graph, take_slice, families_by_value);
+    tern_rewrite(graph, take_slice, &(merging){.families_by_value = families_by_value});
 }
