@@ -118,6 +118,15 @@ typedef struct tern_scatter_parameters {
     int updates_per_launch; /* How many of those one launch takes. */
 } tern_scatter_parameters;
 
+/* An item is a pair, and each operand's line leads from its first member to its second. */
+typedef struct tern_rotate_parameters {
+    tern_in source;
+    tern_in cosines;
+    tern_in sines;
+    tern_out result;
+    tern_index_space space;
+} tern_rotate_parameters;
+
 /* ---- Lines ---- */
 
 /* Each item of the index space is a line, which is cut into parts. A team of 2^lane_bits threads shares each part. */

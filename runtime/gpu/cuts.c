@@ -276,6 +276,10 @@ static bool slice_inputs(gpu_piece *piece, int axis, range kept) {
     case TERN_OP_MAP:
         input_count = TERN_MAP_INPUTS;
         break;
+    case TERN_OP_ROTATE:
+        can_cut = axis != params->rotate.axis;
+        input_count = 1 + TERN_SINES;
+        break;
     case TERN_OP_COPY:
         break;
     case TERN_OP_REDUCE:

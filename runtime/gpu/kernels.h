@@ -10,7 +10,8 @@
 #define TERN_PORTABLE_KERNELS(X) \
     X(attention) X(attention_direct) X(compact) X(copy) X(decode_boxes) X(deform_sample) X(depthwise) X(frame) \
     X(gather) X(gemm) X(gemm_finish) X(grid_sample) X(map) X(merge) X(nms) X(normalize) X(pad) X(pick) \
-    X(pool) X(pool_chain) X(psroi_pool) X(recur) X(reduce) X(resize) X(roi_align) X(scan) X(scatter) X(sort)
+    X(pool) X(pool_chain) X(psroi_pool) X(recur) X(reduce) X(resize) X(roi_align) X(rotate) X(scan) \
+    X(scatter) X(sort)
 
 /* Vulkan fixes their sizes as it builds each pipeline. */
 #define TERN_VULKAN_KERNELS(X) X(gemm_matrix) X(gemm_separable) X(gemm_direct) X(depthwise_strips)

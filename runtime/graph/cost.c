@@ -69,6 +69,7 @@ static double cost_per_element(const tern_node *node) {
     case TERN_OP_COPY:
     case TERN_OP_PAD:
     case TERN_OP_GATHER:
+    case TERN_OP_ROTATE:
     case TERN_OP_SCATTER:
     case TERN_OP_NMS:
     case TERN_OP_COMPACT:

@@ -22,6 +22,7 @@ int tern_op_axis(tern_op op, const tern_params *params) {
     case TERN_OP_SCATTER:
         return params->reduce.axis;
     case TERN_OP_GATHER:
+    case TERN_OP_ROTATE:
     case TERN_OP_CONCAT:
         return params->gather.axis;
     case TERN_OP_SOFTMAX:
@@ -84,6 +85,7 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_PAD:
         return sizeof params->pad;
     case TERN_OP_GATHER:
+    case TERN_OP_ROTATE:
     case TERN_OP_CONCAT:
         return sizeof params->gather;
     case TERN_OP_GRID_SAMPLE:

@@ -34,7 +34,8 @@
     X(SEPARABLE_CONV, separable_conv)       \
     X(ATTENTION, attention)                 \
     X(DECODE_BOXES, decode_boxes)           \
-    X(RECUR, recur)
+    X(RECUR, recur)                         \
+    X(ROTATE, rotate)
 
 typedef enum tern_op {
 #define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
@@ -148,6 +149,12 @@ typedef struct tern_recur_params {
     tern_cell cell;
     int backwards; /* Whether the first direction starts from the last time step. */
 } tern_recur_params;
+
+/* rotate: pairs along `axis`, whose size is 2; and cosines and sines, which broadcast on axes of size 1. This is rotary
+ * position embedding (RoPE):
+ *     y[0] = x[0] * cosines[0] - x[1] * sines[0]
+ *     y[1] = x[1] * cosines[1] + x[0] * sines[1] */
+enum { TERN_COSINES = 1, TERN_SINES };
 
 /* ---- Windows and rows ----
  * pool: [N, C, H, W]  ->  [N, C, H', W']. A window wholly in the padding gives -infinity or, averaged, 0. */
@@ -316,7 +323,7 @@ typedef union tern_params {
     tern_softmax_params softmax;
     tern_normalize_params normalize;
     tern_pad_params pad;
-    tern_axis_params gather, concat;
+    tern_axis_params gather, concat, rotate;
     tern_grid_sample_params grid_sample;
     tern_roi_align_params roi_align;
     tern_psroi_params psroi;

@@ -272,6 +272,21 @@ static void infer_indexed(tern_graph *graph, tern_node *node) {
     add_output(graph, node, data->type, node->op == TERN_OP_SCATTER ? data->shape : indices->shape);
 }
 
+static void infer_rotate(tern_graph *graph, tern_node *node) {
+    const tern_value *x = node->inputs[0];
+    require_kind(graph, x, REALS, "input");
+    REQUIRE(tern_dim(x, node->params.rotate.axis) == 2, "%s has no pairs to rotate", TERN_SHAPE_OF(x));
+    for (int i = TERN_COSINES; i <= TERN_SINES; i++) {
+        const tern_value *table = node->inputs[i];
+        require_reals(graph, table, tern_rank(x), "table of a rotation");
+        for (int axis = 0; axis < tern_rank(x); axis++) {
+            REQUIRE(tern_dim(table, axis) == 1 || tern_dim(table, axis) == tern_dim(x, axis),
+                    "%s does not broadcast to %s", TERN_SHAPE_OF(table), TERN_SHAPE_OF(x));
+        }
+    }
+    add_output(graph, node, x->type, x->shape);
+}
+
 /* Adds an output [batch, channels, height, width] that is sampled from the image in the first input. */
 static void add_sampled_output(tern_graph *graph, tern_node *node, tern_shape shape) {
     const tern_value *x = node->inputs[0];
@@ -392,6 +407,9 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
         break;
     case TERN_OP_RECUR:
         infer_recur(graph, node);
+        break;
+    case TERN_OP_ROTATE:
+        infer_rotate(graph, node);
         break;
     case TERN_OP_MAP:
         infer_map(graph, node);

@@ -33,7 +33,7 @@ enum { TERN_NO_BUFFER = -1 };
 typedef struct tern_operand {
     tern_type type;             /* As on the device. TERN_TYPE_UNKNOWN if an optional operand is absent. */
     int buffer;                 /* TERN_NO_BUFFER if it is absent or prepacked. */
-    tern_view view;             /* The inputs of a map are broadcast to the shape of its output. */
+    tern_view view;             /* The inputs of a map or a rotation are broadcast to the shape of its output. */
     const tern_array *constant; /* Its contents, if they are known. Valid only until the back end has prepared. */
     tern_encoding encoding;     /* If it is quantised. Int8 holds each uint8 value less 128. */
     bool is_port;               /* Then a caller may bind it at any address that suits its elements. */

@@ -290,6 +290,9 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
         return node->params.softmax.logarithm ? either(range, ordinary) : bound(1);
     case TERN_OP_ATTENTION:
         return range_of_input(ranges, node, TERN_VALUES);
+    case TERN_OP_ROTATE:
+        return product_of(range,
+                          sum_of(range_of_input(ranges, node, TERN_COSINES), range_of_input(ranges, node, TERN_SINES)));
     case TERN_OP_REDUCE:
     case TERN_OP_SCAN:
         return range_of_reduction(node->params.reduce.kind, range, tern_dim(node->inputs[0], axis));
@@ -317,7 +320,7 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
 /* The range of a constant or of an input of the graph. An integer that the caller gives may be anything that its type
  * holds, such as a time or a depth in millimetres. */
 static tern_range range_of_source(const tern_value *value) {
-    const int64_t largest_list = 1 << 16; /* A larger constant is a learned table. */
+    const int64_t largest_list = 1 << 20; /* A larger constant is a learned table, and not one of rotations. */
     if (value->constant && (tern_elements(value) <= largest_list || !tern_is_real(value))) {
         return range_of_constant(value->constant);
     }

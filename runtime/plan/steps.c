@@ -170,7 +170,8 @@ static tern_place place_input(tern_planner *p, const tern_value *value, demand w
 static tern_order leading_order(const tern_planner *p, const tern_node *node) {
     tern_order order = TERN_ROW_MAJOR;
     int64_t best = -1;
-    int candidates = node->op == TERN_OP_ATTENTION ? 1 : node->input_count; /* Its result is like its queries. */
+    bool follows_first_input = node->op == TERN_OP_ATTENTION || node->op == TERN_OP_ROTATE;
+    int candidates = follows_first_input ? 1 : node->input_count;
     for (int i = 0; i < candidates; i++) {
         const tern_value *input = node->inputs[i];
         if (!input || input->constant || tern_rank(input) != tern_rank(node->outputs[0])) {
@@ -264,7 +265,7 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
             tern_order constant_order = tern_rank(input) == tern_rank(result) ? order : TERN_ROW_MAJOR;
             set_place(p, &step.inputs[i], place_constant(p, input, needs->inputs[i], constant_order));
         }
-        if (node->op == TERN_OP_MAP) {
+        if (node->op == TERN_OP_MAP || node->op == TERN_OP_ROTATE) {
             step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &result->shape);
         }
     }

@@ -1,6 +1,6 @@
 /* Primitives that take a mean weighted by a softmax: scaled dot-product attention, and the decoding of boxes from
  * distribution focal loss (DFL) logits. Each makes one pass to find the largest logit, and subtracts it in a second,
- * so that exp() cannot overflow. */
+ * so that exp() cannot overflow. The rotation of attention's queries and keys is here too. */
 #include "reference/primitives.h"
 
 #include <math.h>
@@ -56,6 +56,23 @@ static double attend(const tern_params *params, const tern_array *const *in, con
 void tern_reference_attention(const tern_params *params, const tern_array *const *in, const tern_array *out) {
     TERN_EACH_INDEX (index, &out->view.shape) {
         tern_array_set_real(out, index.at, attend(params, in, index.at));
+    }
+}
+
+void tern_reference_rotate(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    const int axis = params->rotate.axis;
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        tern_index partner = index;
+        tern_index in_cosines = index;
+        tern_index in_sines = index;
+        partner.at[axis] = 1 - index.at[axis];
+        for (int i = 0; i < out->view.shape.rank; i++) {
+            in_cosines.at[i] %= dim(in[TERN_COSINES], i);
+            in_sines.at[i] %= dim(in[TERN_SINES], i);
+        }
+        float kept = (float)(tern_array_real(in[0], index.at) * tern_array_real(in[TERN_COSINES], in_cosines.at));
+        float turned = (float)(tern_array_real(in[0], partner.at) * tern_array_real(in[TERN_SINES], in_sines.at));
+        tern_array_set_real(out, index.at, index.at[axis] == 0 ? kept - turned : kept + turned);
     }
 }
 

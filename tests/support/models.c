@@ -44,6 +44,7 @@ void every_primitive(tern_graph *g, const void *source, const tern_engine_option
     OUTPUT(SEPARABLE_CONV, P(.dense = {.window = window, .groups = 1}), tern_slice(g, x, 1, 0, 16, 1),
            counting(g, S(8, 16, 1, 1)), NULL, NULL, counting(g, S(10, 16)));
     OUTPUT(ATTENTION, P(.attention = {.scale = 1}), x, x, x);
+    OUTPUT(ROTATE, P(.rotate = {3}), tern_slice(g, x, 3, 0, 2, 1), REALS(S(1, 1, 1, 1), 0), REALS(S(1, 1, 1, 1), 1));
     OUTPUT(DECODE_BOXES, NULL, tern_slice(g, x, 1, 0, 4, 1), counting(g, S(SIDE)), counting(g, S(4, 5, SIDE)));
     OUTPUT(RECUR, P(.recur = {TERN_CELL_RNN, 0}), tern_slice(g, x, 1, 0, 2, 1), counting(g, S(2, 1, SIDE, SIDE)),
            counting(g, S(2, 1, SIDE)), tern_slice(g, x, 1, 2, 2, 1));

@@ -24,6 +24,7 @@
     X(attention, ATTENTION, 36, 3)                            \
     X(decoder_attention, ATTENTION, 24, 2)                    \
     X(gated_unit, MATMUL, 8, 1)                               \
+    X(rotate, ROTATE, 18, 2)                                  \
     X(decode_boxes, DECODE_BOXES, 12, 2)                      \
     X(recur, RECUR, 24, 3)                                    \
     X(long_recurrence, RECUR, 1, 0)                           \

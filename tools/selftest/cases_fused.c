@@ -177,6 +177,58 @@ void case_gated_unit(trial *t) {
     trial_output(t, tern_matmul(g, gated, trial_weights(t, S(inner, width))));
 }
 
+/* RoPE as an exporter would spell it: on all of x for an odd seed, and otherwise on each half. */
+static tern_value *spelled_rotation(trial *t, tern_value *x, tern_value *cosines, tern_value *sines) {
+    tern_graph *g = t->graph;
+    int64_t half = tern_dim(x, 3) / 2;
+    tern_value *a = tern_slice(g, x, 3, 0, half, 1);
+    tern_value *b = tern_slice(g, x, 3, half, half, 1);
+    if (t->seed % 2) {
+        tern_value *turned = tern_concat(g, (tern_value *[]){tern_with(g, TERN_FN_MUL, b, -1), a}, 2, 3);
+        return tern_add(g, tern_mul(g, x, cosines), tern_mul(g, turned, sines));
+    }
+    tern_value *first = tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines));
+    tern_value *second = tern_add(g, tern_mul(g, b, cosines), tern_mul(g, a, sines));
+    return tern_concat(g, (tern_value *[]){first, second}, 2, 3);
+}
+
+/* Queries and keys from one projection, which the passes must recognise and then join. */
+static void rotate_queries_and_keys(trial *t) {
+    tern_graph *g = t->graph;
+    int batch = draw(t, 1, 2);
+    int tokens = draw(t, 1, 5);
+    int64_t size = 2L * draw(t, 2, 9);
+    int heads[] = {draw(t, 1, 3), draw(t, 1, 2)};
+    bool has_heads_first = chance(t, 0.5);
+    int64_t width = t->seed % 2 ? size : size / 2;
+    tern_shape table = has_heads_first ? S(1, 1, tokens, width) : S(1, tokens, 1, width);
+    tern_value *cosines = trial_input(t, TERN_FLOAT32, table, ordinary);
+    tern_value *sines = trial_constant(t, TERN_FLOAT32, table, ordinary);
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(batch, tokens, 3), ordinary);
+    tern_value *projection = tern_matmul(g, x, trial_weights(t, S(3, (heads[0] + heads[1] + 1) * size)));
+    for (int i = 0; i < 2; i++) {
+        tern_value *own = tern_slice(g, projection, 2, i * size * heads[0], heads[i] * size, 1);
+        own = tern_split_axis(g, own, 2, S(heads[i], size));
+        trial_output(t, spelled_rotation(t, has_heads_first ? tern_swap_axes(g, own, 1, 2) : own, cosines, sines));
+    }
+}
+
+void case_rotate(trial *t) {
+    if (t->seed % 3) {
+        rotate_queries_and_keys(t);
+        return;
+    }
+    int axis = draw(t, 0, 2);
+    tern_shape shape = S(draw(t, 1, 4), draw(t, 1, 9), draw(t, 1, 20));
+    shape.dims[axis] = 2;
+    tern_shape table = shape;
+    table.dims[draw(t, 0, 2)] = 1;
+    tern_value *x = trial_input(t, TERN_FLOAT32, shape, ordinary);
+    tern_value *cosines = trial_input(t, TERN_FLOAT32, table, ordinary);
+    tern_value *sines = trial_constant(t, TERN_FLOAT32, shape, ordinary);
+    trial_output(t, TERN_EMIT(t->graph, TERN_OP_ROTATE, &(tern_params){.rotate = {axis}}, x, cosines, sines));
+}
+
 static double bin_logit(trial *t) {
     return 50 + 6 * ordinary(t);
 }

@@ -1,4 +1,4 @@
-/* Lowers map, copy, pad, gather and scatter, which take a thread for each element, or for each quad. */
+/* Lowers map, rotate, copy, pad, gather and scatter, which take a thread for each element, or for each quad. */
 #include "gpu/lowering.h"
 
 void tern_gpu_run_map(gpu_lowering *l, const tern_program *program, const gpu_tensor *result, const gpu_tensor *a,
@@ -43,6 +43,19 @@ static void lower_map(gpu_lowering *l, const gpu_piece *p) {
 static void map_needs(const tern_step *step, tern_needs *needs) {
     (void)step;
     needs->overwrites = (1U << TERN_MAP_INPUTS) - 1; /* The result may take the place of any input. */
+}
+
+static void lower_rotate(gpu_lowering *l, const gpu_piece *p) {
+    tern_rotate_parameters *k = TERN_GPU_BEGIN(l, rotate);
+    tern_gpu_read(l, &k->source, &p->in[0]);
+    tern_gpu_read(l, &k->cosines, &p->in[TERN_COSINES]);
+    tern_gpu_read(l, &k->sines, &p->in[TERN_SINES]);
+    tern_gpu_write(l, &k->result, p->out);
+    tern_gpu_set_lines(l, p->params.rotate.axis);
+    tern_shape pairs = p->out->view.shape;
+    pairs.dims[p->params.rotate.axis] = 1;
+    tern_gpu_index_like(l, &k->space, &pairs, &k->result, TERN_ITEM_ELEMENT);
+    tern_gpu_launch_threads(l, k->space.items);
 }
 
 static void lower_copy(gpu_lowering *l, const gpu_piece *p) {
@@ -145,6 +158,7 @@ static void lower_scatter(gpu_lowering *l, const gpu_piece *p) {
 }
 
 const tern_gpu_primitive tern_gpu_map = {lower_map, map_needs};
+const tern_gpu_primitive tern_gpu_rotate = {lower_rotate, NULL};
 const tern_gpu_primitive tern_gpu_copy = {lower_copy, NULL};
 const tern_gpu_primitive tern_gpu_pad = {lower_pad, NULL};
 const tern_gpu_primitive tern_gpu_gather = {lower_gather, NULL};

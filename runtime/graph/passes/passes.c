@@ -28,6 +28,7 @@ void tern_optimize(tern_graph *graph) {
     tern_mark_exact_layers(graph);
     tern_recognise_attention(graph);
     tern_share_heads(graph);
+    tern_recognise_rotations(graph);
     tern_recognise_boxes(graph);
     tern_fold_pads(graph);
     tern_fold_affine(graph);
@@ -38,6 +39,7 @@ void tern_optimize(tern_graph *graph) {
     tern_fold_shuffles(graph);
     tern_fuse_gates(graph);
     tern_merge_siblings(graph);
+    tern_join_rotations(graph);
     tern_join_slices(graph);
     tern_fuse_maps(graph);
 }

@@ -39,6 +39,9 @@ void tern_recognise_attention(tern_graph *graph);
 /* Has attention read grouped keys and values as they are, where an exporter has repeated them for every head. */
 void tern_share_heads(tern_graph *graph);
 
+/* Finds rotary position embedding that an exporter has decomposed into slices and arithmetic. */
+void tern_recognise_rotations(tern_graph *graph);
+
 /* Finds DFL box decoding, as in YOLOv8's head, and replaces it with decode_boxes. */
 void tern_recognise_boxes(tern_graph *graph);
 
@@ -70,6 +73,9 @@ void tern_fuse_gates(tern_graph *graph);
 
 /* Joins convolutions, or matmuls, that share their input. */
 void tern_merge_siblings(tern_graph *graph);
+
+/* Rotates queries and keys at once, where they are neighbours in one projection. */
+void tern_join_rotations(tern_graph *graph);
 
 /* Replaces neighbouring slices of one tensor in a concat with a single slice, or with the tensor itself. */
 void tern_join_slices(tern_graph *graph);

@@ -149,15 +149,12 @@ static tern_value *attention(onnx_call *c) {
 tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, tern_value *sines, bool interleaved) {
     /* A pair is two neighbours, or the same place in the two halves. */
     int64_t pairs = tern_dim(cosines, 3);
-    int64_t stride = interleaved ? 2 : 1;
     int pair_axis = interleaved ? 4 : 3;
-    tern_value *a = tern_slice(g, x, 3, 0, pairs, stride);
-    tern_value *b = tern_slice(g, x, 3, interleaved ? 1 : pairs, pairs, stride);
-    cosines = tern_broadcast(g, cosines, a->shape);
-    sines = tern_broadcast(g, sines, a->shape);
-    tern_value *rotated[] = {tern_unsqueeze(g, tern_sub(g, tern_mul(g, a, cosines), tern_mul(g, b, sines)), pair_axis),
-                             tern_unsqueeze(g, tern_add(g, tern_mul(g, a, sines), tern_mul(g, b, cosines)), pair_axis)};
-    tern_value *rotated_and_rest[] = {tern_merge_axes(g, tern_concat(g, rotated, 2, pair_axis), 3, 5),
+    tern_value *in_pairs = tern_split_axis(g, tern_slice(g, x, 3, 0, 2 * pairs, 1), 3,
+                                           interleaved ? TERN_SHAPE(pairs, 2) : TERN_SHAPE(2, pairs));
+    tern_value *rotated = TERN_EMIT(g, TERN_OP_ROTATE, &(tern_params){.rotate = {pair_axis}}, in_pairs,
+                                    tern_unsqueeze(g, cosines, pair_axis), tern_unsqueeze(g, sines, pair_axis));
+    tern_value *rotated_and_rest[] = {tern_merge_axes(g, rotated, 3, 5),
                                       tern_slice(g, x, 3, 2 * pairs, tern_dim(x, 3) - 2 * pairs, 1)};
     return tern_concat(g, rotated_and_rest, 2, 3);
 }

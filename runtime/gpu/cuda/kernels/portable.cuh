@@ -130,6 +130,11 @@ KERNEL(roi_align) {
 #include "roi_align.comp"
 };
 
+KERNEL(rotate) {
+    CONSTRUCTOR;
+#include "rotate.comp"
+};
+
 KERNEL(scan) {
     CONSTRUCTOR;
 #include "scan.comp"
