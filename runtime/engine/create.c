@@ -167,6 +167,19 @@ static tern_status join_store(const creation *c, tern_error *error) {
     return TERN_OK;
 }
 
+static bool has_matmuls(const tern_graph *graph) {
+    enum { FEW_ROWS = 8 };
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        const tern_value *result = node->outputs[0];
+        if (node->op == TERN_OP_MATMUL && node->inputs[TERN_WEIGHTS]->constant &&
+            tern_shape_product(&result->shape, 0, tern_rank(result) - 1) > FEW_ROWS) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static tern_status create(creation *c, tern_error *error) {
     const tern_engine_options *options = c->planning.options;
     tern_engine *engine = c->engine;
@@ -178,6 +191,7 @@ static tern_status create(creation *c, tern_error *error) {
     }
     TERN_TRY(tern_build_first_graph(&c->planning, error));
     engine->choice.settings.has_int8 = tern_has_int8_gemms(c->planning.graph);
+    engine->choice.settings.has_matmuls = has_matmuls(c->planning.graph);
     if (options->vision && options->vision->second_stage) {
         c->planning.graph = NULL; /* Its form depends on the back end, so each builds its own. */
     }

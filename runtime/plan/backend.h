@@ -15,6 +15,7 @@ typedef struct tern_settings {
     bool background;
     bool xnnpack_only;
     bool has_int8;    /* Whether the model has int8 GEMMs. */
+    bool has_matmuls; /* Whether it multiplies many rows by a constant matrix, as a transformer does. */
     bool reads_arena; /* Whether read_arena() will be called. */
     bool named;       /* Whether the caller named the back end. */
     tern_priority priority;

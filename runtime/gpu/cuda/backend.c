@@ -64,6 +64,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     } else {
         *limits = limits_for(settings, settings->sm, planned_multiprocessors(settings),
                              tern_cuda_best_math(settings->sm, settings->precision));
+        limits->splits_matmuls = tern_cuda_wants_split(settings, settings->sm);
         limits->int8 = wants_int8(settings, settings->sm);
     }
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
@@ -206,6 +207,20 @@ static tern_gpu_math load_gemm_kernels(tern_job *job, cuda_runner *r) {
     return problem ? TERN_MATH_FP32 : math;
 }
 
+static bool load_split_kernels(tern_job *job, cuda_runner *r) {
+    tern_cuda_shared *s = &r->shared;
+    if (!tern_cuda_wants_split(&r->settings, s->device.gpu.sm)) {
+        return false;
+    }
+    const char *problem = tern_cuda_load_split(job, &s->device, &r->settings, &s->kernels);
+    r->base.lacks_kernels |= problem != NULL;
+    if (problem) {
+        tern_append(r->base.details, sizeof r->base.details,
+                    "; FP32 matmuls use no tensor cores, since their kernels did not load (%.150s)", problem);
+    }
+    return !problem;
+}
+
 static bool load_int8_kernels(tern_job *job, cuda_runner *r) {
     tern_cuda_shared *s = &r->shared;
     if (!wants_int8(&r->settings, s->device.gpu.sm)) {
@@ -234,6 +249,7 @@ static void open_device(tern_job *job, void *runner) {
     tern_append(r->base.details, sizeof r->base.details, "sm_%d, driver of CUDA %d.%d; kernels from the %s", gpu->sm,
                 gpu->driver / 1000, gpu->driver % 1000 / 10, r->shared.kernels.base.origin);
     r->limits = limits_for(&r->settings, gpu->sm, gpu->multiprocessors, load_gemm_kernels(job, r));
+    r->limits.splits_matmuls = load_split_kernels(job, r);
     r->limits.int8 = load_int8_kernels(job, r);
 }
 

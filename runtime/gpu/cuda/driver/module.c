@@ -68,6 +68,7 @@ static void unload(const tern_cuda_device *device, tern_cuda_module *module) {
 void tern_cuda_unload_kernels(const tern_cuda_device *device, tern_cuda_kernels *kernels) {
     unload(device, &kernels->base);
     unload(device, &kernels->gemms);
+    unload(device, &kernels->split);
     unload(device, &kernels->int8);
 }
 
@@ -202,7 +203,8 @@ static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
     return (tern_bytes){(const uint8_t *)text, strlen(text)};
 }
 
-/* Progress counts images: the base one, and those for the precision and for int8 if they are wanted. */
+/* Progress counts images: the base one, and those for the precision, for FP32 matmuls and for int8 if they are wanted.
+ */
 static void report_compiling(const loading *l) {
     int done = 0;
     if (l->kernels->base.handle) {
@@ -211,7 +213,10 @@ static void report_compiling(const loading *l) {
     if (l->kernels->gemms.handle) {
         done++;
     }
-    int total = 1;
+    if (l->kernels->split.handle) {
+        done++;
+    }
+    int total = tern_cuda_wants_split(l->settings, l->device->gpu.sm) ? 2 : 1;
     if (tern_cuda_best_math(l->device->gpu.sm, l->settings->precision) != TERN_MATH_FP32) {
         total++;
     }
@@ -290,6 +295,11 @@ const char *tern_cuda_load_gemms(tern_job *job, const tern_cuda_device *device, 
         kind = device->gpu.sm >= 80 ? TERN_IMAGE_AMPERE : TERN_IMAGE_VOLTA;
     }
     return try_images(&(loading){job, device, settings, kind, kernels, &kernels->gemms});
+}
+
+const char *tern_cuda_load_split(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                 tern_cuda_kernels *kernels) {
+    return try_images(&(loading){job, device, settings, TERN_IMAGE_AMPERE_FP32, kernels, &kernels->split});
 }
 
 const char *tern_cuda_load_int8(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,

@@ -13,7 +13,7 @@ typedef struct tern_cuda_module {
 
 /* A zeroed one is empty, and may be unloaded. */
 typedef struct tern_cuda_kernels {
-    tern_cuda_module base, gemms, int8;
+    tern_cuda_module base, gemms, split, int8;
     CUfunction functions[TERN_GPU_KERNEL_COUNT];
     uint64_t key; /* Of the GPU, the driver and the images, for the cache. */
 } tern_cuda_kernels;
@@ -31,6 +31,15 @@ static inline bool tern_cuda_has_patch_kernels(int sm) {
 void tern_cuda_load_base(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
                          tern_cuda_kernels *kernels);
 const char *tern_cuda_load_gemms(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
+                                 tern_cuda_kernels *kernels);
+
+/* In FP16, a gated product or a residual stream may have to stay FP32. The image for FP32 then keeps the matmuls that
+ * read it on tensor cores. */
+static inline bool tern_cuda_wants_split(const tern_settings *settings, int sm) {
+    return settings->has_matmuls && settings->precision == TERN_PRECISION_FP16 &&
+           settings->tuning != TERN_TUNING_PLAIN && tern_cuda_has_patch_kernels(sm);
+}
+const char *tern_cuda_load_split(tern_job *job, const tern_cuda_device *device, const tern_settings *settings,
                                  tern_cuda_kernels *kernels);
 
 /* Whether a GPU has tensor cores for int8. Its int8 image replaces some of the base image's kernels. */

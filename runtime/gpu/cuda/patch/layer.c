@@ -29,7 +29,8 @@ static bool choose_math(const gpu_lowering *l, patch_layer *layer) {
         return gemm->is_quantized_gemm;
     }
     layer->math = gemm->image.type == TERN_FLOAT16 && !layer->is_picture ? TERN_MATH_MMA : TERN_MATH_SPLIT;
-    layer->image = l->limits->best_math;
+    bool is_fp32_matmul = layer->math == TERN_MATH_SPLIT && !gemm->is_convolution;
+    layer->image = is_fp32_matmul && l->limits->splits_matmuls ? TERN_MATH_SPLIT : l->limits->best_math;
     if (layer->image == TERN_MATH_FP32 || tern_gpu_has_int8_operand(gemm) || requantizes(&gemm->epilogue)) {
         return false;
     }
@@ -135,8 +136,8 @@ static bool describe_layer(const gpu_lowering *l, const gpu_gemm *gemm, patch_la
     }
 
     tern_type packed_type = layer->image == TERN_MATH_INT8 ? TERN_INT8 : TERN_FLOAT16;
-    layer->has_octets = !patch_is_narrow(layer) && gemm->result.type == packed_type &&
-                        tern_gpu_has_runs(&gemm->result, GEMM_CHANNEL, 8);
+    layer->has_octets = layer->image != TERN_MATH_SPLIT && !patch_is_narrow(layer) &&
+                        gemm->result.type == packed_type && tern_gpu_has_runs(&gemm->result, GEMM_CHANNEL, 8);
     int64_t step_depth = patch_step_bytes(layer) / (int64_t)tern_type_size(patch_factor_type(layer));
     int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     if (layer->is_picture) {
