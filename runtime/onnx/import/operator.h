@@ -175,6 +175,8 @@ tern_value *tern_onnx_deformable_attention(onnx_call *c);
 tern_value *tern_onnx_tensor_scatter(onnx_call *c);
 tern_value *tern_onnx_group_query_attention(onnx_call *c);
 tern_value *tern_onnx_microsoft_rotary(onnx_call *c);
+tern_value *tern_onnx_matmul_n_bits(onnx_call *c);
+tern_value *tern_onnx_gather_blocks(onnx_call *c);
 tern_value *tern_onnx_quantized_lstm(onnx_call *c);
 tern_value *tern_onnx_determinant(onnx_call *c);
 tern_value *tern_onnx_inverse(onnx_call *c);
