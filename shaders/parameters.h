@@ -386,6 +386,38 @@ typedef struct tern_gemm_finish_parameters {
     int residual_shift;
 } tern_gemm_finish_parameters;
 
+/* Where the parts of 4-bit weights are in their binding, in words; see graph/blocks.h. The levels come first. */
+typedef struct tern_block_layout {
+    int filters;
+    int words;       /* Of each filter. */
+    int blocks;      /* Likewise. */
+    int block_shift; /* A block has 2^block_shift words. */
+    int scales_at;
+    int zeros_at; /* 0 if there are none. */
+} tern_block_layout;
+
+/* A group multiplies one row by one panel. The operands' lines are rows. */
+typedef struct tern_gemm_blocks_parameters {
+    tern_in image;
+    tern_in weights;
+    tern_in_place residual;
+    tern_out result;
+    tern_block_layout packing;
+    tern_divisor rows;
+    tern_bias bias;
+    tern_epilogue epilogue;
+} tern_gemm_blocks_parameters;
+
+/* Its index space is words, then rows of the result. A row is the filter that its index names; or without indices, the
+ * filter that is so far past the launch's first. */
+typedef struct tern_widen_blocks_parameters {
+    tern_in indices;
+    tern_in weights;
+    tern_out result;
+    tern_index_space space;
+    tern_block_layout packing;
+} tern_widen_blocks_parameters;
+
 /* Winograd's F(2x2, 3x3). Its index space is tiles of 2x2 results: their columns and rows, then images. */
 enum { TERN_WINOGRAD_POINTS = 16, TERN_WINOGRAD_TILES = 16, TERN_WINOGRAD_FILTERS = 32, TERN_WINOGRAD_STEP = 16 };
 

@@ -182,6 +182,40 @@ typedef struct tern_layer_output {
 typedef void tern_finish_kernel(const tern_layer_output *output, const float *sums, int64_t sums_stride, int64_t first,
                                 int64_t rows);
 
+/* ---- 4-bit weights ---- */
+
+_Static_assert((int)TERN_BLOCK_PANEL == (int)TERN_PANEL, "epilogues take the sums of either kind of panel");
+
+/* One panel, as graph/blocks.h lays it out. */
+typedef struct tern_block_panel {
+    const uint32_t *levels;
+    const float *scales;
+    const uint8_t *zeros; /* NULL if each is TERN_MIDDLE_LEVEL. */
+    int64_t chunks;       /* In each filter. */
+    int block_shift;      /* A block has 2^block_shift chunks. */
+} tern_block_panel;
+
+/* A chunk of an input's row, rounded to 8 bits. Of each eight integers, those at even depths come first, to meet the
+ * low halves of a word's bytes. */
+typedef struct tern_rounded_chunk {
+    int8_t integers[TERN_CHUNK_LEVELS];
+    float scale;
+    float total; /* Of the numbers that the integers stand for. */
+} tern_rounded_chunk;
+
+/* Multiplies rows of `panel->chunks` chunks each, and stores TERN_PANEL sums for each row. */
+typedef void tern_rounded_kernel(tern_block sums, const tern_block_panel *panel, const tern_rounded_chunk *rows,
+                                 int64_t row_count);
+
+typedef struct tern_block_kernels {
+    /* Dequantises into an FP32 panel. */
+    void (*widen)(float *to, const tern_block_panel *panel);
+    /* Multiplies one row of FP32, and stores TERN_PANEL sums. */
+    void (*multiply_row)(float *sums, const tern_block_panel *panel, const float *row);
+    void (*round_row)(tern_rounded_chunk *to, const float *row, int64_t chunks);
+    tern_rounded_kernel *multiply_rounded; /* NULL where bytes multiply no faster than floats. */
+} tern_block_kernels;
+
 /* The Winograd schemes for FP32. The numbers are along one axis:
  * X(name, outputs in a tile, stride, inputs and so points in a tile, points that have weights of their own) */
 #define TERN_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(six, 6, 1, 8, 8) X(strided, 4, 2, 9, 6)
@@ -296,6 +330,7 @@ typedef struct tern_kernels {
     tern_depthwise_kernel *depthwise;
     tern_sample_kernel *sample;
     tern_resample_kernel *resample;
+    const tern_block_kernels *blocks;
 } tern_kernels;
 
 /* The fastest kernels that this processor can run. */
@@ -319,6 +354,7 @@ typedef struct tern_low_precision_kernels {
     /* These two take FP16 inputs and weights. The first cannot max-pool, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;
+    tern_rounded_kernel *multiply_rounded; /* In place of that of tern_block_kernels. */
 } tern_low_precision_kernels;
 
 const tern_low_precision_kernels *tern_best_low_precision_kernels(void);

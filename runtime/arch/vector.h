@@ -15,7 +15,8 @@
  *     vec_quad                         Four adjacent values of a GEMM's left operand, in the form that multiplies
  *                                      fastest. vec_load_quad reads all four, and vec_start_quad only the first.
  *
- * Where tensors may be FP16, it also defines VEC_HAS_HALVES, vec_load_halves and vec_store_halves. */
+ * Where tensors may be FP16, it also defines VEC_HAS_HALVES, vec_load_halves and vec_store_halves. Where
+ * bytes multiply in pairs, it defines VEC_HAS_BYTE_PAIRS, vec_add_byte_pairs and vec_join_pairs. */
 #ifndef TERN_ARCH_VECTOR_H
 #define TERN_ARCH_VECTOR_H
 
@@ -50,6 +51,7 @@ tern_narrow_kernel FOR_ISA(tern_narrow);
 tern_depthwise_kernel FOR_ISA(tern_depthwise);
 tern_sample_kernel FOR_ISA(tern_sample);
 tern_resample_kernel FOR_ISA(tern_resample);
+extern const tern_block_kernels FOR_ISA(tern_blocks);
 extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 
 /* Marks a function that is inlined so that its constant arguments specialise it, as a template would be. It is not

@@ -167,10 +167,13 @@ static void place_buffers(preparation *p) {
 static size_t staging_bytes(const preparation *p) {
     size_t most = 0;
     for (const tern_step *step = p->plan->steps; step < p->plan->steps + p->plan->step_count; step++) {
-        if (!step->needs.packed_bytes || !tern_op_is_dense(step->op)) {
+        bool has_panels = tern_op_is_dense(step->op) || step->op == TERN_OP_LOOKUP;
+        if (!step->needs.packed_bytes || !has_panels || step->params.dense.block_size != 0) {
             continue;
         }
-        size_t bytes = 2 * sizeof(float) * TERN_PANEL * (size_t)tern_cpu_layer_of(step).depth;
+        int64_t depth =
+            step->op == TERN_OP_LOOKUP ? step->outputs[0].view.shape.dims[1] : tern_cpu_layer_of(step).depth;
+        size_t bytes = 2 * sizeof(float) * TERN_PANEL * (size_t)depth;
         if (tern_cpu_method_for(step, &p->cpu->options)->xnnpack) {
             bytes = tern_operand_bytes(&step->inputs[TERN_WEIGHTS]) + tern_operand_bytes(&step->inputs[TERN_BIAS]);
         }

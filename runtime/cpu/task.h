@@ -80,7 +80,7 @@ static inline int32_t *tern_cpu_integers(const float *operand) {
 
 /* The elements between the rows of a matmul's operand, or between the pixels of a convolution's. */
 static inline int64_t tern_cpu_row_stride(const tern_cpu_task *task, const tern_view *view) {
-    return task->step.op == TERN_OP_MATMUL ? tern_view_row_stride(view) : tern_view_pixel_stride(view);
+    return tern_op_is_matmul(task->step.op) ? tern_view_row_stride(view) : tern_view_pixel_stride(view);
 }
 
 static inline tern_storage tern_cpu_storage(const tern_operand *operand) {

@@ -128,7 +128,9 @@ static bool slice_matmul(gpu_piece *piece, int axis, range kept) {
     int right_rank = in[TERN_WEIGHTS].view.shape.rank;
     bool cuts_columns = axis == shape->rank - 1;
     if (cuts_columns) {
-        slice_tensor(&in[TERN_WEIGHTS], right_rank - 1, kept);
+        slice_tensor(&in[TERN_WEIGHTS], piece->op == TERN_OP_BLOCK_MATMUL ? 0 : right_rank - 1, kept);
+        slice_tensor(&in[TERN_BLOCK_SCALES], 0, kept);
+        slice_tensor(&in[TERN_BLOCK_ZEROS], 0, kept);
         slice_tensor(&in[TERN_BIAS], 0, kept);
     } else {
         if (tern_shape_product(shape, 0, axis) > 1) {
@@ -239,6 +241,7 @@ static bool slice_inputs(gpu_piece *piece, int axis, range kept) {
     case TERN_OP_DEFORM_CONV:
         return slice_conv(piece, axis, kept);
     case TERN_OP_MATMUL:
+    case TERN_OP_BLOCK_MATMUL:
         return slice_matmul(piece, axis, kept);
     case TERN_OP_ATTENTION:
         return slice_attention(piece, axis, kept);
@@ -259,6 +262,7 @@ static bool slice_inputs(gpu_piece *piece, int axis, range kept) {
     case TERN_OP_RESHAPE:
     case TERN_OP_CONCAT:
         return false;
+    case TERN_OP_LOOKUP:
     case TERN_OP_DECODE_BOXES:
         can_cut = axis == BATCH_AXIS;
         break;

@@ -35,7 +35,8 @@ static gpu_piece unplaced_piece(const tern_step *step) {
 }
 
 static void lower(gpu_lowering *l, const gpu_piece *piece) {
-    bool stays_precise = tern_op_is_dense(piece->op) && piece->params.dense.has_precise_weights;
+    bool has_weights = tern_op_is_dense(piece->op) || piece->op == TERN_OP_LOOKUP;
+    bool stays_precise = has_weights && piece->params.dense.has_precise_weights;
     l->weight_type = l->limits->half && !stays_precise ? TERN_FLOAT16 : TERN_FLOAT32;
     const tern_gpu_kernel_rules *rules = l->limits->rules;
     if (gpu_is_tuned(l) && rules->takes_piece && rules->takes_piece(l, piece)) {

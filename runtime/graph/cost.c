@@ -36,6 +36,7 @@ static double cost_per_element(const tern_node *node) {
         return (node->op == TERN_OP_DEFORM_CONV ? 2 * STEPS_TO_SAMPLE : 2) *
                (double)tern_shape_product(&in[TERN_WEIGHTS]->shape, 1, 4);
     case TERN_OP_MATMUL:
+    case TERN_OP_BLOCK_MATMUL:
         return 2 * axis_size(in[0], tern_rank(in[0]) - 1);
     case TERN_OP_SEPARABLE_CONV:
         return 2 * (double)tern_elements(in[TERN_TAPS]);
@@ -70,6 +71,7 @@ static double cost_per_element(const tern_node *node) {
     case TERN_OP_PAD:
     case TERN_OP_GATHER:
     case TERN_OP_ROTATE:
+    case TERN_OP_LOOKUP:
     case TERN_OP_SCATTER:
     case TERN_OP_NMS:
     case TERN_OP_COMPACT:

@@ -63,11 +63,13 @@ static int output_count_axis(const tern_node *node, int position) {
     case TERN_OP_PAD:
         return position > 0 || params->pad.before[axis] || params->pad.after[axis] ? MIXES_ROWS : axis;
     case TERN_OP_MATMUL:
+    case TERN_OP_BLOCK_MATMUL:
         return through_gemm(node, position);
     case TERN_OP_ROI_ALIGN:
     case TERN_OP_DEFORM_PSROI_POOL:
         return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
     case TERN_OP_RECUR:
+    case TERN_OP_LOOKUP:
     case TERN_OP_ROTATE:
     case TERN_OP_NMS:
     case TERN_OP_COMPACT:

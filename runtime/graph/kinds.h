@@ -95,6 +95,10 @@ enum { TERN_HIDING_BITS = 0x71000000 }; /* The same, for shaders, which get no m
 
 enum { TERN_BOX_SIDES = 4, TERN_BOX_TERMS = TERN_BOX_SIDES + 1 };
 
+/* 4-bit weights; see graph/blocks.h. */
+enum { TERN_WORD_LEVELS = 8, TERN_CHUNK_LEVELS = 32, TERN_BLOCK_PANEL = 16 };
+enum { TERN_MIDDLE_LEVEL = 8, TERN_HIGHEST_LEVEL = 15 };
+
 /* Each enumerator equals the number of gates in that kind of cell. */
 typedef enum tern_cell { TERN_CELL_RNN = 1, TERN_CELL_GRU = 3, TERN_CELL_LSTM = 4 } tern_cell;
 

@@ -11,7 +11,7 @@ const char *tern_op_name(tern_op op) {
 }
 
 bool tern_op_is_dense(tern_op op) {
-    return op == TERN_OP_CONV || op == TERN_OP_CONV_TRANSPOSE || op == TERN_OP_DEFORM_CONV || op == TERN_OP_MATMUL ||
+    return op == TERN_OP_CONV || op == TERN_OP_CONV_TRANSPOSE || op == TERN_OP_DEFORM_CONV || tern_op_is_matmul(op) ||
            op == TERN_OP_SEPARABLE_CONV;
 }
 
@@ -49,6 +49,8 @@ int tern_op_axis(tern_op op, const tern_params *params) {
     case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_ATTENTION:
     case TERN_OP_DECODE_BOXES:
+    case TERN_OP_BLOCK_MATMUL:
+    case TERN_OP_LOOKUP:
     case TERN_OP_RECUR:
     case TERN_OP_VIEW:
     case TERN_OP_RESHAPE:
@@ -65,6 +67,8 @@ static size_t params_size(tern_op op, const tern_params *params) {
     case TERN_OP_DEFORM_CONV:
     case TERN_OP_SEPARABLE_CONV:
     case TERN_OP_MATMUL:
+    case TERN_OP_BLOCK_MATMUL:
+    case TERN_OP_LOOKUP:
         return sizeof params->dense;
     case TERN_OP_ATTENTION:
         return sizeof params->attention;

@@ -35,7 +35,16 @@
     X(ATTENTION, attention)                 \
     X(DECODE_BOXES, decode_boxes)           \
     X(RECUR, recur)                         \
-    X(ROTATE, rotate)
+    X(ROTATE, rotate)                       \
+    X(BLOCK_MATMUL, block_matmul)           \
+    X(LOOKUP, lookup)
+
+/* Firmware may be built without what only language models need; see TERN_DECODERS in docs/shipping.md. */
+#ifdef TERN_WITHOUT_DECODERS
+#define TERN_HAS_DECODERS 0
+#else
+#define TERN_HAS_DECODERS 1
+#endif
 
 typedef enum tern_op {
 #define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
@@ -55,6 +64,9 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  * conv, conv_transpose: input [N, C, H, W], constant weights [M, C / groups, kH, kW]  ->  [N, M, H', W']
  * deform_conv: the same, with offsets [N, 2 * G * kH * kW, H', W'] (y first) and an optional mask of half the channels
  * matmul: input [..., M, K], weights [K, N] or [..., K, N] with the same leading axes  ->  [..., M, N]
+ * block_matmul: input [..., M, K], and constant 4-bit weights  ->  [..., M, N]. The weights are bytes [N, K / 2], each
+ *   with two levels, the first in its low half. Each `block_size` levels of a row share a scale and a zero point, which
+ *   are constants [N, blocks]. A weight is (level - zero) * scale. Without zero points, each is 8. See graph/blocks.h.
  * separable_conv: a depthwise layer, and then a 1x1 layer with the weights, as one op. The depthwise layer uses the
  *   window, and the activation and last requantisation of `inner`. Its weights are the taps, [kH * kW, C], with one
  * more row if it has a bias. Without one they need not be constant, so a gate on the channels is a window of 1x1. C is
@@ -63,9 +75,10 @@ enum { TERN_MAX_INPUTS = 6, TERN_MAX_OUTPUTS = 3 };
  * Each of these takes an optional constant bias for its output channels, and an optional residual of the output's
  * shape. */
 enum { TERN_IN, TERN_WEIGHTS, TERN_BIAS, TERN_RESIDUAL, TERN_FIRST_OWN_OPERAND };
-/* The operands after those are each primitive's own: first deform_conv's, then separable_conv's. */
+/* The operands after those are each primitive's own: first deform_conv's, then separable_conv's and block_matmul's. */
 enum { TERN_OFFSETS = TERN_FIRST_OWN_OPERAND, TERN_MASK };
 enum { TERN_TAPS = TERN_FIRST_OWN_OPERAND };
+enum { TERN_BLOCK_SCALES = TERN_FIRST_OWN_OPERAND, TERN_BLOCK_ZEROS };
 
 typedef struct tern_dense_params {
     tern_epilogue epilogue;
@@ -81,7 +94,14 @@ typedef struct tern_dense_params {
     /* Only in a graph that is specialised for a GPU: the residual of a 1x1 conv has 2^residual_shift times fewer rows
      * and columns, and each of its pixels is repeated. */
     int residual_shift;
+    int block_size;
+    /* For block_matmul: whether the model allows its input to be rounded to 8 bits, with a scale for each chunk. */
+    int may_round_input;
 } tern_dense_params;
+
+/* lookup: integers [I], and the constant weights of a matmul, or if there is a `block_size` of a block_matmul  ->
+ * [I, K], the weights of the columns that those name. Indices are taken as by gather. It takes tern_dense_params. A
+ * back end reads the weights as it packs them for a product, so an embedding that is tied to its head is kept once. */
 
 /* Whether each filter of a grouped convolution reads just one channel. A channel may have several filters. */
 static inline bool tern_is_depthwise(const tern_dense_params *params, const tern_shape *weights) {
@@ -338,6 +358,11 @@ const char *tern_op_name(tern_op op);
 
 /* Whether the op takes tern_dense_params. */
 bool tern_op_is_dense(tern_op op);
+
+/* Whether the op multiplies rows, so that its channels are its last axis. */
+static inline bool tern_op_is_matmul(tern_op op) {
+    return op == TERN_OP_MATMUL || op == TERN_OP_BLOCK_MATMUL;
+}
 
 /* The one axis that the op works along, or -1. */
 int tern_op_axis(tern_op op, const tern_params *params);

@@ -3,6 +3,7 @@
 #include "graph/rules.h"
 
 #include "base/model_limits.h"
+#include "graph/blocks.h"
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : tern_refuse(graph->job, __VA_ARGS__))
 
@@ -287,6 +288,50 @@ static void infer_rotate(tern_graph *graph, tern_node *node) {
     add_output(graph, node, x->type, x->shape);
 }
 
+/* Checks the 4-bit weights of a block_matmul or a lookup, and returns their depth. */
+static int64_t check_blocks(tern_graph *graph, const tern_node *node) {
+    const tern_value *levels = node->inputs[TERN_WEIGHTS];
+    const tern_value *scales = node->inputs[TERN_BLOCK_SCALES];
+    const tern_value *zeros = node->inputs[TERN_BLOCK_ZEROS];
+    const int block_size = node->params.dense.block_size;
+    REQUIRE(tern_rank(levels) == 2 && tern_can_keep_blocks(2 * tern_dim(levels, 1), block_size),
+            "%s are not whole chunks of 4-bit weights, in blocks of %d", TERN_SHAPE_OF(levels), block_size);
+    REQUIRE(levels->constant && levels->constant->type == TERN_UINT8 && levels->constant->view.strides[1] == 1 &&
+                scales->constant && (!zeros || zeros->constant),
+            "4-bit weights must be constant rows of bytes, with constant scales and zero points");
+    int64_t depth = 2 * tern_dim(levels, 1);
+    tern_shape blocks = TERN_SHAPE(tern_dim(levels, 0), tern_divide_up(depth, block_size));
+    require(graph, scales, REALS, blocks, "scales");
+    require(graph, zeros, INTEGERS, blocks, "zero points");
+    return depth;
+}
+
+static void infer_block_matmul(tern_graph *graph, tern_node *node) {
+    const tern_value *x = node->inputs[TERN_IN];
+    const int last = tern_rank(x) - 1;
+    const int64_t depth = check_blocks(graph, node);
+    require_kind(graph, x, REALS, "input");
+    REQUIRE(last >= 1 && tern_dim(x, last) == depth, "%s cannot be multiplied by weights of depth %lld",
+            TERN_SHAPE_OF(x), (long long)depth);
+    tern_shape shape = x->shape;
+    shape.dims[last] = tern_dim(node->inputs[TERN_WEIGHTS], 0);
+    add_dense_output(graph, node, shape, last);
+}
+
+static void infer_lookup(tern_graph *graph, tern_node *node) {
+    const tern_value *indices = node->inputs[TERN_IN];
+    const tern_value *table = node->inputs[TERN_WEIGHTS];
+    const bool has_blocks = node->params.dense.block_size != 0;
+    require(graph, indices, INTEGERS, TERN_SHAPE(tern_elements(indices)), "indices");
+    if (!has_blocks) {
+        require_reals(graph, table, 2, "table");
+    }
+    REQUIRE(table->constant && tern_elements(table) > 0, "the table must be a constant, and not be empty");
+    int64_t depth = has_blocks ? check_blocks(graph, node) : tern_dim(table, 0);
+    tern_type type = has_blocks ? node->inputs[TERN_BLOCK_SCALES]->type : table->type;
+    add_output(graph, node, type, TERN_SHAPE(tern_elements(indices), depth));
+}
+
 /* Adds an output [batch, channels, height, width] that is sampled from the image in the first input. */
 static void add_sampled_output(tern_graph *graph, tern_node *node, tern_shape shape) {
     const tern_value *x = node->inputs[0];
@@ -410,6 +455,12 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
         break;
     case TERN_OP_ROTATE:
         infer_rotate(graph, node);
+        break;
+    case TERN_OP_BLOCK_MATMUL:
+        infer_block_matmul(graph, node);
+        break;
+    case TERN_OP_LOOKUP:
+        infer_lookup(graph, node);
         break;
     case TERN_OP_MAP:
         infer_map(graph, node);

@@ -34,7 +34,7 @@ static void describe_dense(char *text, const tern_step *step) {
     const tern_dense_params *params = &step->params.dense;
     const tern_epilogue *epilogue = &params->epilogue;
     bool has_residual = step->inputs[TERN_RESIDUAL].type != TERN_TYPE_UNKNOWN;
-    if (step->op != TERN_OP_MATMUL) {
+    if (!tern_op_is_matmul(step->op)) {
         describe_window(text, &params->window);
     }
     if (params->groups > 1) {
@@ -118,7 +118,7 @@ static int64_t count_multiplications(const tern_step *step) {
     if (!tern_op_is_dense(step->op)) {
         return 0;
     }
-    if (step->op == TERN_OP_MATMUL) {
+    if (tern_op_is_matmul(step->op)) {
         return tern_shape_elements(output) * input->dims[input->rank - 1];
     }
     /* Every weight is used once for each pixel: of the output, or of a transposed convolution's input. */

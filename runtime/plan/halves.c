@@ -118,8 +118,8 @@ static void pass_through_map(analysis *a, const tern_node *node, need of_result)
 /* How many products are summed for each element of the result: a GEMM's K. */
 static int64_t terms_of_sum(const tern_node *node) {
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
-    if (node->op == TERN_OP_MATMUL) {
-        return tern_dim(weights, tern_rank(weights) - 2);
+    if (tern_op_is_matmul(node->op)) {
+        return tern_dim(node->inputs[TERN_IN], tern_rank(node->inputs[TERN_IN]) - 1);
     }
     return tern_elements(weights) / tern_max(tern_dim(weights, 0), 1);
 }

@@ -5,6 +5,7 @@
  * a trained layer is taken to keep ordinary values ordinary, unless its own weights say otherwise. */
 #include "plan/ranges.h"
 
+#include "graph/blocks.h"
 #include <math.h>
 
 #define HALF_LARGEST 65504.0
@@ -90,6 +91,28 @@ static tern_weight_range range_of_weights(tern_job *job, const tern_array *weigh
         largest_squares = fmaxf(largest_squares, column_squares[i]);
     }
     return (tern_weight_range){.is_known = true, .peak = peak, .gain = sqrtf(largest_squares)};
+}
+
+/* The same for 4-bit weights, as bounds that follow from their scales alone. */
+static tern_weight_range range_of_blocks(const tern_node *node) {
+    const tern_array *scales = node->inputs[TERN_BLOCK_SCALES]->constant;
+    const double farthest_level = node->inputs[TERN_BLOCK_ZEROS] ? TERN_HIGHEST_LEVEL : TERN_MIDDLE_LEVEL;
+    double peak = 0;
+    double largest_squares = 0;
+    for (int64_t filter = 0; filter < scales->view.shape.dims[0]; filter++) {
+        double squares = 0;
+        for (int64_t block = 0; block < scales->view.shape.dims[1]; block++) {
+            double largest = farthest_level * fabs(tern_array_real(scales, (int64_t[]){filter, block}));
+            peak = fmax(peak, largest);
+            squares += largest * largest * node->params.dense.block_size;
+        }
+        largest_squares = fmax(largest_squares, squares);
+    }
+    return (tern_weight_range){.is_known = true, .peak = peak, .gain = sqrt(largest_squares)};
+}
+
+static bool has_blocks(const tern_node *node) {
+    return (node->op == TERN_OP_BLOCK_MATMUL || node->op == TERN_OP_LOOKUP) && node->params.dense.block_size != 0;
 }
 
 /* ---- Functions ---- */
@@ -222,7 +245,7 @@ static tern_range length_of_normalised(const tern_ranges *ranges, const tern_nod
 
 static bool multiplies_normalised_rows(const tern_node *node) {
     const tern_node *norm = node->inputs[TERN_IN]->producer;
-    return node->op == TERN_OP_MATMUL && norm && norm->op == TERN_OP_NORMALIZE &&
+    return tern_op_is_matmul(node->op) && norm && norm->op == TERN_OP_NORMALIZE &&
            norm->params.normalize.axis == tern_rank(norm->inputs[0]) - 1;
 }
 
@@ -290,6 +313,11 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
         return node->params.softmax.logarithm ? either(range, ordinary) : bound(1);
     case TERN_OP_ATTENTION:
         return range_of_input(ranges, node, TERN_VALUES);
+    case TERN_OP_LOOKUP:
+        if (has_blocks(node)) {
+            return bound(ranges->weights[node->inputs[TERN_WEIGHTS]->id].peak);
+        }
+        return range_of_input(ranges, node, TERN_WEIGHTS);
     case TERN_OP_ROTATE:
         return product_of(range,
                           sum_of(range_of_input(ranges, node, TERN_COSINES), range_of_input(ranges, node, TERN_SINES)));
@@ -334,7 +362,11 @@ static tern_range range_of_source(const tern_value *value) {
 static void note_sources(const tern_graph *graph, const tern_node *node, tern_ranges *ranges, bool *is_noted) {
     for (int i = 0; i < node->input_count; i++) {
         const tern_value *input = node->inputs[i];
-        if (!input || input->producer) {
+        if (!input || input->producer || (has_blocks(node) && i >= TERN_BLOCK_SCALES)) {
+            continue;
+        }
+        if (has_blocks(node) && i == TERN_WEIGHTS) {
+            ranges->weights[input->id] = range_of_blocks(node);
             continue;
         }
         bool is_matrix = node->op == TERN_OP_MATMUL;

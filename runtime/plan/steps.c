@@ -216,7 +216,7 @@ static void convert_result(tern_planner *p, const tern_value *value, tern_order 
 static tern_step unplaced_step(const tern_planner *p, const tern_node *node) {
     tern_step step = blank_step(p, node->op, node->outputs[0]);
     step.params = node->params;
-    if (tern_op_is_dense(node->op)) {
+    if (tern_op_is_dense(node->op) || node->op == TERN_OP_LOOKUP) {
         step.params.dense.has_precise_weights = p->types[node->inputs[TERN_WEIGHTS]->id] == TERN_FLOAT32;
     }
     for (int i = 0; i < node->input_count; i++) {

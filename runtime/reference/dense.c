@@ -171,3 +171,38 @@ void tern_reference_matmul(const tern_params *params, const tern_array *const *i
         store_with_epilogue(params, in, out, index.at, index.at[last], sum);
     }
 }
+
+/* The weight at depth `k` of one column of a block_matmul. */
+static float block_weight(const tern_params *params, const tern_array *const *in, int64_t column, int64_t k) {
+    int64_t byte = tern_array_integer(in[TERN_WEIGHTS], AT(column, k / 2));
+    int64_t level = k % 2 == 0 ? byte % 16 : byte / 16;
+    const int64_t *block = AT(column, k / params->dense.block_size);
+    int64_t zero = in[TERN_BLOCK_ZEROS] ? tern_array_integer(in[TERN_BLOCK_ZEROS], block) : TERN_MIDDLE_LEVEL;
+    return (float)(level - zero) * (float)tern_array_real(in[TERN_BLOCK_SCALES], block);
+}
+
+void tern_reference_block_matmul(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    const int last = out->view.shape.rank - 1;
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        tern_index from = index;
+        double sum = 0;
+        for (int64_t k = 0; k < dim(in[TERN_IN], last); k++) {
+            from.at[last] = k;
+            sum += tern_array_real(in[TERN_IN], from.at) * block_weight(params, in, index.at[last], k);
+        }
+        store_with_epilogue(params, in, out, index.at, index.at[last], sum);
+    }
+}
+
+void tern_reference_lookup(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    const bool has_blocks = params->dense.block_size != 0;
+    const int64_t columns = dim(in[TERN_WEIGHTS], has_blocks ? 0 : 1);
+    TERN_EACH_INDEX (index, &out->view.shape) {
+        int64_t column = tern_array_integer(in[TERN_IN], index.at);
+        column = tern_clamp(column < 0 ? column + columns : column, 0, columns - 1);
+        int64_t k = index.at[1];
+        double weight =
+            has_blocks ? block_weight(params, in, column, k) : tern_array_real(in[TERN_WEIGHTS], AT(k, column));
+        tern_array_set_real(out, index.at, weight);
+    }
+}

@@ -273,7 +273,7 @@ static void note_whole_number(reading *state, const tern_box_table *table, int o
 static const char *note_other_output(reading *state, const tern_box_table *table, int output,
                                      const tern_origin *origin) {
     state->has_unexplained_columns = true;
-    bool are_logits = origin->meaning == TERN_MEANS_RAW && origin->source.layer->op == TERN_OP_MATMUL;
+    bool are_logits = origin->meaning == TERN_MEANS_RAW && tern_op_is_matmul(origin->source.layer->op);
     if (are_logits && state->logits.count == 0) {
         state->logits = (tern_columns){output, 0, (int)table->columns};
         return NULL;
@@ -346,7 +346,7 @@ static const char *place_scores(const reading *state) {
     }
     if (state->run_count == 0) {
         /* The DETRs that start from anchors all score each class by itself. */
-        bool has_queries = state->geometry.is_selected && state->box_source.layer->op == TERN_OP_MATMUL;
+        bool has_queries = state->geometry.is_selected && tern_op_is_matmul(state->box_source.layer->op);
         if (!has_queries || state->logits.count == 0 || state->class_columns > 0 || state->source->output_count > 2) {
             return "no column comes from a sigmoid or a softmax, as a score does";
         }

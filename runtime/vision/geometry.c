@@ -220,7 +220,7 @@ tern_geometry tern_find_geometry(tern_tracer *tracer, const tern_box_table *tabl
         return (tern_geometry){.finding = TERN_BOX_UNTRACED};
     }
     if (!follows_a_grid(s)) {
-        bool is_query = s->anchors[0].source.layer->op == TERN_OP_MATMUL;
+        bool is_query = tern_op_is_matmul(s->anchors[0].source.layer->op);
         return (tern_geometry){.finding = is_query ? TERN_BOX_OF_QUERY : TERN_BOX_UNDECODED};
     }
 

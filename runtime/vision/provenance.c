@@ -76,7 +76,7 @@ static tern_origin chosen_number(const tern_tracer *tracer, tern_meaning meaning
 
 static tern_origin end_at_layer(tern_tracer *tracer, const tern_node *layer, tern_index index) {
     tern_layer_element element = {.layer = layer};
-    if (layer->op == TERN_OP_MATMUL || layer->op == TERN_OP_REDUCE) {
+    if (tern_op_is_matmul(layer->op) || layer->op == TERN_OP_REDUCE) {
         element.channel = index.at[tern_max(tern_rank(layer->outputs[0]) - 1, 0)];
     } else {
         element.channel = index.at[1];
@@ -151,7 +151,7 @@ static bool adds_bias(const tern_node *sum, int side) {
     if (!layer || !tern_op_is_dense(layer->op) || !bias->constant || tern_rank(bias) < 2) {
         return false;
     }
-    int channel_axis = layer->op == TERN_OP_MATMUL ? tern_rank(bias) - 1 : 1;
+    int channel_axis = tern_op_is_matmul(layer->op) ? tern_rank(bias) - 1 : 1;
     return tern_elements(bias) == tern_dim(bias, channel_axis);
 }
 

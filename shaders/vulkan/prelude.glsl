@@ -89,6 +89,11 @@ uint high_product(uint a, uint b) {
     return high;
 }
 
+// One of the eight 4-bit numbers in a word.
+float level_at(uint word, int position) {
+    return float((word >> (4 * position)) & 0xfU);
+}
+
 // ---- FP16 and int8 ----
 
 // A driver may convert to FP16 toward zero, which is a bias that grows with each layer. So this first rounds off the 13
@@ -227,10 +232,10 @@ uint pack_int8x4(ivec4 quantized) {
         return uvec4(load_##name(at), load_##name(more.x), load_##name(more.y), load_##name(more.z)); \
     }
 
-// read_packed_NAME() gives four FP32 constants. It counts words from the start of the binding.
-#define DEFINE_READ_PACKED(slot, name)       \
-    vec4 read_packed_##name(int word) {      \
-        return REAL(quads##slot[word >> 2]); \
+// read_packed_words_NAME() gives four words of constants. It counts words from the start of the binding.
+#define DEFINE_READ_PACKED(slot, name)         \
+    uvec4 read_packed_words_##name(int word) { \
+        return quads##slot[word >> 2];         \
     }
 
 // store_NAME() is the reverse of load_NAME().
@@ -297,7 +302,8 @@ OPERANDS
     UNROLLED_FOR (quad, count) {                        \
         quads[quad] = REAL(read(operand, at[quad], 4)); \
     }
-#define read_packed(operand, word) read_packed_##operand(word)
+#define read_packed_words(operand, word) read_packed_words_##operand(word)
+#define read_packed(operand, word) REAL(read_packed_words(operand, word))
 #define read_int8x4(operand, at) read_int8x4_##operand(at)
 #define store(operand, at, x) store_##operand(at, x)
 #define write(operand, at, x, count) write_##operand(at, x, count)

@@ -45,6 +45,12 @@ void every_primitive(tern_graph *g, const void *source, const tern_engine_option
            counting(g, S(8, 16, 1, 1)), NULL, NULL, counting(g, S(10, 16)));
     OUTPUT(ATTENTION, P(.attention = {.scale = 1}), x, x, x);
     OUTPUT(ROTATE, P(.rotate = {3}), tern_slice(g, x, 3, 0, 2, 1), REALS(S(1, 1, 1, 1), 0), REALS(S(1, 1, 1, 1), 1));
+    static const uint8_t bytes[2 * 16] = {0x12, 0xf0};
+    tern_value *levels = tern_graph_constant(g, TERN_UINT8, tern_array_dense(TERN_UINT8, bytes, &S(2, 16)));
+    OUTPUT(BLOCK_MATMUL, P(.dense = {.block_size = 32, .may_round_input = 1}),
+           tern_unsqueeze(g, tern_slice(g, row, 0, 0, 32, 1), 0), levels, NULL, NULL, REALS(S(2, 1), 1, 2));
+    OUTPUT(LOOKUP, P(.dense = {.block_size = 32}), tern_slice(g, tern_merge_axes(g, indices, 0, 4), 0, 0, 3, 1), levels,
+           NULL, NULL, REALS(S(2, 1), 1, 2));
     OUTPUT(DECODE_BOXES, NULL, tern_slice(g, x, 1, 0, 4, 1), counting(g, S(SIDE)), counting(g, S(4, 5, SIDE)));
     OUTPUT(RECUR, P(.recur = {TERN_CELL_RNN, 0}), tern_slice(g, x, 1, 0, 2, 1), counting(g, S(2, 1, SIDE, SIDE)),
            counting(g, S(2, 1, SIDE)), tern_slice(g, x, 1, 2, 2, 1));

@@ -25,6 +25,8 @@
     X(decoder_attention, ATTENTION, 24, 2)                    \
     X(gated_unit, MATMUL, 8, 1)                               \
     X(rotate, ROTATE, 18, 2)                                  \
+    X(block_matmul, BLOCK_MATMUL, 32, 3)                      \
+    X(lookup, LOOKUP, 12, 2)                                  \
     X(decode_boxes, DECODE_BOXES, 12, 2)                      \
     X(recur, RECUR, 24, 3)                                    \
     X(long_recurrence, RECUR, 1, 0)                           \

@@ -78,6 +78,15 @@ SPECIALISED void requantize_tile(const tern_panel_gemm *gemm, vec (*sums)[TERN_P
 #define MICROKERNEL tern_gemm_int8
 #include "arch/tiles.h"
 
+/* ---- 4-bit weights ---- */
+
+SPECIALISED vec integer_sums(vec sum) {
+    return vcvtq_f32_s32((int32x4_t)sum);
+}
+
+#define ROUNDED_KERNEL tern_multiply_rounded
+#include "arch/rounded_tiles.h"
+
 /* ---- Depthwise ----
  * Four rows of the input, a to d, are interleaved so that one dot product takes a whole column of the window:
  *

@@ -14,14 +14,18 @@ extern const tern_kernels tern_kernels_avx2, tern_kernels_avx512;
 #define VEC_TILE_ROWS 6
 #define VEC_TILE_PANELS 4
 #define VEC_CALL(name) _mm512_##name##_ps
+#define VEC_ON_INTEGERS(name) _mm512_##name
 typedef __m512 vec;
+typedef __m512i vec_bits;
 #elif defined(__AVX2__)
 #define VEC_NAME "AVX2"
 #define VEC_LANES 8
 #define VEC_TILE_ROWS 6
 #define VEC_TILE_PANELS 1
 #define VEC_CALL(name) _mm256_##name##_ps
+#define VEC_ON_INTEGERS(name) _mm256_##name
 typedef __m256 vec;
+typedef __m256i vec_bits;
 #else
 #define VEC_NAME "SSE2"
 #define VEC_LANES 4
@@ -156,6 +160,20 @@ static inline void vec_store_some(float *to, vec x, int64_t count) {
     for (int lane = 0; lane < count; lane++) {
         to[lane] = x[lane];
     }
+}
+#endif
+
+#if defined(__AVX2__)
+#define VEC_HAS_BYTE_PAIRS
+/* PMADDUBSW multiplies unsigned bytes by signed ones, and adds neighbouring products into 16 bits. */
+static inline vec vec_add_byte_pairs(vec sums, vec unsigned_bytes, vec signed_bytes) {
+    return (vec)VEC_ON_INTEGERS(add_epi16)(
+        (vec_bits)sums, VEC_ON_INTEGERS(maddubs_epi16)((vec_bits)unsigned_bytes, (vec_bits)signed_bytes));
+}
+
+/* Adds neighbouring 16-bit sums into 32 bits. */
+static inline vec vec_join_pairs(vec sums) {
+    return (vec)VEC_ON_INTEGERS(madd_epi16)((vec_bits)sums, VEC_ON_INTEGERS(set1_epi16)(1));
 }
 #endif
 

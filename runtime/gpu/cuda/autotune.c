@@ -82,11 +82,11 @@ static void replace_encodings(tern_step *step) {
 }
 
 /* Replaces prepacked weights, and the bias, with noise. The weights are scaled by sqrt(3 / depth), as in LeCun's
- * initialisation, so that the sums are about as large as the inputs. */
+ * initialisation, so that the sums are about as large as the inputs. 4-bit weights stay the model's own. */
 static void replace_constants(tern_cuda_tuner *t) {
     tern_operand *weights = &t->step.inputs[TERN_WEIGHTS];
     tern_operand *bias = &t->step.inputs[TERN_BIAS];
-    if (weights->buffer == TERN_NO_BUFFER) {
+    if (weights->buffer == TERN_NO_BUFFER && t->step.op != TERN_OP_BLOCK_MATMUL) {
         const tern_shape *shape = &weights->view.shape;
         int64_t count = tern_shape_elements(shape);
         int filter_axis = t->step.op == TERN_OP_MATMUL ? 1 : 0;

@@ -202,6 +202,14 @@ static inline bool tern_gpu_prefers_winograd(const gpu_lowering *l, const gpu_ge
     return l->limits->rules->prefers_winograd(l, gemm);
 }
 
+/* ---- ops/dense.c ---- */
+
+/* The GEMM of a matmul, or of a batch of so many, which lacks only its filters. */
+gpu_gemm tern_gpu_gemm_of_rows(const gpu_piece *p, int64_t groups);
+
+/* A matmul's constant [K, N], as the weights of a 1x1 convolution. */
+tern_array tern_gpu_matrix_as_filters(const tern_array *matrix);
+
 /* ---- ops/depthwise.c ---- */
 
 /* Takes its window, epilogue and operands from the piece, but for the weights, which are rows of channels. */

@@ -280,23 +280,33 @@ static gpu_tensor rows_as_image(gpu_tensor tensor, int64_t groups) {
         (tern_view){TERN_SHAPE(groups, 1, columns, 1, rows), {rows * pitch, 0, 1, 0, pitch}, tensor.view.offset});
 }
 
+gpu_gemm tern_gpu_gemm_of_rows(const gpu_piece *p, int64_t groups) {
+    return (gpu_gemm){.image = rows_as_image(p->in[TERN_IN], groups),
+                      .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
+                      .result = rows_as_image(p->out[0], groups),
+                      .window = TERN_POINTWISE_WINDOW,
+                      .epilogue = p->params.dense.epilogue,
+                      .exact = p->params.dense.exact,
+                      .is_quantized_gemm = p->params.dense.is_quantized_gemm,
+                      .may_split = !p->is_part};
+}
+
+tern_array tern_gpu_matrix_as_filters(const tern_array *matrix) {
+    const int64_t *dims = matrix->view.shape.dims;
+    tern_array weights = tern_array_permute(matrix, (tern_order){{1, 0}});
+    weights.view.shape = TERN_SHAPE(dims[1], dims[0], 1, 1);
+    return weights;
+}
+
 static void lower_matmul(gpu_lowering *l, const gpu_piece *p) {
     const gpu_tensor *right = &p->in[TERN_WEIGHTS];
     int rank = right->view.shape.rank;
     int64_t groups = tern_shape_product(&right->view.shape, 0, rank - 2);
     int64_t depth = gpu_dims(right)[rank - 2];
     int64_t columns = gpu_dims(right)[rank - 1];
-    gpu_gemm gemm = {.image = rows_as_image(p->in[TERN_IN], groups),
-                     .residual = rows_as_image(p->in[TERN_RESIDUAL], groups),
-                     .result = rows_as_image(p->out[0], groups),
-                     .window = TERN_POINTWISE_WINDOW,
-                     .epilogue = p->params.dense.epilogue,
-                     .exact = p->params.dense.exact,
-                     .is_quantized_gemm = p->params.dense.is_quantized_gemm,
-                     .may_split = !p->is_part};
+    gpu_gemm gemm = tern_gpu_gemm_of_rows(p, groups);
     if (right->contents.data && rank == 2) {
-        tern_array weights = tern_array_permute(&right->contents, (tern_order){{1, 0}});
-        weights.view.shape = TERN_SHAPE(columns, depth, 1, 1);
+        tern_array weights = tern_gpu_matrix_as_filters(&right->contents);
         tern_gpu_run_layer(l, &gemm, &weights, &p->in[TERN_BIAS]);
     } else {
         int64_t pitch = tern_view_row_stride(&right->view);

@@ -55,6 +55,11 @@ KERNEL(gather) {
 #include "gather.comp"
 };
 
+KERNEL(gemm_blocks) {
+    CONSTRUCTOR;
+#include "gemm_blocks.comp"
+};
+
 KERNEL(gemm_finish) {
     CONSTRUCTOR;
 #include "gemm_finish.comp"
@@ -148,6 +153,11 @@ KERNEL(scatter) {
 KERNEL(sort) {
     CONSTRUCTOR;
 #include "sort.comp"
+};
+
+KERNEL(widen_blocks) {
+    CONSTRUCTOR;
+#include "widen_blocks.comp"
 };
 
 /* The templates' arguments stand for specialisation constants that Vulkan has. */

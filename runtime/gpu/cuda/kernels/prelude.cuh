@@ -172,6 +172,12 @@ vec4 dequantize_int8x4(uint word, const tern_gpu_operand &operand) {
     return (x - (ROUNDING_MAGIC + float(128 + operand.zero))) * operand.scale;
 }
 
+/* One of the eight 4-bit numbers in a word. It too goes into the low byte of the magic number. */
+float level_at(uint word, int position) {
+    uint bytes = (position % 2 == 0 ? word : word >> 4) & 0x0f0f0f0fU;
+    return REAL(uint(__nvvm_prmt(bytes, BITS(ROUNDING_MAGIC), 0x7650 + position / 2))) - ROUNDING_MAGIC;
+}
+
 /* ---- Global memory ---- */
 
 typedef unsigned long long address;
@@ -344,7 +350,8 @@ template <class Parameters> struct kernel {
 
 #define load(operand, at) BOUND(operand).load_element(at)
 #define read(operand, at, count) BOUND(operand).read_quad(at, count)
-#define read_packed(operand, word) REAL(BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word)))
+#define read_packed_words(operand, word) BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word))
+#define read_packed(operand, word) REAL(read_packed_words(operand, word))
 #define read_int8x4(operand, at) BOUND(operand).template fetch<uint>(BOUND(operand).byte_at(at))
 #define store(operand, at, x) BOUND(operand).store_element(at, x)
 #define write(operand, at, x, count) BOUND(operand).write_quad(at, x, count)

@@ -98,7 +98,7 @@ static bool joins_two_curves(const tern_node *node) {
 
 /* Whether a back end has such a shortcut for the node: it has constant weights, and is not depthwise. */
 static bool may_take_shortcut(const tern_node *node) {
-    if (!tern_op_is_dense(node->op) || !node->inputs[TERN_WEIGHTS]->constant) {
+    if (!tern_op_is_dense(node->op) || node->op == TERN_OP_BLOCK_MATMUL || !node->inputs[TERN_WEIGHTS]->constant) {
         return false;
     }
     const tern_value *weights = node->inputs[TERN_WEIGHTS];

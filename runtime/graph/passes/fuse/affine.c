@@ -34,11 +34,11 @@ static bool fold_into_dense(tern_graph *graph, tern_node *node, int side) {
 
     tern_value **weights = &dense->inputs[TERN_WEIGHTS];
     tern_value **bias = &dense->inputs[TERN_BIAS];
-    bool is_matmul = dense->op == TERN_OP_MATMUL;
+    bool is_matmul = tern_op_is_matmul(dense->op);
     int axis = is_matmul ? tern_rank(node->outputs[0]) - 1 : TERN_CHANNEL_AXIS;
     tern_value *list =
         per_channel(graph, node->inputs[1 - side], axis, tern_dim(node->outputs[0], axis), function == TERN_FN_DIV);
-    if (!list || (scales && !(*weights)->constant)) {
+    if (!list || (scales && (!(*weights)->constant || dense->op == TERN_OP_BLOCK_MATMUL))) {
         return false;
     }
 

@@ -87,7 +87,7 @@ static bool fuse_residual(tern_node *node, int side) {
 static bool fuse_gate(tern_node *node, int side) {
     tern_node *dense = tern_match_dense(node, side);
     tern_value *gate = node->inputs[1 - side];
-    if (!dense || dense->op != TERN_OP_MATMUL || dense->inputs[TERN_RESIDUAL] ||
+    if (!dense || !tern_op_is_matmul(dense->op) || dense->inputs[TERN_RESIDUAL] ||
         dense->params.dense.is_quantized_gemm || dense->params.dense.epilogue.last.scale != 0 ||
         !tern_shape_equal(&gate->shape, &node->outputs[0]->shape)) {
         return false;

@@ -62,7 +62,7 @@ static tern_value *hoist_residual(tern_graph *g, const tern_node *node, int side
     tern_value *value = node->inputs[side];
     tern_value *residual = node->inputs[1 - side];
     tern_value *source = dense_source(value, true);
-    if (!source || source->producer->op != TERN_OP_MATMUL || residual->constant ||
+    if (!source || !tern_op_is_matmul(source->producer->op) || residual->constant ||
         !tern_shape_equal(&value->shape, &residual->shape) ||
         tern_dim(source, tern_rank(source) - 1) != tern_dim(value, tern_rank(value) - 1)) {
         return NULL;
