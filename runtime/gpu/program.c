@@ -119,6 +119,7 @@ tern_target tern_gpu_target(tern_device device, const tern_gpu_limits *limits) {
                          .threads = 1,
                          .precision = limits->half ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
                          .quantized_type = limits->int8 ? TERN_INT8 : TERN_TYPE_UNKNOWN,
+                         .reads_fp16_anywhere = limits->half,
                          .dispatch_bytes = sizeof(tern_gpu_launch) + sizeof(tern_gpu_parameters),
                          .details = limits,
                          .specialise = tern_gpu_specialise,

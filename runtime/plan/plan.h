@@ -106,6 +106,7 @@ typedef struct tern_target {
     int threads;
     tern_precision precision; /* What it will compute in. */
     tern_type quantized_type; /* What quantised tensors are stored as; or none, to compute them in floats. */
+    bool reads_fp16_anywhere; /* Whether every kernel does, so that tables and caches are worth keeping in FP16. */
     bool keeps_tensors;       /* Whether every tensor must outlast the run, so that it can be read. */
     bool outputs_in_arena;    /* Whether outputs that are not bound may reuse the memory of dead tensors. */
     size_t step_bytes;        /* What the back end keeps on the host for each step. */

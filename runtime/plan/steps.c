@@ -82,10 +82,11 @@ static int axes_with_free_strides(tern_layout layout, int rank) {
     }
 }
 
-/* Gives a constant a buffer with the layout, unless its latest one has that already. */
-static tern_place place_constant(tern_planner *p, const tern_value *value, tern_layout layout, tern_order order) {
+/* Gives a constant a buffer with the type and the layout, unless its latest one has those already. */
+static tern_place place_constant(tern_planner *p, const tern_value *value, tern_type type, tern_layout layout,
+                                 tern_order order) {
     tern_place *place = &p->copies[value->id];
-    if (place->type && tern_layout_accepts(layout, &place->view, order)) {
+    if (place->type == type && tern_layout_accepts(layout, &place->view, order)) {
         return *place;
     }
     /* A broadcast axis is stored once, unless it has a pending scale for each position. */
@@ -107,7 +108,7 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
     tern_plan_buffer buffer = {.region = TERN_REGION_CONSTANT,
                                .device = p->plan->target.device,
                                .source = source,
-                               .type = tern_device_type(value->type),
+                               .type = type,
                                .view = tern_view_ordered(&source.view.shape, stored_order)};
     buffer.bytes = (size_t)tern_shape_elements(&buffer.view.shape) * tern_type_size(buffer.type);
     TERN_PUSH(p->job, p->plan->buffers, p->plan->buffer_count) = buffer;
@@ -117,8 +118,9 @@ static tern_place place_constant(tern_planner *p, const tern_value *value, tern_
 
 /* Adds a step that copies a value to `to`, unless it is there already. Returns `to`. */
 static tern_place copy_to(tern_planner *p, const tern_value *value, tern_place to) {
-    tern_place from =
-        value->constant ? place_constant(p, value, TERN_LAYOUT_ANY, tern_view_order(&to.view)) : p->places[value->id];
+    tern_place from = value->constant ? place_constant(p, value, tern_device_type(value->type), TERN_LAYOUT_ANY,
+                                                       tern_view_order(&to.view))
+                                      : p->places[value->id];
     if (from.buffer == to.buffer && tern_view_equal(&from.view, &to.view)) {
         return to;
     }
@@ -248,6 +250,13 @@ static void place_computed_inputs(tern_planner *p, const tern_node *node, tern_s
     }
 }
 
+/* A table whose rows are rounded to FP16 as they are gathered might as well be stored so. */
+static tern_type constant_type(const tern_planner *p, const tern_node *node, int input) {
+    bool is_table = node->op == TERN_OP_GATHER && input == 0 && p->plan->target.reads_fp16_anywhere;
+    bool is_rounded = p->types[node->outputs[0]->id] == TERN_FLOAT16;
+    return is_table && is_rounded ? TERN_FLOAT16 : tern_device_type(node->inputs[input]->type);
+}
+
 /* Asks the back end what it needs, places the operands to suit, and adds the step. The computed inputs go first, since
  * the constants and the outputs follow their order of axes. */
 static void place_primitive(tern_planner *p, const tern_node *node) {
@@ -263,7 +272,8 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
         const tern_value *input = node->inputs[i];
         if (input && input->constant && needs->inputs[i] != TERN_LAYOUT_PREPACKED) {
             tern_order constant_order = tern_rank(input) == tern_rank(result) ? order : TERN_ROW_MAJOR;
-            set_place(p, &step.inputs[i], place_constant(p, input, needs->inputs[i], constant_order));
+            set_place(p, &step.inputs[i],
+                      place_constant(p, input, constant_type(p, node, i), needs->inputs[i], constant_order));
         }
         if (node->op == TERN_OP_MAP || node->op == TERN_OP_ROTATE) {
             step.inputs[i].view = tern_view_broadcast(&step.inputs[i].view, &result->shape);

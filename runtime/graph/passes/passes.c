@@ -41,6 +41,9 @@ void tern_optimize(tern_graph *graph) {
     tern_merge_siblings(graph);
     tern_join_rotations(graph);
     tern_join_slices(graph);
+    if (TERN_HAS_DECODERS) {
+        tern_tie_tables(graph);
+    }
     tern_fuse_maps(graph);
 }
 

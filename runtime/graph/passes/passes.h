@@ -80,6 +80,9 @@ void tern_join_rotations(tern_graph *graph);
 /* Replaces neighbouring slices of one tensor in a concat with a single slice, or with the tensor itself. */
 void tern_join_slices(tern_graph *graph);
 
+/* Turns a gather from an embedding that is tied to a matmul's weights into a lookup. */
+void tern_tie_tables(tern_graph *graph);
+
 /* Joins maps into longer programs, and turns their one-element constants into immediates. */
 void tern_fuse_maps(tern_graph *graph);
 
