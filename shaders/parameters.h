@@ -118,6 +118,17 @@ typedef struct tern_scatter_parameters {
     int updates_per_launch; /* How many of those one launch takes. */
 } tern_scatter_parameters;
 
+/* Its index space is that of the new rows. The results' lines are the axis that the positions run along. */
+typedef struct tern_update_parameters {
+    tern_in positions;
+    tern_in rows;
+    tern_out result;
+    tern_in second_rows;
+    tern_out second_result;
+    tern_index_space space;
+    int line_size;
+} tern_update_parameters;
+
 /* An item is a pair, and each operand's line leads from its first member to its second. */
 typedef struct tern_rotate_parameters {
     tern_in source;

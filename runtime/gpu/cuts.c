@@ -284,6 +284,10 @@ static bool slice_inputs(gpu_piece *piece, int axis, range kept) {
         can_cut = axis != params->rotate.axis;
         input_count = 1 + TERN_SINES;
         break;
+    case TERN_OP_UPDATE:
+        can_cut = axis != params->update.axis;
+        input_count = TERN_UPDATE_OPERANDS;
+        break;
     case TERN_OP_COPY:
         break;
     case TERN_OP_REDUCE:

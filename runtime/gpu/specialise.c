@@ -14,7 +14,8 @@ static tern_value *decompose_attention(tern_graph *graph, const tern_node *node,
 static bool *find_port_contents(const tern_graph *graph) {
     bool *is_port = TERN_NEW(graph->job, bool, graph->value_count);
     for (int i = 0; i < graph->input_count + graph->output_count; i++) {
-        is_port[tern_source_of(tern_graph_port(graph, i)->value)->id] = true;
+        const tern_port *port = tern_graph_port(graph, i);
+        is_port[tern_source_of(port->value)->id] |= !tern_is_cache_port(port);
     }
     return is_port;
 }

@@ -126,6 +126,11 @@ tern_value *tern_matmul(tern_graph *graph, tern_value *a, tern_value *b);
 
 /* ---- Attention ---- */
 
+/* Writes `rows` into `count` targets, which is one or two, and replaces those with the results. `positions` need only
+ * broadcast to the rows. */
+void tern_update(tern_graph *graph, tern_value **targets, tern_value *const *rows, int count, tern_value *positions,
+                 int axis);
+
 /* A matmul of [batch, heads, rows, columns], in which several heads of `a` may share each head of `b`. */
 tern_value *tern_grouped_matmul(tern_graph *graph, tern_value *a, tern_value *b);
 

@@ -1,9 +1,28 @@
-/* Attention as two matmuls and a softmax, for the cases that the primitive, or a back end's kernels, do not cover. */
+/* Attention as two matmuls and a softmax, for the cases that the primitive, or a back end's kernels, do not cover;
+ * and the update of its keys and values. */
 #include "graph/build.h"
 
 #include <math.h>
 
 enum { BATCH_AXIS, HEAD_AXIS, ROW_AXIS, COLUMN_AXIS, RANK };
+
+void tern_update(tern_graph *graph, tern_value **targets, tern_value *const *rows, int count, tern_value *positions,
+                 int axis) {
+    if (count == 2 && !tern_shape_equal(&targets[0]->shape, &targets[1]->shape)) {
+        tern_update(graph, targets, rows, 1, positions, axis);
+        tern_update(graph, targets + 1, rows + 1, 1, positions, axis);
+        return;
+    }
+    tern_value *in[TERN_UPDATE_OPERANDS] = {[TERN_POSITIONS] = tern_broadcast(graph, positions, rows[0]->shape)};
+    for (int i = 0; i < count; i++) {
+        in[tern_target_of_update(i)] = targets[i];
+        in[tern_rows_of_update(i)] = rows[i];
+    }
+    const tern_node *node = tern_graph_add(graph, TERN_OP_UPDATE, &(tern_params){.update = {axis}}, in, TERN_COUNT(in));
+    for (int i = 0; i < count; i++) {
+        targets[i] = node->outputs[i];
+    }
+}
 
 /* The heads of `a` that share a head of `b` are stacked as more rows, so that `b` is not repeated. */
 tern_value *tern_grouped_matmul(tern_graph *graph, tern_value *a, tern_value *b) {

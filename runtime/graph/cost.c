@@ -72,6 +72,7 @@ static double cost_per_element(const tern_node *node) {
     case TERN_OP_GATHER:
     case TERN_OP_ROTATE:
     case TERN_OP_LOOKUP:
+    case TERN_OP_UPDATE:
     case TERN_OP_SCATTER:
     case TERN_OP_NMS:
     case TERN_OP_COMPACT:

@@ -69,6 +69,7 @@ static int output_count_axis(const tern_node *node, int position) {
     case TERN_OP_DEFORM_PSROI_POOL:
         return position > 0 && axis == 0 ? 0 : MIXES_ROWS;
     case TERN_OP_RECUR:
+    case TERN_OP_UPDATE:
     case TERN_OP_LOOKUP:
     case TERN_OP_ROTATE:
     case TERN_OP_NMS:

@@ -27,6 +27,13 @@ typedef enum tern_guard {
     TERN_GUARD_POSITION  /* Likewise, for a token that was clamped to the length of a cache or a table. */
 } tern_guard;
 
+/* A cache is state that a run updates in place. Its rows past the graph's `cache_end` hold junk. */
+typedef enum tern_cache_kind {
+    TERN_NO_CACHE,
+    TERN_CACHE,
+    TERN_CACHE_OF_OPEN_DEPTH /* Only while importing: the operator that updates it has yet to set its last size. */
+} tern_cache_kind;
+
 /* One tensor of the graph: an input, a constant, or an output of a node. */
 typedef struct tern_value {
     /* Values are numbered from 0 as they are made, so a pass can keep facts about them in an array that has
@@ -48,6 +55,7 @@ typedef struct tern_value {
     int count_axis;           /* The axis that `count` applies to. */
     int64_t capacity;         /* Only on a value that serves as a count: its upper bound. Otherwise 0. */
 
+    tern_cache_kind cache;
     tern_guard guard;       /* The check that a run makes of these integers, if any. */
     tern_encoding encoding; /* The scale and zero point, if these reals are quantised; see graph/quantization.h. */
     /* Used only while importing. If this value holds the 8-bit integers of a quantised tensor, this is the same tensor
@@ -144,6 +152,8 @@ typedef struct tern_graph {
     const char **guard_messages; /* What to say if each guard fails. */
     int guarded_count;
 
+    tern_value *cache_end; /* An input with one integer: how many rows the caches hold after this run. Or NULL. */
+
     tern_head_info head;
 
     const char *const *precise_nodes; /* The names of the nodes that the caller wants kept in FP32. */
@@ -203,6 +213,10 @@ static inline bool tern_fits_device(tern_type type, const tern_array *array, int
 #define TERN_EMIT(graph, op, params, ...)                                                                          \
     (tern_graph_add(graph, op, params, (tern_value *[]){__VA_ARGS__}, TERN_COUNT(((tern_value *[]){__VA_ARGS__}))) \
          ->outputs[0])
+
+static inline bool tern_is_cache_port(const tern_port *port) {
+    return port->stored && port->stored->cache;
+}
 
 /* The graph's inputs, and then its outputs, as one list. */
 static inline const tern_port *tern_graph_port(const tern_graph *graph, int index) {

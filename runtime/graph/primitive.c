@@ -23,6 +23,7 @@ int tern_op_axis(tern_op op, const tern_params *params) {
         return params->reduce.axis;
     case TERN_OP_GATHER:
     case TERN_OP_ROTATE:
+    case TERN_OP_UPDATE:
     case TERN_OP_CONCAT:
         return params->gather.axis;
     case TERN_OP_SOFTMAX:
@@ -90,6 +91,7 @@ static size_t params_size(tern_op op, const tern_params *params) {
         return sizeof params->pad;
     case TERN_OP_GATHER:
     case TERN_OP_ROTATE:
+    case TERN_OP_UPDATE:
     case TERN_OP_CONCAT:
         return sizeof params->gather;
     case TERN_OP_GRID_SAMPLE:

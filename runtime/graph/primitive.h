@@ -37,7 +37,8 @@
     X(RECUR, recur)                         \
     X(ROTATE, rotate)                       \
     X(BLOCK_MATMUL, block_matmul)           \
-    X(LOOKUP, lookup)
+    X(LOOKUP, lookup)                       \
+    X(UPDATE, update)
 
 /* Firmware may be built without what only language models need; see TERN_DECODERS in docs/shipping.md. */
 #ifdef TERN_WITHOUT_DECODERS
@@ -225,6 +226,21 @@ typedef struct tern_axis_params {
     int axis;
 } tern_axis_params;
 
+/* update: a target, integer positions, and new rows shaped as those  ->  the target, with each new element at the place
+ * that its position names along `axis`. Positions are taken as by scatter, but no two may name one place. A second
+ * target of the same shape, with rows of its own, gives a second result; so keys and values take one step.
+ *
+ * A back end only writes the new rows: the planner puts each result in the very place of its target. It copies the
+ * target first, unless that is a cache or nothing reads it afterwards. */
+enum { TERN_TARGET, TERN_POSITIONS, TERN_NEW_ROWS, TERN_SECOND_TARGET, TERN_SECOND_ROWS, TERN_UPDATE_OPERANDS };
+
+static inline int tern_target_of_update(int result) {
+    return result == 0 ? TERN_TARGET : TERN_SECOND_TARGET;
+}
+static inline int tern_rows_of_update(int result) {
+    return result == 0 ? TERN_NEW_ROWS : TERN_SECOND_ROWS;
+}
+
 /* ---- Sampling ----
  * resize: [N, C, H, W], then constant tables: rows [H', taps] and their weights, columns [W', taps] and theirs
  *   ->  [N, C, H', W']. The tables hold every interpolation rule, so all back ends round coordinates alike. */
@@ -343,7 +359,7 @@ typedef union tern_params {
     tern_softmax_params softmax;
     tern_normalize_params normalize;
     tern_pad_params pad;
-    tern_axis_params gather, concat, rotate;
+    tern_axis_params gather, concat, rotate, update;
     tern_grid_sample_params grid_sample;
     tern_roi_align_params roi_align;
     tern_psroi_params psroi;

@@ -332,6 +332,22 @@ static void infer_lookup(tern_graph *graph, tern_node *node) {
     add_output(graph, node, type, TERN_SHAPE(tern_elements(indices), depth));
 }
 
+static void infer_update(tern_graph *graph, tern_node *node) {
+    tern_value *const *in = node->inputs;
+    const tern_value *target = in[TERN_TARGET];
+    const int axis = node->params.update.axis;
+    tern_shape rows = target->shape;
+    rows.dims[axis] = tern_rank(in[TERN_NEW_ROWS]) == rows.rank ? tern_dim(in[TERN_NEW_ROWS], axis) : 0;
+    require(graph, in[TERN_NEW_ROWS], tern_is_real(target), rows, "new rows");
+    require(graph, in[TERN_POSITIONS], INTEGERS, rows, "positions");
+    add_output(graph, node, target->type, target->shape);
+    if (in[TERN_SECOND_TARGET]) {
+        require(graph, in[TERN_SECOND_TARGET], tern_is_real(target), target->shape, "second target");
+        require(graph, in[TERN_SECOND_ROWS], tern_is_real(target), rows, "second new rows");
+        add_output(graph, node, in[TERN_SECOND_TARGET]->type, target->shape);
+    }
+}
+
 /* Adds an output [batch, channels, height, width] that is sampled from the image in the first input. */
 static void add_sampled_output(tern_graph *graph, tern_node *node, tern_shape shape) {
     const tern_value *x = node->inputs[0];
@@ -461,6 +477,9 @@ void tern_infer_outputs(tern_graph *graph, tern_node *node) {
         break;
     case TERN_OP_LOOKUP:
         infer_lookup(graph, node);
+        break;
+    case TERN_OP_UPDATE:
+        infer_update(graph, node);
         break;
     case TERN_OP_MAP:
         infer_map(graph, node);

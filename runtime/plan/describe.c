@@ -160,6 +160,11 @@ tern_step_info tern_describe_step(tern_job *job, const tern_step *step) {
                            .dispatches = step->needs.dispatches,
                            .input_type = step->inputs[0].type,
                            .type = step->outputs[0].type};
+    if (step->op == TERN_OP_UPDATE) { /* It reads the new rows and writes them, and leaves the rest alone. */
+        info.bytes =
+            2 * (distinct_bytes(&step->inputs[TERN_NEW_ROWS]) + distinct_bytes(&step->inputs[TERN_SECOND_ROWS]));
+        return info;
+    }
     info.bytes += step->needs.constant_bytes_read;
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
         if (step->needs.inputs[i] != TERN_LAYOUT_PREPACKED || !step->needs.constant_bytes_read) {

@@ -233,7 +233,11 @@ static void settle_result(analysis *a, const tern_node *node) {
     if (*own == NEEDS_RANGE && (a->is_gemm_operand[result->id] || is_known_to_fit)) {
         *own = NEEDS_LITTLE;
     }
-    if (!tern_is_real(result) || node->output_count > 1 || reads_own_result(node)) {
+    bool has_twin = node->op == TERN_OP_UPDATE && node->output_count > 1; /* The two are stored alike. */
+    if (has_twin) {
+        *own = greater(*own, a->needs[node->outputs[1]->id]);
+    }
+    if (!tern_is_real(result) || (node->output_count > 1 && !has_twin) || reads_own_result(node)) {
         *own = greater(*own, NEEDS_DIGITS);
     }
 }
@@ -272,8 +276,9 @@ void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_typ
         const int result = node->outputs[0]->id;
         settle_result(&a, node);
         pass_back(&a, node);
-        if (a.needs[result] == NEEDS_LITTLE && tern_half_holds(a.ranges.values[result])) {
-            types[result] = TERN_FLOAT16;
+        bool is_half = a.needs[result] == NEEDS_LITTLE && tern_half_holds(a.ranges.values[result]);
+        for (int j = 0; j < node->output_count && is_half; j++) {
+            types[node->outputs[j]->id] = TERN_FLOAT16;
         }
     }
 }

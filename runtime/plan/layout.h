@@ -26,11 +26,13 @@ typedef struct tern_planner {
     bool is_dry_run;       /* Then steps are only counted, since they are large. */
     int step_room;         /* The capacity of `plan->steps`. */
     /* These are indexed by a value's id. */
-    const tern_type *types;   /* From tern_choose_types(). */
-    const int *crops;         /* From tern_find_crops(). */
-    tern_place *places;       /* Where it is. */
-    tern_place *destinations; /* Where it had best be written. */
-    tern_place *copies;       /* Its latest copy in another layout or type. */
+    const tern_type *types;               /* From tern_choose_types(). */
+    const int *crops;                     /* From tern_find_crops(). */
+    const int *sources;                   /* The value that it is a view or a reshape of, or itself. */
+    const tern_node *const *last_readers; /* Of a source or any view of it. NULL if one is an output. */
+    tern_place *places;                   /* Where it is. */
+    tern_place *destinations;             /* Where it had best be written. */
+    tern_place *copies;                   /* Its latest copy in another layout or type. */
 } tern_planner;
 
 /* For each value, the low-precision type that it is stored in; or TERN_TYPE_UNKNOWN to keep its own. Weights that must

@@ -222,6 +222,9 @@ static block **make_blocks(tern_job *job, tern_plan *plan, packer *p) {
             int64_t footprint = (int64_t)tern_buffer_footprint(plan, &plan->buffers[buffer]);
             block_of[buffer]->bytes = tern_max(block_of[buffer]->bytes, footprint);
             size_t written = is_output ? tern_operand_bytes(&step->outputs[j]) : plan->buffers[buffer].bytes;
+            if (step->op == TERN_OP_UPDATE) {
+                written = 0; /* Its results were live already, as its targets. */
+            }
             live += written;
             dying[lifetimes[buffer].last] += written;
         }

@@ -10,7 +10,7 @@ typedef enum tern_region {
     TERN_REGION_CONSTANT, /* Each is a pack of its own, in the store of weights. */
     TERN_REGION_INPUT,    /* Each input and output is a whole buffer with no padding, so callers can bind theirs. */
     TERN_REGION_OUTPUT,
-    TERN_REGION_STATE /* Rewritten at the end of each run, and read by the next. All plans of an engine share it. */
+    TERN_REGION_STATE /* Written by each run, and read by the next. All plans of an engine share it. */
 } tern_region;
 
 typedef struct tern_plan_buffer {
@@ -20,6 +20,7 @@ typedef struct tern_plan_buffer {
     size_t bytes;
     size_t padding; /* Bytes after it that may be read, and hold anything. */
     bool lent;      /* An input that is filled in place, even during a run, so it must not be copied. */
+    bool is_cache;  /* State that updates change in place, so that a run does not write it whole. */
     /* A port's number in its engine. Plans for smaller batches use the ports of the largest, but may lack some. */
     int port;
     /* A constant's source, and its own type and layout. */

@@ -327,6 +327,10 @@ static tern_range range_of_node(const tern_ranges *ranges, const tern_node *node
     case TERN_OP_SCATTER:
         range = either(range, range_of_input(ranges, node, 2));
         return range_of_reduction(node->params.scatter.kind, range, tern_dim(node->inputs[1], axis));
+    case TERN_OP_UPDATE:
+        range = either(range, range_of_input(ranges, node, TERN_NEW_ROWS));
+        range = either(range, range_of_input(ranges, node, TERN_SECOND_TARGET));
+        return either(range, range_of_input(ranges, node, TERN_SECOND_ROWS));
     case TERN_OP_PAD:
     case TERN_OP_CONCAT:
         for (int i = 1; i < node->input_count; i++) {
@@ -351,6 +355,9 @@ static tern_range range_of_source(const tern_value *value) {
     const int64_t largest_list = 1 << 20; /* A larger constant is a learned table, and not one of rotations. */
     if (value->constant && (tern_elements(value) <= largest_list || !tern_is_real(value))) {
         return range_of_constant(value->constant);
+    }
+    if (value->cache) {
+        return bound(0); /* It holds only what updates have put there, and those have their own ranges. */
     }
     if (tern_is_real(value)) {
         return ordinary;
@@ -389,8 +396,10 @@ tern_ranges tern_find_ranges(const tern_graph *graph) {
         const tern_node *node = graph->nodes[i];
         note_sources(graph, node, &ranges, is_noted);
         ranges.values[node->outputs[0]->id] = range_of_node(&ranges, node);
-        for (int j = 1; j < node->output_count; j++) { /* These are positions, counts or scores. */
-            ranges.values[node->outputs[j]->id] = either(ordinary, bound((double)tern_elements(node->inputs[0])));
+        for (int j = 1; j < node->output_count; j++) { /* But for an update's, these are positions, counts or scores. */
+            tern_range of_choices = either(ordinary, bound((double)tern_elements(node->inputs[0])));
+            ranges.values[node->outputs[j]->id] =
+                node->op == TERN_OP_UPDATE ? ranges.values[node->outputs[0]->id] : of_choices;
         }
     }
     return ranges;

@@ -300,6 +300,99 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
     }
 }
 
+/* ---- Updates in place ---- */
+
+static int *find_sources(const tern_graph *graph) {
+    int *sources = TERN_NEW(graph->job, int, graph->value_count);
+    for (int id = 0; id < graph->value_count; id++) {
+        sources[id] = id;
+    }
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        if (node->op == TERN_OP_VIEW || node->op == TERN_OP_RESHAPE) {
+            sources[node->outputs[0]->id] = sources[node->inputs[0]->id];
+        }
+    }
+    return sources;
+}
+
+static const tern_node **find_last_readers(const tern_graph *graph, const int *sources) {
+    const tern_node **readers = TERN_NEW(graph->job, const tern_node *, graph->value_count);
+    for (int i = 0; i < graph->node_count; i++) {
+        const tern_node *node = graph->nodes[i];
+        for (int j = 0; j < node->input_count; j++) {
+            if (node->inputs[j]) {
+                readers[sources[node->inputs[j]->id]] = node;
+            }
+        }
+    }
+    for (int i = 0; i < graph->output_count; i++) {
+        readers[sources[graph->outputs[i].value->id]] = NULL;
+    }
+    return readers;
+}
+
+/* Whether an update is the last to need its target's elements, and needs them only as that target. */
+static bool is_last_use(const tern_planner *p, const tern_node *update, int input) {
+    const int source = p->sources[update->inputs[input]->id];
+    for (int i = 0; i < update->input_count; i++) {
+        if (i != input && update->inputs[i] && p->sources[update->inputs[i]->id] == source) {
+            return false;
+        }
+    }
+    return p->last_readers[source] == update;
+}
+
+/* Where an update's result goes: in its target's place if that may be changed, and otherwise in a copy. */
+static tern_place place_target(tern_planner *p, const tern_node *update, int result) {
+    const int input = tern_target_of_update(result);
+    const tern_value *target = update->inputs[input];
+    const tern_value *output = update->outputs[result];
+    const tern_place own = p->places[target->id];
+    const tern_place *destination = &p->destinations[output->id];
+    if (target->constant) {
+        return copy_to(p, target, destination->type ? *destination : tern_new_place(p, output, TERN_ROW_MAJOR));
+    }
+    if (p->plan->buffers[own.buffer].is_cache) {
+        if (!is_last_use(p, update, input)) {
+            tern_refuse(p->job, "node '%.200s' updates a cache whose old rows are read afterwards", update->name);
+        }
+        return own;
+    }
+    bool is_earlier_update = target->producer && target->producer->op == TERN_OP_UPDATE && !target->name;
+    bool is_private = is_earlier_update && !p->destinations[target->id].type && is_last_use(p, update, input);
+    if (is_private && !destination->type && own.type == tern_stored_type(p, output)) {
+        return own;
+    }
+    return copy_to(p, target, destination->type ? *destination : tern_new_place(p, output, tern_view_order(&own.view)));
+}
+
+static void place_update(tern_planner *p, const tern_node *node) {
+    tern_step step = unplaced_step(p, node);
+    step.needs = p->plan->target.needs(&step, &p->plan->target);
+    for (int i = 0; i < node->input_count; i++) {
+        const tern_value *input = node->inputs[i];
+        if (!input || i == TERN_TARGET || i == TERN_SECOND_TARGET) {
+            continue;
+        }
+        demand wanted = {.takes_low_precision = (step.needs.low_precision >> i & 1) != 0};
+        tern_place place =
+            input->constant ? place_constant(p, input, tern_device_type(input->type), TERN_LAYOUT_ANY, TERN_ROW_MAJOR)
+                            : place_input(p, input, wanted);
+        set_place(p, &step.inputs[i], place);
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        tern_place place = place_target(p, node, i);
+        p->places[node->outputs[i]->id] = place;
+        set_place(p, &step.inputs[tern_target_of_update(i)], place);
+        set_place(p, &step.outputs[i], place);
+    }
+    step.needs = p->plan->target.needs(&step, &p->plan->target);
+    add_step(p, &step);
+}
+
+/* ---- Rearranging ---- */
+
 /* A reshape is free if strides can express it. Otherwise its input is copied into the output's place. */
 static tern_place place_reshape(tern_planner *p, const tern_value *input, const tern_value *output) {
     tern_place place = p->places[input->id];
@@ -359,6 +452,8 @@ static void sweep(tern_planner *p) {
             *place = place_reshape(p, node->inputs[0], node->outputs[0]);
         } else if (node->op == TERN_OP_CONCAT) {
             *place = place_concat(p, node);
+        } else if (node->op == TERN_OP_UPDATE) {
+            place_update(p, node);
         } else {
             place_primitive(p, node);
         }
@@ -369,7 +464,10 @@ static void sweep(tern_planner *p) {
     for (int i = 0; i < p->graph->output_count; i++) {
         const tern_port *output = &p->graph->outputs[i];
         p->step_name = output->name;
-        if (tern_elements(output->value)) {
+        if (tern_is_cache_port(output) && p->places[output->value->id].buffer != p->graph->input_count + i) {
+            tern_refuse(p->job, "the cache '%.200s' cannot be updated in place", output->name);
+        }
+        if (tern_elements(output->value) && !tern_is_cache_port(output)) {
             copy_to(p, output->value, tern_output_place(p->graph, i));
         }
     }
@@ -393,12 +491,16 @@ static tern_planner new_planner(const tern_graph *graph, const tern_target *targ
                       .places = TERN_NEW(job, tern_place, graph->value_count),
                       .destinations = TERN_NEW(job, tern_place, graph->value_count),
                       .copies = TERN_NEW(job, tern_place, graph->value_count)};
+    p.sources = find_sources(graph);
+    p.last_readers = find_last_readers(graph, p.sources);
     p.plan->target = *target;
     p.plan->port_count = graph->input_count + graph->output_count - graph->state_count;
     for (int i = 0; i < graph->input_count + graph->output_count; i++) {
         bool is_input = i < graph->input_count;
         const tern_port *port = tern_graph_port(graph, i);
-        tern_place place = tern_new_place(&p, port->value, TERN_ROW_MAJOR);
+        const tern_value *laid_out = tern_is_cache_port(port) ? port->stored : port->value;
+        tern_place place = tern_new_place_as(&p, laid_out, TERN_ROW_MAJOR, tern_stored_type(&p, port->value));
+        p.plan->buffers[i].is_cache = tern_is_cache_port(port);
         p.plan->buffers[i].region = region_of_port(port, is_input);
         p.plan->buffers[i].port = i;
         p.plan->buffers[i].lent = port->role.kind == TERN_PORT_FRAMES;

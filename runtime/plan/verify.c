@@ -216,6 +216,15 @@ static void start_lifetime(verifier *v, int step, int index) {
     v->live_count = kept + 1;
 }
 
+/* An update rewrites some elements of a target that is whole already. */
+static void check_update(verifier *v, const tern_operand *target, const tern_operand *result) {
+    const tern_plan_buffer *buffer = &v->plan->buffers[result->buffer];
+    REQUIRE(target->buffer == result->buffer && tern_view_equal(&target->view, &result->view),
+            "its result is not in the place of its target");
+    REQUIRE(buffer->region == TERN_REGION_ARENA || buffer->region == TERN_REGION_OUTPUT || buffer->is_cache,
+            "buffer %d may not be updated", result->buffer);
+}
+
 static void check_data_flow(verifier *v, int index) {
     const tern_step *step = &v->plan->steps[index];
     for (int i = 0; i < TERN_MAX_INPUTS; i++) {
@@ -224,7 +233,9 @@ static void check_data_flow(verifier *v, int index) {
         }
     }
     for (int i = 0; i < TERN_MAX_OUTPUTS; i++) {
-        if (step->outputs[i].buffer != TERN_NO_BUFFER) {
+        if (step->outputs[i].buffer != TERN_NO_BUFFER && step->op == TERN_OP_UPDATE) {
+            check_update(v, &step->inputs[tern_target_of_update(i)], &step->outputs[i]);
+        } else if (step->outputs[i].buffer != TERN_NO_BUFFER) {
             check_write(v, &step->outputs[i]);
         }
         start_lifetime(v, index, step->outputs[i].buffer);
@@ -260,7 +271,8 @@ const tern_verified_plan *tern_verify(tern_job *job, const tern_plan *plan) {
             continue;
         }
         check_buffer(v, i);
-        bool is_result = buffer->region == TERN_REGION_OUTPUT || buffer->region == TERN_REGION_STATE;
+        bool is_result =
+            buffer->region == TERN_REGION_OUTPUT || (buffer->region == TERN_REGION_STATE && !buffer->is_cache);
         REQUIRE(!is_result || v->contents[i].written == buffer->bytes, "output buffer %d is not written whole", i);
         if (buffer->region == TERN_REGION_CONSTANT || tern_is_in_arena(plan, i)) {
             continue;

@@ -209,3 +209,19 @@ void tern_reference_scatter(const tern_params *params, const tern_array *const *
         }
     }
 }
+
+void tern_reference_update(const tern_params *params, const tern_array *const *in, const tern_array *out) {
+    const int axis = params->update.axis;
+    const int64_t size = dim(out, axis);
+    for (int result = 0; result < (in[TERN_SECOND_TARGET] ? 2 : 1); result++) {
+        tern_array_copy(&out[result], in[tern_target_of_update(result)]);
+        TERN_EACH_INDEX (index, &in[TERN_POSITIONS]->view.shape) {
+            int64_t position = tern_array_integer(in[TERN_POSITIONS], index.at);
+            tern_index to = index;
+            to.at[axis] = position < 0 ? position + size : position;
+            if (to.at[axis] >= 0 && to.at[axis] < size) {
+                tern_array_move(&out[result], to.at, in[tern_rows_of_update(result)], index.at);
+            }
+        }
+    }
+}

@@ -51,6 +51,7 @@ void every_primitive(tern_graph *g, const void *source, const tern_engine_option
            tern_unsqueeze(g, tern_slice(g, row, 0, 0, 32, 1), 0), levels, NULL, NULL, REALS(S(2, 1), 1, 2));
     OUTPUT(LOOKUP, P(.dense = {.block_size = 32}), tern_slice(g, tern_merge_axes(g, indices, 0, 4), 0, 0, 3, 1), levels,
            NULL, NULL, REALS(S(2, 1), 1, 2));
+    OUTPUT(UPDATE, P(.update = {2}), x, tern_slice(g, indices, 2, 0, 1, 1), tern_slice(g, x, 2, 1, 1, 1));
     OUTPUT(DECODE_BOXES, NULL, tern_slice(g, x, 1, 0, 4, 1), counting(g, S(SIDE)), counting(g, S(4, 5, SIDE)));
     OUTPUT(RECUR, P(.recur = {TERN_CELL_RNN, 0}), tern_slice(g, x, 1, 0, 2, 1), counting(g, S(2, 1, SIDE, SIDE)),
            counting(g, S(2, 1, SIDE)), tern_slice(g, x, 1, 2, 2, 1));

@@ -27,6 +27,7 @@
     X(rotate, ROTATE, 18, 2)                                  \
     X(block_matmul, BLOCK_MATMUL, 32, 3)                      \
     X(lookup, LOOKUP, 12, 2)                                  \
+    X(update, UPDATE, 18, 2)                                  \
     X(decode_boxes, DECODE_BOXES, 12, 2)                      \
     X(recur, RECUR, 24, 3)                                    \
     X(long_recurrence, RECUR, 1, 0)                           \

@@ -73,3 +73,24 @@ void case_lookup(trial *t) {
     trial_output(t, tern_graph_add(g, has_blocks ? TERN_OP_BLOCK_MATMUL : TERN_OP_MATMUL, &params, in, TERN_MAX_INPUTS)
                         ->outputs[0]);
 }
+
+/* Each result is an output, and is also updated again. So that update must copy it, but a later one need not. */
+void case_update(trial *t) {
+    tern_graph *g = t->graph;
+    tern_shape shape = S(draw(t, 1, 3), draw(t, 1, 12), draw(t, 1, 20));
+    int axis = draw(t, 0, 2);
+    int count = draw(t, 1, 2);
+    tern_shape of_rows = shape;
+    of_rows.dims[axis] = draw(t, 1, (int)shape.dims[axis]);
+    tern_value *targets[] = {trial_input(t, TERN_FLOAT32, shape, ordinary),
+                             trial_constant(t, TERN_FLOAT32, shape, ordinary)};
+    for (int turn = 0; turn < 4; turn++) {
+        tern_value *rows[] = {trial_input(t, TERN_FLOAT32, of_rows, ordinary),
+                              trial_input(t, TERN_FLOAT32, of_rows, ordinary)};
+        tern_value *start = tern_cast(g, trial_input(t, TERN_INT32, S(1, 1, 1), small_integer), TERN_INT64);
+        tern_update(g, targets, rows, count, tern_add(g, start, tern_iota(g, of_rows.dims[axis], axis, 3)), axis);
+        for (int i = 0; i < count && turn % 3 == 0; i++) {
+            trial_output(t, targets[i]);
+        }
+    }
+}

@@ -170,6 +170,34 @@ static void run_scatter(const tern_cpu_task *task) {
     tern_cpu_each_tile(task, scatter_tile, NULL, tensors, TERN_COUNT(tensors));
 }
 
+/* The blocks are the result at position 0, the positions, and the new rows. */
+static void update_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
+    const tern_view *result = context;
+    const int axis = task->step.params.update.axis;
+    const int64_t size = result->shape.dims[axis];
+    for (int64_t row = 0; row < extent.rows; row++) {
+        for (int64_t column = 0; column < extent.columns; column++) {
+            int64_t position = position_of(element(blocks[1], row, column), size);
+            if (position >= 0 && position < size) {
+                element(blocks[0], row, column)[position * result->strides[axis]] = *element(blocks[2], row, column);
+            }
+        }
+    }
+}
+
+static void run_update(const tern_cpu_task *task) {
+    const tern_view *positions = in_view(task, TERN_POSITIONS);
+    for (int result = 0; result < 2 && task->out[result]; result++) {
+        int rows = tern_rows_of_update(result);
+        tern_cpu_tensor tensors[] = {
+            pinned_along(task->out[result], out_view(task, result), &positions->shape, task->step.params.update.axis),
+            {task->in[TERN_POSITIONS], *positions, NULL},
+            {task->in[rows], *in_view(task, rows), NULL}};
+        tern_cpu_each_tile(task, update_tile, out_view(task, result), tensors, TERN_COUNT(tensors));
+    }
+}
+
+const tern_cpu_primitive tern_cpu_update = {.needs = vector_needs, .run = run_update};
 const tern_cpu_primitive tern_cpu_copy = {.needs = copy_needs, .run = run_copy};
 const tern_cpu_primitive tern_cpu_pad = {.needs = vector_needs, .run = run_pad};
 const tern_cpu_primitive tern_cpu_gather = {.needs = vector_needs, .run = run_gather};

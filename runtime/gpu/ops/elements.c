@@ -1,4 +1,4 @@
-/* Lowers map, rotate, copy, pad, gather and scatter, which take a thread for each element, or for each quad. */
+/* Lowers map, rotate, copy, pad, gather, scatter and update, which take a thread for each element, or for each quad. */
 #include "gpu/lowering.h"
 
 void tern_gpu_run_map(gpu_lowering *l, const tern_program *program, const gpu_tensor *result, const gpu_tensor *a,
@@ -157,6 +157,31 @@ static void lower_scatter(gpu_lowering *l, const gpu_piece *p) {
     }
 }
 
+/* Launches the update of so many results, from the first. */
+static void update_results(gpu_lowering *l, const gpu_piece *p, int first, int count) {
+    const int axis = p->params.update.axis;
+    const gpu_tensor *rows = &p->in[tern_rows_of_update(first)];
+    tern_update_parameters *k = TERN_GPU_BEGIN(l, update);
+    tern_gpu_read(l, &k->positions, &p->in[TERN_POSITIONS]);
+    tern_gpu_read(l, &k->rows, rows);
+    tern_gpu_write(l, &k->result, &p->out[first]);
+    tern_gpu_read(l, &k->second_rows, count == 2 ? &p->in[TERN_SECOND_ROWS] : NULL);
+    tern_gpu_write(l, &k->second_result, count == 2 ? &p->out[1] : NULL);
+    k->line_size = leave_axis_to_indices(l, &k->result, axis);
+    tern_gpu_view(l, &k->second_result)->strides[axis] = 0;
+    tern_gpu_index(l, &k->space, &rows->view.shape, tern_view_order(&rows->view), TERN_ITEM_ELEMENT);
+    tern_gpu_launch_threads(l, k->space.items);
+}
+
+static void lower_update(gpu_lowering *l, const gpu_piece *p) {
+    const int count = gpu_present(&p->out[1]) ? 2 : 1;
+    const int at_once = l->limits->slots > TERN_GPU_LEAST_SLOTS ? count : 1;
+    for (int first = 0; first < count; first += at_once) {
+        update_results(l, p, first, at_once);
+    }
+}
+
+const tern_gpu_primitive tern_gpu_update = {lower_update, NULL};
 const tern_gpu_primitive tern_gpu_map = {lower_map, map_needs};
 const tern_gpu_primitive tern_gpu_rotate = {lower_rotate, NULL};
 const tern_gpu_primitive tern_gpu_copy = {lower_copy, NULL};

@@ -1,4 +1,5 @@
 /* GroupQueryAttention and RotaryEmbedding, as ONNX Runtime's builder of language models writes them. */
+#include "onnx/import/scope.h"
 #include "onnx/ops/attention.h"
 
 #include <math.h>
@@ -17,8 +18,8 @@ static int64_t check_tables(const onnx_call *c, int cosines_input) {
     return tern_dim(cosines, 1);
 }
 
-/* `positions` is [batch or 1, tokens]. */
-static tern_value *rotate_at(const onnx_call *c, tern_value *x, tern_value *positions, int cosines_input,
+/* `positions` is [batch or 1, tokens]. They are known to be from 0 to below `end`, unless that is TERN_UNBOUNDED. */
+static tern_value *rotate_at(const onnx_call *c, tern_value *x, tern_value *positions, int64_t end, int cosines_input,
                              bool interleaved) {
     tern_graph *g = c->graph;
     if (2 * check_tables(c, cosines_input) > tern_dim(x, 3)) {
@@ -27,10 +28,16 @@ static tern_value *rotate_at(const onnx_call *c, tern_value *x, tern_value *posi
     if (tern_rank(positions) != 2 || tern_dim(positions, 1) != tern_dim(x, 2)) {
         tern_refuse(c->job, "the positions (%s) must have a column for each token", TERN_SHAPE_OF(positions));
     }
-    positions = tern_onnx_checked_position(c, positions, tern_dim(c->in[cosines_input], 0) - 1);
-    tern_value *cosines = tern_unsqueeze(g, tern_take(g, c->in[cosines_input], positions, 0), 1);
-    tern_value *sines = tern_unsqueeze(g, tern_take(g, c->in[cosines_input + 1], positions, 0), 1);
-    return tern_onnx_rotate(g, x, cosines, sines, interleaved);
+    int64_t rows = tern_min(tern_dim(c->in[cosines_input], 0), end);
+    if (rows < end) {
+        positions = tern_onnx_checked_position(c, positions, rows - 1);
+    }
+    tern_value *tables[2];
+    for (int i = 0; i < TERN_COUNT(tables); i++) {
+        tern_value *reachable = tern_slice(g, c->in[cosines_input + i], 0, 0, rows, 1);
+        tables[i] = tern_unsqueeze(g, tern_take(g, reachable, positions, 0), 1);
+    }
+    return tern_onnx_rotate(g, x, tables[0], tables[1], interleaved);
 }
 
 /* Gives [rows, tokens], counting on from each row's start. */
@@ -57,7 +64,7 @@ tern_value *tern_onnx_microsoft_rotary(onnx_call *c) {
     if (tern_rank(positions) < 2 && tern_elements(positions) == 1 && !tern_is_real(positions)) {
         positions = count_from(g, tern_cast(g, positions, TERN_INT64), tern_dim(x, 2));
     }
-    x = rotate_at(c, x, positions, COSINES, tern_onnx_int(c, "interleaved", 0));
+    x = rotate_at(c, x, positions, TERN_UNBOUNDED, COSINES, tern_onnx_int(c, "interleaved", 0));
     return tern_rank(c->in[INPUT]) == 3 ? tern_onnx_join_heads(g, x) : x;
 }
 
@@ -119,23 +126,29 @@ static int64_t capacity_of(const onnx_call *c, int64_t tokens) {
     return tern_max(past ? tern_dim(past, 2) : 0, tern_onnx_to_int32(c, least, "the total length"));
 }
 
-/* The new cache has each row's past, then its new tokens, and then zeros. */
-static tern_value *extend_cache(const onnx_call *c, tern_value *past, tern_value *update, tern_value *past_lengths,
-                                int64_t capacity) {
+/* What the new tokens are written into. A cache is that as it stands. Any other past is copied, with zeros after it. */
+static tern_value *room_for(const onnx_call *c, tern_value *past, const tern_value *update, tern_value *past_lengths,
+                            int64_t capacity) {
     tern_graph *g = c->graph;
+    if (past && past->cache) {
+        if (past->cache == TERN_CACHE_OF_OPEN_DEPTH) {
+            past->shape.dims[3] = tern_dim(update, 3);
+            past->cache = TERN_CACHE;
+        }
+        return past;
+    }
     tern_shape shape = update->shape;
     shape.dims[2] = capacity;
     tern_value *zero = tern_scalar(g, update->type, 0);
-    tern_value *kept = tern_broadcast(g, zero, shape);
-    if (past && tern_elements(past) > 0) {
-        if (tern_rank(past) != 4 || tern_dim(past, 2) > capacity) {
-            tern_refuse(c->job, "the two caches must have one shape, of 4 axes");
-        }
-        past = tern_onnx_pad_with(c, past, (tern_pad_params){.after = {[2] = (int)(capacity - tern_dim(past, 2))}}, 0);
-        tern_value *is_past = tern_less(g, tern_iota(g, capacity, 2, 4), tern_along(g, past_lengths, 0, 4));
-        kept = tern_where(g, is_past, past, zero);
+    if (!past || tern_elements(past) == 0) {
+        return tern_broadcast(g, zero, shape);
     }
-    return tern_onnx_write_rows(c, kept, update, past_lengths, 2, false);
+    if (tern_rank(past) != 4 || tern_dim(past, 2) > capacity) {
+        tern_refuse(c->job, "the two caches must have one shape, of 4 axes");
+    }
+    past = tern_onnx_pad_with(c, past, (tern_pad_params){.after = {[2] = (int)(capacity - tern_dim(past, 2))}}, 0);
+    tern_value *is_past = tern_less(g, tern_iota(g, capacity, 2, 4), tern_along(g, past_lengths, 0, 4));
+    return tern_where(g, is_past, past, zero);
 }
 
 /* A token sees itself and those before it, or with a window only the latest of those. */
@@ -149,17 +162,43 @@ static tern_attention_params attention_params(const onnx_call *c, int64_t head_s
                                    .window = window > 0 ? window : 0};
 }
 
+typedef struct token_places {
+    tern_value *past_lengths; /* [batch] */
+    tern_value *positions;    /* [batch, tokens], all within the capacity. */
+} token_places;
+
 /* A first prompt may be padded on the right, and then its last position is less than its tokens would make it. */
-static tern_value *past_lengths_of(const onnx_call *c, int64_t batch, int64_t tokens, int64_t capacity) {
+static token_places find_places(const onnx_call *c, int64_t tokens, int64_t capacity, int64_t past_rows) {
     tern_graph *g = c->graph;
-    tern_value *last = tern_onnx_required(c, LAST_POSITIONS);
-    if (tern_elements(last) != batch) {
-        tern_refuse(c->job, "seqlens_k (%s) must have a length for each row of the batch", TERN_SHAPE_OF(last));
-    }
-    last = tern_onnx_checked_position(c, tern_reshape(g, last, TERN_SHAPE(batch)), capacity - 1);
+    tern_value *last = tern_merge_axes(g, c->in[LAST_POSITIONS], 0, tern_rank(c->in[LAST_POSITIONS]));
+    last = tern_onnx_checked_position(c, last, capacity - 1);
     tern_value *first = tern_with(g, TERN_FN_SUB, tern_cast(g, last, TERN_INT64), (double)(tokens - 1));
     tern_value *lengths = tern_with(g, TERN_FN_MAX, first, 0);
-    return tern_onnx_checked_position(c, lengths, c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0);
+    if (past_rows < capacity - tokens) {
+        lengths = tern_onnx_checked_position(c, lengths, past_rows);
+    }
+    return (token_places){lengths, count_from(g, lengths, tokens)};
+}
+
+/* The layers share one answer, so that a run checks it once. */
+static token_places places_of(const onnx_call *c, int64_t batch, int64_t tokens, int64_t capacity) {
+    const tern_value *last = tern_onnx_required(c, LAST_POSITIONS);
+    if (tern_elements(last) != batch || tokens > capacity) {
+        tern_refuse(c->job,
+                    "seqlens_k (%s) must have a length for each row of the batch, and the cache room for the tokens",
+                    TERN_SHAPE_OF(last));
+    }
+    const int64_t past_rows = c->in[PAST_KEY] ? tern_dim(c->in[PAST_KEY], 2) : 0;
+    const int64_t question[] = {last->id, tokens, capacity, past_rows};
+    tern_table *answers = &c->scope->importer->token_places;
+    token_places *places = tern_table_get(answers, question, sizeof question);
+    if (!places) {
+        places = TERN_NEW(c->job, token_places, 1);
+        *places = find_places(c, tokens, capacity, past_rows);
+        void *key = memcpy(tern_allocate(c->job, 1, sizeof question), question, sizeof question);
+        tern_table_add(c->job, answers, key, sizeof question, places);
+    }
+    return *places;
 }
 
 tern_value *tern_onnx_group_query_attention(onnx_call *c) {
@@ -170,18 +209,18 @@ tern_value *tern_onnx_group_query_attention(onnx_call *c) {
     split_inputs(c, qkv);
     const int64_t tokens = tern_dim(qkv[QUERY], 2);
     const int64_t capacity = capacity_of(c, tokens);
-    tern_value *past_lengths = past_lengths_of(c, tern_dim(qkv[QUERY], 0), tokens, capacity);
-    tern_value *positions = count_from(g, past_lengths, tokens);
+    const token_places places = places_of(c, tern_dim(qkv[QUERY], 0), tokens, capacity);
     if (tern_onnx_int(c, "do_rotary", 0)) {
         bool interleaved = tern_onnx_int(c, "rotary_interleaved", 0);
-        qkv[QUERY] = rotate_at(c, qkv[QUERY], positions, COSINES, interleaved);
-        qkv[KEY] = rotate_at(c, qkv[KEY], positions, COSINES, interleaved);
+        qkv[QUERY] = rotate_at(c, qkv[QUERY], places.positions, capacity, COSINES, interleaved);
+        qkv[KEY] = rotate_at(c, qkv[KEY], places.positions, capacity, COSINES, interleaved);
     }
-    c->out[KEY] = extend_cache(c, c->in[PAST_KEY], qkv[KEY], past_lengths, capacity);
-    c->out[VALUE] = extend_cache(c, c->in[PAST_VALUE], qkv[VALUE], past_lengths, capacity);
+    c->out[KEY] = room_for(c, c->in[PAST_KEY], qkv[KEY], places.past_lengths, capacity);
+    c->out[VALUE] = room_for(c, c->in[PAST_VALUE], qkv[VALUE], places.past_lengths, capacity);
+    tern_update(g, &c->out[KEY], &qkv[KEY], 2, tern_unsqueeze(g, tern_unsqueeze(g, places.positions, 1), 3), 2);
 
     tern_attention_params params = attention_params(c, tern_dim(qkv[QUERY], 3));
-    tern_value *ends = tern_with(g, TERN_FN_ADD, positions, 1);
+    tern_value *ends = tern_with(g, TERN_FN_ADD, places.positions, 1);
     tern_value *operands[] = {qkv[QUERY], c->out[KEY], c->out[VALUE], [TERN_KEY_ENDS] = ends};
     return tern_onnx_join_heads(g, tern_onnx_attend(c, &params, operands));
 }

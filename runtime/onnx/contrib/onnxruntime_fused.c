@@ -230,7 +230,7 @@ const onnx_operator tern_onnx_fused[] = {
      "Rows of whole blocks, packed in uint8. The table is kept as MatMulNBits keeps its weights"},
     {"Gelu", 1, bias_gelu, 0, NULL},
     {"GroupQueryAttention", 1, tern_onnx_group_query_attention, 0,
-     "No position_ids, bias, sinks or quantised cache. Each run copies the whole cache"},
+     "No position_ids, bias, sinks or quantised cache. Outside a decoder, each run copies the whole cache"},
     {"Inverse", 1, tern_onnx_inverse, 0, "Matrices of at most 16x16"},
     {"MatMulNBits", 3, tern_onnx_matmul_n_bits, 0,
      "No g_idx. 4-bit weights stay so if K is a multiple of 32, blocks are of 32, 64 and so on, and zero points are "

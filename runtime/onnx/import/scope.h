@@ -15,7 +15,8 @@ struct tern_importer {
     const char *circumstance;        /* A note for refusals inside a branch that is chosen at run time; or NULL. */
     tern_value *random_key;          /* NULL until something draws from it. */
     int draws;                       /* How many times random numbers have been drawn from that key. */
-    tern_table fourier_bases;        /* DFT matrices, kept for reuse, since one may take 16 MiB. */
+    tern_table token_places;  /* Where a decoder's tokens go in its caches, which every layer would work out alike. */
+    tern_table fourier_bases; /* DFT matrices, kept for reuse, since one may take 16 MiB. */
 };
 
 struct onnx_scope {

@@ -200,6 +200,6 @@ const onnx_operator tern_onnx_attention[] = {
      "A query whose keys are all masked, by false or -inf, gives zeros. No mask of one column. Not both is_causal and "
      "nonpad_kv_seqlen"},
     {"RotaryEmbedding", 3, rotary_embedding, 0, NULL},
-    {"TensorScatter", 2, tern_onnx_tensor_scatter, 0, "Each run copies the whole cache"},
+    {"TensorScatter", 2, tern_onnx_tensor_scatter, 0, "Outside a decoder, each run copies the whole cache"},
     {0},
 };

@@ -22,9 +22,4 @@ tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, 
 /* Integers that must be from 0 to `last`. Others are refused, or if they are not known at load, fail the run. */
 tern_value *tern_onnx_checked_position(const onnx_call *c, tern_value *position, int64_t last);
 
-/* Gives `cache` with the rows of `update` in place of some along `axis`. They start at `starts`, which has a place for
- * each row of the batch. They must fit, unless the cache is a ring. */
-tern_value *tern_onnx_write_rows(const onnx_call *c, tern_value *cache, tern_value *update, tern_value *starts,
-                                 int axis, bool is_ring);
-
 #endif

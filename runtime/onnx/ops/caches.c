@@ -1,5 +1,4 @@
-/* Key-value caches of a fixed capacity. A write is a selection: each row of the result takes either its old contents,
- * or the row of the update that falls there. */
+/* Key-value caches of a fixed capacity, whose rows are replaced at positions that a run checks. */
 #include "onnx/ops/attention.h"
 
 tern_value *tern_onnx_checked_position(const onnx_call *c, tern_value *position, int64_t last) {
@@ -38,41 +37,30 @@ static void check_update(const onnx_call *c, const tern_value *cache, const tern
     }
 }
 
-tern_value *tern_onnx_write_rows(const onnx_call *c, tern_value *cache, tern_value *update, tern_value *starts,
-                                 int axis, bool is_ring) {
-    tern_graph *g = c->graph;
-    check_update(c, cache, update, starts, axis);
-    const int rank = tern_rank(cache);
-    const int64_t capacity = tern_dim(cache, axis);
-    const int64_t tokens = tern_dim(update, axis);
-    if (tern_elements(update) == 0) {
-        return cache;
-    }
-    starts = tern_onnx_checked_position(c, starts, is_ring ? INT32_MAX : capacity - tokens);
-    starts = tern_along(g, tern_cast(g, starts, TERN_INT64), 0, rank);
-
-    /* For each row of the cache, the row of the update that would fall there. */
-    tern_value *sources = tern_sub(g, tern_iota(g, capacity, axis, rank), starts);
-    if (is_ring) {
-        sources = tern_with(g, TERN_FN_MOD, sources, (double)capacity);
-    }
-    tern_value *nearest = tern_clip(g, sources, 0, (double)(tokens - 1));
-    tern_value *rows = update;
-    if (tokens > 1) {
-        tern_value *indices = tern_broadcast(g, nearest, cache->shape);
-        rows = TERN_EMIT(g, TERN_OP_GATHER, &(tern_params){.gather = {axis}}, update, indices);
-    }
-    return tern_where(g, tern_binary(g, TERN_FN_EQUAL, sources, nearest), rows, cache);
-}
-
 tern_value *tern_onnx_tensor_scatter(onnx_call *c) {
     enum { CACHE, UPDATE, STARTS };
+    tern_graph *g = c->graph;
     tern_onnx_refuse_counts(c);
-    int axis = tern_onnx_axis(c, -2);
+    const int axis = tern_onnx_axis(c, -2);
+    const bool is_ring = tern_onnx_choice(c, "mode", "linear circular") == 1;
+    tern_value *cache = c->in[CACHE];
     tern_value *starts = c->in[STARTS];
     if (!starts) {
-        starts = tern_broadcast(c->graph, tern_integer(c->graph, 0), TERN_SHAPE(tern_dim(c->in[CACHE], 0)));
+        starts = tern_broadcast(g, tern_integer(g, 0), TERN_SHAPE(tern_dim(cache, 0)));
     }
-    bool is_ring = tern_onnx_choice(c, "mode", "linear circular") == 1;
-    return tern_onnx_write_rows(c, c->in[CACHE], c->in[UPDATE], starts, axis, is_ring);
+    check_update(c, cache, c->in[UPDATE], starts, axis);
+    if (tern_elements(c->in[UPDATE]) == 0) {
+        return cache;
+    }
+    const int rank = tern_rank(cache);
+    const int64_t capacity = tern_dim(cache, axis);
+    const int64_t tokens = tern_dim(c->in[UPDATE], axis);
+    starts = tern_onnx_checked_position(c, starts, (is_ring ? INT32_MAX : capacity) - tokens);
+    starts = tern_along(g, tern_cast(g, starts, TERN_INT64), 0, rank);
+    tern_value *positions = tern_add(g, starts, tern_iota(g, tokens, axis, rank));
+    if (is_ring) {
+        positions = tern_with(g, TERN_FN_MOD, positions, (double)capacity);
+    }
+    tern_update(g, &cache, &c->in[UPDATE], 1, positions, axis);
+    return cache;
 }

@@ -155,6 +155,11 @@ KERNEL(sort) {
 #include "sort.comp"
 };
 
+KERNEL(update) {
+    CONSTRUCTOR;
+#include "update.comp"
+};
+
 KERNEL(widen_blocks) {
     CONSTRUCTOR;
 #include "widen_blocks.comp"

@@ -143,6 +143,9 @@ static interval range_of_output(const analysis *a, const tern_node *node, int ou
     case TERN_OP_SCATTER:
         return range_of_reduction(node->params.scatter.kind, hull(range, range_of(a, node->inputs[2])),
                                   (double)tern_dim(node->inputs[1], axis) + 1);
+    case TERN_OP_UPDATE:
+        return hull(range_of(a, node->inputs[tern_target_of_update(output)]),
+                    range_of(a, node->inputs[tern_rows_of_update(output)]));
     case TERN_OP_TOPK:
         return output == 0 ? range : (interval){0, (double)tern_dim(x, axis)};
     case TERN_OP_NMS:
