@@ -40,6 +40,7 @@ void tern_optimize(tern_graph *graph) {
     tern_fuse_gates(graph);
     tern_merge_siblings(graph);
     tern_join_rotations(graph);
+    tern_reuse_prefixes(graph);
     tern_join_slices(graph);
     if (TERN_HAS_DECODERS) {
         tern_tie_tables(graph);

@@ -77,6 +77,9 @@ void tern_merge_siblings(tern_graph *graph);
 /* Rotates queries and keys at once, where they are neighbours in one projection. */
 void tern_join_rotations(tern_graph *graph);
 
+/* Updates the keys and values of an unrolled policy from step to step, instead of copying their prefix again. */
+void tern_reuse_prefixes(tern_graph *graph);
+
 /* Replaces neighbouring slices of one tensor in a concat with a single slice, or with the tensor itself. */
 void tern_join_slices(tern_graph *graph);
 

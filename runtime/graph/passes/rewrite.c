@@ -80,6 +80,15 @@ tern_value *tern_source_of(tern_value *value) {
     return value;
 }
 
+tern_value *tern_rearrange_alike(tern_graph *graph, const tern_value *value, const tern_value *source,
+                                 tern_value *result) {
+    if (value == source) {
+        return result;
+    }
+    const tern_node *node = value->producer;
+    return TERN_EMIT(graph, node->op, &node->params, tern_rearrange_alike(graph, node->inputs[0], source, result));
+}
+
 bool tern_slices_only(const tern_node *node, int axis) {
     if (!node || node->op != TERN_OP_VIEW || node->outputs[0]->type != node->inputs[0]->type) {
         return false;

@@ -31,6 +31,10 @@ bool tern_find_view_in(const tern_value *source, const tern_value *value, tern_v
 /* The value that this is a view or a reshape of, through any number of those; or the value itself. */
 tern_value *tern_source_of(tern_value *value);
 
+/* Does to `result` the views and reshapes that were done to `source` to give `value`. */
+tern_value *tern_rearrange_alike(tern_graph *graph, const tern_value *value, const tern_value *source,
+                                 tern_value *result);
+
 /* Whether a node, which may be NULL, is a contiguous slice along `axis` that leaves the other axes whole. */
 bool tern_slices_only(const tern_node *node, int axis);
 

@@ -30,16 +30,6 @@ static tern_value *dense_source(tern_value *value, bool must_keep_order) {
     return NULL;
 }
 
-/* Does to `result` what was done to `source` to give `value`. */
-static tern_value *rearrange_alike(tern_graph *g, const tern_value *value, const tern_value *source,
-                                   tern_value *result) {
-    if (value == source) {
-        return result;
-    }
-    const tern_node *node = value->producer;
-    return TERN_EMIT(g, node->op, &node->params, rearrange_alike(g, node->inputs[0], source, result));
-}
-
 static tern_value *hoist_activation(tern_graph *g, const tern_node *node) {
     tern_value *source = dense_source(node->inputs[0], false);
     tern_value *arguments[2] = {NULL};
@@ -54,7 +44,7 @@ static tern_value *hoist_activation(tern_graph *g, const tern_node *node) {
         return NULL;
     }
     tern_value *result = tern_apply(g, tern_function_of(node), source, arguments[0], arguments[1]);
-    return rearrange_alike(g, node->inputs[0], source, result);
+    return tern_rearrange_alike(g, node->inputs[0], source, result);
 }
 
 /* Hoists a sum only above a matmul whose rows keep their length and order, so that the residual needs no copy. */
@@ -67,7 +57,7 @@ static tern_value *hoist_residual(tern_graph *g, const tern_node *node, int side
         tern_dim(source, tern_rank(source) - 1) != tern_dim(value, tern_rank(value) - 1)) {
         return NULL;
     }
-    return rearrange_alike(g, value, source, tern_add(g, source, tern_reshape(g, residual, source->shape)));
+    return tern_rearrange_alike(g, value, source, tern_add(g, source, tern_reshape(g, residual, source->shape)));
 }
 
 static tern_value *hoist(tern_graph *g, const tern_node *node, void *context) {
