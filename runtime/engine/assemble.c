@@ -58,6 +58,16 @@ static tern_value *constant_input(const assembly *a, const tern_constant_input *
     return tern_graph_constant(a->graph, type, to);
 }
 
+void tern_add_constant_inputs(tern_graph *graph, const tern_model *model, const tern_engine_options *options,
+                              const tern_importer *importer, tern_value **inputs) {
+    const assembly *a = &(assembly){.graph = graph, .model = model};
+    for (int i = 0; i < options->constant_count; i++) {
+        int input = input_named(a, options->constants[i].name);
+        tern_onnx_input_shape(importer, input); /* This refuses a shape that the model does not allow. */
+        inputs[input] = constant_input(a, &options->constants[i], model->inputs[input].type);
+    }
+}
+
 /* Adds the inputs that the caller writes, which come first among the graph's, and the constants. */
 static void add_tensor_inputs(assembly *a) {
     const tern_model *model = a->model;
@@ -82,10 +92,7 @@ static void add_tensor_inputs(assembly *a) {
             a->inputs[i] = tern_graph_input(a->graph, model->inputs[i].name, model->inputs[i].type, &shape);
         }
     }
-    for (int i = 0; i < a->options->constant_count; i++) {
-        int input = input_named(a, a->options->constants[i].name);
-        a->inputs[input] = constant_input(a, &a->options->constants[i], model->inputs[input].type);
-    }
+    tern_add_constant_inputs(a->graph, model, a->options, a->importer, a->inputs);
 }
 
 /* Tells the head about the first input that is an image, since boxes are in its pixels. */

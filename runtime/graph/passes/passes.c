@@ -28,6 +28,7 @@ void tern_optimize(tern_graph *graph) {
     tern_mark_exact_layers(graph);
     tern_recognise_attention(graph);
     tern_share_heads(graph);
+    tern_confine_to_caches(graph);
     tern_recognise_rotations(graph);
     tern_recognise_boxes(graph);
     tern_fold_pads(graph);

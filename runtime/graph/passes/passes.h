@@ -39,6 +39,9 @@ void tern_recognise_attention(tern_graph *graph);
 /* Has attention read grouped keys and values as they are, where an exporter has repeated them for every head. */
 void tern_share_heads(tern_graph *graph);
 
+/* Keeps every node from reading the rows of a cache that are not in use. */
+void tern_confine_to_caches(tern_graph *graph);
+
 /* Finds rotary position embedding that an exporter has decomposed into slices and arithmetic. */
 void tern_recognise_rotations(tern_graph *graph);
 

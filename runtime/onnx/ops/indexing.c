@@ -1,5 +1,6 @@
 /* Gathers and scatters: operators that move elements to or from positions that a tensor names. The ND forms flatten
  * their index tuples into row-major positions, so that the primitives need only one axis. */
+#include "graph/passes/rewrite.h"
 #include "onnx/import/operator.h"
 
 /* Along a counted axis, a clamped index would give a row that was rejected, so it is checked instead. Indices that are
@@ -115,6 +116,10 @@ static tern_value *emit_scatter(const onnx_call *c, tern_value *data, tern_value
                                            TERN_REDUCE_MIN};
     tern_params params = {.scatter = {axis, kinds[tern_onnx_choice(c, "reduction", "none add mul max min")]}};
     if (tern_elements(indices) == 0) {
+        return data;
+    }
+    if (params.scatter.kind == TERN_REDUCE_NONE && !indices->count && tern_source_of(data)->cache) {
+        tern_update(c->graph, &data, &updates, 1, indices, axis); /* A static cache, whose positions never repeat. */
         return data;
     }
     bool takes_extreme = params.scatter.kind == TERN_REDUCE_MAX || params.scatter.kind == TERN_REDUCE_MIN;
