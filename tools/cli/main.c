@@ -4,9 +4,9 @@
 #include "common/process.h"
 #include <string.h>
 
-static const command *const commands[] = {&run_command,    &detect_command, &track_command,    &classify_command,
-                                          &bench_command,  &plan_command,   &compare_command,  &describe_command,
-                                          &doctor_command, &boards_command, &operators_command};
+static const command *const commands[] = {&run_command,      &detect_command, &track_command,  &classify_command,
+                                          &generate_command, &bench_command,  &plan_command,   &compare_command,
+                                          &describe_command, &doctor_command, &boards_command, &operators_command};
 
 static const char *word_for(const command *cmd) {
     return cmd->name + strlen("tern ");

@@ -56,7 +56,7 @@ static void print_plans(tern_engine *engine, bool as_json) {
 static void plan(const arguments *given) {
     arguments args = *given;
     args.engine.plan_only = args.engine.board != NULL;
-    loaded l = load_as_asked(&args, false);
+    loaded l = args.decoder.capacity > 0 ? load_decoder(&args, load_model(&args)) : load_as_asked(&args, false);
     if (args.json) {
         putchar('{');
         print_json_backend(stdout, l.info);
@@ -99,7 +99,11 @@ static void plan(const arguments *given) {
         }
         print_steps(l.engine, NULL);
     }
-    tern_engine_destroy(l.engine);
+    if (l.decoder) {
+        tern_decoder_destroy(l.decoder);
+    } else {
+        tern_engine_destroy(l.engine);
+    }
 }
 
 const command plan_command = {

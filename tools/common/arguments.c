@@ -49,6 +49,10 @@ typedef enum option_id {
     MEAN,
     DEVIATION,
     CROP,
+    TOKENS,
+    COUNT,
+    CAPACITY,
+    CHUNK,
     RUNS,
     PROFILE,
     TRACE,
@@ -141,6 +145,11 @@ static const struct {
     [DEVIATION] = {"std", "A,B,C", WITH_PREPARATION,
                    "what they are then divided by (the model's; ImageNet's to classify)"},
     [CROP] = {"crop", "SHARE", WITH_PREPARATION, "how much of the shorter side a crop keeps (1; 0.875 to classify)"},
+    [TOKENS] = {"tokens", "LIST", GENERATE, "the prompt, as in 1,2,3"},
+    [COUNT] = {"count", "N", GENERATE, "how many tokens to add to it"},
+    [CAPACITY] = {"capacity", "N", GENERATE | PLAN,
+                  "the tokens that a language model's cache holds; to plan, this shows one token's run (enough)"},
+    [CHUNK] = {"chunk", "N", GENERATE | PLAN, "the tokens of its prompt that one run takes (64)"},
     [RUNS] = {"runs", "N", BENCH, "how many runs to time (50)"},
     [PROFILE] = {"profile", NULL, BENCH, "also show the median time of each step"},
     [TRACE] = {"trace", "FILE", BENCH, "write a timeline of some runs and their steps, which Perfetto opens"},
@@ -152,22 +161,23 @@ static const struct {
     [RECORD] = {"record", NULL, SELFTEST, "check nothing; add a data set from this unit, with noise or --input"},
     [THOROUGH] = {"thorough", NULL, SELFTEST, "try many more shapes of each primitive"},
     [SOAK] = {"soak", "SECONDS", SELFTEST, "then keep running, and report drift in results, latency and memory"},
-    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST | COMPARE | DESCRIBE,
+    [JSON] = {"json", NULL, WITH_PICTURE | BENCH | PLAN | BOARDS | OPERATORS | SELFTEST | COMPARE | DESCRIBE | GENERATE,
               "print JSON"},
     [BACKEND] = {"backend", "NAME", WITH_ENGINE, "auto, cpu, cuda or vulkan; a named one never falls back (auto)"},
     [PRECISION] = {"precision", "NAME", WITH_ENGINE,
                    "fp32, or fp16 to permit half precision on a GPU or an Armv8.2 CPU (fp32)"},
-    [KEEP_FP32] = {"fp32", "NODE", WITH_MODEL, "keep this node's inputs and results in FP32; may be repeated"},
+    [KEEP_FP32] = {"fp32", "NODE", WITH_MODEL | GENERATE,
+                   "keep this node's inputs and results in FP32; may be repeated"},
     [THREADS] = {"threads", "N", WITH_ENGINE, "CPU threads (the board's number, or one for each core)"},
     [CORES] = {"cores", "LIST", WITH_ENGINE, "the cores to run on, as in 0,3-5 (the board's)"},
     [BOARD] = {"board", "NAME|FILE", WITH_ENGINE, "a board profile (the one that suits this machine)"},
     [SHAPE] =
-        {"shape", "NAME=DIMS", WITH_MODEL | DESCRIBE,
+        {"shape", "NAME=DIMS", WITH_MODEL | DESCRIBE | GENERATE,
          "fixes an open input shape, as in images=1x3x640x640; an open batch is 1. Again for an input, it adds a plan"},
     [MOST_BATCH] = {"most-batch", "N", RUN | BENCH | PLAN,
                     "plans for every batch up to N; in --shape, write its axis as N"},
     [BATCH] = {"batch", "N", BENCH | PLAN, "with --most-batch, the rows to run (the most)"},
-    [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL | DESCRIBE,
+    [CONSTANT] = {"constant", "NAME=VALUE", WITH_MODEL | DESCRIBE | GENERATE,
                   "fixes an input at load, to a number, a list like 1,3, or a .npy file"},
     [SEED] = {"seed", "N", WITH_MODEL, "for a model that draws random numbers (0)"},
     [TENSOR] = {"tensor", "NAME", WITH_MODEL,
@@ -267,20 +277,20 @@ static float read_positive(option_id id, const char *text, float least, float mo
     return number;
 }
 
-static void read_classes(const char *text, tern_second_stage *stage) {
-    int *classes = allocate(strlen(text) + 1, sizeof *classes);
-    stage->classes = classes;
-    stage->class_count = 0;
+/* Reads whole numbers from 0 up, with commas between them. */
+static const int *read_list(option_id id, const char *text, const char *expected, int *count) {
+    int *numbers = allocate(strlen(text) + 1, sizeof *numbers);
+    *count = 0;
     for (const char *next = text;;) {
         char *end;
         long number = strtol(next, &end, 10);
         if (end == next || number < 0 || number > INT32_MAX || (*end && *end != ',')) {
-            reject(THEN_CLASSES, text, "the numbers of classes, as in 0,2");
+            reject(id, text, expected);
         }
-        classes[stage->class_count] = (int)number;
-        stage->class_count++;
+        numbers[*count] = (int)number;
+        *count += 1;
         if (!*end) {
-            return;
+            return numbers;
         }
         next = end + 1;
     }
@@ -417,7 +427,8 @@ static void apply_option(arguments *args, option_id id, const char *value) {
         args->second_stage.most_boxes = read_count(id, value, TERN_MAX_CROPS);
         break;
     case THEN_CLASSES:
-        read_classes(value, &args->second_stage);
+        args->second_stage.classes =
+            read_list(id, value, "the numbers of classes, as in 0,2", &args->second_stage.class_count);
         break;
     case THEN_LABELS:
         args->then_labels = value;
@@ -468,6 +479,18 @@ static void apply_option(arguments *args, option_id id, const char *value) {
         if (*end || !(args->scale > 0 && isfinite(args->scale))) {
             reject(id, value, "a positive number, or like 1/255");
         }
+        break;
+    case TOKENS:
+        args->tokens = read_list(id, value, "the numbers of tokens, as in 1,2,3", &args->token_count);
+        break;
+    case COUNT:
+        args->count = read_count(id, value, 1 << 24);
+        break;
+    case CAPACITY:
+        args->decoder.capacity = read_count(id, value, 1 << 24);
+        break;
+    case CHUNK:
+        args->decoder.chunk = read_count(id, value, TERN_MAX_CHUNK);
         break;
     case RUNS:
         args->runs = read_count(id, value, 10000000);
@@ -668,7 +691,8 @@ arguments parse_arguments(const command *cmd, int argc, char **argv) {
     bool has_too_many = given > expected && !takes_pictures;
     bool has_too_few = given < expected && *cmd->usage != '[';
     bool lacks_output_dir = cmd->bit == RUN && !(args.output_dir && *args.output_dir);
-    if (has_too_many || has_too_few || lacks_output_dir) {
+    bool lacks_prompt = cmd->bit == GENERATE && (!args.tokens || args.count == 0);
+    if (has_too_many || has_too_few || lacks_output_dir || lacks_prompt) {
         quit(EXIT_BAD_USAGE, "usage: %s %s [OPTION]...; see '%s --help'", cmd->name, cmd->usage, cmd->name);
     }
     for (int i = 0; i < given && i < expected; i++) {

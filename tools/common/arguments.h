@@ -2,6 +2,7 @@
 #ifndef TERN_COMMON_ARGUMENTS_H
 #define TERN_COMMON_ARGUMENTS_H
 
+#include "tern/decoder.h"
 #include "tern/vision.h"
 #include <stdio.h>
 
@@ -18,14 +19,15 @@ enum {
     OPERATORS = 256,
     COMPARE = 512,
     DESCRIBE = 1024,
-    TRACK = 2048
+    TRACK = 2048,
+    GENERATE = 4096
 };
 enum {
     WITH_BOXES = DETECT | TRACK,
     WITH_PICTURE = CLASSIFY | WITH_BOXES,
     WITH_FRAMES = WITH_PICTURE | RUN | BENCH | PLAN,
     WITH_MODEL = WITH_FRAMES | SELFTEST | COMPARE,
-    WITH_ENGINE = WITH_MODEL | DOCTOR,
+    WITH_ENGINE = WITH_MODEL | DOCTOR | GENERATE,
     WITH_PREPARATION = WITH_FRAMES | DESCRIBE,
     WITH_HEAD = WITH_BOXES | BENCH | PLAN | DESCRIBE
 };
@@ -52,6 +54,11 @@ typedef struct arguments {
     bool model_only;
     bool record;
     double tolerance;
+
+    tern_decoder_options decoder; /* `tern plan` plans a decoder only if this has a capacity. */
+    const int *tokens;
+    int token_count;
+    int count; /* Of tokens to generate. */
 
     /* The rest are for pictures and frames. An option that was not given is 0; or where 0 is a valid value, negative
      * or NaN. */
@@ -97,7 +104,7 @@ typedef struct command {
 } command;
 
 extern const command run_command, detect_command, track_command, classify_command, bench_command, plan_command,
-    compare_command, describe_command, doctor_command, boards_command, operators_command;
+    compare_command, describe_command, doctor_command, boards_command, operators_command, generate_command;
 
 /* The names of the colour spaces, indexed by tern_colour_space. */
 extern const char *const colour_space_words[];

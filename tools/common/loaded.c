@@ -166,6 +166,14 @@ tern_status find_head(const arguments *args, const tern_model *model, tern_head_
     return tern_model_head(model, &options, head, error);
 }
 
+static void print_warnings(const tern_engine_info *info) {
+    for (int i = 0; i < info->warning_count; i++) {
+        fputs("tern: warning: ", stderr);
+        print_text(stderr, info->warnings[i]);
+        fputc('\n', stderr);
+    }
+}
+
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     tern_error error;
     tern_array *files;
@@ -196,11 +204,24 @@ loaded load_engine(const arguments *args, tern_model *model, bool needs_files) {
     l.info = tern_engine_describe(l.engine);
     l.has_state = l.engine->state_count > 0;
     l.head = *tern_engine_head(l.engine);
-    for (int i = 0; i < l.info->warning_count; i++) {
-        fputs("tern: warning: ", stderr);
-        print_text(stderr, l.info->warnings[i]);
-        fputc('\n', stderr);
-    }
+    print_warnings(l.info);
+    l.load_ms = tern_clock_ms() - started_ms;
+    return l;
+}
+
+loaded load_decoder(const arguments *args, tern_model *model) {
+    tern_error error;
+    tern_engine_options options = args->engine;
+    add_constants(&options, args, model);
+    options.progress = note_progress;
+    loaded l = {0};
+    tern_status status = tern_decoder_create(model, &options, &args->decoder, &l.decoder, &error);
+    end_progress();
+    check(status, &error);
+    tern_model_destroy(model);
+    l.engine = (tern_engine *)tern_decoder_engine(l.decoder);
+    l.info = tern_engine_describe(l.engine);
+    print_warnings(l.info);
     l.load_ms = tern_clock_ms() - started_ms;
     return l;
 }

@@ -7,6 +7,7 @@
 
 typedef struct loaded {
     tern_engine *engine;
+    tern_decoder *decoder; /* Only from load_decoder(). It owns the engine. */
     const tern_engine_info *info;
     tern_head_info head; /* The engine's, except that a command may set its preparation_basis. */
     bool has_state;
@@ -31,6 +32,9 @@ tern_status find_head(const arguments *args, const tern_model *model, tern_head_
 
 /* Creates the engine, and destroys the model. With `needs_files`, every input of the engine must have a file. */
 loaded load_engine(const arguments *args, tern_model *model, bool needs_files);
+
+/* Creates a decoder, and destroys the model. */
+loaded load_decoder(const arguments *args, tern_model *model);
 
 static inline loaded load(const arguments *args, bool needs_files) {
     return load_engine(args, load_model(args), needs_files);
