@@ -200,7 +200,8 @@ def test_the_structs_are_those_of_the_headers(tern):
         "HeadInfo",
     ]
     names += ["SecondStage", "SecondStageInfo", "SecondResult", "Statistics", "TrackerOptions", "Sighting", "Track"]
-    checks = ["#include <tern/track.h>"]
+    names += ["DecoderOptions", "DecoderInfo"]
+    checks = ["#include <tern/decoder.h>", "#include <tern/track.h>"]
     for name in names:
         kind, own = getattr(library, name), "tern" + "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
         facts = [f"offsetof({own}, {field}) == {getattr(kind, field).offset}" for field, _ in kind._fields_]

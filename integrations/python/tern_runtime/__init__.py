@@ -4,6 +4,7 @@ from ._library import TernError, version
 from ._ports import TensorDescription
 from ._session import Memory, Statistics
 from .classifier import Classifier, Guess
+from .decoder import Decoder
 from .detector import Detection, Detector
 from .drawing import draw
 from .engine import Engine
@@ -21,6 +22,7 @@ from .tracker import Track, Tracker
 
 __all__ = [
     "Classifier",
+    "Decoder",
     "Detection",
     "Detector",
     "Engine",

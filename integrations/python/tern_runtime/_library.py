@@ -327,6 +327,20 @@ class Track(Structure):
     )
 
 
+class DecoderOptions(Structure):
+    _fields_ = (("capacity", c_int), ("chunk", c_int))
+
+
+class DecoderInfo(Structure):
+    _fields_ = (
+        ("length", c_int),
+        ("capacity", c_int),
+        ("chunk", c_int),
+        ("vocabulary_size", c_int),
+        ("embedding_size", c_int),
+    )
+
+
 # No call has argtypes, which would double its cost. So every argument wider than an int is passed as a ctypes object.
 c = ctypes.CDLL(str(Path(__file__).with_name("libtern_python.so")))
 for function in c.tern_version, c.tern_status_name, c.tern_type_name, c.tern_labels_name:
@@ -341,6 +355,8 @@ c.tern_engine_head.restype = POINTER(HeadInfo)
 c.tern_engine_frame_buffer.restype = c_void_p
 c.tern_engine_overflowed.restype = c_bool
 c.tern_engine_statistics.restype = Statistics
+c.tern_decoder_describe.restype = POINTER(DecoderInfo)
+c.tern_decoder_engine.restype = c_void_p
 c.tern_tracker_tracks.restype = c_void_p
 c.tern_tracker_overflowed.restype = c_bool
 

@@ -1,4 +1,4 @@
-"""What an Engine and a Detector share: a model, its options, and the engine that is made from them."""
+"""What an Engine, a Detector and a Decoder share: a model, its options, and the engine that is made from them."""
 
 from __future__ import annotations
 
@@ -131,13 +131,16 @@ class Session:
             fp32_nodes=name_list("fp32_nodes", fp32_nodes),
             fp32_node_count=len(fp32_nodes),
         )
-        # The model is copied, not mapped, since a plan may be made from it long after its file was overwritten.
         self._contents = path if isinstance(path, bytes) else None
         if isinstance(path, bytes):
             self._check(c.tern_model_load_memory(path, c_size_t(len(path)), byref(self._model), self._error))
         else:
-            self._check(c.tern_model_read_file(encoded(path), byref(self._model), self._error))
+            self._check(self._load_file(encoded(path)))
         self._fix_inputs(dict(constants or {}))
+
+    def _load_file(self, path: bytes | None) -> int:
+        """The model is copied, not mapped, since a plan may be made from it long after its file was overwritten."""
+        return int(c.tern_model_read_file(path, byref(self._model), self._error))
 
     def _check(self, status: int) -> None:
         if status:
@@ -191,16 +194,19 @@ class Session:
         c.tern_model_destroy(model)
         self._contents = None
 
+    def _call_create(self) -> int:
+        return int(c.tern_engine_create(self._model, byref(self._options), byref(self._engine), self._error))
+
     def _create_engine(self) -> None:
         sibling = self._sibling
         if sibling is None:
-            self._check(c.tern_engine_create(self._model, byref(self._options), byref(self._engine), self._error))
+            self._check(self._call_create())
             return
         with sibling._lock:  # So that no other thread closes it now.
             if not sibling._engine:
                 raise ValueError("the engine to share weights with is closed, or has not been given any shapes yet")
             self._options.share_weights_with = sibling._engine
-            self._check(c.tern_engine_create(self._model, byref(self._options), byref(self._engine), self._error))
+            self._check(self._call_create())
         self._sibling = None
 
     def _add_plan(self) -> int:
