@@ -20,7 +20,7 @@ static int filter_axis(const tern_node *node) {
     return node->op == TERN_OP_MATMUL ? 1 : 0;
 }
 static int channel_axis(const tern_node *node) {
-    return node->op == TERN_OP_MATMUL ? tern_rank(node->outputs[0]) - 1 : TERN_CHANNEL_AXIS;
+    return tern_op_is_matmul(node->op) ? tern_rank(node->outputs[0]) - 1 : TERN_CHANNEL_AXIS;
 }
 static int64_t filters_of(const tern_node *node) {
     return tern_dim(node->outputs[0], channel_axis(node));
@@ -61,7 +61,7 @@ static fate *find_fates(const tern_graph *graph) {
 }
 
 static bool can_merge(const tern_node *node) {
-    if (node->op != TERN_OP_CONV && node->op != TERN_OP_MATMUL) {
+    if (node->op != TERN_OP_CONV && !tern_op_is_matmul(node->op)) {
         return false;
     }
     const tern_value *weights = node->inputs[TERN_WEIGHTS];
@@ -75,9 +75,11 @@ static family *family_for(tern_job *job, tern_table *families, const tern_node *
     struct key {
         int op;
         int input;
+        int has_zero_points;
         tern_dense_params params;
     } *key = TERN_NEW(job, struct key, 1);
-    *key = (struct key){(int)node->op, node->inputs[TERN_IN]->id, node->params.dense};
+    bool has_zero_points = node->op == TERN_OP_BLOCK_MATMUL && node->inputs[TERN_BLOCK_ZEROS];
+    *key = (struct key){(int)node->op, node->inputs[TERN_IN]->id, has_zero_points ? 1 : 0, node->params.dense};
     return tern_table_add(job, families, key, sizeof *key, TERN_NEW(job, family, 1));
 }
 
@@ -103,13 +105,15 @@ static bool join_family(family *f, const tern_node *node, const fate *fates) {
 
 typedef struct merging {
     family **families_by_value;
-    tern_table known_weights; /* By the op, and the ids of the members' weights. */
+    tern_table known_weights; /* By the op, the operand, and the ids of the members' values for it. */
 } merging;
 
 /* Copies one operand of each member into one constant of this shape, along `axis`. An absent operand leaves zeros. */
 static tern_value *join_operands(tern_graph *g, const family *f, int operand, tern_shape shape, int axis) {
-    tern_array all;
-    tern_value *joined = tern_new_weights(g, shape, &all);
+    bool is_bytes = f->members[0]->op == TERN_OP_BLOCK_MATMUL && (operand == TERN_WEIGHTS || operand == TERN_BLOCK_ZEROS);
+    tern_type type = is_bytes ? TERN_UINT8 : TERN_FLOAT32;
+    int64_t bytes = tern_shape_elements(&shape) * (int64_t)tern_type_size(type);
+    tern_array all = tern_array_dense(type, TERN_NEW(g->job, char, bytes), &shape);
     int64_t start = 0;
     for (int i = 0; i < f->count; i++) {
         const tern_node *member = f->members[i];
@@ -119,35 +123,48 @@ static tern_value *join_operands(tern_graph *g, const family *f, int operand, te
         }
         start += filters_of(member);
     }
-    return joined;
+    return tern_graph_constant(g, type, all);
 }
 
 /* The steps of an unrolled policy repeat the same layers, whose weights are joined only once. */
-static tern_value *merged_weights(tern_graph *g, merging *m, const family *f, tern_shape shape) {
-    const size_t key_bytes = (1 + (size_t)f->count) * sizeof(int);
-    int *key = TERN_NEW(g->job, int, 1 + f->count);
-    key[0] = (int)f->members[0]->op;
+static tern_value *merged_weights(tern_graph *g, merging *m, const family *f, int operand, int64_t filters) {
+    const tern_node *first = f->members[0];
+    if (!first->inputs[operand]) {
+        return NULL;
+    }
+    const size_t key_bytes = (2 + (size_t)f->count) * sizeof(int);
+    int *key = TERN_NEW(g->job, int, 2 + f->count);
+    key[0] = (int)first->op;
+    key[1] = operand;
     for (int i = 0; i < f->count; i++) {
-        key[1 + i] = f->members[i]->inputs[TERN_WEIGHTS]->id;
+        key[2 + i] = f->members[i]->inputs[operand]->id;
     }
     tern_value *known = tern_table_get(&m->known_weights, key, key_bytes);
     if (known) {
         return known;
     }
-    tern_value *weights = join_operands(g, f, TERN_WEIGHTS, shape, filter_axis(f->members[0]));
+    tern_shape shape = first->inputs[operand]->shape;
+    shape.dims[filter_axis(first)] = filters;
+    tern_value *weights = join_operands(g, f, operand, shape, filter_axis(first));
     return tern_table_add(g->job, &m->known_weights, key, key_bytes, weights);
 }
 
 static tern_value *emit_merged_layer(tern_graph *g, merging *m, const family *f) {
     const tern_node *first = f->members[0];
-    int axis = filter_axis(first);
-    tern_shape shape = first->inputs[TERN_WEIGHTS]->shape;
-    for (int i = 1; i < f->count; i++) {
-        shape.dims[axis] += filters_of(f->members[i]);
+    int64_t filters = 0;
+    for (int i = 0; i < f->count; i++) {
+        filters += filters_of(f->members[i]);
     }
-    tern_value *weights = merged_weights(g, m, f, shape);
-    tern_value *bias = join_operands(g, f, TERN_BIAS, TERN_SHAPE(shape.dims[axis]), 0);
-    return TERN_EMIT(g, first->op, &first->params, first->inputs[TERN_IN], weights, bias);
+    tern_value *in[TERN_MAX_INPUTS] = {[TERN_IN] = first->inputs[TERN_IN]};
+    in[TERN_WEIGHTS] = merged_weights(g, m, f, TERN_WEIGHTS, filters);
+    in[TERN_BIAS] = join_operands(g, f, TERN_BIAS, TERN_SHAPE(filters), 0);
+    int count = TERN_BIAS + 1;
+    if (first->op == TERN_OP_BLOCK_MATMUL) {
+        in[TERN_BLOCK_SCALES] = merged_weights(g, m, f, TERN_BLOCK_SCALES, filters);
+        in[TERN_BLOCK_ZEROS] = merged_weights(g, m, f, TERN_BLOCK_ZEROS, filters);
+        count = TERN_BLOCK_ZEROS + 1;
+    }
+    return tern_graph_add(g, first->op, &first->params, in, count)->outputs[0];
 }
 
 /* The rewrite rule. The first member of a family that it meets emits the merged layer. */
