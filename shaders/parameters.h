@@ -128,6 +128,7 @@ typedef struct tern_update_parameters {
     tern_index_space space;
     int line_size;
 } tern_update_parameters;
+typedef tern_update_parameters tern_update_pair_parameters;
 
 /* An item is a pair, and each operand's line leads from its first member to its second. */
 typedef struct tern_rotate_parameters {

@@ -11,7 +11,7 @@
     X(attention) X(attention_direct) X(compact) X(copy) X(decode_boxes) X(deform_sample) X(depthwise) X(frame) \
     X(gather) X(gemm) X(gemm_finish) X(grid_sample) X(map) X(merge) X(nms) X(normalize) X(pad) X(pick) \
     X(pool) X(pool_chain) X(psroi_pool) X(recur) X(reduce) X(resize) X(roi_align) X(rotate) X(scan) \
-    X(scatter) X(sort) X(update) X(gemm_blocks) X(widen_blocks)
+    X(scatter) X(sort) X(update) X(update_pair) X(gemm_blocks) X(widen_blocks)
 
 /* Vulkan fixes their sizes as it builds each pipeline. */
 #define TERN_VULKAN_KERNELS(X) X(gemm_matrix) X(gemm_separable) X(gemm_direct) X(depthwise_strips)

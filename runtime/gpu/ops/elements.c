@@ -161,7 +161,8 @@ static void lower_scatter(gpu_lowering *l, const gpu_piece *p) {
 static void update_results(gpu_lowering *l, const gpu_piece *p, int first, int count) {
     const int axis = p->params.update.axis;
     const gpu_tensor *rows = &p->in[tern_rows_of_update(first)];
-    tern_update_parameters *k = TERN_GPU_BEGIN(l, update);
+    const tern_gpu_kernel kernel = count == 2 ? TERN_KERNEL_update_pair : TERN_KERNEL_update;
+    tern_update_parameters *k = TERN_GPU_BEGIN_AS(l, kernel, tern_update_parameters);
     tern_gpu_read(l, &k->positions, &p->in[TERN_POSITIONS]);
     tern_gpu_read(l, &k->rows, rows);
     tern_gpu_write(l, &k->result, &p->out[first]);

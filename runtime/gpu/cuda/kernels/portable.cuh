@@ -160,6 +160,11 @@ KERNEL(update) {
 #include "update.comp"
 };
 
+KERNEL(update_pair) {
+    CONSTRUCTOR;
+#include "update_pair.comp"
+};
+
 KERNEL(widen_blocks) {
     CONSTRUCTOR;
 #include "widen_blocks.comp"
