@@ -5,6 +5,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(TERN_BUILD_TOOLS "Build tern and tern-selftest, and install them" ${top_level})
 option(TERN_VULKAN "Build the Vulkan back end, which needs glslang" ON)
 option(TERN_CUDA "Build the CUDA back end, which needs clang but no toolkit" ON)
+option(TERN_DECODERS "Build the decoder API, and the kernels for 4-bit weights" ON)
 option(TERN_STATIC "Link the commands with no shared libraries, which leaves only the CPU back end" OFF)
 option(TERN_GSTREAMER "Offer the target gsttern, which needs GStreamer's development files" OFF)
 option(TERN_BUILD_TESTS "Build the test suites, which need Criterion" OFF)
@@ -35,7 +36,8 @@ include(cmake/package/embed_model.cmake)
 # For all of tern's own code.
 add_library(tern_flags INTERFACE)
 target_compile_features(tern_flags INTERFACE c_std_11)
-target_compile_definitions(tern_flags INTERFACE _GNU_SOURCE TERN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(tern_flags INTERFACE _GNU_SOURCE TERN_VERSION="${PROJECT_VERSION}"
+  $<$<NOT:$<BOOL:${TERN_DECODERS}>>:TERN_WITHOUT_DECODERS>)
 target_include_directories(tern_flags INTERFACE runtime/include shaders)
 target_compile_options(tern_flags INTERFACE
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<C_COMPILER_ID:Clang>:-Wcomma>

@@ -24,6 +24,6 @@ const tern_kernels FOR_ISA(tern_kernels) = {
     .winograd = FOR_ISA(tern_winograd),
     .depthwise = FOR_ISA(tern_depthwise),
     .resample = FOR_ISA(tern_resample),
-    .blocks = &FOR_ISA(tern_blocks),
+    .blocks = TERN_IF_BUILT(BLOCK_MATMUL, &FOR_ISA(tern_blocks)),
     .sample = FOR_ISA(tern_sample),
 };

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <xnnpack.h>
 
-#define ENTRY(NAME, name) &tern_cpu_##name,
+#define ENTRY(NAME, name) TERN_IF_BUILT(NAME, &tern_cpu_##name),
 static const tern_cpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
 #undef ENTRY
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define ENTRY(NAME, name) &tern_gpu_##name,
+#define ENTRY(NAME, name) TERN_IF_BUILT(NAME, &tern_gpu_##name),
 static const tern_gpu_primitive *const primitives[] = {TERN_PRIMITIVES(ENTRY)};
 #undef ENTRY
 

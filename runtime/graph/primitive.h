@@ -47,6 +47,10 @@
 #define TERN_HAS_DECODERS 1
 #endif
 
+/* A back end's table leaves out a primitive that the build does, so that the linker drops its code. */
+#define TERN_IF_BUILT(NAME, entry) \
+    (TERN_HAS_DECODERS || (TERN_OP_##NAME != TERN_OP_BLOCK_MATMUL && TERN_OP_##NAME != TERN_OP_LOOKUP) ? (entry) : NULL)
+
 typedef enum tern_op {
 #define TERN_ENUMERATE(NAME, name) TERN_OP_##NAME,
     TERN_PRIMITIVES(TERN_ENUMERATE)

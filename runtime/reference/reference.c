@@ -5,7 +5,7 @@
 
 void tern_reference_evaluate(tern_op op, const tern_params *params, const tern_array *const *inputs,
                              const tern_array *outputs) {
-#define ENTRY(NAME, name) tern_reference_##name,
+#define ENTRY(NAME, name) TERN_IF_BUILT(NAME, tern_reference_##name),
     static tern_reference *const table[] = {TERN_PRIMITIVES(ENTRY)};
 #undef ENTRY
     table[op](params, inputs, outputs);

@@ -13,7 +13,7 @@ extern const tern_winograd_kernels tern_winograd_of_halves;
 
 #define INT8_KERNELS                                                                                           \
     .gemm_int8 = tern_gemm_int8, .int8_panels = 1, .requantizes = true, .depthwise_int8 = tern_depthwise_int8, \
-    .multiply_rounded = tern_multiply_rounded
+    .multiply_rounded = TERN_IF_BUILT(BLOCK_MATMUL, tern_multiply_rounded)
 #define FP16_KERNELS                                                                                            \
     .multiply_halves = tern_multiply_halves, .half_panels = 2, .depthwise_of_halves = tern_depthwise_of_halves, \
     .winograd_of_halves = &tern_winograd_of_halves

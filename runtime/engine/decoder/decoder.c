@@ -90,6 +90,9 @@ tern_status tern_decoder_create(const tern_model *model, const tern_engine_optio
     if (!decoder || !model) {
         return tern_fail(error, TERN_INVALID_ARGUMENT, "the model and the place for the decoder must not be NULL");
     }
+    if (!TERN_HAS_DECODERS) {
+        return tern_fail(error, TERN_MODEL_REFUSED, "this build has no decoders, since TERN_DECODERS was off");
+    }
     creation c = {model, engine_options ? engine_options : &engine_defaults, options ? options : &defaults, NULL};
     TERN_TRY(check_options(c.engine_options, c.options, error));
     c.decoder = calloc(1, sizeof *c.decoder);
