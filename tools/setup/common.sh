@@ -14,3 +14,16 @@ private_apt() {
     apt-get -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder" -o Debug::NoLocking=1 \
         -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 "$@"
 }
+
+# Prints the address of the Debian mirror that this machine uses, if it has one.
+own_debian_mirror() {
+    command -v apt-get >/dev/null || return 0
+    # shellcheck disable=SC2016 # apt expands the format.
+    apt-get indextargets --no-release-info --format '$(REPO_URI)' | sed -n '\|/debian/$|{p;q}'
+}
+
+debian_mirror() {
+    local mirror
+    mirror=$(own_debian_mirror || true)
+    echo "${mirror:-https://deb.debian.org/debian/}"
+}
