@@ -2,7 +2,11 @@
 #include "arch/vector.h"
 
 SPECIALISED vec multiply_add(vec sum, vec weights, vec_quad factors, int lane) {
+#ifdef __aarch64__
+    return vec_fma_by_lane(sum, weights, factors, lane);
+#else
     return vec_fma(weights, vec_splat(factors[lane]), sum);
+#endif
 }
 SPECIALISED vec add_sums(vec a, vec b) {
     return a + b;

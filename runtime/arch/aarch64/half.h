@@ -21,6 +21,27 @@ static inline halves halves_clamp(halves x, halves low, halves high) {
     return vminq_f16(vmaxq_f16(x, low), high);
 }
 
+/* As vec_fma_by_lane(). This form takes `b` only from the lower sixteen registers, which is what "x" asks for. */
+#define FMA_BY_LANE(lane)                                                           \
+    case lane:                                                                      \
+        __asm__("fmla %0.8h, %1.8h, %2.h[" #lane "]" : "+w"(sum) : "w"(a), "x"(b)); \
+        break;
+static inline __attribute__((always_inline)) halves halves_fma_by_lane(halves sum, halves a, halves b, int lane) {
+    switch (lane) {
+        FMA_BY_LANE(0)
+        FMA_BY_LANE(1)
+        FMA_BY_LANE(2)
+        FMA_BY_LANE(3)
+        FMA_BY_LANE(4)
+        FMA_BY_LANE(5)
+        FMA_BY_LANE(6)
+    default:
+        FMA_BY_LANE(7)
+    }
+    return sum;
+}
+#undef FMA_BY_LANE
+
 static inline vec halves_low(halves x) {
     return vcvt_f32_f16(vget_low_f16(x));
 }

@@ -27,9 +27,8 @@ SPECIALISED void add_outer_product(tile *t, tile_size size, const halves *factor
         t->weights[panel] += TERN_PANEL;
         EACH_ROW {
             halves *sums = &t->partial[row][2 * panel];
-            halves factor = vdupq_n_f16(factors[row][lane]);
-            sums[0] = vfmaq_f16(sums[0], first, factor);
-            sums[1] = vfmaq_f16(sums[1], second, factor);
+            sums[0] = halves_fma_by_lane(sums[0], first, factors[row], lane);
+            sums[1] = halves_fma_by_lane(sums[1], second, factors[row], lane);
             vec_settle((vec)sums[0], (vec)sums[1]);
         }
     }

@@ -67,6 +67,24 @@ static inline vec_quad vec_start_quad(const float *from) {
     return vld1q_dup_f32(from);
 }
 
+/* Gives sum + a * b[lane], in assembly. From an intrinsic, gcc would first copy the lane into a register of its own,
+ * and a GEMM's tile leaves none free. The lane must be a literal, and the switch folds away once this is inlined. */
+#define FMA_BY_LANE(lane)                                                           \
+    case lane:                                                                      \
+        __asm__("fmla %0.4s, %1.4s, %2.s[" #lane "]" : "+w"(sum) : "w"(a), "w"(b)); \
+        break;
+static inline __attribute__((always_inline)) vec vec_fma_by_lane(vec sum, vec a, vec_quad b, int lane) {
+    switch (lane) {
+        FMA_BY_LANE(0)
+        FMA_BY_LANE(1)
+        FMA_BY_LANE(2)
+    default:
+        FMA_BY_LANE(3)
+    }
+    return sum;
+}
+#undef FMA_BY_LANE
+
 /* Keeps the compiler from moving a later load above the computation of a and b, where no register is free for it. */
 static inline void vec_settle(vec a, vec b) {
     __asm__ volatile("" ::"w"(a), "w"(b) : "memory");
