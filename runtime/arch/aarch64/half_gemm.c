@@ -8,6 +8,8 @@ typedef struct tile {
     halves partial[TERN_TILE_ROWS][MOST_PANELS * VECTORS_IN_A_PANEL];
     const float16_t *weights[MOST_PANELS];
     const char *left[TERN_TILE_ROWS];
+    const float *ahead[MOST_PANELS]; /* What to prefetch next. */
+    int64_t prefetch_step;
 } tile;
 
 typedef struct tile_size {
@@ -38,6 +40,10 @@ SPECIALISED void add_outer_product(tile *t, tile_size size, const halves *factor
 SPECIALISED void add_terms(tile *t, tile_size size, int64_t at, uint64_t terms) {
     halves factors[TERN_TILE_ROWS];
     for (uint64_t vectors = terms / HALF_LANES; vectors; vectors--, at += sizeof *factors) {
+        UNROLLED_FOR (int64_t panel = 0; panel < size.panels; panel++) {
+            __builtin_prefetch(t->ahead[panel], 0, 2);
+            t->ahead[panel] += t->prefetch_step;
+        }
         EACH_ROW factors[row] = halves_load(t->left[row] + at);
         UNROLLED_FOR (int lane = 0; lane < HALF_LANES; lane++) {
             add_outer_product(t, size, factors, lane);
@@ -144,16 +150,19 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *gemm, tile *t, tile_siz
 }
 
 /* Rows past the end repeat the last, and are not stored. */
-SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_size size) {
+SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_size size, const float **ahead) {
     tile t;
+    t.prefetch_step = 2 * gemm->prefetch_distance; /* A vector of halves is as long as four depth steps of FP32. */
     const int64_t rows = gemm->rows - first;
     const int64_t stride = gemm->result_stride;
     totals sums;
     EACH_ROW t.left[row] = tern_row_start(gemm, first + tern_min(row, rows - 1));
     UNROLLED_FOR (int panel = 0; panel < size.panels; panel++) {
         t.weights[panel] = (const float16_t *)(gemm->panel + panel * gemm->panel_stride);
+        t.ahead[panel] = *ahead + panel * gemm->ahead_stride;
     }
     bool has_totals = add_all_terms(&gemm->runs, &t, size, sums);
+    *ahead = t.ahead[0];
     if (gemm->gives_halves) {
         if (has_totals) {
             merge_totals(&t, size, sums);
@@ -177,14 +186,17 @@ SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_
 tern_panel_kernel tern_multiply_halves;
 
 void tern_multiply_halves(const tern_panel_gemm *gemm) {
-    enum { FEW_ROWS = 2 };
+    enum { FEW_ROWS = 2, SOME_ROWS = 4 };
+    const float *ahead = gemm->ahead;
     for (int64_t done = 0; done < gemm->rows; done += TERN_TILE_ROWS) {
         if (gemm->panels == 1) {
-            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = 1});
+            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = 1}, &ahead);
+        } else if (gemm->rows - done > SOME_ROWS) {
+            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS}, &ahead);
         } else if (gemm->rows - done > FEW_ROWS) {
-            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS});
+            multiply_tile(gemm, done, (tile_size){.rows = SOME_ROWS, .panels = MOST_PANELS}, &ahead);
         } else {
-            multiply_tile(gemm, done, (tile_size){.rows = FEW_ROWS, .panels = MOST_PANELS});
+            multiply_tile(gemm, done, (tile_size){.rows = FEW_ROWS, .panels = MOST_PANELS}, &ahead);
         }
     }
 }

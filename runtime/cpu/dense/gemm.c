@@ -208,7 +208,7 @@ tern_status tern_cpu_prepare_gemm(tern_cpu_task *task, float *staging, tern_erro
  * While the microkernel multiplies, it prefetches what a later call will need. It follows one stream of addresses for
  * each panel of its span: the first starts at `ahead`, and the others are `ahead_stride` floats apart. The distance
  * sets how fast the streams move (see panels.h), and is chosen so that they have covered their target when the call
- * ends. Prefetches cannot fault, so a target may overhang its buffer. The FP16 microkernel does not prefetch. */
+ * ends. Prefetches cannot fault, so a target may overhang its buffer. */
 
 /* Each stream covers one panel of the next span. After the last span comes the first again, for the next band. */
 static void prefetch_next_span(const tern_cpu_task *task, const gemm_plan *p, const tern_cpu_span *span,
@@ -227,7 +227,7 @@ static void prefetch_next_span(const tern_cpu_task *task, const gemm_plan *p, co
  * A distance of TERN_CPU_UNIT_PREFETCH would cover the whole band, so each stream moves at its share of that. */
 static void prefetch_next_band(const gemm_plan *p, const tern_cpu_span *span, tern_panel_gemm *call) {
     const float *next_band = (const float *)(call->left + p->band_rows * p->left_stride);
-    int64_t band_floats = call->rows * p->runs.length;
+    int64_t band_floats = call->rows * (p->panel_size / TERN_PANEL);
     int64_t slice_floats = band_floats / p->layer.panels;
     call->ahead = next_band + span->panel * slice_floats;
     call->ahead_stride = slice_floats;
