@@ -38,9 +38,11 @@ static inline int64_t tern_stored_size(tern_type type) {
 #ifdef __aarch64__
 typedef int8_t tern_level;
 #define TERN_QUANTIZED_TYPE TERN_INT8
+#define TERN_LOWEST_LEVEL INT8_MIN
 #else
 typedef uint8_t tern_level;
 #define TERN_QUANTIZED_TYPE TERN_UINT8
+#define TERN_LOWEST_LEVEL 0
 #endif
 
 /* A matrix of any format, whose columns are adjacent. The stride is in bytes. */
@@ -167,20 +169,40 @@ static inline const char *tern_row_start(const tern_panel_gemm *gemm, int64_t ro
 
 typedef void tern_panel_kernel(const tern_panel_gemm *gemm);
 
+typedef struct tern_layer_output tern_layer_output;
+
+/* Applies the epilogue to rows of sums that are padded to whole panels, and stores them from row `first` on. */
+typedef void tern_finish_kernel(const tern_layer_output *output, const float *sums, int64_t sums_stride, int64_t first,
+                                int64_t rows);
+
+/* A function of 8-bit levels, as its result for each, from the lowest level up. */
+typedef struct tern_level_table {
+    tern_level results[TERN_MAX_QUANTIZED + 1];
+} tern_level_table;
+
+/* Applies such a table to a matrix of levels. */
+typedef void tern_look_up_kernel(const tern_rows *to, const tern_rows *from, tern_extent extent,
+                                 const tern_level_table *table);
+
 /* A layer's epilogue, and where its results go. `bias` and `scales` have a value for each column, and are padded to
  * whole panels. */
-typedef struct tern_layer_output {
+struct tern_layer_output {
     const tern_epilogue *epilogue;
     const float *bias;
     const float *scales; /* They dequantise int32 sums. NULL if the sums are floats. */
     tern_rows result;
     tern_rows residual; /* Its data is NULL if there is none. */
     int64_t columns;
-} tern_layer_output;
+    tern_finish_kernel *finish; /* The fastest that suits all this. */
+    /* For `finish_levels`, if the activation follows the first requantisation: from that one's levels to those of the
+     * next. Those of `first` and `middle` are stored as tern_inner_zero() says. */
+    const tern_level_table *activation;
+};
 
-/* Applies the epilogue to rows of sums that are padded to whole panels, and stores them from row `first` on. */
-typedef void tern_finish_kernel(const tern_layer_output *output, const float *sums, int64_t sums_stride, int64_t first,
-                                int64_t rows);
+/* The zero point that puts the lowest level of a requantisation at -128. */
+static inline float tern_inner_zero(const tern_requantization *how) {
+    return INT8_MIN - how->low;
+}
 
 /* ---- 4-bit weights ---- */
 
@@ -354,8 +376,20 @@ typedef struct tern_low_precision_kernels {
     /* These two take FP16 inputs and weights. The first cannot max-pool, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;
+    /* For float sums, no requantisation, and a result and any residual in FP16. The activation is computed in FP16, and
+     * must be one that tern_has_half_activation() takes. */
+    tern_finish_kernel *finish_halves;
+    /* For int32 sums, a first requantisation, and a result and any residual in int8. A residual must be added either
+     * after a middle requantisation, or before nothing but a clamp. */
+    tern_finish_kernel *finish_levels;
+    tern_look_up_kernel *look_up;
     tern_rounded_kernel *multiply_rounded; /* In place of that of tern_block_kernels. */
 } tern_low_precision_kernels;
+
+static inline bool tern_has_half_activation(tern_function function) {
+    return function == TERN_FN_MOVE || function == TERN_FN_CLAMP || function == TERN_FN_SILU ||
+           function == TERN_FN_HARD_SWISH || function == TERN_FN_LEAKY_RELU;
+}
 
 const tern_low_precision_kernels *tern_best_low_precision_kernels(void);
 

@@ -228,7 +228,7 @@ static void finish_line(const tern_cpu_task *task, const layer *l, tern_block su
         task->kernels->on_reals(TERN_FN_SUB, all, (tern_block[]){all, {&from.zero, 0, 0}}, extent);
         task->kernels->on_reals(TERN_FN_MUL, all, (tern_block[]){all, {&from.scale, 0, 0}}, extent);
     }
-    task->kernels->finish(&l->output, sums.data, sums.row_stride, first_pixel, width);
+    l->output.finish(&l->output, sums.data, sums.row_stride, first_pixel, width);
 }
 
 /* Each 2 * dilation lines hold `dilation` pairs: the upper lines come first, and then the lower ones. */
@@ -338,6 +338,8 @@ static void run(const tern_cpu_task *task) {
         l.output.scales = tern_cpu_tap_list(task, TERN_CPU_TAP_SCALES);
     }
     l.output.columns = dims[CHANNELS];
+    tern_level_table activation;
+    tern_cpu_choose_finish(task, type, &l.output, &activation);
 
     tern_requantizer requantizer;
     bool requantizes = tern_cpu_find_requantizer(task, &l.output, &requantizer);

@@ -330,8 +330,8 @@ static void multiply_fused(const gemm_plan *p, const tern_layer_output *output, 
 
 /* Multiplies the band a strip of rows at a time, into a buffer that the epilogue's kernel then reads. The last strip
  * may have one more tile of rows, so that no tiny strip is left over. */
-static void multiply_in_strips(const tern_cpu_task *task, const gemm_plan *p, const tern_layer_output *output,
-                               int64_t first, tern_panel_gemm strip) {
+static void multiply_in_strips(const gemm_plan *p, const tern_layer_output *output, int64_t first,
+                               tern_panel_gemm strip) {
     enum { MOST_STRIP_ROWS = STRIP_ROWS + TERN_TILE_ROWS };
     _Alignas(64) float sums[MOST_STRIP_ROWS * TERN_MOST_PANELS * TERN_PANEL];
     const int64_t end = first + strip.rows;
@@ -344,7 +344,7 @@ static void multiply_in_strips(const tern_cpu_task *task, const gemm_plan *p, co
         }
         prefetch_rows(&output->residual, output->columns, first, strip.rows);
         p->microkernel(&strip);
-        task->kernels->finish(output, sums, strip.result_stride, first, strip.rows);
+        output->finish(output, sums, strip.result_stride, first, strip.rows);
         strip.ahead += floats_prefetched(p, &strip);
         if (strip.offsets) {
             strip.offsets += strip.rows;
@@ -378,7 +378,7 @@ static void multiply_span(const tern_cpu_task *task, const void *context, int64_
     if (can_fuse_epilogue(p, &output)) {
         multiply_fused(p, &output, first, call);
     } else {
-        multiply_in_strips(task, p, &output, first, call);
+        multiply_in_strips(p, &output, first, call);
     }
 }
 
@@ -390,6 +390,8 @@ void tern_cpu_run_gemm(const tern_cpu_task *task, tern_row_source *source) {
     if (p.type == TERN_QUANTIZED_TYPE) {
         p.output.scales = tern_cpu_list(task, &p.layer, TERN_CPU_SCALES, 0);
     }
+    tern_level_table activation;
+    tern_cpu_choose_finish(task, p.type, &p.output, &activation);
     p.requantizes = tern_cpu_find_requantizer(task, &p.output, &p.requantizer);
     if (p.uses_im2col) {
         bands = out_dims(task)[0] * p.im2col.down * p.im2col.across;

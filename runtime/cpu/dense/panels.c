@@ -88,6 +88,7 @@ tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task) {
     const tern_step *step = &task->step;
     return (tern_layer_output){.epilogue = &step->params.dense.epilogue,
                                .bias = task->packed,
+                               .finish = task->kernels->finish,
                                .result = tern_cpu_rows(task, step->outputs, task->out[0]),
                                .residual = tern_cpu_rows(task, &step->inputs[TERN_RESIDUAL], task->in[TERN_RESIDUAL])};
 }

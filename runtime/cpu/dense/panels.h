@@ -77,6 +77,11 @@ void tern_cpu_read_panel(const tern_cpu_task *task, const tern_cpu_layer *layer,
 tern_layer_output tern_cpu_layer_output(const tern_cpu_task *task);
 tern_layer_output tern_cpu_span_output(const tern_layer_output *whole, const tern_cpu_span *span);
 
+/* Gives the output a faster `finish`, if there is one for a layer that multiplies in this type. The output may then
+ * point to `table`, which can be NULL in FP16. */
+void tern_cpu_choose_finish(const tern_cpu_task *task, tern_type factors, tern_layer_output *output,
+                            tern_level_table *table);
+
 /* Whether this processor's int8 kernels can apply the whole epilogue as they requantise. If so, this fills `r`. */
 bool tern_cpu_find_requantizer(const tern_cpu_task *task, const tern_layer_output *output, tern_requantizer *r);
 

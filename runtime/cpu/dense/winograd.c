@@ -316,7 +316,7 @@ static void finish_span(const tern_cpu_task *task, const layer_run *r, int64_t b
         for (int64_t line = 0; line < tern_min(side, dims[2] - y); line++) {
             int64_t first_pixel = (image * dims[2] + y + line) * dims[3] + x;
             int64_t pixels = tern_min(strip_tiles * side, dims[3] - x);
-            task->kernels->finish(&output, scratch + t->strip_at + line * strip_pitch, width, first_pixel, pixels);
+            output.finish(&output, scratch + t->strip_at + line * strip_pitch, width, first_pixel, pixels);
         }
     }
 }
@@ -361,6 +361,7 @@ static void multiply_span(const tern_cpu_task *task, const void *context, int64_
 static void run(const tern_cpu_task *task) {
     tiling t = tern_cpu_tiling_of(&task->step, task->kernels);
     layer_run r = {t, tern_cpu_span_count(&t.layer, t.widest) / t.layer.groups, tern_cpu_layer_output(task)};
+    tern_cpu_choose_finish(task, t.scheme->type, &r.output, NULL);
     int64_t bands = tern_divide_up(t.tiles, t.band_tiles) * t.layer.groups;
     tern_cpu_bands loop = {.count = bands,
                            .spans = r.spans,

@@ -113,13 +113,56 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
         .kernel = "vector", .low_precision = TERN_ALL_LOW_PRECISION, .overwrites = (1U << TERN_MAP_INPUTS) - 1};
 }
 
+/* ---- From 8 bits to 8 bits, by table ---- */
+
+static void look_up_tile(const tern_cpu_task *task, const void *context, const tern_block *blocks, tern_extent extent) {
+    const tern_level_table *table = context;
+    tern_rows to = as_rows(blocks[0], task->step.outputs);
+    tern_rows from = as_rows(blocks[1], task->step.inputs);
+    if (blocks[0].column_stride == 1 && blocks[1].column_stride == 1) {
+        task->options->low_precision_kernels->look_up(&to, &from, extent, table);
+        return;
+    }
+    for (int64_t row = 0; row < extent.rows; row++) {
+        const tern_level *levels = (const tern_level *)(from.data + row * from.stride);
+        tern_level *results = (tern_level *)(to.data + row * to.stride);
+        for (int64_t column = 0; column < extent.columns; column++) {
+            results[column * blocks[0].column_stride] =
+                table->results[levels[column * blocks[1].column_stride] - TERN_LOWEST_LEVEL];
+        }
+    }
+}
+
+static bool suits_table(const tern_cpu_task *task, int input_count) {
+    const tern_step *step = &task->step;
+    bool is_on_levels = step->inputs->type == TERN_QUANTIZED_TYPE && step->outputs->type == TERN_QUANTIZED_TYPE;
+    return task->options->low_precision_kernels->look_up && input_count == 1 && is_on_levels &&
+           tern_shape_elements(&step->outputs->view.shape) > (int64_t)sizeof(tern_level_table);
+}
+
+/* The program itself makes the table, so the results are the same. */
+static void map_by_table(const tern_cpu_task *task, const tern_cpu_tensor *tensors) {
+    _Alignas(float) tern_level_table table;
+    for (int i = 0; i < TERN_COUNT(table.results); i++) {
+        table.results[i] = (tern_level)(TERN_LOWEST_LEVEL + i);
+    }
+    tern_block levels = {(float *)&table, 0, 1};
+    map_tile(task, &(mapping){&task->step.params.map, tensors, 1}, (tern_block[]){levels, levels},
+             (tern_extent){1, TERN_COUNT(table.results)});
+    tern_cpu_each_tile(task, look_up_tile, &table, tensors, 2);
+}
+
 static void run(const tern_cpu_task *task) {
     tern_cpu_tensor tensors[TERN_TILED_TENSORS] = {{task->out[0], *out_view(task, 0), task->step.outputs}};
     int count = 0;
     for (; count < TERN_MAP_INPUTS && task->in[count]; count++) {
         tensors[1 + count] = (tern_cpu_tensor){task->in[count], *in_view(task, count), &task->step.inputs[count]};
     }
-    tern_cpu_run_map(task, &task->step.params.map, tensors, 1 + count);
+    if (suits_table(task, count)) {
+        map_by_table(task, tensors);
+    } else {
+        tern_cpu_run_map(task, &task->step.params.map, tensors, 1 + count);
+    }
 }
 
 const tern_cpu_primitive tern_cpu_map = {.needs = needs, .run = run};
