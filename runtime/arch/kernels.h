@@ -241,6 +241,8 @@ typedef struct tern_block_kernels {
 /* The Winograd schemes for FP32. The numbers are along one axis:
  * X(name, outputs in a tile, stride, inputs and so points in a tile, points that have weights of their own) */
 #define TERN_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(six, 6, 1, 8, 8) X(strided, 4, 2, 9, 6)
+/* Those that keep enough digits when their points are stored and multiplied in FP16. */
+#define TERN_HALF_WINOGRAD_SCHEMES(X) X(four, 4, 1, 6, 6) X(strided, 4, 2, 9, 6)
 
 enum { TERN_WINOGRAD_MOST_POINTS = 9, TERN_WINOGRAD_TAPS = 3 * 3 };
 
@@ -275,15 +277,15 @@ typedef struct tern_winograd_kernels {
     /* Transforms plain weights into a panel for each point. */
     void (*weights)(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels);
     /* Transforms one tile's pixels, listed row by row, into one row of each matrix. There must be at least a vector
-     * of channels. In FP32 it returns roughly the sum of the inputs' squares, by which the caller judges whether the
-     * tile needs `direct`. */
+     * of channels, and in FP16 an even number. It returns roughly the sum of the inputs' squares, by which the caller
+     * judges whether the tile needs `direct`. */
     float (*input)(float *to, int64_t point_stride, const char *const *pixels, int64_t channels);
     /* Transforms one panel's sums, for tiles that lie side by side, into rows of pixels. `pitch` is both the
      * distance between tiles in `from` and that between pixels in `to`. */
     void (*output)(float *to, int64_t row_stride, const float *from, int64_t point_stride, int64_t pitch,
                    int64_t tiles);
     /* Computes a tile in which the transforms would spread a NaN or a large value to outputs whose windows do not
-     * hold it. This is NULL in FP16, whose 2x2 tiles never mix in an input from outside an output's window. */
+     * hold it. This is NULL for 2x2 tiles, which never mix in an input from outside an output's window. */
     void (*direct)(const tern_direct_tile *tile);
 } tern_winograd_kernels;
 
@@ -373,9 +375,10 @@ typedef struct tern_low_precision_kernels {
      *     rows 3 to 5: [ 0  w0X w1X w2X]    the same, for the output one row lower
      *     row 6:       the int32 that the sums start from */
     tern_depthwise_kernel *depthwise_int8;
-    /* These two take FP16 inputs and weights. The first cannot max-pool, and the second's tiles have 2x2 outputs. */
+    /* These take FP16 inputs and weights. The first cannot max-pool, and the second's tiles have 2x2 outputs. */
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;
+    const tern_winograd_kernels *large_winograd_of_halves; /* By TERN_HALF_WINOGRAD_SCHEMES. */
     /* For float sums, no requantisation, and a result and any residual in FP16. The activation is computed in FP16, and
      * must be one that tern_has_half_activation() takes. */
     tern_finish_kernel *finish_halves;

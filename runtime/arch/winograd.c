@@ -1,5 +1,5 @@
-/* Winograd (Toom-Cook) transforms for 3x3 convolutions in FP32. Each scheme is given along one axis, and applied
- * along both. The names are those of Lavin and Gray, with Y = A^T [(G g) * (B^T d)]:
+/* Winograd (Toom-Cook) transforms for 3x3 convolutions, computed in FP32. Each scheme is given along one axis, and
+ * applied along both. The names are those of Lavin and Gray, with Y = A^T [(G g) * (B^T d)]:
  *
  *     SCHEME_weights   G g      from a filter's taps g
  *     SCHEME_input     B^T d    from a tile's inputs d
@@ -9,7 +9,7 @@
  * A scheme evaluates the filter as a polynomial at some points. For each point, the input is weighted by the
  * coefficients of the polynomial that is zero at all of the others (Lagrange interpolation). Dividing by that
  * polynomial's own value there is left to the output, so that weights are cheap enough to transform during a run. */
-#include "arch/vector.h"
+#include "arch/storage.h"
 
 /* A transform along one axis. Each lane is a separate channel or filter. */
 typedef void transform(vec *to, const vec *from);
@@ -150,10 +150,31 @@ enum {
     TAPS = SIDE * SIDE
 };
 
+/* How the two sides of a transform are stored. Strides between points count floats, whatever these are. */
+typedef struct formats {
+    tern_type from, to;
+} formats;
+
+SPECIALISED void store_as(tern_type type, float *to, vec x) {
+#ifdef VEC_HAS_HALVES
+    if (type == TERN_FLOAT16) {
+        vec_store_halves(to, x);
+        return;
+    }
+#endif
+    (void)type;
+    vec_store(to, x);
+}
+
+/* The floats that hold so many elements, which in FP16 must be an even number. */
+SPECIALISED int64_t floats_for(tern_type type, int64_t elements) {
+    return type == TERN_FLOAT16 ? elements / 2 : elements;
+}
+
 /* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide: first each row, and then each
  * column. The vectors are `from_stride` floats apart in `from`; or if that is 0, `at` floats past each pointer of
  * `table`. Returns their energy, which is the sum of their squares. */
-SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from_side, tern_block to,
+SPECIALISED vec transform_square(transform *along, formats stored, int64_t to_side, int64_t from_side, tern_block to,
                                  const char *const *table, int64_t at, const float *from, int64_t from_stride) {
     vec transposed[MOST_POINTS][MOST_POINTS];
     vec line[MOST_POINTS];
@@ -161,7 +182,8 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
     vec energy = vec_splat(0);
     for (int64_t row = 0; row < from_side; row++) {
         UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_stride) {
-            line[i] = vec_load(from_stride ? from : (const float *)table[row * from_side + i] + at);
+            line[i] = vec_load_as(stored.from,
+                                  (const char *)(from_stride ? from : (const float *)table[row * from_side + i] + at));
         }
         vec row_energy = line[0] * line[0];
         UNROLLED_FOR (int64_t i = 1; i < from_side; i++) {
@@ -176,22 +198,23 @@ SPECIALISED vec transform_square(transform *along, int64_t to_side, int64_t from
     for (int64_t column = 0; column < to_side; column++, to.data += to.column_stride) {
         along(result, transposed[column]);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) {
-            vec_store(to.data + i * to.row_stride, result[i]);
+            store_as(stored.to, to.data + i * to.row_stride, result[i]);
         }
     }
     return energy;
 }
 
-SPECIALISED void transform_weights(transform *along, int side, float *to, int64_t point_stride, tern_plain_weights from,
-                                   int64_t channels) {
+SPECIALISED void transform_weights(transform *along, tern_type type, int side, float *to, int64_t point_stride,
+                                   tern_plain_weights from, int64_t channels) {
     /* This lets the compiler drop transform_square()'s path through a table. */
     if (!from.tap_stride) {
         __builtin_unreachable();
     }
-    for (; channels--; to += TERN_PANEL, from.data += from.channel_stride) {
+    for (; channels--; to += floats_for(type, TERN_PANEL), from.data += from.channel_stride) {
         __builtin_prefetch(from.data);
         for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            transform_square(along, side, SIDE, (tern_block){to + at, side * point_stride, point_stride}, NULL, 0,
+            transform_square(along, (formats){TERN_FLOAT32, type}, side, SIDE,
+                             (tern_block){to + floats_for(type, at), side * point_stride, point_stride}, NULL, 0,
                              from.data + at, from.tap_stride);
         }
     }
@@ -211,13 +234,13 @@ SPECIALISED float sum_of_lanes(vec x) {
 }
 
 /* The last vector overlaps the one before, rather than being short. */
-SPECIALISED float transform_input(transform *along, int side, float *to, int64_t point_stride,
+SPECIALISED float transform_input(transform *along, tern_type type, int side, float *to, int64_t point_stride,
                                   const char *const *pixels, int64_t channels) {
     vec energy = vec_splat(0);
     for (int64_t done = 0; done < channels; done += VEC_LANES) {
-        int64_t at = tern_min(done, channels - VEC_LANES);
-        energy += transform_square(along, side, side, (tern_block){to + at, side * point_stride, point_stride}, pixels,
-                                   at, to, 0);
+        int64_t at = floats_for(type, tern_min(done, channels - VEC_LANES));
+        energy += transform_square(along, (formats){type, type}, side, side,
+                                   (tern_block){to + at, side * point_stride, point_stride}, pixels, at, to, 0);
     }
     return sum_of_lanes(energy);
 }
@@ -230,8 +253,8 @@ SPECIALISED void transform_output(transform *along, int side, int points, float 
     }
     for (; tiles--; to += side * pitch, from += pitch) {
         for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            transform_square(along, side, points, (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at,
-                             point_stride);
+            transform_square(along, (formats){TERN_FLOAT32, TERN_FLOAT32}, side, points,
+                             (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at, point_stride);
         }
     }
 }
@@ -239,8 +262,8 @@ SPECIALISED void transform_output(transform *along, int side, int points, float 
 /* ---- Direct convolution, for tiles that the transforms would spoil ---- */
 
 /* Reads one channel's taps, for a vector of filters from `lane` on. Transformed weights are transformed back. */
-SPECIALISED void read_taps(transform *undo, int weight_points, const tern_direct_tile *tile, int64_t channel,
-                           int64_t lane, vec *taps) {
+SPECIALISED void read_taps(transform *undo, tern_type type, int weight_points, const tern_direct_tile *tile,
+                           int64_t channel, int64_t lane, vec *taps) {
     if (tile->weight_step == 0) {
         for (int64_t tap = 0; tap < TAPS; tap++) {
             taps[tap] = vec_load(tile->weights.data + channel * tile->weights.channel_stride +
@@ -249,8 +272,8 @@ SPECIALISED void read_taps(transform *undo, int weight_points, const tern_direct
         return;
     }
     tern_block to = {(float *)taps, (int64_t)SIDE * VEC_LANES, VEC_LANES};
-    const float *points = tile->weights.data + channel * TERN_PANEL + lane;
-    transform_square(undo, SIDE, weight_points, to, NULL, 0, points, tile->weight_step);
+    const float *points = tile->weights.data + floats_for(type, channel * TERN_PANEL + lane);
+    transform_square(undo, (formats){type, TERN_FLOAT32}, SIDE, weight_points, to, NULL, 0, points, tile->weight_step);
 }
 
 /* A mask of the filters, from `lane` on, whose group reads a channel. The others must not even multiply it by 0,
@@ -266,24 +289,34 @@ static ivec readers_of(const tern_direct_tile *tile, int64_t channel, int64_t la
     return (positions >= first) & (positions < first + (int32_t)group_filters);
 }
 
+SPECIALISED float element_of(tern_type type, const char *pixel, int64_t channel) {
+#ifdef VEC_HAS_HALVES
+    if (type == TERN_FLOAT16) {
+        return ((const __fp16 *)pixel)[channel];
+    }
+#endif
+    (void)type;
+    return ((const float *)pixel)[channel];
+}
+
 /* Adds one channel's contribution to each of a tile's sums. */
-static void add_channel(vec *sums, int64_t side, int64_t stride, const tern_direct_tile *tile, int64_t channel,
-                        const vec *taps, ivec readers) {
+static void add_channel(tern_type type, vec *sums, int64_t side, int64_t stride, const tern_direct_tile *tile,
+                        int64_t channel, const vec *taps, ivec readers) {
     const int64_t points = (side - 1) * stride + SIDE;
     ROLLED_FOR (int64_t y = 0; y < side; y++) {
         ROLLED_FOR (int64_t x = 0; x < side; x++) {
             const char *const *window = tile->pixels + (y * points + x) * stride;
             vec partial_sum = vec_splat(0);
             UNROLLED_FOR (int64_t tap = 0; tap < TAPS; tap++) {
-                const float *pixel = (const float *)window[tap / SIDE * points + tap % SIDE];
-                partial_sum = vec_fma(vec_splat(pixel[channel]), taps[tap], partial_sum);
+                const char *pixel = window[tap / SIDE * points + tap % SIDE];
+                partial_sum = vec_fma(vec_splat(element_of(type, pixel, channel)), taps[tap], partial_sum);
             }
             sums[y * side + x] += vec_select(readers, partial_sum, vec_splat(0));
         }
     }
 }
 
-SPECIALISED void convolve_directly(transform *undo, int64_t side, int64_t stride, int weight_points,
+SPECIALISED void convolve_directly(transform *undo, tern_type type, int64_t side, int64_t stride, int weight_points,
                                    const tern_direct_tile *tile) {
     for (int64_t lane = 0; lane < TERN_PANEL; lane += VEC_LANES) {
         vec sums[MOST_POINTS * MOST_POINTS];
@@ -292,8 +325,8 @@ SPECIALISED void convolve_directly(transform *undo, int64_t side, int64_t stride
         }
         for (int64_t channel = 0; channel < tile->channels; channel++) {
             vec taps[TAPS];
-            read_taps(undo, weight_points, tile, channel, lane, taps);
-            add_channel(sums, side, stride, tile, channel, taps, readers_of(tile, channel, lane));
+            read_taps(undo, type, weight_points, tile, channel, lane, taps);
+            add_channel(type, sums, side, stride, tile, channel, taps, readers_of(tile, channel, lane));
         }
         ROLLED_FOR (int64_t i = 0; i < side * side; i++) {
             float *row = tile->result + i / side * tile->row_stride;
@@ -302,22 +335,33 @@ SPECIALISED void convolve_directly(transform *undo, int64_t side, int64_t stride
     }
 }
 
-/* Defines a scheme's four entry points, each specialised for its transforms and sizes. */
-#define DEFINE(name, side, stride, points, weight_points)                                                         \
-    static void name##_all_weights(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels) {  \
-        transform_weights(name##_weights, weight_points, to, point_stride, from, channels);                       \
-    }                                                                                                             \
-    static float name##_all_input(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) { \
-        return transform_input(name##_input, points, to, point_stride, pixels, channels);                         \
-    }                                                                                                             \
-    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t point_stride,         \
-                                  int64_t pitch, int64_t tiles) {                                                 \
-        transform_output(name##_output, side, points, to, row_stride, from, point_stride, pitch, tiles);          \
-    }                                                                                                             \
-    static void name##_direct(const tern_direct_tile *tile) {                                                     \
-        convolve_directly(name##_taps, side, stride, weight_points, tile);                                        \
+/* These define a scheme's entry points, each specialised for its transforms and sizes. Sums are always FP32, so the one
+ * for the output serves both types. */
+#define DEFINE_FOR_TYPE(prefix, type, name, side, stride, points, weight_points)                                \
+    static void prefix##_weights(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels) {  \
+        transform_weights(name##_weights, type, weight_points, to, point_stride, from, channels);               \
+    }                                                                                                           \
+    static float prefix##_input(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) { \
+        return transform_input(name##_input, type, points, to, point_stride, pixels, channels);                 \
+    }                                                                                                           \
+    static void prefix##_direct(const tern_direct_tile *tile) {                                                 \
+        convolve_directly(name##_taps, type, side, stride, weight_points, tile);                                \
+    }
+#define DEFINE(name, side, stride, points, weight_points)                                                 \
+    DEFINE_FOR_TYPE(name##_all, TERN_FLOAT32, name, side, stride, points, weight_points)                  \
+    static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t point_stride, \
+                                  int64_t pitch, int64_t tiles) {                                         \
+        transform_output(name##_output, side, points, to, row_stride, from, point_stride, pitch, tiles);  \
     }
 TERN_WINOGRAD_SCHEMES(DEFINE)
 
-#define ROW(name, ...) {name##_all_weights, name##_all_input, name##_all_output, name##_direct},
+#define ROW(name, ...) {name##_all_weights, name##_all_input, name##_all_output, name##_all_direct},
 const tern_winograd_kernels FOR_ISA(tern_winograd)[] = {TERN_WINOGRAD_SCHEMES(ROW)};
+
+#ifdef VEC_HAS_HALVES
+#define DEFINE_HALF(name, ...) DEFINE_FOR_TYPE(name##_half, TERN_FLOAT16, name, __VA_ARGS__)
+TERN_HALF_WINOGRAD_SCHEMES(DEFINE_HALF)
+
+#define HALF_ROW(name, ...) {name##_half_weights, name##_half_input, name##_all_output, name##_half_direct},
+const tern_winograd_kernels tern_large_winograd_of_halves[] = {TERN_HALF_WINOGRAD_SCHEMES(HALF_ROW)};
+#endif

@@ -41,8 +41,8 @@ void tern_depthwise_of_halves(const tern_depthwise_blocks *restrict blocks) {
 }
 
 /* ---- Winograd F(2, 3), from the points 0, +-1 and infinity ----
- * Larger tiles would lose too much accuracy in FP16. A transformed input is a sum of four pixels, so the pixels are
- * divided by 4 to keep it from overflowing. To make up for that, the weights are doubled along each axis. */
+ * Only a tile this small can be transformed in FP16 itself. A transformed input is a sum of four pixels, so the pixels
+ * are divided by 4 to keep it from overflowing. To make up for that, the weights are doubled along each axis. */
 
 enum { TAPS = 3, POINTS = 4, SIDE = 2 };
 

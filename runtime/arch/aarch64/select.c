@@ -11,15 +11,16 @@ tern_depthwise_kernel tern_depthwise_int8, tern_depthwise_of_halves;
 tern_finish_kernel tern_finish_halves, tern_finish_levels;
 tern_look_up_kernel tern_look_up_levels;
 tern_rounded_kernel tern_multiply_rounded;
-extern const tern_winograd_kernels tern_winograd_of_halves;
+extern const tern_winograd_kernels tern_winograd_of_halves, tern_large_winograd_of_halves[];
 
 #define INT8_KERNELS                                                                                           \
     .gemm_int8 = tern_gemm_int8, .int8_panels = 1, .requantizes = true, .depthwise_int8 = tern_depthwise_int8, \
     .finish_levels = tern_finish_levels, .look_up = tern_look_up_levels,                                       \
     .multiply_rounded = TERN_IF_BUILT(BLOCK_MATMUL, tern_multiply_rounded)
-#define FP16_KERNELS                                                                                \
-    .multiply_halves = tern_multiply_halves, .half_panels = 2, .finish_halves = tern_finish_halves, \
-    .depthwise_of_halves = tern_depthwise_of_halves, .winograd_of_halves = &tern_winograd_of_halves
+#define FP16_KERNELS                                                                                 \
+    .multiply_halves = tern_multiply_halves, .half_panels = 2, .finish_halves = tern_finish_halves,  \
+    .depthwise_of_halves = tern_depthwise_of_halves, .winograd_of_halves = &tern_winograd_of_halves, \
+    .large_winograd_of_halves = tern_large_winograd_of_halves
 
 const tern_kernels *tern_best_kernels(void) {
     return &tern_kernels_baseline;

@@ -2,8 +2,8 @@
  * point, and transform the sums back. winograd_tiling.h has the pictures.
  *
  * Each output of a tile is a sum over all of the tile's pixels, whose terms from outside its own window cancel only to
- * within rounding. So in FP32 a tile is checked as it is transformed, and redone as a direct convolution if it has a
- * NaN or an infinity, or a window whose pixels are all zero or tiny beside the rest. */
+ * within rounding. So a tile of over 2x2 is checked as it is transformed, and redone as a direct convolution if it has
+ * a NaN or an infinity, or a window whose pixels are all zero or tiny beside the rest. */
 #include "cpu/dense/dense.h"
 #include "cpu/dense/gemm.h"
 #include "cpu/dense/winograd_tiling.h"
@@ -52,7 +52,9 @@ static tern_needs needs(const tern_step *step, const tern_target *target) {
 /* The transforms whose vectors suit `width` channels or filters. */
 static const tern_winograd_kernels *transforms(const tern_cpu_task *task, const tiling *t, int64_t width) {
     if (is_fp16(t)) {
-        return task->options->low_precision_kernels->winograd_of_halves;
+        const tern_low_precision_kernels *kernels = task->options->low_precision_kernels;
+        return t->scheme->side == 2 ? kernels->winograd_of_halves
+                                    : &kernels->large_winograd_of_halves[t->scheme->index];
     }
     return &tern_kernels_for(task->kernels, width)->winograd[t->scheme->index];
 }
@@ -155,11 +157,25 @@ static bool *direct_flags(const tiling *t, float *scratch) {
     return (bool *)(scratch + t->direct_flags_at);
 }
 
+/* Moves a finite FP16 number's bits to their places in FP32, and corrects the exponent's bias. A subnormal may give 0. */
+static float magnitude_of_half(uint16_t half) {
+    const uint32_t bits = (half & 0x7fffU) << 13;
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x * 0x1p112F;
+}
+
 /* Whether the squares of some four neighbouring channels sum to more than `floor`. Four are tested together, since
  * after a ReLU a branch on any one would be unpredictable. */
-static bool has_square_above(const float *pixel, int64_t channels, float floor) {
+static bool has_square_above(const tiling *t, const char *pixel, float floor) {
+    const int64_t channels = t->layer.channels;
     for (int64_t done = 0; done < channels; done += 4) {
-        const float *x = pixel + tern_min(done, channels - 4);
+        const int64_t first = tern_min(done, channels - 4);
+        float widened[4];
+        const float *x = is_fp16(t) ? widened : (const float *)pixel + first;
+        for (int i = 0; i < 4 && is_fp16(t); i++) {
+            widened[i] = magnitude_of_half(((const uint16_t *)pixel)[first + i]);
+        }
         if (x[0] * x[0] + x[1] * x[1] + x[2] * x[2] + x[3] * x[3] > floor) {
             return true;
         }
@@ -179,13 +195,13 @@ static int64_t within_input(const tern_cpu_task *task, const tern_cpu_scheme *s,
 /* Whether no window of a tile is tiny beside the tile as a whole. `energy` is the sum of the tile's squares.
  *
  * Every window holds one of four pixels, so only those are probed. Each needs a value that is more than about a
- * hundredth of the tile's root mean square. With 8 points, the probes are at:
+ * hundredth of the tile's root mean square, or in FP16 a sixth. With 8 points, the probes are at:
  *
  *     0 1 2 3 4 5 6 7
  *     . . P . . P . .      along each axis, and any three neighbours include one. */
 static bool is_safe_to_transform(const tern_cpu_task *task, const tiling *t, const tern_index *tile,
                                  const char *const *pixels, float energy) {
-    const float least_fraction = 1e-4F;
+    const float least_fraction = is_fp16(t) ? 0.1F : 1e-4F;
     if (energy == 0) {
         return true;
     }
@@ -199,7 +215,7 @@ static bool is_safe_to_transform(const tern_cpu_task *task, const tiling *t, con
         int64_t row = within_input(task, s, tile, 0, probes[i]);
         for (int j = 0; j < 2; j++) {
             int64_t column = within_input(task, s, tile, 1, probes[j]);
-            if (!has_square_above((const float *)pixels[row * s->points + column], t->layer.channels, floor)) {
+            if (!has_square_above(t, pixels[row * s->points + column], floor)) {
                 return false;
             }
         }
@@ -280,6 +296,25 @@ static void redo_directly(const tern_cpu_task *task, const tiling *t, int64_t ba
     }
 }
 
+/* In FP16 a large tile's points may overflow, though its results would not. Every point reaches its top or bottom line.
+ */
+static bool has_overflowed(const tern_cpu_task *task, const tiling *t, float *strip, int64_t pitch) {
+    const int64_t side = t->scheme->side;
+    if (!is_fp16(t) || side == 2) {
+        return false;
+    }
+    /* At a stride of 2, each line has points of its own. */
+    const int64_t lines = t->scheme->stride == 1 ? 2 : side;
+    float totals[TERN_WINOGRAD_MOST_POINTS];
+    tern_block some = {strip, (side - 1) / (lines - 1) * pitch, 1};
+    task->kernels->fold(TERN_FOLD_SUM, totals, some, (tern_extent){lines, pitch}, true);
+    float total = 0;
+    for (int64_t line = 0; line < lines; line++) {
+        total += totals[line];
+    }
+    return !isfinite(total);
+}
+
 /* Transforms a span's sums back to pixels, and applies the epilogue. The tiles of the band that lie side by side go
  * through the strip together, so that the epilogue sees long lines:
  *
@@ -306,8 +341,9 @@ static void finish_span(const tern_cpu_task *task, const layer_run *r, int64_t b
             const float *sums = scratch + t->sums_at + done * width + filter;
             kernels->output(scratch + t->strip_at + filter, strip_pitch, sums, t->sum_stride, width, strip_tiles);
         }
+        const bool is_spoilt = has_overflowed(task, t, scratch + t->strip_at, strip_pitch);
         for (int64_t i = 0; i < strip_tiles; i++) {
-            if (direct_flags(t, scratch)[done + i]) {
+            if (is_spoilt || direct_flags(t, scratch)[done + i]) {
                 tern_block result = {scratch + t->strip_at + i * side * width, strip_pitch, width};
                 redo_directly(task, t, band, done + i, span, scratch, result);
             }

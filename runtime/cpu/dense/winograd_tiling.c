@@ -5,14 +5,18 @@
 #include "cpu/dense/gemm.h"
 #include <math.h>
 
-/* The table of schemes: the one for FP16, and then those of arch/kernels.h. */
+/* The table of schemes: that of 2x2 tiles, and then those of arch/kernels.h. */
 #define INDEX(name, ...) INDEX_OF_##name,
+#define HALF_INDEX(name, ...) HALF_INDEX_OF_##name,
 enum { TERN_WINOGRAD_SCHEMES(INDEX) };
+enum { TERN_HALF_WINOGRAD_SCHEMES(HALF_INDEX) };
 
 #define ROW(name, side, stride, points, weight_points) \
     {"winograd " #side "x" #side, TERN_FLOAT32, INDEX_OF_##name, side, stride, points, weight_points},
+#define HALF_ROW(name, side, stride, points, weight_points) \
+    {"fp16 winograd " #side "x" #side, TERN_FLOAT16, HALF_INDEX_OF_##name, side, stride, points, weight_points},
 static const tern_cpu_scheme schemes[] = {{"fp16 winograd 2x2", TERN_FLOAT16, 0, 2, 1, 4, 4},
-                                          TERN_WINOGRAD_SCHEMES(ROW)};
+                                          TERN_HALF_WINOGRAD_SCHEMES(HALF_ROW) TERN_WINOGRAD_SCHEMES(ROW)};
 
 /* A layer keeps its weights transformed only if they take no more floats than these. */
 enum { MOST_TRANSFORMED = 1100000, TRANSFORMED_PER_TILE = 48000 };
@@ -46,7 +50,7 @@ static int64_t padded_stride(int64_t floats) {
 static void join_groups(tern_cpu_tiling *t) {
     tern_cpu_layer *layer = &t->layer;
     int64_t fitting = TERN_PANEL / layer->filters;
-    /* In FP16 no tile is checked, so the zeros between groups would carry a NaN from one to the others. */
+    /* In FP16 a small tile is not checked, so the zeros between groups would carry a NaN from one to the others. */
     bool may_join = t->scheme->type != TERN_FLOAT16;
     bool fills_panels = fitting * layer->filters == TERN_PANEL && layer->groups % fitting == 0;
     t->joined = may_join && fills_panels ? fitting : 1;
@@ -72,7 +76,7 @@ static int64_t transformed_floats(const tern_cpu_tiling *t) {
     return square(t->scheme->weight_points) * t->layer.channels * t->layer.panels * TERN_PANEL;
 }
 
-/* Transformed weights in FP16 are smaller than plain ones in FP32, so they are always kept. */
+/* In FP16, weights are always kept transformed. For 2x2 tiles they are smaller than plain ones in FP32. */
 static bool can_keep_plain_weights(const tern_cpu_tiling *t) {
     return t->scheme->type != TERN_FLOAT16 && t->joined == 1;
 }
@@ -80,6 +84,14 @@ static bool can_keep_plain_weights(const tern_cpu_tiling *t) {
 static bool prefers_plain_weights(const tern_cpu_tiling *t) {
     return can_keep_plain_weights(t) &&
            transformed_floats(t) > tern_min(MOST_TRANSFORMED, TRANSFORMED_PER_TILE * t->tiles);
+}
+
+/* A large tile in FP16 needs pairs of channels, and enough tiles to repay its larger weights. */
+static bool suits_its_type(const tern_cpu_tiling *t) {
+    enum { MOST_HALVES = 2400000, HALVES_PER_TILE = 150000 };
+    bool is_large_fp16 = t->scheme->type == TERN_FLOAT16 && t->scheme->side > 2;
+    return !is_large_fp16 ||
+           (t->layer.channels % 2 == 0 && transformed_floats(t) <= tern_min(MOST_HALVES, HALVES_PER_TILE * t->tiles));
 }
 
 /* Counts the tiles. finish_tiling() does the rest, once the form of the weights is chosen. */
@@ -117,8 +129,11 @@ static tern_cpu_tiling finish_tiling(tern_cpu_tiling t, const tern_kernels *kern
 static double cost_of(const tern_cpu_tiling *t) {
     double channels = (double)t->layer.channels;
     double filters = (double)t->layer.panels * TERN_PANEL;
-    double per_point = channels * filters + INPUT_TRANSFORM_COST * channels * (double)t->layer.groups +
-                       OUTPUT_TRANSFORM_COST * filters;
+    double transforms = INPUT_TRANSFORM_COST * channels * (double)t->layer.groups + OUTPUT_TRANSFORM_COST * filters;
+    if (t->scheme->type == TERN_FLOAT16 && t->scheme->side > 2) {
+        transforms *= 2; /* These are done in FP32, while a multiplication costs half as much. */
+    }
+    double per_point = channels * filters + transforms;
     double per_weight = prefers_plain_weights(t) ? STREAMED_WEIGHT_COST : 1;
     if (t->chunk) {
         per_weight = t->reads_im2col_panels ? SCATTERED_TRANSFORM_COST : WEIGHT_TRANSFORM_COST;
@@ -154,7 +169,7 @@ static tern_cpu_tiling cheapest_tiling(const tern_step *step, const tern_kernels
         }
         tern_cpu_tiling t = begin_tiling(step, s);
         t = finish_tiling(t, kernels, prefers_plain_weights(&t) ? BY_CHANNEL : TRANSFORMED);
-        if (t.layer.channels >= TERN_LEAST_CHANNELS && cost_of(&t) < least) {
+        if (t.layer.channels >= TERN_LEAST_CHANNELS && suits_its_type(&t) && cost_of(&t) < least) {
             best = t;
             least = cost_of(&t);
         }
@@ -170,7 +185,8 @@ static tern_cpu_tiling tiling_for(const tern_step *step, const tern_kernels *ker
         return no_tiling;
     }
     tern_cpu_tiling t = begin_tiling(step, s);
-    bool suits = t.layer.channels >= TERN_LEAST_CHANNELS && (form == TRANSFORMED || can_keep_plain_weights(&t));
+    bool suits = t.layer.channels >= TERN_LEAST_CHANNELS && suits_its_type(&t) &&
+                 (form == TRANSFORMED || can_keep_plain_weights(&t));
     return suits ? finish_tiling(t, kernels, form) : no_tiling;
 }
 

@@ -30,7 +30,7 @@
 typedef struct tern_cpu_scheme {
     const char *name;
     tern_type type;
-    int index;             /* Among the FP32 kernels. */
+    int index;             /* Among the kernels for its type. */
     int64_t side;          /* The outputs. */
     int64_t stride;        /* Of the convolution. */
     int64_t points;        /* The inputs, and equally the transformed points. */
