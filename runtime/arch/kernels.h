@@ -379,6 +379,9 @@ typedef struct tern_low_precision_kernels {
     tern_depthwise_kernel *depthwise_of_halves;
     const tern_winograd_kernels *winograd_of_halves;
     const tern_winograd_kernels *large_winograd_of_halves; /* By TERN_HALF_WINOGRAD_SCHEMES. */
+    /* Converts pixels (the rows) of a few channels (the columns), with any strides, to FP16 with no gaps. Returns the
+     * largest magnitude, or a NaN if there is one. */
+    float (*narrow_pixels)(void *to, tern_block from, tern_extent extent);
     /* For float sums, no requantisation, and a result and any residual in FP16. The activation is computed in FP16, and
      * must be one that tern_has_half_activation() takes. */
     tern_finish_kernel *finish_halves;

@@ -1,6 +1,43 @@
-/* FP16 kernels for Armv8.2: depthwise convolution, as an instance of depthwise.h, and the transforms of Winograd's
- * F(2x2, 3x3). kernels.h gives their layouts. */
+/* FP16 kernels for Armv8.2: converting a picture, depthwise convolution, as an instance of depthwise.h, and the
+ * transforms of Winograd's F(2x2, 3x3). kernels.h gives their layouts. */
 #include "arch/aarch64/half.h"
+
+/* ---- Pictures ---- */
+
+float tern_narrow_pixels(void *to, tern_block from, tern_extent extent);
+
+float tern_narrow_pixels(void *to, tern_block from, tern_extent extent) {
+    enum { COLOURS = 3 };
+    const bool is_planar = extent.columns == COLOURS && from.row_stride == 1;
+    const bool is_interleaved = from.row_stride == extent.columns && (from.column_stride == 1 || extent.columns == 1);
+    float16_t *next = to;
+    halves peak = halves_splat(0);
+    int64_t pixel = 0;
+    for (; is_planar && pixel + HALF_LANES <= extent.rows; pixel += HALF_LANES, next += (int64_t)COLOURS * HALF_LANES) {
+        float16x8x3_t colours;
+        UNROLLED_FOR (int64_t i = 0; i < COLOURS; i++) {
+            const float *plane = from.data + i * from.column_stride + pixel;
+            colours.val[i] = halves_of(vec_load(plane), vec_load(plane + VEC_LANES));
+            peak = vmaxq_f16(peak, vabsq_f16(colours.val[i]));
+        }
+        vst3q_f16(next, colours);
+    }
+    for (; is_interleaved && pixel + HALF_LANES <= extent.rows; pixel += HALF_LANES) {
+        ROLLED_FOR (int64_t i = 0; i < extent.columns; i++, next += HALF_LANES) {
+            const float *own = from.data + pixel * from.row_stride + i * HALF_LANES;
+            halves x = halves_of(vec_load(own), vec_load(own + VEC_LANES));
+            peak = vmaxq_f16(peak, vabsq_f16(x));
+            halves_store(next, x);
+        }
+    }
+    ROLLED_FOR (; pixel < extent.rows; pixel++) {
+        ROLLED_FOR (int64_t i = 0; i < extent.columns; i++, next++) {
+            *next = (float16_t)from.data[pixel * from.row_stride + i * from.column_stride];
+            peak = vmaxq_f16(peak, vabsq_f16(vld1q_dup_f16(next)));
+        }
+    }
+    return vmaxvq_f32(vec_max(halves_low(peak), halves_high(peak)));
+}
 
 /* ---- Depthwise ---- */
 

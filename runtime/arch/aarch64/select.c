@@ -9,6 +9,7 @@ enum { HAS_HALF_ARITHMETIC = 1 << 10, HAS_DOT_PRODUCTS = 1 << 20 };
 tern_panel_kernel tern_gemm_int8, tern_multiply_halves;
 tern_depthwise_kernel tern_depthwise_int8, tern_depthwise_of_halves;
 tern_finish_kernel tern_finish_halves, tern_finish_levels;
+float tern_narrow_pixels(void *to, tern_block from, tern_extent extent);
 tern_look_up_kernel tern_look_up_levels;
 tern_rounded_kernel tern_multiply_rounded;
 extern const tern_winograd_kernels tern_winograd_of_halves, tern_large_winograd_of_halves[];
@@ -17,10 +18,10 @@ extern const tern_winograd_kernels tern_winograd_of_halves, tern_large_winograd_
     .gemm_int8 = tern_gemm_int8, .int8_panels = 1, .requantizes = true, .depthwise_int8 = tern_depthwise_int8, \
     .finish_levels = tern_finish_levels, .look_up = tern_look_up_levels,                                       \
     .multiply_rounded = TERN_IF_BUILT(BLOCK_MATMUL, tern_multiply_rounded)
-#define FP16_KERNELS                                                                                 \
-    .multiply_halves = tern_multiply_halves, .half_panels = 2, .finish_halves = tern_finish_halves,  \
-    .depthwise_of_halves = tern_depthwise_of_halves, .winograd_of_halves = &tern_winograd_of_halves, \
-    .large_winograd_of_halves = tern_large_winograd_of_halves
+#define FP16_KERNELS                                                                                \
+    .multiply_halves = tern_multiply_halves, .half_panels = 2, .narrow_pixels = tern_narrow_pixels, \
+    .finish_halves = tern_finish_halves, .depthwise_of_halves = tern_depthwise_of_halves,           \
+    .winograd_of_halves = &tern_winograd_of_halves, .large_winograd_of_halves = tern_large_winograd_of_halves
 
 const tern_kernels *tern_best_kernels(void) {
     return &tern_kernels_baseline;

@@ -32,6 +32,9 @@ static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only
     if (xnnpack_only || !suits_panels(step)) {
         return &tern_cpu_xnnpack;
     }
+    if (tern_cpu_is_first_layer(step)) {
+        return &tern_cpu_first_layer;
+    }
     if (step->method == TERN_CPU_GEMM_BY_CHANNEL) {
         return &tern_cpu_gemm_by_channel;
     }

@@ -10,6 +10,10 @@ extern const tern_cpu_primitive tern_cpu_xnnpack;
 extern const tern_cpu_primitive tern_cpu_gemm, tern_cpu_gemm_by_channel, tern_cpu_winograd;
 bool tern_cpu_prefers_winograd(const tern_step *step);
 
+/* From an FP32 picture to FP16. */
+extern const tern_cpu_primitive tern_cpu_first_layer;
+bool tern_cpu_is_first_layer(const tern_step *step);
+
 /* For the depthwise layers on which XNNPACK would fall back to a GEMM for each channel. */
 extern const tern_cpu_primitive tern_cpu_depthwise;
 bool tern_cpu_prefers_depthwise(const tern_step *step);
