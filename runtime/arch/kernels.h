@@ -367,6 +367,7 @@ typedef struct tern_low_precision_kernels {
     tern_panel_kernel *multiply_halves;
     int int8_panels;  /* The most that `gemm_int8` takes at once. */
     int half_panels;  /* The same for `multiply_halves`. */
+    bool pairs_steps; /* Whether `gemm_int8` wants each filter's weights for two depth steps of a run side by side. */
     bool requantizes; /* Whether the int8 kernels take a requantizer. */
     /* For 3x3 windows. Its weights are seven rows, each with a 32-bit word for every channel. With wYX as the tap in
      * row Y and column X of the window, a channel's words are:

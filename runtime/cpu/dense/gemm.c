@@ -165,10 +165,13 @@ static void pack_panel(const tern_cpu_task *task, const gemm_plan *p, float *to,
             tern_rows halves = {(char *)to + k * TERN_PANEL * p->element_bytes, 0, {.type = TERN_FLOAT16}};
             task->kernels->narrow(&halves, (tern_block){(float *)weights, 0, 1}, (tern_extent){1, TERN_PANEL});
         } else {
-            int64_t depth_step = run * p->runs.length + within_run / INT8_PER_DEPTH_STEP;
-            int8_t *bytes = (int8_t *)(to + depth_step * TERN_PANEL);
+            int64_t step = within_run / INT8_PER_DEPTH_STEP;
+            bool is_paired = task->options->low_precision_kernels->pairs_steps && (step | 1) < p->runs.length;
+            int64_t together = is_paired ? 2 * INT8_PER_DEPTH_STEP : INT8_PER_DEPTH_STEP; /* Of one filter's weights. */
+            int64_t first_step = run * p->runs.length + (is_paired ? step & ~1 : step);
+            int8_t *bytes = (int8_t *)(to + first_step * TERN_PANEL);
             for (int64_t filter = 0; filter < TERN_PANEL; filter++) {
-                bytes[filter * INT8_PER_DEPTH_STEP + within_run % INT8_PER_DEPTH_STEP] = (int8_t)weights[filter];
+                bytes[filter * together + (within_run & (together - 1))] = (int8_t)weights[filter];
             }
         }
         within_run++;
