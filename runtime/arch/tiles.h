@@ -21,14 +21,6 @@ enum {
     MOST_SETS = 4                                   /* Of independent sums; see sets_of_sums(). */
 };
 
-/* Loops over i from 0 to `count` - 1. Since `most` is a constant, clang unrolls even a loop of one pass early enough
- * to keep the sums in registers. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared. */
-#define EACH_BELOW(i, count, most)                \
-    UNROLLED_FOR (int64_t i = 0; i < (most); i++) \
-        if (i < (count))
-/* NOLINTEND(bugprone-macro-parentheses) */
-
 typedef struct tile {
     vec sums[MOST_SETS][VEC_TILE_ROWS][MOST_VECTORS];
     const float *weights[VEC_TILE_PANELS]; /* Each panel's next depth step. */

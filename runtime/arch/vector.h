@@ -76,6 +76,14 @@ extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 #define ROLLED_FOR(...) for (__VA_ARGS__)
 #endif
 
+/* Loops over i from 0 to `count` - 1. Since `most` is a constant, clang unrolls even a loop of one pass early enough
+ * to keep the sums in registers. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared. */
+#define EACH_BELOW(i, count, most)                \
+    UNROLLED_FOR (int64_t i = 0; i < (most); i++) \
+        if (i < (count))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* Keeps clang from hoisting loads through a pointer out of a loop, where they would need more registers than there are.
  */
 #define READ_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))

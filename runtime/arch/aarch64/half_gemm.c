@@ -2,7 +2,7 @@
  * kept in FP16 for PARTIAL_TERMS depth steps, and then added to totals in FP32, which bounds their rounding error. */
 #include "arch/aarch64/half.h"
 
-enum { MOST_PANELS = 2, VECTORS_IN_A_PANEL = TERN_PANEL / HALF_LANES, PARTIAL_TERMS = 64 };
+enum { MOST_PANELS = 2, VECTORS_IN_A_PANEL = TERN_PANEL / HALF_LANES, PARTIAL_TERMS = 128 };
 
 typedef struct tile {
     halves partial[TERN_TILE_ROWS][MOST_PANELS * VECTORS_IN_A_PANEL];
@@ -23,7 +23,7 @@ typedef float totals[TERN_TILE_ROWS][MOST_PANELS * TERN_PANEL];
 #define EACH_VECTOR UNROLLED_FOR (int64_t i = 0; i < (int64_t)size.panels * VECTORS_IN_A_PANEL; i++)
 
 SPECIALISED void add_outer_product(tile *t, tile_size size, const halves *factors, int lane) {
-    UNROLLED_FOR (int64_t panel = 0; panel < size.panels; panel++) {
+    EACH_BELOW(panel, size.panels, MOST_PANELS) {
         halves first = halves_load(t->weights[panel]);
         halves second = halves_load(t->weights[panel] + HALF_LANES);
         t->weights[panel] += TERN_PANEL;
@@ -40,7 +40,7 @@ SPECIALISED void add_outer_product(tile *t, tile_size size, const halves *factor
 SPECIALISED void add_terms(tile *t, tile_size size, int64_t at, uint64_t terms) {
     halves factors[TERN_TILE_ROWS];
     for (uint64_t vectors = terms / HALF_LANES; vectors; vectors--, at += sizeof *factors) {
-        UNROLLED_FOR (int64_t panel = 0; panel < size.panels; panel++) {
+        EACH_BELOW(panel, size.panels, MOST_PANELS) {
             __builtin_prefetch(t->ahead[panel], 0, 2);
             t->ahead[panel] += t->prefetch_step;
         }
@@ -49,7 +49,14 @@ SPECIALISED void add_terms(tile *t, tile_size size, int64_t at, uint64_t terms) 
             add_outer_product(t, size, factors, lane);
         }
     }
-    for (uint64_t rest = terms % HALF_LANES; rest; rest--, at += sizeof(float16_t)) {
+    if (terms & HALF_LANES / 2) {
+        EACH_ROW factors[row] = vcombine_f16(vld1_f16((const float16_t *)(t->left[row] + at)), vdup_n_f16(0));
+        UNROLLED_FOR (int lane = 0; lane < HALF_LANES / 2; lane++) {
+            add_outer_product(t, size, factors, lane);
+        }
+        at += sizeof *factors / 2;
+    }
+    for (uint64_t rest = terms % (HALF_LANES / 2); rest; rest--, at += sizeof(float16_t)) {
         EACH_ROW factors[row] = vld1q_dup_f16((const float16_t *)(t->left[row] + at));
         add_outer_product(t, size, factors, 0);
     }
@@ -157,7 +164,7 @@ SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_
     const int64_t stride = gemm->result_stride;
     totals sums;
     EACH_ROW t.left[row] = tern_row_start(gemm, first + tern_min(row, rows - 1));
-    UNROLLED_FOR (int panel = 0; panel < size.panels; panel++) {
+    EACH_BELOW(panel, size.panels, MOST_PANELS) {
         t.weights[panel] = (const float16_t *)(gemm->panel + panel * gemm->panel_stride);
         t.ahead[panel] = *ahead + panel * gemm->ahead_stride;
     }

@@ -18,7 +18,7 @@ typedef struct tile {
     const float *ahead; /* What to prefetch next. */
 } tile;
 
-#define EACH_ROW_PAIR UNROLLED_FOR (int64_t pair = 0; pair < pairs; pair++)
+#define EACH_ROW_PAIR EACH_BELOW(pair, pairs, ROW_PAIRS)
 
 SPECIALISED int8x16_t low_halves(int8x16_t a, int8x16_t b) {
     return (int8x16_t)vzip1q_s64((int64x2_t)a, (int64x2_t)b);
@@ -96,7 +96,7 @@ SPECIALISED void add_run(const tern_panel_gemm *gemm, tile *t, int pairs, int64_
 SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, int rows, const float **ahead) {
     const int pairs = (rows + 1) / 2;
     tile t = {.weights = (const int8_t *)gemm->panel, .ahead = *ahead};
-    UNROLLED_FOR (int row = 0; row < 2 * pairs; row++) {
+    EACH_BELOW(row, 2L * pairs, TERN_TILE_ROWS) {
         t.left[row] = tern_row_start(gemm, first + tern_min(row, rows - 1));
     }
     UNROLLED_FOR (int64_t i = 0; i < FILTER_PAIRS; i++) {
@@ -122,7 +122,7 @@ SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, int r
     }
     const int64_t stride = gemm->result_stride;
     float *to = (float *)gemm->result + first * stride;
-    UNROLLED_FOR (int64_t row = 0; row < rows; row++) {
+    EACH_BELOW(row, rows, TERN_TILE_ROWS) {
         UNROLLED_FOR (int64_t i = 0; i < PANEL_VECTORS; i++) {
             vec_store(to + row * stride + i * VEC_LANES, by_row[row][i]);
         }
