@@ -54,6 +54,11 @@ tern_resample_kernel FOR_ISA(tern_resample);
 extern const tern_block_kernels FOR_ISA(tern_blocks);
 extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 
+/* Two of the points of Winograd's F(4, 3), and its commonest transform for a processor that computes in FP16. */
+#define NEAR (2 / 3.0F)
+#define FAR 1.5F
+float tern_four_input_of_halves(float *to, int64_t point_stride, const char *const *pixels, int64_t channels);
+
 /* Marks a function that is inlined so that its constant arguments specialise it, as a template would be. It is not
  * forced under a sanitizer, which would take minutes to instrument every copy and every unrolled loop. */
 #if defined(TERN_SANITIZED) || !defined(__OPTIMIZE__)

@@ -26,9 +26,6 @@ SPECIALISED void both_signs(vec *to, vec even, float point, vec odd) {
 
 /* ---- F(4, 3), from the points 0, +-NEAR, +-FAR and infinity, which lose less accuracy than +-1 and +-2 ---- */
 
-#define NEAR (2 / 3.0F)
-#define FAR 1.5F
-
 SPECIALISED void four_weights(vec *to, const vec *g) {
     to[0] = g[0];
     both_signs(to + 1, add_scaled(g[0], NEAR * NEAR, g[2]), NEAR, g[1]);
@@ -337,18 +334,20 @@ SPECIALISED void convolve_directly(transform *undo, tern_type type, int64_t side
 
 /* These define a scheme's entry points, each specialised for its transforms and sizes. Sums are always FP32, so the one
  * for the output serves both types. */
-#define DEFINE_FOR_TYPE(prefix, type, name, side, stride, points, weight_points)                                \
-    static void prefix##_weights(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels) {  \
-        transform_weights(name##_weights, type, weight_points, to, point_stride, from, channels);               \
-    }                                                                                                           \
+#define DEFINE_FOR_TYPE(prefix, type, name, side, stride, points, weight_points)                               \
+    static void prefix##_weights(float *to, int64_t point_stride, tern_plain_weights from, int64_t channels) { \
+        transform_weights(name##_weights, type, weight_points, to, point_stride, from, channels);              \
+    }                                                                                                          \
+    static void prefix##_direct(const tern_direct_tile *tile) {                                                \
+        convolve_directly(name##_taps, type, side, stride, weight_points, tile);                               \
+    }
+#define DEFINE_INPUT(prefix, type, name, points)                                                                \
     static float prefix##_input(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) { \
         return transform_input(name##_input, type, points, to, point_stride, pixels, channels);                 \
-    }                                                                                                           \
-    static void prefix##_direct(const tern_direct_tile *tile) {                                                 \
-        convolve_directly(name##_taps, type, side, stride, weight_points, tile);                                \
     }
 #define DEFINE(name, side, stride, points, weight_points)                                                 \
     DEFINE_FOR_TYPE(name##_all, TERN_FLOAT32, name, side, stride, points, weight_points)                  \
+    DEFINE_INPUT(name##_all, TERN_FLOAT32, name, points)                                                  \
     static void name##_all_output(float *to, int64_t row_stride, const float *from, int64_t point_stride, \
                                   int64_t pitch, int64_t tiles) {                                         \
         transform_output(name##_output, side, points, to, row_stride, from, point_stride, pitch, tiles);  \
@@ -361,6 +360,8 @@ const tern_winograd_kernels FOR_ISA(tern_winograd)[] = {TERN_WINOGRAD_SCHEMES(RO
 #ifdef VEC_HAS_HALVES
 #define DEFINE_HALF(name, ...) DEFINE_FOR_TYPE(name##_half, TERN_FLOAT16, name, __VA_ARGS__)
 TERN_HALF_WINOGRAD_SCHEMES(DEFINE_HALF)
+DEFINE_INPUT(strided_half, TERN_FLOAT16, strided, 9)
+#define four_half_input tern_four_input_of_halves
 
 #define HALF_ROW(name, ...) {name##_half_weights, name##_half_input, name##_all_output, name##_half_direct},
 const tern_winograd_kernels tern_large_winograd_of_halves[] = {TERN_HALF_WINOGRAD_SCHEMES(HALF_ROW)};

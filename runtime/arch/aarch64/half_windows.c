@@ -1,5 +1,5 @@
 /* FP16 kernels for Armv8.2: converting a picture, depthwise convolution, as an instance of depthwise.h, and the
- * transforms of Winograd's F(2x2, 3x3). kernels.h gives their layouts. */
+ * transforms of Winograd's method. kernels.h gives their layouts. */
 #include "arch/aarch64/half.h"
 
 /* ---- Pictures ---- */
@@ -78,7 +78,7 @@ void tern_depthwise_of_halves(const tern_depthwise_blocks *restrict blocks) {
 }
 
 /* ---- Winograd F(2, 3), from the points 0, +-1 and infinity ----
- * Only a tile this small can be transformed in FP16 itself. A transformed input is a sum of four pixels, so the pixels
+ * A transformed input is a sum of four pixels, so the pixels
  * are divided by 4 to keep it from overflowing. To make up for that, the weights are doubled along each axis. */
 
 enum { TAPS = 3, POINTS = 4, SIDE = 2 };
@@ -183,3 +183,67 @@ static void transform_output_tiles(float *to, int64_t row_stride, const float *f
 
 const tern_winograd_kernels tern_winograd_of_halves = {transform_all_weights, transform_input_tile,
                                                        transform_output_tiles, NULL};
+
+/* ---- The input of F(4, 3). ../winograd.c has the same in FP32, and the scheme's other transforms ---- */
+
+enum { FOUR_POINTS = 6, FAR_POINT = 3 };
+
+SPECIALISED halves add_scaled(halves sum, float factor, halves x) {
+    return vfmaq_f16(sum, x, halves_splat(factor));
+}
+
+/* The inputs for +-point. `other` is the square of the other pair of points. */
+SPECIALISED void four_input_pair(halves *to, const halves *d, float point, float other) {
+    halves even = add_scaled(d[4], -other, d[2]);
+    halves odd = add_scaled(d[3], -other, d[1]) * halves_splat(point);
+    to[0] = even + odd;
+    to[1] = even - odd;
+}
+
+SPECIALISED void four_input(halves *to, const halves *d) {
+    to[0] = add_scaled(d[0] + d[4], -NEAR * NEAR - FAR * FAR, d[2]);
+    four_input_pair(to + 1, d, NEAR, FAR * FAR);
+    four_input_pair(to + 3, d, FAR, NEAR * NEAR);
+    to[5] = add_scaled(d[1] + d[5], -NEAR * NEAR - FAR * FAR, d[3]);
+}
+
+/* Five points between them hold every pixel that could spoil another window, so the energy is estimated from those. */
+SPECIALISED bool measures_energy(int64_t row, int64_t column) {
+    bool is_outer_row = row == 0 || row == FOUR_POINTS - 1;
+    bool is_outer_column = column == 0 || column == FOUR_POINTS - 1;
+    return (row == FAR_POINT && (column == FAR_POINT || is_outer_column)) || (column == FAR_POINT && is_outer_row);
+}
+
+float tern_four_input_of_halves(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) {
+    const float gain_on_noise = 4.4F; /* The energy of those five points, over that of the pixels. */
+    vec energy = vec_splat(0);
+    for (int64_t done = 0; done < channels; done += HALF_LANES) {
+        const int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
+        halves transposed[FOUR_POINTS][FOUR_POINTS];
+        halves line[FOUR_POINTS];
+        halves result[FOUR_POINTS];
+        READ_AFRESH(pixels);
+        UNROLLED_FOR (int64_t row = 0; row < FOUR_POINTS; row++) {
+            UNROLLED_FOR (int64_t i = 0; i < FOUR_POINTS; i++) {
+                line[i] = halves_load(pixels[row * FOUR_POINTS + i] + at);
+            }
+            four_input(result, line);
+            UNROLLED_FOR (int64_t i = 0; i < FOUR_POINTS; i++) {
+                transposed[i][row] = result[i];
+            }
+        }
+        UNROLLED_FOR (int64_t column = 0; column < FOUR_POINTS; column++) {
+            four_input(result, transposed[column]);
+            char *point = (char *)(to + column * point_stride) + at;
+            READ_AFRESH(point);
+            UNROLLED_FOR (int64_t row = 0; row < FOUR_POINTS; row++) {
+                halves_store(point + row * FOUR_POINTS * point_stride * (int64_t)sizeof(float), result[row]);
+                if (measures_energy(row, column)) {
+                    energy = vec_fma(halves_low(result[row]), halves_low(result[row]), energy);
+                    energy = vec_fma(halves_high(result[row]), halves_high(result[row]), energy);
+                }
+            }
+        }
+    }
+    return vec_total(energy) / gain_on_noise;
+}

@@ -131,7 +131,7 @@ static double cost_of(const tern_cpu_tiling *t) {
     double filters = (double)t->layer.panels * TERN_PANEL;
     double transforms = INPUT_TRANSFORM_COST * channels * (double)t->layer.groups + OUTPUT_TRANSFORM_COST * filters;
     if (t->scheme->type == TERN_FLOAT16 && t->scheme->side > 2) {
-        transforms *= 2; /* These are done in FP32, while a multiplication costs half as much. */
+        transforms *= 1.5; /* Most of these are done in FP32, while a multiplication costs half as much. */
     }
     double per_point = channels * filters + transforms;
     double per_weight = prefers_plain_weights(t) ? STREAMED_WEIGHT_COST : 1;
