@@ -4,6 +4,7 @@ import ast
 import itertools
 import math
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from torch.utils.mobile_optimizer import optimize_for_mobile
 from torchvision import ops
 
 COMMAND = Path(os.environ.get("TERN", "build/release/tern")).resolve()
+DOCS = Path("docs/models.md").resolve()
 both_exporters = pytest.mark.parametrize("dynamo", [True, False])
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -325,3 +327,12 @@ def test_dcnv2_pooling(no_trans, groups, dynamo):
     export(Call(pool).eval(), sample(), dynamo)
     inputs = sample()
     assert_same(run(inputs[: len(onnx.load("model.onnx").graph.input)]), psroi_pool(*inputs, *settings.values()))
+
+
+def test_the_flow_policy_as_the_docs_have_it():
+    (recipe,) = re.findall(r"```python\n(class Flow.*?)```", DOCS.read_text(), re.DOTALL)
+    names = {"torch": torch, "nn": nn}
+    exec(recipe, names)
+    torch.manual_seed(0)  # For the same weights again.
+    policy, inputs = names["Flow"]().eval(), (torch.randn(1, 16, 6), torch.randn(1, 40, 64))
+    assert_same(run(inputs, "flow.onnx"), policy(*inputs), 1e-4)

@@ -26,6 +26,9 @@ static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only
     if (!xnnpack_only && tern_cpu_suits_blocks(step)) {
         return &tern_cpu_blocks;
     }
+    if (!xnnpack_only && tern_cpu_suits_planes(step)) {
+        return &tern_cpu_planes;
+    }
     if (tern_cpu_prefers_depthwise(step)) {
         return &tern_cpu_depthwise;
     }

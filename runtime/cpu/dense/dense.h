@@ -22,6 +22,10 @@ bool tern_cpu_prefers_depthwise(const tern_step *step);
 extern const tern_cpu_primitive tern_cpu_blocks;
 bool tern_cpu_suits_blocks(const tern_step *step);
 
+/* For pools and filters on very few channels. */
+extern const tern_cpu_primitive tern_cpu_planes;
+bool tern_cpu_suits_planes(const tern_step *step);
+
 /* Writes a constant operand, with its axes in `order`, at `*staging`, and moves that past it. NULL if it is absent. */
 const float *tern_cpu_stage(const tern_cpu_task *task, int input, tern_order order, float **staging);
 

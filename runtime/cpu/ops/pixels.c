@@ -36,25 +36,41 @@ static int64_t taps_before(const tern_window *window, int axis, int64_t origin, 
                     window->kernel[axis]);
 }
 
-static void pool_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
+static int64_t origin_of(const tern_window *window, int axis, int64_t output) {
+    return output * window->stride[axis] - window->pad_begin[axis];
+}
+
+/* One kind of average counts only the taps inside the image. The other counts those in the padding too. */
+static int64_t divisor_along(const tern_cpu_task *task, int axis, int64_t output) {
     const tern_pool_params *params = &task->step.params.pool;
     const tern_window *window = &params->window;
+    const int64_t size = in_dims(task, 0)[2 + axis];
+    const int64_t origin = origin_of(window, axis, output);
+    if (params->kind == TERN_POOL_MAX) {
+        return 1;
+    }
+    if (params->kind == TERN_POOL_AVERAGE) {
+        return tern_max(taps_before(window, axis, origin, size) - taps_before(window, axis, origin, 0), 1);
+    }
+    return tern_max(taps_before(window, axis, origin, size + window->pad_end[axis]), 1);
+}
+
+float tern_cpu_pool_weight(const tern_cpu_task *task, int axis, int64_t output) {
+    return 1 / (float)divisor_along(task, axis, output);
+}
+
+static void pool_pixel(const tern_cpu_task *task, tern_taps *taps, int64_t n, int64_t y, int64_t x) {
+    const tern_window *window = &task->step.params.pool.window;
     int64_t origin[2];
     int64_t first[2];
     int64_t end[2];
-    int64_t divisor = 1;
     for (int axis = 0; axis < 2; axis++) {
-        int64_t size = in_dims(task, 0)[2 + axis];
-        origin[axis] = (axis == 0 ? y : x) * window->stride[axis] - window->pad_begin[axis];
+        origin[axis] = origin_of(window, axis, axis == 0 ? y : x);
         first[axis] = taps_before(window, axis, origin[axis], 0);
-        end[axis] = taps_before(window, axis, origin[axis], size);
-        /* One kind of average counts only the taps inside the image. The other counts those in the padding too. */
-        divisor *= params->kind == TERN_POOL_AVERAGE
-                       ? end[axis] - first[axis]
-                       : taps_before(window, axis, origin[axis], size + window->pad_end[axis]);
+        end[axis] = taps_before(window, axis, origin[axis], in_dims(task, 0)[2 + axis]);
     }
-    taps->maximum = params->kind == TERN_POOL_MAX;
-    float weight = taps->maximum ? 1 : 1 / (float)tern_max(divisor, 1);
+    taps->maximum = task->step.params.pool.kind == TERN_POOL_MAX;
+    float weight = 1 / (float)(divisor_along(task, 0, y) * divisor_along(task, 1, x));
     for (int64_t i = first[0]; i < end[0]; i++) {
         for (int64_t j = first[1]; j < end[1]; j++) {
             int64_t row = origin[0] + i * window->dilation[0];
@@ -71,6 +87,9 @@ static void run_pool(const tern_cpu_task *task) {
 
 static const tern_cpu_primitive *choose_pool(const tern_step *step, bool xnnpack_only) {
     static const tern_cpu_primitive by_taps = {.needs = tern_cpu_pixel_needs, .run = run_pool};
+    if (tern_cpu_suits_planes(step)) {
+        return &tern_cpu_planes;
+    }
     return !xnnpack_only && tern_cpu_suits_blocks(step) ? &tern_cpu_blocks : &by_taps;
 }
 

@@ -17,6 +17,9 @@ void tern_cpu_each_pixel(const tern_cpu_task *task, tern_pixel_work *work, int64
 /* The first input and the output are channels-last. */
 tern_needs tern_cpu_pixel_needs(const tern_step *step, const tern_target *target);
 
+/* A pool's weight for each tap is the product of this for its output's row (axis 0) and for its column (axis 1). */
+float tern_cpu_pool_weight(const tern_cpu_task *task, int axis, int64_t output);
+
 /* An element of a four-axis input. */
 static inline const float *tern_cpu_at(const tern_cpu_task *task, int input, int64_t n, int64_t c, int64_t y,
                                        int64_t x) {
