@@ -2,13 +2,14 @@
  * and quantises the result. The reals carry their int8 encoding (graph/quantization.h), so the planner can still store
  * them in 8 bits. Constant weights are not copied; their scales stay pending.
  *
- * ConvInteger and MatMulInteger give int32 sums, which FP32 holds exactly only up to 2^24. So they are split along the
- * depth (split-K), and the partial sums are added as integers. */
+ * ConvInteger and MatMulInteger give int32 sums, which FP32 holds exactly only up to 2^24. So a matmul is split along
+ * the depth (split-K), and the partial sums are added as integers. */
 #include "onnx/ops/quantized.h"
 
 #include "graph/quantization.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Shapes a list of scales or zero points to broadcast against `x`. */
@@ -221,53 +222,77 @@ static tern_value *dequantize_weights(const onnx_call *c, tern_value *weights, t
     return tern_onnx_dequantize_operand(c, weights, (onnx_encoding){scales, zeros, c->variant == CONV ? 0 : -1});
 }
 
-/* Convolves one row of the kernel at a time, and adds the rows as integers. Given a square kernel, a back end might
- * choose Winograd, whose sums are not exact. */
-static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
-    tern_graph *g = c->graph;
-    weights = tern_onnx_as_image(c, weights);
+static const double LARGEST_EXACT_SUM = 1 << 24;
+
+/* For each filter of some constant weights, the sum of its weights and that of their magnitudes. */
+typedef struct filter_totals {
+    float *sums;
+    double largest_magnitude;
+} filter_totals;
+
+/* The filters are along the first axis. */
+static filter_totals total_filters(tern_graph *g, const tern_array *weights) {
+    const int64_t filters = weights->view.shape.dims[0];
+    const int64_t depth = tern_shape_product(&weights->view.shape, 1, weights->view.shape.rank);
+    filter_totals totals = {.sums = TERN_NEW(g->job, float, filters)};
+    float *line = TERN_NEW(g->job, float, depth);
+    tern_spend(g, (double)filters * (double)depth);
+    for (int64_t filter = 0; filter < filters; filter++) {
+        tern_array own = tern_array_slice(weights, 0, filter, 1, 1);
+        tern_array dense = tern_array_dense(TERN_FLOAT32, line, &own.view.shape);
+        tern_array_copy(&dense, &own);
+        int64_t sum = 0;
+        int64_t magnitude = 0;
+        for (int64_t i = 0; i < depth; i++) {
+            const int level = fabsf(line[i]) <= TERN_MAX_QUANTIZED ? (int)line[i] : (int)LARGEST_EXACT_SUM;
+            sum += level;
+            magnitude += abs(level);
+        }
+        totals.sums[filter] = (float)sum;
+        totals.largest_magnitude = fmax(totals.largest_magnitude, (double)magnitude);
+    }
+    return totals;
+}
+
+static filter_totals total_columns(tern_graph *g, const tern_value *matrix) {
+    const tern_array by_column = tern_array_permute(matrix->constant, (tern_order){{1, 0}});
+    return total_filters(g, &by_column);
+}
+
+static tern_value *sums_as_integers(tern_graph *g, filter_totals totals, int64_t filters) {
+    tern_array sums = tern_array_dense(TERN_FLOAT32, totals.sums, &TERN_SHAPE(filters));
+    return tern_cast(g, tern_graph_constant(g, TERN_FLOAT32, sums), TERN_INT32);
+}
+
+static tern_params conv_params(const onnx_call *c, const tern_value *weights) {
     tern_params params = {
         .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
-    tern_window *window = &params.dense.window;
-    if (window->kernel[0] != tern_dim(weights, 2) || window->pad_begin[0] < 0 || window->pad_end[0] < 0) {
-        tern_refuse(c->job, "kernel_shape must agree with the weights (%s), and pads not be negative",
-                    TERN_SHAPE_OF(weights));
-    }
-    tern_pad_params pad = {.before = {[2] = window->pad_begin[0]}, .after = {[2] = window->pad_end[0]}};
-    x = tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0);
-    int64_t height = tern_max(tern_dim(x, 2) - tern_window_extent(window, 0) + 1, 0);
-    window->kernel[0] = 1;
-    window->pad_begin[0] = 0;
-    window->pad_end[0] = 0;
-    tern_value *total = NULL;
-    for (int64_t row = 0; row < tern_dim(weights, 2); row++) {
-        tern_value *input_rows = tern_slice(g, x, 2, row * window->dilation[0], height, 1);
-        tern_value *kernel_row = tern_slice(g, weights, 2, row, 1, 1);
-        tern_value *sums = tern_onnx_convolve(c, input_rows, kernel_row, params, false);
-        sums = tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
-        total = total ? tern_add(g, total, sums) : sums;
-    }
-    return tern_onnx_from_image(c, total);
+    params.dense.exact = true; /* Winograd's sums are not. */
+    return params;
+}
+
+static tern_value *as_sums(const onnx_call *c, tern_value *image) {
+    return tern_cast(c->graph, tern_unary(c->graph, TERN_FN_ROUND, image), TERN_INT32);
+}
+
+static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
+    weights = tern_onnx_as_image(c, weights);
+    tern_value *sums = tern_onnx_convolve(c, tern_onnx_as_image(c, x), weights, conv_params(c, weights), false);
+    return tern_onnx_from_image(c, as_sums(c, sums));
 }
 
 /* Returns the greatest depth over which FP32 sums these weights exactly, whatever 8-bit inputs they multiply. Constant
  * weights usually allow more than the worst case does. */
-static int64_t exact_depth(tern_graph *g, const tern_value *weights) {
-    const double largest_exact_sum = 1 << 24;
+static int64_t exact_depth(tern_graph *g, tern_value *weights) {
     int64_t depth = tern_dim(weights, (int)tern_max(tern_rank(weights) - 2, 0));
-    int64_t worst_case_depth = (int64_t)(largest_exact_sum / TERN_MAX_QUANTIZED / TERN_MAX_QUANTIZED);
-    if (depth <= worst_case_depth || !weights->constant || tern_rank(weights) != 2) {
-        return worst_case_depth;
-    }
-    tern_spend(g, (double)tern_elements(weights));
-    double *magnitude_sums = TERN_NEW(g->job, double, tern_dim(weights, 1));
-    TERN_EACH_INDEX (index, &weights->shape) {
-        magnitude_sums[index.at[1]] += fabs(tern_array_real(weights->constant, index.at));
-        if (magnitude_sums[index.at[1]] * TERN_MAX_QUANTIZED > largest_exact_sum) {
-            return index.at[0];
+    int64_t worst_case_depth = (int64_t)(LARGEST_EXACT_SUM / TERN_MAX_QUANTIZED / TERN_MAX_QUANTIZED);
+    for (; depth > worst_case_depth && weights->constant && tern_rank(weights) == 2; depth /= 2) {
+        if (total_columns(g, tern_slice(g, weights, 0, 0, depth, 1)).largest_magnitude * TERN_MAX_QUANTIZED <=
+            LARGEST_EXACT_SUM) {
+            return depth;
         }
     }
-    return depth;
+    return worst_case_depth;
 }
 
 /* Split-K: each range of the depth is short enough to be exact in FP32, and the partial sums are added as integers. */
@@ -308,13 +333,52 @@ static tern_value *exact_matmul(tern_graph *g, tern_value *x, tern_value *weight
  * and then corrects for the true one:
  *
  *     (x - zero) W = (x - middle) W - (zero - middle) * column sums of W */
+static tern_value *middle_of_range(const onnx_call *c) {
+    return tern_scalar(c->graph, c->in[0]->type, c->in[0]->type == TERN_UINT8 ? -INT8_MIN : 0);
+}
+
+static tern_value *zero_from_middle(const onnx_call *c) {
+    tern_graph *g = c->graph;
+    tern_value *zero = tern_reshape(g, tern_cast(g, c->in[2], TERN_INT32), (tern_shape){0});
+    return tern_sub(g, zero, tern_cast(g, middle_of_range(c), TERN_INT32));
+}
+
 static tern_value *matmul_with_dynamic_zero(const onnx_call *c, tern_value *weights) {
     tern_graph *g = c->graph;
-    tern_value *middle = tern_scalar(g, c->in[0]->type, c->in[0]->type == TERN_UINT8 ? -INT8_MIN : 0);
-    tern_value *sums = exact_matmul(g, dequantize_input(c, c->in[0], tern_real(g, 1), middle), weights);
-    tern_value *column_sums = tern_pick(g, tern_reduce(g, tern_cast(g, weights, TERN_INT32), TERN_REDUCE_SUM, 0), 0, 0);
-    tern_value *zero = tern_reshape(g, tern_cast(g, c->in[2], TERN_INT32), (tern_shape){0});
-    return tern_sub(g, sums, tern_mul(g, tern_sub(g, zero, tern_cast(g, middle, TERN_INT32)), column_sums));
+    tern_value *sums = exact_matmul(g, dequantize_input(c, c->in[0], tern_real(g, 1), middle_of_range(c)), weights);
+    filter_totals totals = total_columns(g, weights);
+    tern_value *column_sums =
+        totals.largest_magnitude <= LARGEST_EXACT_SUM
+            ? sums_as_integers(g, totals, tern_dim(weights, 1))
+            : tern_pick(g, tern_reduce(g, tern_cast(g, weights, TERN_INT32), TERN_REDUCE_SUM, 0), 0, 0);
+    return tern_sub(g, sums, tern_mul(g, zero_from_middle(c), column_sums));
+}
+
+/* The same for a convolution, whose padding must then hold the true zero point. `x` has had that taken off. */
+static tern_value *conv_with_dynamic_zero(const onnx_call *c, tern_value *x, tern_value *weights) {
+    tern_graph *g = c->graph;
+    tern_value *filters = tern_onnx_as_image(c, weights);
+    tern_params params = conv_params(c, filters);
+    tern_window *window = &params.dense.window;
+    filter_totals totals = total_filters(g, filters->constant);
+    bool crops = tern_min(tern_min(window->pad_begin[0], window->pad_begin[1]),
+                          tern_min(window->pad_end[0], window->pad_end[1])) < 0;
+    if (crops || totals.largest_magnitude * -INT8_MIN > LARGEST_EXACT_SUM) {
+        return exact_conv(c, x, weights);
+    }
+    tern_pad_params pad = {0};
+    for (int axis = 0; axis < 2; axis++) {
+        pad.before[2 + axis] = window->pad_begin[axis];
+        pad.after[2 + axis] = window->pad_end[axis];
+        window->pad_begin[axis] = 0;
+        window->pad_end[axis] = 0;
+    }
+    tern_value *shift = zero_from_middle(c);
+    x = tern_add(g, tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0), tern_cast(g, shift, TERN_FLOAT32));
+    x = tern_quantize(g, x, (tern_encoding){.scale = 1, .zero = -INT8_MIN});
+    tern_value *sums = as_sums(c, tern_onnx_convolve(c, x, filters, params, false));
+    tern_value *filter_sums = tern_along(g, sums_as_integers(g, totals, tern_dim(filters, 0)), 1, tern_rank(sums));
+    return tern_onnx_from_image(c, tern_sub(g, sums, tern_mul(g, shift, filter_sums)));
 }
 
 /* ConvInteger and MatMulInteger. Their inputs are x, the weights, and the zero point of each. */
@@ -327,6 +391,9 @@ static tern_value *integer_conv_or_matmul(onnx_call *c) {
         return matmul_with_dynamic_zero(c, weights);
     }
     tern_value *x = dequantize_input(c, c->in[0], one, c->in[2]);
+    if (c->variant == CONV && is_dynamic && weights->constant && tern_type_size(c->in[0]->type) == 1) {
+        return conv_with_dynamic_zero(c, x, weights);
+    }
     return c->variant == CONV ? exact_conv(c, x, weights) : exact_matmul(g, x, weights);
 }
 
