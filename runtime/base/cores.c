@@ -1,5 +1,5 @@
 /* Parses lists of cores, deals cores to threads round-robin, and reads the CPU quota from Linux control groups
- * (cgroups), in version 1 or 2. */
+ * (cgroups), in version 1 or 2, and the kinds of core from sysfs. */
 #include "base/cores.h"
 
 #include "base/file.h"
@@ -123,4 +123,61 @@ int tern_cores_quota(const char *root) {
         }
     }
     return least;
+}
+
+/* A number in one of a core's files, or 0. */
+static uint64_t read_of_core(const char *root, int core, const char *name) {
+    char folder[PATH_ROOM] = "";
+    char text[64];
+    tern_append(folder, sizeof folder, "%s/sys/devices/system/cpu/cpu%d", root, core);
+    read_text(folder, name, text, sizeof text);
+    return strtoull(text, NULL, 0);
+}
+
+cpu_set_t tern_big_cores(const char *root, const cpu_set_t *cores) {
+    uint32_t capacities[CPU_SETSIZE] = {0};
+    uint32_t best = 0;
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (!CPU_ISSET((size_t)core, cores)) {
+            continue;
+        }
+        capacities[core] = (uint32_t)read_of_core(root, core, "cpu_capacity");
+        if (capacities[core] == 0) {
+            return *cores;
+        }
+        best = capacities[core] > best ? capacities[core] : best;
+    }
+    cpu_set_t big = *cores;
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (3UL * capacities[core] < 2UL * best) {
+            CPU_CLR((size_t)core, &big);
+        }
+    }
+    return big;
+}
+
+uint32_t tern_core_identity(const char *root, int core) {
+    return (uint32_t)read_of_core(root, core, "regs/identification/midr_el1");
+}
+
+static bool is_in_order(uint32_t identity) {
+    const uint32_t maker_and_part = 0xff00fff0;
+    /* Arm's A53, A35, A55, A510 and A520, and then Qualcomm's three "silver" cores that are made from those. */
+    static const uint32_t known[] = {0x4100d030, 0x4100d040, 0x4100d050, 0x4100d460,
+                                     0x4100d800, 0x51008010, 0x51008030, 0x51008050};
+    for (int i = 0; i < TERN_COUNT(known); i++) {
+        if ((identity & maker_and_part) == known[i]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool tern_cores_are_in_order(const char *root, const cpu_set_t *cores) {
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET((size_t)core, cores) && !is_in_order(tern_core_identity(root, core))) {
+            return false;
+        }
+    }
+    return CPU_COUNT(cores) > 0;
 }

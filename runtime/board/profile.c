@@ -100,7 +100,8 @@ static bool read_threads(tern_board *board, const char *value) {
 }
 
 static bool read_cores(tern_board *board, const char *value) {
-    return strcasecmp(value, "all") == 0 || tern_cores_parse(value, &board->cores);
+    board->uses_all_cores = strcasecmp(value, "all") == 0;
+    return board->uses_all_cores || strcasecmp(value, "big") == 0 || tern_cores_parse(value, &board->cores);
 }
 
 static bool read_convolutions(tern_board *board, const char *value) {
@@ -137,7 +138,7 @@ static const struct key {
     {"board", "backends", read_backends, "a list of cuda, vulkan and cpu, each at most once"},
     {"board", "memory_mib", read_memory, "a whole number of MiB, or 0 for no budget"},
     {"cpu", "threads", read_threads, "a number up to 256, or 0 for one on each core"},
-    {"cpu", "cores", read_cores, "a list such as 0,3-5, or all"},
+    {"cpu", "cores", read_cores, "a list such as 0,3-5, big or all"},
     {"cpu", "convolutions", read_convolutions, "auto or xnnpack"},
     {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
     {"cuda", "multiprocessors", read_multiprocessors, "a number from 1 to 1024"},

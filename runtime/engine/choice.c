@@ -121,6 +121,21 @@ static tern_status find_board(const tern_engine_options *options, tern_choice *c
     return tern_recognise_board(may_use_cuda, &choice->board, &choice->how_known, error);
 }
 
+/* A thread on a little core holds the others back. But a caller who asks for more threads than there are big cores has
+ * chosen otherwise. */
+static void keep_to_big_cores(const tern_engine_options *options, tern_choice *choice) {
+    tern_settings *settings = &choice->settings;
+    if (choice->board.uses_all_cores || options->plan_only) {
+        return;
+    }
+    const cpu_set_t big = tern_big_cores("", &settings->cores);
+    const int threads = options->threads ? options->threads : choice->board.threads;
+    if (!CPU_EQUAL(&big, &settings->cores) && threads <= CPU_COUNT(&big)) {
+        settings->cores = big;
+        settings->pinned = true;
+    }
+}
+
 static tern_status choose_cores(const tern_engine_options *options, tern_choice *choice, tern_error *error) {
     tern_settings *settings = &choice->settings;
     settings->cores = choice->board.cores;
@@ -142,6 +157,7 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
         }
         if (!settings->pinned) {
             settings->cores = allowed;
+            keep_to_big_cores(options, choice);
         }
     }
     int cores = CPU_COUNT(&settings->cores);

@@ -102,3 +102,26 @@ Test(threads, a_containers_quota_is_the_least_of_its_groups) {
     shell(root, "rm -r proc sys");
     rmdir(root);
 }
+
+Test(threads, big_and_little_cores_are_told_apart) {
+    char root[] = "/tmp/tern-cores-XXXXXX";
+    cpu_set_t all;
+    cpu_set_t little;
+    cpu_set_t expected;
+    cr_assert(mkdtemp(root) && tern_cores_parse("0-3", &all) && tern_cores_parse("0-1", &little) &&
+              tern_cores_parse("2-3", &expected));
+    cpu_set_t big = tern_big_cores(root, &all);
+    cr_assert(CPU_EQUAL(&big, &all) && !tern_cores_are_in_order(root, &all));
+
+    shell(root, "for i in 0 1 2 3; do mkdir -p sys/devices/system/cpu/cpu$i/regs/identification; done");
+    shell(root,
+          "cd sys/devices/system/cpu && for c in 0:414:412fd050 1:414:412fd050 2:870:414fd0b0 3:1024:414fd0b0; do "
+          "IFS=:; set -- $c; echo $2 >cpu$1/cpu_capacity; echo 0x00000000$3 >cpu$1/regs/identification/midr_el1; done");
+    big = tern_big_cores(root, &all);
+    cr_assert(CPU_EQUAL(&big, &expected));
+    big = tern_big_cores(root, &little);
+    cr_assert(CPU_EQUAL(&big, &little));
+    cr_assert(tern_cores_are_in_order(root, &little) && !tern_cores_are_in_order(root, &all));
+    shell(root, "rm -r sys");
+    rmdir(root);
+}
