@@ -25,4 +25,7 @@ typedef struct tern_gpu_tuner {
 /* Returns a variant for each step, in the job's pool. `program` is the plan lowered with each step's first variant. */
 int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program *program, const tern_gpu_tuner *tuner);
 
+/* For each step, a hash of what it launches, which is equal for steps that behave alike. */
+uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program);
+
 #endif

@@ -1,7 +1,8 @@
 /* Autotunes convolutions between cuDNN's algorithms and tern's own kernel, and hands over those that cuDNN wins. */
 #include "base/table.h"
+#include "base/tuning_results.h"
 #include "gpu/cuda/tuning.h"
-#include "gpu/tuning_results.h"
+#include "gpu/tuner.h"
 
 enum { MOST_WORKSPACE = 32 << 20 };
 

@@ -1,26 +1,10 @@
 /* The autotuners' memory: a list of keys and choices, which is kept as one entry of the cache. */
-#include "gpu/tuning_results.h"
+#include "base/tuning_results.h"
 
-#include "base/table.h"
+#include "base/util.h"
 #include <string.h>
 
 enum { MOST_REMEMBERED = 2048 };
-
-uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program) {
-    uint64_t *keys = TERN_NEW(job, uint64_t, plan->step_count);
-    for (int i = 0; i < program->launch_count; i++) {
-        const tern_gpu_launch *launch = &program->launches[i];
-        uint64_t key = tern_hash(keys[launch->step] + TERN_HASH_START, &launch->kernel, sizeof launch->kernel);
-        keys[launch->step] = tern_hash(key, launch->parameters, (size_t)launch->parameter_bytes);
-    }
-    /* An exact layer may launch the same kernels as another, but it rules out some of the choices. */
-    for (int i = 0; i < plan->step_count; i++) {
-        if (tern_op_is_dense(plan->steps[i].op)) {
-            keys[i] += (uint64_t)plan->steps[i].params.dense.exact;
-        }
-    }
-    return keys;
-}
 
 tern_tuning_results tern_tuning_results_read(tern_job *job, tern_cache *cache, uint64_t cache_key) {
     tern_tuning_results results = {.job = job, .cache = cache, .cache_key = cache_key};

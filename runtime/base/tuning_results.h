@@ -1,9 +1,9 @@
 /* Tuning results: what autotuning chose, by the keys of the steps. One entry of the cache holds a list of them. */
-#ifndef TERN_GPU_TUNING_RESULTS_H
-#define TERN_GPU_TUNING_RESULTS_H
+#ifndef TERN_BASE_TUNING_RESULTS_H
+#define TERN_BASE_TUNING_RESULTS_H
 
 #include "base/cache.h"
-#include "gpu/program.h"
+#include "base/job.h"
 
 enum { TERN_UNDECIDED = -100 };
 
@@ -18,9 +18,6 @@ typedef struct tern_tuning_results {
     int count;
     bool changed;
 } tern_tuning_results;
-
-/* For each step, a hash of what it launches, which is equal for steps that behave alike. */
-uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program);
 
 /* The result lives in the job's pool. */
 tern_tuning_results tern_tuning_results_read(tern_job *job, tern_cache *cache, uint64_t cache_key);
