@@ -106,7 +106,8 @@ static bool read_cores(tern_board *board, const char *value) {
 
 static bool read_convolutions(tern_board *board, const char *value) {
     board->xnnpack_only = strcasecmp(value, "xnnpack") == 0;
-    return board->xnnpack_only || strcasecmp(value, "auto") == 0;
+    board->times_convolutions = strcasecmp(value, "timed") == 0;
+    return board->xnnpack_only || board->times_convolutions || strcasecmp(value, "auto") == 0;
 }
 
 static bool read_sm(tern_board *board, const char *value) {
@@ -139,7 +140,7 @@ static const struct key {
     {"board", "memory_mib", read_memory, "a whole number of MiB, or 0 for no budget"},
     {"cpu", "threads", read_threads, "a number up to 256, or 0 for one on each core"},
     {"cpu", "cores", read_cores, "a list such as 0,3-5, big or all"},
-    {"cpu", "convolutions", read_convolutions, "auto or xnnpack"},
+    {"cpu", "convolutions", read_convolutions, "auto, timed or xnnpack"},
     {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
     {"cuda", "multiprocessors", read_multiprocessors, "a number from 1 to 1024"},
     {"cuda", "cudnn", read_cudnn, "auto, off or force"},

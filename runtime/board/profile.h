@@ -18,9 +18,10 @@ typedef struct tern_board {
     int threads;          /* 0 for one on each core. */
     cpu_set_t cores;      /* Empty for the big ones, or for all. */
     bool uses_all_cores;
-    bool xnnpack_only;   /* Whether XNNPACK gets every convolution that it has a kernel for. */
-    int sm;              /* Its CUDA GPU's compute capability, as 87 for sm_87; or 0. */
-    int multiprocessors; /* Of that GPU; or 0. */
+    bool xnnpack_only;       /* Whether XNNPACK gets every convolution that it has a kernel for. */
+    bool times_convolutions; /* Whether a PC times its convolutions against XNNPACK's, as Arm always does. */
+    int sm;                  /* Its CUDA GPU's compute capability, as 87 for sm_87; or 0. */
+    int multiprocessors;     /* Of that GPU; or 0. */
     tern_cudnn_use cudnn;
 } tern_board;
 

@@ -3,6 +3,7 @@
 #include "cpu/backend.h"
 
 #include "base/clock.h"
+#include "cpu/dense/winograd_tiling.h"
 #include "cpu/processor.h"
 #include "cpu/runner.h"
 #include "graph/passes/passes.h"
@@ -21,7 +22,19 @@ const tern_cpu_primitive *tern_cpu_method_for(const tern_step *step, const tern_
 }
 
 static tern_needs needs(const tern_step *step, const tern_target *target) {
-    return tern_cpu_method_for(step, tern_cpu_options_of(target))->needs(step, target);
+    const tern_cpu_options *options = tern_cpu_options_of(target);
+    tern_needs result = tern_cpu_method_for(step, options)->needs(step, target);
+    if (tern_cpu_is_contested(step, options)) {
+        result.overread = XNN_EXTRA_BYTES; /* Operands are placed before the winner is known. */
+    }
+    return result;
+}
+
+static int choose_method(const tern_step *step, const tern_target *target) {
+    if (tern_cpu_is_contested(step, tern_cpu_options_of(target)) && tern_cpu_xnnpack_wins(step, target)) {
+        return TERN_CPU_BY_XNNPACK;
+    }
+    return target->store ? tern_cpu_method_for_reuse(step, target) : TERN_CPU_CHEAPEST;
 }
 
 /* The passes that only the CPU's copy of the graph gets. */
@@ -35,7 +48,8 @@ static void specialise(tern_graph *graph, const tern_target *target) {
 }
 
 static tern_cpu_options options_for(const tern_settings *settings) {
-    return (tern_cpu_options){tern_best_kernels(), tern_best_low_precision_kernels(), settings->xnnpack_only};
+    return (tern_cpu_options){tern_best_kernels(), tern_best_low_precision_kernels(), settings->xnnpack_only,
+                              settings->is_in_order, NULL};
 }
 
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
@@ -43,7 +57,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     *options = options_for(settings);
     bool has_halves = options->low_precision_kernels->multiply_halves && !settings->xnnpack_only;
     bool has_int8 = options->low_precision_kernels->gemm_int8 && !settings->xnnpack_only;
-    (void)runner;
+    options->timing = runner ? tern_cpu_begin_timing(job, settings) : NULL;
     return (tern_target){.device = {.kind = TERN_DEVICE_CPU},
                          .alignment = TERN_CPU_ALIGNMENT,
                          .threads = settings->threads,
@@ -54,7 +68,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
                          .step_bytes = sizeof(tern_cpu_task),
                          .details = options,
                          .needs = needs,
-                         .choose_method = settings->xnnpack_only ? NULL : tern_cpu_choose_method};
+                         .choose_method = settings->xnnpack_only ? NULL : choose_method};
 }
 
 static float *locate(const tern_cpu_runner *cpu, int buffer, int64_t offset) {

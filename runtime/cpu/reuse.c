@@ -24,7 +24,7 @@ static tern_step with_method(const tern_step *step, const tern_target *target, i
     return changed;
 }
 
-int tern_cpu_choose_method(const tern_step *step, const tern_target *target) {
+int tern_cpu_method_for_reuse(const tern_step *step, const tern_target *target) {
     const tern_cpu_options *options = tern_cpu_options_of(target);
     const tern_cpu_primitive *usual = tern_cpu_method_for(step, options);
     if (step->op != TERN_OP_CONV || (usual != &tern_cpu_gemm && usual != &tern_cpu_winograd)) {

@@ -59,7 +59,18 @@ const tern_cpu_primitive *tern_cpu_method_for(const tern_step *step, const tern_
 
 /* ---- reuse.c ---- */
 
-int tern_cpu_choose_method(const tern_step *step, const tern_target *target);
+int tern_cpu_method_for_reuse(const tern_step *step, const tern_target *target);
+
+/* ---- contest.c ---- */
+
+/* Returns NULL unless the settings ask for convolutions to be timed. */
+struct tern_cpu_timing *tern_cpu_begin_timing(tern_job *job, const tern_settings *settings);
+
+/* Whether XNNPACK may yet be given a step that has a method of tern's own. */
+bool tern_cpu_is_contested(const tern_step *step, const tern_cpu_options *options);
+
+/* Decides such a step. */
+bool tern_cpu_xnnpack_wins(const tern_step *step, const tern_target *target);
 
 /* ---- loading.c ---- */
 

@@ -11,6 +11,8 @@ typedef struct tern_cpu_options {
     const tern_kernels *kernels;
     const tern_low_precision_kernels *low_precision_kernels;
     bool xnnpack_only;
+    bool is_in_order;
+    struct tern_cpu_timing *timing; /* Only while planning, and only if convolutions are to be timed. */
 } tern_cpu_options;
 
 static inline const tern_cpu_options *tern_cpu_options_of(const tern_target *target) {

@@ -169,6 +169,7 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
     }
     if (!options->plan_only) {
         cores = (int)tern_min(cores, tern_cores_quota(""));
+        settings->is_in_order = tern_cores_are_in_order("", &settings->cores);
     }
     int most = choice->board.threads ? choice->board.threads : TERN_MAX_THREADS;
     settings->threads = options->threads ? options->threads : (int)tern_clamp(cores, 1, most);
@@ -194,6 +195,7 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
                                        .named = named,
                                        .reads_arena = options->keep_inner_tensors,
                                        .xnnpack_only = board->xnnpack_only,
+                                       .times_convolutions = board->times_convolutions,
                                        .priority = options->gpu_priority,
                                        .cudnn = options->cudnn ? options->cudnn : board->cudnn,
                                        .sm = board->sm,

@@ -14,10 +14,12 @@ typedef struct tern_settings {
     cpu_set_t cores;
     bool background;
     bool xnnpack_only;
-    bool has_int8;    /* Whether the model has int8 GEMMs. */
-    bool has_matmuls; /* Whether it multiplies many rows by a constant matrix, as a transformer does. */
-    bool reads_arena; /* Whether read_arena() will be called. */
-    bool named;       /* Whether the caller named the back end. */
+    bool times_convolutions; /* Whether the CPU may time its own against XNNPACK's, given a cache. */
+    bool is_in_order;        /* Whether all of `cores` are. */
+    bool has_int8;           /* Whether the model has int8 GEMMs. */
+    bool has_matmuls;        /* Whether it multiplies many rows by a constant matrix, as a transformer does. */
+    bool reads_arena;        /* Whether read_arena() will be called. */
+    bool named;              /* Whether the caller named the back end. */
     tern_priority priority;
     tern_cudnn_use cudnn; /* The default has been resolved to one of the other choices. */
     tern_cache *cache;    /* NULL if the caller wants none. Valid only during the call that is given it. */

@@ -124,8 +124,8 @@ typedef struct tern_target {
     /* The weights that other plans have packed, and what finds their keys. Both are NULL if there are none. */
     const tern_store *store;
     tern_digester *digester;
-    /* Called between the two calls of needs(), if there is a store. It may pick a way to run the step that uses weights
-     * as the store has them. That must not change the first answer. May be NULL. */
+    /* Called between the two calls of needs(). It may pick a way to run the step that it has timed, or that uses
+     * weights as the store has them. That must not change the first answer. May be NULL. */
     int (*choose_method)(const tern_step *step, const struct tern_target *target);
 } tern_target;
 

@@ -290,7 +290,7 @@ static void place_primitive(tern_planner *p, const tern_node *node) {
         p->places[result->id] = tern_new_place_as(p, result, order, TERN_FLOAT32);
         set_place(p, step.outputs, p->places[result->id]);
     }
-    if (p->plan->target.store && p->plan->target.choose_method && !p->is_dry_run) {
+    if (p->plan->target.choose_method && !p->is_dry_run) {
         step.method = p->plan->target.choose_method(&step, &p->plan->target);
     }
     step.needs = p->plan->target.needs(&step, &p->plan->target);

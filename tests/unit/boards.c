@@ -117,7 +117,7 @@ Test(boards, mistakes_are_named) {
         {"[board]\nmemory_mib = 4G\n", "a whole number of MiB"},
         {"[cpu]\nthreads = -1\n", "threads is '-1'"},
         {"[cpu]\ncores = 3-\n", "such as 0,3-5"},
-        {"[cpu]\nconvolutions = fast\n", "auto or xnnpack"},
+        {"[cpu]\nconvolutions = fast\n", "auto, timed or xnnpack"},
         {"[cuda]\ncudnn = yes\n", "auto, off or force"},
         {"[cuda]\nsm = 8.7\n", "as 87 is for sm_87"},
         {"[board\n", "line 1: expected [section]"},

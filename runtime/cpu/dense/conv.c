@@ -23,6 +23,9 @@ static bool suits_panels(const tern_step *step) {
 }
 
 static const tern_cpu_primitive *choose(const tern_step *step, bool xnnpack_only) {
+    if (step->method == TERN_CPU_BY_XNNPACK) {
+        return &tern_cpu_xnnpack;
+    }
     if (!xnnpack_only && tern_cpu_suits_blocks(step)) {
         return &tern_cpu_blocks;
     }

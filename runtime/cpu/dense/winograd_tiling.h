@@ -78,7 +78,13 @@ typedef struct tern_cpu_tiling {
 
 /* The values of tern_step.method for a convolution. After these come three for each scheme, one for each way to keep
  * its weights. */
-enum { TERN_CPU_CHEAPEST, TERN_CPU_IM2COL, TERN_CPU_GEMM_BY_CHANNEL, TERN_CPU_FIRST_WINOGRAD };
+enum {
+    TERN_CPU_BY_XNNPACK = -1,
+    TERN_CPU_CHEAPEST,
+    TERN_CPU_IM2COL,
+    TERN_CPU_GEMM_BY_CHANNEL,
+    TERN_CPU_FIRST_WINOGRAD
+};
 
 int tern_cpu_method_count(void);
 

@@ -168,7 +168,10 @@ typedef enum tern_cudnn_use {
 } tern_cudnn_use;
 
 /* How a GPU back end chooses among its own kernels for a layer. On CUDA a tuned kernel is used only once it has agreed
- * with the plain one on this device. The first two give the same results, bit for bit. */
+ * with the plain one on this device. The first two give the same results, bit for bit.
+ *
+ * An Arm CPU that is given a cache times its FP32 convolutions too, against XNNPACK's. Those two sum in different
+ * orders, so results repeat bit for bit with the same cache, or by the rules. */
 typedef enum tern_tuning {
     TERN_TUNING_TIMED = 0, /* The fastest, by timing them at load. */
     TERN_TUNING_RULES,     /* The one that should be fastest, which makes a first load shorter. */
@@ -233,7 +236,8 @@ typedef struct tern_engine_options {
      * With 1, and neither of the next two options, a run stays on the calling thread, takes no lock and makes no
      * system call. It reads the monotonic clock, which Linux serves without one on Armv8 and on usual PCs. */
     int threads;
-    /* The cores for the engine's own threads, as in "0,3-5". NULL takes the board's, or else those of the caller. */
+    /* The cores for the engine's own threads, as in "0,3-5". NULL takes the board's, or else the big ones among the
+     * caller's. */
     const char *cores;
     /* Gives even a one-thread engine a thread of its own, so that tern_engine_submit() returns at once. */
     bool background;
