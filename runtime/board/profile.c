@@ -110,15 +110,60 @@ static bool read_convolutions(tern_board *board, const char *value) {
     return board->xnnpack_only || board->times_convolutions || strcasecmp(value, "auto") == 0;
 }
 
+/* Reads a list of some of the words, as a bit for each. */
+static bool read_features(const char *value, const char *const *words, int count, unsigned *features) {
+    const char *separators = ", \t";
+    value += strspn(value, separators);
+    while (*value) {
+        size_t length = strcspn(value, separators);
+        int i = 0;
+        while (i < count && (strlen(words[i]) != length || strncasecmp(value, words[i], length) != 0)) {
+            i++;
+        }
+        if (i == count) {
+            return false;
+        }
+        *features |= 1U << i;
+        value += length;
+        value += strspn(value, separators);
+    }
+    return true;
+}
+
+static bool read_cpu_features(tern_board *board, const char *value) {
+    static const char *const words[] = {"neon", "fp16", "dotprod", "i8mm", "in-order"};
+    unsigned *features = &board->hardware.cpu_features;
+    return read_features(value, words, TERN_COUNT(words), features) && (*features & TERN_CPU_NEON);
+}
+
+static bool read_core_count(tern_board *board, const char *value) {
+    board->hardware.core_count = (int)read_number(value, CPU_SETSIZE);
+    return board->hardware.core_count >= 1;
+}
+
+static bool read_vulkan_features(tern_board *board, const char *value) {
+    static const char *const words[] = {"fp16-storage", "fp16-arithmetic", "dotprod"};
+    board->hardware.has_vulkan_features = true;
+    return strcasecmp(value, "none") == 0 ||
+           (*value && read_features(value, words, TERN_COUNT(words), &board->hardware.vulkan_features));
+}
+
+static bool read_binding(tern_board *board, const char *value) {
+    enum { LEAST_MEBIBYTES = 128 };
+    long mebibytes = read_number(value, MAX_MEBIBYTES);
+    board->hardware.vulkan_range = tern_min(mebibytes * (1L << 20), INT32_MAX);
+    return mebibytes >= LEAST_MEBIBYTES;
+}
+
 static bool read_sm(tern_board *board, const char *value) {
-    board->sm = (int)read_number(value, MAX_SM);
-    return board->sm >= MIN_SM;
+    board->hardware.sm = (int)read_number(value, MAX_SM);
+    return board->hardware.sm >= MIN_SM;
 }
 
 static bool read_multiprocessors(tern_board *board, const char *value) {
     enum { MOST_MULTIPROCESSORS = 1024 };
-    board->multiprocessors = (int)read_number(value, MOST_MULTIPROCESSORS);
-    return board->multiprocessors >= 1;
+    board->hardware.multiprocessors = (int)read_number(value, MOST_MULTIPROCESSORS);
+    return board->hardware.multiprocessors >= 1;
 }
 
 static bool read_cudnn(tern_board *board, const char *value) {
@@ -141,6 +186,10 @@ static const struct key {
     {"cpu", "threads", read_threads, "a number up to 256, or 0 for one on each core"},
     {"cpu", "cores", read_cores, "a list such as 0,3-5, big or all"},
     {"cpu", "convolutions", read_convolutions, "auto, timed or xnnpack"},
+    {"cpu", "features", read_cpu_features, "neon, and any of fp16, dotprod, i8mm and in-order"},
+    {"cpu", "count", read_core_count, "a number of cores from 1 to 1024"},
+    {"vulkan", "features", read_vulkan_features, "none, or any of fp16-storage, fp16-arithmetic and dotprod"},
+    {"vulkan", "binding_mib", read_binding, "a whole number of MiB from 128 on"},
     {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
     {"cuda", "multiprocessors", read_multiprocessors, "a number from 1 to 1024"},
     {"cuda", "cudnn", read_cudnn, "auto, off or force"},
@@ -149,7 +198,7 @@ static const struct key {
 typedef struct parser {
     tern_board *board;
     unsigned seen; /* A bit for each row of `keys`. */
-    char problem[512];
+    char problem[768];
 } parser;
 
 /* inih calls this for each entry. It returns 0 if the entry is wrong. */

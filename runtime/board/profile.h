@@ -3,8 +3,7 @@
 #ifndef TERN_BOARD_PROFILE_H
 #define TERN_BOARD_PROFILE_H
 
-#include "base/cores.h"
-#include "base/error.h"
+#include "plan/backend.h"
 
 enum { TERN_BACKEND_KINDS = TERN_DEVICE_VULKAN + 1, TERN_MAX_THREADS = 256 };
 
@@ -20,8 +19,7 @@ typedef struct tern_board {
     bool uses_all_cores;
     bool xnnpack_only;       /* Whether XNNPACK gets every convolution that it has a kernel for. */
     bool times_convolutions; /* Whether a PC times its convolutions against XNNPACK's, as Arm always does. */
-    int sm;                  /* Its CUDA GPU's compute capability, as 87 for sm_87; or 0. */
-    int multiprocessors;     /* Of that GPU; or 0. */
+    tern_hardware hardware;
     tern_cudnn_use cudnn;
 } tern_board;
 

@@ -48,7 +48,7 @@ bool tern_board_from_device_tree(tern_bytes compatible, tern_board *board) {
 
 bool tern_board_from_gpu(int sm, tern_board *board) {
     for (const tern_board_file *file = tern_board_files; file->name && sm; file++) {
-        if (tern_board_find(file->name, board, NULL) == TERN_OK && board->sm == sm && !*board->modules) {
+        if (tern_board_find(file->name, board, NULL) == TERN_OK && board->hardware.sm == sm && !*board->modules) {
             return true;
         }
     }

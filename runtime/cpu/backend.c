@@ -55,6 +55,11 @@ static tern_cpu_options options_for(const tern_settings *settings) {
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     tern_cpu_options *options = TERN_NEW(job, tern_cpu_options, 1);
     *options = options_for(settings);
+    tern_type quantized_type = TERN_QUANTIZED_TYPE;
+    if (!runner && settings->hardware.cpu_features != 0) {
+        tern_cpu_describe_kernels(job, settings->hardware.cpu_features, options);
+        quantized_type = TERN_INT8;
+    }
     bool has_halves = options->low_precision_kernels->multiply_halves && !settings->xnnpack_only;
     bool has_int8 = options->low_precision_kernels->gemm_int8 && !settings->xnnpack_only;
     options->timing = runner ? tern_cpu_begin_timing(job, settings) : NULL;
@@ -62,7 +67,7 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
                          .alignment = TERN_CPU_ALIGNMENT,
                          .threads = settings->threads,
                          .precision = has_halves ? settings->precision : TERN_PRECISION_FP32,
-                         .quantized_type = has_int8 ? TERN_QUANTIZED_TYPE : TERN_TYPE_UNKNOWN,
+                         .quantized_type = has_int8 ? quantized_type : TERN_TYPE_UNKNOWN,
                          .outputs_in_arena = true,
                          .specialise = settings->xnnpack_only ? NULL : specialise,
                          .step_bytes = sizeof(tern_cpu_task),

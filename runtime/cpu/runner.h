@@ -57,6 +57,11 @@ typedef struct tern_cpu_runner {
 
 const tern_cpu_primitive *tern_cpu_method_for(const tern_step *step, const tern_cpu_options *options);
 
+/* ---- described.c ---- */
+
+/* Replaces the options' kernels with ones that can be planned for, but not run. */
+void tern_cpu_describe_kernels(tern_job *job, unsigned features, tern_cpu_options *options);
+
 /* ---- reuse.c ---- */
 
 int tern_cpu_method_for_reuse(const tern_step *step, const tern_target *target);

@@ -167,7 +167,10 @@ static tern_status choose_cores(const tern_engine_options *options, tern_choice 
                          "name others in the options, or use another profile",
                          choice->board.name);
     }
-    if (!options->plan_only) {
+    if (options->plan_only) {
+        cores = !settings->pinned && settings->hardware.core_count > 0 ? settings->hardware.core_count : cores;
+        settings->is_in_order = (settings->hardware.cpu_features & TERN_CPU_IN_ORDER) != 0;
+    } else {
         cores = (int)tern_min(cores, tern_cores_quota(""));
         settings->is_in_order = tern_cores_are_in_order("", &settings->cores);
     }
@@ -198,8 +201,7 @@ tern_status tern_choose(const tern_engine_options *options, tern_choice *choice,
                                        .times_convolutions = board->times_convolutions,
                                        .priority = options->gpu_priority,
                                        .cudnn = options->cudnn ? options->cudnn : board->cudnn,
-                                       .sm = board->sm,
-                                       .multiprocessors = board->multiprocessors,
+                                       .hardware = board->hardware,
                                        .tuning = options->tuning,
                                        .progress = options->progress,
                                        .progress_context = options->progress_context,

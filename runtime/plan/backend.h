@@ -6,6 +6,21 @@
 #include "base/cores.h"
 #include "plan/verify.h"
 
+/* What a profile may say of an Arm processor, and of a GPU's Vulkan driver. */
+enum { TERN_CPU_NEON = 1, TERN_CPU_FP16 = 2, TERN_CPU_DOT_PRODUCTS = 4, TERN_CPU_I8MM = 8, TERN_CPU_IN_ORDER = 16 };
+enum { TERN_VULKAN_FP16_STORAGE = 1, TERN_VULKAN_FP16_ARITHMETIC = 2, TERN_VULKAN_DOT_PRODUCTS = 4 };
+
+/* A board as its profile describes it, to plan for it without opening a device. What the profile omits is 0. */
+typedef struct tern_hardware {
+    unsigned cpu_features;
+    int core_count;
+    int sm;              /* The compute capability of its CUDA GPU, as 87 for sm_87. */
+    int multiprocessors; /* Of that GPU. */
+    bool has_vulkan_features;
+    unsigned vulkan_features;
+    int64_t vulkan_range; /* The most bytes in one binding. */
+} tern_hardware;
+
 /* The caller's options, with the board's defaults filled in. */
 typedef struct tern_settings {
     tern_precision precision;
@@ -23,8 +38,7 @@ typedef struct tern_settings {
     tern_priority priority;
     tern_cudnn_use cudnn; /* The default has been resolved to one of the other choices. */
     tern_cache *cache;    /* NULL if the caller wants none. Valid only during the call that is given it. */
-    int sm;               /* The compute capability of the board's CUDA GPU, to plan without opening it; or 0. */
-    int multiprocessors;  /* Of that GPU, likewise. */
+    tern_hardware hardware;
     tern_tuning tuning;
     tern_progress_callback *progress; /* May be NULL. */
     void *progress_context;

@@ -83,7 +83,7 @@ Test(boards, every_key_of_format_1) {
               &board, NULL),
         TERN_OK);
     cr_assert(strcmp(board.socs, "a,b c,d") == 0 && strcmp(board.modules, "p1-") == 0);
-    cr_assert(board.sm == 62 && board.cudnn == TERN_CUDNN_FORCE && board.memory_budget == 64 << 20 &&
+    cr_assert(board.hardware.sm == 62 && board.cudnn == TERN_CUDNN_FORCE && board.memory_budget == 64 << 20 &&
               board.threads == 3 && board.xnnpack_only);
 }
 

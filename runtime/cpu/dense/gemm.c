@@ -35,8 +35,8 @@ tern_type tern_cpu_factor_type(const tern_step *step) {
         return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
     }
     bool takes_int8 =
-        type == TERN_QUANTIZED_TYPE && step->params.dense.is_quantized_gemm && tern_cpu_has_int8_runs(step);
-    return takes_int8 ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
+        tern_holds_quantized(type) && step->params.dense.is_quantized_gemm && tern_cpu_has_int8_runs(step);
+    return takes_int8 ? type : TERN_FLOAT32;
 }
 
 typedef struct gemm_plan {
@@ -122,7 +122,7 @@ tern_needs tern_cpu_gemm_needs(const tern_step *step, const tern_target *target,
     if (p.uses_im2col && step->inputs[TERN_IN].view.shape.dims[1] <= FEW_CHANNELS) {
         needs.inputs[TERN_IN] = TERN_LAYOUT_ANY;
     }
-    int64_t padded_run = p.type == TERN_QUANTIZED_TYPE ? p.run_elements : 0; /* Only int8 pads each run. */
+    int64_t padded_run = tern_holds_quantized(p.type) ? p.run_elements : 0; /* Only int8 pads each run. */
     needs.packing = (tern_packing){"panels", {p.type, p.layer.groups, p.im2col.is_planar, padded_run}};
     return needs;
 }

@@ -16,7 +16,7 @@ tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *optio
         return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
     }
     bool has_kernel = options->low_precision_kernels->depthwise_int8 && params->window.kernel[0] == INT8_WINDOW_SIDE;
-    return type == TERN_QUANTIZED_TYPE && params->is_quantized_gemm && has_kernel ? TERN_QUANTIZED_TYPE : TERN_FLOAT32;
+    return tern_holds_quantized(type) && params->is_quantized_gemm && has_kernel ? type : TERN_FLOAT32;
 }
 
 /* The rows of the FP32 form: one for each tap, and one for the bias. The int8 form fits in fewer. */

@@ -42,10 +42,10 @@ static bool wants_int8(const tern_settings *settings, int sm) {
 
 /* To plan without a device. Unless the profile says, it has as many as a Nano, a TX2, a Xavier NX or an Orin Nano. */
 static int planned_multiprocessors(const tern_settings *settings) {
-    if (settings->multiprocessors > 0) {
-        return settings->multiprocessors;
+    if (settings->hardware.multiprocessors > 0) {
+        return settings->hardware.multiprocessors;
     }
-    switch (settings->sm) {
+    switch (settings->hardware.sm) {
     case 53:
         return 1;
     case 62:
@@ -62,10 +62,10 @@ static tern_target target_for(tern_job *job, const tern_settings *settings, cons
     if (runner) {
         *limits = ((const cuda_runner *)runner)->limits;
     } else {
-        *limits = limits_for(settings, settings->sm, planned_multiprocessors(settings),
-                             tern_cuda_best_math(settings->sm, settings->precision));
-        limits->splits_matmuls = tern_cuda_wants_split(settings, settings->sm);
-        limits->int8 = wants_int8(settings, settings->sm);
+        *limits = limits_for(settings, settings->hardware.sm, planned_multiprocessors(settings),
+                             tern_cuda_best_math(settings->hardware.sm, settings->precision));
+        limits->splits_matmuls = tern_cuda_wants_split(settings, settings->hardware.sm);
+        limits->int8 = wants_int8(settings, settings->hardware.sm);
     }
     return tern_gpu_target((tern_device){TERN_DEVICE_CUDA, 0}, limits);
 }
