@@ -39,6 +39,7 @@ target_compile_features(tern_flags INTERFACE c_std_11)
 target_compile_definitions(tern_flags INTERFACE _GNU_SOURCE TERN_VERSION="${PROJECT_VERSION}"
   $<$<NOT:$<BOOL:${TERN_DECODERS}>>:TERN_WITHOUT_DECODERS>)
 target_include_directories(tern_flags INTERFACE runtime/include shaders)
+target_include_directories(tern_flags SYSTEM INTERFACE ${TERN_VULKAN_INCLUDE})
 target_compile_options(tern_flags INTERFACE
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<C_COMPILER_ID:Clang>:-Wcomma>
   $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
@@ -47,12 +48,11 @@ target_compile_options(tern_flags INTERFACE
 
 include(cmake/library.cmake)
 if(TERN_VULKAN)
-  target_compile_definitions(tern_flags INTERFACE TERN_VULKAN)
-  target_include_directories(tern_flags SYSTEM INTERFACE ${VULKAN_HEADERS_SOURCE_DIR}/include)
+  list(APPEND TERN_BACKEND_DEFINITIONS TERN_VULKAN)
   include(cmake/shaders.cmake)
 endif()
 if(TERN_CUDA)
-  target_compile_definitions(tern_flags INTERFACE TERN_CUDA)
+  list(APPEND TERN_BACKEND_DEFINITIONS TERN_CUDA)
   include(cmake/cuda.cmake)
 endif()
 tern_add_library(tern_internal)

@@ -20,11 +20,12 @@ endfunction()
 foreach(name xnnpack pthreadpool fxdiv cpuinfo nanopb inih lzma xxhash)
   tern_fetch(${name})
 endforeach()
-if(TERN_VULKAN)
+if(TERN_VULKAN OR FETCHCONTENT_SOURCE_DIR_VULKAN_HEADERS) # The same flags with and without it save compiling again.
   tern_fetch(vulkan_headers)
   if(EXISTS ${VULKAN_HEADERS_SOURCE_DIR}/vulkan-headers) # Debian keeps them in the loader's archive.
     string(APPEND VULKAN_HEADERS_SOURCE_DIR /vulkan-headers)
   endif()
+  set(TERN_VULKAN_INCLUDE ${VULKAN_HEADERS_SOURCE_DIR}/include)
 endif()
 
 add_library(tern_parsers OBJECT ${LZMA_SOURCE_DIR}/C/LzmaDec.c

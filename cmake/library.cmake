@@ -83,6 +83,9 @@ function(tern_add_library name)
   target_include_directories(${name}_core SYSTEM PRIVATE
     $<TARGET_PROPERTY:tern_parsers,INTERFACE_INCLUDE_DIRECTORIES> ${XNNPACK_SOURCE_DIR}/include ${PTHREADPOOL_SOURCE_DIR}/include)
   target_compile_definitions(${name}_core PRIVATE $<TARGET_PROPERTY:tern_parsers,INTERFACE_COMPILE_DEFINITIONS>)
+  # Only these know which back ends there are, so that a build with others compiles little again.
+  set_property(SOURCE ${runtime}/engine/choice.c ${runtime}/engine/machine.c
+    PROPERTY COMPILE_DEFINITIONS ${TERN_BACKEND_DEFINITIONS})
   set(parts ${name}_core)
   foreach(isa ${TERN_ISAS})
     add_library(${name}_${isa} OBJECT ${TERN_KERNEL_SOURCES})
