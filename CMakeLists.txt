@@ -20,6 +20,10 @@ endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-ffunction-sections -fdata-sections $<$<CONFIG:>:-O2>)
 include(CheckCCompilerFlag)
+check_c_compiler_flag(-ffile-prefix-map=a=b TERN_HAS_PREFIX_MAP)
+if(TERN_HAS_PREFIX_MAP AND CMAKE_CROSSCOMPILING) # So that the folder of the checkout leaves no trace.
+  add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.")
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   check_c_compiler_flag(-mno-outline-atomics TERN_HAS_OUTLINE_ATOMICS)
   add_compile_options($<$<BOOL:${TERN_HAS_OUTLINE_ATOMICS}>:-mno-outline-atomics>) # gcc 7 has no helpers for them.

@@ -67,7 +67,8 @@ macro(add_image name oldest_gpu newest_gpu major minor)
   set(ptx ${built}/${name}.ptx)
   add_custom_command(OUTPUT ${ptx} DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
     COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
-      -S ${kernels}/${name}.cu -o ${ptx}
+      -S ${kernels}/${name}.cu -o ${ptx}.raw
+    COMMAND sh ${CMAKE_CURRENT_LIST_DIR}/tidy_ptx.sh ${ptx}.raw ${ptx}
     COMMAND grep -qxF ".version ${major}.${minor}" ${ptx})
   set(rows "")
   foreach(sm ${cubin_gpus})

@@ -46,6 +46,12 @@ if(TERN_BUILD_TOOLS)
   install(FILES ${here}/tern-selftest.service DESTINATION lib/systemd/system)
 endif()
 
+# The wheel needs Python 3.8, and JetPack 4, which is the last for a Nano or a TX2, has 3.6.
+file(REMOVE ${built}/delivers_wheel)
+if(NOT TERN_STATIC AND NOT (TERN_BOARD AND TERN_CUDA_ARCHITECTURES MATCHES "^(53|62)$"))
+  file(TOUCH ${built}/delivers_wheel)
+endif()
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Runs ONNX models on robots")
 set(CPACK_PACKAGE_DESCRIPTION "The tern command, its self-test, and the static library with its headers.")

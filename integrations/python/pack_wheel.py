@@ -40,7 +40,9 @@ def main(library: str, notices: str, version: str, platform: str, folder: str) -
     files[f"{about}/RECORD"] = ("".join(record_of(*file) for file in files.items()) + f"{about}/RECORD,,\n").encode()
     with zipfile.ZipFile(Path(folder, f"tern_runtime-{version}-{tag}.whl"), "w", zipfile.ZIP_DEFLATED) as wheel:
         for name, data in files.items():
-            wheel.writestr(name, data)
+            entry = zipfile.ZipInfo(name)  # Its date is fixed, so that the wheel's bytes repeat.
+            entry.external_attr = 0o100644 << 16
+            wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
 
 
 if __name__ == "__main__":
