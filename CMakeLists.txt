@@ -49,6 +49,9 @@ target_compile_options(tern_flags INTERFACE
   $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
   -ffp-contract=off     # Coordinates must round alike on every processor; kernels fuse explicitly.
   -fno-strict-aliasing) # Kernels move integers and reals with the same code.
+if(CMAKE_SYSROOT MATCHES "conda")
+  target_compile_options(tern_flags INTERFACE -include${PROJECT_SOURCE_DIR}/cmake/toolchains/portable_math.h)
+endif()
 
 include(cmake/library.cmake)
 if(TERN_VULKAN)

@@ -47,6 +47,10 @@ foreach(part IN ITEMS "microkernels-prod;/(f32-(i?gemm|dwconv|vmulcaddc)|x32-pac
   set_property(TARGET ${target} PROPERTY SOURCES ${sources} ${PROJECT_BINARY_DIR}/nothing.c)
 endforeach()
 
+if(CMAKE_SYSROOT MATCHES "conda")
+  target_compile_options(operators PRIVATE -include${PROJECT_SOURCE_DIR}/cmake/toolchains/portable_math.h)
+endif()
+
 set(roots xnn_initialize xnn_run_operator xnn_delete_operator)
 foreach(operator convolution2d_nhwc deconvolution2d_nhwc)
   list(APPEND roots xnn_create_${operator}_f32 xnn_reshape_${operator}_f32 xnn_setup_${operator}_f32)
