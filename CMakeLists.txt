@@ -6,6 +6,7 @@ option(TERN_BUILD_TOOLS "Build tern and tern-selftest, and install them" ${top_l
 option(TERN_VULKAN "Build the Vulkan back end, which needs glslang" ON)
 option(TERN_CUDA "Build the CUDA back end, which needs clang but no toolkit" ON)
 option(TERN_DECODERS "Build the decoder API, and the kernels for 4-bit weights" ON)
+option(TERN_ONE_GPU "Embed only the CUDA kernels that the GPU of TERN_BOARD uses" OFF)
 option(TERN_STATIC "Link the commands with no shared libraries, which leaves only the CPU back end" OFF)
 option(TERN_GSTREAMER "Offer the target gsttern, which needs GStreamer's development files" OFF)
 option(TERN_BUILD_TESTS "Build the test suites, which need Criterion" OFF)

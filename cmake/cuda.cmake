@@ -56,19 +56,36 @@ macro(pack_together name)
   string(APPEND embeds "TERN_EMBED(${name}_ptx, \"${built}/${name}.lzma\");\n")
 endmacro()
 
-foreach(image base half2 volta)
-  pack_together(${image} ${image})
+# Images that have much in common share a pack.
+set(packs base half2 volta "ampere ampere_fp32" "volta_int8 ampere_int8")
+if(TERN_ONE_GPU)
+  if(NOT TERN_BOARD OR NOT TERN_CUDA_ARCHITECTURES)
+    message(FATAL_ERROR "TERN_ONE_GPU needs a TERN_BOARD whose profile has [cuda] sm")
+  elseif(TERN_CUDA_ARCHITECTURES LESS 72)
+    set(packs base half2)
+  elseif(TERN_CUDA_ARCHITECTURES LESS 80)
+    set(packs base "volta volta_int8")
+  else()
+    set(packs base "ampere ampere_fp32 ampere_int8")
+  endif()
+  set(cubin_gpus "") # The cache keeps what the driver compiles.
+endif()
+foreach(images ${packs})
+  separate_arguments(images)
+  list(GET images 0 first)
+  pack_together(${first} ${images})
 endforeach()
-pack_together(ampere ampere ampere_fp32)
-pack_together(int8 volta_int8 ampere_int8) # They have most of their kernels in common.
 
 # An image's PTX version is no newer than the oldest JetPack of its GPUs loads. It has cubins up to `newest_gpu`.
-macro(add_image name oldest_gpu newest_gpu major minor)
+function(add_image name oldest_gpu newest_gpu major minor)
+  if(NOT ${name}_place)
+    return()
+  endif()
   set(ptx ${built}/${name}.ptx)
   add_custom_command(OUTPUT ${ptx} DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
     COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
       -S ${kernels}/${name}.cu -o ${ptx}.raw
-    COMMAND sh ${CMAKE_CURRENT_LIST_DIR}/tidy_ptx.sh ${ptx}.raw ${ptx}
+    COMMAND sh ${PROJECT_SOURCE_DIR}/cmake/tidy_ptx.sh ${ptx}.raw ${ptx}
     COMMAND grep -qxF ".version ${major}.${minor}" ${ptx})
   set(rows "")
   foreach(sm ${cubin_gpus})
@@ -85,7 +102,10 @@ macro(add_image name oldest_gpu newest_gpu major minor)
   string(TOUPPER ${name} kind)
   string(APPEND lists "[TERN_IMAGE_${kind}] = (const tern_cuda_image[]){"
     "${rows}{${oldest_gpu}, ${major}${minor}, true, ${${name}_place}}},\n")
-endmacro()
+  foreach(result packed embeds lists)
+    set(${result} "${${result}}" PARENT_SCOPE)
+  endforeach()
+endfunction()
 
 add_image(base 53 999 6 3)
 add_image(half2 53 62 6 3)
@@ -97,7 +117,7 @@ add_image(ampere_int8 80 999 7 0)
 
 file(CONFIGURE OUTPUT ${built}/images.c @ONLY CONTENT [[
 #include "gpu/cuda/images.h"
-@embeds@static const tern_cuda_image *const images[] = {
+@embeds@static const tern_cuda_image *const images[TERN_IMAGE_KINDS] = {
 @lists@};
 const tern_cuda_image *tern_cuda_images(tern_cuda_image_kind kind) { return images[kind]; }
 ]])

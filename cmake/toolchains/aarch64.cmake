@@ -2,9 +2,10 @@
 #
 # By default the C library is conda-forge's glibc 2.17, which `make cross` fetches; what links against that runs on every
 # later one. TERN_TARGET_SYSROOT takes your own instead: a root file system that has libc's and g++'s development files.
+# TERN_TARGET_GCC takes conda-forge's gcc, with its own C library, in place of clang.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
-set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES TERN_TARGET_SYSROOT)
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES TERN_TARGET_SYSROOT TERN_TARGET_GCC)
 
 if(TERN_TARGET_SYSROOT)
   set(triple aarch64-linux-gnu)
@@ -22,14 +23,22 @@ else()
   set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES ${headers} ${headers}/${triple}) # clang 14 does not look there.
 endif()
 
-set(CMAKE_C_COMPILER clang)
-set(CMAKE_CXX_COMPILER clang++)
-foreach(language C CXX ASM)
-  set(CMAKE_${language}_COMPILER_TARGET ${triple})
-endforeach()
+if(TERN_TARGET_GCC AND TERN_TARGET_SYSROOT)
+  message(FATAL_ERROR "For gcc with your own sysroot, use that system's own toolchain file")
+elseif(TERN_TARGET_GCC)
+  set(CMAKE_C_COMPILER ${prefix}/bin/${triple}-gcc)
+  set(CMAKE_CXX_COMPILER ${prefix}/bin/${triple}-g++)
+else()
+  set(CMAKE_C_COMPILER clang)
+  set(CMAKE_CXX_COMPILER clang++)
+  set(linker -fuse-ld=lld)
+  foreach(language C CXX ASM)
+    set(CMAKE_${language}_COMPILER_TARGET ${triple})
+  endforeach()
+endif()
 # Segments of 64 KiB load with any page size.
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-fuse-ld=lld -Wl,-z,max-page-size=65536")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "${linker} -Wl,-z,max-page-size=65536")
 endforeach()
 foreach(tool IN ITEMS "LINKER;ld" "OBJCOPY;objcopy" "STRIP;strip" "AR;ar" "RANLIB;ranlib")
   list(GET tool 0 variable)

@@ -14,6 +14,6 @@ endif()
 set(POLICY policy.onnx CACHE FILEPATH "A small model, for every tick of the control loop")
 set(PERCEPTION perception.onnx CACHE FILEPATH "A larger model, which runs beside the loop")
 add_executable(firmware main.c)
-target_link_libraries(firmware PRIVATE tern::tern)
+target_link_libraries(firmware PRIVATE tern::tern -Wl,--gc-sections) # That drops the parts of tern that it never calls.
 tern_embed_model(firmware policy_onnx "${POLICY}")
 tern_embed_model(firmware perception_onnx "${PERCEPTION}")

@@ -21,10 +21,11 @@ typedef enum tern_cuda_image_kind {
     TERN_IMAGE_AMPERE,
     TERN_IMAGE_AMPERE_FP32,
     TERN_IMAGE_VOLTA_INT8,
-    TERN_IMAGE_AMPERE_INT8
+    TERN_IMAGE_AMPERE_INT8,
+    TERN_IMAGE_KINDS
 } tern_cuda_image_kind;
 
-/* Gives a list of any cubins, which ends with the PTX. */
+/* Gives a list of any cubins, which ends with the PTX; or NULL if the build left the image out. */
 const tern_cuda_image *tern_cuda_images(tern_cuda_image_kind kind);
 
 #endif

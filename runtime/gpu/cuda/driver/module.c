@@ -245,6 +245,9 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
 /* Loads the first image that works, and returns NULL; or says what is wrong with each. */
 static const char *try_images(const loading *l) {
     const tern_cuda_image *first = tern_cuda_images(l->kind);
+    if (!first) {
+        return "this build has only the kernels of another board's GPU";
+    }
     const tern_cuda_image *ptx = first;
     while (!ptx->is_ptx) {
         ptx++;
