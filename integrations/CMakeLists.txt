@@ -1,4 +1,4 @@
-# Each is built only when asked for by name, or by pip.
+# The wheel is built only when asked for by name, or by pip.
 add_library(tern_python MODULE EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/nothing.c)
 target_link_libraries(tern_python PRIVATE -Wl,--whole-archive tern::tern -Wl,--no-whole-archive)
 target_link_options(tern_python PRIVATE -s LINKER:-z,noexecstack)
@@ -13,12 +13,28 @@ add_custom_target(wheel
 add_dependencies(wheel tern_python)
 
 if(TERN_GSTREAMER)
-  find_package(PkgConfig REQUIRED)
-  pkg_check_modules(GSTREAMER REQUIRED IMPORTED_TARGET gstreamer-video-1.0>=1.14 gstreamer-base-1.0)
+  if(TERN_GSTREAMER_ROOT) # Debian's packages for the board, which `make cross` unpacks without those that pkg-config wants.
+    set(usr ${TERN_GSTREAMER_ROOT}/usr)
+    set(libraries glib-2.0 gobject-2.0 gstreamer-1.0 gstbase-1.0 gstvideo-1.0)
+    list(TRANSFORM libraries REPLACE ".+" "${usr}/lib/aarch64-linux-gnu/lib\\0.so.0")
+    add_library(PkgConfig::GSTREAMER INTERFACE IMPORTED)
+    target_link_libraries(PkgConfig::GSTREAMER INTERFACE ${libraries})
+    target_include_directories(PkgConfig::GSTREAMER INTERFACE ${usr}/include/gstreamer-1.0 ${usr}/include/glib-2.0
+      ${usr}/lib/aarch64-linux-gnu/glib-2.0/include)
+  else()
+    find_package(PkgConfig REQUIRED)
+    pkg_check_modules(GSTREAMER REQUIRED IMPORTED_TARGET gstreamer-video-1.0>=1.14 gstreamer-base-1.0)
+  endif()
   file(GLOB element_sources CONFIGURE_DEPENDS gstreamer/*.c)
-  add_library(gsttern MODULE EXCLUDE_FROM_ALL ${element_sources})
+  add_library(gsttern MODULE ${element_sources})
   target_link_libraries(gsttern PRIVATE tern::tern tern_flags PkgConfig::GSTREAMER)
   target_compile_definitions(gsttern PRIVATE GLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_56 GLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_56)
   target_link_options(gsttern PRIVATE LINKER:--exclude-libs,ALL)
-  set_target_properties(gsttern PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} C_VISIBILITY_PRESET hidden)
+  set_target_properties(gsttern PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} C_VISIBILITY_PRESET hidden
+    SKIP_BUILD_RPATH ON)
+  set(plugins ${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0)
+  if(TERN_GSTREAMER_ROOT)
+    set(plugins lib/aarch64-linux-gnu/gstreamer-1.0)
+  endif()
+  install(TARGETS gsttern DESTINATION ${plugins} COMPONENT gstreamer)
 endif()

@@ -247,5 +247,6 @@ static gboolean register_elements(GstPlugin *plugin) {
     return gst_element_register(plugin, "terndetect", GST_RANK_NONE, gst_tern_detect_get_type());
 }
 
-GST_PLUGIN_DEFINE(GST_VERSION_MAJOR, GST_VERSION_MINOR, tern, "Runs ONNX models on video", register_elements,
-                  TERN_VERSION, "MIT/X11", PACKAGE, "Unknown package origin")
+/* GStreamer refuses a plugin that names a newer version than its own, so this names the oldest that has all it uses. */
+GST_PLUGIN_DEFINE(1, 14, tern, "Runs ONNX models on video", register_elements, TERN_VERSION, "MIT/X11", PACKAGE,
+                  "Unknown package origin")
