@@ -13,6 +13,8 @@ option(TERN_BUILD_TESTS "Build the test suites, which need Criterion" OFF)
 option(TERN_WARNINGS_AS_ERRORS "Treat warnings in tern's own code as errors" OFF)
 set(TERN_BOARD "" CACHE STRING "A profile in boards/, or a path to one. It is built in, and names the GPU for cubins")
 set(TERN_CUDA_ARCHITECTURES "53;62;72;87" CACHE STRING "Without a board, the GPUs to add cubins for")
+# A source release has its GPU kernels already compiled, and the archives of its dependencies.
+set(TERN_PREBUILT ${PROJECT_SOURCE_DIR}/prebuilt)
 if(TERN_STATIC)
   set(TERN_CUDA OFF)
   set(TERN_VULKAN OFF)

@@ -3,7 +3,9 @@
 if(CMAKE_C_COMPILER_ID STREQUAL Clang AND NOT ANDROID)
   set(TERN_CLANG ${CMAKE_C_COMPILER} CACHE FILEPATH "The clang that compiles the CUDA kernels")
 endif()
-find_program(TERN_CLANG clang NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+if(NOT EXISTS ${TERN_PREBUILT})
+  find_program(TERN_CLANG clang NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+endif()
 find_program(TERN_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin
   NO_CMAKE_FIND_ROOT_PATH)
 
@@ -82,11 +84,15 @@ function(add_image name oldest_gpu newest_gpu major minor)
     return()
   endif()
   set(ptx ${built}/${name}.ptx)
-  add_custom_command(OUTPUT ${ptx} DEPENDS ${sources} COMMAND_EXPAND_LISTS VERBATIM
-    COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
-      -S ${kernels}/${name}.cu -o ${ptx}.raw
-    COMMAND sh ${PROJECT_SOURCE_DIR}/cmake/tidy_ptx.sh ${ptx}.raw ${ptx}
-    COMMAND grep -qxF ".version ${major}.${minor}" ${ptx})
+  if(EXISTS ${TERN_PREBUILT})
+    configure_file(${TERN_PREBUILT}/cuda/${name}.ptx ${ptx} COPYONLY)
+  else()
+    add_custom_command(OUTPUT ${ptx} DEPENDS ${sources} ${PROJECT_SOURCE_DIR}/cmake/tidy_ptx.sh COMMAND_EXPAND_LISTS VERBATIM
+      COMMAND ${TERN_CLANG} ${flags} --cuda-gpu-arch=sm_${oldest_gpu} -Xclang -target-feature -Xclang +ptx${major}${minor}
+        -S ${kernels}/${name}.cu -o ${ptx}.raw
+      COMMAND sh ${PROJECT_SOURCE_DIR}/cmake/tidy_ptx.sh ${ptx}.raw ${ptx}
+      COMMAND grep -qxF ".version ${major}.${minor}" ${ptx})
+  endif()
   set(rows "")
   foreach(sm ${cubin_gpus})
     if(sm LESS ${oldest_gpu} OR sm GREATER ${newest_gpu})

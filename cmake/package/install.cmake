@@ -66,6 +66,10 @@ if(TERN_ARCH STREQUAL aarch64)
   set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE arm64)
 endif()
 set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_COMPONENTS_ALL runtime dev) # Dependencies have components of their own.
+if(TERN_GSTREAMER)
+  list(APPEND CPACK_COMPONENTS_ALL gstreamer)
+endif()
 
 # The other two depend on the first, which has the licences.
 macro(describe_package COMPONENT name depends description)
