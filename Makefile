@@ -7,7 +7,7 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross wheel gstreamer demo demo-tracking test-tools test test-all bench bench-arm bench-gpu clean
+.PHONY: all tools cross source-release image-test wheel gstreamer demo demo-tracking test-tools test test-all bench bench-arm bench-decoder bench-gpu clean
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -49,27 +49,36 @@ test test-all: test-tools
 	@$(RUN) $(BUILD)/tests/tern_tests --list | grep -c '^backend:' >/dev/null # Criterion passes if it finds no tests.
 	@$(RUN) $(BUILD)/tests/tern_tests --timeout 900 --tap=$(BUILD)/tests.tap
 
-# make cross BOARD=jetson-tx2 [STATIC=1] [SYSROOT=DIR]; see docs/shipping.md.
+# make cross BOARD=jetson-tx2 [BACKENDS=cuda,cpu] [DECODERS=0] [GSTREAMER=1] [STATIC=1] [GCC=1] [SYSROOT=DIR]
+# See docs/shipping.md.
 BOARD :=
-CROSS := build/aarch64$(if $(SYSROOT),-$(notdir $(abspath $(SYSROOT))))
-DELIVERY := build/$(basename $(notdir $(BOARD)))$(if $(STATIC),-static)
+BACKENDS :=
+CROSS := build/aarch64$(if $(GCC),-gcc)$(if $(SYSROOT),-$(notdir $(abspath $(SYSROOT))))
+DELIVERY := build/$(basename $(notdir $(BOARD)))$(if $(STATIC),-static,$(if $(BACKENDS),-small))$(if $(GCC),-gcc)
+comma := ,
+BACKEND_LIST := $(or $(subst $(comma), ,$(BACKENDS)),cuda vulkan cpu)
+on_if = $(if $(1),ON,OFF)
+CROSS_OPTIONS = -DTERN_BOARD=$(if $(wildcard $(BOARD)),$(abspath $(BOARD)),$(BOARD)) \
+    -DTERN_CUDA=$(call on_if,$(filter cuda,$(BACKEND_LIST))) -DTERN_VULKAN=$(call on_if,$(filter vulkan,$(BACKEND_LIST))) \
+    -DTERN_ONE_GPU=$(call on_if,$(BACKENDS)) -DTERN_DECODERS=$(call on_if,$(filter-out 0,$(or $(DECODERS),1))) \
+    -DTERN_STATIC=$(call on_if,$(STATIC)) -DTERN_TARGET_GCC=$(call on_if,$(GCC)) -DTERN_TARGET_SYSROOT=$(abspath $(SYSROOT)) \
+    -DTERN_GSTREAMER=$(call on_if,$(GSTREAMER)) -DTERN_GSTREAMER_ROOT=$(abspath .deps/roots/gstreamer-arm64)
 cross:
 	@[ -f "boards/$(BOARD).ini" ] || [ -f "$(BOARD)" ] || { \
 	    echo "Give BOARD=FILE, or one of:" $(basename $(notdir $(wildcard boards/*.ini))) >&2; exit 2; }
+	@[ -z "$(filter-out cuda vulkan cpu,$(BACKEND_LIST))" ] || { echo "BACKENDS takes cuda, vulkan and cpu" >&2; exit 2; }
 	@$(MAKE) --no-print-directory tools
 	@$(SETUP)/packages lld binutils-aarch64-linux-gnu
 	@$(if $(SYSROOT),true,$(SETUP)/conda aarch64 gxx_impl_linux-aarch64=14.3 sysroot_linux-aarch64=2.17)
-	@$(RUN) cmake --preset aarch64 -B $(CROSS) -C .deps/sources.cmake --log-level=WARNING \
-	    -DTERN_BOARD=$(if $(wildcard $(BOARD)),$(abspath $(BOARD)),$(BOARD)) -DTERN_STATIC=$(if $(STATIC),ON,OFF) \
-	    -DTERN_TARGET_SYSROOT=$(abspath $(SYSROOT)) $(CMAKE_OPTIONS) >/dev/null
+	@$(if $(GSTREAMER),$(SETUP)/root --alone gstreamer-arm64 bookworm arm64 libglib2.0-0 libglib2.0-dev libgstreamer1.0-0 \
+	    libgstreamer1.0-dev libgstreamer-plugins-base1.0-0 libgstreamer-plugins-base1.0-dev >/dev/null)
+	@$(RUN) cmake --preset aarch64 -B $(CROSS) -C .deps/sources.cmake --log-level=WARNING $(CROSS_OPTIONS) $(CMAKE_OPTIONS) >/dev/null
 	@$(RUN) cmake --build $(CROSS)
-	@rm -rf $(DELIVERY)/usr
-	@$(RUN) cmake --install $(CROSS) --strip --prefix $(DELIVERY)/usr >/dev/null
-	@$(RUN) cpack --config $(CROSS)/CPackConfig.cmake -B $(DELIVERY) >/dev/null
-	@rm -rf $(DELIVERY)/_CPack_Packages
-	@$(if $(STATIC),true,$(RUN) cmake --build $(CROSS) --target wheel >/dev/null && mv $(CROSS)/*.whl $(DELIVERY))
-	@for deb in $(DELIVERY)/*.deb; do dpkg-deb --fsys-tarfile $$deb | gzip >$${deb%.deb}.tar.gz; done # Owned by root.
-	@echo "==> For the board:" && ls -d $(DELIVERY)/tern_* $(DELIVERY)/usr/bin/*
+	@$(RUN) tools/ship/deliver $(CROSS) $(DELIVERY)
+
+source-release: all
+	@$(SETUP)/packages git
+	@$(RUN) tools/ship/source-release $(BUILD) build
 
 CLASSIFY := $(BUILD)/tern classify $(DEMO)/resnet50.onnx $(DEMO)/photo.png
 demo: all $(DEMO)/resnet50.onnx
@@ -107,6 +116,9 @@ bench: all wheel $(MODELS)
 	@$(BENCH) tools/bench/plans.py $(BUILD)/tern $(BUILD)/*.whl
 	@$(if $(DETECTOR),$(BENCH) tools/bench/frames.py $(BUILD)/tern $(DETECTOR))
 	@$(if $(POLICY),$(BENCH) tools/bench/python_call.py $(BUILD)/tern $(BUILD)/*.whl $(POLICY))
+
+bench-decoder: all wheel
+	@$(SETUP)/python tools/bench/decoder_requirements.txt tools/bench/decoder.py $(BUILD)/*.whl build/decoder
 
 ARM_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2)
 bench-arm: $(ARM_MODELS)
