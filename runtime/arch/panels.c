@@ -2,7 +2,7 @@
 #include "arch/vector.h"
 
 SPECIALISED vec multiply_add(vec sum, vec weights, vec_quad factors, int lane) {
-#ifdef __aarch64__
+#if defined(__aarch64__) && !defined(__clang__) /* clang finds that form itself, and then schedules it better. */
     return vec_fma_by_lane(sum, weights, factors, lane);
 #else
     return vec_fma(weights, vec_splat(factors[lane]), sum);
