@@ -13,7 +13,7 @@ void add_tap(int tap, int channel_lane, int channel_lanes) {
     }
     for (int c = 4 * channel_lane; c < (channels & ~3); c += 4 * channel_lanes) {
         UNROLLED_FOR (r, THREAD_ROWS) {
-            left[r] = pixels[r].present ? REAL(read(image, pixels[r].at + c * p.image.quad_stride, 4)) : vec4(0.0F);
+            left[r] = REAL(read_or_zero(image, pixels[r].present, pixels[r].at + c * p.image.quad_stride));
         }
         UNROLLED_FOR (i, 4) {
             add_outer_product(k + c + i);

@@ -48,6 +48,8 @@ typedef struct tern_gpu_limits {
     /* Only the back end's own rules read the rest. */
     int multiprocessors;
     bool has_patch_kernels;
+    bool has_few_registers; /* Whether a thread has only about 64, as on a mobile GPU. */
+    bool multiplies_halves; /* Whether it has FP16 arithmetic, apart from any matrix units. */
     bool splits_matmuls; /* Whether a matmul of FP32 tensors can use TERN_MATH_SPLIT, though `best_math` is FP16's. */
     struct {
         int rows, columns, depth; /* Of one cooperative matrix multiply in FP16; 0 if it is not to be used. */

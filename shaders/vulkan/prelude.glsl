@@ -302,6 +302,8 @@ OPERANDS
     UNROLLED_FOR (quad, count) {                        \
         quads[quad] = REAL(read(operand, at[quad], 4)); \
     }
+// The load is made in any case, from a safe place, since a mobile GPU waits at once for a load that is in a branch.
+#define read_or_zero(operand, is_wanted, at) mix(uvec4(0U), read(operand, (is_wanted) ? (at) : 0, 4), bvec4(is_wanted))
 #define read_packed_words(operand, word) read_packed_words_##operand(word)
 #define read_packed(operand, word) REAL(read_packed_words(operand, word))
 #define read_int8x4(operand, at) read_int8x4_##operand(at)

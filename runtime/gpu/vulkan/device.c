@@ -178,6 +178,12 @@ static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
     }
 }
 
+static bool is_mobile(const VkPhysicalDeviceProperties *properties) {
+    enum { ARM = 0x13b5, QUALCOMM = 0x5143, BROADCOM = 0x14e4, IMAGINATION = 0x1010 };
+    const uint32_t vendor = properties->vendorID;
+    return vendor == ARM || vendor == QUALCOMM || vendor == BROADCOM || vendor == IMAGINATION;
+}
+
 static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     VkPhysicalDeviceSubgroupProperties subgroup = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
     VkPhysicalDeviceMaintenance3Properties memory = {
@@ -191,6 +197,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
         .rules = &tern_vulkan_kernel_rules,
         .range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
         .slots = (int)tern_min(d->properties.limits.maxPerStageDescriptorStorageBuffers, TERN_GPU_SLOTS),
+        .has_few_registers = is_mobile(&d->properties),
         .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
     if (precision != TERN_PRECISION_FP16) {
         return;

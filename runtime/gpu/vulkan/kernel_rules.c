@@ -13,7 +13,9 @@ const tern_gpu_limits tern_vulkan_small_limits[2] = {
     {.rules = &tern_vulkan_kernel_rules, .range = 128 << 20, .slots = TERN_GPU_SLOTS, .busy_groups = 32, .half = true}};
 
 /* One thread computes all the filters of a separable layer's pixel, so that its window is summed only once. */
-enum { MOST_SEPARABLE_FILTERS = 32 };
+static int most_separable_filters(const tern_gpu_limits *limits) {
+    return limits->has_few_registers ? 16 : 32;
+}
 
 /* The usual tile is 64x64, with 32 sums in each thread. It narrows for few columns, and shortens for few rows. */
 static tern_gemm_tile fitted_tile(int64_t rows, int64_t columns) {
@@ -66,8 +68,17 @@ static gpu_tiling direct_tiling(const tern_gpu_limits *limits, const gpu_gemm *g
 
 static gpu_tiling separable_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     static const int rows[TERN_MOST_VARIANTS] = {2, 1, 4};
-    l->variant_count = TERN_MOST_VARIANTS;
-    return direct_tiling(l->limits, gemm, rows[l->variant], MOST_SEPARABLE_FILTERS / 4);
+    const int quads = most_separable_filters(l->limits) / 4;
+    l->variant_count = l->limits->has_few_registers ? 1 : TERN_MOST_VARIANTS;
+    return direct_tiling(l->limits, gemm, l->limits->has_few_registers ? 1 : rows[l->variant], quads);
+}
+
+/* With few registers, a thread keeps at most 16 sums of 32 bits. */
+static gpu_tiling small_variant(gpu_lowering *l, const gpu_gemm *gemm) {
+    static const int rows[TERN_MOST_VARIANTS] = {2, 4, 2};
+    static const int quads[TERN_MOST_VARIANTS] = {2, 1, 1};
+    const int variant = (int)tern_max(l->variant, 0);
+    return direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
 }
 
 /* Variants must give the same bits, so they must sum in the same order. Tiles in shared memory do so only beside a
@@ -85,6 +96,9 @@ static gpu_tiling float_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     }
 
     l->variant_count = TERN_MOST_VARIANTS;
+    if (l->limits->has_few_registers) {
+        return small_variant(l, gemm);
+    }
     switch (l->variant) {
     case 0:
         return usual;
@@ -99,7 +113,8 @@ static gpu_tiling int8_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     static const int rows[TERN_MOST_VARIANTS] = {4, 4, 8};
     static const int quads[TERN_MOST_VARIANTS] = {2, 1, 2};
     int variant = (int)tern_max(l->variant, 0);
-    gpu_tiling tiling = direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
+    gpu_tiling tiling = l->limits->has_few_registers ? small_variant(l, gemm)
+                                                     : direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
     tiling.kernel = TERN_KERNEL_gemm_dot4;
     if (gpu_is_tuned(l)) {
         l->variant_count = TERN_MOST_VARIANTS;
@@ -131,18 +146,14 @@ static bool fuses_taps(const gpu_lowering *l, const gpu_gemm *gemm) {
     enum { MOST_TERMS = 1 << 15 };
     int64_t terms = gpu_depth(gemm) * gemm->window.kernel[0] * gemm->window.kernel[1];
     bool has_a_binding_for_taps = l->limits->slots > TERN_GPU_LEAST_SLOTS;
-    bool repeats_little = gpu_columns(gemm) <= MOST_SEPARABLE_FILTERS || tern_window_is_pointwise(&gemm->window);
+    bool repeats_little =
+        gpu_columns(gemm) <= most_separable_filters(l->limits) || tern_window_is_pointwise(&gemm->window);
     return has_a_binding_for_taps && terms <= MOST_TERMS && repeats_little;
 }
 
 static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
     (void)window;
     return TERN_KERNEL_depthwise_strips;
-}
-
-static int most_separable_filters(const tern_gpu_limits *limits) {
-    (void)limits;
-    return MOST_SEPARABLE_FILTERS;
 }
 
 const tern_gpu_kernel_rules tern_vulkan_kernel_rules = {.most_separable_filters = most_separable_filters,

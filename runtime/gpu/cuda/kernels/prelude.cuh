@@ -350,6 +350,7 @@ template <class Parameters> struct kernel {
 
 #define load(operand, at) BOUND(operand).load_element(at)
 #define read(operand, at, count) BOUND(operand).read_quad(at, count)
+#define read_or_zero(operand, is_wanted, at) ((is_wanted) ? read(operand, at, 4) : uvec4(0U))
 #define read_packed_words(operand, word) BOUND(operand).template fetch<uvec4>(BOUND(operand).word_at(word))
 #define read_packed(operand, word) REAL(read_packed_words(operand, word))
 #define read_int8x4(operand, at) BOUND(operand).template fetch<uint>(BOUND(operand).byte_at(at))
