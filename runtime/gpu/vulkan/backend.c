@@ -46,6 +46,9 @@ static tern_status open_vulkan(const tern_settings *settings, const tern_runner 
                 VK_API_VERSION_MAJOR(properties->apiVersion), VK_API_VERSION_MINOR(properties->apiVersion),
                 VK_API_VERSION_PATCH(properties->apiVersion), properties->driverVersion,
                 limits->matrix.rows ? "; cooperative matrices" : "");
+    if (limits->multiplies_halves) {
+        tern_append(r->base.details, sizeof r->base.details, "; FP16 arithmetic");
+    }
     if (limits->int8) {
         tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
     }

@@ -72,16 +72,16 @@ typedef struct features {
     VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot_products;
 } features;
 
-static const char *const matrix_extensions[] = {
-    VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
-    VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
+static const char *const matrix_extensions[] = {VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
+                                                VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME,
+                                                VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
 
 static const char *const int8_extensions[] = {VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
                                               VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME};
 
-/* Asks for the features that FP16 needs; with `matrix`, those of the matrix units; and with `int8`, those of int8
- * dot products. Returns the head of the pNext chain. */
-static void *chain_features(features *f, bool matrix, bool int8) {
+/* Asks for the features that FP16 storage needs; with `arithmetic`, that of FP16 arithmetic; with `matrix` as well,
+ * those of the matrix units; and with `int8`, those of int8 dot products. Returns the head of the pNext chain. */
+static void *chain_features(features *f, bool arithmetic, bool matrix, bool int8) {
     f->matrix = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = matrix};
     f->subgroups = (VkPhysicalDeviceSubgroupSizeControlFeatures){
@@ -95,11 +95,11 @@ static void *chain_features(features *f, bool matrix, bool int8) {
         .vulkanMemoryModelDeviceScope = matrix};
     f->arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
-        .pNext = &f->memory_model,
-        .shaderFloat16 = matrix};
+        .pNext = matrix ? &f->memory_model : NULL,
+        .shaderFloat16 = arithmetic};
     f->storage =
         (VkPhysicalDevice16BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
-                                               .pNext = matrix ? &f->arithmetic : NULL,
+                                               .pNext = arithmetic ? &f->arithmetic : NULL,
                                                .storageBuffer16BitAccess = true};
     f->dot_products = (VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
@@ -132,7 +132,8 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     d->has_priorities = lists(all, count, VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME);
     d->imports_host_memory = lists(all, count, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
     d->imports_dma_bufs = lists(all, count, VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME);
-    d->has_matrix_extensions = true;
+    d->has_half_extension = lists(all, count, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME);
+    d->has_matrix_extensions = d->has_half_extension;
     for (int i = 0; i < TERN_COUNT(matrix_extensions); i++) {
         d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
     }
@@ -207,11 +208,12 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     bool matrix = tern_vulkan_module_numbers[TERN_KERNEL_gemm_matrix][TERN_STORAGE_HALVES] &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
                   d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES && d->has_matrix_extensions;
-    d->vk.GetPhysicalDeviceFeatures2(d->physical,
-                                     &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                                                  .pNext = chain_features(&f, matrix, false)});
+    d->vk.GetPhysicalDeviceFeatures2(
+        d->physical, &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                                  .pNext = chain_features(&f, d->has_half_extension, matrix, false)});
     d->limits.half = f.storage.storageBuffer16BitAccess;
-    if (d->limits.half && f.arithmetic.shaderFloat16 && f.memory_model.vulkanMemoryModel &&
+    d->limits.multiplies_halves = d->limits.half && f.arithmetic.shaderFloat16;
+    if (d->limits.multiplies_halves && f.memory_model.vulkanMemoryModel &&
         f.memory_model.vulkanMemoryModelDeviceScope && f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix) {
         choose_matrix_shape(d, subgroup.subgroupSize);
     }
@@ -230,7 +232,7 @@ static bool suits_int8(const tern_vulkan_device *d) {
         &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &speeds});
     d->vk.GetPhysicalDeviceFeatures2(d->physical,
                                      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                                                  .pNext = chain_features(&f, false, true)});
+                                                                  .pNext = chain_features(&f, false, false, true)});
     return f.storage.storageBuffer16BitAccess && f.bytes.storageBuffer8BitAccess &&
            f.dot_products.shaderIntegerDotProduct &&
            (speeds.integerDotProduct4x8BitPackedSignedAccelerated ||
@@ -253,7 +255,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->queue_family = family;
     d->queue_count = (uint32_t)tern_min(families[family].queueCount, MOST_QUEUES);
 
-    enum { OTHER_EXTENSIONS = 4 };
+    enum { OTHER_EXTENSIONS = 5 };
     const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(int8_extensions)];
     uint32_t enabled = 0;
     bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
@@ -261,6 +263,9 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     bool int8 = d->limits.int8;
     if (prioritised) {
         extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
+    }
+    if (d->limits.multiplies_halves) {
+        extensions[enabled++] = VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME;
     }
     for (int i = 0; i < TERN_COUNT(matrix_extensions) && matrix; i++) {
         extensions[enabled++] = matrix_extensions[i];
@@ -285,12 +290,13 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                      .queueCount = d->queue_count,
                                      .pQueuePriorities = (float[MOST_QUEUES]){1, 1, 1, 1}};
     features f;
-    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                               .pNext = d->limits.half || int8 ? chain_features(&f, matrix, int8) : NULL,
-                               .queueCreateInfoCount = 1,
-                               .pQueueCreateInfos = &queue,
-                               .enabledExtensionCount = enabled,
-                               .ppEnabledExtensionNames = extensions};
+    VkDeviceCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+        .pNext = d->limits.half || int8 ? chain_features(&f, d->limits.multiplies_halves, matrix, int8) : NULL,
+        .queueCreateInfoCount = 1,
+        .pQueueCreateInfos = &queue,
+        .enabledExtensionCount = enabled,
+        .ppEnabledExtensionNames = extensions};
     VkResult result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
     d->priority_refused =
         prioritised && (result == VK_ERROR_NOT_PERMITTED_EXT || result == VK_ERROR_INITIALIZATION_FAILED);

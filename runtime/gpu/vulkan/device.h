@@ -14,7 +14,7 @@ typedef struct tern_vulkan_device {
     VkPhysicalDeviceProperties properties;
     VkDeviceSize largest_allocation;
     tern_gpu_limits limits;
-    bool has_priorities, has_matrix_extensions, has_int8_extensions, priority_refused;
+    bool has_priorities, has_half_extension, has_matrix_extensions, has_int8_extensions, priority_refused;
     bool imports_host_memory, imports_dma_bufs;
 
     VkDevice handle;

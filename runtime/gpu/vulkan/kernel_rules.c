@@ -4,6 +4,7 @@
  *     gemm            tiles in shared memory; this is the plain kernel
  *     gemm_matrix     the same on cooperative matrices, in FP16
  *     gemm_direct     each thread loads its own operands, with no shared memory
+ *     gemm_halves     gemm_direct in FP16 arithmetic
  *     gemm_separable  gemm_direct, after a fused depthwise window
  *     gemm_dot4       gemm_direct on int8, with packed dot products */
 #include "gpu/vulkan/kernel_rules.h"
@@ -81,6 +82,28 @@ static gpu_tiling small_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     return direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
 }
 
+/* FP16 sums serve only a result that is FP16 anyway, and a total loses digits with each block that it takes. */
+static bool suits_halves(const tern_gpu_limits *limits, const gpu_gemm *gemm) {
+    enum { MOST_BLOCKS = 128 };
+    const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
+    const bool has_quads =
+        channels > 0 && channels % 4 == 0 && tern_gpu_has_runs(&gemm->image, GEMM_CHANNEL, 4) && gemm->filters.packed;
+    const bool is_fp16 = gemm->image.type == TERN_FLOAT16 && gemm->filters.tensor.type == TERN_FLOAT16 &&
+                         gemm->result.type == TERN_FLOAT16 && !tern_gpu_has_int8_operand(gemm);
+    if (!limits->multiplies_halves || !has_quads || !is_fp16 || gemm->exact) {
+        return false;
+    }
+    return gpu_depth(gemm) / channels * tern_divide_up(channels, TERN_HALF_BLOCK_TERMS) <= MOST_BLOCKS;
+}
+
+static gpu_tiling halves_variant(gpu_lowering *l, const gpu_gemm *gemm) {
+    static const int rows[TERN_MOST_VARIANTS] = {4, 2, 4};
+    static const int quads[TERN_MOST_VARIANTS] = {2, 2, 1};
+    gpu_tiling tiling = direct_tiling(l->limits, gemm, rows[l->variant], quads[l->variant]);
+    tiling.kernel = TERN_KERNEL_gemm_halves;
+    return tiling;
+}
+
 /* Variants must give the same bits, so they must sum in the same order. Tiles in shared memory do so only beside a
  * direct kernel that has one lane to each sum. Cooperative matrices have an order of their own, so they are no variant:
  * they are taken wherever tiles keep enough of the device busy, which is where a direct kernel would use few lanes. */
@@ -96,6 +119,9 @@ static gpu_tiling float_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     }
 
     l->variant_count = TERN_MOST_VARIANTS;
+    if (suits_halves(l->limits, gemm)) {
+        return halves_variant(l, gemm);
+    }
     if (l->limits->has_few_registers) {
         return small_variant(l, gemm);
     }
