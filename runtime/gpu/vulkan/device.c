@@ -132,6 +132,7 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     d->has_priorities = lists(all, count, VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME);
     d->imports_host_memory = lists(all, count, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
     d->imports_dma_bufs = lists(all, count, VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME);
+    d->has_foreign_queues = d->imports_dma_bufs && lists(all, count, VK_EXT_QUEUE_FAMILY_FOREIGN_EXTENSION_NAME);
     d->has_half_extension = lists(all, count, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME);
     d->has_matrix_extensions = d->has_half_extension;
     for (int i = 0; i < TERN_COUNT(matrix_extensions); i++) {
@@ -255,7 +256,7 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->queue_family = family;
     d->queue_count = (uint32_t)tern_min(families[family].queueCount, MOST_QUEUES);
 
-    enum { OTHER_EXTENSIONS = 5 };
+    enum { OTHER_EXTENSIONS = 6 };
     const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(int8_extensions)];
     uint32_t enabled = 0;
     bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
@@ -279,6 +280,9 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     if (d->imports_dma_bufs) {
         extensions[enabled++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
         extensions[enabled++] = VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME;
+    }
+    if (d->has_foreign_queues) {
+        extensions[enabled++] = VK_EXT_QUEUE_FAMILY_FOREIGN_EXTENSION_NAME;
     }
     VkDeviceQueueGlobalPriorityCreateInfoEXT global = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_GLOBAL_PRIORITY_CREATE_INFO_EXT,

@@ -40,17 +40,29 @@ static VkResult allocate(const tern_vulkan_device *d, const void *source, uint32
     return result;
 }
 
+static VkDeviceSize memory_needed_by(const tern_vulkan_device *d, const tern_vulkan_buffer *buffer) {
+    VkMemoryRequirements needs;
+    d->vk.GetBufferMemoryRequirements(d->handle, buffer->handle, &needs);
+    return needs.size;
+}
+
+/* The buffer ends where the frame does, and not with the dma-buf. VideoCore's driver wants room past a buffer's end,
+ * since that GPU reads ahead. */
 static VkResult import_dma_buf(const tern_vulkan_device *d, const tern_frame_import *frame,
                                tern_vulkan_buffer *buffer) {
     const VkExternalMemoryHandleTypeFlagBits kind = VK_EXTERNAL_MEMORY_HANDLE_TYPE_DMA_BUF_BIT_EXT;
     VkMemoryFdPropertiesKHR properties = {.sType = VK_STRUCTURE_TYPE_MEMORY_FD_PROPERTIES_KHR};
-    buffer->size = (VkDeviceSize)lseek((int)frame->memory.handle, 0, SEEK_END);
+    buffer->size = frame->memory.offset + frame->bytes;
     VkResult result = d->vk.GetMemoryFdPropertiesKHR(d->handle, kind, (int)frame->memory.handle, &properties);
     if (result == VK_SUCCESS) {
         result = create_buffer(d, kind, buffer, &properties.memoryTypeBits);
     }
     if (result != VK_SUCCESS) {
         return result;
+    }
+    buffer->size = memory_needed_by(d, buffer);
+    if ((off_t)buffer->size > lseek((int)frame->memory.handle, 0, SEEK_END)) {
+        return VK_ERROR_INVALID_EXTERNAL_HANDLE;
     }
     VkImportMemoryFdInfoKHR source = {VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR, NULL, kind,
                                       fcntl((int)frame->memory.handle, F_DUPFD_CLOEXEC, 0)};
@@ -124,17 +136,19 @@ static VkResult record_copy(const tern_vulkan_runner *r, const tern_frame_import
     ptrdiff_t port_offset = ports->addresses[frame->port] - ports->host_inputs.mapped;
     VkBufferCopy region = {
         .srcOffset = offset, .dstOffset = (VkDeviceSize)(port_offset + frame->spare_start), .size = frame->bytes};
+    /* A camera is "foreign". Without that extension, the nearest thing is another user of this GPU. */
+    const uint32_t owner = d->has_foreign_queues ? VK_QUEUE_FAMILY_FOREIGN_EXT : VK_QUEUE_FAMILY_EXTERNAL;
     VkResult result = tern_vulkan_new_commands(d, &import->copy);
     if (result != VK_SUCCESS) {
         return result;
     }
     tern_vulkan_barrier(d, import->copy, false);
     if (is_foreign) {
-        hand_over(d, import, VK_QUEUE_FAMILY_EXTERNAL, d->queue_family);
+        hand_over(d, import, owner, d->queue_family);
     }
     d->vk.CmdCopyBuffer(import->copy, import->buffer.handle, ports->host_inputs.handle, 1, &region);
     if (is_foreign) {
-        hand_over(d, import, d->queue_family, VK_QUEUE_FAMILY_EXTERNAL);
+        hand_over(d, import, d->queue_family, owner);
     }
     return d->vk.EndCommandBuffer(import->copy);
 }
