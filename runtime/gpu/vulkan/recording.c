@@ -7,8 +7,11 @@
 
 static const char doing[] = "recording a run";
 
-/* A part is one submission. The slowest GPUs do this much in well under a second, and watchdogs allow two or more. */
-static const double MOST_FLOPS_IN_A_PART = 4e9;
+/* A part is one submission. A mobile GPU's watchdog may allow only half a second, and the slowest do about 5 GFLOP in a
+ * second. The others allow two seconds or more. */
+static double most_flops_in_a_part(const tern_vulkan_device *device) {
+    return device->limits.has_few_registers ? 1e9 : 4e9;
+}
 
 /* ---- Descriptor sets ---- */
 
@@ -138,7 +141,7 @@ static tern_status record(const script *s, tern_vulkan_recording *recording, ter
     record_copy(device, commands, kernels_inputs(program->ports), &program->ports->host_inputs);
     for (int i = 0; i < s->dispatch_count; i++) {
         const tern_vulkan_dispatch *dispatch = s->order[i];
-        if (flops > 0 && flops + dispatch->flops > MOST_FLOPS_IN_A_PART) {
+        if (flops > 0 && flops + dispatch->flops > most_flops_in_a_part(device)) {
             TERN_TRY(begin_part(device, recording, &commands, error));
             flops = 0;
         }
