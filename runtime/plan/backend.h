@@ -8,7 +8,12 @@
 
 /* What a profile may say of an Arm processor, and of a GPU's Vulkan driver. */
 enum { TERN_CPU_NEON = 1, TERN_CPU_FP16 = 2, TERN_CPU_DOT_PRODUCTS = 4, TERN_CPU_I8MM = 8, TERN_CPU_IN_ORDER = 16 };
-enum { TERN_VULKAN_FP16_STORAGE = 1, TERN_VULKAN_FP16_ARITHMETIC = 2, TERN_VULKAN_DOT_PRODUCTS = 4 };
+enum {
+    TERN_VULKAN_FP16_STORAGE = 1,
+    TERN_VULKAN_FP16_ARITHMETIC = 2,
+    TERN_VULKAN_DOT_PRODUCTS = 4,
+    TERN_VULKAN_MOBILE = 8
+};
 
 /* A board as its profile describes it, to plan for it without opening a device. What the profile omits is 0. */
 typedef struct tern_hardware {

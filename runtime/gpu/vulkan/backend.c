@@ -7,10 +7,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What the profile omits is the least that Vulkan guarantees, with FP16 storage. */
+static tern_gpu_limits described_limits(const tern_settings *settings) {
+    const tern_hardware *hardware = &settings->hardware;
+    tern_gpu_limits limits = tern_vulkan_small_limits[settings->precision];
+    limits.range = tern_max(limits.range, hardware->vulkan_range);
+    if (hardware->has_vulkan_features) {
+        limits.half = limits.half && (hardware->vulkan_features & TERN_VULKAN_FP16_STORAGE);
+        limits.multiplies_halves = limits.half && (hardware->vulkan_features & TERN_VULKAN_FP16_ARITHMETIC);
+        limits.int8 = settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN &&
+                      (hardware->vulkan_features & TERN_VULKAN_DOT_PRODUCTS);
+        limits.has_few_registers = (hardware->vulkan_features & TERN_VULKAN_MOBILE) != 0;
+    }
+    return limits;
+}
+
 static tern_target target_for(tern_job *job, const tern_settings *settings, const tern_runner *runner) {
     tern_gpu_limits *limits = TERN_NEW(job, tern_gpu_limits, 1);
     const tern_vulkan_device *device = runner ? &((const tern_vulkan_runner *)runner)->device : NULL;
-    *limits = device ? device->limits : tern_vulkan_small_limits[settings->precision];
+    *limits = device ? device->limits : described_limits(settings);
     limits->plain_only = settings->tuning == TERN_TUNING_PLAIN;
     return tern_gpu_target((tern_device){TERN_DEVICE_VULKAN, device ? device->index : 0}, limits);
 }
