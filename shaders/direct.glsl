@@ -63,7 +63,11 @@ int own_row(int r) {
 // The first column of the thread's quad q, counted from the tile's first.
 int own_column(int q) {
     int x = thread_index() & (p.tile.column_threads - 1);
+#ifdef ADJACENT_QUADS // For a kernel that loads a thread's quads at once.
+    return 4 * (x * THREAD_QUADS + q);
+#else
     return 4 * (x + q * p.tile.column_threads);
+#endif
 }
 
 // The same column, counted from the matrix's first. A quad past the end becomes the last quad, so that the main loop

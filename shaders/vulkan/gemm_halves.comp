@@ -1,55 +1,70 @@
 // Convolution as a direct GEMM in FP16 arithmetic, which a mobile GPU does twice as fast; see direct.glsl. Both factors
-// are FP16, in aligned quads.
+// are FP16, and every load is an *octet*: eight of them, in 16 bytes. A thread has one octet of columns.
 //
-// It uses blocked summation. A partial sum takes at most BLOCK_QUADS quads of one tap's channels, and then joins a
-// total. Totals are FP16 too, so that 32 of them fit the registers; kernel_rules.c limits how many blocks they take.
+// It uses blocked summation. A partial sum takes at most BLOCK_OCTETS octets of one tap's channels, and then joins a
+// total. Totals are FP16 too, so that they fit the registers; kernel_rules.c limits how many blocks they take.
 #define sums_to_fp32(sums, bias_index) vec4(sums)
 
 #define SUMS f16vec4
+#define ADJACENT_QUADS
 #include "direct.glsl"
 #undef SUMS
 #undef sums_to_fp32
 
-CONSTANT BLOCK_QUADS = TERN_HALF_BLOCK_TERMS / 4;
+CONSTANT OCTET = 8;
+CONSTANT BLOCK_OCTETS = TERN_HALF_BLOCK_TERMS / OCTET;
 
-f16vec4 block_sums[THREAD_ROWS * THREAD_QUADS];
+f16vec4 block_sums[THREAD_ROWS * 2];
 
-// Adds four depths: channels c to c + 3 of the pixels, times four rows of the weights from depth k.
-void add_quad_of_channels(Element pixels[THREAD_ROWS], int c, int k) {
-    f16vec4 left[THREAD_ROWS];
+f16vec4 as_halves(uvec2 words) {
+    return f16vec4(unpackFloat2x16(words.x), unpackFloat2x16(words.y));
+}
+
+// Adds eight depths: one octet of each pixel's channels, times eight rows of the weights. Addresses count octets.
+void add_octet(int pixels_at[THREAD_ROWS], int octet, int first_row_at) {
+    uvec4 left[THREAD_ROWS];
     UNROLLED_FOR (r, THREAD_ROWS) {
-        left[r] = mix(f16vec4(0.0F), read_halves(image, pixels[r].at + c), bvec4(pixels[r].present));
+        left[r] = read_octet(image, pixels_at[r] + octet);
     }
-    UNROLLED_FOR (i, 4) {
-        UNROLLED_FOR (q, THREAD_QUADS) {
-            f16vec4 right = read_halves(weights, weights_at[q] + (k + i) * p.weights.line_stride);
-            UNROLLED_FOR (r, THREAD_ROWS) {
-                block_sums[r * THREAD_QUADS + q] = fma(f16vec4(left[r][i]), right, block_sums[r * THREAD_QUADS + q]);
-            }
+    UNROLLED_FOR (i, OCTET) {
+        uvec4 right = read_octet(weights, first_row_at + i * (p.weights.line_stride / OCTET));
+        UNROLLED_FOR (r, THREAD_ROWS) {
+            f16vec4 factor = f16vec4(unpackFloat2x16(left[r][i / 2])[i % 2]);
+            block_sums[2 * r] = fma(factor, as_halves(right.xy), block_sums[2 * r]);
+            block_sums[2 * r + 1] = fma(factor, as_halves(right.zw), block_sums[2 * r + 1]);
         }
     }
 }
 
 // Adds this lane's share of one tap's channels.
 void add_tap(int tap, int channel_lane, int channel_lanes) {
-    int channels = p.channels.value;
-    int stride = 4 * channel_lanes;
-    Element pixels[THREAD_ROWS];
+    int octets = p.channels.value / OCTET;
+    // Padding is loaded from a safe place like any pixel, and its block is then dropped. There are no registers to keep
+    // the windows in, so each tap finds them again.
+    int zero = tap & launch.groups >> 31; // The compiler cannot see that, and so does not hoist the windows.
+    int pixels_at[THREAD_ROWS];
+    int rows_inside = 0; // A bit for each.
     UNROLLED_FOR (r, THREAD_ROWS) {
-        pixels[r] = element_at_depth(group_tile, windows[r], tap * channels);
-        pixels[r].present = pixels[r].present || p.pointwise != 0;
-        pixels[r].at = pixels[r].present ? pixels[r].at : 0; // Padding is loaded from a safe place, and then dropped.
+        Element pixel = element_at_depth(group_tile, window_of(group_tile, own_row(r) + zero), tap * p.channels.value);
+        bool is_inside = pixel.present || p.pointwise != 0;
+        pixels_at[r] = octet_of(image, is_inside ? pixel.at : 0);
+        rows_inside |= is_inside ? 1 << r : 0;
     }
-    for (int block = 4 * channel_lane; block < channels; block += BLOCK_QUADS * stride) {
-        UNROLLED_FOR (i, THREAD_ROWS * THREAD_QUADS) {
+    int column = min(group_tile.column + own_column(0), p.columns - OCTET);
+    int tap_at = octet_of(weights, group_tile.group * p.weights_group_stride +
+                                       tap * p.channels.value * p.weights.line_stride + column);
+
+    for (int block = channel_lane; block < octets; block += BLOCK_OCTETS * channel_lanes) {
+        UNROLLED_FOR (i, THREAD_ROWS * 2) {
             block_sums[i] = f16vec4(0.0F);
         }
-        int end = min(block + BLOCK_QUADS * stride, channels);
-        [[dont_unroll]] for (int c = block; c < end; c += stride) {
-            add_quad_of_channels(pixels, c, tap * channels + c);
+        int end = min(block + BLOCK_OCTETS * channel_lanes, octets);
+        [[dont_unroll]] for (int octet = block; octet < end; octet += channel_lanes) {
+            add_octet(pixels_at, octet, tap_at + octet * p.weights.line_stride);
         }
-        UNROLLED_FOR (i, THREAD_ROWS * THREAD_QUADS) {
-            accumulators[i] += block_sums[i];
+        UNROLLED_FOR (i, THREAD_ROWS * 2) {
+            bool is_inside = (rows_inside & 1 << i / 2) != 0;
+            accumulators[i] += mix(f16vec4(0.0F), block_sums[i], bvec4(is_inside));
         }
     }
 }

@@ -189,14 +189,15 @@ uint pack_int8x4(ivec4 quantized) {
 #define IF_HALF(name, statement)
 #endif
 
-#ifdef HALF_ARITHMETIC
-#define DEFINE_READ_HALVES(slot, name)                 \
-    f16vec4 read_halves_##name(int at) {               \
-        return half_quads##slot[QUAD_INDEX(slot, at)]; \
+// octet_of_NAME() numbers an aligned run of eight FP16 elements from the start of the binding, and read_octet_NAME()
+// gives its bits.
+#define DEFINE_READ_OCTET(slot, name)        \
+    int octet_of_##name(int at) {            \
+        return ELEMENT_INDEX(slot, at) >> 3; \
+    }                                        \
+    uvec4 read_octet_##name(int octet) {     \
+        return quads##slot[octet];           \
     }
-#else
-#define DEFINE_READ_HALVES(slot, name)
-#endif
 
 #ifdef INT8_STORAGE
 #define DECLARE_INT8_VIEW(slot, access) DECLARE_VIEW(slot, access, Bytes##slot, int8_t, bytes##slot)
@@ -283,7 +284,7 @@ uint pack_int8x4(ivec4 quantized) {
 
 #define DEFINE_READERS(slot, name) \
     DEFINE_READ_INT8X4(slot, name) \
-    DEFINE_READ_HALVES(slot, name) \
+    DEFINE_READ_OCTET(slot, name)  \
     DEFINE_LOAD(slot, name)        \
     DEFINE_READ(slot, name)        \
     DEFINE_READ_PACKED(slot, name)
@@ -316,7 +317,8 @@ OPERANDS
 #define read_or_zero(operand, is_wanted, at) mix(uvec4(0U), read(operand, (is_wanted) ? (at) : 0, 4), bvec4(is_wanted))
 #define read_packed_words(operand, word) read_packed_words_##operand(word)
 #define read_packed(operand, word) REAL(read_packed_words(operand, word))
-#define read_halves(operand, at) read_halves_##operand(at)
+#define octet_of(operand, at) octet_of_##operand(at)
+#define read_octet(operand, octet) read_octet_##operand(octet)
 #define read_int8x4(operand, at) read_int8x4_##operand(at)
 #define store(operand, at, x) store_##operand(at, x)
 #define write(operand, at, x, count) write_##operand(at, x, count)

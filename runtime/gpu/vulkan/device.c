@@ -180,8 +180,9 @@ static void choose_matrix_shape(tern_vulkan_device *d, uint32_t subgroup_size) {
     }
 }
 
+enum { ARM = 0x13b5, QUALCOMM = 0x5143, BROADCOM = 0x14e4, IMAGINATION = 0x1010 };
+
 static bool is_mobile(const VkPhysicalDeviceProperties *properties) {
-    enum { ARM = 0x13b5, QUALCOMM = 0x5143, BROADCOM = 0x14e4, IMAGINATION = 0x1010 };
     const uint32_t vendor = properties->vendorID;
     return vendor == ARM || vendor == QUALCOMM || vendor == BROADCOM || vendor == IMAGINATION;
 }
@@ -213,7 +214,8 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
         d->physical, &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                                   .pNext = chain_features(&f, d->has_half_extension, matrix, false)});
     d->limits.half = f.storage.storageBuffer16BitAccess;
-    d->limits.multiplies_halves = d->limits.half && f.arithmetic.shaderFloat16;
+    /* VideoCore gives each half a whole register, so it would gain nothing, and spill. */
+    d->limits.multiplies_halves = d->limits.half && f.arithmetic.shaderFloat16 && d->properties.vendorID != BROADCOM;
     if (d->limits.multiplies_halves && f.memory_model.vulkanMemoryModel &&
         f.memory_model.vulkanMemoryModelDeviceScope && f.subgroups.computeFullSubgroups && f.matrix.cooperativeMatrix) {
         choose_matrix_shape(d, subgroup.subgroupSize);

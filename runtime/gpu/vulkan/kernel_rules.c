@@ -84,22 +84,22 @@ static gpu_tiling small_variant(gpu_lowering *l, const gpu_gemm *gemm) {
 
 /* FP16 sums serve only a result that is FP16 anyway, and a total loses digits with each block that it takes. */
 static bool suits_halves(const tern_gpu_limits *limits, const gpu_gemm *gemm) {
-    enum { MOST_BLOCKS = 128 };
+    enum { MOST_BLOCKS = 128, OCTET = 8 };
     const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
-    const bool has_quads =
-        channels > 0 && channels % 4 == 0 && tern_gpu_has_runs(&gemm->image, GEMM_CHANNEL, 4) && gemm->filters.packed;
+    const bool has_octets = channels > 0 && channels % OCTET == 0 &&
+                            tern_gpu_has_runs(&gemm->image, GEMM_CHANNEL, OCTET) && gemm->filters.packed &&
+                            gpu_columns(gemm) % OCTET == 0;
     const bool is_fp16 = gemm->image.type == TERN_FLOAT16 && gemm->filters.tensor.type == TERN_FLOAT16 &&
                          gemm->result.type == TERN_FLOAT16 && !tern_gpu_has_int8_operand(gemm);
-    if (!limits->multiplies_halves || !has_quads || !is_fp16 || gemm->exact) {
+    if (!limits->multiplies_halves || !has_octets || !is_fp16 || gemm->exact) {
         return false;
     }
     return gpu_depth(gemm) / channels * tern_divide_up(channels, TERN_HALF_BLOCK_TERMS) <= MOST_BLOCKS;
 }
 
 static gpu_tiling halves_variant(gpu_lowering *l, const gpu_gemm *gemm) {
-    static const int rows[TERN_MOST_VARIANTS] = {4, 2, 4};
-    static const int quads[TERN_MOST_VARIANTS] = {2, 2, 1};
-    gpu_tiling tiling = direct_tiling(l->limits, gemm, rows[l->variant], quads[l->variant]);
+    static const int rows[TERN_MOST_VARIANTS] = {3, 2, 4}; /* With four, Mali spills. */
+    gpu_tiling tiling = direct_tiling(l->limits, gemm, rows[l->variant], 2);
     tiling.kernel = TERN_KERNEL_gemm_halves;
     return tiling;
 }
