@@ -128,31 +128,62 @@ bool tern_lease_holds(const tern_lease *lease, const tern_weight_block *block) {
     return false;
 }
 
-tern_weight_block *tern_store_place(tern_job *job, tern_lease *lease, tern_pack *packs, int count) {
-    const bool *is_missing = find_missing(job, lease->store, packs, count);
-    int new_count = 0;
-    for (int i = 0; i < count; i++) {
-        packs[i].is_new = is_missing[i];
-        new_count += is_missing[i] ? 1 : 0;
-    }
-
-    /* Nothing may fail once the block is in the store, so the lease first gets room for every block there is. */
+/* Makes room for one more block, so that nothing can fail between adding it to the store and leasing it. */
+static void grow_lease(tern_job *job, tern_lease *lease) {
     size_t most_blocks = (size_t)lease->store->block_count + 1;
     tern_weight_block **room = realloc(lease->blocks, most_blocks * sizeof(tern_weight_block *));
     if (!room) {
         tern_stop(job, TERN_OUT_OF_MEMORY, "could not allocate a list of %zu blocks of weights", most_blocks);
     }
     lease->blocks = room;
-    tern_weight_block *added = new_count > 0 ? add_block(job, lease, packs, count, new_count) : NULL;
+}
+
+static void hold(tern_lease *lease, tern_weight_block *block) {
+    if (block && !tern_lease_holds(lease, block)) {
+        block->lease_count++;
+        lease->blocks[lease->block_count] = block;
+        lease->block_count++;
+    }
+}
+
+/* Returns how many packs, from the first, have their new ones in one block. `new_count` gets the number of those. */
+static int fill_one_block(const tern_lease *lease, const tern_pack *packs, int count, int *new_count) {
+    size_t bytes = 0;
+    *new_count = 0;
+    for (int i = 0; i < count; i++) {
+        if (!packs[i].is_new) {
+            continue;
+        }
+        bytes += packs[i].bytes;
+        if (lease->most_block_bytes > 0 && bytes > lease->most_block_bytes && *new_count > 0) {
+            return i;
+        }
+        *new_count += 1;
+    }
+    return count;
+}
+
+tern_weight_block *tern_store_place(tern_job *job, tern_lease *lease, tern_pack *packs, int count) {
+    const bool *is_missing = find_missing(job, lease->store, packs, count);
+    for (int i = 0; i < count; i++) {
+        packs[i].is_new = is_missing[i];
+    }
+
+    tern_weight_block *added = NULL;
+    for (int first = 0; first < count;) {
+        int new_count;
+        int taken = fill_one_block(lease, packs + first, count - first, &new_count);
+        grow_lease(job, lease);
+        if (new_count > 0) {
+            added = add_block(job, lease, packs + first, taken, new_count);
+            hold(lease, added);
+        }
+        first += taken;
+    }
 
     for (int i = 0; i < count; i++) {
-        tern_pack *pack = &packs[i];
-        look_up(lease->store, pack);
-        if (pack->block && !tern_lease_holds(lease, pack->block)) {
-            pack->block->lease_count++;
-            lease->blocks[lease->block_count] = pack->block;
-            lease->block_count++;
-        }
+        look_up(lease->store, &packs[i]);
+        hold(lease, packs[i].block);
     }
     return added;
 }

@@ -2,8 +2,8 @@
  *
  * A *pack* is one layer's weights in the layout that a kernel reads, or one constant. Its key is a digest of both its
  * contents and its layout, so two plans that would pack the same bytes find the same entry. The packs that a plan is
- * the first to need go into a new *block*, which is one allocation. A plan holds a *lease* on each block that it reads,
- * and a block is freed with its last lease.
+ * the first to need go into a new *block*, which is one allocation, or into several if the lease limits their size. A
+ * plan holds a *lease* on each block that it reads, and a block is freed with its last lease.
  *
  *     block 1  | conv1 | conv2 | fc | anchors for 640x640 |    leased by plans 0 and 1
  *     block 2  | anchors for 320x320 |                         leased by plan 1
@@ -50,10 +50,11 @@ typedef struct tern_pack {
     bool is_new; /* Whether the caller must fill it. */
 } tern_pack;
 
-/* One plan's hold on blocks. Set `store` and `member`, and leave the rest as zero. */
+/* One plan's hold on blocks. Set the first three, and leave the rest as zero. */
 typedef struct tern_lease {
     tern_store *store;
     int member;
+    size_t most_block_bytes; /* Unless one pack is larger; or 0 for no limit. */
     tern_weight_block **blocks;
     int block_count;
 } tern_lease;
@@ -72,8 +73,8 @@ bool tern_store_holds(const tern_store *store, tern_digest key);
 /* The bytes that placing these packs would add to the store. Equal packs count once. */
 size_t tern_store_missing_bytes(tern_job *job, const tern_store *store, const tern_pack *packs, int count);
 
-/* Finds or makes an entry for each pack, and adds their blocks to the lease. Returns the new block, or NULL if every
- * pack was there. Before the store is unlocked, the caller must fill that block, or else end the lease. */
+/* Finds or makes an entry for each pack, and adds their blocks to the lease. Returns the last new block, or NULL if
+ * every pack was there. Before the store is unlocked, the caller must fill the new blocks, or else end the lease. */
 tern_weight_block *tern_store_place(tern_job *job, tern_lease *lease, tern_pack *packs, int count);
 
 /* The store's blocks, as a list. */

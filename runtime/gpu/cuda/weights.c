@@ -23,11 +23,16 @@ void tern_cuda_upload_pack(tern_job *job, const tern_cuda_device *device, const 
 
 void tern_cuda_store_packs(tern_job *job, const tern_cuda_device *device, tern_lease *lease,
                            const tern_gpu_pack *sources, tern_pack *packs, int count, CUdeviceptr *addresses) {
-    tern_weight_block *block = tern_store_place(job, lease, packs, count);
-    if (block) {
-        CUdeviceptr address;
-        tern_cuda_allocate(job, device, (int64_t)block->bytes, "the weights", &address);
-        block->device_address = address;
+    /* A Tegra whose memory is fragmented may refuse one large allocation, and yet grant the same in pieces. */
+    lease->most_block_bytes = 16 << 20;
+    tern_store_place(job, lease, packs, count);
+    for (int i = 0; i < count; i++) {
+        tern_weight_block *block = packs[i].block;
+        if (packs[i].is_new && block->device_address == 0) {
+            CUdeviceptr address;
+            tern_cuda_allocate(job, device, (int64_t)block->bytes, "the weights", &address);
+            block->device_address = address;
+        }
     }
     int64_t largest = 0;
     for (int i = 0; i < count; i++) {
