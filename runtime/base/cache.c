@@ -3,22 +3,27 @@
  *     | "terncach" | key | size | checksum | blob | key | size | checksum | blob | ...
  *                  '------- newest entry --------'
  *
- * Storing rebuilds it, with the new entry first, and drops the oldest past a limit. Saving writes a temporary file and
- * renames it, so that no reader sees half a cache. */
+ * Storing rebuilds it, with the new entry first, and drops the oldest past a limit. Saving takes in what other engines
+ * have saved meanwhile. It writes a temporary file and renames it, so that neither a reader nor a power cut finds half
+ * a cache. */
 #include "base/cache.h"
 
 #include "base/table.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static const char magic[] = "terncach";
 enum { MAGIC_BYTES = sizeof magic - 1 };
-enum { MAX_ENTRIES = 8 }; /* So that entries for old drivers drop out. */
+/* So that entries for old drivers drop out. The newest few are kept whatever their size. */
+enum { MOST_ENTRIES = 128, MOST_BYTES = 64 << 20, ALWAYS_KEPT = 8 };
 
 typedef struct header {
     uint64_t key;
@@ -65,7 +70,10 @@ static void rebuild(tern_cache *cache, tern_bytes old, const header *first, tern
     tern_bytes blob;
     size_t offset = MAGIC_BYTES;
     int kept = first ? 1 : 0;
-    while (kept < MAX_ENTRIES && next_entry(old, &offset, &head, &blob)) {
+    while (kept < MOST_ENTRIES && next_entry(old, &offset, &head, &blob)) {
+        if (kept >= ALWAYS_KEPT && fresh.size + blob.size > MOST_BYTES) {
+            break;
+        }
         if (head.checksum != checksum(head.key, blob)) {
             break; /* Its size may be wrong too, so nothing after it can be trusted. */
         }
@@ -135,24 +143,82 @@ static int write_whole(int file, const tern_cache *cache) {
     return 0;
 }
 
-int tern_cache_save(const tern_cache *cache, const char *path) {
-    if (!cache->changed || !tern_cache_may_replace(path)) {
-        return 0;
+static bool is_list(tern_bytes blob) {
+    return blob.size >= TERN_CACHE_RECORD && memcmp(blob.data, TERN_CACHE_LIST_MARK, TERN_CACHE_RECORD) == 0;
+}
+
+/* Stores our list, followed by the records of another that it lacks. */
+static void merge_lists(tern_cache *cache, uint64_t key, tern_bytes ours, tern_bytes theirs) {
+    tern_cache list = {.data = malloc(ours.size + theirs.size)};
+    if (!list.data) {
+        return;
     }
-    char *temporary;
-    if (asprintf(&temporary, "%s.XXXXXX", path) < 0) {
-        return ENOMEM;
+    append(&list, ours.data, ours.size);
+    for (size_t at = 0; at + TERN_CACHE_RECORD <= theirs.size; at += TERN_CACHE_RECORD) {
+        if (!memmem(ours.data, ours.size, theirs.data + at, TERN_CACHE_RECORD)) {
+            append(&list, theirs.data + at, TERN_CACHE_RECORD);
+        }
     }
-    int file = mkostemp(temporary, O_CLOEXEC);
-    int failure = file < 0 ? errno : write_whole(file, cache);
-    if (file >= 0 && close(file) != 0 && !failure) {
+    tern_cache_store(cache, key, (tern_bytes){list.data, list.size});
+    free(list.data);
+}
+
+/* Adds our entries to those that the file has now. */
+static void merge_with_file(const tern_cache *ours, const char *path, tern_cache *merged) {
+    tern_cache_load(merged, path);
+    header head;
+    tern_bytes blob;
+    for (size_t offset = MAGIC_BYTES; next_entry((tern_bytes){ours->data, ours->size}, &offset, &head, &blob);) {
+        tern_bytes theirs = tern_cache_find(merged, head.key);
+        if (is_list(blob) && is_list(theirs)) {
+            merge_lists(merged, head.key, blob, theirs);
+        } else if (theirs.size != blob.size || (blob.size > 0 && memcmp(theirs.data, blob.data, blob.size) != 0)) {
+            tern_cache_store(merged, head.key, blob);
+        }
+    }
+}
+
+/* The temporary file's name is fixed, so power cuts leave at most one. */
+static int replace_file(const tern_cache *cache, const char *path, const char *temporary) {
+    unlink(temporary);
+    int file = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0) {
+        return errno;
+    }
+    int failure = write_whole(file, cache);
+    if (close(file) != 0 && !failure) {
         failure = errno;
     }
     if (!failure && rename(temporary, path) != 0) {
         failure = errno;
     }
-    if (failure && file >= 0) {
+    if (failure) {
         unlink(temporary);
+    }
+    return failure;
+}
+
+/* Engines take turns, by a lock on the folder, which ends as it is closed. */
+int tern_cache_save(const tern_cache *cache, const char *path) {
+    if (!cache->changed || !tern_cache_may_replace(path)) {
+        return 0;
+    }
+    char *temporary;
+    if (asprintf(&temporary, "%s.tern-partial", path) < 0) {
+        return ENOMEM;
+    }
+    char folder_name[PATH_MAX] = "";
+    snprintf(folder_name, sizeof folder_name, "%s", path);
+    int folder = open(dirname(folder_name), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int failure = folder < 0 ? errno : 0;
+    if (folder >= 0) {
+        flock(folder, LOCK_EX);
+        tern_cache merged = {0};
+        merge_with_file(cache, path, &merged);
+        failure = merged.data ? replace_file(&merged, path, temporary) : ENOMEM;
+        tern_cache_free(&merged);
+        fsync(folder);
+        close(folder);
     }
     free(temporary);
     return failure;

@@ -7,6 +7,11 @@
 
 #include "base/file.h"
 
+/* A blob that starts with this mark is a list of records of the mark's size. Saving joins two lists that have one key,
+ * where any other blob replaces the file's. */
+#define TERN_CACHE_LIST_MARK "a list, by tern"
+enum { TERN_CACHE_RECORD = sizeof TERN_CACHE_LIST_MARK };
+
 /* Zero is an empty cache. */
 typedef struct tern_cache {
     uint8_t *data; /* Only whole, sound entries. */
@@ -26,7 +31,8 @@ void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob);
  * model. */
 bool tern_cache_may_replace(const char *path);
 
-/* Replaces the file atomically, if the cache has changed and the file may be replaced. Returns 0, or an errno. */
+/* Adds the cache to the file atomically, if the cache has changed and the file may be replaced. Returns 0, or an errno.
+ */
 int tern_cache_save(const tern_cache *cache, const char *path);
 
 void tern_cache_free(tern_cache *cache);
