@@ -4,6 +4,7 @@
 #include "common/output.h"
 #include "common/process.h"
 #include "engine/choice.h"
+#include "engine/engine.h"
 
 /* Opens a back end by running the built-in classifier. The engine is returned, so that a GPU's context and compiled
  * kernels serve the later checks. A software driver counts only if the back end was named, since it would hide a
@@ -61,15 +62,15 @@ static void test_backend(results *r, const arguments *args, tern_device_kind kin
     if (!classifier) {
         return;
     }
-    /* The later engines start from the classifier's cache, in memory, so that kernels are compiled only once. */
-    size_t size;
-    const void *cache = tern_engine_cache(classifier, &size);
-    builtin_options.cache_path = NULL;
-    builtin_options.cache_data = cache;
-    builtin_options.cache_size = size;
+    /* With no file to add to, the later engines start from the classifier's cache, so that its kernels are compiled
+     * only once. */
+    if (!model_options.cache_path || classifier->cache_warning[0]) {
+        builtin_options.cache_path = NULL;
+        builtin_options.cache_data = tern_engine_cache(classifier, &builtin_options.cache_size);
+    }
     if (!model_options.cache_path) {
-        model_options.cache_data = cache;
-        model_options.cache_size = size;
+        model_options.cache_data = builtin_options.cache_data;
+        model_options.cache_size = builtin_options.cache_size;
     }
 
     if (!args->model_only) {
