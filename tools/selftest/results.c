@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "common/output.h"
+#include <math.h>
 
 static int total(const results *r) {
     return r->counts[PASSED] + r->counts[FAILED] + r->counts[SKIPPED];
@@ -12,7 +13,9 @@ results begin_results(bool json, const char *board) {
     if (json) {
         printf("{\"version\": \"%s\", \"board\": ", tern_version());
         print_json_text(stdout, board);
-        fputs(", \"checks\": [", stdout);
+        fputs(", ", stdout);
+        print_json_unit();
+        fputs("\"checks\": [", stdout);
     } else {
         printf("tern-selftest %s, on profile %s\n\n%-8s %-34s %-7s %7s\n", tern_version(), board, "back end", "check",
                "result", "ms");
@@ -20,7 +23,30 @@ results begin_results(bool json, const char *board) {
     return (results){.json = json, .since_ms = tern_clock_ms()};
 }
 
+static void print_readings(bool json, const readings *taken) {
+    const struct {
+        const char *member, *for_people;
+        double value;
+    } all[] = {{"celsius", "C", taken->celsius},
+               {"cpu_mhz", "MHz on the CPU", taken->cpu_mhz},
+               {"gpu_mhz", "MHz on the GPU", taken->gpu_mhz}};
+    for (int i = 0; i < TERN_COUNT(all); i++) {
+        if (!isfinite(all[i].value)) {
+            continue;
+        }
+        if (json) {
+            printf(", \"%s\": %.1f", all[i].member, all[i].value);
+        } else {
+            printf("; %.0f %s", all[i].value, all[i].for_people);
+        }
+    }
+}
+
 void add_result(results *r, const char *check, outcome what, const char *message) {
+    add_result_with_readings(r, check, what, message, &(readings){NAN, NAN, NAN});
+}
+
+void add_result_with_readings(results *r, const char *check, outcome what, const char *message, const readings *taken) {
     static const char *const json_words[] = {"passed", "failed", "skipped"};
     static const char *const table_words[] = {"passed", "FAILED", "skipped"};
     double now = tern_clock_ms();
@@ -30,6 +56,7 @@ void add_result(results *r, const char *check, outcome what, const char *message
         print_json_text(stdout, check);
         printf(", \"result\": \"%s\", \"ms\": %.1f, \"message\": ", json_words[what], ms);
         print_json_text(stdout, message);
+        print_readings(true, taken);
         putchar('}');
     } else {
         printf("%-8s ", r->backend);
@@ -37,6 +64,7 @@ void add_result(results *r, const char *check, outcome what, const char *message
         int padding = (int)tern_max(34 - name_width, 0);
         printf("%*s %-7s %7.0f%s", padding, "", table_words[what], ms, *message ? "  " : "");
         print_text(stdout, message);
+        print_readings(false, taken);
         putchar('\n');
     }
     fflush(stdout); /* In case a driver crashes. */

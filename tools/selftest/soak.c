@@ -72,7 +72,8 @@ static void report(results *r, int number, const window *w, const window *first)
         "%lld runs, %lld with changed results; mean %.3f ms (%+.1f%%), worst %.3f ms; %.1f MiB resident (%+.1f)",
         (long long)w->runs, (long long)w->changed, w->mean_ms, 100 * (w->mean_ms / first->mean_ms - 1), w->worst_ms,
         mebibytes(w->resident), growth / (1 << 20));
-    add_result(r, name, w->changed || growth > MOST_GROWTH_BYTES ? FAILED : PASSED, message);
+    const readings taken = take_readings();
+    add_result_with_readings(r, name, w->changed || growth > MOST_GROWTH_BYTES ? FAILED : PASSED, message, &taken);
 }
 
 void soak(results *r, tern_engine *engine, int seconds) {
