@@ -1,5 +1,6 @@
 /* Stands in for a V4L2 camera of 128x64, with padded rows. Frames come in fours: two good ones, one that is flagged as
- * damaged, and one that is cut short. With NO_EXPORT set it exports no buffers, and its file must be mappable. */
+ * damaged, and one that is cut short. With NO_EXPORT set it exports no buffers, and its file must be mappable. With
+ * PLANES set it is multi-planar. */
 #include <errno.h>
 #include <linux/videodev2.h>
 #include <stdbool.h>
@@ -9,7 +10,7 @@
 
 enum { STRIDE = 320, BYTES = STRIDE * 64, ROOM = 8, BURST = 4 };
 
-static struct v4l2_buffer queue[ROOM];
+static unsigned queue[ROOM];
 static unsigned queued, filled;
 
 static int deliver(struct v4l2_buffer *buffer) {
@@ -19,9 +20,9 @@ static int deliver(struct v4l2_buffer *buffer) {
     if (has_paused || queued == filled) {
         return -1;
     }
-    *buffer = queue[filled % ROOM];
+    buffer->index = queue[filled % ROOM];
     buffer->flags = filled % BURST == 2 ? V4L2_BUF_FLAG_ERROR : 0;
-    buffer->bytesused = filled % BURST == 3 ? BYTES / 2 : BYTES;
+    *(getenv("PLANES") ? &buffer->m.planes->bytesused : &buffer->bytesused) = filled % BURST == 3 ? BYTES / 2 : BYTES;
     buffer->sequence = filled++;
     return 0;
 }
@@ -41,22 +42,37 @@ int __wrap_ioctl(int file, unsigned long request, void *argument) {
     struct v4l2_pix_format *format = &((struct v4l2_format *)argument)->fmt.pix;
     struct v4l2_buffer *buffer = argument;
     (void)file;
+    const bool has_planes = getenv("PLANES") != NULL;
+    const unsigned own_type = has_planes ? V4L2_BUF_TYPE_VIDEO_CAPTURE_MPLANE : V4L2_BUF_TYPE_VIDEO_CAPTURE;
+    const bool is_about_buffer = request == VIDIOC_QUERYBUF || request == VIDIOC_QBUF || request == VIDIOC_DQBUF;
+    if (is_about_buffer && (buffer->type != own_type || (has_planes && buffer->length != 1))) {
+        errno = EINVAL;
+        return -1;
+    }
     switch (request) {
+    case VIDIOC_QUERYCAP:
+        ((struct v4l2_capability *)argument)->capabilities =
+            has_planes ? V4L2_CAP_VIDEO_CAPTURE_MPLANE : V4L2_CAP_VIDEO_CAPTURE;
+        return 0;
     case VIDIOC_S_FMT:
-        format->width = 128;
+        format->width = 128; /* Both kinds of format start alike. */
         format->height = 64;
-        format->bytesperline = STRIDE;
+        if (has_planes) {
+            ((struct v4l2_format *)argument)->fmt.pix_mp.plane_fmt[0].bytesperline = STRIDE;
+        } else {
+            format->bytesperline = STRIDE;
+        }
         return 0;
     case VIDIOC_REQBUFS:
     case VIDIOC_STREAMON:
         return 0;
     case VIDIOC_QUERYBUF:
-        buffer->length = BYTES;
+        *(has_planes ? &buffer->m.planes->length : &buffer->length) = BYTES;
         return 0;
     case VIDIOC_EXPBUF:
         return export_buffer(argument);
     case VIDIOC_QBUF:
-        queue[queued++ % ROOM] = *buffer;
+        queue[queued++ % ROOM] = buffer->index;
         return 0;
     case VIDIOC_DQBUF:
         return deliver(buffer);

@@ -230,7 +230,7 @@ def test_a_pipe_from_gstreamer(tern):
         expect(json.loads(line), FIRST, THIRD)
 
 
-@pytest.mark.parametrize("settings", [{}, {"NO_EXPORT": "1"}])
+@pytest.mark.parametrize("settings", [{}, {"NO_EXPORT": "1"}, {"PLANES": "1"}, {"PLANES": "1", "NO_EXPORT": "1"}])
 def test_the_camera_example_takes_the_newest_whole_frame(tern, settings):
     command = ["build/release/tests/camera", tern.save(giving(metadata={"task": "detect"}, y=V8)), "/dev/zero", "3"]
     printed = subprocess.check_output(command, text=True, env=os.environ | settings)
