@@ -29,7 +29,7 @@ def main(library: str, notices: str, version: str, platform: str, folder: str) -
     about, tag = f"tern_runtime-{version}.dist-info", f"py3-none-{platform}"
     sources = [path for path in sorted((HERE / "tern_runtime").iterdir()) if path.is_file()]
     files = {f"tern_runtime/{path.name}": path.read_bytes() for path in [*sources, Path(library), Path(notices)]}
-    needs = "Requires-Python: >=3.8\nRequires-Dist: numpy>=1.23\n"
+    needs = "Requires-Python: >=3.8\nRequires-Dist: numpy>=1.17\n"
     for extra, packages in EXTRAS.items():
         needs += f"Provides-Extra: {extra}\n"
         needs += "".join(f'Requires-Dist: {package}; extra == "{extra}"\n' for package in packages)

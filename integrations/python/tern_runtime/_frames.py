@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from ctypes import byref, c_int, c_size_t, c_uint8, c_void_p, pointer
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._library import FrameInput, FrameLayout, Vision, c, text
 from ._ports import Port
 from ._session import Session, encoded
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # Each one's tern_pixel_format, and the bytes of a pixel.
 PIXELS = {

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from ctypes import byref, c_size_t, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._library import OPEN, TensorInfo, c, text
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def dtype_of(number: int, name: str) -> np.dtype[Any]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from ctypes import addressof, byref, c_float
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._frames import USUAL_HEIGHT, USUAL_WIDTH, FramedSession, checked_picture
 from ._library import HeadInfo, Preparation, c
 from ._ports import Port
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 FIT_CROP, ANTIALIASED, BASIS_USUAL = 3, 2, 5
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from ctypes import byref, c_void_p
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from ._library import DecoderInfo, DecoderOptions, c
 from ._session import Session, within
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
 
 
 class Decoder(Session):

@@ -8,10 +8,9 @@ import warnings
 from collections.abc import Sequence
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p, pointer
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _library
 from ._frames import USUAL_HEIGHT, USUAL_WIDTH, FramedSession, checked_picture, size_of
@@ -19,6 +18,9 @@ from ._library import Head, SecondResult, SecondStage, c
 from ._session import encoded, within
 from .classifier import Guess
 from .tracker import LARGEST_INT, Tracker
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 HEADS = {
     "yolov5": 1,

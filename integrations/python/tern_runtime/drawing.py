@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._frames import checked_picture
 from .detector import Detection
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 COLOURS = [
     (0, 230, 118),

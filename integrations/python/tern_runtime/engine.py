@@ -6,15 +6,17 @@ import os
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char, c_uint64, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._dlpack import ON_CUDA, CudaTensor
 from ._library import CPU, CUDA, MAX_PLANS, STILL_RUNNING, Buffer, Device, InputShape, Shape, State, Stream, c, shape_of
 from ._ports import Port, TensorDescription, declared
 from ._session import Session, encoded, name_list, within
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 FOREVER = c_uint64(2**64 - 1)
 view_of: Any = (c_char * 0).from_buffer  # The quickest way to a writable array's address.
@@ -23,7 +25,8 @@ view_of: Any = (c_char * 0).from_buffer  # The quickest way to a writable array'
 def as_tensor(value: Any) -> NDArray[Any] | CudaTensor:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
-    return CudaTensor(value) if value.__dlpack_device__()[0] == ON_CUDA else np.from_dlpack(value)
+    from_host = getattr(np, "from_dlpack", np.asarray)  # NumPy has had it since 1.22.
+    return CudaTensor(value) if value.__dlpack_device__()[0] == ON_CUDA else np.asarray(from_host(value))
 
 
 @dataclass

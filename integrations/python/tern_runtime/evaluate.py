@@ -9,16 +9,18 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._commands import new_parser, open_classifier, open_detector, read_photo, run_command, with_progress
 from ._datasets import Photo, has_yolo_labels, read_class_folders, read_coco, read_yolo
 from ._frames import FramedSession
 from ._library import c
 from .detector import Detector
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # The precision is averaged over all scores, so weak boxes count. These are the field's usual settings for it.
 LEAST_SCORE, MOST_OVERLAP = 0.001, 0.7

@@ -6,10 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._library import c, text
 from ._ports import TensorDescription
@@ -22,6 +21,9 @@ from .ort_options import (
     get_available_providers,
     options_from_session,
 )
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 TYPE_NAMES = {"float32": "float", "float64": "double"}
 

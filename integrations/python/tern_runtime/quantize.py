@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._commands import new_parser, open_classifier, open_detector, photos_in, read_photo, run_command, with_progress
 from ._frames import FramedSession
@@ -22,6 +21,9 @@ from ._library import Preparation, TernError, c
 from ._session import name_list
 from .classifier import Classifier, Guess
 from .detector import Detection, Detector
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 STRONG_SCORE, WEAK_SCORE, LEAST_OVERLAP = 0.5, 0.25, 0.5
 LEAST_KEPT = 0.9

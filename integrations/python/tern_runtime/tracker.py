@@ -6,14 +6,16 @@ import threading
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_float, c_int, c_void_p, cast
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _library
 from ._library import Error, Sighting, TrackerOptions, c, error_from
 from ._session import within
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # This matches tern_detection.
 DETECTION = np.dtype([("box", "f4", 4), ("score", "f4"), ("class_index", "i4"), ("displacement", "f4", 2)])
