@@ -5,74 +5,26 @@ Run `make` first. Emulation shows that the code is right, and nothing about spee
 import json
 import re
 import shutil
-import subprocess
 import tarfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from cross import (
+    ARM,
+    BOARD,
+    ROOT,
+    STATIC,
+    SYSROOT,
+    build_firmware,
+    expect_stock_board_binary,
+    layers_model,
+    qemu,
+    run,
+)
 
-ROOT = Path.cwd()
-BOARD, STATIC = ROOT / "build/jetson-tx2", ROOT / "build/raspberry-pi-4-static"
-SYSROOT = ROOT / ".deps/conda/aarch64/aarch64-conda-linux-gnu/sysroot"
-ARM = "aarch64-linux-gnu-"
-
-
-def run(*command, status=0, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout
-
-
-def qemu(*command, cpu="cortex-a57", sysroot=SYSROOT, status=0):
-    return run("qemu-aarch64", "-cpu", cpu, "-L", sysroot, *command, status=status)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cross_builds():
-    run("make", "cross", "BOARD=raspberry-pi-4", "STATIC=1")
-    run("make", "cross", "BOARD=jetson-tx2")
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models") / "my models"
-    folder.mkdir()
-    for name, op, shape, weights in [
-        ("policy", "MatMul", (1, 48), (48, 12)),
-        ("perception", "Conv", (1, 3, 16, 16), (8, 3, 3, 3)),
-    ]:
-        graph = helper.make_graph(
-            [helper.make_node(op, ["x", "w"], ["y"])],
-            name,
-            [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
-            [helper.make_empty_tensor_value_info("y")],
-            [numpy_helper.from_array(np.ones(weights, "f"), "w")],
-        )
-        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / f"{name}.onnx")
-    return [f"-D{name.upper()}={folder}/{name}.onnx" for name in ("policy", "perception")]
-
-
-def build_firmware(folder, *options, cmake="cmake"):
-    shutil.copytree(ROOT / "examples/firmware", folder / "source")
-    (folder / "build").mkdir()
-    run(cmake, "../source", "-DCMAKE_C_FLAGS=-Wall -O2", *options, cwd=folder / "build")
-    run(cmake, "--build", ".", cwd=folder / "build")
-    return folder / "build/firmware"
-
-
-def expect_stock_board_binary(program):
-    versions = {
-        tuple(map(int, v.split("."))) for v in re.findall(r"GLIBC_([\d.]+)", run(f"{ARM}objdump", "-T", program))
-    }
-    assert max(versions) <= (2, 27)
-    dynamic = run(f"{ARM}readelf", "-d", program)
-    assert set(re.findall(r"library: \[lib(\w+)", dynamic)) <= {"c", "m", "dl", "pthread", "rt"}
-    assert "PATH" not in dynamic
-    assert min(int(a, 16) for a in re.findall(r"LOAD.* (0x\w+)$", run(f"{ARM}readelf", "-lW", program), re.M)) >= 16384
+pytestmark = pytest.mark.usefixtures("cross_builds")
 
 
 @pytest.mark.parametrize("name", ["tern", "tern-selftest"])
@@ -98,27 +50,6 @@ def test_the_unit_tests_pass_on_neon(cpu, monkeypatch):
         "the simulator is not cross-built",
         "this needs a PC with a core 1",
     }
-
-
-def layers_model(path, quantized):
-    """A first layer, then a 3x3, a depthwise and a 1x1 one, and a last layer."""
-    nodes, constants = [], {"scale": np.float32(1 / 32), "zero": np.int8(0)}
-    for i, (groups, side) in enumerate([(1, 1), (1, 3), (32, 3), (1, 1), (1, 1)]):
-        levels = np.random.default_rng(i).integers(-99, 99, (32, 32 // groups, side, side), np.int8)
-        x, w = f"x{i}", f"w{i}"
-        constants[w] = levels if quantized else levels / np.float32(3000)
-        if i == 0 and not quantized:
-            constants[w] = np.eye(32, dtype="f")[:, :, None, None]
-        if quantized:
-            nodes.append(helper.make_node("QuantizeLinear", [x, "scale", "zero"], [f"{x}q"]))
-            nodes.append(helper.make_node("DequantizeLinear", [f"{x}q", "scale", "zero"], [x := f"{x}d"]))
-            nodes.append(helper.make_node("DequantizeLinear", [w, "scale"], [w := f"{w}d"]))
-        nodes.append(helper.make_node("Conv", [x, w], [f"x{i + 1}"], group=groups, pads=[side // 2] * 4))
-    ends = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (1, 32, 16, 16))] for name in ("x0", "x5")]
-    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "layers", *ends, tensors)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
-    return path
 
 
 @pytest.mark.parametrize(
