@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from models import assert_same, model, node, noise, oracle
+from models import assert_same, check, model, node, noise, one, oracle
 
 # Input, filters, kernel, stride, groups, and the method. The deeper Winograd layers transform weights during a run.
 LAYERS = [
@@ -79,3 +79,27 @@ def test_a_deep_layer_is_not_repeated_where_bands_meet(plain_tern, channels, ban
     names = [step["name"] for step in steps if step["primitive"] == "conv"]
     assert (names.count("expand"), names.count("project")) == (bands, 2)
     assert_same(plain_tern.run(graph, inputs, "--backend", "cpu"), oracle(graph, inputs))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_pools_and_filters_on_a_few_channels(tern, seed):
+    draw = np.random.default_rng(seed)
+    channels, kernel = int(draw.integers(1, 4)), draw.integers(1, 8, 2)
+    x = noise(2, channels, 37, 70, seed=seed)
+    window = {
+        "kernel_shape": kernel.tolist(),
+        "strides": draw.integers(1, 4, 2).tolist(),
+        "pads": draw.integers(0, np.tile(kernel, 2)).tolist(),
+    }
+    if seed % 3 == 0:
+        groups = int(draw.choice([1, channels]))
+        weights = noise(groups * int(draw.integers(1, 4)), channels // groups, *kernel)
+        graph, inputs = one(
+            "Conv", x, weights, noise(len(weights)), group=groups, dilations=draw.integers(1, 3, 2).tolist(), **window
+        )
+    elif seed % 3 == 1:
+        graph, inputs = one("MaxPool", x - 3, ceil_mode=seed % 2, **window)
+    else:
+        graph, inputs = one("AveragePool", x, count_include_pad=seed % 2, **window)
+    check(tern, graph, inputs)
+    assert "planes" in tern("plan", tern.save(graph), "--backend", "cpu")
