@@ -81,6 +81,6 @@ void run_kernel(ptx_kernel *kernel, int blocks, int dynamic_shared_bytes, const 
 void log_graph(void);
 
 /* Notes there which of a graph's earlier nodes a new one waits for, by their numbers. */
-void log_node(const int *dependencies, size_t count);
+void log_node(int number, const int *dependencies, size_t count);
 
 #endif

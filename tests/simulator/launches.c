@@ -24,11 +24,11 @@ void log_graph(void) {
     }
 }
 
-void log_node(const int *dependencies, size_t count) {
+void log_node(int number, const int *dependencies, size_t count) {
     if (!log_file) {
         return;
     }
-    fputs("{\"after\": [", log_file);
+    fprintf(log_file, "{\"node\": %d, \"after\": [", number);
     for (size_t i = 0; i < count; i++) {
         fprintf(log_file, "%s%d", i > 0 ? ", " : "", dependencies[i]);
     }

@@ -245,7 +245,7 @@ static void log_dependencies(CUgraphNode node) {
     for (size_t i = 0; i < node->dependency_count; i++) {
         numbers[i] = node->dependencies[i]->number;
     }
-    log_node(numbers, node->dependency_count);
+    log_node(node->number, numbers, node->dependency_count);
     free(numbers);
 }
 

@@ -37,6 +37,7 @@ class Request:
     frame: str | None = None  # As in nv12:1280x720. The estimate is then from a frame to its results.
     frame_file: Path | None = None
     options: tuple[str, ...] = ()
+    depth: int = 0  # For a language model. The estimate is then of one token, which follows so many.
 
 
 def simulator_settings(board: Board) -> str:
@@ -55,6 +56,8 @@ def simulate(request: Request, folder: Path, command: str, *arguments: str | Pat
     options += ["--cudnn", "off", "--tuning", "rules", "--cache", folder / "cache", *request.options]
     if request.frame:
         options += ["--frame", request.frame]
+    if request.depth:
+        options += ["--capacity", str(request.depth + 1)]
     program = [ROOT / "tests/simulator/on", board.simulated, BUILD / "tern", command, request.model]
     done = subprocess.run([*map(str, program), *arguments, *options], env=environment, capture_output=True, text=True)
     if done.returncode != 0:
@@ -80,7 +83,10 @@ def count(request: Request) -> tuple[Json, list[Json]]:
         plan = json.loads(simulate(request, folder, "plan", "--json"))
         if plan["fallbacks"] > 0:
             raise TernFailed(plan["details"])
-        if request.frame_file:
+        if request.depth:
+            prompt = ",".join(str(1 + i % 50) for i in range(request.depth))
+            simulate(request, folder, "generate", "--tokens", prompt, "--count", "2", counts=counts)
+        elif request.frame_file:
             simulate(request, folder, "detect", request.frame_file, counts=counts)
         elif request.frame:
             simulate(request, folder, "bench", "--runs", "1", counts=counts)
@@ -105,7 +111,12 @@ def last_run(plan: Json, log: list[Json], board: Board) -> list[Launch]:
     if total == 0:
         return []
     counted = [line for line in log if "kernel" in line][-total:]
-    nodes = [line for line in log if "after" in line][-total:]
+    graphs: list[list[Json]] = []
+    for node in (line for line in log if "after" in line):
+        if node["node"] == 0:
+            graphs.append([])
+        graphs[-1].append(node)
+    nodes = next(graph for graph in reversed(graphs) if len(graph) == total)  # A decoder has a chunk's graph too.
     registers = registers_of(plan, board)
     launches = []
     for counts, node in zip(counted, nodes, strict=True):
@@ -189,11 +200,14 @@ def main() -> None:
     parser.add_argument("--precision", choices=["fp32", "fp16"], default="fp32", help="8-bit models run in 8 bits")
     parser.add_argument("--frame", metavar="FORMAT:WxH", help="estimate from a frame of noise to its results")
     parser.add_argument("--frame-file", type=Path, metavar="FILE", help="a detector's raw frame, in place of noise")
+    parser.add_argument("--depth", type=int, default=0, metavar="N", help="a language model's token, after N others")
     parser.add_argument("--json", action="store_true", help="print JSON")
     given, options = parser.parse_known_args()
     if given.frame_file and not given.frame:
         parser.error("--frame-file needs --frame")
-    request = Request(given.model, given.board, given.precision, given.frame, given.frame_file, tuple(options))
+    request = Request(
+        given.model, given.board, given.precision, given.frame, given.frame_file, tuple(options), given.depth
+    )
     try:
         result = estimate(request)
     except TernFailed as failure:
