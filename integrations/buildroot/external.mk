@@ -1,0 +1,1 @@
+include $(BR2_EXTERNAL_TERN_PATH)/package/tern/tern.mk
