@@ -7,7 +7,8 @@ BUILD_PACKAGES := clang cmake ninja-build python3 libc6-dev ca-certificates xz-u
 VULKAN_PACKAGES := libvulkan1 mesa-vulkan-drivers
 CMAKE_OPTIONS :=
 
-.PHONY: all tools cross source-release image-test wheel gstreamer demo demo-tracking test-tools test test-all bench bench-arm bench-decoder bench-gpu clean
+.PHONY: all tools cross source-release image-test wheel gstreamer demo demo-tracking test-tools test test-all \
+    bench bench-arm bench-decoder bench-gpu bench-vulkan clean
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -76,6 +77,10 @@ cross:
 	@$(RUN) cmake --build $(CROSS)
 	@$(RUN) tools/ship/deliver $(CROSS) $(DELIVERY)
 
+image-test:
+	@$(MAKE) --no-print-directory cross BOARD=jetson-tx2 >/dev/null
+	@$(SETUP)/python .ci/requirements.txt -m pytest -q tests/guest
+
 source-release: all
 	@$(SETUP)/packages git
 	@$(RUN) tools/ship/source-release $(BUILD) build
@@ -120,11 +125,21 @@ bench: all wheel $(MODELS)
 bench-decoder: all wheel
 	@$(SETUP)/python tools/bench/decoder_requirements.txt tools/bench/decoder.py $(BUILD)/*.whl build/decoder
 
-ARM_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 resnet18 mobilenet_v2)
-bench-arm: $(ARM_MODELS)
+bench-arm:
 	@$(MAKE) --no-print-directory cross BOARD=generic STATIC=1 >/dev/null
-	@$(SETUP)/packages qemu-user llvm
-	@$(BENCH) tools/bench/arm.py $(CROSS) $(ARM_MODELS)
+	@$(MAKE) --no-print-directory cross BOARD=generic STATIC=1 GCC=1 >/dev/null
+	@$(SETUP)/packages qemu-user
+	@$(SETUP)/conda llvm llvm-tools=22
+	@PYTHONPATH=tools/bench $(SETUP)/python tools/bench/arm/requirements.txt -m arm \
+	    build/aarch64/tern --gcc build/aarch64-gcc/tern $(BENCH_OPTIONS)
+
+VULKAN_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n mobilenet_v2)
+bench-vulkan: all $(VULKAN_MODELS)
+	@$(MAKE) --no-print-directory cross BOARD=generic >/dev/null
+	@$(RUN) cmake --build $(CROSS) --target compile_shaders >/dev/null
+	@$(RUN) cmake --build $(BUILD) --target compile_shaders >/dev/null
+	@$(BENCH) tools/bench/vulkan.py $(CROSS)/tools/compile_shaders $(VULKAN_MODELS) \
+	    --native $(BUILD)/tools/compile_shaders $(BENCH_OPTIONS)
 
 bench-gpu: all test-tools
 	@$(RUN) cmake --build $(BUILD) --target cuda_fast_tx2 cuda_fast_orin
