@@ -2,9 +2,7 @@
  * checks each candidate against that, and times those that agree. */
 #include "gpu/cuda/autotune.h"
 
-#include "graph/quantization.h"
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static void require(const tern_cuda_tuner *t, CUresult result) {
@@ -25,6 +23,7 @@ void tern_cuda_begin_tuning(tern_cuda_tuner *t) {
     tern_cuda_shared *shared = t->schedule->shared;
     int64_t bytes = weight_bytes + table_bytes + (int64_t)t->plan->state_bytes;
     tern_cuda_allocate(t->job, &shared->device, bytes, "tuning", &shared->trial_memory);
+    t->trial = (tern_gpu_trial){.job = t->job, .plan = t->plan};
     t->trial_weights = shared->trial_memory;
     t->addresses = (tern_cuda_addresses){.packs = t->constants,
                                          .tables = t->trial_weights + (CUdeviceptr)weight_bytes,
@@ -33,168 +32,32 @@ void tern_cuda_begin_tuning(tern_cuda_tuner *t) {
                                          .ports = t->schedule->ports};
 }
 
-/* ---- Noise ---- */
+/* ---- Agreement ---- */
 
-enum { INT8_ONE = 127 }; /* The int8 value that stands for 1. */
-
-/* Gives at least `count` uniform numbers from -1 to 1. The seed is fixed, so asking for more only extends the list. */
-static const char *noise(tern_cuda_tuner *t, tern_type type, int64_t count) {
-    int64_t size = (int64_t)tern_type_size(type);
-    tern_cuda_room *room = &t->noise[size / 2]; /* There is one for elements of 1, 2 and 4 bytes. */
-    if (!tern_cuda_grow_room(t->job, room, count * size)) {
-        return room->data;
-    }
-    unsigned short seed[3] = {1, 2, 3};
-    int one = type == TERN_INT8 ? INT8_ONE : 1;
-    for (int64_t i = 0; i < room->bytes / size; i++) {
-        tern_store_real(type, room->data, i, (2 * erand48(seed) - 1) * one);
-    }
-    return room->data;
-}
-
-/* Requantising would turn a difference in the last bit into a whole int8 unit, so its unit becomes far smaller than
- * any tolerance. It is not removed, because a layer without it may be given another kernel. */
-static void refine(tern_requantization *how) {
-    const float units_in_one = 0x1p18F;
-    const float most_units = 0x1p21F;
-    if (how->scale != 0) {
-        *how = (tern_requantization){
-            .scale = 1 / units_in_one, .inverse = units_in_one, .low = -most_units, .high = most_units};
-    }
-}
-
-/* A result that is stored as int8 gets a range that holds most sums. */
-static void replace_encodings(tern_step *step) {
-    const float odd_zero = 121;
-    const float result_range = 4;
-    tern_epilogue *e = &step->params.dense.epilogue;
-    refine(&e->first);
-    refine(&e->middle);
-    refine(&e->last);
-    refine(&step->params.dense.inner.last);
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        step->inputs[i].encoding = (tern_encoding){1.0F / INT8_ONE, odd_zero};
-    }
-    step->outputs->encoding = (tern_encoding){result_range / INT8_ONE, odd_zero};
-    if (step->outputs->type == TERN_INT8) {
-        e->last = tern_requantization_to(step->outputs->encoding);
-    }
-}
-
-/* Replaces prepacked weights, and the bias, with noise. The weights are scaled by sqrt(3 / depth), as in LeCun's
- * initialisation, so that the sums are about as large as the inputs. 4-bit weights stay the model's own. */
-static void replace_constants(tern_cuda_tuner *t) {
-    tern_operand *weights = &t->step.inputs[TERN_WEIGHTS];
-    tern_operand *bias = &t->step.inputs[TERN_BIAS];
-    if (weights->buffer == TERN_NO_BUFFER && t->step.op != TERN_OP_BLOCK_MATMUL) {
-        const tern_shape *shape = &weights->view.shape;
-        int64_t count = tern_shape_elements(shape);
-        int filter_axis = t->step.op == TERN_OP_MATMUL ? 1 : 0;
-        int64_t filters = shape->dims[filter_axis];
-        tern_type type = t->step.params.dense.is_quantized_gemm ? TERN_INT8 : TERN_FLOAT32;
-        t->scale = sqrtf(3.0F * (float)filters / (float)count) / (float)(type == TERN_INT8 ? INT8_ONE : 1);
-        t->weights = tern_array_dense(type, noise(t, type, count), shape);
-        t->weights.scales = &t->scale;
-        t->weights.scale_axis = -1;
-        weights->constant = &t->weights;
-    }
-    if (bias->type != TERN_TYPE_UNKNOWN) {
-        const tern_shape *shape = &bias->view.shape;
-        t->bias = tern_array_dense(TERN_FLOAT32, noise(t, TERN_FLOAT32, tern_shape_elements(shape)), shape);
-        bias->constant = &t->bias;
-    }
+static CUdeviceptr buffer_address(const tern_cuda_tuner *t, int buffer) {
+    tern_gpu_binding place = tern_gpu_place(t->plan, t->program, buffer);
+    return tern_cuda_own_address(&t->addresses, &place);
 }
 
 CUdeviceptr tern_cuda_operand_address(const tern_cuda_tuner *t, const tern_operand *operand) {
-    tern_gpu_binding place = tern_gpu_place(t->plan, t->program, operand->buffer);
     int64_t bytes = operand->view.offset * (int64_t)tern_type_size(operand->type);
-    return tern_cuda_own_address(&t->addresses, &place) + (CUdeviceptr)bytes;
+    return buffer_address(t, operand->buffer) + (CUdeviceptr)bytes;
 }
 
-/* From an operand's lowest element to its highest. */
-typedef struct span {
-    CUdeviceptr address;
-    int64_t count, bytes;
-} span;
-
-static span span_of(const tern_cuda_tuner *t, const tern_operand *operand) {
-    int64_t begin;
-    int64_t end;
-    int64_t size = (int64_t)tern_type_size(operand->type);
-    tern_view_span(&operand->view, &begin, &end);
-    CUdeviceptr address = tern_cuda_operand_address(t, operand) + (CUdeviceptr)((begin - operand->view.offset) * size);
-    return (span){address, end - begin, (end - begin) * size};
+static void upload_span(void *tuner, tern_gpu_span span, const void *values) {
+    const tern_cuda_tuner *t = tuner;
+    CUdeviceptr address = buffer_address(t, span.buffer) + (CUdeviceptr)span.offset;
+    tern_cuda_upload(t->job, &t->schedule->shared->device, address, values, span.bytes);
 }
 
-/* Each operand starts at its own place in the noise. Constants keep their values. */
-static void fill_with_noise(tern_cuda_tuner *t, const tern_operand *operand, int64_t skipped) {
-    if (operand->buffer == TERN_NO_BUFFER || t->plan->buffers[operand->buffer].region == TERN_REGION_CONSTANT) {
-        return;
-    }
-    span s = span_of(t, operand);
-    const char *from = noise(t, operand->type, skipped + s.count) + skipped * (int64_t)tern_type_size(operand->type);
-    tern_cuda_upload(t->job, &t->schedule->shared->device, s.address, from, s.bytes);
-}
-
-/* As noise, attention's ends would hide every key. These rise from the middle of the keys to their end, as those of a
- * chunk that follows some cached tokens do. */
-static void fill_key_ends(tern_cuda_tuner *t) {
-    const tern_operand *ends = &t->step.inputs[TERN_KEY_ENDS];
-    if (ends->buffer == TERN_NO_BUFFER || t->plan->buffers[ends->buffer].region == TERN_REGION_CONSTANT) {
-        return;
-    }
-    int64_t keys = t->step.inputs[TERN_KEYS].view.shape.dims[2];
-    span s = span_of(t, ends);
-    int32_t *numbers = TERN_NEW(t->job, int32_t, s.count);
-    for (int64_t i = 0; i < s.count; i++) {
-        numbers[i] = (int32_t)(keys - (s.count - 1 - i) * (keys / 2) / s.count);
-    }
-    tern_cuda_upload(t->job, &t->schedule->shared->device, s.address, (const char *)numbers, s.bytes);
-}
-
-/* The output is filled too, so that a part left unwritten shows, as does a write between its pixels. */
-static void seed_operands(tern_cuda_tuner *t) {
-    enum { SPACING = 101 };
-    fill_with_noise(t, t->step.outputs, SPACING);
-    for (int i = 0; i < TERN_MAX_INPUTS; i++) {
-        fill_with_noise(t, &t->step.inputs[i], (i + 2L) * SPACING);
-    }
-    if (t->step.op == TERN_OP_ATTENTION) {
-        fill_key_ends(t);
-    }
-}
-
-/* ---- Agreement ---- */
-
-static void download(tern_cuda_tuner *t, tern_cuda_room *room) {
+static void download(tern_cuda_tuner *t, tern_gpu_room *room) {
     const tern_cuda_device *d = &t->schedule->shared->device;
-    span s = span_of(t, t->step.outputs);
+    tern_gpu_span span = tern_gpu_span_of(t->trial.step.outputs);
+    CUdeviceptr address = buffer_address(t, span.buffer) + (CUdeviceptr)span.offset;
     finish_work(t); /* A copy to ordinary memory would wait with no limit. */
-    tern_cuda_grow_room(t->job, room, s.bytes);
-    require(t, d->cu.cuMemcpyDtoHAsync_v2(room->data, s.address, (size_t)s.bytes, d->stream));
+    tern_gpu_grow_room(t->job, room, span.bytes);
+    require(t, d->cu.cuMemcpyDtoHAsync_v2(room->data, address, (size_t)span.bytes, d->stream));
     finish_work(t);
-}
-
-/* Errors are relative to the largest value, or to 1, which is the size of the sums before an activation shrinks them.
- * Another order of FP32 sums is off by some 1e-6, TF32 by some 3e-4, and Winograd's method in FP16 by some 2e-3. */
-static bool agrees(const tern_cuda_tuner *t) {
-    const double tolerance = t->settings->precision == TERN_PRECISION_FP16 ? 1e-2 : 5e-5;
-    tern_type type = t->step.outputs->type;
-    double largest = 1;
-    double worst = 0;
-    for (int64_t i = 0, count = span_of(t, t->step.outputs).count; i < count; i++) {
-        double expected = tern_load_real(type, t->expected.data, i);
-        double actual = tern_load_real(type, t->actual.data, i);
-        if (isfinite(expected) != isfinite(actual)) {
-            return false;
-        }
-        if (!isfinite(expected)) {
-            continue; /* A constant operand may hold anything. */
-        }
-        largest = fmax(largest, fabs(expected));
-        worst = fmax(worst, fabs(actual - expected));
-    }
-    return worst <= (type == TERN_INT8 ? 1 : largest * tolerance);
 }
 
 /* Gives the address of each of a candidate's packs. Its own lie one after another in the trial memory. */
@@ -207,14 +70,15 @@ static const CUdeviceptr *place_packs(const tern_cuda_tuner *t, const tern_gpu_p
         next += (CUdeviceptr)tern_round_up(program->packs[i].bytes, TERN_GPU_ALIGNMENT);
     }
     if (next > t->addresses.tables || t->addresses.tables + (CUdeviceptr)program->tables.bytes > t->addresses.state) {
-        tern_stop(t->job, TERN_INTERNAL_ERROR, "node '%.200s' would overrun the memory for tuning", t->step.name);
+        tern_stop(t->job, TERN_INTERNAL_ERROR, "node '%.200s' would overrun the memory for tuning", t->trial.step.name);
     }
     return addresses;
 }
 
 tern_cuda_candidate tern_cuda_candidate_for(tern_cuda_tuner *t, int variant, bool has_own_weights) {
     const tern_cuda_device *device = &t->schedule->shared->device;
-    const tern_gpu_program *program = tern_gpu_lower_step(t->job, t->plan, t->program, t->index, &t->step, variant);
+    const tern_gpu_program *program =
+        tern_gpu_lower_step(t->job, t->plan, t->program, t->index, &t->trial.step, variant);
     tern_cuda_addresses addresses = t->addresses;
     addresses.packs = place_packs(t, program);
     tern_cuda_candidate c = {program, TERN_NEW(t->job, tern_cuda_task, program->launch_count), program->launch_count};
@@ -232,14 +96,9 @@ void tern_cuda_begin_comparison(tern_cuda_tuner *t, int index, tern_epilogue epi
     tern_cuda_forget_candidates(t->schedule);
     t->candidate_count = 0;
     t->index = index;
-    t->step = t->plan->steps[index];
-    if (tern_op_is_dense(t->step.op)) {
-        t->step.params.dense.epilogue = epilogue;
-        replace_encodings(&t->step);
-        replace_constants(t);
-    }
+    tern_gpu_select_trial(&t->trial, index, epilogue);
     tern_cuda_candidate c = tern_cuda_candidate_for(t, trusted_variant, true);
-    seed_operands(t);
+    tern_gpu_seed_operands(&t->trial, upload_span, t);
     require(t, tern_cuda_start_tasks(t->schedule, c.tasks, c.task_count));
     download(t, &t->expected);
 }
@@ -262,14 +121,14 @@ tern_cuda_outcome tern_cuda_try(tern_cuda_tuner *t, tern_cuda_candidate c) {
     }
     if (started == CUDA_SUCCESS) {
         tern_cuda_record_tasks(t->schedule, c.tasks, c.task_count, &t->schedule->shared->candidate_graphs[which]);
-        seed_operands(t);
+        tern_gpu_seed_operands(&t->trial, upload_span, t);
         started = start_candidate(t, which);
     }
     download(t, &t->actual);
     if (started != CUDA_SUCCESS) {
         return TERN_DOES_NOT_START;
     }
-    if (!agrees(t)) {
+    if (!tern_gpu_results_agree(&t->trial, t->settings->precision, t->expected.data, t->actual.data)) {
         return TERN_DISAGREES;
     }
     t->candidate_count++;

@@ -1,8 +1,7 @@
 /* Autotuning: runs several ways to do one step on the device, to see which agree and which is fastest.
  *
- * The step's operands and weights are seeded noise. So a choice holds for every layer of the same shape, and no faint
- * weights or large bias can hide an error. Tuning uses the engine's arena and the plan's ports. Other plans
- * may be using the weights and the state, so it has memory of its own for those:
+ * The step's operands and weights are seeded noise; see gpu/trial.h. Tuning uses the engine's arena and the plan's
+ * ports. Other plans may be using the weights and the state, so it has memory of its own for those:
  *
  *     trial memory:  | one step's weights | its tables | state |
  */
@@ -32,18 +31,14 @@ typedef struct tern_cuda_tuner {
     tern_cuda_addresses addresses;
     CUdeviceptr trial_weights;
 
-    int index;      /* Of the step that is being tuned. */
-    tern_step step; /* With noise for its weights and bias. */
-    tern_array weights;
-    tern_array bias;
-    float scale; /* Of those weights. */
+    int index; /* Of the step that is being tuned. */
+    tern_gpu_trial trial;
     tern_cuda_candidate candidates[TERN_MOST_CANDIDATES];
     int candidate_count;
-    tern_cuda_room noise[3]; /* By the size of an element. */
-    tern_cuda_room expected; /* The trusted variant's result. */
-    tern_cuda_room actual;   /* A candidate's result. */
-    tern_cuda_room staging;  /* Where constants are packed before they are uploaded. */
-    double busy_ms;          /* How long the device has been warming up. */
+    tern_gpu_room expected; /* The trusted variant's result. */
+    tern_gpu_room actual;   /* A candidate's result. */
+    tern_gpu_room staging;  /* Where constants are packed before they are uploaded. */
+    double busy_ms;         /* How long the device has been warming up. */
 } tern_cuda_tuner;
 
 typedef enum tern_cuda_outcome { TERN_AGREES, TERN_DISAGREES, TERN_DOES_NOT_START } tern_cuda_outcome;

@@ -130,7 +130,7 @@ static int tune_layer(const tuning *u, int index) {
     }
     for (int i = 0; i < TERN_COUNT(algorithms); i++) {
         layer->algorithm = (cudnnConvolutionFwdAlgo_t)algorithms[i];
-        if (i >= FIRST_WINOGRAD && t->step.params.dense.exact) {
+        if (i >= FIRST_WINOGRAD && t->trial.step.params.dense.exact) {
             break;
         }
         if (tern_cudnn_workspace(u->cudnn, layer) > u->tuner->schedule->workspace_size) {

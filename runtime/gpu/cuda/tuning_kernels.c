@@ -6,23 +6,13 @@
 
 _Static_assert((int)TERN_MOST_VARIANTS <= (int)TERN_MOST_CANDIDATES, "the tuner has room for every variant");
 
-/* A tight clamp would hide errors in the sums, so it is tried with limits that let most of them through. */
-static tern_epilogue revealing_epilogue(const tern_step *step) {
-    tern_epilogue epilogue = step->params.dense.epilogue;
-    if (epilogue.activation == TERN_FN_CLAMP) {
-        epilogue.arguments[0] = -1;
-        epilogue.arguments[1] = 2;
-    }
-    return epilogue;
-}
-
 /* If one tuned kernel fails, its siblings are not trusted either. One that did not start may start another time, so
  * that choice is not kept. */
 static tern_gpu_measurement measure_step(void *tuner, int index) {
     tern_cuda_tuner *t = tuner;
     tern_report_progress(t->settings, "tuning kernels", index, t->plan->step_count);
     int count = t->settings->tuning == TERN_TUNING_TIMED ? t->program->steps[index].variant_count : 1;
-    tern_cuda_begin_comparison(t, index, revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
+    tern_cuda_begin_comparison(t, index, tern_gpu_revealing_epilogue(&t->plan->steps[index]), TERN_VARIANT_PLAIN);
     tern_cuda_outcome outcome = TERN_AGREES;
     for (int variant = 0; variant < count && outcome == TERN_AGREES; variant++) {
         bool uploads_weights = variant == 0; /* The tuned variants share their packed weights. */

@@ -2,21 +2,12 @@
  * uncached pinned memory. */
 #include "gpu/cuda/weights.h"
 
-bool tern_cuda_grow_room(tern_job *job, tern_cuda_room *room, int64_t bytes) {
-    if (bytes <= room->bytes) {
-        return false;
-    }
-    room->bytes = tern_max(bytes, 2 * room->bytes);
-    room->data = tern_allocate(job, room->bytes, 1);
-    return true;
-}
-
 void tern_cuda_upload_pack(tern_job *job, const tern_cuda_device *device, const tern_gpu_pack *pack, CUdeviceptr to,
-                           tern_cuda_room *staging) {
+                           tern_gpu_room *staging) {
     if (pack->bytes == 0) {
         return;
     }
-    tern_cuda_grow_room(job, staging, pack->bytes);
+    tern_gpu_grow_room(job, staging, pack->bytes);
     tern_gpu_write_pack(pack, staging->data);
     tern_cuda_upload(job, device, to, staging->data, pack->bytes);
 }
@@ -38,8 +29,8 @@ void tern_cuda_store_packs(tern_job *job, const tern_cuda_device *device, tern_l
     for (int i = 0; i < count; i++) {
         largest = tern_max(largest, packs[i].is_new ? sources[i].bytes : 0);
     }
-    tern_cuda_room staging = {0};
-    tern_cuda_grow_room(job, &staging, largest);
+    tern_gpu_room staging = {0};
+    tern_gpu_grow_room(job, &staging, largest);
     for (int i = 0; i < count; i++) {
         addresses[i] = packs[i].block->device_address + packs[i].entry->offset;
         if (packs[i].is_new) {

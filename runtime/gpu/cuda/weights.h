@@ -3,20 +3,11 @@
 #define TERN_GPU_CUDA_WEIGHTS_H
 
 #include "gpu/cuda/driver/device.h"
-#include "gpu/program.h"
-
-/* Memory from the job's pool that is used again and again. Zero is empty. */
-typedef struct tern_cuda_room {
-    void *data;
-    int64_t bytes;
-} tern_cuda_room;
-
-/* Makes sure of `bytes`. Returns whether that took new memory, which loses the contents. */
-bool tern_cuda_grow_room(tern_job *job, tern_cuda_room *room, int64_t bytes);
+#include "gpu/trial.h"
 
 /* Lays a pack out in `staging`, and uploads it. */
 void tern_cuda_upload_pack(tern_job *job, const tern_cuda_device *device, const tern_gpu_pack *pack, CUdeviceptr to,
-                           tern_cuda_room *staging);
+                           tern_gpu_room *staging);
 
 /* Places `count` packs in the store, uploads those that are new, and gives the address of each. `sources` and `packs`
  * describe the same ones. */
