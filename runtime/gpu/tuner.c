@@ -25,7 +25,7 @@ int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program 
     const uint64_t *keys = tern_gpu_step_keys(job, plan, program);
     int *variants = TERN_NEW(job, int, plan->step_count);
     for (int step = 0; step < plan->step_count; step++) {
-        if (program->steps[step].variant_count < tuner->least_variants) {
+        if (program->steps[step].variant_count == 0) {
             continue;
         }
         variants[step] = tern_tuning_result_for(&results, keys[step]);
@@ -40,4 +40,14 @@ int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program 
     }
     tern_tuning_results_store(&results);
     return variants;
+}
+
+int tern_gpu_count_fallbacks(const tern_plan *plan, const int *variants) {
+    int count = 0;
+    for (int step = 0; step < plan->step_count; step++) {
+        if (variants[step] == TERN_VARIANT_PLAIN) {
+            count++;
+        }
+    }
+    return count;
 }

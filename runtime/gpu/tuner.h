@@ -14,16 +14,17 @@ typedef struct tern_gpu_measurement {
 typedef struct tern_gpu_tuner {
     tern_cache *cache;  /* May be NULL. */
     uint64_t cache_key; /* Covers the device, its kernels, and any setting that changes the results. */
-    /* A step with fewer tuned variants keeps its first. This is 1 if `measure` checks results, and 2 if it only times.
-     */
-    int least_variants;
-    /* Called in the order of the steps, and once for all those that behave alike. It may stop the job. */
+    /* Called for the steps that have tuned variants, in order, and once for all those that behave alike. It may stop
+     * the job. */
     tern_gpu_measurement (*measure)(void *context, int step);
     void *context;
 } tern_gpu_tuner;
 
 /* Returns a variant for each step, in the job's pool. `program` is the plan lowered with each step's first variant. */
 int *tern_gpu_tune(tern_job *job, const tern_plan *plan, const tern_gpu_program *program, const tern_gpu_tuner *tuner);
+
+/* How many of a plan's steps have left their tuned kernels for the plain one. */
+int tern_gpu_count_fallbacks(const tern_plan *plan, const int *variants);
 
 /* For each step, a hash of what it launches, which is equal for steps that behave alike. */
 uint64_t *tern_gpu_step_keys(tern_job *job, const tern_plan *plan, const tern_gpu_program *program);

@@ -236,7 +236,9 @@ static void spy_CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, ui
     if (spy.least_limits && (x > group_count() || y > LEAST_GROUP_COUNT || z > LEAST_GROUP_COUNT)) {
         cr_assert_fail("a grid of %u x %u x %u", x, y, z);
     }
-    REAL(CmdDispatch)(commands, x, y, z);
+    if (spy.pipelines != spy.idle_pipeline) {
+        REAL(CmdDispatch)(commands, x, y, z);
+    }
 }
 
 static void spy_CmdPipelineBarrier(VkCommandBuffer commands, VkPipelineStageFlags before, VkPipelineStageFlags after,

@@ -16,6 +16,7 @@ typedef struct vulkan_spy {
     bool hasty; /* The layer does not check shaders or synchronisation. */
 
     bool no_device, hung, lost, drops_barriers, drops_work, refuses_priorities;
+    int idle_pipeline;      /* What is recorded just after so many have been made does nothing; or 0. */
     int failing_allocation; /* Counting from 1. */
     fault fault;            /* Among all calls that have a result. */
 

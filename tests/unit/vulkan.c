@@ -206,7 +206,9 @@ Test(vulkan, timing_chooses_tiles_once_and_changes_no_bit) {
         spy = (vulkan_spy){.discrete = true};
         create_products(9, OPTIONS(.backend = "vulkan", .cache_path = path,
                                    .tuning = load ? TERN_TUNING_TIMED : TERN_TUNING_RULES));
-        cr_assert_eq(spy.pipelines, load == 1 ? 4 : 1);
+        const int checked = load < 2 ? 2 : 0;
+        const int timed = load == 1 ? 3 : 0;
+        cr_assert_eq(spy.pipelines, timed + checked + 1);
         OK(tern_engine_write(engine, 0, x, sizeof x, &error));
         OK(tern_engine_run(engine, &error));
         OK(tern_engine_read(engine, 0, load ? by_timing : by_rules, sizeof x, &error));
@@ -216,6 +218,32 @@ Test(vulkan, timing_chooses_tiles_once_and_changes_no_bit) {
         destroy_engine();
     }
     unlink(path);
+}
+
+/* The first pipeline is the plain kernel's, and the second is the one that is checked against it. */
+Test(vulkan, a_tuned_kernel_that_is_wrong_gives_way_to_the_plain_one) {
+    static float x[9 * 48];
+    static float y[2][9 * 48];
+    for (int i = 0; i < TERN_COUNT(x); i++) {
+        x[i] = 1.0F / (float)(i + 3);
+    }
+    for (int load = 0; load < 4; load++) {
+        const int is_wrong = load % 2;
+        destroy_engine();
+        spy = (vulkan_spy){.discrete = true, .incoherent = true, .idle_pipeline = is_wrong ? 2 : 0};
+        create_products(9, OPTIONS(.backend = "vulkan", .tuning = TERN_TUNING_RULES,
+                                   .precision = load < 2 ? TERN_PRECISION_FP32 : TERN_PRECISION_FP16));
+        const tern_engine_info *info = tern_engine_describe(engine);
+        cr_assert_eq(info->fallback_count > 0, is_wrong);
+        cr_assert_eq(strstr(info->details, "failed their check") != NULL, is_wrong);
+        cr_assert_eq(strcmp(tern_engine_step(engine, 0)->kernel, "gemm") == 0, is_wrong);
+        OK(tern_engine_write(engine, 0, x, sizeof x, &error));
+        OK(tern_engine_run(engine, &error));
+        OK(tern_engine_read(engine, 0, y[is_wrong], sizeof x, &error));
+        for (int i = 0; i < TERN_COUNT(x) && is_wrong; i++) {
+            cr_assert_float_eq(y[1][i], y[0][i], 1e-2 * y[0][i]);
+        }
+    }
 }
 
 /* The work is not really done. */

@@ -2,10 +2,24 @@
  *
  * Loads a model on Vulkan, for vulkan.py. A driver's report on a shader does not name it, so this marks each launch
  * just before its pipeline is built, and at the end lists the kernel and the layer of each. */
+#include "gpu/vulkan/runner.h"
 #include "tern/tern.h"
 
 #include <stdio.h>
 #include <string.h>
+
+/* Nothing runs on a shim, so there is nothing to time or to check. The linker puts this in place of the tuner. */
+const int *keep_first_variants(tern_job *job, tern_vulkan_runner *runner, const tern_loading *loading,
+                               const tern_gpu_program *program) __asm__("__wrap_tern_vulkan_tune");
+
+const int *keep_first_variants(tern_job *job, tern_vulkan_runner *runner, const tern_loading *loading,
+                               const tern_gpu_program *program) {
+    (void)job;
+    (void)runner;
+    (void)loading;
+    (void)program;
+    return NULL;
+}
 
 static void mark_launch(const tern_progress *progress, void *context) {
     (void)context;
@@ -21,7 +35,6 @@ int main(int argc, char **argv) {
     }
     setvbuf(stdout, NULL, _IONBF, 0); /* Drivers print on both streams. */
     const tern_engine_options options = {.backend = "vulkan",
-                                         .tuning = TERN_TUNING_RULES,
                                          .precision =
                                              strcmp(argv[2], "fp16") == 0 ? TERN_PRECISION_FP16 : TERN_PRECISION_FP32,
                                          .progress = mark_launch};

@@ -26,20 +26,16 @@ const char *tern_cuda_tune_kernels(tern_cuda_tuner *t, tern_cuda_choices *choice
     const tern_settings *settings = t->settings;
     uint64_t cache_key = tern_hash(t->schedule->shared->kernels.key,
                                    (int[]){(int)settings->precision, (int)settings->tuning}, sizeof(int[2]));
-    tern_gpu_tuner tuner = {
-        .cache = settings->cache, .cache_key = cache_key, .least_variants = 1, .measure = measure_step, .context = t};
+    tern_gpu_tuner tuner = {.cache = settings->cache, .cache_key = cache_key, .measure = measure_step, .context = t};
     choices->variants = tern_gpu_tune(t->job, t->plan, t->program, &tuner);
 
     int tuned = 0;
-    int failed = 0;
     for (int index = 0; index < t->plan->step_count; index++) {
         if (t->program->steps[index].variant_count > 0) {
             tuned++;
         }
-        if (choices->variants[index] == TERN_VARIANT_PLAIN) {
-            failed++;
-        }
     }
+    const int failed = tern_gpu_count_fallbacks(t->plan, choices->variants);
     choices->fallback_count = failed;
     if (failed) {
         return tern_format(t->job, "tuned kernels failed their check in %d of %d layers, which run on the plain kernel",

@@ -1,5 +1,6 @@
 /* Makes a plan ready to run on Vulkan: lowers it, uploads the weights that the store lacks, autotunes, and records
  * command buffers. */
+#include "gpu/tuner.h"
 #include "gpu/vulkan/runner.h"
 
 #include <stdlib.h>
@@ -42,9 +43,8 @@ static void create_ports(const preparation *p, const tern_plan *plan, tern_vulka
     }
 }
 
-static void store_weights(const preparation *p, const tern_gpu_program *program) {
+static void store_weights(const preparation *p, const tern_loading *loading, const tern_gpu_program *program) {
     tern_vulkan_runner *r = p->runner;
-    const tern_loading *loading = p->loading;
     tern_weight_block *block = tern_store_place(p->job, loading->lease, loading->packs, loading->pack_count);
     if (!block) {
         return;
@@ -55,6 +55,22 @@ static void store_weights(const preparation *p, const tern_gpu_program *program)
     tern_require(p->job, tern_vulkan_upload(&r->device, program, loading->packs, block->memory, &r->staging, &error),
                  &error);
     tern_vulkan_destroy_buffer(&r->device, &r->staging);
+}
+
+/* A layer that has fallen back may pack its weights differently. Returns the loading, with the packs as they are now.
+ */
+static tern_loading store_weights_again(const preparation *p, const tern_gpu_program *program) {
+    tern_loading loading = *p->loading;
+    loading.packs = tern_gpu_store_packs(&(tern_digester){.job = p->job}, program);
+    loading.pack_count = program->pack_count;
+    size_t needed = tern_store_missing_bytes(p->job, loading.lease->store, loading.packs, loading.pack_count);
+    if (needed > loading.spare_bytes) {
+        tern_stop(p->job, TERN_OUT_OF_MEMORY,
+                  "the weights of layers that left the tuned kernels need %zu bytes more than the memory limit leaves",
+                  needed - loading.spare_bytes);
+    }
+    store_weights(p, &loading, program);
+    return loading;
 }
 
 static void load_plan(tern_job *job, void *context) {
@@ -69,7 +85,7 @@ static void load_plan(tern_job *job, void *context) {
     executable->port_bytes = loading->port_bytes;
 
     const tern_gpu_program *program = tern_gpu_lower(job, loading->plan, NULL);
-    store_weights(p, program);
+    store_weights(p, loading, program);
     if (!r->state.handle && plan->state_bytes > 0) {
         create_buffer(p, plan->state_bytes, TERN_VULKAN_DEVICE_ONLY, "the state", &r->state);
     }
@@ -79,9 +95,17 @@ static void load_plan(tern_job *job, void *context) {
     const int *variants = tern_vulkan_tune(job, r, loading, program);
     if (variants) {
         program = tern_gpu_lower(job, loading->plan, variants);
+        loading->fallback_count = tern_gpu_count_fallbacks(plan, variants);
+    }
+    tern_loading tuned = *loading;
+    if (loading->fallback_count > 0) {
+        tuned = store_weights_again(p, program);
+        tern_append(loading->details, sizeof loading->details,
+                    "; tuned kernels failed their check in %d layers, which run on the plain kernel",
+                    loading->fallback_count);
     }
     tern_error error;
-    tern_require(job, tern_vulkan_build(r, loading, program, &r->state, &executable->program, &error), &error);
+    tern_require(job, tern_vulkan_build(r, &tuned, program, &r->state, &executable->program, &error), &error);
     for (int i = 0; i < plan->step_count; i++) {
         loading->step_kernels[i] = program->steps[i].kernel;
     }
@@ -112,6 +136,7 @@ tern_status tern_vulkan_prepare(tern_runner *runner, tern_loading *loading, tern
     } else {
         tern_vulkan_destroy_buffer(&r->device, &r->staging);
         tern_vulkan_destroy_buffer(&r->device, &r->trial_state);
+        tern_vulkan_destroy_buffer(&r->device, &r->check_memory);
     }
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef TERN_GPU_VULKAN_RUNNER_H
 #define TERN_GPU_VULKAN_RUNNER_H
 
+#include "gpu/trial.h"
 #include "gpu/vulkan/pipelines.h"
 
 /* A caller's frame, and the commands that copy it into the inputs. */
@@ -78,6 +79,7 @@ typedef struct tern_vulkan_runner {
     /* What loading holds. It is here so that it is released if the job stops. */
     tern_vulkan_buffer staging;
     tern_vulkan_buffer trial_state; /* The candidates run whole, so they must not be given the real one. */
+    tern_vulkan_buffer check_memory;
     tern_vulkan_program candidates[TERN_MOST_VARIANTS];
 } tern_vulkan_runner;
 
@@ -119,9 +121,29 @@ VkResult tern_vulkan_fetch_frames(const tern_vulkan_runner *runner);
 
 void tern_vulkan_free_imports(const tern_vulkan_device *device, tern_vulkan_ports *ports);
 
+/* ---- checking.c ---- */
+
+/* Set the first four members, and leave the rest as zero. */
+typedef struct tern_vulkan_checker {
+    tern_job *job;
+    tern_vulkan_runner *runner;
+    const tern_loading *loading;     /* Its constants must have been uploaded. */
+    const tern_gpu_program *program; /* With each step's first variant. */
+
+    tern_gpu_trial trial;
+    tern_plan moved; /* The plan, with the buffers of the step that is being checked moved into the check's memory. */
+    tern_gpu_room expected, actual;
+} tern_vulkan_checker;
+
+void tern_vulkan_begin_checks(tern_vulkan_checker *checker);
+
+/* Whether a variant of the step at `index` gives what the plain kernel does. */
+bool tern_vulkan_variant_agrees(tern_vulkan_checker *checker, int index, int variant);
+
 /* ---- tuning.c ---- */
 
-/* For each step, the fastest of its variants; or NULL where rules choose. The weights must have been uploaded. */
+/* For each step, the variant that timing or the rules choose, or TERN_VARIANT_PLAIN if that fails its check. A software
+ * driver gets NULL, for the first of each. The weights must have been uploaded. */
 const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *runner, const tern_loading *loading,
                             const tern_gpu_program *program);
 

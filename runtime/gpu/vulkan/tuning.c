@@ -1,5 +1,7 @@
 /* Autotunes among the variants that the lowering offers. A pipeline is built for one layer anyway, so whole runs are
- * timed, each with the same variant for every step. The variants give the same bits, from the same packed weights. */
+ * timed, each with the same variant for every step. The variants give the same bits, from the same packed weights.
+ * The winner must then agree with the plain kernel. */
+#include "base/table.h"
 #include "gpu/tuner.h"
 #include "gpu/vulkan/runner.h"
 
@@ -18,6 +20,7 @@ typedef struct timing {
     const tern_gpu_program *program;
     int step_count;
     const double *least_ms; /* From time_variants(), once any step has needed it. */
+    tern_vulkan_checker checker;
 } timing;
 
 static void build_candidates(const timing *t) {
@@ -71,8 +74,7 @@ static const double *time_variants(const timing *t) {
     return least;
 }
 
-static tern_gpu_measurement measure_step(void *context, int step) {
-    timing *t = context;
+static int fastest_variant(timing *t, int step) {
     if (!t->least_ms) {
         t->least_ms = time_variants(t);
     }
@@ -83,21 +85,35 @@ static tern_gpu_measurement measure_step(void *context, int step) {
             best = variant;
         }
     }
-    return (tern_gpu_measurement){.variant = best, .is_repeatable = true};
+    return best;
 }
 
-/* A software driver's times say nothing that is worth three times the compiling. */
+static tern_gpu_measurement measure_step(void *context, int step) {
+    timing *t = context;
+    const bool can_time = t->loading->settings->tuning == TERN_TUNING_TIMED && t->runner->device.timestamp_bits > 0;
+    const int variant = can_time && t->program->steps[step].variant_count > 1 ? fastest_variant(t, step) : 0;
+    const bool agrees = tern_vulkan_variant_agrees(&t->checker, step, variant);
+    return (tern_gpu_measurement){.variant = agrees ? variant : TERN_VARIANT_PLAIN, .is_repeatable = true};
+}
+
+/* A software driver's times say nothing, and tern's own tests check its kernels, so it is spared the compiling. */
 const int *tern_vulkan_tune(tern_job *job, tern_vulkan_runner *r, const tern_loading *loading,
                             const tern_gpu_program *program) {
     const tern_plan *plan = tern_verified(loading->plan);
-    if (loading->settings->tuning != TERN_TUNING_TIMED || r->base.software_gpu || !r->device.timestamp_bits) {
+    const tern_settings *settings = loading->settings;
+    if (r->base.software_gpu) {
         return NULL;
     }
-    uint64_t cache_key = tern_vulkan_cache_key(&r->device) + 1; /* The key itself is the pipeline cache's. */
-    timing context = {.job = job, .runner = r, .loading = loading, .program = program, .step_count = plan->step_count};
-    tern_gpu_tuner tuner = {.cache = loading->settings->cache,
-                            .cache_key = cache_key,
-                            .least_variants = 2,
+    timing context = {.job = job,
+                      .runner = r,
+                      .loading = loading,
+                      .program = program,
+                      .step_count = plan->step_count,
+                      .checker = {.job = job, .runner = r, .loading = loading, .program = program}};
+    tern_vulkan_begin_checks(&context.checker);
+    const int choices[] = {(int)settings->precision, (int)settings->tuning};
+    tern_gpu_tuner tuner = {.cache = settings->cache,
+                            .cache_key = tern_hash(tern_vulkan_cache_key(&r->device), choices, sizeof choices),
                             .measure = measure_step,
                             .context = &context};
     return tern_gpu_tune(job, plan, program, &tuner);

@@ -167,7 +167,7 @@ typedef enum tern_cudnn_use {
     TERN_CUDNN_FORCE /* Even where it is slower. Without cuDNN, the back end is unavailable. */
 } tern_cudnn_use;
 
-/* How a GPU back end chooses among its own kernels for a layer. On CUDA a tuned kernel is used only once it has agreed
+/* How a GPU back end chooses among its own kernels for a layer. A tuned kernel is used only once it has agreed
  * with the plain one on this device. The first two give the same results, bit for bit.
  *
  * An Arm CPU that is given a cache times its FP32 convolutions too, against XNNPACK's. Those two sum in different
