@@ -208,3 +208,11 @@ def test_a_pc_can_tell_whether_a_model_fits(tern):
     plan = ["plan", tern.save(graph), "--shape", "x=2x150000000", "--board"]
     assert "fits      in 75% of the limit of 3072 MiB" in tern(*plan, "jetson-tx2")
     assert "more than the limit" in tern(*plan, "jetson-nano", status=1)
+
+
+def test_a_second_boot_compiles_and_tunes_nothing(tmp_path):
+    options = "--backend", "cuda", "--cudnn", "off", "--cache", tmp_path / "cache"
+    assert not failures(selftest(*options, on="orin"))
+    before = (tmp_path / "cache").stat()
+    assert not failures(selftest(*options, on="orin", TERN_SIMULATOR="no_compiler=1"))
+    assert (tmp_path / "cache").stat().st_mtime_ns == before.st_mtime_ns

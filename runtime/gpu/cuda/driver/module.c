@@ -253,6 +253,7 @@ static const char *try_images(const loading *l) {
         ptx++;
     }
     l->kernels->key = tern_hash_packed(l->kernels->key, &ptx->contents);
+    l->kernels->key = tern_hash(l->kernels->key, &ptx->place, sizeof ptx->place); /* Images may share their contents. */
     char problems[1200] = "";
     char *origin = l->module->origin;
     for (const tern_cuda_image *image = first; image <= ptx; image++) {
