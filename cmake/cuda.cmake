@@ -20,6 +20,8 @@ set(flags -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-path=/nonexist
   -Wno-unneeded-internal-declaration $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
   -I${kernels} -I${PROJECT_SOURCE_DIR}/runtime -I${PROJECT_SOURCE_DIR}/shaders)
 set(pack ${CMAKE_CURRENT_LIST_DIR}/pack.cmake)
+set(coder ${CMAKE_CURRENT_LIST_DIR}/relative_registers.py)
+find_package(Python COMPONENTS Interpreter REQUIRED)
 
 set(cubin_gpus "")
 if(TERN_NVCC)
@@ -49,8 +51,10 @@ macro(pack_together name)
   foreach(image ${ARGN})
     list(LENGTH texts place)
     set(${image}_place "TERN_PACKED(${name}_ptx), ${place}")
-    list(APPEND texts ${built}/${image}.ptx)
-    list(APPEND files ${built}/${image}.ptx ${built}/zero)
+    add_custom_command(OUTPUT ${built}/${image}.coded DEPENDS ${built}/${image}.ptx ${coder} VERBATIM
+      COMMAND Python::Interpreter ${coder} ${built}/${image}.ptx ${built}/${image}.coded)
+    list(APPEND texts ${built}/${image}.coded)
+    list(APPEND files ${built}/${image}.coded ${built}/zero)
   endforeach()
   add_custom_command(OUTPUT ${built}/${name}.lzma DEPENDS ${texts} VERBATIM
     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${built}/${name}.lzma "-DFILES=${files}" -P ${pack})

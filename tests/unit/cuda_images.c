@@ -48,7 +48,7 @@ tern_bytes __wrap_tern_unpack(tern_job *job, const tern_packed *packed) {
 static void pack_cubin(tern_job *job, void *context) {
     const cubin *c = context;
     images[1] = *ptx_image(TERN_IMAGE_BASE);
-    tern_bytes ptx = tern_unpack(job, &images[1].contents);
+    tern_bytes ptx = tern_cuda_unpack_ptx(job, &images[1]);
     char *text = tern_allocate(job, (int64_t)(sizeof SIMULATED_CUBIN + sizeof "999 " + ptx.size), 1);
     int size = sprintf(text, SIMULATED_CUBIN "%d %s", c->true_sm, ptx.data);
     if (c->lacks_a_kernel) {

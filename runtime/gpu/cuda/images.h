@@ -28,4 +28,7 @@ typedef enum tern_cuda_image_kind {
 /* Gives a list of any cubins, which ends with the PTX; or NULL if the build left the image out. */
 const tern_cuda_image *tern_cuda_images(tern_cuda_image_kind kind);
 
+/* The text of an image that is PTX, in the job's pool, followed by a zero. */
+tern_bytes tern_cuda_unpack_ptx(tern_job *job, const tern_cuda_image *image);
+
 #endif

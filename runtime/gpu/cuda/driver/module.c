@@ -195,14 +195,6 @@ static bool loads_from_cache(const loading *l, const tern_cache *cache) {
     return try_image(l, aligned_copy) == NULL;
 }
 
-static tern_bytes unpack_ptx(tern_job *job, const tern_cuda_image *image) {
-    const char *text = (const char *)tern_unpack(job, &image->contents).data;
-    for (int i = 0; i < image->place; i++) {
-        text += strlen(text) + 1;
-    }
-    return (tern_bytes){(const uint8_t *)text, strlen(text)};
-}
-
 /* Progress counts images: the base one, and those for the precision, for FP32 matmuls and for int8 if they are wanted.
  */
 static void report_compiling(const loading *l) {
@@ -235,7 +227,7 @@ static const char *try_ptx(const loading *l, const tern_cuda_image *image) {
         return NULL;
     }
     report_compiling(l);
-    tern_bytes ptx = unpack_ptx(l->job, image);
+    tern_bytes ptx = tern_cuda_unpack_ptx(l->job, image);
     if (cache) {
         compile_into_cache(l, ptx, cache);
     }
