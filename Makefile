@@ -62,6 +62,7 @@ on_if = $(if $(1),ON,OFF)
 CROSS_OPTIONS = -DTERN_BOARD=$(if $(wildcard $(BOARD)),$(abspath $(BOARD)),$(BOARD)) \
     -DTERN_CUDA=$(call on_if,$(filter cuda,$(BACKEND_LIST))) -DTERN_VULKAN=$(call on_if,$(filter vulkan,$(BACKEND_LIST))) \
     -DTERN_ONE_GPU=$(call on_if,$(BACKENDS)) -DTERN_DECODERS=$(call on_if,$(filter-out 0,$(or $(DECODERS),1))) \
+    -DTERN_UNWIND_TABLES=$(if $(BACKENDS)$(STATIC),OFF,ON) \
     -DTERN_STATIC=$(call on_if,$(STATIC)) -DTERN_TARGET_GCC=$(call on_if,$(GCC)) -DTERN_TARGET_SYSROOT=$(abspath $(SYSROOT)) \
     -DTERN_GSTREAMER=$(call on_if,$(GSTREAMER)) -DTERN_GSTREAMER_ROOT=$(abspath .deps/roots/gstreamer-arm64)
 cross:
