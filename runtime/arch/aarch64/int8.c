@@ -4,21 +4,29 @@
 
 /* ---- GEMM ---- */
 
-/* The intrinsic wants its lane as a literal. The switch folds away once this is inlined. */
+/* With the intrinsic, gcc would copy each sum as its type changes, and then spill. */
+#ifdef __clang__
+#define DOT_BY_LANE(lane) sum = (vec)vdotq_laneq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)factors, lane)
+#else
+#define DOT_BY_LANE(lane) __asm__("sdot %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(sum) : "w"(weights), "w"(factors))
+#endif
+
+/* The lane must be a literal. The switch folds away once this is inlined. */
 SPECIALISED vec multiply_add(vec sum, vec weights, vec_quad factors, int lane) {
-    int32x4_t total = (int32x4_t)sum;
-    int8x16_t a = (int8x16_t)weights;
-    int8x16_t b = (int8x16_t)factors;
     switch (lane) {
     case 0:
-        return (vec)vdotq_laneq_s32(total, a, b, 0);
+        DOT_BY_LANE(0);
+        break;
     case 1:
-        return (vec)vdotq_laneq_s32(total, a, b, 1);
+        DOT_BY_LANE(1);
+        break;
     case 2:
-        return (vec)vdotq_laneq_s32(total, a, b, 2);
+        DOT_BY_LANE(2);
+        break;
     default:
-        return (vec)vdotq_laneq_s32(total, a, b, 3);
+        DOT_BY_LANE(3);
     }
+    return sum;
 }
 
 SPECIALISED vec add_sums(vec a, vec b) {

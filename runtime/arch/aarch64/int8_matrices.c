@@ -32,9 +32,11 @@ SPECIALISED int8x16_t high_halves(int8x16_t a, int8x16_t b) {
 SPECIALISED void add_products(tile *t, int pairs, const int8x16_t *left, int64_t first, int8x16_t a, int8x16_t b) {
     EACH_ROW_PAIR {
         int32x4_t *sums = &t->sums[pair][first];
-        sums[0] = vmmlaq_s32(sums[0], left[pair], a);
-        sums[1] = vmmlaq_s32(sums[1], left[pair], b);
-        vec_settle((vec)sums[0], (vec)sums[1]);
+        /* This is in assembly so that neither compiler moves a later load above it, or copies the sums. */
+        __asm__ volatile("smmla %0.4s, %2.16b, %3.16b\n\tsmmla %1.4s, %2.16b, %4.16b"
+                         : "+&w"(sums[0]), "+&w"(sums[1])
+                         : "w"(left[pair]), "w"(a), "w"(b)
+                         : "memory");
     }
 }
 
