@@ -17,6 +17,7 @@ void quit(int exit_status, const char *format, ...) {
     va_start(arguments, format);
     tern_append_list(message, sizeof message, format, arguments);
     va_end(arguments);
+    fflush(stdout); /* Where both streams go to one log, the message must not land inside a report. */
     fprintf(stderr, "tern: %s\n", message);
     exit(exit_status);
 }
