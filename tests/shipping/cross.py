@@ -64,3 +64,32 @@ def layers_model(path, quantized):
     graph = helper.make_graph(nodes, "layers", *ends, tensors)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
     return path
+
+
+def inner_loops(listing):
+    """Those with no branch but the one that closes them."""
+    body = []
+    for address, name, operands in re.findall(r"^ *([0-9a-f]+):\s+(\S+)\s*(.*)$", listing, re.M):
+        if not re.fullmatch(r"b|b\..*|bl|br|blr|ret|[ct]bn?z", name):
+            body.append((int(address, 16), f"{name} {operands}"))
+            continue
+        target = re.search(r"([0-9a-f]+) <", operands)
+        if target and body and body[0][0] <= int(target[1], 16) < int(address, 16):
+            yield [text for place, text in body if place >= int(target[1], 16)]
+        body = []
+
+
+def expect_no_spills(build, i8mm_stack_accesses=0):
+    """A product's main loop must have its whole tile, store nothing, and do little else."""
+    for name, instruction, products, most_others in [
+        ("panels", "fmla", 96, 28),
+        ("aarch64/half_gemm", "fmla", 192, 42),
+        ("aarch64/int8", "sdot", 96, 28),
+        ("aarch64/int8_matrices", "smmla", 48, 36),
+    ]:
+        (path,) = build.glob(f"CMakeFiles/tern_internal_*/runtime/arch/{name}.c.o")
+        loops = inner_loops(run(f"{ARM}objdump", "-d", "--no-show-raw-insn", path))
+        (loop, *_) = (loop for loop in loops if sum(line.startswith(instruction) for line in loop) == products)
+        spills = [line for line in loop if line.startswith("st") or "[sp" in line]
+        assert len(spills) <= (i8mm_stack_accesses if instruction == "smmla" else 0), name
+        assert len(loop) - products <= most_others, name

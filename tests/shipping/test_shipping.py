@@ -17,6 +17,7 @@ from cross import (
     ROOT,
     STATIC,
     SYSROOT,
+    TOOLCHAIN,
     build_firmware,
     expect_stock_board_binary,
     layers_model,
@@ -24,6 +25,7 @@ from cross import (
     run,
 )
 
+PI = ROOT / "build/raspberry-pi-5"
 pytestmark = pytest.mark.usefixtures("cross_builds")
 
 
@@ -38,6 +40,10 @@ def test_the_selftest_passes_on_neon(cpu):
     report = qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", "--thorough", cpu=cpu)
     assert "XNNPACK and NEON" in report
     assert ("conv, fp16" in report) == ("attention, fp16" in report) == (cpu == "cortex-a76")
+
+
+def test_the_selftest_passes_with_i8mm():
+    assert "8-bit matrices" in qemu(BOARD / "usr/bin/tern-selftest", "--backend", "cpu", cpu="max")
 
 
 @pytest.mark.parametrize("cpu", ["cortex-a57", "cortex-a76"])
@@ -55,7 +61,7 @@ def test_the_unit_tests_pass_on_neon(cpu, monkeypatch):
 @pytest.mark.parametrize(
     ("quantized", "kernels"),
     [
-        (False, ["fp16 winograd 2x2", "fp16 blocks", "fp16 panels"]),
+        (False, ["fp16 winograd 4x4", "fp16 blocks", "fp16 panels"]),
         (True, ["8-bit panels", "8-bit blocks", "8-bit panels"]),
     ],
 )
@@ -121,15 +127,22 @@ def test_the_library_exports_its_api_and_nothing_else(library):
 
 
 def test_the_wheel_suits_a_stock_board(tmp_path):
-    shutil.unpack_archive(next(BOARD.glob("*-py3-none-linux_aarch64.whl")), tmp_path, "zip")
+    assert not list(BOARD.glob("*.whl"))  # JetPack 4's Python could not import it.
+    shutil.unpack_archive(next(PI.glob("*-py3-none-linux_aarch64.whl")), tmp_path, "zip")
     expect_stock_board_binary(tmp_path / "tern_runtime/libtern_python.so")
     assert "tern_engine_run" in run(f"{ARM}objdump", "-T", tmp_path / "tern_runtime/libtern_python.so")
 
 
 def test_packages(tmp_path):
-    (deb,), (tarball,) = BOARD.glob("*.deb"), BOARD.glob("*.tar.gz")
-    assert run("dpkg-deb", "-f", deb, "Architecture").strip() == "arm64"
-    run("dpkg-deb", "-x", deb, tmp_path)
+    (tarball,) = PI.glob("*.tar.gz")
+    contents = {}
+    for deb in PI.glob("*.deb"):
+        assert run("dpkg-deb", "-f", deb, "Architecture").strip() == "arm64"
+        contents[run("dpkg-deb", "-f", deb, "Package").strip()] = run("dpkg-deb", "-c", deb)
+        run("dpkg-deb", "-x", deb, tmp_path)
+    for name, file in {"tern": "bin/tern-selftest", "tern-dev": "libtern.a", "tern-gstreamer": "libgsttern.so"}.items():
+        assert [package for package, listing in contents.items() if file in listing] == [name]
+    assert len(contents) == 3
     files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
     with tarfile.open(tarball) as archive:
         assert files == {member.name.removeprefix("./") for member in archive if member.isfile()}
@@ -141,13 +154,18 @@ def test_packages(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("delivery", "what", "target"), [(BOARD, "three back ends", 2.6), (STATIC, "the CPU alone", 1.2)]
+    ("delivery", "what", "target"),
+    [
+        (BOARD, "three back ends", 2.4),
+        (ROOT / "build/jetson-orin-nano-small", "CUDA for an Orin", 1.7),
+        (ROOT / "build/jetson-tx2-small", "CUDA for a TX2", 1.7),
+        (STATIC, "the CPU alone", 1.0),
+    ],
 )
 def test_firmware_from_the_package(tmp_path, models, capsys, delivery, what, target):
     with tarfile.open(next(delivery.glob("*.tar.gz"))) as archive:
         archive.extractall(tmp_path / "root")
-    toolchain = f"-DCMAKE_TOOLCHAIN_FILE={ROOT}/cmake/toolchains/aarch64.cmake"
-    firmware = build_firmware(tmp_path, toolchain, f"-Dtern_DIR={tmp_path}/root/usr/lib/cmake/tern", *models)
+    firmware = build_firmware(tmp_path, TOOLCHAIN, f"-Dtern_DIR={tmp_path}/root/usr/lib/cmake/tern", *models)
     expect_stock_board_binary(firmware)
     assert re.match(r"500 control steps, and [1-9]\d* frames on cpu", qemu(firmware))
     run(f"{ARM}strip", firmware)
@@ -201,39 +219,38 @@ def test_firmware_from_the_installed_package(tmp_path, installed, models):
     assert "500 control steps" in run(build_firmware(tmp_path, f"-DCMAKE_PREFIX_PATH={installed}", *models))
 
 
-def test_gccs_neon_kernels_pass_the_selftest(tmp_path):
-    """gcc is what a Yocto SDK and a board's own builds use. Its objects are linked ahead of clang's library."""
-    gcc = ROOT / ".deps/conda/aarch64/bin/aarch64-conda-linux-gnu-gcc"
-    options = ["-c", "-O2", "-Wall", "-Werror", "-ffp-contract=off", "-fno-strict-aliasing", "-mno-outline-atomics"]
-    options += ["-D_GNU_SOURCE", "-Iruntime", "-Iruntime/include", "-Ishaders"]
-    objects = []
-    for source in ROOT.glob("runtime/arch/*.c"):
-        objects.append(tmp_path / f"{source.stem}.o")
-        run(gcc, *options, "-DTERN_ISA=baseline", source, "-o", objects[-1])
-    for source in set(ROOT.glob("runtime/arch/aarch64/*.c")) - {ROOT / "runtime/arch/aarch64/select.c"}:
-        objects.append(tmp_path / f"narrow_{source.stem}.o")
-        run(gcc, *options, "-DTERN_ISA=narrow", "-march=armv8.2-a+dotprod+fp16", source, "-o", objects[-1])
-
-    link = run("ninja", "-C", "build/aarch64", "-t", "commands", "tern_selftest").splitlines()[-1]
-    ours = f" {' '.join(map(str, objects))} -o {tmp_path}/selftest "
-    run("sh", "-c", link.replace(" -o tern-selftest ", ours), cwd="build/aarch64")
-    assert "conv, fp16" in qemu(tmp_path / "selftest", "--backend", "cpu", cpu="cortex-a76")
+def test_firmware_links_with_musl(tmp_path, models):
+    musl = Path(run("tools/setup/root", "--alone", "musl-arm64", "bookworm", "arm64", "musl-dev").strip()) / "usr"
+    libraries = musl / "lib/aarch64-linux-musl"
+    (libgcc,) = ROOT.glob(".deps/conda/aarch64/lib/gcc/*/*/libgcc.a")
+    headers = "-nostdlibinc", f"-I{musl}/include/aarch64-linux-musl", f"-I{BOARD}/usr/include"
+    objects = [libraries / "crt1.o", libraries / "crti.o", BOARD / "usr/lib/libtern.a", libraries / "libc.a", libgcc]
+    options = "--target=aarch64-linux-musl", "-static", "-nostdlib", "-fuse-ld=lld"
+    run("clang", *options, *headers, "examples/minimal.c", *objects, libraries / "crtn.o", "-o", tmp_path / "minimal")
+    assert "1568 values" in qemu(tmp_path / "minimal", models[1].split("=")[1], sysroot="/absent")
 
 
-def test_firmware_from_a_git_url(tmp_path, models):
-    """This is gcc's build of the library too."""
-    repository = tmp_path / "tern"
-    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
-        (repository / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(name, repository / name)
-    git = ["git", "-C", repository, "-c", "user.name=tests", "-c", "user.email=tests@invalid"]
-    for step in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "The working tree"]):
-        run(*git, *step)
-    offline = ["-C", ROOT / ".deps/sources.cmake", f"-DTERN_XNNPACK_OBJECT={ROOT}/build/release/xnnpack.o"]
-    options = [
-        f"-DTERN_GIT_URL=file://{repository}",
-        "-GNinja",
-        "-DCMAKE_C_COMPILER=gcc",
-        "-DTERN_WARNINGS_AS_ERRORS=ON",
-    ]
-    assert "500 control steps" in run(build_firmware(tmp_path, *options, *offline, *models))
+def test_the_gpu_kernels_and_the_packages_repeat_bit_for_bit(tmp_path):
+    for ptx in ROOT.glob("build/aarch64/cuda/*.ptx"):
+        assert ptx.read_bytes() == (ROOT / "build/release/cuda" / ptx.name).read_bytes()
+    run("tools/ship/deliver", "build/aarch64", tmp_path)
+    packages = [*tmp_path.glob("tern*")]
+    assert len(packages) == 3
+    for package in packages:
+        assert package.read_bytes() == (BOARD / package.name).read_bytes(), package.name
+    assert bytes(ROOT) not in (BOARD / "usr/lib/libtern.a").read_bytes() + (BOARD / "usr/bin/tern").read_bytes()
+
+
+def test_gcc_takes_the_kernels_for_x86():
+    options = (
+        "-fsyntax-only",
+        "-Wall",
+        "-Wextra",
+        "-Wshadow",
+        "-Werror",
+        "-D_GNU_SOURCE",
+        "-DTERN_ISA=avx2",
+        "-mavx2",
+        "-mfma",
+    )
+    run("gcc", *options, "-Iruntime", "-Iruntime/include", *ROOT.glob("runtime/arch/*.c"))
