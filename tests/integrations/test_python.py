@@ -1,6 +1,7 @@
 import copy
 import ctypes
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -23,7 +24,7 @@ from conftest import (
     save_model,
     with_path,
 )
-from onnx import helper
+from onnx import TensorProto, helper
 from PIL import Image
 
 
@@ -242,3 +243,16 @@ def test_a_git_url_finds_the_cat(tmp_path):
         f"import PIL.Image, tern_runtime; print(tern_runtime.Detector({str(DETECTOR)!r})({picture})[0].class_index)"
     )
     assert int(subprocess.check_output([sys.executable, "-c", script], env=with_path(tmp_path / "site"))) == CAT
+
+
+def test_numpy_1_17(site):
+    subprocess.run([ROOT / "tools/setup/conda", "old-numpy", "python=3.8", "numpy=1.17"], check=True)
+    path = save_model([helper.make_node("Neg", ["x"], ["y"])], {"x": (TensorProto.FLOAT, [2])})
+    script = (
+        "import sys, numpy, tern_runtime\n"
+        "print(numpy.__version__, tern_runtime.Engine(sys.argv[1]).run({'x': numpy.ones(2, 'f')})['y'])"
+    )
+    printed = subprocess.check_output(
+        [ROOT / ".deps/conda/old-numpy/bin/python", "-c", script, path], env=with_path(site), text=True
+    )
+    assert re.fullmatch(r"1\.17\.\d \[-1\. -1\.\]\n", printed)
