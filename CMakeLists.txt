@@ -51,6 +51,7 @@ target_include_directories(tern_flags SYSTEM INTERFACE ${TERN_VULKAN_INCLUDE})
 target_compile_options(tern_flags INTERFACE
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<C_COMPILER_ID:Clang>:-Wcomma>
   $<$<BOOL:${TERN_WARNINGS_AS_ERRORS}>:-Werror>
+  "$<$<C_COMPILER_ID:GNU>:-ftree-vectorize;-fvect-cost-model=dynamic>" # At -O2, gcc would leave most loops scalar.
   -ffp-contract=off     # Coordinates must round alike on every processor; kernels fuse explicitly.
   -fno-strict-aliasing) # Kernels move integers and reals with the same code.
 if(CMAKE_SYSROOT MATCHES "conda")

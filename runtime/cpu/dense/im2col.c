@@ -116,12 +116,12 @@ void tern_cpu_im2col_rows(const tern_cpu_task *task, const tern_cpu_im2col *p, i
     *count = a.lines * a.columns;
 }
 
-/* With the count of channels fixed, the compiler vectorises this. */
+/* With the channels written out, both compilers vectorise this. */
 static void interleave_colours(char *restrict to, const char *from, int64_t between, int64_t count) {
     for (int64_t x = 0; x < count; x++) {
-        for (int64_t c = 0; c < COLOURS; c++) {
-            to[x * COLOURS + c] = from[x + c * between];
-        }
+        to[x * COLOURS] = from[x];
+        to[x * COLOURS + 1] = from[x + between];
+        to[x * COLOURS + 2] = from[x + 2 * between];
     }
 }
 
