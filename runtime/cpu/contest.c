@@ -178,7 +178,8 @@ static int time_both(const tern_step *step, const tern_target *target, const cpu
 /* Layers of the same sizes and parameters share a result. */
 static uint64_t key_of(const tern_step *step) {
     tern_params params;
-    uint64_t key = tern_hash(TERN_HASH_START, &params, tern_params_key(step->op, &step->params, &params));
+    const size_t params_bytes = tern_params_key(step->op, &step->params, &params);
+    uint64_t key = tern_hash(TERN_HASH_START, &params, params_bytes);
     for (int i = TERN_IN; i <= TERN_RESIDUAL; i++) {
         const tern_shape *shape = &step->inputs[i].view.shape;
         key = tern_hash(key + 1, shape->dims, (size_t)shape->rank * sizeof *shape->dims);

@@ -28,7 +28,7 @@ static inline halves halves_clamp(halves x, halves low, halves high) {
         break;
 static inline __attribute__((always_inline)) halves halves_fma_by_lane(halves sum, halves a, halves b, int lane) {
     switch (lane) {
-        FMA_BY_LANE(0)
+        FMA_BY_LANE(0) /* NOLINT(bugprone-branch-clone): it cannot see that their assembly differs. */
         FMA_BY_LANE(1)
         FMA_BY_LANE(2)
         FMA_BY_LANE(3)

@@ -48,6 +48,9 @@ void tern_look_up_levels(const tern_rows *to, const tern_rows *from, tern_extent
 static void quantize_sums(const tern_layer_output *out, int64_t column, const float *sums, int64_t sums_stride,
                           int8_t *to, int64_t rows) {
     const tern_requantization *how = &out->epilogue->first;
+    if (!out->scales) {
+        __builtin_unreachable(); /* Sums in int32 always have them. */
+    }
     const tern_requantizer r = {.scales = out->scales, .bias = out->bias, .inverse = how->inverse};
     const octet_scaling left = scaling_at(&r, column);
     const octet_scaling right = scaling_at(&r, column + OCTET);

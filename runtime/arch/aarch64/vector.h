@@ -75,7 +75,7 @@ static inline vec_quad vec_start_quad(const float *from) {
         break;
 static inline __attribute__((always_inline)) vec vec_fma_by_lane(vec sum, vec a, vec_quad b, int lane) {
     switch (lane) {
-        FMA_BY_LANE(0)
+        FMA_BY_LANE(0) /* NOLINT(bugprone-branch-clone): it cannot see that their assembly differs. */
         FMA_BY_LANE(1)
         FMA_BY_LANE(2)
     default:

@@ -157,7 +157,7 @@ static bool *direct_flags(const tiling *t, float *scratch) {
     return (bool *)(scratch + t->direct_flags_at);
 }
 
-/* Moves a finite FP16 number's bits to their places in FP32, and corrects the exponent's bias. A subnormal may give 0. */
+/* Moves a finite FP16 number's bits to their FP32 places, and corrects the exponent's bias. A subnormal may give 0. */
 static float magnitude_of_half(uint16_t half) {
     const uint32_t bits = (half & 0x7fffU) << 13;
     float x;

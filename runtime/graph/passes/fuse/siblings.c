@@ -110,7 +110,8 @@ typedef struct merging {
 
 /* Copies one operand of each member into one constant of this shape, along `axis`. An absent operand leaves zeros. */
 static tern_value *join_operands(tern_graph *g, const family *f, int operand, tern_shape shape, int axis) {
-    bool is_bytes = f->members[0]->op == TERN_OP_BLOCK_MATMUL && (operand == TERN_WEIGHTS || operand == TERN_BLOCK_ZEROS);
+    bool is_bytes =
+        f->members[0]->op == TERN_OP_BLOCK_MATMUL && (operand == TERN_WEIGHTS || operand == TERN_BLOCK_ZEROS);
     tern_type type = is_bytes ? TERN_UINT8 : TERN_FLOAT32;
     int64_t bytes = tern_shape_elements(&shape) * (int64_t)tern_type_size(type);
     tern_array all = tern_array_dense(type, TERN_NEW(g->job, char, bytes), &shape);

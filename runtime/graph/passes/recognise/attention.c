@@ -130,7 +130,7 @@ static const tern_node *match_masked_scores(pattern *p, tern_value *scores, int 
     if (node && node->op == TERN_OP_RESHAPE) {
         return match_reshaped_scores(p, scores, peels);
     }
-    if (function != TERN_FN_ADD && function != TERN_FN_SELECT) {
+    if (!node || (function != TERN_FN_ADD && function != TERN_FN_SELECT)) {
         return match_scores(p, scores);
     }
     /* The scores and the mask, in either order. A select has its condition before them. */
