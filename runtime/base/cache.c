@@ -113,9 +113,25 @@ tern_bytes tern_cache_find(const tern_cache *cache, uint64_t key) {
     return (tern_bytes){0};
 }
 
+/* Whether a key has been stored since the cache was read. */
+static bool was_stored(const tern_cache *cache, uint64_t key) {
+    header head;
+    tern_bytes blob;
+    size_t offset = MAGIC_BYTES;
+    const tern_bytes all = {cache->data, cache->size};
+    for (int i = 0; i < cache->stored_count && next_entry(all, &offset, &head, &blob); i++) {
+        if (head.key == key) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void tern_cache_store(tern_cache *cache, uint64_t key, tern_bytes blob) {
     header head = {.key = key, .size = blob.size, .checksum = checksum(key, blob)};
+    const int stored_count = cache->stored_count + (was_stored(cache, key) ? 0 : 1);
     rebuild(cache, (tern_bytes){cache->data, cache->size}, &head, blob);
+    cache->stored_count = stored_count;
 }
 
 bool tern_cache_may_replace(const char *path) {
@@ -163,7 +179,7 @@ static void merge_lists(tern_cache *cache, uint64_t key, tern_bytes ours, tern_b
     free(list.data);
 }
 
-/* Adds our entries to those that the file has now. */
+/* Adds our entries to those that the file has now. One that we only read must not undo a later one. */
 static void merge_with_file(const tern_cache *ours, const char *path, tern_cache *merged) {
     tern_cache_load(merged, path);
     header head;
@@ -172,7 +188,7 @@ static void merge_with_file(const tern_cache *ours, const char *path, tern_cache
         tern_bytes theirs = tern_cache_find(merged, head.key);
         if (is_list(blob) && is_list(theirs)) {
             merge_lists(merged, head.key, blob, theirs);
-        } else if (theirs.size != blob.size || (blob.size > 0 && memcmp(theirs.data, blob.data, blob.size) != 0)) {
+        } else if (theirs.size == 0 || was_stored(ours, head.key)) {
             tern_cache_store(merged, head.key, blob);
         }
     }
@@ -198,7 +214,31 @@ static int replace_file(const tern_cache *cache, const char *path, const char *t
     return failure;
 }
 
-/* Engines take turns, by a lock on the folder, which ends as it is closed. */
+/* Engines take turns, by a lock on the folder, which ends as it is closed. Its holder may be stuck, so this gives up
+ * after five seconds. A file system with no locks is written all the same. */
+static bool take_turn(int folder) {
+    enum { MOST_TRIES = 500, PAUSE_MICROSECONDS = 10000 };
+    for (int i = 0; i < MOST_TRIES; i++) {
+        if (flock(folder, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+            return true;
+        }
+        usleep(PAUSE_MICROSECONDS);
+    }
+    return false;
+}
+
+static int save_in_folder(const tern_cache *cache, int folder, const char *path, const char *temporary) {
+    if (!take_turn(folder)) {
+        return EBUSY;
+    }
+    tern_cache merged = {0};
+    merge_with_file(cache, path, &merged);
+    int failure = merged.data ? replace_file(&merged, path, temporary) : ENOMEM;
+    tern_cache_free(&merged);
+    fsync(folder);
+    return failure;
+}
+
 int tern_cache_save(const tern_cache *cache, const char *path) {
     if (!cache->changed || !tern_cache_may_replace(path)) {
         return 0;
@@ -210,14 +250,8 @@ int tern_cache_save(const tern_cache *cache, const char *path) {
     char folder_name[PATH_MAX] = "";
     snprintf(folder_name, sizeof folder_name, "%s", path);
     int folder = open(dirname(folder_name), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int failure = folder < 0 ? errno : 0;
+    int failure = folder < 0 ? errno : save_in_folder(cache, folder, path, temporary);
     if (folder >= 0) {
-        flock(folder, LOCK_EX);
-        tern_cache merged = {0};
-        merge_with_file(cache, path, &merged);
-        failure = merged.data ? replace_file(&merged, path, temporary) : ENOMEM;
-        tern_cache_free(&merged);
-        fsync(folder);
         close(folder);
     }
     free(temporary);

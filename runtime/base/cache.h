@@ -16,7 +16,8 @@ enum { TERN_CACHE_RECORD = sizeof TERN_CACHE_LIST_MARK };
 typedef struct tern_cache {
     uint8_t *data; /* Only whole, sound entries. */
     size_t size;
-    bool changed; /* Whether anything has been stored since it was read. */
+    bool changed;     /* Whether anything has been stored since it was read. */
+    int stored_count; /* How many entries that made or replaced. They come first. */
 } tern_cache;
 
 /* These fill the cache from bytes or from a file, keeping the entries that come before any damage. */

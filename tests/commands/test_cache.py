@@ -1,5 +1,6 @@
 """One cache file, shared by many engines, and cut off by a loss of power."""
 
+import fcntl
 import os
 import subprocess
 
@@ -57,3 +58,12 @@ def test_the_cpu_times_its_convolutions_once(tern):
         assert actual == pytest.approx(expected[0], abs=1e-4)
         versions.add(version_of(cache))
     assert len(versions) == 1
+
+
+def test_a_folder_that_stays_locked_only_costs_the_cache(plain_tern):
+    folder = os.open(plain_tern.folder, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    status = load(plain_tern, 16).wait(timeout=120)
+    os.close(folder)
+    assert status == 0
+    assert not (plain_tern.folder / "cache").exists()

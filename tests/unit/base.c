@@ -1,7 +1,9 @@
+#include "base/cache.h"
 #include "base/cores.h"
 #include "support/graphs.h"
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 Test(types, every_half_survives_a_round_trip) {
     for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
@@ -75,4 +77,25 @@ Test(errors, hold_no_control_characters) {
     tern_error error;
     tern_set_error(&error, TERN_MODEL_REFUSED, "'%s'", "a\033[2J\n\xc2\x9b\xc3\xa9");
     cr_assert_str_eq(error.message, "'a?[2J???\xc3\xa9'");
+}
+
+Test(cache, saving_a_cache_does_not_undo_what_another_has_saved) {
+    char path[] = "/tmp/tern-cache-XXXXXX";
+    close(mkstemp(path));
+    tern_cache early = {0};
+    tern_cache late = {0};
+    tern_cache_store(&late, 1, (tern_bytes){(const uint8_t *)"old", 3});
+    cr_assert_eq(tern_cache_save(&late, path), 0);
+    tern_cache_load(&early, path);
+    tern_cache_store(&late, 1, (tern_bytes){(const uint8_t *)"newer", 5});
+    cr_assert_eq(tern_cache_save(&late, path), 0);
+    tern_cache_store(&early, 2, (tern_bytes){(const uint8_t *)"mine", 4});
+    cr_assert_eq(tern_cache_save(&early, path), 0);
+
+    tern_cache_load(&late, path);
+    cr_assert_eq(tern_cache_find(&late, 1).size, 5);
+    cr_assert_eq(tern_cache_find(&late, 2).size, 4);
+    tern_cache_free(&early);
+    tern_cache_free(&late);
+    unlink(path);
 }
