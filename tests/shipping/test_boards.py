@@ -98,7 +98,7 @@ def on_an_a76(folder, model, image):
     return np.load(folder / "out/output_0.npy"), expected, [step["kernel"] for step in steps]
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 255), (3000, 3002), (0, 1e-3)])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 255), (177, 183), (3000, 3002), (0, 1e-3)])
 def test_a_first_layer_keeps_small_differences_in_any_picture(tmp_path, low, high):
     """Its filters sum to 0, as those that find edges do."""
     weights = np.random.default_rng(0).standard_normal((16, 3, 3, 3)) / max(high - low, 0.1) ** 0.5

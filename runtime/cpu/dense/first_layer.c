@@ -1,8 +1,8 @@
 /* A model's first convolution, whose picture is FP32 and whose result is FP16.
  *
  * FP16 multiplies twice as fast, but nothing is known of an input: a depth map in millimetres would overflow, or lose
- * its small differences. So each run converts the picture and measures it. One of the usual size goes to the FP16
- * product, and any other to the FP32 one. The layer is small, and is packed for both:
+ * its small differences. So each run converts the picture and measures it. One of the usual size and contrast goes to
+ * the FP16 product, and any other to the FP32 one. The layer is small, and is packed for both:
  *
  *     packed    | the largest input that suits FP16 | FP32 panels | FP16 panels |
  *     scratch   | each thread's peak | the picture in FP16 | the product's own | */
@@ -129,10 +129,39 @@ static float convert_picture(const tern_cpu_task *task) {
     return peak;
 }
 
+/* FP16 sums are rounded at the size of a picture's brightness. If that dwarfs its contrast, and the weights or the bias
+ * cancel it, little would be left. This judges by a sample of the pixels, along a diagonal that wraps round. */
+static bool has_contrast(const tern_cpu_task *task, int64_t image) {
+    enum { SAMPLES = 256, SWEEPS = 17, MOST_BRIGHTNESS_PER_CONTRAST = 8 };
+    const tern_view *view = in_view(task, TERN_IN);
+    const int64_t *dims = view->shape.dims;
+    double squared_means = 0;
+    double variances = 0;
+    for (int64_t channel = 0; channel < dims[1]; channel++) {
+        const float *plane = task->in[TERN_IN] + image * view->strides[0] + channel * view->strides[1];
+        double sum = 0;
+        double squares = 0;
+        for (int64_t i = 0; i < SAMPLES; i++) {
+            const int64_t y = i * dims[2] / SAMPLES;
+            const int64_t x = i * SWEEPS % SAMPLES * dims[3] / SAMPLES;
+            const double value = plane[y * view->strides[2] + x * view->strides[3]];
+            sum += value;
+            squares += value * value;
+        }
+        const double mean = sum / SAMPLES;
+        squared_means += mean * mean;
+        variances += squares / SAMPLES - mean * mean;
+    }
+    return sqrt(squared_means) <= MOST_BRIGHTNESS_PER_CONTRAST * sqrt(variances);
+}
+
 static void run(const tern_cpu_task *task) {
     const float least_peak = 0x1p-6F;
     const float peak = convert_picture(task);
-    const bool suits_halves = peak >= least_peak && peak <= task->packed[0];
+    bool suits_halves = peak >= least_peak && peak <= task->packed[0];
+    for (int64_t image = 0; image < in_dims(task, TERN_IN)[0]; image++) {
+        suits_halves = suits_halves && has_contrast(task, image);
+    }
     tern_cpu_task gemm = gemm_task(task, suits_halves ? TERN_FLOAT16 : TERN_FLOAT32);
     gemm.scratch = picture_of(task) + picture_bytes(&task->step);
     if (suits_halves) {
