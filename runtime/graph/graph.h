@@ -152,7 +152,9 @@ typedef struct tern_graph {
     const char **guard_messages; /* What to say if each guard fails. */
     int guarded_count;
 
-    tern_value *cache_end; /* An input with one integer: how many rows the caches hold after this run. Or NULL. */
+    tern_value *cache_end;      /* An input with one integer: how many rows the caches hold after this run. Or NULL. */
+    tern_value *checked_tokens; /* With caches: the tokens or embeddings, whose range the host has checked. */
+    bool has_padded_tokens;     /* With caches: whether the last tokens of a run may be only padding. */
 
     tern_head_info head;
 

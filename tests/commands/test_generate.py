@@ -3,9 +3,12 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from conftest import BACKEND
-from llama import LAYERS, VOCABULARY, Llama, logits_after
+from llama import LAYERS, POSITIONS, VOCABULARY, Llama, logits_after
+from models import node
+from onnx import helper
 
 PROMPT = [7 * i % VOCABULARY for i in range(1, 22)]
 
@@ -49,6 +52,33 @@ def test_what_cannot_be_decoded_is_refused_with_its_cause(tern):
     assert f"no token {VOCABULARY}" in generate(tern, Llama(), 2, prompt=[1, VOCABULARY], status=2)
     assert "takes embeddings" in generate(tern, Llama(takes_embeddings=True), 2, status=2)
     assert "capacity of 22" in generate(tern, Llama(), 2, "--capacity", 21, status=2)
+
+
+@pytest.mark.parametrize("form", ["grouped", "scatter"])
+def test_a_position_past_the_models_table_fails(tern, form):
+    generate(tern, Llama(form), 1, "--capacity", 256, prompt=[1] * POSITIONS)
+    assert "table of positions" in generate(tern, Llama(form), 2, "--capacity", 256, prompt=[1] * POSITIONS, status=1)
+
+
+def test_attention_that_would_see_a_chunks_padding_is_refused(tern):
+    llama = Llama("scatter")
+    for attention in (each for each in llama.nodes if each.op_type == "Attention"):
+        attention.input[3] = ""
+    assert "not causal" in generate(tern, llama, 2, status=3)
+    assert_greedy(generate(tern, llama, 12, "--chunk", 1), 12, 1e-3)
+
+
+def test_a_choice_by_the_width_of_the_mask_is_refused(tern):
+    llama = Llama()
+    llama.constants["table"] = llama.constants.pop("cos")
+    output = helper.make_empty_tensor_value_info("chosen")
+    branch = helper.make_graph([node("Identity", ["table"], ["chosen"])], "branch", [], [output])
+    place = next(i for i, each in enumerate(llama.nodes) if llama.total in each.output) + 1
+    llama.nodes[place:place] = [
+        node("Greater", [llama.total, llama.constant(np.int32(64))], ["is_long"]),
+        node("If", ["is_long"], ["cos"], then_branch=branch, else_branch=branch),
+    ]
+    assert "width of attention_mask" in generate(tern, llama, 2, status=3)
 
 
 def test_no_token_allocates(tern, monkeypatch):

@@ -158,6 +158,8 @@ void tern_assemble_decoder(tern_graph *graph, const void *source, const tern_eng
     tern_value **inputs = TERN_NEW(graph->job, tern_value *, model->input_count);
     graph->origin = "(decoder)";
     inputs[d->text_input] = text_input(&a);
+    graph->checked_tokens = tern_source_of(inputs[d->text_input]);
+    graph->has_padded_tokens = a.tokens > 1;
     graph->cache_end = tern_graph_input(graph, "end", TERN_INT32, &TERN_SHAPE(1));
     a.end = tern_cast(graph, tern_clip(graph, graph->cache_end, (double)a.tokens, (double)d->capacity), TERN_INT64);
     a.last_row = tern_graph_input(graph, "last row", TERN_INT32, &TERN_SHAPE(1));

@@ -80,6 +80,35 @@ static void check_cache_readers(tern_job *job, const tern_decoder_model *d) {
     }
 }
 
+/* Whether a tensor follows from the shape of the mask, through at most `most_nodes` nodes that each read it first. */
+static bool follows_width_of_mask(const tern_decoder_model *d, const char *name, int most_nodes) {
+    const onnx_symbol *symbol = tern_onnx_symbol(&d->model->graph, name);
+    const onnx_node *node = symbol ? symbol->producer : NULL;
+    if (!node || node->input_count == 0 || most_nodes == 0) {
+        return false;
+    }
+    if (strcmp(node->op_type, "Shape") == 0) {
+        const onnx_symbol *measured = tern_onnx_symbol(&d->model->graph, node->inputs[0]);
+        return measured && measured->input_number > 0 && d->roles[measured->input_number - 1] == TERN_ROLE_MASK;
+    }
+    return follows_width_of_mask(d, node->inputs[0], most_nodes - 1);
+}
+
+/* The mask is as wide as the capacity, and not as the text. LongRoPE chooses its rotary tables by that width. */
+static void refuse_choice_by_width(tern_job *job, const tern_decoder_model *d) {
+    enum { MOST_NODES = 8 };
+    const onnx_graph *graph = &d->model->graph;
+    for (const onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (strcmp(node->op_type, "If") == 0 && node->input_count > 0 &&
+            follows_width_of_mask(d, node->inputs[0], MOST_NODES)) {
+            tern_refuse(job,
+                        "node '%.200s' chooses by the width of attention_mask, as LongRoPE does, but a decoder's mask "
+                        "has a fixed width; export the model with one table of rotations",
+                        node->name);
+        }
+    }
+}
+
 static void settle_capacity(tern_job *job, tern_decoder_model *d, int wanted) {
     d->capacity = TERN_OPEN;
     int cache_count = 0;
@@ -194,6 +223,7 @@ tern_decoder_model tern_read_decoder(tern_job *job, const tern_model *model, con
         d.shapes[input] = *given;
     }
     check_cache_readers(job, &d);
+    refuse_choice_by_width(job, &d);
     settle_capacity(job, &d, capacity);
     for (int i = 0; i < model->input_count; i++) {
         if (d.roles[i] != TERN_ROLE_CONSTANT) {

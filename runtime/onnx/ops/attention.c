@@ -168,7 +168,7 @@ static tern_value *rotation_table(const onnx_call *c, int input, int64_t pairs) 
     tern_value *table = c->in[input];
     tern_value *positions = c->in[POSITIONS];
     if (positions && tern_rank(table) == 2) {
-        table = tern_take(c->graph, table, positions, 0);
+        table = tern_take(c->graph, table, tern_onnx_checked_if_decoding(c->graph, positions, table, 0), 0);
     }
     if (tern_rank(table) != 3 || tern_dim(table, 2) != pairs || (positions && tern_rank(c->in[input]) != 2)) {
         tern_refuse(c->job, "the table '%s' (%s) must give %lld values for each token of each batch",

@@ -22,4 +22,8 @@ tern_value *tern_onnx_rotate(tern_graph *g, tern_value *x, tern_value *cosines, 
 /* Integers that must be from 0 to `last`. Others are refused, or if they are not known at load, fail the run. */
 tern_value *tern_onnx_checked_position(const onnx_call *c, tern_value *position, int64_t last);
 
+/* A decoder makes the positions itself, so one past a table's end must fail the run, and not be clamped. In any other
+ * graph this gives the indices as they are. */
+tern_value *tern_onnx_checked_if_decoding(tern_graph *g, tern_value *indices, const tern_value *table, int axis);
+
 #endif

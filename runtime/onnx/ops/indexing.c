@@ -2,6 +2,7 @@
  * their index tuples into row-major positions, so that the primitives need only one axis. */
 #include "graph/passes/rewrite.h"
 #include "onnx/import/operator.h"
+#include "onnx/ops/attention.h"
 
 /* Along a counted axis, a clamped index would give a row that was rejected, so it is checked instead. Indices that are
  * counted themselves are what NMS, NonZero or TopK chose among those very rows, and checking them would only add
@@ -11,9 +12,22 @@ static tern_value *checked_if_counted(tern_graph *g, tern_value *indices, const 
     return is_counted && !indices->count && !tern_is_real(indices) ? tern_checked_rows(g, indices, data) : indices;
 }
 
+tern_value *tern_onnx_checked_if_decoding(tern_graph *g, tern_value *indices, const tern_value *table, int axis) {
+    const bool are_tokens = g->cache_end && tern_source_of(indices) == g->checked_tokens;
+    if (!g->cache_end || are_tokens || indices->constant || tern_is_real(indices) || tern_dim(table, axis) == 0) {
+        return indices;
+    }
+    const double rows = (double)tern_dim(table, axis);
+    tern_value *checked = tern_apply(g, TERN_FN_CLAMP, indices, tern_scalar(g, indices->type, -rows),
+                                     tern_scalar(g, indices->type, rows - 1));
+    checked->guard = TERN_GUARD_POSITION;
+    return checked;
+}
+
 static tern_value *gather(onnx_call *c) {
     int axis = tern_onnx_axis(c, 0);
-    return tern_take(c->graph, c->in[0], checked_if_counted(c->graph, c->in[1], c->in[0], axis), axis);
+    tern_value *indices = tern_onnx_checked_if_decoding(c->graph, c->in[1], c->in[0], axis);
+    return tern_take(c->graph, c->in[0], checked_if_counted(c->graph, indices, c->in[0], axis), axis);
 }
 
 /* Makes negative indices count from the end of an axis of `data`. */

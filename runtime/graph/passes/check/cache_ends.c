@@ -35,10 +35,29 @@ static tern_value *without_junk(tern_graph *g, tern_value *operand, tern_value *
     return tern_rearrange_alike(g, operand, cache, tern_where(g, is_in_use, cache, tern_scalar(g, cache->type, 0)));
 }
 
+/* Whether attention's mask, or its ends, may differ from one query to the next. */
+static bool varies_by_query(tern_value *operand, int query_axis) {
+    tern_view view;
+    return operand && (!tern_find_view_in(tern_source_of(operand), operand, &view) || view.strides[query_axis] != 0);
+}
+
+/* If every query sees the same keys, a chunk's real tokens would see its padding. */
+static void require_causal(const tern_graph *g, const tern_node *node) {
+    tern_value *const *in = node->inputs;
+    if (g->has_padded_tokens && !varies_by_query(in[TERN_SCORE_MASK], 2) && !varies_by_query(in[TERN_KEY_ENDS], 1)) {
+        tern_refuse(g->job,
+                    "the attention of node '%.200s' is not causal, so tokens cannot go in chunks; set the chunk to 1",
+                    node->name);
+    }
+}
+
 static void confine(tern_graph *g, tern_node *node) {
     tern_value **in = node->inputs;
     bool stops_at_end =
         node->op == TERN_OP_ATTENTION && has_rows_as_keys(in[TERN_KEYS]) && has_rows_as_keys(in[TERN_VALUES]);
+    if (stops_at_end) {
+        require_causal(g, node);
+    }
     if (stops_at_end && !in[TERN_KEY_ENDS]) {
         const int64_t *dims = in[TERN_QUERIES]->shape.dims;
         in[TERN_KEY_ENDS] = tern_broadcast(g, g->cache_end, TERN_SHAPE(dims[0], dims[2]));

@@ -301,7 +301,7 @@ static const struct {
                              "keep its values smaller, or do that arithmetic in your program"},
     [TERN_GUARD_ROW] = {find_missing_rows, "needs a row that this data did not give, as when NMS keeps no box",
                         "end the model before this node, or put it in an If on the number of rows"},
-    [TERN_GUARD_POSITION] = {find_missing_rows, "has a position outside its cache, or its table of rotations",
+    [TERN_GUARD_POSITION] = {find_missing_rows, "has a position outside its cache, or its table of positions",
                              "start the sequence again, or make that larger"},
 };
 
