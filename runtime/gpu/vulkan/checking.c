@@ -79,6 +79,7 @@ static void fill_memory(tern_vulkan_checker *c, const tern_gpu_program *program,
         end += tern_round_up(program->packs[i].bytes, TERN_GPU_ALIGNMENT);
     }
     rebind(program, pack_starts);
+    tern_gpu_find_hazards(program->launches, program->launch_count);
 
     tern_error error;
     tern_require(c->job,
