@@ -5,8 +5,8 @@
 
 CONSTANT COLUMN_THREADS = TERN_ATTENTION_COLUMNS / 4;
 CONSTANT THREAD_ROWS = THREADS / COLUMN_THREADS;
-CONSTANT ROW_KEYS = THREADS / THREAD_ROWS; // Of each block.
-CONSTANT DEPTH_QUADS = 16;                 // How much of a key a thread loads at once.
+CONSTANT KEYS_AT_ONCE = 8; // For each row. More would spill on a TX2.
+CONSTANT DEPTH_QUADS = 8;  // How much of a key a thread loads at once.
 
 SHARED vec4 query_quads[TERN_ATTENTION_DIRECT_DEPTH / 4];
 SHARED float block_scores[THREADS];
@@ -46,27 +46,28 @@ float score_of(Place here, int key) {
     return masked(score, load_real(mask, row_at + key * p.mask.quad_stride));
 }
 
-// Adds this row's keys of a block. Those past `end` have a weight of 0, and repeat the last one's values.
-void add_values(int values_at, int block, int end) {
-    int at[ROW_KEYS];
-    vec4 quads[ROW_KEYS];
-    float scores[ROW_KEYS];
+// Adds this row's next keys of a block, from `first` on. Those past `end` have a weight of 0, and repeat the last one's
+// values.
+void add_values(int values_at, int block, int first, int end) {
+    int at[KEYS_AT_ONCE];
+    vec4 quads[KEYS_AT_ONCE];
+    float scores[KEYS_AT_ONCE];
     float earlier_maximum = maximum;
-    UNROLLED_FOR (i, ROW_KEYS) {
-        int key = thread_row() + i * THREAD_ROWS;
+    UNROLLED_FOR (i, KEYS_AT_ONCE) {
+        int key = first + thread_row() + i * THREAD_ROWS;
         at[i] = values_at + min(block + key, end - 1) * p.values.line_stride;
         scores[i] = block_scores[key];
         maximum = max(maximum, scores[i]);
     }
-    read_quads(values, ROW_KEYS, at, quads);
+    read_quads(values, KEYS_AT_ONCE, at, quads);
     float reference = reference_of(maximum);
     float rescale = exp(earlier_maximum - reference);
     total *= rescale;
     sums *= rescale;
-    UNROLLED_FOR (i, ROW_KEYS) {
+    UNROLLED_FOR (i, KEYS_AT_ONCE) {
         float weight = exp(scores[i] - reference);
         total += weight;
-        if (block + thread_row() + i * THREAD_ROWS < end) {
+        if (block + first + thread_row() + i * THREAD_ROWS < end) {
             sums = fma(vec4(weight), quads[i], sums);
         }
     }
@@ -104,7 +105,9 @@ void run() {
         int key = block + thread_index();
         block_scores[thread_index()] = key < seen.y ? score_of(here, key) : -INFINITY;
         barrier();
-        add_values(values_at, block, seen.y);
+        for (int first = 0; first < THREADS; first += KEYS_AT_ONCE * THREAD_ROWS) {
+            add_values(values_at, block, first, seen.y);
+        }
     }
 
     thread_sums[thread_index()] = sums;
