@@ -1,6 +1,7 @@
 """The importer against ONNX Runtime, on forms that ONNX's own one-node tests leave out."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -130,10 +131,12 @@ def test_a_causal_mask_over_padded_keys_is_refused(tern):
     assert "pass the mask itself" in tern.run(graph, inputs, status=3)
 
 
-def test_a_large_causal_mask_is_left_to_the_device(tern):
+def test_a_large_causal_mask_is_never_stored(tern):
     inputs = {name: noise(1, 1, 600, 2, seed=i) for i, name in enumerate("qkv")}
     check(tern, model([node("Attention", list(inputs), ["y"], is_causal=1)], inputs, opset=23), inputs)
-    assert "less_equal" in tern("plan", tern.folder / "model.onnx")
+    plan = json.loads(tern("plan", tern.folder / "model.onnx", "--json"))
+    assert [step["primitive"] for step in plan["steps"]] == ["attention"]
+    assert plan["weight_bytes"] < 600 * 600
 
 
 def test_a_divisor_folds_into_very_many_columns(tern):
