@@ -120,7 +120,9 @@ def layouts(target):
 
 def struct_of(kernel):
     family = re.sub(r"^gemm_\w+_(patch|picture)_.*", "patch", kernel)
-    family = re.sub(r"^(gemm(?!_finish|_vector)|winograd|depthwise|attention|pool(?=_3x3)|update)_.*", r"\1", family)
+    family = re.sub(
+        r"^(gemm(?!_finish|_vector|_blocks)|winograd|depthwise|attention|pool(?=_3x3)|update)_.*", r"\1", family
+    )
     return f"tern_{family}_parameters"
 
 
