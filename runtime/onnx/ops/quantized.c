@@ -354,33 +354,6 @@ static tern_value *matmul_with_dynamic_zero(const onnx_call *c, tern_value *weig
     return tern_sub(g, sums, tern_mul(g, zero_from_middle(c), column_sums));
 }
 
-/* The same for a convolution, whose padding must then hold the true zero point. `x` has had that taken off. */
-static tern_value *conv_with_dynamic_zero(const onnx_call *c, tern_value *x, tern_value *weights) {
-    tern_graph *g = c->graph;
-    tern_value *filters = tern_onnx_as_image(c, weights);
-    tern_params params = conv_params(c, filters);
-    tern_window *window = &params.dense.window;
-    filter_totals totals = total_filters(g, filters->constant);
-    bool crops = tern_min(tern_min(window->pad_begin[0], window->pad_begin[1]),
-                          tern_min(window->pad_end[0], window->pad_end[1])) < 0;
-    if (crops || totals.largest_magnitude * -INT8_MIN > LARGEST_EXACT_SUM) {
-        return exact_conv(c, x, weights);
-    }
-    tern_pad_params pad = {0};
-    for (int axis = 0; axis < 2; axis++) {
-        pad.before[2 + axis] = window->pad_begin[axis];
-        pad.after[2 + axis] = window->pad_end[axis];
-        window->pad_begin[axis] = 0;
-        window->pad_end[axis] = 0;
-    }
-    tern_value *shift = zero_from_middle(c);
-    x = tern_add(g, tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0), tern_cast(g, shift, TERN_FLOAT32));
-    x = tern_quantize(g, x, (tern_encoding){.scale = 1, .zero = -INT8_MIN});
-    tern_value *sums = as_sums(c, tern_onnx_convolve(c, x, filters, params, false));
-    tern_value *filter_sums = tern_along(g, sums_as_integers(g, totals, tern_dim(filters, 0)), 1, tern_rank(sums));
-    return tern_onnx_from_image(c, tern_sub(g, sums, tern_mul(g, shift, filter_sums)));
-}
-
 /* ConvInteger and MatMulInteger. Their inputs are x, the weights, and the zero point of each. */
 static tern_value *integer_conv_or_matmul(onnx_call *c) {
     tern_graph *g = c->graph;
@@ -391,9 +364,6 @@ static tern_value *integer_conv_or_matmul(onnx_call *c) {
         return matmul_with_dynamic_zero(c, weights);
     }
     tern_value *x = dequantize_input(c, c->in[0], one, c->in[2]);
-    if (c->variant == CONV && is_dynamic && weights->constant && tern_type_size(c->in[0]->type) == 1) {
-        return conv_with_dynamic_zero(c, x, weights);
-    }
     return c->variant == CONV ? exact_conv(c, x, weights) : exact_matmul(g, x, weights);
 }
 
