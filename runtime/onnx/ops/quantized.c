@@ -2,8 +2,8 @@
  * and quantises the result. The reals carry their int8 encoding (graph/quantization.h), so the planner can still store
  * them in 8 bits. Constant weights are not copied; their scales stay pending.
  *
- * ConvInteger and MatMulInteger give int32 sums, which FP32 holds exactly only up to 2^24. So a matmul is split along
- * the depth (split-K), and the partial sums are added as integers. */
+ * ConvInteger and MatMulInteger give int32 sums, which FP32 holds exactly only up to 2^24. So they are split along the
+ * depth (split-K), and the partial sums are added as integers. */
 #include "onnx/ops/quantized.h"
 
 #include "graph/quantization.h"
@@ -264,21 +264,33 @@ static tern_value *sums_as_integers(tern_graph *g, filter_totals totals, int64_t
     return tern_cast(g, tern_graph_constant(g, TERN_FLOAT32, sums), TERN_INT32);
 }
 
-static tern_params conv_params(const onnx_call *c, const tern_value *weights) {
+/* Convolves one row of the kernel at a time, and adds the rows as integers. Given a square kernel, a back end might
+ * choose Winograd, whose sums are not exact. */
+static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
+    tern_graph *g = c->graph;
+    weights = tern_onnx_as_image(c, weights);
     tern_params params = {
         .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
-    params.dense.exact = true; /* Winograd's sums are not. */
-    return params;
-}
-
-static tern_value *as_sums(const onnx_call *c, tern_value *image) {
-    return tern_cast(c->graph, tern_unary(c->graph, TERN_FN_ROUND, image), TERN_INT32);
-}
-
-static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
-    weights = tern_onnx_as_image(c, weights);
-    tern_value *sums = tern_onnx_convolve(c, tern_onnx_as_image(c, x), weights, conv_params(c, weights), false);
-    return tern_onnx_from_image(c, as_sums(c, sums));
+    tern_window *window = &params.dense.window;
+    if (window->kernel[0] != tern_dim(weights, 2) || window->pad_begin[0] < 0 || window->pad_end[0] < 0) {
+        tern_refuse(c->job, "kernel_shape must agree with the weights (%s), and pads not be negative",
+                    TERN_SHAPE_OF(weights));
+    }
+    tern_pad_params pad = {.before = {[2] = window->pad_begin[0]}, .after = {[2] = window->pad_end[0]}};
+    x = tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0);
+    int64_t height = tern_max(tern_dim(x, 2) - tern_window_extent(window, 0) + 1, 0);
+    window->kernel[0] = 1;
+    window->pad_begin[0] = 0;
+    window->pad_end[0] = 0;
+    tern_value *total = NULL;
+    for (int64_t row = 0; row < tern_dim(weights, 2); row++) {
+        tern_value *input_rows = tern_slice(g, x, 2, row * window->dilation[0], height, 1);
+        tern_value *kernel_row = tern_slice(g, weights, 2, row, 1, 1);
+        tern_value *sums = tern_onnx_convolve(c, input_rows, kernel_row, params, false);
+        sums = tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
+        total = total ? tern_add(g, total, sums) : sums;
+    }
+    return tern_onnx_from_image(c, total);
 }
 
 /* Returns the greatest depth over which FP32 sums these weights exactly, whatever 8-bit inputs they multiply. Constant
