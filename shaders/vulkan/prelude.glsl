@@ -44,13 +44,14 @@ int thread_index() {
 #define REAL(bits) uintBitsToFloat(bits)
 #define BITS(real) floatBitsToUint(real)
 
-// Compilers may assume that numbers are finite, so these look at the bits.
+// Compilers may assume that numbers are finite, so these look at the bits. They use abs() and not a mask, since Mali
+// does bitwise operations at a quarter of its rate.
 bool is_nan(float x) {
-    return (BITS(x) & 0x7fffffffU) > 0x7f800000U;
+    return BITS(abs(x)) > 0x7f800000U;
 }
 
 bool is_finite(float x) {
-    return (BITS(x) & 0x7fffffffU) < 0x7f800000U;
+    return BITS(abs(x)) < 0x7f800000U;
 }
 
 // The clamp keeps the result a normal FP32 number.
@@ -97,16 +98,15 @@ float level_at(uint word, int position) {
 // ---- FP16 and int8 ----
 
 // A driver may convert to FP16 toward zero, which is a bias that grows with each layer. So this first rounds off the 13
-// bits of the mantissa that FP16 lacks, to the nearest, with ties to even.
+// bits of the mantissa that FP16 lacks, to the nearest, with ties to even. It is Veltkamp's splitting: a sum with 2^13
+// times the number has no room for those bits.
 float rounded_to_half(uint bits) {
-    uint magnitude = bits & 0x7fffffffU;
-    uint lowest_kept_bit = (magnitude >> 13) & 1U;
-    uint nearest = (magnitude + 0xfffU + lowest_kept_bit) & ~0x1fffU;
-    if (nearest > BITS(65504.0)) {
-        nearest = max(magnitude, 0x7f800000U); // An overflow becomes infinity, and a NaN stays a NaN.
-    }
-    uint sign_bit = bits ^ magnitude;
-    return REAL(nearest | sign_bit);
+    const float least_overflow = 65520.0;
+    float x = REAL(bits);
+    precise float sum = fma(x, 8192.0, x);
+    precise float nearest = fma(x, -8192.0, sum);
+    precise float infinity_or_nan = x * REAL(0x7f800000U);
+    return abs(x) < least_overflow ? nearest : infinity_or_nan;
 }
 
 vec4 rounded_to_half(uvec4 x) {
