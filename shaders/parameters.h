@@ -452,6 +452,49 @@ typedef struct tern_winograd_parameters {
     tern_divisor filter_blocks; /* How many blocks of TERN_WINOGRAD_FILTERS there are. */
 } tern_winograd_parameters;
 
+/* The three launches of Winograd's method on Vulkan; see gpu/vulkan/winograd.c. Tiles of 4x4 use the points 5/8 and
+ * 3/2, which magnify rounding less than the usual 1 and 2, and whose coefficients FP16 holds exactly. */
+enum { TERN_WINOGRAD_NEAR_EIGHTHS = 5, TERN_WINOGRAD_FAR_EIGHTHS = 12, TERN_WINOGRAD_THREAD_TILES = 4 };
+
+typedef struct tern_winograd_tiling {
+    int side; /* The outputs along one axis of a tile: 2 or 4. */
+    int pad[2];
+    tern_pixel_layout pixels; /* Of the image. */
+} tern_winograd_tiling;
+
+typedef struct tern_winograd_input_parameters {
+    tern_in image;
+    tern_out points;
+    tern_index_space space;
+    tern_winograd_tiling tiling;
+} tern_winograd_input_parameters;
+
+/* The lines of the image and the sums are tiles, and that of the weights is channels. */
+typedef struct tern_winograd_product_parameters {
+    tern_in image; /* Its points. */
+    tern_in weights;
+    tern_out sums;
+    tern_index_space space;
+    int channels;
+    int block_octets; /* The octets of channels in a partial sum. */
+} tern_winograd_product_parameters;
+
+typedef struct tern_winograd_output_parameters {
+    tern_in sums;
+    tern_in image;
+    tern_in weights;
+    tern_in residual;
+    tern_out result;
+    tern_index_space space;
+    tern_winograd_tiling tiling;
+    tern_pixel_layout residual_pixels;
+    tern_pixel_layout result_pixels;
+    tern_bias bias;
+    tern_epilogue epilogue;
+    int channels;
+    int plain_weights_at;
+} tern_winograd_output_parameters;
+
 /* Its index space is blocks of value columns, blocks of queries, the heads that share their keys, the heads of keys,
  * then the batch. The operands do not move along the first two, and their lines are the queries or the keys. */
 enum { TERN_ATTENTION_QUERIES = 32, TERN_ATTENTION_MMA_QUERIES = 64, TERN_ATTENTION_KEYS = 64 };

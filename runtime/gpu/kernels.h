@@ -14,7 +14,9 @@
     X(scatter) X(sort) X(update) X(update_pair) X(gemm_blocks) X(widen_blocks)
 
 /* Vulkan fixes their sizes as it builds each pipeline. */
-#define TERN_VULKAN_KERNELS(X) X(gemm_matrix) X(gemm_halves) X(gemm_separable) X(gemm_direct) X(depthwise_strips)
+#define TERN_VULKAN_KERNELS(X) \
+    X(winograd_input) X(winograd_product) X(winograd_output) \
+    X(gemm_matrix) X(gemm_halves) X(gemm_separable) X(gemm_direct) X(depthwise_strips)
 
 /* CUDA has the last two of those in a few sizes. */
 #define TERN_SIZED_KERNELS(X) \

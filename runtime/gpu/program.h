@@ -90,6 +90,7 @@ typedef union tern_gpu_parameters {
 #define TERN_CHECK_SIZE(name) _Static_assert(sizeof(tern_##name##_parameters) <= sizeof(tern_gpu_parameters), #name);
 TERN_PORTABLE_KERNELS(TERN_CHECK_SIZE)
 TERN_CHECK_SIZE(winograd)
+TERN_CHECK_SIZE(winograd_output)
 #undef TERN_CHECK_SIZE
 
 typedef struct tern_gpu_launch {

@@ -1,5 +1,5 @@
 // Convolution as a direct GEMM in FP16 arithmetic, which a mobile GPU does twice as fast; see direct.glsl. Both factors
-// are FP16, and every load is an *octet*: eight of them, in 16 bytes. A thread has one octet of columns.
+// are FP16, and halves.glsl has the microkernel.
 //
 // It uses blocked summation. A partial sum takes at most BLOCK_OCTETS octets of one tap's channels, and then joins a
 // total. Totals are FP16 too, so that they fit the registers; kernel_rules.c limits how many blocks they take.
@@ -11,30 +11,9 @@
 #undef SUMS
 #undef sums_to_fp32
 
-CONSTANT OCTET = 8;
+#include "halves.glsl"
+
 CONSTANT BLOCK_OCTETS = TERN_HALF_BLOCK_TERMS / OCTET;
-
-f16vec4 block_sums[THREAD_ROWS * 2];
-
-f16vec4 as_halves(uvec2 words) {
-    return f16vec4(unpackFloat2x16(words.x), unpackFloat2x16(words.y));
-}
-
-// Adds eight depths: one octet of each pixel's channels, times eight rows of the weights. Addresses count octets.
-void add_octet(int pixels_at[THREAD_ROWS], int octet, int first_row_at) {
-    uvec4 left[THREAD_ROWS];
-    UNROLLED_FOR (r, THREAD_ROWS) {
-        left[r] = read_octet(image, pixels_at[r] + octet);
-    }
-    UNROLLED_FOR (i, OCTET) {
-        uvec4 right = read_octet(weights, first_row_at + i * (p.weights.line_stride / OCTET));
-        UNROLLED_FOR (r, THREAD_ROWS) {
-            f16vec4 factor = f16vec4(unpackFloat2x16(left[r][i / 2])[i % 2]);
-            block_sums[2 * r] = fma(factor, as_halves(right.xy), block_sums[2 * r]);
-            block_sums[2 * r + 1] = fma(factor, as_halves(right.zw), block_sums[2 * r + 1]);
-        }
-    }
-}
 
 // Adds this lane's share of one tap's channels.
 void add_tap(int tap, int channel_lane, int channel_lanes) {
@@ -55,9 +34,7 @@ void add_tap(int tap, int channel_lane, int channel_lanes) {
                                        tap * p.channels.value * p.weights.line_stride + column);
 
     for (int block = channel_lane; block < octets; block += BLOCK_OCTETS * channel_lanes) {
-        UNROLLED_FOR (i, THREAD_ROWS * 2) {
-            block_sums[i] = f16vec4(0.0F);
-        }
+        clear_block_sums();
         int end = min(block + BLOCK_OCTETS * channel_lanes, octets);
         [[dont_unroll]] for (int octet = block; octet < end; octet += channel_lanes) {
             add_octet(pixels_at, octet, tap_at + octet * p.weights.line_stride);

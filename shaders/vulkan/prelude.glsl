@@ -189,15 +189,39 @@ uint pack_int8x4(ivec4 quantized) {
 #define IF_HALF(name, statement)
 #endif
 
-// octet_of_NAME() numbers an aligned run of eight FP16 elements from the start of the binding, and read_octet_NAME()
-// gives its bits.
-#define DEFINE_READ_OCTET(slot, name)        \
-    int octet_of_##name(int at) {            \
-        return ELEMENT_INDEX(slot, at) >> 3; \
-    }                                        \
-    uvec4 read_octet_##name(int octet) {     \
-        return quads##slot[octet];           \
+// Kernels that compute in FP16 load and store aligned runs of two, four or eight elements, with no conversion.
+// pair_of_NAME(), half_quad_of_NAME() and octet_of_NAME() number such a run from the start of the binding.
+#ifdef HALF_ARITHMETIC
+#define DEFINE_READ_RUNS(slot, name)          \
+    int pair_of_##name(int at) {              \
+        return ELEMENT_INDEX(slot, at) >> 1;  \
+    }                                         \
+    int half_quad_of_##name(int at) {         \
+        return QUAD_INDEX(slot, at);          \
+    }                                         \
+    int octet_of_##name(int at) {             \
+        return ELEMENT_INDEX(slot, at) >> 3;  \
+    }                                         \
+    uint read_pair_##name(int pair) {         \
+        return words##slot[pair];             \
+    }                                         \
+    f16vec4 read_half_quad_##name(int quad) { \
+        return half_quads##slot[quad];        \
+    }                                         \
+    uvec4 read_octet_##name(int octet) {      \
+        return quads##slot[octet];            \
     }
+#define DEFINE_WRITE_RUNS(slot, name)                \
+    void write_pair_##name(int pair, uint bits) {    \
+        words##slot[pair] = bits;                    \
+    }                                                \
+    void write_octet_##name(int octet, uvec4 bits) { \
+        quads##slot[octet] = bits;                   \
+    }
+#else
+#define DEFINE_READ_RUNS(slot, name)
+#define DEFINE_WRITE_RUNS(slot, name)
+#endif
 
 #ifdef INT8_STORAGE
 #define DECLARE_INT8_VIEW(slot, access) DECLARE_VIEW(slot, access, Bytes##slot, int8_t, bytes##slot)
@@ -284,7 +308,7 @@ uint pack_int8x4(ivec4 quantized) {
 
 #define DEFINE_READERS(slot, name) \
     DEFINE_READ_INT8X4(slot, name) \
-    DEFINE_READ_OCTET(slot, name)  \
+    DEFINE_READ_RUNS(slot, name)   \
     DEFINE_LOAD(slot, name)        \
     DEFINE_READ(slot, name)        \
     DEFINE_READ_PACKED(slot, name)
@@ -301,6 +325,7 @@ uint pack_int8x4(ivec4 quantized) {
     DEFINE_READERS(slot, name)      \
     DEFINE_STORE(slot, name)        \
     DEFINE_WRITE(slot, name)        \
+    DEFINE_WRITE_RUNS(slot, name)   \
     DEFINE_ATOMIC_MAX(slot, name)
 
 // Stage 2: this kernel's buffers and functions.
@@ -317,9 +342,15 @@ OPERANDS
 #define read_or_zero(operand, is_wanted, at) mix(uvec4(0U), read(operand, (is_wanted) ? (at) : 0, 4), bvec4(is_wanted))
 #define read_packed_words(operand, word) read_packed_words_##operand(word)
 #define read_packed(operand, word) REAL(read_packed_words(operand, word))
+#define pair_of(operand, at) pair_of_##operand(at)
+#define half_quad_of(operand, at) half_quad_of_##operand(at)
 #define octet_of(operand, at) octet_of_##operand(at)
+#define read_pair(operand, pair) read_pair_##operand(pair)
+#define read_half_quad(operand, quad) read_half_quad_##operand(quad)
 #define read_octet(operand, octet) read_octet_##operand(octet)
 #define read_int8x4(operand, at) read_int8x4_##operand(at)
 #define store(operand, at, x) store_##operand(at, x)
 #define write(operand, at, x, count) write_##operand(at, x, count)
+#define write_pair(operand, pair, bits) write_pair_##operand(pair, bits)
+#define write_octet(operand, octet, bits) write_octet_##operand(octet, bits)
 #define atomic_max(operand, at, x) atomic_max_##operand(at, x)

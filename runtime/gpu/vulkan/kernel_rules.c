@@ -6,8 +6,12 @@
  *     gemm_direct     each thread loads its own operands, with no shared memory
  *     gemm_halves     gemm_direct in FP16 arithmetic
  *     gemm_separable  gemm_direct, after a fused depthwise window
- *     gemm_dot4       gemm_direct on int8, with packed dot products */
+ *     gemm_dot4       gemm_direct on int8, with packed dot products
+ *
+ * Some 3x3 layers go to winograd.c instead. */
 #include "gpu/vulkan/kernel_rules.h"
+
+#include "gpu/vulkan/winograd.h"
 
 const tern_gpu_limits tern_vulkan_small_limits[2] = {
     {.rules = &tern_vulkan_kernel_rules, .range = 128 << 20, .slots = TERN_GPU_SLOTS, .busy_groups = 32},
@@ -82,18 +86,24 @@ static gpu_tiling small_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     return direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
 }
 
-/* FP16 sums serve only a result that is FP16 anyway, and a total loses digits with each block that it takes. */
-static bool suits_halves(const tern_gpu_limits *limits, const gpu_gemm *gemm) {
-    enum { MOST_BLOCKS = 128, OCTET = 8 };
+/* FP16 sums serve only a result that is FP16 anyway. */
+static bool may_sum_in_fp16(const tern_gpu_limits *limits, const gpu_gemm *gemm, tern_type right_type) {
+    enum { OCTET = 8 };
     const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     const bool has_octets = channels > 0 && channels % OCTET == 0 &&
-                            tern_gpu_has_runs(&gemm->image, GEMM_CHANNEL, OCTET) && gemm->filters.packed &&
-                            gpu_columns(gemm) % OCTET == 0;
-    const bool is_fp16 = gemm->image.type == TERN_FLOAT16 && gemm->filters.tensor.type == TERN_FLOAT16 &&
+                            tern_gpu_has_runs(&gemm->image, GEMM_CHANNEL, OCTET) && gpu_columns(gemm) % OCTET == 0;
+    const bool is_fp16 = gemm->image.type == TERN_FLOAT16 && right_type == TERN_FLOAT16 &&
                          gemm->result.type == TERN_FLOAT16 && !tern_gpu_has_int8_operand(gemm);
-    if (!limits->multiplies_halves || !has_octets || !is_fp16 || gemm->exact) {
+    return limits->multiplies_halves && has_octets && is_fp16 && !gemm->exact;
+}
+
+/* A total loses digits with each block that it takes. */
+static bool suits_halves(const tern_gpu_limits *limits, const gpu_gemm *gemm) {
+    enum { MOST_BLOCKS = 128 };
+    if (!gemm->filters.packed || !may_sum_in_fp16(limits, gemm, gemm->filters.tensor.type)) {
         return false;
     }
+    const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     return gpu_depth(gemm) / channels * tern_divide_up(channels, TERN_HALF_BLOCK_TERMS) <= MOST_BLOCKS;
 }
 
@@ -160,6 +170,13 @@ static gpu_tiling choose_tiling(gpu_lowering *l, const gpu_gemm *gemm) {
     return plain;
 }
 
+/* Matrix units multiply so quickly that Winograd's transforms would not pay. */
+static bool takes_layer(gpu_lowering *l, const gpu_gemm *gemm, const tern_array *weights, const gpu_tensor *bias) {
+    const bool has_matrix_units = l->limits->matrix.rows > 0;
+    return !has_matrix_units && may_sum_in_fp16(l->limits, gemm, l->weight_type) &&
+           tern_vulkan_run_winograd(l, gemm, weights, bias);
+}
+
 /* All the float kernels share the plain one's packed weights. */
 static tern_gpu_math choose_math(const gpu_lowering *l, const gpu_gemm *gemm, tern_type right_type) {
     (void)l;
@@ -183,6 +200,7 @@ static tern_gpu_kernel depthwise_strip_kernel(const tern_window *window) {
 }
 
 const tern_gpu_kernel_rules tern_vulkan_kernel_rules = {.most_separable_filters = most_separable_filters,
+                                                        .takes_layer = takes_layer,
                                                         .choose_math = choose_math,
                                                         .choose_tiling = choose_tiling,
                                                         .fuses_taps = fuses_taps,
