@@ -131,8 +131,8 @@ bench-arm:
 	@$(MAKE) --no-print-directory cross BOARD=generic STATIC=1 GCC=1 >/dev/null
 	@$(SETUP)/packages qemu-user
 	@$(SETUP)/conda llvm llvm-tools=22
-	@PYTHONPATH=tools/bench $(SETUP)/python tools/bench/arm/requirements.txt -m arm \
-	    build/aarch64/tern --gcc build/aarch64-gcc/tern $(BENCH_OPTIONS)
+	@cd tools/bench && ../setup/python arm/requirements.txt -m arm \
+	    ../../build/aarch64/tern --gcc ../../build/aarch64-gcc/tern $(BENCH_OPTIONS)
 
 VULKAN_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n mobilenet_v2)
 bench-vulkan: all $(VULKAN_MODELS)
