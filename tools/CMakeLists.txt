@@ -19,7 +19,7 @@ target_include_directories(peak PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_options(peak PRIVATE ${TERN_ISA_FLAGS_${best_isa}})
 target_link_libraries(peak PRIVATE tern_flags m)
 
-add_executable(compile_shaders EXCLUDE_FROM_ALL bench/compile_shaders.c)
+add_executable(compile_shaders EXCLUDE_FROM_ALL bench/mobile/compile_shaders.c)
 target_include_directories(compile_shaders PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(compile_shaders PRIVATE tern_internal tern_flags)
 target_link_options(compile_shaders PRIVATE LINKER:--wrap=tern_vulkan_tune)

@@ -19,9 +19,9 @@ from tables import print_table
 
 from . import litert_file
 from .cores import A57, A76, Core, write_system_files
-from .counts import ROOT, build_plugin, count, modelled_cycles
+from .counts import build_plugin, count, modelled_cycles
+from .wheels import WORK, install_peers, unpack_python
 
-WORK = ROOT / "build/arm-peers"
 CORES = {"fp32": A57, "fp16": A76, "int8": A76}
 PEERS = {
     "fp32": ["ncnn", "MNN", "LiteRT", "ONNX Runtime"],
@@ -76,19 +76,13 @@ def write_network(name: str) -> Path:
 
 
 def root_for(core: Core) -> Path:
-    """Debian's Python for arm64, with the peers' wheels, on a machine that looks like this core."""
-    root, site = WORK / core.qemu_name, WORK / "site"
-    if not site.exists():
-        platforms = [f"--platform=manylinux{version}_aarch64" for version in ("2014", "_2_27", "_2_28")]
-        options = ["--no-deps", "--require-hashes", "--only-binary=:all:", "--python-version=3.11", *platforms]
-        lock = Path(__file__).with_name("peers.lock")
-        output_of([sys.executable, "-m", "pip", "install", *options, "--target", site, "-r", lock])
+    """Debian's Python for arm64, on a machine that looks like this core."""
+    root = WORK / core.qemu_name
     if not root.exists():
-        packages = "python3", "libgomp1", "libstdc++6"
-        debian = output_of([ROOT / "tools/setup/root", "python-arm64", "bookworm", "arm64", *packages]).strip()
+        debian = unpack_python()
         write_system_files(core, root)
         for name in "usr", "lib":
-            (root / name).symlink_to(Path(debian, name))
+            (root / name).symlink_to(debian / name)
     return root
 
 
@@ -98,6 +92,7 @@ class Counter:
         self.options = options
         self.builds = {"tern": options.tern} | ({"tern by gcc": options.gcc} if options.gcc else {})
         self.plugin = build_plugin(WORK)
+        self.site = install_peers()
         self.roots = {core: root_for(core) for core in (A57, A76)}
 
     def command_for(self, runtime: str, precision: str, folder: Path) -> list[Any]:
@@ -105,7 +100,7 @@ class Counter:
             python = self.roots[CORES[precision]] / "usr/bin/python3"
             return [
                 "-E",
-                f"PYTHONPATH={WORK}/site",
+                f"PYTHONPATH={self.site}",
                 python,
                 Path(__file__).with_name("peer.py"),
                 runtime,

@@ -1,0 +1,1 @@
+"""What `make bench-vulkan` needs to count shaders on Mesa's drivers for mobile GPUs."""
