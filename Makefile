@@ -137,10 +137,10 @@ bench-arm:
 VULKAN_MODELS := $(patsubst %,$(NETWORKS)/%.onnx,resnet50 yolov8n mobilenet_v2)
 bench-vulkan: all $(VULKAN_MODELS)
 	@$(MAKE) --no-print-directory cross BOARD=generic >/dev/null
-	@$(RUN) cmake --build $(CROSS) --target compile_shaders >/dev/null
+	@$(RUN) cmake --build $(CROSS) --target compile_shaders dispatch_spy >/dev/null
 	@$(RUN) cmake --build $(BUILD) --target compile_shaders >/dev/null
 	@$(BENCH) tools/bench/vulkan.py $(CROSS)/tools/compile_shaders $(VULKAN_MODELS) \
-	    --native $(BUILD)/tools/compile_shaders $(BENCH_OPTIONS)
+	    --native $(BUILD)/tools/compile_shaders --ncnn $(CROSS)/tools/libdispatch_spy.so $(BENCH_OPTIONS)
 
 bench-gpu: all test-tools
 	@$(RUN) cmake --build $(BUILD) --target cuda_fast_tx2 cuda_fast_orin

@@ -23,3 +23,6 @@ add_executable(compile_shaders EXCLUDE_FROM_ALL bench/mobile/compile_shaders.c)
 target_include_directories(compile_shaders PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(compile_shaders PRIVATE tern_internal tern_flags)
 target_link_options(compile_shaders PRIVATE LINKER:--wrap=tern_vulkan_tune)
+
+add_library(dispatch_spy MODULE EXCLUDE_FROM_ALL bench/mobile/dispatch_spy.c)
+target_link_libraries(dispatch_spy PRIVATE tern_flags ${CMAKE_DL_LIBS})

@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Nothing runs on a shim, so there is nothing to time or to check. The linker puts this in place of the tuner. */
+/* Nothing runs on a shim, so there is nothing to time or to check. The linker puts this in place of the tuner,
+ * which is also where the launches' sizes can be seen. */
 const int *keep_first_variants(tern_job *job, tern_vulkan_runner *runner, const tern_loading *loading,
                                const tern_gpu_program *program) __asm__("__wrap_tern_vulkan_tune");
 
@@ -17,7 +18,9 @@ const int *keep_first_variants(tern_job *job, tern_vulkan_runner *runner, const 
     (void)job;
     (void)runner;
     (void)loading;
-    (void)program;
+    for (int i = 0; i < program->launch_count; i++) {
+        printf("\n@groups %d\n", program->launches[i].arguments.groups);
+    }
     return NULL;
 }
 

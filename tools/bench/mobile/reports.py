@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from . import mali
+
 ROOT = Path(__file__).resolve().parents[3]
 
 
@@ -19,6 +21,7 @@ class Shader:
     occupancy: float  # The share of the GPU's threads that can be resident.
     spills: int
     loop: str = ""  # On Mali, the inner loop that multiplies most.
+    thread: mali.Work | None = None  # On Mali, what one thread executes.
 
 
 def number_before(words: str, report: str) -> int:
@@ -28,28 +31,20 @@ def number_before(words: str, report: str) -> int:
     return int(found[1])
 
 
-def mali_loop(report: str) -> str:
-    """A loop ends with a branch backwards. An FMA on a pair of halves counts twice."""
-    code = re.findall(r"^   ([A-Z].*)$", report, re.MULTILINE)
-    jumps = [(i, int(found[1])) for i, line in enumerate(code) if (found := re.search(r"BRANCH.*offset:(-\d+)", line))]
-    loops = [code[end + 1 + back : end + 1] for end, back in jumps]
-    counts = [
-        (sum(2 if "v2f16" in line else 1 for line in loop if line.startswith("FMA.")), loop)
-        for loop in loops
-        if sum("offset:-" in line for line in loop) == 1
-    ]
-    products, loop = max(counts, default=(0, []))
-    loads = sum(line.startswith(("LD_", "LOAD")) for line in loop)
-    return f"{products} in {len(loop)}, with {loads} loads" if products > 0 else ""
-
-
 def read_mali(report: str) -> Shader | None:
     if " instrs," not in report:
         return None
     counts = (number_before(words, report) for words in ("instrs,", "registers used", "threads,", "spills:fills"))
     instructions, registers, threads, spills = counts
     scratch = len(re.findall(r"^   STORE\.\S*\b(tl|force)\b", report, re.MULTILINE))
-    return Shader(instructions, registers, threads / 2, max(spills, scratch), mali_loop(report))
+    return Shader(
+        instructions,
+        registers,
+        threads / 2,
+        max(spills, scratch),
+        mali.inner_loop(report),
+        mali.work_of_a_thread(report),
+    )
 
 
 def read_adreno(report: str) -> Shader | None:
@@ -74,18 +69,32 @@ GPUS: dict[str, tuple[dict[str, str], Callable[[str], Shader | None]]] = {
 }
 
 
-def compile_on(gpu: str, command: list[Any], **more: str) -> list[tuple[str, Shader]]:
-    """Gives each distinct shader, with its kernel's name. The command prints as compile_shaders.c does."""
-    settings, read = GPUS[gpu]
-    command = [ROOT / "tools/setup/vulkan-driver", gpu, *command]
-    done = subprocess.run(
-        command, env=os.environ | settings | more, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
-    )
+def run_on(gpu: str, command: list[Any], **settings: str) -> str:
+    """Gives what the command and the compiler printed, in their order."""
+    environment = os.environ | GPUS[gpu][0] | settings
+    command = [ROOT / "tools/setup/vulkan-driver", gpu, *map(str, command)]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     printed = done.stdout.decode(errors="replace")
     if done.returncode != 0:
         sys.exit(f"{gpu}: {printed[-1000:]}")
-    kernels = re.findall(r"^@kernel (.*)\|", printed, re.MULTILINE)
+    return printed
+
+
+@dataclass
+class Launch:
+    kernel: str
+    layer: str
+    groups: int
+    shader: Shader
+
+
+def compile_on(gpu: str, command: list[Any]) -> list[Launch]:
+    """Gives the first launch of each distinct shader. The command prints as compile_shaders.c does."""
+    printed, read = run_on(gpu, command), GPUS[gpu][1]
+    kernels = re.findall(r"^@kernel (.*)\|(.*)", printed, re.MULTILINE)
+    groups = re.findall(r"^@groups (\d+)", printed, re.MULTILINE)
     shaders = [read(report) for report in re.split(r"^@launch \d+$", printed, flags=re.MULTILINE)[1:]]
     if not any(shaders):
         sys.exit(f"{gpu}: the driver reported on no shader")
-    return [(kernel, shader) for kernel, shader in zip(kernels, shaders, strict=True) if shader]
+    launches = zip(kernels, groups, shaders, strict=True)
+    return [Launch(kernel, layer, int(count), shader) for (kernel, layer), count, shader in launches if shader]
