@@ -15,19 +15,43 @@
 
 CONSTANT BLOCK_OCTETS = TERN_HALF_BLOCK_TERMS / OCTET;
 
-// Adds this lane's share of one tap's channels.
+// There are no registers to keep whole windows in. Each row keeps where its window's corner is, in octets. Along each
+// axis it has a byte, with a bit for each line of its window that is inside the image.
+int corners_at[THREAD_ROWS];
+ivec2 lines_inside;
+
+void place_windows() {
+    // The compiler cannot see that this is 0, so it does not keep the pixels' coordinates for the epilogue.
+    int zero = launch.groups >> 31;
+    lines_inside = ivec2(0);
+    UNROLLED_FOR (r, THREAD_ROWS) {
+        Window window = window_of(group_tile, own_row(r) + zero);
+        corners_at[r] = octet_of(image, window.start + (p.pointwise != 0 ? 0 : pixel_offset(window.corner)));
+        UNROLLED_FOR (axis, 2) {
+            UNROLLED_FOR (line, TERN_HALF_MOST_LINES) {
+                int position = window.corner[axis] + line * p.window.dilation[axis];
+                bool is_inside = line < p.window.kernel[axis] && uint(position) < uint(p.pixels.size[axis]);
+                lines_inside[axis] += is_inside ? 1 << (r * TERN_HALF_MOST_LINES + line) : 0;
+            }
+        }
+    }
+}
+
+bool has_row(int rows, int r) {
+    return (rows & 1 << r * TERN_HALF_MOST_LINES) != 0;
+}
+
+// Adds this lane's share of one tap's channels. Padding is loaded from a safe place like any pixel, and its block is
+// then dropped.
 void add_tap(int tap, int channel_lane, int channel_lanes) {
     int octets = p.channels.value / OCTET;
-    // Padding is loaded from a safe place like any pixel, and its block is then dropped. There are no registers to keep
-    // the windows in, so each tap finds them again.
-    int zero = tap & launch.groups >> 31; // The compiler cannot see that, and so does not hoist the windows.
+    int tap_row = quotient(tap, p.kernel_width);
+    ivec2 line = ivec2(tap_row, tap - tap_row * p.kernel_width.value);
+    int tap_offset = pixel_offset(line * PAIR(p.window.dilation)) >> findMSB(OCTET);
+    int rows_inside = p.pointwise != 0 ? -1 : lines_inside[ROW] >> line[ROW] & lines_inside[COLUMN] >> line[COLUMN];
     int pixels_at[THREAD_ROWS];
-    int rows_inside = 0; // A bit for each.
     UNROLLED_FOR (r, THREAD_ROWS) {
-        Element pixel = element_at_depth(group_tile, window_of(group_tile, own_row(r) + zero), tap * p.channels.value);
-        bool is_inside = pixel.present || p.pointwise != 0;
-        pixels_at[r] = octet_of(image, is_inside ? pixel.at : 0);
-        rows_inside |= is_inside ? 1 << r : 0;
+        pixels_at[r] = has_row(rows_inside, r) ? corners_at[r] + tap_offset : 0;
     }
     int column = min(group_tile.column + own_column(0), p.columns - OCTET);
     int tap_at = octet_of(weights, group_tile.group * p.weights_group_stride +
@@ -40,19 +64,21 @@ void add_tap(int tap, int channel_lane, int channel_lanes) {
             add_octet(pixels_at, octet, tap_at + octet * p.weights.line_stride);
         }
         UNROLLED_FOR (i, THREAD_ROWS * 2) {
-            bool is_inside = (rows_inside & 1 << i / 2) != 0;
-            accumulators[i] += mix(f16vec4(0.0F), block_sums[i], bvec4(is_inside));
+            accumulators[i] += mix(f16vec4(0.0F), block_sums[i], bvec4(has_row(rows_inside, i / 2)));
         }
     }
 }
 
 void run() {
     begin_sums();
+    place_windows();
     int taps = p.window.kernel[ROW] * p.window.kernel[COLUMN];
     int tap_lanes = 1 << p.tile.tap_lane_bits;
+    int channel_lanes = 1 << p.tile.channel_lane_bits;
     // The low bits of a lane's number choose its taps, and the high bits its channels.
     [[dont_unroll]] for (int tap = own_lane() & (tap_lanes - 1); tap < taps; tap += tap_lanes) {
-        add_tap(tap, own_lane() >> p.tile.tap_lane_bits, 1 << p.tile.channel_lane_bits);
+        int channel_lane = (own_lane() >> p.tile.tap_lane_bits) & (channel_lanes - 1);
+        add_tap(tap, channel_lane, channel_lanes);
     }
     finish_sums();
 }

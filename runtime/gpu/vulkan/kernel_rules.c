@@ -100,7 +100,8 @@ static bool may_sum_in_fp16(const tern_gpu_limits *limits, const gpu_gemm *gemm,
 /* A total loses digits with each block that it takes. */
 static bool suits_halves(const tern_gpu_limits *limits, const gpu_gemm *gemm) {
     enum { MOST_BLOCKS = 128 };
-    if (!gemm->filters.packed || !may_sum_in_fp16(limits, gemm, gemm->filters.tensor.type)) {
+    const bool has_small_window = tern_max(gemm->window.kernel[0], gemm->window.kernel[1]) <= TERN_HALF_MOST_LINES;
+    if (!has_small_window || !gemm->filters.packed || !may_sum_in_fp16(limits, gemm, gemm->filters.tensor.type)) {
         return false;
     }
     const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
