@@ -82,8 +82,7 @@ static gpu_tiling separable_variant(gpu_lowering *l, const gpu_gemm *gemm) {
 static gpu_tiling small_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     static const int rows[TERN_MOST_VARIANTS] = {2, 4, 2};
     static const int quads[TERN_MOST_VARIANTS] = {2, 1, 1};
-    const int variant = (int)tern_max(l->variant, 0);
-    return direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
+    return direct_tiling(l->limits, gemm, rows[l->variant], quads[l->variant]);
 }
 
 /* FP16 sums serve only a result that is FP16 anyway. */
@@ -116,8 +115,9 @@ static gpu_tiling halves_variant(gpu_lowering *l, const gpu_gemm *gemm) {
 }
 
 /* Variants must give the same bits, so they must sum in the same order. Tiles in shared memory do so only beside a
- * direct kernel that has one lane to each sum. Cooperative matrices have an order of their own, so they are no variant:
- * they are taken wherever tiles keep enough of the device busy, which is where a direct kernel would use few lanes. */
+ * direct kernel that has one lane to each sum. Cooperative matrices have an order of their own, so they are no one's
+ * rival: they are taken wherever tiles keep enough of the device busy, which is where a direct kernel would use few
+ * lanes. */
 static gpu_tiling float_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     enum { MOST_MATRIX_LANE_BITS = 2 };
     gpu_tiling usual = direct_tiling(l->limits, gemm, 4, 2);
@@ -126,6 +126,7 @@ static gpu_tiling float_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     gpu_tiling shared = shared_memory_tiles(l->limits, gemm);
     tern_gpu_split_k(&shared, gemm, 1, 1);
     if (shared.kernel == TERN_KERNEL_gemm_matrix && lane_bits <= MOST_MATRIX_LANE_BITS) {
+        l->variant_count = 1;
         return shared;
     }
 
@@ -149,13 +150,11 @@ static gpu_tiling float_variant(gpu_lowering *l, const gpu_gemm *gemm) {
 static gpu_tiling int8_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     static const int rows[TERN_MOST_VARIANTS] = {4, 4, 8};
     static const int quads[TERN_MOST_VARIANTS] = {2, 1, 2};
-    int variant = (int)tern_max(l->variant, 0);
-    gpu_tiling tiling = l->limits->has_few_registers ? small_variant(l, gemm)
-                                                     : direct_tiling(l->limits, gemm, rows[variant], quads[variant]);
+    gpu_tiling tiling = l->limits->has_few_registers
+                            ? small_variant(l, gemm)
+                            : direct_tiling(l->limits, gemm, rows[l->variant], quads[l->variant]);
     tiling.kernel = TERN_KERNEL_gemm_dot4;
-    if (gpu_is_tuned(l)) {
-        l->variant_count = TERN_MOST_VARIANTS;
-    }
+    l->variant_count = TERN_MOST_VARIANTS;
     return tiling;
 }
 
@@ -166,7 +165,7 @@ static gpu_tiling choose_tiling(gpu_lowering *l, const gpu_gemm *gemm) {
     if (gpu_is_tuned(l) && tern_gpu_can_go_direct(gemm)) {
         return gpu_present(&gemm->taps) ? separable_variant(l, gemm) : float_variant(l, gemm);
     }
-    gpu_tiling plain = shared_memory_tiles(l->limits, gemm);
+    gpu_tiling plain = tern_gpu_plain_tiles(fitted_tile(gpu_rows(gemm), gpu_columns(gemm)));
     tern_gpu_split_k_until_busy(&plain, l->limits, gemm);
     return plain;
 }
@@ -178,11 +177,11 @@ static bool takes_layer(gpu_lowering *l, const gpu_gemm *gemm, const tern_array 
            tern_vulkan_run_winograd(l, gemm, weights, bias);
 }
 
-/* All the float kernels share the plain one's packed weights. */
+/* All the float kernels share the plain one's packed weights. That one takes int8 operands as reals, so it can judge
+ * the dot products too. */
 static tern_gpu_math choose_math(const gpu_lowering *l, const gpu_gemm *gemm, tern_type right_type) {
-    (void)l;
     (void)right_type;
-    return tern_gpu_can_multiply_in_int8(gemm) ? TERN_MATH_DOT_PRODUCTS : TERN_MATH_PLAIN;
+    return gpu_is_tuned(l) && tern_gpu_can_multiply_in_int8(gemm) ? TERN_MATH_DOT_PRODUCTS : TERN_MATH_PLAIN;
 }
 
 /* A gate is a window of one tap, which is cheap enough to repeat for each tile of filters. */
