@@ -35,23 +35,45 @@ Team own_team() {
     return team;
 }
 
-// Gives every lane the team's total, by a tree in shared memory.
-uvec2 join_lanes(Team team, int kind, bool integers, uvec2 value) {
-    if (team.lanes == 1) {
-        return value;
-    }
+// The levels of the tree that are in shared memory. They leave so many values at the start of the team's own.
+void join_in_shared_memory(Team team, int kind, bool integers, uvec2 value, int values_left) {
     int own = team.first_value + team.lane;
     barrier();
     team_values[own] = value;
-    for (int gap = team.lanes >> 1; gap > 0; gap >>= 1) {
+    for (int gap = team.lanes >> 1; gap >= values_left; gap >>= 1) {
         barrier();
         if (team.lane < gap) {
             team_values[own] = join_pairs(kind, integers, team_values[own], team_values[own + gap]);
         }
     }
     barrier();
+}
+
+// Gives every lane the team's total.
+#ifdef SUBGROUP_SHUFFLES
+// The lanes are adjacent, so a team is a part of one subgroup or is several whole ones. The tree's last levels are then
+// shuffles, which each subgroup does for itself. The order of the joins is the same as without them.
+uvec2 join_lanes(Team team, int kind, bool integers, uvec2 value) {
+    int shuffled_lanes = min(team.lanes, int(gl_SubgroupSize));
+    int shuffled_lane = team.lane & (shuffled_lanes - 1);
+    if (team.lanes > shuffled_lanes) {
+        join_in_shared_memory(team, kind, integers, value, shuffled_lanes);
+        value = team_values[team.first_value + shuffled_lane];
+    }
+    for (int gap = shuffled_lanes >> 1; gap > 0; gap >>= 1) {
+        value = join_pairs(kind, integers, value, subgroupShuffleXor(value, uint(gap)));
+    }
+    return subgroupShuffleXor(value, uint(shuffled_lane)); // The first lane's, so that all have the same bits.
+}
+#else
+uvec2 join_lanes(Team team, int kind, bool integers, uvec2 value) {
+    if (team.lanes == 1) {
+        return value;
+    }
+    join_in_shared_memory(team, kind, integers, value, 1);
     return team_values[team.first_value];
 }
+#endif
 
 float join_reals(Team team, int kind, float value) {
     return REAL(join_lanes(team, kind, false, uvec2(BITS(value), 0U)).x);

@@ -142,7 +142,7 @@ static bool read_core_count(tern_board *board, const char *value) {
 }
 
 static bool read_vulkan_features(tern_board *board, const char *value) {
-    static const char *const words[] = {"fp16-storage", "fp16-arithmetic", "dotprod", "mobile"};
+    static const char *const words[] = {"fp16-storage", "fp16-arithmetic", "dotprod", "mobile", "shuffle"};
     board->hardware.has_vulkan_features = true;
     return strcasecmp(value, "none") == 0 ||
            (*value && read_features(value, words, TERN_COUNT(words), &board->hardware.vulkan_features));
@@ -188,7 +188,8 @@ static const struct key {
     {"cpu", "convolutions", read_convolutions, "auto, timed or xnnpack"},
     {"cpu", "features", read_cpu_features, "neon, and any of fp16, dotprod, i8mm and in-order"},
     {"cpu", "count", read_core_count, "a number of cores from 1 to 1024"},
-    {"vulkan", "features", read_vulkan_features, "none, or any of fp16-storage, fp16-arithmetic, dotprod and mobile"},
+    {"vulkan", "features", read_vulkan_features,
+     "none, or any of fp16-storage, fp16-arithmetic, dotprod, shuffle and mobile"},
     {"vulkan", "binding_mib", read_binding, "a whole number of MiB from 128 on"},
     {"cuda", "sm", read_sm, "a number from 53 on, as 87 is for sm_87"},
     {"cuda", "multiprocessors", read_multiprocessors, "a number from 1 to 1024"},

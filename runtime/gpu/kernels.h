@@ -15,7 +15,7 @@
 
 /* Vulkan fixes their sizes as it builds each pipeline. */
 #define TERN_VULKAN_KERNELS(X) \
-    X(winograd_input) X(winograd_product) X(winograd_output) \
+    X(winograd_input) X(winograd_product) X(winograd_output) X(reduce_subgroups) X(normalize_subgroups) \
     X(gemm_matrix) X(gemm_halves) X(gemm_separable) X(gemm_direct) X(depthwise_strips)
 
 /* CUDA has the last two of those in a few sizes. */

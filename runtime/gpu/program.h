@@ -40,6 +40,7 @@ typedef struct tern_gpu_limits {
     bool half;          /* Whether tensors and weights may be FP16. */
     bool int8;          /* Whether they may be int8. */
     bool plain_only;    /* Whether to offer no tuned variants. */
+    bool shuffles;      /* Whether it has the kernels that reduce by subgroup shuffles. */
     bool adds_in_place; /* Whether a dense layer's result may take the place of its residual. */
     /* The best tuned family for the precision, or TERN_MATH_PLAIN for none. A device that has one has TERN_MATH_FP32
      * too. */

@@ -12,7 +12,8 @@ enum {
     TERN_VULKAN_FP16_STORAGE = 1,
     TERN_VULKAN_FP16_ARITHMETIC = 2,
     TERN_VULKAN_DOT_PRODUCTS = 4,
-    TERN_VULKAN_MOBILE = 8
+    TERN_VULKAN_MOBILE = 8,
+    TERN_VULKAN_SHUFFLES = 16
 };
 
 /* A board as its profile describes it, to plan for it without opening a device. What the profile omits is 0. */

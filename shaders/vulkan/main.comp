@@ -7,6 +7,10 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #endif
+#ifdef SUBGROUP_SHUFFLES
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
 #ifdef HALF_ARITHMETIC
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif

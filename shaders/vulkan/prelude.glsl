@@ -35,8 +35,14 @@ int group_index() {
     return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x);
 }
 
+// Vulkan does not promise that a subgroup's threads are neighbours, so a kernel that shuffles numbers them itself. Its
+// pipeline asks for full subgroups.
 int thread_index() {
+#ifdef SUBGROUP_SHUFFLES
+    return int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);
+#else
     return int(gl_LocalInvocationID.x);
+#endif
 }
 
 // ---- Numbers ----

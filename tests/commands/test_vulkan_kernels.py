@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from models import model, node, noise, oracle
+from models import assert_same, model, node, noise, one, oracle
 
 FP16 = "--backend", "vulkan", "--precision", "fp16"
 
@@ -50,7 +50,6 @@ def test_winograd(plain_tern, shape, filters, pads, kernel, most_error):
     x = rounded(noise(*shape))
     after = [node("Add", "gh", "s"), node("Relu", "s", "r")] if filters == shape[1] else []
     got, want = run_both(plain_tern, inner_layer(x, filters, pads, after), x, kernel)
-    print(np.linalg.norm(got - want) / np.linalg.norm(want), np.abs(got - want).max())
     assert np.linalg.norm(got - want) < most_error * np.linalg.norm(want)
     assert np.abs(got - want).max() < 20 * most_error
 
@@ -66,3 +65,20 @@ def test_a_hole_or_a_spike_reaches_only_its_windows(plain_tern):
     assert np.array_equal(np.isfinite(got).all(axis=1), is_finite)
     errors = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
     assert errors[is_finite].max() < 2e-2
+
+
+@pytest.mark.parametrize("length", [9, 37, 700, 20000])
+@pytest.mark.parametrize(
+    ("op", "attributes", "kernel"),
+    [
+        ("Softmax", {}, "_subgroups"),
+        ("ReduceMean", {"axes": [1]}, "reduce_subgroups"),
+        ("ArgMax", {"axis": 1}, "reduce_subgroups"),
+    ],
+)
+def test_shuffles_give_the_bits_of_the_tree_in_shared_memory(plain_tern, op, attributes, kernel, length):
+    graph, inputs = one(op, np.round(noise(5, length), 1), **attributes)
+    assert kernel in kernels_of(plain_tern, graph, "--backend", "vulkan")[0]
+    shuffled, plain = (plain_tern.run(graph, inputs, "--backend", "vulkan", "--tuning", t) for t in ("rules", "plain"))
+    assert_same(shuffled, plain, 0)
+    assert_same(shuffled, oracle(graph, inputs))

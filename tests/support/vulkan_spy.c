@@ -146,6 +146,11 @@ static void spy_GetPhysicalDeviceMemoryProperties(VkPhysicalDevice device, VkPhy
 static VkResult spy_EnumerateDeviceExtensionProperties(VkPhysicalDevice device, const char *layer, uint32_t *count,
                                                        VkExtensionProperties *all) {
     VkResult outcome = REAL(EnumerateDeviceExtensionProperties)(device, layer, count, all);
+    for (uint32_t i = 0; all && spy.least_limits && i < *count; i++) {
+        if (strcmp(all[i].extensionName, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME) == 0) {
+            all[i].extensionName[0] = '\0'; /* So that the reductions without shuffles are tested too. */
+        }
+    }
     if (all && spy.refuses_priorities) {
         *all = (VkExtensionProperties){VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME, 1};
     }
@@ -159,8 +164,14 @@ static VkResult spy_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreate
     if (spy.refuses_priorities && info.pQueueCreateInfos->pNext) {
         return VK_ERROR_NOT_PERMITTED_EXT;
     }
-    if (spy.refuses_priorities) {
-        info.enabledExtensionCount = 0;
+    const char *extensions[MOST_HANDLES];
+    info.ppEnabledExtensionNames = extensions;
+    info.enabledExtensionCount = 0;
+    for (uint32_t i = 0; i < given->enabledExtensionCount; i++) {
+        const char *name = given->ppEnabledExtensionNames[i];
+        if (!spy.refuses_priorities || strcmp(name, VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME) != 0) {
+            extensions[info.enabledExtensionCount++] = name;
+        }
     }
     return REAL(CreateDevice)(physical, &info, allocator, device);
 }

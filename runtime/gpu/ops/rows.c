@@ -7,9 +7,17 @@
 
 enum { LONGEST_REDUCED_PART = 16384, LONGEST_SCANNED_PART = 4096, MOST_PER_LANE = 256 };
 
-/* Makes an item of each line of `source`, cuts the lines into parts of at most `longest`, and launches. */
-static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *lines, const tern_in *source, int axis,
-                         int64_t size, int64_t longest) {
+/* Changes the launch's kernel for its twin that shuffles, if that suits the device and the teams. */
+static void prefer_shuffles(gpu_lowering *l, const tern_lines *lines, tern_gpu_kernel twin) {
+    if (gpu_is_tuned(l) && l->limits->shuffles && lines->lanes_adjacent && lines->lane_bits > 0) {
+        l->launch.kernel = twin;
+        l->variant_count = 1;
+    }
+}
+
+/* Makes an item of each line of `source`, and cuts the lines into parts of at most `longest`. Returns the threads. */
+static int64_t share_lines(gpu_lowering *l, tern_index_space *space, tern_lines *lines, const tern_in *source, int axis,
+                           int64_t size, int64_t longest) {
     const tern_view *view = tern_gpu_view(l, source);
     tern_shape shape = view->shape;
     shape.dims[axis] = 1;
@@ -37,7 +45,7 @@ static void launch_lines(gpu_lowering *l, tern_index_space *space, tern_lines *l
                           .parts = (int)parts,
                           .lane_bits = __builtin_ctz((unsigned)lanes),
                           .lanes_adjacent = adjacent};
-    tern_gpu_launch_threads(l, teams * lanes);
+    return teams * lanes;
 }
 
 static tern_reduce_parameters *begin_reduce(gpu_lowering *l, tern_reduction kind, const gpu_tensor *source,
@@ -71,7 +79,9 @@ static void reduce(gpu_lowering *l, tern_reduction kind, int axis, const gpu_ten
         tern_reduction stage_kind = kind == TERN_REDUCE_MEAN && !is_last_stage ? TERN_REDUCE_SUM : kind;
         tern_reduce_parameters *k = begin_reduce(l, stage_kind, &values, &positions, &partial);
         k->mean_count = (int)gpu_dims(data)[axis];
-        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_REDUCED_PART);
+        int64_t threads = share_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_REDUCED_PART);
+        prefer_shuffles(l, &k->lines, TERN_KERNEL_reduce_subgroups);
+        tern_gpu_launch_threads(l, threads);
         if (is_last_stage) {
             return;
         }
@@ -98,7 +108,8 @@ void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu
         gpu_tensor totals = lines_like(l, data, axis, parts);
         carries = lines_like(l, data, axis, parts);
         tern_reduce_parameters *k = begin_reduce(l, kind, data, NULL, &totals);
-        launch_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_SCANNED_PART);
+        tern_gpu_launch_threads(l,
+                                share_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_SCANNED_PART));
         tern_gpu_run_scan(l, kind, axis, &carries, &totals);
     }
     tern_scan_parameters *k = TERN_GPU_BEGIN(l, scan);
@@ -106,7 +117,7 @@ void tern_gpu_run_scan(gpu_lowering *l, tern_reduction kind, int axis, const gpu
     tern_gpu_read(l, &k->carries, &carries);
     tern_gpu_write(l, &k->result, result);
     k->kind = kind;
-    launch_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_SCANNED_PART);
+    tern_gpu_launch_threads(l, share_lines(l, &k->space, &k->lines, &k->source, axis, length, LONGEST_SCANNED_PART));
 }
 
 static void lower_scan(gpu_lowering *l, const gpu_piece *p) {
@@ -214,7 +225,10 @@ static void normalize(gpu_lowering *l, const gpu_piece *p, tern_normalization ki
     tern_gpu_write(l, &k->result, p->out);
     k->kind = kind;
     k->epsilon = epsilon;
-    launch_lines(l, &k->space, &k->lines, &k->source, axis, gpu_dims(p->in)[axis], LONGEST_REDUCED_PART);
+    int64_t threads =
+        share_lines(l, &k->space, &k->lines, &k->source, axis, gpu_dims(p->in)[axis], LONGEST_REDUCED_PART);
+    prefer_shuffles(l, &k->lines, TERN_KERNEL_normalize_subgroups);
+    tern_gpu_launch_threads(l, threads);
 }
 
 static void lower_softmax(gpu_lowering *l, const gpu_piece *p) {

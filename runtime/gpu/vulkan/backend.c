@@ -17,6 +17,7 @@ static tern_gpu_limits described_limits(const tern_settings *settings) {
         limits.multiplies_halves = limits.half && (hardware->vulkan_features & TERN_VULKAN_FP16_ARITHMETIC);
         limits.int8 = settings->has_int8 && settings->tuning != TERN_TUNING_PLAIN &&
                       (hardware->vulkan_features & TERN_VULKAN_DOT_PRODUCTS);
+        limits.shuffles = (hardware->vulkan_features & TERN_VULKAN_SHUFFLES) != 0;
         limits.has_few_registers = (hardware->vulkan_features & TERN_VULKAN_MOBILE) != 0;
     }
     return limits;
@@ -66,6 +67,9 @@ static tern_status open_vulkan(const tern_settings *settings, const tern_runner 
     }
     if (limits->int8) {
         tern_append(r->base.details, sizeof r->base.details, "; integer dot products");
+    }
+    if (limits->shuffles) {
+        tern_append(r->base.details, sizeof r->base.details, "; subgroup shuffles");
     }
     if (r->device.priority_refused) {
         tern_append(r->base.details, sizeof r->base.details,

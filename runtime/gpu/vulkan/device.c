@@ -73,42 +73,58 @@ typedef struct features {
 } features;
 
 static const char *const matrix_extensions[] = {VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
-                                                VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME,
-                                                VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
+                                                VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME};
 
 static const char *const int8_extensions[] = {VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
                                               VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME};
 
-/* Asks for the features that FP16 storage needs; with `arithmetic`, that of FP16 arithmetic; with `matrix` as well,
- * those of the matrix units; and with `int8`, those of int8 dot products. Returns the head of the pNext chain. */
-static void *chain_features(features *f, bool arithmetic, bool matrix, bool int8) {
-    f->matrix = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = matrix};
-    f->subgroups = (VkPhysicalDeviceSubgroupSizeControlFeatures){
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
-        .pNext = &f->matrix,
-        .computeFullSubgroups = matrix};
-    f->memory_model = (VkPhysicalDeviceVulkanMemoryModelFeatures){
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,
-        .pNext = &f->subgroups,
-        .vulkanMemoryModel = matrix,
-        .vulkanMemoryModelDeviceScope = matrix};
-    f->arithmetic = (VkPhysicalDeviceShaderFloat16Int8Features){
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
-        .pNext = matrix ? &f->memory_model : NULL,
-        .shaderFloat16 = arithmetic};
-    f->storage =
-        (VkPhysicalDevice16BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
-                                               .pNext = arithmetic ? &f->arithmetic : NULL,
-                                               .storageBuffer16BitAccess = true};
-    f->dot_products = (VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR){
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
-        .pNext = &f->storage,
-        .shaderIntegerDotProduct = int8};
-    f->bytes = (VkPhysicalDevice8BitStorageFeatures){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
-                                                     .pNext = &f->dot_products,
-                                                     .storageBuffer8BitAccess = int8};
-    return int8 ? (void *)&f->bytes : &f->storage;
+typedef struct wanted_features {
+    bool storage; /* Of 16 bits. */
+    bool arithmetic;
+    bool matrix;
+    bool int8;
+    bool full_subgroups;
+} wanted_features;
+
+/* Puts a feature's struct at the head of a pNext chain, if it is wanted. */
+static void *link_if(bool is_wanted, void *feature, void *chain) {
+    if (!is_wanted) {
+        return chain;
+    }
+    ((VkBaseOutStructure *)feature)->pNext = chain;
+    return feature;
+}
+
+/* Returns the head of the chain, which serves both to ask a device and to open it. Features outside it are false. */
+static void *chain_features(features *f, wanted_features wanted) {
+    *f = (features){.storage = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
+                                .storageBuffer16BitAccess = wanted.storage},
+                    .arithmetic = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
+                                   .shaderFloat16 = wanted.arithmetic},
+                    .memory_model = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,
+                                     .vulkanMemoryModel = wanted.matrix,
+                                     .vulkanMemoryModelDeviceScope = wanted.matrix},
+                    .subgroups = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
+                                  .computeFullSubgroups = wanted.full_subgroups},
+                    .matrix = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
+                               .cooperativeMatrix = wanted.matrix},
+                    .bytes = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
+                              .storageBuffer8BitAccess = wanted.int8},
+                    .dot_products = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
+                                     .shaderIntegerDotProduct = wanted.int8}};
+    void *chain = link_if(wanted.storage, &f->storage, NULL);
+    chain = link_if(wanted.arithmetic, &f->arithmetic, chain);
+    chain = link_if(wanted.matrix, &f->memory_model, chain);
+    chain = link_if(wanted.matrix, &f->matrix, chain);
+    chain = link_if(wanted.full_subgroups, &f->subgroups, chain);
+    chain = link_if(wanted.int8, &f->bytes, chain);
+    return link_if(wanted.int8, &f->dot_products, chain);
+}
+
+static void ask_for_features(const tern_vulkan_device *d, features *f, wanted_features wanted) {
+    VkPhysicalDeviceFeatures2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                     .pNext = chain_features(f, wanted)};
+    d->vk.GetPhysicalDeviceFeatures2(d->physical, &all);
 }
 
 static bool lists(const VkExtensionProperties *all, uint32_t count, const char *name) {
@@ -134,6 +150,7 @@ static tern_status read_extensions(tern_vulkan_device *d, tern_error *error) {
     d->imports_dma_bufs = lists(all, count, VK_EXT_EXTERNAL_MEMORY_DMA_BUF_EXTENSION_NAME);
     d->has_foreign_queues = d->imports_dma_bufs && lists(all, count, VK_EXT_QUEUE_FAMILY_FOREIGN_EXTENSION_NAME);
     d->has_half_extension = lists(all, count, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME);
+    d->has_subgroup_extension = lists(all, count, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
     d->has_matrix_extensions = d->has_half_extension;
     for (int i = 0; i < TERN_COUNT(matrix_extensions); i++) {
         d->has_matrix_extensions &= lists(all, count, matrix_extensions[i]);
@@ -187,6 +204,15 @@ static bool is_mobile(const VkPhysicalDeviceProperties *properties) {
     return vendor == ARM || vendor == QUALCOMM || vendor == BROADCOM || vendor == IMAGINATION;
 }
 
+/* The kernels also need subgroups that are full, and that divide a group evenly. */
+static bool suits_shuffles(const tern_vulkan_device *d, const VkPhysicalDeviceSubgroupProperties *subgroup) {
+    features f;
+    ask_for_features(d, &f, (wanted_features){.full_subgroups = d->has_subgroup_extension});
+    return f.subgroups.computeFullSubgroups && (subgroup->supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+           (subgroup->supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) &&
+           subgroup->subgroupSize <= TERN_GPU_THREADS;
+}
+
 static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     VkPhysicalDeviceSubgroupProperties subgroup = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
     VkPhysicalDeviceMaintenance3Properties memory = {
@@ -200,6 +226,7 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
         .rules = &tern_vulkan_kernel_rules,
         .range = tern_min(d->properties.limits.maxStorageBufferRange, INT32_MAX),
         .slots = (int)tern_min(d->properties.limits.maxPerStageDescriptorStorageBuffers, TERN_GPU_SLOTS),
+        .shuffles = suits_shuffles(d, &subgroup),
         .has_few_registers = is_mobile(&d->properties),
         .busy_groups = d->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 256 : 32};
     if (precision != TERN_PRECISION_FP16) {
@@ -210,9 +237,11 @@ static void read_limits(tern_vulkan_device *d, tern_precision precision) {
     bool matrix = tern_vulkan_module_numbers[TERN_KERNEL_gemm_matrix][TERN_STORAGE_HALVES] &&
                   d->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR &&
                   d->properties.limits.maxComputeSharedMemorySize >= MATRIX_SHARED_BYTES && d->has_matrix_extensions;
-    d->vk.GetPhysicalDeviceFeatures2(
-        d->physical, &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                                  .pNext = chain_features(&f, d->has_half_extension, matrix, false)});
+    ask_for_features(d, &f,
+                     (wanted_features){.storage = true,
+                                       .arithmetic = d->has_half_extension,
+                                       .matrix = matrix,
+                                       .full_subgroups = d->has_subgroup_extension});
     d->limits.half = f.storage.storageBuffer16BitAccess;
     /* VideoCore gives each half a whole register, so it would gain nothing, and spill. */
     d->limits.multiplies_halves = d->limits.half && f.arithmetic.shaderFloat16 && d->properties.vendorID != BROADCOM;
@@ -233,9 +262,7 @@ static bool suits_int8(const tern_vulkan_device *d) {
     d->vk.GetPhysicalDeviceProperties2(
         d->physical,
         &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &speeds});
-    d->vk.GetPhysicalDeviceFeatures2(d->physical,
-                                     &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                                                  .pNext = chain_features(&f, false, false, true)});
+    ask_for_features(d, &f, (wanted_features){.storage = true, .int8 = true});
     return f.storage.storageBuffer16BitAccess && f.bytes.storageBuffer8BitAccess &&
            f.dot_products.shaderIntegerDotProduct &&
            (speeds.integerDotProduct4x8BitPackedSignedAccelerated ||
@@ -258,12 +285,20 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
     d->queue_family = family;
     d->queue_count = (uint32_t)tern_min(families[family].queueCount, MOST_QUEUES);
 
-    enum { OTHER_EXTENSIONS = 6 };
+    enum { OTHER_EXTENSIONS = 7 };
     const char *extensions[OTHER_EXTENSIONS + TERN_COUNT(matrix_extensions) + TERN_COUNT(int8_extensions)];
     uint32_t enabled = 0;
     bool prioritised = priority != TERN_PRIORITY_NORMAL && d->has_priorities;
     bool matrix = d->limits.matrix.rows > 0;
     bool int8 = d->limits.int8;
+    const wanted_features wanted = {.storage = d->limits.half || int8,
+                                    .arithmetic = d->limits.multiplies_halves,
+                                    .matrix = matrix,
+                                    .int8 = int8,
+                                    .full_subgroups = matrix || d->limits.shuffles};
+    if (wanted.full_subgroups) {
+        extensions[enabled++] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
+    }
     if (prioritised) {
         extensions[enabled++] = VK_EXT_GLOBAL_PRIORITY_EXTENSION_NAME;
     }
@@ -296,13 +331,12 @@ static tern_status create_device(tern_vulkan_device *d, tern_priority priority, 
                                      .queueCount = d->queue_count,
                                      .pQueuePriorities = (float[MOST_QUEUES]){1, 1, 1, 1}};
     features f;
-    VkDeviceCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-        .pNext = d->limits.half || int8 ? chain_features(&f, d->limits.multiplies_halves, matrix, int8) : NULL,
-        .queueCreateInfoCount = 1,
-        .pQueueCreateInfos = &queue,
-        .enabledExtensionCount = enabled,
-        .ppEnabledExtensionNames = extensions};
+    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                               .pNext = chain_features(&f, wanted),
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queue,
+                               .enabledExtensionCount = enabled,
+                               .ppEnabledExtensionNames = extensions};
     VkResult result = d->vk.CreateDevice(d->physical, &info, NULL, &d->handle);
     d->priority_refused =
         prioritised && (result == VK_ERROR_NOT_PERMITTED_EXT || result == VK_ERROR_INITIALIZATION_FAILED);

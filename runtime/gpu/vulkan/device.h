@@ -15,7 +15,7 @@ typedef struct tern_vulkan_device {
     VkDeviceSize largest_allocation;
     tern_gpu_limits limits;
     bool has_priorities, has_half_extension, has_matrix_extensions, has_int8_extensions, priority_refused;
-    bool imports_host_memory, imports_dma_bufs, has_foreign_queues;
+    bool has_subgroup_extension, imports_host_memory, imports_dma_bufs, has_foreign_queues;
 
     VkDevice handle;
     uint32_t queue_family, queue_count, timestamp_bits;

@@ -54,6 +54,11 @@ static tern_bytes find_module(tern_bytes all, int number) {
     return (tern_bytes){(const uint8_t *)begin, (size_t)(end - begin) * sizeof *begin};
 }
 
+static bool needs_full_subgroups(tern_gpu_kernel kernel) {
+    return kernel == TERN_KERNEL_gemm_matrix || kernel == TERN_KERNEL_reduce_subgroups ||
+           kernel == TERN_KERNEL_normalize_subgroups;
+}
+
 static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modules, tern_vulkan_pipelines *p,
                     const tern_gpu_launch *launch, VkPipeline *pipeline) {
     VkShaderModule *module = &p->modules[launch->kernel];
@@ -85,7 +90,7 @@ static void compile(tern_job *job, const tern_vulkan_device *d, tern_bytes modul
                                                   .module = *module,
                                                   .pName = "main",
                                                   .pSpecializationInfo = &constants}};
-    if (launch->kernel == TERN_KERNEL_gemm_matrix) {
+    if (needs_full_subgroups(launch->kernel)) {
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     }
     require(job, d->vk.CreateComputePipelines(d->handle, p->cache, 1, &info, NULL, pipeline));

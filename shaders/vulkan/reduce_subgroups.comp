@@ -1,0 +1,2 @@
+// reduce.comp, with subgroup shuffles in place of most barriers. The build defines SUBGROUP_SHUFFLES; see teams.glsl.
+#include "../reduce.comp"
