@@ -22,4 +22,9 @@ tern_value *tern_onnx_quantize(onnx_call *c);
 tern_value *tern_onnx_dequantize(onnx_call *c);
 tern_value *tern_onnx_quantize_to_fit(onnx_call *c);
 
+/* ConvInteger and MatMulInteger, and QLinearConv and QLinearMatMul. The call's variant says which of each pair. */
+enum { ONNX_CONV_PRODUCT, ONNX_MATRIX_PRODUCT };
+tern_value *tern_onnx_integer_product(onnx_call *c);
+tern_value *tern_onnx_qlinear_product(onnx_call *c);
+
 #endif
