@@ -303,11 +303,34 @@ static const tern_origin *find_lead(const tern_origin *arguments, int count) {
     return &arguments[0];
 }
 
+static bool applies(const tern_node *node, tern_function function) {
+    return node->op == TERN_OP_MAP && node->params.map.code[0].function == function;
+}
+
+/* Whether a value is a dense layer's sums, as integers. */
+static bool is_integer_sums(const tern_value *value) {
+    const tern_node *node = value->producer;
+    while (node && (applies(node, TERN_FN_TO_INTEGER) || applies(node, TERN_FN_ROUND))) {
+        node = node->inputs[0]->producer;
+    }
+    return !tern_is_real(value) && node && tern_op_is_dense(node->op);
+}
+
+/* The importer takes a zero point that is found in each run out of a layer, and subtracts its share from the sums. The
+ * difference is then what the layer gives. */
+static bool corrects_for_zero_point(const tern_node *node) {
+    return applies(node, TERN_FN_SUB) && is_integer_sums(node->inputs[0]) &&
+           tern_elements(node->inputs[1]) < tern_elements(node->inputs[0]);
+}
+
 /* No pass has fused the maps yet, so each has one instruction. */
 static tern_origin follow_map(tern_tracer *tracer, const tern_node *node, tern_index index) {
     tern_function function = node->params.map.code[0].function;
     if (function == TERN_FN_SELECT) {
         return follow_select(tracer, node, index);
+    }
+    if (corrects_for_zero_point(node)) {
+        return follow_input(tracer, node->inputs[0], index);
     }
     int count = node->input_count;
     tern_origin arguments[TERN_MAP_INPUTS] = {0};

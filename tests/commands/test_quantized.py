@@ -107,6 +107,46 @@ def test_sums_do_not_saturate(tern):
     assert (tern.run(model(nodes, inputs, constants), inputs)[0] == 255 * -128 * 512).all()
 
 
+def dynamic_layer(x, weights, **attributes):
+    nodes = [
+        node("DynamicQuantizeLinear", ["x"], ["levels", "scale", "zero"]),
+        node("ConvInteger", ["levels", "w", "zero"], ["y"], **attributes),
+    ]
+    return model(nodes, {"x": x}, {"w": weights})
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights", "attributes"),
+    [
+        ((2, 3, 17, 20), (20, 3, 3, 3), {"pads": [1, 2, 0, 1], "strides": [2, 1]}),
+        ((1, 16, 9, 9), (32, 8, 3, 3), {"pads": [2] * 4, "dilations": [2, 2], "group": 2}),
+        ((1, 16, 9, 9), (16, 1, 3, 3), {"auto_pad": "SAME_UPPER", "group": 16}),
+        ((1, 24, 30), (16, 24, 5), {"pads": [2, 2]}),
+        ((1, 64, 12, 12), (48, 64, 1, 1), {}),
+    ],
+)
+@pytest.mark.parametrize("gpu", [None, "orin"])
+def test_a_dynamically_quantised_convolution_is_exact(plain_tern, monkeypatch, gpu, shape, weights, attributes):
+    x = noise(*shape) + np.float32(1)
+    graph = dynamic_layer(x, np.random.default_rng(0).integers(-128, 128, weights, np.int8), **attributes)
+    options = []
+    if gpu:
+        use_simulator(monkeypatch, gpu)
+        options = ["--backend", "cuda"]
+    assert np.array_equal(plain_tern.run(graph, {"x": x}, *options)[0], oracle(graph, {"x": x})[0])
+    steps = json.loads(plain_tern("plan", plain_tern.save(graph), "--board", "raspberry-pi-5", "--json"))["steps"]
+    assert [step["input_type"] for step in steps if step["primitive"] == "conv"] == ["int8"]
+
+
+def test_a_convolution_whose_integer_sums_pass_the_reach_of_fp32(tern):
+    x = np.random.default_rng(0).integers(200, 256, (1, 160, 6, 6)).astype("f")
+    x[0, 0, 0, 0] = 255  # So that the levels are these numbers.
+    graph = dynamic_layer(x, np.random.default_rng(1).integers(100, 128, (16, 160, 3, 3), np.int8))
+    (got,), (want,) = tern.run(graph, {"x": x}), oracle(graph, {"x": x})
+    assert want.min() > 2**25
+    assert np.array_equal(got, want)
+
+
 def test_the_recipe_in_the_manual(tern, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
     recipe = re.search(r"```python\n(# quantize.py.*?)```", manual, re.S)[1]

@@ -190,18 +190,32 @@ tern_value *tern_onnx_dequantize(onnx_call *c) {
     return tern_cast(c->graph, reals, tern_onnx_type(c, "output_dtype", in[SCALES]->type));
 }
 
+/* The least or the greatest element. An image's rows are reduced first, which suits any layout and needs no copy. */
+static tern_value *extreme_of(tern_graph *g, tern_value *x, tern_reduction kind) {
+    enum { IMAGE_RANK = 4, ROW_AXIS = 2 };
+    if (tern_rank(x) == IMAGE_RANK) {
+        x = tern_reduce(g, x, kind, ROW_AXIS);
+    }
+    return tern_pick(g, tern_reduce(g, tern_merge_axes(g, x, 0, tern_rank(x)), kind, 0), 0, 0);
+}
+
 /* DynamicQuantizeLinear: spreads 0 to 255 over the input's range, which is widened to hold 0. The second and third
  * outputs are the scale and the zero point. */
 tern_value *tern_onnx_quantize_to_fit(onnx_call *c) {
     tern_graph *g = c->graph;
-    tern_value *all = tern_merge_axes(g, tern_cast(g, c->in[0], TERN_FLOAT32), 0, tern_rank(c->in[0]));
-    tern_value *low = tern_with(g, TERN_FN_MIN, tern_pick(g, tern_reduce(g, all, TERN_REDUCE_MIN, 0), 0, 0), 0);
-    tern_value *high = tern_with(g, TERN_FN_MAX, tern_pick(g, tern_reduce(g, all, TERN_REDUCE_MAX, 0), 0, 0), 0);
+    tern_value *x = tern_cast(g, c->in[0], TERN_FLOAT32);
+    tern_value *low = tern_with(g, TERN_FN_MIN, extreme_of(g, x, TERN_REDUCE_MIN), 0);
+    tern_value *high = tern_with(g, TERN_FN_MAX, extreme_of(g, x, TERN_REDUCE_MAX), 0);
     tern_value *scale = tern_with(g, TERN_FN_DIV, tern_sub(g, high, low), UINT8_MAX);
     c->out[1] = tern_where(g, tern_with(g, TERN_FN_EQUAL, scale, 0), tern_real(g, 1), scale);
     c->out[2] =
         tern_onnx_encode(c, tern_with(g, TERN_FN_MUL, low, -1), (onnx_encoding){.scales = c->out[1]}, TERN_UINT8);
-    return tern_onnx_encode(c, c->in[0], (onnx_encoding){c->out[1], c->out[2], 0}, TERN_UINT8);
+
+    /* The levels are counted from the middle of their range, which is how an 8-bit product takes them. */
+    const tern_encoding centred = {.scale = 1, .zero = -INT8_MIN};
+    tern_value *shift = tern_with(g, TERN_FN_SUB, tern_cast(g, c->out[2], TERN_FLOAT32), centred.zero);
+    tern_value *levels = tern_add(g, tern_unary(g, TERN_FN_ROUND, tern_div(g, x, c->out[1])), shift);
+    return integers_of(g, tern_quantize(g, levels, centred), centred, TERN_UINT8);
 }
 
 /* ---- Operators that only move quantised elements ---- */

@@ -62,18 +62,32 @@ static tern_value *sums_as_integers(tern_graph *g, filter_totals totals, int64_t
     return tern_cast(g, tern_graph_constant(g, TERN_FLOAT32, sums), TERN_INT32);
 }
 
-/* Convolves one row of the kernel at a time, and adds the rows as integers. Given a square kernel, a back end might
- * choose Winograd, whose sums are not exact. */
+static tern_params conv_params(const onnx_call *c, const tern_value *filters) {
+    tern_params params = {
+        .dense = {.window = tern_onnx_window(c, filters, false), .groups = tern_onnx_int(c, "group", 1)}};
+    const tern_window *window = &params.dense.window;
+    for (int axis = 0; axis < 2; axis++) {
+        if (window->kernel[axis] != tern_dim(filters, 2 + axis) || window->pad_begin[axis] < 0 ||
+            window->pad_end[axis] < 0) {
+            tern_refuse(c->job, "kernel_shape must agree with the weights (%s), and pads not be negative",
+                        TERN_SHAPE_OF(filters));
+        }
+    }
+    params.dense.exact = true; /* Winograd's sums are not. */
+    return params;
+}
+
+static tern_value *convolve_to_integers(const onnx_call *c, tern_value *x, tern_value *filters, tern_params params) {
+    tern_value *sums = tern_onnx_convolve(c, x, filters, params, false);
+    return tern_cast(c->graph, tern_unary(c->graph, TERN_FN_ROUND, sums), TERN_INT32);
+}
+
+/* Convolves one row of the kernel at a time, and adds the rows as integers. */
 static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *weights) {
     tern_graph *g = c->graph;
     weights = tern_onnx_as_image(c, weights);
-    tern_params params = {
-        .dense = {.window = tern_onnx_window(c, weights, false), .groups = tern_onnx_int(c, "group", 1)}};
+    tern_params params = conv_params(c, weights);
     tern_window *window = &params.dense.window;
-    if (window->kernel[0] != tern_dim(weights, 2) || window->pad_begin[0] < 0 || window->pad_end[0] < 0) {
-        tern_refuse(c->job, "kernel_shape must agree with the weights (%s), and pads not be negative",
-                    TERN_SHAPE_OF(weights));
-    }
     tern_pad_params pad = {.before = {[2] = window->pad_begin[0]}, .after = {[2] = window->pad_end[0]}};
     x = tern_onnx_pad_with(c, tern_onnx_as_image(c, x), pad, 0);
     int64_t height = tern_max(tern_dim(x, 2) - tern_window_extent(window, 0) + 1, 0);
@@ -84,8 +98,7 @@ static tern_value *exact_conv(const onnx_call *c, tern_value *x, tern_value *wei
     for (int64_t row = 0; row < tern_dim(weights, 2); row++) {
         tern_value *input_rows = tern_slice(g, x, 2, row * window->dilation[0], height, 1);
         tern_value *kernel_row = tern_slice(g, weights, 2, row, 1, 1);
-        tern_value *sums = tern_onnx_convolve(c, input_rows, kernel_row, params, false);
-        sums = tern_cast(g, tern_unary(g, TERN_FN_ROUND, sums), TERN_INT32);
+        tern_value *sums = convolve_to_integers(c, input_rows, kernel_row, params);
         total = total ? tern_add(g, total, sums) : sums;
     }
     return tern_onnx_from_image(c, total);
@@ -164,6 +177,48 @@ static tern_value *matmul_with_dynamic_zero(const onnx_call *c, tern_value *weig
     return tern_sub(g, sums, tern_mul(g, zero_from_middle(c), column_sums));
 }
 
+/* Puts `filler` before and after `x` along an axis. It is a concat, since that keeps their encoding, and `x` can be
+ * written straight into it. */
+static tern_value *bordered(tern_graph *g, tern_value *x, tern_value *filler, int axis, int before, int after) {
+    tern_value *parts[3];
+    int count = 0;
+    tern_shape border = x->shape;
+    if (before > 0) {
+        border.dims[axis] = before;
+        parts[count++] = tern_broadcast(g, filler, border);
+    }
+    parts[count++] = x;
+    if (after > 0) {
+        border.dims[axis] = after;
+        parts[count++] = tern_broadcast(g, filler, border);
+    }
+    return count > 1 ? tern_concat(g, parts, count, axis) : x;
+}
+
+/* The same for a convolution, whose padding must then hold the true zero point. Returns NULL if its sums could pass
+ * what FP32 holds exactly. */
+static tern_value *conv_with_dynamic_zero(const onnx_call *c, tern_value *weights) {
+    tern_graph *g = c->graph;
+    tern_value *filters = tern_onnx_as_image(c, weights);
+    tern_params params = conv_params(c, filters);
+    const filter_totals totals = total_filters(g, filters->constant);
+    if (totals.largest_magnitude * -INT8_MIN > LARGEST_EXACT_SUM) {
+        return NULL;
+    }
+    tern_value *x = tern_onnx_as_image(c, dequantize_input(c, c->in[0], tern_real(g, 1), middle_of_range(c)));
+    tern_value *shift = zero_from_middle(c);
+    tern_value *filler = tern_quantize(g, tern_cast(g, shift, TERN_FLOAT32), x->encoding);
+    tern_window *window = &params.dense.window;
+    for (int axis = 1; axis >= 0; axis--) {
+        x = bordered(g, x, filler, 2 + axis, window->pad_begin[axis], window->pad_end[axis]);
+        window->pad_begin[axis] = 0;
+        window->pad_end[axis] = 0;
+    }
+    tern_value *sums = convolve_to_integers(c, x, filters, params);
+    tern_value *filter_sums = tern_along(g, sums_as_integers(g, totals, tern_dim(filters, 0)), 1, tern_rank(sums));
+    return tern_onnx_from_image(c, tern_sub(g, sums, tern_mul(g, shift, filter_sums)));
+}
+
 /* ConvInteger and MatMulInteger. Their inputs are x, the weights, and the zero point of each. */
 tern_value *tern_onnx_integer_product(onnx_call *c) {
     tern_graph *g = c->graph;
@@ -172,6 +227,13 @@ tern_value *tern_onnx_integer_product(onnx_call *c) {
     bool is_dynamic = c->in[2] && !c->in[2]->constant && tern_elements(c->in[2]) == 1;
     if (c->variant == ONNX_MATRIX_PRODUCT && is_dynamic && weights->constant && tern_rank(weights) == 2) {
         return matmul_with_dynamic_zero(c, weights);
+    }
+    const bool has_bytes = c->in[0]->type == TERN_UINT8 || c->in[0]->type == TERN_INT8;
+    if (c->variant == ONNX_CONV_PRODUCT && is_dynamic && has_bytes && weights->constant && !c->in[0]->constant) {
+        tern_value *sums = conv_with_dynamic_zero(c, weights);
+        if (sums) {
+            return sums;
+        }
     }
     tern_value *x = dequantize_input(c, c->in[0], one, c->in[2]);
     return c->variant == ONNX_CONV_PRODUCT ? exact_conv(c, x, weights) : exact_matmul(g, x, weights);
