@@ -325,6 +325,7 @@ typedef struct tern_depthwise_parameters {
     tern_epilogue epilogue;
     int transposed;
     int result_width;
+    int strip_pixels;     /* CUDA's kernels always have TERN_STRIP_PIXELS. */
     tern_divisor spacing; /* The columns between the results of a strip. */
 } tern_depthwise_parameters;
 

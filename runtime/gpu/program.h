@@ -34,14 +34,15 @@ typedef struct tern_gpu_kernel_rules tern_gpu_kernel_rules;
 /* All that the shared layer knows of a back end and its device. */
 typedef struct tern_gpu_limits {
     const tern_gpu_kernel_rules *rules;
-    int64_t range;      /* The most bytes in one binding. */
-    int slots;          /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
-    int busy_groups;    /* About how many groups keep the device busy. */
-    bool half;          /* Whether tensors and weights may be FP16. */
-    bool int8;          /* Whether they may be int8. */
-    bool plain_only;    /* Whether to offer no tuned variants. */
-    bool shuffles;      /* Whether it has the kernels that reduce by subgroup shuffles. */
-    bool adds_in_place; /* Whether a dense layer's result may take the place of its residual. */
+    int64_t range;          /* The most bytes in one binding. */
+    int slots;              /* The most bindings of a launch, up to TERN_GPU_SLOTS. */
+    int busy_groups;        /* About how many groups keep the device busy. */
+    bool half;              /* Whether tensors and weights may be FP16. */
+    bool int8;              /* Whether they may be int8. */
+    bool plain_only;        /* Whether to offer no tuned variants. */
+    bool shuffles;          /* Whether it has the kernels that reduce by subgroup shuffles. */
+    bool has_few_registers; /* Whether a thread has only about 64, as on a mobile GPU. */
+    bool adds_in_place;     /* Whether a dense layer's result may take the place of its residual. */
     /* The best tuned family for the precision, or TERN_MATH_PLAIN for none. A device that has one has TERN_MATH_FP32
      * too. */
     tern_gpu_math best_math;
@@ -49,7 +50,6 @@ typedef struct tern_gpu_limits {
     /* Only the back end's own rules read the rest. */
     int multiprocessors;
     bool has_patch_kernels;
-    bool has_few_registers; /* Whether a thread has only about 64, as on a mobile GPU. */
     bool multiplies_halves; /* Whether it has FP16 arithmetic, apart from any matrix units. */
     bool splits_matmuls; /* Whether a matmul of FP32 tensors can use TERN_MATH_SPLIT, though `best_math` is FP16's. */
     struct {

@@ -25,9 +25,11 @@ static bool suits_strips(const gpu_lowering *l, const gpu_piece *p, const gpu_fi
  * are one dilation apart, so strips interleave. With a dilation of 2 and four pixels to a strip:
  *     pixel  0 1 2 3 4 5 6 7 | 8 9 ...
  *     strip  0 1 0 1 0 1 0 1 | 2 3 ...      A span is one such set of interleaved strips. */
-static void index_strips(tern_depthwise_parameters *k) {
+static void index_strips(const tern_gpu_limits *limits, tern_depthwise_parameters *k) {
+    const bool would_spill = limits->has_few_registers && k->window.stride[1] > 1; /* A strip has twice the inputs. */
+    k->strip_pixels = would_spill ? TERN_STRIP_PIXELS / 2 : TERN_STRIP_PIXELS;
     int64_t spacing = k->window.dilation[1];
-    int64_t span = spacing * TERN_STRIP_PIXELS;
+    int64_t span = spacing * k->strip_pixels;
     k->result_width = k->space.sizes[1].value;
     k->spacing = tern_gpu_divisor(spacing);
     int64_t strips_in_whole_spans = k->result_width / span * spacing;
@@ -56,7 +58,7 @@ void tern_gpu_run_depthwise(gpu_lowering *l, const gpu_piece *p, const gpu_filte
     k->epilogue = params->epilogue;
     k->transposed = p->op == TERN_OP_CONV_TRANSPOSE;
     if (in_strips) {
-        index_strips(k);
+        index_strips(l->limits, k);
         l->variant_count = (int)tern_max(l->variant_count, 1);
     }
     tern_gpu_expect_iterations(l, (params->window.kernel[1] + 1L) * params->window.kernel[0]);

@@ -183,6 +183,7 @@ template <int p_tile_thread_rows, int p_tile_thread_quads> struct direct_gemm : 
 
 template <int p_window_kernel_1, int p_window_stride_1> struct strips : kernel<tern_depthwise_parameters> {
     CONSTRUCTOR;
+    static constexpr int p_strip_pixels = TERN_STRIP_PIXELS;
 #include "depthwise_strips.comp"
 };
 
