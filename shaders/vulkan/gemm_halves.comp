@@ -41,7 +41,7 @@ bool has_row(int rows, int r) {
     return (rows & 1 << r * TERN_HALF_MOST_LINES) != 0;
 }
 
-// Adds this lane's share of one tap's channels. Padding is loaded from a safe place like any pixel, and its block is
+// Adds this lane's share of one tap's channels. Padding is loaded like any pixel, whatever lies there, and its block is
 // then dropped.
 void add_tap(int tap, int channel_lane, int channel_lanes) {
     int octets = p.channels.value / OCTET;
@@ -49,10 +49,6 @@ void add_tap(int tap, int channel_lane, int channel_lanes) {
     ivec2 line = ivec2(tap_row, tap - tap_row * p.kernel_width.value);
     int tap_offset = pixel_offset(line * PAIR(p.window.dilation)) >> findMSB(OCTET);
     int rows_inside = p.pointwise != 0 ? -1 : lines_inside[ROW] >> line[ROW] & lines_inside[COLUMN] >> line[COLUMN];
-    int pixels_at[THREAD_ROWS];
-    UNROLLED_FOR (r, THREAD_ROWS) {
-        pixels_at[r] = has_row(rows_inside, r) ? corners_at[r] + tap_offset : 0;
-    }
     int column = min(group_tile.column + own_column(0), p.columns - OCTET);
     int tap_at = octet_of(weights, group_tile.group * p.weights_group_stride +
                                        tap * p.channels.value * p.weights.line_stride + column);
@@ -61,7 +57,7 @@ void add_tap(int tap, int channel_lane, int channel_lanes) {
         clear_block_sums();
         int end = min(block + BLOCK_OCTETS * channel_lanes, octets);
         [[dont_unroll]] for (int octet = block; octet < end; octet += channel_lanes) {
-            add_octet(pixels_at, octet, tap_at + octet * p.weights.line_stride);
+            add_octet(corners_at, tap_offset + octet, p.pointwise == 0, tap_at + octet * p.weights.line_stride);
         }
         UNROLLED_FOR (i, THREAD_ROWS * 2) {
             accumulators[i] += mix(f16vec4(0.0F), block_sums[i], bvec4(has_row(rows_inside, i / 2)));

@@ -15,11 +15,13 @@ void clear_block_sums() {
     }
 }
 
-// Adds eight depths: one octet of each row's channels, times eight rows of the weights. Addresses count octets.
-void add_octet(int rows_at[THREAD_ROWS], int octet, int weights_at) {
+// Adds eight depths: one octet of each row's channels, times eight rows of the weights. Addresses count octets. If a
+// row `may_stray` outside the image's binding, it is loaded from the last octet there.
+void add_octet(int rows_at[THREAD_ROWS], int octet, bool may_stray, int weights_at) {
     uvec4 left[THREAD_ROWS];
     UNROLLED_FOR (r, THREAD_ROWS) {
-        left[r] = read_octet(image, rows_at[r] + octet);
+        int at = rows_at[r] + octet;
+        left[r] = read_octet(image, may_stray ? int(min(uint(at), uint(count_octets(image) - 1))) : at);
     }
     UNROLLED_FOR (i, OCTET) {
         uvec4 right = read_octet(weights, weights_at + i * (p.weights.line_stride / OCTET));

@@ -208,6 +208,9 @@ uint pack_int8x4(ivec4 quantized) {
     int octet_of_##name(int at) {             \
         return ELEMENT_INDEX(slot, at) >> 3;  \
     }                                         \
+    int count_octets_##name() {               \
+        return quads##slot.length();          \
+    }                                         \
     uint read_pair_##name(int pair) {         \
         return words##slot[pair];             \
     }                                         \
@@ -351,6 +354,7 @@ OPERANDS
 #define pair_of(operand, at) pair_of_##operand(at)
 #define half_quad_of(operand, at) half_quad_of_##operand(at)
 #define octet_of(operand, at) octet_of_##operand(at)
+#define count_octets(operand) count_octets_##operand()
 #define read_pair(operand, pair) read_pair_##operand(pair)
 #define read_half_quad(operand, quad) read_half_quad_##operand(quad)
 #define read_octet(operand, octet) read_octet_##operand(octet)

@@ -35,6 +35,23 @@ f16vec4 add_term(f16vec4 sum, float factor, f16vec4 term) {
     return factor == 0.0F ? sum : fma(f16vec4(factor), term, sum);
 }
 
+// Multiplies one row of the sums by A^T. The points of each sign are added for an even power, and subtracted for an
+// odd.
+void transform_row(int row_at, out f16vec4 line[SIDE]) {
+    f16vec4 m[POINTS];
+    UNROLLED_FOR (i, POINTS) {
+        m[i] = read_half_quad(sums, row_at + i * (p.sums.line_stride / 4));
+    }
+    UNROLLED_FOR (x, SIDE) {
+        line[x] = x == 0 ? m[0] : (x == SIDE - 1 ? m[POINTS - 1] : f16vec4(0.0F));
+        UNROLLED_FOR (pair, SIDE / 2) {
+            int point = 2 * pair + 1;
+            f16vec4 both = x % 2 == 0 ? m[point] + m[point + 1] : m[point] - m[point + 1];
+            line[x] = add_term(line[x], coefficient(x, point), both);
+        }
+    }
+}
+
 // Takes the points a row at a time, since the registers cannot hold them all beside the outputs.
 void transform_sums(int sums_at) {
     UNROLLED_FOR (i, SIDE * SIDE) {
@@ -42,15 +59,7 @@ void transform_sums(int sums_at) {
     }
     UNROLLED_FOR (row, POINTS) {
         f16vec4 line[SIDE];
-        UNROLLED_FOR (x, SIDE) {
-            line[x] = f16vec4(0.0F);
-        }
-        UNROLLED_FOR (column, POINTS) {
-            f16vec4 sum = read_half_quad(sums, sums_at + (row * POINTS + column) * (p.sums.line_stride / 4));
-            UNROLLED_FOR (x, SIDE) {
-                line[x] = add_term(line[x], coefficient(x, column), sum);
-            }
-        }
+        transform_row(sums_at + row * POINTS * (p.sums.line_stride / 4), line);
         UNROLLED_FOR (i, SIDE * SIDE) {
             outputs[i] = add_term(outputs[i], coefficient(i / SIDE, row), line[i % SIDE]);
         }

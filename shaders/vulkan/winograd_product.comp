@@ -17,6 +17,7 @@ void run() {
     }
     Place here = locate(own_item(), PRODUCT_RANK);
     int weights_at = octet_of(weights, offset_of(weights, here));
+    int sums_at = octet_of(sums, offset_of(sums, here));
     int rows_at[THREAD_ROWS];
     f16vec4 totals[THREAD_ROWS * 2];
     UNROLLED_FOR (r, THREAD_ROWS) {
@@ -28,14 +29,13 @@ void run() {
     [[dont_unroll]] for (int block = 0; block < p.channels / OCTET; block += p.block_octets) {
         clear_block_sums();
         UNROLLED_FOR (i, p_block_octets) {
-            add_octet(rows_at, block + i, weights_at + (block + i) * p.weights.line_stride);
+            add_octet(rows_at, block + i, false, weights_at + (block + i) * p.weights.line_stride);
         }
         UNROLLED_FOR (i, THREAD_ROWS * 2) {
             totals[i] += block_sums[i];
         }
     }
 
-    int sums_at = octet_of(sums, offset_of(sums, here));
     UNROLLED_FOR (r, THREAD_ROWS) {
         uvec4 octet = uvec4(as_words(totals[2 * r]), as_words(totals[2 * r + 1]));
         write_octet(sums, sums_at + r * (p.sums.line_stride / OCTET), octet);
