@@ -35,10 +35,11 @@ static const struct configuration {
     [CPU_FP16] = {"cpu, fp16", {.backend = "cpu", .threads = 1, FP16}, .seed_divisor = 1},
 #endif
     [VULKAN] = {"vulkan", {.backend = "vulkan"}, .seed_divisor = 3},
-    [VULKAN_AT_ITS_LEAST] = {"vulkan, at its least",
-                             {.backend = "vulkan", .tuning = TERN_TUNING_RULES},
-                             .vulkan = {.least_limits = true, .group_count = 3, .discrete = true, .incoherent = true},
-                             .seed_divisor = 16},
+    [VULKAN_AT_ITS_LEAST] =
+        {"vulkan, at its least",
+         {.backend = "vulkan", .tuning = TERN_TUNING_RULES},
+         .vulkan = {.least_limits = true, .group_count = 3, .discrete = true, .mobile = true, .incoherent = true},
+         .seed_divisor = 16},
     [VULKAN_FP16] = {"vulkan, fp16", {.backend = "vulkan", FP16}, .seed_divisor = 10},
     [TX2] = {"simulated TX2", CUDA("tx2", OFF, ), .seed_divisor = 1},
     [TX2_CUDNN] = {"simulated TX2, cuDNN", CUDA("tx2", FORCE, ), .seed_divisor = 8},

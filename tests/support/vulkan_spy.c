@@ -10,6 +10,7 @@
 vulkan_spy spy;
 
 enum { LEAST_RANGE = 128 << 20, LEAST_GROUP_COUNT = 65535, LEAST_SHARED = 16384, MOST_HANDLES = 64 };
+enum { ARM_VENDOR = 0x13b5 };
 
 static PFN_vkGetInstanceProcAddr real_find;
 static VkInstance instance;
@@ -121,6 +122,9 @@ static void spy_GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalD
     if (spy.discrete) {
         properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     }
+    if (spy.mobile) {
+        properties->vendorID = ARM_VENDOR;
+    }
     if (!spy.least_limits) {
         return;
     }
@@ -128,6 +132,16 @@ static void spy_GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalD
     properties->limits.maxComputeWorkGroupCount[0] = group_count();
     properties->limits.maxComputeSharedMemorySize = LEAST_SHARED;
     properties->limits.maxPerStageDescriptorStorageBuffers = 4;
+}
+
+/* A card that only emulated its dot products would not be given them. */
+static void spy_GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *properties) {
+    REAL(GetPhysicalDeviceProperties2)(device, properties);
+    VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR *speeds = properties->pNext;
+    if (spy.discrete && speeds &&
+        speeds->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR) {
+        speeds->integerDotProduct4x8BitPackedSignedAccelerated = true;
+    }
 }
 
 static VkResult spy_GetPhysicalDeviceCooperativeMatrixPropertiesKHR(VkPhysicalDevice device, uint32_t *count,
@@ -413,7 +427,8 @@ static VkResult spy_WaitForFences(VkDevice device, uint32_t count, const VkFence
     X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(AllocateMemory) \
     X(FreeMemory) X(MapMemory) X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges) X(UpdateDescriptorSets) \
     X(CmdDispatch) X(CmdPipelineBarrier) X(CreateShaderModule) X(CreateComputePipelines) X(CreatePipelineCache) \
-    X(QueueSubmit) X(WaitForFences) X(EnumerateDeviceExtensionProperties) X(CreateDevice)
+    X(QueueSubmit) X(WaitForFences) X(EnumerateDeviceExtensionProperties) X(CreateDevice) \
+    X(GetPhysicalDeviceProperties2)
 /* clang-format on */
 
 /* An older validation layer would call their structs and shaders invalid. */

@@ -11,6 +11,7 @@ typedef struct vulkan_spy {
     bool least_limits;
     uint32_t range, group_count;
     bool discrete;
+    bool mobile; /* The vendor is Arm. */
     /* Mapped memory is a copy, which only flushing and invalidating bring into step. */
     bool incoherent;
     bool hasty; /* The layer does not check shaders or synchronisation. */

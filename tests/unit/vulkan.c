@@ -1,5 +1,6 @@
 /* The Vulkan back end's plumbing. Its kernels are tested with every back end's. */
 #include "engine/engine.h"
+#include "graph/quantization.h"
 #include "support/configurations.h"
 #include "support/libraries.h"
 #include "support/vulkan_spy.h"
@@ -315,4 +316,62 @@ static void oversized(trial *t) {
 
 Test(vulkan, cuts_steps_to_fit_the_range) {
     run_trials(VULKAN_AT_ITS_LEAST, oversized, TERN_OP_COPY, 6);
+}
+
+static tern_value *quantized_layer(tern_graph *g, tern_value *x) {
+    static int8_t levels[16 * 16];
+    for (int i = 0; i < TERN_COUNT(levels); i++) {
+        levels[i] = (int8_t)(i * 37);
+    }
+    tern_value *integers = tern_graph_constant(g, TERN_INT8, tern_array_dense(TERN_INT8, levels, &S(16, 16, 1, 1)));
+    tern_value *weights = tern_scale_constant(g, integers, tern_real(g, 0.002), NULL, 0);
+    tern_params params = {.dense = {.window = TERN_POINTWISE_WINDOW, .groups = 1}};
+    return TERN_EMIT(g, TERN_OP_CONV, &params, tern_quantize(g, x, (tern_encoding){0.05F, 100}), weights);
+}
+
+static tern_value *learned_layer(tern_graph *g, tern_value *x, int filters, int side) {
+    tern_value *angles = counting(g, S(filters, tern_dim(x, 1), side, side));
+    tern_value *weights = tern_with(g, TERN_FN_DIV, tern_unary(g, TERN_FN_SIN, angles), 16);
+    tern_params params = {
+        .dense = {.window = {.kernel = {side, side}, .stride = {1, 1}, .dilation = {1, 1}}, .groups = 1}};
+    return TERN_EMIT(g, TERN_OP_CONV, &params, x, weights);
+}
+
+static void one_of_each_tuned_kernel(tern_graph *g, const void *source, const tern_engine_options *options) {
+    (void)source, (void)options;
+    tern_value *x = quantized_layer(g, real_input(g, S(1, 16, 34, 34)));
+    x = learned_layer(g, learned_layer(g, learned_layer(g, x, 64, 1), 64, 3), 32, 1);
+    tern_graph_output(g, "y", TERN_EMIT(g, TERN_OP_SOFTMAX, (&(tern_params){.softmax = {1, 0}}), x));
+    tern_graph_finish(g);
+}
+
+/* A check that is too strict would leave a sound GPU on the plain kernels. A software driver has no checks unless it
+ * looks like a card. */
+Test(vulkan, sound_kernels_pass_their_checks) {
+    spy.discrete = true;
+    tern_engine_options options = {.backend = "vulkan", .precision = TERN_PRECISION_FP16, .tuning = TERN_TUNING_RULES};
+    OK(tern_engine_create_from(one_of_each_tuned_kernel, &spy, &options, &engine, &error));
+    const tern_engine_info *info = tern_engine_describe(engine);
+    char kernels[300] = "";
+    for (int i = 0; i < info->step_count; i++) {
+        tern_append(kernels, sizeof kernels, "%s ", tern_engine_step(engine, i)->kernel);
+    }
+    cr_assert_eq(info->fallback_count, 0, "%s", kernels);
+    const bool has_matrices = strstr(info->details, "cooperative matrices") != NULL;
+    cr_assert(!strstr(info->details, "FP16 arithmetic") || strstr(kernels, has_matrices ? "gemm_matrix" : "winograd"));
+    cr_assert(!strstr(info->details, "shuffles") || strstr(kernels, "normalize_subgroups"));
+    cr_assert_eq(strstr(kernels, "gemm_dot4") != NULL, strstr(info->device_name, "SwiftShader") == NULL);
+}
+
+static void strided_depthwise_layers(trial *t) {
+    tern_value *x = trial_input(t, TERN_FLOAT32, S(1, 8, 11, 13), ordinary);
+    for (int side = 3; side <= 5; side += 2) {
+        tern_params params = {.dense = {.window = {{side, side}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}, .groups = 8}};
+        tern_value *weights = trial_constant(t, TERN_FLOAT32, S(8, 1, side, side), ordinary);
+        trial_output(t, TERN_EMIT(t->graph, TERN_OP_CONV, &params, x, weights));
+    }
+}
+
+Test(vulkan, a_mobile_gpu_has_shorter_strips) {
+    run_trials(VULKAN_AT_ITS_LEAST, strided_depthwise_layers, TERN_OP_CONV, 1);
 }
