@@ -387,7 +387,8 @@ typedef struct tern_low_precision_kernels {
      * must be one that tern_has_half_activation() takes. */
     tern_finish_kernel *finish_halves;
     /* For int32 sums, a first requantisation, and a result and any residual in int8. A residual must be added either
-     * after a middle requantisation, or before nothing but a clamp. */
+     * after a middle requantisation, or before nothing but a clamp. With whole panels, the sums may be NULL, if a
+     * microkernel has left the first requantisation's levels in the result. */
     tern_finish_kernel *finish_levels;
     tern_look_up_kernel *look_up;
     tern_rounded_kernel *multiply_rounded; /* In place of that of tern_block_kernels. */

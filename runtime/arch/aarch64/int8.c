@@ -115,11 +115,15 @@ SPECIALISED void store_block(const tern_depthwise_blocks *b, block_sums sums, in
     }
     const tern_requantizer r = *b->requantizer;
     const octet_scaling scaling = scaling_at(&r, channel);
+    int8x16_t levels[COLUMNS];
     UNROLLED_FOR (int x = 0; x < COLUMNS; x++) {
-        int8x16_t quantized = pack_to_int8(&r, scale_to_int16(&scaling, sums[x][0][0], sums[x][0][1]),
-                                           scale_to_int16(&scaling, sums[x][1][0], sums[x][1][1]));
-        vst1_s8((int8_t *)b->outputs[x] + at, vget_low_s8(quantized));
-        vst1_s8((int8_t *)b->outputs[COLUMNS + x] + at, vget_high_s8(quantized));
+        levels[x] = saturate_to_int8(&r, scale_to_int16(&scaling, sums[x][0][0], sums[x][0][1]),
+                                     scale_to_int16(&scaling, sums[x][1][0], sums[x][1][1]));
+    }
+    clamp_if_needed(&r, levels, COLUMNS);
+    UNROLLED_FOR (int x = 0; x < COLUMNS; x++) {
+        vst1_s8((int8_t *)b->outputs[x] + at, vget_low_s8(levels[x]));
+        vst1_s8((int8_t *)b->outputs[COLUMNS + x] + at, vget_high_s8(levels[x]));
     }
 }
 

@@ -26,12 +26,23 @@ SPECIALISED int8x16_t look_up(const quarters *table, int8x16_t levels) {
     return vqtbx4q_s8(results, table->low, bits ^ 3 * QUARTER);
 }
 
+/* A GEMM's results come a panel at a time, which needs no loop along the row. */
+SPECIALISED void look_up_panel(tern_rows to, tern_rows from, int64_t rows, const quarters *table) {
+    ROLLED_FOR (; rows > 0; rows--, to.data += to.stride, from.data += from.stride) {
+        vst1q_s8((int8_t *)to.data, look_up(table, vld1q_s8((const int8_t *)from.data)));
+    }
+}
+
 tern_look_up_kernel tern_look_up_levels;
 
 void tern_look_up_levels(const tern_rows *to, const tern_rows *from, tern_extent extent,
                          const tern_level_table *table) {
     const quarters in_registers = load_table(table);
     const int64_t whole = extent.columns / TERN_PANEL * TERN_PANEL;
+    if (extent.columns == TERN_PANEL) {
+        look_up_panel(*to, *from, extent.rows, &in_registers);
+        return;
+    }
     for (int64_t row = 0; row < extent.rows; row++) {
         const int8_t *levels = (const int8_t *)from->data + row * from->stride;
         int8_t *results = (int8_t *)to->data + row * to->stride;
@@ -102,8 +113,9 @@ static void add_residual(const tern_layer_output *out, int8_t *to, int64_t first
             UNROLLED_FOR (int i = 0; i < PANEL_VECTORS; i++) {
                 levels[i] = vcvtnq_s32_f32((x[i] + addend[i]) * last.inverse);
             }
-            vst1q_s8(to + at, pack_to_int8(&last, vqmovn_high_s32(vqmovn_s32(levels[0]), levels[1]),
-                                           vqmovn_high_s32(vqmovn_s32(levels[2]), levels[3])));
+            const int16x8_t first_octet = vqmovn_high_s32(vqmovn_s32(levels[0]), levels[1]);
+            const int16x8_t second_octet = vqmovn_high_s32(vqmovn_s32(levels[2]), levels[3]);
+            vst1q_s8(to + at, clamp_levels(&last, saturate_to_int8(&last, first_octet, second_octet)));
         }
     }
 }
@@ -115,7 +127,7 @@ void tern_finish_levels(const tern_layer_output *out, const float *sums, int64_t
                         int64_t rows) {
     const tern_extent extent = {rows, finish_partial_panel(out, sums, sums_stride, first, rows)};
     const tern_rows levels = {.data = out->result.data + first * out->result.stride, .stride = out->result.stride};
-    for (int64_t column = 0; column < extent.columns; column += TERN_PANEL) {
+    for (int64_t column = 0; sums && column < extent.columns; column += TERN_PANEL) {
         quantize_sums(out, column, sums, sums_stride, (int8_t *)levels.data + column, rows);
     }
     if (out->activation) {

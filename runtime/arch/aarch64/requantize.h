@@ -27,11 +27,25 @@ SPECIALISED int16x8_t scale_to_int16(const octet_scaling *scaling, int32x4_t fir
     return vqmovn_high_s32(vqmovn_s32(first), second);
 }
 
-/* Adds the zero point to two octets, saturates them to int8, and clamps them. */
-SPECIALISED int8x16_t pack_to_int8(const tern_requantizer *r, int16x8_t first, int16x8_t second) {
+/* Adds the zero point to two octets, and saturates them to int8. */
+SPECIALISED int8x16_t saturate_to_int8(const tern_requantizer *r, int16x8_t first, int16x8_t second) {
     int16x8_t zero = vdupq_n_s16(r->zero);
-    int8x16_t quantized = vqmovn_high_s16(vqmovn_s16(vqaddq_s16(first, zero)), vqaddq_s16(second, zero));
-    return vminq_s8(vmaxq_s8(quantized, vdupq_n_s8(r->low)), vdupq_n_s8(r->high));
+    return vqmovn_high_s16(vqmovn_s16(vqaddq_s16(first, zero)), vqaddq_s16(second, zero));
+}
+
+SPECIALISED int8x16_t clamp_levels(const tern_requantizer *r, int8x16_t levels) {
+    return vminq_s8(vmaxq_s8(levels, vdupq_n_s8(r->low)), vdupq_n_s8(r->high));
+}
+
+/* A quantiser usually fits the range to a ReLU, and then saturating is all the clamp there is. */
+SPECIALISED void clamp_if_needed(const tern_requantizer *r, int8x16_t *levels, int count) {
+    if (r->low == INT8_MIN && r->high == INT8_MAX) {
+        return;
+    }
+    __asm__ volatile(""); /* The compiler must not turn this branch into selects. */
+    UNROLLED_FOR (int i = 0; i < count; i++) {
+        levels[i] = clamp_levels(r, levels[i]);
+    }
 }
 
 SPECIALISED void requantize_tile(const tern_panel_gemm *gemm, vec (*sums)[TERN_PANEL / VEC_LANES], int64_t first,
@@ -46,8 +60,13 @@ SPECIALISED void requantize_tile(const tern_panel_gemm *gemm, vec (*sums)[TERN_P
             scaled[row][i] = scale_to_int16(&scaling, (int32x4_t)sums[row][2 * i], (int32x4_t)sums[row][2 * i + 1]);
         }
     }
+    int8x16_t levels[VEC_TILE_ROWS];
+    UNROLLED_FOR (int row = 0; row < rows; row++) {
+        levels[row] = saturate_to_int8(&r, scaled[row][0], scaled[row][1]);
+    }
+    clamp_if_needed(&r, levels, rows);
     UNROLLED_FOR (int64_t row = 0; row < rows; row++) {
-        vst1q_s8(to + row * stride, pack_to_int8(&r, scaled[row][0], scaled[row][1]));
+        vst1q_s8(to + row * stride, levels[row]);
     }
 }
 

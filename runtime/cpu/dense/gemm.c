@@ -331,6 +331,28 @@ static void multiply_fused(const gemm_plan *p, const tern_layer_output *output, 
     p->microkernel(&call);
 }
 
+/* Whether the microkernel can do the epilogue's first requantisation, and `finish_levels` the rest. */
+static bool can_fuse_first_requantization(const tern_cpu_task *task, const tern_layer_output *output) {
+    return output->finish == task->options->low_precision_kernels->finish_levels && output->columns % TERN_PANEL == 0;
+}
+
+static void multiply_to_levels(const gemm_plan *p, const tern_layer_output *output, int64_t first,
+                               tern_panel_gemm call) {
+    const tern_requantization *how = &output->epilogue->first;
+    const tern_requantizer requantizer = {.scales = output->scales,
+                                          .bias = output->bias,
+                                          .inverse = how->inverse,
+                                          .zero = (tern_level)tern_inner_zero(how),
+                                          .low = TERN_LOWEST_LEVEL,
+                                          .high = TERN_LOWEST_LEVEL + TERN_MAX_QUANTIZED};
+    call.requantizer = &requantizer;
+    call.result = output->result.data + first * output->result.stride;
+    call.result_stride = output->result.stride;
+    prefetch_rows(&output->residual, output->columns, first, call.rows);
+    p->microkernel(&call);
+    output->finish(output, NULL, 0, first, call.rows);
+}
+
 /* Multiplies the band a strip of rows at a time, into a buffer that the epilogue's kernel then reads. The last strip
  * may have one more tile of rows, so that no tiny strip is left over. */
 static void multiply_in_strips(const gemm_plan *p, const tern_layer_output *output, int64_t first,
@@ -380,6 +402,8 @@ static void multiply_span(const tern_cpu_task *task, const void *context, int64_
     tern_layer_output output = tern_cpu_span_output(&p->output, &span);
     if (can_fuse_epilogue(p, &output)) {
         multiply_fused(p, &output, first, call);
+    } else if (can_fuse_first_requantization(task, &output)) {
+        multiply_to_levels(p, &output, first, call);
     } else {
         multiply_in_strips(p, &output, first, call);
     }
