@@ -18,12 +18,11 @@ SPECIALISED numbers add_tap(variant v, numbers sum, numbers input, numbers weigh
     return v.takes_maximum ? vec_max(sum, input) : vec_fma(input, weight, sum);
 }
 
-SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, numbers *sums, int64_t at) {
+SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, bounds limits, numbers *sums, int64_t at) {
     /* The caller finishes the sums of low-precision inputs, and a max-pool has no clamp. */
     bool clamps = v.type == TERN_FLOAT32 && !v.takes_maximum;
-    vec low = vec_splat(blocks->low);
-    vec high = vec_splat(blocks->high);
-    EACH_OUTPUT vec_store((float *)blocks->outputs[i] + at, clamps ? vec_clamp(sums[i], low, high) : sums[i]);
+    EACH_OUTPUT vec_store((float *)blocks->outputs[i] + at,
+                          clamps ? vec_clamp(sums[i], limits.low, limits.high) : sums[i]);
 }
 
 SPECIALISED void filter_any(const tern_depthwise_blocks *restrict blocks, bool takes_maximum) {

@@ -25,23 +25,29 @@ typedef struct variant {
     bool takes_maximum;
 } variant;
 
+/* Of the clamp. */
+typedef struct bounds {
+    numbers low;
+    numbers high;
+} bounds;
+
 SPECIALISED numbers load_weights(const number *from);
 SPECIALISED numbers load_input(variant v, const char *from);
 SPECIALISED numbers add_tap(variant v, numbers sum, numbers input, numbers weight);
-SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, numbers *sums, int64_t at);
+SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, bounds limits, numbers *sums, int64_t at);
 
 #define EACH_OUTPUT UNROLLED_FOR (int i = 0; i < ROWS * COLUMNS; i++)
 
 /* Adds one row of a block's inputs. Each row of outputs whose windows cover it takes a different row of taps. */
 SPECIALISED void add_input_row(const tern_depthwise_blocks *blocks, variant v, numbers *sums, int row,
-                               const number *weights, int64_t input_at) {
+                               const number *weights, int64_t channels, int64_t input_at) {
     const int width = (COLUMNS - 1) * v.stride + v.side;
     numbers taps[ROWS][LARGEST_SIDE] = {0};
     UNROLLED_FOR (int y = 0; y < ROWS; y++) {
         int64_t tap_row = row - y * v.stride;
         UNROLLED_FOR (int i = 0; i < v.side; i++) {
             if (tap_row >= 0 && tap_row < v.side && !v.takes_maximum) {
-                taps[y][i] = load_weights(weights + (tap_row * v.side + i) * blocks->channels);
+                taps[y][i] = load_weights(weights + (tap_row * v.side + i) * channels);
             }
         }
     }
@@ -61,7 +67,8 @@ SPECIALISED void add_input_row(const tern_depthwise_blocks *blocks, variant v, n
 }
 
 /* Computes one block of outputs, for one vector of channels. */
-SPECIALISED void filter_vector(const tern_depthwise_blocks *blocks, variant v, int64_t block, int64_t channel) {
+SPECIALISED void filter_vector(const tern_depthwise_blocks *blocks, variant v, bounds limits, int64_t channels,
+                               int64_t block, int64_t channel) {
     READ_AFRESH(blocks);
     const int64_t input_at = (block * blocks->input_step + channel) * tern_stored_size(v.type);
     numbers sums[ROWS * COLUMNS];
@@ -72,20 +79,22 @@ SPECIALISED void filter_vector(const tern_depthwise_blocks *blocks, variant v, i
     /* A maximum starts from -infinity, and a sum from the bias, which follows the taps. */
     numbers start = (numbers){0} - (number)INFINITY;
     if (!v.takes_maximum) {
-        start = load_weights(weights + blocks->channels * v.side * v.side);
+        start = load_weights(weights + channels * v.side * v.side);
     }
     EACH_OUTPUT sums[i] = start;
     UNROLLED_FOR (int row = 0; row < (ROWS - 1) * v.stride + v.side; row++) {
-        add_input_row(blocks, v, sums, row, weights, input_at);
+        add_input_row(blocks, v, sums, row, weights, channels, input_at);
     }
-    store_sums(blocks, v, sums, block * blocks->output_step + channel);
+    store_sums(blocks, v, limits, sums, block * blocks->output_step + channel);
 }
 
 /* The last vector overlaps the one before, rather than being short. */
 SPECIALISED void filter_blocks(const tern_depthwise_blocks *restrict blocks, variant v) {
+    const bounds limits = {(numbers){0} + (number)blocks->low, (numbers){0} + (number)blocks->high};
+    const int64_t channels = blocks->channels;
     for (int64_t block = 0; block < blocks->count; block++) {
-        for (int64_t done = 0; done < blocks->channels; done += NUMBER_LANES) {
-            filter_vector(blocks, v, block, tern_min(done, blocks->channels - NUMBER_LANES));
+        for (int64_t done = 0; done < channels; done += NUMBER_LANES) {
+            filter_vector(blocks, v, limits, channels, block, tern_min(done, channels - NUMBER_LANES));
         }
     }
 }

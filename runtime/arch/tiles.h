@@ -59,7 +59,7 @@ SPECIALISED void add_run(const tern_panel_gemm *gemm, tile *t, int rows, int pan
         EACH_BELOW(panel, panels, VEC_TILE_PANELS) {
             __builtin_prefetch(t->ahead + panel * gemm->ahead_stride, 0, 2);
             if (VEC_TILE_PANELS == 1) {
-                __builtin_prefetch(t->ahead + prefetch_distance, 0, 2);
+                vec_prefetch(t->ahead, prefetch_distance * (int64_t)sizeof(float));
             }
         }
         t->ahead += 2 * prefetch_distance;
@@ -69,6 +69,7 @@ SPECIALISED void add_run(const tern_panel_gemm *gemm, tile *t, int rows, int pan
         UNROLLED_FOR (int lane = 0; lane < QUAD; lane++) {
             add_outer_product(t, rows, panels, lane % sets, quads_of_left, lane);
         }
+        KEEP_IN_REGISTER(t->weights[0]);
     }
     for (uint64_t rest = (uint64_t)gemm->runs.length % QUAD; rest; rest--, at += sizeof(float)) {
         UNROLLED_FOR (int row = 0; row < rows; row++) {

@@ -11,6 +11,7 @@
  *     vec_round                        Ties go to even.
  *     vec_min, vec_max                 NaN if either operand is.
  *     vec_clamp                        NaN if x is.
+ *     vec_prefetch                     Into the second cache, from so many bytes past an address.
  *     vec_settle                       A barrier to the compiler's scheduling.
  *     vec_quad                         Four adjacent values of a GEMM's left operand, in the form that multiplies
  *                                      fastest. vec_load_quad reads all four, and vec_start_quad only the first.
@@ -92,6 +93,14 @@ float tern_four_input_of_halves(float *to, int64_t point_stride, const char *con
 /* Keeps clang from hoisting loads through a pointer out of a loop, where they would need more registers than there are.
  */
 #define READ_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
+
+/* Hides how an address or an offset was found. On Arm, clang would otherwise find it afresh from others at each use, in
+ * place of keeping it in one of the 31 registers. */
+#ifdef __aarch64__
+#define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
+#else
+#define KEEP_IN_REGISTER(value) (void)0
+#endif
 
 /* Casts between these and `vec` keep the bits. A comparison gives -1 or 0 in each lane. */
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));

@@ -26,16 +26,21 @@ SPECIALISED void both_signs(vec *to, vec even, float point, vec odd) {
 
 /* ---- F(4, 3), from the points 0, +-NEAR, +-FAR and infinity, which lose less accuracy than +-1 and +-2 ---- */
 
+/* NEAR * FAR is 1. The filter's value at each is divided by the point, which leaves the middle tap with no factor. */
 SPECIALISED void four_weights(vec *to, const vec *g) {
+    vec near_ends = add_scaled(FAR * g[0], NEAR, g[2]);
+    vec far_ends = add_scaled(NEAR * g[0], FAR, g[2]);
     to[0] = g[0];
-    both_signs(to + 1, add_scaled(g[0], NEAR * NEAR, g[2]), NEAR, g[1]);
-    both_signs(to + 3, add_scaled(g[0], FAR * FAR, g[2]), FAR, g[1]);
+    to[1] = near_ends + g[1];
+    to[2] = near_ends - g[1];
+    to[3] = far_ends + g[1];
+    to[4] = far_ends - g[1];
     to[5] = g[2];
 }
 
 SPECIALISED void four_taps(vec *g, const vec *points) {
     g[0] = points[0];
-    g[1] = (points[1] - points[2]) * (0.5F / NEAR);
+    g[1] = (points[1] - points[2]) * 0.5F;
     g[2] = points[5];
 }
 
@@ -50,8 +55,8 @@ SPECIALISED void four_input(vec *to, const vec *d) {
 
 SPECIALISED void four_output(vec *to, const vec *m) {
     const float gap = FAR * FAR - NEAR * NEAR;
-    const float a = -0.5F / (NEAR * NEAR * gap);
-    const float b = 0.5F / (FAR * FAR * gap);
+    const float a = -0.5F / (NEAR * gap);
+    const float b = 0.5F / (FAR * gap);
     vec sums[] = {m[1] + m[2], m[3] + m[4]};
     vec differences[] = {m[1] - m[2], m[3] - m[4]};
     to[0] = add_scaled(add_scaled(m[0], a, sums[0]), b, sums[1]);
@@ -168,6 +173,15 @@ SPECIALISED int64_t floats_for(tern_type type, int64_t elements) {
     return type == TERN_FLOAT16 ? elements / 2 : elements;
 }
 
+/* first + steps * stride. Every line of a square then has the same few offsets, and an address costs no instruction. */
+SPECIALISED float *stepped(const float *first, int64_t steps, int64_t stride) {
+    int64_t bytes = steps * stride * (int64_t)sizeof(float);
+    if (steps > 0) {
+        KEEP_IN_REGISTER(bytes);
+    }
+    return (float *)((const char *)first + bytes);
+}
+
 /* Transforms a square of vectors, `from_side` wide, into one that is `to_side` wide: first each row, and then each
  * column. The vectors are `from_stride` floats apart in `from`; or if that is 0, `at` floats past each pointer of
  * `table`. Returns their energy, which is the sum of their squares. */
@@ -177,10 +191,12 @@ SPECIALISED vec transform_square(transform *along, formats stored, int64_t to_si
     vec line[MOST_POINTS];
     vec result[MOST_POINTS];
     vec energy = vec_splat(0);
-    for (int64_t row = 0; row < from_side; row++) {
-        UNROLLED_FOR (int64_t i = 0; i < from_side; i++, from += from_stride) {
-            line[i] = vec_load_as(stored.from,
-                                  (const char *)(from_stride ? from : (const float *)table[row * from_side + i] + at));
+    for (int64_t row = 0; row < from_side; row++, from += from_side * from_stride) {
+        KEEP_IN_REGISTER(from);
+        UNROLLED_FOR (int64_t i = 0; i < from_side; i++) {
+            const float *source =
+                from_stride ? stepped(from, i, from_stride) : (const float *)table[row * from_side + i] + at;
+            line[i] = vec_load_as(stored.from, (const char *)source);
         }
         vec row_energy = line[0] * line[0];
         UNROLLED_FOR (int64_t i = 1; i < from_side; i++) {
@@ -193,9 +209,10 @@ SPECIALISED vec transform_square(transform *along, formats stored, int64_t to_si
         }
     }
     for (int64_t column = 0; column < to_side; column++, to.data += to.column_stride) {
+        KEEP_IN_REGISTER(to.data);
         along(result, transposed[column]);
         UNROLLED_FOR (int64_t i = 0; i < to_side; i++) {
-            store_as(stored.to, to.data + i * to.row_stride, result[i]);
+            store_as(stored.to, stepped(to.data, i, to.row_stride), result[i]);
         }
     }
     return energy;
@@ -242,6 +259,33 @@ SPECIALISED float transform_input(transform *along, tern_type type, int side, fl
     return sum_of_lanes(energy);
 }
 
+/* As transform_square() for F(4, 3)'s sums. Its 24 vectors between the two passes fit Arm's registers if it is
+ * unrolled. */
+SPECIALISED void transform_four_sums(tern_block to, const float *from, int64_t point_stride) {
+    enum { OUTPUTS = 4, POINTS = 6 };
+    vec transposed[OUTPUTS][POINTS];
+    vec result[OUTPUTS];
+    UNROLLED_FOR (int64_t row = 0; row < POINTS; row++, from += POINTS * point_stride) {
+        vec line[POINTS];
+        KEEP_IN_REGISTER(from);
+        UNROLLED_FOR (int64_t i = 0; i < POINTS; i++) {
+            line[i] = vec_load(stepped(from, i, point_stride));
+        }
+        four_output(result, line);
+        UNROLLED_FOR (int64_t i = 0; i < OUTPUTS; i++) {
+            transposed[i][row] = result[i];
+        }
+        vec_settle(result[0], result[OUTPUTS - 1]);
+    }
+    UNROLLED_FOR (int64_t column = 0; column < OUTPUTS; column++, to.data += to.column_stride) {
+        KEEP_IN_REGISTER(to.data);
+        four_output(result, transposed[column]);
+        UNROLLED_FOR (int64_t i = 0; i < OUTPUTS; i++) {
+            vec_store(stepped(to.data, i, to.row_stride), result[i]);
+        }
+    }
+}
+
 SPECIALISED void transform_output(transform *along, int side, int points, float *to, int64_t row_stride,
                                   const float *from, int64_t point_stride, int64_t pitch, int64_t tiles) {
     /* This lets the compiler drop transform_square()'s path through a table. */
@@ -249,9 +293,14 @@ SPECIALISED void transform_output(transform *along, int side, int points, float 
         __builtin_unreachable();
     }
     for (; tiles--; to += side * pitch, from += pitch) {
-        for (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
-            transform_square(along, (formats){TERN_FLOAT32, TERN_FLOAT32}, side, points,
-                             (tern_block){to + at, row_stride, pitch}, NULL, 0, from + at, point_stride);
+        ROLLED_FOR (int64_t at = 0; at < TERN_PANEL; at += VEC_LANES) {
+            const tern_block pixels = {to + at, row_stride, pitch};
+            if (along == four_output) {
+                transform_four_sums(pixels, from + at, point_stride);
+            } else {
+                transform_square(along, (formats){TERN_FLOAT32, TERN_FLOAT32}, side, points, pixels, NULL, 0, from + at,
+                                 point_stride);
+            }
         }
     }
 }

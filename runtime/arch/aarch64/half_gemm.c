@@ -4,11 +4,15 @@
 
 enum { MOST_PANELS = 2, VECTORS_IN_A_PANEL = TERN_PANEL / HALF_LANES, PARTIAL_TERMS = 128 };
 
+/* A sum that is only a little longer, as of a 7x7 window on three colours, is one block. */
+enum { MOST_TERMS_IN_ONE_BLOCK = 160 };
+
 typedef struct tile {
     halves partial[TERN_TILE_ROWS][MOST_PANELS * VECTORS_IN_A_PANEL];
     const float16_t *weights[MOST_PANELS];
     const char *left[TERN_TILE_ROWS];
-    const float *ahead[MOST_PANELS]; /* What to prefetch next. */
+    const float *ahead;  /* What to prefetch next, for the first panel. */
+    int64_t ahead_bytes; /* From there to the second panel's. */
     int64_t prefetch_step;
 } tile;
 
@@ -36,37 +40,69 @@ SPECIALISED void add_outer_product(tile *t, tile_size size, const halves *factor
     }
 }
 
+SPECIALISED void keep_addresses(tile *t, tile_size size, int64_t *at) {
+    EACH_BELOW(panel, size.panels, MOST_PANELS) KEEP_IN_REGISTER(t->weights[panel]);
+    KEEP_IN_REGISTER(*at);
+}
+
+/* These fill the first lanes. From the intrinsics, the compilers clear the others through a register that is not free.
+ */
+SPECIALISED halves load_four(const char *base, int64_t at) {
+    halves x;
+    __asm__ volatile("ldr %d0, [%1, %2]" : "=x"(x) : "r"(base), "r"(at) : "memory");
+    return x;
+}
+
+SPECIALISED halves load_one(const char *base, int64_t at) {
+    halves x;
+    __asm__ volatile("ldr %h0, [%1, %2]" : "=x"(x) : "r"(base), "r"(at) : "memory");
+    return x;
+}
+
 /* Adds `terms` depth steps, which start `at` bytes into each row. */
 SPECIALISED void add_terms(tile *t, tile_size size, int64_t at, uint64_t terms) {
     halves factors[TERN_TILE_ROWS];
-    for (uint64_t vectors = terms / HALF_LANES; vectors; vectors--, at += sizeof *factors) {
-        EACH_BELOW(panel, size.panels, MOST_PANELS) {
-            __builtin_prefetch(t->ahead[panel], 0, 2);
-            t->ahead[panel] += t->prefetch_step;
+    const int64_t end_of_vectors = at + (int64_t)(terms / HALF_LANES * sizeof *factors);
+    while (at != end_of_vectors) {
+        __builtin_prefetch(t->ahead, 0, 2);
+        if (size.panels > 1) {
+            vec_prefetch(t->ahead, t->ahead_bytes);
         }
+        t->ahead += t->prefetch_step;
         EACH_ROW factors[row] = halves_load(t->left[row] + at);
         UNROLLED_FOR (int lane = 0; lane < HALF_LANES; lane++) {
             add_outer_product(t, size, factors, lane);
         }
+        at += sizeof *factors;
+        keep_addresses(t, size, &at);
     }
     if (terms & HALF_LANES / 2) {
-        EACH_ROW factors[row] = vcombine_f16(vld1_f16((const float16_t *)(t->left[row] + at)), vdup_n_f16(0));
+        EACH_ROW factors[row] = load_four(t->left[row], at);
         UNROLLED_FOR (int lane = 0; lane < HALF_LANES / 2; lane++) {
             add_outer_product(t, size, factors, lane);
         }
         at += sizeof *factors / 2;
     }
-    for (uint64_t rest = terms % (HALF_LANES / 2); rest; rest--, at += sizeof(float16_t)) {
-        EACH_ROW factors[row] = vld1q_dup_f16((const float16_t *)(t->left[row] + at));
+    for (uint64_t rest = terms % (HALF_LANES / 2); rest; rest--) {
+        EACH_ROW factors[row] = load_one(t->left[row], at);
         add_outer_product(t, size, factors, 0);
+        at += sizeof(float16_t);
+        keep_addresses(t, size, &at);
     }
+}
+
+/* Each path that widens the sums must do so as it goes. A compiler that saw them share that work would do it all
+ * beforehand, with no registers to hold the results. */
+SPECIALISED void widen_here(halves x, vec *low, vec *high) {
+    __asm__ volatile("fcvtl %0.4s, %2.4h\n\tfcvtl2 %1.4s, %2.8h" : "=&w"(*low), "=w"(*high) : "w"(x));
 }
 
 /* Stores one row of the partial sums as floats, with the totals so far if there are any. */
 SPECIALISED void store_totals(const tile *t, tile_size size, int64_t row, float *to, const float *so_far) {
     EACH_VECTOR {
-        vec low = halves_low(t->partial[row][i]);
-        vec high = halves_high(t->partial[row][i]);
+        vec low;
+        vec high;
+        widen_here(t->partial[row][i], &low, &high);
         if (so_far) {
             low += vec_load(so_far + i * HALF_LANES);
             high += vec_load(so_far + i * HALF_LANES + VEC_LANES);
@@ -80,10 +116,12 @@ SPECIALISED void store_totals(const tile *t, tile_size size, int64_t row, float 
  * which are then in `sums`. */
 SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, tile_size size, totals sums) {
     bool has_totals = false;
-    int64_t room = PARTIAL_TERMS; /* How many more terms the partial sums may take. */
-    int64_t outer = 0;            /* The current run, down the grid of runs. */
-    int64_t inner = 0;            /* The same, across it. */
-    int64_t done = 0;             /* The terms of that run that have been added. */
+    const bool is_one_block = runs->counts[0] * runs->counts[1] * runs->length <= MOST_TERMS_IN_ONE_BLOCK;
+    int64_t room =
+        is_one_block ? MOST_TERMS_IN_ONE_BLOCK : PARTIAL_TERMS; /* How many more terms the partial sums may take. */
+    int64_t outer = 0;                                          /* The current run, down the grid of runs. */
+    int64_t inner = 0;                                          /* The same, across it. */
+    int64_t done = 0;                                           /* The terms of that run that have been added. */
     EACH_ROW EACH_VECTOR t->partial[row][i] = halves_splat(0);
     while (true) {
         int64_t terms = tern_min(room, runs->length - done);
@@ -122,8 +160,10 @@ SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, tile_size size, t
 SPECIALISED void merge_totals(tile *t, tile_size size, totals sums) {
     EACH_ROW EACH_VECTOR {
         const float *so_far = sums[row] + i * HALF_LANES;
-        halves x = t->partial[row][i];
-        t->partial[row][i] = halves_of(halves_low(x) + vec_load(so_far), halves_high(x) + vec_load(so_far + VEC_LANES));
+        vec low;
+        vec high;
+        widen_here(t->partial[row][i], &low, &high);
+        t->partial[row][i] = halves_of(low + vec_load(so_far), high + vec_load(so_far + VEC_LANES));
     }
 }
 
@@ -160,16 +200,18 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *gemm, tile *t, tile_siz
 SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_size size, const float **ahead) {
     tile t;
     t.prefetch_step = 2 * gemm->prefetch_distance; /* A vector of halves is as long as four depth steps of FP32. */
+    t.ahead = *ahead;
+    t.ahead_bytes = gemm->ahead_stride * (int64_t)sizeof(float);
     const int64_t rows = gemm->rows - first;
     const int64_t stride = gemm->result_stride;
-    totals sums;
+    _Alignas(16) totals sums;
+    __asm__ volatile("" ::"r"(sums) : "memory"); /* They stay in memory, since the registers are full. */
     EACH_ROW t.left[row] = tern_row_start(gemm, first + tern_min(row, rows - 1));
     EACH_BELOW(panel, size.panels, MOST_PANELS) {
         t.weights[panel] = (const float16_t *)(gemm->panel + panel * gemm->panel_stride);
-        t.ahead[panel] = *ahead + panel * gemm->ahead_stride;
     }
     bool has_totals = add_all_terms(&gemm->runs, &t, size, sums);
-    *ahead = t.ahead[0];
+    *ahead = t.ahead;
     if (gemm->gives_halves) {
         if (has_totals) {
             merge_totals(&t, size, sums);

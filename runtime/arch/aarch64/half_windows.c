@@ -60,12 +60,10 @@ SPECIALISED numbers add_tap(variant v, numbers sum, numbers input, numbers weigh
     return vfmaq_f16(sum, input, weight);
 }
 
-SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, numbers *sums, int64_t at) {
+SPECIALISED void store_sums(const tern_depthwise_blocks *blocks, variant v, bounds limits, numbers *sums, int64_t at) {
     (void)v;
     if (blocks->gives_halves) {
-        halves low = halves_splat(blocks->low);
-        halves high = halves_splat(blocks->high);
-        EACH_OUTPUT halves_store((float16_t *)blocks->outputs[i] + at, halves_clamp(sums[i], low, high));
+        EACH_OUTPUT halves_store((float16_t *)blocks->outputs[i] + at, halves_clamp(sums[i], limits.low, limits.high));
     } else {
         EACH_OUTPUT halves_store_as_floats((float *)blocks->outputs[i] + at, sums[i]);
     }

@@ -90,6 +90,11 @@ static inline void vec_settle(vec a, vec b) {
     __asm__ volatile("" ::"w"(a), "w"(b) : "memory");
 }
 
+/* It is in assembly because clang would add the offset in an instruction of its own. */
+static inline void vec_prefetch(const void *base, int64_t bytes) {
+    __asm__ volatile("prfm pldl2keep, [%0, %1]" ::"r"(base), "r"(bytes));
+}
+
 static inline vec vec_load_some(const float *from, int64_t count) {
     return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 }

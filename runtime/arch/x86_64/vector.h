@@ -210,4 +210,8 @@ static inline void vec_transpose_4x4(float *to, int64_t to_stride, const float *
     }
 }
 
+static inline void vec_prefetch(const void *base, int64_t bytes) {
+    __builtin_prefetch((const char *)base + bytes, 0, 2);
+}
+
 #endif

@@ -291,8 +291,9 @@ static void fill_padding(const tern_cpu_task *task, const layer *l) {
         word = type == TERN_FLOAT32 ? fp32_minus_infinity : two_fp16_minus_infinities;
     }
     int64_t words = tern_divide_up(in_dims(task, TERN_IN)[WIDTH] * l->input.stride, sizeof word);
+    uint32_t *line = task->scratch;
     for (int64_t i = 0; i < words; i++) {
-        ((uint32_t *)task->scratch)[i] = word;
+        line[i] = word;
     }
 }
 
