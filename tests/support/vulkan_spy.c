@@ -138,7 +138,7 @@ static void spy_GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalD
 static void spy_GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *properties) {
     REAL(GetPhysicalDeviceProperties2)(device, properties);
     VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR *speeds = properties->pNext;
-    if (spy.discrete && speeds &&
+    if (spy.discrete && !spy.least_limits && speeds &&
         speeds->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR) {
         speeds->integerDotProduct4x8BitPackedSignedAccelerated = true;
     }
