@@ -109,8 +109,8 @@ float level_at(uint word, int position) {
 float rounded_to_half(uint bits) {
     const float least_overflow = 65520.0;
     float x = REAL(bits);
-    precise float sum = fma(x, 8192.0, x);
-    precise float nearest = fma(x, -8192.0, sum);
+    precise float sum = x * 8193.0;
+    precise float nearest = sum - (sum - x);
     precise float infinity_or_nan = x * REAL(0x7f800000U);
     return abs(x) < least_overflow ? nearest : infinity_or_nan;
 }
