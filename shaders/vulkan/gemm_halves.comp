@@ -16,9 +16,15 @@
 CONSTANT BLOCK_OCTETS = TERN_HALF_BLOCK_TERMS / OCTET;
 
 // There are no registers to keep whole windows in. Each row keeps where its window's corner is, in octets. Along each
-// axis it has a byte, with a bit for each line of its window that is inside the image.
+// axis it has a byte, with a bit for each line of its window that is inside the image. So there are at most four rows.
 int corners_at[THREAD_ROWS];
 ivec2 lines_inside;
+
+// An axis of one pixel may have any stride, which need not be whole octets. Only its padding would use that.
+int octets_to(ivec2 pixel) {
+    ivec2 moved = mix(ivec2(0), pixel, greaterThan(PAIR(p.pixels.size), ivec2(1)));
+    return pixel_offset(moved) >> findMSB(OCTET);
+}
 
 void place_windows() {
     // The compiler cannot see that this is 0, so it does not keep the pixels' coordinates for the epilogue.
@@ -26,7 +32,7 @@ void place_windows() {
     lines_inside = ivec2(0);
     UNROLLED_FOR (r, THREAD_ROWS) {
         Window window = window_of(group_tile, own_row(r) + zero);
-        corners_at[r] = octet_of(image, window.start + (p.pointwise != 0 ? 0 : pixel_offset(window.corner)));
+        corners_at[r] = octet_of(image, window.start) + (p.pointwise != 0 ? 0 : octets_to(window.corner));
         UNROLLED_FOR (axis, 2) {
             UNROLLED_FOR (line, TERN_HALF_MOST_LINES) {
                 int position = window.corner[axis] + line * p.window.dilation[axis];
@@ -38,7 +44,7 @@ void place_windows() {
 }
 
 bool has_row(int rows, int r) {
-    return (rows & 1 << r * TERN_HALF_MOST_LINES) != 0;
+    return (rows & (1 << (r * TERN_HALF_MOST_LINES))) != 0;
 }
 
 // Adds this lane's share of one tap's channels. Padding is loaded like any pixel, whatever lies there, and its block is
@@ -47,8 +53,8 @@ void add_tap(int tap, int channel_lane, int channel_lanes) {
     int octets = p.channels.value / OCTET;
     int tap_row = quotient(tap, p.kernel_width);
     ivec2 line = ivec2(tap_row, tap - tap_row * p.kernel_width.value);
-    int tap_offset = pixel_offset(line * PAIR(p.window.dilation)) >> findMSB(OCTET);
-    int rows_inside = p.pointwise != 0 ? -1 : lines_inside[ROW] >> line[ROW] & lines_inside[COLUMN] >> line[COLUMN];
+    int tap_offset = octets_to(line * PAIR(p.window.dilation));
+    int rows_inside = p.pointwise != 0 ? -1 : (lines_inside[ROW] >> line[ROW]) & (lines_inside[COLUMN] >> line[COLUMN]);
     int column = min(group_tile.column + own_column(0), p.columns - OCTET);
     int tap_at = octet_of(weights, group_tile.group * p.weights_group_stride +
                                        tap * p.channels.value * p.weights.line_stride + column);
