@@ -13,10 +13,15 @@ void transform_line(int first, int step) {
     }
     f16vec2 v[MOST_POINTS];
     if (SIDE == 2) {
-        v[0] = d[2] - d[0];
-        v[1] = d[1] + d[2];
-        v[2] = d[2] - d[1];
-        v[3] = d[3] - d[1];
+        // Halving keeps the points from overflowing, since nothing redoes a small tile. The weights are doubled.
+        precise f16vec2 halved[4];
+        UNROLLED_FOR (i, 4) {
+            halved[i] = d[i] * float16_t(0.5F);
+        }
+        v[0] = halved[2] - halved[0];
+        v[1] = halved[1] + halved[2];
+        v[2] = halved[2] - halved[1];
+        v[3] = halved[3] - halved[1];
     } else {
         // The points of each sign share an even part and an odd part.
         f16vec2 near_even = fma(f16vec2(-FAR * FAR), d[2], d[4]);

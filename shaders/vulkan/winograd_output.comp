@@ -3,15 +3,16 @@
 //
 // An output of F(2x2, 3x3) is made from its own window alone. One of F(4x4, 3x3) has terms from the whole tile, which
 // cancel only to within rounding, and its points may overflow. So a pixel that is not finite, or is tiny beside the
-// rest of its tile, is *doubtful*, and is redone as a direct convolution in FP32.
+// sums that it came from, is *doubtful*, and is redone as a direct convolution in FP32.
 #include "epilogue.glsl"
 #include "space.glsl"
 #include "winograd.glsl"
 
-// A pixel is tiny if its results are all under this share of the largest in the tile.
-const float TINY_SHARE = 1.0F / 16.0F;
+// A pixel is tiny if its results are all under this share of the tile's largest sum. On noise that is one in 10,000.
+const float TINY_SHARE = 1.0F / 64.0F;
 
 f16vec4 outputs[SIDE * SIDE];
+f16vec2 largest_sums = f16vec2(0.0F);
 
 // The matrix A^T. Its column for a point has that point's powers, and the point at infinity reaches the last output.
 float coefficient(int output_index, int point) {
@@ -41,6 +42,7 @@ void transform_row(int row_at, out f16vec4 line[SIDE]) {
     f16vec4 m[POINTS];
     UNROLLED_FOR (i, POINTS) {
         m[i] = read_half_quad(sums, row_at + i * (p.sums.line_stride / 4));
+        largest_sums = max(largest_sums, max(abs(m[i].xy), abs(m[i].zw)));
     }
     UNROLLED_FOR (x, SIDE) {
         line[x] = x == 0 ? m[0] : (x == SIDE - 1 ? m[POINTS - 1] : f16vec4(0.0F));
@@ -73,23 +75,21 @@ float16_t largest_magnitude(f16vec4 x) {
 
 // Returns a bit for each doubtful pixel.
 uint find_doubtful_pixels() {
-    f16vec4 largest_by_filter = f16vec4(0.0F);
-    UNROLLED_FOR (i, SIDE * SIDE) {
-        largest_by_filter = max(largest_by_filter, abs(outputs[i]));
-    }
-    float16_t largest = largest_magnitude(largest_by_filter);
+    const float16_t largest_finite = float16_t(65504.0F);
+    float16_t largest = max(largest_sums.x, largest_sums.y);
     // max() may drop a NaN, but every point reaches one of the corners.
     vec4 corners = vec4(outputs[0]) + vec4(outputs[SIDE - 1]);
     corners += vec4(outputs[SIDE * (SIDE - 1)]) + vec4(outputs[SIDE * SIDE - 1]);
-    if (!is_finite(corners.x + corners.y + corners.z + corners.w + float(largest))) {
+    if (!is_finite(corners.x + corners.y + corners.z + corners.w)) {
         return (1U << (SIDE * SIDE)) - 1U;
     }
     float16_t least = largest * float16_t(TINY_SHARE);
-    uint tiny = 0U;
+    uint doubtful = 0U;
     UNROLLED_FOR (i, SIDE * SIDE) {
-        tiny = largest_magnitude(outputs[i]) < least ? tiny + (1U << i) : tiny;
+        float16_t magnitude = largest_magnitude(outputs[i]);
+        doubtful = magnitude < least || magnitude > largest_finite ? doubtful + (1U << i) : doubtful;
     }
-    return tiny;
+    return doubtful;
 }
 
 // The plain weights are a row of filters for each tap and channel, and follow the transformed ones.

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from models import assert_same, model, node, noise, one, oracle
+from models import assert_same, floats, ints, model, node, noise, one, oracle
 
 FP16 = "--backend", "vulkan", "--precision", "fp16"
 
@@ -17,13 +17,14 @@ def identity(channels):
     return np.eye(channels, dtype="f").reshape(channels, channels, 1, 1)
 
 
-def inner_layer(x, filters, pads=(1, 1, 1, 1), after=()):
+def inner_layer(x, filters, pads=(1, 1, 1, 1), after=(), weights=None):
     """A 3x3 layer from FP16 to FP16, between two that change nothing."""
     channels = x.shape[1]
     nodes = [node("Conv", "xu", "h"), node("Conv", "hwb", "g", pads=pads), *after]
     nodes.append(node("Conv", [nodes[-1].output[0], "v"], "y"))
     constants = {"u": identity(channels) + np.float32(1e-9), "v": identity(filters) + np.float32(1e-9)}
     constants["w"] = rounded(noise(filters, channels, 3, 3) / np.sqrt(9 * channels, dtype="f"))
+    constants |= {} if weights is None else {"w": weights}
     constants["b"] = noise(filters) / np.float32(10)
     return model(nodes, {"x": x}, constants)
 
@@ -82,3 +83,48 @@ def test_shuffles_give_the_bits_of_the_tree_in_shared_memory(plain_tern, op, att
     shuffled, plain = (plain_tern.run(graph, inputs, "--backend", "vulkan", "--tuning", t) for t in ("rules", "plain"))
     assert_same(shuffled, plain, 0)
     assert_same(shuffled, oracle(graph, inputs))
+
+
+@pytest.mark.parametrize("shape", [(2, 32, 40, 1), (4, 64, 1, 1)])
+def test_a_padded_axis_of_one_pixel(plain_tern, shape):
+    """A reshape gives such an axis a stride of 1."""
+    x = rounded(noise(shape[0] * shape[2], shape[1]))
+    channels = shape[1]
+    nodes = [
+        node("MatMul", "xm", "r"),
+        node("Reshape", ["r", "pixels"], "p"),
+        node("Transpose", "p", "t", perm=[0, 2, 1]),
+        node("Reshape", ["t", "shape"], "h"),
+        node("Conv", "hw", "g", pads=[1] * 4, strides=[2, 1]),
+        node("Conv", "gv", "y"),
+    ]
+    constants = {"m": noise(channels, channels) / 8, "w": noise(32, channels, 3, 3) / 8, "v": noise(8, 32, 1, 1)}
+    constants |= {"pixels": ints(shape[0], -1, channels), "shape": ints(*shape)}
+    got, want = run_both(plain_tern, model(nodes, {"x": x}, constants), x, "gemm_halves")
+    assert np.linalg.norm(got - want) < 3e-3 * np.linalg.norm(want)
+
+
+def test_tensors_are_rounded_to_the_nearest_fp16(plain_tern):
+    powers = np.float32(2) ** np.arange(-8, 8, dtype="f")
+    fractions = floats(1 - 2**-24, 1 - 3 * 2**-24, 1 - 2**-12, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-11 + 2**-23)
+    x = np.outer(powers, np.concatenate([fractions, -fractions])).reshape(1, 1, 16, 12)
+    nodes = [node("Conv", "xu", "h"), node("Conv", "hv", "y")]
+    graph = model(nodes, {"x": x}, {"u": np.ones((16, 1, 1, 1), "f"), "v": identity(16)})
+    assert np.array_equal(plain_tern.run(graph, {"x": x}, *FP16)[0][:, :1], rounded(x))
+
+
+def test_small_tiles_do_not_overflow(plain_tern):
+    x = rounded(noise(1, 320, 6, 10))
+    x[0, 7, 2:4, 2:4] = 3e4
+    got, want = run_both(plain_tern, inner_layer(x, 416), x, "winograd_2x2")
+    assert np.linalg.norm(got - want) < 2e-3 * np.linalg.norm(want)
+
+
+def test_a_spike_that_reaches_none_of_its_tile(plain_tern):
+    x = rounded(noise(1, 64, 28, 28))
+    x[0, 5, 4, 4] = 3e3
+    weights = rounded(noise(64, 64, 3, 3) / 24)
+    weights[:, 5].reshape(64, 9)[:, :-1] = 0
+    got, want = run_both(plain_tern, inner_layer(x, 64, weights=weights), x, "winograd_4x4")
+    errors = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
+    assert errors.max() < 0.06  # A pixel that is just too large to be redone has 64 times FP16's rounding.

@@ -39,7 +39,7 @@ static tiling tiling_of(const gpu_gemm *gemm, int side) {
 /* ---- Whether to use it ---- */
 
 static bool suits_layer(const gpu_lowering *l, const gpu_gemm *gemm) {
-    enum { LEAST_CHANNELS = 16, MOST_CHANNELS = 1024 }; /* A sum then has at most 128 blocks. */
+    enum { LEAST_CHANNELS = 16, MOST_CHANNELS = 1024 }; /* Deeper FP16 totals would lose too many digits. */
     const tern_window *window = &gemm->window;
     for (int axis = 0; axis < 2; axis++) {
         if (window->kernel[axis] != TAPS_ACROSS || window->stride[axis] != 1 || window->dilation[axis] != 1) {
@@ -48,8 +48,8 @@ static bool suits_layer(const gpu_lowering *l, const gpu_gemm *gemm) {
     }
     const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     const bool is_ordinary = !gpu_present(&gemm->taps) && gpu_groups(gemm) == 1 && gemm->residual_shift == 0;
-    const bool has_five_bindings = l->limits->slots > TERN_GPU_LEAST_SLOTS;
-    return is_ordinary && has_five_bindings && channels >= LEAST_CHANNELS && channels <= MOST_CHANNELS;
+    const bool can_bind_last_launch = l->limits->slots > TERN_GPU_LEAST_SLOTS; /* It has five operands. */
+    return is_ordinary && can_bind_last_launch && channels >= LEAST_CHANNELS && channels <= MOST_CHANNELS;
 }
 
 /* A roofline: a launch takes as long as its multiplications or its traffic, whichever is longer. Costs are counted in
@@ -87,18 +87,19 @@ static void fill_weight_matrix(int side, double matrix[][TAPS_ACROSS]) {
     const double far = TERN_WINOGRAD_FAR_EIGHTHS / 8.0;
     const double points[] = {0, near, -near, far, -far};
     const int finite_count = side + 1;
+    const double gain = side == SMALL_SIDE ? 2 : 1; /* The input's transform halves a small tile. */
     for (int i = 0; i < finite_count; i++) {
         double distances = 1;
         for (int other = 0; other < finite_count; other++) {
             distances *= other == i ? 1 : points[i] - points[other];
         }
-        matrix[i][0] = 1 / distances;
-        matrix[i][1] = points[i] / distances;
-        matrix[i][2] = points[i] * points[i] / distances;
+        matrix[i][0] = gain / distances;
+        matrix[i][1] = gain * points[i] / distances;
+        matrix[i][2] = gain * points[i] * points[i] / distances;
     }
     matrix[finite_count][0] = 0;
     matrix[finite_count][1] = 0;
-    matrix[finite_count][2] = 1;
+    matrix[finite_count][2] = gain;
 }
 
 static double dot_taps(const double *a, const double *b) {
