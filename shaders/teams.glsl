@@ -35,7 +35,7 @@ Team own_team() {
     return team;
 }
 
-// The levels of the tree that are in shared memory. They leave so many values at the start of the team's own.
+// The levels of the tree that are in shared memory. They leave `values_left` values at the start of the team's own.
 void join_in_shared_memory(Team team, int kind, bool integers, uvec2 value, int values_left) {
     int own = team.first_value + team.lane;
     barrier();

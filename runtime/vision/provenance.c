@@ -316,7 +316,7 @@ static bool is_integer_sums(const tern_value *value) {
     return !tern_is_real(value) && node && tern_op_is_dense(node->op);
 }
 
-/* The importer takes a zero point that is found in each run out of a layer, and subtracts its share from the sums. The
+/* The importer moves a run-time zero point out of its layer, and subtracts that one's share from the sums. The
  * difference is then what the layer gives. */
 static bool corrects_for_zero_point(const tern_node *node) {
     return applies(node, TERN_FN_SUB) && is_integer_sums(node->inputs[0]) &&

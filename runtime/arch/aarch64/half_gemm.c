@@ -45,7 +45,7 @@ SPECIALISED void keep_addresses(tile *t, tile_size size, int64_t *at) {
     KEEP_IN_REGISTER(*at);
 }
 
-/* These fill the first lanes. From the intrinsics, the compilers clear the others through a register that is not free.
+/* These fill the first lanes. From the intrinsics, the compilers would also clear the others, and spill to do it.
  */
 SPECIALISED halves load_four(const char *base, int64_t at) {
     halves x;

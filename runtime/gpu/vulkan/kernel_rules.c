@@ -115,8 +115,8 @@ static gpu_tiling halves_variant(gpu_lowering *l, const gpu_gemm *gemm) {
 }
 
 /* Variants must give the same bits, so they must sum in the same order. Tiles in shared memory do so only beside a
- * direct kernel that has one lane to each sum. Cooperative matrices have an order of their own, so they are no one's
- * rival: they are taken wherever tiles keep enough of the device busy, which is where a direct kernel would use few
+ * direct kernel that has one lane to each sum. Cooperative matrices have an order of their own, so they have no
+ * variants: they are taken wherever tiles keep enough of the device busy, which is where a direct kernel would use few
  * lanes. */
 static gpu_tiling float_variant(gpu_lowering *l, const gpu_gemm *gemm) {
     enum { MOST_MATRIX_LANE_BITS = 2 };
