@@ -182,9 +182,11 @@ def test_the_element_loads_in_an_older_gstreamer(old_debian, tmp_path):
 def test_no_shader_spills_on_a_mobile_gpu(tmp_path):
     """A sample: `make bench-vulkan` takes whole networks."""
     g = Graph("silu")
-    x = g.conv("images", 32, 3, 2)
-    onnx.save(g.model(112, 112, [g.conv(g.add("Add", x, g.conv(x, 32, 3)), 8)]), tmp_path / "m.onnx")
+    x = g.conv("images", 64, 3, 2)
+    x = g.conv(g.depthwise(g.add("Add", x, g.conv(x, 64, 3)), 3, 2), 64, 3, 2)
+    onnx.save(g.model(112, 112, [g.conv(x, 8)]), tmp_path / "m.onnx")
     run("cmake", "--build", "build/aarch64", "--target", "compile_shaders")
     printed = run("python3", "tools/bench/vulkan.py", "build/aarch64/tools/compile_shaders", tmp_path / "m.onnx")
-    assert "| mali-g610 | gemm_halves |" in printed
+    for kernel in "gemm_halves", "winograd_4x4", "depthwise_strips":
+        assert f"| mali-g610 | {kernel} |" in printed
     assert "| videocore-7 | gemm_direct |" in printed
