@@ -106,7 +106,9 @@ static void convert_lines(const tern_cpu_task *task, const void *context, int64_
     float *peak = (float *)task->scratch + thread;
     (void)context;
     for (int64_t line = begin; line < end; line++) {
-        float *from = task->in[TERN_IN] + line / dims[2] * view->strides[0] + line % dims[2] * view->strides[2];
+        const int64_t image = line / dims[2];
+        const int64_t row = line % dims[2];
+        float *from = task->in[TERN_IN] + image * view->strides[0] + row * view->strides[2];
         float own = task->options->low_precision_kernels->narrow_pixels(
             picture_of(task) + line * line_bytes, (tern_block){from, view->strides[3], view->strides[1]},
             (tern_extent){dims[3], dims[1]});
