@@ -26,7 +26,8 @@ static bool suits_strips(const gpu_lowering *l, const gpu_piece *p, const gpu_fi
  *     pixel  0 1 2 3 4 5 6 7 | 8 9 ...
  *     strip  0 1 0 1 0 1 0 1 | 2 3 ...      A span is one such set of interleaved strips. */
 static void index_strips(const tern_gpu_limits *limits, tern_depthwise_parameters *k) {
-    const bool would_spill = limits->has_few_registers && k->window.stride[1] > 1; /* A strip has twice the inputs. */
+    /* A mobile GPU can hold a whole strip's inputs only at a stride of 1, and with two halves to a register. */
+    const bool would_spill = limits->has_few_registers && (k->window.stride[1] > 1 || !limits->multiplies_halves);
     k->strip_pixels = would_spill ? TERN_STRIP_PIXELS / 2 : TERN_STRIP_PIXELS;
     int64_t spacing = k->window.dilation[1];
     int64_t span = spacing * k->strip_pixels;
