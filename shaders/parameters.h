@@ -342,8 +342,8 @@ typedef struct tern_gemm_tile {
     int matrix_depth;
 } tern_gemm_tile;
 
-/* The most terms in a partial sum of gemm_halves, and the most rows or columns in its window. */
-enum { TERN_HALF_BLOCK_TERMS = 64, TERN_HALF_MOST_LINES = 8 };
+/* The most terms in a partial sum of gemm_halves. */
+enum { TERN_HALF_BLOCK_TERMS = 64 };
 
 /* Convolution as an implicit GEMM. A row is an output pixel, a column is a filter, and the depth runs through
  * the taps and, within each, the channels. The index space is the pixels' columns and rows, images, then groups.

@@ -34,7 +34,9 @@ def kernels_of(tern, graph, *options):
 
 
 def run_both(tern, graph, x, kernel):
-    assert kernel in kernels_of(tern, graph, *FP16)
+    """`kernel` must be that of the last layer but one."""
+    layers = [name for name in kernels_of(tern, graph, *FP16) if name != "copy"]
+    assert layers[-2] == kernel
     return tern.run(graph, {"x": x}, *FP16)[0], oracle(graph, {"x": x})[0]
 
 
@@ -128,3 +130,12 @@ def test_a_spike_that_reaches_none_of_its_tile(plain_tern):
     got, want = run_both(plain_tern, inner_layer(x, 64, weights=weights), x, "winograd_4x4")
     errors = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
     assert errors.max() < 0.06  # A pixel that is just too large to be redone has 64 times FP16's rounding.
+
+
+@pytest.mark.parametrize(("height", "width"), [(5, 5), (7, 9), (1, 31)])
+def test_large_windows_in_fp16(plain_tern, height, width):
+    x = rounded(noise(1, 16, 12, 35))
+    weights = rounded(noise(24, 16, height, width) / np.sqrt(16 * height * width, dtype="f"))
+    graph = inner_layer(x, 24, (height // 2, width // 2) * 2, weights=weights)
+    got, want = run_both(plain_tern, graph, x, "gemm_halves")
+    assert np.linalg.norm(got - want) < 3e-3 * np.linalg.norm(want)

@@ -96,20 +96,32 @@ static bool may_sum_in_fp16(const tern_gpu_limits *limits, const gpu_gemm *gemm,
     return limits->multiplies_halves && has_octets && is_fp16 && !gemm->exact;
 }
 
+/* A thread of gemm_halves has one word, with a bit for each row and column of each of its windows. */
+static int windows_in_a_word(const gpu_gemm *gemm) {
+    enum { WORD_BITS = 32 };
+    return (int)(WORD_BITS / tern_max((int64_t)gemm->window.kernel[0] + gemm->window.kernel[1], 1));
+}
+
 /* A total loses digits with each block that it takes. */
 static bool suits_halves(const tern_gpu_limits *limits, const gpu_gemm *gemm) {
     enum { MOST_BLOCKS = 128 };
-    const bool has_small_window = tern_max(gemm->window.kernel[0], gemm->window.kernel[1]) <= TERN_HALF_MOST_LINES;
-    if (!has_small_window || !gemm->filters.packed || !may_sum_in_fp16(limits, gemm, gemm->filters.tensor.type)) {
+    if (windows_in_a_word(gemm) == 0 || !gemm->filters.packed ||
+        !may_sum_in_fp16(limits, gemm, gemm->filters.tensor.type)) {
         return false;
     }
     const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
     return gpu_depth(gemm) / channels * tern_divide_up(channels, TERN_HALF_BLOCK_TERMS) <= MOST_BLOCKS;
 }
 
+/* Mali spills with four rows, and may with three if it must loop over both taps and blocks. */
 static gpu_tiling halves_variant(gpu_lowering *l, const gpu_gemm *gemm) {
-    static const int rows[TERN_MOST_VARIANTS] = {3, 2, 4}; /* With four, Mali spills. */
-    gpu_tiling tiling = direct_tiling(l->limits, gemm, rows[l->variant], 2);
+    static const int usual_rows[TERN_MOST_VARIANTS] = {3, 2, 4};
+    static const int crowded_rows[TERN_MOST_VARIANTS] = {2, 3, 4};
+    const int64_t channels = gpu_dims(&gemm->image)[GEMM_CHANNEL];
+    const bool is_crowded =
+        l->limits->has_few_registers && gpu_depth(gemm) > channels && channels > TERN_HALF_BLOCK_TERMS;
+    const int rows = is_crowded ? crowded_rows[l->variant] : usual_rows[l->variant];
+    gpu_tiling tiling = direct_tiling(l->limits, gemm, (int)tern_min(rows, windows_in_a_word(gemm)), 2);
     tiling.kernel = TERN_KERNEL_gemm_halves;
     return tiling;
 }
