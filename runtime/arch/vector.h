@@ -58,6 +58,7 @@ extern const tern_winograd_kernels FOR_ISA(tern_winograd)[];
 /* Two of the points of Winograd's F(4, 3), and its commonest transform for a processor that computes in FP16. */
 #define NEAR (2 / 3.0F)
 #define FAR 1.5F
+#define TERN_HALF_INPUT_GAIN 1.125F /* Along each axis, in that transform. */
 float tern_four_input_of_halves(float *to, int64_t point_stride, const char *const *pixels, int64_t channels);
 
 /* Marks a function that is inlined so that its constant arguments specialise it, as a template would be. It is not

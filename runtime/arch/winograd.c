@@ -44,6 +44,21 @@ SPECIALISED void four_taps(vec *g, const vec *points) {
     g[2] = points[5];
 }
 
+#ifdef VEC_HAS_HALVES
+/* The same two for FP16, whose input transform has a gain. */
+SPECIALISED void half_four_weights(vec *to, const vec *g) {
+    const float loss = 1 / TERN_HALF_INPUT_GAIN;
+    four_weights(to, (vec[]){g[0] * loss, g[1] * loss, g[2] * loss});
+}
+
+SPECIALISED void half_four_taps(vec *g, const vec *points) {
+    four_taps(g, points);
+    UNROLLED_FOR (int i = 0; i < 3; i++) {
+        g[i] *= TERN_HALF_INPUT_GAIN;
+    }
+}
+#endif
+
 SPECIALISED void four_input(vec *to, const vec *d) {
     const float near = NEAR * NEAR;
     const float far = FAR * FAR;
@@ -407,7 +422,9 @@ TERN_WINOGRAD_SCHEMES(DEFINE)
 const tern_winograd_kernels FOR_ISA(tern_winograd)[] = {TERN_WINOGRAD_SCHEMES(ROW)};
 
 #ifdef VEC_HAS_HALVES
-#define DEFINE_HALF(name, ...) DEFINE_FOR_TYPE(name##_half, TERN_FLOAT16, name, __VA_ARGS__)
+#define half_strided_weights strided_weights
+#define half_strided_taps strided_taps
+#define DEFINE_HALF(name, ...) DEFINE_FOR_TYPE(name##_half, TERN_FLOAT16, half_##name, __VA_ARGS__)
 TERN_HALF_WINOGRAD_SCHEMES(DEFINE_HALF)
 DEFINE_INPUT(strided_half, TERN_FLOAT16, strided, 9)
 #define four_half_input tern_four_input_of_halves

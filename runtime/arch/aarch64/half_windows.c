@@ -190,19 +190,26 @@ SPECIALISED halves add_scaled(halves sum, float factor, halves x) {
     return vfmaq_f16(sum, x, halves_splat(factor));
 }
 
-/* The inputs for +-point. `other` is the square of the other pair of points. */
-SPECIALISED void four_input_pair(halves *to, const halves *d, float point, float other) {
-    halves even = add_scaled(d[4], -other, d[2]);
-    halves odd = add_scaled(d[3], -other, d[1]) * halves_splat(point);
-    to[0] = even + odd;
-    to[1] = even - odd;
-}
-
+/* FP16 does not hold NEAR, and a rounded coefficient would give every tile the same error, which adds up from layer to
+ * layer. With a gain of TERN_HALF_INPUT_GAIN it holds them all. The weights make up for that. */
 SPECIALISED void four_input(halves *to, const halves *d) {
-    to[0] = add_scaled(d[0] + d[4], -NEAR * NEAR - FAR * FAR, d[2]);
-    four_input_pair(to + 1, d, NEAR, FAR * FAR);
-    four_input_pair(to + 3, d, FAR, NEAR * NEAR);
-    to[5] = add_scaled(d[1] + d[5], -NEAR * NEAR - FAR * FAR, d[3]);
+    const float gain = TERN_HALF_INPUT_GAIN;
+    const float near = gain * NEAR * NEAR;
+    const float far = gain * FAR * FAR;
+    const halves third = d[3] * halves_splat(gain);
+    const halves fourth = d[4] * halves_splat(gain);
+    to[0] = add_scaled(add_scaled(fourth, -near - far, d[2]), gain, d[0]);
+    to[5] = add_scaled(add_scaled(d[1] * halves_splat(gain), -near - far, d[3]), gain, d[5]);
+
+    const halves near_even = add_scaled(fourth, -far, d[2]);
+    const halves near_odd = add_scaled(d[3], -FAR * FAR, d[1]) * halves_splat(gain * NEAR);
+    to[1] = near_even + near_odd;
+    to[2] = near_even - near_odd;
+
+    const halves far_even = add_scaled(fourth, -near, d[2]);
+    const halves far_odd = add_scaled(third, -near, d[1]) * halves_splat(FAR);
+    to[3] = far_even + far_odd;
+    to[4] = far_even - far_odd;
 }
 
 /* Five points between them hold every pixel that could spoil another window, so the energy is estimated from those. */
@@ -213,7 +220,7 @@ SPECIALISED bool measures_energy(int64_t row, int64_t column) {
 }
 
 float tern_four_input_of_halves(float *to, int64_t point_stride, const char *const *pixels, int64_t channels) {
-    const float gain_on_noise = 4.4F; /* The energy of those five points, over that of the pixels. */
+    const float gain_on_noise = 7.05F; /* The energy of those five points, over that of the pixels. */
     vec energy = vec_splat(0);
     for (int64_t done = 0; done < channels; done += HALF_LANES) {
         const int64_t at = tern_min(done, channels - HALF_LANES) * (int64_t)sizeof(float16_t);
