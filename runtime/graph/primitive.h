@@ -95,6 +95,7 @@ typedef struct tern_dense_params {
      * int8 GEMM, whose sums fit 32 bits. */
     int is_quantized_gemm;
     int has_precise_weights; /* Only in a plan: whether the weights stay FP32 where those of other layers are FP16. */
+    int has_steep_weights;   /* Only in a plan: whether FP16 sums would cancel; see plan/halves.h. */
     tern_epilogue inner;     /* For separable_conv: the epilogue of the depthwise layer. */
     /* Only in a graph that is specialised for a GPU: the residual of a 1x1 conv has 2^residual_shift times fewer rows
      * and columns, and each of its pixels is repeated. */

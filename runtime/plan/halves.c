@@ -282,3 +282,22 @@ void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_typ
         }
     }
 }
+
+bool tern_has_steep_weights(const tern_node *layer) {
+    const double most_gain = 8; /* A filter that keeps the size of noise has about 3. */
+    const tern_value *weights = layer->inputs[TERN_WEIGHTS];
+    if (layer->op != TERN_OP_CONV || !weights->constant || !tern_is_depthwise(&layer->params.dense, &weights->shape)) {
+        return false;
+    }
+    for (int64_t filter = 0; filter < tern_dim(weights, 0); filter++) {
+        const tern_array own = tern_array_slice(weights->constant, 0, filter, 1, 1);
+        double gain = 0;
+        TERN_EACH_INDEX (index, &own.view.shape) {
+            gain += fabs(tern_array_real(&own, index.at));
+        }
+        if (gain > most_gain) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -8,4 +8,8 @@
  * pinned, and to FP32 for the constant weights that may not. */
 void tern_choose_halves(const tern_graph *graph, const bool *is_pinned, tern_type *types);
 
+/* Whether a layer is depthwise, and has a filter whose weights are large. Batch norm makes them so where their terms
+ * nearly cancel, so FP16 can store that layer's tensors, but must not sum its terms. */
+bool tern_has_steep_weights(const tern_node *layer);
+
 #endif

@@ -2,6 +2,7 @@
  * needs. It is greedy, in the graph's order, and adds a copy where an operand does not suit. layout.h describes all
  * three sweeps. */
 #include "graph/quantization.h"
+#include "plan/halves.h"
 #include "plan/layout.h"
 
 #include <string.h>
@@ -220,6 +221,8 @@ static tern_step unplaced_step(const tern_planner *p, const tern_node *node) {
     step.params = node->params;
     if (tern_op_is_dense(node->op) || node->op == TERN_OP_LOOKUP) {
         step.params.dense.has_precise_weights = p->types[node->inputs[TERN_WEIGHTS]->id] == TERN_FLOAT32;
+        step.params.dense.has_steep_weights =
+            p->types[node->outputs[0]->id] == TERN_FLOAT16 && tern_has_steep_weights(node);
     }
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i]) {

@@ -13,7 +13,7 @@ tern_type tern_cpu_tap_type(const tern_step *step, const tern_cpu_options *optio
         return TERN_FLOAT32;
     }
     if (type == TERN_FLOAT16) {
-        return step->outputs->type == TERN_FLOAT16 ? TERN_FLOAT16 : TERN_FLOAT32;
+        return step->outputs->type == TERN_FLOAT16 && !params->has_steep_weights ? TERN_FLOAT16 : TERN_FLOAT32;
     }
     bool has_kernel = options->low_precision_kernels->depthwise_int8 && params->window.kernel[0] == INT8_WINDOW_SIDE;
     return tern_holds_quantized(type) && params->is_quantized_gemm && has_kernel ? type : TERN_FLOAT32;
