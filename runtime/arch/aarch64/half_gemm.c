@@ -1,6 +1,7 @@
 /* The FP16 GEMM microkernel for Armv8.2, register-tiled like tiles.h. It uses blocked summation: partial sums are
  * kept in FP16 for PARTIAL_TERMS depth steps, and then added to totals in FP32, which bounds their rounding error. */
 #include "arch/aarch64/half.h"
+#include <math.h>
 
 enum { MOST_PANELS = 2, VECTORS_IN_A_PANEL = TERN_PANEL / HALF_LANES, PARTIAL_TERMS = 128 };
 
@@ -20,6 +21,13 @@ typedef struct tile_size {
     int rows;
     int panels;
 } tile_size;
+
+/* A bias as the sum of two FP16 numbers. Rounding it to one would give every pixel the same error, which counts where
+ * the bias cancels the sums. The sums start from the small part, and the large one is added last. */
+typedef struct split_bias {
+    halves large[MOST_PANELS * VECTORS_IN_A_PANEL];
+    halves small[MOST_PANELS * VECTORS_IN_A_PANEL];
+} split_bias;
 
 typedef float totals[TERN_TILE_ROWS][MOST_PANELS * TERN_PANEL];
 
@@ -122,7 +130,6 @@ SPECIALISED bool add_all_terms(const tern_runs *runs, tile *t, tile_size size, t
     int64_t outer = 0;                                          /* The current run, down the grid of runs. */
     int64_t inner = 0;                                          /* The same, across it. */
     int64_t done = 0;                                           /* The terms of that run that have been added. */
-    EACH_ROW EACH_VECTOR t->partial[row][i] = halves_splat(0);
     while (true) {
         int64_t terms = tern_min(room, runs->length - done);
         add_terms(t, size, outer * runs->strides[0] + inner * runs->strides[1] + done * (int64_t)sizeof(float16_t),
@@ -168,12 +175,9 @@ SPECIALISED void merge_totals(tile *t, tile_size size, totals sums) {
 }
 
 /* Applies the bias, the residual and the clamp in FP16, and stores the tile. */
-SPECIALISED void finish_as_halves(const tern_panel_gemm *gemm, tile *t, tile_size size, int64_t first, int64_t rows) {
-    EACH_VECTOR {
-        halves start =
-            halves_of(vec_load(gemm->start + i * HALF_LANES), vec_load(gemm->start + i * HALF_LANES + VEC_LANES));
-        EACH_ROW t->partial[row][i] += start;
-    }
+SPECIALISED void finish_as_halves(const tern_panel_gemm *gemm, const split_bias *bias, tile *t, tile_size size,
+                                  int64_t first, int64_t rows) {
+    EACH_VECTOR EACH_ROW t->partial[row][i] += bias->large[i];
     EACH_ROW {
         if (!gemm->addend || row >= rows) {
             continue;
@@ -197,7 +201,8 @@ SPECIALISED void finish_as_halves(const tern_panel_gemm *gemm, tile *t, tile_siz
 }
 
 /* Rows past the end repeat the last, and are not stored. */
-SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_size size, const float **ahead) {
+SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, const split_bias *bias, int64_t first, tile_size size,
+                               const float **ahead) {
     tile t;
     t.prefetch_step = 2 * gemm->prefetch_distance; /* A vector of halves is as long as four depth steps of FP32. */
     t.ahead = *ahead;
@@ -210,13 +215,14 @@ SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_
     EACH_BELOW(panel, size.panels, MOST_PANELS) {
         t.weights[panel] = (const float16_t *)(gemm->panel + panel * gemm->panel_stride);
     }
+    EACH_ROW EACH_VECTOR t.partial[row][i] = bias->small[i];
     bool has_totals = add_all_terms(&gemm->runs, &t, size, sums);
     *ahead = t.ahead;
     if (gemm->gives_halves) {
         if (has_totals) {
             merge_totals(&t, size, sums);
         }
-        finish_as_halves(gemm, &t, size, first, rows);
+        finish_as_halves(gemm, bias, &t, size, first, rows);
         return;
     }
     float *to = (float *)gemm->result + first * stride;
@@ -232,20 +238,36 @@ SPECIALISED void multiply_tile(const tern_panel_gemm *gemm, int64_t first, tile_
     }
 }
 
+static void split(const tern_panel_gemm *gemm, split_bias *bias) {
+    for (int64_t i = 0; i < gemm->panels * VECTORS_IN_A_PANEL; i++) {
+        const vec low = vec_load(gemm->start + i * HALF_LANES);
+        const vec high = vec_load(gemm->start + i * HALF_LANES + VEC_LANES);
+        const halves large = halves_of(low, high);
+        const halves small = halves_of(low - halves_low(large), high - halves_high(large));
+        const uint16x8_t is_finite = vcaltq_f16(large, halves_splat(INFINITY));
+        bias->large[i] = large;
+        bias->small[i] = vbslq_f16(is_finite, small, halves_splat(0));
+    }
+}
+
 tern_panel_kernel tern_multiply_halves;
 
 void tern_multiply_halves(const tern_panel_gemm *gemm) {
     enum { FEW_ROWS = 2, SOME_ROWS = 4 };
     const float *ahead = gemm->ahead;
+    split_bias bias = {0};
+    if (gemm->gives_halves) {
+        split(gemm, &bias);
+    }
     for (int64_t done = 0; done < gemm->rows; done += TERN_TILE_ROWS) {
         if (gemm->panels == 1) {
-            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = 1}, &ahead);
+            multiply_tile(gemm, &bias, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = 1}, &ahead);
         } else if (gemm->rows - done > SOME_ROWS) {
-            multiply_tile(gemm, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS}, &ahead);
+            multiply_tile(gemm, &bias, done, (tile_size){.rows = TERN_TILE_ROWS, .panels = MOST_PANELS}, &ahead);
         } else if (gemm->rows - done > FEW_ROWS) {
-            multiply_tile(gemm, done, (tile_size){.rows = SOME_ROWS, .panels = MOST_PANELS}, &ahead);
+            multiply_tile(gemm, &bias, done, (tile_size){.rows = SOME_ROWS, .panels = MOST_PANELS}, &ahead);
         } else {
-            multiply_tile(gemm, done, (tile_size){.rows = FEW_ROWS, .panels = MOST_PANELS}, &ahead);
+            multiply_tile(gemm, &bias, done, (tile_size){.rows = FEW_ROWS, .panels = MOST_PANELS}, &ahead);
         }
     }
 }
