@@ -64,7 +64,7 @@ def print_layers(pool: ThreadPoolExecutor, options: argparse.Namespace) -> None:
         return ours, beside_ncnn.launches_of_ncnn(gpu, options.ncnn, layer)
 
     install_peers()  # Before the threads want them.
-    jobs = [(gpu, layer) for gpu in options.gpus for layer in beside_ncnn.LAYERS]
+    jobs = [(gpu, layer) for gpu in options.gpus for layer in beside_ncnn.layers_for(gpu)]
     by_runtime = defaultdict(list)
     cycles = []
     for (gpu, layer), (ours, theirs) in zip(jobs, pool.map(compile_layer, jobs), strict=True):

@@ -37,6 +37,11 @@ LAYERS = [Layer(32, 32, 80), Layer(64, 64, 56), Layer(128, 128, 28), Layer(256, 
 LAYERS += [Layer(64, 128, 56, 2)]
 
 
+def layers_for(gpu: str) -> list[Layer]:
+    """VideoCore's compiler takes many minutes over ncnn's shaders for Winograd's method."""
+    return [layer for layer in LAYERS if gpu != "videocore-7" or layer.stride > 1]
+
+
 def launches_of_tern(gpu: str, program: Path, layer: Layer) -> list[Launch]:
     """The layer lies between two others, so that it goes from FP16 to FP16."""
     g = Graph("relu")
