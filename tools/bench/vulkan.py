@@ -65,7 +65,7 @@ def print_layers(pool: ThreadPoolExecutor, options: argparse.Namespace) -> None:
 
     install_peers()  # Before the threads want them.
     jobs = [(gpu, layer) for gpu in options.gpus for layer in beside_ncnn.layers_for(gpu)]
-    by_runtime = defaultdict(list)
+    by_runtime: dict[tuple[str, str], list[Shader]] = defaultdict(list)
     cycles = []
     for (gpu, layer), (ours, theirs) in zip(jobs, pool.map(compile_layer, jobs), strict=True):
         by_runtime[gpu, "tern"] += [launch.shader for launch in ours]
