@@ -20,8 +20,8 @@ CONSTANT STRIP_INPUTS = (STRIP_PIXELS - 1) * STRIDE + WINDOW_WIDTH;
 
 // As pixel_at() for a whole quad, but with no branch on Vulkan.
 vec4 whole_pixel_at(int start, ivec2 pixel) {
-    bool is_inside = uint(pixel[ROW]) < uint(p.pixels.size[ROW]) && uint(pixel[COLUMN]) < uint(p.pixels.size[COLUMN]);
-    int at = start + pixel[ROW] * p.pixels.strides[ROW] + pixel[COLUMN] * p.pixels.strides[COLUMN];
+    bool is_inside = is_in_image(pixel);
+    int at = offset_of_pixel(start, pixel);
     return REAL(read_or_zero(image, is_inside, at));
 }
 

@@ -16,13 +16,22 @@ ivec2 output_pixel(Place here) {
     return ivec2(here.at[ROW_AXIS], here.at[COLUMN_AXIS]);
 }
 
+// As unsigned, a negative coordinate is too large, so one comparison checks both edges.
+bool is_in_image(ivec2 pixel) {
+    return uint(pixel[ROW]) < uint(p.pixels.size[ROW]) && uint(pixel[COLUMN]) < uint(p.pixels.size[COLUMN]);
+}
+
+int offset_of_pixel(int start, ivec2 pixel) {
+    int row_at = start + pixel[ROW] * p.pixels.strides[ROW];
+    return row_at + pixel[COLUMN] * p.pixels.strides[COLUMN];
+}
+
 // `start` is the offset of the channels in the image's first pixel. Outside the image is zero.
 vec4 pixel_at(int start, ivec2 pixel, int count) {
-    if (uint(pixel[ROW]) >= uint(p.pixels.size[ROW]) || uint(pixel[COLUMN]) >= uint(p.pixels.size[COLUMN])) {
+    if (!is_in_image(pixel)) {
         return vec4(0.0F);
     }
-    int at = start + pixel[ROW] * p.pixels.strides[ROW] + pixel[COLUMN] * p.pixels.strides[COLUMN];
-    return REAL(read(image, at, count));
+    return REAL(read(image, offset_of_pixel(start, pixel), count));
 }
 
 bool is_finite_point(vec2 point) {

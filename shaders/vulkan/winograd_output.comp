@@ -45,10 +45,19 @@ void transform_row(int row_at, out f16vec4 line[SIDE]) {
         largest_sums = max(largest_sums, max(abs(m[i].xy), abs(m[i].zw)));
     }
     UNROLLED_FOR (x, SIDE) {
-        line[x] = x == 0 ? m[0] : (x == SIDE - 1 ? m[POINTS - 1] : f16vec4(0.0F));
+        // The point 0 reaches only the first output, and the point at infinity only the last.
+        line[x] = f16vec4(0.0F);
+        if (x == 0) {
+            line[x] = m[0];
+        } else if (x == SIDE - 1) {
+            line[x] = m[POINTS - 1];
+        }
         UNROLLED_FOR (pair, SIDE / 2) {
             int point = 2 * pair + 1;
-            f16vec4 both = x % 2 == 0 ? m[point] + m[point + 1] : m[point] - m[point + 1];
+            f16vec4 positive = m[point];
+            f16vec4 negative = m[point + 1];
+            bool is_even_power = x % 2 == 0;
+            f16vec4 both = is_even_power ? positive + negative : positive - negative;
             line[x] = add_term(line[x], coefficient(x, point), both);
         }
     }
